@@ -1,0 +1,147 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+enum { CHUNK = 1 << 16 };
+
+char *kiln__format(kiln__path path, const char *format, ...) {
+  va_list args;
+  va_start(args, format);
+  if (vsnprintf(path, PATH_MAX, format, args) >= PATH_MAX) path[0] = '\0';
+  va_end(args);
+  return path;
+}
+
+char *kiln__join(kiln__path path, const char *folder, const char *name) {
+  return kiln__format(path, "%s/%s", folder, name);
+}
+
+kiln__bytes kiln__parent(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return (kiln__bytes){path, slash ? (size_t)(slash - path) : 0};
+}
+
+bool kiln__within(const char *path, const char *folder) {
+  size_t size = strlen(folder);
+  return strncmp(path, folder, size) == 0 && (path[size] == '/' || path[size] == '\0');
+}
+
+bool kiln__read_link(const char *link, kiln__path target) {
+  ssize_t size = readlink(link, target, PATH_MAX - 1);
+  target[size < 0 ? 0 : size] = '\0';
+  return size >= 0;
+}
+
+int kiln__lift(int fd) {
+  if (fd < 0 || fd > STDERR_FILENO) return fd;
+  int lifted = fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(fd);
+  return lifted;
+}
+
+bool kiln__read_all(int fd, kiln__buffer *out) {
+  for (;;) {
+    char *room = kiln__reserve(out, CHUNK);
+    ssize_t size = room ? TEMP_FAILURE_RETRY(read(fd, room, CHUNK)) : -1;
+    if (size <= 0) return size == 0;
+    out->size += (size_t)size;
+  }
+}
+
+bool kiln__read_file(const char *path, kiln__buffer *out) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  bool ok = kiln__read_all(fd, out);
+  close(fd);
+  return ok;
+}
+
+bool kiln__write_all(int fd, kiln__bytes bytes) {
+  for (size_t done = 0; done < bytes.size;) {
+    ssize_t size = TEMP_FAILURE_RETRY(write(fd, bytes.at + done, bytes.size - done));
+    if (size < 0) return false;
+    done += (size_t)size;
+  }
+  return true;
+}
+
+bool kiln__write_file(const char *path, kiln__bytes bytes) {
+  int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (fd < 0) return false;
+  bool ok = kiln__write_all(fd, bytes);
+  return close(fd) == 0 && ok;
+}
+
+static int is_not_dots(const struct dirent *entry) {
+  return !kiln__equal(entry->d_name, ".") && !kiln__equal(entry->d_name, "..");
+}
+
+/* alphasort would follow the host's locale. */
+static int in_byte_order(const struct dirent **a, const struct dirent **b) {
+  return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context) {
+  struct dirent **entries;
+  int count = scandir(folder, &entries, is_not_dots, in_byte_order);
+  if (count < 0) return false;
+  bool ok = true;
+  for (int i = 0; i < count; i++) {
+    kiln__path path;
+    ok = ok && visit(context, kiln__join(path, folder, entries[i]->d_name), entries[i]->d_name);
+    free(entries[i]);
+  }
+  free(entries);
+  return ok;
+}
+
+bool kiln__make_parents(const char *path, mode_t mode) {
+  for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+    kiln__path folder;
+    kiln__format(folder, "%.*s", (int)(slash - path), path);
+    if (access(folder, F_OK) != 0 && mkdir(folder, mode) != 0 && errno != EEXIST) return false;
+  }
+  return true;
+}
+
+static bool copy_file(const char *from, const char *to, mode_t mode) {
+  int in = open(from, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (in < 0) return false;
+  unlink(to); /* Overwriting in place would crash whoever has the old file loaded. */
+  int out = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  ssize_t size = out < 0 ? -1 : 1;
+  while (size > 0) size = TEMP_FAILURE_RETRY(sendfile(out, in, NULL, INT_MAX));
+  close(in);
+  return out >= 0 && close(out) == 0 && size == 0;
+}
+
+static bool copy_into(void *folder, const char *path, const char *name) {
+  kiln__path to;
+  return kiln__copy_tree(path, kiln__join(to, folder, name));
+}
+
+bool kiln__copy_tree(const char *from, const char *to) {
+  struct stat info;
+  if (stat(from, &info) != 0) return false;
+  if (!S_ISDIR(info.st_mode)) return copy_file(from, to, info.st_mode & S_IXUSR ? 0777 : 0666);
+  return (mkdir(to, 0777) == 0 || errno == EEXIST) && kiln__each_in(from, copy_into, (void *)to);
+}
+
+static bool remove_child(void *context, const char *path, const char *name) {
+  (void)context, (void)name;
+  return kiln__remove_tree(path);
+}
+
+bool kiln__remove_tree(const char *path) {
+  struct stat info;
+  if (lstat(path, &info) != 0) return errno == ENOENT;
+  if (!S_ISDIR(info.st_mode)) return unlink(path) == 0 || errno == ENOENT;
+  if ((info.st_mode & S_IRWXU) != S_IRWXU) chmod(path, S_IRWXU);
+  return (kiln__each_in(path, remove_child, NULL) && rmdir(path) == 0) || errno == ENOENT;
+}

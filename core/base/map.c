@@ -1,0 +1,79 @@
+#include "base/map.h"
+
+#include "hash/hash.h"
+
+#include <stdalign.h>
+#include <stdlib.h>
+
+struct kiln__pair {
+  uint64_t hash;
+  kiln__bytes key;
+  alignas(max_align_t) char value[];
+};
+
+static int compare(kiln__bytes a, kiln__bytes b) {
+  int order = memcmp(a.at, b.at, a.size < b.size ? a.size : b.size);
+  return order ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+static kiln__pair **probe(const kiln__map *map, kiln__bytes key, uint64_t hash) {
+  for (size_t i = hash;; i++) {
+    kiln__pair **slot = &map->slots[i & (map->capacity - 1)];
+    if (!*slot || ((*slot)->hash == hash && compare((*slot)->key, key) == 0)) return slot;
+  }
+}
+
+static bool grow(kiln__map *map) {
+  kiln__map grown = {.count = map->count, .capacity = map->capacity ? 4 * map->capacity : 64};
+  grown.slots = calloc(grown.capacity, sizeof(kiln__pair *));
+  if (!grown.slots) return false;
+  for (size_t i = 0; i < map->capacity; i++) {
+    kiln__pair *pair = map->slots[i];
+    if (pair) *probe(&grown, pair->key, pair->hash) = pair;
+  }
+  free(map->slots);
+  *map = grown;
+  return true;
+}
+
+void *kiln__map_find(const kiln__map *map, kiln__bytes key) {
+  kiln__pair *pair = map->count ? *probe(map, key, kiln__hash64(key.at, key.size)) : NULL;
+  return pair ? pair->value : NULL;
+}
+
+void *kiln__map_add(kiln__map *map, kiln__bytes key, size_t size) {
+  if (2 * map->count >= map->capacity && !grow(map)) return NULL;
+  uint64_t hash = kiln__hash64(key.at, key.size);
+  kiln__pair **slot = probe(map, key, hash);
+  if (*slot) return (*slot)->value;
+  kiln__pair *pair = calloc(1, sizeof *pair + size + key.size + 1);
+  if (!pair) return NULL;
+  pair->hash = hash;
+  pair->key = (kiln__bytes){memcpy(pair->value + size, key.at, key.size), key.size};
+  *slot = pair;
+  map->count++;
+  return pair->value;
+}
+
+kiln__bytes kiln__map_key(const void *value) {
+  return ((const kiln__pair *)((const char *)value - offsetof(kiln__pair, value)))->key;
+}
+
+static int by_key(const void *a, const void *b) {
+  return compare(kiln__map_key(*(void *const *)a), kiln__map_key(*(void *const *)b));
+}
+
+void **kiln__map_sorted(const kiln__map *map) {
+  void **values = calloc(map->count + 1, sizeof *values);
+  if (!values) return NULL;
+  for (size_t i = 0, found = 0; i < map->capacity; i++)
+    if (map->slots[i]) values[found++] = map->slots[i]->value;
+  qsort(values, map->count, sizeof *values, by_key);
+  return values;
+}
+
+void kiln__map_free(kiln__map *map) {
+  for (size_t i = 0; i < map->capacity; i++) free(map->slots[i]);
+  free(map->slots);
+  *map = (kiln__map){0};
+}

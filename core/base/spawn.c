@@ -1,0 +1,50 @@
+#include "base/spawn.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void plan_descriptors(posix_spawn_file_actions_t *actions, int input) {
+  posix_spawn_file_actions_init(actions);
+  if (input >= 0) posix_spawn_file_actions_adddup2(actions, input, STDIN_FILENO);
+  for (int fd = input < 0 ? STDIN_FILENO : STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+    posix_spawn_file_actions_addopen(actions, fd, "/dev/null", O_RDWR, 0);
+  posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
+}
+
+static void plan_signals(posix_spawnattr_t *attributes) {
+  sigset_t all, none;
+  sigfillset(&all);
+  sigemptyset(&none);
+  posix_spawnattr_init(attributes);
+  posix_spawnattr_setsigdefault(attributes, &all);
+  posix_spawnattr_setsigmask(attributes, &none);
+  posix_spawnattr_setflags(attributes,
+                           POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
+}
+
+pid_t kiln__spawn(const char *const argv[], int input) {
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  pid_t pid;
+  plan_descriptors(&actions, input);
+  plan_signals(&attributes);
+  int error = posix_spawn(&pid, argv[0], &actions, &attributes, (char *const *)argv, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  errno = error;
+  return error ? -1 : pid;
+}
+
+void kiln__reap(pid_t pid, double seconds) {
+  for (double start = kiln__now(); waitpid(pid, NULL, WNOHANG) == 0;) {
+    double waited = kiln__now() - start;
+    if (waited > seconds) kill(pid, SIGKILL);
+    kiln__sleep(1e-4 + waited / 16);
+  }
+}

@@ -1,0 +1,30 @@
+/* What the files of the Lua binding share. lua/kiln/core.lua documents what they export. */
+#pragma once
+
+#include "store/entry.h"
+
+#include <lauxlib.h>
+#include <lua.h>
+
+/* Each adds its functions to the table on top of the stack. */
+void kiln__bind_system(lua_State *L);
+void kiln__bind_codec(lua_State *L);
+void kiln__bind_store(lua_State *L);
+void kiln__bind_client(lua_State *L);
+void kiln__bind_loader(lua_State *L);
+
+void kiln__define_class(lua_State *L, const char *name, const luaL_Reg *methods);
+/* Pushes a zeroed object of a class. */
+void *kiln__new_object(lua_State *L, const char *name, size_t size);
+
+kiln__bytes kiln__check_bytes(lua_State *L, int index);
+kiln__digest kiln__check_digest(lua_State *L, int index);
+void kiln__push_bytes(lua_State *L, kiln__bytes bytes);
+/* Pushes a buffer's content, and frees it. */
+void kiln__push_buffer(lua_State *L, kiln__buffer *buffer);
+/* Returns true, or nil, errno's text and errno. */
+int kiln__push_result(lua_State *L, bool ok);
+
+/* These set a field of the table on top of the stack. */
+void kiln__set_bytes(lua_State *L, const char *field, kiln__bytes value);
+void kiln__set_number(lua_State *L, const char *field, double value);

@@ -1,0 +1,69 @@
+/* Loaded libraries, as Lua objects. */
+#include "bind/bind.h"
+#include "loader/outdated.h"
+
+static const char HANDLE[] = "kiln.Handle", VERIFIED[] = "kiln.Verified";
+
+static kiln__library *check_open(lua_State *L) {
+  kiln__library *library = luaL_checkudata(L, 1, HANDLE);
+  luaL_argcheck(L, library->handle, 1, "the library is closed");
+  return library;
+}
+
+static int refuse(lua_State *L, const char *reason, const char *subject) {
+  lua_pushnil(L);
+  lua_pushstring(L, reason);
+  lua_pushstring(L, subject);
+  return 3;
+}
+
+static int open_library(lua_State *L) {
+  kiln__map *verified = lua_touserdata(L, lua_upvalueindex(1));
+  const char *path = luaL_checkstring(L, 1);
+  bool may_have_changed = lua_toboolean(L, 2);
+  kiln__path text;
+  kiln__library *library = kiln__new_object(L, HANDLE, sizeof *library);
+  if (!kiln__library_open(library, path, text)) return refuse(L, "unloadable", text);
+  bool is_old = may_have_changed && !kiln__is_image_of(verified, library->map, path);
+  if (!is_old && !kiln__find_outdated(verified, library, text)) return 1;
+  kiln__library_close(library);
+  return refuse(L, "outdated", is_old ? path : text);
+}
+
+static int close_library(lua_State *L) {
+  kiln__library_close(luaL_checkudata(L, 1, HANDLE));
+  return 0;
+}
+
+static int symbol(lua_State *L) {
+  void *address = kiln__own_symbol(check_open(L), luaL_checkstring(L, 2));
+  if (address) lua_pushlightuserdata(L, address);
+  return address != NULL;
+}
+
+static int reaches(lua_State *L) {
+  lua_pushboolean(L, kiln__reaches_symbol(check_open(L), luaL_checkstring(L, 2)));
+  return 1;
+}
+
+static int pin(lua_State *L) {
+  kiln__pin_definer(check_open(L), luaL_checkstring(L, 2));
+  return 0;
+}
+
+static int free_verified(lua_State *L) {
+  kiln__map_free(lua_touserdata(L, 1));
+  return 0;
+}
+
+void kiln__bind_loader(lua_State *L) {
+  static const luaL_Reg METHODS[] = {
+      {"symbol", symbol},       {"reaches", reaches},    {"pin", pin},
+      {"close", close_library}, {"__gc", close_library}, {NULL, NULL},
+  };
+  kiln__define_class(L, HANDLE, METHODS);
+  kiln__define_class(L, VERIFIED, (const luaL_Reg[]){{"__gc", free_verified}, {NULL, NULL}});
+  kiln__new_object(L, VERIFIED, sizeof(kiln__map));
+  lua_pushcclosure(L, open_library, 1);
+  lua_setfield(L, -2, "open_library");
+}

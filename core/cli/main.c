@@ -1,0 +1,43 @@
+/* The kiln command: a LuaJIT that finds kiln's modules beside itself and runs kiln.cli. */
+#include <lauxlib.h>
+#include <limits.h>
+#include <lualib.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char START[] =
+    "local program, arguments = ...\n"
+    "package.path = program:match '^(.*)/[^/]*/' .. '/share/lua/5.1/?.lua;' .. package.path\n"
+    "return require('kiln.cli').main(arguments)\n";
+
+typedef struct {
+  char **argv;
+  int status;
+} invocation;
+
+static int run(lua_State *L) {
+  invocation *call = lua_touserdata(L, 1);
+  char program[PATH_MAX];
+  luaL_openlibs(L);
+  if (!realpath("/proc/self/exe", program)) return luaL_error(L, "cannot read /proc/self/exe");
+  if (luaL_loadbuffer(L, START, sizeof START - 1, "=kiln")) return lua_error(L);
+  lua_pushstring(L, program);
+  lua_newtable(L);
+  for (int i = 0; call->argv[i]; i++) {
+    lua_pushstring(L, call->argv[i]);
+    lua_rawseti(L, -2, i);
+  }
+  lua_call(L, 2, 1);
+  call->status = (int)lua_tointeger(L, -1);
+  return 0;
+}
+
+int main(int argc, char **argv) {
+  invocation call = {argv, EXIT_FAILURE};
+  lua_State *L = luaL_newstate();
+  (void)argc;
+  if (!L) return EXIT_FAILURE;
+  if (lua_cpcall(L, run, &call)) fprintf(stderr, "kiln: %s\n", lua_tostring(L, -1));
+  lua_close(L);
+  return call.status;
+}

@@ -1,0 +1,65 @@
+#include "inputs/lookup.h"
+
+#include "inputs/facts.h"
+#include "inputs/programs.h"
+#include "store/publish.h"
+
+typedef enum { UNKNOWN, STANDS, FALLEN } verdict;
+
+bool kiln__read_facts(kiln__store *store, kiln__digest id, kiln__buffer *facts) {
+  kiln__bytes stored;
+  if (!kiln__begin(store, KILN__READ)) return false;
+  bool found = kiln__get(&store->index, KILN__FACTS, kiln__raw(&id), &stored);
+  if (found) kiln__append(facts, stored.at, stored.size);
+  return kiln__end(store) && found;
+}
+
+static bool check_set(kiln__snapshot *snapshot, const char *search_path, kiln__digest id) {
+  kiln__buffer facts = {0};
+  bool improved = false;
+  bool stands = kiln__read_facts(snapshot->store, id, &facts) &&
+                !kiln__check_facts(snapshot, search_path, &facts, &improved);
+  if (stands && improved && kiln__begin(snapshot->store, KILN__WRITE)) {
+    kiln__put(&snapshot->store->index, KILN__FACTS, kiln__raw(&id), kiln__view(&facts));
+    kiln__end(snapshot->store);
+  }
+  kiln__buffer_free(&facts);
+  return stands;
+}
+
+static bool set_stands(kiln__snapshot *snapshot, const char *search_path, kiln__digest id) {
+  struct {
+    kiln__digest id;
+    uint64_t search;
+  } question = {id, kiln__search_hint(search_path)};
+  kiln__bytes key = {(const char *)&question, sizeof question};
+  verdict *known = kiln__map_add(&snapshot->verdicts, key, sizeof *known);
+  if (known && *known == UNKNOWN) *known = check_set(snapshot, search_path, id) ? STANDS : FALLEN;
+  return known && *known == STANDS;
+}
+
+static bool is_current(kiln__snapshot *snapshot, kiln__query query, kiln__entry entry) {
+  if (entry.basis < query.basis) return false;
+  while (kiln__more(&entry.inputs))
+    if (!set_stands(snapshot, query.search_path, kiln__take_digest(&entry.inputs))) return false;
+  return true;
+}
+
+kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__bytes records) {
+  for (kiln__reader in = kiln__read(records); kiln__more(&in);) {
+    kiln__entry entry;
+    kiln__bytes record = kiln__take_bytes(&in);
+    if (!kiln__entry_read(record, &entry) || !is_current(snapshot, query, entry)) continue;
+    if (!kiln__verify(snapshot->store, &entry)) continue;
+    kiln__entry_touch(snapshot->store, entry.id);
+    return record;
+  }
+  return kiln__text("");
+}
+
+kiln__bytes kiln__lookup(kiln__snapshot *snapshot, kiln__query query, kiln__digest key,
+                         kiln__buffer *room) {
+  room->size = 0;
+  kiln__entries(snapshot->store, &key, room);
+  return kiln__choose(snapshot, query, kiln__view(room));
+}

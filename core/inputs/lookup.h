@@ -1,0 +1,19 @@
+/* Choosing, among a key's entries, one that the toolchain would still produce. */
+#pragma once
+
+#include "inputs/snapshot.h"
+#include "store/entry.h"
+
+typedef struct {
+  const char *search_path; /* the PATH that the steps would get */
+  kiln__basis basis;       /* the least that may vouch for an entry */
+} kiln__query;
+
+/* Returns, from the `records` that kiln__entries put, one whose inputs stand and whose outputs are
+ * intact, and marks it used. Its size is 0 on a miss. */
+kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__bytes records);
+/* The same for a key. The record lies in `room`. */
+kiln__bytes kiln__lookup(kiln__snapshot *snapshot, kiln__query query, kiln__digest key,
+                         kiln__buffer *room);
+/* Appends the set of facts with this id; false if the index lacks it. */
+bool kiln__read_facts(kiln__store *store, kiln__digest id, kiln__buffer *facts);

@@ -1,0 +1,48 @@
+#include "loader/library.h"
+
+#include <dlfcn.h>
+#include <fenv.h>
+#include <sys/statvfs.h>
+
+static bool is_on_noexec_mount(const char *path) {
+  struct statvfs mount;
+  return statvfs(path, &mount) == 0 && (mount.f_flag & ST_NOEXEC);
+}
+
+bool kiln__library_open(kiln__library *library, const char *path, kiln__path error) {
+  /* A library built with fast maths sets the loading thread to flush denormals. */
+  fenv_t floating_point;
+  fegetenv(&floating_point);
+  library->handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  fesetenv(&floating_point);
+  if (library->handle) return dlinfo(library->handle, RTLD_DI_LINKMAP, &library->map) == 0;
+  kiln__format(error, "%.4000s", dlerror());
+  if (is_on_noexec_mount(path))
+    kiln__format(error, "%.3000s is on a file system mounted noexec", path);
+  return false;
+}
+
+void kiln__library_close(kiln__library *library) {
+  if (library->handle) dlclose(library->handle);
+  *library = (kiln__library){0};
+}
+
+static struct link_map *definer_of(void *symbol) {
+  struct dl_find_object found;
+  return symbol && _dl_find_object(symbol, &found) == 0 ? found.dlfo_link_map : NULL;
+}
+
+void *kiln__own_symbol(const kiln__library *library, const char *name) {
+  void *symbol = dlsym(library->handle, name);
+  return definer_of(symbol) == library->map ? symbol : NULL;
+}
+
+bool kiln__reaches_symbol(const kiln__library *library, const char *name) {
+  return dlsym(library->handle, name);
+}
+
+void kiln__pin_definer(const kiln__library *library, const char *name) {
+  struct link_map *definer = definer_of(dlsym(library->handle, name));
+  void *handle = definer ? dlopen(definer->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) : NULL;
+  if (handle) dlclose(handle);
+}

@@ -1,0 +1,100 @@
+#include "pool/slots.h"
+
+#include "base/clock.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+enum { SPAN = KILN__SLOTS_MAX + 1, TURN = SPAN, CLAIMS = 2 * SPAN, CLAIM_BITS = 48 };
+
+static const double STOPPED_AFTER = 2;
+
+/* Where locks do not work this succeeds, and the worst that follows is duplicate work. */
+static bool lock(int fd, off_t start, unsigned size) {
+  struct flock range = {.l_type = F_WRLCK, .l_start = start, .l_len = size};
+  return fcntl(fd, F_OFD_SETLK, &range) == 0 || (errno != EAGAIN && errno != EACCES);
+}
+
+/* The size of another's lock at `start`, or 0. */
+static unsigned size_locked(int fd, off_t start) {
+  struct flock range = {.l_type = F_WRLCK, .l_start = start, .l_len = 1};
+  if (fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK) return 0;
+  return range.l_len > 0 && range.l_len < SPAN ? (unsigned)range.l_len : 0;
+}
+
+void kiln__pulse(kiln__ticket ticket) {
+  int64_t now = kiln__clock(CLOCK_MONOTONIC);
+  (void)!pwrite(ticket.fd, &now, sizeof now, (off_t)(ticket.slot * sizeof now));
+}
+
+/* Compares no clock of the holder's, which may be in another time namespace. */
+static bool is_stopped(kiln__slots *slots, int fd, unsigned slot) {
+  uint64_t value = 0;
+  (void)!pread(fd, &value, sizeof value, (off_t)(slot * sizeof value));
+  if (value != slots->pulses[slot].value || slots->pulses[slot].since == 0) {
+    slots->pulses[slot].value = value;
+    slots->pulses[slot].since = kiln__now();
+  }
+  return kiln__now() - slots->pulses[slot].since > STOPPED_AFTER;
+}
+
+/* Where to claim a key, or 0 if a live job has it. Those who pass over a stopped holder meet again
+ * at the next place. */
+static off_t free_claim(kiln__slots *slots, int fd, kiln__digest key) {
+  uint64_t place = kiln__hash64(&key, sizeof key) >> (64 - CLAIM_BITS);
+  for (off_t start = CLAIMS + (off_t)place * SPAN;; start += SPAN) {
+    unsigned holder = size_locked(fd, start);
+    if (!holder) return start;
+    if (!is_stopped(slots, fd, holder)) return 0;
+  }
+}
+
+static unsigned take_slot(kiln__slots *slots, int fd, unsigned width) {
+  unsigned reserved = slots->has_turn ? 0 : size_locked(fd, TURN);
+  if (reserved && is_stopped(slots, fd, 0)) reserved = 0;
+  for (unsigned slot = 1; slot <= width && slot <= KILN__SLOTS_MAX; slot++) {
+    if (slot > reserved && lock(fd, slot, 1)) return slot;
+    if (size_locked(fd, slot) && is_stopped(slots, fd, slot)) {
+      width++;
+      reserved += reserved > 0;
+    }
+  }
+  return 0;
+}
+
+/* Takes over `fd`. */
+static void wait_for_turn(kiln__slots *slots, int fd, unsigned width) {
+  if (!slots->has_turn && lock(fd, TURN, width)) {
+    slots->has_turn = true;
+    slots->turn = fd;
+  } else {
+    close(fd);
+  }
+  if (slots->has_turn) kiln__pulse((kiln__ticket){slots->turn, 0});
+}
+
+void kiln__yield_turn(kiln__slots *slots) {
+  if (slots->has_turn) close(slots->turn);
+  slots->has_turn = false;
+}
+
+kiln__grant kiln__take_ticket(kiln__slots *slots, unsigned width, kiln__digest key,
+                              kiln__ticket *ticket) {
+  kiln__path path;
+  int fd = kiln__store_create(slots->store, kiln__join(path, slots->store->root, "slots"));
+  *ticket = (kiln__ticket){fd, 0};
+  if (fd < 0) return KILN__GRANTED;
+  off_t claim = free_claim(slots, fd, key);
+  if (claim && !(ticket->slot = take_slot(slots, fd, width))) {
+    wait_for_turn(slots, fd, width);
+    return KILN__NO_SLOT;
+  }
+  if (claim) kiln__pulse(*ticket);
+  if (claim && lock(fd, claim, ticket->slot)) {
+    kiln__yield_turn(slots);
+    return KILN__GRANTED;
+  }
+  close(fd);
+  return KILN__CLAIMED;
+}

@@ -1,0 +1,30 @@
+/* One run of a recipe in a scratch folder: stage its files, run its steps, gather its outputs. */
+#pragma once
+
+#include "runner/messages.h"
+#include "runner/minder.h"
+
+/* Starts with the first four fields set, and `first` if the recipe builds on it. */
+typedef struct {
+  kiln__store *store;
+  const kiln__job *job;
+  kiln__minder *minder;
+  bool watched;
+  const kiln__entry *first;
+
+  kiln__verdict verdict;
+  bool unwatchable; /* It could not be watched, and was abandoned. */
+  uint64_t step, memory;
+  kiln__path reason;
+  kiln__buffer log;
+  kiln__recorder recorder;
+  kiln__path folder, work;
+  kiln__path kept;      /* a folder of the outputs; of a failure, the staged files */
+  kiln__buffer outputs; /* [name, digest] of each */
+} kiln__attempt;
+
+void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe);
+/* Records the first failure. Always returns false. */
+bool kiln__attempt_fail(kiln__attempt *attempt, kiln__verdict verdict, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void kiln__attempt_free(kiln__attempt *attempt);

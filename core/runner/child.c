@@ -1,0 +1,108 @@
+#include "runner/child.h"
+
+#include "runner/job.h"
+#include "runner/streams.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { GRACE_MILLISECONDS = 1000, HANDLES = 4 };
+
+struct kiln__child {
+  uv_process_t process;
+  uv_pipe_t input;
+  kiln__inlet output;
+  uv_timer_t grace;
+  uv_write_t write;
+  int open_handles;
+  kiln__child_callback *callback;
+  void *context;
+};
+
+static void on_closed(uv_handle_t *handle) {
+  kiln__child *child = handle->data;
+  if (--child->open_handles) return;
+  child->callback(child->context, kiln__view(&child->output.received));
+  kiln__buffer_free(&child->output.received);
+  free(child);
+}
+
+static void close_handle(void *handle) {
+  if (!uv_is_closing(handle)) uv_close(handle, on_closed);
+}
+
+static void on_output(kiln__inlet *output, bool ended) {
+  if (ended) close_handle(&output->pipe);
+}
+
+static void on_exit_of(uv_process_t *process, int64_t status, int signal) {
+  kiln__child *child = process->data;
+  (void)status;
+  if (signal) kill(-process->pid, SIGKILL); /* Unwatched steps would outlive it. */
+  close_handle(&child->process);
+  close_handle(&child->input);
+  close_handle(&child->grace);
+}
+
+static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket ticket,
+                 kiln__watching watching) {
+  kiln__path folder, slot, mode;
+  char *args[] = {(char *)store->helper,
+                  "job",
+                  kiln__store_folder(store, folder),
+                  kiln__format(slot, "%u", ticket.slot),
+                  kiln__format(mode, "%d", watching),
+                  NULL};
+  uv_stdio_container_t stdio[] = {
+      {UV_CREATE_PIPE | UV_READABLE_PIPE, {.stream = (uv_stream_t *)&child->input}},
+      {UV_CREATE_PIPE | UV_WRITABLE_PIPE, {.stream = (uv_stream_t *)&child->output.pipe}},
+      {UV_IGNORE, {0}},
+      [KILN__TICKET_FD] = {ticket.fd < 0 ? UV_IGNORE : UV_INHERIT_FD, {.fd = ticket.fd}},
+  };
+  /* The program that is running, even if an upgrade has replaced its file. */
+  uv_process_options_t options = {.file = "/proc/self/exe",
+                                  .args = args,
+                                  .exit_cb = on_exit_of,
+                                  .flags = UV_PROCESS_DETACHED,
+                                  .stdio = stdio,
+                                  .stdio_count = KILN__COUNT(stdio)};
+  return uv_spawn(uv_default_loop(), &child->process, &options);
+}
+
+static void on_written(uv_write_t *write, int status) {
+  (void)status;
+  close_handle(write->handle);
+}
+
+static int send_job(kiln__child *child, kiln__bytes job) {
+  uv_buf_t text = uv_buf_init((char *)job.at, (unsigned)job.size);
+  return uv_write(&child->write, (uv_stream_t *)&child->input, &text, 1, on_written);
+}
+
+kiln__child *kiln__child_start(const kiln__store *store, kiln__bytes job, kiln__ticket ticket,
+                               kiln__watching watching, kiln__child_callback *callback,
+                               void *context) {
+  kiln__child *child = kiln__allocate(sizeof *child);
+  *child = (kiln__child){.open_handles = HANDLES, .callback = callback, .context = context};
+  uv_pipe_init(uv_default_loop(), &child->input, 0);
+  uv_pipe_init(uv_default_loop(), &child->output.pipe, 0);
+  uv_timer_init(uv_default_loop(), &child->grace);
+  int error = spawn(child, store, ticket, watching);
+  child->process.data = child->input.data = child->output.pipe.data = child->grace.data = child;
+  if (ticket.fd >= 0) close(ticket.fd);
+  if (error) on_exit_of(&child->process, 0, 0);
+  if (error || kiln__inlet_start(&child->output, on_output)) close_handle(&child->output.pipe);
+  if (!error && send_job(child, job)) close_handle(&child->input);
+  return child;
+}
+
+static void on_grace_over(uv_timer_t *timer) {
+  uv_process_kill(&((kiln__child *)timer->data)->process, SIGKILL);
+}
+
+void kiln__child_cancel(kiln__child *child) {
+  if (uv_is_closing((uv_handle_t *)&child->process) || uv_is_active((uv_handle_t *)&child->grace))
+    return;
+  uv_process_kill(&child->process, SIGTERM);
+  uv_timer_start(&child->grace, on_grace_over, GRACE_MILLISECONDS, 0);
+}

@@ -1,0 +1,180 @@
+#include "runner/job.h"
+
+#include "base/clock.h"
+#include "inputs/facts.h"
+#include "runner/attempt.h"
+#include "store/publish.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+typedef struct {
+  kiln__store store;
+  kiln__job job;
+  kiln__minder minder;
+  kiln__watching watching;
+  double start;
+  kiln__buffer answer;
+} work;
+
+static kiln__bytes look_up(work *self, kiln__digest key, kiln__buffer *room) {
+  kiln__snapshot snapshot = {.store = &self->store};
+  kiln__bytes record = kiln__job_lookup(&self->job, self->watching, &snapshot, key, room);
+  kiln__snapshot_clear(&snapshot);
+  return record;
+}
+
+static void answer(work *self, kiln__answer result) {
+  result.unwatchable = self->watching == KILN__UNWATCHABLE;
+  result.repairs = self->store.repairs;
+  kiln__answer_write(&self->answer, &result);
+}
+
+static void hide_secrets(kiln__buffer *log, kiln__reader secrets) {
+  while (log->size && kiln__more(&secrets)) {
+    const char *value = strchrnul(kiln__take_text(&secrets), '=');
+    size_t size = *value ? strlen(++value) : 0;
+    for (char *at = log->at;
+         size && (at = memmem(at, (size_t)(log->at + log->size - at), value, size)); at += size)
+      memset(at, '*', size);
+  }
+}
+
+/* An unwatched refusal may be about a file that no depfile got to name. */
+static kiln__basis conclude(kiln__attempt *attempt, kiln__buffer *facts) {
+  bool repeats =
+      attempt->verdict == KILN__BUILT || (attempt->verdict == KILN__REFUSED && attempt->watched);
+  if (!repeats || !kiln__conclude(&attempt->recorder, facts)) return KILN__NO_BASIS;
+  return attempt->watched ? KILN__WATCHED : KILN__DECLARED;
+}
+
+static void list_inputs(const kiln__attempt *attempt, kiln__bytes facts, kiln__buffer *inputs) {
+  kiln__put_digest(inputs, kiln__facts_id(facts));
+  if (!attempt->first) return;
+  kiln__bytes inherited = kiln__rest(attempt->first->inputs);
+  kiln__append(inputs, inherited.at, inherited.size);
+}
+
+/* Equal results share a folder, and no folder's name is ever reused for other content: the dynamic
+ * loader would hand back the old code. */
+static kiln__digest variant_of(const kiln__entry *entry) {
+  if (entry->basis == KILN__NO_BASIS) return kiln__unique();
+  kiln__digest parts[] = {kiln__hash(kiln__rest(entry->inputs)),
+                          kiln__hash(kiln__rest(entry->outputs)),
+                          {{entry->verdict, entry->basis}}};
+  return kiln__hash((kiln__bytes){(const char *)parts, sizeof parts});
+}
+
+static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln__basis basis,
+                            kiln__bytes inputs) {
+  kiln__entry entry = {.id.key = self->job.key,
+                       .verdict = attempt->verdict,
+                       .basis = basis,
+                       .inputs = kiln__read(inputs),
+                       .outputs = kiln__read(kiln__view(&attempt->outputs)),
+                       .bytes = kiln__seal(&self->store, attempt->kept) + attempt->log.size,
+                       .seconds = kiln__now() - self->start,
+                       .step = attempt->step,
+                       .reason = attempt->reason,
+                       .log = kiln__view(&attempt->log),
+                       .backend = self->job.backend,
+                       .name = self->job.name};
+  entry.id.variant = variant_of(&entry);
+  return entry;
+}
+
+static void publish(work *self, kiln__attempt *attempt) {
+  kiln__buffer facts = {0}, inputs = {0}, record = {0};
+  hide_secrets(&attempt->log, self->job.secrets);
+  kiln__basis basis = conclude(attempt, &facts);
+  list_inputs(attempt, kiln__view(&facts), &inputs);
+  kiln__entry entry =
+      describe(self, attempt, inputs.failed ? KILN__NO_BASIS : basis, kiln__view(&inputs));
+  if (!attempt->kept[0] ||
+      !kiln__publish(&self->store, &entry, attempt->kept, kiln__view(&facts))) {
+    kiln__attempt_fail(attempt, KILN__FAILED, "cannot store the result: %s", strerror(errno));
+    entry.verdict = attempt->verdict;
+    entry.outputs = kiln__read(kiln__text(""));
+  }
+  kiln__keep_within(&self->store, self->job.bounds);
+  kiln__entry_write(&record, &entry);
+  answer(self, (kiln__answer){.entry = kiln__view(&record),
+                              .compiled = true,
+                              .memory = attempt->memory,
+                              .doubt = attempt->recorder.doubt});
+  kiln__buffer_free(&facts);
+  kiln__buffer_free(&inputs);
+  kiln__buffer_free(&record);
+}
+
+/* A shortcut's failure is not reported, as only the plan's own steps speak for it. */
+static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first,
+                       bool is_shortcut) {
+  kiln__attempt attempt = {.store = &self->store,
+                           .job = &self->job,
+                           .minder = &self->minder,
+                           .watched = self->job.watch && self->watching == KILN__WATCHABLE,
+                           .first = first};
+  kiln__attempt_run(&attempt, recipe);
+  if (attempt.unwatchable)
+    self->watching = KILN__UNWATCHABLE;
+  else if (!self->minder.cancelled && (attempt.verdict == KILN__BUILT || !is_shortcut))
+    publish(self, &attempt);
+  kiln__attempt_free(&attempt);
+}
+
+static void try_shortcut(work *self, kiln__buffer *room) {
+  kiln__entry first;
+  if (!kiln__more(&self->job.shortcut.steps)) return;
+  if (!self->job.needs_first)
+    try_recipe(self, self->job.shortcut, NULL, true);
+  else if (kiln__entry_read(look_up(self, self->job.first_key, room), &first) &&
+           first.verdict == KILN__BUILT)
+    try_recipe(self, self->job.shortcut, &first, true);
+}
+
+/* Leaves no answer if it is cancelled, or finds that watching is impossible. */
+static void find_or_build(work *self) {
+  kiln__buffer room = {0};
+  kiln__watching watching = self->watching;
+  kiln__bytes record = look_up(self, self->job.key, &room);
+  if (record.size)
+    answer(self, (kiln__answer){.entry = record, .doubt = ""});
+  else
+    try_shortcut(self, &room);
+  if (!self->answer.size && watching == self->watching)
+    try_recipe(self, self->job.recipe, NULL, false);
+  kiln__buffer_free(&room);
+}
+
+static void serve(work *self, const char *folder, const char *helper, kiln__ticket ticket) {
+  kiln__path reason;
+  if (!kiln__minder_start(&self->minder, ticket, self->job.timeout) ||
+      !kiln__store_open(&self->store, folder, helper) || !self->store.writable) {
+    kiln__format(reason, "cannot start a job in %s: %s", folder, strerror(errno));
+    kiln__answer_failure(&self->answer, &self->job, KILN__FAILED, reason);
+    return;
+  }
+
+  while (!self->answer.size && !self->answer.failed && !self->minder.cancelled) find_or_build(self);
+}
+
+int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__watching watching) {
+  static work self; /* The minder's thread outlives this function. */
+  static kiln__buffer message;
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  bool has_ticket = slot && fcntl(KILN__TICKET_FD, F_SETFD, FD_CLOEXEC) == 0;
+  if (!kiln__read_all(STDIN_FILENO, &message) || !kiln__job_read(kiln__view(&message), &self.job) ||
+      !freopen("/dev/null", "r", stdin))
+    return EXIT_FAILURE;
+  self.watching = watching;
+  self.start = kiln__now();
+  serve(&self, folder, helper, (kiln__ticket){has_ticket ? KILN__TICKET_FD : -1, slot});
+  kiln__store_close(&self.store);
+  return kiln__write_all(STDOUT_FILENO, kiln__view(&self.answer)) ? EXIT_SUCCESS : EXIT_FAILURE;
+}

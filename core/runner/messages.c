@@ -1,0 +1,82 @@
+#include "runner/messages.h"
+
+static kiln__recipe take_recipe(kiln__reader *in) {
+  kiln__reader files = kiln__take_list(in);
+  return (kiln__recipe){files, kiln__take_list(in)};
+}
+
+static bool read_plan(kiln__reader in, kiln__job *job) {
+  job->recipe = take_recipe(&in);
+  job->outputs = kiln__take_list(&in);
+  job->env = kiln__take_list(&in);
+  job->inputs = kiln__take_list(&in);
+  job->search = kiln__take_list(&in);
+  return !in.bad;
+}
+
+static bool read_shortcut(kiln__reader in, kiln__job *job) {
+  if (!kiln__more(&in)) return !in.bad;
+  kiln__bytes key = kiln__take_bytes(&in);
+  job->needs_first = key.size == sizeof job->first_key;
+  if (job->needs_first) memcpy(&job->first_key, key.at, key.size);
+  job->shortcut = take_recipe(&in);
+  return !in.bad;
+}
+
+bool kiln__job_read(kiln__bytes message, kiln__job *job) {
+  kiln__reader in = kiln__read(message);
+  *job = (kiln__job){.key = kiln__take_digest(&in)};
+  if (!read_plan(kiln__read(kiln__take_bytes(&in)), job)) return false;
+  if (!read_shortcut(kiln__take_list(&in), job)) return false;
+  job->origins = kiln__take_list(&in);
+  job->unkeyed = kiln__take_list(&in);
+  job->secrets = kiln__take_list(&in);
+  job->search_path = kiln__take_text(&in);
+  job->backend = kiln__take_text(&in);
+  job->name = kiln__take_text(&in);
+  job->timeout = kiln__take_number(&in);
+  job->bounds.bytes = kiln__take_count(&in);
+  job->bounds.entries = kiln__take_count(&in);
+  job->watch = kiln__take_count(&in);
+  return !in.bad;
+}
+
+kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
+                             kiln__snapshot *snapshot, kiln__digest key, kiln__buffer *room) {
+  snapshot->watched = watching == KILN__WATCHED_FROM_OUTSIDE;
+  bool strict = snapshot->watched || (job->watch && watching == KILN__WATCHABLE);
+  kiln__query query = {job->search_path, strict ? KILN__WATCHED : KILN__DECLARED};
+  return kiln__lookup(snapshot, query, key, room);
+}
+
+void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer) {
+  kiln__put_bytes(out, answer->entry);
+  kiln__put_number(out, answer->compiled);
+  kiln__put_number(out, answer->unwatchable);
+  kiln__put_number(out, (double)answer->memory);
+  kiln__put_number(out, (double)answer->repairs);
+  kiln__put_text(out, answer->doubt);
+}
+
+bool kiln__answer_read(kiln__bytes message, kiln__answer *answer) {
+  kiln__reader in = kiln__read(message);
+  answer->entry = kiln__take_bytes(&in);
+  answer->compiled = kiln__take_count(&in);
+  answer->unwatchable = kiln__take_count(&in);
+  answer->memory = kiln__take_count(&in);
+  answer->repairs = kiln__take_count(&in);
+  answer->doubt = kiln__take_text(&in);
+  return !in.bad;
+}
+
+void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__verdict verdict,
+                          const char *reason) {
+  kiln__buffer record = {0};
+  kiln__entry_write(&record, &(kiln__entry){.id.key = job->key,
+                                            .verdict = verdict,
+                                            .reason = reason,
+                                            .backend = job->backend,
+                                            .name = job->name});
+  kiln__answer_write(out, &(kiln__answer){.entry = kiln__view(&record), .doubt = ""});
+  kiln__buffer_free(&record);
+}

@@ -1,0 +1,69 @@
+/* What host, runner and job process say to each other, in the wire encoding. On the host's socket
+ * each message is wrapped as one text.
+ *
+ *   to the runner   "configure", jobs, memory, idle seconds, nested
+ *                   "submit", id, priority, job, job to try first or ""
+ *                   "cancel", id
+ *   to the host     id, answer
+ *
+ *   job       key, plan, shortcut, origins, unkeyed, secrets, PATH, backend, name,
+ *             timeout, max bytes, max entries, watch
+ *   plan      files, steps, outputs, env, inputs, search, anything else    (the key is its hash)
+ *   file      [name, text] or [name, "", digest], the digest being among the origins
+ *   origin    [digest, path]
+ *   step      [argv, stdout or "", depfiles]
+ *   shortcut  [] or [key of the job tried first or "", files, steps]
+ *   answer    entry, compiled, unwatchable, memory, repairs, doubt
+ */
+#pragma once
+
+#include "inputs/lookup.h"
+#include "store/evict.h"
+
+/* One way to make a plan's outputs. */
+typedef struct {
+  kiln__reader files, steps;
+} kiln__recipe;
+
+/* Borrows from the message that it was read from. */
+typedef struct {
+  kiln__digest key;
+  kiln__recipe recipe;
+  kiln__reader outputs, env, inputs, search;
+  kiln__recipe shortcut; /* has no steps if there is none */
+  bool needs_first;      /* the shortcut builds on the outputs of `first_key` */
+  kiln__digest first_key;
+  kiln__reader origins, unkeyed, secrets;
+  const char *search_path, *backend, *name;
+  double timeout;
+  kiln__bounds bounds;
+  bool watch;
+} kiln__job;
+
+bool kiln__job_read(kiln__bytes message, kiln__job *job);
+
+typedef enum {
+  KILN__WATCHABLE, /* as far as is known */
+  KILN__UNWATCHABLE,
+  /* This kiln runs in another's step, and borrows its slot. It cannot watch, but must not hide an
+   * input from the one that does by using an entry that is only declared. */
+  KILN__WATCHED_FROM_OUTSIDE,
+} kiln__watching;
+
+/* Looks up one of a job's keys. The record lies in `room`, and its size is 0 on a miss. */
+kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
+                             kiln__snapshot *snapshot, kiln__digest key, kiln__buffer *room);
+
+typedef struct {
+  kiln__bytes entry;
+  bool compiled;    /* rather than found */
+  bool unwatchable; /* watching turned out to be impossible here */
+  uint64_t memory, repairs;
+  const char *doubt; /* why the result was not kept, or "" */
+} kiln__answer;
+
+void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer);
+bool kiln__answer_read(kiln__bytes message, kiln__answer *answer);
+/* Puts the answer for a job that left no entry in the store. */
+void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__verdict verdict,
+                          const char *reason);

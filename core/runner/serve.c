@@ -1,0 +1,103 @@
+#include "runner/serve.h"
+
+#include "base/clock.h"
+#include "runner/queue.h"
+#include "runner/streams.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { CHECK_MILLISECONDS = 200, FIRST_WORD_SECONDS = 60 };
+
+static struct {
+  kiln__store store;
+  kiln__queue queue;
+  kiln__inlet host;
+  pid_t host_pid;
+  uv_timer_t check;
+  uv_signal_t termination;
+  double idle_seconds, last_busy;
+} runner;
+
+static void reply(double id, kiln__bytes answer) {
+  kiln__buffer message = {0}, framed = {0};
+  kiln__put_number(&message, id);
+  kiln__put_bytes(&message, answer);
+  kiln__put_bytes(&framed, kiln__view(&message));
+  framed.failed |= message.failed;
+  kiln__buffer_free(&message);
+  kiln__send(&runner.host.pipe, framed);
+}
+
+/* The loop runs on until the last job process has ended. */
+static void wind_down(void) {
+  if (uv_is_closing((uv_handle_t *)&runner.host.pipe)) return;
+  uv_close((uv_handle_t *)&runner.host.pipe, NULL);
+  uv_close((uv_handle_t *)&runner.check, NULL);
+  uv_unref((uv_handle_t *)&runner.termination);
+  kiln__queue_cancel_all(&runner.queue);
+  kiln__queue_dispatch(&runner.queue);
+}
+
+static bool configure(kiln__reader *in) {
+  uint64_t jobs = kiln__take_count(in);
+  runner.queue.throttle.jobs = jobs < KILN__SLOTS_MAX ? jobs : KILN__SLOTS_MAX;
+  runner.queue.throttle.memory = kiln__take_count(in);
+  runner.idle_seconds = kiln__take_number(in);
+  if (kiln__take_count(in)) runner.queue.watching = KILN__WATCHED_FROM_OUTSIDE;
+  return !in->bad && jobs > 0;
+}
+
+static bool obey(kiln__reader message) {
+  const char *verb = kiln__take_text(&message);
+  if (kiln__equal(verb, "submit")) return kiln__queue_submit(&runner.queue, message);
+  if (kiln__equal(verb, "configure")) return configure(&message);
+  if (!kiln__equal(verb, "cancel")) return false;
+  kiln__queue_cancel(&runner.queue, kiln__take_number(&message));
+  return !message.bad;
+}
+
+static void on_host(kiln__inlet *host, bool ended) {
+  kiln__reader in = kiln__read(kiln__view(&host->received));
+  while (!ended && kiln__peek(&in) == KILN__TEXT) ended = !obey(kiln__read(kiln__take_bytes(&in)));
+  kiln__consume(&host->received, host->received.size - kiln__rest(in).size);
+  runner.last_busy = kiln__now();
+  if (ended)
+    wind_down();
+  else
+    kiln__queue_dispatch(&runner.queue);
+}
+
+/* A fork of the host may keep the socket open after the host itself has died. */
+static void on_check(uv_timer_t *timer) {
+  (void)timer;
+  bool has_unsent = uv_stream_get_write_queue_size((uv_stream_t *)&runner.host.pipe) > 0;
+  if (has_unsent || !kiln__queue_is_empty(&runner.queue)) runner.last_busy = kiln__now();
+  if (getppid() != runner.host_pid || kiln__now() - runner.last_busy > runner.idle_seconds)
+    wind_down();
+}
+
+static void on_termination(uv_signal_t *handle, int signal) {
+  (void)handle, (void)signal;
+  wind_down();
+}
+
+int kiln__serve_main(const char *folder, const char *helper) {
+  uv_loop_t *loop = uv_default_loop();
+  runner.host_pid = getppid();
+  if (!loop || !kiln__store_open(&runner.store, folder, helper)) return EXIT_FAILURE;
+  kiln__store_recover(&runner.store);
+  kiln__queue_init(&runner.queue, &runner.store, reply);
+  uv_timer_init(loop, &runner.check);
+  uv_timer_start(&runner.check, on_check, CHECK_MILLISECONDS, CHECK_MILLISECONDS);
+  uv_signal_init(loop, &runner.termination);
+  uv_signal_start(&runner.termination, on_termination, SIGTERM);
+  uv_pipe_init(loop, &runner.host.pipe, 0);
+  runner.idle_seconds = FIRST_WORD_SECONDS;
+  runner.last_busy = kiln__now();
+  if (uv_pipe_open(&runner.host.pipe, STDIN_FILENO) || kiln__inlet_start(&runner.host, on_host))
+    wind_down();
+  uv_run(loop, UV_RUN_DEFAULT);
+  kiln__store_close(&runner.store);
+  return EXIT_SUCCESS;
+}

@@ -1,0 +1,40 @@
+#include "runner/streams.h"
+
+#include <stdlib.h>
+
+void *kiln__allocate(size_t size) {
+  void *memory = calloc(1, size);
+  if (!memory) exit(EXIT_FAILURE);
+  return memory;
+}
+
+static void offer_room(uv_handle_t *pipe, size_t size, uv_buf_t *room) {
+  char *at = kiln__reserve(&((kiln__inlet *)pipe)->received, size);
+  *room = uv_buf_init(at, at ? (unsigned)size : 0);
+}
+
+static void on_read(uv_stream_t *pipe, ssize_t size, const uv_buf_t *room) {
+  kiln__inlet *inlet = (kiln__inlet *)pipe;
+  (void)room;
+  if (size > 0) inlet->received.size += (size_t)size;
+  if (size != 0) inlet->callback(inlet, size < 0);
+}
+
+int kiln__inlet_start(kiln__inlet *inlet, kiln__inlet_callback *callback) {
+  inlet->callback = callback;
+  return uv_read_start((uv_stream_t *)&inlet->pipe, offer_room, on_read);
+}
+
+static void on_sent(uv_write_t *write, int status) {
+  (void)status;
+  free(write->data);
+  free(write);
+}
+
+void kiln__send(uv_pipe_t *pipe, kiln__buffer message) {
+  if (message.failed) exit(EXIT_FAILURE);
+  uv_write_t *write = kiln__allocate(sizeof *write);
+  uv_buf_t text = uv_buf_init(message.at, (unsigned)message.size);
+  write->data = message.at;
+  if (uv_write(write, (uv_stream_t *)pipe, &text, 1, on_sent)) on_sent(write, 0);
+}

@@ -1,0 +1,94 @@
+#include "store/entry.h"
+
+#include "base/clock.h"
+#include "store/memo.h"
+
+#include <fcntl.h>
+
+enum { READ_EVERY_TIME = 16 << 20 }; /* Larger outputs are vouched for by their stamps. */
+
+void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
+  kiln__put_bytes(out, kiln__raw_id(&entry->id));
+  kiln__put_number(out, entry->verdict);
+  kiln__put_number(out, entry->basis);
+  kiln__put_list(out, entry->inputs);
+  kiln__put_list(out, entry->outputs);
+  kiln__put_number(out, (double)entry->bytes);
+  kiln__put_number(out, entry->seconds);
+  kiln__put_number(out, (double)entry->step);
+  kiln__put_text(out, entry->reason);
+  kiln__put_bytes(out, entry->log);
+  kiln__put_text(out, entry->backend);
+  kiln__put_text(out, entry->name);
+}
+
+bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
+  kiln__reader in = kiln__read(record);
+  kiln__take_fixed(&in, &entry->id, sizeof entry->id);
+  uint64_t verdict = kiln__take_count(&in);
+  uint64_t basis = kiln__take_count(&in);
+  entry->verdict = (kiln__verdict)verdict;
+  entry->basis = (kiln__basis)basis;
+  entry->inputs = kiln__take_list(&in);
+  entry->outputs = kiln__take_list(&in);
+  entry->bytes = kiln__take_count(&in);
+  entry->seconds = kiln__take_number(&in);
+  entry->step = kiln__take_count(&in);
+  entry->reason = kiln__take_text(&in);
+  entry->log = kiln__take_bytes(&in);
+  entry->backend = kiln__take_text(&in);
+  entry->name = kiln__take_text(&in);
+  return !in.bad && verdict <= KILN__TIMED_OUT && basis <= KILN__WATCHED;
+}
+
+char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder) {
+  kiln__hex key, variant;
+  return kiln__format(folder, "%s/objects/%s-%s", store->root, kiln__to_hex(key, id.key),
+                      kiln__to_hex(variant, id.variant));
+}
+
+static bool hash_output(kiln__store *store, const kiln__entry *entry, const char *path,
+                        kiln__digest *digest) {
+  struct stat info;
+  if (entry->bytes > READ_EVERY_TIME && lstat(path, &info) == 0 && S_ISREG(info.st_mode))
+    return kiln__memo_digest(store, path, &info, digest);
+  return kiln__hash_tree(path, digest);
+}
+
+bool kiln__entry_is_intact(kiln__store *store, const kiln__entry *entry) {
+  kiln__path folder, path;
+  kiln__entry_folder(store, entry->id, folder);
+  for (kiln__reader outputs = entry->outputs; kiln__more(&outputs);) {
+    kiln__reader output = kiln__take_list(&outputs);
+    kiln__digest found;
+    if (!hash_output(store, entry, kiln__join(path, folder, kiln__take_text(&output)), &found) ||
+        !kiln__same(found, kiln__take_digest(&output)))
+      return false;
+  }
+  return true;
+}
+
+int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id) {
+  kiln__path folder;
+  struct stat info;
+  if (lstat(kiln__entry_folder(store, id, folder), &info) != 0) return 0;
+  return kiln__nanoseconds(info.st_mtim) | 1;
+}
+
+void kiln__entry_touch(const kiln__store *store, kiln__entry_id id) {
+  kiln__path folder;
+  if (store->writable) utimensat(AT_FDCWD, kiln__entry_folder(store, id, folder), NULL, 0);
+}
+
+static bool add_record(void *records, kiln__bytes key, kiln__bytes record) {
+  (void)key;
+  kiln__put_bytes(records, record);
+  return true;
+}
+
+void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
+  if (!kiln__begin(store, KILN__READ)) return;
+  kiln__scan(&store->index, KILN__ENTRIES, key ? kiln__raw(key) : kiln__text(""), add_record,
+             records);
+  kiln__end(store);
+}

@@ -1,0 +1,51 @@
+/* An entry: what came of running a plan once. Its record is the fields below, in order. */
+#pragma once
+
+#include "store/store.h"
+
+typedef enum {
+  KILN__BUILT,
+  KILN__REFUSED,   /* a step failed of its own accord, and would again */
+  KILN__FAILED,    /* the machine failed it: a full disk, say */
+  KILN__MISSING,   /* a step's program could not be started */
+  KILN__KILLED,    /* by SIGKILL, as when memory runs out */
+  KILN__TIMED_OUT, /* last */
+} kiln__verdict;
+
+/* What vouches for an entry. */
+typedef enum { KILN__NO_BASIS, KILN__DECLARED, KILN__WATCHED } kiln__basis;
+
+typedef struct {
+  kiln__digest key, variant;
+} kiln__entry_id;
+
+/* Borrows from the record that it was read from. */
+typedef struct {
+  kiln__entry_id id;
+  kiln__verdict verdict;
+  kiln__basis basis;
+  kiln__reader inputs;  /* ids of sets of facts */
+  kiln__reader outputs; /* [name, digest]; of a failure, the files that were staged */
+  uint64_t bytes;
+  double seconds;
+  uint64_t step;      /* the one that failed, from 1 */
+  const char *reason; /* why it did */
+  kiln__bytes log;
+  const char *backend, *name;
+} kiln__entry;
+
+void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry);
+bool kiln__entry_read(kiln__bytes record, kiln__entry *entry);
+char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder);
+/* Whether the entry's outputs are as they were stored. */
+bool kiln__entry_is_intact(kiln__store *store, const kiln__entry *entry);
+/* When the entry was last used, in nanoseconds; 0 if its folder is gone. */
+int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id);
+void kiln__entry_touch(const kiln__store *store, kiln__entry_id id);
+
+/* Puts the records of a key's entries, or with no key, of all entries. */
+void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
+
+static inline kiln__bytes kiln__raw_id(const kiln__entry_id *id) {
+  return (kiln__bytes){(const char *)id, sizeof *id};
+}

@@ -1,0 +1,222 @@
+#include "store/index.h"
+
+#include "base/clock.h"
+#include "hash/hash.h"
+#include "store/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { KEY_MAX = 1 + 2 * sizeof(kiln__digest), SPARE_MAP = 32 << 20 };
+
+/* Transactions take microseconds, so whoever holds the lock for this long is stopped. */
+static const double PATIENCE = 2, HURRIED_PATIENCE = 0.005, HURRY = 10;
+
+int kiln__index_lock(const char *root, kiln__access access, double patience) {
+  /* Opened anew each time: a descriptor kept across fork would share the lock with the child. */
+  int lock = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (lock < 0) return -1;
+  int operation = (access == KILN__WRITE ? LOCK_EX : LOCK_SH) | LOCK_NB;
+  for (double start = kiln__now(); flock(lock, operation) != 0;) {
+    double waited = kiln__now() - start;
+    if (errno != EWOULDBLOCK || waited > patience) {
+      close(lock);
+      return -1;
+    }
+    kiln__sleep(2e-5 + (waited < 0.02 ? waited / 4 : 0.005));
+  }
+  return lock;
+}
+
+void kiln__index_unlock(int lock) {
+  flock(lock, LOCK_UN);
+  close(lock);
+}
+
+static int descriptor_of(MDB_env *env) {
+  int fd = -1;
+  mdb_env_get_fd(env, &fd);
+  return fd;
+}
+
+int kiln__index_open(const char *path, unsigned flags, size_t map_size, MDB_env **env) {
+  int error = mdb_env_create(env);
+  if (error) return error;
+  /* Keeps LMDB off standard descriptors that the host has closed, and may yet print to. */
+  int plugs[STDERR_FILENO + 1];
+  for (size_t i = 0; i < KILN__COUNT(plugs); i++) plugs[i] = open("/", O_PATH | O_CLOEXEC);
+  mdb_env_set_mapsize(*env, map_size);
+  error = mdb_env_open(*env, path, flags | MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOSYNC, 0600);
+  for (size_t i = 0; i < KILN__COUNT(plugs); i++) close(plugs[i]);
+  if (error) {
+    mdb_env_close(*env);
+    *env = NULL;
+    return error;
+  }
+  fcntl(descriptor_of(*env), F_SETFD, FD_CLOEXEC);
+  return 0;
+}
+
+void kiln__index_close(kiln__index *index) {
+  if (index->env) mdb_env_close(index->env);
+  index->env = NULL;
+}
+
+static off_t size_in_use(MDB_env *env) {
+  MDB_envinfo info;
+  MDB_stat stats;
+  mdb_env_info(env, &info);
+  mdb_env_stat(env, &stats);
+  return (off_t)((info.me_last_pgno + 1) * stats.ms_psize);
+}
+
+/* Maps the file that is the index now, with room for any one transaction. */
+static int map(kiln__store *store, const struct stat *file) {
+  kiln__index *index = &store->index;
+  kiln__path path;
+  size_t wanted = 2 * (size_t)file->st_size + SPARE_MAP;
+  pid_t self = getpid();
+  if (index->env && index->owner == self && index->inode == file->st_ino &&
+      index->map_size >= wanted && file->st_size > 0)
+    return 0;
+  kiln__index_close(index);
+  kiln__presence_renew(store);
+  index->owner = self;
+  index->inode = file->st_ino;
+  index->map_size = wanted + wanted / 2;
+  return kiln__index_open(kiln__join(path, store->root, "index"), store->writable ? 0 : MDB_RDONLY,
+                          index->map_size, &index->env);
+}
+
+static int start(kiln__store *store) {
+  kiln__index *index = &store->index;
+  kiln__path path;
+  struct stat file;
+  if (index->access == KILN__WRITE && faccessat(index->lock, "index", F_OK, 0) != 0)
+    close(kiln__store_create(store, kiln__join(path, store->root, "index")));
+  if (fstatat(index->lock, "index", &file, 0) != 0) return errno;
+  if (file.st_size == 0 && index->access == KILN__READ) return ENOENT;
+  /* Reading the map beyond the end of a truncated file would raise SIGBUS. */
+  if (file.st_size > 0 && file.st_size < 2 * (off_t)getpagesize()) return MDB_CORRUPTED;
+  int error = map(store, &file);
+  if (error) return error;
+  if (file.st_size > 0 && file.st_size < size_in_use(index->env)) return MDB_CORRUPTED;
+  error =
+      mdb_txn_begin(index->env, NULL, index->access == KILN__READ ? MDB_RDONLY : 0, &index->txn);
+  if (!error && (error = mdb_dbi_open(index->txn, NULL, 0, &index->dbi))) mdb_txn_abort(index->txn);
+  return error;
+}
+
+/* LMDB's own codes are negative, and none of them comes up in a sound index. */
+static void fail(kiln__index *index, int error) {
+  if (error == 0 || error == MDB_NOTFOUND) return;
+  if (!index->error) index->error = error;
+  if (error < 0 || error == EINVAL) index->damaged = true;
+}
+
+static void finish(kiln__index *index) {
+  if (index->error) kiln__index_close(index);
+  kiln__index_unlock(index->lock);
+}
+
+bool kiln__index_begin(kiln__store *store, kiln__access access) {
+  kiln__index *index = &store->index;
+  bool hurried = kiln__now() < index->hurried_until;
+  index->access = access;
+  index->error = 0;
+  index->damaged = false;
+  index->lock = kiln__index_lock(store->root, access, hurried ? HURRIED_PATIENCE : PATIENCE);
+  if (index->lock < 0) {
+    if (errno == EWOULDBLOCK) index->hurried_until = kiln__now() + HURRY;
+    return false;
+  }
+  index->hurried_until = 0;
+  fail(index, start(store));
+  if (index->error) finish(index);
+  return !index->error;
+}
+
+/* LMDB does not write last pages that it freed at once, which would look like truncation. */
+static void pad(MDB_env *env) {
+  struct stat file;
+  if (fstat(descriptor_of(env), &file) == 0 && file.st_size < size_in_use(env))
+    (void)!ftruncate(descriptor_of(env), size_in_use(env));
+}
+
+bool kiln__index_end(kiln__index *index) {
+  if (index->access == KILN__READ || index->error) {
+    mdb_txn_abort(index->txn);
+  } else {
+    fail(index, mdb_txn_commit(index->txn));
+    if (!index->error) pad(index->env);
+  }
+  finish(index);
+  return !index->error;
+}
+
+static MDB_val full_key(char room[KEY_MAX], kiln__table table, kiln__bytes key) {
+  room[0] = (char)table;
+  memcpy(room + 1, key.at, key.size);
+  return (MDB_val){key.size + 1, room};
+}
+
+static uint64_t checksum(MDB_val key, const void *value, size_t size) {
+  return kiln__hash64(key.mv_data, key.mv_size) ^ kiln__hash64(value, size);
+}
+
+bool kiln__record_is_sound(MDB_val key, MDB_val value) {
+  uint64_t sum;
+  if (key.mv_size == 0 || key.mv_size > KEY_MAX) return false;
+  if (value.mv_size < sizeof sum || value.mv_size > KILN__ITEM_MAX) return false;
+  memcpy(&sum, (char *)value.mv_data + value.mv_size - sizeof sum, sizeof sum);
+  return sum == checksum(key, value.mv_data, value.mv_size - sizeof sum);
+}
+
+static bool unwrap(kiln__index *index, MDB_val key, MDB_val stored, kiln__bytes *value) {
+  bool sound = kiln__record_is_sound(key, stored);
+  if (sound) *value = (kiln__bytes){stored.mv_data, stored.mv_size - sizeof(uint64_t)};
+  if (!sound) index->damaged = true;
+  return sound;
+}
+
+bool kiln__get(kiln__index *index, kiln__table table, kiln__bytes key, kiln__bytes *value) {
+  char room[KEY_MAX];
+  MDB_val name = full_key(room, table, key), stored;
+  int error = index->error ? index->error : mdb_get(index->txn, index->dbi, &name, &stored);
+  fail(index, error);
+  return !error && unwrap(index, name, stored, value);
+}
+
+void kiln__put(kiln__index *index, kiln__table table, kiln__bytes key, kiln__bytes value) {
+  char room[KEY_MAX];
+  MDB_val name = full_key(room, table, key), stored = {value.size + sizeof(uint64_t), NULL};
+  if (!index->error) fail(index, mdb_put(index->txn, index->dbi, &name, &stored, MDB_RESERVE));
+  if (index->error || !stored.mv_data) return;
+  uint64_t sum = checksum(name, value.at, value.size);
+  memcpy(mempcpy(stored.mv_data, value.at, value.size), &sum, sizeof sum);
+}
+
+void kiln__drop(kiln__index *index, kiln__table table, kiln__bytes key) {
+  char room[KEY_MAX];
+  MDB_val name = full_key(room, table, key);
+  if (!index->error) fail(index, mdb_del(index->txn, index->dbi, &name, NULL));
+}
+
+void kiln__scan(kiln__index *index, kiln__table table, kiln__bytes prefix,
+                kiln__record_visitor *visit, void *context) {
+  char room[KEY_MAX];
+  MDB_cursor *cursor = NULL;
+  MDB_val first = full_key(room, table, prefix), name = first, stored;
+  int error = index->error ? index->error : mdb_cursor_open(index->txn, index->dbi, &cursor);
+  for (MDB_cursor_op step = MDB_SET_RANGE; !error; step = MDB_NEXT) {
+    if ((error = mdb_cursor_get(cursor, &name, &stored, step))) break;
+    if (name.mv_size < first.mv_size || memcmp(name.mv_data, room, first.mv_size) != 0) break;
+    kiln__bytes key = {(char *)name.mv_data + 1, name.mv_size - 1}, value;
+    if (unwrap(index, name, stored, &value) && !visit(context, key, value))
+      error = mdb_cursor_del(cursor, 0);
+  }
+  if (cursor) mdb_cursor_close(cursor);
+  fail(index, error);
+}

@@ -1,0 +1,142 @@
+#include "store/presence.h"
+
+#include "store/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+enum { MARK_SIZE = sizeof(kiln__digest), ATTEMPTS = 100 };
+
+static char *file_of(const kiln__store *store, kiln__path path, const char *suffix) {
+  return kiln__format(path, "%s/live/%s%s", store->root, store->presence.name, suffix);
+}
+
+static bool is_linked(int fd) {
+  struct stat info;
+  return fstat(fd, &info) == 0 && info.st_nlink > 0;
+}
+
+/* A sweep takes a file that is not locked yet for a dead process's, so check and try again. */
+static int create_locked(kiln__store *store) {
+  kiln__path path;
+  for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+    kiln__to_hex(store->presence.name, kiln__unique());
+    int fd = kiln__store_create(store, file_of(store, path, ""));
+    if (fd < 0 || (flock(fd, LOCK_EX | LOCK_NB) == 0 && is_linked(fd))) return fd;
+    unlink(path);
+    close(fd);
+  }
+  return -1;
+}
+
+bool kiln__presence_enter(kiln__store *store) {
+  kiln__presence *self = &store->presence;
+  if (self->owner) close(self->fd);
+  self->fd = create_locked(store);
+  self->owner = self->fd < 0 ? 0 : getpid();
+  if (self->owner && self->keys.size)
+    (void)!pwrite(self->fd, self->keys.at, self->keys.size, MARK_SIZE);
+  return self->owner != 0;
+}
+
+/* A forked child gets a file of its own. */
+static bool is_present(kiln__store *store) {
+  return store->presence.owner == getpid() || (store->writable && kiln__presence_enter(store));
+}
+
+void kiln__presence_renew(kiln__store *store) {
+  if (is_present(store) && !is_linked(store->presence.fd)) kiln__presence_enter(store);
+}
+
+void kiln__presence_leave(kiln__store *store) {
+  kiln__presence *self = &store->presence;
+  kiln__path path;
+  if (self->owner == getpid() && kiln__remove_tree(file_of(store, path, ".d")))
+    unlink(file_of(store, path, ""));
+  if (self->owner) close(self->fd);
+  kiln__buffer_free(&self->keys);
+  kiln__buffer_free(&self->vacant);
+  self->owner = 0;
+  store->writable = false;
+}
+
+void kiln__presence_mark(kiln__store *store, bool inside_index) {
+  if (is_present(store)) (void)!pwrite(store->presence.fd, &inside_index, 1, 0);
+}
+
+bool kiln__scratch(kiln__store *store, kiln__path folder) {
+  return is_present(store) && kiln__store_mkdir(store, file_of(store, folder, ".d"));
+}
+
+static void set_key(kiln__store *store, size_t place, kiln__digest key) {
+  memcpy(store->presence.keys.at + place, &key, sizeof key);
+  if (is_present(store))
+    (void)!pwrite(store->presence.fd, &key, sizeof key, (off_t)(MARK_SIZE + place));
+}
+
+size_t kiln__hold(kiln__store *store, kiln__digest key) {
+  kiln__presence *self = &store->presence;
+  size_t place = self->keys.size;
+  if (self->vacant.size) {
+    self->vacant.size -= sizeof place;
+    memcpy(&place, self->vacant.at + self->vacant.size, sizeof place);
+  } else {
+    kiln__append(&self->keys, &key, sizeof key);
+  }
+  if (place >= self->keys.size) return SIZE_MAX;
+  set_key(store, place, key);
+  return place;
+}
+
+void kiln__unhold(kiln__store *store, size_t hold) {
+  if (hold >= store->presence.keys.size) return;
+  set_key(store, hold, (kiln__digest){0});
+  kiln__append(&store->presence.vacant, &hold, sizeof hold);
+}
+
+/* A shared lock, so that two who ask at once get the same answer. */
+static bool is_dead(int fd) {
+  return flock(fd, LOCK_SH | LOCK_NB) == 0;
+}
+
+static int open_presence(const char *path, const char *name) {
+  return strchr(name, '.') ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+static bool add_holds(void *keys, const char *path, const char *name) {
+  kiln__buffer file = {0};
+  int fd = open_presence(path, name);
+  if (fd < 0) return true;
+  bool ok = is_dead(fd) || kiln__read_all(fd, &file);
+  for (size_t at = MARK_SIZE; ok && at + sizeof(kiln__digest) <= file.size;
+       at += sizeof(kiln__digest))
+    ok = kiln__map_add(keys, (kiln__bytes){file.at + at, sizeof(kiln__digest)}, 0);
+  kiln__buffer_free(&file);
+  close(fd);
+  return ok;
+}
+
+bool kiln__held_keys(const kiln__store *store, kiln__map *keys) {
+  kiln__path live;
+  return kiln__each_in(kiln__join(live, store->root, "live"), add_holds, keys);
+}
+
+static bool sweep_one(void *store, const char *path, const char *name) {
+  kiln__path scratch;
+  char inside_index = 0;
+  int fd = open_presence(path, name);
+  if (fd < 0) return true;
+  if (is_dead(fd)) {
+    if (read(fd, &inside_index, 1) == 1 && inside_index) kiln__store_repair(store);
+    if (kiln__remove_tree(kiln__format(scratch, "%s.d", path)) || inside_index) unlink(path);
+  }
+  close(fd);
+  return true;
+}
+
+void kiln__presence_sweep(kiln__store *store) {
+  kiln__path live;
+  kiln__each_in(kiln__join(live, store->root, "live"), sweep_one, store);
+}

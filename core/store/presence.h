@@ -1,0 +1,35 @@
+/* Each process that can write to a store keeps a locked file in live/. The lock says that it is
+ * alive, across PID namespaces too. The file's first 16 bytes say whether it is inside LMDB, so
+ * that a crash there is noticed; the rest are the keys it holds, which eviction spares. */
+#pragma once
+
+#include "base/files.h"
+#include "base/map.h"
+#include "hash/hash.h"
+
+struct kiln__store;
+
+typedef struct {
+  pid_t owner; /* 0 when there is no file */
+  int fd;
+  kiln__hex name;
+  kiln__buffer keys;   /* what the file holds after the mark; zeros where a hold has ended */
+  kiln__buffer vacant; /* the places of those zeros, as size_t */
+} kiln__presence;
+
+bool kiln__presence_enter(struct kiln__store *store);
+void kiln__presence_leave(struct kiln__store *store);
+/* Enters again if the file has been deleted. */
+void kiln__presence_renew(struct kiln__store *store);
+void kiln__presence_mark(struct kiln__store *store, bool inside_index);
+/* Removes what dead processes left, after repairing the index if one died inside it. */
+void kiln__presence_sweep(struct kiln__store *store);
+
+/* Makes this process's scratch folder, which goes when the process does. */
+bool kiln__scratch(struct kiln__store *store, kiln__path folder);
+
+/* Spares a key's entries from eviction. Hold a key before looking it up. */
+size_t kiln__hold(struct kiln__store *store, kiln__digest key);
+void kiln__unhold(struct kiln__store *store, size_t hold);
+/* Adds the keys that live processes hold to a map. */
+bool kiln__held_keys(const struct kiln__store *store, kiln__map *keys);

@@ -1,0 +1,116 @@
+#include "store/publish.h"
+
+#include "store/evict.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+enum { BLOCK = 4096, ENTRIES_PER_KEY = 16 };
+
+typedef struct {
+  mode_t mode;
+  uint64_t bytes;
+} sealing;
+
+static bool seal_one(void *context, const char *path, const char *name) {
+  sealing *seal = context;
+  struct stat info;
+  (void)name;
+  if (lstat(path, &info) != 0) return true;
+  seal->bytes += ((uint64_t)info.st_size + BLOCK - 1) / BLOCK * BLOCK;
+  if (S_ISREG(info.st_mode)) chmod(path, seal->mode & (info.st_mode & 0111 ? 0555 : 0444));
+  if (S_ISDIR(info.st_mode) && chmod(path, seal->mode) == 0) kiln__each_in(path, seal_one, seal);
+  return true;
+}
+
+uint64_t kiln__seal(const kiln__store *store, const char *folder) {
+  sealing seal = {store->mode, 0};
+  seal_one(&seal, folder, "");
+  return seal.bytes;
+}
+
+/* The folder stays, for whoever holds it, until it is evicted. */
+static void retire(kiln__index *index, kiln__entry_id id) {
+  kiln__bytes record;
+  kiln__buffer copy = {0};
+  if (!kiln__get(index, KILN__ENTRIES, kiln__raw_id(&id), &record)) return;
+  kiln__append(&copy, record.at, record.size);
+  kiln__drop(index, KILN__ENTRIES, kiln__raw_id(&id));
+  if (!copy.failed) kiln__put(index, KILN__RETIRED, kiln__raw_id(&id), kiln__view(&copy));
+  kiln__buffer_free(&copy);
+}
+
+bool kiln__verify(kiln__store *store, const kiln__entry *entry) {
+  if (kiln__entry_is_intact(store, entry)) return true;
+  store->repairs++;
+  if (!kiln__begin(store, KILN__WRITE)) return false;
+  retire(&store->index, entry->id);
+  kiln__end(store);
+  return false;
+}
+
+typedef struct {
+  const kiln__store *store;
+  size_t count;
+  kiln__entry_id oldest;
+  int64_t oldest_use;
+} siblings;
+
+static bool count_sibling(void *context, kiln__bytes key, kiln__bytes record) {
+  siblings *seen = context;
+  kiln__entry entry;
+  (void)key;
+  if (!kiln__entry_read(record, &entry)) return false;
+  int64_t used = kiln__entry_used(seen->store, entry.id);
+  if (seen->count++ == 0 || used < seen->oldest_use) {
+    seen->oldest = entry.id;
+    seen->oldest_use = used;
+  }
+  return true;
+}
+
+/* A lookup tries each of a key's entries, so there cannot be many. */
+static void make_room_beside(kiln__store *store, kiln__digest key) {
+  siblings seen = {.store = store};
+  kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), count_sibling, &seen);
+  if (seen.count >= ENTRIES_PER_KEY) retire(&store->index, seen.oldest);
+}
+
+static void add_to_index(kiln__store *store, const kiln__entry *entry, kiln__bytes facts) {
+  kiln__index *index = &store->index;
+  kiln__bytes id = kiln__raw_id(&entry->id), old;
+  kiln__buffer record = {0};
+  kiln__reader inputs = entry->inputs;
+  kiln__table table = entry->basis == KILN__NO_BASIS ? KILN__RETIRED : KILN__ENTRIES;
+  if (!kiln__get(index, KILN__ENTRIES, id, &old) && !kiln__get(index, KILN__RETIRED, id, &old))
+    kiln__add_to_totals(index, entry->bytes);
+  kiln__drop(index, KILN__RETIRED, id);
+  if (table == KILN__ENTRIES) {
+    kiln__digest set = kiln__take_digest(&inputs);
+    make_room_beside(store, entry->id.key);
+    kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
+  }
+  kiln__entry_write(&record, entry);
+  if (!record.failed) kiln__put(index, table, id, kiln__view(&record));
+  kiln__buffer_free(&record);
+}
+
+/* Nobody evicts the entry in between: whoever asked for it holds its key. */
+static bool move_into_place(kiln__store *store, const kiln__entry *entry, const char *folder) {
+  kiln__path place;
+  if (rename(folder, kiln__entry_folder(store, entry->id, place)) == 0) return true;
+  if (errno != EEXIST && errno != ENOTEMPTY && errno != ENOTDIR) return false;
+  if (kiln__entry_is_intact(store, entry)) return true;
+  kiln__discard(store, place);
+  return rename(folder, place) == 0 || kiln__entry_is_intact(store, entry);
+}
+
+bool kiln__publish(kiln__store *store, const kiln__entry *entry, const char *folder,
+                   kiln__bytes facts) {
+  if (!move_into_place(store, entry, folder)) return false;
+  kiln__entry_touch(store, entry->id);
+  if (!kiln__begin(store, KILN__WRITE)) return true;
+  add_to_index(store, entry, facts);
+  kiln__end(store);
+  return true;
+}

@@ -1,0 +1,66 @@
+#include "store/repair.h"
+
+#include "store/evict.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { PATIENCE_SECONDS = 10, COPY_SECONDS = 60, BATCH = 256, SPARE_MAP = 32 << 20 };
+
+/* Commits a batch at a time, so that what was copied before a crash is kept. */
+static bool copy_batch(MDB_cursor *from, MDB_env *to) {
+  MDB_txn *txn;
+  MDB_dbi dbi;
+  MDB_val key, value;
+  if (mdb_txn_begin(to, NULL, 0, &txn) || mdb_dbi_open(txn, NULL, 0, &dbi)) return false;
+  int seen = 0;
+  for (; seen < BATCH && mdb_cursor_get(from, &key, &value, MDB_NEXT) == 0; seen++)
+    if (kiln__record_is_sound(key, value)) mdb_put(txn, dbi, &key, &value, 0);
+  return mdb_txn_commit(txn) == 0 && seen == BATCH;
+}
+
+/* Runs in a process of its own, which damage may kill; exiting is its clean-up. */
+static void copy_records(const char *old_path, const char *new_path) {
+  MDB_env *from, *to;
+  MDB_txn *txn;
+  MDB_dbi dbi;
+  MDB_cursor *cursor;
+  struct stat file;
+  prctl(PR_SET_DUMPABLE, 0);
+  alarm(COPY_SECONDS);
+  if (stat(old_path, &file) != 0) return;
+  size_t map_size = 2 * (size_t)file.st_size + SPARE_MAP;
+  if (kiln__index_open(old_path, MDB_RDONLY, map_size, &from) ||
+      kiln__index_open(new_path, 0, map_size, &to) || mdb_txn_begin(from, NULL, MDB_RDONLY, &txn) ||
+      mdb_dbi_open(txn, NULL, 0, &dbi) || mdb_cursor_open(txn, dbi, &cursor))
+    return;
+  while (copy_batch(cursor, to)) continue;
+}
+
+static bool replace_index(kiln__store *store) {
+  kiln__path old_path, new_path, scratch;
+  kiln__join(old_path, store->root, "index");
+  int fd = kiln__scratch(store, scratch)
+               ? kiln__store_create(store, kiln__join(new_path, scratch, "index"))
+               : -1;
+  if (fd < 0) return unlink(old_path) == 0;
+  close(fd);
+  pid_t copier = fork();
+  if (copier == 0) {
+    copy_records(old_path, new_path);
+    _exit(0);
+  }
+  if (copier > 0) TEMP_FAILURE_RETRY(waitpid(copier, NULL, 0));
+  return rename(new_path, old_path) == 0;
+}
+
+bool kiln__rebuild_index(kiln__store *store) {
+  int lock = kiln__index_lock(store->root, KILN__WRITE, PATIENCE_SECONDS);
+  if (lock < 0) return false;
+  bool replaced = replace_index(store);
+  kiln__index_unlock(lock);
+  return replaced && kiln__prune(store, KILN__UNBOUNDED);
+}

@@ -1,0 +1,126 @@
+#include "store/store.h"
+
+#include "base/spawn.h"
+#include "store/trust.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { REPAIR_SECONDS = 120 };
+
+bool kiln__store_mkdir(const kiln__store *store, const char *path) {
+  if (mkdir(path, store->mode) != 0) return errno == EEXIST;
+  chmod(path, store->mode);
+  return true;
+}
+
+int kiln__store_create(const kiln__store *store, const char *path) {
+  int fd = open(path, O_RDWR | O_CLOEXEC);
+  if (fd < 0 && errno == ENOENT) {
+    fd = open(path, O_RDWR | O_CLOEXEC | O_CREAT, store->mode & 0666);
+    if (fd >= 0) fchmod(fd, store->mode & 0666);
+  }
+  return kiln__lift(fd);
+}
+
+static bool make_layout(const kiln__store *store, gid_t group) {
+  kiln__path path;
+  if (access(store->root, F_OK) != 0 && kiln__store_mkdir(store, store->root) &&
+      (store->mode & S_ISGID) && chown(store->root, (uid_t)-1, group) == 0)
+    chmod(store->root, store->mode);
+  return kiln__store_mkdir(store, kiln__join(path, store->root, "objects")) &&
+         kiln__store_mkdir(store, kiln__join(path, store->root, "live"));
+}
+
+static bool locate(kiln__store *store, const char *folder, struct stat *info) {
+  kiln__path real;
+  if (!realpath(folder, real)) {
+    if (!kiln__make_parents(kiln__join(real, folder, ""), 0700)) return false;
+    if (!realpath(folder, real)) return false;
+  }
+  kiln__join(store->root, real[1] ? real : "", "v1");
+  kiln__path inside; /* Naming "." in it fails unless it is a folder. */
+  if (stat(kiln__join(inside, real, "."), info) != 0) return false;
+  store->mode = (info->st_mode & 0775) | S_IRWXU | (info->st_mode & S_IWGRP ? S_ISGID : 0);
+  return true;
+}
+
+bool kiln__store_open(kiln__store *store, const char *folder, const char *helper) {
+  struct stat info;
+  memset(store, 0, sizeof *store);
+  kiln__format(store->helper, "%s", helper);
+  if (!locate(store, folder, &info)) return false;
+  if (!kiln__is_trusted(store->root)) {
+    errno = EPERM;
+    return false;
+  }
+  /* The mode is heeded even by root, for whom the kernel would not. */
+  store->writable = (info.st_mode & 0222) && make_layout(store, info.st_gid);
+  store->writable = store->writable && kiln__presence_enter(store);
+  return true;
+}
+
+char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
+  return kiln__format(folder, "%.*s/", (int)kiln__parent(store->root).size, store->root);
+}
+
+void kiln__store_close(kiln__store *store) {
+  kiln__index_close(&store->index);
+  kiln__presence_leave(store);
+}
+
+void kiln__store_repair(kiln__store *store) {
+  kiln__path folder;
+  store->repairs++;
+  if (!store->writable || !store->helper[0]) return;
+  const char *argv[] = {store->helper, "repair", kiln__store_folder(store, folder), NULL};
+  pid_t pid = kiln__spawn(argv, -1);
+  if (pid > 0) kiln__reap(pid, REPAIR_SECONDS);
+}
+
+/* Nothing is synced, so after a power cut the index may hold pages of different ages. */
+static void repair_after_reboot(kiln__store *store) {
+  kiln__buffer boot = {0};
+  kiln__path link, last, now;
+  kiln__read_file("/proc/sys/kernel/random/boot_id", &boot);
+  kiln__format(now, "boot-%.*s", boot.size < 36 ? 0 : 36, kiln__view(&boot).at);
+  kiln__buffer_free(&boot);
+  bool used = kiln__read_link(kiln__join(link, store->root, "boot"), last);
+  if (kiln__equal(last, now)) return;
+  if (used) {
+    kiln__store_repair(store);
+    store->repairs--; /* A precaution is no news. */
+  }
+  unlink(link);
+  (void)!symlink(now, link);
+}
+
+void kiln__store_recover(kiln__store *store) {
+  if (!store->writable) return;
+  repair_after_reboot(store);
+  kiln__presence_sweep(store);
+}
+
+static bool begin_once(kiln__store *store, kiln__access access) {
+  kiln__presence_mark(store, true);
+  if (kiln__index_begin(store, access)) return true;
+  kiln__presence_mark(store, false);
+  return false;
+}
+
+bool kiln__begin(kiln__store *store, kiln__access access) {
+  if (access == KILN__WRITE && !store->writable) return false;
+  if (begin_once(store, access)) return true;
+  if (!store->index.damaged) return false;
+  kiln__store_repair(store);
+  return begin_once(store, access);
+}
+
+bool kiln__end(kiln__store *store) {
+  bool ok = kiln__index_end(&store->index);
+  kiln__presence_mark(store, false);
+  if (store->index.damaged) kiln__store_repair(store);
+  return ok;
+}

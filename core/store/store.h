@@ -1,0 +1,44 @@
+/* The store: an index over immutable folders of outputs. Under the cache folder:
+ *
+ *   v1/index                 LMDB (index.h)
+ *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
+ *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
+ *   v1/slots                 compile slots and claims (pool/slots.h)
+ *   v1/boot                  a link that names the boot in which the index was last used
+ *
+ * Any of it may be damaged or deleted at any time; that costs a miss. One thread at a time may use
+ * a kiln__store. A forked child may go on using its parent's. */
+#pragma once
+
+#include "base/files.h"
+#include "store/index.h"
+#include "store/presence.h"
+
+typedef struct kiln__store {
+  kiln__path root;   /* the v1 folder, with no links in it */
+  kiln__path helper; /* the program that repairs the index; "" in that program itself */
+  mode_t mode;       /* of its folders: as open to others as the cache folder is */
+  bool writable;
+  unsigned repairs; /* how much damage this process has met */
+  kiln__index index;
+  kiln__presence presence;
+} kiln__store;
+
+/* Opens the store in `folder`, making it if need be. A store that cannot be written is opened for
+ * reading. Fails with EPERM where strangers could write to it. */
+bool kiln__store_open(kiln__store *store, const char *folder, const char *helper);
+/* The cache folder that it is in. */
+char *kiln__store_folder(const kiln__store *store, kiln__path folder);
+void kiln__store_close(kiln__store *store);
+/* Clears up after dead processes, and has the index repaired if one died while using it. */
+void kiln__store_recover(kiln__store *store);
+/* Has the helper copy what is sound in the index to a new one. */
+void kiln__store_repair(kiln__store *store);
+
+/* Bracket a short transaction on store->index. When `begin` fails there is nothing to end. */
+bool kiln__begin(kiln__store *store, kiln__access access);
+bool kiln__end(kiln__store *store);
+
+/* These give what they make the store's permissions, whatever the umask. */
+bool kiln__store_mkdir(const kiln__store *store, const char *path);
+int kiln__store_create(const kiln__store *store, const char *path);

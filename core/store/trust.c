@@ -1,0 +1,45 @@
+#include "store/trust.h"
+
+#include "base/files.h"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+static bool is_our_group(gid_t group) {
+  return geteuid() == 0 || group == getegid() || group_member(group);
+}
+
+static bool is_open_to_strangers(const struct stat *info) {
+  return (info->st_mode & S_IWOTH) || ((info->st_mode & S_IWGRP) && !is_our_group(info->st_gid));
+}
+
+static bool is_on_read_only_mount(const char *path) {
+  struct statvfs mount;
+  return statvfs(path, &mount) == 0 && (mount.f_flag & ST_RDONLY);
+}
+
+/* Another user's folder is trusted where it is shared with a group of ours. */
+static bool is_ours(const char *path) {
+  struct stat info;
+  if (lstat(path, &info) != 0) return true;
+  bool shared = (info.st_mode & S_IWGRP) && is_our_group(info.st_gid);
+  bool owned = info.st_uid == geteuid() || info.st_uid == 0;
+  return ((owned || shared) && !is_open_to_strangers(&info)) || is_on_read_only_mount(path);
+}
+
+/* In a sticky folder, such as /tmp, nobody can rename what is another's. */
+static bool keeps_its_children(const char *path) {
+  struct stat info;
+  return stat(path, &info) != 0 || !(info.st_mode & S_IWOTH) || (info.st_mode & S_ISVTX) ||
+         is_on_read_only_mount(path);
+}
+
+bool kiln__is_trusted(const char *root) {
+  kiln__path path;
+  kiln__format(path, "%s", root);
+  for (int depth = 0; path[0]; depth++) {
+    if (!(depth < 2 ? is_ours(path) : keeps_its_children(path))) return false;
+    path[kiln__parent(path).size] = '\0';
+  }
+  return true;
+}

@@ -1,0 +1,89 @@
+-- The build. Serves premake5, and the premake4 that Debian has; `./dev build` runs it.
+local workspace = workspace or solution
+local function when(name)
+  if filter then
+    filter(name and "configurations:" .. name or {})
+  else
+    configuration(name or {})
+  end
+end
+
+local function pkg_config(arguments)
+  local pipe = assert(io.popen("pkg-config " .. arguments))
+  local output = pipe:read("*l") or ""
+  pipe:close()
+  return { output }
+end
+
+-- premake4 puts linkoptions before the objects, where --as-needed would drop a library.
+local function packages(names)
+  buildoptions(pkg_config("--cflags " .. names))
+  linkoptions(pkg_config("--libs-only-L " .. names))
+  for name in pkg_config("--libs-only-l " .. names)[1]:gmatch "%-l(%S+)" do
+    links { name }
+  end
+end
+
+-- Each configuration is an install-shaped tree.
+local TREES = { release = "build", sanitize = "build/sanitize" }
+
+local function target(name, what, folder, sources)
+  project(name)
+  kind(what)
+  language "C"
+  files(sources)
+  for configuration_name, tree in pairs(TREES) do
+    when(configuration_name)
+    targetdir(tree .. "/" .. folder)
+  end
+  when()
+end
+
+local function c_target(...)
+  target(...)
+  buildoptions { "-std=c11", "-Wstrict-prototypes", "-Wmissing-prototypes" }
+end
+
+local function uses_core(names)
+  links { "core", "m", "pthread" }
+  packages(names)
+end
+
+workspace "kiln"
+configurations { "release", "sanitize" }
+location "build/make"
+includedirs { "core" }
+defines { "_GNU_SOURCE" }
+buildoptions { "-g -fPIC -fvisibility=hidden -ffunction-sections -Wall -Wextra -Wshadow" }
+linkoptions { "-Wl,--as-needed,--gc-sections" }
+when "release"
+buildoptions { "-O2" }
+when "sanitize"
+buildoptions { "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all" }
+linkoptions { "-fsanitize=address,undefined" }
+when()
+
+c_target("core", "StaticLib", "make/lib", { "core/**.c" })
+local exclude = removefiles or excludes
+exclude { "core/bind/*", "core/cli/*", "core/runner/main.c" }
+buildoptions(pkg_config "--cflags libuv lmdb libxxhash")
+
+-- Takes Lua's symbols from whichever LuaJIT loads it.
+c_target("libkiln", "SharedLib", "lib", { "core/bind/*.c" })
+targetname "kiln"
+buildoptions(pkg_config "--cflags luajit")
+uses_core "lmdb"
+
+target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/guard.cpp" })
+language "C++"
+buildoptions { "-std=c++17 -g0" }
+
+c_target("kiln-runner", "ConsoleApp", "libexec/kiln", { "core/runner/main.c" })
+uses_core "libuv lmdb"
+
+c_target("kiln-command", "ConsoleApp", "bin", { "core/cli/*.c" })
+targetname "kiln"
+packages "luajit"
+
+c_target("core-tests", "ConsoleApp", "tests", { "tests/core/*.c" })
+uses_core "libuv lmdb cmocka"
