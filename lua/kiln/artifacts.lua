@@ -1,0 +1,168 @@
+-- Artifacts: the outputs of a plan, held in the cache for as long as they are reachable.
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local files = require "kiln.files"
+local library = require "kiln.library"
+
+local M = {}
+
+--- Where an artifact came from; not for users.
+---@class kiln.Origin
+---@field store kiln.Store
+---@field record string
+---@field hold kiln.Hold
+---@field folder string
+---@field outputs string
+---@field backend kiln.Backend
+---@field request kiln.Request
+---@field rebuild fun(): kiln.Artifact
+
+---@class kiln.Artifact
+---@field key string
+---@field digest string of the outputs
+---@field outcome "compiled"|"cached"
+---@field log string what the steps printed
+---@field name? string
+---@field backend string
+---@field seconds number how long it took to build
+---@field package origin kiln.Origin
+local Artifact = {}
+Artifact.__index = Artifact
+
+--- One output, to be staged in another plan.
+---@class kiln.File
+---@field name string
+---@field path string
+---@field digest string
+---@field hold kiln.Hold
+local File = {}
+
+---@param entry kiln.Entry
+---@param outcome string
+---@param origin kiln.Origin
+---@return kiln.Artifact
+function M.new(entry, outcome, origin)
+  return setmetatable({
+    key = core.hex(entry.key),
+    digest = core.hex(entry.digest),
+    outcome = outcome,
+    log = entry.log,
+    name = origin.request.name,
+    backend = origin.backend.name,
+    seconds = entry.seconds,
+    origin = origin,
+  }, Artifact)
+end
+
+--- The same outputs, as the result of a backend that handed its request over to another.
+---@param artifact kiln.Artifact
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@return kiln.Artifact
+function M.handed_back(artifact, backend, request)
+  if not backend.load then return artifact end
+  local origin = setmetatable(
+    { backend = backend, request = request },
+    { __index = artifact.origin }
+  )
+  local copy = {}
+  for field, value in pairs(artifact) do
+    copy[field] = value
+  end
+  copy.origin, copy.backend = origin, backend.name
+  return setmetatable(copy, Artifact)
+end
+
+---@param value any
+---@return boolean
+function M.is_artifact(value)
+  return getmetatable(value) == Artifact
+end
+
+---@param value any
+---@return boolean
+function M.is_file(value)
+  return getmetatable(value) == File
+end
+
+function Artifact:__tostring()
+  return ("kiln artifact %s (%s)"):format(self.name or self.key, self.outcome)
+end
+
+--- The outputs' names, in the plan's order.
+---@return string[]
+function Artifact:outputs()
+  local names = {}
+  for i, output in ipairs(core.decode(self.origin.outputs)) do
+    names[i] = output[1]
+  end
+  return names
+end
+
+---@param artifact kiln.Artifact
+---@param name? string
+---@return string name
+---@return string digest
+local function find_output(artifact, name)
+  for _, output in ipairs(core.decode(artifact.origin.outputs)) do
+    if name == nil or output[1] == name then return output[1], output[2] end
+  end
+  local hint = errors.suggest(name, artifact:outputs())
+  error(errors.new("usage", "this artifact has no output '%s'; %s", name or "", hint))
+end
+
+--- Where an output is; the first, if none is named. The file is read-only.
+---@param name? string
+---@return string
+function Artifact:path(name)
+  return self.origin.folder .. "/" .. find_output(self, name)
+end
+
+--- Builds it again if its files have been damaged or deleted since it was found.
+---@param artifact kiln.Artifact
+local function ensure_intact(artifact)
+  local origin = artifact.origin
+  if origin.store:verify(origin.record) then return end
+  local fresh = origin.rebuild()
+  fresh.origin.backend, fresh.origin.request = origin.backend, origin.request
+  artifact.origin, artifact.digest = fresh.origin, fresh.digest
+end
+
+--- An output, for the `files` of another plan, whose key then holds only its digest.
+---@param name? string
+---@return kiln.File
+function Artifact:file(name)
+  ensure_intact(self)
+  local found, digest = find_output(self, name)
+  local file = { name = found, path = self:path(found), digest = digest, hold = self.origin.hold }
+  return setmetatable(file, File)
+end
+
+--- Copies the outputs into a folder, which is made if need be.
+---@param folder string
+---@return string path of the first output's copy
+function Artifact:save(folder)
+  if type(folder) ~= "string" then errors.raise("usage", "artifact:save needs a folder's path") end
+  ensure_intact(self)
+  folder = files.absolute(folder)
+  for _, name in ipairs(self:outputs()) do
+    local ok, reason = core.copy(self:path(name), folder .. "/" .. name)
+    if not ok then errors.raise("system", "cannot save %s in %s: %s", name, folder, reason) end
+  end
+  return folder .. "/" .. (self:outputs()[1] or "")
+end
+
+--- What the backend makes of the outputs: for C and C++, a library of functions.
+---@return any
+function Artifact:load()
+  if not self.origin.backend.load then
+    errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", self.backend)
+  end
+  ensure_intact(self)
+  local origin = self.origin
+  local loaded = origin.backend.load(self, origin.request)
+  library.keep_with(loaded, origin)
+  return loaded
+end
+
+return M

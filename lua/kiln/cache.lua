@@ -1,0 +1,168 @@
+-- Which stores this process uses, and looking keys up in them.
+local config = require "kiln.config"
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local events = require "kiln.events"
+local futures = require "kiln.futures"
+local loop = require "kiln.loop"
+
+local M = {}
+
+local EPERM, VALUE_MAX = 1, 4096
+
+---@class kiln.Cache
+---@field folder string
+---@field root string
+---@field store kiln.Store
+---@field writable boolean
+---@field unwatchable? boolean whether its runner has found that steps cannot be watched
+---@field repairs integer
+
+local opened = {} ---@type table<string, kiln.Cache> Kept for good, as holds point into them.
+local private ---@type kiln.Cache?
+local batch ---@type kiln.Future?
+
+---@param folder string
+---@return kiln.Cache?
+---@return string? reason
+---@return boolean? untrusted
+local function open(folder)
+  if opened[folder] then return opened[folder] end
+  if folder == "" then return nil, "HOME is not set" end
+  local store, root, writable = core.open_store(folder, core.helper)
+  if not store then return nil, root, writable == EPERM and core.kind(folder) == "folder" end
+  local cache = { folder = folder, root = root, store = store, writable = writable, repairs = 0 }
+  opened[folder] = cache
+  return cache
+end
+
+--- The user's cache in the temporary folder, for when the proper one cannot be written.
+---@return kiln.Cache
+local function private_cache()
+  if private then return private end
+  local name = (os.getenv "TMPDIR" or ""):match "^/.*" or "/tmp"
+  name = ("%s/kiln-%d"):format(name, core.user())
+  local cache = open(name)
+  if not (cache and cache.writable) then
+    local folder, reason = core.temporary_folder(name .. "-")
+    cache = folder and open(folder)
+    if not cache then
+      errors.raise(
+        "system",
+        "cannot make a cache in %s either (%s): set KILN_CACHE_DIR",
+        name,
+        reason
+      )
+    end
+  end
+  private = cache --[[@as kiln.Cache]]
+  return private
+end
+
+--- The cache that the settings name. If it cannot be opened, a private one takes its place.
+---@return kiln.Cache
+function M.current()
+  local folder = config.values.cache_dir
+  if opened[folder] then return opened[folder] end
+  local cache, reason, untrusted = open(folder)
+  if untrusted then
+    local remedy = "take away their access (chmod o-w), or set KILN_CACHE_DIR"
+    errors.raise(
+      "system",
+      "strangers can write to the cache %s, and so run code: %s",
+      folder,
+      remedy
+    )
+  elseif not cache then
+    cache = private_cache()
+    local name = folder == "" and "a cache folder" or folder
+    events.warn("cannot use %s (%s), so using %s; set KILN_CACHE_DIR", name, reason, cache.folder)
+    opened[folder] = cache
+  end
+  return opened[folder]
+end
+
+--- Where the misses of a cache are built.
+---@param cache kiln.Cache
+---@return kiln.Cache
+function M.writable(cache)
+  if cache.writable then return cache end
+  local other = private_cache()
+  events.warn("%s is read-only, so new kernels go to %s", cache.folder, other.folder)
+  return other
+end
+
+--- Whether a path is in a store, where a name is never reused for other content.
+---@param path string
+---@return boolean
+function M.holds_path(path)
+  for _, cache in pairs(opened) do
+    if path:sub(1, #cache.root + 1) == cache.root .. "/" then return true end
+  end
+  return false
+end
+
+--- Warns of damage that the store has dealt with.
+---@param cache kiln.Cache
+---@param reported? integer how much a job met
+function M.report_damage(cache, reported)
+  local repairs = cache.store:repairs()
+  if repairs == cache.repairs and (reported or 0) == 0 then return end
+  cache.repairs = repairs
+  events.warn("part of the cache in %s was damaged, and will be built again", cache.folder)
+end
+
+local function start_batch()
+  local waiting = batch --[[@as kiln.Future]]
+  batch = nil
+  for _, cache in pairs(opened) do
+    cache.store:look_again()
+  end
+  futures.settle(waiting, true, nil)
+end
+
+--- The record of a valid entry for a job, or nil. If there are entries to check, this task waits
+--- until the loop turns, so that all requests made until then share one look at their inputs.
+---@param cache kiln.Cache
+---@param job kiln.Job
+---@return string?
+function M.find(cache, job)
+  local records, record = cache.store:records(job.key), nil
+  if records ~= "" then
+    if not batch then loop.when_idle(start_batch) end
+    batch = batch or futures.new()
+    batch:wait()
+    local declared = cache.unwatchable or not config.values.watch
+    record = cache.store:choose(records, job.environment.path, declared)
+  end
+  M.report_damage(cache)
+  return record
+end
+
+---@param name any
+---@return string
+local function value_key(name)
+  if type(name) ~= "string" then errors.raise("usage", "a stored value's name is a string") end
+  return core.hash(name)
+end
+
+--- A value that `put` stored, unless it has been evicted.
+---@param name string
+---@return string?
+function M.get(name)
+  local cache = M.current()
+  return (cache.writable and cache or private or cache).store:get(value_key(name))
+end
+
+--- Keeps a short string in the cache, for this process and others.
+---@param name string
+---@param value string
+---@return boolean stored
+function M.put(name, value)
+  if type(value) ~= "string" or #value > VALUE_MAX then
+    errors.raise("usage", "a stored value is a string of at most %d bytes", VALUE_MAX)
+  end
+  return M.writable(M.current()).store:put(value_key(name), value)
+end
+
+return M

@@ -1,0 +1,90 @@
+-- The Lua functions that stand for loaded ones. Each compiles to the bare call and a test or two.
+-- None ends in a tail call, which would let its library be collected during a callback.
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local ffi = require "ffi"
+local signatures = require "kiln.signatures"
+
+local M = {}
+
+local guards ---@type { handle: kiln.Handle, pick: function, Call: ffi.ctype* }?
+
+---@param name string
+local function refuse(name)
+  errors.raise("usage", "cannot call %s: its library has been closed", name)
+end
+
+---@param name string
+---@param what string
+local function rethrow(name, what)
+  errors.raise("exception", "%s threw a C++ exception: %s", name, what)
+end
+
+--- For a library that cannot throw.
+---@param state kiln.LibraryState
+---@param name string
+---@param signature kiln.Signature
+---@param address lightuserdata
+---@return function
+function M.direct(state, name, signature, address)
+  local target = ffi.cast(signature.pointer, address)
+  return function(...)
+    if not state.handle then refuse(name) end
+    local result = target(...)
+    return result
+  end
+end
+
+--- LuaJIT's interpreter catches exceptions itself, but only its interpreter.
+---@param state kiln.LibraryState
+---@param name string
+---@param target function
+---@return function
+local function interpreted(state, name, target)
+  local function call(...)
+    if not state.handle then refuse(name) end
+    local ok, result = pcall(target, ...)
+    if ok then return result end
+    if result == "C++ exception" then rethrow(name, "its message is lost with this signature") end
+    error(result, 0)
+  end
+  jit.off(call)
+  return call
+end
+
+local function load_guards()
+  local handle, _, reason = core.open_library(core.prefix .. "/lib/kiln/libkiln-guard.so", false)
+  if not handle then error(errors.new("load", reason)) end
+  return {
+    handle = handle,
+    pick = ffi.cast("void *(*)(int, bool)", handle:symbol "kiln_guard"),
+    Call = ffi.typeof "struct { void *target; int threw; char what[500]; }",
+  }
+end
+
+--- For a library that can: an exception becomes a Lua error.
+---@param state kiln.LibraryState
+---@param name string
+---@param signature kiln.Signature
+---@param address lightuserdata
+---@return function
+function M.guarded(state, name, signature, address)
+  guards = guards or load_guards()
+  local shape = signatures.shape(signature)
+  local entry = shape and guards.pick(shape.integers, shape.returns_float)
+  if not shape or entry == nil then
+    return interpreted(state, name, ffi.cast(signature.pointer, address) --[[@as function]])
+  end
+  local guard, call = ffi.cast(shape.pointer, entry), guards.Call(address) ---@type any, any
+  return function(...)
+    if not state.handle then refuse(name) end
+    local result = guard(call, ...)
+    if call.threw ~= 0 then
+      call.threw = 0
+      rethrow(name, ffi.string(call.what))
+    end
+    return result
+  end
+end
+
+return M

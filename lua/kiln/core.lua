@@ -1,0 +1,82 @@
+-- Loads the C core from the tree that this file is installed in, and declares its types.
+-- Digests and keys are 16 raw bytes here. Lists that the core returns are encoded; see `decode`.
+
+---@class kiln.Entry
+---@field key string
+---@field digest string
+---@field folder string
+---@field verdict "built"|"refused"|"failed"|"missing"|"killed"|"timed out"
+---@field basis "none"|"declared"|"watched"
+---@field outputs string encoded {name, digest} pairs
+---@field step integer the one that failed, or 0
+---@field reason string
+---@field log string
+---@field backend string
+---@field name string
+---@field bytes number
+---@field seconds number
+
+---@class kiln.Hold
+---@field release fun(self: kiln.Hold)
+
+---@class kiln.Store
+---@field hold fun(self: kiln.Store, key: string): kiln.Hold
+---@field records fun(self: kiln.Store, key?: string): string
+---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
+---@field choose fun(self: kiln.Store, records: string, path: string, declared: boolean): string?
+---@field describe fun(self: kiln.Store, record: string): kiln.Entry
+---@field last_used fun(self: kiln.Store, record: string): number
+---@field facts fun(self: kiln.Store, record: string): string encoded {path, claim} pairs
+---@field verify fun(self: kiln.Store, record: string): boolean
+---@field repair fun(self: kiln.Store)
+---@field repairs fun(self: kiln.Store): integer
+---@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean
+---@field totals fun(self: kiln.Store): number, number
+---@field get fun(self: kiln.Store, name: string): string?
+---@field put fun(self: kiln.Store, name: string, value: string): boolean
+
+---@class kiln.Runner
+---@field send fun(self: kiln.Runner, message: string): boolean
+---@field receive fun(self: kiln.Runner, seconds: number): string?, boolean message, lost
+---@field stop fun(self: kiln.Runner)
+
+---@class kiln.Handle
+---@field symbol fun(self: kiln.Handle, name: string): lightuserdata?
+---@field reaches fun(self: kiln.Handle, name: string): boolean
+---@field pin fun(self: kiln.Handle, name: string)
+---@field close fun(self: kiln.Handle)
+
+---@class kiln.Core
+---@field version string
+---@field prefix string where kiln is installed
+---@field helper string
+---@field encode fun(items: table): string
+---@field decode fun(encoded: string): table
+---@field hash fun(bytes: string): string
+---@field hex fun(digest: string): string
+---@field now fun(): number
+---@field sleep fun(seconds: number)
+---@field user fun(): integer
+---@field cores fun(): integer
+---@field is_terminal fun(descriptor: integer): boolean
+---@field cwd fun(): string?, string
+---@field environment fun(): string each variable, ended by a NUL
+---@field real_path fun(path: string): string?, string
+---@field temporary_folder fun(prefix: string): string?, string
+---@field kind fun(path: string): ("file"|"program"|"folder"|"special")?, string
+---@field list fun(folder: string): string?, string
+---@field copy fun(from: string, to: string): boolean?, string
+---@field remove fun(path: string): boolean?, string
+---@field open_store fun(folder: string, helper: string): kiln.Store?, string, boolean|integer
+---@field start_runner fun(helper: string, folder: string): kiln.Runner?, string
+---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, string, string
+
+local prefix = debug.getinfo(1, "S").source:match "^@(.*)share/lua/5%.1/kiln/core%.lua$"
+assert(prefix, "kiln must be loaded from a built tree: put build/share/lua/5.1/?.lua on LUA_PATH")
+assert(jit, "kiln needs LuaJIT")
+
+---@type kiln.Core
+local core = assert(package.loadlib(prefix .. "lib/libkiln.so", "luaopen_kiln_core"))()
+core.prefix = assert(core.real_path(prefix .. "."))
+core.helper = core.prefix .. "/libexec/kiln/kiln-runner"
+return core

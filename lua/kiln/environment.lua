@@ -1,0 +1,139 @@
+-- The environment that a plan's steps get.
+local config = require "kiln.config"
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local files = require "kiln.files"
+local plain = require "kiln.plain"
+
+local M = {}
+
+local DEPTH_MAX = 8
+
+---@class kiln.Environment
+---@field keyed string[] sorted NAME=value
+---@field unkeyed string[]
+---@field secrets string[]
+---@field path string
+
+--- How many kilns this one runs inside.
+M.depth = tonumber(os.getenv "KILN_DEPTH" or "") or 0
+
+--- Steps run elsewhere, so the folders in a search path are made absolute. An empty one means the
+--- current folder, but in the loader's path it is nearly always a stray colon.
+---@param name string
+---@param value string
+---@param cwd string?
+---@return string
+local function anchored(name, value, cwd)
+  if value == "" or not name:find "PATH$" then return value end
+  local folders = {}
+  for folder in (value .. ":"):gmatch "([^:]*):" do
+    if folder ~= "" or name ~= "LD_LIBRARY_PATH" then
+      folders[#folders + 1] = folder:find "^%$" and folder or files.absolute(folder, cwd or "/")
+    end
+  end
+  return table.concat(folders, ":")
+end
+
+---@param variables table<string, string>
+---@param names string[] each may end in "*"
+local function pass(variables, names)
+  local prefixes = {}
+  for _, name in ipairs(names) do
+    if name:sub(-1) == "*" then
+      prefixes[#prefixes + 1] = name:sub(1, -2)
+    else
+      variables[name] = os.getenv(name)
+    end
+  end
+  for name, value in (prefixes[1] and core.environment() or ""):gmatch "([^=%z]*)=(%Z*)" do
+    for _, prefix in ipairs(prefixes) do
+      if name:sub(1, #prefix) == prefix then variables[name] = value end
+    end
+  end
+end
+
+--- Applies a table that lists names to pass, and maps names to values, or to false.
+---@param variables table<string, string>
+---@param given table
+local function apply(variables, given)
+  for key, value in pairs(given) do
+    local name = type(key) == "number" and value or key
+    if type(name) ~= "string" or not name:find "^[^=%z]+$" then
+      errors.raise("usage", "env: '%s' is not a variable's name; write { NAME = value }", name)
+    elseif type(key) == "number" then
+      pass(variables, { name })
+    elseif type(value) == "number" then
+      variables[name] = plain.digits(value)
+    elseif value == false or (type(value) == "string" and not value:find "%z") then
+      variables[name] = value and tostring(value) or nil
+    else
+      errors.raise("usage", "env: %s must be a string without NULs, a number or false", name)
+    end
+  end
+end
+
+---@param variables table<string, string>
+---@param cwd string?
+---@return string[]
+local function as_list(variables, cwd)
+  local list = {}
+  for i, name in ipairs(plain.sorted_keys(variables)) do
+    list[i] = name .. "=" .. anchored(name, variables[name], cwd)
+  end
+  return list
+end
+
+---@param backend kiln.Backend
+---@param plan_env table
+---@param request kiln.Request
+---@return kiln.Environment
+local function compose(backend, plan_env, request)
+  if M.depth >= DEPTH_MAX then
+    errors.raise("limit", "kiln is running inside its own steps, %d deep", M.depth)
+  end
+  local variables, secrets = { LC_ALL = "C", PATH = os.getenv "PATH" }, {}
+  pass(variables, backend.env or {})
+  pass(variables, config.values.pass_env)
+  apply(variables, plan_env)
+  apply(variables, request.env or {})
+  pass(secrets, config.values.secret_env)
+  for name in pairs(secrets) do
+    secrets[name], variables[name] = variables[name] or secrets[name], nil
+  end
+  local path = anchored("PATH", variables.PATH or "/usr/local/bin:/usr/bin:/bin", request.cwd)
+  variables.PATH, variables.KILN_DEPTH = nil, nil
+  return {
+    keyed = as_list(variables, request.cwd),
+    unkeyed = { "KILN_DEPTH=" .. M.depth + 1 },
+    secrets = as_list(secrets, request.cwd),
+    path = path,
+  }
+end
+
+local NONE = {}
+local last = {}
+
+--- Reuses the last answer while nothing that it came from has changed, as in a batch.
+---@param backend kiln.Backend
+---@param plan_env table?
+---@param request kiln.Request
+---@return kiln.Environment
+function M.of(backend, plan_env, request)
+  if request.env then return compose(backend, plan_env or NONE, request) end
+  local settings = config.values
+  local basis = core.encode {
+    core.environment(),
+    request.cwd or "",
+    plain.canonical(plan_env),
+    settings.pass_env,
+    settings.secret_env,
+  }
+  if last.basis ~= basis or last.backend ~= backend then
+    last =
+      { basis = basis, backend = backend, result = compose(backend, plan_env or NONE, request) }
+  end
+  return last.result
+end
+
+return M

@@ -1,0 +1,108 @@
+-- Errors are tables, so that callers can tell their kinds apart.
+local M = {}
+
+---@alias kiln.ErrorKind
+---| "usage" # a mistake in a request, a setting or a call
+---| "plugin" # a mistake in a backend
+---| "compile" # the toolchain refused the source
+---| "toolchain" # a program could not be started
+---| "timeout"
+---| "killed"
+---| "cancelled"
+---| "cycle"
+---| "limit"
+---| "load"
+---| "exception" # a C++ exception left a loaded function
+---| "system"
+
+---@class kiln.Error
+---@field kind kiln.ErrorKind
+---@field message string
+---@field command? string repeats a failed build when pasted into a shell
+---@field log? string what the toolchain printed
+---@field results? table from `kiln.wait`: what did succeed
+---@field errors? table from `kiln.wait`: each failure
+local Error = {}
+
+function Error:__tostring()
+  return self.command and self.message .. "\nto repeat it: " .. self.command or self.message
+end
+
+function Error.__concat(left, right)
+  return tostring(left) .. tostring(right)
+end
+
+---@param kind kiln.ErrorKind
+---@param format string
+---@return kiln.Error
+function M.new(kind, format, ...)
+  local message = select("#", ...) > 0 and format:format(...) or format
+  return setmetatable({ kind = kind, message = message }, Error)
+end
+
+--- Raises an error of a kind, with a message as for `string.format`.
+---@param kind kiln.ErrorKind
+---@param format string
+function M.raise(kind, format, ...)
+  error(M.new(kind, format, ...))
+end
+
+---@param value any
+---@return boolean
+function M.is_error(value)
+  return getmetatable(value) == Error
+end
+
+--- A copy that the caller may add to.
+---@param original kiln.Error
+---@return kiln.Error
+function M.copy(original)
+  local copy = {}
+  for field, value in pairs(original) do
+    copy[field] = value
+  end
+  return setmetatable(copy, Error)
+end
+
+--- Edits between two words, where swapping neighbours counts as one.
+---@param a string
+---@param b string
+---@return integer
+local function distance(a, b)
+  local rows = {}
+  for i = 0, #a do
+    local row = { [0] = i }
+    for j = 1, #b do
+      local change = a:byte(i) == b:byte(j) and 0 or 1
+      row[j] = i == 0 and j
+        or math.min(rows[i - 1][j] + 1, row[j - 1] + 1, rows[i - 1][j - 1] + change)
+      if i > 1 and j > 1 and a:sub(i - 1, i) == b:sub(j - 1, j):reverse() then
+        row[j] = math.min(row[j], rows[i - 2][j - 2] + 1)
+      end
+    end
+    rows[i] = row
+  end
+  return rows[#a][#b]
+end
+
+--- What to tell someone who wrote `wrong` for one of `names`: the nearest, or else all.
+---@param wrong any
+---@param names table a list of names, or a table keyed by them
+---@return string
+function M.suggest(wrong, names)
+  local sorted, word = {}, tostring(wrong):lower():sub(1, 100)
+  for key, value in pairs(names) do
+    sorted[#sorted + 1] = type(key) == "number" and value or key
+  end
+  table.sort(sorted)
+  local best, least = nil, math.max(2, #word / 2)
+  for _, name in ipairs(sorted) do
+    local edits = #word > 2 and name:find(word, 1, true) and 1.5 or distance(word, name:lower())
+    if edits < least then
+      best, least = name, edits
+    end
+  end
+  return best and ("did you mean '%s'?"):format(best) or "there are: " .. table.concat(sorted, ", ")
+end
+
+return M

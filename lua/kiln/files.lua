@@ -1,0 +1,79 @@
+-- Paths, and text files as people save them.
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+
+local M = { kind = core.kind }
+
+M.TEXT_MAX = 256 * 2 ^ 20
+
+--- A path as seen from `folder`, or from the current one.
+---@param path string
+---@param folder? string
+---@return string
+function M.absolute(path, folder)
+  if path:byte() == 47 then return path end
+  folder = folder or core.cwd()
+  if not folder then
+    errors.raise("system", "cannot find '%s': the current folder is gone", path)
+  end
+  return (path == "" or path == ".") and folder or folder .. "/" .. path:gsub("^%./+", "")
+end
+
+--- Where PATH finds a program, or nil.
+---@param name string
+---@return string?
+function M.which(name)
+  if name:find("/", 1, true) then
+    return core.kind(name) == "program" and M.absolute(name) or nil
+  end
+  for folder in ((os.getenv "PATH" or "") .. ":"):gmatch "([^:]*):" do
+    local path = M.absolute(folder) .. "/" .. name
+    if core.kind(path) == "program" then return path end
+  end
+  return nil
+end
+
+--- A file's bytes, or nil and the reason.
+---@param path string
+---@param limit? integer how much to read at most
+---@return string?
+---@return string?
+function M.read(path, limit)
+  local file, reason = io.open(path, "rb")
+  if not file then return nil, reason end
+  local text, failure = file:read(limit or "*a")
+  file:close()
+  if failure then return nil, path .. ": " .. failure end
+  return text or ""
+end
+
+--- Text without its byte-order mark. `what` names it if it is in an encoding that tools refuse.
+---@param text string
+---@param what string
+---@return string
+function M.as_text(text, what)
+  if text:find "^\255\254" or text:find "^\254\255" then
+    errors.raise("usage", "%s is UTF-16: save it as UTF-8", what)
+  end
+  return text:find "^\239\187\191" and text:sub(4) or text
+end
+
+--- A text file's content, without its byte-order mark. Raises an error if it cannot be read.
+---@param path string
+---@return string
+function M.read_text(path)
+  local file, reason = io.open(path, "rb")
+  if not file then errors.raise("usage", "cannot read %s", reason) end
+  ---@cast file -?
+  local chunks, size = {}, 0
+  repeat
+    local chunk, failure = file:read(2 ^ 16)
+    chunks[#chunks + 1], size, reason = chunk, size + #(chunk or ""), failure
+  until not chunk or size > M.TEXT_MAX
+  file:close()
+  if reason then errors.raise("usage", "cannot read %s: %s", path, reason) end
+  if size > M.TEXT_MAX then errors.raise("limit", "%s is over the limit of 256 MB", path) end
+  return M.as_text(table.concat(chunks), path)
+end
+
+return M

@@ -1,0 +1,169 @@
+-- Futures, and the ways to wait for them. What makes them finish is in kiln.loop.
+local errors = require "kiln.errors"
+local loop = require "kiln.loop"
+
+local M = {}
+
+---@class kiln.Future
+---@field package state? "done"|"failed"
+---@field package value any the result, or the error
+---@field package callbacks? fun(future: kiln.Future)[]
+---@field on_cancel? fun(future: kiln.Future)
+local Future = {}
+Future.__index = Future
+
+---@return kiln.Future
+function M.new()
+  return setmetatable({}, Future)
+end
+
+---@param value any
+---@return boolean
+function M.is_future(value)
+  return getmetatable(value) == Future
+end
+
+--- Finishes a future, unless it has finished.
+---@param future kiln.Future
+---@param ok boolean
+---@param value any
+function M.settle(future, ok, value)
+  if future.state then return end
+  local callbacks = future.callbacks
+  future.state, future.value = ok and "done" or "failed", value
+  future.callbacks, future.on_cancel = nil, nil
+  for i = 1, callbacks and #callbacks or 0 do
+    callbacks[i](future) ---@diagnostic disable-line: need-check-nil
+  end
+end
+
+--- Calls back when a future finishes, or now if it has.
+---@param future kiln.Future
+---@param callback fun(future: kiln.Future)
+function M.when_settled(future, callback)
+  if future.state then return callback(future) end
+  future.callbacks = future.callbacks or {}
+  table.insert(future.callbacks, callback)
+end
+
+---@param future kiln.Future
+---@return boolean
+local function is_settled(future)
+  return future.state ~= nil
+end
+
+--- How each task's coroutine waits. Any other code blocks, and turns the loop meanwhile.
+---@type table<thread, { await: fun(self: any, future: kiln.Future, seconds?: number): boolean }>
+M.waiters = setmetatable({}, { __mode = "kv" })
+
+---@param future kiln.Future
+---@param seconds? number
+local function suspend(future, seconds)
+  local waiter = M.waiters[coroutine.running() or false]
+  if waiter and waiter:await(future, seconds) then return end
+  loop.run_until(is_settled, future, seconds)
+end
+
+--- Whether it has finished, after doing whatever can be done without waiting.
+---@return boolean
+function Future:ready()
+  if not self.state then loop.run_until(is_settled, self, 0) end
+  return self.state ~= nil
+end
+
+--- The result, or nil and an error. If `seconds` pass first, the work goes on.
+---@param seconds? number
+---@return any
+---@return kiln.Error?
+function Future:try(seconds)
+  if seconds ~= nil and (type(seconds) ~= "number" or seconds ~= seconds) then
+    errors.raise("usage", "the time to wait must be a number of seconds, not '%s'", seconds)
+  end
+  if not self.state then suspend(self, seconds) end
+  if self.state == "done" then return self.value end
+  if self.state then return nil, self.value end
+  return nil, errors.new("timeout", "not finished after waiting %g s", seconds)
+end
+
+--- The result. Raises the error if there is one.
+---@param seconds? number
+---@return any
+function Future:wait(seconds)
+  local value, failure = self:try(seconds)
+  if self.state ~= "done" then error(failure, 0) end
+  return value
+end
+
+--- Fails it as cancelled. Its job stops unless another request wants the same.
+function Future:cancel()
+  local on_cancel = self.on_cancel
+  M.settle(self, false, errors.new("cancelled", "cancelled"))
+  if on_cancel then on_cancel(self) end
+end
+
+---@param value any
+---@param results table
+---@param key any
+---@param failures { key: any, error: any }[]
+---@param path table<table, true> the tables that lead here
+local function gather(value, results, key, failures, path)
+  if M.is_future(value) then
+    results[key] = value:try()
+    if value.state == "failed" then failures[#failures + 1] = { key = key, error = value.value } end
+  elseif type(value) == "table" and not getmetatable(value) and not path[value] then
+    results[key], path[value] = {}, true
+    for inner, item in pairs(value) do
+      gather(item, results[key], inner, failures, path)
+    end
+    path[value] = nil
+  else
+    results[key] = value
+  end
+end
+
+--- The same shape of table, with results in place of futures. If any fail, it raises the first
+--- error once all have finished, with `results` and `errors` added.
+---@param futures table
+---@return any
+function M.wait(futures)
+  if type(futures) ~= "table" then errors.raise("usage", "kiln.wait takes a table of futures") end
+  local root, failures = {}, {}
+  gather(futures, root, 1, failures, {})
+  if #failures == 0 then return root[1] end
+  local first = failures[1].error
+  first = errors.is_error(first) and errors.copy(first) or errors.new("usage", tostring(first))
+  first.results, first.errors = root[1], {}
+  for _, failure in ipairs(failures) do
+    first.errors[failure.key] = failure.error
+  end
+  error(first)
+end
+
+--- Iterates over a table of futures in the order that they finish, giving each key and future.
+---@param futures table<any, kiln.Future>
+---@return fun(): any, kiln.Future?
+function M.completed(futures)
+  if type(futures) ~= "table" or M.is_future(futures) then
+    errors.raise("usage", "kiln.completed takes a table of futures")
+  end
+  local finished, total, given, news = {}, 0, 0, M.new()
+  for key, future in pairs(futures) do
+    if not M.is_future(future) then errors.raise("usage", "'%s' is not a future", key) end
+    total = total + 1
+    M.when_settled(future, function()
+      finished[#finished + 1] = { key, future }
+      M.settle(news, true, nil)
+    end)
+  end
+  return function()
+    if given == total then return nil end
+    if given == #finished then
+      news = M.new()
+      news:wait()
+    end
+    given = given + 1
+    return finished[given][1], finished[given][2]
+  end
+end
+
+return M

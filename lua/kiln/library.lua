@@ -1,0 +1,153 @@
+-- Loaded shared libraries: tables of typed functions.
+local caches = require "kiln.cache"
+local calls = require "kiln.calls"
+local config = require "kiln.config"
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local ffi = require "ffi"
+local files = require "kiln.files"
+local signatures = require "kiln.signatures"
+
+local M = {}
+
+--- Shared by a library and its functions, any of which keeps it loaded.
+---@class kiln.LibraryState
+---@field path string
+---@field handle? kiln.Handle nil once closed
+---@field kept? any
+
+local states = setmetatable({}, { __mode = "k" }) ---@type table<table, kiln.LibraryState>
+local open_states = setmetatable({}, { __mode = "k" }) ---@type table<kiln.LibraryState, true>
+local loaded_at_most = 0
+
+local Library = {}
+
+function Library.__index(library, name)
+  if not states[library].handle then
+    errors.raise("usage", "cannot use %s: its library has been closed", name)
+  end
+  local hint = next(library) and errors.suggest(name, library) or "it declares none"
+  errors.raise("usage", "'%s' is not among the request's `functions`; %s", name, hint)
+end
+
+function Library.__tostring(library)
+  return "kiln library " .. states[library].path
+end
+
+--- Each library takes about five of the process's 65,530 mappings, and a host with none left fails.
+local function make_room()
+  local limit = config.values.max_libraries
+  if loaded_at_most >= limit then
+    collectgarbage()
+    local paths = {}
+    loaded_at_most = 0
+    for state in pairs(open_states) do
+      loaded_at_most = loaded_at_most + (paths[state.path] and 0 or 1)
+      paths[state.path] = true
+    end
+  end
+  if loaded_at_most >= limit then
+    errors.raise("limit", "%d libraries are loaded: kiln.close some, or raise max_libraries", limit)
+  end
+  loaded_at_most = loaded_at_most + 1
+end
+
+---@param path string
+---@return kiln.Handle
+local function open_handle(path)
+  local may_have_changed = not caches.holds_path(path)
+  local handle, problem, subject = core.open_library(path, may_have_changed)
+  if problem == "outdated" then
+    collectgarbage() -- What keeps the old one loaded may be garbage.
+    collectgarbage()
+    handle, problem, subject = core.open_library(path, may_have_changed)
+  end
+  if handle then return handle end
+  if problem == "outdated" then
+    local advice = "kiln.close the libraries that use that one, or start a new process"
+    errors.raise("load", "cannot load %s: an older or other build is loaded; %s", subject, advice)
+  end
+  local advice = subject:find "noexec$" and ": set KILN_CACHE_DIR to a folder on another" or ""
+  error(errors.new("load", "cannot load a library: %s%s", subject, advice))
+end
+
+---@param path string
+---@param name string
+---@return any
+local function refuse_missing(path, name)
+  local mangled = "%z_Z" .. #name .. name:gsub("%p", "%%%0")
+  local advice = (files.read(path) or ""):find(mangled) and 'declare it extern "C"'
+    or "check its spelling, and that it is neither static nor inline"
+  errors.raise("load", "the library has no function '%s': %s", name, advice)
+end
+
+--- Raises an error unless `functions` maps names to C signatures.
+---@param functions table<string, string>
+function M.check(functions)
+  if type(functions) ~= "table" then errors.raise("usage", "functions must be a table") end
+  for name, text in pairs(functions) do
+    if type(name) ~= "string" then
+      errors.raise("usage", 'functions maps names to signatures: { add = "int (int, int)" }')
+    end
+    signatures.parse(name, text)
+  end
+end
+
+--- Loads a shared library. It is unloaded by `close`, or when neither it nor any of its functions
+--- is reachable.
+---@param path string
+---@param functions? table<string, string> such as { add = "int (int, int)" }
+---@return table<string, function>
+function M.open(path, functions)
+  if type(path) ~= "string" then errors.raise("usage", "kiln.library needs a path") end
+  functions = functions or {}
+  M.check(functions)
+  make_room()
+  local handle = open_handle(path)
+  local state, library = { path = path, handle = handle }, {}
+  handle:pin "omp_get_num_threads" -- OpenMP's threads would outlive their runtime's code.
+  local wrap = next(functions) and handle:reaches "__cxa_throw" and calls.guarded or calls.direct
+  for name, text in pairs(functions) do
+    local address = handle:symbol(name) or refuse_missing(path, name)
+    library[name] = wrap(state, name, signatures.parse(name, text), address)
+  end
+  states[library], open_states[state] = state, true
+  return setmetatable(library, Library)
+end
+
+---@param library any
+---@return kiln.LibraryState
+local function state_of(library)
+  return states[library] or error(errors.new("usage", "expected a library that kiln loaded"))
+end
+
+--- The address of one of a library's own symbols, to hand to C. It is valid while the library is.
+---@param library table
+---@param name string
+---@return ffi.cdata*
+function M.address(library, name)
+  local state = state_of(library)
+  if not state.handle then errors.raise("usage", "cannot find %s: the library is closed", name) end
+  return ffi.cast("void *", state.handle:symbol(name) or refuse_missing(state.path, name))
+end
+
+--- Keeps a value alive for as long as `library` is loaded, if it is one of these.
+---@param library any
+---@param value any
+function M.keep_with(library, value)
+  local state = library ~= nil and states[library]
+  if state then state.kept = value end
+end
+
+--- Unloads a library. Any later use of it, or of a function taken from it, is an error.
+---@param library table
+function M.close(library)
+  local state = state_of(library)
+  if state.handle then state.handle:close() end
+  state.handle, state.kept, open_states[state] = nil, nil, nil
+  for name in pairs(library) do
+    library[name] = nil
+  end
+end
+
+return M

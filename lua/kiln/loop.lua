@@ -1,0 +1,106 @@
+-- The event loop. It turns only while someone waits or polls.
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+
+local M = {}
+
+--- Something outside Lua that work waits on.
+---@class kiln.Source
+---@field is_busy fun(self: kiln.Source): boolean
+---@field poll fun(self: kiln.Source, seconds: number) handles what has come, waiting if nothing has
+
+local SHARED_SLICE = 0.002 -- how long one source may block while another is busy too
+
+local queue, head, tail = {}, 1, 0
+local when_idle, timers = {}, {}
+local sources = {} ---@type kiln.Source[]
+
+--- Calls `action(subject)` in the loop's next turn.
+---@param action fun(subject: any)
+---@param subject any
+function M.soon(action, subject)
+  queue[tail + 1], queue[tail + 2], tail = action, subject, tail + 2
+end
+
+--- Calls `action` once all that can run has, so that what it starts is batched.
+---@param action fun()
+function M.when_idle(action)
+  when_idle[#when_idle + 1] = action
+end
+
+--- Calls `action` after a time. Returns a function that calls it off.
+---@param seconds number
+---@param action fun()
+---@return fun()
+function M.after(seconds, action)
+  local timer = { deadline = core.now() + seconds, action = action }
+  timers[timer] = true
+  return function()
+    timers[timer] = nil
+  end
+end
+
+---@param source kiln.Source
+function M.add_source(source)
+  sources[#sources + 1] = source
+end
+
+local function run_queued()
+  while head <= tail or when_idle[1] do
+    if head > tail then
+      table.remove(when_idle, 1)()
+    else
+      local action, subject = queue[head], queue[head + 1]
+      queue[head], queue[head + 1], head = nil, nil, head + 2
+      action(subject)
+    end
+  end
+  head, tail = 1, 0
+end
+
+--- Queues the timers that are due, and returns the time until the next.
+---@return number
+local function check_timers()
+  local now, soonest = core.now(), math.huge
+  for timer in pairs(timers) do
+    soonest = math.min(soonest, timer.deadline - now)
+    if timer.deadline <= now then
+      timers[timer] = nil
+      M.soon(timer.action, timer)
+    end
+  end
+  return soonest
+end
+
+---@param seconds number
+local function poll(seconds)
+  local busy = {}
+  for _, source in ipairs(sources) do
+    if source:is_busy() then busy[#busy + 1] = source end
+  end
+  for _, source in ipairs(busy) do
+    source:poll(#busy > 1 and math.min(seconds, SHARED_SLICE) or seconds)
+  end
+  if #busy > 0 then return end
+  if seconds == math.huge then
+    errors.raise("cycle", "this wait cannot end: the tasks that it needs are waiting on each other")
+  end
+  if seconds > 0 then core.sleep(math.min(seconds, 60)) end
+end
+
+--- Turns the loop until `is_done(subject)`, or for at most `seconds`.
+---@param is_done fun(subject: any): boolean
+---@param subject any
+---@param seconds? number
+function M.run_until(is_done, subject, seconds)
+  local deadline = seconds and core.now() + seconds or math.huge
+  run_queued()
+  while not is_done(subject) do
+    poll(math.max(0, math.min(deadline - core.now(), check_timers())))
+    run_queued()
+    if core.now() >= deadline then return end
+  end
+end
+jit.off(M.run_until) -- luajit's Ctrl-C is a hook, which compiled code does not run.
+
+return M

@@ -1,0 +1,190 @@
+-- Checks a request against the options that its backend declares.
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local files = require "kiln.files"
+local library = require "kiln.library"
+local plain = require "kiln.plain"
+
+local M = {}
+
+---@class kiln.Option
+---@field type string one of those in `TYPES` below
+---@field required? boolean
+---@field default? any
+---@field choices? string[]
+---@field doc? string
+
+---@class kiln.Request
+---@field name? string
+---@field env? table
+---@field timeout? number
+---@field priority? number
+---@field cwd? string the caller's folder at submit
+---@field [string] any
+
+---@type table<string, kiln.Option>
+local COMMON = {
+  name = { type = "string" },
+  env = { type = "table" },
+  timeout = { type = "number" },
+  priority = { type = "number" },
+}
+
+---@param value any
+---@return table?
+---@return string?
+local function read_items(value)
+  if type(value) ~= "table" or getmetatable(value) then return { value } end
+  for key in pairs(value) do
+    if type(key) ~= "number" then
+      return nil, ("a list, not a table with the key '%s'"):format(key)
+    end
+  end
+  return plain.flatten(value, {})
+end
+
+---@param value any
+---@return string[]?
+---@return string?
+local function read_strings(value)
+  local list, expected = read_items(value)
+  for i, item in ipairs(list or {}) do
+    if type(item) == "number" then item = plain.digits(item) end
+    if type(item) ~= "string" then return nil, "a list of strings, with no " .. type(item) end
+    list[i] = item ---@diagnostic disable-line: need-check-nil
+  end
+  return list, expected
+end
+
+---@param kind type
+---@return fun(value: any): any, string?
+local function exactly(kind)
+  return function(value)
+    if type(value) == kind and value == value then return value end
+    return nil, ("a %s, not %s"):format(kind, value ~= value and "NaN" or "a " .. type(value))
+  end
+end
+
+--- Each gives the value as the backend gets it, or nil and what it should have been.
+---@type table<string, fun(value: any, cwd: string?): any, string?>
+M.TYPES = {
+  string = exactly "string",
+  number = exactly "number",
+  boolean = exactly "boolean",
+  items = read_items,
+  any = function(value)
+    return value
+  end,
+}
+
+function M.TYPES.text(value)
+  local text, expected = M.TYPES.string(value)
+  return text and files.as_text(text, "the source"), expected
+end
+
+function M.TYPES.list(value)
+  if type(value) == "string" and value:find "%s" then
+    return nil, 'a list with one item for each argument, as in { "-O2", "-g" }'
+  end
+  return read_strings(value)
+end
+
+function M.TYPES.path(value, cwd)
+  local path, expected = M.TYPES.string(value)
+  return path and files.absolute(path, cwd), expected
+end
+
+function M.TYPES.paths(value, cwd)
+  local list, expected = read_strings(value)
+  for i, path in ipairs(list or {}) do
+    list[i] = files.absolute(path, cwd) ---@diagnostic disable-line: need-check-nil
+  end
+  return list, expected
+end
+
+--- Copied, as the caller may change it before the request is loaded.
+function M.TYPES.table(value)
+  if type(value) ~= "table" then return nil, "a table, not a " .. type(value) end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = item
+  end
+  setmetatable(copy, getmetatable(value))
+  return copy
+end
+
+function M.TYPES.functions(value)
+  library.check(value)
+  return M.TYPES.table(value)
+end
+
+---@param backend kiln.Backend
+---@param name any
+local function refuse_unknown(backend, name)
+  local known = plain.flatten({ plain.sorted_keys(backend.options), plain.sorted_keys(COMMON) }, {})
+  errors.raise(
+    "usage",
+    "%s has no option '%s'; %s",
+    backend.name,
+    name,
+    errors.suggest(name, known)
+  )
+end
+
+---@param option kiln.Option
+---@param value any
+---@return boolean
+local function is_a_choice(option, value)
+  for _, choice in ipairs(option.choices) do
+    if choice == value then return true end
+  end
+  return false
+end
+
+---@param backend kiln.Backend
+---@param name string
+---@param value any
+---@param cwd string?
+---@return any
+local function read(backend, name, value, cwd)
+  local option = backend.options[name] or COMMON[name] or refuse_unknown(backend, name)
+  local result, expected = M.TYPES[option.type](value, cwd)
+  if result == nil then
+    errors.raise("usage", "%s: '%s' must be %s", backend.name, name, expected)
+  end
+  if not option.choices then return result end
+  for _, item in ipairs(type(result) == "table" and result or { result }) do
+    if not is_a_choice(option, item) then
+      local hint = errors.suggest(item, option.choices)
+      errors.raise("usage", "%s: '%s' cannot be '%s'; %s", backend.name, name, item, hint)
+    end
+  end
+  return result
+end
+
+--- A checked copy of what the caller gave, with defaults filled in and paths made absolute.
+---@param backend kiln.Backend
+---@param given table
+---@return kiln.Request
+function M.check(backend, given)
+  if type(given) ~= "table" then
+    errors.raise("usage", "a %s request is a table, such as { source = ... }", backend.name)
+  end
+  local request = { cwd = core.cwd() }
+  for name, value in pairs(given) do
+    request[name] = read(backend, name, value, request.cwd)
+  end
+  for name, option in pairs(backend.options) do
+    if request[name] == nil and option.required then
+      errors.raise("usage", "%s needs the option '%s'", backend.name, name)
+    elseif request[name] == nil and option.default ~= nil then
+      request[name] = read(backend, name, option.default, request.cwd)
+    end
+  end
+  if request.timeout and request.timeout <= 0 then
+    errors.raise("usage", "%s: 'timeout' must be above 0 seconds", backend.name)
+  end
+  return request
+end
+
+return M

@@ -1,0 +1,87 @@
+-- Plain data: strings, numbers, booleans and tables of them.
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+
+local M = {}
+
+local DEPTH_MAX = 30
+
+---@param a any
+---@param b any
+---@return boolean
+local function in_order(a, b)
+  if type(a) ~= type(b) then return type(a) < type(b) end
+  if type(a) == "boolean" then return b and not a end
+  return a < b
+end
+
+---@generic K
+---@param map table<K, any>
+---@return K[]
+function M.sorted_keys(map)
+  local keys = {}
+  for key in pairs(map) do
+    if type(key) ~= "string" and type(key) ~= "number" and type(key) ~= "boolean" then
+      errors.raise("usage", "a table with a %s for a key is not plain data", type(key))
+    end
+    keys[#keys + 1] = key
+  end
+  if keys[2] ~= nil then table.sort(keys, in_order) end
+  return keys
+end
+
+--- A form of a value that `core.encode` takes, and that is the same for equal values.
+---@param value any
+---@param depth? integer
+---@return string|number|table
+function M.canonical(value, depth)
+  local kind = type(value)
+  if kind == "string" or kind == "number" then return value end
+  if kind == "boolean" or kind == "nil" then return { tostring(value) } end
+  if kind ~= "table" then errors.raise("usage", "a %s is not plain data", kind) end
+  depth = (depth or 0) + 1
+  if depth > DEPTH_MAX then
+    errors.raise("limit", "a table holds itself, or is more than %d deep", DEPTH_MAX)
+  end
+  local items = {}
+  for i, key in ipairs(M.sorted_keys(value)) do
+    items[2 * i - 1], items[2 * i] = M.canonical(key), M.canonical(value[key], depth)
+  end
+  return items
+end
+
+--- The XXH3-128 digest of plain data, in hexadecimal. The order of a table's keys does not matter.
+---@param value any
+---@return string
+function M.hash(value)
+  return core.hex(core.hash(core.encode { M.canonical(value) }))
+end
+
+--- Appends the items of nested lists to `into`, leaving out nil and false. A table with a
+--- metatable is an item.
+---@param list table
+---@param into table
+---@param depth? integer
+---@return table into
+function M.flatten(list, into, depth)
+  if depth == DEPTH_MAX then errors.raise("limit", "a list is more than %d deep", DEPTH_MAX) end
+  for i = 1, table.maxn(list) do
+    local item = list[i]
+    if type(item) == "table" and not getmetatable(item) then
+      M.flatten(item, into, (depth or 0) + 1)
+    elseif item then
+      into[#into + 1] = item
+    end
+  end
+  return into
+end
+
+--- A number as text, with every digit that it needs.
+---@param number number
+---@return string
+function M.digits(number)
+  local short = ("%.15g"):format(number)
+  return tonumber(short) == number and short or ("%.17g"):format(number)
+end
+
+return M

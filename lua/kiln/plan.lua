@@ -1,0 +1,218 @@
+-- Checks what a backend planned, and puts it in the form that is hashed and run
+-- (core/runner/messages.h).
+local artifacts = require "kiln.artifacts"
+local config = require "kiln.config"
+local core = require "kiln.core"
+local environment = require "kiln.environment"
+local errors = require "kiln.errors"
+local files = require "kiln.files"
+local plain = require "kiln.plain"
+
+local M = {}
+
+---@class kiln.Step
+---@field [integer] string|number|table|false the program and its arguments
+---@field stdout? string
+---@field depfile? string|string[]
+
+---@class kiln.Plan
+---@field files? table<string, string|kiln.File>
+---@field steps kiln.Step[]
+---@field outputs string[]
+---@field env? table
+---@field inputs? string[] files and folders that matter, even if no step is seen to use them
+---@field search? string[] folders where a new file could shadow one in a depfile
+---@field shortcut? fun(): kiln.Shortcut? called on a miss
+
+--- Quicker steps with the same result. If they fail, the plan's own are run.
+---@class kiln.Shortcut
+---@field first? kiln.Plan built beforehand, and shared; its outputs are staged too
+---@field files? table<string, string|kiln.File> in place of the plan's
+---@field steps kiln.Step[]
+
+--- A plan, ready to be looked up or run.
+---@class kiln.Job
+---@field key string
+---@field encoded string
+---@field plan kiln.Plan
+---@field steps { [1]: string[], [2]: string, [3]: string[] }[]
+---@field origins string[][]
+---@field environment kiln.Environment
+---@field backend kiln.Backend
+---@field request kiln.Request
+
+local PLAN_FIELDS =
+  { files = 1, steps = 1, outputs = 1, env = 1, inputs = 1, search = 1, shortcut = 1 }
+local STEP_FIELDS = { stdout = 1, depfile = 1 }
+local NONE = {}
+
+---@param format string
+local function mistake(format, ...)
+  errors.raise("plugin", format, ...)
+end
+
+---@param what string
+---@param value table
+---@param fields table<string, any>
+local function check_fields(what, value, fields)
+  if type(value) ~= "table" then mistake("%s must be a table, not %s", what, type(value)) end
+  for field in pairs(value) do
+    if not fields[field] and (type(field) ~= "number" or fields == PLAN_FIELDS) then
+      mistake("%s has no field '%s'; %s", what, field, errors.suggest(field, fields))
+    end
+  end
+end
+
+---@param name any
+---@param field string
+---@return string
+local function inner_name(name, field)
+  if type(name) ~= "string" or name:find "%z" or ("/" .. name .. "/"):find "/%.?%.?/" then
+    mistake("%s: '%s' must be a plain name inside the scratch folder", field, name)
+  end
+  return name
+end
+
+---@param names any
+---@param field string
+---@return string[]
+local function inner_names(names, field)
+  local list = plain.flatten({ names }, {})
+  for i = 1, #list do
+    inner_name(list[i], field)
+  end
+  return list
+end
+
+---@param staged table<string, string|kiln.File>
+---@param origins string[][]
+---@return table
+local function file_list(staged, origins)
+  if type(staged) ~= "table" then mistake "files must be a table of names and contents" end
+  local list, size = {}, 0
+  for i, name in ipairs(plain.sorted_keys(staged)) do
+    local content = staged[inner_name(name, "files")]
+    if type(content) == "string" then
+      list[i], size = { name, content }, size + #content
+    elseif artifacts.is_file(content) then
+      list[i], origins[#origins + 1] =
+        { name, "", content.digest }, { content.digest, content.path }
+    else
+      mistake("files: '%s' must be a string or an artifact:file(), not %s", name, type(content))
+    end
+  end
+  if size > files.TEXT_MAX then errors.raise("limit", "the source is over the limit of 256 MB") end
+  return list
+end
+
+---@param step kiln.Step
+---@return string[]
+local function arguments(step)
+  local argv = plain.flatten(step, {})
+  for i = 1, #argv do
+    local kind = type(argv[i])
+    if kind == "number" then
+      argv[i] = plain.digits(argv[i])
+    elseif kind ~= "string" then
+      mistake("steps: argument %d must be a string, not a %s", i, kind)
+    elseif argv[i]:find("\0", 1, true) then
+      errors.raise("usage", "an argument holds a NUL byte: %q", argv[i])
+    end
+  end
+  return argv[1] and argv or mistake "steps: a step names no program"
+end
+
+---@param steps kiln.Step[]
+---@return table
+local function step_list(steps)
+  if type(steps) ~= "table" then mistake "steps must be a list of argument lists" end
+  local list = {}
+  for i = 1, table.maxn(steps) do
+    local step = steps[i]
+    if step then
+      check_fields("a step", step, STEP_FIELDS)
+      local stdout = step.stdout and inner_name(step.stdout, "stdout") or ""
+      list[#list + 1] = { arguments(step), stdout, inner_names(step.depfile, "depfile") }
+    end
+  end
+  return list
+end
+
+---@param paths string[]?
+---@param cwd string?
+---@return string[]
+local function path_list(paths, cwd)
+  local list = plain.flatten({ paths }, {})
+  for i, path in ipairs(list) do
+    if type(path) ~= "string" then mistake("inputs and search hold paths, not a %s", type(path)) end
+    list[i] = files.absolute(path, cwd)
+  end
+  return list
+end
+
+---@param plan kiln.Plan
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@return kiln.Job
+function M.prepare(plan, backend, request)
+  check_fields("a plan", plan, PLAN_FIELDS)
+  local origins, steps = {}, step_list(plan.steps)
+  local variables = environment.of(backend, plan.env, request)
+  local encoded = core.encode {
+    file_list(plan.files or NONE, origins),
+    steps,
+    inner_names(plan.outputs or mistake "a plan must list its outputs", "outputs"),
+    variables.keyed,
+    path_list(plan.inputs, request.cwd),
+    path_list(plan.search, request.cwd),
+    plain.canonical(backend.key and backend.key(request)),
+  }
+  return {
+    key = core.hash(encoded),
+    encoded = encoded,
+    plan = plan,
+    steps = steps,
+    origins = origins,
+    environment = variables,
+    backend = backend,
+    request = request,
+  }
+end
+
+---@param job kiln.Job
+---@param shortcut table
+---@return string
+local function message(job, shortcut)
+  local settings, variables = config.values, job.environment
+  return core.encode {
+    job.key,
+    job.encoded,
+    shortcut,
+    job.origins,
+    variables.unkeyed,
+    variables.secrets,
+    variables.path,
+    job.backend.name,
+    job.request.name or "",
+    job.request.timeout or settings.timeout,
+    settings.max_size,
+    settings.max_entries,
+    settings.watch and 1 or 0,
+  }
+end
+
+--- What the runner is sent for a miss.
+---@param job kiln.Job
+---@return string main
+---@return string first the job that its shortcut builds on, or ""
+---@return string? first_key
+function M.messages(job)
+  local shortcut = job.plan.shortcut and job.plan.shortcut()
+  if not shortcut then return message(job, NONE), "" end
+  local first = shortcut.first and M.prepare(shortcut.first, job.backend, job.request)
+  local staged = file_list(shortcut.files or job.plan.files or NONE, job.origins)
+  local main = message(job, { first and first.key or "", staged, step_list(shortcut.steps) })
+  return main, first and message(first, NONE) or "", first and first.key
+end
+
+return M

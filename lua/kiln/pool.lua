@@ -1,0 +1,135 @@
+-- The host's side of the runner: starts it at the first miss, and again if it is lost.
+local config = require "kiln.config"
+local core = require "kiln.core"
+local environment = require "kiln.environment"
+local errors = require "kiln.errors"
+local futures = require "kiln.futures"
+local loop = require "kiln.loop"
+local plain = require "kiln.plain"
+
+local M = {}
+
+local LOSSES_MAX = 5 -- runners lost in a row, with no answer in between
+
+---@class kiln.Answer
+---@field record string
+---@field compiled boolean
+---@field unwatchable boolean
+---@field repairs integer
+---@field doubt string
+
+---@class kiln.Pool: kiln.Source
+---@field folder string
+---@field runner? kiln.Runner
+---@field settings? string what the runner was last told
+---@field orders table<integer, { message: string, future: kiln.Future }>
+---@field count integer
+---@field losses integer
+local Pool = {}
+Pool.__index = Pool
+
+local pools = {} ---@type table<kiln.Cache, kiln.Pool>
+local last_id = 0
+
+function Pool:is_busy()
+  return self.count > 0
+end
+
+---@param id integer
+---@return kiln.Future?
+function Pool:take(id)
+  local order = self.orders[id]
+  if not order then return nil end
+  self.orders[id], self.count = nil, self.count - 1
+  return order.future
+end
+
+---@param failure kiln.Error
+function Pool:fail_all(failure)
+  self.losses = 0
+  for _, id in ipairs(plain.sorted_keys(self.orders)) do
+    futures.settle(self:take(id) --[[@as kiln.Future]], false, failure)
+  end
+end
+
+---@return string
+local function settings_message()
+  local settings = config.values
+  local jobs, memory, idle = settings.jobs, settings.memory, settings.idle
+  return core.encode { "configure", jobs, memory, idle, environment.depth }
+end
+
+--- Starts a runner, and gives it every order that is still open.
+function Pool:restart()
+  if self.runner then self.runner:stop() end
+  local reason = "it keeps dying"
+  self.runner, self.losses = nil, self.losses + 1
+  if self.losses <= LOSSES_MAX then
+    self.runner, reason = core.start_runner(core.helper, self.folder)
+  end
+  if not self.runner then
+    return self:fail_all(errors.new("system", "cannot run %s: %s", core.helper, reason))
+  end
+  self.runner:send(self.settings)
+  for _, id in ipairs(plain.sorted_keys(self.orders)) do
+    self.runner:send(self.orders[id].message)
+  end
+end
+
+---@param message string
+function Pool:deliver(message)
+  local id, encoded = unpack(core.decode(message))
+  local record, compiled, unwatchable, _, repairs, doubt = unpack(core.decode(encoded))
+  local future = self:take(id)
+  self.losses = 0
+  if not future then return end
+  futures.settle(future, true, {
+    record = record,
+    compiled = compiled == 1,
+    unwatchable = unwatchable == 1,
+    repairs = repairs,
+    doubt = doubt,
+  })
+end
+
+function Pool:poll(seconds)
+  while self.runner and self.count > 0 do
+    local message, lost = self.runner:receive(seconds)
+    if lost then self:restart() end
+    if not message then return end
+    self:deliver(message)
+    seconds = 0
+  end
+end
+
+---@param cache kiln.Cache
+---@return kiln.Pool
+local function pool_of(cache)
+  if not pools[cache] then
+    pools[cache] = setmetatable({ folder = cache.folder, orders = {}, count = 0, losses = 0 }, Pool)
+    loop.add_source(pools[cache])
+  end
+  return pools[cache]
+end
+
+--- Has the runner find or build a job. The future's result is a kiln.Answer.
+---@param cache kiln.Cache
+---@param priority number
+---@param main string
+---@param first string
+---@return kiln.Future
+function M.order(cache, priority, main, first)
+  local pool, future, settings = pool_of(cache), futures.new(), settings_message()
+  last_id = last_id + 1
+  local id, message = last_id, core.encode { "submit", last_id, priority, main, first }
+  pool.orders[id], pool.count = { message = message, future = future }, pool.count + 1
+  function future.on_cancel()
+    if pool:take(id) and pool.runner then pool.runner:send(core.encode { "cancel", id }) end
+  end
+  if pool.runner and settings ~= pool.settings then pool.runner:send(settings) end
+  pool.settings = settings
+  if not (pool.runner and pool.runner:send(message)) then pool:restart() end
+  return future
+end
+
+return M

@@ -1,0 +1,97 @@
+-- C function signatures, as FFI types. The FFI never frees a type, so each is made once.
+local errors = require "kiln.errors"
+local ffi = require "ffi"
+
+local M = {}
+
+local FLOAT_REGISTERS = 8
+
+---@class kiln.Signature
+---@field text string
+---@field pointer ffi.ctype*
+---@field shape? kiln.Shape|false
+
+--- How a call passes through core/loader/guard.cpp.
+---@class kiln.Shape
+---@field integers integer
+---@field returns_float boolean
+---@field pointer ffi.ctype* the signature, with a pointer before its parameters
+
+local known = {} ---@type table<string, kiln.Signature>
+
+---@param text string
+---@return ffi.ctype*
+local function pointer_to(text)
+  local pointer = ffi.typeof("$ *", ffi.typeof(text))
+  assert(tostring(pointer):find "%(%*%)%(%)", "it is not a function's type")
+  return pointer
+end
+
+---@param name string the function's, for an error
+---@param text string
+---@return kiln.Signature
+function M.parse(name, text)
+  if known[text] then return known[text] end
+  local ok, pointer = false, "it is not a string" ---@type boolean, any
+  if type(text) == "string" then
+    ok, pointer = pcall(pointer_to, text)
+  end
+  if not ok then
+    local advice = 'write it as "int (int, float *)", and declare other types with ffi.cdef'
+    local reason = pointer:gsub("^.-%.lua:%d+: ", "")
+    errors.raise("usage", "bad signature '%s' for %s: %s; %s", text, name, reason, advice)
+  end
+  known[text] = { text = text, pointer = pointer }
+  return known[text]
+end
+
+--- Which registers a parameter or result goes in; nil for what is neither a number nor a pointer.
+---@param declaration string
+---@return "void"|"integer"|"float"|nil
+local function class_of(declaration)
+  if declaration:find "[*&%[]" then return "integer" end
+  local ok, ctype = pcall(ffi.typeof, declaration)
+  if not ok then
+    ok, ctype = pcall(ffi.typeof, (declaration:gsub("[%w_]+%s*$", "")))
+  end
+  local name = ok and tostring(ctype):gsub("const ", ""):gsub("volatile ", ""):match "<(.*)>" or ""
+  if name == "void" then return "void" end
+  if name == "float" or name == "double" then return "float" end
+  local is_integer = name:find "int%d*_?t?$" or name:find "char$" or name:find "short$"
+  local is_scalar = name == "bool"
+    or name:find "^enum "
+    or (name:find "[*&]" and not name:find "vector")
+  local is_aggregate = name:find "^struct " or name:find "^union "
+  return (is_scalar or (is_integer and not is_aggregate)) and "integer" or nil
+end
+
+---@param text string
+---@return kiln.Shape|false
+local function find_shape(text)
+  local result, parameters = text:match "^([^()]*)(%b())%s*$"
+  if not result or not class_of(result) then return false end
+  parameters = parameters:sub(2, -2)
+  local counts = { void = 0, integer = 0, float = 0 }
+  for parameter in parameters:gsub("%b()", "*"):gmatch "[^,]*[^,%s]" do
+    local class = class_of(parameter)
+    if not class then return false end
+    counts[class] = counts[class] + 1
+  end
+  local rest = counts.integer + counts.float > 0 and ", " .. parameters or ""
+  return counts.float <= FLOAT_REGISTERS
+    and {
+      integers = counts.integer,
+      returns_float = class_of(result) == "float",
+      pointer = pointer_to(("%s (void *%s)"):format(result, rest)),
+    }
+end
+
+--- False if no guard can forward such a call.
+---@param signature kiln.Signature
+---@return kiln.Shape|false
+function M.shape(signature)
+  if signature.shape == nil then signature.shape = find_shape(signature.text) end
+  return signature.shape
+end
+
+return M

@@ -1,0 +1,106 @@
+-- The backend that C and C++ share, for gcc and clang.
+local flag_reader = require "kiln.plugins.lib.flags"
+local isas = require "kiln.plugins.lib.isa"
+local kiln = require "kiln"
+local units = require "kiln.plugins.lib.units"
+
+local M = {}
+
+---@class kiln.Dialect
+---@field name string
+---@field language string as -x names it
+---@field source string the staged file's name
+---@field compiler string
+---@field compiler_variable string
+---@field standard string[]
+---@field libraries string[]
+
+---@type table<string, kiln.Option>
+M.options = {
+  source = { type = "text", doc = "the source text" },
+  file = { type = "path", doc = "a file to read it from, at submit" },
+  functions = { type = "functions", doc = "names and C signatures of what to load" },
+  flags = { type = "list", doc = "compiler flags, after the defaults" },
+  defaults = { type = "boolean", default = true, doc = "false drops the default flags" },
+  defines = { type = "table", doc = "macros: NAME = value, or a list" },
+  include_dirs = { type = "paths", doc = "folders of headers" },
+  lib_dirs = { type = "paths", doc = "folders of libraries, searched when loading too" },
+  libs = { type = "items", doc = "libraries: names, paths or artifacts" },
+  objects = { type = "items", doc = "object files to link in: paths, artifacts or futures" },
+  compiler = { type = "items", doc = "a program, or a list of it and its first arguments" },
+  openmp = { type = "boolean", doc = "whether to use OpenMP" },
+  isa = { type = "list", choices = isas.names, doc = "an instruction set, or a list to pick from" },
+  output = { type = "string", default = "shared", choices = { "shared", "object", "executable" } },
+}
+
+-- All that gcc, clang, their linkers, and the Nix, Spack and conda wrappers honour.
+M.env = {}
+for name in
+  ([[
+  CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH LD_LIBRARY_PATH LD_RUN_PATH LDEMULATION
+  GNUTARGET COMPILER_PATH GCC_EXEC_PREFIX SOURCE_DATE_EPOCH CLANG_NO_DEFAULT_CONFIG
+  GCC_COMPARE_DEBUG SDKROOT CONDA_BUILD_SYSROOT SPACK_* NIX_CC* NIX_BINTOOLS* NIX_CFLAGS*
+  NIX_CXXSTDLIB* NIX_LDFLAGS* NIX_HARDENING* NIX_ENFORCE* NIX_DYNAMIC_LINKER* NIX_DONT_SET_RPATH*
+  NIX_STORE
+]]):gmatch "%S+"
+do
+  M.env[#M.env + 1] = name
+end
+
+---@param unit kiln.Unit
+---@return kiln.Plan
+local function plan_of(unit)
+  local flags = unit.flags
+  return {
+    files = units.files(unit, unit.text),
+    steps = { units.step(unit) },
+    outputs = { units.OUTPUTS[unit.request.output] },
+    env = units.variables(flag_reader.has(flags, "^%-g", "^%-fprofile", "coverage$")),
+    inputs = not flags.has_sources and flags.files or nil,
+    search = units.search(unit),
+    shortcut = function()
+      return require("kiln.plugins.lib.shortcuts").choose(unit)
+    end,
+  }
+end
+
+--- "native" reads no file. A wrapper or a response file could say it too, so the CPU is keyed
+--- unless the request names its ISA outright.
+---@param request kiln.Request
+---@return string?
+local function key(request)
+  local words = table.concat(request.flags or {}, " ")
+  local is_portable = request.isa and isas.choose(request.isa) ~= "native"
+  return (not is_portable or words:find "native" or words:find "@") and kiln.cpu.signature or nil
+end
+
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return table
+local function load(artifact, request)
+  if request.output ~= "shared" then
+    kiln.fail("usage", "an %s cannot be loaded: use kiln.build and artifact:path()", request.output)
+  end
+  local isa = request.isa and isas.choose(request.isa)
+  if isa and isas.lacking(isa) then
+    kiln.fail("load", "this CPU cannot run isa '%s': it lacks %s", isa, isas.lacking(isa))
+  end
+  return kiln.library(artifact:path(), request.functions)
+end
+
+---@param dialect kiln.Dialect
+---@return kiln.Backend
+function M.backend(dialect)
+  return {
+    name = dialect.name,
+    options = M.options,
+    env = M.env,
+    key = key,
+    load = load,
+    plan = function(request)
+      return plan_of(units.new(dialect, request))
+    end,
+  }
+end
+
+return M

@@ -1,0 +1,108 @@
+-- The `#include <...>` lines that a source begins with, and which of them to precompile.
+local kiln = require "kiln"
+
+local M = {}
+
+local INCLUDES_MAX = 64
+-- How many other sources must have begun the same way: for a first header, and for a longer one.
+local SHARERS, SHARERS_TO_EXTEND = 1, 4
+
+-- gcc does not keep `#pragma pack` in a precompiled header, so one that leaves it set must fail.
+local PACKING_CHECK = [[
+struct kiln_packed_ { long double member; };
+typedef char kiln_packing_[__alignof__(struct kiln_packed_) == __alignof__(long double) ? 1 : -1];
+]]
+
+---@class kiln.Include
+---@field header string
+---@field from integer where the directive starts in the source
+---@field to integer
+
+--- The position after any white space and comments. A line that a backslash or a trigraph may join
+--- to the next is not passed.
+---@param source string
+---@param at integer
+---@return integer
+local function skip_blanks(source, at)
+  while true do
+    at = source:match("^%s*()", at)
+    local _, stop = source:find("^//[^\r\n]*", at)
+    if source:find("^/%*", at) then
+      _, stop = source:find("*/", at + 2, true)
+    end
+    local comment = stop and source:sub(at, stop) .. "\n"
+    if not comment or comment:find "\\%s*[\r\n]" or comment:find("??/", 1, true) then return at end
+    at = stop + 1
+  end
+end
+
+---@param source string
+---@return kiln.Include[]
+function M.leading_includes(source)
+  local includes, at = {}, 1
+  while #includes < INCLUDES_MAX do
+    local from = skip_blanks(source, at)
+    local header, after = source:match("^#[ \t]*include[ \t]*<([^>\\\r\n]+)>()", from)
+    local rest = header and source:match("^[ \t]*([^\r\n]*)", after)
+    if not rest or not (rest == "" or rest:find "^//[^\\]*$" or rest:find "^/%*[^*]*%*/%s*$") then
+      break
+    end
+    includes[#includes + 1], at = { header = header, from = from, to = after - 1 }, after
+  end
+  return includes
+end
+
+--- Counts this source among those that begin a certain way, in all processes that share the cache,
+--- and returns how many others have.
+---@param name string
+---@param source_digest string
+---@return integer
+local function count_sharer(name, source_digest)
+  local count, last = (kiln.store.get(name) or "0 "):match "^(%d+) (.*)$"
+  count = tonumber(count) or 0
+  if last == source_digest then return count - 1 end
+  if count <= SHARERS_TO_EXTEND then kiln.store.put(name, count + 1 .. " " .. source_digest) end
+  return count
+end
+
+--- How many of the includes are worth a shared header. Each header costs a compile and much disk,
+--- so one that exists is preferred to a longer one until that is well in demand.
+---@param includes kiln.Include[]
+---@param source string
+---@param setting any all else that the header would depend on
+---@return integer
+function M.shared_length(includes, source, setting)
+  local name, digest = kiln.hash(setting), kiln.hash(source)
+  local built, wanted, wanted_name = 0, 0, nil
+  for length, include in ipairs(includes) do
+    name = kiln.hash { name, include.header }
+    local sharers = count_sharer("sources that begin " .. name, digest)
+    if kiln.store.get("header for " .. name) then
+      built = length
+    elseif sharers >= (built > 0 and SHARERS_TO_EXTEND or SHARERS) then
+      wanted, wanted_name = length, name
+    end
+  end
+  if wanted > built then kiln.store.put("header for " .. wanted_name, "") end
+  return math.max(built, wanted)
+end
+
+--- Splits the first `length` includes off into a header. Spaces take their place in the source, so
+--- its lines and columns stay where they were.
+---@param source string
+---@param includes kiln.Include[]
+---@param length integer
+---@return string header
+---@return string rest
+function M.split(source, includes, length)
+  local lines, pieces, at = {}, {}, 1
+  for i = 1, length do
+    local include = includes[i]
+    lines[i] = ("#include <%s>\n"):format(include.header)
+    pieces[i] = source:sub(at, include.from - 1) .. (" "):rep(include.to - include.from + 1)
+    at = include.to + 1
+  end
+  return table.concat(lines) .. PACKING_CHECK, table.concat(pieces) .. source:sub(at)
+end
+
+return M

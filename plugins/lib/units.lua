@@ -1,0 +1,273 @@
+-- Turns a C or C++ request into a gcc-style command line.
+local flag_reader = require "kiln.plugins.lib.flags"
+local isas = require "kiln.plugins.lib.isa"
+local kiln = require "kiln"
+
+local M = {}
+
+--- One request, worked out.
+---@class kiln.Unit
+---@field dialect kiln.Dialect
+---@field request kiln.Request
+---@field flags kiln.Flags
+---@field compiler string[]
+---@field common table flags for compiling and linking, before the caller's
+---@field preprocessor table
+---@field text? string
+---@field origin string what precedes the text, to say which file it is from
+---@field objects table<string, kiln.File>
+---@field object_names string[]
+
+M.OUTPUTS = { shared = "kernel.so", object = "kernel.o", executable = "kernel" }
+local OPTIMISED = { "-O3", "-ffp-contract=off" }
+-- Without these, kernels would share inline functions' statics, and call the host's functions of
+-- the same name as their own.
+local OWN_STATICS, OWN_SYMBOLS = "-fno-gnu-unique", "-Wl,-Bsymbolic"
+local SYSTEM_SEARCH = { "/usr/local/include", "/usr/local/lib" }
+local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH" }
+local NONE = {}
+
+-- One command line serves both compilers, so that none is run just to ask which it is: clang's
+-- driver makes these edits to it, and gcc ignores the variable.
+local CLANG_EDITS = "# x-fno-gnu-unique +-Qunused-arguments +-Xclang +-fno-pch-timestamp"
+
+--- ccache would hide the compiler's inputs. With PWD so, no scratch path gets into the output.
+---@param records_folder boolean
+---@return table
+function M.variables(records_folder)
+  local own_edits = os.getenv "CCC_OVERRIDE_OPTIONS"
+  return {
+    CCC_OVERRIDE_OPTIONS = own_edits and CLANG_EDITS .. " " .. own_edits:gsub("^#", "")
+      or CLANG_EDITS,
+    CCACHE_DISABLE = "1",
+    PWD = records_folder and "/proc/self/cwd" or nil,
+  }
+end
+
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+---@return string[]
+local function compiler_of(dialect, request)
+  local words = { unpack(request.compiler or NONE) }
+  local chosen = not words[1] and os.getenv(dialect.compiler_variable) or ""
+  for word in chosen:gmatch(chosen:find "%s" and kiln.which(chosen) and ".+" or "%S+") do
+    words[#words + 1] = word
+  end
+  words[1] = words[1] or dialect.compiler
+  if type(words[1]) ~= "string" then kiln.fail("usage", "'compiler' must be a program's name") end
+  if words[1]:find("/", 1, true) then words[1] = kiln.files.absolute(words[1], request.cwd) end
+  return words
+end
+
+---@param defines table
+---@return string[]
+local function define_flags(defines)
+  local named, flags = {}, {}
+  for name, value in pairs(defines) do
+    local kind = type(value)
+    if kind == "number" and tonumber(tostring(value)) ~= value then
+      value = ("%.17g"):format(value)
+    end
+    if
+      kind ~= "string" and (type(name) == "number" or (kind ~= "number" and kind ~= "boolean"))
+    then
+      kiln.fail("usage", "defines: %s cannot be a %s", name, kind)
+    elseif type(name) ~= "number" and value then
+      named[#named + 1] = "-D" .. name .. (value == true and "" or "=" .. value)
+    end
+  end
+  table.sort(named)
+  for i = 1, table.maxn(defines) do
+    flags[#flags + 1] = defines[i] and "-D" .. defines[i]
+  end
+  return { flags, named }
+end
+
+---@param flag string
+---@param values string[]?
+---@return string[][]
+local function each_with(flag, values)
+  local list = {}
+  for i, value in ipairs(values or NONE) do
+    list[i] = { flag, value }
+  end
+  return list
+end
+
+--- Another build's result, waited for if need be.
+---@param item any
+---@param option string
+---@return kiln.Artifact
+local function artifact_of(item, option)
+  if type(item) == "table" and item.wait then item = item:wait() end
+  if type(item) ~= "table" or not item.outcome then
+    kiln.fail("usage", "'%s' holds paths, artifacts and futures, not a %s", option, type(item))
+  end
+  return item
+end
+
+---@param unit kiln.Unit
+local function add_objects(unit)
+  for i, item in ipairs(unit.request.objects or NONE) do
+    if type(item) == "string" then
+      unit.object_names[i] = kiln.files.absolute(item, unit.request.cwd)
+    else
+      local file = type(item) == "table" and item.hold and item
+        or artifact_of(item, "objects"):file()
+      unit.object_names[i] = ("%d-%s"):format(i, file.name:match "[^/]*$")
+      unit.objects[unit.object_names[i]] = file
+    end
+  end
+end
+
+--- A file is read now, as a generator may reuse its name for the next kernel.
+---@param unit kiln.Unit
+local function add_source(unit)
+  local request, name = unit.request, unit.dialect.name
+  if request.source and request.file then
+    kiln.fail("usage", "%s takes 'source' or 'file', not both", name)
+  elseif request.file then
+    unit.text = kiln.files.read(request.file)
+    unit.origin = ('#line 1 "%s"\n'):format(request.file:gsub('[\\"]', "\\%0"):gsub("\n", "\\n"))
+    if unit.text:find "include[ \t(]*[^<%s(]" then
+      unit.preprocessor[#unit.preprocessor + 1] = { "-iquote", request.file:match "^(.*/)" }
+    end
+  elseif not request.source and not (request.objects or NONE)[1] then
+    kiln.fail("usage", "%s needs 'source', 'file' or 'objects'", name)
+  end
+  if request.output == "object" and (request.objects or NONE)[1] then
+    kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
+  end
+end
+
+---@param request kiln.Request
+---@param flags kiln.Flags
+---@return table|false
+local function isa_flags(request, flags)
+  if request.isa then return isas.flags(isas.choose(request.isa)) end
+  return request.defaults and not flag_reader.has(flags, "^%-mcpu=") and isas.flags "native"
+end
+
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+---@return kiln.Unit
+function M.new(dialect, request)
+  local flags = flag_reader.read(request.flags or NONE, request.cwd)
+  local unit = {
+    dialect = dialect,
+    request = request,
+    flags = flags,
+    compiler = compiler_of(dialect, request),
+    common = {
+      request.defaults and { OPTIMISED, dialect.standard },
+      isa_flags(request, flags),
+      { "-fPIC", OWN_STATICS },
+      request.openmp and "-fopenmp",
+    },
+    preprocessor = {
+      each_with("-I", request.include_dirs),
+      request.defines and define_flags(request.defines) or NONE,
+    },
+    text = request.source,
+    origin = "",
+    objects = {},
+    object_names = {},
+  }
+  add_source(unit)
+  add_objects(unit)
+  return unit
+end
+
+---@param folder string
+---@return string[]
+local function run_path(folder)
+  return { "-Xlinker", "-rpath", "-Xlinker", folder } -- -Wl would split it at a comma.
+end
+
+---@param request kiln.Request
+---@return table
+local function library_flags(request)
+  local list = {}
+  for i, folder in ipairs(request.lib_dirs or NONE) do
+    list[i] = { "-L", folder, run_path(folder) }
+  end
+  for _, item in ipairs(request.libs or NONE) do
+    local path = type(item) ~= "string" and artifact_of(item, "libs"):path()
+      or (item:find "/" or item:find "%.a$") and kiln.files.absolute(item, request.cwd)
+    local name = not path and item:gsub("^%-l", ""):gsub("^.*%.so[.%d]*$", ":%0")
+    list[#list + 1] = path and { path, run_path(path:match "^(.*/)") } or "-l" .. name
+  end
+  return list
+end
+
+---@param unit kiln.Unit
+---@return table
+local function output_flags(unit)
+  local request = unit.request
+  if request.output == "object" then return { "-c" } end
+  -- A sanitizer's runtime comes from the host.
+  local resolves_all = request.defaults and not flag_reader.has(unit.flags, "^%-fsanitize")
+  return {
+    request.output == "shared" and { "-shared", OWN_SYMBOLS, resolves_all and "-Wl,-z,defs" },
+    request.defaults and "-Wl,--as-needed",
+    "-Wl,--dependency-file=link.d",
+  }
+end
+
+--- The one step that builds a unit, with any flags that a shortcut adds.
+---@param unit kiln.Unit
+---@param extra? table
+---@return kiln.Step
+function M.step(unit, extra)
+  local request = unit.request
+  local links = request.output ~= "object"
+  return {
+    unit.compiler,
+    unit.common,
+    unit.preprocessor,
+    output_flags(unit),
+    unit.text and { "-MD", "-MF", "kernel.d", unit.dialect.source } or false,
+    unit.object_names,
+    unit.flags.list,
+    links and { library_flags(request), unit.dialect.libraries },
+    extra or false,
+    "-o",
+    M.OUTPUTS[request.output],
+    -- One depfile cannot speak for several sources.
+    depfile = not unit.flags.has_sources
+        and { unit.text and "kernel.d" or false, links and "link.d" }
+      or nil,
+  }
+end
+
+--- What to stage for a unit, with `text` as its source.
+---@param unit kiln.Unit
+---@param text? string
+---@return table<string, string|kiln.File>
+function M.files(unit, text)
+  local files = {} ---@type table<string, string|kiln.File>
+  files[unit.dialect.source] = text and unit.origin .. text
+  for name, file in pairs(unit.objects) do
+    files[name] = file
+  end
+  return files
+end
+
+--- Where a new header or library could shadow one that is in use.
+---@param unit kiln.Unit
+---@return table
+function M.search(unit)
+  local request = unit.request
+  local folders = { SYSTEM_SEARCH, unit.flags.folders, request.include_dirs or NONE }
+  folders[4], folders[5] =
+    request.lib_dirs or NONE, request.file and request.file:match "^(.*/)" or NONE
+  for _, name in ipairs(SEARCH_VARIABLES) do
+    local value = (request.env or NONE)[name] or os.getenv(name)
+    for folder in (value and value .. ":" or ""):gmatch "([^:]*):" do
+      folders[#folders + 1] = folder
+    end
+  end
+  return folders
+end
+
+return M
