@@ -1,0 +1,99 @@
+-- What the benchmark's cases share.
+local disk = require "support.disk"
+local json = require "dkjson"
+local kernels = require "bench.kernels"
+local kiln = require "kiln"
+local process = require "support.process"
+
+local M = { missed = 0, here = disk.root .. "/tests/bench" }
+
+local caches = 0
+
+function M.new_cache()
+  caches = caches + 1
+  return ("%s/cache%d"):format(M.folder, caches)
+end
+
+--- Starts one of programs/ in a new kiln.
+function M.start(program, cache, arguments, env)
+  env = env or {}
+  env.KILN_CACHE_DIR, env.LUA_PATH = cache, disk.root .. "/tests/?.lua;;"
+  local script = ("%s/programs/%s.lua"):format(M.here, program)
+  return process.start({ disk.kiln, "run", script, unpack(arguments) }, { env = env })
+end
+
+--- Runs one, and returns the table that it prints.
+function M.run(program, cache, ...)
+  return json.decode(M.start(program, cache, { ... }):output(1200))
+end
+
+function M.python(script, ...)
+  local argv = { os.getenv "KILN_BENCH_PYTHON", "-B", M.here .. "/inductor/" .. script, ... }
+  return process.run(argv, { seconds = 1200 })
+end
+
+function M.inductor(...)
+  return json.decode(M.python("peer.py", ...):match "[^\n]*$").seconds
+end
+
+--- Seconds that a new C process takes to dlopen, dlsym and call these libraries.
+function M.floor(paths)
+  local program = M.folder .. "/floor"
+  if not disk.exists(program) then
+    process.run { "gcc", "-O2", M.here .. "/programs/floor.c", "-o", program }
+  end
+  return tonumber(process.run { program, unpack(paths) })
+end
+
+--- Seconds that the bare compiler takes for a family of kernels, under `xargs -P`.
+function M.bare(family, count)
+  local names = {}
+  for i = 1, count do
+    names[i] = disk.write(("%s/bare/%d.cpp"):format(M.folder, i), kernels[family](i))
+  end
+  local list = disk.write(M.folder .. "/bare/list", table.concat(names, "\n"))
+  local xargs = { "xargs", "-a", list, "-P", kiln.config.jobs, "-I{}", "g++", "{}", "-o", "{}.so" }
+  for flag in ("-O3 -ffp-contract=off -std=c++20 -march=native -fPIC -shared"):gmatch "%S+" do
+    xargs[#xargs + 1] = flag
+  end
+  local start = process.now()
+  process.run(xargs, { seconds = 1200 })
+  return process.now() - start
+end
+
+--- Runs the measurements in turn, so that all meet the same noise, and returns their medians.
+function M.medians(rounds, ...)
+  local samples = {}
+  for _ = 1, rounds do
+    for i, measure in ipairs { ... } do
+      samples[i] = samples[i] or {}
+      table.insert(samples[i], (measure()))
+    end
+  end
+  for i, list in ipairs(samples) do
+    table.sort(list)
+    samples[i] = list[math.ceil(#list / 2)]
+  end
+  return unpack(samples)
+end
+
+function M.time(label, seconds)
+  for _, unit in ipairs { { 1, "s" }, { 1e-3, "ms" }, { 1e-6, "us" }, { 1e-9, "ns" } } do
+    if seconds >= unit[1] or unit[2] == "ns" then
+      return print(("  %-44s %8.3g %s"):format(label, seconds / unit[1], unit[2]))
+    end
+  end
+end
+
+--- Prints a figure, and whether it meets a goal such as "<= 2.5".
+function M.figure(label, value, goal)
+  local relation, bound = (goal or ""):match "^([<>])=? (.*)$"
+  local met = not goal
+    or relation == "<" and value <= tonumber(bound)
+    or relation == ">" and value >= tonumber(bound)
+  M.missed = M.missed + (met and 0 or 1)
+  local verdict = goal and ("    goal %s: %s"):format(goal, met and "met" or "MISSED") or ""
+  print(("  %-44s %8s%s"):format(label, (value % 1 == 0 and "%d" or "%.2f"):format(value), verdict))
+end
+
+return M

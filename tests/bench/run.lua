@@ -1,0 +1,18 @@
+-- ./dev bench [NAME...]: runs the cases in cases/, each beside its peer and its floor.
+package.path = arg[0]:gsub("bench/run%.lua$", "?.lua;") .. package.path
+local bench = require "bench.bench"
+local disk = require "support.disk"
+local kiln = require "kiln"
+
+local CASES = { "warm", "headers", "tiny", "real", "scale", "call", "ranks", "lookup", "soak" }
+
+print(("%s, %d cores"):format(kiln.cpu.model, kiln.config.jobs))
+for _, name in ipairs(arg[1] and arg or CASES) do
+  local case = require("bench.cases." .. name)
+  bench.folder = disk.temporary_folder()
+  print(("\n%s: %s"):format(name, case.title))
+  local ok, failure = pcall(case.run)
+  disk.remove(bench.folder)
+  assert(ok, failure)
+end
+os.exit(bench.missed == 0 and 0 or 1)
