@@ -1,4 +1,6 @@
 -- kiln's public interface. docs/lua.md describes it.
+require "kiln.loader"
+
 local backends = require "kiln.backends"
 local cache = require "kiln.cache"
 local config = require "kiln.config"
@@ -21,6 +23,7 @@ local kiln = {
   task = tasks.start,
 
   backend = backends.register,
+  steps = require("kiln.plan").steps,
   library = library.open,
   address = library.address,
   close = library.close,

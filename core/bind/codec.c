@@ -1,7 +1,7 @@
 /* Lua values to and from the wire encoding, and digests. */
 #include "bind/bind.h"
 
-enum { DEPTH_MAX = 64 };
+enum { DEPTH_MAX = 64, ITEMS_MAX = 1 << 24 };
 
 static bool encode_items(lua_State *L, kiln__buffer *out, int depth);
 
@@ -66,6 +66,59 @@ static int decode(lua_State *L) {
   return 1;
 }
 
+typedef struct {
+  int count;
+  bool all_words;
+} flattening;
+
+/* Unlike the length operator, this sees past a nil. */
+static int last_index(lua_State *L) {
+  lua_Integer last = 0;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+    if (lua_type(L, -2) == LUA_TNUMBER && lua_tointeger(L, -2) > last) last = lua_tointeger(L, -2);
+  luaL_argcheck(L, last <= ITEMS_MAX, 1, "a list is too long");
+  return (int)last;
+}
+
+static bool is_word(lua_State *L) {
+  size_t size;
+  const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tolstring(L, -1, &size) : NULL;
+  return text && strlen(text) == size;
+}
+
+static bool has_metatable(lua_State *L) {
+  if (!lua_getmetatable(L, -1)) return false;
+  lua_pop(L, 1);
+  return true;
+}
+
+/* Pops a value into the list at index 2. A table with a metatable is an item, not a list. */
+static void flatten_value(lua_State *L, flattening *flat, int depth) {
+  bool is_list = lua_istable(L, -1) && !has_metatable(L);
+  if (!is_list && lua_toboolean(L, -1)) {
+    flat->all_words &= is_word(L);
+    lua_rawseti(L, 2, ++flat->count);
+    return;
+  }
+  luaL_argcheck(L, depth < DEPTH_MAX, 1, "a list holds itself, or is nested too deeply");
+  for (int i = 1, last = is_list ? last_index(L) : 0; i <= last; i++) {
+    lua_rawgeti(L, -1, i);
+    flatten_value(L, flat, depth + 1);
+  }
+  lua_pop(L, 1);
+}
+
+static int flatten(lua_State *L) {
+  flattening flat = {0, true};
+  lua_settop(L, 1);
+  luaL_checkstack(L, DEPTH_MAX + 4, NULL);
+  lua_createtable(L, lua_istable(L, 1) ? 2 * (int)lua_objlen(L, 1) : 1, 0);
+  lua_pushvalue(L, 1);
+  flatten_value(L, &flat, 0);
+  lua_pushboolean(L, flat.all_words);
+  return 2;
+}
+
 static int hash(lua_State *L) {
   kiln__digest digest = kiln__hash(kiln__check_bytes(L, 1));
   kiln__push_bytes(L, kiln__raw(&digest));
@@ -80,7 +133,7 @@ static int hex(lua_State *L) {
 
 void kiln__bind_codec(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
-      {"encode", encode}, {"decode", decode}, {"hash", hash}, {"hex", hex}, {NULL, NULL},
+      {"encode", encode}, {"decode", decode}, {"flatten", flatten}, {"hash", hash}, {"hex", hex}, {NULL, NULL},
   };
   luaL_setfuncs(L, FUNCTIONS, 0);
 }

@@ -144,7 +144,8 @@ static int facts(lua_State *L) {
 static int verify(lua_State *L) {
   kiln__store *store = check_store(L);
   kiln__entry entry = check_entry(L, 2);
-  lua_pushboolean(L, kiln__verify(store, &entry));
+  int64_t intact_at = (int64_t)(luaL_optnumber(L, 3, 0) * 1e9);
+  lua_pushboolean(L, kiln__entry_is_older(store, &entry, intact_at) || kiln__verify(store, &entry));
   return 1;
 }
 

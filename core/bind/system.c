@@ -17,6 +17,11 @@ static int now(lua_State *L) {
   return 1;
 }
 
+static int wall_time(lua_State *L) {
+  lua_pushnumber(L, (double)kiln__clock(CLOCK_REALTIME_COARSE) / 1e9);
+  return 1;
+}
+
 static int sleep_for(lua_State *L) {
   kiln__sleep(luaL_checknumber(L, 1));
   return 0;
@@ -96,7 +101,7 @@ static int remove_tree(lua_State *L) {
 
 void kiln__bind_system(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
-      {"now", now},
+      {"now", now}, {"time", wall_time},
       {"sleep", sleep_for},
       {"user", user},
       {"cores", cores},

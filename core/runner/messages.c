@@ -2,7 +2,7 @@
 
 static kiln__recipe take_recipe(kiln__reader *in) {
   kiln__reader files = kiln__take_list(in);
-  return (kiln__recipe){files, kiln__take_list(in)};
+  return (kiln__recipe){files, kiln__read(kiln__take_bytes(in))};
 }
 
 static bool read_plan(kiln__reader in, kiln__job *job) {
@@ -10,7 +10,6 @@ static bool read_plan(kiln__reader in, kiln__job *job) {
   job->outputs = kiln__take_list(&in);
   job->env = kiln__take_list(&in);
   job->inputs = kiln__take_list(&in);
-  job->search = kiln__take_list(&in);
   return !in.bad;
 }
 
@@ -28,6 +27,7 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   *job = (kiln__job){.key = kiln__take_digest(&in)};
   if (!read_plan(kiln__read(kiln__take_bytes(&in)), job)) return false;
   if (!read_shortcut(kiln__take_list(&in), job)) return false;
+  job->search = kiln__take_list(&in);
   job->origins = kiln__take_list(&in);
   job->unkeyed = kiln__take_list(&in);
   job->secrets = kiln__take_list(&in);

@@ -6,11 +6,12 @@
  *                   "cancel", id
  *   to the host     id, answer
  *
- *   job       key, plan, shortcut, origins, unkeyed, secrets, PATH, backend, name,
+ *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
  *             timeout, max bytes, max entries, watch
- *   plan      files, steps, outputs, env, inputs, search, anything else    (the key is its hash)
+ *   plan      files, steps, outputs, env, inputs, anything else    (the key is its hash)
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
+ *   steps     a text of steps, as a plan is a text of its fields
  *   step      [argv, stdout or "", depfiles]
  *   shortcut  [] or [key of the job tried first or "", files, steps]
  *   answer    entry, compiled, unwatchable, memory, repairs, doubt

@@ -68,6 +68,19 @@ bool kiln__entry_is_intact(kiln__store *store, const kiln__entry *entry) {
   return true;
 }
 
+bool kiln__entry_is_older(const kiln__store *store, const kiln__entry *entry, int64_t time) {
+  kiln__path folder, path;
+  struct stat info;
+  kiln__entry_folder(store, entry->id, folder);
+  for (kiln__reader outputs = entry->outputs; kiln__more(&outputs);) {
+    kiln__reader output = kiln__take_list(&outputs);
+    if (lstat(kiln__join(path, folder, kiln__take_text(&output)), &info) != 0 ||
+        !S_ISREG(info.st_mode) || !kiln__was_settled(&info, time))
+      return false;
+  }
+  return true;
+}
+
 int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id) {
   kiln__path folder;
   struct stat info;

@@ -26,9 +26,12 @@ int64_t kiln__stamp_lag(const struct stat *info) {
   return info->st_ctim.tv_nsec == 0 ? 2000000000 : 0;
 }
 
+bool kiln__was_settled(const struct stat *info, int64_t time) {
+  return time - kiln__nanoseconds(info->st_ctim) > SETTLING_NANOSECONDS + kiln__stamp_lag(info);
+}
+
 bool kiln__is_settled(const struct stat *info) {
-  int64_t age = kiln__clock(CLOCK_REALTIME_COARSE) - kiln__nanoseconds(info->st_ctim);
-  return age > SETTLING_NANOSECONDS + kiln__stamp_lag(info);
+  return kiln__was_settled(info, kiln__clock(CLOCK_REALTIME_COARSE));
 }
 
 static bool recall(kiln__store *store, kiln__digest name, memory *found) {

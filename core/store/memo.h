@@ -9,6 +9,7 @@ uint64_t kiln__stamp(const struct stat *info);
 int64_t kiln__stamp_lag(const struct stat *info);
 /* Whether the file is old enough that a further change would give it a new stamp. */
 bool kiln__is_settled(const struct stat *info);
+bool kiln__was_settled(const struct stat *info, int64_t time);
 /* The digest of the regular file that `info` has just described. */
 bool kiln__memo_digest(kiln__store *store, const char *path, const struct stat *info,
                        kiln__digest *digest);

@@ -3,6 +3,7 @@ local core = require "kiln.core"
 local errors = require "kiln.errors"
 local files = require "kiln.files"
 local library = require "kiln.library"
+local plain = require "kiln.plain"
 
 local M = {}
 
@@ -10,12 +11,12 @@ local M = {}
 ---@class kiln.Origin
 ---@field store kiln.Store
 ---@field record string
+---@field intact_at? number its files were checked after this time
 ---@field hold kiln.Hold
----@field folder string
----@field outputs string
+---@field entry kiln.Entry
 ---@field backend kiln.Backend
 ---@field request kiln.Request
----@field rebuild fun(): kiln.Artifact
+---@field rebuild fun(origin: kiln.Origin): kiln.Artifact
 
 ---@class kiln.Artifact
 ---@field key string
@@ -61,16 +62,10 @@ end
 ---@return kiln.Artifact
 function M.handed_back(artifact, backend, request)
   if not backend.load then return artifact end
-  local origin = setmetatable(
-    { backend = backend, request = request },
-    { __index = artifact.origin }
-  )
-  local copy = {}
-  for field, value in pairs(artifact) do
-    copy[field] = value
-  end
-  copy.origin, copy.backend = origin, backend.name
-  return setmetatable(copy, Artifact)
+  local copy = plain.copy(artifact)
+  copy.backend, copy.origin = backend.name, plain.copy(artifact.origin)
+  copy.origin.backend, copy.origin.request = backend, request
+  return copy
 end
 
 ---@param value any
@@ -93,7 +88,7 @@ end
 ---@return string[]
 function Artifact:outputs()
   local names = {}
-  for i, output in ipairs(core.decode(self.origin.outputs)) do
+  for i, output in ipairs(core.decode(self.origin.entry.outputs)) do
     names[i] = output[1]
   end
   return names
@@ -104,7 +99,7 @@ end
 ---@return string name
 ---@return string digest
 local function find_output(artifact, name)
-  for _, output in ipairs(core.decode(artifact.origin.outputs)) do
+  for _, output in ipairs(core.decode(artifact.origin.entry.outputs)) do
     if name == nil or output[1] == name then return output[1], output[2] end
   end
   local hint = errors.suggest(name, artifact:outputs())
@@ -115,16 +110,15 @@ end
 ---@param name? string
 ---@return string
 function Artifact:path(name)
-  return self.origin.folder .. "/" .. find_output(self, name)
+  return self.origin.entry.folder .. "/" .. find_output(self, name)
 end
 
 --- Builds it again if its files have been damaged or deleted since it was found.
 ---@param artifact kiln.Artifact
 local function ensure_intact(artifact)
   local origin = artifact.origin
-  if origin.store:verify(origin.record) then return end
-  local fresh = origin.rebuild()
-  fresh.origin.backend, fresh.origin.request = origin.backend, origin.request
+  if origin.store:verify(origin.record, origin.intact_at) then return end
+  local fresh = origin:rebuild()
   artifact.origin, artifact.digest = fresh.origin, fresh.digest
 end
 

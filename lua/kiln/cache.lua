@@ -121,22 +121,21 @@ local function start_batch()
   futures.settle(waiting, true, nil)
 end
 
---- The record of a valid entry for a job, or nil. If there are entries to check, this task waits
---- until the loop turns, so that all requests made until then share one look at their inputs.
+--- Finishes when the loop next turns. All requests made until then share one look at their inputs.
+---@return kiln.Future
+function M.next_batch()
+  if not batch then loop.when_idle(start_batch) end
+  batch = batch or futures.new()
+  return batch
+end
+
+--- The one of `records` that was valid for this batch, if any.
 ---@param cache kiln.Cache
----@param job kiln.Job
+---@param records string
+---@param search_path string
 ---@return string?
-function M.find(cache, job)
-  local records, record = cache.store:records(job.key), nil
-  if records ~= "" then
-    if not batch then loop.when_idle(start_batch) end
-    batch = batch or futures.new()
-    batch:wait()
-    local declared = cache.unwatchable or not config.values.watch
-    record = cache.store:choose(records, job.environment.path, declared)
-  end
-  M.report_damage(cache)
-  return record
+function M.choose(cache, records, search_path)
+  return cache.store:choose(records, search_path, cache.unwatchable or not config.values.watch)
 end
 
 ---@param name any

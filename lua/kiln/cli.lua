@@ -1,4 +1,6 @@
 -- The kiln command. Each subcommand is a module in kiln/cli/.
+require "kiln.loader"
+
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 
@@ -67,7 +69,7 @@ end
 ---@return string
 local function report(failure)
   local is_mistake = not errors.is_error(failure) or failure.kind == "usage"
-  local trace = debug.traceback("", 2):gsub("\n[^\n]*/kiln/[%w_/]+%.lua:[^\n]*", "")
+  local trace = debug.traceback("", 2):gsub("\n[^\n]*[/\t]kiln[%w_/]*%.lua:[^\n]*", "")
   trace = trace:gsub("\n\t%[C%][^\n]*", ""):gsub("\n\t%[builtin[^\n]*", "")
   return tostring(failure) .. (is_mistake and trace:find "\n\t" and trace or "")
 end

@@ -27,7 +27,7 @@
 ---@field describe fun(self: kiln.Store, record: string): kiln.Entry
 ---@field last_used fun(self: kiln.Store, record: string): number
 ---@field facts fun(self: kiln.Store, record: string): string encoded {path, claim} pairs
----@field verify fun(self: kiln.Store, record: string): boolean
+---@field verify fun(self: kiln.Store, record: string, intact_at?: number): boolean
 ---@field repair fun(self: kiln.Store)
 ---@field repairs fun(self: kiln.Store): integer
 ---@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean
@@ -52,9 +52,12 @@
 ---@field helper string
 ---@field encode fun(items: table): string
 ---@field decode fun(encoded: string): table
+---@field flatten fun(value: any): any[], boolean Nested lists as one, without nil and false; and
+---whether its items are all strings without NULs.
 ---@field hash fun(bytes: string): string
 ---@field hex fun(digest: string): string
 ---@field now fun(): number
+---@field time fun(): number seconds since 1970
 ---@field sleep fun(seconds: number)
 ---@field user fun(): integer
 ---@field cores fun(): integer

@@ -1,5 +1,6 @@
 -- This machine's processor, read when first asked about.
 local files = require "kiln.files"
+local plain = require "kiln.plain"
 
 ---@class kiln.Cpu
 ---@field arch "x86_64"|"aarch64"
@@ -41,7 +42,7 @@ local function describe()
   cpu.arch = jit.arch == "arm64" and "aarch64" or "x86_64"
   cpu.model = fields["model name"] or cpu.arch
   cpu.features = features
-  cpu.signature = table.concat(identity, "/") .. " " .. feature_list
+  cpu.signature = plain.hash { identity, feature_list }
 end
 
 return setmetatable(cpu, {

@@ -112,7 +112,20 @@ local function compose(backend, plan_env, request)
 end
 
 local NONE = {}
-local last = {}
+local last = { basis = NONE, plan_env = NONE }
+
+---@param a table
+---@param b table
+---@return boolean
+local function is_same(a, b)
+  for key, value in pairs(a) do
+    if b[key] ~= value then return false end
+  end
+  for key in pairs(b) do
+    if a[key] == nil then return false end
+  end
+  return true
+end
 
 --- Reuses the last answer while nothing that it came from has changed, as in a batch.
 ---@param backend kiln.Backend
@@ -122,16 +135,11 @@ local last = {}
 function M.of(backend, plan_env, request)
   if request.env then return compose(backend, plan_env or NONE, request) end
   local settings = config.values
-  local basis = core.encode {
-    core.environment(),
-    request.cwd or "",
-    plain.canonical(plan_env),
-    settings.pass_env,
-    settings.secret_env,
-  }
-  if last.basis ~= basis or last.backend ~= backend then
-    last =
-      { basis = basis, backend = backend, result = compose(backend, plan_env or NONE, request) }
+  local basis = { backend, core.environment(), request.cwd, settings.pass_env, settings.secret_env }
+  plan_env = plan_env or NONE
+  if not (is_same(basis, last.basis) and is_same(plan_env, last.plan_env)) then
+    local result = compose(backend, plan_env, request)
+    last = { basis = basis, plan_env = plain.copy(plan_env), result = result }
   end
   return last.result
 end

@@ -53,17 +53,6 @@ function M.is_error(value)
   return getmetatable(value) == Error
 end
 
---- A copy that the caller may add to.
----@param original kiln.Error
----@return kiln.Error
-function M.copy(original)
-  local copy = {}
-  for field, value in pairs(original) do
-    copy[field] = value
-  end
-  return setmetatable(copy, Error)
-end
-
 --- Edits between two words, where swapping neighbours counts as one.
 ---@param a string
 ---@param b string

@@ -45,8 +45,8 @@ local function command(job, entry)
   end
   local search = path == os.getenv "PATH" and '"$PATH"' or quoted(path)
   local prefix = ('env -i PATH=%s HOME="$PWD" %s '):format(search, joined(job.environment.keyed))
-  for i = 1, entry.step > 0 and entry.step or #job.steps do
-    local argv, stdout = job.steps[i][1], job.steps[i][2]
+  for i = 1, entry.step > 0 and entry.step or #job.steps.list do
+    local argv, stdout = unpack(job.steps.list[i])
     parts[#parts + 1] = prefix .. joined(argv) .. (stdout ~= "" and " > " .. quoted(stdout) or "")
   end
   return "(" .. table.concat(parts, " && ") .. ")"

@@ -1,15 +1,19 @@
 -- Futures, and the ways to wait for them. What makes them finish is in kiln.loop.
 local errors = require "kiln.errors"
 local loop = require "kiln.loop"
+local plain = require "kiln.plain"
 
 local M = {}
+
+---@alias kiln.Subscriber { notify: fun(self: any, future: kiln.Future) }
 
 ---@class kiln.Future
 ---@field package state? "done"|"failed"
 ---@field package value any the result, or the error
----@field package callbacks? fun(future: kiln.Future)[]
+---@field package subscribers? kiln.Subscriber[]
+---@field starter? kiln.Future the task that started it
 ---@field on_cancel? fun(future: kiln.Future)
-local Future = {}
+local Future = { is_future = true }
 Future.__index = Future
 
 ---@return kiln.Future
@@ -17,10 +21,18 @@ function M.new()
   return setmetatable({}, Future)
 end
 
+---@return table
+function M.subclass()
+  local class = plain.copy(Future)
+  class.__index = class
+  return class
+end
+
 ---@param value any
 ---@return boolean
 function M.is_future(value)
-  return getmetatable(value) == Future
+  local class = getmetatable(value)
+  return type(class) == "table" and rawget(class, "is_future") == true
 end
 
 --- Finishes a future, unless it has finished.
@@ -29,21 +41,23 @@ end
 ---@param value any
 function M.settle(future, ok, value)
   if future.state then return end
-  local callbacks = future.callbacks
+  local subscribers = future.subscribers
   future.state, future.value = ok and "done" or "failed", value
-  future.callbacks, future.on_cancel = nil, nil
-  for i = 1, callbacks and #callbacks or 0 do
-    callbacks[i](future) ---@diagnostic disable-line: need-check-nil
+  if future.starter then future.starter = nil end
+  if not subscribers then return end
+  future.subscribers = nil
+  for i = 1, #subscribers do
+    subscribers[i]:notify(future)
   end
 end
 
---- Calls back when a future finishes, or now if it has.
+--- Notifies a subscriber when a future finishes, or now if it has.
 ---@param future kiln.Future
----@param callback fun(future: kiln.Future)
-function M.when_settled(future, callback)
-  if future.state then return callback(future) end
-  future.callbacks = future.callbacks or {}
-  table.insert(future.callbacks, callback)
+---@param subscriber kiln.Subscriber
+function M.subscribe(future, subscriber)
+  if future.state then return subscriber:notify(future) end
+  local subscribers = future.subscribers or {}
+  future.subscribers, subscribers[#subscribers + 1] = subscribers, subscriber
 end
 
 ---@param future kiln.Future
@@ -96,9 +110,9 @@ end
 
 --- Fails it as cancelled. Its job stops unless another request wants the same.
 function Future:cancel()
-  local on_cancel = self.on_cancel
+  if self.state then return end
   M.settle(self, false, errors.new("cancelled", "cancelled"))
-  if on_cancel then on_cancel(self) end
+  if self.on_cancel then self:on_cancel() end
 end
 
 ---@param value any
@@ -131,7 +145,7 @@ function M.wait(futures)
   gather(futures, root, 1, failures, {})
   if #failures == 0 then return root[1] end
   local first = failures[1].error
-  first = errors.is_error(first) and errors.copy(first) or errors.new("usage", tostring(first))
+  first = errors.is_error(first) and plain.copy(first) or errors.new("usage", tostring(first))
   first.results, first.errors = root[1], {}
   for _, failure in ipairs(failures) do
     first.errors[failure.key] = failure.error
@@ -150,10 +164,12 @@ function M.completed(futures)
   for key, future in pairs(futures) do
     if not M.is_future(future) then errors.raise("usage", "'%s' is not a future", key) end
     total = total + 1
-    M.when_settled(future, function()
-      finished[#finished + 1] = { key, future }
-      M.settle(news, true, nil)
-    end)
+    M.subscribe(future, {
+      notify = function()
+        finished[#finished + 1] = { key, future }
+        M.settle(news, true, nil)
+      end,
+    })
   end
   return function()
     if given == total then return nil end

@@ -101,6 +101,5 @@ function M.run_until(is_done, subject, seconds)
     if core.now() >= deadline then return end
   end
 end
-jit.off(M.run_until) -- luajit's Ctrl-C is a hook, which compiled code does not run.
 
 return M

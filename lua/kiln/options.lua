@@ -40,7 +40,7 @@ local function read_items(value)
       return nil, ("a list, not a table with the key '%s'"):format(key)
     end
   end
-  return plain.flatten(value, {})
+  return (core.flatten(value))
 end
 
 ---@param value any
@@ -105,12 +105,7 @@ end
 --- Copied, as the caller may change it before the request is loaded.
 function M.TYPES.table(value)
   if type(value) ~= "table" then return nil, "a table, not a " .. type(value) end
-  local copy = {}
-  for key, item in pairs(value) do
-    copy[key] = item
-  end
-  setmetatable(copy, getmetatable(value))
-  return copy
+  return plain.copy(value)
 end
 
 function M.TYPES.functions(value)
@@ -121,7 +116,7 @@ end
 ---@param backend kiln.Backend
 ---@param name any
 local function refuse_unknown(backend, name)
-  local known = plain.flatten({ plain.sorted_keys(backend.options), plain.sorted_keys(COMMON) }, {})
+  local known = core.flatten { plain.sorted_keys(backend.options), plain.sorted_keys(COMMON) }
   errors.raise(
     "usage",
     "%s has no option '%s'; %s",

@@ -57,23 +57,16 @@ function M.hash(value)
   return core.hex(core.hash(core.encode { M.canonical(value) }))
 end
 
---- Appends the items of nested lists to `into`, leaving out nil and false. A table with a
---- metatable is an item.
----@param list table
----@param into table
----@param depth? integer
----@return table into
-function M.flatten(list, into, depth)
-  if depth == DEPTH_MAX then errors.raise("limit", "a list is more than %d deep", DEPTH_MAX) end
-  for i = 1, table.maxn(list) do
-    local item = list[i]
-    if type(item) == "table" and not getmetatable(item) then
-      M.flatten(item, into, (depth or 0) + 1)
-    elseif item then
-      into[#into + 1] = item
-    end
+--- A copy of a table's own fields, with its metatable.
+---@generic T: table
+---@param original T
+---@return T
+function M.copy(original)
+  local copy = {}
+  for key, value in pairs(original) do
+    copy[key] = value
   end
-  return into
+  return setmetatable(copy, getmetatable(original))
 end
 
 --- A number as text, with every digit that it needs.

@@ -17,25 +17,25 @@ local M = {}
 
 ---@class kiln.Plan
 ---@field files? table<string, string|kiln.File>
----@field steps kiln.Step[]
+---@field steps kiln.Step[]|kiln.Steps
 ---@field outputs string[]
 ---@field env? table
 ---@field inputs? string[] files and folders that matter, even if no step is seen to use them
----@field search? string[] folders where a new file could shadow one in a depfile
+---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field shortcut? fun(): kiln.Shortcut? called on a miss
 
 --- Quicker steps with the same result. If they fail, the plan's own are run.
 ---@class kiln.Shortcut
 ---@field first? kiln.Plan built beforehand, and shared; its outputs are staged too
 ---@field files? table<string, string|kiln.File> in place of the plan's
----@field steps kiln.Step[]
+---@field steps kiln.Step[]|kiln.Steps
 
 --- A plan, ready to be looked up or run.
 ---@class kiln.Job
 ---@field key string
 ---@field encoded string
 ---@field plan kiln.Plan
----@field steps { [1]: string[], [2]: string, [3]: string[] }[]
+---@field steps kiln.Steps
 ---@field origins string[][]
 ---@field environment kiln.Environment
 ---@field backend kiln.Backend
@@ -45,6 +45,8 @@ local PLAN_FIELDS =
   { files = 1, steps = 1, outputs = 1, env = 1, inputs = 1, search = 1, shortcut = 1 }
 local STEP_FIELDS = { stdout = 1, depfile = 1 }
 local NONE = {}
+
+local good_names = setmetatable({}, { __mode = "v" }) -- Most plans repeat the last one's.
 
 ---@param format string
 local function mistake(format, ...)
@@ -67,9 +69,11 @@ end
 ---@param field string
 ---@return string
 local function inner_name(name, field)
+  if good_names[name] then return name end
   if type(name) ~= "string" or name:find "%z" or ("/" .. name .. "/"):find "/%.?%.?/" then
     mistake("%s: '%s' must be a plain name inside the scratch folder", field, name)
   end
+  good_names[name] = {}
   return name
 end
 
@@ -77,7 +81,7 @@ end
 ---@param field string
 ---@return string[]
 local function inner_names(names, field)
-  local list = plain.flatten({ names }, {})
+  local list = core.flatten(names)
   for i = 1, #list do
     inner_name(list[i], field)
   end
@@ -108,8 +112,8 @@ end
 ---@param step kiln.Step
 ---@return string[]
 local function arguments(step)
-  local argv = plain.flatten(step, {})
-  for i = 1, #argv do
+  local argv, all_words = core.flatten(step)
+  for i = 1, all_words and 0 or #argv do
     local kind = type(argv[i])
     if kind == "number" then
       argv[i] = plain.digits(argv[i])
@@ -138,11 +142,26 @@ local function step_list(steps)
   return list
 end
 
----@param paths string[]?
+--- Steps that have been checked and encoded.
+---@class kiln.Steps
+---@field list { [1]: string[], [2]: string, [3]: string[] }[] argv, stdout and depfiles
+---@field encoded string
+local Steps = {}
+
+--- Prepares a list of steps once, for a backend to use in many plans.
+---@param steps kiln.Step[]|kiln.Steps
+---@return kiln.Steps
+function M.steps(steps)
+  if getmetatable(steps) == Steps then return steps end
+  local list = step_list(steps)
+  return setmetatable({ list = list, encoded = core.encode(list) }, Steps)
+end
+
+---@param paths any
 ---@param cwd string?
 ---@return string[]
 local function path_list(paths, cwd)
-  local list = plain.flatten({ paths }, {})
+  local list = paths and core.flatten(paths) or NONE
   for i, path in ipairs(list) do
     if type(path) ~= "string" then mistake("inputs and search hold paths, not a %s", type(path)) end
     list[i] = files.absolute(path, cwd)
@@ -156,15 +175,14 @@ end
 ---@return kiln.Job
 function M.prepare(plan, backend, request)
   check_fields("a plan", plan, PLAN_FIELDS)
-  local origins, steps = {}, step_list(plan.steps)
+  local origins, steps = {}, M.steps(plan.steps)
   local variables = environment.of(backend, plan.env, request)
   local encoded = core.encode {
     file_list(plan.files or NONE, origins),
-    steps,
+    steps.encoded,
     inner_names(plan.outputs or mistake "a plan must list its outputs", "outputs"),
     variables.keyed,
     path_list(plan.inputs, request.cwd),
-    path_list(plan.search, request.cwd),
     plain.canonical(backend.key and backend.key(request)),
   }
   return {
@@ -183,11 +201,12 @@ end
 ---@param shortcut table
 ---@return string
 local function message(job, shortcut)
-  local settings, variables = config.values, job.environment
+  local settings, variables, search = config.values, job.environment, job.plan.search
   return core.encode {
     job.key,
     job.encoded,
     shortcut,
+    path_list(type(search) == "function" and search() or search, job.request.cwd),
     job.origins,
     variables.unkeyed,
     variables.secrets,
@@ -211,7 +230,7 @@ function M.messages(job)
   if not shortcut then return message(job, NONE), "" end
   local first = shortcut.first and M.prepare(shortcut.first, job.backend, job.request)
   local staged = file_list(shortcut.files or job.plan.files or NONE, job.origins)
-  local main = message(job, { first and first.key or "", staged, step_list(shortcut.steps) })
+  local main = message(job, { first and first.key or "", staged, M.steps(shortcut.steps).encoded })
   return main, first and message(first, NONE) or "", first and first.key
 end
 

@@ -5,73 +5,98 @@ local loop = require "kiln.loop"
 
 local M = {}
 
-local DEPTH_MAX = 100
+local DEPTH_MAX, SPARES_MAX = 100, 16
+local ENDED = {} -- what a coroutine yields when a task's body has returned
 local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this from Lua 5.3.
 
 ---@class kiln.Task: kiln.Future
 ---@field thread? thread
 ---@field depth integer how many tasks it was started within
 ---@field awaited? kiln.Future
----@field await function
+---@field sequel? function what it goes on with, in place of the body that has returned
+---@field subject? any for the sequel
+local Task = futures.subclass()
 
 local running = futures.waiters --[[@as table<thread, kiln.Task>]]
-local origins = setmetatable({}, { __mode = "kv" }) ---@type table<kiln.Future, kiln.Task>
+local spares = {} ---@type thread[]
+
+---@param failure any
+---@return any
+local function with_traceback(failure)
+  return type(failure) == "string" and debug.traceback(failure, 2) or failure
+end
+
+--- A coroutine serves one task after another, as growing a new stack costs more than a cache hit.
+---@param body function
+local function serve(body, ...)
+  return serve(coroutine.yield(ENDED, xpcall(body, with_traceback, ...)))
+end
+
+local resume
 
 ---@param task kiln.Task
+---@param thread thread
+---@param alive boolean
+---@param signal any
 ---@param ok boolean
 ---@param result any
-local function after_resume(task, ok, result)
-  local thread = task.thread
-  if not thread or coroutine.status(thread) ~= "dead" then
-    if thread and not task.awaited then loop.soon(M.resume, task) end -- It yielded by itself.
+local function after_resume(task, thread, alive, signal, ok, result)
+  if not alive then return futures.settle(task, false, signal) end
+  if signal ~= ENDED then
+    if not task.awaited then loop.soon(resume, task) end -- It yielded by itself.
     return
   end
-  if not ok and type(result) == "string" then result = debug.traceback(thread, result) end
   running[thread], task.thread = nil, nil
-  futures.settle(task, ok, result)
+  if #spares < SPARES_MAX then spares[#spares + 1] = thread end
+  if not (ok and task.sequel) then futures.settle(task, ok, result) end
 end
 
 ---@param task kiln.Task
-function M.resume(task)
-  if task.thread then after_resume(task, coroutine.resume(task.thread)) end
+local function run(task, ...)
+  local thread = table.remove(spares) or coroutine.create(serve)
+  running[thread], task.thread = task, thread
+  after_resume(task, thread, coroutine.resume(thread, ...))
+end
+
+---@param task kiln.Task
+function resume(task)
+  local thread, sequel, subject = task.thread, task.sequel, task.subject
+  task.sequel, task.subject = nil, nil
+  if thread then return after_resume(task, thread, coroutine.resume(thread)) end
+  if sequel then run(task, sequel, subject) end
+end
+
+--- Called when a future that this task has waited for finishes.
+---@param future kiln.Future
+function Task:notify(future)
+  if self.awaited ~= future then return end
+  self.awaited = nil
+  loop.soon(resume, self)
 end
 
 --- The task stops where it is, and so does what it started and is waiting for.
----@param task kiln.Task
-local function abandon(task)
-  local awaited = task.awaited
-  task.thread, task.awaited = nil, nil
-  if awaited and origins[awaited] == task then awaited:cancel() end
-end
-
----@param task kiln.Task
----@param future kiln.Future
-local function refuse_cycle(task, future)
-  local link = future --[[@as kiln.Task?]]
-  while link do
-    if link == task then
-      errors.raise("cycle", "a task is waiting for itself, or for one that is")
-    end
-    link = link.awaited --[[@as kiln.Task?]]
-  end
+function Task:on_cancel()
+  local awaited = self.awaited
+  self.thread, self.awaited, self.sequel, self.subject = nil, nil, nil, nil
+  if awaited and awaited.starter == self then awaited:cancel() end
 end
 
 --- Returns false where it cannot yield, as in a sort's comparison.
----@param task kiln.Task
 ---@param future kiln.Future
 ---@param seconds? number
 ---@return boolean
-local function await(task, future, seconds)
-  refuse_cycle(task, future)
-  if not can_yield() then return false end
-  local function wake()
-    if task.awaited ~= future then return end
-    task.awaited = nil
-    loop.soon(M.resume, task)
+function Task:await(future, seconds)
+  local link = future --[[@as kiln.Task?]]
+  while link do
+    if link == self then errors.raise("cycle", "tasks are waiting for each other in a cycle") end
+    link = link.awaited --[[@as kiln.Task?]]
   end
-  local call_off = seconds and loop.after(seconds, wake)
-  task.awaited = future
-  futures.when_settled(future, wake)
+  if not can_yield() then return false end
+  local call_off = seconds and loop.after(seconds, function()
+    self:notify(future)
+  end)
+  self.awaited = future
+  futures.subscribe(future, self)
   coroutine.yield()
   if call_off then call_off() end
   return true
@@ -83,13 +108,15 @@ function M.current()
   return running[coroutine.running() or false]
 end
 
---- Makes a future end with the running task, if that is cancelled while waiting for it.
----@generic T: kiln.Future
----@param future T
----@return T
-function M.adopt(future)
-  origins[future] = M.current()
-  return future
+--- For a task's body to return: once `future` has finished, the task goes on as `sequel(subject)`.
+--- Until then it needs no coroutine.
+---@param future kiln.Future
+---@param sequel function
+---@param subject any
+function M.continue_after(future, sequel, subject)
+  local task = M.current() --[[@as kiln.Task]]
+  task.awaited, task.sequel, task.subject = future, sequel, subject
+  futures.subscribe(future, task)
 end
 
 --- Runs `body(...)` until it first waits, and returns a future of its result.
@@ -97,15 +124,13 @@ end
 ---@return kiln.Future
 function M.start(body, ...)
   if type(body) ~= "function" then errors.raise("usage", "kiln.task needs a function to run") end
-  local parent, thread = M.current(), coroutine.create(body)
-  local task = futures.new() --[[@as kiln.Task]]
-  task.thread, task.await, task.on_cancel = thread, await, abandon
-  task.depth = parent and parent.depth + 1 or 1
-  if task.depth > DEPTH_MAX then
+  local starter = M.current()
+  local depth = starter and starter.depth + 1 or 1
+  if depth > DEPTH_MAX then
     errors.raise("limit", "requests and tasks are nested more than %d deep", DEPTH_MAX)
   end
-  running[thread], origins[task] = task, parent
-  after_resume(task, coroutine.resume(thread, ...))
+  local task = setmetatable({ depth = depth, starter = starter, thread = nil, state = nil }, Task)
+  run(task, body, ...)
   return task
 end
 

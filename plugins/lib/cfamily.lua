@@ -47,19 +47,50 @@ do
   M.env[#M.env + 1] = name
 end
 
----@param unit kiln.Unit
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+local function check_inputs(dialect, request)
+  local has_objects = request.objects and request.objects[1]
+  if request.source and request.file then
+    kiln.fail("usage", "%s takes 'source' or 'file', not both", dialect.name)
+  elseif not (request.source or request.file or has_objects) then
+    kiln.fail("usage", "%s needs 'source', 'file' or 'objects'", dialect.name)
+  elseif has_objects and request.output == "object" then
+    kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
+  end
+end
+
+--- A file is read now, as a generator may reuse its name for the next kernel.
+---@param path string
+---@return string text
+---@return string? quote_folder if it may include files beside it
+local function read_source(path)
+  local text, name = kiln.files.read(path), path:gsub('[\\"]', "\\%0"):gsub("\n", "\\n")
+  local may_quote = text:find "include[ \t(]*[^<%s(]"
+  return '#line 1 "' .. name .. '"\n' .. text, may_quote and path:match "^(.*/)"
+end
+
+---@param dialect kiln.Dialect
+---@param request kiln.Request
 ---@return kiln.Plan
-local function plan_of(unit)
-  local flags = unit.flags
+local function plan(dialect, request)
+  check_inputs(dialect, request)
+  local text, quote_folder = request.source, nil
+  if request.file then
+    text, quote_folder = read_source(request.file)
+  end
+  local unit = units.of(dialect, request, quote_folder)
   return {
-    files = units.files(unit, unit.text),
-    steps = { units.step(unit) },
-    outputs = { units.OUTPUTS[unit.request.output] },
-    env = units.variables(flag_reader.has(flags, "^%-g", "^%-fprofile", "coverage$")),
-    inputs = not flags.has_sources and flags.files or nil,
-    search = units.search(unit),
+    files = units.files(unit, text),
+    steps = unit.steps,
+    outputs = unit.outputs,
+    env = unit.env,
+    inputs = not unit.flags.has_sources and unit.flags.files[1] and unit.flags.files or nil,
+    search = function()
+      return units.search(unit)
+    end,
     shortcut = function()
-      return require("kiln.plugins.lib.shortcuts").choose(unit)
+      return text and require("kiln.plugins.lib.shortcuts").choose(unit, text)
     end,
   }
 end
@@ -69,7 +100,7 @@ end
 ---@param request kiln.Request
 ---@return string?
 local function key(request)
-  local words = table.concat(request.flags or {}, " ")
+  local words = request.isa and table.concat(request.flags or {}, " ")
   local is_portable = request.isa and isas.choose(request.isa) ~= "native"
   return (not is_portable or words:find "native" or words:find "@") and kiln.cpu.signature or nil
 end
@@ -98,7 +129,7 @@ function M.backend(dialect)
     key = key,
     load = load,
     plan = function(request)
-      return plan_of(units.new(dialect, request))
+      return plan(dialect, request)
     end,
   }
 end

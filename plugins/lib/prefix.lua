@@ -39,7 +39,7 @@ end
 ---@param source string
 ---@return kiln.Include[]
 function M.leading_includes(source)
-  local includes, at = {}, 1
+  local includes, at = {}, source:match "^#line 1 \"[^\n]*\"\n()" or 1
   while #includes < INCLUDES_MAX do
     local from = skip_blanks(source, at)
     local header, after = source:match("^#[ \t]*include[ \t]*<([^>\\\r\n]+)>()", from)

@@ -34,9 +34,10 @@ end
 
 --- Both compilers use prefix.h.gch, where there is one, for `-include prefix.h`.
 ---@param unit kiln.Unit
+---@param text string
 ---@return kiln.Shortcut?
-local function precompiled_header(unit)
-  local includes = prefix.leading_includes(unit.text)
+local function precompiled_header(unit, text)
+  local includes = prefix.leading_includes(text)
   local reorders = flag_reader.has(
     unit.flags,
     "^%-%-?include",
@@ -47,9 +48,9 @@ local function precompiled_header(unit)
   )
   if #includes == 0 or reorders or unit.flags.has_sources then return nil end
   local command = { unit.compiler, unit.common, unit.preprocessor, compile_flags(unit) }
-  local length = prefix.shared_length(includes, unit.text, { command, unit.dialect.language })
+  local length = prefix.shared_length(includes, text, { command, unit.dialect.language })
   if length == 0 then return nil end
-  local header, rest = prefix.split(unit.text, includes, length)
+  local header, rest = prefix.split(text, includes, length)
   local language = unit.dialect.language .. "-header"
   local step =
     { command, "-MD", "-MF", "prefix.d", "-x", language, "prefix.h", depfile = "prefix.d" }
@@ -72,23 +73,25 @@ end
 --- Reading the default libraries is a third of a small build. If the kernel needs one after all,
 --- `-z defs` fails the link.
 ---@param unit kiln.Unit
+---@param text string
 ---@return kiln.Shortcut?
-local function no_default_libraries(unit)
+local function no_default_libraries(unit, text)
   local request = unit.request
-  if request.output ~= "shared" or not request.defaults or #unit.text > SMALL_SOURCE then
+  if request.output ~= "shared" or not request.defaults or #text > SMALL_SOURCE then
     return nil
   end
   if request.libs or request.objects or request.openmp then return nil end
   for _, word in ipairs(CALLS_LIBRARY) do
-    if unit.text:find("%f[%w_]" .. word .. "%f[%W]") then return nil end
+    if text:find("%f[%w_]" .. word .. "%f[%W]") then return nil end
   end
   return { steps = { units.step(unit, { "-nodefaultlibs", "-Wl,-z,defs" }) } }
 end
 
 ---@param unit kiln.Unit
+---@param text string
 ---@return kiln.Shortcut?
-function M.choose(unit)
-  return unit.text and (precompiled_header(unit) or no_default_libraries(unit)) or nil
+function M.choose(unit, text)
+  return precompiled_header(unit, text) or no_default_libraries(unit, text)
 end
 
 return M

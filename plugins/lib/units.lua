@@ -5,7 +5,7 @@ local kiln = require "kiln"
 
 local M = {}
 
---- One request, worked out.
+--- How to build a request: all of it but its source text, so that a batch can share one.
 ---@class kiln.Unit
 ---@field dialect kiln.Dialect
 ---@field request kiln.Request
@@ -13,12 +13,14 @@ local M = {}
 ---@field compiler string[]
 ---@field common table flags for compiling and linking, before the caller's
 ---@field preprocessor table
----@field text? string
----@field origin string what precedes the text, to say which file it is from
+---@field has_text boolean
+---@field steps table
+---@field outputs string[]
+---@field env table
 ---@field objects table<string, kiln.File>
 ---@field object_names string[]
 
-M.OUTPUTS = { shared = "kernel.so", object = "kernel.o", executable = "kernel" }
+local OUTPUTS = { shared = "kernel.so", object = "kernel.o", executable = "kernel" }
 local OPTIMISED = { "-O3", "-ffp-contract=off" }
 -- Without these, kernels would share inline functions' statics, and call the host's functions of
 -- the same name as their own.
@@ -120,62 +122,12 @@ local function add_objects(unit)
   end
 end
 
---- A file is read now, as a generator may reuse its name for the next kernel.
----@param unit kiln.Unit
-local function add_source(unit)
-  local request, name = unit.request, unit.dialect.name
-  if request.source and request.file then
-    kiln.fail("usage", "%s takes 'source' or 'file', not both", name)
-  elseif request.file then
-    unit.text = kiln.files.read(request.file)
-    unit.origin = ('#line 1 "%s"\n'):format(request.file:gsub('[\\"]', "\\%0"):gsub("\n", "\\n"))
-    if unit.text:find "include[ \t(]*[^<%s(]" then
-      unit.preprocessor[#unit.preprocessor + 1] = { "-iquote", request.file:match "^(.*/)" }
-    end
-  elseif not request.source and not (request.objects or NONE)[1] then
-    kiln.fail("usage", "%s needs 'source', 'file' or 'objects'", name)
-  end
-  if request.output == "object" and (request.objects or NONE)[1] then
-    kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
-  end
-end
-
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@return table|false
 local function isa_flags(request, flags)
   if request.isa then return isas.flags(isas.choose(request.isa)) end
   return request.defaults and not flag_reader.has(flags, "^%-mcpu=") and isas.flags "native"
-end
-
----@param dialect kiln.Dialect
----@param request kiln.Request
----@return kiln.Unit
-function M.new(dialect, request)
-  local flags = flag_reader.read(request.flags or NONE, request.cwd)
-  local unit = {
-    dialect = dialect,
-    request = request,
-    flags = flags,
-    compiler = compiler_of(dialect, request),
-    common = {
-      request.defaults and { OPTIMISED, dialect.standard },
-      isa_flags(request, flags),
-      { "-fPIC", OWN_STATICS },
-      request.openmp and "-fopenmp",
-    },
-    preprocessor = {
-      each_with("-I", request.include_dirs),
-      request.defines and define_flags(request.defines) or NONE,
-    },
-    text = request.source,
-    origin = "",
-    objects = {},
-    object_names = {},
-  }
-  add_source(unit)
-  add_objects(unit)
-  return unit
 end
 
 ---@param folder string
@@ -226,16 +178,16 @@ function M.step(unit, extra)
     unit.common,
     unit.preprocessor,
     output_flags(unit),
-    unit.text and { "-MD", "-MF", "kernel.d", unit.dialect.source } or false,
+    unit.has_text and { "-MD", "-MF", "kernel.d", unit.dialect.source } or false,
     unit.object_names,
     unit.flags.list,
     links and { library_flags(request), unit.dialect.libraries },
     extra or false,
     "-o",
-    M.OUTPUTS[request.output],
+    OUTPUTS[request.output],
     -- One depfile cannot speak for several sources.
     depfile = not unit.flags.has_sources
-        and { unit.text and "kernel.d" or false, links and "link.d" }
+        and { unit.has_text and "kernel.d" or false, links and "link.d" }
       or nil,
   }
 end
@@ -246,7 +198,7 @@ end
 ---@return table<string, string|kiln.File>
 function M.files(unit, text)
   local files = {} ---@type table<string, string|kiln.File>
-  files[unit.dialect.source] = text and unit.origin .. text
+  files[unit.dialect.source] = text
   for name, file in pairs(unit.objects) do
     files[name] = file
   end
@@ -268,6 +220,81 @@ function M.search(unit)
     end
   end
   return folders
+end
+
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+---@param flags kiln.Flags
+---@param quote_folder string?
+---@return kiln.Unit
+local function new_unit(dialect, request, flags, quote_folder)
+  local unit = {
+    dialect = dialect,
+    request = request,
+    flags = flags,
+    compiler = compiler_of(dialect, request),
+    common = {
+      request.defaults and { OPTIMISED, dialect.standard },
+      isa_flags(request, flags),
+      { "-fPIC", OWN_STATICS },
+      request.openmp and "-fopenmp",
+    },
+    preprocessor = {
+      each_with("-iquote", { quote_folder }),
+      each_with("-I", request.include_dirs),
+      define_flags(request.defines or NONE),
+    },
+    has_text = (request.source or request.file) ~= nil,
+    objects = {},
+    object_names = {},
+    outputs = { OUTPUTS[request.output] },
+    env = M.variables(flag_reader.has(flags, "^%-g", "^%-fprofile", "coverage$")),
+  }
+  add_objects(unit)
+  unit.steps = kiln.steps { M.step(unit) }
+  return unit
+end
+
+local NOT_IN_COMMAND = { source = true, name = true, functions = true, priority = true }
+
+---@param a any
+---@param b any
+---@param ignored table<string, true>
+---@return boolean
+local function are_equal(a, b, ignored)
+  if type(a) ~= "table" or type(b) ~= "table" or getmetatable(a) then return false end
+  for key, value in pairs(a) do
+    if not (value == b[key] or ignored[key] or are_equal(value, b[key], NONE)) then return false end
+  end
+  for key in pairs(b) do
+    if a[key] == nil and not ignored[key] then return false end
+  end
+  return true
+end
+
+local last, last_basis ---@type kiln.Unit?, table?
+
+--- The unit for a request. Working one out costs more than the rest of a cache hit, so the last is
+--- reused while all that it came from is the same.
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+---@param quote_folder string? where quoted includes are sought
+---@return kiln.Unit
+function M.of(dialect, request, quote_folder)
+  local flags = request.flags and flag_reader.read(request.flags, request.cwd)
+  local basis = {
+    dialect.name,
+    request.source ~= nil,
+    os.getenv(dialect.compiler_variable) or false,
+    os.getenv "CCC_OVERRIDE_OPTIONS" or false,
+    quote_folder or false,
+    flags or false,
+  }
+  if last and are_equal(basis, last_basis, NONE) and are_equal(request, last.request, NOT_IN_COMMAND) then
+    return last
+  end
+  last, last_basis = new_unit(dialect, request, flags or flag_reader.read(NONE), quote_folder), basis
+  return last
 end
 
 return M

@@ -14,12 +14,12 @@ function M.new_cache()
   return ("%s/cache%d"):format(M.folder, caches)
 end
 
---- Starts one of programs/ in a new kiln.
+--- Starts one of programs/ in a new luajit, which has loaded no part of kiln.
 function M.start(program, cache, arguments, env)
   env = env or {}
-  env.KILN_CACHE_DIR, env.LUA_PATH = cache, disk.root .. "/tests/?.lua;;"
+  env.KILN_CACHE_DIR, env.LUA_PATH = cache, ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;;"):gsub("@", disk.root)
   local script = ("%s/programs/%s.lua"):format(M.here, program)
-  return process.start({ disk.kiln, "run", script, unpack(arguments) }, { env = env })
+  return process.start({ "luajit", script, unpack(arguments) }, { env = env })
 end
 
 --- Runs one, and returns the table that it prints.

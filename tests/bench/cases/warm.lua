@@ -3,17 +3,24 @@ local bench = require "bench.bench"
 local COUNT = 200
 
 local function run()
-  local cache, peer_cache = bench.new_cache(), bench.new_cache()
+  local cache, peer_cache, pair = bench.new_cache(), bench.new_cache(), {}
   local paths = bench.run("batch", cache, "tiny", COUNT).paths
-  bench.inductor("tiny", COUNT, peer_cache)
-  local kiln, floor = bench.medians(21, function()
+  local function with_kiln()
     local result = bench.run("batch", cache, "tiny", COUNT)
     return assert(result.compiles == 0) and result.seconds
-  end, function()
+  end
+  local function with_dlopen()
     return bench.floor(paths)
-  end)
-  local inductor = bench.medians(3, function()
+  end
+  bench.inductor("tiny", COUNT, peer_cache)
+  -- The short runs alternate, as whichever follows Inductor finds the CPU's caches cold.
+  local inductor, kiln, floor = bench.medians(5, function()
     return bench.inductor("tiny", COUNT, peer_cache)
+  end, function()
+    pair = { bench.medians(9, with_kiln, with_dlopen) }
+    return pair[1]
+  end, function()
+    return pair[2]
   end)
   bench.time("kiln", kiln)
   bench.time("dlopen + dlsym", floor)

@@ -1,0 +1,15 @@
+-- Finds kiln's own modules as the bytecode that the build leaves beside the library. Parsing them
+-- would take as long as loading thirty kernels.
+local core = require "kiln.core"
+
+--- The runtime is branchy and calls C at every turn, so tracing it costs more than it saves. Only
+--- the functions that stand for kernels must be compiled.
+---@param name string
+---@return function?
+local function search(name)
+  local chunk = name:find "^kiln%." and loadfile(core.prefix .. "/lib/kiln/bytecode/" .. name)
+  if chunk and name ~= "kiln.calls" then jit.off(chunk, true) end
+  return chunk or nil
+end
+
+table.insert(package.loaders, 2, search)
