@@ -76,7 +76,7 @@ uses_core "lmdb"
 
 target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/guard.cpp" })
 language "C++"
-buildoptions { "-std=c++17 -g0" }
+buildoptions { "-std=c++17 -g0 -fno-sanitize=all" }
 
 c_target("kiln-runner", "ConsoleApp", "libexec/kiln", { "core/runner/main.c" })
 uses_core "libuv lmdb"

@@ -19,7 +19,13 @@ char *kiln__format(kiln__path path, const char *format, ...) {
 }
 
 char *kiln__join(kiln__path path, const char *folder, const char *name) {
-  return kiln__format(path, "%s/%s", folder, name);
+  size_t folder_size = strlen(folder), name_size = strlen(name);
+  path[0] = '\0';
+  if (folder_size + 1 + name_size >= PATH_MAX) return path;
+  memcpy(path, folder, folder_size);
+  path[folder_size] = '/';
+  memcpy(path + folder_size + 1, name, name_size + 1);
+  return path;
 }
 
 kiln__bytes kiln__parent(const char *path) {

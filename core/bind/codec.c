@@ -133,7 +133,8 @@ static int hex(lua_State *L) {
 
 void kiln__bind_codec(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
-      {"encode", encode}, {"decode", decode}, {"flatten", flatten}, {"hash", hash}, {"hex", hex}, {NULL, NULL},
+      {"encode", encode}, {"decode", decode}, {"flatten", flatten},
+      {"hash", hash},     {"hex", hex},       {NULL, NULL},
   };
   luaL_setfuncs(L, FUNCTIONS, 0);
 }

@@ -25,7 +25,8 @@ static int open_library(lua_State *L) {
   kiln__library *library = kiln__new_object(L, HANDLE, sizeof *library);
   if (!kiln__library_open(library, path, text)) return refuse(L, "unloadable", text);
   bool is_old = may_have_changed && !kiln__is_image_of(verified, library->map, path);
-  if (!is_old && !kiln__find_outdated(verified, library, text)) return 1;
+  lua_pushboolean(L, kiln__stands_alone(library));
+  if (!is_old && !kiln__find_outdated(verified, library, text)) return 2;
   kiln__library_close(library);
   return refuse(L, "outdated", is_old ? path : text);
 }

@@ -101,7 +101,8 @@ static int remove_tree(lua_State *L) {
 
 void kiln__bind_system(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
-      {"now", now}, {"time", wall_time},
+      {"now", now},
+      {"time", wall_time},
       {"sleep", sleep_for},
       {"user", user},
       {"cores", cores},

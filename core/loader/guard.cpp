@@ -11,7 +11,7 @@
 
 namespace {
 
-constexpr std::size_t INTEGERS_MAX = 64;
+constexpr std::size_t INTEGERS_MAX = 32; // Near all that the FFI can pass, with the Call.
 
 // Declared again in lua/kiln/calls.lua.
 struct Call {

@@ -37,6 +37,12 @@ void *kiln__own_symbol(const kiln__library *library, const char *name) {
   return definer_of(symbol) == library->map ? symbol : NULL;
 }
 
+bool kiln__stands_alone(const kiln__library *library) {
+  const ElfW(Dyn) *tag = library->map->l_ld;
+  while (tag->d_tag != DT_NULL && tag->d_tag != DT_NEEDED) tag++;
+  return tag->d_tag == DT_NULL;
+}
+
 bool kiln__reaches_symbol(const kiln__library *library, const char *name) {
   return dlsym(library->handle, name);
 }

@@ -12,7 +12,7 @@ local EPERM, VALUE_MAX = 1, 4096
 
 ---@class kiln.Cache
 ---@field folder string
----@field root string
+---@field objects string where its artifacts are
 ---@field store kiln.Store
 ---@field writable boolean
 ---@field unwatchable? boolean whether its runner has found that steps cannot be watched
@@ -31,7 +31,13 @@ local function open(folder)
   if folder == "" then return nil, "HOME is not set" end
   local store, root, writable = core.open_store(folder, core.helper)
   if not store then return nil, root, writable == EPERM and core.kind(folder) == "folder" end
-  local cache = { folder = folder, root = root, store = store, writable = writable, repairs = 0 }
+  local cache = {
+    folder = folder,
+    objects = root .. "/objects/",
+    store = store,
+    writable = writable,
+    repairs = 0,
+  }
   opened[folder] = cache
   return cache
 end
@@ -97,7 +103,7 @@ end
 ---@return boolean
 function M.holds_path(path)
   for _, cache in pairs(opened) do
-    if path:sub(1, #cache.root + 1) == cache.root .. "/" then return true end
+    if path:find(cache.objects, 1, true) == 1 then return true end
   end
   return false
 end

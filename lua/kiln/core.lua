@@ -72,7 +72,8 @@
 ---@field remove fun(path: string): boolean?, string
 ---@field open_store fun(folder: string, helper: string): kiln.Store?, string, boolean|integer
 ---@field start_runner fun(helper: string, folder: string): kiln.Runner?, string
----@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, string, string
+---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
+---The handle and whether it stands alone; or nil, "unloadable" or "outdated", and the detail.
 
 local prefix = debug.getinfo(1, "S").source:match "^@(.*)share/lua/5%.1/kiln/core%.lua$"
 assert(prefix, "kiln must be loaded from a built tree: put build/share/lua/5.1/?.lua on LUA_PATH")

@@ -30,24 +30,44 @@ local function first_processor()
   return fields
 end
 
-local function describe()
-  local fields, features, identity = first_processor(), {}, {}
-  local feature_list = fields.flags or fields.Features or ""
-  for feature in feature_list:gmatch "%S+" do
+local fields ---@type table<string, string>
+
+---@return string
+local function feature_list()
+  return fields.flags or fields.Features or ""
+end
+
+local READERS = {}
+
+function READERS.arch()
+  return jit.arch == "arm64" and "aarch64" or "x86_64"
+end
+
+function READERS.model()
+  return fields["model name"] or cpu.arch
+end
+
+function READERS.features()
+  local features = {}
+  for feature in feature_list():gmatch "%S+" do
     features[feature] = true
   end
+  return features
+end
+
+function READERS.signature()
+  local identity = {}
   for i, name in ipairs(IDENTITY) do
     identity[i] = fields[name] or ""
   end
-  cpu.arch = jit.arch == "arm64" and "aarch64" or "x86_64"
-  cpu.model = fields["model name"] or cpu.arch
-  cpu.features = features
-  cpu.signature = plain.hash { identity, feature_list }
+  return plain.hash { identity, feature_list() }
 end
 
 return setmetatable(cpu, {
-  __index = function(_, field)
-    if not rawget(cpu, "arch") then describe() end
-    return rawget(cpu, field)
+  __index = function(_, name)
+    if not READERS[name] then return nil end
+    fields = fields or first_processor()
+    cpu[name] = READERS[name]()
+    return cpu[name]
   end,
 })

@@ -38,7 +38,10 @@ local function conclude(attempt, record, outcome, intact_at)
   local entry = store:describe(record)
   if entry.verdict ~= "built" then
     local failure = require("kiln.failures").describe(job, entry)
-    events.count("failure", { backend = job.backend.name, name = job.request.name, error = failure })
+    events.count(
+      "failure",
+      { backend = job.backend.name, name = job.request.name, error = failure }
+    )
     attempt.hold:release()
     error(failure)
   end

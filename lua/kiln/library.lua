@@ -54,6 +54,7 @@ end
 
 ---@param path string
 ---@return kiln.Handle
+---@return boolean stands_alone
 local function open_handle(path)
   local may_have_changed = not caches.holds_path(path)
   local handle, problem, subject = core.open_library(path, may_have_changed)
@@ -62,7 +63,7 @@ local function open_handle(path)
     collectgarbage()
     handle, problem, subject = core.open_library(path, may_have_changed)
   end
-  if handle then return handle end
+  if handle then return handle, problem end
   if problem == "outdated" then
     local advice = "kiln.close the libraries that use that one, or start a new process"
     errors.raise("load", "cannot load %s: an older or other build is loaded; %s", subject, advice)
@@ -103,10 +104,11 @@ function M.open(path, functions)
   functions = functions or {}
   M.check(functions)
   make_room()
-  local handle = open_handle(path)
+  local handle, stands_alone = open_handle(path)
   local state, library = { path = path, handle = handle }, {}
-  handle:pin "omp_get_num_threads" -- OpenMP's threads would outlive their runtime's code.
-  local wrap = next(functions) and handle:reaches "__cxa_throw" and calls.guarded or calls.direct
+  -- OpenMP's threads would outlive their runtime's code.
+  if not stands_alone then handle:pin "omp_get_num_threads" end
+  local wrap = not stands_alone and handle:reaches "__cxa_throw" and calls.guarded or calls.direct
   for name, text in pairs(functions) do
     local address = handle:symbol(name) or refuse_missing(path, name)
     library[name] = wrap(state, name, signatures.parse(name, text), address)

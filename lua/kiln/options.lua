@@ -157,6 +157,21 @@ local function read(backend, name, value, cwd)
   return result
 end
 
+local present = setmetatable({}, { __mode = "k" })
+
+--- The options that are required or have a default.
+---@param backend kiln.Backend
+---@return table<string, kiln.Option>
+local function always_present(backend)
+  if present[backend] then return present[backend] end
+  local some = {}
+  for name, option in pairs(backend.options) do
+    some[name] = (option.required or option.default ~= nil) and option or nil
+  end
+  present[backend] = some
+  return some
+end
+
 --- A checked copy of what the caller gave, with defaults filled in and paths made absolute.
 ---@param backend kiln.Backend
 ---@param given table
@@ -165,14 +180,15 @@ function M.check(backend, given)
   if type(given) ~= "table" then
     errors.raise("usage", "a %s request is a table, such as { source = ... }", backend.name)
   end
-  local request = { cwd = core.cwd() }
+  -- The nils make room for what most requests hold, which saves growing the table.
+  local request = { cwd = core.cwd(), source = nil, functions = nil, name = nil, flags = nil }
   for name, value in pairs(given) do
     request[name] = read(backend, name, value, request.cwd)
   end
-  for name, option in pairs(backend.options) do
+  for name, option in pairs(always_present(backend)) do
     if request[name] == nil and option.required then
       errors.raise("usage", "%s needs the option '%s'", backend.name, name)
-    elseif request[name] == nil and option.default ~= nil then
+    elseif request[name] == nil then
       request[name] = read(backend, name, option.default, request.cwd)
     end
   end

@@ -22,7 +22,8 @@ local known = {} ---@type table<string, kiln.Signature>
 ---@param text string
 ---@return ffi.ctype*
 local function pointer_to(text)
-  local pointer = ffi.typeof("$ *", ffi.typeof(text))
+  local result, parameters = text:match "^([^()]*)(%b())%s*$"
+  local pointer = ffi.typeof(result and result .. "(*)" .. parameters or text)
   assert(tostring(pointer):find "%(%*%)%(%)", "it is not a function's type")
   return pointer
 end
@@ -32,10 +33,12 @@ end
 ---@return kiln.Signature
 function M.parse(name, text)
   if known[text] then return known[text] end
-  local ok, pointer = false, "it is not a string" ---@type boolean, any
-  if type(text) == "string" then
-    ok, pointer = pcall(pointer_to, text)
+  if type(text) ~= "string" then
+    errors.raise("usage", "the signature of %s must be a string", name)
   end
+  local result, declared, parameters = text:match "^([^()]-)([%w_]+)%s*(%b())[%s;]*$"
+  if declared == name and result:find "%S" then return M.parse(name, result .. parameters) end
+  local ok, pointer = pcall(pointer_to, text) ---@type boolean, any
   if not ok then
     local advice = 'write it as "int (int, float *)", and declare other types with ffi.cdef'
     local reason = pointer:gsub("^.-%.lua:%d+: ", "")

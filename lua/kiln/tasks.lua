@@ -129,7 +129,17 @@ function M.start(body, ...)
   if depth > DEPTH_MAX then
     errors.raise("limit", "requests and tasks are nested more than %d deep", DEPTH_MAX)
   end
-  local task = setmetatable({ depth = depth, starter = starter, thread = nil, state = nil }, Task)
+  -- The nils make room for what a task comes to hold, which saves growing the table.
+  local task = setmetatable({
+    depth = depth,
+    starter = starter,
+    thread = nil,
+    awaited = nil,
+    sequel = nil,
+    subject = nil,
+    state = nil,
+    value = nil,
+  }, Task)
   run(task, body, ...)
   return task
 end

@@ -54,7 +54,8 @@ local function precompiled_header(unit, text)
   local language = unit.dialect.language .. "-header"
   local step =
     { command, "-MD", "-MF", "prefix.d", "-x", language, "prefix.h", depfile = "prefix.d" }
-  step[#step + 1] = { "-o", "prefix.h.gch" }
+  -- The map is for __BASE_FILE__.
+  step[#step + 1] = { "-fmacro-prefix-map=prefix.h=" .. unit.dialect.source, "-o", "prefix.h.gch" }
   local files = units.files(unit, rest)
   files["prefix.h"] = header
   return {
@@ -77,9 +78,7 @@ end
 ---@return kiln.Shortcut?
 local function no_default_libraries(unit, text)
   local request = unit.request
-  if request.output ~= "shared" or not request.defaults or #text > SMALL_SOURCE then
-    return nil
-  end
+  if request.output ~= "shared" or not request.defaults or #text > SMALL_SOURCE then return nil end
   if request.libs or request.objects or request.openmp then return nil end
   for _, word in ipairs(CALLS_LIBRARY) do
     if text:find("%f[%w_]" .. word .. "%f[%W]") then return nil end

@@ -290,10 +290,15 @@ function M.of(dialect, request, quote_folder)
     quote_folder or false,
     flags or false,
   }
-  if last and are_equal(basis, last_basis, NONE) and are_equal(request, last.request, NOT_IN_COMMAND) then
+  if
+    last
+    and are_equal(basis, last_basis, NONE)
+    and are_equal(request, last.request, NOT_IN_COMMAND)
+  then
     return last
   end
-  last, last_basis = new_unit(dialect, request, flags or flag_reader.read(NONE), quote_folder), basis
+  last, last_basis =
+    new_unit(dialect, request, flags or flag_reader.read(NONE), quote_folder), basis
   return last
 end
 

@@ -17,7 +17,8 @@ end
 --- Starts one of programs/ in a new luajit, which has loaded no part of kiln.
 function M.start(program, cache, arguments, env)
   env = env or {}
-  env.KILN_CACHE_DIR, env.LUA_PATH = cache, ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;;"):gsub("@", disk.root)
+  env.KILN_CACHE_DIR, env.LUA_PATH =
+    cache, ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;;"):gsub("@", disk.root)
   local script = ("%s/programs/%s.lua"):format(M.here, program)
   return process.start({ "luajit", script, unpack(arguments) }, { env = env })
 end

@@ -6,7 +6,9 @@ local M = {}
 
 --- The checkout.
 M.root = posix.stdlib.realpath(debug.getinfo(1, "S").source:match "^@(.*)support/" .. "..")
-M.kiln = M.root .. "/build/bin/kiln"
+--- The built tree under test.
+M.tree = os.getenv "KILN_TEST_TREE" or M.root .. "/build"
+M.kiln = M.tree .. "/bin/kiln"
 
 function M.temporary_folder()
   local base = posix.stdlib.realpath(os.getenv "TMPDIR" or "/tmp")

@@ -1,0 +1,173 @@
+-- Automatic precompiled headers.
+local disk = require "support.disk"
+local json = require "dkjson"
+local kiln = require "kiln"
+local prefix = require "kiln.plugins.lib.prefix"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+local function header_count()
+  local count = 0
+  for _, folder in ipairs(disk.list(box.cache .. "/v1/objects")) do
+    count = count + (disk.exists(folder .. "/prefix.h.gch") and 1 or 0)
+  end
+  return count
+end
+
+for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang++" } } do
+  for _, compiler in ipairs(compilers) do
+    describe("with " .. compiler, function()
+      local function request(number, start)
+        return {
+          source = (start or "#include <value.h>\n#include <stddef.h>\n")
+            .. (backend == "cpp" and 'extern "C" ' or "")
+            .. ("int f(void) { return VALUE + %d; }\n"):format(number)
+            .. '#ifdef __cplusplus\nextern "C"\n#endif\nconst char *from(void) { return FROM; }',
+          include_dirs = { "include" },
+          compiler = { "sh", "-c", 'echo "ran $*" >&2; exec "$@" -H', "-", compiler },
+          flags = { "-g", "-Wall", "-Werror", "-Wl,-O1" },
+          functions = { f = "int (void)", from = "const char *(void)" },
+        }
+      end
+
+      -- It has no include guard.
+      local function write_header(value, extra)
+        local text = "enum { VALUE = %d };\nstatic const char FROM[] = __BASE_FILE__;\n%s"
+        box:write("include/value.h", text:format(value, extra or ""))
+      end
+
+      -- The log has the command that ran and, from -H, each header that it parsed.
+      local function used_header(artifact)
+        assert.matches("^kernel%.cp*$", require("ffi").string(artifact:load().from()))
+        local last_step = artifact.log:match ".*ran (.*)"
+        return last_step:find "%-include prefix%.h" ~= nil
+          and not last_step:find "\n%.+ [^\n]*value%.h"
+      end
+
+      it("a lone kernel builds none, however often it is rebuilt", function()
+        for value = 1, 3 do
+          write_header(value)
+          assert.equal(value, kiln.load(backend, request(0)).f())
+        end
+        assert.equal(0, header_count())
+      end)
+
+      it("a batch shares one, and an edit to what is in it is seen", function()
+        for round, value in ipairs { 10, 20 } do
+          write_header(value)
+          local futures = {}
+          for i = 1, 4 do
+            futures[i] = kiln.submit(backend, request(i))
+          end
+          for i, artifact in ipairs(kiln.wait(futures)) do
+            assert.equal(value + i, artifact:load().f())
+            assert.equal(i > 1 or round > 1, used_header(artifact))
+          end
+          assert.equal(round, header_count())
+        end
+      end)
+
+      it("it serves on when its files are touched", function()
+        write_header(10)
+        kiln.build(backend, request(1))
+        kiln.build(backend, request(2))
+        require("support.process").run { "touch", "-d", "2001-01-01", "include/value.h" }
+        assert.is_true(used_header(kiln.build(backend, request(3))))
+      end)
+
+      it("lines and columns in errors stay right", function()
+        write_header(1)
+        local start =
+          "// top\n/* two\nlines */ #include <value.h> // why\r\n\n#include <stddef.h>\n"
+        local warned =
+          request(2, start .. "#warning here\nenum { LINE = __LINE__ };\n#define VALUE LINE\n")
+        warned.flags[3] = "-Wall"
+        kiln.build(backend, {
+          source = start,
+          include_dirs = { "include" },
+          compiler = warned.compiler,
+          flags = warned.flags,
+        })
+        local artifact = kiln.build(backend, warned)
+        assert.is_true(used_header(artifact))
+        assert.matches("kernel%.cp*:6:2: warning", artifact.log)
+        assert.equal(7 + 2, artifact:load().f())
+        warned.source = start .. "\n\n#error\n"
+        local failure = box.failure(kiln.build, backend, warned)
+        assert.matches("\nkernel%.cp*:8:2: error", failure.message)
+        assert.is_nil(failure.command:find "prefix")
+      end)
+
+      for pragma, probe in pairs {
+        ["pack(1)"] = "struct s { char c; int i; }; enum { SEEN = sizeof(struct s) };",
+        ['GCC target("avx2")'] = "#ifdef __AVX2__\nenum { SEEN = 1 };\n#else\nenum { SEEN = 0 };\n#endif",
+        ['GCC optimize("fast-math")'] = "static volatile double z;\n#define SEEN (z / z != z / z)",
+      } do
+        it("a header that leaves #pragma " .. pragma .. " set has the same effect", function()
+          if pragma:find "avx2" and kiln.cpu.arch ~= "x86_64" then
+            return pending "optional: x86"
+          end
+          write_header(0, "#pragma " .. pragma)
+          local seen = {}
+          for i = 1, 2 do
+            local asked =
+              request(0, ("#include <value.h>\n%s\n#define VALUE SEEN // %d\n"):format(probe, i))
+            asked.flags, asked.isa = { "-w" }, "scalar"
+            seen[i] = kiln.load(backend, asked).f()
+          end
+          assert.equal(seen[1], seen[2])
+        end)
+      end
+    end)
+  end
+end
+
+describe("a precompiled header", function()
+  local function build(includes, number)
+    local source = includes:gsub("%S+", "#include <%0.h>\n") .. "int n = " .. number .. ";"
+    return kiln.build("c", { source = source })
+  end
+
+  it("covers what differing sources have in common, and is not made anew for each", function()
+    for i, includes in ipairs {
+      "stdio math time",
+      "stdio math errno",
+      "stdio math time",
+      "stdio math",
+    } do
+      build(includes, i)
+    end
+    assert.equal(1, header_count())
+  end)
+
+  it("passes its inputs on to a kernel's entry, which outlives it", function()
+    build("stdio", 1)
+    local key = build("stdio", 2).key
+    for _, folder in ipairs(disk.list(box.cache .. "/v1/objects")) do
+      if disk.exists(folder .. "/prefix.h.gch") then disk.remove(folder) end
+    end
+    assert.equal(0, box:kiln("cache", "prune").status)
+    assert.equal("cached", build("stdio", 2).outcome)
+    local inputs =
+      json.encode(json.decode(box:kiln("cache", "show", key, "--json").stdout)[1].inputs)
+    assert.matches("/usr/include/stdio.h", inputs, 1, true)
+  end)
+
+  for source, expected in pairs {
+    ["\n  # include<a>\n#include <b/c.h> /* x */\nint x;\n#include <d>"] = { "a", "b/c.h" },
+    ["#define X\n#include <a>"] = {},
+    ['#include <a>\n#include "b"\n#include <c>'] = { "a" },
+    ["// joined \\\n#include <a>"] = {},
+    ["/* #include <a> */"] = {},
+    ["#include <a> \\\n junk"] = {},
+    ["#include <a>\r\n#include <b>\r\n"] = { "a", "b" },
+  } do
+    it("takes " .. #expected .. " from " .. source:gsub("[%s#]", " "), function()
+      local found = {}
+      for i, include in ipairs(prefix.leading_includes(source)) do
+        found[i] = include.header
+      end
+      assert.same(expected, found)
+    end)
+  end
+end)

@@ -1,0 +1,112 @@
+-- ./dev test [WORD...]: runs the test files whose paths hold any of the words, or all, and counts.
+-- With KILN_TEST_STRICT, a skipped test fails unless its reason begins "optional:".
+package.path = arg[0]:gsub("run%.lua$", "?.lua;") .. package.path
+local disk = require "support.disk"
+local kiln = require "kiln"
+local process = require "support.process"
+
+local SECONDS = 900
+-- Between them these take the runner, the store and the binding down their main paths.
+local ALSO_SANITIZED = { "lua/plans_spec", "lua/library_spec", "lua/headers_spec" }
+
+local reports = disk.temporary_folder()
+local suites = {}
+
+local function add(name, argv, env)
+  local is_wanted = #arg == 0
+  for _, word in ipairs(arg) do
+    is_wanted = is_wanted or name:find(word, 1, true)
+  end
+  env.ASAN_OPTIONS = ("log_path=%s/%d"):format(reports, #suites + 1)
+  env.UBSAN_OPTIONS = env.ASAN_OPTIONS
+  if is_wanted then suites[#suites + 1] = { name = name, argv = argv, env = env } end
+end
+
+local function add_spec(name, tree, label)
+  local busted = kiln.which "busted"
+  local argv = { tree .. "/bin/kiln", "run", busted, "-o", "TAP", "--no-auto-insulate" }
+  argv[#argv + 1] = ("%s/tests/%s.lua"):format(disk.root, name)
+  add(name .. label, argv, { KILN_TEST_TREE = tree, LUA_PATH = disk.root .. "/tests/?.lua;;" })
+end
+
+local function find_suites()
+  local release, sanitized = disk.root .. "/build", disk.root .. "/build/sanitize"
+  for _, folder in ipairs { "system", "lua" } do
+    for _, path in ipairs(disk.list(disk.root .. "/tests/" .. folder)) do
+      local name = path:match "([^/]*/[^/]*_spec)%.lua$"
+      if name then add_spec(name, release, "") end
+    end
+  end
+  for _, name in ipairs(ALSO_SANITIZED) do
+    add_spec(name, sanitized, " (sanitized)")
+  end
+  for label, tree in pairs { core = release, ["core (sanitized)"] = sanitized } do
+    local env = { CMOCKA_MESSAGE_OUTPUT = "TAP", KILN_TEST_TREE = tree }
+    add(label, { tree .. "/tests/core-tests" }, env)
+  end
+end
+
+local totals = { passed = 0, failed = tonumber(os.getenv "KILN_TEST_FAILED_BEFORE" or 0) }
+
+local function count(output)
+  local counts = { passed = 0, failed = 0 }
+  for line in output:gmatch "[^\n]+" do
+    local is_skipped = line:find "^ok .*# SKIP"
+    local is_excused = not os.getenv "KILN_TEST_STRICT" or line:find "optional:"
+    if is_skipped then print("  " .. line) end
+    if line:find "^not ok %d" or (is_skipped and not is_excused) then
+      counts.failed = counts.failed + 1
+    elseif line:find "^ok %d" and not is_skipped then
+      counts.passed = counts.passed + 1
+    end
+  end
+  return counts
+end
+
+local function sanitizer_reports(index)
+  local texts = {}
+  for _, path in ipairs(disk.list(reports)) do
+    if path:find("/" .. index .. "%.%d+$") then texts[#texts + 1] = disk.read(path) end
+  end
+  return table.concat(texts)
+end
+
+local function conclude(suite, index)
+  local run, findings = suite.process, sanitizer_reports(index)
+  local counts = count(run.stdout)
+  if run.status ~= 0 or findings ~= "" then counts.failed = math.max(counts.failed, 1) end
+  local line = "%-36s %3d ok, %d not  (%.0f s)"
+  print(line:format(suite.name, counts.passed, counts.failed, process.now() - suite.start))
+  if counts.failed > 0 then
+    io.write((("\n" .. run.stdout):gsub("\nok [^\n]*", "")), run.stderr, findings)
+    print("exit status " .. run.status)
+  end
+  totals.passed, totals.failed = totals.passed + counts.passed, totals.failed + counts.failed
+end
+
+local function run_all()
+  local running, started = {}, 0
+  while started < #suites or next(running) do
+    for lane = 1, kiln.config.jobs do
+      local suite = suites[running[lane]]
+      if suite and suite.process:has_ended() then
+        conclude(suite, running[lane])
+        running[lane] = nil
+      elseif suite and process.now() > suite.start + SECONDS then
+        suite.process:signal "KILL"
+      elseif not suite and started < #suites then
+        started = started + 1
+        running[lane], suite = started, suites[started]
+        suite.start, suite.process = process.now(), process.start(suite.argv, { env = suite.env })
+      end
+    end
+    process.sleep(0.02)
+  end
+end
+
+io.stdout:setvbuf "line"
+find_suites()
+run_all()
+disk.remove(reports)
+print(("%d passed, %d failed"):format(totals.passed, totals.failed))
+os.exit(totals.failed == 0 and totals.passed > 0 and 0 or 1)

@@ -1,0 +1,76 @@
+-- The kiln command, the installed tree, and the examples.
+local disk = require "support.disk"
+local process = require "support.process"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+local ADD = [[
+  local kiln = require "kiln"
+  local artifact = kiln.build("c", { source = "int add(int a, int b) { return a + b; }",
+    functions = { add = "int (int, int)" } })
+  print(artifact:load().add(1, 2), artifact.outcome)]]
+
+describe("kiln run", function()
+  it("gives the script its arguments, options too", function()
+    local script = box:write("s.lua", "#!/usr/bin/env -S kiln run\nprint(arg[0], #arg, ...)")
+    assert.equal(script .. "\t2\t--help\ta b\n", box:kiln("run", script, "--help", "a b").stdout)
+  end)
+
+  it("reports a compile error without a traceback, and a mistake with one", function()
+    local refused = box:start('kiln.build("c", { source = "oops" })'):wait()
+    assert.equal(1, refused.status)
+    assert.matches("^kernel.c:1:1: error.*to repeat it: [^\n]*\n$", refused.stderr)
+    local mistaken = box:start('\nlocal _ = kiln.build("c", { sorce = "" })'):wait()
+    assert.matches("^c has no option 'sorce'.*scripts/2.lua:2:", mistaken.stderr)
+    assert.is_nil(mistaken.stderr:find "engine.lua")
+  end)
+
+  it("says what is wrong with its own arguments", function()
+    local missing = box:kiln("run", "nowhere.lua")
+    assert.same(
+      { 1, true },
+      { missing.status, missing.stderr:find "cannot open nowhere.lua" ~= nil }
+    )
+    assert.equal(2, box:kiln("rnu").status)
+    assert.matches("^kiln %d+%.%d+", box:kiln("--version").stdout)
+  end)
+end)
+
+describe("the built tree", function()
+  it("may be moved, and serves stock luajit too", function()
+    local prefix = disk.make_folder(box:path "moved here")
+    for _, part in ipairs { "bin", "lib", "libexec", "share" } do
+      process.run { "cp", "-R", disk.tree .. "/" .. part, prefix }
+    end
+    local script = box:write("add.lua", ADD)
+    assert.equal("3\tcompiled", process.run { prefix .. "/bin/kiln", "run", script })
+    local env = { LUA_PATH = "moved here/share/lua/5.1/?.lua;;" }
+    assert.equal("3\tcached", process.run({ "luajit", script }, { env = env }))
+  end)
+end)
+
+describe("a hit", function()
+  it("starts no process and syncs nothing", function()
+    box:run(ADD)
+    local trace = box:path "trace"
+    local wrapper = { "strace", "-o", trace, "-e", "trace=%process,fsync,fdatasync,msync,sync" }
+    assert.equal("3\tcached", box:run(ADD, { wrapper = wrapper }))
+    local calls = {}
+    for call in disk.read(trace):gmatch "([%w_]+)%(" do
+      calls[#calls + 1] = call
+    end
+    assert.same({ "execve", "exit_group" }, calls)
+  end)
+end)
+
+describe("the example", function()
+  for _, path in ipairs(disk.list(disk.root .. "/examples")) do
+    if path:find "%.lua$" then
+      it(path:match "[^/]*$" .. " runs, and is cached the second time", function()
+        local first = process.run { disk.kiln, "run", path }
+        assert.matches("compiled", first)
+        assert.equal((first:gsub("compiled", "cached")), process.run { disk.kiln, "run", path })
+      end)
+    end
+  end
+end)
