@@ -1,7 +1,9 @@
 std = "luajit"
 max_line_length = 100
 self = false
-files["tests/**/*_spec.lua"] = { std = "+busted" }
+-- stylua wraps code, but cannot wrap the source text that tests hold in strings.
+files["tests/**/*_spec.lua"] = { std = "+busted", max_line_length = 120 }
+files["examples/backends/fortran.lua"] = { max_line_length = 120 }
 files["premake5.lua"] = {
   read_globals = {
     "buildoptions", "configuration", "configurations", "defines", "excludes", "files", "filter",

@@ -105,7 +105,7 @@ end
 --- Copied, as the caller may change it before the request is loaded.
 function M.TYPES.table(value)
   if type(value) ~= "table" then return nil, "a table, not a " .. type(value) end
-  return plain.copy(value)
+  return (plain.copy(value))
 end
 
 function M.TYPES.functions(value)

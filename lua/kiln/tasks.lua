@@ -140,7 +140,7 @@ function M.start(body, ...)
     state = nil,
     value = nil,
   }, Task)
-  run(task, body, ...)
+  run(task --[[@as kiln.Task]], body, ...)
   return task
 end
 

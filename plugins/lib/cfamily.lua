@@ -1,5 +1,4 @@
 -- The backend that C and C++ share, for gcc and clang.
-local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.isa"
 local kiln = require "kiln"
 local units = require "kiln.plugins.lib.units"
