@@ -15,12 +15,12 @@ typedef struct {
   atomic_bool cancelled;
   int log_pipe[2], signals;
   double deadline;
-  pthread_mutex_t lock; /* guards what follows */
-  kiln__buffer log;
+  pthread_mutex_t lock;    /* guards what follows */
+  kiln__buffer head, tail; /* of the output */
   uint64_t dropped;
 } kiln__minder;
 
 /* The thread runs until the process exits. */
 bool kiln__minder_start(kiln__minder *minder, kiln__ticket ticket, double timeout);
-/* Moves the output so far, up to KILN__LOG_MAX, to the end of `log`. */
+/* Moves the output so far to the end of `log`. Beyond KILN__LOG_MAX, its middle is dropped. */
 void kiln__minder_take_log(kiln__minder *minder, kiln__buffer *log);
