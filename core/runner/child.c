@@ -1,23 +1,41 @@
 #include "runner/child.h"
 
+#include "base/clock.h"
+#include "runner/family.h"
 #include "runner/job.h"
 #include "runner/streams.h"
 
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/queue.h>
 #include <unistd.h>
 
-enum { GRACE_MILLISECONDS = 1000, HANDLES = 4 };
+enum { TICK_MILLISECONDS = 250, HANDLES = 4 };
+/* How long a job process may go on once cancelled, and past its timeout, when it may be storing. */
+enum { GRACE_SECONDS = 2, OVERTIME_SECONDS = 60 };
 
 struct kiln__child {
+  LIST_ENTRY(kiln__child) link;
   uv_process_t process;
   uv_pipe_t input;
   kiln__inlet output;
-  uv_timer_t grace;
+  uv_timer_t watchdog;
+  double wake_at, kill_at;
   uv_write_t write;
   int open_handles;
   kiln__child_callback *callback;
   void *context;
 };
+
+static LIST_HEAD(, kiln__child) living;
+
+static bool is_job_process(pid_t pid) {
+  kiln__child *each;
+  LIST_FOREACH(each, &living, link) {
+    if (each->process.pid == pid) break;
+  }
+  return each;
+}
 
 static void on_closed(uv_handle_t *handle) {
   kiln__child *child = handle->data;
@@ -38,10 +56,14 @@ static void on_output(kiln__inlet *output, bool ended) {
 static void on_exit_of(uv_process_t *process, int64_t status, int signal) {
   kiln__child *child = process->data;
   (void)status;
-  if (signal) kill(-process->pid, SIGKILL); /* Unwatched steps would outlive it. */
+  LIST_REMOVE(child, link);
+  if (signal) { /* Its steps have fallen to the runner, and unwatched ones are still alive. */
+    kill(-process->pid, SIGKILL);
+    kiln__end_children(is_job_process);
+  }
   close_handle(&child->process);
   close_handle(&child->input);
-  close_handle(&child->grace);
+  close_handle(&child->watchdog);
 }
 
 static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket ticket,
@@ -66,6 +88,7 @@ static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket tick
                                   .flags = UV_PROCESS_DETACHED,
                                   .stdio = stdio,
                                   .stdio_count = KILN__COUNT(stdio)};
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
   return uv_spawn(uv_default_loop(), &child->process, &options);
 }
 
@@ -79,16 +102,32 @@ static int send_job(kiln__child *child, kiln__bytes job) {
   return uv_write(&child->write, (uv_stream_t *)&child->input, &text, 1, on_written);
 }
 
-kiln__child *kiln__child_start(const kiln__store *store, kiln__bytes job, kiln__ticket ticket,
-                               kiln__watching watching, kiln__child_callback *callback,
-                               void *context) {
+/* A job process keeps its own time, but not while it is stopped or stuck. */
+static void on_tick(uv_timer_t *timer) {
+  kiln__child *child = timer->data;
+  double now = kiln__now();
+  if (now > child->wake_at)
+    uv_process_kill(&child->process, now > child->kill_at ? SIGKILL : SIGCONT);
+}
+
+static void start_watchdog(kiln__child *child, double timeout) {
+  child->wake_at = kiln__now() + timeout;
+  child->kill_at = child->wake_at + OVERTIME_SECONDS;
+  uv_timer_init(uv_default_loop(), &child->watchdog);
+  uv_timer_start(&child->watchdog, on_tick, TICK_MILLISECONDS, TICK_MILLISECONDS);
+}
+
+kiln__child *kiln__child_start(const kiln__store *store, kiln__bytes job, double timeout,
+                               kiln__ticket ticket, kiln__watching watching,
+                               kiln__child_callback *callback, void *context) {
   kiln__child *child = kiln__allocate(sizeof *child);
   *child = (kiln__child){.open_handles = HANDLES, .callback = callback, .context = context};
   uv_pipe_init(uv_default_loop(), &child->input, 0);
   uv_pipe_init(uv_default_loop(), &child->output.pipe, 0);
-  uv_timer_init(uv_default_loop(), &child->grace);
+  start_watchdog(child, timeout);
+  LIST_INSERT_HEAD(&living, child, link);
   int error = spawn(child, store, ticket, watching);
-  child->process.data = child->input.data = child->output.pipe.data = child->grace.data = child;
+  child->process.data = child->input.data = child->output.pipe.data = child->watchdog.data = child;
   if (ticket.fd >= 0) close(ticket.fd);
   if (error) on_exit_of(&child->process, 0, 0);
   if (error || kiln__inlet_start(&child->output, on_output)) close_handle(&child->output.pipe);
@@ -96,13 +135,10 @@ kiln__child *kiln__child_start(const kiln__store *store, kiln__bytes job, kiln__
   return child;
 }
 
-static void on_grace_over(uv_timer_t *timer) {
-  uv_process_kill(&((kiln__child *)timer->data)->process, SIGKILL);
-}
-
 void kiln__child_cancel(kiln__child *child) {
-  if (uv_is_closing((uv_handle_t *)&child->process) || uv_is_active((uv_handle_t *)&child->grace))
-    return;
+  double kill_at = kiln__now() + GRACE_SECONDS;
+  if (uv_is_closing((uv_handle_t *)&child->process) || child->kill_at < kill_at) return;
   uv_process_kill(&child->process, SIGTERM);
-  uv_timer_start(&child->grace, on_grace_over, GRACE_MILLISECONDS, 0);
+  child->wake_at = 0;
+  child->kill_at = kill_at;
 }

@@ -204,8 +204,9 @@ static void start(kiln__request *request, kiln__ticket ticket) {
   TAILQ_REMOVE(&queue->waiting, request, link);
   TAILQ_INSERT_TAIL(&queue->running, request, link);
   queue->running_count++;
-  request->child = kiln__child_start(queue->store, request->next->message, ticket, queue->watching,
-                                     on_child_ended, request);
+  request->child =
+      kiln__child_start(queue->store, request->next->message, request->next->job.timeout, ticket,
+                        queue->watching, on_child_ended, request);
 }
 
 static bool is_running(const kiln__request *request) {

@@ -98,6 +98,7 @@ int kiln__serve_main(const char *folder, const char *helper) {
   if (uv_pipe_open(&runner.host.pipe, STDIN_FILENO) || kiln__inlet_start(&runner.host, on_host))
     wind_down();
   uv_run(loop, UV_RUN_DEFAULT);
+  kiln__presence_sweep(&runner.store); /* The host may have gone without clearing up. */
   kiln__store_close(&runner.store);
   return EXIT_SUCCESS;
 }
