@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -164,17 +165,25 @@ static void serve(work *self, const char *folder, const char *helper, kiln__tick
   while (!self->answer.size && !self->answer.failed && !self->minder.cancelled) find_or_build(self);
 }
 
+/* Returns false if the runner died too early to send the signal. */
+static bool tie_to_runner(void) {
+  prctl(PR_SET_PDEATHSIG, SIGTERM);
+  return poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, 0) <= 0;
+}
+
 int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__watching watching) {
   static work self; /* The minder's thread outlives this function. */
   static kiln__buffer message;
-  prctl(PR_SET_PDEATHSIG, SIGTERM);
   bool has_ticket = slot && fcntl(KILN__TICKET_FD, F_SETFD, FD_CLOEXEC) == 0;
-  if (!kiln__read_all(STDIN_FILENO, &message) || !kiln__job_read(kiln__view(&message), &self.job) ||
-      !freopen("/dev/null", "r", stdin))
+  if (!tie_to_runner() || !kiln__read_all(STDIN_FILENO, &message) ||
+      !kiln__job_read(kiln__view(&message), &self.job) || !freopen("/dev/null", "r", stdin))
     return EXIT_FAILURE;
   self.watching = watching;
   self.start = kiln__now();
   serve(&self, folder, helper, (kiln__ticket){has_ticket ? KILN__TICKET_FD : -1, slot});
   kiln__store_close(&self.store);
+  /* A stopped runner may leave the answer unread, so the ticket goes first. Its number is kept
+   * taken, as the minder still writes to it. */
+  if (has_ticket) dup2(STDIN_FILENO, KILN__TICKET_FD);
   return kiln__write_all(STDOUT_FILENO, kiln__view(&self.answer)) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
