@@ -8,15 +8,18 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { CHUNK = 1 << 16, FAREWELL_SECONDS = 3, WAIT_MAX_SECONDS = 3600 };
+enum { CHUNK = 1 << 16, FAREWELL_SECONDS = 5 };
+/* A signal that comes just before the wait, or to another thread, does not end it. */
+enum { WAIT_MAX_SECONDS = 1 };
 
 bool kiln__client_start(kiln__client *client, const char *helper, const char *folder) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
   int ours = kiln__lift(ends[0]), theirs = kiln__lift(ends[1]);
-  pid_t runner = kiln__spawn((const char *[]){helper, "serve", folder, NULL}, theirs);
-  close(theirs);
-  if (runner < 0) close(ours);
+  const char *argv[] = {helper, "serve", folder, NULL};
+  pid_t runner = ours < 0 || theirs < 0 ? -1 : kiln__spawn(argv, theirs);
+  if (theirs >= 0) close(theirs);
+  if (runner < 0 && ours >= 0) close(ours);
   if (runner > 0) *client = (kiln__client){.runner = runner, .owner = getpid(), .socket = ours};
   return runner > 0;
 }

@@ -59,9 +59,18 @@ local function settings_message()
   return core.encode { "configure", jobs, memory, idle, environment.depth }
 end
 
+--- A runner that went idle may have left answers that nobody has asked for yet.
+function Pool:dismiss()
+  repeat
+    local message = self.runner:receive(0)
+    if message then self:deliver(message) end
+  until not message
+  self.runner:stop()
+end
+
 --- Starts a runner, and gives it every order that is still open.
 function Pool:restart()
-  if self.runner then self.runner:stop() end
+  if self.runner then self:dismiss() end
   local reason = "it keeps dying"
   self.runner, self.losses = nil, self.losses + 1
   if self.losses <= LOSSES_MAX then
@@ -120,6 +129,7 @@ end
 ---@return kiln.Future
 function M.order(cache, priority, main, first)
   local pool, future, settings = pool_of(cache), futures.new(), settings_message()
+  if pool.count == 0 then pool.losses = 0 end -- A runner with nothing to do is free to go.
   last_id = last_id + 1
   local id, message = last_id, core.encode { "submit", last_id, priority, main, first }
   pool.orders[id], pool.count = { message = message, future = future }, pool.count + 1
