@@ -8,16 +8,35 @@
 
 static const char OPTION[] = "--jobserver-auth=", FIFO[] = "fifo:";
 
-/* make closes its pipe for recipes not marked "+", and the numbers may since mean anything. */
+static pid_t parent_of(pid_t pid) {
+  static const char FIELD[] = "\nPPid:";
+  kiln__path path;
+  kiln__buffer status = {0};
+  kiln__read_file(kiln__format(path, "/proc/%d/status", pid), &status);
+  kiln__append(&status, "", 1);
+  const char *field = status.failed ? NULL : strstr(status.at, FIELD);
+  pid_t parent = field ? (pid_t)strtol(field + strlen(FIELD), NULL, 10) : 0;
+  kiln__buffer_free(&status);
+  return parent;
+}
+
+static bool has_open(pid_t pid, long fd, const struct stat *file) {
+  kiln__path path;
+  struct stat info;
+  return stat(kiln__format(path, "/proc/%d/fd/%ld", pid, fd), &info) == 0 &&
+         info.st_dev == file->st_dev && info.st_ino == file->st_ino;
+}
+
+/* make closes its pipe for recipes not marked "+", and the numbers may since mean anything, even a
+ * pipe of the host's own. make's was handed down, so the host's parent has it too. */
 static bool find_pipe(const char *numbers, pid_t host, kiln__path path) {
   char *comma;
-  struct stat in, out;
+  struct stat info;
   long read_end = strtol(numbers, &comma, 10);
   if (*comma != ',') return false;
   long write_end = strtol(comma + 1, NULL, 10);
-  return stat(kiln__format(path, "/proc/%d/fd/%ld", host, write_end), &out) == 0 &&
-         stat(kiln__format(path, "/proc/%d/fd/%ld", host, read_end), &in) == 0 &&
-         in.st_dev == out.st_dev && in.st_ino == out.st_ino;
+  return stat(kiln__format(path, "/proc/%d/fd/%ld", host, read_end), &info) == 0 &&
+         has_open(host, write_end, &info) && has_open(parent_of(host), write_end, &info);
 }
 
 static bool find_server(const char *makeflags, pid_t host, kiln__path path) {
