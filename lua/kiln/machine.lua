@@ -14,9 +14,12 @@ local function least_limit(root, controller, limit_of)
   local memberships = files.read(root .. "/proc/self/cgroup") or ""
   for names, group in memberships:gmatch "%d+:([^:]*):([^\n]*)" do
     if names == "" or ("," .. names .. ","):find("," .. controller .. ",", 1, true) then
-      local mount = root .. "/sys/fs/cgroup" .. (names == "" and "" or "/" .. names)
+      -- Version 1 mounts shared controllers under their names in any order, or under each name.
+      local mounts = names == "" and { "" } or { "/" .. names, "/" .. controller }
       while group do
-        least = math.min(least, limit_of(mount .. group) or math.huge)
+        for _, mount in ipairs(mounts) do
+          least = math.min(least, limit_of(root .. "/sys/fs/cgroup" .. mount .. group) or math.huge)
+        end
         group = group:match "^(.*)/"
       end
     end
@@ -42,7 +45,8 @@ end
 ---@param folder string
 ---@return number?
 local function memory_limit(folder)
-  return number_in(folder .. "/memory.max") or number_in(folder .. "/memory.limit_in_bytes")
+  local hard = number_in(folder .. "/memory.max") or number_in(folder .. "/memory.limit_in_bytes")
+  return math.min(hard or math.huge, number_in(folder .. "/memory.high") or math.huge)
 end
 
 --- Cores, by CPU affinity and cgroup quota.
