@@ -3,6 +3,7 @@
 #include "runner/child.h"
 #include "runner/streams.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -14,9 +15,8 @@ typedef struct {
 } part;
 
 struct kiln__request {
-  TAILQ_ENTRY(kiln__request) link;
+  kiln__place place;
   kiln__queue *queue;
-  double id, priority;
   part first, main;
   const part *next; /* which of the two is to run */
   unsigned kills;   /* A request that was killed runs again alone. */
@@ -31,32 +31,28 @@ void kiln__queue_init(kiln__queue *queue, kiln__store *store, void (*reply)(doub
   queue->store = queue->slots.store = queue->snapshot.store = store;
   queue->reply = reply;
   queue->jobserver = kiln__jobserver_join(getenv("MAKEFLAGS"), getppid());
-  TAILQ_INIT(&queue->waiting);
+  TAILQ_INIT(&queue->waiting.order);
   TAILQ_INIT(&queue->running);
   uv_timer_init(uv_default_loop(), &queue->retry);
   queue->retry.data = queue;
 }
 
-/* A new request goes behind those of its priority; one that has run already goes before them. */
-static void enqueue(kiln__request *request, bool is_new) {
-  kiln__requests *waiting = &request->queue->waiting;
-  kiln__request *ahead = TAILQ_LAST(waiting, kiln__requests);
-  while (ahead &&
-         (is_new ? ahead->priority < request->priority : ahead->priority <= request->priority))
-    ahead = TAILQ_PREV(ahead, kiln__requests, link);
-  if (ahead)
-    TAILQ_INSERT_AFTER(waiting, ahead, request, link);
-  else
-    TAILQ_INSERT_HEAD(waiting, request, link);
+static kiln__request *first_of(const kiln__places *list) {
+  return (kiln__request *)TAILQ_FIRST(list);
+}
+
+static kiln__request *after(const kiln__request *request) {
+  return (kiln__request *)TAILQ_NEXT(&request->place, link);
 }
 
 static bool read_request(kiln__request *request, kiln__reader in) {
-  request->id = kiln__take_number(&in);
-  request->priority = kiln__take_number(&in);
+  request->place.id = kiln__take_number(&in);
+  request->place.priority = kiln__take_number(&in);
   request->main.message = kiln__take_bytes(&in);
   request->first.message = kiln__take_bytes(&in);
   request->next = request->first.message.size ? &request->first : &request->main;
-  return !in.bad && kiln__job_read(request->main.message, &request->main.job) &&
+  return !in.bad && !isnan(request->place.priority) &&
+         kiln__job_read(request->main.message, &request->main.job) &&
          (request->next == &request->main ||
           kiln__job_read(request->first.message, &request->first.job));
 }
@@ -71,58 +67,48 @@ bool kiln__queue_submit(kiln__queue *queue, kiln__reader message) {
     return false;
   }
   kiln__snapshot_clear(&queue->snapshot);
-  enqueue(request, true);
+  kiln__backlog_add(&queue->waiting, &request->place, true);
   return true;
 }
 
-static kiln__request *first_with_key(const kiln__requests *list, kiln__digest key) {
-  kiln__request *each;
-  TAILQ_FOREACH(each, list, link) {
-    if (kiln__same(each->next->job.key, key)) break;
-  }
+static bool has_key(const kiln__places *list, kiln__digest key) {
+  const kiln__request *each = first_of(list);
+  while (each && !kiln__same(each->next->job.key, key)) each = after(each);
   return each;
 }
 
 static void remove_waiting(kiln__request *request) {
-  TAILQ_REMOVE(&request->queue->waiting, request, link);
+  kiln__backlog_remove(&request->queue->waiting, &request->place);
   free(request);
 }
 
 /* A job runs on for as long as any request wants its key. */
 static void end_unwanted(kiln__queue *queue) {
-  kiln__request *each;
-  TAILQ_FOREACH(each, &queue->running, link) {
-    if (each->unwanted && !first_with_key(&queue->waiting, each->next->job.key))
+  for (kiln__request *each = first_of(&queue->running); each; each = after(each))
+    if (each->unwanted && !has_key(&queue->waiting.order, each->next->job.key))
       kiln__child_cancel(each->child);
-  }
 }
 
 void kiln__queue_cancel(kiln__queue *queue, double id) {
-  kiln__request *each;
-  TAILQ_FOREACH(each, &queue->running, link) each->unwanted |= each->id == id;
-  TAILQ_FOREACH(each, &queue->waiting, link) {
-    if (each->id == id) break;
-  }
-  if (each) remove_waiting(each);
-  end_unwanted(queue);
+  kiln__place *waiting = kiln__backlog_find(&queue->waiting, id);
+  if (waiting) remove_waiting((kiln__request *)waiting);
+  for (kiln__request *each = first_of(&queue->running); each; each = after(each))
+    each->unwanted |= each->place.id == id;
 }
 
 void kiln__queue_cancel_all(kiln__queue *queue) {
-  for (kiln__request *each = TAILQ_FIRST(&queue->waiting), *next; each; each = next) {
-    next = TAILQ_NEXT(each, link);
+  for (kiln__request *each = first_of(&queue->waiting.order), *next; each; each = next) {
+    next = after(each);
     remove_waiting(each);
   }
-  kiln__request *each;
-  TAILQ_FOREACH(each, &queue->running, link) each->unwanted = true;
-  end_unwanted(queue);
+  for (kiln__request *each = first_of(&queue->running); each; each = after(each))
+    each->unwanted = true;
 }
 
 /* However a first job ended, it is not tried again for the others that waited on it. */
 static void pass_first(kiln__request *request) {
-  kiln__request *each;
-  TAILQ_FOREACH(each, &request->queue->waiting, link) {
+  for (kiln__request *each = first_of(&request->queue->waiting.order); each; each = after(each))
     if (kiln__same(each->next->job.key, request->first.job.key)) each->next = &each->main;
-  }
   request->next = &request->main;
 }
 
@@ -146,7 +132,7 @@ static void deliver(const kiln__request *request, kiln__bytes text) {
     kiln__answer_failure(&failure, &request->main.job, KILN__KILLED, "its job process was killed");
     text = kiln__view(&failure);
   }
-  request->queue->reply(request->id, text);
+  request->queue->reply(request->place.id, text);
   kiln__buffer_free(&failure);
 }
 
@@ -156,11 +142,11 @@ static void on_child_ended(void *context, kiln__bytes answer) {
   bool killed = learn_from(queue, answer) && !request->unwanted;
   bool is_first = request->next == &request->first;
   if (killed) kiln__throttle_killed(&queue->throttle, queue->running_count);
-  TAILQ_REMOVE(&queue->running, request, link);
+  TAILQ_REMOVE(&queue->running, &request->place, link);
   queue->running_count--;
   if (is_first && !request->unwanted) pass_first(request);
   if (!request->unwanted && (is_first || (killed && request->kills++ < RETRIES))) {
-    enqueue(request, false);
+    kiln__backlog_add(&queue->waiting, &request->place, false);
   } else {
     if (!request->unwanted) deliver(request, answer);
     free(request);
@@ -195,14 +181,14 @@ static bool try_lookup(kiln__request *request) {
 static bool has_room_for(const kiln__request *request) {
   const kiln__queue *queue = request->queue;
   if (queue->running_count == 0) return true;
-  if (borrows_slot(queue) || request->kills || TAILQ_FIRST(&queue->running)->kills) return false;
+  if (borrows_slot(queue) || request->kills || first_of(&queue->running)->kills) return false;
   return queue->running_count < kiln__throttle_width(&queue->throttle);
 }
 
 static void start(kiln__request *request, kiln__ticket ticket) {
   kiln__queue *queue = request->queue;
-  TAILQ_REMOVE(&queue->waiting, request, link);
-  TAILQ_INSERT_TAIL(&queue->running, request, link);
+  kiln__backlog_remove(&queue->waiting, &request->place);
+  TAILQ_INSERT_TAIL(&queue->running, &request->place, link);
   queue->running_count++;
   request->child =
       kiln__child_start(queue->store, request->next->message, request->next->job.timeout, ticket,
@@ -210,7 +196,7 @@ static void start(kiln__request *request, kiln__ticket ticket) {
 }
 
 static bool is_running(const kiln__request *request) {
-  return first_with_key(&request->queue->running, request->next->job.key);
+  return has_key(&request->queue->running, request->next->job.key);
 }
 
 static outcome consider(kiln__request *request) {
@@ -233,23 +219,32 @@ static outcome consider(kiln__request *request) {
   return MOVED_ON;
 }
 
+static kiln__bytes key_of(const kiln__request *request) {
+  return (kiln__bytes){(const char *)&request->next->job.key, sizeof(kiln__digest)};
+}
+
 static void on_retry(uv_timer_t *timer) {
   kiln__queue_dispatch(timer->data);
 }
 
 void kiln__queue_dispatch(kiln__queue *queue) {
   outcome last = MOVED_ON;
-  const kiln__request *aside = NULL;
-  for (kiln__request *each = TAILQ_FIRST(&queue->waiting), *next; each && last < NO_ROOM;
+  kiln__map claimed = {0}; /* Others' claims are asked about once, however many wait on them. */
+  bool stepped_aside = false;
+  end_unwanted(queue);
+  for (kiln__request *each = first_of(&queue->waiting.order), *next; each && last < NO_ROOM;
        each = next) {
-    next = TAILQ_NEXT(each, link);
-    if (aside && kiln__same(aside->next->job.key, each->next->job.key)) continue;
-    if ((last = consider(each)) == STEPPED_ASIDE) aside = each;
+    next = after(each);
+    if (kiln__map_find(&claimed, key_of(each)) || (last = consider(each)) != STEPPED_ASIDE)
+      continue;
+    kiln__map_add(&claimed, key_of(each), 0);
+    stepped_aside = true;
   }
+  kiln__map_free(&claimed);
   if (last != NO_SLOT) kiln__yield_turn(&queue->slots);
   kiln__jobserver_fit(&queue->jobserver, queue->running_count);
   uv_timer_stop(&queue->retry);
-  if (aside || last > NO_ROOM)
+  if (stepped_aside || last > NO_ROOM)
     uv_timer_start(&queue->retry, on_retry,
                    queue->slots.has_turn ? EAGER_MILLISECONDS : PATIENT_MILLISECONDS, 0);
 }

@@ -7,13 +7,12 @@
 #include "pool/jobserver.h"
 #include "pool/slots.h"
 #include "pool/throttle.h"
+#include "runner/backlog.h"
 #include "runner/messages.h"
 
-#include <sys/queue.h>
 #include <uv.h>
 
 typedef struct kiln__request kiln__request;
-typedef TAILQ_HEAD(kiln__requests, kiln__request) kiln__requests;
 
 typedef struct {
   kiln__store *store;
@@ -23,7 +22,8 @@ typedef struct {
   kiln__slots slots;
   kiln__jobserver jobserver;
   kiln__snapshot snapshot; /* younger than every request */
-  kiln__requests waiting, running;
+  kiln__backlog waiting;
+  kiln__places running;
   uint64_t running_count;
   uv_timer_t retry; /* Other processes' locks and tokens give no signal when they are freed. */
 } kiln__queue;
@@ -33,9 +33,9 @@ void kiln__queue_init(kiln__queue *queue, kiln__store *store, void (*reply)(doub
 bool kiln__queue_submit(kiln__queue *queue, kiln__reader message);
 void kiln__queue_cancel(kiln__queue *queue, double id);
 void kiln__queue_cancel_all(kiln__queue *queue);
-/* Answers or starts whatever can be. */
+/* Ends what is cancelled, and answers or starts whatever can be. */
 void kiln__queue_dispatch(kiln__queue *queue);
 
 static inline bool kiln__queue_is_empty(const kiln__queue *queue) {
-  return TAILQ_EMPTY(&queue->waiting) && TAILQ_EMPTY(&queue->running);
+  return TAILQ_EMPTY(&queue->waiting.order) && TAILQ_EMPTY(&queue->running);
 }
