@@ -18,8 +18,9 @@ struct kiln__request {
   kiln__place place;
   kiln__queue *queue;
   part first, main;
-  const part *next; /* which of the two is to run */
-  unsigned kills;   /* A request that was killed runs again alone. */
+  const part *next;            /* which of the two is to run */
+  unsigned kills;              /* A request that was killed runs again alone. */
+  uint64_t arrival, departure; /* the queue's `arrivals` when it came, and when it last started */
   bool unwanted;
   kiln__child *child;
   char message[];
@@ -61,6 +62,7 @@ bool kiln__queue_submit(kiln__queue *queue, kiln__reader message) {
   kiln__bytes text = kiln__rest(message);
   kiln__request *request = kiln__allocate(sizeof *request + text.size);
   request->queue = queue;
+  request->arrival = ++queue->arrivals;
   text.at = memcpy(request->message, text.at, text.size);
   if (!read_request(request, kiln__read(text))) {
     free(request);
@@ -136,6 +138,27 @@ static void deliver(const kiln__request *request, kiln__bytes text) {
   kiln__buffer_free(&failure);
 }
 
+static bool is_unstored_failure(kiln__bytes text) {
+  kiln__answer answer;
+  kiln__entry entry;
+  return !kiln__answer_read(text, &answer) || !kiln__entry_read(answer.entry, &entry) ||
+         (entry.verdict != KILN__BUILT && entry.basis == KILN__NO_BASIS);
+}
+
+/* Its twins would find no entry, and each would sit out the same timeout in turn. One that came
+ * after the job began must run still, since an edit may have come in between. */
+static void share_failure(const kiln__request *failed, kiln__bytes answer) {
+  kiln__bytes job = failed->main.message;
+  for (kiln__request *each = first_of(&failed->queue->waiting.order), *next; each; each = next) {
+    next = after(each);
+    if (each->arrival > failed->departure || each->main.message.size != job.size ||
+        memcmp(each->main.message.at, job.at, job.size) != 0)
+      continue;
+    deliver(each, answer);
+    remove_waiting(each);
+  }
+}
+
 static void on_child_ended(void *context, kiln__bytes answer) {
   kiln__request *request = context;
   kiln__queue *queue = request->queue;
@@ -149,6 +172,7 @@ static void on_child_ended(void *context, kiln__bytes answer) {
     kiln__backlog_add(&queue->waiting, &request->place, false);
   } else {
     if (!request->unwanted) deliver(request, answer);
+    if (!request->unwanted && is_unstored_failure(answer)) share_failure(request, answer);
     free(request);
   }
   kiln__queue_dispatch(queue);
@@ -190,6 +214,7 @@ static void start(kiln__request *request, kiln__ticket ticket) {
   kiln__backlog_remove(&queue->waiting, &request->place);
   TAILQ_INSERT_TAIL(&queue->running, &request->place, link);
   queue->running_count++;
+  request->departure = queue->arrivals;
   request->child =
       kiln__child_start(queue->store, request->next->message, request->next->job.timeout, ticket,
                         queue->watching, on_child_ended, request);

@@ -24,7 +24,7 @@ typedef struct {
   kiln__snapshot snapshot; /* younger than every request */
   kiln__backlog waiting;
   kiln__places running;
-  uint64_t running_count;
+  uint64_t running_count, arrivals;
   uv_timer_t retry; /* Other processes' locks and tokens give no signal when they are freed. */
 } kiln__queue;
 
