@@ -9,6 +9,9 @@
 enum { SPAN = KILN__SLOTS_MAX + 1, TURN = SPAN, CLAIMS = 2 * SPAN, CLAIM_BITS = 48 };
 
 static const double STOPPED_AFTER = 2;
+/* Others ask for the turn only now and then, so whoever has just had it would mostly win it back.
+ */
+static const double COURTESY = 0.025;
 
 /* Where locks do not work this succeeds, and the worst that follows is duplicate work. */
 static bool lock(int fd, off_t start, unsigned size) {
@@ -65,7 +68,7 @@ static unsigned take_slot(kiln__slots *slots, int fd, unsigned width) {
 
 /* Takes over `fd`. */
 static void wait_for_turn(kiln__slots *slots, int fd, unsigned width) {
-  if (!slots->has_turn && lock(fd, TURN, width)) {
+  if (!slots->has_turn && kiln__now() - slots->served_at > COURTESY && lock(fd, TURN, width)) {
     slots->has_turn = true;
     slots->turn = fd;
   } else {
@@ -92,6 +95,7 @@ kiln__grant kiln__take_ticket(kiln__slots *slots, unsigned width, kiln__digest k
   }
   if (claim) kiln__pulse(*ticket);
   if (claim && lock(fd, claim, ticket->slot)) {
+    if (slots->has_turn) slots->served_at = kiln__now();
     kiln__yield_turn(slots);
     return KILN__GRANTED;
   }

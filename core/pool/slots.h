@@ -26,6 +26,7 @@ typedef struct {
   kiln__store *store;
   bool has_turn;
   int turn;
+  double served_at; /* when its last turn got it a slot */
   struct {
     uint64_t value;
     double since;
