@@ -78,6 +78,7 @@ end
 ---@return any ...
 local function blame(backend, ok, result, ...)
   if ok then return result, ... end
+  errors.pass_interrupt(result)
   if errors.is_error(result) and result.kind ~= "plugin" then error(result) end
   local source = debug.getinfo(backend.plan, "S")
   local file = source.source:match "^@(.*)" or source.short_src

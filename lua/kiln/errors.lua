@@ -53,6 +53,15 @@ function M.is_error(value)
   return getmetatable(value) == Error
 end
 
+--- luajit turns Ctrl-C into an error, raised wherever the program is. Code that catches errors on
+--- a task's or a listener's behalf calls this, so as not to swallow that one.
+---@param failure any
+function M.pass_interrupt(failure)
+  if type(failure) == "string" and failure:find "^[^\n]*interrupted!%f[\n%z]" then
+    error(failure, 0)
+  end
+end
+
 --- Edits between two words, where swapping neighbours counts as one.
 ---@param a string
 ---@param b string

@@ -44,6 +44,7 @@ end
 function M.emit(event, details)
   for _, listener in ipairs(listeners[event]) do
     local ok, failure = pcall(listener, details)
+    if not ok then errors.pass_interrupt(failure) end
     if not ok and event ~= "warning" then M.warn("a %s listener failed: %s", event, failure) end
   end
 end

@@ -49,6 +49,7 @@ local function after_resume(task, thread, alive, signal, ok, result)
   running[thread], task.thread = nil, nil
   if #spares < SPARES_MAX then spares[#spares + 1] = thread end
   if not (ok and task.sequel) then futures.settle(task, ok, result) end
+  if not ok then errors.pass_interrupt(result) end
 end
 
 ---@param task kiln.Task

@@ -126,6 +126,23 @@ describe("a host leaves nothing behind", function()
     assert.matches("interrupted", host.stderr)
   end)
 
+  it("at Ctrl-C in stock luajit, while a backend is planning", function()
+    local script = [[
+      local kiln = require "kiln"
+      kiln.backend { name = "slow", plan = function()
+        print "in" io.stdout:flush()
+        while true do os.getenv "HOME" end
+      end }
+      jit.off()
+      kiln.submit("slow", {})
+      print "went on"]]
+    local env = { LUA_PATH = disk.tree .. "/share/lua/5.1/?.lua" }
+    local host = box:spawn({ "luajit", box:write("s.lua", script) }, { env = env })
+    jobs.await_text(host, "in")
+    host:signal "INT"
+    assert.same({ 1, "in\n" }, { host:wait().status, host.stdout })
+  end)
+
   it("when it is killed, though a fork of it holds the socket", function()
     local host = box:host(BUSY .. [[
       if require("posix.unistd").fork() == 0 then jobs.pass "go" os.exit(0) end
