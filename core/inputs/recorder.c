@@ -34,24 +34,45 @@ void kiln__doubt(kiln__recorder *recorder, const char *subject, const char *comp
 static bool is_no_input(const kiln__recorder *recorder, const char *path) {
   return kiln__within(path, recorder->before.store->root) || kiln__within(path, "/proc") ||
          kiln__within(path, "/sys") ||
-         (kiln__within(path, "/dev") && !kiln__starts(path, "/dev/shm/"));
+         (kiln__within(path, "/dev") && !kiln__within(path, "/dev/shm"));
 }
 
+static bool is_stamped(const kiln__look *look) {
+  return look->kind == KILN__FILE || look->kind == KILN__LINK;
+}
+
+/* A folder's new names change both its times, and are harmless. Moving it changes only one. */
 static void check_after_the_fact(kiln__recorder *recorder, const kiln__look *look) {
-  int64_t changed = kiln__nanoseconds(look->info.st_ctim) + kiln__stamp_lag(&look->info);
-  if ((look->kind == KILN__FILE || look->kind == KILN__LINK) && changed > recorder->since)
+  int64_t changed = kiln__nanoseconds(look->info.st_ctim);
+  bool moved = look->kind == KILN__FOLDER && changed != kiln__nanoseconds(look->info.st_mtim);
+  if ((is_stamped(look) || moved) && changed + kiln__stamp_lag(&look->info) > recorder->since)
     kiln__doubt(recorder, kiln__map_key(look).at, CHANGED);
+}
+
+static bool is_as_before(const kiln__look *look) {
+  struct stat info;
+  return kiln__kind_of(kiln__map_key(look).at, &info) == look->kind &&
+         (!is_stamped(look) || kiln__stamp(&info) == look->stamp);
+}
+
+/* Calls are seen before they run, so one that was to take a path over may have failed. And
+ * another's change may be undone by the end and leave no trace, as when a folder above is swapped
+ * back. */
+static void look_again(kiln__recorder *recorder, usage *used) {
+  if (used->look->kind == KILN__FOLDER) return;
+  if (is_as_before(used->look))
+    used->own = false;
+  else if (!used->own)
+    kiln__doubt(recorder, kiln__map_key(used).at, CHANGED);
 }
 
 static usage *usage_of(kiln__recorder *recorder, kiln__bytes path) {
   usage *used = kiln__map_add(&recorder->paths, path, sizeof *used);
-  struct stat info;
   if (used && !used->look) {
     used->look = kiln__look_at(&recorder->before, path);
     if (used->look && recorder->since) check_after_the_fact(recorder, used->look);
-  } else if (used && used->look->kind == KILN__ABSENT && !used->own &&
-             kiln__kind_of(path.at, &info) != KILN__ABSENT) {
-    kiln__doubt(recorder, path.at, CHANGED); /* It might be gone again by the end. */
+  } else if (used) {
+    look_again(recorder, used);
   }
   if (used && used->look) return used;
   kiln__doubt(recorder, "the recorder", "ran out of memory");
@@ -70,9 +91,11 @@ static void make_matter(kiln__recorder *recorder, usage *used) {
     used->matters = true;
 }
 
-/* To overwrite what it has read is not to own it: that input has changed, as the end will show. */
+/* To overwrite what it has read is not to own it: that input has changed, as the end will show.
+ * Nor can a folder that holds anything be replaced; mv tries, before it moves a file into one. */
 static bool takes_over(const usage *used, kiln__use use) {
-  if (use == KILN__CREATES) return used->look->kind == KILN__ABSENT;
+  if (use == KILN__CREATES || use == KILN__UPDATES) return used->look->kind == KILN__ABSENT;
+  if (used->look->kind == KILN__FOLDER) return false;
   if (use == KILN__OVERWRITES && used->look->kind == KILN__LINK) return false;
   bool consumed = used->read && used->look->kind != KILN__ABSENT;
   return (use == KILN__OVERWRITES || use == KILN__REPLACES) && !consumed;
@@ -96,6 +119,7 @@ static kiln__kind visit(kiln__recorder *recorder, walk *at, kiln__use use) {
     at->own_size = at->size;
     return kiln__kind_of(at->here, &info);
   }
+  if (use == KILN__UPDATES) use = KILN__READS;
   used->read |= use == KILN__READS;
   make_matter(recorder, used);
   check_use(recorder, used, use);
@@ -140,8 +164,10 @@ static void note_listing(kiln__recorder *recorder, const walk *at) {
   if (at->own_size || is_no_input(recorder, at->here)) return;
   usage *used = usage_of(recorder, (kiln__bytes){at->here, at->size});
   if (!used) return;
+  kiln__digest first = kiln__value_of(&recorder->before, used->look), now;
+  if (used->listed && kiln__hash_names(at->size ? at->here : "/", &now) && !kiln__same(first, now))
+    kiln__doubt(recorder, at->here, CHANGED);
   used->listed = true;
-  kiln__value_of(&recorder->before, used->look);
 }
 
 static void resolve(kiln__recorder *recorder, pid_t pid, const char *path, kiln__use use) {
@@ -185,9 +211,9 @@ static void put_path_facts(kiln__recorder *recorder, kiln__snapshot *after, cons
                            kiln__buffer *facts) {
   kiln__bytes path = kiln__map_key(used);
   const kiln__look *look = used->look;
-  if (!look || used->own) return;
+  if (!look || (used->own && !(is_stamped(look) && is_as_before(look)))) return;
   kiln__fact fact = {.claim = used->listed ? KILN__LISTING : look->kind};
-  bool stamped = look->kind == KILN__FILE || look->kind == KILN__LINK;
+  bool stamped = is_stamped(look);
   if (stamped || used->listed) fact = (kiln__fact){fact.claim, 0, look->value, kiln__hint(look)};
   if (!used->matters && !used->listed) return;
   const kiln__look *now = stamped ? kiln__look_at(after, path) : look;

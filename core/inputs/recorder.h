@@ -9,6 +9,7 @@ typedef enum {
   KILN__READS,
   KILN__LISTS,
   KILN__CREATES,    /* makes it, if nothing is there */
+  KILN__UPDATES,    /* the same, or else reads it */
   KILN__OVERWRITES, /* what was there no longer matters */
   KILN__REPLACES,   /* the same, for the name itself if it is a link */
   KILN__CONNECTS,

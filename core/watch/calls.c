@@ -24,9 +24,10 @@
 enum { NONE = -1, X32_CALLS = 0x40000000, SHEBANG_MAX = 256, INTERPRETERS_MAX = 4 };
 
 /* Beyond the uses that the recorder knows, which need a closer look at the call. */
-enum { OPENS = 100, OPENS_HOW, EXECUTES, CONNECTS, CHANGES_VIEW };
+enum { OPENS = 100, OPENS_HOW, EXECUTES, ADDRESSES, SENDS_MESSAGE, CHANGES_VIEW };
 
-/* Which arguments hold the folder's descriptor and the path. A call with two paths has two rows. */
+/* Which arguments hold the folder's descriptor and the path or address. A call with two paths has
+ * two rows. */
 static const struct call {
   int number, folder, path, use;
 } CALLS[] = {
@@ -68,7 +69,10 @@ static const struct call {
     {SYS_renameat2, 0, 1, KILN__READS},
     {SYS_renameat2, 2, 3, KILN__REPLACES},
     {SYS_unlinkat, 0, 1, KILN__REPLACES},
-    {SYS_connect, NONE, NONE, CONNECTS},
+    {SYS_connect, NONE, 1, ADDRESSES},
+    {SYS_sendto, NONE, 4, ADDRESSES},
+    {SYS_sendmsg, NONE, 1, SENDS_MESSAGE},
+    {SYS_sendmmsg, NONE, 1, SENDS_MESSAGE},
     {SYS_chroot, NONE, NONE, CHANGES_VIEW},
     {SYS_pivot_root, NONE, NONE, CHANGES_VIEW},
     {SYS_mount, NONE, NONE, CHANGES_VIEW},
@@ -147,9 +151,14 @@ static void note(const stop *at, const char *path, kiln__use use) {
 
 static void note_open(const stop *at, const char *path, uint64_t flags) {
   bool writes_only = (flags & O_ACCMODE) == O_WRONLY;
-  if (flags & O_TRUNC) note(at, path, KILN__OVERWRITES);
-  if ((flags & O_CREAT) && (flags & O_EXCL || !writes_only)) note(at, path, KILN__CREATES);
-  if (!writes_only) note(at, path, flags & O_PATH ? KILN__PROBES : KILN__READS);
+  if (flags & O_PATH)
+    note(at, path, KILN__PROBES);
+  else if ((flags & O_CREAT) && (flags & O_EXCL))
+    note(at, path, KILN__CREATES);
+  else if (flags & O_TRUNC)
+    note(at, path, KILN__OVERWRITES);
+  else if (!writes_only)
+    note(at, path, flags & O_CREAT ? KILN__UPDATES : KILN__READS);
 }
 
 static bool read_shebang(const char *script, char line[SHEBANG_MAX], const char **interpreter) {
@@ -175,19 +184,25 @@ static void note_program(const stop *at, const char *path, int depth) {
     note_program(at, absolute(at, AT_FDCWD, interpreter, room), depth + 1);
 }
 
-/* What a service reads on a step's behalf cannot be seen. */
-static void note_connection(const stop *at) {
+/* What a service reads on a step's behalf cannot be seen. Netlink is the kernel's, like /proc. */
+static void note_address(const stop *at, uint64_t address, uint64_t size) {
   union {
     struct sockaddr_un address;
     char with_nul[sizeof(struct sockaddr_un) + 1];
   } to = {.with_nul = {0}};
   kiln__path room;
-  peek(at, at->args[1], &to, at->args[2] < sizeof to.address ? at->args[2] : sizeof to.address);
+  if (address) peek(at, address, &to, size < sizeof to.address ? size : sizeof to.address);
   const char *name = to.with_nul + offsetof(struct sockaddr_un, sun_path);
   if (to.address.sun_family == AF_UNIX && name[0])
     note(at, absolute(at, AT_FDCWD, name, room), KILN__CONNECTS);
-  else if (to.address.sun_family != AF_UNSPEC)
+  else if (to.address.sun_family != AF_UNSPEC && to.address.sun_family != AF_NETLINK)
     kiln__doubt(at->recorder, "a step", "connected to a service");
+}
+
+static void note_message(const stop *at, uint64_t address) {
+  struct msghdr message = {0};
+  peek(at, address, &message, sizeof message);
+  note_address(at, (uintptr_t)message.msg_name, message.msg_namelen);
 }
 
 static void note_path_call(const stop *at, const struct call *call) {
@@ -218,8 +233,10 @@ bool kiln__note_call(kiln__recorder *recorder, pid_t pid) {
   stop at = {recorder, pid, info.seccomp.args};
   for (const struct call *call = CALLS; call < CALLS + KILN__COUNT(CALLS); call++) {
     if ((uint64_t)call->number != info.seccomp.nr) continue;
-    if (call->use == CONNECTS)
-      note_connection(&at);
+    if (call->use == ADDRESSES)
+      note_address(&at, at.args[call->path], at.args[call->path + 1]);
+    else if (call->use == SENDS_MESSAGE)
+      note_message(&at, at.args[call->path]);
     else if (call->use == CHANGES_VIEW)
       kiln__doubt(recorder, "a step", "changed its view of the file system");
     else
