@@ -52,14 +52,22 @@ static bool try_folder(matches *found, const char *folder, const char *name) {
   return true;
 }
 
+static bool has_folder_beyond(const char *search_path, uint32_t places) {
+  for (const char *rest = search_path; *rest;)
+    if (kiln__place_in(search_path, next_folder(&rest)) > places) return true;
+  return false;
+}
+
+/* A search that ended on a gap would have taken one more match. So might one that ran out of
+ * folders: nothing shows whether it was content with the last. */
 uint32_t kiln__matches_sought(const char *search_path, const char *name, uint32_t places) {
   matches found = {0};
   kiln__path folder;
-  bool satisfied = false;
+  bool satisfied = false, could_go_on = has_folder_beyond(search_path, places);
   while (places-- && kiln__next_folder(&search_path, folder))
     satisfied = try_folder(&found, folder, name);
   kiln__buffer_free(&found.folders);
-  return found.count + !satisfied; /* A search that ended on a gap would have taken one more. */
+  return found.count + !(satisfied && could_go_on);
 }
 
 kiln__digest kiln__first_matches(const char *search_path, const char *name, uint32_t count) {
