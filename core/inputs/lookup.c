@@ -4,6 +4,8 @@
 #include "inputs/programs.h"
 #include "store/publish.h"
 
+#include <stdlib.h>
+
 typedef enum { UNKNOWN, STANDS, FALLEN } verdict;
 
 bool kiln__read_facts(kiln__store *store, kiln__digest id, kiln__buffer *facts) {
@@ -45,7 +47,15 @@ static bool is_current(kiln__snapshot *snapshot, kiln__query query, kiln__entry 
   return true;
 }
 
+/* Inside another kiln's step, what this one looks at is all that the outer entry will rest on. */
+static bool is_inside_a_step(void) {
+  const char *depth = getenv("KILN_DEPTH");
+  return depth && strtol(depth, NULL, 10) > 0;
+}
+
 kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__bytes records) {
+  snapshot->watched |= is_inside_a_step();
+  if (snapshot->watched) query.basis = KILN__WATCHED;
   for (kiln__reader in = kiln__read(records); kiln__more(&in);) {
     kiln__entry entry;
     kiln__bytes record = kiln__take_bytes(&in);
