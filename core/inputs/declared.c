@@ -65,14 +65,22 @@ static void probe_ends(kiln__recorder *recorder, const char *folder, const char 
     note(recorder, kiln__join(path, folder, end + 1), KILN__PROBES);
 }
 
+/* Not all of /usr: projects are often built in /usr/src or /usr/local. */
+static bool is_toolchains(const char *file) {
+  static const char *const FOLDERS[] = {"/usr/include", "/usr/bin", "/usr/lib",
+                                        "/usr/lib64",   "/lib",     "/lib64"};
+  for (size_t i = 0; i < KILN__COUNT(FOLDERS); i++)
+    if (kiln__within(file, FOLDERS[i])) return true;
+  return false;
+}
+
 void kiln__declare_shadows(kiln__recorder *recorder, kiln__reader files, kiln__reader search) {
   kiln__map places = {0};
   bool ok = true;
   while (kiln__more(&search)) ok &= kiln__map_add(&places, kiln__take_bytes(&search), 0) != NULL;
   for (kiln__reader in = files; kiln__more(&in);) {
     const char *file = kiln__take_text(&in);
-    bool is_system = kiln__within(file, "/usr") || kiln__starts(file, "/lib");
-    if (!is_system) ok &= kiln__map_add(&places, kiln__parent(file), 0) != NULL;
+    if (!is_toolchains(file)) ok &= kiln__map_add(&places, kiln__parent(file), 0) != NULL;
   }
   void **folders = kiln__map_sorted(&places);
   if (!ok || !folders) kiln__doubt(recorder, "the recorder", "ran out of memory");

@@ -116,6 +116,8 @@ static bool judge(kiln__attempt *attempt, const char *program, kiln__ending endi
                               "%s was ended by signal %d (%s)", program, signal, strsignal(signal));
   const char *trouble = machine_trouble(&attempt->log);
   if (trouble) return kiln__attempt_fail(attempt, KILN__FAILED, "%s failed: %s", program, trouble);
+  if (kiln__more(&attempt->job->secrets))
+    kiln__doubt(&attempt->recorder, "a refusal", "may be due to a secret, which is not keyed");
   return kiln__attempt_fail(attempt, KILN__REFUSED, "%s exited with status %d", program,
                             WEXITSTATUS(ending.status));
 }
@@ -136,9 +138,18 @@ static void declare_step(kiln__attempt *attempt, step done, int64_t start) {
   kiln__buffer_free(&files);
 }
 
+/* Any word before the first option may be a program, as launchers run their arguments. */
+static void declare_programs(kiln__attempt *attempt, kiln__reader argv) {
+  while (kiln__more(&argv)) {
+    const char *word = kiln__take_text(&argv);
+    if (word[0] == '-') return;
+    kiln__declare_program(&attempt->recorder, attempt->work, word);
+  }
+}
+
 static bool run_step(kiln__attempt *attempt, step next, int64_t start) {
   attempt->step++;
-  if (!attempt->watched) kiln__declare_program(&attempt->recorder, attempt->work, next.program);
+  if (!attempt->watched) declare_programs(attempt, next.argv);
   kiln__ending ending = execute(attempt, &next);
   kiln__minder_take_log(attempt->minder, &attempt->log);
   attempt->unwatchable = ending.unwatchable;

@@ -150,6 +150,8 @@ function M.read(words, cwd)
       flags.list[i] = pass(word)
     elseif takes_folder(before) then
       flags.list[i] = folder(flags, word)
+    elseif word == "-MMD" then
+      flags.list[i] = "-MD" -- The depfile is kiln's, and must name system headers too.
     elseif word:find "^%-W[lap]," then
       flags.list[i] = word:sub(1, 4) .. word:sub(5):gsub("[^,]+", pass)
     elseif not TAKES_WORD[before] then
