@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 static bool is_system(const char *path) {
-  return kiln__starts(path, "/lib") || kiln__starts(path, "/usr/lib");
+  if (kiln__within(path, "/usr")) path += strlen("/usr");
+  return kiln__within(path, "/lib") || kiln__within(path, "/lib64");
 }
 
 /* The kernel adds " (deleted)" to the name of a mapped file that has been replaced. */
@@ -29,6 +30,7 @@ static bool is_mapped_from(const void *address, const char *real_path) {
 bool kiln__is_image_of(kiln__map *verified, const struct link_map *loaded, const char *path) {
   struct stat info;
   kiln__path real;
+  if (!strchr(path, '/')) path = loaded->l_name; /* The loader searched for it. */
   if (is_system(loaded->l_name) || stat(path, &info) != 0) return true;
   uint64_t *stamp = kiln__map_add(verified, kiln__text(loaded->l_name), sizeof *stamp);
   if (stamp && *stamp == kiln__stamp(&info)) return true;
@@ -37,10 +39,11 @@ bool kiln__is_image_of(kiln__map *verified, const struct link_map *loaded, const
   return true;
 }
 
-/* Where `user` would find a library now, if that is in a folder named for it. */
+/* Where `user` would find a library now, if that is a plain path or in a folder named for it. */
 static bool search(const kiln__library *user, const char *name, kiln__path path) {
   Dl_serinfo sizes;
-  if (strchr(name, '/') || dlinfo(user->handle, RTLD_DI_SERINFOSIZE, &sizes) != 0) return false;
+  if (strchr(name, '/')) return !strchr(kiln__format(path, "%s", name), '$');
+  if (dlinfo(user->handle, RTLD_DI_SERINFOSIZE, &sizes) != 0) return false;
   Dl_serinfo *folders = malloc(sizes.dls_size > sizeof sizes ? sizes.dls_size : sizeof sizes);
   if (!folders) return false;
   *folders = sizes;
