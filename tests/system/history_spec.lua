@@ -1,0 +1,31 @@
+-- Property tests: whatever the history, kiln gives what the bare compiler gives, and changes that
+-- cannot matter hit. KILN_TEST_SEED tries other histories.
+local probe = require "support.probe"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+local SCRIPT =
+  [[require("support.history").run { seed = %d, steps = %d, watched = %s, anew = %s, twin = %s }]]
+
+local seed = tonumber(os.getenv "KILN_TEST_SEED" or 0) * 100
+
+for _, setting in ipairs {
+  { name = "watched", watched = true, steps = 16 },
+  { name = "with watching turned off", env = { KILN_WATCH = 0 }, steps = 12 },
+  { name = "where watching is impossible", wrapper = probe.TRACED, steps = 6 },
+} do
+  describe(setting.name .. ", a random history", function()
+    for _, anew in ipairs { false, true } do
+      local function run(steps, twin)
+        seed = seed + 1
+        local script = SCRIPT:format(seed, steps, setting.watched or false, anew, twin)
+        return function()
+          box:run(script, setting)
+        end
+      end
+      local place = anew and "across processes" or "in one process"
+      it("is never stale " .. place, run(setting.steps, false))
+      it("hits after harmless changes " .. place, run(setting.wrapper and 2 or 5, true))
+    end
+  end)
+end
