@@ -15,7 +15,8 @@ static const char CHANGED[] = "changed during the build";
 typedef struct {
   kiln__look *look;
   bool matters, read, listed;
-  bool own; /* the job made what is there */
+  bool own;         /* the job made what is there */
+  bool for_want_of; /* it may have done so only because nothing was */
 } usage;
 
 /* A path being resolved: `here` has no links in it, and `rest` is still to go. */
@@ -114,7 +115,11 @@ static kiln__kind visit(kiln__recorder *recorder, walk *at, kiln__use use) {
   if (at->own_size || is_no_input(recorder, at->here)) return kiln__kind_of(at->here, &info);
   usage *used = usage_of(recorder, (kiln__bytes){at->here, at->size});
   if (!used) return KILN__DENIED;
-  used->own |= takes_over(used, use);
+  if (!used->own && takes_over(used, use)) {
+    bool is_conditional = used->matters || use == KILN__CREATES || use == KILN__UPDATES;
+    used->own = true;
+    used->for_want_of = is_conditional && used->look->kind == KILN__ABSENT;
+  }
   if (used->own) {
     at->own_size = at->size;
     return kiln__kind_of(at->here, &info);
@@ -211,6 +216,8 @@ static void put_path_facts(kiln__recorder *recorder, kiln__snapshot *after, cons
                            kiln__buffer *facts) {
   kiln__bytes path = kiln__map_key(used);
   const kiln__look *look = used->look;
+  if (used->for_want_of && !is_as_before(look))
+    kiln__doubt(recorder, path.at, "was made by a step, and may be an input of the next run");
   if (!look || (used->own && !(is_stamped(look) && is_as_before(look)))) return;
   kiln__fact fact = {.claim = used->listed ? KILN__LISTING : look->kind};
   bool stamped = is_stamped(look);

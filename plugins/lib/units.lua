@@ -25,13 +25,17 @@ local OPTIMISED = { "-O3", "-ffp-contract=off" }
 -- Without these, kernels would share inline functions' statics, and call the host's functions of
 -- the same name as their own.
 local OWN_STATICS, OWN_SYMBOLS = "-fno-gnu-unique", "-Wl,-Bsymbolic"
+-- Otherwise gcc resolves the links in a header's path, which hides them from a depfile and takes
+-- most of the system calls that are watched.
+local LITERAL_PATHS = "-fno-canonical-system-headers"
 local SYSTEM_SEARCH = { "/usr/local/include", "/usr/local/lib" }
 local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH" }
 local NONE = {}
 
 -- One command line serves both compilers, so that none is run just to ask which it is: clang's
 -- driver makes these edits to it, and gcc ignores the variable.
-local CLANG_EDITS = "# x-fno-gnu-unique +-Qunused-arguments +-Xclang +-fno-pch-timestamp"
+local CLANG_EDITS = "# x-fno-gnu-unique x-fno-canonical-system-headers"
+  .. " +-Qunused-arguments +-Xclang +-fno-pch-timestamp"
 
 --- ccache would hide the compiler's inputs. With PWD so, no scratch path gets into the output.
 ---@param records_folder boolean
@@ -236,7 +240,7 @@ local function new_unit(dialect, request, flags, quote_folder)
     common = {
       request.defaults and { OPTIMISED, dialect.standard },
       isa_flags(request, flags),
-      { "-fPIC", OWN_STATICS },
+      { "-fPIC", OWN_STATICS, LITERAL_PATHS },
       request.openmp and "-fopenmp",
     },
     preprocessor = {

@@ -106,6 +106,13 @@ describe("with watching off", function()
       end, 2)
     end)
 
+    it(compiler .. " shows a system header's link being retargeted", function()
+      probe.link(probe.define(box:path "1.h", 1), box:path "system/a.h")
+      probe.notices(kernel("-isystem", "system"), 1, function()
+        probe.link(probe.define(box:path "2.h", 2), box:path "system/a.h")
+      end, 2)
+    end)
+
     it(compiler .. " shows an edit to a header with an awkward path", function()
       local folder = disk.make_folder(box:path "a $b #c é")
       probe.define(folder .. "/a.h", 1)

@@ -68,6 +68,19 @@ describe("a file", function()
     assert.equal("1 cached", build())
   end)
 
+  for how, script in pairs {
+    file = "test -f $BOX/own/x || echo 1 > $BOX/own/x; cat $BOX/own/x",
+    folder = "mkdir $BOX/own/x && echo 1 > $BOX/own/x/y; cat $BOX/own/x/y",
+  } do
+    it("is an input once a step has left it, as a " .. how .. ", for next time", function()
+      disk.make_folder(box:path "own")
+      assert.equal("1 compiled", probe.script(script)())
+      box:write(how == "file" and "own/x" or "own/x/y", "2")
+      assert.equal("2 compiled", probe.script(script)())
+      assert.equal("2 cached", probe.script(script)())
+    end)
+  end
+
   it("keeps a step out of the cache if that reads and then rewrites it", function()
     local build = probe.script "n=$(cat $BOX/count); echo $((n + 1)) > $BOX/count; echo $n"
     box:write("count", "1")
