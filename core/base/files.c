@@ -124,7 +124,10 @@ static bool copy_file(const char *from, const char *to, mode_t mode) {
   ssize_t size = out < 0 ? -1 : 1;
   while (size > 0) size = TEMP_FAILURE_RETRY(sendfile(out, in, NULL, INT_MAX));
   close(in);
-  return out >= 0 && close(out) == 0 && size == 0;
+  if (out < 0) return false;
+  if (close(out) == 0 && size == 0) return true;
+  unlink(to);
+  return false;
 }
 
 static bool copy_into(void *folder, const char *path, const char *name) {
@@ -135,13 +138,19 @@ static bool copy_into(void *folder, const char *path, const char *name) {
 bool kiln__copy_tree(const char *from, const char *to) {
   struct stat info;
   if (stat(from, &info) != 0) return false;
-  if (!S_ISDIR(info.st_mode)) return copy_file(from, to, info.st_mode & S_IXUSR ? 0777 : 0666);
+  if (S_ISREG(info.st_mode)) return copy_file(from, to, info.st_mode & S_IXUSR ? 0777 : 0666);
+  if (!S_ISDIR(info.st_mode)) {
+    errno = EINVAL; /* A device may have no end. */
+    return false;
+  }
   return (mkdir(to, 0777) == 0 || errno == EEXIST) && kiln__each_in(from, copy_into, (void *)to);
 }
 
+/* One file that is busy must not keep the rest on disk. */
 static bool remove_child(void *context, const char *path, const char *name) {
   (void)context, (void)name;
-  return kiln__remove_tree(path);
+  kiln__remove_tree(path);
+  return true;
 }
 
 bool kiln__remove_tree(const char *path) {

@@ -33,5 +33,5 @@ bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context);
 bool kiln__make_parents(const char *path, mode_t mode);
 /* Copies a file or folder, following links, as files that the user may write. */
 bool kiln__copy_tree(const char *from, const char *to);
-/* Removes whatever is at `path`, if anything. */
+/* Removes whatever is at `path`, if anything; on failure, as much of it as can be. */
 bool kiln__remove_tree(const char *path);

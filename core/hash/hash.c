@@ -17,6 +17,8 @@
 /* Seeds keep a file from passing for a folder or a link with the same bytes. */
 enum { PLAIN, EXECUTABLE, LINK, NAMES, TREE };
 
+enum { READ_ATTEMPTS = 2 };
+
 static const char DIGITS[] = "0123456789abcdef";
 
 static kiln__digest canonical(XXH128_hash_t hash) {
@@ -70,9 +72,11 @@ static bool add_name(void *summary, const char *path, const char *name) {
   return true;
 }
 
+static bool hash_tree(const char *path, kiln__digest *digest);
+
 static bool add_tree(void *summary, const char *path, const char *name) {
   kiln__digest digest;
-  if (!kiln__hash_tree(path, &digest)) return false;
+  if (!hash_tree(path, &digest)) return false;
   kiln__put_text(summary, name);
   kiln__put_digest(summary, digest);
   return true;
@@ -90,12 +94,19 @@ bool kiln__hash_names(const char *folder, kiln__digest *digest) {
   return hash_folder(folder, NAMES, digest);
 }
 
-bool kiln__hash_tree(const char *path, kiln__digest *digest) {
+static bool hash_tree(const char *path, kiln__digest *digest) {
   kiln__path target;
   if (kiln__hash_file(path, digest)) return true;
   if (!kiln__read_link(path, target)) return hash_folder(path, TREE, digest);
   *digest = hash_as(LINK, kiln__text(target));
   return true;
+}
+
+/* A file system may fail one read of what was just written, and that would cost a build. */
+bool kiln__hash_tree(const char *path, kiln__digest *digest) {
+  for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++)
+    if (hash_tree(path, digest)) return true;
+  return false;
 }
 
 kiln__digest kiln__unique(void) {

@@ -105,9 +105,11 @@ static bool move_into_place(kiln__store *store, const kiln__entry *entry, const 
   return rename(folder, place) == 0 || kiln__entry_is_intact(store, entry);
 }
 
-bool kiln__publish(kiln__store *store, const kiln__entry *entry, const char *folder,
-                   kiln__bytes facts) {
-  if (!move_into_place(store, entry, folder)) return false;
+bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, kiln__bytes facts) {
+  if (!move_into_place(store, entry, folder)) {
+    entry->id.variant = kiln__unique();
+    if (!move_into_place(store, entry, folder)) return false;
+  }
   kiln__entry_touch(store, entry->id);
   if (!kiln__begin(store, KILN__WRITE)) return true;
   add_to_index(store, entry, facts);
