@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 enum { KEY_MAX = 1 + 2 * sizeof(kiln__digest), SPARE_MAP = 32 << 20 };
@@ -72,6 +73,11 @@ static off_t size_in_use(MDB_env *env) {
   return (off_t)((info.me_last_pgno + 1) * stats.ms_psize);
 }
 
+static bool can_map(size_t size) {
+  void *room = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return room != MAP_FAILED && munmap(room, size) == 0;
+}
+
 /* Maps the file that is the index now, with room for any one transaction. */
 static int map(kiln__store *store, const struct stat *file) {
   kiln__index *index = &store->index;
@@ -79,33 +85,55 @@ static int map(kiln__store *store, const struct stat *file) {
   size_t wanted = 2 * (size_t)file->st_size + SPARE_MAP;
   pid_t self = getpid();
   if (index->env && index->owner == self && index->inode == file->st_ino &&
-      index->map_size >= wanted && file->st_size > 0)
+      index->map_size >= wanted)
     return 0;
   kiln__index_close(index);
-  kiln__presence_renew(store);
   index->owner = self;
   index->inode = file->st_ino;
   index->map_size = wanted + wanted / 2;
-  return kiln__index_open(kiln__join(path, store->root, "index"), store->writable ? 0 : MDB_RDONLY,
-                          index->map_size, &index->env);
+  int error = kiln__index_open(kiln__join(path, store->root, "index"),
+                               store->writable ? 0 : MDB_RDONLY, index->map_size, &index->env);
+  /* LMDB maps more than it was asked to only if the header claims more than the file holds. */
+  return error == ENOMEM && can_map(index->map_size) ? MDB_CORRUPTED : error;
+}
+
+/* Leaves a whole index or none, so that an empty one is always damage. */
+static int create(kiln__store *store) {
+  kiln__path path;
+  MDB_env *env;
+  int fd = kiln__store_create(store, kiln__join(path, store->root, "index"));
+  if (fd < 0) return errno;
+  close(fd);
+  int error = kiln__index_open(path, 0, SPARE_MAP, &env);
+  if (error)
+    unlink(path);
+  else
+    mdb_env_close(env);
+  return error;
+}
+
+/* A flag would change the order of keys, and hide every record without any error. */
+static int open_table(kiln__index *index) {
+  unsigned flags = 0;
+  int error = mdb_dbi_open(index->txn, NULL, 0, &index->dbi);
+  if (!error) error = mdb_dbi_flags(index->txn, index->dbi, &flags);
+  return !error && flags ? MDB_CORRUPTED : error;
 }
 
 static int start(kiln__store *store) {
   kiln__index *index = &store->index;
-  kiln__path path;
   struct stat file;
-  if (index->access == KILN__WRITE && faccessat(index->lock, "index", F_OK, 0) != 0)
-    close(kiln__store_create(store, kiln__join(path, store->root, "index")));
-  if (fstatat(index->lock, "index", &file, 0) != 0) return errno;
-  if (file.st_size == 0 && index->access == KILN__READ) return ENOENT;
-  /* Reading the map beyond the end of a truncated file would raise SIGBUS. */
-  if (file.st_size > 0 && file.st_size < 2 * (off_t)getpagesize()) return MDB_CORRUPTED;
-  int error = map(store, &file);
+  bool is_new = index->access == KILN__WRITE && faccessat(index->lock, "index", F_OK, 0) != 0;
+  int error = is_new && errno == ENOENT ? create(store) : 0;
   if (error) return error;
-  if (file.st_size > 0 && file.st_size < size_in_use(index->env)) return MDB_CORRUPTED;
+  if (fstatat(index->lock, "index", &file, 0) != 0) return errno;
+  /* Reading the map beyond the end of a truncated file would raise SIGBUS. */
+  if (file.st_size < 2 * (off_t)getpagesize()) return MDB_CORRUPTED;
+  if ((error = map(store, &file))) return error;
+  if ((uint64_t)file.st_size < (uint64_t)size_in_use(index->env)) return MDB_CORRUPTED;
   error =
       mdb_txn_begin(index->env, NULL, index->access == KILN__READ ? MDB_RDONLY : 0, &index->txn);
-  if (!error && (error = mdb_dbi_open(index->txn, NULL, 0, &index->dbi))) mdb_txn_abort(index->txn);
+  if (!error && (error = open_table(index))) mdb_txn_abort(index->txn);
   return error;
 }
 
@@ -116,9 +144,10 @@ static void fail(kiln__index *index, int error) {
   if (error < 0 || error == EINVAL) index->damaged = true;
 }
 
-static void finish(kiln__index *index) {
-  if (index->error) kiln__index_close(index);
-  kiln__index_unlock(index->lock);
+static void finish(kiln__store *store) {
+  if (store->index.error) kiln__index_close(&store->index);
+  kiln__index_unlock(store->index.lock);
+  kiln__presence_mark(store, false);
 }
 
 bool kiln__index_begin(kiln__store *store, kiln__access access) {
@@ -133,8 +162,9 @@ bool kiln__index_begin(kiln__store *store, kiln__access access) {
     return false;
   }
   index->hurried_until = 0;
+  kiln__presence_mark(store, true);
   fail(index, start(store));
-  if (index->error) finish(index);
+  if (index->error) finish(store);
   return !index->error;
 }
 
@@ -145,14 +175,15 @@ static void pad(MDB_env *env) {
     (void)!ftruncate(descriptor_of(env), size_in_use(env));
 }
 
-bool kiln__index_end(kiln__index *index) {
+bool kiln__index_end(kiln__store *store) {
+  kiln__index *index = &store->index;
   if (index->access == KILN__READ || index->error) {
     mdb_txn_abort(index->txn);
   } else {
     fail(index, mdb_txn_commit(index->txn));
     if (!index->error) pad(index->env);
   }
-  finish(index);
+  finish(store);
   return !index->error;
 }
 

@@ -37,9 +37,9 @@ typedef struct {
   double hurried_until; /* after one long wait for the lock, the next are short */
 } kiln__index;
 
-/* Use kiln__begin and kiln__end, which add crash detection and repair to these. */
+/* Use kiln__begin and kiln__end, which add repair to these. */
 bool kiln__index_begin(struct kiln__store *store, kiln__access access);
-bool kiln__index_end(kiln__index *index);
+bool kiln__index_end(struct kiln__store *store);
 void kiln__index_close(kiln__index *index);
 
 /* A value lasts until the transaction's next change. */

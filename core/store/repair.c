@@ -40,13 +40,17 @@ static void copy_records(const char *old_path, const char *new_path) {
   while (copy_batch(cursor, to)) continue;
 }
 
+static bool discard_index(const char *path) {
+  return unlink(path) == 0 || errno == ENOENT;
+}
+
 static bool replace_index(kiln__store *store) {
   kiln__path old_path, new_path, scratch;
   kiln__join(old_path, store->root, "index");
   int fd = kiln__scratch(store, scratch)
                ? kiln__store_create(store, kiln__join(new_path, scratch, "index"))
                : -1;
-  if (fd < 0) return unlink(old_path) == 0;
+  if (fd < 0) return discard_index(old_path);
   close(fd);
   pid_t copier = fork();
   if (copier == 0) {
@@ -54,7 +58,9 @@ static bool replace_index(kiln__store *store) {
     _exit(0);
   }
   if (copier > 0) TEMP_FAILURE_RETRY(waitpid(copier, NULL, 0));
-  return rename(new_path, old_path) == 0;
+  struct stat copy;
+  bool has_header = stat(new_path, &copy) == 0 && copy.st_size >= 2 * (off_t)getpagesize();
+  return (has_header && rename(new_path, old_path) == 0) || discard_index(old_path);
 }
 
 bool kiln__rebuild_index(kiln__store *store) {

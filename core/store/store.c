@@ -103,24 +103,16 @@ void kiln__store_recover(kiln__store *store) {
   kiln__presence_sweep(store);
 }
 
-static bool begin_once(kiln__store *store, kiln__access access) {
-  kiln__presence_mark(store, true);
-  if (kiln__index_begin(store, access)) return true;
-  kiln__presence_mark(store, false);
-  return false;
-}
-
 bool kiln__begin(kiln__store *store, kiln__access access) {
   if (access == KILN__WRITE && !store->writable) return false;
-  if (begin_once(store, access)) return true;
+  if (kiln__index_begin(store, access)) return true;
   if (!store->index.damaged) return false;
   kiln__store_repair(store);
-  return begin_once(store, access);
+  return kiln__index_begin(store, access);
 }
 
 bool kiln__end(kiln__store *store) {
-  bool ok = kiln__index_end(&store->index);
-  kiln__presence_mark(store, false);
+  bool ok = kiln__index_end(store);
   if (store->index.damaged) kiln__store_repair(store);
   return ok;
 }
