@@ -18,17 +18,37 @@ static bool is_linked(int fd) {
   return fstat(fd, &info) == 0 && info.st_nlink > 0;
 }
 
+/* A shared lock, so that two who ask at once get the same answer. */
+static bool is_dead(int fd) {
+  return flock(fd, LOCK_SH | LOCK_NB) == 0;
+}
+
+/* Where locks do nothing, writers would wreck the index and sweep each other's work away. */
+static bool looks_alive(const char *path) {
+  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  bool alive = !is_dead(fd);
+  close(fd);
+  return alive;
+}
+
 /* A sweep takes a file that is not locked yet for a dead process's, so check and try again. */
 static int create_locked(kiln__store *store) {
   kiln__path path;
   for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
     kiln__to_hex(store->presence.name, kiln__unique());
     int fd = kiln__store_create(store, file_of(store, path, ""));
-    if (fd < 0 || (flock(fd, LOCK_EX | LOCK_NB) == 0 && is_linked(fd))) return fd;
+    if (fd < 0 || (flock(fd, LOCK_EX | LOCK_NB) == 0 && looks_alive(path))) return fd;
     unlink(path);
     close(fd);
   }
+  errno = ENOLCK;
   return -1;
+}
+
+static bool write_keys(const kiln__presence *self, size_t place, size_t size) {
+  return size == 0 ||
+         pwrite(self->fd, self->keys.at + place, size, (off_t)(MARK_SIZE + place)) == (ssize_t)size;
 }
 
 bool kiln__presence_enter(kiln__store *store) {
@@ -36,18 +56,21 @@ bool kiln__presence_enter(kiln__store *store) {
   if (self->owner) close(self->fd);
   self->fd = create_locked(store);
   self->owner = self->fd < 0 ? 0 : getpid();
-  if (self->owner && self->keys.size)
-    (void)!pwrite(self->fd, self->keys.at, self->keys.size, MARK_SIZE);
+  self->behind = self->owner && !write_keys(self, 0, self->keys.size);
   return self->owner != 0;
 }
 
 /* A forked child gets a file of its own. */
 static bool is_present(kiln__store *store) {
-  return store->presence.owner == getpid() || (store->writable && kiln__presence_enter(store));
+  const kiln__presence *self = &store->presence;
+  return self->owner == getpid() || (self->owner && is_linked(self->fd) && kiln__presence_enter(store));
 }
 
-void kiln__presence_renew(kiln__store *store) {
-  if (is_present(store) && !is_linked(store->presence.fd)) kiln__presence_enter(store);
+bool kiln__presence_check(kiln__store *store) {
+  kiln__presence *self = &store->presence;
+  if (!is_present(store) || !is_linked(self->fd)) return false;
+  if (self->behind) self->behind = !write_keys(self, 0, self->keys.size);
+  return true;
 }
 
 void kiln__presence_leave(kiln__store *store) {
@@ -72,8 +95,7 @@ bool kiln__scratch(kiln__store *store, kiln__path folder) {
 
 static void set_key(kiln__store *store, size_t place, kiln__digest key) {
   memcpy(store->presence.keys.at + place, &key, sizeof key);
-  if (is_present(store))
-    (void)!pwrite(store->presence.fd, &key, sizeof key, (off_t)(MARK_SIZE + place));
+  if (is_present(store)) store->presence.behind |= !write_keys(&store->presence, place, sizeof key);
 }
 
 size_t kiln__hold(kiln__store *store, kiln__digest key) {
@@ -96,19 +118,19 @@ void kiln__unhold(kiln__store *store, size_t hold) {
   kiln__append(&store->presence.vacant, &hold, sizeof hold);
 }
 
-/* A shared lock, so that two who ask at once get the same answer. */
-static bool is_dead(int fd) {
-  return flock(fd, LOCK_SH | LOCK_NB) == 0;
+static bool is_scratch(const char *name) {
+  return strchr(name, '.');
 }
 
-static int open_presence(const char *path, const char *name) {
-  return strchr(name, '.') ? -1 : open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+static int open_presence(const char *path) {
+  return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
 static bool add_holds(void *keys, const char *path, const char *name) {
   kiln__buffer file = {0};
-  int fd = open_presence(path, name);
-  if (fd < 0) return true;
+  if (is_scratch(name)) return true;
+  int fd = open_presence(path);
+  if (fd < 0) return errno == ENOENT || errno == EACCES; /* gone, or not yet given its mode */
   bool ok = is_dead(fd) || kiln__read_all(fd, &file);
   for (size_t at = MARK_SIZE; ok && at + sizeof(kiln__digest) <= file.size;
        at += sizeof(kiln__digest))
@@ -123,14 +145,24 @@ bool kiln__held_keys(const kiln__store *store, kiln__map *keys) {
   return kiln__each_in(kiln__join(live, store->root, "live"), add_holds, keys);
 }
 
+/* A scratch folder is made after its owner's file, so one without is nobody's. */
+static void sweep_scratch(const char *path) {
+  kiln__path owner;
+  kiln__format(owner, "%.*s", (int)(strrchr(path, '.') - path), path);
+  if (access(owner, F_OK) != 0 && errno == ENOENT) kiln__remove_tree(path);
+}
+
 static bool sweep_one(void *store, const char *path, const char *name) {
-  kiln__path scratch;
   char inside_index = 0;
-  int fd = open_presence(path, name);
+  if (is_scratch(name)) {
+    sweep_scratch(path);
+    return true;
+  }
+  int fd = open_presence(path);
   if (fd < 0) return true;
   if (is_dead(fd)) {
     if (read(fd, &inside_index, 1) == 1 && inside_index) kiln__store_repair(store);
-    if (kiln__remove_tree(kiln__format(scratch, "%s.d", path)) || inside_index) unlink(path);
+    unlink(path); /* Its scratch folder is the next name. */
   }
   close(fd);
   return true;

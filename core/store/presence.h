@@ -12,6 +12,7 @@ struct kiln__store;
 typedef struct {
   pid_t owner; /* 0 when there is no file */
   int fd;
+  bool behind; /* a write to it failed, as on a full disk */
   kiln__hex name;
   kiln__buffer keys;   /* what the file holds after the mark; zeros where a hold has ended */
   kiln__buffer vacant; /* the places of those zeros, as size_t */
@@ -19,8 +20,8 @@ typedef struct {
 
 bool kiln__presence_enter(struct kiln__store *store);
 void kiln__presence_leave(struct kiln__store *store);
-/* Enters again if the file has been deleted. */
-void kiln__presence_renew(struct kiln__store *store);
+/* Brings the file up to date. False if it has been deleted. */
+bool kiln__presence_check(struct kiln__store *store);
 void kiln__presence_mark(struct kiln__store *store, bool inside_index);
 /* Removes what dead processes left, after repairing the index if one died inside it. */
 void kiln__presence_sweep(struct kiln__store *store);

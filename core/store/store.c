@@ -47,10 +47,8 @@ static bool locate(kiln__store *store, const char *folder, struct stat *info) {
   return true;
 }
 
-bool kiln__store_open(kiln__store *store, const char *folder, const char *helper) {
+static bool move_in(kiln__store *store, const char *folder) {
   struct stat info;
-  memset(store, 0, sizeof *store);
-  kiln__format(store->helper, "%s", helper);
   if (!locate(store, folder, &info)) return false;
   if (!kiln__is_trusted(store->root)) {
     errno = EPERM;
@@ -60,6 +58,21 @@ bool kiln__store_open(kiln__store *store, const char *folder, const char *helper
   store->writable = (info.st_mode & 0222) && make_layout(store, info.st_gid);
   store->writable = store->writable && kiln__presence_enter(store);
   return true;
+}
+
+bool kiln__store_open(kiln__store *store, const char *folder, const char *helper) {
+  memset(store, 0, sizeof *store);
+  kiln__format(store->helper, "%s", helper);
+  return move_in(store, folder);
+}
+
+/* A cache that was deleted is made again; one that someone else has made in its place is vetted. */
+static bool is_usable(kiln__store *store) {
+  kiln__path folder;
+  if (!store->writable || kiln__presence_check(store)) return true;
+  bool usable = move_in(store, kiln__store_folder(store, folder));
+  store->writable = true; /* so that a failure is tried again */
+  return usable;
 }
 
 char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
@@ -104,7 +117,7 @@ void kiln__store_recover(kiln__store *store) {
 }
 
 bool kiln__begin(kiln__store *store, kiln__access access) {
-  if (access == KILN__WRITE && !store->writable) return false;
+  if ((access == KILN__WRITE && !store->writable) || !is_usable(store)) return false;
   if (kiln__index_begin(store, access)) return true;
   if (!store->index.damaged) return false;
   kiln__store_repair(store);
