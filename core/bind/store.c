@@ -48,6 +48,11 @@ static int close_store(lua_State *L) {
   return 0;
 }
 
+static int is_private(lua_State *L) {
+  lua_pushboolean(L, !(check_store(L)->mode & S_IWGRP));
+  return 1;
+}
+
 static int take_hold(lua_State *L) {
   kiln__store *store = check_store(L);
   kiln__digest key = kiln__check_digest(L, 2);
@@ -206,7 +211,7 @@ void kiln__bind_store(lua_State *L) {
       {"choose", choose},   {"describe", describe}, {"last_used", last_used},
       {"facts", facts},     {"verify", verify},     {"repair", repair},
       {"repairs", repairs}, {"prune", prune},       {"totals", totals},
-      {"get", get},         {"put", put},           {"__gc", close_store},
+      {"get", get},         {"put", put},           {"is_private", is_private}, {"__gc", close_store},
       {NULL, NULL},
   };
   static const luaL_Reg HOLD_METHODS[] = {

@@ -5,8 +5,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+/* Root gets no exception: any user could make a folder for it, shared with a group of their own. */
 static bool is_our_group(gid_t group) {
-  return geteuid() == 0 || group == getegid() || group_member(group);
+  return group == getegid() || group_member(group);
 }
 
 static bool is_open_to_strangers(const struct stat *info) {

@@ -10,6 +10,9 @@ local M = {}
 
 local EPERM, VALUE_MAX = 1, 4096
 
+---@class kiln.Store
+---@field is_private fun(self: kiln.Store): boolean Whether no group shares it.
+
 ---@class kiln.Cache
 ---@field folder string
 ---@field objects string where its artifacts are
@@ -42,27 +45,31 @@ local function open(folder)
   return cache
 end
 
+---@return string
+local function private_folder()
+  return ("%s/kiln-%d"):format((os.getenv "TMPDIR" or ""):match "^/.*" or "/tmp", core.user())
+end
+
+--- Anyone may have made a folder of that name first, so sharing it with a group is no excuse.
+---@param folder string
+---@return kiln.Cache?
+local function open_private(folder)
+  local cache = open(folder)
+  return cache and cache.writable and cache.store:is_private() and cache or nil
+end
+
 --- The user's cache in the temporary folder, for when the proper one cannot be written.
 ---@return kiln.Cache
 local function private_cache()
+  private = private or open_private(private_folder())
   if private then return private end
-  local name = (os.getenv "TMPDIR" or ""):match "^/.*" or "/tmp"
-  name = ("%s/kiln-%d"):format(name, core.user())
-  local cache = open(name)
-  if not (cache and cache.writable) then
-    local folder, reason = core.temporary_folder(name .. "-")
-    cache = folder and open(folder)
-    if not cache then
-      errors.raise(
-        "system",
-        "cannot make a cache in %s either (%s): set KILN_CACHE_DIR",
-        name,
-        reason
-      )
-    end
-  end
-  private = cache --[[@as kiln.Cache]]
-  return private
+  local folder, reason = core.temporary_folder(private_folder() .. "-")
+  private = folder and open_private(folder)
+  if private then return private end
+  if folder then core.remove(folder) end
+  local format = "cannot make a cache in %s either (%s): set KILN_CACHE_DIR"
+  reason = folder and "it is full, open to others or cannot be locked" or reason
+  error(errors.new("system", format, private_folder(), reason))
 end
 
 --- The cache that the settings name. If it cannot be opened, a private one takes its place.
@@ -72,7 +79,7 @@ function M.current()
   if opened[folder] then return opened[folder] end
   local cache, reason, untrusted = open(folder)
   if untrusted then
-    local remedy = "take away their access (chmod o-w), or set KILN_CACHE_DIR"
+    local remedy = "have it belong to you or a group of yours alone (chmod o-w), or set KILN_CACHE_DIR"
     errors.raise(
       "system",
       "strangers can write to the cache %s, and so run code: %s",
@@ -94,7 +101,8 @@ end
 function M.writable(cache)
   if cache.writable then return cache end
   local other = private_cache()
-  events.warn("%s is read-only, so new kernels go to %s", cache.folder, other.folder)
+  local format = "%s is read-only or cannot be locked, so new kernels go to %s"
+  events.warn(format, cache.folder, other.folder)
   return other
 end
 
@@ -155,8 +163,10 @@ end
 ---@param name string
 ---@return string?
 function M.get(name)
-  local cache = M.current()
-  return (cache.writable and cache or private or cache).store:get(value_key(name))
+  local cache, key = M.current(), value_key(name)
+  if cache.writable then return cache.store:get(key) end
+  private = private or core.kind(private_folder()) and open_private(private_folder()) or nil
+  return private and private.store:get(key) or cache.store:get(key)
 end
 
 --- Keeps a short string in the cache, for this process and others.
