@@ -164,13 +164,19 @@ static int repairs(lua_State *L) {
   return 1;
 }
 
-static int prune(lua_State *L) {
-  kiln__store *store = check_store(L);
-  kiln__bounds bounds = {(uint64_t)luaL_checknumber(L, 2), (uint64_t)luaL_checknumber(L, 3)};
+static bool prune_and_delete(kiln__store *store, kiln__bounds bounds) {
   kiln__path scratch;
   bool ok = kiln__prune(store, bounds);
   if (kiln__scratch(store, scratch)) kiln__remove_tree(scratch);
-  lua_pushboolean(L, ok);
+  return ok;
+}
+
+/* On a full disk, it takes the first pass to make room for the second to write the index. */
+static int prune(lua_State *L) {
+  kiln__store *store = check_store(L);
+  kiln__bounds bounds = {(uint64_t)luaL_checknumber(L, 2), (uint64_t)luaL_checknumber(L, 3)};
+  bool ok = prune_and_delete(store, bounds);
+  lua_pushboolean(L, ok || prune_and_delete(store, bounds));
   return 1;
 }
 

@@ -22,11 +22,11 @@ static void put_totals(kiln__index *index, const kiln__totals *totals) {
   kiln__put(index, KILN__TOTALS, NO_KEY, (kiln__bytes){(const char *)totals, sizeof *totals});
 }
 
-void kiln__add_to_totals(kiln__index *index, uint64_t bytes) {
+void kiln__add_to_totals(kiln__index *index, int entries, uint64_t bytes) {
   kiln__totals totals;
   if (!get_totals(index, &totals)) return;
-  totals.bytes += bytes;
-  totals.entries++;
+  totals.bytes += (uint64_t)entries * bytes;
+  totals.entries += (uint64_t)entries;
   put_totals(index, &totals);
 }
 

@@ -14,8 +14,8 @@ typedef struct {
   int64_t rest_until; /* Where what is held exceeds the bounds, pruning rests between tries. */
 } kiln__totals;
 
-/* Counts a new entry, within a write transaction. */
-void kiln__add_to_totals(kiln__index *index, uint64_t bytes);
+/* Counts an entry in (1) or out (-1), within a write transaction. */
+void kiln__add_to_totals(kiln__index *index, int entries, uint64_t bytes);
 /* Returns false if nothing has been counted yet. */
 bool kiln__read_totals(kiln__store *store, kiln__totals *totals);
 /* Evicts down to `bounds`, and drops whatever no entry needs. Takes time linear in the store. */

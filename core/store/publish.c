@@ -40,11 +40,20 @@ static void retire(kiln__index *index, kiln__entry_id id) {
   kiln__buffer_free(&copy);
 }
 
+/* Its folder goes when the entry is built again, or at the next pruning. */
+static void forget(kiln__index *index, kiln__entry_id id) {
+  kiln__bytes record;
+  kiln__entry stored;
+  if (!kiln__get(index, KILN__ENTRIES, kiln__raw_id(&id), &record)) return;
+  if (kiln__entry_read(record, &stored)) kiln__add_to_totals(index, -1, stored.bytes);
+  kiln__drop(index, KILN__ENTRIES, kiln__raw_id(&id));
+}
+
 bool kiln__verify(kiln__store *store, const kiln__entry *entry) {
   if (kiln__entry_is_intact(store, entry)) return true;
   store->repairs++;
   if (!kiln__begin(store, KILN__WRITE)) return false;
-  retire(&store->index, entry->id);
+  forget(&store->index, entry->id);
   kiln__end(store);
   return false;
 }
@@ -82,12 +91,13 @@ static void add_to_index(kiln__store *store, const kiln__entry *entry, kiln__byt
   kiln__buffer record = {0};
   kiln__reader inputs = entry->inputs;
   kiln__table table = entry->basis == KILN__NO_BASIS ? KILN__RETIRED : KILN__ENTRIES;
-  if (!kiln__get(index, KILN__ENTRIES, id, &old) && !kiln__get(index, KILN__RETIRED, id, &old))
-    kiln__add_to_totals(index, entry->bytes);
+  bool is_new = !kiln__get(index, KILN__ENTRIES, id, &old);
+  if (is_new && !kiln__get(index, KILN__RETIRED, id, &old))
+    kiln__add_to_totals(index, 1, entry->bytes);
   kiln__drop(index, KILN__RETIRED, id);
   if (table == KILN__ENTRIES) {
     kiln__digest set = kiln__take_digest(&inputs);
-    make_room_beside(store, entry->id.key);
+    if (is_new) make_room_beside(store, entry->id.key);
     kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
   }
   kiln__entry_write(&record, entry);

@@ -7,6 +7,8 @@ local report = require "kiln.cli.report"
 
 local M = {}
 
+local UNBOUNDED = 2 ^ 53
+
 local CLAIMS = {
   f = "file",
   d = "folder",
@@ -57,6 +59,15 @@ end
 ---@param cache kiln.Cache
 local function require_writable(cache)
   if not cache.writable then errors.raise("system", "the cache %s is read-only", cache.folder) end
+end
+
+---@param cache kiln.Cache
+---@param max_size number
+---@param max_entries number
+local function prune(cache, max_size, max_entries)
+  if cache.store:prune(max_size, max_entries) then return end
+  local format = "cannot write the index in %s: is the disk full, or one of its users stopped?"
+  errors.raise("system", format, cache.folder)
 end
 
 ---@type table<string, fun(cache: kiln.Cache, arguments: table): table, string[]>
@@ -143,6 +154,7 @@ function actions.verify(cache)
     local state = cache.store:verify(record) and "sound" or "damaged"
     found[state] = found[state] + 1
   end
+  prune(cache, UNBOUNDED, UNBOUNDED) -- Deletes the damaged ones, and fails if the repair did.
   local line = "rebuilt the index; %d entries are sound, and %d damaged ones were dropped"
   return found, { line:format(found.sound, found.damaged) }
 end
@@ -155,9 +167,7 @@ end
 local function evict(cache, max_size, max_entries)
   require_writable(cache)
   local bytes_before, entries_before = cache.store:totals()
-  if not cache.store:prune(max_size, max_entries) then
-    errors.raise("system", "cannot write the index in %s: is the disk full?", cache.folder)
-  end
+  prune(cache, max_size, max_entries)
   local bytes, entries = cache.store:totals()
   local result = {
     removed = math.max(0, entries_before - entries),
