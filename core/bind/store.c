@@ -213,12 +213,12 @@ static int put(lua_State *L) {
 
 void kiln__bind_store(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"hold", take_hold},  {"records", records},   {"look_again", look_again},
-      {"choose", choose},   {"describe", describe}, {"last_used", last_used},
-      {"facts", facts},     {"verify", verify},     {"repair", repair},
-      {"repairs", repairs}, {"prune", prune},       {"totals", totals},
-      {"get", get},         {"put", put},           {"is_private", is_private}, {"__gc", close_store},
-      {NULL, NULL},
+      {"hold", take_hold},   {"records", records},   {"look_again", look_again},
+      {"choose", choose},    {"describe", describe}, {"last_used", last_used},
+      {"facts", facts},      {"verify", verify},     {"repair", repair},
+      {"repairs", repairs},  {"prune", prune},       {"totals", totals},
+      {"get", get},          {"put", put},           {"is_private", is_private},
+      {"__gc", close_store}, {NULL, NULL},
   };
   static const luaL_Reg HOLD_METHODS[] = {
       {"release", release_hold}, {"__gc", release_hold}, {NULL, NULL}};

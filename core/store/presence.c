@@ -63,7 +63,8 @@ bool kiln__presence_enter(kiln__store *store) {
 /* A forked child gets a file of its own. */
 static bool is_present(kiln__store *store) {
   const kiln__presence *self = &store->presence;
-  return self->owner == getpid() || (self->owner && is_linked(self->fd) && kiln__presence_enter(store));
+  return self->owner == getpid() ||
+         (self->owner && is_linked(self->fd) && kiln__presence_enter(store));
 }
 
 bool kiln__presence_check(kiln__store *store) {

@@ -3,6 +3,7 @@
 #include "store/evict.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -30,6 +31,8 @@ static void copy_records(const char *old_path, const char *new_path) {
   MDB_cursor *cursor;
   struct stat file;
   prctl(PR_SET_DUMPABLE, 0);
+  signal(SIGBUS, SIG_DFL); /* Such a death is expected, and nothing for a sanitizer to report. */
+  signal(SIGSEGV, SIG_DFL);
   alarm(COPY_SECONDS);
   if (stat(old_path, &file) != 0) return;
   size_t map_size = 2 * (size_t)file.st_size + SPARE_MAP;

@@ -67,10 +67,12 @@ bool kiln__store_open(kiln__store *store, const char *folder, const char *helper
 }
 
 /* A cache that was deleted is made again; one that someone else has made in its place is vetted. */
-static bool is_usable(kiln__store *store) {
+static bool is_usable(kiln__store *store, kiln__access access) {
   kiln__path folder;
-  if (!store->writable || kiln__presence_check(store)) return true;
-  bool usable = move_in(store, kiln__store_folder(store, folder));
+  if (!store->writable) return access == KILN__READ;
+  if (kiln__presence_check(store)) return true;
+  bool usable = move_in(store, kiln__store_folder(store, folder)) &&
+                (store->writable || access == KILN__READ);
   store->writable = true; /* so that a failure is tried again */
   return usable;
 }
@@ -117,7 +119,7 @@ void kiln__store_recover(kiln__store *store) {
 }
 
 bool kiln__begin(kiln__store *store, kiln__access access) {
-  if ((access == KILN__WRITE && !store->writable) || !is_usable(store)) return false;
+  if (!is_usable(store, access)) return false;
   if (kiln__index_begin(store, access)) return true;
   if (!store->index.damaged) return false;
   kiln__store_repair(store);

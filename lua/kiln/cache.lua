@@ -79,7 +79,8 @@ function M.current()
   if opened[folder] then return opened[folder] end
   local cache, reason, untrusted = open(folder)
   if untrusted then
-    local remedy = "have it belong to you or a group of yours alone (chmod o-w), or set KILN_CACHE_DIR"
+    local remedy =
+      "have it belong to you or a group of yours alone (chmod o-w), or set KILN_CACHE_DIR"
     errors.raise(
       "system",
       "strangers can write to the cache %s, and so run code: %s",
