@@ -1,0 +1,138 @@
+/* Depfiles, and the facts that the recorder makes of what a job touches. */
+#include "test.h"
+
+#include "inputs/depfile.h"
+#include "inputs/facts.h"
+#include "inputs/recorder.h"
+
+#include <unistd.h>
+
+static void assert_depfile(const char *text, const char *expected) {
+  kiln__buffer names = {0}, joined = {0};
+  kiln__parse_depfile(kiln__text(text), &names);
+  for (kiln__reader in = kiln__read(kiln__view(&names)); kiln__more(&in);) {
+    kiln__bytes name = kiln__take_bytes(&in);
+    kiln__append(&joined, name.at, name.size);
+    kiln__append(&joined, "|", 1);
+  }
+  assert_bytes(kiln__view(&joined), expected);
+  kiln__buffer_free(&names);
+  kiln__buffer_free(&joined);
+}
+
+TEST(depfile_gives_the_prerequisites_of_every_rule) {
+  assert_depfile("", "");
+  assert_depfile("a.o b.o : a.c \\\n b.h\nb.h:\nc.o: c.h", "a.c|b.h|c.h|");
+  assert_depfile("a.o: a.c\\\r\n\tb.h\r\nb.h:\r\n", "a.c|b.h|");
+}
+
+TEST(depfile_undoes_escapes) {
+  assert_depfile("a\\ b.o: c\\ d e\\#f $$g h:i", "c d|e#f|$g|h:i|");
+  assert_depfile("o: a\\b c\\\\\\ d e\\\\ f\\", "a\\b|c\\ d|e\\|f\\|");
+}
+
+static kiln__recorder recorder;
+static kiln__buffer facts;
+
+static void note(const char *name, kiln__use use) {
+  recorder.before.store = store;
+  if (!recorder.search_path) recorder.search_path = "";
+  kiln__note(&recorder, getpid(), here(name), use);
+}
+
+static bool conclude(void) {
+  facts.size = 0;
+  bool sure = kiln__conclude(&recorder, &facts);
+  kiln__recorder_free(&recorder);
+  recorder = (kiln__recorder){0};
+  return sure;
+}
+
+/* The first fact that has fallen, or "none". */
+static const char *fallen(const char *search_path) {
+  kiln__snapshot snapshot = {.store = store};
+  bool improved = false;
+  const char *path = kiln__check_facts(&snapshot, search_path, &facts, &improved);
+  kiln__snapshot_clear(&snapshot);
+  return path ? path : "none";
+}
+
+TEST(facts_follow_content_and_not_time) {
+  write_text("header", "1");
+  note("header", KILN__READS);
+  assert_true(conclude());
+  kiln__digest id = kiln__facts_id(kiln__view(&facts));
+  write_text("header", "2");
+  assert_string_equal(fallen(""), here("header"));
+  write_text("header", "1");
+  usleep(100000); /* Once it has settled, its fact gets a hint. */
+  assert_string_equal(fallen(""), "none");
+  assert_true(kiln__same(id, kiln__facts_id(kiln__view(&facts))));
+  write_text("header", "3");
+  assert_string_equal(fallen(""), here("header"));
+}
+
+TEST(facts_cover_what_was_absent_or_listed) {
+  write_text("listed/a", "");
+  note("missing/header", KILN__PROBES);
+  note("listed", KILN__LISTS);
+  assert_true(conclude());
+  write_text("unrelated", "");
+  assert_string_equal(fallen(""), "none");
+  write_text("missing/header", "");
+  assert_string_equal(fallen(""), here("missing"));
+  write_text("listed/b", "");
+  assert_string_equal(fallen(""), here("listed"));
+}
+
+TEST(facts_cover_each_link_on_the_way) {
+  write_text("a/header", "same");
+  write_text("b/header", "same");
+  assert_int_equal(symlink("a", "link") | symlink("loop", "loop"), 0);
+  note("b/../link/./header", KILN__READS);
+  note("loop", KILN__READS);
+  assert_true(conclude());
+  write_text("a/header", "other");
+  assert_string_equal(fallen(""), here("a/header"));
+  write_text("a/header", "same");
+  assert_int_equal(unlink("link") | symlink("b", "link"), 0);
+  assert_string_equal(fallen(""), here("link"));
+}
+
+TEST(facts_name_the_program_and_not_the_search_path) {
+  kiln__path first, longer, other;
+  write_text("bin/tool", "");
+  write_text("other/tool", "");
+  recorder.search_path = kiln__format(first, "%s", here("bin"));
+  note("bin/tool", KILN__READS);
+  assert_true(conclude());
+  assert_string_equal(fallen(kiln__format(longer, "%s:%s", here("empty"), first)), "none");
+  assert_string_equal(fallen(kiln__format(other, "%s:%s", here("other"), first)), "tool");
+}
+
+TEST(recorder_leaves_out_what_the_job_made) {
+  note("made", KILN__CREATES);
+  write_text("made", "1");
+  note("made", KILN__READS);
+  assert_true(conclude());
+  write_text("made", "2");
+  assert_string_equal(fallen(""), "none");
+}
+
+TEST(recorder_doubts_a_change_during_the_job) {
+  write_text("header", "1");
+  note("header", KILN__READS);
+  write_text("header", "22");
+  assert_false(conclude());
+  note("late", KILN__PROBES);
+  write_text("late", "");
+  assert_false(conclude());
+}
+
+TEST(recorder_doubts_a_pipe_that_was_read) {
+  assert_int_equal(mkfifo("pipe", 0600), 0);
+  note("pipe", KILN__PROBES);
+  assert_true(conclude());
+  note("pipe", KILN__READS);
+  assert_false(conclude());
+}

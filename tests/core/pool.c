@@ -1,0 +1,95 @@
+/* Slots, claims and the throttle. */
+#include "test.h"
+
+#include "pool/slots.h"
+#include "pool/throttle.h"
+
+#include <unistd.h>
+
+static kiln__slots ours, theirs;
+
+static void start_runners(void) {
+  ours = theirs = (kiln__slots){.store = store};
+}
+
+static kiln__ticket granted(kiln__slots *slots, unsigned width, int key) {
+  kiln__ticket ticket;
+  assert_int_equal(kiln__take_ticket(slots, width, key_of(key), &ticket), KILN__GRANTED);
+  assert_true(ticket.fd >= 0);
+  return ticket;
+}
+
+static kiln__grant ask(kiln__slots *slots, unsigned width, int key) {
+  kiln__ticket ticket;
+  kiln__grant grant = kiln__take_ticket(slots, width, key_of(key), &ticket);
+  if (grant == KILN__GRANTED) close(ticket.fd);
+  return grant;
+}
+
+/* As if the slot's pulse had last been seen to change long ago. */
+static void let_time_pass(kiln__slots *slots, unsigned slot) {
+  slots->pulses[slot].since -= 10;
+}
+
+TEST(slots_are_shared_and_end_with_their_ticket) {
+  start_runners();
+  kiln__ticket first = granted(&ours, 2, 1), second = granted(&theirs, 2, 2);
+  assert_int_not_equal(first.slot, second.slot);
+  assert_int_equal(ask(&ours, 2, 3), KILN__NO_SLOT);
+  close(second.fd);
+  assert_int_equal(ask(&ours, 2, 3), KILN__GRANTED);
+  close(first.fd);
+}
+
+TEST(slots_give_a_key_to_one_job) {
+  start_runners();
+  kiln__ticket ticket = granted(&theirs, 2, 1);
+  assert_int_equal(ask(&ours, 2, 1), KILN__CLAIMED);
+  assert_int_equal(ask(&ours, 2, 2), KILN__GRANTED);
+  close(ticket.fd);
+  assert_int_equal(ask(&ours, 2, 1), KILN__GRANTED);
+}
+
+TEST(slots_go_first_to_whoever_has_waited) {
+  start_runners();
+  kiln__ticket ticket = granted(&theirs, 1, 1);
+  assert_int_equal(ask(&ours, 1, 2), KILN__NO_SLOT);
+  close(ticket.fd);
+  assert_int_equal(ask(&theirs, 1, 3), KILN__NO_SLOT);
+  assert_int_equal(ask(&ours, 1, 2), KILN__GRANTED);
+  assert_int_equal(ask(&theirs, 1, 3), KILN__GRANTED);
+}
+
+TEST(slots_pass_over_a_holder_only_when_its_pulse_stops) {
+  start_runners();
+  kiln__ticket ticket = granted(&theirs, 1, 1);
+  assert_int_equal(ask(&ours, 1, 1), KILN__CLAIMED);
+  let_time_pass(&ours, ticket.slot);
+  kiln__pulse(ticket);
+  assert_int_equal(ask(&ours, 1, 1), KILN__CLAIMED);
+  let_time_pass(&ours, ticket.slot);
+  assert_int_equal(ask(&ours, 1, 1), KILN__GRANTED);
+  close(ticket.fd);
+}
+
+TEST(throttle_fits_jobs_to_memory) {
+  kiln__throttle throttle = {.jobs = 8, .memory = 400 << 20};
+  assert_int_equal(kiln__throttle_width(&throttle), 1);
+  kiln__throttle_finished(&throttle, 100 << 20);
+  assert_int_equal(kiln__throttle_width(&throttle), 4);
+  kiln__throttle_finished(&throttle, 1 << 20);
+  assert_int_equal(kiln__throttle_width(&throttle), 4);
+  for (int i = 0; i < 100; i++) kiln__throttle_finished(&throttle, 1 << 20);
+  assert_int_equal(kiln__throttle_width(&throttle), 8);
+}
+
+TEST(throttle_halves_after_a_kill_and_creeps_back) {
+  kiln__throttle throttle = {.jobs = 8, .memory = UINT64_MAX};
+  kiln__throttle_killed(&throttle, 8);
+  assert_int_equal(kiln__throttle_width(&throttle), 4);
+  kiln__throttle_finished(&throttle, 1);
+  assert_int_equal(kiln__throttle_width(&throttle), 5);
+  kiln__throttle_killed(&throttle, 1);
+  throttle.jobs = 2;
+  assert_int_equal(kiln__throttle_width(&throttle), 1);
+}

@@ -1,0 +1,37 @@
+/* What the core's tests share. TEST(name) { ... } registers itself, and runs in a new empty folder
+ * that is the current one, with `store` open in cache/. */
+#pragma once
+
+#include "store/publish.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+#define TEST(name)                                                                                 \
+  static void name(void);                                                                          \
+  __attribute__((constructor)) static void register_##name(void) {                                 \
+    add_test(#name, name);                                                                         \
+  }                                                                                                \
+  static void name(void)
+
+void add_test(const char *name, void (*body)(void));
+
+extern kiln__store *const store;
+
+/* The absolute path of a name in the test's folder. It lasts for the next few calls. */
+const char *here(const char *name);
+/* Makes the folders on the way too. */
+void write_text(const char *path, const char *text);
+bool exists(const char *path);
+size_t count_in(const char *folder);
+void assert_bytes(kiln__bytes bytes, const char *expected);
+
+/* Opens the same cache as `store`, as another process would. */
+void open_again(kiln__store *other);
+kiln__digest key_of(int number);
+/* Publishes an entry whose one output, "out", holds `text`. It lasts until the test ends. */
+kiln__entry publish(int key, const char *text);
+const char *output_of(const kiln__entry *entry);
+size_t count_entries(int key);
