@@ -1,0 +1,35 @@
+#include "fuzz.h"
+
+#include "inputs/facts.h"
+
+/* Checking a fact looks at its path, and a made-up one must not lead to the machine's files. The
+ * folder that the target runs in is its own. */
+static bool stays_here(kiln__bytes facts) {
+  for (kiln__reader in = kiln__read(facts); kiln__more(&in); kiln__take_bytes(&in)) {
+    const char *path = kiln__take_text(&in);
+    if (!in.bad && (!path[0] || path[0] == '/' || strstr(path, ".."))) return false;
+  }
+  return true;
+}
+
+bool parse(kiln__bytes input) {
+  static kiln__store nowhere = {.root = "/dev/null"};
+  kiln__snapshot snapshot = {.store = &nowhere};
+  kiln__buffer facts = {0};
+  bool improved = false;
+  kiln__digest id = kiln__facts_id(input);
+  if (!stays_here(input)) return false;
+  kiln__append(&facts, input.at, input.size);
+  bool stands = !kiln__check_facts(&snapshot, ".", &facts, &improved);
+  require(kiln__same(id, kiln__facts_id(kiln__view(&facts)))); /* Only hints have changed. */
+  kiln__snapshot_clear(&snapshot);
+  kiln__buffer_free(&facts);
+  return stands;
+}
+
+void put_seed(kiln__buffer *out) {
+  kiln__put_fact(out, kiln__text("."), (kiln__fact){.claim = KILN__FOLDER});
+  kiln__put_fact(out, kiln__text("./absent"), (kiln__fact){.claim = KILN__ABSENT});
+  kiln__put_fact(out, kiln__text("cc"),
+                 (kiln__fact){KILN__PROGRAM, 1, kiln__hash(kiln__text("")), 0});
+}
