@@ -57,8 +57,10 @@ function Soak:truncate_something()
   local path = math.random() < 0.1 and pick { root .. "/index", root .. "/slots" }
     or (pick(disk.list(root .. "/objects")) or root) .. "/kernel.so"
   local info = posix.sys.stat.stat(path)
-  posix.sys.stat.chmod(path, tonumber("700", 8))
-  if info then posix.unistd.truncate(path, math.random(0, info.st_size)) end
+  if not info then return end
+  posix.sys.stat.chmod(path, info.st_mode + (info.st_mode % 256 < 128 and 128 or 0)) -- u+w
+  local cut = process.start { "truncate", "-c", "-s", math.random(0, info.st_size), path }
+  self.counts.cuts = self.counts.cuts + (cut:wait().status == 0 and 1 or 0)
 end
 
 function Soak:disturb()
@@ -87,35 +89,42 @@ function Soak:count_hung()
   return hung
 end
 
+---@return integer hung
+function Soak:run()
+  for slot = 1, WORKERS do
+    self:start(slot)
+  end
+  local stop = process.now() + SECONDS
+  while process.now() < stop do
+    self:disturb()
+    process.sleep(0.05)
+    self:replace_dead()
+  end
+  return self:count_hung()
+end
+
 local function run()
   local soak = setmetatable({
     cache = bench.new_cache(),
     switch = bench.folder .. "/full",
     preload = bench.folder .. "/full_disk.so",
     workers = {},
-    counts = { ["."] = 0, e = 0, W = 0, killed = 0, truncated = 0, crashed = 0 },
+    counts = { ["."] = 0, e = 0, W = 0, killed = 0, cuts = 0, truncated = 0, crashed = 0 },
   }, Soak)
   local source = disk.root .. "/tests/support/full_disk.c"
   process.run { "gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", soak.preload }
   math.randomseed(1)
-  for slot = 1, WORKERS do
-    soak:start(slot)
-  end
-  local stop = process.now() + SECONDS
-  while process.now() < stop do
-    soak:disturb()
-    process.sleep(0.05)
-    soak:replace_dead()
-  end
-  local hung = soak:count_hung()
+  local ok, hung = pcall(soak.run, soak) -- The workers never end by themselves.
   for _, worker in ipairs(soak.workers) do
     worker:signal "KILL"
     soak:collect(worker:wait())
   end
   process.sleep(2) -- Their runners are clearing up.
+  assert(ok, hung)
   bench.figure("right answers", soak.counts["."], ">= 1000")
   bench.figure("errors that name an injected fault", soak.counts.e)
   bench.figure("workers killed", soak.counts.killed - WORKERS)
+  bench.figure("files truncated", soak.counts.cuts)
   bench.figure("workers whose mapped file was truncated", soak.counts.truncated)
   bench.figure("wrong answers", soak.counts.W, "<= 0")
   bench.figure("other crashes", soak.counts.crashed, "<= 0")

@@ -22,6 +22,12 @@ local function request(number, is_shared)
   }
 end
 
+--- Injected faults may fail a request, but never as the source's fault, or as something else.
+local function names_a_fault(failure)
+  local words = { system = "No space left", killed = "", load = "file too short" }
+  return words[failure.kind] and failure.message:find(words[failure.kind], 1, true)
+end
+
 math.randomseed(tonumber(arg[1]))
 kiln.on("warning", function() end)
 io.stdout:setvbuf "no"
@@ -35,8 +41,7 @@ while true do
     io.write(result.value() == number * 10 + (is_shared and 0 or offset) and "." or "W")
     kiln.close(result)
   else
-    -- Injected faults may fail a request, but never as the source's or the caller's fault.
-    local is_honest = result.kind == "system" or result.kind == "killed" or result.kind == "load"
+    local is_honest = names_a_fault(result)
     io.write(is_honest and "e" or "W")
     io.stderr:write(is_honest and "" or tostring(result) .. "\n")
   end
