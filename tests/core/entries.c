@@ -44,7 +44,7 @@ TEST(entry_survives_its_record_and_no_truncation_does) {
 }
 
 TEST(publishing_twice_leaves_one_read_only_entry) {
-  struct stat info;
+  struct stat info = {0};
   assert_true(kiln__prune(store, KILN__UNBOUNDED));
   publish(1, "one");
   kiln__entry entry = publish(1, "one");

@@ -2,7 +2,6 @@
 #include "test.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -84,10 +83,25 @@ TEST(index_lock_admits_readers_or_one_writer) {
 TEST(index_drops_only_the_record_that_fails_its_checksum) {
   kiln__buffer file = {0};
   assert_true(put(store, 1, "sound") && put(store, 2, "doomed") && kiln__read_file(INDEX, &file));
-  overwrite((size_t)((char *)memmem(file.at, file.size, "doomed", 6) - file.at), "b", 1);
+  const char *start = kiln__view(&file).at;
+  overwrite((size_t)((char *)memmem(start, file.size, "doomed", 6) - start), "b", 1);
   assert_false(has(store, 2, "boomed"));
   assert_true(has(store, 1, "sound"));
   assert_recovers();
+  kiln__buffer_free(&file);
+}
+
+TEST(index_is_salvaged_on_both_sides_of_a_ruined_page) {
+  static const char ZEROS[64];
+  kiln__buffer file = {0};
+  size_t page = (size_t)getpagesize(), kept = 0;
+  for (int i = 100; i < 5100; i++) assert_true(put(store, i, i == 100 ? "doomed" : "sound"));
+  assert_true(kiln__read_file(INDEX, &file));
+  for (size_t at = 0; at < file.size; at += page)
+    if (memmem(file.at + at, page, "doomed", 6)) overwrite(at, ZEROS, sizeof ZEROS);
+  kiln__store_repair(store);
+  for (int i = 100; i < 5100; i++) kept += has(store, i, "sound");
+  assert_in_range(kept, 4480 - page / 32, 4998); /* The page is lost, and a batch each side. */
   kiln__buffer_free(&file);
 }
 
