@@ -111,12 +111,18 @@ TEST(facts_name_the_program_and_not_the_search_path) {
 }
 
 TEST(recorder_leaves_out_what_the_job_made) {
-  note("made", KILN__CREATES);
+  note("made", KILN__OVERWRITES);
   write_text("made", "1");
   note("made", KILN__READS);
   assert_true(conclude());
   write_text("made", "2");
   assert_string_equal(fallen(""), "none");
+}
+
+TEST(recorder_doubts_what_was_made_for_want_of_it) {
+  note("made", KILN__CREATES);
+  write_text("made", "1");
+  assert_false(conclude());
 }
 
 TEST(recorder_doubts_a_change_during_the_job) {
