@@ -12,7 +12,8 @@ for _, name in ipairs(arg[1] and arg or CASES) do
   bench.folder = disk.temporary_folder()
   print(("\n%s: %s"):format(name, case.title))
   local ok, failure = pcall(case.run)
-  disk.remove(bench.folder)
+  local removed, reason = pcall(disk.remove, bench.folder)
   assert(ok, failure)
+  assert(removed, reason)
 end
 os.exit(bench.missed == 0 and 0 or 1)
