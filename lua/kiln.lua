@@ -2,7 +2,6 @@
 require "kiln.loader"
 
 local backends = require "kiln.backends"
-local cache = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local engine = require "kiln.engine"
@@ -11,32 +10,41 @@ local events = require "kiln.events"
 local files = require "kiln.files"
 local futures = require "kiln.futures"
 local library = require "kiln.library"
+local lines = require "kiln.lines"
 local plain = require "kiln.plain"
 local tasks = require "kiln.tasks"
+local texts = require "kiln.texts"
 
+---@class kiln
 local kiln = {
   version = core.version,
+  --- The path of the kiln command, to start workers written in Lua.
+  program = core.prefix .. "/bin/kiln",
 
   submit = engine.submit,
+  find = engine.find,
   wait = futures.wait,
   completed = futures.completed,
   task = tasks.start,
 
   backend = backends.register,
+  options = backends.options,
   steps = require("kiln.plan").steps,
+  fail = errors.raise,
   library = library.open,
   address = library.address,
   close = library.close,
-  fail = errors.raise,
 
   hash = plain.hash,
-  store = { get = cache.get, put = cache.put },
+  store = { get = texts.get, put = texts.put },
   which = files.which,
   files = { absolute = files.absolute, kind = files.kind, read = files.read_text },
+  lines = { map = lines.map, translate = lines.translate },
+  traceback = lines.traceback,
   cpu = require "kiln.cpu",
 
   config = config.values,
-  stats = events.stats,
+  stats = require "kiln.stats",
   on = events.on,
 }
 
@@ -54,6 +62,48 @@ end
 ---@return any
 function kiln.load(backend, request)
   return kiln.build(backend, request):load()
+end
+
+-- The modules behind these are loaded when they are first called.
+
+--- Why a request would miss: a line for each thing that changed. Empty for a hit.
+---@param backend string
+---@param request table
+---@return string[]
+function kiln.explain(backend, request)
+  return require("kiln.explain").request(backend, request)
+end
+
+--- The value of `compute(sizes)`, from the cache if a variant's guard holds for these sizes.
+---@param key any plain data and artifacts: all else that the value depends on
+---@param sizes kiln.Sizes
+---@param compute fun(sizes: kiln.Sizes): any, kiln.Guard?
+---@return any
+---@return kiln.MemoReport
+---@overload fun(key: any, compute: fun(): any): any, kiln.MemoReport
+function kiln.memo(key, sizes, compute)
+  return require "kiln.memo"(key, sizes, compute)
+end
+
+--- Runs a program in the pool, uncached, and waits for it.
+---@param command table its argument list, and any of stdin, cwd, env, timeout and priority
+---@return kiln.Ran
+function kiln.run(command)
+  return require("kiln.errands").run(command)
+end
+
+--- Starts the worker that a request like this one would need, ahead of need.
+---@param backend string
+---@param request table
+---@return kiln.Future
+function kiln.warm(backend, request)
+  return require("kiln.errands").warm(backend, request)
+end
+
+--- Makes this process a warm worker. It does not return.
+---@param job fun(...: string): integer?
+function kiln.serve(job)
+  require "kiln.worker"(job)
 end
 
 return kiln

@@ -13,6 +13,11 @@ void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);
 
+extern const luaL_Reg kiln__ENTRY_METHODS[];
+/* The store whose method was called. */
+kiln__store *kiln__check_store(lua_State *L);
+
+/* Adds methods to a class, making it if it is new. */
 void kiln__define_class(lua_State *L, const char *name, const luaL_Reg *methods);
 /* Pushes a zeroed object of a class. */
 void *kiln__new_object(lua_State *L, const char *name, size_t size);

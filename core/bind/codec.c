@@ -1,6 +1,8 @@
 /* Lua values to and from the wire encoding, and digests. */
 #include "bind/bind.h"
 
+#include <iconv.h>
+
 enum { DEPTH_MAX = 64, ITEMS_MAX = 1 << 24 };
 
 static bool encode_items(lua_State *L, kiln__buffer *out, int depth);
@@ -86,22 +88,26 @@ static bool is_word(lua_State *L) {
   return text && strlen(text) == size;
 }
 
-static bool has_metatable(lua_State *L) {
-  if (!lua_getmetatable(L, -1)) return false;
-  lua_pop(L, 1);
-  return true;
+/* A table with a metatable and only named fields is an object, such as an artifact. */
+static bool is_list(lua_State *L) {
+  if (!lua_istable(L, -1)) return false;
+  if (lua_objlen(L, -1) > 0 || !lua_getmetatable(L, -1)) return true;
+  lua_pushnil(L);
+  bool is_empty = !lua_next(L, -3);
+  lua_pop(L, is_empty ? 1 : 3);
+  return is_empty;
 }
 
-/* Pops a value into the list at index 2. A table with a metatable is an item, not a list. */
+/* Pops a value into the list at index 2. */
 static void flatten_value(lua_State *L, flattening *flat, int depth) {
-  bool is_list = lua_istable(L, -1) && !has_metatable(L);
-  if (!is_list && lua_toboolean(L, -1)) {
+  bool nests = is_list(L);
+  if (!nests && lua_toboolean(L, -1)) {
     flat->all_words &= is_word(L);
     lua_rawseti(L, 2, ++flat->count);
     return;
   }
   luaL_argcheck(L, depth < DEPTH_MAX, 1, "a list holds itself, or is nested too deeply");
-  for (int i = 1, last = is_list ? last_index(L) : 0; i <= last; i++) {
+  for (int i = 1, last = nests ? last_index(L) : 0; i <= last; i++) {
     lua_rawgeti(L, -1, i);
     flatten_value(L, flat, depth + 1);
   }
@@ -131,10 +137,22 @@ static int hex(lua_State *L) {
   return 1;
 }
 
+static int as_utf8(lua_State *L) {
+  kiln__bytes text = kiln__check_bytes(L, 1);
+  size_t room = text.size;
+  char *start = lua_newuserdata(L, room), *end = start;
+  iconv_t filter = iconv_open("UTF-8//IGNORE", "UTF-8");
+  if ((intptr_t)filter == -1) return luaL_error(L, "iconv has no UTF-8");
+  iconv(filter, (char **)&text.at, &text.size, &end, &room);
+  iconv_close(filter);
+  lua_pushlstring(L, start, (size_t)(end - start));
+  return 1;
+}
+
 void kiln__bind_codec(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
-      {"encode", encode}, {"decode", decode}, {"flatten", flatten},
-      {"hash", hash},     {"hex", hex},       {NULL, NULL},
+      {"encode", encode}, {"decode", decode},   {"flatten", flatten}, {"hash", hash},
+      {"hex", hex},       {"as_utf8", as_utf8}, {NULL, NULL},
   };
   luaL_setfuncs(L, FUNCTIONS, 0);
 }

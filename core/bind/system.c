@@ -32,6 +32,15 @@ static int user(lua_State *L) {
   return 1;
 }
 
+static int process_id(lua_State *L) {
+  lua_pushnumber(L, getpid());
+  return 1;
+}
+
+static int make_parents(lua_State *L) {
+  return kiln__push_result(L, kiln__make_parents(luaL_checkstring(L, 1), 0777));
+}
+
 static int cores(lua_State *L) {
   cpu_set_t allowed;
   bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
@@ -105,6 +114,8 @@ void kiln__bind_system(lua_State *L) {
       {"time", wall_time},
       {"sleep", sleep_for},
       {"user", user},
+      {"pid", process_id},
+      {"make_parents", make_parents},
       {"cores", cores},
       {"is_terminal", is_terminal},
       {"cwd", cwd},

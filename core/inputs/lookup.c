@@ -4,27 +4,14 @@
 #include "inputs/programs.h"
 #include "store/publish.h"
 
-#include <stdlib.h>
-
 typedef enum { UNKNOWN, STANDS, FALLEN } verdict;
-
-bool kiln__read_facts(kiln__store *store, kiln__digest id, kiln__buffer *facts) {
-  kiln__bytes stored;
-  if (!kiln__begin(store, KILN__READ)) return false;
-  bool found = kiln__get(&store->index, KILN__FACTS, kiln__raw(&id), &stored);
-  if (found) kiln__append(facts, stored.at, stored.size);
-  return kiln__end(store) && found;
-}
 
 static bool check_set(kiln__snapshot *snapshot, const char *search_path, kiln__digest id) {
   kiln__buffer facts = {0};
   bool improved = false;
-  bool stands = kiln__read_facts(snapshot->store, id, &facts) &&
+  bool stands = kiln__fetch(snapshot->store, KILN__FACTS, id, &facts) &&
                 !kiln__check_facts(snapshot, search_path, &facts, &improved);
-  if (stands && improved && kiln__begin(snapshot->store, KILN__WRITE)) {
-    kiln__put(&snapshot->store->index, KILN__FACTS, kiln__raw(&id), kiln__view(&facts));
-    kiln__end(snapshot->store);
-  }
+  if (stands && improved) kiln__deposit(snapshot->store, KILN__FACTS, id, kiln__view(&facts));
   kiln__buffer_free(&facts);
   return stands;
 }
@@ -47,14 +34,7 @@ static bool is_current(kiln__snapshot *snapshot, kiln__query query, kiln__entry 
   return true;
 }
 
-/* Inside another kiln's step, what this one looks at is all that the outer entry will rest on. */
-static bool is_inside_a_step(void) {
-  const char *depth = getenv("KILN_DEPTH");
-  return depth && strtol(depth, NULL, 10) > 0;
-}
-
 kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__bytes records) {
-  snapshot->watched |= is_inside_a_step();
   if (snapshot->watched) query.basis = KILN__WATCHED;
   for (kiln__reader in = kiln__read(records); kiln__more(&in);) {
     kiln__entry entry;

@@ -15,5 +15,3 @@ kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__byte
 /* The same for a key. The record lies in `room`. */
 kiln__bytes kiln__lookup(kiln__snapshot *snapshot, kiln__query query, kiln__digest key,
                          kiln__buffer *room);
-/* Appends the set of facts with this id; false if the index lacks it. */
-bool kiln__read_facts(kiln__store *store, kiln__digest id, kiln__buffer *facts);

@@ -147,5 +147,6 @@ void kiln__attempt_free(kiln__attempt *attempt) {
   kiln__remove_tree(attempt->folder);
   kiln__recorder_free(&attempt->recorder);
   kiln__buffer_free(&attempt->log);
+  kiln__buffer_free(&attempt->facts);
   kiln__buffer_free(&attempt->outputs);
 }

@@ -4,11 +4,12 @@
 #include "runner/messages.h"
 #include "runner/minder.h"
 
-/* Starts with the first four fields set, and `first` if the recipe builds on it. */
+/* Starts with the first five fields set, and `first` if the recipe builds on it. */
 typedef struct {
   kiln__store *store;
   const kiln__job *job;
   kiln__minder *minder;
+  int keeper_line;
   bool watched;
   const kiln__entry *first;
 
@@ -18,6 +19,7 @@ typedef struct {
   kiln__path reason;
   kiln__buffer log;
   kiln__recorder recorder;
+  kiln__buffer facts; /* those that a keeper recorded, and in the end all */
   kiln__path folder, work;
   kiln__path kept;      /* a folder of the outputs; of a failure, the staged files */
   kiln__buffer outputs; /* [name, digest] of each */

@@ -1,12 +1,12 @@
 #include "runner/child.h"
 
 #include "base/clock.h"
-#include "runner/family.h"
 #include "runner/job.h"
 #include "runner/streams.h"
+#include "runner/worker/keepers.h"
+#include "watch/family.h"
 
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
@@ -29,12 +29,12 @@ struct kiln__child {
 
 static LIST_HEAD(, kiln__child) living;
 
-static bool is_job_process(pid_t pid) {
+static bool is_ours(pid_t pid) {
   kiln__child *each;
   LIST_FOREACH(each, &living, link) {
     if (each->process.pid == pid) break;
   }
-  return each;
+  return each || kiln__is_keeper(pid);
 }
 
 static void on_closed(uv_handle_t *handle) {
@@ -59,14 +59,14 @@ static void on_exit_of(uv_process_t *process, int64_t status, int signal) {
   LIST_REMOVE(child, link);
   if (signal) { /* Its steps have fallen to the runner, and unwatched ones are still alive. */
     kill(-process->pid, SIGKILL);
-    kiln__end_children(is_job_process);
+    kiln__end_children(is_ours);
   }
   close_handle(&child->process);
   close_handle(&child->input);
   close_handle(&child->watchdog);
 }
 
-static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket ticket,
+static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket ticket, int keeper_line,
                  kiln__watching watching) {
   kiln__path folder, slot, mode;
   char *args[] = {(char *)store->helper,
@@ -80,16 +80,9 @@ static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket tick
       {UV_CREATE_PIPE | UV_WRITABLE_PIPE, {.stream = (uv_stream_t *)&child->output.pipe}},
       {UV_IGNORE, {0}},
       [KILN__TICKET_FD] = {ticket.fd < 0 ? UV_IGNORE : UV_INHERIT_FD, {.fd = ticket.fd}},
+      [KILN__KEEPER_FD] = {keeper_line < 0 ? UV_IGNORE : UV_INHERIT_FD, {.fd = keeper_line}},
   };
-  /* The program that is running, even if an upgrade has replaced its file. */
-  uv_process_options_t options = {.file = "/proc/self/exe",
-                                  .args = args,
-                                  .exit_cb = on_exit_of,
-                                  .flags = UV_PROCESS_DETACHED,
-                                  .stdio = stdio,
-                                  .stdio_count = KILN__COUNT(stdio)};
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  return uv_spawn(uv_default_loop(), &child->process, &options);
+  return kiln__spawn_self(&child->process, args, stdio, KILN__COUNT(stdio), on_exit_of);
 }
 
 static void on_written(uv_write_t *write, int status) {
@@ -117,21 +110,21 @@ static void start_watchdog(kiln__child *child, double timeout) {
   uv_timer_start(&child->watchdog, on_tick, TICK_MILLISECONDS, TICK_MILLISECONDS);
 }
 
-kiln__child *kiln__child_start(const kiln__store *store, kiln__bytes job, double timeout,
-                               kiln__ticket ticket, kiln__watching watching,
-                               kiln__child_callback *callback, void *context) {
+kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job, kiln__ticket ticket,
+                               kiln__watching watching, kiln__child_callback *callback,
+                               void *context) {
   kiln__child *child = kiln__allocate(sizeof *child);
   *child = (kiln__child){.open_handles = HANDLES, .callback = callback, .context = context};
   uv_pipe_init(uv_default_loop(), &child->input, 0);
   uv_pipe_init(uv_default_loop(), &child->output.pipe, 0);
-  start_watchdog(child, timeout);
+  start_watchdog(child, job->timeout);
   LIST_INSERT_HEAD(&living, child, link);
-  int error = spawn(child, store, ticket, watching);
+  int error = spawn(child, store, ticket, kiln__keeper_line(store, job), watching);
   child->process.data = child->input.data = child->output.pipe.data = child->watchdog.data = child;
   if (ticket.fd >= 0) close(ticket.fd);
   if (error) on_exit_of(&child->process, 0, 0);
   if (error || kiln__inlet_start(&child->output, on_output)) close_handle(&child->output.pipe);
-  if (!error && send_job(child, job)) close_handle(&child->input);
+  if (!error && send_job(child, job->message)) close_handle(&child->input);
   return child;
 }
 

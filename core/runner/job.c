@@ -19,6 +19,7 @@ typedef struct {
   kiln__job job;
   kiln__minder minder;
   kiln__watching watching;
+  int keeper_line;
   double start;
   kiln__buffer answer;
 } work;
@@ -32,6 +33,7 @@ static kiln__bytes look_up(work *self, kiln__digest key, kiln__buffer *room) {
 
 static void answer(work *self, kiln__answer result) {
   result.unwatchable = self->watching == KILN__UNWATCHABLE;
+  result.finished = kiln__now();
   result.repairs = self->store.repairs;
   kiln__answer_write(&self->answer, &result);
 }
@@ -47,11 +49,18 @@ static void hide_secrets(kiln__buffer *log, kiln__reader secrets) {
 }
 
 /* An unwatched refusal may be about a file that no depfile got to name. */
-static kiln__basis conclude(kiln__attempt *attempt, kiln__buffer *facts) {
+static kiln__basis conclude(kiln__attempt *attempt) {
   bool repeats =
       attempt->verdict == KILN__BUILT || (attempt->verdict == KILN__REFUSED && attempt->watched);
-  if (!repeats || !kiln__conclude(&attempt->recorder, facts)) return KILN__NO_BASIS;
-  return attempt->watched ? KILN__WATCHED : KILN__DECLARED;
+  if (!attempt->job->keep) kiln__doubt(&attempt->recorder, "caching", "was turned off");
+  if (!repeats) return KILN__NO_BASIS;
+  if (!kiln__conclude(&attempt->recorder, &attempt->facts)) {
+    if (attempt->verdict == KILN__BUILT)
+      kiln__format(attempt->reason, "%s", attempt->recorder.doubt);
+    return KILN__NO_BASIS;
+  }
+  bool ran_nothing = !kiln__more(&attempt->job->recipe.steps);
+  return attempt->watched || ran_nothing ? KILN__WATCHED : KILN__DECLARED;
 }
 
 static void list_inputs(const kiln__attempt *attempt, kiln__bytes facts, kiln__buffer *inputs) {
@@ -78,8 +87,10 @@ static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln
                        .basis = basis,
                        .inputs = kiln__read(inputs),
                        .outputs = kiln__read(kiln__view(&attempt->outputs)),
-                       .bytes = kiln__seal(&self->store, attempt->kept) + attempt->log.size,
+                       .bytes = kiln__seal(&self->store, attempt->kept) + attempt->log.size +
+                                self->job.summary.size,
                        .seconds = kiln__now() - self->start,
+                       .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
                        .step = attempt->step,
                        .reason = attempt->reason,
                        .log = kiln__view(&attempt->log),
@@ -90,25 +101,24 @@ static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln
 }
 
 static void publish(work *self, kiln__attempt *attempt) {
-  kiln__buffer facts = {0}, inputs = {0}, record = {0};
+  kiln__buffer inputs = {0}, record = {0};
   hide_secrets(&attempt->log, self->job.secrets);
-  kiln__basis basis = conclude(attempt, &facts);
-  list_inputs(attempt, kiln__view(&facts), &inputs);
+  kiln__basis basis = conclude(attempt);
+  list_inputs(attempt, kiln__view(&attempt->facts), &inputs);
   kiln__entry entry =
       describe(self, attempt, inputs.failed ? KILN__NO_BASIS : basis, kiln__view(&inputs));
   if (!attempt->kept[0] ||
-      !kiln__publish(&self->store, &entry, attempt->kept, kiln__view(&facts))) {
+      !kiln__publish(&self->store, &entry, attempt->kept, kiln__view(&attempt->facts))) {
     kiln__attempt_fail(attempt, KILN__FAILED, "cannot store the result: %s", strerror(errno));
     entry.verdict = attempt->verdict;
     entry.outputs = kiln__read(kiln__text(""));
   }
+  if (basis != KILN__NO_BASIS)
+    kiln__deposit(&self->store, KILN__SUMMARIES, entry.id.key, self->job.summary);
   kiln__keep_within(&self->store, self->job.bounds);
   kiln__entry_write(&record, &entry);
-  answer(self, (kiln__answer){.entry = kiln__view(&record),
-                              .compiled = true,
-                              .memory = attempt->memory,
-                              .doubt = attempt->recorder.doubt});
-  kiln__buffer_free(&facts);
+  answer(self,
+         (kiln__answer){.entry = kiln__view(&record), .compiled = true, .memory = attempt->memory});
   kiln__buffer_free(&inputs);
   kiln__buffer_free(&record);
 }
@@ -119,6 +129,7 @@ static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first
   kiln__attempt attempt = {.store = &self->store,
                            .job = &self->job,
                            .minder = &self->minder,
+                           .keeper_line = self->keeper_line,
                            .watched = self->job.watch && self->watching == KILN__WATCHABLE,
                            .first = first};
   kiln__attempt_run(&attempt, recipe);
@@ -145,7 +156,7 @@ static void find_or_build(work *self) {
   kiln__watching watching = self->watching;
   kiln__bytes record = look_up(self, self->job.key, &room);
   if (record.size)
-    answer(self, (kiln__answer){.entry = record, .doubt = ""});
+    answer(self, (kiln__answer){.entry = record});
   else
     try_shortcut(self, &room);
   if (!self->answer.size && watching == self->watching)
@@ -174,6 +185,7 @@ static bool tie_to_runner(void) {
 int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__watching watching) {
   static work self; /* The minder's thread outlives this function. */
   static kiln__buffer message;
+  self.keeper_line = fcntl(KILN__KEEPER_FD, F_SETFD, FD_CLOEXEC) == 0 ? KILN__KEEPER_FD : -1;
   bool has_ticket = slot && fcntl(KILN__TICKET_FD, F_SETFD, FD_CLOEXEC) == 0;
   if (!tie_to_runner() || !kiln__read_all(STDIN_FILENO, &message) ||
       !kiln__job_read(kiln__view(&message), &self.job) || !freopen("/dev/null", "r", stdin))

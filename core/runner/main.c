@@ -1,6 +1,7 @@
 /* kiln-runner, the helper program that the library starts. It is not for users. */
 #include "runner/job.h"
 #include "runner/serve.h"
+#include "runner/worker/keeper.h"
 #include "store/repair.h"
 
 #include <signal.h>
@@ -21,6 +22,7 @@ int main(int argc, char **argv) {
   prctl(PR_SET_NAME, "kiln-runner");
   if (argc < 3 || chdir("/") != 0) return EXIT_FAILURE;
   if (kiln__equal(argv[1], "serve")) return kiln__serve_main(argv[2], argv[0]);
+  if (kiln__equal(argv[1], "keep")) return kiln__keeper_main(argv[2], argv[0]);
   if (kiln__equal(argv[1], "repair")) return repair_main(argv[2]);
   if (!kiln__equal(argv[1], "job") || argc != 5) return EXIT_FAILURE;
   return kiln__job_main(argv[2], argv[0], (unsigned)strtoul(argv[3], NULL, 10),

@@ -10,6 +10,7 @@ static bool read_plan(kiln__reader in, kiln__job *job) {
   job->outputs = kiln__take_list(&in);
   job->env = kiln__take_list(&in);
   job->inputs = kiln__take_list(&in);
+  job->worker = kiln__take_list(&in);
   return !in.bad;
 }
 
@@ -24,7 +25,7 @@ static bool read_shortcut(kiln__reader in, kiln__job *job) {
 
 bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   kiln__reader in = kiln__read(message);
-  *job = (kiln__job){.key = kiln__take_digest(&in)};
+  *job = (kiln__job){.message = message, .key = kiln__take_digest(&in)};
   if (!read_plan(kiln__read(kiln__take_bytes(&in)), job)) return false;
   if (!read_shortcut(kiln__take_list(&in), job)) return false;
   job->search = kiln__take_list(&in);
@@ -38,11 +39,14 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->bounds.bytes = kiln__take_count(&in);
   job->bounds.entries = kiln__take_count(&in);
   job->watch = kiln__take_count(&in);
+  job->keep = kiln__take_count(&in);
+  job->summary = kiln__take_bytes(&in);
   return !in.bad;
 }
 
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
                              kiln__snapshot *snapshot, kiln__digest key, kiln__buffer *room) {
+  if (!job->keep) return kiln__text("");
   snapshot->watched = watching == KILN__WATCHED_FROM_OUTSIDE;
   bool strict = snapshot->watched || (job->watch && watching == KILN__WATCHABLE);
   kiln__query query = {job->search_path, strict ? KILN__WATCHED : KILN__DECLARED};
@@ -55,7 +59,7 @@ void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer) {
   kiln__put_number(out, answer->unwatchable);
   kiln__put_number(out, (double)answer->memory);
   kiln__put_number(out, (double)answer->repairs);
-  kiln__put_text(out, answer->doubt);
+  kiln__put_number(out, answer->finished);
 }
 
 bool kiln__answer_read(kiln__bytes message, kiln__answer *answer) {
@@ -65,7 +69,7 @@ bool kiln__answer_read(kiln__bytes message, kiln__answer *answer) {
   answer->unwatchable = kiln__take_count(&in);
   answer->memory = kiln__take_count(&in);
   answer->repairs = kiln__take_count(&in);
-  answer->doubt = kiln__take_text(&in);
+  answer->finished = kiln__take_number(&in);
   return !in.bad;
 }
 
@@ -77,6 +81,6 @@ void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__verdict
                                             .reason = reason,
                                             .backend = job->backend,
                                             .name = job->name});
-  kiln__answer_write(out, &(kiln__answer){.entry = kiln__view(&record), .doubt = ""});
+  kiln__answer_write(out, &(kiln__answer){.entry = kiln__view(&record)});
   kiln__buffer_free(&record);
 }

@@ -7,14 +7,14 @@
  *   to the host     id, answer
  *
  *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
- *             timeout, max bytes, max entries, watch
- *   plan      files, steps, outputs, env, inputs, anything else    (the key is its hash)
+ *             timeout, max bytes, max entries, watch, keep, summary
+ *   plan      files, steps, outputs, env, inputs, worker, anything else    (the key is its hash)
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
  *   steps     a text of steps, as a plan is a text of its fields
- *   step      [argv, stdout or "", depfiles]
+ *   step      [argv, stdout, depfiles, stdin, status, folder, warm]; "" for what is not given
  *   shortcut  [] or [key of the job tried first or "", files, steps]
- *   answer    entry, compiled, unwatchable, memory, repairs, doubt
+ *   answer    entry, compiled, unwatchable, memory, repairs, finished
  */
 #pragma once
 
@@ -28,9 +28,10 @@ typedef struct {
 
 /* Borrows from the message that it was read from. */
 typedef struct {
+  kiln__bytes message;
   kiln__digest key;
   kiln__recipe recipe;
-  kiln__reader outputs, env, inputs, search;
+  kiln__reader outputs, env, inputs, worker, search;
   kiln__recipe shortcut; /* has no steps if there is none */
   bool needs_first;      /* the shortcut builds on the outputs of `first_key` */
   kiln__digest first_key;
@@ -38,7 +39,8 @@ typedef struct {
   const char *search_path, *backend, *name;
   double timeout;
   kiln__bounds bounds;
-  bool watch;
+  bool watch, keep;
+  kiln__bytes summary; /* of the plan, kept for explanations */
 } kiln__job;
 
 bool kiln__job_read(kiln__bytes message, kiln__job *job);
@@ -60,7 +62,7 @@ typedef struct {
   bool compiled;    /* rather than found */
   bool unwatchable; /* watching turned out to be impossible here */
   uint64_t memory, repairs;
-  const char *doubt; /* why the result was not kept, or "" */
+  double finished; /* on the steady clock */
 } kiln__answer;
 
 void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer);

@@ -1,7 +1,7 @@
 #include "runner/minder.h"
 
 #include "base/clock.h"
-#include "runner/family.h"
+#include "watch/family.h"
 
 #include <fcntl.h>
 #include <poll.h>

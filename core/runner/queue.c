@@ -9,16 +9,11 @@
 
 enum { RETRIES = 2, EAGER_MILLISECONDS = 1, PATIENT_MILLISECONDS = 10 };
 
-typedef struct {
-  kiln__bytes message;
-  kiln__job job;
-} part;
-
 struct kiln__request {
   kiln__place place;
   kiln__queue *queue;
-  part first, main;
-  const part *next;            /* which of the two is to run */
+  kiln__job first, main;
+  const kiln__job *next;       /* which of the two is to run */
   unsigned kills;              /* A request that was killed runs again alone. */
   uint64_t arrival, departure; /* the queue's `arrivals` when it came, and when it last started */
   bool unwanted;
@@ -49,13 +44,10 @@ static kiln__request *after(const kiln__request *request) {
 static bool read_request(kiln__request *request, kiln__reader in) {
   request->place.id = kiln__take_number(&in);
   request->place.priority = kiln__take_number(&in);
-  request->main.message = kiln__take_bytes(&in);
-  request->first.message = kiln__take_bytes(&in);
-  request->next = request->first.message.size ? &request->first : &request->main;
-  return !in.bad && !isnan(request->place.priority) &&
-         kiln__job_read(request->main.message, &request->main.job) &&
-         (request->next == &request->main ||
-          kiln__job_read(request->first.message, &request->first.job));
+  kiln__bytes main = kiln__take_bytes(&in), first = kiln__take_bytes(&in);
+  request->next = first.size ? &request->first : &request->main;
+  return !in.bad && !isnan(request->place.priority) && kiln__job_read(main, &request->main) &&
+         (request->next == &request->main || kiln__job_read(first, &request->first));
 }
 
 bool kiln__queue_submit(kiln__queue *queue, kiln__reader message) {
@@ -75,7 +67,7 @@ bool kiln__queue_submit(kiln__queue *queue, kiln__reader message) {
 
 static bool has_key(const kiln__places *list, kiln__digest key) {
   const kiln__request *each = first_of(list);
-  while (each && !kiln__same(each->next->job.key, key)) each = after(each);
+  while (each && !kiln__same(each->next->key, key)) each = after(each);
   return each;
 }
 
@@ -87,7 +79,7 @@ static void remove_waiting(kiln__request *request) {
 /* A job runs on for as long as any request wants its key. */
 static void end_unwanted(kiln__queue *queue) {
   for (kiln__request *each = first_of(&queue->running); each; each = after(each))
-    if (each->unwanted && !has_key(&queue->waiting.order, each->next->job.key))
+    if (each->unwanted && !has_key(&queue->waiting.order, each->next->key))
       kiln__child_cancel(each->child);
 }
 
@@ -110,7 +102,7 @@ void kiln__queue_cancel_all(kiln__queue *queue) {
 /* However a first job ended, it is not tried again for the others that waited on it. */
 static void pass_first(kiln__request *request) {
   for (kiln__request *each = first_of(&request->queue->waiting.order); each; each = after(each))
-    if (kiln__same(each->next->job.key, request->first.job.key)) each->next = &each->main;
+    if (kiln__same(each->next->key, request->first.key)) each->next = &each->main;
   request->next = &request->main;
 }
 
@@ -131,7 +123,7 @@ static void deliver(const kiln__request *request, kiln__bytes text) {
   kiln__answer answer;
   kiln__buffer failure = {0};
   if (!kiln__answer_read(text, &answer)) {
-    kiln__answer_failure(&failure, &request->main.job, KILN__KILLED, "its job process was killed");
+    kiln__answer_failure(&failure, &request->main, KILN__KILLED, "its job process was killed");
     text = kiln__view(&failure);
   }
   request->queue->reply(request->place.id, text);
@@ -190,11 +182,11 @@ static bool borrows_slot(const kiln__queue *queue) {
 static bool try_lookup(kiln__request *request) {
   kiln__queue *queue = request->queue;
   kiln__buffer room = {0}, text = {0};
-  kiln__bytes record = look_up(queue, &request->main.job, &room);
+  kiln__bytes record = look_up(queue, &request->main, &room);
   if (record.size) {
-    kiln__answer_write(&text, &(kiln__answer){.entry = record, .doubt = ""});
+    kiln__answer_write(&text, &(kiln__answer){.entry = record});
     deliver(request, kiln__view(&text));
-  } else if (request->next == &request->first && look_up(queue, &request->first.job, &room).size) {
+  } else if (request->next == &request->first && look_up(queue, &request->first, &room).size) {
     request->next = &request->main;
   }
   kiln__buffer_free(&room);
@@ -215,13 +207,12 @@ static void start(kiln__request *request, kiln__ticket ticket) {
   TAILQ_INSERT_TAIL(&queue->running, &request->place, link);
   queue->running_count++;
   request->departure = queue->arrivals;
-  request->child =
-      kiln__child_start(queue->store, request->next->message, request->next->job.timeout, ticket,
-                        queue->watching, on_child_ended, request);
+  request->child = kiln__child_start(queue->store, request->next, ticket, queue->watching,
+                                     on_child_ended, request);
 }
 
 static bool is_running(const kiln__request *request) {
-  return has_key(&request->queue->running, request->next->job.key);
+  return has_key(&request->queue->running, request->next->key);
 }
 
 static outcome consider(kiln__request *request) {
@@ -238,14 +229,14 @@ static outcome consider(kiln__request *request) {
   kiln__grant grant = borrows_slot(queue)
                           ? KILN__GRANTED
                           : kiln__take_ticket(&queue->slots, (unsigned)queue->throttle.jobs,
-                                              request->next->job.key, &ticket);
+                                              request->next->key, &ticket);
   if (grant != KILN__GRANTED) return grant == KILN__CLAIMED ? STEPPED_ASIDE : NO_SLOT;
   start(request, ticket);
   return MOVED_ON;
 }
 
 static kiln__bytes key_of(const kiln__request *request) {
-  return (kiln__bytes){(const char *)&request->next->job.key, sizeof(kiln__digest)};
+  return (kiln__bytes){(const char *)&request->next->key, sizeof(kiln__digest)};
 }
 
 static void on_retry(uv_timer_t *timer) {

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "runner/queue.h"
 #include "runner/streams.h"
+#include "runner/worker/keepers.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -37,6 +38,7 @@ static void wind_down(void) {
   uv_unref((uv_handle_t *)&runner.termination);
   kiln__queue_cancel_all(&runner.queue);
   kiln__queue_dispatch(&runner.queue);
+  kiln__dismiss_keepers();
 }
 
 static bool configure(kiln__reader *in) {

@@ -1,11 +1,25 @@
 #include "runner/streams.h"
 
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 void *kiln__allocate(size_t size) {
   void *memory = calloc(1, size);
   if (!memory) exit(EXIT_FAILURE);
   return memory;
+}
+
+int kiln__spawn_self(uv_process_t *process, char **args, uv_stdio_container_t *stdio, int count,
+                     uv_exit_cb on_exit) {
+  /* The program that is running, even if an upgrade has replaced its file. */
+  uv_process_options_t options = {.file = "/proc/self/exe",
+                                  .args = args,
+                                  .exit_cb = on_exit,
+                                  .flags = UV_PROCESS_DETACHED,
+                                  .stdio = stdio,
+                                  .stdio_count = count};
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  return uv_spawn(uv_default_loop(), process, &options);
 }
 
 static void offer_room(uv_handle_t *pipe, size_t size, uv_buf_t *room) {

@@ -15,6 +15,7 @@ void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
   kiln__put_list(out, entry->outputs);
   kiln__put_number(out, (double)entry->bytes);
   kiln__put_number(out, entry->seconds);
+  kiln__put_number(out, entry->created);
   kiln__put_number(out, (double)entry->step);
   kiln__put_text(out, entry->reason);
   kiln__put_bytes(out, entry->log);
@@ -33,6 +34,7 @@ bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
   entry->outputs = kiln__take_list(&in);
   entry->bytes = kiln__take_count(&in);
   entry->seconds = kiln__take_number(&in);
+  entry->created = kiln__take_number(&in);
   entry->step = kiln__take_count(&in);
   entry->reason = kiln__take_text(&in);
   entry->log = kiln__take_bytes(&in);
@@ -99,9 +101,17 @@ static bool add_record(void *records, kiln__bytes key, kiln__bytes record) {
   return true;
 }
 
-void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
+static void list(kiln__store *store, kiln__table table, const kiln__digest *key,
+                 kiln__buffer *records) {
   if (!kiln__begin(store, KILN__READ)) return;
-  kiln__scan(&store->index, KILN__ENTRIES, key ? kiln__raw(key) : kiln__text(""), add_record,
-             records);
+  kiln__scan(&store->index, table, key ? kiln__raw(key) : kiln__text(""), add_record, records);
   kiln__end(store);
+}
+
+void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
+  list(store, KILN__ENTRIES, key, records);
+}
+
+void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
+  list(store, KILN__RETIRED, key, records);
 }

@@ -27,9 +27,10 @@ typedef struct {
   kiln__reader inputs;  /* ids of sets of facts */
   kiln__reader outputs; /* [name, digest]; of a failure, the files that were staged */
   uint64_t bytes;
-  double seconds;
+  double seconds;     /* that it took */
+  double created;     /* in seconds since 1970 */
   uint64_t step;      /* the one that failed, from 1 */
-  const char *reason; /* why it did */
+  const char *reason; /* why it did; or why what was built is not kept */
   kiln__bytes log;
   const char *backend, *name;
 } kiln__entry;
@@ -47,6 +48,8 @@ void kiln__entry_touch(const kiln__store *store, kiln__entry_id id);
 
 /* Puts the records of a key's entries, or with no key, of all entries. */
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
+/* The same for those that are not served. */
+void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
 
 static inline kiln__bytes kiln__raw_id(const kiln__entry_id *id) {
   return (kiln__bytes){(const char *)id, sizeof *id};

@@ -58,7 +58,7 @@ typedef struct {
 
 typedef struct {
   kiln__store *store;
-  kiln__map objects, held, needed_facts;
+  kiln__map objects, held, needed;
   kiln__totals totals;
   size_t memos;
   bool failed;
@@ -91,20 +91,21 @@ static bool count_entry(void *context, kiln__bytes key, kiln__bytes record) {
   return true;
 }
 
-static bool note_needed_facts(void *context, kiln__bytes key, kiln__bytes record) {
+static bool note_needed(void *context, kiln__bytes key, kiln__bytes record) {
   pruning *pass = context;
   kiln__entry entry;
   (void)key;
   if (!kiln__entry_read(record, &entry)) return false;
+  pass->failed |= !kiln__map_add(&pass->needed, kiln__raw(&entry.id.key), 0);
   while (kiln__more(&entry.inputs))
-    pass->failed |= !kiln__map_add(&pass->needed_facts, kiln__take_bytes(&entry.inputs), 0);
+    pass->failed |= !kiln__map_add(&pass->needed, kiln__take_bytes(&entry.inputs), 0);
   return true;
 }
 
 static bool is_needed(void *context, kiln__bytes key, kiln__bytes facts) {
   const pruning *pass = context;
   (void)facts;
-  return pass->failed || kiln__map_find(&pass->needed_facts, key);
+  return pass->failed || kiln__map_find(&pass->needed, key);
 }
 
 /* Memos are cheap to make again, and their keys are hashes, so this keeps a random sample. */
@@ -151,8 +152,9 @@ static void prune_index(pruning *pass, kiln__bounds bounds) {
     kiln__scan(index, ENTRY_TABLES[i], NO_KEY, count_entry, pass);
   if (!pass->failed && !index->error && kiln__held_keys(pass->store, &pass->held))
     evict_oldest(pass, bounds);
-  kiln__scan(index, KILN__ENTRIES, NO_KEY, note_needed_facts, pass);
+  kiln__scan(index, KILN__ENTRIES, NO_KEY, note_needed, pass);
   kiln__scan(index, KILN__FACTS, NO_KEY, is_needed, pass);
+  kiln__scan(index, KILN__SUMMARIES, NO_KEY, is_needed, pass);
   kiln__scan(index, KILN__DIGESTS, NO_KEY, has_room_for_memo, pass);
   pass->memos = bounds.entries ? 0 : MEMOS_MAX;
   kiln__scan(index, KILN__VALUES, NO_KEY, has_room_for_memo, pass);
@@ -173,7 +175,7 @@ bool kiln__prune(kiln__store *store, kiln__bounds bounds) {
   }
   kiln__map_free(&pass.objects);
   kiln__map_free(&pass.held);
-  kiln__map_free(&pass.needed_facts);
+  kiln__map_free(&pass.needed);
   return ok;
 }
 

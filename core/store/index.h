@@ -15,12 +15,13 @@ struct kiln__store;
 typedef enum { KILN__READ, KILN__WRITE } kiln__access;
 
 typedef enum {
-  KILN__DIGESTS = 'd', /* hash of a path -> stamp, digest (memo.h) */
-  KILN__ENTRIES = 'e', /* key, variant -> entry (entry.h) */
-  KILN__FACTS = 'f',   /* id -> set of inputs (inputs/facts.h) */
-  KILN__RETIRED = 'r', /* key, variant -> entry that is only waiting to be evicted */
-  KILN__TOTALS = 't',  /* -> kiln__totals (evict.h) */
-  KILN__VALUES = 'v',  /* hash of a name -> what a script stored */
+  KILN__DIGESTS = 'd',   /* hash of a path -> stamp, digest (memo.h) */
+  KILN__ENTRIES = 'e',   /* key, variant -> entry (entry.h) */
+  KILN__FACTS = 'f',     /* id -> set of inputs (inputs/facts.h) */
+  KILN__RETIRED = 'r',   /* key, variant -> entry that is only waiting to be evicted */
+  KILN__SUMMARIES = 's', /* key -> what the host wants remembered of its plan */
+  KILN__TOTALS = 't',    /* -> kiln__totals (evict.h) */
+  KILN__VALUES = 'v',    /* hash of a name -> what a script stored */
 } kiln__table;
 
 typedef struct {

@@ -35,19 +35,11 @@ bool kiln__is_settled(const struct stat *info) {
 }
 
 static bool recall(kiln__store *store, kiln__digest name, memory *found) {
-  kiln__bytes value;
-  if (!kiln__begin(store, KILN__READ)) return false;
-  bool known = kiln__get(&store->index, KILN__DIGESTS, kiln__raw(&name), &value) &&
-               value.size == sizeof *found;
+  kiln__buffer value = {0};
+  bool known = kiln__fetch(store, KILN__DIGESTS, name, &value) && value.size == sizeof *found;
   if (known) memcpy(found, value.at, sizeof *found);
-  return kiln__end(store) && known;
-}
-
-static void remember(kiln__store *store, kiln__digest name, const memory *fact) {
-  if (!kiln__begin(store, KILN__WRITE)) return;
-  kiln__put(&store->index, KILN__DIGESTS, kiln__raw(&name),
-            (kiln__bytes){(const char *)fact, sizeof *fact});
-  kiln__end(store);
+  kiln__buffer_free(&value);
+  return known;
 }
 
 bool kiln__memo_digest(kiln__store *store, const char *path, const struct stat *info,
@@ -61,7 +53,8 @@ bool kiln__memo_digest(kiln__store *store, const char *path, const struct stat *
     struct stat after;
     if (!kiln__hash_file(path, &known.digest)) return false;
     known.stamp = stamp;
-    if (lstat(path, &after) == 0 && kiln__stamp(&after) == stamp) remember(store, name, &known);
+    if (lstat(path, &after) == 0 && kiln__stamp(&after) == stamp)
+      kiln__deposit(store, KILN__DIGESTS, name, (kiln__bytes){(const char *)&known, sizeof known});
   }
   *digest = known.digest;
   return true;

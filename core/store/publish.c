@@ -40,20 +40,29 @@ static void retire(kiln__index *index, kiln__entry_id id) {
   kiln__buffer_free(&copy);
 }
 
-/* Its folder goes when the entry is built again, or at the next pruning. */
-static void forget(kiln__index *index, kiln__entry_id id) {
+/* Returns whether it was there. Its folder goes when it is built again, or at the next pruning. */
+static bool forget(kiln__index *index, kiln__table table, kiln__entry_id id) {
   kiln__bytes record;
   kiln__entry stored;
-  if (!kiln__get(index, KILN__ENTRIES, kiln__raw_id(&id), &record)) return;
+  if (!kiln__get(index, table, kiln__raw_id(&id), &record)) return false;
   if (kiln__entry_read(record, &stored)) kiln__add_to_totals(index, -1, stored.bytes);
-  kiln__drop(index, KILN__ENTRIES, kiln__raw_id(&id));
+  kiln__drop(index, table, kiln__raw_id(&id));
+  return true;
+}
+
+void kiln__withdraw(kiln__store *store, kiln__entry_id id) {
+  kiln__path folder;
+  if (!kiln__begin(store, KILN__WRITE)) return;
+  if (!forget(&store->index, KILN__ENTRIES, id)) forget(&store->index, KILN__RETIRED, id);
+  kiln__end(store);
+  kiln__remove_tree(kiln__entry_folder(store, id, folder));
 }
 
 bool kiln__verify(kiln__store *store, const kiln__entry *entry) {
   if (kiln__entry_is_intact(store, entry)) return true;
   store->repairs++;
   if (!kiln__begin(store, KILN__WRITE)) return false;
-  forget(&store->index, entry->id);
+  forget(&store->index, KILN__ENTRIES, entry->id);
   kiln__end(store);
   return false;
 }
@@ -87,18 +96,17 @@ static void make_room_beside(kiln__store *store, kiln__digest key) {
 
 static void add_to_index(kiln__store *store, const kiln__entry *entry, kiln__bytes facts) {
   kiln__index *index = &store->index;
-  kiln__bytes id = kiln__raw_id(&entry->id), old;
+  kiln__bytes id = kiln__raw_id(&entry->id);
   kiln__buffer record = {0};
   kiln__reader inputs = entry->inputs;
   kiln__table table = entry->basis == KILN__NO_BASIS ? KILN__RETIRED : KILN__ENTRIES;
-  bool is_new = !kiln__get(index, KILN__ENTRIES, id, &old);
-  if (is_new && !kiln__get(index, KILN__RETIRED, id, &old))
-    kiln__add_to_totals(index, 1, entry->bytes);
-  kiln__drop(index, KILN__RETIRED, id);
+  forget(index, KILN__ENTRIES, entry->id);
+  forget(index, KILN__RETIRED, entry->id);
+  kiln__add_to_totals(index, 1, entry->bytes);
   if (table == KILN__ENTRIES) {
     kiln__digest set = kiln__take_digest(&inputs);
-    if (is_new) make_room_beside(store, entry->id.key);
-    kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
+    make_room_beside(store, entry->id.key);
+    if (!inputs.bad) kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
   }
   kiln__entry_write(&record, entry);
   if (!record.failed) kiln__put(index, table, id, kiln__view(&record));

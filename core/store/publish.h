@@ -9,5 +9,7 @@ uint64_t kiln__seal(const kiln__store *store, const char *folder);
  * (the first of its inputs). Succeeds if the outputs are in place, even with no index to write.
  * Where its place is taken by what can be neither used nor removed, it gets another variant. */
 bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, kiln__bytes facts);
+/* Removes an entry that nobody else can be using, and its folder. */
+void kiln__withdraw(kiln__store *store, kiln__entry_id id);
 /* Whether an entry's outputs are intact. If not, it is served no more. */
 bool kiln__verify(kiln__store *store, const kiln__entry *entry);

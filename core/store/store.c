@@ -131,3 +131,17 @@ bool kiln__end(kiln__store *store) {
   if (store->index.damaged) kiln__store_repair(store);
   return ok;
 }
+
+bool kiln__fetch(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value) {
+  kiln__bytes stored;
+  if (!kiln__begin(store, KILN__READ)) return false;
+  bool found = kiln__get(&store->index, table, kiln__raw(&key), &stored);
+  if (found) kiln__append(value, stored.at, stored.size);
+  return kiln__end(store) && found;
+}
+
+bool kiln__deposit(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value) {
+  if (!kiln__begin(store, KILN__WRITE)) return false;
+  kiln__put(&store->index, table, kiln__raw(&key), value);
+  return kiln__end(store);
+}

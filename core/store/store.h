@@ -11,6 +11,7 @@
 #pragma once
 
 #include "base/files.h"
+#include "hash/hash.h"
 #include "store/index.h"
 #include "store/presence.h"
 
@@ -38,6 +39,10 @@ void kiln__store_repair(kiln__store *store);
 /* Bracket a short transaction on store->index. When `begin` fails there is nothing to end. */
 bool kiln__begin(kiln__store *store, kiln__access access);
 bool kiln__end(kiln__store *store);
+
+/* Each of these is a transaction of its own. `fetch` appends the value. */
+bool kiln__fetch(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value);
+bool kiln__deposit(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value);
 
 /* These give what they make the store's permissions, whatever the umask. */
 bool kiln__store_mkdir(const kiln__store *store, const char *path);

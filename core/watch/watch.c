@@ -16,13 +16,15 @@
 static const long OPTIONS = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
                             PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL;
 
-typedef struct {
-  kiln__recorder *recorder;
-  kiln__progress *progress;
-  pid_t pid;
-  bool saw_call;
-  kiln__ending ending;
-} session;
+/* Moves every descriptor clear of the numbers that the streams will take. */
+static bool place_streams(const kiln__command *command, int *channel) {
+  int lifted[KILN__COUNT(command->streams)], count = command->stream_count;
+  *channel = fcntl(*channel, F_DUPFD_CLOEXEC, count);
+  for (int i = 0; i < count; i++) lifted[i] = fcntl(command->streams[i], F_DUPFD_CLOEXEC, count);
+  for (int i = 0; i < count; i++)
+    if (dup2(lifted[i], i) < 0) return false;
+  return true;
+}
 
 /* Waits on `channel` until the tracer is attached, and sends errno back on it if exec fails. */
 static void become(const kiln__command *command, int channel) {
@@ -32,9 +34,9 @@ static void become(const kiln__command *command, int channel) {
   pthread_sigmask(SIG_SETMASK, &none, NULL);
   signal(SIGPIPE, SIG_DFL);
   signal(SIGXFSZ, SIG_DFL);
-  if (chdir(command->folder) == 0 && dup2(command->output, STDOUT_FILENO) >= 0 &&
-      dup2(command->errors, STDERR_FILENO) >= 0 && read(channel, &go, 1) == 1) {
-    if (command->recorder) kiln__install_filter();
+  if (read(channel, &go, 1) == 1 && chdir(command->folder) == 0 &&
+      place_streams(command, &channel)) {
+    if (command->watched) kiln__install_filter();
     environ = command->env;
     execvp(command->argv[0], command->argv);
   }
@@ -43,58 +45,69 @@ static void become(const kiln__command *command, int channel) {
   _exit(127);
 }
 
-static void give_up_watching(session *run) {
-  run->ending.unwatchable = true;
-  kill(run->pid, SIGKILL);
+static void give_up_watching(kiln__process *process) {
+  process->ending.unwatchable = true;
+  kill(process->pid, SIGKILL);
+}
+
+void kiln__start(kiln__process *process, const kiln__command *command) {
+  int ends[2] = {-1, -1};
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+  if (pid == 0) {
+    close(ends[0]);
+    become(command, ends[1]);
+  }
+  *process = (kiln__process){pid, ends[0], command->watched, .ending.error = pid < 0 ? errno : 0};
+  close(ends[1]);
+  if (pid < 0) return;
+  if (command->watched && ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) != 0)
+    give_up_watching(process);
+  else
+    send(ends[0], "", 1, MSG_NOSIGNAL);
 }
 
 static bool stops_the_group(int signal) {
   return signal == SIGSTOP || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
 }
 
-static void resume(session *run, pid_t pid, int status) {
+static void resume(kiln__process *process, kiln__recorder *recorder, pid_t pid, int status) {
   int event = status >> 16;
-  if (event == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status))) {
-    run->progress->stopped = pid;
-    ptrace(PTRACE_LISTEN, pid, 0, 0);
+  if (!process->watched || (event == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status)))) {
+    process->stopped = pid;
+    if (process->watched) ptrace(PTRACE_LISTEN, pid, 0, 0);
     return;
   }
   if (event == PTRACE_EVENT_SECCOMP) {
-    run->saw_call = true;
-    if (!kiln__note_call(run->recorder, pid)) give_up_watching(run);
+    process->saw_call = true;
+    if (!kiln__note_call(recorder, pid)) give_up_watching(process);
   } else if (event == PTRACE_EVENT_EXEC) {
     /* With the filter refused, or another listener ahead of it, the first execve goes unseen. */
-    if (!run->saw_call) give_up_watching(run);
-    kiln__note_image(run->recorder, pid);
+    if (!process->saw_call) give_up_watching(process);
+    kiln__note_image(recorder, pid);
   }
   ptrace(PTRACE_CONT, pid, 0, event ? 0L : (long)WSTOPSIG(status));
 }
 
-static void note_exit(session *run, int status, const struct rusage *usage) {
+static void note_exit(kiln__ending *ending, int status, const struct rusage *usage) {
   uint64_t memory = (uint64_t)usage->ru_maxrss << 10;
-  if (memory > run->ending.memory) run->ending.memory = memory;
-  if (WIFSIGNALED(status) && WTERMSIG(status) != SIGPIPE && run->ending.signal != SIGKILL)
-    run->ending.signal = WTERMSIG(status);
+  if (memory > ending->memory) ending->memory = memory;
+  if (WIFSIGNALED(status) && WTERMSIG(status) != SIGPIPE && ending->signal != SIGKILL)
+    ending->signal = WTERMSIG(status);
 }
 
-static void follow(session *run) {
-  for (;;) {
-    struct rusage usage;
-    int status;
-    pid_t pid = TEMP_FAILURE_RETRY(wait4(-1, &status, __WALL | WUNTRACED | WCONTINUED, &usage));
-    if (pid == run->progress->stopped) run->progress->stopped = 0;
-    if (pid > 0 && WIFCONTINUED(status)) continue;
-    if (pid > 0 && WIFSTOPPED(status)) {
-      if (run->recorder)
-        resume(run, pid, status);
-      else
-        run->progress->stopped = pid;
-      continue;
-    }
-    run->ending.status = pid < 0 ? W_EXITCODE(0, SIGKILL) : status;
-    if (pid > 0) note_exit(run, status, &usage);
-    if (pid == run->pid || pid < 0) return;
-  }
+void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
+                      kiln__ending *ending) {
+  struct rusage usage = {0};
+  int status = W_EXITCODE(0, SIGKILL); /* which stands if there is no child to wait for */
+  pid = TEMP_FAILURE_RETRY(wait4(pid, &status, __WALL | WUNTRACED | WCONTINUED, &usage));
+  if (pid == process->stopped) process->stopped = 0;
+  if (WIFSTOPPED(status)) resume(process, recorder, pid, status);
+  if (WIFSTOPPED(status) || WIFCONTINUED(status)) return;
+  note_exit(ending, status, &usage);
+  if (pid != process->pid && pid > 0) return;
+  process->ending.status = status;
+  process->has_ended = true;
 }
 
 static bool kill_children(void) {
@@ -113,31 +126,24 @@ static void end_stragglers(void) {
     if (pid == 0 && (!kill_children() || waitpid(-1, NULL, __WALL) < 0)) return;
 }
 
-static void supervise(session *run, int channel) {
-  run->progress->pid = run->pid;
-  if (run->progress->interrupted) kill(run->pid, SIGKILL);
-  if (run->recorder && ptrace(PTRACE_SEIZE, run->pid, 0, OPTIONS) != 0) give_up_watching(run);
-  send(channel, "", 1, MSG_NOSIGNAL);
-  follow(run);
-  run->progress->pid = run->progress->stopped = 0;
+kiln__ending kiln__finish(kiln__process *process) {
   end_stragglers();
-  recv(channel, &run->ending.error, sizeof run->ending.error, MSG_DONTWAIT);
+  if (process->pid == 0) return process->ending;
+  recv(process->channel, &process->ending.error, sizeof process->ending.error, MSG_DONTWAIT);
+  close(process->channel);
+  return process->ending;
 }
 
-kiln__ending kiln__run(const kiln__command *command, kiln__progress *progress) {
-  session run = {.recorder = command->recorder, .progress = progress};
-  int channel[2];
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel) != 0)
-    return (kiln__ending){.error = errno};
-  run.pid = fork();
-  if (run.pid == 0) {
-    close(channel[0]);
-    become(command, channel[1]);
+kiln__ending kiln__run(const kiln__command *command, kiln__recorder *recorder,
+                       kiln__progress *progress) {
+  kiln__process process;
+  kiln__start(&process, command);
+  if (process.pid > 0) progress->pid = process.pid;
+  if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
+  while (process.pid > 0 && !process.has_ended) {
+    kiln__follow_one(&process, -1, recorder, &process.ending);
+    progress->stopped = process.stopped;
   }
-  if (run.pid < 0) run.ending.error = errno;
-  close(channel[1]);
-  if (run.pid > 0) supervise(&run, channel[0]);
-  close(channel[0]);
-  return run.ending;
+  progress->pid = progress->stopped = 0;
+  return kiln__finish(&process);
 }

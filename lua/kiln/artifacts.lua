@@ -1,6 +1,7 @@
 -- Artifacts: the outputs of a plan, held in the cache for as long as they are reachable.
 local core = require "kiln.core"
 local errors = require "kiln.errors"
+local events = require "kiln.events"
 local files = require "kiln.files"
 local library = require "kiln.library"
 local plain = require "kiln.plain"
@@ -16,7 +17,9 @@ local M = {}
 ---@field entry kiln.Entry
 ---@field backend kiln.Backend
 ---@field request kiln.Request
----@field rebuild fun(origin: kiln.Origin): kiln.Artifact
+---@field patch? table the settings that were patched when it was asked for
+---@field inner? kiln.Artifact what the backend handed back, if it made no plan
+---@field rebuild? fun(origin: kiln.Origin): kiln.Artifact
 
 ---@class kiln.Artifact
 ---@field key string
@@ -26,6 +29,7 @@ local M = {}
 ---@field name? string
 ---@field backend string
 ---@field seconds number how long it took to build
+---@field finished? number when it was compiled, on a steady clock
 ---@field package origin kiln.Origin
 local Artifact = {}
 Artifact.__index = Artifact
@@ -35,8 +39,9 @@ Artifact.__index = Artifact
 ---@field name string
 ---@field path string
 ---@field digest string
----@field hold kiln.Hold
+---@field artifact kiln.Artifact
 local File = {}
+File.__index = File
 
 ---@param entry kiln.Entry
 ---@param outcome string
@@ -61,11 +66,17 @@ end
 ---@param request kiln.Request
 ---@return kiln.Artifact
 function M.handed_back(artifact, backend, request)
-  if not backend.load then return artifact end
   local copy = plain.copy(artifact)
-  copy.backend, copy.origin = backend.name, plain.copy(artifact.origin)
-  copy.origin.backend, copy.origin.request = backend, request
+  local origin = plain.copy(artifact.origin)
+  copy.backend, copy.name, copy.origin = backend.name, request.name or artifact.name, origin
+  origin.backend, origin.request, origin.inner = backend, request, artifact
   return copy
+end
+
+---@param artifact kiln.Artifact
+---@return kiln.Origin
+function M.origin(artifact)
+  return artifact.origin
 end
 
 ---@param value any
@@ -118,6 +129,9 @@ end
 local function ensure_intact(artifact)
   local origin = artifact.origin
   if origin.store:verify(origin.record, origin.intact_at) then return end
+  if not origin.rebuild then
+    errors.raise("system", "%s is damaged: build it again", artifact.key)
+  end
   local fresh = origin:rebuild()
   artifact.origin, artifact.digest = fresh.origin, fresh.digest
 end
@@ -128,7 +142,7 @@ end
 function Artifact:file(name)
   ensure_intact(self)
   local found, digest = find_output(self, name)
-  local file = { name = found, path = self:path(found), digest = digest, hold = self.origin.hold }
+  local file = { name = found, path = self:path(found), digest = digest, artifact = self }
   return setmetatable(file, File)
 end
 
@@ -150,13 +164,21 @@ end
 ---@return any
 function Artifact:load()
   if not self.origin.backend.load then
+    if self.origin.inner then return self.origin.inner:load() end
     errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", self.backend)
   end
   ensure_intact(self)
   local origin = self.origin
   local loaded = origin.backend.load(self, origin.request)
   library.keep_with(loaded, origin)
+  events.emit("load", self)
   return loaded
+end
+
+--- Why it had to be built, whenever that was: a line for each thing that had changed.
+---@return string[]
+function Artifact:explain()
+  return require("kiln.explain").entry(self.origin.store, self.origin.record)
 end
 
 return M

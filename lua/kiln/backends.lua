@@ -2,7 +2,9 @@
 local config = require "kiln.config"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
+local files = require "kiln.files"
 local options = require "kiln.options"
+local plain = require "kiln.plain"
 
 local M = {}
 
@@ -13,7 +15,9 @@ local M = {}
 ---@field load? fun(artifact: kiln.Artifact, request: kiln.Request): any
 ---@field key? fun(request: kiln.Request): any what matters to the result and is not a file
 ---@field env? string[] variables that its steps get; a name may end in "*"
----@field probe? fun(): string
+---@field probe? fun(): string what `kiln doctor` shows; or an error
+---@field settings? table<string, kiln.Setting>
+---@field examples? { good: table, bad: table? } requests for `kiln plugin check`
 
 local FIELDS = {
   name = "string",
@@ -23,40 +27,102 @@ local FIELDS = {
   key = "function",
   env = "table",
   probe = "function",
+  settings = "table",
+  examples = "table",
 }
 
 local registered = {} ---@type table<string, kiln.Backend>
 
+local OPTION_FIELDS = { type = 1, required = 1, default = 1, choices = 1, doc = 1 }
+
+---@param option any
+---@return string? mistake
+---@return string? field
+local function find_option_mistake(option)
+  local kind = type(option) == "table" and option.type
+  for field in pairs(type(option) == "table" and option or {}) do
+    if not OPTION_FIELDS[field] then
+      return ("has no field '%s'; %s"):format(field, errors.suggest(field, OPTION_FIELDS)), field
+    end
+  end
+  if not options.TYPES[kind] then return "needs a type; " .. errors.suggest(kind, options.TYPES) end
+  if option.default == nil then return nil end
+  local value, expected = options.TYPES[kind](option.default, "/")
+  return value == nil and "needs a default that is " .. expected or nil
+end
+
 ---@param spec table
 ---@return string? mistake
+---@return any field
 local function find_mistake(spec)
   for field, value in pairs(spec) do
     if not FIELDS[field] then
-      return ("there is no field '%s'; %s"):format(field, errors.suggest(field, FIELDS))
-    end
-    if type(value) ~= FIELDS[field] then
-      return ("'%s' must be a %s"):format(field, FIELDS[field])
+      return ("there is no field '%s'; %s"):format(field, errors.suggest(field, FIELDS)), field
+    elseif type(value) ~= FIELDS[field] then
+      return ("'%s' must be a %s, not a %s"):format(field, FIELDS[field], type(value)), field
     end
   end
-  if not spec.name or not spec.plan then return "it needs a 'name' and a 'plan'" end
+  if not (spec.name and spec.plan) then
+    return ("it needs a '%s'"):format(spec.name and "plan" or "name")
+  end
   for name, option in pairs(spec.options or {}) do
-    local kind = type(option) == "table" and option.type
-    if not options.TYPES[kind] then
-      return ("the option '%s' needs a type; %s"):format(name, errors.suggest(kind, options.TYPES))
-    end
+    local mistake, field = find_option_mistake(option)
+    if mistake then return ("the option '%s' %s"):format(name, mistake), field or name end
+  end
+  for name, setting in pairs(spec.settings or {}) do
+    local mistake = config.find_mistake(setting)
+    if mistake then return ("the setting '%s' %s"):format(name, mistake), name end
   end
   return nil
+end
+
+--- The first line of a file, from line `from` on, that assigns a field. Tables do not remember.
+---@param path string
+---@param field any
+---@param from integer
+---@return string
+local function place_of(path, field, from)
+  local pattern, number = "%f[%w_]" .. tostring(field):gsub("%p", "%%%0") .. "%s*=[^=]", 0
+  for line in (files.read(path) or ""):gmatch "([^\n]*)\n?" do
+    number = number + 1
+    if number >= from and (line .. " "):find(pattern) then return path .. ":" .. number end
+  end
+  return path .. ":" .. from
+end
+
+--- A mistake in a backend's planning, with the place of the field that it names, or of `plan`.
+---@param backend kiln.Backend
+---@param failure any
+---@return kiln.Error
+function M.blame(backend, failure)
+  local source = debug.getinfo(backend.plan, "S")
+  local field = tostring(failure):match "no field '(.-)'" or tostring(failure):match "^(%a+)[: ]"
+  local place =
+    place_of(source.source:match "^@(.*)" or source.short_src, field, source.linedefined)
+  return errors.new("plugin", "%s\nin the plan of backend '%s' (%s)", failure, backend.name, place)
+end
+
+---@param spec any
+---@param path string the file that it is written in
+---@return kiln.Backend
+local function add(spec, path)
+  if type(spec) ~= "table" then
+    errors.raise("plugin", "%s: a backend is a table, not %s", path, type(spec))
+  end
+  local mistake, field = find_mistake(spec)
+  if mistake then errors.raise("plugin", "%s: %s", place_of(path, field, 1), mistake) end
+  spec.options = spec.options or {}
+  config.declare(spec.settings or {}, spec.name)
+  registered[spec.name] = spec
+  return spec
 end
 
 --- Registers a backend, in place of any with its name.
 ---@param spec kiln.Backend
 ---@return kiln.Backend
 function M.register(spec)
-  local mistake = type(spec) ~= "table" and "it must be a table" or find_mistake(spec)
-  if mistake then errors.raise("plugin", "bad backend: %s", mistake) end
-  spec.options = spec.options or {}
-  registered[spec.name] = spec
-  return spec
+  local caller = debug.getinfo(2, "S")
+  return add(spec, caller and caller.source:match "^@(.*)" or "kiln.backend")
 end
 
 ---@return string[]
@@ -82,39 +148,64 @@ function M.names()
   return names
 end
 
+local loading = {} ---@type table<string, true>
+
 ---@param path string
 ---@param name string
 local function load_plugin(path, name)
-  local chunk, failure = loadfile(path)
-  local ok = chunk ~= nil
-  if chunk then
-    ok, failure = pcall(function()
-      local spec = chunk() ---@type any
-      if spec ~= nil or not registered[name] then M.register(spec) end
-    end)
+  if loading[path] then errors.raise("plugin", "%s needs its own backend while it loads", path) end
+  loading[path] = true
+  local ok, failure = pcall(function()
+    local spec = assert(load(files.read_text(path), "@" .. path))() ---@type any
+    if spec ~= nil or not registered[name] then add(spec, path) end
+  end)
+  loading[path] = nil
+  if not ok then errors.raise("plugin", "cannot load the backend '%s': %s", name, failure) end
+  if registered[name] then return end
+  errors.raise("plugin", "%s: 'name' must be '%s', as the file is", place_of(path, "name", 1), name)
+end
+
+---@param name string
+---@return kiln.Backend?
+local function find(name)
+  for _, folder in ipairs(not registered[name] and name:find "^[%w_-]+$" and folders() or {}) do
+    local path = folder .. "/" .. name .. ".lua"
+    if core.kind(path) then
+      load_plugin(path, name)
+      break
+    end
   end
-  if not ok then errors.raise("plugin", "cannot load %s: %s", path, failure) end
-  if not registered[name] then
-    errors.raise("plugin", "%s must name its backend '%s'", path, name)
-  end
+  return registered[name]
+end
+
+function config.hooks.load_group(group)
+  if not find(tostring(group)) then find((tostring(group):gsub("_", "-"))) end
 end
 
 ---@param name string
 ---@return kiln.Backend
 function M.get(name)
-  if registered[name] then return registered[name] end
   if type(name) ~= "string" then
     errors.raise("usage", 'the first argument names a backend, as in kiln.load("cpp", { ... })')
   end
-  for _, folder in ipairs(name:find "^[%w_-]+$" and folders() or {}) do
-    local path = folder .. "/" .. name .. ".lua"
-    if core.kind(path) then
-      load_plugin(path, name)
-      return registered[name]
-    end
-  end
+  if registered[name] or find(name) then return registered[name] end
   local hint = errors.suggest(name, M.names())
   error(errors.new("usage", "there is no backend '%s' here or on KILN_PLUGIN_PATH; %s", name, hint))
+end
+
+--- A copy of a backend's options, or of those named, for another backend to take over.
+---@param name string
+---@param ... string
+---@return table<string, kiln.Option>
+function M.options(name, ...)
+  local all, chosen = M.get(name).options, {}
+  for _, option in ipairs(... and { ... } or plain.sorted_keys(all)) do
+    if not all[option] then
+      errors.raise("usage", "%s has no option '%s'; %s", name, option, errors.suggest(option, all))
+    end
+    chosen[option] = plain.copy(all[option])
+  end
+  return chosen
 end
 
 return M

@@ -1,6 +1,7 @@
 -- Which stores this process uses, and looking keys up in them.
 local config = require "kiln.config"
 local core = require "kiln.core"
+local environment = require "kiln.environment"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
 local futures = require "kiln.futures"
@@ -8,10 +9,7 @@ local loop = require "kiln.loop"
 
 local M = {}
 
-local EPERM, VALUE_MAX = 1, 4096
-
----@class kiln.Store
----@field is_private fun(self: kiln.Store): boolean Whether no group shares it.
+local EPERM = 1
 
 ---@class kiln.Cache
 ---@field folder string
@@ -32,7 +30,7 @@ local batch ---@type kiln.Future?
 local function open(folder)
   if opened[folder] then return opened[folder] end
   if folder == "" then return nil, "HOME is not set" end
-  local store, root, writable = core.open_store(folder, core.helper)
+  local store, root, writable = core.open_store(folder, core.helper, environment.depth > 0)
   if not store then return nil, root, writable == EPERM and core.kind(folder) == "folder" end
   local cache = {
     folder = folder,
@@ -77,6 +75,9 @@ end
 function M.current()
   local folder = config.values.cache_dir
   if opened[folder] then return opened[folder] end
+  for _, complaint in ipairs(config.misspelt_variables()) do
+    events.warn("%s", complaint)
+  end
   local cache, reason, untrusted = open(folder)
   if untrusted then
     local remedy =
@@ -96,15 +97,25 @@ function M.current()
   return opened[folder]
 end
 
---- Where the misses of a cache are built.
----@param cache kiln.Cache
+--- Where misses are built.
 ---@return kiln.Cache
-function M.writable(cache)
+function M.for_misses()
+  if not config.values.cache then return private_cache() end
+  local cache = M.current()
   if cache.writable then return cache end
   local other = private_cache()
   local format = "%s is read-only or cannot be locked, so new kernels go to %s"
   events.warn(format, cache.folder, other.folder)
   return other
+end
+
+--- Where what has been built may be, the newest first.
+---@return kiln.Cache[]
+function M.readable()
+  local cache = M.current()
+  if cache.writable then return { cache } end
+  private = private or core.kind(private_folder()) and open_private(private_folder()) or nil
+  return private and { private, cache } or { cache }
 end
 
 --- Whether a path is in a store, where a name is never reused for other content.
@@ -153,32 +164,16 @@ function M.choose(cache, records, search_path)
   return cache.store:choose(records, search_path, cache.unwatchable or not config.values.watch)
 end
 
----@param name any
----@return string
-local function value_key(name)
-  if type(name) ~= "string" then errors.raise("usage", "a stored value's name is a string") end
-  return core.hash(name)
-end
-
---- A value that `put` stored, unless it has been evicted.
----@param name string
+--- The record of a key's entry that is valid now, if any.
+---@param cache kiln.Cache
+---@param key string
+---@param search_path string
 ---@return string?
-function M.get(name)
-  local cache, key = M.current(), value_key(name)
-  if cache.writable then return cache.store:get(key) end
-  private = private or core.kind(private_folder()) and open_private(private_folder()) or nil
-  return private and private.store:get(key) or cache.store:get(key)
-end
-
---- Keeps a short string in the cache, for this process and others.
----@param name string
----@param value string
----@return boolean stored
-function M.put(name, value)
-  if type(value) ~= "string" or #value > VALUE_MAX then
-    errors.raise("usage", "a stored value is a string of at most %d bytes", VALUE_MAX)
-  end
-  return M.writable(M.current()).store:put(value_key(name), value)
+function M.find(cache, key, search_path)
+  local records = cache.store:records(key)
+  if records == "" then return nil end
+  M.next_batch():wait()
+  return M.choose(cache, records, search_path)
 end
 
 return M

@@ -10,8 +10,10 @@ local M = {}
 ---@field declare fun(command: table) describes it to argparse
 ---@field run fun(arguments: table): integer?
 
-local COMMANDS = { "cache" }
+local COMMANDS = { "build", "explain", "cache", "config", "doctor", "plugin" }
 local FAILURE, MISUSE = 1, 2
+
+local is_script = false
 
 ---@param message string
 local function misuse(message)
@@ -28,7 +30,7 @@ local function run_script(argv)
   for i = 0, #argv do
     arguments[i - 2] = argv[i]
   end
-  _G.arg = arguments
+  _G.arg, is_script = arguments, true
   script(unpack(arguments))
 end
 
@@ -36,6 +38,8 @@ end
 local function make_parser()
   local parser = require "argparse"("kiln", "Compiles kernels in parallel, caches and loads them.")
   parser:command_target "command"
+  parser:epilog "The exit status is 0 on success, 1 on failure, and 2 for a mistaken command line."
+  parser:help_max_width(100)
   parser:flag("--version", "Show the version and exit."):action(function()
     print("kiln " .. core.version)
     os.exit(0, true)
@@ -57,7 +61,10 @@ local function dispatch(argv)
   package.path = package.path:gsub(";%./%?%.lua", "") -- The current folder may be anyone's.
   local parser = make_parser()
   local ok, arguments = parser:pparse(argv)
-  if not ok then misuse(("%s\n\nkiln: %s"):format(parser:get_usage(), arguments)) end
+  local help = (argv[1] == "run" or require("kiln.plain").contains(COMMANDS, argv[1]))
+      and " " .. argv[1]
+    or ""
+  if not ok then misuse(("kiln: %s\nTry 'kiln%s --help'."):format(arguments, help)) end
   if arguments.command == "run" then
     return run_script { [0] = argv[0], "run", arguments.script, unpack(arguments.arguments) }
   end
@@ -66,22 +73,26 @@ end
 
 --- A compiler's words need no traceback; a mistake in a script does.
 ---@param failure any
----@return string
+---@return { text: string, status: integer }
 local function report(failure)
   local is_mistake = not errors.is_error(failure) or failure.kind == "usage"
   local trace = debug.traceback("", 2):gsub("\n[^\n]*[/\t]kiln[%w_/]*%.lua:[^\n]*", "")
   trace = trace:gsub("\n\t%[C%][^\n]*", ""):gsub("\n\t%[builtin[^\n]*", "")
-  return tostring(failure) .. (is_mistake and trace:find "\n\t" and trace or "")
+  local text = tostring(failure) .. (is_mistake and is_script and trace:find "\n\t" and trace or "")
+  return {
+    text = require("kiln.lines").translate(text),
+    status = is_mistake and not is_script and MISUSE or FAILURE,
+  }
 end
 
 ---@param argv string[]
 ---@return integer status
 function M.main(argv)
-  local ok, result = xpcall(dispatch, report, argv)
+  local ok, result = xpcall(dispatch, report, argv) ---@type boolean, any
   if ok then return result or 0 end
   io.stdout:flush()
-  io.stderr:write(result, "\n")
-  return FAILURE
+  io.stderr:write(result.text, "\n")
+  return result.status
 end
 
 return M

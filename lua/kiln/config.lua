@@ -1,174 +1,283 @@
--- Settings. Each is declared once, and comes from code, or KILN_<NAME>, or its default.
+-- Settings. Each is declared once, by kiln or by a backend, and comes from the first of: a patch,
+-- code, KILN_<NAME>, the user's file, its default. A backend's are named "backend.setting".
+local TYPES = require "kiln.config.types"
+local core = require "kiln.core"
 local errors = require "kiln.errors"
-local files = require "kiln.files"
+local plain = require "kiln.plain"
+local scopes = require "kiln.scopes"
 
 local M = {}
 
-local UNITS = { [""] = 1, k = 2 ^ 10, m = 2 ^ 20, g = 2 ^ 30, t = 2 ^ 40 }
-local SWITCHES = { ["1"] = true, ["true"] = true, yes = true, on = true }
-for _, word in ipairs { "0", "false", "no", "off" } do
-  SWITCHES[word] = false
-end
+--- A setting, and what has been learnt of it.
+---@class kiln.Slot: kiln.Setting
+---@field variable string
+---@field text? string the variable's value when it was last read
+---@field from_text? any
+---@field from_code? any
+---@field fallback? { value: any, source: string } the user's file's value, or the default
 
----@param value any
----@param separators string
----@return string[]?
-local function words(value, separators)
-  if type(value) == "table" then value = table.concat(value, separators:sub(1, 1)) end
-  if type(value) ~= "string" then return nil end
-  local list = {}
-  for word in value:gmatch("[^" .. separators .. "]+") do
-    list[#list + 1] = word
-  end
-  return list
-end
+local slots = {} ---@type table<string, kiln.Slot>
+local groups = {} ---@type table<string, table>
+local user_file ---@type { path: string?, values: table<string, any> }?
 
---- Each type reads a value, or text for one, and gives nil if it is neither.
----@type table<string, { expects: string, read: fun(value: any): any }>
-local TYPES = {
-  count = {
-    expects = "a whole number from 1",
-    read = function(value)
-      local number = tonumber(value)
-      return number and number >= 1 and number <= 2 ^ 53 and number % 1 == 0 and number or nil
-    end,
-  },
-  seconds = {
-    expects = "a number of seconds above 0",
-    read = function(value)
-      local number = tonumber(value)
-      return number and number > 0 and number or nil
-    end,
-  },
-  size = {
-    expects = "a size such as 5G or 500 MB",
-    read = function(value)
-      local amount, unit = tostring(value):lower():match "^%s*([%d.e+]+)%s*([kmgt]?)i?b?%s*$"
-      local bytes = tonumber(amount) and math.floor(amount * UNITS[unit])
-      return bytes and bytes > 0 and math.min(bytes, 2 ^ 53) or nil
-    end,
-  },
-  switch = {
-    expects = "true or false",
-    read = function(value)
-      return SWITCHES[tostring(value):lower():match "^%s*(.-)%s*$"]
-    end,
-  },
-  path = {
-    expects = "a path",
-    read = function(value)
-      if type(value) ~= "string" or value == "" or value:find "%z" then return nil end
-      local home = value:find "^~/" and os.getenv "HOME"
-      return files.absolute(home and home .. value:sub(2) or value)
-    end,
-  },
-  names = {
-    expects = "a list of names",
-    read = function(value)
-      return words(value, ",:; \t\r")
-    end,
-  },
-}
-
-TYPES.paths = {
-  expects = "a list of paths",
-  read = function(value)
-    local list = words(value, ":")
-    for i, path in ipairs(list or {}) do
-      list[i] = TYPES.path.read(path) ---@diagnostic disable-line: need-check-nil
-    end
-    return list
-  end,
-}
-
----@return string
-local function default_cache_dir()
-  local base, home = os.getenv "XDG_CACHE_HOME" or "", os.getenv "HOME" or ""
-  if base:find "^/" then return base .. "/kiln" end
-  return home:find "^/" and home .. "/.cache/kiln" or ""
-end
-
----@class kiln.Setting
----@field type string
----@field doc string
----@field default any a value, or a function that gives it when first needed
-
----@type table<string, kiln.Setting>
-local SETTINGS = {
-  cache_dir = { type = "path", default = default_cache_dir, doc = "where the cache is" },
-  max_size = { type = "size", default = 5 * 2 ^ 30, doc = "the most that the cache holds" },
-  max_entries = { type = "count", default = 200000, doc = "the most entries that it holds" },
-  jobs = {
-    type = "count",
-    default = function()
-      return require("kiln.machine").cores()
-    end,
-    doc = "compiles at once, among all users of the cache",
-  },
-  memory = {
-    type = "size",
-    default = function()
-      return math.floor(require("kiln.machine").memory() * 0.8)
-    end,
-    doc = "the budget for this process's compiles",
-  },
-  timeout = { type = "seconds", default = 3600, doc = "for a request that sets none" },
-  idle = { type = "seconds", default = 30, doc = "how long the runner outlives its last job" },
-  watch = { type = "switch", default = true, doc = "whether to watch what steps read" },
-  pass_env = { type = "names", default = {}, doc = "variables that every step gets, keyed" },
-  secret_env = { type = "names", default = {}, doc = "the same, but unkeyed and unlogged" },
-  plugin_path = { type = "paths", default = {}, doc = "folders to find backends in" },
-  max_libraries = { type = "count", default = 10000, doc = "the most libraries loaded at once" },
-}
-
-local from_code, from_variables, defaults = {}, {}, {}
+--- kiln.backends supplies `load_group`, which loads the backend that would declare a group.
+---@type table<string, fun(group: string)>
+M.hooks = {}
 
 ---@param name string
----@return kiln.Setting
-local function declaration(name)
-  return SETTINGS[name]
-    or errors.raise("usage", "kiln has no setting '%s'; %s", name, errors.suggest(name, SETTINGS))
+---@return kiln.Slot
+local function slot_of(name)
+  local group = not slots[name] and tostring(name):match "^([^.]*)%."
+  if group and not groups[group] then M.hooks.load_group(group) end
+  if slots[name] then return slots[name] end
+  error(errors.new("usage", "kiln has no setting '%s'; %s", name, errors.suggest(name, slots)))
 end
 
----@param name string
+---@param slot kiln.Slot
 ---@param value any
 ---@param source string
 ---@return any
-local function read(name, value, source)
-  local kind = TYPES[declaration(name).type]
-  local result = kind.read(value)
+local function read(slot, value, source)
+  local result = TYPES[slot.type].read(value)
   if result == nil then
-    errors.raise("usage", "%s must be %s, not '%s'", source, kind.expects, value)
+    local shown = type(value) == "table" and "that table" or ("'%s'"):format(value)
+    errors.raise("usage", "%s must be %s, not %s", source, TYPES[slot.type].expects, shown)
+  elseif slot.choices and not plain.contains(slot.choices, result) then
+    errors.raise(
+      "usage",
+      "%s cannot be '%s'; %s",
+      source,
+      value,
+      errors.suggest(value, slot.choices)
+    )
   end
   return result
 end
 
----@param name string
----@return any
-local function from_environment(name)
-  local known = from_variables[name] or { variable = "KILN_" .. name:upper() }
-  from_variables[name] = known
-  local text = os.getenv(known.variable)
-  if text == nil or text == "" then return nil end
-  if text ~= known.text then
-    known.value, known.text = read(name, text, known.variable), text
+--- A nested table of settings, by full name.
+---@param values table
+---@return table<string, any>
+local function by_full_name(values)
+  if type(values) ~= "table" then errors.raise("usage", "settings are given as a table") end
+  local flat = {}
+  for name, value in pairs(values) do
+    if type(value) == "table" and not slots[name] and type(next(value)) == "string" then
+      for inner, item in pairs(value) do
+        flat[name .. "." .. inner] = item
+      end
+    else
+      flat[name] = value
+    end
   end
-  return known.value
+  return flat
+end
+
+---@param flat table<string, any>
+---@param source string
+---@return table<string, any>
+local function read_flat(flat, source)
+  local checked = {}
+  for name, value in pairs(flat) do
+    local ok, slot = pcall(slot_of, name)
+    if not ok then errors.raise("usage", "%s: %s", source, slot) end
+    checked[name] = read(slot, value, ("%s: %s"):format(source, name))
+  end
+  return checked
+end
+
+--- A plugin path among them leads to the backends that declare the others.
+---@param values table
+---@param source string
+---@return table<string, any>
+local function read_all(values, source)
+  local flat = by_full_name(values)
+  if not flat.plugin_path then return read_flat(flat, source) end
+  return scopes.with(
+    "patch",
+    read_flat({ plugin_path = flat.plugin_path }, source),
+    read_flat,
+    flat,
+    source
+  )
+end
+
+--- A backend's settings are checked when it is loaded, so that reading the file loads none.
+---@return { path: string?, values: table<string, any> }
+local function read_user_file()
+  local file = require "kiln.config.file"
+  local path = file.user_path()
+  local values = path and by_full_name(file.read(path)) or {}
+  for name, value in pairs(values) do
+    if path and not tostring(name):find "%." then read_flat({ [name] = value }, path) end
+  end
+  return { path = path, values = values }
 end
 
 ---@param name string
----@return any
-local function default(name)
-  if defaults[name] == nil then
-    local value = declaration(name).default
-    if type(value) == "function" then value = value() end
-    defaults[name] = value
-  end
-  return defaults[name]
+---@param slot kiln.Slot
+---@return { value: any, source: string }
+local function fallback(name, slot)
+  user_file = user_file or read_user_file()
+  local value, path = user_file.values[name], user_file.path
+  if value ~= nil then return { value = read(slot, value, path .. ": " .. name), source = path } end
+  if type(slot.default) == "function" then return { value = slot.default(), source = "default" } end
+  return { value = slot.default, source = "default" }
 end
+
+---@param name string
+---@return any value
+---@return string source
+local function resolve(name)
+  local slot, patch = slots[name] or slot_of(name), scopes.current().patch
+  if patch and patch[name] ~= nil then return patch[name], "patch" end
+  if slot.from_code ~= nil then return slot.from_code, "code" end
+  local text = os.getenv(slot.variable)
+  if text and text ~= "" then
+    if text ~= slot.text then
+      slot.from_text, slot.text = read(slot, text, slot.variable), text
+    end
+    return slot.from_text, slot.variable
+  end
+  slot.fallback = slot.fallback or fallback(name, slot)
+  return slot.fallback.value, slot.fallback.source
+end
+
+---@param name string
+---@param value any nil undoes an assignment
+local function assign(name, value)
+  local slot, patch = slot_of(name), scopes.current().patch
+  if value ~= nil then value = read(slot, value, "the setting " .. name) end
+  if patch and patch[name] ~= nil then
+    patch[name] = value
+  else
+    slot.from_code = value
+  end
+end
+
+---@param prefix string
+---@return table
+local function new_group(prefix)
+  return setmetatable({}, {
+    __index = function(_, name)
+      return (resolve(prefix .. name))
+    end,
+    __newindex = function(_, name, value)
+      assign(prefix .. name, value)
+    end,
+  })
+end
+
+--- What is wrong with a declaration, if anything.
+---@param setting any
+---@return string?
+function M.find_mistake(setting)
+  local kind = type(setting) == "table" and setting.type
+  if not TYPES[kind] then return "needs a type; " .. errors.suggest(kind, TYPES) end
+  local default = setting.default
+  local is_valid = default == nil or type(default) == "function" or TYPES[kind].read(default) ~= nil
+  return not is_valid and "needs a default that is " .. TYPES[kind].expects or nil
+end
+
+---@param settings table<string, kiln.Setting>
+---@param group? string
+function M.declare(settings, group)
+  local prefix = group and group:gsub("%-", "_") .. "." or ""
+  for name, setting in pairs(settings) do
+    local slot = plain.copy(setting) --[[@as kiln.Slot]]
+    slot.variable = "KILN_" .. (prefix .. name):upper():gsub("%.", "_")
+    if group and slot.default ~= nil and type(slot.default) ~= "function" then
+      slot.default = read(slot, slot.default, name)
+    end
+    slots[prefix .. name] = slot
+  end
+  if not group then return end
+  groups[prefix:sub(1, -2)] = new_group(prefix)
+  user_file = user_file or read_user_file()
+  for name in pairs(user_file.values) do
+    if name:sub(1, #prefix) == prefix then
+      read_flat({ [name] = user_file.values[name] }, user_file.path)
+    end
+  end
+end
+
+--- Complaints about variables that look like a misspelt setting's.
+---@return string[]
+function M.misspelt_variables()
+  local complaints, variables = {}, { KILN_CONFIG = true, KILN_DEPTH = true }
+  for _, slot in pairs(slots) do
+    variables[slot.variable] = true
+  end
+  for name in ("\0" .. core.environment()):gmatch "%z(KILN_[^=%z]*)" do
+    local nearest = not variables[name] and errors.nearest(name, variables, 2)
+    complaints[#complaints + 1] = nearest
+        and ("%s is no setting; did you mean %s?"):format(name, nearest)
+      or nil
+  end
+  return complaints
+end
+
+local functions = {}
+
+--- Calls `body(...)` with some settings changed, for it and the tasks it starts, and no others.
+---@param values table
+---@param body function
+---@return any ...
+function functions.patch(values, body, ...)
+  if type(body) ~= "function" then errors.raise("usage", "patch takes settings and a function") end
+  local patch = plain.copy(scopes.current().patch or {})
+  for name, value in pairs(read_all(values, "patch")) do
+    patch[name] = value
+  end
+  return scopes.with("patch", patch, body, ...)
+end
+
+--- Every declared setting, sorted: its name, value, source, type, variable and doc.
+---@return table[]
+function functions.describe()
+  local list = {}
+  user_file = user_file or read_user_file()
+  read_flat(user_file.values, user_file.path or "")
+  for i, name in ipairs(plain.sorted_keys(slots)) do
+    local slot, value, source = slots[name], resolve(name)
+    list[i] = {
+      name = name,
+      value = value,
+      source = source,
+      type = slot.type,
+      variable = slot.variable,
+      doc = slot.doc,
+    }
+  end
+  return list
+end
+
+--- Writes the settings that are not at their defaults to a file.
+---@param path string
+function functions.save(path)
+  local values = {}
+  for _, setting in ipairs(functions.describe()) do
+    if setting.source ~= "default" then values[setting.name] = setting.value end
+  end
+  require("kiln.config.file").write(path, values)
+end
+
+--- Assigns the settings in a file: all, or if any is wrong, none.
+---@param path string
+function functions.load(path)
+  for name, value in pairs(read_all(require("kiln.config.file").read(path), path)) do
+    assign(name, value)
+  end
+end
+
+M.declare(require "kiln.config.builtin")
 
 ---@class kiln.Config
 ---@field cache_dir string
+---@field cache boolean
+---@field salt string
+---@field compile "auto"|"never"
+---@field progress boolean
+---@field trace string?
 ---@field max_size number
 ---@field max_entries integer
 ---@field jobs integer
@@ -180,17 +289,22 @@ end
 ---@field secret_env string[]
 ---@field plugin_path string[]
 ---@field max_libraries integer
+---@field patch fun(values: table, body: function, ...): ...
+---@field describe fun(): table[]
+---@field save fun(path: string)
+---@field load fun(path: string)
+---@field [string] table a backend's settings
 M.values = setmetatable({}, {
   __index = function(_, name)
-    local value = from_code[name]
-    if value == nil then value = from_environment(name) end
-    if value == nil then value = default(name) end
-    return value
+    if slots[name] then return (resolve(name)) end
+    if not (functions[name] or groups[name]) then M.hooks.load_group(name) end
+    return functions[name] or groups[name] or slot_of(name)
   end,
   __newindex = function(_, name, value)
-    declaration(name)
-    if value ~= nil then value = read(name, value, "the setting " .. name) end
-    from_code[name] = value
+    if value == nil then return assign(name, nil) end
+    for full_name, item in pairs(by_full_name { [name] = value }) do
+      assign(full_name, item)
+    end
   end,
 })
 

@@ -15,18 +15,25 @@
 ---@field name string
 ---@field bytes number
 ---@field seconds number
+---@field created number seconds since 1970
 
 ---@class kiln.Hold
 ---@field release fun(self: kiln.Hold)
 
 ---@class kiln.Store
 ---@field hold fun(self: kiln.Store, key: string): kiln.Hold
----@field records fun(self: kiln.Store, key?: string): string
+---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
 ---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
 ---@field choose fun(self: kiln.Store, records: string, path: string, declared: boolean): string?
 ---@field describe fun(self: kiln.Store, record: string): kiln.Entry
 ---@field last_used fun(self: kiln.Store, record: string): number
----@field facts fun(self: kiln.Store, record: string): string encoded {path, claim} pairs
+---@field facts fun(self: kiln.Store, record: string, path?: string): string
+---Encoded {path, claim, value} triples; given a PATH, only those that no longer hold.
+---@field is_private fun(self: kiln.Store): boolean Whether no group shares it.
+---@field summary fun(self: kiln.Store, key: string): string?
+---@field touch fun(self: kiln.Store, record: string)
+---@field keep fun(self: kiln.Store, key: string, ...): boolean See kiln.texts.
+---@field forget fun(self: kiln.Store, record: string)
 ---@field verify fun(self: kiln.Store, record: string, intact_at?: number): boolean
 ---@field repair fun(self: kiln.Store)
 ---@field repairs fun(self: kiln.Store): integer
@@ -59,6 +66,9 @@
 ---@field now fun(): number
 ---@field time fun(): number seconds since 1970
 ---@field sleep fun(seconds: number)
+---@field pid fun(): integer
+---@field as_utf8 fun(bytes: string): string without the bytes that are not
+---@field make_parents fun(path: string): boolean?, string
 ---@field user fun(): integer
 ---@field cores fun(): integer
 ---@field is_terminal fun(descriptor: integer): boolean
@@ -70,7 +80,8 @@
 ---@field list fun(folder: string): string?, string
 ---@field copy fun(from: string, to: string): boolean?, string
 ---@field remove fun(path: string): boolean?, string
----@field open_store fun(folder: string, helper: string): kiln.Store?, string, boolean|integer
+---@field open_store fun(folder: string, helper: string, nested: boolean): kiln.Store?, string, any
+---The store, its root and whether it is writable; or nil, the reason and errno.
 ---@field start_runner fun(helper: string, folder: string): kiln.Runner?, string
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
 ---The handle and whether it stands alone; or nil, "unloadable" or "outdated", and the detail.

@@ -3,12 +3,14 @@
 local artifacts = require "kiln.artifacts"
 local backends = require "kiln.backends"
 local caches = require "kiln.cache"
+local config = require "kiln.config"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
 local futures = require "kiln.futures"
 local options = require "kiln.options"
 local plans = require "kiln.plan"
+local scopes = require "kiln.scopes"
 local tasks = require "kiln.tasks"
 
 local M = {}
@@ -21,11 +23,18 @@ local M = {}
 ---@field records string the entries that it had at first
 ---@field order? kiln.Future
 ---@field first_hold? kiln.Hold
+---@field finished? number when its job ended
 
 ---@param origin kiln.Origin
 ---@return kiln.Artifact
 local function rebuild(origin)
-  return M.start(origin.backend, origin.request):wait()
+  return scopes.with("patch", origin.patch, M.start, origin.backend, origin.request):wait()
+end
+
+---@param job kiln.Job
+---@return table
+local function summary(job)
+  return { key = core.hex(job.key), backend = job.backend.name, name = job.request.name }
 end
 
 ---@param attempt kiln.Attempt
@@ -38,10 +47,10 @@ local function conclude(attempt, record, outcome, intact_at)
   local entry = store:describe(record)
   if entry.verdict ~= "built" then
     local failure = require("kiln.failures").describe(job, entry)
-    events.count(
-      "failure",
-      { backend = job.backend.name, name = job.request.name, error = failure }
-    )
+    local details = summary(job)
+    details.error, details.outcome = failure, outcome
+    details.seconds, details.finished = entry.seconds, attempt.finished
+    events.emit("failure", details)
     attempt.hold:release()
     error(failure)
   end
@@ -55,9 +64,11 @@ local function conclude(attempt, record, outcome, intact_at)
     hold = attempt.hold,
     backend = job.backend,
     request = job.request,
+    patch = scopes.current().patch,
     rebuild = rebuild,
   })
-  events.count(outcome == "compiled" and "compile" or "hit", artifact)
+  artifact.finished = attempt.finished
+  events.emit(outcome == "compiled" and "compile" or "hit", artifact)
   return artifact
 end
 
@@ -68,6 +79,7 @@ local function take_answer(attempt)
   if attempt.first_hold then attempt.first_hold:release() end
   cache.unwatchable = cache.unwatchable or answer.unwatchable
   caches.report_damage(cache, answer.repairs)
+  attempt.finished = answer.finished
   return conclude(attempt, answer.record, answer.compiled and "compiled" or "cached")
 end
 
@@ -80,10 +92,17 @@ local function blame(backend, ok, result, ...)
   if ok then return result, ... end
   errors.pass_interrupt(result)
   if errors.is_error(result) and result.kind ~= "plugin" then error(result) end
-  local source = debug.getinfo(backend.plan, "S")
-  local file = source.source:match "^@(.*)" or source.short_src
-  local format = "%s\nin the plan of backend '%s' (%s:%d)"
-  error(errors.new("plugin", format, result, backend.name, file, source.linedefined))
+  error(backends.blame(backend, result))
+end
+
+---@param job kiln.Job
+local function refuse_miss(job)
+  local reasons = require("kiln.explain").job(caches.current(), job)
+  local subject = job.request.name or job.backend.name .. " kernel"
+  local format = "%s is not in the cache, and the setting compile is never:\n  %s"
+  local failure = errors.new("miss", format, subject, table.concat(reasons, "\n  "))
+  failure.reasons = reasons
+  error(failure)
 end
 
 local look_up
@@ -93,7 +112,9 @@ local look_up
 local function miss(attempt)
   local job, cache = attempt.job, attempt.cache
   caches.report_damage(cache)
-  if not cache.writable then return look_up(job, caches.writable(cache)) end
+  if attempt.cache ~= caches.for_misses() then return look_up(job, caches.for_misses()) end
+  if config.values.compile == "never" then refuse_miss(job) end
+  events.emit("miss", summary(job))
   local main, first, first_key = blame(job.backend, pcall(plans.messages, job))
   attempt.first_hold = first_key and cache.store:hold(first_key)
   attempt.order = require("kiln.pool").order(cache, job.request.priority or 0, main, first)
@@ -115,26 +136,46 @@ end
 ---@return kiln.Artifact?
 function look_up(job, cache)
   local hold = cache.store:hold(job.key)
-  local attempt = { job = job, cache = cache, hold = hold, records = cache.store:records(job.key) }
+  local records = job.keep and cache.store:records(job.key) or ""
+  local attempt = { job = job, cache = cache, hold = hold, records = records }
   if attempt.records == "" then return miss(attempt) end
   return tasks.continue_after(caches.next_batch(), validate, attempt)
+end
+
+--- The job that a backend plans for a request, or the artifact that it hands back instead.
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@return kiln.Job?
+---@return kiln.Artifact?
+function M.plan(backend, request)
+  local plan = blame(backend, pcall(backend.plan, request))
+  if futures.is_future(plan) then plan = plan:wait() end
+  if artifacts.is_artifact(plan) then return nil, artifacts.handed_back(plan, backend, request) end
+  return (blame(backend, pcall(plans.prepare, plan, backend, request)))
 end
 
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@return kiln.Artifact?
 local function begin(backend, request)
-  local plan = blame(backend, pcall(backend.plan, request))
-  if futures.is_future(plan) then plan = plan:wait() end
-  if artifacts.is_artifact(plan) then return artifacts.handed_back(plan, backend, request) end
-  return look_up(blame(backend, pcall(plans.prepare, plan, backend, request)), caches.current())
+  local job, artifact = M.plan(backend, request)
+  return job and look_up(job, job.keep and caches.current() or caches.for_misses()) or artifact
 end
 
+--- A memo collects the request, but not those that its plan makes in turn.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@return kiln.Future
 function M.start(backend, request)
-  return tasks.start(begin, backend, request)
+  local scope = scopes.current()
+  if config.values.trace then require "kiln.trace" end
+  if not scope.used then return tasks.start_in(scope, begin, backend, request) end
+  local future = tasks.start_in({ patch = scope.patch }, begin, backend, request)
+  table.insert(
+    scope.used,
+    { future = future, backend = backend, request = request, patch = scope.patch }
+  )
+  return future
 end
 
 --- A future of an artifact, at once. A request that is wrong in itself raises an error here.
@@ -144,6 +185,29 @@ end
 function M.submit(name, request)
   local backend = backends.get(name)
   return M.start(backend, options.check(backend, request))
+end
+
+--- The artifact with this key, if the cache has one whose inputs stand.
+---@param key string in hexadecimal, as in `artifact.key`
+---@return kiln.Artifact?
+function M.find(key)
+  if type(key) ~= "string" or not key:find("^" .. ("%x"):rep(32) .. "$") then
+    errors.raise("usage", "a key is 32 hexadecimal digits, not '%s'", key)
+  end
+  key = key:gsub("..", function(digits)
+    return string.char(tonumber(digits, 16))
+  end)
+  for _, cache in ipairs(caches.readable()) do
+    local hold, record = cache.store:hold(key), caches.find(cache, key, os.getenv "PATH" or "")
+    local entry = record and cache.store:describe(record)
+    if entry and entry.verdict == "built" then
+      local origin = { store = cache.store, record = record, entry = entry, hold = hold }
+      origin.backend, origin.request =
+        { name = entry.backend }, { name = entry.name ~= "" and entry.name or nil }
+      return artifacts.new(entry, "cached", origin)
+    end
+  end
+  return nil
 end
 
 return M

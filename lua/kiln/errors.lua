@@ -5,6 +5,7 @@ local M = {}
 ---| "usage" # a mistake in a request, a setting or a call
 ---| "plugin" # a mistake in a backend
 ---| "compile" # the toolchain refused the source
+---| "miss" # compiling is forbidden, and the cache lacks it
 ---| "toolchain" # a program could not be started
 ---| "timeout"
 ---| "killed"
@@ -20,6 +21,7 @@ local M = {}
 ---@field message string
 ---@field command? string repeats a failed build when pasted into a shell
 ---@field log? string what the toolchain printed
+---@field reasons? string[] why it missed
 ---@field results? table from `kiln.wait`: what did succeed
 ---@field errors? table from `kiln.wait`: each failure
 local Error = {}
@@ -43,6 +45,7 @@ end
 --- Raises an error of a kind, with a message as for `string.format`.
 ---@param kind kiln.ErrorKind
 ---@param format string
+---@return any never
 function M.raise(kind, format, ...)
   error(M.new(kind, format, ...))
 end
@@ -83,24 +86,42 @@ local function distance(a, b)
   return rows[#a][#b]
 end
 
---- What to tell someone who wrote `wrong` for one of `names`: the nearest, or else all.
----@param wrong any
 ---@param names table a list of names, or a table keyed by them
----@return string
-function M.suggest(wrong, names)
-  local sorted, word = {}, tostring(wrong):lower():sub(1, 100)
+---@return string[]
+local function sorted(names)
+  local list = {}
   for key, value in pairs(names) do
-    sorted[#sorted + 1] = type(key) == "number" and value or key
+    list[#list + 1] = type(key) == "number" and value or key
   end
-  table.sort(sorted)
-  local best, least = nil, math.max(2, #word / 2)
-  for _, name in ipairs(sorted) do
+  table.sort(list)
+  return list
+end
+
+--- The one of `names` that `wrong` is fewest edits from, if that is within reason.
+---@param wrong any
+---@param names table
+---@param edits_max? number
+---@return string?
+function M.nearest(wrong, names, edits_max)
+  local word = tostring(wrong):lower():sub(1, 100)
+  local best, least = nil, edits_max and edits_max + 1 or math.max(2, #word / 2)
+  for _, name in ipairs(sorted(names)) do
     local edits = #word > 2 and name:find(word, 1, true) and 1.5 or distance(word, name:lower())
     if edits < least then
       best, least = name, edits
     end
   end
-  return best and ("did you mean '%s'?"):format(best) or "there are: " .. table.concat(sorted, ", ")
+  return best
+end
+
+--- What to tell someone who wrote `wrong` for one of `names`: the nearest, or else all.
+---@param wrong any
+---@param names table
+---@return string
+function M.suggest(wrong, names)
+  local best = M.nearest(wrong, names)
+  return best and ("did you mean '%s'?"):format(best)
+    or "there are: " .. table.concat(sorted(names), ", ")
 end
 
 return M

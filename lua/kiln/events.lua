@@ -1,30 +1,43 @@
--- Events, and the counters that follow from them.
+-- Events, and warnings.
 local errors = require "kiln.errors"
 
 local M = {}
 
+---@alias kiln.Event "hit"|"miss"|"compile"|"failure"|"load"|"memo"|"warning"
+
 ---@type table<string, function[]>
-local listeners = { hit = {}, compile = {}, failure = {}, warning = {} }
-local counters = { hits = 0, compiles = 0, failures = 0 }
+local listeners =
+  { hit = {}, miss = {}, compile = {}, failure = {}, load = {}, memo = {}, warning = {} }
 local warned = {}
 
 --- Calls `listener` with a table that describes each such event. Returns a function that stops it.
----@param event "hit"|"compile"|"failure"|"warning"
+---@param event kiln.Event
 ---@param listener fun(details: table)
 ---@return fun()
 function M.on(event, listener)
-  local list = listeners[event]
-  if not list then
+  if not listeners[event] then
     errors.raise("usage", "there is no event '%s'; %s", event, errors.suggest(event, listeners))
   end
   if type(listener) ~= "function" then errors.raise("usage", "kiln.on needs a function to call") end
-  list[#list + 1] = listener
+  table.insert(listeners[event], listener)
   return function()
     local others = {}
     for _, each in ipairs(listeners[event]) do
       if each ~= listener then others[#others + 1] = each end
     end
     listeners[event] = others
+  end
+end
+
+--- A listener's mistake must not fail the build that it was told of.
+---@param event kiln.Event
+---@param details table
+function M.emit(event, details)
+  local list = listeners[event]
+  for i = 1, #list do
+    local ok, failure = pcall(list[i], details)
+    if not ok then errors.pass_interrupt(failure) end
+    if not ok and event ~= "warning" then M.warn("a %s listener failed: %s", event, failure) end
   end
 end
 
@@ -36,30 +49,6 @@ function M.warn(format, ...)
   warned[message] = true
   if #listeners.warning == 0 then io.stderr:write("kiln: ", message, "\n") end
   M.emit("warning", { message = message })
-end
-
---- A listener's mistake must not fail the build that it was told of.
----@param event string
----@param details table
-function M.emit(event, details)
-  for _, listener in ipairs(listeners[event]) do
-    local ok, failure = pcall(listener, details)
-    if not ok then errors.pass_interrupt(failure) end
-    if not ok and event ~= "warning" then M.warn("a %s listener failed: %s", event, failure) end
-  end
-end
-
----@param event "hit"|"compile"|"failure"
----@param details table
-function M.count(event, details)
-  counters[event .. "s"] = counters[event .. "s"] + 1
-  M.emit(event, details)
-end
-
---- What this process has asked for so far.
----@return { hits: integer, compiles: integer, failures: integer }
-function M.stats()
-  return { hits = counters.hits, compiles = counters.compiles, failures = counters.failures }
 end
 
 return M

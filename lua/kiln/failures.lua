@@ -34,6 +34,20 @@ local function joined(words)
   return table.concat(list, " ")
 end
 
+--- A worker runs one job by itself when it is given `--once` and the arguments.
+---@param job kiln.Job
+---@param step table
+---@param prefix string
+---@return string
+local function step_command(job, step, prefix)
+  local argv, stdout, _, stdin, status, cwd, warm = unpack(step)
+  local text = prefix .. (warm ~= "" and joined(job.worker) .. " --once " or "") .. joined(argv)
+  if cwd ~= "" then text = ("(cd %s && %s)"):format(quoted(cwd), text) end
+  if stdin ~= "" then text = text .. " < " .. quoted(stdin) end
+  if stdout ~= "" then text = text .. " > " .. quoted(stdout) end
+  return status ~= "" and ("{ %s; echo $? > %s; }"):format(text, quoted(status)) or text
+end
+
 --- Runs the steps up to the one that failed, on a copy of the staged files. Secrets are left out.
 ---@param job kiln.Job
 ---@param entry kiln.Entry
@@ -46,8 +60,7 @@ local function command(job, entry)
   local search = path == os.getenv "PATH" and '"$PATH"' or quoted(path)
   local prefix = ('env -i PATH=%s HOME="$PWD" %s '):format(search, joined(job.environment.keyed))
   for i = 1, entry.step > 0 and entry.step or #job.steps.list do
-    local argv, stdout = unpack(job.steps.list[i])
-    parts[#parts + 1] = prefix .. joined(argv) .. (stdout ~= "" and " > " .. quoted(stdout) or "")
+    parts[#parts + 1] = step_command(job, job.steps.list[i], prefix)
   end
   return "(" .. table.concat(parts, " && ") .. ")"
 end
@@ -58,7 +71,8 @@ end
 function M.describe(job, entry)
   local name, backend = job.request.name, job.backend.name
   local subject = name and ("%s kernel '%s'"):format(backend, name) or backend .. " kernel"
-  local summary = ("%s failed: %s%s"):format(subject, entry.reason, ADVICE[entry.verdict] or "")
+  local advice = not entry.reason:find "^its worker" and ADVICE[entry.verdict] or ""
+  local summary = ("%s failed: %s%s"):format(subject, entry.reason, advice)
   local message = summary
   if entry.log ~= "" then
     local log = entry.log:sub(-1) == "\n" and entry.log:sub(1, -2) or entry.log

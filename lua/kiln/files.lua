@@ -19,6 +19,16 @@ function M.absolute(path, folder)
   return (path == "" or path == ".") and folder or folder .. "/" .. path:gsub("^%./+", "")
 end
 
+--- kiln's folder within one of the user's XDG folders.
+---@param variable string
+---@param default string from the home folder
+---@return string?
+function M.user_folder(variable, default)
+  local base, home = os.getenv(variable) or "", os.getenv "HOME" or ""
+  if base:find "^/" then return base .. "/kiln" end
+  return home:find "^/" and ("%s/%s/kiln"):format(home, default) or nil
+end
+
 --- Where PATH finds a program, or nil.
 ---@param name string
 ---@return string?
@@ -45,6 +55,23 @@ function M.read(path, limit)
   file:close()
   if failure then return nil, path .. ": " .. failure end
   return text or ""
+end
+
+--- Replaces a file in one step, so that a failure leaves the old one whole.
+---@param path string
+---@param text string
+function M.write(path, text)
+  local target = core.real_path(path) or path
+  local draft = ("%s.%d.new"):format(target, core.pid())
+  core.make_parents(target)
+  local file, reason = io.open(draft, "wb")
+  if file then
+    reason = select(2, file:write(text))
+    reason = select(2, file:close()) or reason or select(2, os.rename(draft, target))
+  end
+  if not reason then return end
+  os.remove(draft)
+  errors.raise("system", "cannot write %s: %s", path, reason)
 end
 
 --- Text without its byte-order mark. `what` names it if it is in an encoding that tools refuse.

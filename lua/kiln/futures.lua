@@ -2,6 +2,7 @@
 local errors = require "kiln.errors"
 local loop = require "kiln.loop"
 local plain = require "kiln.plain"
+local progress = require "kiln.progress"
 
 local M = {}
 
@@ -124,7 +125,7 @@ local function gather(value, results, key, failures, path)
   if M.is_future(value) then
     results[key] = value:try()
     if value.state == "failed" then failures[#failures + 1] = { key = key, error = value.value } end
-  elseif type(value) == "table" and not getmetatable(value) and not path[value] then
+  elseif type(value) == "table" and not plain.is_object(value) and not path[value] then
     results[key], path[value] = {}, true
     for inner, item in pairs(value) do
       gather(item, results[key], inner, failures, path)
@@ -135,6 +136,34 @@ local function gather(value, results, key, failures, path)
   end
 end
 
+---@param value any
+---@param found kiln.Future[]
+---@param seen table<table, true>
+---@return kiln.Future[]
+local function futures_in(value, found, seen)
+  if M.is_future(value) then
+    found[#found + 1] = value
+  elseif type(value) == "table" and not plain.is_object(value) and not seen[value] then
+    seen[value] = true
+    for _, item in pairs(value) do
+      futures_in(item, found, seen)
+    end
+  end
+  return found
+end
+
+---@param futures table
+---@return fun()? stop
+local function show_progress(futures)
+  return progress.start(function()
+    local all, done = futures_in(futures, {}, {}), 0
+    for _, future in ipairs(all) do
+      done = done + (future.state and 1 or 0)
+    end
+    return done, #all
+  end)
+end
+
 --- The same shape of table, with results in place of futures. If any fail, it raises the first
 --- error once all have finished, with `results` and `errors` added.
 ---@param futures table
@@ -142,13 +171,16 @@ end
 function M.wait(futures)
   if type(futures) ~= "table" then errors.raise("usage", "kiln.wait takes a table of futures") end
   local root, failures = {}, {}
-  gather(futures, root, 1, failures, {})
+  local stop_bar = show_progress(futures)
+  local ok, failure = pcall(gather, futures, root, 1, failures, {})
+  if stop_bar then stop_bar() end
+  if not ok then error(failure, 0) end
   if #failures == 0 then return root[1] end
   local first = failures[1].error
   first = errors.is_error(first) and plain.copy(first) or errors.new("usage", tostring(first))
   first.results, first.errors = root[1], {}
-  for _, failure in ipairs(failures) do
-    first.errors[failure.key] = failure.error
+  for _, each in ipairs(failures) do
+    first.errors[each.key] = each.error
   end
   error(first)
 end

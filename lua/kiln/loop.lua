@@ -31,9 +31,10 @@ end
 --- Calls `action` after a time. Returns a function that calls it off.
 ---@param seconds number
 ---@param action fun()
+---@param is_cosmetic? boolean it will finish no future, so it is no reason to go on waiting
 ---@return fun()
-function M.after(seconds, action)
-  local timer = { deadline = core.now() + seconds, action = action }
+function M.after(seconds, action, is_cosmetic)
+  local timer = { deadline = core.now() + seconds, action = action, is_cosmetic = is_cosmetic }
   timers[timer] = true
   return function()
     timers[timer] = nil
@@ -82,10 +83,18 @@ local function poll(seconds)
     source:poll(#busy > 1 and math.min(seconds, SHARED_SLICE) or seconds)
   end
   if #busy > 0 then return end
-  if seconds == math.huge then
-    errors.raise("cycle", "this wait cannot end: the tasks that it needs are waiting on each other")
-  end
   if seconds > 0 then core.sleep(math.min(seconds, 60)) end
+end
+
+---@return boolean
+local function is_stuck()
+  for _, source in ipairs(sources) do
+    if source:is_busy() then return false end
+  end
+  for timer in pairs(timers) do
+    if not timer.is_cosmetic then return false end
+  end
+  return true
 end
 
 --- Turns the loop until `is_done(subject)`, or for at most `seconds`.
@@ -96,6 +105,12 @@ function M.run_until(is_done, subject, seconds)
   local deadline = seconds and core.now() + seconds or math.huge
   run_queued()
   while not is_done(subject) do
+    if not seconds and is_stuck() then
+      errors.raise(
+        "cycle",
+        "this wait cannot end: the tasks that it needs are waiting on each other"
+      )
+    end
     poll(math.max(0, math.min(deadline - core.now(), check_timers())))
     run_queued()
     if core.now() >= deadline then return end

@@ -23,7 +23,7 @@ local M = {}
 ---@field [string] any
 
 ---@type table<string, kiln.Option>
-local COMMON = {
+M.COMMON = {
   name = { type = "string" },
   env = { type = "table" },
   timeout = { type = "number" },
@@ -34,8 +34,7 @@ local COMMON = {
 ---@return table?
 ---@return string?
 local function read_items(value)
-  if type(value) ~= "table" or getmetatable(value) then return { value } end
-  for key in pairs(value) do
+  for key in pairs(type(value) == "table" and not plain.is_object(value) and value or {}) do
     if type(key) ~= "number" then
       return nil, ("a list, not a table with the key '%s'"):format(key)
     end
@@ -116,7 +115,7 @@ end
 ---@param backend kiln.Backend
 ---@param name any
 local function refuse_unknown(backend, name)
-  local known = core.flatten { plain.sorted_keys(backend.options), plain.sorted_keys(COMMON) }
+  local known = core.flatten { plain.sorted_keys(backend.options), plain.sorted_keys(M.COMMON) }
   errors.raise(
     "usage",
     "%s has no option '%s'; %s",
@@ -126,30 +125,20 @@ local function refuse_unknown(backend, name)
   )
 end
 
----@param option kiln.Option
----@param value any
----@return boolean
-local function is_a_choice(option, value)
-  for _, choice in ipairs(option.choices) do
-    if choice == value then return true end
-  end
-  return false
-end
-
 ---@param backend kiln.Backend
 ---@param name string
 ---@param value any
 ---@param cwd string?
 ---@return any
 local function read(backend, name, value, cwd)
-  local option = backend.options[name] or COMMON[name] or refuse_unknown(backend, name)
+  local option = backend.options[name] or M.COMMON[name] or refuse_unknown(backend, name)
   local result, expected = M.TYPES[option.type](value, cwd)
   if result == nil then
     errors.raise("usage", "%s: '%s' must be %s", backend.name, name, expected)
   end
   if not option.choices then return result end
   for _, item in ipairs(type(result) == "table" and result or { result }) do
-    if not is_a_choice(option, item) then
+    if not plain.contains(option.choices, item) then
       local hint = errors.suggest(item, option.choices)
       errors.raise("usage", "%s: '%s' cannot be '%s'; %s", backend.name, name, item, hint)
     end

@@ -30,24 +30,65 @@ function M.sorted_keys(map)
   return keys
 end
 
---- A form of a value that `core.encode` takes, and that is the same for equal values.
+--- A metatable with no methods, such as a JSON decoder leaves, does not make a table an object.
+---@param value table
+---@return boolean
+function M.is_object(value)
+  local class = getmetatable(value)
+  return class ~= nil and (type(class) ~= "table" or class.__index ~= nil)
+end
+
+--- A form of a value that `core.encode` takes, and that is the same for equal values. A table is
+--- its keys and values in turn; anything else with no form of its own is a list of one item.
 ---@param value any
+---@param replace? fun(value: table): table? gives a stand-in for an object
 ---@param depth? integer
 ---@return string|number|table
-function M.canonical(value, depth)
+function M.canonical(value, replace, depth)
   local kind = type(value)
   if kind == "string" or kind == "number" then return value end
   if kind == "boolean" or kind == "nil" then return { tostring(value) } end
   if kind ~= "table" then errors.raise("usage", "a %s is not plain data", kind) end
+  if M.is_object(value) then
+    local stand_in = replace and replace(value)
+    return { stand_in or errors.raise("usage", "an object with methods is not plain data") }
+  end
   depth = (depth or 0) + 1
   if depth > DEPTH_MAX then
     errors.raise("limit", "a table holds itself, or is more than %d deep", DEPTH_MAX)
   end
   local items = {}
   for i, key in ipairs(M.sorted_keys(value)) do
-    items[2 * i - 1], items[2 * i] = M.canonical(key), M.canonical(value[key], depth)
+    items[2 * i - 1], items[2 * i] = M.canonical(key), M.canonical(value[key], replace, depth)
   end
   return items
+end
+
+local CONSTANTS = { ["true"] = true, ["false"] = false }
+
+--- The value that a canonical form came from.
+---@param form any
+---@param revive? fun(stand_in: table): any
+---@return any
+function M.restore(form, revive)
+  if type(form) ~= "table" then return form end
+  if #form == 1 and revive and type(form[1]) == "table" then return revive(form[1]) end
+  if #form == 1 then return CONSTANTS[form[1]] end
+  local value = {}
+  for i = 1, #form, 2 do
+    value[M.restore(form[i])] = M.restore(form[i + 1], revive)
+  end
+  return value
+end
+
+---@param list any[]
+---@param value any
+---@return boolean
+function M.contains(list, value)
+  for _, item in ipairs(list) do
+    if item == value then return true end
+  end
+  return false
 end
 
 --- The XXH3-128 digest of plain data, in hexadecimal. The order of a table's keys does not matter.

@@ -12,7 +12,11 @@ local M = {}
 
 ---@class kiln.Step
 ---@field [integer] string|number|table|false the program and its arguments
----@field stdout? string
+---@field stdin? string a file to read from
+---@field stdout? string a file to write to
+---@field status? string a file to write its exit status to; then any status will do
+---@field cwd? string where to run it, in place of the scratch folder itself
+---@field warm? boolean whether the plan's worker runs it; then all its words are arguments
 ---@field depfile? string|string[]
 
 ---@class kiln.Plan
@@ -22,6 +26,7 @@ local M = {}
 ---@field env? table
 ---@field inputs? string[] files and folders that matter, even if no step is seen to use them
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
+---@field worker? string[] a program that loads a compiler once, and forks for each warm step
 ---@field shortcut? fun(): kiln.Shortcut? called on a miss
 
 --- Quicker steps with the same result. If they fail, the plan's own are run.
@@ -37,13 +42,15 @@ local M = {}
 ---@field plan kiln.Plan
 ---@field steps kiln.Steps
 ---@field origins string[][]
+---@field worker string[]
+---@field keep boolean whether it may be looked up and kept
 ---@field environment kiln.Environment
 ---@field backend kiln.Backend
 ---@field request kiln.Request
 
 local PLAN_FIELDS =
-  { files = 1, steps = 1, outputs = 1, env = 1, inputs = 1, search = 1, shortcut = 1 }
-local STEP_FIELDS = { stdout = 1, depfile = 1 }
+  { files = 1, steps = 1, outputs = 1, env = 1, inputs = 1, search = 1, shortcut = 1, worker = 1 }
+local STEP_FIELDS = { stdin = 1, stdout = 1, status = 1, cwd = 1, depfile = 1, warm = 1 }
 local NONE = {}
 
 local good_names = setmetatable({}, { __mode = "v" }) -- Most plans repeat the last one's.
@@ -123,7 +130,28 @@ local function arguments(step)
       errors.raise("usage", "an argument holds a NUL byte: %q", argv[i])
     end
   end
-  return argv[1] and argv or mistake "steps: a step names no program"
+  return argv
+end
+
+---@param step kiln.Step
+---@return table
+local function step_fields(step)
+  local function name(field)
+    return step[field] and inner_name(step[field], field) or ""
+  end
+  local cwd = type(step.cwd) == "string" and step.cwd:match "^/%Z*$" or name "cwd"
+  local argv = arguments(step)
+  if not (argv[1] or step.warm) then mistake "steps: a step names no program" end
+  local depfiles = inner_names(step.depfile, "depfile")
+  return {
+    argv,
+    name "stdout",
+    depfiles,
+    name "stdin",
+    name "status",
+    cwd,
+    step.warm and "warm" or "",
+  }
 end
 
 ---@param steps kiln.Step[]
@@ -135,8 +163,7 @@ local function step_list(steps)
     local step = steps[i]
     if step then
       check_fields("a step", step, STEP_FIELDS)
-      local stdout = step.stdout and inner_name(step.stdout, "stdout") or ""
-      list[#list + 1] = { arguments(step), stdout, inner_names(step.depfile, "depfile") }
+      list[#list + 1] = step_fields(step)
     end
   end
   return list
@@ -144,7 +171,8 @@ end
 
 --- Steps that have been checked and encoded.
 ---@class kiln.Steps
----@field list { [1]: string[], [2]: string, [3]: string[] }[] argv, stdout and depfiles
+---@field list table[] as in core/runner/messages.h
+---@field is_warm? boolean whether any needs a worker
 ---@field encoded string
 local Steps = {}
 
@@ -154,7 +182,11 @@ local Steps = {}
 function M.steps(steps)
   if getmetatable(steps) == Steps then return steps end
   local list = step_list(steps)
-  return setmetatable({ list = list, encoded = core.encode(list) }, Steps)
+  local prepared = setmetatable({ list = list, encoded = core.encode(list) }, Steps)
+  for _, step in ipairs(list) do
+    prepared.is_warm = prepared.is_warm or step[7] ~= ""
+  end
+  return prepared
 end
 
 ---@param paths any
@@ -177,13 +209,17 @@ function M.prepare(plan, backend, request)
   check_fields("a plan", plan, PLAN_FIELDS)
   local origins, steps = {}, M.steps(plan.steps)
   local variables = environment.of(backend, plan.env, request)
+  local worker = plan.worker and arguments(plan.worker) or NONE
+  if steps.is_warm and not worker[1] then mistake "a step is warm, but the plan has no worker" end
   local encoded = core.encode {
     file_list(plan.files or NONE, origins),
     steps.encoded,
     inner_names(plan.outputs or mistake "a plan must list its outputs", "outputs"),
     variables.keyed,
     path_list(plan.inputs, request.cwd),
+    worker,
     plain.canonical(backend.key and backend.key(request)),
+    config.values.salt,
   }
   return {
     key = core.hash(encoded),
@@ -191,6 +227,8 @@ function M.prepare(plan, backend, request)
     plan = plan,
     steps = steps,
     origins = origins,
+    worker = worker,
+    keep = config.values.cache,
     environment = variables,
     backend = backend,
     request = request,
@@ -216,7 +254,9 @@ local function message(job, shortcut)
     job.request.timeout or settings.timeout,
     settings.max_size,
     settings.max_entries,
-    settings.watch and 1 or 0,
+    settings.watch and (job.keep or job.worker[1]) and 1 or 0,
+    job.keep and 1 or 0,
+    job.keep and core.encode { plain.canonical(require("kiln.recipes").of(job)) } or "",
   }
 end
 
@@ -226,7 +266,7 @@ end
 ---@return string first the job that its shortcut builds on, or ""
 ---@return string? first_key
 function M.messages(job)
-  local shortcut = job.plan.shortcut and job.plan.shortcut()
+  local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut()
   if not shortcut then return message(job, NONE), "" end
   local first = shortcut.first and M.prepare(shortcut.first, job.backend, job.request)
   local staged = file_list(shortcut.files or job.plan.files or NONE, job.origins)

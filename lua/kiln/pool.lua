@@ -16,7 +16,7 @@ local LOSSES_MAX = 5 -- runners lost in a row, with no answer in between
 ---@field compiled boolean
 ---@field unwatchable boolean
 ---@field repairs integer
----@field doubt string
+---@field finished number
 
 ---@class kiln.Pool: kiln.Source
 ---@field folder string
@@ -88,7 +88,7 @@ end
 ---@param message string
 function Pool:deliver(message)
   local id, encoded = unpack(core.decode(message))
-  local record, compiled, unwatchable, _, repairs, doubt = unpack(core.decode(encoded))
+  local record, compiled, unwatchable, _, repairs, finished = unpack(core.decode(encoded))
   local future = self:take(id)
   self.losses = 0
   if not future then return end
@@ -97,7 +97,7 @@ function Pool:deliver(message)
     compiled = compiled == 1,
     unwatchable = unwatchable == 1,
     repairs = repairs,
-    doubt = doubt,
+    finished = finished,
   })
 end
 

@@ -1,7 +1,9 @@
 -- Tasks: coroutines in which waiting for a future yields.
 local errors = require "kiln.errors"
 local futures = require "kiln.futures"
+local lines = require "kiln.lines"
 local loop = require "kiln.loop"
+local scopes = require "kiln.scopes"
 
 local M = {}
 
@@ -12,6 +14,7 @@ local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this from Lua 5
 ---@class kiln.Task: kiln.Future
 ---@field thread? thread
 ---@field depth integer how many tasks it was started within
+---@field scope kiln.Scope
 ---@field awaited? kiln.Future
 ---@field sequel? function what it goes on with, in place of the body that has returned
 ---@field subject? any for the sequel
@@ -20,16 +23,10 @@ local Task = futures.subclass()
 local running = futures.waiters --[[@as table<thread, kiln.Task>]]
 local spares = {} ---@type thread[]
 
----@param failure any
----@return any
-local function with_traceback(failure)
-  return type(failure) == "string" and debug.traceback(failure, 2) or failure
-end
-
 --- A coroutine serves one task after another, as growing a new stack costs more than a cache hit.
 ---@param body function
 local function serve(body, ...)
-  return serve(coroutine.yield(ENDED, xpcall(body, with_traceback, ...)))
+  return serve(coroutine.yield(ENDED, xpcall(body, lines.traceback, ...)))
 end
 
 local resume
@@ -47,6 +44,7 @@ local function after_resume(task, thread, alive, signal, ok, result)
     return
   end
   running[thread], task.thread = nil, nil
+  scopes.forget(thread)
   if #spares < SPARES_MAX then spares[#spares + 1] = thread end
   if not (ok and task.sequel) then futures.settle(task, ok, result) end
   if not ok then errors.pass_interrupt(result) end
@@ -56,14 +54,14 @@ end
 local function run(task, ...)
   local thread = table.remove(spares) or coroutine.create(serve)
   running[thread], task.thread = task, thread
-  after_resume(task, thread, coroutine.resume(thread, ...))
+  after_resume(task, thread, scopes.resume(thread, task.scope, ...))
 end
 
 ---@param task kiln.Task
 function resume(task)
   local thread, sequel, subject = task.thread, task.sequel, task.subject
   task.sequel, task.subject = nil, nil
-  if thread then return after_resume(task, thread, coroutine.resume(thread)) end
+  if thread then return after_resume(task, thread, scopes.resume(thread)) end
   if sequel then run(task, sequel, subject) end
 end
 
@@ -120,11 +118,10 @@ function M.continue_after(future, sequel, subject)
   futures.subscribe(future, task)
 end
 
---- Runs `body(...)` until it first waits, and returns a future of its result.
+---@param scope kiln.Scope
 ---@param body function
 ---@return kiln.Future
-function M.start(body, ...)
-  if type(body) ~= "function" then errors.raise("usage", "kiln.task needs a function to run") end
+function M.start_in(scope, body, ...)
   local starter = M.current()
   local depth = starter and starter.depth + 1 or 1
   if depth > DEPTH_MAX then
@@ -133,6 +130,7 @@ function M.start(body, ...)
   -- The nils make room for what a task comes to hold, which saves growing the table.
   local task = setmetatable({
     depth = depth,
+    scope = scope,
     starter = starter,
     thread = nil,
     awaited = nil,
@@ -143,6 +141,14 @@ function M.start(body, ...)
   }, Task)
   run(task --[[@as kiln.Task]], body, ...)
   return task
+end
+
+--- Runs `body(...)` until it first waits, and returns a future of its result.
+---@param body function
+---@return kiln.Future
+function M.start(body, ...)
+  if type(body) ~= "function" then errors.raise("usage", "kiln.task needs a function to run") end
+  return M.start_in(scopes.current(), body, ...)
 end
 
 return M

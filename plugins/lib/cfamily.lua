@@ -119,6 +119,18 @@ local function load(artifact, request)
 end
 
 ---@param dialect kiln.Dialect
+---@return string
+local function probe(dialect)
+  local compiler = units.compiler(dialect, {})
+  if not kiln.which(compiler[1]) then
+    local format = "%s is not found: install it (apt install %s), or set %s"
+    kiln.fail("toolchain", format, compiler[1], dialect.compiler, dialect.compiler_variable)
+  end
+  kiln.load(dialect.name, { name = "doctor", source = "#include <stdlib.h>" })
+  return kiln.run({ compiler, "--version" }).stdout:match "[^\n]*"
+end
+
+---@param dialect kiln.Dialect
 ---@return kiln.Backend
 function M.backend(dialect)
   return {
@@ -127,6 +139,16 @@ function M.backend(dialect)
     env = M.env,
     key = key,
     load = load,
+    probe = function()
+      return probe(dialect)
+    end,
+    examples = {
+      good = {
+        source = "#include <math.h>\ndouble root(double x) { return sqrt(x); }",
+        flags = { "-g" },
+      },
+      bad = { source = "int broken = ;" },
+    },
     plan = function(request)
       return plan(dialect, request)
     end,

@@ -53,7 +53,7 @@ end
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
 ---@return string[]
-local function compiler_of(dialect, request)
+function M.compiler(dialect, request)
   local words = { unpack(request.compiler or NONE) }
   local chosen = not words[1] and os.getenv(dialect.compiler_variable) or ""
   for word in chosen:gmatch(chosen:find "%s" and kiln.which(chosen) and ".+" or "%S+") do
@@ -118,7 +118,7 @@ local function add_objects(unit)
     if type(item) == "string" then
       unit.object_names[i] = kiln.files.absolute(item, unit.request.cwd)
     else
-      local file = type(item) == "table" and item.hold and item
+      local file = type(item) == "table" and item.artifact and item
         or artifact_of(item, "objects"):file()
       unit.object_names[i] = ("%d-%s"):format(i, file.name:match "[^/]*$")
       unit.objects[unit.object_names[i]] = file
@@ -236,7 +236,7 @@ local function new_unit(dialect, request, flags, quote_folder)
     dialect = dialect,
     request = request,
     flags = flags,
-    compiler = compiler_of(dialect, request),
+    compiler = M.compiler(dialect, request),
     common = {
       request.defaults and { OPTIMISED, dialect.standard },
       isa_flags(request, flags),

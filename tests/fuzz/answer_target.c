@@ -7,7 +7,6 @@ bool parse(kiln__bytes input) {
   kiln__entry entry;
   if (!kiln__answer_read(input, &answer)) return false;
   require_text(answer.entry);
-  require(strlen(answer.doubt) < input.size);
   return kiln__entry_read(answer.entry, &entry);
 }
 

@@ -221,6 +221,11 @@ describe("a request's", function()
     end
   end)
 
+  it("tables may come from a JSON decoder", function()
+    local text = '{ "flags": ["-DA=1", ["-DB=2"]], "libs": [], "defines": { "C": 3 } }'
+    assert.equal(6, value("A + B + C", (require("dkjson").decode(text))))
+  end)
+
   it("name and functions are not in the key", function()
     local first = kiln.build("c", { source = "int f(void) { return 1; }", name = "a" })
     local second =

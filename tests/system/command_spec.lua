@@ -28,7 +28,7 @@ describe("kiln run", function()
   it("says what is wrong with its own arguments", function()
     local missing = box:kiln("run", "nowhere.lua")
     assert.same(
-      { 1, true },
+      { 2, true },
       { missing.status, missing.stderr:find "cannot open nowhere.lua" ~= nil }
     )
     assert.equal(2, box:kiln("rnu").status)

@@ -49,10 +49,10 @@ end)
 
 describe("the index", function()
   it("stays whole as two writers outgrow its map, under an older reader", function()
-    local COUNT = 5000
+    local COUNT = 24000
     assert.is_true(kiln.store.put("first", "value"))
     local script = [[for i = 1, %d do
-      process.eventually(function() return kiln.store.put(me .. " " .. i, ("x"):rep(4090) .. i) end)
+      process.eventually(function() return kiln.store.put(me .. " " .. i, ("x"):rep(1010) .. i) end)
     end]]
     for _, writer in ipairs(start_many(2, script:format(COUNT))) do
       writer:output()
@@ -60,7 +60,7 @@ describe("the index", function()
     assert.is_true(tonumber(process.run { "stat", "-c%s", box.cache .. "/v1/index" }) > 64 * 2 ^ 20)
     for i = 1, 2 * COUNT do
       local number = math.ceil(i / 2)
-      assert(kiln.store.get(i % 2 + 1 .. " " .. number) == ("x"):rep(4090) .. number)
+      assert(kiln.store.get(i % 2 + 1 .. " " .. number) == ("x"):rep(1010) .. number)
     end
     store.text(1)
     assert.same({}, box.warnings)

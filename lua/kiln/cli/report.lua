@@ -1,5 +1,9 @@
--- What the commands' reports share: --json, and sizes for people.
+-- What the commands' reports share: --json, marks, and sizes for people.
+local core = require "kiln.core"
+
 local M = {}
+
+local MARKS = { ok = "32", FAIL = "31", warn = "33", skip = "2" }
 
 ---@param command table
 function M.declare(command)
@@ -16,11 +20,36 @@ function M.size(bytes)
   return ("%.4g TB"):format(bytes)
 end
 
+--- A finding as a line, its mark in colour on a terminal unless NO_COLOR is set.
+---@param finding { mark: "ok"|"FAIL"|"warn"|"skip", subject: string, detail: string }
+---@return string
+function M.finding(finding)
+  local mark = ("%-4s"):format(finding.mark)
+  if core.is_terminal(1) and (os.getenv "NO_COLOR" or "") == "" and os.getenv "TERM" ~= "dumb" then
+    mark = ("\27[%sm%s\27[0m"):format(MARKS[finding.mark], mark)
+  end
+  local line = ("%s  %-22s %s"):format(mark, finding.subject, finding.detail:gsub("\n", "\n      "))
+  return (line:gsub("%s+$", ""))
+end
+
+--- Prints findings, and returns the exit status that they call for.
+---@param arguments table
+---@param findings table[]
+---@return integer
+function M.findings(arguments, findings)
+  local lines, status = {}, 0
+  for i, finding in ipairs(findings) do
+    lines[i], status = M.finding(finding), finding.mark == "FAIL" and 1 or status
+  end
+  M.print(arguments, findings, lines)
+  return status
+end
+
 ---@param arguments table
 ---@param data table
 ---@param lines string[]
 function M.print(arguments, data, lines)
-  if arguments.json then lines = { require("dkjson").encode(data) } end
+  if arguments.json then lines = { require("kiln.json").encode(data) } end
   for _, line in ipairs(lines) do
     io.stdout:write(line, "\n")
   end

@@ -16,11 +16,11 @@ for i, kernel in ipairs(manifest.kernels) do
   requests[i] = {
     name = kernel.file,
     source = read(kernel.file),
-    flags = { unpack(manifest.flags) },
+    flags = manifest.flags,
     defines = manifest.defines,
-    include_dirs = { unpack(manifest.include_dirs) },
-    lib_dirs = { unpack(manifest.lib_dirs) },
-    libs = { unpack(manifest.libs) },
+    include_dirs = manifest.include_dirs,
+    lib_dirs = manifest.lib_dirs,
+    libs = manifest.libs,
     functions = { [kernel.entry] = ("void (%s)"):format(table.concat(kernel.argtypes, ", ")) },
   }
 end

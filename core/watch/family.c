@@ -1,4 +1,4 @@
-#include "runner/family.h"
+#include "watch/family.h"
 
 #include "base/files.h"
 
@@ -45,6 +45,14 @@ static bool is_stopped(pid_t pid) {
   bool stopped = after_name && kiln__starts(after_name, ") T");
   kiln__buffer_free(&room);
   return stopped;
+}
+
+pid_t kiln__parent_of(pid_t pid) {
+  kiln__buffer room = {0};
+  char *after_name = strrchr(read_about(pid, "stat", &room), ')');
+  pid_t parent = after_name ? take_pid(&(char *){after_name + strlen(") S")}) : 0;
+  kiln__buffer_free(&room);
+  return parent;
 }
 
 bool kiln__has_stopped_descendant(pid_t pid) {

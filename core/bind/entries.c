@@ -1,0 +1,151 @@
+/* The store's methods on entries, which Lua holds as their records. */
+#include "base/clock.h"
+#include "bind/bind.h"
+#include "inputs/facts.h"
+#include "store/evict.h"
+#include "store/publish.h"
+
+static kiln__entry check_entry(lua_State *L, int index) {
+  kiln__entry entry;
+  luaL_argcheck(L, kiln__entry_read(kiln__check_bytes(L, index), &entry), index, "not a record");
+  return entry;
+}
+
+static int records(lua_State *L) {
+  kiln__buffer found = {0};
+  kiln__digest key = lua_isnoneornil(L, 2) ? (kiln__digest){0} : kiln__check_digest(L, 2);
+  (lua_toboolean(L, 3) ? kiln__retired_entries : kiln__entries)(
+      kiln__check_store(L), lua_isnoneornil(L, 2) ? NULL : &key, &found);
+  kiln__push_buffer(L, &found);
+  return 1;
+}
+
+static void set_outputs(lua_State *L, kiln__reader outputs) {
+  kiln__digest digest = kiln__hash(kiln__rest(outputs));
+  kiln__set_bytes(L, "digest", kiln__raw(&digest));
+  kiln__set_bytes(L, "outputs", kiln__rest(outputs));
+}
+
+static int describe(lua_State *L) {
+  static const char *const VERDICTS[] = {"built",   "refused", "failed",
+                                         "missing", "killed",  "timed out"};
+  static const char *const BASES[] = {"none", "declared", "watched"};
+  kiln__entry entry = check_entry(L, 2);
+  kiln__path folder;
+  lua_createtable(L, 0, 16);
+  kiln__set_bytes(L, "key", kiln__raw(&entry.id.key));
+  kiln__set_bytes(L, "folder",
+                  kiln__text(kiln__entry_folder(kiln__check_store(L), entry.id, folder)));
+  kiln__set_bytes(L, "verdict", kiln__text(VERDICTS[entry.verdict]));
+  kiln__set_bytes(L, "basis", kiln__text(BASES[entry.basis]));
+  kiln__set_bytes(L, "reason", kiln__text(entry.reason));
+  kiln__set_bytes(L, "log", entry.log);
+  kiln__set_bytes(L, "backend", kiln__text(entry.backend));
+  kiln__set_bytes(L, "name", kiln__text(entry.name));
+  kiln__set_number(L, "bytes", (double)entry.bytes);
+  kiln__set_number(L, "seconds", entry.seconds);
+  kiln__set_number(L, "created", entry.created);
+  kiln__set_number(L, "step", (double)entry.step);
+  set_outputs(L, entry.outputs);
+  return 1;
+}
+
+static int last_used(lua_State *L) {
+  lua_pushnumber(L, (double)kiln__entry_used(kiln__check_store(L), check_entry(L, 2).id) / 1e9);
+  return 1;
+}
+
+static int verify(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
+  kiln__entry entry = check_entry(L, 2);
+  int64_t intact_at = (int64_t)(luaL_optnumber(L, 3, 0) * 1e9);
+  lua_pushboolean(L, kiln__entry_is_older(store, &entry, intact_at) || kiln__verify(store, &entry));
+  return 1;
+}
+
+static int touch(lua_State *L) {
+  kiln__entry_touch(kiln__check_store(L), check_entry(L, 2).id);
+  return 0;
+}
+
+static int forget(lua_State *L) {
+  kiln__withdraw(kiln__check_store(L), check_entry(L, 2).id);
+  return 0;
+}
+
+static bool has_fallen(kiln__snapshot *now, const char *search_path, kiln__bytes path,
+                       kiln__fact fact) {
+  kiln__buffer one = {0};
+  bool improved = false;
+  kiln__put_fact(&one, path, fact);
+  bool fallen = kiln__check_facts(now, search_path, &one, &improved);
+  kiln__buffer_free(&one);
+  return fallen;
+}
+
+static void put_facts(kiln__snapshot *now, const char *search_path, kiln__bytes set,
+                      kiln__buffer *out) {
+  for (kiln__reader in = kiln__read(set); kiln__more(&in);) {
+    kiln__fact fact;
+    kiln__bytes path = kiln__take_bytes(&in);
+    kiln__take_fixed(&in, &fact, sizeof fact);
+    if (search_path && !has_fallen(now, search_path, path, fact)) continue;
+    size_t triple = kiln__open_list(out);
+    kiln__put_bytes(out, path);
+    kiln__put_bytes(out, (kiln__bytes){&(char){(char)fact.claim}, 1});
+    kiln__put_digest(out, fact.value);
+    kiln__close_list(out, triple);
+  }
+}
+
+static int facts(lua_State *L) {
+  kiln__snapshot now = {.store = kiln__check_store(L)};
+  kiln__entry entry = check_entry(L, 2);
+  const char *search_path = luaL_optstring(L, 3, NULL);
+  kiln__buffer sets = {0}, out = {0};
+  while (kiln__more(&entry.inputs))
+    kiln__fetch(now.store, KILN__FACTS, kiln__take_digest(&entry.inputs), &sets);
+  put_facts(&now, search_path, kiln__view(&sets), &out);
+  kiln__snapshot_clear(&now);
+  kiln__buffer_free(&sets);
+  kiln__push_buffer(L, &out);
+  return 1;
+}
+
+static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes text) {
+  kiln__path scratch, folder, file;
+  kiln__hex name;
+  if (!kiln__scratch(store, scratch)) return false;
+  kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique()));
+  bool ok =
+      kiln__store_mkdir(store, folder) && kiln__write_file(kiln__join(file, folder, "text"), text);
+  entry->bytes = kiln__seal(store, folder) + entry->log.size;
+  return ok && kiln__publish(store, entry, folder, kiln__text(""));
+}
+
+/* Takes key, variant, backend, log, outputs, text, seconds, max bytes and max entries. */
+static int keep(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
+  kiln__path scratch;
+  kiln__entry entry = {.id = {kiln__check_digest(L, 2), kiln__check_digest(L, 3)},
+                       .basis = KILN__WATCHED,
+                       .inputs = kiln__read(kiln__text("")),
+                       .backend = luaL_checkstring(L, 4),
+                       .log = kiln__check_bytes(L, 5),
+                       .outputs = kiln__read(kiln__check_bytes(L, 6)),
+                       .seconds = luaL_checknumber(L, 8),
+                       .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
+                       .reason = "",
+                       .name = ""};
+  kiln__bounds bounds = {(uint64_t)luaL_checknumber(L, 9), (uint64_t)luaL_checknumber(L, 10)};
+  lua_pushboolean(L, publish_text(store, &entry, kiln__check_bytes(L, 7)));
+  kiln__keep_within(store, bounds);
+  if (kiln__scratch(store, scratch)) kiln__remove_tree(scratch);
+  return 1;
+}
+
+const luaL_Reg kiln__ENTRY_METHODS[] = {
+    {"records", records}, {"describe", describe}, {"last_used", last_used},
+    {"verify", verify},   {"touch", touch},       {"forget", forget},
+    {"facts", facts},     {"keep", keep},         {NULL, NULL},
+};

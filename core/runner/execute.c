@@ -1,0 +1,115 @@
+#include "runner/execute.h"
+
+#include "runner/vectors.h"
+#include "runner/worker/line.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { STREAMS = 3 };
+
+void kiln__take_step(const kiln__attempt *attempt, kiln__reader *steps, kiln__step *step) {
+  kiln__reader in = kiln__take_list(steps);
+  step->argv = kiln__take_list(&in);
+  step->output = kiln__take_text(&in);
+  step->depfiles = kiln__take_list(&in);
+  step->input = kiln__take_text(&in);
+  step->status = kiln__take_text(&in);
+  const char *folder = kiln__take_text(&in);
+  kiln__join(step->folder, folder[0] == '/' ? "" : attempt->work, folder + (folder[0] == '/'));
+  step->warm = kiln__take_bytes(&in).size;
+  kiln__reader words = step->warm ? attempt->job->worker : step->argv;
+  step->program = kiln__take_text(&words);
+}
+
+static bool open_streams(kiln__attempt *attempt, const kiln__step *step, int streams[STREAMS]) {
+  kiln__path path;
+  int log = attempt->minder->log_pipe[1];
+  const char *input = step->input[0] ? kiln__join(path, attempt->work, step->input) : "/dev/null";
+  streams[0] = open(input, O_RDONLY | O_CLOEXEC);
+  if (streams[0] < 0)
+    return kiln__attempt_fail(attempt, KILN__FAILED, "cannot read %s: %s", step->input,
+                              strerror(errno));
+  kiln__make_parents(kiln__join(path, attempt->work, step->output), 0777);
+  streams[1] = step->output[0] ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)
+                               : fcntl(log, F_DUPFD_CLOEXEC, 0);
+  streams[2] = fcntl(log, F_DUPFD_CLOEXEC, 0);
+  return streams[1] >= 0 && streams[2] >= 0;
+}
+
+static kiln__ending run_process(kiln__attempt *attempt, const kiln__step *step, const char *home,
+                                const int streams[STREAMS]) {
+  kiln__vectors vectors;
+  kiln__ending ending = {.error = ENOMEM};
+  if (kiln__vectors_make(&vectors, attempt->job, step->argv, home))
+    ending = kiln__run(&(kiln__command){.argv = vectors.argv,
+                                        .env = vectors.env,
+                                        .folder = step->folder,
+                                        .streams = {streams[0], streams[1], streams[2]},
+                                        .stream_count = STREAMS,
+                                        .watched = attempt->watched},
+                       &attempt->recorder, &attempt->minder->progress);
+  kiln__vectors_free(&vectors);
+  return ending;
+}
+
+static void take_reply(kiln__attempt *attempt, const kiln__reply *reply) {
+  kiln__append(&attempt->log, reply->log.at, reply->log.size);
+  kiln__append(&attempt->facts, reply->facts.at, reply->facts.size);
+  if (reply->doubt[0]) kiln__doubt(&attempt->recorder, "in the worker,", reply->doubt);
+  if (!reply->started && !reply->ending.error && !reply->ending.unwatchable)
+    kiln__attempt_fail(attempt, KILN__MISSING, "its worker ended before it was ready");
+}
+
+/* A keeper that is lost takes its worker with it, which is as if the step had been killed. */
+static kiln__ending ask_keeper(kiln__attempt *attempt, const kiln__buffer *fields) {
+  kiln__buffer question = {0}, room = {0};
+  kiln__reply reply = {0};
+  kiln__put_bytes(&question, attempt->job->message);
+  kiln__put_number(&question, attempt->watched);
+  kiln__put_list(&question, kiln__read(kiln__view(fields)));
+  if (!fields->failed && !question.failed &&
+      kiln__call_keeper(attempt->keeper_line, kiln__view(&question), &attempt->minder->progress,
+                        &room, &reply))
+    take_reply(attempt, &reply);
+  else
+    reply.ending = (kiln__ending){.status = W_EXITCODE(0, SIGKILL)};
+  kiln__buffer_free(&question);
+  kiln__buffer_free(&room);
+  return reply.ending;
+}
+
+kiln__ending kiln__warm_up(kiln__attempt *attempt) {
+  return ask_keeper(attempt, &(kiln__buffer){0});
+}
+
+static kiln__ending run_in_worker(kiln__attempt *attempt, const kiln__step *step, const char *home,
+                                  const int streams[STREAMS]) {
+  kiln__buffer fields = {0};
+  kiln__path path;
+  kiln__put_text(&fields, step->folder);
+  kiln__put_text(&fields, home);
+  for (int i = 0; i < STREAMS; i++)
+    kiln__put_text(&fields, kiln__format(path, "/proc/%d/fd/%d", getpid(), streams[i]));
+  kiln__append(&fields, step->argv.at, kiln__rest(step->argv).size);
+  kiln__ending ending = ask_keeper(attempt, &fields);
+  kiln__buffer_free(&fields);
+  return ending;
+}
+
+kiln__ending kiln__execute(kiln__attempt *attempt, const kiln__step *step) {
+  kiln__path home;
+  int streams[STREAMS] = {-1, -1, -1};
+  kiln__join(home, attempt->folder, "home");
+  if (access(step->folder, X_OK) != 0)
+    kiln__attempt_fail(attempt, KILN__FAILED, "cannot enter %s: %s", step->folder, strerror(errno));
+  kiln__ending ending = !open_streams(attempt, step, streams) ? (kiln__ending){.error = errno}
+                        : step->warm ? run_in_worker(attempt, step, home, streams)
+                                     : run_process(attempt, step, home, streams);
+  for (int i = 0; i < STREAMS; i++)
+    if (streams[i] >= 0) close(streams[i]);
+  return ending;
+}

@@ -1,0 +1,11 @@
+/* The runner's keepers (keeper.h): one for each worker that its jobs have named. */
+#pragma once
+
+#include "runner/messages.h"
+
+/* The line to the keeper of a job's worker, started if need be; -1 if the job has none, or that
+ * cannot be. It stays the runner's. */
+int kiln__keeper_line(const kiln__store *store, const kiln__job *job);
+bool kiln__is_keeper(pid_t pid);
+/* Each ends once its last job has. */
+void kiln__dismiss_keepers(void);

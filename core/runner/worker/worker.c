@@ -1,0 +1,125 @@
+#include "runner/worker/worker.h"
+
+#include "inputs/declared.h"
+#include "runner/vectors.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { CHUNK = 4096, LOG_MAX = 1 << 20, SEND_SECONDS = 5 };
+
+static char *path_in(const kiln__worker *worker, kiln__path path, const char *name) {
+  return kiln__join(path, worker->folder, name);
+}
+
+static bool make_folder(kiln__worker *worker, kiln__store *store) {
+  kiln__path scratch;
+  kiln__hex name;
+  return kiln__scratch(store, scratch) &&
+         mkdir(kiln__join(worker->folder, scratch, kiln__to_hex(name, kiln__unique())), 0700) == 0;
+}
+
+/* Unwatched, it rests on its program, the files among its arguments, and the plan's inputs. */
+static void declare(kiln__worker *worker, kiln__job job) {
+  while (kiln__more(&job.inputs))
+    kiln__declare_tree(&worker->recorder, kiln__take_text(&job.inputs));
+  if (worker->watched) return;
+  kiln__declare_program(&worker->recorder, worker->folder, kiln__take_text(&job.worker));
+  while (kiln__more(&job.worker))
+    kiln__note(&worker->recorder, getpid(), kiln__take_text(&job.worker), KILN__PROBES);
+}
+
+static void launch(kiln__worker *worker, const kiln__job *job, int channel) {
+  kiln__vectors vectors;
+  kiln__path path;
+  int log = open(path_in(worker, path, "log"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+  if (kiln__vectors_make(&vectors, job, job->worker, worker->folder) && log >= 0 && nothing >= 0)
+    kiln__start(&worker->process, &(kiln__command){.argv = vectors.argv,
+                                                   .env = vectors.env,
+                                                   .folder = worker->folder,
+                                                   .streams = {nothing, log, log, channel},
+                                                   .stream_count = 4,
+                                                   .watched = worker->watched});
+  else
+    worker->process.ending.error = errno;
+  kiln__vectors_free(&vectors);
+  close(log);
+  close(nothing);
+}
+
+void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes message,
+                        bool watched) {
+  kiln__job job;
+  int ends[2] = {-1, -1};
+  *worker = (kiln__worker){.warmth = KILN__WARMING, .watched = watched};
+  kiln__append(&worker->job, message.at, message.size);
+  if (kiln__job_read(kiln__view(&worker->job), &job) && make_folder(worker, store) &&
+      socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
+    worker->recorder.before.store = store;
+    worker->recorder.search_path = job.search_path;
+    declare(worker, job);
+    launch(worker, &job, ends[1]);
+    close(ends[1]);
+  } else {
+    worker->process.ending.error = errno;
+  }
+  worker->channel = ends[0];
+  /* A worker that does not read must not hold its keeper for ever. */
+  setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_SECONDS, 0},
+             sizeof(struct timeval));
+}
+
+kiln__ending kiln__worker_stop(kiln__worker *worker, kiln__buffer *log) {
+  kiln__path path;
+  kiln__ending ending = kiln__finish(&worker->process);
+  int fd = open(path_in(worker, path, "log"), O_RDONLY | O_CLOEXEC);
+  char *room = kiln__reserve(log, LOG_MAX);
+  ssize_t size = fd >= 0 && room ? read(fd, room, LOG_MAX) : 0;
+  log->size += size > 0 ? (size_t)size : 0;
+  close(fd);
+  close(worker->channel);
+  kiln__remove_tree(worker->folder);
+  kiln__recorder_free(&worker->recorder);
+  kiln__buffer_free(&worker->heard);
+  kiln__buffer_free(&worker->job);
+  *worker = (kiln__worker){0};
+  return ending;
+}
+
+void kiln__worker_tell(kiln__worker *worker, const char *verb, kiln__reader fields) {
+  kiln__buffer message = {0};
+  kiln__path count;
+  size_t field_count = 0;
+  for (kiln__reader in = fields; kiln__more(&in); kiln__take_text(&in)) field_count++;
+  kiln__append(&message, verb, strlen(verb) + 1);
+  kiln__format(count, "%zu", field_count);
+  kiln__append(&message, count, strlen(count) + 1);
+  while (kiln__more(&fields)) {
+    kiln__bytes field = kiln__take_bytes(&fields);
+    kiln__append(&message, field.at, field.size + 1);
+  }
+  if (message.failed || !kiln__write_all(worker->channel, kiln__view(&message)))
+    shutdown(worker->channel, SHUT_RDWR);
+  kiln__buffer_free(&message);
+}
+
+bool kiln__worker_listen(kiln__worker *worker) {
+  char *room = worker->heard.size < CHUNK ? kiln__reserve(&worker->heard, CHUNK) : NULL;
+  ssize_t size = room ? read(worker->channel, room, CHUNK) : 0;
+  worker->heard.size += size > 0 ? (size_t)size : 0;
+  return size > 0;
+}
+
+bool kiln__worker_take_line(kiln__worker *worker, long *number) {
+  kiln__bytes heard = kiln__view(&worker->heard);
+  char *newline = memchr(heard.at, '\n', heard.size);
+  if (!newline) return false;
+  *newline = '\0';
+  *number = strtol(heard.at, NULL, 10);
+  kiln__consume(&worker->heard, (size_t)(newline + 1 - heard.at));
+  return true;
+}

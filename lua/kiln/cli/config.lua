@@ -1,0 +1,53 @@
+-- kiln config: each setting, its value, and where that came from.
+local backends = require "kiln.backends"
+local config = require "kiln.config"
+local errors = require "kiln.errors"
+local events = require "kiln.events"
+local file = require "kiln.config.file"
+local report = require "kiln.cli.report"
+
+local M = {}
+
+---@param command table
+function M.declare(command)
+  command:description "Show each setting's value, and where it came from."
+  command:argument("name", "Show only this one, and what it means."):args "?"
+  report.declare(command)
+end
+
+---@param setting table
+---@return string
+local function line_of(setting)
+  local value = setting.type == "size" and report.size(setting.value) or file.literal(setting.value)
+  return ("%-16s %-32s %s"):format(setting.name, value, setting.source)
+end
+
+---@param arguments table
+function M.run(arguments)
+  for name in pairs(backends.names()) do
+    local ok, failure = pcall(backends.get, name)
+    if not ok then events.warn("%s", failure) end
+  end
+  local settings, by_name, lines = config.values.describe(), {}, {}
+  for i, setting in ipairs(settings) do
+    by_name[setting.name], lines[i] = setting, line_of(setting)
+  end
+  for _, complaint in ipairs(config.misspelt_variables()) do
+    events.warn("%s", complaint)
+  end
+  if not arguments.name then return report.print(arguments, settings, lines) end
+  local one = by_name[arguments.name]
+    or errors.raise(
+      "usage",
+      "kiln has no setting '%s'; %s",
+      arguments.name,
+      errors.suggest(arguments.name, by_name)
+    )
+  report.print(
+    arguments,
+    one,
+    { line_of(one), ("  %s, %s: %s"):format(one.type, one.variable, one.doc or "") }
+  )
+end
+
+return M

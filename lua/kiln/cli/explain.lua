@@ -1,0 +1,82 @@
+-- kiln explain: why a file would miss, or why an entry had to be built.
+local caches = require "kiln.cache"
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local explain = require "kiln.explain"
+local report = require "kiln.cli.report"
+local requests = require "kiln.cli.requests"
+
+local M = {}
+
+local RECENT = 5
+
+---@param command table
+function M.declare(command)
+  command:description "Say why the latest builds missed the cache, or why a file would."
+  command:usage [[
+Usage: kiln explain [--json]                  the latest builds
+       kiln explain KEY|NAME [--json]         the latest build of one kernel
+       kiln explain BACKEND FILE... [-s ...]  what kiln build would find]]
+  command:argument("subject", "A key, its beginning, a kernel's name, or a backend."):args "?"
+  command:argument("files", "As for kiln build."):args "*"
+  requests.declare(command)
+  report.declare(command)
+end
+
+---@param wanted string?
+---@return table[]
+local function past_builds(wanted)
+  local store, found = caches.current().store, {}
+  for _, entry in ipairs(explain.history(store, nil, math.huge)) do
+    local key = core.hex(entry.key)
+    local is_wanted = not wanted or entry.name == wanted or key:sub(1, #wanted) == wanted
+    if
+      is_wanted
+      and entry.backend ~= "memo"
+      and entry.backend ~= "store"
+      and #found < (wanted and 1 or RECENT)
+    then
+      local title = ("%.12s %s %s"):format(key, entry.backend, entry.name):gsub(" $", "")
+      title = ("%s, built %s, missed because"):format(title, os.date("%F %T", entry.created))
+      found[#found + 1] = {
+        title = title,
+        key = key,
+        name = entry.name,
+        reasons = explain.entry(store, entry.record),
+      }
+    end
+  end
+  if wanted and not found[1] then
+    errors.raise("usage", "no entry has the key or name '%s'", wanted)
+  end
+  return found
+end
+
+---@param arguments table
+---@return table[]
+local function future_builds(arguments)
+  local found = {}
+  for i, path in ipairs(arguments.files) do
+    local reasons =
+      explain.request(arguments.subject, requests.for_file(arguments.subject, path, arguments.set))
+    found[i] = {
+      title = path .. (reasons[1] and " would miss, because" or " would hit"),
+      file = path,
+      reasons = reasons,
+    }
+  end
+  return found
+end
+
+---@param arguments table
+function M.run(arguments)
+  local found, lines =
+    arguments.files[1] and future_builds(arguments) or past_builds(arguments.subject), {}
+  for _, build in ipairs(found) do
+    lines[#lines + 1], build.title =
+      table.concat(core.flatten { build.title, build.reasons }, "\n  "), nil
+  end
+  report.print(arguments, found, lines[1] and lines or { "nothing has been built" })
+end
+
+return M

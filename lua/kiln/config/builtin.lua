@@ -1,0 +1,55 @@
+-- The settings of kiln itself. docs/settings.md lists them too.
+local files = require "kiln.files"
+
+---@return string
+local function default_cache_dir()
+  return files.user_folder("XDG_CACHE_HOME", ".cache") or ""
+end
+
+---@class kiln.Setting
+---@field type string
+---@field doc string
+---@field choices? string[]
+---@field default any a value, or a function that gives it when first needed
+
+---@type table<string, kiln.Setting>
+return {
+  cache_dir = { type = "path", default = default_cache_dir, doc = "where the cache is" },
+  cache = { type = "boolean", default = true, doc = "false builds everything afresh, elsewhere" },
+  salt = { type = "string", default = "", doc = "text that goes into every key" },
+  compile = {
+    type = "string",
+    default = "auto",
+    choices = { "auto", "never" },
+    doc = "never makes a miss an error that explains it",
+  },
+  progress = {
+    type = "boolean",
+    default = true,
+    doc = "whether long waits show a bar on a terminal",
+  },
+  trace = { type = "path", doc = "a file to write a Chrome trace to; %p is the process id" },
+  max_size = { type = "size", default = 5 * 2 ^ 30, doc = "the most that the cache holds" },
+  max_entries = { type = "count", default = 200000, doc = "the most entries that it holds" },
+  jobs = {
+    type = "count",
+    default = function()
+      return require("kiln.machine").cores()
+    end,
+    doc = "compiles at once, among all users of the cache",
+  },
+  memory = {
+    type = "size",
+    default = function()
+      return math.floor(require("kiln.machine").memory() * 0.8)
+    end,
+    doc = "the budget for this process's compiles",
+  },
+  timeout = { type = "seconds", default = 3600, doc = "for a request that sets none" },
+  idle = { type = "seconds", default = 30, doc = "how long the runner outlives its last job" },
+  watch = { type = "boolean", default = true, doc = "whether to watch what steps read" },
+  pass_env = { type = "names", default = {}, doc = "variables that every step gets, keyed" },
+  secret_env = { type = "names", default = {}, doc = "the same, but unkeyed and unlogged" },
+  plugin_path = { type = "paths", default = {}, doc = "folders to find backends in" },
+  max_libraries = { type = "count", default = 10000, doc = "the most libraries loaded at once" },
+}

@@ -1,0 +1,96 @@
+-- Work for the pool that is not a build: running a program, and warming a worker.
+local backends = require "kiln.backends"
+local caches = require "kiln.cache"
+local core = require "kiln.core"
+local engine = require "kiln.engine"
+local errors = require "kiln.errors"
+local failures = require "kiln.failures"
+local files = require "kiln.files"
+local options = require "kiln.options"
+local plain = require "kiln.plain"
+local plans = require "kiln.plan"
+local pool = require "kiln.pool"
+local tasks = require "kiln.tasks"
+
+local M = {}
+
+---@class kiln.Ran
+---@field status integer the exit status, or 128 and the number of the signal that ended it
+---@field stdout string
+---@field stderr string
+
+---@type kiln.Backend
+local RUN = {
+  name = "kiln.run",
+  env = { "*" },
+  options = { stdin = { type = "string" }, cwd = { type = "path" } },
+  plan = error,
+}
+
+local errand_count = 0
+
+--- Runs a job that is neither looked up nor kept. Returns its outputs' contents, and its log.
+---@param job kiln.Job
+---@return table<string, string>
+---@return string
+local function perform(job)
+  local cache = caches.for_misses()
+  errand_count = errand_count + 1
+  -- A key of its own, so that equal errands do not queue behind one claim.
+  job.key, job.keep = core.hash(core.encode { core.pid(), core.now(), errand_count }), false
+  local hold = cache.store:hold(job.key)
+  local order = pool.order(cache, job.request.priority or 0, (plans.messages(job)), "")
+  order.starter = tasks.current()
+  local record = order:wait().record
+  local entry, contents = cache.store:describe(record), {}
+  for _, output in ipairs(core.decode(entry.outputs)) do
+    contents[output[1]] = files.read(entry.folder .. "/" .. output[1])
+  end
+  cache.store:forget(record)
+  hold:release()
+  if entry.verdict == "built" then return contents, entry.log end
+  local failure = failures.describe(job, entry)
+  failure.command = nil
+  error(failure)
+end
+
+--- Runs a program in the pool, with the caller's folder and environment, and waits for it.
+---@param command table its argument list, and any of stdin, cwd, env, timeout and priority
+---@return kiln.Ran
+function M.run(command)
+  if type(command) ~= "table" then
+    errors.raise("usage", 'kiln.run takes a list of arguments, such as { "gcc", "--version" }')
+  end
+  local step, given = { stdin = "stdin", stdout = "stdout", status = "status" }, {}
+  for key, value in pairs(command) do
+    (type(key) == "number" and step or given)[key] = value
+  end
+  local request = options.check(RUN, given)
+  step.cwd = request.cwd
+  local contents, log = perform(plans.prepare({
+    files = { stdin = request.stdin or "" },
+    steps = { step },
+    outputs = { "stdout", "status" },
+    env = { LC_ALL = os.getenv "LC_ALL" or false },
+  }, RUN, request))
+  return { status = tonumber(contents.status), stdout = contents.stdout, stderr = log }
+end
+
+--- Starts the worker that a request like this one would need. The future finishes when it is ready.
+---@param name string
+---@param request table
+---@return kiln.Future
+function M.warm(name, request)
+  local backend = backends.get(name)
+  request = options.check(backend, request)
+  return tasks.start(function()
+    local job = engine.plan(backend, request)
+    if not (job and job.worker[1]) then return false end
+    local plan = plain.copy(job.plan)
+    plan.files, plan.steps, plan.outputs = nil, {}, {}
+    perform(plans.prepare(plan, backend, request))
+    return true
+  end)
+end
+
+return M

@@ -1,0 +1,226 @@
+-- Why a request misses, or missed. Nothing is logged for this: it is worked out from the entries,
+-- their facts and their recipes.
+local backends = require "kiln.backends"
+local caches = require "kiln.cache"
+local config = require "kiln.config"
+local core = require "kiln.core"
+local engine = require "kiln.engine"
+local errors = require "kiln.errors"
+local options = require "kiln.options"
+local plain = require "kiln.plain"
+local recipes = require "kiln.recipes"
+
+local M = {}
+
+local NEIGHBOURS_MAX, LINES_MAX = 2000, 10
+
+---@class kiln.Past: kiln.Entry
+---@field record string
+
+--- A key's entries, or with no key all entries, that were built before a time; the newest first.
+---@param store kiln.Store
+---@param key string?
+---@param before number
+---@param retired? boolean those that are not served, instead
+---@return kiln.Past[]
+function M.history(store, key, before, retired)
+  local list = {}
+  for _, record in ipairs(core.decode(store:records(key, retired))) do
+    local entry = store:describe(record) --[[@as kiln.Past]]
+    entry.record, entry.log = record, ""
+    if entry.created < before then list[#list + 1] = entry end
+  end
+  table.sort(list, function(a, b)
+    return a.created > b.created
+  end)
+  return list
+end
+
+---@param path string
+---@param claim string what was so of it, as in core/inputs/facts.h
+---@param exists boolean whether something is there afterwards
+---@return string
+local function describe_change(path, claim, exists)
+  if claim == "p" then return ("PATH finds another %s"):format(path) end
+  if claim == "a" then return ("%s has appeared where a step looked"):format(path) end
+  if not exists then return path .. " is gone" end
+  if claim == "l" then return ("the link %s points elsewhere"):format(path) end
+  if claim == "n" then return ("the folder %s holds other names"):format(path) end
+  local is_program = core.kind(path) == "program"
+    and not path:find "%.so[.%d]*$"
+    and not path:find "%.h%w*$"
+  return (is_program and "the compiler or tool %s changed" or "%s changed"):format(path)
+end
+
+--- What of an entry's facts no longer holds.
+---@param store kiln.Store
+---@param old kiln.Past
+---@param search_path string
+---@return string[]
+local function changes_since(store, old, search_path)
+  local lines = {}
+  for i, fact in ipairs(core.decode(store:facts(old.record, search_path))) do
+    lines[i] = describe_change(fact[1], fact[2], core.kind(fact[1]) ~= nil)
+  end
+  return lines
+end
+
+--- What of one entry's facts a later one contradicts.
+---@param store kiln.Store
+---@param old kiln.Past
+---@param new kiln.Past
+---@return string[]
+local function changes_between(store, old, new)
+  local lines, later = {}, {}
+  for _, fact in ipairs(core.decode(store:facts(new.record))) do
+    later[fact[1]] = fact
+  end
+  for _, fact in ipairs(core.decode(store:facts(old.record))) do
+    local after = later[fact[1]]
+    local both_folders = after and (after[2] .. fact[2] == "dn" or after[2] .. fact[2] == "nd")
+    if after and not both_folders and (after[2] ~= fact[2] or after[3] ~= fact[3]) then
+      lines[#lines + 1] = describe_change(fact[1], fact[2], after[2] ~= "a")
+    end
+  end
+  return lines
+end
+
+---@param lines string[]
+---@return string[]
+local function abridged(lines)
+  local kept, seen, more = {}, {}, 0
+  for _, line in ipairs(lines) do
+    if not seen[line] and #kept == LINES_MAX then more = more + 1 end
+    if not seen[line] and #kept < LINES_MAX then kept[#kept + 1] = line end
+    seen[line] = true
+  end
+  kept[#kept + 1] = more > 0 and ("and %d more changes"):format(more) or nil
+  return kept
+end
+
+--- What is to be explained.
+---@class kiln.Question
+---@field store kiln.Store
+---@field key string
+---@field backend string
+---@field name string
+---@field time number only what was built before this counts
+---@field recipe kiln.Recipe?
+---@field texts table?
+---@field changes fun(old: kiln.Past): string[]
+
+---@param store kiln.Store
+---@param key string
+---@return kiln.Recipe?
+local function stored_recipe(store, key)
+  local encoded = store:summary(key)
+  return encoded and plain.restore(core.decode(encoded)[1])
+end
+
+--- The recent entry whose plan is most like this one; a namesake's, if there is one.
+---@param question kiln.Question
+---@return kiln.Past?
+---@return string[]?
+local function nearest(question)
+  local best, least, lines, seen, count = nil, math.huge, nil, {}, 0
+  for _, old in ipairs(M.history(question.store, nil, question.time)) do
+    local is_namesake = old.name == question.name and old.name ~= ""
+    local is_candidate = old.backend == question.backend
+      and not seen[old.key]
+      and (is_namesake or count < NEIGHBOURS_MAX)
+    local recipe = is_candidate and stored_recipe(question.store, old.key)
+    if recipe then
+      local difference = recipes.compare(recipe, question.recipe, question.texts)
+      local distance = difference.distance / (is_namesake and 1000 or 1)
+      seen[old.key], count = true, count + 1
+      if distance < least and difference.lines[1] then
+        best, least, lines = old, distance, difference.lines
+      end
+    end
+  end
+  return best, lines
+end
+
+---@param question kiln.Question
+---@return string[]
+local function answer(question)
+  local last = M.history(question.store, question.key, question.time)[1]
+  local dropped = M.history(question.store, question.key, question.time, true)[1]
+  if dropped and not (last and last.created > dropped.created) then
+    local reason = dropped.reason ~= "" and dropped.reason
+      or "it was damaged, or made way for others"
+    return { "its last result was not kept: " .. reason }
+  elseif last then
+    local lines = question.changes(last)
+    if lines[1] then return abridged(lines) end
+    return {
+      last.basis == "declared"
+          and "its entry was built unwatched, and serves only where watching is impossible"
+        or "its entry was damaged",
+    }
+  end
+  local neighbour, lines = nil, nil
+  if question.recipe then
+    neighbour, lines = nearest(question)
+  end
+  if not neighbour then return { "nothing like it has been built, or that has been evicted" } end
+  return abridged(core.flatten { lines, question.changes(neighbour) })
+end
+
+--- Why a job, which has no valid entry, has none.
+---@param cache kiln.Cache
+---@param job kiln.Job
+---@return string[]
+function M.job(cache, job)
+  if not config.values.cache then return { "the setting cache is false" } end
+  return answer {
+    store = cache.store,
+    key = job.key,
+    backend = job.backend.name,
+    name = job.request.name or "",
+    time = math.huge,
+    recipe = recipes.of(job),
+    texts = job.plan.files,
+    changes = function(old)
+      return changes_since(cache.store, old, job.environment.path)
+    end,
+  }
+end
+
+--- Nothing is built to find out: a request that the plan makes first is explained instead.
+---@param name string
+---@param request table
+---@return string[]
+function M.request(name, request)
+  local backend = backends.get(name)
+  request = options.check(backend, request)
+  local ok, job = pcall(config.values.patch, { compile = "never" }, engine.plan, backend, request)
+  if not ok and errors.is_error(job) and job.reasons then return job.reasons end
+  if not ok then error(job, 0) end
+  for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
+    if caches.find(cache, job.key, job.environment.path) then return {} end
+  end
+  return job and M.job(caches.current(), job) or {}
+end
+
+--- Why an entry had to be built.
+---@param store kiln.Store
+---@param record string
+---@return string[]
+function M.entry(store, record)
+  local entry = store:describe(record) --[[@as kiln.Past]]
+  entry.record = record
+  return answer {
+    store = store,
+    key = entry.key,
+    backend = entry.backend,
+    name = entry.name,
+    time = entry.created,
+    recipe = stored_recipe(store, entry.key),
+    changes = function(old)
+      return changes_between(store, old, entry)
+    end,
+  }
+end
+
+return M

@@ -1,0 +1,41 @@
+-- Line maps, which lead from generated Lua back to what generated it.
+local M = {}
+
+---@alias kiln.LineMap { [1]: integer, [2]: string }[] from this line on, this place; in order
+
+local maps = {} ---@type table<string, kiln.LineMap>
+
+--- Has tracebacks name other places for the lines of a chunk loaded as "=" .. `chunk`.
+---@param chunk string
+---@param map kiln.LineMap
+function M.map(chunk, map)
+  maps[chunk] = map
+end
+
+---@param chunk string
+---@param line string
+---@return string?
+local function place_of(chunk, line)
+  local place
+  for _, item in ipairs(maps[chunk] or {}) do
+    if item[1] <= tonumber(line) then place = item[2] end
+  end
+  return place and ("%s (generated line %s)"):format(place, line)
+end
+
+--- A message, with each mapped place in it replaced.
+---@param message string
+---@return string
+function M.translate(message)
+  return next(maps) and message:gsub("([%w_.-]+):(%d+)", place_of) or message
+end
+
+--- Like debug.traceback, for xpcall, but with line maps applied. Other errors pass unchanged.
+---@param message any
+---@return any
+function M.traceback(message)
+  if message ~= nil and type(message) ~= "string" then return message end
+  return M.translate(debug.traceback(message or "", 2))
+end
+
+return M

@@ -1,0 +1,68 @@
+-- Dynamic scopes: what a piece of code, and every task that it starts, runs under.
+local M = {}
+
+---@class kiln.Made
+---@field future kiln.Future
+---@field backend kiln.Backend
+---@field request kiln.Request
+---@field patch? table
+
+---@class kiln.Scope
+---@field patch? table<string, any> settings that are patched
+---@field used? kiln.Made[] where a memo collects the requests made
+
+local MAIN = {}
+local scopes = setmetatable({ [MAIN] = {} }, { __mode = "k" }) ---@type table<any, kiln.Scope>
+local innermost = MAIN ---@type any the task whose own coroutines have no scope but its
+
+---@return kiln.Scope
+function M.current()
+  return scopes[coroutine.running() or MAIN] or scopes[innermost]
+end
+
+---@param outer any
+---@return any ...
+local function leave(outer, ...)
+  innermost = outer
+  return ...
+end
+
+--- Resumes a task's coroutine, in `scope` if one is given.
+---@param thread thread
+---@param scope kiln.Scope?
+---@return any ...
+function M.resume(thread, scope, ...)
+  local outer = innermost
+  innermost, scopes[thread] = thread, scope or scopes[thread]
+  return leave(outer, coroutine.resume(thread, ...))
+end
+
+--- Lets go of the scope of a coroutine that has no more to do in it.
+---@param thread thread
+function M.forget(thread)
+  scopes[thread] = nil
+end
+
+---@param thread any
+---@param outer kiln.Scope?
+---@param ok boolean
+---@return any ...
+local function restore(thread, outer, ok, ...)
+  scopes[thread] = outer
+  if not ok then error(..., 0) end
+  return ...
+end
+
+--- Calls `body(...)` in the current scope with one field changed.
+---@param field string
+---@param value any
+---@param body function
+---@return any ...
+function M.with(field, value, body, ...)
+  local thread, current = coroutine.running() or MAIN, M.current()
+  local outer, scope = scopes[thread], { patch = current.patch, used = current.used }
+  scopes[thread], scope[field] = scope, value
+  return restore(thread, outer, pcall(body, ...))
+end
+
+return M

@@ -1,0 +1,85 @@
+-- Generated Lua modules: kept by key, given values, and traced back to their generator.
+local kiln = require "kiln"
+
+local modules = setmetatable({}, { __mode = "v" })
+
+---@param lines table<integer, string>
+---@return string a line for each: its number, and the place
+local function encode_map(lines)
+  local list = {}
+  for line, place in pairs(lines) do
+    if type(line) ~= "number" or type(place) ~= "string" or place:find "\n" then
+      kiln.fail("usage", 'lines maps line numbers to places, as in { [3] = "generator.lua:12" }')
+    end
+    list[#list + 1] = ("%010d %s\n"):format(line, place)
+  end
+  table.sort(list)
+  return table.concat(list)
+end
+
+--- Compiles a module, under a name that its line map is registered for.
+---@param source string
+---@param map string
+---@param globals? table
+---@return function
+local function compile(source, map, globals)
+  local name, places = "generated-" .. kiln.hash({ source, map }):sub(1, 12), {}
+  for line, place in map:gmatch "(%d+) ([^\n]*)" do
+    places[#places + 1] = { tonumber(line), place }
+  end
+  if places[1] then kiln.lines.map(name, places) end
+  local chunk, reason = load(source, "=" .. name, "t", globals or _G)
+  return chunk or kiln.fail("compile", kiln.lines.translate(reason or ""))
+end
+
+---@param request kiln.Request
+---@return kiln.Plan|kiln.Artifact
+local function plan(request)
+  if (request.source == nil) == (request.key == nil) then
+    kiln.fail("usage", "lua needs either 'source', or the 'key' of a module that was built")
+  end
+  if request.key then
+    return kiln.find(request.key)
+      or kiln.fail("usage", "no module in the cache has the key %s", request.key)
+  end
+  local map = encode_map(request.lines)
+  compile(request.source, map)
+  return {
+    files = { ["module.lua"] = request.source, lines = map },
+    steps = {},
+    outputs = { "module.lua", "lines" },
+  }
+end
+
+--- With values it is a fresh instance; without, one that is shared, as from `require`.
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return any
+local function load_module(artifact, request)
+  if not request.values and modules[artifact.key] then return modules[artifact.key] end
+  local globals = {}
+  for name, value in pairs(request.values or {}) do
+    globals[name] = value
+  end
+  local source, map =
+    kiln.files.read(artifact:path "module.lua"), kiln.files.read(artifact:path "lines")
+  local ok, module =
+    xpcall(compile(source, map, setmetatable(globals, { __index = _G })), kiln.traceback)
+  if not ok then error(module, 0) end
+  module = module == nil and globals or module
+  if not request.values then modules[artifact.key] = module end
+  return module
+end
+
+return {
+  name = "lua",
+  options = {
+    source = { type = "text", doc = "the module's text" },
+    key = { type = "string", doc = "in place of source, the key of a module built before" },
+    lines = { type = "table", default = {}, doc = "from which line on, which place generated it" },
+    values = { type = "table", doc = "globals for the module; not in the key" },
+  },
+  examples = { good = { source = "return 1" }, bad = { source = "return return" } },
+  plan = plan,
+  load = load_module,
+}
