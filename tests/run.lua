@@ -7,7 +7,8 @@ local process = require "support.process"
 
 local SECONDS = 900
 -- Between them these take the runner, the store and the binding down their main paths.
-local ALSO_SANITIZED = { "lua/plans_spec", "lua/library_spec", "lua/headers_spec" }
+local ALSO_SANITIZED =
+  { "lua/plans_spec", "lua/library_spec", "lua/headers_spec", "lua/memo_spec", "lua/explain_spec" }
 
 local reports = disk.temporary_folder()
 local suites = {}

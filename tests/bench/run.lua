@@ -4,8 +4,10 @@ local bench = require "bench.bench"
 local disk = require "support.disk"
 local kiln = require "kiln"
 
-local CASES = { "warm", "headers", "tiny", "real", "scale", "call", "ranks", "lookup", "soak" }
+local CASES =
+  { "warm", "headers", "tiny", "real", "scale", "call", "tasks", "ranks", "lookup", "soak" }
 
+io.stdout:setvbuf "line"
 print(("%s, %d cores"):format(kiln.cpu.model, kiln.config.jobs))
 for _, name in ipairs(arg[1] and arg or CASES) do
   local case = require("bench.cases." .. name)
