@@ -42,6 +42,7 @@ local kiln = {
   lines = { map = lines.map, translate = lines.translate },
   traceback = lines.traceback,
   cpu = require "kiln.cpu",
+  device = require "kiln.device",
 
   config = config.values,
   stats = require "kiln.stats",

@@ -134,6 +134,7 @@ static bool keep_staged(kiln__attempt *attempt, kiln__reader files) {
 }
 
 void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
+  attempt->worker = recipe.worker;
   attempt->recorder.before.store = attempt->store;
   attempt->recorder.search_path = attempt->job->search_path;
   if (!make_folders(attempt)) return;

@@ -13,6 +13,7 @@ typedef struct {
   bool watched;
   const kiln__entry *first;
 
+  kiln__reader worker;
   kiln__verdict verdict;
   bool unwatchable; /* It could not be watched, and was abandoned. */
   uint64_t step, memory;

@@ -66,8 +66,12 @@ static void on_exit_of(uv_process_t *process, int64_t status, int signal) {
   close_handle(&child->watchdog);
 }
 
-static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket ticket, int keeper_line,
-                 kiln__watching watching) {
+static uv_stdio_container_t inherited(int fd) {
+  return (uv_stdio_container_t){fd < 0 ? UV_IGNORE : UV_INHERIT_FD, {.fd = fd}};
+}
+
+static int spawn(kiln__child *child, const kiln__store *store, const kiln__job *job,
+                 kiln__ticket ticket, kiln__watching watching) {
   kiln__path folder, slot, mode;
   char *args[] = {(char *)store->helper,
                   "job",
@@ -79,8 +83,9 @@ static int spawn(kiln__child *child, const kiln__store *store, kiln__ticket tick
       {UV_CREATE_PIPE | UV_READABLE_PIPE, {.stream = (uv_stream_t *)&child->input}},
       {UV_CREATE_PIPE | UV_WRITABLE_PIPE, {.stream = (uv_stream_t *)&child->output.pipe}},
       {UV_IGNORE, {0}},
-      [KILN__TICKET_FD] = {ticket.fd < 0 ? UV_IGNORE : UV_INHERIT_FD, {.fd = ticket.fd}},
-      [KILN__KEEPER_FD] = {keeper_line < 0 ? UV_IGNORE : UV_INHERIT_FD, {.fd = keeper_line}},
+      [KILN__TICKET_FD] = inherited(ticket.fd),
+      [KILN__KEEPER_FD] = inherited(kiln__keeper_line(store, job, job->recipe.worker)),
+      [KILN__SHORTCUT_KEEPER_FD] = inherited(kiln__keeper_line(store, job, job->shortcut.worker)),
   };
   return kiln__spawn_self(&child->process, args, stdio, KILN__COUNT(stdio), on_exit_of);
 }
@@ -119,7 +124,7 @@ kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job, k
   uv_pipe_init(uv_default_loop(), &child->output.pipe, 0);
   start_watchdog(child, job->timeout);
   LIST_INSERT_HEAD(&living, child, link);
-  int error = spawn(child, store, ticket, kiln__keeper_line(store, job), watching);
+  int error = spawn(child, store, job, ticket, watching);
   child->process.data = child->input.data = child->output.pipe.data = child->watchdog.data = child;
   if (ticket.fd >= 0) close(ticket.fd);
   if (error) on_exit_of(&child->process, 0, 0);

@@ -21,7 +21,7 @@ void kiln__take_step(const kiln__attempt *attempt, kiln__reader *steps, kiln__st
   const char *folder = kiln__take_text(&in);
   kiln__join(step->folder, folder[0] == '/' ? "" : attempt->work, folder + (folder[0] == '/'));
   step->warm = kiln__take_bytes(&in).size;
-  kiln__reader words = step->warm ? attempt->job->worker : step->argv;
+  kiln__reader words = step->warm ? attempt->worker : step->argv;
   step->program = kiln__take_text(&words);
 }
 
@@ -69,6 +69,7 @@ static kiln__ending ask_keeper(kiln__attempt *attempt, const kiln__buffer *field
   kiln__buffer question = {0}, room = {0};
   kiln__reply reply = {0};
   kiln__put_bytes(&question, attempt->job->message);
+  kiln__put_list(&question, attempt->worker);
   kiln__put_number(&question, attempt->watched);
   kiln__put_list(&question, kiln__read(kiln__view(fields)));
   if (!fields->failed && !question.failed &&

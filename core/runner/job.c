@@ -19,7 +19,7 @@ typedef struct {
   kiln__job job;
   kiln__minder minder;
   kiln__watching watching;
-  int keeper_line;
+  int keeper_line, shortcut_keeper_line;
   double start;
   kiln__buffer answer;
 } work;
@@ -123,14 +123,19 @@ static void publish(work *self, kiln__attempt *attempt) {
   kiln__buffer_free(&record);
 }
 
+static bool is_watching(const work *self) {
+  return self->job.watch && self->watching == KILN__WATCHABLE;
+}
+
 /* A shortcut's failure is not reported, as only the plan's own steps speak for it. */
 static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first,
                        bool is_shortcut) {
   kiln__attempt attempt = {.store = &self->store,
                            .job = &self->job,
                            .minder = &self->minder,
-                           .keeper_line = self->keeper_line,
-                           .watched = self->job.watch && self->watching == KILN__WATCHABLE,
+                           .keeper_line =
+                               is_shortcut ? self->shortcut_keeper_line : self->keeper_line,
+                           .watched = is_watching(self),
                            .first = first};
   kiln__attempt_run(&attempt, recipe);
   if (attempt.unwatchable)
@@ -143,6 +148,7 @@ static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first
 static void try_shortcut(work *self, kiln__buffer *room) {
   kiln__entry first;
   if (!kiln__more(&self->job.shortcut.steps)) return;
+  if (self->job.needs_watching && !is_watching(self)) return;
   if (!self->job.needs_first)
     try_recipe(self, self->job.shortcut, NULL, true);
   else if (kiln__entry_read(look_up(self, self->job.first_key, room), &first) &&
@@ -182,11 +188,17 @@ static bool tie_to_runner(void) {
   return poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, 0) <= 0;
 }
 
+/* Keeps an inherited descriptor from the steps. Returns -1 if there is none. */
+static int take_over(int fd) {
+  return fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? fd : -1;
+}
+
 int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__watching watching) {
   static work self; /* The minder's thread outlives this function. */
   static kiln__buffer message;
-  self.keeper_line = fcntl(KILN__KEEPER_FD, F_SETFD, FD_CLOEXEC) == 0 ? KILN__KEEPER_FD : -1;
-  bool has_ticket = slot && fcntl(KILN__TICKET_FD, F_SETFD, FD_CLOEXEC) == 0;
+  self.keeper_line = take_over(KILN__KEEPER_FD);
+  self.shortcut_keeper_line = take_over(KILN__SHORTCUT_KEEPER_FD);
+  bool has_ticket = slot && take_over(KILN__TICKET_FD) >= 0;
   if (!tie_to_runner() || !kiln__read_all(STDIN_FILENO, &message) ||
       !kiln__job_read(kiln__view(&message), &self.job) || !freopen("/dev/null", "r", stdin))
     return EXIT_FAILURE;

@@ -1,8 +1,8 @@
 #include "runner/messages.h"
 
 static kiln__recipe take_recipe(kiln__reader *in) {
-  kiln__reader files = kiln__take_list(in);
-  return (kiln__recipe){files, kiln__read(kiln__take_bytes(in))};
+  kiln__reader files = kiln__take_list(in), steps = kiln__read(kiln__take_bytes(in));
+  return (kiln__recipe){files, steps, kiln__take_list(in)};
 }
 
 static bool read_plan(kiln__reader in, kiln__job *job) {
@@ -10,7 +10,6 @@ static bool read_plan(kiln__reader in, kiln__job *job) {
   job->outputs = kiln__take_list(&in);
   job->env = kiln__take_list(&in);
   job->inputs = kiln__take_list(&in);
-  job->worker = kiln__take_list(&in);
   return !in.bad;
 }
 
@@ -20,6 +19,7 @@ static bool read_shortcut(kiln__reader in, kiln__job *job) {
   job->needs_first = key.size == sizeof job->first_key;
   if (job->needs_first) memcpy(&job->first_key, key.at, key.size);
   job->shortcut = take_recipe(&in);
+  job->needs_watching = kiln__take_count(&in);
   return !in.bad;
 }
 

@@ -8,12 +8,12 @@
  *
  *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
  *             timeout, max bytes, max entries, watch, keep, summary
- *   plan      files, steps, outputs, env, inputs, worker, anything else    (the key is its hash)
+ *   plan      files, steps, worker, outputs, env, inputs, anything else    (the key is its hash)
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
  *   steps     a text of steps, as a plan is a text of its fields
  *   step      [argv, stdout, depfiles, stdin, status, folder, warm]; "" for what is not given
- *   shortcut  [] or [key of the job tried first or "", files, steps]
+ *   shortcut  [] or [key of the job tried first or "", files, steps, worker, needs watching]
  *   answer    entry, compiled, unwatchable, memory, repairs, finished
  */
 #pragma once
@@ -23,7 +23,7 @@
 
 /* One way to make a plan's outputs. */
 typedef struct {
-  kiln__reader files, steps;
+  kiln__reader files, steps, worker;
 } kiln__recipe;
 
 /* Borrows from the message that it was read from. */
@@ -31,9 +31,10 @@ typedef struct {
   kiln__bytes message;
   kiln__digest key;
   kiln__recipe recipe;
-  kiln__reader outputs, env, inputs, worker, search;
+  kiln__reader outputs, env, inputs, search;
   kiln__recipe shortcut; /* has no steps if there is none */
   bool needs_first;      /* the shortcut builds on the outputs of `first_key` */
+  bool needs_watching;   /* the shortcut declares less than the plan does */
   kiln__digest first_key;
   kiln__reader origins, unkeyed, secrets;
   const char *search_path, *backend, *name;

@@ -95,7 +95,7 @@ static bool run_step(kiln__attempt *attempt, const kiln__step *next, int64_t sta
 }
 
 static bool warm_up(kiln__attempt *attempt) {
-  kiln__reader worker = attempt->job->worker;
+  kiln__reader worker = attempt->worker;
   kiln__ending ending = kiln__warm_up(attempt);
   attempt->unwatchable = ending.unwatchable;
   return judge(attempt, kiln__take_text(&worker), ending);
@@ -113,7 +113,7 @@ static int64_t start_time(bool watched) {
 bool kiln__run_steps(kiln__attempt *attempt, kiln__reader steps) {
   int64_t start = start_time(attempt->watched);
   bool declares = kiln__more(&attempt->job->inputs) || !kiln__more(&steps);
-  if (!kiln__more(&steps) && kiln__more(&attempt->job->worker)) return warm_up(attempt);
+  if (!kiln__more(&steps) && kiln__more(&attempt->worker)) return warm_up(attempt);
   for (kiln__reader inputs = attempt->job->inputs; kiln__more(&inputs);)
     kiln__declare_tree(&attempt->recorder, kiln__take_text(&inputs));
   while (kiln__more(&steps)) {

@@ -175,6 +175,14 @@ function Artifact:load()
   return loaded
 end
 
+--- What the backend can tell of the outputs: for a GPU, each kernel's registers, say.
+---@return table
+function Artifact:metadata()
+  local origin = self.origin
+  if origin.backend.metadata then return origin.backend.metadata(self, origin.request) end
+  return origin.inner and origin.inner:metadata() or {}
+end
+
 --- Why it had to be built, whenever that was: a line for each thing that had changed.
 ---@return string[]
 function Artifact:explain()

@@ -16,6 +16,8 @@ local M = {}
 ---@field key? fun(request: kiln.Request): any what matters to the result and is not a file
 ---@field env? string[] variables that its steps get; a name may end in "*"
 ---@field probe? fun(): string what `kiln doctor` shows; or an error
+---@field metadata? fun(artifact: kiln.Artifact, request: kiln.Request): table
+---@field driver? fun(): kiln.Driver its devices, for kiln.device
 ---@field settings? table<string, kiln.Setting>
 ---@field examples? { good: table, bad: table? } requests for `kiln plugin check`
 
@@ -27,6 +29,8 @@ local FIELDS = {
   key = "function",
   env = "table",
   probe = "function",
+  metadata = "function",
+  driver = "function",
   settings = "table",
   examples = "table",
 }

@@ -5,6 +5,8 @@ local errors = require "kiln.errors"
 local ffi = require "ffi"
 local signatures = require "kiln.signatures"
 
+jit.on(true, true)
+
 local M = {}
 
 local guards ---@type { handle: kiln.Handle, pick: function, Call: ffi.ctype* }?

@@ -13,6 +13,7 @@ local M = {}
 ---| "cycle"
 ---| "limit"
 ---| "load"
+---| "device" # a GPU or its driver is missing, or refused
 ---| "exception" # a C++ exception left a loaded function
 ---| "system"
 

@@ -2,13 +2,13 @@
 -- would take as long as loading thirty kernels.
 local core = require "kiln.core"
 
---- The runtime is branchy and calls C at every turn, so tracing it costs more than it saves. Only
---- the functions that stand for kernels must be compiled.
+--- The runtime is branchy and calls C at every turn, so tracing it costs more than it saves. A
+--- module whose functions stand for kernels turns it on again, with `jit.on(true, true)`.
 ---@param name string
 ---@return function?
 local function search(name)
   local chunk = name:find "^kiln%." and loadfile(core.prefix .. "/lib/kiln/bytecode/" .. name)
-  if chunk and name ~= "kiln.calls" then jit.off(chunk, true) end
+  if chunk then jit.off(chunk, true) end
   return chunk or nil
 end
 

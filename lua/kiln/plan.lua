@@ -33,6 +33,8 @@ local M = {}
 ---@class kiln.Shortcut
 ---@field first? kiln.Plan built beforehand, and shared; its outputs are staged too
 ---@field files? table<string, string|kiln.File> in place of the plan's
+---@field worker? string[] in place of the plan's
+---@field needs_watching? boolean it declares fewer inputs, so it is not for where watching fails
 ---@field steps kiln.Step[]|kiln.Steps
 
 --- A plan, ready to be looked up or run.
@@ -214,10 +216,10 @@ function M.prepare(plan, backend, request)
   local encoded = core.encode {
     file_list(plan.files or NONE, origins),
     steps.encoded,
+    worker,
     inner_names(plan.outputs or mistake "a plan must list its outputs", "outputs"),
     variables.keyed,
     path_list(plan.inputs, request.cwd),
-    worker,
     plain.canonical(backend.key and backend.key(request)),
     config.values.salt,
   }
@@ -269,8 +271,18 @@ function M.messages(job)
   local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut()
   if not shortcut then return message(job, NONE), "" end
   local first = shortcut.first and M.prepare(shortcut.first, job.backend, job.request)
+  local worker = shortcut.worker and arguments(shortcut.worker) or job.worker
   local staged = file_list(shortcut.files or job.plan.files or NONE, job.origins)
-  local main = message(job, { first and first.key or "", staged, M.steps(shortcut.steps).encoded })
+  local main = message(
+    job,
+    {
+      first and first.key or "",
+      staged,
+      M.steps(shortcut.steps).encoded,
+      worker,
+      shortcut.needs_watching and 1 or 0,
+    }
+  )
   return main, first and message(first, NONE) or "", first and first.key
 end
 

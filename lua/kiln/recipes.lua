@@ -34,7 +34,7 @@ end
 ---@param job kiln.Job
 ---@return kiln.Recipe
 function M.of(job)
-  local files, _, outputs, variables, inputs, worker, key, salt = unpack(core.decode(job.encoded))
+  local files, _, worker, outputs, variables, inputs, key, salt = unpack(core.decode(job.encoded))
   local recipe = { files = {}, words = core.flatten(job.steps.list), env = {} }
   for _, file in ipairs(files) do
     local name, text, digest = unpack(file)

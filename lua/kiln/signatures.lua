@@ -48,15 +48,20 @@ function M.parse(name, text)
   return known[text]
 end
 
+--- The type in a parameter's declaration, which may go on to name it.
+---@param declaration string
+---@return ffi.ctype*
+local function type_of(declaration)
+  local ok, ctype = pcall(ffi.typeof, declaration)
+  return ok and ctype or ffi.typeof((declaration:gsub("[%w_]+%s*$", "")))
+end
+
 --- Which registers a parameter or result goes in; nil for what is neither a number nor a pointer.
 ---@param declaration string
 ---@return "void"|"integer"|"float"|nil
 local function class_of(declaration)
   if declaration:find "[*&%[]" then return "integer" end
-  local ok, ctype = pcall(ffi.typeof, declaration)
-  if not ok then
-    ok, ctype = pcall(ffi.typeof, (declaration:gsub("[%w_]+%s*$", "")))
-  end
+  local ok, ctype = pcall(type_of, declaration)
   local name = ok and tostring(ctype):gsub("const ", ""):gsub("volatile ", ""):match "<(.*)>" or ""
   if name == "void" then return "void" end
   if name == "float" or name == "double" then return "float" end
@@ -66,6 +71,41 @@ local function class_of(declaration)
     or (name:find "[*&]" and not name:find "vector")
   local is_aggregate = name:find "^struct " or name:find "^union "
   return (is_scalar or (is_integer and not is_aggregate)) and "integer" or nil
+end
+
+--- One parameter of a kernel.
+---@class kiln.Parameter
+---@field text string as declared
+---@field type ffi.ctype*
+---@field class "pointer"|"integer"|"float"|"other"
+---@field size integer
+
+---@param name string the kernel's, for an error
+---@param text string
+---@return kiln.Parameter[]
+function M.parameters(name, text)
+  local list, declared = {}, M.parse(name, text).text:match "^%s*void%s*(%b())%s*$"
+  if not declared or declared:find "%.%.%.%s*%)" then
+    errors.raise(
+      "usage",
+      'a kernel\'s signature is like "void (float *, int)"; %s has "%s"',
+      name,
+      text
+    )
+  end
+  for declaration in declared:sub(2, -2):gmatch "[^,%s][^,]*" do
+    local ctype, class = type_of(declaration), class_of(declaration) or "other"
+    local is_pointer = tostring(ctype):find "%*[%s%a]*>$"
+    if class ~= "void" then
+      list[#list + 1] = {
+        text = declaration,
+        type = ctype,
+        class = is_pointer and "pointer" or class,
+        size = ffi.sizeof(ctype),
+      }
+    end
+  end
+  return list
 end
 
 ---@param text string

@@ -1,6 +1,7 @@
 -- The backend that C and C++ share, for gcc and clang.
 local isas = require "kiln.plugins.lib.isa"
 local kiln = require "kiln"
+local sources = require "kiln.plugins.lib.sources"
 local units = require "kiln.plugins.lib.units"
 
 local M = {}
@@ -13,6 +14,8 @@ local M = {}
 ---@field compiler_variable string
 ---@field standard string[]
 ---@field libraries string[]
+---@field required? string[] flags that change the language, and rule out shortcuts
+---@field package? string that has the compiler, if it is not named after that
 
 ---@type table<string, kiln.Option>
 M.options = {
@@ -48,36 +51,9 @@ end
 
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
-local function check_inputs(dialect, request)
-  local has_objects = request.objects and request.objects[1]
-  if request.source and request.file then
-    kiln.fail("usage", "%s takes 'source' or 'file', not both", dialect.name)
-  elseif not (request.source or request.file or has_objects) then
-    kiln.fail("usage", "%s needs 'source', 'file' or 'objects'", dialect.name)
-  elseif has_objects and request.output == "object" then
-    kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
-  end
-end
-
---- A file is read now, as a generator may reuse its name for the next kernel.
----@param path string
----@return string text
----@return string? quote_folder if it may include files beside it
-local function read_source(path)
-  local text, name = kiln.files.read(path), path:gsub('[\\"]', "\\%0"):gsub("\n", "\\n")
-  local may_quote = text:find "include[ \t(]*[^<%s(]"
-  return '#line 1 "' .. name .. '"\n' .. text, may_quote and path:match "^(.*/)"
-end
-
----@param dialect kiln.Dialect
----@param request kiln.Request
 ---@return kiln.Plan
 local function plan(dialect, request)
-  check_inputs(dialect, request)
-  local text, quote_folder = request.source, nil
-  if request.file then
-    text, quote_folder = read_source(request.file)
-  end
+  local text, quote_folder = sources.of(request, dialect.name)
   local unit = units.of(dialect, request, quote_folder)
   return {
     files = units.files(unit, text),
@@ -89,7 +65,9 @@ local function plan(dialect, request)
       return units.search(unit)
     end,
     shortcut = function()
-      return text and require("kiln.plugins.lib.shortcuts").choose(unit, text)
+      return text
+        and not dialect.required
+        and require("kiln.plugins.lib.shortcuts").choose(unit, text)
     end,
   }
 end
@@ -124,7 +102,13 @@ local function probe(dialect)
   local compiler = units.compiler(dialect, {})
   if not kiln.which(compiler[1]) then
     local format = "%s is not found: install it (apt install %s), or set %s"
-    kiln.fail("toolchain", format, compiler[1], dialect.compiler, dialect.compiler_variable)
+    kiln.fail(
+      "toolchain",
+      format,
+      compiler[1],
+      dialect.package or dialect.compiler,
+      dialect.compiler_variable
+    )
   end
   kiln.load(dialect.name, { name = "doctor", source = "#include <stdlib.h>" })
   return kiln.run({ compiler, "--version" }).stdout:match "[^\n]*"

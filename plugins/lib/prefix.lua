@@ -92,6 +92,18 @@ function M.shared_length(includes, source, setting)
   return math.max(built, wanted)
 end
 
+--- The first `length` includes, as text.
+---@param includes kiln.Include[]
+---@param length integer
+---@return string
+function M.directives(includes, length)
+  local lines = {}
+  for i = 1, length do
+    lines[i] = ("#include <%s>\n"):format(includes[i].header)
+  end
+  return table.concat(lines)
+end
+
 --- Splits the first `length` includes off into a header. Spaces take their place in the source, so
 --- its lines and columns stay where they were.
 ---@param source string
@@ -100,14 +112,13 @@ end
 ---@return string header
 ---@return string rest
 function M.split(source, includes, length)
-  local lines, pieces, at = {}, {}, 1
+  local pieces, at = {}, 1
   for i = 1, length do
     local include = includes[i]
-    lines[i] = ("#include <%s>\n"):format(include.header)
     pieces[i] = source:sub(at, include.from - 1) .. (" "):rep(include.to - include.from + 1)
     at = include.to + 1
   end
-  return table.concat(lines) .. PRAGMA_CHECK, table.concat(pieces) .. source:sub(at)
+  return M.directives(includes, length) .. PRAGMA_CHECK, table.concat(pieces) .. source:sub(at)
 end
 
 return M

@@ -2,6 +2,7 @@
 local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.isa"
 local kiln = require "kiln"
+local sources = require "kiln.plugins.lib.sources"
 
 local M = {}
 
@@ -65,28 +66,14 @@ function M.compiler(dialect, request)
   return words
 end
 
----@param defines table
+---@param request kiln.Request
 ---@return string[]
-local function define_flags(defines)
-  local named, flags = {}, {}
-  for name, value in pairs(defines) do
-    local kind = type(value)
-    if kind == "number" and tonumber(tostring(value)) ~= value then
-      value = ("%.17g"):format(value)
-    end
-    if
-      kind ~= "string" and (type(name) == "number" or (kind ~= "number" and kind ~= "boolean"))
-    then
-      kiln.fail("usage", "defines: %s cannot be a %s", name, kind)
-    elseif type(name) ~= "number" and value then
-      named[#named + 1] = "-D" .. name .. (value == true and "" or "=" .. value)
-    end
+local function define_flags(request)
+  local flags = sources.defines(request.defines)
+  for i, define in ipairs(flags) do
+    flags[i] = "-D" .. define
   end
-  table.sort(named)
-  for i = 1, table.maxn(defines) do
-    flags[#flags + 1] = defines[i] and "-D" .. defines[i]
-  end
-  return { flags, named }
+  return flags
 end
 
 ---@param flag string
@@ -100,60 +87,12 @@ local function each_with(flag, values)
   return list
 end
 
---- Another build's result, waited for if need be.
----@param item any
----@param option string
----@return kiln.Artifact
-local function artifact_of(item, option)
-  if type(item) == "table" and item.wait then item = item:wait() end
-  if type(item) ~= "table" or not item.outcome then
-    kiln.fail("usage", "'%s' holds paths, artifacts and futures, not a %s", option, type(item))
-  end
-  return item
-end
-
----@param unit kiln.Unit
-local function add_objects(unit)
-  for i, item in ipairs(unit.request.objects or NONE) do
-    if type(item) == "string" then
-      unit.object_names[i] = kiln.files.absolute(item, unit.request.cwd)
-    else
-      local file = type(item) == "table" and item.artifact and item
-        or artifact_of(item, "objects"):file()
-      unit.object_names[i] = ("%d-%s"):format(i, file.name:match "[^/]*$")
-      unit.objects[unit.object_names[i]] = file
-    end
-  end
-end
-
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@return table|false
 local function isa_flags(request, flags)
   if request.isa then return isas.flags(isas.choose(request.isa)) end
   return request.defaults and not flag_reader.has(flags, "^%-mcpu=") and isas.flags "native"
-end
-
----@param folder string
----@return string[]
-local function run_path(folder)
-  return { "-Xlinker", "-rpath", "-Xlinker", folder } -- -Wl would split it at a comma.
-end
-
----@param request kiln.Request
----@return table
-local function library_flags(request)
-  local list = {}
-  for i, folder in ipairs(request.lib_dirs or NONE) do
-    list[i] = { "-L", folder, run_path(folder) }
-  end
-  for _, item in ipairs(request.libs or NONE) do
-    local path = type(item) ~= "string" and artifact_of(item, "libs"):path()
-      or (item:find "/" or item:find "%.a$") and kiln.files.absolute(item, request.cwd)
-    local name = not path and item:gsub("^%-l", ""):gsub("^.*%.so[.%d]*$", ":%0")
-    list[#list + 1] = path and { path, run_path(path:match "^(.*/)") } or "-l" .. name
-  end
-  return list
 end
 
 ---@param unit kiln.Unit
@@ -185,7 +124,7 @@ function M.step(unit, extra)
     unit.has_text and { "-MD", "-MF", "kernel.d", unit.dialect.source } or false,
     unit.object_names,
     unit.flags.list,
-    links and { library_flags(request), unit.dialect.libraries },
+    links and { sources.library_flags(request), unit.dialect.libraries },
     extra or false,
     "-o",
     OUTPUTS[request.output],
@@ -242,19 +181,18 @@ local function new_unit(dialect, request, flags, quote_folder)
       isa_flags(request, flags),
       { "-fPIC", OWN_STATICS, LITERAL_PATHS },
       request.openmp and "-fopenmp",
+      dialect.required,
     },
     preprocessor = {
       each_with("-iquote", { quote_folder }),
       each_with("-I", request.include_dirs),
-      define_flags(request.defines or NONE),
+      define_flags(request),
     },
     has_text = (request.source or request.file) ~= nil,
-    objects = {},
-    object_names = {},
     outputs = { OUTPUTS[request.output] },
     env = M.variables(flag_reader.has(flags, "^%-g", "^%-fprofile", "coverage$")),
   }
-  add_objects(unit)
+  unit.object_names, unit.objects = sources.objects(request)
   unit.steps = kiln.steps { M.step(unit) }
   return unit
 end

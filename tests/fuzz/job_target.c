@@ -11,8 +11,9 @@ bool parse(kiln__bytes input) {
   kiln__answer_failure(&out, &job, KILN__FAILED, job.search_path);
   require(kiln__answer_read(kiln__view(&out), &answer));
   const kiln__reader lists[] = {
-      job.recipe.files,   job.recipe.steps,   job.outputs, job.env,     job.inputs,  job.search,
-      job.shortcut.files, job.shortcut.steps, job.origins, job.unkeyed, job.secrets, job.worker};
+      job.recipe.files, job.recipe.steps, job.outputs,        job.env,
+      job.inputs,       job.search,       job.shortcut.files, job.shortcut.steps,
+      job.origins,      job.unkeyed,      job.secrets,        job.recipe.worker};
   for (size_t i = 0; i < KILN__COUNT(lists); i++) copy_items(lists[i], &out);
   kiln__buffer_free(&out);
   return true;
@@ -31,18 +32,20 @@ static void put_recipe(kiln__buffer *out) {
   put_lists(&steps, 1);
   put_lists(out, 1);
   kiln__put_bytes(out, kiln__view(&steps));
+  put_lists(out, 1);
   kiln__buffer_free(&steps);
 }
 
 void put_seed(kiln__buffer *out) {
   kiln__buffer plan = {0};
   put_recipe(&plan);
-  put_lists(&plan, 4);
+  put_lists(&plan, 3);
   kiln__put_digest(out, (kiln__digest){{1}});
   kiln__put_bytes(out, kiln__view(&plan));
   size_t shortcut = kiln__open_list(out);
   kiln__put_digest(out, (kiln__digest){{2}});
   put_recipe(out);
+  kiln__put_number(out, 0);
   kiln__close_list(out, shortcut);
   put_lists(out, 4);
   for (int i = 0; i < 3; i++) kiln__put_text(out, "text");

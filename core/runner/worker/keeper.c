@@ -21,7 +21,6 @@ typedef struct visit {
   TAILQ_ENTRY(visit) link;
   kiln__call call;
   kiln__buffer question;
-  kiln__bytes job;
   kiln__reader fields;
   bool watched;
   bool trusts_worker; /* The worker was started after this arrived. */
@@ -86,7 +85,7 @@ static void lose_worker(void) {
 }
 
 static void start_worker(const visit *first) {
-  kiln__worker_start(&keeper.worker, &keeper.store, first->job, first->watched);
+  kiln__worker_start(&keeper.worker, &keeper.store, kiln__view(&first->question), first->watched);
   EACH_VISIT each->trusts_worker = each->watched == first->watched;
   if (keeper.worker.process.pid <= 0) lose_worker();
 }
@@ -188,10 +187,11 @@ static bool admit(void) {
   keeper.count++;
   if (!kiln__accept_call(STDIN_FILENO, &guest->call, &guest->question)) return false;
   kiln__reader in = kiln__read(kiln__view(&guest->question));
-  guest->job = kiln__take_bytes(&in);
+  kiln__bytes message = kiln__take_bytes(&in);
+  kiln__take_list(&in);
   guest->watched = kiln__take_count(&in);
   guest->fields = kiln__take_list(&in);
-  if (in.bad || !kiln__job_read(guest->job, &job)) return false;
+  if (in.bad || !kiln__job_read(message, &job)) return false;
   guest->recorder.before.store = &keeper.store;
   guest->recorder.search_path = job.search_path;
   return true;

@@ -19,8 +19,8 @@ typedef struct keeper {
 /* The most recently used first. */
 static TAILQ_HEAD(, keeper) keepers = TAILQ_HEAD_INITIALIZER(keepers);
 
-static kiln__digest identity_of(const kiln__job *job) {
-  kiln__digest parts[] = {kiln__hash(kiln__rest(job->worker)), kiln__hash(kiln__rest(job->env)),
+static kiln__digest identity_of(const kiln__job *job, kiln__reader worker) {
+  kiln__digest parts[] = {kiln__hash(kiln__rest(worker)), kiln__hash(kiln__rest(job->env)),
                           kiln__hash(kiln__rest(job->secrets)), kiln__hash(kiln__rest(job->inputs)),
                           kiln__hash(kiln__text(job->search_path))};
   return kiln__hash((kiln__bytes){(const char *)parts, sizeof parts});
@@ -59,9 +59,9 @@ static int start(const kiln__store *store, kiln__digest identity) {
   return error ? -1 : ends[0];
 }
 
-int kiln__keeper_line(const kiln__store *store, const kiln__job *job) {
-  if (!kiln__more(&job->worker)) return -1;
-  kiln__digest identity = identity_of(job);
+int kiln__keeper_line(const kiln__store *store, const kiln__job *job, kiln__reader worker) {
+  if (!kiln__more(&worker)) return -1;
+  kiln__digest identity = identity_of(job, worker);
   keeper *each;
   size_t serving = 0;
   TAILQ_FOREACH(each, &keepers, link) {

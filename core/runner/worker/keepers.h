@@ -3,9 +3,9 @@
 
 #include "runner/messages.h"
 
-/* The line to the keeper of a job's worker, started if need be; -1 if the job has none, or that
+/* The line to the keeper of one of a job's workers, started if need be; -1 if that is none, or that
  * cannot be. It stays the runner's. */
-int kiln__keeper_line(const kiln__store *store, const kiln__job *job);
+int kiln__keeper_line(const kiln__store *store, const kiln__job *job, kiln__reader worker);
 bool kiln__is_keeper(pid_t pid);
 /* Each ends once its last job has. */
 void kiln__dismiss_keepers(void);

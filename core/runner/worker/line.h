@@ -2,8 +2,9 @@
  * passed as descriptors. The file holds the question, and then the reply; the keeper closes the
  * socket when it has replied, and the caller shuts it to call the job off.
  *
- *   question  job, watched, fields of the worker's "run" message; none, to wait only until it is
- * ready reply     unwatchable, error, status, signal, memory, started, doubt, facts, worker's log
+ *   question  job, worker, watched, fields of the worker's "run" message; none, to wait only until
+ * it is ready reply     unwatchable, error, status, signal, memory, started, doubt, facts, worker's
+ * log
  */
 #pragma once
 

@@ -23,21 +23,21 @@ static bool make_folder(kiln__worker *worker, kiln__store *store) {
 }
 
 /* Unwatched, it rests on its program, the files among its arguments, and the plan's inputs. */
-static void declare(kiln__worker *worker, kiln__job job) {
+static void declare(kiln__worker *worker, kiln__job job, kiln__reader argv) {
   while (kiln__more(&job.inputs))
     kiln__declare_tree(&worker->recorder, kiln__take_text(&job.inputs));
   if (worker->watched) return;
-  kiln__declare_program(&worker->recorder, worker->folder, kiln__take_text(&job.worker));
-  while (kiln__more(&job.worker))
-    kiln__note(&worker->recorder, getpid(), kiln__take_text(&job.worker), KILN__PROBES);
+  kiln__declare_program(&worker->recorder, worker->folder, kiln__take_text(&argv));
+  while (kiln__more(&argv))
+    kiln__note(&worker->recorder, getpid(), kiln__take_text(&argv), KILN__PROBES);
 }
 
-static void launch(kiln__worker *worker, const kiln__job *job, int channel) {
+static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv, int channel) {
   kiln__vectors vectors;
   kiln__path path;
   int log = open(path_in(worker, path, "log"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  if (kiln__vectors_make(&vectors, job, job->worker, worker->folder) && log >= 0 && nothing >= 0)
+  if (kiln__vectors_make(&vectors, job, argv, worker->folder) && log >= 0 && nothing >= 0)
     kiln__start(&worker->process, &(kiln__command){.argv = vectors.argv,
                                                    .env = vectors.env,
                                                    .folder = worker->folder,
@@ -51,18 +51,20 @@ static void launch(kiln__worker *worker, const kiln__job *job, int channel) {
   close(nothing);
 }
 
-void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes message,
+void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes question,
                         bool watched) {
   kiln__job job;
   int ends[2] = {-1, -1};
   *worker = (kiln__worker){.warmth = KILN__WARMING, .watched = watched};
-  kiln__append(&worker->job, message.at, message.size);
-  if (kiln__job_read(kiln__view(&worker->job), &job) && make_folder(worker, store) &&
+  kiln__append(&worker->question, question.at, question.size);
+  kiln__reader in = kiln__read(kiln__view(&worker->question));
+  if (kiln__job_read(kiln__take_bytes(&in), &job) && make_folder(worker, store) &&
       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
     worker->recorder.before.store = store;
     worker->recorder.search_path = job.search_path;
-    declare(worker, job);
-    launch(worker, &job, ends[1]);
+    kiln__reader argv = kiln__take_list(&in);
+    declare(worker, job, argv);
+    launch(worker, &job, argv, ends[1]);
     close(ends[1]);
   } else {
     worker->process.ending.error = errno;
@@ -85,7 +87,7 @@ kiln__ending kiln__worker_stop(kiln__worker *worker, kiln__buffer *log) {
   kiln__remove_tree(worker->folder);
   kiln__recorder_free(&worker->recorder);
   kiln__buffer_free(&worker->heard);
-  kiln__buffer_free(&worker->job);
+  kiln__buffer_free(&worker->question);
   *worker = (kiln__worker){0};
   return ending;
 }

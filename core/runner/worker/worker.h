@@ -13,13 +13,14 @@ typedef struct {
   kiln__recorder recorder;
   bool watched;
   int channel;
-  kiln__buffer heard; /* what has come on the channel */
-  kiln__buffer job; /* a copy of the job that it was started for, which the recorder points into */
+  kiln__buffer heard;    /* what has come on the channel */
+  kiln__buffer question; /* a copy of the one it was started for; the recorder points into it */
   kiln__path folder;
 } kiln__worker;
 
 /* If it cannot be started, it ends like one that failed. */
-void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes job, bool watched);
+void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes question,
+                        bool watched);
 /* Ends it and all that it started, and gives what it printed. */
 kiln__ending kiln__worker_stop(kiln__worker *worker, kiln__buffer *log);
 /* Sends a message of a verb and some texts. */

@@ -1,0 +1,236 @@
+-- What the GPU backends share: options, source text, and what to make of it.
+local flag_reader = require "kiln.plugins.lib.flags"
+local kiln = require "kiln"
+local sources = require "kiln.plugins.lib.sources"
+
+local M = {}
+
+M.folder = kiln.program:gsub("bin/kiln$", "share/lua/5.1/kiln/plugins/lib/gpu/")
+
+-- Compared in the compiler with the kernel's own type, since a driver takes any bytes it is given.
+local SIGNATURE_CHECK = [[
+#line 1 "the request's functions"
+template <class kiln_T> struct kiln_class_ { enum { kiln_value = __is_class(kiln_T) || __is_union(kiln_T) ? 4 : 1 }; };
+template <class kiln_T> struct kiln_class_<kiln_T *> { enum { kiln_value = 2 }; };
+template <> struct kiln_class_<float> { enum { kiln_value = 3 }; };
+template <> struct kiln_class_<double> { enum { kiln_value = 3 }; };
+template <int... kiln_Codes> struct kiln_shape_ {};
+template <class... kiln_Ts>
+kiln_shape_<(int)sizeof(kiln_Ts) * 10 + kiln_class_<kiln_Ts>::kiln_value...> __host__ __device__ kiln_shape_of_(void (*)(kiln_Ts...));
+template <class kiln_A, class kiln_B> struct kiln_fits_ { enum { kiln_value = 0 }; };
+template <> struct kiln_fits_<kiln_shape_<>, kiln_shape_<>> { enum { kiln_value = 1 }; };
+template <int kiln_A, int... kiln_As, int kiln_B, int... kiln_Bs>
+struct kiln_fits_<kiln_shape_<kiln_A, kiln_As...>, kiln_shape_<kiln_B, kiln_Bs...>> {
+  enum { kiln_value = (kiln_A == kiln_B || (kiln_A % 10 == 4 && kiln_A / 10 == kiln_B / 10 && kiln_B % 10 == 1)) &&
+                 kiln_fits_<kiln_shape_<kiln_As...>, kiln_shape_<kiln_Bs...>>::kiln_value };
+};
+]]
+local CLASS_CODES = { integer = 1, pointer = 2, float = 3, other = 4 }
+
+---@param extra table<string, kiln.Option>
+---@return table<string, kiln.Option>
+function M.options(extra)
+  local options = kiln.options(
+    "cpp",
+    "source",
+    "file",
+    "functions",
+    "flags",
+    "defaults",
+    "defines",
+    "include_dirs"
+  )
+  options.debug = { type = "boolean", doc = "whether to keep line information" }
+  options.fast_math = { type = "boolean", doc = "whether to trade accuracy for speed" }
+  for name, option in pairs(extra) do
+    options[name] = option
+  end
+  return options
+end
+
+--- The options of a compiler that also builds host code.
+---@param outputs string[]
+---@return table<string, kiln.Option>
+function M.host_options(outputs)
+  local options = kiln.options("cpp", "lib_dirs", "libs", "objects")
+  options.arch = { type = "list", doc = "architectures; by default the current device's" }
+  options.compiler =
+    { type = "string", doc = "the run-time library, the driver program, or a path" }
+  options.output = { type = "string", choices = outputs }
+  return options
+end
+
+---@param output string?
+---@return boolean
+function M.is_host_code(output)
+  return output == "shared" or output == "object" or output == "executable"
+end
+
+--- The names in `functions`, sorted.
+---@param request kiln.Request
+---@return string[]
+function M.kernel_names(request)
+  local names = {}
+  for name in pairs(not M.is_host_code(request.output) and request.functions or {}) do
+    names[#names + 1] = name
+  end
+  table.sort(names)
+  return names
+end
+
+--- Text that makes the compiler refuse a kernel whose signature is not the one declared. An integer
+--- may stand for a class of its size, such as __half.
+---@param request kiln.Request
+---@return string
+function M.signature_checks(request)
+  local lines = {}
+  for i, name in ipairs(M.kernel_names(request)) do
+    local codes, signature = {}, request.functions[name]
+    for j, parameter in ipairs(kiln.device.parameters(name, signature)) do
+      codes[j] = parameter.size * 10 + CLASS_CODES[parameter.class]
+    end
+    local message = ("the parameters of %s are not those declared: %s")
+      :format(name, signature)
+      :gsub('[%c"\\]', " ")
+    local line =
+      'static_assert(kiln_fits_<decltype(kiln_shape_of_(&%s)), kiln_shape_<%s>>::kiln_value, "%s");\n'
+    lines[i] = line:format(name, table.concat(codes, ", "), message)
+  end
+  return lines[1] and "\n\n" .. SIGNATURE_CHECK .. table.concat(lines) or ""
+end
+
+--- A request's source, its flags, and where it looks for headers.
+---@class kiln.GpuUnit
+---@field preamble string its macros, as text: the vendors' drivers would hand them to a shell
+---@field text string
+---@field flags kiln.Flags
+---@field folders string[]
+
+---@param request kiln.Request
+---@param backend string
+---@param file_name string
+---@param extra_folders? string[]
+---@return kiln.GpuUnit
+function M.unit(request, backend, file_name, extra_folders)
+  local text, quote_folder = sources.of(request, backend)
+  local lines, folders = {}, { quote_folder }
+  for i, define in ipairs(sources.defines(request.defines)) do
+    local name, value = define:match "^([^=]*)=?(.*)$"
+    lines[i] = ("#define %s %s\n"):format(name, define:find "=" and value:gsub("[\r\n]", " ") or 1)
+  end
+  lines[#lines + 1] = ('#line 1 "%s"\n'):format(file_name)
+  for _, list in ipairs { request.include_dirs or {}, extra_folders or {} } do
+    for _, folder in ipairs(list) do
+      folders[#folders + 1] = folder
+    end
+  end
+  local flags = flag_reader.read(request.flags or {}, request.cwd)
+  return {
+    preamble = lines[2] and table.concat(lines) or "",
+    text = text or "",
+    flags = flags,
+    folders = folders,
+  }
+end
+
+---@param prefix string
+---@param words string[]
+---@return string[]
+function M.prefixed(prefix, words)
+  local list = {}
+  for i, word in ipairs(words) do
+    list[i] = prefix .. word
+  end
+  return list
+end
+
+--- nvcc and hipcc paste their arguments into shell commands, and OpenCL's options are one string.
+---@param words table nested lists
+---@param pattern string of the characters that would not stay text
+---@param tool string
+function M.refuse_unsafe(words, pattern, tool)
+  for _, word in pairs(words) do
+    if type(word) == "table" then
+      M.refuse_unsafe(word, pattern, tool)
+    elseif type(word) == "string" and word:find(pattern) then
+      kiln.fail("usage", "%s would misread the '%s' in %s", tool, word:match(pattern), word)
+    end
+  end
+end
+
+--- The `arch` that was asked for, or else the current device's.
+---@param request kiln.Request
+---@param backend string
+---@param example string
+---@return string[]
+---@return boolean is_native
+function M.archs(request, backend, example)
+  if request.arch and request.arch[1] and request.arch[1] ~= "native" then
+    return request.arch, false
+  end
+  local ok, device = pcall(kiln.device.open, backend)
+  if ok then return { device.arch }, true end
+  local format = '%s\nTo build without a device, name the architecture, as in arch = "%s"'
+  return kiln.fail("device", format, device, example)
+end
+
+--- The symbols that a run-time compiler gave to the kernels, by name.
+---@param artifact kiln.Artifact
+---@return table<string, string>
+function M.lowered_names(artifact)
+  local symbols, outputs = {}, artifact:outputs()
+  for symbol, name in
+    (outputs[2] == "names" and kiln.files.read(artifact:path "names") or ""):gmatch "(%S+) ([^\n]*)"
+  do
+    symbols[name] = symbol
+  end
+  return symbols
+end
+
+--- The symbol of a kernel in a binary. Only a plain C++ name can be told from its mangling.
+---@param name string
+---@param binary string
+---@return string
+function M.find_symbol(name, binary)
+  local pattern = name:gsub("%p", "%%%0")
+  return not binary:find("[%z%s.]" .. pattern .. "[%z(]")
+      and binary:match("_Z" .. #name .. pattern .. "[%w_]*")
+    or name
+end
+
+---@param path string
+---@return string
+function M.read_binary(path)
+  local file = assert(io.open(path, "rb"))
+  local bytes = file:read "*a"
+  file:close()
+  return bytes
+end
+
+--- What the artifact of a CUDA or ROCm request loads as.
+---@param backend string
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@param image table what the driver needs to know of the binary
+---@return table
+function M.load(backend, artifact, request, image)
+  if request.output == "shared" then return kiln.library(artifact:path(), request.functions) end
+  if M.is_host_code(request.output) or request.output == "ltoir" then
+    kiln.fail(
+      "usage",
+      "the output %s cannot be loaded: use kiln.build and artifact:path()",
+      request.output
+    )
+  end
+  image.bytes = M.read_binary(artifact:path())
+  local specs, lowered, figures = {}, M.lowered_names(artifact), artifact:metadata().kernels or {}
+  for name, signature in pairs(request.functions or {}) do
+    specs[name] = { signature = signature, metadata = figures[name] }
+    specs[name].symbol = lowered[name]
+      or figures[name] and figures[name].symbol
+      or M.find_symbol(name, image.bytes)
+  end
+  return kiln.device.module(backend, image, specs)
+end
+
+return M

@@ -1,0 +1,169 @@
+-- The CUDA driver. A test checks these declarations against cuda.h.
+local bindings = require "kiln.plugins.lib.gpu.bindings"
+local drivers = require "kiln.plugins.lib.gpu.driver"
+local ffi = require "ffi"
+local kiln = require "kiln"
+
+jit.on(true, true)
+
+local M = {}
+
+-- A CUdeviceptr is 64 bits, and is passed as a pointer is.
+M.functions = {
+  init = { "cuInit", "int (unsigned)" },
+  version = { "cuDriverGetVersion", "int (int *)" },
+  error_name = { "cuGetErrorName", "int (int, const char **)" },
+  count = { "cuDeviceGetCount", "int (int *)" },
+  device = { "cuDeviceGet", "int (int *, int)" },
+  name = { "cuDeviceGetName", "int (char *, int, int)" },
+  memory = { "cuDeviceTotalMem_v2", "int (size_t *, int)" },
+  attribute = { "cuDeviceGetAttribute", "int (int *, int, int)" },
+  retain = { "cuDevicePrimaryCtxRetain", "int (void **, int)" },
+  get_context = { "cuCtxGetCurrent", "int (void **)" },
+  set_context = { "cuCtxSetCurrent", "int (void *)" },
+  context_id = { "cuCtxGetId", "int (void *, uint64_t *)" },
+  context_device = { "cuCtxGetDevice", "int (int *)" },
+  push = { "cuCtxPushCurrent_v2", "int (void *)" },
+  pop = { "cuCtxPopCurrent_v2", "int (void **)" },
+  sync = { "cuCtxSynchronize", "int (void)" },
+  allocate = { "cuMemAlloc_v2", "int (void **, size_t)" },
+  free = { "cuMemFree_v2", "int (void *)" },
+  write = { "cuMemcpyHtoDAsync_v2", "int (void *, const void *, size_t, void *)" },
+  read = { "cuMemcpyDtoHAsync_v2", "int (void *, void *, size_t, void *)" },
+  copy = { "cuMemcpyDtoDAsync_v2", "int (void *, void *, size_t, void *)" },
+  new_stream = { "cuStreamCreate", "int (void **, unsigned)" },
+  free_stream = { "cuStreamDestroy_v2", "int (void *)" },
+  sync_stream = { "cuStreamSynchronize", "int (void *)" },
+  await_event = { "cuStreamWaitEvent", "int (void *, void *, unsigned)" },
+  new_event = { "cuEventCreate", "int (void **, unsigned)" },
+  record = { "cuEventRecord", "int (void *, void *)" },
+  free_event = { "cuEventDestroy_v2", "int (void *)" },
+  sync_event = { "cuEventSynchronize", "int (void *)" },
+  elapsed = { "cuEventElapsedTime", "int (float *, void *, void *)" },
+  load = { "cuModuleLoadData", "int (void **, const void *)" },
+  unload = { "cuModuleUnload", "int (void *)" },
+  find = { "cuModuleGetFunction", "int (void **, void *, const char *)" },
+  set_attribute = { "cuFuncSetAttribute", "int (void *, int, int)" },
+  launch = {
+    "cuLaunchKernel",
+    "int (void *, " .. ("unsigned, "):rep(7) .. "void *, void **, void **)",
+  },
+}
+
+M.constants = {
+  CUDA_ERROR_NO_DEVICE = 100,
+  CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
+  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+  CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+  CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+}
+local K = M.constants
+
+--- A context's address may be reused once it is destroyed; its id is not.
+---@param api table
+---@param check function
+---@return table
+local function contexts(api, check)
+  local get, known, self = drivers.getter(check, api), {}, {}
+  local handle, id = ffi.new "void *[1]", ffi.new "uint64_t[1]" ---@type any, any
+  local context_id = api.context_id
+  if not context_id then kiln.fail("device", "the CUDA driver is older than 12.0: update it") end
+  function self.adopt(context)
+    check(context_id(context, id), "use the context")
+    local number = tonumber(id[0]) or 0
+    if not known[number] then
+      check(api.push(context), "use the context")
+      known[number] = { id = number, handle = context, index = get("int", "context_device") }
+      api.pop(handle)
+    end
+    return known[number]
+  end
+  function self.open(index)
+    local context = self.adopt(get("void *", "retain", get("int", "device", index)))
+    if get("void *", "get_context") == nil then
+      check(api.set_context(context.handle), "set context")
+    end
+    return context
+  end
+  function self.current()
+    local context = context_id(nil, id) == 0 and known[tonumber(id[0])]
+    if context then return context end
+    local current = get("void *", "get_context")
+    return current ~= nil and self.adopt(current) or self.open(0)
+  end
+  function self.enter(context)
+    if context_id(nil, id) == 0 and id[0] == context.id then return nil end
+    if context_id(context.handle, id) ~= 0 or id[0] ~= context.id then
+      kiln.fail("device", "this CUDA context has been destroyed")
+    end
+    check(api.push(context.handle), "enter the context")
+    return true
+  end
+  function self.leave()
+    api.pop(handle)
+  end
+  return self
+end
+
+---@param version integer as CUDA_VERSION has it
+---@return string
+local function dotted(version)
+  return ("%d.%d"):format(version / 1000, version % 1000 / 10)
+end
+
+---@param api table
+---@param image kiln.Image
+---@param arch string
+---@param status integer
+---@return string?
+local function explain_load(api, image, arch, status)
+  local version = ffi.new "int[1]" ---@type any
+  api.version(version)
+  local driver, toolkit = version[0], image.toolkit()
+  local is_too_old = toolkit and driver < (image.is_ptx and toolkit or toolkit - toolkit % 1000)
+  if is_too_old then
+    local remedy = "update the driver, or set KILN_CUDA_HOME to a toolkit no newer than it"
+    return ("the driver is for CUDA %s, older than the toolkit's %s: %s"):format(
+      dotted(driver),
+      dotted(toolkit),
+      remedy
+    )
+  end
+  if status ~= K.CUDA_ERROR_NO_BINARY_FOR_GPU then return nil end
+  return ("this kernel was built for %s, and the device is %s: add that to `arch`"):format(
+    table.concat(image.arch, ", "),
+    arch
+  )
+end
+
+---@param path string
+---@return kiln.Driver
+function M.open(path)
+  local api = bindings.open({ path }, M.functions, "there is no CUDA driver: install NVIDIA's")
+  return drivers.new {
+    name = "CUDA",
+    api = api,
+    shared_attribute = K.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+    contexts = function(check)
+      return contexts(api, check)
+    end,
+    arch = function(index, check)
+      local get = drivers.getter(check, api)
+      local device = get("int", "device", index)
+      local major = get("int", "attribute", K.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
+      return ("sm_%d%d"):format(
+        major,
+        get("int", "attribute", K.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+      )
+    end,
+    error_text = function(status)
+      local name = ffi.new "const char *[1]" ---@type any
+      return api.error_name(status, name) == 0 and ffi.string(name[0]) or "error " .. status
+    end,
+    explain_load = function(...)
+      return explain_load(api, ...)
+    end,
+  }
+end
+
+return M

@@ -1,0 +1,110 @@
+-- The HIP driver. A test checks these declarations against hip_runtime_api.h.
+local bindings = require "kiln.plugins.lib.gpu.bindings"
+local drivers = require "kiln.plugins.lib.gpu.driver"
+local ffi = require "ffi"
+local kiln = require "kiln"
+
+jit.on(true, true)
+
+local M = {}
+
+M.functions = {
+  init = { "hipInit", "int (unsigned)" },
+  error_name = { "hipGetErrorName", "const char *(int)" },
+  count = { "hipGetDeviceCount", "int (int *)" },
+  device = { "hipDeviceGet", "int (int *, int)" },
+  name = { "hipDeviceGetName", "int (char *, int, int)" },
+  memory = { "hipDeviceTotalMem", "int (size_t *, int)" },
+  properties = { "hipGetDeviceProperties", "int (void *, int)" },
+  get_device = { "hipGetDevice", "int (int *)" },
+  set_device = { "hipSetDevice", "int (int)" },
+  sync = { "hipDeviceSynchronize", "int (void)" },
+  allocate = { "hipMalloc", "int (void **, size_t)" },
+  free = { "hipFree", "int (void *)" },
+  write = { "hipMemcpyHtoDAsync", "int (void *, const void *, size_t, void *)" },
+  read = { "hipMemcpyDtoHAsync", "int (void *, void *, size_t, void *)" },
+  copy = { "hipMemcpyDtoDAsync", "int (void *, void *, size_t, void *)" },
+  new_stream = { "hipStreamCreateWithFlags", "int (void **, unsigned)" },
+  free_stream = { "hipStreamDestroy", "int (void *)" },
+  sync_stream = { "hipStreamSynchronize", "int (void *)" },
+  await_event = { "hipStreamWaitEvent", "int (void *, void *, unsigned)" },
+  new_event = { "hipEventCreateWithFlags", "int (void **, unsigned)" },
+  record = { "hipEventRecord", "int (void *, void *)" },
+  free_event = { "hipEventDestroy", "int (void *)" },
+  sync_event = { "hipEventSynchronize", "int (void *)" },
+  elapsed = { "hipEventElapsedTime", "int (float *, void *, void *)" },
+  load = { "hipModuleLoadData", "int (void **, const void *)" },
+  unload = { "hipModuleUnload", "int (void *)" },
+  find = { "hipModuleGetFunction", "int (void **, void *, const char *)" },
+  launch = {
+    "hipModuleLaunchKernel",
+    "int (void *, " .. ("unsigned, "):rep(7) .. "void *, void **, void **)",
+  },
+}
+
+M.constants = { hipErrorNoDevice = 100, hipErrorNoBinaryForGpu = 209 }
+M.PROPERTIES_SIZE = 4096 -- room for any version's hipDeviceProp_t
+
+--- HIP has one context for each device.
+---@param api table
+---@param check function
+---@return table
+local function contexts(api, check)
+  local self, known = {}, {}
+  local index, get_device = ffi.new "int[1]", api.get_device ---@type any, any
+  function self.open(number)
+    known[number] = known[number] or { id = number, index = number, handle = ffi.new "void *" }
+    return known[number]
+  end
+  function self.adopt()
+    kiln.fail("usage", "HIP has no contexts to adopt: give the device's index")
+  end
+  function self.current()
+    check(get_device(index), "find the current device")
+    return self.open(index[0])
+  end
+  function self.enter(context)
+    check(get_device(index), "find the current device")
+    if index[0] == context.index then return nil end
+    check(api.set_device(context.index), "set device")
+    return index[0]
+  end
+  function self.leave(previous)
+    api.set_device(previous)
+  end
+  return self
+end
+
+---@param paths string[]
+---@return kiln.Driver
+function M.open(paths)
+  local api = bindings.open(paths, M.functions, "there is no HIP runtime: install ROCm")
+  return drivers.new {
+    name = "HIP",
+    api = api,
+    contexts = function(check)
+      return contexts(api, check)
+    end,
+    -- The structure's layout differs between versions, but its last "gfx" text is gcnArchName.
+    arch = function(index, check)
+      local room = ffi.new("char[?]", M.PROPERTIES_SIZE)
+      check(api.properties(room, index), "describe the device")
+      return ffi.string(room, M.PROPERTIES_SIZE):match ".*(gfx%x+)" or "unknown"
+    end,
+    error_text = function(status)
+      return ffi.string(api.error_name(status))
+    end,
+    explain_load = function(image, arch, status)
+      local built = table.concat(image.arch, ", ")
+      if status ~= M.constants.hipErrorNoBinaryForGpu and built:find(arch, 1, true) then
+        return nil
+      end
+      return ("this kernel was built for %s, and the device is %s: add that to `arch`"):format(
+        built,
+        arch
+      )
+    end,
+  }
+end
+
+return M

@@ -1,0 +1,373 @@
+-- The OpenCL driver. A test checks these declarations against CL/cl.h.
+local bindings = require "kiln.plugins.lib.gpu.bindings"
+local ffi = require "ffi"
+local kiln = require "kiln"
+
+jit.on(true, true)
+
+local M = {}
+
+local INFO = "unsigned, size_t, void *, size_t *)"
+local WAITS = "unsigned, void **, void **)"
+
+M.functions = {
+  platforms = { "clGetPlatformIDs", "int (unsigned, void **, unsigned *)" },
+  devices = { "clGetDeviceIDs", "int (void *, uint64_t, unsigned, void **, unsigned *)" },
+  device_info = { "clGetDeviceInfo", "int (void *, " .. INFO },
+  context_info = { "clGetContextInfo", "int (void *, " .. INFO },
+  program_info = { "clGetProgramInfo", "int (void *, " .. INFO },
+  kernel_info = { "clGetKernelInfo", "int (void *, " .. INFO },
+  build_info = { "clGetProgramBuildInfo", "int (void *, void *, " .. INFO },
+  argument_info = { "clGetKernelArgInfo", "int (void *, unsigned, " .. INFO },
+  event_time = { "clGetEventProfilingInfo", "int (void *, " .. INFO },
+  new_context = { "clCreateContext", "void *(void *, unsigned, void **, void *, void *, int *)" },
+  retain_context = { "clRetainContext", "int (void *)" },
+  new_stream = { "clCreateCommandQueue", "void *(void *, void *, uint64_t, int *)" },
+  free_stream = { "clReleaseCommandQueue", "int (void *)" },
+  finish = { "clFinish", "int (void *)" },
+  flush = { "clFlush", "int (void *)" },
+  allocate = { "clCreateBuffer", "void *(void *, uint64_t, size_t, void *, int *)" },
+  free = { "clReleaseMemObject", "int (void *)" },
+  write = {
+    "clEnqueueWriteBuffer",
+    "int (void *, void *, unsigned, size_t, size_t, const void *, " .. WAITS,
+  },
+  read = {
+    "clEnqueueReadBuffer",
+    "int (void *, void *, unsigned, size_t, size_t, void *, " .. WAITS,
+  },
+  copy = { "clEnqueueCopyBuffer", "int (void *, void *, void *, size_t, size_t, size_t, " .. WAITS },
+  marker = { "clEnqueueMarkerWithWaitList", "int (void *, " .. WAITS },
+  barrier = { "clEnqueueBarrierWithWaitList", "int (void *, " .. WAITS },
+  wait = { "clWaitForEvents", "int (unsigned, void **)" },
+  free_event = { "clReleaseEvent", "int (void *)" },
+  from_source = {
+    "clCreateProgramWithSource",
+    "void *(void *, unsigned, const char **, size_t *, int *)",
+  },
+  from_binary = {
+    "clCreateProgramWithBinary",
+    "void *(void *, unsigned, void **, size_t *, const char **, int *, int *)",
+  },
+  build = { "clBuildProgram", "int (void *, unsigned, void **, const char *, void *, void *)" },
+  unload = { "clReleaseProgram", "int (void *)" },
+  new_kernel = { "clCreateKernel", "void *(void *, const char *, int *)" },
+  free_kernel = { "clReleaseKernel", "int (void *)" },
+  set_argument = { "clSetKernelArg", "int (void *, unsigned, size_t, const void *)" },
+  launch = {
+    "clEnqueueNDRangeKernel",
+    "int (void *, void *, unsigned, size_t *, size_t *, size_t *, " .. WAITS,
+  },
+}
+
+M.constants = {
+  CL_DEVICE_TYPE_ALL = 0xFFFFFFFF,
+  CL_DEVICE_GLOBAL_MEM_SIZE = 0x101F,
+  CL_DEVICE_NAME = 0x102B,
+  CL_DEVICE_VENDOR = 0x102C,
+  CL_DRIVER_VERSION = 0x102D,
+  CL_DEVICE_VERSION = 0x102F,
+  CL_CONTEXT_DEVICES = 0x1081,
+  CL_QUEUE_PROFILING_ENABLE = 2,
+  CL_MEM_READ_WRITE = 1,
+  CL_PROGRAM_BINARY_SIZES = 0x1165,
+  CL_PROGRAM_BINARIES = 0x1166,
+  CL_PROGRAM_KERNEL_NAMES = 0x1168,
+  CL_PROGRAM_BUILD_LOG = 0x1183,
+  CL_KERNEL_NUM_ARGS = 0x1191,
+  CL_KERNEL_ARG_ADDRESS_QUALIFIER = 0x1196,
+  CL_KERNEL_ARG_TYPE_NAME = 0x1198,
+  CL_KERNEL_ARG_ADDRESS_LOCAL = 0x119C,
+  CL_PROFILING_COMMAND_END = 0x1283,
+  CL_BUILD_PROGRAM_FAILURE = -11,
+  CL_MEM_OBJECT_ALLOCATION_FAILURE = -4,
+  CL_OUT_OF_RESOURCES = -5,
+  CL_INVALID_MEM_OBJECT = -38,
+  CL_INVALID_BINARY = -42,
+  CL_INVALID_BUILD_OPTIONS = -43,
+  CL_INVALID_ARG_SIZE = -51,
+  CL_INVALID_WORK_GROUP_SIZE = -54,
+  CL_INVALID_WORK_ITEM_SIZE = -55,
+  CL_INVALID_BUFFER_SIZE = -61,
+}
+local K = M.constants
+
+local api ---@type table<string, any>
+local devices = {} ---@type ffi.cdata*[]
+
+---@param status integer
+---@param action string
+function M.check(status, action)
+  if status == 0 then return end
+  local text = "error " .. status
+  for name, value in pairs(K) do
+    text = value == status and name or text
+  end
+  kiln.fail("device", "OpenCL could not %s: %s", action, text)
+end
+local check = M.check
+
+--- Calls a function that returns a new object, and gives its status through a last parameter.
+---@param name string
+---@return ffi.cdata*
+function M.create(name, ...)
+  local status, arguments, count = ffi.new "int[1]", { ... }, select("#", ...) + 1 ---@type any
+  arguments[count] = status
+  local object = api[name](unpack(arguments, 1, count))
+  check(status[0], (name:gsub("_", " ")))
+  return object
+end
+
+--- The bytes that one of the clGet...Info functions gives.
+---@param name string
+---@return string
+function M.info(name, ...)
+  local size, arguments = ffi.new "size_t[1]", { ... } ---@type any
+  local last = #arguments
+  arguments[last + 1], arguments[last + 3] = 0, size
+  check(api[name](unpack(arguments, 1, last + 3)), (name:gsub("_", " ")))
+  arguments[last + 1], arguments[last + 2] = size[0], ffi.new("char[?]", size[0] + 1)
+  check(api[name](unpack(arguments, 1, last + 3)), (name:gsub("_", " ")))
+  return ffi.string(arguments[last + 2], size[0])
+end
+
+---@param ctype string
+---@return any
+function M.value(ctype, ...)
+  local bytes = M.info(...)
+  local value = ffi.cast(ctype .. " *", bytes)[0]
+  return bytes and value
+end
+
+---@param device ffi.cdata*
+---@param field integer
+---@return string
+local function device_text(device, field)
+  return M.info("device_info", device, field):match "%Z*"
+end
+
+local function find_devices()
+  local LIST_MAX = 64
+  local platforms, count = ffi.new("void *[?]", LIST_MAX), ffi.new "unsigned[1]" ---@type any, any
+  local found = ffi.new("void *[?]", LIST_MAX) ---@type any
+  for i = 0, api.platforms(LIST_MAX, platforms, count) == 0 and math.min(count[0], LIST_MAX) - 1 or -1 do
+    local status = api.devices(platforms[i], K.CL_DEVICE_TYPE_ALL, LIST_MAX, found, count)
+    for j = 0, status == 0 and math.min(count[0], LIST_MAX) - 1 or -1 do
+      devices[#devices + 1] = found[j]
+    end
+  end
+end
+
+local driver, shared, adopted = {}, {}, {}
+
+function driver.count()
+  return #devices
+end
+
+--- The `arch` is all that a binary depends on.
+function driver.describe(index)
+  local device, parts = devices[index + 1], {}
+  for i, field in ipairs {
+    K.CL_DEVICE_NAME,
+    K.CL_DEVICE_VENDOR,
+    K.CL_DEVICE_VERSION,
+    K.CL_DRIVER_VERSION,
+  } do
+    parts[i] = device_text(device, field)
+  end
+  local memory = tonumber(M.value("uint64_t", "device_info", device, K.CL_DEVICE_GLOBAL_MEM_SIZE))
+  return { index = index, name = parts[1], arch = table.concat(parts, "; "), memory = memory }
+end
+
+--- It is retained, so that its address can stand for it.
+function driver.adopt(handle)
+  local id = tostring(handle)
+  if adopted[id] then return adopted[id] end
+  local device = M.value("void *", "context_info", handle, K.CL_CONTEXT_DEVICES)
+  for i, each in ipairs(devices) do
+    if each == device then
+      adopted[id] = { id = id, handle = handle, device = device, index = i - 1, streams = {} }
+    end
+  end
+  if not adopted[id] then kiln.fail("device", "this OpenCL context is on a sub-device") end
+  check(api.retain_context(handle), "retain the context")
+  adopted[id].queue = driver.new_stream(adopted[id])
+  return adopted[id]
+end
+
+function driver.open(index)
+  local device = ffi.new("void *[1]", devices[index + 1])
+  shared[index] = shared[index] or driver.adopt(M.create("new_context", nil, 1, device, nil, nil))
+  return shared[index]
+end
+
+function driver.current()
+  if not devices[1] then
+    kiln.fail("device", "OpenCL finds no device: install a driver, such as pocl-opencl-icd")
+  end
+  return shared[0] or driver.open(0)
+end
+
+function driver.enter() end
+
+function driver.leave() end
+
+for _, name in ipairs { "free", "free_event", "unload" } do
+  driver[name] = function(_, handle)
+    check(api[name](handle), name)
+  end
+end
+
+function driver.allocate(context, bytes)
+  return M.create("allocate", context.handle, K.CL_MEM_READ_WRITE, bytes, nil)
+end
+
+function driver.write(context, to, from, bytes, stream)
+  if bytes > 0 then
+    check(api.write(stream or context.queue, to, 0, 0, bytes, from, 0, nil, nil), "write")
+  end
+end
+
+function driver.read(context, to, from, bytes, stream)
+  if bytes > 0 then
+    check(api.read(stream or context.queue, from, 0, 0, bytes, to, 0, nil, nil), "read")
+  end
+end
+
+function driver.copy(context, to, from, bytes, stream)
+  if bytes > 0 then
+    check(api.copy(stream or context.queue, from, to, 0, 0, bytes, 0, nil, nil), "copy")
+  end
+end
+
+function driver.new_stream(context)
+  local stream = M.create("new_stream", context.handle, context.device, K.CL_QUEUE_PROFILING_ENABLE)
+  context.streams[tostring(stream)] = stream
+  return stream
+end
+
+function driver.sync_stream(context, stream)
+  check(api.finish(stream or context.queue), "finish")
+end
+
+function driver.free_stream(context, stream)
+  context.streams[tostring(stream)] = nil
+  driver.sync_stream(context, stream)
+  check(api.free_stream(stream), "free a stream")
+end
+
+function driver.sync(context)
+  for _, stream in pairs(context.streams) do
+    driver.sync_stream(context, stream)
+  end
+end
+
+--- Another queue may wait for it only once it has been flushed.
+function driver.record(context, stream)
+  local event = ffi.new "void *[1]" ---@type any
+  check(api.marker(stream or context.queue, 0, nil, event), "record an event")
+  check(api.flush(stream or context.queue), "flush")
+  return event[0]
+end
+
+function driver.sync_event(_, event)
+  check(api.wait(1, ffi.new("void *[1]", event)), "wait for an event")
+end
+
+function driver.await_event(context, stream, event)
+  check(
+    api.barrier(stream or context.queue, 1, ffi.new("void *[1]", event), nil),
+    "wait for an event"
+  )
+end
+
+function driver.elapsed(_, from, to)
+  local function time_of(event)
+    return M.value("int64_t", "event_time", event, K.CL_PROFILING_COMMAND_END)
+  end
+  return tonumber(time_of(to) - time_of(from)) / 1e9
+end
+
+function driver.load(context, image)
+  local arch = driver.describe(context.index).arch
+  if arch ~= image.arch then
+    kiln.fail(
+      "device",
+      "this kernel was built for '%s', and the device is '%s': set `device`",
+      image.arch,
+      arch
+    )
+  end
+  local device, size = ffi.new("void *[1]", context.device), ffi.new("size_t[1]", #image.bytes)
+  local program = M.create(
+    "from_binary",
+    context.handle,
+    1,
+    device,
+    size,
+    ffi.new("const char *[1]", { image.bytes }),
+    nil
+  )
+  check(api.build(program, 1, device, nil, nil, nil), "build a binary")
+  return program
+end
+
+--- `places` gives each argument's index in the kernel, which may also take a __local pointer.
+function driver.find(_, program, kernel)
+  local places, sizes, local_place = {}, {}, kernel.metadata.local_parameter
+  for i, parameter in ipairs(kernel.parameters) do
+    places[i], sizes[i] = local_place and i >= local_place and i or i - 1, parameter.size
+  end
+  local handle = ffi.gc(M.create("new_kernel", program, kernel.symbol), api.free_kernel)
+  return {
+    handle = handle,
+    name = kernel.name,
+    places = places,
+    sizes = sizes,
+    local_place = local_place,
+  }
+end
+
+local global, group = ffi.new "size_t[3]", ffi.new "size_t[3]" ---@type any, any
+
+function driver.launch(context, entrance, arguments, x, y, z, width, height, depth, bytes, stream)
+  local kernel, places = entrance.handle, entrance.places
+  for i = 1, #places do
+    check(
+      api.set_argument(kernel, places[i], entrance.sizes[i], arguments[i - 1]),
+      "set an argument"
+    )
+  end
+  if entrance.local_place then
+    check(
+      api.set_argument(kernel, entrance.local_place - 1, math.max(bytes, 1), nil),
+      "set `shared`"
+    )
+  end
+  global[0], global[1], global[2] = x * width, y * height, z * depth
+  group[0], group[1], group[2] = width, height, depth
+  local status = api.launch(stream or context.queue, kernel, 3, nil, global, group, 0, nil, nil)
+  if status ~= 0 then
+    check(
+      status,
+      ("launch %s with blocks of %d x %d x %d"):format(entrance.name, width, height, depth)
+    )
+  end
+end
+
+---@param path string
+---@return kiln.Driver
+---@return table<string, any> api
+function M.open(path)
+  if not api then
+    api = bindings.open(
+      { path },
+      M.functions,
+      "there is no OpenCL: install ocl-icd-libopencl1 and a driver"
+    )
+    find_devices()
+  end
+  return driver, api
+end
+
+return M

@@ -1,0 +1,129 @@
+-- The warm worker for NVRTC and hipRTC, whose interfaces differ only in their prefix.
+--
+--   worker  PREFIX LIBRARY WARM-UP-SOURCE [OPTION...]
+--   job     KIND SOURCE OUTPUT [--name=EXPRESSION | --depfile=FILE | OPTION]...
+--
+-- An option "--create-pch" makes the warm-up a precompiled header for the jobs. Only the worker
+-- itself may make one: what a job read would be missing from the inputs of the next.
+local ffi = require "ffi"
+local kiln = require "kiln"
+
+local prefix, path, warm_up = ...
+local library = kiln.library(path)
+local PCH, TRACE = kiln.files.absolute "prefix.pch", "trace"
+
+---@param name string
+---@param parameters string
+---@return any
+local function bind(name, parameters)
+  return ffi.cast("int (*)(" .. parameters .. ")", kiln.address(library, prefix .. name))
+end
+
+---@param words string[]
+---@return ffi.cdata*
+local function c_strings(words)
+  return ffi.new("const char *[?]", #words + 1, words)
+end
+
+--- Fetches one of a program's results, as all are: its size, and then its bytes.
+---@param program ffi.cdata*
+---@param what string
+---@return string
+local function fetch(program, what)
+  local size = ffi.new "size_t[1]" ---@type any
+  bind("Get" .. what .. "Size", "void *, size_t *")(program, size)
+  local room = ffi.new("char[?]", size[0] + 1)
+  if size[0] > 0 then bind("Get" .. what, "void *, char *")(program, room) end
+  return ffi.string(room, size[0])
+end
+
+---@param source string
+---@param name string
+---@param expressions string[]
+---@param options string[]
+---@return ffi.cdata*? program nil if it failed
+---@return string log
+local function compile(source, name, expressions, options)
+  local program = ffi.new "void *[1]" ---@type any
+  local create = bind("CreateProgram", "void **, const char *, const char *, int, void *, void *")
+  assert(create(program, source, name, 0, nil, nil) == 0, "cannot create a program")
+  for _, expression in ipairs(expressions) do
+    bind("AddNameExpression", "void *, const char *")(program[0], expression)
+  end
+  local status =
+    bind("CompileProgram", "void *, int, const char **")(program[0], #options, c_strings(options))
+  return status == 0 and program[0] or nil, (fetch(program[0], "ProgramLog"):gsub("%z+$", ""))
+end
+
+---@param name string
+---@param text string
+local function write(name, text)
+  local file = assert(io.open(name, "wb"))
+  assert(file:write(text))
+  assert(file:close())
+end
+
+---@param program ffi.cdata*
+---@param expressions string[]
+local function write_names(program, expressions)
+  local lines, lowered = {}, ffi.new "const char *[1]" ---@type string[], any
+  for i, expression in ipairs(expressions) do
+    bind("GetLoweredName", "void *, const char *, const char **")(program, expression, lowered)
+    lines[i] = ("%s %s\n"):format(
+      lowered[0] ~= nil and ffi.string(lowered[0]) or expression,
+      expression
+    )
+  end
+  write("names", table.concat(lines))
+end
+
+--- NVRTC writes no depfile, but its time trace names each header.
+---@param name string
+local function write_depfile(name)
+  local headers = {}
+  for _, event in ipairs(require("dkjson").decode(kiln.files.read(TRACE .. ".json")).traceEvents) do
+    local header = event.name == "Processing Header File" and event.args.detail
+    headers[#headers + 1] = header
+        and header:find "/"
+        and header:gsub("[ #]", "\\%0"):gsub("%$", "$$")
+      or nil
+  end
+  write(name, "kernel: " .. table.concat(headers, " ") .. "\n")
+end
+
+local has_header = false
+
+---@param kind string
+---@param source string
+---@param output string
+---@return integer
+local function job(kind, source, output, ...)
+  local expressions, options, depfile = {}, { has_header and "--use-pch=" .. PCH or nil }, nil
+  for _, word in ipairs { ... } do
+    local field, value = word:match "^%-%-(%a+)=(.*)$"
+    depfile = field == "depfile" and value or depfile
+    if field == "depfile" then word = "--fdevice-time-trace=" .. TRACE end
+    table.insert(field == "name" and expressions or options, field == "name" and value or word)
+  end
+  local program, log = compile(kiln.files.read(source), source, expressions, options)
+  io.stderr:write(log)
+  if not program and log:find "open source file" and prefix == "nvrtc" then
+    io.stderr:write 'NVRTC has no host headers; if this needs one, set compiler = "nvcc"\n'
+  end
+  if not program then return 1 end
+  local code = fetch(program, kind)
+  write(output, kind == "PTX" and code:gsub("%z$", "") or code)
+  write_names(program, expressions)
+  if depfile then write_depfile(depfile) end
+  return 0
+end
+
+local options = {}
+for _, word in ipairs { select(4, ...) } do
+  if word == "--once" then break end
+  has_header = has_header or word == "--create-pch"
+  options[#options + 1] = word == "--create-pch" and word .. "=" .. PCH or word
+end
+local program, log = compile(warm_up, "kernel.cu", {}, options)
+assert(not has_header or (program and kiln.files.kind(PCH)), log)
+kiln.serve(job)

@@ -1,0 +1,140 @@
+-- OpenCL C: a program binary for one device and driver.
+local common = require "kiln.plugins.lib.gpu.common"
+local kiln = require "kiln"
+
+local SIZES = { char = 1, short = 2, int = 4, long = 8, half = 2, float = 4, double = 8 }
+
+local options =
+  common.options { device = { type = "any", doc = "a device or its index; by default the first" } }
+
+---@return kiln.Driver
+local function driver()
+  return (require("kiln.plugins.lib.gpu.opencl").open(kiln.config.opencl.driver))
+end
+
+--- The step names the device and its driver, which puts them in the key.
+---@param request kiln.Request
+---@return kiln.Plan
+local function plan(request)
+  local unit = common.unit(request, "opencl", "kernel.cl")
+  local device = type(request.device) == "table" and request.device
+    or kiln.device.open("opencl", request.device)
+  local flags = {
+    request.debug and "-g",
+    request.fast_math and "-cl-fast-relaxed-math",
+    common.prefixed("-I", unit.folders),
+    unit.flags.list,
+  }
+  common.refuse_unsafe(flags, "[%s\"']", "OpenCL")
+  request.device, request.arch = device.index, device.arch
+  local builder =
+    { kiln.program, "run", common.folder .. "opencl_build.lua", kiln.config.opencl.driver }
+  return {
+    files = {
+      ["kernel.cl"] = (unit.preamble ~= "" and unit.preamble or '#line 1 "kernel.cl"\n')
+        .. unit.text,
+    },
+    steps = { { builder, device.arch, "kernel.cl", flags } },
+    outputs = { "kernel.bin", "parameters" },
+    -- With no header to miss, the driver's version is enough where nothing can be watched.
+    inputs = not unit.text:find "include" and not unit.flags.list[1] and { builder[3] } or nil,
+  }
+end
+
+--- Each kernel's parameter types, but for a __local pointer, whose place is given apart.
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return table
+local function metadata(artifact, request)
+  local kernels = {}
+  for name, rest in kiln.files.read(artifact:path "parameters"):gmatch "([^\t\n]+)([^\n]*)" do
+    local kernel = { types = {}, locals = 0 }
+    for type_name in rest:gmatch "[^\t]+" do
+      if type_name == "local" then
+        kernel.local_parameter, kernel.locals = #kernel.types + 1, kernel.locals + 1
+      else
+        kernel.types[#kernel.types + 1] = type_name
+      end
+    end
+    kernels[name] = kernel
+  end
+  return { arch = request.arch, kernels = kernels }
+end
+
+--- The size of any other type is checked by the driver, at launch.
+---@param parameter kiln.Parameter
+---@param type_name string
+---@return boolean
+local function fits(parameter, type_name)
+  local scalar = type_name:gsub("^unsigned ", ""):gsub("^u", "")
+  if type_name:find "%*$" or parameter.class == "pointer" then
+    return parameter.class == "pointer" and (type_name:find "%*$" or type_name:find "_t$") ~= nil
+  end
+  local class = (scalar == "float" or scalar == "double") and "float" or "integer"
+  return not SIZES[scalar] or (parameter.class == class and parameter.size == SIZES[scalar])
+end
+
+---@param name string
+---@param signature string
+---@param kernel table?
+local function check_signature(name, signature, kernel)
+  if not kernel then return kiln.fail("load", "the program has no kernel '%s'", name) end
+  if kernel.locals > 1 then
+    kiln.fail("load", "%s has more than the one __local pointer that `shared` can size", name)
+  end
+  local parameters = kiln.device.parameters(name, signature)
+  local matches = #parameters == #kernel.types
+  for i = 1, matches and #parameters or 0 do
+    matches = matches and fits(parameters[i], kernel.types[i])
+  end
+  if matches then return end
+  kiln.fail(
+    "load",
+    "the parameters of %s are (%s), not those declared: %s",
+    name,
+    table.concat(kernel.types, ", "),
+    signature
+  )
+end
+
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return table
+local function load(artifact, request)
+  local specs, kernels = {}, metadata(artifact, request).kernels
+  for name, signature in pairs(request.functions or {}) do
+    check_signature(name, signature, kernels[name])
+    specs[name] = { signature = signature, metadata = kernels[name] }
+  end
+  return kiln.device.module(
+    "opencl",
+    { bytes = common.read_binary(artifact:path()), arch = request.arch },
+    specs
+  )
+end
+
+return {
+  name = "opencl",
+  options = options,
+  settings = {
+    driver = { type = "string", default = "libOpenCL.so.1", doc = "the ICD loader's library" },
+  },
+  env = { "OCL_ICD_*", "POCL_DEVICES", "POCL_EXTRA_BUILD_FLAGS", "LD_LIBRARY_PATH" },
+  plan = plan,
+  load = load,
+  metadata = metadata,
+  driver = driver,
+  probe = function()
+    return ("%d devices, the first %s"):format(
+      #kiln.device.list "opencl",
+      kiln.device.open("opencl").name
+    )
+  end,
+  examples = {
+    good = {
+      source = "kernel void clear(global float *x) { x[get_global_id(0)] = 0; }",
+      functions = { clear = "void (float *)" },
+    },
+    bad = { source = "kernel void broken(" },
+  },
+}
