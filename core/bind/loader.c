@@ -1,6 +1,7 @@
 /* Loaded libraries, as Lua objects. */
 #include "bind/bind.h"
 #include "loader/outdated.h"
+#include "loader/shadowed.h"
 
 static const char HANDLE[] = "kiln.Handle", VERIFIED[] = "kiln.Verified";
 
@@ -26,9 +27,12 @@ static int open_library(lua_State *L) {
   if (!kiln__library_open(library, path, text)) return refuse(L, "unloadable", text);
   bool is_old = may_have_changed && !kiln__is_image_of(verified, library->map, path);
   lua_pushboolean(L, kiln__stands_alone(library));
-  if (!is_old && !kiln__find_outdated(verified, library, text)) return 2;
+  bool is_outdated = is_old || kiln__find_outdated(verified, library, text);
+  if (!is_outdated &&
+      (may_have_changed || lua_toboolean(L, -1) || !kiln__find_shadowed(library, text)))
+    return 2;
   kiln__library_close(library);
-  return refuse(L, "outdated", is_old ? path : text);
+  return refuse(L, is_outdated ? "outdated" : "shadowed", is_old ? path : text);
 }
 
 static int close_library(lua_State *L) {
@@ -47,6 +51,11 @@ static int reaches(lua_State *L) {
   return 1;
 }
 
+static int mentions(lua_State *L) {
+  lua_pushboolean(L, kiln__mentions_symbol(check_open(L), luaL_checkstring(L, 2)));
+  return 1;
+}
+
 static int pin(lua_State *L) {
   kiln__pin_definer(check_open(L), luaL_checkstring(L, 2));
   return 0;
@@ -59,7 +68,7 @@ static int free_verified(lua_State *L) {
 
 void kiln__bind_loader(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"symbol", symbol},       {"reaches", reaches},    {"pin", pin},
+      {"symbol", symbol},       {"reaches", reaches},    {"mentions", mentions}, {"pin", pin},
       {"close", close_library}, {"__gc", close_library}, {NULL, NULL},
   };
   kiln__define_class(L, HANDLE, METHODS);

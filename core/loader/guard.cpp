@@ -21,6 +21,7 @@ struct Call {
 };
 
 [[gnu::cold, gnu::noinline]] void record_exception(Call *call) {
+  if (!std::current_exception()) throw; // A Lua error from a callback, on its way back to Lua.
   call->threw = 1;
   try {
     throw;
@@ -56,11 +57,22 @@ template <class Result, std::size_t... N> void *pick(std::size_t count, std::ind
   return count < sizeof...(N) ? guards[count] : nullptr;
 }
 
+// A kernel with a hidden unwinder of its own comes through the shared one's routines to be caught
+// here, and those abort unless they have unwound something before.
+bool warm_unwinder() {
+  try {
+    throw 0;
+  } catch (int) {
+    return true;
+  }
+}
+
 } // namespace
 
 // The guard for a function's shape, to be called with a Call before the function's own arguments.
 // Null if there are too many integers.
 extern "C" [[gnu::visibility("default")]] void *kiln_guard(int integers, bool returns_float) {
+  [[maybe_unused]] static const bool warm = warm_unwinder();
   auto counts = std::make_index_sequence<INTEGERS_MAX + 1>();
   auto count = static_cast<std::size_t>(integers);
   return returns_float ? pick<double>(count, counts) : pick<std::uint64_t>(count, counts);

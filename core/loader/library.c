@@ -27,28 +27,49 @@ void kiln__library_close(kiln__library *library) {
   *library = (kiln__library){0};
 }
 
-static struct link_map *definer_of(void *symbol) {
+bool kiln__is_system(const char *path) {
+  if (kiln__within(path, "/usr")) path += strlen("/usr");
+  return kiln__within(path, "/lib") || kiln__within(path, "/lib64");
+}
+
+uintptr_t kiln__dynamic_value(const struct link_map *map, int tag) {
+  const ElfW(Dyn) *each = map->l_ld;
+  while (each->d_tag != DT_NULL && each->d_tag != tag) each++;
+  return each->d_tag == tag ? each->d_un.d_val : 0;
+}
+
+/* The loader relocates these in place, unless the section is read-only. */
+const void *kiln__dynamic_address(const struct link_map *map, int tag) {
+  uintptr_t value = kiln__dynamic_value(map, tag);
+  return (const void *)(value +
+                        (value && value < map->l_addr ? map->l_addr : 0)); // NOLINT(*-int-to-ptr)
+}
+
+struct link_map *kiln__definer_of(void *symbol) {
   struct dl_find_object found;
   return symbol && _dl_find_object(symbol, &found) == 0 ? found.dlfo_link_map : NULL;
 }
 
 void *kiln__own_symbol(const kiln__library *library, const char *name) {
   void *symbol = dlsym(library->handle, name);
-  return definer_of(symbol) == library->map ? symbol : NULL;
+  return kiln__definer_of(symbol) == library->map ? symbol : NULL;
 }
 
 bool kiln__stands_alone(const kiln__library *library) {
-  const ElfW(Dyn) *tag = library->map->l_ld;
-  while (tag->d_tag != DT_NULL && tag->d_tag != DT_NEEDED) tag++;
-  return tag->d_tag == DT_NULL;
+  return !kiln__dynamic_value(library->map, DT_NEEDED);
 }
 
 bool kiln__reaches_symbol(const kiln__library *library, const char *name) {
   return dlsym(library->handle, name);
 }
 
+bool kiln__mentions_symbol(const kiln__library *library, const char *name) {
+  const char *strings = kiln__dynamic_address(library->map, DT_STRTAB);
+  return memmem(strings, kiln__dynamic_value(library->map, DT_STRSZ), name, strlen(name) + 1);
+}
+
 void kiln__pin_definer(const kiln__library *library, const char *name) {
-  struct link_map *definer = definer_of(dlsym(library->handle, name));
+  struct link_map *definer = kiln__definer_of(dlsym(library->handle, name));
   void *handle = definer ? dlopen(definer->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) : NULL;
   if (handle) dlclose(handle);
 }

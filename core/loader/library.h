@@ -18,5 +18,13 @@ void *kiln__own_symbol(const kiln__library *library, const char *name);
 bool kiln__stands_alone(const kiln__library *library);
 /* Whether the library, or one that it needs, defines a symbol. */
 bool kiln__reaches_symbol(const kiln__library *library, const char *name);
-/* Keeps whichever of those defines it loaded for the life of the process. */
+/* Whether the library itself defines or uses one. */
+bool kiln__mentions_symbol(const kiln__library *library, const char *name);
+/* Keeps whichever library defines a symbol that it reaches loaded for the life of the process. */
 void kiln__pin_definer(const kiln__library *library, const char *name);
+
+/* What the checks beside this file share. A tag's value is 0, and its address NULL, if absent. */
+uintptr_t kiln__dynamic_value(const struct link_map *map, int tag);
+const void *kiln__dynamic_address(const struct link_map *map, int tag);
+struct link_map *kiln__definer_of(void *symbol);
+bool kiln__is_system(const char *path);

@@ -6,11 +6,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static bool is_system(const char *path) {
-  if (kiln__within(path, "/usr")) path += strlen("/usr");
-  return kiln__within(path, "/lib") || kiln__within(path, "/lib64");
-}
-
 /* The kernel adds " (deleted)" to the name of a mapped file that has been replaced. */
 static bool is_mapped_from(const void *address, const char *real_path) {
   kiln__buffer maps = {0};
@@ -31,7 +26,7 @@ bool kiln__is_image_of(kiln__map *verified, const struct link_map *loaded, const
   struct stat info;
   kiln__path real;
   if (!strchr(path, '/')) path = loaded->l_name; /* The loader searched for it. */
-  if (is_system(loaded->l_name) || stat(path, &info) != 0) return true;
+  if (kiln__is_system(loaded->l_name) || stat(path, &info) != 0) return true;
   uint64_t *stamp = kiln__map_add(verified, kiln__text(loaded->l_name), sizeof *stamp);
   if (stamp && *stamp == kiln__stamp(&info)) return true;
   if (realpath(path, real) && !is_mapped_from(loaded->l_ld, real)) return false;
@@ -52,17 +47,7 @@ static bool search(const kiln__library *user, const char *name, kiln__path path)
   for (const Dl_serpath *each = folders->dls_serpath; count-- && !found; each++)
     found = access(kiln__join(path, each->dls_name, name), F_OK) == 0;
   free(folders);
-  return found && !is_system(path);
-}
-
-static const char *string_table(const struct link_map *map) {
-  for (const ElfW(Dyn) *tag = map->l_ld; tag->d_tag != DT_NULL; tag++) {
-    if (tag->d_tag != DT_STRTAB) continue;
-    /* The loader relocates this in place, unless the section is read-only. */
-    uintptr_t address = tag->d_un.d_ptr + (tag->d_un.d_ptr < map->l_addr ? map->l_addr : 0);
-    return (const char *)address; // NOLINT(*-int-to-ptr)
-  }
-  return NULL;
+  return found && !kiln__is_system(path);
 }
 
 typedef struct {
@@ -76,7 +61,7 @@ static bool is_outdated(inquiry *self, const kiln__library *user, const char *na
   kiln__library needed = {dlopen(name, RTLD_LAZY | RTLD_NOLOAD), NULL};
   bool outdated = false;
   if (needed.handle && dlinfo(needed.handle, RTLD_DI_LINKMAP, &needed.map) == 0 &&
-      !is_system(needed.map->l_name) && !kiln__map_find(&self->seen, kiln__text(name)) &&
+      !kiln__is_system(needed.map->l_name) && !kiln__map_find(&self->seen, kiln__text(name)) &&
       kiln__map_add(&self->seen, kiln__text(name), 0)) {
     if (!search(user, name, self->path)) kiln__format(self->path, "%s", needed.map->l_name);
     outdated =
@@ -87,7 +72,7 @@ static bool is_outdated(inquiry *self, const kiln__library *user, const char *na
 }
 
 static bool needs_outdated(inquiry *self, const kiln__library *user) {
-  const char *strings = string_table(user->map);
+  const char *strings = kiln__dynamic_address(user->map, DT_STRTAB);
   for (const ElfW(Dyn) *tag = user->map->l_ld; strings && tag->d_tag != DT_NULL; tag++)
     if (tag->d_tag == DT_NEEDED && is_outdated(self, user, strings + tag->d_un.d_val)) return true;
   return false;

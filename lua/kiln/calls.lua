@@ -28,7 +28,7 @@ end
 ---@param signature kiln.Signature
 ---@param address lightuserdata
 ---@return function
-function M.direct(state, name, signature, address)
+local function direct(state, name, signature, address)
   local target = ffi.cast(signature.pointer, address)
   return function(...)
     if not state.handle then refuse(name) end
@@ -70,7 +70,7 @@ end
 ---@param signature kiln.Signature
 ---@param address lightuserdata
 ---@return function
-function M.guarded(state, name, signature, address)
+local function guarded(state, name, signature, address)
   guards = guards or load_guards()
   local shape = signatures.shape(signature)
   local entry = shape and guards.pick(shape.integers, shape.returns_float)
@@ -87,6 +87,21 @@ function M.guarded(state, name, signature, address)
     end
     return result
   end
+end
+
+--- A function that is handed another may throw whatever its own library is. And a callback into Lua
+--- makes LuaJIT stop compiling calls to the address that it came through, so no guard is used.
+---@param state kiln.LibraryState
+---@param name string
+---@param signature kiln.Signature
+---@param address lightuserdata
+---@param may_throw boolean
+---@return function
+function M.wrap(state, name, signature, address, may_throw)
+  if signature.takes_function then
+    return interpreted(state, name, ffi.cast(signature.pointer, address) --[[@as function]])
+  end
+  return (may_throw and guarded or direct)(state, name, signature, address)
 end
 
 return M

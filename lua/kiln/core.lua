@@ -50,6 +50,7 @@
 ---@class kiln.Handle
 ---@field symbol fun(self: kiln.Handle, name: string): lightuserdata?
 ---@field reaches fun(self: kiln.Handle, name: string): boolean
+---@field mentions fun(self: kiln.Handle, name: string): boolean
 ---@field pin fun(self: kiln.Handle, name: string)
 ---@field close fun(self: kiln.Handle)
 
@@ -84,7 +85,7 @@
 ---The store, its root and whether it is writable; or nil, the reason and errno.
 ---@field start_runner fun(helper: string, folder: string): kiln.Runner?, string
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
----The handle and whether it stands alone; or nil, "unloadable" or "outdated", and the detail.
+---The handle and whether it stands alone; or nil, "unloadable", "outdated" or "shadowed", and more.
 
 local prefix = debug.getinfo(1, "S").source:match "^@(.*)share/lua/5%.1/kiln/core%.lua$"
 assert(prefix, "kiln must be loaded from a built tree: put build/share/lua/5.1/?.lua on LUA_PATH")

@@ -68,7 +68,9 @@ local function open_handle(path)
     local advice = "kiln.close the libraries that use that one, or start a new process"
     errors.raise("load", "cannot load %s: an older or other build is loaded; %s", subject, advice)
   end
-  local advice = subject:find "noexec$" and ": set KILN_CACHE_DIR to a folder on another" or ""
+  local advice = problem == "shadowed" and ": rename it, or link it in among `objects`"
+    or subject:find "noexec$" and ": set KILN_CACHE_DIR to a folder on another"
+    or ""
   error(errors.new("load", "cannot load a library: %s%s", subject, advice))
 end
 
@@ -78,8 +80,17 @@ end
 local function refuse_missing(path, name)
   local mangled = "%z_Z" .. #name .. name:gsub("%p", "%%%0")
   local advice = (files.read(path) or ""):find(mangled) and 'declare it extern "C"'
-    or "check its spelling, and that it is neither static nor inline"
+    or "check its spelling, and that it is not static, inline or of hidden visibility"
   errors.raise("load", "the library has no function '%s': %s", name, advice)
+end
+
+--- One that is linked in and hidden still asks the C library where each frame's tables are.
+---@param handle kiln.Handle
+---@return boolean
+local function has_unwinder(handle)
+  return handle:reaches "_Unwind_RaiseException"
+    or handle:mentions "_dl_find_object"
+    or handle:mentions "dl_iterate_phdr"
 end
 
 --- Raises an error unless `functions` maps names to C signatures.
@@ -106,12 +117,14 @@ function M.open(path, functions)
   make_room()
   local handle, stands_alone = open_handle(path)
   local state, library = { path = path, handle = handle }, {}
-  -- OpenMP's threads would outlive their runtime's code.
-  if not stands_alone then handle:pin "omp_get_num_threads" end
-  local wrap = not stands_alone and handle:reaches "__cxa_throw" and calls.guarded or calls.direct
+  if not stands_alone then
+    handle:pin "omp_get_num_threads" -- OpenMP's threads would outlive their runtime's code.
+    if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.
+  end
+  local may_throw = not stands_alone and has_unwinder(handle)
   for name, text in pairs(functions) do
     local address = handle:symbol(name) or refuse_missing(path, name)
-    library[name] = wrap(state, name, signatures.parse(name, text), address)
+    library[name] = calls.wrap(state, name, signatures.parse(name, text), address, may_throw)
   end
   states[library], open_states[state] = state, true
   return setmetatable(library, Library)

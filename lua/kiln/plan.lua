@@ -273,16 +273,13 @@ function M.messages(job)
   local first = shortcut.first and M.prepare(shortcut.first, job.backend, job.request)
   local worker = shortcut.worker and arguments(shortcut.worker) or job.worker
   local staged = file_list(shortcut.files or job.plan.files or NONE, job.origins)
-  local main = message(
-    job,
-    {
-      first and first.key or "",
-      staged,
-      M.steps(shortcut.steps).encoded,
-      worker,
-      shortcut.needs_watching and 1 or 0,
-    }
-  )
+  local main = message(job, {
+    first and first.key or "",
+    staged,
+    M.steps(shortcut.steps).encoded,
+    worker,
+    shortcut.needs_watching and 1 or 0,
+  })
   return main, first and message(first, NONE) or "", first and first.key
 end
 

@@ -9,6 +9,7 @@ local FLOAT_REGISTERS = 8
 ---@class kiln.Signature
 ---@field text string
 ---@field pointer ffi.ctype*
+---@field takes_function boolean
 ---@field shape? kiln.Shape|false
 
 --- How a call passes through core/loader/guard.cpp.
@@ -28,6 +29,26 @@ local function pointer_to(text)
   return pointer
 end
 
+--- The type in a parameter's declaration, which may go on to name it.
+---@param declaration string
+---@return ffi.ctype*
+local function type_of(declaration)
+  local ok, ctype = pcall(ffi.typeof, declaration)
+  return ok and ctype or ffi.typeof((declaration:gsub("[%w_]+%s*$", "")))
+end
+
+---@param text string
+---@return boolean
+local function takes_function(text)
+  local parameters = (text:match "(%b())%s*$" or "()"):sub(2, -2)
+  if parameters:find "%(%s*%*" then return true end
+  for declaration in parameters:gmatch "[^,]+" do
+    local ok, ctype = pcall(type_of, declaration)
+    if ok and tostring(ctype):find "%(%)>$" then return true end
+  end
+  return false
+end
+
 ---@param name string the function's, for an error
 ---@param text string
 ---@return kiln.Signature
@@ -44,16 +65,8 @@ function M.parse(name, text)
     local reason = pointer:gsub("^.-%.lua:%d+: ", "")
     errors.raise("usage", "bad signature '%s' for %s: %s; %s", text, name, reason, advice)
   end
-  known[text] = { text = text, pointer = pointer }
+  known[text] = { text = text, pointer = pointer, takes_function = takes_function(text) }
   return known[text]
-end
-
---- The type in a parameter's declaration, which may go on to name it.
----@param declaration string
----@return ffi.ctype*
-local function type_of(declaration)
-  local ok, ctype = pcall(ffi.typeof, declaration)
-  return ok and ctype or ffi.typeof((declaration:gsub("[%w_]+%s*$", "")))
 end
 
 --- Which registers a parameter or result goes in; nil for what is neither a number nor a pointer.

@@ -1,4 +1,5 @@
 -- The backend that C and C++ share, for gcc and clang.
+local ffi = require "ffi"
 local isas = require "kiln.plugins.lib.isa"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.sources"
@@ -54,7 +55,7 @@ end
 ---@return kiln.Plan
 local function plan(dialect, request)
   local text, quote_folder = sources.of(request, dialect.name)
-  local unit = units.of(dialect, request, quote_folder)
+  local unit = units.of(dialect, request, text, quote_folder)
   return {
     files = units.files(unit, text),
     steps = unit.steps,
@@ -73,13 +74,36 @@ local function plan(dialect, request)
 end
 
 --- "native" reads no file. A wrapper or a response file could say it too, so the CPU is keyed
---- unless the request names its ISA outright.
+--- unless the request names an architecture outright, and nothing else in it may.
+---@param dialect kiln.Dialect
 ---@param request kiln.Request
 ---@return string?
-local function key(request)
-  local words = request.isa and table.concat(request.flags or {}, " ")
-  local is_portable = request.isa and isas.choose(request.isa) ~= "native"
-  return (not is_portable or words:find "native" or words:find "@") and kiln.cpu.signature or nil
+local function key(dialect, request)
+  local isa = request.isa and isas.choose(request.isa) or "native"
+  if isa == "native" or isa == "scalar" then return kiln.cpu.signature end
+  local words = table.concat(request.flags or {}, " ")
+    .. table.concat(units.compiler(dialect, request), " ")
+  return (words:find "native" or words:find "@") and kiln.cpu.signature or nil
+end
+
+--- These runtimes end the process unless they were loaded first.
+---@param request kiln.Request
+local function refuse_missing_sanitizer(request)
+  local flags = request.flags and table.concat(request.flags, " ")
+  for name, runtime in pairs(flags and { address = "asan", thread = "tsan" } or {}) do
+    local symbol = "__" .. runtime .. "_init"
+    if flags:find("%-fsanitize=%S*" .. name) then
+      ffi.cdef("void " .. symbol .. "(void);")
+      if not pcall(function()
+        return ffi.C[symbol]
+      end) then
+        local advice = ('start the host with LD_PRELOAD="$(gcc -print-file-name=lib%s.so)"'):format(
+          runtime
+        )
+        kiln.fail("load", "-fsanitize=%s needs its runtime loaded first: %s", name, advice)
+      end
+    end
+  end
 end
 
 ---@param artifact kiln.Artifact
@@ -93,6 +117,7 @@ local function load(artifact, request)
   if isa and isas.lacking(isa) then
     kiln.fail("load", "this CPU cannot run isa '%s': it lacks %s", isa, isas.lacking(isa))
   end
+  refuse_missing_sanitizer(request)
   return kiln.library(artifact:path(), request.functions)
 end
 
@@ -121,7 +146,9 @@ function M.backend(dialect)
     name = dialect.name,
     options = M.options,
     env = M.env,
-    key = key,
+    key = function(request)
+      return key(dialect, request)
+    end,
     load = load,
     probe = function()
       return probe(dialect)

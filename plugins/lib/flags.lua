@@ -20,11 +20,8 @@ local FOLDER_FLAGS =
   { "-isystem", "-iquote", "-idirafter", "-isysroot", "-iprefix", "--sysroot=", "-I", "-L", "-B" }
 -- What follows these is no path, whatever files happen to exist.
 local TAKES_WORD = set_of "-D -U -l -u -z -e -x -o -target --param -mllvm -MF -MT -MQ"
--- Nor is what follows these and "=".
-local WORD_VALUED = set_of [[
-  -std -march -mtune -mcpu -stdlib -rtlib -fuse-ld -fopenmp -flto -fvisibility -fsanitize
-  -ffp-contract --target -soname --soname --wrap --defsym --hash-style --build-id
-]]
+-- After "=", a bare word such as "all" is a path only for flags whose names hold one of these.
+local PATH_WORDS = set_of "plugin specs profile script list file config dir path toolchain"
 local LINKER_TAKES_WORD = set_of "-z -u -e -h -m -soname --soname --wrap --defsym"
 local LINKER_TAKES_FOLDER = set_of "-rpath --rpath -rpath-link -R -L"
 
@@ -97,6 +94,16 @@ local function if_present(flags, word)
   return kind and path or word
 end
 
+---@param flag string
+---@param value string
+---@return boolean
+local function names_path(flag, value)
+  for word in flag:gmatch "%a+" do
+    if PATH_WORDS[word] or PATH_WORDS[word:sub(2)] or word == "T" then return true end
+  end
+  return value:find "[./]" ~= nil and not flag:find "soname$"
+end
+
 ---@param flags kiln.Flags
 ---@param word string
 ---@return string
@@ -106,11 +113,14 @@ local function anchor(flags, word)
   for _, flag in ipairs(FOLDER_FLAGS) do
     if word:sub(1, #flag) == flag then return flag .. folder(flags, word:sub(#flag + 1)) end
   end
+  for _, flag in ipairs { "-include", "-imacros" } do
+    if word:sub(1, #flag) == flag then return flag .. if_present(flags, word:sub(#flag + 1)) end
+  end
   local flag, value = word:match "^(%-[^DW][^=]*)=(.*)$"
   if not flag then
     flag, value = word:match "^(%-T)(.+)$"
   end
-  if not flag or WORD_VALUED[flag] then return word end
+  if not flag or not names_path(flag, value) then return word end
   local is_folder = LINKER_TAKES_FOLDER[flag]
   return word:sub(1, -#value - 1) .. (is_folder and folder or if_present)(flags, value)
 end

@@ -7,17 +7,6 @@ local INCLUDES_MAX = 64
 -- How many other sources must have begun the same way: for a first header, and for a longer one.
 local SHARERS, SHARERS_TO_EXTEND = 1, 4
 
--- gcc treats these pragmas differently in a precompiled header, so one that leaves any in force
--- must fail to build.
-local PRAGMA_CHECK = [[
-struct kiln_packed_ { long double member; };
-typedef char kiln_pack_[__alignof__(struct kiln_packed_) == __alignof__(long double) ? 1 : -1];
-#if __GNUC__ >= 9 && !defined(__clang__)
-void kiln_probe_(void);
-typedef char kiln_target_[__builtin_has_attribute(kiln_probe_, target) ? -1 : 1];
-#endif
-]]
-
 ---@class kiln.Include
 ---@field header string
 ---@field from integer where the directive starts in the source
@@ -118,7 +107,7 @@ function M.split(source, includes, length)
     pieces[i] = source:sub(at, include.from - 1) .. (" "):rep(include.to - include.from + 1)
     at = include.to + 1
   end
-  return M.directives(includes, length) .. PRAGMA_CHECK, table.concat(pieces) .. source:sub(at)
+  return M.directives(includes, length), table.concat(pieces) .. source:sub(at)
 end
 
 return M

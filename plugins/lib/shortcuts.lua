@@ -5,7 +5,31 @@ local units = require "kiln.plugins.lib.units"
 
 local M = {}
 
+local HEADER = "kiln-prefix.h" -- A source's quoted includes would find a commoner name.
 local SMALL_SOURCE = 4096
+
+-- Fails if preprocessed text leaves a pragma in force, as a precompiled header does not carry all
+-- of them over to the source that uses it. One that only silences a warning may be left, as
+-- PyTorch's headers do.
+local PRAGMA_CHECK = [=[
+!sub(/^[ \t]*#[ \t]*pragma[ \t]+/, "") { next }
+{ gsub(/[ \t]+/, " ") }
+/^GCC visibility (push|pop)/ { depth["visibility"] += ($0 ~ /push/) ? 1 : -1; next }
+/^pack ?\( ?(push|pop)/ { depth["pack"] += ($0 ~ /push/) ? 1 : -1; next }
+/^GCC (push|pop)_options/ { depth["options"] += ($0 ~ /push/) ? 1 : -1; next }
+/diagnostic push/ { level++; next }
+/diagnostic pop/ { set["diagnostic" (level + 0)] = 0; if (level) level--; next }
+/^omp (end )?declare target ?$/ { depth["omp"] += ($0 ~ /end/) ? -1 : 1; next }
+/^pack/ && depth["pack"] <= 0 { set["pack"] = !/\( ?\)/ }
+/^GCC (target|optimize|reset_options)/ && depth["options"] <= 0 { set["options"] = !/reset/ }
+/diagnostic (error|warning)/ { set["diagnostic" (level + 0)] = 1 }
+/^scalar_storage_order/ { set["order"] = !/default/ }
+END {
+  for (kind in depth) if (depth[kind] > 0) exit 1
+  for (kind in set) if (set[kind]) exit 1
+}
+]=]
+
 -- Words that suggest a call into the C or C++ library; loops become memset and memcpy.
 local CALLS_LIBRARY =
   { "include", "throw", "new", "virtual", "static", "for", "while", "__builtin" }
@@ -32,7 +56,37 @@ local function compile_flags(unit)
   return list
 end
 
---- Both compilers use prefix.h.gch, where there is one, for `-include prefix.h`.
+---@param unit kiln.Unit
+---@param command table
+---@param header string
+---@return kiln.Plan
+local function header_plan(unit, command, header)
+  local input = { "-x", unit.dialect.language .. "-header", HEADER }
+  local as_base_file = ("-fmacro-prefix-map=%s=%s"):format(HEADER, unit.source)
+  return {
+    files = { [HEADER] = header },
+    steps = {
+      { command, "-w", "-E", input, "-o", "prefix.i" },
+      { "awk", PRAGMA_CHECK, "prefix.i" },
+      {
+        command,
+        as_base_file,
+        "-MD",
+        "-MF",
+        "prefix.d",
+        input,
+        "-o",
+        HEADER .. ".gch",
+        depfile = "prefix.d",
+      },
+    },
+    outputs = { HEADER .. ".gch" },
+    env = units.variables(true),
+    search = units.search(unit),
+  }
+end
+
+--- For `-include NAME`, both compilers use NAME.gch where there is one.
 ---@param unit kiln.Unit
 ---@param text string
 ---@return kiln.Shortcut?
@@ -51,24 +105,10 @@ local function precompiled_header(unit, text)
   local length = prefix.shared_length(includes, text, { command, unit.dialect.language })
   if length == 0 then return nil end
   local header, rest = prefix.split(text, includes, length)
-  local language = unit.dialect.language .. "-header"
-  local step =
-    { command, "-MD", "-MF", "prefix.d", "-x", language, "prefix.h", depfile = "prefix.d" }
-  -- The map is for __BASE_FILE__.
-  step[#step + 1] = { "-fmacro-prefix-map=prefix.h=" .. unit.dialect.source, "-o", "prefix.h.gch" }
   local files = units.files(unit, rest)
-  files["prefix.h"] = header
-  return {
-    first = {
-      files = { ["prefix.h"] = header },
-      steps = { step },
-      outputs = { "prefix.h.gch" },
-      env = units.variables(true),
-      search = units.search(unit),
-    },
-    files = files,
-    steps = { units.step(unit, { "-include", "prefix.h" }) },
-  }
+  files[HEADER] = header
+  local first = header_plan(unit, command, header)
+  return { first = first, files = files, steps = { units.step(unit, { "-include", HEADER }) } }
 end
 
 --- Reading the default libraries is a third of a small build. If the kernel needs one after all,

@@ -14,6 +14,7 @@ local M = {}
 ---@field compiler string[]
 ---@field common table flags for compiling and linking, before the caller's
 ---@field preprocessor table
+---@field source string the staged file's name
 ---@field has_text boolean
 ---@field steps table
 ---@field outputs string[]
@@ -62,7 +63,12 @@ function M.compiler(dialect, request)
   end
   words[1] = words[1] or dialect.compiler
   if type(words[1]) ~= "string" then kiln.fail("usage", "'compiler' must be a program's name") end
-  if words[1]:find("/", 1, true) then words[1] = kiln.files.absolute(words[1], request.cwd) end
+  for i, word in ipairs(words) do
+    local path = type(word) == "string"
+      and word:find "^[^-].*/"
+      and kiln.files.absolute(word, request.cwd)
+    words[i] = path and (i == 1 or kiln.files.kind(path)) and path or word
+  end
   return words
 end
 
@@ -121,7 +127,7 @@ function M.step(unit, extra)
     unit.common,
     unit.preprocessor,
     output_flags(unit),
-    unit.has_text and { "-MD", "-MF", "kernel.d", unit.dialect.source } or false,
+    unit.has_text and { "-MD", "-MF", "kernel.d", unit.source } or false,
     unit.object_names,
     unit.flags.list,
     links and { sources.library_flags(request), unit.dialect.libraries },
@@ -141,7 +147,7 @@ end
 ---@return table<string, string|kiln.File>
 function M.files(unit, text)
   local files = {} ---@type table<string, string|kiln.File>
-  files[unit.dialect.source] = text
+  files[unit.source] = text
   for name, file in pairs(unit.objects) do
     files[name] = file
   end
@@ -169,8 +175,9 @@ end
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@param quote_folder string?
+---@param source string
 ---@return kiln.Unit
-local function new_unit(dialect, request, flags, quote_folder)
+local function new_unit(dialect, request, flags, quote_folder, source)
   local unit = {
     dialect = dialect,
     request = request,
@@ -188,10 +195,14 @@ local function new_unit(dialect, request, flags, quote_folder)
       each_with("-I", request.include_dirs),
       define_flags(request),
     },
+    source = source,
     has_text = (request.source or request.file) ~= nil,
     outputs = { OUTPUTS[request.output] },
     env = M.variables(flag_reader.has(flags, "^%-g", "^%-fprofile", "coverage$")),
   }
+  if flag_reader.has(flags, "^%-x") then
+    kiln.fail("usage", "-x has no effect: the backend sets the language")
+  end
   unit.object_names, unit.objects = sources.objects(request)
   unit.steps = kiln.steps { M.step(unit) }
   return unit
@@ -220,12 +231,19 @@ local last, last_basis ---@type kiln.Unit?, table?
 --- reused while all that it came from is the same.
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
+---@param text string?
 ---@param quote_folder string? where quoted includes are sought
 ---@return kiln.Unit
-function M.of(dialect, request, quote_folder)
+function M.of(dialect, request, text, quote_folder)
+  -- A quoted include would find the staged file before the user's own of that name.
+  local source = text
+      and text:find('"' .. dialect.source .. '"', 1, true)
+      and "kiln-" .. dialect.source
+    or dialect.source
   local flags = request.flags and flag_reader.read(request.flags, request.cwd)
   local basis = {
     dialect.name,
+    source,
     request.source ~= nil,
     os.getenv(dialect.compiler_variable) or false,
     os.getenv "CCC_OVERRIDE_OPTIONS" or false,
@@ -240,7 +258,7 @@ function M.of(dialect, request, quote_folder)
     return last
   end
   last, last_basis =
-    new_unit(dialect, request, flags or flag_reader.read(NONE), quote_folder), basis
+    new_unit(dialect, request, flags or flag_reader.read(NONE), quote_folder, source), basis
   return last
 end
 

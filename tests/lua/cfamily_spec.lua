@@ -226,6 +226,40 @@ describe("a request's", function()
     assert.equal(6, value("A + B + C", (require("dkjson").decode(text))))
   end)
 
+  it("quoted includes never find what kiln staged", function()
+    box:write("src/kernel.c", "#define A 1\n")
+    box:write("src/prefix.h", "#define B 2\n")
+    for i = 1, 3 do
+      local text =
+        '#include <stddef.h>\n#include "kernel.c"\n#include "prefix.h"\nint f(void) { return A + B + %d; }'
+      assert.equal(
+        3 + i,
+        kiln.load("c", { file = box:write("src/main.c", text:format(i)), functions = F }).f()
+      )
+    end
+  end)
+
+  it("flags' values are paths only where they can be, and a wrapper's are too", function()
+    disk.make_folder(box:path "all")
+    box:write("a.h", "#define A 4\n")
+    box:write("wrap.sh", 'exec gcc "$@"')
+    local flags = { "-fno-sanitize-recover=all", "-includea.h" }
+    assert.equal(4, value("A", { flags = flags, compiler = { "sh", "./wrap.sh" } }))
+    assert.matches(
+      "-x has no effect",
+      box.failure(value, "1", { flags = { "-x", "c++" } }).message,
+      1,
+      true
+    )
+  end)
+
+  it("sanitizer, if the host lacks its runtime, is an error and not the host's end", function()
+    assert.matches(
+      "LD_PRELOAD",
+      box.failure(value, "1", { flags = { "-fsanitize=undefined,address" } }).message
+    )
+  end)
+
   it("name and functions are not in the key", function()
     local first = kiln.build("c", { source = "int f(void) { return 1; }", name = "a" })
     local second =
@@ -272,11 +306,21 @@ describe("an ISA", function()
   end)
 
   it("keys the CPU when it is native, and not when it is named", function()
-    local requests = { { source = "int n;" }, { source = "int n;", isa = "scalar" } }
-    kiln.wait { kiln.submit("c", requests[1]), kiln.submit("c", requests[2]) }
+    local requests = {
+      { source = "int n;" },
+      { source = "int n;", isa = kiln.cpu.arch == "x86_64" and "x86-64" or "neon" },
+    }
+    requests[3] =
+      { source = "int n;", isa = requests[2].isa, compiler = { "gcc", "-mtune=native" } }
+    kiln.wait {
+      kiln.submit("c", requests[1]),
+      kiln.submit("c", requests[2]),
+      kiln.submit("c", requests[3]),
+    }
     with_cpu({ signature = "another" }, function()
       assert.equal("compiled", kiln.build("c", requests[1]).outcome)
       assert.equal("cached", kiln.build("c", requests[2]).outcome)
+      assert.equal("compiled", kiln.build("c", requests[3]).outcome)
     end)
   end)
 

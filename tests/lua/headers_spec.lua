@@ -9,7 +9,7 @@ local box = require "support.sandbox"(before_each, after_each)
 local function header_count()
   local count = 0
   for _, folder in ipairs(disk.list(box.cache .. "/v1/objects")) do
-    count = count + (disk.exists(folder .. "/prefix.h.gch") and 1 or 0)
+    count = count + (disk.exists(folder .. "/kiln-prefix.h.gch") and 1 or 0)
   end
   return count
 end
@@ -40,7 +40,7 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
       local function used_header(artifact)
         assert.matches("^kernel%.cp*$", require("ffi").string(artifact:load().from()))
         local last_step = artifact.log:match ".*ran (.*)"
-        return last_step:find "%-include prefix%.h" ~= nil
+        return last_step:find "%-include kiln%-prefix%.h" ~= nil
           and not last_step:find "\n%.+ [^\n]*value%.h"
       end
 
@@ -98,7 +98,23 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
         assert.is_nil(failure.command:find "prefix")
       end)
 
+      it("a header that leaves visibility or a diagnostic set has the same effect", function()
+        write_header(0, "#pragma GCC visibility push(default)")
+        for i = 1, 3 do
+          local asked = request(i)
+          asked.flags = { "-fvisibility=hidden", "-w" }
+          assert.equal(i, kiln.load(backend, asked).f())
+        end
+        write_header(0, '#pragma GCC diagnostic error "-Wunused-variable"')
+        for i = 1, 3 do
+          local asked = request(i, "#include <value.h>\nvoid g(void) { int unused; }\n")
+          asked.flags = {}
+          assert.equal("compile", box.failure(kiln.build, backend, asked).kind)
+        end
+      end)
+
       for pragma, probe in pairs {
+        ["scalar_storage_order big-endian"] = "static union { int i; char c; } u = { 1 };\n#define SEEN u.c",
         ["pack(1)"] = "struct s { char c; int i; }; enum { SEEN = sizeof(struct s) };",
         ['GCC target("avx2")'] = "#ifdef __AVX2__\nenum { SEEN = 1 };\n#else\nenum { SEEN = 0 };\n#endif",
         ['GCC optimize("fast-math")'] = "static volatile double z;\n#define SEEN (z / z != z / z)",
@@ -140,11 +156,22 @@ describe("a precompiled header", function()
     assert.equal(1, header_count())
   end)
 
+  it("is built though a header leaves a warning silenced", function()
+    box:write("quiet.h", '#pragma GCC diagnostic push\n#pragma GCC diagnostic ignored "-Wshadow"\n')
+    for i = 1, 2 do
+      kiln.build(
+        "c",
+        { source = "#include <quiet.h>\nint n = " .. i .. ";", include_dirs = { "." } }
+      )
+    end
+    assert.equal(1, header_count())
+  end)
+
   it("passes its inputs on to a kernel's entry, which outlives it", function()
     build("stdio", 1)
     local key = build("stdio", 2).key
     for _, folder in ipairs(disk.list(box.cache .. "/v1/objects")) do
-      if disk.exists(folder .. "/prefix.h.gch") then disk.remove(folder) end
+      if disk.exists(folder .. "/kiln-prefix.h.gch") then disk.remove(folder) end
     end
     assert.equal(0, box:kiln("cache", "prune").status)
     assert.equal("cached", build("stdio", 2).outcome)

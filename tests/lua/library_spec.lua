@@ -110,6 +110,53 @@ describe("a library", function()
     )
   end)
 
+  it("is refused if the host would hide a function of its own library", function()
+    for _, name in ipairs { "step", "lua_gettop" } do
+      local own = kiln.build("c", { source = ("int %s(int n) { return n + 1; }"):format(name) })
+      local source = ("int %s(int); int f(void) { return %s(41); }"):format(name, name)
+      local failure = box.failure(kiln.load, "c", { source = source, libs = { own } })
+      assert.matches("'" .. name .. "' in .* is hidden by one in .*: rename it", failure.message)
+    end
+  end)
+
+  it("passes on what a function that it is handed throws, or raises", function()
+    local thrower = load('extern "C" int check(int n) { if (n == 1500) throw 1; return n; }')
+    local source = "int apply(int (*f)(int), int n) { return f(n) + 1; }"
+    local apply =
+      kiln.load("c", { source = source, functions = { apply = "int (int (*)(int), int)" } }).apply
+    local check = ffi.cast("int (*)(int)", kiln.address(thrower, "check"))
+    assert.equal(
+      "exception",
+      box.failure(function()
+        for n = 1, HOT do
+          apply(check, n)
+        end
+      end).kind
+    )
+    assert.equal(
+      "mine",
+      box.failure(apply, function()
+        error("mine", 0)
+      end, 1)
+    )
+    kiln.close(thrower)
+  end)
+
+  it("that hides its own C++ runtime has its exceptions caught too", function()
+    assert.equal(
+      "exception",
+      box:run [[
+      local check = kiln.load("cpp", {
+        source = 'extern "C" int check(int n) { if (n == 1500) throw 1; return n; }',
+        flags = { "-static-libstdc++", "-static-libgcc", "-Wl,--exclude-libs,ALL" },
+        functions = { check = "int (int)" },
+      }).check
+      print(select(2, pcall(function() for n = 1, 2000 do check(n) end end)).kind)
+      io.flush()
+      require("posix.unistd")._exit(0) -- That runtime never frees its emergency pool.]]
+    )
+  end)
+
   it("leaves the floating-point mode as it was", function()
     load(ADD, nil, { flags = { "-ffast-math" } })
     local smallest = ffi.new("double[1]", 2 ^ -1022)
