@@ -60,8 +60,12 @@ static void take_reply(kiln__attempt *attempt, const kiln__reply *reply) {
   kiln__append(&attempt->log, reply->log.at, reply->log.size);
   kiln__append(&attempt->facts, reply->facts.at, reply->facts.size);
   if (reply->doubt[0]) kiln__doubt(&attempt->recorder, "in the worker,", reply->doubt);
-  if (!reply->started && !reply->ending.error && !reply->ending.unwatchable)
-    kiln__attempt_fail(attempt, KILN__MISSING, "its worker ended before it was ready");
+  if (!reply->fault[0] || reply->ending.error || reply->ending.unwatchable) return;
+  if (attempt->minder->progress.interrupted)
+    kiln__attempt_fail(attempt, KILN__TIMED_OUT, "its worker %s when its %g s ran out",
+                       reply->fault, attempt->job->timeout);
+  else
+    kiln__attempt_fail(attempt, KILN__MISSING, "its worker %s", reply->fault);
 }
 
 /* A keeper that is lost takes its worker with it, which is as if the step had been killed. */

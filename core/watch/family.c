@@ -47,12 +47,47 @@ static bool is_stopped(pid_t pid) {
   return stopped;
 }
 
-pid_t kiln__parent_of(pid_t pid) {
+bool kiln__is_in_charge_of(pid_t pid) {
+  return waitid(P_PID, (id_t)pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+static pid_t pid_after(char *status, const char *label) {
+  char *line = strstr(status, label);
+  return line ? take_pid(&(char *){line + strlen(label)}) : 0;
+}
+
+pid_t kiln__maker_of(pid_t pid) {
   kiln__buffer room = {0};
-  char *after_name = strrchr(read_about(pid, "stat", &room), ')');
-  pid_t parent = after_name ? take_pid(&(char *){after_name + strlen(") S")}) : 0;
+  char *status = read_about(pid, "status", &room);
+  pid_t maker = pid_after(status, "\nTgid:");
+  if (maker == pid) maker = pid_after(status, "\nPPid:");
   kiln__buffer_free(&room);
-  return parent;
+  return maker;
+}
+
+static bool kill_children_of(void *context, const char *thread, const char *name) {
+  kiln__buffer room = {0};
+  kiln__path path;
+  (void)context, (void)name;
+  kiln__read_file(kiln__join(path, thread, "children"), &room);
+  kiln__append(&room, "", 1);
+  char *children = room.failed ? "" : room.at;
+  for (pid_t child; (child = take_pid(&children)) > 0;) kiln__kill_tree(child);
+  kiln__buffer_free(&room);
+  return true;
+}
+
+static bool is_own_proc(void) {
+  kiln__path self;
+  return kiln__read_link("/proc/self", self) && take_pid(&(char *){self}) == getpid();
+}
+
+/* Stopped first, so that it neither makes more children nor reaps those that are listed. */
+void kiln__kill_tree(pid_t pid) {
+  kiln__path threads;
+  if (kill(pid, SIGSTOP) == 0 && is_own_proc())
+    kiln__each_in(kiln__format(threads, "/proc/%d/task", pid), kill_children_of, NULL);
+  kill(pid, SIGKILL);
 }
 
 bool kiln__has_stopped_descendant(pid_t pid) {

@@ -71,6 +71,10 @@ static bool stops_the_group(int signal) {
   return signal == SIGSTOP || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
 }
 
+static bool is_birth(int event) {
+  return event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE;
+}
+
 static void resume(kiln__process *process, kiln__recorder *recorder, pid_t pid, int status) {
   int event = status >> 16;
   if (!process->watched || (event == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status)))) {
@@ -85,6 +89,10 @@ static void resume(kiln__process *process, kiln__recorder *recorder, pid_t pid, 
     /* With the filter refused, or another listener ahead of it, the first execve goes unseen. */
     if (!process->saw_call) give_up_watching(process);
     kiln__note_image(recorder, pid);
+  } else if (is_birth(event)) {
+    unsigned long child = 0;
+    ptrace(PTRACE_GETEVENTMSG, pid, 0, &child);
+    process->born = (pid_t)child;
   }
   ptrace(PTRACE_CONT, pid, 0, event ? 0L : (long)WSTOPSIG(status));
 }
@@ -101,6 +109,7 @@ void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorde
   struct rusage usage = {0};
   int status = W_EXITCODE(0, SIGKILL); /* which stands if there is no child to wait for */
   pid = TEMP_FAILURE_RETRY(wait4(pid, &status, __WALL | WUNTRACED | WCONTINUED, &usage));
+  process->born = 0;
   if (pid == process->stopped) process->stopped = 0;
   if (WIFSTOPPED(status)) resume(process, recorder, pid, status);
   if (WIFSTOPPED(status) || WIFCONTINUED(status)) return;

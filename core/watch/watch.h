@@ -27,6 +27,7 @@ typedef struct {
   int channel;
   bool watched, saw_call, has_ended;
   pid_t stopped; /* one of its processes that is stopped, or 0 */
+  pid_t born;    /* the process or thread that the last event made, or 0 */
   kiln__ending ending;
 } kiln__process;
 

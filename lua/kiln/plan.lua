@@ -203,6 +203,16 @@ local function path_list(paths, cwd)
   return list
 end
 
+--- A worker runs in a folder of its own, where no relative path could name its program.
+---@param words string[]
+---@param cwd string?
+---@return string[]
+local function worker_command(words, cwd)
+  local argv = arguments(words)
+  if argv[1] and argv[1]:find("/", 1, true) then argv[1] = files.absolute(argv[1], cwd) end
+  return argv
+end
+
 ---@param plan kiln.Plan
 ---@param backend kiln.Backend
 ---@param request kiln.Request
@@ -211,7 +221,7 @@ function M.prepare(plan, backend, request)
   check_fields("a plan", plan, PLAN_FIELDS)
   local origins, steps = {}, M.steps(plan.steps)
   local variables = environment.of(backend, plan.env, request)
-  local worker = plan.worker and arguments(plan.worker) or NONE
+  local worker = plan.worker and worker_command(plan.worker, request.cwd) or NONE
   if steps.is_warm and not worker[1] then mistake "a step is warm, but the plan has no worker" end
   local encoded = core.encode {
     file_list(plan.files or NONE, origins),
@@ -271,18 +281,15 @@ function M.messages(job)
   local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut()
   if not shortcut then return message(job, NONE), "" end
   local first = shortcut.first and M.prepare(shortcut.first, job.backend, job.request)
-  local worker = shortcut.worker and arguments(shortcut.worker) or job.worker
+  local worker = shortcut.worker and worker_command(shortcut.worker, job.request.cwd) or job.worker
   local staged = file_list(shortcut.files or job.plan.files or NONE, job.origins)
-  local main = message(
-    job,
-    {
-      first and first.key or "",
-      staged,
-      M.steps(shortcut.steps).encoded,
-      worker,
-      shortcut.needs_watching and 1 or 0,
-    }
-  )
+  local main = message(job, {
+    first and first.key or "",
+    staged,
+    M.steps(shortcut.steps).encoded,
+    worker,
+    shortcut.needs_watching and 1 or 0,
+  })
   return main, first and message(first, NONE) or "", first and first.key
 end
 

@@ -147,6 +147,55 @@ for _, watch in ipairs { true, false } do
       )
     end)
 
+    it("is replaced when a job leaves something in its folder, which no hit rests on", function()
+      box:write("worker.lua", 'home = os.getenv "HOME" ' .. WORKER)
+      local read = "local file = io.open(home .. '/note') return file and file:read() or 'none'"
+      local write = "local file = io.open(home .. '/note', 'w') file:write 'left' file:close()"
+      assert.equal("a1 compiled", result(submit(write .. " return 1")))
+      assert.equal("anone compiled", result(submit(read)))
+      assert.equal("anone cached", result(submit(read)))
+      assert.equal(2, #starts())
+      assert.matches(
+        "changed the folder",
+        kiln.explain("command", request(write .. " return 1"))[1]
+      )
+    end)
+
+    it("ends a job's children, whatever their group", function()
+      local code =
+        [[os.execute("setsid -w sh -c 'echo $$ > $0/sleeper; exec sleep 60' " .. arg[1])]]
+      kiln.warm("command", request(code)):wait()
+      assert.equal("timeout", select(2, submit(code, 1):try()).kind)
+      process.eventually(function()
+        return not process.is_alive(tonumber(disk.read(box:path "sleeper")))
+      end)
+      assert.equal("a1 compiled", result(submit "return 1"))
+      assert.equal(1, #starts())
+    end)
+
+    for script, expected in pairs {
+      ["echo ready >&3; head -c1 <&3 >/dev/null; exit 7"] = { "toolchain", "exited with status 7" },
+      ["echo ready >&3; exec 3>&- sleep 60"] = { "toolchain", "closed its channel", 20 },
+      ["echo ready >&3; echo what >&3; sleep 60"] = { "toolchain", "gave an answer that is not" },
+      ["echo hello >&3; sleep 60"] = { "toolchain", "wrote another line in place of 'ready'" },
+      ["sleep 60"] = { "timeout", "had not said 'ready' when its 1 s ran out", 1 },
+    } do
+      it("is reported, with its log, if it " .. expected[2], function()
+        local faulty = request("return 1", expected[3])
+        faulty.worker = { "sh", "-c", "echo loading; " .. script }
+        local failure = box.failure(kiln.build, "command", faulty)
+        assert.same({ expected[1], "loading\n" }, { failure.kind, failure.log })
+        assert.matches("its worker " .. expected[2], failure.message, 1, true)
+      end)
+    end
+
+    it("may be named from the caller's folder", function()
+      require("support.probe").wrapper(box:path "bin/worker", kiln.program)
+      local relative = request "return 1"
+      relative.worker[1] = "bin/worker"
+      assert.equal("a1 compiled", result(kiln.submit("command", relative)))
+    end)
+
     it("goes with its host, and leaves nothing", function()
       local script = "kiln.build('command', %s) print 'built' io.flush() process.sleep(1000)"
       local host = box:start(script:format(request_text()))
@@ -180,6 +229,23 @@ describe("a job's inputs", function()
     assert.equal("a1 cached, a2 compiled", both())
     box:write("x", "3")
     assert.equal("a3 compiled, a2 cached", both())
+    assert.equal(1, #starts())
+  end)
+
+  it("take in those of a child that has left its group and lost its parent", function()
+    local code =
+      [[return io.popen("(setsid sh -c 'sleep 0.1; cat $0/x' " .. arg[1] .. " &)"):read()]]
+    local function wrapped(text) -- The worker is then not the process that was started.
+      local changed = request(text)
+      changed.worker = { "sh", "-c", '"$@"; exit', "sh", changed.worker }
+      return result(kiln.submit("command", changed))
+    end
+    box:write("x", "1")
+    assert.equal("a1 compiled", wrapped(code))
+    assert.equal("a5 compiled", wrapped "return 5")
+    box:write("x", "2")
+    assert.equal("a5 cached", wrapped "return 5")
+    assert.equal("a2 compiled", wrapped(code))
     assert.equal(1, #starts())
   end)
 

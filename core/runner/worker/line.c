@@ -55,7 +55,7 @@ void kiln__end_call(kiln__call call, const kiln__reply *reply) {
   kiln__put_number(&out, reply->ending.status);
   kiln__put_number(&out, reply->ending.signal);
   kiln__put_number(&out, (double)reply->ending.memory);
-  kiln__put_number(&out, reply->started);
+  kiln__put_text(&out, reply->fault);
   kiln__put_text(&out, reply->doubt);
   kiln__put_bytes(&out, reply->facts);
   kiln__put_bytes(&out, reply->log);
@@ -72,7 +72,7 @@ static bool read_reply(kiln__bytes text, kiln__reply *reply) {
   reply->ending.status = (int)kiln__take_count(&in);
   reply->ending.signal = (int)kiln__take_count(&in);
   reply->ending.memory = kiln__take_count(&in);
-  reply->started = kiln__take_count(&in);
+  reply->fault = kiln__take_text(&in);
   reply->doubt = kiln__take_text(&in);
   reply->facts = kiln__take_bytes(&in);
   reply->log = kiln__take_bytes(&in);
@@ -85,8 +85,7 @@ static bool await_reply(int socket, const kiln__progress *progress) {
   while (poll(&waiting, 1, TICK_MILLISECONDS) <= 0) {
     if (!progress->interrupted) continue;
     shutdown(socket, SHUT_WR);
-    poll(&waiting, 1, PARTING_MILLISECONDS);
-    return false;
+    if (poll(&waiting, 1, PARTING_MILLISECONDS) <= 0) return false;
   }
   return read(socket, &byte, 1) == 1;
 }

@@ -2,9 +2,9 @@
  * passed as descriptors. The file holds the question, and then the reply; the keeper closes the
  * socket when it has replied, and the caller shuts it to call the job off.
  *
- *   question  job, worker, watched, fields of the worker's "run" message; none, to wait only until
- * it is ready reply     unwatchable, error, status, signal, memory, started, doubt, facts, worker's
- * log
+ *   question  job, worker, watched, fields of the worker's "run" message (none, to wait only
+ *             until it is ready)
+ *   reply     unwatchable, error, status, signal, memory, fault, doubt, facts, worker's log
  */
 #pragma once
 
@@ -16,12 +16,13 @@ typedef struct {
 
 typedef struct {
   kiln__ending ending;
-  bool started; /* If not, the ending is that of the worker itself. */
+  const char *fault; /* what the worker itself did wrong, or "" */
   const char *doubt;
   kiln__bytes facts, log;
 } kiln__reply;
 
-/* Asks, and waits for the reply unless `progress` is interrupted. The reply lies in `room`. */
+/* Asks, and waits for the reply: only briefly, once `progress` is interrupted. It lies in `room`.
+ */
 bool kiln__call_keeper(int line, kiln__bytes question, const kiln__progress *progress,
                        kiln__buffer *room, kiln__reply *reply);
 /* Returns false when no caller is left. */

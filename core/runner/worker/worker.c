@@ -2,6 +2,7 @@
 
 #include "inputs/declared.h"
 #include "runner/vectors.h"
+#include "store/memo.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,10 +10,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { CHUNK = 4096, LOG_MAX = 1 << 20, SEND_SECONDS = 5 };
+enum { CHUNK = 4096, LOG_MAX = 1 << 20, SEND_SECONDS = 5, REREAD_MAX = 1 << 16 };
 
-static char *path_in(const kiln__worker *worker, kiln__path path, const char *name) {
-  return kiln__join(path, worker->folder, name);
+/* Beside the folder, whose contents must not change. */
+static char *log_path(const kiln__worker *worker, kiln__path path) {
+  return kiln__format(path, "%s.log", worker->folder);
 }
 
 static bool make_folder(kiln__worker *worker, kiln__store *store) {
@@ -35,7 +37,7 @@ static void declare(kiln__worker *worker, kiln__job job, kiln__reader argv) {
 static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv, int channel) {
   kiln__vectors vectors;
   kiln__path path;
-  int log = open(path_in(worker, path, "log"), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  int log = open(log_path(worker, path), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
   if (kiln__vectors_make(&vectors, job, argv, worker->folder) && log >= 0 && nothing >= 0)
     kiln__start(&worker->process, &(kiln__command){.argv = vectors.argv,
@@ -70,21 +72,58 @@ void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes qu
     worker->process.ending.error = errno;
   }
   worker->channel = ends[0];
+  worker->lineage.worker = worker->process.pid;
   /* A worker that does not read must not hold its keeper for ever. */
   setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_SECONDS, 0},
              sizeof(struct timeval));
 }
 
-kiln__ending kiln__worker_stop(kiln__worker *worker, kiln__buffer *log) {
+void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log) {
   kiln__path path;
-  kiln__ending ending = kiln__finish(&worker->process);
-  int fd = open(path_in(worker, path, "log"), O_RDONLY | O_CLOEXEC);
+  int fd = open(log_path(worker, path), O_RDONLY | O_CLOEXEC);
   char *room = kiln__reserve(log, LOG_MAX);
   ssize_t size = fd >= 0 && room ? read(fd, room, LOG_MAX) : 0;
   log->size += size > 0 ? (size_t)size : 0;
   close(fd);
+}
+
+/* A large file, such as a precompiled header, goes by its stamp: this runs for every job. */
+static bool summarise(void *summary, const char *path, const char *name) {
+  struct stat info;
+  kiln__digest digest;
+  kiln__kind kind = kiln__kind_of(path, &info);
+  (void)name;
+  kiln__put_text(summary, path);
+  if (kind == KILN__FOLDER) return kiln__each_in(path, summarise, summary);
+  if (kind == KILN__ABSENT || kind == KILN__DENIED) return true;
+  if (kind == KILN__FILE && info.st_size <= REREAD_MAX && kiln__hash_file(path, &digest))
+    kiln__put_digest(summary, digest);
+  else
+    kiln__append(summary, &(uint64_t){kiln__stamp(&info)}, sizeof(uint64_t));
+  return true;
+}
+
+static kiln__digest contents_of(const kiln__worker *worker) {
+  kiln__buffer summary = {0};
+  bool ok = summarise(&summary, worker->folder, "") && !summary.failed;
+  kiln__digest digest = ok ? kiln__hash(kiln__view(&summary)) : kiln__unique();
+  kiln__buffer_free(&summary);
+  return digest;
+}
+
+bool kiln__worker_check_folder(kiln__worker *worker) {
+  if (kiln__same(contents_of(worker), worker->contents)) return true;
+  kiln__doubt(&worker->recorder, "a job", "changed the folder that all jobs share");
+  return false;
+}
+
+kiln__ending kiln__worker_stop(kiln__worker *worker) {
+  kiln__path path;
+  kiln__ending ending = kiln__finish(&worker->process);
   close(worker->channel);
+  if (worker->folder[0]) unlink(log_path(worker, path));
   kiln__remove_tree(worker->folder);
+  kiln__buffer_free(&worker->lineage.members);
   kiln__recorder_free(&worker->recorder);
   kiln__buffer_free(&worker->heard);
   kiln__buffer_free(&worker->question);
@@ -116,12 +155,24 @@ bool kiln__worker_listen(kiln__worker *worker) {
   return size > 0;
 }
 
-bool kiln__worker_take_line(kiln__worker *worker, long *number) {
+static kiln__line understand(kiln__worker *worker, const char *line, long *number) {
+  char *end;
+  *number = strtol(line, &end, 10);
+  if (worker->warmth == KILN__READY)
+    return end > line && !*end ? KILN__NUMBER_LINE : KILN__WRONG_LINE;
+  if (!kiln__equal(line, "ready")) return KILN__WRONG_LINE;
+  worker->warmth = KILN__READY;
+  worker->lineage.is_ready = true;
+  worker->contents = contents_of(worker);
+  return KILN__READY_LINE;
+}
+
+kiln__line kiln__worker_take_line(kiln__worker *worker, long *number) {
   kiln__bytes heard = kiln__view(&worker->heard);
   char *newline = memchr(heard.at, '\n', heard.size);
-  if (!newline) return false;
+  if (!newline) return KILN__NO_LINE;
   *newline = '\0';
-  *number = strtol(heard.at, NULL, 10);
+  kiln__line line = understand(worker, heard.at, number);
   kiln__consume(&worker->heard, (size_t)(newline + 1 - heard.at));
-  return true;
+  return line;
 }
