@@ -16,6 +16,7 @@ local M = {}
 ---| "device" # a GPU or its driver is missing, or refused
 ---| "exception" # a C++ exception left a loaded function
 ---| "system"
+---| "task" # from `kiln.wait`: a task raised an error of its own
 
 ---@class kiln.Error
 ---@field kind kiln.ErrorKind
@@ -24,7 +25,8 @@ local M = {}
 ---@field log? string what the toolchain printed
 ---@field reasons? string[] why it missed
 ---@field results? table from `kiln.wait`: what did succeed
----@field errors? table from `kiln.wait`: each failure
+---@field errors? table from `kiln.wait`: each failure, in its future's place
+---@field cause? any of a "task" error: what was raised
 local Error = {}
 
 function Error:__tostring()

@@ -117,23 +117,29 @@ function Future:cancel()
 end
 
 ---@param value any
----@param results table
----@param key any
----@param failures { key: any, error: any }[]
+---@param failed kiln.Future[] collects those that fail
 ---@param path table<table, true> the tables that lead here
-local function gather(value, results, key, failures, path)
+---@return any results
+---@return any errors in the same shape; nil if there are none
+local function gather(value, failed, path)
   if M.is_future(value) then
-    results[key] = value:try()
-    if value.state == "failed" then failures[#failures + 1] = { key = key, error = value.value } end
-  elseif type(value) == "table" and not plain.is_object(value) and not path[value] then
-    results[key], path[value] = {}, true
-    for inner, item in pairs(value) do
-      gather(item, results[key], inner, failures, path)
-    end
-    path[value] = nil
-  else
-    results[key] = value
+    local result, failure = value:try()
+    if value.state == "failed" then failed[#failed + 1] = value end
+    return result, failure
   end
+  if type(value) ~= "table" or plain.is_object(value) or path[value] then return value end
+  local results, failures = {}, nil
+  path[value] = true
+  for key, item in pairs(value) do
+    local result, failure = gather(item, failed, path)
+    results[key] = result
+    if failure ~= nil then
+      failures = failures or {}
+      failures[key] = failure
+    end
+  end
+  path[value] = nil
+  return results, failures
 end
 
 ---@param value any
@@ -164,24 +170,70 @@ local function show_progress(futures)
   end)
 end
 
+--- Futures that are waited for together. A task awaits one at a time, but answers for them all.
+---@class kiln.Batch
+---@field futures table
+---@field stop_bar? fun()
+---@field task? kiln.Task
+
+---@param futures table
+---@param stop_bar? fun()
+---@return kiln.Batch
+local function open_batch(futures, stop_bar)
+  local task = M.waiters[coroutine.running() or false] --[[@as kiln.Task?]]
+  local batch = { futures = futures, stop_bar = stop_bar, task = task }
+  if task then
+    task.batches = task.batches or {}
+    task.batches[batch] = true
+  end
+  return batch
+end
+
+---@param batch kiln.Batch
+local function close_batch(batch)
+  if batch.task then batch.task.batches[batch] = nil end
+  if batch.stop_bar then batch.stop_bar() end
+end
+
+--- For a task that is cancelled: cancels those of its batches' futures that it started.
+---@param task kiln.Task
+function M.abandon_batches(task)
+  for batch in pairs(task.batches or {}) do
+    close_batch(batch)
+    for _, future in ipairs(futures_in(batch.futures, {}, {})) do
+      if future.starter == task then future:cancel() end
+    end
+  end
+end
+
+--- An error that fields can be added to, from whatever a future failed with.
+---@param failure any
+---@return kiln.Error
+local function as_error(failure)
+  if errors.is_error(failure) then return plain.copy(failure) end
+  local text = tostring(failure)
+  if type(failure) == "table" and text:find "^table: " then
+    text = type(failure.message) == "string" and failure.message
+      or "a task raised a table, which is this error's cause"
+  end
+  local wrapped = errors.new("task", text)
+  wrapped.cause = failure
+  return wrapped
+end
+
 --- The same shape of table, with results in place of futures. If any fail, it raises the first
 --- error once all have finished, with `results` and `errors` added.
 ---@param futures table
 ---@return any
 function M.wait(futures)
   if type(futures) ~= "table" then errors.raise("usage", "kiln.wait takes a table of futures") end
-  local root, failures = {}, {}
-  local stop_bar = show_progress(futures)
-  local ok, failure = pcall(gather, futures, root, 1, failures, {})
-  if stop_bar then stop_bar() end
-  if not ok then error(failure, 0) end
-  if #failures == 0 then return root[1] end
-  local first = failures[1].error
-  first = errors.is_error(first) and plain.copy(first) or errors.new("usage", tostring(first))
-  first.results, first.errors = root[1], {}
-  for _, each in ipairs(failures) do
-    first.errors[each.key] = each.error
-  end
+  local batch, failed = open_batch(futures, show_progress(futures)), {}
+  local ok, results, failures = pcall(gather, futures, failed, {})
+  close_batch(batch)
+  if not ok then error(results, 0) end
+  if not failed[1] then return results end
+  local first = as_error(failed[1].value)
+  first.results, first.errors = results, failures
   error(first)
 end
 
@@ -203,8 +255,9 @@ function M.completed(futures)
       end,
     })
   end
+  local batch = open_batch(futures)
   return function()
-    if given == total then return nil end
+    if given == total then return close_batch(batch) end
     if given == #finished then
       news = M.new()
       news:wait()

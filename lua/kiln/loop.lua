@@ -12,7 +12,7 @@ local M = {}
 local SHARED_SLICE = 0.002 -- how long one source may block while another is busy too
 
 local queue, head, tail = {}, 1, 0
-local when_idle, timers = {}, {}
+local when_idle, timers, put_off = {}, {}, {}
 local sources = {} ---@type kiln.Source[]
 
 --- Calls `action(subject)` in the loop's next turn.
@@ -20,6 +20,21 @@ local sources = {} ---@type kiln.Source[]
 ---@param subject any
 function M.soon(action, subject)
   queue[tail + 1], queue[tail + 2], tail = action, subject, tail + 2
+end
+
+--- Calls `action(subject)` after the next poll, so that what repeats itself starves nothing.
+---@param action fun(subject: any)
+---@param subject any
+function M.later(action, subject)
+  put_off[#put_off + 1] = action
+  put_off[#put_off + 1] = subject
+end
+
+local function queue_put_off()
+  for i = 1, #put_off, 2 do
+    M.soon(put_off[i], put_off[i + 1])
+    put_off[i], put_off[i + 1] = nil, nil
+  end
 end
 
 --- Calls `action` once all that can run has, so that what it starts is batched.
@@ -94,7 +109,7 @@ local function is_stuck()
   for timer in pairs(timers) do
     if not timer.is_cosmetic then return false end
   end
-  return true
+  return not put_off[1]
 end
 
 --- Turns the loop until `is_done(subject)`, or for at most `seconds`.
@@ -111,7 +126,9 @@ function M.run_until(is_done, subject, seconds)
         "this wait cannot end: the tasks that it needs are waiting on each other"
       )
     end
-    poll(math.max(0, math.min(deadline - core.now(), check_timers())))
+    local patience = math.min(deadline - core.now(), check_timers())
+    poll(put_off[1] and 0 or math.max(0, patience))
+    queue_put_off()
     run_queued()
     if core.now() >= deadline then return end
   end

@@ -18,6 +18,7 @@ local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this from Lua 5
 ---@field awaited? kiln.Future
 ---@field sequel? function what it goes on with, in place of the body that has returned
 ---@field subject? any for the sequel
+---@field batches? table<kiln.Batch, true> what it is waiting for as a whole
 local Task = futures.subclass()
 
 local running = futures.waiters --[[@as table<thread, kiln.Task>]]
@@ -40,7 +41,7 @@ local resume
 local function after_resume(task, thread, alive, signal, ok, result)
   if not alive then return futures.settle(task, false, signal) end
   if signal ~= ENDED then
-    if not task.awaited then loop.soon(resume, task) end -- It yielded by itself.
+    if not task.awaited then loop.later(resume, task) end -- It yielded by itself.
     return
   end
   running[thread], task.thread = nil, nil
@@ -78,6 +79,7 @@ function Task:on_cancel()
   local awaited = self.awaited
   self.thread, self.awaited, self.sequel, self.subject = nil, nil, nil, nil
   if awaited and awaited.starter == self then awaited:cancel() end
+  futures.abandon_batches(self)
 end
 
 --- Returns false where it cannot yield, as in a sort's comparison.

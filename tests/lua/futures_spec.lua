@@ -83,6 +83,20 @@ describe("kiln.wait", function()
     assert.same({ "a", "b", 5 }, { results[1].name, results.deep.b.name, results.plain })
     assert.same({}, kiln.wait {})
   end)
+
+  it("gives errors in that shape too, and a task's own as it was raised", function()
+    local one, two = { code = 1 }, { code = 2 }
+    local failure = box.failure(kiln.wait, {
+      { kiln.task(error, one) },
+      { kiln.task(error, two), kiln.task(tostring, 3) },
+      { kiln.task(tostring, 4) },
+    })
+    assert.same({ { one }, { two } }, failure.errors)
+    assert.same({ {}, { [2] = "3" }, { "4" } }, failure.results)
+    assert.equal("task", failure.kind)
+    assert.equal(one, failure.cause)
+    assert.is_nil(failure.message:find "0x")
+  end)
 end)
 
 describe("kiln.completed", function()
@@ -151,6 +165,40 @@ describe("a task", function()
     assert.equal("cancelled", select(2, future:try()).kind)
     assert.equal("a", text(gated("a", true)))
     assert.is_false(went_on)
+  end)
+
+  for name, wait in pairs {
+    wait = kiln.wait,
+    completed = function(futures)
+      return kiln.completed(futures)()
+    end,
+  } do
+    it("that is cancelled in kiln." .. name .. " cancels all that it started", function()
+      local futures = { (gated "another's") }
+      local task = kiln.task(function()
+        futures[2], futures[3] = gated "a", gated "b"
+        wait(futures)
+      end)
+      task:cancel()
+      assert.equal("cancelled", select(2, futures[2]:try(0)).kind)
+      assert.equal("cancelled", select(2, futures[3]:try(0)).kind)
+      box:write("another's", "")
+      assert.equal("another's", text(futures[1]))
+    end)
+  end
+
+  it("that keeps yielding holds up neither jobs nor timeouts", function()
+    local deadline = os.time() + 20
+    local spinner = kiln.task(function()
+      while os.time() < deadline do
+        coroutine.yield()
+      end
+    end)
+    assert.equal("timeout", select(2, spinner:try(0.01)).kind)
+    assert.equal("a", text(gated("a", true)))
+    assert.is_false(spinner:ready())
+    deadline = 0
+    spinner:wait()
   end)
 
   it("in a cycle is an error, not a hang", function()
