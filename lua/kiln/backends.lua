@@ -129,10 +129,18 @@ function M.register(spec)
   return add(spec, caller and caller.source:match "^@(.*)" or "kiln.backend")
 end
 
+local BUILT_IN = core.prefix .. "/share/lua/5.1/kiln/plugins"
+
+---@param name string
+---@return boolean
+function M.is_built_in(name)
+  return core.kind(BUILT_IN .. "/" .. name .. ".lua") ~= nil
+end
+
 ---@return string[]
 local function folders()
   local list = { unpack(config.values.plugin_path) }
-  list[#list + 1] = core.prefix .. "/share/lua/5.1/kiln/plugins"
+  list[#list + 1] = BUILT_IN
   return list
 end
 
@@ -160,7 +168,8 @@ local function load_plugin(path, name)
   if loading[path] then errors.raise("plugin", "%s needs its own backend while it loads", path) end
   loading[path] = true
   local ok, failure = pcall(function()
-    local spec = assert(load(files.read_text(path), "@" .. path))() ---@type any
+    local chunk, reason = load(files.read_text(path), "@" .. path)
+    local spec = (chunk or error(reason, 0))() ---@type any
     if spec ~= nil or not registered[name] then add(spec, path) end
   end)
   loading[path] = nil

@@ -78,9 +78,11 @@ local function report(failure)
   local is_mistake = not errors.is_error(failure) or failure.kind == "usage"
   local trace = debug.traceback("", 2):gsub("\n[^\n]*[/\t]kiln[%w_/]*%.lua:[^\n]*", "")
   trace = trace:gsub("\n\t%[C%][^\n]*", ""):gsub("\n\t%[builtin[^\n]*", "")
-  local text = tostring(failure) .. (is_mistake and is_script and trace:find "\n\t" and trace or "")
+  local lines = require "kiln.lines"
+  local needs_trace = is_mistake and is_script and not lines.is_traced(failure)
+  local text = tostring(failure) .. (needs_trace and trace:find "\n\t" and trace or "")
   return {
-    text = require("kiln.lines").translate(text),
+    text = lines.translate(text),
     status = is_mistake and not is_script and MISUSE or FAILURE,
   }
 end

@@ -3,6 +3,7 @@
 local TYPES = require "kiln.config.types"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
+local events = require "kiln.events"
 local plain = require "kiln.plain"
 local scopes = require "kiln.scopes"
 
@@ -216,7 +217,57 @@ function M.misspelt_variables()
   return complaints
 end
 
+--- What each patch changed, and the one that it was laid over.
+---@type table<table, { changes: table<string, any>, under: table? }>
+local layers = setmetatable({}, { __mode = "k" })
+
+--- Calls `body(...)` with checked settings, by full name, laid over the current patch.
+---@param changes table<string, any>
+---@param body function
+---@return any ...
+function M.overlay(changes, body, ...)
+  local under = scopes.current().patch
+  local patch = plain.copy(under or {})
+  for name, value in pairs(changes) do
+    patch[name] = value
+  end
+  layers[patch] = { changes = changes, under = under }
+  return scopes.with("patch", patch, body, ...)
+end
+
+---@param patch table?
+---@param layer table
+---@return boolean
+local function rests_on(patch, layer)
+  while patch and patch ~= layer do
+    patch = layers[patch] and layers[patch].under
+  end
+  return patch ~= nil
+end
+
+--- The settings in a patch that it does not owe to `base`, even if their values are the same.
+---@param patch table?
+---@param base table?
+---@return table<string, any>
+function M.patched_since(patch, base)
+  local changes, layer = {}, patch
+  while patch and layer and layers[layer] and not rests_on(base, layer) do
+    for name in pairs(layers[layer].changes) do
+      changes[name] = patch[name]
+    end
+    layer = layers[layer].under
+  end
+  return changes
+end
+
 local functions = {}
+
+--- Whether `kiln.config` has this name for itself, so that no backend's settings can.
+---@param name string
+---@return boolean
+function M.is_reserved(name)
+  return (slots[name] or functions[name]) ~= nil
+end
 
 --- Calls `body(...)` with some settings changed, for it and the tasks it starts, and no others.
 ---@param values table
@@ -224,11 +275,19 @@ local functions = {}
 ---@return any ...
 function functions.patch(values, body, ...)
   if type(body) ~= "function" then errors.raise("usage", "patch takes settings and a function") end
-  local patch = plain.copy(scopes.current().patch or {})
-  for name, value in pairs(read_all(values, "patch")) do
-    patch[name] = value
-  end
-  return scopes.with("patch", patch, body, ...)
+  return M.overlay(read_all(values, "patch"), body, ...)
+end
+
+--- A broken backend declares nothing, so its settings cannot be checked; the others still can.
+---@param name any
+---@return boolean
+local function is_of_broken_backend(name)
+  local group = tostring(name):match "^([^.]*)%."
+  if not group or groups[group] then return false end
+  local ok, failure = pcall(M.hooks.load_group, group)
+  if ok or groups[group] then return false end
+  events.warn("%s", failure)
+  return true
 end
 
 --- Every declared setting, sorted: its name, value, source, type, variable and doc.
@@ -236,7 +295,9 @@ end
 function functions.describe()
   local list = {}
   user_file = user_file or read_user_file()
-  read_flat(user_file.values, user_file.path or "")
+  for name, value in pairs(user_file.values) do
+    if not is_of_broken_backend(name) then read_flat({ [name] = value }, user_file.path or "") end
+  end
   for i, name in ipairs(plain.sorted_keys(slots)) do
     local slot, value, source = slots[name], resolve(name)
     list[i] = {

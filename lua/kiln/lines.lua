@@ -30,12 +30,22 @@ function M.translate(message)
   return next(maps) and message:gsub("([%w_.-]+):(%d+)", place_of) or message
 end
 
+local last_traced, last_thread ---@type string?, thread?
+
+--- Whether an error was caught and raised again, and already shows this coroutine's stack.
+---@param message any
+---@return boolean
+function M.is_traced(message)
+  return message ~= nil and message == last_traced and coroutine.running() == last_thread
+end
+
 --- Like debug.traceback, for xpcall, but with line maps applied. Other errors pass unchanged.
 ---@param message any
 ---@return any
 function M.traceback(message)
-  if message ~= nil and type(message) ~= "string" then return message end
-  return M.translate(debug.traceback(message or "", 2))
+  if (message ~= nil and type(message) ~= "string") or M.is_traced(message) then return message end
+  last_traced, last_thread = M.translate(debug.traceback(message or "", 2)), coroutine.running()
+  return last_traced
 end
 
 return M

@@ -1,10 +1,13 @@
 -- Dynamic scopes: what a piece of code, and every task that it starts, runs under.
+local lines = require "kiln.lines"
+
 local M = {}
 
 ---@class kiln.Made
 ---@field future kiln.Future
 ---@field backend kiln.Backend
 ---@field request kiln.Request
+---@field given? table a copy of what the caller wrote, before it was checked and planned
 ---@field patch? table
 
 ---@class kiln.Scope
@@ -53,7 +56,8 @@ local function restore(thread, outer, ok, ...)
   return ...
 end
 
---- Calls `body(...)` in the current scope with one field changed.
+--- Calls `body(...)` in the current scope with one field changed. An error has to be caught to
+--- change it back, so a string is given its traceback first.
 ---@param field string
 ---@param value any
 ---@param body function
@@ -62,7 +66,7 @@ function M.with(field, value, body, ...)
   local thread, current = coroutine.running() or MAIN, M.current()
   local outer, scope = scopes[thread], { patch = current.patch, used = current.used }
   scopes[thread], scope[field] = scope, value
-  return restore(thread, outer, pcall(body, ...))
+  return restore(thread, outer, xpcall(body, lines.traceback, ...))
 end
 
 return M

@@ -95,6 +95,15 @@ describe("the user's file", function()
     end)
   end
 
+  it("may name a broken plugin, which is only warned of", function()
+    box:setenv("KILN_PLUGIN_PATH", box:write("plugins/bad.lua", "return = ="):match "^(.*)/")
+    user_file "bad.level = 1 timeout = 7"
+    local ran = box:kiln("config", "timeout")
+    assert.equal(0, ran.status)
+    assert.matches("^timeout +7 ", ran.stdout)
+    assert.matches("^kiln: cannot load the backend 'bad': [^ ]*bad.lua:1: [^\n]*\n$", ran.stderr)
+  end)
+
   for text, message in pairs {
     ["job = 4"] = "config.lua: kiln has no setting 'job'; did you mean 'jobs'",
     ['jobs = "many"'] = "config.lua: jobs must be a whole number from 1, not 'many'",
@@ -150,7 +159,10 @@ describe("a patch", function()
   end)
 
   it("ends with its function, even by an error", function()
-    assert.equal("broken", box.failure(kiln.config.patch, { salt = "a" }, error, "broken", 0))
+    assert.matches(
+      "^broken\nstack traceback",
+      box.failure(kiln.config.patch, { salt = "a" }, error, "broken", 0)
+    )
     assert.equal("", kiln.config.salt)
   end)
 end)

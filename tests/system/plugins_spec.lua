@@ -37,6 +37,13 @@ describe("kiln plugin check", function()
     assert.equal("mine", disk.read(box:path "my-lang.lua"))
   end)
 
+  it("is spared a new plugin with the name of a built-in backend or setting", function()
+    for _, name in ipairs { "cpp", "jobs", "max-size", "patch" } do
+      assert.equal(2, box:kiln("plugin", "new", name).status)
+      assert.is_falsy(disk.exists(box:path(name .. ".lua")))
+    end
+  end)
+
   for subject, script in pairs {
     ["hits on repeat"] = '"cmp in /dev/null > out # " .. os.clock()',
     ["has stable keys"] = '"cmp in /dev/null > out # " .. require("posix.unistd").getpid()',

@@ -1,4 +1,6 @@
 -- kiln plugin: starting a backend, and checking one.
+local backends = require "kiln.backends"
+local config = require "kiln.config"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 local files = require "kiln.files"
@@ -55,18 +57,28 @@ function M.declare(command)
   report.declare(check)
 end
 
----@param arguments table
-local function new(arguments)
-  local name = arguments.name:gsub("%.lua$", "")
-  local path, group =
-    files.absolute(arguments.output) .. "/" .. name .. ".lua", name:gsub("%-", "_")
+---@param name string
+---@param group string what its settings would be under
+local function check_name(name, group)
   if not name:find "^%a[%w_-]*$" or not load("return _." .. group) then
     errors.raise(
       "usage",
       "a backend's name is a letter, then letters, digits, - and _; not '%s'",
       name
     )
+  elseif backends.is_built_in(name) then
+    errors.raise("usage", "'%s' is a built-in backend: choose another name", name)
+  elseif config.is_reserved(group) then
+    errors.raise("usage", "kiln.config.%s is taken: choose another name", group)
   end
+end
+
+---@param arguments table
+local function new(arguments)
+  local name = arguments.name:gsub("%.lua$", "")
+  local path, group =
+    files.absolute(arguments.output) .. "/" .. name .. ".lua", name:gsub("%-", "_")
+  check_name(name, group)
   if core.kind(path) then errors.raise("usage", "%s is there already", path) end
   files.write(
     path,
