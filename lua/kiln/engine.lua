@@ -9,6 +9,7 @@ local errors = require "kiln.errors"
 local events = require "kiln.events"
 local futures = require "kiln.futures"
 local options = require "kiln.options"
+local plain = require "kiln.plain"
 local plans = require "kiln.plan"
 local scopes = require "kiln.scopes"
 local tasks = require "kiln.tasks"
@@ -165,17 +166,17 @@ end
 --- A memo collects the request, but not those that its plan makes in turn.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
+---@param given? table what the request was checked from
 ---@return kiln.Future
-function M.start(backend, request)
+function M.start(backend, request, given)
   local scope = scopes.current()
   if config.values.trace then require "kiln.trace" end
   if not scope.used then return tasks.start_in(scope, begin, backend, request) end
-  local future = tasks.start_in({ patch = scope.patch }, begin, backend, request)
-  table.insert(
-    scope.used,
-    { future = future, backend = backend, request = request, patch = scope.patch }
-  )
-  return future
+  local made =
+    { backend = backend, request = request, given = plain.deep_copy(given), patch = scope.patch }
+  made.future = tasks.start_in({ patch = scope.patch }, begin, backend, request)
+  table.insert(scope.used, made)
+  return made.future
 end
 
 --- A future of an artifact, at once. A request that is wrong in itself raises an error here.
@@ -184,7 +185,15 @@ end
 ---@return kiln.Future
 function M.submit(name, request)
   local backend = backends.get(name)
-  return M.start(backend, options.check(backend, request))
+  return M.start(backend, options.check(backend, request), request)
+end
+
+local function refuse_load()
+  errors.raise(
+    "usage",
+    "an artifact from kiln.find has no request to say how to load it: use its :path(), "
+      .. 'or for a Lua module, kiln.load("lua", { key = key })'
+  )
 end
 
 --- The artifact with this key, if the cache has one whose inputs stand.
@@ -203,7 +212,8 @@ function M.find(key)
     if entry and entry.verdict == "built" then
       local origin = { store = cache.store, record = record, entry = entry, hold = hold }
       origin.backend, origin.request =
-        { name = entry.backend }, { name = entry.name ~= "" and entry.name or nil }
+        { name = entry.backend, load = refuse_load },
+        { name = entry.name ~= "" and entry.name or nil }
       return artifacts.new(entry, "cached", origin)
     end
   end

@@ -84,6 +84,17 @@ local function as_list(variables, cwd)
   return list
 end
 
+--- Whether the setting secret_env names a variable.
+---@param name string
+---@return boolean
+function M.is_secret(name)
+  for _, secret in ipairs(config.values.secret_env) do
+    local prefix = secret:match "^(.*)%*$"
+    if name == secret or (prefix and name:sub(1, #prefix) == prefix) then return true end
+  end
+  return false
+end
+
 ---@param backend kiln.Backend
 ---@param plan_env table
 ---@param request kiln.Request
@@ -98,8 +109,10 @@ local function compose(backend, plan_env, request)
   apply(variables, plan_env)
   apply(variables, request.env or {})
   pass(secrets, config.values.secret_env)
-  for name in pairs(secrets) do
-    secrets[name], variables[name] = variables[name] or secrets[name], nil
+  for name, value in pairs(variables) do
+    if M.is_secret(name) then
+      secrets[name], variables[name] = value, nil
+    end
   end
   local path = anchored("PATH", variables.PATH or "/usr/local/bin:/usr/bin:/bin", request.cwd)
   variables.PATH, variables.KILN_DEPTH = nil, nil

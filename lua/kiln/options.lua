@@ -164,13 +164,15 @@ end
 --- A checked copy of what the caller gave, with defaults filled in and paths made absolute.
 ---@param backend kiln.Backend
 ---@param given table
+---@param cwd? string in place of the current folder
 ---@return kiln.Request
-function M.check(backend, given)
+function M.check(backend, given, cwd)
   if type(given) ~= "table" then
     errors.raise("usage", "a %s request is a table, such as { source = ... }", backend.name)
   end
   -- The nils make room for what most requests hold, which saves growing the table.
-  local request = { cwd = core.cwd(), source = nil, functions = nil, name = nil, flags = nil }
+  local request =
+    { cwd = cwd or core.cwd(), source = nil, functions = nil, name = nil, flags = nil }
   for name, value in pairs(given) do
     request[name] = read(backend, name, value, request.cwd)
   end

@@ -110,6 +110,22 @@ function M.copy(original)
   return setmetatable(copy, getmetatable(original))
 end
 
+--- A copy at every depth, which shares only objects with the original.
+---@param value any
+---@param copies? table<table, table> those made so far
+---@return any
+function M.deep_copy(value, copies)
+  if type(value) ~= "table" or M.is_object(value) then return value end
+  copies = copies or {}
+  if copies[value] then return copies[value] end
+  local copy = {}
+  copies[value] = copy
+  for key, item in pairs(value) do
+    copy[key] = M.deep_copy(item, copies)
+  end
+  return copy
+end
+
 --- A number as text, with every digit that it needs.
 ---@param number number
 ---@return string

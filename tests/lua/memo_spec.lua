@@ -99,7 +99,9 @@ describe("a memo", function()
   end)
 
   it("keeps nothing of a computation that fails", function()
-    assert.matches("computed", box.failure(kiln.memo, "k", never))
+    local failure = box.failure(kiln.config.patch, { salt = "" }, kiln.memo, "k", never)
+    assert.matches("computed\nstack traceback:\n[^\n]*\n[^\n]*memo_spec.lua:8:", failure)
+    assert.equal(1, select(2, failure:gsub("stack traceback", "")))
     assert.equal("miss", outcome("k", constant(1)))
   end)
 
@@ -159,6 +161,9 @@ describe("a memo", function()
     kiln.memo({ text "echo a" }, constant(1))
     assert.equal("hit", outcome({ text "echo a; true" }, never))
     assert.equal("miss", outcome({ text "echo b" }, constant(2)))
+    local step = { "sh", "-c", "sleep 0.1; echo a", stdout = "o" }
+    local pending = kiln.submit("command", { steps = { step }, outputs = { "o" } })
+    assert.equal("hit", outcome({ pending }, never))
   end)
 
   it("does not collect what another task builds meanwhile", function()
@@ -181,6 +186,108 @@ describe("a memo", function()
     disk.write(text, content)
     assert.equal("again", (kiln.memo("k", constant "again")))
     assert.equal("again", (kiln.memo("k", never)))
+  end)
+end)
+
+describe("a memo's requests", function()
+  local device = "first"
+
+  kiln.backend {
+    name = "greeting",
+    options = { to = { type = "string" } },
+    settings = { word = { type = "string", default = "hello" } },
+    plan = function(request)
+      request.to = request.to or device
+      local text = kiln.config.greeting.word .. " " .. request.to
+      return { files = { out = text }, steps = {}, outputs = { "out" } }
+    end,
+  }
+
+  local function greet()
+    return disk.read(kiln.build("greeting", {}):path())
+  end
+
+  local function remembered(key, compute)
+    local value, report = kiln.memo(key, compute)
+    return value .. ", " .. report.outcome
+  end
+
+  local function saying(word, ...)
+    return kiln.config.patch({ greeting = { word = word } }, ...)
+  end
+
+  before_each(function()
+    device = "first"
+  end)
+
+  it("are made again under the caller's patch", function()
+    assert.equal("hello first, miss", remembered("k", greet))
+    assert.equal("bye first, miss", saying("bye", remembered, "k", greet))
+    assert.equal("bye first, hit", saying("bye", remembered, "k", never))
+    assert.equal("hello first, miss", remembered("k", greet))
+  end)
+
+  it("keep the patches made inside it, and inside a memo around it", function()
+    local function outer()
+      return saying("bye", remembered, "inner", greet)
+    end
+    assert.equal("bye first, miss, miss", saying("bye", remembered, "outer", outer))
+    assert.equal("bye first, miss, hit", saying("other", remembered, "outer", never))
+    assert.equal("hello first, miss", remembered("inner", greet))
+  end)
+
+  it("compile nothing where that is forbidden", function()
+    remembered("k", greet)
+    device = "second"
+    local compiles = kiln.stats().compiles
+    local failure = box.failure(kiln.config.patch, { compile = "never" }, kiln.memo, "k", greet)
+    assert.same({ "miss", compiles }, { failure.kind, kiln.stats().compiles })
+  end)
+
+  it("are planned afresh", function()
+    assert.equal("hello first, miss", remembered("k", greet))
+    device = "second"
+    assert.equal("hello second, miss", remembered("k", greet))
+  end)
+
+  it("take relative paths from the caller's folder", function()
+    local function compute()
+      return kiln.load("c", { file = "k.c", functions = { f = "int ()" } }).f()
+    end
+    for i, expected in ipairs { "hello first, miss", "hello first, hit" } do
+      box:write(i .. "/k.c", ("int f(void) { return %d; }"):format(i))
+      require("posix.unistd").chdir(box:path(tostring(i)))
+      assert.equal(i .. ", miss", remembered("relative", compute))
+      assert.equal(i .. ", hit", remembered("relative", never))
+      assert.equal(expected, remembered("anywhere", greet))
+    end
+  end)
+
+  it("tie it to its folder if they were made before it", function()
+    local earlier = kiln.build("greeting", {})
+    kiln.memo("k", constant(earlier))
+    assert.equal(earlier.digest, kiln.memo("k", never).digest)
+    require("posix.unistd").chdir "/"
+    assert.matches("computed in", select(2, kiln.memo("k", constant(1))).reason)
+  end)
+
+  it("never put a secret in the cache", function()
+    box:setenv("KILN_SECRET_ENV", "LICENCE_*")
+    local _, report = kiln.memo("k", function()
+      return kiln.build("greeting", { env = { LICENCE_KEY = "hunter2" } })
+    end)
+    assert.equal("bypass", report.outcome)
+    assert.matches("the secret LICENCE_KEY", report.reason)
+    assert.equal(1, kiln.run({ "grep", "-rq", "hunter2", box.cache }).status)
+    assert.equal("cached", kiln.build("greeting", { env = { LICENCE_KEY = "other" } }).outcome)
+  end)
+
+  it("are lacking for what kiln.find gives, which says so", function()
+    local found = kiln.find(kiln.build("lua", { source = "return 1" }).key)
+    local _, report = kiln.memo("k", constant(found))
+    assert.equal("bypass", report.outcome)
+    assert.matches("kiln.find has no request", report.reason)
+    assert.matches("kiln.find has no request", box.failure(found.load, found).message)
   end)
 end)
 
