@@ -117,14 +117,21 @@ local function stored_recipe(store, key)
   return encoded and plain.restore(core.decode(encoded)[1])
 end
 
---- The recent entry whose plan is most like this one; a namesake's, if there is one.
+---@param question kiln.Question
+---@param old kiln.Past
+---@return boolean
+local function are_namesakes(question, old)
+  return old.name == question.name and old.name ~= ""
+end
+
+--- The recent entry whose plan is most like this one, if any is; a namesake's, if there is one.
 ---@param question kiln.Question
 ---@return kiln.Past?
 ---@return string[]?
 local function nearest(question)
-  local best, least, lines, seen, count = nil, math.huge, nil, {}, 0
+  local best, least, lines, seen, count = nil, recipes.RELATED_MAX, nil, {}, 0
   for _, old in ipairs(M.history(question.store, nil, question.time)) do
-    local is_namesake = old.name == question.name and old.name ~= ""
+    local is_namesake = are_namesakes(question, old)
     local is_candidate = old.backend == question.backend
       and not seen[old.key]
       and (is_namesake or count < NEIGHBOURS_MAX)
@@ -164,7 +171,9 @@ local function answer(question)
     neighbour, lines = nearest(question)
   end
   if not neighbour then return { "nothing like it has been built, or that has been evicted" } end
-  return abridged(core.flatten { lines, question.changes(neighbour) })
+  -- Another kernel's inputs may be nothing to this one.
+  local inputs = are_namesakes(question, neighbour) and question.changes(neighbour) or {}
+  return abridged(core.flatten { lines, inputs })
 end
 
 --- Why a job, which has no valid entry, has none.

@@ -7,6 +7,10 @@ local M = {}
 
 local LINES_MAX, DIGEST = 20000, 4
 local SHOWN_MAX = 5 -- differences of one kind
+local WHOLE = 20 -- how far apart two sources, or commands, are that have nothing in common
+
+--- Recipes further apart than this differ by over half, and are not versions of one kernel.
+M.RELATED_MAX = 2 + WHOLE / 2
 
 ---@class kiln.Recipe
 ---@field files table<string, { digest: string, lines: string?, origin: string? }>
@@ -151,7 +155,8 @@ local function compare_files(difference, old, new, texts)
         before.origin == after.origin and after.origin or nil,
         texts[name]
       )
-      add(difference, 1 + 20 * share, "%s", sentence)
+      local is_same_file = before.origin == after.origin and (after.origin or ""):find "^/"
+      add(difference, 1 + (is_same_file and 1 or WHOLE) * share, "%s", sentence)
     elseif before.digest ~= after.digest then
       add(difference, 2, "the staged artifact %s changed", name)
     end
@@ -186,7 +191,7 @@ end
 local function compare_words(difference, old, new)
   if table.concat(old, "\0") == table.concat(new, "\0") then return end
   local gone, added = surplus(old, new), surplus(new, old)
-  local weight = 1 + (#gone + #added) / 4
+  local weight = 1 + WHOLE * (#gone + #added) / math.max(1, #surplus(old, {}) + #surplus(new, {}))
   if #gone > 0 and #added > 0 then
     add(difference, weight, "the command has %s in place of %s", listed(added), listed(gone))
   elseif #gone + #added > 0 then

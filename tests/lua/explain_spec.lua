@@ -73,13 +73,25 @@ describe("an explanation", function()
   end
 
   it("names each of several changes, and quotes the line", function()
-    request.flags, request.source = {}, request.source:gsub("return", "return -")
+    request.name, request.flags = "mine", { "-O1", "-g" }
+    kiln.build("c", request)
+    request.flags, request.source = { "-g" }, request.source:gsub("return", "return -")
     probe.define(box:path "second/v.h", 2)
     assert.same({
       "the source kernel.c changed at line 3: return - VALUE;",
       "the command no longer has -O1",
       box:path "second/v.h changed",
     }, kiln.explain("c", request))
+  end)
+
+  it("invents no causes for a kernel that was never built", function()
+    probe.define(box:path "second/v.h", 2)
+    assert.matches("^nothing like it", kiln.explain("c", { source = "void other(void) {}" })[1])
+    request.source = request.source:gsub("<v.h>", "<stddef.h>")
+    assert.same(
+      { "the source kernel.c changed at line 1: #include <stddef.h>" },
+      kiln.explain("c", request)
+    )
   end)
 
   it("compares a kernel with its namesake, however unlike", function()
