@@ -8,5 +8,5 @@ return require("kiln.plugins.lib.cfamily").backend {
   standard = { "-std=c++20", "-fp-model=precise" },
   required = { "-fsycl" },
   libraries = {},
-  package = "intel-oneapi-compiler-dpcpp-cpp",
+  debian = "intel-oneapi-compiler-dpcpp-cpp",
 }

@@ -100,6 +100,16 @@ static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln
   return entry;
 }
 
+/* The steps follow the host's summary, which spares sending them twice. */
+static void keep_summary(work *self) {
+  kiln__buffer summary = {0};
+  kiln__append(&summary, self->job.summary.at, self->job.summary.size);
+  kiln__append(&summary, self->job.recipe.steps.at, kiln__rest(self->job.recipe.steps).size);
+  if (!summary.failed)
+    kiln__deposit(&self->store, KILN__SUMMARIES, self->job.key, kiln__view(&summary));
+  kiln__buffer_free(&summary);
+}
+
 static void publish(work *self, kiln__attempt *attempt) {
   kiln__buffer inputs = {0}, record = {0};
   hide_secrets(&attempt->log, self->job.secrets);
@@ -113,8 +123,7 @@ static void publish(work *self, kiln__attempt *attempt) {
     entry.verdict = attempt->verdict;
     entry.outputs = kiln__read(kiln__text(""));
   }
-  if (basis != KILN__NO_BASIS)
-    kiln__deposit(&self->store, KILN__SUMMARIES, entry.id.key, self->job.summary);
+  if (basis != KILN__NO_BASIS) keep_summary(self);
   kiln__keep_within(&self->store, self->job.bounds);
   kiln__entry_write(&record, &entry);
   answer(self,

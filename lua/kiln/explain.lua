@@ -7,7 +7,6 @@ local core = require "kiln.core"
 local engine = require "kiln.engine"
 local errors = require "kiln.errors"
 local options = require "kiln.options"
-local plain = require "kiln.plain"
 local recipes = require "kiln.recipes"
 
 local M = {}
@@ -114,7 +113,7 @@ end
 ---@return kiln.Recipe?
 local function stored_recipe(store, key)
   local encoded = store:summary(key)
-  return encoded and plain.restore(core.decode(encoded)[1])
+  return encoded and recipes.read(encoded)
 end
 
 ---@param question kiln.Question
@@ -188,7 +187,7 @@ function M.job(cache, job)
     backend = job.backend.name,
     name = job.request.name or "",
     time = math.huge,
-    recipe = recipes.of(job),
+    recipe = recipes.read(recipes.summary(job) .. job.steps.encoded),
     texts = job.plan.files,
     changes = function(old)
       return changes_since(cache.store, old, job.environment.path)

@@ -72,7 +72,12 @@ function M.describe(job, entry)
   local name, backend = job.request.name, job.backend.name
   local subject = name and ("%s kernel '%s'"):format(backend, name) or backend .. " kernel"
   local advice = not entry.reason:find "^its worker" and ADVICE[entry.verdict] or ""
-  local summary = ("%s failed: %s%s"):format(subject, entry.reason, advice)
+  -- A worker's program is only the interpreter that its compiler is loaded in.
+  local step, reason = job.steps.list[entry.step], entry.reason
+  if step and step[7] ~= "" and reason:find(job.worker[1], 1, true) == 1 then
+    reason = "the job in its worker" .. reason:sub(#job.worker[1] + 1)
+  end
+  local summary = ("%s failed: %s%s"):format(subject, reason, advice)
   local message = summary
   if entry.log ~= "" then
     local log = entry.log:sub(-1) == "\n" and entry.log:sub(1, -2) or entry.log

@@ -268,7 +268,7 @@ local function message(job, shortcut)
     settings.max_entries,
     settings.watch and (job.keep or job.worker[1]) and 1 or 0,
     job.keep and 1 or 0,
-    job.keep and core.encode { plain.canonical(require("kiln.recipes").of(job)) } or "",
+    job.keep and require("kiln.recipes").summary(job) or "",
   }
 end
 

@@ -12,11 +12,19 @@ local WHOLE = 20 -- how far apart two sources, or commands, are that have nothin
 --- Recipes further apart than this differ by over half, and are not versions of one kernel.
 M.RELATED_MAX = 2 + WHOLE / 2
 
+local OTHER_PARTS = {
+  "the list of outputs",
+  "the list of declared inputs",
+  "what the backend keys besides its plan, such as the CPU,",
+  "the setting salt",
+  "the worker",
+}
+
 ---@class kiln.Recipe
 ---@field files table<string, { digest: string, lines: string?, origin: string? }>
 ---@field words string[] of all steps
 ---@field env table<string, string>
----@field rest table<string, string> the plan's other parts, by what to call them
+---@field rest string[] digests of the OTHER_PARTS
 
 ---@param text string
 ---@return string
@@ -35,11 +43,12 @@ local function line_digests(text)
   return table.concat(digests)
 end
 
+--- A recipe, encoded, but for its steps.
 ---@param job kiln.Job
----@return kiln.Recipe
-function M.of(job)
+---@return string
+function M.summary(job)
   local files, _, worker, outputs, variables, inputs, key, salt = unpack(core.decode(job.encoded))
-  local recipe = { files = {}, words = core.flatten(job.steps.list), env = {} }
+  local recipe = { files = {}, env = {} }
   for _, file in ipairs(files) do
     local name, text, digest = unpack(file)
     recipe.files[name] = {
@@ -51,13 +60,19 @@ function M.of(job)
   for _, variable in ipairs(variables) do
     recipe.env[variable:match "^[^=]*"] = core.hash(variable)
   end
-  recipe.rest = {
-    ["the list of outputs"] = plain.hash(outputs),
-    ["the list of declared inputs"] = plain.hash(inputs),
-    ["what the backend keys besides its plan, such as the CPU,"] = plain.hash(key),
-    ["the setting salt"] = plain.hash(salt),
-    ["the worker"] = plain.hash(worker),
-  }
+  recipe.rest = {}
+  for i, part in ipairs { outputs, inputs, key, salt, worker } do
+    recipe.rest[i] = short_digest(core.encode { part })
+  end
+  return core.encode { plain.canonical(recipe) }
+end
+
+---@param encoded string a summary, and then the steps
+---@return kiln.Recipe
+function M.read(encoded)
+  local items = core.decode(encoded)
+  local recipe = plain.restore(table.remove(items, 1))
+  recipe.words = core.flatten(items)
   return recipe
 end
 
@@ -223,8 +238,8 @@ function M.compare(old, new, texts)
       add(difference, 1, "the variable %s %s", name, change)
     end
   end
-  for _, part in ipairs(names_in(old.rest, new.rest)) do
-    if old.rest[part] ~= new.rest[part] then add(difference, 1, "%s changed", part) end
+  for i, part in ipairs(OTHER_PARTS) do
+    if old.rest[i] ~= new.rest[i] then add(difference, 1, "%s changed", part) end
   end
   return difference
 end

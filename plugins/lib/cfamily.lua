@@ -16,7 +16,7 @@ local M = {}
 ---@field standard string[]
 ---@field libraries string[]
 ---@field required? string[] flags that change the language, and rule out shortcuts
----@field package? string that has the compiler, if it is not named after that
+---@field debian? string that has the compiler, if it is not named after that
 
 ---@type table<string, kiln.Option>
 M.options = {
@@ -131,7 +131,7 @@ local function probe(dialect)
       "toolchain",
       format,
       compiler[1],
-      dialect.package or dialect.compiler,
+      dialect.debian or dialect.compiler,
       dialect.compiler_variable
     )
   end
