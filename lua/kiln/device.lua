@@ -4,9 +4,9 @@ local errors = require "kiln.errors"
 
 local M = {}
 
---- A context, as a driver knows it.
+--- A context, as a driver knows it. There is one table for each, which serves as its key.
 ---@class kiln.Context
----@field id number|string never reused for another
+---@field id? number|string the driver's own, never reused for another
 ---@field handle ffi.cdata*
 ---@field index integer of its device, from 0
 
@@ -19,6 +19,7 @@ local M = {}
 --- Handles are raw, and a nil stream is the default one. Each function raises an error of kind
 --- "device" if it fails. Those from `allocate` on are called with their context entered.
 ---@class kiln.Driver
+---@field has_peers? boolean whether a kernel may use a buffer of another context
 ---@field count fun(): integer
 ---@field describe fun(index: integer): kiln.DeviceInfo
 ---@field open fun(index: integer): kiln.Context the device's shared context
@@ -43,7 +44,8 @@ local M = {}
 ---@field load fun(context: kiln.Context, image: kiln.Image): ffi.cdata*
 ---@field unload fun(context: kiln.Context, module: ffi.cdata*)
 ---@field find fun(context: kiln.Context, module: ffi.cdata*, kernel: kiln.Kernel): kiln.Entrance
----@field launch function context, entrance, arguments, three of grid and of block, shared, stream
+---@field launch fun(...): string? takes context, entrance, arguments, three of grid and of block,
+--- shared and stream; and returns the cause of a failure, where the others raise it
 
 ---@param kind string
 ---@return kiln.Driver
@@ -72,6 +74,9 @@ function M.open(kind, which)
   local driver, objects = driver_of(kind), require "kiln.device.objects"
   if which == nil then return objects.device(kind, driver, driver.current()) end
   if type(which) ~= "number" then
+    if type(which) ~= "cdata" and type(which) ~= "userdata" then
+      errors.raise("usage", "a device is named by its index or a context, not a %s", type(which))
+    end
     return objects.device(kind, driver, driver.adopt(require("ffi").cast("void *", which)))
   end
   if which % 1 ~= 0 or which < 0 or which >= driver.count() then

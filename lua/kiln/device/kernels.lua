@@ -1,9 +1,9 @@
 -- Kernels, and launching them. After the first in a context, a launch allocates nothing and waits
 -- for nothing, so it can be captured in a graph.
+local arguments = require "kiln.device.arguments"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
 local objects = require "kiln.device.objects"
-local signatures = require "kiln.signatures"
 
 jit.on(true, true)
 
@@ -28,7 +28,7 @@ local M = {}
 ---@field kind string
 ---@field get_driver fun(): kiln.Driver
 ---@field image kiln.Image
----@field loads table<any, { handle: ffi.cdata*, owner: ffi.cdata* }> by context
+---@field loads table<kiln.Context, { handle: ffi.cdata*, owner: ffi.cdata* }>
 
 ---@class kiln.Kernel
 ---@field name string
@@ -37,127 +37,14 @@ local M = {}
 ---@field parameters kiln.Parameter[]
 ---@field module kiln.Module
 ---@field driver? kiln.Driver
----@field entrances table<any, kiln.Entrance> by context
+---@field entrances table<kiln.Context, kiln.Entrance>
 ---@field arguments ffi.cdata* the address of each argument's value
----@field store fun(kernel: kiln.Kernel, values: any, ...)
+---@field launch fun(kernel: kiln.Kernel, launch: kiln.Launch, ...) queues it
 ---@field values ffi.cdata*
 local Kernel = {}
 Kernel.__index = Kernel
 
 local FIELDS = { grid = true, block = true, shared = true, stream = true, device = true }
-local NULL = ffi.new "void *"
-
----@param kernel kiln.Kernel
----@param index integer
----@param value any
-local function refuse(kernel, index, value)
-  local given = type(value) == "table" and value.element and "a buffer of " .. value.element.name
-    or type(value) == "number" and tostring(value)
-    or type(value) == "cdata" and "a " .. tostring(ffi.typeof(value)):sub(7, -2)
-    or value == nil and "nil"
-    or "a " .. type(value)
-  local format = "argument %d of %s is declared as '%s', and cannot be %s"
-  errors.raise("usage", format, index, kernel.name, kernel.parameters[index].text, given)
-end
-
-local OPAQUE, SIGNED, UNSIGNED = ffi.typeof "void *", ffi.typeof "int64_t", ffi.typeof "uint64_t"
-
---- Each gives a value as it is to be stored, or refuses it.
-local CHECKS = {}
-
-function CHECKS.pointer(kernel, index, parameter, value)
-  if type(value) == "table" and value.what == "buffer" then
-    if parameter.is_opaque or ffi.istype(parameter.type, value.element.pointer) then
-      return objects.handle_of(value, "buffer")
-    end
-  elseif
-    ffi.istype(parameter.type, value)
-    or ffi.istype(OPAQUE, value)
-    or ffi.istype(UNSIGNED, value)
-  then
-    return ffi.cast(OPAQUE, value)
-  elseif value == false then
-    return NULL
-  end
-  return refuse(kernel, index, value)
-end
-
-function CHECKS.integer(kernel, index, parameter, value)
-  if type(value) == "boolean" then return value end
-  local is_whole = type(value) == "number" and value % 1 == 0
-    or ffi.istype(SIGNED, value)
-    or ffi.istype(UNSIGNED, value)
-  if
-    is_whole
-    and (
-      parameter.size == 8 and type(value) == "cdata"
-      or value >= parameter.least and value <= parameter.most
-    )
-  then
-    return value
-  end
-  return refuse(kernel, index, value)
-end
-
-function CHECKS.float(kernel, index, _, value)
-  return type(value) == "number" and value or refuse(kernel, index, value)
-end
-
-function CHECKS.other(kernel, index, parameter, value)
-  local fits = ffi.istype(parameter.type, value) or (type(value) == "table" and not value.what)
-  return fits and value or refuse(kernel, index, value)
-end
-
---- How a signature's arguments are held.
----@class kiln.Layout
----@field parameters kiln.Parameter[]
----@field type ffi.ctype* a structure with a field for each
----@field store function
-
-local layouts = {} ---@type table<string, kiln.Layout>
-
----@param parameter any
----@return string field its declaration, but for the name
-local function prepare(parameter)
-  local name = tostring(parameter.type):sub(7, -2):gsub("^const ", "")
-  if parameter.class == "pointer" then parameter.is_opaque = name:find "^void %*" ~= nil end
-  if parameter.class == "integer" then
-    local span, is_signed =
-      2 ^ (8 * parameter.size), name ~= "bool" and tonumber(parameter.type(-1)) == -1
-    parameter.least, parameter.most =
-      is_signed and -span / 2 or 0, (is_signed and span / 2 or span) - 1
-  end
-  local bare = parameter.text:gsub("%f[%w]const%f[%W]", "")
-  return parameter.class == "pointer" and "void *"
-    or pcall(ffi.typeof, bare) and bare
-    or bare:gsub("[%w_]+%s*$", "")
-end
-
---- Generates straight-line code for one signature, which compiles to a few stores.
----@param name string
----@param signature string
----@return kiln.Layout
-local function layout_of(name, signature)
-  if layouts[signature] then return layouts[signature] end
-  local parameters = signatures.parameters(name, signature)
-  local fields, names, lines = {}, { "kernel", "values" }, {}
-  for i, parameter in ipairs(parameters) do
-    fields[i], names[i + 2] = ("%s a%d;"):format(prepare(parameter), i), "a" .. i
-    lines[i] = ("values.a@ = checks.%s(kernel, @, parameters[@], a@)")
-      :format(parameter.class)
-      :gsub("@", i)
-  end
-  local code = "local checks, parameters = ... return function(%s) %s end"
-  layouts[signature] = {
-    parameters = parameters,
-    type = ffi.typeof("struct { " .. table.concat(fields, " ") .. " char end; }"),
-    store = assert(loadstring(code:format(table.concat(names, ", "), table.concat(lines, "\n"))))(
-      CHECKS,
-      parameters
-    ),
-  }
-  return layouts[signature]
-end
 
 ---@param kernel kiln.Kernel
 ---@return kiln.Driver
@@ -172,21 +59,25 @@ end
 ---@return kiln.Entrance
 local function enter(kernel, context)
   local module, driver = kernel.module, kernel.driver or find_driver(kernel)
-  if not module.loads[context.id] then
+  if not module.loads[context] then
     local handle = objects.within(driver, context, "load", module.image)
-    module.loads[context.id] =
+    module.loads[context] =
       { handle = handle, owner = objects.owner(driver, context, "unload", handle) }
   end
-  kernel.entrances[context.id] =
-    objects.within(driver, context, "find", module.loads[context.id].handle, kernel)
-  return kernel.entrances[context.id]
+  kernel.entrances[context] =
+    objects.within(driver, context, "find", module.loads[context].handle, kernel)
+  return kernel.entrances[context]
 end
 
 ---@param kernel kiln.Kernel
 ---@param device kiln.Device?
 ---@return kiln.Context
 local function context_for(kernel, device)
-  if not device then return (kernel.driver or find_driver(kernel)).current() end
+  local driver = kernel.driver or find_driver(kernel)
+  if not device then return (driver.current()) end
+  if type(device) ~= "table" or not device.context then
+    errors.raise("usage", "`device` must be what kiln.device.open gives")
+  end
   if device.kind ~= kernel.module.kind then
     errors.raise(
       "usage",
@@ -206,8 +97,8 @@ end
 ---@return ffi.cdata* module
 function Kernel:handle(device)
   local context = context_for(self, device)
-  local entrance = self.entrances[context.id] or enter(self, context)
-  return entrance.handle, self.module.loads[context.id].handle
+  local entrance = self.entrances[context] or enter(self, context)
+  return entrance.handle, self.module.loads[context].handle
 end
 
 ---@param size any
@@ -245,6 +136,7 @@ local function three(extent)
   return not extent[4] and extent[1], extent[2] or 1, extent[3] or 1
 end
 
+--- The arguments follow this table, or are its own list.
 ---@class kiln.Launch
 ---@field grid integer|integer[] in blocks
 ---@field block integer|integer[] in threads
@@ -252,53 +144,58 @@ end
 ---@field stream? kiln.Stream|ffi.cdata*|integer
 ---@field device? kiln.Device by default the stream's, or else the current one
 
---- Queues the kernel. Its arguments follow the table, or are the table's own list.
----@param launch kiln.Launch
-function Kernel:launch(launch, ...)
-  local count = select("#", ...)
-  if count == 0 and launch[1] ~= nil then
-    return self:launch(launch, unpack(launch, 1, table.maxn(launch)))
+---@param kernel kiln.Kernel
+---@param launch any
+---@return kiln.Context
+---@return kiln.Device? device unless the context is the current one
+local function locate(kernel, launch)
+  if type(launch) ~= "table" or launch.what then
+    errors.raise(
+      "usage",
+      "a launch begins with a table: kernel:launch({ grid = 1, block = 1 }, ...)"
+    )
   end
-  if count ~= #self.parameters then
-    errors.raise("usage", "%s takes %d arguments, not %d", self.name, #self.parameters, count)
-  end
-  self:store(self.values, ...)
-  local stream, shared = launch.stream, launch.shared or 0
-  local x, y, z = three(launch.grid)
-  local width, height, depth = three(launch.block)
-  local is_valid = is_extent(x) and is_extent(y) and is_extent(z) and is_extent(shared)
-  if not (is_valid and is_extent(width) and is_extent(height) and is_extent(depth)) then
-    refuse_shape(self, launch)
-  end
-  local context =
-    context_for(self, launch.device or type(stream) == "table" and stream.device or nil)
-  local entrance = self.entrances[context.id] or check_fields(launch) or enter(self, context)
-  if x * y * z == 0 then return end
-  local queue = objects.handle_of(stream, "stream")
-  self.driver.launch(
-    context,
-    entrance,
-    self.arguments,
-    x,
-    y,
-    z,
-    width,
-    height,
-    depth,
-    shared,
-    queue
-  )
+  local stream = launch.stream
+  local device = launch.device or type(stream) == "table" and stream.device or nil
+  return context_for(kernel, device), device
 end
+
+--- Hands the driver a kernel whose arguments have been stored.
+---@param kernel kiln.Kernel
+---@param launch kiln.Launch
+---@param context kiln.Context
+---@param device? kiln.Device
+local function queue(kernel, launch, context, device)
+  local driver, shared = kernel.driver or find_driver(kernel), launch.shared or 0
+  local x, y, z = three(launch.grid)
+  local w, h, d = three(launch.block)
+  local is_valid = is_extent(x) and is_extent(y) and is_extent(z) and is_extent(shared)
+  if not (is_valid and is_extent(w) and is_extent(h) and is_extent(d)) then
+    refuse_shape(kernel, launch)
+  end
+  local entrance = kernel.entrances[context] or check_fields(launch) or enter(kernel, context)
+  local stream = objects.handle_of(launch.stream, "stream")
+  if x * y * z == 0 then return end
+  local token = device and driver.enter(context)
+  local cause = driver.launch(context, entrance, kernel.arguments, x, y, z, w, h, d, shared, stream)
+  if token then driver.leave(token) end
+  if not cause then return end
+  local format = "cannot launch %s with %d x %d x %d blocks of %d x %d x %d and %d bytes shared: %s"
+  errors.raise("device", format, kernel.name, x, y, z, w, h, d, shared, cause)
+end
+
+local layouts = {} ---@type table<string, kiln.Layout> by signature: the FFI never frees a type
 
 ---@param module kiln.Module
 ---@param name string
 ---@param spec kiln.KernelSpec
 ---@return kiln.Kernel
 local function new_kernel(module, name, spec)
-  local layout = layout_of(name, spec.signature)
-  local values, arguments = layout.type(), ffi.new("void *[?]", #layout.parameters + 1)
+  local layout = layouts[spec.signature] or arguments.layout(name, spec.signature, locate, queue)
+  layouts[spec.signature] = layout
+  local values, addresses = layout.type(), ffi.new("void *[?]", #layout.parameters + 1)
   for i = 1, #layout.parameters do
-    arguments[i - 1] = ffi.cast("char *", values) + ffi.offsetof(layout.type, "a" .. i)
+    addresses[i - 1] = ffi.cast("char *", values) + ffi.offsetof(layout.type, "a" .. i)
   end
   return setmetatable({
     name = name,
@@ -308,8 +205,8 @@ local function new_kernel(module, name, spec)
     module = module,
     entrances = {},
     values = values,
-    arguments = arguments,
-    store = layout.store,
+    arguments = addresses,
+    launch = layout.launch,
   }, Kernel)
 end
 

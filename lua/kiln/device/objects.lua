@@ -34,21 +34,20 @@ Stream.__index = Stream
 local Event = { what = "event" }
 Event.__index = Event
 
-local devices = {} ---@type table<string, kiln.Device>
+local devices = {} ---@type table<kiln.Context, kiln.Device>
 
 ---@param kind string
 ---@param driver kiln.Driver
 ---@param context kiln.Context
 ---@return kiln.Device
 function M.device(kind, driver, context)
-  local name = kind .. " " .. context.id
-  if not devices[name] then
+  if not devices[context] then
     local device = driver.describe(context.index) --[[@as kiln.Device]]
     device.kind, device.driver, device.context, device.handle =
       kind, driver, context, context.handle
-    devices[name] = setmetatable(device, Device)
+    devices[context] = setmetatable(device, Device)
   end
-  return devices[name]
+  return devices[context]
 end
 
 --- Calls one of a driver's functions in a context, and leaves the thread's own as it was.
@@ -72,7 +71,7 @@ end
 
 --- Freeing can synchronise, which would spoil a launch or a graph capture that the collector
 --- happened to run in. So what is collected waits for the next allocation.
-local collected = {} ---@type { [1]: kiln.Driver, [2]: kiln.Context, [3]: string, [4]: ffi.cdata* }[]
+local collected = {} ---@type table<string, table[]> by releaser: the arguments for `within`
 
 --- A token that has `handle` released some time after it is collected.
 ---@param driver kiln.Driver
@@ -81,14 +80,23 @@ local collected = {} ---@type { [1]: kiln.Driver, [2]: kiln.Context, [3]: string
 ---@param handle ffi.cdata*
 ---@return ffi.cdata*
 function M.owner(driver, context, releaser, handle)
+  collected[releaser] = collected[releaser] or {}
   return ffi.gc(ffi.new "char[1]", function()
-    collected[#collected + 1] = { driver, context, releaser, handle }
+    table.insert(collected[releaser], { driver, context, releaser, handle })
   end)
 end
 
+--- A failure means that the context has gone, and taken its resources with it.
+---@param list table[]?
+local function release(list)
+  while list and list[1] do
+    pcall(M.within, unpack(table.remove(list)))
+  end
+end
+
 function M.release_collected()
-  while collected[1] do
-    pcall(M.within, unpack(table.remove(collected)))
+  for _, list in pairs(collected) do
+    release(list)
   end
 end
 
@@ -123,7 +131,7 @@ function M.handle_of(value, what)
     return value.handle or errors.raise("usage", "this %s has been freed", what)
   end
   if kind == "cdata" or kind == "number" or kind == "userdata" then
-    return ffi.cast("void *", value)
+    return (ffi.cast("void *", value))
   end
   return value ~= nil
       and errors.raise("usage", "expected a %s or its raw handle, not a %s", what, kind)
@@ -147,7 +155,7 @@ local function element_of(name)
     if not (ok and size) then errors.raise("usage", "'%s' is not a C type with a size", name) end
     elements[name] = {
       name = name,
-      size = size,
+      size = size --[[@as integer]],
       array = ffi.typeof(name .. "[?]"),
       pointer = ffi.new(name .. " *"),
     }
@@ -198,6 +206,7 @@ end
 ---@param stream? kiln.Stream
 ---@return kiln.GpuEvent
 function Device:event(stream)
+  release(collected.free_event) -- Only these: an event may be recorded during a capture.
   return resource(self, Event, self:call("record", M.handle_of(stream, "stream")), "free_event")
 end
 
@@ -254,6 +263,9 @@ function Buffer:copy(from, stream)
   if getmetatable(from) ~= Buffer or from.bytes < self.bytes then
     errors.raise("usage", "copy needs a buffer of at least %d bytes", self.bytes)
   end
+  if from.device.driver ~= self.device.driver then
+    errors.raise("usage", "cannot copy a %s buffer to a %s one", from.device.kind, self.device.kind)
+  end
   local to, source = M.handle_of(self, "buffer"), M.handle_of(from, "buffer")
   self.device:call("copy", to, source, self.bytes, M.handle_of(stream, "stream"))
   return self
@@ -277,6 +289,7 @@ end
 ---@param earlier kiln.GpuEvent
 ---@return number
 function Event:since(earlier)
+  self.device:call("sync_event", M.handle_of(earlier, "event"))
   self:sync()
   return self.device:call("elapsed", M.handle_of(earlier, "event"), M.handle_of(self, "event"))
 end

@@ -43,6 +43,7 @@ M.functions = {
   load = { "cuModuleLoadData", "int (void **, const void *)" },
   unload = { "cuModuleUnload", "int (void *)" },
   find = { "cuModuleGetFunction", "int (void **, void *, const char *)" },
+  get_attribute = { "cuFuncGetAttribute", "int (int *, int, void *)" },
   set_attribute = { "cuFuncSetAttribute", "int (void *, int, int)" },
   launch = {
     "cuLaunchKernel",
@@ -53,6 +54,8 @@ M.functions = {
 M.constants = {
   CUDA_ERROR_NO_DEVICE = 100,
   CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
+  CUDA_ERROR_INVALID_PTX = 218,
+  CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
@@ -67,7 +70,6 @@ local function contexts(api, check)
   local get, known, self = drivers.getter(check, api), {}, {}
   local handle, id = ffi.new "void *[1]", ffi.new "uint64_t[1]" ---@type any, any
   local context_id = api.context_id
-  if not context_id then kiln.fail("device", "the CUDA driver is older than 12.0: update it") end
   function self.adopt(context)
     check(context_id(context, id), "use the context")
     local number = tonumber(id[0]) or 0
@@ -112,37 +114,53 @@ local function dotted(version)
 end
 
 ---@param api table
+---@return integer
+local function driver_version(api)
+  local version = ffi.new "int[1]" ---@type any
+  api.version(version)
+  return version[0]
+end
+
+--- A cubin loads on any driver of its major version, but PTX needs one as new as its toolkit.
+---@param api table
+---@param image kiln.Image
+---@param status integer
+---@return string?
+local function explain_age(api, image, status)
+  local driver, found, toolkit = driver_version(api), pcall(image.toolkit)
+  if not (found and toolkit) then return nil end
+  local needed = status == K.CUDA_ERROR_UNSUPPORTED_PTX_VERSION and toolkit
+    or toolkit - toolkit % 1000
+  if driver >= needed then return nil end
+  local format = "the driver is for CUDA %s, older than the toolkit's %s: update the driver, "
+    .. "or set KILN_CUDA_HOME to a toolkit no newer than it"
+  return format:format(dotted(driver), dotted(toolkit))
+end
+
+--- PTX for a later device is called invalid.
 ---@param image kiln.Image
 ---@param arch string
 ---@param status integer
 ---@return string?
-local function explain_load(api, image, arch, status)
-  local version = ffi.new "int[1]" ---@type any
-  api.version(version)
-  local driver, toolkit = version[0], image.toolkit()
-  local is_too_old = toolkit and driver < (image.is_ptx and toolkit or toolkit - toolkit % 1000)
-  if is_too_old then
-    local remedy = "update the driver, or set KILN_CUDA_HOME to a toolkit no newer than it"
-    return ("the driver is for CUDA %s, older than the toolkit's %s: %s"):format(
-      dotted(driver),
-      dotted(toolkit),
-      remedy
-    )
-  end
-  if status ~= K.CUDA_ERROR_NO_BINARY_FOR_GPU then return nil end
-  return ("this kernel was built for %s, and the device is %s: add that to `arch`"):format(
-    table.concat(image.arch, ", "),
-    arch
-  )
+local function explain_arch(image, arch, status)
+  local is_later = tonumber(image.arch[1]:match "%d+") > tonumber(arch:match "%d+")
+  local is_wrong = status == K.CUDA_ERROR_NO_BINARY_FOR_GPU
+    or status == K.CUDA_ERROR_INVALID_PTX and is_later
+  return is_wrong and drivers.wrong_arch(image, arch) or nil
 end
 
 ---@param path string
 ---@return kiln.Driver
 function M.open(path)
   local api = bindings.open({ path }, M.functions, "there is no CUDA driver: install NVIDIA's")
+  if not api.context_id then
+    local format = "the driver is for CUDA %s, and kiln needs 12.0 or later: update the driver"
+    kiln.fail("device", format, dotted(driver_version(api)))
+  end
   return drivers.new {
     name = "CUDA",
     api = api,
+    no_device = { [K.CUDA_ERROR_NO_DEVICE] = true },
     shared_attribute = K.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
     contexts = function(check)
       return contexts(api, check)
@@ -160,8 +178,8 @@ function M.open(path)
       local name = ffi.new "const char *[1]" ---@type any
       return api.error_name(status, name) == 0 and ffi.string(name[0]) or "error " .. status
     end,
-    explain_load = function(...)
-      return explain_load(api, ...)
+    explain_load = function(image, arch, status)
+      return explain_age(api, image, status) or explain_arch(image, arch, status)
     end,
   }
 end

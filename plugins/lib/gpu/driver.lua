@@ -6,8 +6,7 @@ jit.on(true, true)
 
 local M = {}
 
-local DEFAULT_SHARED = 48 * 1024 -- More than this, a kernel must opt in to.
-local NO_DEVICE = 100
+local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "sync_event", "unload" }
 
 --- What is particular to one of them.
 ---@class kiln.Vendor
@@ -17,7 +16,16 @@ local NO_DEVICE = 100
 ---@field arch fun(index: integer, check: function): string
 ---@field error_text fun(status: integer): string
 ---@field explain_load fun(image: kiln.Image, arch: string, status: integer): string?
+---@field no_device table<integer, true> the statuses with which it starts where there is none
 ---@field shared_attribute? integer that sets a kernel's most dynamic shared memory
+
+---@param image kiln.Image
+---@param arch string the device's
+---@return string
+function M.wrong_arch(image, arch)
+  local format = "this kernel was built for %s, and the device is %s: add that to `arch`"
+  return format:format(table.concat(image.arch, ", "), arch)
+end
 
 --- Calls a function whose first parameter is for its result.
 ---@param check function
@@ -41,7 +49,7 @@ local function add_resources(driver, api, check, get)
       check(api[name](to, from, bytes, stream), name)
     end
   end
-  for _, name in ipairs { "free", "free_stream", "sync_stream", "free_event", "sync_event", "unload" } do
+  for _, name in ipairs(TAKE_A_HANDLE) do
     driver[name] = function(_, handle)
       check(api[name](handle), name)
     end
@@ -73,7 +81,7 @@ end
 ---@param check function
 ---@param get function
 local function add_kernels(driver, vendor, check, get)
-  local api, enter, leave = vendor.api, driver.enter, driver.leave
+  local api, attribute = vendor.api, vendor.shared_attribute
   local launch = api.launch
   function driver.load(context, image)
     local module = ffi.new "void *[1]" ---@type any
@@ -85,40 +93,33 @@ local function add_kernels(driver, vendor, check, get)
     return module[0]
   end
   function driver.find(_, module, kernel)
-    local static = kernel.metadata.shared or 0
-    return {
-      handle = get("void *", "find", module, kernel.symbol),
-      name = kernel.name,
-      shared = DEFAULT_SHARED - static,
-    }
+    local handle = get("void *", "find", module, kernel.symbol)
+    local shared = attribute and get("int", "get_attribute", attribute, handle) or math.huge
+    return { handle = handle, shared = shared }
   end
-  function driver.launch(
-    context,
-    entrance,
-    arguments,
-    x,
-    y,
-    z,
-    width,
-    height,
-    depth,
-    shared,
-    stream
-  )
-    local token, status = enter(context), 0
-    if shared > entrance.shared and vendor.shared_attribute then
-      status = api.set_attribute(entrance.handle, vendor.shared_attribute, shared)
-      entrance.shared = status == 0 and shared or entrance.shared
+  function driver.launch(_, entrance, arguments, x, y, z, w, h, d, shared, stream)
+    if shared > entrance.shared then
+      local status = api.set_attribute(entrance.handle, attribute, shared)
+      if status ~= 0 then
+        return "the device has less shared memory: " .. vendor.error_text(status)
+      end
+      entrance.shared = shared
     end
-    if status == 0 then
-      status =
-        launch(entrance.handle, x, y, z, width, height, depth, shared, stream, arguments, nil)
-    end
-    if token then leave(token) end
-    if status == 0 then return end
-    local shape = "launch %s with blocks of %d x %d x %d and %d bytes of shared memory"
-    check(status, shape:format(entrance.name, width, height, depth, shared))
+    local status = launch(entrance.handle, x, y, z, w, h, d, shared, stream, arguments, nil)
+    return status ~= 0 and vendor.error_text(status) or nil
   end
+end
+
+---@param vendor kiln.Vendor
+---@param check function
+---@return integer devices
+local function start(vendor, check)
+  local count = ffi.new "int[1]" ---@type any
+  local status = vendor.api.init(0)
+  if status == 0 then status = vendor.api.count(count) end
+  if vendor.no_device[status] then return 0 end
+  check(status, "start")
+  return count[0]
 end
 
 ---@param vendor kiln.Vendor
@@ -127,31 +128,18 @@ function M.new(vendor)
   local api = vendor.api
   local function check(status, action)
     if status == 0 then return end
-    if status == NO_DEVICE then
-      kiln.fail("device", "the %s driver finds no device", vendor.name)
-    end
-    kiln.fail(
-      "device",
-      "%s could not %s: %s",
-      vendor.name,
-      action:gsub("_", " "),
-      vendor.error_text(status)
-    )
+    local cause = vendor.error_text(status)
+    kiln.fail("device", "%s could not %s: %s", vendor.name, action:gsub("_", " "), cause)
   end
-  local get, driver = M.getter(check, api), vendor.contexts(check)
-  local count = ffi.new "int[1]" ---@type any
-  local status = api.init(0)
-  if status == 0 then status = api.count(count) end
-  if status ~= NO_DEVICE and not (vendor.name == "HIP" and count[0] == 0) then
-    check(status, "start")
-  end
-  if count[0] == 0 then
+  local get, driver, count = M.getter(check, api), vendor.contexts(check), start(vendor, check)
+  driver.has_peers = true
+  if count == 0 then
     function driver.current()
-      check(NO_DEVICE)
+      kiln.fail("device", "the %s driver finds no device", vendor.name)
     end
   end
   function driver.count()
-    return count[0]
+    return count
   end
   function driver.describe(index)
     local name, device = ffi.new "char[256]", get("int", "device", index)

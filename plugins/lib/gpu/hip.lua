@@ -16,6 +16,7 @@ M.functions = {
   name = { "hipDeviceGetName", "int (char *, int, int)" },
   memory = { "hipDeviceTotalMem", "int (size_t *, int)" },
   properties = { "hipGetDeviceProperties", "int (void *, int)" },
+  properties_6 = { "hipGetDevicePropertiesR0600", "int (void *, int)" }, -- from ROCm 6 on
   get_device = { "hipGetDevice", "int (int *)" },
   set_device = { "hipSetDevice", "int (int)" },
   sync = { "hipDeviceSynchronize", "int (void)" },
@@ -42,7 +43,8 @@ M.functions = {
   },
 }
 
-M.constants = { hipErrorNoDevice = 100, hipErrorNoBinaryForGpu = 209 }
+M.constants = { hipErrorNoDevice = 100, hipErrorInvalidDevice = 101, hipErrorNoBinaryForGpu = 209 }
+local K = M.constants
 M.PROPERTIES_SIZE = 4096 -- room for any version's hipDeviceProp_t
 
 --- HIP has one context for each device.
@@ -53,7 +55,7 @@ local function contexts(api, check)
   local self, known = {}, {}
   local index, get_device = ffi.new "int[1]", api.get_device ---@type any, any
   function self.open(number)
-    known[number] = known[number] or { id = number, index = number, handle = ffi.new "void *" }
+    known[number] = known[number] or { index = number, handle = ffi.new "void *" }
     return known[number]
   end
   function self.adopt()
@@ -61,7 +63,7 @@ local function contexts(api, check)
   end
   function self.current()
     check(get_device(index), "find the current device")
-    return self.open(index[0])
+    return known[index[0]] or self.open(index[0])
   end
   function self.enter(context)
     check(get_device(index), "find the current device")
@@ -82,27 +84,23 @@ function M.open(paths)
   return drivers.new {
     name = "HIP",
     api = api,
+    no_device = { [K.hipErrorNoDevice] = true, [K.hipErrorInvalidDevice] = true },
     contexts = function(check)
       return contexts(api, check)
     end,
     -- The structure's layout differs between versions, but its last "gfx" text is gcnArchName.
     arch = function(index, check)
       local room = ffi.new("char[?]", M.PROPERTIES_SIZE)
-      check(api.properties(room, index), "describe the device")
+      check((api.properties_6 or api.properties)(room, index), "describe the device")
       return ffi.string(room, M.PROPERTIES_SIZE):match ".*(gfx%x+)" or "unknown"
     end,
     error_text = function(status)
       return ffi.string(api.error_name(status))
     end,
     explain_load = function(image, arch, status)
-      local built = table.concat(image.arch, ", ")
-      if status ~= M.constants.hipErrorNoBinaryForGpu and built:find(arch, 1, true) then
-        return nil
-      end
-      return ("this kernel was built for %s, and the device is %s: add that to `arch`"):format(
-        built,
-        arch
-      )
+      local is_listed = (table.concat(image.arch, ":") .. ":"):find(arch .. ":", 1, true)
+      local is_wrong = status == K.hipErrorNoBinaryForGpu or not is_listed
+      return is_wrong and drivers.wrong_arch(image, arch) or nil
     end,
   }
 end

@@ -36,7 +36,10 @@ M.functions = {
     "clEnqueueReadBuffer",
     "int (void *, void *, unsigned, size_t, size_t, void *, " .. WAITS,
   },
-  copy = { "clEnqueueCopyBuffer", "int (void *, void *, void *, size_t, size_t, size_t, " .. WAITS },
+  copy = {
+    "clEnqueueCopyBuffer",
+    "int (void *, void *, void *, size_t, size_t, size_t, " .. WAITS,
+  },
   marker = { "clEnqueueMarkerWithWaitList", "int (void *, " .. WAITS },
   barrier = { "clEnqueueBarrierWithWaitList", "int (void *, " .. WAITS },
   wait = { "clWaitForEvents", "int (unsigned, void **)" },
@@ -63,6 +66,7 @@ M.functions = {
 M.constants = {
   CL_DEVICE_TYPE_ALL = 0xFFFFFFFF,
   CL_DEVICE_GLOBAL_MEM_SIZE = 0x101F,
+  CL_DEVICE_LOCAL_MEM_SIZE = 0x1023,
   CL_DEVICE_NAME = 0x102B,
   CL_DEVICE_VENDOR = 0x102C,
   CL_DRIVER_VERSION = 0x102D,
@@ -82,6 +86,9 @@ M.constants = {
   CL_BUILD_PROGRAM_FAILURE = -11,
   CL_MEM_OBJECT_ALLOCATION_FAILURE = -4,
   CL_OUT_OF_RESOURCES = -5,
+  CL_PROFILING_INFO_NOT_AVAILABLE = -7,
+  CL_INVALID_CONTEXT = -34,
+  CL_INVALID_COMMAND_QUEUE = -36,
   CL_INVALID_MEM_OBJECT = -38,
   CL_INVALID_BINARY = -42,
   CL_INVALID_BUILD_OPTIONS = -43,
@@ -96,14 +103,18 @@ local api ---@type table<string, any>
 local devices = {} ---@type ffi.cdata*[]
 
 ---@param status integer
+---@return string
+local function error_text(status)
+  for name, value in pairs(K) do
+    if value == status then return name end
+  end
+  return "error " .. status
+end
+
+---@param status integer
 ---@param action string
 function M.check(status, action)
-  if status == 0 then return end
-  local text = "error " .. status
-  for name, value in pairs(K) do
-    text = value == status and name or text
-  end
-  kiln.fail("device", "OpenCL could not %s: %s", action, text)
+  if status ~= 0 then kiln.fail("device", "OpenCL could not %s: %s", action, error_text(status)) end
 end
 local check = M.check
 
@@ -150,7 +161,8 @@ local function find_devices()
   local LIST_MAX = 64
   local platforms, count = ffi.new("void *[?]", LIST_MAX), ffi.new "unsigned[1]" ---@type any, any
   local found = ffi.new("void *[?]", LIST_MAX) ---@type any
-  for i = 0, api.platforms(LIST_MAX, platforms, count) == 0 and math.min(count[0], LIST_MAX) - 1 or -1 do
+  if api.platforms(LIST_MAX, platforms, count) ~= 0 then return end
+  for i = 0, math.min(count[0], LIST_MAX) - 1 do
     local status = api.devices(platforms[i], K.CL_DEVICE_TYPE_ALL, LIST_MAX, found, count)
     for j = 0, status == 0 and math.min(count[0], LIST_MAX) - 1 or -1 do
       devices[#devices + 1] = found[j]
@@ -313,7 +325,7 @@ function driver.load(context, image)
 end
 
 --- `places` gives each argument's index in the kernel, which may also take a __local pointer.
-function driver.find(_, program, kernel)
+function driver.find(context, program, kernel)
   local places, sizes, local_place = {}, {}, kernel.metadata.local_parameter
   for i, parameter in ipairs(kernel.parameters) do
     places[i], sizes[i] = local_place and i >= local_place and i or i - 1, parameter.size
@@ -321,7 +333,9 @@ function driver.find(_, program, kernel)
   local handle = ffi.gc(M.create("new_kernel", program, kernel.symbol), api.free_kernel)
   return {
     handle = handle,
-    name = kernel.name,
+    shared = tonumber(
+      M.value("uint64_t", "device_info", context.device, K.CL_DEVICE_LOCAL_MEM_SIZE)
+    ),
     places = places,
     sizes = sizes,
     local_place = local_place,
@@ -330,29 +344,31 @@ end
 
 local global, group = ffi.new "size_t[3]", ffi.new "size_t[3]" ---@type any, any
 
-function driver.launch(context, entrance, arguments, x, y, z, width, height, depth, bytes, stream)
+---@param entrance kiln.Entrance
+---@param arguments any
+---@param shared_bytes integer
+---@return string? cause of a failure
+local function set_arguments(entrance, arguments, shared_bytes)
   local kernel, places = entrance.handle, entrance.places
   for i = 1, #places do
-    check(
-      api.set_argument(kernel, places[i], entrance.sizes[i], arguments[i - 1]),
-      "set an argument"
-    )
+    local status = api.set_argument(kernel, places[i], entrance.sizes[i], arguments[i - 1])
+    if status ~= 0 then return ("argument %d: %s"):format(i, error_text(status)) end
   end
-  if entrance.local_place then
-    check(
-      api.set_argument(kernel, entrance.local_place - 1, math.max(bytes, 1), nil),
-      "set `shared`"
-    )
-  end
-  global[0], global[1], global[2] = x * width, y * height, z * depth
-  group[0], group[1], group[2] = width, height, depth
-  local status = api.launch(stream or context.queue, kernel, 3, nil, global, group, 0, nil, nil)
-  if status ~= 0 then
-    check(
-      status,
-      ("launch %s with blocks of %d x %d x %d"):format(entrance.name, width, height, depth)
-    )
-  end
+  if not entrance.local_place then return nil end
+  if shared_bytes > entrance.shared then return "the device has less shared memory" end
+  local status = api.set_argument(kernel, entrance.local_place - 1, math.max(shared_bytes, 1), nil)
+  return status ~= 0 and error_text(status) or nil
+end
+
+function driver.launch(context, entrance, arguments, x, y, z, w, h, d, shared_bytes, stream)
+  local cause = set_arguments(entrance, arguments, shared_bytes)
+  if cause then return cause end
+  global[0], global[1], global[2] = x * w, y * h, z * d
+  group[0], group[1], group[2] = w, h, d
+  local queue, dimensions = stream or context.queue, z * d > 1 and 3 or y * h > 1 and 2 or 1
+  if w * h * d == 0 then return "a block cannot be empty" end
+  local status = api.launch(queue, entrance.handle, dimensions, nil, global, group, 0, nil, nil)
+  return status ~= 0 and error_text(status) or nil
 end
 
 ---@param path string

@@ -5,6 +5,10 @@ local ffi = require "ffi"
 local kiln = require "kiln"
 local opencl = require "kiln.plugins.lib.gpu.opencl"
 
+-- PoCL writes the name of its copy of the source into the binary, so that name must be relative.
+ffi.cdef "int setenv(const char *name, const char *value, int overwrite);"
+ffi.C.setenv("POCL_CACHE_DIR", "pocl", 1)
+
 local path, arch, source = ...
 local driver, api = opencl.open(path)
 local K = opencl.constants

@@ -1,0 +1,192 @@
+-- A kernel's arguments: checking them, and laying them out as a driver reads them.
+local errors = require "kiln.errors"
+local ffi = require "ffi"
+local objects = require "kiln.device.objects"
+local signatures = require "kiln.signatures"
+
+jit.on(true, true)
+
+local M = {}
+
+local OPAQUE, SIGNED, UNSIGNED = ffi.typeof "void *", ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local NULL = OPAQUE()
+
+---@param ctype ffi.ctype*
+---@return string
+local function name_of(ctype)
+  return tostring(ctype):sub(7, -2)
+end
+
+---@param value any
+---@return string
+local function describe(value)
+  local kind = type(value)
+  if kind == "table" and value.what then
+    return value.element and "a buffer of " .. value.element.name or "a " .. value.what
+  end
+  if kind == "number" or kind == "nil" or kind == "boolean" then return tostring(value) end
+  if kind ~= "cdata" then return "a " .. kind end
+  if ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value) then return tostring(value) end
+  local name = name_of(ffi.typeof(value))
+  return name:find "%]$" and "an array in host memory: copy it to a buffer" or "a " .. name
+end
+
+---@param kernel kiln.Kernel
+---@param index integer
+---@param given string
+local function refuse(kernel, index, given)
+  local format = "argument %d of %s is declared as '%s', and cannot be %s"
+  errors.raise("usage", format, index, kernel.name, kernel.parameters[index].text, given)
+end
+
+--- One context may be able to reach another's memory; that is for its driver to say.
+---@param kernel kiln.Kernel
+---@param context kiln.Context
+---@param buffer kiln.Buffer
+---@return boolean?
+local function can_reach(kernel, context, buffer)
+  local device = buffer.device
+  return device.context == context or device.driver == kernel.driver and device.driver.has_peers
+end
+
+--- For each class of parameter: gives a value as it is to be stored, or refuses it. None ends in a
+--- tail call when it succeeds, since the JIT gives up on a trace with more than fifteen.
+local CHECKS = {}
+
+function CHECKS.pointer(kernel, index, parameter, value, context)
+  if type(value) == "table" and value.what == "buffer" then
+    if not can_reach(kernel, context, value) then
+      refuse(kernel, index, "a buffer of another context: give the launch its `device`")
+    end
+    if parameter.is_opaque or ffi.istype(parameter.type, value.element.pointer) then
+      return value.handle or objects.handle_of(value, "buffer")
+    end
+  elseif
+    ffi.istype(parameter.type, value)
+    or ffi.istype(OPAQUE, value)
+    or ffi.istype(UNSIGNED, value)
+  then
+    return (ffi.cast(OPAQUE, value))
+  elseif value == false then
+    return NULL
+  end
+  return refuse(kernel, index, describe(value))
+end
+
+--- Ranges are compared as doubles, since a uint64_t would make a negative bound unsigned.
+function CHECKS.integer(kernel, index, parameter, value)
+  local number = value
+  if type(value) ~= "number" then
+    if type(value) == "boolean" or ffi.istype(parameter.type, value) then return value end
+    number = (ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value)) and tonumber(value)
+  end
+  local fits = number and number % 1 == 0 and number >= parameter.least and number < parameter.limit
+  return fits and value or refuse(kernel, index, describe(value))
+end
+
+function CHECKS.float(kernel, index, parameter, value)
+  local fits = type(value) == "number" or ffi.istype(parameter.type, value)
+  return fits and value or refuse(kernel, index, describe(value))
+end
+
+function CHECKS.other(kernel, index, parameter, value)
+  if ffi.istype(parameter.type, value) and not ffi.istype(parameter.pointer, value) then
+    return value
+  end
+  if type(value) ~= "table" or value.what then refuse(kernel, index, describe(value)) end
+  local ok, made = pcall(parameter.type, value)
+  return ok and made or refuse(kernel, index, "this table: " .. made)
+end
+
+--- Adds what its check needs to a parameter.
+---@param parameter any
+local function prepare(parameter)
+  local name = name_of(parameter.type):gsub("^const ", "")
+  if parameter.class == "pointer" then
+    parameter.is_opaque = name:find "^void %*" ~= nil
+  elseif parameter.class == "other" then
+    parameter.pointer = ffi.typeof("$ *", parameter.type)
+  elseif parameter.class == "integer" then
+    local span = name == "bool" and 2 or 2 ^ (8 * parameter.size)
+    parameter.least = tonumber(parameter.type(-1)) == -1 and -span / 2 or 0
+    parameter.limit = parameter.least + span
+  end
+end
+
+--- The type of the field that holds a parameter: its own, but writable.
+---@param parameter kiln.Parameter
+---@return string
+local function field_type(parameter)
+  if parameter.class == "pointer" then return "void *" end
+  local bare = parameter.text:gsub("%f[%w_]const%f[^%w_]", "")
+  return pcall(ffi.typeof, bare) and bare or (bare:gsub("[%w_]+%s*$", ""))
+end
+
+--- Raises an error for a launch with too few arguments or too many.
+---@param kernel kiln.Kernel
+local function refuse_count(kernel, ...)
+  local count = table.maxn { ... }
+  local given = count > #kernel.parameters and "and was given more" or "not " .. count
+  errors.raise("usage", "%s takes %d arguments, %s", kernel.name, #kernel.parameters, given)
+end
+
+-- Straight-line code with no `...`, which the JIT compiles to a few stores. A null pointer equals
+-- nil, hence `type`.
+local LAUNCH = [[
+local checks, parameters, refuse_count, locate, queue = ...
+return function(kernel, launch, $names)
+  local context, device = locate(kernel, launch)
+  if type(a1) == "nil" then $names = $listed end
+  if $is_short or type($extra) ~= "nil" then refuse_count(kernel, $names) end
+  local values = kernel.values
+  $stores
+  queue(kernel, launch, context, device)
+end]]
+local STORE = "values.a@ = checks.%s(kernel, @, parameters[@], a@, context)"
+
+---@param parameters kiln.Parameter[]
+---@return string
+local function launch_code(parameters)
+  local count, names, listed, stores = #parameters, {}, {}, {}
+  for i = 1, count + 1 do
+    names[i], listed[i] = "a" .. i, ("launch[%d]"):format(i)
+    stores[i] = parameters[i] and STORE:format(parameters[i].class):gsub("@", i)
+  end
+  return (
+    LAUNCH:gsub("%$([%w_]+)", {
+      names = table.concat(names, ", "),
+      listed = table.concat(listed, ", "),
+      is_short = count > 0 and ('type(a%d) == "nil"'):format(count) or "false",
+      extra = names[count + 1],
+      stores = table.concat(stores, "\n"),
+    })
+  )
+end
+
+--- How a signature's arguments are held.
+---@class kiln.Layout
+---@field parameters kiln.Parameter[]
+---@field type ffi.ctype* a structure with a field for each: a1, a2 and so on
+---@field launch function
+
+--- A layout, whose `launch` stores the arguments between calling `locate` and `queue`.
+---@param name string the kernel's, for an error
+---@param signature string
+---@param locate function
+---@param queue function
+---@return kiln.Layout
+function M.layout(name, signature, locate, queue)
+  local parameters, fields = signatures.parameters(name, signature), {}
+  for i, parameter in ipairs(parameters) do
+    prepare(parameter)
+    fields[i] = ("%s a%d;"):format(field_type(parameter), i)
+  end
+  local chunk = assert(loadstring(launch_code(parameters), "=launch"))
+  return {
+    parameters = parameters,
+    type = ffi.typeof("struct { " .. table.concat(fields, " ") .. " char end; }"),
+    launch = chunk(CHECKS, parameters, refuse_count, locate, queue),
+  }
+end
+
+return M
