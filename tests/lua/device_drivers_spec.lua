@@ -1,0 +1,306 @@
+-- What kiln asks of the CUDA and HIP drivers, seen by a stand-in for each.
+local ffi = require "ffi"
+local kiln = require "kiln"
+local stand_in = require "support.stand_in"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+ffi.cdef "typedef struct { short a, b; float c; } trio;"
+local SOURCE = [[
+struct trio { short a, b; float c; };
+extern "C" __global__ void fill(float *x, int n) { *x = n; }
+extern "C" __global__ void every(float *p, signed char c, long long l, float f, double d, trio t, bool b) {}]]
+local FUNCTIONS = {
+  fill = "void (float *x, int n)",
+  every = "void (const float *, signed char, int64_t, const float f, double, trio, bool)",
+}
+local U64 = ffi.typeof "uint64_t"
+local ONE = { grid = 1, block = 1 }
+local VENDORS = {
+  cuda = { launch = "cuLaunchKernel", archs = { "sm_90", "sm_80" }, native = "sm_90a" },
+  rocm = { launch = "hipModuleLaunchKernel", archs = { "gfx90a", "gfx908" }, native = "gfx90a" },
+}
+
+local function address(object)
+  return ("%#x"):format(tonumber(ffi.cast("uintptr_t", object.handle or object)))
+end
+
+local function refused(kind, pattern, ...)
+  local failure = box.failure(...)
+  assert.matches(pattern, tostring(failure))
+  assert.equal(kind, failure.kind)
+end
+
+for kind, vendor in pairs(VENDORS) do
+  local function build(arch, output)
+    return kiln.build(
+      kind,
+      { source = SOURCE, functions = FUNCTIONS, arch = arch, output = output }
+    )
+  end
+
+  local function case(name, test)
+    it(name, function()
+      if not stand_in.include_folder(kind) then return pending("needs the toolkit of " .. kind) end
+      test(stand_in.install(box, kind))
+    end)
+  end
+
+  --- A kernel that has been loaded, and a buffer for it.
+  local function ready(driver)
+    local fill, buffer = build():load().fill, kiln.device.open(kind):buffer("float", 4)
+    fill:handle()
+    driver:calls()
+    return fill, buffer
+  end
+
+  describe(kind, function()
+    case("lists its devices", function()
+      local second = { index = 1, name = "Stand-in 1", arch = vendor.archs[2], memory = 9 * 2 ^ 30 }
+      assert.same(second, kiln.device.list(kind)[2])
+      refused("device", "no %a+ device 2: 2 found", kiln.device.open, kind, 2)
+    end)
+
+    case("gets the arguments' bytes, the grid and the stream as given", function(driver)
+      local every = build():load().every
+      every:handle()
+      driver:calls()
+      driver.settings.sizes = { 8, 1, 8, 4, 8, 8, 1 }
+      local launch = { grid = { 2, 3, 4 }, block = { 5, 6 }, shared = 7, stream = 0xabc0 }
+      local pointer, long = U64(0x11223344) * 2 ^ 32 + 0x55667788, ffi.new("int64_t", -2 ^ 63) + 1
+      every:launch(launch, pointer, -2, long, 1, -2, { 1, 2, 0.5 }, true)
+      assert.same({
+        "argument 8877665544332211",
+        "argument fe",
+        "argument 0100000000000080",
+        "argument 0000803f",
+        "argument 00000000000000c0",
+        "argument 010002000000003f",
+        "argument 01",
+        vendor.launch .. " 2,3,4 5,6,1 7 0xabc0",
+      }, driver:calls())
+    end)
+
+    case("gets copies, events and waits on the stream that was named", function(driver)
+      local device, host = kiln.device.open(kind), ffi.new "int[3]"
+      local a, b, stream = device:buffer("int", 3), device:buffer("int", 3), device:stream(0x50)
+      local event = device:event(stream)
+      assert.equal(0.25, event:since(event))
+      driver:calls()
+      b:copy(a:write(host, stream), stream):read(host, stream)
+      stream:wait(event)
+      local names =
+        { A = address(a), B = address(b), H = address { handle = host }, E = address(event) }
+      local expected = "MemcpyHtoDAsync $A $H 12 0x50; MemcpyDtoDAsync $B $A 12 0x50; "
+        .. "MemcpyDtoHAsync $H $B 12 0x50; StreamWaitEvent 0x50 $E 0"
+      local calls = table.concat(driver:calls(), "; "):gsub("_v2", ""):gsub("%f[%w]%l+(%u)", "%1")
+      assert.equal(expected:gsub("%$(%u)", names), calls)
+    end)
+
+    case("frees what kiln made, once, and nothing that it adopted", function(driver)
+      local device = kiln.device.open(kind)
+      local own = device:buffer("int", 1)
+      local handle = address(own)
+      for _, object in ipairs { own, own, device:buffer("int", 1, 0x40), device:stream(0x50) } do
+        object:free()
+      end
+      collectgarbage()
+      device:buffer("int", 1)
+      local freed = driver:calls "[FD][re][es][et]%w*_?v?2? 0x"
+      assert.same({ 1, handle }, { #freed, freed[1]:match "0x.*" })
+    end)
+
+    case("is asked for nothing but the launch, even when garbage is waiting", function(driver)
+      local fill, buffer = ready(driver)
+      buffer.device:buffer("float", 1)
+      collectgarbage()
+      driver:calls()
+      fill:launch(ONE, buffer, 1)
+      fill:launch { grid = 0, block = 1, buffer, 1 }
+      assert.same({ vendor.launch .. " 1,1,1 1,1,1 0 (nil)" }, driver:calls())
+      buffer.device:buffer("float", 1)
+      assert.equal(1, #driver:calls "Free")
+    end)
+
+    case("gets collected events back at the next event, and buffers only later", function(driver)
+      local device = kiln.device.open(kind)
+      device:buffer("float", 1)
+      device:event()
+      collectgarbage()
+      driver:calls()
+      device:event()
+      local calls = table.concat(driver:calls(), "\n")
+      assert.matches("EventDestroy", calls)
+      assert.not_matches("Free", calls)
+    end)
+
+    case("is launched on without the Lua heap growing", function()
+      local script = [[
+        local request = { source = arg[2], functions = { fill = "void (float *, int)" } }
+        local fill, device = kiln.load(arg[1], request).fill, kiln.device.open(arg[1])
+        local buffer, stream = device:buffer("float", 1), device:stream()
+        local block = { 8, 4 }
+        local function loop()
+          for i = 1, 1e5 do
+            fill:launch({ grid = i, block = block, stream = stream }, buffer, i)
+            fill:launch { grid = i, block = 32, buffer, i }
+          end
+        end
+        loop() loop()
+        collectgarbage "stop"
+        local before = collectgarbage "count"
+        loop()
+        print((collectgarbage "count" - before) * 1024)]]
+      local bytes = tonumber(box:run(script, { arguments = { kind, SOURCE } }))
+      assert.is_true(bytes < 1e4, bytes .. " bytes in 200,000 launches")
+    end)
+
+    case("compiles once and loads once for each of two threads' contexts", function(driver)
+      local compiled = kiln.stats().compiles
+      local fill = build(kind == "rocm" and vendor.archs or nil):load().fill
+      for index = 0, 1 do
+        driver:on_thread(function()
+          if kind == "cuda" then
+            driver.library.gpu_new_context(0)
+          else
+            driver.library.hipSetDevice(index)
+          end
+          fill:launch(ONE, false, 1)
+          fill:launch(ONE, false, 2)
+        end)
+      end
+      local loads = driver:calls "ModuleLoadData"
+      assert.same({ 2, compiled + 1 }, { #loads, kiln.stats().compiles })
+      assert.not_equal(loads[1], loads[2])
+    end)
+
+    case("builds for the current device, and keeps architectures apart", function(driver)
+      local first, second = build(), nil
+      driver:on_thread(function()
+        if kind == "cuda" then
+          driver.library.gpu_new_context(1)
+        else
+          driver.library.hipSetDevice(1)
+        end
+        second = build()
+        second:load().fill:launch(ONE, false, 1)
+      end)
+      assert.same({ vendor.native }, first:metadata().arch)
+      assert.same({ { vendor.archs[2] }, "compiled" }, { second:metadata().arch, second.outcome })
+      assert.same({ first.digest, "cached" }, { build().digest, build().outcome })
+      local fill, other = first:load().fill, kiln.device.open(kind, 1)
+      local pattern = ("built for %s, and the device is %s"):format(vendor.native, vendor.archs[2])
+      refused(
+        "device",
+        pattern,
+        fill.launch,
+        fill,
+        { grid = 1, block = 1, device = other },
+        false,
+        1
+      )
+      assert.equal(0, kiln.device.open(kind).index)
+    end)
+
+    case("leaves the thread's context as it was, even after a refused launch", function()
+      local home, other = kiln.device.open(kind), kiln.device.open(kind, 1)
+      local fill, stream = build(vendor.archs[2]):load().fill, other:stream()
+      fill:launch({ grid = 1, block = 1, stream = stream }, false, 1)
+      local launch = { grid = 1, block = 2048, stream = stream }
+      refused(
+        "device",
+        "fill with 1 x 1 x 1 blocks of 2048 x 1 x 1.*STATUS_1",
+        fill.launch,
+        fill,
+        launch,
+        false,
+        1
+      )
+      assert.equal(home, kiln.device.open(kind))
+    end)
+
+    case("never sees a launch with the wrong arguments", function(driver)
+      local fill, buffer = ready(driver)
+      local ints, freed = buffer.device:buffer("int", 1), buffer.device:buffer("float", 1)
+      freed:free()
+      for pattern, arguments in pairs {
+        ["takes 2 arguments, not 1"] = { ONE, buffer },
+        ["takes 2 arguments, and was given more"] = { ONE, buffer, 1, 2 },
+        ["argument 1 of fill is declared as 'float %*x'.*host memory"] = {
+          ONE,
+          ffi.new "float[4]",
+          1,
+        },
+        ["cannot be a buffer of int"] = { ONE, ints, 1 },
+        ["cannot be a string"] = { ONE, buffer, "1" },
+        ["cannot be 1.5"] = { ONE, buffer, 1.5 },
+        ["cannot be 2147483648$"] = { ONE, buffer, 2 ^ 31 },
+        ["cannot be 4294967296ULL"] = { ONE, buffer, U64(2 ^ 32) },
+        ["buffer has been freed"] = { ONE, freed, 1 },
+        ["begins with a table"] = { buffer, 1 },
+        ["did you mean 'block'"] = { { grid = 1, blocks = 1 }, buffer, 1 },
+        ["one to three whole numbers"] = { { grid = -1, block = 1 }, buffer, 1 },
+      } do
+        refused("usage", pattern, fill.launch, fill, unpack(arguments))
+      end
+      assert.same({}, driver:calls "Launch")
+      fill:launch { grid = 1, block = 1, ffi.new "void *", U64(5) }
+      assert.equal(1, #driver:calls "Launch")
+    end)
+
+    case("says when it has no device", function(driver)
+      driver.settings.devices = 0
+      assert.same({}, kiln.device.list(kind))
+      refused("device", "driver finds no device.*name the architecture", build)
+    end)
+
+    it("says when it has no driver", function()
+      box:setenv(("KILN_%s_DRIVER"):format(kind:upper()), box:path "absent.so")
+      refused("device", "^there is no %u+ %l+: install .*absent.so", kiln.device.open, kind)
+    end)
+
+    if kind ~= "cuda" then return end
+
+    case("loads again where a destroyed context's address is reused", function(driver)
+      local old = driver.library.gpu_new_context(0)
+      local fill, device = build():load().fill, kiln.device.open(kind, old)
+      fill:launch(ONE, false, 1)
+      driver.library.cuCtxDestroy_v2(old)
+      assert.is_true(old == driver.library.gpu_new_context(0))
+      fill:launch(ONE, false, 1)
+      assert.equal(2, #driver:calls "ModuleLoadData")
+      refused("device", "has been destroyed", device.buffer, device, "int", 1)
+    end)
+
+    case("opts in to large shared memory, when it is first needed", function(driver)
+      local fill, buffer = ready(driver)
+      for _, kibibytes in ipairs { 48, 100, 100, 64, 200 } do
+        fill:launch { grid = 1, block = 1, shared = kibibytes * 1024, buffer, 1 }
+      end
+      assert.same(
+        { "cuFuncSetAttribute 102400", "cuFuncSetAttribute 204800" },
+        driver:calls "Attribute"
+      )
+      refused(
+        "device",
+        "less shared memory",
+        fill.launch,
+        fill,
+        { grid = 1, block = 1, shared = 2 ^ 20 },
+        buffer,
+        1
+      )
+    end)
+
+    for _, output in ipairs { "cubin", "ptx" } do
+      case("names both versions when it is too old for a " .. output, function(driver)
+        driver.settings.version = 11080
+        local fill = build(nil, output):load().fill
+        local compiled = kiln.stats().compiles
+        local pattern = "CUDA 11.8, older than the toolkit's %d+%.%d: update the driver"
+        refused("device", pattern, fill.launch, fill, ONE, false, 1)
+        assert.same({ compiled, "cached" }, { kiln.stats().compiles, build(nil, output).outcome })
+      end)
+    end
+  end)
+end

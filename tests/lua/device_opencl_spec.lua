@@ -1,0 +1,88 @@
+-- The opencl backend: what its binaries depend on, and its errors.
+local disk = require "support.disk"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+-- A driver reads its variables once, so each case has processes of its own.
+local RUN = [[
+  local device = kiln.device.open("opencl", tonumber(arg[2] or 0))
+  local artifact = kiln.build("opencl", { source = arg[1], include_dirs = { "include" },
+    device = device, functions = { put = "void (int *)" } })
+  local buffer = device:buffer("int", 1)
+  artifact:load().put:launch { grid = 1, block = 1, device = device, buffer }
+  print(buffer:read()[0], artifact.outcome)]]
+local PUT = "kernel void put(global int *x) { *x = %s; }"
+
+local function run(source, index)
+  return box:run(RUN, { arguments = { source, index } })
+end
+
+local function failure_of(call)
+  local script =
+    'local _, failure = pcall(function() %s end) print(failure.kind .. ": " .. failure.message)'
+  return box:run(script:format(call))
+end
+
+local function case(name, test)
+  it(name, function()
+    if not disk.exists "/etc/OpenCL/vendors/pocl.icd" then return pending "needs PoCL" end
+    box:setenv("POCL_CACHE_DIR", box:path "pocl")
+    box:setenv("OCL_ICD_VENDORS", "/etc/OpenCL/vendors/pocl.icd")
+    test()
+  end)
+end
+
+describe("opencl", function()
+  case("keeps a binary for each device and driver", function()
+    box:setenv("POCL_DEVICES", "basic pthread")
+    local source = PUT:format(7)
+    assert.same({ "7\tcompiled", "7\tcompiled" }, { run(source, "0"), run(source, "1") })
+    assert.same({ "7\tcached", "7\tcached" }, { run(source, "0"), run(source, "1") })
+    local astray = [[kiln.load("opencl", { source = %q, functions = { put = "void (int *)" } }).put
+      :handle(kiln.device.open("opencl", 1))]]
+    assert.matches(
+      "^device: this kernel was built for '.*PoCL.*', and the device is",
+      failure_of(astray:format(source))
+    )
+  end)
+
+  case("meets the checks for a plugin, such as leaking no paths", function()
+    local ran = box:kiln("plugin", "check", "opencl")
+    assert.equal(0, ran.status, ran.stdout)
+  end)
+
+  case("sees an edited header", function()
+    local source = '#include "value.h"\n' .. PUT:format "VALUE"
+    box:write("include/value.h", "#define VALUE 1\n")
+    assert.same({ "1\tcompiled", "1\tcached" }, { run(source), run(source) })
+    box:write("include/value.h", "#define VALUE 2\n")
+    assert.equal("2\tcompiled", run(source))
+  end)
+
+  case("reports a compile error at the user's line", function()
+    local call =
+      [[kiln.build("opencl", { source = "\n\nkernel void f() { oops; }", defines = { A = 1 } })]]
+    assert.matches("^compile: .*kernel.cl:3:%d+.*oops", failure_of(call))
+  end)
+
+  case("refuses a signature that is not the kernel's", function()
+    local call = ([[kiln.load("opencl", { source = %q, functions = { %%s } })]]):format(
+      PUT:format(1)
+    )
+    assert.matches(
+      "^load: the parameters of put are %(int%*%)",
+      failure_of(call:format 'put = "void (int)"')
+    )
+    assert.matches(
+      "^load: the program has no kernel 'get'",
+      failure_of(call:format 'get = "void ()"')
+    )
+  end)
+
+  it("says when there is no device, or no library", function()
+    box:setenv("OCL_ICD_VENDORS", disk.make_folder(box:path "none"))
+    assert.matches("^device: .*OpenCL.*: install", failure_of 'kiln.device.open "opencl"')
+    box:setenv("KILN_OPENCL_DRIVER", box:path "absent.so")
+    assert.matches("^device: there is no OpenCL", failure_of 'kiln.device.open "opencl"')
+  end)
+end)

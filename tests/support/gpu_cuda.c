@@ -1,0 +1,179 @@
+/* The stand-in's libcuda. Device 0 is an sm_90, and device 1 an sm_80. */
+#include "gpu_driver.h"
+
+#if __has_include(<cuda.h>) /* The linter may have no toolkit. */
+#include <cuda.h>
+#include <stdio.h>
+
+enum { DEPTH_MAX = 8, SHARED_DEFAULT = 48 << 10, SHARED_MAX = 227 << 10 };
+
+struct CUctx_st {
+  unsigned long long id; /* zero once destroyed */
+  int device;
+};
+
+static const int ARCHS[] = {90, 80};
+static struct CUctx_st primaries[] = {{1, 0}, {2, 1}}, made[DEPTH_MAX];
+static _Thread_local struct {
+  CUcontext stack[DEPTH_MAX];
+  int depth;
+} thread;
+#define CURRENT thread.stack[thread.depth]
+#define ID (CURRENT ? CURRENT->id : 0)
+/* Work needs a current context. */
+#define WORK(...) (ID ? NOTE(__VA_ARGS__) : CUDA_ERROR_INVALID_CONTEXT)
+
+/* For tests: a new context, made current. It takes the address of one that was destroyed. */
+CUcontext gpu_new_context(int device) {
+  static unsigned long long last_id = 2;
+  CUcontext context = made;
+  while (context->id) context++;
+  *context = (struct CUctx_st){++last_id, device};
+  return CURRENT = context;
+}
+
+CUresult cuCtxDestroy(CUcontext context) {
+  if (CURRENT == context) CURRENT = NULL;
+  return context->id = 0;
+}
+CUresult cuInit(unsigned flags) {
+  return gpu_settings.devices ? NOTE("%u", flags) : GPU_NO_DEVICE;
+}
+CUresult cuDriverGetVersion(int *version) {
+  return *version = gpu_settings.version, 0;
+}
+CUresult cuDeviceGetCount(int *count) {
+  return *count = gpu_settings.devices, 0;
+}
+CUresult cuDeviceGet(CUdevice *device, int index) {
+  return *device = index, 0;
+}
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
+  return snprintf(name, size, "Stand-in %d", device), 0;
+}
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
+  return *bytes = (8ULL + device) << 30, 0;
+}
+
+CUresult cuGetErrorName(CUresult status, const char **name) {
+  static char text[32];
+  snprintf(text, sizeof text, "STATUS_%d", status);
+  return *name = text, 0;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return *value = ARCHS[device] / 10, 0;
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return *value = ARCHS[device] % 10, 0;
+  return GPU_INVALID_VALUE;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  return *context = &primaries[device], 0;
+}
+CUresult cuCtxGetCurrent(CUcontext *context) {
+  return *context = CURRENT, 0;
+}
+CUresult cuCtxSetCurrent(CUcontext context) {
+  return CURRENT = context, 0;
+}
+CUresult cuCtxGetDevice(CUdevice *device) {
+  return *device = CURRENT->device, 0;
+}
+CUresult cuCtxPushCurrent(CUcontext context) {
+  return thread.stack[++thread.depth] = context, 0;
+}
+CUresult cuCtxPopCurrent(CUcontext *context) {
+  return *context = thread.stack[thread.depth--], 0;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+  *id = context ? context->id : ID;
+  return *id ? 0 : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxSynchronize(void) {
+  return WORK("%llu", ID);
+}
+CUresult cuMemAlloc(CUdeviceptr *memory, size_t bytes) {
+  return *memory = (CUdeviceptr)gpu_new(ID, 0), WORK("%zu", bytes);
+}
+CUresult cuMemFree(CUdeviceptr memory) {
+  return WORK("%#llx", memory);
+}
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+  return WORK("%#llx %p %zu %p", to, from, bytes, stream);
+}
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return WORK("%p %#llx %zu %p", to, from, bytes, stream);
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return WORK("%#llx %#llx %zu %p", to, from, bytes, stream);
+}
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  return *stream = gpu_new(ID, 0), WORK("%u", flags);
+}
+CUresult cuStreamDestroy(CUstream stream) {
+  return WORK("%p", stream);
+}
+CUresult cuStreamSynchronize(CUstream stream) {
+  return WORK("%p", stream);
+}
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  return WORK("%p %p %u", stream, event, flags);
+}
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  return *event = gpu_new(ID, 0), WORK("%u", flags);
+}
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  return WORK("%p %p", event, stream);
+}
+CUresult cuEventDestroy(CUevent event) {
+  return WORK("%p", event);
+}
+CUresult cuEventSynchronize(CUevent event) {
+  return WORK("%p", event);
+}
+#undef cuEventElapsedTime /* Drivers before 12.8 have only this first version, and all keep it. */
+CUresult cuEventElapsedTime(float *milliseconds, CUevent from, CUevent to) {
+  return *milliseconds = 250, WORK("%p %p", from, to);
+}
+
+/* A cubin has its architecture in the first byte of its flags, or from CUDA 13 in the second. */
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  unsigned flags = gpu_elf_flags(image), arch = (flags >> (CUDA_VERSION >= 13000 ? 8 : 0)) & 0xff;
+  if (!ID) return CUDA_ERROR_INVALID_CONTEXT;
+  if (!flags && gpu_settings.version < CUDA_VERSION) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  if (gpu_settings.version / 1000 < CUDA_VERSION / 1000) return GPU_BAD_IMAGE;
+  if (flags && (int)arch != ARCHS[CURRENT->device]) return GPU_WRONG_ARCH;
+  return *module = gpu_new(ID, 0), NOTE("%llu", ID);
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  return WORK("%p", module);
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  return *function = gpu_new(((gpu_object *)module)->context, SHARED_DEFAULT), WORK("%s", name);
+}
+
+CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
+  if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return GPU_INVALID_VALUE;
+  return *value = (int)((gpu_object *)function)->shared_max, 0;
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+  if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > SHARED_MAX)
+    return GPU_INVALID_VALUE;
+  return ((gpu_object *)function)->shared_max = value, WORK("%d", value);
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned w,
+                        unsigned h, unsigned d, unsigned shared, CUstream stream, void **arguments,
+                        void **extra) {
+  const gpu_object *object = (gpu_object *)function;
+  if (object->context != ID) return GPU_WRONG_CONTEXT;
+  if (extra || shared > object->shared_max || w * h * d > 1024) return GPU_INVALID_VALUE;
+  gpu_note_arguments(arguments);
+  return NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream);
+}
+#endif
