@@ -1,21 +1,18 @@
 -- CUDA: device code from NVRTC where that can serve, and everything else from nvcc.
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
+local nvcc = require "kiln.plugins.lib.gpu.nvcc"
 local nvrtc = require "kiln.plugins.lib.gpu.nvrtc"
-local sources = require "kiln.plugins.lib.sources"
 local toolkits = require "kiln.plugins.lib.gpu.toolkit"
 
--- Each output's file, and how nvcc is asked for it.
-local OUTPUTS = {
-  cubin = { "kernel.cubin", "-cubin" },
-  ptx = { "kernel.ptx", "-ptx" },
-  ltoir = { "kernel.ltoir", "-ltoir" },
-  fatbin = { "kernel.fatbin", "-fatbin" },
-  object = { "kernel.o", "-c" },
-  shared = { "kernel.so", "-shared", "-Xlinker", "-Bsymbolic" },
-  executable = { "kernel" },
+local FOR_ONE_ARCH = { cubin = true, ptx = true, ltoir = true }
+local FIGURES = {
+  registers = "Used (%d+) registers",
+  shared = "(%d+) bytes smem",
+  stack = "(%d+) bytes stack frame",
+  spill_stores = "(%d+) bytes spill stores",
+  spill_loads = "(%d+) bytes spill loads",
 }
-local HOST_FLAGS = { "-O3", "-Xcompiler", "-fPIC", "-Xcompiler", "-fno-gnu-unique" }
 local CUTLASS_FLAGS =
   { "--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_TENSOR_CORE_MMA=1" }
 
@@ -39,164 +36,88 @@ local function archs_of(request)
     end
     archs[i] = arch .. (is_native and tonumber(number) >= 90 and "a" or "")
   end
-  request.arch = archs
   return archs
 end
 
----@return string[]
-local function cutlass_folders()
-  local home = kiln.config.cuda.cutlass or os.getenv "CUTLASS_PATH"
-  for _, base in
-    ipairs(home and { home, home .. "/source", home .. "/cutlass_library/source" } or {})
-  do
-    base = kiln.files.absolute(base)
-    if kiln.files.kind(base .. "/include/cutlass/cutlass.h") then
-      return { base .. "/include", base .. "/tools/util/include" }
-    end
+local target_of = common.targets(function(request)
+  local archs = archs_of(request)
+  local is_virtual = archs[1]:find "^compute"
+  local output = request.output or archs[2] and "fatbin" or is_virtual and "ptx" or "cubin"
+  if FOR_ONE_ARCH[output] and archs[2] then
+    kiln.fail("usage", "cuda: a %s is for one arch; a fatbin is for several", output)
+  elseif output == "cubin" and is_virtual then
+    kiln.fail("usage", "cuda: a cubin is for a real arch, such as sm_90, not %s", archs[1])
+  elseif request.lto and not common.is_host_code(output) and output ~= "ltoir" then
+    kiln.fail("usage", "cuda: 'lto' is for what is linked: an object, shared, executable or ltoir")
   end
-  local remedy =
-    "pip install --no-deps --target DIR nvidia-cutlass, and set KILN_CUDA_CUTLASS to DIR"
-  return kiln.fail("toolchain", "CUTLASS's headers are not found: %s", remedy)
-end
+  return { archs = archs, output = output }
+end)
 
---- A fatbin and host code also get PTX, which a later GPU can compile.
----@param archs string[]
----@param output string
----@param lto boolean?
----@return string[]
-local function target_flags(archs, output, lto)
-  if output == "cubin" or output == "ptx" or output == "ltoir" then
-    return { "-arch=" .. archs[1] }
-  end
-  local flags = {}
-  for _, arch in ipairs(archs) do
-    local virtual, number = arch:gsub("^sm", "compute"), arch:match "_(.*)"
-    for _, code in
-      ipairs(
-        lto and output == "object" and { "lto_" .. number }
-          or { virtual, arch ~= virtual and arch or nil }
-      )
-    do
-      flags[#flags + 1] = ("-gencode=arch=%s,code=%s"):format(virtual, code)
-    end
-  end
-  if not lto or output == "fatbin" then return flags end
-  return output == "object" and { "-rdc=true", unpack(flags) } or { "-dlto", "-arch=" .. archs[1] }
-end
-
---- nvcc's depfile takes as long again as the compile, so it is made only where it is needed.
----@param nvcc string
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
----@param flags table
----@return kiln.Plan
-local function nvcc_plan(nvcc, toolkit, unit, request, flags)
-  local output, has_text = request.output, request.source or request.file
-  local objects, files = sources.objects(request)
-  local links = output == "shared" or output == "executable"
-  local given = { unit.folders, objects, links and sources.library_flags(request) }
-  common.refuse_unsafe(given, '[$`"\\,]', "nvcc")
-  common.refuse_unsafe(unit.flags.list, "[$`;&|<>]", "nvcc")
-  local step = {
-    { nvcc, select(2, unpack(OUTPUTS[output])) },
-    target_flags(request.arch, output, request.lto),
-    flags,
-    output ~= "ptx" and output ~= "ltoir" and not request.lto and "--ptxas-options=-v",
-    common.is_host_code(output) and HOST_FLAGS,
-    common.prefixed("-I", unit.folders),
-    unit.flags.list,
-    {
-      has_text and "kernel.cu",
-      objects,
-      given[3],
-      links and "-L" .. toolkit.home .. "/lib",
-      "-o",
-      OUTPUTS[output][1],
-    },
-  }
-  files["kernel.cu"] = has_text and unit.preamble .. unit.text .. common.signature_checks(request) --[[@as any]]
-  return {
-    files = files,
-    steps = { has_text and { step, "-MD", "-MF", "kernel.d", depfile = "kernel.d" } or step },
-    outputs = { OUTPUTS[output][1] },
-    search = { unit.folders, unit.flags.folders },
-    shortcut = function()
-      return { steps = { step }, needs_watching = true }
-    end,
-  }
+---@return string # "nvrtc", or the path of an nvcc
+local function choose_compiler(toolkit, unit, request)
+  local output = target_of(request).output
+  local suits_nvrtc = not toolkit.nvcc or not request.cutlass and nvrtc.can_compile(unit.text)
+  local name = request.compiler
+    or toolkit.nvrtc and FOR_ONE_ARCH[output] and suits_nvrtc and "nvrtc"
+    or "nvcc"
+  if name ~= "nvrtc" and name ~= "nvcc" then return common.named_compiler(request) end
+  if name == "nvrtc" and not FOR_ONE_ARCH[output] then
+    kiln.fail("usage", "cuda: NVRTC cannot make the output %s", output)
+  elseif not toolkit[name] then
+    kiln.fail("toolchain", "the CUDA toolkit in %s lacks %s: install it", toolkit.home, name)
+  end
+  return name == "nvcc" and toolkit.nvcc or name
 end
 
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
-  local toolkit, archs = toolkits.find(), archs_of(request)
-  local unit =
-    common.unit(request, "cuda", "kernel.cu", request.cutlass and cutlass_folders() or nil)
-  request.output = request.output
-    or (archs[2] and "fatbin" or archs[1]:find "^compute" and "ptx" or "cubin")
-  local is_single = request.output ~= "fatbin" and not common.is_host_code(request.output)
-  if is_single and archs[2] then
-    kiln.fail("usage", "cuda: a %s is for one arch; a fatbin is for several", request.output)
-  end
-  if request.lto and not common.is_host_code(request.output) and request.output ~= "ltoir" then
-    kiln.fail("usage", "cuda: 'lto' is for what is linked: an object, shared, executable or ltoir")
-  end
+  local toolkit, target = toolkits.find(), target_of(request)
+  local cutlass = request.cutlass and toolkits.cutlass_folders() or nil
+  local unit = common.unit(request, "cuda", "kernel.cu", cutlass)
   local flags = {
     request.defaults and "-std=c++20",
     request.debug and "-lineinfo",
     request.fast_math and "--use_fast_math",
     request.cutlass and CUTLASS_FLAGS,
   }
-  local compiler = request.compiler
-    or toolkit.nvrtc and is_single and (not toolkit.nvcc or not request.cutlass and nvrtc.can_compile(
-      unit.text
-    )) and "nvrtc"
-    or "nvcc"
-  if compiler == "nvrtc" and not is_single then
-    kiln.fail("usage", "cuda: NVRTC cannot make the output %s", request.output)
-  end
-  if (compiler == "nvrtc" or compiler == "nvcc") and not toolkit[compiler] then
-    kiln.fail("toolchain", "the CUDA toolkit in %s lacks %s: install it", toolkit.home, compiler)
-  end
-  if compiler == "nvrtc" then return nvrtc.plan(toolkit, unit, request, archs[1], flags) end
-  return nvcc_plan(
-    compiler == "nvcc" and toolkit.nvcc or kiln.which(compiler) or compiler,
-    toolkit,
-    unit,
-    request,
-    flags
-  )
+  local compiler = choose_compiler(toolkit, unit, request)
+  if compiler == "nvrtc" then return nvrtc.plan(toolkit, unit, request, target, flags) end
+  return nvcc.plan(compiler, flags, toolkit, unit, request, target)
 end
 
 --- What ptxas said of each kernel. Of several architectures, it is the most that any needs.
+---@param log string
+---@return table<string, table>
+local function figures_by_symbol(log)
+  local kernels = {}
+  for symbol, report in log:gmatch "Compiling entry function '(.-)'(.-Used [^\n]*)" do
+    local figures = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
+    for field, pattern in pairs(FIGURES) do
+      figures[field] = math.max(figures[field] or 0, tonumber(report:match(pattern)) or 0)
+    end
+    kernels[symbol] = figures
+  end
+  return kernels
+end
+
+--- Kernels go by their names in `functions`, and the rest by their symbols.
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return table
 local function metadata(artifact, request)
-  local PATTERNS = {
-    registers = "Used (%d+) registers",
-    shared = "(%d+) bytes smem",
-    stack = "(%d+) bytes stack frame",
-    spill_stores = "(%d+) bytes spill stores",
-    spill_loads = "(%d+) bytes spill loads",
-  }
-  local by_symbol, kernels, lowered = {}, {}, common.lowered_names(artifact)
-  for symbol, report in artifact.log:gmatch "Compiling entry function '(.-)'(.-Used [^\n]*)" do
-    local figures = by_symbol[symbol] or { symbol = symbol }
-    for field, pattern in pairs(PATTERNS) do
-      figures[field] = math.max(figures[field] or 0, tonumber(report:match(pattern)) or 0)
-    end
-    by_symbol[symbol], kernels[symbol] = figures, figures
-  end
+  local target, lowered, names = target_of(request), common.lowered_names(artifact), {}
   for _, name in ipairs(common.kernel_names(request)) do
-    local symbol = lowered[name]
-      or by_symbol[name] and name
-      or common.find_symbol(name, artifact.log)
-    kernels[symbol], kernels[name] = nil, nil
-    kernels[name] = by_symbol[symbol]
+    names[lowered[name] or common.find_symbol(name, artifact.log)] = name
   end
-  return { arch = request.arch, output = request.output, kernels = kernels }
+  local kernels = {}
+  for symbol, figures in pairs(figures_by_symbol(artifact.log)) do
+    kernels[names[symbol] or symbol] = figures
+  end
+  return { arch = { unpack(target.archs) }, output = target.output, kernels = kernels }
 end
 
 local drivers = {}
@@ -222,8 +143,8 @@ return {
   driver = driver,
   load = function(artifact, request)
     return common.load("cuda", artifact, request, {
-      arch = request.arch,
-      is_ptx = request.output == "ptx",
+      arch = target_of(request).archs,
+      is_ptx = target_of(request).output == "ptx",
       toolkit = function()
         return toolkits.version(toolkits.find())
       end,
@@ -231,12 +152,9 @@ return {
   end,
   probe = function()
     local toolkit = toolkits.find()
-    local version, ok, devices = toolkits.version(toolkit) or 0, pcall(kiln.device.list, "cuda")
-    local found = ("toolkit %d.%d in %s"):format(version / 1000, version % 1000 / 10, toolkit.home)
-    return ("%s; %s"):format(
-      found,
-      ok and #devices .. " devices" or "builds, but cannot run: " .. tostring(devices)
-    )
+    local version, devices = toolkits.version(toolkit) or 0, common.describe_devices "cuda"
+    local major, minor = version / 1000, version % 1000 / 10
+    return ("toolkit %d.%d in %s; %s"):format(major, minor, toolkit.home, devices)
   end,
   examples = {
     good = {

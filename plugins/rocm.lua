@@ -1,25 +1,32 @@
 -- ROCm: one architecture's code object from hipRTC, and everything else from hipcc.
 local common = require "kiln.plugins.lib.gpu.common"
+local hipcc = require "kiln.plugins.lib.gpu.hipcc"
 local kiln = require "kiln"
-local sources = require "kiln.plugins.lib.sources"
 
--- Each output's file, and how hipcc is asked for it.
-local OUTPUTS = {
-  code = { "kernel.co", "--genco" },
-  object = { "kernel.o", "-c", "-fPIC" },
-  shared = { "kernel.so", "-shared", "-fPIC", "-Wl,-Bsymbolic" },
-  executable = { "kernel" },
-}
+local SOURCE = common.STAGED .. ".hip"
 local NEWEST, OLDEST = 8, 5 -- major versions to look for
 local WARM_UP = 'extern "C" __global__ void kiln_warm_up_(float *x) { *x = 0; }'
 
 local options = common.options(common.host_options { "code", "object", "shared", "executable" })
 options.composable_kernel = { type = "boolean", doc = "whether to use Composable Kernel's headers" }
 
+---@return string?
+local function named_home()
+  local setting = kiln.config.rocm.home --[[@as string?]]
+  return setting or (os.getenv "ROCM_PATH" or ""):match ".+"
+end
+
 ---@return string
 local function home()
-  local named = kiln.config.rocm.home or (os.getenv "ROCM_PATH" or ""):match ".+"
-  return named or kiln.files.kind "/opt/rocm" and "/opt/rocm" or "/usr"
+  return named_home() or kiln.files.kind "/opt/rocm" and "/opt/rocm" or "/usr"
+end
+
+---@return string
+local function find_hipcc()
+  local remedy = "install it (apt install hipcc), or set KILN_ROCM_HOME"
+  return kiln.which(home() .. "/bin/hipcc")
+    or not named_home() and kiln.which "hipcc"
+    or kiln.fail("toolchain", "hipcc is not found in %s: %s", home(), remedy)
 end
 
 --- Each path that one of ROCm's libraries has, the newest first.
@@ -36,18 +43,16 @@ local function libraries(name)
   return paths
 end
 
---- Left to itself, hipcc would build for a default architecture and say nothing.
----@param request kiln.Request
----@return string[]
-local function arch_flags(request)
-  request.arch = common.archs(request, "rocm", "gfx90a")
-  for _, arch in ipairs(request.arch) do
+-- Left to itself, hipcc would build for a default architecture and say nothing.
+local target_of = common.targets(function(request)
+  local archs = common.archs(request, "rocm", "gfx90a")
+  for _, arch in ipairs(archs) do
     if not arch:find "^gfx%x+[%w:+-]*$" then
       kiln.fail("usage", "rocm: 'arch' is like gfx90a, not '%s'", arch)
     end
   end
-  return common.prefixed("--offload-arch=", request.arch)
-end
+  return { archs = archs, output = request.output or "code" }
+end)
 
 ---@return string[]
 local function composable_kernel_folders()
@@ -62,6 +67,27 @@ local function composable_kernel_folders()
   return { base .. "/include", base .. "/library/include" }
 end
 
+--- hipRTC has HIP's own declarations built in. It cannot list the headers that it reads, and its
+--- line information names a scratch file, so both are left to hipcc.
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@return string? library if hipRTC is to build this
+local function choose_hiprtc(unit, request)
+  local target, library =
+    target_of(request), libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
+  local has_headers = unit.text:find "#%s*include"
+    or unit.text:find "__has_include"
+    or table.concat(unit.flags.list, " "):find "%-i[nm][ca][lc]" -- -include, -imacros
+  local suits = target.output == "code" and not target.archs[2] and not has_headers
+  if request.compiler ~= "hiprtc" then
+    return not (request.compiler or request.debug) and suits and library or nil
+  end
+  if not suits then
+    kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch, with no #include")
+  end
+  return library or kiln.fail("toolchain", "hipRTC is not found in %s: install ROCm", home())
+end
+
 ---@param library string
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
@@ -69,118 +95,33 @@ end
 ---@return kiln.Plan
 local function hiprtc_plan(library, unit, request, flags)
   local names = common.prefixed("--name=", common.kernel_names(request))
+  local arch = "--offload-arch=" .. target_of(request).archs[1]
+  local script = common.folder .. "rtc_worker.lua"
   return {
-    worker = {
-      kiln.program,
-      "run",
-      common.folder .. "rtc_worker.lua",
-      "hiprtc",
-      library,
-      WARM_UP,
-      flags[1],
-    },
-    files = { ["kernel.hip"] = unit.preamble .. unit.text .. common.signature_checks(request) },
-    steps = { { "Code", "kernel.hip", "kernel.co", names, flags, warm = true } },
+    worker = { kiln.program, "run", script, "hiprtc", library, WARM_UP, arch },
+    files = { [SOURCE] = common.staged_text(unit, request) },
+    steps = { { "Code", SOURCE, "kernel.co", names, arch, flags, warm = true } },
     outputs = { "kernel.co", "names" },
-  }
-end
-
---- A depfile covers one pass, so host code needs a second for the device's headers.
----@param hipcc string
----@param unit kiln.GpuUnit
----@param request kiln.Request
----@param flags table
----@return kiln.Plan
-local function hipcc_plan(hipcc, unit, request, flags)
-  local output, has_text = request.output, request.source or request.file
-  local objects, files = sources.objects(request)
-  local linked =
-    { objects, (output == "shared" or output == "executable") and sources.library_flags(request) }
-  common.refuse_unsafe({ flags, linked }, "[%s$`\"'\\;&|<>()*?]", "hipcc")
-  files["kernel.hip"] = has_text and unit.preamble .. unit.text .. common.signature_checks(request) --[[@as any]]
-  local step = {
-    hipcc,
-    { select(2, unpack(OUTPUTS[output])) },
-    flags,
-    has_text and "kernel.hip",
-    linked,
-    "-o",
-    OUTPUTS[output][1],
-  }
-  local device_pass = {
-    hipcc,
-    "--genco",
-    flags,
-    "kernel.hip",
-    "-MD",
-    "-MF",
-    "device.d",
-    "-o",
-    "device.co",
-    depfile = "device.d",
-  }
-  return {
-    files = files,
-    steps = {
-      has_text and { step, "-MD", "-MF", "kernel.d", depfile = "kernel.d" } or step,
-      has_text and output ~= "code" and device_pass,
-    },
-    outputs = { OUTPUTS[output][1] },
-    search = { unit.folders, unit.flags.folders },
-    shortcut = function()
-      return { steps = { step }, needs_watching = true }
-    end,
   }
 end
 
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
-  local unit = common.unit(
-    request,
-    "rocm",
-    "kernel.hip",
-    request.composable_kernel and composable_kernel_folders() or nil
-  )
+  local folders = request.composable_kernel and composable_kernel_folders() or nil
+  local unit = common.unit(request, "rocm", "kernel.hip", folders)
   local flags = {
-    arch_flags(request),
     request.defaults and { "-O3", "-std=c++17" },
-    request.debug and "-gline-tables-only",
+    request.debug and { "-gline-tables-only", "-fdebug-compilation-dir=." },
     request.fast_math and { "-ffast-math", "-fgpu-flush-denormals-to-zero" },
     common.prefixed("-I", unit.folders),
     unit.flags.list,
   }
-  request.output = request.output or "code"
-  local library = libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
-  local is_single = request.output == "code" and not request.arch[2]
-  -- hipRTC has HIP's own declarations built in, and no other header.
-  local suits = is_single and library and not unit.text:find "#%s*include"
-  if request.compiler == "hiprtc" or (suits and not request.compiler) then
-    if not is_single then
-      kiln.fail("usage", "rocm: hipRTC makes only a code object for one arch")
-    end
-    return hiprtc_plan(
-      library or kiln.fail("toolchain", "hipRTC is not found: install ROCm"),
-      unit,
-      request,
-      flags
-    )
-  end
-  local hipcc = kiln.which(
-    request.compiler ~= "hipcc" and request.compiler or home() .. "/bin/hipcc"
-  ) or kiln.which(request.compiler or "hipcc")
-  if not hipcc then
-    kiln.fail(
-      "toolchain",
-      "%s is not found: install it (apt install hipcc), or set KILN_ROCM_HOME",
-      request.compiler or "hipcc"
-    )
-  end
-  if request.output == "code" then
-    unit.preamble = "#include <hip/hip_runtime.h>\n"
-      .. (unit.preamble ~= "" and unit.preamble or '#line 1 "kernel.hip"\n')
-  end
-  return hipcc_plan(hipcc --[[@as string]], unit, request, flags)
+  local library = choose_hiprtc(unit, request)
+  if library then return hiprtc_plan(library, unit, request, flags) end
+  local is_named = request.compiler and request.compiler ~= "hipcc"
+  local program = is_named and common.named_compiler(request) or find_hipcc()
+  return hipcc.plan(program, flags, unit, request, target_of(request))
 end
 
 local drivers = {}
@@ -213,21 +154,13 @@ return {
   plan = plan,
   driver = driver,
   metadata = function(_, request)
-    return { arch = request.arch, output = request.output }
+    return { arch = { unpack(target_of(request).archs) }, output = target_of(request).output }
   end,
   load = function(artifact, request)
-    return common.load("rocm", artifact, request, { arch = request.arch })
+    return common.load("rocm", artifact, request, { arch = target_of(request).archs })
   end,
   probe = function()
-    local hipcc = kiln.which(home() .. "/bin/hipcc") or kiln.which "hipcc"
-    if not hipcc then
-      kiln.fail("toolchain", "hipcc is not found: install it (apt install hipcc)")
-    end
-    local ok, devices = pcall(kiln.device.list, "rocm")
-    return ("%s; %s"):format(
-      hipcc,
-      ok and #devices .. " devices" or "builds, but cannot run: " .. tostring(devices)
-    )
+    return ("%s; %s"):format(find_hipcc(), common.describe_devices "rocm")
   end,
   examples = {
     good = {

@@ -7,21 +7,31 @@ local M = {}
 
 M.folder = kiln.program:gsub("bin/kiln$", "share/lua/5.1/kiln/plugins/lib/gpu/")
 
+-- A quoted include is first sought beside the staged source, so no user's file may have its name.
+M.STAGED = "kiln-staged-source"
+
+-- ccache would hide a compiler's inputs. With PWD so, no scratch path gets into line information.
+M.VARIABLES = { CCACHE_DISABLE = "1", PWD = "/proc/self/cwd" }
+
 -- Compared in the compiler with the kernel's own type, since a driver takes any bytes it is given.
 local SIGNATURE_CHECK = [[
 #line 1 "the request's functions"
-template <class kiln_T> struct kiln_class_ { enum { kiln_value = __is_class(kiln_T) || __is_union(kiln_T) ? 4 : 1 }; };
+template <class kiln_T> struct kiln_class_ {
+  enum { kiln_value = __is_class(kiln_T) || __is_union(kiln_T) ? 4 : 1 };
+};
 template <class kiln_T> struct kiln_class_<kiln_T *> { enum { kiln_value = 2 }; };
 template <> struct kiln_class_<float> { enum { kiln_value = 3 }; };
 template <> struct kiln_class_<double> { enum { kiln_value = 3 }; };
 template <int... kiln_Codes> struct kiln_shape_ {};
 template <class... kiln_Ts>
-kiln_shape_<(int)sizeof(kiln_Ts) * 10 + kiln_class_<kiln_Ts>::kiln_value...> __host__ __device__ kiln_shape_of_(void (*)(kiln_Ts...));
+kiln_shape_<(int)sizeof(kiln_Ts) * 10 + kiln_class_<kiln_Ts>::kiln_value...>
+__host__ __device__ kiln_shape_of_(void (*)(kiln_Ts...));
 template <class kiln_A, class kiln_B> struct kiln_fits_ { enum { kiln_value = 0 }; };
 template <> struct kiln_fits_<kiln_shape_<>, kiln_shape_<>> { enum { kiln_value = 1 }; };
 template <int kiln_A, int... kiln_As, int kiln_B, int... kiln_Bs>
 struct kiln_fits_<kiln_shape_<kiln_A, kiln_As...>, kiln_shape_<kiln_B, kiln_Bs...>> {
-  enum { kiln_value = (kiln_A == kiln_B || (kiln_A % 10 == 4 && kiln_A / 10 == kiln_B / 10 && kiln_B % 10 == 1)) &&
+  enum { kiln_value = (kiln_A == kiln_B ||
+                       (kiln_A % 10 == 4 && kiln_A / 10 == kiln_B / 10 && kiln_B % 10 == 1)) &&
                  kiln_fits_<kiln_shape_<kiln_As...>, kiln_shape_<kiln_Bs...>>::kiln_value };
 };
 ]]
@@ -92,9 +102,9 @@ function M.signature_checks(request)
     local message = ("the parameters of %s are not those declared: %s")
       :format(name, signature)
       :gsub('[%c"\\]', " ")
-    local line =
-      'static_assert(kiln_fits_<decltype(kiln_shape_of_(&%s)), kiln_shape_<%s>>::kiln_value, "%s");\n'
-    lines[i] = line:format(name, table.concat(codes, ", "), message)
+    local fits = "kiln_fits_<decltype(kiln_shape_of_(&%s)), kiln_shape_<%s>>::kiln_value"
+    local condition = fits:format(name, table.concat(codes, ", "))
+    lines[i] = ('static_assert(%s, "%s");\n'):format(condition, message)
   end
   return lines[1] and "\n\n" .. SIGNATURE_CHECK .. table.concat(lines) or ""
 end
@@ -102,9 +112,23 @@ end
 --- A request's source, its flags, and where it looks for headers.
 ---@class kiln.GpuUnit
 ---@field preamble string its macros, as text: the vendors' drivers would hand them to a shell
+---@field macros string the same, with no #line after them
+---@field origin string a #line that names the source
 ---@field text string
 ---@field flags kiln.Flags
 ---@field folders string[]
+
+---@param defines table?
+---@return string
+local function macro_lines(defines)
+  local lines = {}
+  for i, define in ipairs(sources.defines(defines)) do
+    local name, value = define:gsub("[\r\n]", " "):match "^([^=]*)=?(.*)$"
+    local guard = value:find "\\%s*$" and "/**/" or "" -- It would swallow the next line.
+    lines[i] = ("#define %s %s%s\n"):format(name, define:find "=" and value or 1, guard)
+  end
+  return table.concat(lines)
+end
 
 ---@param request kiln.Request
 ---@param backend string
@@ -113,24 +137,74 @@ end
 ---@return kiln.GpuUnit
 function M.unit(request, backend, file_name, extra_folders)
   local text, quote_folder = sources.of(request, backend)
-  local lines, folders = {}, { quote_folder }
-  for i, define in ipairs(sources.defines(request.defines)) do
-    local name, value = define:match "^([^=]*)=?(.*)$"
-    lines[i] = ("#define %s %s\n"):format(name, define:find "=" and value:gsub("[\r\n]", " ") or 1)
-  end
-  lines[#lines + 1] = ('#line 1 "%s"\n'):format(file_name)
+  local macros, origin = macro_lines(request.defines), ('#line 1 "%s"\n'):format(file_name)
+  local folders = { quote_folder or nil }
   for _, list in ipairs { request.include_dirs or {}, extra_folders or {} } do
     for _, folder in ipairs(list) do
       folders[#folders + 1] = folder
     end
   end
-  local flags = flag_reader.read(request.flags or {}, request.cwd)
   return {
-    preamble = lines[2] and table.concat(lines) or "",
+    preamble = macros ~= "" and macros .. origin or "",
+    macros = macros,
+    origin = origin,
     text = text or "",
-    flags = flags,
+    flags = flag_reader.read(request.flags or {}, request.cwd),
     folders = folders,
   }
+end
+
+--- What a CUDA or HIP compiler is given to read.
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@return string
+function M.staged_text(unit, request)
+  return unit.macros .. unit.origin .. unit.text .. M.signature_checks(request)
+end
+
+--- What a request is built for, with its defaults filled in.
+---@class kiln.GpuTarget
+---@field archs string[]
+---@field output string
+
+--- Works out each request's target once, as the current device may change before it is loaded.
+---@param resolve fun(request: kiln.Request): kiln.GpuTarget
+---@return fun(request: kiln.Request): kiln.GpuTarget
+function M.targets(resolve)
+  local known = setmetatable({}, { __mode = "k" })
+  return function(request)
+    known[request] = known[request] or resolve(request)
+    return known[request]
+  end
+end
+
+--- Only the run-time compilers instantiate a template on request, and tell its symbol.
+---@param request kiln.Request
+---@param tool string
+function M.refuse_name_expressions(request, tool)
+  for _, name in ipairs(M.kernel_names(request)) do
+    if name:find "[^%w_:]" then
+      local remedy = "use the run-time compiler, or wrap it in a kernel that is no template"
+      kiln.fail("usage", "%s cannot find a kernel by the expression %s: %s", tool, name, remedy)
+    end
+  end
+end
+
+--- The program that a request's `compiler` names.
+---@param request kiln.Request
+---@return string
+function M.named_compiler(request)
+  local name = request.compiler
+  return kiln.which(name:find "/" and kiln.files.absolute(name, request.cwd) or name)
+    or kiln.fail("toolchain", "the compiler %s is not found", name)
+end
+
+--- For `kiln doctor`.
+---@param backend string
+---@return string
+function M.describe_devices(backend)
+  local ok, devices = pcall(kiln.device.list, backend)
+  return ok and #devices .. " devices" or "builds, but cannot run: " .. tostring(devices)
 end
 
 ---@param prefix string
@@ -171,7 +245,7 @@ function M.archs(request, backend, example)
   local ok, device = pcall(kiln.device.open, backend)
   if ok then return { device.arch }, true end
   local format = '%s\nTo build without a device, name the architecture, as in arch = "%s"'
-  return kiln.fail("device", format, device, example)
+  return kiln.fail("device", format, device, example), false
 end
 
 --- The symbols that a run-time compiler gave to the kernels, by name.
@@ -192,10 +266,12 @@ end
 ---@param binary string
 ---@return string
 function M.find_symbol(name, binary)
-  local pattern = name:gsub("%p", "%%%0")
-  return not binary:find("[%z%s.]" .. pattern .. "[%z(]")
-      and binary:match("_Z" .. #name .. pattern .. "[%w_]*")
-    or name
+  local path = name:gsub("^::", "")
+  local mangled = path:gsub("([^:]+):*", function(part)
+    return #part .. part:gsub("%p", "%%%0")
+  end)
+  local pattern = path:find "::" and "_ZN" .. mangled .. "E" or "_ZL?" .. mangled
+  return binary:match(pattern .. "[%w_]*") or path:match "[^:]*$"
 end
 
 ---@param path string

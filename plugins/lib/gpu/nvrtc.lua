@@ -7,9 +7,10 @@ local M = {}
 
 local KINDS = { cubin = "CUBIN", ptx = "PTX", ltoir = "LTOIR" }
 local WARM_UP = "__global__ void kiln_warm_up_(float *x) { x[threadIdx.x] *= 2; }"
+local SOURCE = common.STAGED .. ".cu"
 local END_OF_HEADER = "\n#pragma nv_hdrstop\n"
-local HOST_HEADERS =
-  " assert complex ctype errno float inttypes limits math pthread stdarg stddef stdint stdio stdlib string time unistd "
+local HOST_HEADERS = " assert complex ctype errno float inttypes limits math pthread stdarg"
+  .. " stddef stdint stdio stdlib string time unistd "
 
 --- NVRTC has no host compiler, and so none of its headers.
 ---@param text string
@@ -24,68 +25,90 @@ function M.can_compile(text)
   return not text:find("<<<", 1, true)
 end
 
---- A worker of its own holds the header, so only sources that are in demand get one.
+--- The source from the line after an include, under its own name and line numbers.
+---@param unit kiln.GpuUnit
+---@param include kiln.Include
+---@return string
+local function text_after(unit, include)
+  local stop = unit.text:match("^[^\n]*\n?()", include.to + 1)
+  local _, lines = unit.text:sub(1, stop - 1):gsub("\n", "")
+  local file = unit.text:match '^#line 1 "[^\n]*"\n'
+  local next_line = file and lines or lines + 1
+  return ("%s#line %d\n%s"):format(file or unit.origin, next_line, unit.text:sub(stop))
+end
+
+--- A worker of its own holds the header, so only sources that are in demand get one. NVRTC
+--- precompiles nothing that follows a #line.
 ---@param unit kiln.GpuUnit
 ---@param options table
----@param checks string
----@return string? warm_up
----@return string? source
-local function with_header(unit, options, checks)
+---@return string? opening
+---@return string? rest
+local function split_header(unit, options)
   local includes = prefix.leading_includes(unit.text)
-  local length = includes[1]
-      and prefix.shared_length(includes, unit.text, { unit.preamble, options })
-    or 0
-  if length == 0 then return nil end
-  local stop = unit.text:match("^[^\n]*\n?()", includes[length].to + 1)
-  local start, lines =
-    unit.text:sub(1, stop - 1), select(2, unit.text:sub(1, stop - 1):gsub("\n", ""))
-  local origin = start:match '^#line 1 "[^\n]*"\n'
-  local header = prefix.directives(includes, length)
-  local opening = unit.preamble .. header .. END_OF_HEADER
-  local resumption = ("%s#line %d\n"):format(origin or "", lines + (origin and 0 or 1))
-  return opening .. WARM_UP, opening .. resumption .. unit.text:sub(stop) .. checks
+  local length = includes[1] and prefix.shared_length(includes, unit.text, { unit.macros, options })
+  if not length or length == 0 then return nil end
+  local opening = unit.macros .. prefix.directives(includes, length) .. END_OF_HEADER
+  return opening, text_after(unit, includes[length])
+end
+
+--- NVRTC's own cache is off: it would start the driver, whose threads do not survive a fork.
+---@param toolkit kiln.Toolkit
+---@param warm_up string
+---@param options table
+---@return table
+local function worker(toolkit, warm_up, options)
+  local script = common.folder .. "rtc_worker.lua"
+  return { kiln.program, "run", script, "nvrtc", toolkit.nvrtc, warm_up, "--no-cache", options }
+end
+
+--- The job without its depfile, and with a precompiled header if it has earned one.
+---@param toolkit kiln.Toolkit
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param job table
+---@param options table
+---@return kiln.Shortcut
+local function shortcut(toolkit, unit, request, job, options)
+  local opening, rest = split_header(unit, options)
+  if not opening then return { needs_watching = true, steps = { { job, warm = true } } } end
+  return {
+    needs_watching = true,
+    worker = worker(
+      toolkit,
+      opening .. WARM_UP,
+      { options, "--create-pch", "--pch-messages=false" }
+    ),
+    files = { [SOURCE] = opening .. rest .. common.signature_checks(request) },
+    steps = { { job, "--pch-messages=false", warm = true } },
+  }
 end
 
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
----@param arch string
+---@param target kiln.GpuTarget
 ---@param flags table those that nvcc would take too
 ---@return kiln.Plan
-function M.plan(toolkit, unit, request, arch, flags)
-  local output = request.output or (arch:find "^compute" and "ptx" or "cubin")
-  local file, checks = "kernel." .. output, common.signature_checks(request)
-  local base =
-    { "-arch=" .. arch, output == "ltoir" and "-dlto", output == "cubin" and "--ptxas-options=-v" }
+function M.plan(toolkit, unit, request, target, flags)
+  local output, arch = target.output, "-arch=" .. target.archs[1]
   local options = {
-    base,
+    { arch, output == "ltoir" and "-dlto", output == "cubin" and "--ptxas-options=-v" },
     flags,
     common.prefixed("-I", unit.folders),
-    common.prefixed("-I", toolkit.headers),
     unit.flags.list,
+    common.prefixed("-I", toolkit.headers),
   }
-  local program = { kiln.program, "run", common.folder .. "rtc_worker.lua", "nvrtc", toolkit.nvrtc }
-  local job = {
-    KINDS[output],
-    "kernel.cu",
-    file,
-    common.prefixed("--name=", common.kernel_names(request)),
-    options,
-  }
+  local names = common.prefixed("--name=", common.kernel_names(request))
+  local job = { KINDS[output], SOURCE, "kernel." .. output, names, "--no-cache", options }
   return {
-    worker = { program, WARM_UP, "-arch=" .. arch },
-    files = { ["kernel.cu"] = unit.preamble .. unit.text .. checks },
+    worker = worker(toolkit, WARM_UP, { arch }),
+    files = { [SOURCE] = common.staged_text(unit, request) },
     steps = { { job, "--depfile=kernel.d", warm = true, depfile = "kernel.d" } },
-    outputs = { file, "names" },
+    outputs = { "kernel." .. output, "names" },
+    env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders },
     shortcut = function()
-      local warm_up, source = with_header(unit, options, checks)
-      return {
-        needs_watching = true,
-        worker = warm_up and { program, warm_up, options, "--create-pch", "--pch-messages=false" },
-        files = source and { ["kernel.cu"] = source },
-        steps = { { job, warm_up and "--pch-messages=false", warm = true } },
-      }
+      return shortcut(toolkit, unit, request, job, options)
     end,
   }
 end

@@ -93,18 +93,31 @@ end
 
 local has_header = false
 
+---@param words string[]
+---@return string[] expressions
+---@return string[] options
+---@return string? depfile
+local function read_arguments(words)
+  local expressions, options, depfile = {}, { has_header and "--use-pch=" .. PCH or nil }, nil
+  for _, word in ipairs(words) do
+    local field, value = word:match "^%-%-(%a+)=(.*)$"
+    if field == "name" then
+      expressions[#expressions + 1] = value
+    elseif field == "depfile" then
+      depfile, options[#options + 1] = value, "--fdevice-time-trace=" .. TRACE
+    else
+      options[#options + 1] = word
+    end
+  end
+  return expressions, options, depfile
+end
+
 ---@param kind string
 ---@param source string
 ---@param output string
 ---@return integer
 local function job(kind, source, output, ...)
-  local expressions, options, depfile = {}, { has_header and "--use-pch=" .. PCH or nil }, nil
-  for _, word in ipairs { ... } do
-    local field, value = word:match "^%-%-(%a+)=(.*)$"
-    depfile = field == "depfile" and value or depfile
-    if field == "depfile" then word = "--fdevice-time-trace=" .. TRACE end
-    table.insert(field == "name" and expressions or options, field == "name" and value or word)
-  end
+  local expressions, options, depfile = read_arguments { ... }
   local program, log = compile(kiln.files.read(source), source, expressions, options)
   io.stderr:write(log)
   if not program and log:find "open source file" and prefix == "nvrtc" then
@@ -112,6 +125,7 @@ local function job(kind, source, output, ...)
   end
   if not program then return 1 end
   local code = fetch(program, kind)
+  assert(code ~= "", "these flags leave the compiler with no " .. kind .. " to give")
   write(output, kind == "PTX" and code:gsub("%z$", "") or code)
   write_names(program, expressions)
   if depfile then write_depfile(depfile) end

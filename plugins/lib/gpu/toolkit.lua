@@ -4,6 +4,9 @@ local kiln = require "kiln"
 local M = {}
 
 local NEWEST, OLDEST = 15, 12 -- major versions to look for
+local FIRST_USABLE_NVRTC = 12090 -- with precompiled headers, a time trace and --no-cache
+local REMEDY =
+  "install it (pip install 'cuda-toolkit[nvcc,nvrtc,cudart,cccl]'), or set KILN_CUDA_HOME"
 
 ---@class kiln.Toolkit
 ---@field home string
@@ -43,35 +46,56 @@ local function find_home()
   local named = kiln.config.cuda.home
     or (os.getenv "CUDA_HOME" or ""):match ".+"
     or (os.getenv "CUDA_PATH" or ""):match ".+"
-  if named then return kiln.files.absolute(named) end
+  if named then
+    return kiln.files.absolute(named --[[@as string]])
+  end
   local nvcc = kiln.which((os.getenv "CUDACXX" or ""):match ".+" or "nvcc")
   return nvcc and nvcc:match "^(.*)/[^/]*/[^/]*$"
     or first_present { "/usr/local/cuda", "/opt/cuda" }
 end
 
-local known = {} ---@type table<string, kiln.Toolkit>
+---@param home string
+---@return kiln.Toolkit?
+local function inspect(home)
+  local toolkit = {
+    home = home,
+    nvcc = kiln.which(home .. "/bin/nvcc"),
+    nvrtc = find_nvrtc(home),
+    headers = { home .. "/include", first_present { home .. "/include/cccl" } },
+  }
+  local may_be_old = toolkit.nvrtc and toolkit.nvrtc:find "%.12$"
+  if may_be_old and M.version(toolkit) < FIRST_USABLE_NVRTC then toolkit.nvrtc = nil end
+  return (toolkit.nvcc or toolkit.nvrtc) and toolkit or nil
+end
+
+local known = {} ---@type table<string, kiln.Toolkit?>
 
 --- The toolkit named by the setting, CUDA_HOME or CUDA_PATH; or of the nvcc on PATH.
 ---@return kiln.Toolkit
 function M.find()
   local home = find_home()
   local toolkit = home and known[home]
-  if toolkit and kiln.files.kind(toolkit.nvrtc or "") then return toolkit end
-  toolkit = home
-    and { home = home, nvcc = kiln.which(home .. "/bin/nvcc"), nvrtc = find_nvrtc(home) }
-  if not (home and toolkit and (toolkit.nvcc or toolkit.nvrtc)) then
-    local remedy =
-      "install it (pip install 'cuda-toolkit[nvcc,nvrtc,cudart,cccl]'), or set KILN_CUDA_HOME"
-    return kiln.fail(
-      "toolchain",
-      "there is no CUDA toolkit%s: %s",
-      home and " in " .. home or "",
-      remedy
-    )
+  if home and not (toolkit and kiln.files.kind(toolkit.nvrtc or "")) then
+    toolkit = inspect(home)
+    known[home] = toolkit
   end
-  toolkit.headers = { home .. "/include", first_present { home .. "/include/cccl" } }
-  known[home] = toolkit
-  return toolkit
+  local place = home and " in " .. home or ""
+  return toolkit or kiln.fail("toolchain", "there is no CUDA toolkit%s: %s", place, REMEDY)
+end
+
+--- CUTLASS's folders of headers, in its own tree or in NVIDIA's Python package.
+---@return string[]
+function M.cutlass_folders()
+  local home = kiln.config.cuda.cutlass or (os.getenv "CUTLASS_PATH" or ""):match ".+"
+  for _, inner in ipairs(home and { "", "/source", "/cutlass_library/source" } or {}) do
+    local base = kiln.files.absolute(home .. inner)
+    if kiln.files.kind(base .. "/include/cutlass/cutlass.h") then
+      return { base .. "/include", base .. "/tools/util/include" }
+    end
+  end
+  local remedy =
+    "pip install --no-deps --target DIR nvidia-cutlass, and set KILN_CUDA_CUTLASS to DIR"
+  return kiln.fail("toolchain", "CUTLASS's headers are not found: %s", remedy)
 end
 
 --- As CUDA_VERSION has it.
@@ -80,7 +104,8 @@ end
 function M.version(toolkit)
   local ok, header = pcall(kiln.files.read, toolkit.home .. "/include/cuda.h")
   local major = toolkit.nvrtc and toolkit.nvrtc:match "%d+$"
-  return tonumber(ok and header:match "#define CUDA_VERSION (%d+)" or major and major * 1000 or "") --[[@as integer?]]
+  local exact = ok and header:match "#define CUDA_VERSION (%d+)"
+  return tonumber(exact or major and major .. "000" or "") --[[@as integer?]]
 end
 
 return M
