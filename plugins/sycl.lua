@@ -1,5 +1,9 @@
 -- SYCL, with Intel's icpx. The result is host code, which runs its own kernels.
-return require("kiln.plugins.lib.cfamily").backend {
+local cfamily = require "kiln.plugins.lib.cfamily"
+local kiln = require "kiln"
+local units = require "kiln.plugins.lib.units"
+
+local DIALECT = {
   name = "sycl",
   language = "c++",
   source = "kernel.cpp",
@@ -10,3 +14,28 @@ return require("kiln.plugins.lib.cfamily").backend {
   libraries = {},
   package = "intel-oneapi-compiler-dpcpp-cpp",
 }
+
+--- icpx links its runtime from beside itself, but does not tell the loader where that is.
+---@param request kiln.Request
+---@return kiln.Request
+local function with_runtime(request)
+  local program = kiln.which(units.compiler(DIALECT, request)[1])
+  local folder = program and program:gsub("[^/]*/[^/]*$", "lib")
+  if not (folder and kiln.files.kind(folder .. "/libsycl.so")) then return request end
+  local copy = {}
+  for name, value in pairs(request) do
+    copy[name] = value
+  end
+  copy.lib_dirs = { unpack(request.lib_dirs or {}) }
+  table.insert(copy.lib_dirs, folder)
+  return copy
+end
+
+local backend = cfamily.backend(DIALECT)
+local plan = backend.plan
+
+function backend.plan(request)
+  return plan(with_runtime(request))
+end
+
+return backend
