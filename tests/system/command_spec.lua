@@ -1,5 +1,6 @@
 -- The kiln command, the installed tree, and the examples.
 local disk = require "support.disk"
+local needing = require("support.toolchains").needing(it, pending)
 local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -64,9 +65,11 @@ describe("a hit", function()
 end)
 
 describe("the example", function()
+  local TOOLCHAINS = { ["cutlass_gemm.lua"] = "cutlass", ["saxpy.lua"] = "opencl" }
   for _, path in ipairs(disk.list(disk.root .. "/examples")) do
     if path:find "%.lua$" then
-      it(path:match "[^/]*$" .. " runs, and is cached the second time", function()
+      local name = path:match "[^/]*$"
+      needing(TOOLCHAINS[name])(name .. " runs, and is cached the second time", function()
         local first = process.run { disk.kiln, "run", path }
         assert.matches("compiled", first)
         assert.equal((first:gsub("compiled", "cached")), process.run { disk.kiln, "run", path })

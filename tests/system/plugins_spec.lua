@@ -2,6 +2,7 @@
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
+local needing = require("support.toolchains").needing(it, pending)
 local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -21,7 +22,7 @@ describe("kiln plugin check", function()
     paths[#paths + 1] = path:match "([^/]*)%.lua$"
   end
   for _, path in ipairs(paths) do
-    it("passes " .. path:match "[^/]*$", function()
+    needing(path)("passes " .. path:match "[^/]*$", function()
       local ran = box:kiln("plugin", "check", path)
       assert.equal(0, ran.status, ran.stdout .. ran.stderr)
       assert.matches("ok +surfaces errors", ran.stdout)

@@ -1,0 +1,30 @@
+-- The optional toolchains. They are sought without kiln's plugins, whose faults must not be skips.
+local disk = require "support.disk"
+local kiln = require "kiln"
+
+local M = {}
+
+M.nvcc = kiln.which((os.getenv "CUDA_HOME" or "/usr/local/cuda") .. "/bin/nvcc")
+  or kiln.which "nvcc"
+M.icpx = kiln.which(os.getenv "SYCLCXX" or "icpx")
+
+local LACKING = {
+  cuda = not M.nvcc and "needs the CUDA toolkit",
+  cutlass = not (M.nvcc and os.getenv "CUTLASS_PATH") and "needs CUTLASS and the CUDA toolkit",
+  rocm = not kiln.which "hipcc" and "needs hipcc",
+  opencl = not disk.exists "/etc/OpenCL/vendors/pocl.icd" and "needs PoCL",
+  sycl = not M.icpx and "optional: needs icpx",
+}
+
+--- Gives a function from a toolchain's name to an `it` that skips where that is missing.
+function M.needing(it, pending)
+  return function(toolchain)
+    local reason = LACKING[toolchain]
+    if not reason then return it end
+    return function(name)
+      pending(("%s (%s)"):format(reason, name))
+    end
+  end
+end
+
+return M
