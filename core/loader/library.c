@@ -41,8 +41,8 @@ uintptr_t kiln__dynamic_value(const struct link_map *map, int tag) {
 /* The loader relocates these in place, unless the section is read-only. */
 const void *kiln__dynamic_address(const struct link_map *map, int tag) {
   uintptr_t value = kiln__dynamic_value(map, tag);
-  return (const void *)(value +
-                        (value && value < map->l_addr ? map->l_addr : 0)); // NOLINT(*-int-to-ptr)
+  if (value && value < map->l_addr) value += map->l_addr;
+  return (const void *)value; // NOLINT(*-int-to-ptr)
 }
 
 struct link_map *kiln__definer_of(void *symbol) {

@@ -13,6 +13,17 @@ static bool is_allocator(const char *name) {
   return kiln__starts(name, "_Zn") || kiln__starts(name, "_Zd");
 }
 
+/* Another maths or C library, such as Intel's, has the system's functions on purpose. */
+static bool stands_in_for(const kiln__library *library, const struct link_map *meant,
+                          const struct link_map *bound) {
+  static const char *const LANDMARKS[] = {"atan2", "malloc", "memcpy"};
+  for (size_t i = 0; i < KILN__COUNT(LANDMARKS); i++)
+    if (kiln__definer_of(dlsym(library->handle, LANDMARKS[i])) == meant &&
+        kiln__definer_of(dlsym(RTLD_DEFAULT, LANDMARKS[i])) == bound)
+      return true;
+  return false;
+}
+
 /* A program holds the one copy of a library's data that it uses, so its data shadows nothing. */
 static bool is_shadowed(const kiln__library *library, const ElfW(Rela) * use,
                         kiln__path description) {
@@ -26,7 +37,7 @@ static bool is_shadowed(const kiln__library *library, const ElfW(Rela) * use,
   struct link_map *meant = kiln__definer_of(dlsym(library->handle, name));
   struct link_map *bound = kiln__definer_of(*slot);
   if (!meant || !bound || meant == bound || kiln__is_system(meant->l_name)) return false;
-  if (type == ADDRESS && !bound->l_name[0]) return false;
+  if ((type == ADDRESS && !bound->l_name[0]) || stands_in_for(library, meant, bound)) return false;
   kiln__format(description, "'%.500s' in %.1500s is hidden by one in %.1500s", name, meant->l_name,
                bound->l_name[0] ? bound->l_name : "the host program");
   return true;

@@ -4,8 +4,20 @@ local bench = require "bench.bench"
 local disk = require "support.disk"
 local kiln = require "kiln"
 
-local CASES =
-  { "warm", "headers", "tiny", "real", "scale", "call", "tasks", "ranks", "lookup", "nvrtc", "launch", "soak" }
+local CASES = {
+  "warm",
+  "headers",
+  "tiny",
+  "real",
+  "scale",
+  "call",
+  "tasks",
+  "ranks",
+  "lookup",
+  "nvrtc",
+  "launch",
+  "soak",
+}
 
 io.stdout:setvbuf "line"
 print(("%s, %d cores"):format(kiln.cpu.model, kiln.config.jobs))

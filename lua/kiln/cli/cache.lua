@@ -31,7 +31,7 @@ function M.declare(command)
     command:command("prune", "Evict the least recently used, down to the bounds."),
     command:command("clear", "Evict all that no live process is using."),
   }
-  actions[3]:argument("key", "A key, its beginning, or a kernel's name.")
+  actions[3]:argument("key", "A key, its first six digits or more, or a kernel's name.")
   actions[5]:option("--max-size", "In place of the setting, such as 1G.")
   actions[5]:option("--max-entries", "In place of the setting.")
   for _, action in ipairs(actions) do
@@ -138,9 +138,7 @@ function actions.show(cache, arguments)
   local list, lines, wanted = {}, {}, arguments.key
   for _, record in ipairs(core.decode(cache.store:records())) do
     local entry = cache.store:describe(record)
-    if entry.name == wanted or core.hex(entry.key):sub(1, #wanted) == wanted:lower() then
-      list[#list + 1] = detail(cache.store, record, lines)
-    end
+    if report.names(wanted, entry) then list[#list + 1] = detail(cache.store, record, lines) end
   end
   if #list == 0 then errors.raise("usage", "no entry has the key or name '%s'", wanted) end
   return list, lines

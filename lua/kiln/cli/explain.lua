@@ -17,7 +17,9 @@ function M.declare(command)
 Usage: kiln explain [--json]                  the latest builds
        kiln explain KEY|NAME [--json]         the latest build of one kernel
        kiln explain BACKEND FILE... [-s ...]  what kiln build would find]]
-  command:argument("subject", "A key, its beginning, a kernel's name, or a backend."):args "?"
+  command
+    :argument("subject", "A key, its first six digits or more, a kernel's name, or a backend.")
+    :args "?"
   command:argument("files", "As for kiln build."):args "*"
   requests.declare(command)
   report.declare(command)
@@ -29,7 +31,7 @@ local function past_builds(wanted)
   local store, found = caches.current().store, {}
   for _, entry in ipairs(explain.history(store, nil, math.huge)) do
     local key = core.hex(entry.key)
-    local is_wanted = not wanted or entry.name == wanted or key:sub(1, #wanted) == wanted
+    local is_wanted = not wanted or report.names(wanted, entry)
     if
       is_wanted
       and entry.backend ~= "memo"

@@ -3,6 +3,7 @@ local core = require "kiln.core"
 
 local M = {}
 
+local KEY_DIGITS = 6
 local MARKS = { ok = "32", FAIL = "31", warn = "33", skip = "2" }
 
 ---@param command table
@@ -18,6 +19,15 @@ function M.size(bytes)
     bytes = bytes / 1024
   end
   return ("%.4g TB"):format(bytes)
+end
+
+--- Whether a user's word picks out an entry. A short name could begin any key.
+---@param word string
+---@param entry kiln.Entry
+---@return boolean
+function M.names(word, entry)
+  return entry.name == word
+    or #word >= KEY_DIGITS and core.hex(entry.key):sub(1, #word) == word:lower()
 end
 
 --- A finding as a line, its mark in colour on a terminal unless NO_COLOR is set.
