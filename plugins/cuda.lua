@@ -26,15 +26,17 @@ options.cutlass = { type = "boolean", doc = "whether to use CUTLASS's headers" }
 ---@param request kiln.Request
 ---@return string[]
 local function archs_of(request)
-  local given, is_native = common.archs(request, "cuda", "sm_90")
+  local given = common.archs(request, "cuda", "sm_90", function(arch)
+    return arch .. (tonumber(arch:match "%d+") >= 90 and "a" or "")
+  end)
   local archs = {}
   for i, name in ipairs(given) do
     local arch = name:gsub("^(%d+)%.?(%d[af]?)$", "sm_%1%2")
-    local kind, number = arch:match "^(%a+)_(%d%d+)[af]?$"
+    local kind = arch:match "^(%a+)_%d%d+[af]?$"
     if kind ~= "sm" and kind ~= "compute" then
       kiln.fail("usage", "cuda: 'arch' is like sm_90 or sm_90a, not '%s'", name)
     end
-    archs[i] = arch .. (is_native and tonumber(number) >= 90 and "a" or "")
+    archs[i] = arch
   end
   return archs
 end

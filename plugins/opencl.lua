@@ -66,12 +66,13 @@ end
 ---@param type_name string
 ---@return boolean
 local function fits(parameter, type_name)
-  local scalar = type_name:gsub("^unsigned ", ""):gsub("^u", "")
-  if type_name:find "%*$" or parameter.class == "pointer" then
-    return parameter.class == "pointer" and (type_name:find "%*$" or type_name:find "_t$") ~= nil
-  end
+  local scalar, star = type_name:gsub("^unsigned ", ""):gsub("^u", ""):match "^(.-)%s*(%*?)$"
+  if parameter.class == "pointer" and type_name:find "_t$" then return true end -- an image
+  if (star ~= "") ~= (parameter.class == "pointer") then return false end
+  local given = parameter.class ~= "pointer" and parameter
+    or SIZES[scalar] ~= 1 and parameter.target
   local class = (scalar == "float" or scalar == "double") and "float" or "integer"
-  return not SIZES[scalar] or (parameter.class == class and parameter.size == SIZES[scalar])
+  return not (given and SIZES[scalar]) or (given.class == class and given.size == SIZES[scalar])
 end
 
 ---@param name string

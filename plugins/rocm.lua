@@ -126,9 +126,19 @@ end
 
 local drivers = {}
 
+--- The host's streams belong to the runtime that it has loaded, which may be a copy of its own.
+---@return string
+local function find_runtime()
+  local loaded = kiln.files.read("/proc/self/maps"):match " (/[^\n]*/libamdhip64[^/\n]*)\n"
+  return loaded or libraries("libamdhip64")[1] or "libamdhip64.so"
+end
+
+local runtime ---@type string?
+
 ---@return kiln.Driver
 local function driver()
-  local path = kiln.config.rocm.driver or libraries("libamdhip64")[1] or "libamdhip64.so"
+  runtime = runtime or not kiln.config.rocm.driver and find_runtime() or nil
+  local path = kiln.config.rocm.driver or runtime
   drivers[path] = drivers[path] or require("kiln.plugins.lib.gpu.hip").open { path }
   return drivers[path]
 end

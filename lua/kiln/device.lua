@@ -19,12 +19,12 @@ local M = {}
 --- Handles are raw, and a nil stream is the default one. Each function raises an error of kind
 --- "device" if it fails. Those from `allocate` on are called with their context entered.
 ---@class kiln.Driver
----@field has_peers? boolean whether a kernel may use a buffer of another context
 ---@field count fun(): integer
 ---@field describe fun(index: integer): kiln.DeviceInfo
 ---@field open fun(index: integer): kiln.Context the device's shared context
 ---@field adopt fun(handle: ffi.cdata*): kiln.Context
 ---@field current fun(): kiln.Context the calling thread's, or else device 0's
+---@field current_index? fun(): integer the same one's index, where that spares making a context
 ---@field enter fun(context: kiln.Context): any what `leave` needs; nil if nothing had to change
 ---@field leave fun(token: any)
 ---@field allocate fun(context: kiln.Context, bytes: number): ffi.cdata*
@@ -89,6 +89,15 @@ function M.open(kind, which)
     )
   end
   return objects.device(kind, driver, driver.open(which))
+end
+
+--- The device that `open` would give, without opening it: a context can take hundreds of megabytes.
+---@param kind string
+---@return kiln.DeviceInfo
+function M.current(kind)
+  local driver = driver_of(kind)
+  local has_shortcut = driver.current_index and driver.count() > 0
+  return driver.describe(has_shortcut and driver.current_index() or driver.current().index)
 end
 
 --- For a backend's `load`: a table of kernels, each loaded when it is first launched in a context.

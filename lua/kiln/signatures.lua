@@ -92,6 +92,16 @@ end
 ---@field type ffi.ctype*
 ---@field class "pointer"|"integer"|"float"|"other"
 ---@field size integer
+---@field target? { class: string, size: integer } what it points to, if a number wider than a byte
+
+---@param ctype ffi.ctype*
+---@return { class: string, size: integer }?
+local function target_of(ctype)
+  local name = tostring(ctype):match "^ctype<([%w_ ]+) %*[%a ]*>$"
+  local class = name and not name:find "struct " and class_of(name)
+  local size = (class == "integer" or class == "float") and ffi.sizeof(name)
+  return size and size > 1 and { class = class, size = size } or nil
+end
 
 ---@param name string the kernel's, for an error
 ---@param text string
@@ -115,6 +125,7 @@ function M.parameters(name, text)
         type = ctype,
         class = is_pointer and "pointer" or class,
         size = ffi.sizeof(ctype),
+        target = target_of(ctype),
       }
     end
   end

@@ -55,6 +55,66 @@ for kind, vendor in pairs(VENDORS) do
   end
 
   describe(kind, function()
+    case("refuses a buffer of another device, rather than run on the wrong one", function(driver)
+      local fill = ready(driver)
+      local other = kiln.device.open(kind, 1):buffer("float", 4)
+      refused("usage", "a buffer of another context", fill.launch, fill, ONE, other, 1)
+      assert.same({}, driver:calls "Launch")
+    end)
+
+    case("waits for its kernels before it unloads a module", function(driver)
+      local device = kiln.device.open(kind)
+      build():load().fill:launch(ONE, false, 1)
+      collectgarbage()
+      collectgarbage()
+      driver:calls()
+      device:stream()
+      assert.matches("Synchronize[^\n]*\n%a+ModuleUnload", table.concat(driver:calls(), "\n"))
+    end)
+
+    case("makes no context to learn the architecture, which may be one of several", function(driver)
+      local arch = build({ "native", vendor.archs[2] }):metadata().arch
+      assert.same({ vendor.native, vendor.archs[2] }, arch)
+      assert.same({}, driver:calls "Retain")
+    end)
+
+    case("frees dropped buffers long before the device is full", function(driver)
+      local device = kiln.device.open(kind)
+      for _ = 1, 20 do
+        device:buffer("char", 2 ^ 26)
+      end
+      assert.is_true(#driver:calls "Free" >= 10)
+    end)
+
+    case("refuses what would be silently misread", function()
+      local kernels, buffer = build():load(), kiln.device.open(kind):buffer("float", 4)
+      refused("usage", "has only 8", buffer.read, buffer, ffi.new "trio")
+      refused("usage", "holds float, and that is double", buffer.write, buffer, ffi.new "double[4]")
+      refused("usage", "the list has 5", buffer.write, buffer, { 1, 2, 3, 4, 5 })
+      refused("usage", "not of float", buffer.write, buffer, { "a" })
+      refused(
+        "usage",
+        "field 'z'",
+        kernels.every.launch,
+        kernels.every,
+        ONE,
+        false,
+        1,
+        1,
+        1,
+        1,
+        { z = 1 },
+        true
+      )
+      local request = { source = SOURCE, functions = { fill = "void (double *, int)" } }
+      refused("compile", "not those declared", kiln.build, kind, request)
+      request.functions.fill = "void (void *, int)"
+      assert.is_table(kiln.load(kind, request).fill)
+      request.source = "namespace { __global__ void fill(float *, int) {} }"
+      request.compiler = kind == "cuda" and "nvcc" or "hipcc"
+      refused("load", "no kernel 'fill'", kiln.load, kind, request)
+    end)
+
     case("lists its devices", function()
       local second = { index = 1, name = "Stand-in 1", arch = vendor.archs[2], memory = 9 * 2 ^ 30 }
       assert.same(second, kiln.device.list(kind)[2])
@@ -188,6 +248,7 @@ for kind, vendor in pairs(VENDORS) do
       assert.same({ vendor.native }, first:metadata().arch)
       assert.same({ { vendor.archs[2] }, "compiled" }, { second:metadata().arch, second.outcome })
       assert.same({ first.digest, "cached" }, { build().digest, build().outcome })
+      kiln.device.open(kind)
       local fill, other = first:load().fill, kiln.device.open(kind, 1)
       local pattern = ("built for %s, and the device is %s"):format(vendor.native, vendor.archs[2])
       refused(

@@ -33,6 +33,18 @@ local function case(name, test)
 end
 
 describe("opencl", function()
+  case("refuses a pointer to another kind of number, and takes stream 0 for the default", function()
+    assert.equal(
+      "load\t3",
+      box:run [[
+    local request = { source = "kernel void put(global int *x) { *x = 3; }", functions = { put = "void (float *)" } }
+    local failure, buffer = select(2, pcall(kiln.load, "opencl", request)), kiln.device.open("opencl"):buffer("int", 1)
+    request.functions.put = "void (int *)"
+    kiln.load("opencl", request).put:launch { grid = 1, block = 1, stream = 0, buffer }
+    print(failure.kind, buffer:read()[0])]]
+    )
+  end)
+
   case("keeps a binary for each device and driver", function()
     box:setenv("POCL_DEVICES", "basic pthread")
     local source = PUT:format(7)

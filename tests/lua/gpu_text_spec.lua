@@ -45,6 +45,11 @@ for compiler, backend in pairs { nvcc = "cuda", hipcc = "rocm" } do
   describe(compiler, function()
     local it, build = needing(backend), gpu.builder(backend, compiler)
 
+    it("never runs what looks like a macro but is another option's value", function()
+      pcall(build, { output = "shared", flags = { "-l", "-Dx;touch " .. box:path "ran" .. ";" } })
+      assert.is_false(disk.exists(box:path "ran"))
+    end)
+
     it("makes a library that is called, from folders with spaces", function()
       local part = box:write("my libs; (1)/part.c", "int part(void) { return 40; }")
       process.run { "gcc", "-shared", "-fPIC", part, "-o", "my libs; (1)/libpart.so" }

@@ -39,23 +39,13 @@ local function refuse(kernel, index, given)
   errors.raise("usage", format, index, kernel.name, kernel.parameters[index].text, given)
 end
 
---- One context may be able to reach another's memory; that is for its driver to say.
----@param kernel kiln.Kernel
----@param context kiln.Context
----@param buffer kiln.Buffer
----@return boolean?
-local function can_reach(kernel, context, buffer)
-  local device = buffer.device
-  return device.context == context or device.driver == kernel.driver and device.driver.has_peers
-end
-
 --- For each class of parameter: gives a value as it is to be stored, or refuses it. None ends in a
 --- tail call when it succeeds, since the JIT gives up on a trace with more than fifteen.
 local CHECKS = {}
 
 function CHECKS.pointer(kernel, index, parameter, value, context)
   if type(value) == "table" and value.what == "buffer" then
-    if not can_reach(kernel, context, value) then
+    if value.device.context ~= context then
       refuse(kernel, index, "a buffer of another context: give the launch its `device`")
     end
     if parameter.is_opaque or ffi.istype(parameter.type, value.element.pointer) then
@@ -95,7 +85,13 @@ function CHECKS.other(kernel, index, parameter, value)
   end
   if type(value) ~= "table" or value.what then refuse(kernel, index, describe(value)) end
   local ok, made = pcall(parameter.type, value)
-  return ok and made or refuse(kernel, index, "this table: " .. made)
+  if not ok then refuse(kernel, index, "this table: " .. made) end
+  for field in pairs(value) do
+    if type(field) == "string" and not ffi.offsetof(parameter.type, field) then
+      refuse(kernel, index, ("a table with the field '%s'"):format(field))
+    end
+  end
+  return made
 end
 
 --- Adds what its check needs to a parameter.

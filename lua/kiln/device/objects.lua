@@ -131,7 +131,8 @@ function M.handle_of(value, what)
     return value.handle or errors.raise("usage", "this %s has been freed", what)
   end
   if kind == "cdata" or kind == "number" or kind == "userdata" then
-    return (ffi.cast("void *", value))
+    local handle = ffi.cast("void *", value)
+    return (what ~= "stream" or handle ~= nil) and handle or nil -- Stream 0 is the default one.
   end
   return value ~= nil
       and errors.raise("usage", "expected a %s or its raw handle, not a %s", what, kind)
@@ -140,7 +141,7 @@ end
 jit.on(M.handle_of)
 
 ---@class kiln.Element
----@field array ffi.ctype*
+---@field array ffi.ctype*|function
 ---@field pointer ffi.cdata* a null one, to compare a parameter's type with
 ---@field name string
 ---@field size integer
@@ -168,6 +169,7 @@ end
 ---@param bytes number
 ---@return ffi.cdata*
 local function allocate(device, bytes)
+  collectgarbage("step", math.min(bytes / 1024, 2 ^ 30)) -- To Lua, a buffer is a few bytes.
   M.release_collected()
   local ok, handle = pcall(device.call, device, "allocate", bytes)
   if ok then return handle end
@@ -214,19 +216,46 @@ function Device:sync()
   self:call "sync"
 end
 
---- An array's size is known, and a bare pointer's is the caller's affair.
+--- Bytes may stand for any element.
+---@param buffer kiln.Buffer
+---@param memory ffi.cdata*
+---@return number bytes that it has; for a pointer, that is the caller's affair
+local function size_of(buffer, memory)
+  local name = tostring(ffi.typeof(memory)):sub(7, -2)
+  local held = name:match "^([%w_ ]-) ?[%[*]"
+  local is_scalar = held and not (held:find "char$" or held:find "void$" or held:find "struct ")
+  if is_scalar and buffer.element.size > 1 and not name:find "%*.*[%[*]" then
+    local ok, fits = pcall(ffi.istype, held .. " *", buffer.element.pointer)
+    if ok and not fits then
+      errors.raise("usage", "the buffer holds %s, and that is %s", buffer.element.name, name)
+    end
+  end
+  return name:find "%*[%s%a]*$" and math.huge or ffi.sizeof(memory) or 0
+end
+
 ---@param buffer kiln.Buffer
 ---@param memory any
-local function check_size(buffer, memory)
+local function check_memory(buffer, memory)
   local size = type(memory) == "string" and #memory
-    or type(memory) == "cdata"
-      and (tostring(ffi.typeof(memory)):find "%]>$" and ffi.sizeof(memory) or math.huge)
+    or type(memory) == "cdata" and size_of(buffer, memory)
   if not size then
     errors.raise("usage", "expected an array or a pointer, not a %s", type(memory))
   end
   if size < buffer.bytes then
     errors.raise("usage", "the buffer has %d bytes, but that has only %d", buffer.bytes, size)
   end
+end
+
+---@param buffer kiln.Buffer
+---@param list any[]
+---@return ffi.cdata*
+local function array_of(buffer, list)
+  if #list > buffer.count then
+    errors.raise("usage", "the buffer holds %d elements, and the list has %d", buffer.count, #list)
+  end
+  local ok, array = pcall(buffer.element.array, #list, list)
+  return ok and array
+    or errors.raise("usage", "the list is not of %s: %s", buffer.element.name, array)
 end
 
 --- Fills it from a list, a string or host memory. Given a stream and memory, it does not wait, and
@@ -236,8 +265,8 @@ end
 ---@return kiln.Buffer self
 function Buffer:write(from, stream)
   local waits, queue = not stream or type(from) ~= "cdata", M.handle_of(stream, "stream")
-  local memory = type(from) == "table" and self.element.array(#from, from) or from
-  check_size(self, memory)
+  local memory = type(from) == "table" and array_of(self, from) or from
+  check_memory(self, memory)
   self.device:call("write", M.handle_of(self, "buffer"), memory, self.bytes, queue)
   if waits then self.device:call("sync_stream", queue) end
   return memory and self
@@ -249,7 +278,7 @@ end
 ---@return ffi.cdata*
 function Buffer:read(into, stream)
   local memory, queue = into or self.element.array(self.count), M.handle_of(stream, "stream")
-  check_size(self, type(memory) == "cdata" and memory)
+  check_memory(self, type(memory) == "cdata" and memory)
   self.device:call("read", memory, M.handle_of(self, "buffer"), self.bytes, queue)
   if not (into and stream) then self.device:call("sync_stream", queue) end
   return memory

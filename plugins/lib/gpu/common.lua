@@ -19,7 +19,16 @@ local SIGNATURE_CHECK = [[
 template <class kiln_T> struct kiln_class_ {
   enum { kiln_value = __is_class(kiln_T) || __is_union(kiln_T) ? 4 : 1 };
 };
-template <class kiln_T> struct kiln_class_<kiln_T *> { enum { kiln_value = 2 }; };
+template <class kiln_T> struct kiln_to_ { enum { kiln_value = 0 }; };
+template <class kiln_T> struct kiln_to_<const kiln_T> : kiln_to_<kiln_T> {};
+#define kiln_to_is_(kiln_T, kiln_A) \
+  template <> struct kiln_to_<kiln_T> { enum { kiln_value = sizeof(kiln_T) * 10 + kiln_A }; };
+kiln_to_is_(float, 3) kiln_to_is_(double, 3) kiln_to_is_(int, 1) kiln_to_is_(unsigned, 1)
+kiln_to_is_(short, 1) kiln_to_is_(long, 1) kiln_to_is_(long long, 1) kiln_to_is_(unsigned short, 1)
+kiln_to_is_(unsigned long, 1) kiln_to_is_(unsigned long long, 1)
+template <class kiln_T> struct kiln_class_<kiln_T *> {
+  enum { kiln_value = 2 + 1000000 * kiln_to_<kiln_T>::kiln_value };
+};
 template <> struct kiln_class_<float> { enum { kiln_value = 3 }; };
 template <> struct kiln_class_<double> { enum { kiln_value = 3 }; };
 template <int... kiln_Codes> struct kiln_shape_ {};
@@ -30,12 +39,19 @@ template <class kiln_A, class kiln_B> struct kiln_fits_ { enum { kiln_value = 0 
 template <> struct kiln_fits_<kiln_shape_<>, kiln_shape_<>> { enum { kiln_value = 1 }; };
 template <int kiln_A, int... kiln_As, int kiln_B, int... kiln_Bs>
 struct kiln_fits_<kiln_shape_<kiln_A, kiln_As...>, kiln_shape_<kiln_B, kiln_Bs...>> {
-  enum { kiln_value = (kiln_A == kiln_B ||
+  enum { kiln_value = (kiln_A == kiln_B || kiln_A % 1000000 == kiln_B ||
+                       kiln_A == kiln_B % 1000000 ||
                        (kiln_A % 10 == 4 && kiln_A / 10 == kiln_B / 10 && kiln_B % 10 == 1)) &&
                  kiln_fits_<kiln_shape_<kiln_As...>, kiln_shape_<kiln_Bs...>>::kiln_value };
 };
 ]]
-local CLASS_CODES = { integer = 1, pointer = 2, float = 3, other = 4 }
+local CLASS_CODES, POINTEE = { integer = 1, pointer = 2, float = 3, other = 4 }, 1000000
+
+---@param kind { size: integer, class: string }
+---@return integer
+local function code_of(kind)
+  return kind.size * 10 + CLASS_CODES[kind.class]
+end
 
 ---@param extra table<string, kiln.Option>
 ---@return table<string, kiln.Option>
@@ -97,7 +113,8 @@ function M.signature_checks(request)
   for i, name in ipairs(M.kernel_names(request)) do
     local codes, signature = {}, request.functions[name]
     for j, parameter in ipairs(kiln.device.parameters(name, signature)) do
-      codes[j] = parameter.size * 10 + CLASS_CODES[parameter.class]
+      codes[j] = code_of(parameter)
+        + (parameter.target and POINTEE * code_of(parameter.target) or 0)
     end
     local message = ("the parameters of %s are not those declared: %s")
       :format(name, signature)
@@ -236,16 +253,19 @@ end
 ---@param request kiln.Request
 ---@param backend string
 ---@param example string
+---@param refine? fun(arch: string): string what to make of the device's
 ---@return string[]
----@return boolean is_native
-function M.archs(request, backend, example)
-  if request.arch and request.arch[1] and request.arch[1] ~= "native" then
-    return request.arch, false
+function M.archs(request, backend, example, refine)
+  local archs = { unpack(request.arch and request.arch[1] and request.arch or { "native" }) }
+  for i, arch in ipairs(archs) do
+    if arch == "native" then
+      local ok, device = pcall(kiln.device.current, backend)
+      local format = '%s\nTo build without a device, name the architecture, as in arch = "%s"'
+      if not ok then kiln.fail("device", format, device, example) end
+      archs[i] = refine and refine(device.arch) or device.arch
+    end
   end
-  local ok, device = pcall(kiln.device.open, backend)
-  if ok then return { device.arch }, true end
-  local format = '%s\nTo build without a device, name the architecture, as in arch = "%s"'
-  return kiln.fail("device", format, device, example), false
+  return archs
 end
 
 --- The symbols that a run-time compiler gave to the kernels, by name.
@@ -283,6 +303,15 @@ function M.read_binary(path)
   return bytes
 end
 
+--- Whether PTX, or an AMD code object, has a kernel.
+---@param binary string
+---@param symbol string
+---@return integer?
+local function has_entry(binary, symbol)
+  return binary:find(".entry " .. symbol .. "(", 1, true)
+    or binary:find("\0" .. symbol .. ".kd\0", 1, true)
+end
+
 --- What the artifact of a CUDA or ROCm request loads as.
 ---@param backend string
 ---@param artifact kiln.Artifact
@@ -305,6 +334,10 @@ function M.load(backend, artifact, request, image)
     specs[name].symbol = lowered[name]
       or figures[name] and figures[name].symbol
       or M.find_symbol(name, image.bytes)
+    local is_unlisted = request.output == "fatbin" and not next(figures) -- Its PTX is compressed.
+    if not (figures[name] or is_unlisted or has_entry(image.bytes, specs[name].symbol)) then
+      kiln.fail("load", "the binary has no kernel '%s': declare it extern \"C\" __global__", name)
+    end
   end
   return kiln.device.module(backend, image, specs)
 end

@@ -93,6 +93,9 @@ local function contexts(api, check)
     local current = get("void *", "get_context")
     return current ~= nil and self.adopt(current) or self.open(0)
   end
+  function self.current_index()
+    return get("void *", "get_context") ~= nil and self.current().index or 0
+  end
   function self.enter(context)
     if context_id(nil, id) == 0 and id[0] == context.id then return nil end
     if context_id(context.handle, id) ~= 0 or id[0] ~= context.id then

@@ -6,7 +6,7 @@ jit.on(true, true)
 
 local M = {}
 
-local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "sync_event", "unload" }
+local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "sync_event" }
 
 --- What is particular to one of them.
 ---@class kiln.Vendor
@@ -16,6 +16,7 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field arch fun(index: integer, check: function): string
 ---@field error_text fun(status: integer): string
 ---@field explain_load fun(image: kiln.Image, arch: string, status: integer): string?
+---@field can_load? fun(image: kiln.Image, arch: string): boolean asked first, where it must be
 ---@field no_device table<integer, true> the statuses with which it starts where there is none
 ---@field shared_attribute? integer that sets a kernel's most dynamic shared memory
 
@@ -85,12 +86,20 @@ local function add_kernels(driver, vendor, check, get)
   local launch = api.launch
   function driver.load(context, image)
     local module = ffi.new "void *[1]" ---@type any
+    local arch = vendor.can_load and vendor.arch(context.index, check)
+    if arch and not vendor.can_load(image, arch) then
+      kiln.fail("device", M.wrong_arch(image, arch))
+    end
     local status = api.load(module, image.bytes)
     local cause = status ~= 0
       and vendor.explain_load(image, vendor.arch(context.index, check), status)
     if cause then kiln.fail("device", "%s (%s)", cause, vendor.error_text(status)) end
     check(status, "load")
     return module[0]
+  end
+  function driver.unload(_, module)
+    check(api.sync(), "sync") -- One of its kernels may still be running.
+    check(api.unload(module), "unload")
   end
   function driver.find(_, module, kernel)
     local handle = get("void *", "find", module, kernel.symbol)
@@ -132,7 +141,6 @@ function M.new(vendor)
     kiln.fail("device", "%s could not %s: %s", vendor.name, action:gsub("_", " "), cause)
   end
   local get, driver, count = M.getter(check, api), vendor.contexts(check), start(vendor, check)
-  driver.has_peers = true
   if count == 0 then
     function driver.current()
       kiln.fail("device", "the %s driver finds no device", vendor.name)

@@ -97,10 +97,12 @@ function M.open(paths)
     error_text = function(status)
       return ffi.string(api.error_name(status))
     end,
+    -- ROCm 5 aborts the process if it is given code for another architecture.
+    can_load = function(image, arch)
+      return (table.concat(image.arch, ":") .. ":"):find(arch .. ":", 1, true) ~= nil
+    end,
     explain_load = function(image, arch, status)
-      local is_listed = (table.concat(image.arch, ":") .. ":"):find(arch .. ":", 1, true)
-      local is_wrong = status == K.hipErrorNoBinaryForGpu or not is_listed
-      return is_wrong and drivers.wrong_arch(image, arch) or nil
+      return status == K.hipErrorNoBinaryForGpu and drivers.wrong_arch(image, arch) or nil
     end,
   }
 end

@@ -28,7 +28,12 @@ local function check_flags(words)
   for i, word in ipairs(words) do
     local before = words[i - 1] or ""
     local is_passed_on = before:find "^%-X[^=]*$" or before:find "^%-%-[%a-]*options$"
-    local is_quoted = not is_passed_on and (TAKES_QUOTED[before] or word:find "^%-[ILD]")
+    -- After an option that may take a value, "-D..." could be that value and no macro.
+    local is_option = not before:find "^%-[^=]*$"
+      or before:find "^%-[ILDUO]."
+      or before:find "^%-[gGw]$"
+    local is_quoted = not is_passed_on
+      and (TAKES_QUOTED[before] or is_option and word:find "^%-[ILD]")
     common.refuse_unsafe({ word }, is_quoted and UNSAFE_QUOTED or UNSAFE_BARE, "nvcc")
     if word:find "^%-optf" or word:find "^%-%-options%-file" then
       kiln.fail("usage", "nvcc would read %s unchecked: name the file as @FILE", word)
