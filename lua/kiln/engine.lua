@@ -16,6 +16,8 @@ local tasks = require "kiln.tasks"
 
 local M = {}
 
+local MISS_KILOBYTES = 64
+
 --- A job on its way through a cache.
 ---@class kiln.Attempt
 ---@field job kiln.Job
@@ -120,6 +122,9 @@ local function miss(attempt)
   attempt.first_hold = first_key and cache.store:hold(first_key)
   attempt.order = require("kiln.pool").order(cache, job.request.priority or 0, main, first)
   attempt.order.starter = tasks.current()
+  -- Thousands may be waiting, so what the order has replaced is collected as they come.
+  job.plan, job.encoded = nil, nil
+  collectgarbage("step", MISS_KILOBYTES)
   return tasks.continue_after(attempt.order, take_answer, attempt)
 end
 
