@@ -151,6 +151,10 @@ local elements = {} ---@type table<string, kiln.Element>
 ---@param name string
 ---@return kiln.Element
 local function element_of(name)
+  local dtype = not elements[name]
+    and not pcall(ffi.sizeof, name)
+    and require("kiln.dtypes").find(name)
+  if dtype then elements[name] = element_of(dtype.c) end
   if not elements[name] then
     local ok, size = pcall(ffi.sizeof, name)
     if not (ok and size) then errors.raise("usage", "'%s' is not a C type with a size", name) end
@@ -179,7 +183,7 @@ local function allocate(device, bytes)
 end
 
 --- A buffer of `count` elements, or holding a list of them; or one over the caller's `handle`.
----@param element string a C type, such as "float"
+---@param element string a C type or a tensor's, such as "float" or "fp16"
 ---@param count integer|number[]
 ---@param handle? ffi.cdata*|integer
 ---@return kiln.Buffer
