@@ -23,7 +23,7 @@ local M = {}
 local RUN = {
   name = "kiln.run",
   env = { "*" },
-  options = { stdin = { type = "string" }, cwd = { type = "path" } },
+  options = { stdin = { type = "string" }, cwd = { type = "path" }, worker = { type = "list" } },
   plan = error,
 }
 
@@ -55,7 +55,7 @@ local function perform(job)
 end
 
 --- Runs a program in the pool, with the caller's folder and environment, and waits for it.
----@param command table its argument list, and any of stdin, cwd, env, timeout and priority
+---@param command table its argument list, and any of stdin, cwd, env, worker, timeout and priority
 ---@return kiln.Ran
 function M.run(command)
   if type(command) ~= "table" then
@@ -66,9 +66,10 @@ function M.run(command)
     (type(key) == "number" and step or given)[key] = value
   end
   local request = options.check(RUN, given)
-  step.cwd = request.cwd
+  step.cwd, step.warm = request.cwd, request.worker ~= nil
   local contents, log = perform(plans.prepare({
     files = { stdin = request.stdin or "" },
+    worker = request.worker,
     steps = { step },
     outputs = { "stdout", "status" },
     env = { LC_ALL = os.getenv "LC_ALL" or false },

@@ -16,6 +16,15 @@ local LACKING = {
   sycl = not M.icpx and "optional: needs icpx",
 }
 
+--- The Python that `./dev setup all` made for a toolchain, if it has.
+function M.python(name)
+  return kiln.which(("%s/%s/bin/python"):format(os.getenv "KILN_TEST_TOOLS" or "", name))
+end
+
+for _, name in ipairs { "triton", "triton-3.6", "cutedsl", "pallas" } do
+  LACKING[name] = not M.python(name) and "needs a Python with " .. name
+end
+
 --- Gives a function from a toolchain's name to an `it` that skips where that is missing.
 function M.needing(it, pending)
   return function(toolchain)

@@ -51,5 +51,6 @@ return {
   pass_env = { type = "names", default = {}, doc = "variables that every step gets, keyed" },
   secret_env = { type = "names", default = {}, doc = "the same, but unkeyed and unlogged" },
   plugin_path = { type = "paths", default = {}, doc = "folders to find backends in" },
+  python = { type = "string", default = "python3", doc = "the Python that workers run in" },
   max_libraries = { type = "count", default = 10000, doc = "the most libraries loaded at once" },
 }
