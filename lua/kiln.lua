@@ -86,8 +86,30 @@ function kiln.memo(key, sizes, compute)
   return require "kiln.memo"(key, sizes, compute)
 end
 
+--- A kernel that is called as `kernel[grid](...)`, and specialised to its arguments.
+---@param spec kiln.JitSpec
+---@return kiln.JitKernel
+function kiln.jit(spec)
+  return require("kiln.jit").define(spec)
+end
+
+--- One description of an FFI array or pointer, a buffer or a DLPack tensor; perhaps laid out anew.
+---@param memory ffi.cdata*|kiln.Buffer|kiln.Tensor|string or a type, for new memory
+---@param layout? kiln.TensorLayout
+---@return kiln.Tensor
+function kiln.tensor(memory, layout)
+  return require("kiln.tensors").new(memory, layout)
+end
+
+--- The type of number that a name means: "fp32", "float32" and "float" are one.
+---@param name string
+---@return kiln.Dtype
+function kiln.dtype(name)
+  return require("kiln.dtypes").get(name)
+end
+
 --- Runs a program in the pool, uncached, and waits for it.
----@param command table its argument list, and any of stdin, cwd, env, timeout and priority
+---@param command table its argument list, and any of stdin, cwd, env, worker, timeout and priority
 ---@return kiln.Ran
 function kiln.run(command)
   return require("kiln.errands").run(command)

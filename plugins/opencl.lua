@@ -125,6 +125,9 @@ return {
   load = load,
   metadata = metadata,
   driver = driver,
+  jit = common.jit("opencl", function(request, device)
+    request.device = device
+  end),
   probe = function()
     return ("%d devices, the first %s"):format(
       #kiln.device.list "opencl",

@@ -163,6 +163,9 @@ return {
   },
   plan = plan,
   driver = driver,
+  jit = common.jit("rocm", function(request, device)
+    request.arch = request.arch or device.arch
+  end),
   metadata = function(_, request)
     return { arch = { unpack(target_of(request).archs) }, output = target_of(request).output }
   end,

@@ -18,6 +18,7 @@ local M = {}
 ---@field probe? fun(): string what `kiln doctor` shows; or an error
 ---@field metadata? fun(artifact: kiln.Artifact, request: kiln.Request): table
 ---@field driver? fun(): kiln.Driver its devices, for kiln.device
+---@field jit? kiln.JitBackend how kiln.jit builds and launches with it
 ---@field settings? table<string, kiln.Setting>
 ---@field examples? { good: table, bad: table? } requests for `kiln plugin check`
 
@@ -31,6 +32,7 @@ local FIELDS = {
   probe = "function",
   metadata = "function",
   driver = "function",
+  jit = "table",
   settings = "table",
   examples = "table",
 }

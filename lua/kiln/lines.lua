@@ -30,6 +30,17 @@ function M.translate(message)
   return next(maps) and message:gsub("([%w_.-]+):(%d+)", place_of) or message
 end
 
+--- The line of a script at which a long string's text begins, if it is there just once.
+---@param script string?
+---@param text string
+---@return integer?
+function M.find(script, text)
+  local whole = (script and require("kiln.files").read(script) or ""):gsub("\r\n", "\n")
+  local at = whole:find(text, 1, true)
+  if not at or whole:find(text, at + 1, true) then return nil end
+  return select(2, whole:sub(1, at - 1):gsub("\n", "")) + 1
+end
+
 local last_traced, last_thread ---@type string?, thread?
 
 --- Whether an error was caught and raised again, and already shows this coroutine's stack.

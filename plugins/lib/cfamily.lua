@@ -153,6 +153,15 @@ function M.backend(dialect)
     probe = function()
       return probe(dialect)
     end,
+    jit = not dialect.required and {
+      fields = { "header" },
+      request = function(variant)
+        return require("kiln.plugins.lib.jit.cpu").request(dialect.language, variant)
+      end,
+      load = function(artifact, variant)
+        return require("kiln.plugins.lib.jit.cpu").load(artifact, variant)
+      end,
+    } or nil,
     examples = {
       good = {
         source = "#include <math.h>\ndouble root(double x) { return sqrt(x); }",

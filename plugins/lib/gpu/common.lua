@@ -216,6 +216,28 @@ function M.named_compiler(request)
     or kiln.fail("toolchain", "the compiler %s is not found", name)
 end
 
+--- A backend's `jit` field.
+---@param kind string
+---@param aim fun(request: table, device: kiln.Device) has a request build for a device
+---@return kiln.JitBackend
+function M.jit(kind, aim)
+  return {
+    fields = { "header", "block", "shared" },
+    keywords = { "block", "shared" },
+    target = function()
+      return { device = kind, opaque = kind == "opencl" }
+    end,
+    request = function(variant)
+      local request = require("kiln.plugins.lib.jit.gpu").request(kind, variant)
+      if variant.device then aim(request, variant.device) end
+      return request
+    end,
+    load = function(artifact, variant)
+      return require("kiln.plugins.lib.jit.gpu").load(artifact, variant)
+    end,
+  }
+end
+
 --- For `kiln doctor`.
 ---@param backend string
 ---@return string

@@ -1,0 +1,344 @@
+-- Sorts a call's arguments into the classes that kernels are specialised on. Each check gives a
+-- class and the value to pass, and compiles to a few instructions. None ends in a tail call when it
+-- succeeds, since the JIT gives up on a trace with more than fifteen.
+local dtypes = require "kiln.dtypes"
+local errors = require "kiln.errors"
+local ffi = require "ffi"
+local tensors = require "kiln.tensors"
+
+jit.on(true, true)
+
+local M = {}
+
+local OPAQUE, BYTES, ADDRESS = ffi.typeof "void *", ffi.typeof "char *", ffi.typeof "uintptr_t"
+local band, cast = bit.band, ffi.cast
+
+--- What a variant may assume of one argument. There is one table for each, which serves as its key.
+---@class kiln.JitClass
+---@field type string such as "i32", "*fp32", or "*kfp32" if what it points to is read-only
+---@field multiple_of_16? true of an integer or an address
+---@field value? number|boolean
+---@field null? true
+
+--- The classes of one type.
+---@class kiln.JitFamily
+---@field type string
+---@field dtype? kiln.Dtype of the number, or of what it points to
+---@field is_pointer? boolean
+---@field read_only? boolean
+---@field least? number of an integer
+---@field limit? number
+---@field any kiln.JitClass
+---@field multiple kiln.JitClass
+---@field one kiln.JitClass
+---@field none kiln.JitClass null, or false
+
+local families = {} ---@type table<string, kiln.JitFamily>
+
+---@param text string
+---@param family table
+---@return kiln.JitFamily
+local function add_family(text, family)
+  family.type, family.any = text, { type = text }
+  family.multiple = { type = text, multiple_of_16 = true }
+  family.one = { type = text, value = text == "i1" or 1 }
+  family.none = text == "i1" and { type = text, value = false } or { type = text, null = true }
+  families[text] = family
+  return family
+end
+
+local pointers, const_pointers = {}, {} ---@type table<string, kiln.JitFamily>, table<string, kiln.JitFamily>
+for _, dtype in ipairs(dtypes.all) do
+  local name, span = dtype.name, dtype.class == "bool" and 2 or 2 ^ (8 * dtype.size)
+  local least = dtype.class == "int" and -span / 2 or dtype.class ~= "float" and 0 or nil
+  pointers[name] = add_family("*" .. name, { dtype = dtype, is_pointer = true })
+  const_pointers[name] =
+    add_family("*k" .. name, { dtype = dtype, is_pointer = true, read_only = true })
+  if dtype.is_native then
+    add_family(name, { dtype = dtype, least = least, limit = least and least + span })
+  end
+end
+local I1, I32, I64, U64, FP32 = families.i1, families.i32, families.i64, families.u64, families.fp32
+
+--- The family of a type as Triton or C writes it: "i32", "*kfp32", "const float *". One with angle
+--- brackets is a backend's own, such as a tensor descriptor.
+---@param text any
+---@return kiln.JitFamily
+function M.family(text)
+  if families[text] then return families[text] end
+  text = tostring(text)
+  if text:find "^%a+<[%w%[%], ]*>$" then return add_family(text, {}) end
+  local read_only = text:match "^%*k(.*)$" or text:match "^const (.-)%s*%*$"
+  local element = read_only or text:match "^%*(.*)$" or text:match "^(.-)%s*%*$"
+  if element then return (read_only and const_pointers or pointers)[dtypes.get(element).name] end
+  return families[dtypes.get(text).name]
+    or errors.raise("usage", "only memory can hold %s: pass a number as fp32", text)
+end
+
+---@param parameter kiln.JitParameter
+---@param format string
+---@return any never
+local function refuse(parameter, format, ...)
+  local declared = parameter.family and " (" .. parameter.family.type .. ")" or ""
+  local subject = ("%s: the argument '%s'%s "):format(parameter.kernel, parameter.name, declared)
+  return errors.raise("usage", "%s%s", subject, format:format(...))
+end
+
+---@param parameter kiln.JitParameter
+---@param value any
+---@return any never
+local function refuse_value(parameter, value)
+  if type(value) == "nil" then return refuse(parameter, "is missing") end
+  local kind = type(value)
+  local is_shown = kind == "number" or kind == "boolean" or kind == "cdata"
+  return refuse(parameter, "cannot be %s", is_shown and tostring(value) or "a " .. kind)
+end
+
+---@param parameter kiln.JitParameter
+---@param family kiln.JitFamily
+---@param value number|ffi.cdata*
+---@param number number its nearest double
+---@param remainder any of a division by 16
+---@return kiln.JitClass
+---@return any
+local function integer(parameter, family, value, number, remainder)
+  if family == I1 then
+    return not parameter.specialize and I1.any or number == 1 and I1.one or I1.none, number == 1
+  elseif parameter.specialize and number == 1 then
+    return family.one, value
+  end
+  return parameter.align and remainder == 0 and family.multiple or family.any, value
+end
+
+---@param parameter kiln.JitParameter
+---@param value number
+---@param family? kiln.JitFamily
+---@return kiln.JitClass
+---@return any
+local function of_number(parameter, value, family)
+  local remainder = value % 16
+  if not family then
+    family = remainder % 1 ~= 0 and FP32
+      or value >= -2 ^ 31 and value < 2 ^ 31 and I32
+      or value < 2 ^ 63 and I64
+      or U64
+  end
+  if family.least then
+    if remainder % 1 ~= 0 or value < family.least or value >= family.limit then
+      refuse_value(parameter, value)
+    end
+    local class, passed = integer(parameter, family, value, value, remainder)
+    return class, passed
+  end
+  if family.is_pointer or not family.dtype then refuse_value(parameter, value) end
+  return family.any, value
+end
+
+--- An int64_t or uint64_t, which no double may stand in for.
+---@param parameter kiln.JitParameter
+---@param value any
+---@param own kiln.JitFamily
+---@return kiln.JitClass
+---@return any
+local function of_wide(parameter, value, own)
+  local family, number = parameter.family or own, tonumber(value) --[[@as number]]
+  local class, passed
+  if family ~= I64 and family ~= U64 then
+    class, passed = of_number(parameter, number, family)
+  elseif family ~= own and cast("int64_t", value) < 0 then
+    refuse_value(parameter, value)
+  else
+    class, passed = integer(
+      parameter,
+      family,
+      family == own and value or cast(family.dtype.c, value),
+      number,
+      band(value, 15)
+    )
+  end
+  return class, passed
+end
+
+---@param parameter kiln.JitParameter
+---@param element string? the name of its type, if it has one
+---@param read_only boolean
+---@return kiln.JitFamily
+local function pointer_family(parameter, element, read_only)
+  local family = parameter.family
+  if not family then
+    return element and (read_only and const_pointers or pointers)[element]
+      or refuse(parameter, "is memory of no known type: declare one, or use kiln.tensor")
+  elseif not family.is_pointer then
+    refuse(parameter, "cannot be memory")
+  elseif element and element ~= family.dtype.name then
+    refuse(parameter, "is memory of %s: kiln.tensor can reinterpret it", element)
+  elseif read_only and not family.read_only then
+    refuse(parameter, "is read-only")
+  end
+  return family
+end
+
+---@param parameter kiln.JitParameter
+---@param address any
+---@param element string?
+---@param read_only boolean
+---@return kiln.JitClass
+local function of_address(parameter, address, element, read_only)
+  local family = pointer_family(parameter, element, read_only)
+  return parameter.align_memory and band(cast(ADDRESS, address), 15) == 0 and family.multiple
+    or family.any
+end
+
+---@param parameter kiln.JitParameter
+---@param place kiln.JitPlace
+local function refuse_place(parameter, place)
+  local device = place.device
+  local where = device and ("%s device %d"):format(device.kind, device.index) or "the host"
+  refuse(parameter, "is not in the memory of %s, where the kernel runs", where)
+end
+
+local NULL = OPAQUE()
+
+---@param parameter kiln.JitParameter
+---@return kiln.JitClass
+---@return any
+local function of_null(parameter)
+  local family = parameter.family or pointers.i8
+  if not family.is_pointer then refuse(parameter, "cannot be null") end
+  return parameter.specialize and family.none or family.any, NULL
+end
+
+---@param parameter kiln.JitParameter
+---@param value any
+---@param form string
+---@param place kiln.JitPlace
+---@return kiln.JitClass
+---@return any
+local function of_dlpack(parameter, value, form, place)
+  if value == nil then refuse(parameter, "is a null pointer to a tensor") end
+  local tensor, places, read_only = tensors.open_dlpack(value, form)
+  if not tensors.reaches(places, tensor.device.device_id, place.kind, place.index) then
+    refuse_place(parameter, place)
+  end
+  local address = cast(OPAQUE, cast(BYTES, tensor.data) + tensor.byte_offset)
+  return of_address(parameter, address, dtypes.of_dlpack(tensor.dtype).name, read_only), address
+end
+
+local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily> The FFI never frees a type.
+
+---@param parameter kiln.JitParameter
+---@param value ffi.cdata*
+---@return any
+local function learn(parameter, value)
+  local dtype = dtypes.find(tostring(ffi.typeof(value)):gsub("const ", ""):match "<(.*)>")
+  local known = dtype and families[dtype.name] or tensors.memory_of(value)
+  by_ctype[tonumber(ffi.typeof(value))] = known
+  return known or refuse_value(parameter, value)
+end
+
+---@param parameter kiln.JitParameter
+---@param value any
+---@param place kiln.JitPlace
+---@return kiln.JitClass
+---@return any
+local function of_cdata(parameter, value, place)
+  local known = by_ctype[tonumber(ffi.typeof(value))] or learn(parameter, value)
+  local form, class, passed = known.form, nil, nil
+  if form == "pointer" and not known.type and value == nil then
+    class, passed = of_null(parameter)
+  elseif form == "pointer" or form == "array" then
+    if form == "array" and place.device then refuse_place(parameter, place) end
+    class, passed = of_address(parameter, value, known.type, known.read_only), cast(OPAQUE, value)
+  elseif form then
+    class, passed = of_dlpack(parameter, value, form, place)
+  elseif known == I64 or known == U64 then
+    class, passed = of_wide(parameter, value, known)
+  else
+    class, passed =
+      of_number(parameter, tonumber(value) --[[@as number]], parameter.family or known)
+  end
+  return class, passed
+end
+
+local by_element = setmetatable({}, {
+  __index = function(known, element)
+    known[element] = tensors.memory_of(element.pointer) or {}
+    return known[element]
+  end,
+})
+
+---@param parameter kiln.JitParameter
+---@param value table
+---@param place kiln.JitPlace
+---@return kiln.JitClass
+---@return any
+local function of_object(parameter, value, place)
+  local what, device = value.what, value.device
+  if what ~= "buffer" and what ~= "tensor" then
+    local family = value.jit_type and M.family(value.jit_type) or refuse_value(parameter, value)
+    if (parameter.family or family) ~= family then refuse(parameter, "is a %s", family.type) end
+    return family.any, value
+  end
+  if device and device ~= place.device then refuse_place(parameter, place) end
+  if device and not (value.source or value).handle then refuse(parameter, "has been freed") end
+  if what == "buffer" then
+    return of_address(parameter, value.handle, by_element[value.element].type, false), value.handle
+  end
+  if not tensors.reaches(value.places, value.index, place.kind, place.index) then
+    refuse_place(parameter, place)
+  end
+  return of_address(parameter, value.data, value.type, value.read_only), value.data
+end
+
+--- For a parameter whose value comes at launch.
+---@param parameter kiln.JitParameter
+---@param value any
+---@param place kiln.JitPlace
+---@return kiln.JitClass
+---@return any
+function M.of_argument(parameter, value, place)
+  local kind, family, class, passed = type(value), parameter.family, nil, nil
+  if kind == "number" then
+    class, passed = of_number(parameter, value, family)
+  elseif kind == "cdata" then
+    class, passed = of_cdata(parameter, value, place)
+  elseif kind == "table" then
+    class, passed = of_object(parameter, value, place)
+  elseif value == false and family and family.is_pointer then
+    class, passed = of_null(parameter)
+  elseif kind == "boolean" and (family or I1).least then
+    class, passed = of_number(parameter, value and 1 or 0, family or I1)
+  else
+    refuse_value(parameter, value)
+  end
+  return class, passed
+end
+
+--- The class of a mock: a type's name, which stands for aligned memory or for any number.
+---@param parameter kiln.JitParameter
+---@param text string
+---@return kiln.JitClass
+function M.of_mock(parameter, text)
+  local family = M.family(text)
+  if family.is_pointer then
+    return of_address(parameter, NULL, family.dtype.name, family.read_only or false)
+  end
+  if (parameter.family or family) ~= family then refuse(parameter, "cannot be of type %s", text) end
+  return family.any
+end
+
+--- A constant's value as a table's key, where 0 and -0 would be one.
+---@param parameter kiln.JitParameter
+---@param value any
+---@return any
+function M.of_constant(parameter, value)
+  local kind = type(value)
+  if kind == "number" and value == value then return value == 0 and 1 / value < 0 and M or value end
+  if kind == "string" or kind == "boolean" then return value end
+  if not (ffi.istype("int64_t", value) or ffi.istype("uint64_t", value)) then
+    refuse_value(parameter, value)
+  end
+  return "\0" .. tostring(value)
+end
+
+return M

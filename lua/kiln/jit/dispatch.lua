@@ -1,0 +1,190 @@
+-- The path of a call, from `kernel[grid](...)` to a launch. It is generated for each kernel, as
+-- straight-line code with no `...`, which the JIT compiles to a few tests and allocates nothing in.
+local classes = require "kiln.jit.classes"
+local errors = require "kiln.errors"
+
+jit.on(true, true)
+
+local M = {}
+
+local GRID_FIELDS = { stream = true, device = true }
+
+-- Variants stand in a tree, with a level for each parameter. A null pointer equals nil, hence `type`.
+local CALL = [[
+local kernel, slow, of_argument, of_constant, extents, NONE = ...
+local parameters, watched, named = kernel.definition.parameters, kernel.definition.captures.watched, {}
+local function run(launcher, $all)
+  local grid = launcher.grid
+  $watch
+  $defaults
+  if kernel.hooks.before_run then slow.before_run(kernel, { $all }) end
+  local place = kernel.host or slow.locate(kernel, grid)
+  local node, class = place.tree, nil
+  $classify
+  local variant = node.variant or slow.specialize(kernel, place, { $all })
+  local launch, size, x, y, z = variant.launch, grid, nil, nil, nil
+  if type(grid) == "table" and type(grid[1]) == "function" then size = grid[1] end
+  if type(size) == "function" then
+    $name
+    x, y, z = extents(kernel, size(named))
+    $forget
+  else
+    x, y, z = extents(kernel, size)
+  end
+  launch.grid[1], launch.grid[2], launch.grid[3] = x, y, z
+  if type(grid) == "table" then
+    launch.stream, launch.device = grid.stream, grid.device
+  else
+    launch.stream, launch.device = nil, nil
+  end
+  if kernel.hooks.before_launch then slow.around_launch(kernel, "before_launch", variant, { $all }) end
+  variant.run(launch, $passed)
+  if kernel.hooks.after_launch then slow.around_launch(kernel, "after_launch", variant, { $all }) end
+  return variant
+end
+return function(launcher, $own extra)
+  local variant
+  if type($first) == "table" and not getmetatable($first) or type(extra) ~= "nil" then
+    variant = run(launcher, unpack(slow.bind(kernel, $own extra), 1, #parameters))
+  else
+    variant = run(launcher, $own nil)
+  end
+  return variant
+end, run]]
+
+--- A line for each of some numbers, with that number for each "@".
+---@param count integer
+---@param pattern string|fun(i: integer): string
+---@param separator? string
+---@return string
+function M.each(count, pattern, separator)
+  local list = {}
+  for i = 1, count do
+    list[i] = (type(pattern) == "string" and pattern or pattern(i)):gsub("@", i)
+  end
+  return table.concat(list, separator or "\n")
+end
+
+---@param definition kiln.JitDefinition
+---@return table<string, string>
+local function parts_of(definition)
+  local parameters, own, each = definition.parameters, definition.count, M.each
+  local function passed(i)
+    return (parameters[i].constant or definition.target.tensors) and "a@, " or "v@, "
+  end
+  return {
+    all = each(#parameters + 1, "a@", ", "),
+    own = each(own, "a@,", " "),
+    first = own > 0 and "a1" or "extra",
+    passed = each(own, passed, "") .. "nil",
+    watch = each(
+      #definition.captures.watched,
+      "if watched[@].owner[watched[@].key] ~= watched[@].value then slow.check(kernel) end"
+    ),
+    defaults = each(#parameters, function(i)
+      return type(parameters[i].default) ~= "nil"
+          and 'if type(a@) == "nil" then a@ = parameters[@].default end'
+        or ""
+    end),
+    classify = each(#parameters, function(i)
+      return parameters[i].constant and "node = node[of_constant(parameters[@], a@)] or NONE"
+        or "local v@ class, v@ = of_argument(parameters[@], a@, place) node = node[class] or NONE"
+    end),
+    name = each(own, function(i)
+      return ("named[%q] = a@"):format(parameters[i].name)
+    end),
+    forget = each(own, function(i) -- It would keep the caller's buffers alive.
+      return parameters[i].constant and "" or ("named[%q] = false"):format(parameters[i].name)
+    end),
+  }
+end
+
+---@param kernel kiln.JitState
+---@param size any
+---@return number
+local function extent(kernel, size)
+  local number = size
+  if type(size) == "cdata" then number = tonumber(size) end
+  if type(number) ~= "number" or not (number >= 0 and number < 2 ^ 32 and number % 1 == 0) then
+    local format = "%s: a grid is one to three whole numbers, or a function that gives them, not %s"
+    errors.raise("usage", format, kernel.definition.name, tostring(size))
+  end
+  return number
+end
+
+---@param kernel kiln.JitState
+---@param x any
+---@param y any
+---@param z any
+---@param w any
+---@return number
+---@return number
+---@return number
+local function extents(kernel, x, y, z, w)
+  if type(x) == "table" then
+    x, y, z, w = x[1], x[2], x[3], x[4]
+  end
+  if w then extent(kernel, "four") end
+  return extent(kernel, x), y and extent(kernel, y) or 1, z and extent(kernel, z) or 1
+end
+
+--- Raises an error for a misspelt field of a grid.
+---@param grid any
+function M.check_grid(grid)
+  for field in pairs(type(grid) == "table" and grid or GRID_FIELDS) do
+    if type(field) ~= "number" and not GRID_FIELDS[field] then
+      errors.raise(
+        "usage",
+        "a grid has no field '%s'; %s",
+        field,
+        errors.suggest(field, GRID_FIELDS)
+      )
+    end
+  end
+end
+
+--- The function that `kernel[grid]` calls, and the same for a value of each parameter and keyword.
+---@param kernel kiln.JitState
+---@param slow table<string, function> what is done only now and then
+---@return function
+---@return function
+function M.caller(kernel, slow)
+  local chunk = assert(loadstring(CALL:gsub("%$(%l+)", parts_of(kernel.definition)), "=dispatch"))
+  return chunk(kernel, slow, classes.of_argument, classes.of_constant, extents, {})
+end
+
+--- Files a variant where a call with these values will find it.
+---@param definition kiln.JitDefinition
+---@param place kiln.JitPlace
+---@param values any[]
+---@param variant kiln.JitVariant
+function M.plant(definition, place, values, variant)
+  local node = place.tree
+  for i, parameter in ipairs(definition.parameters) do
+    local class = (parameter.constant and classes.of_constant or classes.of_argument)(
+      parameter,
+      values[i],
+      place
+    )
+    node[class] = node[class] or {}
+    node = node[class]
+  end
+  node.variant = variant
+end
+
+local RUN = "local loaded = ... return function(launch, %s) loaded:launch(launch%s) end"
+
+--- A function that launches a loaded variant with those of its arguments that it does not know.
+---@param parameters kiln.JitArgument[]
+---@param loaded { launch: function }
+---@return function
+function M.runner(parameters, loaded)
+  local passed = M.each(#parameters, function(i)
+    return parameters[i].passed and ", a@" or ""
+  end, "")
+  return assert(loadstring(RUN:format(M.each(#parameters + 1, "a@", ", "), passed), "=dispatch"))(
+    loaded
+  )
+end
+
+return M
