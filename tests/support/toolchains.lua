@@ -13,15 +13,17 @@ local LACKING = {
   cutlass = not (M.nvcc and os.getenv "CUTLASS_PATH") and "needs CUTLASS and the CUDA toolkit",
   rocm = not kiln.which "hipcc" and "needs hipcc",
   opencl = not disk.exists "/etc/OpenCL/vendors/pocl.icd" and "needs PoCL",
+  ["halide-14"] = not disk.exists "/usr/include/halide14" and "needs Debian's Halide 14",
   sycl = not M.icpx and "optional: needs icpx",
 }
 
 --- The Python that `./dev setup all` made for a toolchain, if it has.
 function M.python(name)
+  name = name == "nvgemm" and "cutedsl" or name
   return kiln.which(("%s/%s/bin/python"):format(os.getenv "KILN_TEST_TOOLS" or "", name))
 end
 
-for _, name in ipairs { "triton", "triton-3.6", "cutedsl", "pallas" } do
+for _, name in ipairs { "triton", "triton-3.6", "cutedsl", "nvgemm", "pallas", "halide" } do
   LACKING[name] = not M.python(name) and "needs a Python with " .. name
 end
 

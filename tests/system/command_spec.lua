@@ -65,11 +65,17 @@ describe("a hit", function()
 end)
 
 describe("the example", function()
-  local TOOLCHAINS = { ["cutlass_gemm.lua"] = "cutlass", ["saxpy.lua"] = "opencl" }
+  local TOOLCHAINS = {
+    ["cutlass_gemm.lua"] = "cutlass",
+    ["saxpy.lua"] = "opencl",
+    ["halide_blur.lua"] = "halide-14",
+    ["triton_softmax.lua"] = "triton",
+  }
   for _, path in ipairs(disk.list(disk.root .. "/examples")) do
     if path:find "%.lua$" then
       local name = path:match "[^/]*$"
       needing(TOOLCHAINS[name])(name .. " runs, and is cached the second time", function()
+        box:setenv("KILN_PYTHON", require("support.toolchains").python(TOOLCHAINS[name]))
         local first = process.run { disk.kiln, "run", path }
         assert.matches("compiled", first)
         assert.equal((first:gsub("compiled", "cached")), process.run { disk.kiln, "run", path })

@@ -4,6 +4,7 @@ local json = require "dkjson"
 local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
 local process = require "support.process"
+local toolchains = require "support.toolchains"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -23,6 +24,7 @@ describe("kiln plugin check", function()
   end
   for _, path in ipairs(paths) do
     needing(path)("passes " .. path:match "[^/]*$", function()
+      box:setenv("KILN_PYTHON", toolchains.python(path))
       local ran = box:kiln("plugin", "check", path)
       assert.equal(0, ran.status, ran.stdout .. ran.stderr)
       assert.matches("ok +surfaces errors", ran.stdout)
