@@ -45,7 +45,9 @@ local M = {}
 ---@field unload fun(context: kiln.Context, module: ffi.cdata*)
 ---@field find fun(context: kiln.Context, module: ffi.cdata*, kernel: kiln.Kernel): kiln.Entrance
 ---@field launch fun(...): string? takes context, entrance, arguments, three of grid and of block,
---- shared and stream; and returns the cause of a failure, where the others raise it
+--- shared, stream and perhaps a kiln.Manner; and returns the cause of a failure, where the others
+--- raise it
+---@field has_manners? boolean whether `launch` heeds that
 
 ---@param kind string
 ---@return kiln.Driver

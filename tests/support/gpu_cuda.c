@@ -3,7 +3,10 @@
 
 #if __has_include(<cuda.h>) /* The linter may have no toolkit. */
 #include <cuda.h>
+#include <elf.h>
+#include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { DEPTH_MAX = 8, SHARED_DEFAULT = 48 << 10, SHARED_MAX = 227 << 10 };
 
@@ -109,6 +112,15 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream st
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return WORK("%#llx %#llx %zu %p", to, from, bytes, stream);
 }
+CUresult cuMemsetD8Async(CUdeviceptr memory, unsigned char value, size_t bytes, CUstream stream) {
+  return WORK("%#llx %d %zu %p", memory, value, bytes, stream);
+}
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
+  return *id = stream == CU_STREAM_PER_THREAD ? (uintptr_t)&thread : (uintptr_t)stream, 0;
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  return *status = stream && gpu_settings.capturing, ID ? 0 : CUDA_ERROR_INVALID_CONTEXT;
+}
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   return *stream = gpu_new(ID, 0), WORK("%u", flags);
 }
@@ -138,9 +150,10 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent from, CUevent to) {
   return *milliseconds = 250, WORK("%p %p", from, to);
 }
 
-/* A cubin has its architecture in the first byte of its flags, or from CUDA 13 in the second. */
+/* A cubin has its architecture in the first byte of its flags, or from ABI 8 on in the second. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-  unsigned flags = gpu_elf_flags(image), arch = (flags >> (CUDA_VERSION >= 13000 ? 8 : 0)) & 0xff;
+  unsigned flags = gpu_elf_flags(image), abi = ((const unsigned char *)image)[EI_ABIVERSION];
+  unsigned arch = (flags >> (abi >= 8 ? 8 : 0)) & 0xff;
   if (!ID) return CUDA_ERROR_INVALID_CONTEXT;
   if (!flags && gpu_settings.version < CUDA_VERSION) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   if (gpu_settings.version / 1000 < CUDA_VERSION / 1000) return GPU_BAD_IMAGE;
@@ -162,6 +175,7 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+  if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) return WORK("any cluster");
   if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES || value > SHARED_MAX)
     return GPU_INVALID_VALUE;
   return ((gpu_object *)function)->shared_max = value, WORK("%d", value);
@@ -175,5 +189,49 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
   if (extra || shared > object->shared_max || w * h * d > 1024) return GPU_INVALID_VALUE;
   gpu_note_arguments(arguments);
   return NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream);
+}
+
+static CUresult note_attribute(const CUlaunchAttribute *attribute, const CUlaunchConfig *config) {
+  const CUlaunchAttributeValue *value = &attribute->value;
+  switch (attribute->id) {
+  case CU_LAUNCH_ATTRIBUTE_COOPERATIVE:
+    return gpu_note("attribute", "cooperative %d", value->cooperative);
+  case CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION:
+    return gpu_note("attribute", "overlap %d", value->programmaticStreamSerializationAllowed);
+  case CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE:
+    return gpu_note("attribute", "policy %d", value->clusterSchedulingPolicyPreference);
+  case CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION:
+    if (config->gridDimX % value->clusterDim.x) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    return gpu_note("attribute", "cluster %u,%u,%u", value->clusterDim.x, value->clusterDim.y,
+                    value->clusterDim.z);
+  default:
+    return GPU_INVALID_VALUE;
+  }
+}
+
+/* It records its attributes, and then the rest as a plain launch. */
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments,
+                          void **extra) {
+  for (unsigned i = 0; i < config->numAttrs; i++) {
+    CUresult status = note_attribute(&config->attrs[i], config);
+    if (status) return status;
+  }
+  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
+                        config->blockDimX, config->blockDimY, config->blockDimZ,
+                        config->sharedMemBytes, config->hStream, arguments, extra);
+}
+
+/* The map has the address in its first word, and every other bit set. */
+CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
+                                void *data, const cuuint64_t *shape, const cuuint64_t *strides,
+                                const cuuint32_t *box, const cuuint32_t *steps,
+                                CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  if ((uintptr_t)map % _Alignof(CUtensorMap) || (uintptr_t)data % 16) return GPU_INVALID_VALUE;
+  memset(map, 0xff, sizeof *map);
+  map->opaque[0] = (uintptr_t)data;
+  for (unsigned i = 0; i < rank; i++)
+    gpu_note("dimension", "%lu %lu %u %u", shape[i], i ? strides[i - 1] : 0, box[i], steps[i]);
+  return WORK("%d %d %d %d %d", type, interleave, swizzle, promotion, fill);
 }
 #endif

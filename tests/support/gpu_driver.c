@@ -14,7 +14,7 @@ static char calls[LOG_MAX];
 static size_t length;
 
 int gpu_note(const char *name, const char *format, ...) {
-  char line[LINE_MAX_SIZE / 2];
+  char line[LINE_MAX_SIZE * 3 / 4];
   va_list values;
   if (length + LINE_MAX_SIZE > LOG_MAX) return 0;
   va_start(values, format);
@@ -40,7 +40,7 @@ const char *gpu_calls(void) {
 }
 
 void *gpu_new(unsigned long long context, unsigned shared_max) {
-  static gpu_object objects[OBJECTS_MAX];
+  static _Alignas(16) gpu_object objects[OBJECTS_MAX];
   static size_t count;
   gpu_object *object = &objects[count++ % OBJECTS_MAX];
   *object = (gpu_object){context, shared_max};

@@ -6,10 +6,12 @@
 
 /* Both vendors number these alike. */
 enum { GPU_INVALID_VALUE = 1, GPU_NO_DEVICE = 100, GPU_BAD_IMAGE = 200, GPU_WRONG_ARCH = 209 };
-enum { GPU_WRONG_CONTEXT = 400, GPU_ARGUMENTS_MAX = 16 };
+enum { GPU_WRONG_CONTEXT = 400, GPU_ARGUMENTS_MAX = 32 };
 
 /* What a test may change. `sizes` are those of the arguments that a launch records. */
-extern struct gpu_settings { int devices, version, sizes[GPU_ARGUMENTS_MAX]; } gpu_settings;
+extern struct gpu_settings {
+  int devices, version, capturing, sizes[GPU_ARGUMENTS_MAX];
+} gpu_settings;
 
 /* A module, a function, a stream or an event. */
 typedef struct {

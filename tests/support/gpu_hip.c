@@ -72,6 +72,13 @@ hipError_t hipMemcpyDtoDAsync(hipDeviceptr_t to, hipDeviceptr_t from, size_t byt
                               hipStream_t stream) {
   return NOTE("%p %p %zu %p", to, from, bytes, stream);
 }
+hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char value, size_t bytes,
+                            hipStream_t stream) {
+  return NOTE("%p %d %zu %p", to, value, bytes, stream);
+}
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
+  return *status = stream && gpu_settings.capturing, 0;
+}
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
   return *stream = gpu_new(current, 0), NOTE("%u", flags);
 }
@@ -126,5 +133,12 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y,
   if (extra || shared > object->shared_max || w * h * d > 1024) return hipErrorInvalidValue;
   gpu_note_arguments(arguments);
   return NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream);
+}
+
+hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned x, unsigned y,
+                                            unsigned z, unsigned w, unsigned h, unsigned d,
+                                            unsigned shared, hipStream_t stream, void **arguments) {
+  gpu_note("attribute", "cooperative 1");
+  return hipModuleLaunchKernel(function, x, y, z, w, h, d, shared, stream, arguments, NULL);
 }
 #endif

@@ -5,7 +5,7 @@ local kiln = require "kiln"
 local process = require "support.process"
 
 ffi.cdef [[
-extern struct gpu_settings { int devices, version, sizes[16]; } gpu_settings;
+extern struct gpu_settings { int devices, version, capturing, sizes[32]; } gpu_settings;
 const char *gpu_calls(void);
 void gpu_on_thread(void *(*action)(void *));
 void *gpu_new_context(int device);

@@ -1,8 +1,10 @@
 -- A kernel's arguments: checking them, and laying them out as a driver reads them.
+local dtypes = require "kiln.dtypes"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
 local objects = require "kiln.device.objects"
 local signatures = require "kiln.signatures"
+local tensors = require "kiln.tensors"
 
 jit.on(true, true)
 
@@ -21,7 +23,9 @@ end
 ---@return string
 local function describe(value)
   local kind = type(value)
-  if kind == "table" and value.what then
+  if kind == "table" and value.what == "tensor" then
+    return "a tensor of " .. (value.type or "no known type")
+  elseif kind == "table" and value.what then
     return value.element and "a buffer of " .. value.element.name or "a " .. value.what
   end
   if kind == "number" or kind == "nil" or kind == "boolean" then return tostring(value) end
@@ -39,6 +43,36 @@ local function refuse(kernel, index, given)
   errors.raise("usage", format, index, kernel.name, kernel.parameters[index].text, given)
 end
 
+---@type table<string, ffi.cdata*> by a type's name: a null pointer to it
+local pointers = setmetatable({}, {
+  __index = function(known, name)
+    known[name] = ffi.new(dtypes.get(name).c .. " *")
+    return known[name]
+  end,
+})
+
+---@param kernel kiln.Kernel
+---@param index integer
+---@param tensor kiln.Tensor
+---@param context kiln.Context
+local function check_tensor(kernel, index, tensor, context)
+  local parameter = kernel.parameters[index] --[[@as any]]
+  if tensor.device and not tensor.source.handle then
+    refuse(kernel, index, "a tensor whose buffer has been freed")
+  elseif
+    tensor.device and tensor.device.context ~= context
+    or not tensors.reaches(tensor.places, tensor.index, kernel.module.kind, context.index)
+  then
+    refuse(kernel, index, "a tensor that is not on the launch's device")
+  elseif tensor.read_only and not parameter.is_read_only then
+    refuse(kernel, index, "a read-only tensor")
+  elseif
+    tensor.type and not (parameter.is_opaque or ffi.istype(parameter.type, pointers[tensor.type]))
+  then
+    refuse(kernel, index, describe(tensor))
+  end
+end
+
 --- For each class of parameter: gives a value as it is to be stored, or refuses it. None ends in a
 --- tail call when it succeeds, since the JIT gives up on a trace with more than fifteen.
 local CHECKS = {}
@@ -51,6 +85,9 @@ function CHECKS.pointer(kernel, index, parameter, value, context)
     if parameter.is_opaque or ffi.istype(parameter.type, value.element.pointer) then
       return value.handle or objects.handle_of(value, "buffer")
     end
+  elseif type(value) == "table" and value.what == "tensor" then
+    check_tensor(kernel, index, value, context)
+    return value.data
   elseif
     ffi.istype(parameter.type, value)
     or ffi.istype(OPAQUE, value)
@@ -100,6 +137,7 @@ local function prepare(parameter)
   local name = name_of(parameter.type):gsub("^const ", "")
   if parameter.class == "pointer" then
     parameter.is_opaque = name:find "^void %*" ~= nil
+    parameter.is_read_only = name_of(parameter.type):find "^const " ~= nil
   elseif parameter.class == "other" then
     parameter.pointer = ffi.typeof("$ *", parameter.type)
   elseif parameter.class == "integer" then

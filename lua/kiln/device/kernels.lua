@@ -45,6 +45,7 @@ local Kernel = {}
 Kernel.__index = Kernel
 
 local FIELDS = { grid = true, block = true, shared = true, stream = true, device = true }
+FIELDS.cluster, FIELDS.cooperative, FIELDS.overlap = true, true, true
 
 ---@param kernel kiln.Kernel
 ---@return kiln.Driver
@@ -143,6 +144,9 @@ end
 ---@field shared? integer bytes of dynamic shared memory
 ---@field stream? kiln.Stream|ffi.cdata*|integer
 ---@field device? kiln.Device by default the stream's, or else the current one
+---@field cluster? integer|integer[] in blocks
+---@field cooperative? boolean whether all its blocks run at once, and may wait for each other
+---@field overlap? boolean whether it may start before the stream's last kernel has ended
 
 ---@param kernel kiln.Kernel
 ---@param launch any
@@ -160,6 +164,44 @@ local function locate(kernel, launch)
   return context_for(kernel, device), device
 end
 
+local devices = {} ---@type table<kiln.Context, kiln.Device>
+
+--- The device that a launch would run on, and its stream's raw handle.
+---@param launch kiln.Launch
+---@return kiln.Device
+---@return ffi.cdata*?
+function Kernel:locate(launch)
+  local context = locate(self, launch)
+  devices[context] = devices[context] or objects.device(self.module.kind, self.driver, context)
+  return devices[context], (objects.handle_of(launch.stream, "stream"))
+end
+
+--- How a launch is scheduled, if that is not in the usual way.
+---@class kiln.Manner
+---@field x integer blocks in a cluster; 0 for none
+---@field y integer
+---@field z integer
+---@field cooperative? boolean
+---@field overlap? boolean
+
+local manner = { x = 0, y = 1, z = 1 } ---@type kiln.Manner
+
+---@param kernel kiln.Kernel
+---@param launch kiln.Launch
+---@return kiln.Manner
+local function manner_of(kernel, launch)
+  local x, y, z = three(launch.cluster or 0)
+  if not kernel.driver.has_manners then
+    local format = "a launch on %s cannot have a `cluster`, be `cooperative` or `overlap`"
+    errors.raise("usage", format, kernel.module.kind)
+  elseif not (is_extent(x) and is_extent(y) and is_extent(z)) then
+    errors.raise("usage", "to launch %s, cluster must be one to three whole numbers", kernel.name)
+  end
+  manner.x, manner.y, manner.z = x, y, z
+  manner.cooperative, manner.overlap = launch.cooperative or false, launch.overlap or false
+  return manner
+end
+
 --- Hands the driver a kernel whose arguments have been stored.
 ---@param kernel kiln.Kernel
 ---@param launch kiln.Launch
@@ -175,9 +217,11 @@ local function queue(kernel, launch, context, device)
   end
   local entrance = kernel.entrances[context] or check_fields(launch) or enter(kernel, context)
   local stream = objects.handle_of(launch.stream, "stream")
+  local how = (launch.cluster or launch.cooperative or launch.overlap) and manner_of(kernel, launch)
   if x * y * z == 0 then return end
   local token = device and driver.enter(context)
-  local cause = driver.launch(context, entrance, kernel.arguments, x, y, z, w, h, d, shared, stream)
+  local cause =
+    driver.launch(context, entrance, kernel.arguments, x, y, z, w, h, d, shared, stream, how)
   if token then driver.leave(token) end
   if not cause then return end
   local format = "cannot launch %s with %d x %d x %d blocks of %d x %d x %d and %d bytes shared: %s"

@@ -31,6 +31,9 @@ M.functions = {
   write = { "cuMemcpyHtoDAsync_v2", "int (void *, const void *, size_t, void *)" },
   read = { "cuMemcpyDtoHAsync_v2", "int (void *, void *, size_t, void *)" },
   copy = { "cuMemcpyDtoDAsync_v2", "int (void *, void *, size_t, void *)" },
+  clear = { "cuMemsetD8Async", "int (void *, unsigned char, size_t, void *)" },
+  stream_id = { "cuStreamGetId", "int (void *, uint64_t *)" },
+  is_capturing = { "cuStreamIsCapturing", "int (void *, int *)" },
   new_stream = { "cuStreamCreate", "int (void **, unsigned)" },
   free_stream = { "cuStreamDestroy_v2", "int (void *)" },
   sync_stream = { "cuStreamSynchronize", "int (void *)" },
@@ -49,6 +52,12 @@ M.functions = {
     "cuLaunchKernel",
     "int (void *, " .. ("unsigned, "):rep(7) .. "void *, void **, void **)",
   },
+  launch_configured = { "cuLaunchKernelEx", "int (const void *, void *, void **, void **)" },
+  map_tensor = {
+    "cuTensorMapEncodeTiled",
+    "int (void *, int, uint32_t, void *, const uint64_t *, const uint64_t *, const uint32_t *, "
+      .. "const uint32_t *, int, int, int, int)",
+  },
 }
 
 M.constants = {
@@ -59,8 +68,24 @@ M.constants = {
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+  CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
+  CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2,
+  CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
+  CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE = 5,
+  CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+  CU_CLUSTER_SCHEDULING_POLICY_SPREAD = 1,
+  CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ = 10,
+  CU_TENSOR_MAP_DATA_TYPE_FLOAT64 = 8,
+  CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 = 9,
+  CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 = 11,
+  CU_TENSOR_MAP_INTERLEAVE_NONE = 0,
+  CU_TENSOR_MAP_L2_PROMOTION_L2_128B = 2,
+  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE = 0,
+  CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA = 1,
 }
 local K = M.constants
+
+local PORTABLE_CLUSTER_MAX = 8
 
 --- A context's address may be reused once it is destroyed; its id is not.
 ---@param api table
@@ -152,6 +177,95 @@ local function explain_arch(image, arch, status)
   return is_wrong and drivers.wrong_arch(image, arch) or nil
 end
 
+---@param api table
+---@return function
+local function launcher(api)
+  local add = drivers.add_attribute
+  return function(manner, entrance, config, arguments)
+    if
+      manner.x * manner.y * manner.z > PORTABLE_CLUSTER_MAX and not entrance.allows_any_cluster
+    then
+      local allowed = K.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+      entrance.allows_any_cluster = api.set_attribute(entrance.handle, allowed, 1) == 0
+    end
+    if manner.overlap then add(K.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1) end
+    if manner.cooperative then add(K.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1) end
+    if manner.x > 0 then
+      add(K.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, manner.x, manner.y, manner.z)
+      add(
+        K.CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+        K.CU_CLUSTER_SCHEDULING_POLICY_SPREAD
+      )
+    end
+    return (api.launch_configured(config, entrance.handle, arguments, nil))
+  end
+end
+
+--- What a tensor map is made from. Its lists begin with the innermost dimension.
+---@class kiln.Tiling
+---@field data ffi.cdata*
+---@field type integer a CUtensorMapDataType
+---@field swizzle integer a CUtensorMapSwizzle
+---@field shape integer[]
+---@field strides integer[] in bytes
+---@field box integer[]
+---@field pads_with_nan boolean
+
+--- Drivers up to 13.1 set a bit that lets the hardware read beyond a tensor of under 128 KiB.
+--- CUTLASS and Triton clear it too.
+---@param api table
+---@param words any the map's
+---@param tiling kiln.Tiling
+local function mend_small_map(api, words, tiling)
+  local last_byte = 0
+  for i, size in ipairs(tiling.shape) do
+    last_byte = last_byte + (size - 1) * tiling.strides[i]
+  end
+  if last_byte + 1 < 128 * 1024 and driver_version(api) <= 13010 then
+    words[1] = bit.band(words[1], bit.bnot(ffi.new("uint64_t", 2 ^ 21)))
+  end
+end
+
+---@param api table
+---@param map ffi.cdata* a CUtensorMap to fill
+---@param tiling kiln.Tiling
+---@return integer status
+local function map_tensor(api, map, tiling)
+  local rank = #tiling.shape
+  local status = api.map_tensor(
+    map,
+    tiling.type,
+    rank,
+    tiling.data,
+    ffi.new("uint64_t[?]", rank, tiling.shape),
+    ffi.new("uint64_t[?]", rank, { unpack(tiling.strides, 2) }),
+    ffi.new("uint32_t[?]", rank, tiling.box),
+    ffi.new("uint32_t[?]", rank, 1),
+    K.CU_TENSOR_MAP_INTERLEAVE_NONE,
+    tiling.swizzle,
+    K.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+    tiling.pads_with_nan and K.CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA
+      or K.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE
+  )
+  mend_small_map(api, ffi.cast("uint64_t *", map), tiling)
+  return status
+end
+
+---@param api table
+---@param driver table
+---@param check function
+local function extend(api, driver, check)
+  local id = ffi.new "uint64_t[1]" ---@type any
+  -- One handle stands for the default stream of every thread, and each of those has its own id.
+  function driver.stream_id(_, stream)
+    check(api.stream_id(stream, id), "identify the stream")
+    return (tonumber(id[0]))
+  end
+  function driver.map_tensor(_, map, tiling)
+    check(map_tensor(api, map, tiling), "make a tensor map")
+  end
+end
+
 ---@param path string
 ---@return kiln.Driver
 function M.open(path)
@@ -168,6 +282,10 @@ function M.open(path)
     contexts = function(check)
       return contexts(api, check)
     end,
+    extend = function(driver, check)
+      extend(api, driver, check)
+    end,
+    launch_as = launcher(api),
     arch = function(index, check)
       local get = drivers.getter(check, api)
       local device = get("int", "device", index)

@@ -6,6 +6,21 @@ jit.on(true, true)
 
 local M = {}
 
+-- CUlaunchConfig and its attributes, which HIP lays out alike.
+M.STRUCTURES = [[
+struct kiln_launch_attribute { int id, padding; unsigned value[16]; };
+struct kiln_launch_config {
+  unsigned x, y, z, w, h, d, shared;
+  void *stream;
+  struct kiln_launch_attribute *attributes;
+  unsigned count;
+};
+]]
+ffi.cdef(M.STRUCTURES)
+
+local attributes = ffi.new "struct kiln_launch_attribute[4]" ---@type any
+local config = ffi.new("struct kiln_launch_config", { attributes = attributes }) ---@type any
+
 local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "sync_event" }
 
 --- What is particular to one of them.
@@ -13,12 +28,26 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field name string
 ---@field api table<string, any>
 ---@field contexts fun(check: function): table `open`, `adopt`, `current`, `enter` and `leave`
+---@field extend fun(driver: table, check: function) adds `stream_id`, and what only it has
 ---@field arch fun(index: integer, check: function): string
 ---@field error_text fun(status: integer): string
 ---@field explain_load fun(image: kiln.Image, arch: string, status: integer): string?
 ---@field can_load? fun(image: kiln.Image, arch: string): boolean asked first, where it must be
 ---@field no_device table<integer, true> the statuses with which it starts where there is none
 ---@field shared_attribute? integer that sets a kernel's most dynamic shared memory
+---@field launch_as fun(manner: kiln.Manner, entrance: kiln.Entrance, config: any, arguments: any): integer|string
+--- gives a status, or says what the driver lacks
+
+--- Adds an attribute to the configuration that `launch_as` was given.
+---@param id integer
+---@param x integer
+---@param y? integer
+---@param z? integer
+function M.add_attribute(id, x, y, z)
+  local attribute = attributes[config.count]
+  attribute.id, config.count = id, config.count + 1
+  attribute.value[0], attribute.value[1], attribute.value[2] = x, y or 0, z or 0
+end
 
 ---@param image kiln.Image
 ---@param arch string the device's
@@ -57,6 +86,14 @@ local function add_resources(driver, api, check, get)
   end
   function driver.allocate(_, bytes)
     return get("void *", "allocate", bytes)
+  end
+  function driver.clear(_, memory, bytes, stream)
+    check(api.clear(memory, 0, bytes, stream), "clear")
+  end
+  local capture = ffi.new "int[1]" ---@type any
+  function driver.is_capturing(_, stream)
+    check(api.is_capturing(stream, capture), "ask about the stream")
+    return capture[0] ~= 0
   end
   function driver.new_stream()
     return get("void *", "new_stream", 0)
@@ -106,7 +143,8 @@ local function add_kernels(driver, vendor, check, get)
     local shared = attribute and get("int", "get_attribute", attribute, handle) or math.huge
     return { handle = handle, shared = shared }
   end
-  function driver.launch(_, entrance, arguments, x, y, z, w, h, d, shared, stream)
+  driver.has_manners = true
+  function driver.launch(_, entrance, arguments, x, y, z, w, h, d, shared, stream, manner)
     if shared > entrance.shared then
       local status = api.set_attribute(entrance.handle, attribute, shared)
       if status ~= 0 then
@@ -114,7 +152,15 @@ local function add_kernels(driver, vendor, check, get)
       end
       entrance.shared = shared
     end
-    local status = launch(entrance.handle, x, y, z, w, h, d, shared, stream, arguments, nil)
+    local status
+    if manner then
+      config.x, config.y, config.z, config.w, config.h, config.d = x, y, z, w, h, d
+      config.shared, config.stream, config.count = shared, stream, 0
+      status = vendor.launch_as(manner, entrance, config, arguments)
+      if type(status) == "string" then return status end
+    else
+      status = launch(entrance.handle, x, y, z, w, h, d, shared, stream, arguments, nil)
+    end
     return status ~= 0 and vendor.error_text(status) or nil
   end
 end
@@ -162,6 +208,7 @@ function M.new(vendor)
   end
   add_resources(driver, api, check, get)
   add_kernels(driver, vendor, check, get)
+  vendor.extend(driver, check)
   return driver
 end
 

@@ -6,6 +6,8 @@ local kiln = require "kiln"
 
 jit.on(true, true)
 
+ffi.cdef 'uintptr_t kiln_hip_thread(void) __asm__("pthread_self");'
+
 local M = {}
 
 M.functions = {
@@ -25,6 +27,8 @@ M.functions = {
   write = { "hipMemcpyHtoDAsync", "int (void *, const void *, size_t, void *)" },
   read = { "hipMemcpyDtoHAsync", "int (void *, void *, size_t, void *)" },
   copy = { "hipMemcpyDtoDAsync", "int (void *, void *, size_t, void *)" },
+  clear = { "hipMemsetD8Async", "int (void *, unsigned char, size_t, void *)" },
+  is_capturing = { "hipStreamIsCapturing", "int (void *, int *)" },
   new_stream = { "hipStreamCreateWithFlags", "int (void **, unsigned)" },
   free_stream = { "hipStreamDestroy", "int (void *)" },
   sync_stream = { "hipStreamSynchronize", "int (void *)" },
@@ -42,6 +46,21 @@ M.functions = {
     "int (void *, " .. ("unsigned, "):rep(7) .. "void *, void **, void **)",
   },
 }
+
+--- What ROCm 5's header lacks. The test of these uses the header that comes with Triton.
+M.later = {
+  functions = {
+    launch_cooperative = {
+      "hipModuleLaunchCooperativeKernel",
+      "int (void *, " .. ("unsigned, "):rep(7) .. "void *, void **)",
+    },
+    launch_configured = { "hipDrvLaunchKernelEx", "int (const void *, void *, void **, void **)" },
+  },
+  constants = { hipLaunchAttributeCooperative = 2 },
+}
+setmetatable(M.functions, { __index = M.later.functions })
+local CLUSTER_DIMENSION = 4 -- Only the newest headers name this attribute.
+local STREAM_PER_THREAD = 2
 
 M.constants = { hipErrorNoDevice = 100, hipErrorInvalidDevice = 101, hipErrorNoBinaryForGpu = 209 }
 local K = M.constants
@@ -77,6 +96,47 @@ local function contexts(api, check)
   return self
 end
 
+---@param api table
+---@return function
+local function launcher(api)
+  return function(manner, entrance, config, arguments)
+    if manner.overlap then return "HIP cannot overlap launches" end
+    if manner.x > 0 then
+      if not api.launch_configured then return "clusters need ROCm 7" end
+      drivers.add_attribute(CLUSTER_DIMENSION, manner.x, manner.y, manner.z)
+      drivers.add_attribute(
+        M.later.constants.hipLaunchAttributeCooperative,
+        manner.cooperative and 1 or 0
+      )
+      return (api.launch_configured(config, entrance.handle, arguments, nil))
+    end
+    if not api.launch_cooperative then return "a cooperative launch needs a newer ROCm" end
+    local x, y, z, w, h, d = config.x, config.y, config.z, config.w, config.h, config.d
+    return (
+      api.launch_cooperative(
+        entrance.handle,
+        x,
+        y,
+        z,
+        w,
+        h,
+        d,
+        config.shared,
+        config.stream,
+        arguments
+      )
+    )
+  end
+end
+
+--- One handle stands for the default stream of every thread.
+---@param stream ffi.cdata*?
+---@return number?
+local function stream_id(_, stream)
+  local address = ffi.cast("uintptr_t", stream or 0)
+  return (tonumber(address == STREAM_PER_THREAD and ffi.C.kiln_hip_thread() or address))
+end
+
 ---@param paths string[]
 ---@return kiln.Driver
 function M.open(paths)
@@ -88,6 +148,10 @@ function M.open(paths)
     contexts = function(check)
       return contexts(api, check)
     end,
+    extend = function(driver)
+      driver.stream_id = stream_id
+    end,
+    launch_as = launcher(api),
     -- The structure's layout differs between versions, but its last "gfx" text is gcnArchName.
     arch = function(index, check)
       local room = ffi.new("char[?]", M.PROPERTIES_SIZE)
