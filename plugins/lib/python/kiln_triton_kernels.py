@@ -1,0 +1,183 @@
+"""Finds a request's Triton kernel, and binds its parameters to types and values."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import re
+import tokenize
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import kiln_modules
+import triton
+import triton.language as tl
+from kiln_modules import Refusal
+from triton.runtime.jit import JITFunction, KernelInterface
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+STAGED = "kernel.py"
+
+Request = dict[str, Any]
+
+
+@dataclass
+class Argument:
+    """A parameter that is not compiled in. If it has a `value`, a launch does not give one."""
+
+    name: str
+    type: str
+    multiple_of: int = 1
+    value: int | None = None
+
+    def describe(self) -> dict[str, Any]:
+        return {field: value for field, value in vars(self).items() if value is not None}
+
+
+@dataclass
+class Kernel:
+    function: Any
+    arguments: list[Argument]
+    constants: dict[str, Any]
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.function.__name__,
+            "triton": triton.__version__,
+            "parameters": [each.describe() for each in self.arguments],
+            "rounds_descriptors": hasattr(TensorDescriptor, "round_f32_to_tf32"),
+        }
+
+
+def declaration_of(function: Any) -> JITFunction:
+    """An interpreted function keeps the decorator's options, but does not read them."""
+    if isinstance(function, JITFunction):
+        return function
+    return JITFunction(function.fn, **function.kwargs)
+
+
+def place_of(function: JITFunction, line: int = 1) -> str:
+    """Triton counts a function's lines from its `def`."""
+    starts = [text.lstrip().startswith("def ") for text in function.raw_src]
+    first = function.starting_line_number + starts.index(True)
+    return f"{function.fn.__code__.co_filename}:{first + line - 1}"
+
+
+def constant(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(constant, value))
+    is_name = isinstance(value, str) and value.startswith("tl.")
+    named = getattr(tl, value[3:], None) if is_name else None
+    return named if isinstance(named, tl.dtype) else value
+
+
+def _run(module: ModuleType, staged: str, path: str) -> None:
+    with tokenize.open(staged) as file:
+        lines = file.readlines()
+    linecache.cache[path] = (0, None, lines, path)
+    exec(compile("".join(lines), path, "exec", dont_inherit=True), vars(module))
+
+
+def _load(request: Request) -> ModuleType:
+    """The globals, the helpers and the source share one module, which begins empty."""
+    folder, origin = request.get("folder", ""), request["origin"]
+    module = kiln_modules.load("kiln_kernel", os.devnull, origin)
+    module.__file__ = origin or STAGED
+    vars(module).update(triton=triton, tl=tl)
+    for name, value in request["globals"].items():
+        setattr(module, name, tl.constexpr(constant(value)))
+    for label in request.get("helpers", []):
+        _run(module, os.path.join(folder, label), label)
+    _run(module, os.path.join(folder, STAGED), module.__file__)
+    return module
+
+
+def _find(module: ModuleType, name: str) -> Any:
+    found = {key: each for key, each in vars(module).items() if isinstance(each, KernelInterface)}
+    if name not in found:
+        names = ", ".join(sorted(found)) or "no function under @triton.jit"
+        raise Refusal(f"{module.__file__} has no kernel '{name}'; it has: {names}")
+    function = found[name]
+    while isinstance(function.fn, KernelInterface):  # Under an autotuner, or heuristics.
+        function = function.fn
+    return function
+
+
+def _check_names(function: JITFunction, request: Request) -> None:
+    names, listed = function.arg_names, request.get("parameters")
+    if listed is not None:
+        needed = [each.name for each in function.params if each.name in listed or _is_needed(each)]
+        if listed != needed:
+            raise ValueError(
+                f"takes ({', '.join(names)}), but `parameters` has ({', '.join(listed)})"
+            )
+    for table in ("signature", "constants"):
+        for name in request[table].keys() - names:
+            raise ValueError(f"has no parameter '{name}' for `{table}`; it has: {', '.join(names)}")
+
+
+def _is_needed(parameter: Any) -> bool:
+    return parameter.default is inspect.Parameter.empty
+
+
+def _argument(parameter: Any, given: str) -> Argument:
+    """As in Triton, a number's annotation overrides the type that it was given."""
+    kind, _, multiple = given.partition(":")
+    annotated = re.sub("u1$", "i1", parameter.annotation_type)
+    if not kind or (annotated and "*" not in annotated + kind):
+        kind = annotated
+    if parameter.is_const and kind.startswith("*") and not kind.startswith("*k"):
+        kind = "*k" + kind[1:]
+    declines = parameter.do_not_specialize or parameter.do_not_specialize_on_alignment
+    is_divisible = multiple and kind[0] in "*iu" and not declines
+    return Argument(parameter.name, kind, int(multiple) if is_divisible else 1)
+
+
+def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
+    name, values = parameter.name, request["constants"]
+    kind = request["signature"].get(name, "")
+    is_typed = kind not in ("", "none")
+    if parameter.is_constexpr and is_typed:
+        remedy = "declare it `constant`" if "parameters" in request else "put it in `constants`"
+        raise ValueError(f"takes '{name}' as a tl.constexpr: {remedy}")
+    declines = parameter.do_not_specialize or parameter.annotation_type
+    if kind == "none":
+        kernel.constants[name] = None
+    elif name in values and not (is_typed and declines):
+        kernel.constants[name] = constant(values[name])
+    elif not is_typed and not _is_needed(parameter):
+        kernel.constants[name] = parameter.default
+    elif is_typed or parameter.annotation_type:
+        kernel.arguments.append(_argument(parameter, kind))
+        kernel.arguments[-1].value = values.get(name)
+    else:
+        lack = "a value in `constants`" if parameter.is_constexpr else "a type in `signature`"
+        raise ValueError(f"needs {lack} for '{name}'")
+
+
+def bind(function: Any, request: Request) -> Kernel:
+    kernel, declaration = Kernel(function, [], {}), declaration_of(function)
+    try:
+        if declaration.is_gluon():
+            raise ValueError("is written in Gluon, which kiln does not compile")
+        _check_names(declaration, request)
+        for parameter in declaration.params:
+            _bind(kernel, parameter, request)
+    except ValueError as mistake:
+        raise Refusal(f"{place_of(declaration)}: {function.__name__} {mistake}") from None
+    return kernel
+
+
+def load(request: Request) -> Kernel:
+    return bind(_find(_load(request), request["kernel"]), request)
+
+
+def causes(failure: BaseException) -> list[BaseException]:
+    """It, and what it was raised from, outermost first."""
+    return [failure, *(causes(failure.__cause__) if failure.__cause__ else [])]
+
+
+def is_tritons(path: str) -> bool:
+    return path.startswith(os.path.dirname(triton.__file__) + os.sep)
