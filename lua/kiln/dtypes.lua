@@ -25,7 +25,7 @@ local function add(name, bits, code, c, ...)
   if not c then ffi.cdef(("struct kiln_%s { uint%d_t bits; };"):format(name, bits)) end
   local dtype = {
     name = name,
-    c = c or "struct kiln_" .. name,
+    c = c or ("struct kiln_" .. name),
     size = bits / 8,
     class = c == "bool" and c or ({ i = "int", u = "uint" })[name:sub(1, 1)] or "float",
     index = #M.all + 1,

@@ -19,8 +19,8 @@ local HOOKS = { "before_run", "before_compile", "after_compile", "before_launch"
 ---@field kind string
 ---@field index? integer
 ---@field device? kiln.Device
----@field tree? table
----@field futures? table<string, kiln.Future> by the hash of the specialisation
+---@field tree table
+---@field futures table<string, kiln.Future> by the hash of the specialisation
 
 ---@class kiln.JitState
 ---@field definition kiln.JitDefinition
@@ -167,7 +167,7 @@ end
 ---@param event string
 ---@param variant kiln.JitVariant
 ---@param values any[]
-function slow.around_launch(state, event, variant, values)
+function slow.tell(state, event, variant, values)
   local launch = variant.launch --[[@as table]]
   local grid, stream, device = { unpack(launch.grid) }, launch.stream, launch.device
   local arguments = by_name(state.definition, values)
@@ -176,7 +176,8 @@ function slow.around_launch(state, event, variant, values)
     event,
     { variant = variant, grid = { unpack(grid) }, stream = stream, arguments = arguments }
   )
-  launch.grid, launch.stream, launch.device = grid, stream, device -- A hook may have launched it too.
+  -- A hook may have launched it too.
+  launch.grid, launch.stream, launch.device = grid, stream, device
 end
 
 ---@param state kiln.JitState

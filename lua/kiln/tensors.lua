@@ -151,6 +151,13 @@ function M.open_dlpack(value, form)
 end
 jit.on(M.open_dlpack)
 
+---@param tensor any a DLTensor
+---@return ffi.cdata*
+function M.address_in(tensor)
+  return (ffi.cast(OPAQUE, ffi.cast(BYTES, tensor.data) + tensor.byte_offset))
+end
+jit.on(M.address_in)
+
 ---@param value any
 ---@param form string
 ---@return table
@@ -162,7 +169,7 @@ local function from_dlpack(value, form)
     strides[i] = given.strides ~= nil and tonumber(given.strides[i - 1]) or nil
   end
   return {
-    data = ffi.cast(OPAQUE, ffi.cast(BYTES, given.data) + given.byte_offset),
+    data = M.address_in(given),
     type = dtypes.of_dlpack(given.dtype).name,
     shape = shape,
     strides = strides[1] and strides or row_major(shape),
@@ -221,7 +228,7 @@ local function allocate(dtype, layout)
   for _, size in ipairs(whole_numbers(layout.shape, "shape", 0)) do
     bytes = bytes * size
   end
-  local block = ffi.C.kiln_tensor_calloc(1, bytes + ALIGNMENT)
+  local block = ffi.C.kiln_tensor_calloc(1, math.min(bytes, 2 ^ 62) + ALIGNMENT) ---@type any
   if block == nil then
     errors.raise("system", "there is no memory for a tensor of %.0f bytes", bytes)
   end
@@ -291,7 +298,8 @@ end
 ---@param layout kiln.TensorLayout
 local function rearrange(tensor, layout)
   if not tensor.bounds and tensor.shape then tensor.bounds = { tensor:extent() } end
-  local dtype = (layout.type or tensor.type) and dtypes.get(layout.type or tensor.type)
+  local name = layout.type or tensor.type
+  local dtype = name and dtypes.get(name)
     or errors.raise("usage", 'memory of no known type needs one, as in { type = "fp32" }')
   if tensor.shape and not layout.shape then resize(tensor, dtype) end
   tensor.type = dtype.name

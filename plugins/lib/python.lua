@@ -52,7 +52,7 @@ end
 ---@class kiln.Segment
 ---@field from number an address
 ---@field before number
----@field index? integer
+---@field is_writable? boolean
 
 ---@param tensor kiln.Tensor
 ---@return number

@@ -78,6 +78,21 @@ function M.medians(rounds, ...)
   return unpack(samples)
 end
 
+--- The median of each field of the tables that a measurement gives.
+function M.fields(rounds, measure)
+  local runs, medians = {}, {}
+  for i = 1, rounds do
+    runs[i] = measure()
+  end
+  for field in pairs(runs[1]) do
+    table.sort(runs, function(a, b)
+      return a[field] < b[field]
+    end)
+    medians[field] = runs[math.ceil(rounds / 2)][field]
+  end
+  return medians
+end
+
 function M.time(label, seconds)
   for _, unit in ipairs { { 1, "s" }, { 1e-3, "ms" }, { 1e-6, "us" }, { 1e-9, "ns" } } do
     if seconds >= unit[1] or unit[2] == "ns" then

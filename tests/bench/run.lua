@@ -16,6 +16,7 @@ local CASES = {
   "lookup",
   "nvrtc",
   "launch",
+  "dispatch",
   "soak",
 }
 

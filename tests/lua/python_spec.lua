@@ -59,7 +59,16 @@ describe("a worker in Python", function()
   it("sees an edit to an imported helper, whatever bytecode lies beside it", function()
     local file = box:write("é d/k.py", "import shapes.sizes\ndef main(): return shapes.sizes.N")
     local helper = box:write("é d/shapes/sizes.py", "N = 1")
-    box:spawn({ kiln.config.python, "-m", "compileall", "--invalidation-mode", "unchecked-hash", helper }):output()
+    box
+      :spawn({
+        kiln.config.python,
+        "-m",
+        "compileall",
+        "--invalidation-mode",
+        "unchecked-hash",
+        helper,
+      })
+      :output()
     assert.same({ "1", "compiled" }, { result { file = file } })
     box:write("é d/notes.txt", "a new neighbour is no input")
     assert.same({ "1", "cached" }, { result { file = file } })
@@ -74,7 +83,10 @@ describe("a worker in Python", function()
     local failure = box.failure(result, { file = file })
     assert.equal(file .. ":2: ZeroDivisionError: division by zero", failure.message:match "[^\n]*")
     assert.matches("ZeroDivisionError", box:spawn({ "sh", "-c", failure.command }):wait().stderr)
-    assert.matches("^kernel.py:2: SyntaxError", box.failure(result, { source = "\ndef main(:" }).message)
+    assert.matches(
+      "^kernel.py:2: SyntaxError",
+      box.failure(result, { source = "\ndef main(:" }).message
+    )
   end)
 
   it("lists what there is in place of a missing entry point", function()
@@ -102,15 +114,23 @@ describe("a worker in Python", function()
   with_numpy("calls with views that alias, and keeps 64-bit integers exact", function()
     local numbers = ffi.new("int64_t[6]", 1, 2, 3, 4, 5, 6)
     local backwards = kiln.tensor(numbers, { shape = 3, strides = -2, offset = 5 })
-    local code = "a, b, big, half = values\nb.array[0] = big\na.array[0] = a.array[5] - half.as_integer_ratio()[1]"
-    call(code, numbers, backwards, 0x7000000000000003LL, 0.5)
-    assert.is_true(numbers[5] == 0x7000000000000003LL and numbers[0] == 0x7000000000000001LL)
+    local code =
+      "a, b, big, half = values\nb.array[0] = big\na.array[0] = a.array[5] - half.as_integer_ratio()[1]"
+    local big = ffi.new("int64_t", 2 ^ 62) + 3
+    call(code, numbers, backwards, big, 0.5)
+    assert.is_true(numbers[5] == big and numbers[0] == big - 2)
   end)
 
-  with_numpy("leaves memory alone if a call fails, and refuses a pointer of no known size", function()
-    local numbers = ffi.new("float[1]", 1)
-    assert.matches("KeyError", box.failure(call, "values[0].array[0] = 5; {}[1]", numbers).message)
-    assert.equal(1, numbers[0])
-    assert.matches("of a known size", box.failure(call, "", numbers + 0).message)
-  end)
+  with_numpy(
+    "leaves memory alone if a call fails, and refuses a pointer of no known size",
+    function()
+      local numbers = ffi.new("float[1]", 1)
+      assert.matches(
+        "KeyError",
+        box.failure(call, "values[0].array[0] = 5; {}[1]", numbers).message
+      )
+      assert.equal(1, numbers[0])
+      assert.matches("of a known size", box.failure(call, "", numbers + 0).message)
+    end
+  )
 end)

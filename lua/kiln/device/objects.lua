@@ -141,7 +141,7 @@ end
 jit.on(M.handle_of)
 
 ---@class kiln.Element
----@field array ffi.ctype*|function
+---@field array any a ctype
 ---@field pointer ffi.cdata* a null one, to compare a parameter's type with
 ---@field name string
 ---@field size integer

@@ -1,6 +1,5 @@
--- Sorts a call's arguments into the classes that kernels are specialised on. Each check gives a
--- class and the value to pass, and compiles to a few instructions. None ends in a tail call when it
--- succeeds, since the JIT gives up on a trace with more than fifteen.
+-- Sorts a call's arguments into the classes that kernels are specialised on. Each check compiles to
+-- a few instructions. Results are in brackets, since the JIT gives up after fifteen tail calls.
 local dtypes = require "kiln.dtypes"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
@@ -10,8 +9,9 @@ jit.on(true, true)
 
 local M = {}
 
-local OPAQUE, BYTES, ADDRESS = ffi.typeof "void *", ffi.typeof "char *", ffi.typeof "uintptr_t"
-local band, cast = bit.band, ffi.cast
+local OPAQUE, ADDRESS = ffi.typeof "void *", ffi.typeof "uintptr_t"
+local band, cast = bit.band, ffi.cast ---@type function, function
+local tonumber, type = tonumber, type
 
 --- What a variant may assume of one argument. There is one table for each, which serves as its key.
 ---@class kiln.JitClass
@@ -47,7 +47,8 @@ local function add_family(text, family)
   return family
 end
 
-local pointers, const_pointers = {}, {} ---@type table<string, kiln.JitFamily>, table<string, kiln.JitFamily>
+local pointers = {} ---@type table<string, kiln.JitFamily>
+local const_pointers = {} ---@type table<string, kiln.JitFamily>
 for _, dtype in ipairs(dtypes.all) do
   local name, span = dtype.name, dtype.class == "bool" and 2 or 2 ^ (8 * dtype.size)
   local least = dtype.class == "int" and -span / 2 or dtype.class ~= "float" and 0 or nil
@@ -96,42 +97,32 @@ end
 
 ---@param parameter kiln.JitParameter
 ---@param family kiln.JitFamily
----@param value number|ffi.cdata*
----@param number number its nearest double
+---@param number number the nearest double
 ---@param remainder any of a division by 16
 ---@return kiln.JitClass
----@return any
-local function integer(parameter, family, value, number, remainder)
-  if family == I1 then
-    return not parameter.specialize and I1.any or number == 1 and I1.one or I1.none, number == 1
-  elseif parameter.specialize and number == 1 then
-    return family.one, value
-  end
-  return parameter.align and remainder == 0 and family.multiple or family.any, value
+local function of_integer(parameter, family, number, remainder)
+  if parameter.specialize and number == 1 then return family.one end
+  if parameter.specialize and family == I1 then return family.none end
+  return parameter.align and remainder == 0 and family.multiple or family.any
 end
 
 ---@param parameter kiln.JitParameter
 ---@param value number
 ---@param family? kiln.JitFamily
 ---@return kiln.JitClass
----@return any
 local function of_number(parameter, value, family)
   local remainder = value % 16
-  if not family then
-    family = remainder % 1 ~= 0 and FP32
-      or value >= -2 ^ 31 and value < 2 ^ 31 and I32
-      or value < 2 ^ 63 and I64
-      or U64
+  family = family
+    or remainder % 1 ~= 0 and FP32
+    or value >= -2 ^ 31 and value < 2 ^ 31 and I32
+    or value < 2 ^ 63 and I64
+    or U64
+  if not family.least then
+    return family.dtype and not family.is_pointer and family.any or refuse_value(parameter, value)
+  elseif remainder % 1 ~= 0 or value < family.least or value >= family.limit then
+    refuse_value(parameter, value)
   end
-  if family.least then
-    if remainder % 1 ~= 0 or value < family.least or value >= family.limit then
-      refuse_value(parameter, value)
-    end
-    local class, passed = integer(parameter, family, value, value, remainder)
-    return class, passed
-  end
-  if family.is_pointer or not family.dtype then refuse_value(parameter, value) end
-  return family.any, value
+  return (of_integer(parameter, family, value, remainder))
 end
 
 --- An int64_t or uint64_t, which no double may stand in for.
@@ -139,24 +130,11 @@ end
 ---@param value any
 ---@param own kiln.JitFamily
 ---@return kiln.JitClass
----@return any
 local function of_wide(parameter, value, own)
   local family, number = parameter.family or own, tonumber(value) --[[@as number]]
-  local class, passed
-  if family ~= I64 and family ~= U64 then
-    class, passed = of_number(parameter, number, family)
-  elseif family ~= own and cast("int64_t", value) < 0 then
-    refuse_value(parameter, value)
-  else
-    class, passed = integer(
-      parameter,
-      family,
-      family == own and value or cast(family.dtype.c, value),
-      number,
-      band(value, 15)
-    )
-  end
-  return class, passed
+  if family ~= I64 and family ~= U64 then return (of_number(parameter, number, family)) end
+  if family ~= own and cast("int64_t", value) < 0 then refuse_value(parameter, value) end
+  return (of_integer(parameter, family, number, band(value, 15)))
 end
 
 ---@param parameter kiln.JitParameter
@@ -201,11 +179,10 @@ local NULL = OPAQUE()
 
 ---@param parameter kiln.JitParameter
 ---@return kiln.JitClass
----@return any
 local function of_null(parameter)
   local family = parameter.family or pointers.i8
   if not family.is_pointer then refuse(parameter, "cannot be null") end
-  return parameter.specialize and family.none or family.any, NULL
+  return parameter.specialize and family.none or family.any
 end
 
 ---@param parameter kiln.JitParameter
@@ -213,15 +190,20 @@ end
 ---@param form string
 ---@param place kiln.JitPlace
 ---@return kiln.JitClass
----@return any
 local function of_dlpack(parameter, value, form, place)
   if value == nil then refuse(parameter, "is a null pointer to a tensor") end
   local tensor, places, read_only = tensors.open_dlpack(value, form)
   if not tensors.reaches(places, tensor.device.device_id, place.kind, place.index) then
     refuse_place(parameter, place)
   end
-  local address = cast(OPAQUE, cast(BYTES, tensor.data) + tensor.byte_offset)
-  return of_address(parameter, address, dtypes.of_dlpack(tensor.dtype).name, read_only), address
+  return (
+    of_address(
+      parameter,
+      tensors.address_in(tensor),
+      dtypes.of_dlpack(tensor.dtype).name,
+      read_only
+    )
+  )
 end
 
 local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily> The FFI never frees a type.
@@ -240,24 +222,19 @@ end
 ---@param value any
 ---@param place kiln.JitPlace
 ---@return kiln.JitClass
----@return any
 local function of_cdata(parameter, value, place)
   local known = by_ctype[tonumber(ffi.typeof(value))] or learn(parameter, value)
-  local form, class, passed = known.form, nil, nil
-  if form == "pointer" and not known.type and value == nil then
-    class, passed = of_null(parameter)
-  elseif form == "pointer" or form == "array" then
-    if form == "array" and place.device then refuse_place(parameter, place) end
-    class, passed = of_address(parameter, value, known.type, known.read_only), cast(OPAQUE, value)
-  elseif form then
-    class, passed = of_dlpack(parameter, value, form, place)
-  elseif known == I64 or known == U64 then
-    class, passed = of_wide(parameter, value, known)
-  else
-    class, passed =
-      of_number(parameter, tonumber(value) --[[@as number]], parameter.family or known)
+  local form = known.form
+  if form == "pointer" and not known.type and value == nil then return (of_null(parameter)) end
+  if form == "array" and place.device then refuse_place(parameter, place) end
+  if form == "pointer" or form == "array" then
+    return (of_address(parameter, value, known.type, known.read_only))
   end
-  return class, passed
+  if form then return (of_dlpack(parameter, value, form, place)) end
+  if known == I64 or known == U64 then return (of_wide(parameter, value, known)) end
+  return (
+    of_number(parameter, tonumber(value) --[[@as number]], parameter.family or known)
+  )
 end
 
 local by_element = setmetatable({}, {
@@ -271,23 +248,22 @@ local by_element = setmetatable({}, {
 ---@param value table
 ---@param place kiln.JitPlace
 ---@return kiln.JitClass
----@return any
 local function of_object(parameter, value, place)
   local what, device = value.what, value.device
   if what ~= "buffer" and what ~= "tensor" then
     local family = value.jit_type and M.family(value.jit_type) or refuse_value(parameter, value)
     if (parameter.family or family) ~= family then refuse(parameter, "is a %s", family.type) end
-    return family.any, value
+    return family.any
   end
   if device and device ~= place.device then refuse_place(parameter, place) end
   if device and not (value.source or value).handle then refuse(parameter, "has been freed") end
   if what == "buffer" then
-    return of_address(parameter, value.handle, by_element[value.element].type, false), value.handle
+    return (of_address(parameter, value.handle, by_element[value.element].type, false))
   end
   if not tensors.reaches(value.places, value.index, place.kind, place.index) then
     refuse_place(parameter, place)
   end
-  return of_address(parameter, value.data, value.type, value.read_only), value.data
+  return (of_address(parameter, value.data, value.type, value.read_only))
 end
 
 --- For a parameter whose value comes at launch.
@@ -295,23 +271,51 @@ end
 ---@param value any
 ---@param place kiln.JitPlace
 ---@return kiln.JitClass
----@return any
 function M.of_argument(parameter, value, place)
-  local kind, family, class, passed = type(value), parameter.family, nil, nil
-  if kind == "number" then
-    class, passed = of_number(parameter, value, family)
-  elseif kind == "cdata" then
-    class, passed = of_cdata(parameter, value, place)
-  elseif kind == "table" then
-    class, passed = of_object(parameter, value, place)
-  elseif value == false and family and family.is_pointer then
-    class, passed = of_null(parameter)
-  elseif kind == "boolean" and (family or I1).least then
-    class, passed = of_number(parameter, value and 1 or 0, family or I1)
-  else
-    refuse_value(parameter, value)
-  end
-  return class, passed
+  local kind, family = type(value), parameter.family
+  if kind == "number" then return (of_number(parameter, value, family)) end
+  if kind == "cdata" then return (of_cdata(parameter, value, place)) end
+  if kind == "table" then return (of_object(parameter, value, place)) end
+  if value == false and family and family.is_pointer then return (of_null(parameter)) end
+  if kind ~= "boolean" or not (family or I1).least then refuse_value(parameter, value) end
+  return (of_number(parameter, value and 1 or 0, family or I1))
+end
+
+--- For each sort of parameter: what is passed for an argument that has been classed.
+local passes = {}
+
+function passes.memory(value)
+  if type(value) ~= "cdata" then return value and (value.data or value.handle) or NULL end
+  local form = by_ctype[tonumber(ffi.typeof(value))].form
+  if form == "pointer" or form == "array" then return (cast(OPAQUE, value)) end
+  return (tensors.address_in(form == "dlpack" and value or value.dl_tensor))
+end
+
+function passes.number(value)
+  if type(value) == "boolean" then return value and 1 or 0 end
+  return (tonumber(value))
+end
+
+function passes.wide(value)
+  local known = type(value) == "cdata" and by_ctype[tonumber(ffi.typeof(value))]
+  return (known == I64 or known == U64) and value or passes.number(value)
+end
+
+function passes.flag(value)
+  return passes.number(value) == 1
+end
+
+M.passes = passes
+
+--- Which of `passes` serves a type; none for a backend's own.
+---@param text string
+---@return string?
+function M.sort_of(text)
+  local family = M.family(text)
+  return family.is_pointer and "memory"
+    or family == I1 and "flag"
+    or (family == I64 or family == U64) and "wide"
+    or family.dtype and "number"
 end
 
 --- The class of a mock: a type's name, which stands for aligned memory or for any number.

@@ -10,7 +10,7 @@ local plain = require "kiln.plain"
 
 local M = {}
 
-local PARAMETERS_MAX = 80 -- A dispatcher needs two of Lua's 200 locals for each.
+local PARAMETERS_MAX = 64 -- A dispatcher needs a few of Lua's 250 registers for each.
 local OWN_FIELDS = { backend = true, parameters = true, helpers = true, constants = true }
 local PARAMETER_FIELDS =
   { type = true, default = true, constant = true, specialize = true, align = true }
@@ -176,7 +176,7 @@ function M.read(spec)
   if type(spec) ~= "table" or not (spec.backend and captures.is_name(spec.name)) then
     errors.raise(
       "usage",
-      'kiln.jit takes a table like { backend = "cpp", name = "add", parameters = ..., source = ... }'
+      'kiln.jit takes a table like { backend = "cpp", name = "add", source = ... }'
     )
   end
   local backend = backends.get(spec.backend)

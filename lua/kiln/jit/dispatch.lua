@@ -9,17 +9,19 @@ local M = {}
 
 local GRID_FIELDS = { stream = true, device = true }
 
--- Variants stand in a tree, with a level for each parameter. A null pointer equals nil, hence `type`.
+-- Variants stand in a tree, with a level for each parameter. A null pointer equals nil, hence
+-- `type`. Storing nil in a table calls C even in compiled code, so it is done only if it must be.
 local CALL = [[
 local kernel, slow, of_argument, of_constant, extents, NONE = ...
-local parameters, watched, named = kernel.definition.parameters, kernel.definition.captures.watched, {}
+local parameters, watched = kernel.definition.parameters, kernel.definition.captures.watched
+local named, type = {}, type
 local function run(launcher, $all)
   local grid = launcher.grid
   $watch
   $defaults
   if kernel.hooks.before_run then slow.before_run(kernel, { $all }) end
   local place = kernel.host or slow.locate(kernel, grid)
-  local node, class = place.tree, nil
+  local node = place.tree
   $classify
   local variant = node.variant or slow.specialize(kernel, place, { $all })
   local launch, size, x, y, z = variant.launch, grid, nil, nil, nil
@@ -32,14 +34,12 @@ local function run(launcher, $all)
     x, y, z = extents(kernel, size)
   end
   launch.grid[1], launch.grid[2], launch.grid[3] = x, y, z
-  if type(grid) == "table" then
-    launch.stream, launch.device = grid.stream, grid.device
-  else
-    launch.stream, launch.device = nil, nil
-  end
-  if kernel.hooks.before_launch then slow.around_launch(kernel, "before_launch", variant, { $all }) end
-  variant.run(launch, $passed)
-  if kernel.hooks.after_launch then slow.around_launch(kernel, "after_launch", variant, { $all }) end
+  local where = type(grid) == "table" and grid or NONE
+  if not rawequal(launch.stream, where.stream) then launch.stream = where.stream end
+  if launch.device ~= where.device then launch.device = where.device end
+  if kernel.hooks.before_launch then slow.tell(kernel, "before_launch", variant, { $all }) end
+  variant.run(launch, $own nil)
+  if kernel.hooks.after_launch then slow.tell(kernel, "after_launch", variant, { $all }) end
   return variant
 end
 return function(launcher, $own extra)
@@ -69,14 +69,10 @@ end
 ---@return table<string, string>
 local function parts_of(definition)
   local parameters, own, each = definition.parameters, definition.count, M.each
-  local function passed(i)
-    return (parameters[i].constant or definition.target.tensors) and "a@, " or "v@, "
-  end
   return {
     all = each(#parameters + 1, "a@", ", "),
     own = each(own, "a@,", " "),
     first = own > 0 and "a1" or "extra",
-    passed = each(own, passed, "") .. "nil",
     watch = each(
       #definition.captures.watched,
       "if watched[@].owner[watched[@].key] ~= watched[@].value then slow.check(kernel) end"
@@ -88,7 +84,7 @@ local function parts_of(definition)
     end),
     classify = each(#parameters, function(i)
       return parameters[i].constant and "node = node[of_constant(parameters[@], a@)] or NONE"
-        or "local v@ class, v@ = of_argument(parameters[@], a@, place) node = node[class] or NONE"
+        or "node = node[of_argument(parameters[@], a@, place)] or NONE"
     end),
     name = each(own, function(i)
       return ("named[%q] = a@"):format(parameters[i].name)
@@ -159,7 +155,7 @@ end
 ---@param values any[]
 ---@param variant kiln.JitVariant
 function M.plant(definition, place, values, variant)
-  local node = place.tree
+  local node = place.tree ---@type table
   for i, parameter in ipairs(definition.parameters) do
     local class = (parameter.constant and classes.of_constant or classes.of_argument)(
       parameter,
@@ -172,18 +168,22 @@ function M.plant(definition, place, values, variant)
   node.variant = variant
 end
 
-local RUN = "local loaded = ... return function(launch, %s) loaded:launch(launch%s) end"
+local RUN = "local loaded, passes = ... return function(launch, %s) loaded:launch(launch%s) end"
 
 --- A function that launches a loaded variant with those of its arguments that it does not know.
 ---@param parameters kiln.JitArgument[]
 ---@param loaded { launch: function }
+---@param as_given? boolean whether memory is passed so
 ---@return function
-function M.runner(parameters, loaded)
+function M.runner(parameters, loaded, as_given)
   local passed = M.each(#parameters, function(i)
-    return parameters[i].passed and ", a@" or ""
+    if not parameters[i].passed then return "" end
+    local sort = classes.sort_of(parameters[i].type)
+    return sort and not (as_given and sort == "memory") and ", passes." .. sort .. "(a@)" or ", a@"
   end, "")
   return assert(loadstring(RUN:format(M.each(#parameters + 1, "a@", ", "), passed), "=dispatch"))(
-    loaded
+    loaded,
+    classes.passes
   )
 end
 

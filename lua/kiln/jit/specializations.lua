@@ -45,10 +45,11 @@ end
 local function of_constant(parameter, value, place)
   classes.of_constant(parameter, value)
   if not parameter.family then return assumption(parameter, {}, value) end
+  local class = classes.of_argument(parameter, value, place)
   return assumption(
     parameter,
     parameter.family.any,
-    (select(2, classes.of_argument(parameter, value, place)))
+    classes.passes[classes.sort_of(class.type)](value)
   )
 end
 
@@ -128,7 +129,9 @@ local function revive(parameter, saved)
   if type(saved) ~= "table" or saved.name ~= parameter.name then return nil end
   local value = M.value(saved)
   if parameter.is_option and value == nil then return { name = saved.name } end
-  if parameter.constant then return of_constant(parameter, value, { kind = "host" }) end
+  if parameter.constant then
+    return of_constant(parameter, value, { kind = "host", tree = {}, futures = {} })
+  end
   local family = classes.family(saved.type)
   local class = saved.multiple_of_16 and family.multiple
     or (saved.null or value == false) and family.none

@@ -115,8 +115,9 @@ function M.build(definition, variant)
     end
     error(failure, 0)
   end
-  variant.artifact, variant.launch = artifact, { grid = { 1, 1, 1 } }
-  variant.run = dispatch.runner(variant.parameters, definition.backend.jit.load(artifact, variant))
+  variant.artifact, variant.launch = artifact, { grid = { 1, 1, 1 }, block = 1 }
+  local loaded = definition.backend.jit.load(artifact, variant)
+  variant.run = dispatch.runner(variant.parameters, loaded, definition.target.tensors)
 end
 
 return M

@@ -16,13 +16,15 @@ struct kiln_grid { long id[3], size[3]; };
 #define kiln_global
 #define kiln_shared]]
 
--- A lone program is spared OpenMP, which costs a hundred times a call even when it starts no thread.
+-- A lone program is spared OpenMP, which costs a hundred calls even when it starts no thread.
 local ENTRY = [[
 $includes
 struct kiln_arguments { long size[3]; $fields };
-static inline void kiln_call(const struct kiln_arguments *kiln_a, long kiln_x, long kiln_y, long kiln_z) {
-  const struct kiln_grid kiln_at = {{kiln_x, kiln_y, kiln_z}, {kiln_a->size[0], kiln_a->size[1], kiln_a->size[2]}};
-  kiln_$name(kiln_at$arguments);
+static inline void kiln_call(const struct kiln_arguments *kiln_a,
+                             long kiln_x, long kiln_y, long kiln_z) {
+  const struct kiln_grid kiln_at = {{kiln_x, kiln_y, kiln_z},
+                                    {kiln_a->size[0], kiln_a->size[1], kiln_a->size[2]}};
+  kiln_body_$name(kiln_at$arguments);
 }
 static __attribute__((noinline)) void kiln_spread(const struct kiln_arguments kiln_a) {
   $before
@@ -33,7 +35,8 @@ static __attribute__((noinline)) void kiln_spread(const struct kiln_arguments ki
         $try{ kiln_call(&kiln_a, kiln_x, kiln_y, kiln_z); }$catch
   $after
 }
-$linkage __attribute__((visibility("default"))) void kiln_run_(const struct kiln_arguments *kiln_a) {
+$linkage __attribute__((visibility("default")))
+void kiln_run_$name(const struct kiln_arguments *kiln_a) {
   if (kiln_a->size[0] * kiln_a->size[1] * kiln_a->size[2] == 1) kiln_call(kiln_a, 0, 0, 0);
   else kiln_spread(*kiln_a);
 }
@@ -59,7 +62,7 @@ local function dialect_of(language)
     types = { i1 = language == "c" and "_Bool" or "bool", fp16 = "_Float16" },
     prelude = PRELUDE,
     aligned = "NAME = (TYPE)__builtin_assume_aligned(NAME, 16);",
-    multiple = "if (NAME % 16) __builtin_unreachable();",
+    multiple = "NAME &= ~(TYPE)15;",
   }
 end
 
@@ -69,7 +72,7 @@ end
 function M.request(language, variant)
   local dialect, passed = dialect_of(language), text.passed(variant)
   local parts = setmetatable({
-    name = "body_" .. variant.name,
+    name = variant.name,
     fields = text.join(passed, " ", function(parameter, i)
       return ("%s kiln_%d;"):format(text.type_of(dialect, parameter), i)
     end),
@@ -77,9 +80,10 @@ function M.request(language, variant)
       return ", kiln_a->kiln_" .. i
     end),
   }, { __index = PARTS[language] })
-  local head = ("static inline void kiln_%s(const struct kiln_grid kiln_at"):format(parts.name)
+  local head = ("static inline void kiln_body_%s(const struct kiln_grid kiln_at"):format(parts.name)
   local request = text.request(dialect, variant, head, (ENTRY:gsub("%$(%l+)", parts)))
-  request.functions, request.openmp = { kiln_run_ = "void (void *)" }, request.openmp ~= false
+  request.functions, request.openmp =
+    { ["kiln_run_" .. variant.name] = "void (void *)" }, request.openmp ~= false
   return request
 end
 
@@ -122,7 +126,9 @@ function M.load(artifact, variant)
   end)
   local chunk =
     assert(loadstring(LAUNCH:format(names, (names:gsub(", (%w+)", "values.%1 = %1 "))), "=launch"))
-  return { launch = chunk(artifact:load().kiln_run_, structures[fields](), refuse) }
+  return {
+    launch = chunk(artifact:load()["kiln_run_" .. variant.name], structures[fields](), refuse),
+  }
 end
 
 return M

@@ -161,7 +161,8 @@ local function macros(dialect, variant)
   for _, each in ipairs(variant.parameters) do
     if each.constant then
       local value = literal(each.name, each.value)
-      local is_plain = not each.type or each.type == "i32" or each.type == "i1" -- #if can use those.
+      -- With no cast, #if can use it.
+      local is_plain = not each.type or each.type == "i32" or each.type == "i1"
       value = is_plain and value or ("((%s)%s)"):format(M.type_of(dialect, each), value)
       constants[#constants + 1], names[#names + 1] =
         ("#define %s %s"):format(each.name, value), "#undef " .. each.name

@@ -77,7 +77,7 @@ def load(name: str, staged: str, origin: str = "") -> ModuleType:
         _use_neighbours(os.path.dirname(origin))
         sys.path.insert(0, os.path.dirname(origin))
     sys.modules[name] = module
-    exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+    exec(compile(text, path, "exec", dont_inherit=True), vars(module))  # noqa: S102
     return module
 
 

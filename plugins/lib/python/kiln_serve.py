@@ -29,7 +29,7 @@ def run_and_exit(job: Job, arguments: list[str]) -> NoReturn:
         status = 0
     except MemoryError:  # A refusal would be cached; a killed job is run again, alone.
         os.kill(os.getpid(), signal.SIGKILL)
-    except BaseException as failure:
+    except BaseException as failure:  # noqa: BLE001
         kiln_modules.report(failure)
     finally:
         try:

@@ -1,19 +1,14 @@
 local bench = require "bench.bench"
 
 local function run()
-  local cache, last = bench.new_cache(), nil
-  local raw, plain, guarded = bench.medians(5, function()
-    last = bench.run("call", cache)
-    return last.raw
-  end, function()
-    return last.plain
-  end, function()
-    return last.guarded
+  local cache = bench.new_cache()
+  local figures = bench.fields(5, function()
+    return bench.run("call", cache)
   end)
-  bench.time("a bare FFI pointer", raw)
-  bench.time("kiln", plain)
-  bench.time("kiln, a library that can throw", guarded)
-  bench.figure("kiln / bare", plain / raw)
+  bench.time("a bare FFI pointer", figures.raw)
+  bench.time("kiln", figures.plain)
+  bench.time("kiln, a library that can throw", figures.guarded)
+  bench.figure("kiln / bare", figures.plain / figures.raw)
 end
 
 return { title = "one call in a hot loop", run = run }
