@@ -145,7 +145,8 @@ return {
     request = function(variant)
       return require("kiln.plugins.lib.triton.variants").request(variant)
     end,
-    load = function(artifact)
+    load = function(artifact, variant)
+      variant.launch.block = nil -- It follows from `num_warps`.
       return artifact:load()
     end,
   },

@@ -136,7 +136,7 @@ require "support.triton"(getfenv(), box, function(it, version)
             x,
             true,
             -2,
-            ffi.cast("uint64_t", -3),
+            ffi.new "uint64_t" - 3,
             0.1,
             -2.5,
             1.5,
@@ -147,7 +147,7 @@ require "support.triton"(getfenv(), box, function(it, version)
           hex("void *", x.handle),
           "01",
           "fe",
-          hex("uint64_t", ffi.cast("uint64_t", -3)),
+          hex("uint64_t", ffi.new "uint64_t" - 3),
           "662e",
           "20c0",
         }
@@ -271,14 +271,17 @@ require "support.triton"(getfenv(), box, function(it, version)
 
   case("cuda", "launches clusters, and overlaps", function(driver, device)
     local fill = build("fill", { num_ctas = 16, options = { launch_pdl = true } }):load()
-    fill:launch({ grid = { 3, 2 } }, device:buffer("float", 128), 16)
+    local x = device:buffer("float", 128)
+    fill:handle()
+    driver:calls()
+    fill:launch({ grid = { 3, 2 } }, x, 16)
     assert.same({
       "cuFuncSetAttribute any cluster",
       "attribute overlap 1",
       "attribute cluster 16,1,1",
       "attribute policy 1",
       "cuLaunchKernel 48,2,1 128,1,1 0 (nil)",
-    }, { unpack(driver:calls "[tc][eh][ K]", 1) })
+    }, driver:calls())
   end)
 
   case("cuda", "makes a descriptor's tensor map once", function(driver, device)
@@ -294,7 +297,7 @@ require "support.triton"(getfenv(), box, function(it, version)
       joined(unpack(arguments))
     )
     assert.matches(
-      "dimension 72 0 64 1\ndimension 40 160 16 1\ncuTensorMapEncodeTiled %d+ 0 3 2 1",
+      "dimension 72 0 64 1\ndimension 40 160 16 1\ncuTensorMapEncodeTiled 9 0 3 2 1",
       calls
     )
     assert.matches((" 128,1,1 %d "):format(tiles.metadata.shared), calls)
@@ -340,6 +343,18 @@ require "support.triton"(getfenv(), box, function(it, version)
     assert.same({ hex("int64_t", 0x1000) }, { given, allocated })
     assert.matches("overlap 1", captured)
     refused("`scratch` must be a buffer of at least", inner, { grid = 5, scratch = own }, x, 32)
+  end)
+
+  case("cuda", "does not keep scratch for ever more streams", function(driver, device)
+    local inner, x, held = build("inner"):load(), device:buffer("float", 64), 0
+    driver:calls()
+    for stream = 1, 200 do
+      inner:launch({ grid = 1, stream = 16 * stream }, x, 32)
+      local calls = table.concat(driver:calls(), "\n")
+      held = held + select(2, calls:gsub("MemAlloc", "")) - select(2, calls:gsub("MemFree", ""))
+      assert.is_true(not calls:find "MemFree" or calls:find "CtxSynchronize.*MemFree" ~= nil)
+    end
+    assert.is_true(held <= 64)
   end)
 
   case("cuda", "launches without the Lua heap growing", function()

@@ -69,7 +69,7 @@ require "support.triton"(getfenv(), box, function(it, version)
   it("builds for NVIDIA and AMD, and says what a launch needs", function()
     local nvidia, amd = build { num_warps = 8, num_stages = 5 }, build { arch = "gfx942" }
     assert.same({ 90 }, gpu.cubins(gpu.bytes(nvidia)))
-    assert.matches("AMD GPU.*gfx942", gpu.readelf(amd, "-h"))
+    assert.is_true(amd:outputs()[1] == "kernel.hsaco" and gpu.holds(amd, "-gfx942"))
     local facts = nvidia:metadata()
     assert.same(
       { 8, 5, 32, 1 },
@@ -104,7 +104,7 @@ def add(x, n, A: tl.constexpr, B: tl.constexpr, C: tl.constexpr, D: tl.constexpr
     local log = build({
       source = source,
       signature = { x = "*fp32", n = "none", A = "constexpr" },
-      constants = { A = "relu", B = "tl.float16", C = ffi.cast("uint64_t", -1) },
+      constants = { A = "relu", B = "tl.float16", C = ffi.new "uint64_t" - 1 },
       globals = { G = list },
     }).log
     assert.equal([[(2, 2.0, 0.1, -inf, False, 'é"\n')]] .. "\nrelu\n", log)

@@ -35,8 +35,8 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field can_load? fun(image: kiln.Image, arch: string): boolean asked first, where it must be
 ---@field no_device table<integer, true> the statuses with which it starts where there is none
 ---@field shared_attribute? integer that sets a kernel's most dynamic shared memory
----@field launch_as fun(manner: kiln.Manner, entrance: kiln.Entrance, config: any, arguments: any): integer|string
---- gives a status, or says what the driver lacks
+---@field launch_as fun(...): integer|string takes a kiln.Manner, an entrance, a configuration and
+--- the arguments; and gives a status, or says what the driver lacks
 
 --- Adds an attribute to the configuration that `launch_as` was given.
 ---@param id integer

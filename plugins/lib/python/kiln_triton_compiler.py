@@ -13,7 +13,6 @@ from typing import Any
 
 import kiln_triton_kernels as kernels
 import triton
-import triton.language as tl
 import triton.runtime.cache
 from kiln_modules import Refusal
 from kiln_triton_kernels import Kernel, Request
@@ -50,10 +49,40 @@ LAUNCH_FACTS = {
 }
 
 
-def _rehearsal(x, n):  # type: ignore[no-untyped-def]
+# The worker builds this first, so that each job finds Triton's lazy work done.
+REHEARSAL = """
+@triton.jit
+def rehearsal(x, n):
     at = tl.program_id(0) * 128 + tl.arange(0, 128)
-    values = tl.load(x + at, mask=at < n)
-    tl.store(x + at, values / tl.sum(tl.exp(values)), mask=at < n)
+    for _ in range(n):
+        values = tl.load(x + at, mask=at < n, other=0).to(tl.float32)
+        tl.store(x + at, tl.exp(values - tl.max(values)) / tl.sum(values), mask=at < n)
+"""
+
+
+class Outputs:
+    """Stands in for Triton's cache. It never has anything, and it writes only what is kept."""
+
+    KEPT = (".cubin", ".ptx", ".hsaco", ".amdgcn", ".json")
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def manager(self, key: str, **debugging: bool) -> Any:
+        return triton.runtime.cache.FileCacheManager(key, **debugging) if debugging else self
+
+    def get_group(self, name: str) -> None:
+        pass
+
+    def put_group(self, name: str, group: dict[str, str]) -> None:
+        pass
+
+    def put(self, data: Any, name: str, binary: bool = True) -> str:
+        if not name.endswith(self.KEPT):
+            return os.devnull
+        path = Path(self.folder, "kernel" + Path(name).suffix)
+        path.write_bytes(data if isinstance(data, bytes) else data.encode())
+        return str(path)
 
 
 def _target(arch: str) -> GPUTarget:
@@ -140,21 +169,22 @@ class Compiler:
     def __init__(self, arch: str) -> None:
         self.arch, self.target = arch, _target(arch)
         self.known_options = vars(make_backend(self.target).parse_options({}))
-        # This would hash all of Triton, for a cache that here is always empty.
+        # This would hash all of Triton, to make a key that nothing here uses.
         triton.runtime.cache.triton_key = lambda: ""
-        signature = {"x": "*fp32:16", "n": "i32"}
-        rehearsal = kernels.bind(triton.jit(_rehearsal), {"signature": signature, "constants": {}})
-        with tempfile.TemporaryDirectory() as cache:
-            self.compile(rehearsal, {}, cache)
+        request: Request = {"constants": {}, "globals": {}, "options": {}, "origin": ""}
+        request.update(kernel="rehearsal", signature={"x": "*fp32:16", "n": "i32"})
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, kernels.STAGED).write_text(REHEARSAL)
+            self.build(request | {"folder": folder})
 
-    def compile(self, kernel: Kernel, options: dict[str, Any], cache: str) -> Any:
+    def compile(self, kernel: Kernel, options: dict[str, Any], folder: str) -> Any:
         for name in options.keys() - self.known_options.keys():
             names = ", ".join(sorted(self.known_options))
             raise Refusal(f"Triton has no option '{name}' for {self.arch}; it has: {names}")
         options = {name: kernels.constant(value) for name, value in options.items()}
         if kernel.function.debug or triton.knobs.runtime.debug:
             options["debug"] = True
-        triton.knobs.cache.dir = cache
+        triton.knobs.cache.manager_class = Outputs(folder).manager
         try:
             return triton.compile(_source(kernel), self.target, options)
         except CompilationError as failure:
@@ -164,15 +194,12 @@ class Compiler:
             raise
 
     def build(self, request: Request) -> None:
-        kernel = kernels.load(request)
-        compiled = self.compile(kernel, request["options"], os.environ.get("TMPDIR", "."))
-        facts, is_cuda = compiled.metadata._asdict(), self.target.backend == "cuda"
+        kernel, folder = kernels.load(request), request.get("folder", ".")
+        compiled = self.compile(kernel, request["options"], folder)
+        facts, texts = compiled.metadata._asdict(), compiled.asm
         _check_resources(kernel, facts, self.arch)
-        binary, assembly = ("cubin", "ptx") if is_cuda else ("hsaco", "amdgcn")
-        sizes = (_sizes_in_ptx if is_cuda else _sizes_in_amdgcn)(compiled.asm[assembly])
+        sizes = _sizes_in_ptx(texts["ptx"]) if "ptx" in texts else _sizes_in_amdgcn(texts["amdgcn"])
         metadata = kernel.describe() | {"symbol": facts["name"], "arch": self.arch, "sizes": sizes}
         metadata |= {name: facts.get(name) or default for name, default in LAUNCH_FACTS.items()}
         _add_tensor_maps(metadata["parameters"], facts, self.arch)
-        Path("kernel." + binary).write_bytes(compiled.asm[binary])
-        Path("kernel." + assembly).write_text(compiled.asm[assembly])
-        Path("kernel.json").write_text(json.dumps(metadata))
+        Path(folder, "kernel.json").write_text(json.dumps(metadata))

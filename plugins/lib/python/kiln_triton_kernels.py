@@ -77,7 +77,7 @@ def _run(module: ModuleType, staged: str, path: str) -> None:
     with tokenize.open(staged) as file:
         lines = file.readlines()
     linecache.cache[path] = (0, None, lines, path)
-    exec(compile("".join(lines), path, "exec", dont_inherit=True), vars(module))
+    exec(compile("".join(lines), path, "exec", dont_inherit=True), vars(module))  # noqa: S102
 
 
 def _load(request: Request) -> ModuleType:
@@ -142,10 +142,12 @@ def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
     if parameter.is_constexpr and is_typed:
         remedy = "declare it `constant`" if "parameters" in request else "put it in `constants`"
         raise ValueError(f"takes '{name}' as a tl.constexpr: {remedy}")
-    declines = parameter.do_not_specialize or parameter.annotation_type
+    # A 1 or a boolean that comes with its type is only offered as a constant.
+    is_offer = is_typed and values.get(name) in (0, 1)
+    is_declined = is_offer and (parameter.do_not_specialize or parameter.annotation_type)
     if kind == "none":
         kernel.constants[name] = None
-    elif name in values and not (is_typed and declines):
+    elif name in values and not is_declined:
         kernel.constants[name] = constant(values[name])
     elif not is_typed and not _is_needed(parameter):
         kernel.constants[name] = parameter.default
@@ -157,7 +159,7 @@ def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
         raise ValueError(f"needs {lack} for '{name}'")
 
 
-def bind(function: Any, request: Request) -> Kernel:
+def _bind_all(function: Any, request: Request) -> Kernel:
     kernel, declaration = Kernel(function, [], {}), declaration_of(function)
     try:
         if declaration.is_gluon():
@@ -171,7 +173,7 @@ def bind(function: Any, request: Request) -> Kernel:
 
 
 def load(request: Request) -> Kernel:
-    return bind(_find(_load(request), request["kernel"]), request)
+    return _bind_all(_find(_load(request), request["kernel"]), request)
 
 
 def causes(failure: BaseException) -> list[BaseException]:

@@ -77,13 +77,13 @@ local function prepare(kernel, launch)
   local facts, options = kernel.metadata, kernel.options
   local grid, x, y, z = options.grid, launches.extents(launch.grid)
   grid[1], grid[2], grid[3] = x * facts.num_ctas, y, z
-  options.stream, options.device = launch.stream or nil, launch.device
+  options.stream, options.device = launch.stream or nil, launch.device or nil
   if not kernel.needs_device then return nil, false, false end
   local device, stream = kernel.binary:locate(options)
   local blocks = grid[1] * y * z
   if scratch.size(facts, blocks) == 0 then return device, false, false end
   -- The stream's last kernel may still be using the stream's scratch.
-  options.overlap = facts.launch_pdl and launch.scratch ~= nil
+  options.overlap = facts.launch_pdl and type(launch.scratch) == "table"
   local global, profile = scratch.provide(facts, blocks, device, stream, launch.scratch)
   return device, global, profile
 end

@@ -10,7 +10,8 @@ local M = {}
 local ADDRESS, OPAQUE = ffi.typeof "uintptr_t", ffi.typeof "void *"
 local STREAMS_MAX = 64 -- kiln is not told when a stream of the caller's is destroyed.
 
-local pools = {} ---@type table<kiln.Device, { count: integer, buffers: table<number, kiln.Buffer> }>
+---@type table<kiln.Device, { count: integer, buffers: table<number, kiln.Buffer> }>
+local pools = {}
 
 --- The bytes for a grid of so many blocks, with room to align each part.
 ---@param facts kiln.TritonMetadata
@@ -35,12 +36,14 @@ local function call(device, action, a, b, c)
 end
 
 ---@param device kiln.Device
+---@return table
 local function renew_pool(device)
   if pools[device] then device:sync() end
   for _, buffer in pairs(pools[device] and pools[device].buffers or {}) do
     buffer:free()
   end
   pools[device] = { count = 0, buffers = {} }
+  return pools[device]
 end
 
 ---@param device kiln.Device
@@ -49,8 +52,11 @@ end
 ---@param bytes number
 ---@return kiln.Buffer
 local function grow(device, stream, id, bytes)
-  if not pools[device] or pools[device].count == STREAMS_MAX then renew_pool(device) end
-  local pool, old = pools[device], pools[device].buffers[id]
+  local pool = pools[device]
+  if not pool or pool.count == STREAMS_MAX and not pool.buffers[id] then
+    pool = renew_pool(device)
+  end
+  local old = pool.buffers[id]
   pool.buffers[id] = device:buffer("uint8_t", math.max(bytes, old and 2 * old.bytes or 0))
   if old then
     call(device, "sync_stream", stream)

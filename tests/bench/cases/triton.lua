@@ -33,8 +33,8 @@ def matmul(x, y, n, SEED: tl.constexpr):
     i, j = tl.program_id(0) * 64 + span[:, None], tl.program_id(1) * 64 + span[None, :]
     total = tl.zeros([64, 64], tl.float32)
     for k in range(0, n, 64):
-        left, right = tl.load(x + i * n + k + span[None, :]), tl.load(x + (k + span[:, None]) * n + j)
-        total = tl.dot(left, right, total)
+        left = tl.load(x + i * n + k + span[None, :])
+        total = tl.dot(left, tl.load(x + (k + span[:, None]) * n + j), total)
     tl.store(y + i * n + j, total * SEED)
 ]]
 local MIX = { "add", "softmax", "add", "softmax", "matmul" }
@@ -44,8 +44,8 @@ local function write_kernels()
   local list = {}
   for i = 1, COUNT + 1 do
     local kernel = MIX[i % #MIX + 1]
-    local pointer = (kernel == "matmul" or i % 2 == 0) and "*fp16:16" or "*fp32:16"
-    list[i] = ("%s %s %d\n"):format(kernel, kernel == "softmax" and "*fp32:16" or pointer, i + 1)
+    local pointer = kernel == "matmul" and "*fp16:16" or "*fp32:16"
+    list[i] = ("%s %s %d\n"):format(kernel, pointer, i + 1)
   end
   disk.write(bench.folder .. "/kernels/list", table.concat(list))
   disk.write(bench.folder .. "/kernels/kernels.py", SOURCE)
