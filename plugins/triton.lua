@@ -146,8 +146,7 @@ return {
       return require("kiln.plugins.lib.triton.variants").request(variant)
     end,
     load = function(artifact, variant)
-      variant.launch.block = nil -- It follows from `num_warps`.
-      return artifact:load()
+      return require("kiln.plugins.lib.triton.variants").load(artifact, variant)
     end,
   },
 }

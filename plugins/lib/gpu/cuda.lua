@@ -222,7 +222,7 @@ local function mend_small_map(api, words, tiling)
     last_byte = last_byte + (size - 1) * tiling.strides[i]
   end
   if last_byte + 1 < 128 * 1024 and driver_version(api) <= 13010 then
-    words[1] = bit.band(words[1], bit.bnot(ffi.new("uint64_t", 2 ^ 21)))
+    words[1] = words[1] - bit.band(words[1], 2 ^ 21)
   end
 end
 

@@ -43,7 +43,7 @@ def _descriptor(kind: str, tensor: kiln_arrays.Tensor, padding: str, rounds: boo
 
 def _take(argument: Argument, values: list[Any]) -> Any:
     """A descriptor takes three of a call's values, and an argument that is known takes none."""
-    value = values.pop(0) if argument.value is None else argument.value
+    value: Any = values.pop(0) if argument.value is None else argument.value
     if argument.type.startswith("tensordesc"):
         return _descriptor(argument.type, value, values.pop(0), values.pop(0))
     is_memory = isinstance(value, kiln_arrays.Tensor)

@@ -9,7 +9,7 @@ jit.on(true, true)
 local M = {}
 
 local ADDRESS = ffi.typeof "uintptr_t"
-local band, cast = bit.band, ffi.cast
+local band, cast = bit.band, ffi.cast ---@type function, function
 local HALF_MAX, HALF_INFINITY, HALF_NAN, HALF_SIGN = 65520, 0x7c00, 0x7e00, 0x8000
 
 local single = ffi.new "union { float number; uint32_t bits; }" ---@type any

@@ -88,6 +88,13 @@ local function prepare(kernel, launch)
   return device, global, profile
 end
 
+--- For kiln.jit, which chose the kernel by its arguments. To check them again would make the launch
+--- of one with many too long for the JIT.
+---@param kernel kiln.TritonKernel
+function M.trust(kernel)
+  kernel.launch = select(2, layouts.of(kernel.metadata, prepare, true))
+end
+
 ---@param kind "cuda"|"rocm"
 ---@param bytes string
 ---@param facts kiln.TritonMetadata

@@ -22,6 +22,7 @@ end]]
 ---@field types string[] in C
 ---@field values string[] the code for each
 ---@field checks string[] statements that come first
+---@field trusts? boolean
 
 ---@param layout kiln.TritonLayout
 ---@param c_type string
@@ -65,7 +66,7 @@ local function add_parameter(layout, name, index, facts)
   local parameter = facts.parameters[index]
   local kind, subject =
     types.parse(parameter.type), ("kernel, parameters[%d], %s"):format(index, name)
-  if parameter.multiple_of > 1 then
+  if parameter.multiple_of > 1 and not layout.trusts then
     table.insert(layout.checks, ("convert.multiple(%s, %d)"):format(subject, parameter.multiple_of))
   end
   if kind.form == "descriptor" then
@@ -118,10 +119,11 @@ local launches = {} ---@type table<string, function> by their code
 
 ---@param facts kiln.TritonMetadata
 ---@param prepare function fills in `kernel.options`, and gives the device and both scratches
+---@param trusts? boolean whether the caller has checked what must be multiples
 ---@return string signature
 ---@return function launch
-function M.of(facts, prepare)
-  local layout, names = { types = {}, values = {}, checks = {} }, {}
+function M.of(facts, prepare, trusts)
+  local layout, names = { types = {}, values = {}, checks = {}, trusts = trusts }, {}
   for i, parameter in ipairs(facts.parameters) do
     local is_known = parameter.value ~= nil
     if not is_known then names[#names + 1] = "a" .. #names + 1 end

@@ -1,6 +1,7 @@
--- The request for a variant of a kiln.jit kernel.
+-- The variants of a kiln.jit kernel: their requests, and how they launch.
 local ffi = require "ffi"
 local kiln = require "kiln"
+local launcher = require "kiln.plugins.lib.triton.launcher"
 
 local M = {}
 
@@ -37,6 +38,16 @@ function M.request(variant)
     request.signature[name], request.constants[name] = type_of(parameter), value_of(parameter)
   end
   return request
+end
+
+---@param artifact kiln.Artifact
+---@param variant kiln.JitVariant
+---@return table
+function M.load(artifact, variant)
+  local kernel = artifact:load()
+  if not variant.request.interpret then launcher.trust(kernel) end
+  variant.launch.block = nil -- It follows from `num_warps`.
+  return kernel
 end
 
 return M
