@@ -52,8 +52,12 @@ local function literal(value, depth)
   local kind, items = type(value), {}
   if kind == "boolean" then return value and "True" or "False" end
   if kind == "string" then return json.quotestring(value) end
-  if kind == "cdata" and tostring(value):find "^%-?%d+U?LL$" then return tostring(value):match "%-?%d+" end
-  if kind == "number" and value == value then return (("%.17g"):format(value):gsub("inf", "1e999")) end
+  if kind == "cdata" and tostring(value):find "^%-?%d+U?LL$" then
+    return tostring(value):match "%-?%d+"
+  end
+  if kind == "number" and value == value then
+    return (("%.17g"):format(value):gsub("inf", "1e999"))
+  end
   if kind ~= "table" or getmetatable(value) or depth > DEEPEST then
     kiln.fail("usage", "%s cannot be given to Python: only plain data can", tostring(value))
   end
@@ -74,7 +78,9 @@ local function check_tensor(given)
       return ("has no field '%s', only type, shape, layout and align"):format(field)
     end
   end
-  if not (given.type and is_list(given.shape)) then return "needs a type, and a list for its shape" end
+  if not (given.type and is_list(given.shape)) then
+    return "needs a type, and a list for its shape"
+  end
   for _, size in ipairs(given.shape) do
     if not (is_count(size) or type(size) == "string" and size:find(NAME)) then
       return ("has %s in its shape: a size is a whole number above 0, or a name"):format(size)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import kiln_hosted
 import kiln_modules
 from kiln_hosted import Argument, Metadata, Order
+from kiln_modules import Refusal
 
 TYPES = {
     "i1": "Boolean",
@@ -23,6 +24,7 @@ TYPES = {
     "fp8e5": "Float8E5M2",
 }
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
+EXCERPT = re.compile(r"\n *(-->|\d* *\|).*")
 
 
 def warm(packages: str) -> None:
@@ -82,27 +84,51 @@ def export(compiled: Any, order: Order) -> Metadata:
     return {"arch": order.settings["arch"], "prefix": prefix, "runtime": runtime}
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """The DSL's errors are coloured, and have their place on a later line."""
+def plainly(error: Any) -> BaseException:
+    """One of the DSL's errors, without colour and with the user's file and line first."""
+    text = COLOUR.sub("", str(error)).strip()
+    if not error.filename:
+        return RuntimeError(text).with_traceback(error.__traceback__)
+    if error.filename.startswith(kiln_modules.HERE):
+        return Refusal(EXCERPT.sub("", text))
+    return Refusal(f"{error.filename}:{error.line}: {text}")
+
+
+def build(origin: str, compile_entry: Callable[[Any, Order], Metadata]) -> None:
+    from cutlass.base_dsl import Arch
     from cutlass.base_dsl.common import DSLBaseError
 
+    order = kiln_hosted.read_order()
+    if order.settings and order.settings["arch"] not in Arch.__members__:
+        known = ", ".join(Arch.__members__)
+        raise Refusal(f"the CuTe DSL has no arch {order.settings['arch']}; it has: {known}")
     try:
-        yield
+        kiln_hosted.build(order, origin, compile_entry)
     except DSLBaseError as error:
-        is_placed = error.filename and not error.filename.startswith(kiln_modules.HERE)
-        text = f"{error.filename}:{error.line}: {error.message}{error}" if is_placed else str(error)
-        raise kiln_modules.Refusal(COLOUR.sub("", text).strip()) from None
+        raise plainly(error) from None
+
+
+def named_arguments(entry: Any, order: Order) -> dict[str, Any]:
+    """The constants, and stand-ins for the other parameters, in whatever order the two come."""
+    parameters = inspect.signature(entry).parameters
+    others, given = [name for name in parameters if name not in order.constants], order.arguments or []
+    if len(given) > len(others):
+        raise Refusal(f"{order.entry} has only these arguments: {', '.join(others)}")
+    for name in others[: len(given)]:
+        if "Constexpr" in str(parameters[name].annotation):  # It would keep the stand-in's value.
+            raise Refusal(f"'{name}' is a Constexpr: give it in 'constants'")
+    return {**dict(zip(others, map(stand_in, given))), **order.constants}
 
 
 def compile_entry(entry: Any, order: Order) -> Metadata:
     from cutlass import cute
 
-    options = shlex.join([*order.settings["flags"], "--gpu-arch", order.settings["arch"]])
-    arguments = map(stand_in, order.arguments or ())
-    return export(cute.compile(entry, *arguments, **order.constants, options=options), order)
+    flags = order.settings["flags"]
+    if "--enable-tvm-ffi" in flags:
+        raise Refusal("--enable-tvm-ffi cannot be used: the object is for callers in C")
+    options = shlex.join([*flags, "--gpu-arch", order.settings["arch"]])
+    return export(cute.compile(entry, **named_arguments(entry, order), options=options), order)
 
 
 def job(_verb: str, origin: str) -> None:
-    with plain_errors():
-        kiln_hosted.build(kiln_hosted.read_order(), origin, compile_entry)
+    build(origin, compile_entry)

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 import kiln_cutedsl
-import kiln_hosted
 import kiln_modules
 from kiln_hosted import Argument, Metadata, Order
 from kiln_modules import Refusal
@@ -92,5 +91,4 @@ def compile_entry(entry: Any, order: Order) -> Metadata:
 
 
 def job(_verb: str, origin: str) -> None:
-    with kiln_cutedsl.plain_errors():
-        kiln_hosted.build(kiln_hosted.read_order(), origin, compile_entry)
+    kiln_cutedsl.build(origin, compile_entry)
