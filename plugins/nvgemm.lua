@@ -1,4 +1,4 @@
--- NVIDIA's universal GEMM: one of CUTLASS's operators, chosen for a problem and compiled to an object.
+-- NVIDIA's universal GEMM: one of CUTLASS's operators, chosen for a problem, as an object.
 local hosted = require "kiln.plugins.lib.hosted"
 local kiln = require "kiln"
 

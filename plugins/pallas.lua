@@ -1,4 +1,4 @@
--- JAX's Pallas: a function that calls kernels, exported as StableHLO. One for the CPU can be called.
+-- JAX's Pallas: a function that calls kernels, as StableHLO. One for the CPU can be called.
 local hosted = require "kiln.plugins.lib.hosted"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"

@@ -67,7 +67,7 @@ local function gemm(changes)
   )
 end
 
---- The SM in the header of the cubin within an object. Its place depends on the ELF ABI's version.
+--- The SM in the header of an object's cubin. Its place depends on the ELF ABI's version.
 local function device_code_of(artifact)
   local header = assert(disk.read(artifact:path()):match("\127ELF" .. ("."):rep(60), 2))
   assert.equal(190, header:byte(19)) -- EM_CUDA

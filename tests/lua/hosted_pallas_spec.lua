@@ -55,7 +55,13 @@ def run(x):
 
 local function add(platform, constants)
   local x = { type = "bf16", shape = { 128, 128 } }
-  return { source = KERNELS, entry = "add", arguments = { x, x }, platform = platform, constants = constants }
+  return {
+    source = KERNELS,
+    entry = "add",
+    arguments = { x, x },
+    platform = platform,
+    constants = constants,
+  }
 end
 
 local function matrix(rows, columns)
@@ -94,7 +100,11 @@ describe("pallas", function()
     local run = kiln.load("pallas", {
       source = KERNELS,
       entry = "matmul_and_softmax",
-      arguments = { { type = "fp32", shape = { M, K } }, { type = "fp32", shape = { K, N } }, "fp32" },
+      arguments = {
+        { type = "fp32", shape = { M, K } },
+        { type = "fp32", shape = { K, N } },
+        "fp32",
+      },
       constants = { ROWS = 2 },
     })
     local a, b, product, softmax = matrix(M, K), matrix(N, K), matrix(M, N), matrix(M, N)
@@ -117,7 +127,8 @@ describe("pallas", function()
 
   with_jax("adds any number of 64-bit integers exactly, and refuses what does not fit", function()
     local vector = { type = "i64", shape = { "n" } }
-    local run = kiln.load("pallas", { source = KERNELS, entry = "add_each", arguments = { vector, vector } })
+    local run =
+      kiln.load("pallas", { source = KERNELS, entry = "add_each", arguments = { vector, vector } })
     local x, y = ffi.new("int64_t[3]", BIG, 2, 3), ffi.new("int64_t[3]", 1, 1, 1)
     run(x, y, x)
     assert.is_true(x[0] == BIG + 1 and x[1] == 3 and x[2] == 4)
@@ -136,7 +147,11 @@ describe("pallas", function()
   end)
 
   with_jax("follows an imported helper, while what is loaded stays as it was", function()
-    local request = { file = box:write("k.py", STEPPED), entry = "run", arguments = { { type = "i32", shape = { 1 } } } }
+    local request = {
+      file = box:write("k.py", STEPPED),
+      entry = "run",
+      arguments = { { type = "i32", shape = { 1 } } },
+    }
     local function load_with(expression)
       box:write("steps.py", "def step(x):\n    return " .. expression)
       return kiln.load("pallas", request)

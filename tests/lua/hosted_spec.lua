@@ -6,7 +6,8 @@ local toolchains = require "support.toolchains"
 local box = require "support.sandbox"(before_each, after_each)
 local needing = toolchains.needing(it, pending)
 
-local PACKAGES = { cutedsl = "nvidia-cutlass-dsl", nvgemm = "nvidia-cutlass-operators", pallas = "jax" }
+local PACKAGES =
+  { cutedsl = "nvidia-cutlass-dsl", nvgemm = "nvidia-cutlass-operators", pallas = "jax" }
 
 -- As it is imported, it prints how many threads the worker has.
 local COUNTS_THREADS = [[
@@ -18,21 +19,36 @@ def second(): pass
 
 for backend, package in pairs(PACKAGES) do
   describe(backend, function()
-    needing(backend)("checks and keeps a module, in a worker with one thread that outlives bad jobs", function()
-      box:setenv("KILN_PYTHON", toolchains.python(backend))
-      local checked = kiln.build(backend, { source = COUNTS_THREADS, entry = "first" })
-      assert.same({ "1\n", COUNTS_THREADS }, { checked.log, disk.read(checked:path()) })
-      local failure = box.failure(kiln.wait, {
-        missing = kiln.submit(backend, { source = COUNTS_THREADS, entry = "third" }),
-        crash = kiln.submit(backend, { source = "import os\nos.abort()", entry = "f" }),
-        hang = kiln.submit(backend, { source = "import signal\nsignal.pause()", entry = "f", timeout = 1 }),
-        fine = kiln.submit(backend, { source = "def f(): pass", entry = "f" }),
-      })
-      assert.matches("no entry point 'third'; it has: first, second", failure.errors.missing.message)
-      assert.same({ "system", "timeout" }, { failure.errors.crash.kind, failure.errors.hang.kind })
-      assert.equal("f", failure.results.fine:metadata().entry)
-      assert.matches(backend .. " +" .. package:gsub("%-", "%%-") .. " %d", box:kiln("doctor").stdout)
-    end)
+    needing(backend)(
+      "checks and keeps a module, in a worker with one thread that outlives bad jobs",
+      function()
+        box:setenv("KILN_PYTHON", toolchains.python(backend))
+        local checked = kiln.build(backend, { source = COUNTS_THREADS, entry = "first" })
+        assert.same({ "1\n", COUNTS_THREADS }, { checked.log, disk.read(checked:path()) })
+        local failure = box.failure(kiln.wait, {
+          missing = kiln.submit(backend, { source = COUNTS_THREADS, entry = "third" }),
+          crash = kiln.submit(backend, { source = "import os\nos.abort()", entry = "f" }),
+          hang = kiln.submit(
+            backend,
+            { source = "import signal\nsignal.pause()", entry = "f", timeout = 1 }
+          ),
+          fine = kiln.submit(backend, { source = "def f(): pass", entry = "f" }),
+        })
+        assert.matches(
+          "no entry point 'third'; it has: first, second",
+          failure.errors.missing.message
+        )
+        assert.same(
+          { "system", "timeout" },
+          { failure.errors.crash.kind, failure.errors.hang.kind }
+        )
+        assert.equal("f", failure.results.fine:metadata().entry)
+        assert.matches(
+          backend .. " +" .. package:gsub("%-", "%%-") .. " %d",
+          box:kiln("doctor").stdout
+        )
+      end
+    )
 
     needing(backend)("says how to install its package", function()
       box:setenv("KILN_PYTHON", toolchains.python(backend == "pallas" and "cutedsl" or "pallas"))

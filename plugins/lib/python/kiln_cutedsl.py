@@ -111,7 +111,10 @@ def build(origin: str, compile_entry: Callable[[Any, Order], Metadata]) -> None:
 def named_arguments(entry: Any, order: Order) -> dict[str, Any]:
     """The constants, and stand-ins for the other parameters, in whatever order the two come."""
     parameters = inspect.signature(entry).parameters
-    others, given = [name for name in parameters if name not in order.constants], order.arguments or []
+    others, given = (
+        [name for name in parameters if name not in order.constants],
+        order.arguments or [],
+    )
     if len(given) > len(others):
         raise Refusal(f"{order.entry} has only these arguments: {', '.join(others)}")
     for name in others[: len(given)]:

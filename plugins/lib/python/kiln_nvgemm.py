@@ -70,7 +70,9 @@ def choose(operators: dict[str, Any], wanted: str, arch: str) -> str:
         if wanted in name:
             return name
     some = "\n  ".join(list(operators)[:NAMES_SHOWN])
-    raise Refusal(f"no operator has '{wanted}' in its name; {len(operators)} fit, such as:\n  {some}")
+    raise Refusal(
+        f"no operator has '{wanted}' in its name; {len(operators)} fit, such as:\n  {some}"
+    )
 
 
 def compile_entry(entry: Any, order: Order) -> Metadata:
