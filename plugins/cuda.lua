@@ -22,17 +22,10 @@ local options = common.options(
 options.lto = { type = "boolean", doc = "whether to optimise device code at link time" }
 options.cutlass = { type = "boolean", doc = "whether to use CUTLASS's headers" }
 
---- A device from Hopper on gets the "a" form of its architecture, which has all its instructions.
----@param arch string
----@return string
-local function fullest(arch)
-  return arch .. (tonumber(arch:match "%d+") >= 90 and "a" or "")
-end
-
 ---@param request kiln.Request
 ---@return string[]
 local function archs_of(request)
-  local given = common.archs(request, "cuda", "sm_90", fullest)
+  local given = common.archs(request, "cuda", "sm_90", common.fullest)
   local archs = {}
   for i, name in ipairs(given) do
     local arch = name:gsub("^(%d+)%.?(%d[af]?)$", "sm_%1%2")
@@ -148,7 +141,7 @@ return {
   metadata = metadata,
   driver = driver,
   jit = common.jit("cuda", function(request, device)
-    request.arch = request.arch or fullest(device.arch)
+    request.arch = request.arch or common.fullest(device.arch)
   end),
   load = function(artifact, request)
     return common.load("cuda", artifact, request, {

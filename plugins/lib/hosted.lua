@@ -211,14 +211,11 @@ function M.backend(backend)
   }
 end
 
---- From Hopper on, a device gets the "a" form of its architecture, which has all its instructions.
 ---@param backend string
 ---@param request kiln.Request
 ---@return string
 local function arch_of(backend, request)
-  local arch = gpu.archs({ arch = { request.arch } }, "cuda", "sm_90a", function(native)
-    return native .. (tonumber(native:match "%d+") >= 90 and "a" or "")
-  end)[1]
+  local arch = gpu.archs({ arch = { request.arch } }, "cuda", "sm_90a", gpu.fullest)[1]
   return arch:match "^sm_%d%d+[af]?$"
     or kiln.fail("usage", "%s: 'arch' is like sm_80 or sm_90a, not '%s'", backend, arch)
 end

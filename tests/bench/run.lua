@@ -17,6 +17,7 @@ local CASES = {
   "nvrtc",
   "launch",
   "dispatch",
+  "triton",
   "soak",
 }
 

@@ -271,6 +271,14 @@ function M.refuse_unsafe(words, pattern, tool)
   end
 end
 
+--- An NVIDIA device from Hopper on gets the "a" form of its architecture, which has all its
+--- instructions.
+---@param arch string
+---@return string
+function M.fullest(arch)
+  return arch .. (tonumber(arch:match "%d+") >= 90 and "a" or "")
+end
+
 --- The `arch` that was asked for, or else the current device's.
 ---@param request kiln.Request
 ---@param backend string

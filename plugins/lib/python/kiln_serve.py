@@ -83,6 +83,8 @@ def main(script: str, *words: str) -> None:
     split = words.index("--once") if "--once" in words else len(words)
     try:
         names = vars(kiln_modules.load("kiln_backend", script, script))
+        # Every module that is sought here in vain would be more inputs to check for each job.
+        sys.path.sort(key=lambda folder: folder == kiln_modules.HERE)
         if "warm" in names:
             names["warm"](*words[:split])
     except kiln_modules.Refusal as refusal:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import json
-import sys
 from typing import Any
 
 import kiln_modules
@@ -17,8 +16,6 @@ engine: Any = None
 def warm(arch: str) -> None:
     global engine
     gc.disable()  # Importing makes little garbage, and much to look through.
-    # Every module that is sought here in vain would be six more inputs to check for each job.
-    sys.path.sort(key=lambda folder: folder == kiln_modules.HERE)
     version = kiln_modules.need("triton", "triton").__version__
     if tuple(map(int, version.split(".")[:2])) < OLDEST:
         raise kiln_modules.Refusal(f"Triton {version} is too old: run `pip install -U triton`")
