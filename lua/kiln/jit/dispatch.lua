@@ -4,6 +4,8 @@ local classes = require "kiln.jit.classes"
 local errors = require "kiln.errors"
 
 jit.on(true, true)
+-- By default the JIT gives up on a call of a dozen arguments. These only raise its limits.
+require("jit.opt").start("maxirconst=2000", "maxsnap=2000", "maxrecord=8000")
 
 local M = {}
 
