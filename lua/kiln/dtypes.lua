@@ -88,6 +88,5 @@ function M.of_dlpack(dtype)
   local format = "DLPack's type with code %d, %d bits and %d lanes is not supported"
   return found or errors.raise("usage", format, dtype.code, dtype.bits, dtype.lanes)
 end
-jit.on(M.of_dlpack)
 
 return M

@@ -29,6 +29,7 @@ local HOOKS = { "before_run", "before_compile", "after_compile", "before_launch"
 ---@field places table<any, kiln.JitPlace> by context
 ---@field hooks table<string, function[]>
 ---@field built table<string, kiln.Specialization>
+---@field variants kiln.JitVariant[]
 ---@field run function
 
 local slow = {}
@@ -194,7 +195,7 @@ local function build(state, specialization, id, device)
       variant.name
     )
   end
-  variants.build(state.definition, variant)
+  variants.build(state.definition, variant, state.variants)
   state.built[id] = specialization
   call_hooks(state, "after_compile", variant)
   return variant
@@ -337,7 +338,7 @@ end
 ---@return kiln.JitKernel
 function M.define(spec)
   local definition = definitions.read(spec)
-  local state = { definition = definition, places = {}, hooks = {}, built = {} }
+  local state = { definition = definition, places = {}, hooks = {}, built = {}, variants = {} }
   state.host = not definition.target.device and new_place "host" or nil
   local call, run = dispatch.caller(state --[[@as kiln.JitState]], slow)
   state.run = run

@@ -138,16 +138,13 @@ end
 ---@param value any
 ---@param form string
 ---@return any tensor its DLTensor
----@return table places
 ---@return boolean read_only
 function M.open_dlpack(value, form)
   if form == "versioned" and value.version.major ~= DLPACK_MAJOR then
     errors.raise("usage", "a tensor is of DLPack %d, and kiln reads version 1", value.version.major)
   end
   local tensor = form == "dlpack" and value or value.dl_tensor
-  local places = PLACES[tonumber(tensor.device.device_type)] or NOWHERE
-  if places.opencl and tensor.byte_offset ~= 0 then refuse_offset() end
-  return tensor, places, form == "versioned" and bit.band(value.flags, DLPACK_READ_ONLY) ~= 0
+  return tensor, form == "versioned" and bit.band(value.flags, DLPACK_READ_ONLY) ~= 0
 end
 jit.on(M.open_dlpack)
 
@@ -162,7 +159,9 @@ jit.on(M.address_in)
 ---@param form string
 ---@return table
 local function from_dlpack(value, form)
-  local given, places, read_only = M.open_dlpack(value, form)
+  local given, read_only = M.open_dlpack(value, form)
+  local places = PLACES[tonumber(given.device.device_type)] or NOWHERE
+  if places.opencl and given.byte_offset ~= 0 then refuse_offset() end
   local shape, strides = {}, {}
   for i = 1, given.ndim do
     shape[i] = tonumber(given.shape[i - 1])
@@ -259,7 +258,13 @@ local function describe(value, layout)
     { data = ffi.cast(OPAQUE, value), type = memory.type, read_only = memory.read_only }
   tensor.places = memory.form == "array" and HOST or ANYWHERE
   local bytes = memory.form == "array" and ffi.sizeof(value)
-  return bytes and flat(tensor, bytes) or tensor
+  if not bytes then return tensor end
+  local shape = flat(tensor, bytes).shape
+  for size in tostring(ffi.typeof(value)):gsub("%b[]", "", 1):gmatch "%[(%d+)%]" do
+    shape[1], shape[#shape + 1] = shape[1] / math.max(tonumber(size) or 1, 1), tonumber(size)
+  end
+  tensor.strides = row_major(shape)
+  return tensor
 end
 
 --- As in NumPy, the last dimension takes up a change of size.

@@ -1,5 +1,6 @@
 -- What the backends of docs/hosted.md share: each hands a module, an entry point and a description
 -- of its arguments to a Python package. python/kiln_hosted.py is the other side.
+local ffi = require "ffi"
 local gpu = require "kiln.plugins.lib.gpu.common"
 local json = require "dkjson"
 local kiln = require "kiln"
@@ -55,8 +56,11 @@ local function literal(value, depth)
   if kind == "cdata" and tostring(value):find "^%-?%d+U?LL$" then
     return tostring(value):match "%-?%d+"
   end
-  if kind == "number" and value == value then
-    return (("%.17g"):format(value):gsub("inf", "1e999"))
+  local is_float = kind == "cdata" and (ffi.istype("double", value) or ffi.istype("float", value))
+  local number = (is_float or kind == "number") and tonumber(value)
+  if number and number == number then
+    local is_whole = not is_float and number % 1 == 0 and 1 / number ~= -math.huge
+    return ((is_whole and "%.0f" or "%.17e"):format(number):gsub("inf", "1e999"))
   end
   if kind ~= "table" or getmetatable(value) or depth > DEEPEST then
     kiln.fail("usage", "%s cannot be given to Python: only plain data can", tostring(value))

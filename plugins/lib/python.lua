@@ -68,7 +68,7 @@ local function encode(value, position)
   if ffi.istype("int64_t", value) or ffi.istype("uint64_t", value) then
     return { "integer", (tostring(value):gsub("%a", "")) }
   elseif ffi.istype("float", value) or ffi.istype("double", value) or type(value) == "number" then
-    local is_whole = type(value) == "number" and value % 1 == 0
+    local is_whole = type(value) == "number" and value % 1 == 0 and 1 / value ~= -math.huge
     return {
       is_whole and "integer" or "float",
       (is_whole and "%.0f" or "%.17g"):format(tonumber(value)),
@@ -109,6 +109,18 @@ local function join(spans)
   return segments
 end
 
+--- Writes only the bytes that have changed, since other tasks may have written the rest meanwhile.
+---@param address number
+---@param before string
+---@param after string
+local function apply(address, before, after)
+  local memory = ffi.cast("uint8_t *", address) ---@type any
+  for i = 1, #after do
+    if after:byte(i) ~= before:byte(i) then memory[i - 1] = after:byte(i) end
+  end
+end
+jit.on(apply)
+
 --- Runs a job in a worker, uncached, on a copy of some arguments, which kiln_arrays.arguments gives
 --- it. What it writes to their memory is copied back.
 ---@param command table as for kiln.run, with a `worker`
@@ -133,7 +145,7 @@ function M.call(command, ...)
   for i, segment in ipairs(segments) do
     local bytes = ran.stdout:sub(at + 1, at + sizes[i])
     if segment.is_writable and bytes ~= parts[i + 1] then
-      ffi.copy(ffi.cast("char *", segment.from), bytes, sizes[i])
+      apply(segment.from, parts[i + 1], bytes)
     end
     at = at + sizes[i]
   end

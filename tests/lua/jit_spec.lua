@@ -90,7 +90,9 @@ describe("a call is specialised", function()
       { "cannot be 1.5", "i32", 1.5 },
       { "cannot be %-1LL", "u64", wide("int64_t", -1, 0) },
       { "cannot be 9223372036854775808ULL", "i64", wide("uint64_t", 2 ^ 63, 0) },
-      { "cannot be 1.8446744073", nil, 2 ^ 64 },
+      { "declare a type for 'a'", nil, 2 ^ 64 },
+      { "declare a type for 'a'", nil, -1e-20 },
+      { "cannot be %-1e%-20", "i32", -1e-20 },
       { "is memory of fp32: kiln.tensor can reinterpret", "*i32", floats },
       { "is read%-only", "*fp32", ffi.cast("const float *", floats) },
       { "cannot be memory", "i64", tensor },
@@ -128,8 +130,13 @@ for _, backend in ipairs { "c", "cpp" } do
     end)
 
     it("keeps 64-bit integers and constants exact", function()
-      local parameters =
-        { "out", "reals", "n", { "BIG", constant = true }, { "REAL", constant = true } }
+      local parameters = {
+        "out",
+        "reals",
+        "n",
+        { "BIG", constant = true },
+        { "REAL", constant = true, type = "fp64" },
+      }
       local body = "out[0] = n; out[1] = BIG; out[2] = 0 - LEAST - 1; reals[0] = 1 / (double)REAL;"
       local least = wide("int64_t", -2 ^ 63, 1)
       local kernel = define(parameters, body, { backend = backend, constants = { LEAST = least } })
@@ -146,6 +153,17 @@ end
 describe("a kernel", function()
   local STORE = "x[0] = (x_type)(n + K);"
   local PARAMETERS = { "x", "n", { "K", constant = true, default = 100 } }
+
+  it("can be told that a constant is 2.0, and takes no fraction for one with no type", function()
+    local x, two = ffi.new "double[2]", ffi.new("double", 2)
+    local body = "x[0] = num_programs(0) / size; x[1] = 1 / id;"
+    local kernel = define({ "x", { "size", constant = true } }, body, { constants = { id = two } })
+    kernel[1](x, two)
+    assert.same({ 0.5, 0.5 }, { x[0], x[1] })
+    kernel[1](x, 2)
+    assert.equal(0, x[0])
+    refused("declare a type for 'size'", kernel[1], x, 0.5)
+  end)
 
   it("builds one variant for each class, and gives right results in a compiled loop", function()
     local kernel, seen, count = define(PARAMETERS, STORE), {}, 0
@@ -235,7 +253,7 @@ describe("a kernel", function()
     refused("'K' cannot be nan", kernel[1], x, 2, 0 / 0)
     refused("must be one line", kernel[1], x, 2, "1\n#error")
     refused("called with a grid", kernel, x, 2)
-    for _, grid in ipairs { 1.5, -1, { 1, 1, 1, 1 }, {}, false, function() end } do
+    for _, grid in ipairs { 1.5, -1, { 1, 1, 1, 1 }, { math.random, 2 }, {}, false, function() end } do
       refused("a grid is one to three whole numbers", kernel[grid], x, 2)
     end
     refused("takes no stream", kernel[{ 1, stream = 5 }], x, 2)
@@ -313,6 +331,16 @@ describe("what a kernel captures", function()
     end
   end)
 
+  it("may not include a header that has changed, unless its variants come out the same", function()
+    local x, header = new "i32", box:write("h.h", "#define V 1\n")
+    local kernel = define({ "x", "n" }, "x[0] = V;", { header = ('#include "%s"'):format(header) })
+    kernel[1](x, 3)
+    box:write("h.h", "#define V 1 /* as it was */\n")
+    kernel[1](x, 16)
+    box:write("h.h", "#define V 2\n")
+    refused("has changed since it was first called %(.*h.h changed%)", kernel[1], x, 1)
+  end)
+
   it("may not disagree or go round, nor may its file change", function()
     local helper = { source = "", constants = { A = 1 } }
     refused(
@@ -355,7 +383,7 @@ describe("ahead of a call", function()
   it("saved specialisations are preloaded exactly", function()
     local x, at = new "fp64"
     local calls = {
-      { x, 1, false, 0.1 + 0.2 },
+      { x, 1, false, ffi.new("double", 0.1 + 0.2) },
       { at + 1, 32, ffi.new "void *", wide("int64_t", -2 ^ 60, -1), "-" },
       { x, 3, true, true },
     }

@@ -121,6 +121,15 @@ describe("a worker in Python", function()
     assert.is_true(numbers[5] == big and numbers[0] == big - 2)
   end)
 
+  with_numpy("keeps what another task wrote meanwhile", function()
+    local numbers = ffi.new "int[2]"
+    kiln.wait {
+      kiln.task(call, "values[0].array[0] = 5", numbers),
+      kiln.task(call, "values[0].array[1] = 6", numbers),
+    }
+    assert.same({ 5, 6 }, { numbers[0], numbers[1] })
+  end)
+
   with_numpy(
     "leaves memory alone if a call fails, and refuses a pointer of no known size",
     function()

@@ -19,7 +19,7 @@ describe("a tensor", function()
   it("describes arrays and pointers", function()
     assert.same({ "fp32", { 12 }, { 1 }, false }, layout(kiln.tensor(floats)))
     assert.same({ "u16", { 6 }, { 1 }, false }, layout(kiln.tensor(ffi.new("uint16_t[?]", 6))))
-    assert.same({ "fp64", { 6 }, { 1 }, false }, layout(kiln.tensor(ffi.new "double[2][3]")))
+    assert.same({ "fp64", { 2, 3 }, { 3, 1 }, false }, layout(kiln.tensor(ffi.new "double[2][3]")))
     assert.same({ "fp32", nil, nil, true }, layout(kiln.tensor(ffi.cast("const float *", floats))))
     assert.equal("bf16", kiln.tensor(ffi.new(kiln.dtype("bfloat16").c .. "[2]")).type)
     for _, name in ipairs { "float **", "float *[2]", "int (*)(int)", "struct { int a; }", "int" } do

@@ -203,13 +203,14 @@ require "support.triton"(getfenv(), box, function(it, version)
       local arguments, calls = arguments_of(driver, variant.artifact, launch)
       local expected =
         { hex("void *", x.handle), hex("void *", y.data), hex("int", 1), hex("int64_t", 32) }
-      assert.equal(joined(table.concat(expected, " "), NULL, NULL), joined(unpack(arguments)))
+      assert.equal(joined(table.concat(expected, " "), "01", NULL, NULL), joined(unpack(arguments)))
       assert.matches(("LaunchKernel 5,1,1 %d,1,1"):format(threads / 2), calls)
       assert.same({
         { name = "x", type = "*kfp32", multiple_of = 16 },
         { name = "y", type = "*fp32", multiple_of = 1 },
         { name = "n", type = "i32", multiple_of = 1, value = 1 },
         { name = "wide", type = "i64", multiple_of = 16 },
+        { name = "flag", type = "i1", multiple_of = 1, value = true },
       }, variant.artifact:metadata().parameters)
     end)
 

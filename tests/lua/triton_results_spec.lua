@@ -185,6 +185,22 @@ local function define_results(case)
     assert.same({ 0.0999755859375, -2.5, 0.1 }, { reals[0], reals[1], reals[2] })
   end)
 
+  case("gives a 1 and a boolean the types that other values have", function(place)
+    local typed = place.jit {
+      name = "typed",
+      parameters = { "out", { "wide", type = "i64" }, "n", "flag", "one" },
+      source = [[
+@triton.jit
+def typed(out, wide, n, flag, one):
+    tl.store(out, n * wide * n)
+    tl.store(out + 1, tl.where(~flag, 10, 20) + tl.sum(one * tl.arange(0, 4)))
+]],
+    }
+    local out = place.memory("double", { 0, 0 })
+    typed[1](out, 1, 100001, true, 1)
+    assert.same({ 10000200001, 26 }, { place.read(out)[0], place.read(out)[1] })
+  end)
+
   case("uses kiln.jit's helpers, captured constants and null", function(place)
     local leaky =
       { source = "@triton.jit\ndef leaky(x):\n    return tl.where(x < 0, x * SLOPE, x)" }
@@ -259,7 +275,10 @@ require "support.triton"(getfenv(), box, function(it)
       "triton",
       { file = file, kernel = "k", signature = { x = "*fp32" }, interpret = true }
     )
-    assert.matches("status 139", box.failure(k.launch, k, { grid = 1 }, false).message)
+    assert.matches(
+      "k.py:4: IndexError: this reaches outside",
+      box.failure(k.launch, k, { grid = 1 }, false).message
+    )
     local message = box.failure(k.launch, k, { grid = 1 }, ffi.new "float[1]").message
     assert.equal(1, (message:find(helper .. ":4: ValueError", 1, true)), message)
   end)

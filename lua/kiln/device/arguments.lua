@@ -32,6 +32,10 @@ local function describe(value)
   if kind ~= "cdata" then return "a " .. kind end
   if ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value) then return tostring(value) end
   local name = name_of(ffi.typeof(value))
+  local memory = tensors.memory_of(value)
+  if memory and memory.form ~= "array" and memory.form ~= "pointer" then
+    return "a DLPack tensor: give kiln.tensor of it"
+  end
   return name:find "%]$" and "an array in host memory: copy it to a buffer" or "a " .. name
 end
 

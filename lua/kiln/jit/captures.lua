@@ -1,6 +1,6 @@
 -- A kernel's helpers and captured constants: what they were when it was defined.
+local classes = require "kiln.jit.classes"
 local errors = require "kiln.errors"
-local ffi = require "ffi"
 local plain = require "kiln.plain"
 
 local M = {}
@@ -28,14 +28,6 @@ local HELPER_FIELDS = { name = true, source = true, helpers = true, constants = 
 ---@field watched kiln.Watched[]
 ---@field states table<any, "open"|"done">
 
----@param value any
----@return boolean
-function M.is_constant(value)
-  local kind = type(value)
-  if kind == "cdata" then return ffi.istype("int64_t", value) or ffi.istype("uint64_t", value) end
-  return kind == "string" or kind == "boolean" or kind == "number" and value == value
-end
-
 ---@param name any
 ---@return boolean
 function M.is_name(name)
@@ -60,7 +52,7 @@ local function add_constants(self, constants)
   end
   for _, name in ipairs(plain.sorted_keys(constants)) do
     local value, earlier = constants[name], self.constants[name]
-    if not (M.is_name(name) and M.is_constant(value)) then
+    if not (M.is_name(name) and classes.is_constant(value)) then
       local format = "%s: 'constants' maps names to numbers, strings and booleans; '%s' is %s"
       errors.raise("usage", format, self.kernel, name, tostring(value))
     elseif earlier ~= nil and earlier ~= value then

@@ -11,7 +11,7 @@ local M = {}
 
 local OPAQUE, ADDRESS = ffi.typeof "void *", ffi.typeof "uintptr_t"
 local band, cast = bit.band, ffi.cast ---@type function, function
-local tonumber, type = tonumber, type
+local floor, tonumber, type = math.floor, tonumber, type
 
 --- What a variant may assume of one argument. There is one table for each, which serves as its key.
 ---@class kiln.JitClass
@@ -111,18 +111,17 @@ end
 ---@param family? kiln.JitFamily
 ---@return kiln.JitClass
 local function of_number(parameter, value, family)
-  local remainder = value % 16
+  local is_whole = floor(value) == value
   family = family
-    or remainder % 1 ~= 0 and FP32
-    or value >= -2 ^ 31 and value < 2 ^ 31 and I32
-    or value < 2 ^ 63 and I64
-    or U64
+    or is_whole and value >= -2 ^ 31 and value < 2 ^ 31 and I32
+    or is_whole and value >= -2 ^ 63 and value < 2 ^ 64 and (value < 2 ^ 63 and I64 or U64)
+    or FP32
   if not family.least then
     return family.dtype and not family.is_pointer and family.any or refuse_value(parameter, value)
-  elseif remainder % 1 ~= 0 or value < family.least or value >= family.limit then
+  elseif not is_whole or value < family.least or value >= family.limit then
     refuse_value(parameter, value)
   end
-  return (of_integer(parameter, family, value, remainder))
+  return (of_integer(parameter, family, value, value % 16))
 end
 
 --- An int64_t or uint64_t, which no double may stand in for.
@@ -192,18 +191,18 @@ end
 ---@return kiln.JitClass
 local function of_dlpack(parameter, value, form, place)
   if value == nil then refuse(parameter, "is a null pointer to a tensor") end
-  local tensor, places, read_only = tensors.open_dlpack(value, form)
-  if not tensors.reaches(places, tensor.device.device_id, place.kind, place.index) then
-    refuse_place(parameter, place)
+  local tensor, read_only = tensors.open_dlpack(value, form)
+  local device, dtype = tensor.device, tensor.dtype
+  -- Unlike its fields, what was made of the last tensor can be lifted out of a compiled loop.
+  local last = parameter.last_dlpack
+  local where = tonumber(device.device_type) + 256 * device.device_id
+  local what = dtype.code + 256 * dtype.bits + 65536 * dtype.lanes
+  if not (last and last.where == where and last.what == what and last.place == place) then
+    if not tensors.new(value):is_on(place.kind, place.index) then refuse_place(parameter, place) end
+    last = { where = where, what = what, place = place, type = dtypes.of_dlpack(dtype).name }
+    parameter.last_dlpack = place.kind ~= "opencl" and last or nil -- There, each offset is checked.
   end
-  return (
-    of_address(
-      parameter,
-      tensors.address_in(tensor),
-      dtypes.of_dlpack(tensor.dtype).name,
-      read_only
-    )
-  )
+  return (of_address(parameter, tensors.address_in(tensor), last.type, read_only))
 end
 
 local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily> The FFI never frees a type.
@@ -331,6 +330,24 @@ function M.of_mock(parameter, text)
   return family.any
 end
 
+--- The type of an FFI float or double, which is how Lua can say 2.0.
+---@param value any
+---@return string?
+function M.float_type(value)
+  return ffi.istype("double", value) and "fp64" or ffi.istype("float", value) and "fp32" or nil
+end
+
+---@param value any
+---@return boolean
+function M.is_constant(value)
+  local kind = type(value)
+  if kind == "number" or M.float_type(value) then return tonumber(value) == tonumber(value) end
+  return kind == "string"
+    or kind == "boolean"
+    or ffi.istype("int64_t", value)
+    or ffi.istype("uint64_t", value)
+end
+
 --- A constant's value as a table's key, where 0 and -0 would be one.
 ---@param parameter kiln.JitParameter
 ---@param value any
@@ -339,10 +356,9 @@ function M.of_constant(parameter, value)
   local kind = type(value)
   if kind == "number" and value == value then return value == 0 and 1 / value < 0 and M or value end
   if kind == "string" or kind == "boolean" then return value end
-  if not (ffi.istype("int64_t", value) or ffi.istype("uint64_t", value)) then
-    refuse_value(parameter, value)
-  end
-  return "\0" .. tostring(value)
+  if not M.is_constant(value) then refuse_value(parameter, value) end
+  local float = M.float_type(value)
+  return "\0" .. (float and ("%s %a"):format(float, tonumber(value)) or tostring(value))
 end
 
 return M

@@ -51,6 +51,7 @@ M.UNSET = "\0unset"
 ---@field specialize boolean
 ---@field align boolean
 ---@field align_memory boolean
+---@field last_dlpack? table
 
 ---@class kiln.JitDefinition
 ---@field name string

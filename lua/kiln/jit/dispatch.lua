@@ -16,7 +16,7 @@ local GRID_FIELDS = { stream = true, device = true }
 local CALL = [[
 local kernel, slow, of_argument, of_constant, extents, NONE = ...
 local parameters, watched = kernel.definition.parameters, kernel.definition.captures.watched
-local named, type = {}, type
+local named, type, p1, p2, p3 = {}, type, unpack(parameters)
 local function run(launcher, $all)
   local grid = launcher.grid
   $watch
@@ -27,7 +27,7 @@ local function run(launcher, $all)
   $classify
   local variant = node.variant or slow.specialize(kernel, place, { $all })
   local launch, size, x, y, z = variant.launch, grid, nil, nil, nil
-  if type(grid) == "table" and type(grid[1]) == "function" then size = grid[1] end
+  if type(grid) == "table" and type(grid[1]) == "function" and not grid[2] then size = grid[1] end
   if type(size) == "function" then
     $name
     x, y, z = extents(kernel, size(named))
@@ -147,7 +147,10 @@ end
 ---@return function
 ---@return function
 function M.caller(kernel, slow)
-  local chunk = assert(loadstring(CALL:gsub("%$(%l+)", parts_of(kernel.definition)), "=dispatch"))
+  -- The JIT cannot tell that storing the grid leaves another list's first three items alone.
+  local code = CALL:gsub("%$(%l+)", parts_of(kernel.definition))
+    :gsub("parameters%[([123])%]", "p%1")
+  local chunk = assert(loadstring(code, "=dispatch"))
   return chunk(kernel, slow, classes.of_argument, classes.of_constant, extents, {})
 end
 

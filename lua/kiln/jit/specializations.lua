@@ -44,7 +44,10 @@ end
 ---@return kiln.Assumption
 local function of_constant(parameter, value, place)
   classes.of_constant(parameter, value)
-  if not parameter.family then return assumption(parameter, {}, value) end
+  local float = classes.float_type(value)
+  if not parameter.family then
+    return assumption(parameter, { type = float }, float and tonumber(value) or value)
+  end
   local class = classes.of_argument(parameter, value, place)
   return assumption(
     parameter,
@@ -58,8 +61,8 @@ end
 ---@param parameter kiln.JitParameter
 ---@param value number
 local function refuse_fraction(definition, parameter, value)
-  local format = '%s: declare a type for \'%s\', as in { "%s", type = "fp32" }: %s is no integer, '
-    .. "and without one, 2.0 would be taken for the integer 2"
+  local format = '%s: declare a type for \'%s\', as in { "%s", type = "fp32" }: '
+    .. "%s is no integer of 64 bits, and without one, 2.0 would be taken for the integer 2"
   errors.raise("usage", format, definition.name, parameter.name, parameter.name, value)
 end
 
@@ -71,6 +74,11 @@ function M.of_values(definition, values, place)
   local list = {}
   for i, parameter in ipairs(definition.parameters) do
     local value = values[i]
+    local is_untyped = type(value) == "number"
+      and not (parameter.family or definition.target.divides_truly)
+    if is_untyped and classes.of_argument(parameter, value, place).type == "fp32" then
+      refuse_fraction(definition, parameter, value)
+    end
     if parameter.constant then
       list[i] = value ~= definitions.UNSET and of_constant(parameter, value, place)
         or { name = parameter.name }
@@ -80,13 +88,6 @@ function M.of_values(definition, values, place)
         value,
         place
       )
-      if
-        type(value) == "number"
-        and class.type == "fp32"
-        and not (parameter.family or definition.target.divides_truly)
-      then
-        refuse_fraction(definition, parameter, value)
-      end
       list[i] = assumption(parameter, class, class.value)
     end
   end
@@ -130,6 +131,8 @@ local function revive(parameter, saved)
   local value = M.value(saved)
   if parameter.is_option and value == nil then return { name = saved.name } end
   if parameter.constant then
+    local is_float = saved.type == "fp32" or saved.type == "fp64"
+    if is_float then value = ffi.new(saved.type == "fp32" and "float" or "double", value) end
     return of_constant(parameter, value, { kind = "host", tree = {}, futures = {} })
   end
   local family = classes.family(saved.type)

@@ -1,5 +1,6 @@
 -- Builds and loads one variant of a kernel.
 local captures = require "kiln.jit.captures"
+local config = require "kiln.config"
 local dispatch = require "kiln.jit.dispatch"
 local engine = require "kiln.engine"
 local errors = require "kiln.errors"
@@ -104,20 +105,71 @@ function M.request(definition, variant)
   return options.check(definition.backend, given, definition.cwd), given
 end
 
+--- An error with the places in it named as the user knows them.
+---@param definition kiln.JitDefinition
+---@param failure any
+local function raise_located(definition, failure)
+  if errors.is_error(failure) then
+    failure = plain.copy(failure --[[@as kiln.Error]])
+    failure.message = relocate(definition, failure.message)
+  end
+  error(failure, 0)
+end
+
+--- Builds a variant, without loading it.
 ---@param definition kiln.JitDefinition
 ---@param variant kiln.JitVariant
-function M.build(definition, variant)
-  local artifact, failure = engine.start(definition.backend, M.request(definition, variant)):try()
-  if not artifact then
-    if errors.is_error(failure) then
-      failure = plain.copy(failure --[[@as kiln.Error]])
-      failure.message = relocate(definition, failure.message)
+---@return kiln.Artifact
+function M.compile(definition, variant)
+  check_unchanged(definition)
+  local backend = definition.backend
+  local given = backend.jit.request(variant)
+  local artifact, failure =
+    engine.start(backend, options.check(backend, given, definition.cwd), given):try()
+  return artifact or raise_located(definition, failure)
+end
+
+--- A header or an imported module that has been edited would make a new variant unlike the others.
+--- While the first comes from the same entry, none has.
+---@param definition kiln.JitDefinition
+---@param earlier kiln.JitVariant[]
+local function check_alike(definition, earlier)
+  if not (earlier[1] and config.values.cache) then return end
+  for i, variant in ipairs(earlier) do
+    local before, now = assert(variant.artifact), M.compile(definition, variant)
+    M.compile(definition, variant)
+    if i == 1 and now:path() == before:path() then return end
+    if now.digest ~= before.digest then
+      local format =
+        "what %s is built from has changed since it was first called (%s): define it again"
+      errors.raise("usage", format, definition.name, now:explain()[1] or "it builds differently")
     end
-    error(failure, 0)
   end
+  earlier[1].artifact = M.compile(definition, earlier[1])
+end
+
+--- An interpreter finds a kernel's mistakes only as it runs.
+---@param definition kiln.JitDefinition
+---@param run function
+---@return function
+local function with_places(definition, run)
+  return function(...)
+    local ok, failure = pcall(run, ...)
+    if not ok then raise_located(definition, failure) end
+  end
+end
+
+---@param definition kiln.JitDefinition
+---@param variant kiln.JitVariant
+---@param earlier kiln.JitVariant[] the others that have been built, which it joins
+function M.build(definition, variant, earlier)
+  local artifact = M.compile(definition, variant)
+  check_alike(definition, { unpack(earlier) })
   variant.artifact, variant.launch = artifact, { grid = { 1, 1, 1 }, block = 1 }
   local loaded = definition.backend.jit.load(artifact, variant)
   variant.run = dispatch.runner(variant.parameters, loaded, definition.target.tensors)
+  if definition.target.tensors then variant.run = with_places(definition, variant.run) end
+  table.insert(earlier, variant)
 end
 
 return M

@@ -6,9 +6,9 @@ local text = require "kiln.plugins.lib.jit.text"
 local M = {}
 
 local PRELUDE = [[
-struct kiln_grid { long id[3], size[3]; };
-#define program_id(axis) (kiln_at.id[axis])
-#define num_programs(axis) (kiln_at.size[axis])
+struct kiln_grid { long kiln_id[3], kiln_size[3]; };
+#define program_id(axis) (kiln_at.kiln_id[axis])
+#define num_programs(axis) (kiln_at.kiln_size[axis])
 #define thread_id(axis) 0L
 #define num_threads(axis) 1L
 #define sync_threads() ((void)0)

@@ -4,12 +4,14 @@ local text = require "kiln.plugins.lib.jit.text"
 
 local M = {}
 
+-- Functions, since a constant named x would get into a macro.
 local CUDA_PRELUDE = [[
-#define kiln_axis(three, axis) (long)((axis) == 0 ? three.x : (axis) == 1 ? three.y : three.z)
-#define program_id(axis) kiln_axis(blockIdx, axis)
-#define num_programs(axis) kiln_axis(gridDim, axis)
-#define thread_id(axis) kiln_axis(threadIdx, axis)
-#define num_threads(axis) kiln_axis(blockDim, axis)
+#define kiln_axis(name, three) static inline __device__ long name(int axis) { \
+  return axis == 0 ? (long)three.x : axis == 1 ? (long)three.y : (long)three.z; }
+kiln_axis(program_id, blockIdx)
+kiln_axis(num_programs, gridDim)
+kiln_axis(thread_id, threadIdx)
+kiln_axis(num_threads, blockDim)
 #define sync_threads() __syncthreads()
 #define kiln_helper static inline __device__
 #define kiln_global

@@ -69,6 +69,9 @@ local function literal(name, value)
   elseif kind == "string" then
     return value
   end
+  if kind == "cdata" and not tostring(value):find "LL$" then
+    return ("((%s)%s)"):format(tostring(value):match "<(%a+)>", literal(name, tonumber(value)))
+  end
   local text = kind == "cdata" and tostring(value):gsub("LL", "L")
     or math.abs(value) == math.huge and (value < 0 and "-" or "") .. "__builtin_inf()"
     or value == 0 and 1 / value < 0 and "-0.0"

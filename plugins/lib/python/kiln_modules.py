@@ -14,6 +14,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 HERE = os.path.dirname(__file__)
+PLUGINS = os.path.dirname(HERE)
 
 
 class Refusal(Exception):
@@ -95,7 +96,9 @@ def entry(module: ModuleType, name: str) -> Any:
 
 
 def _is_users(path: str) -> bool:
-    return not (path.startswith((HERE, "<", os.path.dirname(os.__file__))) or "-packages/" in path)
+    return not (
+        path.startswith((PLUGINS, "<", os.path.dirname(os.__file__))) or "-packages/" in path
+    )
 
 
 def report(failure: BaseException) -> None:
@@ -109,5 +112,5 @@ def report(failure: BaseException) -> None:
     if isinstance(failure, SyntaxError):
         places, cause = [f"{failure.filename}:{failure.lineno}: "], failure.msg
     print("".join(places[-1:]), type(failure).__name__, ": ", cause, sep="", file=sys.stderr)
-    shown = [each for each in frames if not each.filename.startswith((HERE, "<frozen"))]
+    shown = [each for each in frames if not each.filename.startswith((PLUGINS, "<frozen"))]
     print(*traceback.format_list(shown), sep="", end="", file=sys.stderr)

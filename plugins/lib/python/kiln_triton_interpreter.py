@@ -69,7 +69,8 @@ def _explain(failure: BaseException) -> str:
         f"{frame.filename}:{frame.lineno}: "
         for each in chain
         for frame in traceback.extract_tb(each.__traceback__)
-        if not kernels.is_tritons(frame.filename) and "-packages/numpy/" not in frame.filename
+        if not (kernels.is_tritons(frame.filename) or frame.filename == __file__)
+        and "-packages/numpy/" not in frame.filename
     ]
     return f"{places[-1]}{type(chain[-1]).__name__}: {chain[-1]}"
 
@@ -85,6 +86,32 @@ def _allow_loops() -> None:
     interpreter._patch_lang_tensor = patch_and_mend
 
 
+def _guard_memory(values: list[Any]) -> None:
+    """The interpreter reads and writes whatever addresses it is given."""
+    tensors = [each for each in values if isinstance(each, kiln_arrays.Tensor)]
+    spans = [(each.array.ctypes.data - each.offset, len(each.storage)) for each in tensors]
+    builder = interpreter.interpreter_builder
+
+    def guard(method: str, pointers_at: int, mask_at: int | None) -> None:
+        access = getattr(builder, method)
+
+        def checked(*given: Any, **hints: Any) -> Any:
+            addresses = given[pointers_at].data
+            is_safe = numpy.False_ if mask_at is None else numpy.equal(given[mask_at].data, 0)
+            for start, size in spans:
+                is_safe = is_safe | ((addresses >= start) & (addresses < start + size))
+            if not numpy.all(is_safe):
+                raise IndexError("this reaches outside the memory of the kernel's arguments")
+            return access(*given, **hints)
+
+        setattr(builder, method, checked)
+
+    guard("create_masked_load", 0, 1)
+    guard("create_masked_store", 0, 2)
+    guard("create_atomic_rmw", 1, 3)
+    guard("create_atomic_cas", 0, None)
+
+
 class Interpreter:
     def __init__(self) -> None:
         if triton.__version__.startswith(("3.6.", "3.7.")):
@@ -96,6 +123,7 @@ class Interpreter:
     def launch(self, request: Request) -> None:
         with kiln_arrays.arguments() as (grid, *values):
             kernel = kernels.load(request)
+            _guard_memory(values)
             arguments = {each.name: _take(each, values) for each in kernel.arguments}
             try:
                 kernel.function[tuple(grid)](**arguments, **_constants(kernel))

@@ -142,9 +142,13 @@ def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
     if parameter.is_constexpr and is_typed:
         remedy = "declare it `constant`" if "parameters" in request else "put it in `constants`"
         raise ValueError(f"takes '{name}' as a tl.constexpr: {remedy}")
-    # A 1 or a boolean that comes with its type is only offered as a constant.
+    # A 1 or a boolean that comes with its type is only offered as a constant. Python's 1 acts as an
+    # i32, but in the interpreter as no tensor; and ~True is -2.
     is_offer = is_typed and values.get(name) in (0, 1)
-    is_declined = is_offer and (parameter.do_not_specialize or parameter.annotation_type)
+    is_unlike = kind != "i32" or os.environ.get("TRITON_INTERPRET")
+    is_declined = is_offer and (
+        is_unlike or parameter.do_not_specialize or parameter.annotation_type
+    )
     if kind == "none":
         kernel.constants[name] = None
     elif name in values and not is_declined:

@@ -40,7 +40,8 @@ function M.multiple(kernel, parameter, value, divisor)
   if type(value) == "number" then
     remainder = value % divisor
   elseif type(value) == "cdata" then
-    remainder = band(cast(ADDRESS, value), divisor - 1)
+    local is_address, address = pcall(cast, ADDRESS, value)
+    remainder = is_address and band(address, divisor - 1) or 0
   end
   if remainder ~= 0 then M.refuse(kernel, parameter, "must be a multiple of %d", divisor) end
 end
