@@ -1,0 +1,137 @@
+-- The two kinds of generator, behind one interface.
+local commands = require "kiln.plugins.lib.halide.commands"
+local flag_reader = require "kiln.plugins.lib.flags"
+local installs = require "kiln.plugins.lib.halide.installs"
+local kiln = require "kiln"
+local python = require "kiln.plugins.lib.python"
+local stages = require "kiln.plugins.lib.halide.stages"
+local units = require "kiln.plugins.lib.units"
+
+local M = {}
+
+--- Each function gives a plan of one step, with no outputs yet.
+---@class kiln.HalideGenerator
+---@field describe fun(target: string): table prints the target in full, the interface, the library
+---@field runtime fun(target: string): table makes runtime.o
+---@field generate fun(words: table): table given a command line for Halide's driver
+
+local CXX = { compiler = "g++", compiler_variable = "CXX" } --[[@as kiln.Dialect]]
+local BASE_ISA = { x86_64 = "x86-64", aarch64 = "neon" }
+
+--- The cpp backend precompiles only headers that are named in angle brackets.
+---@param request kiln.Request
+---@param text string
+---@return string text
+---@return string? quote_folder
+local function cpp_source(request, text)
+  local name = (request.file or "generator.cpp"):gsub('[\\"]', "\\%0"):gsub("\n", "\\n")
+  text = ('#line 1 "%s"\n%s')
+    :format(name, text)
+    :gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>")
+  return text, request.file and text:find "include[ \t(]*[^<%s(]" and request.file:match "^(.*/)"
+end
+
+--- A generator runs once, briefly, so it is not optimised.
+---@param request kiln.Request
+---@param install kiln.HalideInstall
+---@param compiler string[]
+---@param stage table
+---@return kiln.Future
+local function compile(request, install, compiler, stage)
+  local is_clang = compiler[1]:find "clang[^/]*$"
+  stage.compiler, stage.defaults, stage.isa = compiler, false, BASE_ISA[kiln.cpu.arch]
+  stage.flags = {
+    { "-std=c++17", "-I", install.headers },
+    is_clang and "-fpch-instantiate-templates" or {},
+    stage.flags or {},
+  }
+  return stages.submit(request, "cpp", stage)
+end
+
+---@param request kiln.Request
+---@param text string
+---@return kiln.HalideGenerator
+local function in_cpp(request, text)
+  local source, quote_folder = cpp_source(request, text)
+  local compiler, params = units.compiler(CXX, request), commands.params(request)
+  local flags = flag_reader.read(request.flags or {}, request.cwd).list
+  local install = installs.find(request)
+  local library = compile(request, install, compiler, {
+    name = request.name,
+    source = source,
+    -- Line tables let main.cpp say where a mistake was made.
+    flags = { "-g1", quote_folder and { "-iquote", quote_folder } or {}, flags },
+    defines = request.defines,
+    include_dirs = request.include_dirs,
+  })
+  local main = compile(request, install, compiler, {
+    name = "Halide's generator main",
+    source = stages.text "main.cpp",
+    libs = { install.library },
+    output = "executable",
+  })
+  local function plan(step, files)
+    files.generate = main:wait():file()
+    return { files = files, steps = { { "./generate", step } }, inputs = { install.library } }
+  end
+  return {
+    describe = function(target)
+      return plan({ "describe", target }, {})
+    end,
+    runtime = function(target)
+      return plan({ "", "", "-r", "runtime", "-e", "object", "-o", ".", "target=" .. target }, {})
+    end,
+    generate = function(words)
+      local step = { "./generator.so", request.generator or "", words, params }
+      return plan(step, { ["generator.so"] = library:wait():file() })
+    end,
+  }
+end
+
+--- These plans declare no inputs, since what Python imports can only be seen by watching.
+---@param request kiln.Request
+---@param text string
+---@return kiln.HalideGenerator
+local function in_python(request, text)
+  for _, option in ipairs { "flags", "defines", "include_dirs", "compiler" } do
+    if request[option] then kiln.fail("usage", "halide: '%s' is for C++ generators", option) end
+  end
+  local worker = python.worker(stages.folder .. "halide_worker.py")
+  local params = commands.params_as_json(request)
+  local function plan(step, files)
+    step.warm = true
+    return { worker = worker, files = files, steps = { step }, env = python.variables() }
+  end
+  return {
+    describe = function(target)
+      return plan({ "describe", target }, {})
+    end,
+    runtime = function(target)
+      return plan({ "runtime", target }, {})
+    end,
+    generate = function(words)
+      local step = { "generate", request.file or "", request.generator or "", params, words }
+      return plan(step, { ["generator.py"] = text })
+    end,
+  }
+end
+
+---@param request kiln.Request
+---@param text string
+---@return boolean
+local function is_python(request, text)
+  if request.language then return request.language == "python" end
+  if request.file then return request.file:find "%.py$" ~= nil end
+  text = "\n" .. text
+  return (text:find "\nimport halide" or text:find "\nfrom halide") ~= nil
+end
+
+--- Reads a request's source, and starts to build what it needs.
+---@param request kiln.Request
+---@return kiln.HalideGenerator
+function M.of(request)
+  local text = python.source(request, "halide")
+  return (is_python(request, text) and in_python or in_cpp)(request, text)
+end
+
+return M

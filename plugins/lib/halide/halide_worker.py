@@ -1,0 +1,165 @@
+"""The warm worker for generators written in Python. Each job is one of JOBS."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import kiln_modules
+
+hl = kiln_modules.need("halide", "halide")
+
+MODULE, FUNCTION = "generator", "pipeline"
+IS_14 = hasattr(hl, "MachineParams")
+EXTENSIONS = {"object": "o", "c_header": "h", "stmt": "stmt", "assembly": "s"}
+
+
+def describe(target: str) -> None:
+    """Prints a target in full, which interface this Halide has, and where its library is."""
+    try:
+        print(hl.Target(target).to_string())
+    except Exception as mistake:
+        raise kiln_modules.Refusal(mistake) from None
+    print("14" if IS_14 else "current")
+    with open("/proc/self/maps") as maps:
+        print(next(line[line.index("/") :] for line in maps if "/libHalide" in line), end="")
+
+
+def runtime(target: str) -> None:
+    hl.compile_standalone_runtime("runtime.o", hl.Target(target))
+
+
+class Command:
+    """A command line for Halide's own driver: flags with their values, and NAME=VALUE."""
+
+    def __init__(self, words: tuple[str, ...]) -> None:
+        self.words = words
+        self.flags = {word: words[i + 1] for i, word in enumerate(words) if word[0] == "-"}
+        self.values = dict(word.split("=", 1) for word in words[2 * len(self.flags) :])
+        self.target = hl.Target(self.values["target"])
+
+
+def reported(method: Callable[..., None]) -> Callable[..., None]:
+    """Halide's driver would catch the exception, and lose its place."""
+
+    def run(*arguments: Any) -> None:
+        try:
+            method(*arguments)
+        except Exception as failure:
+            kiln_modules.report(failure)
+            sys.stdout.flush()
+            os._exit(1)
+
+    return run
+
+
+def run_class(base: Any, params: dict[str, Any], command: Command) -> None:
+    """On a command line, Halide would take the parameter "false" for true."""
+    given = {key: each if isinstance(each, bool) else str(each) for key, each in params.items()}
+    methods = {
+        "__init__": reported(lambda self: base.__init__(self, generator_params=given)),
+        "configure": reported(base.configure),
+        "generate": reported(base.generate),
+    }
+    name = base.__name__ + "_with_params"
+    hl.generator(name=name)(type(name, (base,), methods))
+    sys.argv = [MODULE, "-g", name, *command.words]
+    try:
+        hl.main()
+    except Exception as failure:
+        raise kiln_modules.Refusal(failure) from None
+
+
+def autoschedule(pipeline: Any, command: Command) -> str:
+    """Gives the schedule's source."""
+    if "-p" not in command.flags:
+        return "// No autoscheduler has been run.\n"
+    hl.load_plugin(command.flags["-p"])
+    if IS_14:
+        machine = hl.MachineParams(command.values["machine_params"])
+        results = pipeline.auto_schedule(command.flags["-s"], command.target, machine)
+    else:
+        extra = {key.partition(".")[2]: each for key, each in command.values.items() if "." in key}
+        chosen = hl.AutoschedulerParams(command.values["autoscheduler"], extra)
+        results = pipeline.apply_autoscheduler(command.target, chosen)
+    return str(results.schedule_source)
+
+
+def run_function(function: Any, params: dict[str, Any], command: Command) -> None:
+    signature = inspect.signature(function)
+    if "target" in signature.parameters:
+        params["target"] = command.target
+    try:
+        signature.bind(**params)
+    except TypeError as mistake:
+        raise kiln_modules.Refusal(f"{function.__name__}{signature}: {mistake}") from None
+    made = function(**params)
+    if not (isinstance(made, tuple) and len(made) == 2):
+        raise kiln_modules.Refusal(f"{function.__name__} must return (inputs, outputs)")
+    inputs, outputs = made
+    pipeline = hl.Pipeline(outputs)
+    with open(f"{FUNCTION}.schedule.h", "w") as schedule:
+        schedule.write(autoschedule(pipeline, command))
+    files = {
+        getattr(hl.OutputFileType, kind): f"{FUNCTION}.{EXTENSIONS[kind]}"
+        for kind in command.flags["-e"].split(",")
+        if kind != "schedule"
+    }
+    pipeline.compile_to(files, inputs, FUNCTION, command.target)
+
+
+def refuse_class(*_: object, **__: object) -> None:
+    raise kiln_modules.Refusal(
+        "Halide 14 has no @hl.generator: write a function that returns (inputs, outputs), "
+        f"or run `{sys.executable} -m pip install halide`"
+    )
+
+
+def load(origin: str) -> ModuleType:
+    """A script may end in a bare hl.main()."""
+    if IS_14:
+        hl.generator = hl.alias = refuse_class
+    main, hl.main = getattr(hl, "main", None), lambda: None
+    module = kiln_modules.load(MODULE, MODULE + ".py", origin)
+    hl.main = main
+    return module
+
+
+def choose(names: list[str], wanted: str) -> str:
+    if wanted in names or (not wanted and len(names) == 1):
+        return wanted or names[0]
+    if not names:
+        raise kiln_modules.Refusal("the source has no @hl.generator, and no function")
+    raise kiln_modules.Refusal(f"'generator' must be one of: {', '.join(sorted(names))}")
+
+
+def generate(origin: str, wanted: str, params: str, *words: str) -> None:
+    """Runs a registered generator; or, if there is none, a function of the source's own."""
+    module, command = load(origin), Command(words)
+    registered = [] if IS_14 else hl._get_python_generator_names()
+    if classes := {name.removeprefix(MODULE + "."): name for name in registered}:
+        name = classes[choose(list(classes), wanted)]
+        sample = hl._create_python_generator(name, hl.GeneratorContext(command.target))
+        return run_class(type(sample), json.loads(params), command)
+    functions = [
+        name
+        for name, value in vars(module).items()
+        if inspect.isfunction(value) and value.__module__ == MODULE and name[0] != "_"
+    ]
+    run_function(getattr(module, choose(functions, wanted)), json.loads(params), command)
+
+
+JOBS: dict[str, Callable[..., None]] = {
+    "describe": describe,
+    "runtime": runtime,
+    "generate": generate,
+}
+
+
+def job(verb: str, *words: str) -> None:
+    JOBS[verb](*words)
