@@ -60,17 +60,28 @@ for _, install in ipairs(halide.ALL) do
       end
 
       it("hands an autoscheduler its options, for " .. kind, function()
-        local function schedule(options)
-          local request = { source = source, autoscheduler = "Adams2019", emit = "schedule" }
-          request.autoscheduler_options = options
-          return disk.read(build(request):path "pipeline.schedule.h")
+        local function splits(name, options)
+          local request = {
+            source = source,
+            autoscheduler = name,
+            autoscheduler_options = options,
+            emit = "schedule",
+          }
+          return disk.read(build(request):path "pipeline.schedule.h"):match "%.split%(.*"
         end
-        assert.not_equal(schedule { parallelism = 2 }, schedule { parallelism = 64 })
         assert.not_equal(
-          schedule {},
-          schedule { beam_size = 1, random_dropout = 1, random_dropout_seed = 5 }
+          splits("Li2018", { parallelism = 1 }),
+          splits("Li2018", { parallelism = 1000 })
         )
-        assert.matches("bean_size", box.failure(schedule, { bean_size = 1 }).message)
+        assert.not_equal(
+          splits "Adams2019",
+          splits("Adams2019", { beam_size = 1, random_dropout = 1 })
+        )
+        assert.matches("bean_size", box.failure(splits, "Adams2019", { bean_size = 1 }).message)
+        assert.matches(
+          "does not exist",
+          box.failure(splits, "Adams2019", { weights_path = "none" }).message
+        )
       end)
 
       it("starts no process for a hit on " .. kind, function()
@@ -186,14 +197,17 @@ describe("with Debian's Halide", function()
   end)
 
   it("later generators use a precompiled Halide.h", function()
-    build { source = halide.CPP, flags = { "-H" } }
-    local log
+    local reads_header = {}
     local stop = kiln.on("compile", function(artifact)
-      log = artifact.backend == "cpp" and artifact.log or log
+      if artifact.name == "probe" and artifact.backend == "cpp" then
+        table.insert(reads_header, artifact.log:find "Halide%.h\n" ~= nil)
+      end
     end)
-    build { source = halide.CPP .. "// another", flags = { "-H" } }
+    for i = 1, 3 do
+      build { name = "probe", source = halide.CPP .. "// " .. i, flags = { "-H" } }
+    end
     stop()
-    assert.matches("^! [^\n]*%.gch", log)
+    assert.same({ true, false }, { reads_header[1], reads_header[3] })
   end)
 
   it("a syntax error is at the user's line, and its command repeats it", function()

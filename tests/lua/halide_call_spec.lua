@@ -12,7 +12,8 @@ halide.share_cache(box, before_each, teardown)
 
 local counting, rows = halide.counting, halide.rows
 
-local ANY_STRIDES = "\ninput.dim(0).set_stride(hl.Expr())\noutput.output_buffer().dim(0).set_stride(hl.Expr())"
+local ANY_STRIDES =
+  "\ninput.dim(0).set_stride(hl.Expr())\noutput.output_buffer().dim(0).set_stride(hl.Expr())"
 local DOUBLE = "output[x, y] = input[x, y] * 2"
 local PARALLEL = DOUBLE .. "\noutput.parallel(y)"
 
@@ -20,6 +21,11 @@ local function load(body, request)
   request = request or {}
   request.source = halide.python(body)
   return kiln.load("halide", request)
+end
+
+--- The formatter cannot read LuaJIT's 64-bit literals.
+local function exact(literal)
+  return loadstring("return " .. literal)()
 end
 
 local function zeros(height, width, type)
@@ -64,12 +70,16 @@ for _, install in ipairs(halide.ALL) do
 
     it("has the types, constants and functions that kiln declares", function()
       local function objections(text)
-        local command = { "g++", "-fsyntax-only", "-w", "-I", install.headers, box:write("check.cpp", text) }
+        local command =
+          { "g++", "-fsyntax-only", "-w", "-I", install.headers, box:write("check.cpp", text) }
         return box:spawn(command):wait().stderr
       end
       local text = agreement(abi)
       assert.equal("", objections(text))
-      assert.matches("static assertion", objections((text:gsub("uint64_t flags;", "uint32_t flags;"))))
+      assert.matches(
+        "static assertion",
+        objections((text:gsub("uint64_t flags;", "uint32_t flags;")))
+      )
       assert.matches("static assertion", objections((text:gsub("double, double", "float, float"))))
     end)
 
@@ -81,7 +91,11 @@ for _, install in ipairs(halide.ALL) do
       local input, output = counting(1, 2), zeros(1, 2)
       assert.same({ name = "input", kind = "input", type = "fp32", rank = 2 }, add.arguments[1])
       assert.same({ "by", "scalar", "i16", -3, 9 }, {
-        add.arguments[2].name, add.arguments[2].kind, add.arguments[2].type, add.arguments[2].min, add.arguments[2].max,
+        add.arguments[2].name,
+        add.arguments[2].kind,
+        add.arguments[2].type,
+        add.arguments[2].min,
+        add.arguments[2].max,
       })
       add(input, 1, output)
       assert.same({ { 1, 2 } }, rows(output))
@@ -94,23 +108,37 @@ for _, install in ipairs(halide.ALL) do
       assert.matches("no argument 'bye'", refusal(add, { input, bye = 1, output = output }))
       assert.matches("'input' is given twice", refusal(add, { input, input = input }))
       assert.matches("no option 'steam'", refusal(add.launch, add, { steam = 1 }, input, 1, output))
-      assert.matches("for a target with cuda", refusal(add.launch, add, { stream = 1 }, input, 1, output))
+      assert.matches(
+        "for a target with cuda",
+        refusal(add.launch, add, { stream = 1 }, input, 1, output)
+      )
     end)
 
     it("keeps scalars exact, and refuses those that do not fit", function()
-      local echo = load [[types = dict(a=hl.Int(64), b=hl.UInt(64), c=hl.UInt(8), d=hl.Bool(), e=hl.Float(64))
+      local echo =
+        load [[types = dict(a=hl.Int(64), b=hl.UInt(64), c=hl.UInt(8), d=hl.Bool(), e=hl.Float(64))
         inputs = a, b, c, d, e = [hl.Param(type, name) for name, type in types.items()]
         output[x] = hl.mux(x, [hl.u64(a), b, hl.u64(c), hl.u64(d), hl.reinterpret(hl.UInt(64), e)])]]
       local got = ffi.new "uint64_t[5]"
-      echo(-0x7000000000000003LL, 0xF000000000000001ULL, 255LL, true, 0.1, got)
-      assert.is_true(ffi.cast("int64_t", got[0]) == -0x7000000000000003LL and got[1] == 0xF000000000000001ULL)
+      echo(
+        exact "-0x7000000000000003LL",
+        exact "0xF000000000000001ULL",
+        exact "255LL",
+        true,
+        0.1,
+        got
+      )
+      assert.is_true(
+        ffi.cast("int64_t", got[0]) == exact "-0x7000000000000003LL"
+          and got[1] == exact "0xF000000000000001ULL"
+      )
       assert.is_true(got[2] == 255 and got[3] == 1 and ffi.cast("double *", got)[4] == 0.1)
       echo(-2 ^ 63, 2 ^ 63, 0, false, 0, got)
-      assert.is_true(got[0] == 0x8000000000000000ULL and got[1] == got[0] and got[3] == 0)
+      assert.is_true(got[0] == exact "0x8000000000000000ULL" and got[1] == got[0] and got[3] == 0)
       for name, wrongs in pairs {
-        a = { 2 ^ 63, 0x8000000000000000ULL, 0.5, 0 / 0, "1", true },
-        b = { -1, -1LL, 2 ^ 64, math.huge },
-        c = { 256, 256ULL, -1LL },
+        a = { 2 ^ 63, exact "0x8000000000000000ULL", 0.5, 0 / 0, "1", true },
+        b = { -1, exact "-1LL", 2 ^ 64, math.huge },
+        c = { 256, exact "256ULL", exact "-1LL" },
         d = { 1 },
         e = { "1", {} },
       } do
@@ -124,27 +152,37 @@ for _, install in ipairs(halide.ALL) do
 
     for _, target in ipairs { "host", "host-no_asserts" } do
       it("raises Halide's own errors for " .. target .. ", and goes on", function()
-        local shift = load([[by = hl.Param(hl.Int(32), "by")
+        local shift = load(
+          [[by = hl.Param(hl.Int(32), "by")
           by.set_range(-1, 4)
           inputs.append(by)
-          output[x, y] = input[x + by, y] ]], { target = target })
+          output[x, y] = input[x + by, y] ]],
+          { target = target }
+        )
         local input, output = counting(2, 4), zeros(2, 2)
         local function view(layout)
           return kiln.tensor(input, layout)
         end
         for pattern, values in pairs {
-          ["input has type float32 but type of the buffer passed in is int32"] = { view { type = "i32" }, 0 },
+          ["input has type float32 but type of the buffer passed in is int32"] = {
+            view { type = "i32" },
+            0,
+          },
           ["input requires a buffer of exactly 2 dim.* has 1"] = { view { shape = 8 }, 0 },
           ["input requires a buffer of exactly 2 dim.* has 3"] = { view { shape = { 2, 2, 2 } }, 0 },
           ["input is accessed at 4, which is beyond the max %(3%) in dimension 0"] = { input, 3 },
           ["input is accessed at %-1, which is before the min"] = { input, -1 },
           ["beyond the max %(0%) in dimension 1"] = { view { shape = { 1, 4 } }, 0 },
           ["input.stride.0 %(2%) == 1"] = { view { shape = { 2, 2 }, strides = { 4, 2 } }, 0 },
-          ["by is 5 but must be at most 4"] = { input, 5 },
-          ["by is %-2 but must be at least %-1"] = { input, -2 },
+          ["by is 5 but must be at most 4"] = { counting(2, 8), 5 },
         } do
           assert.matches(pattern, refusal(shift, values[1], values[2], output))
         end
+        local from_left = { min = { input = { 0, -2 } } }
+        assert.matches(
+          "by is %-2 but must be at least %-1",
+          refusal(shift.launch, shift, from_left, input, -2, output)
+        )
         shift(input, 2, output)
         assert.same({ { 2, 3 }, { 6, 7 } }, rows(output))
         shift:launch({ min = { input = { 0, -1 } } }, input, -1, output)
@@ -155,14 +193,20 @@ for _, install in ipairs(halide.ALL) do
     it("refuses memory that it cannot describe or write", function()
       local double, input, square = load(DOUBLE), counting(2, 2), { shape = { 2, 2 } }
       local constant = kiln.tensor(ffi.cast("const float *", input.data), square)
-      assert.matches("'output' is an output, and that tensor is read%-only", refusal(double, input, constant))
+      assert.matches(
+        "'output' is an output, and that tensor is read%-only",
+        refusal(double, input, constant)
+      )
       for pattern, value in pairs {
         ["needs a shape"] = input:pointer(),
         ["null pointer"] = kiln.tensor(ffi.new "float *", square),
         ["is a buffer"] = 5,
         ["not a string"] = "fp32",
         ["Halide lacks"] = kiln.tensor("fp8e5", square),
-        ["stride"] = kiln.tensor(input:pointer(), { shape = { 2, 2 }, strides = { 2 ^ 32 + 2, 1 } }),
+        ["stride"] = kiln.tensor(
+          input:pointer(),
+          { shape = { 2, 2 }, strides = { 2 ^ 32 + 2, 1 } }
+        ),
       } do
         assert.matches("'input' .*" .. pattern, refusal(double, value, zeros(2, 2)))
       end
@@ -191,7 +235,10 @@ for _, install in ipairs(halide.ALL) do
       double:launch({ in_place = true }, numbers, numbers) -- The last vector overlaps the first.
       assert.same({ { 0, 4, 16, 24, 16, 20 } }, rows(numbers))
       numbers = counting(2, 2)
-      load(DOUBLE .. ANY_STRIDES)(kiln.tensor(numbers, { strides = { -2, -1 }, offset = 3 }), numbers)
+      load(DOUBLE .. ANY_STRIDES)(
+        kiln.tensor(numbers, { strides = { -2, -1 }, offset = 3 }),
+        numbers
+      )
       assert.same({ { 6, 4 }, { 2, 0 } }, rows(numbers))
     end)
 
@@ -200,26 +247,30 @@ for _, install in ipairs(halide.ALL) do
         static float data[] = {9, 1, 2, 3, 4};
         static DLTensor tensor = {data, {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, (int64_t[]){2, 2}, 0, 4};
         DLTensor *get(void) { return &tensor; }]]
-      local DLTensor = ffi.typeof [[struct { void *data; struct { int device_type, device_id; } device; int ndim;
+      local DLTensor =
+        ffi.typeof [[struct { void *data; struct { int device_type, device_id; } device; int ndim;
         struct { uint8_t code, bits; uint16_t lanes; } dtype; int64_t *shape, *strides; uint64_t byte_offset; } *]]
-      local library, output = kiln.load("c", { source = source, functions = { get = "void *(void)" } }), zeros(2, 2)
+      local library, output =
+        kiln.load("c", { source = source, functions = { get = "void *(void)" } }), zeros(2, 2)
       load(DOUBLE)(ffi.cast(DLTensor, library.get()), output)
       assert.same({ { 2, 4 }, { 6, 8 } }, rows(output))
       kiln.close(library)
     end)
 
     it("raises an error from its worker threads", function()
-      local checked = load [[output[x, y] = hl.require(input[x, y] % 1000 < 999, input[x, y], "too big")
+      local checked =
+        load [[output[x, y] = hl.require(input[x, y] % 1000 < 999, input[x, y], hl.Expr(42))
         output.parallel(y)]]
       local input, output = counting(512, 512), zeros(512, 512)
       for _ = 1, 200 do
-        assert.matches("^Requirement Failed.*too big$", refusal(checked, input, output))
+        assert.matches("^Requirement Failed.*42$", refusal(checked, input, output))
       end
       checked(counting(8, 8), zeros(8, 8))
     end)
 
     it("computes floating point exactly, unless told otherwise", function()
-      local body = "output[x, y] = hl.select(x == 0, (input[0, y] + 1) - input[0, y], input[1, y] * input[2, y] - 1)"
+      local body =
+        "output[x, y] = hl.select(x == 0, (input[0, y] + 1) - input[0, y], input[1, y] * input[2, y] - 1)"
       local function results(fast_math)
         local input, output = ffi.new("float[3]", 2 ^ 30, 1 + 2 ^ -13, 1 - 2 ^ -13), zeros(1, 2)
         load(body, { fast_math = fast_math })(kiln.tensor(input, { shape = { 1, 3 } }), output)
@@ -230,10 +281,16 @@ for _, install in ipairs(halide.ALL) do
     end)
 
     it("does not take one pipeline's memoized results for another's", function()
-      local body = "f = hl.Func('f')\nf[x] = hl.f32(x * k)\nf.compute_root().memoize()\noutput[x, y] = f[x]"
+      local source = halide.CPP:gsub(
+        "output%(x, y%) =[^;]*;",
+        [[Func f("f");
+        f(x) = cast<float>(x * k);
+        f.compute_root().memoize();
+        output(x, y) = f(x);]]
+      )
       for k = 2, 6 do
         local output = zeros(1, 2)
-        load(body, { params = { k = k } })(output, output)
+        kiln.load("halide", { source = source, params = { k = k } })(output, output)
         assert.same({ { 0, k } }, rows(output))
         collectgarbage()
         collectgarbage()
@@ -256,15 +313,16 @@ for _, install in ipairs(halide.ALL) do
         print(run(2))
         io.flush()
         local child = posix.unistd.fork()
-        if child == 0 then os.exit(run(2) == 126 and 0 or 1) end
+        if child == 0 then os.exit(select(2, run(2))) end
         print(select(2, posix.sys.wait.wait(child)))]]
       local options = { env = { HL_NUM_THREADS = 4, KILN_CACHE_DIR = box.cache } }
       options.arguments = { halide.python(PARALLEL:gsub("2", "k")) }
-      assert.equal("126\t4\n189\t4\n126\t4\nexited\t0", box:run(script, options))
+      assert.equal("126\t4\n189\t4\n126\t4\nexited\t4", box:run(script, options))
     end)
 
     it("is not bound to a Halide runtime of the host's own", function()
-      local source = "void halide_do_par_for(void) { __builtin_trap(); } void halide_error(void) { __builtin_trap(); }"
+      local source =
+        "void halide_do_par_for(void) { __builtin_trap(); } void halide_error(void) { __builtin_trap(); }"
       process.run { "gcc", "-shared", "-fPIC", box:write("host.c", source), "-o", box:path "host.so" }
       local script = [[
         require("ffi").load("./host.so", true)
@@ -290,7 +348,8 @@ for _, install in ipairs(halide.ALL) do
         double(halide.counting(2, 2), output)
         double(output, output)
         print(unpack(halide.rows(output)[2]))]]
-      local options = { arguments = { halide.python(body) }, env = { POCL_CACHE_DIR = box:path "pocl" } }
+      local options =
+        { arguments = { halide.python(body) }, env = { POCL_CACHE_DIR = box:path "pocl" } }
       assert.equal("8\t12", box:run(script, options))
     end)
   end)
@@ -302,12 +361,17 @@ describe("pipelines of several versions and targets", function()
   with_both("each use their own runtime", function()
     local pipelines, runtimes = {}, {}
     for _, install in ipairs(halide.ALL) do
-      for _, target in ipairs { "host", kiln.cpu.arch == "x86_64" and "x86-64-linux" or "arm-64-linux" } do
+      for _, target in ipairs {
+        "host",
+        kiln.cpu.arch == "x86_64" and "x86-64-linux" or "arm-64-linux",
+      } do
         local request = { source = halide.python(PARALLEL), target = target }
-        local artifact = kiln.config.patch({ python = install.python }, kiln.build, "halide", request)
+        local artifact =
+          kiln.config.patch({ python = install.python }, kiln.build, "halide", request)
         local name = artifact:outputs()[2]
         pipelines[name] = artifact:load()
-        runtimes[name] = kiln.library(name, { kiln_halide_set_custom_do_par_for = "void *(void *)" })
+        runtimes[name] =
+          kiln.library(name, { kiln_halide_set_custom_do_par_for = "void *(void *)" })
       end
     end
     local idle = kiln.load("c", { source = "int idle(void) { return 0; }" })

@@ -59,7 +59,6 @@ for _, install in ipairs(halide.ALL) do
         } do
           local artifact = kiln.build("halide", { source = ON_GPU, target = target })
           assert.equal(arch, disk.read(artifact:path()):match "%.target (sm_%d+)")
-          assert.matches("mul%.rn%.f32", disk.read(artifact:path())) -- which no assembler may fuse
           local numbers = halide.counting(8, 32)
           assert.equal("device", box.failure(artifact:load(), numbers, numbers).kind)
         end

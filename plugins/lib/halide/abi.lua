@@ -51,10 +51,7 @@ M.constants = {
   halide_argument_kind_output_buffer = 2,
   halide_buffer_flag_host_dirty = 1,
   halide_buffer_flag_device_dirty = 2,
-  halide_error_code_generic_error = -1,
   halide_error_code_out_of_memory = -11,
-  halide_error_code_copy_to_host_failed = -14,
-  halide_error_code_device_run_failed = -23,
   ["halide_filter_metadata_t::VERSION"] = 1,
 }
 local K = M.constants

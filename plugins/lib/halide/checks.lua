@@ -84,7 +84,7 @@ local function query_bounds(pipeline)
     queries[i] = ffi.new("struct kiln_halide_buffer_t", fields)
     argv[slot.position] = queries[i]
   end
-  local status = pipeline.enter(argv)
+  local status = pipeline.runtime.halide_run(pipeline.entry, argv)
   for i = 1, #queries do
     status = status == 0 and check_bounds(pipeline, pipeline.buffers[i], needed[i]) or status
   end

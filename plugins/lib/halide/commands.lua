@@ -79,13 +79,22 @@ function M.params_as_json(request)
   return "{" .. table.concat(members, ",") .. "}"
 end
 
+--- If they were missing, Halide would go on with random ones.
+---@param request kiln.Request
+---@param path string
+---@return string
+local function weights(request, path)
+  path = kiln.files.absolute(path, request.cwd)
+  return kiln.files.kind(path) and path or kiln.fail("usage", "halide: %s does not exist", path)
+end
+
 ---@param request kiln.Request
 ---@param write fun(name: string, text: string): string?
 ---@return string[]
 local function each_autoscheduler_option(request, write)
   return each_in(request, "autoscheduler_options", function(name, text, value)
     if type(value) == "boolean" then text = value and "1" or "0" end
-    return write(name, name == "weights_path" and kiln.files.absolute(text, request.cwd) or text)
+    return write(name, name == "weights_path" and weights(request, text) or text)
   end)
 end
 

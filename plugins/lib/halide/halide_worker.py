@@ -43,6 +43,10 @@ class Command:
         self.values = dict(word.split("=", 1) for word in words[2 * len(self.flags) :])
         self.target = hl.Target(self.values["target"])
 
+    def autoscheduler(self) -> Any:
+        extra = {key.partition(".")[2]: each for key, each in self.values.items() if "." in key}
+        return hl.AutoschedulerParams(self.values.get("autoscheduler", ""), extra)
+
 
 def reported(method: Callable[..., None]) -> Callable[..., None]:
     """Halide's driver would catch the exception, and lose its place."""
@@ -59,16 +63,23 @@ def reported(method: Callable[..., None]) -> Callable[..., None]:
 
 
 def run_class(base: Any, params: dict[str, Any], command: Command) -> None:
-    """On a command line, Halide would take the parameter "false" for true."""
+    """From a command line, Halide would take the parameter "false" for true, and would lose the
+    autoscheduler's options. So a subclass is given them."""
     given = {key: each if isinstance(each, bool) else str(each) for key, each in params.items()}
+
+    def start(self: Any) -> None:
+        with hl.GeneratorContext(command.target, command.autoscheduler()):
+            base.__init__(self, generator_params=given)
+
     methods = {
-        "__init__": reported(lambda self: base.__init__(self, generator_params=given)),
+        "__init__": reported(start),
         "configure": reported(base.configure),
         "generate": reported(base.generate),
     }
     name = base.__name__ + "_with_params"
     hl.generator(name=name)(type(name, (base,), methods))
-    sys.argv = [MODULE, "-g", name, *command.words]
+    words = [word for word in command.words if not word.startswith("autoscheduler")]
+    sys.argv = [MODULE, "-g", name, *words]
     try:
         hl.main()
     except Exception as failure:
@@ -84,9 +95,7 @@ def autoschedule(pipeline: Any, command: Command) -> str:
         machine = hl.MachineParams(command.values["machine_params"])
         results = pipeline.auto_schedule(command.flags["-s"], command.target, machine)
     else:
-        extra = {key.partition(".")[2]: each for key, each in command.values.items() if "." in key}
-        chosen = hl.AutoschedulerParams(command.values["autoscheduler"], extra)
-        results = pipeline.apply_autoscheduler(command.target, chosen)
+        results = pipeline.apply_autoscheduler(command.target, command.autoscheduler())
     return str(results.schedule_source)
 
 

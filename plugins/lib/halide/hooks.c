@@ -1,6 +1,7 @@
-/* Takes the place of some weak functions in Halide's runtime. Each is handed the call that it
- * serves as its user context, perhaps on a worker thread; or null, as the process ends. */
+/* Linked into Halide's runtime. The halide_ functions take the place of weak ones there. Each gets
+ * the call that it serves as its user context, perhaps on a worker thread; or null, at exit. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -19,6 +20,37 @@ void halide_error(void *user_context, const char *message) {
     fprintf(stderr, "Halide: %s\n", message);
   else if (!atomic_exchange(&call->has_failed, 1))
     snprintf(call->message, sizeof call->message, "%s", message);
+}
+
+void halide_shutdown_thread_pool(void);
+
+static pthread_rwlock_t running = PTHREAD_RWLOCK_INITIALIZER;
+static _Thread_local bool has_paused;
+
+int kiln_halide_run(int (*pipeline)(void **), void **arguments) {
+  pthread_rwlock_rdlock(&running);
+  int status = pipeline(arguments);
+  pthread_rwlock_unlock(&running);
+  return status;
+}
+
+/* A child would inherit a pool without its threads. Both sides start a new one when they need it.
+ */
+static void before_fork(void) {
+  has_paused = pthread_rwlock_trywrlock(&running) == 0;
+  if (has_paused) halide_shutdown_thread_pool();
+}
+
+static void after_fork_in_parent(void) {
+  if (has_paused) pthread_rwlock_unlock(&running);
+}
+
+static void after_fork_in_child(void) {
+  pthread_rwlock_init(&running, NULL);
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
 static void *_Atomic cuda;

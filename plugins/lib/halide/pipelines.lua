@@ -17,10 +17,7 @@ local KINDS = {
   [K.halide_argument_kind_input_buffer] = "input",
   [K.halide_argument_kind_output_buffer] = "output",
 }
-local FUNCTIONS = {
-  pipeline_argv = "int (void **)",
-  pipeline_metadata = "const struct kiln_halide_filter_metadata_t *(void)",
-}
+local FUNCTIONS = { pipeline_metadata = "const struct kiln_halide_filter_metadata_t *(void)" }
 local OPTIONS = { stream = true, device = true, min = true, in_place = true }
 local NONE = {}
 
@@ -50,7 +47,8 @@ local NONE = {}
 ---@field arguments kiln.HalideArgument[]
 ---@field artifact kiln.Artifact
 ---@field runtime table
----@field enter fun(argv: any): integer
+---@field library table
+---@field entry ffi.cdata* the address of its function that takes a list of arguments
 ---@field call any the user context
 ---@field context any where its address is
 ---@field argv any
@@ -152,15 +150,15 @@ local function set_arguments(self, options, values)
   if not options.in_place then buffers.separate(self.input, self.output, device, options.stream) end
 end
 
---- Halide 14 passes on a driver's own status, which is positive.
+--- The statuses of a GPU's errors differ between versions, and their messages do not.
+---@param call any
 ---@param status integer
----@return kiln.ErrorKind
-local function kind_of(status)
-  if status == K.halide_error_code_out_of_memory then return "system" end
-  local is_of_device = status >= K.halide_error_code_generic_error
-    or status <= K.halide_error_code_copy_to_host_failed
-      and status >= K.halide_error_code_device_run_failed
-  return is_of_device and "device" or "usage"
+local function raise(call, status)
+  local message = call.has_failed ~= 0 and ffi.string(call.message):gsub("%s+$", "")
+    or "the pipeline failed with status " .. status
+  local kind = status == K.halide_error_code_out_of_memory and "system"
+    or (message:find "^CUDA" or message:find "^CL") and "device"
+  kiln.fail(kind or "usage", "%s", message)
 end
 
 ---@param self kiln.HalidePipeline
@@ -171,13 +169,11 @@ local function run(self, options, values)
   set_arguments(self, options, values)
   call.has_failed = 0
   local status = features.no_asserts and checks.run(self, not features.no_bounds_query) or 0
-  if status == 0 then status = self.enter(self.argv) end
+  if status == 0 then status = self.runtime.halide_run(self.entry, self.argv) end
   for _, slot in ipairs(self.buffers) do
     status = buffers.finish(slot, self.runtime, call, status)
   end
-  if status == 0 and call.has_failed == 0 then return end
-  local message = call.has_failed ~= 0 and ffi.string(call.message):gsub("%s+$", "")
-  kiln.fail(kind_of(status), "%s", message or "the pipeline failed with status " .. status)
+  if status ~= 0 or call.has_failed ~= 0 then raise(call, status) end
 end
 
 function Pipeline:__call(...)
@@ -256,7 +252,8 @@ function M.load(artifact)
   local self = setmetatable({
     artifact = artifact,
     runtime = runtime,
-    enter = library.pipeline_argv,
+    library = library,
+    entry = kiln.address(library, "pipeline_argv"),
     call = call,
     context = ffi.new("void *[1]", call),
     arguments = {},

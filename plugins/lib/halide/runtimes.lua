@@ -8,6 +8,7 @@ ffi.cdef [[int kiln_halide_memfd(const char *, unsigned) __asm__("memfd_create")
 local M = {}
 
 local CLOSE_ON_EXEC = 1
+local HOOKS = { halide_run = "int (void *, void **)", halide_use_cuda = "bool (const char *)" }
 
 local loaded = {} ---@type table<string, table>
 
@@ -46,7 +47,7 @@ function M.open(artifact)
   local name = artifact:outputs()[2]
   if not loaded[name] then
     kiln.library(copy_in_memory(artifact:path(name)))
-    loaded[name] = bind(name, abi.functions, { name = name })
+    loaded[name] = bind(name, abi.functions, bind(name, HOOKS, { name = name }))
   end
   return loaded[name]
 end
@@ -57,7 +58,6 @@ end
 function M.cuda_interface(runtime)
   local driver = kiln.config.cuda.driver
   if runtime.driver == driver then return runtime.cuda_interface end
-  bind(runtime.name, { halide_use_cuda = "bool (const char *)" }, runtime)
   if not runtime.halide_use_cuda(driver) then
     kiln.fail("device", "Halide cannot use the CUDA driver %s: it has used another", driver)
   end

@@ -17,7 +17,7 @@ local function integer_test(dtype)
   local is_signed = dtype.class == "int"
   local bits = 8 * dtype.size - (is_signed and 1 or 0)
   local least, beyond = is_signed and -2 ^ bits or 0, 2 ^ bits
-  local most = bit.rshift(UINT64(-1), 64 - bits)
+  local most = bit.rshift(bit.bnot(UINT64(0)), 64 - bits)
   return function(value)
     if type(value) == "number" then return value % 1 == 0 and value >= least and value < beyond end
     if ffi.istype(INT64, value) and value < 0 then return value >= least end
