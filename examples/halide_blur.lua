@@ -14,11 +14,12 @@ struct Blur : Generator<Blur> {
 
   void generate() {
     Var c, x, y, strip;
-    RDom r(-radius, 2 * radius + 1);
+    int side = 2 * radius + 1;
+    RDom r(-side / 2, side);
     Func edged = BoundaryConditions::repeat_edge(input), across, down;
     across(c, x, y) += cast<int>(edged(c, x + r, y));
     down(c, x, y) += across(c, x, y + r);
-    output(c, x, y) = cast<uint8_t>(down(c, x, y) / ((2 * radius + 1) * (2 * radius + 1)));
+    output(c, x, y) = cast<uint8_t>(down(c, x, y) / (side * side));
 
     output.bound(c, 0, 3).unroll(c).split(y, strip, y, 32).parallel(strip);
     across.compute_at(output, strip);

@@ -73,11 +73,14 @@ for _, install in ipairs(halide.ALL) do
           splits("Li2018", { parallelism = 1 }),
           splits("Li2018", { parallelism = 1000 })
         )
-        assert.not_equal(
-          splits "Adams2019",
-          splits("Adams2019", { beam_size = 1, random_dropout = 1 })
-        )
-        assert.matches("bean_size", box.failure(splits, "Adams2019", { bean_size = 1 }).message)
+        local usual, has_varied = splits "Adams2019", false
+        for seed = 1, 20 do
+          local options = { beam_size = 1, random_dropout = 50, random_dropout_seed = seed }
+          has_varied = has_varied or splits("Adams2019", options) ~= usual
+        end
+        assert.is_true(has_varied)
+        local misspelt = box.failure(splits, "Adams2019", { bean_size = 1 }).message
+        assert(misspelt:find "bean_size" or misspelt:find "autoscheduler_options", misspelt)
         assert.matches(
           "does not exist",
           box.failure(splits, "Adams2019", { weights_path = "none" }).message
@@ -187,27 +190,19 @@ describe("with Debian's Halide", function()
     box:setenv("KILN_PYTHON", halide.DEBIAN.python)
   end)
 
-  it("clang++ builds a generator, and places its mistakes too", function()
-    halide.check_scale(build({ source = halide.CPP, compiler = "clang++" }):load(), 1)
-    local wrong = halide.CPP:gsub("x %+ 1, y", "x, y, y")
-    assert.matches(
-      "^generator.cpp:9: ",
-      box.failure(build, { source = wrong, compiler = "clang++" }).message
-    )
-  end)
-
-  it("later generators use a precompiled Halide.h", function()
-    local reads_header = {}
+  it("g++ builds generators too, the second with a precompiled Halide.h", function()
+    local request, is_precompiled = { name = "g++", compiler = "g++", flags = { "-H" } }, {}
     local stop = kiln.on("compile", function(artifact)
-      if artifact.name == "probe" and artifact.backend == "cpp" then
-        table.insert(reads_header, artifact.log:find "Halide%.h\n" ~= nil)
+      if artifact.name == "g++" and artifact.backend == "cpp" then
+        table.insert(is_precompiled, artifact.log:find "! [^\n]*%.gch" ~= nil)
       end
     end)
-    for i = 1, 3 do
-      build { name = "probe", source = halide.CPP .. "// " .. i, flags = { "-H" } }
-    end
+    request.source = halide.CPP
+    halide.check_scale(build(request):load(), 1)
+    request.source = halide.CPP:gsub("x %+ 1, y", "x, y, y")
+    assert.matches("^generator.cpp:9: ", box.failure(build, request).message)
     stop()
-    assert.same({ true, false }, { reads_header[1], reads_header[3] })
+    assert.same({ false, true }, is_precompiled)
   end)
 
   it("a syntax error is at the user's line, and its command repeats it", function()

@@ -15,8 +15,16 @@ local M = {}
 ---@field runtime fun(target: string): table makes runtime.o
 ---@field generate fun(words: table): table given a command line for Halide's driver
 
-local CXX = { compiler = "g++", compiler_variable = "CXX" } --[[@as kiln.Dialect]]
 local BASE_ISA = { x86_64 = "x86-64", aarch64 = "neon" }
+
+--- clang's precompiled Halide.h is a fifth of the size of gcc's, and twice as quick to use.
+---@param request kiln.Request
+---@return string[]
+local function cpp_compiler(request)
+  local default = kiln.which "clang++" and "clang++" or "g++"
+  local dialect = { compiler = default, compiler_variable = "CXX" } --[[@as kiln.Dialect]]
+  return units.compiler(dialect, request)
+end
 
 --- The cpp backend precompiles only headers that are named in angle brackets.
 ---@param request kiln.Request
@@ -53,7 +61,7 @@ end
 ---@return kiln.HalideGenerator
 local function in_cpp(request, text)
   local source, quote_folder = cpp_source(request, text)
-  local compiler, params = units.compiler(CXX, request), commands.params(request)
+  local compiler, params = cpp_compiler(request), commands.params(request)
   local flags = flag_reader.read(request.flags or {}, request.cwd).list
   local install = installs.find(request)
   local library = compile(request, install, compiler, {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import inspect
 import json
 import os
@@ -34,6 +35,13 @@ def runtime(target: str) -> None:
     hl.compile_standalone_runtime("runtime.o", hl.Target(target))
 
 
+@ctypes.CFUNCTYPE(None)
+def refuse_options() -> None:
+    """For std::set_terminate: an autoscheduler objects to its options from a destructor."""
+    print("the autoscheduler has refused a name or value in autoscheduler_options", file=sys.stderr)
+    os._exit(1)
+
+
 class Command:
     """A command line for Halide's own driver: flags with their values, and NAME=VALUE."""
 
@@ -45,6 +53,8 @@ class Command:
 
     def autoscheduler(self) -> Any:
         extra = {key.partition(".")[2]: each for key, each in self.values.items() if "." in key}
+        if extra:
+            ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"](refuse_options)
         return hl.AutoschedulerParams(self.values.get("autoscheduler", ""), extra)
 
 

@@ -5,13 +5,14 @@ local json = require "dkjson"
 local process = require "support.process"
 
 local ROUNDS = 5
+local has_clang = require("kiln").which "clang++"
 
 --- What Halide's tutorial does, unoptimised as kiln's generators are.
-local function by_hand(install, file)
+local function by_hand(install, file, compiler)
   local folder, start = install.library:match "^(.*)/", process.now()
   for _, command in ipairs {
     {
-      "g++",
+      compiler,
       "-std=c++17",
       "-I",
       install.headers,
@@ -28,8 +29,8 @@ local function by_hand(install, file)
   return process.now() - start
 end
 
-local function with_kiln(install, file, cache)
-  local env = { KILN_PYTHON = install.python }
+local function with_kiln(install, file, cache, compiler)
+  local env = { KILN_PYTHON = install.python, CXX = compiler }
   return json.decode(bench.start("halide", cache, { file, ROUNDS }, env):output(1200))
 end
 
@@ -50,19 +51,27 @@ end
 local function compare(label, install)
   local file, cache = disk.write(bench.folder .. "/scale.cpp", halide.CPP), bench.new_cache()
   local kiln = with_kiln(install, file, cache)
-  local plain = bench.medians(3, function()
-    return by_hand(install, file)
+  local processes = processes_for_hit(install, file, cache)
+  local gcc, clang = bench.medians(3, function()
+    return by_hand(install, file, "g++")
+  end, function()
+    return has_clang and by_hand(install, file, "clang++") or math.huge
   end)
+  local plain = math.min(gcc, clang)
   print("  " .. label)
-  bench.time("compile, generate and link", plain)
+  bench.time("by hand, with the quicker compiler", plain)
   bench.time("kiln: an empty cache", kiln.first)
   bench.time("kiln: a new source", kiln.source)
+  bench.time(
+    "kiln: a new source, with g++",
+    with_kiln(install, file, bench.new_cache(), "g++").source
+  )
   bench.time("kiln: a new parameter", kiln.parameter)
   bench.time("kiln: a hit", kiln.hit)
   bench.time("kiln: a call", kiln.call)
   bench.figure("a new source: plain / kiln", plain / kiln.source, ">= 3")
   bench.figure("a new parameter: plain / kiln", plain / kiln.parameter, ">= 10")
-  bench.figure("processes that a hit starts", processes_for_hit(install, file, cache), "<= 0")
+  bench.figure("processes that a hit starts", processes, "<= 0")
   local python = with_kiln(install, disk.write(bench.folder .. "/scale.py", halide.FUNCTION), cache)
   bench.time("kiln: a new source in Python", python.source)
 end
