@@ -1,0 +1,205 @@
+"""Compiles a Triton kernel for a GPU that need not be there, and says how to launch it."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import kiln_triton_kernels as kernels
+import triton
+import triton.runtime.cache
+from kiln_modules import Refusal
+from kiln_triton_kernels import Kernel, Request
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource, CompilationError, make_backend
+from triton.runtime.errors import PTXASError
+from triton.runtime.jit import JITFunction
+
+# KiB for one block. On any other architecture, it is the launch that finds a kernel too big.
+SHARED_LIMITS = {
+    "sm_75|gfx9(0.|4.)|gfx1[01]..|gfx120.": 64,
+    "sm_7[02]": 96,
+    "sm_8[69]|sm_12[01]": 99,
+    "gfx950": 160,
+    "sm_8[07]": 163,
+    "sm_90|sm_10[013]|sm_110": 227,
+}
+TENSOR_MEMORY_LIMITS = {"sm_10[013]|sm_110": 512}
+THREADS_LIMIT = 1024
+
+# What Triton reports, and what a vendor or version that does not report it has.
+LAUNCH_FACTS = {
+    "num_warps": 1,
+    "num_stages": 0,
+    "num_ctas": 1,
+    "warp_size": 32,
+    "shared": 0,
+    "global_scratch_size": 0,
+    "global_scratch_align": 1,
+    "profile_scratch_size": 0,
+    "profile_scratch_align": 1,
+    "launch_cooperative_grid": False,
+    "launch_pdl": False,
+}
+
+
+# The worker builds this first, so that each job finds Triton's lazy work done.
+REHEARSAL = """
+@triton.jit
+def rehearsal(x, n):
+    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    for _ in range(n):
+        values = tl.load(x + at, mask=at < n, other=0).to(tl.float32)
+        tl.store(x + at, tl.exp(values - tl.max(values)) / tl.sum(values), mask=at < n)
+"""
+
+
+class Outputs:
+    """Stands in for Triton's cache. It never has anything, and it writes only what is kept."""
+
+    KEPT = (".cubin", ".ptx", ".hsaco", ".amdgcn", ".json")
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def manager(self, key: str, **debugging: bool) -> Any:
+        return triton.runtime.cache.FileCacheManager(key, **debugging) if debugging else self
+
+    def get_group(self, name: str) -> None:
+        pass
+
+    def put_group(self, name: str, group: dict[str, str]) -> None:
+        pass
+
+    def put(self, data: Any, name: str, binary: bool = True) -> str:
+        if not name.endswith(self.KEPT):
+            return os.devnull
+        path = Path(self.folder, "kernel" + Path(name).suffix)
+        path.write_bytes(data if isinstance(data, bytes) else data.encode())
+        return str(path)
+
+
+def _target(arch: str) -> GPUTarget:
+    if arch.startswith("sm_"):
+        return GPUTarget("cuda", int(arch[3:]), 32)
+    return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
+
+
+def _source(kernel: Kernel) -> ASTSource:
+    names = kernel.function.arg_names
+    types = dict.fromkeys(names, "constexpr") | {each.name: each.type for each in kernel.arguments}
+    hints = {
+        (names.index(each.name),): [["tt.divisibility", each.multiple_of]]
+        for each in kernel.arguments
+        if each.multiple_of > 1
+    }
+    return ASTSource(kernel.function, types, kernel.constants, hints)
+
+
+def _explain(failure: CompilationError) -> str:
+    """The cause at the last place in the user's code, and then the calls that led there. An error
+    holds its function's text, and nothing else that says which function that is."""
+    functions = {id(each.src): each for each in gc.get_objects() if type(each) is JITFunction}
+    places, cause = [], ""
+    for each in kernels.causes(failure):
+        if not isinstance(each, CompilationError):
+            cause = f"{type(each).__name__}: {each}"
+            break
+        cause = each.error_message or cause or type(each).__name__
+        function, line = functions.get(id(each.src)), getattr(each.node, "lineno", 1)
+        if function and not kernels.is_tritons(function.fn.__code__.co_filename):
+            places.append((kernels.place_of(function, line), each.src.split("\n")[line - 1]))
+    if not places:
+        return str(failure)
+    notes = [cause] + ["called from here"] * (len(places) - 1)
+    return "\n".join(f"{at}: {note}\n{text}" for (at, text), note in zip(reversed(places), notes))
+
+
+def _share_fate(failure: PTXASError) -> None:
+    """A refusal is cached, and that ptxas was killed must not be."""
+    ending = failure.__context__
+    if isinstance(ending, subprocess.CalledProcessError) and ending.returncode < 0:
+        os.kill(os.getpid(), -ending.returncode)
+
+
+def _limit(limits: dict[str, int], arch: str) -> float:
+    return next((limits[archs] for archs in limits if re.fullmatch(archs, arch)), float("inf"))
+
+
+def _check_resources(kernel: Kernel, facts: dict[str, Any], arch: str) -> None:
+    for resource, needed, limit in (
+        ("bytes of shared memory", facts["shared"], _limit(SHARED_LIMITS, arch) * 1024),
+        ("columns of tensor memory", facts.get("tmem_size"), _limit(TENSOR_MEMORY_LIMITS, arch)),
+        ("threads", facts["num_warps"] * facts["warp_size"], THREADS_LIMIT),
+    ):
+        if (needed or 0) > limit:
+            raise Refusal(
+                f"{kernels.place_of(kernel.function)}: {kernel.function.__name__} needs {needed} "
+                f"{resource}, and {arch} has {limit}: use smaller blocks, or fewer stages or warps"
+            )
+
+
+def _add_tensor_maps(parameters: list[dict[str, Any]], facts: dict[str, Any], arch: str) -> None:
+    descriptors = [each for each in parameters if each["type"].startswith("tensordesc")]
+    for parameter, tensor_map in zip(descriptors, facts.get("tensordesc_meta") or []):
+        if "swizzle" not in tensor_map:
+            raise Refusal(
+                f"kiln cannot make tensor descriptors for {arch}: make them in the kernel"
+            )
+        parameter["tensor_map"] = tensor_map
+
+
+def _sizes_in_ptx(text: str) -> list[int]:
+    declared = text.partition(".entry ")[2].partition(")")[0]
+    found = re.findall(r"\.param.*? \.[busf](\d+) [^\[\n]*(?:\[(\d+))?", declared)
+    return [(int(bits) + 7) // 8 * int(count or 1) for bits, count in found]
+
+
+def _sizes_in_amdgcn(text: str) -> list[int]:
+    return list(map(int, re.findall(r"\.size: +(\d+)\s+\.value_kind: +(?!hidden)\w", text)))
+
+
+class Compiler:
+    def __init__(self, arch: str) -> None:
+        self.arch, self.target = arch, _target(arch)
+        self.known_options = vars(make_backend(self.target).parse_options({}))
+        # This would hash all of Triton, to make a key that nothing here uses.
+        triton.runtime.cache.triton_key = lambda: ""
+        request: Request = {"constants": {}, "globals": {}, "options": {}, "origin": ""}
+        request.update(kernel="rehearsal", signature={"x": "*fp32:16", "n": "i32"})
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, kernels.STAGED).write_text(REHEARSAL)
+            self.build(request | {"folder": folder})
+
+    def compile(self, kernel: Kernel, options: dict[str, Any], folder: str) -> Any:
+        for name in options.keys() - self.known_options.keys():
+            names = ", ".join(sorted(self.known_options))
+            raise Refusal(f"Triton has no option '{name}' for {self.arch}; it has: {names}")
+        options = {name: kernels.constant(value) for name, value in options.items()}
+        if kernel.function.debug or triton.knobs.runtime.debug:
+            options["debug"] = True
+        triton.knobs.cache.manager_class = Outputs(folder).manager
+        try:
+            return triton.compile(_source(kernel), self.target, options)
+        except CompilationError as failure:
+            raise Refusal(_explain(failure)) from None
+        except PTXASError as failure:
+            _share_fate(failure)
+            raise
+
+    def build(self, request: Request) -> None:
+        kernel, folder = kernels.load(request), request.get("folder", ".")
+        compiled = self.compile(kernel, request["options"], folder)
+        facts, texts = compiled.metadata._asdict(), compiled.asm
+        _check_resources(kernel, facts, self.arch)
+        sizes = _sizes_in_ptx(texts["ptx"]) if "ptx" in texts else _sizes_in_amdgcn(texts["amdgcn"])
+        metadata = kernel.describe() | {"symbol": facts["name"], "arch": self.arch, "sizes": sizes}
+        metadata |= {name: facts.get(name) or default for name, default in LAUNCH_FACTS.items()}
+        _add_tensor_maps(metadata["parameters"], facts, self.arch)
+        Path(folder, "kernel.json").write_text(json.dumps(metadata))
