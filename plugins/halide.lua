@@ -23,7 +23,7 @@ HALIDE_REGISTER_GENERATOR(Ramp, ramp)
 local options =
   kiln.options("cpp", "source", "file", "flags", "defines", "include_dirs", "compiler")
 for name, option in pairs {
-  language = { type = "string", choices = { "cpp", "python" }, doc = "if the source does not show" },
+  language = { type = "string", choices = { "cpp", "python" }, doc = "the source's" },
   generator = { type = "string", doc = "which, if the source has several" },
   params = { type = "table", doc = "the generator's parameters" },
   target = { type = "string", default = "host", doc = "such as host-cuda or x86-64-linux-avx2" },

@@ -297,6 +297,22 @@ for _, install in ipairs(halide.ALL) do
       end
     end)
 
+    it("fills in a scalar's default", function()
+      local source =
+        halide.CPP:gsub("Output<", 'Input<float> by{"by", 2.5f}; Output<'):gsub("%* k", "* by")
+      local output = zeros(1, 2)
+      kiln.load("halide", { source = source }) { input = counting(1, 3), output = output }
+      assert.same({ { 2, 5.5 } }, rows(output))
+    end)
+
+    it("reports a profile at exit", function()
+      local script = [[local numbers = require("support.halide").counting(2, 2)
+        kiln.load("halide", { source = arg[1], target = "host-profile" })(numbers, numbers)]]
+      local ran = box:start(script, { arguments = { halide.python(DOUBLE) } }):wait()
+      assert.equal(0, ran.status)
+      assert.matches("pipeline\n%s*total time", ran.stdout .. ran.stderr)
+    end)
+
     it("keeps one thread pool while pipelines, and even the cache, come and go", function()
       local script = [[
         local halide, posix = require "support.halide", require "support.posix"

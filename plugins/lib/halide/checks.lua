@@ -76,10 +76,10 @@ end
 ---@return integer
 local function query_bounds(pipeline)
   local argv, queries, needed = ffi.new("void *[?]", #pipeline.slots + 1), {}, {} ---@type any
-  ffi.copy(argv, pipeline.argv, ffi.sizeof(argv))
+  ffi.copy(argv, pipeline.argv, ffi.sizeof(argv) or 0)
   for i, slot in ipairs(pipeline.buffers) do
     needed[i] = ffi.new("struct kiln_halide_dimension_t[?]", slot.rank)
-    ffi.copy(needed[i], slot.dims, ffi.sizeof(slot.dims))
+    ffi.copy(needed[i], slot.dims, ffi.sizeof(slot.dims) or 0)
     local fields = { type = slot.cell.type, dimensions = slot.rank, dim = needed[i] }
     queries[i] = ffi.new("struct kiln_halide_buffer_t", fields)
     argv[slot.position] = queries[i]

@@ -22,7 +22,7 @@ local BASE_ISA = { x86_64 = "x86-64", aarch64 = "neon" }
 ---@return string[]
 local function cpp_compiler(request)
   local default = kiln.which "clang++" and "clang++" or "g++"
-  local dialect = { compiler = default, compiler_variable = "CXX" } --[[@as kiln.Dialect]]
+  local dialect = { compiler = default, compiler_variable = "CXX" } ---@type any
   return units.compiler(dialect, request)
 end
 

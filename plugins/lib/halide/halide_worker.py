@@ -25,7 +25,7 @@ def describe(target: str) -> None:
     try:
         print(hl.Target(target).to_string())
     except Exception as mistake:
-        raise kiln_modules.Refusal(mistake) from None
+        raise kiln_modules.Refusal(mistake) from mistake
     print("14" if IS_14 else "current")
     with open("/proc/self/maps") as maps:
         print(next(line[line.index("/") :] for line in maps if "/libHalide" in line), end="")
@@ -35,11 +35,13 @@ def runtime(target: str) -> None:
     hl.compile_standalone_runtime("runtime.o", hl.Target(target))
 
 
-@ctypes.CFUNCTYPE(None)
 def refuse_options() -> None:
     """For std::set_terminate: an autoscheduler objects to its options from a destructor."""
     print("the autoscheduler has refused a name or value in autoscheduler_options", file=sys.stderr)
     os._exit(1)
+
+
+REFUSE_OPTIONS = ctypes.CFUNCTYPE(None)(refuse_options)
 
 
 class Command:
@@ -54,7 +56,7 @@ class Command:
     def autoscheduler(self) -> Any:
         extra = {key.partition(".")[2]: each for key, each in self.values.items() if "." in key}
         if extra:
-            ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"](refuse_options)
+            ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"](REFUSE_OPTIONS)
         return hl.AutoschedulerParams(self.values.get("autoscheduler", ""), extra)
 
 
@@ -64,7 +66,7 @@ def reported(method: Callable[..., None]) -> Callable[..., None]:
     def run(*arguments: Any) -> None:
         try:
             method(*arguments)
-        except Exception as failure:
+        except Exception as failure:  # noqa: BLE001
             kiln_modules.report(failure)
             sys.stdout.flush()
             os._exit(1)
@@ -93,7 +95,7 @@ def run_class(base: Any, params: dict[str, Any], command: Command) -> None:
     try:
         hl.main()
     except Exception as failure:
-        raise kiln_modules.Refusal(failure) from None
+        raise kiln_modules.Refusal(failure) from failure
 
 
 def autoschedule(pipeline: Any, command: Command) -> str:

@@ -22,6 +22,11 @@ void halide_error(void *user_context, const char *message) {
     snprintf(call->message, sizeof call->message, "%s", message);
 }
 
+/* Keeps a pipeline's library loaded for good. */
+bool kiln_halide_keep(const char *path) {
+  return dlopen(path, RTLD_NOW | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 void halide_shutdown_thread_pool(void);
 
 static pthread_rwlock_t running = PTHREAD_RWLOCK_INITIALIZER;

@@ -44,7 +44,7 @@ end
 ---@param request kiln.Request
 ---@return string[]
 local function package_folders(request)
-  local program, folders = kiln.config.python, {}
+  local program, folders = tostring(kiln.config.python), {}
   local is_optional = program == "python3"
   if is_optional and not kiln.which(program) then return folders end
   local asked = stages.submit(request, "command", {
@@ -73,7 +73,7 @@ end
 ---@param request kiln.Request
 ---@return kiln.HalideInstall
 function M.find(request)
-  local home = kiln.config.halide.home
+  local home = kiln.config.halide.home --[[@as string?]]
   if home then
     local format = "there is no Halide in %s: KILN_HALIDE_HOME names the folder above Halide.h's"
     return first_in { home } or kiln.fail("toolchain", format, home)

@@ -9,7 +9,7 @@ local units = require "kiln.plugins.lib.units"
 
 local M = {}
 
-local CC = { compiler = "gcc", compiler_variable = "CC" } --[[@as kiln.Dialect]]
+local CC = { compiler = "gcc", compiler_variable = "CC" } ---@type any
 local LIBRARY_FLAGS = { "-shared", "-Wl,-Bsymbolic,-z,defs,-z,noexecstack,--as-needed" }
 local LIST_RENAMES = '/^halide_/ { print $1, "kiln_" $1 }'
 

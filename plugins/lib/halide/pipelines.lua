@@ -191,8 +191,8 @@ end
 ---@param position integer
 ---@param given any a halide_filter_argument_t
 local function add_argument(self, position, given)
-  local slot = { position = position, name = ffi.string(given.name), kind = KINDS[given.kind] } ---@type any
-  slot.type, slot.rank = abi.type_name(given.type), given.dimensions
+  local slot = { position = position, name = ffi.string(given.name) } ---@type any
+  slot.kind, slot.type, slot.rank = KINDS[given.kind], abi.type_name(given.type), given.dimensions
   if slot.kind == "scalar" then
     scalars.prepare(slot, given)
   else
@@ -229,17 +229,16 @@ local function read_metadata(self, metadata)
   end
 end
 
-local remembered = {} ---@type table<string, table>
-
---- A runtime knows memoized and profiled functions by the addresses of their names, which another
---- pipeline could take if theirs were unloaded.
+--- A runtime knows memoized and profiled functions by the addresses of their names. It reads those
+--- at exit, and another pipeline could take them if theirs were unloaded.
 ---@param artifact kiln.Artifact
+---@param runtime table
 ---@return table
-local function open_library(artifact)
+local function open_library(artifact, runtime)
   local path = artifact:path()
   local library, bytes = kiln.library(path, FUNCTIONS), kiln.files.read(path)
   if bytes:find("halide_memoization", 1, true) or bytes:find("halide_profiler", 1, true) then
-    remembered[path] = remembered[path] or { library, artifact }
+    runtime.halide_keep(path)
   end
   return library
 end
@@ -248,7 +247,7 @@ end
 ---@return kiln.HalidePipeline
 function M.load(artifact)
   local runtime, call = runtimes.open(artifact), abi.Call()
-  local library = open_library(artifact)
+  local library = open_library(artifact, runtime)
   local self = setmetatable({
     artifact = artifact,
     runtime = runtime,

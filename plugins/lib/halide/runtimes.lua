@@ -8,7 +8,11 @@ ffi.cdef [[int kiln_halide_memfd(const char *, unsigned) __asm__("memfd_create")
 local M = {}
 
 local CLOSE_ON_EXEC = 1
-local HOOKS = { halide_run = "int (void *, void **)", halide_use_cuda = "bool (const char *)" }
+local HOOKS = {
+  halide_keep = "bool (const char *)",
+  halide_run = "int (void *, void **)",
+  halide_use_cuda = "bool (const char *)",
+}
 
 local loaded = {} ---@type table<string, table>
 

@@ -7,6 +7,7 @@ jit.on(true, true)
 local M = {}
 
 local INT64, UINT64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local UINT64_MAX = UINT64(0) - 1 ---@type any
 
 ---@alias kiln.HalideScalarTest fun(value: any): boolean
 
@@ -17,7 +18,7 @@ local function integer_test(dtype)
   local is_signed = dtype.class == "int"
   local bits = 8 * dtype.size - (is_signed and 1 or 0)
   local least, beyond = is_signed and -2 ^ bits or 0, 2 ^ bits
-  local most = bit.rshift(bit.bnot(UINT64(0)), 64 - bits)
+  local most = bit.rshift(UINT64_MAX, 64 - bits)
   return function(value)
     if type(value) == "number" then return value % 1 == 0 and value >= least and value < beyond end
     if ffi.istype(INT64, value) and value < 0 then return value >= least end
@@ -25,8 +26,8 @@ local function integer_test(dtype)
   end
 end
 
----@param kind type
----@param other? type
+---@param kind string
+---@param other? string
 ---@return kiln.HalideScalarTest
 local function type_test(kind, other)
   return function(value)
@@ -57,9 +58,7 @@ function M.prepare(slot, given)
   local ctype, fits = form_of(slot.type)
   local function copy(pointer)
     if pointer == nil then return nil end
-    local cell = ffi.new(ctype .. "[1]") ---@type any
-    ffi.copy(cell, pointer, ffi.sizeof(ctype))
-    return cell[0]
+    return ffi.cast(ctype .. " *", pointer)[0]
   end
   slot.cell, slot.fits = ffi.new(ctype .. "[1]"), fits
   if slot.type == "handle" or ctype:find "^struct" then return end
