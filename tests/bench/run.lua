@@ -18,6 +18,7 @@ local CASES = {
   "launch",
   "dispatch",
   "triton",
+  "halide",
   "soak",
 }
 
