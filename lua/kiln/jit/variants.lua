@@ -94,17 +94,6 @@ local function check_unchanged(definition)
   end
 end
 
---- The checked request that builds a variant.
----@param definition kiln.JitDefinition
----@param variant kiln.JitVariant
----@return kiln.Request
----@return table given
-function M.request(definition, variant)
-  check_unchanged(definition)
-  local given = definition.backend.jit.request(variant)
-  return options.check(definition.backend, given, definition.cwd), given
-end
-
 --- An error with the places in it named as the user knows them.
 ---@param definition kiln.JitDefinition
 ---@param failure any
@@ -137,7 +126,6 @@ local function check_alike(definition, earlier)
   if not (earlier[1] and config.values.cache) then return end
   for i, variant in ipairs(earlier) do
     local before, now = assert(variant.artifact), M.compile(definition, variant)
-    M.compile(definition, variant)
     if i == 1 and now:path() == before:path() then return end
     if now.digest ~= before.digest then
       local format =
