@@ -74,8 +74,11 @@ std::string users_place(const std::string &library) {
 }
 
 // Halide's own messages do not say where the mistake was made.
-struct Reporter : Halide::CompileTimeErrorReporter {
+class Reporter : public Halide::CompileTimeErrorReporter {
   std::string library;
+
+public:
+  void blame(const char *generator) { library = generator; }
   void warning(const char *message) override { std::cerr << message; }
   [[noreturn]] void error(const char *message) override { refuse(users_place(library) + message); }
 };
@@ -121,7 +124,7 @@ int main(int argc, char **argv) {
   if (std::string(argv[1]) == "describe") return describe(argv[2]);
   Words words(argv + 2, argv + argc);
   words[0] = argv[0];
-  reporter.library = argv[1];
+  reporter.blame(argv[1]);
   if (*argv[1]) {
     if (!dlopen(argv[1], RTLD_NOW)) refuse(dlerror());
     words.insert(words.end(), {"-g", choose_generator(argv[2])});
