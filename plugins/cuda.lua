@@ -140,6 +140,9 @@ return {
   plan = plan,
   metadata = metadata,
   driver = driver,
+  dialect = function()
+    return require("kiln.plugins.lib.dialects.c").new "cuda"
+  end,
   jit = common.jit("cuda", function(request, device)
     request.arch = request.arch or common.fullest(device.arch)
   end),

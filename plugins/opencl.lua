@@ -125,6 +125,9 @@ return {
   load = load,
   metadata = metadata,
   driver = driver,
+  dialect = function()
+    return require("kiln.plugins.lib.dialects.c").new "opencl"
+  end,
   jit = common.jit("opencl", function(request, device)
     request.device = device
   end),

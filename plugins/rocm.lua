@@ -163,6 +163,9 @@ return {
   },
   plan = plan,
   driver = driver,
+  dialect = function()
+    return require("kiln.plugins.lib.dialects.c").new "rocm"
+  end,
   jit = common.jit("rocm", function(request, device)
     request.arch = request.arch or device.arch
   end),

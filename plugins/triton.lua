@@ -136,6 +136,9 @@ return {
   load = load,
   probe = probe,
   examples = { good = example "0", bad = example "undefined" },
+  dialect = function(spec)
+    return require("kiln.plugins.lib.dialects.triton").new(spec)
+  end,
   jit = {
     keywords = { "num_warps", "num_stages", "num_ctas" },
     target = function(request)

@@ -19,6 +19,7 @@ local M = {}
 ---@field metadata? fun(artifact: kiln.Artifact, request: kiln.Request): table
 ---@field driver? fun(): kiln.Driver its devices, for kiln.device
 ---@field jit? kiln.JitBackend how kiln.jit builds and launches with it
+---@field dialect? fun(spec: kiln.InstanceSpec): kiln.TemplateDialect for kiln.template
 ---@field settings? table<string, kiln.Setting>
 ---@field examples? { good: table, bad: table? } requests for `kiln plugin check`
 
@@ -33,6 +34,7 @@ local FIELDS = {
   metadata = "function",
   driver = "function",
   jit = "table",
+  dialect = "function",
   settings = "table",
   examples = "table",
 }

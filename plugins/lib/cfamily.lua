@@ -162,6 +162,9 @@ function M.backend(dialect)
         return require("kiln.plugins.lib.jit.cpu").load(artifact, variant)
       end,
     } or nil,
+    dialect = not dialect.required and function()
+      return require("kiln.plugins.lib.dialects.c").new "cpu"
+    end or nil,
     examples = {
       good = {
         source = "#include <math.h>\ndouble root(double x) { return sqrt(x); }",

@@ -11,7 +11,8 @@ local plain = require "kiln.plain"
 local M = {}
 
 local PARAMETERS_MAX = 64 -- A dispatcher needs a few of Lua's 250 registers for each.
-local OWN_FIELDS = { backend = true, parameters = true, helpers = true, constants = true }
+local OWN_FIELDS =
+  { backend = true, parameters = true, helpers = true, constants = true, place_of = true }
 local PARAMETER_FIELDS =
   { type = true, default = true, constant = true, specialize = true, align = true }
 
@@ -25,6 +26,7 @@ M.UNSET = "\0unset"
 ---@field parameters (string|table)[]
 ---@field helpers? (string|kiln.JitHelper)[]
 ---@field constants? table<string, any>
+---@field place_of? fun(line: integer): string
 ---@field [string] any
 
 --- A backend's `jit` field. docs/jit.md describes it.
@@ -61,6 +63,7 @@ M.UNSET = "\0unset"
 ---@field text string
 ---@field cwd string?
 ---@field script string? the file that it was defined in
+---@field place_of? fun(line: integer): string where a line of generated source came from
 ---@field parameters kiln.JitParameter[] and after them, the backend's keywords
 ---@field count integer of the parameters alone
 ---@field positions table<string, integer>
@@ -161,7 +164,7 @@ end
 
 --- The file of the nearest caller that is not kiln's own.
 ---@return string?
-local function calling_script()
+function M.calling_script()
   for level = 3, 20 do
     local path = (debug.getinfo(level, "S") or { source = "" }).source:match "^@(.*)"
     if path and not path:find "^kiln/" and not path:find "/kiln%.lua$" then
@@ -193,7 +196,8 @@ function M.read(spec)
     text = request.file and files.read_text(request.file)
       or files.as_text(request.source, "the source"),
     cwd = core.cwd(),
-    script = calling_script(),
+    script = M.calling_script(),
+    place_of = spec.place_of,
     parameters = {},
     positions = {},
     captures = captures.take(spec),

@@ -73,6 +73,9 @@ local function relocate(definition, message)
   end
   return (
     message:gsub("%f[%w_/](%l+%.[%w_]+)[:(](%d+)%)?", function(label, line)
+      if definition.place_of and texts[label] and label:find "^kernel" then
+        return definition.place_of(tonumber(line) --[[@as integer]])
+      end
       local first = texts[label] and lines.find(definition.script, texts[label])
       return first and ("%s:%d"):format(definition.script, first + line - 1)
     end)

@@ -16,6 +16,8 @@ local TYPES = {
   fp32 = "float",
   fp64 = "double",
 }
+M.TYPES = TYPES
+
 local GENERATED = '#line 1 "the code around the kernel"'
 
 --- How one language differs.
