@@ -238,6 +238,27 @@ describe("with Debian's Halide", function()
   end)
 end)
 
+describe("a Python class", function()
+  local it = needing "halide"
+  before_each(function()
+    box:setenv("KILN_PYTHON", halide.WHEEL.python)
+  end)
+
+  it("takes only true or false for a boolean parameter", function()
+    halide.check_scale(build({ source = halide.CLASS, params = { plus = "false" } }):load(), 1, 0)
+    assert.matches(
+      "^the parameter 'plus' is true or false, not 0",
+      box.failure(build, { source = halide.CLASS, params = { plus = 0 } }).message
+    )
+  end)
+
+  it("may have an __init__ of its own", function()
+    local own = "def __init__(g): hl.Generator.__init__(g)\n    %0"
+    local source = halide.CLASS:gsub("def generate", own)
+    halide.check_scale(build({ source = source, params = { k = 2 } }):load(), 2)
+  end)
+end)
+
 describe("finding Halide", function()
   local with_both = halide.WHEEL.home and needing "halide-14" or needing "halide"
 

@@ -74,14 +74,27 @@ def reported(method: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def for_class(base: Any, name: str, value: object) -> object:
+    """A parameter's value. Halide would take any text for true, and would cut 2.5 down to 2."""
+    if isinstance(value, bool):
+        return value
+    if not isinstance(getattr(getattr(base, name, None), "_value", None), bool):
+        return str(value)
+    if value not in ("true", "false"):
+        raise kiln_modules.Refusal(f"the parameter '{name}' is true or false, not {value!r}")
+    return value == "true"
+
+
 def run_class(base: Any, params: dict[str, Any], command: Command) -> None:
     """From a command line, Halide would take the parameter "false" for true, and would lose the
     autoscheduler's options. So a subclass is given them."""
-    given = {key: each if isinstance(each, bool) else str(each) for key, each in params.items()}
+    given = {key: for_class(base, key, each) for key, each in params.items()}
 
     def start(self: Any) -> None:
         with hl.GeneratorContext(command.target, command.autoscheduler()):
-            base.__init__(self, generator_params=given)
+            base.__init__(self)
+        for key, each in given.items():
+            self._set_generatorparam_value(key, each)
 
     methods = {
         "__init__": reported(start),
