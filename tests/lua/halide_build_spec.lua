@@ -252,6 +252,18 @@ describe("a Python class", function()
     )
   end)
 
+  it("that is imported runs only if it is named, or the source has no other", function()
+    box:write("generator.py", (halide.CLASS:gsub("Param%(1%)", "Param(9)")))
+    local function load(text, name)
+      local file = box:write("top.py", "import generator\n" .. text)
+      return build({ file = file, generator = name }):load()
+    end
+    halide.check_scale(load(halide.FUNCTION), 1)
+    halide.check_scale(load(halide.CLASS), 1)
+    halide.check_scale(load(halide.CLASS, "generator.Scale"), 9)
+    halide.check_scale(load "", 9)
+  end)
+
   it("may have an __init__ of its own", function()
     local own = "def __init__(g): hl.Generator.__init__(g)\n    %0"
     local source = halide.CLASS:gsub("def generate", own)

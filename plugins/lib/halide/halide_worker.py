@@ -15,7 +15,8 @@ import kiln_modules
 
 hl = kiln_modules.need("halide", "halide")
 
-MODULE, FUNCTION = "generator", "pipeline"
+MODULE = "kiln_generator"  # Not its staged name, which would hide a neighbour called generator.py.
+FUNCTION = "pipeline"
 IS_14 = hasattr(hl, "MachineParams")
 EXTENSIONS = {"object": "o", "c_header": "h", "stmt": "stmt", "assembly": "s"}
 
@@ -159,33 +160,41 @@ def load(origin: str) -> ModuleType:
     if IS_14:
         hl.generator = hl.alias = refuse_class
     main, hl.main = getattr(hl, "main", None), lambda: None
-    module = kiln_modules.load(MODULE, MODULE + ".py", origin)
+    module = kiln_modules.load(MODULE, "generator.py", origin)
     hl.main = main
     return module
 
 
-def choose(names: list[str], wanted: str) -> str:
-    if wanted in names or (not wanted and len(names) == 1):
-        return wanted or names[0]
-    if not names:
+def generators_of(module: ModuleType) -> list[dict[str, Any]]:
+    """By name, in order of preference: a module's own classes, its functions, imported classes."""
+    own: dict[str, Any] = {}
+    imported: dict[str, Any] = {}
+    for name, each in ({} if IS_14 else hl._generator_helpers._python_generators).items():
+        is_own = any(base.__module__ == MODULE for base in each.__mro__)
+        (own if is_own else imported)[name.removeprefix(MODULE + ".")] = each
+    functions = {
+        name: value
+        for name, value in vars(module).items()
+        if inspect.isfunction(value) and value.__module__ == MODULE and name[0] != "_"
+    }
+    return [group for group in (own, functions, imported) if group]
+
+
+def choose(groups: list[dict[str, Any]], wanted: str) -> Any:
+    if not groups:
         raise kiln_modules.Refusal("the source has no @hl.generator, and no function")
-    raise kiln_modules.Refusal(f"'generator' must be one of: {', '.join(sorted(names))}")
+    if not wanted and len(groups[0]) == 1:
+        (wanted,) = groups[0]
+    for group in groups:
+        if wanted in group:
+            return group[wanted]
+    raise kiln_modules.Refusal(f"'generator' must be one of: {', '.join(sorted(groups[0]))}")
 
 
 def generate(origin: str, wanted: str, params: str, *words: str) -> None:
-    """Runs a registered generator; or, if there is none, a function of the source's own."""
-    module, command = load(origin), Command(words)
-    registered = [] if IS_14 else hl._get_python_generator_names()
-    if classes := {name.removeprefix(MODULE + "."): name for name in registered}:
-        name = classes[choose(list(classes), wanted)]
-        sample = hl._create_python_generator(name, hl.GeneratorContext(command.target))
-        return run_class(type(sample), json.loads(params), command)
-    functions = [
-        name
-        for name, value in vars(module).items()
-        if inspect.isfunction(value) and value.__module__ == MODULE and name[0] != "_"
-    ]
-    run_function(getattr(module, choose(functions, wanted)), json.loads(params), command)
+    generator = choose(generators_of(load(origin)), wanted)
+    run = run_class if inspect.isclass(generator) else run_function
+    run(generator, json.loads(params), Command(words))
 
 
 JOBS: dict[str, Callable[..., None]] = {
