@@ -176,6 +176,8 @@ for _, install in ipairs(halide.ALL) do
         ["needs an 'autoscheduler'"] = { source = halide.FUNCTION, autoscheduler_options = {} },
         ["cannot have the key 'target'"] = { source = halide.CPP, params = { target = "host" } },
         ["params.k must be"] = { source = halide.CPP, params = { k = 0 / 0 } },
+        ["params.k is empty or holds '='"] = { source = halide.CPP, params = { k = "a=b" } },
+        ["no @hl.generator, and no function"] = { source = "import math, halide" },
         ["is for C%+%+"] = { source = halide.FUNCTION, flags = { "-O1" } },
       } do
         assert.matches(pattern, box.failure(build, request).message)

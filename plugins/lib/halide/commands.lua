@@ -60,11 +60,14 @@ local function each_in(request, option, write)
   return words
 end
 
---- A generator's parameters, as NAME=VALUE.
+--- A C++ generator's parameters, as NAME=VALUE.
 ---@param request kiln.Request
 ---@return string[]
 function M.params(request)
   return each_in(request, "params", function(name, text)
+    if not text:find "^[^=]+$" then
+      kiln.fail("usage", "halide: params.%s is empty or holds '=', which Halide refuses", name)
+    end
     return name .. "=" .. text
   end)
 end

@@ -131,7 +131,7 @@ local function is_python(request, text)
   if request.language then return request.language == "python" end
   if request.file then return request.file:find "%.py$" ~= nil end
   text = "\n" .. text
-  return (text:find "\nimport halide" or text:find "\nfrom halide") ~= nil
+  return (text:find "\nimport [%w_., ]-%f[%w_]halide" or text:find "\nfrom halide") ~= nil
 end
 
 --- Reads a request's source, and starts to build what it needs.
