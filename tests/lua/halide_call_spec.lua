@@ -228,6 +228,13 @@ for _, install in ipairs(halide.ALL) do
       assert.same({ { 2, 1, 6 }, { 3, 10, 5 } }, rows(numbers))
     end)
 
+    it("takes a column whose new axis has no stride for dense", function()
+      local column = kiln.tensor(counting(1, 2), { shape = { 2, 1 }, strides = { 1, 0 } })
+      local output = zeros(2, 1)
+      load(DOUBLE)(column, output)
+      assert.same({ { 0 }, { 2 } }, rows(output))
+    end)
+
     it("reads an input as it was, if an output overlaps it", function()
       local double, numbers = load(DOUBLE .. "\noutput.vectorize(x, 4)"), counting(1, 6)
       double(numbers, numbers)

@@ -68,6 +68,8 @@ local function set_shape(slot, tensor, mins)
       as_int32(slot, mins and mins[rank - i] or 0), as_int32(slot, tensor.shape[rank - i])
     dim.stride = as_int32(slot, tensor.strides[rank - i])
     as_int32(slot, dim.min + dim.extent)
+    -- As NumPy's a[:, None] is, which is dense.
+    if i == 0 and dim.extent == 1 and dim.stride == 0 then dim.stride = 1 end
   end
 end
 
