@@ -215,6 +215,24 @@ for _, install in ipairs(halide.ALL) do
       assert.same({ { 0, 2 }, { 4, 6 } }, rows(output))
     end)
 
+    it("takes only a pointer for a handle, and keeps nothing of a call that it refuses", function()
+      local double = load(DOUBLE .. '\ninputs.append(hl.Param(hl.Handle(), "state"))')
+      double(zeros(1, 1), ffi.new "int[1]", zeros(1, 1))
+      local weak = setmetatable({ zeros(1, 1) }, { __mode = "v" })
+      assert.matches("'state' is of type handle", refusal(double, weak[1], exact "5LL"))
+      collectgarbage()
+      assert.same({ 0, 3 }, { #weak, #double.arguments })
+    end)
+
+    it("blames the device if OpenCL has no platform", function()
+      local script = [[local numbers = require("support.halide").counting(8, 8)
+        local double = kiln.load("halide", { source = arg[1], target = "host-opencl" })
+        print(select(2, pcall(double, numbers, numbers)).kind)]]
+      local source = halide.python(DOUBLE .. '\noutput.gpu_tile(x, hl.Var("i"), 8)')
+      local options = { arguments = { source }, env = { OCL_ICD_VENDORS = box:path "none" } }
+      assert.equal("device", box:run(script, options))
+    end)
+
     it("reads and writes transposed, reversed and interleaved views", function()
       local double, numbers, output = load(DOUBLE .. ANY_STRIDES), counting(2, 3), zeros(3, 2)
       double(kiln.tensor(numbers, { shape = { 3, 2 }, strides = { 1, 3 } }), output)

@@ -157,8 +157,18 @@ local function raise(call, status)
   local message = call.has_failed ~= 0 and ffi.string(call.message):gsub("%s+$", "")
     or "the pipeline failed with status " .. status
   local kind = status == K.halide_error_code_out_of_memory and "system"
-    or (message:find "^CUDA" or message:find "^CL") and "device"
+    or (message:find "^CUDA" or message:find "^CL" or message:find "^OpenCL") and "device"
   kiln.fail(kind or "usage", "%s", message)
+end
+
+--- A pipeline must not keep alive the tensors of a call that was refused.
+---@param self kiln.HalidePipeline
+---@param failure any
+local function abandon(self, failure)
+  for _, slot in ipairs(self.buffers) do
+    slot.tensor, slot.copy = nil, nil
+  end
+  error(failure, 0)
 end
 
 ---@param self kiln.HalidePipeline
@@ -166,7 +176,8 @@ end
 ---@param values table
 local function run(self, options, values)
   local call, features = self.call, self.features
-  set_arguments(self, options, values)
+  local are_set, failure = pcall(set_arguments, self, options, values)
+  if not are_set then abandon(self, failure) end
   call.has_failed = 0
   local status = features.no_asserts and checks.run(self, not features.no_bounds_query) or 0
   if status == 0 then status = self.runtime.halide_run(self.entry, self.argv) end

@@ -7,6 +7,7 @@ jit.on(true, true)
 local M = {}
 
 local INT64, UINT64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local HANDLE = ffi.typeof "const void *" ---@type any
 local UINT64_MAX = UINT64(0) - 1 ---@type any
 
 ---@alias kiln.HalideScalarTest fun(value: any): boolean
@@ -27,12 +28,17 @@ local function integer_test(dtype)
 end
 
 ---@param kind string
----@param other? string
 ---@return kiln.HalideScalarTest
-local function type_test(kind, other)
+local function type_test(kind)
   return function(value)
-    return type(value) == kind or type(value) == other
+    return type(value) == kind
   end
+end
+
+---@param value any
+---@return boolean
+local function is_pointer(value)
+  return type(value) == "userdata" or type(value) == "cdata" and (pcall(HANDLE, value))
 end
 
 --- How to hold a scalar of a type: its C type, and which Lua values fit.
@@ -40,7 +46,7 @@ end
 ---@return string
 ---@return kiln.HalideScalarTest
 local function form_of(type_name)
-  if type_name == "handle" then return "const void *", type_test("cdata", "userdata") end
+  if type_name == "handle" then return "const void *", is_pointer end
   local dtype = kiln.dtype(type_name)
   if dtype.class == "bool" then return dtype.c, type_test "boolean" end
   if dtype.class ~= "float" then return dtype.c, integer_test(dtype) end
