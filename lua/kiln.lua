@@ -93,6 +93,13 @@ function kiln.jit(spec)
   return require("kiln.jit").define(spec)
 end
 
+--- Kernel source with parameters, loops and conditions, for any layout of its arguments.
+---@param spec kiln.TemplateSpec
+---@return kiln.Template
+function kiln.template(spec)
+  return require("kiln.template").define(spec)
+end
+
 --- One description of an FFI array or pointer, a buffer or a DLPack tensor; perhaps laid out anew.
 ---@param memory ffi.cdata*|kiln.Buffer|kiln.Tensor|string or a type, for new memory
 ---@param layout? kiln.TensorLayout
