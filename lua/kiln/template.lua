@@ -96,6 +96,23 @@ local function read_spec(template, given)
   return spec
 end
 
+--- What kiln.jit is given, but for its source. A parameter such as `num_warps` is its field too.
+---@param spec kiln.InstanceSpec
+---@param backend kiln.Backend
+---@param dialect kiln.TemplateDialect
+---@return table
+local function kernel_fields(spec, backend, dialect)
+  local fields = plain.copy(spec)
+  for _, field in ipairs(NOT_FOR_JIT) do
+    fields[field] = nil
+  end
+  for _, keyword in ipairs(backend.jit.keywords or {}) do
+    fields[keyword] = spec.parameters[keyword] or spec[keyword]
+  end
+  if dialect.helpers then fields.helpers = { dialect.helpers, unpack(spec.helpers or {}) } end
+  return fields
+end
+
 ---@param spec kiln.InstanceSpec
 ---@return kiln.Instance
 function Template:instantiate(spec)
@@ -106,23 +123,17 @@ function Template:instantiate(spec)
   end
   local dialect, signature = backend.dialect(spec), signatures.new(spec)
   local lookup, check_complete = helpers.new(dialect, signature, spec)
-  local body, lines = texts.render(self.text, lookup, dialect)
+  local body, origins = texts.render(self.text, lookup, dialect)
   check_complete()
 
-  local parameters = signature:jit_parameters()
+  local fields, parameters = kernel_fields(spec, backend, dialect), signature:jit_parameters()
   local source, first = dialect.kernel(spec.name, parameters, body)
-  local instance = { signature = signature, grid = spec.grid, source = source }
-  spec.parameters, spec.source = parameters, source
-  function spec.place_of(line)
-    return texts.place_of(self.text, lines[math.max(1, math.min(line - first + 1, #lines))])
+  fields.parameters, fields.source = parameters, source
+  function fields.place_of(line)
+    return texts.place_of(self.text, origins[math.max(1, math.min(line - first + 1, #origins))])
   end
-  for _, field in ipairs(NOT_FOR_JIT) do
-    spec[field] = nil
-  end
-  if dialect.helpers then
-    spec.helpers = { { source = dialect.helpers }, unpack(spec.helpers or {}) }
-  end
-  instance.kernel = kernels.define(spec --[[@as kiln.JitSpec]])
+  local kernel = kernels.define(fields)
+  local instance = { kernel = kernel, source = source, signature = signature, grid = spec.grid }
   return setmetatable(instance, Instance --[[@as table]])
 end
 

@@ -23,6 +23,7 @@ end
 ---@field language string
 ---@field booleans table<boolean, string>
 ---@field logic { and: string, or: string }
+---@field infinity string
 ---@field helpers? string
 ---@field kernel fun(name: string, parameters: table[], body: string): string, integer
 ---@field type fun(type: string): string
@@ -168,8 +169,8 @@ end
 
 function helpers.let(state, name, kind, value)
   local dialect, canonical = state.dialect, dtypes.get(kind).name
-  local code = type(value) == "number"
-      and dialect.number(texts.show(dialect, value):match "[^()]+", canonical)
+  local is_finite = type(value) == "number" and value - value == 0
+  local code = is_finite and dialect.number(texts.show(dialect, value):match "[^()]+", canonical)
     or dialect.cast(texts.show(dialect, value), canonical)
   return dialect.let(new_variable(state, name, canonical), canonical, code, state.tile)
 end

@@ -98,6 +98,12 @@ function M.read(spec, script)
   return text
 end
 
+--- Since rendering began. Lua does not say, and the result may go no further than a condition.
+---@return boolean
+local function has_divided_by_zero()
+  return ffi.C.kiln_template_test(FE_DIVBYZERO) ~= 0
+end
+
 --- A Lua value as code.
 ---@param dialect kiln.TemplateDialect
 ---@param value any
@@ -108,8 +114,10 @@ function M.show(dialect, value)
   if kind == "boolean" then return dialect.booleans[value] end
   if kind ~= "number" then
     errors.raise("usage", "expected a number, a string or a boolean, not %s", kind)
-  elseif value - value ~= 0 then
+  elseif value ~= value or math.abs(value) == math.huge and has_divided_by_zero() then
     errors.raise("usage", "division by zero: a value is %s", tostring(value))
+  elseif math.abs(value) == math.huge then
+    return ("(%s%s)"):format(value < 0 and "-" or "", dialect.infinity)
   end
   local digits = value % 1 == 0 and math.abs(value) < 2 ^ 63 and ("%.0f"):format(value)
     or plain.digits(value)
@@ -179,8 +187,7 @@ function M.render(text, lookup, dialect)
   ffi.C.kiln_template_clear(FE_DIVBYZERO)
   local output, failure, code = compiled:render(new_scope(lookup, dialect))
   if not output then refuse(text, failure, code) end
-  -- Only the processor notices one whose result goes no further than a condition.
-  if ffi.C.kiln_template_test(FE_DIVBYZERO) ~= 0 then
+  if has_divided_by_zero() then
     errors.raise("usage", "division by zero in the template %s", text.name)
   end
   return unmark(output)

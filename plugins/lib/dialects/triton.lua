@@ -14,6 +14,7 @@ local dialect = {
   language = "triton",
   booleans = { [true] = "True", [false] = "False" },
   logic = { ["and"] = "&", ["or"] = "|" },
+  infinity = 'float("inf")',
   done = "",
 }
 
@@ -106,7 +107,7 @@ function dialect.tile(tile)
 end
 
 -- Triton's interpreter differs from its compiler in two ways, which this makes up for.
-local interpreted = setmetatable({}, { __index = dialect })
+local interpreted = {}
 
 --- It gives a comparison of scalars the type of its operands.
 ---@param condition string
@@ -146,7 +147,7 @@ end
 ---@param spec kiln.InstanceSpec
 ---@return kiln.TemplateDialect
 function M.new(spec)
-  return spec.interpret and interpreted or dialect
+  return spec.interpret and setmetatable(interpreted, { __index = dialect }) or dialect
 end
 
 return M
