@@ -19,11 +19,20 @@ static bool lock(int fd, off_t start, unsigned size) {
   return fcntl(fd, F_OFD_SETLK, &range) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
-/* The size of another's lock at `start`, or 0. */
+/* Another's lock on a byte. Its length is 0 if there is none. */
+static struct flock lock_on(int fd, off_t byte) {
+  struct flock range = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+  bool is_held = fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+  return is_held && range.l_len > 0 && range.l_len < SPAN ? range : (struct flock){0};
+}
+
 static unsigned size_locked(int fd, off_t start) {
-  struct flock range = {.l_type = F_WRLCK, .l_start = start, .l_len = 1};
-  if (fcntl(fd, F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK) return 0;
-  return range.l_len > 0 && range.l_len < SPAN ? (unsigned)range.l_len : 0;
+  return (unsigned)lock_on(fd, start).l_len;
+}
+
+/* The slot whose pulse speaks for this one, or 0 if it is free. */
+static unsigned holder_of(int fd, unsigned slot) {
+  return (unsigned)lock_on(fd, slot).l_start;
 }
 
 void kiln__pulse(kiln__ticket ticket) {
@@ -53,17 +62,36 @@ static off_t free_claim(kiln__slots *slots, int fd, kiln__digest key) {
   }
 }
 
-static unsigned take_slot(kiln__slots *slots, int fd, unsigned width) {
+/* How many slots another is waiting for. */
+static unsigned count_reserved(kiln__slots *slots, int fd) {
   unsigned reserved = slots->has_turn ? 0 : size_locked(fd, TURN);
-  if (reserved && is_stopped(slots, fd, 0)) reserved = 0;
+  return reserved && is_stopped(slots, fd, 0) ? 0 : reserved;
+}
+
+static unsigned take_slot(kiln__slots *slots, int fd, unsigned width) {
+  unsigned reserved = count_reserved(slots, fd);
   for (unsigned slot = 1; slot <= width && slot <= KILN__SLOTS_MAX; slot++) {
     if (slot > reserved && lock(fd, slot, 1)) return slot;
-    if (size_locked(fd, slot) && is_stopped(slots, fd, slot)) {
+    unsigned holder = holder_of(fd, slot);
+    if (holder && is_stopped(slots, fd, holder)) {
       width++;
       reserved += reserved > 0;
     }
   }
   return 0;
+}
+
+/* If only stopped holders are in the way, it makes do with one slot. */
+static unsigned take_all_slots(kiln__slots *slots, int fd) {
+  if (count_reserved(slots, fd)) return 0;
+  if (lock(fd, 1, KILN__ALL_SLOTS)) return 1;
+  bool is_blocked = false;
+  for (unsigned slot = 1; slot <= KILN__ALL_SLOTS; slot++) {
+    unsigned holder = holder_of(fd, slot);
+    if (holder && !is_stopped(slots, fd, holder)) return 0;
+    is_blocked |= holder > 0;
+  }
+  return is_blocked ? take_slot(slots, fd, 1) : 0;
 }
 
 /* Takes over `fd`. */
@@ -89,8 +117,9 @@ kiln__grant kiln__take_ticket(kiln__slots *slots, unsigned width, kiln__digest k
   *ticket = (kiln__ticket){fd, 0};
   if (fd < 0) return KILN__GRANTED;
   off_t claim = free_claim(slots, fd, key);
-  if (claim && !(ticket->slot = take_slot(slots, fd, width))) {
-    wait_for_turn(slots, fd, width);
+  if (claim) ticket->slot = width ? take_slot(slots, fd, width) : take_all_slots(slots, fd);
+  if (claim && !ticket->slot) {
+    wait_for_turn(slots, fd, width ? width : KILN__ALL_SLOTS);
     return KILN__NO_SLOT;
   }
   if (claim) kiln__pulse(*ticket);

@@ -11,7 +11,9 @@
 
 #include "store/store.h"
 
-enum { KILN__SLOTS_MAX = 4095 };
+/* A job that runs alone locks the first KILN__ALL_SLOTS as slot 1. The rest are left so that it too
+ * can be passed over. */
+enum { KILN__SLOTS_MAX = 4095, KILN__ALL_SLOTS = 1024 };
 
 /* A slot and a claim, held until every copy of `fd` is closed. -1 if the file cannot be had. */
 typedef struct {
@@ -33,7 +35,8 @@ typedef struct {
   } pulses[KILN__SLOTS_MAX + 1];
 } kiln__slots;
 
-/* Takes one of the first `width` slots and the claim on `key`, or neither. */
+/* Takes one of the first `width` slots and the claim on `key`, or neither. A width of 0 takes all
+ * the slots. */
 kiln__grant kiln__take_ticket(kiln__slots *slots, unsigned width, kiln__digest key,
                               kiln__ticket *ticket);
 /* Call when no longer waiting for a slot. */

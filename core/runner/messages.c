@@ -40,6 +40,7 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->bounds.entries = kiln__take_count(&in);
   job->watch = kiln__take_count(&in);
   job->keep = kiln__take_count(&in);
+  job->alone = kiln__take_count(&in);
   job->summary = kiln__take_bytes(&in);
   return !in.bad;
 }

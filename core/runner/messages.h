@@ -7,7 +7,7 @@
  *   to the host     id, answer
  *
  *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
- *             timeout, max bytes, max entries, watch, keep, summary
+ *             timeout, max bytes, max entries, watch, keep, alone, summary
  *   plan      files, steps, worker, outputs, env, inputs, anything else    (the key is its hash)
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
@@ -41,6 +41,7 @@ typedef struct {
   double timeout;
   kiln__bounds bounds;
   bool watch, keep;
+  bool alone;          /* no other job of any user of the store runs beside it */
   kiln__bytes summary; /* of the plan, kept for explanations */
 } kiln__job;
 

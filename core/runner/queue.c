@@ -194,10 +194,15 @@ static bool try_lookup(kiln__request *request) {
   return record.size;
 }
 
+static bool runs_alone(const kiln__request *request) {
+  return request->kills || request->next->alone;
+}
+
 static bool has_room_for(const kiln__request *request) {
   const kiln__queue *queue = request->queue;
   if (queue->running_count == 0) return true;
-  if (borrows_slot(queue) || request->kills || first_of(&queue->running)->kills) return false;
+  if (borrows_slot(queue) || runs_alone(request) || runs_alone(first_of(&queue->running)))
+    return false;
   return queue->running_count < kiln__throttle_width(&queue->throttle);
 }
 
@@ -226,10 +231,10 @@ static outcome consider(kiln__request *request) {
   if (!has_room_for(request)) return NO_ROOM;
   if (!kiln__jobserver_fit(&queue->jobserver, queue->running_count + 1)) return NO_TOKEN;
   kiln__ticket ticket = {-1, 0};
+  unsigned width = request->next->alone ? 0 : (unsigned)queue->throttle.jobs;
   kiln__grant grant = borrows_slot(queue)
                           ? KILN__GRANTED
-                          : kiln__take_ticket(&queue->slots, (unsigned)queue->throttle.jobs,
-                                              request->next->key, &ticket);
+                          : kiln__take_ticket(&queue->slots, width, request->next->key, &ticket);
   if (grant != KILN__GRANTED) return grant == KILN__CLAIMED ? STEPPED_ASIDE : NO_SLOT;
   start(request, ticket);
   return MOVED_ON;

@@ -23,7 +23,12 @@ local M = {}
 local RUN = {
   name = "kiln.run",
   env = { "*" },
-  options = { stdin = { type = "string" }, cwd = { type = "path" }, worker = { type = "list" } },
+  options = {
+    stdin = { type = "string" },
+    cwd = { type = "path" },
+    worker = { type = "list" },
+    alone = { type = "boolean" },
+  },
   plan = error,
 }
 
@@ -55,7 +60,7 @@ local function perform(job)
 end
 
 --- Runs a program in the pool, with the caller's folder and environment, and waits for it.
----@param command table its argument list, and any of stdin, cwd, env, worker, timeout and priority
+---@param command table its argument list, and options such as stdin, cwd, env and timeout
 ---@return kiln.Ran
 function M.run(command)
   if type(command) ~= "table" then
@@ -67,13 +72,15 @@ function M.run(command)
   end
   local request = options.check(RUN, given)
   step.cwd, step.warm = request.cwd, request.worker ~= nil
-  local contents, log = perform(plans.prepare({
+  local job = plans.prepare({
     files = { stdin = request.stdin or "" },
     worker = request.worker,
     steps = { step },
     outputs = { "stdout", "status" },
     env = { LC_ALL = os.getenv "LC_ALL" or false },
-  }, RUN, request))
+  }, RUN, request)
+  job.alone = request.alone
+  local contents, log = perform(job)
   return { status = tonumber(contents.status), stdout = contents.stdout, stderr = log }
 end
 

@@ -46,6 +46,7 @@ local M = {}
 ---@field origins string[][]
 ---@field worker string[]
 ---@field keep boolean whether it may be looked up and kept
+---@field alone? boolean whether it takes every slot
 ---@field environment kiln.Environment
 ---@field backend kiln.Backend
 ---@field request kiln.Request
@@ -268,6 +269,7 @@ local function message(job, shortcut)
     settings.max_entries,
     settings.watch and (job.keep or job.worker[1]) and 1 or 0,
     job.keep and 1 or 0,
+    job.alone and 1 or 0,
     job.keep and require("kiln.recipes").summary(job) or "",
   }
 end

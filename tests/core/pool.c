@@ -41,6 +41,30 @@ TEST(slots_are_shared_and_end_with_their_ticket) {
   close(first.fd);
 }
 
+TEST(slots_are_all_taken_by_a_job_that_runs_alone) {
+  start_runners();
+  kiln__ticket other = granted(&theirs, 8, 1);
+  assert_int_equal(ask(&ours, 0, 2), KILN__NO_SLOT);
+  assert_int_equal(ask(&theirs, 8, 3), KILN__NO_SLOT);
+  close(other.fd);
+  kiln__ticket alone = granted(&ours, 0, 2);
+  assert_int_equal(ask(&theirs, 8, 3), KILN__NO_SLOT);
+  let_time_pass(&theirs, 2);
+  assert_int_equal(ask(&theirs, 8, 3), KILN__NO_SLOT);
+  let_time_pass(&theirs, 1);
+  assert_int_equal(ask(&theirs, 8, 3), KILN__GRANTED);
+  close(alone.fd);
+}
+
+TEST(slots_of_the_stopped_do_not_hold_up_a_job_that_runs_alone) {
+  start_runners();
+  kiln__ticket stopped = granted(&theirs, 2, 1);
+  assert_int_equal(ask(&ours, 0, 2), KILN__NO_SLOT);
+  let_time_pass(&ours, stopped.slot);
+  assert_int_equal(ask(&ours, 0, 2), KILN__GRANTED);
+  close(stopped.fd);
+}
+
 TEST(slots_give_a_key_to_one_job) {
   start_runners();
   kiln__ticket ticket = granted(&theirs, 2, 1);

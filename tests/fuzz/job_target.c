@@ -49,7 +49,7 @@ void put_seed(kiln__buffer *out) {
   kiln__close_list(out, shortcut);
   put_lists(out, 4);
   for (int i = 0; i < 3; i++) kiln__put_text(out, "text");
-  for (int i = 0; i < 5; i++) kiln__put_number(out, 1);
+  for (int i = 0; i < 6; i++) kiln__put_number(out, 1);
   kiln__put_text(out, "summary");
   kiln__buffer_free(&plan);
 }

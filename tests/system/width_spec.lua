@@ -79,6 +79,25 @@ describe("memory", function()
   end)
 end)
 
+describe("a program that runs alone", function()
+  it("waits for other processes' jobs, and they for it", function()
+    local others = box:host [[kiln.wait(jobs.batch("a", 6, "pass go"))]]
+    jobs.await("start", 4)
+    local host = box:host [[
+      local script = "echo start alone 0 0 >> log; sleep 0.2; echo end alone 0 0 >> log"
+      local ran = kiln.task(kiln.run, { "sh", "-c", script, alone = true })
+      local later = jobs.batch("b", 3)
+      print "asked" kiln.wait { ran, later }]]
+    jobs.await_text(host, "asked")
+    jobs.open "go"
+    others:output()
+    host:output()
+    local before, after = disk.read("log"):match "^(.*)start alone[^\n]*\n(.*)$"
+    assert.matches("^end alone", after)
+    assert.equal(select(2, before:gsub("start", "")), select(2, before:gsub("end", "")))
+  end)
+end)
+
 describe("a killed step", function()
   it("runs again alone", function()
     local host = box:host [[
