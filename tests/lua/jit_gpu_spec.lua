@@ -31,6 +31,14 @@ local function blocks(arguments)
   return math.ceil(arguments.n / arguments.BLOCK)
 end
 
+for kind, arch in pairs { cuda = "sm_90", rocm = "gfx90a" } do
+  needing(kind)("a constant of a " .. kind .. " kernel may be infinite", function()
+    local spec = { backend = kind, arch = arch, name = "fill", parameters = { "x" } }
+    spec.source, spec.constants = "*x = LOWEST;", { LOWEST = -math.huge }
+    assert.equal("compiled", kiln.jit(spec):warm("*fp32"):wait().artifact.outcome)
+  end)
+end
+
 for _, kind in ipairs { "opencl", "cuda", "rocm" } do
   needing(kind)("a " .. kind .. " kernel runs on its device", function()
     local found, devices = pcall(kiln.device.list, kind)

@@ -41,7 +41,7 @@ local common = {
   language = "c",
   booleans = { [true] = "1", [false] = "0" },
   logic = { ["and"] = "&&", ["or"] = "||" },
-  infinity = "(float)__builtin_inf()",
+  infinity = "(float)kiln_infinity",
   done = "}",
 }
 
@@ -135,9 +135,6 @@ function M.new(kind)
     { tile = kind == "cpu" and nested_tile or shared_tile },
     { __index = common }
   )
-
-  -- NVRTC lacks the built-in.
-  if kind == "cuda" then dialect.infinity = "__int_as_float(0x7f800000)" end
 
   local function element(access, action, value)
     local form = kiln.dtype(access.type).is_native and PLAIN

@@ -12,6 +12,7 @@ struct kiln_grid { long kiln_id[3], kiln_size[3]; };
 #define thread_id(axis) 0L
 #define num_threads(axis) 1L
 #define sync_threads() ((void)0)
+#define kiln_infinity __builtin_inf()
 #define kiln_helper static inline
 #define kiln_global
 #define kiln_shared]]

@@ -13,6 +13,7 @@ kiln_axis(num_programs, gridDim)
 kiln_axis(thread_id, threadIdx)
 kiln_axis(num_threads, blockDim)
 #define sync_threads() __syncthreads()
+#define kiln_infinity __longlong_as_double(0x7ff0000000000000LL)
 #define kiln_helper static inline __device__
 #define kiln_global
 #define kiln_shared __shared__]]
@@ -23,6 +24,7 @@ local OPENCL_PRELUDE = [[
 #define thread_id(axis) (long)get_local_id(axis)
 #define num_threads(axis) (long)get_local_size(axis)
 #define sync_threads() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define kiln_infinity __builtin_inf()
 #define kiln_helper static inline
 #define kiln_global __global
 #define kiln_shared __local]]

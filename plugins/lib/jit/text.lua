@@ -75,7 +75,7 @@ local function literal(name, value)
     return ("((%s)%s)"):format(tostring(value):match "<(%a+)>", literal(name, tonumber(value)))
   end
   local text = kind == "cdata" and tostring(value):gsub("LL", "L")
-    or math.abs(value) == math.huge and (value < 0 and "-" or "") .. "__builtin_inf()"
+    or math.abs(value) == math.huge and (value < 0 and "-" or "") .. "kiln_infinity"
     or value == 0 and 1 / value < 0 and "-0.0"
     or (value % 1 == 0 and math.abs(value) < 2 ^ 63 and "%.0f" or "%.17g"):format(value)
   text = text:gsub("^%-9223372036854775808L?$", "-9223372036854775807L - 1")
