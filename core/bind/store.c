@@ -2,6 +2,7 @@
 #include "bind/bind.h"
 #include "inputs/lookup.h"
 #include "store/evict.h"
+#include "store/log.h"
 
 static const char STORE[] = "kiln.Store", HOLD[] = "kiln.Hold";
 
@@ -131,21 +132,38 @@ static int put(lua_State *L) {
   return 1;
 }
 
+static int append(lua_State *L) {
+  const char *kind = luaL_checkstring(L, 2), *name = luaL_checkstring(L, 3);
+  return kiln__push_result(L, kiln__log(kiln__check_store(L), kind, name, kiln__check_bytes(L, 4)));
+}
+
+static int scratch(lua_State *L) {
+  kiln__path folder;
+  if (!kiln__scratch(kiln__check_store(L), folder)) return kiln__push_result(L, false);
+  lua_pushstring(L, folder);
+  return 1;
+}
+
+static int digest_of(lua_State *L) {
+  kiln__snapshot now = {.store = kiln__check_store(L)};
+  kiln__look *look = kiln__look_at(&now, kiln__check_bytes(L, 2));
+  bool is_file = look && look->kind == KILN__FILE;
+  kiln__digest digest = is_file ? kiln__value_of(&now, look) : (kiln__digest){{0}};
+  kiln__snapshot_clear(&now);
+  if (is_file) kiln__push_bytes(L, kiln__raw(&digest));
+  return is_file;
+}
+
 void kiln__bind_store(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"hold", take_hold},
-      {"look_again", look_again},
-      {"choose", choose},
-      {"repair", repair},
-      {"repairs", repairs},
-      {"prune", prune},
-      {"totals", totals},
-      {"get", get},
-      {"summary", summary},
-      {"put", put},
-      {"is_private", is_private},
-      {"__gc", close_store},
-      {NULL, NULL},
+      {"hold", take_hold},   {"look_again", look_again},
+      {"choose", choose},    {"repair", repair},
+      {"repairs", repairs},  {"prune", prune},
+      {"totals", totals},    {"get", get},
+      {"summary", summary},  {"put", put},
+      {"append", append},    {"scratch", scratch},
+      {"digest", digest_of}, {"is_private", is_private},
+      {"__gc", close_store}, {NULL, NULL},
   };
   static const luaL_Reg HOLD_METHODS[] = {
       {"release", release_hold}, {"__gc", release_hold}, {NULL, NULL}};

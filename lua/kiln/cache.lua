@@ -14,6 +14,7 @@ local EPERM = 1
 ---@class kiln.Cache
 ---@field folder string
 ---@field objects string where its artifacts are
+---@field logs string
 ---@field store kiln.Store
 ---@field writable boolean
 ---@field unwatchable? boolean whether its runner has found that steps cannot be watched
@@ -35,6 +36,7 @@ local function open(folder)
   local cache = {
     folder = folder,
     objects = root .. "/objects/",
+    logs = root .. "/logs/",
     store = store,
     writable = writable,
     repairs = 0,

@@ -104,4 +104,18 @@ function M.wrap(state, name, signature, address, may_throw)
   return (may_throw and guarded or direct)(state, name, signature, address)
 end
 
+--- The state and name that `wrap` was given, if it made this function.
+---@param wrapper function
+---@return kiln.LibraryState?
+---@return string?
+function M.behind(wrapper)
+  local info, held = debug.getinfo(wrapper, "Su"), {}
+  if info.source ~= debug.getinfo(1, "S").source then return nil end
+  for i = 1, info.nups do
+    local name, value = debug.getupvalue(wrapper, i)
+    held[name] = value
+  end
+  return held.state, held.name
+end
+
 return M

@@ -41,6 +41,9 @@
 ---@field totals fun(self: kiln.Store): number, number
 ---@field get fun(self: kiln.Store, name: string): string?
 ---@field put fun(self: kiln.Store, name: string, value: string): boolean
+---@field append fun(self: kiln.Store, kind: string, name: string, text: string): boolean?, string
+---@field scratch fun(self: kiln.Store): string?, string A folder that goes when this process does.
+---@field digest fun(self: kiln.Store, path: string): string? Of a file, but not of a link to one.
 
 ---@class kiln.Runner
 ---@field send fun(self: kiln.Runner, message: string): boolean

@@ -13,6 +13,7 @@ local M = {}
 --- Shared by a library and its functions, any of which keeps it loaded.
 ---@class kiln.LibraryState
 ---@field path string
+---@field functions table<string, string>
 ---@field handle? kiln.Handle nil once closed
 ---@field kept? any
 
@@ -116,7 +117,7 @@ function M.open(path, functions)
   M.check(functions)
   make_room()
   local handle, stands_alone = open_handle(path)
-  local state, library = { path = path, handle = handle }, {}
+  local state, library = { path = path, functions = functions, handle = handle }, {}
   if not stands_alone then
     handle:pin "omp_get_num_threads" -- OpenMP's threads would outlive their runtime's code.
     if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.
@@ -144,6 +145,15 @@ function M.address(library, name)
   local state = state_of(library)
   if not state.handle then errors.raise("usage", "cannot find %s: the library is closed", name) end
   return ffi.cast("void *", state.handle:symbol(name) or refuse_missing(state.path, name))
+end
+
+--- The state of the library that a value is, or is a function of; and that function's name.
+---@param value any
+---@return kiln.LibraryState?
+---@return string?
+function M.behind(value)
+  if type(value) == "function" then return calls.behind(value) end
+  return states[value]
 end
 
 --- Keeps a value alive for as long as `library` is loaded, if it is one of these.

@@ -1,0 +1,215 @@
+-- Parcels: Lua values, functions and what they capture included, as text for another process.
+--
+-- A parcel is a reference and a list of nodes. A string or number stands for itself; anything else
+-- is a list of its constant's name, or of its node's index. A node is one of:
+--   "table", metatable, key, value, ...
+--   "function", bytecode, the nodes of its upvalues, its environment's node, name, value, ...
+--   "shared", value        an upvalue, or an environment
+--   "made", maker, argument, ...
+local bytecode = require "kiln.parcels.bytecode"
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local makers = require "kiln.parcels.makers"
+local plain = require "kiln.plain"
+
+local M = {}
+
+---@class kiln.Packer
+---@field nodes table[]
+---@field indexes table<any, integer>
+---@field modules table<any, string[]>
+---@field for_digest boolean
+
+local reference
+
+--- Plain keys come first and in order, so that equal tables have one digest.
+---@param value table
+---@return any[]
+local function keys_of(value)
+  local simple, others = {}, {}
+  for key in next, value do
+    local is_simple = type(key) == "string" or type(key) == "number" or type(key) == "boolean"
+    if is_simple then
+      simple[key] = true
+    else
+      others[#others + 1] = key
+    end
+  end
+  local keys = plain.sorted_keys(simple)
+  for _, key in ipairs(others) do
+    keys[#keys + 1] = key
+  end
+  return keys
+end
+
+---@param packer kiln.Packer
+---@param identity any
+---@param describe fun(): table
+---@return integer
+local function node_for(packer, identity, describe)
+  if packer.indexes[identity] then return packer.indexes[identity] end
+  local index = #packer.nodes + 1
+  packer.indexes[identity], packer.nodes[index] = index, {}
+  packer.nodes[index] = describe()
+  return index
+end
+
+---@param packer kiln.Packer
+---@param value table
+---@param path string
+---@return table
+local function table_node(packer, value, path)
+  local node = { "table", reference(packer, debug.getmetatable(value), path) }
+  for _, key in ipairs(keys_of(value)) do
+    node[#node + 1] = reference(packer, key, path)
+    local inner = type(key) == "string" and path .. "." .. key or path
+    node[#node + 1] = reference(packer, rawget(value, key), inner)
+  end
+  return node
+end
+
+---@param packer kiln.Packer
+---@param value function
+---@return table
+local function function_node(packer, value)
+  local code, upvalues, globals = bytecode.inspect(value), {}, getfenv(value)
+  for i = 1, debug.getinfo(value, "u").nups do
+    local name, held = debug.getupvalue(value, i)
+    upvalues[i] = node_for(packer, debug.upvalueid(value, i), function()
+      return { "shared", reference(packer, held, name) }
+    end)
+  end
+  local environment = node_for(packer, "environment " .. tostring(globals), function()
+    return { "shared", { "nil" } }
+  end)
+  local text = packer.for_digest and code.digest or string.dump(value)
+  local node = { "function", text, upvalues, environment }
+  for _, name in ipairs(code.globals) do
+    node[#node + 1] = name
+    node[#node + 1] = reference(packer, globals[name], name)
+  end
+  return node
+end
+
+---@param packer kiln.Packer
+---@param value any
+---@param path string
+---@return table
+local function describe(packer, value, path)
+  local recipe = packer.modules[value] or makers.recipe(value)
+  if recipe then
+    local node = { "made" }
+    for i, item in ipairs(recipe) do
+      node[i + 1] = reference(packer, item, path)
+    end
+    return node
+  end
+  if type(value) == "table" then return table_node(packer, value, path) end
+  if type(value) == "function" and debug.getinfo(value, "S").what ~= "C" then
+    return function_node(packer, value)
+  end
+  if packer.for_digest then return { type(value) } end
+  local format = "'%s' is a %s, which cannot be sent to another process: make it inside the "
+    .. "function that uses it, or for a shared library, use kiln.library"
+  return errors.raise("usage", format, path, tostring(value):gsub(": .*", ""))
+end
+
+---@param packer kiln.Packer
+---@param value any
+---@param path string how the user would name it
+---@return any
+function reference(packer, value, path)
+  local kind = type(value)
+  if kind == "string" or kind == "number" then return value end
+  if kind == "nil" or kind == "boolean" then return { tostring(value) } end
+  return {
+    node_for(packer, value, function()
+      return describe(packer, value, path)
+    end),
+  }
+end
+
+---@param value any
+---@param for_digest boolean
+---@return string
+local function encode(value, for_digest)
+  local packer = { nodes = {}, indexes = {}, modules = makers.modules(), for_digest = for_digest }
+  return core.encode { reference(packer, value, "a value"), packer.nodes }
+end
+
+--- Raises an error that names anything which cannot travel.
+---@param value any
+---@return string
+function M.pack(value)
+  return encode(value, false)
+end
+
+--- The same in any process for the same code and captured values, whatever their names and lines.
+--- Of what cannot travel, only the type counts.
+---@param value any
+---@return string
+function M.digest(value)
+  return core.hex(core.hash(encode(value, true)))
+end
+
+---@class kiln.Unpacker
+---@field nodes table[]
+---@field made table<integer, any>
+
+local CONSTANTS = { ["true"] = true, ["false"] = false }
+local BUILDERS = {} ---@type table<string, fun(self: kiln.Unpacker, node: table, index: integer)>
+
+---@param self kiln.Unpacker
+---@param item any
+---@return any
+local function resolve(self, item)
+  if type(item) ~= "table" then return item end
+  local index = item[1]
+  if type(index) == "string" then return CONSTANTS[index] end
+  local node = self.nodes[index]
+  if type(self.made[index]) == "nil" then BUILDERS[node[1]](self, node, index) end
+  return self.made[index]
+end
+
+function BUILDERS.table(self, node, index)
+  local value = {}
+  self.made[index] = value
+  for i = 3, #node, 2 do
+    value[resolve(self, node[i])] = resolve(self, node[i + 1])
+  end
+  setmetatable(value, resolve(self, node[2]))
+end
+
+BUILDERS["function"] = function(self, node, index)
+  local value, made = assert(loadstring(node[2])), self.made
+  made[index], made[node[4]] = value, made[node[4]] or setmetatable({}, { __index = _G })
+  setfenv(value, made[node[4]])
+  for i, shared in ipairs(node[3]) do
+    if made[shared] then
+      debug.upvaluejoin(value, i, unpack(made[shared]))
+    else
+      made[shared] = { value, i }
+      debug.setupvalue(value, i, resolve(self, self.nodes[shared][2]))
+    end
+  end
+  for i = 5, #node, 2 do
+    made[node[4]][node[i]] = resolve(self, node[i + 1])
+  end
+end
+
+function BUILDERS.made(self, node, index)
+  local arguments = {}
+  for i = 3, #node do
+    arguments[i - 2] = resolve(self, node[i])
+  end
+  self.made[index] = makers.make[node[2]](unpack(arguments))
+end
+
+---@param parcel string
+---@return any
+function M.unpack(parcel)
+  local root, nodes = unpack(core.decode(parcel))
+  return resolve({ nodes = nodes, made = {} }, root)
+end
+
+return M

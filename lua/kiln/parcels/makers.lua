@@ -1,0 +1,146 @@
+-- What cannot be copied to another process, but can be made again there. A recipe is a maker's name
+-- and its arguments.
+local artifacts = require "kiln.artifacts"
+local backends = require "kiln.backends"
+local dtypes = require "kiln.dtypes"
+local engine = require "kiln.engine"
+local ffi = require "ffi"
+local futures = require "kiln.futures"
+local library = require "kiln.library"
+local plain = require "kiln.plain"
+
+local M = {}
+
+local make = {}
+M.make = make
+
+function make.module(name, field)
+  if field then return require(name)[field] end
+  return require(name)
+end
+
+function make.library(path, functions, name)
+  local opened = library.open(path, functions)
+  return name and opened[name] or opened
+end
+
+function make.artifact(backend, request, _digest, output)
+  local artifact = engine.start(backends.get(backend), request):wait()
+  return output and artifact:file(output) or artifact
+end
+
+function make.kernel(spec, cwd)
+  local kernels = require "kiln.jit"
+  local kernel = kernels.define(spec)
+  kernels.state_of(kernel).definition.cwd = cwd or nil
+  return kernel
+end
+
+function make.device(kind, index)
+  return require("kiln.device").open(kind, index)
+end
+
+make.ctype = ffi.typeof
+
+function make.array(name, bytes)
+  local element = name:match "^(.*) %[%?%]$"
+  local array = element and ffi.new(name, #bytes / ffi.sizeof(element)) or ffi.new(name)
+  ffi.copy(array, bytes, #bytes)
+  return array
+end
+
+function make.number(name, bytes)
+  return ffi.new(name, make.array(name .. " [1]", bytes)[0])
+end
+
+--- Numbers and arrays of them. Other types rest on declarations that the other process lacks.
+---@param value any
+---@return any[]?
+local function of_cdata(value)
+  local name = tostring(ffi.typeof(value)):sub(7, -2)
+  local dtype = dtypes.find(name:gsub("^const ", ""):match "^([%w_ ]-)%f[%W] ?[^%w_ ]" or name)
+  if not (dtype and dtype.is_native) then return nil end
+  if tostring(value):find "^ctype<" then return { "ctype", name } end
+  if name:find "[*(&]" then return nil end
+  if name:find "%]$" then return { "array", name, ffi.string(value, ffi.sizeof(value)) } end
+  return { "number", name, ffi.string(ffi.new(name .. "[1]", value), dtype.size) }
+end
+
+---@param artifact kiln.Artifact
+---@param output? string
+---@return any[]
+local function of_artifact(artifact, output)
+  return {
+    "artifact",
+    artifact.backend,
+    artifacts.origin(artifact).request,
+    artifact.digest,
+    output,
+  }
+end
+
+---@param value any
+---@return any[]?
+local function of_object(value)
+  if futures.is_future(value) then value = value:wait() end
+  if artifacts.is_artifact(value) then return of_artifact(value) end
+  if artifacts.is_file(value) then return of_artifact(value.artifact, value.name) end
+  local class = type(value) == "table" and getmetatable(value)
+  if type(class) ~= "table" then return nil end
+  local state = rawget(class, "state") ---@type kiln.JitState?
+  if type(state) == "table" and state.definition then
+    local spec = plain.copy(state.spec)
+    spec.file = state.definition.request.file
+    return { "kernel", spec, state.definition.cwd or false, state.definition.text }
+  end
+  return rawget(value, "driver")
+    and rawget(value, "context")
+    and { "device", value.kind, value.index }
+end
+
+---@param value any
+---@return any[]?
+function M.recipe(value)
+  if type(value) == "cdata" then return of_cdata(value) end
+  local state, name = library.behind(value)
+  if state then return { "library", state.path, state.functions, name } end
+  return type(value) == "table" and of_object(value) or nil
+end
+
+---@param a string
+---@param b string
+---@return boolean
+local function is_shorter(a, b)
+  return #a < #b or #a == #b and a < b
+end
+
+---@param module string
+---@param value any
+---@return boolean
+local function is_known_by_name(module, value)
+  if module == "_G" then return type(value) == "function" and debug.getinfo(value).what == "C" end
+  local kind = type(value)
+  return kind == "function" or kind == "userdata" or kind == "table" and module == "kiln"
+end
+
+--- A recipe for each loaded module and its functions. Of several names, the shortest is taken.
+---@return table<any, string[]>
+function M.modules()
+  local recipes, names = {}, plain.sorted_keys(package.loaded)
+  table.sort(names, is_shorter)
+  for _, name in ipairs(names) do
+    local module = package.loaded[name]
+    recipes[module] = recipes[module] or { "module", name }
+    for field, value in next, type(module) == "table" and module or {} do
+      local earlier = type(field) == "string" and is_known_by_name(name, value) and recipes[value]
+      if
+        earlier == nil or earlier and earlier[2] == name and is_shorter(field, earlier[3] or "")
+      then
+        recipes[value] = { "module", name, field }
+      end
+    end
+  end
+  return recipes
+end
+
+return M
