@@ -100,6 +100,35 @@ function kiln.template(spec)
   return require("kiln.template").define(spec)
 end
 
+--- Finds the fastest of some candidates that is also right.
+---@param spec kiln.TuneSpec
+---@return kiln.Tuning
+function kiln.tune(spec)
+  return require("kiln.tune").run(spec)
+end
+
+--- A function that picks among equivalent candidates when it is first called.
+---@param spec kiln.TuneSpec
+---@return kiln.Multi
+function kiln.multi(spec)
+  return require("kiln.tune.dispatchers").multi(spec)
+end
+
+--- A function that calls whichever choice was tuned for the nearest shapes.
+---@param choices (kiln.Tuning|kiln.Hinted)[]
+---@return kiln.Nearest
+function kiln.nearest(choices)
+  return require("kiln.tune.dispatchers").nearest(choices)
+end
+
+--- The winners that are stored: list, export, import, pin, unpin and forget.
+---@type kiln.Winners
+kiln.winners = setmetatable({}, {
+  __index = function(_, name)
+    return require("kiln.tune.winners")[name]
+  end,
+})
+
 --- One description of an FFI array or pointer, a buffer or a DLPack tensor; perhaps laid out anew.
 ---@param memory ffi.cdata*|kiln.Buffer|kiln.Tensor|string or a type, for new memory
 ---@param layout? kiln.TensorLayout
@@ -116,7 +145,7 @@ function kiln.dtype(name)
 end
 
 --- Runs a program in the pool, uncached, and waits for it.
----@param command table its argument list, and any of stdin, cwd, env, worker, timeout and priority
+---@param command table its argument list, and options such as stdin, cwd, env and timeout
 ---@return kiln.Ran
 function kiln.run(command)
   return require("kiln.errands").run(command)

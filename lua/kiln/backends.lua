@@ -40,6 +40,8 @@ local FIELDS = {
 }
 
 local registered = {} ---@type table<string, kiln.Backend>
+local scripted = {} ---@type table<string, kiln.Backend>
+local loading = {} ---@type table<string, true>
 
 local OPTION_FIELDS = { type = 1, required = 1, default = 1, choices = 1, doc = 1 }
 
@@ -130,7 +132,19 @@ end
 ---@return kiln.Backend
 function M.register(spec)
   local caller = debug.getinfo(2, "S")
-  return add(spec, caller and caller.source:match "^@(.*)" or "kiln.backend")
+  add(spec, caller and caller.source:match "^@(.*)" or "kiln.backend")
+  scripted[spec.name] = not next(loading) and spec or nil
+  return spec
+end
+
+--- Those that no plugin file would give another process.
+---@return kiln.Backend[]
+function M.scripted()
+  local list = {}
+  for i, name in ipairs(plain.sorted_keys(scripted)) do
+    list[i] = scripted[name]
+  end
+  return list
 end
 
 local BUILT_IN = core.prefix .. "/share/lua/5.1/kiln/plugins"
@@ -163,8 +177,6 @@ function M.names()
   end
   return names
 end
-
-local loading = {} ---@type table<string, true>
 
 ---@param path string
 ---@param name string

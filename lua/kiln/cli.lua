@@ -10,7 +10,7 @@ local M = {}
 ---@field declare fun(command: table) describes it to argparse
 ---@field run fun(arguments: table): integer?
 
-local COMMANDS = { "build", "explain", "cache", "config", "doctor", "plugin" }
+local COMMANDS = { "build", "explain", "cache", "tune", "config", "doctor", "plugin" }
 local FAILURE, MISUSE = 1, 2
 
 local is_script = false

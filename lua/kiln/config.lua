@@ -337,6 +337,7 @@ M.declare(require "kiln.config.builtin")
 ---@field cache boolean
 ---@field salt string
 ---@field compile "auto"|"never"
+---@field tune "auto"|"never"
 ---@field progress boolean
 ---@field trace string?
 ---@field max_size number

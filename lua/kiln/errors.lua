@@ -16,6 +16,7 @@ local M = {}
 ---| "device" # a GPU or its driver is missing, or refused
 ---| "exception" # a C++ exception left a loaded function
 ---| "system"
+---| "tune" # every candidate lost
 ---| "task" # from `kiln.wait`: a task raised an error of its own
 
 ---@class kiln.Error
@@ -26,6 +27,7 @@ local M = {}
 ---@field reasons? string[] why it missed
 ---@field results? table from `kiln.wait`: what did succeed
 ---@field errors? table from `kiln.wait`: each failure, in its future's place
+---@field rows? kiln.Row[] of a "tune" error: each candidate's
 ---@field cause? any of a "task" error: what was raised
 local Error = {}
 

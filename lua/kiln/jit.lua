@@ -24,6 +24,7 @@ local HOOKS = { "before_run", "before_compile", "after_compile", "before_launch"
 
 ---@class kiln.JitState
 ---@field definition kiln.JitDefinition
+---@field spec kiln.JitSpec a copy of what it was defined from
 ---@field host? kiln.JitPlace if that is where it runs
 ---@field driver? kiln.Driver
 ---@field places table<any, kiln.JitPlace> by context
@@ -33,6 +34,7 @@ local HOOKS = { "before_run", "before_compile", "after_compile", "before_launch"
 ---@field run function
 
 local slow = {}
+M.slow = slow
 
 ---@param kind string
 ---@param device? kiln.Device
@@ -88,7 +90,7 @@ local function place_to_build(state, device)
   return state.places.none
 end
 
---- A value for each parameter, from a list of arguments or from one table with keywords.
+--- The values by position, from a list of arguments or from one table with keywords.
 ---@param state kiln.JitState
 ---@return any[]
 function slow.bind(state, ...)
@@ -123,7 +125,15 @@ function slow.bind(state, ...)
     end
     values[position] = value
   end
-  for i, parameter in ipairs(definition.parameters) do
+  return values
+end
+
+--- The same, with defaults for those that are left out.
+---@param state kiln.JitState
+---@return any[]
+function M.values_of(state, ...)
+  local values = slow.bind(state, ...)
+  for i, parameter in ipairs(state.definition.parameters) do
     if type(values[i]) == "nil" then values[i] = parameter.default end
   end
   return values
@@ -147,21 +157,10 @@ local function call_hooks(state, event, details)
   return agreed
 end
 
----@param definition kiln.JitDefinition
----@param values any[]
----@return table<string, any>
-local function by_name(definition, values)
-  local named = {}
-  for i = 1, definition.count do
-    named[definition.parameters[i].name] = values[i]
-  end
-  return named
-end
-
 ---@param state kiln.JitState
 ---@param values any[]
 function slow.before_run(state, values)
-  call_hooks(state, "before_run", by_name(state.definition, values))
+  call_hooks(state, "before_run", dispatch.by_name(state.definition, values))
 end
 
 ---@param state kiln.JitState
@@ -171,7 +170,7 @@ end
 function slow.tell(state, event, variant, values)
   local launch = variant.launch --[[@as table]]
   local grid, stream, device = { unpack(launch.grid) }, launch.stream, launch.device
-  local arguments = by_name(state.definition, values)
+  local arguments = dispatch.by_name(state.definition, values)
   call_hooks(
     state,
     event,
@@ -249,8 +248,28 @@ function Kernel:warm(...)
   return submit(
     state,
     place,
-    specializations.of_values(state.definition, slow.bind(state, ...), place)
+    specializations.of_values(state.definition, M.values_of(state, ...), place)
   )
+end
+
+--- Compiles the variant for some arguments. Nothing is loaded, so none of its code runs.
+---@param state kiln.JitState
+---@param values any[] one for each parameter
+---@param device? kiln.Device
+---@return kiln.Artifact
+---@return kiln.JitVariant
+function M.compile(state, values, device)
+  local definition, place = state.definition, place_to_build(state, device)
+  local specialization = specializations.of_values(definition, values, place)
+  local variant = variants.describe(definition, specialization, place.device)
+  return variants.compile(definition, variant), variant
+end
+
+--- A kernel that chooses some of this one's constants by trial. See docs/tuning.md.
+---@param spec kiln.TunedSpec
+---@return kiln.JitKernel
+function Kernel:tune(spec)
+  return require("kiln.tune.kernels").define(self, spec)
 end
 
 --- The specialisations that it has built, as JSON.
@@ -302,12 +321,13 @@ end
 
 --- An object that is indexed with a grid, and then called. What each grid gave is kept in it,
 --- weakly, so that asking again makes nothing.
----@param state kiln.JitState
+---@param name string
 ---@param call function gets a table with the `grid`, and the arguments
 ---@param methods table<string, function>
+---@param state? kiln.JitState
 ---@return any
-function M.indexable(state, call, methods)
-  local Launcher, name = { __call = call }, state.definition.name
+function M.indexable(name, call, methods, state)
+  local Launcher = { __call = call }
   local class = { __mode = "kv", state = state }
   function class.__index(kernel, grid)
     if type(grid) == "string" then
@@ -339,10 +359,11 @@ end
 function M.define(spec)
   local definition = definitions.read(spec)
   local state = { definition = definition, places = {}, hooks = {}, built = {}, variants = {} }
+  state.spec = plain.deep_copy(spec)
   state.host = not definition.target.device and new_place "host" or nil
   local call, run = dispatch.caller(state --[[@as kiln.JitState]], slow)
   state.run = run
-  return M.indexable(state --[[@as kiln.JitState]], call, Kernel)
+  return M.indexable(definition.name, call, Kernel, state --[[@as kiln.JitState]])
 end
 
 return M

@@ -88,7 +88,7 @@ end
 
 ---@param shape integer[]
 ---@return integer[]
-local function row_major(shape)
+function M.row_major(shape)
   local strides, stride = {}, 1
   for i = #shape, 1, -1 do
     strides[i], stride = stride, stride * shape[i]
@@ -171,7 +171,7 @@ local function from_dlpack(value, form)
     data = M.address_in(given),
     type = dtypes.of_dlpack(given.dtype).name,
     shape = shape,
-    strides = strides[1] and strides or row_major(shape),
+    strides = strides[1] and strides or M.row_major(shape),
     read_only = read_only,
     places = places,
     index = given.device.device_id,
@@ -263,7 +263,7 @@ local function describe(value, layout)
   for size in tostring(ffi.typeof(value)):gsub("%b[]", "", 1):gmatch "%[(%d+)%]" do
     shape[1], shape[#shape + 1] = shape[1] / math.max(tonumber(size) or 1, 1), tonumber(size)
   end
-  tensor.strides = row_major(shape)
+  tensor.strides = M.row_major(shape)
   return tensor
 end
 
@@ -310,7 +310,7 @@ local function rearrange(tensor, layout)
   tensor.type = dtype.name
   if layout.shape then
     tensor.shape = whole_numbers(layout.shape, "shape", 0)
-    tensor.strides = row_major(tensor.shape)
+    tensor.strides = M.row_major(tensor.shape)
   end
   if layout.strides then tensor.strides = whole_numbers(layout.strides, "strides", -math.huge) end
   if tensor.strides and #tensor.strides ~= #(tensor.shape or {}) then

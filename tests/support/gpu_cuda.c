@@ -6,6 +6,7 @@
 #include <elf.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { DEPTH_MAX = 8, SHARED_DEFAULT = 48 << 10, SHARED_MAX = 227 << 10 };
@@ -52,7 +53,7 @@ CUresult cuDeviceGet(CUdevice *device, int index) {
   return *device = index, 0;
 }
 CUresult cuDeviceGetName(char *name, int size, CUdevice device) {
-  return snprintf(name, size, "Stand-in %d", device), 0;
+  return snprintf(name, size, "Stand-in %d", getenv("GPU_ALIKE") ? 0 : device), 0;
 }
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device) {
   return *bytes = (8ULL + device) << 30, 0;

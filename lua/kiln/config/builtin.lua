@@ -23,6 +23,12 @@ return {
     choices = { "auto", "never" },
     doc = "never makes a miss an error that explains it",
   },
+  tune = {
+    type = "string",
+    default = "auto",
+    choices = { "auto", "never" },
+    doc = "never looks winners up, and measures nothing",
+  },
   progress = {
     type = "boolean",
     default = true,

@@ -44,6 +44,10 @@ local function run(launcher, $all)
   if kernel.hooks.after_launch then slow.tell(kernel, "after_launch", variant, { $all }) end
   return variant
 end
+]]
+
+-- Ends any text that defines `run`.
+local ENTRY = [[
 return function(launcher, $own extra)
   local variant
   if type($first) == "table" and not getmetatable($first) or type(extra) ~= "nil" then
@@ -67,22 +71,39 @@ function M.each(count, pattern, separator)
   return table.concat(list, separator or "\n")
 end
 
+--- The line that gives a parameter its default, if it has one.
+---@param parameter kiln.JitParameter
+---@return string
+function M.defaulting(parameter)
+  local line = 'if type(a@) == "nil" then a@ = parameters[@].default end'
+  return type(parameter.default) ~= "nil" and line or ""
+end
+
+--- Compiles the text of a `run`, as a chunk that gives what `kernel[grid]` calls, and `run`.
+---@param text string
+---@param definition kiln.JitDefinition
+---@param parts table<string, string> for its "$name"s
+---@return function
+function M.generate(text, definition, parts)
+  parts.all = M.each(#definition.parameters + 1, "a@", ", ")
+  parts.own = M.each(definition.count, "a@,", " ")
+  parts.first = definition.count > 0 and "a1" or "extra"
+  -- The JIT cannot tell that storing the grid leaves another list's first three items alone.
+  local code = (text .. ENTRY):gsub("%$(%l+)", parts):gsub("parameters%[([123])%]", "p%1")
+  return assert(loadstring(code, "=dispatch"))
+end
+
 ---@param definition kiln.JitDefinition
 ---@return table<string, string>
 local function parts_of(definition)
   local parameters, own, each = definition.parameters, definition.count, M.each
   return {
-    all = each(#parameters + 1, "a@", ", "),
-    own = each(own, "a@,", " "),
-    first = own > 0 and "a1" or "extra",
     watch = each(
       #definition.captures.watched,
       "if watched[@].owner[watched[@].key] ~= watched[@].value then slow.check(kernel) end"
     ),
     defaults = each(#parameters, function(i)
-      return type(parameters[i].default) ~= "nil"
-          and 'if type(a@) == "nil" then a@ = parameters[@].default end'
-        or ""
+      return M.defaulting(parameters[i])
     end),
     classify = each(#parameters, function(i)
       return parameters[i].constant and "node = node[of_constant(parameters[@], a@)] or NONE"
@@ -126,6 +147,28 @@ local function extents(kernel, x, y, z, w)
   return extent(kernel, x), y and extent(kernel, y) or 1, z and extent(kernel, z) or 1
 end
 
+---@param definition kiln.JitDefinition
+---@param values any[]
+---@return table<string, any>
+function M.by_name(definition, values)
+  local named = {}
+  for i = 1, definition.count do
+    named[definition.parameters[i].name] = values[i]
+  end
+  return named
+end
+
+--- The three numbers that a call with this grid and these values would launch over.
+---@param kernel kiln.JitState
+---@param grid any
+---@param values any[]
+---@return number[]
+function M.sizes(kernel, grid, values)
+  if type(grid) == "table" and type(grid[1]) == "function" and not grid[2] then grid = grid[1] end
+  if type(grid) ~= "function" then return { extents(kernel, grid) } end
+  return { extents(kernel, grid(M.by_name(kernel.definition, values))) }
+end
+
 --- Raises an error for a misspelt field of a grid.
 ---@param grid any
 function M.check_grid(grid)
@@ -147,10 +190,7 @@ end
 ---@return function
 ---@return function
 function M.caller(kernel, slow)
-  -- The JIT cannot tell that storing the grid leaves another list's first three items alone.
-  local code = CALL:gsub("%$(%l+)", parts_of(kernel.definition))
-    :gsub("parameters%[([123])%]", "p%1")
-  local chunk = assert(loadstring(code, "=dispatch"))
+  local chunk = M.generate(CALL, kernel.definition, parts_of(kernel.definition))
   return chunk(kernel, slow, classes.of_argument, classes.of_constant, extents, {})
 end
 

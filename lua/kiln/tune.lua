@@ -1,0 +1,261 @@
+-- kiln.tune: finds the fastest candidate that is also right, or recalls which that was.
+local config = require "kiln.config"
+local contests = require "kiln.tune.contests"
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local lineups = require "kiln.tune.lineups"
+local plain = require "kiln.plain"
+local problems = require "kiln.tune.problems"
+local progress = require "kiln.progress"
+local races = require "kiln.tune.races"
+local results = require "kiln.tune.results"
+local rules_of = require("kiln.tune.rules").read
+local searches = require "kiln.tune.searches"
+local uses = require "kiln.tune.uses"
+local winners = require "kiln.tune.winners"
+
+local M = {}
+
+local REASONS_MAX = 50
+
+--- One question to settle.
+---@class kiln.Question
+---@field rules kiln.Rules
+---@field problem kiln.Problem
+---@field fillings table<string, kiln.Filling>
+---@field topic? string if a winner serves more than this problem: what it serves
+---@field pointers_on? kiln.Device
+
+---@param lineup kiln.Lineup
+---@return string
+local function search_of(lineup)
+  local names = {}
+  for i, candidate in ipairs(lineup.candidates) do
+    names[i] = candidate.name
+  end
+  return plain.hash { names, lineup.rules.manner }
+end
+
+--- A digest of what some candidates run. Under a topic, each call brings a grid of its own.
+---@param question kiln.Question
+---@param candidates kiln.Candidate[]
+---@return string
+local function evidence_of(question, candidates)
+  local parts = {}
+  for i, candidate in ipairs(candidates) do
+    parts[i] = candidate.code and { candidate.code, not question.topic and candidate.entry.grid }
+      or false
+  end
+  return plain.hash(parts)
+end
+
+--- The candidates as they were when a record was made, if the problem may have differed then.
+---@param question kiln.Question
+---@param lineup kiln.Lineup
+---@param record kiln.Winner
+---@return kiln.Lineup
+local function lineup_then(question, lineup, record)
+  if not record.tried_on or plain.hash(record.tried_on) == plain.hash(question.problem) then
+    return lineup
+  end
+  local earlier = lineups.new(question.rules, record.tried_on)
+  earlier.lacks_grid = true
+  return earlier
+end
+
+--- The candidates that a record rests on, if all is as it was; or else nil, and what is not.
+---@param question kiln.Question
+---@param lineup kiln.Lineup
+---@param record kiln.Winner
+---@param is_strict boolean whether the losers count too
+---@return kiln.Candidate[]?
+---@return string?
+local function confirm(question, lineup, record, is_strict)
+  local winner, tried = lineup.by_name[record.winner], {}
+  if not winner then return nil, "is no longer a candidate" end
+  if record.check ~= contests.check_of(question.rules, question.fillings) then
+    return nil, "was verified in another way"
+  end
+  if is_strict and record.search ~= search_of(lineup) then return nil end
+  lineup:build { winner, lineup.reference }
+  if record.code ~= evidence_of(question, { winner, lineup.reference }) then
+    return nil, "or the reference has changed since"
+  end
+  if not (is_strict and record.tried) then return { winner } end
+  for i, place in ipairs(record.tried) do
+    tried[i] = lineup.candidates[place]
+  end
+  lineup:build(tried)
+  return record.evidence == evidence_of(question, tried) and uses.stand(record.uses) and tried
+    or nil
+end
+
+---@param lineup kiln.Lineup
+---@param name string
+---@param role string
+---@return kiln.Candidate
+local function take_by_name(lineup, name, role)
+  local winner = lineup:named(name, role)
+  lineup:build { winner }
+  if winner.code then return winner end
+  return errors.raise(
+    "compile",
+    "%s: '%s' does not build: %s",
+    lineup.rules.name,
+    name,
+    winner.verdict.reason
+  )
+end
+
+--- The result that a record stands for; or nil, and what has become of its winner.
+---@param question kiln.Question
+---@param lineup kiln.Lineup
+---@param record kiln.Winner?
+---@return kiln.Tuning?
+---@return string?
+local function recall(question, lineup, record)
+  if not (record and record.winner) then return nil end
+  if record.pinned then
+    return results.new("pinned", lineup, take_by_name(lineup, record.winner, "pinned winner"))
+  end
+  if not lineup.by_name[record.winner] then return nil, "is no longer a candidate" end
+  local earlier = lineup_then(question, lineup, record)
+  local tried, change = confirm(question, earlier, record, config.values.tune ~= "never")
+  if not tried then return nil, change end
+  local contest = contests.new(earlier, question.fillings)
+  for _, candidate in ipairs(tried) do
+    candidate.verdict = candidate.verdict or contest:stored_verdict(candidate)
+  end
+  local winner = earlier.by_name[record.winner]
+  winner.verdict = winner.verdict
+    or { status = "timed", seconds = record.seconds, is_stored = true }
+  return results.new("recalled", earlier, winner, tried)
+end
+
+---@param contest kiln.Contest
+local function give_up(contest)
+  local judged, lines = contest:judged(), {}
+  for i = 1, math.min(#judged, REASONS_MAX) do
+    local verdict = judged[i].verdict --[[@as kiln.Verdict]]
+    lines[i] = ("\n  %s: %s: %s"):format(
+      judged[i].name,
+      verdict.status,
+      verdict.reason:gsub("\n", "\n    ")
+    )
+  end
+  lines[#lines + 1] = #judged > REASONS_MAX
+      and ("\n  and %d more, in `rows`"):format(#judged - REASONS_MAX)
+    or nil
+  local format = judged[1] and "%s: every candidate lost%s" or "%s: its strategy measured nothing%s"
+  local failure =
+    errors.new(judged[1] and "tune" or "usage", format, contest.rules.name, table.concat(lines))
+  failure.rows = results.rows(judged)
+  error(failure)
+end
+
+--- Stored losses may have come of mistaken inputs, so they are not the last word.
+---@param contest kiln.Contest
+---@return kiln.Candidate
+local function search(contest)
+  searches.run(contest)
+  local winner, has_doubt = races.choose((contest:judged())), false
+  for _, candidate in ipairs(winner and {} or contest:judged()) do
+    if candidate.verdict.is_stored then
+      candidate.verdict, has_doubt = nil, true
+    end
+  end
+  contest.distrusts_losses = true
+  return winner or has_doubt and search(contest) or give_up(contest)
+end
+
+---@param question kiln.Question
+---@param lineup kiln.Lineup
+---@return kiln.Contest
+---@return kiln.Candidate
+local function hold_contest(question, lineup)
+  local contest = contests.new(lineup, question.fillings)
+  contest.pointers_on = question.pointers_on
+  local stop_bar = progress.start(function()
+    return #contest:judged(),
+      math.min(#contest.candidates, question.rules.budget.trials or math.huge)
+  end)
+  local ok, winner = pcall(search, contest)
+  contest:close()
+  if stop_bar then stop_bar() end
+  if not ok then error(winner, 0) end
+  return contest, winner
+end
+
+---@param question kiln.Question
+---@param contest kiln.Contest
+---@param winner kiln.Candidate
+---@param record kiln.Winner so far, only which contest it is of
+local function fill_in(question, contest, winner, record)
+  local judged, places = contest:judged()
+  record.winner, record.parameters, record.seconds = winner.name, {}, winner.verdict.seconds
+  for _, axis in ipairs(winner.entrant.axes) do
+    record.parameters[axis.name] = winner.parameters[axis.name]
+  end
+  record.check, record.search =
+    contests.check_of(question.rules, question.fillings), search_of(contest.lineup)
+  record.code = evidence_of(question, { winner, contest.lineup.reference })
+  record.tried, record.evidence, record.uses = places, evidence_of(question, judged), {}
+  record.tried_on = question.topic and question.problem
+  for _, candidate in ipairs(judged) do
+    for path, digest in pairs(candidate.verdict.uses or {}) do
+      record.uses[path] = digest
+    end
+  end
+end
+
+---@param record kiln.Winner
+---@param previous kiln.Winner?
+---@param change string?
+local function refuse_miss(record, previous, change)
+  local cause = previous
+      and change
+      and ("its stored winner '%s' %s"):format(previous.winner, change)
+    or "it has no stored winner"
+  local format = "%s cannot be tuned for %s on %s, as the setting tune is never; and %s"
+  errors.raise("miss", format, record.name, record.problem, record.device, cause)
+end
+
+---@param question kiln.Question
+---@return kiln.Tuning
+function M.settle(question)
+  local start, rules = core.now(), question.rules
+  local lineup = lineups.new(rules, question.problem)
+  if rules.winner then
+    return results.new("pinned", lineup, take_by_name(lineup, rules.winner, "winner"))
+  end
+  local devices, label = lineup:devices()
+  local record = {
+    name = rules.name,
+    device = label,
+    problem = question.topic or problems.describe(question.problem),
+  }
+  record.key = plain.hash { rules.name, question.topic or question.problem, devices }
+  local previous = winners.current(record.key)
+  local result, change = recall(question, lineup, previous)
+  if result then return result end
+  if config.values.tune == "never" then refuse_miss(record, previous, change) end
+
+  local contest, winner = hold_contest(question, lineup)
+  fill_in(question, contest, winner, record)
+  winners.propose(record, previous)
+  local agreed = winners.current(record.key) or record
+  result = agreed.id ~= record.id and recall(question, lineup, agreed)
+    or results.new("tuned", lineup, winner, (contest:judged()))
+  result.trials, result.seconds = contest.trials, core.now() - start
+  return result
+end
+
+---@param spec kiln.TuneSpec
+---@return kiln.Tuning
+function M.run(spec)
+  local rules = rules_of(spec)
+  local problem, fillings = problems.read(spec.arguments or {})
+  return M.settle { rules = rules, problem = problem, fillings = fillings }
+end
+
+return M

@@ -1,0 +1,69 @@
+-- Tuning's records, in the store's logs: a line of JSON each. They are never evicted.
+local caches = require "kiln.cache"
+local config = require "kiln.config"
+local core = require "kiln.core"
+local dkjson = require "dkjson"
+local events = require "kiln.events"
+local files = require "kiln.files"
+local plain = require "kiln.plain"
+
+local M = {}
+
+local CHECK_DIGITS = 8
+
+---@param text string
+---@return string
+local function checksum(text)
+  return core.hex(core.hash(text)):sub(1, CHECK_DIGITS)
+end
+
+--- Each line has a checksum, and begins with a newline in case the last was cut short.
+---@param kind string
+---@param name string
+---@param records table[]
+function M.append(kind, name, records)
+  if not (config.values.cache and records[1]) then return end
+  local lines = {}
+  for i, record in ipairs(records) do
+    local text = dkjson.encode(record) --[[@as string]]
+    lines[i] = ("\n%s %s"):format(checksum(text), text)
+  end
+  local ok, reason = caches.for_misses().store:append(kind, name, table.concat(lines))
+  if not ok then events.warn("cannot store what tuning has found: %s", reason) end
+end
+
+--- The records that are whole, oldest first.
+---@param kind string
+---@param name string
+---@return table[]
+function M.read(kind, name)
+  local records, readable = {}, config.values.cache and caches.readable() or {}
+  for i = #readable, 1, -1 do
+    local log = files.read(("%s%s/%s"):format(readable[i].logs, kind, name)) or ""
+    for check, text in log:gmatch "\n(%x+) ([^\n]*)" do
+      if check == checksum(text) then records[#records + 1] = dkjson.decode(text, 1, nil, nil) end
+    end
+  end
+  return records
+end
+
+---@param kind string
+---@return string[]
+function M.names(kind)
+  local names = {}
+  for _, cache in ipairs(caches.readable()) do
+    for _, name in ipairs(core.decode(core.list(cache.logs .. kind) or "")) do
+      names[name] = true
+    end
+  end
+  return plain.sorted_keys(names)
+end
+
+--- Removes all logs of a kind.
+---@param kind string
+function M.clear(kind)
+  local ok, reason = core.remove(caches.for_misses().logs .. kind)
+  if not ok then require("kiln.errors").raise("system", "cannot clear the %s: %s", kind, reason) end
+end
+
+return M

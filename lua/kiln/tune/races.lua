@@ -1,0 +1,150 @@
+-- Timing. Each candidate runs a heat; those still in the running then take turns, so that a slow
+-- spell of the machine falls on them all. One is dropped when even its best time is well behind.
+local M = {}
+
+local SAMPLE_SECONDS, FIRST_WARM_UP, WARM_UP = 2e-4, 0.02, 0.001
+local HEAT, ENOUGH, MOST = 3, 7, 31 -- samples
+local ENOUGH_SECONDS, MOST_SECONDS = 0.01, 1
+--- How far behind the leader a candidate may be, after so many samples.
+local MARGINS = { [0] = 2, 1.4, 1.25, 1.15, 1.1, 1.07 }
+local COLD_START = 0.005 -- Threads may have had to start in a first run.
+local TIE, NOISY_TIE = 1.02, 1.05
+
+---@class kiln.Racer
+---@field sample fun(calls: integer): number the seconds that each of so many calls took
+---@field first number the seconds that its first call took
+---@field is_cold? boolean whether that may have included any amount of setting up
+---@field index? integer the caller's
+---@field samples? number[] in order of size
+---@field calls? integer in each sample
+---@field is_dropped? boolean
+
+---@class kiln.Race
+---@field leader number the best time from earlier races
+---@field repeats boolean whether a sample may be of many calls
+---@field field kiln.Racer[] those that have not been dropped
+---@field is_warm boolean
+local Race = {}
+Race.__index = Race
+
+---@param leader number
+---@param repeats boolean
+---@return kiln.Race
+function M.new(leader, repeats)
+  return setmetatable({ leader = leader, repeats = repeats, field = {}, is_warm = false }, Race)
+end
+
+---@param samples number[]
+---@param fraction number
+---@return number
+local function quantile(samples, fraction)
+  return samples[math.max(1, math.ceil(#samples * fraction))]
+end
+
+---@return number
+function Race:best()
+  local best = self.leader
+  for _, racer in ipairs(self.field) do
+    best = math.min(best, quantile(racer.samples, 0.5))
+  end
+  return best
+end
+
+---@param racer kiln.Racer
+---@param best number
+---@return boolean
+local function take_sample(racer, best)
+  local samples = racer.samples or {}
+  samples[#samples + 1] = racer.sample(racer.calls)
+  table.sort(samples)
+  racer.is_dropped = math.min(samples[1], racer.first)
+    > best * MARGINS[math.min(#samples, #MARGINS)]
+  return not racer.is_dropped
+end
+
+--- Also finds how many calls make a sample long enough to time.
+---@param racer kiln.Racer
+function Race:warm_up(racer)
+  local left, each = (self.is_warm and WARM_UP or FIRST_WARM_UP), racer.first
+  left, racer.calls, self.is_warm = left - (racer.is_cold and 0 or each), 1, true
+  for _ = 1, MOST * MOST do
+    if left <= 0 or racer.is_cold and each > left and each ~= racer.first then return end
+    each = math.max(racer.sample(racer.calls), 1e-9)
+    left = left - each * racer.calls
+    racer.calls = self.repeats and math.min(math.ceil(SAMPLE_SECONDS / each), racer.calls * 8) or 1
+  end
+end
+
+--- Returns whether the racer goes on to the final.
+---@param racer kiln.Racer
+---@return boolean
+function Race:heat(racer)
+  local best = self:best()
+  racer.samples = {}
+  if self.is_warm and not racer.is_cold and racer.first > best * MARGINS[0] + COLD_START then
+    racer.samples[1], racer.is_dropped = racer.first, true
+    return false
+  end
+  self:warm_up(racer)
+  for _ = 1, HEAT do
+    if not take_sample(racer, best) then return false end
+  end
+  self.field[#self.field + 1] = racer
+  return true
+end
+
+---@param racer kiln.Racer
+---@return boolean
+local function needs_more(racer)
+  local count = #racer.samples
+  local spent = count * racer.calls * quantile(racer.samples, 0.5)
+  return count < MOST and spent < MOST_SECONDS and (count < ENOUGH or spent < ENOUGH_SECONDS)
+end
+
+function Race:final()
+  repeat
+    local best, field, has_run = self:best(), {}, false
+    for _, racer in ipairs(self.field) do
+      racer.is_dropped = racer.samples[1] > best * MARGINS[math.min(#racer.samples, #MARGINS)]
+      local runs = not racer.is_dropped and needs_more(racer)
+      if runs then take_sample(racer, best) end
+      field[#field + 1], has_run = not racer.is_dropped and racer or nil, has_run or runs
+    end
+    self.field = field
+  until not has_run
+end
+
+--- The median, and half the distance between the quartiles.
+---@param racer kiln.Racer
+---@return kiln.Verdict
+function M.verdict(racer)
+  local samples = racer.samples or {}
+  return {
+    status = racer.is_dropped and "dropped" or "timed",
+    seconds = quantile(samples, 0.5),
+    spread = (quantile(samples, 0.75) - quantile(samples, 0.25)) / 2,
+    samples = #samples,
+  }
+end
+
+--- The first that cannot be told from the fastest, so that noise does not pick among equals.
+---@generic T: { verdict: kiln.Verdict? }
+---@param candidates T[] as they were listed
+---@return T?
+function M.choose(candidates)
+  local best = { seconds = math.huge }
+  for _, candidate in ipairs(candidates) do
+    local verdict = candidate.verdict or {}
+    if (verdict.seconds or math.huge) < best.seconds then best = verdict end
+  end
+  for _, candidate in ipairs(candidates) do
+    local verdict = candidate.verdict or {}
+    local noise = verdict.seconds and 2 * (verdict.spread + best.spread)
+    local limit = noise
+      and math.min(math.max(best.seconds * TIE, best.seconds + noise), best.seconds * NOISY_TIE)
+    if limit and verdict.seconds <= limit then return candidate end
+  end
+  return nil
+end
+
+return M

@@ -1,0 +1,116 @@
+-- Checks what kiln.tune is given, all but its arguments.
+local entrants = require "kiln.tune.entrants"
+local errors = require "kiln.errors"
+local fields = require "kiln.tune.fields"
+local parcels = require "kiln.parcels"
+local plain = require "kiln.plain"
+local strategies = require "kiln.tune.strategies"
+
+local M = {}
+
+local TIMEOUT = 60
+
+--- docs/tuning.md describes each field.
+---@class kiln.TuneSpec
+---@field name string
+---@field candidates (table|function)[]
+---@field arguments? table<string, any>
+---@field reference? function|table|string
+---@field verify? boolean
+---@field tolerance? number|{ relative: number?, absolute: number? }
+---@field strategy? "exhaustive"|"random"|"descent"|fun(search: kiln.Search)
+---@field budget? { seconds: number?, trials: integer? }
+---@field seed? number
+---@field only? string|string[]
+---@field except? string|string[]
+---@field cap? integer
+---@field timeout? number
+---@field devices? integer[]
+---@field winner? string
+
+M.FIELDS = {
+  name = "string",
+  candidates = "table",
+  arguments = "table",
+  reference = "function or table or string",
+  verify = "boolean",
+  tolerance = "number or table",
+  strategy = "string or function",
+  budget = "table",
+  seed = "number",
+  only = "string or table",
+  except = "string or table",
+  cap = "number",
+  timeout = "number",
+  devices = "table",
+  winner = "string",
+}
+
+---@class kiln.Rules: kiln.TuneSpec
+---@field entrants kiln.Entrant[]
+---@field referee? kiln.Entrant the reference, if that is no candidate
+---@field strategy function
+---@field budget { seconds: number?, trials: integer? }
+---@field tolerance { relative: number?, absolute: number? }
+---@field timeout number
+---@field check string a digest of how candidates are verified
+---@field manner string a digest of how they are searched
+
+---@param given any
+---@return function
+local function strategy_of(given)
+  return type(given) == "function" and given
+    or strategies[given or "exhaustive"]
+    or errors.raise(
+      "usage",
+      "there is no strategy '%s'; %s",
+      given,
+      errors.suggest(given, strategies)
+    )
+end
+
+---@param rules kiln.Rules
+local function check_amounts(rules)
+  fields.check("a budget", rules.budget, { seconds = "number", trials = "number" })
+  fields.check("a tolerance", rules.tolerance, { relative = "number", absolute = "number" })
+  if rules.timeout < 1e-3 or (rules.cap or 1) < 1 or (rules.budget.trials or 1) < 1 then
+    errors.raise("usage", "%s: a timeout, a cap and a budget of trials must be above 0", rules.name)
+  elseif rules.verify == false and rules.reference then
+    errors.raise("usage", "%s has a reference, but `verify` is false", rules.name)
+  end
+end
+
+---@param spec kiln.TuneSpec
+---@return kiln.Rules
+function M.read(spec)
+  fields.check("a contest", spec, M.FIELDS)
+  if not (spec.name and spec.candidates and spec.candidates[1]) then
+    errors.raise("usage", "a contest needs a 'name', and a list of 'candidates'")
+  end
+  local rules = plain.copy(spec) ---@type table
+  rules.entrants, rules.strategy = {}, strategy_of(spec.strategy)
+  rules.budget, rules.timeout = spec.budget or {}, spec.timeout or TIMEOUT
+  rules.tolerance = type(spec.tolerance) == "table" and spec.tolerance
+    or { relative = spec.tolerance }
+  check_amounts(rules)
+  for i = 1, table.maxn(spec.candidates) do
+    table.insert(
+      rules.entrants,
+      spec.candidates[i] and entrants.read(spec.candidates[i], "function " .. i) or nil
+    )
+  end
+  local reference = spec.reference
+  rules.referee = reference
+      and type(reference) ~= "string"
+      and entrants.read(reference, "reference")
+    or nil
+  rules.manner = parcels.digest { spec.strategy, rules.budget, spec.seed, rules.timeout }
+  rules.check = parcels.digest {
+    spec.verify ~= false,
+    rules.tolerance,
+    type(reference) == "string" and reference,
+  }
+  return rules
+end
+
+return M

@@ -1,0 +1,166 @@
+-- The host's side of trials: starts processes until each candidate has a verdict.
+local backends = require "kiln.backends"
+local config = require "kiln.config"
+local core = require "kiln.core"
+local dkjson = require "dkjson"
+local errands = require "kiln.errands"
+local files = require "kiln.files"
+local parcels = require "kiln.parcels"
+local plain = require "kiln.plain"
+
+local M = {}
+
+local START = 'require("kiln.tune.trial").main(...)'
+local SIGNALS = { [4] = "SIGILL", [6] = "SIGABRT", [7] = "SIGBUS", [8] = "SIGFPE", [9] = "SIGKILL" }
+SIGNALS[11] = "SIGSEGV"
+local SIGNALLED, SIGKILL, SIGALRM = 128, 9, 14
+local RUNS_MAX = 50 -- of any length in one candidate's trial, for when its own alarm fails
+local LAST_WORDS = 300
+
+---@class kiln.Verdict
+---@field status "timed"|"dropped"|"wrong"|"failed"|"crashed"|"hung"|"unbuilt"
+---@field seconds? number
+---@field spread? number
+---@field samples? integer
+---@field reason? string
+---@field timeout? number that it hung for
+---@field is_chance? boolean whether the machine may have been at fault
+---@field changed? boolean[] of a reference
+---@field uses? kiln.Uses
+---@field is_stored? boolean
+
+local order_count = 0
+
+--- The settings that a new process would not find for itself.
+---@return table<string, any>
+local function settings()
+  local values = {}
+  for _, setting in ipairs(config.values.describe()) do
+    if setting.source == "patch" or setting.source == "code" then
+      values[setting.name] = setting.value
+    end
+  end
+  values.trace, values.progress = false, false
+  return values
+end
+
+--- The backends that scripts have registered, of those that can travel or must.
+---@param entry kiln.TrialEntry
+---@return kiln.Backend[]
+local function scripted_backends(entry)
+  local needed = entry.backend
+    or entry.kernel and require("kiln.jit").state_of(entry.kernel).spec.backend
+  local list = {}
+  for _, backend in ipairs(backends.scripted()) do
+    if backend.name == needed or pcall(parcels.pack, backend) then list[#list + 1] = backend end
+  end
+  return list
+end
+
+--- Runs one process. Gives its lines, and how it ended.
+---@param order kiln.TrialOrder
+---@param entries kiln.TrialEntry[]
+---@param alone boolean
+---@return table[]
+---@return kiln.Ran
+local function run_process(order, entries, alone)
+  order_count, order = order_count + 1, plain.copy(order)
+  local path, lines = ("%s/order-%d"):format(order.folder, order_count), {}
+  order.report, order.own = path .. ".report", {}
+  for _, entry in ipairs(entries) do
+    order.own[entry.digest or ""] = true
+  end
+  order.path, order.cpath, order.settings = package.path, package.cpath, settings()
+  local cargo = { backends = scripted_backends(entries[1]), entries = parcels.pack(entries) }
+  files.write(path, core.encode { parcels.pack(order), parcels.pack(cargo) })
+  local timeout = (order.timeout * RUNS_MAX + 10) * #entries
+  local ran = errands.run {
+    core.prefix .. "/bin/kiln",
+    "run",
+    "-",
+    path,
+    stdin = START,
+    alone = alone,
+    timeout = timeout,
+  }
+  for line in (files.read(order.report) or ""):gmatch "([^\n]*)\n" do
+    lines[#lines + 1] = dkjson.decode(line)
+  end
+  return lines, ran
+end
+
+---@param ran kiln.Ran
+---@param timeout number
+---@return kiln.Verdict
+local function cause_of_death(ran, timeout)
+  local signal, words = ran.status - SIGNALLED, ran.stderr:sub(-LAST_WORDS):match "^%s*(.-)%s*$"
+  if signal == SIGALRM then
+    return { status = "hung", timeout = timeout, reason = ("it ran for over %g s"):format(timeout) }
+  end
+  local reason = signal > 0 and "it died of " .. (SIGNALS[signal] or ("signal " .. signal))
+    or "it ended the process, with status " .. ran.status
+  return {
+    status = "crashed",
+    is_chance = signal == SIGKILL or nil,
+    reason = reason .. (words ~= "" and ": " .. words or ""),
+  }
+end
+
+--- Gives verdicts from one process's lines. Returns the candidate that was running when it ended
+--- early, whether that one was the only one to have run, and why it ended.
+---@param batch kiln.Candidate[]
+---@param lines table[]
+---@param judge fun(candidate: kiln.Candidate, verdict: kiln.Verdict)
+---@return integer? current
+---@return boolean was_alone
+---@return table? last the line that says that it is done
+local function read_lines(batch, lines, judge)
+  local current, was_alone, last, uses = nil, true, nil, nil
+  for _, line in ipairs(lines) do
+    current, uses, last = line.start or current, line.uses or uses, line.is_done and line
+    was_alone = was_alone and (current or 1) == 1
+    if line.verdict then
+      line.verdict.uses = uses
+      judge(batch[line.index], line.verdict)
+    end
+  end
+  return current, was_alone, last
+end
+
+--- Judges some built candidates of one entrant, but for those that the deadline leaves out. One
+--- that crashes after others have run goes first in the next process, in case they were the cause.
+---@param order kiln.TrialOrder
+---@param batch kiln.Candidate[]
+---@param alone boolean
+---@param judge fun(candidate: kiln.Candidate, verdict: kiln.Verdict)
+function M.run(order, batch, alone, judge)
+  local judged, suspected = {}, {}
+  local function give(candidate, verdict)
+    if judged[candidate] then return end
+    judged[candidate], order.leader = true, math.min(order.leader, verdict.seconds or math.huge)
+    judge(candidate, verdict)
+  end
+  while batch[1] do
+    local entries = {}
+    for i, candidate in ipairs(batch) do
+      entries[i] = candidate.entry
+    end
+    local lines, ran = run_process(order, entries, alone)
+    local current, was_alone, last = read_lines(batch, lines, give)
+    if last and not last.failure then return end
+    local verdict = last and { status = "failed", reason = last.failure, is_chance = true }
+      or cause_of_death(ran, order.timeout)
+    local culprit, rest = batch[current or 1], {}
+    if was_alone or suspected[culprit] or verdict.status ~= "crashed" then
+      give(culprit, verdict)
+    end
+    suspected[culprit], rest[1] = true, not judged[culprit] and culprit or nil
+    for _, candidate in ipairs(batch) do
+      if not current then give(candidate, plain.copy(verdict)) end
+      if not judged[candidate] and candidate ~= culprit then rest[#rest + 1] = candidate end
+    end
+    batch = rest
+  end
+end
+
+return M

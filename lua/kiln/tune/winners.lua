@@ -1,0 +1,208 @@
+-- kiln.winners: the stored winner of each contest.
+--
+-- A contest's log is a chain. Each record names the one that it replaces, and counts only if that
+-- was the last to count. So of two processes that finish together, the first to write wins.
+local core = require "kiln.core"
+local dkjson = require "dkjson"
+local errors = require "kiln.errors"
+local files = require "kiln.files"
+local logs = require "kiln.tune.logs"
+local plain = require "kiln.plain"
+
+---@class kiln.Winners
+local M = {}
+
+local KIND, FORMAT, KEY_DIGITS = "winners", 1, 6
+local LISTED = { "key", "name", "problem", "device", "winner", "parameters", "seconds", "pinned" }
+local EXPORTED = { "code", "check", "search", "tried_on" }
+local TYPES =
+  { key = "string", name = "string", problem = "string", device = "string", winner = "string" }
+
+---@class kiln.Winner
+---@field key string of the contest: its name, problem and devices
+---@field name string
+---@field problem string
+---@field device string
+---@field winner? string none if it has been forgotten
+---@field parameters? table<string, any>
+---@field seconds? number
+---@field pinned? boolean
+---@field id? string
+---@field replaces? string|false false for whichever came last
+---@field code? string the winner's
+---@field check? string a digest of how candidates were verified
+---@field search? string and of which there were, and how they were searched
+---@field tried_on? kiln.Problem if the key does not fix that
+---@field tried? integer[] which candidates; none if it was imported
+---@field evidence? string a digest of their code
+---@field uses? kiln.Uses
+
+---@param key string
+---@return kiln.Winner?
+function M.current(key)
+  local current
+  for _, record in ipairs(logs.read(KIND, key)) do
+    if record.replaces == false or record.replaces == (current and current.id) then
+      current = record
+    end
+  end
+  return current
+end
+
+--- Stores a record, unless another process has already replaced `previous`.
+---@param record kiln.Winner
+---@param previous kiln.Winner|false|nil false for whichever there is
+function M.propose(record, previous)
+  record.replaces = previous and previous.id
+  record.id = plain.hash { record.key, core.pid(), core.now(), core.time() }
+  logs.append(KIND, record.key, { record })
+end
+
+---@param record table
+---@param ... string[] lists of fields
+---@return table
+local function pick(record, ...)
+  local picked = {}
+  for _, field in ipairs(core.flatten { ... }) do
+    picked[field] = record[field]
+  end
+  return picked
+end
+
+--- By name, then by problem.
+---@param word? string a contest's name, or the start of its key
+---@return kiln.Winner[]
+local function matching(word)
+  local found = {}
+  for _, key in ipairs(logs.names(KIND)) do
+    local record = M.current(key) or {}
+    local is_named = word == nil
+      or record.name == word
+      or #word >= KEY_DIGITS and key:sub(1, #word) == word
+    found[#found + 1] = record.winner and is_named and record or nil
+  end
+  table.sort(found, function(a, b)
+    return a.name .. "\0" .. a.problem .. a.key < b.name .. "\0" .. b.problem .. b.key
+  end)
+  return found
+end
+
+--- The stored winners: all, or those of contests with a name or key.
+---@param word? string
+---@return kiln.Winner[]
+function M.list(word)
+  local list = matching(word)
+  for i, record in ipairs(list) do
+    list[i] = pick(record, LISTED)
+  end
+  return list
+end
+
+---@param word any
+---@param change fun(record: kiln.Winner)
+---@return integer count
+local function amend(word, change)
+  local found = type(word) == "string" and matching(word) or {}
+  if not found[1] then errors.raise("usage", "no stored winner has the name or key '%s'", word) end
+  for _, record in ipairs(found) do
+    change(record)
+    M.propose(record, false)
+  end
+  return #found
+end
+
+--- Has contests take their winner, or another candidate, by its name and with no trial.
+---@param word string
+---@param candidate? string
+---@return integer count
+function M.pin(word, candidate)
+  return amend(word, function(record)
+    if candidate and candidate ~= record.winner then
+      record.winner, record.parameters, record.seconds = candidate, nil, nil
+      record.code, record.search = nil, nil
+    end
+    record.pinned = true
+  end)
+end
+
+---@param word string
+---@return integer count
+function M.unpin(word)
+  return amend(word, function(record)
+    record.pinned = nil
+  end)
+end
+
+--- Has contests search again. Their timings are kept.
+---@param word string
+---@return integer count
+function M.forget(word)
+  return amend(word, function(record)
+    record.winner, record.pinned = nil, nil
+  end)
+end
+
+--- Removes all winners and timings.
+function M.clear()
+  logs.clear(KIND)
+  require("kiln.tune.timings").clear()
+end
+
+--- The stored winners as JSON, for `import`.
+---@param word? string
+---@return string
+function M.export(word)
+  local list = matching(word)
+  for i, record in ipairs(list) do
+    list[i] = pick(record, LISTED, EXPORTED)
+  end
+  local order = core.flatten { "format", "winners", LISTED, EXPORTED }
+  local manner = { indent = true, keyorder = order }
+  return dkjson.encode({ format = FORMAT, winners = list }, manner) --[[@as string]]
+end
+
+---@param saved any
+---@param index integer
+---@return kiln.Winner
+local function read_exported(saved, index)
+  for field, kind in pairs(TYPES) do
+    local value = type(saved) == "table" and saved[field] ---@type any
+    if type(value) ~= kind or field == "key" and not value:find("^" .. ("%x"):rep(32) .. "$") then
+      errors.raise("usage", "winner %d has no proper '%s'", index, field)
+    end
+  end
+  return pick(saved, LISTED, EXPORTED)
+end
+
+--- Stores exported winners in place of any others: all of them, or if one is malformed, none.
+---@param text string
+---@return integer count
+function M.import(text)
+  local ok, saved, _, reason =
+    pcall(dkjson.decode, files.as_text(tostring(text), "the JSON"), 1, nil, nil)
+  ---@cast saved any
+  if
+    not (
+      ok
+      and type(saved) == "table"
+      and saved.format == FORMAT
+      and type(saved.winners) == "table"
+    )
+  then
+    errors.raise(
+      "usage",
+      "expected winners as they were exported: %s",
+      reason or "this is something else"
+    )
+  end
+  local list = {}
+  for i, each in ipairs(saved.winners) do
+    list[i] = read_exported(each, i)
+  end
+  for _, record in ipairs(list) do
+    M.propose(record, false)
+  end
+  return #list
+end
+
+return M
