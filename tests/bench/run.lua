@@ -19,6 +19,7 @@ local CASES = {
   "dispatch",
   "triton",
   "halide",
+  "tune",
   "soak",
 }
 

@@ -1,0 +1,109 @@
+local bench = require "bench.bench"
+local json = require "dkjson"
+local kiln = require "kiln"
+local process = require "support.process"
+local toolchains = require "support.toolchains"
+
+local SIZES, ROUNDS = { 512, 1024 }, 3
+local PROGRAMS = bench.here .. "/programs/"
+
+local function with_python(python, env, ...)
+  local options = { cwd = bench.folder, env = env, seconds = 1200 }
+  return json.decode(process.run({ python, "-B", ... }, options):match "[^\n]*$")
+end
+
+--- Winners are judged by the least time that any run of either tuner has seen for each candidate.
+local function new_judge()
+  local least, winners = {}, {}
+  local function note(label, report)
+    for name, seconds in pairs(report.times) do
+      least[name] = math.min(least[name] or math.huge, seconds)
+    end
+    winners[label] = winners[label] or {}
+    table.insert(winners[label], report.winner)
+    return report.seconds
+  end
+  local function quality(label)
+    local best, ratios = math.huge, {}
+    for _, seconds in pairs(least) do
+      best = math.min(best, seconds)
+    end
+    for i, name in ipairs(winners[label]) do
+      ratios[i] = least[name] / best
+    end
+    table.sort(ratios)
+    return ratios[math.ceil(#ratios / 2)]
+  end
+  return note, quality
+end
+
+local function compare(size)
+  local note, quality = new_judge()
+  local source, cache = PROGRAMS .. "tiled.c", nil
+  local function ours(strategy)
+    return function()
+      cache = bench.new_cache()
+      return note(strategy, bench.run("tune", cache, source, size, strategy))
+    end
+  end
+  local function theirs(strategy)
+    local python = toolchains.python "kernel-tuner"
+    return function()
+      return note(
+        strategy,
+        with_python(python, {}, PROGRAMS .. "tune_peer.py", source, size, strategy)
+      )
+    end
+  end
+  local descent, genetic, exhaustive, brute = bench.medians(
+    ROUNDS,
+    ours "descent",
+    theirs "genetic_algorithm",
+    ours "exhaustive",
+    theirs "brute_force"
+  )
+  local again = bench.run("tune", cache, source, size, "exhaustive")
+  print(("  matrices of %d by %d"):format(size, size))
+  bench.time("kiln, exhaustive", exhaustive)
+  bench.time("Kernel Tuner, brute force", brute)
+  bench.figure("Kernel Tuner / kiln", brute / exhaustive, ">= 3")
+  bench.figure("kiln's winner / the best", quality "exhaustive", "<= 1.05")
+  bench.time("kiln, descent", descent)
+  bench.time("Kernel Tuner, genetic", genetic)
+  bench.figure("Kernel Tuner / kiln", genetic / descent, ">= 3")
+  bench.figure("kiln's winner / the best", quality "descent", "<= 1.05")
+  bench.figure("Kernel Tuner's winner / the best", quality "genetic_algorithm")
+  bench.time("kiln, a repeat", again.seconds)
+  bench.figure("its compiles and trials", again.compiles + again.trials, "<= 0")
+end
+
+--- triton.autotune needs PyTorch for CUDA, which `./dev setup` does not install.
+local function compare_on_gpu()
+  local python, module = toolchains.python "triton", PROGRAMS .. "tune_gpu_peer.py"
+  local function ours(strategy)
+    local env = { KILN_PYTHON = python }
+    return json.decode(
+      bench.start("tune_gpu", bench.new_cache(), { module, strategy }, env):output(1200)
+    )
+  end
+  local exhaustive, descent = ours "exhaustive", ours "descent"
+  bench.time("kiln, 64 Triton kernels", exhaustive.seconds)
+  bench.time("kiln, descent", descent.seconds)
+  if kiln.run({ python, "-c", "import torch" }).status ~= 0 then
+    return print("  skipped triton.autotune: install torch with " .. python)
+  end
+  local peer = with_python(python, { TRITON_CACHE_DIR = bench.new_cache() }, module)
+  bench.figure("triton.autotune / kiln", peer.seconds / exhaustive.seconds, ">= 3")
+  bench.figure("triton.autotune / descent", peer.seconds / descent.seconds, ">= 3")
+  bench.figure("descent's winner / Triton's", descent.call / peer.call, "<= 1.05")
+end
+
+local function run()
+  for _, size in ipairs(SIZES) do
+    compare(size)
+  end
+  local found, devices = pcall(kiln.device.list, "cuda")
+  if found and devices[1] and toolchains.python "triton" then compare_on_gpu() end
+end
+
+return { title = "64 variants of a matrix multiply, against Kernel Tuner", run = run }
