@@ -18,8 +18,8 @@ local M = {}
 
 local REASONS_MAX = 50
 
---- One question to settle.
----@class kiln.Question
+--- A contest that is to be settled.
+---@class kiln.Challenge
 ---@field rules kiln.Rules
 ---@field problem kiln.Problem
 ---@field fillings table<string, kiln.Filling>
@@ -37,48 +37,48 @@ local function search_of(lineup)
 end
 
 --- A digest of what some candidates run. Under a topic, each call brings a grid of its own.
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@param candidates kiln.Candidate[]
 ---@return string
-local function evidence_of(question, candidates)
+local function evidence_of(challenge, candidates)
   local parts = {}
   for i, candidate in ipairs(candidates) do
-    parts[i] = candidate.code and { candidate.code, not question.topic and candidate.entry.grid }
+    parts[i] = candidate.code and { candidate.code, not challenge.topic and candidate.entry.grid }
       or false
   end
   return plain.hash(parts)
 end
 
 --- The candidates as they were when a record was made, if the problem may have differed then.
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@param lineup kiln.Lineup
 ---@param record kiln.Winner
 ---@return kiln.Lineup
-local function lineup_then(question, lineup, record)
-  if not record.tried_on or plain.hash(record.tried_on) == plain.hash(question.problem) then
+local function lineup_then(challenge, lineup, record)
+  if not record.tried_on or plain.hash(record.tried_on) == plain.hash(challenge.problem) then
     return lineup
   end
-  local earlier = lineups.new(question.rules, record.tried_on)
+  local earlier = lineups.new(challenge.rules, record.tried_on)
   earlier.lacks_grid = true
   return earlier
 end
 
 --- The candidates that a record rests on, if all is as it was; or else nil, and what is not.
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@param lineup kiln.Lineup
 ---@param record kiln.Winner
 ---@param is_strict boolean whether the losers count too
 ---@return kiln.Candidate[]?
 ---@return string?
-local function confirm(question, lineup, record, is_strict)
+local function confirm(challenge, lineup, record, is_strict)
   local winner, tried = lineup.by_name[record.winner], {}
   if not winner then return nil, "is no longer a candidate" end
-  if record.check ~= contests.check_of(question.rules, question.fillings) then
+  if record.check ~= contests.check_of(challenge.rules, challenge.fillings) then
     return nil, "was verified in another way"
   end
   if is_strict and record.search ~= search_of(lineup) then return nil end
   lineup:build { winner, lineup.reference }
-  if record.code ~= evidence_of(question, { winner, lineup.reference }) then
+  if record.code ~= evidence_of(challenge, { winner, lineup.reference }) then
     return nil, "or the reference has changed since"
   end
   if not (is_strict and record.tried) then return { winner } end
@@ -86,7 +86,7 @@ local function confirm(question, lineup, record, is_strict)
     tried[i] = lineup.candidates[place]
   end
   lineup:build(tried)
-  return record.evidence == evidence_of(question, tried) and uses.stand(record.uses) and tried
+  return record.evidence == evidence_of(challenge, tried) and uses.stand(record.uses) and tried
     or nil
 end
 
@@ -108,31 +108,32 @@ local function take_by_name(lineup, name, role)
 end
 
 --- The result that a record stands for; or nil, and what has become of its winner.
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@param lineup kiln.Lineup
 ---@param record kiln.Winner?
 ---@return kiln.Tuning?
 ---@return string?
-local function recall(question, lineup, record)
+local function recall(challenge, lineup, record)
   if not (record and record.winner) then return nil end
   if record.pinned then
-    return results.new("pinned", lineup, take_by_name(lineup, record.winner, "pinned winner"))
+    return (results.new("pinned", lineup, take_by_name(lineup, record.winner, "pinned winner")))
   end
   if not lineup.by_name[record.winner] then return nil, "is no longer a candidate" end
-  local earlier = lineup_then(question, lineup, record)
-  local tried, change = confirm(question, earlier, record, config.values.tune ~= "never")
+  local earlier = lineup_then(challenge, lineup, record)
+  local tried, change = confirm(challenge, earlier, record, config.values.tune ~= "never")
   if not tried then return nil, change end
-  local contest = contests.new(earlier, question.fillings)
+  local contest = contests.new(earlier, challenge.fillings)
   for _, candidate in ipairs(tried) do
     candidate.verdict = candidate.verdict or contest:stored_verdict(candidate)
   end
   local winner = earlier.by_name[record.winner]
   winner.verdict = winner.verdict
     or { status = "timed", seconds = record.seconds, is_stored = true }
-  return results.new("recalled", earlier, winner, tried)
+  return (results.new("recalled", earlier, winner, tried))
 end
 
 ---@param contest kiln.Contest
+---@return any never
 local function give_up(contest)
   local judged, lines = contest:judged(), {}
   for i = 1, math.min(#judged, REASONS_MAX) do
@@ -168,16 +169,16 @@ local function search(contest)
   return winner or has_doubt and search(contest) or give_up(contest)
 end
 
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@param lineup kiln.Lineup
 ---@return kiln.Contest
 ---@return kiln.Candidate
-local function hold_contest(question, lineup)
-  local contest = contests.new(lineup, question.fillings)
-  contest.pointers_on = question.pointers_on
+local function hold_contest(challenge, lineup)
+  local contest = contests.new(lineup, challenge.fillings)
+  contest.pointers_on = challenge.pointers_on
   local stop_bar = progress.start(function()
     return #contest:judged(),
-      math.min(#contest.candidates, question.rules.budget.trials or math.huge)
+      math.min(#contest.candidates, challenge.rules.budget.trials or math.huge)
   end)
   local ok, winner = pcall(search, contest)
   contest:close()
@@ -186,21 +187,21 @@ local function hold_contest(question, lineup)
   return contest, winner
 end
 
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@param contest kiln.Contest
 ---@param winner kiln.Candidate
 ---@param record kiln.Winner so far, only which contest it is of
-local function fill_in(question, contest, winner, record)
+local function fill_in(challenge, contest, winner, record)
   local judged, places = contest:judged()
   record.winner, record.parameters, record.seconds = winner.name, {}, winner.verdict.seconds
   for _, axis in ipairs(winner.entrant.axes) do
     record.parameters[axis.name] = winner.parameters[axis.name]
   end
   record.check, record.search =
-    contests.check_of(question.rules, question.fillings), search_of(contest.lineup)
-  record.code = evidence_of(question, { winner, contest.lineup.reference })
-  record.tried, record.evidence, record.uses = places, evidence_of(question, judged), {}
-  record.tried_on = question.topic and question.problem
+    contests.check_of(challenge.rules, challenge.fillings), search_of(contest.lineup)
+  record.code = evidence_of(challenge, { winner, contest.lineup.reference })
+  record.tried, record.evidence, record.uses = places, evidence_of(challenge, judged), {}
+  record.tried_on = challenge.topic and challenge.problem
   for _, candidate in ipairs(judged) do
     for path, digest in pairs(candidate.verdict.uses or {}) do
       record.uses[path] = digest
@@ -220,11 +221,11 @@ local function refuse_miss(record, previous, change)
   errors.raise("miss", format, record.name, record.problem, record.device, cause)
 end
 
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@return kiln.Tuning
-function M.settle(question)
-  local start, rules = core.now(), question.rules
-  local lineup = lineups.new(rules, question.problem)
+function M.settle(challenge)
+  local start, rules = core.now(), challenge.rules
+  local lineup = lineups.new(rules, challenge.problem)
   if rules.winner then
     return results.new("pinned", lineup, take_by_name(lineup, rules.winner, "winner"))
   end
@@ -232,19 +233,19 @@ function M.settle(question)
   local record = {
     name = rules.name,
     device = label,
-    problem = question.topic or problems.describe(question.problem),
+    problem = challenge.topic or problems.describe(challenge.problem),
   }
-  record.key = plain.hash { rules.name, question.topic or question.problem, devices }
+  record.key = plain.hash { rules.name, challenge.topic or challenge.problem, devices }
   local previous = winners.current(record.key)
-  local result, change = recall(question, lineup, previous)
+  local result, change = recall(challenge, lineup, previous)
   if result then return result end
   if config.values.tune == "never" then refuse_miss(record, previous, change) end
 
-  local contest, winner = hold_contest(question, lineup)
-  fill_in(question, contest, winner, record)
+  local contest, winner = hold_contest(challenge, lineup)
+  fill_in(challenge, contest, winner, record)
   winners.propose(record, previous)
   local agreed = winners.current(record.key) or record
-  result = agreed.id ~= record.id and recall(question, lineup, agreed)
+  result = agreed.id ~= record.id and recall(challenge, lineup, agreed)
     or results.new("tuned", lineup, winner, (contest:judged()))
   result.trials, result.seconds = contest.trials, core.now() - start
   return result

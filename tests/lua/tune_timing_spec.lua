@@ -16,9 +16,9 @@ local function race(times, noise)
       return seconds * noise(i, racer.runs)
     end
     racer.first, list[i] = racer.sample(), racer
-    running:heat(racer)
+    running:enter(racer)
   end
-  running:final()
+  running:run()
   for i, racer in ipairs(list) do
     racer.verdict, racer.index = races.verdict(racer), i
   end
@@ -58,6 +58,7 @@ describe("a race", function()
       { list[2].runs, list[2].verdict.status, list[2].verdict.seconds }
     )
     assert.equal(2, list[3].runs)
+    assert.equal(1, race({ 0.03, 0.2, 0.1, 0.02 }, steady)[3].runs)
     assert.same({ "timed", 7 }, { list[4].verdict.status, list[4].verdict.samples })
   end)
 

@@ -77,8 +77,12 @@ describe("the example", function()
       needing(TOOLCHAINS[name])(name .. " runs, and is cached the second time", function()
         box:setenv("KILN_PYTHON", require("support.toolchains").python(TOOLCHAINS[name]))
         local first = process.run { disk.kiln, "run", path }
-        assert.matches("compiled", first)
-        assert.equal((first:gsub("compiled", "cached")), process.run { disk.kiln, "run", path })
+        local expected, count = first:gsub("compiled", "cached")
+        if count == 0 then
+          expected, count = first:gsub("%d+ of %d+ candidates run[^\n]*", "recalled, with no trial")
+        end
+        assert.is_true(count > 0)
+        assert.equal(expected, process.run { disk.kiln, "run", path })
       end)
     end
   end

@@ -5,7 +5,7 @@ local util = require "jit.util"
 local M = {}
 
 --- LuaJIT's numbering of its instructions differs between releases.
-local READS_GLOBAL = bit.band(util.funcbc(assert(loadstring "return x"), 1), 0xff)
+local READS_GLOBAL = bit.band(assert(util.funcbc(assert(loadstring "return x"), 1)), 0xff)
 
 ---@param prototype any
 ---@param globals table<string, true> collects those that it reads

@@ -40,17 +40,17 @@ function M.checker(block, initial, expected, tolerance)
   local dtype = dtypes.get(block.type)
   local is_float, count = dtype.class == "float", math.floor(block.bytes / dtype.size)
   local wanted = numbers.access(block.type, expected.start + images.GUARD)
-  local relative = is_float and (tolerance.relative or TOLERANCES[block.type] or FP8_TOLERANCE) or 0
+  local relative = tolerance.relative or TOLERANCES[block.type] or FP8_TOLERANCE
   local absolute = tolerance.absolute or 0
   local usual = not is_float and 0
     or usual_size(wanted, function(index)
       return not images.agree(initial, expected, images.GUARD + index * dtype.size, dtype.size)
     end, count)
   local function is_near(got, want)
-    if got == want or (got ~= got and want ~= want) then return true end
-    local gap = tonumber(got > want and got - want or want - got)
-    return gap < math.huge
-      and gap <= absolute + relative * math.max(math.abs(tonumber(want) or 0), usual)
+    if not is_float then return tonumber(got > want and got - want or want - got) <= absolute end
+    local gap = math.abs(got - want) -- Rounding goes either way, so a branch on it is slow.
+    if gap < math.huge then return gap <= absolute + relative * math.max(math.abs(want), usual) end
+    return got == want or (got ~= got and want ~= want)
   end
   return function(image)
     if images.agree(image, expected) then return nil end

@@ -145,7 +145,8 @@ end
 ---@param candidate kiln.Candidate
 ---@return kiln.Verdict? loss
 function Contest:take_standard(candidate)
-  local order, outcome = self:order_for(self.lineup:site_of(candidate.entrant).devices[1]), nil
+  local order = self:order_for(self.lineup:site_of(candidate.entrant).devices[1])
+  local outcome ---@type kiln.Verdict
   order.is_reference = true
   trials.run(order, { candidate }, false, function(_, verdict)
     outcome = verdict
@@ -175,7 +176,7 @@ function Contest:find_standard(batch)
     if has_passed and not self.expected then self:take_standard(candidate) end
   end
   for _, candidate in ipairs(batch) do
-    loss = not self.expected and self:take_standard(candidate)
+    loss = not self.expected and self:take_standard(candidate) or nil
     if loss then self:judge(candidate, loss) end
   end
 end

@@ -51,14 +51,14 @@ local COMMON = { name = "string", space = "table", parameters = "table", where =
 ---Gives also what the candidate's code consists of.
 ---@field bind fun(candidate: kiln.Candidate, problem: kiln.Problem): fun(named: table): any
 
-local KINDS = {} ---@type table<string, kiln.EntrantKind>
+local KINDS = {} -- Each is a kiln.EntrantKind.
 
 --- A value for each of a kernel's parameters.
 ---@param entry kiln.TrialEntry
 ---@param named table<string, any>
 ---@return any[]
 function M.values_for(entry, named)
-  local state, chosen = kernels.state_of(entry.kernel), plain.copy(entry.keywords)
+  local state, chosen = kernels.state_of(entry.kernel), plain.copy(entry.keywords or {})
   for name in pairs(state.definition.positions) do
     if type(chosen[name]) == "nil" then
       chosen[name] = named[(entry.renamed or {})[name] or name]
@@ -265,7 +265,7 @@ local function kind_of(given)
   return errors.raise("usage", format)
 end
 
----@param given table|function
+---@param given any
 ---@param default_name string
 ---@return kiln.Entrant
 function M.read(given, default_name)

@@ -108,14 +108,14 @@ local function rules_for(tuned, grid, device)
 end
 
 --- A call that changes nothing has nothing to verify, and so settles nothing for other processes.
----@param question kiln.Question
+---@param challenge kiln.Challenge
 ---@return kiln.Tuning?
 ---@return table<string, any> parameters
-local function settle(question)
-  local ok, result = pcall(tune.settle, question) ---@type boolean, any
+local function settle(challenge)
+  local ok, result = pcall(tune.settle, challenge) ---@type boolean, any
   if ok then return result, result.winner.parameters end
   local idle = errors.is_error(result) and result.changes_nothing --[[@as kiln.Candidate?]]
-  if not (idle and idle.entrant ~= question.rules.referee) then error(result, 0) end
+  if not (idle and idle.entrant ~= challenge.rules.referee) then error(result, 0) end
   events.warn("%s", result.message)
   return nil, idle.parameters
 end
@@ -128,10 +128,10 @@ end
 local function choose(tuned, place, grid, values)
   local leaf, topic = descend(tuned, place, values)
   local problem, fillings = problems.read(descriptors_of(tuned, values))
-  local question =
+  local challenge =
     { problem = problem, fillings = fillings, topic = topic, pointers_on = place.device }
-  question.rules = rules_for(tuned, grid, place.device)
-  local result, parameters = settle(question)
+  challenge.rules = rules_for(tuned, grid, place.device)
+  local result, parameters = settle(challenge)
   leaf.choice, tuned.results[#tuned.results + 1] = {}, result
   for name, value in pairs(parameters) do
     leaf.choice[tuned.state.definition.positions[name]] = value

@@ -22,8 +22,10 @@ local TIE, NOISY_TIE = 1.02, 1.05
 ---@class kiln.Race
 ---@field leader number the best time from earlier races
 ---@field repeats boolean whether a sample may be of many calls
----@field field kiln.Racer[] those that have not been dropped
----@field is_warm boolean
+---@field entered kiln.Racer[]
+---@field quickest? number of their first runs, or the leader
+---@field field kiln.Racer[] those that have come through their heats, and have not been dropped
+---@field is_warm? boolean
 local Race = {}
 Race.__index = Race
 
@@ -31,7 +33,7 @@ Race.__index = Race
 ---@param repeats boolean
 ---@return kiln.Race
 function M.new(leader, repeats)
-  return setmetatable({ leader = leader, repeats = repeats, field = {}, is_warm = false }, Race)
+  return setmetatable({ leader = leader, repeats = repeats, entered = {}, field = {} }, Race)
 end
 
 ---@param samples number[]
@@ -66,31 +68,46 @@ end
 ---@param racer kiln.Racer
 function Race:warm_up(racer)
   local left, each = (self.is_warm and WARM_UP or FIRST_WARM_UP), racer.first
-  left, racer.calls, self.is_warm = left - (racer.is_cold and 0 or each), 1, true
+  left, racer.calls, self.is_warm =
+    left - (self.is_warm and not racer.is_cold and each or 0), 1, true
   for _ = 1, MOST * MOST do
-    if left <= 0 or racer.is_cold and each > left and each ~= racer.first then return end
+    if left <= 0 then return end
     each = math.max(racer.sample(racer.calls), 1e-9)
     left = left - each * racer.calls
     racer.calls = self.repeats and math.min(math.ceil(SAMPLE_SECONDS / each), racer.calls * 8) or 1
   end
 end
 
---- Returns whether the racer goes on to the final.
+--- Drops a racer if its first run alone says so.
+---@param racer kiln.Racer
+---@param best number
+---@return boolean
+local function is_hopeless(racer, best)
+  racer.is_dropped = not racer.is_cold and racer.first > best * MARGINS[0] + COLD_START
+  racer.samples = { racer.is_dropped and racer.first or nil }
+  return racer.is_dropped
+end
+
+--- Takes a racer that has had its first run. Returns false if that was enough.
 ---@param racer kiln.Racer
 ---@return boolean
+function Race:enter(racer)
+  racer.is_cold = racer.is_cold or not self.quickest -- The process itself is cold.
+  self.quickest = math.min(self.quickest or self.leader, racer.first)
+  if is_hopeless(racer, self.quickest) then return false end
+  self.entered[#self.entered + 1] = racer
+  return true
+end
+
+---@param racer kiln.Racer
 function Race:heat(racer)
   local best = self:best()
-  racer.samples = {}
-  if self.is_warm and not racer.is_cold and racer.first > best * MARGINS[0] + COLD_START then
-    racer.samples[1], racer.is_dropped = racer.first, true
-    return false
-  end
+  if is_hopeless(racer, best) then return end
   self:warm_up(racer)
   for _ = 1, HEAT do
-    if not take_sample(racer, best) then return false end
+    if not take_sample(racer, best) then return end
   end
   self.field[#self.field + 1] = racer
-  return true
 end
 
 ---@param racer kiln.Racer
@@ -99,6 +116,17 @@ local function needs_more(racer)
   local count = #racer.samples
   local spent = count * racer.calls * quantile(racer.samples, 0.5)
   return count < MOST and spent < MOST_SECONDS and (count < ENOUGH or spent < ENOUGH_SECONDS)
+end
+
+--- The likeliest go first, to set a pace that spares the rest their samples.
+function Race:run()
+  table.sort(self.entered, function(a, b)
+    return a.first < b.first
+  end)
+  for _, racer in ipairs(self.entered) do
+    self:heat(racer)
+  end
+  self:final()
 end
 
 function Race:final()

@@ -166,18 +166,17 @@ function Trial:run_race(entries)
   if self.changed then self.workspace:expect(self.changed, self.tolerance) end
   local race = races.new(self.leader, not (self.gpu or self.workspace:is_used_up()))
   for index, entry in ipairs(entries) do
-    if core.now() > self.deadline and race:best() < math.huge then break end
+    if core.now() > self.deadline and (race.quickest or self.leader) < math.huge then break end
     local racer = self:first_run(index, entry)
     local fault = self.changed and self.workspace:find_fault()
     if fault then
       self:conclude(index, { status = "wrong", reason = fault })
-    elseif not race:heat(racer) then
+    elseif not race:enter(racer) then
       self:conclude(index, races.verdict(racer))
     end
   end
-  local finalists = race.field
-  race:final()
-  for _, racer in ipairs(finalists) do
+  race:run()
+  for _, racer in ipairs(race.entered) do
     self:conclude(racer.index, races.verdict(racer))
   end
 end

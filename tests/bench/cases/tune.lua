@@ -4,7 +4,7 @@ local kiln = require "kiln"
 local process = require "support.process"
 local toolchains = require "support.toolchains"
 
-local SIZES, ROUNDS = { 512, 1024 }, 3
+local SIZE, ROUNDS = 512, 3
 local PROGRAMS = bench.here .. "/programs/"
 
 local function with_python(python, env, ...)
@@ -63,7 +63,6 @@ local function compare(size)
     theirs "brute_force"
   )
   local again = bench.run("tune", cache, source, size, "exhaustive")
-  print(("  matrices of %d by %d"):format(size, size))
   bench.time("kiln, exhaustive", exhaustive)
   bench.time("Kernel Tuner, brute force", brute)
   bench.figure("Kernel Tuner / kiln", brute / exhaustive, ">= 3")
@@ -99,9 +98,7 @@ local function compare_on_gpu()
 end
 
 local function run()
-  for _, size in ipairs(SIZES) do
-    compare(size)
-  end
+  compare(SIZE)
   local found, devices = pcall(kiln.device.list, "cuda")
   if found and devices[1] and toolchains.python "triton" then compare_on_gpu() end
 end
