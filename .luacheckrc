@@ -8,6 +8,7 @@ files["premake5.lua"] = {
   read_globals = {
     "buildoptions", "configuration", "configurations", "defines", "excludes", "files", "filter",
     "includedirs", "kind", "language", "linkoptions", "links", "location", "project",
-    "removefiles", "solution", "targetdir", "targetname", "workspace",
+    "removefiles", "solution", "targetdir", "targetextension", "targetname", "targetprefix",
+    "workspace",
   },
 }

@@ -25,7 +25,7 @@ local function packages(names)
 end
 
 -- Each configuration is an install-shaped tree.
-local TREES = { release = "build", sanitize = "build/sanitize" }
+local TREES = { release = "build", sanitize = "build/sanitize", threads = "build/threads" }
 
 local function target(name, what, folder, sources)
   project(name)
@@ -50,7 +50,7 @@ local function uses_core(names)
 end
 
 workspace "kiln"
-configurations { "release", "sanitize" }
+configurations { "release", "sanitize", "threads" }
 location "build/make"
 includedirs { "core" }
 defines { "_GNU_SOURCE" }
@@ -61,16 +61,32 @@ buildoptions { "-O2" }
 when "sanitize"
 buildoptions { "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all" }
 linkoptions { "-fsanitize=address,undefined" }
+when "threads"
+buildoptions { "-O1 -fsanitize=thread" }
+linkoptions { "-fsanitize=thread" }
 when()
 
 c_target("core", "StaticLib", "make/lib", { "core/**.c" })
 local exclude = removefiles or excludes
-exclude { "core/bind/*", "core/cli/*", "core/runner/main.c" }
+exclude { "core/bind/**", "core/cli/*", "core/embed/*", "core/runner/main.c" }
 buildoptions(pkg_config "--cflags libuv lmdb libxxhash")
 
--- Takes Lua's symbols from whichever LuaJIT loads it.
-c_target("libkiln", "SharedLib", "lib", { "core/bind/*.c" })
+-- The public library needs only the C library, and loads the interpreter for itself.
+c_target("libkiln", "SharedLib", "lib", { "core/embed/*.c" })
 targetname "kiln"
+targetextension ".so.0"
+linkoptions { "-Wl,-soname,libkiln.so.0" }
+links { "core", "m", "pthread" }
+
+c_target("interpreter", "SharedLib", "lib/kiln", { "core/bind/*.c", "core/bind/embedded/*.c" })
+targetprefix ""
+linkoptions { "-Wl,-Bsymbolic" }
+uses_core "lmdb luajit"
+
+-- Takes Lua's symbols from whichever LuaJIT loads it.
+c_target("lua-module", "SharedLib", "lib/kiln", { "core/bind/*.c" })
+targetname "core"
+targetprefix ""
 buildoptions(pkg_config "--cflags luajit")
 uses_core "lmdb"
 

@@ -47,6 +47,8 @@ local kiln = {
   config = config.values,
   stats = require "kiln.stats",
   on = events.on,
+  --- The functions that a host has defined with kiln_define.
+  host = {}, ---@type table<string, function>
 }
 
 --- Submits a request and waits for it.

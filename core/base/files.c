@@ -84,26 +84,37 @@ bool kiln__write_file(const char *path, kiln__bytes bytes) {
   return close(fd) == 0 && ok;
 }
 
-static int is_not_dots(const struct dirent *entry) {
-  return !kiln__equal(entry->d_name, ".") && !kiln__equal(entry->d_name, "..");
+/* Appends each name with its NUL, and where that begins. scandir's memory would be the C library's,
+ * which code that is bound past the host's allocator cannot free. */
+static bool read_names(const char *folder, kiln__buffer *names, kiln__buffer *starts) {
+  DIR *stream = opendir(folder);
+  if (!stream) return false;
+  for (const struct dirent *entry; errno = 0, (entry = readdir(stream));) {
+    if (kiln__equal(entry->d_name, ".") || kiln__equal(entry->d_name, "..")) continue;
+    kiln__append(starts, &names->size, sizeof names->size);
+    kiln__append(names, entry->d_name, strlen(entry->d_name) + 1);
+  }
+  int error = names->failed || starts->failed ? ENOMEM : errno;
+  closedir(stream);
+  errno = error;
+  return !error;
 }
 
-/* alphasort would follow the host's locale. */
-static int in_byte_order(const struct dirent **a, const struct dirent **b) {
-  return strcmp((*a)->d_name, (*b)->d_name);
+static int in_byte_order(const void *a, const void *b, void *names) {
+  return strcmp((char *)names + *(const size_t *)a, (char *)names + *(const size_t *)b);
 }
 
 bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context) {
-  struct dirent **entries;
-  int count = scandir(folder, &entries, is_not_dots, in_byte_order);
-  if (count < 0) return false;
-  bool ok = true;
-  for (int i = 0; i < count; i++) {
+  kiln__buffer names = {0}, starts = {0};
+  bool ok = read_names(folder, &names, &starts);
+  size_t *start = (size_t *)starts.at, count = starts.size / sizeof *start;
+  if (ok && count) qsort_r(start, count, sizeof *start, in_byte_order, names.at);
+  for (size_t i = 0; ok && i < count; i++) {
     kiln__path path;
-    ok = ok && visit(context, kiln__join(path, folder, entries[i]->d_name), entries[i]->d_name);
-    free(entries[i]);
+    ok = visit(context, kiln__join(path, folder, names.at + start[i]), names.at + start[i]);
   }
-  free(entries);
+  kiln__buffer_free(&names);
+  kiln__buffer_free(&starts);
   return ok;
 }
 

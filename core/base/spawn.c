@@ -1,6 +1,7 @@
 #include "base/spawn.h"
 
 #include "base/clock.h"
+#include "base/environment.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -34,7 +35,8 @@ pid_t kiln__spawn(const char *const argv[], int input) {
   pid_t pid;
   plan_descriptors(&actions, input);
   plan_signals(&attributes);
-  int error = posix_spawn(&pid, argv[0], &actions, &attributes, (char *const *)argv, environ);
+  int error =
+      posix_spawn(&pid, argv[0], &actions, &attributes, (char *const *)argv, kiln__environment());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   errno = error;

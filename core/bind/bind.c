@@ -1,7 +1,5 @@
 #include "bind/bind.h"
 
-#include "kiln.h"
-
 void kiln__define_class(lua_State *L, const char *name, const luaL_Reg *methods) {
   luaL_newmetatable(L, name);
   luaL_setfuncs(L, methods, 0);

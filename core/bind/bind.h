@@ -1,10 +1,14 @@
 /* What the files of the Lua binding share. lua/kiln/core.lua documents what they export. */
 #pragma once
 
+#include "kiln.h"
 #include "store/entry.h"
 
 #include <lauxlib.h>
 #include <lua.h>
+
+/* Pushes the table of the core's services. */
+KILN_API int luaopen_kiln_core(lua_State *L);
 
 /* Each adds its functions to the table on top of the stack. */
 void kiln__bind_system(lua_State *L);

@@ -41,9 +41,15 @@ static int receive(lua_State *L) {
   return 2;
 }
 
+static int descriptor(lua_State *L) {
+  lua_pushinteger(L, check_client(L)->socket);
+  return 1;
+}
+
 void kiln__bind_client(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"send", send_message}, {"receive", receive}, {"stop", stop}, {"__gc", stop}, {NULL, NULL},
+      {"send", send_message},     {"receive", receive}, {"stop", stop},
+      {"descriptor", descriptor}, {"__gc", stop},       {NULL, NULL},
   };
   kiln__define_class(L, RUNNER, METHODS);
   lua_pushcfunction(L, start_runner);

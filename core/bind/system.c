@@ -1,5 +1,6 @@
 /* What Lua's own library lacks: the process, the clock and a few file operations. */
 #include "base/clock.h"
+#include "base/environment.h"
 #include "bind/bind.h"
 
 #include <sched.h>
@@ -60,7 +61,8 @@ static int cwd(lua_State *L) {
 
 static int environment(lua_State *L) {
   kiln__buffer text = {0};
-  for (char **each = environ; each && *each; each++) kiln__append(&text, *each, strlen(*each) + 1);
+  for (char **each = kiln__environment(); *each; each++)
+    kiln__append(&text, *each, strlen(*each) + 1);
   kiln__push_buffer(L, &text);
   return 1;
 }

@@ -2,7 +2,12 @@
 
 #include <dlfcn.h>
 #include <fenv.h>
+#include <pthread.h>
 #include <sys/statvfs.h>
+
+/* Two engines may share a library. The loader's own lock orders that too, but unseen by a host's
+ * ThreadSanitizer. */
+static pthread_mutex_t loading = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 static bool is_on_noexec_mount(const char *path) {
   struct statvfs mount;
@@ -13,7 +18,9 @@ bool kiln__library_open(kiln__library *library, const char *path, kiln__path err
   /* A library built with fast maths sets the loading thread to flush denormals. */
   fenv_t floating_point;
   fegetenv(&floating_point);
+  pthread_mutex_lock(&loading);
   library->handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  pthread_mutex_unlock(&loading);
   fesetenv(&floating_point);
   if (library->handle) return dlinfo(library->handle, RTLD_DI_LINKMAP, &library->map) == 0;
   kiln__format(error, "%.4000s", dlerror());
@@ -23,7 +30,9 @@ bool kiln__library_open(kiln__library *library, const char *path, kiln__path err
 }
 
 void kiln__library_close(kiln__library *library) {
+  pthread_mutex_lock(&loading);
   if (library->handle) dlclose(library->handle);
+  pthread_mutex_unlock(&loading);
   *library = (kiln__library){0};
 }
 

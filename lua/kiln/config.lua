@@ -322,12 +322,19 @@ function functions.save(path)
   require("kiln.config.file").write(path, values)
 end
 
---- Assigns the settings in a file: all, or if any is wrong, none.
----@param path string
-function functions.load(path)
-  for name, value in pairs(read_all(require("kiln.config.file").read(path), path)) do
+--- Assigns some settings: all, or if any is wrong, none.
+---@param values table
+---@param source string
+function M.assign_all(values, source)
+  for name, value in pairs(read_all(values, source)) do
     assign(name, value)
   end
+end
+
+--- The same, for those in a file.
+---@param path string
+function functions.load(path)
+  M.assign_all(require("kiln.config.file").read(path), path)
 end
 
 M.declare(require "kiln.config.builtin")

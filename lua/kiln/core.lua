@@ -49,6 +49,7 @@
 ---@field send fun(self: kiln.Runner, message: string): boolean
 ---@field receive fun(self: kiln.Runner, seconds: number): string?, boolean message, lost
 ---@field stop fun(self: kiln.Runner)
+---@field descriptor fun(self: kiln.Runner): integer
 
 ---@class kiln.Handle
 ---@field symbol fun(self: kiln.Handle, name: string): lightuserdata?
@@ -94,8 +95,9 @@ local prefix = debug.getinfo(1, "S").source:match "^@(.*)share/lua/5%.1/kiln/cor
 assert(prefix, "kiln must be loaded from a built tree: put build/share/lua/5.1/?.lua on LUA_PATH")
 assert(jit, "kiln needs LuaJIT")
 
----@type kiln.Core
-local core = assert(package.loadlib(prefix .. "lib/libkiln.so", "luaopen_kiln_core"))()
+local open = package.preload["kiln.native"] -- An embedded engine has the core linked in.
+  or assert(package.loadlib(prefix .. "lib/kiln/core.so", "luaopen_kiln_core"))
+local core = open() ---@type kiln.Core
 core.prefix = assert(core.real_path(prefix .. "."))
 core.helper = core.prefix .. "/libexec/kiln/kiln-runner"
 return core

@@ -17,6 +17,7 @@ local M = {}
 ---| "exception" # a C++ exception left a loaded function
 ---| "system"
 ---| "tune" # every candidate lost
+---| "script" # to a host: a script raised an error of its own
 ---| "task" # from `kiln.wait`: a task raised an error of its own
 
 ---@class kiln.Error

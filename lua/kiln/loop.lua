@@ -7,6 +7,7 @@ local M = {}
 --- Something outside Lua that work waits on.
 ---@class kiln.Source
 ---@field is_busy fun(self: kiln.Source): boolean
+---@field descriptor fun(self: kiln.Source): integer readable when there is news, while it is busy
 ---@field poll fun(self: kiln.Source, seconds: number) handles what has come, waiting if nothing has
 
 local SHARED_SLICE = 0.002 -- how long one source may block while another is busy too
@@ -110,6 +111,23 @@ local function is_stuck()
     if not timer.is_cosmetic then return false end
   end
   return not put_off[1]
+end
+
+--- For a host that does the waiting: does what is due. Gives the seconds until more is, and the
+--- descriptors that would bring it sooner.
+---@return number
+---@return integer ...
+function M.step()
+  run_queued()
+  check_timers()
+  poll(0)
+  queue_put_off()
+  run_queued()
+  local descriptors, patience = {}, check_timers()
+  for _, source in ipairs(sources) do
+    descriptors[#descriptors + 1] = source:is_busy() and source:descriptor() or nil
+  end
+  return (put_off[1] or head <= tail) and 0 or patience, unpack(descriptors)
 end
 
 --- Turns the loop until `is_done(subject)`, or for at most `seconds`.

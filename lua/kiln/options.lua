@@ -146,6 +146,32 @@ local function read(backend, name, value, cwd)
   return result
 end
 
+local LISTS = { list = true, paths = true, items = true }
+local BOOLEANS = { ["true"] = true, ["false"] = false }
+
+--- Gives an option as text, for callers that have no other type. A list gains it as an item, and a
+--- table as "KEY=VALUE".
+---@param given table
+---@param backend kiln.Backend
+---@param name string
+---@param text string
+function M.add_text(given, backend, name, text)
+  local kind = (backend.options[name] or M.COMMON[name] or {}).type
+  if LISTS[kind] or kind == "table" or kind == "functions" then
+    local key, value = text:match "^([^=]+)=(.*)$"
+    given[name] = type(given[name]) == "table" and given[name] or { given[name] }
+    if LISTS[kind] or not key then
+      table.insert(given[name], text)
+    else
+      given[name][key] = value
+    end
+  elseif kind == "boolean" and BOOLEANS[text] ~= nil then
+    given[name] = BOOLEANS[text]
+  else
+    given[name] = kind == "number" and tonumber(text) or text
+  end
+end
+
 local present = setmetatable({}, { __mode = "k" })
 
 --- The options that are required or have a default.

@@ -35,6 +35,10 @@ function Pool:is_busy()
   return self.count > 0
 end
 
+function Pool:descriptor()
+  return self.runner:descriptor()
+end
+
 ---@param id integer
 ---@return kiln.Future?
 function Pool:take(id)

@@ -6,9 +6,6 @@ local options = require "kiln.options"
 
 local M = {}
 
-local LISTS = { list = true, paths = true, items = true }
-local BOOLEANS = { ["true"] = true, ["false"] = false }
-
 ---@param command table
 function M.declare(command)
   command
@@ -18,27 +15,6 @@ function M.declare(command)
     )
     :argname("<name>=<value>")
     :count "*"
-end
-
----@param request table
----@param backend kiln.Backend
----@param assignment string
-local function apply(request, backend, assignment)
-  local name, text = assignment:match "^([^=]+)=(.*)$"
-  if not name then errors.raise("usage", "--set takes name=value, not '%s'", assignment) end
-  local kind = (backend.options[name] or options.COMMON[name] or {}).type
-  if LISTS[kind] then
-    request[name] = request[name] or {}
-    table.insert(request[name], text)
-  elseif kind == "table" or kind == "functions" then
-    local key, value = text:match "^([^=]+)=(.*)$"
-    request[name] = request[name] or {}
-    request[name][key or #request[name] + 1] = value or text
-  elseif kind == "boolean" and BOOLEANS[text] ~= nil then
-    request[name] = BOOLEANS[text]
-  else
-    request[name] = kind == "number" and tonumber(text) or text
-  end
 end
 
 --- The request for a file: as `file` if the backend takes that, and otherwise as `source`.
@@ -56,7 +32,9 @@ function M.for_file(name, path, assignments)
     errors.raise("usage", "%s takes neither a 'file' nor a 'source': use it from a script", name)
   end
   for _, assignment in ipairs(assignments) do
-    apply(request, backend, assignment)
+    local option, text = assignment:match "^([^=]+)=(.*)$"
+    if not option then errors.raise("usage", "--set takes name=value, not '%s'", assignment) end
+    options.add_text(request, backend, option, text)
   end
   return request
 end
