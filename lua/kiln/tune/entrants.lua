@@ -83,7 +83,7 @@ local function build_kernel(candidate, venue, entry, grid)
     settings[field] = variant.request[field]
   end
   candidate.artifact, entry.digest = artifact, artifact.digest
-  return entry, { artifact.digest, entry.keywords, settings }
+  return entry, { artifact.digest, candidate.parameters, entry.keywords, settings }
 end
 
 -- As in kiln.jit.dispatch, it is text so that the JIT compiles it into its caller.
