@@ -1,6 +1,7 @@
 /* The store and holds on its keys, as Lua objects. Its methods on entries are in entries.c. */
 #include "bind/bind.h"
 #include "inputs/lookup.h"
+#include "inputs/vigil.h"
 #include "store/evict.h"
 #include "store/log.h"
 
@@ -74,6 +75,20 @@ static int choose(lua_State *L) {
   kiln__bytes record = kiln__choose(&check_cache(L)->snapshot, query, kiln__check_bytes(L, 2));
   if (record.size) kiln__push_bytes(L, record);
   return record.size > 0;
+}
+
+static int make_vigil(lua_State *L) {
+  kiln__entry entry;
+  kiln__buffer vigil = {0};
+  bool ok = kiln__entry_read(kiln__check_bytes(L, 2), &entry) &&
+            kiln__make_vigil(&check_cache(L)->snapshot, &entry, &vigil);
+  kiln__push_buffer(L, &vigil);
+  return ok;
+}
+
+static int vigil_stands(lua_State *L) {
+  lua_pushboolean(L, kiln__vigil_stands(kiln__check_bytes(L, 1)));
+  return 1;
 }
 
 static int repair(lua_State *L) {
@@ -156,14 +171,23 @@ static int digest_of(lua_State *L) {
 
 void kiln__bind_store(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"hold", take_hold},   {"look_again", look_again},
-      {"choose", choose},    {"repair", repair},
-      {"repairs", repairs},  {"prune", prune},
-      {"totals", totals},    {"get", get},
-      {"summary", summary},  {"put", put},
-      {"append", append},    {"scratch", scratch},
-      {"digest", digest_of}, {"is_private", is_private},
-      {"__gc", close_store}, {NULL, NULL},
+      {"hold", take_hold},
+      {"look_again", look_again},
+      {"choose", choose},
+      {"vigil", make_vigil},
+      {"repair", repair},
+      {"repairs", repairs},
+      {"prune", prune},
+      {"totals", totals},
+      {"get", get},
+      {"summary", summary},
+      {"put", put},
+      {"append", append},
+      {"scratch", scratch},
+      {"digest", digest_of},
+      {"is_private", is_private},
+      {"__gc", close_store},
+      {NULL, NULL},
   };
   static const luaL_Reg HOLD_METHODS[] = {
       {"release", release_hold}, {"__gc", release_hold}, {NULL, NULL}};
@@ -172,4 +196,6 @@ void kiln__bind_store(lua_State *L) {
   kiln__define_class(L, HOLD, HOLD_METHODS);
   lua_pushcfunction(L, open_store);
   lua_setfield(L, -2, "open_store");
+  lua_pushcfunction(L, vigil_stands);
+  lua_setfield(L, -2, "vigil_stands");
 }

@@ -24,7 +24,7 @@ kiln__digest kiln__facts_id(kiln__bytes facts) {
 static bool is_still_absent(kiln__snapshot *snapshot, kiln__bytes path, kiln__fact *fact) {
   kiln__look *folder = kiln__look_at(snapshot, kiln__parent(path.at));
   uint64_t hint = folder && folder->kind == KILN__FOLDER ? kiln__hint(folder) : 0;
-  if (hint && hint == fact->hint && !snapshot->watched) return true;
+  if (hint && hint == fact->hint && !snapshot->watched) return folder->is_vouching = true;
   fact->hint = hint;
   kiln__look *look = kiln__look_at(snapshot, path);
   return look && look->kind == KILN__ABSENT;
@@ -32,6 +32,7 @@ static bool is_still_absent(kiln__snapshot *snapshot, kiln__bytes path, kiln__fa
 
 static bool has_same_value(kiln__snapshot *snapshot, kiln__look *look, kiln__fact *fact,
                            bool *improved) {
+  look->is_vouching = true;
   if (fact->hint == look->stamp && !snapshot->watched) return true;
   *improved |= fact->hint != kiln__hint(look) && look->settled;
   fact->hint = kiln__hint(look);
@@ -57,6 +58,7 @@ const char *kiln__check_facts(kiln__snapshot *snapshot, const char *search_path,
     if (in.bad) return "";
     if (fact.claim == KILN__PROGRAM) {
       if (fact.hint == search_hint) continue;
+      snapshot->is_partial = true;
       if (!kiln__same(fact.value, kiln__first_matches(search_path, path.at, fact.count)))
         return path.at;
     } else {

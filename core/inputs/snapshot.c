@@ -45,4 +45,5 @@ kiln__digest kiln__value_of(kiln__snapshot *snapshot, kiln__look *look) {
 void kiln__snapshot_clear(kiln__snapshot *snapshot) {
   kiln__map_free(&snapshot->looks);
   kiln__map_free(&snapshot->verdicts);
+  snapshot->is_partial = false;
 }

@@ -19,13 +19,15 @@ typedef struct {
   struct stat info;
   uint64_t stamp;
   bool settled, valued;
+  bool is_vouching; /* a verdict rests on more of it than its kind */
   kiln__digest value;
 } kiln__look;
 
 /* Starts as {.store = store}. */
 typedef struct {
   kiln__store *store;
-  bool watched; /* An outer kiln is watching, and must see every input probed. */
+  bool watched;    /* An outer kiln is watching, and must see every input probed. */
+  bool is_partial; /* a verdict rests on more than its looks */
   kiln__map looks, verdicts;
 } kiln__snapshot;
 

@@ -11,6 +11,9 @@ local M = {}
 
 local EPERM = 1
 
+--- Whether the current batch is of one request.
+M.is_lone = false
+
 ---@class kiln.Cache
 ---@field folder string
 ---@field objects string where its artifacts are
@@ -23,6 +26,7 @@ local EPERM = 1
 local opened = {} ---@type table<string, kiln.Cache> Kept for good, as holds point into them.
 local private ---@type kiln.Cache?
 local batch ---@type kiln.Future?
+local joined = 0
 
 ---@param folder string
 ---@return kiln.Cache?
@@ -142,7 +146,7 @@ end
 
 local function start_batch()
   local waiting = batch --[[@as kiln.Future]]
-  batch = nil
+  batch, M.is_lone, joined = nil, joined == 1, 0
   for _, cache in pairs(opened) do
     cache.store:look_again()
   end
@@ -153,8 +157,15 @@ end
 ---@return kiln.Future
 function M.next_batch()
   if not batch then loop.when_idle(start_batch) end
-  batch = batch or futures.new()
+  batch, joined = batch or futures.new(), joined + 1
   return batch
+end
+
+--- Whether an entry that is only declared will do.
+---@param cache kiln.Cache
+---@return boolean
+function M.takes_declared(cache)
+  return cache.unwatchable or not config.values.watch
 end
 
 --- The one of `records` that was valid for this batch, if any.
@@ -163,7 +174,7 @@ end
 ---@param search_path string
 ---@return string?
 function M.choose(cache, records, search_path)
-  return cache.store:choose(records, search_path, cache.unwatchable or not config.values.watch)
+  return cache.store:choose(records, search_path, M.takes_declared(cache))
 end
 
 --- The record of a key's entry that is valid now, if any.

@@ -25,6 +25,7 @@
 ---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
 ---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
 ---@field choose fun(self: kiln.Store, records: string, path: string, declared: boolean): string?
+---@field vigil fun(self: kiln.Store, record: string): string? Of what `choose` has seen.
 ---@field describe fun(self: kiln.Store, record: string): kiln.Entry
 ---@field last_used fun(self: kiln.Store, record: string): number
 ---@field facts fun(self: kiln.Store, record: string, path?: string): string
@@ -87,6 +88,7 @@
 ---@field remove fun(path: string): boolean?, string
 ---@field open_store fun(folder: string, helper: string, nested: boolean): kiln.Store?, string, any
 ---The store, its root and whether it is writable; or nil, the reason and errno.
+---@field vigil_stands fun(vigil: string): boolean
 ---@field start_runner fun(helper: string, folder: string): kiln.Runner?, string
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
 ---The handle and whether it stands alone; or nil, "unloadable", "outdated" or "shadowed", and more.

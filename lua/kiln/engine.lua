@@ -13,6 +13,7 @@ local plain = require "kiln.plain"
 local plans = require "kiln.plan"
 local scopes = require "kiln.scopes"
 local tasks = require "kiln.tasks"
+local vigils = require "kiln.vigils"
 
 local M = {}
 
@@ -23,7 +24,8 @@ local MISS_KILOBYTES = 64
 ---@field job kiln.Job
 ---@field cache kiln.Cache
 ---@field hold kiln.Hold
----@field records string the entries that it had at first
+---@field vigil? kiln.Vigil
+---@field records? string the entries that it had at first, unless it has a vigil
 ---@field order? kiln.Future
 ---@field first_hold? kiln.Hold
 ---@field finished? number when its job ended
@@ -131,9 +133,15 @@ end
 ---@param attempt kiln.Attempt
 ---@return kiln.Artifact?
 local function validate(attempt)
-  local time = core.time()
-  local record = caches.choose(attempt.cache, attempt.records, attempt.job.environment.path)
+  local time, cache, job = core.time(), attempt.cache, attempt.job
+  local path = job.environment.path
+  local conditions = caches.is_lone
+    and (caches.takes_declared(cache) and "declared " .. path or path)
+  local record = conditions and attempt.vigil and vigils.check(attempt.vigil, conditions, time)
+  if record then return conclude(attempt, record, "cached", time) end
+  record = caches.choose(cache, attempt.records or cache.store:records(job.key), path)
   if not record then return miss(attempt) end
+  if conditions then vigils.note(cache, job.key, record, conditions) end
   return conclude(attempt, record, "cached", time)
 end
 
@@ -141,9 +149,9 @@ end
 ---@param cache kiln.Cache
 ---@return kiln.Artifact?
 function look_up(job, cache)
-  local hold = cache.store:hold(job.key)
-  local records = job.keep and cache.store:records(job.key) or ""
-  local attempt = { job = job, cache = cache, hold = hold, records = records }
+  local hold, vigil = cache.store:hold(job.key), job.keep and vigils.of(cache, job.key) or nil
+  local records = not vigil and (job.keep and cache.store:records(job.key) or "") or nil
+  local attempt = { job = job, cache = cache, hold = hold, records = records, vigil = vigil }
   if attempt.records == "" then return miss(attempt) end
   return tasks.continue_after(caches.next_batch(), validate, attempt)
 end

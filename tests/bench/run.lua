@@ -20,6 +20,7 @@ local CASES = {
   "triton",
   "halide",
   "tune",
+  "embed",
   "soak",
 }
 

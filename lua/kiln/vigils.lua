@@ -1,0 +1,61 @@
+-- Asking again: a key that keeps hitting by itself is checked with a stat of each input and output,
+-- and without the index. A batch is not, since it shares the work of one snapshot.
+local core = require "kiln.core"
+
+local M = {}
+
+local KEYS_MAX, TOUCH_SECONDS = 256, 1
+
+---@class kiln.Vigil
+---@field cache kiln.Cache
+---@field record string
+---@field conditions string all else that the entry was chosen under
+---@field signs string as in core/inputs/vigil.h
+---@field touched number
+
+local vigils, count = {}, 0 ---@type table<string, kiln.Vigil|true>, integer
+
+---@param cache kiln.Cache
+---@param key string
+---@return kiln.Vigil?
+function M.of(cache, key)
+  local vigil = vigils[key]
+  return vigil ~= true and vigil and vigil.cache == cache and vigil or nil
+end
+
+--- The record that a vigil is for, if that stands.
+---@param vigil kiln.Vigil
+---@param conditions string
+---@param time number
+---@return string?
+function M.check(vigil, conditions, time)
+  if vigil.conditions ~= conditions or not core.vigil_stands(vigil.signs) then return nil end
+  if math.abs(time - vigil.touched) > TOUCH_SECONDS then
+    vigil.cache.store:touch(vigil.record)
+    vigil.touched = time
+  end
+  return vigil.record
+end
+
+--- Notes a hit that had a snapshot to itself. Most keys are asked for once, and get no vigil.
+---@param cache kiln.Cache
+---@param key string
+---@param record string
+---@param conditions string
+function M.note(cache, key, record, conditions)
+  local signs = vigils[key] and cache.store:vigil(record)
+  if not vigils[key] then count = count + 1 end
+  if count > KEYS_MAX then
+    vigils, count = {}, 1
+  end
+  vigils[key] = not signs
+    or {
+      cache = cache,
+      record = record,
+      conditions = conditions,
+      signs = signs,
+      touched = core.time(),
+    }
+end
+
+return M
