@@ -292,6 +292,7 @@ describe("verifying", function()
   it("holds integers exact, unless told", function()
     local large = ffi.new("int64_t", 2 ^ 60)
     assert.is_false(passes("i64", { large }, { large + 1 }))
+    assert.is_false(passes("i64", { large * 7 }, { large * -7 }))
     assert.is_true(passes("u8", { 5, 6 }, { 6, 5 }, { absolute = 1 }))
   end)
 

@@ -1,5 +1,6 @@
 -- Whether a candidate's numbers are near enough to the reference's.
 local dtypes = require "kiln.dtypes"
+local ffi = require "ffi"
 local images = require "kiln.tune.images"
 local numbers = require "kiln.tune.numbers"
 
@@ -30,6 +31,15 @@ local function usual_size(get, is_changed, count)
   return sizes[math.ceil(#sizes / 4)] or 0
 end
 
+--- Two 64-bit integers may be further apart than a signed one can say.
+---@param a any
+---@param b any
+---@return number?
+local function integer_gap(a, b)
+  local gap = a > b and a - b or b - a
+  return tonumber(ffi.cast("uint64_t", gap))
+end
+
 --- Gives a function that says how an image differs from the expected one, if it does.
 ---@param block { bytes: integer, type: string, name: string }
 ---@param initial kiln.BlockImage
@@ -47,7 +57,7 @@ function M.checker(block, initial, expected, tolerance)
       return not images.agree(initial, expected, images.GUARD + index * dtype.size, dtype.size)
     end, count)
   local function is_near(got, want)
-    if not is_float then return tonumber(got > want and got - want or want - got) <= absolute end
+    if not is_float then return integer_gap(got, want) <= absolute end
     local gap = math.abs(got - want) -- Rounding goes either way, so a branch on it is slow.
     if gap < math.huge then return gap <= absolute + relative * math.max(math.abs(want), usual) end
     return got == want or (got ~= got and want ~= want)
