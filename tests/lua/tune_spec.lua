@@ -74,6 +74,50 @@ describe("a contest", function()
     assert.same({}, by_name(result.rows, "reason"))
   end)
 
+  it("does not run the sound again for each that crashes", function()
+    local tally = box.folder .. "/tally"
+    local function call(a, p)
+      if p.N % 2 == 0 then os.exit(3) end
+      local file = assert(io.open(tally, "a"))
+      file:write(rawget(_G, p.N) and "" or "x")
+      file:close()
+      rawset(_G, p.N, true)
+      tuning.reference(a)
+    end
+    local space = { N = { 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12 } }
+    tuning.run(nil, { candidates = { { call = call, space = space } } })
+    assert.is_true(#disk.read(tally) <= 3 * 6) -- once before a crash, once after, and on a retry
+  end)
+
+  it("keeps nothing that a candidate prints", function()
+    local function call()
+      error(require("kiln.core").real_path "/proc/self/fd/1", 0)
+    end
+    local failure = box.failure(tuning.run, nil, { candidates = { call } })
+    assert.equal("/dev/null", failure.rows[1].reason)
+  end)
+
+  it("does not count loading against the timeout", function()
+    local header = [[#include <unistd.h>
+      __attribute__((constructor)) static void start(void) { usleep(700000); }]]
+    local candidates = { { kernel = tuning.kernel { header = header }, grid = 1 } }
+    assert.equal("timed", tuning.run(nil, { candidates = candidates, timeout = 0.5 }).winner.status)
+  end)
+
+  it("does not drop a candidate whose first run was held up", function()
+    local source = "static int runs; if (!NAP && !runs++) usleep(100000);\n" .. tuning.SOURCE
+    local kernel = tuning.kernel { source = source }
+    local candidates = { { kernel = kernel, grid = 1, space = { NAP = { 10, 0 } } } }
+    assert.equal("double NAP=0", tuning.run(nil, { candidates = candidates }).winner.name)
+  end)
+
+  it("rejects a candidate that is right only on its first run", function()
+    local source = "static float sums[64]; for (int i = 0; i < n; i++) y[i] = sums[i] += 2 * x[i];"
+    local candidates = { { kernel = tuning.kernel { source = source }, grid = 1 } }
+    local failure = box.failure(tuning.run, nil, { candidates = candidates })
+    assert.matches("right at first, but on a later run 64 of the 64", failure.message)
+  end)
+
   it("takes kernels, templates, requests and functions together", function()
     local template = kiln.template {
       name = "fused",

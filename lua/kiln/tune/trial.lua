@@ -20,11 +20,13 @@ local workspaces = require "kiln.tune.workspaces"
 ffi.cdef [[
 int kiln_trial_set_timer(int, const long *, long *) __asm__("setitimer");
 int kiln_trial_set_limit(int, const unsigned long *) __asm__("setrlimit");
+void *kiln_trial_reopen(const char *, const char *, void *) __asm__("freopen");
 ]]
 
 local M = {}
 
 local ITIMER_REAL, RLIMIT_CORE = 0, 4
+local LOAD_SECONDS = 60 -- It may have to compile, or to start an interpreter.
 local FLUSH_MAX = 256 * 2 ^ 20 -- beyond any GPU's L2
 
 --- What a trial process is sent, beside its entries.
@@ -60,13 +62,18 @@ function Trial:say(line)
   assert(self.out:flush())
 end
 
---- Says who is to blame if the process ends, as it does if this is not called again in time.
+--- Ends the process after so long; or with 0, never.
+---@param seconds number
+local function set_alarm(seconds)
+  seconds = math.min(seconds, 2 ^ 30)
+  ffi.C.kiln_trial_set_timer(ITIMER_REAL, ffi.new("long[4]", 0, 0, seconds, seconds % 1 * 1e6), nil)
+end
+
+--- Says who is to blame if the process ends.
 ---@param index integer
 function Trial:hand_over(index)
   if index ~= self.current then self:say { start = index } end
-  local seconds = math.min(self.timeout, 2 ^ 30)
   self.current = index
-  ffi.C.kiln_trial_set_timer(ITIMER_REAL, ffi.new("long[4]", 0, 0, seconds, seconds % 1 * 1e6), nil)
 end
 
 ---@param entry kiln.TrialEntry
@@ -113,18 +120,37 @@ function Trial:load(entry)
   return loop_of(state.run, { { grid = grid }, unpack(values, 1, count) }, count + 1)
 end
 
+---@param loop fun(calls: integer)
+---@param calls integer
+---@return number seconds
+local function time_on_host(loop, calls)
+  local start = core.now()
+  loop(calls)
+  return core.now() - start
+end
+
+---@param gpu kiln.Device
+---@param loop fun(calls: integer)
+---@param calls integer
+---@return number seconds
+local function time_on_device(gpu, loop, calls)
+  local start = gpu:event()
+  loop(calls)
+  local seconds = gpu:event():since(start)
+  gpu:sync() -- It may have used other streams too.
+  return seconds
+end
+
 --- The seconds that each of some calls takes.
 ---@param loop fun(calls: integer)
 ---@param calls integer
 ---@return number
 function Trial:time(loop, calls)
   local gpu, flush = self.gpu, self.flush
+  set_alarm(self.timeout)
   if flush then flush[1]:copy(flush[2]) end
-  local start = gpu and gpu:event() or core.now()
-  loop(calls)
-  if not gpu then return (core.now() - start) / calls end
-  local seconds = gpu:event():since(start --[[@as kiln.GpuEvent]])
-  gpu:sync() -- It may have used other streams too.
+  local seconds = gpu and time_on_device(gpu, loop, calls) or time_on_host(loop, calls)
+  set_alarm(0)
   return seconds / calls
 end
 
@@ -134,18 +160,31 @@ end
 ---@return kiln.Racer
 function Trial:first_run(index, entry)
   self:hand_over(index)
+  set_alarm(math.max(self.timeout, LOAD_SECONDS))
   local loop = self:load(entry)
   self.workspace:reset()
-  self:hand_over(index)
+  local clock = os.clock()
   local racer = { first = self:time(loop, 1), index = index }
-  racer.is_cold = self.gpu ~= nil or not entry.digest
+  local was_held_up = os.clock() - clock < racer.first / 2 -- by a disk, or another process
+  racer.is_cold = was_held_up or self.gpu ~= nil or not entry.digest
   function racer.sample(calls)
     self:hand_over(index)
     self.workspace:replenish()
     return self:time(loop, calls)
   end
-  ffi.C.kiln_trial_set_timer(ITIMER_REAL, ffi.new "long[4]", nil)
   return racer
+end
+
+--- A candidate that keeps state, such as sums that it never clears, is right only at first.
+---@param racer kiln.Racer
+---@return kiln.Verdict
+function Trial:final_verdict(racer)
+  if racer.is_dropped or not self.changed then return races.verdict(racer) end
+  self.workspace:reset()
+  racer.sample(1)
+  local fault = self.workspace:find_fault()
+  if not fault then return races.verdict(racer) end
+  return { status = "wrong", reason = "it is right at first, but on a later run " .. fault }
 end
 
 ---@param index integer
@@ -177,7 +216,7 @@ function Trial:run_race(entries)
   end
   race:run()
   for _, racer in ipairs(race.entered) do
-    self:conclude(racer.index, races.verdict(racer))
+    self:conclude(racer.index, self:final_verdict(racer))
   end
 end
 
@@ -206,8 +245,9 @@ function M.main(path)
   local order = parcels.unpack(text)
   local self = setmetatable(order, Trial) --[[@as kiln.Trial]]
   ffi.C.kiln_trial_set_limit(RLIMIT_CORE, ffi.new "unsigned long[2]")
-  package.path, package.cpath, self.out =
-    order.path, order.cpath, assert(io.open(self.report, "wb"))
+  ffi.C.kiln_trial_reopen("/dev/null", "w", io.stdout) -- The host would read it all, however much.
+  package.path, package.cpath = order.path, order.cpath
+  self.out = assert(io.open(self.report, "wb"))
   local ok, failure = pcall(config.overlay, order.settings, self.run, self, cargo)
   self:say {
     failure = not ok and tostring(failure):gsub("\nstack traceback:.*", "") or nil,

@@ -15,6 +15,7 @@ local SIGNALS = { [4] = "SIGILL", [6] = "SIGABRT", [7] = "SIGBUS", [8] = "SIGFPE
 SIGNALS[11] = "SIGSEGV"
 local SIGNALLED, SIGKILL, SIGALRM = 128, 9, 14
 local RUNS_MAX = 50 -- of any length in one candidate's trial, for when its own alarm fails
+local START_SECONDS = 60
 local LAST_WORDS = 300
 
 ---@class kiln.Verdict
@@ -59,21 +60,22 @@ end
 
 --- Runs one process. Gives its lines, and how it ended.
 ---@param order kiln.TrialOrder
----@param entries kiln.TrialEntry[]
+---@param batch kiln.Candidate[]
 ---@param alone boolean
 ---@return table[]
 ---@return kiln.Ran
-local function run_process(order, entries, alone)
+local function run_process(order, batch, alone)
   order_count, order = order_count + 1, plain.copy(order)
   local path, lines = ("%s/order-%d"):format(order.folder, order_count), {}
   order.report, order.own = path .. ".report", {}
-  for _, entry in ipairs(entries) do
-    order.own[entry.digest or ""] = true
+  local entries = {}
+  for i, candidate in ipairs(batch) do
+    entries[i], order.own[candidate.entry.digest or ""] = candidate.entry, true
   end
   order.path, order.cpath, order.settings = package.path, package.cpath, settings()
   local cargo = { backends = scripted_backends(entries[1]), entries = parcels.pack(entries) }
   files.write(path, core.encode { parcels.pack(order), parcels.pack(cargo) })
-  local timeout = (order.timeout * RUNS_MAX + 10) * #entries
+  local timeout = (order.timeout * RUNS_MAX + START_SECONDS) * #entries
   local ran = errands.run {
     core.prefix .. "/bin/kiln",
     "run",
@@ -106,29 +108,50 @@ local function cause_of_death(ran, timeout)
   }
 end
 
---- Gives verdicts from one process's lines. Returns the candidate that was running when it ended
---- early, whether that one was the only one to have run, and why it ended.
+--- How far a trial process came.
+---@class kiln.TrialProgress
+---@field current? integer the candidate that was running last
+---@field reached integer how many had started
+---@field last? table the line that says that it is done
+
+--- Gives verdicts from one process's lines.
 ---@param batch kiln.Candidate[]
 ---@param lines table[]
 ---@param judge fun(candidate: kiln.Candidate, verdict: kiln.Verdict)
----@return integer? current
----@return boolean was_alone
----@return table? last the line that says that it is done
+---@return kiln.TrialProgress
 local function read_lines(batch, lines, judge)
-  local current, was_alone, last, uses = nil, true, nil, nil
+  local progress, uses = { reached = 0 }, nil
   for _, line in ipairs(lines) do
-    current, uses, last = line.start or current, line.uses or uses, line.is_done and line
-    was_alone = was_alone and (current or 1) == 1
-    if line.verdict then
+    uses = line.uses or uses
+    if line.start then
+      progress.current, progress.reached = line.start, math.max(progress.reached, line.start)
+    elseif line.verdict then
       line.verdict.uses = uses
       judge(batch[line.index], line.verdict)
+    elseif line.is_done then
+      progress.last = line
     end
   end
-  return current, was_alone, last
+  return progress
 end
 
---- Judges some built candidates of one entrant, but for those that the deadline leaves out. One
---- that crashes after others have run goes first in the next process, in case they were the cause.
+--- The next process's batch. The suspect goes first, in case others were the cause. Those that have
+--- started go last, or they would run again for every crash.
+---@param batch kiln.Candidate[]
+---@param progress kiln.TrialProgress
+---@param judged table<kiln.Candidate, true>
+---@return kiln.Candidate[]
+local function still_to_run(batch, progress, judged)
+  local suspect, rest = batch[progress.current], {}
+  if not judged[suspect] then rest[1] = suspect end
+  for i = 1, #batch do
+    local candidate = batch[(progress.reached + i - 1) % #batch + 1]
+    if not judged[candidate] and candidate ~= suspect then rest[#rest + 1] = candidate end
+  end
+  return rest
+end
+
+--- Judges some built candidates of one entrant, but for those that the deadline leaves out.
 ---@param order kiln.TrialOrder
 ---@param batch kiln.Candidate[]
 ---@param alone boolean
@@ -141,25 +164,23 @@ function M.run(order, batch, alone, judge)
     judge(candidate, verdict)
   end
   while batch[1] do
-    local entries = {}
-    for i, candidate in ipairs(batch) do
-      entries[i] = candidate.entry
-    end
-    local lines, ran = run_process(order, entries, alone)
-    local current, was_alone, last = read_lines(batch, lines, give)
+    local lines, ran = run_process(order, batch, alone)
+    local progress = read_lines(batch, lines, give)
+    local last = progress.last
     if last and not last.failure then return end
     local verdict = last and { status = "failed", reason = last.failure, is_chance = true }
       or cause_of_death(ran, order.timeout)
-    local culprit, rest = batch[current or 1], {}
-    if was_alone or suspected[culprit] or verdict.status ~= "crashed" then
-      give(culprit, verdict)
+    local suspect = batch[progress.current]
+    if not suspect then -- None could start.
+      for _, candidate in ipairs(batch) do
+        give(candidate, plain.copy(verdict))
+      end
+      return
     end
-    suspected[culprit], rest[1] = true, not judged[culprit] and culprit or nil
-    for _, candidate in ipairs(batch) do
-      if not current then give(candidate, plain.copy(verdict)) end
-      if not judged[candidate] and candidate ~= culprit then rest[#rest + 1] = candidate end
+    if progress.reached == 1 or suspected[suspect] or verdict.status ~= "crashed" then
+      give(suspect, verdict)
     end
-    batch = rest
+    suspected[suspect], batch = true, still_to_run(batch, progress, judged)
   end
 end
 
