@@ -2,6 +2,7 @@
 local config = require "kiln.config"
 local contests = require "kiln.tune.contests"
 local core = require "kiln.core"
+local doubts = require "kiln.tune.doubts"
 local errors = require "kiln.errors"
 local lineups = require "kiln.tune.lineups"
 local plain = require "kiln.plain"
@@ -135,38 +136,45 @@ end
 ---@param contest kiln.Contest
 ---@return any never
 local function give_up(contest)
-  local judged, lines = contest:judged(), {}
+  local name, judged, lines = contest.rules.name, contest:judged(), {}
+  if not judged[1] then errors.raise("usage", "%s: its strategy measured nothing", name) end
   for i = 1, math.min(#judged, REASONS_MAX) do
     local verdict = judged[i].verdict --[[@as kiln.Verdict]]
-    lines[i] = ("\n  %s: %s: %s"):format(
-      judged[i].name,
-      verdict.status,
-      verdict.reason:gsub("\n", "\n    ")
-    )
+    local reason = verdict.reason:gsub("\n", "\n    ")
+    lines[i] = ("\n  %s: %s: %s"):format(judged[i].name, verdict.status, reason)
   end
-  lines[#lines + 1] = #judged > REASONS_MAX
-      and ("\n  and %d more, in `rows`"):format(#judged - REASONS_MAX)
-    or nil
-  local format = judged[1] and "%s: every candidate lost%s" or "%s: its strategy measured nothing%s"
-  local failure =
-    errors.new(judged[1] and "tune" or "usage", format, contest.rules.name, table.concat(lines))
+  if #judged > REASONS_MAX then
+    lines[#lines + 1] = ("\n  and %d more, in `rows`"):format(#judged - REASONS_MAX)
+  end
+  local failure = errors.new("tune", "%s: every candidate lost%s", name, table.concat(lines))
   failure.rows = results.rows(judged)
   error(failure)
 end
 
---- Stored losses may have come of mistaken inputs, so they are not the last word.
+--- Runs some candidates again, however late it is. Returns whether there were any.
+---@param contest kiln.Contest
+---@param candidates kiln.Candidate[]
+---@return boolean
+local function retry(contest, candidates)
+  contest.deadline = math.huge
+  contest:doubt(candidates)
+  contest:measure(candidates)
+  return candidates[1] ~= nil
+end
+
 ---@param contest kiln.Contest
 ---@return kiln.Candidate
 local function search(contest)
   searches.run(contest)
-  local winner, has_doubt = races.choose((contest:judged())), false
-  for _, candidate in ipairs(winner and {} or contest:judged()) do
-    if candidate.verdict.is_stored then
-      candidate.verdict, has_doubt = nil, true
-    end
+  local losers = doubts.old_losers(contest)
+  if losers[1] then
+    contest:doubt(losers)
+    return search(contest)
   end
-  contest.distrusts_losses = true
-  return winner or has_doubt and search(contest) or give_up(contest)
+  retry(contest, doubts.strangers(contest))
+  repeat
+  until not retry(contest, doubts.dropped_too_soon(contest))
+  return races.choose((contest:judged())) or give_up(contest)
 end
 
 ---@param challenge kiln.Challenge

@@ -283,6 +283,13 @@ describe("verifying", function()
     assert.matches("'double HOW=5 NAP=1' and 'double HOW=0 NAP=1' disagree", failure.message)
   end)
 
+  it("with no reference compares candidates that passed apart", function()
+    tuning.run({ HOW = { 0 } }, { reference = false })
+    tuning.run({ HOW = { 5 } }, { reference = false })
+    local failure = box.failure(tuning.run, { HOW = { 5, 0 } }, { reference = false })
+    assert.matches("disagree", failure.message)
+  end)
+
   it("can be turned off", function()
     local spec = tuning.spec({ HOW = { 5 } }, { reference = false })
     spec.verify = false

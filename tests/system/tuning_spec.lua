@@ -38,6 +38,12 @@ describe("stored timings", function()
     assert.equal(first:gsub("1$", "0"), run(script))
   end)
 
+  it("are taken again for those that were dropped behind a leader that has gone", function()
+    local script = "print(tuning.run({ NAP = { %s 20, 200 } }).winner.status)"
+    run(script:format "0,")
+    assert.equal("timed", run(script:format ""))
+  end)
+
   it("outlive the code", function()
     run(TWO)
     box:kiln("cache", "clear"):output()
@@ -80,9 +86,10 @@ describe("stored timings", function()
     local script = [[
       local kernel = tuning.kernel { header = '#include "by.h"', include_dirs = { "." },
         source = "while (n--) y[n] = BY * x[n];" }
+      local function dawdle() local start = os.clock() repeat until os.clock() > start + 0.01 end
       local result = tuning.run(nil, { candidates = {
-        { name = "module", call = function(a) require "edited"(a) end },
-        { name = "kernel", call = function(a) kernel[1](a.x, a.y, a.n) end },
+        { name = "module", call = function(a) dawdle() require "edited"(a) end },
+        { name = "kernel", call = function(a) dawdle() kernel[1](a.x, a.y, a.n) end },
         { name = "steady", call = tuning.reference } } })
       local statuses = tuning.by_name(result.rows, "status")
       print(result.trials, statuses.module == "wrong", statuses.kernel == "wrong")]]

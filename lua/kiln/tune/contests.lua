@@ -29,10 +29,12 @@ local BATCH_MAX = 256 -- built before any of them is timed
 ---@field cleaner? ffi.cdata* removes the folder, even if the contest's task is cancelled
 ---@field expected? kiln.Verdict the reference's
 ---@field standard? kiln.Candidate what left the expected results
+---@field family? string as in a kiln.Verdict
 ---@field leader number
 ---@field deadline number
----@field trials integer
----@field distrusts_losses? boolean
+---@field has_run table<kiln.Candidate, true>
+---@field trials integer how many those are
+---@field doubted table<kiln.Candidate, true> those whose stored verdicts will not do
 ---@field pointers_on? kiln.Device where the caller's bare pointers point
 local Contest = {}
 Contest.__index = Contest
@@ -74,6 +76,8 @@ function M.new(lineup, fillings)
       reference and { reference.code, reference.entry.grid },
     },
     tried = {},
+    doubted = {},
+    has_run = {},
     timings = {},
     leader = math.huge,
     deadline = math.huge,
@@ -97,12 +101,25 @@ function Contest:stored_verdict(candidate)
   return stored:get(id)
 end
 
----@param verdict kiln.Verdict
----@return boolean
-function Contest:trusts(verdict)
-  if verdict.seconds then return true end
-  return not (self.distrusts_losses or verdict.is_chance)
-    and (verdict.timeout or math.huge) >= self.rules.timeout
+--- Its stored verdict, unless a trial might now go otherwise.
+---@param candidate kiln.Candidate
+---@return kiln.Verdict?
+function Contest:trusted_verdict(candidate)
+  local verdict = not self.doubted[candidate] and self:stored_verdict(candidate)
+  if not verdict or verdict.is_chance then return nil end
+  return (verdict.timeout or math.huge) >= self.rules.timeout and verdict or nil
+end
+
+--- Sets aside some verdicts, so that their candidates are run when they are next measured.
+---@param candidates kiln.Candidate[]
+function Contest:doubt(candidates)
+  for _, candidate in ipairs(candidates) do
+    self.doubted[candidate], candidate.verdict = true, nil
+  end
+  self.leader = math.huge
+  for _, candidate in ipairs((self:judged())) do
+    self.leader = math.min(self.leader, candidate.verdict.seconds or math.huge)
+  end
 end
 
 --- Makes the inputs, when they are first needed.
@@ -153,6 +170,9 @@ function Contest:take_standard(candidate)
   end)
   if not outcome.changed then return outcome end
   self.expected, self.standard = outcome, candidate
+  if not self.lineup.reference then
+    self.family = (candidate.verdict or {}).family or candidate.code
+  end
   if not plain.contains(outcome.changed, true) then
     local format = "%s: %s changes none of its arguments, so no candidate can be checked: "
       .. "mark what it writes with `output = true`, or set `verify = false`"
@@ -176,7 +196,8 @@ function Contest:find_standard(batch)
     if has_passed and not self.expected then self:take_standard(candidate) end
   end
   for _, candidate in ipairs(batch) do
-    loss = not self.expected and self:take_standard(candidate) or nil
+    if self.expected then return end
+    loss = self:take_standard(candidate)
     if loss then self:judge(candidate, loss) end
   end
 end
@@ -201,7 +222,9 @@ function Contest:judge(candidate, verdict)
     verdict.uses = verdict.uses or {}
     verdict.uses[path] = digest
   end
-  candidate.verdict, self.trials = verdict, self.trials + 1
+  verdict.family = self.family
+  if not self.has_run[candidate] then self.trials = self.trials + 1 end
+  candidate.verdict, self.has_run[candidate] = verdict, true
   self.leader = math.min(self.leader, verdict.seconds or math.huge)
   local stored, id = self:slot_of(candidate)
   stored:put(id, verdict)
@@ -230,29 +253,47 @@ function Contest:is_out_of_time()
   return core.now() > self.deadline and self.leader < math.huge
 end
 
+--- Gives candidates the verdicts that are stored. Returns those that are left with none.
+---@param batch kiln.Candidate[]
+---@return kiln.Candidate[]
+function Contest:recall(batch)
+  local pending = {}
+  for _, candidate in ipairs(batch) do
+    local verdict = candidate.verdict or self:trusted_verdict(candidate)
+    candidate.verdict, self.tried[candidate] = verdict, true
+    if verdict then
+      self.leader = math.min(self.leader, verdict.seconds or math.huge)
+    else
+      pending[#pending + 1] = candidate
+    end
+  end
+  return pending
+end
+
+--- Those with no verdict yet, in a list for each entrant.
+---@param candidates kiln.Candidate[]
+---@return kiln.Candidate[][]
+local function unjudged_by_entrant(candidates)
+  local groups, places = {}, {}
+  for _, candidate in ipairs(candidates) do
+    if not candidate.verdict then
+      local place = places[candidate.entrant] or #groups + 1
+      places[candidate.entrant], groups[place] = place, groups[place] or {}
+      table.insert(groups[place], candidate)
+    end
+  end
+  return groups
+end
+
 ---@param batch kiln.Candidate[]
 function Contest:measure_batch(batch)
   self.lineup:build(batch)
-  local pending, groups, order = {}, {}, {}
-  for _, candidate in ipairs(batch) do
-    local stored = not candidate.verdict and self:stored_verdict(candidate)
-    candidate.verdict = candidate.verdict or stored and self:trusts(stored) and stored or nil
-    self.tried[candidate] = true
-    self.leader = math.min(self.leader, (candidate.verdict or {}).seconds or math.huge)
-    pending[#pending + 1] = not candidate.verdict and candidate or nil
-  end
+  local pending = self:recall(batch)
   if pending[1] and self.rules.verify ~= false and not self.expected then
     self:find_standard(pending)
   end
-  for _, candidate in ipairs(pending) do
-    local entrant = not candidate.verdict and candidate.entrant
-    if entrant and not groups[entrant] then
-      groups[entrant], order[#order + 1] = {}, entrant
-    end
-    if entrant then table.insert(groups[entrant], candidate) end
-  end
-  for _, entrant in ipairs(order) do
-    if not self:is_out_of_time() then self:run_trials(groups[entrant]) end
+  for _, group in ipairs(unjudged_by_entrant(pending)) do
+    if not self:is_out_of_time() then self:run_trials(group) end
   end
 end
 

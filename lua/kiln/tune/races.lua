@@ -43,6 +43,15 @@ local function quantile(samples, fraction)
   return samples[math.max(1, math.ceil(#samples * fraction))]
 end
 
+--- Whether a time, the best of so many samples, is too far behind to be worth more.
+---@param seconds number
+---@param count integer
+---@param best number
+---@return boolean
+local function trails(seconds, count, best)
+  return seconds > best * MARGINS[math.min(count, #MARGINS)]
+end
+
 ---@return number
 function Race:best()
   local best = self.leader
@@ -59,20 +68,19 @@ local function take_sample(racer, best)
   local samples = racer.samples or {}
   samples[#samples + 1] = racer.sample(racer.calls)
   table.sort(samples)
-  racer.is_dropped = math.min(samples[1], racer.first)
-    > best * MARGINS[math.min(#samples, #MARGINS)]
+  racer.is_dropped = trails(math.min(samples[1], racer.first), #samples, best)
   return not racer.is_dropped
 end
 
 --- Also finds how many calls make a sample long enough to time.
 ---@param racer kiln.Racer
 function Race:warm_up(racer)
-  local left, each = (self.is_warm and WARM_UP or FIRST_WARM_UP), racer.first
-  left, racer.calls, self.is_warm =
-    left - (self.is_warm and not racer.is_cold and each or 0), 1, true
+  local left = FIRST_WARM_UP
+  if self.is_warm then left = racer.is_cold and WARM_UP or WARM_UP - racer.first end
+  racer.calls, self.is_warm = 1, true
   for _ = 1, MOST * MOST do
     if left <= 0 then return end
-    each = math.max(racer.sample(racer.calls), 1e-9)
+    local each = math.max(racer.sample(racer.calls), 1e-9)
     left = left - each * racer.calls
     racer.calls = self.repeats and math.min(math.ceil(SAMPLE_SECONDS / each), racer.calls * 8) or 1
   end
@@ -133,10 +141,12 @@ function Race:final()
   repeat
     local best, field, has_run = self:best(), {}, false
     for _, racer in ipairs(self.field) do
-      racer.is_dropped = racer.samples[1] > best * MARGINS[math.min(#racer.samples, #MARGINS)]
-      local runs = not racer.is_dropped and needs_more(racer)
-      if runs then take_sample(racer, best) end
-      field[#field + 1], has_run = not racer.is_dropped and racer or nil, has_run or runs
+      racer.is_dropped = trails(racer.samples[1], #racer.samples, best)
+      if not racer.is_dropped and needs_more(racer) then
+        take_sample(racer, best)
+        has_run = true
+      end
+      if not racer.is_dropped then field[#field + 1] = racer end
     end
     self.field = field
   until not has_run
@@ -155,6 +165,22 @@ function M.verdict(racer)
   }
 end
 
+--- Whether a candidate would still be dropped, if the leader had this time.
+---@param verdict kiln.Verdict
+---@param best number
+---@return boolean
+function M.is_behind(verdict, best)
+  return trails(verdict.seconds, verdict.samples, best)
+end
+
+---@param verdict kiln.Verdict
+---@param best kiln.Verdict
+---@return boolean
+local function is_tied(verdict, best)
+  local is_within_noise = verdict.seconds - best.seconds <= 2 * (verdict.spread + best.spread)
+  return verdict.seconds <= best.seconds * (is_within_noise and NOISY_TIE or TIE)
+end
+
 --- The first that cannot be told from the fastest, so that noise does not pick among equals.
 ---@generic T: { verdict: kiln.Verdict? }
 ---@param candidates T[] as they were listed
@@ -167,10 +193,7 @@ function M.choose(candidates)
   end
   for _, candidate in ipairs(candidates) do
     local verdict = candidate.verdict or {}
-    local noise = verdict.seconds and 2 * (verdict.spread + best.spread)
-    local limit = noise
-      and math.min(math.max(best.seconds * TIE, best.seconds + noise), best.seconds * NOISY_TIE)
-    if limit and verdict.seconds <= limit then return candidate end
+    if verdict.seconds and is_tied(verdict, best) then return candidate end
   end
   return nil
 end

@@ -27,6 +27,7 @@ local LAST_WORDS = 300
 ---@field timeout? number that it hung for
 ---@field is_chance? boolean whether the machine may have been at fault
 ---@field changed? boolean[] of a reference
+---@field family? string with no reference: the same for candidates that are known to agree
 ---@field uses? kiln.Uses
 ---@field is_stored? boolean
 
