@@ -27,6 +27,34 @@ describe("a contest", function()
     assert.equal(6, y[2])
   end)
 
+  it("refuses to call the winner on tensors that it might misread", function()
+    for _, result in ipairs { tuning.run {}, tuning.run(nil, { candidates = { tuning.reference } }) } do
+      local function refusal(y)
+        return box.failure(result, { x = kiln.tensor("fp32", { shape = 4 }), y = y }).message
+      end
+      assert.matches("holds fp64, not fp32", refusal(kiln.tensor("fp64", { shape = 4 })))
+      assert.matches(
+        "has 2 in dimension 1, where n is 4",
+        refusal(kiln.tensor("fp32", { shape = 2 }))
+      )
+      assert.matches(
+        "stride 2",
+        refusal(kiln.tensor(ffi.new "float[8]", { shape = 4, strides = 2 }))
+      )
+    end
+  end)
+
+  it("takes a lone stride below 0", function()
+    local function call(a)
+      a.y:pointer()[-3] = 1
+    end
+    local arguments = { y = { type = "i32", shape = 4, strides = -1, output = true } }
+    assert.equal(
+      1,
+      kiln.tune({ name = "back", arguments = arguments, candidates = { call } }).trials
+    )
+  end)
+
   it("lists why each loser lost, and the host lives", function()
     local result = tuning.run({ HOW = { 1, 2, 3, 4, 5, 6, 7, 0 } }, { timeout = 0.5 })
     assert.equal("double HOW=0", result.winner.name)

@@ -1,6 +1,7 @@
 -- Functions that choose what to call: a multi-kernel by trial, and kiln.nearest by shape.
 local errors = require "kiln.errors"
 local fields = require "kiln.tune.fields"
+local layouts = require "kiln.tune.layouts"
 local plain = require "kiln.plain"
 local problems = require "kiln.tune.problems"
 local results = require "kiln.tune.results"
@@ -94,9 +95,9 @@ end
 ---@param value any
 ---@return integer[]
 local function shape_of(name, value)
-  local shape = problems.is_memory(value) and tensors.new(value).shape
+  local shape = layouts.is_memory(value) and tensors.new(value).shape
   return shape
-    or not problems.is_memory(value) and tonumber(value) and { tonumber(value) }
+    or not layouts.is_memory(value) and tonumber(value) and { tonumber(value) }
     or errors.raise("usage", "the argument '%s' must be a size, or a tensor with a shape", name)
 end
 
@@ -106,7 +107,7 @@ end
 function Nearest:choose(arguments)
   check_named(arguments)
   local named, shapes, words =
-    self.problem and problems.complete(self.problem, arguments) or arguments, {}, {}
+    self.problem and layouts.complete(self.problem, arguments) or arguments, {}, {}
   for i, name in ipairs(self.names) do
     shapes[name] = shape_of(name, named[name])
     words[i] = table.concat(shapes[name], ",")

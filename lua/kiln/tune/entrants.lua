@@ -6,6 +6,7 @@ local engine = require "kiln.engine"
 local errors = require "kiln.errors"
 local fields = require "kiln.tune.fields"
 local kernels = require "kiln.jit"
+local layouts = require "kiln.tune.layouts"
 local parcels = require "kiln.parcels"
 local plain = require "kiln.plain"
 local problems = require "kiln.tune.problems"
@@ -129,7 +130,7 @@ function KINDS.kernel.bind(candidate, problem)
   local text = CALL_BY_NAME:format(table.concat(missing, " or "), table.concat(values, " "))
   local chunk = assert(loadstring(text, "=dispatch"))
   return chunk(state.run, { grid = grid }, on_stream, candidate.parameters, function(named)
-    return problems.complete(problem, named)
+    return layouts.admit(problem, named)
   end)
 end
 
@@ -144,6 +145,21 @@ function KINDS.template.identify(given)
   return given.template.name, support and support.target and support.target(request).device
 end
 
+---@param argument kiln.Argument
+---@param value any
+---@return table? none for what no kernel takes, such as a string
+local function template_layout(argument, value)
+  local declared = argument.declared
+  if declared then
+    local strides = declared.strides or not argument.is_dense and argument.strides or nil
+    return { type = argument.type, shape = declared.shape or argument.shape, strides = strides }
+  end
+  if argument.type then return { type = argument.type } end
+  if type(value) == "boolean" then return { type = "i1" } end
+  if type(value) ~= "number" then return nil end
+  return { type = value % 1 == 0 and "i64" or "fp32" }
+end
+
 ---@param candidate kiln.Candidate
 ---@param venue { problem: kiln.Problem, mocks: table<string, any> }
 ---@return kiln.Instance
@@ -152,17 +168,7 @@ local function instantiate(candidate, venue)
   spec.template, spec.name, spec.space, spec.where = nil, nil, nil, nil
   spec.parameters, spec.arguments = candidate.parameters, {}
   for _, argument in ipairs(venue.problem.arguments) do
-    local declared, value = argument.declared, venue.mocks[argument.name]
-    local guess = type(value) == "boolean" and "i1"
-      or tonumber(value) and (value % 1 == 0 and "i64" or "fp32")
-    spec.arguments[argument.name] = declared
-        and {
-          type = argument.type,
-          shape = declared.shape or argument.shape,
-          strides = declared.strides or not argument.is_dense and argument.strides or nil,
-        }
-      or (argument.type or guess) and { type = argument.type or guess }
-      or nil
+    spec.arguments[argument.name] = template_layout(argument, venue.mocks[argument.name])
   end
   return candidate.entrant.given.template:instantiate(spec)
 end
@@ -173,7 +179,7 @@ function KINDS.template.build(candidate, venue)
   local entry = { kernel = instance.kernel, keywords = keywords, renamed = {} }
   for name, mock in pairs(venue.mocks) do
     for keyword, value in pairs(keywords) do
-      if rawequal(value, mock) and problems.is_memory(mock) then
+      if rawequal(value, mock) and layouts.is_memory(mock) then
         entry.renamed[keyword], keywords[keyword] = name, nil
       end
     end
@@ -231,7 +237,7 @@ end
 function KINDS.backend.bind(candidate, problem)
   local call, loaded = candidate.entrant.given.call, candidate.artifact:load()
   return function(named)
-    return call(loaded, problems.complete(problem, named), candidate.parameters)
+    return call(loaded, layouts.admit(problem, named), candidate.parameters)
   end
 end
 
@@ -249,7 +255,7 @@ end
 function KINDS.call.bind(candidate, problem)
   local call = candidate.entrant.given.call
   return function(named)
-    return call(problems.complete(problem, named), candidate.parameters)
+    return call(layouts.admit(problem, named), candidate.parameters)
   end
 end
 

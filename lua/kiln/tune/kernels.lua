@@ -6,6 +6,7 @@ local errors = require "kiln.errors"
 local events = require "kiln.events"
 local fields = require "kiln.tune.fields"
 local kernels = require "kiln.jit"
+local layouts = require "kiln.tune.layouts"
 local plain = require "kiln.plain"
 local problems = require "kiln.tune.problems"
 local rules = require "kiln.tune.rules"
@@ -86,7 +87,7 @@ local function descriptors_of(tuned, values)
   for i, parameter in ipairs(tuned.state.definition.parameters) do
     local name, value = parameter.name, values[i]
     if tuned.roles[i] ~= "chosen" and value ~= definitions.UNSET then named[name] = value end
-    if parameter.family and problems.is_memory(value) then
+    if parameter.family and layouts.is_memory(value) then
       declared[name] = declared[name] or {}
       declared[name].type = parameter.family.dtype.name
     end

@@ -3,6 +3,7 @@ local dtypes = require "kiln.dtypes"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
 local fields = require "kiln.tune.fields"
+local layouts = require "kiln.tune.layouts"
 local plain = require "kiln.plain"
 local specializations = require "kiln.jit.specializations"
 local tensors = require "kiln.tensors"
@@ -12,7 +13,7 @@ local M = {}
 local DESCRIPTOR = {
   type = "string",
   shape = "number or string or table",
-  strides = "number or string or table",
+  strides = "any", -- which may be below 0
   value = "any",
   fill = "any",
   output = "boolean",
@@ -46,13 +47,6 @@ local MOCK_ADDRESS = ffi.cast(BYTES, 2 ^ 46)
 --- Where a tensor's elements come from: a generator, or else the caller's memory.
 ---@alias kiln.Filling { fill: any, tensor: kiln.Tensor? }
 
----@param value any
----@return boolean
-function M.is_memory(value)
-  if type(value) == "table" then return value.what == "tensor" or value.what == "buffer" end
-  return type(value) == "cdata" and value ~= nil and tensors.memory_of(value) ~= nil
-end
-
 ---@param name string
 ---@param given table
 ---@return kiln.Argument
@@ -81,61 +75,6 @@ local function value_of(argument)
   if argument.null then return ffi.new "void *" end
   local value = specializations.value(argument --[[@as kiln.Assumption]])
   return argument.is_cdata and ffi.new(dtypes.get(argument.type or "").c, value) or value
-end
-
----@param list any
----@return table?
-local function as_list(list)
-  return type(list) == "table" and { unpack(list) } or list and { list }
-end
-
---- A shape or strides, with each name replaced by that argument's value.
----@param name string
----@param list table?
----@param scalars table<string, any>
----@return integer[]?
-local function resolve(name, list, scalars)
-  local numbers = list and {}
-  for i, size in ipairs(list or {}) do
-    numbers[i] = type(size) ~= "string" and size ---@diagnostic disable-line: need-check-nil
-      or not M.is_memory(scalars[size]) and tonumber(scalars[size])
-      or errors.raise("usage", "'%s' has the size %s, but no argument gives that", name, size)
-  end
-  return numbers
-end
-
---- Adds the named sizes that a tensor's own shape tells.
----@param declared { shape: table?, strides: table? }
----@param value any
----@param scalars table<string, any>
-local function infer_sizes(declared, value, scalars)
-  local tensor = declared.shape and M.is_memory(value) and tensors.new(value)
-  if not (tensor and tensor.shape and #tensor.shape == #declared.shape) then return end
-  for field, list in pairs(declared) do
-    for i, size in ipairs(list) do
-      if type(size) == "string" and scalars[size] == nil then scalars[size] = tensor[field][i] end
-    end
-  end
-end
-
---- Some memory as it is declared to be laid out. What already has that shape keeps its strides.
----@param name string
----@param value any
----@param layout { type: string?, shape: table?, strides: table? }
----@param scalars table<string, any>
----@return kiln.Tensor
-local function laid_out(name, value, layout, scalars)
-  local tensor, shape = tensors.new(value), resolve(name, layout.shape, scalars)
-  local is_alike = shape
-    and tensor.shape
-    and table.concat(shape, " ") == table.concat(tensor.shape, " ")
-  local strides = resolve(name, layout.strides, scalars) or is_alike and tensor.strides or nil
-  if not (shape or tensor.shape) then
-    local format =
-      "the size of '%s' is not known: pass a kiln.tensor, or give a shape in `arguments`"
-    errors.raise("usage", format, name)
-  end
-  return tensors.new(tensor, { type = layout.type, shape = shape, strides = strides })
 end
 
 --- Tensors that overlap in the caller's memory overlap in the same way in a block.
@@ -176,15 +115,15 @@ local function span_of(name, given, scalars)
   if not (is_given or given.type) then
     errors.raise("usage", "the argument '%s' needs a type", name)
   end
-  local layout =
-    { type = given.type, shape = as_list(given.shape), strides = as_list(given.strides) }
-  local tensor = laid_out(name, is_given and given.value or ffi.cast("void *", 0), layout, scalars)
+  local declared, memory =
+    layouts.declared(given), is_given and given.value or ffi.cast("void *", 0)
+  local tensor = layouts.apply(name, memory, given.type, declared, scalars)
   local argument = {
     name = name,
     type = tensor.type,
     shape = tensor.shape,
     strides = tensor.strides,
-    declared = { shape = layout.shape, strides = layout.strides },
+    declared = declared,
     is_dense = table.concat(tensor.strides, " ")
       == table.concat(tensors.row_major(tensor.shape), " "),
     read_only = tensor.read_only or nil,
@@ -211,15 +150,10 @@ local function descriptors_of(arguments)
     if type(given) ~= "table" or plain.is_object(given) then given = { value = given } end
     fields.check(("the argument '%s'"):format(name), given, DESCRIPTOR)
     descriptors[name] = given
-    if not (given.shape or M.is_memory(given.value)) then scalars[name] = given.value end
+    if not (given.shape or layouts.is_memory(given.value)) then scalars[name] = given.value end
   end
   for _, name in ipairs(plain.sorted_keys(descriptors)) do
-    local given = descriptors[name]
-    infer_sizes(
-      { shape = as_list(given.shape), strides = as_list(given.strides) },
-      given.value,
-      scalars
-    )
+    layouts.infer_sizes(layouts.declared(descriptors[name]), descriptors[name].value, scalars)
   end
   for name, value in pairs(scalars) do
     descriptors[name] = descriptors[name] or { value = value }
@@ -236,7 +170,7 @@ function M.read(arguments)
   local descriptors, scalars = descriptors_of(arguments)
   for i, name in ipairs(plain.sorted_keys(descriptors)) do
     local given = descriptors[name]
-    if given.shape or M.is_memory(given.value) then
+    if given.shape or layouts.is_memory(given.value) then
       local span, tensor = span_of(name, given, scalars)
       spans[#spans + 1], fillings[name] = span, { fill = given.fill, tensor = tensor }
       problem.arguments[i] = span.argument
@@ -258,15 +192,11 @@ function M.of_call(named, declared)
   for name, value in pairs(named) do
     fields.check(("the argument '%s'"):format(name), declared[name] or {}, DESCRIPTOR)
     local given = plain.copy(declared[name] or {})
-    local element = M.is_memory(value) and (given.type or tensors.new(value).type)
+    local element = layouts.is_memory(value) and (given.type or tensors.new(value).type)
+    local is_float = element and dtypes.get(element).class == "float"
     if given.fill == "given" then
       given.fill = nil
-    elseif
-      given.fill == nil
-      and not given.output
-      and element
-      and dtypes.get(element).class == "float"
-    then
+    elseif given.fill == nil and is_float and not given.output then
       given.fill = "random"
     end
     given.value, descriptors[name] = value, given
@@ -299,28 +229,6 @@ function M.mocks(problem)
   return M.arguments(problem, function(_, at, type)
     return tensors.new(ffi.cast("void *", MOCK_ADDRESS + at), { type = type })
   end)
-end
-
---- A call's arguments as a trial had them: with every named size, and memory as tensors.
----@param problem kiln.Problem
----@param given table<string, any>
----@return table<string, any>
-function M.complete(problem, given)
-  local named = plain.copy(given)
-  for _, argument in ipairs(problem.arguments) do
-    if argument.block then infer_sizes(argument.declared, given[argument.name], named) end
-  end
-  for _, argument in ipairs(problem.arguments) do
-    local name, declared = argument.name, argument.declared
-    if type(named[name]) == "nil" then
-      errors.raise("usage", "the argument '%s' is missing", name)
-    end
-    if declared and not (type(named[name]) == "table" and named[name].what == "tensor") then
-      local layout = { type = argument.type, shape = declared.shape, strides = declared.strides }
-      named[name] = laid_out(name, named[name], layout, named)
-    end
-  end
-  return named
 end
 
 --- For people: "n=8 x=fp32[2,4]".
