@@ -298,6 +298,14 @@ describe("a contest", function()
       assert.equal("usage", failure.kind, message)
     end
     assert.matches("'space' is like", box.failure(tuning.run, { NAP = {} }).message)
+    assert.matches("NAP has the value 1 twice", box.failure(tuning.run, { NAP = { 1, 1 } }).message)
+    assert.matches("is no Lua pattern", box.failure(tuning.run, {}, { only = "[a" }).message)
+    assert.matches("not a boolean", box.failure(tuning.run, {}, { except = { true } }).message)
+  end)
+
+  it("passes over a first candidate that is false", function()
+    local result = tuning.run(nil, { candidates = { false, tuning.reference } })
+    assert.equal("function 2", result.winner.name)
   end)
 end)
 

@@ -77,7 +77,9 @@ end
 ---@return boolean
 local function matches(name, patterns)
   for _, pattern in ipairs(type(patterns) == "table" and patterns or { patterns }) do
-    if name:find(pattern) then return true end
+    local ok, found = pcall(string.find, name, pattern)
+    if not ok then errors.raise("usage", "'%s' is no Lua pattern: %s", pattern, found) end
+    if found then return true end
   end
   return false
 end

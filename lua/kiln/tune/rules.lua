@@ -80,30 +80,52 @@ local function check_amounts(rules)
   end
 end
 
+---@param rules kiln.Rules
+---@param field "only"|"except"
+local function check_patterns(rules, field)
+  local given = rules[field]
+  for _, pattern in ipairs(type(given) == "table" and given or { given }) do
+    if type(pattern) ~= "string" then
+      errors.raise(
+        "usage",
+        "%s: `%s` takes Lua patterns, not a %s",
+        rules.name,
+        field,
+        type(pattern)
+      )
+    end
+  end
+end
+
+---@param items any[] which may have gaps
+---@return kiln.Entrant[]
+local function entrants_of(items)
+  local list = {}
+  for i = 1, table.maxn(items) do
+    if items[i] then list[#list + 1] = entrants.read(items[i], "function " .. i) end
+  end
+  return list
+end
+
 ---@param spec kiln.TuneSpec
 ---@return kiln.Rules
 function M.read(spec)
   fields.check("a contest", spec, M.FIELDS)
-  if not (spec.name and spec.candidates and spec.candidates[1]) then
+  local rules, reference = plain.copy(spec), spec.reference ---@type table, any
+  rules.entrants = entrants_of(spec.candidates or {})
+  if not (spec.name and rules.entrants[1]) then
     errors.raise("usage", "a contest needs a 'name', and a list of 'candidates'")
   end
-  local rules = plain.copy(spec) ---@type table
-  rules.entrants, rules.strategy = {}, strategy_of(spec.strategy)
+  rules.strategy = strategy_of(spec.strategy)
   rules.budget, rules.timeout = spec.budget or {}, spec.timeout or TIMEOUT
   rules.tolerance = type(spec.tolerance) == "table" and spec.tolerance
     or { relative = spec.tolerance }
   check_amounts(rules)
-  for i = 1, table.maxn(spec.candidates) do
-    table.insert(
-      rules.entrants,
-      spec.candidates[i] and entrants.read(spec.candidates[i], "function " .. i) or nil
-    )
+  check_patterns(rules, "only")
+  check_patterns(rules, "except")
+  if reference and type(reference) ~= "string" then
+    rules.referee = entrants.read(reference, "reference")
   end
-  local reference = spec.reference
-  rules.referee = reference
-      and type(reference) ~= "string"
-      and entrants.read(reference, "reference")
-    or nil
   rules.manner = parcels.digest { spec.strategy, rules.budget, spec.seed, rules.timeout }
   rules.check = parcels.digest {
     spec.verify ~= false,

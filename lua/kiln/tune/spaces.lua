@@ -28,6 +28,23 @@ function M.show(value)
 end
 
 ---@param subject string
+---@param name string
+---@param values any[]
+local function check_values(subject, name, values)
+  local seen = {}
+  for _, value in ipairs(values) do
+    if not (type(value) == "number" or type(value) == "string" or type(value) == "boolean") then
+      errors.raise("usage", "%s: the values of %s are numbers, strings and booleans", subject, name)
+    end
+    local text = M.show(value)
+    if seen[text] then
+      errors.raise("usage", "%s: %s has the value %s twice", subject, name, text)
+    end
+    seen[text] = true
+  end
+end
+
+---@param subject string
 ---@param space table<string, any[]>
 ---@return kiln.Axis[]
 function M.axes(subject, space)
@@ -37,17 +54,8 @@ function M.axes(subject, space)
     if type(name) ~= "string" or type(values) ~= "table" or type(values[1]) == "nil" then
       errors.raise("usage", "%s: 'space' is like { BLOCK = { 16, 32 } }; see '%s'", subject, name)
     end
-    for _, value in ipairs(values) do
-      if not (type(value) == "number" or type(value) == "string" or type(value) == "boolean") then
-        errors.raise(
-          "usage",
-          "%s: the values of %s are numbers, strings and booleans",
-          subject,
-          name
-        )
-      end
-    end
-    axes[i], points = { name = name, values = { unpack(values) } }, points * #values
+    check_values(subject, name, values)
+    axes[i], points = { name = name, values = plain.copy(values) }, points * #values
   end
   if points > POINTS_MAX then
     errors.raise(
