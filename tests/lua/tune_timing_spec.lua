@@ -74,6 +74,15 @@ describe("a race", function()
     )
   end)
 
+  it("forgives a short kernel a cold first run and a stall together", function()
+    for stalled = 2, 12 do
+      local _, winner = race({ 2e-5, 1e-5 }, function(index, run)
+        return index == 2 and (run == 1 or run == stalled) and 300 or 1
+      end)
+      assert.equal(2, winner)
+    end
+  end)
+
   it("times many calls at once, unless they use up their input", function()
     for repeats, calls in pairs { [true] = 200, [false] = 1 } do
       local racer = { first = 1e-6 }

@@ -68,7 +68,10 @@ local function take_sample(racer, best)
   local samples = racer.samples or {}
   samples[#samples + 1] = racer.sample(racer.calls)
   table.sort(samples)
-  racer.is_dropped = trails(math.min(samples[1], racer.first), #samples, best)
+  local least = math.min(samples[1], racer.first)
+  -- A short kernel's first run is mostly overhead, so it is no second opinion on a sample.
+  local is_sure = #samples >= HEAT or least > COLD_START
+  racer.is_dropped = is_sure and trails(least, #samples, best)
   return not racer.is_dropped
 end
 
