@@ -200,6 +200,17 @@ describe("winners", function()
     )
   end)
 
+  it("are not imported with a field of the wrong type", function()
+    run(TWO)
+    for field, value in pairs { pinned = "false", seconds = "0.1" } do
+      local saved = json.decode(kiln.winners.export()) --[[@as table]]
+      saved.winners[1][field] = value
+      local failure = box.failure(kiln.winners.import, json.encode(saved))
+      assert.matches("winner 1 has no proper '" .. field, failure.message)
+    end
+    assert.matches("'format' must be", box.failure(kiln.winners.import, '{"winners":[]}').message)
+  end)
+
   it("are exported, and imported as Windows would save them", function()
     run(TWO)
     local text = box:kiln("tune", "export"):output()

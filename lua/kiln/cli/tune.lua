@@ -52,10 +52,8 @@ function M.run(arguments)
   if action == "list" then return print_list(arguments, winners.list(arguments.which)) end
   if action == "export" then return print(winners.export(arguments.which)) end
   if action == "clear" then return winners.clear() end
-  local count = winners[action](
-    action == "import" and files.read_text(arguments.file) or arguments.which,
-    arguments.candidate
-  )
+  local subject = action == "import" and files.read_text(arguments.file) or arguments.which
+  local count = winners[action](subject, arguments.candidate)
   print(("%s: %d winner%s"):format(action, count, count == 1 and "" or "s"))
 end
 

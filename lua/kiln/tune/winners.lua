@@ -15,8 +15,16 @@ local M = {}
 local KIND, FORMAT, KEY_DIGITS = "winners", 1, 6
 local LISTED = { "key", "name", "problem", "device", "winner", "parameters", "seconds", "pinned" }
 local EXPORTED = { "code", "check", "search", "tried_on" }
-local TYPES =
-  { key = "string", name = "string", problem = "string", device = "string", winner = "string" }
+local KEY = "^" .. ("%x"):rep(32) .. "$"
+local OPTIONAL = { -- The other fields are strings.
+  parameters = "table",
+  seconds = "number",
+  pinned = "boolean",
+  code = "string",
+  check = "string",
+  search = "string",
+  tried_on = "table",
+}
 
 ---@class kiln.Winner
 ---@field key string of the contest: its name, problem and devices
@@ -165,38 +173,39 @@ end
 ---@param index integer
 ---@return kiln.Winner
 local function read_exported(saved, index)
-  for field, kind in pairs(TYPES) do
-    local value = type(saved) == "table" and saved[field] ---@type any
-    if type(value) ~= kind or field == "key" and not value:find("^" .. ("%x"):rep(32) .. "$") then
+  local record = type(saved) == "table" and pick(saved, LISTED, EXPORTED) or {}
+  for _, field in ipairs(core.flatten { LISTED, EXPORTED }) do
+    local value, optional = record[field], OPTIONAL[field]
+    local is_proper = type(value) == (optional or "string") or optional and value == nil
+    if not is_proper or field == "key" and not value:find(KEY) then
       errors.raise("usage", "winner %d has no proper '%s'", index, field)
     end
   end
-  return pick(saved, LISTED, EXPORTED)
+  return record
+end
+
+---@param text string
+---@return table? winners
+---@return string? why there are none
+local function parse(text)
+  local ok, saved, _, reason = pcall(dkjson.decode, text, 1, nil, nil)
+  ---@cast saved any
+  if not ok or type(saved) ~= "table" then return nil, reason or "this is something else" end
+  if type(saved.winners) ~= "table" then return nil, "there is no list of 'winners'" end
+  if saved.format ~= FORMAT then return nil, "'format' must be the number " .. FORMAT end
+  return saved.winners
 end
 
 --- Stores exported winners in place of any others: all of them, or if one is malformed, none.
 ---@param text string
 ---@return integer count
 function M.import(text)
-  local ok, saved, _, reason =
-    pcall(dkjson.decode, files.as_text(tostring(text), "the JSON"), 1, nil, nil)
-  ---@cast saved any
-  if
-    not (
-      ok
-      and type(saved) == "table"
-      and saved.format == FORMAT
-      and type(saved.winners) == "table"
-    )
-  then
-    errors.raise(
-      "usage",
-      "expected winners as they were exported: %s",
-      reason or "this is something else"
-    )
+  local saved, reason = parse(files.as_text(tostring(text), "the JSON"))
+  if not saved then
+    return errors.raise("usage", "expected winners as they were exported: %s", reason)
   end
   local list = {}
-  for i, each in ipairs(saved.winners) do
+  for i, each in ipairs(saved) do
     list[i] = read_exported(each, i)
   end
   for _, record in ipairs(list) do
