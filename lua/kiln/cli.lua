@@ -8,9 +8,10 @@ local M = {}
 
 ---@class kiln.Command
 ---@field declare fun(command: table) describes it to argparse
----@field run fun(arguments: table): integer?
+---@field run fun(arguments: table, parser: table): integer?
 
-local COMMANDS = { "build", "explain", "cache", "tune", "config", "doctor", "plugin" }
+local COMMANDS =
+  { "build", "explain", "cache", "tune", "config", "doctor", "plugin", "completion", "manual" }
 local FAILURE, MISUSE = 1, 2
 
 local is_script = false
@@ -68,7 +69,7 @@ local function dispatch(argv)
   if arguments.command == "run" then
     return run_script { [0] = argv[0], "run", arguments.script, unpack(arguments.arguments) }
   end
-  return require("kiln.cli." .. arguments.command).run(arguments)
+  return require("kiln.cli." .. arguments.command).run(arguments, parser)
 end
 
 --- A compiler's words need no traceback; a mistake in a script does.
