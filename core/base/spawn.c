@@ -2,11 +2,13 @@
 
 #include "base/clock.h"
 #include "base/environment.h"
+#include "base/files.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,7 +31,7 @@ static void plan_signals(posix_spawnattr_t *attributes) {
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
 }
 
-pid_t kiln__spawn(const char *const argv[], int input) {
+bool kiln__spawn(kiln__spawned *child, const char *const argv[], int input) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   pid_t pid;
@@ -39,14 +41,24 @@ pid_t kiln__spawn(const char *const argv[], int input) {
       posix_spawn(&pid, argv[0], &actions, &attributes, (char *const *)argv, kiln__environment());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
+  if (!error) *child = (kiln__spawned){pid, kiln__lift((int)syscall(SYS_pidfd_open, pid, 0))};
   errno = error;
-  return error ? -1 : pid;
+  return !error;
 }
 
-void kiln__reap(pid_t pid, double seconds) {
-  for (double start = kiln__now(); waitpid(pid, NULL, WNOHANG) == 0;) {
+static bool is_reaped(const kiln__spawned *child) {
+  return syscall(SYS_pidfd_send_signal, child->pidfd, 0, NULL, 0) != 0 && errno == ESRCH;
+}
+
+void kiln__reap(const kiln__spawned *child, double seconds) {
+  for (double start = kiln__now(); !is_reaped(child) && waitpid(child->pid, NULL, WNOHANG) == 0;) {
     double waited = kiln__now() - start;
-    if (waited > seconds) kill(pid, SIGKILL);
+    if (waited > seconds) kill(child->pid, SIGKILL);
     kiln__sleep(1e-4 + waited / 16);
   }
+  kiln__disown(child);
+}
+
+void kiln__disown(const kiln__spawned *child) {
+  if (child->pidfd >= 0) close(child->pidfd);
 }

@@ -1,7 +1,6 @@
 #include "pool/client.h"
 
 #include "base/files.h"
-#include "base/spawn.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -17,23 +16,26 @@ bool kiln__client_start(kiln__client *client, const char *helper, const char *fo
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
   int ours = kiln__lift(ends[0]), theirs = kiln__lift(ends[1]);
   const char *argv[] = {helper, "serve", folder, NULL};
-  pid_t runner = ours < 0 || theirs < 0 ? -1 : kiln__spawn(argv, theirs);
+  kiln__spawned runner;
+  bool ok = ours >= 0 && theirs >= 0 && kiln__spawn(&runner, argv, theirs);
   if (theirs >= 0) close(theirs);
-  if (runner < 0 && ours >= 0) close(ours);
-  if (runner > 0) *client = (kiln__client){.runner = runner, .owner = getpid(), .socket = ours};
-  return runner > 0;
+  if (!ok && ours >= 0) close(ours);
+  if (ok) *client = (kiln__client){.runner = runner, .owner = getpid(), .socket = ours};
+  return ok;
 }
 
 static bool is_connected(const kiln__client *client) {
-  return client->runner && client->owner == getpid();
+  return client->owner == getpid();
 }
 
 void kiln__client_stop(kiln__client *client) {
   if (is_connected(client)) {
     shutdown(client->socket, SHUT_RDWR); /* A forked child may hold a copy. */
-    kiln__reap(client->runner, FAREWELL_SECONDS);
+    kiln__reap(&client->runner, FAREWELL_SECONDS);
+  } else if (client->owner) {
+    kiln__disown(&client->runner);
   }
-  if (client->runner) close(client->socket);
+  if (client->owner) close(client->socket);
   kiln__buffer_free(&client->inbox);
   *client = (kiln__client){0};
 }

@@ -1,13 +1,13 @@
 /* The host's end of its connection to a runner. A message is one text (runner/messages.h). */
 #pragma once
 
+#include "base/spawn.h"
 #include "base/wire.h"
-
-#include <sys/types.h>
 
 /* Starts as {0}. */
 typedef struct {
-  pid_t runner, owner; /* `runner` is 0 when there is none */
+  kiln__spawned runner;
+  pid_t owner; /* 0 when there is no runner */
   int socket;
   kiln__buffer inbox;
   size_t taken; /* how much of the inbox has been handed out */

@@ -91,8 +91,8 @@ void kiln__store_repair(kiln__store *store) {
   store->repairs++;
   if (!store->writable || !store->helper[0]) return;
   const char *argv[] = {store->helper, "repair", kiln__store_folder(store, folder), NULL};
-  pid_t pid = kiln__spawn(argv, -1);
-  if (pid > 0) kiln__reap(pid, REPAIR_SECONDS);
+  kiln__spawned helper;
+  if (kiln__spawn(&helper, argv, -1)) kiln__reap(&helper, REPAIR_SECONDS);
 }
 
 /* Nothing is synced, so after a power cut the index may hold pages of different ages. */

@@ -1,9 +1,11 @@
-/* Slots, claims and the throttle. */
+/* Slots, claims, the throttle, and reaping a runner. */
 #include "test.h"
 
+#include "base/spawn.h"
 #include "pool/slots.h"
 #include "pool/throttle.h"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 static kiln__slots ours, theirs;
@@ -116,4 +118,17 @@ TEST(throttle_halves_after_a_kill_and_creeps_back) {
   kiln__throttle_killed(&throttle, 1);
   throttle.jobs = 2;
   assert_int_equal(kiln__throttle_width(&throttle), 1);
+}
+
+TEST(reaping_spares_a_child_of_the_hosts_that_has_the_same_number) {
+  kiln__spawned runner, hosts_own;
+  int status;
+  assert_true(kiln__spawn(&runner, (const char *[]){"/bin/true", NULL}, -1));
+  assert_int_equal(waitpid(runner.pid, NULL, 0), runner.pid);
+  assert_true(kiln__spawn(&hosts_own, (const char *[]){"/bin/true", NULL}, -1));
+  runner.pid = hosts_own.pid;
+  kiln__reap(&runner, 0);
+  assert_int_equal(waitpid(hosts_own.pid, &status, 0), hosts_own.pid);
+  assert_int_equal(status, 0);
+  kiln__disown(&hosts_own);
 }
