@@ -52,7 +52,7 @@ typedef enum kiln_type {
   KILN_LIST,    /* `size` values at `items` */
   KILN_TABLE,   /* `size` pairs of a key and a value at `items` */
   KILN_TENSOR,  /* To Lua: a DLTensor at `pointer`, which is read-only unless `integer` is 0 */
-  KILN_JOB      /* To Lua: the future of `job` */
+  KILN_JOB      /* To Lua: the future of `job`, which releasing that would cancel */
 } kiln_type;
 
 typedef struct kiln_value {
@@ -78,7 +78,7 @@ KILN_API const char *kiln_version(void);
 /* `settings` is NULL, or a NULL-ended list such as "jobs=4", "plugin_path=/a:/b". Engines share
  * nothing but their cache. */
 KILN_API kiln_engine *kiln_open(const char *const *settings, kiln_error **error);
-/* Releases its jobs too. */
+/* Releases its jobs too. In a callback it does nothing. */
 KILN_API void kiln_close(kiln_engine *engine);
 
 /* Requests: one thread may use each at a time. Mistakes in them fail their jobs. *************** */
@@ -86,7 +86,7 @@ KILN_API void kiln_close(kiln_engine *engine);
 KILN_API kiln_request *kiln_request_new(const char *backend);
 /* Sets an option from text, which is read as the option's type: "true", "30". */
 KILN_API void kiln_request_set(kiln_request *request, const char *option, const char *text);
-/* Adds an item to a list, or "KEY=VALUE" to a table. */
+/* Adds an item to a list, or "KEY=VALUE" to a table. A VALUE such as "64" is a number. */
 KILN_API void kiln_request_add(kiln_request *request, const char *option, const char *text);
 /* Sets an option to any value: nested lists, bytes, or jobs whose outputs it uses. */
 KILN_API void kiln_request_put(kiln_request *request, const char *option, const kiln_value *value);
@@ -126,7 +126,7 @@ KILN_API void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error);
 /* What a script or call returned first. For a request, a table of its artifact's "key", "digest",
  * "outcome", "log", "seconds" and "outputs". */
 KILN_API const kiln_value *kiln_result(kiln_job *job, kiln_error **error);
-/* Where an output is, and what it holds. NULL names the first. */
+/* Where an output is, and what it holds, aligned as by malloc. NULL names the first. */
 KILN_API const char *kiln_path(kiln_job *job, const char *output, kiln_error **error);
 KILN_API const void *kiln_bytes(kiln_job *job, const char *output, size_t *size,
                                 kiln_error **error);
@@ -141,8 +141,9 @@ KILN_API void *kiln_tag(const kiln_job *job);
 /* Callbacks *********************************************************************************** */
 
 /* A callback has the engine's turn, on any thread. It may use requests and the functions that
- * enqueue; the rest fail, but for kiln_wait on a finished job. It must not throw or longjmp. Its
- * arguments and `reply` last until it returns. */
+ * enqueue; the rest fail, for other engines too, but for kiln_wait on a finished job. It must not
+ * throw or longjmp; nor wait for a thread that is forking or taking its turn, as it would if it
+ * forked too. Its arguments and `reply` last until it returns. */
 typedef struct kiln_reply kiln_reply;
 typedef void kiln_callback(void *context, const kiln_value *arguments, size_t count,
                            kiln_reply *reply);

@@ -13,6 +13,22 @@ struct kiln_reply {
   kiln__buffer *text;
 };
 
+/* Set in a callback. Not _Thread_local: see base/environment.c. */
+static pthread_key_t calling;
+static bool has_key;
+
+__attribute__((constructor)) static void make_key(void) {
+  has_key = pthread_key_create(&calling, NULL) == 0;
+}
+
+__attribute__((destructor)) static void delete_key(void) {
+  if (has_key) pthread_key_delete(calling);
+}
+
+bool kiln__may_wait(const kiln_engine *engine) {
+  return !(engine && kiln__has_turn(engine)) && !(has_key && pthread_getspecific(calling));
+}
+
 static kiln__buffer *restart(kiln_reply *reply, bool ok) {
   kiln__buffer_free(reply->text);
   kiln__put_number(reply->text, ok);
@@ -36,7 +52,9 @@ static kiln__bytes call_back(kiln_engine *engine, kiln__reader in) {
   kiln_value *arguments = kiln__read_value(kiln__rest(in));
   if (!arguments) return kiln__text("");
   kiln_return(&reply, NULL);
+  if (has_key) pthread_setspecific(calling, engine);
   callback(context, arguments->items, arguments->size, &reply);
+  if (has_key) pthread_setspecific(calling, NULL);
   free(arguments);
   return reply.text->failed ? kiln__text("") : kiln__view(reply.text);
 }

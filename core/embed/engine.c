@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { SLEEP_MAX_SECONDS = 3600 };
@@ -22,11 +23,12 @@ static int new_eventfd(void) {
   return kiln__lift(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
+/* The C library's read and write would act on a cancellation, with the guard held. */
 static void set_eventfd(int fd, bool *is_set, bool wanted) {
-  eventfd_t count;
+  eventfd_t count = 1;
   if (*is_set == wanted) return;
   *is_set = wanted;
-  (void)(wanted ? eventfd_write(fd, 1) : eventfd_read(fd, &count));
+  syscall(wanted ? SYS_write : SYS_read, fd, &count, sizeof count);
 }
 
 void kiln__rouse(kiln_engine *engine) {
@@ -88,7 +90,7 @@ static void before_fork(void) {
   kiln_engine *each;
   pthread_mutex_lock(&registry);
   LIST_FOREACH(each, &engines, link) {
-    if (!kiln__has_turn(each)) pthread_mutex_lock(&each->turn);
+    if (!kiln__has_turn(each)) kiln__lock_turn(each);
   }
   LIST_FOREACH(each, &engines, link) pthread_mutex_lock(&each->guard);
 }
@@ -117,6 +119,7 @@ static void in_child(void) {
   LIST_FOREACH(each, &engines, link) {
     each->has_thread = false;
     each->interest = (kiln__interest){0};
+    pthread_mutex_init(&each->turnstile, NULL);
     init_condition(&each->finished);
     unshare_eventfd(each->alarm, &each->is_alarmed);
     unshare_eventfd(each->herald, &each->is_heralded);
@@ -132,6 +135,7 @@ __attribute__((constructor)) static void expect_forks(void) {
 static kiln_engine *new_engine(void) {
   kiln_engine *engine = calloc(1, sizeof *engine);
   if (!engine) return NULL;
+  pthread_mutex_init(&engine->turnstile, NULL);
   pthread_mutex_init(&engine->turn, NULL);
   pthread_mutex_init(&engine->guard, NULL);
   init_condition(&engine->finished);
@@ -162,15 +166,7 @@ static bool start(kiln_engine *engine, const char *const *settings, kiln_error *
   return ok;
 }
 
-kiln_engine *kiln_open(const char *const *settings, kiln_error **error) {
-  kiln_engine *engine = new_engine();
-  if (engine ? start(engine, settings, error) : kiln__fail_for_memory(error)) return engine;
-  kiln_close(engine);
-  return NULL;
-}
-
-void kiln_close(kiln_engine *engine) {
-  if (!engine || kiln__has_turn(engine)) return;
+static void destroy(kiln_engine *engine) {
   pthread_mutex_lock(&engine->guard);
   engine->is_closing = true;
   kiln__rouse(engine);
@@ -186,10 +182,33 @@ void kiln_close(kiln_engine *engine) {
   pthread_cond_destroy(&engine->finished);
   pthread_mutex_destroy(&engine->guard);
   pthread_mutex_destroy(&engine->turn);
+  pthread_mutex_destroy(&engine->turnstile);
   kiln__buffer_free(&engine->reply);
   kiln__unlink(&engine->linkage);
   free(engine->environment);
   free(engine);
+}
+
+kiln_engine *kiln_open(const char *const *settings, kiln_error **error) {
+  int cancellation;
+  if (!kiln__may_wait(NULL)) {
+    kiln__fail(error, "usage", KILN__IN_CALLBACK);
+    return NULL;
+  }
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  kiln_engine *engine = new_engine();
+  bool ok = engine ? start(engine, settings, error) : kiln__fail_for_memory(error);
+  if (engine && !ok) destroy(engine);
+  pthread_setcancelstate(cancellation, NULL);
+  return ok ? engine : NULL;
+}
+
+void kiln_close(kiln_engine *engine) {
+  int cancellation;
+  if (!engine || !kiln__may_wait(engine)) return;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  destroy(engine);
+  pthread_setcancelstate(cancellation, NULL);
 }
 
 const char *kiln_version(void) {

@@ -1,7 +1,8 @@
 /* An engine: a Lua state that threads take turns at, and a queue of orders for it.
  *
  * `turn` guards the state, and is held for as long as Lua runs. `guard` covers all else and is only
- * ever held briefly; whoever needs both takes `turn` first. */
+ * ever held briefly; whoever needs both takes `turn` first. The next in line for the turn holds
+ * `turnstile`, or else a thread that always has more to do would take it back before that woke. */
 #pragma once
 
 #include "base/wire.h"
@@ -14,7 +15,7 @@
 
 enum { KILN__SOURCES_MAX = 16 };
 
-#define KILN__IN_CALLBACK "a callback cannot wait for its engine: it may only enqueue"
+#define KILN__IN_CALLBACK "a callback cannot wait for an engine: it may only enqueue"
 
 /* A message that waits for its turn. */
 typedef struct kiln__order {
@@ -55,7 +56,7 @@ typedef struct {
 
 struct kiln_engine {
   kiln__linkage linkage;
-  pthread_mutex_t turn, guard;
+  pthread_mutex_t turnstile, turn, guard;
   _Atomic pthread_t owner; /* of the turn */
   void *state;
   char **environment;
@@ -81,6 +82,7 @@ bool kiln__have_thread(kiln_engine *engine);
 
 /* turns.c */
 bool kiln__has_turn(const kiln_engine *engine);
+void kiln__lock_turn(kiln_engine *engine);
 /* Carries out the orders and whatever else is due. Unless it `waits`, only if the turn is free. */
 void kiln__work(kiln_engine *engine, bool waits);
 /* Adds an order. False if there is no memory or thread for it. */
@@ -102,3 +104,6 @@ void kiln__free_job(kiln_job *job);
 
 /* callbacks.c */
 kiln__upcall kiln__answer_lua;
+/* False for a thread that has its turn, or is in any engine's callback: that might wait for one
+ * that waits for it. `engine` may be NULL. */
+bool kiln__may_wait(const kiln_engine *engine);

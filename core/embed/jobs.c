@@ -66,7 +66,7 @@ kiln_job *kiln__start_job(kiln_engine *engine, const char *verb, kiln__buffer *r
   kiln__buffer_free(rest);
   if (!job) return NULL;
   bool ok = !job->start.message.failed && !job->release.message.failed;
-  if (ok && is_direct && kiln__has_turn(engine))
+  if (ok && is_direct && !kiln__may_wait(engine))
     refuse_in_callback(job);
   else if (ok)
     ok = (is_direct ? kiln__perform : kiln__enqueue)(engine, &job->start);
@@ -149,7 +149,7 @@ kiln_status kiln_wait(kiln_job *job, double seconds, kiln_error **error) {
   if (!job) return refuse(error, "system", "there was no memory or thread for a job");
   kiln_status status = await(job, 0);
   if (status == KILN_PENDING && seconds != 0) {
-    if (kiln__has_turn(job->engine)) return refuse(error, "usage", KILN__IN_CALLBACK);
+    if (!kiln__may_wait(job->engine)) return refuse(error, "usage", KILN__IN_CALLBACK);
     if (seconds < 0) kiln__work(job->engine, false);
     status = await(job, seconds >= 0 && seconds < WAIT_MAX_SECONDS ? seconds : WAIT_MAX_SECONDS);
   }

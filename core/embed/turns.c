@@ -18,9 +18,15 @@ bool kiln__has_turn(const kiln_engine *engine) {
   return pthread_equal(atomic_load_explicit(&engine->owner, memory_order_relaxed), pthread_self());
 }
 
+void kiln__lock_turn(kiln_engine *engine) {
+  pthread_mutex_lock(&engine->turnstile);
+  pthread_mutex_lock(&engine->turn);
+  pthread_mutex_unlock(&engine->turnstile);
+}
+
 static bool enter(kiln_engine *engine, visit *saved, bool waits) {
   if (waits)
-    pthread_mutex_lock(&engine->turn);
+    kiln__lock_turn(engine);
   else if (pthread_mutex_trylock(&engine->turn) != 0)
     return false;
   atomic_store_explicit(&engine->owner, pthread_self(), memory_order_relaxed);
@@ -55,6 +61,10 @@ static void adopt_environment(kiln_engine *engine, kiln__order *order) {
   free(engine->environment);
   engine->environment = order->environment;
   order->environment = NULL;
+  kiln__buffer news = {0};
+  kiln__put_text(&news, "environment");
+  tell(engine, kiln__view(&news), &(kiln__reader){0});
+  kiln__buffer_free(&news);
 }
 
 static kiln__order *next_order(kiln_engine *engine) {
@@ -164,7 +174,7 @@ kiln_value *kiln__ask(kiln_engine *engine, kiln__buffer *message, kiln_error **e
   kiln_value *value = NULL;
   if (message->failed) {
     kiln__fail_for_memory(error);
-  } else if (kiln__has_turn(engine)) {
+  } else if (!kiln__may_wait(engine)) {
     kiln__fail(error, "usage", KILN__IN_CALLBACK);
   } else {
     enter(engine, &saved, true);

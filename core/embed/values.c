@@ -123,6 +123,7 @@ static kiln_value take_value(kiln__reader *from, kiln_value **spare) {
   return value;
 }
 
+/* A lone text is moved to the start of the copy, which two values leave as aligned as the block. */
 kiln_value *kiln__read_value(kiln__bytes encoded) {
   size_t count = count_items(kiln__read(encoded), true) + 1;
   kiln_value *block = malloc(count * sizeof *block + encoded.size), *spare;
@@ -131,6 +132,7 @@ kiln_value *kiln__read_value(kiln__bytes encoded) {
   kiln__reader in = kiln__read(encoded);
   spare = block + 1;
   *block = take_value(&in, &spare);
+  if (block->type == KILN_TEXT) block->text = memmove(block + count, block->text, block->size + 1);
   return block;
 }
 

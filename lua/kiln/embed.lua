@@ -4,7 +4,7 @@
 --   "submit" or "load", id, address, backend, edit..., folder
 --   "run", id, address, text, arguments                 "symbol", "path" or "bytes", id, [name]
 --   "call", id, address, callee's id, member, arguments "result", id
---   "define" or "on", name, callback, context
+--   "define" or "on", name, callback, context             "environment", when that has changed
 --
 -- Each is answered with 1 and a value, or with 0 and the texts of an error. An empty message turns
 -- the loop, and is answered with 1, the seconds until it is next due, and the descriptors to watch.
@@ -24,11 +24,14 @@ local loop = require "kiln.loop"
 local options = require "kiln.options"
 local tasks = require "kiln.tasks"
 local values = require "kiln.embed.values"
+local variables = require "kiln.embed.variables"
 
 local M = {}
 
 local upcall ---@type fun(message: string): string
 local VERBS = {} ---@type table<string, fun(message: any[]): any>
+
+VERBS.environment = variables.refresh
 
 function VERBS.open(message)
   local settings = { progress = false }
@@ -149,6 +152,7 @@ end
 ---@return fun(message: string): string
 function M.attach(host)
   upcall, jobs.upcall = host, host
+  variables.install()
   kiln.on("warning", function() end) -- With no listener, it would be printed.
   rawset(os, "exit", function()
     error("a script may not end its host", 2)

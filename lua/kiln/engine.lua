@@ -187,7 +187,8 @@ function M.start(backend, request, given)
   if not scope.used then return tasks.start_in(scope, begin, backend, request) end
   local made =
     { backend = backend, request = request, given = plain.deep_copy(given), patch = scope.patch }
-  made.future = tasks.start_in({ patch = scope.patch }, begin, backend, request)
+  local uncollected = { patch = scope.patch, variables = scope.variables }
+  made.future = tasks.start_in(uncollected, begin, backend, request)
   table.insert(scope.used, made)
   return made.future
 end

@@ -149,6 +149,14 @@ end
 local LISTS = { list = true, paths = true, items = true }
 local BOOLEANS = { ["true"] = true, ["false"] = false }
 
+--- A number, where that would be written the same way again: "4", but not "04" or "4.0".
+---@param text string
+---@return number|string
+local function number_or_text(text)
+  local number = text:find "^%-?%d" and tonumber(text)
+  return number and plain.digits(number) == text and number or text
+end
+
 --- Gives an option as text, for callers that have no other type. A list gains it as an item, and a
 --- table as "KEY=VALUE".
 ---@param given table
@@ -163,7 +171,7 @@ function M.add_text(given, backend, name, text)
     if LISTS[kind] or not key then
       table.insert(given[name], text)
     else
-      given[name][key] = value
+      given[name][key] = number_or_text(value)
     end
   elseif kind == "boolean" and BOOLEANS[text] ~= nil then
     given[name] = BOOLEANS[text]

@@ -1,5 +1,6 @@
 -- Dynamic scopes: what a piece of code, and every task that it starts, runs under.
 local lines = require "kiln.lines"
+local plain = require "kiln.plain"
 
 local M = {}
 
@@ -13,6 +14,7 @@ local M = {}
 ---@class kiln.Scope
 ---@field patch? table<string, any> settings that are patched
 ---@field used? kiln.Made[] where a memo collects the requests made
+---@field variables? kiln.Variables in a host, its environment when it asked for this work
 
 local MAIN = {}
 local scopes = setmetatable({ [MAIN] = {} }, { __mode = "k" }) ---@type table<any, kiln.Scope>
@@ -21,6 +23,12 @@ local innermost = MAIN ---@type any the task whose own coroutines have no scope 
 ---@return kiln.Scope
 function M.current()
   return scopes[coroutine.running() or MAIN] or scopes[innermost]
+end
+
+--- Replaces the scope that new work starts in. Tasks that have started keep theirs.
+---@param scope kiln.Scope
+function M.set_outermost(scope)
+  scopes[MAIN] = scope
 end
 
 ---@param outer any
@@ -64,7 +72,7 @@ end
 ---@return any ...
 function M.with(field, value, body, ...)
   local thread, current = coroutine.running() or MAIN, M.current()
-  local outer, scope = scopes[thread], { patch = current.patch, used = current.used }
+  local outer, scope = scopes[thread], plain.copy(current)
   scopes[thread], scope[field] = scope, value
   return restore(thread, outer, xpcall(body, lines.traceback, ...))
 end

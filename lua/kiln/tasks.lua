@@ -103,6 +103,11 @@ function Task:await(future, seconds)
   return true
 end
 
+--- A spare coroutine still holds what its last task was given, which keeps that from collection.
+function M.drop_spares()
+  spares = {}
+end
+
 --- The task that is running, if any.
 ---@return kiln.Task?
 function M.current()

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-enum { SCENARIOS_MAX = 64 };
+enum { SCENARIOS_MAX = 128 };
 
 _Thread_local kiln_error *error;
 

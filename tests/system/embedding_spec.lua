@@ -2,7 +2,9 @@
 local disk = require "support.disk"
 local hosts = require "support.hosts"
 local process = require "support.process"
+local toolchains = require "support.toolchains"
 
+local needing = toolchains.needing(it, pending)
 local box = require "support.sandbox"(before_each, after_each)
 
 local folder = disk.temporary_folder()
@@ -25,7 +27,7 @@ for label, build in pairs {
 } do
   describe("a host, " .. label .. ",", function()
     local path, tree = folder .. "/host" .. build[1]:sub(2), disk.tree .. build[1]
-    hosts.build(path, tree, "host.c", "interface.c", "guest.c", build[2])
+    hosts.build(path, tree, "host.c", "interface.c", "guest.c", "adversity.c", build[2])
     local command = build[1] == "/threads" and { "setarch", "-R", path } or { path }
     for name in process.run(command):gmatch "%S+" do
       local is_beyond = false
@@ -89,6 +91,16 @@ describe("a host that links", function()
       :wait()
     assert.matches("exports another Lua, and its sanitizer forbids", ended.stderr)
   end)
+end)
+
+describe("a host reaches", function()
+  local path = hosts.build(folder .. "/backends", disk.tree, "host.c", "backends.c")
+  for name in process.run({ path }):gmatch "%S+" do
+    local toolchain = name:match "^%l+"
+    needing(toolchain)(name:gsub("_", " "), function()
+      passes({ path, name }, { KILN_PYTHON = toolchains.python(toolchain) })
+    end)
+  end
 end)
 
 it("the manual's C programs print 3", function()

@@ -8,8 +8,8 @@
 #include <lualib.h>
 #include <stdlib.h>
 
-static const char START[] = "local prefix, core, upcall, getenv = ...\n"
-                            "package.preload['kiln.native'], os.getenv = core, getenv\n"
+static const char START[] = "local prefix, core, upcall = ...\n"
+                            "package.preload['kiln.native'] = core\n"
                             "package.path = prefix .. '/share/lua/5.1/?.lua;' .. package.path\n"
                             "for _, field in ipairs { 'path', 'cpath' } do\n"
                             "  package[field] = package[field]:gsub('%f[^;%z]%./[^;]*;', '')\n"
@@ -32,16 +32,6 @@ static int call_host(lua_State *L) {
   return 1;
 }
 
-static int get_variable(lua_State *L) {
-  kiln__bytes name = kiln__check_bytes(L, 1);
-  char **each = kiln__environment();
-  while (*each && !(**each == *name.at && strncmp(*each, name.at, name.size) == 0 &&
-                    (*each)[name.size] == '='))
-    each++;
-  lua_pushstring(L, *each ? *each + name.size + 1 : NULL);
-  return 1;
-}
-
 static void start(lua_State *L, state *self) {
   luaL_openlibs(L);
   if (luaL_loadbuffer(L, START, sizeof START - 1, "=kiln")) lua_error(L);
@@ -49,8 +39,7 @@ static void start(lua_State *L, state *self) {
   lua_pushcfunction(L, luaopen_kiln_core);
   lua_pushlightuserdata(L, self);
   lua_pushcclosure(L, call_host, 1);
-  lua_pushcfunction(L, get_variable);
-  lua_call(L, 4, 1);
+  lua_call(L, 3, 1);
   lua_setfield(L, LUA_REGISTRYINDEX, HANDLER);
   self->is_started = true;
 }

@@ -5,6 +5,7 @@ local errors = require "kiln.errors"
 local futures = require "kiln.futures"
 local library = require "kiln.library"
 local loop = require "kiln.loop"
+local tasks = require "kiln.tasks"
 local values = require "kiln.embed.values"
 
 local M = {}
@@ -70,6 +71,7 @@ end
 
 local function collect()
   will_collect = false
+  tasks.drop_spares()
   collectgarbage()
   collectgarbage()
 end
@@ -84,7 +86,8 @@ function M.release(id)
   job.future:cancel()
   if job.ending then job.ending:cancel() end
   local held = job.loaded or job.future:try()
-  if job.loaded and library.behind(held) then return library.close(held) end
+  local is_library = type(job.loaded) == "table" and library.behind(held)
+  if is_library then return library.close(held) end
   local may_hold_code = HOLDERS[type(held)] and not artifacts.is_artifact(held)
   if may_hold_code and not will_collect then loop.after(COLLECT_AFTER, collect, true) end
   will_collect = will_collect or may_hold_code

@@ -159,6 +159,14 @@ function M.write_list(...)
   return item
 end
 
+--- It cannot fail, or the host would never hear that a job had ended.
+---@param value any
+---@return string
+local function text_of(value)
+  local _, text = pcall(tostring, value)
+  return type(text) == "string" and text or "an error that cannot be shown"
+end
+
 ---@param failure any
 ---@return string kind
 ---@return string message
@@ -166,13 +174,11 @@ end
 ---@return string log
 function M.failure_texts(failure)
   if errors.is_error(failure) then
-    return tostring(failure.kind),
-      tostring(failure.message),
-      failure.command or "",
-      failure.log or ""
+    local command, log = text_of(failure.command or ""), text_of(failure.log or "")
+    return text_of(failure.kind), text_of(failure.message), command, log
   end
   local is_described = type(failure) == "table" and type(rawget(failure, "message")) == "string"
-  return "script", is_described and failure.message or select(2, pcall(tostring, failure)), "", ""
+  return "script", is_described and failure.message or text_of(failure), "", ""
 end
 
 return M
