@@ -170,13 +170,13 @@ describe("it serves a host that", function()
       kiln.config.idle = 0.05
       jobs.submit("b"):wait()
       jobs.await_death(jobs.runner_of(self))
-      local files = {}
-      repeat local file = io.open "/dev/null" table.insert(files, file) until not file
+      local resource = require "posix.sys.resource"
+      resource.setrlimit(resource.RLIMIT_NOFILE, { rlim_cur = 4, rlim_max = 64 })
       unistd.close(0) unistd.close(2)
       local starved = jobs.fate(jobs.submit "c")
-      for _, file in ipairs(files) do file:close() end
+      resource.setrlimit(resource.RLIMIT_NOFILE, { rlim_cur = 64, rlim_max = 64 })
       print(starved, jobs.fate(jobs.submit "d"))]]
-    local host = box:host(script, { wrapper = { "prlimit", "--nofile=64" } })
+    local host = box:host(script)
     assert.equal("system\tcompiled", host:output(30))
   end)
 end)
