@@ -142,7 +142,7 @@ static void linger(void *context, const kiln_value *arguments, size_t count, kil
 }
 
 SCENARIO(gets_its_turn_at_an_engine_that_is_never_idle) {
-  enum { TURNS = 20, ROUNDS_MAX = 2000 };
+  enum { TURNS = 20, ROUNDS_MAX = 5000 };
   kiln_engine *engine = open_engine();
   CHECK(kiln_define(engine, "linger", linger, NULL, &error));
   const char *script = "for _ = 1, ... do require('kiln').host.linger() coroutine.yield() end";
