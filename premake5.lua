@@ -90,6 +90,24 @@ targetprefix ""
 buildoptions(pkg_config "--cflags luajit")
 uses_core "lmdb"
 
+-- A module for each client library, which only the courier loads.
+for name, libraries in pairs {
+  courier = "libzstd libcrypto lmdb",
+  http = "libcurl",
+  redis = "hiredis",
+} do
+  c_target(
+    "remote-" .. name,
+    "SharedLib",
+    "lib/kiln/remote",
+    { "core/bind/bind.c", "core/bind/" .. name .. "/*.c" }
+  )
+  targetname(name)
+  targetprefix ""
+  buildoptions(pkg_config "--cflags luajit")
+  uses_core(libraries)
+end
+
 target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/guard.cpp" })
 language "C++"
 buildoptions { "-std=c++17 -g0 -fno-sanitize=all" }

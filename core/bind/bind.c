@@ -52,14 +52,3 @@ void kiln__set_number(lua_State *L, const char *field, double value) {
   lua_pushnumber(L, value);
   lua_setfield(L, -2, field);
 }
-
-int luaopen_kiln_core(lua_State *L) {
-  lua_newtable(L);
-  kiln__set_bytes(L, "version", kiln__text(KILN_VERSION));
-  kiln__bind_system(L);
-  kiln__bind_codec(L);
-  kiln__bind_store(L);
-  kiln__bind_client(L);
-  kiln__bind_loader(L);
-  return 1;
-}

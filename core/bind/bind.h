@@ -1,6 +1,7 @@
 /* What the files of the Lua binding share. lua/kiln/core.lua documents what they export. */
 #pragma once
 
+#include "inputs/snapshot.h"
 #include "kiln.h"
 #include "store/entry.h"
 
@@ -17,9 +18,10 @@ void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);
 
-extern const luaL_Reg kiln__ENTRY_METHODS[];
+extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__CRATE_METHODS[];
 /* The store whose method was called. */
 kiln__store *kiln__check_store(lua_State *L);
+kiln__snapshot *kiln__check_snapshot(lua_State *L);
 
 /* Adds methods to a class, making it if it is new. */
 void kiln__define_class(lua_State *L, const char *name, const luaL_Reg *methods);

@@ -9,9 +9,11 @@ static kiln__client *check_client(lua_State *L) {
 }
 
 static int start_runner(lua_State *L) {
-  const char *helper = luaL_checkstring(L, 1), *folder = luaL_checkstring(L, 2);
+  const char *argv[8] = {luaL_checkstring(L, 1)};
+  for (int i = 1; i < lua_gettop(L) && i + 1 < (int)KILN__COUNT(argv); i++)
+    argv[i] = luaL_checkstring(L, i + 1);
   kiln__client *client = kiln__new_object(L, RUNNER, sizeof *client);
-  return kiln__client_start(client, helper, folder) ? 1 : kiln__push_result(L, false);
+  return kiln__client_start(client, argv) ? 1 : kiln__push_result(L, false);
 }
 
 static int stop(lua_State *L) {

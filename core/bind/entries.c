@@ -34,6 +34,7 @@ static int describe(lua_State *L) {
   kiln__path folder;
   lua_createtable(L, 0, 16);
   kiln__set_bytes(L, "key", kiln__raw(&entry.id.key));
+  kiln__set_bytes(L, "variant", kiln__raw(&entry.id.variant));
   kiln__set_bytes(L, "folder",
                   kiln__text(kiln__entry_folder(kiln__check_store(L), entry.id, folder)));
   kiln__set_bytes(L, "verdict", kiln__text(VERDICTS[entry.verdict]));
@@ -120,13 +121,13 @@ static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes tex
   bool ok =
       kiln__store_mkdir(store, folder) && kiln__write_file(kiln__join(file, folder, "text"), text);
   entry->bytes = kiln__seal(store, folder) + entry->log.size;
-  return ok && kiln__publish(store, entry, folder, kiln__text(""));
+  ok = ok && kiln__publish(store, entry, folder, kiln__text(""));
+  kiln__remove_tree(folder);
+  return ok;
 }
 
-/* Takes key, variant, backend, log, outputs, text, seconds, max bytes and max entries. */
+/* Takes key, variant, backend, log, outputs, text and seconds. */
 static int keep(lua_State *L) {
-  kiln__store *store = kiln__check_store(L);
-  kiln__path scratch;
   kiln__entry entry = {.id = {kiln__check_digest(L, 2), kiln__check_digest(L, 3)},
                        .basis = KILN__WATCHED,
                        .inputs = kiln__read(kiln__text("")),
@@ -137,10 +138,7 @@ static int keep(lua_State *L) {
                        .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
                        .reason = "",
                        .name = ""};
-  kiln__bounds bounds = {(uint64_t)luaL_checknumber(L, 9), (uint64_t)luaL_checknumber(L, 10)};
-  lua_pushboolean(L, publish_text(store, &entry, kiln__check_bytes(L, 7)));
-  kiln__keep_within(store, bounds);
-  if (kiln__scratch(store, scratch)) kiln__remove_tree(scratch);
+  lua_pushboolean(L, publish_text(kiln__check_store(L), &entry, kiln__check_bytes(L, 7)));
   return 1;
 }
 

@@ -1,4 +1,4 @@
-/* The store and holds on its keys, as Lua objects. Its methods on entries are in entries.c. */
+/* The store and holds on its keys, as Lua objects. More are in entries.c and crates.c. */
 #include "bind/bind.h"
 #include "inputs/lookup.h"
 #include "inputs/vigil.h"
@@ -23,6 +23,10 @@ static cache *check_cache(lua_State *L) {
 
 kiln__store *kiln__check_store(lua_State *L) {
   return &check_cache(L)->store;
+}
+
+kiln__snapshot *kiln__check_snapshot(lua_State *L) {
+  return &check_cache(L)->snapshot;
 }
 
 static int open_store(lua_State *L) {
@@ -102,9 +106,8 @@ static int repairs(lua_State *L) {
 }
 
 static bool prune_and_delete(kiln__store *store, kiln__bounds bounds) {
-  kiln__path scratch;
   bool ok = kiln__prune(store, bounds);
-  if (kiln__scratch(store, scratch)) kiln__remove_tree(scratch);
+  kiln__empty_trash(store);
   return ok;
 }
 
@@ -193,6 +196,7 @@ void kiln__bind_store(lua_State *L) {
       {"release", release_hold}, {"__gc", release_hold}, {NULL, NULL}};
   kiln__define_class(L, STORE, METHODS);
   kiln__define_class(L, STORE, kiln__ENTRY_METHODS);
+  kiln__define_class(L, STORE, kiln__CRATE_METHODS);
   kiln__define_class(L, HOLD, HOLD_METHODS);
   lua_pushcfunction(L, open_store);
   lua_setfield(L, -2, "open_store");

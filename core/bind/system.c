@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/environment.h"
 #include "bind/bind.h"
+#include "remote/network.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -88,6 +89,11 @@ static int kind(lua_State *L) {
   return 1;
 }
 
+static int is_on_network(lua_State *L) {
+  lua_pushboolean(L, kiln__is_on_network(luaL_checkstring(L, 1)));
+  return 1;
+}
+
 static bool add_name(void *names, const char *path, const char *name) {
   (void)path;
   kiln__put_text(names, name);
@@ -125,6 +131,7 @@ void kiln__bind_system(lua_State *L) {
       {"real_path", real_path},
       {"temporary_folder", temporary_folder},
       {"kind", kind},
+      {"is_on_network", is_on_network},
       {"list", list},
       {"copy", copy},
       {"remove", remove_tree},

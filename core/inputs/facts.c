@@ -7,6 +7,18 @@ void kiln__put_fact(kiln__buffer *facts, kiln__bytes path, kiln__fact fact) {
   kiln__put_bytes(facts, (kiln__bytes){(const char *)&fact, sizeof fact});
 }
 
+bool kiln__put_portable_facts(kiln__buffer *out, kiln__bytes facts) {
+  kiln__reader in = kiln__read(facts);
+  while (kiln__more(&in)) {
+    kiln__fact fact;
+    kiln__bytes path = kiln__take_bytes(&in);
+    kiln__take_fixed(&in, &fact, sizeof fact);
+    if (fact.claim != KILN__PROGRAM) fact.hint = 0;
+    kiln__put_fact(out, path, fact);
+  }
+  return !in.bad && !out->failed;
+}
+
 kiln__digest kiln__facts_id(kiln__bytes facts) {
   kiln__buffer plain = {0};
   for (kiln__reader in = kiln__read(facts); kiln__more(&in);) {

@@ -20,6 +20,8 @@ typedef struct {
 } kiln__fact;
 
 void kiln__put_fact(kiln__buffer *facts, kiln__bytes path, kiln__fact fact);
+/* Puts them without the hints that mean nothing on another machine. False if they are malformed. */
+bool kiln__put_portable_facts(kiln__buffer *out, kiln__bytes facts);
 kiln__digest kiln__facts_id(kiln__bytes facts);
 /* Returns the path of the first fact that no longer holds, or NULL. Brings hints up to date, and
  * sets `improved` if that will spare the next check from reading a file. */

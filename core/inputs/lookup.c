@@ -27,6 +27,28 @@ static bool set_stands(kiln__snapshot *snapshot, const char *search_path, kiln__
   return known && *known == STANDS;
 }
 
+bool kiln__export_facts(kiln__store *store, kiln__digest id, kiln__buffer *sets) {
+  kiln__buffer facts = {0}, portable = {0};
+  bool ok = kiln__fetch(store, KILN__FACTS, id, &facts) &&
+            kiln__put_portable_facts(&portable, kiln__view(&facts));
+  kiln__put_bytes(sets, kiln__view(&portable));
+  kiln__buffer_free(&facts);
+  kiln__buffer_free(&portable);
+  return ok;
+}
+
+bool kiln__admit_facts(kiln__snapshot *snapshot, const char *search_path, kiln__bytes set) {
+  kiln__buffer facts = {0};
+  kiln__digest id = kiln__facts_id(set);
+  bool improved = false;
+  bool stands = check_set(snapshot, search_path, id) ||
+                (kiln__put_portable_facts(&facts, set) &&
+                 !kiln__check_facts(snapshot, search_path, &facts, &improved) &&
+                 kiln__deposit(snapshot->store, KILN__FACTS, id, kiln__view(&facts)));
+  kiln__buffer_free(&facts);
+  return stands;
+}
+
 static bool is_current(kiln__snapshot *snapshot, kiln__query query, kiln__entry entry) {
   if (entry.basis < query.basis) return false;
   while (kiln__more(&entry.inputs))

@@ -15,3 +15,8 @@ kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__byte
 /* The same for a key. The record lies in `room`. */
 kiln__bytes kiln__lookup(kiln__snapshot *snapshot, kiln__query query, kiln__digest key,
                          kiln__buffer *room);
+
+/* Puts one of the store's sets of facts, as a text for another machine. */
+bool kiln__export_facts(kiln__store *store, kiln__digest id, kiln__buffer *sets);
+/* Whether a set from another machine holds here. If so, the store now has it. */
+bool kiln__admit_facts(kiln__snapshot *snapshot, const char *search_path, kiln__bytes set);

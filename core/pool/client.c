@@ -11,11 +11,10 @@ enum { CHUNK = 1 << 16, FAREWELL_SECONDS = 5 };
 /* A signal that comes just before the wait, or to another thread, does not end it. */
 enum { WAIT_MAX_SECONDS = 1 };
 
-bool kiln__client_start(kiln__client *client, const char *helper, const char *folder) {
+bool kiln__client_start(kiln__client *client, const char *const argv[]) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
   int ours = kiln__lift(ends[0]), theirs = kiln__lift(ends[1]);
-  const char *argv[] = {helper, "serve", folder, NULL};
   kiln__spawned runner;
   bool ok = ours >= 0 && theirs >= 0 && kiln__spawn(&runner, argv, theirs);
   if (theirs >= 0) close(theirs);

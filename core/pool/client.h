@@ -15,7 +15,7 @@ typedef struct {
 
 typedef enum { KILN__RECEIVED, KILN__SILENT, KILN__LOST } kiln__reception;
 
-bool kiln__client_start(kiln__client *client, const char *helper, const char *folder);
+bool kiln__client_start(kiln__client *client, const char *const argv[]);
 /* Lets the runner end its jobs and clear up. In a forked child, only lets go of the parent's. */
 void kiln__client_stop(kiln__client *client);
 /* Returns false if the runner is gone, which `receive` goes on to report. */

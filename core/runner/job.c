@@ -70,16 +70,6 @@ static void list_inputs(const kiln__attempt *attempt, kiln__bytes facts, kiln__b
   kiln__append(inputs, inherited.at, inherited.size);
 }
 
-/* Equal results share a folder, and no folder's name is ever reused for other content: the dynamic
- * loader would hand back the old code. */
-static kiln__digest variant_of(const kiln__entry *entry) {
-  if (entry->basis == KILN__NO_BASIS) return kiln__unique();
-  kiln__digest parts[] = {kiln__hash(kiln__rest(entry->inputs)),
-                          kiln__hash(kiln__rest(entry->outputs)),
-                          {{entry->verdict, entry->basis}}};
-  return kiln__hash((kiln__bytes){(const char *)parts, sizeof parts});
-}
-
 static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln__basis basis,
                             kiln__bytes inputs) {
   kiln__entry entry = {.id.key = self->job.key,
@@ -96,7 +86,7 @@ static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln
                        .log = kiln__view(&attempt->log),
                        .backend = self->job.backend,
                        .name = self->job.name};
-  entry.id.variant = variant_of(&entry);
+  entry.id.variant = kiln__variant_of(&entry);
   return entry;
 }
 

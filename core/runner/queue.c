@@ -26,7 +26,6 @@ typedef enum { MOVED_ON, STEPPED_ASIDE, NO_ROOM, NO_TOKEN, NO_SLOT } outcome;
 void kiln__queue_init(kiln__queue *queue, kiln__store *store, void (*reply)(double, kiln__bytes)) {
   queue->store = queue->slots.store = queue->snapshot.store = store;
   queue->reply = reply;
-  queue->jobserver = kiln__jobserver_join(getenv("MAKEFLAGS"), getppid());
   TAILQ_INIT(&queue->waiting.order);
   TAILQ_INIT(&queue->running);
   uv_timer_init(uv_default_loop(), &queue->retry);

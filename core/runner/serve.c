@@ -84,12 +84,13 @@ static void on_termination(uv_signal_t *handle, int signal) {
   wind_down();
 }
 
-int kiln__serve_main(const char *folder, const char *helper) {
+int kiln__serve_main(const char *folder, const char *helper, pid_t customer) {
   uv_loop_t *loop = uv_default_loop();
   runner.host_pid = getppid();
   if (!loop || !kiln__store_open(&runner.store, folder, helper)) return EXIT_FAILURE;
   kiln__store_recover(&runner.store);
   kiln__queue_init(&runner.queue, &runner.store, reply);
+  runner.queue.jobserver = kiln__jobserver_join(getenv("MAKEFLAGS"), customer);
   uv_timer_init(loop, &runner.check);
   uv_timer_start(&runner.check, on_check, CHECK_MILLISECONDS, CHECK_MILLISECONDS);
   uv_signal_init(loop, &runner.termination);

@@ -1,5 +1,8 @@
 /* The runner: serves one host, on the socket that is its standard input. */
 #pragma once
 
+#include <sys/types.h>
+
 /* Returns when the host has gone, or has left it idle. */
-int kiln__serve_main(const char *folder, const char *helper);
+/* `customer` is the process that the jobs are for, and whose make has the jobserver. */
+int kiln__serve_main(const char *folder, const char *helper, pid_t customer);

@@ -43,6 +43,14 @@ bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
   return !in.bad && verdict <= KILN__TIMED_OUT && basis <= KILN__WATCHED;
 }
 
+kiln__digest kiln__variant_of(const kiln__entry *entry) {
+  if (entry->basis == KILN__NO_BASIS) return kiln__unique();
+  kiln__digest parts[] = {kiln__hash(kiln__rest(entry->inputs)),
+                          kiln__hash(kiln__rest(entry->outputs)),
+                          {{entry->verdict, entry->basis}}};
+  return kiln__hash((kiln__bytes){(const char *)parts, sizeof parts});
+}
+
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder) {
   kiln__hex key, variant;
   return kiln__format(folder, "%s/objects/%s-%s", store->root, kiln__to_hex(key, id.key),

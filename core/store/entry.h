@@ -37,6 +37,9 @@ typedef struct {
 
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry);
 bool kiln__entry_read(kiln__bytes record, kiln__entry *entry);
+/* Equal results share a folder, and no folder's name is ever reused for other content: the dynamic
+ * loader would hand back the old code. */
+kiln__digest kiln__variant_of(const kiln__entry *entry);
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder);
 /* Whether the entry's outputs are as they were stored. */
 bool kiln__entry_is_intact(kiln__store *store, const kiln__entry *entry);

@@ -40,12 +40,22 @@ static bool exceeds(const kiln__totals *totals, kiln__bounds bounds) {
   return totals->bytes > bounds.bytes || totals->entries > bounds.entries;
 }
 
+static bool find_trash(kiln__store *store, kiln__path trash) {
+  kiln__path scratch;
+  return kiln__scratch(store, scratch) && kiln__join(trash, scratch, "trash")[0];
+}
+
 void kiln__discard(kiln__store *store, const char *folder) {
-  kiln__path scratch, trash;
+  kiln__path trash, place;
   kiln__hex name;
-  if (!kiln__scratch(store, scratch) ||
-      rename(folder, kiln__join(trash, scratch, kiln__to_hex(name, kiln__unique()))) != 0)
+  if (!find_trash(store, trash) || !kiln__store_mkdir(store, trash) ||
+      rename(folder, kiln__join(place, trash, kiln__to_hex(name, kiln__unique()))) != 0)
     kiln__remove_tree(folder);
+}
+
+void kiln__empty_trash(kiln__store *store) {
+  kiln__path trash;
+  if (find_trash(store, trash)) kiln__remove_tree(trash);
 }
 
 /* A folder in objects/, under its path. */

@@ -22,5 +22,7 @@ bool kiln__read_totals(kiln__store *store, kiln__totals *totals);
 bool kiln__prune(kiln__store *store, kiln__bounds bounds);
 /* Prunes if the store has outgrown `bounds`, and by enough that this is rare. */
 void kiln__keep_within(kiln__store *store, kiln__bounds bounds);
-/* Takes a folder out of the store in one step. It is deleted with this process's scratch. */
+/* Takes a folder out of the store in one step. It is deleted with the trash, or else with
+ * the rest of this process's scratch. */
 void kiln__discard(kiln__store *store, const char *folder);
+void kiln__empty_trash(kiln__store *store);

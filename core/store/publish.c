@@ -106,7 +106,7 @@ static void add_to_index(kiln__store *store, const kiln__entry *entry, kiln__byt
   if (table == KILN__ENTRIES) {
     kiln__digest set = kiln__take_digest(&inputs);
     make_room_beside(store, entry->id.key);
-    if (!inputs.bad) kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
+    if (!inputs.bad && facts.at) kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
   }
   kiln__entry_write(&record, entry);
   if (!record.failed) kiln__put(index, table, id, kiln__view(&record));

@@ -24,7 +24,7 @@ local M = {}
 ---@class kiln.Artifact
 ---@field key string
 ---@field digest string of the outputs
----@field outcome "compiled"|"cached"
+---@field outcome "compiled"|"cached"|"remote"
 ---@field log string what the steps printed
 ---@field name? string
 ---@field backend string

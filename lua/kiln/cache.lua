@@ -24,6 +24,7 @@ M.is_lone = false
 ---@field repairs integer
 
 local opened = {} ---@type table<string, kiln.Cache> Kept for good, as holds point into them.
+local shared = {} ---@type table<string, string> the URLs of those that are on a network
 local private ---@type kiln.Cache?
 local batch ---@type kiln.Future?
 local joined = 0
@@ -76,13 +77,18 @@ local function private_cache()
   error(errors.new("system", format, private_folder(), reason))
 end
 
---- The cache that the settings name. If it cannot be opened, a private one takes its place.
+--- The cache that the settings name. If it cannot be opened, or is on a network, where its index
+--- would be unsafe, a private one takes its place.
 ---@return kiln.Cache
 function M.current()
   local folder = config.values.cache_dir
   if opened[folder] then return opened[folder] end
   for _, complaint in ipairs(config.misspelt_variables()) do
     events.warn("%s", complaint)
+  end
+  if core.is_on_network(folder) then
+    opened[folder], shared[folder] = private_cache(), "file://" .. folder:gsub("%%", "%%25")
+    return opened[folder]
   end
   local cache, reason, untrusted = open(folder)
   if untrusted then
@@ -101,6 +107,12 @@ function M.current()
     opened[folder] = cache
   end
   return opened[folder]
+end
+
+--- That folder as a remote cache, if it is on a network.
+---@return string?
+function M.shared_folder()
+  return M.current() and shared[config.values.cache_dir]
 end
 
 --- Where misses are built.

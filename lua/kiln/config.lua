@@ -253,7 +253,7 @@ function M.patched_since(patch, base)
   local changes, layer = {}, patch
   while patch and layer and layers[layer] and not rests_on(base, layer) do
     for name in pairs(layers[layer].changes) do
-      changes[name] = patch[name]
+      if not slots[name].is_secret then changes[name] = patch[name] end
     end
     layer = layers[layer].under
   end
@@ -307,6 +307,7 @@ function functions.describe()
       type = slot.type,
       variable = slot.variable,
       doc = slot.doc,
+      is_secret = slot.is_secret,
     }
   end
   return list
@@ -354,6 +355,7 @@ M.declare(require "kiln.config.builtin")
 ---@field timeout number
 ---@field idle number
 ---@field watch boolean
+---@field remote string?
 ---@field pass_env string[]
 ---@field secret_env string[]
 ---@field plugin_path string[]

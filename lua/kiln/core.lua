@@ -3,6 +3,7 @@
 
 ---@class kiln.Entry
 ---@field key string
+---@field variant string
 ---@field digest string
 ---@field folder string
 ---@field verdict "built"|"refused"|"failed"|"missing"|"killed"|"timed out"
@@ -34,6 +35,11 @@
 ---@field summary fun(self: kiln.Store, key: string): string?
 ---@field touch fun(self: kiln.Store, record: string)
 ---@field keep fun(self: kiln.Store, key: string, ...): boolean See kiln.texts.
+---@field keep_within fun(self: kiln.Store, bytes: number, entries: number)
+---@field pack fun(self: kiln.Store, record: string): string? A crate, as in core/remote/crate.h.
+---@field unpack fun(self: kiln.Store, key: string, crate: string): boolean, boolean ok, malformed
+---@field export_facts fun(self: kiln.Store, record: string): string? Encoded sets.
+---@field admit_facts fun(self: kiln.Store, set: string, path: string): boolean Whether it holds.
 ---@field forget fun(self: kiln.Store, record: string)
 ---@field verify fun(self: kiln.Store, record: string, intact_at?: number): boolean
 ---@field repair fun(self: kiln.Store)
@@ -83,13 +89,14 @@
 ---@field real_path fun(path: string): string?, string
 ---@field temporary_folder fun(prefix: string): string?, string
 ---@field kind fun(path: string): ("file"|"program"|"folder"|"special")?, string
+---@field is_on_network fun(path: string): boolean
 ---@field list fun(folder: string): string?, string
 ---@field copy fun(from: string, to: string): boolean?, string
 ---@field remove fun(path: string): boolean?, string
 ---@field open_store fun(folder: string, helper: string, nested: boolean): kiln.Store?, string, any
 ---The store, its root and whether it is writable; or nil, the reason and errno.
 ---@field vigil_stands fun(vigil: string): boolean
----@field start_runner fun(helper: string, folder: string): kiln.Runner?, string
+---@field start_runner fun(program: string, ...: string): kiln.Runner?, string
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
 ---The handle and whether it stands alone; or nil, "unloadable", "outdated" or "shadowed", and more.
 

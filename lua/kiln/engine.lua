@@ -44,7 +44,7 @@ end
 
 ---@param attempt kiln.Attempt
 ---@param record string
----@param outcome "compiled"|"cached"
+---@param outcome "compiled"|"cached"|"remote"
 ---@param intact_at? number
 ---@return kiln.Artifact
 local function conclude(attempt, record, outcome, intact_at)
@@ -60,7 +60,7 @@ local function conclude(attempt, record, outcome, intact_at)
     error(failure)
   end
   -- Holds end when they are collected, so the collector is told what they weigh.
-  if outcome == "compiled" then collectgarbage("step", entry.bytes / 1024) end
+  if outcome ~= "cached" then collectgarbage("step", entry.bytes / 1024) end
   local artifact = artifacts.new(entry, outcome, {
     store = store,
     record = record,
@@ -77,15 +77,26 @@ local function conclude(attempt, record, outcome, intact_at)
   return artifact
 end
 
+---@param job kiln.Job
+local function refuse_miss(job)
+  local reasons = require("kiln.explain").job(caches.current(), job)
+  local subject = job.request.name or job.backend.name .. " kernel"
+  local format = "%s is not in the cache, and the setting compile is never:\n  %s"
+  local failure = errors.new("miss", format, subject, table.concat(reasons, "\n  "))
+  failure.reasons = reasons
+  error(failure)
+end
+
 ---@param attempt kiln.Attempt
 ---@return kiln.Artifact
 local function take_answer(attempt)
   local answer, cache = attempt.order:wait(), attempt.cache ---@type kiln.Answer, kiln.Cache
+  if answer.record == "" then refuse_miss(attempt.job) end
   if attempt.first_hold then attempt.first_hold:release() end
   cache.unwatchable = cache.unwatchable or answer.unwatchable
   caches.report_damage(cache, answer.repairs)
   attempt.finished = answer.finished
-  return conclude(attempt, answer.record, answer.compiled and "compiled" or "cached")
+  return conclude(attempt, answer.record, answer.outcome)
 end
 
 --- Says whose mistake it was, when a backend's own code fails.
@@ -100,14 +111,21 @@ local function blame(backend, ok, result, ...)
   error(backends.blame(backend, result))
 end
 
----@param job kiln.Job
-local function refuse_miss(job)
-  local reasons = require("kiln.explain").job(caches.current(), job)
-  local subject = job.request.name or job.backend.name .. " kernel"
-  local format = "%s is not in the cache, and the setting compile is never:\n  %s"
-  local failure = errors.new("miss", format, subject, table.concat(reasons, "\n  "))
-  failure.reasons = reasons
-  error(failure)
+---@param attempt kiln.Attempt
+---@param courier? kiln.Pool
+---@return kiln.Future
+local function order_build(attempt, courier)
+  local job, cache = attempt.job, attempt.cache
+  events.emit("miss", summary(job))
+  local main, first, first_key = blame(job.backend, pcall(plans.messages, job))
+  attempt.first_hold = first_key and cache.store:hold(first_key)
+  local priority = job.request.priority or 0
+  local order = courier and courier:send("submit", priority, main, first)
+    or require("kiln.pool").order(cache, priority, main, first)
+  -- Thousands may be waiting, so what the order has replaced is collected as they come.
+  job.plan, job.encoded = nil, nil
+  collectgarbage("step", MISS_KILOBYTES)
+  return order
 end
 
 local look_up
@@ -118,15 +136,16 @@ local function miss(attempt)
   local job, cache = attempt.job, attempt.cache
   caches.report_damage(cache)
   if attempt.cache ~= caches.for_misses() then return look_up(job, caches.for_misses()) end
-  if config.values.compile == "never" then refuse_miss(job) end
-  events.emit("miss", summary(job))
-  local main, first, first_key = blame(job.backend, pcall(plans.messages, job))
-  attempt.first_hold = first_key and cache.store:hold(first_key)
-  attempt.order = require("kiln.pool").order(cache, job.request.priority or 0, main, first)
+  local courier = require("kiln.remote").courier(cache)
+  if config.values.compile ~= "never" then
+    attempt.order = order_build(attempt, courier)
+  elseif courier then
+    local declared = caches.takes_declared(cache) and 1 or 0
+    attempt.order = courier:send("fetch", job.key, job.environment.path, declared)
+  else
+    refuse_miss(job)
+  end
   attempt.order.starter = tasks.current()
-  -- Thousands may be waiting, so what the order has replaced is collected as they come.
-  job.plan, job.encoded = nil, nil
-  collectgarbage("step", MISS_KILOBYTES)
   return tasks.continue_after(attempt.order, take_answer, attempt)
 end
 

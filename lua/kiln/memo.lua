@@ -105,16 +105,12 @@ local function compute_and_keep(key, sizes, compute, report)
     report.artifacts[#report.artifacts + 1] = made.future:try()
   end
   if not key then return value end
-  local ok, packed = pcall(replays.pack, value, used, caller)
+  local ok, packed, has_variables = pcall(replays.pack, value, used, caller)
   if not ok then bypass(report, "its result cannot be kept", packed) end
   local log = core.encode { plain.canonical(report.guard) }
-  if ok then
-    texts.keep(
-      key,
-      core.hash(log),
-      { backend = "memo", log = log, seconds = report.seconds },
-      packed
-    )
+  local details = { backend = "memo", log = log, seconds = report.seconds }
+  if ok and texts.keep(key, core.hash(log), details, packed) and not has_variables then
+    require("kiln.remote").share(key, core.hash(log))
   end
   return value
 end
@@ -157,6 +153,9 @@ return function(key, sizes, compute)
     if report.outcome ~= "hit" then
       value = recall(cache, digest --[[@as string]], sizes, report)
     end
+  end
+  if digest and report.outcome ~= "hit" and require("kiln.remote").fetch(digest) then
+    value = recall(caches.for_misses(), digest, sizes, report)
   end
   if report.outcome ~= "hit" then value = compute_and_keep(digest, sizes, compute, report) end
   events.emit("memo", report)

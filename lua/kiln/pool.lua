@@ -3,6 +3,7 @@ local config = require "kiln.config"
 local core = require "kiln.core"
 local environment = require "kiln.environment"
 local errors = require "kiln.errors"
+local events = require "kiln.events"
 local futures = require "kiln.futures"
 local loop = require "kiln.loop"
 local plain = require "kiln.plain"
@@ -10,16 +11,23 @@ local plain = require "kiln.plain"
 local M = {}
 
 local LOSSES_MAX = 5 -- runners lost in a row, with no answer in between
+local OUTCOMES = { [0] = "cached", "compiled", "remote" }
+local WARNING = 0
+
+--- The process that the jobs are for, if not this one.
+M.customer = nil ---@type integer?
 
 ---@class kiln.Answer
 ---@field record string
----@field compiled boolean
+---@field outcome "cached"|"compiled"|"remote"
+---@field encoded string
 ---@field unwatchable boolean
 ---@field repairs integer
 ---@field finished number
 
 ---@class kiln.Pool: kiln.Source
----@field folder string
+---@field argv string[] of a runner, or of what takes a runner's messages
+---@field extra? any more for its "configure"
 ---@field runner? kiln.Runner
 ---@field settings? string what the runner was last told
 ---@field orders table<integer, { message: string, future: kiln.Future }>
@@ -57,10 +65,10 @@ function Pool:fail_all(failure)
 end
 
 ---@return string
-local function settings_message()
+function Pool:settings_message()
   local settings = config.values
   local jobs, memory, idle = settings.jobs, settings.memory, settings.idle
-  return core.encode { "configure", jobs, memory, idle, environment.depth }
+  return core.encode { "configure", jobs, memory, idle, environment.depth, self.extra }
 end
 
 --- A runner that went idle may have left answers that nobody has asked for yet.
@@ -75,13 +83,13 @@ end
 --- Starts a runner, and gives it every order that is still open.
 function Pool:restart()
   if self.runner then self:dismiss() end
-  local reason = "it keeps dying"
+  local reason, argv = "it keeps dying", core.flatten { self.argv, M.customer or core.pid() }
   self.runner, self.losses = nil, self.losses + 1
   if self.losses <= LOSSES_MAX then
-    self.runner, reason = core.start_runner(core.helper, self.folder)
+    self.runner, reason = core.start_runner(unpack(argv))
   end
   if not self.runner then
-    return self:fail_all(errors.new("system", "cannot run %s: %s", core.helper, reason))
+    return self:fail_all(errors.new("system", "cannot run %s: %s", self.argv[1], reason))
   end
   self.runner:send(self.settings)
   for _, id in ipairs(plain.sorted_keys(self.orders)) do
@@ -92,13 +100,15 @@ end
 ---@param message string
 function Pool:deliver(message)
   local id, encoded = unpack(core.decode(message))
+  if id == WARNING then return events.warn("%s", encoded) end
   local record, compiled, unwatchable, _, repairs, finished = unpack(core.decode(encoded))
   local future = self:take(id)
   self.losses = 0
   if not future then return end
   futures.settle(future, true, {
     record = record,
-    compiled = compiled == 1,
+    outcome = OUTCOMES[compiled],
+    encoded = encoded,
     unwatchable = unwatchable == 1,
     repairs = repairs,
     finished = finished,
@@ -115,14 +125,32 @@ function Pool:poll(seconds)
   end
 end
 
----@param cache kiln.Cache
----@return kiln.Pool
-local function pool_of(cache)
-  if not pools[cache] then
-    pools[cache] = setmetatable({ folder = cache.folder, orders = {}, count = 0, losses = 0 }, Pool)
-    loop.add_source(pools[cache])
+--- Sends a message with a new id. The future's result is a kiln.Answer.
+---@param verb string
+---@return kiln.Future
+function Pool:send(verb, ...)
+  local future, settings = futures.new(), self:settings_message()
+  if self.count == 0 then self.losses = 0 end -- A runner with nothing to do is free to go.
+  last_id = last_id + 1
+  local id, message = last_id, core.encode { verb, last_id, ... }
+  self.orders[id], self.count = { message = message, future = future }, self.count + 1
+  function future.on_cancel()
+    if self:take(id) and self.runner then self.runner:send(core.encode { "cancel", id }) end
   end
-  return pools[cache]
+  if self.runner and settings ~= self.settings then self.runner:send(settings) end
+  self.settings = settings
+  if not (self.runner and self.runner:send(message)) then self:restart() end
+  return future
+end
+
+---@param argv string[]
+---@param extra? any
+---@return kiln.Pool
+function M.new(argv, extra)
+  local pool =
+    setmetatable({ argv = argv, extra = extra, orders = {}, count = 0, losses = 0 }, Pool)
+  loop.add_source(pool)
+  return pool
 end
 
 --- Has the runner find or build a job. The future's result is a kiln.Answer.
@@ -132,18 +160,8 @@ end
 ---@param first string
 ---@return kiln.Future
 function M.order(cache, priority, main, first)
-  local pool, future, settings = pool_of(cache), futures.new(), settings_message()
-  if pool.count == 0 then pool.losses = 0 end -- A runner with nothing to do is free to go.
-  last_id = last_id + 1
-  local id, message = last_id, core.encode { "submit", last_id, priority, main, first }
-  pool.orders[id], pool.count = { message = message, future = future }, pool.count + 1
-  function future.on_cancel()
-    if pool:take(id) and pool.runner then pool.runner:send(core.encode { "cancel", id }) end
-  end
-  if pool.runner and settings ~= pool.settings then pool.runner:send(settings) end
-  pool.settings = settings
-  if not (pool.runner and pool.runner:send(message)) then pool:restart() end
-  return future
+  pools[cache] = pools[cache] or M.new { core.helper, "serve", cache.folder }
+  return pools[cache]:send("submit", priority, main, first)
 end
 
 return M

@@ -37,6 +37,7 @@ local FAILED = "failed"
 ---@field caller kiln.Caller
 ---@field list kiln.Recorded[] each after those that it refers to
 ---@field places table<kiln.Request, integer>
+---@field has_variables? boolean whether a request gives any a value
 ---@field folder? string the only one that it serves, if some request cannot be moved to another
 
 --- The artifact that a value stands for. A future is waited for.
@@ -84,6 +85,9 @@ local function add_request(replay, made, result)
   end
   local request, caller = as_written(made), replay.caller
   scopes.with("patch", made.patch, refuse_secrets, request.env)
+  for name, value in pairs(request.env or {}) do
+    replay.has_variables = replay.has_variables or type(name) == "string" and value ~= false
+  end
   local is_rooted = not made.given or made.request.cwd ~= caller.cwd
   if is_rooted then replay.folder = caller.cwd or "" end
   local recorded = {
@@ -133,6 +137,7 @@ end
 ---@param used kiln.Made[]
 ---@param caller kiln.Caller
 ---@return string
+---@return boolean? has_variables so that it must stay on this machine
 function M.pack(value, used, caller)
   local replay, items = { caller = caller, list = {}, places = {} }, {}
   for _, made in ipairs(used) do
@@ -147,7 +152,7 @@ function M.pack(value, used, caller)
   for i, recorded in ipairs(replay.list) do
     items[i] = to_list(recorded)
   end
-  return core.encode { items, packed, replay.folder }
+  return core.encode { items, packed, replay.folder }, replay.has_variables
 end
 
 ---@param recorded kiln.Recorded

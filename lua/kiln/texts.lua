@@ -20,17 +20,8 @@ function M.keep(key, variant, details, text)
   local store, settings = caches.for_misses().store, config.values
   local hold, outputs = store:hold(key), core.encode { { "text", core.hash(text) } }
   local backend, log, seconds = details.backend, details.log or "", details.seconds or 0
-  local ok = store:keep(
-    key,
-    variant,
-    backend,
-    log,
-    outputs,
-    text,
-    seconds,
-    settings.max_size,
-    settings.max_entries
-  )
+  local ok = store:keep(key, variant, backend, log, outputs, text, seconds)
+  store:keep_within(settings.max_size, settings.max_entries)
   hold:release()
   return ok
 end

@@ -30,6 +30,11 @@ function M.run(arguments)
   end
   local settings, by_name, lines = config.values.describe(), {}, {}
   for i, setting in ipairs(settings) do
+    if setting.is_secret and setting.value then
+      local is_url = setting.name == "remote" and setting.value:find "^%a+://"
+      setting.value = is_url and require("kiln.remote.addresses").parse(setting.value).label
+        or "(hidden)"
+    end
     by_name[setting.name], lines[i] = setting, line_of(setting)
   end
   for _, complaint in ipairs(config.misspelt_variables()) do

@@ -28,7 +28,7 @@ end
 ---@return string? mark
 local function check_cache()
   local cache = caches.current()
-  if cache.folder ~= kiln.config.cache_dir or not cache.writable then
+  if not caches.shared_folder() and cache.folder ~= kiln.config.cache_dir or not cache.writable then
     return ("%s cannot be written; set KILN_CACHE_DIR"):format(kiln.config.cache_dir), "warn"
   end
   local records, damaged = core.decode(cache.store:records()), 0
@@ -61,6 +61,19 @@ local function check_watching()
   return "ptrace or seccomp is refused, so only declared inputs are checked; " .. advice, "warn"
 end
 
+---@return string detail
+---@return string? mark
+local function check_remote()
+  local remote, trouble = require "kiln.remote", nil
+  if not remote.courier(caches.for_misses()) then return "none is set", "skip" end
+  local stop = kiln.on("warning", function(warning)
+    trouble = warning.message
+  end)
+  remote.fetch(core.hash "doctor")
+  stop()
+  return trouble or "it answers", trouble and "FAIL"
+end
+
 --- A toolchain that is not installed is a warning; a plugin that does not load is a failure.
 ---@param name string
 ---@return string detail
@@ -84,6 +97,7 @@ function M.run(arguments)
   check("settings", check_settings)
   if findings[1].mark == "FAIL" then return report.findings(arguments, findings) end
   check("cache", check_cache)
+  check("remote", check_remote)
   check("watching", check_watching)
   for _, name in ipairs(plain.sorted_keys(backends.names())) do
     check("backend " .. name, check_backend, name)

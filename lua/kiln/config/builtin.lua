@@ -10,6 +10,7 @@ end
 ---@field type string
 ---@field doc string
 ---@field choices? string[]
+---@field is_secret? boolean whether its value is kept out of reports and entries
 ---@field default any a value, or a function that gives it when first needed
 
 ---@type table<string, kiln.Setting>
@@ -54,6 +55,17 @@ return {
   timeout = { type = "seconds", default = 3600, doc = "for a request that sets none" },
   idle = { type = "seconds", default = 30, doc = "how long the runner outlives its last job" },
   watch = { type = "boolean", default = true, doc = "whether to watch what steps read" },
+  remote = { type = "string", is_secret = true, doc = "the URL of a cache that machines share" },
+  remote_read_only = { type = "boolean", default = false, doc = "whether never to write to it" },
+  remote_token = { type = "string", is_secret = true, doc = "its password or bearer token" },
+  remote_secret = { type = "string", is_secret = true, doc = "what its entries are signed with" },
+  remote_ca = { type = "path", doc = "certificates to trust for it, in place of the system's" },
+  remote_timeout = { type = "seconds", default = 3, doc = "how long it may take to answer" },
+  remote_lease = {
+    type = "seconds",
+    default = 15,
+    doc = "how long a dead node's keys are waited for",
+  },
   pass_env = { type = "names", default = {}, doc = "variables that every step gets, keyed" },
   secret_env = { type = "names", default = {}, doc = "the same, but unkeyed and unlogged" },
   plugin_path = { type = "paths", default = {}, doc = "folders to find backends in" },

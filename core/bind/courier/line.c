@@ -1,0 +1,75 @@
+/* The courier's end of its line to the host, on descriptor 0. Sending never blocks, since a host
+ * may be busy, or be sending itself. */
+#include "bind/courier/courier.h"
+#include "pool/client.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { SOURCES_MAX = 4, WAIT_MAX_SECONDS = 1 };
+
+static kiln__client line;
+static kiln__buffer outbox;
+
+static void flush(void) {
+  ssize_t size =
+      outbox.size ? send(line.socket, outbox.at, outbox.size, MSG_NOSIGNAL | MSG_DONTWAIT) : 0;
+  if (size > 0) kiln__consume(&outbox, (size_t)size);
+}
+
+static int post(lua_State *L) {
+  kiln__put_bytes(&outbox, kiln__check_bytes(L, 1));
+  if (outbox.failed) return luaL_error(L, "not enough memory");
+  flush();
+  return 0;
+}
+
+/* A fork of the host may keep the socket open after the host itself has died. */
+static int receive(lua_State *L) {
+  kiln__bytes message;
+  kiln__reception got = kiln__client_receive(&line, luaL_checknumber(L, 1), &message);
+  if (got == KILN__RECEIVED)
+    kiln__push_bytes(L, message);
+  else
+    lua_pushnil(L);
+  lua_pushboolean(L, got == KILN__LOST || (got == KILN__SILENT && getppid() != line.runner));
+  return 2;
+}
+
+static int wait_for_news(lua_State *L) {
+  struct pollfd sources[SOURCES_MAX] = {{line.socket, outbox.size ? POLLIN | POLLOUT : POLLIN, 0}};
+  double seconds = luaL_checknumber(L, 1);
+  int count = 1;
+  for (; count < lua_gettop(L) && count < SOURCES_MAX; count++)
+    sources[count] = (struct pollfd){luaL_checkint(L, count + 1), POLLIN, 0};
+  seconds = seconds < 0 ? 0 : seconds < WAIT_MAX_SECONDS ? seconds : WAIT_MAX_SECONDS;
+  poll(sources, (nfds_t)count, (int)(seconds * 1e3 + 0.999));
+  flush();
+  lua_pushboolean(L, outbox.size > 0);
+  return 1;
+}
+
+/* Whatever it is blocked in, the process ends after so many seconds. */
+static int end_within(lua_State *L) {
+  alarm((unsigned)luaL_checkint(L, 1));
+  return 0;
+}
+
+const luaL_Reg kiln__LINE_FUNCTIONS[] = {
+    {"post", post}, {"receive", receive}, {"wait", wait_for_news}, {"end_within", end_within},
+    {NULL, NULL},
+};
+
+int luaopen_kiln_courier(lua_State *L) {
+  line = (kiln__client){.runner = getppid(), .owner = getpid(), .socket = STDIN_FILENO};
+  signal(SIGPIPE, SIG_IGN);
+  prctl(PR_SET_NAME, "kiln-courier");
+  lua_newtable(L);
+  luaL_setfuncs(L, kiln__LINE_FUNCTIONS, 0);
+  luaL_setfuncs(L, kiln__SEAL_FUNCTIONS, 0);
+  luaL_setfuncs(L, kiln__FOLDER_FUNCTIONS, 0);
+  return 1;
+}

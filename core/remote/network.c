@@ -1,0 +1,33 @@
+#include "remote/network.h"
+
+#include "base/files.h"
+
+#include <errno.h>
+#include <stdint.h>
+#include <sys/statfs.h>
+
+static const uint32_t TYPES[] = {
+    0x6969,     /* NFS */
+    0x0bd00bd0, /* Lustre */
+    0x47504653, /* GPFS */
+    0x19830326, /* BeeGFS */
+    0xaad7aaea, /* PanFS */
+    0x00c36400, /* Ceph */
+    0x517b,     /* SMB */
+    0xfe534d42, /* SMB2 */
+    0xff534d42, /* CIFS */
+    0x5346414f, /* OpenAFS */
+    0x6b414653, /* the kernel's AFS */
+};
+
+bool kiln__is_on_network(const char *path) {
+  struct statfs mount;
+  kiln__path nearest;
+  for (kiln__format(nearest, "%s", path); statfs(nearest, &mount) != 0;) {
+    if (errno != ENOENT || nearest[0] != '/') return false;
+    nearest[kiln__parent(nearest).size] = '\0';
+  }
+  for (size_t i = 0; i < KILN__COUNT(TYPES); i++)
+    if ((uint32_t)mount.f_type == TYPES[i]) return true;
+  return false;
+}

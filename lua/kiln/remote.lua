@@ -1,0 +1,92 @@
+-- The host's side of a remote cache: it hands its misses to a courier (kiln.remote.courier), whose
+-- messages are a runner's and these:
+--
+--   "configure", ..., the remote's settings
+--   "fetch", id, key, PATH, whether a declared entry will do     answered as a job is, or with ""
+--   "share", id, key, variant
+--
+-- An answer's `compiled` is 2 for an entry from the remote. A warning comes as an answer to id 0.
+local addresses = require "kiln.remote.addresses"
+local caches = require "kiln.cache"
+local config = require "kiln.config"
+local core = require "kiln.core"
+local environment = require "kiln.environment"
+local errors = require "kiln.errors"
+local plain = require "kiln.plain"
+local pools = require "kiln.pool"
+
+local M = {}
+
+local SETTINGS = {
+  "remote_read_only",
+  "remote_token",
+  "remote_secret",
+  "remote_ca",
+  "remote_timeout",
+  "remote_lease",
+  "max_size",
+  "max_entries",
+}
+local FOLDER = core.prefix .. "/share/lua/5.1/kiln/remote"
+
+local couriers = {} ---@type table<string, kiln.Pool>
+
+---@param url string
+local function check_scheme(url)
+  local scheme, known = addresses.parse(url).scheme, {}
+  for i, file in ipairs(core.decode(core.list(FOLDER .. "/stores") or "")) do
+    known[i] = file:gsub("%.lua$", "")
+  end
+  if plain.contains(known, scheme) then return end
+  errors.raise(
+    "usage",
+    "the setting remote cannot begin with %s://; %s",
+    scheme,
+    errors.suggest(scheme, known)
+  )
+end
+
+--- A kiln in another's step has none, since using a socket would keep that step out of its cache.
+---@param cache kiln.Cache
+---@return kiln.Pool?
+function M.courier(cache)
+  local values = config.values
+  local url = values.remote or caches.shared_folder()
+  if not url or url == "" or not values.cache or environment.depth > 0 then return nil end
+  local settings = { remote = url }
+  for _, name in ipairs(SETTINGS) do
+    settings[name] = values[name] ~= "" and values[name] or nil
+  end
+  local canonical = plain.canonical(settings)
+  local name = core.encode { cache.folder, canonical }
+  if not couriers[name] then
+    check_scheme(url)
+    couriers[name] = pools.new(
+      { core.prefix .. "/bin/kiln", "run", FOLDER .. "/main.lua", cache.folder },
+      canonical
+    )
+  end
+  return couriers[name]
+end
+
+--- Brings in the remote's texts (kiln.texts) under a key. Returns whether there were any.
+---@param key string
+---@return boolean
+function M.fetch(key)
+  local cache = caches.for_misses()
+  local courier = M.courier(cache)
+  local hold = courier and cache.store:hold(key)
+  local answer = courier and courier:send("fetch", key, "", 0):wait()
+  if hold then hold:release() end
+  return answer and answer.record ~= "" or false
+end
+
+--- Has a text uploaded, in the background.
+---@param key string
+---@param variant string
+function M.share(key, variant)
+  local courier = M.courier(caches.for_misses())
+  if courier then courier:send("share", key, variant) end
+end
+
+return M

@@ -1,0 +1,42 @@
+-- http(s)://[USER:PASSWORD@]HOST[:PORT][/PATH]: Bazel's cache protocol. It cannot add or delete.
+local native = require "kiln.remote.native"
+
+local M = {}
+M.__index = M
+
+local NOT_FOUND = 404
+
+---@param address kiln.Address
+---@param settings table
+---@return kiln.RemoteStore
+function M.open(address, settings)
+  if address.path:find "[?#]" then error("its URL cannot have a query", 0) end
+  local client = native.load "http" {
+    user = address.user,
+    password = address.password or address.user and settings.remote_token,
+    token = not address.user and settings.remote_token or nil,
+    authorities = settings.remote_ca,
+  }
+  return setmetatable({ base = address.label, client = client }, M)
+end
+
+---@param operations kiln.Operation[]
+---@param seconds number
+function M:exchange(operations, seconds)
+  local requests = {}
+  for i, operation in ipairs(operations) do
+    local url = ("%s/%s/%s"):format(self.base, operation.kind, operation.name)
+    requests[i] = { url = url, body = operation.value, limit = operation.limit or 0 }
+  end
+  local ok, reason = self.client:exchange(requests, seconds)
+  if not ok then error(reason, 0) end
+  for i, operation in ipairs(operations) do
+    local status, is_get = requests[i].status, operation.verb == "get"
+    local is_done = status >= 200 and status < 300
+    operation.answer = is_get and is_done and requests[i].answer or nil
+    operation.refusal = not (is_done or is_get and status == NOT_FOUND) and "it says " .. status
+      or nil
+  end
+end
+
+return M

@@ -1,0 +1,1 @@
+return require "kiln.remote.stores.http"
