@@ -37,7 +37,6 @@ static bool pack_file(kiln__buffer *crate, const char *path, const struct stat *
 
 static bool pack_node(void *crate, const char *path, const char *name) {
   struct stat info;
-  kiln__path target;
   if (lstat(path, &info) != 0) return false;
   size_t node = kiln__open_list(crate);
   bool ok = true;
@@ -45,9 +44,6 @@ static bool pack_node(void *crate, const char *path, const char *name) {
   if (S_ISDIR(info.st_mode)) {
     kiln__put_text(crate, "d");
     ok = kiln__each_in(path, pack_node, crate);
-  } else if (kiln__read_link(path, target)) {
-    kiln__put_text(crate, "l");
-    kiln__put_text(crate, target);
   } else {
     ok = S_ISREG(info.st_mode) && pack_file(crate, path, &info);
   }
@@ -76,9 +72,8 @@ static bool check_nodes(kiln__reader nodes, int depth, size_t *count) {
       if (depth == DEPTH_MAX || !check_nodes(node, depth + 1, count)) return false;
       continue;
     }
-    kiln__bytes content = kiln__take_bytes(&node);
-    bool is_file = kiln__equal(kind, "f") || kiln__equal(kind, "x");
-    if (node.bad || !(is_file || (kiln__equal(kind, "l") && is_inner(content)))) return false;
+    kiln__take_bytes(&node);
+    if (node.bad || !(kiln__equal(kind, "f") || kiln__equal(kind, "x"))) return false;
   }
   return !nodes.bad;
 }
@@ -110,15 +105,13 @@ static bool make_file(const char *path, mode_t mode, kiln__bytes content) {
   return close(fd) == 0 && ok;
 }
 
-/* Each name must be new, so nothing is written through a link. */
 static bool make_nodes(const char *folder, kiln__reader nodes) {
   for (kiln__path path; kiln__more(&nodes);) {
     kiln__reader node = kiln__take_list(&nodes);
     kiln__join(path, folder, kiln__take_text(&node));
     char kind = *kiln__take_text(&node);
-    bool ok = kind == 'd'   ? mkdir(path, 0700) == 0 && make_nodes(path, node)
-              : kind == 'l' ? symlink(kiln__take_text(&node), path) == 0
-                            : make_file(path, kind == 'x' ? 0700 : 0600, kiln__take_bytes(&node));
+    bool ok = kind == 'd' ? mkdir(path, 0700) == 0 && make_nodes(path, node)
+                          : make_file(path, kind == 'x' ? 0700 : 0600, kiln__take_bytes(&node));
     if (!ok) return false;
   }
   return true;

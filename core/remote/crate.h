@@ -1,7 +1,7 @@
 /* A crate: one entry and its outputs, as it goes to another machine. Its facts travel apart.
  *
  *   crate  the entry's record, then a node for each name in its folder
- *   node   [name, "f" or "x", content], [name, "l", target] or [name, "d", node...]
+ *   node   [name, "f", content], the same with "x" for a program, or [name, "d", node...]
  *
  * One that comes from outside may be anything, so nothing in it can name a place beyond the folder.
  */
@@ -11,7 +11,7 @@
 
 enum { KILN__CRATE_MAX = 512 << 20 };
 
-/* False if the entry is not one to share: a failure, too large, or with a link that leads out. */
+/* False if the entry is not one to share: a failure, not kept, or too large. */
 bool kiln__pack_crate(kiln__store *store, kiln__bytes record, kiln__buffer *crate);
 /* Whether a crate is well formed, and of this key. `nodes` is what follows its record. */
 bool kiln__read_crate(kiln__bytes crate, kiln__digest key, kiln__entry *entry, kiln__reader *nodes);

@@ -13,6 +13,7 @@ local core = require "kiln.core"
 local environment = require "kiln.environment"
 local errors = require "kiln.errors"
 local plain = require "kiln.plain"
+local texts = require "kiln.texts"
 local pools = require "kiln.pool"
 
 local M = {}
@@ -69,6 +70,11 @@ function M.courier(cache)
   return couriers[name]
 end
 
+---@return boolean
+function M.is_set()
+  return M.courier(caches.for_misses()) ~= nil
+end
+
 --- Brings in the remote's texts (kiln.texts) under a key. Returns whether there were any.
 ---@param key string
 ---@return boolean
@@ -87,6 +93,29 @@ end
 function M.share(key, variant)
   local courier = M.courier(caches.for_misses())
   if courier then courier:send("share", key, variant) end
+end
+
+---@param name string
+---@return string
+local function document_key(name)
+  return core.hash(core.encode { "document", name })
+end
+
+--- The remote's text of a name, if there is a remote and it has one.
+---@param name string
+---@return string?
+function M.get(name)
+  local key, store = document_key(name), caches.for_misses().store
+  local record = M.fetch(key) and core.decode(store:records(key))[1]
+  return record and texts.read(store, record, store:describe(record)) or nil
+end
+
+--- Replaces that, in the background.
+---@param name string
+---@param text string
+function M.put(name, text)
+  local key = document_key(name)
+  if M.is_set() and texts.keep(key, key, { backend = "document" }, text) then M.share(key, key) end
 end
 
 return M

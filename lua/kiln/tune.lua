@@ -246,6 +246,10 @@ function M.settle(challenge)
   record.key = plain.hash { rules.name, challenge.topic or challenge.problem, devices }
   local previous = winners.current(record.key)
   local result, change = recall(challenge, lineup, previous)
+  if not result and winners.pull(record.key) then
+    previous = winners.current(record.key)
+    result, change = recall(challenge, lineup, previous)
+  end
   if result then return result end
   if config.values.tune == "never" then refuse_miss(record, previous, change) end
 

@@ -21,6 +21,7 @@ local CASES = {
   "halide",
   "tune",
   "embed",
+  "fleet",
   "soak",
 }
 

@@ -6,6 +6,7 @@
  *   exists     the first name that a process renames to is taken, by what cannot be seen
  *   no-locks   locks fail
  *   all-locks  locks do nothing, and succeed
+ *   nfs        the file system is said to be NFS
  *   stop       the process stops itself once it has locked the index for writing
  *
  * Each time, the file FAULT_WITNESS is made, so that a test can tell that its fault struck. */
@@ -19,6 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -69,6 +71,13 @@ int rename(const char *from, const char *to) {
     return -1;
   }
   return renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+int statfs(const char *path, struct statfs *mount) {
+  enum { NFS = 0x6969 };
+  int result = (int)syscall(SYS_statfs, path, mount);
+  if (result == 0 && strikes("nfs", path, 0)) mount->f_type = NFS;
+  return result;
 }
 
 int flock(int fd, int operation) {

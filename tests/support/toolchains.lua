@@ -14,6 +14,8 @@ local LACKING = {
   rocm = not kiln.which "hipcc" and "needs hipcc",
   opencl = not disk.exists "/etc/OpenCL/vendors/pocl.icd" and "needs PoCL",
   ["halide-14"] = not disk.exists "/usr/include/halide14" and "needs Debian's Halide 14",
+  redis = not (kiln.which "redis-server" or kiln.which "redis-check-rdb") and "needs Redis",
+  nginx = not require("support.servers").nginx and "needs nginx",
   sycl = not M.icpx and "optional: needs icpx",
 }
 

@@ -12,6 +12,7 @@
 enum { SOURCES_MAX = 4, WAIT_MAX_SECONDS = 1 };
 
 static kiln__client line;
+static pid_t host;
 static kiln__buffer outbox;
 
 static void flush(void) {
@@ -35,7 +36,7 @@ static int receive(lua_State *L) {
     kiln__push_bytes(L, message);
   else
     lua_pushnil(L);
-  lua_pushboolean(L, got == KILN__LOST || (got == KILN__SILENT && getppid() != line.runner));
+  lua_pushboolean(L, got == KILN__LOST || (got == KILN__SILENT && getppid() != host));
   return 2;
 }
 
@@ -64,7 +65,8 @@ const luaL_Reg kiln__LINE_FUNCTIONS[] = {
 };
 
 int luaopen_kiln_courier(lua_State *L) {
-  line = (kiln__client){.runner = getppid(), .owner = getpid(), .socket = STDIN_FILENO};
+  host = getppid();
+  line = (kiln__client){.owner = getpid(), .socket = STDIN_FILENO};
   signal(SIGPIPE, SIG_IGN);
   prctl(PR_SET_NAME, "kiln-courier");
   lua_newtable(L);

@@ -65,7 +65,7 @@ end
 ---@return string? mark
 local function check_remote()
   local remote, trouble = require "kiln.remote", nil
-  if not remote.courier(caches.for_misses()) then return "none is set", "skip" end
+  if not remote.is_set() then return "none is set", "skip" end
   local stop = kiln.on("warning", function(warning)
     trouble = warning.message
   end)

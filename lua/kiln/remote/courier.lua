@@ -1,6 +1,6 @@
 -- The courier: a process between a host and its runner, which asks the fleet before it builds, and
--- shares what it has built. So no client library is in the host, and a host that is busy holds nobody
--- up. It takes a runner's messages (core/runner/messages.h), and kiln.remote has the rest.
+-- shares what it has built. So no client library is in the host, and a busy host holds nobody up.
+-- It takes a runner's messages (core/runner/messages.h), and kiln.remote has the rest.
 local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
@@ -68,7 +68,7 @@ function Courier:share(key, record)
   table.insert(self.uploads, { key = key, record = record, hold = self.cache.store:hold(key) })
 end
 
-local VERBS = {} ---@type table<string, fun(self: kiln.Courier, ...: any)>
+local VERBS = {} ---@type table Each is called as a method of the courier.
 
 function VERBS:configure(jobs, memory, idle, _, remote)
   config.assign_all({ jobs = jobs, memory = memory, idle = idle }, "the host")
@@ -169,7 +169,8 @@ function Courier:build(errand)
     pool.order(self.cache, errand.priority, errand.main, errand.first), self.running + 1
   local function notify(_, future)
     local answer, failure = future:try()
-    if failure and failure.kind ~= "cancelled" then os.exit(1) end -- The host starts anew, or says why not.
+    -- The runner keeps dying. The host starts anew, or gives up and says so.
+    if failure and failure.kind ~= "cancelled" then os.exit(1) end
     self.running = self.running - 1
     self:share(errand.key, answer and answer.record)
     if not answer then return end
@@ -285,12 +286,9 @@ function M.main(folder, host)
   local busy = core.now()
   setmetatable(self, Courier)
   while self:listen() do
-    local seconds, descriptor = math.huge, nil
-    if self.link then
-      seconds, descriptor = self:work()
-    end
+    local due = self.link and { self:work() } or { math.huge }
     local is_busy = next(self.errands) or self.uploads[1] or self.link and not self.link:is_up()
-    if native.wait(self.uploads[1] and 0 or seconds, unpack { descriptor }) or is_busy then
+    if native.wait(self.uploads[1] and 0 or due[1], unpack(due, 2)) or is_busy then
       busy = core.now()
     end
     if core.now() - busy > config.values.idle then break end

@@ -85,7 +85,7 @@ function Link:exchange_once(operations, bytes)
   end
 end
 
---- Does operations, in as few exchanges as bounded memory allows. If it cannot, gets have no answer.
+--- Does operations, in as few exchanges as bounded memory allows. If not, gets have no answer.
 ---@param operations kiln.Operation[]
 function Link:exchange(operations)
   local batch, bytes = {}, 0

@@ -4,8 +4,8 @@ local core = require "kiln.core"
 ---@class kiln.Native
 ---@field post fun(message: string) Sends it to the host, now or when there is room.
 ---@field receive fun(seconds: number): string?, boolean a message, and whether the host has gone
----@field wait fun(seconds: number, ...: integer): boolean For the host or a descriptor. Gives whether
----anything is still to be sent.
+---@field wait fun(seconds: number, ...: integer): boolean For the host or a descriptor. Gives
+---whether anything is still to be sent.
 ---@field end_within fun(seconds: integer)
 ---@field sha256 fun(bytes: string): string in hexadecimal
 ---@field sign fun(secret: string, bytes: string): string HMAC-SHA-256

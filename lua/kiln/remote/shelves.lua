@@ -167,7 +167,7 @@ end
 --- Brings into the store what the wants' indexes offer, if its inputs are as they are here.
 ---@param wants kiln.Want[]
 function Shelf:import(wants)
-  local offers, crates, verdicts = {}, {}, {}
+  local offers, crates, wanted_by, verdicts = {}, {}, {}, {}
   for _, want in ipairs(wants) do
     offers[want] = want.index and self:offers_for(want)
   end
@@ -176,12 +176,12 @@ function Shelf:import(wants)
   for _, want in ipairs(wants) do
     for _, variant in ipairs(offers[want] or {}) do
       if self:holds_here(variant, want.search_path, verdicts) then
-        crates[#crates + 1], variant.crate.want = variant.crate, want ---@diagnostic disable-line: inject-field
+        crates[#crates + 1], wanted_by[variant.crate] = variant.crate, want
       end
     end
   end
   self:download(crates, function(blob, crate)
-    local want = blob.want ---@diagnostic disable-line: undefined-field
+    local want = wanted_by[blob]
     local ok, is_malformed = self.store:unpack(want.key, crate)
     if is_malformed then self.link:complain "holds junk, which is passed over" end
     want.has_news = want.has_news or ok

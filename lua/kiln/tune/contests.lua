@@ -140,6 +140,9 @@ end
 function Contest:close()
   if self.folder then core.remove(self.folder) end
   self.folder = nil
+  for _, stored in pairs(self.timings) do
+    stored:close()
+  end
 end
 
 ---@param device? kiln.Device

@@ -12,20 +12,27 @@ local KIND = "timings"
 ---@class kiln.Timings
 ---@field name string
 ---@field records table<string, table[]> by id, the newest last
+---@field has_pulled? boolean
+---@field has_news? boolean
 ---@field standing table<string, kiln.Uses|false> by id
 local Timings = {}
 Timings.__index = Timings
+
+function Timings:read()
+  self.records = {}
+  for _, record in ipairs(logs.read(KIND, self.name)) do
+    self.records[record.id] = self.records[record.id] or {}
+    table.insert(self.records[record.id], record)
+  end
+end
 
 ---@param problem kiln.Problem
 ---@param device any what identifies it
 ---@return kiln.Timings
 function M.open(problem, device)
   local self = { name = plain.hash { problem, device }, records = {}, standing = {} }
-  for _, record in ipairs(logs.read(KIND, self.name)) do
-    self.records[record.id] = self.records[record.id] or {}
-    table.insert(self.records[record.id], record)
-  end
-  return setmetatable(self, Timings)
+  setmetatable(self, Timings):read()
+  return self
 end
 
 ---@param id string
@@ -38,7 +45,7 @@ function Timings:uses_that_stand(id)
   return self.standing[id]
 end
 
---- The newest verdict on a candidate that still stands.
+--- The newest verdict on a candidate that still stands, here or else in the remote cache.
 ---@param id string
 ---@return kiln.Verdict?
 function Timings:get(id)
@@ -51,7 +58,10 @@ function Timings:get(id)
       return verdict
     end
   end
-  return nil
+  if self.has_pulled then return nil end
+  self.has_pulled = true
+  if logs.pull(KIND, self.name) then self:read() end
+  return self:get(id)
 end
 
 ---@param id string
@@ -66,6 +76,11 @@ function Timings:put(id, verdict)
     self.records[record.uses] = { records[1] }
   end
   logs.append(KIND, self.name, records)
+  self.has_news = true
+end
+
+function Timings:close()
+  if self.has_news then logs.push(KIND, self.name) end
 end
 
 function M.clear()

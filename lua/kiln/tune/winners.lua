@@ -57,13 +57,22 @@ function M.current(key)
   return current
 end
 
---- Stores a record, unless another process has already replaced `previous`.
+--- Takes in the remote cache's records. Returns whether there were any new.
+---@param key string
+---@return boolean
+function M.pull(key)
+  return logs.pull(KIND, key)
+end
+
+--- Stores a record, unless another process or machine has already replaced `previous`.
 ---@param record kiln.Winner
 ---@param previous kiln.Winner|false|nil false for whichever there is
 function M.propose(record, previous)
   record.replaces = previous and previous.id
   record.id = plain.hash { record.key, core.pid(), core.now(), core.time() }
+  M.pull(record.key)
   logs.append(KIND, record.key, { record })
+  logs.push(KIND, record.key)
 end
 
 ---@param record table

@@ -1,4 +1,4 @@
--- file:///FOLDER: a folder that machines share. It is kept within max_size, least recently used out.
+-- file:///FOLDER: a folder that machines share. It is kept within max_size.
 local addresses = require "kiln.remote.addresses"
 local core = require "kiln.core"
 local files = require "kiln.files"

@@ -81,7 +81,7 @@ function M:exchange(operations, seconds)
     self.connection:close()
     self.connection = nil
     -- A server may close a connection that has been idle.
-    if not was_connected or reason:find "answer" then error(reason, 0) end
+    if not was_connected or tostring(reason):find "answer" then error(reason, 0) end
     return self:exchange(operations, seconds)
   end
   for i, operation in ipairs(operations) do

@@ -1,0 +1,35 @@
+-- Nodes: processes with a cache each, and one remote.
+local M = {}
+
+--- Builds arg[1] kernels, each of which includes value.h, and prints their outcomes and sum.
+M.BATCH = [[
+  local futures, counts, sum = {}, {}, 0
+  for i = 1, tonumber(arg[1]) do
+    futures[i] = kiln.submit("c", { include_dirs = { "." }, functions = { value = "int ()" },
+      source = ('#include <value.h>\nint value() { return VALUE + %d; }'):format(i - 1) })
+  end
+  for _, artifact in ipairs(kiln.wait(futures)) do
+    counts[artifact.outcome] = (counts[artifact.outcome] or 0) + 1
+    sum = sum + artifact:load().value()
+  end
+  for _, outcome in ipairs { "compiled", "remote", "cached" } do
+    if counts[outcome] then io.write(counts[outcome], " ", outcome, ", ") end
+  end
+  print("sum " .. sum)]]
+
+local count = 0
+
+--- Starts a script on a fresh node, unless `env` names a cache.
+function M.start(box, url, script, env, ...)
+  count, env = count + 1, require("kiln.plain").copy(env or {})
+  env.KILN_REMOTE, env.KILN_CACHE_DIR = url, env.KILN_CACHE_DIR or box:path("nodes/" .. count)
+  return box:start(script, { env = env, arguments = { ... } })
+end
+
+--- What a fresh node prints for one kernel, its warnings included.
+function M.build(box, url, env)
+  local node = M.start(box, url, M.BATCH, env, 1)
+  return node:output() .. (node.stderr ~= "" and "; " .. node.stderr or "")
+end
+
+return M

@@ -1,0 +1,81 @@
+-- Real servers on loopback, and one that misbehaves, for as long as a sandbox or a benchmark lasts.
+local disk = require "support.disk"
+local kiln = require "kiln"
+local posix = require "support.posix"
+local process = require "support.process"
+
+local socket = require "posix.sys.socket"
+
+local M = {}
+
+M.nginx = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/nginx/usr/sbin/nginx")
+  or kiln.which "nginx"
+
+local function loopback(port)
+  return { family = socket.AF_INET, addr = "127.0.0.1", port = port }
+end
+
+function M.free_port()
+  local fd = assert(socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0))
+  assert(socket.bind(fd, loopback(0)))
+  local port = assert(socket.getsockname(fd)).port
+  posix.unistd.close(fd)
+  return port
+end
+
+local function await_port(server, port)
+  process.eventually(function()
+    assert(not server:has_ended(), server.stdout and server.stdout .. server.stderr)
+    local fd = assert(socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0))
+    local ok = socket.connect(fd, loopback(port))
+    posix.unistd.close(fd)
+    return ok
+  end, "a server to listen")
+  server.port = port
+  return server
+end
+
+--- `box` has `spawn` and `path`. Debian's redis-server is a link to a program of redis-tools, which
+--- is installed alone so that no service starts.
+function M.redis(box, ...)
+  local port, program = M.free_port(), box:path "redis-server"
+  posix.unistd.link(kiln.which "redis-server" or kiln.which "redis-check-rdb", program, true)
+  local argv =
+    { program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", box:path "", ... }
+  local server = await_port(box:spawn(argv), port)
+  server.url = "redis://127.0.0.1:" .. port
+  return server
+end
+
+local NGINX = [[
+  daemon off; master_process off; pid nginx.pid; error_log stderr; user root;
+  events { worker_connections 1024; }
+  http {
+    access_log access.log; client_max_body_size 0; client_body_temp_path body;
+    proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+    server { listen 127.0.0.1:%d %s; root files; dav_methods PUT; create_full_put_path on; %s }
+  }]]
+
+--- With WebDAV, and any more directives. Its files are under `server.folder`.
+function M.http(box, directives)
+  local port, folder = M.free_port(), disk.make_folder(box:path "nginx")
+  local is_secure = (directives or ""):find "ssl_"
+  local settings = NGINX:format(port, is_secure and "ssl" or "", directives or "")
+  local argv =
+    { M.nginx, "-p", folder, "-e", "stderr", "-c", disk.write(folder .. "/nginx.conf", settings) }
+  local server = await_port(box:spawn(argv), port)
+  server.url, server.folder =
+    ("http%s://127.0.0.1:%d/cache"):format(is_secure and "s" or "", port), folder
+  return server
+end
+
+--- tests/support/proxy.py, in one of its modes.
+function M.proxy(box, ...)
+  local port = M.free_port()
+  return await_port(
+    box:spawn { "python3", "-B", disk.root .. "/tests/support/proxy.py", port, ... },
+    port
+  )
+end
+
+return M
