@@ -156,7 +156,7 @@ local function validate(attempt)
   local path = job.environment.path
   local conditions = caches.is_lone
     and (caches.takes_declared(cache) and "declared " .. path or path)
-  local record = conditions and attempt.vigil and vigils.check(attempt.vigil, conditions, time)
+  local record = conditions and attempt.vigil and vigils.check(attempt.vigil, conditions)
   if record then return conclude(attempt, record, "cached", time) end
   record = caches.choose(cache, attempt.records or cache.store:records(job.key), path)
   if not record then return miss(attempt) end

@@ -4,14 +4,13 @@ local core = require "kiln.core"
 
 local M = {}
 
-local KEYS_MAX, TOUCH_SECONDS = 256, 1
+local KEYS_MAX = 256
 
 ---@class kiln.Vigil
 ---@field cache kiln.Cache
 ---@field record string
 ---@field conditions string all else that the entry was chosen under
 ---@field signs string as in core/inputs/vigil.h
----@field touched number
 
 local vigils, count = {}, 0 ---@type table<string, kiln.Vigil|true>, integer
 
@@ -26,14 +25,10 @@ end
 --- The record that a vigil is for, if that stands.
 ---@param vigil kiln.Vigil
 ---@param conditions string
----@param time number
 ---@return string?
-function M.check(vigil, conditions, time)
+function M.check(vigil, conditions)
   if vigil.conditions ~= conditions or not core.vigil_stands(vigil.signs) then return nil end
-  if math.abs(time - vigil.touched) > TOUCH_SECONDS then
-    vigil.cache.store:touch(vigil.record)
-    vigil.touched = time
-  end
+  vigil.cache.store:touch(vigil.record)
   return vigil.record
 end
 
@@ -54,7 +49,6 @@ function M.note(cache, key, record, conditions)
       record = record,
       conditions = conditions,
       signs = signs,
-      touched = core.time(),
     }
 end
 
