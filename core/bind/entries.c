@@ -20,6 +20,20 @@ static int records(lua_State *L) {
   return 1;
 }
 
+static int records_of(lua_State *L) {
+  kiln__buffer lists = {0};
+  kiln__entries_of(kiln__check_store(L), kiln__read(kiln__check_bytes(L, 2)), &lists);
+  kiln__push_buffer(L, &lists);
+  return 1;
+}
+
+static int keys(lua_State *L) {
+  kiln__buffer found = {0};
+  kiln__keys(kiln__check_store(L), &found);
+  kiln__push_buffer(L, &found);
+  return 1;
+}
+
 static void set_outputs(lua_State *L, kiln__reader outputs) {
   kiln__digest digest = kiln__hash(kiln__rest(outputs));
   kiln__set_bytes(L, "digest", kiln__raw(&digest));
@@ -143,7 +157,15 @@ static int keep(lua_State *L) {
 }
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
-    {"records", records}, {"describe", describe}, {"last_used", last_used},
-    {"verify", verify},   {"touch", touch},       {"forget", forget},
-    {"facts", facts},     {"keep", keep},         {NULL, NULL},
+    {"records", records},
+    {"records_of", records_of},
+    {"keys", keys},
+    {"describe", describe},
+    {"last_used", last_used},
+    {"verify", verify},
+    {"touch", touch},
+    {"forget", forget},
+    {"facts", facts},
+    {"keep", keep},
+    {NULL, NULL},
 };

@@ -120,6 +120,28 @@ void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *re
   list(store, KILN__ENTRIES, key, records);
 }
 
+void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists) {
+  if (!kiln__begin(store, KILN__READ)) return;
+  for (kiln__buffer records = {0}; kiln__more(&keys); kiln__buffer_free(&records)) {
+    kiln__digest key = kiln__take_digest(&keys);
+    kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), add_record, &records);
+    kiln__put_bytes(lists, kiln__view(&records));
+  }
+  kiln__end(store);
+}
+
+static bool add_key(void *keys, kiln__bytes id, kiln__bytes record) {
+  (void)record;
+  kiln__put_bytes(keys, (kiln__bytes){id.at, id.size / 2});
+  return true;
+}
+
+void kiln__keys(kiln__store *store, kiln__buffer *keys) {
+  if (!kiln__begin(store, KILN__READ)) return;
+  kiln__scan(&store->index, KILN__ENTRIES, kiln__text(""), add_key, keys);
+  kiln__end(store);
+}
+
 void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
   list(store, KILN__RETIRED, key, records);
 }

@@ -5,6 +5,7 @@ local environment = require "kiln.environment"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
 local futures = require "kiln.futures"
+local lookups = require "kiln.lookups"
 local loop = require "kiln.loop"
 
 local M = {}
@@ -19,6 +20,7 @@ M.is_lone = false
 ---@field objects string where its artifacts are
 ---@field logs string
 ---@field store kiln.Store
+---@field lookups kiln.Lookups
 ---@field writable boolean
 ---@field unwatchable? boolean whether its runner has found that steps cannot be watched
 ---@field repairs integer
@@ -43,6 +45,7 @@ local function open(folder)
     objects = root .. "/objects/",
     logs = root .. "/logs/",
     store = store,
+    lookups = lookups.new(store),
     writable = writable,
     repairs = 0,
   }
@@ -161,6 +164,7 @@ local function start_batch()
   batch, M.is_lone, joined = nil, joined == 1, 0
   for _, cache in pairs(opened) do
     cache.store:look_again()
+    cache.lookups:begin_batch()
   end
   futures.settle(waiting, true, nil)
 end

@@ -24,6 +24,8 @@
 ---@class kiln.Store
 ---@field hold fun(self: kiln.Store, key: string): kiln.Hold
 ---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
+---@field records_of fun(self: kiln.Store, keys: string): string Encoded, as the keys are.
+---@field keys fun(self: kiln.Store): string
 ---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
 ---@field choose fun(self: kiln.Store, records: string, path: string, declared: boolean): string?
 ---@field vigil fun(self: kiln.Store, record: string): string? Of what `choose` has seen.

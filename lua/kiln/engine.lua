@@ -25,7 +25,7 @@ local MISS_KILOBYTES = 64
 ---@field cache kiln.Cache
 ---@field hold kiln.Hold
 ---@field vigil? kiln.Vigil
----@field records? string the entries that it had at first, unless it has a vigil
+---@field records? string the entries that it had at first, if those were fetched
 ---@field order? kiln.Future
 ---@field first_hold? kiln.Hold
 ---@field finished? number when its job ended
@@ -158,7 +158,7 @@ local function validate(attempt)
     and (caches.takes_declared(cache) and "declared " .. path or path)
   local record = conditions and attempt.vigil and vigils.check(attempt.vigil, conditions)
   if record then return conclude(attempt, record, "cached", time) end
-  record = caches.choose(cache, attempt.records or cache.store:records(job.key), path)
+  record = caches.choose(cache, attempt.records or cache.lookups:later(job.key), path)
   if not record then return miss(attempt) end
   if conditions then vigils.note(cache, job.key, record, conditions) end
   return conclude(attempt, record, "cached", time)
@@ -169,7 +169,7 @@ end
 ---@return kiln.Artifact?
 function look_up(job, cache)
   local hold, vigil = cache.store:hold(job.key), job.keep and vigils.of(cache, job.key) or nil
-  local records = not vigil and (job.keep and cache.store:records(job.key) or "") or nil
+  local records = not job.keep and "" or not vigil and cache.lookups:now(job.key) or nil
   local attempt = { job = job, cache = cache, hold = hold, records = records, vigil = vigil }
   if attempt.records == "" then return miss(attempt) end
   return tasks.continue_after(caches.next_batch(), validate, attempt)

@@ -5,7 +5,9 @@ local disk = require "support.disk"
 local kiln = require "kiln"
 
 local CASES = {
+  "start",
   "warm",
+  "again",
   "headers",
   "tiny",
   "real",

@@ -10,7 +10,7 @@ local function run()
   end)
   bench.time("kiln", kiln)
   bench.time("g++ under xargs -P", bare)
-  bench.figure("kiln / g++", kiln / bare, "<= 1.3")
+  bench.figure("kiln / g++", kiln / bare, "<= 1")
 end
 
 return { title = COUNT .. " cold one-line kernels", run = run }

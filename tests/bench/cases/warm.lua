@@ -25,7 +25,7 @@ local function run()
   bench.time("kiln", kiln)
   bench.time("dlopen + dlsym", floor)
   bench.time("Inductor", inductor)
-  bench.figure("kiln / floor", kiln / floor, "<= 2.5")
+  bench.figure("kiln / floor", kiln / floor, "<= 2")
   bench.figure("Inductor / kiln", inductor / kiln, ">= 10")
 end
 
