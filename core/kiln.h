@@ -52,7 +52,9 @@ typedef enum kiln_type {
   KILN_LIST,    /* `size` values at `items` */
   KILN_TABLE,   /* `size` pairs of a key and a value at `items` */
   KILN_TENSOR,  /* To Lua: a DLTensor at `pointer`, which is read-only unless `integer` is 0 */
-  KILN_JOB      /* To Lua: the future of `job`, which releasing that would cancel */
+  KILN_JOB,     /* To Lua: the future of `job`, which releasing that would cancel */
+  KILN_FLOAT,   /* To Lua: `number` as an FFI double, or float if `size` is 4. 2.0 stays a float. */
+  KILN_UNSIGNED /* To Lua: the bits of `integer` as an FFI uint64_t */
 } kiln_type;
 
 typedef struct kiln_value {

@@ -19,10 +19,10 @@ void *kiln__take_address(kiln__reader *in) {
 static const char *find_mistake(const kiln_value *value, int depth) {
   kiln_type type = value->type;
   bool has_items = type == KILN_TEXT || type == KILN_LIST || type == KILN_TABLE;
-  if ((unsigned)type > KILN_JOB) return "a value is of no known type";
+  if ((unsigned)type > KILN_UNSIGNED) return "a value is of no known type";
   if (depth > DEPTH_MAX) return "a value holds itself, or is more than 30 deep";
   if (has_items && value->size > KILN__ITEM_MAX) return "a value is over the limit of 1 GB";
-  bool needs_pointer = has_items ? value->size > 0 : type >= KILN_TENSOR;
+  bool needs_pointer = has_items ? value->size > 0 : type == KILN_TENSOR || type == KILN_JOB;
   return needs_pointer && !value->pointer ? "a text, list, tensor or job is NULL" : NULL;
 }
 
@@ -42,11 +42,13 @@ static bool put_tagged(kiln__buffer *out, const kiln_value *value, int depth) {
   size_t count = type == KILN_LIST ? value->size : type == KILN_TABLE ? 2 * value->size : 0;
   bool ok = true;
   kiln__put_number(out, type);
-  if (type == KILN_INTEGER)
+  if (type == KILN_INTEGER || type == KILN_UNSIGNED)
     kiln__put_bytes(out, (kiln__bytes){(const char *)&value->integer, sizeof value->integer});
   if (type == KILN_POINTER || type == KILN_TENSOR) kiln__put_address(out, value->pointer);
   if (type == KILN_BOOLEAN || type == KILN_TENSOR) kiln__put_number(out, value->integer != 0);
   if (type == KILN_JOB) kiln__put_number(out, value->job->id);
+  if (type == KILN_FLOAT) kiln__put_number(out, value->number);
+  if (type == KILN_FLOAT) kiln__put_number(out, value->size == sizeof(float));
   for (size_t i = 0; ok && i < count; i++) ok = put_at(out, &value->items[i], depth + 1);
   kiln__close_list(out, list);
   return ok;

@@ -3,6 +3,7 @@
  *
  *   boolean  0 or 1           integer, pointer  8 bytes        tensor  8 bytes, whether read-only
  *   list     items            table             keys, values   job     its id
+ *   unsigned 8 bytes          float             a number, whether it has only 4 bytes
  *
  * A type of -1 stands for a mistake, and a text that describes it follows. */
 #pragma once

@@ -116,6 +116,19 @@ SCENARIO(passes_values_to_scripts_and_back) {
   kiln_close(engine);
 }
 
+SCENARIO(passes_whole_floats_and_unsigned_integers_as_what_they_are) {
+  kiln_engine *engine = open_engine();
+  kiln_value given[] = {{.type = KILN_FLOAT, .number = 2},
+                        {.type = KILN_FLOAT, .number = 3, .size = 4},
+                        {.type = KILN_UNSIGNED, .integer = -1}};
+  const char *script = "local ffi, wide, narrow, most = require 'ffi', ...\n"
+                       "assert(ffi.istype('double', wide) and ffi.istype('float', narrow))\n"
+                       "return tonumber(wide) * tonumber(narrow) .. ' ' .. tostring(most)";
+  const kiln_value *result = kiln_result(kiln_run(engine, script, given, 3), &error);
+  CHECK(is_text(result, "6 18446744073709551615ULL"));
+  kiln_close(engine);
+}
+
 SCENARIO(calls_what_is_loaded_or_returned) {
   kiln_engine *engine = open_engine();
   kiln_request *request = constant(7);

@@ -7,6 +7,7 @@ local plain = require "kiln.plain"
 local M = {}
 
 local MISTAKE, NIL, BOOLEAN, INTEGER, POINTER, LIST, TABLE, TENSOR, JOB = -1, 0, 1, 2, 5, 6, 7, 8, 9
+local FLOAT, UNSIGNED = 10, 11
 local DEPTH_MAX = 30
 local ARTIFACT_FIELDS = { "key", "digest", "outcome", "log", "seconds", "name", "backend" }
 local ERROR_FIELDS = { "kind", "message", "command", "log" }
@@ -44,6 +45,14 @@ end
 READERS[INTEGER] = function(item)
   local integer = word_of(item[2]).integer
   return integer > -2 ^ 53 and integer < 2 ^ 53 and tonumber(integer) or integer
+end
+
+READERS[UNSIGNED] = function(item)
+  return ffi.cast("uint64_t", word_of(item[2]).integer)
+end
+
+READERS[FLOAT] = function(item)
+  return ffi.new(item[3] == 1 and "float" or "double", item[2])
 end
 
 READERS[POINTER] = function(item)
