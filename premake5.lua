@@ -112,6 +112,14 @@ target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/guard.cpp" })
 language "C++"
 buildoptions { "-std=c++17 -g0 -fno-sanitize=all" }
 
+-- Only `./dev python` builds it. It takes Python's symbols from whichever loads it, from 3.11 on.
+target("python-calls", "SharedLib", "make/lib", { "core/bind/python/calls/*.c*" })
+language "C++"
+targetname "_calls.abi3"
+targetprefix ""
+defines { "Py_LIMITED_API=0x030b0000" }
+buildoptions { ("-isystem '%s'"):format(os.getenv "PYTHON_INCLUDE" or ".") }
+
 c_target("kiln-runner", "ConsoleApp", "libexec/kiln", { "core/runner/main.c" })
 uses_core "libuv lmdb"
 

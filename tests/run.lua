@@ -4,6 +4,7 @@ package.path = arg[0]:gsub("run%.lua$", "?.lua;") .. package.path
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
+local toolchains = require "support.toolchains"
 
 local SECONDS = 900
 -- Between them these take the runner, the store and the binding down their main paths.
@@ -30,7 +31,21 @@ local function add_spec(name, tree, label)
   add(name .. label, argv, { KILN_TEST_TREE = tree, LUA_PATH = disk.root .. "/tests/?.lua;;" })
 end
 
+local function add_python(path)
+  local name = path:match "(python/test_[^/]*)%.py$"
+  if not name then return end
+  local needed = disk.read(path):find "\nimport torch\n" and "torch" or "python"
+  local python = toolchains.python(needed)
+  local pytest = { python, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", path }
+  local skip = { "echo", "ok 1 - # SKIP needs ./dev setup all" }
+  local folders = ("@/build/python:@/tests/bench/inductor"):gsub("@", disk.root)
+  add(name, python and pytest or skip, { PYTHONPATH = folders })
+end
+
 local function find_suites()
+  for _, path in ipairs(disk.list(disk.root .. "/tests/python")) do
+    add_python(path)
+  end
   local release, sanitized = disk.root .. "/build", disk.root .. "/build/sanitize"
   for _, folder in ipairs { "system", "lua" } do
     for _, path in ipairs(disk.list(disk.root .. "/tests/" .. folder)) do

@@ -24,6 +24,8 @@ local CASES = {
   "tune",
   "embed",
   "fleet",
+  "python",
+  "torch",
   "soak",
 }
 

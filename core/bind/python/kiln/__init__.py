@@ -1,0 +1,52 @@
+"""kiln compiles source text with real toolchains, caches the results and loads them.
+
+The functions here are those of the default Engine. docs/python.md describes them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from . import _c
+from ._engine import Engine
+from ._errors import CompileError, Error, UsageError
+from ._futures import Future
+from ._kernels import JitKernel, Kernel
+from ._libraries import Library, address
+from ._objects import Artifact, Buffer, Object
+
+__all__ = [
+    "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "JitKernel", "Kernel",
+    "Library", "Object", "UsageError", "address", "build", "configure", "default_engine", "device",
+    "explain", "jit", "load", "run", "stats", "submit",
+]  # fmt: skip
+__version__: str = _c.version().decode()
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_engines: dict[str, Engine] = {}
+
+
+def default_engine() -> Engine:
+    """It opens when it is first needed."""
+    return _engines.get("default") or _engines.setdefault("default", Engine())
+
+
+def _of_default(method: Callable[Concatenate[Engine, _P], _R]) -> Callable[_P, _R]:
+    @functools.wraps(method)
+    def function(*arguments: _P.args, **named: _P.kwargs) -> _R:
+        return method(default_engine(), *arguments, **named)
+
+    return function
+
+
+submit = _of_default(Engine.submit)
+build = _of_default(Engine.build)
+load = _of_default(Engine.load)
+explain = _of_default(Engine.explain)
+jit = _of_default(Engine.jit)
+device = _of_default(Engine.device)
+run = _of_default(Engine.run)
+configure = _of_default(Engine.configure)
+stats = _of_default(Engine.stats)

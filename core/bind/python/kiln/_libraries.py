@@ -1,0 +1,62 @@
+"""Loaded libraries, whose functions Python calls directly: no engine takes part."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from . import _calls
+from ._bridge import Bridge, Proxy
+from ._errors import Error, UsageError
+from ._jobs import Job
+
+# DLPack's code and bits, by kiln's name for a type.
+_TYPES = {
+    **{f"i{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    **{f"fp{bits}": (2, bits) for bits in (16, 32, 64)},
+    **{name: (10 + i, 8) for i, name in enumerate(("fp8e4nv", "fp8e4b8", "fp8e5", "fp8e5b16"))},
+    "bf16": (4, 16),
+    "i1": (6, 8),
+}
+
+
+class Library(Proxy, kind="library"):
+    """Has the request's `functions`. The code stays loaded while it or any of them is reachable."""
+
+    def __init__(self, bridge: Bridge, job: Job, outline: Any) -> None:
+        super().__init__(bridge, job, outline)
+        for name, entry in dict(outline).items():
+            vars(self)[name] = (
+                _function(name, entry, job) if entry else bridge.call("get", job, name)[0]
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        message = f"'{name}' is not among the request's `functions`"
+        raise AttributeError(message, name=name, obj=self)
+
+
+def address(library: Library, name: str) -> int:
+    """Where a function or variable is, for as long as the library is reachable."""
+    return int(library._bridge.call("address", library, name))
+
+
+def _function(name: str, entry: dict[str, Any], owner: Job) -> Callable[..., Any]:
+    result, *parameters = entry.get("types") or [None]
+    if not result or len(parameters) > _calls.PARAMETERS_MAX:
+        return functools.partial(_refuse, name)
+    listed = tuple(
+        _parameter(f"argument {position} of {name} ({each['text']})", each)
+        for position, each in enumerate(parameters, 1)
+    )
+    signature, at = entry["signature"], entry["address"]
+    return _calls.function(name, signature, at, _parameter("", result), listed, Error, owner)
+
+
+def _parameter(label: str, declared: dict[str, Any]) -> tuple[str, int, int, int, bool]:
+    code, bits = _TYPES.get(declared.get("dtype", ""), (0, 0))
+    return label, declared["depth"], code, bits, declared["is_const"]
+
+
+def _refuse(name: str, *arguments: object) -> NoReturn:
+    limit = f"only up to {_calls.PARAMETERS_MAX} numbers and pointers"
+    raise UsageError("usage", f"{name} needs ctypes and kiln.address, as a call passes {limit}")

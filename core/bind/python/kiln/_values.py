@@ -1,0 +1,123 @@
+"""Python's values as kiln_values, and back."""
+
+import ctypes
+import os
+import struct
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import chain
+
+from . import _calls
+
+NIL, BOOLEAN, INTEGER, NUMBER, TEXT, POINTER, LIST, TABLE, TENSOR, JOB, FLOAT, UNSIGNED = range(12)
+
+_LAYOUT = struct.Struct("iNqdP")  # type, size, integer, number and the union
+_DEPTH_MAX = 30
+_GPUS = {2, 10}  # DLPack's CUDA and ROCm
+
+pack = _LAYOUT.pack
+
+
+class Ready:
+    """What has its kiln_value already."""
+
+    _packed: bytes
+
+
+class Float(Ready):
+    """A float that Lua cannot take for an integer."""
+
+    def __init__(self, number: float, size: int = 8) -> None:
+        self._packed = pack(FLOAT, size, 0, number, 0)
+
+
+class Message:
+    """An array of values, which keeps all that they point to."""
+
+    def __init__(self, *values: object) -> None:
+        self.gpu: int | None = None  # of the first tensor that is on one
+        self.loans: list[object] = []
+        self._blocks: list[object] = []
+        self.values = b""
+        self.count = 0
+        self.add(*values)
+
+    def add(self, *values: object) -> None:
+        self.values += self._pack_all(values, 0)
+        self.count += len(values)
+
+    def _pack_all(self, values: Iterable[object], depth: int) -> bytes:
+        if depth > _DEPTH_MAX:
+            raise ValueError(f"a value holds itself, or is more than {_DEPTH_MAX} deep")
+        return b"".join([self._pack(value, depth + 1) for value in values])
+
+    def _pack(self, value: object, depth: int) -> bytes:
+        if isinstance(value, int):
+            return _pack_integer(value)
+        if isinstance(value, Ready):
+            self._blocks.append(value)
+            return value._packed
+        if isinstance(value, str):
+            value = value.encode(errors="surrogateescape")
+        if isinstance(value, bytes):
+            return self._point(TEXT, len(value), value)
+        if isinstance(value, float):
+            return pack(NUMBER, 0, 0, value, 0)
+        if isinstance(value, (list, tuple)):
+            return self._point(LIST, len(value), self._pack_all(value, depth))
+        if isinstance(value, dict):
+            return self._point(TABLE, len(value), self._pack_all(chain(*value.items()), depth))
+        return pack(NIL, 0, 0, 0, 0) if value is None else self._pack_other(value, depth)
+
+    def _pack_other(self, value: object, depth: int) -> bytes:
+        numpy = sys.modules.get("numpy")
+        if numpy and isinstance(value, (numpy.integer, numpy.floating, numpy.bool_)):
+            return self._pack(value.item(), depth + 1)
+        if isinstance(value, ctypes.c_void_p):
+            return pack(POINTER, 0, 0, 0, value.value or 0)
+        if loan := _calls.borrow(value):
+            return self._pack_tensor(*loan)
+        if isinstance(value, os.PathLike):
+            return self._pack(os.fspath(value), depth)
+        if isinstance(value, Mapping):
+            return self._pack(dict(value), depth)
+        raise TypeError(f"kiln cannot pass a value of type {type(value).__name__} to Lua")
+
+    def _pack_tensor(self, holder: object, at: int, read_only: int, kind: int, index: int) -> bytes:
+        self.loans.append(holder)
+        if self.gpu is None and kind in _GPUS:
+            self.gpu = index
+        return pack(TENSOR, 0, read_only, 0, at)
+
+    def _point(self, kind: int, size: int, block: bytes) -> bytes:
+        pointer = ctypes.c_char_p(block)
+        self._blocks.append(block)
+        return pack(kind, size, 0, 0, 0)[:-8] + bytes(pointer)
+
+
+def _pack_integer(value: int) -> bytes:
+    if -(2**63) <= value < 2**63:
+        return pack(BOOLEAN if isinstance(value, bool) else INTEGER, 0, value, 0, 0)
+    if 0 < value < 2**64:
+        return pack(UNSIGNED, 0, value - 2**64, 0, 0)
+    raise OverflowError(f"{value} does not fit in 64 bits")
+
+
+def _read_all(address: int, count: int) -> list[object]:
+    block = ctypes.string_at(address, count * _LAYOUT.size)
+    return [_read(*fields) for fields in _LAYOUT.iter_unpack(block)]
+
+
+def _read(kind: int, size: int, integer: int, number: float, pointer: int) -> object:
+    if kind == TEXT:
+        return ctypes.string_at(pointer, size).decode(errors="surrogateescape")
+    if kind == LIST:
+        return _read_all(pointer, size)
+    if kind == TABLE:
+        items = _read_all(pointer, 2 * size)
+        return dict(zip(items[::2], items[1::2], strict=True))
+    return (None, bool(integer), integer, number, None, pointer)[kind]
+
+
+def read(address: int) -> object:
+    return _read_all(address, 1)[0]

@@ -1,0 +1,108 @@
+"""Has kiln build and cache torch.compile's C++ kernels."""
+
+import functools
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._inductor import codecache, config, cpp_builder, cpu_vec_isa, exc
+
+from . import Artifact, CompileError, Engine, Future, UsageError, default_engine
+
+_VERSION = "2.14"
+# Each kernel's binding includes these at its end, where no precompiled header reaches.
+_BINDING_HEADERS = ("Python.h", "sstream")
+
+_loaded: dict[str, Artifact] = {}  # Python never unloads a module, so these are never evicted.
+
+
+def install(engine: Engine | None = None) -> None:
+    """From now on, Inductor asks this engine, or the default one, for its C++ libraries."""
+
+    def load_async(
+        cls: Any,
+        main_code: str,
+        device_type: str = "cpu",
+        submit_fn: object = None,
+        extra_flags: Sequence[str] = (),
+        optimized_code: str | None = None,
+        needs_vec_isa: bool | None = None,
+        kernel_needs_vec_isa: bool | None = None,
+    ) -> Callable[[], Any]:
+        codecache._set_gpu_runtime_env()
+        submit = functools.partial((engine or default_engine()).submit, "cpp")
+        request = functools.partial(
+            _request, cls, device=device_type, extra_flags=tuple(extra_flags)
+        )
+        objects = []
+        if optimized_code:
+            kernels = request(optimized_code, needs_isa=kernel_needs_vec_isa, compile_only=True)
+            objects.append(submit(**kernels, output="object"))
+        is_glue = optimized_code is not None or device_type != "cpu"
+        code = _with_binding_headers(cls, main_code, device_type)
+        future = submit(
+            **request(code, needs_isa=needs_vec_isa, min_optimize=is_glue), objects=objects
+        )
+        return functools.cache(lambda: _load(cls, future))
+
+    _check_fit(load_async)
+    codecache.CppCodeCache.load_async = classmethod(load_async)
+
+
+def _check_fit(replacement: Callable[..., object]) -> None:
+    """The hook is none of PyTorch's public interface, and has changed in most releases."""
+    found = str(torch.__version__)
+    ours = list(inspect.signature(replacement).parameters)[1:]
+    if not found.startswith(_VERSION + "."):
+        raise UsageError("usage", f"kiln.torch fits PyTorch {_VERSION}, and this is {found}")
+    if list(inspect.signature(codecache.CppCodeCache.load_async).parameters) != ours:
+        raise UsageError("usage", f"kiln.torch does not fit CppCodeCache in this PyTorch, {found}")
+
+
+def _request(
+    cache: Any, code: str, device: str, needs_isa: bool | None, **options: object
+) -> dict[str, object]:
+    """With the flags that one of Inductor's caches would use, given these options of its own."""
+    is_vectorised = codecache._resolve_needs_vec_isa(device.split(":")[0], code, needs_isa)
+    isa = cpu_vec_isa.pick_vec_isa() if is_vectorised else cpu_vec_isa.invalid_vec_isa
+    circumstances = config.get_hash(), tuple(os.environb.items())
+    compiler, flags = _command(cache, circumstances, device_type=device, vec_isa=isa, **options)
+    return {
+        "name": "inductor",
+        "source": code,
+        "compiler": compiler,
+        "flags": flags,
+        "defaults": False,
+    }
+
+
+@functools.lru_cache
+def _command(cache: Any, circumstances: object, **options: object) -> tuple[list[str], list[str]]:
+    """The compiler and its flags. Inductor takes longer to work those out than a hit takes."""
+    chosen = cpp_builder.CppTorchDeviceOptions(**cache.cpp_compile_command_flags, **options)
+    builder = cpp_builder.CppBuilder(name="OUTPUT", sources="SOURCE", BuildOption=chosen)
+    words = shlex.split(builder.get_command_line())
+    source, output = words.index("SOURCE"), words.index(builder.get_target_file_path())
+    flags = words[source + 1 : output - 1] + words[output + 1 :]
+    return words[:source], [flag for flag in flags if flag not in ("-c", "-shared")]
+
+
+def _with_binding_headers(cache: Any, code: str, device: str) -> str:
+    header = cache._get_uncompiled_header(device)
+    if cache is not codecache.CppPythonBindingsCodeCache or not header:
+        return code
+    includes = "".join(f"#include <{name}>\n" for name in (header, *_BINDING_HEADERS))
+    return f"{includes}#line 1\n{code}"
+
+
+def _load(cache: Any, future: Future) -> Any:
+    try:
+        artifact = future.result()
+    except CompileError as error:
+        raise exc.CppCompileError([error.command], error.log) from None
+    # PyTorch reuses a module by its key, so that must change whenever the code does.
+    _loaded[artifact.digest] = artifact
+    return cache._load_library(str(artifact.path()), artifact.digest)

@@ -1,0 +1,20 @@
+"""Tells hatchling that a wheel holds what `./dev python` builds."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class BuildHook(BuildHookInterface):  # type: ignore[misc]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        # A package manager must not install system packages behind its user's back.
+        environment = os.environ | {"PYTHON": sys.executable, "KILN_DEV_INSTALL": "never"}
+        subprocess.run([Path(self.root, "dev"), "python"], env=environment, check=True)
+        platform = sysconfig.get_platform().replace("-", "_")
+        build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")
+        build_data["force_include"]["build/python/kiln"] = "kiln"

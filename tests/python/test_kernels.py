@@ -1,0 +1,185 @@
+"""kiln.jit, Halide, OpenCL, Triton and CUDA, on PyTorch's tensors."""
+
+# mypy: allow-untyped-decorators
+import ctypes
+import os
+import shutil
+import struct
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pytest
+import torch
+from shared import ROOT, Exported, output, python_with
+
+import kiln
+
+SCALE: dict[str, Any] = {
+    "name": "scale",
+    "parameters": ["x", "by"],
+    "source": "x[program_id(0)] = x[program_id(0)] * (1 / by);",
+}
+TRITON = """
+@triton.jit
+def scale(x, by, BLOCK: tl.constexpr):
+    tl.static_assert(by.dtype == tl.float32)
+    at = x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(at, tl.load(at) / by)
+"""
+CUDA: dict[str, Any] = {
+    "source": 'extern "C" __global__ void scale(float *x, float by) { x[threadIdx.x] /= by; }',
+    "functions": {"scale": "void (float *, float)"},
+}
+
+
+def triton_scale(**fields: Any) -> kiln.JitKernel:
+    parameters: list[Any] = ["x", "by", {"name": "BLOCK", "constant": True, "default": 2}]
+    engine = kiln.Engine(python=python_with("triton"))
+    return engine.jit("triton", "scale", parameters, source=TRITON, **fields)
+
+
+def test_functions_take_tensors() -> None:
+    source = "void f(float **x) { x[0][0] = x[1][0]; }"
+    copy = kiln.load("c", source=source, functions={"f": "void (float **)"}).f
+    x = torch.arange(4.0, requires_grad=True)
+    copy([x, x[3:]])
+    assert x.tolist() == [3, 1, 2, 3]
+    for wrong, words in ((x.bfloat16(), "memory of bfloat16"), (x[::2], "not contiguous")):
+        with pytest.raises((TypeError, ValueError), match=words):
+            copy([wrong, x])
+
+
+def test_jit_keeps_floats_and_integers_apart() -> None:
+    scale = kiln.jit("c", **SCALE)
+    for by, expected in ((2.0, 4), (0.5, 16), (np.float32(4), 2), (2, 0), (2**63, 0)):
+        x = torch.full((3,), 8.0)
+        scale[2](x, by)
+        assert x.tolist() == [expected, expected, 8]
+
+
+def test_jit_takes_constants_keywords_null_and_grid_functions() -> None:
+    parameters: list[Any] = ["x", "other", {"name": "BY", "constant": True, "default": 2.0}]
+    source = "x[program_id(0)] = other ? -1 : 1 / BY + 1 / FOUR;"
+    fill = kiln.jit("c", "fill", parameters, source=source, constants={"FOUR": 4.0})
+    x = np.zeros(3)
+    fill[lambda given: int(given["BY"])](x, None)
+    assert x.tolist() == [0.75, 0.75, 0]
+    fill.warm("*fp64", None, BY=4.0)
+    compiles = kiln.stats()["compiles"]
+    fill[1, 1](other=None, x=x, BY=4.0)
+    assert x[0] == 0.5 and kiln.stats()["compiles"] == compiles and "fill" in fill.save()
+    with pytest.raises(TypeError, match="'x' twice"):
+        fill[1](x, x=x)
+    with pytest.raises(kiln.UsageError, match="not in the memory of the host"):
+        fill[1](Exported(x, cuda=0), None)
+
+
+def test_halide() -> None:
+    source = """import halide as hl
+def scale():
+    input, by, output = hl.ImageParam(hl.Float(32), 1, "input"), hl.Param(hl.Float(32), "by"), hl.Func("output")
+    output[hl.Var("x")] = input[hl.Var("x")] * by
+    return [input, by], output"""
+    scale = kiln.Engine(python=python_with("halide")).load("halide", source=source)
+    x, y = torch.arange(3.0), np.zeros(3, np.float32)
+    scale(x, 2.0, y)
+    scale(y, output=x, by=3)
+    assert x.tolist() == [0, 6, 12]
+    with pytest.raises(kiln.UsageError, match="input"):
+        scale(x.double(), 2.0, y)
+
+
+@pytest.mark.skipif(not Path("/etc/OpenCL/vendors/pocl.icd").exists(), reason="needs PoCL")
+def test_opencl() -> None:
+    source = "kernel void scale(global float *x, float by) { x[get_global_id(0)] *= by; }"
+    kernels = kiln.load("opencl", source=source, functions={"scale": "void (float *, float)"})
+    device = kiln.device("opencl")
+    x, stream = device.buffer("float", 4).write(torch.arange(4.0)), device.stream()
+    kernels.scale.launch(x, 10.0, grid=2, block=2, stream=stream)
+    kiln.jit("opencl", **SCALE)[3](x, 2.0, stream=stream)
+    assert x.read(torch.empty(4), stream).tolist() == [0, 5, 10, 30]
+    for wrong, words in ((torch.empty(3), "has 12 bytes"), (torch.empty(4).int(), "holds i32")):
+        with pytest.raises(kiln.UsageError, match=words):
+            x.read(wrong)
+    with pytest.raises(kiln.UsageError, match="not on the launch's device"):
+        kernels.scale.launch(torch.ones(4), 1, grid=1, block=1)
+
+
+def test_tritons_interpreter() -> None:
+    x = torch.ones(4)
+    triton_scale(interpret=True)[lambda given: 4 // given["BLOCK"]](x, 2.0)
+    request = {"signature": {"x": "*fp32", "by": "fp32"}, "constants": {"BLOCK": 2}}
+    engine = kiln.Engine(python=python_with("triton"))
+    engine.load("triton", source=TRITON, kernel="scale", interpret=True, **request).launch(
+        x, 0.25, grid=1
+    )
+    assert x.tolist() == [2, 2, 0.5, 0.5]
+
+
+class StandIn:
+    """The stand-in for CUDA's driver, with PyTorch's current stream on device N at 0x50 + N."""
+
+    def __init__(self, monkeypatch: pytest.MonkeyPatch) -> None:
+        home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+        if not shutil.which(home / "bin" / "nvcc"):
+            pytest.skip("needs the CUDA toolkit")
+        path = Path("driver.so").absolute()
+        sources = [ROOT / "tests/support" / name for name in ("gpu_driver.c", "gpu_cuda.c")]
+        output(
+            "gcc", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{home}/include", *sources, "-o", path
+        )
+        monkeypatch.setenv("KILN_CUDA_DRIVER", str(path))
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+        monkeypatch.setattr(
+            torch.cuda, "current_stream", lambda i: SimpleNamespace(cuda_stream=0x50 + i)
+        )
+        self.driver = ctypes.CDLL(str(path))
+        self.driver.gpu_calls.restype = ctypes.c_char_p
+        (ctypes.c_int * 5).in_dll(self.driver, "gpu_settings")[3:] = [8, 4]
+        self.memory = np.zeros(4, np.float32)
+
+    def launch(self) -> tuple[str, int, float]:
+        """The shape and stream of the last launch, and its two arguments."""
+        lines = self.driver.gpu_calls().decode().splitlines()
+        last = max(i for i, line in enumerate(lines) if line.startswith("cuLaunchKernel"))
+        given = bytes.fromhex("".join(line.split()[1] for line in lines[last - 2 : last]))
+        address, number = struct.unpack("Pf", given)
+        return lines[last].removeprefix("cuLaunchKernel "), address, number
+
+
+def test_cuda_launches_go_to_the_tensors_device_and_torchs_stream(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    gpu = StandIn(monkeypatch)
+    x, address = Exported(gpu.memory, cuda=1), gpu.memory.ctypes.data
+    scale = kiln.load("cuda", arch="sm_80", **CUDA).scale  # Device 0 would refuse it.
+    scale.launch(x, 2.0, grid=(2, 3), block=4)
+    assert gpu.launch() == ("2,3,1 4,1,1 0 0x51", address, 2)
+    scale.launch(x, 3, grid=1, block=1, stream=SimpleNamespace(cuda_stream=0x99))
+    assert gpu.launch() == ("1,1,1 1,1,1 0 0x99", address, 3)
+    scale.launch(None, 4, grid=1, block=1, device=torch.device("cuda:1"), stream=0)
+    assert gpu.launch() == ("1,1,1 1,1,1 0 (nil)", 0, 4)
+    with pytest.raises(kiln.UsageError, match="not on the launch's device"):
+        scale.launch(torch.ones(4), 2.0, grid=1, block=1, device=1)
+
+
+def test_a_jit_call_that_compiles_keeps_its_device(monkeypatch: pytest.MonkeyPatch) -> None:
+    gpu = StandIn(monkeypatch)
+    triton_scale()[5](Exported(gpu.memory, cuda=1), 2.0)
+    assert gpu.launch() == ("5,1,1 128,1,1 0 0x51", gpu.memory.ctypes.data, 2)
+    context = gpu.driver.gpu_new_context(1) and kiln.device("cuda")
+    parameters = [{"name": "x", "type": "*fp32"}, {"name": "by", "type": "fp32"}]
+    kiln.jit("cuda", **SCALE | {"parameters": parameters})[6](context.buffer("float", 6), 2.0)
+    assert gpu.launch()[0] == "6,1,1 1,1,1 0 (nil)"
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="optional: needs PyTorch with a GPU")
+def test_on_a_real_gpu() -> None:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.full((4,), 8.0, device="cuda")
+        kiln.load("cuda", **CUDA).scale.launch(x, 2.0, grid=1, block=4)
+        kiln.jit("cuda", **SCALE)[4](x, 2.0)
+        triton_scale()[2](x, 2.0)
+        assert x.tolist() == [1, 1, 1, 1]

@@ -1,0 +1,85 @@
+"""torch.compile on kiln."""
+
+# mypy: allow-untyped-decorators
+import copy
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+import torch
+from environment import configure
+from models import MODELS
+from torch._inductor import codecache, config, exc
+
+import kiln
+import kiln.torch
+
+HEADER = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory: pytest.TempPathFactory) -> Iterator[kiln.Engine]:
+    """One cache for all, so that the header is precompiled once."""
+    folder = tmp_path_factory.mktemp("torch")
+    configure(folder / "inductor")
+    engine = kiln.Engine(cache_dir=folder / "kiln")
+    kiln.torch.install(engine)
+    yield engine
+    assert not list(folder.glob("inductor/**/*.main.so"))
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_a_model_agrees_with_eager(engine: kiln.Engine, make: Any) -> None:
+    torch.manual_seed(0)
+    model, batch = make()
+    twin, before = copy.deepcopy(model), engine.stats()["compiles"]
+    expected, actual = twin(batch), torch.compile(model, fullgraph=True, dynamic=False)(batch)
+    gradient = torch.randn_like(expected)
+    expected.backward(gradient)
+    actual.backward(gradient)
+    torch.testing.assert_close(
+        [actual, *(each.grad for each in model.parameters())],
+        [expected, *(each.grad for each in twin.parameters())],
+        rtol=1e-4,
+        atol=1e-4,
+    )
+    assert engine.stats()["compiles"] >= before + 2
+
+
+def test_an_edited_header_gives_a_new_module(engine: kiln.Engine) -> None:
+    header, x = Path("value.h").absolute(), torch.zeros(1)
+    source = f'{HEADER}#include "{header}"\nextern "C" void kernel(float *x) {{ *x = VALUE; }}'
+    for value in (1, 2):
+        header.write_text(f"#define VALUE {value}\n")
+        codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], source)(x)
+        assert x.item() == value
+    assert any(Path(engine.run("return require('kiln').config.cache_dir")).rglob("*.gch"))
+
+
+def test_kernels_may_be_compiled_apart_from_their_caller(engine: kiln.Engine) -> None:
+    main = 'int inner(); extern "C" int outer() { return inner() + 1; }'
+    library = codecache.CppCodeCache.load(main, optimized_code="int inner() { return 41; }")
+    assert library.outer() == 42
+
+
+def test_a_refusal_is_torchs_own_error(engine: kiln.Engine) -> None:
+    with pytest.raises(exc.CppCompileError, match=r"kernel.cpp:2:.*expected primary-expression"):
+        codecache.CppPythonBindingsCodeCache.load_pybinding([], f"{HEADER}int broken = ;")
+
+
+def test_another_pytorch_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(codecache.CppCodeCache, "load_async", lambda source: None)
+    with pytest.raises(kiln.UsageError, match="does not fit CppCodeCache"):
+        kiln.torch.install()
+    monkeypatch.setattr(torch, "__version__", "2.10.0")
+    with pytest.raises(kiln.UsageError, match="fits PyTorch 2.14, and this is 2.10.0"):
+        kiln.torch.install()
+
+
+def test_flags_follow_inductors_settings(engine: kiln.Engine) -> None:
+    source = 'extern "C" int one() { return 1; }'
+    keys = {codecache.CppCodeCache.load(source).key}
+    with config.patch({"cpp.cxx": ("clang++",)}):
+        keys.add(codecache.CppCodeCache.load(source).key)
+    assert len(keys) == 2
