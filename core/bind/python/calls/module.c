@@ -14,7 +14,8 @@ typedef struct {
 
 static PyObject *value_of(const kiln__parameter *result, kiln__word word) {
   if (result->depth) return PyLong_FromUnsignedLongLong(word.integer);
-  if (!result->bits) Py_RETURN_NONE;
+  /* Some headers from 3.12 on leave the count out of Py_RETURN_NONE, which 3.11 needs. */
+  if (!result->bits) return Py_NewRef(Py_None);
   if (result->code == DL_FLOAT)
     return PyFloat_FromDouble(result->bits == 32 ? word.narrow : word.wide);
   int spare = 64 - result->bits; /* The rest of its register is undefined. */
