@@ -11,7 +11,7 @@ local SECONDS = 900
 local ALSO_SANITIZED =
   { "lua/plans_spec", "lua/library_spec", "lua/headers_spec", "lua/memo_spec", "lua/explain_spec" }
 
-local reports = disk.temporary_folder()
+local reports, scratch = disk.temporary_folder(), disk.temporary_folder()
 local suites = {}
 
 local function add(name, argv, env)
@@ -36,7 +36,7 @@ local function add_python(path)
   if not name then return end
   local needed = disk.read(path):find "\nimport torch\n" and "torch" or "python"
   local python = toolchains.python(needed)
-  local pytest = { python, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", path }
+  local pytest = { python, "-B", "-m", "pytest", path, "--basetemp", scratch .. "/" .. #suites }
   local skip = { "echo", "ok 1 - # SKIP needs ./dev setup all" }
   local folders = ("@/build/python:@/tests/bench/inductor"):gsub("@", disk.root)
   add(name, python and pytest or skip, { PYTHONPATH = folders })
@@ -124,5 +124,8 @@ io.stdout:setvbuf "line"
 find_suites()
 run_all()
 disk.remove(reports)
+process.eventually(function() -- A runner may still be clearing up.
+  return pcall(disk.remove, scratch)
+end)
 print(("%d passed, %d failed"):format(totals.passed, totals.failed))
 os.exit(totals.failed == 0 and totals.passed > 0 and 0 or 1)

@@ -17,7 +17,7 @@ OFFLINE = ("--quiet", "--no-index", "--no-build-isolation", "--no-cache-dir")
 
 def copy_checkout(folder: Path) -> Path:
     """As a repository of its own, since a build here would disturb the other tests."""
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".git", "build", "tests"))
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".git", "build"))
     for words in ("init -q", "add .", "-c user.name=kiln -c user.email=kiln commit -qm copy"):
         output("git", "-C", folder, *words.split())
     return folder
