@@ -78,8 +78,9 @@ def test_another_pytorch_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def test_flags_follow_inductors_settings(engine: kiln.Engine) -> None:
-    source = 'extern "C" int one() { return 1; }'
-    keys = {codecache.CppCodeCache.load(source).key}
-    with config.patch({"cpp.cxx": ("clang++",)}):
-        keys.add(codecache.CppCodeCache.load(source).key)
-    assert len(keys) == 2
+    outcomes = []
+    for is_unsafe in (False, True, False):
+        with config.patch({"cpp.enable_unsafe_math_opt_flag": is_unsafe}):
+            library = codecache.CppCodeCache.load('extern "C" int one() { return 1; }')
+        outcomes.append(kiln.torch._loaded[library.key].outcome)
+    assert outcomes == ["compiled", "compiled", "cached"]
