@@ -1,6 +1,6 @@
--- Fetching keys' records from the index. A transaction costs more than the rest of a lookup, and each
--- request needs to know at once only whether it has an entry. So a process that looks up a fair share
--- of the index reads all its keys, and then fetches the records of a whole batch together.
+-- Fetching keys' records from the index. A transaction costs more than the rest of a lookup, and a
+-- request needs to know at once only whether it has an entry. So a process that looks up a fair
+-- share of the index reads all its keys, and then fetches the records of a whole batch together.
 local core = require "kiln.core"
 
 local M = {}
@@ -20,10 +20,9 @@ Lookups.__index = Lookups
 ---@param store kiln.Store
 ---@return kiln.Lookups
 function M.new(store)
-  return setmetatable(
-    { store = store, count = 0, next_census = FIRST_CENSUS, known = {}, deferred = {}, fetched = {} },
-    Lookups
-  )
+  local self = { store = store, count = 0, next_census = FIRST_CENSUS }
+  self.known, self.deferred, self.fetched = {}, {}, {}
+  return setmetatable(self, Lookups)
 end
 
 function Lookups:take_census()

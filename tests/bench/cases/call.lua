@@ -8,7 +8,7 @@ local function run()
   bench.time("a bare FFI pointer", figures.raw)
   bench.time("kiln", figures.plain)
   bench.time("kiln, a library that can throw", figures.guarded)
-  bench.figure("kiln / bare", figures.plain / figures.raw)
+  bench.figure("kiln / bare", figures.plain / figures.raw, "<= 1.2")
 end
 
 return { title = "one call in a hot loop", run = run }
