@@ -8,8 +8,9 @@ local function when(name)
   end
 end
 
+-- What only the tests link may not be installed.
 local function pkg_config(arguments)
-  local pipe = assert(io.popen("pkg-config " .. arguments))
+  local pipe = assert(io.popen("pkg-config --silence-errors " .. arguments))
   local output = pipe:read("*l") or ""
   pipe:close()
   return { output }
