@@ -146,10 +146,9 @@ def test_threads_share_an_engine() -> None:
 
 
 def test_values_pass_to_scripts_and_back() -> None:
-    given = [1, -(2**63), 0.5, True, "é\0\udcff", {"a": [1, 2]}, []]
+    given = [1, -(2**63), 2**64 - 1, 0.5, True, "é\0\udcff", {"a": [1, 2]}, []]
     assert kiln.run("return ...", given) == given
     assert kiln.run("return select('#', ...)", None, None) == 2
-    assert kiln.run("return tostring(...)", 2**64 - 1) == "18446744073709551615ULL"
     assert kiln.run("return (...).strides", np.ones((2, 3)).T) == [1, 3]
     with pytest.raises(kiln.Error, match="script:2: oops") as caught:
         kiln.run("\nerror 'oops'")

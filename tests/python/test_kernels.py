@@ -70,6 +70,8 @@ def test_jit_takes_constants_keywords_null_and_grid_functions() -> None:
     compiles = kiln.stats()["compiles"]
     fill[1, 1](other=None, x=x, BY=4.0)
     assert x[0] == 0.5 and kiln.stats()["compiles"] == compiles and "fill" in fill.save()
+    with pytest.raises(TypeError, match="not iterable"):
+        iter(fill)
     with pytest.raises(TypeError, match="'x' twice"):
         fill[1](x, x=x)
     with pytest.raises(kiln.UsageError, match="not in the memory of the host"):

@@ -11,6 +11,7 @@ from ._jobs import Handle, Job
 from ._values import Message, Ready
 
 _MARK = "\0kind"
+_SPENT_MAX = 64
 _START = "return require 'kiln.python.bridge'(...)"
 
 _log = logging.getLogger("kiln")
@@ -31,6 +32,7 @@ class Proxy(Ready):
 class Bridge:
     def __init__(self, settings: Mapping[str, object]) -> None:
         self.engine = Handle()
+        self._spent: list[Job] = []
         self._module = self.engine.run(_START, sys.executable or "python3", settings)
         self._module.finish()
         exports: Any = self._module.result()
@@ -46,7 +48,10 @@ class Bridge:
             answer = job.result()
         finally:
             self.report_warnings()
-        return self._revive(answer["value"], job) if isinstance(answer, dict) else answer
+        if isinstance(answer, dict):
+            return self._revive(answer["value"], job)
+        self._retire(job)
+        return answer
 
     def report_warnings(self) -> None:
         """They wait in Lua. A callback would need the GIL during the engine's turn, while a fork
@@ -60,6 +65,13 @@ class Bridge:
         address = _c.call(self._module.address, verb.encode(), message.values, message.count)
         return Job(self.engine, address, loans or message.loans)
 
+    def _retire(self, job: Job) -> None:
+        """A release wakes the engine's thread, so calls that hold nothing are released together."""
+        job.kept = None
+        self._spent.append(job)
+        if len(self._spent) >= _SPENT_MAX:
+            self._spent.clear()
+
     def _revive(self, value: object, call: Job) -> object:
         """Each object gets a job of its own, which also keeps the memory lent to the call."""
         if isinstance(value, list):
@@ -68,5 +80,7 @@ class Bridge:
             return value
         if _MARK not in value:
             return {key: self._revive(item, call) for key, item in value.items()}
+        if value[_MARK] == "unsigned":
+            return value["bits"] % 2**64
         job = self._start("take", Message(call, value["index"]), call.kept)
         return Proxy._classes[value[_MARK]](self, job, value.get("outline"))

@@ -63,6 +63,8 @@ class Kernel(Object, kind="kernel"):
 class JitKernel(Object, kind="jit"):
     """Called as `kernel[grid](...)`, and specialised to the arguments."""
 
+    __iter__ = None  # Python would try every number as a grid.
+
     def __init__(self, bridge: Bridge, job: Job, outline: Any) -> None:
         super().__init__(bridge, job, outline)
         self._names: list[str] = outline["names"]

@@ -34,6 +34,9 @@ class Library(Proxy, kind="library"):
         message = f"'{name}' is not among the request's `functions`"
         raise AttributeError(message, name=name, obj=self)
 
+    def __repr__(self) -> str:
+        return f"<kiln library of {[name for name in vars(self) if not name.startswith('_')]}>"
+
 
 def address(library: Library, name: str) -> int:
     """Where a function or variable is, for as long as the library is reachable."""
