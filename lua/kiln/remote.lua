@@ -52,8 +52,8 @@ end
 ---@return kiln.Pool?
 function M.courier(cache)
   local values = config.values
-  local url = values.remote or caches.shared_folder()
-  if not url or url == "" or not values.cache or environment.depth > 0 then return nil end
+  local url = values.cache and environment.depth == 0 and (values.remote or caches.shared_folder())
+  if not url or url == "" then return nil end
   local settings = { remote = url }
   for _, name in ipairs(SETTINGS) do
     settings[name] = values[name] ~= "" and values[name] or nil
