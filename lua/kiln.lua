@@ -31,6 +31,7 @@ local kiln = {
   options = backends.options,
   steps = require("kiln.plan").steps,
   fail = errors.raise,
+  suggest = errors.suggest,
   library = library.open,
   address = library.address,
   close = library.close,

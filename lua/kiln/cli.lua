@@ -10,8 +10,18 @@ local M = {}
 ---@field declare fun(command: table) describes it to argparse
 ---@field run fun(arguments: table, parser: table): integer?
 
-local COMMANDS =
-  { "build", "explain", "cache", "tune", "config", "doctor", "plugin", "completion", "manual" }
+local COMMANDS = {
+  "build",
+  "explain",
+  "cache",
+  "tune",
+  "package",
+  "config",
+  "doctor",
+  "plugin",
+  "completion",
+  "manual",
+}
 local FAILURE, MISUSE = 1, 2
 
 local is_script = false

@@ -26,6 +26,7 @@ local CASES = {
   "fleet",
   "python",
   "torch",
+  "package",
   "soak",
 }
 

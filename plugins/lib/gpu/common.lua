@@ -337,7 +337,7 @@ end
 ---@param binary string
 ---@param symbol string
 ---@return integer?
-local function has_entry(binary, symbol)
+function M.has_entry(binary, symbol)
   return binary:find(".entry " .. symbol .. "(", 1, true)
     or binary:find("\0" .. symbol .. ".kd\0", 1, true)
 end
@@ -365,7 +365,7 @@ function M.load(backend, artifact, request, image)
       or figures[name] and figures[name].symbol
       or M.find_symbol(name, image.bytes)
     local is_unlisted = request.output == "fatbin" and not next(figures) -- Its PTX is compressed.
-    if not (figures[name] or is_unlisted or has_entry(image.bytes, specs[name].symbol)) then
+    if not (figures[name] or is_unlisted or M.has_entry(image.bytes, specs[name].symbol)) then
       kiln.fail("load", "the binary has no kernel '%s': declare it extern \"C\" __global__", name)
     end
   end
