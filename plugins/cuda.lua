@@ -137,6 +137,7 @@ return {
     driver = { type = "string", default = "libcuda.so.1", doc = "the driver's library" },
   },
   env = { "NVCC_*", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH" },
+  bundle = common.bundle(target_of),
   plan = plan,
   metadata = metadata,
   driver = driver,

@@ -110,6 +110,14 @@ return {
     },
   },
   env = stages.env,
+  bundle = {
+    cpu = function(artifact)
+      return targets.needs(metadata(artifact).target)
+    end,
+    target = function(request)
+      return targets.has(request.target, "cuda") and targets.split(request) or nil
+    end,
+  },
   plan = plan_pipeline,
   load = load,
   metadata = metadata,

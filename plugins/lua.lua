@@ -80,6 +80,7 @@ return {
     values = { type = "table", doc = "globals for the module; not in the key" },
   },
   examples = { good = { source = "return 1" }, bad = { source = "return return" } },
+  bundle = { cpu = false, ignores = { "values" } },
   plan = plan,
   load = load_module,
 }

@@ -12,13 +12,19 @@ local function driver()
   return (require("kiln.plugins.lib.gpu.opencl").open(kiln.config.opencl.driver))
 end
 
+---@param request kiln.Request
+---@return kiln.Device
+local function device_of(request)
+  return type(request.device) == "table" and request.device
+    or kiln.device.open("opencl", request.device)
+end
+
 --- The step names the device and its driver, which puts them in the key.
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
   local unit = common.unit(request, "opencl", "kernel.cl")
-  local device = type(request.device) == "table" and request.device
-    or kiln.device.open("opencl", request.device)
+  local device = device_of(request)
   local flags = {
     request.debug and "-g",
     request.fast_math and "-cl-fast-relaxed-math",
@@ -121,6 +127,13 @@ return {
     driver = { type = "string", default = "libOpenCL.so.1", doc = "the ICD loader's library" },
   },
   env = { "OCL_ICD_*", "POCL_DEVICES", "POCL_EXTRA_BUILD_FLAGS", "LD_LIBRARY_PATH" },
+  bundle = {
+    cpu = false,
+    target = function(request)
+      return device_of(request).arch
+    end,
+    ignores = { "device", "driver" },
+  },
   plan = plan,
   load = load,
   metadata = metadata,

@@ -161,6 +161,7 @@ return {
     "LIBRARY_PATH",
     "LD_LIBRARY_PATH",
   },
+  bundle = common.bundle(target_of),
   plan = plan,
   driver = driver,
   dialect = function()

@@ -131,6 +131,12 @@ return {
     parameters = { type = "list", doc = "for kiln.jit: the names that the kernel must take" },
   },
   env = jobs.env,
+  bundle = {
+    cpu = false,
+    target = function(request)
+      return not request.interpret and arch_of(request) or nil
+    end,
+  },
   plan = plan,
   metadata = metadata,
   load = load,

@@ -19,12 +19,13 @@ local M = {}
 ---@field request kiln.Request
 ---@field patch? table the settings that were patched when it was asked for
 ---@field inner? kiln.Artifact what the backend handed back, if it made no plan
+---@field sealed? kiln.SealedOutputs if it is from a bundle, in place of a store and a hold
 ---@field rebuild? fun(origin: kiln.Origin): kiln.Artifact
 
 ---@class kiln.Artifact
 ---@field key string
 ---@field digest string of the outputs
----@field outcome "compiled"|"cached"|"remote"
+---@field outcome "compiled"|"cached"|"remote"|"bundled"
 ---@field log string what the steps printed
 ---@field name? string
 ---@field backend string
@@ -41,7 +42,16 @@ Artifact.__index = Artifact
 ---@field digest string
 ---@field artifact kiln.Artifact
 local File = {}
-File.__index = File
+
+--- Staging takes a real file, which a bundled output is not until then.
+---@param file kiln.File
+---@param field string
+---@return string?
+function File.__index(file, field)
+  if field ~= "path" then return nil end
+  local sealed = M.origin(file.artifact).sealed
+  return sealed and sealed:on_disk(file.name) or file.artifact:path(file.name)
+end
 
 ---@param entry kiln.Entry
 ---@param outcome string
@@ -121,6 +131,7 @@ end
 ---@param name? string
 ---@return string
 function Artifact:path(name)
+  if self.origin.sealed then return self.origin.sealed:path((find_output(self, name))) end
   return self.origin.entry.folder .. "/" .. find_output(self, name)
 end
 
@@ -128,7 +139,7 @@ end
 ---@param artifact kiln.Artifact
 local function ensure_intact(artifact)
   local origin = artifact.origin
-  if origin.store:verify(origin.record, origin.intact_at) then return end
+  if origin.sealed or origin.store:verify(origin.record, origin.intact_at) then return end
   if not origin.rebuild then
     errors.raise("system", "%s is damaged: build it again", artifact.key)
   end
@@ -142,7 +153,7 @@ end
 function Artifact:file(name)
   ensure_intact(self)
   local found, digest = find_output(self, name)
-  local file = { name = found, path = self:path(found), digest = digest, artifact = self }
+  local file = { name = found, digest = digest, artifact = self }
   return setmetatable(file, File)
 end
 
@@ -153,7 +164,8 @@ function Artifact:save(folder)
   if type(folder) ~= "string" then errors.raise("usage", "artifact:save needs a folder's path") end
   ensure_intact(self)
   folder = files.absolute(folder)
-  for _, name in ipairs(self:outputs()) do
+  if self.origin.sealed then self.origin.sealed:save(folder) end
+  for _, name in ipairs(self.origin.sealed and {} or self:outputs()) do
     local ok, reason = core.copy(self:path(name), folder .. "/" .. name)
     if not ok then errors.raise("system", "cannot save %s in %s: %s", name, folder, reason) end
   end
@@ -186,6 +198,7 @@ end
 --- Why it had to be built, whenever that was: a line for each thing that had changed.
 ---@return string[]
 function Artifact:explain()
+  if self.origin.sealed then return { "it was built for a bundle" } end
   return require("kiln.explain").entry(self.origin.store, self.origin.record)
 end
 

@@ -20,6 +20,7 @@ local M = {}
 ---@field driver? fun(): kiln.Driver its devices, for kiln.device
 ---@field jit? kiln.JitBackend how kiln.jit builds and launches with it
 ---@field dialect? fun(spec: kiln.InstanceSpec): kiln.TemplateDialect for kiln.template
+---@field bundle? kiln.Bundling what its entries need of a machine
 ---@field settings? table<string, kiln.Setting>
 ---@field examples? { good: table, bad: table? } requests for `kiln plugin check`
 
@@ -35,6 +36,7 @@ local FIELDS = {
   driver = "function",
   jit = "table",
   dialect = "function",
+  bundle = "table",
   settings = "table",
   examples = "table",
 }
@@ -44,6 +46,7 @@ local scripted = {} ---@type table<string, kiln.Backend>
 local loading = {} ---@type table<string, true>
 
 local OPTION_FIELDS = { type = 1, required = 1, default = 1, choices = 1, doc = 1 }
+local BUNDLE_FIELDS = { cpu = 1, target = 1, ignores = 1 }
 
 ---@param option any
 ---@return string? mistake
@@ -74,6 +77,12 @@ local function find_mistake(spec)
   end
   if not (spec.name and spec.plan) then
     return ("it needs a '%s'"):format(spec.name and "plan" or "name")
+  end
+  for field in pairs(spec.bundle or {}) do
+    if not BUNDLE_FIELDS[field] then
+      return ("'bundle' has no field '%s'; %s"):format(field, errors.suggest(field, BUNDLE_FIELDS)),
+        field
+    end
   end
   for name, option in pairs(spec.options or {}) do
     local mistake, field = find_option_mistake(option)

@@ -130,13 +130,20 @@ function M.for_misses()
   return other
 end
 
---- Where what has been built may be, the newest first.
+--- Where what has been built may be, the newest first. With a bundle there need be nowhere.
 ---@return kiln.Cache[]
 function M.readable()
+  if config.values.bundle and not pcall(M.current) then return {} end
   local cache = M.current()
   if cache.writable then return { cache } end
   private = private or core.kind(private_folder()) and open_private(private_folder()) or nil
   return private and { private, cache } or { cache }
+end
+
+--- Whether anything can be kept. Only a machine that serves a bundle may go without.
+---@return boolean
+function M.can_keep()
+  return not config.values.bundle or (pcall(M.for_misses))
 end
 
 --- Whether a path is in a store, where a name is never reused for other content.

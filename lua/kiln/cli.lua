@@ -15,6 +15,7 @@ local COMMANDS = {
   "explain",
   "cache",
   "tune",
+  "bundle",
   "package",
   "config",
   "doctor",

@@ -260,6 +260,12 @@ function M.patched_since(patch, base)
   return changes
 end
 
+--- Whether one is served or recorded. Only then is kiln.bundle loaded.
+---@return boolean
+function M.has_bundle()
+  return (resolve "bundle" or resolve "record") ~= nil
+end
+
 local functions = {}
 
 --- Whether `kiln.config` has this name for itself, so that no backend's settings can.
@@ -356,6 +362,8 @@ M.declare(require "kiln.config.builtin")
 ---@field idle number
 ---@field watch boolean
 ---@field remote string?
+---@field bundle string?
+---@field record string?
 ---@field pass_env string[]
 ---@field secret_env string[]
 ---@field plugin_path string[]

@@ -190,9 +190,17 @@ end
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@return kiln.Artifact?
-local function begin(backend, request)
+local function build(backend, request)
   local job, artifact = M.plan(backend, request)
   return job and look_up(job, job.keep and caches.current() or caches.for_misses()) or artifact
+end
+
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@return kiln.Artifact?
+local function begin(backend, request)
+  if not config.has_bundle() then return build(backend, request) end
+  return require("kiln.bundle").request(backend, request, build)
 end
 
 --- A memo collects the request, but not those that its plan makes in turn.

@@ -202,6 +202,7 @@ end
 function M.request(name, request)
   local backend = backends.get(name)
   request = options.check(backend, request)
+  if config.has_bundle() and require("kiln.bundle").has(backend, request) then return {} end
   local ok, job = pcall(config.values.patch, { compile = "never" }, engine.plan, backend, request)
   if not ok and errors.is_error(job) and job.reasons then return job.reasons end
   if not ok then error(job, 0) end

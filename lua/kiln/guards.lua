@@ -61,6 +61,16 @@ function M.holds(guard, sizes)
   return true
 end
 
+--- Whether some conditions from outside have the form of those in a guard.
+---@param conditions any
+---@return boolean
+function M.are_tests(conditions)
+  for test, bound in pairs(type(conditions) == "table" and conditions or {}) do
+    if not (TESTS[test] and (is_integer(bound) or type(bound) == "string")) then return false end
+  end
+  return type(conditions) == "table"
+end
+
 ---@param name any
 ---@param conditions any
 ---@param sizes kiln.Sizes

@@ -54,29 +54,69 @@ local function restore(text, report)
   return value
 end
 
+--- A variant as it is kept.
+---@class kiln.Variant
+---@field log string its guard, encoded
+---@field seconds number
+---@field text? string
+
+---@param key string
+---@param variant kiln.Variant
+local function note_use(key, variant)
+  if config.values.record then require("kiln.bundle.recorder").memo(key, variant) end
+end
+
+---@param key string
+---@param variant kiln.Variant
+---@param read fun(): string? gives its text
+---@param sizes kiln.Sizes
+---@param report kiln.MemoReport
+---@return any value if the outcome is now "hit"
+local function try_variant(key, variant, read, sizes, report)
+  local guard, start = plain.restore(core.decode(variant.log)[1]), core.now()
+  if not guards.holds(guard, sizes) then
+    report.outcome = report.reason and report.outcome or "guard miss"
+    return nil
+  end
+  variant.text = read()
+  local ok, result = pcall(restore, variant.text, report)
+  if not ok then
+    errors.pass_interrupt(result)
+    report.outcome, report.reason = "miss", tostring(result)
+    return nil
+  end
+  report.outcome, report.guard, report.seconds, report.reason = "hit", guard, variant.seconds, nil
+  report.time_saved = math.max(0, variant.seconds - (core.now() - start))
+  note_use(key, variant)
+  return result
+end
+
+---@param key string
+---@param sizes kiln.Sizes
+---@param report kiln.MemoReport
+---@return any value if the outcome is now "hit"
+local function recall_bundled(key, sizes, report)
+  for _, variant in ipairs(require("kiln.bundle").memos(key)) do
+    local value = try_variant(key, variant --[[@as kiln.Variant]], function()
+      return variant.text
+    end, sizes, report)
+    if report.outcome == "hit" then return value end
+  end
+  return nil
+end
+
 ---@param cache kiln.Cache
 ---@param key string
 ---@param sizes kiln.Sizes
 ---@param report kiln.MemoReport
 ---@return any value if the outcome is now "hit"
 local function recall(cache, key, sizes, report)
-  local store, start = cache.store, core.now()
-  for _, record in ipairs(core.decode(store:records(key))) do
-    local entry = store:describe(record)
-    local guard = plain.restore(core.decode(entry.log)[1])
-    if guards.holds(guard, sizes) then
-      local ok, result = pcall(restore, texts.read(store, record, entry), report)
-      if ok then
-        report.outcome, report.guard, report.seconds, report.reason =
-          "hit", guard, entry.seconds, nil
-        report.time_saved = math.max(0, entry.seconds - (core.now() - start))
-        return result
-      end
-      errors.pass_interrupt(result)
-      report.outcome, report.reason = "miss", tostring(result)
-    elseif not report.reason then
-      report.outcome = "guard miss"
-    end
+  for _, record in ipairs(core.decode(cache.store:records(key))) do
+    local entry = cache.store:describe(record)
+    local value = try_variant(key, entry --[[@as kiln.Variant]], function()
+      return texts.read(cache.store, record, entry)
+    end, sizes, report)
+    if report.outcome == "hit" then return value end
   end
   return nil
 end
@@ -105,11 +145,13 @@ local function compute_and_keep(key, sizes, compute, report)
     report.artifacts[#report.artifacts + 1] = made.future:try()
   end
   if not key then return value end
-  local ok, packed, has_variables = pcall(replays.pack, value, used, caller)
+  local ok, packed = pcall(replays.pack, value, used, caller)
   if not ok then bypass(report, "its result cannot be kept", packed) end
   local log = core.encode { plain.canonical(report.guard) }
   local details = { backend = "memo", log = log, seconds = report.seconds }
-  if ok and texts.keep(key, core.hash(log), details, packed) and not has_variables then
+  if ok then note_use(key, { log = log, seconds = report.seconds, text = packed }) end
+  local is_kept = ok and caches.can_keep() and texts.keep(key, core.hash(log), details, packed)
+  if is_kept and not replays.has_variables(packed) then
     require("kiln.remote").share(key, core.hash(log))
   end
   return value
@@ -149,12 +191,18 @@ return function(key, sizes, compute)
   local report, value = { outcome = "miss", artifacts = {}, seconds = 0, time_saved = 0 }, nil
   local digest = key_of(key, sizes, report)
   report.key = digest and core.hex(digest)
-  for _, cache in ipairs(digest and caches.readable() or NO_SIZES) do
+  if digest and config.values.bundle then value = recall_bundled(digest, sizes, report) end
+  for _, cache in ipairs(digest and report.outcome ~= "hit" and caches.readable() or NO_SIZES) do
     if report.outcome ~= "hit" then
       value = recall(cache, digest --[[@as string]], sizes, report)
     end
   end
-  if digest and report.outcome ~= "hit" and require("kiln.remote").fetch(digest) then
+  if
+    digest
+    and report.outcome ~= "hit"
+    and caches.can_keep()
+    and require("kiln.remote").fetch(digest)
+  then
     value = recall(caches.for_misses(), digest, sizes, report)
   end
   if report.outcome ~= "hit" then value = compute_and_keep(digest, sizes, compute, report) end

@@ -37,7 +37,6 @@ local FAILED = "failed"
 ---@field caller kiln.Caller
 ---@field list kiln.Recorded[] each after those that it refers to
 ---@field places table<kiln.Request, integer>
----@field has_variables? boolean whether a request gives any a value
 ---@field folder? string the only one that it serves, if some request cannot be moved to another
 
 --- The artifact that a value stands for. A future is waited for.
@@ -85,9 +84,6 @@ local function add_request(replay, made, result)
   end
   local request, caller = as_written(made), replay.caller
   scopes.with("patch", made.patch, refuse_secrets, request.env)
-  for name, value in pairs(request.env or {}) do
-    replay.has_variables = replay.has_variables or type(name) == "string" and value ~= false
-  end
   local is_rooted = not made.given or made.request.cwd ~= caller.cwd
   if is_rooted then replay.folder = caller.cwd or "" end
   local recorded = {
@@ -137,7 +133,6 @@ end
 ---@param used kiln.Made[]
 ---@param caller kiln.Caller
 ---@return string
----@return boolean? has_variables so that it must stay on this machine
 function M.pack(value, used, caller)
   local replay, items = { caller = caller, list = {}, places = {} }, {}
   for _, made in ipairs(used) do
@@ -152,7 +147,27 @@ function M.pack(value, used, caller)
   for i, recorded in ipairs(replay.list) do
     items[i] = to_list(recorded)
   end
-  return core.encode { items, packed, replay.folder }, replay.has_variables
+  return core.encode { items, packed, replay.folder }
+end
+
+--- Whether a request's `env` gives any variable a value.
+---@param env table?
+---@return boolean
+function M.gives_values(env)
+  for name, value in pairs(env or {}) do
+    if type(name) == "string" and value then return true end
+  end
+  return false
+end
+
+--- Whether any of the requests does, so that they must stay on this machine.
+---@param text string from `pack`
+---@return boolean
+function M.has_variables(text)
+  for _, item in ipairs(core.decode(text)[1]) do
+    if M.gives_values(plain.restore(item[1]).env) then return true end
+  end
+  return false
 end
 
 ---@param recorded kiln.Recorded

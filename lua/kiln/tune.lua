@@ -133,6 +133,36 @@ local function recall(challenge, lineup, record)
   return (results.new("recalled", earlier, winner, tried))
 end
 
+--- A bundled winner is confirmed as an imported one is. Where nothing may be built, one
+--- that cannot be, or that won on another machine, is still the best guess there is.
+---@param challenge kiln.Challenge
+---@param lineup kiln.Lineup
+---@param contest kiln.Winner so far, only which contest it is
+---@return kiln.Tuning?
+local function recall_bundled(challenge, lineup, contest)
+  local guesses = {}
+  for _, record in ipairs(require("kiln.bundle").winners(contest)) do
+    local is_own = record.key == contest.key
+    local result = is_own and config.values.compile ~= "never" and recall(challenge, lineup, record)
+    if result then return result end
+    table.insert(guesses, is_own and 1 or #guesses + 1, record)
+  end
+  for _, record in ipairs(config.values.compile == "never" and guesses or {}) do
+    local ok, winner = pcall(take_by_name, lineup, record.winner, "bundled winner")
+    if ok then
+      winner.verdict = { status = "timed", seconds = record.seconds, is_stored = true }
+      return (results.new("recalled", lineup, winner))
+    end
+    errors.pass_interrupt(winner)
+  end
+  return nil
+end
+
+---@param record kiln.Winner?
+local function note_use(record)
+  if record and config.values.record then require("kiln.bundle.recorder").winner(record) end
+end
+
 ---@param contest kiln.Contest
 ---@return any never
 local function give_up(contest)
@@ -245,11 +275,15 @@ function M.settle(challenge)
   }
   record.key = plain.hash { rules.name, challenge.topic or challenge.problem, devices }
   local previous = winners.current(record.key)
+  local is_bundled = config.values.bundle and not (previous and previous.pinned)
+  local bundled = is_bundled and recall_bundled(challenge, lineup, record)
+  if bundled then return bundled end
   local result, change = recall(challenge, lineup, previous)
   if not result and winners.pull(record.key) then
     previous = winners.current(record.key)
     result, change = recall(challenge, lineup, previous)
   end
+  note_use(result and previous)
   if result then return result end
   if config.values.tune == "never" then refuse_miss(record, previous, change) end
 
@@ -259,6 +293,7 @@ function M.settle(challenge)
   local agreed = winners.current(record.key) or record
   result = agreed.id ~= record.id and recall(challenge, lineup, agreed)
     or results.new("tuned", lineup, winner, (contest:judged()))
+  note_use(result.outcome == "tuned" and record or agreed)
   result.trials, result.seconds = contest.trials, core.now() - start
   return result
 end

@@ -86,6 +86,20 @@ local function key(dialect, request)
   return (words:find "native" or words:find "@") and kiln.cpu.signature or nil
 end
 
+--- Unless `isa` alone says what the code may use, it is taken to need all that this CPU has.
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+---@return kiln.CpuNeeds?
+local function cpu_needs(dialect, request)
+  local isa = request.isa and isas.choose(request.isa) or "native"
+  local words = (" %s %s"):format(
+    table.concat(request.flags or {}, " "),
+    table.concat(units.compiler(dialect, request), " ")
+  )
+  if isa == "native" or words:find " %-m" or words:find "@" or request.objects then return nil end
+  return isas.needs(isa)
+end
+
 --- These runtimes end the process unless they were loaded first.
 ---@param request kiln.Request
 local function refuse_missing_sanitizer(request)
@@ -149,6 +163,11 @@ function M.backend(dialect)
     key = function(request)
       return key(dialect, request)
     end,
+    bundle = {
+      cpu = function(_, request)
+        return cpu_needs(dialect, request)
+      end,
+    },
     load = load,
     probe = function()
       return probe(dialect)

@@ -201,6 +201,11 @@ function M.backend(backend)
     name = backend.name,
     options = options,
     env = python.env,
+    bundle = {
+      target = function(request)
+        return request.arguments and (backend.target(request).settings or {}).arch
+      end,
+    },
     load = backend.load,
     examples = backend.examples,
     plan = function(request)

@@ -66,6 +66,8 @@ return {
     default = 15,
     doc = "how long a dead node's keys are waited for",
   },
+  bundle = { type = "path", doc = "a sealed bundle to serve requests from" },
+  record = { type = "path", doc = "where `kiln bundle record` collects what is used" },
   pass_env = { type = "names", default = {}, doc = "variables that every step gets, keyed" },
   secret_env = { type = "names", default = {}, doc = "the same, but unkeyed and unlogged" },
   plugin_path = { type = "paths", default = {}, doc = "folders to find backends in" },

@@ -56,6 +56,7 @@ end
 ---@param name string
 ---@return boolean
 function M.pull(kind, name)
+  if not caches.can_keep() then return false end
   local theirs, known, news = remote.get(kind .. "/" .. name), {}, {}
   for line in (theirs and whole_log(kind, name) or ""):gmatch "\n[^\n]*" do
     known[line] = true

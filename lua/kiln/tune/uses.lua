@@ -39,7 +39,7 @@ end
 ---@param paths table<string, true>
 local function add_inputs(artifact, paths)
   local origin = artifacts.origin(artifact)
-  for _, fact in ipairs(core.decode(origin.store:facts(origin.record))) do
+  for _, fact in ipairs(origin.sealed and {} or core.decode(origin.store:facts(origin.record))) do
     paths[fact[1]] = paths[fact[1]]
       or FILE_CLAIMS[fact[2]] and core.kind(fact[1]) ~= "folder"
       or nil

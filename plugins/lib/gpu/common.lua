@@ -238,6 +238,22 @@ function M.jit(kind, aim)
   }
 end
 
+--- A backend's `bundle` field.
+---@param target_of fun(request: kiln.Request): kiln.GpuTarget
+---@return kiln.Bundling
+function M.bundle(target_of)
+  return {
+    cpu = function(_, request)
+      if M.is_host_code(request.output) then return nil end
+      return false
+    end,
+    target = function(request)
+      return table.concat(target_of(request).archs, " ")
+    end,
+    ignores = { "driver" },
+  }
+end
+
 --- For `kiln doctor`.
 ---@param backend string
 ---@return string

@@ -63,7 +63,7 @@ end
 ---@param request kiln.Request
 ---@return string
 ---@return string
-local function split(request)
+function M.split(request)
   local base, added = request.target, ""
   if not base:find "^%w[%w_-]*$" then
     kiln.fail("usage", "halide: 'target' is one target, such as host-cuda, not '%s'", base)
@@ -83,7 +83,7 @@ end
 ---@param generator kiln.HalideGenerator
 ---@return kiln.HalideTarget
 function M.resolve(request, generator)
-  local base, added = split(request)
+  local base, added = M.split(request)
   local stage = generator.describe(base)
   stage.name, stage.files.cpu = "Halide's target " .. base, kiln.cpu.signature
   stage.steps[1].stdout, stage.outputs = "answer", { "answer" }
@@ -97,6 +97,17 @@ end
 ---@return boolean
 function M.is_native(target)
   return M.has(target, THIS_MACHINE[kiln.cpu.arch])
+end
+
+--- What a bundle checks that a CPU has. Code for another kind of machine is only ever saved.
+---@param target string in full
+---@return kiln.CpuNeeds|false
+function M.needs(target)
+  local needs = {}
+  for feature in target:gmatch "[^-]+" do
+    needs[#needs + 1] = CPU_FLAGS[feature]
+  end
+  return M.is_native(target) and needs
 end
 
 --- A feature of a native target that this CPU lacks, or nil.

@@ -85,7 +85,7 @@ function Kernel:launch(launch, ...)
   launches.check(launch)
   local grid = { launches.extents(launch.grid) }
   local values = values_of(self, select("#", ...) > 0 and { ... } or launch)
-  local folder = jobs.word("folder", self.artifact:path():match "^.*/")
+  local folder = jobs.word("folder", self.artifact:file().path:match "^.*/")
   local job = { "launch", folder, self.words, worker = self.worker, env = self.env }
   job.timeout, job.priority = self.request.timeout, self.request.priority
   python.call(job, grid, unpack(values))

@@ -1,0 +1,138 @@
+-- Requests that a bundle lacked, kept whole beside the cache so that the next bundle can have them.
+local archives = require "kiln.bundle.archives"
+local artifacts = require "kiln.artifacts"
+local backends = require "kiln.backends"
+local caches = require "kiln.cache"
+local core = require "kiln.core"
+local engine = require "kiln.engine"
+local errors = require "kiln.errors"
+local ffi = require "ffi"
+local files = require "kiln.files"
+local identities = require "kiln.bundle.identities"
+local plain = require "kiln.plain"
+local records = require "kiln.bundle.records"
+local replays = require "kiln.replays"
+
+local M = {}
+
+local FOLDER, KEPT_MAX = "misses", 10000
+local STAND_IN = "\0" -- a key that marks a table as standing for something else
+
+---@class kiln.Miss
+---@field backend string
+---@field name? string
+---@field request table
+---@field texts table<string, string> the files that it names
+
+local describe
+
+---@param value any
+---@return any
+local function freeze(value)
+  if type(value) == "cdata" then
+    local name = tostring(ffi.typeof(value)):sub(7, -2)
+    local bytes = ffi.string(ffi.new(name .. "[1]", value), ffi.sizeof(value))
+    return { [STAND_IN] = "number", type = name, bytes = bytes }
+  end
+  if type(value) ~= "table" then return value end
+  local artifact, output = replays.artifact_in(value)
+  if artifact then
+    local origin = artifacts.origin(artifact)
+    local miss = describe(identities.capture(origin.backend, origin.request))
+    return { [STAND_IN] = "artifact", miss = miss, output = output }
+  end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = freeze(item)
+  end
+  return copy
+end
+
+---@param asked kiln.Asked
+---@return kiln.Miss
+function describe(asked)
+  local request = { cwd = asked.request.cwd }
+  if replays.gives_values(asked.request.env) then error("it gives variables values", 0) end
+  for name, value in pairs(asked.request) do
+    if not identities.is_ignored(asked.backend, name) then request[name] = freeze(value) end
+  end
+  return {
+    backend = asked.backend.name,
+    name = request.name,
+    request = request,
+    texts = asked.texts,
+  }
+end
+
+--- Raises an error that says why, if it cannot be kept.
+---@param asked kiln.Asked
+function M.keep(asked)
+  if not caches.can_keep() then error("nothing here can be written", 0) end
+  local folder, key = caches.for_misses().logs .. FOLDER, identities.keys(asked)[1]
+  if #core.decode(core.list(folder .. "/misses") or "") >= KEPT_MAX then
+    error(("%d are noted already"):format(KEPT_MAX), 0)
+  end
+  local record = describe(asked) --[[@as table]]
+  record.slot, record.recorded, record.members = "", 0, {}
+  archives.add(folder, "misses", key, records.encode(record))
+end
+
+--- Those that this machine has kept.
+---@return kiln.Archive[]
+function M.archives()
+  local list = {}
+  for i, cache in ipairs(caches.readable()) do
+    list[i] = archives.open_folder(cache.logs .. FOLDER)
+  end
+  return list
+end
+
+function M.clear()
+  local ok, reason = core.remove(caches.for_misses().logs .. FOLDER)
+  if not ok then errors.raise("system", "cannot clear the misses: %s", reason) end
+end
+
+--- Paths in the folder where it missed are taken from this one.
+---@param value any
+---@param cwd string? that folder, if the value may hold paths
+---@param scratch string
+---@return any
+local function thaw(value, cwd, scratch)
+  if type(value) == "string" and cwd then
+    local root, rest = identities.split({ cwd }, value)
+    return root > 0 and files.absolute(rest) or value
+  elseif type(value) ~= "table" then
+    return value
+  elseif value[STAND_IN] == "number" then
+    return require("kiln.parcels.makers").make.number(value.type, value.bytes)
+  elseif value[STAND_IN] then
+    local artifact = M.submit(value.miss, scratch):wait()
+    return value.output and artifact:file(value.output) or artifact
+  end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = thaw(item, cwd, scratch)
+  end
+  return copy
+end
+
+--- Makes the request here. A file of its that this machine lacks is written into `scratch`.
+---@param miss kiln.Miss
+---@param scratch string
+---@return kiln.Future
+function M.submit(miss, scratch)
+  local backend, request = backends.get(miss.backend), {}
+  for name, value in pairs(miss.request) do
+    local cwd = identities.holds_paths(backend, name) and miss.request.cwd or nil
+    if name ~= "cwd" then request[name] = thaw(value, cwd, scratch) end
+  end
+  for name, text in pairs(miss.texts) do
+    if core.kind(request[name]) ~= "file" or files.read(request[name]) ~= text then
+      request[name] = ("%s/%s/%s"):format(scratch, plain.hash(text), request[name]:match "[^/]*$")
+      files.write(request[name], text)
+    end
+  end
+  return engine.submit(miss.backend, request)
+end
+
+return M

@@ -1,0 +1,150 @@
+-- The outputs of a bundled entry, as files in memory: serving needs no disk.
+local caches = require "kiln.cache"
+local core = require "kiln.core"
+local errors = require "kiln.errors"
+local ffi = require "ffi"
+local files = require "kiln.files"
+
+ffi.cdef [[
+int kiln_bundle_memfd(const char *, unsigned) __asm__("memfd_create");
+int kiln_bundle_fcntl(int, int, ...) __asm__("fcntl");
+int kiln_bundle_close(int) __asm__("close");
+int kiln_bundle_chmod(const char *, unsigned) __asm__("chmod");
+void *kiln_bundle_dlopen(const char *, int) __asm__("dlopen");
+int kiln_bundle_dlclose(void *) __asm__("dlclose");
+]]
+
+local M = {}
+
+local CLOSE_ON_EXEC, SEALABLE, ADD_SEALS, ALL_SEALS = 1, 2, 1033, 15
+local LAZY, IF_LOADED = 1, 4
+local EXECUTABLE, DESCRIPTOR_KILOBYTES = tonumber("755", 8), 64
+
+---@class kiln.SealedOutputs
+---@field archive kiln.Archive
+---@field entry kiln.SealedEntry
+---@field links table<string, kiln.Artifact> by the path that each had when this was built
+---@field copies table<string, { descriptor: ffi.cdata*, path: string, pid: integer }> by name
+---@field folder? string where they are on disk, if that has been needed
+local Outputs = {}
+Outputs.__index = Outputs
+
+--- An entry has one copy at a time, so that its libraries share their statics, as from a cache.
+---@type table<kiln.SealedEntry, kiln.SealedOutputs>
+local in_use = setmetatable({}, { __mode = "v" })
+
+---@param archive kiln.Archive
+---@param entry kiln.SealedEntry
+---@param links table<string, kiln.Artifact>
+---@return kiln.SealedOutputs
+function M.of(archive, entry, links)
+  local self = in_use[entry]
+    or setmetatable({ archive = archive, entry = entry, links = links, copies = {} }, Outputs)
+  in_use[entry] = self
+  return self
+end
+
+---@param descriptor ffi.cdata*
+local function close(descriptor)
+  ffi.C.kiln_bundle_close(descriptor[0])
+end
+
+--- Closed when it is collected, so the collector is told that it is scarce.
+---@return ffi.cdata*
+local function new_descriptor()
+  collectgarbage("step", DESCRIPTOR_KILOBYTES)
+  for _ = 1, 3 do
+    local number = ffi.C.kiln_bundle_memfd("kiln", CLOSE_ON_EXEC + SEALABLE)
+    if number >= 0 then return ffi.gc(ffi.new("int[1]", number), close) end
+    collectgarbage()
+  end
+  local format = "cannot make a file in memory: each bundled library in use takes a descriptor, %s"
+  return errors.raise("limit", format, "so raise `ulimit -n`, or kiln.close some")
+end
+
+--- The dynamic loader knows a library by its path, and one that cannot be unloaded outlives its
+--- descriptor. So the path of the next with that number is spelt in another way.
+---@param descriptor ffi.cdata*
+---@return string
+local function unused_path(descriptor)
+  local folder = (core.real_path "/proc/self" or "/proc/self") .. "/fd/"
+  while true do
+    local namesake = ffi.C.kiln_bundle_dlopen(folder .. descriptor[0], LAZY + IF_LOADED)
+    if namesake == nil then return folder .. descriptor[0] end
+    ffi.C.kiln_bundle_dlclose(namesake)
+    folder = folder .. "/"
+  end
+end
+
+---@param bytes string
+---@return table
+local function copy_in_memory(bytes)
+  local descriptor = new_descriptor()
+  local path = unused_path(descriptor)
+  local file, reason = io.open(path, "wb")
+  if not (file and file:write(bytes) and file:close()) then
+    errors.raise("system", "cannot copy a bundled file to memory: %s", reason or "there is no room")
+  end
+  ffi.C.kiln_bundle_fcntl(descriptor[0], ADD_SEALS, ffi.new("int", ALL_SEALS))
+  return { descriptor = descriptor, path = path, pid = core.pid() }
+end
+
+--- A library that was linked to another artifact names it by its path in the recorder's cache. That
+--- is longer than the path in memory, which is written over it.
+---@param bytes string
+---@return string
+function Outputs:relinked(bytes)
+  for old, artifact in pairs(self.links) do
+    local new = artifact:path()
+    if #new <= #old then
+      local padded = new:gsub("%%", "%%%%") .. ("\0"):rep(#old - #new + 1)
+      bytes = bytes:gsub(old:gsub("%p", "%%%0") .. "%z", padded)
+    end
+  end
+  return bytes
+end
+
+--- Writes them all into a folder.
+---@param folder string
+function Outputs:save(folder)
+  for _, node in ipairs(self.entry.tree) do
+    local path = folder .. "/" .. node.path
+    if node.member then
+      files.write(path, self.archive:read(node.member))
+    else
+      core.make_parents(path .. "/.")
+    end
+    if node.is_program then ffi.C.kiln_bundle_chmod(path, EXECUTABLE) end
+  end
+end
+
+--- For what only a real file will do for: a folder, or a file to stage.
+---@param name string
+---@return string
+function Outputs:on_disk(name)
+  if not self.folder then
+    local scratch, reason = caches.for_misses().store:scratch()
+    local folder = scratch and core.temporary_folder(scratch .. "/bundled-")
+      or errors.raise("system", "cannot unpack %s from the bundle: %s", name, reason)
+    self:save(folder)
+    self.folder = folder
+  end
+  return self.folder .. "/" .. name
+end
+
+---@param name string
+---@return string
+function Outputs:path(name)
+  local copy = self.copies[name]
+  if copy and copy.pid ~= core.pid() then return "/proc/self/" .. copy.path:match "fd/.*" end
+  if copy then return copy.path end
+  for _, node in ipairs(self.entry.tree) do
+    if node.path == name and node.member then
+      self.copies[name] = copy_in_memory(self:relinked(self.archive:read(node.member)))
+      return self.copies[name].path
+    end
+  end
+  return self:on_disk(name)
+end
+
+return M

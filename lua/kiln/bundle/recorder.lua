@@ -1,0 +1,221 @@
+-- Puts what this process uses in the folder that the setting `record` names.
+local archives = require "kiln.bundle.archives"
+local artifacts = require "kiln.artifacts"
+local config = require "kiln.config"
+local core = require "kiln.core"
+local edits = require "kiln.bundle.edits"
+local errors = require "kiln.errors"
+local events = require "kiln.events"
+local files = require "kiln.files"
+local identities = require "kiln.bundle.identities"
+local needs = require "kiln.bundle.needs"
+local plain = require "kiln.plain"
+local records = require "kiln.bundle.records"
+local replays = require "kiln.replays"
+
+local M = {}
+
+local latest = {} ---@type table<string, string> what was last put in each slot
+
+--- Whether a slot holds something else, and so has to be written.
+---@param slot table
+---@param content any
+---@return boolean
+local function is_news(slot, content)
+  local name, digest = plain.hash { config.values.record, slot }, plain.hash(content)
+  local was = latest[name]
+  latest[name] = digest
+  return was ~= digest
+end
+
+---@param kind string
+---@param keys string[]
+---@param slot any
+---@param record table
+local function add_record(kind, keys, slot, record)
+  record.slot, record.recorded, record.members = plain.hash(slot), core.time(), record.members or {}
+  archives.add(config.values.record, kind, table.concat(keys, "-"), records.encode(record))
+end
+
+---@param members string[]
+---@param label string
+---@param bytes string
+---@return string
+local function add_file(members, label, bytes)
+  members[#members + 1] = archives.add(config.values.record, "files", label, bytes)
+  return members[#members]
+end
+
+---@param members string[]
+---@param tree table[]
+---@param folder string
+---@param path string in that folder, or ""
+local function add_tree(members, tree, folder, path)
+  for _, name in ipairs(core.decode(assert(core.list(folder .. "/" .. path)))) do
+    local node = { path = path .. name }
+    local kind = core.kind(folder .. "/" .. node.path)
+    tree[#tree + 1], node.is_program = node, kind == "program" or nil
+    if kind == "folder" then
+      add_tree(members, tree, folder, node.path .. "/")
+    else
+      node.member = add_file(members, name, assert(files.read(folder .. "/" .. node.path)))
+    end
+  end
+end
+
+---@param members string[]
+---@param artifact kiln.Artifact
+---@return kiln.SealedEntry
+local function seal(members, artifact)
+  if artifact:outputs()[1] then artifact:file() end -- This rebuilds what is damaged.
+  local origin, tree, facts = artifacts.origin(artifact), {}, {}
+  local entry = origin.entry
+  if entry.outputs ~= "" then add_tree(members, tree, entry.folder, "") end
+  for i, set in ipairs(core.decode(origin.store:export_facts(origin.record) or "")) do
+    facts[i] = add_file(members, "facts", set)
+  end
+  return {
+    key = entry.key,
+    digest = entry.digest,
+    log = entry.log,
+    seconds = entry.seconds,
+    outputs = core.decode(entry.outputs),
+    tree = tree,
+    record = origin.record,
+    facts = facts,
+  }
+end
+
+---@param asked kiln.Asked
+---@param request kiln.Request as its plan left it
+---@return table<string, any>
+local function amendments_to(asked, request)
+  local changed = {}
+  for name, value in pairs(request) do
+    local is_plain, digest = pcall(plain.hash, value)
+    local is_kept = is_plain and name ~= "env" and not identities.is_ignored(asked.backend, name)
+    if is_kept and digest ~= select(2, pcall(plain.hash, asked.request[name])) then
+      changed[name] = value
+    end
+  end
+  return changed
+end
+
+--- What loading could need of a request that a plan made: not its source, variables or artifacts.
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@return table
+local function for_loading(backend, request)
+  local kept = {}
+  for name, value in pairs(request) do
+    local kind = identities.type_of(backend, name)
+    local is_linked = kind == "items" or name == "files"
+    if name ~= "env" and kind ~= "text" and (not is_linked or pcall(plain.hash, value)) then
+      kept[name] = value
+    end
+  end
+  return kept
+end
+
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@param artifact kiln.Artifact?
+---@return kiln.Layers
+local function layers_of(backend, request, artifact)
+  local layers = { { backend = backend, request = request } }
+  local inner = artifact and artifacts.origin(artifact).inner
+  while inner and artifacts.origin(inner).backend.plan do
+    local origin = artifacts.origin(inner)
+    layers[#layers + 1], inner =
+      { backend = origin.backend, request = origin.request }, origin.inner
+  end
+  return layers
+end
+
+--- Where those of a request's artifacts are that its result names by their paths.
+---@param asked kiln.Asked
+---@param artifact kiln.Artifact?
+---@return table<string, string>
+local function links_of(asked, artifact)
+  local links = {}
+  local bytes = artifact and next(asked.artifacts) and artifact:outputs()[1]
+  bytes = artifact and bytes and files.read(artifact:path()) or ""
+  for digest, other in pairs(asked.artifacts) do
+    local path = other:outputs()[1] and other:path()
+    links[digest] = path and bytes:find(path .. "\0", 1, true) and path or nil
+  end
+  return links
+end
+
+--- What came of a request.
+---@class kiln.Outcome
+---@field request kiln.Request as its plan left it
+---@field artifact? kiln.Artifact
+---@field refusal? string
+---@field stages kiln.Artifact[] what its plan built first
+
+---@param asked kiln.Asked
+---@param outcome kiln.Outcome
+local function add_request(asked, outcome)
+  local backend, artifact, keys = asked.backend, outcome.artifact, identities.keys(asked)
+  local layers = layers_of(backend, outcome.request, artifact)
+  local record = { members = {}, entries = {}, handed = {}, needs = needs.of(layers, artifact) }
+  local slot = { record.needs, asked.place }
+  if not is_news({ keys, slot }, artifact and artifact.digest or outcome.refusal) then return end
+  local built = artifact and { artifact, unpack(outcome.stages) } or {}
+  for i, each in ipairs(built) do
+    record.entries[i] = seal(record.members, each)
+  end
+  for i = 2, #layers do
+    local inner = layers[i].backend
+    record.handed[i - 1] = { backend = inner.name, request = for_loading(inner, layers[i].request) }
+  end
+  record.backend, record.name, record.place = backend.name, asked.request.name, asked.place
+  record.parts, record.refusal = identities.parts(asked), outcome.refusal
+  record.amendments, record.links = amendments_to(asked, outcome.request), links_of(asked, artifact)
+  record.sources = add_file(record.members, "sources", records.encode(edits.sources(asked, built)))
+  add_record("requests", keys, slot, record)
+end
+
+--- The run goes on, and `kiln bundle record` is left word that its bundle is not whole.
+---@param subject string
+---@param ok boolean
+---@param failure any
+local function check(subject, ok, failure)
+  if ok then return end
+  errors.pass_interrupt(failure)
+  local message = ("%s cannot be bundled: %s"):format(subject, failure)
+  events.warn("%s", message)
+  pcall(archives.add, config.values.record, "omissions", "text", message)
+end
+
+---@param asked kiln.Asked
+---@param outcome kiln.Outcome
+function M.request(asked, outcome)
+  local subject = asked.request.name or ("a request to %s"):format(asked.backend.name)
+  check(subject, pcall(add_request, asked, outcome))
+end
+
+--- One whose requests set variables would give their values away, so it is left out.
+---@param key string
+---@param variant { log: string, seconds: number, text: string }
+function M.memo(key, variant)
+  if replays.has_variables(variant.text) or not is_news({ key, variant.log }, variant.text) then
+    return
+  end
+  variant = { key = key, log = variant.log, seconds = variant.seconds, text = variant.text }
+  check("a memo", pcall(add_record, "memos", { core.hex(key) }, variant.log, variant))
+end
+
+---@param stored kiln.Winner
+function M.winner(stored)
+  local winner = {}
+  for _, field in ipairs(records.WINNER_FIELDS) do
+    winner[field] = stored[field]
+  end
+  if not is_news({ stored.key }, winner) then return end
+  local key = plain.hash { stored.name, stored.problem }
+  check(stored.name, pcall(add_record, "winners", { key }, stored.key, { winner = winner }))
+end
+
+return M

@@ -1,0 +1,348 @@
+-- Bundles: recording, serving where nothing can be built or written, and what must not be served.
+local bundles = require "support.bundles"
+local disk = require "support.disk"
+local dkjson = require "dkjson"
+local hosts = require "support.hosts"
+local process = require "support.process"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+--- A script that prints the outcome and the value of `int f(void)`, which returns an expression.
+local function kernel(expression, fields)
+  return ([[
+    local artifact = kiln.build("c", {
+      source = '#include "value.h"\nint f(void) { return %s; }',
+      include_dirs = { "include" }, functions = { f = "int (void)" }, %s
+    })
+    print(artifact.outcome, artifact:load().f()) ]]):format(expression, fields or "")
+end
+
+local function record(...)
+  return bundles.record(box, ...):output()
+end
+
+local function serve(...)
+  return bundles.serve(box, ...):output()
+end
+
+--- What a served script says when it fails.
+local function refusal(...)
+  local served = bundles.serve(box, ...)
+  assert.equal(1, served.status, served.stdout)
+  return served.stderr
+end
+
+local function assert_holds(text, part)
+  assert(text:find(part, 1, true), ("'%s' is not in: %s"):format(part, text))
+end
+
+local function listing(name)
+  return dkjson.decode(box:kiln("bundle", "list", name or "app.tar", "--json"):output())
+end
+
+before_each(function()
+  box:write("build/include/value.h", "#define VALUE 1\n")
+end)
+
+describe("a recording", function()
+  it("has the hits and compiles of every process, in a file that tar lists", function()
+    box:run(kernel "VALUE", { cwd = box:path "build" })
+    local other = box:write("other.lua", 'kiln = require "kiln" ' .. kernel "VALUE + 1")
+    local script = kernel "VALUE"
+      .. ("io.flush() os.execute(kiln.program .. ' run %s')"):format(other)
+    assert.equal("cached\t1\ncompiled\t2", record(script))
+    assert.equal("bundled\t1\nbundled\t2", serve(kernel "VALUE" .. kernel "VALUE + 1"))
+    assert.equal(2, #listing())
+    assert.matches("^format\n.*\nfiles/%x+/kernel%.so\n", process.run { "tar", "tf", "app.tar" })
+    assert.equal("", process.run { "find", ".", "-name", "app.tar.*" })
+  end)
+
+  it("serves a C host", function()
+    local source = box:write(
+      "host-main.c",
+      [[
+      #include <kiln.h>
+      #include <stdio.h>
+      int main(void) {
+        kiln_engine *engine = kiln_open(NULL, NULL);
+        kiln_request *request = kiln_request_new("c");
+        kiln_request_set(request, "source", "int f(void) { return 7; }");
+        int (*f)(void) = (int (*)(void))kiln_symbol(kiln_submit(engine, request), "f", NULL);
+        return !f || printf("%d", f()) < 0;
+      }]]
+    )
+    local host = hosts.build(box:path "host", disk.kiln:match "^(.*)/bin/", source)
+    assert.equal("7", bundles.round_trip(box, ("assert(os.execute '%s' == 0)"):format(host)))
+  end)
+
+  it("is not written if the command fails, and says what it had to leave out", function()
+    record(kernel "VALUE")
+    local before, failed = disk.read "app.tar", bundles.record(box, kernel "2" .. "os.exit(3)")
+    assert.equal(1, failed.status)
+    assert.equal(before, disk.read "app.tar")
+    box:write("notes", "keep me")
+    assert_holds(bundles.record(box, kernel "2", "notes").stderr, "notes is no bundle")
+    assert.equal("keep me", disk.read "notes")
+    local partial = bundles.record(box, kernel "2" .. [[
+      kiln.backend { name = "odd", options = { hook = { type = "any" } }, plan = function()
+        return { files = { out = "" }, steps = {}, outputs = { "out" } }
+      end }
+      kiln.build("odd", { hook = print })]])
+    assert.equal(1, partial.status)
+    assert_holds(
+      partial.stderr,
+      "not whole: a request to odd cannot be bundled: it holds a function"
+    )
+    assert.equal("bundled\t2", serve(kernel "2"))
+  end)
+
+  it("holds no variable's value, source or credential", function()
+    box:setenv("KILN_REMOTE_TOKEN", "hunter1")
+    box:setenv("NIX_STORE", "hunter2")
+    local request = kernel("VALUE /* hunter3 */", 'env = { WORD = "hunter4" }')
+    record(request .. ("kiln.memo('m', function() %s return 1 end)"):format(request))
+    assert.same({}, { disk.read("app.tar"):match "hunter%d" })
+    assert.equal("bundled\t1", serve(request))
+    assert_holds(refusal((request:gsub("hunter4", "other"))), "env differs")
+  end)
+end)
+
+describe("a bundle", function()
+  it(
+    "matches a file by its name and content, and tells equal files apart by their folders",
+    function()
+      local script = [[
+      for _, folder in ipairs { "a", "b" } do
+        print(kiln.load("c", { file = folder .. "/k.c", functions = { f = "int (void)" } }).f())
+      end]]
+      for value, folder in ipairs { "a", "b" } do
+        box:write("build/" .. folder .. "/beside.h", "#define VALUE " .. value)
+        for _, machine in ipairs { "build/", "live/" } do
+          box:write(
+            machine .. folder .. "/k.c",
+            '#include "beside.h"\nint f(void) { return VALUE; }'
+          )
+        end
+      end
+      assert.equal("1\n2", bundles.round_trip(box, script))
+      box:write("live/a/k.c", '#include "beside.h"\nint f(void) { return 0; }')
+      assert_holds(refusal(script), "file differs from line 2")
+    end
+  )
+
+  it("does not take one folder of headers, or one value of a setting, for another", function()
+    local greet = [[
+      kiln.backend { name = "greeting", settings = { word = { type = "string", default = "hi" } },
+        plan = function() return { files = { out = kiln.config.greeting.word }, steps = {}, outputs = { "out" } } end }
+      kiln.build("greeting", {}) ]]
+    record(kernel "VALUE" .. greet)
+    local moved = kernel("VALUE"):gsub('"include"', '"other"')
+    assert_holds(refusal(moved), "include_dirs is { ./other } here, and { ./include } there")
+    assert_holds(refusal(greet, { KILN_GREETING_WORD = "yo" }), "word is yo here, and hi there")
+  end)
+
+  it("is passed over for an edited header, unless nothing may be compiled", function()
+    record(kernel "VALUE")
+    assert.equal("bundled\t1", bundles.develop(box, kernel "VALUE"):output())
+    assert.equal("bundled\t1", serve(kernel "VALUE", { KILN_COMPILE = "auto" }))
+    box:write("build/include/value.h", "#define VALUE 5\n")
+    local developed = bundles.develop(box, kernel "VALUE")
+    assert.equal("compiled\t5", developed:output())
+    assert_holds(developed.stderr, "include/value.h is not as it was")
+    box:write("live/include/value.h", "#define VALUE 5\n")
+    assert_holds(refusal(kernel "VALUE", { KILN_COMPILE = "auto" }), "value.h has changed")
+    assert.equal("bundled\t1", serve(kernel "VALUE"))
+  end)
+
+  it("gives each library its own code, when descriptors are few and are used again", function()
+    local printed = bundles.round_trip(
+      box,
+      [[
+      local values = {}
+      for i = 1, 4 do
+        local source = "int f(void) { return " .. i .. "; }"
+        values[i] = kiln.load("c", { source = source, flags = { "-Wl,-z,nodelete" },
+          functions = { f = "int (void)" } }).f()
+        collectgarbage() collectgarbage()
+      end
+      local limits = require "posix.sys.resource"
+      limits.setrlimit(limits.RLIMIT_NOFILE, { rlim_cur = 64, rlim_max = 64 })
+      for i = 1, 80 do assert(kiln.load("lua", { source = "return " .. i, values = {} }) == i) end
+      print(unpack(values))]]
+    )
+    assert.equal("1\t2\t3\t4", printed)
+  end)
+
+  it("gives code only to a CPU that can run it, and the best of those merged", function()
+    local cpu = "kiln.cpu.features = { %s } "
+    local old, new =
+      cpu:format "sse2 = true", cpu:format "sse2 = true, avx_new = true, hypervisor = true"
+    if jit.arch ~= "x64" then
+      old, new = cpu:format "asimd = true", cpu:format "asimd = true, avx_new = true"
+    end
+    record(new .. kernel "VALUE", "new.tar")
+    assert_holds(refusal(old .. kernel "VALUE", { KILN_BUNDLE = "../new.tar" }), "it needs avx_new")
+    box:write("build/include/value.h", "#define VALUE 2\n")
+    record(old .. kernel "VALUE", "old.tar")
+    assert.equal("bundled\t2", serve(new .. kernel "VALUE", { KILN_BUNDLE = "../old.tar" }))
+    box:kiln("bundle", "merge", "app.tar", "new.tar", "old.tar", "old.tar"):output()
+    assert.equal(2, #listing())
+    assert.equal("bundled\t2", serve(old .. kernel "VALUE"))
+    assert.equal("bundled\t1", serve(new:gsub(", hypervisor = true", "") .. kernel "VALUE"))
+    assert_holds(refusal("kiln.cpu.arch = 'other' " .. new .. kernel "VALUE"), "this CPU is other")
+  end)
+
+  it("lends its artifacts to what is built beside it", function()
+    local parts = [[
+      local object = kiln.build("c", { source = "int two(void) { return 2; }", output = "object" })
+      local library = kiln.build("c", { source = "int ten(void) { return 10; }" }) ]]
+    record(parts)
+    local script = parts
+      .. [[
+      local source = "int two(void), ten(void); int f(void) { return two() + ten(); }"
+      local whole = { source = source, objects = { object }, libs = { library }, functions = { f = "int (void)" } }
+      print(object.outcome, library.outcome, kiln.load("c", whole).f())]]
+    for _ = 1, 2 do
+      assert.equal("bundled\tbundled\t12", bundles.develop(box, script):output())
+    end
+  end)
+
+  it("is imported as ordinary entries, which an edit makes stale", function()
+    local script = ([[
+      print(select(2, kiln.memo("m", function() %s return 1 end)).outcome)
+      print(require("support.tuning").run({ NAP = { 0 } }).outcome)]]):format(kernel "VALUE")
+    record(script)
+    box:setenv("KILN_CACHE_DIR", box:path "second")
+    assert.matches(
+      "^imported 2 of 2 entries, 1 memos and 1 winners",
+      box:kiln("bundle", "import", "app.tar"):output()
+    )
+    local sealed = { cwd = box:path "build", env = { KILN_COMPILE = "never", KILN_TUNE = "never" } }
+    assert.equal("cached\t1\nhit\nrecalled", box:run(kernel "VALUE" .. script, sealed))
+    box:write("build/include/value.h", "#define VALUE 5\n")
+    assert.equal("compiled\t5", box:run(kernel "VALUE", { cwd = box:path "build" }))
+    assert.matches("^imported 1 of 2", box:kiln("bundle", "import", "app.tar"):output())
+  end)
+end)
+
+describe("a miss", function()
+  it("says what differs from the nearest request", function()
+    record(kernel("VALUE", 'name = "one", defines = { N = 4 }') .. kernel "VALUE + 1")
+    local said = refusal(kernel("VALUE", 'name = "one", defines = { N = 8 }'))
+    assert_holds(said, "one is not in the bundle")
+    assert_holds(
+      said,
+      "'one', is not the same:\n  defines is { N = 8 } here, and { N = 4 } there\n"
+    )
+    assert_holds(said, "not noted for the next bundle: nothing here can be written")
+  end)
+
+  it("is in the next bundle, with the file and the artifacts that it names", function()
+    local script = [[
+      local object = kiln.build("c", { source = "int g(void) { return 9; }", output = "object" })
+      print(kiln.load("c", { file = "k.c", objects = { object }, include_dirs = { "include" },
+        functions = { f = "int (void)" } }).f())]]
+    record(script:match "^[^\n]*")
+    box:write("live/k.c", '#include "value.h"\nint g(void); int f(void) { return g() + VALUE; }')
+    local live = { KILN_CACHE_DIR = box:path "live-cache" }
+    assert_holds(refusal(script, live), "It is noted")
+    local function misses(...)
+      return box:spawn({ disk.kiln, "bundle", "misses", ... }, { env = live }):output()
+    end
+    assert.matches("^miss +c kernel$", misses("-o", "missed.tar", "--clear"))
+    assert.equal("", misses())
+    record("", "app.tar", "--misses", box:path "missed.tar")
+    assert.equal("10", serve(script))
+    refusal(kernel "VALUE + 2", { KILN_CACHE_DIR = box.cache })
+    record ""
+    assert.equal("bundled\t3", serve(kernel "VALUE + 2"))
+  end)
+end)
+
+describe("an archive from outside", function()
+  local archives = require "kiln.bundle.archives"
+  local tar = require "kiln.bundle.tar"
+
+  before_each(function()
+    record(
+      kernel "VALUE" .. 'kiln.memo("m", { n = 1 }, function() return 1, { n = { min = 1 } } end)'
+    )
+  end)
+
+  local function assert_refused(part)
+    local listed = box:kiln("bundle", "list", "app.tar")
+    assert.equal(1, listed.status)
+    assert_holds(listed.stderr, part)
+    assert_holds(box:kiln("bundle", "import", "app.tar").stderr, part)
+    assert_holds(refusal(kernel "VALUE"), part)
+  end
+
+  local function write_tar(members)
+    tar.write(box:path "app.tar", require("kiln.plain").sorted_keys(members), function(name)
+      return members[name]
+    end)
+  end
+
+  it("is refused if it is damaged, cut short, too new, or has a name that leaves it", function()
+    local whole = disk.read "app.tar"
+    box:write("app.tar", (whole:gsub("\127ELF", "\127ELG")))
+    assert_refused "kernel.so does not match its digest"
+    box:write("app.tar", whole:sub(1, math.floor(whole:find "requests" / 512) * 512))
+    assert_refused "members have been lost"
+    box:write("app.tar", "junk")
+    assert_refused "is damaged, or no bundle"
+    write_tar { format = "kiln bundle 2\n", anything = "" }
+    assert_refused "has format 2, and this kiln reads 1"
+    write_tar { format = "kiln bundle 1\n", ["../escaped"] = "" }
+    assert_refused "no member may be called '../escaped'"
+  end)
+
+  it("is refused if a size is absurd, or an output would leave its folder", function()
+    local source = archives.open(box:path "app.tar")
+    local sealed, spool = source:records("requests")[1], box:path "spool"
+    sealed.entries[1].tree[1].path, sealed.members = "../escaped", {}
+    local label = source.by_kind.requests[1]:match "[^/]*$"
+    local name =
+      archives.add(spool, "requests", label, require("kiln.bundle.records").encode(sealed))
+    local core = require "kiln.core"
+    write_tar {
+      format = "kiln bundle 1\n" .. core.hex(core.hash(name)) .. "\n",
+      [name] = disk.read(spool .. "/" .. name),
+    }
+    assert_refused "is malformed"
+    process.run { "truncate", "-s", "8T", "huge" }
+    process.run { "tar", "--sparse", "-cf", "app.tar", "huge" }
+    assert_refused "huge claims 8796093022208 bytes"
+  end)
+
+  it("gives a clear error or its true content, whichever bytes are changed", function()
+    local whole, source, refused = disk.read "app.tar", archives.open(box:path "app.tar"), 0
+    math.randomseed(1)
+    local function mutated(bytes)
+      local at = math.random(#bytes)
+      return bytes:sub(1, at - 1)
+        .. string.char(math.random(0, 255))
+        .. bytes:sub(at + (math.random(8) == 1 and math.random(0, 600) or 1))
+    end
+    for _ = 1, 400 do
+      local ok, result = pcall(function()
+        local archive = archives.open(box:write("mutant.tar", mutated(whole)))
+        archive:verify()
+        return archive
+      end)
+      if ok then assert.same(source:records "requests", result:records "requests") end
+      if not ok then assert.matches("^the bundle .*mutant.tar ", result.message) end
+      refused = refused + (ok and 0 or 1)
+    end
+    assert.is_true(refused > 100)
+    local records, malformed = require "kiln.bundle.records", 0
+    for _, kind in ipairs { "requests", "memos" } do
+      for _ = 1, 2000 do
+        local decoded = records.decode(kind, mutated(source:read(source.by_kind[kind][1])))
+        malformed = malformed + (decoded and 0 or 1)
+        assert(not decoded or type(decoded.recorded) == "number")
+      end
+    end
+    assert.is_true(malformed > 100)
+  end)
+end)
