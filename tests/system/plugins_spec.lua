@@ -210,7 +210,8 @@ describe("the manual's Lua", function()
     local number = 0
     for snippet in (disk.read(page) or ""):gmatch "\n```lua\n(.-)\n```" do
       number = number + 1
-      it(("runs: %s, snippet %d"):format(page:match "[^/]*$", number), function()
+      local toolchain = snippet:match '"(opencl)"' or snippet:match '"(cuda)"'
+      needing(toolchain)(("runs: %s, snippet %d"):format(page:match "[^/]*$", number), function()
         local ran = box:start(snippet):wait()
         assert.same({ 0, "" }, { ran.status, ran.stderr })
       end)

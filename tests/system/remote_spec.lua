@@ -181,7 +181,7 @@ describe("a remote", function()
   it("whose every file is damaged in turn costs one warning, and is healed", function()
     assert.equal(COMPILED, build(url))
     for _, path in ipairs(files_in(box:path "share")) do
-      disk.write(path, disk.read(path):sub(1, -2) .. "\255")
+      disk.write(path, disk.read(path) .. "\255")
       assert.matches(
         "^1 compiled, sum 1; kiln: the remote cache [^\n]* holds junk[^\n]*\n$",
         build(url)
