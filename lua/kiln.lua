@@ -32,6 +32,7 @@ local kiln = {
   steps = require("kiln.plan").steps,
   fail = errors.raise,
   suggest = errors.suggest,
+  warn = events.warn,
   library = library.open,
   address = library.address,
   close = library.close,

@@ -17,6 +17,7 @@ return {
     inputs = { type = "paths", doc = "files and folders that matter even if no step uses them" },
     search = { type = "paths", doc = "folders where a file could shadow one in a depfile" },
     worker = { type = "items", doc = "a warm worker, for the steps marked warm" },
+    elsewhere = { type = "table", doc = "for steps that hand their work to other machines" },
   },
   examples = {
     good = {
@@ -40,6 +41,7 @@ return {
       inputs = request.inputs,
       search = request.search,
       worker = request.worker,
+      elsewhere = request.elsewhere,
     }
   end,
 }

@@ -113,7 +113,8 @@ void kiln__yield_turn(kiln__slots *slots) {
 kiln__grant kiln__take_ticket(kiln__slots *slots, unsigned width, kiln__digest key,
                               kiln__ticket *ticket) {
   kiln__path path;
-  int fd = kiln__store_create(slots->store, kiln__join(path, slots->store->root, "slots"));
+  kiln__join(path, slots->store->root, slots->is_far ? "far-slots" : "slots");
+  int fd = kiln__store_create(slots->store, path);
   *ticket = (kiln__ticket){fd, 0};
   if (fd < 0) return KILN__GRANTED;
   off_t claim = free_claim(slots, fd, key);

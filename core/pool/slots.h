@@ -26,6 +26,7 @@ typedef enum { KILN__GRANTED, KILN__NO_SLOT, KILN__CLAIMED } kiln__grant;
 /* One runner's view. Starts as {.store = store}. */
 typedef struct {
   kiln__store *store;
+  bool is_far; /* These are the slots of v1/far-slots, for work that other machines do. */
   bool has_turn;
   int turn;
   double served_at; /* when its last turn got it a slot */

@@ -59,8 +59,8 @@ static kiln__basis conclude(kiln__attempt *attempt) {
       kiln__format(attempt->reason, "%s", attempt->recorder.doubt);
     return KILN__NO_BASIS;
   }
-  bool ran_nothing = !kiln__more(&attempt->job->recipe.steps);
-  return attempt->watched || ran_nothing ? KILN__WATCHED : KILN__DECLARED;
+  bool has_nothing_to_watch = !kiln__more(&attempt->job->recipe.steps) || attempt->job->elsewhere;
+  return attempt->watched || has_nothing_to_watch ? KILN__WATCHED : KILN__DECLARED;
 }
 
 static void list_inputs(const kiln__attempt *attempt, kiln__bytes facts, kiln__buffer *inputs) {
@@ -123,7 +123,7 @@ static void publish(work *self, kiln__attempt *attempt) {
 }
 
 static bool is_watching(const work *self) {
-  return self->job.watch && self->watching == KILN__WATCHABLE;
+  return self->job.watch && !self->job.elsewhere && self->watching == KILN__WATCHABLE;
 }
 
 /* A shortcut's failure is not reported, as only the plan's own steps speak for it. */

@@ -42,6 +42,7 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->keep = kiln__take_count(&in);
   job->alone = kiln__take_count(&in);
   job->summary = kiln__take_bytes(&in);
+  job->elsewhere = kiln__take_count(&in);
   return !in.bad;
 }
 

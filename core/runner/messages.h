@@ -7,7 +7,7 @@
  *   to the host     id, answer
  *
  *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
- *             timeout, max bytes, max entries, watch, keep, alone, summary
+ *             timeout, max bytes, max entries, watch, keep, alone, summary, elsewhere
  *   plan      files, steps, worker, outputs, env, inputs, anything else    (the key is its hash)
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
@@ -43,6 +43,7 @@ typedef struct {
   bool watch, keep;
   bool alone;          /* no other job of any user of the store runs beside it */
   kiln__bytes summary; /* of the plan, kept for explanations */
+  uint64_t elsewhere;  /* if other machines do its work, how many such jobs may run at once */
 } kiln__job;
 
 bool kiln__job_read(kiln__bytes message, kiln__job *job);

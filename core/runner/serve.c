@@ -13,6 +13,7 @@ enum { CHECK_MILLISECONDS = 200, FIRST_WORD_SECONDS = 60 };
 static struct {
   kiln__store store;
   kiln__queue queue;
+  kiln__queue far_queue; /* of jobs that only wait on other machines, and so take no core */
   kiln__inlet host;
   pid_t host_pid;
   uv_timer_t check;
@@ -30,6 +31,11 @@ static void reply(double id, kiln__bytes answer) {
   kiln__send(&runner.host.pipe, framed);
 }
 
+static void dispatch(void) {
+  kiln__queue_dispatch(&runner.queue);
+  kiln__queue_dispatch(&runner.far_queue);
+}
+
 /* The loop runs on until the last job process has ended. */
 static void wind_down(void) {
   if (uv_is_closing((uv_handle_t *)&runner.host.pipe)) return;
@@ -37,26 +43,47 @@ static void wind_down(void) {
   uv_close((uv_handle_t *)&runner.check, NULL);
   uv_unref((uv_handle_t *)&runner.termination);
   kiln__queue_cancel_all(&runner.queue);
-  kiln__queue_dispatch(&runner.queue);
+  kiln__queue_cancel_all(&runner.far_queue);
+  dispatch();
   kiln__dismiss_keepers();
+}
+
+static uint64_t within_slots(uint64_t jobs) {
+  return jobs < KILN__SLOTS_MAX ? jobs : KILN__SLOTS_MAX;
 }
 
 static bool configure(kiln__reader *in) {
   uint64_t jobs = kiln__take_count(in);
-  runner.queue.throttle.jobs = jobs < KILN__SLOTS_MAX ? jobs : KILN__SLOTS_MAX;
+  runner.queue.throttle.jobs = within_slots(jobs);
   runner.queue.throttle.memory = kiln__take_count(in);
   runner.idle_seconds = kiln__take_number(in);
-  if (kiln__take_count(in)) runner.queue.watching = KILN__WATCHED_FROM_OUTSIDE;
+  if (kiln__take_count(in))
+    runner.queue.watching = runner.far_queue.watching = KILN__WATCHED_FROM_OUTSIDE;
   return !in->bad && jobs > 0;
+}
+
+static bool submit(kiln__reader message) {
+  kiln__reader in = message;
+  kiln__job job;
+  kiln__take_number(&in); /* its id */
+  kiln__take_number(&in); /* its priority */
+  if (!kiln__job_read(kiln__take_bytes(&in), &job)) return false;
+  if (job.elsewhere) runner.far_queue.throttle.jobs = within_slots(job.elsewhere);
+  return kiln__queue_submit(job.elsewhere ? &runner.far_queue : &runner.queue, message);
+}
+
+static bool cancel(kiln__reader message) {
+  double id = kiln__take_number(&message);
+  kiln__queue_cancel(&runner.queue, id);
+  kiln__queue_cancel(&runner.far_queue, id);
+  return !message.bad;
 }
 
 static bool obey(kiln__reader message) {
   const char *verb = kiln__take_text(&message);
-  if (kiln__equal(verb, "submit")) return kiln__queue_submit(&runner.queue, message);
+  if (kiln__equal(verb, "submit")) return submit(message);
   if (kiln__equal(verb, "configure")) return configure(&message);
-  if (!kiln__equal(verb, "cancel")) return false;
-  kiln__queue_cancel(&runner.queue, kiln__take_number(&message));
-  return !message.bad;
+  return kiln__equal(verb, "cancel") && cancel(message);
 }
 
 static void on_host(kiln__inlet *host, bool ended) {
@@ -67,14 +94,15 @@ static void on_host(kiln__inlet *host, bool ended) {
   if (ended)
     wind_down();
   else
-    kiln__queue_dispatch(&runner.queue);
+    dispatch();
 }
 
 /* A fork of the host may keep the socket open after the host itself has died. */
 static void on_check(uv_timer_t *timer) {
   (void)timer;
   bool has_unsent = uv_stream_get_write_queue_size((uv_stream_t *)&runner.host.pipe) > 0;
-  if (has_unsent || !kiln__queue_is_empty(&runner.queue)) runner.last_busy = kiln__now();
+  bool is_idle = kiln__queue_is_empty(&runner.queue) && kiln__queue_is_empty(&runner.far_queue);
+  if (has_unsent || !is_idle) runner.last_busy = kiln__now();
   if (getppid() != runner.host_pid || kiln__now() - runner.last_busy > runner.idle_seconds)
     wind_down();
 }
@@ -90,6 +118,10 @@ int kiln__serve_main(const char *folder, const char *helper, pid_t customer) {
   if (!loop || !kiln__store_open(&runner.store, folder, helper)) return EXIT_FAILURE;
   kiln__store_recover(&runner.store);
   kiln__queue_init(&runner.queue, &runner.store, reply);
+  kiln__queue_init(&runner.far_queue, &runner.store, reply);
+  runner.far_queue.slots.is_far = true;
+  runner.far_queue.jobserver.fd = -1;
+  runner.far_queue.throttle.memory = UINT64_MAX;
   runner.queue.jobserver = kiln__jobserver_join(getenv("MAKEFLAGS"), customer);
   uv_timer_init(loop, &runner.check);
   uv_timer_start(&runner.check, on_check, CHECK_MILLISECONDS, CHECK_MILLISECONDS);

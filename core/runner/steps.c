@@ -112,7 +112,8 @@ static int64_t start_time(bool watched) {
 
 bool kiln__run_steps(kiln__attempt *attempt, kiln__reader steps) {
   int64_t start = start_time(attempt->watched);
-  bool declares = kiln__more(&attempt->job->inputs) || !kiln__more(&steps);
+  bool declares =
+      kiln__more(&attempt->job->inputs) || !kiln__more(&steps) || attempt->job->elsewhere;
   if (!kiln__more(&steps) && kiln__more(&attempt->worker)) return warm_up(attempt);
   for (kiln__reader inputs = attempt->job->inputs; kiln__more(&inputs);)
     kiln__declare_tree(&attempt->recorder, kiln__take_text(&inputs));

@@ -12,10 +12,15 @@ static char **end_vector(kiln__buffer *vector) {
   return vector->failed ? NULL : (char **)vector->at;
 }
 
+static bool has_variable(kiln__reader variables, const char *prefix) {
+  while (kiln__more(&variables))
+    if (kiln__starts(kiln__take_text(&variables), prefix)) return true;
+  return false;
+}
+
 static void add_default(kiln__buffer *defaults, const kiln__job *job, const char *prefix,
                         const char *value) {
-  for (kiln__reader given = job->env; kiln__more(&given);)
-    if (kiln__starts(kiln__take_text(&given), prefix)) return;
+  if (has_variable(job->env, prefix) || has_variable(job->unkeyed, prefix)) return;
   kiln__buffer variable = {0};
   kiln__append(&variable, prefix, strlen(prefix));
   kiln__append(&variable, value, strlen(value));

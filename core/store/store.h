@@ -3,7 +3,7 @@
  *   v1/index                 LMDB (index.h)
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
  *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
- *   v1/slots                 compile slots and claims (pool/slots.h)
+ *   v1/slots, v1/far-slots   compile slots and claims (pool/slots.h)
  *   v1/logs/KIND/NAME        what is only ever added to, and never evicted (log.h)
  *   v1/boot                  a link that names the boot in which the index was last used
  *

@@ -124,6 +124,16 @@ local function compose(backend, plan_env, request)
   }
 end
 
+--- An environment's unkeyed variables, and some more.
+---@param environment kiln.Environment
+---@param given table as a plan's `env`
+---@return string[]
+function M.unkeyed(environment, given)
+  local variables = {}
+  apply(variables, given)
+  return (core.flatten { environment.unkeyed, as_list(variables) })
+end
+
 local NONE = {}
 local last = { basis = NONE, plan_env = NONE }
 

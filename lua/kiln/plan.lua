@@ -28,6 +28,12 @@ local M = {}
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
 ---@field shortcut? fun(): kiln.Shortcut? called on a miss
+---@field elsewhere? kiln.Elsewhere
+
+--- Says that other machines do a plan's work, and that its key holds all that they are given.
+---@class kiln.Elsewhere
+---@field jobs integer how many such plans may run at once
+---@field env? table variables that say where the work goes, which are not keyed
 
 --- Quicker steps with the same result. If they fail, the plan's own are run.
 ---@class kiln.Shortcut
@@ -51,8 +57,18 @@ local M = {}
 ---@field backend kiln.Backend
 ---@field request kiln.Request
 
-local PLAN_FIELDS =
-  { files = 1, steps = 1, outputs = 1, env = 1, inputs = 1, search = 1, shortcut = 1, worker = 1 }
+local PLAN_FIELDS = {
+  files = 1,
+  steps = 1,
+  outputs = 1,
+  env = 1,
+  inputs = 1,
+  search = 1,
+  shortcut = 1,
+  worker = 1,
+  elsewhere = 1,
+}
+local ELSEWHERE_FIELDS = { jobs = 1, env = 1 }
 local STEP_FIELDS = { stdin = 1, stdout = 1, status = 1, cwd = 1, depfile = 1, warm = 1 }
 local NONE = {}
 
@@ -214,6 +230,17 @@ local function worker_command(words, cwd)
   return argv
 end
 
+---@param elsewhere kiln.Elsewhere
+---@return string what it adds to the key
+local function check_elsewhere(elsewhere)
+  check_fields("elsewhere", elsewhere, ELSEWHERE_FIELDS)
+  local jobs = elsewhere.jobs
+  if type(jobs) ~= "number" or jobs < 1 or jobs % 1 ~= 0 then
+    mistake("elsewhere: jobs must be a whole number above 0, not %s", jobs)
+  end
+  return "elsewhere"
+end
+
 ---@param plan kiln.Plan
 ---@param backend kiln.Backend
 ---@param request kiln.Request
@@ -233,6 +260,7 @@ function M.prepare(plan, backend, request)
     path_list(plan.inputs, request.cwd),
     plain.canonical(backend.key and backend.key(request)),
     config.values.salt,
+    plan.elsewhere and check_elsewhere(plan.elsewhere) or nil,
   }
   return {
     key = core.hash(encoded),
@@ -253,13 +281,14 @@ end
 ---@return string
 local function message(job, shortcut)
   local settings, variables, search = config.values, job.environment, job.plan.search
+  local elsewhere = job.plan.elsewhere or NONE
   return core.encode {
     job.key,
     job.encoded,
     shortcut,
     path_list(type(search) == "function" and search() or search, job.request.cwd),
     job.origins,
-    variables.unkeyed,
+    elsewhere.env and environment.unkeyed(variables, elsewhere.env) or variables.unkeyed,
     variables.secrets,
     variables.path,
     job.backend.name,
@@ -271,6 +300,7 @@ local function message(job, shortcut)
     job.keep and 1 or 0,
     job.alone and 1 or 0,
     job.keep and require("kiln.recipes").summary(job) or "",
+    elsewhere.jobs or 0,
   }
 end
 

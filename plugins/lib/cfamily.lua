@@ -34,6 +34,14 @@ M.options = {
   openmp = { type = "boolean", doc = "whether to use OpenMP" },
   isa = { type = "list", choices = isas.names, doc = "an instruction set, or a list to pick from" },
   output = { type = "string", default = "shared", choices = { "shared", "object", "executable" } },
+  distcc = { type = "number", doc = "how many compiles distcc may have in flight; 0 for none" },
+}
+
+local SETTINGS = {
+  distcc = {
+    type = "count",
+    doc = "how many compiles distcc may have in flight, if it is to be used",
+  },
 }
 
 -- All that gcc, clang, their linkers, and the Nix, Spack and conda wrappers honour.
@@ -56,21 +64,28 @@ end
 local function plan(dialect, request)
   local text, quote_folder = sources.of(request, dialect.name)
   local unit = units.of(dialect, request, text, quote_folder)
-  return {
-    files = units.files(unit, text),
-    steps = unit.steps,
-    outputs = unit.outputs,
-    env = unit.env,
-    inputs = not unit.flags.has_sources and unit.flags.files[1] and unit.flags.files or nil,
-    search = function()
-      return units.search(unit)
-    end,
-    shortcut = function()
-      return text
-        and not dialect.required
-        and require("kiln.plugins.lib.shortcuts").choose(unit, text)
-    end,
-  }
+  local far_jobs = text
+      and not dialect.required
+      and (request.distcc or kiln.config[dialect.name].distcc)
+    or 0
+  local far_plan = far_jobs ~= 0
+    and require("kiln.plugins.lib.distcc").plan(unit, text, far_jobs, M.env)
+  return far_plan
+    or {
+      files = units.files(unit, text),
+      steps = unit.steps,
+      outputs = unit.outputs,
+      env = unit.env,
+      inputs = not unit.flags.has_sources and unit.flags.files[1] and unit.flags.files or nil,
+      search = function()
+        return units.search(unit)
+      end,
+      shortcut = function()
+        return text
+          and not dialect.required
+          and require("kiln.plugins.lib.shortcuts").choose(unit, text)
+      end,
+    }
 end
 
 --- "native" reads no file. A wrapper or a response file could say it too, so the CPU is keyed
@@ -160,6 +175,7 @@ function M.backend(dialect)
     name = dialect.name,
     options = M.options,
     env = M.env,
+    settings = not dialect.required and SETTINGS or nil,
     key = function(request)
       return key(dialect, request)
     end,

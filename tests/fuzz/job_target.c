@@ -51,5 +51,6 @@ void put_seed(kiln__buffer *out) {
   for (int i = 0; i < 3; i++) kiln__put_text(out, "text");
   for (int i = 0; i < 6; i++) kiln__put_number(out, 1);
   kiln__put_text(out, "summary");
+  kiln__put_number(out, 0);
   kiln__buffer_free(&plan);
 }

@@ -69,6 +69,23 @@ function M.http(box, directives)
   return server
 end
 
+--- Its compilers are sought first in `server.folder`, which is open to all since it gives up root.
+function M.distcc(box, jobs)
+  local port, folder = M.free_port(), disk.make_folder(box:path "far")
+  process.run { "chmod", "a+x", box.folder }
+  process.run { "chmod", "a+rwx", folder }
+  local words = "distccd --daemon --no-detach --log-stderr --log-level info"
+    .. " --listen 127.0.0.1 --allow 127.0.0.1/32"
+  local argv = { "sh", "-c", ("exec setsid %s --port %d --jobs %d 2>&1"):format(words, port, jobs) }
+  local env = { DISTCCD_PATH = folder .. ":/usr/bin:/bin", TMPDIR = folder }
+  local server = await_port(box:spawn(argv, { env = env }), port)
+  function server:signal(name) -- Its workers would outlive it.
+    if not self.status then process.signal(-self.pid, name) end
+  end
+  server.folder, server.hosts = folder, ("127.0.0.1:%d/%d"):format(port, jobs)
+  return server
+end
+
 --- tests/support/proxy.py, in one of its modes.
 function M.proxy(box, ...)
   local port = M.free_port()

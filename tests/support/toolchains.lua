@@ -15,6 +15,7 @@ local LACKING = {
   opencl = not disk.exists "/etc/OpenCL/vendors/pocl.icd" and "needs PoCL",
   ["halide-14"] = not disk.exists "/usr/include/halide14" and "needs Debian's Halide 14",
   redis = not (kiln.which "redis-server" or kiln.which "redis-check-rdb") and "needs Redis",
+  distcc = not kiln.which "distccd" and "needs distcc",
   nginx = not require("support.servers").nginx and "needs nginx",
   sycl = not M.icpx and "optional: needs icpx",
 }

@@ -4,6 +4,7 @@
 local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
+local dockets = require "kiln.remote.dockets"
 local futures = require "kiln.futures"
 local leases = require "kiln.remote.leases"
 local links = require "kiln.remote.link"
@@ -17,10 +18,12 @@ local M = {}
 
 local QUIET, GATHER_MAX = 0.003, 0.05 -- A batch has ended when the host is silent for so long.
 local POLL_LEAST, POLL_WAITING, POLL_MOST, POLLED_MAX = 0.03, 0.25, 2, 256
-local HOLDERS_MAX, WAIT_MAX = 2, 900 -- After these, a key that nobody has shared is built here.
+local WAIT_MAX = 900 -- After so long, a key that nobody has shared is built here.
 local UPLOAD_BYTES, FAREWELL_SECONDS = 16 * 2 ^ 20, 4
-local JOB_KEY, JOB_PATH, JOB_WATCH = 1, 8, 14
+local SHUFFLE_SECONDS = 10 -- Requests that are closer than this may be built in any order.
+local JOB_KEY, JOB_PATH, JOB_TIMEOUT, JOB_WATCH, JOB_ELSEWHERE = 1, 8, 11, 14, 18
 local FROM_REMOTE = 2
+local NONE = {}
 
 ---@class kiln.Errand: kiln.Claim
 ---@field id number
@@ -28,9 +31,11 @@ local FROM_REMOTE = 2
 ---@field order number among those of one priority; it differs from node to node
 ---@field main? string the job; none if it is only to be looked for
 ---@field first? string
+---@field docket kiln.Docket
+---@field patience number how long it waits for other nodes
 ---@field takes_declared boolean
----@field since number
 ---@field future? kiln.Future once it is with the runner
+---@field is_closed? boolean whether it has been answered or cancelled
 
 ---@class kiln.Courier
 ---@field cache kiln.Cache
@@ -39,18 +44,19 @@ local FROM_REMOTE = 2
 ---@field leases kiln.Leases
 ---@field errands table<number, kiln.Errand> by id
 ---@field fresh kiln.Errand[]
----@field waiting kiln.Errand[] the remote did not have them
----@field running integer
+---@field near kiln.Docket
+---@field far kiln.Docket of jobs whose work is done elsewhere
 ---@field uploads { key: string, record: string?, hold: kiln.Hold }[]
 ---@field poll_after number
 ---@field polled number
+---@field last_busy number
 local Courier = {}
 Courier.__index = Courier
 
 ---@param errand kiln.Errand
 ---@param answer string
 function Courier:reply(errand, answer)
-  self.errands[errand.id] = nil
+  self.errands[errand.id], errand.is_closed = nil, true
   native.post(core.encode { errand.id, answer })
 end
 
@@ -72,6 +78,7 @@ local VERBS = {} ---@type table Each is called as a method of the courier.
 
 function VERBS:configure(jobs, memory, idle, _, remote)
   config.assign_all({ jobs = jobs, memory = memory, idle = idle }, "the host")
+  self.near.width = jobs
   if self.link then return end
   self.link = links.new(plain.restore(remote), function(message)
     native.post(core.encode { 0, message })
@@ -80,9 +87,14 @@ function VERBS:configure(jobs, memory, idle, _, remote)
 end
 
 function VERBS:fetch(id, key, search_path, takes_declared)
-  local errand =
-    { id = id, key = key, search_path = search_path, takes_declared = takes_declared == 1 }
-  errand.seen, errand.holders, errand.since, errand.order = {}, {}, core.now(), math.random()
+  local errand = {
+    id = id,
+    key = key,
+    search_path = search_path,
+    takes_declared = takes_declared == 1,
+    seen = {},
+    holders = {},
+  }
   self.errands[id], self.fresh[#self.fresh + 1] = errand, errand
 end
 
@@ -91,6 +103,10 @@ function VERBS:submit(id, priority, main, first)
   VERBS.fetch(self, id, job[JOB_KEY], job[JOB_PATH], 1 - job[JOB_WATCH])
   local errand = self.errands[id]
   errand.priority, errand.main, errand.first = priority, main, first
+  errand.order = core.now() + math.random() * SHUFFLE_SECONDS
+  errand.patience = math.min(job[JOB_TIMEOUT], WAIT_MAX)
+  errand.docket = job[JOB_ELSEWHERE] > 0 and self.far or self.near
+  if errand.docket == self.far then self.far.width = job[JOB_ELSEWHERE] end
 end
 
 function VERBS:share(id, key, variant)
@@ -102,8 +118,9 @@ end
 
 function VERBS:cancel(id)
   local errand = self.errands[id]
-  self.errands[id] = nil
-  if errand and errand.future then errand.future:cancel() end
+  if not errand then return end
+  self.errands[id], errand.is_closed = nil, true
+  if errand.future then errand.future:cancel() end
 end
 
 --- Takes the host's messages, for as long as they keep coming. Returns false if it has gone.
@@ -115,6 +132,7 @@ function Courier:listen()
       native.receive(self.fresh[1] and core.now() - start < GATHER_MAX and QUIET or 0)
     if not message then return not is_lost end
     local words = core.decode(message)
+    self.last_busy = core.now()
     VERBS[words[1]](self, unpack(words, 2))
   end
 end
@@ -134,15 +152,31 @@ function Courier:import(errands)
       self:reply_with(errand, record, FROM_REMOTE)
       if errand.is_ours then self:share(errand.key) end
     end
-    errand.has_news, rest[#rest + 1] = nil, self.errands[errand.id]
+    errand.has_news = nil
+    if not errand.is_closed then table.insert(rest, errand) end
   end
   if #rest < #errands then store:keep_within(settings.max_size, settings.max_entries) end
   return rest
 end
 
+--- The remote's older text would replace one that is still to go there.
+---@param errands kiln.Errand[]
+function Courier:upload_texts_before(errands)
+  local is_fetched = {}
+  for _, errand in ipairs(errands) do
+    is_fetched[errand.key] = not errand.main
+  end
+  for i = #self.uploads, 1, -1 do
+    while self.uploads[i] and is_fetched[self.uploads[i].key] do
+      self:upload_some()
+    end
+  end
+end
+
 function Courier:look_up_fresh()
   local errands, getters = self.fresh, {}
   self.fresh = {}
+  self:upload_texts_before(errands)
   for i, errand in ipairs(errands) do
     getters[i] = shelves.getter("index", errand.key)
   end
@@ -152,26 +186,25 @@ function Courier:look_up_fresh()
   end
   for _, errand in ipairs(self:import(errands)) do
     if errand.main then
-      table.insert(self.waiting, errand)
+      table.insert(errand.docket.waiting, errand)
     else
       self:reply_with(errand, "", 0)
     end
   end
-  table.sort(self.waiting, function(a, b)
-    return a.priority > b.priority or a.priority == b.priority and a.order < b.order
-  end)
+  self.near:sort()
+  self.far:sort()
   self.polled, self.poll_after = core.now(), POLL_LEAST
 end
 
 ---@param errand kiln.Errand
 function Courier:build(errand)
-  errand.future, self.running =
-    pool.order(self.cache, errand.priority, errand.main, errand.first), self.running + 1
+  errand.future = pool.order(self.cache, errand.priority, errand.main, errand.first)
+  errand.docket.running[errand] = true
   local function notify(_, future)
     local answer, failure = future:try()
     -- The runner keeps dying. The host starts anew, or gives up and says so.
     if failure and failure.kind ~= "cancelled" then os.exit(1) end
-    self.running = self.running - 1
+    errand.docket.running[errand] = nil
     self:share(errand.key, answer and answer.record)
     if not answer then return end
     self.cache.unwatchable = self.cache.unwatchable or answer.unwatchable
@@ -180,31 +213,14 @@ function Courier:build(errand)
   futures.subscribe(errand.future, { notify = notify })
 end
 
----@param errand kiln.Errand
+--- Returns whether to try again at once.
+---@param docket kiln.Docket
 ---@return boolean
-local function has_waited_enough(errand)
-  local holders = #plain.sorted_keys(errand.holders) - (errand.holder and 1 or 0)
-  return holders >= HOLDERS_MAX or core.now() - errand.since > WAIT_MAX
-end
-
---- Leases only as many keys as keep the runner fed, and leaves the rest to other nodes. Returns
---- whether to try again at once.
----@return boolean
-function Courier:start_some()
-  local room, waiting, claims = 2 * config.values.jobs - self.running, {}, {}
-  for _, errand in ipairs(self.waiting) do
-    local is_open = self.errands[errand.id] and not errand.future
-    if
-      is_open
-      and (not self.link:is_writable() or next(errand.holders) and has_waited_enough(errand))
-    then
-      self:build(errand)
-    elseif is_open then
-      waiting[#waiting + 1], claims[#claims + 1] =
-        errand, #claims < room and not errand.holder and errand or nil
-    end
+function Courier:start_some(docket)
+  local unleased, claims = docket:choose(self.link:is_writable())
+  for _, errand in ipairs(unleased) do
+    self:build(errand)
   end
-  self.waiting = waiting
   if not claims[1] then return false end
   self.leases:claim(claims)
   for _, errand in ipairs(self:import(claims)) do
@@ -216,20 +232,20 @@ end
 --- Looks again for what others may be building. Returns the seconds until that is next due.
 ---@return number
 function Courier:poll()
-  if not self.waiting[1] then return math.huge end
-  local some, most = {}, POLL_MOST
-  for _, errand in ipairs(self.waiting) do
-    most = errand.holder and POLL_WAITING or most
-    some[#some + 1] = #some < POLLED_MAX and errand or nil
+  local some, interval = {}, math.min(self.poll_after, POLL_MOST)
+  self.near:list_foremost(POLLED_MAX, some)
+  self.far:list_foremost(POLLED_MAX, some)
+  if not some[1] then return math.huge end
+  for _, errand in ipairs(some) do
+    if errand.holder then interval = math.min(interval, POLL_WAITING) end
   end
-  if core.now() >= self.polled + math.min(self.poll_after, most) then
-    self.poll_after = self.poll_after * 2
-    self.leases:survey(some)
-    self:import(some)
-    self.polled = core.now()
-    return 0
-  end
-  return self.polled + math.min(self.poll_after, most) - core.now()
+  local left = self.polled + interval - core.now()
+  if left > 0 then return left end
+  self.poll_after = self.poll_after * 2
+  self.leases:survey(some)
+  self:import(some)
+  self.polled = core.now()
+  return 0
 end
 
 --- A few megabytes at a time, so that leases are renewed and the host is heard in between.
@@ -250,14 +266,14 @@ end
 
 --- Does what is due. Gives the seconds until more is, and the runner's descriptor.
 ---@return number
----@return integer?
+---@return integer[]
 function Courier:work()
   if self.fresh[1] then self:look_up_fresh() end
   loop.step()
   if self.uploads[1] then self:upload_some() end
-  local is_eager = self:start_some() or self.uploads[1]
+  local is_eager = self:start_some(self.near) or self:start_some(self.far) or self.uploads[1]
   local seconds = is_eager and 0 or self:poll()
-  return math.min(seconds, self.leases:renew()), (select(2, loop.step()))
+  return math.min(seconds, self.leases:renew()), { select(2, loop.step()) }
 end
 
 --- The host waits a little longer than this for its courier to end.
@@ -272,26 +288,40 @@ function Courier:wind_down()
   end
 end
 
---- It stays while the remote is down, since another would wait for that again.
+--- Works, and waits for more. It stays while the remote is down, since another courier would wait
+--- for that again.
+---@return boolean whether it has been idle for long enough to go
+function Courier:take_turn()
+  local seconds, descriptors = math.huge, NONE
+  if self.link then
+    seconds, descriptors = self:work()
+  end
+  local has_unsent = native.wait(self.uploads[1] and 0 or seconds, unpack(descriptors))
+  local is_down = self.link and not self.link:is_up()
+  if has_unsent or next(self.errands) or self.uploads[1] or is_down then
+    self.last_busy = core.now()
+  end
+  return core.now() - self.last_busy > config.values.idle
+end
+
 ---@param folder string
 ---@param host string its process
 function M.main(folder, host)
   config.assign_all({ cache_dir = folder }, "the host")
   pool.customer = tonumber(host)
-  math.randomseed(
-    tonumber(core.hex(core.hash(core.encode { core.pid(), core.now() })):sub(1, 12), 16)
-  )
-  local self =
-    { cache = caches.current(), errands = {}, fresh = {}, waiting = {}, uploads = {}, running = 0 }
-  local busy = core.now()
-  setmetatable(self, Courier)
+  local noise = core.hex(core.hash(core.encode { core.pid(), core.now() }))
+  math.randomseed(tonumber(noise:sub(1, 12), 16))
+  local self = setmetatable({
+    cache = caches.current(),
+    errands = {},
+    fresh = {},
+    near = dockets.new(),
+    far = dockets.new(),
+    uploads = {},
+    last_busy = core.now(),
+  }, Courier)
   while self:listen() do
-    local due = self.link and { self:work() } or { math.huge }
-    local is_busy = next(self.errands) or self.uploads[1] or self.link and not self.link:is_up()
-    if native.wait(self.uploads[1] and 0 or due[1], unpack(due, 2)) or is_busy then
-      busy = core.now()
-    end
-    if core.now() - busy > config.values.idle then break end
+    if self:take_turn() then break end
   end
   self:wind_down()
 end

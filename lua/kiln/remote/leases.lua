@@ -14,6 +14,7 @@ local SETTLE_SECONDS = 0.01
 ---@class kiln.Claim: kiln.Want
 ---@field holder? string who else has its lease
 ---@field holders table<string, true> all who have had it
+---@field held_since? number when the first of them was seen
 ---@field lease? string that lease's text
 ---@field lease_since? number when that was first seen
 ---@field is_ours? boolean
@@ -65,9 +66,10 @@ function Leases:read(claim, text)
   end
   local is_live = (tonumber(expiry) or 0) > core.time()
     and core.now() - claim.lease_since < self.seconds
-  claim.is_ours, claim.holder =
-    holder == self.name and is_live, holder ~= self.name and is_live and holder or nil
-  if claim.holder then claim.holders[holder] = true end
+  claim.is_ours, claim.holder = is_live and holder == self.name, nil
+  if not is_live or claim.is_ours then return end
+  claim.holder, claim.holders[holder] = holder, true
+  claim.held_since = claim.held_since or core.now()
 end
 
 --- Learns who holds each lease, and then what each index has; perhaps after trying for the lease.
