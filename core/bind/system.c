@@ -4,6 +4,7 @@
 #include "bind/bind.h"
 #include "remote/network.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -41,6 +42,13 @@ static int process_id(lua_State *L) {
 
 static int make_parents(lua_State *L) {
   return kiln__push_result(L, kiln__make_parents(luaL_checkstring(L, 1), 0777));
+}
+
+static int make_private_file(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  unlink(path);
+  int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  return kiln__push_result(L, fd >= 0 && close(fd) == 0);
 }
 
 static int cores(lua_State *L) {
@@ -124,6 +132,7 @@ void kiln__bind_system(lua_State *L) {
       {"user", user},
       {"pid", process_id},
       {"make_parents", make_parents},
+      {"make_private_file", make_private_file},
       {"cores", cores},
       {"is_terminal", is_terminal},
       {"cwd", cwd},

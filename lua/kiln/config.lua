@@ -319,14 +319,16 @@ function functions.describe()
   return list
 end
 
---- Writes the settings that are not at their defaults to a file.
+--- Writes the settings that are not at their defaults to a file, which is private if any is secret.
 ---@param path string
 function functions.save(path)
-  local values = {}
+  local values, has_secrets = {}, false
   for _, setting in ipairs(functions.describe()) do
-    if setting.source ~= "default" then values[setting.name] = setting.value end
+    if setting.source ~= "default" then
+      values[setting.name], has_secrets = setting.value, has_secrets or setting.is_secret or false
+    end
   end
-  require("kiln.config.file").write(path, values)
+  require("kiln.config.file").write(path, values, has_secrets)
 end
 
 --- Assigns some settings: all, or if any is wrong, none.

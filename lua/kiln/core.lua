@@ -83,6 +83,7 @@
 ---@field pid fun(): integer
 ---@field as_utf8 fun(bytes: string): string without the bytes that are not
 ---@field make_parents fun(path: string): boolean?, string
+---@field make_private_file fun(path: string): boolean?, string an empty one, in place of any
 ---@field user fun(): integer
 ---@field cores fun(): integer
 ---@field is_terminal fun(descriptor: integer): boolean

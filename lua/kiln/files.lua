@@ -60,11 +60,16 @@ end
 --- Replaces a file in one step, so that a failure leaves the old one whole.
 ---@param path string
 ---@param text string
-function M.write(path, text)
+---@param is_private? boolean whether only its owner may read it
+function M.write(path, text, is_private)
   local target = core.real_path(path) or path
   local draft = ("%s.%d.new"):format(target, core.pid())
   core.make_parents(target)
-  local file, reason = io.open(draft, "wb")
+  local file, reason ---@type file*?, string?
+  if is_private then reason = select(2, core.make_private_file(draft)) end
+  if not reason then
+    file, reason = io.open(draft, "wb")
+  end
   if file then
     reason = select(2, file:write(text))
     reason = select(2, file:close()) or reason or select(2, os.rename(draft, target))

@@ -28,6 +28,7 @@ M.customer = nil ---@type integer?
 ---@class kiln.Pool: kiln.Source
 ---@field argv string[] of a runner, or of what takes a runner's messages
 ---@field extra? any more for its "configure"
+---@field on_lost? fun(failure: kiln.Error) takes the open orders, if no runner can be had
 ---@field runner? kiln.Runner
 ---@field settings? string what the runner was last told
 ---@field orders table<integer, { message: string, future: kiln.Future }>
@@ -89,7 +90,9 @@ function Pool:restart()
     self.runner, reason = core.start_runner(unpack(argv))
   end
   if not self.runner then
-    return self:fail_all(errors.new("system", "cannot run %s: %s", self.argv[1], reason))
+    local failure = errors.new("system", "cannot run %s: %s", self.argv[1], reason)
+    if self.on_lost then self.on_lost(failure) end
+    return self:fail_all(failure)
   end
   self.runner:send(self.settings)
   for _, id in ipairs(plain.sorted_keys(self.orders)) do

@@ -12,6 +12,8 @@ local config = require "kiln.config"
 local core = require "kiln.core"
 local environment = require "kiln.environment"
 local errors = require "kiln.errors"
+local events = require "kiln.events"
+local futures = require "kiln.futures"
 local plain = require "kiln.plain"
 local texts = require "kiln.texts"
 local pools = require "kiln.pool"
@@ -30,7 +32,7 @@ local SETTINGS = {
 }
 local FOLDER = core.prefix .. "/share/lua/5.1/kiln/remote"
 
-local couriers = {} ---@type table<string, kiln.Pool>
+local couriers = {} ---@type table<string, kiln.Pool|false> false for one that has been given up
 
 ---@param url string
 local function check_scheme(url)
@@ -47,6 +49,45 @@ local function check_scheme(url)
   )
 end
 
+--- Has this machine answer one of a courier's orders.
+---@param cache kiln.Cache
+---@param message string
+---@param future kiln.Future
+local function answer_here(cache, message, future)
+  local verb, _, priority, main, first = unpack(core.decode(message))
+  if verb ~= "submit" then return futures.settle(future, true, { record = "" }) end
+  local order = pools.order(cache, priority, main, first)
+  function future.on_cancel()
+    order:cancel()
+  end
+  local function notify()
+    local answer, failure = order:try()
+    futures.settle(future, answer ~= nil, answer or failure)
+  end
+  futures.subscribe(order, { notify = notify })
+end
+
+--- If it cannot be started, or keeps dying, the process goes on without a remote.
+---@param name string
+---@param cache kiln.Cache
+---@param url string
+---@param settings any
+---@return kiln.Pool
+local function new_courier(name, cache, url, settings)
+  local argv = { core.prefix .. "/bin/kiln", "run", FOLDER .. "/main.lua", cache.folder }
+  local courier = pools.new(argv, settings)
+  function courier.on_lost(failure)
+    couriers[name] = false
+    for _, id in ipairs(plain.sorted_keys(courier.orders)) do
+      local message = courier.orders[id].message
+      answer_here(cache, message, courier:take(id) --[[@as kiln.Future]])
+    end
+    local format = "the remote cache %s cannot be used (%s), so kernels are built here"
+    events.warn(format, addresses.parse(url).label, failure.message)
+  end
+  return courier
+end
+
 --- A kiln in another's step has none, since using a socket would keep that step out of its cache.
 ---@param cache kiln.Cache
 ---@return kiln.Pool?
@@ -60,14 +101,11 @@ function M.courier(cache)
   end
   local canonical = plain.canonical(settings)
   local name = core.encode { cache.folder, canonical }
-  if not couriers[name] then
+  if couriers[name] == nil then
     check_scheme(url)
-    couriers[name] = pools.new(
-      { core.prefix .. "/bin/kiln", "run", FOLDER .. "/main.lua", cache.folder },
-      canonical
-    )
+    couriers[name] = new_courier(name, cache, url, canonical)
   end
-  return couriers[name]
+  return couriers[name] or nil
 end
 
 ---@return boolean

@@ -3,6 +3,7 @@
 stall          answers nothing
 close          hangs up
 say TEXT       answers everything with this
+lag MS TEXT    the same, so long later
 flood TEXT     answers with this, and then never stops
 drip TEXT      the same, a byte at a time
 delay PORT MS  passes everything on to another port, so long later; and prints a line for each round
@@ -28,9 +29,15 @@ async def misbehave(reader: Reader, writer: Writer, mode: str, text: str = "") -
             await asyncio.sleep(0 if mode == "flood" else 0.02)
 
 
+async def lag(reader: Reader, writer: Writer, milliseconds: str, text: str) -> None:
+    while await reader.read(1 << 16):
+        await asyncio.sleep(int(milliseconds) / 1000)
+        writer.write(text.encode())
+
+
 async def delay(reader: Reader, writer: Writer, port: str, milliseconds: str) -> None:
     far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(port))
-    lag, is_answered = int(milliseconds) / 2000, True
+    one_way, is_answered = int(milliseconds) / 2000, True
 
     async def carry(source: Reader, sink: Writer) -> None:
         nonlocal is_answered
@@ -49,7 +56,7 @@ async def delay(reader: Reader, writer: Writer, port: str, milliseconds: str) ->
             if source is reader and is_answered:
                 is_answered = False
                 print("round trip", flush=True)
-            queue.put_nowait((time.monotonic() + lag, chunk))
+            queue.put_nowait((time.monotonic() + one_way, chunk))
         queue.put_nowait((0, b""))
         await delivery
 
@@ -61,6 +68,8 @@ async def main(port: str, mode: str, *arguments: str) -> None:
         try:
             if mode == "delay":
                 await delay(reader, writer, *arguments)
+            elif mode == "lag":
+                await lag(reader, writer, *arguments)
             else:
                 await misbehave(reader, writer, mode, *arguments)
         except ConnectionError:

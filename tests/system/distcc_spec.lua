@@ -103,15 +103,12 @@ it("links objects and libraries, and passes on the far compiler's words", functi
   local artifact = kiln.build("c", {
     source = "#include <math.h>\nint n(void); int f(double x) { int idle; return cbrt(x) + n(); }",
     objects = {
-      kiln.submit(
-        "c",
-        {
-          source = "int n(void) { return N; }",
-          defines = { N = 40 },
-          output = "object",
-          distcc = 2,
-        }
-      ),
+      kiln.submit("c", {
+        source = "int n(void) { return N; }",
+        defines = { N = 40 },
+        output = "object",
+        distcc = 2,
+      }),
     },
     flags = { "-Wall", "-g", "-l", "m" },
     functions = { f = "int (double)" },

@@ -25,13 +25,17 @@ static bool make_folder(const char *folder, struct stat *info) {
   kiln__format(parent, "%.*s", (int)kiln__parent(folder).size, folder);
   if (errno != ENOENT || !make_folder(parent, info)) return false;
   mode_t mode = (info->st_mode & 02775) | (info->st_mode & S_IWGRP ? S_ISGID : 0);
-  if (mkdir(folder, mode) != 0) return errno == EEXIST;
+  bool inherits_group = info->st_mode & S_ISGID || info->st_gid == getegid();
+  mode_t mask = umask(0); /* Another user's node may come upon it before the chmod. */
+  bool is_made = mkdir(folder, inherits_group ? mode : mode & ~(mode_t)S_IWGRP) == 0;
+  umask(mask);
+  if (!is_made) return errno == EEXIST;
   if (chown(folder, (uid_t)-1, info->st_gid) != 0) mode &= ~(mode_t)S_IWGRP;
   return chmod(folder, mode) == 0;
 }
 
 /* Writes a file whole or not at all. An exclusive one is linked, which fails if the name is taken,
- * and is atomic even on NFS. */
+ * and is atomic even on NFS. A group needs leave to write to a file in order to mark it as used. */
 static int place(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   kiln__bytes bytes = kiln__check_bytes(L, 2);
@@ -42,7 +46,7 @@ static int place(lua_State *L) {
   kiln__format(draft, "%s/draft-%s", folder, kiln__to_hex(name, kiln__unique()));
   bool ok =
       make_folder(folder, &info) && kiln__write_file(draft, bytes) &&
-      chmod(draft, info.st_mode & 0644) == 0 &&
+      chmod(draft, info.st_mode & 0664) == 0 &&
       (lua_toboolean(L, 3) ? link(draft, path) == 0 || errno == EEXIST : rename(draft, path) == 0);
   int results = kiln__push_result(L, ok);
   unlink(draft);

@@ -1,6 +1,5 @@
 /* Digests, signatures and compression for what crosses machines. */
 #include "bind/courier/courier.h"
-#include "remote/crate.h"
 
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
@@ -44,9 +43,10 @@ static int compress(lua_State *L) {
 
 static int decompress(lua_State *L) {
   kiln__bytes bytes = kiln__check_bytes(L, 1);
+  size_t limit = (size_t)luaL_checknumber(L, 2);
   kiln__buffer out = {0};
   unsigned long long size = ZSTD_getFrameContentSize(bytes.at, bytes.size);
-  char *at = size <= KILN__CRATE_MAX ? kiln__reserve(&out, size + 1) : NULL;
+  char *at = size <= limit ? kiln__reserve(&out, size + 1) : NULL;
   bool ok = at && ZSTD_decompress(at, size, bytes.at, bytes.size) == size;
   out.size = ok ? size : 0;
   kiln__push_buffer(L, &out);

@@ -1,16 +1,18 @@
-/* libcurl, as a Lua module: open(options), and :exchange(requests, seconds).
+/* libcurl, as a Lua module: open(options), and :exchange(requests, seconds, silence).
  *
- * The options are `user`, `password`, `token` and `authorities`. A request has a `url`, the `limit`
- * of its answer's size, and for a PUT a `body`. They run at once, and each gains a `status` and an
- * `answer`. The exchange gives whether it could finish, and if not, why. */
+ * The options are `user`, `password`, `token`, `authorities` and `connections`. A request has a
+ * `url`, the `limit` of its answer's size, and for a PUT a `body`. They run at once, and each gains
+ * a `status` and an `answer`. The exchange gives whether it could finish in so many seconds, with
+ * no longer a silence; and if not, why. */
 #include "base/clock.h"
 #include "bind/bind.h"
 
 #include <curl/curl.h>
+#include <unistd.h>
 
 KILN_API int luaopen_kiln_http(lua_State *L);
 
-enum { CONNECTIONS = 32, ERROR_PAGE_MAX = 1 << 16 };
+enum { ERROR_PAGE_MAX = 1 << 16 };
 
 static const char CLIENT[] = "kiln.Http";
 
@@ -49,17 +51,29 @@ static int close_client(lua_State *L) {
   return 0;
 }
 
-/* Certificates are verified, and redirects are not followed, as is libcurl's way. */
+/* libcurl would trust the system's folder of certificates as well as any file. And while it has
+ * that folder, it parses the file anew for each connection. */
+static void trust(CURL *pattern, const char *authorities) {
+  const char *bundle = curl_version_info(CURLVERSION_NOW)->cainfo;
+  if (authorities) curl_easy_setopt(pattern, CURLOPT_CAINFO, authorities);
+  if (authorities || (bundle && access(bundle, R_OK) == 0))
+    curl_easy_setopt(pattern, CURLOPT_CAPATH, NULL);
+}
+
+/* As is libcurl's way, certificates are verified, redirects are not followed, and the environment
+ * may name a proxy. */
 static int open_client(lua_State *L) {
   const char *token = field_of(L, 1, "token", NULL),
              *authorities = field_of(L, 1, "authorities", NULL);
+  lua_getfield(L, 1, "connections");
+  long connections = (long)lua_tointeger(L, -1);
   client *self = kiln__new_object(L, CLIENT, sizeof *self);
   self->headers = curl_slist_append(NULL, "Content-Type: application/octet-stream");
   if (!(self->pool = curl_multi_init()) || !(self->pattern = curl_easy_init()) || !self->headers ||
       !curl_slist_append(self->headers, "Expect:"))
     return luaL_error(L, "libcurl cannot start");
-  curl_multi_setopt(self->pool, CURLMOPT_MAX_HOST_CONNECTIONS, (long)CONNECTIONS);
-  curl_multi_setopt(self->pool, CURLMOPT_MAXCONNECTS, (long)CONNECTIONS);
+  curl_multi_setopt(self->pool, CURLMOPT_MAX_HOST_CONNECTIONS, connections);
+  curl_multi_setopt(self->pool, CURLMOPT_MAXCONNECTS, connections);
   curl_easy_setopt(self->pattern, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(self->pattern, CURLOPT_USERAGENT, "kiln/" KILN_VERSION);
   curl_easy_setopt(self->pattern, CURLOPT_HTTPHEADER, self->headers);
@@ -68,7 +82,7 @@ static int open_client(lua_State *L) {
   curl_easy_setopt(self->pattern, CURLOPT_PASSWORD, field_of(L, 1, "password", NULL));
   curl_easy_setopt(self->pattern, CURLOPT_XOAUTH2_BEARER, token);
   if (token) curl_easy_setopt(self->pattern, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-  if (authorities) curl_easy_setopt(self->pattern, CURLOPT_CAINFO, authorities);
+  trust(self->pattern, authorities);
   return 1;
 }
 
@@ -91,16 +105,19 @@ static bool start(lua_State *L, client *self, transfer *each) {
 }
 
 /* Returns why they did not all finish, or NULL. */
-static const char *run(CURLM *pool, double deadline) {
-  for (int running = 1, queued; running;) {
+static const char *run(CURLM *pool, double deadline, double silence) {
+  double heard = kiln__now();
+  for (int running = 1, active = 1, queued; running;) {
     if (curl_multi_perform(pool, &running) != CURLM_OK) return "libcurl has failed";
     for (const CURLMsg *news; (news = curl_multi_info_read(pool, &queued));) {
       CURLcode result = news->data.result;
       if (result != CURLE_OK)
         return result == CURLE_WRITE_ERROR ? "it sends too much" : curl_easy_strerror(result);
     }
-    if (running && kiln__now() > deadline) return "it does not answer";
-    if (running) curl_multi_poll(pool, NULL, 0, 50, NULL);
+    if (active) heard = kiln__now();
+    if (running && (kiln__now() > deadline || kiln__now() - heard > silence))
+      return "it does not answer";
+    if (running) curl_multi_poll(pool, NULL, 0, 50, &active);
   }
   return NULL;
 }
@@ -118,7 +135,7 @@ static void conclude(lua_State *L, client *self, transfer *each) {
 
 static int exchange(lua_State *L) {
   client *self = luaL_checkudata(L, 1, CLIENT);
-  double deadline = kiln__now() + luaL_checknumber(L, 3);
+  double deadline = kiln__now() + luaL_checknumber(L, 3), silence = luaL_checknumber(L, 4);
   int count = (int)lua_objlen(L, 2);
   size_t size = (size_t)count * sizeof(transfer);
   transfer *transfers = memset(lua_newuserdata(L, size), 0, size);
@@ -128,7 +145,7 @@ static int exchange(lua_State *L) {
     reason = start(L, self, &transfers[i]) ? NULL : "libcurl cannot start a request";
     lua_pop(L, 1);
   }
-  if (!reason) reason = run(self->pool, deadline);
+  if (!reason) reason = run(self->pool, deadline, silence);
   for (int i = 0; i < count; i++) {
     lua_rawgeti(L, 2, i + 1);
     conclude(L, self, &transfers[i]);

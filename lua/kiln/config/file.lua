@@ -77,12 +77,13 @@ end
 
 ---@param path string
 ---@param values table<string, any> by full name
-function M.write(path, values)
+---@param is_private boolean
+function M.write(path, values, is_private)
   local lines = {}
   for i, name in ipairs(plain.sorted_keys(values)) do
     lines[i] = ("%s = %s\n"):format(name:gsub("%-", "_"), M.literal(values[name]))
   end
-  files.write(path, table.concat(lines))
+  files.write(path, table.concat(lines), is_private)
 end
 
 return M

@@ -7,7 +7,7 @@ local M = {}
 
 local OPERATIONS_MAX, BYTES_MAX = 512, 32 * 2 ^ 20 -- in one exchange
 local SLOWEST_RATE = 2 ^ 20 -- bytes a second
-local RETRY_SECONDS = 300
+local RETRY_SECONDS, TIMEOUT_MAX = 300, 86400
 
 ---@class kiln.Operation
 ---@field verb "get"|"put"|"add"|"delete" "add" is a put that leaves alone what is there
@@ -19,10 +19,16 @@ local RETRY_SECONDS = 300
 ---@field answer? string the store sets this, if it has the value
 ---@field refusal? string or this, if it will not do the operation
 
+--- In seconds, for an exchange.
+---@class kiln.Patience
+---@field answer number for a round trip
+---@field transfer number more, for its bytes
+---@field silence number for any sign of life
+
 --- kiln.remote.stores.SCHEME has `open(address, settings)`, which gives one of these. Either raises
 --- a string if it fails.
 ---@class kiln.RemoteStore
----@field exchange fun(self: any, operations: kiln.Operation[], seconds: number) does them all
+---@field exchange fun(self: any, operations: kiln.Operation[], patience: kiln.Patience)
 ---@field can_add? boolean whether it has "add" and "delete", and does operations in order
 
 ---@class kiln.Link
@@ -68,13 +74,21 @@ function Link:complain(trouble)
   self.has_complained = true
 end
 
+--- Storing a large value takes a server some time, but nothing like as long as sending it may.
+---@param bytes number
+---@return kiln.Patience
+function Link:patience(bytes)
+  local answer, transfer = math.min(self.settings.remote_timeout, TIMEOUT_MAX), bytes / SLOWEST_RATE
+  return { answer = answer, transfer = transfer, silence = answer + math.min(transfer, 2 * answer) }
+end
+
 ---@param operations kiln.Operation[]
 ---@param bytes number that they are sure to move
 function Link:exchange_once(operations, bytes)
   self.store = self.store
     or require("kiln.remote.stores." .. self.address.scheme).open(self.address, self.settings)
   local start = core.now()
-  self.store:exchange(operations, self.settings.remote_timeout + bytes / SLOWEST_RATE)
+  self.store:exchange(operations, self:patience(bytes))
   self.round_trip = core.now() - start
   for _, operation in ipairs(operations) do
     if operation.refusal and operation.verb == "get" then error(operation.refusal, 0) end
@@ -85,14 +99,21 @@ function Link:exchange_once(operations, bytes)
   end
 end
 
+--- The bytes that it is sure to move, if it succeeds.
+---@param operation kiln.Operation
+---@return integer
+local function weight_of(operation)
+  if operation.value then return #operation.value end
+  return operation.kind == "cas" and operation.limit or 0
+end
+
 --- Does operations, in as few exchanges as bounded memory allows. If not, gets have no answer.
 ---@param operations kiln.Operation[]
 function Link:exchange(operations)
   local batch, bytes = {}, 0
   for i, operation in ipairs(operations) do
     batch[#batch + 1] = operation
-    bytes = bytes
-      + (operation.value and #operation.value or operation.kind == "cas" and operation.limit or 0)
+    bytes = bytes + weight_of(operation)
     if self:is_up() and (i == #operations or #batch == OPERATIONS_MAX or bytes > BYTES_MAX) then
       local ok, reason = pcall(self.exchange_once, self, batch, bytes)
       if not ok then

@@ -10,7 +10,7 @@ local core = require "kiln.core"
 ---@field sha256 fun(bytes: string): string in hexadecimal
 ---@field sign fun(secret: string, bytes: string): string HMAC-SHA-256
 ---@field compress fun(bytes: string): string
----@field decompress fun(bytes: string): string?
+---@field decompress fun(bytes: string, limit: integer): string?
 ---@field is_trusted fun(folder: string): boolean
 ---@field make_private_folder fun(folder: string)
 ---@field place fun(path: string, bytes: string, is_exclusive: boolean): boolean?, string

@@ -9,6 +9,7 @@ local M = {}
 local FORMAT = "kiln 1 "
 local VARIANTS_MAX, SETS_MAX, SETS_KEPT = 8, 8, 256
 local INDEX_MAX, SET_MAX, CRATE_MAX = 2 ^ 16, 2 ^ 24, 2 ^ 29
+local DOWNLOAD_BYTES = 2 ^ 24
 
 ---@class kiln.RemoteVariant
 ---@field name string
@@ -56,14 +57,13 @@ end
 ---@param variant kiln.RemoteVariant
 ---@return string
 function Shelf:crate_path(key, variant)
-  local secret, words =
-    self.link.settings.remote_secret, { FORMAT .. core.hex(key), variant.name, variant.crate.hash }
+  local secret, path = self.link.settings.remote_secret, variant.name .. "/crate"
+  if not secret then return path end
+  local words = { FORMAT .. core.hex(key), variant.name, variant.crate.hash }
   for _, set in ipairs(variant.sets) do
     words[#words + 1] = set.hash
   end
-  return variant.name
-    .. "/crate"
-    .. (secret and "-" .. native.sign(secret, table.concat(words, " ")) or "")
+  return path .. "-" .. native.sign(secret, table.concat(words, " "))
 end
 
 --- Those in an index, the newest first.
@@ -100,28 +100,30 @@ function Shelf:offers_for(want)
     if not is_vouched then
       self.link:complain "has entries that are not signed with remote_secret"
     end
-    offers[#offers + 1] = is_vouched and not want.seen[variant.crate.hash] and variant or nil
-    want.seen[variant.crate.hash] = true
+    if is_vouched and not want.seen[variant.crate.hash] then
+      offers[#offers + 1], want.seen[variant.crate.hash] = variant, true
+    end
   end
   return offers
 end
 
 --- Calls `take(blob, content)` for those that arrive sound, a few megabytes at a time.
 ---@param blobs kiln.Blob[]
+---@param limit integer of each one's content
 ---@param take fun(blob: kiln.Blob, content: string)
-function Shelf:download(blobs, take)
+function Shelf:download(blobs, limit, take)
   local operations, bytes = {}, 0
   for i, blob in ipairs(blobs) do
     operations[#operations + 1] =
       { verb = "get", kind = "cas", name = blob.hash, limit = blob.size, blob = blob }
     bytes = bytes + blob.size
-    if i == #blobs or bytes > SET_MAX then
+    if i == #blobs or bytes > DOWNLOAD_BYTES then
       self.link:exchange(operations)
       for _, operation in ipairs(operations) do
         local answer = operation.answer
         local content = answer
           and native.sha256(answer) == operation.name
-          and native.decompress(answer)
+          and native.decompress(answer, limit)
         if answer and not content then self.link:complain "holds junk, which is passed over" end
         if content then take(operation.blob, content) end
       end
@@ -144,7 +146,7 @@ function Shelf:download_sets(offers)
       end
     end
   end
-  self:download(blobs, function(blob, content)
+  self:download(blobs, SET_MAX, function(blob, content)
     self.sets[blob.hash], self.set_count = content, self.set_count + 1
   end)
 end
@@ -180,7 +182,7 @@ function Shelf:import(wants)
       end
     end
   end
-  self:download(crates, function(blob, crate)
+  self:download(crates, CRATE_MAX, function(blob, crate)
     local want = wanted_by[blob]
     local ok, is_malformed = self.store:unpack(want.key, crate)
     if is_malformed then self.link:complain "holds junk, which is passed over" end

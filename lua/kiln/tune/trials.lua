@@ -33,12 +33,12 @@ local LAST_WORDS = 300
 
 local order_count = 0
 
---- The settings that a new process would not find for itself.
+--- The settings that a new process would not find for itself. They go in a file, so no secret does.
 ---@return table<string, any>
 local function settings()
   local values = {}
   for _, setting in ipairs(config.values.describe()) do
-    if setting.source == "patch" or setting.source == "code" then
+    if (setting.source == "patch" or setting.source == "code") and not setting.is_secret then
       values[setting.name] = setting.value
     end
   end

@@ -24,15 +24,22 @@ function M.open(address, settings)
   if not (settings.remote_secret or native.is_trusted(root)) then
     error("strangers can write to it, and so run code: chmod o-w, or set remote_secret", 0)
   end
-  return setmetatable({ root = root, max_size = settings.max_size, written = 0 }, M)
+  return setmetatable({
+    root = root,
+    max_size = settings.max_size,
+    is_read_only = settings.remote_read_only,
+    written = 0,
+  }, M)
 end
 
 ---@param path string
 ---@param limit integer
 ---@return string?
-local function read(path, limit)
-  local size, changed = native.measure(path)
-  if size and core.time() - changed > SWEEP_SECONDS then native.touch(path) end
+function M:read(path, limit)
+  local size, used = native.measure(path)
+  if size and not self.is_read_only and core.time() - used > SWEEP_SECONDS then
+    native.touch(path)
+  end
   return size and files.read(path, math.min(size, limit) + 1)
 end
 
@@ -53,6 +60,7 @@ function M:inventory()
 end
 
 --- By whichever writer finds that it has been an hour, or has itself added a tenth of the bound.
+--- What is removed does not count, lest one file that is too large take all older ones with it.
 function M:sweep_if_due()
   local mark = self.root .. "/swept"
   local _, swept = native.measure(mark)
@@ -65,8 +73,11 @@ function M:sweep_if_due()
     return a.used > b.used
   end)
   for _, file in ipairs(list) do
-    total = total + file.size
-    if total > self.max_size * 0.9 then os.remove(file.path) end
+    if total + file.size > self.max_size * 0.9 then
+      os.remove(file.path)
+    else
+      total = total + file.size
+    end
   end
   self.written = 0
 end
@@ -78,7 +89,7 @@ function M:exchange(operations)
     local name, verb = operation.name, operation.verb
     local path = ("%s/%s/%s/%s"):format(self.root, operation.kind, name:sub(1, 2), name)
     if verb == "get" then
-      operation.answer = read(path, operation.limit)
+      operation.answer = self:read(path, operation.limit)
     elseif verb == "delete" then
       os.remove(path)
     else

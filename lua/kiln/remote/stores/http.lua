@@ -4,7 +4,7 @@ local native = require "kiln.remote.native"
 local M = {}
 M.__index = M
 
-local NOT_FOUND = 404
+local NOT_FOUND, CONNECTIONS = 404, 32
 
 ---@param address kiln.Address
 ---@param settings table
@@ -16,19 +16,22 @@ function M.open(address, settings)
     password = address.password or address.user and settings.remote_token,
     token = not address.user and settings.remote_token or nil,
     authorities = settings.remote_ca,
+    connections = CONNECTIONS,
   }
   return setmetatable({ base = address.label, client = client }, M)
 end
 
+--- A connection carries one request at a time, so many requests take several round trips.
 ---@param operations kiln.Operation[]
----@param seconds number
-function M:exchange(operations, seconds)
+---@param patience kiln.Patience
+function M:exchange(operations, patience)
   local requests = {}
   for i, operation in ipairs(operations) do
     local url = ("%s/%s/%s"):format(self.base, operation.kind, operation.name)
     requests[i] = { url = url, body = operation.value, limit = operation.limit or 0 }
   end
-  local ok, reason = self.client:exchange(requests, seconds)
+  local seconds = patience.answer * math.ceil(#requests / CONNECTIONS) + patience.transfer
+  local ok, reason = self.client:exchange(requests, seconds, patience.silence)
   if not ok then error(reason, 0) end
   for i, operation in ipairs(operations) do
     local status, is_get = requests[i].status, operation.verb == "get"

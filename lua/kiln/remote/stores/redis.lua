@@ -45,44 +45,48 @@ end
 --- The greetings go with the first commands only if those change nothing, lest they be carried out
 --- in the wrong database.
 ---@param commands string[][]
----@param seconds number
----@param bytes number
+---@param limits { seconds: number, silence: number, bytes: number }
 ---@param only_reads boolean
 ---@return any[]? replies
 ---@return string? reason
-function M:send(commands, seconds, bytes, only_reads)
-  if self.connection then return self.connection:exchange(commands, seconds, bytes) end
-  local connection, reason = native.load "redis"(self.host, self.port, seconds)
+function M:send(commands, limits, only_reads)
+  if self.connection then return self.connection:exchange(commands, limits) end
+  local connection, reason = native.load "redis"(self.host, self.port, limits.silence)
   if not connection then error(reason, 0) end
   local all = { unpack(self.greetings) }
   for _, command in ipairs(only_reads and commands or {}) do
     all[#all + 1] = command
   end
-  local replies, failure = connection:exchange(all, seconds, bytes + FRAMING * #self.greetings)
+  local replies, failure = connection:exchange(all, limits)
   for _ = 1, replies and #self.greetings or 0 do
     local reply = table.remove(replies, 1)
     if type(reply) == "table" then error(refusal_in(reply), 0) end
   end
   self.connection = replies and connection or error(failure, 0)
   if only_reads then return replies end
-  return connection:exchange(commands, seconds, bytes)
+  return connection:exchange(commands, limits)
 end
 
 ---@param operations kiln.Operation[]
----@param seconds number
-function M:exchange(operations, seconds)
-  local commands, bytes, only_reads, was_connected = {}, 0, true, self.connection ~= nil
+---@param patience kiln.Patience
+function M:exchange(operations, patience)
+  local commands, only_reads, was_connected = {}, true, self.connection ~= nil
+  local limits = {
+    seconds = patience.answer + patience.transfer,
+    silence = patience.silence,
+    bytes = FRAMING * (#self.greetings + #operations),
+  }
   for i, operation in ipairs(operations) do
-    commands[i], bytes = command_for(operation), bytes + FRAMING + (operation.limit or 0)
+    commands[i], limits.bytes = command_for(operation), limits.bytes + (operation.limit or 0)
     only_reads = only_reads and operation.verb == "get"
   end
-  local replies, reason = self:send(commands, seconds, bytes, only_reads)
+  local replies, reason = self:send(commands, limits, only_reads)
   if not replies then
     self.connection:close()
     self.connection = nil
     -- A server may close a connection that has been idle.
     if not was_connected or tostring(reason):find "answer" then error(reason, 0) end
-    return self:exchange(operations, seconds)
+    return self:exchange(operations, patience)
   end
   for i, operation in ipairs(operations) do
     operation.refusal = type(replies[i]) == "table" and refusal_in(replies[i]) or nil

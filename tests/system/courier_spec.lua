@@ -1,0 +1,227 @@
+-- What a remote cache must not change: priorities, timeouts, privacy, and that the build goes on.
+local disk = require "support.disk"
+local fleet = require "support.fleet"
+local jobs = require "support.jobs"
+local needing = require("support.toolchains").needing(it, pending)
+local probe = require "support.probe"
+local process = require "support.process"
+local servers = require "support.servers"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+local JOBS = 'local jobs = require "support.jobs" '
+local NOT_FOUND = "HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
+
+local url
+
+before_each(function()
+  url = "file://" .. box:path "share"
+  probe.define(box:path "value.h", 1)
+  disk.make_folder(box:path "nodes")
+end)
+
+local function find(...)
+  return process.run { "find", box:path "share/shared", ... }
+end
+
+describe("with a remote,", function()
+  it("an urgent request goes before those that are queued", function()
+    jobs.close "go"
+    local script = JOBS
+      .. [[
+      local futures = jobs.batch("slow", 4, "pass go")
+      process.eventually(function() return futures[1]:ready() or jobs.log("start")[1] end)
+      futures.urgent = jobs.submit("urgent", "", { priority = 1 })
+      for _ = 1, 2 do require("kiln.remote").fetch(("k"):rep(16)) end -- The courier has then seen to it.
+      print "asked" io.stdout:flush() kiln.wait(futures)]]
+    local node = fleet.start(box, url, script, { KILN_JOBS = 1 })
+    jobs.await_text(node, "asked")
+    jobs.open "go"
+    node:output()
+    assert.matches("^slow%d urgent ", jobs.started())
+  end)
+
+  it("a turn looks at few of the thousands that wait", function()
+    local docket, looked = require("kiln.remote.dockets").new(), {}
+    local function note(errand)
+      looked[errand.order] = true
+    end
+    for i = 1, 5000 do
+      docket.waiting[i] = setmetatable({ priority = 0, order = i }, { __index = note })
+    end
+    docket:sort()
+    local _, claims = docket:choose(true)
+    assert.same({ 1, 2 }, { claims[1].order, claims[2].order, claims[3] })
+    assert.same({ true, true, true }, looked)
+  end)
+
+  it("a request waits for another node no longer than its timeout", function()
+    jobs.close "go"
+    fleet.start(box, url, JOBS .. 'jobs.submit("slow", "pass go"):wait()')
+    jobs.await "start"
+    local script = JOBS .. 'print(jobs.fate(jobs.submit("slow", "pass go", { timeout = 0.3 })))'
+    assert.equal("timeout", fleet.start(box, url, script):output(20))
+    jobs.open "go"
+  end)
+
+  it("a courier that keeps dying costs one warning", function()
+    jobs.close "go"
+    local node = fleet.start(box, url, JOBS .. 'print(jobs.fate(jobs.submit("slow", "pass go")))')
+    jobs.await "start"
+    local killed = {}
+    for _ = 1, 5 do
+      local courier = process.eventually(function()
+        local child = process.children(node.pid)[1]
+        return not killed[child] and child
+      end)
+      killed[courier] = true
+      process.signal(courier, "KILL")
+    end
+    jobs.open "go"
+    assert.equal("compiled", node:output())
+    assert.matches("^kiln: the remote cache [^\n]*keeps dying[^\n]*\n$", node.stderr)
+  end)
+
+  it("a text that is still to be uploaded is not replaced by the remote's", function()
+    local script = [[
+      local remote = require "kiln.remote"
+      for _, text in ipairs(arg) do remote.put("name", text) end
+      print(remote.get "name")]]
+    assert.equal("old", fleet.start(box, url, script, {}, "old"):output())
+    assert.equal("new", fleet.start(box, url, script, {}, "new"):output())
+    assert.equal("new", fleet.start(box, url, script):output())
+  end)
+
+  it("a kernel that was built on a precompiled header is shared, and still rests on it", function()
+    local first = { KILN_CACHE_DIR = box:path "nodes/first" }
+    assert.equal("4 compiled, sum 10", fleet.start(box, url, fleet.BATCH, first, 4):output())
+    assert.matches("%.gch", process.run { "find", first.KILN_CACHE_DIR })
+    disk.remove(first.KILN_CACHE_DIR)
+    assert.equal("4 remote, sum 10", fleet.start(box, url, fleet.BATCH, {}, 4):output())
+    probe.define(box:path "value.h", 2)
+    assert.equal("4 compiled, sum 14", fleet.start(box, url, fleet.BATCH, {}, 4):output())
+  end)
+
+  it("credentials that are set in code reach no file that others can read", function()
+    local script = [[
+      require("support.posix").sys.stat.umask(0)
+      local files, written = require "kiln.files", {}
+      local write = files.write
+      function files.write(path, text, ...)
+        written[#written + 1] = text:find "hunter2" and path:match "[^/]*$" or nil
+        return write(path, text, ...)
+      end
+      kiln.config.remote_secret = "hunter2"
+      require("support.tuning").run { NAP = { 0 } }
+      kiln.config.save "saved.lua"
+      print(table.concat(written, " "))]]
+    assert.equal("saved.lua", fleet.start(box, url, script):output())
+    assert.equal("600", process.run { "stat", "-c", "%a", box:path "saved.lua" })
+  end)
+end)
+
+describe("a shared folder", function()
+  it("is as open to its group as it was made, whatever the umask", function()
+    process.run { "chmod", "770", disk.make_folder(box:path "share") }
+    local script = 'require("support.posix").sys.stat.umask(63) ' .. fleet.BATCH
+    assert.equal("1 compiled, sum 1", fleet.start(box, url, script, {}, 1):output())
+    assert.equal("", find("!", "-perm", "2770", "!", "-perm", "660"))
+  end)
+
+  it("is not even marked as used by a node that only reads", function()
+    fleet.build(box, url)
+    find("-type", "f", "-exec", "touch", "-d", "2 days ago", "{}", "+")
+    assert.equal("1 remote, sum 1", fleet.build(box, url, { KILN_REMOTE_READ_ONLY = 1 }))
+    assert.equal("", find("-type", "f", "-mtime", "0"))
+    assert.equal("1 remote, sum 1", fleet.build(box, url))
+    assert.matches("/cas/", find("-type", "f", "-mtime", "0"))
+  end)
+
+  it("is not emptied by an entry that is too large for it", function()
+    fleet.build(box, url)
+    find("-type", "f", "-exec", "touch", "-d", "1 minute ago", "{}", "+")
+    local script = [[kiln.build("command", { outputs = { "noise" },
+      steps = { { "head", "-c", "2M", "/dev/urandom", stdout = "noise" } } })]]
+    fleet.start(box, url, script, { KILN_MAX_SIZE = "1M" }):output()
+    assert.equal("", find("-size", "+1M"))
+    assert.equal("1 remote, sum 1", fleet.build(box, url))
+  end)
+end)
+
+describe("a server", function()
+  for _, scheme in ipairs { "redis", "http" } do
+    it("that stalls over " .. scheme .. " is given up, however much it has promised", function()
+      local script = [[
+        local link = require("kiln.remote.link").new({ remote = arg[1], remote_timeout = 0.1 }, print)
+        link:exchange { { verb = "get", kind = "cas", name = ("0"):rep(64), limit = 2 ^ 29 } }]]
+      local address = ("%s://127.0.0.1:%d"):format(scheme, servers.proxy(box, "stall").port)
+      assert.matches("does not answer", box:start(script, { arguments = { address } }):output(60))
+    end)
+  end
+
+  it("that is far away is given the round trips that a large batch needs", function()
+    local port = servers.proxy(box, "lag", 120, NOT_FOUND).port
+    local script = [[
+      local link = require("kiln.remote.link").new({ remote = arg[1], remote_timeout = 1.5 }, print)
+      local operations = {}
+      for i = 1, 512 do operations[i] = { verb = "get", kind = "ac", name = ("%064d"):format(i) } end
+      link:exchange(operations)
+      print(link:is_up())]]
+    assert.equal("true", box:run(script, { arguments = { "http://127.0.0.1:" .. port } }))
+  end)
+
+  needing "redis"("takes and gives back an artifact of many megabytes", function()
+    local address = servers.redis(box).url
+    local script = [[
+      local artifact = kiln.build("command", { outputs = { "noise" },
+        steps = { { "head", "-c", "40M", "/dev/urandom", stdout = "noise" } } })
+      print(artifact.outcome, artifact.digest)
+      require("kiln.remote").fetch(("k"):rep(16))]]
+    local digest = fleet.start(box, address, script):output():match "^compiled\t(.+)"
+    assert.equal("remote\t" .. digest, fleet.start(box, address, script):output())
+  end)
+
+  needing "nginx"("is reached through the proxy that the environment names", function()
+    local proxy = servers.http(box)
+    local address = ("http://127.0.0.1:%d/cache"):format(servers.free_port())
+    local env =
+      { http_proxy = "http://127.0.0.1:" .. proxy.port, no_proxy = false, NO_PROXY = false }
+    assert.equal("1 compiled, sum 1", fleet.build(box, address, env))
+    assert.equal("1 remote, sum 1", fleet.build(box, proxy.url))
+  end)
+
+  needing "nginx"("is not checked against the system's certificates if remote_ca is set", function()
+    for _, name in ipairs { "served", "trusted" } do
+      local words = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+      os.execute(
+        ("%s -subj /CN=%s -keyout %s.key -out %s.pem 2>log"):format(words, name, name, name)
+      )
+    end
+    local served = box:path "served"
+    local server = servers.http(
+      box,
+      ("ssl_certificate %s.pem; ssl_certificate_key %s.key;"):format(served, served)
+    )
+    local script = [[
+      local settings = { remote = arg[1], remote_timeout = 20, remote_ca = "trusted.pem" }
+      require("kiln.remote.link").new(settings, print):exchange { { verb = "get", kind = "ac", name = "0" } }]]
+    local wrapper = { "strace", "-o", "calls", "-e", "trace=%file" }
+    assert.matches(
+      "certificate",
+      box:run(script, { arguments = { server.url }, wrapper = wrapper })
+    )
+    assert.matches("trusted.pem", disk.read "calls")
+    assert.is_nil(disk.read("calls"):find "/ssl/certs")
+  end)
+
+  it("cannot make a set of facts swell without bound", function()
+    local script = [[
+      local native = require "kiln.remote.native"
+      local bomb = native.compress(("x"):rep(2 ^ 24 + 1))
+      local link = { complain = function(_, trouble) print(trouble) end }
+      function link:exchange(operations) operations[1].answer = bomb end
+      local sets = { { hash = native.sha256(bomb), size = #bomb } }
+      require("kiln.remote.shelves").new(link):download_sets { { { sets = sets } } }]]
+    assert.matches("holds junk", box:run(script))
+  end)
+end)
