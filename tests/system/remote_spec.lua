@@ -180,8 +180,15 @@ describe("a remote", function()
 
   it("whose every file is damaged in turn costs one warning, and is healed", function()
     assert.equal(COMPILED, build(url))
+    local sound = {}
     for _, path in ipairs(files_in(box:path "share")) do
-      disk.write(path, disk.read(path) .. "\255")
+      sound[path] = disk.read(path)
+    end
+    for path, text in pairs(sound) do
+      for other, its_text in pairs(sound) do -- Healing leaves an index that names another crate.
+        disk.write(other, its_text)
+      end
+      disk.write(path, text .. "\255")
       assert.matches(
         "^1 compiled, sum 1; kiln: the remote cache [^\n]* holds junk[^\n]*\n$",
         build(url)
