@@ -180,6 +180,7 @@ function M.backend(dialect)
       return key(dialect, request)
     end,
     bundle = {
+      ignores = { "distcc" },
       cpu = function(_, request)
         return cpu_needs(dialect, request)
       end,

@@ -76,6 +76,17 @@ it("is used only when asked for, and its results are kept apart", function()
   assert_far_compiles(1)
 end)
 
+it("need not be asked for where its results are served from a bundle", function()
+  serve()
+  local script =
+    box:write("app.lua", 'print(require("kiln").build("c", { source = "int n;" }).outcome)')
+  local record = { disk.kiln, "bundle", "record", "app.tar", "--", disk.kiln, "run", script }
+  process.run(record, { env = { KILN_C_DISTCC = 2 } })
+  assert_far_compiles(1)
+  local env = { KILN_BUNDLE = "app.tar", KILN_COMPILE = "never" }
+  assert.equal("bundled", process.run({ disk.kiln, "run", script }, { env = env }))
+end)
+
 it("sees edited and shadowing headers", function()
   serve()
   disk.make_folder(box:path "first")

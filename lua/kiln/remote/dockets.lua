@@ -10,7 +10,7 @@ local LEASES_A_SLOT = 2
 
 ---@class kiln.Docket
 ---@field width integer how many jobs the runner does at once
----@field waiting kiln.Errand[] the most urgent last, so that a turn costs the same however many wait
+---@field waiting kiln.Errand[] the most urgent last, so that a turn need not walk them all
 ---@field running table<kiln.Errand, true>
 local Docket = {}
 Docket.__index = Docket
