@@ -150,6 +150,7 @@ local function warn_of(failure)
   has_warned = true
   local text = failure.kind == "compile" and failure.log or failure.message
   local cause = text:match("[^\n]*\n?[^\n]*"):gsub("\n$", ""):gsub("\n", "; "):gsub(LOG_PREFIX, "")
+  if cause:find "^failed to distribute" then cause = "its servers have all failed lately" end
   kiln.warn("distcc cannot be used (%s), so kernels are compiled here", cause)
 end
 

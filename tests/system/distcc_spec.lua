@@ -192,12 +192,11 @@ end)
 
 it("with a dead server costs one warning, and compiles here", function()
   local hosts = "127.0.0.1:" .. servers.free_port()
-  local printed, warnings =
-    batch(3, { KILN_C_DISTCC = 1, DISTCC_HOSTS = hosts, DISTCC_DIR = box.folder })
-  assert.equal("3 compiled, sum 6", printed)
-  assert.matches(
-    "^kiln: distcc cannot be used %([^\n]*" .. hosts .. "[^\n]*refused[^\n]*\n$",
-    warnings
-  )
-  assert.equal("3 cached, sum 6", batch(3))
+  local env = { KILN_C_DISTCC = 2, DISTCC_HOSTS = hosts, DISTCC_DIR = box.folder }
+  local printed, warnings = batch(1, env)
+  assert.equal("1 compiled, sum 1", printed)
+  assert.matches("^kiln: distcc cannot be used [^\n]*" .. hosts .. "[^\n]*refused", warnings)
+  printed, warnings = batch(3, env)
+  assert.equal("2 compiled, 1 cached, sum 6", printed)
+  assert.matches("^kiln: distcc cannot be used %(its servers have all failed[^\n]*\n$", warnings)
 end)
