@@ -76,7 +76,7 @@ end
 ---@param request table
 ---@return string[]
 function kiln.explain(backend, request)
-  return require("kiln.explain").request(backend, request)
+  return require "kiln.forecast"(backend, request)
 end
 
 --- The value of `compute(sizes)`, from the cache if a variant's guard holds for these sizes.

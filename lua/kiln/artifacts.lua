@@ -3,6 +3,7 @@ local core = require "kiln.core"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
 local files = require "kiln.files"
+local futures = require "kiln.futures"
 local library = require "kiln.library"
 local plain = require "kiln.plain"
 
@@ -99,6 +100,16 @@ end
 ---@return boolean
 function M.is_file(value)
   return getmetatable(value) == File
+end
+
+--- The artifact that a value stands for. A future is waited for.
+---@param value any
+---@return kiln.Artifact? artifact
+---@return string? output
+function M.behind(value)
+  if futures.is_future(value) then value = value:wait() end
+  if M.is_file(value) then return value.artifact, value.name end
+  return M.is_artifact(value) and value or nil
 end
 
 function Artifact:__tostring()

@@ -84,6 +84,16 @@ local function as_list(variables, cwd)
   return list
 end
 
+--- Whether a request's `env` gives any variable a value.
+---@param env table?
+---@return boolean
+function M.gives_values(env)
+  for name, value in pairs(env or {}) do
+    if type(name) == "string" and value then return true end
+  end
+  return false
+end
+
 --- Whether the setting secret_env names a variable.
 ---@param name string
 ---@return boolean

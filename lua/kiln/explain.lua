@@ -1,12 +1,7 @@
 -- Why a request misses, or missed. Nothing is logged for this: it is worked out from the entries,
 -- their facts and their recipes.
-local backends = require "kiln.backends"
-local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
-local engine = require "kiln.engine"
-local errors = require "kiln.errors"
-local options = require "kiln.options"
 local recipes = require "kiln.recipes"
 
 local M = {}
@@ -193,23 +188,6 @@ function M.job(cache, job)
       return changes_since(cache.store, old, job.environment.path)
     end,
   }
-end
-
---- Nothing is built to find out: a request that the plan makes first is explained instead.
----@param name string
----@param request table
----@return string[]
-function M.request(name, request)
-  local backend = backends.get(name)
-  request = options.check(backend, request)
-  if config.has_bundle() and require("kiln.bundle").has(backend, request) then return {} end
-  local ok, job = pcall(config.values.patch, { compile = "never" }, engine.plan, backend, request)
-  if not ok and errors.is_error(job) and job.reasons then return job.reasons end
-  if not ok then error(job, 0) end
-  for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
-    if caches.find(cache, job.key, job.environment.path) then return {} end
-  end
-  return job and M.job(caches.current(), job) or {}
 end
 
 --- Why an entry had to be built.

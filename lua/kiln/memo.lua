@@ -1,6 +1,7 @@
 -- The guarded cache: any computation under a key, with a variant for each guard.
 --
 -- A variant is its guard, and its value with the requests behind that (kiln.replays).
+local artifacts = require "kiln.artifacts"
 local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
@@ -28,7 +29,7 @@ local FORMAT = "memo 2" -- in every key, so that variants in an older form are n
 ---@param value any
 ---@return table?
 local function by_digest(value)
-  local artifact, output = replays.artifact_in(value)
+  local artifact, output = artifacts.behind(value)
   return artifact and { output and value.digest or artifact.digest }
 end
 
@@ -60,10 +61,12 @@ end
 ---@field seconds number
 ---@field text? string
 
+--- One whose requests set variables would give their values away, so no bundle gets it.
 ---@param key string
 ---@param variant kiln.Variant
 local function note_use(key, variant)
-  if config.values.record then require("kiln.bundle.recorder").memo(key, variant) end
+  if not config.values.record or replays.has_variables(variant.text) then return end
+  require("kiln.bundle.recorder").memo(key, variant)
 end
 
 ---@param key string

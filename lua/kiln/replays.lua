@@ -10,7 +10,6 @@ local core = require "kiln.core"
 local engine = require "kiln.engine"
 local environment = require "kiln.environment"
 local errors = require "kiln.errors"
-local futures = require "kiln.futures"
 local options = require "kiln.options"
 local plain = require "kiln.plain"
 local scopes = require "kiln.scopes"
@@ -38,16 +37,6 @@ local FAILED = "failed"
 ---@field list kiln.Recorded[] each after those that it refers to
 ---@field places table<kiln.Request, integer>
 ---@field folder? string the only one that it serves, if some request cannot be moved to another
-
---- The artifact that a value stands for. A future is waited for.
----@param value any
----@return kiln.Artifact? artifact
----@return string? output
-function M.artifact_in(value)
-  if futures.is_future(value) then value = value:wait() end
-  if artifacts.is_file(value) then return value.artifact, value.name end
-  return artifacts.is_artifact(value) and value or nil
-end
 
 ---@param env table?
 local function refuse_secrets(env)
@@ -104,7 +93,7 @@ end
 ---@return fun(value: any): table?
 function by_place(replay)
   return function(value)
-    local artifact, output = M.artifact_in(value)
+    local artifact, output = artifacts.behind(value)
     if not artifact then return nil end
     local origin = artifacts.origin(artifact) --[[@as kiln.Made]]
     return { add_request(replay, origin, artifact.digest), output }
@@ -150,22 +139,12 @@ function M.pack(value, used, caller)
   return core.encode { items, packed, replay.folder }
 end
 
---- Whether a request's `env` gives any variable a value.
----@param env table?
----@return boolean
-function M.gives_values(env)
-  for name, value in pairs(env or {}) do
-    if type(name) == "string" and value then return true end
-  end
-  return false
-end
-
---- Whether any of the requests does, so that they must stay on this machine.
+--- Whether any of the requests sets variables, so that they must stay on this machine.
 ---@param text string from `pack`
 ---@return boolean
 function M.has_variables(text)
   for _, item in ipairs(core.decode(text)[1]) do
-    if M.gives_values(plain.restore(item[1]).env) then return true end
+    if environment.gives_values(plain.restore(item[1]).env) then return true end
   end
   return false
 end

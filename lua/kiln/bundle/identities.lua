@@ -1,4 +1,5 @@
 -- What a request is known by in a bundle: all that it says, but for where its files happen to be.
+local artifacts = require "kiln.artifacts"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local environment = require "kiln.environment"
@@ -6,7 +7,6 @@ local errors = require "kiln.errors"
 local ffi = require "ffi"
 local files = require "kiln.files"
 local plain = require "kiln.plain"
-local replays = require "kiln.replays"
 
 local M = {}
 
@@ -98,7 +98,7 @@ local function stand_in(value, asked)
     local digits = tostring(value):match "^%-?%d+U?LL$" or plain.digits(tonumber(value) or 0)
     return ("<%s %s>"):format(ffi.typeof(value), digits)
   end
-  local artifact, output = replays.artifact_in(value)
+  local artifact, output = artifacts.behind(value)
   if not artifact then
     return errors.raise("usage", "it holds a %s that is not plain data", type(value))
   end

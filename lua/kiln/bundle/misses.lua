@@ -4,14 +4,13 @@ local artifacts = require "kiln.artifacts"
 local backends = require "kiln.backends"
 local caches = require "kiln.cache"
 local core = require "kiln.core"
-local engine = require "kiln.engine"
+local environment = require "kiln.environment"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
 local files = require "kiln.files"
 local identities = require "kiln.bundle.identities"
 local plain = require "kiln.plain"
 local records = require "kiln.bundle.records"
-local replays = require "kiln.replays"
 
 local M = {}
 
@@ -35,7 +34,7 @@ local function freeze(value)
     return { [STAND_IN] = "number", type = name, bytes = bytes }
   end
   if type(value) ~= "table" then return value end
-  local artifact, output = replays.artifact_in(value)
+  local artifact, output = artifacts.behind(value)
   if artifact then
     local origin = artifacts.origin(artifact)
     local miss = describe(identities.capture(origin.backend, origin.request))
@@ -52,7 +51,7 @@ end
 ---@return kiln.Miss
 function describe(asked)
   local request = { cwd = asked.request.cwd }
-  if replays.gives_values(asked.request.env) then error("it gives variables values", 0) end
+  if environment.gives_values(asked.request.env) then error("it gives variables values", 0) end
   for name, value in pairs(asked.request) do
     if not identities.is_ignored(asked.backend, name) then request[name] = freeze(value) end
   end
@@ -96,22 +95,23 @@ end
 ---@param value any
 ---@param cwd string? that folder, if the value may hold paths
 ---@param scratch string
+---@param submit fun(backend: string, request: table): kiln.Future
 ---@return any
-local function thaw(value, cwd, scratch)
+local function thaw(value, cwd, scratch, submit)
   if type(value) == "string" and cwd then
     local root, rest = identities.split({ cwd }, value)
     return root > 0 and files.absolute(rest) or value
   elseif type(value) ~= "table" then
     return value
   elseif value[STAND_IN] == "number" then
-    return require("kiln.parcels.makers").make.number(value.type, value.bytes)
+    return ffi.new(value.type, ffi.cast(value.type .. " *", value.bytes)[0])
   elseif value[STAND_IN] then
-    local artifact = M.submit(value.miss, scratch):wait()
+    local artifact = M.submit(value.miss, scratch, submit):wait()
     return value.output and artifact:file(value.output) or artifact
   end
   local copy = {}
   for key, item in pairs(value) do
-    copy[key] = thaw(item, cwd, scratch)
+    copy[key] = thaw(item, cwd, scratch, submit)
   end
   return copy
 end
@@ -119,12 +119,13 @@ end
 --- Makes the request here. A file of its that this machine lacks is written into `scratch`.
 ---@param miss kiln.Miss
 ---@param scratch string
+---@param submit fun(backend: string, request: table): kiln.Future
 ---@return kiln.Future
-function M.submit(miss, scratch)
+function M.submit(miss, scratch, submit)
   local backend, request = backends.get(miss.backend), {}
   for name, value in pairs(miss.request) do
     local cwd = identities.holds_paths(backend, name) and miss.request.cwd or nil
-    if name ~= "cwd" then request[name] = thaw(value, cwd, scratch) end
+    if name ~= "cwd" then request[name] = thaw(value, cwd, scratch, submit) end
   end
   for name, text in pairs(miss.texts) do
     if core.kind(request[name]) ~= "file" or files.read(request[name]) ~= text then
@@ -132,7 +133,7 @@ function M.submit(miss, scratch)
       files.write(request[name], text)
     end
   end
-  return engine.submit(miss.backend, request)
+  return submit(miss.backend, request)
 end
 
 return M

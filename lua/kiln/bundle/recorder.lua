@@ -11,7 +11,6 @@ local identities = require "kiln.bundle.identities"
 local needs = require "kiln.bundle.needs"
 local plain = require "kiln.plain"
 local records = require "kiln.bundle.records"
-local replays = require "kiln.replays"
 
 local M = {}
 
@@ -196,13 +195,10 @@ function M.request(asked, outcome)
   check(subject, pcall(add_request, asked, outcome))
 end
 
---- One whose requests set variables would give their values away, so it is left out.
 ---@param key string
 ---@param variant { log: string, seconds: number, text: string }
 function M.memo(key, variant)
-  if replays.has_variables(variant.text) or not is_news({ key, variant.log }, variant.text) then
-    return
-  end
+  if not is_news({ key, variant.log }, variant.text) then return end
   variant = { key = key, log = variant.log, seconds = variant.seconds, text = variant.text }
   check("a memo", pcall(add_record, "memos", { core.hex(key) }, variant.log, variant))
 end

@@ -119,7 +119,7 @@ local function build_misses(sources, scratch)
   for _, source in ipairs(sources) do
     for _, miss in ipairs(source:records "misses") do
       builds[#builds + 1] = tasks.start(function()
-        return misses.submit(miss, scratch):wait()
+        return misses.submit(miss, scratch, require("kiln.engine").submit):wait()
       end)
     end
   end

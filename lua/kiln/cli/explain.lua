@@ -3,6 +3,7 @@ local caches = require "kiln.cache"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 local explain = require "kiln.explain"
+local forecast = require "kiln.forecast"
 local report = require "kiln.cli.report"
 local requests = require "kiln.cli.requests"
 
@@ -60,7 +61,7 @@ local function future_builds(arguments)
   local found = {}
   for i, path in ipairs(arguments.files) do
     local reasons =
-      explain.request(arguments.subject, requests.for_file(arguments.subject, path, arguments.set))
+      forecast(arguments.subject, requests.for_file(arguments.subject, path, arguments.set))
     found[i] = {
       title = path .. (reasons[1] and " would miss, because" or " would hit"),
       file = path,

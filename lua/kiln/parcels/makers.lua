@@ -5,7 +5,6 @@ local backends = require "kiln.backends"
 local dtypes = require "kiln.dtypes"
 local engine = require "kiln.engine"
 local ffi = require "ffi"
-local futures = require "kiln.futures"
 local library = require "kiln.library"
 local plain = require "kiln.plain"
 
@@ -66,25 +65,14 @@ local function of_cdata(value)
   return { "number", name, ffi.string(ffi.new(name .. "[1]", value), dtype.size) }
 end
 
----@param artifact kiln.Artifact
----@param output? string
----@return any[]
-local function of_artifact(artifact, output)
-  return {
-    "artifact",
-    artifact.backend,
-    artifacts.origin(artifact).request,
-    artifact.digest,
-    output,
-  }
-end
-
 ---@param value any
 ---@return any[]?
 local function of_object(value)
-  if futures.is_future(value) then value = value:wait() end
-  if artifacts.is_artifact(value) then return of_artifact(value) end
-  if artifacts.is_file(value) then return of_artifact(value.artifact, value.name) end
+  local artifact, output = artifacts.behind(value)
+  if artifact then
+    local request = artifacts.origin(artifact).request
+    return { "artifact", artifact.backend, request, artifact.digest, output }
+  end
   local class = type(value) == "table" and getmetatable(value)
   if type(class) ~= "table" then return nil end
   local state = rawget(class, "state") ---@type kiln.JitState?

@@ -1,0 +1,25 @@
+-- kiln.explain: what a request would find, if it were made now.
+local backends = require "kiln.backends"
+local caches = require "kiln.cache"
+local config = require "kiln.config"
+local engine = require "kiln.engine"
+local errors = require "kiln.errors"
+local explain = require "kiln.explain"
+local options = require "kiln.options"
+
+--- Nothing is built to find out: a request that the plan makes first is explained instead.
+---@param name string
+---@param request table
+---@return string[]
+return function(name, request)
+  local backend = backends.get(name)
+  request = options.check(backend, request)
+  if config.has_bundle() and require("kiln.bundle").has(backend, request) then return {} end
+  local ok, job = pcall(config.values.patch, { compile = "never" }, engine.plan, backend, request)
+  if not ok and errors.is_error(job) and job.reasons then return job.reasons end
+  if not ok then error(job, 0) end
+  for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
+    if caches.find(cache, job.key, job.environment.path) then return {} end
+  end
+  return job and explain.job(caches.current(), job) or {}
+end
