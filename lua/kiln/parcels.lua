@@ -131,9 +131,10 @@ end
 
 ---@param value any
 ---@param for_digest boolean
+---@param modules table<any, string[]> what goes by its name
 ---@return string
-local function encode(value, for_digest)
-  local packer = { nodes = {}, indexes = {}, modules = makers.modules(), for_digest = for_digest }
+local function encode(value, for_digest, modules)
+  local packer = { nodes = {}, indexes = {}, modules = modules, for_digest = for_digest }
   return core.encode { reference(packer, value, "a value"), packer.nodes }
 end
 
@@ -141,15 +142,21 @@ end
 ---@param value any
 ---@return string
 function M.pack(value)
-  return encode(value, false)
+  return encode(value, false, makers.modules())
 end
 
 --- The same in any process for the same code and captured values, whatever their names and lines.
 --- Of what cannot travel, only the type counts.
 ---@param value any
+---@param opened? any a part of it whose module, if it has one, counts by its code and not its name
 ---@return string
-function M.digest(value)
-  return core.hex(core.hash(encode(value, true)))
+function M.digest(value, opened)
+  local modules = makers.modules()
+  local own = modules[opened]
+  for member, recipe in pairs(own and modules or {}) do
+    if recipe[2] == own[2] then modules[member] = nil end
+  end
+  return core.hex(core.hash(encode(value, true, modules)))
 end
 
 ---@class kiln.Unpacker

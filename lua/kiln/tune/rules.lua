@@ -126,7 +126,8 @@ function M.read(spec)
   if reference and type(reference) ~= "string" then
     rules.referee = entrants.read(reference, "reference")
   end
-  rules.manner = parcels.digest { spec.strategy, rules.budget, spec.seed, rules.timeout }
+  rules.manner =
+    parcels.digest({ spec.strategy, rules.budget, spec.seed, rules.timeout }, spec.strategy)
   rules.check = parcels.digest {
     spec.verify ~= false,
     rules.tolerance,
