@@ -179,7 +179,7 @@ function M.names()
     names[name] = true
   end
   for _, folder in ipairs(folders()) do
-    for _, file in ipairs(core.decode(core.list(folder) or "")) do
+    for _, file in ipairs(files.list(folder)) do
       local name = file:match "^([%w_-]+)%.lua$"
       if name then names[name] = true end
     end

@@ -43,6 +43,13 @@ function M.which(name)
   return nil
 end
 
+--- The names in a folder; none if it cannot be read.
+---@param folder string
+---@return string[]
+function M.list(folder)
+  return core.decode(core.list(folder) or "")
+end
+
 --- A file's bytes, or nil and the reason.
 ---@param path string
 ---@param limit? integer how much to read at most

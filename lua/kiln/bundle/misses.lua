@@ -68,7 +68,7 @@ end
 function M.keep(asked)
   if not caches.can_keep() then error("nothing here can be written", 0) end
   local folder, key = caches.for_misses().logs .. FOLDER, identities.keys(asked)[1]
-  if #core.decode(core.list(folder .. "/misses") or "") >= KEPT_MAX then
+  if #files.list(folder .. "/misses") >= KEPT_MAX then
     error(("%d are noted already"):format(KEPT_MAX), 0)
   end
   local record = describe(asked) --[[@as table]]

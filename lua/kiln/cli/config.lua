@@ -31,7 +31,7 @@ function M.run(arguments)
   local settings, by_name, lines = config.values.describe(), {}, {}
   for i, setting in ipairs(settings) do
     if setting.is_secret and setting.value then
-      local is_url = setting.name == "remote" and setting.value:find "^%a+://"
+      local is_url = setting.name == "remote" and setting.value:find "^%a%w*://"
       setting.value = is_url and require("kiln.remote.addresses").parse(setting.value).label
         or "(hidden)"
     end

@@ -75,7 +75,7 @@ end)
 ---@param text string
 ---@return string? file one at or below `path` that holds the text
 local function find_text(path, text)
-  for _, name in ipairs(core.kind(path) == "folder" and core.decode(core.list(path) or "") or {}) do
+  for _, name in ipairs(files.list(path)) do
     local found = find_text(path .. "/" .. name, text)
     if found then return found end
   end

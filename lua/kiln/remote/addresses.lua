@@ -27,7 +27,7 @@ end
 ---@param url string
 ---@return kiln.Address
 function M.parse(url)
-  local scheme, rest = url:match "^%s*(%a+)://(.-)%s*$"
+  local scheme, rest = url:match "^%s*(%a%w*)://(.-)%s*$"
   if not scheme then
     errors.raise(
       "usage",

@@ -25,7 +25,7 @@ local RETRY_SECONDS, TIMEOUT_MAX = 300, 86400
 ---@field transfer number more, for its bytes
 ---@field silence number for any sign of life
 
---- kiln.remote.stores.SCHEME has `open(address, settings)`, which gives one of these. Either raises
+--- stores/SCHEME.lua has `open(address, settings)`, which gives one of these. Either raises
 --- a string if it fails.
 ---@class kiln.RemoteStore
 ---@field exchange fun(self: any, operations: kiln.Operation[], patience: kiln.Patience)
@@ -85,8 +85,7 @@ end
 ---@param operations kiln.Operation[]
 ---@param bytes number that they are sure to move
 function Link:exchange_once(operations, bytes)
-  self.store = self.store
-    or require("kiln.remote.stores." .. self.address.scheme).open(self.address, self.settings)
+  self.store = self.store or dofile(self.settings.store).open(self.address, self.settings)
   local start = core.now()
   self.store:exchange(operations, self:patience(bytes))
   self.round_trip = core.now() - start

@@ -94,7 +94,7 @@ end
 function M.names(kind)
   local names = {}
   for _, cache in ipairs(caches.readable()) do
-    for _, name in ipairs(core.decode(core.list(cache.logs .. kind) or "")) do
+    for _, name in ipairs(files.list(cache.logs .. kind)) do
       names[name] = true
     end
   end

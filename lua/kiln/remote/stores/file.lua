@@ -49,7 +49,7 @@ function M:inventory()
   for _, kind in ipairs(KINDS) do
     for prefix = 0, 255 do
       local folder = ("%s/%s/%02x"):format(self.root, kind, prefix)
-      for _, name in ipairs(core.decode(core.list(folder) or "")) do
+      for _, name in ipairs(files.list(folder)) do
         local size, used = native.measure(folder .. "/" .. name)
         list[#list + 1] = size
           and { path = folder .. "/" .. name, size = size + BLOCK / 2, used = used }
