@@ -64,7 +64,7 @@ end
 ---@return kiln.Ran
 function M.run(command)
   if type(command) ~= "table" then
-    errors.raise("usage", 'kiln.run takes a list of arguments, such as { "gcc", "--version" }')
+    errors.raise("usage", 'kiln.run takes a list of arguments, such as { "uname", "-m" }')
   end
   local step, given = { stdin = "stdin", stdout = "stdout", status = "status" }, {}
   for key, value in pairs(command) do
