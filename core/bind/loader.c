@@ -1,5 +1,6 @@
 /* Loaded libraries, as Lua objects. */
 #include "bind/bind.h"
+#include "loader/openmp.h"
 #include "loader/outdated.h"
 #include "loader/shadowed.h"
 
@@ -61,6 +62,11 @@ static int pin(lua_State *L) {
   return 0;
 }
 
+static int adopt_openmp(lua_State *L) {
+  kiln__adopt_openmp(check_open(L));
+  return 0;
+}
+
 static int free_verified(lua_State *L) {
   kiln__map_free(lua_touserdata(L, 1));
   return 0;
@@ -68,8 +74,14 @@ static int free_verified(lua_State *L) {
 
 void kiln__bind_loader(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"symbol", symbol},       {"reaches", reaches},    {"mentions", mentions}, {"pin", pin},
-      {"close", close_library}, {"__gc", close_library}, {NULL, NULL},
+      {"symbol", symbol},
+      {"reaches", reaches},
+      {"mentions", mentions},
+      {"pin", pin},
+      {"adopt_openmp", adopt_openmp},
+      {"close", close_library},
+      {"__gc", close_library},
+      {NULL, NULL},
   };
   kiln__define_class(L, HANDLE, METHODS);
   kiln__define_class(L, VERIFIED, (const luaL_Reg[]){{"__gc", free_verified}, {NULL, NULL}});

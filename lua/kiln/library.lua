@@ -119,7 +119,7 @@ function M.open(path, functions)
   local handle, stands_alone = open_handle(path)
   local state, library = { path = path, functions = functions, handle = handle }, {}
   if not stands_alone then
-    handle:pin "omp_get_num_threads" -- OpenMP's threads would outlive their runtime's code.
+    handle:adopt_openmp()
     if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.
   end
   local may_throw = not stands_alone and has_unwinder(handle)

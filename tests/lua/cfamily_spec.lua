@@ -111,6 +111,26 @@ for _, compiler in ipairs { "gcc", "clang" } do
       )
     end)
 
+    it("runs OpenMP on both sides of a fork", function()
+      box:setenv("OMP_NUM_THREADS", 3)
+      local printed = box:run [=[
+        local posix, source = require "support.posix", [[
+          int f(void) {
+            int threads = 0;
+            #pragma omp parallel reduction(+ : threads)
+            threads++;
+            return threads;
+          }]]
+        local f = kiln.load("c", { source = source, openmp = true, functions = { f = "int ()" } }).f
+        local before, child = f(), posix.unistd.fork()
+        if child == 0 then
+          posix.unistd.alarm(60)
+          posix.unistd._exit(f() > 0 and 0 or 1)
+        end
+        print(before, select(3, posix.sys.wait.wait(child)), f())]=]
+      assert.equal("3\t0\t3", printed)
+    end)
+
     it("leaves no scratch or cache path in the output, even with debug information", function()
       local request = { source = "const char *f(void) { return __FILE__; }", flags = { "-g" } }
       local first = kiln.build("c", request)
