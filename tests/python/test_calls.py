@@ -40,6 +40,7 @@ def test_integers_are_exact_or_refused(kind: str) -> None:
 def test_booleans_floats_and_nothing() -> None:
     negate = function("bool f(bool x)", "return !x;")
     assert negate(False) is True and negate(True) is False
+    assert negate(np.False_) is True and negate(np.True_) is False
     with pytest.raises(OverflowError):
         negate(2)
     scale = function("float f(float x, double by)", "return x * by;")
@@ -100,6 +101,33 @@ def test_wrong_memory_is_refused() -> None:
             twice(given, 1)
     assert (x == 1).all()
     assert function("float f(const float *x)", "return *x;")(frozen) == 0
+
+
+@pytest.mark.parametrize(
+    ("declared", "kind"),
+    [
+        ("float (*x)[2]", np.float32),
+        ("float x[2][2]", np.float32),
+        ("float _Complex *x", np.complex64),
+        ("double _Complex *x", np.complex128),
+        ("long double *x", np.longdouble),
+    ],
+)
+def test_every_element_type_is_checked(declared: str, kind: type) -> None:
+    last = function(
+        f"double f({declared})", "return x[1][1];" if "[" in declared else "return x[3];"
+    )
+    assert last(np.arange(4).astype(kind).reshape(2, 2)) == 3
+    for wrong in (np.float64, np.uint64):
+        with pytest.raises(TypeError, match="cannot be memory of"):
+            last(np.zeros(4, wrong))
+
+
+def test_memory_is_not_taken_for_an_address() -> None:
+    with pytest.raises(TypeError, match="a scalar: give an array, or an address as an int"):
+        function("void f(const void *x)", "")(np.uint64(64))
+    with pytest.raises(TypeError, match="cannot be memory of uint8"):
+        function("int f(int (*g)(int))", "return g(1);")(b"code")
 
 
 def test_a_list_of_tensors_is_an_array_of_pointers() -> None:

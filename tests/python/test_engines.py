@@ -3,6 +3,7 @@
 # mypy: allow-untyped-decorators
 import asyncio
 import concurrent.futures
+import copy
 import multiprocessing
 import os
 import pickle
@@ -37,8 +38,17 @@ def test_an_artifact_describes_itself() -> None:
     assert first.save("saved").read_bytes() == first.path().read_bytes()
     assert first.metadata() == {} and first.explain() and kiln.explain("c", **ADD) == []
     assert kiln.stats()["compiles"] == 1
-    with pytest.raises(TypeError, match="cannot be copied or pickled"):
-        pickle.dumps(first._job)
+    for made in (first, first.load(), kiln.run("return print"), kiln.submit("c", **ADD)):
+        for duplicate in (pickle.dumps, copy.copy):
+            with pytest.raises(TypeError, match="cannot be copied or pickled"):
+                duplicate(made)
+
+
+@pytest.mark.parametrize("number", [2**53 + 1, -(2**62) - 1, 2**64 - 1, np.int64(2**60 + 1)])
+def test_wide_integers_are_defined_exactly(number: int) -> None:
+    kind = "long" if number < 0 else "unsigned long"
+    source, functions = f"{kind} f(void) {{ return N; }}", {"f": f"{kind} (void)"}
+    assert kiln.load("c", source=source, functions=functions, defines={"N": number}).f() == number
 
 
 def test_requests_hold_futures_paths_and_floats() -> None:
@@ -133,6 +143,28 @@ def test_ctrl_c_interrupts_a_wait_and_ends_the_job(wait: Callable[[], None]) -> 
     assert eventually(step_has_ended)
 
 
+def test_ctrl_c_while_a_call_computes_ends_it_before_its_arguments_go() -> None:
+    script = """local kiln, flags, request = require "kiln", ...
+    flags:pointer()[0] = 1
+    while flags:pointer()[1] == 0 do os.clock() end
+    kiln.build("command", request)
+    flags:pointer()[2] = 1"""
+    flags, main = np.zeros(3, np.int32), threading.get_ident()
+
+    def interrupt() -> None:
+        eventually(lambda: flags[0])
+        signal.pthread_kill(main, signal.SIGINT)
+        flags[1] = 1
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        kiln.run(script, flags, gated())
+    Path("gate").touch()
+    kiln.build("command", **gated())
+    assert kiln.stats() and flags[2] == 0
+
+
 def test_threads_share_an_engine() -> None:
     def value(i: int) -> int:
         future = kiln.submit(
@@ -180,14 +212,16 @@ def test_scripts_give_functions_objects_and_libraries() -> None:
 
 
 def add_in_worker(bias: int) -> int:
-    return int(kiln.load("c", defines={"UNUSED": bias}, **ADD).add(bias, 1))
+    ones = np.zeros(2, np.int32)
+    kiln.jit("c", "fill", ["x"], source="x[program_id(0)] = 1;")[2](ones)  # This uses OpenMP.
+    return int(kiln.load("c", defines={"UNUSED": bias}, **ADD).add(bias, ones[1]))
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_multiprocessing(method: str) -> None:
     assert add_in_worker(0) == 1
     with multiprocessing.get_context(method).Pool(2) as pool:
-        assert pool.map(add_in_worker, range(4)) == [1, 2, 3, 4]
+        assert pool.map_async(add_in_worker, range(4)).get(120) == [1, 2, 3, 4]
 
 
 def test_a_fork_in_mid_build_finishes_on_both_sides() -> None:

@@ -51,6 +51,33 @@ def test_functions_take_tensors() -> None:
             copy([wrong, x])
 
 
+def test_a_tensor_whose_values_are_not_in_its_memory_is_refused() -> None:
+    read = kiln.load("c", source="void f(void *x) {}", functions={"f": "void (void *)"}).f
+    freed, conjugate = torch.ones(4), torch.tensor([1 + 2j]).conj()
+    freed.untyped_storage().resize_(0)
+    for wrong, words in (
+        (freed, "no memory"),
+        (conjugate, "conjugate"),
+        (conjugate.imag, "negated"),
+    ):
+        for call in (read, lambda x: kiln.jit("c", **SCALE)[1](x, 1)):
+            with pytest.raises(ValueError, match=words):
+                call(wrong)
+    read(torch.empty(0))
+
+
+def test_a_view_with_strides_must_be_marked() -> None:
+    source = "x[program_id(0) * step] = 1;"
+    fill, x = kiln.jit("c", "fill", ["x", "step"], source=source), np.zeros(4)
+    for view in (x[::2], x[::-1], x.reshape(2, 2).T, torch.zeros(1).expand(4)):
+        with pytest.raises(kiln.UsageError, match="x is not contiguous.*kiln.strided"):
+            fill[2](view, 1)
+    fill.warm(kiln.strided(x[::2]), 2)
+    fill[2](kiln.strided(x[::2]), 2)
+    fill[0](x.reshape(2, 2).T[:0], 1)
+    assert x.tolist() == [1, 0, 1, 0]
+
+
 def test_jit_keeps_floats_and_integers_apart() -> None:
     scale = kiln.jit("c", **SCALE)
     for by, expected in ((2.0, 4), (0.5, 16), (np.float32(4), 2), (2, 0), (2**63, 0)):
@@ -161,6 +188,10 @@ def test_cuda_launches_go_to_the_tensors_device_and_torchs_stream(
     assert gpu.launch() == ("2,3,1 4,1,1 0 0x51", address, 2)
     scale.launch(x, 3, grid=1, block=1, stream=SimpleNamespace(cuda_stream=0x99))
     assert gpu.launch() == ("1,1,1 1,1,1 0 0x99", address, 3)
+    with pytest.raises(kiln.UsageError, match="argument 1 is not contiguous"):
+        scale.launch(Exported(gpu.memory[::2], cuda=1), 2.0, grid=1, block=1)
+    scale.launch(kiln.strided(Exported(gpu.memory[1::2], cuda=1)), 2.0, grid=1, block=1)
+    assert gpu.launch() == ("1,1,1 1,1,1 0 0x51", address + 4, 2)
     scale.launch(None, 4, grid=1, block=1, device=torch.device("cuda:1"), stream=0)
     assert gpu.launch() == ("1,1,1 1,1,1 0 (nil)", 0, 4)
     with pytest.raises(kiln.UsageError, match="not on the launch's device"):

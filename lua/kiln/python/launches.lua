@@ -33,6 +33,41 @@ local function placed(options, kind, place)
   return options
 end
 
+---@param value any
+---@return boolean
+local function is_tensor(value)
+  return type(value) == "table" and rawget(getmetatable(value) or {}, "what") == "tensor"
+end
+
+---@param tensor kiln.Tensor
+---@return number? bytes unless it has gaps, or is out of order
+local function dense_size(tensor)
+  local count, is_dense = 1, true
+  for i = #(tensor.shape or {}), 1, -1 do
+    is_dense = is_dense and (tensor.shape[i] == 1 or tensor.strides[i] == count)
+    count = count * tensor.shape[i]
+  end
+  return (is_dense or count == 0) and count * kiln.dtype(tensor.type or "u8").size or nil
+end
+
+--- Takes off the mark of kiln.strided. Python makes views unasked, and a kernel that is given only
+--- an address would misread one.
+---@param arguments table
+---@param gets_strides? boolean
+---@return table arguments
+local function checked(arguments, gets_strides)
+  for key, value in pairs(arguments) do
+    local marked = type(value) == "table" and rawget(value, "\0strided")
+    if marked then
+      arguments[key] = marked
+    elseif not gets_strides and is_tensor(value) and not dense_size(value) then
+      local advice = "copy it, or give it as kiln.strided(x) if the kernel heeds its strides"
+      kiln.fail("usage", "the argument %s is not contiguous, row by row: %s", key, advice)
+    end
+  end
+  return arguments
+end
+
 ---@param kernel table
 ---@param arguments any[]
 ---@param count integer
@@ -42,6 +77,7 @@ function M.launch(kernel, arguments, count, options, place)
   for i = 1, kernel.features and 0 or count do -- None is null, but to Halide a default.
     if type(arguments[i]) == "nil" then arguments[i] = false end
   end
+  checked(arguments, kernel.features ~= nil)
   kernel:launch(placed(options, kind_of(kernel), place), unpack(arguments, 1, count))
 end
 
@@ -51,24 +87,13 @@ end
 ---@param place kiln.PythonPlace
 function M.run_jit(kernel, grid, values, place)
   local kind = getmetatable(kernel).state.definition.target.device
-  kernel[placed(type(grid) == "table" and grid or { grid }, kind, place)](values)
+  kernel[placed(type(grid) == "table" and grid or { grid }, kind, place)](checked(values))
 end
 
 ---@param kernel kiln.JitKernel
 ---@param values table<string, any>
 function M.warm(kernel, values)
-  kernel:warm(values):wait()
-end
-
----@param tensor kiln.Tensor
----@return number? bytes unless it has gaps, or is out of order
-local function dense_size(tensor)
-  local count = 1
-  for i = #tensor.shape, 1, -1 do
-    if tensor.shape[i] > 1 and tensor.strides[i] ~= count then return nil end
-    count = count * tensor.shape[i]
-  end
-  return count * kiln.dtype(tensor.type).size
+  kernel:warm(checked(values, true)):wait()
 end
 
 ---@param buffer kiln.Buffer
@@ -91,9 +116,14 @@ end
 ---@param other any
 ---@param stream any
 function M.transfer(buffer, way, other, stream)
-  local is_tensor = type(other) == "table" and other.what == "tensor"
-  if way == "read" and not is_tensor then kiln.fail("usage", "read needs an array to fill") end
-  buffer[way](buffer, is_tensor and memory_for(buffer, other, way == "read") or other, stream)
+  if way == "read" and not is_tensor(other) then
+    kiln.fail("usage", "read needs an array to fill")
+  end
+  buffer[way](
+    buffer,
+    is_tensor(other) and memory_for(buffer, other, way == "read") or other,
+    stream
+  )
   if stream then (type(stream) == "table" and stream or buffer.device:stream(stream)):sync() end
 end
 

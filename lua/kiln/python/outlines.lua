@@ -10,12 +10,15 @@ local signatures = require "kiln.signatures"
 local M = {}
 
 local DEPTH_MAX = 25
+-- What Lua has no type for, but a pointer may point to.
+local POINTED_TO = { ["complex float"] = "c64", complex = "c128", ["long double"] = "fp128" }
 
 --- A number, nothing, or a pointer; nil for what cannot be passed in one word.
 ---@param text string
 ---@return table?
 local function outline_type(text)
-  local bare = text:find "%(" and "const void *" or text:match "^[^%[]*"
+  if text:find "%(%)$" then return { text = text, depth = 1, dtype = "code", is_const = true } end
+  local bare = text:match "^[^%[(]*"
   local ok, ctype = pcall(ffi.typeof, bare)
   if not ok then ctype = ffi.typeof((bare:gsub("[%w_]+%s*$", ""))) end
   local name = tostring(ctype):sub(7, -2):gsub("volatile ", "") .. (text:find "%[" and "*" or "")
@@ -24,7 +27,8 @@ local function outline_type(text)
   local depth = select(2, name:gsub("[*&]", ""))
   if depth == 0 and not (dtype and dtype.is_native or element == "void") then return nil end
   local is_const = name:find "^const " ~= nil
-  return { text = text, depth = depth, dtype = dtype and dtype.name or nil, is_const = is_const }
+  local type_name = name:find "%(%)$" and "code" or dtype and dtype.name or POINTED_TO[element]
+  return { text = text, depth = depth, dtype = type_name, is_const = is_const }
 end
 
 --- The result's type and the parameters'; or nil if there is one that Python cannot pass.

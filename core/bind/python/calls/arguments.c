@@ -44,11 +44,23 @@ static bool read_unsigned(PyObject *value, uint64_t *integer) {
   return !PyErr_Occurred();
 }
 
+/* NumPy's is no integer. */
+static bool to_boolean(const kiln__parameter *parameter, PyObject *value, kiln__word *word) {
+  kiln__loan loan;
+  PyErr_Clear();
+  if (!kiln__borrow(value, &loan)) return refuse_type(parameter, value);
+  bool is_one = kiln__is_scalar(&loan) && loan.tensor.type.code == DL_BOOL;
+  if (is_one) word->integer = *(const bool *)loan.tensor.data;
+  kiln__give_back(&loan);
+  return is_one || refuse_type(parameter, value);
+}
+
 static bool to_integer(const kiln__parameter *parameter, PyObject *value, kiln__word *word) {
   int overflow, bits = parameter->code == DL_BOOL ? 1 : parameter->bits;
   long long integer = PyLong_AsLongLongAndOverflow(value, &overflow);
   if (integer == -1 && PyErr_Occurred())
-    return PyErr_ExceptionMatches(PyExc_TypeError) && refuse_type(parameter, value);
+    return PyErr_ExceptionMatches(PyExc_TypeError) &&
+           (bits == 1 ? to_boolean(parameter, value, word) : refuse_type(parameter, value));
   bool fits;
   word->integer = (uint64_t)integer;
   if (parameter->code == DL_INT)
@@ -77,6 +89,8 @@ static bool has_elements(const kiln__parameter *parameter, dl_type type) {
 static bool check_memory(const kiln__parameter *parameter, const kiln__loan *loan, const void *at) {
   if (!kiln__is_on_host(loan))
     return refuse(PyExc_ValueError, parameter, "a device's memory: the function runs on the host");
+  if (kiln__is_scalar(loan) && !parameter->bits)
+    return refuse(PyExc_TypeError, parameter, "a scalar: give an array, or an address as an int");
   if (!has_elements(parameter, loan->tensor.type))
     return refuse_elements(parameter, loan->tensor.type);
   if (loan->is_read_only && !parameter->is_const)

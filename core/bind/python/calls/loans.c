@@ -12,7 +12,7 @@ static const char *format_of(const Py_buffer *buffer) {
 static dl_type type_of(const Py_buffer *buffer) {
   const char *format = format_of(buffer);
   int letter = format[0] && !format[1] ? format[0] : 'x';
-  uint8_t code = strchr("efd", letter)       ? DL_FLOAT
+  uint8_t code = strchr("efdg", letter)      ? DL_FLOAT
                  : strchr("bhilqn", letter)  ? DL_INT
                  : strchr("BHILQNc", letter) ? DL_UINT
                  : letter == '?'             ? DL_BOOL
@@ -81,11 +81,36 @@ static bool borrow_capsule(PyObject *lender, kiln__loan *loan) {
   return given;
 }
 
+static bool is_flagged(PyObject *lender, const char *method) {
+  PyObject *answer = PyObject_CallMethod(lender, method, NULL);
+  bool is_set = answer == Py_True;
+  if (!answer) PyErr_Clear();
+  Py_XDECREF(answer);
+  return is_set;
+}
+
+/* PyTorch also exports tensors whose values are not in their memory. A negated view is the
+ * imaginary part of a conjugate, so the common, dense tensor need not be asked. */
+static bool has_values(PyObject *lender, const kiln__loan *loan) {
+  const dl_tensor *tensor = &loan->tensor;
+  int64_t count = 1;
+  for (int32_t i = 0; i < tensor->rank; i++) count *= tensor->shape[i];
+  const char *mistake = NULL;
+  if (count && !tensor->data)
+    mistake = "has no memory";
+  else if (tensor->type.code == DL_COMPLEX && is_flagged(lender, "is_conj"))
+    mistake = "is a conjugate view: give its resolve_conj()";
+  else if ((count == 1 || !kiln__is_contiguous(loan)) && is_flagged(lender, "is_neg"))
+    mistake = "is a negated view: give its resolve_neg()";
+  if (mistake) PyErr_Format(PyExc_ValueError, "a tensor %s", mistake);
+  return !mistake;
+}
+
 static bool borrow_tensor(PyObject *lender, kiln__loan *loan) {
   const dl_exchange *exchange = exchange_of(Py_TYPE(lender));
   if (!exchange) return borrow_capsule(lender, loan);
   return exchange->from_object(lender, &loan->exchanged) == 0 &&
-         read_versioned(loan->exchanged, loan);
+         read_versioned(loan->exchanged, loan) && has_values(lender, loan);
 }
 
 bool kiln__borrow(PyObject *lender, kiln__loan *loan) {
@@ -124,6 +149,10 @@ bool kiln__is_contiguous(const kiln__loan *loan) {
   for (int32_t i = tensor->strides ? tensor->rank : 0; i--; count *= tensor->shape[i])
     is_dense &= tensor->shape[i] == 1 || tensor->strides[i] == count;
   return is_dense || count == 0;
+}
+
+bool kiln__is_scalar(const kiln__loan *loan) {
+  return loan->buffer.obj && loan->buffer.ndim == 0 && loan->is_read_only;
 }
 
 bool kiln__holds_address(const kiln__loan *loan) {

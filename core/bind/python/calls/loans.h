@@ -21,6 +21,8 @@ void kiln__give_back(kiln__loan *loan);
 
 bool kiln__is_on_host(const kiln__loan *loan);
 bool kiln__is_contiguous(const kiln__loan *loan);
+/* Whether the lender is like one of NumPy's scalars, which lend their own bytes. */
+bool kiln__is_scalar(const kiln__loan *loan);
 /* Whether the lender is one of ctypes' pointers, so that its memory holds an address. */
 bool kiln__holds_address(const kiln__loan *loan);
 

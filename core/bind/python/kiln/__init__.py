@@ -11,14 +11,14 @@ from . import _c
 from ._engine import Engine
 from ._errors import CompileError, Error, UsageError
 from ._futures import Future
-from ._kernels import JitKernel, Kernel
+from ._kernels import JitKernel, Kernel, strided
 from ._libraries import Library, address
 from ._objects import Artifact, Buffer, Object
 
 __all__ = [
     "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "JitKernel", "Kernel",
     "Library", "Object", "UsageError", "address", "build", "configure", "default_engine", "device",
-    "explain", "jit", "load", "run", "stats", "submit",
+    "explain", "jit", "load", "run", "stats", "strided", "submit",
 ]  # fmt: skip
 __version__: str = _c.version().decode()
 

@@ -34,7 +34,7 @@ class Bridge:
         self.engine = Handle()
         self._spent: list[Job] = []
         self._module = self.engine.run(_START, sys.executable or "python3", settings)
-        self._module.finish()
+        self._module.wait()
         exports: Any = self._module.result()
         self._has_warnings = ctypes.c_bool.from_address(exports["has_warnings"])
 
@@ -42,9 +42,8 @@ class Bridge:
         return self.send(verb, Message(*arguments))
 
     def send(self, verb: str, message: Message) -> Any:
-        job = self._start(verb, message)
         try:
-            job.finish()
+            job = self._finish(verb, message)
             answer = job.result()
         finally:
             self.report_warnings()
@@ -57,13 +56,13 @@ class Bridge:
         """They wait in Lua. A callback would need the GIL during the engine's turn, while a fork
         holds the one and waits for the other."""
         if self._has_warnings:
-            messages: Any = self._start("take_warnings", Message()).result()
+            messages: Any = self._finish("take_warnings", Message()).result()
             for message in messages:
                 _log.warning("%s", message)
 
-    def _start(self, verb: str, message: Message, loans: object = None) -> Job:
-        address = _c.call(self._module.address, verb.encode(), message.values, message.count)
-        return Job(self.engine, address, loans or message.loans)
+    def _finish(self, verb: str, message: Message, loans: object = None) -> Job:
+        job, module = Job(self.engine, loans or message.loans), self._module.address
+        return job.finish(_c.call, module, verb.encode(), message.values, message.count)
 
     def _retire(self, job: Job) -> None:
         """A release wakes the engine's thread, so calls that hold nothing are released together."""
@@ -82,5 +81,5 @@ class Bridge:
             return {key: self._revive(item, call) for key, item in value.items()}
         if value[_MARK] == "unsigned":
             return value["bits"] % 2**64
-        job = self._start("take", Message(call, value["index"]), call.kept)
+        job = self._finish("take", Message(call, value["index"]), call.kept)
         return Proxy._classes[value[_MARK]](self, job, value.get("outline"))

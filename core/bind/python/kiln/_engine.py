@@ -1,6 +1,7 @@
 """Engines: what a program asks of kiln."""
 
-from collections.abc import Mapping, Sequence
+import numbers
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _c, _libraries  # noqa: F401 (it registers its proxy)
@@ -23,13 +24,11 @@ class Engine:
 
     def submit(self, backend: str, /, **options: object) -> Future:
         """A future of the artifact, at once."""
-        return self._reaper.watch(self._submit(backend, options))
+        return self._reaper.watch(self._submit(Job.start, backend, options))
 
     def build(self, backend: str, /, **options: object) -> Artifact:
         """Submits a request and waits for it."""
-        job = self._submit(backend, options)
-        job.finish()
-        return artifact_of(self._bridge, job)
+        return artifact_of(self._bridge, self._submit(Job.finish, backend, options))
 
     def load(self, backend: str, /, **options: object) -> Any:
         """Builds a request and loads it: as a Library, for C and C++."""
@@ -64,13 +63,13 @@ class Engine:
     def stats(self) -> dict[str, Any]:
         return dict(self._bridge.call("stats"))
 
-    def _submit(self, backend: str, options: dict[str, object]) -> Job:
+    def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
         messages = {name: Message(value) for name, value in _keeping_floats(options).items()}
         request = _c.request_new(backend.encode())
         for name, message in messages.items():
             _c.request_put(request, name.encode(), message.values)
         engine = self._bridge.engine
-        return Job(engine, _c.submit(engine.address, request), list(messages.values()))
+        return begin(Job(engine, list(messages.values())), _c.submit, engine.address, request)
 
 
 def _parameter(given: Parameter) -> object:
@@ -86,10 +85,19 @@ def _keeping_floats(options: dict[str, object]) -> dict[str, object]:
         if name in ("constants", "globals"):
             kept[name] = _exact(value)
         elif name == "defines" and isinstance(value, Mapping):
-            kept[name] = {key: repr(float(x)) if is_float(x) else x for key, x in value.items()}
+            kept[name] = {key: _literal(x) for key, x in value.items()}
         elif name == "helpers" and isinstance(value, (list, tuple)):
             kept[name] = [_keeping_floats(x) if isinstance(x, dict) else x for x in value]
     return kept
+
+
+def _literal(value: object) -> object:
+    """As C spells a number that Lua's would not hold."""
+    if is_float(value):
+        return repr(float(value))
+    if isinstance(value, numbers.Integral) and abs(whole := int(value)) >= 2**53:
+        return f"{whole}{'U' * (whole >= 2**63)}"
+    return value
 
 
 def _exact(value: object) -> object:

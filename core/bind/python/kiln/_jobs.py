@@ -1,9 +1,10 @@
 """Engines and jobs as C has them. Each ends when it is collected, so none is used after its end."""
 
+import itertools
 import time
 import weakref
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Self
 
 from . import _c, _errors, _values
 
@@ -17,8 +18,9 @@ def _when_collected(subject: object, action: Callable[..., None], *arguments: ob
     weakref.finalize(subject, action, *arguments).atexit = False  # type: ignore[misc]
 
 
-def _release(engine: "Handle", job: int) -> None:
-    _c.release(job)
+def _release(engine: "Handle", started: list[int]) -> None:
+    for job in filter(None, started):
+        _c.release(job)
 
 
 class Handle:
@@ -35,22 +37,29 @@ class Handle:
     def run(self, script: str, *arguments: object) -> "Job":
         """Only enqueues it."""
         message = _values.Message(*arguments)
-        return Job(self, _c.run(self.address, script.encode(), message.values, len(arguments)))
+        return Job(self).start(_c.run, self.address, script.encode(), message.values, message.count)
 
 
 class Job(_values.Ready):
     """Stands in Lua for its future."""
 
-    def __init__(self, engine: Handle, address: int | None, kept: object = None) -> None:
-        if not address:
-            raise MemoryError("there was no memory or thread for a job")
-        self.engine, self.address, self.kept = engine, address, kept
-        self._packed = _values.pack(_values.JOB, 0, 0, 0, address)
+    def __init__(self, engine: Handle, kept: object = None) -> None:
+        self.engine, self.kept = engine, kept
+        self._started: list[int] = []
         # Unlike __del__, this holds the engine open even if both are in one cycle.
-        _when_collected(self, _release, engine, address)
+        _when_collected(self, _release, engine, self._started)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("what kiln has built cannot be copied or pickled: make its request again")
+    def start(self, function: Callable[..., int], *arguments: object) -> Self:
+        """Ctrl-C raises as soon as a call returns, so C code stores what this one gives."""
+        self._started.extend(itertools.starmap(function, [arguments]))
+        self._adopt()
+        return self
+
+    def _adopt(self) -> None:
+        self.address = self._started[0]
+        if not self.address:
+            raise MemoryError("there was no memory or thread for a job")
+        self._packed = _values.pack(_values.JOB, 0, 0, 0, self.address)
 
     def is_done(self) -> bool:
         return bool(_c.status(self.address, 0, None) != _c.PENDING)
@@ -68,14 +77,17 @@ class Job(_values.Ready):
     def cancel(self) -> None:
         self.engine.run("(...):cancel()", self)
 
-    def finish(self) -> None:
-        """Waits. If that is interrupted, it has stopped using its arguments before this raises."""
+    def finish(self, function: Callable[..., int], *arguments: object) -> Self:
+        """Starts it and waits. If interrupted, it stops using its arguments before this raises."""
         try:
-            self.wait()
+            self.start(function, *arguments).wait()
         except BaseException:
-            self.cancel()
-            _c.wait(self.address, _c.FOREVER, None)
+            if any(self._started):
+                self._adopt()
+                self.cancel()
+                _c.wait(self.address, _c.FOREVER, None)
             raise
+        return self
 
     def result(self) -> object:
         return _values.read(_c.checked(_c.result, self.address))

@@ -16,6 +16,11 @@ Extent: TypeAlias = int | Sequence[int]
 Grid: TypeAlias = Extent | Callable[[dict[str, Any]], Extent]
 
 
+def strided(tensor: object) -> object:
+    """Marks a launch's argument as one whose strides the kernel heeds, so that it may have any."""
+    return {"\0strided": tensor}
+
+
 def _stream_of(stream: Any) -> object:
     """PyTorch's and CuPy's streams as raw handles."""
     if isinstance(stream, Object | int | None):

@@ -17,6 +17,10 @@ _TYPES = {
     **{name: (10 + i, 8) for i, name in enumerate(("fp8e4nv", "fp8e4b8", "fp8e5", "fp8e5b16"))},
     "bf16": (4, 16),
     "i1": (6, 8),
+    "fp128": (2, 128),
+    "c64": (5, 64),
+    "c128": (5, 128),
+    "code": (3, 64),  # No memory is of this type.
 }
 
 

@@ -6,6 +6,7 @@ import struct
 import sys
 from collections.abc import Iterable, Mapping
 from itertools import chain
+from typing import NoReturn
 
 from . import _calls
 
@@ -22,6 +23,9 @@ class Ready:
     """What has its kiln_value already."""
 
     _packed: bytes
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("what kiln has built cannot be copied or pickled: make its request again")
 
 
 class Float(Ready):
