@@ -139,7 +139,7 @@ local runtime ---@type string?
 local function driver()
   runtime = runtime or not kiln.config.rocm.driver and find_runtime() or nil
   local path = kiln.config.rocm.driver or runtime
-  drivers[path] = drivers[path] or require("kiln.plugins.lib.gpu.hip").open { path }
+  drivers[path] = drivers[path] or require("kiln.plugins.lib.gpu.hip").open(path)
   return drivers[path]
 end
 

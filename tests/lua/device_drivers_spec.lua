@@ -1,6 +1,7 @@
 -- What kiln asks of the CUDA and HIP drivers, seen by a stand-in for each.
 local ffi = require "ffi"
 local kiln = require "kiln"
+local process = require "support.process"
 local stand_in = require "support.stand_in"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -313,6 +314,23 @@ for kind, vendor in pairs(VENDORS) do
       driver.settings.devices = 0
       assert.same({}, kiln.device.list(kind))
       refused("device", "driver finds no device.*name the architecture", build)
+    end)
+
+    case("keeps its driver loaded as the Lua state closes", function()
+      local script = [[
+        LAST = newproxy(true) -- The oldest object is finalized last.
+        getmetatable(LAST).__gc = function()
+          print(io.open("/proc/self/maps"):read("*a"):match "driver%.so")
+        end
+        kiln.device.open(arg[1])]]
+      assert.equal("driver.so", box:run(script, { arguments = { kind } }))
+    end)
+
+    case("takes functions that its library has from another", function()
+      local layer, source = box:path "layer.so", box:write("layer.c", "")
+      process.run { "gcc", "-shared", source, "-Wl,--no-as-needed", box:path "driver.so", "-o", layer }
+      box:setenv(("KILN_%s_DRIVER"):format(kind:upper()), layer)
+      assert.equal(2, #kiln.device.list(kind))
     end)
 
     it("says when it has no driver", function()

@@ -269,7 +269,7 @@ end
 ---@param path string
 ---@return kiln.Driver
 function M.open(path)
-  local api = bindings.open({ path }, M.functions, "there is no CUDA driver: install NVIDIA's")
+  local api = bindings.open(path, M.functions, "there is no CUDA driver: install NVIDIA's")
   if not api.context_id then
     local format = "the driver is for CUDA %s, and kiln needs 12.0 or later: update the driver"
     kiln.fail("device", format, dotted(driver_version(api)))

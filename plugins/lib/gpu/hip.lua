@@ -137,10 +137,10 @@ local function stream_id(_, stream)
   return (tonumber(address == STREAM_PER_THREAD and ffi.C.kiln_hip_thread() or address))
 end
 
----@param paths string[]
+---@param path string
 ---@return kiln.Driver
-function M.open(paths)
-  local api = bindings.open(paths, M.functions, "there is no HIP runtime: install ROCm")
+function M.open(path)
+  local api = bindings.open(path, M.functions, "there is no HIP runtime: install ROCm")
   return drivers.new {
     name = "HIP",
     api = api,

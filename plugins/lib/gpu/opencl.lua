@@ -377,7 +377,7 @@ end
 function M.open(path)
   if not api then
     api = bindings.open(
-      { path },
+      path,
       M.functions,
       "there is no OpenCL: install ocl-icd-libopencl1 and a driver"
     )
