@@ -35,6 +35,7 @@ local M = {}
 ---@field new_stream fun(context: kiln.Context): ffi.cdata*
 ---@field free_stream fun(context: kiln.Context, stream: ffi.cdata*)
 ---@field sync_stream fun(context: kiln.Context, stream: any)
+---@field is_capturing? fun(context: kiln.Context, stream: any): boolean where there are graphs
 ---@field sync fun(context: kiln.Context)
 ---@field record fun(context: kiln.Context, stream: any): ffi.cdata* a new event
 ---@field free_event fun(context: kiln.Context, event: ffi.cdata*)

@@ -64,13 +64,27 @@ for kind, vendor in pairs(VENDORS) do
     end)
 
     case("waits for its kernels before it unloads a module", function(driver)
-      local device = kiln.device.open(kind)
       build():load().fill:launch(ONE, false, 1)
       collectgarbage()
       collectgarbage()
       driver:calls()
-      device:stream()
+      build():load().fill:launch(ONE, false, 1)
       assert.matches("Synchronize[^\n]*\n%a+ModuleUnload", table.concat(driver:calls(), "\n"))
+    end)
+
+    case("can have a new stream and a first launch captured, with garbage waiting", function(driver)
+      local device = kiln.device.open(kind)
+      build():load().fill:launch(ONE, device:buffer("float", 1), 1)
+      collectgarbage()
+      collectgarbage()
+      driver.settings.capturing = 1
+      local stream = device:stream()
+      stream:wait(device:event(0x50))
+      build():load().fill:launch({ grid = 1, block = 1, stream = stream }, false, 1)
+      assert.same({}, driver:calls "spoilt")
+      driver.settings.capturing = 0
+      device:buffer("float", 1)
+      assert.truthy(table.concat(driver:calls(), "\n"):find "ModuleUnload")
     end)
 
     case("makes no context to learn the architecture, which may be one of several", function(driver)

@@ -96,13 +96,13 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
 }
 
 CUresult cuCtxSynchronize(void) {
-  return WORK("%llu", ID);
+  return UNLESS_CAPTURING(WORK("%llu", ID));
 }
 CUresult cuMemAlloc(CUdeviceptr *memory, size_t bytes) {
-  return *memory = (CUdeviceptr)gpu_new(ID, 0), WORK("%zu", bytes);
+  return *memory = (CUdeviceptr)gpu_new(ID, 0), UNLESS_CAPTURING(WORK("%zu", bytes));
 }
 CUresult cuMemFree(CUdeviceptr memory) {
-  return WORK("%#llx", memory);
+  return UNLESS_CAPTURING(WORK("%#llx", memory));
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   return WORK("%#llx %p %zu %p", to, from, bytes, stream);
@@ -129,7 +129,7 @@ CUresult cuStreamDestroy(CUstream stream) {
   return WORK("%p", stream);
 }
 CUresult cuStreamSynchronize(CUstream stream) {
-  return WORK("%p", stream);
+  return UNLESS_CAPTURING(WORK("%p", stream));
 }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
   return WORK("%p %p %u", stream, event, flags);
@@ -163,7 +163,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  return WORK("%p", module);
+  return UNLESS_CAPTURING(WORK("%p", module));
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {

@@ -6,7 +6,7 @@
 
 /* Both vendors number these alike. */
 enum { GPU_INVALID_VALUE = 1, GPU_NO_DEVICE = 100, GPU_BAD_IMAGE = 200, GPU_WRONG_ARCH = 209 };
-enum { GPU_WRONG_CONTEXT = 400, GPU_ARGUMENTS_MAX = 32 };
+enum { GPU_WRONG_CONTEXT = 400, GPU_CAPTURING = 900, GPU_ARGUMENTS_MAX = 32 };
 
 /* What a test may change. `sizes` are those of the arguments that a launch records. */
 extern struct gpu_settings {
@@ -28,6 +28,9 @@ void gpu_note_arguments(void **arguments);
 #else
 #define NOTE(...) gpu_note(__func__, __VA_ARGS__)
 #endif
+/* The status of a call that spoils a capture, if there is one. */
+#define UNLESS_CAPTURING(status) \
+  (gpu_settings.capturing ? gpu_note("spoilt", "%s", __func__), GPU_CAPTURING : (status))
 
 void *gpu_new(unsigned long long context, unsigned shared_max);
 unsigned gpu_elf_flags(const void *image);

@@ -49,13 +49,13 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
 }
 
 hipError_t hipDeviceSynchronize(void) {
-  return NOTE("%d", current);
+  return UNLESS_CAPTURING(NOTE("%d", current));
 }
 hipError_t hipMalloc(void **memory, size_t bytes) {
-  return *memory = gpu_new(current, 0), NOTE("%zu", bytes);
+  return *memory = gpu_new(current, 0), UNLESS_CAPTURING(NOTE("%zu", bytes));
 }
 hipError_t hipFree(void *memory) {
-  return NOTE("%p", memory);
+  return UNLESS_CAPTURING(NOTE("%p", memory));
 }
 #if HIP_VERSION_MAJOR < 7
 hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, void *from, size_t bytes, hipStream_t stream) {
@@ -86,7 +86,7 @@ hipError_t hipStreamDestroy(hipStream_t stream) {
   return NOTE("%p", stream);
 }
 hipError_t hipStreamSynchronize(hipStream_t stream) {
-  return NOTE("%p", stream);
+  return UNLESS_CAPTURING(NOTE("%p", stream));
 }
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
   return NOTE("%p %p %u", stream, event, flags);
@@ -118,7 +118,7 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
 }
 
 hipError_t hipModuleUnload(hipModule_t module) {
-  return NOTE("%p", module);
+  return UNLESS_CAPTURING(NOTE("%p", module));
 }
 
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {

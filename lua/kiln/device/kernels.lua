@@ -54,13 +54,26 @@ local function find_driver(kernel)
   return kernel.driver
 end
 
---- Loads the module if this context lacks it.
+--- The default stream cannot be captured, but a driver refuses to say so while another is.
+---@param driver kiln.Driver
+---@param context kiln.Context
+---@param stream ffi.cdata*?
+---@return boolean
+local function may_be_capturing(driver, context, stream)
+  if not driver.is_capturing then return false end
+  local ok, is_capturing = pcall(objects.within, driver, context, "is_capturing", stream)
+  return not ok or is_capturing
+end
+
+--- Loads the module if this context lacks it. That can be done during a capture; to unload cannot.
 ---@param kernel kiln.Kernel
 ---@param context kiln.Context
+---@param stream? ffi.cdata*
 ---@return kiln.Entrance
-local function enter(kernel, context)
+local function enter(kernel, context, stream)
   local module, driver = kernel.module, kernel.driver or find_driver(kernel)
   if not module.loads[context] then
+    if not may_be_capturing(driver, context, stream) then objects.release "unload" end
     local handle = objects.within(driver, context, "load", module.image)
     module.loads[context] =
       { handle = handle, owner = objects.owner(driver, context, "unload", handle) }
@@ -215,8 +228,8 @@ local function queue(kernel, launch, context, device)
   if not (is_valid and is_extent(w) and is_extent(h) and is_extent(d)) then
     refuse_shape(kernel, launch)
   end
-  local entrance = kernel.entrances[context] or check_fields(launch) or enter(kernel, context)
   local stream = objects.handle_of(launch.stream, "stream")
+  local entrance = kernel.entrances[context] or check_fields(launch) or enter(kernel, context, stream)
   local how = (launch.cluster or launch.cooperative or launch.overlap) and manner_of(kernel, launch)
   if x * y * z == 0 then return end
   local token = device and driver.enter(context)
@@ -268,7 +281,6 @@ local Kernels = {
 ---@return table<string, kiln.Kernel>
 function M.module(kind, get_driver, image, specs)
   local module, kernels = { kind = kind, get_driver = get_driver, image = image, loads = {} }, {}
-  objects.release_collected()
   for name, spec in pairs(specs) do
     kernels[name] = new_kernel(module, name, spec)
   end

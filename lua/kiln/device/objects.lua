@@ -70,7 +70,7 @@ function Device:call(action, ...)
 end
 
 --- Freeing can synchronise, which would spoil a launch or a graph capture that the collector
---- happened to run in. So what is collected waits for the next allocation.
+--- happened to run in. So what is collected waits for the next of its kind, or the next buffer.
 local collected = {} ---@type table<string, table[]> by releaser: the arguments for `within`
 
 --- A token that has `handle` released some time after it is collected.
@@ -86,17 +86,18 @@ function M.owner(driver, context, releaser, handle)
   end)
 end
 
---- A failure means that the context has gone, and taken its resources with it.
----@param list table[]?
-local function release(list)
+--- A failure is passed over: the context has gone or faulted, and its resources with it.
+---@param releaser string
+function M.release(releaser)
+  local list = collected[releaser]
   while list and list[1] do
     pcall(M.within, unpack(table.remove(list)))
   end
 end
 
-function M.release_collected()
-  for _, list in pairs(collected) do
-    release(list)
+local function release_all()
+  for releaser in pairs(collected) do
+    M.release(releaser)
   end
 end
 
@@ -174,11 +175,11 @@ end
 ---@return ffi.cdata*
 local function allocate(device, bytes)
   collectgarbage("step", math.min(bytes / 1024, 2 ^ 30)) -- To Lua, a buffer is a few bytes.
-  M.release_collected()
+  release_all()
   local ok, handle = pcall(device.call, device, "allocate", bytes)
   if ok then return handle end
   collectgarbage()
-  M.release_collected()
+  release_all()
   return device:call("allocate", bytes)
 end
 
@@ -204,7 +205,7 @@ end
 ---@return kiln.Stream
 function Device:stream(handle)
   if handle then return resource(self, Stream, ffi.cast("void *", handle)) end
-  M.release_collected()
+  M.release "free_stream"
   return resource(self, Stream, self:call "new_stream", "free_stream")
 end
 
@@ -212,7 +213,7 @@ end
 ---@param stream? kiln.Stream
 ---@return kiln.GpuEvent
 function Device:event(stream)
-  release(collected.free_event) -- Only these: an event may be recorded during a capture.
+  M.release "free_event"
   return resource(self, Event, self:call("record", M.handle_of(stream, "stream")), "free_event")
 end
 
