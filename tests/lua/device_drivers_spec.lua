@@ -352,7 +352,52 @@ for kind, vendor in pairs(VENDORS) do
       refused("device", "^there is no %u+ %l+: install .*absent.so", kiln.device.open, kind)
     end)
 
-    if kind ~= "cuda" then return end
+    case("gets back an event that it would not record", function(driver)
+      local device, stream = kiln.device.open(kind), kiln.device.open(kind, 1):stream()
+      refused("device", "could not record", device.event, device, stream)
+      assert.matches("EventDestroy", table.remove(driver:calls()))
+    end)
+
+    if kind == "rocm" then
+      case("is left with no error for the host to find", function(driver)
+        local fill = ready(driver)
+        refused("device", "STATUS_1", fill.launch, fill, { grid = 1, block = 2048 }, false, 1)
+        assert.equal(0, driver.library.hipGetLastError())
+      end)
+
+      case("never sees code for other features, on which it would abort", function(driver)
+        local fill = build("gfx90a:xnack+"):load().fill
+        refused("device", "the device is gfx90a:sramecc%+:xnack%-;", fill.handle, fill)
+        assert.same({}, driver:calls "ModuleLoad")
+        build("gfx90a:xnack-"):load().fill:handle()
+      end)
+      return
+    end
+
+    case("has a primary context retained once, and again after a reset", function(driver)
+      local old = kiln.device.open(kind, 0)
+      assert.equal(old, kiln.device.open(kind, 0))
+      assert.equal(1, #driver:calls "Retain")
+      driver.library.cuDevicePrimaryCtxReset_v2(0)
+      refused("device", "has been destroyed", old.buffer, old, "int", 1)
+      assert.is_table(kiln.device.open(kind, 0):buffer("int", 1))
+    end)
+
+    case("does not blame a launch for an earlier kernel's fault", function(driver)
+      local fill = ready(driver)
+      driver.library.gpu_fault = 700
+      refused("device", "STATUS_700 %(an earlier kernel", fill.launch, fill, ONE, false, 1)
+    end)
+
+    case("says that it does not survive a fork", function()
+      local script = [[
+        local device, posix = kiln.device.open "cuda", require "support.posix"
+        if posix.unistd.fork() ~= 0 then return posix.sys.wait.wait() and nil end
+        print(select(2, pcall(device.sync, device)))
+        io.stdout:flush()
+        posix.unistd._exit(0)]]
+      assert.matches("does not survive a fork", box:run(script))
+    end)
 
     case("loads again where a destroyed context's address is reused", function(driver)
       local old = driver.library.gpu_new_context(0)

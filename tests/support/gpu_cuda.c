@@ -4,6 +4,8 @@
 #if __has_include(<cuda.h>) /* The linter may have no toolkit. */
 #include <cuda.h>
 #include <elf.h>
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,12 +26,20 @@ static _Thread_local struct {
 } thread;
 #define CURRENT thread.stack[thread.depth]
 #define ID (CURRENT ? CURRENT->id : 0)
-/* Work needs a current context. */
-#define WORK(...) (ID ? NOTE(__VA_ARGS__) : CUDA_ERROR_INVALID_CONTEXT)
+/* Work needs a current context, in which nothing has faulted. */
+#define WORK(...) (gpu_fault ? gpu_fault : ID ? NOTE(__VA_ARGS__) : CUDA_ERROR_INVALID_CONTEXT)
+
+static unsigned long long last_id = 2;
+
+/* What all work fails with from now on. Tests set it too. */
+int gpu_fault;
+
+static void after_fork(void) {
+  gpu_fault = CUDA_ERROR_NOT_INITIALIZED;
+}
 
 /* For tests: a new context, made current. It takes the address of one that was destroyed. */
 CUcontext gpu_new_context(int device) {
-  static unsigned long long last_id = 2;
   CUcontext context = made;
   while (context->id) context++;
   *context = (struct CUctx_st){++last_id, device};
@@ -41,6 +51,7 @@ CUresult cuCtxDestroy(CUcontext context) {
   return context->id = 0;
 }
 CUresult cuInit(unsigned flags) {
+  pthread_atfork(NULL, NULL, after_fork);
   return gpu_settings.devices ? NOTE("%u", flags) : GPU_NO_DEVICE;
 }
 CUresult cuDriverGetVersion(int *version) {
@@ -72,7 +83,11 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-  return *context = &primaries[device], 0;
+  if (!primaries[device].id) primaries[device].id = ++last_id;
+  return *context = &primaries[device], NOTE("%d", device);
+}
+CUresult cuDevicePrimaryCtxReset(CUdevice device) {
+  return primaries[device].id = 0;
 }
 CUresult cuCtxGetCurrent(CUcontext *context) {
   return *context = CURRENT, 0;
@@ -91,6 +106,7 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 }
 
 CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
+  if (gpu_fault == CUDA_ERROR_NOT_INITIALIZED) return gpu_fault;
   *id = context ? context->id : ID;
   return *id ? 0 : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -138,7 +154,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return *event = gpu_new(ID, 0), WORK("%u", flags);
 }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  return WORK("%p %p", event, stream);
+  return gpu_is_foreign(stream, ID) ? GPU_WRONG_CONTEXT : WORK("%p %p", event, stream);
 }
 CUresult cuEventDestroy(CUevent event) {
   return WORK("%p", event);
@@ -186,7 +202,10 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
                         unsigned h, unsigned d, unsigned shared, CUstream stream, void **arguments,
                         void **extra) {
   const gpu_object *object = (gpu_object *)function;
-  if (object->context != ID) return GPU_WRONG_CONTEXT;
+  if (gpu_fault) return gpu_fault;
+  if (object->context != ID || gpu_is_foreign(stream, ID)) return GPU_WRONG_CONTEXT;
+  if (x - 1 >= INT32_MAX || y - 1 >= UINT16_MAX || z - 1 >= UINT16_MAX || !w || !h || d - 1 >= 64)
+    return GPU_INVALID_VALUE;
   if (extra || shared > object->shared_max || w * h * d > 1024) return GPU_INVALID_VALUE;
   gpu_note_arguments(arguments);
   return NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream);
@@ -222,6 +241,18 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
                         config->sharedMemBytes, config->hStream, arguments, extra);
 }
 
+static bool fits_map(CUtensorMapDataType type, cuuint32_t rank, const cuuint64_t *shape,
+                     const cuuint64_t *strides, const cuuint32_t *box, CUtensorMapSwizzle swizzle) {
+  static const unsigned SIZES[] = {1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4}; /* by type */
+  if (rank - 1 >= 5 || type >= sizeof SIZES / sizeof *SIZES) return false;
+  for (unsigned i = 0; i < rank; i++) {
+    if (shape[i] - 1 > UINT32_MAX || box[i] - 1 >= 256) return false;
+    if (i && (strides[i - 1] % 16 || strides[i - 1] >> 40)) return false;
+  }
+  unsigned row = box[0] * SIZES[type];
+  return row % 16 == 0 && (!swizzle || row <= 16U << swizzle);
+}
+
 /* The map has the address in its first word, and every other bit set. */
 CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank,
                                 void *data, const cuuint64_t *shape, const cuuint64_t *strides,
@@ -229,6 +260,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
   if ((uintptr_t)map % _Alignof(CUtensorMap) || (uintptr_t)data % 16) return GPU_INVALID_VALUE;
+  if (!fits_map(type, rank, shape, strides, box, swizzle)) return GPU_INVALID_VALUE;
   memset(map, 0xff, sizeof *map);
   map->opaque[0] = (uintptr_t)data;
   for (unsigned i = 0; i < rank; i++)

@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -39,8 +40,14 @@ const char *gpu_calls(void) {
   return calls;
 }
 
+static _Alignas(16) gpu_object objects[OBJECTS_MAX];
+
+int gpu_is_foreign(const void *handle, unsigned long long context) {
+  return (uintptr_t)handle - (uintptr_t)objects < sizeof objects &&
+         ((const gpu_object *)handle)->context != context;
+}
+
 void *gpu_new(unsigned long long context, unsigned shared_max) {
-  static _Alignas(16) gpu_object objects[OBJECTS_MAX];
   static size_t count;
   gpu_object *object = &objects[count++ % OBJECTS_MAX];
   *object = (gpu_object){context, shared_max};

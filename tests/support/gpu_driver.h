@@ -33,6 +33,8 @@ void gpu_note_arguments(void **arguments);
   (gpu_settings.capturing ? gpu_note("spoilt", "%s", __func__), GPU_CAPTURING : (status))
 
 void *gpu_new(unsigned long long context, unsigned shared_max);
+/* Whether gpu_new made it for another context. Tests make up handles, which pass for any. */
+int gpu_is_foreign(const void *handle, unsigned long long context);
 unsigned gpu_elf_flags(const void *image);
 
 /* For tests: the calls since it was last asked, one a line. */

@@ -12,6 +12,12 @@ enum { SHARED_MAX = 64 << 10, BUNDLE_HEADER_SIZE = 256 };
 static const char *const ARCHS[] = {"gfx90a", "gfx908"};
 static const unsigned MACHINES[] = {0x3f, 0x30}; /* their numbers in ELF's flags */
 static _Thread_local int current;
+static _Thread_local hipError_t last_error;
+
+hipError_t hipGetLastError(void) {
+  hipError_t status = last_error;
+  return last_error = hipSuccess, status;
+}
 
 hipError_t hipInit(unsigned flags) {
   return gpu_settings.devices ? NOTE("%u", flags) : hipErrorInvalidDevice;
@@ -95,6 +101,7 @@ hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
   return *event = gpu_new(current, 0), NOTE("%u", flags);
 }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+  if (gpu_is_foreign(stream, current)) return last_error = hipErrorInvalidHandle;
   return NOTE("%p %p", event, stream);
 }
 hipError_t hipEventDestroy(hipEvent_t event) {
@@ -113,7 +120,7 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
   const char *arch = ARCHS[current];
   if (flags ? (flags & 0xff) != MACHINES[current]
             : !memmem(image, BUNDLE_HEADER_SIZE, arch, strlen(arch)))
-    return hipErrorNoBinaryForGpu;
+    return last_error = hipErrorNoBinaryForGpu;
   return *module = gpu_new(current, 0), NOTE("%d", current);
 }
 
@@ -129,8 +136,10 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y,
                                  unsigned w, unsigned h, unsigned d, unsigned shared,
                                  hipStream_t stream, void **arguments, void **extra) {
   const gpu_object *object = (gpu_object *)function;
-  if ((int)object->context != current) return hipErrorInvalidHandle;
-  if (extra || shared > object->shared_max || w * h * d > 1024) return hipErrorInvalidValue;
+  if ((int)object->context != current || gpu_is_foreign(stream, current))
+    return last_error = hipErrorInvalidHandle;
+  if (extra || shared > object->shared_max || w * h * d - 1 >= 1024)
+    return last_error = hipErrorInvalidValue;
   gpu_note_arguments(arguments);
   return NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream);
 }

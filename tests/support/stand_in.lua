@@ -10,7 +10,10 @@ const char *gpu_calls(void);
 void gpu_on_thread(void *(*action)(void *));
 void *gpu_new_context(int device);
 int cuCtxDestroy_v2(void *context);
+extern int gpu_fault;
+int cuDevicePrimaryCtxReset_v2(int device);
 int cuCtxGetCurrent(void **context);
+int hipGetLastError(void);
 int hipSetDevice(int device);
 int hipGetDevice(int *device);
 ]]

@@ -61,10 +61,17 @@ M.functions = {
 }
 
 M.constants = {
+  CUDA_ERROR_NOT_INITIALIZED = 3,
+  CUDA_ERROR_STUB_LIBRARY = 34,
   CUDA_ERROR_NO_DEVICE = 100,
   CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
   CUDA_ERROR_INVALID_PTX = 218,
   CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
+  CUDA_ERROR_ILLEGAL_ADDRESS = 700,
+  CUDA_ERROR_ASSERT = 710,
+  CUDA_ERROR_ILLEGAL_INSTRUCTION = 715,
+  CUDA_ERROR_MISALIGNED_ADDRESS = 716,
+  CUDA_ERROR_LAUNCH_FAILED = 719,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
@@ -87,12 +94,24 @@ local K = M.constants
 
 local PORTABLE_CLUSTER_MAX = 8
 
+-- These are no fault of the call that meets them.
+local FAULT = "an earlier kernel has faulted, and this process can use CUDA no more"
+local CAUSES = {
+  [K.CUDA_ERROR_NOT_INITIALIZED] = "the driver does not survive a fork: start a new process",
+  [K.CUDA_ERROR_STUB_LIBRARY] = "this is the toolkit's stub, and no driver: see LD_LIBRARY_PATH",
+  [K.CUDA_ERROR_ILLEGAL_ADDRESS] = FAULT,
+  [K.CUDA_ERROR_ASSERT] = FAULT,
+  [K.CUDA_ERROR_ILLEGAL_INSTRUCTION] = FAULT,
+  [K.CUDA_ERROR_MISALIGNED_ADDRESS] = FAULT,
+  [K.CUDA_ERROR_LAUNCH_FAILED] = FAULT,
+}
+
 --- A context's address may be reused once it is destroyed; its id is not.
 ---@param api table
 ---@param check function
 ---@return table
 local function contexts(api, check)
-  local get, known, self = drivers.getter(check, api), {}, {}
+  local get, known, primaries, self = drivers.getter(check, api), {}, {}, {}
   local handle, id = ffi.new "void *[1]", ffi.new "uint64_t[1]" ---@type any, any
   local context_id = api.context_id
   function self.adopt(context)
@@ -105,8 +124,17 @@ local function contexts(api, check)
     end
     return known[number]
   end
+  local function is_alive(context)
+    local status = context_id(context.handle, id)
+    if CAUSES[status] then check(status, "use the context") end
+    return status == 0 and id[0] == context.id
+  end
   function self.open(index)
-    local context = self.adopt(get("void *", "retain", get("int", "device", index)))
+    local context = primaries[index]
+    if not (context and is_alive(context)) then -- The host may have reset it.
+      context = self.adopt(get("void *", "retain", get("int", "device", index)))
+      primaries[index] = context
+    end
     if get("void *", "get_context") == nil then
       check(api.set_context(context.handle), "set context")
     end
@@ -123,9 +151,7 @@ local function contexts(api, check)
   end
   function self.enter(context)
     if context_id(nil, id) == 0 and id[0] == context.id then return nil end
-    if context_id(context.handle, id) ~= 0 or id[0] ~= context.id then
-      kiln.fail("device", "this CUDA context has been destroyed")
-    end
+    if not is_alive(context) then kiln.fail("device", "this CUDA context has been destroyed") end
     check(api.push(context.handle), "enter the context")
     return true
   end
@@ -297,7 +323,8 @@ function M.open(path)
     end,
     error_text = function(status)
       local name = ffi.new "const char *[1]" ---@type any
-      return api.error_name(status, name) == 0 and ffi.string(name[0]) or "error " .. status
+      local text = api.error_name(status, name) == 0 and ffi.string(name[0]) or "error " .. status
+      return CAUSES[status] and ("%s (%s)"):format(text, CAUSES[status]) or text
     end,
     explain_load = function(image, arch, status)
       return explain_age(api, image, status) or explain_arch(image, arch, status)

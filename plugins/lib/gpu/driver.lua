@@ -30,9 +30,9 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field contexts fun(check: function): table `open`, `adopt`, `current`, `enter` and `leave`
 ---@field extend fun(driver: table, check: function) adds `stream_id`, and what only it has
 ---@field arch fun(index: integer, check: function): string
----@field error_text fun(status: integer): string
+---@field error_text fun(status: integer): string called for each failure
 ---@field explain_load fun(image: kiln.Image, arch: string, status: integer): string?
----@field can_load? fun(image: kiln.Image, arch: string): boolean asked first, where it must be
+---@field check_image? fun(image: kiln.Image, index: integer, check: function) before it is loaded
 ---@field no_device table<integer, true> the statuses with which it starts where there is none
 ---@field shared_attribute? integer that sets a kernel's most dynamic shared memory
 ---@field launch_as fun(...): integer|string takes a kiln.Manner, an entrance, a configuration and
@@ -53,7 +53,7 @@ end
 ---@param arch string the device's
 ---@return string
 function M.wrong_arch(image, arch)
-  local format = "this kernel was built for %s, and the device is %s: add that to `arch`"
+  local format = "this kernel was built for %s, and the device is %s; add that to `arch`"
   return format:format(table.concat(image.arch, ", "), arch)
 end
 
@@ -103,7 +103,9 @@ local function add_resources(driver, api, check, get)
   end
   function driver.record(_, stream)
     local event = get("void *", "new_event", 0)
-    check(api.record(event, stream), "record")
+    local status = api.record(event, stream)
+    if status ~= 0 then api.free_event(event) end
+    check(status, "record")
     return event
   end
   function driver.await_event(_, stream, event)
@@ -123,10 +125,7 @@ local function add_kernels(driver, vendor, check, get)
   local launch = api.launch
   function driver.load(context, image)
     local module = ffi.new "void *[1]" ---@type any
-    local arch = vendor.can_load and vendor.arch(context.index, check)
-    if arch and not vendor.can_load(image, arch) then
-      kiln.fail("device", M.wrong_arch(image, arch))
-    end
+    if vendor.check_image then vendor.check_image(image, context.index, check) end
     local status = api.load(module, image.bytes)
     local cause = status ~= 0
       and vendor.explain_load(image, vendor.arch(context.index, check), status)

@@ -13,6 +13,7 @@ local M = {}
 M.functions = {
   init = { "hipInit", "int (unsigned)" },
   error_name = { "hipGetErrorName", "const char *(int)" },
+  take_error = { "hipGetLastError", "int (void)" },
   count = { "hipGetDeviceCount", "int (int *)" },
   device = { "hipDeviceGet", "int (int *, int)" },
   name = { "hipDeviceGetName", "int (char *, int, int)" },
@@ -137,6 +138,39 @@ local function stream_id(_, stream)
   return (tonumber(address == STREAM_PER_THREAD and ffi.C.kiln_hip_thread() or address))
 end
 
+--- A device's processor and its features, such as "gfx90a:sramecc+:xnack-". The structure's layout
+--- differs between versions, but its last "gfx" text is gcnArchName.
+---@param api table
+---@param index integer
+---@param check function
+---@return string
+local function target_of(api, index, check)
+  local room = ffi.new("char[?]", M.PROPERTIES_SIZE)
+  check((api.properties_6 or api.properties)(room, index), "describe the device")
+  return ffi.string(room, M.PROPERTIES_SIZE):match ".*(gfx%x+[%w:+-]*)" or "unknown"
+end
+
+--- Which processors generic code serves is left to the runtime: those that know it do not abort.
+---@param arch string
+---@param target string
+---@return boolean
+local function runs_on(arch, target)
+  for feature in arch:gmatch ":[^:]+" do
+    if not target:find(feature, 1, true) then return false end
+  end
+  return arch:find "%-generic" ~= nil or arch:match "^%w+" == target:match "^%w+"
+end
+
+--- ROCm 5 aborts the process if it is given code for another processor, or other features.
+---@param image kiln.Image
+---@param target string
+local function check_image(image, target)
+  for _, arch in ipairs(image.arch) do
+    if runs_on(arch, target) then return end
+  end
+  kiln.fail("device", "%s", drivers.wrong_arch(image, target))
+end
+
 ---@param path string
 ---@return kiln.Driver
 function M.open(path)
@@ -152,18 +186,15 @@ function M.open(path)
       driver.stream_id = stream_id
     end,
     launch_as = launcher(api),
-    -- The structure's layout differs between versions, but its last "gfx" text is gcnArchName.
     arch = function(index, check)
-      local room = ffi.new("char[?]", M.PROPERTIES_SIZE)
-      check((api.properties_6 or api.properties)(room, index), "describe the device")
-      return ffi.string(room, M.PROPERTIES_SIZE):match ".*(gfx%x+)" or "unknown"
+      return target_of(api, index, check):match "^%w+"
     end,
     error_text = function(status)
+      api.take_error() -- The host would take it for its own next launch's.
       return ffi.string(api.error_name(status))
     end,
-    -- ROCm 5 aborts the process if it is given code for another architecture.
-    can_load = function(image, arch)
-      return (table.concat(image.arch, ":") .. ":"):find(arch .. ":", 1, true) ~= nil
+    check_image = function(image, index, check)
+      check_image(image, target_of(api, index, check))
     end,
     explain_load = function(image, arch, status)
       return status == K.hipErrorNoBinaryForGpu and drivers.wrong_arch(image, arch) or nil
