@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { KEY_MAX = 1 + 2 * sizeof(kiln__digest), SPARE_MAP = 32 << 20 };
+enum { KEY_MAX = 1 + 2 * sizeof(kiln__digest), SPARE_MAP = 32 << 20, PAGE_MAX = 32 << 10 };
 
 /* Transactions take microseconds, so whoever holds the lock for this long is stopped. */
 static const double PATIENCE = 2, HURRIED_PATIENCE = 0.005, HURRY = 10;
@@ -34,6 +34,11 @@ int kiln__index_lock(const char *root, kiln__access access, double patience) {
 void kiln__index_unlock(int lock) {
   flock(lock, LOCK_UN);
   close(lock);
+}
+
+/* LMDB's pages are the system's, but at most 32 KiB. */
+off_t kiln__index_header_size(void) {
+  return 2 * (off_t)(getpagesize() < PAGE_MAX ? getpagesize() : PAGE_MAX);
 }
 
 static int descriptor_of(MDB_env *env) {
@@ -128,7 +133,7 @@ static int start(kiln__store *store) {
   if (error) return error;
   if (fstatat(index->lock, "index", &file, 0) != 0) return errno;
   /* Reading the map beyond the end of a truncated file would raise SIGBUS. */
-  if (file.st_size < 2 * (off_t)getpagesize()) return MDB_CORRUPTED;
+  if (file.st_size < kiln__index_header_size()) return MDB_CORRUPTED;
   if ((error = map(store, &file))) return error;
   if ((uint64_t)file.st_size < (uint64_t)size_in_use(index->env)) return MDB_CORRUPTED;
   error =

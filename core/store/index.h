@@ -58,4 +58,5 @@ void kiln__scan(kiln__index *index, kiln__table table, kiln__bytes prefix,
 int kiln__index_lock(const char *root, kiln__access access, double patience);
 void kiln__index_unlock(int lock);
 int kiln__index_open(const char *path, unsigned flags, size_t map_size, MDB_env **env);
+off_t kiln__index_header_size(void);
 bool kiln__record_is_sound(MDB_val key, MDB_val value);

@@ -70,7 +70,7 @@ static bool replace_index(kiln__store *store) {
   /* Without what lies beyond a ruined page, such as the facts, no entry would be of any use. */
   if (!run_copier(old_path, new_path, MDB_NEXT)) run_copier(old_path, new_path, MDB_PREV);
   struct stat copy;
-  bool has_header = stat(new_path, &copy) == 0 && copy.st_size >= 2 * (off_t)getpagesize();
+  bool has_header = stat(new_path, &copy) == 0 && copy.st_size >= kiln__index_header_size();
   return (has_header && rename(new_path, old_path) == 0) || discard_index(old_path);
 }
 

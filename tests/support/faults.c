@@ -7,9 +7,11 @@
  *   no-locks   locks fail
  *   all-locks  locks do nothing, and succeed
  *   nfs        the file system is said to be NFS
+ *   big-pages  pages are said to have 64 KiB, as on some Arm machines
  *   stop       the process stops itself once it has locked the index for writing
  *
  * Each time, the file FAULT_WITNESS is made, so that a test can tell that its fault struck. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -78,6 +80,17 @@ int statfs(const char *path, struct statfs *mount) {
   int result = (int)syscall(SYS_statfs, path, mount);
   if (result == 0 && strikes("nfs", path, 0)) mount->f_type = NFS;
   return result;
+}
+
+long sysconf(int name) {
+  long (*real)(int) = NULL;
+  if (name == _SC_PAGESIZE && strikes("big-pages", "", 0)) return 64 << 10;
+  *(void **)&real = dlsym(RTLD_NEXT, "sysconf");
+  return real(name);
+}
+
+int getpagesize(void) {
+  return (int)sysconf(_SC_PAGESIZE);
 }
 
 int flock(int fd, int operation) {

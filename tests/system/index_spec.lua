@@ -14,6 +14,13 @@ local function start_many(count, script, options)
   return children
 end
 
+it("an index is made where the system's pages are larger than LMDB's", function()
+  local options = store.fault(box, "big-pages", "")
+  assert.same({ "compiled", "" }, { store.ask(box, 1, options) })
+  assert.same({ "cached", "" }, { store.ask(box, 1, options) })
+  assert.is_true(disk.exists(box:path "struck"))
+end)
+
 describe("locks", function()
   for _, fault in ipairs { "no-locks", "all-locks" } do
     it(("that are faulty (%s) cost 16 writers duplicate work at worst"):format(fault), function()
