@@ -307,6 +307,11 @@ describe("credentials", function()
   end)
 end)
 
+needing "nginx"("an HTTP cache may say of a blob that it has no content, as for Bazel", function()
+  local url = servers.http(box, "location ~ /cas/ { return 204; }").url
+  assert.same({ COMPILED, COMPILED }, { build(url), (build(url)) })
+end)
+
 needing "nginx"("an HTTP cache holds what Bazel's protocol asks, by protoc's reading", function()
   local server = servers.http(box)
   build(server.url)

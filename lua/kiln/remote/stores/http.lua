@@ -4,7 +4,7 @@ local native = require "kiln.remote.native"
 local M = {}
 M.__index = M
 
-local NOT_FOUND, CONNECTIONS = 404, 32
+local NO_CONTENT, NOT_FOUND, CONNECTIONS = 204, 404, 32
 
 ---@param address kiln.Address
 ---@param settings table
@@ -36,7 +36,8 @@ function M:exchange(operations, patience)
   for i, operation in ipairs(operations) do
     local status, is_get = requests[i].status, operation.verb == "get"
     local is_done = status >= 200 and status < 300
-    operation.answer = is_get and is_done and requests[i].answer or nil
+    -- Bazel takes either status for a miss.
+    operation.answer = is_get and is_done and status ~= NO_CONTENT and requests[i].answer or nil
     operation.refusal = not (is_done or is_get and status == NOT_FOUND) and "it says " .. status
       or nil
   end
