@@ -192,6 +192,8 @@ def test_cuda_launches_go_to_the_tensors_device_and_torchs_stream(
         scale.launch(Exported(gpu.memory[::2], cuda=1), 2.0, grid=1, block=1)
     scale.launch(kiln.strided(Exported(gpu.memory[1::2], cuda=1)), 2.0, grid=1, block=1)
     assert gpu.launch() == ("1,1,1 1,1,1 0 0x51", address + 4, 2)
+    scale.launch(x, 3, grid=1, block=1, stream=SimpleNamespace(ptr=0x98))  # as CuPy 13 has it
+    assert gpu.launch() == ("1,1,1 1,1,1 0 0x98", address, 3)
     scale.launch(None, 4, grid=1, block=1, device=torch.device("cuda:1"), stream=0)
     assert gpu.launch() == ("1,1,1 1,1,1 0 (nil)", 0, 4)
     with pytest.raises(kiln.UsageError, match="not on the launch's device"):

@@ -27,7 +27,7 @@ def _stream_of(stream: Any) -> object:
         return stream
     if hasattr(stream, "__cuda_stream__"):
         return stream.__cuda_stream__()[1]
-    return getattr(stream, "cuda_stream", stream)
+    return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
 
 
 def _index_of(device: Any) -> object:
