@@ -342,7 +342,15 @@ for kind, vendor in pairs(VENDORS) do
 
     case("takes functions that its library has from another", function()
       local layer, source = box:path "layer.so", box:write("layer.c", "")
-      process.run { "gcc", "-shared", source, "-Wl,--no-as-needed", box:path "driver.so", "-o", layer }
+      process.run {
+        "gcc",
+        "-shared",
+        source,
+        "-Wl,--no-as-needed",
+        box:path "driver.so",
+        "-o",
+        layer,
+      }
       box:setenv(("KILN_%s_DRIVER"):format(kind:upper()), layer)
       assert.equal(2, #kiln.device.list(kind))
     end)

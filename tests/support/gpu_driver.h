@@ -29,7 +29,7 @@ void gpu_note_arguments(void **arguments);
 #define NOTE(...) gpu_note(__func__, __VA_ARGS__)
 #endif
 /* The status of a call that spoils a capture, if there is one. */
-#define UNLESS_CAPTURING(status) \
+#define UNLESS_CAPTURING(status)                                                                   \
   (gpu_settings.capturing ? gpu_note("spoilt", "%s", __func__), GPU_CAPTURING : (status))
 
 void *gpu_new(unsigned long long context, unsigned shared_max);

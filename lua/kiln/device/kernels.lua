@@ -229,7 +229,9 @@ local function queue(kernel, launch, context, device)
     refuse_shape(kernel, launch)
   end
   local stream = objects.handle_of(launch.stream, "stream")
-  local entrance = kernel.entrances[context] or check_fields(launch) or enter(kernel, context, stream)
+  local entrance = kernel.entrances[context]
+    or check_fields(launch)
+    or enter(kernel, context, stream)
   local how = (launch.cluster or launch.cooperative or launch.overlap) and manner_of(kernel, launch)
   if x * y * z == 0 then return end
   local token = device and driver.enter(context)

@@ -14,8 +14,8 @@ local NOW, FOR_GOOD = 2, 0x1000
 local failure = ffi.C.kiln_driver_failure -- To look it up later would clear what it has to say.
 
 --- Opens a library, and binds its functions as they are used. kiln.library will not do: a driver's
---- threads and contexts outlive the Lua state, and a layer that shares out a GPU or traces its calls
---- has some functions in another library.
+--- threads and contexts outlive the Lua state, and a layer that shares out a GPU or traces its
+--- calls has some functions in another library.
 ---@param path string
 ---@param declarations table<string, string[]> by our name: the symbol, and its signature
 ---@param remedy string what to say if it does not load
