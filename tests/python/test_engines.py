@@ -7,7 +7,6 @@ import copy
 import multiprocessing
 import os
 import pickle
-import re
 import signal
 import sys
 import threading
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from shared import ADD, ROOT, eventually, gated, output, python, python_with
+from shared import ADD, ROOT, eventually, gated, output, python
 
 import kiln
 
@@ -248,16 +247,6 @@ for action in (lambda: add(1, 1), lambda: kiln.load("c", **{ADD!r})):
 pending = kiln.submit("command", steps=[["sleep", "600"]], outputs=["out"])
 """
     assert [python(script) for _ in range(5)] == ["3\n"] * 5
-
-
-@pytest.mark.parametrize(
-    "block",
-    re.findall(r"\n```python\n(.*?)\n```", (ROOT / "docs/python.md").read_text(), re.DOTALL),
-    ids=lambda block: block.splitlines()[-1],
-)
-def test_the_manual(block: str) -> None:
-    interpreter = python_with("torch") if "import torch" in block else sys.executable
-    assert output(interpreter, "-c", block) == ""
 
 
 def test_the_query_example() -> None:

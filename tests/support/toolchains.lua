@@ -26,7 +26,16 @@ function M.python(name)
   return kiln.which(("%s/%s/bin/python"):format(os.getenv "KILN_TEST_TOOLS" or "", name))
 end
 
-for _, name in ipairs { "triton", "triton-3.6", "cutedsl", "nvgemm", "pallas", "halide" } do
+for _, name in ipairs {
+  "triton",
+  "triton-3.6",
+  "cutedsl",
+  "nvgemm",
+  "pallas",
+  "halide",
+  "python",
+  "torch",
+} do
   LACKING[name] = not M.python(name) and "needs a Python with " .. name
 end
 

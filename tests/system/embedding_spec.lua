@@ -103,18 +103,6 @@ describe("a host reaches", function()
   end
 end)
 
-it("the manual's C programs print 3", function()
-  local count = 0
-  for text in disk.read(disk.root .. "/docs/embedding.md"):gmatch "\n```c\n(.-)\n```" do
-    count = count + 1
-    assert.equal(
-      "3",
-      process.run { hosts.build(box:path "host", disk.tree, box:write("host.c", text)) }
-    )
-  end
-  assert.equal(2, count)
-end)
-
 describe("libkiln", function()
   local library = disk.tree .. "/lib/libkiln.so"
 

@@ -1,4 +1,5 @@
 -- Each way to install kiln, from a copy of the checkout that is gone when kiln is used.
+local checkouts = require "support.checkout"
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -7,25 +8,20 @@ local box = require "support.sandbox"(before_each, after_each)
 
 local folder = disk.temporary_folder()
 local prefix, rocks = folder .. "/moved here", folder .. "/rocks"
-local MANUAL = disk.read(disk.root .. "/docs/embedding.md")
 local ADD = [[print(require("kiln").load("c", { source = "int add(int a, int b) { return a + b; }",
   functions = { add = "int (int, int)" } }).add(1, 2))]]
-
---- Building rewrites build/, which other tests are using. The objects come too, to save time.
-local function copy_checkout()
-  local checkout = folder .. "/checkout"
-  for _, path in ipairs(disk.list(disk.root)) do
-    local is_source = not path:find "/build$" and not path:find "/%.[^/]*$"
-    if is_source then process.run { "cp", "-a", path, disk.make_folder(checkout) } end
-  end
-  for _, part in ipairs { "make", "bin", "lib", "libexec" } do
-    process.run { "cp", "-a", disk.root .. "/build/" .. part, disk.make_folder(checkout .. "/build") }
-  end
-  return checkout
-end
+local HOST = [[#include <kiln.h>
+  #include <stdio.h>
+  int main(void) {
+    kiln_engine *engine = kiln_open(NULL, NULL);
+    kiln_request *request = kiln_request_new("c");
+    kiln_request_set(request, "source", "int three = 3;");
+    printf("%d", *(int *)kiln_symbol(kiln_load(engine, request), "three", NULL));
+    kiln_close(engine);
+  }]]
 
 setup(function()
-  local checkout = copy_checkout()
+  local checkout = checkouts.copy(folder .. "/checkout")
   process.run({ checkout .. "/dev", "install", "first place" }, { cwd = folder })
   assert(os.rename(folder .. "/first place", prefix))
   local make = { "luarocks", "--lua-version=5.1", "--tree", rocks, "make", "--deps-mode=none" }
@@ -46,7 +42,7 @@ describe("an installed tree that has been moved", function()
   it("serves a C host through pkg-config", function()
     box:setenv("PKG_CONFIG_PATH", prefix .. "/lib/pkgconfig")
     assert.equal(kiln.version, process.run { "pkg-config", "--modversion", "kiln" })
-    box:write("host.c", MANUAL:match "\n```c\n(.-)\n```")
+    box:write("host.c", HOST)
     process.run { "sh", "-c", 'eval "cc host.c -o host $(pkg-config --cflags --libs kiln)"' }
     assert.equal("3", process.run { "./host" })
   end)
@@ -58,20 +54,9 @@ describe("an installed tree that has been moved", function()
   end
 
   it("serves a C++ host through CMake", function()
-    box:write(
-      "host.cpp",
-      [[#include <kiln.h>
-      #include <cstdio>
-      int main() {
-        kiln_engine *engine = kiln_open(nullptr, nullptr);
-        kiln_request *request = kiln_request_new("c");
-        kiln_request_set(request, "source", "int three = 3;");
-        std::printf("%d", *static_cast<int *>(kiln_symbol(kiln_load(engine, request), "three", nullptr)));
-        kiln_close(engine);
-      }]]
-    )
-    local documented = disk.read(disk.root .. "/docs/installing.md"):match "```cmake\n(.-)```"
-    configure("CXX", "add_executable(host host.cpp)\nfind_package(kiln)\n" .. documented)
+    box:write("host.cpp", HOST)
+    local linked = "find_package(kiln 0.1 REQUIRED)\ntarget_link_libraries(host PRIVATE kiln::kiln)"
+    configure("CXX", "add_executable(host host.cpp)\nfind_package(kiln)\n" .. linked)
     process.run { "cmake", "--build", "out" }
     assert.equal("3", process.run { "out/host" })
   end)

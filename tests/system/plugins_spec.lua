@@ -202,19 +202,3 @@ describe("kiln build", function()
     end
   end)
 end)
-
-describe("the manual's Lua", function()
-  local pages = disk.list(disk.root .. "/docs")
-  pages[#pages + 1] = disk.root .. "/README.md"
-  for _, page in ipairs(pages) do
-    local number = 0
-    for snippet in (disk.read(page) or ""):gmatch "\n```lua\n(.-)\n```" do
-      number = number + 1
-      local toolchain = snippet:match '"(opencl)"' or snippet:match '"(cuda)"'
-      needing(toolchain)(("runs: %s, snippet %d"):format(page:match "[^/]*$", number), function()
-        local ran = box:start(snippet):wait()
-        assert.same({ 0, "" }, { ran.status, ran.stderr })
-      end)
-    end
-  end
-end)

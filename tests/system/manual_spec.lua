@@ -1,0 +1,181 @@
+-- Runs the manual. The blocks under one heading run in order, in one folder, and must succeed. One
+-- that names itself as a file is written there, for a later one to use. A comment `prints WORDS` is
+-- checked.
+local checkout = require "support.checkout"
+local disk = require "support.disk"
+local manual = require "support.manual"
+local process = require "support.process"
+local servers = require "support.servers"
+local stand_in = require "support.stand_in"
+local toolchains = require "support.toolchains"
+
+local box = require "support.sandbox"(before_each, after_each)
+local needing = toolchains.needing(it, pending)
+
+-- What shows that a block needs a toolchain. Workers run in the first of them that is a Python.
+local SIGNS = {
+  { "triton", '"triton"' },
+  { "halide", '"halide"' },
+  { "cutedsl", '"cutedsl"' },
+  { "nvgemm", '"nvgemm"' },
+  { "pallas", '"pallas"' },
+  { "torch", "import torch" },
+  { "python", "import kiln" },
+  { "cuda", '"cuda"' },
+  { "rocm", '"rocm"' },
+  { "opencl", '"opencl"' },
+  { "nginx", "dav_methods" },
+  { "distcc", "DISTCC_HOSTS" },
+}
+local READERS = { ["CMakeLists.txt"] = "cmake " }
+
+local function mentions(section, words, first)
+  for i = first or 1, #section.blocks do
+    local block = section.blocks[i]
+    if block.language ~= "text" and block.text:find(words, 1, true) then return true end
+  end
+  return false
+end
+
+--- A set, with the `lacking` one and the `interpreter` if there are those.
+local function needs_of(section)
+  local needs = {}
+  for _, sign in ipairs(SIGNS) do
+    local name = sign[1]
+    if mentions(section, sign[2]) then
+      needs[name], needs.interpreter = true, needs.interpreter or toolchains.python(name)
+      needs.lacking = needs.lacking or needing(name) ~= it and name or nil
+    end
+  end
+  return needs
+end
+
+--- Puts servers on loopback in place of the hosts that a snippet names.
+local function localised(text, state)
+  text = text:gsub("KILN_REMOTE=%S+", function(given)
+    local path = assert(given:match "=http://[^/]*(.*)", "only an HTTP remote has a stand-in")
+    return ("KILN_REMOTE=http://127.0.0.1:%d%s"):format(state.nginx.port, path)
+  end)
+  return (
+    text:gsub("DISTCC_HOSTS=[^\n]*", function()
+      state.distcc = servers.distcc(box, 2)
+      return "DISTCC_HOSTS=" .. state.distcc.hosts
+    end)
+  )
+end
+
+-- By language: each gives the command that runs a block, if it takes one.
+local RUNNERS = {}
+
+function RUNNERS.lua(text)
+  return { disk.kiln, "run", box:write("snippet.lua", text) }
+end
+
+function RUNNERS.python(text, state)
+  return { state.needs.interpreter, "-B", box:write("snippet.py", text) }
+end
+
+function RUNNERS.sh(text)
+  local script = text:gsub("%f[^\n%z]%./dev test[^\n]*", "") -- That is what runs this.
+  return { "bash", "-euo", "pipefail", "-c", script }
+end
+
+function RUNNERS.nginx(text, state)
+  local block = text:gsub("/srv", disk.make_folder(box:path "srv"))
+  local undone = "dav_methods off; create_full_put_path off;"
+  state.nginx = servers.http(box, ("location / { %s %s }"):format(undone, block))
+end
+
+--- As after installing, with a stand-in for the GPU.
+local function prepare(section, needs)
+  box:setenv("HOME", disk.make_folder(box:path "home"))
+  box:setenv("PATH", disk.tree .. "/bin:" .. os.getenv "PATH")
+  box:setenv("PKG_CONFIG_PATH", disk.tree .. "/lib/pkgconfig")
+  box:setenv("PYTHONPATH", disk.root .. "/build/python")
+  box:setenv("KILN_PYTHON", needs.interpreter)
+  box:setenv "LUA_PATH"
+  if needs.cuda then stand_in.install(box, "cuda") end
+  if mentions(section, "./dev ") or mentions(section, "luarocks ") then
+    checkout.copy(box.folder)
+  end
+  return { needs = needs }
+end
+
+local function run(block, state)
+  local argv = RUNNERS[block.language](localised(block.text, state), state)
+  if not argv then return end
+  local ran = box:spawn(argv):wait(600)
+  local report = ("%s:\n%s%s"):format(block.place, ran.stdout, ran.stderr)
+  assert.equal(0, ran.status, report)
+  assert.is_true(block.language == "sh" or ran.stderr == "", report)
+  for words in block.text:gmatch "[-#] prints ([^\n]*)" do
+    assert.is_truthy(ran.stdout:find(words, 1, true), report)
+  end
+  process.eventually(function() -- kiln would succeed without the server too.
+    return not state.distcc or state.distcc:printed():find "COMPILE_OK"
+  end, "a compile through distcc")
+end
+
+--- The places of the blocks that nothing would run.
+local function idle_blocks(sections)
+  local places = {}
+  for _, section in ipairs(sections) do
+    for i, block in ipairs(section.blocks) do
+      local is_used = block.file and mentions(section, READERS[block.file] or block.file, i + 1)
+      local is_run = not block.file and RUNNERS[block.language]
+      if not (is_used or is_run or block.language == "text") then
+        places[#places + 1] = block.place
+      end
+    end
+  end
+  return places
+end
+
+local sections = manual.sections()
+
+describe("each fenced block", function()
+  it("is run, is a file that a later one uses, or is tagged as text", function()
+    assert.same({}, idle_blocks(sections))
+  end)
+
+  it("is noticed if it is none of those", function()
+    local page = "```\nx\n```\n  ~~~c\nint x;\n  ~~~\n```lua\n-- a.lua\n```\n```text\na.lua\n```\n"
+    assert.same({ "p:1", "p:4", "p:7" }, idle_blocks(manual.parse("p", page)))
+  end)
+end)
+
+it("has no link or path that leads nowhere", function()
+  local targets, broken = {}, {}
+  for _, section in ipairs(sections) do
+    targets[section.link] = true
+  end
+  for _, section in ipairs(sections) do
+    for link in section.prose:gsub("`[^`]*`", ""):gmatch "%]%(([^):]*)%)" do
+      local target = link:find "^#" and section.link:match "[^#]*" .. link
+        or link:gsub("^docs/", "")
+      local is_file = not link:find "#" and disk.exists(disk.root .. "/docs/" .. target)
+      broken[#broken + 1] = not (targets[target] or is_file) and link or nil
+    end
+    for path, folder in section.prose:gmatch "`((%l+)/[%w_/.]*)`" do
+      local is_ours = folder ~= "build" and disk.exists(disk.root .. "/" .. folder)
+      broken[#broken + 1] = is_ours and not disk.exists(disk.root .. "/" .. path) and path or nil
+    end
+  end
+  assert.same({}, broken)
+end)
+
+for _, section in ipairs(sections) do
+  local needs = needs_of(section)
+  if mentions(section, "") then
+    needing(needs.lacking)("runs " .. section.link, function()
+      local state = prepare(section, needs)
+      for _, block in ipairs(section.blocks) do
+        if block.file then
+          box:write(block.file, block.text)
+        elseif RUNNERS[block.language] then
+          run(block, state)
+        end
+      end
+    end)
+  end
+end
