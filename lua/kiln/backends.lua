@@ -238,9 +238,7 @@ end
 function M.options(name, ...)
   local all, chosen = M.get(name).options, {}
   for _, option in ipairs(... and { ... } or plain.sorted_keys(all)) do
-    if not all[option] then
-      errors.raise("usage", "%s has no option '%s'; %s", name, option, errors.suggest(option, all))
-    end
+    if not all[option] then errors.unknown(name .. " has no option", option, all) end
     chosen[option] = plain.copy(all[option])
   end
   return chosen

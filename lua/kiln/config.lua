@@ -31,7 +31,7 @@ local function slot_of(name)
   local group = not slots[name] and tostring(name):match "^([^.]*)%."
   if group and not groups[group] then M.hooks.load_group(group) end
   if slots[name] then return slots[name] end
-  error(errors.new("usage", "kiln has no setting '%s'; %s", name, errors.suggest(name, slots)))
+  return errors.unknown("kiln has no setting", name, slots)
 end
 
 ---@param slot kiln.Slot
@@ -44,13 +44,7 @@ local function read(slot, value, source)
     local shown = type(value) == "table" and "that table" or ("'%s'"):format(value)
     errors.raise("usage", "%s must be %s, not %s", source, TYPES[slot.type].expects, shown)
   elseif slot.choices and not plain.contains(slot.choices, result) then
-    errors.raise(
-      "usage",
-      "%s cannot be '%s'; %s",
-      source,
-      value,
-      errors.suggest(value, slot.choices)
-    )
+    errors.unknown(source .. " cannot be", value, slot.choices)
   end
   return result
 end

@@ -57,6 +57,13 @@ add("fp8e5", 8, 12, false, "float8e5", "float8_e5m2")
 add("fp8e5b16", 8, 13, false, "float8e5b16", "float8_e5m2fnuz")
 add("fp8e4b15", 8, nil, false, "float8e4b15")
 
+--- An FFI value's type, as C writes it.
+---@param value any
+---@return string
+function M.c_type(value)
+  return tostring(ffi.typeof(value)):sub(7, -2)
+end
+
 ---@param spelling any
 ---@return kiln.Dtype?
 function M.find(spelling)
@@ -72,12 +79,7 @@ function M.get(spelling)
   for i, dtype in ipairs(M.all) do
     names[i] = dtype.name
   end
-  return errors.raise(
-    "usage",
-    "there is no type '%s'; %s",
-    spelling,
-    errors.suggest(spelling, names)
-  )
+  return errors.unknown("there is no type", spelling, names)
 end
 
 --- The type of a DLDataType.

@@ -130,4 +130,23 @@ function M.suggest(wrong, names)
     or "there are: " .. table.concat(sorted(names), ", ")
 end
 
+--- Raises the error for a name that is not one of `names`.
+---@param lead string such as "there is no type"
+---@param wrong any
+---@param names table
+---@return any never
+function M.unknown(lead, wrong, names)
+  return M.raise("usage", "%s '%s'; %s", lead, wrong, M.suggest(wrong, names))
+end
+
+--- Raises an error if a table has a field that is not known.
+---@param subject string
+---@param given table
+---@param known table<any, any> its keys
+function M.check_fields(subject, given, known)
+  for field in pairs(given) do
+    if not known[field] then M.unknown(subject .. " has no field", field, known) end
+  end
+end
+
 return M

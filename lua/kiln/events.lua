@@ -15,9 +15,7 @@ local warned = {}
 ---@param listener fun(details: table)
 ---@return fun()
 function M.on(event, listener)
-  if not listeners[event] then
-    errors.raise("usage", "there is no event '%s'; %s", event, errors.suggest(event, listeners))
-  end
+  if not listeners[event] then errors.unknown("there is no event", event, listeners) end
   if type(listener) ~= "function" then errors.raise("usage", "kiln.on needs a function to call") end
   table.insert(listeners[event], listener)
   return function()

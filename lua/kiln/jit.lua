@@ -99,16 +99,8 @@ function slow.bind(state, ...)
     given = given[1]
   end
   for key, value in pairs(given) do
-    local position = type(key) == "number" and key or definition.positions[key]
-    if not position then
-      errors.raise(
-        "usage",
-        "%s has no parameter '%s'; %s",
-        definition.name,
-        key,
-        errors.suggest(key, definition.positions)
-      )
-    elseif position == key and not (key >= 1 and key <= definition.count) then
+    local position = type(key) == "number" and key or definitions.position_of(definition, key)
+    if position == key and not (key >= 1 and key <= definition.count) then
       errors.raise(
         "usage",
         "%s takes %d arguments, and was given more",
@@ -304,7 +296,7 @@ end
 function Kernel:on(event, hook)
   local hooks = M.state_of(self).hooks
   if not plain.contains(HOOKS, event) then
-    errors.raise("usage", "there is no hook '%s'; %s", event, errors.suggest(event, HOOKS))
+    errors.unknown("there is no hook", event, HOOKS)
   elseif type(hook) ~= "function" then
     errors.raise("usage", "a hook is a function")
   end
@@ -331,13 +323,7 @@ function M.indexable(name, call, methods, state)
   local class = { __mode = "kv", state = state }
   function class.__index(kernel, grid)
     if type(grid) == "string" then
-      return methods[grid]
-        or errors.raise(
-          "usage",
-          "a kernel has no method '%s'; %s",
-          grid,
-          errors.suggest(grid, methods)
-        )
+      return methods[grid] or errors.unknown("a kernel has no method", grid, methods)
     end
     dispatch.check_grid(grid)
     local launcher = setmetatable({ grid = grid }, Launcher)

@@ -116,13 +116,7 @@ end
 ---@param name any
 local function refuse_unknown(backend, name)
   local known = core.flatten { plain.sorted_keys(backend.options), plain.sorted_keys(M.COMMON) }
-  errors.raise(
-    "usage",
-    "%s has no option '%s'; %s",
-    backend.name,
-    name,
-    errors.suggest(name, known)
-  )
+  errors.unknown(backend.name .. " has no option", name, known)
 end
 
 ---@param backend kiln.Backend

@@ -115,7 +115,7 @@ end
 ---@param value ffi.cdata*
 ---@return kiln.Memory?
 function M.memory_of(value)
-  local name = tostring(ffi.typeof(value)):sub(7, -2):gsub("volatile ", "")
+  local name = dtypes.c_type(value):gsub("volatile ", "")
   local element, rest = name:gsub("^const ", ""):match "^([%w_ ]-) ?([^%w_ ].*)$"
   local dtype = dtypes.find(element)
   if name:find "^[%a ]*struct " and not dtype then
@@ -246,7 +246,7 @@ local function describe(value, layout)
   if type(value) == "table" and value.what == "buffer" then return from_buffer(value) end
   local memory = type(value) == "cdata" and M.memory_of(value)
   if not memory then
-    local given = type(value) == "cdata" and tostring(ffi.typeof(value)):sub(7, -2) or type(value)
+    local given = type(value) == "cdata" and dtypes.c_type(value) or type(value)
     local format =
       "expected an FFI array or pointer of numbers, a buffer or a DLPack tensor, not a %s"
     return errors.raise("usage", format, given)
@@ -353,16 +353,7 @@ function M.new(value, layout)
   end
   if layout == nil then return tensor end
   if type(layout) ~= "table" then errors.raise("usage", "a layout is like { shape = { 2, 3 } }") end
-  for field in pairs(layout) do
-    if not LAYOUT_FIELDS[field] then
-      errors.raise(
-        "usage",
-        "a layout has no field '%s'; %s",
-        field,
-        errors.suggest(field, LAYOUT_FIELDS)
-      )
-    end
-  end
+  errors.check_fields("a layout", layout, LAYOUT_FIELDS)
   rearrange(tensor, layout)
   check_bounds(tensor)
   return tensor

@@ -42,12 +42,7 @@ function M.run(arguments)
   end
   if not arguments.name then return report.print(arguments, settings, lines) end
   local one = by_name[arguments.name]
-    or errors.raise(
-      "usage",
-      "kiln has no setting '%s'; %s",
-      arguments.name,
-      errors.suggest(arguments.name, by_name)
-    )
+    or errors.unknown("kiln has no setting", arguments.name, by_name)
   report.print(
     arguments,
     one,

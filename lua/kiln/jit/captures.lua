@@ -73,16 +73,7 @@ local function add_helper(self, helper)
   end
   if self.states[helper] then return end
   local given = type(helper) == "table" and helper or { source = helper }
-  for field in pairs(given) do
-    if not HELPER_FIELDS[field] then
-      errors.raise(
-        "usage",
-        "a helper has no field '%s'; %s",
-        field,
-        errors.suggest(field, HELPER_FIELDS)
-      )
-    end
-  end
+  errors.check_fields("a helper", given, HELPER_FIELDS)
   if type(given.source) ~= "string" then
     errors.raise("usage", "%s: a helper needs a source", self.kernel)
   end

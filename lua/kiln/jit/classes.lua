@@ -211,7 +211,7 @@ local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily> The FFI n
 ---@param value ffi.cdata*
 ---@return any
 local function learn(parameter, value)
-  local dtype = dtypes.find(tostring(ffi.typeof(value)):gsub("const ", ""):match "<(.*)>")
+  local dtype = dtypes.find((dtypes.c_type(value):gsub("const ", "")))
   local known = dtype and families[dtype.name] or tensors.memory_of(value)
   by_ctype[tonumber(ffi.typeof(value))] = known
   return known or refuse_value(parameter, value)

@@ -82,15 +82,8 @@ local function add_parameter(definition, given)
   end
   for field in pairs(given) do
     if field ~= 1 and not PARAMETER_FIELDS[field] then
-      local hint = errors.suggest(field, PARAMETER_FIELDS)
-      errors.raise(
-        "usage",
-        "%s: the parameter '%s' has no field '%s'; %s",
-        kernel,
-        name,
-        field,
-        hint
-      )
+      local lead = ("%s: the parameter '%s' has no field"):format(kernel, name)
+      errors.unknown(lead, field, PARAMETER_FIELDS)
     end
   end
   local align = given.specialize ~= false and given.align ~= false
@@ -145,13 +138,7 @@ local function request_of(spec, backend)
   }
   for field, value in pairs(spec) do
     if not plain.contains(known, field) then
-      errors.raise(
-        "usage",
-        "a %s kernel has no field '%s'; %s",
-        backend.name,
-        field,
-        errors.suggest(field, known)
-      )
+      errors.unknown(("a %s kernel has no field"):format(backend.name), field, known)
     end
     if not OWN_FIELDS[field] then request[field] = plain.deep_copy(value) end
   end
@@ -160,6 +147,14 @@ local function request_of(spec, backend)
   end
   request.file = request.file and files.absolute(request.file)
   return request
+end
+
+---@param definition kiln.JitDefinition
+---@param name any a parameter's
+---@return integer
+function M.position_of(definition, name)
+  return definition.positions[name]
+    or errors.unknown(definition.name .. " has no parameter", name, definition.positions)
 end
 
 --- The file of the nearest caller that is not kiln's own.

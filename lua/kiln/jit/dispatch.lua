@@ -174,12 +174,7 @@ end
 function M.check_grid(grid)
   for field in pairs(type(grid) == "table" and grid or GRID_FIELDS) do
     if type(field) ~= "number" and not GRID_FIELDS[field] then
-      errors.raise(
-        "usage",
-        "a grid has no field '%s'; %s",
-        field,
-        errors.suggest(field, GRID_FIELDS)
-      )
+      errors.unknown("a grid has no field", field, GRID_FIELDS)
     end
   end
 end

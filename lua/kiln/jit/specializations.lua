@@ -147,9 +147,8 @@ end
 ---@param text string
 ---@return kiln.Specialization[]
 function M.decode(definition, text)
-  local record, _, reason =
-    require("dkjson").decode(require("kiln.files").as_text(text, "the JSON")) ---@type any, any, any
-  if type(record) ~= "table" or record.format ~= FORMAT or type(record.variants) ~= "table" then
+  local record, reason = require("kiln.json").read_saved(text) ---@type any, any
+  if not record or record.format ~= FORMAT or type(record.variants) ~= "table" then
     errors.raise(
       "usage",
       "preload takes the JSON that kernel:save() gives: %s",

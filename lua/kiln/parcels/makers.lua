@@ -56,7 +56,7 @@ end
 ---@param value any
 ---@return any[]?
 local function of_cdata(value)
-  local name = tostring(ffi.typeof(value)):sub(7, -2)
+  local name = dtypes.c_type(value)
   local dtype = dtypes.find(name:gsub("^const ", ""):match "^([%w_ ]-)%f[%W] ?[^%w_ ]" or name)
   if not (dtype and dtype.is_native) then return nil end
   if tostring(value):find "^ctype<" then return { "ctype", name } end

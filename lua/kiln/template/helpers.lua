@@ -90,9 +90,7 @@ local function checked(options, known)
     errors.raise("usage", 'indices go in one list, as in load("A", { "i", "j" })')
   end
   for field in pairs(options or {}) do
-    if not plain.contains(known, field) then
-      errors.raise("usage", "there is no option '%s'; %s", field, errors.suggest(field, known))
-    end
+    if not plain.contains(known, field) then errors.unknown("there is no option", field, known) end
   end
   return options or {}
 end

@@ -38,12 +38,8 @@ function M.read(name, given)
     errors.raise("usage", '\'%s\' needs a layout like { type = "fp32", shape = { 8, "N" } }', name)
   elseif given.what == "tensor" and not given.shape then
     errors.raise("usage", "the tensor '%s' has no shape to take a layout from", name)
-  end
-  for field in pairs(given.what == "tensor" and FIELDS or given) do
-    if not FIELDS[field] then
-      local hint = errors.suggest(field, FIELDS)
-      errors.raise("usage", "the layout of '%s' has no field '%s'; %s", name, field, hint)
-    end
+  elseif given.what ~= "tensor" then
+    errors.check_fields(("the layout of '%s'"):format(name), given, FIELDS)
   end
   local layout = {
     name = name,

@@ -77,7 +77,7 @@ end
 function Signature:use(name)
   if self.used[name] then return self.used[name] end
   if self.offered[name] == nil then
-    errors.raise("usage", "'arguments' has no '%s'; %s", name, errors.suggest(name, self.offered))
+    errors.unknown("'arguments' has no", name, self.offered)
   elseif self.constants[name] ~= nil or self.sizes[name] then
     errors.raise("usage", "'%s' names both an argument and a parameter or size", name)
   end

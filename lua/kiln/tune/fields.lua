@@ -14,13 +14,7 @@ function M.check(subject, given, types)
   for field, value in pairs(given) do
     local expected = types[field]
     if not expected then
-      errors.raise(
-        "usage",
-        "%s has no field '%s'; %s",
-        subject,
-        field,
-        errors.suggest(field, types)
-      )
+      errors.unknown(subject .. " has no field", field, types)
     elseif expected ~= "any" and not expected:find(type(value), 1, true) then
       errors.raise(
         "usage",

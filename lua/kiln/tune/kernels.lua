@@ -145,27 +145,17 @@ end
 ---@return string[]
 local function roles_of(definition, spec)
   local roles = {}
-  local function position_of(name)
-    return definition.positions[name]
-      or errors.raise(
-        "usage",
-        "%s has no parameter '%s'; %s",
-        definition.name,
-        name,
-        errors.suggest(name, definition.positions)
-      )
-  end
   for i, parameter in ipairs(definition.parameters) do
     roles[i] = parameter.constant and "value" or "type"
   end
   for name in pairs(spec.arguments or {}) do
-    position_of(name)
+    definitions.position_of(definition, name)
   end
   for _, name in ipairs(spec.key or {}) do
-    roles[position_of(name)] = "value"
+    roles[definitions.position_of(definition, name)] = "value"
   end
   for _, axis in ipairs(spaces.axes(definition.name, spec.space or {})) do
-    roles[position_of(axis.name)] = "chosen"
+    roles[definitions.position_of(definition, axis.name)] = "chosen"
   end
   return roles
 end

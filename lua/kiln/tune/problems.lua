@@ -54,7 +54,7 @@ local function scalar_of(name, given)
   local value, argument =
     given.value, { name = name, type = given.type and dtypes.get(given.type).name }
   local kind = type(value)
-  local dtype = kind == "cdata" and dtypes.find(tostring(ffi.typeof(value)):sub(7, -2))
+  local dtype = kind == "cdata" and dtypes.find(dtypes.c_type(value))
   if kind == "number" or dtype then
     local is_wide = tostring(value):find "LL$"
     argument.number = is_wide and tostring(value) or plain.digits(tonumber(value) or 0)

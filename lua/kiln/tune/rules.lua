@@ -61,12 +61,7 @@ M.FIELDS = {
 local function strategy_of(given)
   return type(given) == "function" and given
     or strategies[given or "exhaustive"]
-    or errors.raise(
-      "usage",
-      "there is no strategy '%s'; %s",
-      given,
-      errors.suggest(given, strategies)
-    )
+    or errors.unknown("there is no strategy", given, strategies)
 end
 
 ---@param rules kiln.Rules

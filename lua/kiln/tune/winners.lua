@@ -5,7 +5,7 @@
 local core = require "kiln.core"
 local dkjson = require "dkjson"
 local errors = require "kiln.errors"
-local files = require "kiln.files"
+local json = require "kiln.json"
 local logs = require "kiln.tune.logs"
 local plain = require "kiln.plain"
 
@@ -197,9 +197,8 @@ end
 ---@return table? winners
 ---@return string? why there are none
 local function parse(text)
-  local ok, saved, _, reason = pcall(dkjson.decode, text, 1, nil, nil)
-  ---@cast saved any
-  if not ok or type(saved) ~= "table" then return nil, reason or "this is something else" end
+  local saved, reason = json.read_saved(text)
+  if not saved then return nil, reason end
   if type(saved.winners) ~= "table" then return nil, "there is no list of 'winners'" end
   if saved.format ~= FORMAT then return nil, "'format' must be the number " .. FORMAT end
   return saved.winners
@@ -209,7 +208,7 @@ end
 ---@param text string
 ---@return integer count
 function M.import(text)
-  local saved, reason = parse(files.as_text(tostring(text), "the JSON"))
+  local saved, reason = parse(tostring(text))
   if not saved then
     return errors.raise("usage", "expected winners as they were exported: %s", reason)
   end
