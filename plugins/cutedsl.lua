@@ -1,4 +1,5 @@
 -- NVIDIA's CuTe DSL: a launcher and its kernels, as an object to link and a header.
+local cute = require "kiln.plugins.lib.cute"
 local hosted = require "kiln.plugins.lib.hosted"
 
 local EXAMPLE = [=[
@@ -23,11 +24,11 @@ end
 return hosted.backend {
   name = "cutedsl",
   packages = "nvidia-cutlass-dsl",
-  options = hosted.cute_options {
+  options = cute.options {
     flags = { type = "list", default = {}, doc = "the options of cute.compile" },
   },
   target = function(request)
-    return hosted.cute_target("cutedsl", request, { flags = request.flags })
+    return cute.target("cutedsl", request, { flags = request.flags })
   end,
   examples = { good = example(EXAMPLE), bad = example((EXAMPLE:gsub("0%.0", "undefined"))) },
 }

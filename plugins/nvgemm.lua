@@ -1,4 +1,5 @@
 -- NVIDIA's universal GEMM: one of CUTLASS's operators, chosen for a problem, as an object.
+local cute = require "kiln.plugins.lib.cute"
 local hosted = require "kiln.plugins.lib.hosted"
 local kiln = require "kiln"
 
@@ -21,7 +22,7 @@ end
 return hosted.backend {
   name = "nvgemm",
   packages = "nvidia-cutlass-operators",
-  options = hosted.cute_options {
+  options = cute.options {
     operator = { type = "string", default = "", doc = "its name, or a part of it" },
     multiprocessors = { type = "number", doc = "the device's, which a persistent kernel fills" },
   },
@@ -31,7 +32,7 @@ return hosted.backend {
       kiln.fail("usage", "nvgemm: 'multiprocessors' must be a whole number above 0")
     end
     local settings = { operator = request.operator, multiprocessors = count }
-    return hosted.cute_target("nvgemm", request, settings)
+    return cute.target("nvgemm", request, settings)
   end,
   examples = { good = example(256), bad = example(128) },
 }

@@ -1,7 +1,5 @@
 -- What the backends of docs/hosted.md share: each hands a module, an entry point and a description
 -- of its arguments to a Python package. python/kiln_hosted.py is the other side.
-local ffi = require "ffi"
-local gpu = require "kiln.plugins.lib.gpu.common"
 local json = require "dkjson"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
@@ -53,15 +51,8 @@ local function literal(value, depth)
   local kind, items = type(value), {}
   if kind == "boolean" then return value and "True" or "False" end
   if kind == "string" then return json.quotestring(value) end
-  if kind == "cdata" and tostring(value):find "^%-?%d+U?LL$" then
-    return tostring(value):match "%-?%d+"
-  end
-  local is_float = kind == "cdata" and (ffi.istype("double", value) or ffi.istype("float", value))
-  local number = (is_float or kind == "number") and tonumber(value)
-  if number and number == number then
-    local is_whole = not is_float and number % 1 == 0 and 1 / number ~= -math.huge
-    return ((is_whole and "%.0f" or "%.17e"):format(number):gsub("inf", "1e999"))
-  end
+  local digits = python.number(value)
+  if digits and digits ~= "nan" then return (digits:gsub("inf", "1e999")) end
   if kind ~= "table" or getmetatable(value) or depth > DEEPEST then
     kiln.fail("usage", "%s cannot be given to Python: only plain data can", tostring(value))
   end
@@ -218,42 +209,6 @@ function M.backend(backend)
       return probe(backend)
     end,
   }
-end
-
----@param backend string
----@param request kiln.Request
----@return string
-local function arch_of(backend, request)
-  local arch = gpu.archs({ arch = { request.arch } }, "cuda", "sm_90a", gpu.fullest)[1]
-  return arch:match "^sm_%d%d+[af]?$"
-    or kiln.fail("usage", "%s: 'arch' is like sm_80 or sm_90a, not '%s'", backend, arch)
-end
-
---- The target of a backend that compiles with the CuTe DSL: an object and its header.
----@param backend string
----@param request kiln.Request
----@param settings table the backend's own
----@return kiln.HostedTarget
-function M.cute_target(backend, request, settings)
-  if request.prefix and not request.prefix:find(NAME) then
-    kiln.fail("usage", "%s: 'prefix' must be a name in C, not '%s'", backend, request.prefix)
-  end
-  settings.arch, settings.prefix = arch_of(backend, request), request.prefix or request.entry
-  settings.cpu = kiln.cpu.signature -- The launcher is compiled for this processor.
-  return {
-    outputs = { "kernel.o", "kernel.h" },
-    settings = settings,
-    env = { CUTE_DSL_ARCH = settings.arch }, -- A module may ask for it as it is imported.
-  }
-end
-
---- The options that `cute_target` reads, added to a backend's own.
----@param options table<string, kiln.Option>
----@return table<string, kiln.Option>
-function M.cute_options(options)
-  options.arch = { type = "string", doc = "the architecture; by default the current device's" }
-  options.prefix = { type = "string", doc = "of the object's symbols; by default the entry point" }
-  return options
 end
 
 return M

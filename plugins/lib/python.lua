@@ -54,6 +54,22 @@ end
 ---@field before number
 ---@field is_writable? boolean
 
+--- A number with every digit, as Python would write it. A whole one is an integer, unless it is an
+--- FFI float or double, or -0.
+---@param value any
+---@return string? text nil if it is no number, or another of the FFI's
+---@return boolean? is_integer
+function M.number(value)
+  if ffi.istype("int64_t", value) or ffi.istype("uint64_t", value) then
+    return tostring(value):match "^%-?%d+", true
+  elseif type(value) == "number" and value % 1 == 0 and 1 / value ~= -math.huge then
+    return ("%.0f"):format(value), true
+  elseif type(value) == "number" or ffi.istype("float", value) or ffi.istype("double", value) then
+    return (("%.17g"):format(tonumber(value)):gsub("^%-?%d+$", "%0.0")), false
+  end
+  return nil
+end
+
 ---@param tensor kiln.Tensor
 ---@return number
 local function address_of(tensor)
@@ -65,14 +81,9 @@ end
 ---@return table # its kind, and what Python gets
 ---@return kiln.Segment? memory that it takes
 local function encode(value, position)
-  if ffi.istype("int64_t", value) or ffi.istype("uint64_t", value) then
-    return { "integer", (tostring(value):gsub("%a", "")) }
-  elseif ffi.istype("float", value) or ffi.istype("double", value) or type(value) == "number" then
-    local is_whole = type(value) == "number" and value % 1 == 0 and 1 / value ~= -math.huge
-    return {
-      is_whole and "integer" or "float",
-      (is_whole and "%.0f" or "%.17g"):format(tonumber(value)),
-    }
+  local digits, is_integer = M.number(value)
+  if digits then
+    return { is_integer and "integer" or "float", digits }
   elseif type(value) ~= "cdata" and not (type(value) == "table" and value.what) then
     return { "plain", value == nil and json.null or value }
   end

@@ -3,6 +3,17 @@ local kiln = require "kiln"
 
 local M = {}
 
+--- A text under a file's name, and that file's folder if the text may include from it.
+---@param path string
+---@param text string
+---@return string
+---@return string?
+function M.placed(path, text)
+  local name, may_quote =
+    path:gsub('[\\"]', "\\%0"):gsub("\n", "\\n"), text:find "include[ \t(]*[^<%s(]"
+  return '#line 1 "' .. name .. '"\n' .. text, may_quote and path:match "^(.*/)"
+end
+
 local NONE = {}
 
 --- A request's text, if it has any. A file is read now, as a generator may reuse its name for the
@@ -21,10 +32,7 @@ function M.of(request, backend)
     kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
   end
   if not request.file then return request.source end
-  local text, name =
-    kiln.files.read(request.file), request.file:gsub('[\\"]', "\\%0"):gsub("\n", "\\n")
-  local may_quote = text:find "include[ \t(]*[^<%s(]"
-  return '#line 1 "' .. name .. '"\n' .. text, may_quote and request.file:match "^(.*/)"
+  return M.placed(request.file, kiln.files.read(request.file))
 end
 
 --- Macros as NAME or NAME=VALUE: those listed, and then the rest by name.

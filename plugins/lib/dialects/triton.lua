@@ -1,12 +1,7 @@
 -- kiln.template's dialect for Triton. A tile's indices are blocks, where C's are loops.
 local text = require "kiln.plugins.lib.jit.text"
 
-local TYPES = {
-  fp16 = "float16",
-  bf16 = "bfloat16",
-  fp32 = "float32",
-  fp64 = "float64",
-}
+local CLASSES = { i = "int", u = "uint", fp = "float", bf = "bfloat" }
 
 local M = {}
 
@@ -27,7 +22,7 @@ function dialect.kernel(name, parameters, body)
 end
 
 function dialect.type(name)
-  return "tl." .. (TYPES[name] or name:gsub("^i", "int"):gsub("^u", "uint"):gsub("^fp", "float"))
+  return "tl." .. name:gsub("^%a+", CLASSES)
 end
 
 function dialect.cast(code, name)

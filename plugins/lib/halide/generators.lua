@@ -4,6 +4,7 @@ local flag_reader = require "kiln.plugins.lib.flags"
 local installs = require "kiln.plugins.lib.halide.installs"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
+local sources = require "kiln.plugins.lib.sources"
 local stages = require "kiln.plugins.lib.halide.stages"
 local units = require "kiln.plugins.lib.units"
 
@@ -32,11 +33,8 @@ end
 ---@return string text
 ---@return string? quote_folder
 local function cpp_source(request, text)
-  local name = (request.file or "generator.cpp"):gsub('[\\"]', "\\%0"):gsub("\n", "\\n")
-  text = ('#line 1 "%s"\n%s')
-    :format(name, text)
-    :gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>")
-  return text, request.file and text:find "include[ \t(]*[^<%s(]" and request.file:match "^(.*/)"
+  text = ("\n" .. text):gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>"):sub(2)
+  return sources.placed(request.file or "generator.cpp", text)
 end
 
 --- A generator runs once, briefly, so it is not optimised.

@@ -1,5 +1,6 @@
 -- The source of a kiln.jit variant, in any of the C-like languages.
 local kiln = require "kiln"
+local sources = require "kiln.plugins.lib.sources"
 
 local M = {}
 
@@ -144,11 +145,7 @@ end
 ---@param text string
 ---@return string
 local function placed(label, text)
-  return ('#line 1 "%s"\n%s\n\n%s'):format(
-    label:gsub('[\\"]', "\\%0"):gsub("\n", "\\n"),
-    text,
-    GENERATED
-  )
+  return sources.placed(label, text) .. "\n\n" .. GENERATED
 end
 
 --- Macros for the captured constants, for the constant parameters, and to undo both.

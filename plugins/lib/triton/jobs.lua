@@ -45,18 +45,11 @@ local function sorted_names(map)
   return names
 end
 
---- A whole number is an integer, unless it is an FFI float or double.
 ---@param value number|ffi.cdata*
 ---@return string?
 local function encode_number(value)
-  local number, text = tonumber(value), tostring(value)
-  if not number or text:find "LL$" then return text:match "^%-?%d+" end
-  local is_float = text:find "^cdata<float>" or text:find "^cdata<double>"
-  if number % 1 == 0 and not is_float and 1 / number ~= -math.huge then
-    return ("%.0f"):format(number)
-  end
-  text = ("%.17g"):format(number)
-  return NOT_FINITE[text] or text:find "[.e]" and text or text .. ".0"
+  local text = python.number(value) or tonumber(value) and python.number(tonumber(value))
+  return NOT_FINITE[text] or text
 end
 
 --- JSON that is the same for equal values, and exact.
