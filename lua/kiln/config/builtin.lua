@@ -70,7 +70,7 @@ return {
   record = { type = "path", doc = "where `kiln bundle record` collects what is used" },
   pass_env = { type = "names", default = {}, doc = "variables that every step gets, keyed" },
   secret_env = { type = "names", default = {}, doc = "the same, but unkeyed and unlogged" },
-  plugin_path = { type = "paths", default = {}, doc = "folders to find backends in" },
+  plugin_path = { type = "paths", default = {}, doc = "folders of backends and remote stores" },
   python = { type = "string", default = "python3", doc = "the Python that workers run in" },
   max_libraries = { type = "count", default = 10000, doc = "the most libraries loaded at once" },
 }
