@@ -1,7 +1,7 @@
 -- The host's side of a remote cache: it hands its misses to a courier (kiln.remote.courier), whose
 -- messages are a runner's and these:
 --
---   "configure", ..., the remote's settings and its store's file
+--   "configure", ..., the remote's settings
 --   "fetch", id, key, PATH, whether a declared entry will do     answered as a job is, or with ""
 --   "share", id, key, variant
 --
@@ -11,9 +11,7 @@ local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local environment = require "kiln.environment"
-local errors = require "kiln.errors"
 local events = require "kiln.events"
-local files = require "kiln.files"
 local futures = require "kiln.futures"
 local plain = require "kiln.plain"
 local texts = require "kiln.texts"
@@ -30,25 +28,11 @@ local SETTINGS = {
   "remote_lease",
   "max_size",
   "max_entries",
+  "plugin_path",
 }
 local FOLDER = core.prefix .. "/share/lua/5.1/kiln/remote"
 
 local couriers = {} ---@type table<string, kiln.Pool|false> false for one that has been given up
-
---- The file of the store that a URL's scheme names.
----@param url string
----@return string
-local function find_store(url)
-  local scheme, known = addresses.parse(url).scheme, {}
-  for _, folder in ipairs(core.flatten { config.values.plugin_path, FOLDER }) do
-    for _, file in ipairs(files.list(folder .. "/stores")) do
-      if file == scheme .. ".lua" then return folder .. "/stores/" .. file end
-      known[#known + 1] = file:match "^(.*)%.lua$"
-    end
-  end
-  local format = "the setting remote cannot begin with %s://; %s"
-  return errors.raise("usage", format, scheme, errors.suggest(scheme, known))
-end
 
 --- Has this machine answer one of a courier's orders.
 ---@param cache kiln.Cache
@@ -100,10 +84,11 @@ function M.courier(cache)
   for _, name in ipairs(SETTINGS) do
     settings[name] = values[name] ~= "" and values[name] or nil
   end
-  local name = core.encode { cache.folder, plain.canonical(settings) }
+  local canonical = plain.canonical(settings)
+  local name = core.encode { cache.folder, canonical }
   if couriers[name] == nil then
-    settings.store = find_store(url)
-    couriers[name] = new_courier(name, cache, url, plain.canonical(settings))
+    addresses.store_of(settings) -- An unknown scheme is the caller's mistake, and no outage.
+    couriers[name] = new_courier(name, cache, url, canonical)
   end
   return couriers[name] or nil
 end

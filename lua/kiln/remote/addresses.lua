@@ -1,7 +1,11 @@
--- The URL of a remote cache.
+-- The URL of a remote cache, and the store that serves it.
+local core = require "kiln.core"
 local errors = require "kiln.errors"
+local files = require "kiln.files"
 
 local M = {}
+
+local BUILT_IN = core.prefix .. "/share/lua/5.1/kiln/remote"
 
 ---@class kiln.Address
 ---@field scheme string
@@ -45,6 +49,21 @@ function M.parse(url)
     path = path,
     label = ("%s://%s%s"):format(scheme, authority, path:gsub("[?#].*", "")),
   }
+end
+
+--- The file of the store that the remote's scheme names.
+---@param settings { remote: string, plugin_path: string[]? }
+---@return string
+function M.store_of(settings)
+  local scheme, known = M.parse(settings.remote).scheme, {}
+  for _, folder in ipairs(core.flatten { settings.plugin_path or {}, BUILT_IN }) do
+    for _, file in ipairs(files.list(folder .. "/stores")) do
+      if file == scheme .. ".lua" then return folder .. "/stores/" .. file end
+      known[#known + 1] = file:match "^(.*)%.lua$"
+    end
+  end
+  local format = "the setting remote cannot begin with %s://; %s"
+  return errors.raise("usage", format, scheme, errors.suggest(scheme, known))
 end
 
 return M

@@ -85,7 +85,8 @@ end
 ---@param operations kiln.Operation[]
 ---@param bytes number that they are sure to move
 function Link:exchange_once(operations, bytes)
-  self.store = self.store or dofile(self.settings.store).open(self.address, self.settings)
+  self.store = self.store
+    or dofile(addresses.store_of(self.settings)).open(self.address, self.settings)
   local start = core.now()
   self.store:exchange(operations, self:patience(bytes))
   self.round_trip = core.now() - start
