@@ -89,8 +89,8 @@ local function guarded(state, name, signature, address)
   end
 end
 
---- A function that is handed another may throw whatever its own library is. And a callback into Lua
---- makes LuaJIT stop compiling calls to the address that it came through, so no guard is used.
+--- A library that is handed a function may keep it, and call it from any of its own. That may throw
+--- whatever the library is; and if it is Lua's, LuaJIT ends the process unless it is interpreting.
 ---@param state kiln.LibraryState
 ---@param name string
 ---@param signature kiln.Signature
@@ -98,7 +98,7 @@ end
 ---@param may_throw boolean
 ---@return function
 function M.wrap(state, name, signature, address, may_throw)
-  if signature.takes_function then
+  if state.calls_back then
     return interpreted(state, name, ffi.cast(signature.pointer, address) --[[@as function]])
   end
   return (may_throw and guarded or direct)(state, name, signature, address)

@@ -15,6 +15,7 @@ local M = {}
 ---@field path string
 ---@field functions table<string, string>
 ---@field handle? kiln.Handle nil once closed
+---@field calls_back? boolean whether any of its functions takes a function
 ---@field kept? any
 
 local states = setmetatable({}, { __mode = "k" }) ---@type table<table, kiln.LibraryState>
@@ -121,6 +122,9 @@ function M.open(path, functions)
   if not stands_alone then
     handle:adopt_openmp()
     if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.
+  end
+  for name, text in pairs(functions) do
+    state.calls_back = state.calls_back or signatures.parse(name, text).takes_function
   end
   local may_throw = not stands_alone and has_unwinder(handle)
   for name, text in pairs(functions) do

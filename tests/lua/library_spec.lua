@@ -119,6 +119,20 @@ describe("a library", function()
     end
   end)
 
+  it("may keep a Lua function, and first call it from a hot loop", function()
+    local script = [[
+      local library = kiln.load("c", {
+        source = "static int (*kept)(void); void keep(int (*f)(void)) { kept = f; }"
+          .. "int tick(int n) { return n == 5000 ? kept() : 0; }",
+        functions = { keep = "void (int (*)(void))", tick = "int (int)" },
+      })
+      library.keep(function() return 7 end)
+      local sum = 0
+      for n = 1, 10000 do sum = sum + library.tick(n) end
+      print(sum)]]
+    assert.equal("7", box:run(script))
+  end)
+
   it("passes on what a function that it is handed throws, or raises", function()
     local thrower = load('extern "C" int check(int n) { if (n == 1500) throw 1; return n; }')
     local source = "int apply(int (*f)(int), int n) { return f(n) + 1; }"
