@@ -110,9 +110,14 @@ static void check_use(kiln__recorder *recorder, const usage *used, kiln__use use
     kiln__doubt(recorder, path, CHANGED);
 }
 
-static kiln__kind visit(kiln__recorder *recorder, walk *at, kiln__use use) {
+static kiln__kind pass_through(const kiln__recorder *recorder, const char *path) {
   struct stat info;
-  if (at->own_size || is_no_input(recorder, at->here)) return kiln__kind_of(at->here, &info);
+  if (recorder->scratch && kiln__within(recorder->scratch, path)) return KILN__FOLDER;
+  return kiln__kind_of(path, &info);
+}
+
+static kiln__kind visit(kiln__recorder *recorder, walk *at, kiln__use use) {
+  if (at->own_size || is_no_input(recorder, at->here)) return pass_through(recorder, at->here);
   usage *used = usage_of(recorder, (kiln__bytes){at->here, at->size});
   if (!used) return KILN__DENIED;
   if (!used->own && takes_over(used, use)) {
@@ -122,7 +127,7 @@ static kiln__kind visit(kiln__recorder *recorder, walk *at, kiln__use use) {
   }
   if (used->own) {
     at->own_size = at->size;
-    return kiln__kind_of(at->here, &info);
+    return pass_through(recorder, at->here);
   }
   if (use == KILN__UPDATES) use = KILN__READS;
   used->read |= use == KILN__READS;

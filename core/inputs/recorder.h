@@ -19,6 +19,7 @@ typedef enum {
 typedef struct {
   kiln__snapshot before; /* each path as it was when first touched */
   const char *search_path;
+  const char *scratch; /* if set, a folder in the store that has no links on the way to it */
   /* When set, paths are being noted after the fact, and none may have changed since this time. */
   int64_t since;
   kiln__map paths, programs;

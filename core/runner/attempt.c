@@ -138,6 +138,7 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
   attempt->recorder.before.store = attempt->store;
   attempt->recorder.search_path = attempt->job->search_path;
   if (!make_folders(attempt)) return;
+  attempt->recorder.scratch = attempt->folder;
   bool ok = stage(attempt, attempt->work, recipe.files) &&
             (!attempt->first || link_first(attempt)) && kiln__run_steps(attempt, recipe.steps) &&
             keep_outputs(attempt);

@@ -136,11 +136,13 @@ end
 
 --- An environment's unkeyed variables, and some more.
 ---@param environment kiln.Environment
----@param given table as a plan's `env`
+---@param ... table each as a plan's `env`
 ---@return string[]
-function M.unkeyed(environment, given)
+function M.unkeyed(environment, ...)
   local variables = {}
-  apply(variables, given)
+  for _, given in ipairs { ... } do
+    apply(variables, given)
+  end
   return (core.flatten { environment.unkeyed, as_list(variables) })
 end
 

@@ -40,6 +40,7 @@ local M = {}
 ---@field first? kiln.Plan built beforehand, and shared; its outputs are staged too
 ---@field files? table<string, string|kiln.File> in place of the plan's
 ---@field worker? string[] in place of the plan's
+---@field env? table variables that change only speed, for `first` too; they are not keyed
 ---@field needs_watching? boolean it declares fewer inputs, so it is not for where watching fails
 ---@field steps kiln.Step[]|kiln.Steps
 
@@ -278,8 +279,9 @@ end
 
 ---@param job kiln.Job
 ---@param shortcut table
+---@param hints? table more variables that are not keyed
 ---@return string
-local function message(job, shortcut)
+local function message(job, shortcut, hints)
   local settings, variables, search = config.values, job.environment, job.plan.search
   local elsewhere = job.plan.elsewhere or NONE
   return core.encode {
@@ -288,7 +290,7 @@ local function message(job, shortcut)
     shortcut,
     path_list(type(search) == "function" and search() or search, job.request.cwd),
     job.origins,
-    elsewhere.env and environment.unkeyed(variables, elsewhere.env) or variables.unkeyed,
+    environment.unkeyed(variables, elsewhere.env or NONE, hints or NONE),
     variables.secrets,
     variables.path,
     job.backend.name,
@@ -321,8 +323,8 @@ function M.messages(job)
     M.steps(shortcut.steps).encoded,
     worker,
     shortcut.needs_watching and 1 or 0,
-  })
-  return main, first and message(first, NONE) or "", first and first.key
+  }, shortcut.env)
+  return main, first and message(first, NONE, shortcut.env) or "", first and first.key
 end
 
 return M

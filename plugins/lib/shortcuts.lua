@@ -8,6 +8,14 @@ local M = {}
 local HEADER = "kiln-prefix.h" -- A source's quoted includes would find a commoner name.
 local SMALL_SOURCE = 4096
 
+-- Writing a precompiled header, and linking to the C++ library, are a sixth quicker on huge pages.
+-- A small build is slower.
+local HUGE_PAGES = { GLIBC_TUNABLES = "glibc.malloc.hugetlb=1" }
+
+-- gcc links through collect2, whose search for tools is a fifth of the calls that are watched. With
+-- ELF it has work to do only under these flags. clang ignores the file.
+local SPECS, DIRECT_LINK = "kiln.specs", "*linker:\n%{fuse-ld=*|flto*|B*:collect2;:ld}\n"
+
 -- Fails if preprocessed text leaves a pragma in force, as a precompiled header does not carry all
 -- of them over to the source that uses it. One that only silences a warning may be left, as
 -- PyTorch's headers do.
@@ -108,7 +116,8 @@ local function precompiled_header(unit, text)
   local files = units.files(unit, rest)
   files[HEADER] = header
   local first = header_plan(unit, command, header)
-  return { first = first, files = files, steps = { units.step(unit, { "-include", HEADER }) } }
+  local step = units.step(unit, { "-include", HEADER })
+  return { first = first, files = files, steps = { step }, env = HUGE_PAGES }
 end
 
 --- Reading the default libraries is a third of a small build. If the kernel needs one after all,
@@ -123,7 +132,10 @@ local function no_default_libraries(unit, text)
   for _, word in ipairs(CALLS_LIBRARY) do
     if text:find("%f[%w_]" .. word .. "%f[%W]") then return nil end
   end
-  return { steps = { units.step(unit, { "-nodefaultlibs", "-Wl,-z,defs" }) } }
+  local files = units.files(unit, text)
+  files[SPECS] = DIRECT_LINK
+  local step = units.step(unit, { "-nodefaultlibs", "-Wl,-z,defs", "-specs=" .. SPECS })
+  return { files = files, steps = { step } }
 end
 
 ---@param unit kiln.Unit

@@ -42,6 +42,23 @@ for _, compiler in ipairs { "gcc", "clang" } do
       end
     end)
 
+    it("links a small kernel by a shortcut, with the linker that its plain command has", function()
+      for _, flags in ipairs { {}, { "-fuse-ld=gold" } } do
+        local function build(comment)
+          return kiln.build("c", {
+            source = "int f(void) { return 1; } // " .. comment,
+            compiler = { "sh", "-c", 'echo "$@" >&2; exec "$@"', "-", compiler },
+            flags = flags,
+          })
+        end
+        local quick, plain = build "", build "for"
+        assert.matches("nodefaultlibs", quick.log)
+        assert.not_matches("nodefaultlibs", plain.log)
+        if compiler == "gcc" and not flags[1] then assert.equal(plain.digest, quick.digest) end
+        assert.equal(flags[1] ~= nil, disk.read(quick:path()):find "gold%-version" ~= nil)
+      end
+    end)
+
     it("optimises by default, and puts flags after that or in its place", function()
       local probe = "#ifdef __OPTIMIZE__\n#define FAST 1\n#else\n#define FAST 0\n#endif"
       assert.equal(1, value("FAST", {}, probe))

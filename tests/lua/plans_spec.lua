@@ -125,6 +125,18 @@ describe("a plan", function()
     assert.equal("plain\n", disk.read(with_shortcut("false", "b"):path()))
   end)
 
+  it("gives a shortcut's variables to it and to what it builds on", function()
+    local plan = shell "echo plain > out"
+    function plan.shortcut()
+      return {
+        first = { steps = { { "printenv", "HINT", stdout = "made" } }, outputs = { "made" } },
+        steps = { { "sh", "-c", 'echo "$(cat made) $HINT" > out' } },
+        env = { HINT = "quick" },
+      }
+    end
+    assert.equal("quick quick\n", disk.read(build(plan):path()))
+  end)
+
   for mistake, plan in pairs {
     ["has no field 'output'; did you mean 'outputs'"] = { steps = {}, output = { "x" } },
     ["'../x' must be a plain name"] = { files = { ["../x"] = "" }, steps = {}, outputs = {} },
