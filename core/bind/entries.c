@@ -65,6 +65,26 @@ static int describe(lua_State *L) {
   return 1;
 }
 
+static void push_hex(lua_State *L, kiln__digest digest) {
+  kiln__hex text;
+  lua_pushlstring(L, kiln__to_hex(text, digest), 2 * sizeof digest);
+}
+
+static int glance(lua_State *L) {
+  kiln__entry entry = check_entry(L, 2);
+  kiln__path folder, path;
+  if (entry.verdict != KILN__BUILT) return 0;
+  push_hex(L, entry.id.key);
+  push_hex(L, kiln__hash(kiln__rest(entry.outputs)));
+  kiln__push_bytes(L, entry.log);
+  lua_pushnumber(L, entry.seconds);
+  if (!kiln__more(&entry.outputs)) return 4;
+  kiln__reader first = kiln__take_list(&entry.outputs);
+  kiln__entry_folder(kiln__check_store(L), entry.id, folder);
+  lua_pushstring(L, kiln__join(path, folder, kiln__take_text(&first)));
+  return 5;
+}
+
 static int last_used(lua_State *L) {
   lua_pushnumber(L, (double)kiln__entry_used(kiln__check_store(L), check_entry(L, 2).id) / 1e9);
   return 1;
@@ -157,15 +177,7 @@ static int keep(lua_State *L) {
 }
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
-    {"records", records},
-    {"records_of", records_of},
-    {"keys", keys},
-    {"describe", describe},
-    {"last_used", last_used},
-    {"verify", verify},
-    {"touch", touch},
-    {"forget", forget},
-    {"facts", facts},
-    {"keep", keep},
-    {NULL, NULL},
+    {"records", records}, {"records_of", records_of}, {"keys", keys},     {"describe", describe},
+    {"glance", glance},   {"last_used", last_used},   {"verify", verify}, {"touch", touch},
+    {"forget", forget},   {"facts", facts},           {"keep", keep},     {NULL, NULL},
 };

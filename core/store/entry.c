@@ -52,9 +52,12 @@ kiln__digest kiln__variant_of(const kiln__entry *entry) {
 }
 
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder) {
-  kiln__hex key, variant;
-  return kiln__format(folder, "%s/objects/%s-%s", store->root, kiln__to_hex(key, id.key),
-                      kiln__to_hex(variant, id.variant));
+  enum { KEY = sizeof "objects/" - 1, VARIANT = KEY + sizeof(kiln__hex) };
+  char name[VARIANT + sizeof(kiln__hex)] = "objects/"; /* A hit needs this too often for printf. */
+  kiln__to_hex(name + KEY, id.key);
+  kiln__to_hex(name + VARIANT, id.variant);
+  name[VARIANT - 1] = '-';
+  return kiln__join(folder, store->root, name);
 }
 
 static bool hash_output(kiln__store *store, const kiln__entry *entry, const char *path,

@@ -15,7 +15,8 @@ local M = {}
 ---@field record string
 ---@field intact_at? number its files were checked after this time
 ---@field hold kiln.Hold
----@field entry kiln.Entry
+---@field first_path? string
+---@field entry? kiln.Entry once it has been needed
 ---@field backend kiln.Backend
 ---@field request kiln.Request
 ---@field patch? table the settings that were patched when it was asked for
@@ -54,21 +55,51 @@ function File.__index(file, field)
   return sealed and sealed:on_disk(file.name) or file.artifact:path(file.name)
 end
 
+---@param outcome string
+---@param origin kiln.Origin
+---@param key? string
+---@param digest string
+---@param log string
+---@param seconds number
+---@param first_path? string
+---@return kiln.Artifact
+local function new(outcome, origin, key, digest, log, seconds, first_path)
+  origin.first_path = first_path
+  return setmetatable({
+    key = key,
+    digest = digest,
+    outcome = outcome,
+    log = log,
+    name = origin.request.name,
+    backend = origin.backend.name,
+    seconds = seconds,
+    origin = origin,
+  }, Artifact)
+end
+
+--- The artifact that an origin's record is of, unless that is a failure's.
+---@param outcome string
+---@param origin kiln.Origin
+---@return kiln.Artifact?
+function M.stored(outcome, origin)
+  local artifact = new(outcome, origin, origin.store:glance(origin.record))
+  return artifact.key and artifact
+end
+
 ---@param entry kiln.Entry
 ---@param outcome string
 ---@param origin kiln.Origin
 ---@return kiln.Artifact
 function M.new(entry, outcome, origin)
-  return setmetatable({
-    key = core.hex(entry.key),
-    digest = core.hex(entry.digest),
-    outcome = outcome,
-    log = entry.log,
-    name = origin.request.name,
-    backend = origin.backend.name,
-    seconds = entry.seconds,
-    origin = origin,
-  }, Artifact)
+  return new(outcome, origin, core.hex(entry.key), core.hex(entry.digest), entry.log, entry.seconds)
+end
+
+---@param artifact kiln.Artifact
+---@return kiln.Entry
+function M.entry(artifact)
+  local origin = artifact.origin
+  origin.entry = origin.entry or origin.store:describe(origin.record)
+  return origin.entry
 end
 
 --- The same outputs, as the result of a backend that handed its request over to another.
@@ -120,7 +151,7 @@ end
 ---@return string[]
 function Artifact:outputs()
   local names = {}
-  for i, output in ipairs(core.decode(self.origin.entry.outputs)) do
+  for i, output in ipairs(core.decode(M.entry(self).outputs)) do
     names[i] = output[1]
   end
   return names
@@ -131,7 +162,7 @@ end
 ---@return string name
 ---@return string digest
 local function find_output(artifact, name)
-  for _, output in ipairs(core.decode(artifact.origin.entry.outputs)) do
+  for _, output in ipairs(core.decode(M.entry(artifact).outputs)) do
     if name == nil or output[1] == name then return output[1], output[2] end
   end
   local hint = errors.suggest(name, artifact:outputs())
@@ -143,7 +174,8 @@ end
 ---@return string
 function Artifact:path(name)
   if self.origin.sealed then return self.origin.sealed:path((find_output(self, name))) end
-  return self.origin.entry.folder .. "/" .. find_output(self, name)
+  return name == nil and self.origin.first_path
+    or M.entry(self).folder .. "/" .. find_output(self, name)
 end
 
 --- Builds it again if its files have been damaged or deleted since it was found.

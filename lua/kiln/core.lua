@@ -30,6 +30,8 @@
 ---@field choose fun(self: kiln.Store, records: string, path: string, declared: boolean): string?
 ---@field vigil fun(self: kiln.Store, record: string): string? Of what `choose` has seen.
 ---@field describe fun(self: kiln.Store, record: string): kiln.Entry
+---@field glance fun(self: kiln.Store, record: string): string?, string, string, number, string?
+---All that a hit needs, if it was built: key and digest in hexadecimal, log, seconds, first path.
 ---@field last_used fun(self: kiln.Store, record: string): number
 ---@field facts fun(self: kiln.Store, record: string, path?: string): string
 ---Encoded {path, claim, value} triples; given a PATH, only those that no longer hold.

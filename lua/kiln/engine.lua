@@ -44,35 +44,42 @@ end
 
 ---@param attempt kiln.Attempt
 ---@param record string
+---@param outcome string
+---@return kiln.Error
+local function report_failure(attempt, record, outcome)
+  local entry, details = attempt.cache.store:describe(record), summary(attempt.job)
+  details.error, details.outcome = require("kiln.failures").describe(attempt.job, entry), outcome
+  details.seconds, details.finished = entry.seconds, attempt.finished
+  local failure = details.error
+  events.emit("failure", details)
+  attempt.hold:release()
+  return failure
+end
+
+---@param attempt kiln.Attempt
+---@param record string
 ---@param outcome "compiled"|"cached"|"remote"
 ---@param intact_at? number
 ---@return kiln.Artifact
 local function conclude(attempt, record, outcome, intact_at)
-  local job, store = attempt.job, attempt.cache.store
-  local entry = store:describe(record)
-  if entry.verdict ~= "built" then
-    local failure = require("kiln.failures").describe(job, entry)
-    local details = summary(job)
-    details.error, details.outcome = failure, outcome
-    details.seconds, details.finished = entry.seconds, attempt.finished
-    events.emit("failure", details)
-    attempt.hold:release()
-    error(failure)
-  end
-  -- Holds end when they are collected, so the collector is told what they weigh.
-  if outcome ~= "cached" then collectgarbage("step", entry.bytes / 1024) end
-  local artifact = artifacts.new(entry, outcome, {
+  local job, store, patch = attempt.job, attempt.cache.store, scopes.current().patch
+  local origin = {
     store = store,
     record = record,
-    entry = entry,
     intact_at = intact_at,
     hold = attempt.hold,
     backend = job.backend,
     request = job.request,
-    patch = scopes.current().patch,
     rebuild = rebuild,
-  })
-  artifact.finished = attempt.finished
+  }
+  if patch then origin.patch = patch end
+  local artifact = artifacts.stored(outcome, origin)
+  if not artifact then error(report_failure(attempt, record, outcome)) end
+  if outcome ~= "cached" then
+    -- Holds end when they are collected, so the collector is told what they weigh.
+    collectgarbage("step", store:describe(record).bytes / 1024)
+  end
+  if attempt.finished then artifact.finished = attempt.finished end
   events.emit(outcome == "compiled" and "compile" or "hit", artifact)
   return artifact
 end
@@ -251,11 +258,11 @@ function M.find(key)
     local hold, record = cache.store:hold(key), caches.find(cache, key, os.getenv "PATH" or "")
     local entry = record and cache.store:describe(record)
     if entry and entry.verdict == "built" then
-      local origin = { store = cache.store, record = record, entry = entry, hold = hold }
+      local origin = { store = cache.store, record = record, hold = hold }
       origin.backend, origin.request =
         { name = entry.backend, load = refuse_load },
         { name = entry.name ~= "" and entry.name or nil }
-      return artifacts.new(entry, "cached", origin)
+      return artifacts.stored("cached", origin)
     end
   end
   return nil

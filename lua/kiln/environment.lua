@@ -147,7 +147,7 @@ function M.unkeyed(environment, ...)
 end
 
 local NONE = {}
-local last = { basis = NONE, plan_env = NONE }
+local last = NONE
 
 ---@param a table
 ---@param b table
@@ -169,13 +169,22 @@ end
 ---@return kiln.Environment
 function M.of(backend, plan_env, request)
   if request.env then return compose(backend, plan_env or NONE, request) end
-  local settings = config.values
-  local basis = { backend, core.environment(), request.cwd, settings.pass_env, settings.secret_env }
+  local text, passed, secret = core.environment(), config.values.pass_env, config.values.secret_env
   plan_env = plan_env or NONE
-  if not (is_same(basis, last.basis) and is_same(plan_env, last.plan_env)) then
-    local result = compose(backend, plan_env, request)
-    last = { basis = basis, plan_env = plain.copy(plan_env), result = result }
+  local has_same_origin = backend == last.backend and request.cwd == last.cwd and text == last.text
+  local has_same_names = passed == last.passed and secret == last.secret
+  if has_same_origin and has_same_names and is_same(plan_env, last.plan_env) then
+    return last.result
   end
+  last = {
+    backend = backend,
+    cwd = request.cwd,
+    text = text,
+    passed = passed,
+    secret = secret,
+    plan_env = plain.copy(plan_env),
+    result = compose(backend, plan_env, request),
+  }
   return last.result
 end
 

@@ -225,7 +225,7 @@ local function are_equal(a, b, ignored)
   return true
 end
 
-local last, last_basis ---@type kiln.Unit?, table?
+local last, last_basis ---@type kiln.Unit?, string?
 
 --- The unit for a request. Working one out costs more than the rest of a cache hit, so the last is
 --- reused while all that it came from is the same.
@@ -241,18 +241,17 @@ function M.of(dialect, request, text, quote_folder)
       and "kiln-" .. dialect.source
     or dialect.source
   local flags = request.flags and flag_reader.read(request.flags, request.cwd)
-  local basis = {
-    dialect.name,
-    source,
-    request.source ~= nil,
-    os.getenv(dialect.compiler_variable) or false,
-    os.getenv "CCC_OVERRIDE_OPTIONS" or false,
-    quote_folder or false,
-    flags or false,
-  }
+  local basis = (os.getenv(dialect.compiler_variable) or "")
+    .. (request.source and "\0text\0" or "\0none\0")
+    .. (os.getenv "CCC_OVERRIDE_OPTIONS" or "")
+    .. "\0"
+    .. (quote_folder or "")
   if
     last
-    and are_equal(basis, last_basis, NONE)
+    and basis == last_basis
+    and dialect == last.dialect
+    and source == last.source
+    and (not flags or are_equal(flags, last.flags, NONE))
     and are_equal(request, last.request, NOT_IN_COMMAND)
   then
     return last

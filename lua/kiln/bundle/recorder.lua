@@ -68,7 +68,7 @@ end
 local function seal(members, artifact)
   if artifact:outputs()[1] then artifact:file() end -- This rebuilds what is damaged.
   local origin, tree, facts = artifacts.origin(artifact), {}, {}
-  local entry = origin.entry
+  local entry = artifacts.entry(artifact)
   if entry.outputs ~= "" then add_tree(members, tree, entry.folder, "") end
   for i, set in ipairs(core.decode(origin.store:export_facts(origin.record) or "")) do
     facts[i] = add_file(members, "facts", set)

@@ -56,7 +56,9 @@ local function check_watching()
     kiln.config.patch({ cache = true }, kiln.build, "command", plan)
   )
   origin.store:forget(origin.record)
-  if origin.entry.basis == "watched" then return "steps are watched with ptrace" end
+  if origin.store:describe(origin.record).basis == "watched" then
+    return "steps are watched with ptrace"
+  end
   local advice = "see Yama's ptrace_scope, or the container's profile"
   return "ptrace or seccomp is refused, so only declared inputs are checked; " .. advice, "warn"
 end

@@ -116,7 +116,7 @@ end
 ---@param may_replace_any boolean
 local function deliver(artifact, folder, may_replace_any)
   local path, digests = ("%s/.%s.kiln"):format(folder, artifact.name), {}
-  for _, output in ipairs(core.decode(artifacts.origin(artifact).entry.outputs)) do
+  for _, output in ipairs(core.decode(artifacts.entry(artifact).outputs)) do
     digests[output[1]] = core.hex(output[2])
   end
   local receipt = read_receipt(path)
