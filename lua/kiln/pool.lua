@@ -12,7 +12,7 @@ local M = {}
 
 local LOSSES_MAX = 5 -- runners lost in a row, with no answer in between
 local OUTCOMES = { [0] = "cached", "compiled", "remote" }
-local WARNING = 0
+local WARNING, RESIGNATION = 0, -1
 
 --- The process that the jobs are for, if not this one.
 M.customer = nil ---@type integer?
@@ -34,6 +34,7 @@ M.customer = nil ---@type integer?
 ---@field orders table<integer, { message: string, future: kiln.Future }>
 ---@field count integer
 ---@field losses integer
+---@field resignation? string why its runner went, if no other would do better
 local Pool = {}
 Pool.__index = Pool
 
@@ -86,11 +87,12 @@ function Pool:restart()
   if self.runner then self:dismiss() end
   local reason, argv = "it keeps dying", core.flatten { self.argv, M.customer or core.pid() }
   self.runner, self.losses = nil, self.losses + 1
-  if self.losses <= LOSSES_MAX then
+  if self.losses <= LOSSES_MAX and not self.resignation then
     self.runner, reason = core.start_runner(unpack(argv))
   end
   if not self.runner then
-    local failure = errors.new("system", "cannot run %s: %s", self.argv[1], reason)
+    local cause = self.resignation or ("cannot run %s: %s"):format(self.argv[1], reason)
+    local failure = errors.new("system", "%s", cause)
     if self.on_lost then self.on_lost(failure) end
     return self:fail_all(failure)
   end
@@ -104,6 +106,10 @@ end
 function Pool:deliver(message)
   local id, encoded = unpack(core.decode(message))
   if id == WARNING then return events.warn("%s", encoded) end
+  if id == RESIGNATION then
+    self.resignation = encoded
+    return
+  end
   local record, compiled, unwatchable, _, repairs, finished = unpack(core.decode(encoded))
   local future = self:take(id)
   self.losses = 0

@@ -5,7 +5,8 @@
 --   "fetch", id, key, PATH, whether a declared entry will do     answered as a job is, or with ""
 --   "share", id, key, variant
 --
--- An answer's `compiled` is 2 for an entry from the remote. A warning comes as an answer to id 0.
+-- An answer's `compiled` is 2 for an entry from the remote. A warning comes as an answer to id 0,
+-- and a courier's reason for giving up as one to id -1.
 local addresses = require "kiln.remote.addresses"
 local caches = require "kiln.cache"
 local config = require "kiln.config"

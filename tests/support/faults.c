@@ -6,6 +6,7 @@
  *   exists     the first name that a process renames to is taken, by what cannot be seen
  *   no-locks   locks fail
  *   all-locks  locks do nothing, and succeed
+ *   hang       looking at a file never ends
  *   nfs        the file system is said to be NFS
  *   big-pages  pages are said to have 64 KiB, as on some Arm machines
  *   stop       the process stops itself once it has locked the index for writing
@@ -22,6 +23,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -64,6 +66,11 @@ int open(const char *path, int flags, ...) {
       (struck = strikes("absent", path, ENOENT) || strikes("stale", path, ESTALE)))
     return -1;
   return openat(AT_FDCWD, path, flags, mode);
+}
+
+int lstat(const char *path, struct stat *info) {
+  while (strikes("hang", path, 0)) pause();
+  return fstatat(AT_FDCWD, path, info, AT_SYMLINK_NOFOLLOW);
 }
 
 int rename(const char *from, const char *to) {

@@ -403,21 +403,25 @@ describe("a remote that", function()
   end
 end)
 
+local function with_fault(fault, path)
+  local faults, source = box:path "faults.so", disk.root .. "/tests/support/faults.c"
+  process.run { "gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", faults }
+  return { LD_PRELOAD = faults, FAULT = fault, FAULT_PATH = path, FAULT_WITNESS = "/dev/null" }
+end
+
+it("a folder whose mount hangs costs one warning", function()
+  local env = with_fault("hang", "/share/shared/")
+  env.KILN_REMOTE_TIMEOUT = 0.5
+  assert.matches(
+    "^1 compiled, sum 1; kiln: the remote cache [^\n]*%(it does not answer%)[^\n]*\n$",
+    build("file://" .. box:path "share", env)
+  )
+end)
+
 it("a cache folder on NFS is shared, with each node's index on its own disk", function()
-  local faults = box:path "faults.so"
-  process.run {
-    "gcc",
-    "-D_GNU_SOURCE",
-    "-shared",
-    "-fPIC",
-    disk.root .. "/tests/support/faults.c",
-    "-o",
-    faults,
-  }
   disk.make_folder(box:path "home")
   for i, expected in ipairs { COMPILED, REMOTE } do
-    local env =
-      { LD_PRELOAD = faults, FAULT = "nfs", FAULT_PATH = "/home", FAULT_WITNESS = "/dev/null" }
+    local env = with_fault("nfs", "/home")
     env.KILN_CACHE_DIR, env.TMPDIR =
       box:path "home/.cache/100%", disk.make_folder(box:path("nodes/tmp" .. i))
     assert.equal(expected, build(false, env))

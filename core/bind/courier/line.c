@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { SOURCES_MAX = 4, WAIT_MAX_SECONDS = 1 };
@@ -14,6 +15,7 @@ enum { SOURCES_MAX = 4, WAIT_MAX_SECONDS = 1 };
 static kiln__client line;
 static pid_t host;
 static kiln__buffer outbox;
+static timer_t stall;
 
 static void flush(void) {
   ssize_t size =
@@ -59,12 +61,34 @@ static int end_within(lua_State *L) {
   return 0;
 }
 
+/* On a thread of its own. A call on a mount that hangs yields to nothing but the process's end. */
+static void give_up(union sigval unused) {
+  enum { RESIGNATION = -1 };
+  kiln__buffer message = {0};
+  (void)unused;
+  kiln__put_number(&message, RESIGNATION);
+  kiln__put_text(&message, "it does not answer");
+  kiln__put_bytes(&outbox, kiln__view(&message));
+  kiln__write_all(line.socket, kiln__view(&outbox));
+  _exit(1);
+}
+
+static int give_up_after(lua_State *L) {
+  double seconds = luaL_checknumber(L, 1);
+  time_t whole = (time_t)seconds;
+  struct itimerspec delay = {.it_value = {whole, (long)((seconds - (double)whole) * 1e9)}};
+  timer_settime(stall, 0, &delay, NULL);
+  return 0;
+}
+
 const luaL_Reg kiln__LINE_FUNCTIONS[] = {
-    {"post", post}, {"receive", receive}, {"wait", wait_for_news}, {"end_within", end_within},
-    {NULL, NULL},
+    {"give_up_after", give_up_after}, {"post", post}, {"receive", receive}, {"wait", wait_for_news},
+    {"end_within", end_within},       {NULL, NULL},
 };
 
 int luaopen_kiln_courier(lua_State *L) {
+  struct sigevent on_stall = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = give_up};
+  if (timer_create(CLOCK_MONOTONIC, &on_stall, &stall) != 0) return luaL_error(L, "no timer");
   host = getppid();
   line = (kiln__client){.owner = getpid(), .socket = STDIN_FILENO};
   signal(SIGPIPE, SIG_IGN);

@@ -2,6 +2,7 @@
 -- delay and one warning.
 local addresses = require "kiln.remote.addresses"
 local core = require "kiln.core"
+local native = require "kiln.remote.native"
 
 local M = {}
 
@@ -89,6 +90,7 @@ function Link:exchange_once(operations, bytes)
     or dofile(addresses.store_of(self.settings)).open(self.address, self.settings)
   local start = core.now()
   self.store:exchange(operations, self:patience(bytes))
+  native.give_up_after(0)
   self.round_trip = core.now() - start
   for _, operation in ipairs(operations) do
     if operation.refusal and operation.verb == "get" then error(operation.refusal, 0) end
@@ -117,6 +119,7 @@ function Link:exchange(operations)
     if self:is_up() and (i == #operations or #batch == OPERATIONS_MAX or bytes > BYTES_MAX) then
       local ok, reason = pcall(self.exchange_once, self, batch, bytes)
       if not ok then
+        native.give_up_after(0)
         self.down_until = core.now() + RETRY_SECONDS
         self:complain(("cannot be used (%s), so kernels are built here"):format(reason))
       end

@@ -7,6 +7,8 @@ local core = require "kiln.core"
 ---@field wait fun(seconds: number, ...: integer): boolean For the host or a descriptor. Gives
 ---whether anything is still to be sent.
 ---@field end_within fun(seconds: integer)
+---@field give_up_after fun(seconds: number) Unless it is called again by then; 0 for never. Nothing
+---may be posted meanwhile.
 ---@field sha256 fun(bytes: string): string in hexadecimal
 ---@field sign fun(secret: string, bytes: string): string HMAC-SHA-256
 ---@field compress fun(bytes: string): string

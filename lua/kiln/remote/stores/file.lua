@@ -1,4 +1,5 @@
--- file:///FOLDER: a folder that machines share. It is kept within max_size.
+-- file:///FOLDER: a folder that machines share. It is kept within max_size. No call on a file has a
+-- timeout, so each is made under a deadline for the whole courier.
 local addresses = require "kiln.remote.addresses"
 local core = require "kiln.core"
 local files = require "kiln.files"
@@ -9,6 +10,7 @@ M.__index = M
 
 local KINDS = { "ac", "cas" }
 local SWEEP_SECONDS, BLOCK = 3600, 4096
+local STEP_SECONDS = 30 -- for one step of a sweep
 
 ---@param address kiln.Address
 ---@param settings table
@@ -18,6 +20,7 @@ function M.open(address, settings)
   if not folder or address.authority ~= "" and address.authority ~= "localhost" then
     error("it must name a folder from the root, as file:///shared/kiln does", 0)
   end
+  native.give_up_after(math.min(settings.remote_timeout, SWEEP_SECONDS))
   if not settings.remote_read_only then native.make_private_folder(folder) end
   local real, reason = core.real_path(folder)
   local root = (real or error(reason, 0)) .. "/shared"
@@ -48,8 +51,10 @@ function M:inventory()
   local list = {}
   for _, kind in ipairs(KINDS) do
     for prefix = 0, 255 do
+      native.give_up_after(STEP_SECONDS)
       local folder = ("%s/%s/%02x"):format(self.root, kind, prefix)
       for _, name in ipairs(files.list(folder)) do
+        native.give_up_after(STEP_SECONDS)
         local size, used = native.measure(folder .. "/" .. name)
         list[#list + 1] = size
           and { path = folder .. "/" .. name, size = size + BLOCK / 2, used = used }
@@ -74,6 +79,7 @@ function M:sweep_if_due()
   end)
   for _, file in ipairs(list) do
     if total + file.size > self.max_size * 0.9 then
+      native.give_up_after(STEP_SECONDS)
       os.remove(file.path)
     else
       total = total + file.size
@@ -83,11 +89,13 @@ function M:sweep_if_due()
 end
 
 ---@param operations kiln.Operation[]
-function M:exchange(operations)
+---@param patience kiln.Patience
+function M:exchange(operations, patience)
   local written = self.written
   for _, operation in ipairs(operations) do
     local name, verb = operation.name, operation.verb
     local path = ("%s/%s/%s/%s"):format(self.root, operation.kind, name:sub(1, 2), name)
+    native.give_up_after(patience.answer + patience.transfer)
     if verb == "get" then
       operation.answer = self:read(path, operation.limit)
     elseif verb == "delete" then
