@@ -176,7 +176,8 @@ function M.request(backend, request, build)
     local outcome = { request = request, artifact = artifact, refusal = refusal, stages = stages }
     require("kiln.bundle.recorder").request(asked, outcome)
   end
-  if archive and UNBUILDABLE[kind] then refuse_miss(archive, asked, reasons, failure) end
+  local is_miss = UNBUILDABLE[kind] or kind == "usage" and reasons[1] -- Its files may not be here.
+  if archive and is_miss then refuse_miss(archive, asked, reasons, failure) end
   return artifact or error(failure, 0)
 end
 

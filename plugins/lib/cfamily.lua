@@ -1,5 +1,6 @@
 -- The backend that C and C++ share, for gcc and clang.
 local ffi = require "ffi"
+local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.isa"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.sources"
@@ -101,18 +102,35 @@ local function key(dialect, request)
   return (words:find "native" or words:find "@") and kiln.cpu.signature or nil
 end
 
---- Unless `isa` alone says what the code may use, it is taken to need all that this CPU has.
+--- The flags that say which CPU to build for.
+---@param request kiln.Request
+---@return string[]
+local function target_flags(request)
+  local list, before = {}, nil
+  for _, word in ipairs(flag_reader.read(request.flags or {}, request.cwd).list) do
+    local says = word:find "^%-m." or word:find "^%-%-?target" or before == "-target"
+    local is_passed = word == "-mllvm" or before == "-mllvm" or (before or ""):find "^%-X"
+    list[#list + 1], before = says and not is_passed and word or nil, word
+  end
+  return list
+end
+
+--- The compiler says what the flags allow. An object that is given by its path may use anything.
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
----@return kiln.CpuNeeds?
+---@return kiln.CpuNeeds
 local function cpu_needs(dialect, request)
-  local isa = request.isa and isas.choose(request.isa) or "native"
-  local words = (" %s %s"):format(
-    table.concat(request.flags or {}, " "),
-    table.concat(units.compiler(dialect, request), " ")
-  )
-  if isa == "native" or words:find " %-m" or words:find "@" or request.objects then return nil end
-  return isas.needs(isa)
+  local flags, compiler = target_flags(request), units.compiler(dialect, request)
+  local isa = request.isa and isas.choose(request.isa) or request.defaults and "native"
+  local words = table.concat(compiler, " ") .. " " .. table.concat(flags, " ")
+  local is_named = table.concat(flags, " "):find "%-march=" or words:find "%-mcpu="
+  local command = { compiler, isa and isa ~= "native" and isas.flags(isa), flags }
+  local needs = require("kiln.plugins.lib.features").allowed_by(command, request.env)
+  needs.native = isa == "native" and not is_named or words:find "=native" ~= nil
+  for _, object in ipairs(request.objects or {}) do
+    needs.native = needs.native or type(object) == "string"
+  end
+  return needs
 end
 
 --- These runtimes end the process unless they were loaded first.

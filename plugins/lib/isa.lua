@@ -51,17 +51,6 @@ function M.lacking(name)
   return nil
 end
 
---- What a bundle checks that a CPU has.
----@param name string
----@return kiln.CpuNeeds
-function M.needs(name)
-  local needs = { arch = ISAS[name].arch }
-  for feature in ISAS[name].needs:gmatch "%S+" do
-    needs[#needs + 1] = feature
-  end
-  return needs
-end
-
 --- One name is forced. Of several, this is the first that the CPU has, or else "scalar".
 ---@param names string[]
 ---@return string

@@ -192,6 +192,31 @@ describe("a bundle", function()
     assert_holds(refusal("kiln.cpu.arch = 'other' " .. new .. kernel "VALUE"), "this CPU is other")
   end)
 
+  it("takes what code needs from its flags, be that more or less than the recorder had", function()
+    if jit.arch ~= "x64" then return pending "needs x86-64" end
+    box:write("build/wide", "-mavx512vnni")
+    local v2 = "kiln.cpu.features = { pni = 1, ssse3 = 1, sse4_1 = 1, sse4_2 = 1, popcnt = 1 } "
+    local object = 'kiln.build("c", { source = "int g;", isa = "x86-64", output = "object" })'
+    local script = v2 .. [[for _, request in ipairs {
+      { flags = { "-march=x86-64-v3" } },
+      { flags = { "@wide" } },
+      { isa = "avx2", flags = { "-mtune=generic" } },
+      { isa = "x86-64", compiler = { "gcc", "-mbmi" } },
+      { compiler = "clang", flags = { "-mllvm", "-inline-threshold=9", "-msha" } },
+      { flags = { "-march=x86-64-v2" } },
+      { isa = "x86-64", objects = { OBJECT } },
+    } do
+      request.source = "int f;"
+      local artifact, failure = kiln.submit("c", request):try()
+      io.write(artifact and "runs" or failure.message:match "it needs (%S+),", " ")
+    end]]
+    script = script:gsub("OBJECT", object)
+    record((script:gsub("popcnt = 1", "%0, avx_new = 1")))
+    assert.equal("abm avx abm bmi1 avx_new runs runs ", serve(script))
+    local newer = script:gsub("popcnt = 1", "%0, avx_new = 1, avx = 1, avx2 = 1")
+    assert.equal("abm avx512_vnni abm bmi1 sha_ni runs runs ", serve(newer))
+  end)
+
   it("lends its artifacts to what is built beside it", function()
     local parts = [[
       local object = kiln.build("c", { source = "int two(void) { return 2; }", output = "object" })

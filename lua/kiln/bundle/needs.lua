@@ -14,6 +14,7 @@ local M = {}
 ---@class kiln.CpuNeeds
 ---@field [integer] string features, as in kiln.cpu
 ---@field arch? string if it is not this machine's
+---@field native? boolean whether it needs all that this CPU has, too
 
 ---@class kiln.Needs
 ---@field arch? string none if it holds no code for a CPU
@@ -48,11 +49,20 @@ local function cpu_needs(layers, artifact)
     if said then said = said(artifact, layer.request) end
     if said ~= nil then return said end
   end
-  local all = {}
-  for _, feature in ipairs(plain.sorted_keys(cpu.features)) do
-    all[#all + 1] = is_instruction_set(feature) and feature or nil
+  return { native = true }
+end
+
+---@param wanted kiln.CpuNeeds
+---@return string[]
+local function features_of(wanted)
+  local set = {}
+  for _, feature in ipairs(wanted) do
+    set[feature] = true
   end
-  return all
+  for feature in pairs(wanted.native and cpu.features or {}) do
+    set[feature] = set[feature] or is_instruction_set(feature) or nil
+  end
+  return plain.sorted_keys(set)
 end
 
 --- For a backend that does not say, this is its device, or else its `key`. A key that cannot be
@@ -80,7 +90,7 @@ function M.of(layers, artifact)
   end
   return {
     arch = wanted and (wanted.arch or cpu.arch) or nil,
-    features = { unpack(wanted or {}) },
+    features = features_of(wanted or {}),
     targets = targets,
   }
 end

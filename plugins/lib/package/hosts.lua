@@ -1,6 +1,6 @@
 -- A package's C and C++ kernels. Each keeps all its symbols to itself but its `functions`, which
 -- take the package's name and the kernel's, so any number may define the same ones.
-local features = require "kiln.plugins.lib.package.features"
+local features = require "kiln.plugins.lib.features"
 local fields = require "kiln.plugins.lib.package.fields"
 local isas = require "kiln.plugins.lib.isa"
 local kiln = require "kiln"

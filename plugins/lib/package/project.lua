@@ -1,7 +1,7 @@
 -- The plan of a package that is sources and a CMake project. Flags go in files that the compiler
 -- reads, so that CMake and the shell see none of a user's text.
 local constants = require "kiln.plugins.lib.package.constants"
-local features = require "kiln.plugins.lib.package.features"
+local features = require "kiln.plugins.lib.features"
 local flag_reader = require "kiln.plugins.lib.flags"
 local headers = require "kiln.plugins.lib.package.headers"
 local hosts = require "kiln.plugins.lib.package.hosts"

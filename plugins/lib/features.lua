@@ -1,5 +1,7 @@
 -- What a kernel needs of the CPU. Its own compiler says, by the macros that its flags define, so
 -- "native" and a lone -mavx2 count as much as an `isa`.
+local kiln = require "kiln"
+
 local M = {}
 
 local EAX, EBX, ECX, EDX = 0, 1, 2, 3
@@ -35,15 +37,48 @@ local AARCH64 = {
   { HWCAP2, 0, 0, 0, "SVE2=1 MATMUL_INT8=13 BF16=14 SME=23" },
 }
 
-local lines = {}
+-- Where /proc/cpuinfo's name is not the macro's in lower case; false if it has none.
+-- stylua: ignore
+local LISTED_AS = {
+  SSE3 = "pni", PCLMUL = "pclmulqdq", RDRND = "rdrand", BMI = "bmi1", SHA = "sha_ni", LZCNT = "abm",
+  AVX512VBMI2 = "avx512_vbmi2", AVX512VNNI = "avx512_vnni", AVX512BITALG = "avx512_bitalg",
+  AVX512VPOPCNTDQ = "avx512_vpopcntdq", AVX512VP2INTERSECT = "avx512_vp2intersect",
+  AVX512FP16 = "avx512_fp16", AVX512BF16 = "avx512_bf16", AVXVNNI = "avx_vnni", AVXIFMA = false,
+  AMX_FP16 = false, AVXVNNIINT8 = false, AVXNECONVERT = false, AVXVNNIINT16 = false, APX_F = false,
+  FP16_VECTOR_ARITHMETIC = "asimdhp", QRDMX = "asimdrdm", COMPLEX = "fcma", RCPC = "lrcpc",
+  DOTPROD = "asimddp", FP16_FML = "asimdfhm", MATMUL_INT8 = "i8mm",
+}
+
+local lines, listed = {}, {}
 for _, family in ipairs { { X86_64, "__%s__" }, { AARCH64, "__ARM_FEATURE_%s" } } do
   for _, row in ipairs(family[1]) do
     for name, bit in row[5]:gmatch "(%S+)=(%d+)" do
+      local macro = family[2]:format(name)
       local format = '#ifdef %s\n  {"%s", %#x, %d, %d, %d, %#x},\n#endif\n'
-      lines[#lines + 1] =
-        format:format(family[2]:format(name), name, row[1], row[2], row[3], bit, row[4])
+      lines[#lines + 1] = format:format(macro, name, row[1], row[2], row[3], bit, row[4])
+      listed[macro] = LISTED_AS[name] == nil and name:lower() or LISTED_AS[name]
     end
   end
+end
+
+local answers = {} ---@type table<string, kiln.Future>
+
+--- What a compiler and its flags may use, as a bundle checks it. Each command is run once.
+---@param command table nested lists
+---@param env table?
+---@return kiln.CpuNeeds
+function M.allowed_by(command, env)
+  local key = kiln.hash { command, env }
+  answers[key] = answers[key]
+    or kiln.task(kiln.run, { command, "-E", "-dM", "-x", "c", "-", env = env })
+  local ran, needs = answers[key]:wait(), {}
+  if ran.status ~= 0 then kiln.fail("toolchain", "its target is not known: %s", ran.stderr) end
+  for macro in ran.stdout:gmatch "#define (%S+)" do
+    needs[#needs + 1] = listed[macro] or nil
+  end
+  table.sort(needs)
+  needs.arch = ran.stdout:match "#define __(x86_64)__" or ran.stdout:match "#define __(aarch64)__"
+  return needs
 end
 
 M.SYMBOL = "kiln_needs"
