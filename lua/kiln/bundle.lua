@@ -22,11 +22,12 @@ local UNBUILDABLE = { miss = true, toolchain = true, system = true, device = tru
 
 local opened = {} ---@type table<string, kiln.Archive>
 
---- A recording is of what the toolchain gives now, so none is served meanwhile.
+--- None is served while all is to be built afresh: for a recording, or with the cache off.
 ---@return kiln.Archive?
 local function current()
   local settings = config.values
-  local path = settings.cache and not settings.record and settings.bundle
+  local is_afresh = settings.record or not (settings.cache or settings.compile == "never")
+  local path = not is_afresh and settings.bundle
   if not path then return nil end
   opened[path] = opened[path] or archives.open(path)
   return opened[path]
@@ -51,9 +52,15 @@ end
 ---@return string?
 local function objection(archive, record, asked)
   local unmet = needs.unmet(record.needs, layers_of(record, asked.backend, asked.request))
-  if unmet or config.values.compile == "never" then return unmet end
+  local is_moved = record.place ~= asked.place and record.near ~= identities.near(asked)
+  if unmet or (config.values.compile == "never" and not is_moved) then return unmet end
   if record.refusal then return "it did not compile when it was recorded" end
-  local edited = edits.find(asked, archive:decode("sources", record.sources))
+  local sources = archive:decode("sources", record.sources)
+  local stray = is_moved and edits.find_beside(asked, sources)
+  if stray then
+    return ("it was recorded as %s, and %s is not as it was there"):format(record.place, stray)
+  end
+  local edited = config.values.compile ~= "never" and edits.find(asked, sources)
   if not edited then return nil end
   events.warn(
     "%s is not as it was when %s was recorded, so what uses it is built",

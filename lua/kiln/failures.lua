@@ -34,6 +34,8 @@ local function joined(words)
   return table.concat(list, " ")
 end
 
+M.joined = joined
+
 --- A worker runs one job by itself when it is given `--once` and the arguments.
 ---@param job kiln.Job
 ---@param step table

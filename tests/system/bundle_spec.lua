@@ -96,11 +96,25 @@ describe("a recording", function()
     assert.equal("bundled\t2", serve(kernel "2"))
   end)
 
+  it("leaves out a request that gave two results", function()
+    local edit = 'require("kiln.files").write("include/value.h", "#define VALUE 2") '
+    local ran =
+      bundles.record(box, kernel "VALUE" .. kernel "7" .. edit .. kernel "VALUE" .. kernel "7")
+    assert.equal(1, ran.status)
+    assert_holds(ran.stderr, "a request to c gave two results")
+    assert_holds(refusal(kernel "VALUE"), "is not in the bundle")
+    assert.equal("bundled\t7", serve(kernel "7", { KILN_CACHE = "false" }))
+  end)
+
   it("holds no variable's value, source or credential", function()
     box:setenv("KILN_REMOTE_TOKEN", "hunter1")
     box:setenv("NIX_STORE", "hunter2")
     local request = kernel("VALUE /* hunter3 */", 'env = { WORD = "hunter4" }')
-    record(request .. ("kiln.memo('m', function() %s return 1 end)"):format(request))
+    record(request .. ("kiln.memo('m', function() %s return 1 end)"):format(request) .. [[
+      local counted = { files = { a = "hunter5" }, steps = { { "wc", "a", stdout = "n" } }, outputs = { "n" } }
+      kiln.backend { name = "count", plan = function() return kiln.submit("command", counted) end }
+      kiln.wait { kiln.submit("count", {}), kiln.submit("command", counted) }
+      kiln.submit("c", { source = "broken", env = { WORD = "hunter6" } }):try()]])
     assert.same({}, { disk.read("app.tar"):match "hunter%d" })
     assert.equal("bundled\t1", serve(request))
     assert_holds(refusal((request:gsub("hunter4", "other"))), "env differs")
@@ -129,6 +143,21 @@ describe("a bundle", function()
       assert_holds(refusal(script), "file differs from line 2")
     end
   )
+
+  it("takes a file from another folder only with the same headers beside it", function()
+    local script =
+      'print(kiln.load("c", { file = "%s/k.c", functions = { f = "int (void)" } }).f())'
+    for _, folder in ipairs { "build/a", "live/a", "live/b" } do
+      box:write(folder .. "/k.c", '#include "beside.h"\nint f(void) { return VALUE; }')
+    end
+    box:write("build/a/beside.h", "#define VALUE 1")
+    assert.equal("1", bundles.round_trip(box, script:format "a"))
+    assert_holds(refusal(script:format "b"), "live/b/beside.h is not as it was there")
+    box:write("live/b/beside.h", "#define VALUE 2")
+    assert_holds(refusal(script:format "b"), "live/b/beside.h is not as it was there")
+    box:write("live/b/beside.h", "#define VALUE 1")
+    assert.equal("1", serve(script:format "b"))
+  end)
 
   it("does not take one folder of headers, or one value of a setting, for another", function()
     local greet = [[
@@ -197,7 +226,8 @@ describe("a bundle", function()
     box:write("build/wide", "-mavx512vnni")
     local v2 = "kiln.cpu.features = { pni = 1, ssse3 = 1, sse4_1 = 1, sse4_2 = 1, popcnt = 1 } "
     local object = 'kiln.build("c", { source = "int g;", isa = "x86-64", output = "object" })'
-    local script = v2 .. [[for _, request in ipairs {
+    local script = v2
+      .. [[for _, request in ipairs {
       { flags = { "-march=x86-64-v3" } },
       { flags = { "@wide" } },
       { isa = "avx2", flags = { "-mtune=generic" } },
@@ -275,7 +305,7 @@ describe("a miss", function()
       return box:spawn({ disk.kiln, "bundle", "misses", ... }, { env = live }):output()
     end
     assert.matches("^miss +c kernel$", misses("-o", "missed.tar", "--clear"))
-    assert.equal("", misses())
+    assert.equal("", misses("-o", "missed.tar")) -- That keeps the earlier one.
     record("", "app.tar", "--misses", box:path "missed.tar")
     assert.equal("10", serve(script))
     refusal(kernel "VALUE + 2", { KILN_CACHE_DIR = box.cache })

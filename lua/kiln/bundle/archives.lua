@@ -102,6 +102,35 @@ function Archive:verify()
   end
 end
 
+--- The records that share this are of one request on one machine.
+---@param name string
+---@param record kiln.BundleRecord
+---@return string
+local function slot_of(name, record)
+  return name:match "[^/]*$" .. record.slot
+end
+
+--- Forgets the requests that came out in two ways, since either would be wrong for the other.
+---@return kiln.SealedRequest[] one of each
+function Archive:drop_ambiguous()
+  local names, first, ambiguous, kept, dropped = self.by_kind.requests or {}, {}, {}, {}, {}
+  for _, name in ipairs(names) do
+    local record = self:decode("requests", name)
+    local slot, entry = slot_of(name, record), record.entries[1]
+    first[slot] = first[slot] or entry and record
+    local other = entry and first[slot].entries[1]
+    local has_cause = other and (other.key ~= entry.key or first[slot].sources ~= record.sources)
+    if has_cause and other.digest ~= entry.digest and not ambiguous[slot] then
+      ambiguous[slot], dropped[#dropped + 1] = true, record
+    end
+  end
+  for _, name in ipairs(names) do
+    kept[#kept + 1] = not ambiguous[slot_of(name, self:decode("requests", name))] and name or nil
+  end
+  self.by_kind.requests = kept
+  return dropped
+end
+
 --- The digest of the names shows that none has been lost or changed.
 ---@param has table<string, any>
 ---@return string
@@ -198,7 +227,7 @@ local function latest_by_slot(sources, kind)
   for _, source in ipairs(sources) do
     for _, name in ipairs(source.by_kind[kind] or {}) do
       local record = source:decode(kind, name)
-      local slot = name:match "[^/]*$" .. record.slot
+      local slot = slot_of(name, record)
       if not latest[slot] or latest[slot].record.recorded <= record.recorded then
         latest[slot] = { name = name, record = record, source = source }
       end

@@ -65,4 +65,16 @@ function M.find(asked, sources)
   return nil
 end
 
+--- The same file in another folder is the same kernel only if what it read beside it is there too.
+---@param asked kiln.Asked
+---@param sources kiln.Sources
+---@return string? path of one that is missing or differs
+function M.find_beside(asked, sources)
+  for _, source in ipairs(sources) do
+    local path = source.root == 2 and ("%s/%s"):format(asked.roots[2], source.path)
+    if path and (digest_of(path) or "") ~= source.digest then return path end
+  end
+  return nil
+end
+
 return M

@@ -90,6 +90,13 @@ function M.split(roots, path)
   return 0, path
 end
 
+--- Its place, as seen from the caller's folder.
+---@param asked kiln.Asked
+---@return string
+function M.near(asked)
+  return (select(2, M.split({ asked.roots[1] }, asked.place)))
+end
+
 ---@param value any
 ---@param asked kiln.Asked
 ---@return string
@@ -210,7 +217,7 @@ function M.parts(asked)
   local parts = {}
   for name, value in pairs(values_of(asked, asked.roots)) do
     local is_text = asked.texts[name] or M.type_of(asked.backend, name) == "text"
-    local shown = not is_text and name ~= "env" and show(value)
+    local shown = not is_text and name ~= "env" and name ~= "files" and show(value)
     parts[name] = {
       digest = plain.hash(value),
       shown = shown and #shown <= SHOWN_MAX and not shown:find "\n" and shown or nil,

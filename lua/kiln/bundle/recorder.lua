@@ -108,10 +108,8 @@ local function for_loading(backend, request)
   local kept = {}
   for name, value in pairs(request) do
     local kind = identities.type_of(backend, name)
-    local is_linked = kind == "items" or name == "files"
-    if name ~= "env" and kind ~= "text" and (not is_linked or pcall(plain.hash, value)) then
-      kept[name] = value
-    end
+    local is_content = name == "env" or name == "files" or kind == "text"
+    if not is_content and (kind ~= "items" or pcall(plain.hash, value)) then kept[name] = value end
   end
   return kept
 end
@@ -170,7 +168,8 @@ local function add_request(asked, outcome)
     record.handed[i - 1] = { backend = inner.name, request = for_loading(inner, layers[i].request) }
   end
   record.backend, record.name, record.place = backend.name, asked.request.name, asked.place
-  record.parts, record.refusal = identities.parts(asked), outcome.refusal
+  record.parts, record.near = identities.parts(asked), identities.near(asked)
+  record.refusal = outcome.refusal
   record.amendments, record.links = amendments_to(asked, outcome.request), links_of(asked, artifact)
   record.sources = add_file(record.members, "sources", records.encode(edits.sources(asked, built)))
   add_record("requests", keys, slot, record)

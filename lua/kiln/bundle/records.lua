@@ -26,6 +26,7 @@ local M = {}
 ---@field name? string
 ---@field parts table<string, kiln.RequestPart>
 ---@field place string the path of its file, or else of its folder
+---@field near string the same, from the caller's folder
 ---@field needs kiln.Needs
 ---@field amendments table<string, any> what planning changed in the request
 ---@field handed { backend: string, request: table }[] whom it was handed over to, in turn
@@ -147,6 +148,7 @@ local SHAPES = {
     name = "string?",
     parts = each("string", { digest = "string", shown = "string?", lines = "string?" }),
     place = "string",
+    near = "string",
     needs = { arch = "string?", features = list "string", targets = each("string", "string") },
     amendments = "table",
     handed = list { backend = "string", request = "table" },

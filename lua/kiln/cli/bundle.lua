@@ -7,6 +7,9 @@ local report = require "kiln.cli.report"
 
 local M = {}
 
+local AMBIGUOUS = "%s gave two results, as a file or a variable changed between them. "
+  .. "A bundle sees only the request, so give each its own `name`."
+
 local ACTIONS = {} ---@type table<string, fun(arguments: table, archives: table): integer?>
 
 ---@param command table
@@ -25,7 +28,7 @@ function M.declare(command)
   merge:argument("others"):args "2+"
   command:command("import", "Copy a bundle into the cache."):argument "bundle"
   local misses = command:command("misses", "Show the requests that bundles have lacked here.")
-  misses:option("-o --output", "Write them to a file, for record --misses.")
+  misses:option("-o --output", "Add them to a file, for record --misses.")
   misses:flag("--clear", "Then forget them.")
   report.declare(misses)
 end
@@ -49,7 +52,7 @@ function ROWS.requests(record)
   local row =
     { kind = entry and "entry" or "refusal", backend = record.backend, name = record.name }
   row.key, row.needs = entry and core.hex(entry.key), record.needs
-  local name = row.name or (row.key or ""):sub(1, 12)
+  local name = row.name or (row.key or "kernel"):sub(1, 12)
   return row, ("%s %s, for %s"):format(row.backend, name, describe_needs(record.needs))
 end
 
@@ -93,20 +96,12 @@ local function print_totals(archive)
   io.stderr:write(format:format(archive.path, count "requests", count "memos", count "winners"))
 end
 
----@param word string
----@return string
-local function quoted(word)
-  return "'" .. word:gsub("'", [['\'']]) .. "'"
-end
-
 ---@param words string[]
 ---@param folder string
 local function run_recorded(words, folder)
-  local line = { ("export KILN_RECORD=%s; exec"):format(quoted(folder)) }
-  for i, word in ipairs(words) do
-    line[i + 1] = quoted(word)
-  end
-  local status = os.execute(table.concat(line, " ")) ---@type any
+  local line = require("kiln.failures").joined
+  local status =
+    os.execute(("export %s; exec %s"):format(line { "KILN_RECORD=" .. folder }, line(words))) ---@type any
   if status == 0 or status == true then return end
   errors.raise("system", "%s failed, so no bundle is written", words[1])
 end
@@ -149,12 +144,19 @@ local function record_in(arguments, archives, folder)
   if not next(recorded.has) then
     errors.raise("system", "nothing was used, so no bundle is written")
   end
+  local omissions = {}
+  for _, record in ipairs(recorded:drop_ambiguous()) do
+    table.insert(omissions, AMBIGUOUS:format(record.name or "a request to " .. record.backend))
+  end
+  for _, name in ipairs(recorded.by_kind.omissions or {}) do
+    table.insert(omissions, recorded:read(name))
+  end
   archives.write(arguments.bundle, { recorded })
   print_totals(archives.open(arguments.bundle))
-  for _, name in ipairs(recorded.by_kind.omissions or {}) do
-    io.stderr:write("kiln: it is not whole: ", recorded:read(name), "\n")
+  for _, text in ipairs(omissions) do
+    io.stderr:write("kiln: it is not whole: ", text, "\n")
   end
-  return recorded.by_kind.omissions and 1 or 0
+  return omissions[1] and 1 or 0
 end
 
 function ACTIONS.record(arguments, archives)
@@ -195,7 +197,12 @@ function ACTIONS.misses(arguments, archives)
   local misses = require "kiln.bundle.misses"
   local kept = misses.archives()
   print_contents(arguments, kept)
-  if arguments.output then archives.write(arguments.output, kept) end
+  if arguments.output then
+    archives.check_replaceable(arguments.output)
+    local has_earlier = (files.read(arguments.output, 1) or "") ~= ""
+    kept[#kept + 1] = has_earlier and archives.open(arguments.output) or nil
+    archives.write(arguments.output, kept)
+  end
   if arguments.clear then misses.clear() end
 end
 
