@@ -76,7 +76,7 @@ end
 ---@param artifact kiln.Artifact
 ---@return { target: string }
 local function metadata(artifact)
-  return { target = kiln.files.read(artifact:path "target") }
+  return { target = artifact:read "target" }
 end
 
 ---@param artifact kiln.Artifact

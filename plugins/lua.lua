@@ -61,8 +61,7 @@ local function load_module(artifact, request)
   for name, value in pairs(request.values or {}) do
     globals[name] = value
   end
-  local source, map =
-    kiln.files.read(artifact:path "module.lua"), kiln.files.read(artifact:path "lines")
+  local source, map = artifact:read "module.lua", artifact:read "lines"
   local ok, module =
     xpcall(compile(source, map, setmetatable(globals, { __index = _G })), kiln.traceback)
   if not ok then error(module, 0) end

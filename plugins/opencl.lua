@@ -53,7 +53,7 @@ end
 ---@return table
 local function metadata(artifact, request)
   local kernels = {}
-  for name, rest in kiln.files.read(artifact:path "parameters"):gmatch "([^\t\n]+)([^\n]*)" do
+  for name, rest in artifact:read("parameters"):gmatch "([^\t\n]+)([^\n]*)" do
     local kernel = { types = {}, locals = 0 }
     for type_name in rest:gmatch "[^\t]+" do
       if type_name == "local" then
@@ -113,11 +113,7 @@ local function load(artifact, request)
     check_signature(name, signature, kernels[name])
     specs[name] = { signature = signature, metadata = kernels[name] }
   end
-  return kiln.device.module(
-    "opencl",
-    { bytes = common.read_binary(artifact:path()), arch = request.arch },
-    specs
-  )
+  return kiln.device.module("opencl", { bytes = artifact:read(), arch = request.arch }, specs)
 end
 
 return {

@@ -1,5 +1,4 @@
 -- Triton: its own compiler in a warm Python, and launches with no Python at all.
-local common = require "kiln.plugins.lib.gpu.common"
 local jobs = require "kiln.plugins.lib.triton.jobs"
 local json = require "dkjson"
 local kiln = require "kiln"
@@ -73,7 +72,7 @@ end
 ---@param artifact kiln.Artifact
 ---@return kiln.TritonMetadata
 local function metadata(artifact)
-  return (json.decode(kiln.files.read(artifact:path "kernel.json")))
+  return (json.decode(artifact:read "kernel.json"))
 end
 
 ---@param artifact kiln.Artifact
@@ -84,7 +83,7 @@ local function load(artifact, request)
   if request.interpret then
     return require("kiln.plugins.lib.triton.interpreter").load(artifact, request, facts)
   end
-  local binary = common.read_binary(artifact:path())
+  local binary = artifact:read()
   return require("kiln.plugins.lib.triton.launcher").load(kind_of(facts.arch), binary, facts)
 end
 

@@ -178,6 +178,18 @@ function Artifact:path(name)
     or M.entry(self).folder .. "/" .. find_output(self, name)
 end
 
+--- An output's bytes; the first's, if none is named.
+---@param name? string
+---@return string
+function Artifact:read(name)
+  local sealed = self.origin.sealed
+  local bytes, reason = sealed and sealed:read((find_output(self, name))), nil
+  if not bytes then
+    bytes, reason = files.read(self:path(name))
+  end
+  return bytes or errors.raise("system", "cannot read %s", reason)
+end
+
 --- Builds it again if its files have been damaged or deleted since it was found.
 ---@param artifact kiln.Artifact
 local function ensure_intact(artifact)
@@ -224,7 +236,9 @@ function Artifact:load()
   end
   ensure_intact(self)
   local origin = self.origin
+  local asked_for = origin.sealed and plain.copy(origin.sealed.copies)
   local loaded = origin.backend.load(self, origin.request)
+  if asked_for then origin.sealed:release_libraries(asked_for) end
   library.keep_with(loaded, origin)
   events.emit("load", self)
   return loaded

@@ -17,10 +17,15 @@ local M = {}
 ---@field handle? kiln.Handle nil once closed
 ---@field calls_back? boolean whether any of its functions takes a function
 ---@field kept? any
+---@field reopen? fun(): string gives a path, if `path` is only the loader's name for it
 
 local states = setmetatable({}, { __mode = "k" }) ---@type table<table, kiln.LibraryState>
 local open_states = setmetatable({}, { __mode = "k" }) ---@type table<kiln.LibraryState, true>
 local loaded_at_most = 0
+
+--- For a path that may soon go: gives the name to load it by now, and a `reopen`.
+---@type table<string, fun(): string?, function?>
+M.aliases = setmetatable({}, { __mode = "v" })
 
 local Library = {}
 
@@ -117,8 +122,13 @@ function M.open(path, functions)
   functions = functions or {}
   M.check(functions)
   make_room()
-  local handle, stands_alone = open_handle(path)
-  local state, library = { path = path, functions = functions, handle = handle }, {}
+  local alias, reopen
+  if M.aliases[path] then
+    alias, reopen = M.aliases[path]()
+  end
+  local handle, stands_alone = open_handle(alias or path)
+  local state = { path = alias or path, reopen = reopen, functions = functions, handle = handle }
+  local library = {}
   if not stands_alone then
     handle:adopt_openmp()
     if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.

@@ -203,7 +203,7 @@ function M.backend(backend)
       return plan(backend, request)
     end,
     metadata = function(artifact)
-      return (json.decode(kiln.files.read(artifact:path "metadata.json"), 1, nil, nil))
+      return (json.decode(artifact:read "metadata.json", 1, nil, nil))
     end,
     probe = function()
       return probe(backend)

@@ -129,6 +129,10 @@ for kind, second in pairs { cuda = "sm_80", rocm = "gfx908" } do
     assert.equal("2", round_trip('require "support.stand_in" ' .. script))
     local moved = ("kiln.device.current = function() return { arch = '%s' } end "):format(second)
     assert.matches("this machine asks for " .. second, bundles.serve(box, moved .. script).stderr)
+    local named = script:gsub("functions =", ("arch = '%s', %%0"):format(second))
+    bundles.record(box, 'require "support.stand_in" pcall(function() ' .. named .. " end)"):output()
+    local refused = bundles.serve(box, 'require "support.stand_in" ' .. named).stderr
+    assert.matches("was built for " .. second .. ", and the device is", refused)
   end)
 end
 

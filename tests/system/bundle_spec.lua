@@ -202,6 +202,34 @@ describe("a bundle", function()
     assert.equal("1\t2\t3\t4", printed)
   end)
 
+  it("loads more libraries than there are descriptors, and each still has one state", function()
+    local script = [[
+      local limits, all = require "posix.sys.resource", {}
+      local function counter(i, name)
+        return kiln.submit("c", { source = ("int f(void) { static int n = %d; return n++; }"):format(i),
+          name = name, defaults = false, flags = { "-nostdlib" }, functions = { f = "int (void)" } })
+      end
+      for i = 1, 200 do all[i] = counter(i) end
+      kiln.wait(all)
+      local user = kiln.build("c", { source = "int f(void); int g(void) { return f(); }",
+        libs = { all[200] }, functions = { g = "int (void)" } })
+      local libraries = {}
+      limits.setrlimit(limits.RLIMIT_NOFILE, { rlim_cur = 170, rlim_max = 170 })
+      for i = 1, 200 do
+        libraries[i] = all[i]:wait():load()
+        assert(libraries[i].f() == i)
+      end
+      local late = all[199]:wait()
+      assert(late:read() == require("kiln.files").read(late:path()))
+      print(counter(1, "again"):wait():load().f(), counter(198, "again"):wait():load().f(),
+        late:load().f(), user:load().g())
+      local recipe = require("kiln.parcels.makers").recipe(libraries[190])
+      assert(require("kiln.files").read(recipe[2]) == all[190]:wait():read())
+      kiln.close(libraries[197])
+      print(all[197]:wait():load().f())]]
+    assert.equal("2\t199\t200\t201\n197", bundles.round_trip(box, script))
+  end)
+
   it("gives code only to a CPU that can run it, and the best of those merged", function()
     local cpu = "kiln.cpu.features = { %s } "
     local old, new =
@@ -379,9 +407,31 @@ describe("an archive from outside", function()
         .. string.char(math.random(0, 255))
         .. bytes:sub(at + (math.random(8) == 1 and math.random(0, 600) or 1))
     end
-    for _ = 1, 400 do
+    local members = assert(tar.list(assert(io.open "app.tar")))
+    -- A header's checksum is mended, or it would stop nearly all.
+    local function with_mutated_header()
+      local at = members[math.random(#members)].offset - 512
+      local head, sum =
+        whole:sub(at + 1, at + 148) .. (" "):rep(8) .. whole:sub(at + 157, at + 512), 0
+      local place = ({ math.random(100), math.random(125, 136), 157, math.random(346, 400) })[math.random(
+        4
+      )]
+      local byte = math.random(2) == 1 and ("0127xgLKS/."):byte(math.random(11))
+        or math.random(0, 255)
+      head = head:sub(1, place - 1) .. string.char(byte) .. head:sub(place + 1)
+      for i = 1, 512 do
+        sum = sum + head:byte(i)
+      end
+      return whole:sub(1, at)
+        .. head:sub(1, 148)
+        .. ("%06o\0 "):format(sum)
+        .. head:sub(157)
+        .. whole:sub(at + 513)
+    end
+    for i = 1, 800 do
+      local mutant = box:write("mutant.tar", i % 2 == 0 and mutated(whole) or with_mutated_header())
       local ok, result = pcall(function()
-        local archive = archives.open(box:write("mutant.tar", mutated(whole)))
+        local archive = archives.open(mutant)
         archive:verify()
         return archive
       end)

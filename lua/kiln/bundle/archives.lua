@@ -205,6 +205,15 @@ function M.open_folder(folder)
   end)
 end
 
+---@param kind string
+---@param label string
+---@param bytes string
+---@return string
+function M.name_of(kind, label, bytes)
+  label = label:sub(-LABEL_MAX):gsub("[^%w_.-]", "_"):gsub("^%W", "x"):gsub("%.new$", "_new")
+  return ("%s/%s/%s"):format(kind, core.hex(core.hash(bytes)), label)
+end
+
 --- Puts a member in a folder, and gives its name.
 ---@param folder string
 ---@param kind string "files", or a kind of record
@@ -213,8 +222,7 @@ end
 ---@return string
 function M.add(folder, kind, label, bytes)
   if #bytes > MEMBER_MAX then errors.raise("limit", "%s is over the limit of 1 GB", label) end
-  label = label:sub(-LABEL_MAX):gsub("[^%w_.-]", "_"):gsub("^%W", "x"):gsub("%.new$", "_new")
-  local name = ("%s/%s/%s"):format(kind, core.hex(core.hash(bytes)), label)
+  local name = M.name_of(kind, label, bytes)
   if not core.kind(folder .. "/" .. name) then files.write(folder .. "/" .. name, bytes) end
   return name
 end

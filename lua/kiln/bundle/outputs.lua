@@ -1,14 +1,18 @@
 -- The outputs of a bundled entry, as files in memory: serving needs no disk.
+local archives = require "kiln.bundle.archives"
+local bit = require "bit"
 local caches = require "kiln.cache"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
 local files = require "kiln.files"
+local library = require "kiln.library"
 
 ffi.cdef [[
 int kiln_bundle_memfd(const char *, unsigned) __asm__("memfd_create");
 int kiln_bundle_fcntl(int, int, ...) __asm__("fcntl");
 int kiln_bundle_close(int) __asm__("close");
+int kiln_bundle_dup(int, int, int) __asm__("dup3");
 int kiln_bundle_chmod(const char *, unsigned) __asm__("chmod");
 void *kiln_bundle_dlopen(const char *, int) __asm__("dlopen");
 int kiln_bundle_dlclose(void *) __asm__("dlclose");
@@ -17,36 +21,48 @@ int kiln_bundle_dlclose(void *) __asm__("dlclose");
 local M = {}
 
 local CLOSE_ON_EXEC, SEALABLE, ADD_SEALS, ALL_SEALS = 1, 2, 1033, 15
-local LAZY, IF_LOADED = 1, 4
+local LAZY, IF_LOADED, O_CLOEXEC = 1, 4, 0x80000
+local HELD_MAX = 128 -- Until then, a debugger finds each library by its path.
 local EXECUTABLE, DESCRIPTOR_KILOBYTES = tonumber("755", 8), 64
+
+---@class kiln.MemoryFile
+---@field descriptor ffi.cdata*
+---@field path string
+---@field pid integer
+---@field alias? function see kiln.library
+---@field is_aliased? boolean whether it has been loaded by another name
 
 ---@class kiln.SealedOutputs
 ---@field archive kiln.Archive
 ---@field entry kiln.SealedEntry
 ---@field links table<string, kiln.Artifact> by the path that each had when this was built
----@field copies table<string, { descriptor: ffi.cdata*, path: string, pid: integer }> by name
+---@field copies table<string, kiln.MemoryFile> by name
+---@field has_aliases? boolean whether its libraries do without descriptors, once one is loaded
 ---@field folder? string where they are on disk, if that has been needed
 local Outputs = {}
 Outputs.__index = Outputs
 
 --- An entry has one copy at a time, so that its libraries share their statics, as from a cache.
----@type table<kiln.SealedEntry, kiln.SealedOutputs>
+---@type table<string, kiln.SealedOutputs>
 local in_use = setmetatable({}, { __mode = "v" })
+local held = 0
+local shared ---@type ffi.cdata*? the descriptor that aliases lead to
 
 ---@param archive kiln.Archive
 ---@param entry kiln.SealedEntry
 ---@param links table<string, kiln.Artifact>
 ---@return kiln.SealedOutputs
 function M.of(archive, entry, links)
-  local self = in_use[entry]
+  local self = in_use[entry.key .. entry.digest]
     or setmetatable({ archive = archive, entry = entry, links = links, copies = {} }, Outputs)
-  in_use[entry] = self
+  in_use[entry.key .. entry.digest] = self
   return self
 end
 
 ---@param descriptor ffi.cdata*
 local function close(descriptor)
   ffi.C.kiln_bundle_close(descriptor[0])
+  held = held - 1
 end
 
 --- Closed when it is collected, so the collector is told that it is scarce.
@@ -55,11 +71,19 @@ local function new_descriptor()
   collectgarbage("step", DESCRIPTOR_KILOBYTES)
   for _ = 1, 3 do
     local number = ffi.C.kiln_bundle_memfd("kiln", CLOSE_ON_EXEC + SEALABLE)
-    if number >= 0 then return ffi.gc(ffi.new("int[1]", number), close) end
+    if number >= 0 then
+      held = held + 1
+      return ffi.gc(ffi.new("int[1]", number), close)
+    end
     collectgarbage()
   end
-  local format = "cannot make a file in memory: each bundled library in use takes a descriptor, %s"
-  return errors.raise("limit", format, "so raise `ulimit -n`, or kiln.close some")
+  local format = "cannot make a file in memory: each bundled path in use takes a descriptor, %s"
+  return errors.raise("limit", format, "so raise `ulimit -n`, or keep fewer artifacts")
+end
+
+---@return string
+local function descriptors_folder()
+  return (core.real_path "/proc/self" or "/proc/self") .. "/fd/"
 end
 
 --- The dynamic loader knows a library by its path, and one that cannot be unloaded outlives its
@@ -67,7 +91,7 @@ end
 ---@param descriptor ffi.cdata*
 ---@return string
 local function unused_path(descriptor)
-  local folder = (core.real_path "/proc/self" or "/proc/self") .. "/fd/"
+  local folder = descriptors_folder()
   while true do
     local namesake = ffi.C.kiln_bundle_dlopen(folder .. descriptor[0], LAZY + IF_LOADED)
     if namesake == nil then return folder .. descriptor[0] end
@@ -77,7 +101,7 @@ local function unused_path(descriptor)
 end
 
 ---@param bytes string
----@return table
+---@return kiln.MemoryFile
 local function copy_in_memory(bytes)
   local descriptor = new_descriptor()
   local path = unused_path(descriptor)
@@ -87,6 +111,50 @@ local function copy_in_memory(bytes)
   end
   ffi.C.kiln_bundle_fcntl(descriptor[0], ADD_SEALS, ffi.new("int", ALL_SEALS))
   return { descriptor = descriptor, path = path, pid = core.pid() }
+end
+
+--- A path that leads to a copy until the next call, and that spells out a digest. So the loader
+--- tells libraries apart by their names, though all were loaded through one descriptor.
+---@param copy kiln.MemoryFile
+---@param digest string
+---@return string?
+local function alias_of(copy, digest)
+  shared = shared or new_descriptor()
+  if ffi.C.kiln_bundle_dup(copy.descriptor[0], shared[0], O_CLOEXEC) < 0 then return nil end
+  local steps = {}
+  for i = 0, 63 do
+    steps[i + 1] = bit.band(digest:byte(1 + bit.rshift(i, 3)), 2 ^ (i % 8)) == 0 and "/" or "./"
+  end
+  return descriptors_folder() .. table.concat(steps) .. shared[0]
+end
+
+--- What another library is linked to keeps its path, so that both mean the same one.
+---@param name string
+---@return string?
+---@return function?
+function Outputs:alias(name)
+  local entry, copy = self.entry, self.copies[name]
+  if self.has_aliases == nil then
+    local marker = archives.name_of("files", "linked", core.hex(entry.digest))
+    self.has_aliases = held > HELD_MAX and not self.archive.has[marker]
+  end
+  local alias = self.has_aliases and alias_of(copy, core.hash(entry.key .. entry.digest .. name))
+  if not alias then return nil end
+  copy.is_aliased = true
+  return alias, function()
+    return self:path(name)
+  end
+end
+
+--- Closes the copies that were made only to be loaded by an alias.
+---@param asked_for table<string, kiln.MemoryFile> those that there were before
+function Outputs:release_libraries(asked_for)
+  for name, copy in pairs(self.copies) do
+    if copy.is_aliased and not asked_for[name] then
+      self.copies[name], library.aliases[copy.path] = nil, nil
+      close(ffi.gc(copy.descriptor, nil))
+    end
+  end
 end
 
 --- A library that was linked to another artifact names it by its path in the recorder's cache. That
@@ -132,19 +200,30 @@ function Outputs:on_disk(name)
   return self.folder .. "/" .. name
 end
 
+--- Nil if it is a folder.
+---@param name string
+---@return string?
+function Outputs:read(name)
+  for _, node in ipairs(self.entry.tree) do
+    if node.path == name and node.member then return self.archive:read(node.member) end
+  end
+  return nil
+end
+
 ---@param name string
 ---@return string
 function Outputs:path(name)
   local copy = self.copies[name]
   if copy and copy.pid ~= core.pid() then return "/proc/self/" .. copy.path:match "fd/.*" end
   if copy then return copy.path end
-  for _, node in ipairs(self.entry.tree) do
-    if node.path == name and node.member then
-      self.copies[name] = copy_in_memory(self:relinked(self.archive:read(node.member)))
-      return self.copies[name].path
-    end
+  local bytes = self:read(name)
+  if not bytes then return self:on_disk(name) end
+  copy = copy_in_memory(self:relinked(bytes))
+  function copy.alias()
+    return self:alias(name)
   end
-  return self:on_disk(name)
+  self.copies[name], library.aliases[copy.path] = copy, copy.alias
+  return copy.path
 end
 
 return M

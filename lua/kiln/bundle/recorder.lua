@@ -171,6 +171,9 @@ local function add_request(asked, outcome)
   record.parts, record.near = identities.parts(asked), identities.near(asked)
   record.refusal = outcome.refusal
   record.amendments, record.links = amendments_to(asked, outcome.request), links_of(asked, artifact)
+  for digest in pairs(record.links) do
+    add_file(record.members, "linked", digest)
+  end
   record.sources = add_file(record.members, "sources", records.encode(edits.sources(asked, built)))
   add_record("requests", keys, slot, record)
 end

@@ -99,9 +99,9 @@ end
 ---@param words string[]
 ---@param folder string
 local function run_recorded(words, folder)
-  local line = require("kiln.failures").joined
-  local status =
-    os.execute(("export %s; exec %s"):format(line { "KILN_RECORD=" .. folder }, line(words))) ---@type any
+  local joined = require("kiln.failures").joined
+  local line = ("export KILN_RECORD=%s; exec %s"):format(joined { folder }, joined(words))
+  local status = os.execute(line) ---@type any
   if status == 0 or status == true then return end
   errors.raise("system", "%s failed, so no bundle is written", words[1])
 end
@@ -146,7 +146,7 @@ local function record_in(arguments, archives, folder)
   end
   local omissions = {}
   for _, record in ipairs(recorded:drop_ambiguous()) do
-    table.insert(omissions, AMBIGUOUS:format(record.name or "a request to " .. record.backend))
+    table.insert(omissions, AMBIGUOUS:format(record.name or ("a request to " .. record.backend)))
   end
   for _, name in ipairs(recorded.by_kind.omissions or {}) do
     table.insert(omissions, recorded:read(name))

@@ -320,7 +320,7 @@ end
 function M.lowered_names(artifact)
   local symbols, outputs = {}, artifact:outputs()
   for symbol, name in
-    (outputs[2] == "names" and kiln.files.read(artifact:path "names") or ""):gmatch "(%S+) ([^\n]*)"
+    (outputs[2] == "names" and artifact:read "names" or ""):gmatch "(%S+) ([^\n]*)"
   do
     symbols[name] = symbol
   end
@@ -338,15 +338,6 @@ function M.find_symbol(name, binary)
   end)
   local pattern = path:find "::" and "_ZN" .. mangled .. "E" or "_ZL?" .. mangled
   return binary:match(pattern .. "[%w_]*") or path:match "[^:]*$"
-end
-
----@param path string
----@return string
-function M.read_binary(path)
-  local file = assert(io.open(path, "rb"))
-  local bytes = file:read "*a"
-  file:close()
-  return bytes
 end
 
 --- Whether PTX, or an AMD code object, has a kernel.
@@ -373,7 +364,7 @@ function M.load(backend, artifact, request, image)
       request.output
     )
   end
-  image.bytes = M.read_binary(artifact:path())
+  image.bytes = artifact:read()
   local specs, lowered, figures = {}, M.lowered_names(artifact), artifact:metadata().kernels or {}
   for name, signature in pairs(request.functions or {}) do
     specs[name] = { signature = signature, metadata = figures[name] }

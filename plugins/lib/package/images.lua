@@ -112,7 +112,7 @@ end
 ---@return kiln.PackagedImage
 function M.describe(kernel, artifact)
   local file, facts = artifact:file(), artifact:metadata()
-  local binary = common.read_binary(file.path)
+  local binary = artifact:read()
   local image = { kernel = kernel.name, file = file, size = #binary, details = "" }
   if kernel.backend ~= "triton" then
     image.arch, image.entries = facts.arch[1], declared_entries(kernel, artifact, binary)
@@ -120,8 +120,7 @@ function M.describe(kernel, artifact)
   end
   -- Triton builds the "a" form, which no later device runs.
   image.arch = facts.arch:find "^sm_" and common.fullest(facts.arch) or facts.arch
-  image.entries, image.details =
-    { triton_entry(facts) }, kiln.files.read(artifact:path "kernel.json")
+  image.entries, image.details = { triton_entry(facts) }, artifact:read "kernel.json"
   return image
 end
 
