@@ -203,6 +203,16 @@ int main(int count, char **words) {
     assert.matches("libdemo.so does not end with .* stripped", box:spawn({ main }):wait().stdout)
   end)
 
+  it("takes thousands of constants", function()
+    local request = constant("beside", "last")
+    for i = 1, 3000 do
+      request.constants["layer." .. i] = { file = "a b", place = "beside" }
+    end
+    box:write("a b", "weight")
+    build(request)
+    assert.equal("last", process.run { program(OPEN) })
+  end)
+
   it("runs on any CPU unless asked otherwise, and then says what an older one lacks", function()
     if kiln.cpu.arch ~= "x86_64" then return pending "needs x86-64" end
     local request = constant("linked", "fine")
@@ -313,6 +323,12 @@ describe("kiln package", function()
     assert.same({ "edited", "mine" }, { disk.read "out/demo.h", disk.read "out/notes" })
   end)
 
+  it("warns that an earlier shared library would be linked in place of a static one", function()
+    assert.equal("", run("FIRST").stderr)
+    box:write("demo.lua", "return { name = 'demo', output = 'static' }")
+    assert.matches("libdemo.so is there too", box:kiln("package", "demo.lua", "-o", "out").stderr)
+  end)
+
   it("leaves no header of earlier sources to shadow a later one", function()
     box:write(
       "demo.lua",
@@ -355,6 +371,11 @@ describe("kiln package", function()
     { "constants = { c = { file = 'nowhere' } }", "'c': cannot read .*nowhere" },
     { "constants = { c = { bytes = 'abcd', type = 'fp32', shape = 2 } }", "has 4 bytes, but" },
     { "output = 'static', constants = { c = { bytes = '', place = 'mapped' } }", "only a shared" },
+    { "constants = { c = { bytes = '', type = 'fp23' } }", "'c': there is no type 'fp23'" },
+    {
+      "kernels = { k = { " .. F .. ", functions = { f = 'pair ()' } } }",
+      "`declarations` must have",
+    },
     { "metadata = { n = {} }", "'n' must be a string" },
     { "=", "demo.lua:1: unexpected symbol" },
   } do

@@ -5,6 +5,7 @@ local caches = require "kiln.cache"
 local core = require "kiln.core"
 local engine = require "kiln.engine"
 local errors = require "kiln.errors"
+local events = require "kiln.events"
 local files = require "kiln.files"
 local options = require "kiln.options"
 local plain = require "kiln.plain"
@@ -140,6 +141,10 @@ function M.run(arguments)
   deliver(artifact, folder, arguments.force)
   local result = { outcome = artifact.outcome, key = artifact.key, files = artifact:outputs() }
   result.path = folder .. "/" .. result.files[1]
+  local rival = result.path:gsub("%.a$", ".so")
+  if rival ~= result.path and core.kind(rival) then
+    events.warn("%s is there too, and -l%s will link that one", rival, artifact.name)
+  end
   report.print(arguments, result, { ("%-8s  %s"):format(result.outcome, result.path) })
 end
 

@@ -58,7 +58,8 @@ local function describe(constant, given, what)
     kiln.fail("usage", "package: %s has a 'shape', so it needs a 'type'", what)
   end
   if not given.type then return end
-  local dtype = kiln.dtype(given.type)
+  local is_known, dtype = pcall(kiln.dtype, given.type)
+  if not is_known then kiln.fail("usage", "package: %s: %s", what, dtype) end
   local shape = given.shape or math.floor(constant.size / dtype.size)
   constant.type, constant.shape = dtype.name, fields.counts(shape, what .. ": 'shape'")
   local size = dtype.size
@@ -132,24 +133,35 @@ end
 ---@param target? string
 ---@return kiln.Step
 local function packer_step(action, blob, target)
-  local files = {}
-  for i, constant in ipairs(blob) do
-    files[i] = { constant.part, constant.offset, constant.size }
-  end
-  return { kiln.program, "run", PACKER, action, blob.seal, target or "-", files }
+  return { kiln.program, "run", PACKER, action, blob.seal, blob.seal .. ".list", target }
 end
 
---- The start of a plan: it has each constant as a part, each seal, and the file that goes beside.
+--- What packer.lua reads, since a model has more constants than a command has room for.
+---@param blob kiln.PackagedBlob
+---@return string
+local function listing(blob)
+  local rows = {}
+  for i, each in ipairs(blob) do
+    rows[i] = ("%d %d %s\0"):format(each.offset, each.size, each.file or each.part)
+  end
+  return table.concat(rows)
+end
+
+--- The start of a plan: it has each linked constant as a part, each seal, and the file beside.
 ---@param whole kiln.Package
 ---@return { files: table, steps: table, inputs: string[], outputs: string[] }
 function M.plan(whole)
   local files, inputs, outputs = {}, { PACKER }, {}
   local steps = { { "mkdir", "-p", whole.name .. "-parts" } }
   for _, constant in ipairs(whole.constants) do
-    local is_kept = whole.request.output == "source" and not constant.offset
     files[constant.part], inputs[#inputs + 1] = constant.bytes, constant.file
-    steps[#steps + 1] = constant.file
-      and { is_kept and "cp" or { "ln", "-s" }, constant.file, constant.part }
+    if constant.file and not constant.offset then
+      local program = whole.request.output == "source" and "cp" or { "ln", "-s" }
+      steps[#steps + 1] = { program, constant.file, constant.part }
+    end
+  end
+  for _, blob in pairs(whole.blobs) do
+    files[blob.seal .. ".list"] = listing(blob)
   end
   local beside, mapped = whole.blobs.beside, whole.blobs.mapped
   steps[#steps + 1] = mapped and packer_step("seal", mapped)

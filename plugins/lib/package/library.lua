@@ -69,7 +69,12 @@ function M.stage_objects(whole, code, files)
     names[i + 1] = ("kernel-%d.o"):format(i)
     files[names[i + 1]] = isolated(kernel, futures[i])
   end
-  files["tables.o"] = tables:wait():file()
+  local artifact, failure = tables:try()
+  if failure and failure.kind == "compile" then
+    local advice = "`declarations` must have the types that signatures use"
+    kiln.fail("usage", "package: its header does not compile as C; %s:\n%s", advice, failure.log)
+  end
+  files["tables.o"] = (artifact or error(failure)):file()
   return names
 end
 

@@ -1,23 +1,23 @@
 -- A step of a package's plan, which streams constants of any size. docs/formats.md has the layout.
---   packer.lua seal SEAL - [FILE OFFSET SIZE]...          writes their digest to SEAL
---   packer.lua append SEAL TARGET [FILE OFFSET SIZE]...   adds them to TARGET, and then the trailer
+--   packer.lua seal SEAL LIST            writes their digest to SEAL
+--   packer.lua append SEAL LIST TARGET   adds them to TARGET, and then the trailer
+-- LIST has "OFFSET SIZE FILE" and a NUL for each.
 local kiln = require "kiln"
 
 local CHUNK = 2 ^ 16 -- LuaJIT would map each larger string afresh.
 local PAGE_MAX = 2 ^ 16
 local MAGIC = "kiln constants 1"
 
-local action, seal_path, target = arg[1], arg[2], arg[3]
+local action, seal_path, list_path, target = unpack(arg)
 
 --- Gives `take` the blob, a piece at a time.
 ---@param take fun(bytes: string)
 local function stream(take)
   local at = 0
-  for i = 4, #arg, 3 do
-    local file = assert(io.open(arg[i], "rb"))
-    local offset, size = arg[i + 1] + 0, arg[i + 2] + 0
+  for offset, size, path in kiln.files.read(list_path):gmatch "(%d+) (%d+) (%Z+)" do
+    local file = assert(io.open(path, "rb"))
     take(("\0"):rep(offset - at))
-    at = offset
+    at = offset + 0
     for chunk in file:lines(CHUNK) do
       take(chunk)
       at = at + #chunk
