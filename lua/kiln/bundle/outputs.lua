@@ -45,7 +45,7 @@ Outputs.__index = Outputs
 --- An entry has one copy at a time, so that its libraries share their statics, as from a cache.
 ---@type table<string, kiln.SealedOutputs>
 local in_use = setmetatable({}, { __mode = "v" })
-local held = 0
+local held, held_before = 0, 0
 local shared ---@type ffi.cdata*? the descriptor that aliases lead to
 
 ---@param archive kiln.Archive
@@ -65,10 +65,11 @@ local function close(descriptor)
   held = held - 1
 end
 
---- Closed when it is collected, so the collector is told that it is scarce.
+--- Closed when it is collected, so while they mount up the collector is told that they are scarce.
 ---@return ffi.cdata*
 local function new_descriptor()
-  collectgarbage("step", DESCRIPTOR_KILOBYTES)
+  if held > held_before then collectgarbage("step", DESCRIPTOR_KILOBYTES) end
+  held_before = held
   for _ = 1, 3 do
     local number = ffi.C.kiln_bundle_memfd("kiln", CLOSE_ON_EXEC + SEALABLE)
     if number >= 0 then
