@@ -233,6 +233,30 @@ def test_a_fork_in_mid_build_finishes_on_both_sides() -> None:
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 11
 
 
+def test_futures_finish_in_the_child_of_a_busy_parent() -> None:
+    done = threading.Event()
+
+    def settles() -> bool:
+        return bool(concurrent.futures.wait([kiln.submit("c", **ADD)], 60).done)
+
+    def keep_busy() -> None:
+        while not done.is_set():
+            settles()
+
+    def fork() -> int:
+        if not (child := os.fork()):
+            os._exit(not settles())
+        return os.waitpid(child, 0)[1]
+
+    assert settles()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        for _ in range(3):
+            pool.submit(keep_busy)
+        has_failed = any(fork() for _ in range(50))
+        done.set()
+    assert not has_failed
+
+
 def test_exit_is_clean_with_work_under_way() -> None:
     script = f"""
 import atexit, os, sys, threading

@@ -81,6 +81,7 @@ class Reaper:
             future.set_running_or_notify_cancel()
 
     def _wake(self) -> None:
+        """Needs the lock, or the thread could end before it is noted as running."""
         if self._pending and not self._is_running:
             threading.Thread(target=self._serve, name="kiln futures", daemon=True).start()
             self._is_running = True
@@ -111,7 +112,8 @@ class Reaper:
         self._lock, self._is_running = threading.Lock(), False
         for future in self._pending.values():
             future._condition = threading.Condition()
-        self._wake()
+        with self._lock:
+            self._wake()
 
 
 _reapers: weakref.WeakSet[Reaper] = weakref.WeakSet()
