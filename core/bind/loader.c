@@ -63,8 +63,8 @@ static int pin(lua_State *L) {
 }
 
 static int adopt_openmp(lua_State *L) {
-  kiln__adopt_openmp(check_open(L));
-  return 0;
+  lua_pushboolean(L, kiln__adopt_openmp(check_open(L)));
+  return 1;
 }
 
 static int free_verified(lua_State *L) {

@@ -1,6 +1,7 @@
 /* What Lua says to the host:
  *
  *   "finished", a job's address, and if it failed the texts of that
+ *   "forks"                                                     See kiln__expect_forks.
  *   "callback", its address, its context, a list of values      The answer is 1 and a value, or 0
  *                                                               and a message. */
 #include "embed/engine.h"
@@ -61,7 +62,12 @@ static kiln__bytes call_back(kiln_engine *engine, kiln__reader in) {
 
 kiln__bytes kiln__answer_lua(void *engine, kiln__bytes message) {
   kiln__reader in = kiln__read(message);
-  if (kiln__equal(kiln__take_text(&in), "callback")) return call_back(engine, in);
+  const char *verb = kiln__take_text(&in);
+  if (kiln__equal(verb, "callback")) return call_back(engine, in);
+  if (kiln__equal(verb, "forks")) {
+    kiln__expect_forks();
+    return kiln__text("");
+  }
   kiln_job *job = kiln__take_address(&in);
   kiln__bytes failure = kiln__rest(in);
   kiln__finish_job(job, failure.size ? &failure : NULL);

@@ -18,6 +18,8 @@ enum { SLEEP_MAX_SECONDS = 3600 };
 
 static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, kiln_engine) engines;
+static _Atomic pthread_t forker;
+static int fork_depth; /* how many of its handlers have yet to be undone */
 
 static int new_eventfd(void) {
   return kiln__lift(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
@@ -88,7 +90,9 @@ static void init_condition(pthread_cond_t *condition) {
 /* A callback that forks has its engine's turn already. */
 static void before_fork(void) {
   kiln_engine *each;
-  pthread_mutex_lock(&registry);
+  if (!pthread_equal(forker, pthread_self())) pthread_mutex_lock(&registry);
+  if (fork_depth++) return;
+  forker = pthread_self();
   LIST_FOREACH(each, &engines, link) {
     if (!kiln__has_turn(each)) kiln__lock_turn(each);
   }
@@ -97,6 +101,8 @@ static void before_fork(void) {
 
 static void after_fork(void) {
   kiln_engine *each;
+  if (--fork_depth) return;
+  forker = 0;
   LIST_FOREACH(each, &engines, link) {
     pthread_mutex_unlock(&each->guard);
     if (!kiln__has_turn(each)) pthread_mutex_unlock(&each->turn);
@@ -128,7 +134,7 @@ static void in_child(void) {
   after_fork();
 }
 
-__attribute__((constructor)) static void expect_forks(void) {
+__attribute__((constructor)) void kiln__expect_forks(void) {
   pthread_atfork(before_fork, after_fork, in_child);
 }
 

@@ -80,6 +80,10 @@ void kiln__rouse(kiln_engine *engine);
 void kiln__update_herald(kiln_engine *engine);
 bool kiln__have_thread(kiln_engine *engine);
 
+/* A fork runs the newest handler first, and must get the turns before any lock that a turn needs.
+ * So this is called again once a kernel has brought in such a lock. It needs no guard. */
+void kiln__expect_forks(void);
+
 /* turns.c */
 bool kiln__has_turn(const kiln_engine *engine);
 void kiln__lock_turn(kiln_engine *engine);

@@ -67,7 +67,7 @@
 ---@field reaches fun(self: kiln.Handle, name: string): boolean
 ---@field mentions fun(self: kiln.Handle, name: string): boolean
 ---@field pin fun(self: kiln.Handle, name: string)
----@field adopt_openmp fun(self: kiln.Handle)
+---@field adopt_openmp fun(self: kiln.Handle): boolean
 ---@field close fun(self: kiln.Handle)
 
 ---@class kiln.Core

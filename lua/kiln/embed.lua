@@ -153,6 +153,9 @@ end
 function M.attach(host)
   upcall, jobs.upcall = host, host
   variables.install()
+  function library.on_fork_locks()
+    host(core.encode { "forks" })
+  end
   kiln.on("warning", function() end) -- With no listener, it would be printed.
   rawset(os, "exit", function()
     error("a script may not end its host", 2)

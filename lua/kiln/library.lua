@@ -10,6 +10,8 @@ local signatures = require "kiln.signatures"
 
 local M = {}
 
+M.on_fork_locks = nil ---@type fun()? called when a kernel has brought in locks that a fork takes
+
 --- Shared by a library and its functions, any of which keeps it loaded.
 ---@class kiln.LibraryState
 ---@field path string
@@ -130,7 +132,7 @@ function M.open(path, functions)
   local state = { path = alias or path, reopen = reopen, functions = functions, handle = handle }
   local library = {}
   if not stands_alone then
-    handle:adopt_openmp()
+    if handle:adopt_openmp() and M.on_fork_locks then M.on_fork_locks() end
     if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.
   end
   for name, text in pairs(functions) do

@@ -85,6 +85,33 @@ SCENARIO(forks_while_another_thread_is_in_the_engine) {
   kiln_close(engine);
 }
 
+static void *call_spread(void *kernel) {
+  CHECK(kiln_result(kiln_call(kernel, "spread", NULL, 0), &error));
+  return NULL;
+}
+
+/* That runtime takes a lock before a fork, which each parallel region needs. */
+SCENARIO(forks_while_a_call_uses_the_openmp_of_llvm) {
+  static const char SOURCE[] = "#include <fcntl.h>\n#include <unistd.h>\n"
+                               "#define SPREAD _Pragma(\"omp parallel num_threads(2)\") getpid()\n"
+                               "void spread(void) {"
+                               "  SPREAD; close(creat(\"inside\", 0600)); usleep(200000); SPREAD; }";
+  kiln_engine *engine = open_engine();
+  kiln_request *request = kiln_request_new("c");
+  kiln_request_set(request, "source", SOURCE);
+  kiln_request_set(request, "compiler", "clang");
+  kiln_request_set(request, "openmp", "true");
+  kiln_request_add(request, "functions", "spread=void (void)");
+  pthread_t thread;
+  pthread_create(&thread, NULL, call_spread, kiln_load(engine, request));
+  await_file("inside");
+  pid_t child = fork();
+  if (!child) _exit(kiln_result(kiln_run(engine, "return 0", NULL, 0), NULL) ? 0 : 1);
+  await_success(child);
+  pthread_join(thread, NULL);
+  kiln_close(engine);
+}
+
 SCENARIO(has_closed_its_standard_descriptors) {
   for (int fd = 0; fd < 3; fd++) close(fd);
   kiln_engine *engine = open_engine();
