@@ -4,5 +4,6 @@
 #include "loader/library.h"
 
 /* If the library uses one: keeps it loaded, and keeps it from hanging in a forked child. True, once
- * for each runtime, if that takes locks of its own before a fork; its handlers are then in place. */
+ * for each runtime, if that takes locks of its own before a fork; its handlers are then in place.
+ */
 bool kiln__adopt_openmp(const kiln__library *library);

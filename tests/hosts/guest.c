@@ -92,10 +92,11 @@ static void *call_spread(void *kernel) {
 
 /* That runtime takes a lock before a fork, which each parallel region needs. */
 SCENARIO(forks_while_a_call_uses_the_openmp_of_llvm) {
-  static const char SOURCE[] = "#include <fcntl.h>\n#include <unistd.h>\n"
-                               "#define SPREAD _Pragma(\"omp parallel num_threads(2)\") getpid()\n"
-                               "void spread(void) {"
-                               "  SPREAD; close(creat(\"inside\", 0600)); usleep(200000); SPREAD; }";
+  static const char SOURCE[] =
+      "#include <fcntl.h>\n#include <unistd.h>\n"
+      "#define SPREAD _Pragma(\"omp parallel num_threads(2)\") getpid()\n"
+      "void spread(void) {"
+      "  SPREAD; close(creat(\"inside\", 0600)); usleep(200000); SPREAD; }";
   kiln_engine *engine = open_engine();
   kiln_request *request = kiln_request_new("c");
   kiln_request_set(request, "source", SOURCE);

@@ -4,6 +4,7 @@
 import asyncio
 import concurrent.futures
 import copy
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -231,6 +232,22 @@ def test_a_fork_in_mid_build_finishes_on_both_sides() -> None:
     Path("gate").touch()
     assert future.result(60).outputs == ["out"]
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 11
+
+
+def test_another_threads_call_is_finished_only_by_the_parent() -> None:
+    script = """local counts, request = ...
+    require("kiln").build("command", request)
+    counts:pointer()[0] = counts:pointer()[0] + 1"""
+    shared = np.frombuffer(mmap.mmap(-1, 4), np.int32)
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        call = pool.submit(kiln.run, script, shared, gated())
+        assert eventually(Path("gate.pid").exists)
+        if not (child := os.fork()):
+            Path("gate").touch()
+            os._exit(not (kiln.build("command", **gated()) and kiln.stats()))
+        assert os.waitpid(child, 0)[1] == 0
+        call.result(60)
+    assert shared[0] == 1
 
 
 def test_futures_finish_in_the_child_of_a_busy_parent() -> None:

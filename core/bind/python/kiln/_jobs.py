@@ -1,6 +1,8 @@
 """Engines and jobs as C has them. Each ends when it is collected, so none is used after its end."""
 
 import itertools
+import os
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -74,20 +76,40 @@ class Job(_values.Ready):
             _c.wait(self.address, min(left, _SLICE_SECONDS), None)
         return True
 
-    def cancel(self) -> None:
+    def cancel(self) -> bool:
+        """Whether it had started."""
+        if not any(self._started):
+            return False
+        self._adopt()
         self.engine.run("(...):cancel()", self)
+        return True
 
     def finish(self, function: Callable[..., int], *arguments: object) -> Self:
         """Starts it and waits. If interrupted, it stops using its arguments before this raises."""
         try:
+            _awaited[self] = threading.get_ident()
             self.start(function, *arguments).wait()
         except BaseException:
-            if any(self._started):
-                self._adopt()
-                self.cancel()
+            if self.cancel():
                 _c.wait(self.address, _c.FOREVER, None)
             raise
+        finally:
+            _awaited.pop(self, None)
         return self
 
     def result(self) -> object:
         return _values.read(_c.checked(_c.result, self.address))
+
+
+_awaited: dict[Job, int] = {}  # and by which thread
+
+
+def _cancel_orphans() -> None:
+    """In a child. Else both sides would finish another thread's call, on memory they may share."""
+    for job, thread in list(_awaited.items()):
+        if thread != threading.get_ident():
+            del _awaited[job]
+            job.cancel()
+
+
+os.register_at_fork(after_in_child=_cancel_orphans)
