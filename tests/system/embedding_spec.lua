@@ -39,7 +39,9 @@ for label, build in pairs {
           local argv = { unpack(command) }
           argv[#argv + 1] = name
           -- LeakSanitizer does not look in Lua's memory, which only closing an engine lets go of.
-          passes(argv, { LSAN_OPTIONS = name:find "^exits" and "detect_leaks=0" or nil })
+          -- It crashes on the thread-local data of an OpenMP that was loaded late.
+          local is_blind = name:find "^exits" or name:find "openmp"
+          passes(argv, { LSAN_OPTIONS = is_blind and "detect_leaks=0" or nil })
           local pid = tonumber(disk.read(box:path "pid") or "")
           process.eventually(function()
             return not (pid and process.is_alive(pid))
