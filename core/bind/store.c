@@ -55,8 +55,9 @@ static int is_private(lua_State *L) {
 static int take_hold(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__digest key = kiln__check_digest(L, 2);
+  bool can_wait = lua_toboolean(L, 3);
   hold *taken = kiln__new_object(L, HOLD, sizeof *taken);
-  *taken = (hold){store, kiln__hold(store, key)};
+  *taken = (hold){store, can_wait ? kiln__hold_soon(store, key) : kiln__hold(store, key)};
   return 1;
 }
 

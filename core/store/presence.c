@@ -51,12 +51,18 @@ static bool write_keys(const kiln__presence *self, size_t place, size_t size) {
          pwrite(self->fd, self->keys.at + place, size, (off_t)(MARK_SIZE + place)) == (ssize_t)size;
 }
 
+static void catch_up(kiln__presence *self) {
+  if (write_keys(self, self->written, self->keys.size - self->written))
+    self->written = self->keys.size;
+}
+
 bool kiln__presence_enter(kiln__store *store) {
   kiln__presence *self = &store->presence;
   if (self->owner) close(self->fd);
   self->fd = create_locked(store);
   self->owner = self->fd < 0 ? 0 : getpid();
-  self->behind = self->owner && !write_keys(self, 0, self->keys.size);
+  self->written = 0;
+  if (self->owner) catch_up(self);
   return self->owner != 0;
 }
 
@@ -70,7 +76,7 @@ static bool is_present(kiln__store *store) {
 bool kiln__presence_check(kiln__store *store) {
   kiln__presence *self = &store->presence;
   if (!is_present(store) || !is_linked(self->fd)) return false;
-  if (self->behind) self->behind = !write_keys(self, 0, self->keys.size);
+  catch_up(self);
   return true;
 }
 
@@ -83,6 +89,7 @@ void kiln__presence_leave(kiln__store *store) {
   kiln__buffer_free(&self->keys);
   kiln__buffer_free(&self->vacant);
   self->owner = 0;
+  self->written = 0;
   store->writable = false;
 }
 
@@ -95,8 +102,11 @@ bool kiln__scratch(kiln__store *store, kiln__path folder) {
 }
 
 static void set_key(kiln__store *store, size_t place, kiln__digest key) {
-  memcpy(store->presence.keys.at + place, &key, sizeof key);
-  if (is_present(store)) store->presence.behind |= !write_keys(&store->presence, place, sizeof key);
+  kiln__presence *self = &store->presence;
+  memcpy(self->keys.at + place, &key, sizeof key);
+  if (!is_present(store)) return;
+  if (place < self->written && !write_keys(self, place, sizeof key)) self->written = place;
+  catch_up(self);
 }
 
 size_t kiln__hold(kiln__store *store, kiln__digest key) {
@@ -111,6 +121,14 @@ size_t kiln__hold(kiln__store *store, kiln__digest key) {
   if (place >= self->keys.size) return SIZE_MAX;
   set_key(store, place, key);
   return place;
+}
+
+size_t kiln__hold_soon(kiln__store *store, kiln__digest key) {
+  kiln__presence *self = &store->presence;
+  size_t place = self->keys.size;
+  if (self->vacant.size) return kiln__hold(store, key);
+  kiln__append(&self->keys, &key, sizeof key);
+  return place < self->keys.size ? place : SIZE_MAX;
 }
 
 void kiln__unhold(kiln__store *store, size_t hold) {

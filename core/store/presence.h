@@ -12,7 +12,7 @@ struct kiln__store;
 typedef struct {
   pid_t owner; /* 0 when there is no file */
   int fd;
-  bool behind; /* a write to it failed, as on a full disk */
+  size_t written; /* the file has `keys` up to here; the rest were put off, or met a full disk */
   kiln__hex name;
   kiln__buffer keys;   /* what the file holds after the mark; zeros where a hold has ended */
   kiln__buffer vacant; /* the places of those zeros, as size_t */
@@ -31,6 +31,8 @@ bool kiln__scratch(struct kiln__store *store, kiln__path folder);
 
 /* Spares a key's entries from eviction. Hold a key before looking it up. */
 size_t kiln__hold(struct kiln__store *store, kiln__digest key);
+/* The same, from the next transaction or check on, so that a batch's holds take one write. */
+size_t kiln__hold_soon(struct kiln__store *store, kiln__digest key);
 void kiln__unhold(struct kiln__store *store, size_t hold);
 /* Adds the keys that live processes hold to a map. */
 bool kiln__held_keys(const struct kiln__store *store, kiln__map *keys);

@@ -19,6 +19,7 @@ local M = {}
 
 local slots = {} ---@type table<string, kiln.Slot>
 local groups = {} ---@type table<string, table>
+local has_patched = false
 local user_file ---@type { path: string?, values: table<string, any> }?
 
 --- kiln.backends supplies `load_group`, which loads the backend that would declare a group.
@@ -87,6 +88,7 @@ end
 local function read_all(values, source)
   local flat = by_full_name(values)
   if not flat.plugin_path then return read_flat(flat, source) end
+  has_patched = true
   return scopes.with(
     "patch",
     read_flat({ plugin_path = flat.plugin_path }, source),
@@ -123,7 +125,7 @@ end
 ---@return any value
 ---@return string source
 local function resolve(name)
-  local slot, patch = slots[name] or slot_of(name), scopes.current().patch
+  local slot, patch = slots[name] or slot_of(name), has_patched and scopes.current().patch
   if patch and patch[name] ~= nil then return patch[name], "patch" end
   if slot.from_code ~= nil then return slot.from_code, "code" end
   local text = os.getenv(slot.variable)
@@ -225,7 +227,7 @@ function M.overlay(changes, body, ...)
   for name, value in pairs(changes) do
     patch[name] = value
   end
-  layers[patch] = { changes = changes, under = under }
+  layers[patch], has_patched = { changes = changes, under = under }, true
   return scopes.with("patch", patch, body, ...)
 end
 

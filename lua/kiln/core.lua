@@ -22,7 +22,8 @@
 ---@field release fun(self: kiln.Hold)
 
 ---@class kiln.Store
----@field hold fun(self: kiln.Store, key: string): kiln.Hold
+---@field hold fun(self: kiln.Store, key: string, can_wait?: boolean): kiln.Hold
+---One that can wait takes effect with the next use of the index.
 ---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
 ---@field records_of fun(self: kiln.Store, keys: string): string Encoded, as the keys are.
 ---@field keys fun(self: kiln.Store): string

@@ -175,7 +175,8 @@ end
 ---@param cache kiln.Cache
 ---@return kiln.Artifact?
 function look_up(job, cache)
-  local hold, vigil = cache.store:hold(job.key), job.keep and vigils.of(cache, job.key) or nil
+  local vigil = job.keep and vigils.of(cache, job.key) or nil
+  local hold = cache.store:hold(job.key, job.keep and not vigil)
   local records = not job.keep and "" or not vigil and cache.lookups:now(job.key) or nil
   local attempt = { job = job, cache = cache, hold = hold, records = records, vigil = vigil }
   if attempt.records == "" then return miss(attempt) end

@@ -104,14 +104,17 @@ end
 
 --- Raises an error unless `functions` maps names to C signatures.
 ---@param functions table<string, string>
+---@return boolean calls_back whether any takes a function
 function M.check(functions)
+  local calls_back = false
   if type(functions) ~= "table" then errors.raise("usage", "functions must be a table") end
   for name, text in pairs(functions) do
     if type(name) ~= "string" then
       errors.raise("usage", 'functions maps names to signatures: { add = "int (int, int)" }')
     end
-    signatures.parse(name, text)
+    calls_back = signatures.parse(name, text).takes_function or calls_back
   end
+  return calls_back
 end
 
 --- Loads a shared library. It is unloaded by `close`, or when neither it nor any of its functions
@@ -122,21 +125,24 @@ end
 function M.open(path, functions)
   if type(path) ~= "string" then errors.raise("usage", "kiln.library needs a path") end
   functions = functions or {}
-  M.check(functions)
+  local calls_back = M.check(functions)
   make_room()
   local alias, reopen
   if M.aliases[path] then
     alias, reopen = M.aliases[path]()
   end
   local handle, stands_alone = open_handle(alias or path)
-  local state = { path = alias or path, reopen = reopen, functions = functions, handle = handle }
   local library = {}
+  local state = {
+    path = alias or path,
+    reopen = reopen,
+    functions = functions,
+    handle = handle,
+    calls_back = calls_back,
+  }
   if not stands_alone then
     if handle:adopt_openmp() and M.on_fork_locks then M.on_fork_locks() end
     if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.
-  end
-  for name, text in pairs(functions) do
-    state.calls_back = state.calls_back or signatures.parse(name, text).takes_function
   end
   local may_throw = not stands_alone and has_unwinder(handle)
   for name, text in pairs(functions) do

@@ -5,7 +5,7 @@ local kiln = require "kiln"
 
 local M = {}
 
-M.folder = kiln.program:gsub("bin/kiln$", "share/lua/5.1/kiln/plugins/lib/python/")
+M.folder = require "kiln.plugins.lib.folder" .. "python/"
 
 --- For a backend's `env`: what Python, and the tools that choose one, honour.
 M.env = {

@@ -5,7 +5,7 @@ local sources = require "kiln.plugins.lib.sources"
 
 local M = {}
 
-M.folder = kiln.program:gsub("bin/kiln$", "share/lua/5.1/kiln/plugins/lib/gpu/")
+M.folder = require "kiln.plugins.lib.folder" .. "gpu/"
 
 -- A quoted include is first sought beside the staged source, so no user's file may have its name.
 M.STAGED = "kiln-staged-source"

@@ -32,7 +32,7 @@ local PLACES = { linked = true, writable = true, beside = true, mapped = true }
 local ALIGNMENT = 64
 -- The assembler and the linker hold what is linked in memory, and code reaches only 2 GiB.
 local LINKED_BY_DEFAULT, LINKED_MAX = 64 * 2 ^ 20, 2e9
-local PACKER = kiln.program:gsub("bin/kiln$", "share/lua/5.1/kiln/plugins/lib/package/packer.lua")
+local PACKER = require "kiln.plugins.lib.folder" .. "package/packer.lua"
 
 ---@param path string
 ---@param what string

@@ -11,7 +11,7 @@ local M = {}
 ---@field files table<string, string|kiln.File> the images, which the assembly includes
 ---@field parts string[] all that it includes
 
-local FOLDER = kiln.program:gsub("bin/kiln$", "share/lua/5.1/kiln/plugins/lib/package/")
+local FOLDER = require "kiln.plugins.lib.folder" .. "package/"
 local OWN_FUNCTIONS = { "open", "close", "constant", "metadata", "image", "contents" }
 local BLOB_NAMES = { beside = "BESIDE", mapped = "MAPPED" }
 local SEAL_SIZE = 32
