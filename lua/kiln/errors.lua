@@ -92,6 +92,24 @@ local function distance(a, b)
   return rows[#a][#b]
 end
 
+--- A quick bound on that: each letter that the other word cannot match takes an edit.
+---@param a string
+---@param b string
+---@return integer
+local function distance_at_least(a, b)
+  local spare, matched = {}, 0
+  for i = 1, #a do
+    spare[a:byte(i)] = (spare[a:byte(i)] or 0) + 1
+  end
+  for i = 1, #b do
+    local letter = b:byte(i)
+    if (spare[letter] or 0) > 0 then
+      spare[letter], matched = spare[letter] - 1, matched + 1
+    end
+  end
+  return math.max(#a, #b) - matched
+end
+
 ---@param names table a list of names, or a table keyed by them
 ---@return string[]
 local function sorted(names)
@@ -112,8 +130,11 @@ function M.nearest(wrong, names, edits_max)
   local word = tostring(wrong):lower():sub(1, 100)
   local best, least = nil, edits_max and edits_max + 1 or math.max(2, #word / 2)
   for _, name in ipairs(sorted(names)) do
-    local edits = #word > 2 and name:find(word, 1, true) and 1.5 or distance(word, name:lower())
-    if edits < least then
+    local other = name:lower()
+    local may_be_near = math.abs(#word - #other) < least and distance_at_least(word, other) < least
+    local edits = #word > 2 and name:find(word, 1, true) and 1.5
+      or may_be_near and distance(word, other)
+    if edits and edits < least then
       best, least = name, edits
     end
   end
