@@ -17,6 +17,7 @@ void kiln__bind_codec(lua_State *L);
 void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);
+void kiln__bind_modules(lua_State *L);
 
 extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__CRATE_METHODS[];
 /* The store whose method was called. */

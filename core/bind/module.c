@@ -9,5 +9,6 @@ int luaopen_kiln_core(lua_State *L) {
   kiln__bind_store(L);
   kiln__bind_client(L);
   kiln__bind_loader(L);
+  kiln__bind_modules(L);
   return 1;
 }

@@ -8,6 +8,7 @@
 static const char START[] =
     "local program, arguments = ...\n"
     "package.path = program:match '^(.*)/[^/]*/' .. '/share/lua/5.1/?.lua;' .. package.path\n"
+    "require 'kiln.loader'\n"
     "return require('kiln.cli').main(arguments)\n";
 
 typedef struct {

@@ -1,6 +1,4 @@
 -- The kiln command. Each subcommand is a module in kiln/cli/.
-require "kiln.loader"
-
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 

@@ -4,6 +4,7 @@ local TYPES = require "kiln.config.types"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
+local files = require "kiln.files"
 local plain = require "kiln.plain"
 local scopes = require "kiln.scopes"
 
@@ -98,12 +99,20 @@ local function read_all(values, source)
   )
 end
 
+--- The user's own file, if there is one. The current folder is never searched.
+---@return string?
+local function user_path()
+  local named = os.getenv "KILN_CONFIG" or ""
+  if named ~= "" then return files.absolute(named) end
+  local folder = files.user_folder("XDG_CONFIG_HOME", ".config")
+  return folder and files.kind(folder .. "/config.lua") and folder .. "/config.lua" or nil
+end
+
 --- A backend's settings are checked when it is loaded, so that reading the file loads none.
 ---@return { path: string?, values: table<string, any> }
 local function read_user_file()
-  local file = require "kiln.config.file"
-  local path = file.user_path()
-  local values = path and by_full_name(file.read(path)) or {}
+  local path = user_path()
+  local values = path and by_full_name(require("kiln.config.file").read(path)) or {}
   for name, value in pairs(values) do
     if path and not tostring(name):find "%." then read_flat({ [name] = value }, path) end
   end

@@ -102,6 +102,7 @@
 ---@field remove fun(path: string): boolean?, string
 ---@field open_store fun(folder: string, helper: string, nested: boolean): kiln.Store?, string, any
 ---The store, its root and whether it is writable; or nil, the reason and errno.
+---@field open_pack fun(path: string): { load: fun(self: any, module: string): function? }
 ---@field vigil_stands fun(vigil: string): boolean
 ---@field start_runner fun(program: string, ...: string): kiln.Runner?, string
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string

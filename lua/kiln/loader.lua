@@ -2,14 +2,16 @@
 -- would take as long as loading thirty kernels.
 local core = require "kiln.core"
 
+local pack = core.open_pack(core.prefix .. "/lib/kiln/modules.pack")
+
 --- The runtime is branchy and calls C at every turn, so tracing it costs more than it saves. A
 --- module whose functions stand for kernels turns it on again, with `jit.on(true, true)`.
 ---@param name string
 ---@return function?
 local function search(name)
-  local chunk = name:find "^kiln%." and loadfile(core.prefix .. "/lib/kiln/bytecode/" .. name)
+  local chunk = pack:load(name)
   if chunk then jit.off(chunk, true) end
-  return chunk or nil
+  return chunk
 end
 
 table.insert(package.loaders, 2, search)

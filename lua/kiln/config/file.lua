@@ -5,15 +5,6 @@ local plain = require "kiln.plain"
 
 local M = {}
 
---- The user's own file, if there is one. The current folder is never searched.
----@return string?
-function M.user_path()
-  local named = os.getenv "KILN_CONFIG" or ""
-  if named ~= "" then return files.absolute(named) end
-  local folder = files.user_folder("XDG_CONFIG_HOME", ".config")
-  return folder and files.kind(folder .. "/config.lua") and folder .. "/config.lua" or nil
-end
-
 --- In a file, `cpp.compiler = "x"` makes the group `cpp`. A word that was meant to be quoted makes
 --- one too, and is caught for being empty.
 ---@param values table

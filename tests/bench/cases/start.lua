@@ -11,9 +11,10 @@ local function run()
   local script, report = disk.write(bench.folder .. "/first.lua", SCRIPT), bench.folder .. "/report"
   local commands = { "luajit -e x=1", ("'%s' run '%s'"):format(disk.kiln, script) }
   local options, results = { env = { KILN_CACHE_DIR = bench.new_cache() } }, nil
-  local floor, kiln = bench.medians(7, function()
+  process.run({ disk.kiln, "run", script }, options)
+  local floor, kiln = bench.medians(51, function()
     process.run(
-      { "hyperfine", "-N", "-w", 30, "-r", 100, "--export-json", report, unpack(commands) },
+      { "hyperfine", "-N", "-w", 3, "-r", 11, "--export-json", report, unpack(commands) },
       options
     )
     results = json.decode(disk.read(report)).results
