@@ -6,6 +6,7 @@
 #include <fcntl.h>
 
 enum { READ_EVERY_TIME = 16 << 20 }; /* Larger outputs are vouched for by their stamps. */
+enum { BULKY = 8 << 10 }; /* A transaction costs less than two more copies of so long a log. */
 
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
   kiln__put_bytes(out, kiln__raw_id(&entry->id));
@@ -128,6 +129,7 @@ void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists
   for (kiln__buffer records = {0}; kiln__more(&keys); kiln__buffer_free(&records)) {
     kiln__digest key = kiln__take_digest(&keys);
     kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), add_record, &records);
+    if (records.size > BULKY) records.size = 0;
     kiln__put_bytes(lists, kiln__view(&records));
   }
   kiln__end(store);

@@ -53,7 +53,8 @@ void kiln__entry_touch(const kiln__store *store, kiln__entry_id id);
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
 /* The same for those that are not served. */
 void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
-/* In one transaction: for each key, a text of its records. Nothing if the index cannot be read. */
+/* In one transaction: for each key, a text of its records, which is empty if they are bulky.
+ * Nothing if the index cannot be read. */
 void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists);
 /* Puts each entry's key. */
 void kiln__keys(kiln__store *store, kiln__buffer *keys);

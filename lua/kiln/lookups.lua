@@ -53,7 +53,7 @@ function Lookups:begin_batch()
   for i, records in
     ipairs(keys[1] and core.decode(self.store:records_of(core.encode(keys))) or keys)
   do
-    self.fetched[keys[i]] = records
+    self.fetched[keys[i]] = records ~= "" and records or nil
   end
 end
 

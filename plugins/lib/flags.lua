@@ -32,6 +32,7 @@ local LINKER_TAKES_FOLDER = set_of "-rpath --rpath -rpath-link -R -L"
 ---@field folders string[] those that they add to a search
 ---@field cwd? string
 ---@field has_sources? boolean
+---@field has_looked? boolean at any file, so that the same words may read differently next time
 
 --- Splits a response file as gcc does: at white space, minding quotes and backslashes.
 ---@param text string
@@ -90,6 +91,7 @@ end
 local function if_present(flags, word)
   local path = kiln.files.absolute(word, flags.cwd)
   local kind = word ~= "" and kiln.files.kind(path)
+  flags.has_looked = true
   if kind == "file" or kind == "program" then flags.files[#flags.files + 1] = path end
   return kind and path or word
 end
@@ -150,6 +152,7 @@ end
 ---@return kiln.Flags
 function M.read(words, cwd)
   local flags = { list = expand(words, cwd, {}, 0), files = {}, folders = {}, cwd = cwd }
+  flags.has_looked = ("\0" .. table.concat(words, "\0")):find("\0@", 1, true) ~= nil
   local before, passed ---@type string?, string?
   local function pass(word)
     word, passed = anchor_passed(flags, word, passed), word

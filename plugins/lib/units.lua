@@ -225,6 +225,12 @@ local function are_equal(a, b, ignored)
   return true
 end
 
+---@param request kiln.Request
+---@return kiln.Flags
+local function read_flags(request)
+  return flag_reader.read(request.flags or NONE, request.cwd)
+end
+
 local last, last_basis ---@type kiln.Unit?, string?
 
 --- The unit for a request. Working one out costs more than the rest of a cache hit, so the last is
@@ -240,7 +246,6 @@ function M.of(dialect, request, text, quote_folder)
       and text:find('"' .. dialect.source .. '"', 1, true)
       and "kiln-" .. dialect.source
     or dialect.source
-  local flags = request.flags and flag_reader.read(request.flags, request.cwd)
   local basis = (os.getenv(dialect.compiler_variable) or "")
     .. (request.source and "\0text\0" or "\0none\0")
     .. (os.getenv "CCC_OVERRIDE_OPTIONS" or "")
@@ -251,13 +256,12 @@ function M.of(dialect, request, text, quote_folder)
     and basis == last_basis
     and dialect == last.dialect
     and source == last.source
-    and (not flags or are_equal(flags, last.flags, NONE))
     and are_equal(request, last.request, NOT_IN_COMMAND)
+    and (not last.flags.has_looked or are_equal(read_flags(request), last.flags, NONE))
   then
     return last
   end
-  last, last_basis =
-    new_unit(dialect, request, flags or flag_reader.read(NONE), quote_folder, source), basis
+  last, last_basis = new_unit(dialect, request, read_flags(request), quote_folder, source), basis
   return last
 end
 
