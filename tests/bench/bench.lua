@@ -62,6 +62,11 @@ function M.bare(family, count)
   return process.now() - start
 end
 
+local function median(list)
+  table.sort(list)
+  return list[math.ceil(#list / 2)]
+end
+
 --- Runs the measurements in turn, so that all meet the same noise, and returns their medians.
 function M.medians(rounds, ...)
   local samples = {}
@@ -72,10 +77,24 @@ function M.medians(rounds, ...)
     end
   end
   for i, list in ipairs(samples) do
-    table.sort(list)
-    samples[i] = list[math.ceil(#list / 2)]
+    samples[i] = median(list)
   end
   return unpack(samples)
+end
+
+--- The same for two short ones, and then the median of their ratios. A shared machine flips between
+--- speeds, and two medians may fall either side of that.
+function M.paired(rounds, first, second)
+  local a, b
+  return M.medians(rounds, function()
+    a = first()
+    return a
+  end, function()
+    b = second()
+    return b
+  end, function()
+    return a / b
+  end)
 end
 
 --- The median of each field of the tables that a measurement gives.

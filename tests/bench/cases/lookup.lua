@@ -12,10 +12,10 @@ local function filled(count)
 end
 
 local function run()
-  local few, many = bench.medians(21, filled(FEW), filled(MANY))
+  local many, few, ratio = bench.paired(41, filled(MANY), filled(FEW))
   bench.time("a hit among " .. FEW, few)
   bench.time("a hit among " .. MANY, many)
-  bench.figure("many / few", many / few, "<= 1.5")
+  bench.figure("many / few", ratio, "<= 1.5")
 end
 
 return { title = ("%d hits in a new process, by the size of the cache"):format(FEW), run = run }

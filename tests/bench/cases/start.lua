@@ -12,19 +12,19 @@ local function run()
   local commands = { "luajit -e x=1", ("'%s' run '%s'"):format(disk.kiln, script) }
   local options, results = { env = { KILN_CACHE_DIR = bench.new_cache() } }, nil
   process.run({ disk.kiln, "run", script }, options)
-  local floor, kiln = bench.medians(51, function()
+  local kiln, floor, ratio = bench.paired(51, function()
     process.run(
       { "hyperfine", "-N", "-w", 3, "-r", 11, "--export-json", report, unpack(commands) },
       options
     )
     results = json.decode(disk.read(report)).results
-    return results[1].median
-  end, function()
     return results[2].median
+  end, function()
+    return results[1].median
   end)
   bench.time("kiln run", kiln)
   bench.time("luajit -e x=1", floor)
-  bench.figure("kiln / luajit", kiln / floor, "<= 5")
+  bench.figure("kiln / luajit", ratio, "<= 5")
 end
 
 return { title = "a whole process that makes one cached call", run = run }
