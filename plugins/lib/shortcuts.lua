@@ -38,9 +38,12 @@ END {
 }
 ]=]
 
--- Words that suggest a call into the C or C++ library; loops become memset and memcpy.
-local CALLS_LIBRARY =
-  { "include", "throw", "new", "virtual", "static", "for", "while", "__builtin" }
+-- Words that suggest a call into each library. Loops become memset and memcpy.
+local CALLS_CXX = { "throw", "try", "new", "delete", "virtual", "std", "typeid", "thread" }
+local CALLS_C = { "include", "static", "for", "while", "builtin" }
+local CALLS_MATHS = { "math", "cmath", "builtin" }
+-- Headers that need no other library. Each is <NAME.h>, or <cNAME>.
+local C_HEADERS = " assert float immintrin limits math stddef stdint stdio stdlib string time "
 
 ---@param word string
 ---@return integer?
@@ -120,21 +123,39 @@ local function precompiled_header(unit, text)
   return { first = first, files = files, steps = { step }, env = HUGE_PAGES }
 end
 
---- Reading the default libraries is a third of a small build. If the kernel needs one after all,
+---@param text string
+---@param words string[]
+---@return boolean
+local function mentions(text, words)
+  for _, word in ipairs(words) do
+    if text:find("%f[%w]" .. word .. "%f[%W]") then return true end
+  end
+  return false
+end
+
+---@param text string
+---@return boolean
+local function may_need_cxx(text)
+  for rest in text:gmatch "#%s*include([^\n]*)" do
+    local name = rest:match "^%s*<(%a+)%.h>" or rest:match "^%s*<c(%a+)>"
+    if not (name and C_HEADERS:find(" " .. name .. " ", 1, true)) then return true end
+  end
+  return mentions(text, CALLS_CXX)
+end
+
+--- Reading the default libraries is a third of a small build. If the kernel needs more after all,
 --- `-z defs` fails the link.
 ---@param unit kiln.Unit
 ---@param text string
 ---@return kiln.Shortcut?
-local function no_default_libraries(unit, text)
+local function fewer_libraries(unit, text)
   local request = unit.request
   if request.output ~= "shared" or not request.defaults or #text > SMALL_SOURCE then return nil end
-  if request.libs or request.objects or request.openmp then return nil end
-  for _, word in ipairs(CALLS_LIBRARY) do
-    if text:find("%f[%w_]" .. word .. "%f[%W]") then return nil end
-  end
+  if request.libs or request.objects or request.openmp or may_need_cxx(text) then return nil end
+  local libraries = { mentions(text, CALLS_MATHS) and "-lm", mentions(text, CALLS_C) and "-lc" }
   local files = units.files(unit, text)
   files[SPECS] = DIRECT_LINK
-  local step = units.step(unit, { "-nodefaultlibs", "-Wl,-z,defs", "-specs=" .. SPECS })
+  local step = units.step(unit, { "-nodefaultlibs", libraries, "-Wl,-z,defs", "-specs=" .. SPECS })
   return { files = files, steps = { step } }
 end
 
@@ -142,7 +163,7 @@ end
 ---@param text string
 ---@return kiln.Shortcut?
 function M.choose(unit, text)
-  return precompiled_header(unit, text) or no_default_libraries(unit, text)
+  return precompiled_header(unit, text) or fewer_libraries(unit, text)
 end
 
 return M

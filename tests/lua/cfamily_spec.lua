@@ -51,11 +51,27 @@ for _, compiler in ipairs { "gcc", "clang" } do
             flags = flags,
           })
         end
-        local quick, plain = build "", build "for"
+        local quick, plain = build "", build "new"
         assert.matches("nodefaultlibs", quick.log)
         assert.not_matches("nodefaultlibs", plain.log)
         if compiler == "gcc" and not flags[1] then assert.equal(plain.digest, quick.digest) end
         assert.equal(flags[1] ~= nil, disk.read(quick:path()):find "gold%-version" ~= nil)
+      end
+    end)
+
+    it("links a kernel to the libraries that it needs, however it looks", function()
+      for source, is_quick in pairs {
+        ["#include <cmath>\n#include <string.h>\nF { return strlen(s) + cbrt(s[0] - 33); }"] = true,
+        ["F { int n = 0; while (*s) n += *s++ == 'a'; return 6 + n; }"] = true,
+        ["F { static int n = s[0]; return n - 90; }"] = false,
+      } do
+        local artifact = kiln.build("cpp", {
+          source = source:gsub("F", 'extern "C" int f(const char *s)'),
+          compiler = { "sh", "-c", 'echo "$@" >&2; exec "$@"', "-", os.getenv "CXX" },
+          functions = { f = "int (const char *)" },
+        })
+        assert.equal(is_quick, artifact.log:find "nodefaultlibs" ~= nil)
+        assert.equal(7, artifact:load().f "abc")
       end
     end)
 

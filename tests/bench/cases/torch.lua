@@ -11,15 +11,20 @@ local function builds(builder)
 end
 
 local function run()
-  local own, peer = builds "kiln", builds "inductor"
-  local cold, peer_cold = own(), peer()
-  local warm, peer_warm = bench.medians(3, own, peer)
+  local own, peer
+  local peer_cold, cold, cold_ratio = bench.paired(3, function()
+    own, peer = builds "kiln", builds "inductor"
+    return peer()
+  end, function()
+    return own()
+  end)
+  local peer_warm, warm, warm_ratio = bench.paired(5, peer, own)
   bench.time("kiln, cold", cold)
   bench.time("Inductor, cold", peer_cold)
   bench.time("kiln, warm", warm)
   bench.time("Inductor, warm", peer_warm)
-  bench.figure("Inductor / kiln, cold", peer_cold / cold, ">= 1.2")
-  bench.figure("Inductor / kiln, warm", peer_warm / warm, ">= 5")
+  bench.figure("Inductor / kiln, cold", cold_ratio, ">= 1.2")
+  bench.figure("Inductor / kiln, warm", warm_ratio, ">= 5")
 end
 
 return { title = "torch.compile's time in C++ builds, with and without kiln.torch", run = run }

@@ -25,7 +25,7 @@ library, bare = artifact.load(), ctypes.CDLL(str(artifact.path()))
 add, axpy, bare_add, bare_axpy = library.add, library.axpy, bare.add, bare.axpy
 bare_axpy.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_float, ctypes.c_long]
 bare_axpy.restype = None
-x, y, u, v = np.zeros(1, np.float32), np.zeros(1, np.float32), torch.zeros(1), torch.zeros(1)
+x, y, u, v = np.zeros(8, np.float32), np.zeros(8, np.float32), torch.zeros(8), torch.zeros(8)
 at_x, at_y = x.ctypes.data, y.ctypes.data
 kernel = kiln.jit("c", "axpy", ["y", "x", "a"], source="*y += a * *x;", openmp=False)
 kernel[1](y, x, 2.0)

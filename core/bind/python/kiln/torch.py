@@ -87,7 +87,8 @@ def _command(cache: Any, circumstances: object, **options: object) -> tuple[list
     words = shlex.split(builder.get_command_line())
     source, output = words.index("SOURCE"), words.index(builder.get_target_file_path())
     flags = words[source + 1 : output - 1] + words[output + 1 :]
-    return words[:source], [flag for flag in flags if flag not in ("-c", "-shared")]
+    # Inductor shows no warnings, and its headers would fill each kernel's log with them.
+    return words[:source], [flag for flag in flags if flag not in ("-c", "-shared")] + ["-w"]
 
 
 def _with_binding_headers(cache: Any, code: str, device: str) -> str:
