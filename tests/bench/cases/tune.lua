@@ -4,7 +4,7 @@ local kiln = require "kiln"
 local process = require "support.process"
 local toolchains = require "support.toolchains"
 
-local SIZE, ROUNDS = 512, 3
+local SIZE, ROUNDS, NEAR = 512, 3, 1.15
 local PROGRAMS = bench.here .. "/programs/"
 
 local function with_python(python, env, ...)
@@ -12,24 +12,26 @@ local function with_python(python, env, ...)
   return json.decode(process.run({ python, "-B", ... }, options):match "[^\n]*$")
 end
 
---- Winners are judged by the least time that any run of either tuner has seen for each candidate.
-local function new_judge()
-  local least, winners = {}, {}
+--- Every winner, and whatever any run of either tuner has seen to be near the best, is timed again.
+local function new_judge(source, size)
+  local finalists, winners, times = {}, {}, nil
   local function note(label, report)
     for name, seconds in pairs(report.times) do
-      least[name] = math.min(least[name] or math.huge, seconds)
+      finalists[name] = finalists[name] or seconds <= NEAR * report.times[report.winner] or nil
     end
     winners[label] = winners[label] or {}
     table.insert(winners[label], report.winner)
     return report.seconds
   end
   local function quality(label)
+    local names = require("pl.tablex").keys(finalists)
+    times = times or bench.run("tune_judge", bench.new_cache(), source, size, unpack(names))
     local best, ratios = math.huge, {}
-    for _, seconds in pairs(least) do
+    for _, seconds in pairs(times) do
       best = math.min(best, seconds)
     end
     for i, name in ipairs(winners[label]) do
-      ratios[i] = least[name] / best
+      ratios[i] = times[name] / best
     end
     table.sort(ratios)
     return ratios[math.ceil(#ratios / 2)]
@@ -38,8 +40,8 @@ local function new_judge()
 end
 
 local function compare(size)
-  local note, quality = new_judge()
   local source, cache = PROGRAMS .. "tiled.c", nil
+  local note, quality = new_judge(source, size)
   local function ours(strategy)
     return function()
       cache = bench.new_cache()
