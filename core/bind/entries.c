@@ -4,6 +4,7 @@
 #include "inputs/facts.h"
 #include "store/evict.h"
 #include "store/publish.h"
+#include "store/roster.h"
 
 static kiln__entry check_entry(lua_State *L, int index) {
   kiln__entry entry;
@@ -27,10 +28,8 @@ static int records_of(lua_State *L) {
   return 1;
 }
 
-static int keys(lua_State *L) {
-  kiln__buffer found = {0};
-  kiln__keys(kiln__check_store(L), &found);
-  kiln__push_buffer(L, &found);
+static int likely_has(lua_State *L) {
+  lua_pushboolean(L, kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2)));
   return 1;
 }
 
@@ -177,7 +176,16 @@ static int keep(lua_State *L) {
 }
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
-    {"records", records}, {"records_of", records_of}, {"keys", keys},     {"describe", describe},
-    {"glance", glance},   {"last_used", last_used},   {"verify", verify}, {"touch", touch},
-    {"forget", forget},   {"facts", facts},           {"keep", keep},     {NULL, NULL},
+    {"records", records},
+    {"records_of", records_of},
+    {"likely_has", likely_has},
+    {"describe", describe},
+    {"glance", glance},
+    {"last_used", last_used},
+    {"verify", verify},
+    {"touch", touch},
+    {"forget", forget},
+    {"facts", facts},
+    {"keep", keep},
+    {NULL, NULL},
 };

@@ -135,18 +135,6 @@ void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists
   kiln__end(store);
 }
 
-static bool add_key(void *keys, kiln__bytes id, kiln__bytes record) {
-  (void)record;
-  kiln__put_bytes(keys, (kiln__bytes){id.at, id.size / 2});
-  return true;
-}
-
-void kiln__keys(kiln__store *store, kiln__buffer *keys) {
-  if (!kiln__begin(store, KILN__READ)) return;
-  kiln__scan(&store->index, KILN__ENTRIES, kiln__text(""), add_key, keys);
-  kiln__end(store);
-}
-
 void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
   list(store, KILN__RETIRED, key, records);
 }

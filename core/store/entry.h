@@ -56,8 +56,6 @@ void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__bu
 /* In one transaction: for each key, a text of its records, which is empty if they are bulky.
  * Nothing if the index cannot be read. */
 void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists);
-/* Puts each entry's key. */
-void kiln__keys(kiln__store *store, kiln__buffer *keys);
 
 static inline kiln__bytes kiln__raw_id(const kiln__entry_id *id) {
   return (kiln__bytes){(const char *)id, sizeof *id};

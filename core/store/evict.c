@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "store/entry.h"
+#include "store/roster.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -140,6 +141,7 @@ static void evict(pruning *pass, const object *victim) {
   if (!victim->indexed) return;
   for (size_t i = 0; i < KILN__COUNT(ENTRY_TABLES); i++)
     kiln__drop(&pass->store->index, ENTRY_TABLES[i], kiln__raw_id(&victim->id));
+  kiln__roster_remove(pass->store, victim->id.key);
   pass->totals.bytes -= victim->bytes;
   pass->totals.entries--;
 }

@@ -1,6 +1,7 @@
 #include "store/publish.h"
 
 #include "store/evict.h"
+#include "store/roster.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -55,6 +56,7 @@ void kiln__withdraw(kiln__store *store, kiln__entry_id id) {
   if (!kiln__begin(store, KILN__WRITE)) return;
   if (!forget(&store->index, KILN__ENTRIES, id)) forget(&store->index, KILN__RETIRED, id);
   kiln__end(store);
+  kiln__roster_remove(store, id.key);
   kiln__remove_tree(kiln__entry_folder(store, id, folder));
 }
 
@@ -106,6 +108,7 @@ static void add_to_index(kiln__store *store, const kiln__entry *entry, kiln__byt
   if (table == KILN__ENTRIES) {
     kiln__digest set = kiln__take_digest(&inputs);
     make_room_beside(store, entry->id.key);
+    kiln__roster_add(store, entry->id.key);
     if (!inputs.bad && facts.at) kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
   }
   kiln__entry_write(&record, entry);

@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "base/spawn.h"
+#include "store/roster.h"
 #include "store/trust.h"
 
 #include <errno.h>
@@ -57,11 +58,13 @@ static bool move_in(kiln__store *store, const char *folder) {
   /* The mode is heeded even by root, for whom the kernel would not. */
   store->writable = (info.st_mode & 0222) && make_layout(store, info.st_gid);
   store->writable = store->writable && kiln__presence_enter(store);
+  kiln__roster_open(store);
   return true;
 }
 
 bool kiln__store_open(kiln__store *store, const char *folder, const char *helper) {
   memset(store, 0, sizeof *store);
+  store->roster = -1;
   kiln__format(store->helper, "%s", helper);
   return move_in(store, folder);
 }
@@ -83,6 +86,7 @@ char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
 
 void kiln__store_close(kiln__store *store) {
   kiln__index_close(&store->index);
+  kiln__roster_close(store);
   kiln__presence_leave(store);
 }
 

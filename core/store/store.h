@@ -1,6 +1,7 @@
 /* The store: an index over immutable folders of outputs. Under the cache folder:
  *
  *   v1/index                 LMDB (index.h)
+ *   v1/roster                which keys are likely to be in it (roster.h)
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
  *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
  *   v1/slots, v1/far-slots   compile slots and claims (pool/slots.h)
@@ -22,6 +23,7 @@ typedef struct kiln__store {
   mode_t mode;       /* of its folders: as open to others as the cache folder is */
   bool writable;
   unsigned repairs; /* how much damage this process has met */
+  int roster;       /* a descriptor, or -1 */
   kiln__index index;
   kiln__presence presence;
 } kiln__store;

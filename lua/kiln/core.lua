@@ -26,7 +26,7 @@
 ---One that can wait takes effect with the next use of the index.
 ---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
 ---@field records_of fun(self: kiln.Store, keys: string): string Encoded, as the keys are.
----@field keys fun(self: kiln.Store): string
+---@field likely_has fun(self: kiln.Store, key: string): boolean What the roster says.
 ---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
 ---@field choose fun(self: kiln.Store, records: string, path: string, declared: boolean): string?
 ---@field vigil fun(self: kiln.Store, record: string): string? Of what `choose` has seen.

@@ -1,17 +1,12 @@
 -- Fetching keys' records from the index. A transaction costs more than the rest of a lookup, and a
--- request needs to know at once only whether it has an entry. So a process that looks up a fair
--- share of the index reads all its keys, and then fetches the records of a whole batch together.
+-- request needs to know at once only if it has no entry, so that its build can start. So keys that
+-- are likely to have one are looked up together, when their batch begins.
 local core = require "kiln.core"
 
 local M = {}
 
-local FIRST_CENSUS, GROWTH, KEYS_PER_LOOKUP = 8, 4, 50
-
 ---@class kiln.Lookups
 ---@field store kiln.Store
----@field count integer
----@field next_census integer
----@field known table<string, true> keys that have had entries
 ---@field deferred string[]
 ---@field fetched table<string, string>
 local Lookups = {}
@@ -20,31 +15,16 @@ Lookups.__index = Lookups
 ---@param store kiln.Store
 ---@return kiln.Lookups
 function M.new(store)
-  local self = { store = store, count = 0, next_census = FIRST_CENSUS }
-  self.known, self.deferred, self.fetched = {}, {}, {}
-  return setmetatable(self, Lookups)
+  return setmetatable({ store = store, deferred = {}, fetched = {} }, Lookups)
 end
 
-function Lookups:take_census()
-  self.next_census = self.count * GROWTH
-  if select(2, self.store:totals()) > self.count * KEYS_PER_LOOKUP then return end
-  for _, key in ipairs(core.decode(self.store:keys())) do
-    self.known[key] = true
-  end
-end
-
---- A key's records; or nil if it has some, which `later` gives once the batch has begun.
+--- A key's records; or nil, if `later` is to give them once the batch has begun.
 ---@param key string
 ---@return string?
 function Lookups:now(key)
-  if self.known[key] then
-    self.deferred[#self.deferred + 1], self.known[key] = key, nil
-    return nil
-  end
-  local records = self.store:records(key)
-  self.count = self.count + (records ~= "" and 1 or 0)
-  if self.count == self.next_census then self:take_census() end
-  return records
+  if not self.store:likely_has(key) then return self.store:records(key) end
+  self.deferred[#self.deferred + 1] = key
+  return nil
 end
 
 function Lookups:begin_batch()

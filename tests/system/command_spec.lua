@@ -65,21 +65,30 @@ describe("a hit", function()
 end)
 
 describe("a batch of hits", function()
+  local script = [[
+    local function submit(i)
+      return kiln.submit("command", { files = { out = "" .. i }, steps = {}, outputs = { "out" } })
+    end
+    local futures = {}
+    for i = 1, arg[1] do futures[i] = submit(i) end
+    if arg[2] then process.eventually(function() return #disk.list(arg[2]) == #futures end) end
+    for i, artifact in ipairs(kiln.wait(futures)) do assert(disk.read(artifact:path()) == "" .. i) end
+    print(kiln.stats().hits)]]
+
   it("takes the index a few times, and a miss among them still starts at once", function()
-    local script = [[
-      local function submit(i)
-        return kiln.submit("command", { files = { out = "" .. i }, steps = {}, outputs = { "out" } })
-      end
-      local futures = {}
-      for i = 1, arg[1] do futures[i] = submit(i) end
-      if arg[2] then process.eventually(function() return #disk.list(arg[2]) == #futures end) end
-      for i, artifact in ipairs(kiln.wait(futures)) do assert(disk.read(artifact:path()) == "" .. i) end
-      print(kiln.stats().hits)]]
     box:run(script, { arguments = { 100 } })
     local wrapper = { "strace", "-o", "trace", "-e", "trace=flock" }
     assert.equal("100", box:run(script, { arguments = { 100 }, wrapper = wrapper }))
     assert.is_true(select(2, disk.read("trace"):gsub("LOCK_UN", "")) < 20)
     assert.equal("100", box:run(script, { arguments = { 101, box.cache .. "/v1/objects" } }))
+  end)
+
+  it("is right where the roster lists too many keys, or too few", function()
+    box:run(script, { arguments = { 10 } })
+    os.remove(box.cache .. "/v1/index")
+    assert.equal("0", box:run(script, { arguments = { 10 } }))
+    disk.write(box.cache .. "/v1/roster", "junk")
+    assert.equal("10", box:run(script, { arguments = { 10 } }))
   end)
 end)
 

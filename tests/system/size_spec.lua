@@ -44,7 +44,7 @@ describe("the cache", function()
     local entries = store.report("stats").entries
     assert.is_true(entries >= 180 and entries <= 200, entries)
     local _, files = process.run({ "find", box.cache .. "/v1", "-mindepth", 1 }):gsub("[^\n]+", "")
-    assert.equal(2 * entries + #{ "boot", "index", "live", "objects", "slots" }, files)
+    assert.equal(2 * entries + #{ "boot", "index", "live", "objects", "roster", "slots" }, files)
   end)
 end)
 
