@@ -2,6 +2,7 @@
 
 #include "runner/child.h"
 #include "runner/streams.h"
+#include "store/roster.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -169,7 +170,9 @@ static void on_child_ended(void *context, kiln__bytes answer) {
   kiln__queue_dispatch(queue);
 }
 
+/* Those that wait on others ask often. Going by the roster is safe, as a job looks again. */
 static kiln__bytes look_up(kiln__queue *queue, const kiln__job *job, kiln__buffer *room) {
+  if (!kiln__roster_has(queue->store, job->key)) return kiln__text("");
   return kiln__job_lookup(job, queue->watching, &queue->snapshot, job->key, room);
 }
 
