@@ -8,7 +8,7 @@ local ENOUGH_SECONDS, MOST_SECONDS = 0.01, 1
 --- How far behind the leader a candidate may be, after so many samples.
 local MARGINS = { [0] = 2, 1.4, 1.25, 1.15, 1.1, 1.07 }
 local COLD_START = 0.005 -- Threads may have had to start in a first run.
-local TIE, NOISY_TIE = 1.02, 1.05
+local TIE, NOISY_TIE = 1.02, 1.03
 
 ---@class kiln.Racer
 ---@field sample fun(calls: integer): number the seconds that each of so many calls took
