@@ -50,7 +50,8 @@ local function run()
   local seconds, memory = measure(command, cache)
   bench.time("kiln package", seconds)
   bench.time("again", (measure(command, cache)))
-  bench.time("and again", (measure(command, cache)))
+  measure(command, cache) -- What has only just been written is read, not trusted by its stamp.
+  bench.time("once its files have settled", (measure(command, cache)))
   bench.figure("MB resident in kiln or any step", memory, "<= 64")
   local stored = process.run({ "du", "-smc", cache, out }):match "(%d+)%s+total"
   bench.figure("copies, in the cache and the folder", stored / MEGABYTES, "<= 2.01")

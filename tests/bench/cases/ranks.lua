@@ -17,14 +17,14 @@ local function together(ranks)
 end
 
 local function run()
-  local one, all = bench.medians(5, function()
-    return together(1)
-  end, function()
+  local all, one, ratio = bench.paired(11, function()
     return together(RANKS)
+  end, function()
+    return together(1)
   end)
   bench.time("one process", one)
   bench.time(RANKS .. " processes", all)
-  bench.figure(RANKS .. " / one", all / one, "<= 1.25")
+  bench.figure(RANKS .. " / one", ratio, "<= 1.25")
 end
 
 return {

@@ -1,4 +1,4 @@
--- batch FAMILY COUNT: submits, waits for, loads and calls a family of kernels.
+-- batch FAMILY COUNT [weigh]: submits, waits for, loads and calls a family of kernels.
 local kernels = require "bench.kernels"
 local now = require "bench.programs.clock"
 
@@ -26,10 +26,15 @@ local function resident(pid)
   return total
 end
 
-local memory = resident "self"
-for runner in io.open("/proc/thread-self/children"):read("*a"):gmatch "%d+" do
-  memory = memory + resident(runner)
+local function weigh()
+  local memory = resident "self"
+  for runner in io.open("/proc/thread-self/children"):read("*a"):gmatch "%d+" do
+    memory = memory + resident(runner)
+  end
+  return memory
 end
+
+local memory = arg[3] and weigh()
 for i, artifact in ipairs(artifacts) do
   paths[i] = artifact:path()
 end

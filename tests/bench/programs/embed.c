@@ -11,7 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ROUNDS = 3000 };
+enum { ROUNDS = 3000, CPU_CACHES = 64 << 20 };
 
 static const char INPUTS[] =
     "local origin = require('kiln.artifacts').origin((...):wait())\n"
@@ -41,6 +41,13 @@ static void finish(kiln_job *job) {
   exit(EXIT_FAILURE);
 }
 
+/* Writing a gigabyte leaves the CPU's caches cold, so an empty host's are made so too. */
+static void chill(void) {
+  volatile char *other = malloc(CPU_CACHES);
+  for (size_t at = 0; at < CPU_CACHES; at += 64) other[at] = 1;
+  free((void *)other);
+}
+
 /* A fork would also cost the host a fault for each page that it next writes. */
 static void miss(kiln_engine *engine, size_t size) {
   volatile char *memory = malloc(size + 1);
@@ -51,6 +58,7 @@ static void miss(kiln_engine *engine, size_t size) {
     for (size_t at = 0; at <= size; at += 4096) memory[at]++;
     writing[round] = now() - start;
     if (round) break;
+    chill();
     start = now();
     kiln_job *job = submit(engine, "int n;");
     double submitted = now();

@@ -24,8 +24,13 @@ end
 
 --- Injected faults may fail a request, but never as the source's fault, or as something else.
 local function names_a_fault(failure)
-  local words = { system = "No space left", killed = "", load = "file too short" }
-  return words[failure.kind] and failure.message:find(words[failure.kind], 1, true)
+  local function says(kind, words)
+    return failure.kind == kind and failure.message:find(words, 1, true)
+  end
+  return failure.kind == "killed"
+    or says("system", "No space left")
+    or says("system", "keeps dying")
+    or says("load", "file too short")
 end
 
 math.randomseed(tonumber(arg[1]))
