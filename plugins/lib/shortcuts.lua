@@ -60,7 +60,7 @@ end
 local function compile_flags(unit)
   local list, skip = {}, false
   for _, word in ipairs(unit.flags.list) do
-    local takes_next = word == "-Xlinker" or word == "-l" or word == "-L"
+    local takes_next = word == "-Xlinker" or word:find "^%-[lLz]$" ~= nil
     if not (skip or takes_next or is_for_linker(word)) then list[#list + 1] = word end
     skip = takes_next and not skip
   end
@@ -144,7 +144,8 @@ local function may_need_cxx(text)
 end
 
 --- Reading the default libraries is a third of a small build. If the kernel needs more after all,
---- `-z defs` fails the link.
+--- `-z defs` fails the link. A flag for the linker could defeat that check, or add a library whose
+--- own needs it does not cover.
 ---@param unit kiln.Unit
 ---@param text string
 ---@return kiln.Shortcut?
@@ -152,6 +153,7 @@ local function fewer_libraries(unit, text)
   local request = unit.request
   if request.output ~= "shared" or not request.defaults or #text > SMALL_SOURCE then return nil end
   if request.libs or request.objects or request.openmp or may_need_cxx(text) then return nil end
+  if #compile_flags(unit) < #unit.flags.list then return nil end
   local libraries = { mentions(text, CALLS_MATHS) and "-lm", mentions(text, CALLS_C) and "-lc" }
   local files = units.files(unit, text)
   files[SPECS] = DIRECT_LINK

@@ -75,6 +75,17 @@ for _, compiler in ipairs { "gcc", "clang" } do
       end
     end)
 
+    it("links as usual where a flag could hide that a library is missing", function()
+      for _, flags in ipairs { { "-Wl,--warn-unresolved-symbols" }, { "-z", "undefs" } } do
+        local library = kiln.load("c", {
+          source = 'int f(void) { return __builtin_cpu_supports("sse2") > 0; }',
+          flags = flags,
+          functions = { f = "int (void)" },
+        })
+        assert.equal(1, library.f())
+      end
+    end)
+
     it("optimises by default, and puts flags after that or in its place", function()
       local probe = "#ifdef __OPTIMIZE__\n#define FAST 1\n#else\n#define FAST 0\n#endif"
       assert.equal(1, value("FAST", {}, probe))
