@@ -1,5 +1,6 @@
 #include "runner/queue.h"
 
+#include "base/clock.h"
 #include "runner/child.h"
 #include "runner/streams.h"
 #include "store/roster.h"
@@ -10,6 +11,8 @@
 
 enum { RETRIES = 2, EAGER_MILLISECONDS = 1, PATIENT_MILLISECONDS = 10 };
 
+static const double ROSTER_TRUST_SECONDS = 0.1;
+
 struct kiln__request {
   kiln__place place;
   kiln__queue *queue;
@@ -17,6 +20,7 @@ struct kiln__request {
   const kiln__job *next;       /* which of the two is to run */
   unsigned kills;              /* A request that was killed runs again alone. */
   uint64_t arrival, departure; /* the queue's `arrivals` when it came, and when it last started */
+  double looked_up_at;
   bool unwanted;
   kiln__child *child;
   char message[];
@@ -170,9 +174,7 @@ static void on_child_ended(void *context, kiln__bytes answer) {
   kiln__queue_dispatch(queue);
 }
 
-/* Those that wait on others ask often. Going by the roster is safe, as a job looks again. */
 static kiln__bytes look_up(kiln__queue *queue, const kiln__job *job, kiln__buffer *room) {
-  if (!kiln__roster_has(queue->store, job->key)) return kiln__text("");
   return kiln__job_lookup(job, queue->watching, &queue->snapshot, job->key, room);
 }
 
@@ -180,10 +182,19 @@ static bool borrows_slot(const kiln__queue *queue) {
   return queue->watching == KILN__WATCHED_FROM_OUTSIDE;
 }
 
+/* One that waits on others is considered often, and the roster spares most of those lookups. */
+static bool is_worth_looking_up(const kiln__request *request) {
+  const kiln__store *store = request->queue->store;
+  return kiln__now() - request->looked_up_at > ROSTER_TRUST_SECONDS ||
+         kiln__roster_has(store, request->main.key) ||
+         (request->next == &request->first && kiln__roster_has(store, request->first.key));
+}
+
 /* Answers the request, or skips its first job, if another process has made that. */
 static bool try_lookup(kiln__request *request) {
   kiln__queue *queue = request->queue;
   kiln__buffer room = {0}, text = {0};
+  request->looked_up_at = kiln__now();
   kiln__bytes record = look_up(queue, &request->main, &room);
   if (record.size) {
     kiln__answer_write(&text, &(kiln__answer){.entry = record});
@@ -225,7 +236,7 @@ static bool is_running(const kiln__request *request) {
 static outcome consider(kiln__request *request) {
   kiln__queue *queue = request->queue;
   if (is_running(request)) return MOVED_ON;
-  if (try_lookup(request)) {
+  if (is_worth_looking_up(request) && try_lookup(request)) {
     remove_waiting(request);
     return MOVED_ON;
   }

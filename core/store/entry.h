@@ -49,7 +49,7 @@ bool kiln__entry_is_older(const kiln__store *store, const kiln__entry *entry, in
 int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id);
 void kiln__entry_touch(const kiln__store *store, kiln__entry_id id);
 
-/* Puts the records of a key's entries, or with no key, of all entries. */
+/* Puts the records of a key's entries, and mends the roster; or with no key, of all entries. */
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
 /* The same for those that are not served. */
 void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);

@@ -18,6 +18,13 @@ TEST(roster_lists_keys_from_publishing_until_they_go) {
   assert_false(kiln__roster_has(store, key_of(2)));
 }
 
+TEST(roster_regains_a_key_that_a_lookup_finds) {
+  publish(1, "one");
+  kiln__roster_remove(store, key_of(1));
+  assert_true(count_entries(1) == 1 && count_entries(2) == 0);
+  assert_true(kiln__roster_has(store, key_of(1)) && !kiln__roster_has(store, key_of(2)));
+}
+
 TEST(roster_keeps_the_later_of_two_keys_that_meet) {
   kiln__digest early = key_of(1), late = early;
   late.bytes[7] ^= 0x80;
