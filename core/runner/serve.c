@@ -6,6 +6,7 @@
 #include "runner/worker/keepers.h"
 
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum { CHECK_MILLISECONDS = 200, FIRST_WORD_SECONDS = 60 };
@@ -40,6 +41,7 @@ static void dispatch(void) {
 static void wind_down(void) {
   if (uv_is_closing((uv_handle_t *)&runner.host.pipe)) return;
   uv_close((uv_handle_t *)&runner.host.pipe, NULL);
+  shutdown(STDIN_FILENO, SHUT_RDWR); /* libuv leaves standard descriptors open. */
   uv_close((uv_handle_t *)&runner.check, NULL);
   uv_unref((uv_handle_t *)&runner.termination);
   kiln__queue_cancel_all(&runner.queue);

@@ -35,6 +35,8 @@ bool kiln__vectors_make(kiln__vectors *vectors, const kiln__job *job, kiln__read
   add_default(&vectors->defaults, job, "PATH=", job->search_path);
   add_default(&vectors->defaults, job, "HOME=", home);
   add_default(&vectors->defaults, job, "TMPDIR=", home);
+  /* A leak check traces its own process at exit, and fails one that has a tracer already. */
+  add_default(&vectors->defaults, job, "LSAN_OPTIONS=", "detect_leaks=0");
   add_pointers(&vectors->variables, kiln__read(kiln__view(&vectors->defaults)));
   add_pointers(&vectors->variables, job->env);
   add_pointers(&vectors->variables, job->unkeyed);

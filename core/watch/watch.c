@@ -108,7 +108,9 @@ void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorde
                       kiln__ending *ending) {
   struct rusage usage = {0};
   int status = W_EXITCODE(0, SIGKILL); /* which stands if there is no child to wait for */
-  pid = TEMP_FAILURE_RETRY(wait4(pid, &status, __WALL | WUNTRACED | WCONTINUED, &usage));
+  /* A tracer that asked to hear of continuing would take that news from the real parent. */
+  int options = __WALL | WUNTRACED | (process->watched ? 0 : WCONTINUED);
+  pid = TEMP_FAILURE_RETRY(wait4(pid, &status, options, &usage));
   process->born = 0;
   if (pid == process->stopped) process->stopped = 0;
   if (WIFSTOPPED(status)) resume(process, recorder, pid, status);

@@ -258,3 +258,33 @@ describe("a step is not kept if it", function()
     assert.same({ "1 compiled", "1 cached" }, { own(), own() })
   end)
 end)
+
+describe("a watched step", function()
+  local function run_c(source, flags)
+    local program = kiln.build("c", { source = source, flags = flags, output = "executable" })
+    return probe.script(program:path() .. " && echo ran")()
+  end
+
+  it("may be built with AddressSanitizer", function()
+    assert.equal("ran compiled", run_c("int main(void) { return 0; }", { "-fsanitize=address" }))
+  end)
+
+  it("hears that its own child has been continued", function()
+    local source = [[
+      #include <signal.h>
+      #include <sys/wait.h>
+      #include <unistd.h>
+      int main(void) {
+        pid_t child = fork();
+        while (!child) pause();
+        kill(child, SIGSTOP);
+        waitpid(child, 0, WUNTRACED);
+        kill(child, SIGCONT);
+        usleep(100000);
+        pid_t heard = waitpid(child, 0, WCONTINUED | WNOHANG);
+        kill(child, SIGKILL);
+        return heard != child;
+      }]]
+    assert.equal("ran compiled", run_c(source, { "-D_GNU_SOURCE" }))
+  end)
+end)

@@ -210,6 +210,24 @@ for _, watch in ipairs { true, false } do
   end)
 end
 
+describe("a keeper that is stopped", function()
+  it("does not hold up a request that comes after its runner has gone idle", function()
+    box:write("worker.lua", WORKER)
+    box:write("prefix", "a")
+    box:setenv("KILN_IDLE", 0.3)
+    local script = [[kiln.build("command", %s)
+      local runner = process.children(require("posix.unistd").getpid())[1]
+      local keeper = process.children(runner)[1]
+      process.signal(keeper, "STOP")
+      process.sleep(1.5)
+      local future = kiln.submit("command", { steps = { { "touch", "out" } }, outputs = { "out" } })
+      local ok = pcall(future.wait, future, 30)
+      process.signal(keeper, "CONT")
+      print(ok)]]
+    assert.equal("true", box:run(script:format(request_text())))
+  end)
+end)
+
 describe("a job's inputs", function()
   before_each(function()
     box:write("worker.lua", WORKER)
