@@ -3,6 +3,7 @@ local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 
 local SIZES = { char = 1, short = 2, int = 4, long = 8, half = 2, float = 4, double = 8 }
+local OBJECTS = { sampler_t = true, queue_t = true }
 
 local options =
   common.options { device = { type = "any", doc = "a device or its index; by default the first" } }
@@ -73,7 +74,8 @@ end
 ---@return boolean
 local function fits(parameter, type_name)
   local scalar, star = type_name:gsub("^unsigned ", ""):gsub("^u", ""):match "^(.-)%s*(%*?)$"
-  if parameter.class == "pointer" and type_name:find "_t$" then return true end -- an image
+  local is_object = type_name:find "^image.*_t$" or OBJECTS[type_name]
+  if parameter.class == "pointer" and is_object then return true end
   if (star ~= "") ~= (parameter.class == "pointer") then return false end
   local given = parameter.class ~= "pointer" and parameter
     or SIZES[scalar] ~= 1 and parameter.target

@@ -77,6 +77,28 @@ describe("opencl", function()
     assert.matches("^compile: .*kernel.cl:3:%d+.*oops", failure_of(call))
   end)
 
+  case("counts a kernel's own local arrays against the device's shared memory", function()
+    local launch = [[kiln.load("opencl", { functions = { put = "void (int *)" }, source =
+      "kernel void put(global int *x) { local int q[1 << 26]; q[*x] = 1; *x = q[*(x + 1)]; }" })
+      .put:launch { grid = 1, block = 1, kiln.device.open("opencl"):buffer("int", { 0, 0 }) }]]
+    assert.matches("^device: .*the device has less shared memory", failure_of(launch))
+  end)
+
+  case("refuses a context with several devices", function()
+    box:setenv("POCL_DEVICES", "pthread pthread")
+    local adopt = [[local opencl = require "kiln.plugins.lib.gpu.opencl"
+      local driver = opencl.open "libOpenCL.so.1"
+      local both = require("ffi").new("void *[2]", driver.open(0).device, driver.open(1).device)
+      kiln.device.open("opencl", opencl.create("new_context", nil, 2, both, nil, nil))]]
+    assert.matches("^device: .*several devices", failure_of(adopt))
+  end)
+
+  case("does not take a number's typedef for an image", function()
+    local call = [[kiln.load("opencl", { functions = { put = "void (float *)" },
+      source = "typedef long index_t; kernel void put(index_t i) {}" })]]
+    assert.matches("^load: the parameters of put are %(index_t%)", failure_of(call))
+  end)
+
   case("refuses a signature that is not the kernel's", function()
     local call = ([[kiln.load("opencl", { source = %q, functions = { %%s } })]]):format(
       PUT:format(1)

@@ -18,6 +18,7 @@ M.functions = {
   program_info = { "clGetProgramInfo", "int (void *, " .. INFO },
   kernel_info = { "clGetKernelInfo", "int (void *, " .. INFO },
   build_info = { "clGetProgramBuildInfo", "int (void *, void *, " .. INFO },
+  group_info = { "clGetKernelWorkGroupInfo", "int (void *, void *, " .. INFO },
   argument_info = { "clGetKernelArgInfo", "int (void *, unsigned, " .. INFO },
   event_time = { "clGetEventProfilingInfo", "int (void *, " .. INFO },
   new_context = { "clCreateContext", "void *(void *, unsigned, void **, void *, void *, int *)" },
@@ -71,7 +72,9 @@ M.constants = {
   CL_DEVICE_VENDOR = 0x102C,
   CL_DRIVER_VERSION = 0x102D,
   CL_DEVICE_VERSION = 0x102F,
+  CL_DEVICE_PLATFORM = 0x1031,
   CL_CONTEXT_DEVICES = 0x1081,
+  CL_CONTEXT_PLATFORM = 0x1084,
   CL_QUEUE_PROFILING_ENABLE = 2,
   CL_MEM_READ_WRITE = 1,
   CL_PROGRAM_BINARY_SIZES = 0x1165,
@@ -82,6 +85,7 @@ M.constants = {
   CL_KERNEL_ARG_ADDRESS_QUALIFIER = 0x1196,
   CL_KERNEL_ARG_TYPE_NAME = 0x1198,
   CL_KERNEL_ARG_ADDRESS_LOCAL = 0x119C,
+  CL_KERNEL_LOCAL_MEM_SIZE = 0x11B2,
   CL_PROFILING_COMMAND_END = 0x1283,
   CL_BUILD_PROGRAM_FAILURE = -11,
   CL_MEM_OBJECT_ALLOCATION_FAILURE = -4,
@@ -195,6 +199,9 @@ end
 function driver.adopt(handle)
   local id = tostring(handle)
   if adopted[id] then return adopted[id] end
+  if #M.info("context_info", handle, K.CL_CONTEXT_DEVICES) > ffi.sizeof "void *" then
+    kiln.fail("device", "this OpenCL context has several devices: give kiln one that has one")
+  end
   local device = M.value("void *", "context_info", handle, K.CL_CONTEXT_DEVICES)
   for i, each in ipairs(devices) do
     if each == device then
@@ -208,8 +215,11 @@ function driver.adopt(handle)
 end
 
 function driver.open(index)
+  if shared[index] then return shared[index] end
+  local platform = M.value("intptr_t", "device_info", devices[index + 1], K.CL_DEVICE_PLATFORM)
+  local properties = ffi.new("intptr_t[3]", K.CL_CONTEXT_PLATFORM, platform, 0)
   local device = ffi.new("void *[1]", devices[index + 1])
-  shared[index] = shared[index] or driver.adopt(M.create("new_context", nil, 1, device, nil, nil))
+  shared[index] = driver.adopt(M.create("new_context", properties, 1, device, nil, nil))
   return shared[index]
 end
 
@@ -331,11 +341,11 @@ function driver.find(context, program, kernel)
     places[i], sizes[i] = local_place and i >= local_place and i or i - 1, parameter.size
   end
   local handle = ffi.gc(M.create("new_kernel", program, kernel.symbol), api.free_kernel)
+  local total = M.value("uint64_t", "device_info", context.device, K.CL_DEVICE_LOCAL_MEM_SIZE)
+  local own = M.value("uint64_t", "group_info", handle, context.device, K.CL_KERNEL_LOCAL_MEM_SIZE)
   return {
     handle = handle,
-    shared = tonumber(
-      M.value("uint64_t", "device_info", context.device, K.CL_DEVICE_LOCAL_MEM_SIZE)
-    ),
+    shared = tonumber(total) - tonumber(own), -- what its __local arrays leave
     places = places,
     sizes = sizes,
     local_place = local_place,
@@ -354,9 +364,10 @@ local function set_arguments(entrance, arguments, shared_bytes)
     local status = api.set_argument(kernel, places[i], entrance.sizes[i], arguments[i - 1])
     if status ~= 0 then return ("argument %d: %s"):format(i, error_text(status)) end
   end
-  if not entrance.local_place then return nil end
+  shared_bytes = entrance.local_place and math.max(shared_bytes, 1) or 0
   if shared_bytes > entrance.shared then return "the device has less shared memory" end
-  local status = api.set_argument(kernel, entrance.local_place - 1, math.max(shared_bytes, 1), nil)
+  if not entrance.local_place then return nil end
+  local status = api.set_argument(kernel, entrance.local_place - 1, shared_bytes, nil)
   return status ~= 0 and error_text(status) or nil
 end
 
