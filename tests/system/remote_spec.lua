@@ -254,7 +254,7 @@ describe("credentials", function()
     assert.equal(COMPILED, build(server.url, env))
     local refused = build(url:format "ann:hunter2")
     assert.matches(
-      "^1 compiled.*redis://127.0.0.1:%d+/3 cannot be used %(it says WRONGPASS%)",
+      "^1 compiled.*redis://127.0.0.1:%d+/3 cannot be used %(it says WRONGPASS to AUTH%)",
       refused
     )
     box:setenv("KILN_REMOTE", url:format "ann:hunter2")
@@ -267,6 +267,12 @@ describe("credentials", function()
       local content = kiln.run({ "zstd", "-dc", path }).stdout
       assert.is_true(#content > 0 and not content:find "hunter2" and not content:find "p@ss")
     end
+  end)
+
+  it("need not allow SELECT for Redis's first database", function()
+    local server = servers.redis(box, "--user", "ann", "on", ">hers", "~*", "+get", "+set", "+del")
+    local url = server.url:gsub("//", "//ann:hers@") .. "/0"
+    assert.same({ COMPILED, REMOTE }, { build(url), build(url) })
   end)
 
   needing "nginx"("open an HTTP server, and a node that may only read goes on reading", function()

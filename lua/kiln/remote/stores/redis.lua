@@ -11,12 +11,12 @@ local PORT, FRAMING = 6379, 512
 ---@return kiln.RemoteStore
 function M.open(address, settings)
   local host, port = address.authority:match "^(.-):(%d+)$"
-  local database = address.path:match "^/(%d+)$"
+  local database = address.path:match "^/0*(%d+)$"
   if address.path ~= "" and not database then error("its path must be a database's number", 0) end
   local password = address.password or settings.remote_token or address.user
   local user = (address.password or settings.remote_token) and address.user
   local greetings = { password and (user and { "AUTH", user, password } or { "AUTH", password }) }
-  greetings[#greetings + 1] = database and { "SELECT", database }
+  greetings[#greetings + 1] = database and database ~= "0" and { "SELECT", database } or nil
   host = (host or address.authority):gsub("^%[(.*)%]$", "%1")
   return setmetatable({ host = host, port = tonumber(port) or PORT, greetings = greetings }, M)
 end
@@ -58,9 +58,9 @@ function M:send(commands, limits, only_reads)
     all[#all + 1] = command
   end
   local replies, failure = connection:exchange(all, limits)
-  for _ = 1, replies and #self.greetings or 0 do
+  for _, greeting in ipairs(replies and self.greetings or {}) do
     local reply = table.remove(replies, 1)
-    if type(reply) == "table" then error(refusal_in(reply), 0) end
+    if type(reply) == "table" then error(refusal_in(reply) .. " to " .. greeting[1], 0) end
   end
   self.connection = replies and connection or error(failure, 0)
   if only_reads then return replies end
