@@ -62,7 +62,7 @@ function M.bare(family, count)
   return process.now() - start
 end
 
-local function median(list)
+function M.median(list)
   table.sort(list)
   return list[math.ceil(#list / 2)]
 end
@@ -77,7 +77,7 @@ function M.medians(rounds, ...)
     end
   end
   for i, list in ipairs(samples) do
-    samples[i] = median(list)
+    samples[i] = M.median(list)
   end
   return unpack(samples)
 end

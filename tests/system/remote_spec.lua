@@ -6,6 +6,7 @@ local needing = require("support.toolchains").needing(it, pending)
 local probe = require "support.probe"
 local process = require "support.process"
 local servers = require "support.servers"
+local store = require "support.store"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -409,14 +410,8 @@ describe("a remote that", function()
   end
 end)
 
-local function with_fault(fault, path)
-  local faults, source = box:path "faults.so", disk.root .. "/tests/support/faults.c"
-  process.run { "gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", faults }
-  return { LD_PRELOAD = faults, FAULT = fault, FAULT_PATH = path, FAULT_WITNESS = "/dev/null" }
-end
-
 it("a folder whose mount hangs costs one warning", function()
-  local env = with_fault("hang", "/share/shared/")
+  local env = store.fault(box, "hang", "/share/shared/").env
   env.KILN_REMOTE_TIMEOUT = 0.5
   assert.matches(
     "^1 compiled, sum 1; kiln: the remote cache [^\n]*%(it does not answer%)[^\n]*\n$",
@@ -427,7 +422,7 @@ end)
 it("a cache folder on NFS is shared, with each node's index on its own disk", function()
   disk.make_folder(box:path "home")
   for i, expected in ipairs { COMPILED, REMOTE } do
-    local env = with_fault("nfs", "/home")
+    local env = store.fault(box, "nfs", "/home").env
     env.KILN_CACHE_DIR, env.TMPDIR =
       box:path "home/.cache/100%", disk.make_folder(box:path("nodes/tmp" .. i))
     assert.equal(expected, build(false, env))

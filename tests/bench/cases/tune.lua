@@ -33,8 +33,7 @@ local function new_judge(source, size)
     for i, name in ipairs(winners[label]) do
       ratios[i] = times[name] / best
     end
-    table.sort(ratios)
-    return ratios[math.ceil(#ratios / 2)]
+    return bench.median(ratios)
   end
   return note, quality
 end
