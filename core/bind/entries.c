@@ -3,6 +3,7 @@
 #include "bind/bind.h"
 #include "inputs/facts.h"
 #include "store/evict.h"
+#include "store/outputs.h"
 #include "store/publish.h"
 #include "store/roster.h"
 
@@ -89,12 +90,24 @@ static int last_used(lua_State *L) {
   return 1;
 }
 
+static int judge(lua_State *L, kiln__store *store, kiln__entry_id id, bool is_intact) {
+  if (!is_intact) kiln__condemn(store, id);
+  lua_pushboolean(L, is_intact);
+  return 1;
+}
+
 static int verify(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__entry entry = check_entry(L, 2);
+  return judge(L, store, entry.id, kiln__outputs_match(store, &entry));
+}
+
+static int stands(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
+  kiln__entry entry = check_entry(L, 2);
   int64_t intact_at = (int64_t)(luaL_optnumber(L, 3, 0) * 1e9);
-  lua_pushboolean(L, kiln__entry_is_older(store, &entry, intact_at) || kiln__verify(store, &entry));
-  return 1;
+  bool is_unchanged = intact_at && kiln__outputs_predate(store, &entry, intact_at);
+  return judge(L, store, entry.id, is_unchanged || kiln__outputs_stand(store, &entry));
 }
 
 static int touch(lua_State *L) {
@@ -183,6 +196,7 @@ const luaL_Reg kiln__ENTRY_METHODS[] = {
     {"glance", glance},
     {"last_used", last_used},
     {"verify", verify},
+    {"stands", stands},
     {"touch", touch},
     {"forget", forget},
     {"facts", facts},

@@ -2,6 +2,7 @@
 
 #include "inputs/facts.h"
 #include "inputs/programs.h"
+#include "store/outputs.h"
 #include "store/publish.h"
 
 typedef enum { UNKNOWN, STANDS, FALLEN } verdict;
@@ -62,9 +63,11 @@ kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__byte
     kiln__entry entry;
     kiln__bytes record = kiln__take_bytes(&in);
     if (!kiln__entry_read(record, &entry) || !is_current(snapshot, query, entry)) continue;
-    if (!kiln__verify(snapshot->store, &entry)) continue;
-    kiln__entry_touch(snapshot->store, entry.id);
-    return record;
+    if (kiln__outputs_stand(snapshot->store, &entry)) {
+      kiln__entry_touch(snapshot->store, entry.id);
+      return record;
+    }
+    kiln__condemn(snapshot->store, entry.id);
   }
   return kiln__text("");
 }

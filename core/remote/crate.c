@@ -1,5 +1,6 @@
 #include "remote/crate.h"
 
+#include "store/outputs.h"
 #include "store/publish.h"
 
 #include <errno.h>
@@ -59,7 +60,7 @@ bool kiln__pack_crate(kiln__store *store, kiln__bytes record, kiln__buffer *crat
   kiln__put_bytes(crate, record);
   return kiln__each_in(kiln__entry_folder(store, entry.id, folder), pack_node, crate) &&
          !crate->failed && kiln__read_crate(kiln__view(crate), entry.id.key, &entry, &nodes) &&
-         kiln__entry_is_intact(store, &entry);
+         kiln__outputs_match(store, &entry);
 }
 
 static bool check_nodes(kiln__reader nodes, int depth, size_t *count) {

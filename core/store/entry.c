@@ -1,12 +1,10 @@
 #include "store/entry.h"
 
 #include "base/clock.h"
-#include "store/memo.h"
 #include "store/roster.h"
 
 #include <fcntl.h>
 
-enum { READ_EVERY_TIME = 16 << 20 }; /* Larger outputs are vouched for by their stamps. */
 enum { BULKY = 8 << 10 }; /* A transaction costs less than two more copies of so long a log. */
 
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
@@ -60,40 +58,6 @@ char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path
   kiln__to_hex(name + VARIANT, id.variant);
   name[VARIANT - 1] = '-';
   return kiln__join(folder, store->root, name);
-}
-
-static bool hash_output(kiln__store *store, const kiln__entry *entry, const char *path,
-                        kiln__digest *digest) {
-  struct stat info;
-  if (entry->bytes > READ_EVERY_TIME && lstat(path, &info) == 0 && S_ISREG(info.st_mode))
-    return kiln__memo_digest(store, path, &info, digest);
-  return kiln__hash_tree(path, digest);
-}
-
-bool kiln__entry_is_intact(kiln__store *store, const kiln__entry *entry) {
-  kiln__path folder, path;
-  kiln__entry_folder(store, entry->id, folder);
-  for (kiln__reader outputs = entry->outputs; kiln__more(&outputs);) {
-    kiln__reader output = kiln__take_list(&outputs);
-    kiln__digest found;
-    if (!hash_output(store, entry, kiln__join(path, folder, kiln__take_text(&output)), &found) ||
-        !kiln__same(found, kiln__take_digest(&output)))
-      return false;
-  }
-  return true;
-}
-
-bool kiln__entry_is_older(const kiln__store *store, const kiln__entry *entry, int64_t time) {
-  kiln__path folder, path;
-  struct stat info;
-  kiln__entry_folder(store, entry->id, folder);
-  for (kiln__reader outputs = entry->outputs; kiln__more(&outputs);) {
-    kiln__reader output = kiln__take_list(&outputs);
-    if (lstat(kiln__join(path, folder, kiln__take_text(&output)), &info) != 0 ||
-        !S_ISREG(info.st_mode) || !kiln__was_settled(&info, time))
-      return false;
-  }
-  return true;
 }
 
 int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id) {

@@ -41,10 +41,6 @@ bool kiln__entry_read(kiln__bytes record, kiln__entry *entry);
  * loader would hand back the old code. */
 kiln__digest kiln__variant_of(const kiln__entry *entry);
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder);
-/* Whether the entry's outputs are as they were stored. */
-bool kiln__entry_is_intact(kiln__store *store, const kiln__entry *entry);
-/* Whether no output can have changed since `time`, which is quicker to tell. */
-bool kiln__entry_is_older(const kiln__store *store, const kiln__entry *entry, int64_t time);
 /* When the entry was last used, in nanoseconds; 0 if its folder is gone. */
 int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id);
 void kiln__entry_touch(const kiln__store *store, kiln__entry_id id);

@@ -1,6 +1,7 @@
 #include "store/publish.h"
 
 #include "store/evict.h"
+#include "store/outputs.h"
 #include "store/roster.h"
 
 #include <errno.h>
@@ -60,13 +61,11 @@ void kiln__withdraw(kiln__store *store, kiln__entry_id id) {
   kiln__remove_tree(kiln__entry_folder(store, id, folder));
 }
 
-bool kiln__verify(kiln__store *store, const kiln__entry *entry) {
-  if (kiln__entry_is_intact(store, entry)) return true;
+void kiln__condemn(kiln__store *store, kiln__entry_id id) {
   store->repairs++;
-  if (!kiln__begin(store, KILN__WRITE)) return false;
-  forget(&store->index, KILN__ENTRIES, entry->id);
+  if (!kiln__begin(store, KILN__WRITE)) return;
+  forget(&store->index, KILN__ENTRIES, id);
   kiln__end(store);
-  return false;
 }
 
 typedef struct {
@@ -121,9 +120,9 @@ static bool move_into_place(kiln__store *store, const kiln__entry *entry, const 
   kiln__path place;
   if (rename(folder, kiln__entry_folder(store, entry->id, place)) == 0) return true;
   if (errno != EEXIST && errno != ENOTEMPTY && errno != ENOTDIR) return false;
-  if (kiln__entry_is_intact(store, entry)) return true;
+  if (kiln__outputs_match(store, entry)) return true;
   kiln__discard(store, place);
-  return rename(folder, place) == 0 || kiln__entry_is_intact(store, entry);
+  return rename(folder, place) == 0 || kiln__outputs_match(store, entry);
 }
 
 bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, kiln__bytes facts) {

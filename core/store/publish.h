@@ -12,5 +12,5 @@ uint64_t kiln__seal(const kiln__store *store, const char *folder);
 bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, kiln__bytes facts);
 /* Removes an entry that nobody else can be using, and its folder. */
 void kiln__withdraw(kiln__store *store, kiln__entry_id id);
-/* Whether an entry's outputs are intact. If not, it is served no more. */
-bool kiln__verify(kiln__store *store, const kiln__entry *entry);
+/* Notes that an entry's outputs are damaged. It is served no more. */
+void kiln__condemn(kiln__store *store, kiln__entry_id id);

@@ -4,17 +4,23 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { SLOTS = 1 << 19 };
+enum { KEYS = 1 << 19, RECEIPTS = 1 << 17 };
+enum { KEYS_SIZE = KEYS * sizeof(uint16_t), FILE_SIZE = KEYS_SIZE + RECEIPTS * sizeof(uint64_t) };
 
 typedef struct {
-  off_t place;
-  uint16_t value; /* never 0, which is what an empty slot holds */
+  uint64_t place;
+  size_t size;
+  uint64_t value; /* never 0, which is what an empty slot holds; its low bytes come first */
 } slot;
 
-static slot slot_of(kiln__digest key) {
+static slot slot_of_key(kiln__digest key) {
   uint64_t bits;
   memcpy(&bits, &key, sizeof bits);
-  return (slot){(off_t)(bits % SLOTS * sizeof(uint16_t)), (uint16_t)(bits >> 48) | 1};
+  return (slot){bits % KEYS * sizeof(uint16_t), sizeof(uint16_t), bits >> 48 | 1};
+}
+
+static slot slot_of_receipt(uint64_t receipt) {
+  return (slot){KEYS_SIZE + (receipt >> 32) % RECEIPTS * sizeof receipt, sizeof receipt, receipt};
 }
 
 void kiln__roster_open(kiln__store *store) {
@@ -30,24 +36,36 @@ void kiln__roster_close(kiln__store *store) {
   store->roster = -1;
 }
 
-bool kiln__roster_has(const kiln__store *store, kiln__digest key) {
-  slot wanted = slot_of(key);
-  uint16_t found;
-  return pread(store->roster, &found, sizeof found, wanted.place) == sizeof found &&
+static bool is_filled(const kiln__store *store, slot wanted) {
+  uint64_t found = 0;
+  return pread(store->roster, &found, wanted.size, (off_t)wanted.place) > 0 &&
          found == wanted.value;
 }
 
 /* To write past the process's limit on a file's size would raise SIGXFSZ. */
-static void write_slot(const kiln__store *store, slot given) {
+static void fill(const kiln__store *store, slot given) {
   struct rlimit size;
-  if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur >= SLOTS * sizeof given.value)
-    (void)!pwrite(store->roster, &given.value, sizeof given.value, given.place);
+  if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur >= FILE_SIZE)
+    (void)!pwrite(store->roster, &given.value, given.size, (off_t)given.place);
+}
+
+bool kiln__roster_has(const kiln__store *store, kiln__digest key) {
+  return is_filled(store, slot_of_key(key));
 }
 
 void kiln__roster_add(const kiln__store *store, kiln__digest key) {
-  write_slot(store, slot_of(key));
+  fill(store, slot_of_key(key));
 }
 
 void kiln__roster_remove(const kiln__store *store, kiln__digest key) {
-  if (kiln__roster_has(store, key)) write_slot(store, (slot){slot_of(key).place, 0});
+  slot listed = slot_of_key(key);
+  if (is_filled(store, listed)) fill(store, (slot){listed.place, listed.size, 0});
+}
+
+bool kiln__has_receipt(const kiln__store *store, uint64_t receipt) {
+  return is_filled(store, slot_of_receipt(receipt));
+}
+
+void kiln__add_receipt(const kiln__store *store, uint64_t receipt) {
+  fill(store, slot_of_receipt(receipt));
 }

@@ -1,8 +1,11 @@
-/* The roster says whether a key is likely to have an entry, for one read and no lock. That only
- * decides when the index is asked, so a wrong answer costs time and nothing else.
+/* The roster answers two questions for one read and no lock. It is two sparse tables, in which some
+ * bits of a question choose a slot. Where two meet, the later wins.
  *
- * The file is a sparse table of 16-bit slots. Some bits of a key choose its slot, and others are
- * what the slot holds. Where two keys meet, the later wins. */
+ * The first says whether a key is likely to have an entry: its slots hold 16 other bits of the key.
+ * That only decides when the index is asked, so a wrong answer costs time and nothing else.
+ *
+ * The second has receipts, whole: each says that some outputs were read and found intact
+ * (outputs.c). One that is lost or damaged costs reading them again. */
 #pragma once
 
 #include "store/store.h"
@@ -14,3 +17,7 @@ void kiln__roster_close(kiln__store *store);
 bool kiln__roster_has(const kiln__store *store, kiln__digest key);
 void kiln__roster_add(const kiln__store *store, kiln__digest key);
 void kiln__roster_remove(const kiln__store *store, kiln__digest key);
+
+/* A receipt is never 0. */
+bool kiln__has_receipt(const kiln__store *store, uint64_t receipt);
+void kiln__add_receipt(const kiln__store *store, uint64_t receipt);

@@ -62,10 +62,18 @@ static bool move_in(kiln__store *store, const char *folder) {
   return true;
 }
 
+static void read_boot(kiln__store *store) {
+  kiln__buffer name = {0};
+  kiln__read_file("/proc/sys/kernel/random/boot_id", &name);
+  if (name.size >= sizeof store->boot) memcpy(store->boot, name.at, sizeof store->boot - 1);
+  kiln__buffer_free(&name);
+}
+
 bool kiln__store_open(kiln__store *store, const char *folder, const char *helper) {
   memset(store, 0, sizeof *store);
   store->roster = -1;
   kiln__format(store->helper, "%s", helper);
+  read_boot(store);
   return move_in(store, folder);
 }
 
@@ -101,11 +109,8 @@ void kiln__store_repair(kiln__store *store) {
 
 /* Nothing is synced, so after a power cut the index may hold pages of different ages. */
 static void repair_after_reboot(kiln__store *store) {
-  kiln__buffer boot = {0};
   kiln__path link, last, now;
-  kiln__read_file("/proc/sys/kernel/random/boot_id", &boot);
-  kiln__format(now, "boot-%.*s", boot.size < 36 ? 0 : 36, kiln__view(&boot).at);
-  kiln__buffer_free(&boot);
+  kiln__format(now, "boot-%s", store->boot);
   bool used = kiln__read_link(kiln__join(link, store->root, "boot"), last);
   if (kiln__equal(last, now)) return;
   if (used) {

@@ -1,7 +1,7 @@
 /* The store: an index over immutable folders of outputs. Under the cache folder:
  *
  *   v1/index                 LMDB (index.h)
- *   v1/roster                which keys are likely to be in it (roster.h)
+ *   v1/roster                which keys are likely to be in it, and which outputs are sound (roster.h)
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
  *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
  *   v1/slots, v1/far-slots   compile slots and claims (pool/slots.h)
@@ -20,6 +20,7 @@
 typedef struct kiln__store {
   kiln__path root;   /* the v1 folder, with no links in it */
   kiln__path helper; /* the program that repairs the index; "" in that program itself */
+  char boot[37];     /* names this boot of the machine; "" if that is hidden */
   mode_t mode;       /* of its folders: as open to others as the cache folder is */
   bool writable;
   unsigned repairs; /* how much damage this process has met */

@@ -194,7 +194,7 @@ end
 ---@param artifact kiln.Artifact
 local function ensure_intact(artifact)
   local origin = artifact.origin
-  if origin.sealed or origin.store:verify(origin.record, origin.intact_at) then return end
+  if origin.sealed or origin.store:stands(origin.record, origin.intact_at) then return end
   if not origin.rebuild then
     errors.raise("system", "%s is damaged: build it again", artifact.key)
   end

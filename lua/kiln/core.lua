@@ -46,7 +46,8 @@
 ---@field export_facts fun(self: kiln.Store, record: string): string? Encoded sets.
 ---@field admit_facts fun(self: kiln.Store, set: string, path: string): boolean Whether it holds.
 ---@field forget fun(self: kiln.Store, record: string)
----@field verify fun(self: kiln.Store, record: string, intact_at?: number): boolean
+---@field verify fun(self: kiln.Store, record: string): boolean Reads its outputs.
+---@field stands fun(self: kiln.Store, record: string, intact_at?: number): boolean Only if need be.
 ---@field repair fun(self: kiln.Store)
 ---@field repairs fun(self: kiln.Store): integer
 ---@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean

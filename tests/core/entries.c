@@ -2,6 +2,7 @@
 #include "test.h"
 
 #include "store/evict.h"
+#include "store/outputs.h"
 
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -48,7 +49,7 @@ TEST(publishing_twice_leaves_one_read_only_entry) {
   assert_true(kiln__prune(store, KILN__UNBOUNDED));
   publish(1, "one");
   kiln__entry entry = publish(1, "one");
-  assert_true(kiln__verify(store, &entry) && stat(output_of(&entry), &info) == 0);
+  assert_true(kiln__outputs_match(store, &entry) && stat(output_of(&entry), &info) == 0);
   assert_int_equal(info.st_mode & 0222, 0);
   assert_true(count_entries(1) == 1 && count_entries(2) == 0);
   assert_true(totals().entries == 1 && totals().bytes == entry.bytes);
@@ -58,10 +59,12 @@ TEST(publishing_replaces_a_damaged_entry) {
   kiln__entry entry = publish(1, "one");
   assert_true(kiln__prune(store, KILN__UNBOUNDED));
   damage(&entry);
-  assert_false(kiln__verify(store, &entry));
+  assert_false(kiln__outputs_match(store, &entry));
+  kiln__condemn(store, entry.id);
   assert_true(count_entries(1) == 0 && totals().entries == 0 && totals().bytes == 0);
   publish(1, "one");
-  assert_true(kiln__verify(store, &entry) && count_entries(1) == 1 && totals().entries == 1);
+  assert_true(kiln__outputs_match(store, &entry));
+  assert_true(count_entries(1) == 1 && totals().entries == 1);
 }
 
 TEST(a_key_keeps_its_sixteen_latest_entries) {

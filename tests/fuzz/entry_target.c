@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "store/entry.h"
+#include "store/outputs.h"
 
 bool parse(kiln__bytes input) {
   static const kiln__store NOWHERE = {.root = "/dev/null"};
@@ -9,7 +9,7 @@ bool parse(kiln__bytes input) {
   if (!kiln__entry_read(input, &entry)) return false;
   require(entry.verdict <= KILN__TIMED_OUT && entry.basis <= KILN__WATCHED);
   require_text(entry.log);
-  require(kiln__entry_is_older(&NOWHERE, &entry, 0) == !kiln__more(&entry.outputs));
+  require(kiln__outputs_predate(&NOWHERE, &entry, 0) == !kiln__more(&entry.outputs));
   kiln__entry_write(&record, &entry);
   require(kiln__entry_read(kiln__view(&record), &again));
   kiln__entry_write(&copy, &again);

@@ -39,6 +39,18 @@ describe("a warning, a rebuild and then hits follow", function()
       end)
     end
 
+    it(("an artifact that is %s after hits, with its mtime put back"):format(how), function()
+      store.ask(box, 7)
+      process.sleep(0.1) -- Old enough for its stamp to be trusted.
+      assert.same({ "cached", "" }, { store.ask(box, 7) })
+      local artifact = disk.list(box.cache .. "/v1/objects")[1] .. "/kernel.so"
+      process.run { "touch", "-r", artifact, box.cache .. "/mtime" }
+      store.rewrite(artifact, damage)
+      process.run { "touch", "-r", box.cache .. "/mtime", artifact }
+      process.sleep(0.1)
+      assert.equal("compiled", (store.ask(box, 7)))
+    end)
+
     it(("an artifact that is %s between finding and loading it"):format(how), function()
       store.ask(box, 7)
       process.sleep(0.1) -- Old enough for its stamp to be trusted.

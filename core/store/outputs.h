@@ -1,0 +1,11 @@
+/* Whether an entry's outputs are as they were stored. */
+#pragma once
+
+#include "store/entry.h"
+
+/* Tells by reading them. */
+bool kiln__outputs_match(const kiln__store *store, const kiln__entry *entry);
+/* Reads them only if their stamps have moved, or the machine has restarted, since they matched. */
+bool kiln__outputs_stand(const kiln__store *store, const kiln__entry *entry);
+/* Whether none can have changed since `time`. */
+bool kiln__outputs_predate(const kiln__store *store, const kiln__entry *entry, int64_t time);
