@@ -68,11 +68,23 @@ static int cwd(lua_State *L) {
   return push_path(L, getcwd(path, sizeof path));
 }
 
+static bool is_environment(kiln__bytes text) {
+  const char *at = text.at, *end = text.at + text.size;
+  char **each = kiln__environment();
+  while (*each && at < end && kiln__equal(*each, at)) at += strlen(*each++) + 1;
+  return !*each && at == end;
+}
+
+/* Each request asks, so the last answer is kept as an upvalue. */
 static int environment(lua_State *L) {
-  kiln__buffer text = {0};
-  for (char **each = kiln__environment(); *each; each++)
-    kiln__append(&text, *each, strlen(*each) + 1);
-  kiln__push_buffer(L, &text);
+  if (!is_environment(kiln__check_bytes(L, lua_upvalueindex(1)))) {
+    kiln__buffer text = {0};
+    for (char **each = kiln__environment(); *each; each++)
+      kiln__append(&text, *each, strlen(*each) + 1);
+    kiln__push_buffer(L, &text);
+    lua_replace(L, lua_upvalueindex(1));
+  }
+  lua_pushvalue(L, lua_upvalueindex(1));
   return 1;
 }
 
@@ -136,7 +148,6 @@ void kiln__bind_system(lua_State *L) {
       {"cores", cores},
       {"is_terminal", is_terminal},
       {"cwd", cwd},
-      {"environment", environment},
       {"real_path", real_path},
       {"temporary_folder", temporary_folder},
       {"kind", kind},
@@ -147,4 +158,7 @@ void kiln__bind_system(lua_State *L) {
       {NULL, NULL},
   };
   luaL_setfuncs(L, FUNCTIONS, 0);
+  lua_pushliteral(L, "");
+  lua_pushcclosure(L, environment, 1);
+  lua_setfield(L, -2, "environment");
 }

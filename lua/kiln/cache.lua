@@ -82,9 +82,10 @@ end
 
 --- The cache that the settings name. If it cannot be opened, or is on a network, where its index
 --- would be unsafe, a private one takes its place.
+---@param now? kiln.Circumstances
 ---@return kiln.Cache
-function M.current()
-  local folder = config.values.cache_dir
+function M.current(now)
+  local folder = (now or config.values).cache_dir
   if opened[folder] then return opened[folder] end
   for _, complaint in ipairs(config.misspelt_variables()) do
     events.warn("%s", complaint)
@@ -186,18 +187,10 @@ end
 
 --- Whether an entry that is only declared will do.
 ---@param cache kiln.Cache
+---@param now? kiln.Circumstances
 ---@return boolean
-function M.takes_declared(cache)
-  return cache.unwatchable or not config.values.watch
-end
-
---- The one of `records` that was valid for this batch, if any.
----@param cache kiln.Cache
----@param records string
----@param search_path string
----@return string?
-function M.choose(cache, records, search_path)
-  return cache.store:choose(records, search_path, M.takes_declared(cache))
+function M.takes_declared(cache, now)
+  return cache.unwatchable or not (now or config.values).watch
 end
 
 --- The record of a key's entry that is valid now, if any.
@@ -209,7 +202,7 @@ function M.find(cache, key, search_path)
   local records = cache.store:records(key)
   if records == "" then return nil end
   M.next_batch():wait()
-  return M.choose(cache, records, search_path)
+  return cache.store:choose(records, search_path, M.takes_declared(cache))
 end
 
 return M

@@ -27,6 +27,9 @@ local user_file ---@type { path: string?, values: table<string, any> }?
 ---@type table<string, fun(group: string)>
 M.hooks = {}
 
+--- Counts assignments.
+M.revision = 0
+
 ---@param name string
 ---@return kiln.Slot
 local function slot_of(name)
@@ -153,6 +156,7 @@ end
 local function assign(name, value)
   local slot, patch = slot_of(name), scopes.current().patch
   if value ~= nil then value = read(slot, value, "the setting " .. name) end
+  M.revision = M.revision + 1
   if patch and patch[name] ~= nil then
     patch[name] = value
   else
@@ -263,12 +267,6 @@ function M.patched_since(patch, base)
     layer = layers[layer].under
   end
   return changes
-end
-
---- Whether one is served or recorded. Only then is kiln.bundle loaded.
----@return boolean
-function M.has_bundle()
-  return (resolve "bundle" or resolve "record") ~= nil
 end
 
 local functions = {}

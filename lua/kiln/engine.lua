@@ -1,8 +1,9 @@
 -- The path of a request: plan, key, look up, and on a miss, order from the runner. Each request is
--- a task, and each function from `begin` on is one stage of it.
+-- a task, and each function from `build` on is one stage of it.
 local artifacts = require "kiln.artifacts"
 local backends = require "kiln.backends"
 local caches = require "kiln.cache"
+local circumstances = require "kiln.circumstances"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
@@ -160,12 +161,11 @@ end
 ---@return kiln.Artifact?
 local function validate(attempt)
   local time, cache, job = core.time(), attempt.cache, attempt.job
-  local path = job.environment.path
-  local conditions = caches.is_lone
-    and (caches.takes_declared(cache) and "declared " .. path or path)
+  local path, declared = job.environment.path, caches.takes_declared(cache, job.circumstances)
+  local conditions = caches.is_lone and (declared and "declared " .. path or path)
   local record = conditions and attempt.vigil and vigils.check(attempt.vigil, conditions)
   if record then return conclude(attempt, record, "cached", time) end
-  record = caches.choose(cache, attempt.records or cache.lookups:later(job.key), path)
+  record = cache.store:choose(attempt.records or cache.lookups:later(job.key), path, declared)
   if not record then return miss(attempt) end
   if conditions then vigils.note(cache, job.key, record, conditions) end
   return conclude(attempt, record, "cached", time)
@@ -200,14 +200,14 @@ end
 ---@return kiln.Artifact?
 local function build(backend, request)
   local job, artifact = M.plan(backend, request)
-  return job and look_up(job, job.keep and caches.current() or caches.for_misses()) or artifact
+  if not job then return artifact end
+  return look_up(job, job.keep and caches.current(job.circumstances) or caches.for_misses())
 end
 
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@return kiln.Artifact?
-local function begin(backend, request)
-  if not config.has_bundle() then return build(backend, request) end
+local function build_with_bundle(backend, request)
   return require("kiln.bundle").request(backend, request, build)
 end
 
@@ -218,7 +218,9 @@ end
 ---@return kiln.Future
 function M.start(backend, request, given)
   local scope = scopes.current()
-  if config.values.trace then require "kiln.trace" end
+  local now = circumstances.now(scope)
+  local begin = now.has_bundle and build_with_bundle or build
+  if now.trace then require "kiln.trace" end
   if not scope.used then return tasks.start_in(scope, begin, backend, request) end
   local made =
     { backend = backend, request = request, given = plain.deep_copy(given), patch = scope.patch }

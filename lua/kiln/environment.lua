@@ -166,22 +166,17 @@ end
 ---@param backend kiln.Backend
 ---@param plan_env table?
 ---@param request kiln.Request
+---@param now kiln.Circumstances
 ---@return kiln.Environment
-function M.of(backend, plan_env, request)
-  if request.env then return compose(backend, plan_env or NONE, request) end
-  local text, passed, secret = core.environment(), config.values.pass_env, config.values.secret_env
+function M.of(backend, plan_env, request, now)
   plan_env = plan_env or NONE
-  local has_same_origin = backend == last.backend and request.cwd == last.cwd and text == last.text
-  local has_same_names = passed == last.passed and secret == last.secret
-  if has_same_origin and has_same_names and is_same(plan_env, last.plan_env) then
-    return last.result
-  end
+  if request.env then return compose(backend, plan_env, request) end
+  local has_same_origin = now == last.now and backend == last.backend and request.cwd == last.cwd
+  if has_same_origin and is_same(plan_env, last.plan_env) then return last.result end
   last = {
     backend = backend,
     cwd = request.cwd,
-    text = text,
-    passed = passed,
-    secret = secret,
+    now = now,
     plan_env = plain.copy(plan_env),
     result = compose(backend, plan_env, request),
   }

@@ -1,6 +1,7 @@
 -- kiln.explain: what a request would find, if it were made now.
 local backends = require "kiln.backends"
 local caches = require "kiln.cache"
+local circumstances = require "kiln.circumstances"
 local config = require "kiln.config"
 local engine = require "kiln.engine"
 local errors = require "kiln.errors"
@@ -14,7 +15,8 @@ local options = require "kiln.options"
 return function(name, request)
   local backend = backends.get(name)
   request = options.check(backend, request)
-  if config.has_bundle() and require("kiln.bundle").has(backend, request) then return {} end
+  local has_bundle = circumstances.now().has_bundle
+  if has_bundle and require("kiln.bundle").has(backend, request) then return {} end
   local ok, job = pcall(config.values.patch, { compile = "never" }, engine.plan, backend, request)
   if not ok and errors.is_error(job) and job.reasons then return job.reasons end
   if not ok then error(job, 0) end

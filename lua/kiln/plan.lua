@@ -1,6 +1,7 @@
 -- Checks what a backend planned, and puts it in the form that is hashed and run
 -- (core/runner/messages.h).
 local artifacts = require "kiln.artifacts"
+local circumstances = require "kiln.circumstances"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local environment = require "kiln.environment"
@@ -54,6 +55,7 @@ local M = {}
 ---@field worker string[]
 ---@field keep boolean whether it may be looked up and kept
 ---@field alone? boolean whether it takes every slot
+---@field circumstances kiln.Circumstances
 ---@field environment kiln.Environment
 ---@field backend kiln.Backend
 ---@field request kiln.Request
@@ -248,8 +250,8 @@ end
 ---@return kiln.Job
 function M.prepare(plan, backend, request)
   check_fields("a plan", plan, PLAN_FIELDS)
-  local origins, steps = {}, M.steps(plan.steps)
-  local variables = environment.of(backend, plan.env, request)
+  local origins, steps, now = {}, M.steps(plan.steps), circumstances.now()
+  local variables = environment.of(backend, plan.env, request, now)
   local worker = plan.worker and worker_command(plan.worker, request.cwd) or NONE
   if steps.is_warm and not worker[1] then mistake "a step is warm, but the plan has no worker" end
   local encoded = core.encode {
@@ -260,7 +262,7 @@ function M.prepare(plan, backend, request)
     variables.keyed,
     path_list(plan.inputs, request.cwd),
     plain.canonical(backend.key and backend.key(request)),
-    config.values.salt,
+    now.salt,
     plan.elsewhere and check_elsewhere(plan.elsewhere) or nil,
   }
   return {
@@ -270,7 +272,8 @@ function M.prepare(plan, backend, request)
     steps = steps,
     origins = origins,
     worker = worker,
-    keep = config.values.cache,
+    keep = now.cache,
+    circumstances = now,
     environment = variables,
     backend = backend,
     request = request,
