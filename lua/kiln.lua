@@ -29,7 +29,7 @@ local kiln = {
 
   backend = backends.register,
   options = backends.options,
-  steps = require("kiln.plan").steps,
+  steps = require("kiln.plan.parts").steps,
   fail = errors.raise,
   suggest = errors.suggest,
   warn = events.warn,

@@ -37,16 +37,31 @@ static bool encode_items(lua_State *L, kiln__buffer *out, int depth) {
   return ok;
 }
 
-static int encode(lua_State *L) {
+static kiln__buffer check_encoded(lua_State *L) {
   kiln__buffer out = {0};
   luaL_checktype(L, 1, LUA_TTABLE);
   luaL_checkstack(L, DEPTH_MAX + 2, NULL);
   lua_settop(L, 1);
   if (!encode_items(L, &out, 0)) {
     kiln__buffer_free(&out);
-    return luaL_argerror(L, 1, "only strings, numbers and lists of them can be encoded");
+    luaL_argerror(L, 1, "only strings, numbers and lists of them can be encoded");
   }
+  return out;
+}
+
+static int encode(lua_State *L) {
+  kiln__buffer out = check_encoded(L);
   kiln__push_buffer(L, &out);
+  return 1;
+}
+
+static int digest_of(lua_State *L) {
+  kiln__buffer out = check_encoded(L);
+  kiln__digest digest = kiln__hash(kiln__view(&out));
+  bool failed = out.failed;
+  kiln__buffer_free(&out);
+  if (failed) return luaL_error(L, "not enough memory");
+  kiln__push_bytes(L, kiln__raw(&digest));
   return 1;
 }
 
@@ -152,7 +167,7 @@ static int as_utf8(lua_State *L) {
 void kiln__bind_codec(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
       {"encode", encode}, {"decode", decode},   {"flatten", flatten}, {"hash", hash},
-      {"hex", hex},       {"as_utf8", as_utf8}, {NULL, NULL},
+      {"hex", hex}, {"digest", digest_of},       {"as_utf8", as_utf8}, {NULL, NULL},
   };
   luaL_setfuncs(L, FUNCTIONS, 0);
 }

@@ -22,13 +22,6 @@ static int records(lua_State *L) {
   return 1;
 }
 
-static int records_of(lua_State *L) {
-  kiln__buffer lists = {0};
-  kiln__entries_of(kiln__check_store(L), kiln__read(kiln__check_bytes(L, 2)), &lists);
-  kiln__push_buffer(L, &lists);
-  return 1;
-}
-
 static int likely_has(lua_State *L) {
   lua_pushboolean(L, kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2)));
   return 1;
@@ -190,7 +183,6 @@ static int keep(lua_State *L) {
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
     {"records", records},
-    {"records_of", records_of},
     {"likely_has", likely_has},
     {"describe", describe},
     {"glance", glance},

@@ -74,12 +74,57 @@ static int look_again(lua_State *L) {
   return 0;
 }
 
+static kiln__query check_query(lua_State *L, int index) {
+  return (kiln__query){luaL_checkstring(L, index),
+                       lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED};
+}
+
+static void push_record(lua_State *L, kiln__bytes record) {
+  if (record.size)
+    kiln__push_bytes(L, record);
+  else
+    lua_pushnil(L);
+}
+
 static int choose(lua_State *L) {
-  kiln__query query = {luaL_checkstring(L, 3),
-                       lua_toboolean(L, 4) ? KILN__DECLARED : KILN__WATCHED};
-  kiln__bytes record = kiln__choose(&check_cache(L)->snapshot, query, kiln__check_bytes(L, 2));
-  if (record.size) kiln__push_bytes(L, record);
-  return record.size > 0;
+  kiln__snapshot *snapshot = kiln__check_snapshot(L);
+  kiln__buffer room = {0};
+  push_record(L, kiln__lookup(snapshot, check_query(L, 3), kiln__check_digest(L, 2), &room));
+  kiln__buffer_free(&room);
+  return 1;
+}
+
+/* Leaves a question's key, PATH and whether a declared entry will do, at 4, 5 and 6. */
+static void get_question(lua_State *L, int number) {
+  lua_settop(L, 3);
+  for (int field = 1; field <= 3; field++) lua_rawgeti(L, 2, 3 * number + field);
+}
+
+static int choose_each(lua_State *L) {
+  kiln__snapshot *snapshot = kiln__check_snapshot(L);
+  kiln__buffer keys = {0}, lists = {0}, room = {0};
+  luaL_checktype(L, 2, LUA_TTABLE);
+  int count = (int)lua_objlen(L, 2) / 3;
+  lua_createtable(L, count, 0);
+  for (int i = 0; i < count; i++) {
+    get_question(L, i);
+    kiln__put_digest(&keys, kiln__check_digest(L, 4));
+  }
+  kiln__entries_of(snapshot->store, kiln__read(kiln__view(&keys)), &lists);
+  kiln__reader in = kiln__read(kiln__view(&lists));
+  for (int i = 0; i < count; i++) {
+    kiln__bytes records = kiln__take_bytes(&in);
+    get_question(L, i);
+    push_record(L, records.size
+                       ? kiln__choose(snapshot, check_query(L, 5), records)
+                       : kiln__lookup(snapshot, check_query(L, 5), kiln__check_digest(L, 4), &room));
+    lua_rawseti(L, 3, i + 1);
+  }
+  kiln__buffer_free(&keys);
+  kiln__buffer_free(&lists);
+  kiln__buffer_free(&room);
+  lua_settop(L, 3);
+  return 1;
 }
 
 static int make_vigil(lua_State *L) {
@@ -178,6 +223,7 @@ void kiln__bind_store(lua_State *L) {
       {"hold", take_hold},
       {"look_again", look_again},
       {"choose", choose},
+      {"choose_each", choose_each},
       {"vigil", make_vigil},
       {"repair", repair},
       {"repairs", repairs},

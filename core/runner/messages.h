@@ -8,7 +8,7 @@
  *
  *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
  *             timeout, max bytes, max entries, watch, keep, alone, summary, elsewhere
- *   plan      files, steps, worker, outputs, env, inputs, anything else    (the key is its hash)
+ *   plan      files, steps, worker, outputs, env, inputs, anything else
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
  *   steps     a text of steps, as a plan is a text of its fields

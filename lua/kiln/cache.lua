@@ -199,10 +199,9 @@ end
 ---@param search_path string
 ---@return string?
 function M.find(cache, key, search_path)
-  local records = cache.store:records(key)
-  if records == "" then return nil end
+  if cache.store:records(key) == "" then return nil end
   M.next_batch():wait()
-  return cache.store:choose(records, search_path, M.takes_declared(cache))
+  return cache.store:choose(key, search_path, M.takes_declared(cache))
 end
 
 return M

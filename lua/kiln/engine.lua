@@ -26,7 +26,7 @@ local MISS_KILOBYTES = 64
 ---@field cache kiln.Cache
 ---@field hold kiln.Hold
 ---@field vigil? kiln.Vigil
----@field records? string the entries that it had at first, if those were fetched
+---@field record? string of the entry that stood when its batch began
 ---@field order? kiln.Future
 ---@field first_hold? kiln.Hold
 ---@field finished? number when its job ended
@@ -125,13 +125,13 @@ end
 local function order_build(attempt, courier)
   local job, cache = attempt.job, attempt.cache
   events.emit("miss", summary(job))
-  local main, first, first_key = blame(job.backend, pcall(plans.messages, job))
+  local main, first, first_key = blame(job.backend, pcall(require("kiln.plan.messages").of, job))
   attempt.first_hold = first_key and cache.store:hold(first_key)
   local priority = job.request.priority or 0
   local order = courier and courier:send("submit", priority, main, first)
     or require("kiln.pool").order(cache, priority, main, first)
   -- Thousands may be waiting, so what the order has replaced is collected as they come.
-  job.plan, job.encoded = nil, nil
+  job.plan, job.files = nil, nil
   collectgarbage("step", MISS_KILOBYTES)
   return order
 end
@@ -149,7 +149,7 @@ local function miss(attempt)
     attempt.order = order_build(attempt, courier)
   elseif courier then
     local declared = caches.takes_declared(cache) and 1 or 0
-    attempt.order = courier:send("fetch", job.key, job.environment.path, declared)
+    attempt.order = courier:send("fetch", job.key, job.frame.environment.path, declared)
   else
     refuse_miss(job)
   end
@@ -157,30 +157,52 @@ local function miss(attempt)
   return tasks.continue_after(attempt.order, take_answer, attempt)
 end
 
+--- All else that an entry is chosen under.
+---@param attempt kiln.Attempt
+---@return string
+local function conditions_of(attempt)
+  local frame = attempt.job.frame
+  local declared = caches.takes_declared(attempt.cache, frame.circumstances)
+  return declared and "declared " .. frame.environment.path or frame.environment.path
+end
+
 ---@param attempt kiln.Attempt
 ---@return kiln.Artifact?
-local function validate(attempt)
-  local time, cache, job = core.time(), attempt.cache, attempt.job
-  local path, declared = job.environment.path, caches.takes_declared(cache, job.circumstances)
-  local conditions = caches.is_lone and (declared and "declared " .. path or path)
-  local record = conditions and attempt.vigil and vigils.check(attempt.vigil, conditions)
-  if record then return conclude(attempt, record, "cached", time) end
-  record = cache.store:choose(attempt.records or cache.lookups:later(job.key), path, declared)
+local function take_record(attempt)
+  local cache, record = attempt.cache, attempt.record
   if not record then return miss(attempt) end
-  if conditions then vigils.note(cache, job.key, record, conditions) end
-  return conclude(attempt, record, "cached", time)
+  if caches.is_lone then vigils.note(cache, attempt.job.key, record, conditions_of(attempt)) end
+  return conclude(attempt, record, "cached", cache.lookups.time)
+end
+
+---@param attempt kiln.Attempt
+---@return kiln.Artifact?
+local function check_vigil(attempt)
+  local cache, job = attempt.cache, attempt.job
+  local record = caches.is_lone and vigils.check(attempt.vigil, conditions_of(attempt))
+  if record then return conclude(attempt, record, "cached", cache.lookups.time) end
+  local declared = caches.takes_declared(cache, job.frame.circumstances)
+  attempt.record = cache.store:choose(job.key, job.frame.environment.path, declared)
+  return take_record(attempt)
 end
 
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@return kiln.Artifact?
 function look_up(job, cache)
-  local vigil = job.keep and vigils.of(cache, job.key) or nil
-  local hold = cache.store:hold(job.key, job.keep and not vigil)
-  local records = not job.keep and "" or not vigil and cache.lookups:now(job.key) or nil
-  local attempt = { job = job, cache = cache, hold = hold, records = records, vigil = vigil }
-  if attempt.records == "" then return miss(attempt) end
-  return tasks.continue_after(caches.next_batch(), validate, attempt)
+  local key, frame = job.key, job.frame
+  local vigil = job.keep and vigils.of(cache, key)
+  local hold = cache.store:hold(key, job.keep and not vigil)
+  local attempt = { job = job, cache = cache, hold = hold, record = nil }
+  if vigil then
+    attempt.vigil = vigil
+    return tasks.continue_after(caches.next_batch(), check_vigil, attempt)
+  end
+  local declared = caches.takes_declared(cache, frame.circumstances)
+  if not (job.keep and cache.lookups:ask(attempt, key, frame.environment.path, declared)) then
+    return miss(attempt)
+  end
+  return tasks.continue_after(caches.next_batch(), take_record, attempt)
 end
 
 --- The job that a backend plans for a request, or the artifact that it hands back instead.
@@ -201,7 +223,7 @@ end
 local function build(backend, request)
   local job, artifact = M.plan(backend, request)
   if not job then return artifact end
-  return look_up(job, job.keep and caches.current(job.circumstances) or caches.for_misses())
+  return look_up(job, job.keep and caches.current(job.frame.circumstances) or caches.for_misses())
 end
 
 ---@param backend kiln.Backend

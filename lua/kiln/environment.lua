@@ -36,19 +36,25 @@ local function anchored(name, value, cwd)
 end
 
 ---@param variables table<string, string>
+---@param prefix string
+local function pass_all(variables, prefix)
+  local text, start = "\0" .. core.environment(), "\0" .. prefix
+  local at = text:find(start, 1, true)
+  while at do
+    local name, value = text:match("^([^=%z]*)=(%Z*)", at + 1)
+    if name and #name >= #prefix then variables[name] = value end
+    at = text:find(start, at + 1, true)
+  end
+end
+
+---@param variables table<string, string>
 ---@param names string[] each may end in "*"
 local function pass(variables, names)
-  local prefixes = {}
   for _, name in ipairs(names) do
     if name:sub(-1) == "*" then
-      prefixes[#prefixes + 1] = name:sub(1, -2)
+      pass_all(variables, name:sub(1, -2))
     else
       variables[name] = os.getenv(name)
-    end
-  end
-  for name, value in (prefixes[1] and core.environment() or ""):gmatch "([^=%z]*)=(%Z*)" do
-    for _, prefix in ipairs(prefixes) do
-      if name:sub(1, #prefix) == prefix then variables[name] = value end
     end
   end
 end
@@ -149,19 +155,6 @@ end
 local NONE = {}
 local last = NONE
 
----@param a table
----@param b table
----@return boolean
-local function is_same(a, b)
-  for key, value in pairs(a) do
-    if b[key] ~= value then return false end
-  end
-  for key in pairs(b) do
-    if a[key] == nil then return false end
-  end
-  return true
-end
-
 --- Reuses the last answer while nothing that it came from has changed, as in a batch.
 ---@param backend kiln.Backend
 ---@param plan_env table?
@@ -172,7 +165,7 @@ function M.of(backend, plan_env, request, now)
   plan_env = plan_env or NONE
   if request.env then return compose(backend, plan_env, request) end
   local has_same_origin = now == last.now and backend == last.backend and request.cwd == last.cwd
-  if has_same_origin and is_same(plan_env, last.plan_env) then return last.result end
+  if has_same_origin and plain.has_same_fields(plan_env, last.plan_env) then return last.result end
   last = {
     backend = backend,
     cwd = request.cwd,

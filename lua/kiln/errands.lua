@@ -6,6 +6,7 @@ local engine = require "kiln.engine"
 local errors = require "kiln.errors"
 local failures = require "kiln.failures"
 local files = require "kiln.files"
+local messages = require "kiln.plan.messages"
 local options = require "kiln.options"
 local plain = require "kiln.plain"
 local plans = require "kiln.plan"
@@ -42,9 +43,9 @@ local function perform(job)
   local cache = caches.for_misses()
   errand_count = errand_count + 1
   -- A key of its own, so that equal errands do not queue behind one claim.
-  job.key, job.keep = core.hash(core.encode { core.pid(), core.now(), errand_count }), false
+  job.key, job.keep = core.digest { core.pid(), core.now(), errand_count }, false
   local hold = cache.store:hold(job.key)
-  local order = pool.order(cache, job.request.priority or 0, (plans.messages(job)), "")
+  local order = pool.order(cache, job.request.priority or 0, (messages.of(job)), "")
   order.starter = tasks.current()
   local record = order:wait().record
   local entry, contents = cache.store:describe(record), {}
@@ -93,7 +94,7 @@ function M.warm(name, request)
   request = options.check(backend, request)
   return tasks.start(function()
     local job = engine.plan(backend, request)
-    if not (job and job.worker[1]) then return false end
+    if not (job and job.frame.worker[1]) then return false end
     local plan = plain.copy(job.plan)
     plan.files, plan.steps, plan.outputs = nil, {}, {}
     perform(plans.prepare(plan, backend, request))

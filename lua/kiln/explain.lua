@@ -182,10 +182,10 @@ function M.job(cache, job)
     backend = job.backend.name,
     name = job.request.name or "",
     time = math.huge,
-    recipe = recipes.read(recipes.summary(job) .. job.steps.encoded),
+    recipe = recipes.read(recipes.summary(job) .. job.frame.steps.encoded),
     texts = job.plan.files,
     changes = function(old)
-      return changes_since(cache.store, old, job.environment.path)
+      return changes_since(cache.store, old, job.frame.environment.path)
     end,
   }
 end

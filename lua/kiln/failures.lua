@@ -43,7 +43,7 @@ M.joined = joined
 ---@return string
 local function step_command(job, step, prefix)
   local argv, stdout, _, stdin, status, cwd, warm = unpack(step)
-  local text = prefix .. (warm ~= "" and joined(job.worker) .. " --once " or "") .. joined(argv)
+  local text = prefix .. (warm ~= "" and joined(job.frame.worker) .. " --once " or "") .. joined(argv)
   if cwd ~= "" then text = ("(cd %s && %s)"):format(quoted(cwd), text) end
   if stdin ~= "" then text = text .. " < " .. quoted(stdin) end
   if stdout ~= "" then text = text .. " > " .. quoted(stdout) end
@@ -55,14 +55,14 @@ end
 ---@param entry kiln.Entry
 ---@return string
 local function command(job, entry)
-  local parts, path = { 'cd "$(mktemp -d)"' }, job.environment.path
+  local parts, path = { 'cd "$(mktemp -d)"' }, job.frame.environment.path
   if entry.outputs ~= "" then
     parts[2] = ("cp -R %s . && chmod -R u+w ."):format(quoted(entry.folder .. "/."))
   end
   local search = path == os.getenv "PATH" and '"$PATH"' or quoted(path)
-  local prefix = ('env -i PATH=%s HOME="$PWD" %s '):format(search, joined(job.environment.keyed))
-  for i = 1, entry.step > 0 and entry.step or #job.steps.list do
-    parts[#parts + 1] = step_command(job, job.steps.list[i], prefix)
+  local prefix = ('env -i PATH=%s HOME="$PWD" %s '):format(search, joined(job.frame.environment.keyed))
+  for i = 1, entry.step > 0 and entry.step or #job.frame.steps.list do
+    parts[#parts + 1] = step_command(job, job.frame.steps.list[i], prefix)
   end
   return "(" .. table.concat(parts, " && ") .. ")"
 end
@@ -75,9 +75,9 @@ function M.describe(job, entry)
   local subject = name and ("%s kernel '%s'"):format(backend, name) or backend .. " kernel"
   local advice = not entry.reason:find "^its worker" and ADVICE[entry.verdict] or ""
   -- A worker's program is only the interpreter that its compiler is loaded in.
-  local step, reason = job.steps.list[entry.step], entry.reason
-  if step and step[7] ~= "" and reason:find(job.worker[1], 1, true) == 1 then
-    reason = "the job in its worker" .. reason:sub(#job.worker[1] + 1)
+  local step, reason = job.frame.steps.list[entry.step], entry.reason
+  if step and step[7] ~= "" and reason:find(job.frame.worker[1], 1, true) == 1 then
+    reason = "the job in its worker" .. reason:sub(#job.frame.worker[1] + 1)
   end
   local summary = ("%s failed: %s%s"):format(subject, reason, advice)
   local message = summary

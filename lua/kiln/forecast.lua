@@ -21,7 +21,7 @@ return function(name, request)
   if not ok and errors.is_error(job) and job.reasons then return job.reasons end
   if not ok then error(job, 0) end
   for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
-    if caches.find(cache, job.key, job.environment.path) then return {} end
+    if caches.find(cache, job.key, job.frame.environment.path) then return {} end
   end
   return job and explain.job(caches.current(), job) or {}
 end

@@ -1,46 +1,49 @@
--- Fetching keys' records from the index. A transaction costs more than the rest of a lookup, and a
--- request needs to know at once only if it has no entry, so that its build can start. So keys that
--- are likely to have one are looked up together, when their batch begins.
+-- Looking a batch's keys up together. A transaction costs more than the rest of a lookup, and a
+-- request needs to know at once only if it has no entry, so that its build can start.
 local core = require "kiln.core"
 
 local M = {}
 
 ---@class kiln.Lookups
 ---@field store kiln.Store
----@field deferred string[]
----@field fetched table<string, string>
+---@field askers { record: string? }[]
+---@field questions any[] as `choose_each` takes them
+---@field time number the last answers were found after this
 local Lookups = {}
 Lookups.__index = Lookups
 
 ---@param store kiln.Store
 ---@return kiln.Lookups
 function M.new(store)
-  return setmetatable({ store = store, deferred = {}, fetched = {} }, Lookups)
+  return setmetatable({ store = store, askers = {}, questions = {}, time = 0 }, Lookups)
 end
 
---- A key's records; or nil, if `later` is to give them once the batch has begun.
+--- False if a key has no entry. Otherwise, once the batch has begun, `asker.record` is that of the
+--- entry that stands, if any.
+---@param asker { record: string? }
 ---@param key string
----@return string?
-function Lookups:now(key)
-  if not self.store:likely_has(key) then return self.store:records(key) end
-  self.deferred[#self.deferred + 1] = key
-  return nil
+---@param search_path string
+---@param takes_declared boolean
+---@return boolean
+function Lookups:ask(asker, key, search_path, takes_declared)
+  local store, askers, questions = self.store, self.askers, self.questions
+  if not store:likely_has(key) and store:records(key) == "" then return false end
+  local count = #askers
+  askers[count + 1], questions[3 * count + 1] = asker, key
+  questions[3 * count + 2] = search_path
+  questions[3 * count + 3] = takes_declared
+  return true
 end
 
 function Lookups:begin_batch()
-  local keys = self.deferred
-  self.deferred, self.fetched = {}, {}
-  for i, records in
-    ipairs(keys[1] and core.decode(self.store:records_of(core.encode(keys))) or keys)
-  do
-    self.fetched[keys[i]] = records ~= "" and records or nil
+  local askers, questions = self.askers, self.questions
+  self.time = core.time()
+  if not askers[1] then return end
+  self.askers, self.questions = {}, {}
+  local records = self.store:choose_each(questions)
+  for i = 1, #askers do
+    askers[i].record = records[i]
   end
-end
-
----@param key string
----@return string
-function Lookups:later(key)
-  return self.fetched[key] or self.store:records(key)
 end
 
 return M

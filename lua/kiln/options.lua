@@ -174,19 +174,35 @@ function M.add_text(given, backend, name, text)
   end
 end
 
-local present = setmetatable({}, { __mode = "k" })
+local SCALARS = { string = true, number = true, boolean = true }
+local fallbacks = setmetatable({}, { __mode = "k" })
 
---- The options that are required or have a default.
+--- For each option that is required or has a default: its value if that is always the same, or
+--- else the option itself.
 ---@param backend kiln.Backend
----@return table<string, kiln.Option>
-local function always_present(backend)
-  if present[backend] then return present[backend] end
+---@return table<string, any>
+local function fallbacks_of(backend)
   local some = {}
   for name, option in pairs(backend.options) do
-    some[name] = (option.required or option.default ~= nil) and option or nil
+    if option.default ~= nil and SCALARS[option.type] and not option.required then
+      some[name] = read(backend, name, option.default)
+    elseif option.default ~= nil or option.required then
+      some[name] = option
+    end
   end
-  present[backend] = some
+  fallbacks[backend] = some
   return some
+end
+
+---@param backend kiln.Backend
+---@param name string
+---@param fallback any
+---@param cwd string?
+---@return any
+local function fill_in(backend, name, fallback, cwd)
+  if type(fallback) ~= "table" then return fallback end
+  if fallback.required then errors.raise("usage", "%s needs the option '%s'", backend.name, name) end
+  return read(backend, name, fallback.default, cwd)
 end
 
 --- A checked copy of what the caller gave, with defaults filled in and paths made absolute.
@@ -204,12 +220,8 @@ function M.check(backend, given, cwd)
   for name, value in pairs(given) do
     request[name] = read(backend, name, value, request.cwd)
   end
-  for name, option in pairs(always_present(backend)) do
-    if request[name] == nil and option.required then
-      errors.raise("usage", "%s needs the option '%s'", backend.name, name)
-    elseif request[name] == nil then
-      request[name] = read(backend, name, option.default, request.cwd)
-    end
+  for name, fallback in pairs(fallbacks[backend] or fallbacks_of(backend)) do
+    if request[name] == nil then request[name] = fill_in(backend, name, fallback, request.cwd) end
   end
   if request.timeout and request.timeout <= 0 then
     errors.raise("usage", "%s: 'timeout' must be above 0 seconds", backend.name)

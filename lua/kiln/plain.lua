@@ -91,11 +91,26 @@ function M.contains(list, value)
   return false
 end
 
+--- Whether `a` is a table with the very keys and values of `b`.
+---@param a any
+---@param b table
+---@return boolean
+function M.has_same_fields(a, b)
+  if type(a) ~= "table" then return false end
+  for key, value in next, a do
+    if b[key] ~= value then return false end
+  end
+  for key in next, b do
+    if a[key] == nil then return false end
+  end
+  return true
+end
+
 --- The XXH3-128 digest of plain data, in hexadecimal. The order of a table's keys does not matter.
 ---@param value any
 ---@return string
 function M.hash(value)
-  return core.hex(core.hash(core.encode { M.canonical(value) }))
+  return core.hex(core.digest { M.canonical(value) })
 end
 
 --- A copy of a table's own fields, with its metatable.

@@ -47,9 +47,9 @@ end
 ---@param job kiln.Job
 ---@return string
 function M.summary(job)
-  local files, _, worker, outputs, variables, inputs, key, salt = unpack(core.decode(job.encoded))
+  local _, worker, outputs, variables, inputs, key, salt = unpack(core.decode(job.frame.encoded))
   local recipe = { files = {}, env = {} }
-  for _, file in ipairs(files) do
+  for _, file in ipairs(job.files) do
     local name, text, digest = unpack(file)
     recipe.files[name] = {
       digest = digest or core.hash(text),
@@ -62,7 +62,7 @@ function M.summary(job)
   end
   recipe.rest = {}
   for i, part in ipairs { outputs, inputs, key, salt, worker } do
-    recipe.rest[i] = short_digest(core.encode { part })
+    recipe.rest[i] = core.digest({ part }):sub(1, DIGEST)
   end
   return core.encode { plain.canonical(recipe) }
 end

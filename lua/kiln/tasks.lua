@@ -20,6 +20,7 @@ local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this from Lua 5
 ---@field subject? any for the sequel
 ---@field batches? table<kiln.Batch, true> what it is waiting for as a whole
 local Task = futures.subclass()
+Task.depth = 1
 
 local running = futures.waiters --[[@as table<thread, kiln.Task>]]
 local spares = {} ---@type thread[]
@@ -130,13 +131,8 @@ end
 ---@return kiln.Future
 function M.start_in(scope, body, ...)
   local starter = M.current()
-  local depth = starter and starter.depth + 1 or 1
-  if depth > DEPTH_MAX then
-    errors.raise("limit", "requests and tasks are nested more than %d deep", DEPTH_MAX)
-  end
   -- The nils make room for what a task comes to hold, which saves growing the table.
   local task = setmetatable({
-    depth = depth,
     scope = scope,
     starter = starter,
     thread = nil,
@@ -145,8 +141,12 @@ function M.start_in(scope, body, ...)
     subject = nil,
     state = nil,
     value = nil,
-  }, Task)
-  run(task --[[@as kiln.Task]], body, ...)
+  }, Task) --[[@as kiln.Task]]
+  if starter then task.depth = starter.depth + 1 end
+  if starter and task.depth > DEPTH_MAX then
+    errors.raise("limit", "requests and tasks are nested more than %d deep", DEPTH_MAX)
+  end
+  run(task, body, ...)
   return task
 end
 

@@ -78,9 +78,7 @@ local function plan(dialect, request)
       outputs = unit.outputs,
       env = unit.env,
       inputs = not unit.flags.has_sources and unit.flags.files[1] and unit.flags.files or nil,
-      search = function()
-        return units.search(unit)
-      end,
+      search = unit.search,
       shortcut = function()
         return text
           and not dialect.required
@@ -136,8 +134,8 @@ end
 --- These runtimes end the process unless they were loaded first.
 ---@param request kiln.Request
 local function refuse_missing_sanitizer(request)
-  local flags = request.flags and table.concat(request.flags, " ")
-  for name, runtime in pairs(flags and { address = "asan", thread = "tsan" } or {}) do
+  local flags = table.concat(request.flags, " ")
+  for name, runtime in pairs { address = "asan", thread = "tsan" } do
     local symbol = "__" .. runtime .. "_init"
     if flags:find("%-fsanitize=%S*" .. name) then
       ffi.cdef("void " .. symbol .. "(void);")
@@ -164,7 +162,7 @@ local function load(artifact, request)
   if isa and isas.lacking(isa) then
     kiln.fail("load", "this CPU cannot run isa '%s': it lacks %s", isa, isas.lacking(isa))
   end
-  refuse_missing_sanitizer(request)
+  if request.flags then refuse_missing_sanitizer(request) end
   return kiln.library(artifact:path(), request.functions)
 end
 

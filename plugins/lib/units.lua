@@ -17,6 +17,7 @@ local M = {}
 ---@field source string the staged file's name
 ---@field has_text boolean
 ---@field steps table
+---@field search fun(): table
 ---@field outputs string[]
 ---@field env table
 ---@field objects table<string, kiln.File>
@@ -205,6 +206,9 @@ local function new_unit(dialect, request, flags, quote_folder, source)
   end
   unit.object_names, unit.objects = sources.objects(request)
   unit.steps = kiln.steps { M.step(unit) }
+  function unit.search()
+    return M.search(unit)
+  end
   return unit
 end
 

@@ -1,0 +1,68 @@
+-- What the runner is sent for a miss (core/runner/messages.h).
+local config = require "kiln.config"
+local core = require "kiln.core"
+local environment = require "kiln.environment"
+local parts = require "kiln.plan.parts"
+local plain = require "kiln.plain"
+local plans = require "kiln.plan"
+local recipes = require "kiln.recipes"
+
+local M = {}
+
+local NONE = {}
+
+---@param job kiln.Job
+---@param shortcut table
+---@param origins string[][]
+---@param hints? table more variables that are not keyed
+---@return string
+local function message(job, shortcut, origins, hints)
+  local settings, frame, search = config.values, job.frame, job.plan.search
+  local elsewhere = job.plan.elsewhere or NONE
+  return core.encode {
+    job.key,
+    core.encode { job.files } .. frame.encoded,
+    shortcut,
+    parts.paths(type(search) == "function" and search() or search, job.request.cwd),
+    origins,
+    environment.unkeyed(frame.environment, elsewhere.env or NONE, hints or NONE),
+    frame.environment.secrets,
+    frame.environment.path,
+    job.backend.name,
+    job.request.name or "",
+    job.request.timeout or settings.timeout,
+    settings.max_size,
+    settings.max_entries,
+    settings.watch and (job.keep or frame.worker[1]) and 1 or 0,
+    job.keep and 1 or 0,
+    job.alone and 1 or 0,
+    job.keep and recipes.summary(job) or "",
+    elsewhere.jobs or 0,
+  }
+end
+
+---@param job kiln.Job
+---@return string main
+---@return string first the job that its shortcut builds on, or ""
+---@return string? first_key
+function M.of(job)
+  local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut()
+  if not shortcut then return message(job, NONE, job.origins), "" end
+  local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
+  local staged, origins = job.files, plain.copy(job.origins)
+  if shortcut.files then
+    staged, origins = parts.files(shortcut.files, origins)
+  end
+  local main = message(job, {
+    first and first.key or "",
+    staged,
+    parts.steps(shortcut.steps).encoded,
+    shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.frame.worker,
+    shortcut.needs_watching and 1 or 0,
+  }, origins, shortcut.env)
+  return main,
+    first and message(first, NONE, first.origins, shortcut.env) or "",
+    first and first.key
+end
+
+return M
