@@ -104,6 +104,11 @@ function M.wrap(state, name, signature, address, may_throw)
   return (may_throw and guarded or direct)(state, name, signature, address)
 end
 
+-- What they make is traced, but making a closure cannot be.
+jit.off(M.wrap)
+jit.off(direct)
+jit.off(guarded)
+
 --- The state and name that `wrap` was given, if it made this function.
 ---@param wrapper function
 ---@return kiln.LibraryState?

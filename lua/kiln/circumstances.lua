@@ -7,6 +7,9 @@ local scopes = require "kiln.scopes"
 local M = {}
 
 ---@class kiln.Circumstances
+---@field environment string
+---@field patch table?
+---@field revision integer
 ---@field trace string?
 ---@field has_bundle boolean whether one is served or recorded
 ---@field salt string
@@ -14,13 +17,17 @@ local M = {}
 ---@field cache_dir string
 ---@field watch boolean
 
-local last ---@type kiln.Circumstances
-local last_environment, last_patch, last_revision ---@type string?, table?, integer?
+local last = {} ---@type kiln.Circumstances|table
 
+---@param environment string
+---@param patch table?
 ---@return kiln.Circumstances
-local function read()
+local function read(environment, patch)
   local settings = config.values
   return {
+    environment = environment,
+    patch = patch,
+    revision = config.revision,
     trace = settings.trace,
     has_bundle = (settings.bundle or settings.record) ~= nil,
     salt = settings.salt,
@@ -35,8 +42,8 @@ end
 ---@return kiln.Circumstances
 function M.now(scope)
   local environment, patch = core.environment(), (scope or scopes.current()).patch
-  if environment ~= last_environment or patch ~= last_patch or config.revision ~= last_revision then
-    last, last_environment, last_patch, last_revision = read(), environment, patch, config.revision
+  if environment ~= last.environment or patch ~= last.patch or config.revision ~= last.revision then
+    last = read(environment, patch)
   end
   return last
 end

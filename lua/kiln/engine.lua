@@ -63,7 +63,8 @@ end
 ---@param intact_at? number
 ---@return kiln.Artifact
 local function conclude(attempt, record, outcome, intact_at)
-  local job, store, patch = attempt.job, attempt.cache.store, scopes.current().patch
+  local job, store = attempt.job, attempt.cache.store
+  local patch = job.frame.circumstances.patch
   local origin = {
     store = store,
     record = record,
@@ -212,8 +213,10 @@ end
 ---@return kiln.Artifact?
 function M.plan(backend, request)
   local plan = blame(backend, pcall(backend.plan, request))
-  if futures.is_future(plan) then plan = plan:wait() end
-  if artifacts.is_artifact(plan) then return nil, artifacts.handed_back(plan, backend, request) end
+  if getmetatable(plan) then
+    if futures.is_future(plan) then plan = plan:wait() end
+    if artifacts.is_artifact(plan) then return nil, artifacts.handed_back(plan, backend, request) end
+  end
   return (blame(backend, pcall(plans.prepare, plan, backend, request)))
 end
 

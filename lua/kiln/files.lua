@@ -91,7 +91,7 @@ end
 ---@param what string
 ---@return string
 function M.as_text(text, what)
-  if text < "\239" then return text end
+  if (text:byte() or 0) < 0xEF then return text end
   if text:find "^\255\254" or text:find "^\254\255" then
     errors.raise("usage", "%s is UTF-16: save it as UTF-8", what)
   end

@@ -54,7 +54,9 @@ end
 
 ---@param task kiln.Task
 local function run(task, ...)
-  local thread = table.remove(spares) or coroutine.create(serve)
+  local count = #spares
+  local thread = spares[count] or coroutine.create(serve)
+  spares[count] = nil
   running[thread], task.thread = task, thread
   after_resume(task, thread, scopes.resume(thread, task.scope, ...))
 end

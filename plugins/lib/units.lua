@@ -235,7 +235,8 @@ local function read_flags(request)
   return flag_reader.read(request.flags or NONE, request.cwd)
 end
 
-local last, last_basis ---@type kiln.Unit?, string?
+local last ---@type kiln.Unit?
+local last_compiler, last_edits, last_folder ---@type string?, string?, string?
 
 --- The unit for a request. Working one out costs more than the rest of a cache hit, so the last is
 --- reused while all that it came from is the same.
@@ -246,26 +247,26 @@ local last, last_basis ---@type kiln.Unit?, string?
 ---@return kiln.Unit
 function M.of(dialect, request, text, quote_folder)
   -- A quoted include would find the staged file before the user's own of that name.
-  local source = text
-      and text:find('"' .. dialect.source .. '"', 1, true)
-      and "kiln-" .. dialect.source
-    or dialect.source
-  local basis = (os.getenv(dialect.compiler_variable) or "")
-    .. (request.source and "\0text\0" or "\0none\0")
-    .. (os.getenv "CCC_OVERRIDE_OPTIONS" or "")
-    .. "\0"
-    .. (quote_folder or "")
+  local source = dialect.source
+  if text and text:find(source, 1, true) and text:find('"' .. source .. '"', 1, true) then
+    source = "kiln-" .. source
+  end
+  local compiler, edits = os.getenv(dialect.compiler_variable), os.getenv "CCC_OVERRIDE_OPTIONS"
   if
     last
-    and basis == last_basis
+    and compiler == last_compiler
+    and edits == last_edits
+    and quote_folder == last_folder
     and dialect == last.dialect
     and source == last.source
+    and last.has_text == (text ~= nil)
     and are_equal(request, last.request, NOT_IN_COMMAND)
     and (not last.flags.has_looked or are_equal(read_flags(request), last.flags, NONE))
   then
     return last
   end
-  last, last_basis = new_unit(dialect, request, read_flags(request), quote_folder, source), basis
+  last = new_unit(dialect, request, read_flags(request), quote_folder, source)
+  last_compiler, last_edits, last_folder = compiler, edits, quote_folder
   return last
 end
 
