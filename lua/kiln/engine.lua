@@ -209,22 +209,24 @@ end
 --- The job that a backend plans for a request, or the artifact that it hands back instead.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
+---@param now? kiln.Circumstances
 ---@return kiln.Job?
 ---@return kiln.Artifact?
-function M.plan(backend, request)
+function M.plan(backend, request, now)
   local plan = blame(backend, pcall(backend.plan, request))
   if getmetatable(plan) then
     if futures.is_future(plan) then plan = plan:wait() end
     if artifacts.is_artifact(plan) then return nil, artifacts.handed_back(plan, backend, request) end
   end
-  return (blame(backend, pcall(plans.prepare, plan, backend, request)))
+  return (blame(backend, pcall(plans.prepare, plan, backend, request, now)))
 end
 
 ---@param backend kiln.Backend
 ---@param request kiln.Request
+---@param now? kiln.Circumstances
 ---@return kiln.Artifact?
-local function build(backend, request)
-  local job, artifact = M.plan(backend, request)
+local function build(backend, request, now)
+  local job, artifact = M.plan(backend, request, now)
   if not job then return artifact end
   return look_up(job, job.keep and caches.current(job.frame.circumstances) or caches.for_misses())
 end
@@ -246,11 +248,11 @@ function M.start(backend, request, given)
   local now = circumstances.now(scope)
   local begin = now.has_bundle and build_with_bundle or build
   if now.trace then require "kiln.trace" end
-  if not scope.used then return tasks.start_in(scope, begin, backend, request) end
+  if not scope.used then return tasks.start_in(scope, begin, backend, request, now) end
   local made =
     { backend = backend, request = request, given = plain.deep_copy(given), patch = scope.patch }
   local uncollected = { patch = scope.patch, variables = scope.variables }
-  made.future = tasks.start_in(uncollected, begin, backend, request)
+  made.future = tasks.start_in(uncollected, begin, backend, request, now)
   table.insert(scope.used, made)
   return made.future
 end

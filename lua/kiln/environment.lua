@@ -1,4 +1,5 @@
 -- The environment that a plan's steps get.
+local circumstances = require "kiln.circumstances"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
@@ -14,6 +15,7 @@ local DEPTH_MAX = 8
 ---@field unkeyed string[]
 ---@field secrets string[]
 ---@field path string
+---@field circumstances kiln.Circumstances that it was composed under
 
 --- How many kilns this one runs inside.
 M.depth = tonumber(os.getenv "KILN_DEPTH" or "") or 0
@@ -137,6 +139,7 @@ local function compose(backend, plan_env, request)
     unkeyed = { "KILN_DEPTH=" .. M.depth + 1 },
     secrets = as_list(secrets, request.cwd),
     path = path,
+    circumstances = circumstances.now(),
   }
 end
 
@@ -159,17 +162,18 @@ local last = NONE
 ---@param backend kiln.Backend
 ---@param plan_env table?
 ---@param request kiln.Request
----@param now kiln.Circumstances
+---@param now kiln.Circumstances when the request was made
 ---@return kiln.Environment
 function M.of(backend, plan_env, request, now)
   plan_env = plan_env or NONE
   if request.env then return compose(backend, plan_env, request) end
-  local has_same_origin = now == last.now and backend == last.backend and request.cwd == last.cwd
-  if has_same_origin and plain.has_same_fields(plan_env, last.plan_env) then return last.result end
+  local result = backend == last.backend and request.cwd == last.cwd and last.result
+  if result and now == result.circumstances and plain.has_same_fields(plan_env, last.plan_env) then
+    return result
+  end
   last = {
     backend = backend,
     cwd = request.cwd,
-    now = now,
     plan_env = plain.copy(plan_env),
     result = compose(backend, plan_env, request),
   }

@@ -84,10 +84,9 @@ end
 ---@param plan kiln.Plan
 ---@param cwd string?
 ---@param variables kiln.Environment
----@param now kiln.Circumstances
 ---@param extra any
 ---@return kiln.Frame
-local function new_frame(plan, cwd, variables, now, extra)
+local function new_frame(plan, cwd, variables, extra)
   local steps = parts.steps(plan.steps)
   local worker = plan.worker and parts.worker(plan.worker, cwd) or NONE
   if steps.is_warm and not worker[1] then
@@ -102,7 +101,7 @@ local function new_frame(plan, cwd, variables, now, extra)
     variables.keyed,
     parts.paths(plan.inputs, cwd),
     plain.canonical(extra),
-    now.salt,
+    variables.circumstances.salt,
     plan.elsewhere and check_elsewhere(plan.elsewhere) or nil,
   }
   return {
@@ -110,7 +109,7 @@ local function new_frame(plan, cwd, variables, now, extra)
     worker = worker,
     outputs = outputs,
     environment = variables,
-    circumstances = now,
+    circumstances = variables.circumstances,
     extra = extra,
     encoded = encoded,
     digest = core.hash(encoded),
@@ -124,30 +123,32 @@ local last ---@type kiln.Frame?
 ---@param plan kiln.Plan
 ---@param backend kiln.Backend
 ---@param request kiln.Request
+---@param now kiln.Circumstances
 ---@return kiln.Frame
-local function frame_of(plan, backend, request)
-  local now = circumstances.now()
+local function frame_of(plan, backend, request, now)
   local variables = environment.of(backend, plan.env, request, now)
   local extra = backend.key and backend.key(request)
   if plan.worker or plan.inputs or plan.elsewhere or (extra ~= nil and type(extra) ~= "string") then
-    return new_frame(plan, request.cwd, variables, now, extra)
+    return new_frame(plan, request.cwd, variables, extra)
   end
   local is_alike = last
     and plan.steps == last.steps
     and variables == last.environment
     and extra == last.extra
     and plain.has_same_fields(plan.outputs, last.outputs)
-  last = is_alike and last or new_frame(plan, request.cwd, variables, now, extra)
+  last = is_alike and last or new_frame(plan, request.cwd, variables, extra)
   return last
 end
 
 ---@param plan kiln.Plan
 ---@param backend kiln.Backend
 ---@param request kiln.Request
+---@param now? kiln.Circumstances when the request was made
 ---@return kiln.Job
-function M.prepare(plan, backend, request)
+function M.prepare(plan, backend, request, now)
   parts.check_fields("a plan", plan, PLAN_FIELDS)
-  local frame, files, origins = frame_of(plan, backend, request), parts.files(plan.files or NONE)
+  local frame = frame_of(plan, backend, request, now or circumstances.now())
+  local files, origins = parts.files(plan.files or NONE)
   return {
     key = core.digest { files, frame.digest },
     plan = plan,
