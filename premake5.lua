@@ -58,7 +58,8 @@ defines { "_GNU_SOURCE" }
 buildoptions { "-g -fPIC -fvisibility=hidden -ffunction-sections -Wall -Wextra -Wshadow" }
 linkoptions { "-Wl,--as-needed,--gc-sections" }
 when "release"
-buildoptions { "-O2" }
+buildoptions { "-O2 -flto=auto -fno-plt" }
+linkoptions { "-flto=auto" }
 when "sanitize"
 buildoptions { "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all" }
 linkoptions { "-fsanitize=address,undefined" }
