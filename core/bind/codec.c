@@ -37,26 +37,28 @@ static bool encode_items(lua_State *L, kiln__buffer *out, int depth) {
   return ok;
 }
 
-static kiln__buffer check_encoded(lua_State *L) {
+static int refuse(lua_State *L, kiln__buffer *out, int argument) {
+  kiln__buffer_free(out);
+  return luaL_argerror(L, argument, "only strings, numbers and lists of them can be encoded");
+}
+
+static int encode(lua_State *L) {
   kiln__buffer out = {0};
   luaL_checktype(L, 1, LUA_TTABLE);
   luaL_checkstack(L, DEPTH_MAX + 2, NULL);
   lua_settop(L, 1);
-  if (!encode_items(L, &out, 0)) {
-    kiln__buffer_free(&out);
-    luaL_argerror(L, 1, "only strings, numbers and lists of them can be encoded");
-  }
-  return out;
-}
-
-static int encode(lua_State *L) {
-  kiln__buffer out = check_encoded(L);
+  if (!encode_items(L, &out, 0)) return refuse(L, &out, 1);
   kiln__push_buffer(L, &out);
   return 1;
 }
 
 static int digest_of(lua_State *L) {
-  kiln__buffer out = check_encoded(L);
+  kiln__buffer out = {0};
+  luaL_checkstack(L, DEPTH_MAX + 2, NULL);
+  for (int i = 1, count = lua_gettop(L); i <= count; i++, lua_pop(L, 1)) {
+    lua_pushvalue(L, i);
+    if (!encode_value(L, &out, 0)) return refuse(L, &out, i);
+  }
   kiln__digest digest = kiln__hash(kiln__view(&out));
   bool failed = out.failed;
   kiln__buffer_free(&out);
@@ -166,8 +168,8 @@ static int as_utf8(lua_State *L) {
 
 void kiln__bind_codec(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
-      {"encode", encode}, {"decode", decode},   {"flatten", flatten}, {"hash", hash},
-      {"hex", hex}, {"digest", digest_of},       {"as_utf8", as_utf8}, {NULL, NULL},
+      {"encode", encode}, {"decode", decode},    {"flatten", flatten}, {"hash", hash},
+      {"hex", hex},       {"digest", digest_of}, {"as_utf8", as_utf8}, {NULL, NULL},
   };
   luaL_setfuncs(L, FUNCTIONS, 0);
 }

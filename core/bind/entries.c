@@ -22,9 +22,11 @@ static int records(lua_State *L) {
   return 1;
 }
 
-static int likely_has(lua_State *L) {
-  lua_pushboolean(L, kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2)));
-  return 1;
+static int listed(lua_State *L) {
+  uint64_t receipt = 0;
+  bool is_listed = kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2), &receipt);
+  lua_pushnumber(L, (double)receipt);
+  return is_listed;
 }
 
 static void set_outputs(lua_State *L, kiln__reader outputs) {
@@ -100,7 +102,7 @@ static int stands(lua_State *L) {
   kiln__entry entry = check_entry(L, 2);
   int64_t intact_at = (int64_t)(luaL_optnumber(L, 3, 0) * 1e9);
   bool is_unchanged = intact_at && kiln__outputs_predate(store, &entry, intact_at);
-  return judge(L, store, entry.id, is_unchanged || kiln__outputs_stand(store, &entry));
+  return judge(L, store, entry.id, is_unchanged || kiln__outputs_stand(store, &entry, 0));
 }
 
 static int touch(lua_State *L) {
@@ -182,16 +184,7 @@ static int keep(lua_State *L) {
 }
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
-    {"records", records},
-    {"likely_has", likely_has},
-    {"describe", describe},
-    {"glance", glance},
-    {"last_used", last_used},
-    {"verify", verify},
-    {"stands", stands},
-    {"touch", touch},
-    {"forget", forget},
-    {"facts", facts},
-    {"keep", keep},
-    {NULL, NULL},
+    {"records", records},     {"listed", listed}, {"describe", describe}, {"glance", glance},
+    {"last_used", last_used}, {"verify", verify}, {"stands", stands},     {"touch", touch},
+    {"forget", forget},       {"facts", facts},   {"keep", keep},         {NULL, NULL},
 };

@@ -7,6 +7,8 @@
 
 static const char STORE[] = "kiln.Store", HOLD[] = "kiln.Hold";
 
+enum { QUESTION = 4 };
+
 typedef struct {
   kiln__store store;
   kiln__snapshot snapshot;
@@ -76,7 +78,8 @@ static int look_again(lua_State *L) {
 
 static kiln__query check_query(lua_State *L, int index) {
   return (kiln__query){luaL_checkstring(L, index),
-                       lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED};
+                       lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED,
+                       (uint64_t)luaL_optnumber(L, index + 2, 0)};
 }
 
 static void push_record(lua_State *L, kiln__bytes record) {
@@ -94,17 +97,17 @@ static int choose(lua_State *L) {
   return 1;
 }
 
-/* Leaves a question's key, PATH and whether a declared entry will do, at 4, 5 and 6. */
+/* Leaves a question's items, which are as `choose` takes them, from 4 on. */
 static void get_question(lua_State *L, int number) {
   lua_settop(L, 3);
-  for (int field = 1; field <= 3; field++) lua_rawgeti(L, 2, 3 * number + field);
+  for (int item = 1; item <= QUESTION; item++) lua_rawgeti(L, 2, QUESTION * number + item);
 }
 
 static int choose_each(lua_State *L) {
   kiln__snapshot *snapshot = kiln__check_snapshot(L);
   kiln__buffer keys = {0}, lists = {0}, room = {0};
   luaL_checktype(L, 2, LUA_TTABLE);
-  int count = (int)lua_objlen(L, 2) / 3;
+  int count = (int)lua_objlen(L, 2) / QUESTION;
   lua_createtable(L, count, 0);
   for (int i = 0; i < count; i++) {
     get_question(L, i);
@@ -115,9 +118,9 @@ static int choose_each(lua_State *L) {
   for (int i = 0; i < count; i++) {
     kiln__bytes records = kiln__take_bytes(&in);
     get_question(L, i);
-    push_record(L, records.size
-                       ? kiln__choose(snapshot, check_query(L, 5), records)
-                       : kiln__lookup(snapshot, check_query(L, 5), kiln__check_digest(L, 4), &room));
+    push_record(L, records.size ? kiln__choose(snapshot, check_query(L, 5), records)
+                                : kiln__lookup(snapshot, check_query(L, 5),
+                                               kiln__check_digest(L, 4), &room));
     lua_rawseti(L, 3, i + 1);
   }
   kiln__buffer_free(&keys);
@@ -220,24 +223,15 @@ static int digest_of(lua_State *L) {
 
 void kiln__bind_store(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"hold", take_hold},
-      {"look_again", look_again},
-      {"choose", choose},
-      {"choose_each", choose_each},
-      {"vigil", make_vigil},
-      {"repair", repair},
-      {"repairs", repairs},
-      {"prune", prune},
-      {"totals", totals},
-      {"get", get},
-      {"summary", summary},
-      {"put", put},
-      {"append", append},
-      {"scratch", scratch},
-      {"digest", digest_of},
-      {"is_private", is_private},
-      {"__gc", close_store},
-      {NULL, NULL},
+      {"hold", take_hold},   {"look_again", look_again},
+      {"choose", choose},    {"choose_each", choose_each},
+      {"vigil", make_vigil}, {"repair", repair},
+      {"repairs", repairs},  {"prune", prune},
+      {"totals", totals},    {"get", get},
+      {"summary", summary},  {"put", put},
+      {"append", append},    {"scratch", scratch},
+      {"digest", digest_of}, {"is_private", is_private},
+      {"__gc", close_store}, {NULL, NULL},
   };
   static const luaL_Reg HOLD_METHODS[] = {
       {"release", release_hold}, {"__gc", release_hold}, {NULL, NULL}};

@@ -63,7 +63,7 @@ kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__byte
     kiln__entry entry;
     kiln__bytes record = kiln__take_bytes(&in);
     if (!kiln__entry_read(record, &entry) || !is_current(snapshot, query, entry)) continue;
-    if (kiln__outputs_stand(snapshot->store, &entry)) {
+    if (kiln__outputs_stand(snapshot->store, &entry, query.receipt)) {
       kiln__entry_touch(snapshot->store, entry.id);
       return record;
     }

@@ -51,7 +51,7 @@ kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
   if (!job->keep) return kiln__text("");
   snapshot->watched = watching == KILN__WATCHED_FROM_OUTSIDE;
   bool strict = snapshot->watched || (job->watch && watching == KILN__WATCHABLE);
-  kiln__query query = {job->search_path, strict ? KILN__WATCHED : KILN__DECLARED};
+  kiln__query query = {job->search_path, strict ? KILN__WATCHED : KILN__DECLARED, 0};
   return kiln__lookup(snapshot, query, key, room);
 }
 

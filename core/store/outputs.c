@@ -46,14 +46,16 @@ static uint64_t receipt_for(const kiln__store *store, const kiln__entry *entry, 
     kiln__reader output = kiln__take_list(&outputs);
     if (!add_stamps(&self, kiln__join(path, folder, kiln__take_text(&output)), "")) return 0;
   }
-  return self.receipt | 1;
+  return self.receipt >> (64 - KILN__RECEIPT_BITS) | 1;
 }
 
-bool kiln__outputs_stand(const kiln__store *store, const kiln__entry *entry) {
+bool kiln__outputs_stand(const kiln__store *store, const kiln__entry *entry, uint64_t listed) {
   uint64_t receipt = receipt_for(store, entry, kiln__clock(CLOCK_REALTIME_COARSE));
-  if (receipt && kiln__has_receipt(store, receipt)) return true;
+  if (receipt && !listed) kiln__roster_has(store, entry->id.key, &listed);
+  if (receipt && receipt == listed) return true;
   if (!kiln__outputs_match(store, entry)) return false;
-  if (receipt && store->boot[0]) kiln__add_receipt(store, receipt);
+  bool is_served = entry->basis != KILN__NO_BASIS;
+  if (receipt && store->boot[0] && is_served) kiln__roster_add(store, entry->id.key, receipt);
   return true;
 }
 

@@ -4,23 +4,19 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { KEYS = 1 << 19, RECEIPTS = 1 << 17 };
-enum { KEYS_SIZE = KEYS * sizeof(uint16_t), FILE_SIZE = KEYS_SIZE + RECEIPTS * sizeof(uint64_t) };
+enum { SLOTS = 1 << 19 };
+
+static const uint64_t RECEIPT = (UINT64_C(1) << KILN__RECEIPT_BITS) - 1;
 
 typedef struct {
-  uint64_t place;
-  size_t size;
-  uint64_t value; /* never 0, which is what an empty slot holds; its low bytes come first */
+  off_t place;
+  uint64_t value; /* never 0, which is what an empty slot holds */
 } slot;
 
-static slot slot_of_key(kiln__digest key) {
+static slot slot_of(kiln__digest key) {
   uint64_t bits;
   memcpy(&bits, &key, sizeof bits);
-  return (slot){bits % KEYS * sizeof(uint16_t), sizeof(uint16_t), bits >> 48 | 1};
-}
-
-static slot slot_of_receipt(uint64_t receipt) {
-  return (slot){KEYS_SIZE + (receipt >> 32) % RECEIPTS * sizeof receipt, sizeof receipt, receipt};
+  return (slot){(off_t)(bits % SLOTS * sizeof bits), (bits & ~RECEIPT) | (RECEIPT + 1)};
 }
 
 void kiln__roster_open(kiln__store *store) {
@@ -36,36 +32,27 @@ void kiln__roster_close(kiln__store *store) {
   store->roster = -1;
 }
 
-static bool is_filled(const kiln__store *store, slot wanted) {
-  uint64_t found = 0;
-  return pread(store->roster, &found, wanted.size, (off_t)wanted.place) > 0 &&
-         found == wanted.value;
+bool kiln__roster_has(const kiln__store *store, kiln__digest key, uint64_t *receipt) {
+  slot wanted = slot_of(key);
+  uint64_t found;
+  if (pread(store->roster, &found, sizeof found, wanted.place) != sizeof found) return false;
+  if ((found & ~RECEIPT) != wanted.value) return false;
+  if (receipt) *receipt = found & RECEIPT;
+  return true;
 }
 
 /* To write past the process's limit on a file's size would raise SIGXFSZ. */
-static void fill(const kiln__store *store, slot given) {
+static void write_slot(const kiln__store *store, slot given) {
   struct rlimit size;
-  if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur >= FILE_SIZE)
-    (void)!pwrite(store->roster, &given.value, given.size, (off_t)given.place);
+  if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur >= SLOTS * sizeof given.value)
+    (void)!pwrite(store->roster, &given.value, sizeof given.value, given.place);
 }
 
-bool kiln__roster_has(const kiln__store *store, kiln__digest key) {
-  return is_filled(store, slot_of_key(key));
-}
-
-void kiln__roster_add(const kiln__store *store, kiln__digest key) {
-  fill(store, slot_of_key(key));
+void kiln__roster_add(const kiln__store *store, kiln__digest key, uint64_t receipt) {
+  slot listed = slot_of(key);
+  write_slot(store, (slot){listed.place, listed.value | receipt});
 }
 
 void kiln__roster_remove(const kiln__store *store, kiln__digest key) {
-  slot listed = slot_of_key(key);
-  if (is_filled(store, listed)) fill(store, (slot){listed.place, listed.size, 0});
-}
-
-bool kiln__has_receipt(const kiln__store *store, uint64_t receipt) {
-  return is_filled(store, slot_of_receipt(receipt));
-}
-
-void kiln__add_receipt(const kiln__store *store, uint64_t receipt) {
-  fill(store, slot_of_receipt(receipt));
+  if (kiln__roster_has(store, key, NULL)) write_slot(store, (slot){slot_of(key).place, 0});
 }

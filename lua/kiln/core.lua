@@ -25,12 +25,12 @@
 ---@field hold fun(self: kiln.Store, key: string, can_wait?: boolean): kiln.Hold
 ---One that can wait takes effect with the next use of the index.
 ---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
----@field likely_has fun(self: kiln.Store, key: string): boolean What the roster says.
+---@field listed fun(self: kiln.Store, key: string): number? Its receipt, if the roster has it.
 ---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
 ---@field choose fun(self: kiln.Store, key: string, path: string, declared: boolean): string?
 ---The record of an entry that stands.
 ---@field choose_each fun(self: kiln.Store, questions: any[]): table<integer, string>
----The same for each three items.
+---The same for each key, path, declared and receipt in a list.
 ---@field vigil fun(self: kiln.Store, record: string): string? Of what `choose` has seen.
 ---@field describe fun(self: kiln.Store, record: string): kiln.Entry
 ---@field glance fun(self: kiln.Store, record: string): string?, string, string, number, string?
@@ -83,7 +83,7 @@
 ---@field flatten fun(value: any): any[], boolean Nested lists as one, without nil and false; and
 ---whether its items are all strings without NULs.
 ---@field hash fun(bytes: string): string
----@field digest fun(items: table): string The hash of their encoding.
+---@field digest fun(...: any): string The hash of their encoding.
 ---@field hex fun(digest: string): string
 ---@field now fun(): number
 ---@field time fun(): number seconds since 1970

@@ -216,7 +216,9 @@ function M.plan(backend, request, now)
   local plan = blame(backend, pcall(backend.plan, request))
   if getmetatable(plan) then
     if futures.is_future(plan) then plan = plan:wait() end
-    if artifacts.is_artifact(plan) then return nil, artifacts.handed_back(plan, backend, request) end
+    if artifacts.is_artifact(plan) then
+      return nil, artifacts.handed_back(plan, backend, request)
+    end
   end
   return (blame(backend, pcall(plans.prepare, plan, backend, request, now)))
 end

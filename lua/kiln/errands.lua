@@ -43,7 +43,7 @@ local function perform(job)
   local cache = caches.for_misses()
   errand_count = errand_count + 1
   -- A key of its own, so that equal errands do not queue behind one claim.
-  job.key, job.keep = core.digest { core.pid(), core.now(), errand_count }, false
+  job.key, job.keep = core.digest(core.pid(), core.now(), errand_count), false
   local hold = cache.store:hold(job.key)
   local order = pool.order(cache, job.request.priority or 0, (messages.of(job)), "")
   order.starter = tasks.current()

@@ -43,7 +43,9 @@ M.joined = joined
 ---@return string
 local function step_command(job, step, prefix)
   local argv, stdout, _, stdin, status, cwd, warm = unpack(step)
-  local text = prefix .. (warm ~= "" and joined(job.frame.worker) .. " --once " or "") .. joined(argv)
+  local text = prefix
+    .. (warm ~= "" and joined(job.frame.worker) .. " --once " or "")
+    .. joined(argv)
   if cwd ~= "" then text = ("(cd %s && %s)"):format(quoted(cwd), text) end
   if stdin ~= "" then text = text .. " < " .. quoted(stdin) end
   if stdout ~= "" then text = text .. " > " .. quoted(stdout) end
@@ -60,7 +62,10 @@ local function command(job, entry)
     parts[2] = ("cp -R %s . && chmod -R u+w ."):format(quoted(entry.folder .. "/."))
   end
   local search = path == os.getenv "PATH" and '"$PATH"' or quoted(path)
-  local prefix = ('env -i PATH=%s HOME="$PWD" %s '):format(search, joined(job.frame.environment.keyed))
+  local prefix = ('env -i PATH=%s HOME="$PWD" %s '):format(
+    search,
+    joined(job.frame.environment.keyed)
+  )
   for i = 1, entry.step > 0 and entry.step or #job.frame.steps.list do
     parts[#parts + 1] = step_command(job, job.frame.steps.list[i], prefix)
   end

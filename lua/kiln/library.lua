@@ -133,13 +133,9 @@ function M.open(path, functions)
   end
   local handle, stands_alone = open_handle(alias or path)
   local library = {}
-  local state = {
-    path = alias or path,
-    reopen = reopen,
-    functions = functions,
-    handle = handle,
-    calls_back = calls_back,
-  }
+  local state = { path = alias or path, functions = functions, handle = handle, kept = nil }
+  if reopen then state.reopen = reopen end
+  if calls_back then state.calls_back = true end
   if not stands_alone then
     if handle:adopt_openmp() and M.on_fork_locks then M.on_fork_locks() end
     if not handle:symbol "__cxa_throw" then handle:pin "__cxa_throw" end -- It leaks if unloaded.

@@ -27,11 +27,13 @@ end
 ---@return boolean
 function Lookups:ask(asker, key, search_path, takes_declared)
   local store, askers, questions = self.store, self.askers, self.questions
-  if not store:likely_has(key) and store:records(key) == "" then return false end
-  local count = #askers
-  askers[count + 1], questions[3 * count + 1] = asker, key
-  questions[3 * count + 2] = search_path
-  questions[3 * count + 3] = takes_declared
+  local receipt, at = store:listed(key), #questions
+  if not receipt and store:records(key) == "" then return false end
+  askers[#askers + 1] = asker
+  questions[at + 1] = key
+  questions[at + 2] = search_path
+  questions[at + 3] = takes_declared
+  questions[at + 4] = receipt or 0
   return true
 end
 

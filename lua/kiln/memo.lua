@@ -171,7 +171,7 @@ local function key_of(key, sizes, report)
   end
   local ok, canonical = pcall(plain.canonical, key, by_digest)
   if not ok then return bypass(report, "its key cannot be hashed", canonical) end
-  return core.digest { FORMAT, canonical, plain.sorted_keys(sizes), settings.salt }
+  return core.digest(FORMAT, canonical, plain.sorted_keys(sizes), settings.salt)
 end
 
 --- The value of `compute(sizes)`, from the cache if a variant's guard holds for these sizes.

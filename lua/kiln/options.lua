@@ -201,7 +201,9 @@ end
 ---@return any
 local function fill_in(backend, name, fallback, cwd)
   if type(fallback) ~= "table" then return fallback end
-  if fallback.required then errors.raise("usage", "%s needs the option '%s'", backend.name, name) end
+  if fallback.required then
+    errors.raise("usage", "%s needs the option '%s'", backend.name, name)
+  end
   return read(backend, name, fallback.default, cwd)
 end
 

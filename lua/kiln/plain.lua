@@ -110,7 +110,7 @@ end
 ---@param value any
 ---@return string
 function M.hash(value)
-  return core.hex(core.digest { M.canonical(value) })
+  return core.hex(core.digest(M.canonical(value)))
 end
 
 --- A copy of a table's own fields, with its metatable.

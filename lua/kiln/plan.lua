@@ -16,7 +16,7 @@ local M = {}
 ---@field inputs? string[] files and folders that matter, even if no step is seen to use them
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
----@field shortcut? fun(): kiln.Shortcut? called on a miss
+---@field shortcut? fun(plan: kiln.Plan): kiln.Shortcut? called on a miss
 ---@field elsewhere? kiln.Elsewhere
 
 --- Says that other machines do a plan's work, and that its key holds all that they are given.
@@ -150,7 +150,7 @@ function M.prepare(plan, backend, request, now)
   local frame = frame_of(plan, backend, request, now or circumstances.now())
   local files, origins = parts.files(plan.files or NONE)
   return {
-    key = core.digest { files, frame.digest },
+    key = core.digest(files, frame.digest),
     plan = plan,
     files = files,
     origins = origins,

@@ -62,7 +62,7 @@ function M.summary(job)
   end
   recipe.rest = {}
   for i, part in ipairs { outputs, inputs, key, salt, worker } do
-    recipe.rest[i] = core.digest({ part }):sub(1, DIGEST)
+    recipe.rest[i] = core.digest(part):sub(1, DIGEST)
   end
   return core.encode { plain.canonical(recipe) }
 end

@@ -122,7 +122,7 @@ end
 ---@param name string
 ---@return string
 local function document_key(name)
-  return core.digest { "document", name }
+  return core.digest("document", name)
 end
 
 --- The remote's text of a name, if there is a remote and it has one.

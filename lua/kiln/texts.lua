@@ -42,7 +42,7 @@ end
 ---@return string
 local function key_of(name)
   if type(name) ~= "string" then errors.raise("usage", "a stored value's name is a string") end
-  return core.digest { "store", name }
+  return core.digest("store", name)
 end
 
 --- A value that `put` stored, unless it has been evicted.

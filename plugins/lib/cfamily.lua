@@ -59,12 +59,22 @@ do
   M.env[#M.env + 1] = name
 end
 
+---@param unit kiln.Unit
+---@return fun(plan: kiln.Plan): kiln.Shortcut?
+local function shortcut_for(unit)
+  return function(plan)
+    local text = plan.files[unit.source] --[[@as string]]
+    return require("kiln.plugins.lib.shortcuts").choose(unit, text)
+  end
+end
+
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(dialect, request)
   local text, quote_folder = sources.of(request, dialect.name)
   local unit = units.of(dialect, request, text, quote_folder)
+  unit.shortcut = unit.shortcut or text and not dialect.required and shortcut_for(unit) or nil
   local far_jobs = text
       and not dialect.required
       and (request.distcc or kiln.config[dialect.name].distcc)
@@ -79,11 +89,7 @@ local function plan(dialect, request)
       env = unit.env,
       inputs = not unit.flags.has_sources and unit.flags.files[1] and unit.flags.files or nil,
       search = unit.search,
-      shortcut = function()
-        return text
-          and not dialect.required
-          and require("kiln.plugins.lib.shortcuts").choose(unit, text)
-      end,
+      shortcut = unit.shortcut,
     }
 end
 

@@ -11,6 +11,10 @@ static void let_settle(void) {
   kiln__sleep(0.1);
 }
 
+static bool stand(const kiln__store *within, const kiln__entry *entry) {
+  return kiln__outputs_stand(within, entry, 0);
+}
+
 /* Fails unless they stand. */
 static bool is_read_by(bool check(const kiln__store *, const kiln__entry *), kiln__entry *entry) {
   char events[256];
@@ -25,28 +29,28 @@ static bool is_read_by(bool check(const kiln__store *, const kiln__entry *), kil
 TEST(outputs_are_read_once_in_each_boot) {
   kiln__entry entry = publish(1, "one");
   let_settle();
-  assert_true(is_read_by(kiln__outputs_stand, &entry));
-  assert_false(is_read_by(kiln__outputs_stand, &entry));
+  assert_true(is_read_by(stand, &entry));
+  assert_false(is_read_by(stand, &entry));
   assert_true(is_read_by(kiln__outputs_match, &entry));
   store->boot[0] = '!';
-  assert_true(is_read_by(kiln__outputs_stand, &entry));
+  assert_true(is_read_by(stand, &entry));
 }
 
 TEST(outputs_are_read_every_time_where_the_boot_is_hidden) {
   kiln__entry entry = publish(1, "one");
   memset(store->boot, 0, sizeof store->boot);
   let_settle();
-  assert_true(kiln__outputs_stand(store, &entry) && is_read_by(kiln__outputs_stand, &entry));
+  assert_true(stand(store, &entry) && is_read_by(stand, &entry));
 }
 
 TEST(outputs_that_change_lose_their_receipt) {
   kiln__entry entry = publish(1, "one");
   let_settle();
-  assert_true(kiln__outputs_stand(store, &entry) && chmod(output_of(&entry), 0600) == 0);
+  assert_true(stand(store, &entry) && chmod(output_of(&entry), 0600) == 0);
   write_text(output_of(&entry), "two");
-  assert_false(kiln__outputs_stand(store, &entry));
+  assert_false(stand(store, &entry));
   let_settle();
-  assert_false(kiln__outputs_stand(store, &entry) || kiln__outputs_stand(store, &entry));
+  assert_false(stand(store, &entry) || stand(store, &entry));
 }
 
 TEST(outputs_that_are_folders_answer_for_what_is_deep_in_them) {

@@ -8,37 +8,41 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+static bool is_listed(kiln__digest key) {
+  return kiln__roster_has(store, key, NULL);
+}
+
 TEST(roster_lists_keys_from_publishing_until_they_go) {
   kiln__entry first = publish(1, "one");
   publish(2, "two");
-  assert_true(kiln__roster_has(store, key_of(1)) && !kiln__roster_has(store, key_of(3)));
+  assert_true(is_listed(key_of(1)) && !is_listed(key_of(3)));
   kiln__withdraw(store, first.id);
-  assert_true(!kiln__roster_has(store, key_of(1)) && kiln__roster_has(store, key_of(2)));
+  assert_true(!is_listed(key_of(1)) && is_listed(key_of(2)));
   assert_true(kiln__prune(store, (kiln__bounds){0, 0}));
-  assert_false(kiln__roster_has(store, key_of(2)));
+  assert_false(is_listed(key_of(2)));
 }
 
 TEST(roster_regains_a_key_that_a_lookup_finds) {
   publish(1, "one");
   kiln__roster_remove(store, key_of(1));
   assert_true(count_entries(1) == 1 && count_entries(2) == 0);
-  assert_true(kiln__roster_has(store, key_of(1)) && !kiln__roster_has(store, key_of(2)));
+  assert_true(is_listed(key_of(1)) && !is_listed(key_of(2)));
 }
 
 TEST(roster_keeps_the_later_of_two_keys_that_meet) {
   kiln__digest early = key_of(1), late = early;
   late.bytes[7] ^= 0x80;
-  kiln__roster_add(store, early);
-  kiln__roster_add(store, late);
+  kiln__roster_add(store, early, 0);
+  kiln__roster_add(store, late, 0);
   kiln__roster_remove(store, early);
-  assert_true(kiln__roster_has(store, late) && !kiln__roster_has(store, early));
+  assert_true(is_listed(late) && !is_listed(early));
 }
 
 TEST(roster_is_not_written_past_a_limit_on_file_size) {
   pid_t child = fork();
   if (child == 0) {
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
-    kiln__roster_add(store, key_of(1));
+    kiln__roster_add(store, key_of(1), 0);
     _exit(0);
   }
   int status = -1;

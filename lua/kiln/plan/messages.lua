@@ -46,7 +46,7 @@ end
 ---@return string first the job that its shortcut builds on, or ""
 ---@return string? first_key
 function M.of(job)
-  local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut()
+  local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut(job.plan)
   if not shortcut then return message(job, NONE, job.origins), "" end
   local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
   local staged, origins = job.files, plain.copy(job.origins)

@@ -145,8 +145,7 @@ function Courier:import(errands)
   self.shelf:import(errands)
   for _, errand in ipairs(errands) do
     local takes_declared = errand.takes_declared or self.cache.unwatchable or false
-    local record = errand.has_news
-      and store:choose(errand.key, errand.search_path, takes_declared)
+    local record = errand.has_news and store:choose(errand.key, errand.search_path, takes_declared)
     if record then
       self.poll_after = POLL_LEAST
       self:reply_with(errand, record, FROM_REMOTE)
@@ -309,7 +308,7 @@ end
 function M.main(folder, host)
   config.assign_all({ cache_dir = folder }, "the host")
   pool.customer = tonumber(host)
-  local noise = core.hex(core.digest { core.pid(), core.now() })
+  local noise = core.hex(core.digest(core.pid(), core.now()))
   math.randomseed(tonumber(noise:sub(1, 12), 16))
   local self = setmetatable({
     cache = caches.current(),
