@@ -37,6 +37,12 @@ static bool is_ours(pid_t pid) {
   return each || kiln__is_keeper(pid);
 }
 
+/* What a killed child had started has fallen to the runner, and if unwatched is still alive. */
+static void end_orphans_of(pid_t pid) {
+  kill(-pid, SIGKILL);
+  kiln__end_children(is_ours);
+}
+
 static void on_closed(uv_handle_t *handle) {
   kiln__child *child = handle->data;
   if (--child->open_handles) return;
@@ -57,10 +63,7 @@ static void on_exit_of(uv_process_t *process, int64_t status, int signal) {
   kiln__child *child = process->data;
   (void)status;
   LIST_REMOVE(child, link);
-  if (signal) { /* Its steps have fallen to the runner, and unwatched ones are still alive. */
-    kill(-process->pid, SIGKILL);
-    kiln__end_children(is_ours);
-  }
+  if (signal) end_orphans_of(process->pid);
   close_handle(&child->process);
   close_handle(&child->input);
   close_handle(&child->watchdog);
@@ -68,6 +71,11 @@ static void on_exit_of(uv_process_t *process, int64_t status, int signal) {
 
 static uv_stdio_container_t inherited(int fd) {
   return (uv_stdio_container_t){fd < 0 ? UV_IGNORE : UV_INHERIT_FD, {.fd = fd}};
+}
+
+static uv_stdio_container_t line_to(const kiln__store *store, const kiln__job *job,
+                                    kiln__reader worker) {
+  return inherited(kiln__keeper_line(store, job, worker, end_orphans_of));
 }
 
 static int spawn(kiln__child *child, const kiln__store *store, const kiln__job *job,
@@ -84,8 +92,8 @@ static int spawn(kiln__child *child, const kiln__store *store, const kiln__job *
       {UV_CREATE_PIPE | UV_WRITABLE_PIPE, {.stream = (uv_stream_t *)&child->output.pipe}},
       {UV_IGNORE, {0}},
       [KILN__TICKET_FD] = inherited(ticket.fd),
-      [KILN__KEEPER_FD] = inherited(kiln__keeper_line(store, job, job->recipe.worker)),
-      [KILN__SHORTCUT_KEEPER_FD] = inherited(kiln__keeper_line(store, job, job->shortcut.worker)),
+      [KILN__KEEPER_FD] = line_to(store, job, job->recipe.worker),
+      [KILN__SHORTCUT_KEEPER_FD] = line_to(store, job, job->shortcut.worker),
   };
   return kiln__spawn_self(&child->process, args, stdio, KILN__COUNT(stdio), on_exit_of);
 }

@@ -127,6 +127,16 @@ for _, watch in ipairs { true, false } do
       assert.equal(2, #starts())
     end)
 
+    it("leaves no process behind when its keeper is killed", function()
+      assert.equal("a1 compiled", result(submit "return 1"))
+      local folder = "/proc/" .. starts()[1]
+      process.signal(tonumber(disk.read(folder .. "/status"):match "PPid:%s*(%d+)"), "KILL")
+      process.eventually(function()
+        return not disk.exists(folder)
+      end, "the worker's end", 10)
+      assert.equal("a2 compiled", result(submit "return 2"))
+    end)
+
     it("that cannot start says why, and is tried again", function()
       os.remove(box:path "prefix")
       local failure = box.failure(kiln.wait, { submit "return 1", submit "return 2" })

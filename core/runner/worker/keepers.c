@@ -14,6 +14,7 @@ typedef struct keeper {
   TAILQ_ENTRY(keeper) link;
   kiln__digest identity;
   int line; /* -1 once dismissed */
+  void (*on_killed)(pid_t);
 } keeper;
 
 /* The most recently used first. */
@@ -38,18 +39,18 @@ static void on_closed(uv_handle_t *process) {
 static void on_exit_of(uv_process_t *process, int64_t status, int signal) {
   keeper *ended = (keeper *)process;
   (void)status;
-  if (signal) kill(-process->pid, SIGKILL); /* An unwatched worker would outlive it. */
   dismiss(ended);
   TAILQ_REMOVE(&keepers, ended, link);
+  if (signal) ended->on_killed(process->pid);
   uv_close((uv_handle_t *)process, on_closed);
 }
 
-static int start(const kiln__store *store, kiln__digest identity) {
+static int start(const kiln__store *store, kiln__digest identity, void on_killed(pid_t)) {
   kiln__path folder;
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) return -1;
   keeper *started = kiln__allocate(sizeof *started);
-  *started = (keeper){.identity = identity, .line = ends[0]};
+  *started = (keeper){.identity = identity, .line = ends[0], .on_killed = on_killed};
   TAILQ_INSERT_HEAD(&keepers, started, link);
   char *args[] = {(char *)store->helper, "keep", kiln__store_folder(store, folder), NULL};
   uv_stdio_container_t line = {UV_INHERIT_FD, {.fd = ends[1]}};
@@ -59,7 +60,8 @@ static int start(const kiln__store *store, kiln__digest identity) {
   return error ? -1 : ends[0];
 }
 
-int kiln__keeper_line(const kiln__store *store, const kiln__job *job, kiln__reader worker) {
+int kiln__keeper_line(const kiln__store *store, const kiln__job *job, kiln__reader worker,
+                      void on_killed(pid_t)) {
   if (!kiln__more(&worker)) return -1;
   kiln__digest identity = identity_of(job, worker);
   keeper *each;
@@ -68,7 +70,7 @@ int kiln__keeper_line(const kiln__store *store, const kiln__job *job, kiln__read
     if (each->line >= 0 && kiln__same(each->identity, identity)) break;
     if (each->line >= 0 && ++serving == KEEPERS_MAX) dismiss(each);
   }
-  if (!each) return start(store, identity);
+  if (!each) return start(store, identity, on_killed);
   TAILQ_REMOVE(&keepers, each, link);
   TAILQ_INSERT_HEAD(&keepers, each, link);
   return each->line;
