@@ -52,6 +52,8 @@ bool kiln__admit_facts(kiln__snapshot *snapshot, const char *search_path, kiln__
 
 static bool is_current(kiln__snapshot *snapshot, kiln__query query, kiln__entry entry) {
   if (entry.basis < query.basis) return false;
+  /* Watching may be what made it fail: a step under ptrace cannot use ptrace, or sudo. */
+  if (entry.verdict != KILN__BUILT && entry.basis != query.basis) return false;
   while (kiln__more(&entry.inputs))
     if (!set_stands(snapshot, query.search_path, kiln__take_digest(&entry.inputs))) return false;
   return true;

@@ -32,6 +32,16 @@ describe("a declared entry", function()
     end
   end)
 
+  it("is built where a watched one was refused, as watching may have been the cause", function()
+    local script = [[
+      local steps = { { "grep", "TracerPid:.0$", "/proc/self/status", stdout = "out" } }
+      local future = require("kiln").submit("command", { steps = steps, outputs = { "out" } })
+      local artifact, failure = future:try()
+      print(artifact and artifact.outcome or failure.kind)]]
+    assert.equal("compile", box:run(script))
+    assert.equal("compiled", box:run(script, UNWATCHED))
+  end)
+
   it("is not needed where a watched one stands", function()
     box:write("in", "1")
     assert.equal("1 compiled", run "{}")
