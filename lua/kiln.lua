@@ -155,7 +155,7 @@ function kiln.run(command)
   return require("kiln.errands").run(command)
 end
 
---- Starts the worker that a request like this one would need, ahead of need.
+--- Prepares what requests like this one will need: a worker, or a precompiled header.
 ---@param backend string
 ---@param request table
 ---@return kiln.Future

@@ -17,7 +17,7 @@ local M = {}
 ---@field cache_dir string
 ---@field watch boolean
 
-local last = {} ---@type kiln.Circumstances|table
+local last = {} ---@type any
 
 ---@param environment string
 ---@param patch table?

@@ -1,6 +1,7 @@
--- Work for the pool that is not a build: running a program, and warming a worker.
+-- Work for the pool that is not a build: running a program, and preparing for a request.
 local backends = require "kiln.backends"
 local caches = require "kiln.cache"
+local config = require "kiln.config"
 local core = require "kiln.core"
 local engine = require "kiln.engine"
 local errors = require "kiln.errors"
@@ -85,7 +86,33 @@ function M.run(command)
   return { status = tonumber(contents.status), stdout = contents.stdout, stderr = log }
 end
 
---- Starts the worker that a request like this one would need. The future finishes when it is ready.
+---@param job kiln.Job
+---@return boolean
+local function start_worker(job)
+  if not job.frame.worker[1] then return false end
+  local plan = plain.copy(job.plan)
+  plan.files, plan.steps, plan.outputs = nil, {}, {}
+  perform(plans.prepare(plan, job.backend, job.request))
+  return true
+end
+
+--- If it fails, so will the shortcut, and requests go the long way.
+---@param job kiln.Job
+---@return boolean
+local function build_for_shortcut(job)
+  if config.values.compile == "never" then return false end
+  local _, first, key = messages.of(job, true)
+  if not key then return false end
+  local cache = caches.for_misses()
+  local hold, order = cache.store:hold(key), pool.order(cache, job.request.priority or 0, first, "")
+  order.starter = tasks.current()
+  local verdict = cache.store:describe(order:wait().record).verdict
+  hold:release()
+  return verdict == "built"
+end
+
+--- Starts the worker that requests like this one would need, or builds what their shortcut would.
+--- The future says whether there was anything to prepare, once it is ready.
 ---@param name string
 ---@param request table
 ---@return kiln.Future
@@ -94,11 +121,7 @@ function M.warm(name, request)
   request = options.check(backend, request)
   return tasks.start(function()
     local job = engine.plan(backend, request)
-    if not (job and job.frame.worker[1]) then return false end
-    local plan = plain.copy(job.plan)
-    plan.files, plan.steps, plan.outputs = nil, {}, {}
-    perform(plans.prepare(plan, backend, request))
-    return true
+    return job ~= nil and (start_worker(job) or build_for_shortcut(job))
   end)
 end
 

@@ -16,7 +16,7 @@ local M = {}
 ---@field inputs? string[] files and folders that matter, even if no step is seen to use them
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
----@field shortcut? fun(plan: kiln.Plan): kiln.Shortcut? called on a miss
+---@field shortcut? fun(plan: kiln.Plan, expects_more?: boolean): kiln.Shortcut? called on a miss
 ---@field elsewhere? kiln.Elsewhere
 
 --- Says that other machines do a plan's work, and that its key holds all that they are given.

@@ -60,11 +60,11 @@ do
 end
 
 ---@param unit kiln.Unit
----@return fun(plan: kiln.Plan): kiln.Shortcut?
+---@return function
 local function shortcut_for(unit)
-  return function(plan)
+  return function(plan, expects_more)
     local text = plan.files[unit.source] --[[@as string]]
-    return require("kiln.plugins.lib.shortcuts").choose(unit, text)
+    return require("kiln.plugins.lib.shortcuts").choose(unit, text, expects_more)
   end
 end
 

@@ -64,8 +64,9 @@ end
 ---@param includes kiln.Include[]
 ---@param source string
 ---@param setting any all else that the header would depend on
+---@param expects_more? boolean whether more such sources are known to be coming
 ---@return integer
-function M.shared_length(includes, source, setting)
+function M.shared_length(includes, source, setting, expects_more)
   local name, digest = kiln.hash(setting), kiln.hash(source)
   local built, wanted, wanted_name = 0, 0, nil
   for length, include in ipairs(includes) do
@@ -73,7 +74,7 @@ function M.shared_length(includes, source, setting)
     local sharers = count_sharer("sources that begin " .. name, digest)
     if kiln.store.get("header for " .. name) then
       built = length
-    elseif sharers >= (built > 0 and SHARERS_TO_EXTEND or SHARERS) then
+    elseif expects_more or sharers >= (built > 0 and SHARERS_TO_EXTEND or SHARERS) then
       wanted, wanted_name = length, name
     end
   end

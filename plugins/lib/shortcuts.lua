@@ -100,8 +100,9 @@ end
 --- For `-include NAME`, both compilers use NAME.gch where there is one.
 ---@param unit kiln.Unit
 ---@param text string
+---@param expects_more? boolean
 ---@return kiln.Shortcut?
-local function precompiled_header(unit, text)
+local function precompiled_header(unit, text, expects_more)
   local includes = prefix.leading_includes(text)
   local reorders = flag_reader.has(
     unit.flags,
@@ -113,7 +114,8 @@ local function precompiled_header(unit, text)
   )
   if #includes == 0 or reorders or unit.flags.has_sources then return nil end
   local command = { unit.compiler, unit.common, unit.preprocessor, compile_flags(unit) }
-  local length = prefix.shared_length(includes, text, { command, unit.dialect.language })
+  local setting = { command, unit.dialect.language }
+  local length = prefix.shared_length(includes, text, setting, expects_more)
   if length == 0 then return nil end
   local header, rest = prefix.split(text, includes, length)
   local files = units.files(unit, rest)
@@ -163,9 +165,10 @@ end
 
 ---@param unit kiln.Unit
 ---@param text string
+---@param expects_more? boolean
 ---@return kiln.Shortcut?
-function M.choose(unit, text)
-  return precompiled_header(unit, text) or fewer_libraries(unit, text)
+function M.choose(unit, text, expects_more)
+  return precompiled_header(unit, text, expects_more) or fewer_libraries(unit, text)
 end
 
 return M

@@ -18,7 +18,7 @@ local M = {}
 ---@field has_text boolean
 ---@field steps table
 ---@field search fun(): table
----@field shortcut? fun(plan: kiln.Plan): kiln.Shortcut?
+---@field shortcut? function as a plan's
 ---@field outputs string[]
 ---@field env table
 ---@field objects table<string, kiln.File>

@@ -52,6 +52,24 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
         assert.equal(0, header_count())
       end)
 
+      it("a lone kernel uses one that was asked for ahead, unless that has gone stale", function()
+        write_header(1)
+        assert.is_false(
+          kiln.config.patch({ compile = "never" }, kiln.warm, backend, request(0)):wait()
+        )
+        assert.is_false(kiln.warm(backend, request(0, "int first;\n")):wait())
+        assert.is_false(kiln.warm(backend, request(0, "#include <absent.h>\n")):wait())
+        assert.equal(0, header_count())
+        assert.is_true(kiln.warm(backend, request(0)):wait())
+        local artifact = kiln.build(backend, request(0))
+        assert.same(
+          { "compiled", true, 1 },
+          { artifact.outcome, used_header(artifact), header_count() }
+        )
+        write_header(2)
+        assert.equal(3, kiln.load(backend, request(1)).f())
+      end)
+
       it("a batch shares one, and an edit to what is in it is seen", function()
         for round, value in ipairs { 10, 20 } do
           write_header(value)

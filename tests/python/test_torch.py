@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-decorators
 import copy
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,21 @@ def engine(tmp_path_factory: pytest.TempPathFactory) -> Iterator[kiln.Engine]:
     assert not list(folder.glob("inductor/**/*.main.so"))
 
 
+def headers_of(engine: kiln.Engine) -> list[Path]:
+    return list(
+        Path(engine.run("return require('kiln').config.cache_dir")).glob("v1/objects/*/*.gch")
+    )
+
+
+def test_the_header_is_begun_before_any_kernel(engine: kiln.Engine) -> None:
+    x = torch.eye(4)
+    torch.testing.assert_close(torch.compile(lambda a: a @ a)(x), x)
+    deadline = time.monotonic() + 120
+    while not headers_of(engine) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert (len(headers_of(engine)), engine.stats()["compiles"]) == (1, 0)
+
+
 @pytest.mark.parametrize("make", MODELS)
 def test_a_model_agrees_with_eager(engine: kiln.Engine, make: Any) -> None:
     torch.manual_seed(0)
@@ -45,6 +61,7 @@ def test_a_model_agrees_with_eager(engine: kiln.Engine, make: Any) -> None:
         atol=1e-4,
     )
     assert engine.stats()["compiles"] >= before + 2
+    assert len(headers_of(engine)) == 1
 
 
 def test_an_edited_header_gives_a_new_module(engine: kiln.Engine) -> None:
@@ -54,7 +71,7 @@ def test_an_edited_header_gives_a_new_module(engine: kiln.Engine) -> None:
         header.write_text(f"#define VALUE {value}\n")
         codecache.CppPythonBindingsCodeCache.load_pybinding(["float*"], source)(x)
         assert x.item() == value
-    assert any(Path(engine.run("return require('kiln').config.cache_dir")).rglob("*.gch"))
+    assert headers_of(engine)
 
 
 def test_kernels_may_be_compiled_apart_from_their_caller(engine: kiln.Engine) -> None:

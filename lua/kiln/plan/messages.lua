@@ -42,11 +42,12 @@ local function message(job, shortcut, origins, hints)
 end
 
 ---@param job kiln.Job
+---@param expects_more? boolean whether the caller has said that requests like it are coming
 ---@return string main
 ---@return string first the job that its shortcut builds on, or ""
 ---@return string? first_key
-function M.of(job)
-  local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut(job.plan)
+function M.of(job, expects_more)
+  local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut(job.plan, expects_more)
   if not shortcut then return message(job, NONE, job.origins), "" end
   local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
   local staged, origins = job.files, plain.copy(job.origins)

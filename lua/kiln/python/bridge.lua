@@ -38,6 +38,10 @@ function VERBS.path(artifact, output)
   return artifact:file(output).path
 end
 
+function VERBS.warm_for(backend, request)
+  kiln.warm(backend, request)
+end
+
 function VERBS.configure(settings)
   config.assign_all(settings, "the engine's settings")
 end

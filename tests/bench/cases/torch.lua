@@ -2,28 +2,30 @@ local bench = require "bench.bench"
 local json = require "dkjson"
 
 ---@param builder "kiln"|"inductor"
----@return fun(): number
+---@return fun(): number, number
 local function builds(builder)
   local cache = bench.new_cache()
   return function()
-    return json.decode(bench.python("builds.py", builder, cache):match "[^\n]*$").seconds
+    local report = json.decode(bench.python("builds.py", builder, cache):match "[^\n]*$")
+    return report.seconds, report.whole
   end
 end
 
 local function run()
   local own, peer
-  local peer_cold, cold, cold_ratio = bench.paired(3, function()
+  local cold = bench.fields(3, function()
     own, peer = builds "kiln", builds "inductor"
-    return peer()
-  end, function()
-    return own()
+    local theirs, their_whole = peer()
+    local ours, our_whole = own()
+    return { own = ours, peer = theirs, ratio = theirs / ours, whole = their_whole / our_whole }
   end)
   local peer_warm, warm, warm_ratio = bench.paired(5, peer, own)
-  bench.time("kiln, cold", cold)
-  bench.time("Inductor, cold", peer_cold)
+  bench.time("kiln, cold", cold.own)
+  bench.time("Inductor, cold", cold.peer)
   bench.time("kiln, warm", warm)
   bench.time("Inductor, warm", peer_warm)
-  bench.figure("Inductor / kiln, cold", cold_ratio, ">= 1.2")
+  bench.figure("Inductor / kiln, cold", cold.ratio, ">= 1.2")
+  bench.figure("the same, for all of torch.compile", cold.whole)
   bench.figure("Inductor / kiln, warm", warm_ratio, ">= 5")
 end
 

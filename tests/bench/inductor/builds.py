@@ -1,6 +1,7 @@
 """Time what torch.compile spends on C++ builds for two models, and print {"seconds": ...}.
 
-That is all the time in which it submits kernels, or waits for them to be built and loaded.
+That is all the time in which it submits kernels or prepares for them, or waits for them to be built
+and loaded. "whole" is the time from the first torch.compile to the last result.
 """
 
 import argparse
@@ -39,6 +40,7 @@ def main() -> None:
     arguments = parser.parse_args()
     configure(arguments.cache / "inductor")
     if arguments.builder == "kiln":
+        kiln.torch._expect_kernels = timed(kiln.torch._expect_kernels)
         timed(lambda: kiln.torch.install(kiln.Engine(cache_dir=arguments.cache / "kiln")))()
 
     # Probing the CPU and the compiler, and the imports behind that, are not the cache's work.
@@ -46,10 +48,11 @@ def main() -> None:
 
     AsyncCompile.cpp_pybinding = timed(AsyncCompile.cpp_pybinding)
     AsyncCompile.wait = timed(AsyncCompile.wait)
+    start = time.perf_counter()
     for make in MODELS:
         model, batch = make()
         torch.compile(model, fullgraph=True, dynamic=False)(batch).sum().backward()
-    print(json.dumps({"seconds": sum(spans)}))
+    print(json.dumps({"seconds": sum(spans), "whole": time.perf_counter() - start}))
 
 
 if __name__ == "__main__":

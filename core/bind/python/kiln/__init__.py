@@ -18,7 +18,7 @@ from ._objects import Artifact, Buffer, Object
 __all__ = [
     "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "JitKernel", "Kernel",
     "Library", "Object", "UsageError", "address", "build", "configure", "default_engine", "device",
-    "explain", "jit", "load", "run", "stats", "strided", "submit",
+    "explain", "jit", "load", "run", "stats", "strided", "submit", "warm",
 ]  # fmt: skip
 __version__: str = _c.version().decode()
 
@@ -45,6 +45,7 @@ submit = _of_default(Engine.submit)
 build = _of_default(Engine.build)
 load = _of_default(Engine.load)
 explain = _of_default(Engine.explain)
+warm = _of_default(Engine.warm)
 jit = _of_default(Engine.jit)
 device = _of_default(Engine.device)
 run = _of_default(Engine.run)

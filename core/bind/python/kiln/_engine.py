@@ -38,6 +38,10 @@ class Engine:
         """Why a request would miss. Empty for a hit."""
         return list(self._bridge.call("explain", backend, _keeping_floats(options)))
 
+    def warm(self, backend: str, /, **options: object) -> None:
+        """Begins to prepare what requests like this one will need, and returns at once."""
+        self._bridge.call("warm_for", backend, _keeping_floats(options))
+
     def jit(
         self, backend: str, /, name: str, parameters: Sequence[Parameter], **fields: object
     ) -> JitKernel:

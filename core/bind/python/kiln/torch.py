@@ -1,5 +1,6 @@
 """Has kiln build and cache torch.compile's C++ kernels."""
 
+import contextlib
 import functools
 import inspect
 import os
@@ -8,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._inductor import codecache, config, cpp_builder, cpu_vec_isa, exc
+from torch._inductor import codecache, compile_fx, config, cpp_builder, cpu_vec_isa, exc
 
 from . import Artifact, CompileError, Engine, Future, UsageError, default_engine
 
@@ -48,8 +49,26 @@ def install(engine: Engine | None = None) -> None:
         )
         return functools.cache(lambda: _load(cls, future))
 
+    def begin_graph(graph: object, inputs: Sequence[object]) -> Any:
+        # Whatever fails here fails again for a kernel, and a graph may have none.
+        with contextlib.suppress(Exception):
+            _expect_kernels(engine or default_engine(), inputs)
+        return first_passes(graph, inputs)
+
     _check_fit(load_async)
     codecache.CppCodeCache.load_async = classmethod(load_async)
+    first_passes = inspect.unwrap(compile_fx.run_pre_grad_passes)
+    compile_fx.run_pre_grad_passes = functools.update_wrapper(begin_graph, first_passes)
+
+
+def _expect_kernels(engine: Engine, inputs: Sequence[object]) -> None:
+    """Inductor takes seconds to lower a graph that it has not cached, and its settings for that
+    graph are now in force. So the kernels' header can be precompiled meanwhile."""
+    devices = {each.device.type for each in inputs if isinstance(each, torch.Tensor)}
+    if devices == {"cpu"} and config.cpu_backend == "cpp" and not config.cpp_wrapper:
+        cache = codecache.CppPythonBindingsCodeCache
+        code = _with_binding_headers(cache, "", "cpu")
+        engine.warm("cpp", **_request(cache, code, "cpu", None, extra_flags=(), min_optimize=False))
 
 
 def _check_fit(replacement: Callable[..., object]) -> None:
