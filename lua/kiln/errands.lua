@@ -102,7 +102,7 @@ end
 local function build_for_shortcut(job)
   if config.values.compile == "never" then return false end
   local _, first, key = messages.of(job, true)
-  if not key then return false end
+  if not key or first == "" then return false end
   local cache = caches.for_misses()
   local hold, order = cache.store:hold(key), pool.order(cache, job.request.priority or 0, first, "")
   order.starter = tasks.current()

@@ -27,6 +27,7 @@ local M = {}
 --- Quicker steps with the same result. If they fail, the plan's own are run.
 ---@class kiln.Shortcut
 ---@field first? kiln.Plan built beforehand, and shared; its outputs are staged too
+---@field if_built? boolean `first` is not built for it, so it is taken only if that is there
 ---@field files? table<string, string|kiln.File> in place of the plan's
 ---@field worker? string[] in place of the plan's
 ---@field env? table variables that change only speed, for `first` too; they are not keyed

@@ -64,22 +64,35 @@ end
 ---@param includes kiln.Include[]
 ---@param source string
 ---@param setting any all else that the header would depend on
----@param expects_more? boolean whether more such sources are known to be coming
 ---@return integer
-function M.shared_length(includes, source, setting, expects_more)
+---@return boolean is_lone whether no other source has begun that way, though some were expected
+function M.shared_length(includes, source, setting)
   local name, digest = kiln.hash(setting), kiln.hash(source)
-  local built, wanted, wanted_name = 0, 0, nil
+  local built, is_lone, wanted, wanted_name = 0, false, 0, nil
   for length, include in ipairs(includes) do
     name = kiln.hash { name, include.header }
     local sharers = count_sharer("sources that begin " .. name, digest)
     if kiln.store.get("header for " .. name) then
-      built = length
-    elseif expects_more or sharers >= (built > 0 and SHARERS_TO_EXTEND or SHARERS) then
+      built, is_lone = length, sharers == 0
+    elseif sharers >= (built > 0 and SHARERS_TO_EXTEND or SHARERS) then
       wanted, wanted_name = length, name
     end
   end
   if wanted > built then kiln.store.put("header for " .. wanted_name, "") end
-  return math.max(built, wanted)
+  return math.max(built, wanted), is_lone and built > wanted
+end
+
+--- Notes that a header is being built for sources that will begin with all these includes.
+---@param includes kiln.Include[]
+---@param setting any
+---@return integer
+function M.expect(includes, setting)
+  local name = kiln.hash(setting)
+  for _, include in ipairs(includes) do
+    name = kiln.hash { name, include.header }
+  end
+  kiln.store.put("header for " .. name, "")
+  return #includes
 end
 
 --- The first `length` includes, as text.

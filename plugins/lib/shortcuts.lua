@@ -115,14 +115,20 @@ local function precompiled_header(unit, text, expects_more)
   if #includes == 0 or reorders or unit.flags.has_sources then return nil end
   local command = { unit.compiler, unit.common, unit.preprocessor, compile_flags(unit) }
   local setting = { command, unit.dialect.language }
-  local length = prefix.shared_length(includes, text, setting, expects_more)
+  local length, is_lone ---@type integer, boolean?
+  if expects_more then
+    length = prefix.expect(includes, setting)
+  else
+    length, is_lone = prefix.shared_length(includes, text, setting)
+  end
   if length == 0 then return nil end
   local header, rest = prefix.split(text, includes, length)
   local files = units.files(unit, rest)
   files[HEADER] = header
   local first = header_plan(unit, command, header)
   local step = units.step(unit, { "-include", HEADER })
-  return { first = first, files = files, steps = { step }, env = HUGE_PAGES }
+  -- A header takes twice as long as a kernel does without it, so a lone one does not wait.
+  return { first = first, if_built = is_lone, files = files, steps = { step }, env = HUGE_PAGES }
 end
 
 ---@param text string

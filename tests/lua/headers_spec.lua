@@ -67,7 +67,9 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
           { artifact.outcome, used_header(artifact), header_count() }
         )
         write_header(2)
-        assert.equal(3, kiln.load(backend, request(1)).f())
+        artifact = kiln.build(backend, request(0))
+        assert.same({ 2, false, 1 }, { artifact:load().f(), used_header(artifact), header_count() })
+        assert.is_true(used_header(kiln.build(backend, request(1))))
       end)
 
       it("a batch shares one, and an edit to what is in it is seen", function()

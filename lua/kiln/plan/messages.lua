@@ -44,7 +44,7 @@ end
 ---@param job kiln.Job
 ---@param expects_more? boolean whether the caller has said that requests like it are coming
 ---@return string main
----@return string first the job that its shortcut builds on, or ""
+---@return string first the job to build before it for its shortcut, or ""
 ---@return string? first_key
 function M.of(job, expects_more)
   local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut(job.plan, expects_more)
@@ -61,9 +61,10 @@ function M.of(job, expects_more)
     shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.frame.worker,
     shortcut.needs_watching and 1 or 0,
   }, origins, shortcut.env)
+  if not first then return main, "" end
   return main,
-    first and message(first, NONE, first.origins, shortcut.env) or "",
-    first and first.key
+    shortcut.if_built and "" or message(first, NONE, first.origins, shortcut.env),
+    first.key
 end
 
 return M
