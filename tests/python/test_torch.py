@@ -64,6 +64,23 @@ def test_a_model_agrees_with_eager(engine: kiln.Engine, make: Any) -> None:
     assert len(headers_of(engine)) == 1
 
 
+def test_a_kernel_is_begun_when_written_and_compiled_once(
+    engine: kiln.Engine, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    sources, submit, before = [], engine.submit, engine.stats()["compiles"]
+
+    def note(backend: str, **options: object) -> kiln.Future:
+        sources.append(options["source"])
+        return submit(backend, **options)
+
+    monkeypatch.setattr(engine, "submit", note)
+    kiln.torch.install(engine)
+    x = torch.arange(4.0)
+    torch.testing.assert_close(torch.compile(lambda a: a * 3 + 1)(x), x * 3 + 1)
+    assert (len(sources), len(set(sources))) == (2, 1)
+    assert engine.stats()["compiles"] == before + 1
+
+
 def test_an_edited_header_gives_a_new_module(engine: kiln.Engine) -> None:
     header, x = Path("value.h").absolute(), torch.zeros(1)
     source = f'{HEADER}#include "{header}"\nextern "C" void kernel(float *x) {{ *x = VALUE; }}'

@@ -40,7 +40,8 @@ def main() -> None:
     arguments = parser.parse_args()
     configure(arguments.cache / "inductor")
     if arguments.builder == "kiln":
-        kiln.torch._expect_kernels = timed(kiln.torch._expect_kernels)
+        kiln.torch._begin_header = timed(kiln.torch._begin_header)
+        kiln.torch._begin_kernel = timed(kiln.torch._begin_kernel)
         timed(lambda: kiln.torch.install(kiln.Engine(cache_dir=arguments.cache / "kiln")))()
 
     # Probing the CPU and the compiler, and the imports behind that, are not the cache's work.

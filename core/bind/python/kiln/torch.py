@@ -1,5 +1,6 @@
 """Has kiln build and cache torch.compile's C++ kernels."""
 
+import ast
 import contextlib
 import functools
 import inspect
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 from torch._inductor import codecache, compile_fx, config, cpp_builder, cpu_vec_isa, exc
+from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
 from . import Artifact, CompileError, Engine, Future, UsageError, default_engine
 
@@ -18,6 +20,7 @@ _VERSION = "2.14"
 _BINDING_HEADERS = ("Python.h", "sstream")
 
 _loaded: dict[str, Artifact] = {}  # Python never unloads a module, so these are never evicted.
+_hooks: set[Callable[..., Any]] = set()
 
 
 def install(engine: Engine | None = None) -> None:
@@ -49,26 +52,43 @@ def install(engine: Engine | None = None) -> None:
         )
         return functools.cache(lambda: _load(cls, future))
 
-    def begin_graph(graph: object, inputs: Sequence[object]) -> Any:
-        # Whatever fails here fails again for a kernel, and a graph may have none.
-        with contextlib.suppress(Exception):
-            _expect_kernels(engine or default_engine(), inputs)
-        return first_passes(graph, inputs)
-
     _check_fit(load_async)
     codecache.CppCodeCache.load_async = classmethod(load_async)
-    first_passes = inspect.unwrap(compile_fx.run_pre_grad_passes)
-    compile_fx.run_pre_grad_passes = functools.update_wrapper(begin_graph, first_passes)
+    _precede(compile_fx, "run_pre_grad_passes", functools.partial(_begin_header, engine))
+    _precede(PythonWrapperCodegen, "define_kernel", _begin_kernel)
 
 
-def _expect_kernels(engine: Engine, inputs: Sequence[object]) -> None:
+def _precede(owner: object, name: str, head_start: Callable[..., None]) -> None:
+    """What a head start fails to do is done, or fails again, when a kernel is asked for."""
+    original = inspect.unwrap(getattr(owner, name), stop=lambda each: each not in _hooks)
+
+    @functools.wraps(original)
+    def hook(*arguments: object, **named: object) -> Any:
+        with contextlib.suppress(Exception):
+            head_start(*arguments, **named)
+        return original(*arguments, **named)
+
+    _hooks.add(hook)
+    setattr(owner, name, hook)
+
+
+def _begin_header(engine: Engine | None, graph: object, inputs: Sequence[object]) -> None:
     """Inductor takes seconds to lower a graph that it has not cached, and its settings for that
     graph are now in force. So the kernels' header can be precompiled meanwhile."""
     devices = {each.device.type for each in inputs if isinstance(each, torch.Tensor)}
     if devices == {"cpu"} and config.cpu_backend == "cpp" and not config.cpp_wrapper:
         cache = codecache.CppPythonBindingsCodeCache
         code = _with_binding_headers(cache, "", "cpu")
-        engine.warm("cpp", **_request(cache, code, "cpu", None, extra_flags=(), min_optimize=False))
+        codecache._set_gpu_runtime_env()
+        request = _request(cache, code, "cpu", None, extra_flags=(), min_optimize=False)
+        (engine or default_engine()).warm("cpp", **request)
+
+
+def _begin_kernel(wrapper: object, name: str, body: str, *_: object, **__: object) -> None:
+    """Inductor asks for a graph's kernels once it has written them all, by running such bodies."""
+    if body.startswith("async_compile.cpp_pybinding("):
+        call: Any = ast.parse(body, mode="eval").body
+        codecache.CppPythonBindingsCodeCache.load_pybinding_async(*map(ast.literal_eval, call.args))
 
 
 def _check_fit(replacement: Callable[..., object]) -> None:
