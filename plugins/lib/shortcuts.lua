@@ -72,24 +72,17 @@ end
 ---@param header string
 ---@return kiln.Plan
 local function header_plan(unit, command, header)
-  local input = { "-x", unit.dialect.language .. "-header", HEADER }
+  local input = ("-x %s-header %s"):format(unit.dialect.language, HEADER)
   local as_base_file = ("-fmacro-prefix-map=%s=%s"):format(HEADER, unit.source)
+  local precompile = ("%s -MD -MF prefix.d %s -o %s.gch\n"):format(as_base_file, input, HEADER)
+  local preprocess = ("-w -E %s -o prefix.i\n"):format(input)
   return {
-    files = { [HEADER] = header },
+    files = { [HEADER] = header, endings = precompile .. preprocess },
     steps = {
-      { command, "-w", "-E", input, "-o", "prefix.i" },
+      { unit.compiler, "--version", stdout = "version" }, -- Unwatched, only this makes it an input.
+      -- Kernels are waiting, so the two run side by side.
+      { "xargs", "-P", 2, "-L", 1, command, stdin = "endings", depfile = "prefix.d" },
       { "awk", PRAGMA_CHECK, "prefix.i" },
-      {
-        command,
-        as_base_file,
-        "-MD",
-        "-MF",
-        "prefix.d",
-        input,
-        "-o",
-        HEADER .. ".gch",
-        depfile = "prefix.d",
-      },
     },
     outputs = { HEADER .. ".gch" },
     env = units.variables(true),
