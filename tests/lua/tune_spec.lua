@@ -246,6 +246,19 @@ describe("a contest", function()
     assert.matches("leave no candidate", box.failure(names, { only = "nothing" }).message)
   end)
 
+  it("samples a search's stepping stones less than its winner, which is checked again", function()
+    local result = tuning.run({ NAP = { 0, 10, 40, 80, 160 } }, { strategy = "descent" })
+    local start = { by_name(result.rows, "status"), by_name(result.rows, "samples") }
+    assert.same({ "dropped", 3 }, { start[1]["double NAP=40"], start[2]["double NAP=40"] })
+    assert.same({ "double NAP=0", "timed" }, { result.winner.name, result.winner.status })
+    assert.is_true(result.winner.samples >= 7)
+    local source = "static float sums[64]; for (int i = 0; i < n; i++) y[i] = sums[i] += 2 * x[i];"
+    local entrant =
+      { kernel = tuning.kernel { source = source }, grid = 1, space = { NAP = { 0, 1 } } }
+    local failure = box.failure(tuning.run, nil, { candidates = { entrant }, strategy = "descent" })
+    assert.matches("right at first, but on a later run", failure.message)
+  end)
+
   it("keeps to a budget, with a strategy of the caller's", function()
     local function backwards(search)
       for i = #search.candidates, 1, -1 do

@@ -32,6 +32,7 @@ local BATCH_MAX = 256 -- built before any of them is timed
 ---@field family? string as in a kiln.Verdict
 ---@field leader number
 ---@field deadline number
+---@field heats_only? boolean while a strategy feels its way; the finalists meet afterwards
 ---@field has_run table<kiln.Candidate, true>
 ---@field trials integer how many those are
 ---@field doubted table<kiln.Candidate, true> those whose stored verdicts will not do
@@ -158,6 +159,7 @@ function Contest:order_for(device)
     timeout = self.rules.timeout,
     leader = self.leader,
     deadline = self.deadline,
+    heats_only = self.heats_only and not next(self.doubted), -- None is run again twice.
   }
 end
 

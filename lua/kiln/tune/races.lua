@@ -130,14 +130,16 @@ local function needs_more(racer)
 end
 
 --- The likeliest go first, to set a pace that spares the rest their samples.
-function Race:run()
+---@param heats_only? boolean then all are dropped, and any that stays near the lead runs again
+function Race:run(heats_only)
   table.sort(self.entered, function(a, b)
     return a.first < b.first
   end)
   for _, racer in ipairs(self.entered) do
     self:heat(racer)
+    racer.is_dropped = racer.is_dropped or heats_only
   end
-  self:final()
+  if not heats_only then self:final() end
 end
 
 function Race:final()

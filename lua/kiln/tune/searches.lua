@@ -33,6 +33,7 @@ local function measurer(contest)
       end
     end
     left = left - #fresh
+    contest.heats_only = #candidates < #contest.candidates
     contest:measure(fresh)
     for i, candidate in ipairs(candidates) do
       if not (asked[candidate] and candidate.verdict) then error(SPENT) end
@@ -73,6 +74,7 @@ end
 function M.run(contest)
   contest.deadline = core.now() + (contest.rules.budget.seconds or math.huge)
   local ok, failure = pcall(contest.rules.strategy, new_search(contest))
+  contest.heats_only = false
   if not ok and failure ~= SPENT then error(failure, 0) end
 end
 

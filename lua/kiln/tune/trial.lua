@@ -41,6 +41,7 @@ local FLUSH_MAX = 256 * 2 ^ 20 -- beyond any GPU's L2
 ---@field timeout number
 ---@field leader number
 ---@field deadline number on the steady clock
+---@field heats_only? boolean
 ---@field own table<string, true> the digests of the entries' artifacts
 ---@field path string as package.path is
 ---@field cpath string
@@ -214,7 +215,7 @@ function Trial:run_race(entries)
       self:conclude(index, races.verdict(racer))
     end
   end
-  race:run()
+  race:run(self.heats_only)
   for _, racer in ipairs(race.entered) do
     self:conclude(racer.index, self:final_verdict(racer))
   end
