@@ -192,6 +192,18 @@ local function retry(contest, candidates)
   return candidates[1] ~= nil
 end
 
+--- One that was dropped has not been checked again, so it runs with no leader to trail.
+---@param contest kiln.Contest
+---@return kiln.Candidate?
+local function choose_winner(contest)
+  local winner = races.choose((contest:judged()))
+  if not winner or winner.verdict.status ~= "dropped" then return winner end
+  contest:doubt { winner }
+  contest.leader = math.huge
+  contest:measure { winner }
+  return choose_winner(contest)
+end
+
 ---@param contest kiln.Contest
 ---@return kiln.Candidate
 local function search(contest)
@@ -204,7 +216,7 @@ local function search(contest)
   retry(contest, doubts.strangers(contest))
   repeat
   until not retry(contest, doubts.dropped_too_soon(contest))
-  return races.choose((contest:judged())) or give_up(contest)
+  return choose_winner(contest) or give_up(contest)
 end
 
 ---@param challenge kiln.Challenge

@@ -159,7 +159,7 @@ function Contest:order_for(device)
     timeout = self.rules.timeout,
     leader = self.leader,
     deadline = self.deadline,
-    heats_only = self.heats_only and not next(self.doubted), -- None is run again twice.
+    heats_only = self.heats_only,
   }
 end
 

@@ -19,7 +19,7 @@ function M.strangers(contest)
   return list
 end
 
---- Those near the lead that have few samples: they ran only a heat, or trailed a leader that has gone.
+--- Those near the lead with few samples: they ran only a heat, or trailed a leader that has gone.
 ---@param contest kiln.Contest
 ---@return kiln.Candidate[]
 function M.dropped_too_soon(contest)
