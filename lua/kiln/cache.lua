@@ -172,9 +172,11 @@ local function start_batch()
   batch, M.is_lone, joined = nil, joined == 1, 0
   for _, cache in pairs(opened) do
     cache.store:look_again()
+  end
+  futures.settle(waiting, true, nil) -- They go on after the rest, even if that is interrupted.
+  for _, cache in pairs(opened) do
     cache.lookups:begin_batch()
   end
-  futures.settle(waiting, true, nil)
 end
 
 --- Finishes when the loop next turns. All requests made until then share one look at their inputs.

@@ -26,7 +26,7 @@ local MISS_KILOBYTES = 64
 ---@field cache kiln.Cache
 ---@field hold kiln.Hold
 ---@field vigil? kiln.Vigil
----@field record? string of the entry that stood when its batch began
+---@field record? string|false of the entry that stood when its batch began
 ---@field order? kiln.Future
 ---@field first_hold? kiln.Hold
 ---@field finished? number when its job ended
@@ -170,21 +170,22 @@ end
 ---@param attempt kiln.Attempt
 ---@return kiln.Artifact?
 local function take_record(attempt)
-  local cache, record = attempt.cache, attempt.record
+  local cache, job, record = attempt.cache, attempt.job, attempt.record
+  if record == nil then -- It was not looked up with its batch.
+    local declared = caches.takes_declared(cache, job.frame.circumstances)
+    record = cache.store:choose(job.key, job.frame.environment.path, declared)
+  end
   if not record then return miss(attempt) end
-  if caches.is_lone then vigils.note(cache, attempt.job.key, record, conditions_of(attempt)) end
+  if caches.is_lone then vigils.note(cache, job.key, record, conditions_of(attempt)) end
   return conclude(attempt, record, "cached", cache.lookups.time)
 end
 
 ---@param attempt kiln.Attempt
 ---@return kiln.Artifact?
 local function check_vigil(attempt)
-  local cache, job = attempt.cache, attempt.job
   local record = caches.is_lone and vigils.check(attempt.vigil, conditions_of(attempt))
-  if record then return conclude(attempt, record, "cached", cache.lookups.time) end
-  local declared = caches.takes_declared(cache, job.frame.circumstances)
-  attempt.record = cache.store:choose(job.key, job.frame.environment.path, declared)
-  return take_record(attempt)
+  if not record then return take_record(attempt) end
+  return conclude(attempt, record, "cached", attempt.cache.lookups.time)
 end
 
 ---@param job kiln.Job

@@ -6,7 +6,7 @@ local M = {}
 
 ---@class kiln.Lookups
 ---@field store kiln.Store
----@field askers { record: string? }[]
+---@field askers { record: string|false? }[]
 ---@field questions any[] as `choose_each` takes them
 ---@field time number the last answers were found after this
 local Lookups = {}
@@ -19,8 +19,8 @@ function M.new(store)
 end
 
 --- False if a key has no entry. Otherwise, once the batch has begun, `asker.record` is that of the
---- entry that stands, if any.
----@param asker { record: string? }
+--- entry that stands, or false.
+---@param asker { record: string|false? }
 ---@param key string
 ---@param search_path string
 ---@param takes_declared boolean
@@ -44,7 +44,7 @@ function Lookups:begin_batch()
   self.askers, self.questions = {}, {}
   local records = self.store:choose_each(questions)
   for i = 1, #askers do
-    askers[i].record = records[i]
+    askers[i].record = records[i] or false
   end
 end
 

@@ -219,3 +219,16 @@ describe("a task", function()
     assert.matches("nested more than 100 deep", box.failure(nest).message)
   end)
 end)
+
+it("a batch goes on after an interrupt while it is looked up", function()
+  local request = { source = "int interrupted;" }
+  kiln.build("c", request)
+  local lookups = require("kiln.cache").current().lookups
+  function lookups.begin_batch()
+    lookups.begin_batch = nil
+    error "interrupted!"
+  end
+  local future = kiln.config.patch({ compile = "never" }, kiln.submit, "c", request)
+  assert.matches("interrupted!", select(2, pcall(future.wait, future)))
+  assert.equal("cached", future:wait().outcome)
+end)
