@@ -157,6 +157,7 @@ local function answer(question)
     return {
       last.basis == "declared"
           and "its entry was built unwatched, and serves only where watching is impossible"
+        or last.verdict ~= "built" and "it was refused when watched, which says nothing unwatched"
         or "its entry was damaged",
     }
   end

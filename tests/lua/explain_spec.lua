@@ -144,3 +144,10 @@ describe("an explanation", function()
     assert.is_nil(index:find "hunter2" or index:find "my secret source")
   end)
 end)
+
+it("a watched refusal is not called damage once watching is off", function()
+  local refused = { source = "syntax error" }
+  assert.is_nil((kiln.submit("c", refused):try()))
+  local lines = kiln.config.patch({ watch = false }, kiln.explain, "c", refused)
+  assert.matches("refused when watched", lines[1])
+end)
