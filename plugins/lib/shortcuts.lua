@@ -16,9 +16,9 @@ local HUGE_PAGES = { GLIBC_TUNABLES = "glibc.malloc.hugetlb=1" }
 -- ELF it has work to do only under these flags. clang ignores the file.
 local SPECS, DIRECT_LINK = "kiln.specs", "*linker:\n%{fuse-ld=*|flto*|B*:collect2;:ld}\n"
 
--- Fails if preprocessed text leaves a pragma in force, as a precompiled header does not carry all
--- of them over to the source that uses it. One that only silences a warning may be left, as
--- PyTorch's headers do.
+-- Empties the file `header` if preprocessed text leaves a pragma in force, as a precompiled header
+-- does not carry all of them over to the source that uses it. gcc then reads the text, and clang
+-- refuses. One that only silences a warning may be left, as PyTorch's headers do.
 local PRAGMA_CHECK = [=[
 !sub(/^[ \t]*#[ \t]*pragma[ \t]+/, "") { next }
 { gsub(/[ \t]+/, " ") }
@@ -33,8 +33,9 @@ local PRAGMA_CHECK = [=[
 /diagnostic (error|warning)/ { set["diagnostic" (level + 0)] = 1 }
 /^scalar_storage_order/ { set["order"] = !/default/ }
 END {
-  for (kind in depth) if (depth[kind] > 0) exit 1
-  for (kind in set) if (set[kind]) exit 1
+  for (kind in depth) if (depth[kind] > 0) left = 1
+  for (kind in set) if (set[kind]) left = 1
+  if (left) printf "" > header
 }
 ]=]
 
@@ -77,12 +78,13 @@ local function header_plan(unit, command, header)
   local precompile = ("%s -MD -MF prefix.d %s -o %s.gch\n"):format(as_base_file, input, HEADER)
   local preprocess = ("-w -E %s -o prefix.i\n"):format(input)
   return {
-    files = { [HEADER] = header, endings = precompile .. preprocess },
+    files = { [HEADER] = header, ["kiln-endings"] = precompile .. preprocess },
     steps = {
-      { unit.compiler, "--version", stdout = "version" }, -- Unwatched, only this makes it an input.
+      -- Unwatched, only this makes the compiler an input.
+      { unit.compiler, "--version", stdout = "kiln-version" },
       -- Kernels are waiting, so the two run side by side.
-      { "xargs", "-P", 2, "-L", 1, command, stdin = "endings", depfile = "prefix.d" },
-      { "awk", PRAGMA_CHECK, "prefix.i" },
+      { "xargs", "-P", 2, "-L", 1, command, stdin = "kiln-endings", depfile = "prefix.d" },
+      { "awk", "-v", "header=" .. HEADER .. ".gch", PRAGMA_CHECK, "prefix.i" },
     },
     outputs = { HEADER .. ".gch" },
     env = units.variables(true),
