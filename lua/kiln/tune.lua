@@ -208,15 +208,15 @@ end
 ---@return kiln.Candidate
 local function search(contest)
   searches.run(contest)
-  local losers = doubts.old_losers(contest)
-  if losers[1] then
-    contest:doubt(losers)
-    return search(contest)
-  end
   retry(contest, doubts.strangers(contest))
   repeat
   until not retry(contest, doubts.dropped_too_soon(contest))
-  return choose_winner(contest) or give_up(contest)
+  local winner = choose_winner(contest)
+  if winner then return winner end
+  local losers = doubts.old_losers(contest)
+  if not losers[1] then return give_up(contest) end
+  contest:doubt(losers)
+  return search(contest)
 end
 
 ---@param challenge kiln.Challenge
