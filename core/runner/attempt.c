@@ -49,8 +49,10 @@ static bool stage_copy(kiln__attempt *attempt, const char *path, const char *nam
   if (!kiln__copy_tree(origin_of(attempt->job, digest), path))
     return cannot(attempt, "stage", name);
   return (kiln__hash_tree(path, &found) && kiln__same(found, digest)) ||
-         kiln__attempt_fail(attempt, KILN__FAILED,
-                            "the artifact staged as %s is damaged: build it again", name);
+         kiln__attempt_fail(
+             attempt, KILN__FAILED,
+             "the artifact staged as %s is damaged: run kiln cache verify, and build it again",
+             name);
 }
 
 static bool stage_file(kiln__attempt *attempt, const char *folder, kiln__reader file) {

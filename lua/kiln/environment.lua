@@ -162,7 +162,7 @@ local last = NONE
 ---@param backend kiln.Backend
 ---@param plan_env table?
 ---@param request kiln.Request
----@param now kiln.Circumstances when the request was made
+---@param now kiln.Circumstances no older than the request
 ---@return kiln.Environment
 function M.of(backend, plan_env, request, now)
   plan_env = plan_env or NONE

@@ -100,7 +100,7 @@ end
 ---@param job kiln.Job
 ---@return boolean
 local function build_for_shortcut(job)
-  if config.values.compile == "never" then return false end
+  if config.values.compile == "never" or config.values.bundle then return false end
   local _, first, key = messages.of(job, true)
   if not key or first == "" then return false end
   local cache = caches.for_misses()
@@ -112,7 +112,7 @@ local function build_for_shortcut(job)
 end
 
 --- Starts the worker that requests like this one would need, or builds what their shortcut would.
---- The future says whether there was anything to prepare, once it is ready.
+--- The future says whether either is now ready.
 ---@param name string
 ---@param request table
 ---@return kiln.Future

@@ -144,7 +144,7 @@ end
 ---@param plan kiln.Plan
 ---@param backend kiln.Backend
 ---@param request kiln.Request
----@param now? kiln.Circumstances when the request was made
+---@param now? kiln.Circumstances no older than the request
 ---@return kiln.Job
 function M.prepare(plan, backend, request, now)
   parts.check_fields("a plan", plan, PLAN_FIELDS)
