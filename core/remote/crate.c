@@ -118,22 +118,11 @@ static bool make_nodes(const char *folder, kiln__reader nodes) {
   return true;
 }
 
-static bool outputs_match(const char *folder, kiln__reader outputs) {
-  for (kiln__path path; kiln__more(&outputs);) {
-    kiln__reader output = kiln__take_list(&outputs);
-    kiln__digest found;
-    if (!kiln__hash_tree(kiln__join(path, folder, kiln__take_text(&output)), &found) ||
-        !kiln__same(found, kiln__take_digest(&output)))
-      return false;
-  }
-  return true;
-}
-
 static bool publish_from(kiln__store *store, kiln__entry *entry, kiln__reader nodes,
                          const char *folder) {
   bool is_made = mkdir(folder, 0700) == 0 && make_nodes(folder, nodes);
   if (!is_made && errno != EEXIST) return false;
-  if (!is_made || !outputs_match(folder, entry->outputs)) {
+  if (!is_made || !kiln__folder_matches(folder, entry->outputs)) {
     errno = EBADMSG;
     return false;
   }

@@ -4,10 +4,8 @@
 #include "store/memo.h"
 #include "store/roster.h"
 
-bool kiln__outputs_match(const kiln__store *store, const kiln__entry *entry) {
-  kiln__path folder, path;
-  kiln__entry_folder(store, entry->id, folder);
-  for (kiln__reader outputs = entry->outputs; kiln__more(&outputs);) {
+bool kiln__folder_matches(const char *folder, kiln__reader outputs) {
+  for (kiln__path path; kiln__more(&outputs);) {
     kiln__reader output = kiln__take_list(&outputs);
     kiln__digest found;
     if (!kiln__hash_tree(kiln__join(path, folder, kiln__take_text(&output)), &found) ||
@@ -15,6 +13,11 @@ bool kiln__outputs_match(const kiln__store *store, const kiln__entry *entry) {
       return false;
   }
   return true;
+}
+
+bool kiln__outputs_match(const kiln__store *store, const kiln__entry *entry) {
+  kiln__path folder;
+  return kiln__folder_matches(kiln__entry_folder(store, entry->id, folder), entry->outputs);
 }
 
 typedef struct {
