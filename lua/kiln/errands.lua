@@ -36,6 +36,20 @@ local RUN = {
 
 local errand_count = 0
 
+--- Has the runner do one job, and waits for its record. The caller releases the hold.
+---@param cache kiln.Cache
+---@param key string
+---@param message string
+---@param request kiln.Request
+---@return string record
+---@return kiln.Hold
+local function await_record(cache, key, message, request)
+  local hold = cache.store:hold(key)
+  local order = pool.order(cache, request.priority or 0, message, "")
+  order.starter = tasks.current()
+  return order:wait().record, hold
+end
+
 --- Runs a job that is neither looked up nor kept. Returns its outputs' contents, and its log.
 ---@param job kiln.Job
 ---@return table<string, string>
@@ -45,10 +59,7 @@ local function perform(job)
   errand_count = errand_count + 1
   -- A key of its own, so that equal errands do not queue behind one claim.
   job.key, job.keep = core.digest(core.pid(), core.now(), errand_count), false
-  local hold = cache.store:hold(job.key)
-  local order = pool.order(cache, job.request.priority or 0, (messages.of(job)), "")
-  order.starter = tasks.current()
-  local record = order:wait().record
+  local record, hold = await_record(cache, job.key, (messages.of(job)), job.request)
   local entry, contents = cache.store:describe(record), {}
   for _, output in ipairs(core.decode(entry.outputs)) do
     contents[output[1]] = files.read(entry.folder .. "/" .. output[1])
@@ -104,11 +115,9 @@ local function build_for_shortcut(job)
   local _, first, key = messages.of(job, true)
   if not key or first == "" then return false end
   local cache = caches.for_misses()
-  local hold, order = cache.store:hold(key), pool.order(cache, job.request.priority or 0, first, "")
-  order.starter = tasks.current()
-  local verdict = cache.store:describe(order:wait().record).verdict
+  local record, hold = await_record(cache, key, first, job.request)
   hold:release()
-  return verdict == "built"
+  return cache.store:describe(record).verdict == "built"
 end
 
 --- Starts the worker that requests like this one would need, or builds what their shortcut would.
