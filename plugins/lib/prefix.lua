@@ -59,6 +59,19 @@ local function count_sharer(name, source_digest)
   return count
 end
 
+--- What the cache calls each run of includes, from the first alone to all of them.
+---@param includes kiln.Include[]
+---@param setting any
+---@return string[]
+local function names_of(includes, setting)
+  local names, name = {}, kiln.hash(setting)
+  for length, include in ipairs(includes) do
+    name = kiln.hash { name, include.header }
+    names[length] = name
+  end
+  return names
+end
+
 --- How many of the includes are worth a shared header. Each header costs a compile and much disk,
 --- so one that exists is preferred to a longer one until that is well in demand.
 ---@param includes kiln.Include[]
@@ -67,10 +80,9 @@ end
 ---@return integer
 ---@return boolean is_lone whether no other source has begun that way, though some were expected
 function M.shared_length(includes, source, setting)
-  local name, digest = kiln.hash(setting), kiln.hash(source)
+  local digest = kiln.hash(source)
   local built, is_lone, wanted, wanted_name = 0, false, 0, nil
-  for length, include in ipairs(includes) do
-    name = kiln.hash { name, include.header }
+  for length, name in ipairs(names_of(includes, setting)) do
     local sharers = count_sharer("sources that begin " .. name, digest)
     if kiln.store.get("header for " .. name) then
       built, is_lone = length, sharers == 0
@@ -87,11 +99,7 @@ end
 ---@param setting any
 ---@return integer
 function M.expect(includes, setting)
-  local name = kiln.hash(setting)
-  for _, include in ipairs(includes) do
-    name = kiln.hash { name, include.header }
-  end
-  kiln.store.put("header for " .. name, "")
+  kiln.store.put("header for " .. names_of(includes, setting)[#includes], "")
   return #includes
 end
 
