@@ -1,5 +1,5 @@
 -- What every request runs under: the environment, and the settings that even a hit needs. Reading
--- each of those afresh would be a sixth of a hit's time in Lua.
+-- each of those afresh would be a seventh of the Lua that a hit runs.
 local config = require "kiln.config"
 local core = require "kiln.core"
 local scopes = require "kiln.scopes"

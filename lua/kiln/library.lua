@@ -133,6 +133,7 @@ function M.open(path, functions)
   end
   local handle, stands_alone = open_handle(alias or path)
   local library = {}
+  -- The rarer fields are added apart, as a fifth would double every state's size.
   local state = { path = alias or path, functions = functions, handle = handle, kept = nil }
   if reopen then state.reopen = reopen end
   if calls_back then state.calls_back = true end

@@ -249,9 +249,7 @@ local last_compiler, last_edits, last_folder ---@type string?, string?, string?
 function M.of(dialect, request, text, quote_folder)
   -- A quoted include would find the staged file before the user's own of that name.
   local source = dialect.source
-  if text and text:find(source, 1, true) and text:find('"' .. source .. '"', 1, true) then
-    source = "kiln-" .. source
-  end
+  if text and text:find('"' .. source .. '"', 1, true) then source = "kiln-" .. source end
   local compiler, edits = os.getenv(dialect.compiler_variable), os.getenv "CCC_OVERRIDE_OPTIONS"
   if
     last

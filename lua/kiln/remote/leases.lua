@@ -31,7 +31,7 @@ Leases.__index = Leases
 ---@param link kiln.Link
 ---@return kiln.Leases
 function M.new(link)
-  local name = core.hex(core.hash(core.encode { core.pid(), core.now(), core.time(), tostring {} }))
+  local name = core.hex(core.digest(core.pid(), core.now(), core.time(), tostring {}))
   return setmetatable(
     { link = link, name = name, seconds = link.settings.remote_lease, held = {}, renewed = 0 },
     Leases
