@@ -141,20 +141,52 @@ static bool copy_file(const char *from, const char *to, mode_t mode) {
   return false;
 }
 
-static bool copy_into(void *folder, const char *path, const char *name) {
+/* A folder that is being copied, and the chain of those that it was reached through. */
+typedef struct copying {
+  const struct copying *outer;
+  const atomic_bool *interrupted;
+  const char *to;
+  struct stat info;
+} copying;
+
+static bool fail_with(int error) {
+  errno = error;
+  return false;
+}
+
+static bool is_inside_itself(const copying *folder) {
+  for (const copying *outer = folder->outer; outer; outer = outer->outer)
+    if (outer->info.st_dev == folder->info.st_dev && outer->info.st_ino == folder->info.st_ino)
+      return true;
+  return false;
+}
+
+static bool copy_into(void *context, const char *path, const char *name);
+
+static bool copy_node(const char *from, copying *node) {
+  if (node->interrupted && *node->interrupted) return fail_with(ECANCELED);
+  if (stat(from, &node->info) != 0) return false;
+  mode_t mode = node->info.st_mode;
+  if (S_ISREG(mode)) return copy_file(from, node->to, mode & S_IXUSR ? 0777 : 0666);
+  if (!S_ISDIR(mode)) return fail_with(EINVAL); /* A device may have no end. */
+  if (is_inside_itself(node)) return fail_with(ELOOP);
+  return (mkdir(node->to, 0777) == 0 || errno == EEXIST) && kiln__each_in(from, copy_into, node);
+}
+
+static bool copy_into(void *context, const char *path, const char *name) {
+  const copying *folder = context;
   kiln__path to;
-  return kiln__copy_tree(path, kiln__join(to, folder, name));
+  copying child = {
+      .outer = folder, .interrupted = folder->interrupted, .to = kiln__join(to, folder->to, name)};
+  return copy_node(path, &child);
+}
+
+bool kiln__copy_tree_unless(const atomic_bool *interrupted, const char *from, const char *to) {
+  return copy_node(from, &(copying){.interrupted = interrupted, .to = to});
 }
 
 bool kiln__copy_tree(const char *from, const char *to) {
-  struct stat info;
-  if (stat(from, &info) != 0) return false;
-  if (S_ISREG(info.st_mode)) return copy_file(from, to, info.st_mode & S_IXUSR ? 0777 : 0666);
-  if (!S_ISDIR(info.st_mode)) {
-    errno = EINVAL; /* A device may have no end. */
-    return false;
-  }
-  return (mkdir(to, 0777) == 0 || errno == EEXIST) && kiln__each_in(from, copy_into, (void *)to);
+  return kiln__copy_tree_unless(NULL, from, to);
 }
 
 /* One file that is busy must not keep the rest on disk. */

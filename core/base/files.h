@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 
@@ -31,7 +32,10 @@ typedef bool kiln__visitor(void *context, const char *path, const char *name);
 bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context);
 /* Makes the folders that lead to `path`. */
 bool kiln__make_parents(const char *path, mode_t mode);
-/* Copies a file or folder, following links, as files that the user may write. */
+/* Copies a file or folder, following links, as files that the user may write. A cycle of links
+ * fails with ELOOP. */
 bool kiln__copy_tree(const char *from, const char *to);
+/* The same, but it fails with ECANCELED once another thread has set `interrupted`. */
+bool kiln__copy_tree_unless(const atomic_bool *interrupted, const char *from, const char *to);
 /* Removes whatever is at `path`, if anything; on failure, as much of it as can be. */
 bool kiln__remove_tree(const char *path);

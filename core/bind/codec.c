@@ -90,12 +90,22 @@ typedef struct {
   bool all_words;
 } flattening;
 
-/* Unlike the length operator, this sees past a nil. */
+/* Where flatten keeps its results on the stack. */
+enum { FLAT_LIST = 2, STRAY_KEY };
+
+/* Unlike the length operator, this sees past a nil. A key that is no index is noted. */
 static int last_index(lua_State *L) {
-  lua_Integer last = 0;
-  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TNUMBER && lua_tointeger(L, -2) > last) last = lua_tointeger(L, -2);
-  luaL_argcheck(L, last <= ITEMS_MAX, 1, "a list is too long");
+  lua_Number last = 0;
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    lua_Number index = lua_type(L, -2) == LUA_TNUMBER ? lua_tonumber(L, -2) : 0;
+    luaL_argcheck(L, index <= ITEMS_MAX, 1, "a list is too long");
+    if (index < 1 || index != (int)index) {
+      lua_pushvalue(L, -2);
+      lua_replace(L, STRAY_KEY);
+    } else if (index > last) {
+      last = index;
+    }
+  }
   return (int)last;
 }
 
@@ -115,12 +125,12 @@ static bool is_list(lua_State *L) {
   return is_empty;
 }
 
-/* Pops a value into the list at index 2. */
+/* Pops a value into the flat list. */
 static void flatten_value(lua_State *L, flattening *flat, int depth) {
   bool nests = is_list(L);
   if (!nests && lua_toboolean(L, -1)) {
     flat->all_words &= is_word(L);
-    lua_rawseti(L, 2, ++flat->count);
+    lua_rawseti(L, FLAT_LIST, ++flat->count);
     return;
   }
   luaL_argcheck(L, depth < DEPTH_MAX, 1, "a list holds itself, or is nested too deeply");
@@ -134,12 +144,14 @@ static void flatten_value(lua_State *L, flattening *flat, int depth) {
 static int flatten(lua_State *L) {
   flattening flat = {0, true};
   lua_settop(L, 1);
-  luaL_checkstack(L, DEPTH_MAX + 4, NULL);
+  luaL_checkstack(L, DEPTH_MAX + 6, NULL);
   lua_createtable(L, lua_istable(L, 1) ? 2 * (int)lua_objlen(L, 1) : 1, 0);
+  lua_pushnil(L);
   lua_pushvalue(L, 1);
   flatten_value(L, &flat, 0);
   lua_pushboolean(L, flat.all_words);
-  return 2;
+  lua_insert(L, STRAY_KEY);
+  return 3;
 }
 
 static int hash(lua_State *L) {

@@ -77,9 +77,9 @@ static int look_again(lua_State *L) {
 }
 
 static kiln__query check_query(lua_State *L, int index) {
-  return (kiln__query){luaL_checkstring(L, index),
-                       lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED,
-                       (uint64_t)luaL_optnumber(L, index + 2, 0)};
+  return (kiln__query){.search_path = luaL_checkstring(L, index),
+                       .basis = lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED,
+                       .receipt = (uint64_t)luaL_optnumber(L, index + 2, 0)};
 }
 
 static void push_record(lua_State *L, kiln__bytes record) {

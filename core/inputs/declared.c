@@ -1,9 +1,9 @@
 #include "inputs/declared.h"
 
+#include "base/clock.h"
 #include "inputs/depfile.h"
 #include "inputs/programs.h"
 
-#include <stdlib.h>
 #include <unistd.h>
 
 enum { NAME_DEPTH = 4 }; /* A file may have been sought as "a/b/c/d.h", or any end of that. */
@@ -12,15 +12,39 @@ static void note(kiln__recorder *recorder, const char *path, kiln__use use) {
   kiln__note(recorder, getpid(), path, use);
 }
 
-static bool declare_child(void *recorder, const char *path, const char *name) {
+typedef struct {
+  kiln__recorder *recorder;
+  const atomic_bool *interrupted;
+  kiln__map folders; /* those already entered, by device and inode */
+} tree_walk;
+
+/* Links may lead to one folder by countless paths, so each is entered once. */
+static bool is_new_folder(kiln__recorder *recorder, kiln__map *seen, const struct stat *info) {
+  uint64_t identity[] = {info->st_dev, info->st_ino};
+  kiln__bytes key = {(const char *)identity, sizeof identity};
+  if (!S_ISDIR(info->st_mode) || kiln__map_find(seen, key)) return false;
+  if (kiln__map_add(seen, key, 0)) return true;
+  kiln__doubt(recorder, "the recorder", "ran out of memory");
+  return false;
+}
+
+static bool declare_node(void *context, const char *path, const char *name) {
+  tree_walk *walk = context;
+  struct stat info;
   (void)name;
-  kiln__declare_tree(recorder, path);
+  if (walk->interrupted && *walk->interrupted) return false;
+  note(walk->recorder, path, KILN__LISTS);
+  if (stat(path, &info) == 0 && is_new_folder(walk->recorder, &walk->folders, &info))
+    kiln__each_in(path, declare_node, walk);
   return true;
 }
 
-void kiln__declare_tree(kiln__recorder *recorder, const char *path) {
-  note(recorder, path, KILN__LISTS);
-  kiln__each_in(path, declare_child, recorder);
+void kiln__declare_tree(kiln__recorder *recorder, const char *path,
+                        const atomic_bool *interrupted) {
+  tree_walk walk = {.recorder = recorder, .interrupted = interrupted};
+  declare_node(&walk, path, "");
+  if (interrupted && *interrupted) kiln__doubt(recorder, path, "could not be read in time");
+  kiln__map_free(&walk.folders);
 }
 
 static const char *absolute(kiln__path room, const char *folder, const char *name) {
@@ -74,19 +98,69 @@ static bool is_toolchains(const char *file) {
   return false;
 }
 
-void kiln__declare_shadows(kiln__recorder *recorder, kiln__reader files, kiln__reader search) {
-  kiln__map places = {0};
-  bool ok = true;
-  while (kiln__more(&search)) ok &= kiln__map_add(&places, kiln__take_bytes(&search), 0) != NULL;
-  for (kiln__reader in = files; kiln__more(&in);) {
-    const char *file = kiln__take_text(&in);
-    if (!is_toolchains(file)) ok &= kiln__map_add(&places, kiln__parent(file), 0) != NULL;
+/* Lists the folders beside the files, and those below them through which a name could lead. */
+typedef struct {
+  kiln__recorder *recorder;
+  kiln__map names;  /* of the folders on the way to any of the files */
+  kiln__map listed; /* folders, by device and inode */
+} neighbourhood;
+
+static bool add_folder_names(kiln__map *names, const char *file) {
+  const char *end = strrchr(file, '/');
+  for (int depth = 1; depth < NAME_DEPTH && end > file; depth++) {
+    const char *slash = memrchr(file, '/', (size_t)(end - file));
+    if (!kiln__map_add(names, (kiln__bytes){slash + 1, (size_t)(end - slash - 1)}, 0)) return false;
+    end = slash;
   }
-  void **folders = kiln__map_sorted(&places);
-  if (!ok || !folders) kiln__doubt(recorder, "the recorder", "ran out of memory");
-  for (void **folder = folders; folder && *folder; folder++)
-    for (kiln__reader in = files; kiln__more(&in);)
-      probe_ends(recorder, kiln__map_key(*folder).at, kiln__take_text(&in));
-  free(folders);
-  kiln__map_free(&places);
+  return true;
+}
+
+static void list_folder(neighbourhood *near, const char *folder);
+
+static bool list_if_named(void *context, const char *path, const char *name) {
+  neighbourhood *near = context;
+  if (kiln__map_find(&near->names, kiln__text(name))) list_folder(near, path);
+  return true;
+}
+
+static void list_folder(neighbourhood *near, const char *folder) {
+  kiln__recorder *recorder = near->recorder;
+  struct stat info;
+  note(recorder, folder, KILN__PROBES);
+  if (stat(folder, &info) != 0 || !is_new_folder(recorder, &near->listed, &info)) return;
+  note(recorder, folder, KILN__LISTS);
+  if (kiln__nanoseconds(info.st_mtim) > recorder->since)
+    kiln__doubt(recorder, folder, "gained or lost a file during the build");
+  kiln__each_in(folder, list_if_named, near);
+}
+
+/* There may be as many such folders as files, so each costs one fact, not one for every name. */
+static void list_beside(kiln__recorder *recorder, kiln__reader files, const kiln__map *searched) {
+  neighbourhood near = {.recorder = recorder};
+  kiln__path folder;
+  for (kiln__reader in = files; kiln__more(&in);)
+    if (!add_folder_names(&near.names, kiln__take_text(&in)))
+      kiln__doubt(recorder, "the recorder", "ran out of memory");
+  while (kiln__more(&files)) {
+    const char *file = kiln__take_text(&files);
+    kiln__bytes parent = kiln__parent(file);
+    if (!is_toolchains(file) && !kiln__map_find(searched, parent))
+      list_folder(&near, kiln__format(folder, "%.*s/", (int)parent.size, parent.at));
+  }
+  kiln__map_free(&near.names);
+  kiln__map_free(&near.listed);
+}
+
+void kiln__declare_shadows(kiln__recorder *recorder, kiln__reader files, kiln__reader search) {
+  kiln__map searched = {0};
+  while (kiln__more(&search)) {
+    kiln__bytes folder = kiln__take_bytes(&search);
+    while (folder.size && folder.at[folder.size - 1] == '/') folder.size--;
+    const void *added = kiln__map_add(&searched, folder, 0);
+    if (!added) kiln__doubt(recorder, "the recorder", "ran out of memory");
+    for (kiln__reader in = files; added && kiln__more(&in);)
+      probe_ends(recorder, kiln__map_key(added).at, kiln__take_text(&in));
+  }
+  list_beside(recorder, files, &searched);
+  kiln__map_free(&searched);
 }

@@ -3,8 +3,9 @@
 
 #include "inputs/recorder.h"
 
-/* Notes a file, or a folder and all below it. */
-void kiln__declare_tree(kiln__recorder *recorder, const char *path);
+/* Notes a file, or a folder and all below it. It gives up, with a doubt, once another thread has
+ * set `interrupted`, which may be NULL. */
+void kiln__declare_tree(kiln__recorder *recorder, const char *path, const atomic_bool *interrupted);
 /* Notes the program that `name` means to a step in `folder`, and the search for it. */
 void kiln__declare_program(kiln__recorder *recorder, const char *folder, const char *name);
 /* Notes the files that a depfile in `folder` names, as `use`. */

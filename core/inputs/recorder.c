@@ -213,6 +213,9 @@ static bool note_search(kiln__recorder *recorder, const char *path) {
 
 void kiln__note(kiln__recorder *recorder, pid_t pid, const char *path, kiln__use use) {
   bool seeks = use == KILN__PROBES || (use == KILN__READS && !recorder->since);
+  if (kiln__asks_for_time(&recorder->time_macros, pid, path, use == KILN__READS))
+    kiln__doubt(recorder, "the compiler",
+                "asked for the time, as __DATE__, __TIME__ and __TIMESTAMP__ do");
   if (path[0] == '/' && !(seeks && note_search(recorder, path))) resolve(recorder, pid, path, use);
 }
 
@@ -264,4 +267,5 @@ void kiln__recorder_free(kiln__recorder *recorder) {
   kiln__snapshot_clear(&recorder->before);
   kiln__map_free(&recorder->paths);
   kiln__map_free(&recorder->programs);
+  kiln__map_free(&recorder->time_macros.readers);
 }

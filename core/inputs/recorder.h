@@ -3,6 +3,7 @@
 #pragma once
 
 #include "inputs/snapshot.h"
+#include "inputs/time_macros.h"
 
 typedef enum {
   KILN__PROBES, /* stat or access: what is there matters as much as if it were read */
@@ -22,6 +23,7 @@ typedef struct {
   const char *scratch; /* if set, a folder in the store that has no links on the way to it */
   /* When set, paths are being noted after the fact, and none may have changed since this time. */
   int64_t since;
+  kiln__time_macros time_macros; /* may be set too */
   kiln__map paths, programs;
   kiln__path doubt; /* why the result must not be kept, or "" */
 } kiln__recorder;

@@ -18,6 +18,11 @@ bool kiln__attempt_fail(kiln__attempt *attempt, kiln__verdict verdict, const cha
   return false;
 }
 
+bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject) {
+  return kiln__attempt_fail(attempt, KILN__TIMED_OUT, "%s did not finish within %g s", subject,
+                            attempt->job->timeout);
+}
+
 static bool cannot(kiln__attempt *attempt, const char *action, const char *name) {
   return kiln__attempt_fail(attempt, KILN__FAILED, "cannot %s %s: %s", action, name,
                             strerror(errno));
@@ -99,6 +104,16 @@ static bool list_output(kiln__attempt *attempt, const char *name) {
 }
 
 /* Whatever might be, or hold, a link to the user's own files is an input, and is copied. */
+static bool copy_output(kiln__attempt *attempt, const char *name, const char *from,
+                        const char *to) {
+  const atomic_bool *interrupted = &attempt->minder->progress.interrupted;
+  kiln__declare_tree(&attempt->recorder, from, interrupted);
+  if (kiln__make_parents(to, 0777) && kiln__copy_tree_unless(interrupted, from, to)) return true;
+  if (errno == ECANCELED) return kiln__attempt_time_out(attempt, "copying its outputs");
+  if (errno != ELOOP) return cannot(attempt, "keep", name);
+  return kiln__attempt_fail(attempt, KILN__FAILED, "the output %s holds a cycle of links", name);
+}
+
 static bool keep_output(kiln__attempt *attempt, const char *name) {
   kiln__path from, to;
   struct stat info;
@@ -106,10 +121,8 @@ static bool keep_output(kiln__attempt *attempt, const char *name) {
     return kiln__attempt_fail(attempt, KILN__FAILED, "the steps did not write the output %s", name);
   kiln__join(to, attempt->kept, name);
   bool is_plain = S_ISREG(info.st_mode) && info.st_nlink == 1 && !strchr(name, '/');
-  if (!is_plain) kiln__declare_tree(&attempt->recorder, from);
-  bool ok =
-      is_plain ? rename(from, to) == 0 : kiln__make_parents(to, 0777) && kiln__copy_tree(from, to);
-  return ok ? list_output(attempt, name) : cannot(attempt, "keep", name);
+  if (is_plain && rename(from, to) != 0) return cannot(attempt, "keep", name);
+  return (is_plain || copy_output(attempt, name, from, to)) && list_output(attempt, name);
 }
 
 static bool start_keeping(kiln__attempt *attempt) {
@@ -135,15 +148,32 @@ static bool keep_staged(kiln__attempt *attempt, kiln__reader files) {
   return ok;
 }
 
+/* A step that knows its result would not repeat says so in a file, whose first line is the reason.
+ */
+static void heed_objection(kiln__attempt *attempt) {
+  kiln__buffer text = {0};
+  kiln__path path;
+  if (!kiln__read_file(kiln__join(path, attempt->work, "kiln-not-kept"), &text)) return;
+  kiln__append(&text, "", 1);
+  int size = text.failed ? 0 : (int)strcspn(text.at, "\n");
+  kiln__path reason;
+  kiln__format(reason, "%.*s", size < 1000 ? size : 1000, kiln__view(&text).at);
+  if (!attempt->recorder.doubt[0])
+    kiln__format(attempt->recorder.doubt, "%s", size ? reason : "a step asked for that");
+  kiln__buffer_free(&text);
+}
+
 void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
   attempt->worker = recipe.worker;
   attempt->recorder.before.store = attempt->store;
   attempt->recorder.search_path = attempt->job->search_path;
+  if (attempt->watched) attempt->recorder.time_macros = attempt->job->time_macros;
   if (!make_folders(attempt)) return;
   attempt->recorder.scratch = attempt->folder;
   bool ok = stage(attempt, attempt->work, recipe.files) &&
             (!attempt->first || link_first(attempt)) && kiln__run_steps(attempt, recipe.steps) &&
             keep_outputs(attempt);
+  heed_objection(attempt);
   if (!ok && !keep_staged(attempt, recipe.files)) attempt->kept[0] = '\0';
 }
 

@@ -16,6 +16,7 @@ typedef struct {
   kiln__reader worker;
   kiln__verdict verdict;
   bool unwatchable; /* It could not be watched, and was abandoned. */
+  bool declares;    /* Its plan names some inputs, or a step has a depfile. */
   uint64_t step, memory;
   kiln__path reason;
   kiln__buffer log;
@@ -30,4 +31,6 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe);
 /* Records the first failure. Always returns false. */
 bool kiln__attempt_fail(kiln__attempt *attempt, kiln__verdict verdict, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* Records that time ran out for `subject`, such as a step's program. Always returns false. */
+bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject);
 void kiln__attempt_free(kiln__attempt *attempt);

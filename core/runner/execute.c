@@ -21,22 +21,29 @@ void kiln__take_step(const kiln__attempt *attempt, kiln__reader *steps, kiln__st
   const char *folder = kiln__take_text(&in);
   kiln__join(step->folder, folder[0] == '/' ? "" : attempt->work, folder + (folder[0] == '/'));
   step->warm = kiln__take_bytes(&in).size;
+  step->errors = kiln__more(&in) ? kiln__take_text(&in) : "";
   kiln__reader words = step->warm ? attempt->worker : step->argv;
   step->program = kiln__take_text(&words);
 }
 
+/* Opens a file in the work folder for a step to write to; or with no name, the log. */
+static int open_output(const kiln__attempt *attempt, const char *name) {
+  kiln__path path;
+  if (!name[0]) return fcntl(attempt->minder->log_pipe[1], F_DUPFD_CLOEXEC, 0);
+  kiln__make_parents(kiln__join(path, attempt->work, name), 0777);
+  return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+}
+
 static bool open_streams(kiln__attempt *attempt, const kiln__step *step, int streams[STREAMS]) {
   kiln__path path;
-  int log = attempt->minder->log_pipe[1];
   const char *input = step->input[0] ? kiln__join(path, attempt->work, step->input) : "/dev/null";
   streams[0] = open(input, O_RDONLY | O_CLOEXEC);
   if (streams[0] < 0)
     return kiln__attempt_fail(attempt, KILN__FAILED, "cannot read %s: %s", step->input,
                               strerror(errno));
-  kiln__make_parents(kiln__join(path, attempt->work, step->output), 0777);
-  streams[1] = step->output[0] ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)
-                               : fcntl(log, F_DUPFD_CLOEXEC, 0);
-  streams[2] = fcntl(log, F_DUPFD_CLOEXEC, 0);
+  streams[1] = open_output(attempt, step->output);
+  streams[2] = kiln__equal(step->errors, step->output) ? fcntl(streams[1], F_DUPFD_CLOEXEC, 0)
+                                                       : open_output(attempt, step->errors);
   return streams[1] >= 0 && streams[2] >= 0;
 }
 

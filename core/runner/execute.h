@@ -7,7 +7,7 @@
 typedef struct {
   kiln__reader argv, depfiles;
   const char *program; /* for messages */
-  const char *input, *output, *status;
+  const char *input, *output, *errors, *status;
   kiln__path folder;
   bool warm;
 } kiln__step;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "inputs/facts.h"
 #include "runner/attempt.h"
+#include "runner/check.h"
 #include "store/publish.h"
 
 #include <errno.h>
@@ -21,12 +22,14 @@ typedef struct {
   kiln__watching watching;
   int keeper_line, shortcut_keeper_line;
   double start;
+  kiln__finding before; /* what the plan's check gave before the lookup */
   kiln__buffer answer;
 } work;
 
 static kiln__bytes look_up(work *self, kiln__digest key, kiln__buffer *room) {
   kiln__snapshot snapshot = {.store = &self->store};
-  kiln__bytes record = kiln__job_lookup(&self->job, self->watching, &snapshot, key, room);
+  kiln__bytes record =
+      kiln__job_lookup(&self->job, self->watching, &snapshot, key, self->before.fingerprint, room);
   kiln__snapshot_clear(&snapshot);
   return record;
 }
@@ -48,19 +51,52 @@ static void hide_secrets(kiln__buffer *log, kiln__reader secrets) {
   }
 }
 
+static bool has_nothing_to_watch(const kiln__job *job) {
+  return !kiln__more(&job->recipe.steps) || job->elsewhere;
+}
+
+static bool needs_check(const work *self) {
+  return self->job.keep && kiln__has_check(&self->job) && !has_nothing_to_watch(&self->job) &&
+         !kiln__is_watched(&self->job, self->watching);
+}
+
+/* The check is run again, since the steps may have seen a change that came after its first run. */
+static void confirm_check(work *self, kiln__recorder *recorder) {
+  kiln__finding after = self->before;
+  if (!after.doubt[0] && !recorder->doubt[0])
+    after = kiln__run_check(&self->store, &self->job, &self->minder);
+  if (after.doubt[0])
+    kiln__doubt(recorder, "its steps were not watched, and", after.doubt);
+  else if (!kiln__same(after.fingerprint, self->before.fingerprint))
+    kiln__doubt(recorder, "its inputs", "changed during the build, or depend on the time");
+}
+
+/* What a plan declares is seldom all that its steps use. So that is trusted only where the user has
+ * turned watching off, and never in place of a check. */
+static void judge_unwatched(work *self, kiln__attempt *attempt) {
+  if (needs_check(self))
+    confirm_check(self, &attempt->recorder);
+  else if (self->job.watch)
+    kiln__doubt(&attempt->recorder, "its steps",
+                "cannot be watched here (see kiln doctor), and its plan has no check");
+  else if (!attempt->declares)
+    kiln__doubt(&attempt->recorder, "its plan", "declares no inputs, and watching is off");
+}
+
 /* An unwatched refusal may be about a file that no depfile got to name. */
-static kiln__basis conclude(kiln__attempt *attempt) {
+static kiln__basis conclude(work *self, kiln__attempt *attempt) {
+  bool is_seen = attempt->watched || has_nothing_to_watch(attempt->job);
   bool repeats =
       attempt->verdict == KILN__BUILT || (attempt->verdict == KILN__REFUSED && attempt->watched);
   if (!attempt->job->keep) kiln__doubt(&attempt->recorder, "caching", "was turned off");
   if (!repeats) return KILN__NO_BASIS;
+  if (!is_seen) judge_unwatched(self, attempt);
   if (!kiln__conclude(&attempt->recorder, &attempt->facts)) {
     if (attempt->verdict == KILN__BUILT)
       kiln__format(attempt->reason, "%s", attempt->recorder.doubt);
     return KILN__NO_BASIS;
   }
-  bool has_nothing_to_watch = !kiln__more(&attempt->job->recipe.steps) || attempt->job->elsewhere;
-  return attempt->watched || has_nothing_to_watch ? KILN__WATCHED : KILN__DECLARED;
+  return is_seen ? KILN__WATCHED : KILN__DECLARED;
 }
 
 static void list_inputs(const kiln__attempt *attempt, kiln__bytes facts, kiln__buffer *inputs) {
@@ -85,7 +121,9 @@ static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln
                        .reason = attempt->reason,
                        .log = kiln__view(&attempt->log),
                        .backend = self->job.backend,
-                       .name = self->job.name};
+                       .name = self->job.name,
+                       .revision = KILN__REVISION,
+                       .fingerprint = self->before.fingerprint};
   entry.id.variant = kiln__variant_of(&entry);
   return entry;
 }
@@ -103,7 +141,7 @@ static void keep_summary(work *self) {
 static void publish(work *self, kiln__attempt *attempt) {
   kiln__buffer inputs = {0}, record = {0};
   hide_secrets(&attempt->log, self->job.secrets);
-  kiln__basis basis = conclude(attempt);
+  kiln__basis basis = conclude(self, attempt);
   list_inputs(attempt, kiln__view(&attempt->facts), &inputs);
   kiln__entry entry =
       describe(self, attempt, inputs.failed ? KILN__NO_BASIS : basis, kiln__view(&inputs));
@@ -122,10 +160,6 @@ static void publish(work *self, kiln__attempt *attempt) {
   kiln__buffer_free(&record);
 }
 
-static bool is_watching(const work *self) {
-  return self->job.watch && !self->job.elsewhere && self->watching == KILN__WATCHABLE;
-}
-
 /* A shortcut's failure is not reported, as only the plan's own steps speak for it. */
 static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first,
                        bool is_shortcut) {
@@ -134,7 +168,7 @@ static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first
                            .minder = &self->minder,
                            .keeper_line =
                                is_shortcut ? self->shortcut_keeper_line : self->keeper_line,
-                           .watched = is_watching(self),
+                           .watched = kiln__is_watched(&self->job, self->watching),
                            .first = first};
   kiln__attempt_run(&attempt, recipe);
   if (attempt.unwatchable)
@@ -146,8 +180,7 @@ static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first
 
 static void try_shortcut(work *self, kiln__buffer *room) {
   kiln__entry first;
-  if (!kiln__more(&self->job.shortcut.steps)) return;
-  if (self->job.needs_watching && !is_watching(self)) return;
+  if (!kiln__takes_shortcut(&self->job, self->watching)) return;
   if (!self->job.needs_first)
     try_recipe(self, self->job.shortcut, NULL, true);
   else if (kiln__entry_read(look_up(self, self->job.first_key, room), &first) &&
@@ -159,6 +192,7 @@ static void try_shortcut(work *self, kiln__buffer *room) {
 static void find_or_build(work *self) {
   kiln__buffer room = {0};
   kiln__watching watching = self->watching;
+  if (needs_check(self)) self->before = kiln__run_check(&self->store, &self->job, &self->minder);
   kiln__bytes record = look_up(self, self->job.key, &room);
   if (record.size)
     answer(self, (kiln__answer){.entry = record});

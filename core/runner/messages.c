@@ -23,6 +23,14 @@ static bool read_shortcut(kiln__reader in, kiln__job *job) {
   return !in.bad;
 }
 
+static bool read_check(kiln__reader in, kiln__check *check) {
+  if (!kiln__more(&in)) return !in.bad;
+  check->steps = kiln__read(kiln__take_bytes(&in));
+  check->outputs = kiln__take_list(&in);
+  check->unkeyed = kiln__take_list(&in);
+  return !in.bad;
+}
+
 bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   kiln__reader in = kiln__read(message);
   *job = (kiln__job){.message = message, .key = kiln__take_digest(&in)};
@@ -43,15 +51,32 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->alone = kiln__take_count(&in);
   job->summary = kiln__take_bytes(&in);
   job->elsewhere = kiln__take_count(&in);
+  if (!read_check(kiln__take_list(&in), &job->check)) return false;
+  job->time_macros.suffixes = kiln__take_list(&in);
+  job->time_macros.zone_paths = kiln__take_list(&in);
   return !in.bad;
 }
 
+bool kiln__is_watched(const kiln__job *job, kiln__watching watching) {
+  return job->watch && !job->elsewhere && watching == KILN__WATCHABLE;
+}
+
+/* A check speaks only for the plan's own steps. With no check, what was built first is kept
+ * unwatched only where the user has turned watching off. */
+bool kiln__takes_shortcut(const kiln__job *job, kiln__watching watching) {
+  if (!kiln__more(&job->shortcut.steps)) return false;
+  if (kiln__is_watched(job, watching)) return true;
+  return !job->needs_watching && !kiln__has_check(job) && !(job->needs_first && job->watch);
+}
+
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
-                             kiln__snapshot *snapshot, kiln__digest key, kiln__buffer *room) {
+                             kiln__snapshot *snapshot, kiln__digest key, kiln__digest fingerprint,
+                             kiln__buffer *room) {
   if (!job->keep) return kiln__text("");
   snapshot->watched = watching == KILN__WATCHED_FROM_OUTSIDE;
-  bool strict = snapshot->watched || (job->watch && watching == KILN__WATCHABLE);
-  kiln__query query = {job->search_path, strict ? KILN__WATCHED : KILN__DECLARED, 0};
+  kiln__query query = {.search_path = job->search_path,
+                       .basis = job->watch ? KILN__WATCHED : KILN__DECLARED,
+                       .fingerprint = fingerprint};
   return kiln__lookup(snapshot, query, key, room);
 }
 

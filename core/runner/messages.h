@@ -7,24 +7,34 @@
  *   to the host     id, answer
  *
  *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
- *             timeout, max bytes, max entries, watch, keep, alone, summary, elsewhere
+ *             timeout, max bytes, max entries, watch, keep, alone, summary, elsewhere, check,
+ *             source suffixes, time zone paths
  *   plan      files, steps, worker, outputs, env, inputs, anything else
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
  *   steps     a text of steps, as a plan is a text of its fields
- *   step      [argv, stdout, depfiles, stdin, status, folder, warm]; "" for what is not given
+ *   step      [argv, stdout, depfiles, stdin, status, folder, warm], and then stderr if it is
+ *             given; "" for what else is not
  *   shortcut  [] or [key of the job tried first or "", files, steps, worker, needs watching]
+ *   check     [] or [steps, outputs, unkeyed]
  *   answer    entry, compiled, unwatchable, memory, repairs, finished
  */
 #pragma once
 
 #include "inputs/lookup.h"
+#include "inputs/time_macros.h"
 #include "store/evict.h"
 
 /* One way to make a plan's outputs. */
 typedef struct {
   kiln__reader files, steps, worker;
 } kiln__recipe;
+
+/* Steps that show whether an unwatched entry is still right. They get the plan's files. */
+typedef struct {
+  kiln__reader steps, outputs;
+  kiln__reader unkeyed; /* variables, in place of the job's */
+} kiln__check;
 
 /* Borrows from the message that it was read from. */
 typedef struct {
@@ -44,9 +54,15 @@ typedef struct {
   bool alone;          /* no other job of any user of the store runs beside it */
   kiln__bytes summary; /* of the plan, kept for explanations */
   uint64_t elsewhere;  /* if other machines do its work, how many such jobs may run at once */
+  kiln__check check;   /* has no steps if there is none */
+  kiln__time_macros time_macros;
 } kiln__job;
 
 bool kiln__job_read(kiln__bytes message, kiln__job *job);
+
+static inline bool kiln__has_check(const kiln__job *job) {
+  return kiln__more(&job->check.steps);
+}
 
 typedef enum {
   KILN__WATCHABLE, /* as far as is known */
@@ -56,9 +72,15 @@ typedef enum {
   KILN__WATCHED_FROM_OUTSIDE,
 } kiln__watching;
 
-/* Looks up one of a job's keys. The record lies in `room`, and its size is 0 on a miss. */
+/* Whether a job's steps would be watched. */
+bool kiln__is_watched(const kiln__job *job, kiln__watching watching);
+/* Whether a job's shortcut may be taken. */
+bool kiln__takes_shortcut(const kiln__job *job, kiln__watching watching);
+/* Looks up one of a job's keys, given its check's fingerprint or zero. The record lies in `room`,
+ * and its size is 0 on a miss. */
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
-                             kiln__snapshot *snapshot, kiln__digest key, kiln__buffer *room);
+                             kiln__snapshot *snapshot, kiln__digest key, kiln__digest fingerprint,
+                             kiln__buffer *room);
 
 typedef struct {
   kiln__bytes entry;

@@ -175,7 +175,8 @@ static void on_child_ended(void *context, kiln__bytes answer) {
 }
 
 static kiln__bytes look_up(kiln__queue *queue, const kiln__job *job, kiln__buffer *room) {
-  return kiln__job_lookup(job, queue->watching, &queue->snapshot, job->key, room);
+  return kiln__job_lookup(job, queue->watching, &queue->snapshot, job->key, (kiln__digest){0},
+                          room);
 }
 
 static bool borrows_slot(const kiln__queue *queue) {
@@ -235,6 +236,7 @@ static bool is_running(const kiln__request *request) {
 
 static outcome consider(kiln__request *request) {
   kiln__queue *queue = request->queue;
+  if (!kiln__takes_shortcut(&request->main, queue->watching)) request->next = &request->main;
   if (is_running(request)) return MOVED_ON;
   if (is_worth_looking_up(request) && try_lookup(request)) {
     remove_waiting(request);

@@ -24,9 +24,7 @@ static const char *machine_trouble(const kiln__buffer *log) {
 
 static bool judge(kiln__attempt *attempt, const char *program, kiln__ending ending) {
   if (ending.status == 0 && !ending.error) return attempt->verdict == KILN__BUILT;
-  if (attempt->minder->progress.interrupted)
-    return kiln__attempt_fail(attempt, KILN__TIMED_OUT, "%s did not finish within %g s", program,
-                              attempt->job->timeout);
+  if (attempt->minder->progress.interrupted) return kiln__attempt_time_out(attempt, program);
   bool is_missing = ending.error == ENOENT || ending.error == EACCES || ending.error == ENOTDIR;
   if (ending.error)
     return kiln__attempt_fail(attempt, is_missing ? KILN__MISSING : KILN__FAILED,
@@ -53,7 +51,7 @@ static void declare_step(kiln__attempt *attempt, kiln__step done, int64_t start)
     if (!kiln__declare_depfile(recorder, done.folder, name, use, &files) && !attempt->watched)
       kiln__doubt(recorder, name, "was not written, and the steps cannot be watched");
   }
-  if (!attempt->watched)
+  if (!attempt->watched && !kiln__has_check(attempt->job))
     kiln__declare_shadows(recorder, kiln__read(kiln__view(&files)), attempt->job->search);
   recorder->since = 0;
   kiln__buffer_free(&files);
@@ -112,19 +110,18 @@ static int64_t start_time(bool watched) {
 
 bool kiln__run_steps(kiln__attempt *attempt, kiln__reader steps) {
   int64_t start = start_time(attempt->watched);
-  bool declares =
-      kiln__more(&attempt->job->inputs) || !kiln__more(&steps) || attempt->job->elsewhere;
+  const atomic_bool *interrupted = &attempt->minder->progress.interrupted;
+  attempt->declares = kiln__more(&attempt->job->inputs);
   if (!kiln__more(&steps) && kiln__more(&attempt->worker)) return warm_up(attempt);
   for (kiln__reader inputs = attempt->job->inputs; kiln__more(&inputs);)
-    kiln__declare_tree(&attempt->recorder, kiln__take_text(&inputs));
+    kiln__declare_tree(&attempt->recorder, kiln__take_text(&inputs), interrupted);
+  if (*interrupted) return kiln__attempt_time_out(attempt, "reading its inputs");
   while (kiln__more(&steps)) {
     kiln__step next;
     kiln__take_step(attempt, &steps, &next);
-    declares |= kiln__more(&next.depfiles);
+    attempt->declares |= kiln__more(&next.depfiles);
     if (!run_step(attempt, &next, start)) return false;
   }
-  if (!attempt->watched && !declares)
-    kiln__doubt(&attempt->recorder, "the plan", "declares no inputs, and cannot be watched");
   attempt->step = 0;
   return true;
 }

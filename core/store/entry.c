@@ -21,6 +21,9 @@ void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
   kiln__put_bytes(out, entry->log);
   kiln__put_text(out, entry->backend);
   kiln__put_text(out, entry->name);
+  if (!entry->revision) return;
+  kiln__put_number(out, (double)entry->revision);
+  kiln__put_digest(out, entry->fingerprint);
 }
 
 bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
@@ -40,6 +43,8 @@ bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
   entry->log = kiln__take_bytes(&in);
   entry->backend = kiln__take_text(&in);
   entry->name = kiln__take_text(&in);
+  entry->revision = kiln__more(&in) ? kiln__take_count(&in) : 0;
+  entry->fingerprint = entry->revision ? kiln__take_digest(&in) : (kiln__digest){0};
   return !in.bad && verdict <= KILN__TIMED_OUT && basis <= KILN__WATCHED;
 }
 
@@ -47,8 +52,10 @@ kiln__digest kiln__variant_of(const kiln__entry *entry) {
   if (entry->basis == KILN__NO_BASIS) return kiln__unique();
   kiln__digest parts[] = {kiln__hash(kiln__rest(entry->inputs)),
                           kiln__hash(kiln__rest(entry->outputs)),
-                          {{entry->verdict, entry->basis}}};
-  return kiln__hash((kiln__bytes){(const char *)parts, sizeof parts});
+                          {{entry->verdict, entry->basis}},
+                          entry->fingerprint};
+  size_t size = entry->revision ? sizeof parts : sizeof parts - sizeof entry->fingerprint;
+  return kiln__hash((kiln__bytes){(const char *)parts, size});
 }
 
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder) {

@@ -33,7 +33,12 @@ typedef struct {
   const char *reason; /* why it did; or why what was built is not kept */
   kiln__bytes log;
   const char *backend, *name;
+  /* The first release's records end here, and these are then zero. */
+  uint64_t revision;        /* of the rules by which a job process judged that it could be kept */
+  kiln__digest fingerprint; /* of an unwatched entry: what its plan's check gave, if it has one */
 } kiln__entry;
+
+enum { KILN__REVISION = 1 };
 
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry);
 bool kiln__entry_read(kiln__bytes record, kiln__entry *entry);

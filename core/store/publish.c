@@ -131,8 +131,10 @@ bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, k
     if (!move_into_place(store, entry, folder)) return false;
   }
   kiln__entry_touch(store, entry->id);
-  if (!kiln__begin(store, KILN__WRITE)) return true;
-  add_to_index(store, entry, facts);
-  kiln__end(store);
+  bool is_open = kiln__begin(store, KILN__WRITE);
+  if (is_open) add_to_index(store, entry, facts);
+  if ((is_open && kiln__end(store)) || entry->basis == KILN__NO_BASIS) return true;
+  entry->basis = KILN__NO_BASIS;
+  if (entry->verdict == KILN__BUILT) entry->reason = "the cache's index could not be written";
   return true;
 }

@@ -7,8 +7,8 @@
 uint64_t kiln__seal(const kiln__store *store, const char *folder);
 /* Moves a sealed folder into place and indexes its entry, with the set of facts that is new in it
  * (the first of its inputs), unless that is {0}. Succeeds if the outputs are in place, even with no
- * index to write. Where its place is taken by what can be neither used nor removed, it gets another
- * variant. */
+ * index to write; the entry then loses its basis. Where its place is taken by what can be neither
+ * used nor removed, it gets another variant. */
 bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, kiln__bytes facts);
 /* Removes an entry that nobody else can be using, and its folder. */
 void kiln__withdraw(kiln__store *store, kiln__entry_id id);

@@ -17,6 +17,8 @@
 ---@field bytes number
 ---@field seconds number
 ---@field created number seconds since 1970
+---@field revision integer of the rules by which it was kept
+---@field fingerprint? string what its plan's check gave, if it was built unwatched
 
 ---@class kiln.Hold
 ---@field release fun(self: kiln.Hold)
@@ -80,8 +82,8 @@
 ---@field helper string
 ---@field encode fun(items: table): string
 ---@field decode fun(encoded: string): table
----@field flatten fun(value: any): any[], boolean Nested lists as one, without nil and false; and
----whether its items are all strings without NULs.
+---@field flatten fun(value: any): any[], boolean, any Nested lists as one, without nil and false;
+---whether its items are all strings without NULs; and any key that it left out, as being no index.
 ---@field hash fun(bytes: string): string
 ---@field digest fun(...: any): string The hash of their encoding.
 ---@field hex fun(digest: string): string

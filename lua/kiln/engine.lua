@@ -49,12 +49,24 @@ end
 ---@return kiln.Error
 local function report_failure(attempt, record, outcome)
   local entry, details = attempt.cache.store:describe(record), summary(attempt.job)
-  details.error, details.outcome = require("kiln.failures").describe(attempt.job, entry), outcome
+  details.error = require("kiln.failures").describe(attempt.job, entry, outcome ~= "compiled")
+  details.outcome = outcome
   details.seconds, details.finished = entry.seconds, attempt.finished
   local failure = details.error
   events.emit("failure", details)
   attempt.hold:release()
   return failure
+end
+
+--- A result that is not kept will be built again at every request, which its user should know.
+--- Reasons that differ only in their paths have one cause, and get one warning.
+---@param artifact kiln.Artifact
+---@param reason string
+local function report_not_kept(artifact, reason)
+  artifact.not_kept = reason
+  local subject = artifact.name or "a " .. artifact.backend .. " kernel"
+  local cause = reason:gsub("/%S*", "")
+  events.warn_of(cause, "%s was built but not kept in the cache: %s", subject, reason)
 end
 
 ---@param attempt kiln.Attempt
@@ -78,8 +90,10 @@ local function conclude(attempt, record, outcome, intact_at)
   local artifact = artifacts.stored(outcome, origin)
   if not artifact then error(report_failure(attempt, record, outcome)) end
   if outcome ~= "cached" then
+    local entry = store:describe(record)
+    if job.keep and entry.basis == "none" then report_not_kept(artifact, entry.reason) end
     -- Holds end when they are collected, so the collector is told what they weigh.
-    collectgarbage("step", store:describe(record).bytes / 1024)
+    collectgarbage("step", entry.bytes / 1024)
   end
   if attempt.finished then artifact.finished = attempt.finished end
   events.emit(outcome == "compiled" and "compile" or "hit", artifact)
@@ -102,7 +116,6 @@ local function take_answer(attempt)
   local answer, cache = attempt.order:wait(), attempt.cache ---@type kiln.Answer, kiln.Cache
   if answer.record == "" then refuse_miss(attempt.job) end
   if attempt.first_hold then attempt.first_hold:release() end
-  cache.unwatchable = cache.unwatchable or answer.unwatchable
   caches.report_damage(cache, answer.repairs)
   attempt.finished = answer.finished
   return conclude(attempt, answer.record, answer.outcome)

@@ -12,6 +12,7 @@ local DEPTH_MAX = 8
 
 ---@class kiln.Environment
 ---@field keyed string[] sorted NAME=value
+---@field inherited table<string, true> the variables whose values came from this process's
 ---@field unkeyed string[]
 ---@field secrets string[]
 ---@field path string
@@ -132,10 +133,15 @@ local function compose(backend, plan_env, request)
       secrets[name], variables[name] = value, nil
     end
   end
+  local inherited = {}
+  for name, value in pairs(variables) do
+    inherited[name] = name ~= "LC_ALL" and value == os.getenv(name) or nil
+  end
   local path = anchored("PATH", variables.PATH or "/usr/local/bin:/usr/bin:/bin", request.cwd)
   variables.PATH, variables.KILN_DEPTH = nil, nil
   return {
     keyed = as_list(variables, request.cwd),
+    inherited = inherited,
     unkeyed = { "KILN_DEPTH=" .. M.depth + 1 },
     secrets = as_list(secrets, request.cwd),
     path = path,

@@ -117,7 +117,8 @@ local function build_for_shortcut(job)
   local cache = caches.for_misses()
   local record, hold = await_record(cache, key, first, job.request)
   hold:release()
-  return cache.store:describe(record).verdict == "built"
+  local entry = cache.store:describe(record)
+  return entry.verdict == "built" and entry.basis ~= "none"
 end
 
 --- Starts the worker that requests like this one would need, or builds what their shortcut would.

@@ -39,14 +39,23 @@ function M.emit(event, details)
   end
 end
 
---- Says something once. It goes to standard error unless someone listens for warnings.
+--- Gives a warning, unless one has been given for the same cause. It goes to standard error unless
+--- someone listens for warnings.
+---@param cause string
+---@param format string
+function M.warn_of(cause, format, ...)
+  if warned[cause] then return end
+  warned[cause] = true
+  local message = format:format(...)
+  if #listeners.warning == 0 then io.stderr:write("kiln: ", message, "\n") end
+  M.emit("warning", { message = message })
+end
+
+--- Gives a warning, unless the very same has been given.
 ---@param format string
 function M.warn(format, ...)
   local message = format:format(...)
-  if warned[message] then return end
-  warned[message] = true
-  if #listeners.warning == 0 then io.stderr:write("kiln: ", message, "\n") end
-  M.emit("warning", { message = message })
+  M.warn_of(message, "%s", message)
 end
 
 return M

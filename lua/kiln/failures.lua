@@ -18,6 +18,8 @@ local ADVICE = {
   ["timed out"] = "; raise the request's timeout if it needs longer",
 }
 
+local REPLAYED = " (replayed from the cache, as its inputs have not changed)"
+
 ---@param word string
 ---@return string
 local function quoted(word)
@@ -42,14 +44,38 @@ M.joined = joined
 ---@param prefix string
 ---@return string
 local function step_command(job, step, prefix)
-  local argv, stdout, _, stdin, status, cwd, warm = unpack(step)
+  local argv, stdout, _, stdin, status, cwd, warm, stderr = unpack(step)
   local text = prefix
     .. (warm ~= "" and joined(job.frame.worker) .. " --once " or "")
     .. joined(argv)
   if cwd ~= "" then text = ("(cd %s && %s)"):format(quoted(cwd), text) end
   if stdin ~= "" then text = text .. " < " .. quoted(stdin) end
   if stdout ~= "" then text = text .. " > " .. quoted(stdout) end
+  if stderr then text = text .. (stderr == stdout and " 2>&1" or " 2> " .. quoted(stderr)) end
   return status ~= "" and ("{ %s; echo $? > %s; }"):format(text, quoted(status)) or text
+end
+
+--- A variable as an argument of `env`. An inherited one may hold a token, and reports are pasted
+--- into public places, so the shell is left to supply its value.
+---@param variables kiln.Environment
+---@param name string
+---@param value string
+---@return string
+local function assignment(variables, name, value)
+  if not variables.inherited[name] then return quoted(name .. "=" .. value) end
+  if name:find "^[%a_][%w_]*$" then return ('%s="$%s"'):format(name, name) end
+  return ('%s"$(printenv -- %s)"'):format(quoted(name .. "="), quoted(name))
+end
+
+--- The start of a command that runs a program with only a step's variables.
+---@param variables kiln.Environment
+---@return string
+local function env_prefix(variables)
+  local words = { "env -i", assignment(variables, "PATH", variables.path), 'HOME="$PWD"' }
+  for _, variable in ipairs(variables.keyed) do
+    words[#words + 1] = assignment(variables, variable:match "^([^=]*)=(.*)$")
+  end
+  return table.concat(words, " ") .. " "
 end
 
 --- Runs the steps up to the one that failed, on a copy of the staged files. Secrets are left out.
@@ -57,15 +83,11 @@ end
 ---@param entry kiln.Entry
 ---@return string
 local function command(job, entry)
-  local parts, path = { 'cd "$(mktemp -d)"' }, job.frame.environment.path
+  local parts = { 'cd "$(mktemp -d)"' }
   if entry.outputs ~= "" then
     parts[2] = ("cp -R %s . && chmod -R u+w ."):format(quoted(entry.folder .. "/."))
   end
-  local search = path == os.getenv "PATH" and '"$PATH"' or quoted(path)
-  local prefix = ('env -i PATH=%s HOME="$PWD" %s '):format(
-    search,
-    joined(job.frame.environment.keyed)
-  )
+  local prefix = env_prefix(job.frame.environment)
   for i = 1, entry.step > 0 and entry.step or #job.frame.steps.list do
     parts[#parts + 1] = step_command(job, job.frame.steps.list[i], prefix)
   end
@@ -74,8 +96,9 @@ end
 
 ---@param job kiln.Job
 ---@param entry kiln.Entry
+---@param is_replayed? boolean whether it came from the cache
 ---@return kiln.Error
-function M.describe(job, entry)
+function M.describe(job, entry, is_replayed)
   local name, backend = job.request.name, job.backend.name
   local subject = name and ("%s kernel '%s'"):format(backend, name) or backend .. " kernel"
   local advice = not entry.reason:find "^its worker" and ADVICE[entry.verdict] or ""
@@ -85,6 +108,7 @@ function M.describe(job, entry)
     reason = "the job in its worker" .. reason:sub(#job.frame.worker[1] + 1)
   end
   local summary = ("%s failed: %s%s"):format(subject, reason, advice)
+  if is_replayed then summary = summary .. REPLAYED end
   local message = summary
   if entry.log ~= "" then
     local log = entry.log:sub(-1) == "\n" and entry.log:sub(1, -2) or entry.log

@@ -34,12 +34,9 @@ M.COMMON = {
 ---@return table?
 ---@return string?
 local function read_items(value)
-  for key in pairs(type(value) == "table" and not plain.is_object(value) and value or {}) do
-    if type(key) ~= "number" then
-      return nil, ("a list, not a table with the key '%s'"):format(key)
-    end
-  end
-  return (core.flatten(value))
+  local list, _, key = core.flatten(value)
+  if key ~= nil then return nil, ("a list, not a table with the key '%s'"):format(key) end
+  return list
 end
 
 ---@param value any

@@ -17,7 +17,15 @@ local M = {}
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
 ---@field shortcut? fun(plan: kiln.Plan, expects_more?: boolean): kiln.Shortcut? called on a miss
+---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
 ---@field elsewhere? kiln.Elsewhere
+
+--- Steps that are run on the plan's files where its own cannot be watched. An entry built there
+--- serves only while their outputs, and the files that their depfiles name, are the same.
+---@class kiln.Check
+---@field steps kiln.Step[]|kiln.Steps
+---@field outputs string[]
+---@field env? table more variables for its steps
 
 --- Says that other machines do a plan's work, and that its key holds all that they are given.
 ---@class kiln.Elsewhere
@@ -65,6 +73,7 @@ local PLAN_FIELDS = {
   inputs = 1,
   search = 1,
   shortcut = 1,
+  check = 1,
   worker = 1,
   elsewhere = 1,
 }

@@ -8,6 +8,7 @@ local SLOWEST_KEPT = 10
 ---@field hits integer requests answered from the cache
 ---@field misses integer requests that had to be run
 ---@field compiles integer misses that succeeded
+---@field not_kept integer compiles whose results could not be kept
 ---@field failures integer
 ---@field time_spent number seconds that the misses took, added up
 ---@field time_saved number seconds that the hits took when they were built
@@ -17,6 +18,7 @@ local totals = {
   hits = 0,
   misses = 0,
   compiles = 0,
+  not_kept = 0,
   failures = 0,
   time_spent = 0,
   time_saved = 0,
@@ -43,6 +45,7 @@ end)
 
 events.on("compile", function(artifact)
   totals.compiles = totals.compiles + 1
+  if artifact.not_kept then totals.not_kept = totals.not_kept + 1 end
   count_miss(artifact)
 end)
 

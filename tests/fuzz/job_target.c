@@ -11,9 +11,10 @@ bool parse(kiln__bytes input) {
   kiln__answer_failure(&out, &job, KILN__FAILED, job.search_path);
   require(kiln__answer_read(kiln__view(&out), &answer));
   const kiln__reader lists[] = {
-      job.recipe.files, job.recipe.steps, job.outputs,        job.env,
-      job.inputs,       job.search,       job.shortcut.files, job.shortcut.steps,
-      job.origins,      job.unkeyed,      job.secrets,        job.recipe.worker};
+      job.recipe.files, job.recipe.steps,  job.outputs,        job.env,
+      job.inputs,       job.search,        job.shortcut.files, job.shortcut.steps,
+      job.origins,      job.unkeyed,       job.secrets,        job.recipe.worker,
+      job.check.steps,  job.check.outputs, job.check.unkeyed};
   for (size_t i = 0; i < KILN__COUNT(lists); i++) copy_items(lists[i], &out);
   kiln__buffer_free(&out);
   return true;
@@ -52,5 +53,10 @@ void put_seed(kiln__buffer *out) {
   for (int i = 0; i < 6; i++) kiln__put_number(out, 1);
   kiln__put_text(out, "summary");
   kiln__put_number(out, 0);
+  size_t check = kiln__open_list(out);
+  kiln__put_text(out, "steps");
+  put_lists(out, 2);
+  kiln__close_list(out, check);
+  put_lists(out, 2);
   kiln__buffer_free(&plan);
 }

@@ -26,6 +26,31 @@ describe("a compile error", function()
     assert.same({ 1, failure.log }, { pasted.status, pasted.stderr })
   end)
 
+  it("shows no inherited variable's value, and its command still passes them", function()
+    box:setenv("SPACK_TOKEN", "first $ecret")
+    box:setenv("SPACK_odd-name", "second 'secret'")
+    box:setenv("PATH", "relative-secret:" .. os.getenv "PATH")
+    local step = { "env", "printenv", "SPACK_TOKEN", "SPACK_odd-name", "GIVEN", "UNSET" }
+    local request = { steps = { step }, outputs = {}, env = { "SPACK_*", GIVEN = "in view" } }
+    local failure = box.failure(kiln.build, "command", request)
+    assert.not_matches("ecret", failure.command)
+    assert.matches("'GIVEN=in view'", failure.command)
+    local pasted = process.start(
+      { "bash", "-c", failure.command },
+      { env = { TMPDIR = box.folder } }
+    )
+    assert.equal("first $ecret\nsecond 'secret'\nin view\n", pasted:wait().stdout)
+  end)
+
+  it("says when it is replayed", function()
+    local request = { source = "int n = ;" }
+    assert.not_matches("replayed", box.failure(kiln.build, "c", request).message)
+    assert.matches(
+      "status 1 %(replayed from the cache",
+      box.failure(kiln.build, "c", request).message
+    )
+  end)
+
   it("loses none of a batch's other results", function()
     local futures = {}
     for i, source in ipairs { "int a;", "oops", "int c;", "int d = ;" } do
@@ -90,6 +115,19 @@ describe("a mistaken request", function()
     ["maps names to signatures"] = { "c", { source = "", functions = { "f" } } },
     ["'timeout' must be above 0"] = { "c", { source = "", timeout = 0 } },
     ["'A=1' is not a variable's name"] = { "c", { source = "", env = { "A=1" } } },
+    ["'libs' must be a list, not a table with the key 'm'"] = { "c", { libs = { { m = true } } } },
+    ["steps: expected a list, not a table with the key 'N'"] = {
+      "command",
+      { steps = { { "echo", { "a", { N = 4 } } } }, outputs = {} },
+    },
+    ["steps: expected a list, not a table with the key '0'"] = {
+      "command",
+      { steps = { { [0] = "env", "echo" } }, outputs = {} },
+    },
+    ["steps: expected a list, not a table with the key 'link'"] = {
+      "command",
+      { steps = { link = { "true" } }, outputs = {} },
+    },
     ["holds a NUL"] = { "c", { source = "", flags = { "-D\0" } } },
   } do
     it("is told: " .. message, function()

@@ -27,7 +27,7 @@ static bool make_folder(kiln__worker *worker, kiln__store *store) {
 /* Unwatched, it rests on its program, the files among its arguments, and the plan's inputs. */
 static void declare(kiln__worker *worker, kiln__job job, kiln__reader argv) {
   while (kiln__more(&job.inputs))
-    kiln__declare_tree(&worker->recorder, kiln__take_text(&job.inputs));
+    kiln__declare_tree(&worker->recorder, kiln__take_text(&job.inputs), NULL);
   if (worker->watched) return;
   kiln__declare_program(&worker->recorder, worker->folder, kiln__take_text(&argv));
   while (kiln__more(&argv))

@@ -59,8 +59,9 @@ local function check_watching()
   if origin.store:describe(origin.record).basis == "watched" then
     return "steps are watched with ptrace"
   end
+  local effect = "C and C++ hits are slower, and other results are not kept"
   local advice = "see Yama's ptrace_scope, or the container's profile"
-  return "ptrace or seccomp is refused, so only declared inputs are checked; " .. advice, "warn"
+  return ("ptrace or seccomp is refused, so %s; %s"):format(effect, advice), "warn"
 end
 
 ---@return string detail

@@ -10,6 +10,37 @@ local recipes = require "kiln.recipes"
 local M = {}
 
 local NONE = {}
+local CHECK_FIELDS = { steps = 1, outputs = 1, env = 1 }
+
+-- Files that are given to a C preprocessor, which has macros for the date and time.
+local SOURCE_SUFFIXES = {}
+for suffix in ("c h cc cp cpp cxx c++ C hh hpp hxx cu cuh hip cl m mm S F F90"):gmatch "%S+" do
+  SOURCE_SUFFIXES[#SOURCE_SUFFIXES + 1] = "." .. suffix
+end
+
+--- Where the C library looks for a step's time zone, as tzset(3) has it.
+---@param variables kiln.Environment
+---@return string[]
+local function zone_paths(variables)
+  local paths = { "/etc/localtime", "/usr/share/zoneinfo" }
+  for _, variable in ipairs(variables.keyed) do
+    paths[#paths + 1] = variable:match "^TZ=:?(/.+)" or variable:match "^TZDIR=(/.-)/*$"
+  end
+  return paths
+end
+
+---@param job kiln.Job
+---@return table
+local function check_of(job)
+  if not (job.keep and job.plan.check) then return NONE end
+  local check = job.plan.check(job.plan)
+  parts.check_fields("a check", check, CHECK_FIELDS)
+  return {
+    parts.steps(check.steps).encoded,
+    parts.names(check.outputs, "a check's outputs"),
+    environment.unkeyed(job.frame.environment, check.env or NONE),
+  }
+end
 
 ---@param job kiln.Job
 ---@param shortcut table
@@ -38,6 +69,9 @@ local function message(job, shortcut, origins, hints)
     job.alone and 1 or 0,
     job.keep and recipes.summary(job) or "",
     elsewhere.jobs or 0,
+    check_of(job),
+    SOURCE_SUFFIXES,
+    zone_paths(frame.environment),
   }
 end
 

@@ -12,12 +12,14 @@ local M = {}
 ---@field [integer] string|number|table|false the program and its arguments
 ---@field stdin? string a file to read from
 ---@field stdout? string a file to write to
+---@field stderr? string a file to write its messages to, in place of the log
 ---@field status? string a file to write its exit status to; then any status will do
 ---@field cwd? string where to run it, in place of the scratch folder itself
 ---@field warm? boolean whether the plan's worker runs it; then all its words are arguments
 ---@field depfile? string|string[]
 
-local STEP_FIELDS = { stdin = 1, stdout = 1, status = 1, cwd = 1, depfile = 1, warm = 1 }
+local STEP_FIELDS =
+  { stdin = 1, stdout = 1, stderr = 1, status = 1, cwd = 1, depfile = 1, warm = 1 }
 local NONE = {}
 
 local good_names = setmetatable({}, { __mode = "v" }) -- Most plans repeat the last one's.
@@ -51,11 +53,22 @@ local function inner_name(name, field)
   return name
 end
 
+--- Nested lists as one. A table with names in it is refused, since they would be lost.
+---@param nested any
+---@param field string
+---@return any[] list
+---@return boolean all_words
+local function flatten(nested, field)
+  local list, all_words, key = core.flatten(nested)
+  if key ~= nil then mistake("%s: expected a list, not a table with the key '%s'", field, key) end
+  return list, all_words
+end
+
 ---@param names any
 ---@param field string
 ---@return string[]
 function M.names(names, field)
-  local list = core.flatten(names)
+  local list = flatten(names, field)
   for i = 1, #list do
     inner_name(list[i], field)
   end
@@ -85,16 +98,17 @@ function M.files(staged, origins)
   return list, origins or NONE
 end
 
----@param step kiln.Step
+---@param words table nested lists
+---@param field string
 ---@return string[]
-local function arguments(step)
-  local argv, all_words = core.flatten(step)
+local function arguments(words, field)
+  local argv, all_words = flatten(words, field)
   for i = 1, all_words and 0 or #argv do
     local kind = type(argv[i])
     if kind == "number" then
       argv[i] = plain.digits(argv[i])
     elseif kind ~= "string" then
-      mistake("steps: argument %d must be a string, not a %s", i, kind)
+      mistake("%s: argument %d must be a string, not a %s", field, i, kind)
     elseif argv[i]:find("\0", 1, true) then
       errors.raise("usage", "an argument holds a NUL byte: %q", argv[i])
     end
@@ -109,7 +123,11 @@ local function step_fields(step)
     return step[field] and inner_name(step[field], field) or ""
   end
   local cwd = type(step.cwd) == "string" and step.cwd:match "^/%Z*$" or name "cwd"
-  local argv = arguments(step)
+  local words = {}
+  for key, value in pairs(step) do
+    if not STEP_FIELDS[key] then words[key] = value end
+  end
+  local argv = arguments(words, "steps")
   if not (argv[1] or step.warm) then mistake "steps: a step names no program" end
   local depfiles = M.names(step.depfile, "depfile")
   return {
@@ -120,6 +138,7 @@ local function step_fields(step)
     name "status",
     cwd,
     step.warm and "warm" or "",
+    step.stderr and name "stderr" or nil,
   }
 end
 
@@ -127,6 +146,10 @@ end
 ---@return table
 local function step_list(steps)
   if type(steps) ~= "table" then mistake "steps must be a list of argument lists" end
+  for key in pairs(steps) do
+    local is_index = type(key) == "number" and key >= 1 and key % 1 == 0
+    if not is_index then mistake("steps: expected a list, not a table with the key '%s'", key) end
+  end
   local list = {}
   for i = 1, table.maxn(steps) do
     local step = steps[i]
@@ -162,7 +185,7 @@ end
 ---@param cwd string?
 ---@return string[]
 function M.paths(paths, cwd)
-  local list = paths and core.flatten(paths) or NONE
+  local list = paths and flatten(paths, "inputs and search") or NONE
   for i, path in ipairs(list) do
     if type(path) ~= "string" then mistake("inputs and search hold paths, not a %s", type(path)) end
     list[i] = files.absolute(path, cwd)
@@ -175,7 +198,7 @@ end
 ---@param cwd string?
 ---@return string[]
 function M.worker(words, cwd)
-  local argv = arguments(words)
+  local argv = arguments(words, "worker")
   if argv[1] and argv[1]:find("/", 1, true) then argv[1] = files.absolute(argv[1], cwd) end
   return argv
 end

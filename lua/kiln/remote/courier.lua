@@ -144,8 +144,8 @@ function Courier:import(errands)
   local store, rest, settings = self.cache.store, {}, self.link.settings
   self.shelf:import(errands)
   for _, errand in ipairs(errands) do
-    local takes_declared = errand.takes_declared or self.cache.unwatchable or false
-    local record = errand.has_news and store:choose(errand.key, errand.search_path, takes_declared)
+    local record = errand.has_news
+      and store:choose(errand.key, errand.search_path, errand.takes_declared)
     if record then
       self.poll_after = POLL_LEAST
       self:reply_with(errand, record, FROM_REMOTE)
@@ -206,7 +206,6 @@ function Courier:build(errand)
     errand.docket.running[errand] = nil
     self:share(errand.key, answer and answer.record)
     if not answer then return end
-    self.cache.unwatchable = self.cache.unwatchable or answer.unwatchable
     self:reply(errand, answer.encoded)
   end
   futures.subscribe(errand.future, { notify = notify })

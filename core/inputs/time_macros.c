@@ -1,0 +1,24 @@
+#include "inputs/time_macros.h"
+
+#include "base/files.h"
+
+static bool is_source(kiln__reader suffixes, const char *path) {
+  const char *suffix = strrchr(path, '.');
+  while (suffix && kiln__more(&suffixes))
+    if (kiln__equal(suffix, kiln__take_text(&suffixes))) return true;
+  return false;
+}
+
+static bool is_zone(kiln__reader zone_paths, const char *path) {
+  while (kiln__more(&zone_paths))
+    if (kiln__within(path, kiln__take_text(&zone_paths))) return true;
+  return false;
+}
+
+bool kiln__asks_for_time(kiln__time_macros *macros, pid_t pid, const char *path, bool reads) {
+  kiln__bytes process = {(const char *)&pid, sizeof pid};
+  if (kiln__map_find(&macros->readers, process)) return is_zone(macros->zone_paths, path);
+  if (!reads || !is_source(macros->suffixes, path)) return false;
+  /* A reader that cannot be remembered, for want of memory, is taken to ask. */
+  return !kiln__map_add(&macros->readers, process, 0);
+}
