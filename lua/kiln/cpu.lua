@@ -6,6 +6,7 @@ local plain = require "kiln.plain"
 ---@field arch "x86_64"|"aarch64"
 ---@field model string
 ---@field features table<string, true> under the kernel's names, such as "avx2" and "asimd"
+---@field extensions table<string, table<string, kiln.CpuExtension>> by architecture and name
 ---@field signature string differs between processors for which "native" means different code
 local cpu = {}
 
@@ -47,15 +48,26 @@ function READERS.model()
   return fields["model name"] or cpu.arch
 end
 
+function READERS.extensions()
+  return require("kiln.cpu.extensions").all
+end
+
+--- Compilers ask the processor, so its word counts over the kernel's, which hides some extensions
+--- and is older than others.
 function READERS.features()
   local features = {}
   for feature in feature_list():gmatch "%S+" do
     features[feature] = true
   end
+  for name, is_there in pairs(require("kiln.cpu.extensions").detect(cpu.arch)) do
+    features[name] = is_there or nil
+  end
   return features
 end
 
+--- Stored keys hold this, so it comes from the kernel's description wherever there is one.
 function READERS.signature()
+  if feature_list() == "" then return plain.hash(cpu.features) end
   local identity = {}
   for i, name in ipairs(IDENTITY) do
     identity[i] = fields[name] or ""

@@ -6,7 +6,7 @@ local M = {}
 ---@class kiln.Isa
 ---@field arch? string
 ---@field flags table
----@field needs string features, as /proc/cpuinfo names them
+---@field needs string features, as in kiln.cpu.features
 
 local V2 = "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3"
 local V3 = V2 .. " avx avx2 bmi1 bmi2 f16c fma abm movbe"

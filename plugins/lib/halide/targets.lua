@@ -11,7 +11,7 @@ local CAPABILITIES = { 86, 80, 75, 70, 61, 50 }
 local NOT_FOR_RUNTIME =
   { "strict_float", "no_runtime", "user_context", "no_asserts", "no_bounds_query", "large_buffers" }
 
--- A feature, and what /proc/cpuinfo calls the last instructions that it brings.
+-- A feature, and what kiln.cpu.features calls the last instructions that it brings.
 local CPU_FLAGS = {
   sse41 = "sse4_1",
   avx = "avx",
