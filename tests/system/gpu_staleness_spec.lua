@@ -87,3 +87,21 @@ needing "cuda"("a precompiled header changes neither the code nor its line numbe
   assert.matches("k.cu(4)", quick.log, 1, true)
   assert.equal(kiln.hash(gpu.bytes(plain)), kiln.hash(gpu.bytes(quick)))
 end)
+
+needing "cuda"("a precompiled header's templates see the overloads that follow it", function()
+  local header = [[
+    #warning parsed
+    struct Tag {};
+    template <class T> __device__ int pick(T) { return 1111; }
+    template <class T> __device__ int forward(T tag) { return pick(tag); }
+    __device__ inline int answer() { return forward(Tag{}); }]]
+  local rest =
+    "__device__ int pick(Tag) { return 2222; } __global__ void k(int *x) { *x = answer(); }"
+  box:write("pick.h", header .. "\n")
+  for n = 1, 2 do
+    local source = ("#include <pick.h>\n%s // %d"):format(rest, n)
+    local ptx = gpu.builder "cuda" { source = source, include_dirs = { "." }, output = "ptx" }
+    assert.equal(n == 1, ptx.log:find "parsed" ~= nil)
+    assert.matches("2222;", gpu.bytes(ptx))
+  end
+end)

@@ -8,6 +8,8 @@ local M = {}
 local KINDS = { cubin = "CUBIN", ptx = "PTX", ltoir = "LTOIR" }
 local WARM_UP = "__global__ void kiln_warm_up_(float *x) { x[threadIdx.x] *= 2; }"
 local SOURCE = common.STAGED .. ".cu"
+-- A template that the header instantiated early would miss the overloads that the source adds.
+local HEADER_OPTIONS = { "--pch-messages=false", "--instantiate-templates-in-pch=false" }
 local END_OF_HEADER = "\n#pragma nv_hdrstop\n"
 local HOST_HEADERS = " assert complex ctype errno float inttypes limits math pthread stdarg"
   .. " stddef stdint stdio stdlib string time unistd "
@@ -25,16 +27,15 @@ function M.can_compile(text)
   return not text:find("<<<", 1, true)
 end
 
---- The source from the line after an include, under its own name and line numbers.
+--- The source after an include, under its own name and line numbers.
 ---@param unit kiln.GpuUnit
 ---@param include kiln.Include
 ---@return string
 local function text_after(unit, include)
-  local stop = unit.text:match("^[^\n]*\n?()", include.to + 1)
-  local _, lines = unit.text:sub(1, stop - 1):gsub("\n", "")
+  local _, lines = unit.text:sub(1, include.to):gsub("\n", "")
   local file = unit.text:match '^#line 1 "[^\n]*"\n'
-  local next_line = file and lines or lines + 1
-  return ("%s#line %d\n%s"):format(file or unit.origin, next_line, unit.text:sub(stop))
+  local line = file and lines or lines + 1
+  return ("%s#line %d\n%s"):format(file or unit.origin, line, unit.text:sub(include.to + 1))
 end
 
 --- A worker of its own holds the header, so only sources that are in demand get one. NVRTC
@@ -73,13 +74,9 @@ local function shortcut(toolkit, unit, request, job, options)
   if not opening then return { needs_watching = true, steps = { { job, warm = true } } } end
   return {
     needs_watching = true,
-    worker = worker(
-      toolkit,
-      opening .. WARM_UP,
-      { options, "--create-pch", "--pch-messages=false" }
-    ),
+    worker = worker(toolkit, opening .. WARM_UP, { options, "--create-pch", HEADER_OPTIONS }),
     files = { [SOURCE] = opening .. rest .. common.signature_checks(request) },
-    steps = { { job, "--pch-messages=false", warm = true } },
+    steps = { { job, HEADER_OPTIONS, warm = true } },
   }
 end
 
