@@ -1,9 +1,7 @@
 -- OpenCL C: a program binary for one device and driver.
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
-
-local SIZES = { char = 1, short = 2, int = 4, long = 8, half = 2, float = 4, double = 8 }
-local OBJECTS = { sampler_t = true, queue_t = true }
+local types = require "kiln.plugins.lib.gpu.opencl_types"
 
 local options =
   common.options { device = { type = "any", doc = "a device or its index; by default the first" } }
@@ -55,8 +53,9 @@ end
 local function metadata(artifact, request)
   local kernels = {}
   for name, rest in artifact:read("parameters"):gmatch "([^\t\n]+)([^\n]*)" do
-    local kernel = { types = {}, locals = 0 }
-    for type_name in rest:gmatch "[^\t]+" do
+    local kernel = { types = {}, meanings = {}, locals = 0 }
+    for type_name, meaning in rest:gmatch "([^\t=]+)=?([^\t]*)" do
+      if meaning ~= "" then kernel.meanings[types.split(type_name)] = meaning end
       if type_name == "local" then
         kernel.local_parameter, kernel.locals = #kernel.types + 1, kernel.locals + 1
       else
@@ -66,21 +65,6 @@ local function metadata(artifact, request)
     kernels[name] = kernel
   end
   return { arch = request.arch, kernels = kernels }
-end
-
---- The size of any other type is checked by the driver, at launch.
----@param parameter kiln.Parameter
----@param type_name string
----@return boolean
-local function fits(parameter, type_name)
-  local scalar, star = type_name:gsub("^unsigned ", ""):gsub("^u", ""):match "^(.-)%s*(%*?)$"
-  local is_object = type_name:find "^image.*_t$" or OBJECTS[type_name]
-  if parameter.class == "pointer" and is_object then return true end
-  if (star ~= "") ~= (parameter.class == "pointer") then return false end
-  local given = parameter.class ~= "pointer" and parameter
-    or SIZES[scalar] ~= 1 and parameter.target
-  local class = (scalar == "float" or scalar == "double") and "float" or "integer"
-  return not (given and SIZES[scalar]) or (given.class == class and given.size == SIZES[scalar])
 end
 
 ---@param name string
@@ -94,15 +78,21 @@ local function check_signature(name, signature, kernel)
   local parameters = kiln.device.parameters(name, signature)
   local matches = #parameters == #kernel.types
   for i = 1, matches and #parameters or 0 do
-    matches = matches and fits(parameters[i], kernel.types[i])
+    matches = matches and types.fits(parameters[i], kernel.types[i], kernel.meanings)
   end
   if matches then return end
+  local notes = {}
+  for type_name, meaning in pairs(kernel.meanings) do
+    notes[#notes + 1] = ("; %s is %s"):format(type_name, meaning)
+  end
+  table.sort(notes)
   kiln.fail(
     "load",
-    "the parameters of %s are (%s), not those declared: %s",
+    "the parameters of %s are (%s), not those declared: %s%s",
     name,
     table.concat(kernel.types, ", "),
-    signature
+    signature,
+    table.concat(notes)
   )
 end
 

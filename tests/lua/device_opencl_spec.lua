@@ -99,6 +99,40 @@ describe("opencl", function()
     assert.matches("^load: the parameters of put are %(index_t%)", failure_of(call))
   end)
 
+  case("checks a typedef as what it stands for, and takes no float for a vector", function()
+    local script = [=[
+      local source = [[
+        typedef float real; typedef real scalar; typedef enum { A } mode; typedef struct { int a, b; } pair;
+        typedef struct hidden hidden; typedef global short *shorts; typedef uint uindex;
+        kernel void put(global real *x, scalar by, mode m, pair p, global hidden *h, shorts s, uindex i, int2 v) {}
+        #define float long]]
+      local right = { "float *", "float", "int", "int64_t", "void *", "short *", "unsigned", "uint64_t" }
+      local function try(index, type)
+        local types = { unpack(right) }
+        types[index] = type
+        local signature = "void (" .. table.concat(types, ", ") .. ")"
+        local ok, failure = pcall(kiln.load, "opencl", { source = source, functions = { put = signature } })
+        io.write(ok and "loaded " or failure.message:match "; (real is %a+)" .. " ")
+      end
+      try(1, "const float *")
+      for index, type in pairs { "int *", "int", "float", "double", [6] = "int *", [7] = "float", [8] = "double" } do
+        try(index, type)
+      end]=]
+    assert.equal("loaded" .. (" real is float"):rep(7), (box:run(script):gsub(" $", "")))
+  end)
+
+  case("refuses a structure or a vector of another size", function()
+    local load = [[kiln.load("opencl", { source = %q, functions = { put = "void (int)" } })]]
+    for type, size in pairs { ["struct pair"] = 8, int3 = 16, big = 4000 } do
+      local source = "struct pair { int a, b; }; typedef struct { char a[4000]; } big;"
+        .. ("kernel void put(%s p) {}"):format(type)
+      assert.matches(
+        ("^load: .*; %s is %d bytes"):format(type, size),
+        failure_of(load:format(source))
+      )
+    end
+  end)
+
   case("refuses a signature that is not the kernel's", function()
     local call = ([[kiln.load("opencl", { source = %q, functions = { %%s } })]]):format(
       PUT:format(1)

@@ -5,8 +5,10 @@
 --
 -- An option "--create-pch" makes the warm-up a precompiled header for the jobs. Only the worker
 -- itself may make one: what a job read would be missing from the inputs of the next.
+local clock = require "kiln.plugins.lib.gpu.clock"
 local ffi = require "ffi"
 local kiln = require "kiln"
+local results = require "kiln.plugins.lib.gpu.results"
 
 local prefix, path, warm_up = ...
 local library = kiln.library(path)
@@ -55,14 +57,6 @@ local function compile(source, name, expressions, options)
   return status == 0 and program[0] or nil, (fetch(program[0], "ProgramLog"):gsub("%z+$", ""))
 end
 
----@param name string
----@param text string
-local function write(name, text)
-  local file = assert(io.open(name, "wb"))
-  assert(file:write(text))
-  assert(file:close())
-end
-
 ---@param program ffi.cdata*
 ---@param expressions string[]
 local function write_names(program, expressions)
@@ -74,7 +68,7 @@ local function write_names(program, expressions)
       expression
     )
   end
-  write("names", table.concat(lines))
+  results.write("names", table.concat(lines))
 end
 
 --- NVRTC writes no depfile, but its time trace names each header.
@@ -88,10 +82,28 @@ local function write_depfile(name)
         and header:gsub("[ #]", "\\%0"):gsub("%$", "$$")
       or nil
   end
-  write(name, "kernel: " .. table.concat(headers, " ") .. "\n")
+  results.write(name, "kernel: " .. table.concat(headers, " ") .. "\n")
 end
 
 local has_header = false
+
+--- Compiles a job's source, and forbids keeping what depends on the clock.
+---@param name string
+---@param expressions string[]
+---@param options string[]
+---@return ffi.cdata*? program
+---@return string log
+local function compile_file(name, expressions, options)
+  local source = kiln.files.read(name)
+  if prefix == "hiprtc" then
+    return clock.compile_with_clang(source, function(text)
+      return compile(text, name, expressions, options)
+    end)
+  end
+  return clock.compile_with_nvrtc(options, function(all)
+    return compile(source, name, expressions, all)
+  end)
+end
 
 ---@param words string[]
 ---@return string[] expressions
@@ -118,7 +130,7 @@ end
 ---@return integer
 local function job(kind, source, output, ...)
   local expressions, options, depfile = read_arguments { ... }
-  local program, log = compile(kiln.files.read(source), source, expressions, options)
+  local program, log = compile_file(source, expressions, options)
   io.stderr:write(log)
   local needs_nvcc = log:find "open source file"
     or log:find "unrecognized option"
@@ -129,7 +141,7 @@ local function job(kind, source, output, ...)
   if not program then return 1 end
   local code = fetch(program, kind)
   assert(code ~= "", "these flags leave the compiler with no " .. kind .. " to give")
-  write(output, kind == "PTX" and code:gsub("%z$", "") or code)
+  results.write(output, kind == "PTX" and code:gsub("%z$", "") or code)
   write_names(program, expressions)
   if depfile then write_depfile(depfile) end
   return 0

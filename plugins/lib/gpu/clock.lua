@@ -1,0 +1,79 @@
+-- For steps that call a compiler as a library: what expands __DATE__, __TIME__ or __TIMESTAMP__ is
+-- delivered, but not kept. The compiler says whether it did, so a comment does not count.
+local results = require "kiln.plugins.lib.gpu.results"
+
+local M = {}
+
+local MACROS = { "__DATE__", "__TIME__", "__TIMESTAMP__" }
+local REASON = "it uses __DATE__, __TIME__ or __TIMESTAMP__"
+local LISTING, CHUNK = "kiln-references", 2 ^ 16
+
+-- A call with one argument too many is an error wherever it is expanded. Unlike -Wdate-time, it
+-- cannot be silenced by -w, a pragma or a system header.
+local TRAP = "kiln_clock_trap_"
+local TRAPS = ([[
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Weverything"
+#define @()
+#undef __DATE__
+#undef __TIME__
+#undef __TIMESTAMP__
+#define __DATE__ @(0)
+#define __TIME__ @(0)
+#define __TIMESTAMP__ @(0)
+#pragma clang diagnostic pop
+#line 1
+]]):gsub("@", TRAP)
+
+--- Compiles with a compiler that is built on clang: first with the macros as errors, and only if
+--- that fails, as the source is.
+---@generic Program
+---@param source string
+---@param compile fun(source: string): Program?, string the program, if it compiled, and the log
+---@return Program?
+---@return string log
+function M.compile_with_clang(source, compile)
+  local program, trapped_log = compile(TRAPS .. source)
+  if program then return program, trapped_log end
+  local log
+  program, log = compile(source)
+  if program or trapped_log:find(TRAP, 1, true) then results.forbid_keeping(REASON) end
+  return program, log
+end
+
+---@param listing file*
+---@return boolean
+local function lists_macro(listing)
+  for chunk, rest_of_line in listing:lines(CHUNK, "*l") do
+    local lines = chunk .. (rest_of_line or "")
+    for _, macro in ipairs(MACROS) do
+      if lines:find("\t" .. macro .. "\t", 1, true) then return true end
+    end
+  end
+  return false
+end
+
+--- NVRTC lets nothing redefine the macros, and has no warning for them. But its front end can list
+--- each reference to a name: a line of the symbol's address, its name and more, between tabs.
+--- A precompiled header needs no listing, as NVRTC makes none of what expands the macros.
+---@generic Program
+---@param options string[]
+---@param compile fun(options: string[]): Program?, string
+---@return Program?
+---@return string log
+function M.compile_with_nvrtc(options, compile)
+  local with_listing = { unpack(options) }
+  table.insert(with_listing, "-Xcudafe=--xref=" .. LISTING)
+  local program, log = compile(with_listing)
+  local listing = io.open(LISTING, "rb")
+  if listing then
+    if lists_macro(listing) then results.forbid_keeping(REASON) end
+    listing:close()
+    return program, log
+  end
+  program, log = compile(options)
+  if program then results.forbid_keeping "this NVRTC cannot say whether __TIME__ was used" end
+  return program, log
+end
+
+return M
