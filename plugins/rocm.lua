@@ -1,10 +1,12 @@
 -- ROCm: one architecture's code object from hipRTC, and everything else from hipcc.
 local common = require "kiln.plugins.lib.gpu.common"
+local flag_reader = require "kiln.plugins.lib.flags"
 local hipcc = require "kiln.plugins.lib.gpu.hipcc"
 local kiln = require "kiln"
 
 local SOURCE = common.STAGED .. ".hip"
 local NEWEST, OLDEST = 8, 5 -- major versions to look for
+local READS_HEADER = flag_reader.set_of "-include -imacros -include-pch"
 local WARM_UP = 'extern "C" __global__ void kiln_warm_up_(float *x) { *x = 0; }'
 
 local options = common.options(common.host_options { "code", "object", "shared", "executable" })
@@ -77,7 +79,9 @@ local function choose_hiprtc(unit, request)
     target_of(request), libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
   local has_headers = unit.text:find "#%s*include"
     or unit.text:find "__has_include"
-    or table.concat(unit.flags.list, " "):find "%-i[nm][ca][lc]" -- -include, -imacros
+    or flag_reader.find(unit.flags.driver, READS_HEADER)
+    or flag_reader.find(unit.flags.preprocessor, READS_HEADER)
+    or flag_reader.find(unit.flags.compiler, READS_HEADER)
   local suits = target.output == "code" and not target.archs[2] and not has_headers
   if request.compiler ~= "hiprtc" then
     return not (request.compiler or request.debug) and suits and library or nil

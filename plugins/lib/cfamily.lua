@@ -93,57 +93,29 @@ local function plan(dialect, request)
     }
 end
 
---- "native" reads no file. A wrapper or a response file could say it too, so the CPU is keyed
---- unless the request names an architecture outright, and nothing else in it may.
+--- The CPU is keyed unless the request names an architecture outright, and nothing may add to that.
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
 ---@return string?
 local function key(dialect, request)
   local isa = request.isa and isas.choose(request.isa) or "native"
-  if isa == "native" or isa == "scalar" then return kiln.cpu.signature end
-  local words = table.concat(request.flags or {}, " ")
-    .. table.concat(units.compiler(dialect, request), " ")
-  return (words:find "native" or words:find "@") and kiln.cpu.signature or nil
-end
-
---- The flags that say which CPU to build for.
----@param request kiln.Request
----@return string[]
-local function target_flags(request)
-  local list, before = {}, nil
-  for _, word in ipairs(flag_reader.read(request.flags or {}, request.cwd).list) do
-    local says = word:find "^%-m." or word:find "^%-%-?target" or before == "-target"
-    local is_passed = word == "-mllvm" or before == "-mllvm" or (before or ""):find "^%-X"
-    list[#list + 1], before = says and not is_passed and word or nil, word
-  end
-  return list
-end
-
---- The compiler says what the flags allow. An object that is given by its path may use anything.
----@param dialect kiln.Dialect
----@param request kiln.Request
----@return kiln.CpuNeeds
-local function cpu_needs(dialect, request)
-  local flags, compiler = target_flags(request), units.compiler(dialect, request)
-  local isa = request.isa and isas.choose(request.isa) or request.defaults and "native"
-  local words = table.concat(compiler, " ") .. " " .. table.concat(flags, " ")
-  local is_named = table.concat(flags, " "):find "%-march=" or words:find "%-mcpu="
-  local command = { compiler, isa and isa ~= "native" and isas.flags(isa), flags }
-  local needs = require("kiln.plugins.lib.features").allowed_by(command, request.env)
-  needs.native = isa == "native" and not is_named or words:find "=native" ~= nil
-  for _, object in ipairs(request.objects or {}) do
-    needs.native = needs.native or type(object) == "string"
-  end
-  return needs
+  local may_be_native = isa == "native"
+    or isa == "scalar"
+    or require("kiln.plugins.lib.targets").may_be_native(dialect, request)
+  return may_be_native and kiln.cpu.signature or nil
 end
 
 --- These runtimes end the process unless they were loaded first.
+---@param dialect kiln.Dialect
 ---@param request kiln.Request
-local function refuse_missing_sanitizer(request)
-  local flags = table.concat(request.flags, " ")
+local function refuse_missing_sanitizer(dialect, request)
+  -- A response file need not be at hand for a kernel that a bundle serves.
+  local is_read, command = pcall(units.command, dialect, request)
+  if not is_read then return end
+  local sanitizers = flag_reader.sanitizers(command.own_flags, command.flags)
   for name, runtime in pairs { address = "asan", thread = "tsan" } do
     local symbol = "__" .. runtime .. "_init"
-    if flags:find("%-fsanitize=%S*" .. name) then
+    if sanitizers[name] then
       ffi.cdef("void " .. symbol .. "(void);")
       if not pcall(function()
         return ffi.C[symbol]
@@ -157,10 +129,11 @@ local function refuse_missing_sanitizer(request)
   end
 end
 
+---@param dialect kiln.Dialect
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return table
-local function load(artifact, request)
+local function load(dialect, artifact, request)
   if request.output ~= "shared" then
     kiln.fail("usage", "an %s cannot be loaded: use kiln.build and artifact:path()", request.output)
   end
@@ -168,7 +141,9 @@ local function load(artifact, request)
   if isa and isas.lacking(isa) then
     kiln.fail("load", "this CPU cannot run isa '%s': it lacks %s", isa, isas.lacking(isa))
   end
-  if request.flags then refuse_missing_sanitizer(request) end
+  if request.flags or request.compiler or os.getenv(dialect.compiler_variable) then
+    refuse_missing_sanitizer(dialect, request)
+  end
   return kiln.library(artifact:path(), request.functions)
 end
 
@@ -204,10 +179,12 @@ function M.backend(dialect)
     bundle = {
       ignores = { "distcc" },
       cpu = function(_, request)
-        return cpu_needs(dialect, request)
+        return require("kiln.plugins.lib.targets").needs(dialect, request)
       end,
     },
-    load = load,
+    load = function(artifact, request)
+      return load(dialect, artifact, request)
+    end,
     probe = function()
       return probe(dialect)
     end,

@@ -4,7 +4,9 @@
 --   compile      elsewhere; it rests on that text, the flags and the compiler's version
 --   link         here, and watched
 local far_flags = require "kiln.plugins.lib.distcc.flags"
+local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
+local targets = require "kiln.plugins.lib.targets"
 local units = require "kiln.plugins.lib.units"
 
 local M = {}
@@ -62,7 +64,9 @@ end
 ---@param build kiln.Distribution
 ---@return string
 local function cpu_of(build)
-  return build.flags.is_native and kiln.cpu.signature or ""
+  local unit = build.unit
+  local may_be_native = build.flags.is_native or targets.may_be_native(unit.dialect, unit.request)
+  return may_be_native and kiln.cpu.signature or ""
 end
 
 --- Has the compiler say its version, and what it makes of the machine's flags.
@@ -136,9 +140,10 @@ end
 ---@param preprocessed kiln.Artifact
 ---@return boolean
 local function is_faulty(build, preprocessed)
+  local flags = flag_reader.words(build.flags.far)
   return not try_stage(build, {
     files = { [build.text_name] = preprocessed },
-    steps = { { build.unit.compiler, build.flags.far, "-fsyntax-only", build.text_name } },
+    steps = { { build.unit.compiler, flags, "-fsyntax-only", build.text_name } },
     outputs = {},
   })
 end

@@ -1,20 +1,18 @@
 -- Quicker ways to build a C or C++ unit, tried on a miss. If one fails, the plain step is run.
 local flag_reader = require "kiln.plugins.lib.flags"
 local prefix = require "kiln.plugins.lib.prefix"
+local stages = require "kiln.plugins.lib.flags.stages"
 local units = require "kiln.plugins.lib.units"
 
 local M = {}
 
 local HEADER = "kiln-prefix.h" -- A source's quoted includes would find a commoner name.
-local SMALL_SOURCE = 4096
+-- These put a file's text before the source's own.
+local PRECEDES_SOURCE = flag_reader.set_of "-include -imacros"
 
 -- Writing a precompiled header, and linking to the C++ library, are a sixth quicker on huge pages.
 -- A small build is slower.
 local HUGE_PAGES = { GLIBC_TUNABLES = "glibc.malloc.hugetlb=1" }
-
--- gcc links through collect2, whose search for tools is a fifth of the calls that are watched. With
--- ELF it has work to do only under these flags. clang ignores the file.
-local SPECS, DIRECT_LINK = "kiln.specs", "*linker:\n%{fuse-ld=*|flto*|B*:collect2;:ld}\n"
 
 -- Empties the file `header` if preprocessed text leaves a pragma in force, as a precompiled header
 -- does not carry all of them over to the source that uses it. gcc then reads the text, and clang
@@ -39,33 +37,18 @@ END {
 }
 ]=]
 
--- Words that suggest a call into each library. Loops become memset and memcpy.
-local CALLS_CXX = { "throw", "try", "new", "delete", "virtual", "std", "typeid", "thread" }
-local CALLS_C = { "include", "static", "for", "while", "builtin" }
-local CALLS_MATHS = { "math", "cmath", "builtin" }
--- Headers that need no other library. Each is <NAME.h>, or <cNAME>.
-local C_HEADERS = " assert float immintrin limits math stddef stdint stdio stdlib string time "
-
----@param word string
----@return integer?
-local function is_for_linker(word)
-  return word:find "^%-Wl,"
-    or word:find "^%-[lL]."
-    or word:find "^/.*%.[ao]$"
-    or word:find "^/.*%.so"
-end
-
---- With a flag for the linker, the driver would try to link the header.
----@param unit kiln.Unit
----@return string[]
-local function compile_flags(unit)
-  local list, skip = {}, false
-  for _, word in ipairs(unit.flags.list) do
-    local takes_next = word == "-Xlinker" or word:find "^%-[lLz]$" ~= nil
-    if not (skip or takes_next or is_for_linker(word)) then list[#list + 1] = word end
-    skip = takes_next and not skip
+--- The flags for compiling, if all are known to be safe. With one for the linker, the driver would
+--- try to link the header.
+---@param flags kiln.Flags
+---@return string[]?
+local function compile_flags(flags)
+  local kept = {}
+  for _, flag in ipairs(flags.driver) do
+    local stage = stages.of(flag)
+    if not stage or PRECEDES_SOURCE[flag.name] then return nil end
+    if stage ~= "link" then kept[#kept + 1] = flag end
   end
-  return list
+  return flag_reader.words(kept)
 end
 
 ---@param unit kiln.Unit
@@ -97,18 +80,12 @@ end
 ---@param text string
 ---@param expects_more? boolean
 ---@return kiln.Shortcut?
-local function precompiled_header(unit, text, expects_more)
+function M.choose(unit, text, expects_more)
   local includes = prefix.leading_includes(text)
-  local reorders = flag_reader.has(
-    unit.flags,
-    "^%-%-?include",
-    "^%-imacros",
-    "^%-Wp,",
-    "^%-Xclang",
-    "^%-Xpreprocessor"
-  )
-  if #includes == 0 or reorders or unit.flags.has_sources then return nil end
-  local command = { unit.compiler, unit.common, unit.preprocessor, compile_flags(unit) }
+  local own_flags, flags = compile_flags(unit.own_flags), compile_flags(unit.flags)
+  if #includes == 0 or not own_flags or not flags then return nil end
+  local programs = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
+  local command = { programs, own_flags, unit.common, unit.preprocessor, flags }
   local setting = { command, unit.dialect.language }
   local length, is_lone ---@type integer, boolean?
   if expects_more then
@@ -124,52 +101,6 @@ local function precompiled_header(unit, text, expects_more)
   local step = units.step(unit, { "-include", HEADER })
   -- A header takes twice as long as a kernel does without it, so a lone one does not wait.
   return { first = first, if_built = is_lone, files = files, steps = { step }, env = HUGE_PAGES }
-end
-
----@param text string
----@param words string[]
----@return boolean
-local function mentions(text, words)
-  for _, word in ipairs(words) do
-    if text:find("%f[%w]" .. word .. "%f[%W]") then return true end
-  end
-  return false
-end
-
----@param text string
----@return boolean
-local function may_need_cxx(text)
-  for rest in text:gmatch "#%s*include([^\n]*)" do
-    local name = rest:match "^%s*<(%a+)%.h>" or rest:match "^%s*<c(%a+)>"
-    if not (name and C_HEADERS:find(" " .. name .. " ", 1, true)) then return true end
-  end
-  return mentions(text, CALLS_CXX)
-end
-
---- Reading the default libraries is a third of a small build. If the kernel needs more after all,
---- `-z defs` fails the link. A flag for the linker could defeat that check, or add a library whose
---- own needs it does not cover.
----@param unit kiln.Unit
----@param text string
----@return kiln.Shortcut?
-local function fewer_libraries(unit, text)
-  local request = unit.request
-  if request.output ~= "shared" or not request.defaults or #text > SMALL_SOURCE then return nil end
-  if request.libs or request.objects or request.openmp or may_need_cxx(text) then return nil end
-  if #compile_flags(unit) < #unit.flags.list then return nil end
-  local libraries = { mentions(text, CALLS_MATHS) and "-lm", mentions(text, CALLS_C) and "-lc" }
-  local files = units.files(unit, text)
-  files[SPECS] = DIRECT_LINK
-  local step = units.step(unit, { "-nodefaultlibs", libraries, "-Wl,-z,defs", "-specs=" .. SPECS })
-  return { files = files, steps = { step } }
-end
-
----@param unit kiln.Unit
----@param text string
----@param expects_more? boolean
----@return kiln.Shortcut?
-function M.choose(unit, text, expects_more)
-  return precompiled_header(unit, text, expects_more) or fewer_libraries(unit, text)
 end
 
 return M

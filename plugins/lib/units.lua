@@ -12,6 +12,7 @@ local M = {}
 ---@field request kiln.Request
 ---@field flags kiln.Flags
 ---@field compiler string[]
+---@field own_flags kiln.Flags those among the compiler's words
 ---@field common table flags for compiling and linking, before the caller's
 ---@field preprocessor table
 ---@field source string the staged file's name
@@ -34,6 +35,7 @@ local OWN_STATICS, OWN_SYMBOLS = "-fno-gnu-unique", "-Wl,-Bsymbolic"
 local LITERAL_PATHS = "-fno-canonical-system-headers"
 local SYSTEM_SEARCH = { "/usr/local/include", "/usr/local/lib" }
 local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH" }
+local NAMES_CPU, NAMES_LANGUAGE = { ["-mcpu="] = true }, { ["-x"] = true }
 local NONE = {}
 
 -- One command line serves both compilers, so that none is run just to ask which it is: clang's
@@ -42,21 +44,22 @@ local CLANG_EDITS = "# x-fno-gnu-unique x-fno-canonical-system-headers"
   .. " +-Qunused-arguments +-Xclang +-fno-pch-timestamp"
 
 --- ccache would hide the compiler's inputs. With PWD so, no scratch path gets into the output.
----@param records_folder boolean
+---@param hides_folder boolean
 ---@return table
-function M.variables(records_folder)
+function M.variables(hides_folder)
   local own_edits = os.getenv "CCC_OVERRIDE_OPTIONS"
   return {
     CCC_OVERRIDE_OPTIONS = own_edits and CLANG_EDITS .. " " .. own_edits:gsub("^#", "")
       or CLANG_EDITS,
     CCACHE_DISABLE = "1",
-    PWD = records_folder and "/proc/self/cwd" or nil,
+    PWD = hides_folder and "/proc/self/cwd" or nil,
   }
 end
 
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
----@return string[]
+---@return string[] words
+---@return kiln.Flags flags those that the words end with
 function M.compiler(dialect, request)
   local words = { unpack(request.compiler or NONE) }
   local chosen = not words[1] and os.getenv(dialect.compiler_variable) or ""
@@ -64,14 +67,34 @@ function M.compiler(dialect, request)
     words[#words + 1] = word
   end
   words[1] = words[1] or dialect.compiler
-  if type(words[1]) ~= "string" then kiln.fail("usage", "'compiler' must be a program's name") end
   for i, word in ipairs(words) do
-    local path = type(word) == "string"
-      and word:find "^[^-].*/"
-      and kiln.files.absolute(word, request.cwd)
-    words[i] = path and (i == 1 or kiln.files.kind(path)) and path or word
+    if type(word) ~= "string" and (i == 1 or type(word) ~= "number") then
+      kiln.fail("usage", "'compiler' must be a program's name, or a list of it and its arguments")
+    end
+    words[i] = tostring(word)
   end
-  return words
+  local count = flag_reader.count_programs(words)
+  local flags, command = flag_reader.read({ unpack(words, count + 1) }, request.cwd), {}
+  for i = 1, count do
+    local path = words[i]:find "^[^-].*/" and kiln.files.absolute(words[i], request.cwd)
+    command[i] = path and (i == 1 or kiln.files.kind(path)) and path or words[i]
+  end
+  return table.move(flags.list, 1, #flags.list, count + 1, command), flags
+end
+
+--- Whether flags have the compiler write its folder into the output.
+---@param flags kiln.Flags
+---@return boolean
+local function records_folder(flags)
+  for _, list in ipairs { flags.driver, flags.assembler } do
+    for _, flag in ipairs(list) do
+      local name = flag.name
+      if name:find "^%-%-?g" or name:find "^%-fprofile" or name:find "coverage$" then
+        return true
+      end
+    end
+  end
+  return false
 end
 
 ---@param request kiln.Request
@@ -100,7 +123,19 @@ end
 ---@return table|false
 local function isa_flags(request, flags)
   if request.isa then return isas.flags(isas.choose(request.isa)) end
-  return request.defaults and not flag_reader.has(flags, "^%-mcpu=") and isas.flags "native"
+  return request.defaults and not flag_reader.find(flags.driver, NAMES_CPU) and isas.flags "native"
+end
+
+--- A sanitizer's runtime comes from the host.
+---@param unit kiln.Unit
+---@return boolean
+local function needs_host(unit)
+  for _, flags in ipairs { unit.own_flags, unit.flags } do
+    for _, flag in ipairs(flags.driver) do
+      if flag.name:find "^%-fsanitize" then return true end
+    end
+  end
+  return false
 end
 
 ---@param unit kiln.Unit
@@ -108,8 +143,7 @@ end
 local function output_flags(unit)
   local request = unit.request
   if request.output == "object" then return { "-c" } end
-  -- A sanitizer's runtime comes from the host.
-  local resolves_all = request.defaults and not flag_reader.has(unit.flags, "^%-fsanitize")
+  local resolves_all = request.defaults and not needs_host(unit)
   return {
     request.output == "shared" and { "-shared", OWN_SYMBOLS, resolves_all and "-Wl,-z,defs" },
     request.defaults and "-Wl,--as-needed",
@@ -161,7 +195,8 @@ end
 ---@return table
 function M.search(unit)
   local request = unit.request
-  local folders = { SYSTEM_SEARCH, unit.flags.folders, request.include_dirs or NONE }
+  local folders =
+    { SYSTEM_SEARCH, { unit.own_flags.folders, unit.flags.folders }, request.include_dirs or NONE }
   folders[4], folders[5] =
     request.lib_dirs or NONE, request.file and request.file:match "^(.*/)" or NONE
   for _, name in ipairs(SEARCH_VARIABLES) do
@@ -180,11 +215,13 @@ end
 ---@param source string
 ---@return kiln.Unit
 local function new_unit(dialect, request, flags, quote_folder, source)
+  local compiler, own_flags = M.compiler(dialect, request)
   local unit = {
     dialect = dialect,
     request = request,
     flags = flags,
-    compiler = M.compiler(dialect, request),
+    compiler = compiler,
+    own_flags = own_flags,
     common = {
       request.defaults and { OPTIMISED, dialect.standard },
       isa_flags(request, flags),
@@ -200,9 +237,9 @@ local function new_unit(dialect, request, flags, quote_folder, source)
     source = source,
     has_text = (request.source or request.file) ~= nil,
     outputs = { OUTPUTS[request.output] },
-    env = M.variables(flag_reader.has(flags, "^%-g", "^%-fprofile", "coverage$")),
+    env = M.variables(records_folder(flags) or records_folder(own_flags)),
   }
-  if flag_reader.has(flags, "^%-x") then
+  if flag_reader.find(flags.driver, NAMES_LANGUAGE) then
     kiln.fail("usage", "-x has no effect: the backend sets the language")
   end
   unit.object_names, unit.objects = sources.objects(request)
@@ -239,6 +276,27 @@ end
 local last ---@type kiln.Unit?
 local last_compiler, last_edits, last_folder ---@type string?, string?, string?
 
+--- Whether the last unit's compiler and flags are a request's too.
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+---@return boolean
+local function is_like_last(dialect, request)
+  return last ~= nil
+    and dialect == last.dialect
+    and os.getenv(dialect.compiler_variable) == last_compiler
+    and are_equal(request, last.request, NOT_IN_COMMAND)
+end
+
+--- A request's compiler and flags, as they were read if it has just been planned.
+---@param dialect kiln.Dialect
+---@param request kiln.Request
+---@return { compiler: string[], own_flags: kiln.Flags, flags: kiln.Flags }
+function M.command(dialect, request)
+  if last and is_like_last(dialect, request) then return last end
+  local compiler, own_flags = M.compiler(dialect, request)
+  return { compiler = compiler, own_flags = own_flags, flags = read_flags(request) }
+end
+
 --- The unit for a request. Working one out costs more than the rest of a cache hit, so the last is
 --- reused while all that it came from is the same.
 ---@param dialect kiln.Dialect
@@ -253,13 +311,12 @@ function M.of(dialect, request, text, quote_folder)
   local compiler, edits = os.getenv(dialect.compiler_variable), os.getenv "CCC_OVERRIDE_OPTIONS"
   if
     last
-    and compiler == last_compiler
     and edits == last_edits
     and quote_folder == last_folder
-    and dialect == last.dialect
     and source == last.source
     and last.has_text == (text ~= nil)
-    and are_equal(request, last.request, NOT_IN_COMMAND)
+    and is_like_last(dialect, request)
+    and not last.own_flags.has_looked
     and (not last.flags.has_looked or are_equal(read_flags(request), last.flags, NONE))
   then
     return last

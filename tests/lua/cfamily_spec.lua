@@ -42,35 +42,28 @@ for _, compiler in ipairs { "gcc", "clang" } do
       end
     end)
 
-    it("links a small kernel by a shortcut, with the linker that its plain command has", function()
-      for _, flags in ipairs { {}, { "-fuse-ld=gold" } } do
-        local function build(comment)
-          return kiln.build("c", {
-            source = "int f(void) { return 1; } // " .. comment,
-            compiler = { "sh", "-c", 'echo "$@" >&2; exec "$@"', "-", compiler },
-            flags = flags,
-          })
-        end
-        local quick, plain = build "", build "new"
-        assert.matches("nodefaultlibs", quick.log)
-        assert.not_matches("nodefaultlibs", plain.log)
-        if compiler == "gcc" and not flags[1] then assert.equal(plain.digest, quick.digest) end
-        assert.equal(flags[1] ~= nil, disk.read(quick:path()):find "gold%-version" ~= nil)
+    it("links with the linker and the libraries that the flags ask for", function()
+      local artifact = kiln.build("c", { source = "int n;", flags = { "-fuse-ld=gold" } })
+      assert.is_truthy(disk.read(artifact:path()):find "gold%-version")
+      local source = 'int puts(const char *); static int g(void) { return puts("x"); }'
+      for _, flag in ipairs { "-nostdlib", "-nodefaultlibs" } do
+        assert.matches(
+          "undefined.*puts",
+          box.failure(value, "g()", { flags = { flag } }, source).message
+        )
       end
     end)
 
     it("links a kernel to the libraries that it needs, however it looks", function()
-      for source, is_quick in pairs {
-        ["#include <cmath>\n#include <string.h>\nF { return strlen(s) + cbrt(s[0] - 33); }"] = true,
-        ["F { int n = 0; while (*s) n += *s++ == 'a'; return 6 + n; }"] = true,
-        ["F { static int n = s[0]; return n - 90; }"] = false,
+      for _, source in ipairs {
+        "#include <cmath>\n#include <string.h>\nF { return strlen(s) + cbrt(s[0] - 33); }",
+        "F { int n = 0; while (*s) n += *s++ == 'a'; return 6 + n; }",
+        "F { static int n = s[0]; return n - 90; }",
       } do
         local artifact = kiln.build("cpp", {
           source = source:gsub("F", 'extern "C" int f(const char *s)'),
-          compiler = { "sh", "-c", 'echo "$@" >&2; exec "$@"', "-", os.getenv "CXX" },
           functions = { f = "int (const char *)" },
         })
-        assert.equal(is_quick, artifact.log:find "nodefaultlibs" ~= nil)
         assert.equal(7, artifact:load().f "abc")
       end
     end)

@@ -1,60 +1,15 @@
 -- Which of a unit's flags go to another machine, and what they must be to mean the same there.
+local flag_reader = require "kiln.plugins.lib.flags"
+local stages = require "kiln.plugins.lib.flags.stages"
+local targets = require "kiln.plugins.lib.targets"
+
 local M = {}
 
 ---@class kiln.SortedFlags
 ---@field near string[] for preprocessing
----@field far string[] for compiling
+---@field far kiln.Flag[] for compiling
 ---@field machine string[] those of them that describe the target
 ---@field is_native? boolean whether any of those means this CPU
-
--- The first that matches gives a flag's stage, and whether the next word is its value. A flag with
--- no stage may read or write a file, or leave no version in the object: its unit is built here.
-local RULES = {
-  { "^%-[lL]$", "link", true },
-  { "^%-Xlinker$", "link", true },
-  { "^%-[lL]", "link" },
-  { "^%-Wl,", "link" },
-  { "^%-static", "link" },
-  { "^%-rdynamic$", "link" },
-  { "^%-fuse%-ld=", "link" },
-  { "^/.*%.[ao]$", "link" },
-  { "^/.*%.so[.%d]*$", "link" },
-  { "^%-[DUI]$", "preprocess", true },
-  { "^%-i%l+$", "preprocess", true },
-  { "^%-[DUIi]", "preprocess" },
-  { "^%-nostdinc", "preprocess" },
-  { "^%-fno%-canonical%-system%-headers$", "preprocess" },
-  { "^%-f%l+%-prefix%-map=", "compile" },
-  { "/" },
-  { "^%-W[ap]," },
-  { "^%-mllvm" },
-  { "^%-f.*profile" },
-  { "^%-f.*coverage" },
-  { "^%-f.*module" },
-  { "^%-f.*record" },
-  { "^%-f.*list=" },
-  { "^%-fbranch%-probabilities" },
-  { "^%-fplugin" },
-  { "^%-flto" },
-  { "^%-fno%-ident" },
-  { "^%-gsplit%-dwarf" },
-  { "^%-%-param$", "compile", true },
-  { "^%-%-param=", "compile" },
-  { "^%-[OWfgmw]", "compile" },
-  { "^%-std=", "compile" },
-  { "^%-pedantic", "compile" },
-  { "^%-pthread$", "compile" },
-}
-
----@param word string
----@return string? stage
----@return boolean? takes_value
-local function stage_of(word)
-  for _, rule in ipairs(RULES) do
-    if word:find(rule[1]) then return rule[2], rule[3] end
-  end
-  return nil
-end
 
 ---@param nested table
 ---@param words string[]
@@ -76,22 +31,22 @@ end
 ---@return kiln.SortedFlags?
 function M.sort(unit)
   if unit.compiler[2] or os.getenv "CCC_OVERRIDE_OPTIONS" then return nil end
-  local flags, stage, is_value = { near = {}, far = {}, machine = {} }, nil, nil
-  for _, word in ipairs(flatten({ unit.common, unit.flags.list }, {})) do
-    if is_value then
-      is_value = false
-    else
-      stage, is_value = stage_of(word)
-    end
-    if not stage then return nil end
-    if stage ~= "link" then table.insert(flags.near, word) end
-    if stage == "compile" then table.insert(flags.far, word) end
-    if stage == "compile" and word:find "^%-m" then
-      table.insert(flags.machine, word)
-      flags.is_native = flags.is_native or word:find "=native" ~= nil
+  local near, far, machine = {}, {}, {}
+  for _, flags in ipairs { flag_reader.read(flatten(unit.common, {})), unit.flags } do
+    for _, flag in ipairs(flags.driver) do
+      local stage = stages.of(flag)
+      if not stage or stage == "local" then return nil end
+      if stage ~= "link" then table.insert(near, flag) end
+      if stage == "compile" then table.insert(far, flag) end
+      if stages.is_for_machine(flag) then table.insert(machine, flag) end
     end
   end
-  return flags
+  return {
+    near = flag_reader.words(near),
+    far = far,
+    machine = flag_reader.words(machine),
+    is_native = targets.says_native(machine),
+  }
 end
 
 --- gcc's driver spells "native" out as flags, among which are all of its other -m flags.
@@ -99,13 +54,13 @@ end
 ---@param command string that the driver ran
 ---@return string[]
 local function for_gcc(flags, command)
-  if not flags.is_native then return flags.far end
+  if not flags.is_native then return flag_reader.words(flags.far) end
   local list = {}
   for word in command:gsub(" %-%-param ", " --param="):gmatch "%S+" do
     if word:find "^%-m" or word:find "^%-%-param=" then table.insert(list, word) end
   end
-  for _, word in ipairs(flags.far) do
-    if not word:find "^%-m" then table.insert(list, word) end
+  for _, flag in ipairs(flags.far) do
+    if not stages.is_for_machine(flag) then flatten(flag.words, list) end
   end
   return list
 end
@@ -117,9 +72,9 @@ end
 ---@return string[]
 local function for_clang(flags, command)
   local list = { "-Qunused-arguments" }
-  for _, word in ipairs(flags.far) do
-    if not (word:find "^%-m.*=native" or word == "-fno-gnu-unique") then
-      table.insert(list, word)
+  for _, flag in ipairs(flags.far) do
+    if not (targets.says_native { flag } or flag.name == "-fno-gnu-unique") then
+      flatten(flag.words, list)
     end
   end
   if not flags.is_native then return list end

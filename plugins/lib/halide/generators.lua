@@ -24,7 +24,7 @@ local BASE_ISA = { x86_64 = "x86-64", aarch64 = "neon" }
 local function cpp_compiler(request)
   local default = kiln.which "clang++" and "clang++" or "g++"
   local dialect = { compiler = default, compiler_variable = "CXX" } ---@type any
-  return units.compiler(dialect, request)
+  return (units.compiler(dialect, request))
 end
 
 --- The cpp backend precompiles only headers that are named in angle brackets.

@@ -16,7 +16,7 @@ local LIST_RENAMES = '/^halide_/ { print $1, "kiln_" $1 }'
 ---@param request kiln.Request
 ---@return string[]
 local function compiler(request)
-  return units.compiler(CC, { cwd = request.cwd })
+  return (units.compiler(CC, { cwd = request.cwd }))
 end
 
 --- It is never unloaded, as its threads would outlive their code.

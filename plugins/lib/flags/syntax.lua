@@ -1,0 +1,142 @@
+-- How a gcc-style driver, and the tools that it runs, divide their words into flags and operands.
+local M = {}
+
+--- A flag with its operand, however the two were written.
+---@class kiln.Flag
+---@field name string its usual spelling, with any "=" or "," before the operand; "" for an input
+---@field operand? string
+---@field kind? kiln.OperandKind nil if the flag is not known to take an operand
+---@field words string[] as on a command line; the last ends with the operand
+
+--- A "word" is never a path. A tool's name says that the operand is handed on to that tool.
+---@alias kiln.OperandKind "word"|"file"|"folder"|"folders"|kiln.Tool
+---@alias kiln.Tool "preprocessor"|"compiler"|"assembler"|"linker"
+
+---@class kiln.Syntax
+---@field spellings table<string, { name: string, kind: kiln.OperandKind?, is_separate: boolean }>
+---@field joined string[] the spellings that an operand may follow at once, the longest first
+
+--- Each entry is a flag's spellings, the usual one first, with "|" between them. The operand of one
+--- that ends in "*" is joined to it or is the next word; in "=" or ",", joined; in "!", there is
+--- none; and otherwise it is the next word. A long option may also have "=" before its operand.
+---@param entries table<kiln.OperandKind, string>
+---@return kiln.Syntax
+local function syntax(entries)
+  local spellings, joined = {}, {}
+  for kind, list in pairs(entries) do
+    for entry in list:gmatch "%S+" do
+      local name = entry:match "^[^|*!]+"
+      for text, mark in entry:gmatch "([^|*!]+)([*!]?)" do
+        local is_separate = mark ~= "!" and not text:find "[=,]$"
+        spellings[text] = { name = name, kind = mark ~= "!" and kind, is_separate = is_separate }
+        if text:find "^%-%-" and is_separate then
+          spellings[text .. "="] = { name = name, kind = kind, is_separate = false }
+        end
+        if mark == "*" or text:find ",$" then joined[#joined + 1] = text end
+      end
+    end
+  end
+  table.sort(joined, function(a, b)
+    return #a > #b
+  end)
+  return { spellings = spellings, joined = joined }
+end
+
+local DRIVER = syntax {
+  word = [[
+    -D*|--define-macro -U*|--undefine-macro -A|--assert -l* -u|--force-link -z -e|--entry
+    -x*|--language -o|--output -target|--target --param -mllvm -MF* -MT* -MQ* -MJ -std=|--std
+    -march=|--machine-arch= -mtune=|--machine-tune= -mcpu=|--machine-cpu= -fsanitize=|--sanitize=
+    -iwithprefix*|--include-with-prefix -iwithprefixbefore* -iwithsysroot* -imultilib -dumpbase
+    -dumpdir -arch -gencode -I-!|--include-barrier! -g!|--debug! -coverage!|--coverage!
+    -static!|--static!
+  ]],
+  file = [[
+    -include*|--include|--pre-include -imacros*|--imacros -include-pch -ivfsoverlay -T*
+    -specs=|--specs --config
+  ]],
+  folder = [[
+    -I*|--include-directory|--include-path -iquote* -isystem*|--system-include -isystem-after
+    -cxx-isystem* -idirafter*|--include-directory-after -iprefix*|--include-prefix -isysroot*
+    --sysroot -L*|--library-directory|--library-path -B*|--prefix
+  ]],
+  preprocessor = "-Wp, -Xpreprocessor",
+  compiler = "-Xclang",
+  assembler = "-Wa, -Xassembler|--for-assembler",
+  linker = "-Wl, -Xlinker|--for-linker",
+}
+
+local LINKER = syntax {
+  word = [[
+    -l*|--library -z -u|--undefined -e|--entry -m -soname|-soname=|--soname|-h --wrap --defsym
+    --exclude-libs -Bstatic!|-dn!|-non_shared!|-static!|--static!
+  ]],
+  file = "-T*|--script --version-script --dynamic-list",
+  folder = "-L*|--library-path --sysroot",
+  folders = "-rpath|-rpath=|--rpath|-R -rpath-link|-rpath-link=|--rpath-link",
+}
+
+---@type table<kiln.Tool|"driver", kiln.Syntax>
+local SYNTAXES = {
+  driver = DRIVER,
+  preprocessor = DRIVER,
+  compiler = DRIVER,
+  assembler = syntax { word = "--defsym", folder = "-I*" },
+  linker = LINKER,
+}
+
+--- The spelling that a word begins with. An unknown flag's ends at its first "=".
+---@param known kiln.Syntax
+---@param word string
+---@return string
+local function spelling_of(known, word)
+  if known.spellings[word] then return word end
+  for _, text in ipairs(known.joined) do
+    if word:sub(1, #text) == text then return text end
+  end
+  return word:match "^[^=]*=?"
+end
+
+---@param known kiln.Syntax
+---@param word string
+---@param following string?
+---@return kiln.Flag
+local function first_flag(known, word, following)
+  if not word:find "^%-." then
+    return { name = "", operand = word, kind = "file", words = { word } }
+  end
+  local text = spelling_of(known, word)
+  local spelling = known.spellings[text] or { name = text }
+  local flag = { name = spelling.name, kind = spelling.kind or nil, words = { word } }
+  if word == text and spelling.is_separate then
+    flag.operand, flag.words[2] = following, following
+  elseif word ~= text or text:find "[=,]$" then
+    flag.operand = word:sub(#text + 1)
+  end
+  return flag
+end
+
+---@param words string[]
+---@param tool kiln.Tool|"driver" whose words they are
+---@return kiln.Flag[]
+function M.parse(words, tool)
+  local flags, at = {}, 1
+  while words[at] do
+    flags[#flags + 1] = first_flag(SYNTAXES[tool], words[at], words[at + 1])
+    at = at + #flags[#flags].words
+  end
+  return flags
+end
+
+--- The words of some flags, in order.
+---@param flags kiln.Flag[]
+---@return string[]
+function M.words(flags)
+  local words = {}
+  for _, flag in ipairs(flags) do
+    table.move(flag.words, 1, #flag.words, #words + 1, words)
+  end
+  return words
+end
+
+return M
