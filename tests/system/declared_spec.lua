@@ -15,14 +15,25 @@ end
 describe("a declared entry", function()
   local DECLARES = '{ inputs = { "in" } }'
 
-  it("serves only where watching is off or impossible", function()
+  it("serves only where watching is turned off", function()
     box:write("in", "1")
-    assert.equal("1 compiled", run(DECLARES, TRACED))
-    assert.equal("1 cached", run(DECLARES, TRACED))
+    assert.equal("1 compiled", run(DECLARES, UNWATCHED))
     assert.equal("1 cached", run(DECLARES, UNWATCHED))
+    assert.equal("1 compiled", run(DECLARES, TRACED))
     assert.equal("1 compiled", run(DECLARES))
     box:write("in", "2")
-    assert.equal("2 compiled", run(DECLARES, TRACED))
+    assert.equal("2 compiled", run(DECLARES, UNWATCHED))
+  end)
+
+  it("is not made where watching is only impossible, and a warning says so", function()
+    local script =
+      'print(require("support.probe").script("cat $BOX/in", { inputs = { "other" } })())'
+    for value = 1, 2 do
+      box:write("in", tostring(value))
+      local ended = box:start(script, TRACED):wait()
+      assert.equal(value .. " compiled\n", ended.stdout)
+      assert.matches("not kept in the cache: its steps cannot be watched here", ended.stderr)
+    end
   end)
 
   it("is not made for a plan that declares nothing", function()
@@ -61,6 +72,35 @@ describe("with watching off", function()
       box:write("folder/sub/b", "2")
     end, 12)
   end)
+
+  it(
+    "a depfile's files may be shadowed beside each other, at a cost that grows as they do",
+    function()
+      local function build(count)
+        local names = {}
+        for i = 1, count do
+          names[i] = box:write(("tree/%d/sub/%d.h"):format(i, i), "")
+        end
+        return probe.script(
+          "echo 1; echo 'out: " .. table.concat(names, " ") .. "' >deps",
+          { depfile = "deps" }
+        ),
+          names
+      end
+      local function facts(count)
+        local script = "echo 'out: " .. table.concat(select(2, build(count)), " ") .. "' >deps"
+        probe.age()
+        local origin =
+          require("kiln.artifacts").origin(probe.submit(script, { depfile = "deps" }):wait())
+        return #require("kiln.core").decode(origin.store:facts(origin.record))
+      end
+      assert.is_true(facts(200) <= 10 * facts(20))
+      require("support.disk").make_folder(box:path "tree/1/sub/sub")
+      probe.notices(build(2), 1, function()
+        box:write("tree/1/sub/sub/2.h", "")
+      end, 1)
+    end
+  )
 
   it("a step that does not write its depfile is not kept", function()
     local build = probe.script("echo 1", { depfile = "deps" })

@@ -277,7 +277,7 @@ describe("a job's inputs", function()
     assert.equal(1, #starts())
   end)
 
-  it("are what is declared, where watching turns out to be impossible", function()
+  it("are not trusted where watching turns out to be impossible", function()
     local script = ("local a = kiln.build('command', %s) print(disk.read(a:path()), a.outcome)"):format(
       request_text "'prefix'"
     )
@@ -286,7 +286,7 @@ describe("a job's inputs", function()
       wrapper = { "strace", "-f", "-o", "/dev/null" },
     }
     assert.equal("a1\tcompiled", box:run(script, options))
-    assert.equal("a1\tcached", box:run(script, options))
+    assert.equal("a1\tcompiled", box:run(script, options))
     box:write("prefix", "b")
     assert.equal("b1\tcompiled", box:run(script, options))
   end)
