@@ -1,5 +1,8 @@
--- Quicker ways to build a C or C++ unit, tried on a miss. If one fails, the plain step is run.
+-- A quicker way to build a C or C++ unit, tried on a miss: its leading includes are precompiled.
+-- Wherever that might differ from the plain step, it is declined or made to fail, and the plain
+-- step is run.
 local flag_reader = require "kiln.plugins.lib.flags"
+local kiln = require "kiln"
 local prefix = require "kiln.plugins.lib.prefix"
 local stages = require "kiln.plugins.lib.flags.stages"
 local units = require "kiln.plugins.lib.units"
@@ -7,35 +10,17 @@ local units = require "kiln.plugins.lib.units"
 local M = {}
 
 local HEADER = "kiln-prefix.h" -- A source's quoted includes would find a commoner name.
+-- A compiler that cannot use the precompiled form may quietly include the text instead.
+local ONLY_PRECOMPILED = '#if __INCLUDE_LEVEL__\n#include "kiln: not precompiled"\n#endif\n'
 -- These put a file's text before the source's own.
 local PRECEDES_SOURCE = flag_reader.set_of "-include -imacros"
+local SHOWS_PRAGMAS = '-dD -U_Pragma "-D_Pragma(text)=kiln_pragma text"'
 
 -- Writing a precompiled header, and linking to the C++ library, are a sixth quicker on huge pages.
 -- A small build is slower.
 local HUGE_PAGES = { GLIBC_TUNABLES = "glibc.malloc.hugetlb=1" }
 
--- Empties the file `header` if preprocessed text leaves a pragma in force, as a precompiled header
--- does not carry all of them over to the source that uses it. gcc then reads the text, and clang
--- refuses. One that only silences a warning may be left, as PyTorch's headers do.
-local PRAGMA_CHECK = [=[
-!sub(/^[ \t]*#[ \t]*pragma[ \t]+/, "") { next }
-{ gsub(/[ \t]+/, " ") }
-/^GCC visibility (push|pop)/ { depth["visibility"] += ($0 ~ /push/) ? 1 : -1; next }
-/^pack ?\( ?(push|pop)/ { depth["pack"] += ($0 ~ /push/) ? 1 : -1; next }
-/^GCC (push|pop)_options/ { depth["options"] += ($0 ~ /push/) ? 1 : -1; next }
-/diagnostic push/ { level++; next }
-/diagnostic pop/ { set["diagnostic" (level + 0)] = 0; if (level) level--; next }
-/^omp (end )?declare target ?$/ { depth["omp"] += ($0 ~ /end/) ? -1 : 1; next }
-/^pack/ && depth["pack"] <= 0 { set["pack"] = !/\( ?\)/ }
-/^GCC (target|optimize|reset_options)/ && depth["options"] <= 0 { set["options"] = !/reset/ }
-/diagnostic (error|warning)/ { set["diagnostic" (level + 0)] = 1 }
-/^scalar_storage_order/ { set["order"] = !/default/ }
-END {
-  for (kind in depth) if (depth[kind] > 0) left = 1
-  for (kind in set) if (set[kind]) left = 1
-  if (left) printf "" > header
-}
-]=]
+local pragma_check ---@type string?
 
 --- The flags for compiling, if all are known to be safe. With one for the linker, the driver would
 --- try to link the header.
@@ -51,25 +36,54 @@ local function compile_flags(flags)
   return flag_reader.words(kept)
 end
 
+--- The flags that stop a compile at its first warning.
+---@param unit kiln.Unit
+---@return string[]
+local function strict_flags(unit)
+  local list = { "-Werror", "-Wfatal-errors" }
+  for _, flags in ipairs { unit.own_flags, unit.flags } do
+    for _, flag in ipairs(flags.driver) do
+      if flag.name == "-Wno-error=" then list[#list + 1] = "-Werror=" .. flag.operand end
+    end
+  end
+  return list
+end
+
+--- Headers that give a warning are not precompiled, since their users' logs would lack it.
 ---@param unit kiln.Unit
 ---@param command table
 ---@param header string
+---@param stand_in string the source's staged name if it goes by another, or ""
 ---@return kiln.Plan
-local function header_plan(unit, command, header)
-  local input = ("-x %s-header %s"):format(unit.dialect.language, HEADER)
-  local as_base_file = ("-fmacro-prefix-map=%s=%s"):format(HEADER, unit.source)
-  local precompile = ("%s -MD -MF prefix.d %s -o %s.gch\n"):format(as_base_file, input, HEADER)
-  local preprocess = ("-w -E %s -o prefix.i\n"):format(input)
+local function header_plan(unit, command, header, stand_in)
+  local language, strict = unit.dialect.language, strict_flags(unit)
+  local input = ("-fmacro-prefix-map=%s=%s -x %s-header %s"):format(
+    HEADER,
+    unit.source,
+    language,
+    HEADER
+  )
+  local precompile = ("-MD -MF prefix.d %s -o %s.gch\n"):format(input, HEADER)
+  local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
+  local check = { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER }
+  local for_users = { "-v", "strict=" .. table.concat(strict, " "), "-v", "stand_in=" .. stand_in }
+  pragma_check = pragma_check or kiln.files.read(require "kiln.plugins.lib.folder" .. "pragmas.awk")
   return {
-    files = { [HEADER] = header, ["kiln-endings"] = precompile .. preprocess },
+    files = {
+      [HEADER] = header,
+      ["kiln-endings"] = precompile .. preprocess,
+      ["pragmas.awk"] = pragma_check,
+    },
     steps = {
       -- Unwatched, only this makes the compiler an input.
       { unit.compiler, "--version", stdout = "kiln-version" },
       -- Kernels are waiting, so the two run side by side.
-      { "xargs", "-P", 2, "-L", 1, command, stdin = "kiln-endings", depfile = "prefix.d" },
-      { "awk", "-v", "header=" .. HEADER .. ".gch", PRAGMA_CHECK, "prefix.i" },
+      { "xargs", "-P", 2, "-L", 1, command, strict, stdin = "kiln-endings", depfile = "prefix.d" },
+      { check, for_users, "prefix.i", stdout = "kiln-probe" },
+      { command, "-w", "-E", "-x", language, "kiln-probe", "-o", "probe.i" },
+      { check, "-v", "is_probed=1", "probe.i" },
     },
-    outputs = { HEADER .. ".gch" },
+    outputs = { HEADER .. ".gch", HEADER .. ".flags" },
     env = units.variables(true),
     search = units.search(unit),
   }
@@ -86,7 +100,8 @@ function M.choose(unit, text, expects_more)
   if #includes == 0 or not own_flags or not flags then return nil end
   local programs = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
   local command = { programs, own_flags, unit.common, unit.preprocessor, flags }
-  local setting = { command, unit.dialect.language }
+  local stand_in = text:find "^#line" and unit.source or ""
+  local setting = { command, unit.dialect.language, stand_in }
   local length, is_lone ---@type integer, boolean?
   if expects_more then
     length = prefix.expect(includes, setting)
@@ -94,11 +109,11 @@ function M.choose(unit, text, expects_more)
     length, is_lone = prefix.shared_length(includes, text, setting)
   end
   if length == 0 then return nil end
-  local header, rest = prefix.split(text, includes, length)
+  local directives, rest = prefix.split(text, includes, length)
   local files = units.files(unit, rest)
-  files[HEADER] = header
-  local first = header_plan(unit, command, header)
-  local step = units.step(unit, { "-include", HEADER })
+  files[HEADER] = ('%s#line 1 "%s"\n%s'):format(ONLY_PRECOMPILED, unit.source, directives)
+  local first = header_plan(unit, command, files[HEADER], stand_in)
+  local step = units.step(unit, { "-include", HEADER, "@" .. HEADER .. ".flags" })
   -- A header takes twice as long as a kernel does without it, so a lone one does not wait.
   return { first = first, if_built = is_lone, files = files, steps = { step }, env = HUGE_PAGES }
 end
