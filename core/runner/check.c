@@ -3,10 +3,21 @@
 #include "inputs/facts.h"
 #include "runner/attempt.h"
 
+/* Only the files count, by their real paths. The way to them differs with each PATH. */
 static kiln__digest fingerprint_of(const kiln__attempt *attempt) {
-  kiln__digest parts[] = {kiln__hash(kiln__view(&attempt->outputs)),
-                          kiln__facts_id(kiln__view(&attempt->facts))};
-  return kiln__hash((kiln__bytes){(const char *)parts, sizeof parts});
+  kiln__buffer parts = {0};
+  kiln__put_bytes(&parts, kiln__view(&attempt->outputs));
+  for (kiln__reader in = kiln__read(kiln__view(&attempt->facts)); kiln__more(&in);) {
+    kiln__fact fact;
+    kiln__bytes path = kiln__take_bytes(&in);
+    kiln__take_fixed(&in, &fact, sizeof fact);
+    if (fact.claim != KILN__FILE) continue;
+    kiln__put_bytes(&parts, path);
+    kiln__put_digest(&parts, fact.value);
+  }
+  kiln__digest fingerprint = parts.failed ? kiln__unique() : kiln__hash(kiln__view(&parts));
+  kiln__buffer_free(&parts);
+  return fingerprint;
 }
 
 kiln__finding kiln__run_check(kiln__store *store, const kiln__job *job, kiln__minder *minder) {

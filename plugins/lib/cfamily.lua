@@ -68,6 +68,16 @@ local function shortcut_for(unit)
   end
 end
 
+---@param unit kiln.Unit
+---@return function
+local function check_for(unit)
+  return function()
+    local source = unit.has_text and unit.source or nil
+    local links = unit.request.output ~= "object"
+    return require("kiln.plugins.lib.checks").of(units.step(unit), source, unit.outputs[1], links)
+  end
+end
+
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
 ---@return kiln.Plan
@@ -75,6 +85,7 @@ local function plan(dialect, request)
   local text, quote_folder = sources.of(request, dialect.name)
   local unit = units.of(dialect, request, text, quote_folder)
   unit.shortcut = unit.shortcut or text and not dialect.required and shortcut_for(unit) or nil
+  unit.check = unit.check or not dialect.required and check_for(unit) or nil
   local far_jobs = text
       and not dialect.required
       and (request.distcc or kiln.config[dialect.name].distcc)
@@ -88,7 +99,8 @@ local function plan(dialect, request)
       outputs = unit.outputs,
       env = unit.env,
       inputs = not unit.flags.has_sources and unit.flags.files[1] and unit.flags.files or nil,
-      search = unit.search,
+      search = not unit.check and unit.search or nil,
+      check = unit.check,
       shortcut = unit.shortcut,
     }
 end

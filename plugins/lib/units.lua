@@ -20,6 +20,7 @@ local M = {}
 ---@field steps table
 ---@field search fun(): table
 ---@field shortcut? function as a plan's
+---@field check? function as a plan's
 ---@field outputs string[]
 ---@field env table
 ---@field objects table<string, kiln.File>

@@ -99,8 +99,6 @@ for name, edit in pairs(EDITS) do
   CHANGES[name] = edit
 end
 
-local NEEDS_WATCHING = { optional_header = true }
-
 local function shell(command)
   return function()
     process.run { "sh", "-c", command }
@@ -199,9 +197,7 @@ function History:deal(changes)
   local deck = self.decks[changes] or {}
   self.decks[changes] = deck
   for _, name in ipairs(deck[1] and {} or plain.sorted_keys(changes)) do
-    if self.watched or not NEEDS_WATCHING[name] then
-      table.insert(deck, math.random(#deck + 1), name)
-    end
+    table.insert(deck, math.random(#deck + 1), name)
   end
   self:apply(changes, table.remove(deck))
 end
@@ -245,10 +241,9 @@ end
 
 --- Raises an error, with the history, at the first wrong result; with `twin`, at the first needless
 --- miss too. `anew` makes each request from a new process.
----@param options { seed: integer, steps: integer, watched: boolean, anew: boolean, twin: boolean }
+---@param options { seed: integer, steps: integer, anew: boolean, twin: boolean }
 function M.run(options)
-  local history =
-    setmetatable({ seed = options.seed, watched = options.watched, log = {}, decks = {} }, History)
+  local history = setmetatable({ seed = options.seed, log = {}, decks = {} }, History)
   history.ask = options.anew and ask_anew or ask_here
   math.randomseed(options.seed)
   set_up()

@@ -4,13 +4,12 @@ local probe = require "support.probe"
 
 local box = require "support.sandbox"(before_each, after_each)
 
-local SCRIPT =
-  [[require("support.history").run { seed = %d, steps = %d, watched = %s, anew = %s, twin = %s }]]
+local SCRIPT = [[require("support.history").run { seed = %d, steps = %d, anew = %s, twin = %s }]]
 
 local seed = tonumber(os.getenv "KILN_TEST_SEED" or 0) * 100
 
 for _, setting in ipairs {
-  { name = "watched", watched = true, steps = 16 },
+  { name = "watched", steps = 16 },
   { name = "with watching turned off", env = { KILN_WATCH = 0 }, steps = 12 },
   { name = "where watching is impossible", wrapper = probe.TRACED, steps = 6 },
 } do
@@ -18,7 +17,7 @@ for _, setting in ipairs {
     for _, anew in ipairs { false, true } do
       local function run(steps, twin)
         seed = seed + 1
-        local script = SCRIPT:format(seed, steps, setting.watched or false, anew, twin)
+        local script = SCRIPT:format(seed, steps, anew, twin)
         return function()
           box:run(script, setting)
         end

@@ -1,0 +1,140 @@
+-- The last step of a check, run as a script. From what the steps before it left (../checks.lua), it
+-- writes the file `fingerprint`, and a depfile of the tools and other files that the build uses.
+local kiln = require "kiln"
+local literals = require "kiln.plugins.lib.checks.literals"
+
+-- An assembler reads files by the first two directives, and can put those together by the others.
+local READING_DIRECTIVES = { ".incbin", ".include", ".macro", ".irp" }
+
+local work = os.getenv "PWD" --[[@as string]]
+local temporary = os.getenv "TMPDIR" --[[@as string]]
+local used = {} ---@type table<string, true>
+
+---@param name string
+---@return string its bytes, or "" if the steps had no cause to write it
+local function read(name)
+  local file = io.open(name, "rb")
+  local bytes = file and file:read "*a"
+  if file then file:close() end
+  return bytes or ""
+end
+
+---@param name string
+---@param text string
+local function write(name, text)
+  local file = assert(io.open(name, "wb"))
+  assert(file:write(text))
+  assert(file:close())
+end
+
+---@param format string
+local function object(format, ...)
+  write("kiln-not-kept", format:format(...))
+end
+
+---@param path string?
+local function use_if_file(path)
+  local kind = path and path:find "^/" and kiln.files.kind(path)
+  if path and (kind == "file" or kind == "program") then used[path] = true end
+end
+
+---@param name string as a process was told it
+local function use_program(name)
+  local path = kiln.which(name)
+  if not path then object("the tool %s cannot be found to be checked", name) end
+  use_if_file(path)
+end
+
+--- Notes the programs and libraries in the dynamic loader's report, and gives the log without it.
+---@param name string
+---@return string
+local function read_log(name)
+  local log = read(name):gsub(" *%d+:\t([^\n]*)\n", function(line)
+    local program = line:match "^initialize program: (.*)"
+    if program then use_program(program) end
+    use_if_file(line:match "^calling init: (.*)")
+    return ""
+  end)
+  return log
+end
+
+--- Splits a command as -### prints it: a word is bare, or in double quotes with backslashes.
+---@param line string
+---@return string[]
+local function split(line)
+  local words = {}
+  line = line:gsub('\\(["\\$])', { ['"'] = "\0q", ["\\"] = "\\", ["$"] = "$" })
+  local at = line:find "%S"
+  while at do
+    local word, after = line:match('^"([^"]*)"()', at)
+    if not word then
+      word, after = line:match("^(%S+)()", at)
+    end
+    words[#words + 1] = word:gsub("%zq", '"')
+    at = line:find("%S", after)
+  end
+  return words
+end
+
+--- Notes any file that a word of a command names, and gives the word less any scratch path.
+---@param word string
+---@return string
+local function read_word(word)
+  local scratch = word:find(temporary, 1, true) or word:find(work, 1, true)
+  if scratch then return word:sub(1, scratch - 1) end
+  local value = word:match "=(/.*)"
+  use_if_file(word:match "^@?(.*)")
+  use_if_file(value)
+  if value and word:find "^%-f" and kiln.files.kind(value) == "folder" then
+    object("what the compiler reads for %s cannot be checked", word)
+  end
+  return word
+end
+
+--- The commands that the driver would run, behind any wrapper.
+---@return string[][]
+local function read_commands()
+  local commands = {}
+  for line in ("\n" .. read_log "commands.log"):gmatch "\n ([^ (\n][^\n]*)" do
+    local words = split(line)
+    use_program(words[1])
+    for i, word in ipairs(words) do
+      words[i] = read_word(word)
+    end
+    commands[#commands + 1] = words
+  end
+  if not commands[1] then object "the compiler does not say which tools it runs" end
+  return commands
+end
+
+---@return string
+local function read_preprocessed()
+  local text = read "preprocessed"
+  use_if_file(text:match '#pragma GCC pch_preprocess "([^\n]*)"')
+  local assembly = literals.joined(text):lower()
+  for _, directive in ipairs(READING_DIRECTIVES) do
+    if assembly:find(directive, 1, true) then
+      object("what the assembler may read through %s cannot be checked", directive)
+    end
+  end
+  return text
+end
+
+---@return string
+local function depfile()
+  local words = { "fingerprint:" }
+  for path in pairs(used) do
+    words[#words + 1] = path:gsub("[ \t#]", "\\%0"):gsub("%$", "$$")
+  end
+  return table.concat(words, " ") .. "\n"
+end
+
+-- A linker that is a script, or is linked statically, shows only in its own report of its command.
+for path in ("\n" .. read_log "empty.log"):gmatch "\n(/%S+)" do
+  use_if_file(path)
+end
+write(
+  "fingerprint",
+  kiln.hash { read_preprocessed(), read_log "preprocessed.log", read_commands() }
+)
+write("fingerprint.d", depfile())
