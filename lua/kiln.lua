@@ -1,6 +1,7 @@
 -- kiln's public interface. docs/lua.md describes it.
 require "kiln.loader"
 
+local artifacts = require "kiln.artifacts"
 local backends = require "kiln.backends"
 local config = require "kiln.config"
 local core = require "kiln.core"
@@ -66,7 +67,7 @@ end
 ---@param request table
 ---@return any
 function kiln.load(backend, request)
-  return kiln.build(backend, request):load()
+  return artifacts.load_verified(kiln.build(backend, request))
 end
 
 -- The modules behind these are loaded when they are first called.

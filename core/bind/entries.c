@@ -23,10 +23,8 @@ static int records(lua_State *L) {
 }
 
 static int listed(lua_State *L) {
-  uint64_t receipt = 0;
-  bool is_listed = kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2), &receipt);
-  lua_pushnumber(L, (double)receipt);
-  return is_listed;
+  lua_pushboolean(L, kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2)));
+  return 1;
 }
 
 static void set_outputs(lua_State *L, kiln__reader outputs) {
@@ -88,24 +86,13 @@ static int last_used(lua_State *L) {
   return 1;
 }
 
-static int judge(lua_State *L, kiln__store *store, kiln__entry_id id, bool is_intact) {
-  if (!is_intact) kiln__condemn(store, id);
-  lua_pushboolean(L, is_intact);
-  return 1;
-}
-
 static int verify(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__entry entry = check_entry(L, 2);
-  return judge(L, store, entry.id, kiln__outputs_match(store, &entry));
-}
-
-static int stands(lua_State *L) {
-  kiln__store *store = kiln__check_store(L);
-  kiln__entry entry = check_entry(L, 2);
-  int64_t intact_at = (int64_t)(luaL_optnumber(L, 3, 0) * 1e9);
-  bool is_unchanged = intact_at && kiln__outputs_predate(store, &entry, intact_at);
-  return judge(L, store, entry.id, is_unchanged || kiln__outputs_stand(store, &entry, 0));
+  bool is_intact = kiln__outputs_match(store, &entry);
+  if (!is_intact) kiln__condemn(store, entry.id);
+  lua_pushboolean(L, is_intact);
+  return 1;
 }
 
 static int touch(lua_State *L) {
@@ -188,6 +175,6 @@ static int keep(lua_State *L) {
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
     {"records", records},     {"listed", listed}, {"describe", describe}, {"glance", glance},
-    {"last_used", last_used}, {"verify", verify}, {"stands", stands},     {"touch", touch},
-    {"forget", forget},       {"facts", facts},   {"keep", keep},         {NULL, NULL},
+    {"last_used", last_used}, {"verify", verify}, {"touch", touch},       {"forget", forget},
+    {"facts", facts},         {"keep", keep},     {NULL, NULL},
 };

@@ -4,7 +4,7 @@
 #include "loader/outdated.h"
 #include "loader/shadowed.h"
 
-static const char HANDLE[] = "kiln.Handle", VERIFIED[] = "kiln.Verified";
+static const char HANDLE[] = "kiln.Handle";
 
 static kiln__library *check_open(lua_State *L) {
   kiln__library *library = luaL_checkudata(L, 1, HANDLE);
@@ -20,15 +20,15 @@ static int refuse(lua_State *L, const char *reason, const char *subject) {
 }
 
 static int open_library(lua_State *L) {
-  kiln__map *verified = lua_touserdata(L, lua_upvalueindex(1));
   const char *path = luaL_checkstring(L, 1);
   bool may_have_changed = lua_toboolean(L, 2);
   kiln__path text;
   kiln__library *library = kiln__new_object(L, HANDLE, sizeof *library);
-  if (!kiln__library_open(library, path, text)) return refuse(L, "unloadable", text);
-  bool is_old = may_have_changed && !kiln__is_image_of(verified, library->map, path);
+  bool is_open = (may_have_changed ? kiln__library_open : kiln__open_current)(library, path, text);
+  if (!is_open) return refuse(L, "unloadable", text);
+  bool is_old = may_have_changed && kiln__is_outdated(library, path);
   lua_pushboolean(L, kiln__stands_alone(library));
-  bool is_outdated = is_old || kiln__find_outdated(verified, library, text);
+  bool is_outdated = is_old || kiln__find_outdated(library, text);
   if (!is_outdated &&
       (may_have_changed || lua_toboolean(L, -1) || !kiln__find_shadowed(library, text)))
     return 2;
@@ -67,11 +67,6 @@ static int adopt_openmp(lua_State *L) {
   return 1;
 }
 
-static int free_verified(lua_State *L) {
-  kiln__map_free(lua_touserdata(L, 1));
-  return 0;
-}
-
 void kiln__bind_loader(lua_State *L) {
   static const luaL_Reg METHODS[] = {
       {"symbol", symbol},
@@ -84,8 +79,6 @@ void kiln__bind_loader(lua_State *L) {
       {NULL, NULL},
   };
   kiln__define_class(L, HANDLE, METHODS);
-  kiln__define_class(L, VERIFIED, (const luaL_Reg[]){{"__gc", free_verified}, {NULL, NULL}});
-  kiln__new_object(L, VERIFIED, sizeof(kiln__map));
-  lua_pushcclosure(L, open_library, 1);
+  lua_pushcfunction(L, open_library);
   lua_setfield(L, -2, "open_library");
 }

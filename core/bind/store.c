@@ -4,14 +4,16 @@
 #include "inputs/vigil.h"
 #include "store/evict.h"
 #include "store/log.h"
+#include "store/outputs.h"
 
 static const char STORE[] = "kiln.Store", HOLD[] = "kiln.Hold";
 
-enum { QUESTION = 4 };
+enum { QUESTION = 3 };
 
 typedef struct {
   kiln__store store;
   kiln__snapshot snapshot;
+  kiln__fallback fallback;
 } cache;
 
 typedef struct {
@@ -45,7 +47,15 @@ static int open_store(lua_State *L) {
 
 static int close_store(lua_State *L) {
   kiln__snapshot_clear(&check_cache(L)->snapshot);
+  kiln__fallback_close(&check_cache(L)->fallback);
   kiln__store_close(kiln__check_store(L));
+  return 0;
+}
+
+static int set_fallback(lua_State *L) {
+  cache *self = check_cache(L);
+  kiln__format(self->fallback.folder, "%s", luaL_checkstring(L, 2));
+  self->snapshot.memo.fallback = &self->fallback;
   return 0;
 }
 
@@ -78,8 +88,7 @@ static int look_again(lua_State *L) {
 
 static kiln__query check_query(lua_State *L, int index) {
   return (kiln__query){.search_path = luaL_checkstring(L, index),
-                       .basis = lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED,
-                       .receipt = (uint64_t)luaL_optnumber(L, index + 2, 0)};
+                       .basis = lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED};
 }
 
 static void push_record(lua_State *L, kiln__bytes record) {
@@ -131,16 +140,19 @@ static int choose_each(lua_State *L) {
 }
 
 static int make_vigil(lua_State *L) {
-  kiln__entry entry;
   kiln__buffer vigil = {0};
-  bool ok = kiln__entry_read(kiln__check_bytes(L, 2), &entry) &&
-            kiln__make_vigil(&check_cache(L)->snapshot, &entry, &vigil);
+  bool ok = kiln__make_vigil(kiln__check_snapshot(L), &vigil);
   kiln__push_buffer(L, &vigil);
   return ok;
 }
 
 static int vigil_stands(lua_State *L) {
-  lua_pushboolean(L, kiln__vigil_stands(kiln__check_bytes(L, 1)));
+  lua_pushboolean(L, kiln__vigil_stands(kiln__check_snapshot(L), kiln__check_bytes(L, 2)));
+  return 1;
+}
+
+static int output_matches(lua_State *L) {
+  lua_pushboolean(L, kiln__output_matches(luaL_checkstring(L, 1), kiln__check_digest(L, 2)));
   return 1;
 }
 
@@ -212,7 +224,8 @@ static int scratch(lua_State *L) {
 }
 
 static int digest_of(lua_State *L) {
-  kiln__snapshot now = {.store = kiln__check_store(L)};
+  kiln__snapshot now = {.store = kiln__check_store(L),
+                        .memo.fallback = kiln__check_snapshot(L)->memo.fallback};
   kiln__look *look = kiln__look_at(&now, kiln__check_bytes(L, 2));
   bool is_file = look && look->kind == KILN__FILE;
   kiln__digest digest = is_file ? kiln__value_of(&now, look) : (kiln__digest){{0}};
@@ -223,15 +236,26 @@ static int digest_of(lua_State *L) {
 
 void kiln__bind_store(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"hold", take_hold},   {"look_again", look_again},
-      {"choose", choose},    {"choose_each", choose_each},
-      {"vigil", make_vigil}, {"repair", repair},
-      {"repairs", repairs},  {"prune", prune},
-      {"totals", totals},    {"get", get},
-      {"summary", summary},  {"put", put},
-      {"append", append},    {"scratch", scratch},
-      {"digest", digest_of}, {"is_private", is_private},
-      {"__gc", close_store}, {NULL, NULL},
+      {"hold", take_hold},
+      {"look_again", look_again},
+      {"choose", choose},
+      {"choose_each", choose_each},
+      {"vigil", make_vigil},
+      {"repair", repair},
+      {"repairs", repairs},
+      {"prune", prune},
+      {"totals", totals},
+      {"get", get},
+      {"summary", summary},
+      {"put", put},
+      {"append", append},
+      {"scratch", scratch},
+      {"digest", digest_of},
+      {"is_private", is_private},
+      {"vigil_stands", vigil_stands},
+      {"set_fallback", set_fallback},
+      {"__gc", close_store},
+      {NULL, NULL},
   };
   static const luaL_Reg HOLD_METHODS[] = {
       {"release", release_hold}, {"__gc", release_hold}, {NULL, NULL}};
@@ -241,6 +265,6 @@ void kiln__bind_store(lua_State *L) {
   kiln__define_class(L, HOLD, HOLD_METHODS);
   lua_pushcfunction(L, open_store);
   lua_setfield(L, -2, "open_store");
-  lua_pushcfunction(L, vigil_stands);
-  lua_setfield(L, -2, "vigil_stands");
+  lua_pushcfunction(L, output_matches);
+  lua_setfield(L, -2, "output_matches");
 }

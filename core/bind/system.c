@@ -1,8 +1,8 @@
 /* What Lua's own library lacks: the process, the clock and a few file operations. */
 #include "base/clock.h"
 #include "base/environment.h"
+#include "base/network.h"
 #include "bind/bind.h"
-#include "remote/network.h"
 
 #include <fcntl.h>
 #include <sched.h>

@@ -5,6 +5,7 @@
  * `turnstile`, or else a thread that always has more to do would take it back before that woke. */
 #pragma once
 
+#include "base/map.h"
 #include "base/wire.h"
 #include "embed/linking.h"
 #include "kiln.h"
@@ -26,14 +27,6 @@ typedef struct kiln__order {
   bool is_release;
 } kiln__order;
 
-/* What has been given back about a job. */
-typedef struct kiln__kept {
-  SLIST_ENTRY(kiln__kept) link;
-  kiln_value *value;
-  const char *verb;
-  char name[];
-} kiln__kept;
-
 struct kiln_job {
   kiln_engine *engine;
   double id; /* unlike its address, never that of another */
@@ -42,7 +35,8 @@ struct kiln_job {
   kiln__buffer failure;
   bool is_announced, is_released;
   kiln__order start, release;
-  SLIST_HEAD(, kiln__kept) kept;
+  kiln__map kept;  /* the values that have been given back, by verb and output */
+  kiln__map paths; /* those that have been given back, as keys */
   LIST_ENTRY(kiln_job) link;
   TAILQ_ENTRY(kiln_job) announcement;
 };

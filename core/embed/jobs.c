@@ -19,11 +19,11 @@ void kiln__free_job(kiln_job *job) {
   pthread_mutex_lock(&job->engine->guard);
   LIST_REMOVE(job, link);
   pthread_mutex_unlock(&job->engine->guard);
-  for (kiln__kept *each = SLIST_FIRST(&job->kept), *next; each; each = next) {
-    next = SLIST_NEXT(each, link);
-    free(each->value);
-    free(each);
-  }
+  kiln_value ***kept = job->kept.count ? (kiln_value ***)kiln__map_sorted(&job->kept) : NULL;
+  for (kiln_value ***each = kept; each && *each; each++) free(**each);
+  free(kept);
+  kiln__map_free(&job->kept);
+  kiln__map_free(&job->paths);
   free_order(&job->start);
   free_order(&job->release);
   kiln__buffer_free(&job->failure);

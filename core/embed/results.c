@@ -1,4 +1,5 @@
 /* What the host may ask of a finished job. */
+#include "base/files.h"
 #include "embed/engine.h"
 #include "embed/errors.h"
 #include "embed/values.h"
@@ -14,36 +15,29 @@ static kiln_value *ask(kiln_job *job, const char *verb, const char *name, kiln_e
   return kiln__ask(job->engine, &message, error);
 }
 
-static const kiln_value *recall(kiln_job *job, const char *verb, const char *name) {
+/* The value that the job keeps under a key. If it has none, that becomes `value`, which is
+ * otherwise freed. */
+static const kiln_value *keep(kiln_job *job, const char *key, kiln_value *value) {
   pthread_mutex_lock(&job->engine->guard);
-  const kiln__kept *each = SLIST_FIRST(&job->kept);
-  while (each && !(each->verb == verb && kiln__equal(each->name, name)))
-    each = SLIST_NEXT(each, link);
+  kiln_value **place = kiln__map_add(&job->kept, kiln__text(key), sizeof(kiln_value *));
+  if (place && !*place) *place = value;
+  const kiln_value *kept = place ? *place : NULL;
   pthread_mutex_unlock(&job->engine->guard);
-  return each ? each->value : NULL;
+  if (kept != value) free(value);
+  return kept;
 }
 
 /* The job keeps the answer, and gives it again. */
 static const kiln_value *ask_once(kiln_job *job, const char *verb, const char *output,
                                   kiln_error **error) {
-  const char *name = output ? output : "";
-  const kiln_value *known = job ? recall(job, verb, name) : NULL;
-  kiln_value *value = known ? NULL : ask(job, verb, output, error);
-  if (!value) return known;
-  size_t size = strlen(name) + 1;
-  kiln__kept *kept = malloc(sizeof *kept + size);
-  if (!kept) {
-    free(value);
-    kiln__fail_for_memory(error);
-    return NULL;
-  }
-  kept->verb = verb;
-  kept->value = value;
-  memcpy(kept->name, name, size);
-  pthread_mutex_lock(&job->engine->guard);
-  SLIST_INSERT_HEAD(&job->kept, kept, link);
-  pthread_mutex_unlock(&job->engine->guard);
-  return value;
+  kiln__path key;
+  kiln__join(key, verb, output ? output : "");
+  const kiln_value *kept = job ? keep(job, key, NULL) : NULL;
+  kiln_value *value = kept ? NULL : ask(job, verb, output, error);
+  if (!value) return kept;
+  kept = keep(job, key, value);
+  if (!kept) kiln__fail_for_memory(error);
+  return kept;
 }
 
 void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error) {
@@ -57,9 +51,16 @@ const kiln_value *kiln_result(kiln_job *job, kiln_error **error) {
   return ask_once(job, "result", NULL, error);
 }
 
+/* Lua is asked each time, since it verifies the output, and a rebuild may move it. */
 const char *kiln_path(kiln_job *job, const char *output, kiln_error **error) {
-  const kiln_value *value = ask_once(job, "path", output, error);
-  return value ? value->text : NULL;
+  kiln_value *value = ask(job, "path", output, error);
+  if (!value) return NULL;
+  pthread_mutex_lock(&job->engine->guard);
+  const void *kept = kiln__map_add(&job->paths, kiln__text(value->text), 0);
+  pthread_mutex_unlock(&job->engine->guard);
+  free(value);
+  if (!kept) kiln__fail_for_memory(error);
+  return kept ? kiln__map_key(kept).at : NULL;
 }
 
 const void *kiln_bytes(kiln_job *job, const char *output, size_t *size, kiln_error **error) {

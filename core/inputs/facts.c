@@ -45,10 +45,11 @@ static bool is_still_absent(kiln__snapshot *snapshot, kiln__bytes path, kiln__fa
 static bool has_same_value(kiln__snapshot *snapshot, kiln__look *look, kiln__fact *fact,
                            bool *improved) {
   look->is_vouching = true;
-  if (fact->hint == look->stamp && !snapshot->watched) return true;
-  *improved |= fact->hint != kiln__hint(look) && look->settled;
+  if (fact->hint && fact->hint == kiln__hint(look) && !snapshot->watched) return true;
+  kiln__digest value = kiln__value_of(snapshot, look);
+  *improved |= kiln__hint(look) && fact->hint != kiln__hint(look);
   fact->hint = kiln__hint(look);
-  return kiln__same(kiln__value_of(snapshot, look), fact->value);
+  return kiln__same(value, fact->value);
 }
 
 static bool holds(kiln__snapshot *snapshot, kiln__bytes path, kiln__fact *fact, bool *improved) {

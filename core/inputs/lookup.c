@@ -13,6 +13,7 @@ static bool check_set(kiln__snapshot *snapshot, const char *search_path, kiln__d
   bool stands = kiln__fetch(snapshot->store, KILN__FACTS, id, &facts) &&
                 !kiln__check_facts(snapshot, search_path, &facts, &improved);
   if (stands && improved) kiln__deposit(snapshot->store, KILN__FACTS, id, kiln__view(&facts));
+  kiln__save_memo(&snapshot->memo, snapshot->store);
   kiln__buffer_free(&facts);
   return stands;
 }
@@ -79,7 +80,7 @@ kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__byte
     kiln__entry entry;
     kiln__bytes record = kiln__take_bytes(&in);
     if (!kiln__entry_read(record, &entry) || !is_current(snapshot, query, entry)) continue;
-    if (kiln__outputs_stand(snapshot->store, &entry, query.receipt)) {
+    if (kiln__outputs_match(snapshot->store, &entry)) {
       kiln__entry_touch(snapshot->store, entry.id);
       return record;
     }

@@ -7,7 +7,6 @@
 typedef struct {
   const char *search_path;  /* the PATH that the steps would get */
   kiln__basis basis;        /* the least that may vouch for an entry */
-  uint64_t receipt;         /* the roster's for the key, if that is at hand */
   kiln__digest fingerprint; /* what the plan's check has just given, or zero */
 } kiln__query;
 

@@ -106,6 +106,8 @@ static void check_use(kiln__recorder *recorder, const usage *used, kiln__use use
   const char *path = kiln__map_key(used).at;
   if (used->look->kind == KILN__SPECIAL && (use == KILN__READS || use == KILN__CONNECTS))
     kiln__doubt(recorder, path, "is a pipe, device or socket that a step used");
+  if (used->look->is_volatile && use == KILN__READS)
+    kiln__doubt(recorder, path, "is open for writing in memory, where a write leaves no trace");
   if (used->look->kind == KILN__ABSENT && use == KILN__READS && recorder->since)
     kiln__doubt(recorder, path, CHANGED);
 }

@@ -2,7 +2,8 @@
  * It may answer only requests that were made before it was taken. */
 #pragma once
 
-#include "store/store.h"
+#include "inputs/mounts.h"
+#include "store/memo.h"
 
 typedef enum {
   KILN__ABSENT = 'a',
@@ -17,8 +18,11 @@ typedef enum {
 typedef struct {
   kiln__kind kind;
   struct stat info;
-  uint64_t stamp;
-  bool settled, valued;
+  const kiln__mount *mount;
+  uint64_t stamp; /* of `info` */
+  uint64_t hint;  /* see kiln__hint */
+  bool valued;
+  bool is_volatile; /* someone can write to it now, and no time would show it; known once valued */
   bool is_vouching; /* a verdict rests on more of it than its kind */
   kiln__digest value;
 } kiln__look;
@@ -28,10 +32,13 @@ typedef struct {
   kiln__store *store;
   bool watched;    /* An outer kiln is watching, and must see every input probed. */
   bool is_partial; /* a verdict rests on more than its looks */
-  kiln__map looks, verdicts;
+  kiln__map looks, verdicts, mounts;
+  kiln__memo memo;
 } kiln__snapshot;
 
 kiln__kind kiln__kind_of(const char *path, struct stat *info);
+/* Fills in a look that is all zero, and that the snapshot does not keep. */
+void kiln__take_look(kiln__snapshot *snapshot, const char *path, kiln__look *look);
 /* NULL when out of memory. The root's path is "". */
 kiln__look *kiln__look_at(kiln__snapshot *snapshot, kiln__bytes path);
 /* The digest of a file's content, a link's target or a folder's names. */
@@ -39,7 +46,8 @@ kiln__digest kiln__value_of(kiln__snapshot *snapshot, kiln__look *look);
 /* Forgets all that was seen; the snapshot may be used again. */
 void kiln__snapshot_clear(kiln__snapshot *snapshot);
 
-/* A stamp that will differ if the path changes, or 0 if there is none yet. */
+/* A stamp that will differ if the path changes, or 0 if there is none. Taking the value may show
+ * that there is none, so only a hint from after that may be stored. */
 static inline uint64_t kiln__hint(const kiln__look *look) {
-  return look->settled ? look->stamp : 0;
+  return look->hint;
 }

@@ -187,8 +187,8 @@ static bool borrows_slot(const kiln__queue *queue) {
 static bool is_worth_looking_up(const kiln__request *request) {
   const kiln__store *store = request->queue->store;
   return kiln__now() - request->looked_up_at > ROSTER_TRUST_SECONDS ||
-         kiln__roster_has(store, request->main.key, NULL) ||
-         (request->next == &request->first && kiln__roster_has(store, request->first.key, NULL));
+         kiln__roster_has(store, request->main.key) ||
+         (request->next == &request->first && kiln__roster_has(store, request->first.key));
 }
 
 /* Answers the request, or skips its first job, if another process has made that. */

@@ -95,8 +95,8 @@ static void list(kiln__store *store, kiln__table table, const kiln__digest *key,
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
   size_t before = records->size;
   list(store, KILN__ENTRIES, key, records);
-  if (key && records->size > before && !kiln__roster_has(store, *key, NULL))
-    kiln__roster_add(store, *key, 0);
+  if (key && records->size > before && !kiln__roster_has(store, *key))
+    kiln__roster_add(store, *key);
 }
 
 void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists) {

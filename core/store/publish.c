@@ -107,7 +107,7 @@ static void add_to_index(kiln__store *store, const kiln__entry *entry, kiln__byt
   if (table == KILN__ENTRIES) {
     kiln__digest set = kiln__take_digest(&inputs);
     make_room_beside(store, entry->id.key);
-    kiln__roster_add(store, entry->id.key, 0);
+    kiln__roster_add(store, entry->id.key);
     if (!inputs.bad && facts.at) kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
   }
   kiln__entry_write(&record, entry);

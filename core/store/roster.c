@@ -6,7 +6,7 @@
 
 enum { SLOTS = 1 << 19 };
 
-static const uint64_t RECEIPT = (UINT64_C(1) << KILN__RECEIPT_BITS) - 1;
+static const uint64_t IGNORED = (UINT64_C(1) << 48) - 1;
 
 typedef struct {
   off_t place;
@@ -16,7 +16,7 @@ typedef struct {
 static slot slot_of(kiln__digest key) {
   uint64_t bits;
   memcpy(&bits, &key, sizeof bits);
-  return (slot){(off_t)(bits % SLOTS * sizeof bits), (bits & ~RECEIPT) | (RECEIPT + 1)};
+  return (slot){(off_t)(bits % SLOTS * sizeof bits), (bits & ~IGNORED) | (IGNORED + 1)};
 }
 
 void kiln__roster_open(kiln__store *store) {
@@ -32,13 +32,11 @@ void kiln__roster_close(kiln__store *store) {
   store->roster = -1;
 }
 
-bool kiln__roster_has(const kiln__store *store, kiln__digest key, uint64_t *receipt) {
+bool kiln__roster_has(const kiln__store *store, kiln__digest key) {
   slot wanted = slot_of(key);
   uint64_t found;
   if (pread(store->roster, &found, sizeof found, wanted.place) != sizeof found) return false;
-  if ((found & ~RECEIPT) != wanted.value) return false;
-  if (receipt) *receipt = found & RECEIPT;
-  return true;
+  return (found & ~IGNORED) == wanted.value;
 }
 
 /* To write past the process's limit on a file's size would raise SIGXFSZ. */
@@ -48,11 +46,10 @@ static void write_slot(const kiln__store *store, slot given) {
     (void)!pwrite(store->roster, &given.value, sizeof given.value, given.place);
 }
 
-void kiln__roster_add(const kiln__store *store, kiln__digest key, uint64_t receipt) {
-  slot listed = slot_of(key);
-  write_slot(store, (slot){listed.place, listed.value | receipt});
+void kiln__roster_add(const kiln__store *store, kiln__digest key) {
+  write_slot(store, slot_of(key));
 }
 
 void kiln__roster_remove(const kiln__store *store, kiln__digest key) {
-  if (kiln__roster_has(store, key, NULL)) write_slot(store, (slot){slot_of(key).place, 0});
+  if (kiln__roster_has(store, key)) write_slot(store, (slot){slot_of(key).place, 0});
 }

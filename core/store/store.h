@@ -1,7 +1,7 @@
 /* The store: an index over immutable folders of outputs. Under the cache folder:
  *
  *   v1/index                 LMDB (index.h)
- *   v1/roster                which keys are likely to be in it, and their receipts (roster.h)
+ *   v1/roster                which keys are likely to be in it (roster.h)
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
  *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
  *   v1/slots, v1/far-slots   compile slots and claims (pool/slots.h)

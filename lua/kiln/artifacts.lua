@@ -1,4 +1,5 @@
 -- Artifacts: the outputs of a plan, held in the cache for as long as they are reachable.
+-- They are hashed when they are looked up, and again each time that they are handed out.
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
@@ -13,10 +14,12 @@ local M = {}
 ---@class kiln.Origin
 ---@field store kiln.Store
 ---@field record string
----@field intact_at? number its files were checked after this time
 ---@field hold kiln.Hold
 ---@field first_path? string
 ---@field entry? kiln.Entry once it has been needed
+---@field digests? table<string, string> of the outputs by name, once they have been needed
+---@field first_name? string set with `digests`
+---@field loading? thread|true the coroutine in which its backend is loading verified outputs
 ---@field backend kiln.Backend
 ---@field request kiln.Request
 ---@field patch? table the settings that were patched when it was asked for
@@ -44,16 +47,6 @@ Artifact.__index = Artifact
 ---@field digest string
 ---@field artifact kiln.Artifact
 local File = {}
-
---- Staging takes a real file, which a bundled output is not until then.
----@param file kiln.File
----@param field string
----@return string?
-function File.__index(file, field)
-  if field ~= "path" then return nil end
-  local sealed = M.origin(file.artifact).sealed
-  return sealed and sealed:on_disk(file.name) or file.artifact:path(file.name)
-end
 
 ---@param outcome string
 ---@param origin kiln.Origin
@@ -158,24 +151,107 @@ function Artifact:outputs()
 end
 
 ---@param artifact kiln.Artifact
+local function index_outputs(artifact)
+  local outputs, digests = core.decode(M.entry(artifact).outputs), {}
+  for _, output in ipairs(outputs) do
+    digests[output[1]] = output[2]
+  end
+  artifact.origin.digests, artifact.origin.first_name = digests, outputs[1] and outputs[1][1]
+end
+
+---@param artifact kiln.Artifact
 ---@param name? string
 ---@return string name
 ---@return string digest
 local function find_output(artifact, name)
-  for _, output in ipairs(core.decode(M.entry(artifact).outputs)) do
-    if name == nil or output[1] == name then return output[1], output[2] end
+  local origin = artifact.origin
+  if not origin.digests then index_outputs(artifact) end
+  if name == nil then name = origin.first_name end
+  if origin.digests[name] then
+    return name, --[[@as string]]
+      origin.digests[name]
   end
   local hint = errors.suggest(name, artifact:outputs())
   error(errors.new("usage", "this artifact has no output '%s'; %s", name or "", hint))
+end
+
+--- Where an output is in the store, whatever its state.
+---@param artifact kiln.Artifact
+---@param name? string
+---@return string
+local function locate(artifact, name)
+  return name == nil and artifact.origin.first_path
+    or M.entry(artifact).folder .. "/" .. find_output(artifact, name)
+end
+
+local ensure_intact
+
+--- The dynamic loader opens the artifacts among a request's `libs` by their paths in the store.
+---@param libs any
+---@return boolean has_rebuilt
+local function ensure_libs_intact(libs)
+  if type(libs) ~= "table" then return false end
+  local has_rebuilt = false
+  for _, item in ipairs(libs) do
+    local artifact = M.behind(item)
+    if artifact and ensure_intact(artifact) then has_rebuilt = true end
+  end
+  return has_rebuilt
+end
+
+--- Builds it again if its files have been damaged or deleted since it was found.
+---@param artifact kiln.Artifact
+---@return boolean has_rebuilt
+function ensure_intact(artifact)
+  local origin = artifact.origin
+  if origin.sealed then return false end
+  local may_need_relinking = ensure_libs_intact(origin.request.libs)
+  if not may_need_relinking and origin.store:verify(origin.record) then return false end
+  if not origin.rebuild then
+    errors.raise("system", "%s is damaged: build it again", artifact.key)
+  end
+  local fresh = origin:rebuild()
+  artifact.origin, artifact.key, artifact.digest = fresh.origin, fresh.key, fresh.digest
+  return true
+end
+
+--- The first output stands for all, since it may use those beside it. Any other is hashed alone, so
+--- that to take each in turn is linear.
+---@param artifact kiln.Artifact
+---@param name? string
+local function ensure_output_intact(artifact, name)
+  local origin = artifact.origin
+  if origin.sealed or origin.loading == (coroutine.running() or true) then return end
+  if name ~= nil then
+    local _, digest = find_output(artifact, name)
+    if name ~= origin.first_name and core.output_matches(locate(artifact, name), digest) then
+      return
+    end
+  end
+  ensure_intact(artifact)
 end
 
 --- Where an output is; the first, if none is named. The file is read-only.
 ---@param name? string
 ---@return string
 function Artifact:path(name)
-  if self.origin.sealed then return self.origin.sealed:path((find_output(self, name))) end
-  return name == nil and self.origin.first_path
-    or M.entry(self).folder .. "/" .. find_output(self, name)
+  ensure_output_intact(self, name)
+  local sealed = self.origin.sealed
+  return sealed and sealed:path((find_output(self, name))) or locate(self, name)
+end
+
+--- Staging takes a real file, which a bundled output is not until then.
+---@param file kiln.File
+---@param field string
+---@return string?
+function File.__index(file, field)
+  if field ~= "path" then return nil end
+  local artifact = file.artifact
+  local sealed = M.origin(artifact).sealed
+  if sealed then return sealed:on_disk(file.name) end
+  local path = artifact:path(file.name)
+  file.digest = select(2, find_output(artifact, file.name))
+  return path
 end
 
 --- An output's bytes; the first's, if none is named.
@@ -190,23 +266,10 @@ function Artifact:read(name)
   return bytes or errors.raise("system", "cannot read %s", reason)
 end
 
---- Builds it again if its files have been damaged or deleted since it was found.
----@param artifact kiln.Artifact
-local function ensure_intact(artifact)
-  local origin = artifact.origin
-  if origin.sealed or origin.store:stands(origin.record, origin.intact_at) then return end
-  if not origin.rebuild then
-    errors.raise("system", "%s is damaged: build it again", artifact.key)
-  end
-  local fresh = origin:rebuild()
-  artifact.origin, artifact.digest = fresh.origin, fresh.digest
-end
-
 --- An output, for the `files` of another plan, whose key then holds only its digest.
 ---@param name? string
 ---@return kiln.File
 function Artifact:file(name)
-  ensure_intact(self)
   local found, digest = find_output(self, name)
   local file = { name = found, digest = digest, artifact = self }
   return setmetatable(file, File)
@@ -221,27 +284,39 @@ function Artifact:save(folder)
   folder = files.absolute(folder)
   if self.origin.sealed then self.origin.sealed:save(folder) end
   for _, name in ipairs(self.origin.sealed and {} or self:outputs()) do
-    local ok, reason = core.copy(self:path(name), folder .. "/" .. name)
+    local ok, reason = core.copy(locate(self, name), folder .. "/" .. name)
     if not ok then errors.raise("system", "cannot save %s in %s: %s", name, folder, reason) end
   end
   return folder .. "/" .. (self:outputs()[1] or "")
 end
 
+--- Loads an artifact whose outputs have only just been hashed, as they are by a lookup.
+---@param artifact kiln.Artifact
+---@return any
+function M.load_verified(artifact)
+  local origin = artifact.origin
+  if not origin.backend.load then
+    if origin.inner then return M.load_verified(origin.inner) end
+    errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", artifact.backend)
+  end
+  local asked_for = origin.sealed and plain.copy(origin.sealed.copies)
+  origin.loading = coroutine.running() or true
+  local ok, loaded = pcall(origin.backend.load, artifact, origin.request)
+  origin.loading = nil
+  if not ok then error(loaded, 0) end
+  if asked_for then origin.sealed:release_libraries(asked_for) end
+  library.keep_with(loaded, origin)
+  events.emit("load", artifact)
+  return loaded
+end
+
 --- What the backend makes of the outputs: for C and C++, a library of functions.
 ---@return any
 function Artifact:load()
-  if not self.origin.backend.load then
-    if self.origin.inner then return self.origin.inner:load() end
-    errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", self.backend)
-  end
-  ensure_intact(self)
   local origin = self.origin
-  local asked_for = origin.sealed and plain.copy(origin.sealed.copies)
-  local loaded = origin.backend.load(self, origin.request)
-  if asked_for then origin.sealed:release_libraries(asked_for) end
-  library.keep_with(loaded, origin)
-  events.emit("load", self)
-  return loaded
+  if origin.inner and not origin.backend.load then return origin.inner:load() end
+  ensure_intact(self)
+  return M.load_verified(self)
 end
 
 --- What the backend can tell of the outputs: for a GPU, each kernel's registers, say.

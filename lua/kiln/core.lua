@@ -27,13 +27,15 @@
 ---@field hold fun(self: kiln.Store, key: string, can_wait?: boolean): kiln.Hold
 ---One that can wait takes effect with the next use of the index.
 ---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
----@field listed fun(self: kiln.Store, key: string): number? Its receipt, if the roster has it.
+---@field listed fun(self: kiln.Store, key: string): boolean Whether the roster has it.
 ---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
 ---@field choose fun(self: kiln.Store, key: string, path: string, declared: boolean): string?
 ---The record of an entry that stands.
 ---@field choose_each fun(self: kiln.Store, questions: any[]): table<integer, string>
----The same for each key, path, declared and receipt in a list.
----@field vigil fun(self: kiln.Store, record: string): string? Of what `choose` has seen.
+---The same for each key, path and declared in a list.
+---@field vigil fun(self: kiln.Store): string? Of what `choose` has seen.
+---@field vigil_stands fun(self: kiln.Store, vigil: string): boolean
+---@field set_fallback fun(self: kiln.Store, folder: string) See core/store/memo.h.
 ---@field describe fun(self: kiln.Store, record: string): kiln.Entry
 ---@field glance fun(self: kiln.Store, record: string): string?, string, string, number, string?
 ---All that a hit needs, if it was built: key and digest in hexadecimal, log, seconds, first path.
@@ -51,7 +53,6 @@
 ---@field admit_facts fun(self: kiln.Store, set: string, path: string): boolean Whether it holds.
 ---@field forget fun(self: kiln.Store, record: string)
 ---@field verify fun(self: kiln.Store, record: string): boolean Reads its outputs.
----@field stands fun(self: kiln.Store, record: string, intact_at?: number): boolean Only if need be.
 ---@field repair fun(self: kiln.Store)
 ---@field repairs fun(self: kiln.Store): integer
 ---@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean
@@ -109,7 +110,7 @@
 ---@field open_store fun(folder: string, helper: string, nested: boolean): kiln.Store?, string, any
 ---The store, its root and whether it is writable; or nil, the reason and errno.
 ---@field open_pack fun(path: string): { load: fun(self: any, module: string): function? }
----@field vigil_stands fun(vigil: string): boolean
+---@field output_matches fun(path: string, digest: string): boolean
 ---@field start_runner fun(program: string, ...: string): kiln.Runner?, string
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
 ---The handle and whether it stands alone; or nil, "unloadable", "outdated" or "shadowed", and more.

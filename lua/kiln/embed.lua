@@ -67,7 +67,7 @@ end
 function VERBS.load(message)
   local future = submit(message)
   local job = jobs.add(message[2], message[3], future)
-  jobs.finish_with(job, tasks.start(jobs.subject, job))
+  jobs.finish_with(job, tasks.start(jobs.load, job))
 end
 
 function VERBS.run(message)

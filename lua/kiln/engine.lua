@@ -72,15 +72,13 @@ end
 ---@param attempt kiln.Attempt
 ---@param record string
 ---@param outcome "compiled"|"cached"|"remote"
----@param intact_at? number
 ---@return kiln.Artifact
-local function conclude(attempt, record, outcome, intact_at)
+local function conclude(attempt, record, outcome)
   local job, store = attempt.job, attempt.cache.store
   local patch = job.frame.circumstances.patch
   local origin = {
     store = store,
     record = record,
-    intact_at = intact_at,
     hold = attempt.hold,
     backend = job.backend,
     request = job.request,
@@ -190,7 +188,7 @@ local function take_record(attempt)
   end
   if not record then return miss(attempt) end
   if caches.is_lone then vigils.note(cache, job.key, record, conditions_of(attempt)) end
-  return conclude(attempt, record, "cached", cache.lookups.time)
+  return conclude(attempt, record, "cached")
 end
 
 ---@param attempt kiln.Attempt
@@ -198,7 +196,7 @@ end
 local function check_vigil(attempt)
   local record = caches.is_lone and vigils.check(attempt.vigil, conditions_of(attempt))
   if not record then return take_record(attempt) end
-  return conclude(attempt, record, "cached", attempt.cache.lookups.time)
+  return conclude(attempt, record, "cached")
 end
 
 ---@param job kiln.Job

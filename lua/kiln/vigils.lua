@@ -1,7 +1,5 @@
--- Asking again: a key that keeps hitting by itself is checked with a stat of each input and output,
--- and without the index. A batch is not, since it shares the work of one snapshot.
-local core = require "kiln.core"
-
+-- Asking again: a key that keeps hitting by itself is checked with a stat of each input, and
+-- without the index. A batch is not, since it shares the work of one snapshot.
 local M = {}
 
 local KEYS_MAX = 256
@@ -27,8 +25,10 @@ end
 ---@param conditions string
 ---@return string?
 function M.check(vigil, conditions)
-  if vigil.conditions ~= conditions or not core.vigil_stands(vigil.signs) then return nil end
-  vigil.cache.store:touch(vigil.record)
+  local store = vigil.cache.store
+  if vigil.conditions ~= conditions or not store:vigil_stands(vigil.signs) then return nil end
+  if not store:verify(vigil.record) then return nil end
+  store:touch(vigil.record)
   return vigil.record
 end
 
@@ -38,7 +38,7 @@ end
 ---@param record string
 ---@param conditions string
 function M.note(cache, key, record, conditions)
-  local signs = vigils[key] and cache.store:vigil(record)
+  local signs = vigils[key] and cache.store:vigil()
   if not vigils[key] then count = count + 1 end
   if count > KEYS_MAX then
     vigils, count = {}, 1

@@ -1,9 +1,10 @@
 /* Paths, files and their digests. */
 #include "test.h"
 
-#include "store/memo.h"
+#include "inputs/snapshot.h"
 
 #include <stdio.h>
+#include <sys/inotify.h>
 #include <unistd.h>
 
 static void assert_digest(kiln__digest digest, const char *expected) {
@@ -109,21 +110,34 @@ TEST(digests_wait_for_no_pipe) {
   assert_false(kiln__hash_tree("pipe", &digest) || kiln__hash_tree("nothing", &digest));
 }
 
-static kiln__digest settled_memo(const char *path, struct stat *info) {
-  kiln__digest digest;
-  assert_int_equal(lstat(path, info), 0);
-  while (!kiln__is_settled(info)) usleep(10000);
-  assert_true(kiln__memo_digest(store, path, info, &digest));
-  return digest;
+static kiln__look settled_look(const char *path) {
+  kiln__snapshot snapshot = {.store = store};
+  struct stat info;
+  assert_int_equal(lstat(path, &info), 0);
+  while (!kiln__is_settled(&info)) usleep(10000);
+  kiln__look *look = kiln__look_at(&snapshot, kiln__text(path));
+  kiln__value_of(&snapshot, look);
+  kiln__look copy = *look;
+  kiln__snapshot_clear(&snapshot);
+  return copy;
+}
+
+static bool is_read_again(const char *path) {
+  char events[256];
+  int watcher = inotify_init1(IN_NONBLOCK);
+  assert_true(inotify_add_watch(watcher, path, IN_ACCESS) >= 0);
+  assert_true(kiln__same(settled_look(path).value, tree("copy")));
+  bool was_read = read(watcher, events, sizeof events) > 0;
+  close(watcher);
+  return was_read;
 }
 
 TEST(memo_lasts_as_long_as_the_stamp) {
-  struct stat info;
-  kiln__digest recalled;
-  write_text("big", long_text());
-  kiln__digest first = settled_memo(here("big"), &info);
-  write_text("big", long_text() + 1);
-  assert_true(kiln__memo_digest(store, here("big"), &info, &recalled));
-  assert_true(kiln__same(recalled, first));
-  assert_true(kiln__same(settled_memo(here("big"), &info), tree("big")));
+  for (size_t skipped = 0; skipped < 2; skipped++) {
+    write_text("big", long_text() + skipped);
+    write_text("copy", long_text() + skipped);
+    assert_true(is_read_again(here("big")));
+    bool has_stamp = settled_look(here("big")).hint; /* A file in memory has none. */
+    assert_true(is_read_again(here("big")) != has_stamp);
+  }
 }

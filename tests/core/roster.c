@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 static bool is_listed(kiln__digest key) {
-  return kiln__roster_has(store, key, NULL);
+  return kiln__roster_has(store, key);
 }
 
 TEST(roster_lists_keys_from_publishing_until_they_go) {
@@ -32,17 +32,29 @@ TEST(roster_regains_a_key_that_a_lookup_finds) {
 TEST(roster_keeps_the_later_of_two_keys_that_meet) {
   kiln__digest early = key_of(1), late = early;
   late.bytes[7] ^= 0x80;
-  kiln__roster_add(store, early, 0);
-  kiln__roster_add(store, late, 0);
+  kiln__roster_add(store, early);
+  kiln__roster_add(store, late);
   kiln__roster_remove(store, early);
   assert_true(is_listed(late) && !is_listed(early));
+}
+
+TEST(roster_ignores_the_low_bits_of_a_slot) {
+  kiln__digest key = key_of(1);
+  uint64_t bits, slot;
+  memcpy(&bits, &key, sizeof bits);
+  off_t place = (off_t)(bits % (1 << 19) * sizeof slot);
+  kiln__roster_add(store, key);
+  assert_int_equal(pread(store->roster, &slot, sizeof slot, place), sizeof slot);
+  slot |= 0xfedcba987655;
+  assert_int_equal(pwrite(store->roster, &slot, sizeof slot, place), sizeof slot);
+  assert_true(is_listed(key));
 }
 
 TEST(roster_is_not_written_past_a_limit_on_file_size) {
   pid_t child = fork();
   if (child == 0) {
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
-    kiln__roster_add(store, key_of(1), 0);
+    kiln__roster_add(store, key_of(1));
     _exit(0);
   }
   int status = -1;

@@ -9,7 +9,7 @@ bool parse(kiln__bytes input) {
   if (!kiln__entry_read(input, &entry)) return false;
   require(entry.verdict <= KILN__TIMED_OUT && entry.basis <= KILN__WATCHED);
   require_text(entry.log);
-  require(kiln__outputs_predate(&NOWHERE, &entry, 0) == !kiln__more(&entry.outputs));
+  require(kiln__outputs_match(&NOWHERE, &entry) == !kiln__more(&entry.outputs));
   kiln__entry_write(&record, &entry);
   require(kiln__entry_read(kiln__view(&record), &again));
   kiln__entry_write(&copy, &again);

@@ -43,7 +43,7 @@ describe("asking again", function()
     assert.equal("1 compiled", build())
   end)
 
-  it("opens no file", function()
+  it("opens no file but its output", function()
     local script = [[
       local probe = require "support.probe"
       for round = 1, 5 do
@@ -53,6 +53,7 @@ describe("asking again", function()
       end
       io.open "/end"]]
     box:run(script, { wrapper = { "strace", "-o", "trace", "-e", "trace=openat,flock" } })
-    assert.matches("/begin[^\n]*\n[^\n]*/end", disk.read(box:path "trace"))
+    local trace = disk.read(box:path "trace"):gsub("[^\n]*O_PATH[^\n]*\n", "")
+    assert.matches("/begin[^\n]*\n[^\n]*/kernel%.so[^\n]*\n[^\n]*/end", trace)
   end)
 end)

@@ -37,6 +37,7 @@ local EXECUTABLE, DESCRIPTOR_KILOBYTES = tonumber("755", 8), 64
 ---@field entry kiln.SealedEntry
 ---@field links table<string, kiln.Artifact> by the path that each had when this was built
 ---@field copies table<string, kiln.MemoryFile> by name
+---@field members? table<string, string> of the archive by path, once they have been needed
 ---@field has_aliases? boolean whether its libraries do without descriptors, once one is loaded
 ---@field folder? string where they are on disk, if that has been needed
 local Outputs = {}
@@ -205,10 +206,13 @@ end
 ---@param name string
 ---@return string?
 function Outputs:read(name)
-  for _, node in ipairs(self.entry.tree) do
-    if node.path == name and node.member then return self.archive:read(node.member) end
+  if not self.members then
+    self.members = {}
+    for _, node in ipairs(self.entry.tree) do
+      self.members[node.path] = node.member
+    end
   end
-  return nil
+  return self.members[name] and self.archive:read(self.members[name]) or nil
 end
 
 ---@param name string

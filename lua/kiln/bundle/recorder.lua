@@ -66,7 +66,7 @@ end
 ---@param artifact kiln.Artifact
 ---@return kiln.SealedEntry
 local function seal(members, artifact)
-  if artifact:outputs()[1] then artifact:file() end -- This rebuilds what is damaged.
+  if artifact:outputs()[1] then artifact:path() end -- This rebuilds what is damaged.
   local origin, tree, facts = artifacts.origin(artifact), {}, {}
   local entry = artifacts.entry(artifact)
   if entry.outputs ~= "" then add_tree(members, tree, entry.folder, "") end

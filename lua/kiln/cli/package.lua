@@ -123,7 +123,6 @@ local function deliver(artifact, folder, may_replace_any)
   local receipt = read_receipt(path)
   local names = changes(digests, folder, receipt, may_replace_any)
   write_receipt(path, receipt)
-  if names[1] then artifact:file() end -- This checks all outputs, and mends them.
   for _, name in ipairs(names) do
     replace(artifact:path(name), folder .. "/" .. name)
   end

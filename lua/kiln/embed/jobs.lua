@@ -69,6 +69,15 @@ function M.subject(job)
   return job.loaded
 end
 
+--- The same for a request that has just been made, whose lookup will have verified its outputs.
+---@param job kiln.HostJob
+---@return any
+function M.load(job)
+  local artifact = job.future:wait()
+  if job.loaded == nil then job.loaded = artifacts.load_verified(artifact) end
+  return job.loaded
+end
+
 local function collect()
   will_collect = false
   tasks.drop_spares()

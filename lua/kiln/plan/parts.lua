@@ -88,8 +88,9 @@ function M.files(staged, origins)
     if type(content) == "string" then
       list[i], size = { name, content }, size + #content
     elseif artifacts.is_file(content) then
+      local path = content.path -- This comes first, as a rebuild may change the digest.
       list[i], origins = { name, "", content.digest }, origins or {}
-      origins[#origins + 1] = { content.digest, content.path }
+      origins[#origins + 1] = { content.digest, path }
     else
       mistake("files: '%s' must be a string or an artifact:file(), not %s", name, type(content))
     end

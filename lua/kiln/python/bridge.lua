@@ -4,6 +4,7 @@
 -- answers with marks in their places, and Python then has `take` make a job of each.
 local kiln = require "kiln"
 
+local artifacts = require "kiln.artifacts"
 local config = require "kiln.config"
 local ffi = require "ffi"
 local futures = require "kiln.futures"
@@ -52,7 +53,7 @@ function VERBS.show(value)
 end
 
 VERBS.address, VERBS.device, VERBS.explain = kiln.address, kiln.device.open, kiln.explain
-VERBS.jit, VERBS.stats = kiln.jit, kiln.stats
+VERBS.jit, VERBS.stats, VERBS.load_verified = kiln.jit, kiln.stats, artifacts.load_verified
 
 for name, verb in pairs(launches) do
   VERBS[name] = verb

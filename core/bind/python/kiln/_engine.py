@@ -32,7 +32,7 @@ class Engine:
 
     def load(self, backend: str, /, **options: object) -> Any:
         """Builds a request and loads it: as a Library, for C and C++."""
-        return self.build(backend, **options).load()
+        return self._bridge.call("load_verified", self.build(backend, **options))
 
     def explain(self, backend: str, /, **options: object) -> list[str]:
         """Why a request would miss. Empty for a hit."""

@@ -1,4 +1,4 @@
-#include "remote/network.h"
+#include "base/network.h"
 
 #include "base/files.h"
 

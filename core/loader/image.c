@@ -1,0 +1,87 @@
+#include "loader/image.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { NOTES_MAX = 1024 };
+
+typedef struct {
+  const ElfW(Phdr) * at;
+  size_t count;
+} segments;
+
+/* Linkers put the headers at the start of the first segment. None if this one did not. */
+static segments segments_of(const struct link_map *loaded) {
+  struct dl_find_object found;
+  if (_dl_find_object(loaded->l_ld, &found) != 0) return (segments){0};
+  const ElfW(Ehdr) *header = found.dlfo_map_start;
+  if (memcmp(header->e_ident, ELFMAG, SELFMAG) != 0) return (segments){0};
+  size_t end = header->e_phoff + header->e_phnum * sizeof(ElfW(Phdr));
+  if (end > (size_t)getpagesize()) return (segments){0};
+  return (segments){(const void *)((const char *)header + header->e_phoff), header->e_phnum};
+}
+
+/* This takes a mapping's exact bounds, and so fails if the kernel has split or merged it. */
+static bool name_from_map_files(const struct link_map *loaded, segments list, kiln__path name) {
+  uintptr_t page = (uintptr_t)getpagesize();
+  for (const ElfW(Phdr) *each = list.at; list.count--; each++) {
+    if (each->p_type != PT_LOAD) continue;
+    kiln__path link;
+    uintptr_t start = loaded->l_addr + each->p_vaddr;
+    uintptr_t end = start + each->p_filesz + page - 1;
+    kiln__format(link, "/proc/self/map_files/%lx-%lx", start / page * page, end / page * page);
+    if (kiln__read_link(link, name)) return true;
+  }
+  return false;
+}
+
+static bool name_from_maps(const struct link_map *loaded, kiln__path name) {
+  kiln__buffer maps = {0};
+  const char *file = NULL;
+  kiln__read_file("/proc/self/maps", &maps);
+  kiln__append(&maps, "", 1);
+  for (char *rest = maps.failed ? NULL : maps.at; rest;) {
+    char *line = strsep(&rest, "\n"), *dash;
+    uintptr_t start = strtoul(line, &dash, 16);
+    if (*dash != '-' || start > (uintptr_t)loaded->l_ld) break;
+    file = strchr(line, '/');
+  }
+  if (file) kiln__format(name, "%s", file);
+  kiln__buffer_free(&maps);
+  return file;
+}
+
+/* The kernel adds " (deleted)" to the name of a mapped file that has been replaced. */
+static bool is_mapped_from(const struct link_map *loaded, segments list, const struct stat *file) {
+  kiln__path name;
+  struct stat mapped;
+  if (!name_from_map_files(loaded, list, name) && !name_from_maps(loaded, name)) return true;
+  return stat(name, &mapped) == 0 && mapped.st_dev == file->st_dev && mapped.st_ino == file->st_ino;
+}
+
+/* The notes hold the build id, which tells where a name cannot: under a later mount, or with no
+ * /proc. */
+static bool has_same_notes(const struct link_map *loaded, segments list, int fd) {
+  char stored[NOTES_MAX];
+  for (const ElfW(Phdr) *each = list.at; list.count--; each++) {
+    if (each->p_type != PT_NOTE || !each->p_vaddr || each->p_filesz > sizeof stored) continue;
+    const void *notes = (const void *)(loaded->l_addr + each->p_vaddr); // NOLINT(*-int-to-ptr)
+    ssize_t size = pread(fd, stored, each->p_filesz, (off_t)each->p_offset);
+    if (size != (ssize_t)each->p_filesz || memcmp(stored, notes, each->p_filesz) != 0) return false;
+  }
+  return true;
+}
+
+bool kiln__is_image_of(const struct link_map *loaded, const char *path) {
+  struct stat file;
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return true;
+  segments list = segments_of(loaded);
+  bool has_name = fstat(fd, &file) == 0 && file.st_nlink; /* A memfd has none. */
+  bool matches =
+      (!has_name || is_mapped_from(loaded, list, &file)) && has_same_notes(loaded, list, fd);
+  close(fd);
+  return matches;
+}
