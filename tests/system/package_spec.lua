@@ -195,12 +195,48 @@ int main(int count, char **words) {
     assert.matches("cannot open .*/out/demo.constants", box:spawn({ main }):wait().stdout)
   end)
 
-  it("maps constants from itself, and says if it has been stripped of them", function()
-    build(constant("mapped", "within"))
-    local main = program(OPEN)
-    assert.equal("within", process.run { main })
-    process.run { "strip", "out/libdemo.so" }
-    assert.matches("libdemo.so does not end with .* stripped", box:spawn({ main }):wait().stdout)
+  for _, command in ipairs {
+    { "strip" },
+    { "strip", "--strip-unneeded", "-R", ".comment" },
+    { "llvm-strip" },
+    { "eu-strip", "-f", "debug" },
+    { "objcopy", "--strip-debug", "--add-gnu-debuglink=main" },
+    { "install", "-s", "libdemo.so" },
+    { "patchelf", "--set-rpath", ("/long"):rep(500) },
+  } do
+    it(
+      "keeps the constants that it maps from itself through "
+        .. table.concat(command, " "):sub(1, 30),
+      function()
+        local request = constant("mapped", "within")
+        request.constants.first = { bytes = ("x"):rep(200000), place = "mapped" }
+        -- With this model, large arrays go in sections after .bss.
+        request.kernels =
+          { f = returning "1; } int large[100000] = {1}, zeros[100000]; int g() { return 0" }
+        request.kernels.f.flags = kiln.cpu.arch == "x86_64" and { "-mcmodel=medium" } or nil
+        build(request)
+        local main = program(OPEN)
+        assert.equal("within", process.run { main })
+        process.run { "chmod", "u+w", "out/libdemo.so" }
+        process.run { "cp", "out/libdemo.so", "." }
+        local argv = { unpack(command) }
+        table.insert(argv, "out/libdemo.so")
+        local ran = box:spawn(argv):wait()
+        assert.same({ 0, "" }, { ran.status, ran.stderr })
+        assert.are_not.equal(disk.read "libdemo.so", disk.read "out/libdemo.so")
+        assert.equal("within", process.run { main })
+      end
+    )
+  end
+
+  it("says if the constants that it maps from itself have been cut short", function()
+    build(constant("mapped", ("x"):rep(200000)))
+    local main, whole = program(OPEN), disk.read "out/libdemo.so"
+    for _, lost in ipairs { 40, 100000 } do
+      os.remove "out/libdemo.so"
+      box:write("out/libdemo.so", whole:sub(1, -lost))
+      assert.matches("libdemo.so does not end with constants", box:spawn({ main }):wait().stdout)
+    end
   end)
 
   it("takes thousands of constants", function()

@@ -34,6 +34,16 @@ local ALIGNMENT = 64
 local LINKED_BY_DEFAULT, LINKED_MAX = 64 * 2 ^ 20, 2e9
 local PACKER = require "kiln.plugins.lib.folder" .. "package/packer.lua"
 
+--- The section that packer.lua fills with the mapped constants.
+M.SECTION = ".kiln.constants"
+-- It goes after all else that is loaded, and a gap of a page starts a new segment.
+local SCRIPT_NAME = "constants.ld"
+local SCRIPT = ([[
+SECTIONS {
+  %s ALIGN(_end, CONSTANT(MAXPAGESIZE)) + CONSTANT(MAXPAGESIZE) : { KEEP(*(%s)) }
+} INSERT BEFORE .comment;
+]]):format(M.SECTION, M.SECTION)
+
 ---@param path string
 ---@param what string
 ---@return integer
@@ -128,7 +138,7 @@ function M.lay_out(request)
 end
 
 --- A step of packer.lua.
----@param action "seal"|"append"
+---@param action "seal"|"write"|"embed"
 ---@param blob kiln.PackagedBlob
 ---@param target? string
 ---@return kiln.Step
@@ -164,21 +174,29 @@ function M.plan(whole)
     files[blob.seal .. ".list"] = listing(blob)
   end
   local beside, mapped = whole.blobs.beside, whole.blobs.mapped
+  files[SCRIPT_NAME] = mapped and SCRIPT
   steps[#steps + 1] = mapped and packer_step("seal", mapped)
   if beside then
     outputs[1] = whole.name .. ".constants"
     steps[#steps + 1] = packer_step("seal", beside)
-    steps[#steps + 1] = packer_step("append", beside, outputs[1])
+    steps[#steps + 1] = packer_step("write", beside, outputs[1])
   end
   return { files = files, steps = steps, inputs = inputs, outputs = outputs }
+end
+
+--- The flags that make a place for the mapped constants, if there are any.
+---@param whole kiln.Package
+---@return string[]
+function M.link_flags(whole)
+  return whole.blobs.mapped and { "-fuse-ld=bfd", "-Wl,-T," .. SCRIPT_NAME } or {}
 end
 
 --- The step that adds the mapped constants to a library, if there are any.
 ---@param whole kiln.Package
 ---@param library string
 ---@return kiln.Step?
-function M.append_step(whole, library)
-  return whole.blobs.mapped and packer_step("append", whole.blobs.mapped, library)
+function M.embed_step(whole, library)
+  return whole.blobs.mapped and packer_step("embed", whole.blobs.mapped, library)
 end
 
 return M

@@ -1,5 +1,6 @@
 -- A package's header, code and assembly. A user's text gets into them only through `literal`, or as
 -- a name that has been checked.
+local constants = require "kiln.plugins.lib.package.constants"
 local kiln = require "kiln"
 
 local M = {}
@@ -85,6 +86,16 @@ end
 ---@field parts string[]
 ---@field files table<string, kiln.File>
 
+--- Defines a symbol that only the package sees.
+---@param out kiln.PackageWriter
+---@param symbol string
+---@param section string a directive
+---@param content string directives, before a NUL
+local function define(out, symbol, section, content)
+  local text = "  %s\n  .balign 64\n  .globl @\n  .hidden @\n@:\n%s  .byte 0\n"
+  table.insert(out.assembly, (text:gsub("@", symbol):format(section, content)))
+end
+
 --- Links a file in, with a NUL after it.
 ---@param out kiln.PackageWriter
 ---@param part string
@@ -95,8 +106,7 @@ local function embed(out, part, size, is_writable)
   local symbol = ("kiln_part_%d_of_%s"):format(#out.parts + 1, out.name)
   local section = is_writable and ".data" or ".section .rodata"
   local bytes = size > 0 and ('  .incbin "%s", 0, %d\n'):format(part, size) or ""
-  local text = "  %s\n  .balign 64\n  .globl @\n  .hidden @\n@:\n%s  .byte 0\n"
-  table.insert(out.assembly, (text:gsub("@", symbol):format(section, bytes)))
+  define(out, symbol, section, bytes)
   table.insert(out.c, ("extern %schar %s[];"):format(is_writable and "" or "const ", symbol))
   table.insert(out.parts, part)
   return symbol
@@ -183,13 +193,25 @@ local function write_descriptions(out, whole)
   array(out, "const kiln_package_note notes", notes)
 end
 
+--- One byte stands for the mapped constants until the library has been linked.
+---@param out kiln.PackageWriter
+---@return string symbol
+local function placeholder(out)
+  local symbol = "kiln_constants_of_" .. out.name
+  define(out, symbol, ('.section %s, "a"'):format(constants.SECTION), "")
+  table.insert(out.c, ("extern char %s[];"):format(symbol))
+  return symbol
+end
+
 ---@param out kiln.PackageWriter
 ---@param blob kiln.PackagedBlob?
+---@param is_in_library? boolean
 ---@return string
-local function blob_row(out, blob)
+local function blob_row(out, blob, is_in_library)
   return braced {
     blob and embed(out, blob.seal, SEAL_SIZE) or "NULL",
     blob and blob.size or 0,
+    blob and is_in_library and placeholder(out) or "NULL",
     "NULL",
   }
 end
@@ -207,7 +229,8 @@ function M.all(whole)
     "constants", #whole.constants, "images", write_images(out, whole),
     "origins", #whole.origins, "notes", #whole.metadata,
   }
-  local blobs = braced { blob_row(out, whole.blobs.beside), blob_row(out, whole.blobs.mapped) }
+  local blobs =
+    braced { blob_row(out, whole.blobs.beside), blob_row(out, whole.blobs.mapped, true) }
   local format = "static struct tables tables = {\n  %s,\n  demands, placements, %s\n};\n"
   table.insert(out.c, format:format(contents, blobs))
   table.insert(out.assembly, '  .section .note.GNU-stack, "", %progbits\n')

@@ -95,6 +95,7 @@ local function link_step(whole, objects, target)
   return {
     units.compiler(DRIVERS[language], { cwd = cwd }),
     { "-shared", "-Wl,-Bsymbolic,-z,defs,--as-needed,--dependency-file=link.d" },
+    constants.link_flags(whole),
     { "-Wl,-soname," .. target, objects, libraries, "-lm", "-o", target },
     depfile = "link.d",
   }
@@ -115,7 +116,7 @@ function M.plan(whole, code)
   steps[#steps + 1] = { units.compiler(DRIVERS.c, { cwd = whole.request.cwd }), "-c", "parts.s" }
   steps[#steps + 1] = is_shared and link_step(whole, objects, target)
     or { "ar", "rcsD", target, objects }
-  steps[#steps + 1] = constants.append_step(whole, target)
+  steps[#steps + 1] = constants.embed_step(whole, target)
   plan.outputs, plan.env = { target, header, unpack(plan.outputs) }, units.variables(false)
   return plan
 end

@@ -38,7 +38,8 @@ typedef struct {
 typedef struct {
   const char *seal;
   size_t size;
-  char *start;
+  char *segment; /* where the dynamic loader maps them, if they are in the library */
+  char *start;   /* while the package is open */
 } blob;
 
 typedef struct {
@@ -114,37 +115,57 @@ static bool find_own_file(char path[PATH_MAX]) {
   return found;
 }
 
-/* A blob is at the end of its file, and the trailer says whether it is this library's. */
-static const char *map_open_file(blob *wanted, int fd, const char *path) {
+/* The trailer says whether a blob is whole, and is this library's. */
+static const char *check_trailer(const blob *wanted, int fd, const char *path) {
   char trailer[TRAILER_SIZE];
-  off_t end = lseek(fd, -TRAILER_SIZE, SEEK_END), start = end - (off_t)wanted->size;
-  if (end < 0 || read(fd, trailer, TRAILER_SIZE) != TRAILER_SIZE ||
-      memcmp(trailer, MAGIC, MAGIC_SIZE) != 0)
-    return say("%s does not end with constants: it has been cut short, or stripped", path);
-  if (start < 0 || memcmp(trailer + MAGIC_SIZE, wanted->seal, SEAL_SIZE) != 0)
+  if (read(fd, trailer, TRAILER_SIZE) != TRAILER_SIZE || memcmp(trailer, MAGIC, MAGIC_SIZE) != 0)
+    return say("%s does not end with constants: it has been cut short", path);
+  if (memcmp(trailer + MAGIC_SIZE, wanted->seal, SEAL_SIZE) != 0)
     return say("%s has the constants of another build", path);
-  void *memory = mmap(NULL, wanted->size + TRAILER_SIZE, PROT_READ, MAP_PRIVATE, fd, start);
+  return NULL;
+}
+
+static const char *map_open_file(blob *wanted, int fd, const char *path) {
+  off_t end = lseek(fd, -TRAILER_SIZE, SEEK_END);
+  const char *failure = check_trailer(wanted, fd, path);
+  if (failure) return failure;
+  if (end != (off_t)wanted->size) return say("%s is not the size that it was built with", path);
+  void *memory = mmap(NULL, wanted->size + TRAILER_SIZE, PROT_READ, MAP_PRIVATE, fd, 0);
   if (memory == MAP_FAILED) return say("cannot map %s: %s", path, strerror(errno));
   wanted->start = memory;
   return NULL;
 }
 
-static const char *map_blob(int which, const char *folder) {
-  char own[PATH_MAX], beside[2 * PATH_MAX];
-  if (!tables.blobs[which].seal || tables.blobs[which].start) return NULL;
-  if ((which == MAPPED || !folder) && !find_own_file(own))
+static const char *map_file(blob *wanted, const char *folder) {
+  char own[PATH_MAX], path[2 * PATH_MAX];
+  if (!folder && !find_own_file(own))
     return say("cannot find the library of %s in /proc/self/maps", tables.contents.name);
-  if (which == BESIDE) {
-    int length = (int)(folder ? strlen(folder) : (size_t)(strrchr(own, '/') - own));
-    snprintf(beside, sizeof beside, "%.*s/%s.constants", length, folder ? folder : own,
-             tables.contents.name);
-  }
-  const char *path = which == BESIDE ? beside : own;
+  int length = (int)(folder ? strlen(folder) : (size_t)(strrchr(own, '/') - own));
+  snprintf(path, sizeof path, "%.*s/%s.constants", length, folder ? folder : own,
+           tables.contents.name);
   int fd = open(path, O_RDONLY | O_CLOEXEC);
   if (fd < 0) return say("cannot open %s: %s", path, strerror(errno));
-  const char *failure = map_open_file(&tables.blobs[which], fd, path);
+  const char *failure = map_open_file(wanted, fd, path);
   close(fd);
   return failure;
+}
+
+/* To touch a page that was cut from the library would raise SIGBUS. So the kernel copies the
+ * trailer through a pipe, which stays empty in that case. */
+static const char *open_segment(blob *wanted) {
+  int ends[2];
+  if (pipe(ends) != 0) return say("cannot make a pipe: %s", strerror(errno));
+  (void)!write(ends[1], wanted->segment + wanted->size, TRAILER_SIZE);
+  close(ends[1]);
+  const char *failure = check_trailer(wanted, ends[0], "lib@PACKAGE@.so");
+  close(ends[0]);
+  if (!failure) wanted->start = wanted->segment;
+  return failure;
+}
+
+static const char *open_blob(blob *wanted, const char *folder) {
+  if (!wanted->seal || wanted->start) return NULL;
+  return wanted->segment ? open_segment(wanted) : map_file(wanted, folder);
 }
 
 static void point_at_blobs(void) {
@@ -156,7 +177,8 @@ static void point_at_blobs(void) {
 
 const char *PACKAGE_open(const char *folder) {
   const char *failure = check_cpu();
-  for (int which = 0; which < BLOBS && !failure; which++) failure = map_blob(which, folder);
+  for (blob *each = tables.blobs; each < tables.blobs + BLOBS && !failure; each++)
+    failure = open_blob(each, folder);
   if (failure) PACKAGE_close();
   point_at_blobs();
   return failure;
@@ -164,7 +186,7 @@ const char *PACKAGE_open(const char *folder) {
 
 void PACKAGE_close(void) {
   for (blob *each = tables.blobs; each < tables.blobs + BLOBS; each++) {
-    if (each->start) munmap(each->start, each->size + TRAILER_SIZE);
+    if (each->start && !each->segment) munmap(each->start, each->size + TRAILER_SIZE);
     each->start = NULL;
   }
   point_at_blobs();
