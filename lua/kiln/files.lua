@@ -64,26 +64,35 @@ function M.read(path, limit)
   return text or ""
 end
 
---- Replaces a file in one step, so that a failure leaves the old one whole.
+--- Replaces what is at a path in one step, so that a failure or an interruption leaves the old file
+--- whole and no other behind.
+---@param path string
+---@param write fun(draft: string) makes the new file, or raises the reason why it cannot
+function M.replace(path, write)
+  local draft = ("%s.%d.new"):format(path, core.pid())
+  core.make_parents(path)
+  local ok, reason = pcall(write, draft) ---@type boolean?, any
+  if ok then
+    ok, reason = os.rename(draft, path)
+  end
+  if ok then return end
+  os.remove(draft)
+  errors.pass_interrupt(reason)
+  errors.raise("system", "cannot write %s: %s", path, reason)
+end
+
+--- Replaces a file's text in one step. A link to it stays one.
 ---@param path string
 ---@param text string
 ---@param is_private? boolean whether only its owner may read it
 function M.write(path, text, is_private)
-  local target = core.real_path(path) or path
-  local draft = ("%s.%d.new"):format(target, core.pid())
-  core.make_parents(target)
-  local file, reason ---@type file*?, string?
-  if is_private then reason = select(2, core.make_private_file(draft)) end
-  if not reason then
-    file, reason = io.open(draft, "wb")
-  end
-  if file then
-    reason = select(2, file:write(text))
-    reason = select(2, file:close()) or reason or select(2, os.rename(draft, target))
-  end
-  if not reason then return end
-  os.remove(draft)
-  errors.raise("system", "cannot write %s: %s", path, reason)
+  M.replace(core.real_path(path) or path, function(draft)
+    if is_private then assert(core.make_private_file(draft)) end
+    local file = assert(io.open(draft, "wb"))
+    local is_written, reason = file:write(text)
+    assert(file:close())
+    assert(is_written, reason)
+  end)
 end
 
 --- Text without its byte-order mark. `what` names it if it is in an encoding that tools refuse.

@@ -12,6 +12,7 @@ local M = {}
 
 local FORMAT, HEAD = 1, "format"
 local MEMBER_MAX, LABEL_MAX = 2 ^ 30, 100
+local TAR_BLOCK = 512
 local CLOSED_ON_EXEC = "rbe" ---@type any
 local NAME = "^(%l+)/(" .. ("%x"):rep(32) .. ")/(%w[%w_.-]*)$"
 
@@ -244,21 +245,24 @@ local function latest_by_slot(sources, kind)
   return latest
 end
 
---- Raises an error if writing a bundle there would destroy a file of another kind.
+--- Whether there is a bundle at a path, be it damaged or not. Raises an error if writing one there
+--- would destroy a file of another kind.
 ---@param path string
-function M.check_replaceable(path)
-  local start = core.kind(path)
-    and (core.kind(path) == "file" and files.read(path, #HEAD + 1) or "?")
-  if start and start ~= "" and start ~= HEAD .. "\0" then
-    errors.raise("usage", "%s is no bundle, so it is not replaced", path)
-  end
+---@return boolean
+function M.is_at(path)
+  local kind = core.kind(path)
+  local start = (kind == "file" or kind == "program") and files.read(path, 2 * TAR_BLOCK)
+  if not kind or start == "" then return false end
+  local has_head = start and start:find("^" .. HEAD .. "%z")
+  if has_head and start:find("^kiln bundle ", TAR_BLOCK + 1) then return true end
+  return errors.raise("usage", "%s is no bundle, so it is not replaced", path)
 end
 
 --- Writes a tar file of the records that nothing has replaced, and the files that they need.
 ---@param path string
 ---@param sources kiln.Archive[]
 function M.write(path, sources)
-  M.check_replaceable(path)
+  M.is_at(path)
   local holders = {}
   for _, kind in ipairs(records.KINDS) do
     for _, kept in pairs(latest_by_slot(sources, kind)) do
@@ -271,6 +275,13 @@ function M.write(path, sources)
   require("kiln.bundle.tar").write(path, names, function(name)
     return holders[name] and holders[name]:read(name) or head_for(holders)
   end)
+end
+
+--- The same, but what the file holds already is kept.
+---@param path string
+---@param sources kiln.Archive[]
+function M.add_to(path, sources)
+  M.write(path, M.is_at(path) and { M.open(path), unpack(sources) } or sources)
 end
 
 return M

@@ -63,7 +63,8 @@ return function(archive)
     texts.keep(memo.key, core.hash(memo.log), details, memo.text)
   end
   for _, record in ipairs(sealed_winners) do
-    winners.propose(record.winner, false)
+    local current = winners.current(record.winner.key)
+    if not (current and current.pinned) then winners.propose(record.winner, false) end
   end
   caches.for_misses().store:keep_within(config.values.max_size, config.values.max_entries)
   return { taken = taken, entries = count, memos = #memos, winners = #sealed_winners }

@@ -3,9 +3,11 @@ local archives = require "kiln.bundle.archives"
 local artifacts = require "kiln.artifacts"
 local backends = require "kiln.backends"
 local caches = require "kiln.cache"
+local config = require "kiln.config"
 local core = require "kiln.core"
 local environment = require "kiln.environment"
 local errors = require "kiln.errors"
+local events = require "kiln.events"
 local ffi = require "ffi"
 local files = require "kiln.files"
 local identities = require "kiln.bundle.identities"
@@ -66,6 +68,7 @@ end
 --- Raises an error that says why, if it cannot be kept.
 ---@param asked kiln.Asked
 function M.keep(asked)
+  if not config.values.cache then error("the setting cache is false", 0) end
   if not caches.can_keep() then error("nothing here can be written", 0) end
   local folder, key = caches.for_misses().logs .. FOLDER, identities.keys(asked)[1]
   if #files.list(folder .. "/misses") >= KEPT_MAX then
@@ -76,19 +79,45 @@ function M.keep(asked)
   archives.add(folder, "misses", key, records.encode(record))
 end
 
+--- A damaged note is passed over, or it would stop every recording on this machine.
+---@param folder string
+---@return kiln.Archive
+local function open(folder)
+  local archive, sound = archives.open_folder(folder), {}
+  for _, name in ipairs(archive.by_kind.misses or {}) do
+    local ok, failure = pcall(archive.decode, archive, "misses", name)
+    errors.pass_interrupt(failure)
+    if ok then
+      table.insert(sound, name)
+    else
+      events.warn("a note of a miss in %s is damaged, and is passed over", folder)
+    end
+  end
+  archive.by_kind.misses = sound
+  return archive
+end
+
 --- Those that this machine has kept.
 ---@return kiln.Archive[]
 function M.archives()
   local list = {}
   for i, cache in ipairs(caches.readable()) do
-    list[i] = archives.open_folder(cache.logs .. FOLDER)
+    list[i] = open(cache.logs .. FOLDER)
   end
   return list
 end
 
-function M.clear()
-  local ok, reason = core.remove(caches.for_misses().logs .. FOLDER)
-  if not ok then errors.raise("system", "cannot clear the misses: %s", reason) end
+--- Removes the notes in what `archives` gave, but not those that have been made since.
+---@param list kiln.Archive[]
+function M.forget(list)
+  local folder = caches.for_misses().logs .. FOLDER
+  for _, archive in ipairs(list) do
+    for name in pairs(archive.path == folder and archive.has or {}) do
+      local ok, reason = core.remove(folder .. "/" .. name)
+      if not ok then errors.raise("system", "cannot clear the misses: %s", reason) end
+      os.remove(folder .. "/" .. name:match "^(.*)/")
+    end
+  end
 end
 
 --- Paths in the folder where it missed are taken from this one.

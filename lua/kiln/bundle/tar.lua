@@ -2,6 +2,7 @@
 local core = require "kiln.core"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
+local files = require "kiln.files"
 
 ffi.cdef [[
 void *kiln_tar_reader(void) __asm__("archive_read_new");
@@ -117,20 +118,14 @@ local function write_members(path, names, content_of)
   check(C.kiln_tar_finish(writer) == OK)
 end
 
---- Replaces a file in one step, so that a failure leaves the old one whole.
+--- Replaces a file in one step. A link to it stays one.
 ---@param path string
 ---@param names string[]
 ---@param content_of fun(name: string): string
 function M.write(path, names, content_of)
-  local draft = ("%s.%d.new"):format(path, core.pid())
-  core.make_parents(path)
-  local ok, reason = pcall(write_members, draft, names, content_of) ---@type boolean?, any
-  if ok then
-    ok, reason = os.rename(draft, path)
-  end
-  if ok then return end
-  os.remove(draft)
-  errors.raise("system", "cannot write %s: %s", path, reason)
+  files.replace(core.real_path(path) or path, function(draft)
+    write_members(draft, names, content_of)
+  end)
 end
 
 return M

@@ -23,9 +23,10 @@ function M.declare(command)
   local list = command:command("list", "Check a bundle, and show what it holds.")
   list:argument "bundle"
   report.declare(list)
-  local merge = command:command("merge", "Write one bundle with all that some others hold.")
+  local merge =
+    command:command("merge", "Add all that some bundles hold to another, or to a new one.")
   merge:argument "bundle"
-  merge:argument("others"):args "2+"
+  merge:argument("others"):args "+"
   command:command("import", "Copy a bundle into the cache."):argument "bundle"
   local misses = command:command("misses", "Show the requests that bundles have lacked here.")
   misses:option("-o --output", "Add them to a file, for record --misses.")
@@ -159,9 +160,21 @@ local function record_in(arguments, archives, folder)
   return omissions[1] and 1 or 0
 end
 
+--- A recording replaces an earlier one, but misses may be all that is left of another machine's.
+---@param archives table
+---@param path string
+local function refuse_to_lose_misses(archives, path)
+  if not archives.is_at(path) then return end
+  local is_sound, earlier = pcall(archives.open, path)
+  errors.pass_interrupt(earlier)
+  if is_sound and earlier.by_kind.misses then
+    errors.raise("usage", "%s holds misses, so it is not replaced: record to another file", path)
+  end
+end
+
 function ACTIONS.record(arguments, archives)
   local path = files.absolute(arguments.bundle)
-  archives.check_replaceable(path)
+  refuse_to_lose_misses(archives, path)
   core.make_parents(path)
   local folder, reason = core.temporary_folder(path .. ".")
   if not folder then return errors.raise("system", "cannot write beside %s: %s", path, reason) end
@@ -181,7 +194,7 @@ function ACTIONS.merge(arguments, archives)
   for i, path in ipairs(arguments.others) do
     sources[i] = archives.open(path)
   end
-  archives.write(arguments.bundle, sources)
+  archives.add_to(arguments.bundle, sources)
   print_totals(archives.open(arguments.bundle))
 end
 
@@ -197,13 +210,8 @@ function ACTIONS.misses(arguments, archives)
   local misses = require "kiln.bundle.misses"
   local kept = misses.archives()
   print_contents(arguments, kept)
-  if arguments.output then
-    archives.check_replaceable(arguments.output)
-    local has_earlier = (files.read(arguments.output, 1) or "") ~= ""
-    kept[#kept + 1] = has_earlier and archives.open(arguments.output) or nil
-    archives.write(arguments.output, kept)
-  end
-  if arguments.clear then misses.clear() end
+  if arguments.output then archives.add_to(arguments.output, kept) end
+  if arguments.clear then misses.forget(kept) end
 end
 
 ---@param arguments table

@@ -45,16 +45,13 @@ local function digest_at(path)
   return digest and core.hex(digest) or core.kind(path) and "other" or nil
 end
 
---- In one step, so that a program that is running keeps the old file, and a failure loses nothing.
+--- A program that is running keeps the old file.
 ---@param from string
 ---@param to string
 local function replace(from, to)
-  local draft = ("%s.%d.new"):format(to, core.pid())
-  local ok, reason = core.copy(from, draft)
-  local failure = not ok and reason or select(2, os.rename(draft, to))
-  if not failure then return end
-  os.remove(draft)
-  errors.raise("system", "cannot write %s: %s", to, failure)
+  files.replace(to, function(draft)
+    assert(core.copy(from, draft))
+  end)
 end
 
 --- What was written before, and so may be replaced: a set of lines of a digest and a name.
