@@ -33,6 +33,16 @@ SCENARIO(builds_loads_and_then_hits) {
   }
 }
 
+SCENARIO(verifies_an_output_each_time_that_its_path_is_taken) {
+  kiln_engine *engine = open_engine();
+  kiln_job *job = submit_shell(engine, "echo sound > out");
+  const char *path = kiln_path(job, "out", &error);
+  FILE *file = path && chmod(path, 0600) == 0 ? fopen(path, "r+") : NULL;
+  CHECK(file && fputc('r', file) == 'r' && fclose(file) == 0);
+  CHECK(kiln_path(job, "out", &error) == path && count_lines(path, "sound") == 1);
+  kiln_close(engine);
+}
+
 static kiln_job *with_option(kiln_engine *engine, const char *option, const char *text) {
   kiln_request *request = constant(1);
   kiln_request_set(request, option, text);

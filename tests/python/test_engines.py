@@ -25,6 +25,19 @@ def step_has_ended() -> bool:
     return not Path("/proc", Path("gate.pid").read_text().strip()).exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*was damaged")
+def test_a_held_artifact_is_verified_at_each_use() -> None:
+    artifact = kiln.build("c", **ADD)
+    path = artifact.path()
+    sound = path.read_bytes()
+    uses: list[Callable[[], object]] = [artifact.path, lambda: artifact.save("to"), artifact.load]
+    for use in uses:
+        path.chmod(0o700)
+        path.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+        use()
+        assert path.read_bytes() == sound
+
+
 def test_an_artifact_describes_itself() -> None:
     assert kiln.explain("c", **ADD)
     first, again = kiln.build("c", name="add", **ADD), kiln.submit("c", **ADD).result()

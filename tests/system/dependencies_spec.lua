@@ -121,7 +121,67 @@ describe("a kernel", function()
   end)
 end)
 
+describe("a library among the system's", function()
+  --- Runs Lua text where the folder "system" is /usr/lib/kiln-test.
+  local function run_with_system(script)
+    local mount = 'mount -t overlay -o "lowerdir=above:/usr/lib" none /usr/lib && '
+      .. 'mount --bind system /usr/lib/kiln-test && exec "$@"'
+    local wrapper = { "unshare", "-rm", "sh", "-c", mount, "sh", "true" }
+    box:write("above/kiln-test/empty", "")
+    if box:spawn(wrapper):wait().status ~= 0 then return pending "optional: needs overlays" end
+    table.remove(wrapper)
+    local prelude = [[
+      local function from(folder)
+        return kiln.load("c", { source = "int part(void); int value(void) { return part(); }",
+          functions = { value = "int (void)" }, lib_dirs = { folder }, libs = { "part" } })
+      end
+      local function refused_until_closed(old, folder)
+        print(select(2, pcall(from, folder)).kind, old.value())
+        kiln.close(old)
+        print(from(folder).value())
+      end
+      local SYSTEM = "/usr/lib/kiln-test" ]]
+    assert.equal("load\t1\n2", box:run(prelude .. script, { wrapper = wrapper }))
+  end
+
+  it("is not run in an old build", function()
+    part("system/libpart.so", 1)
+    part("system/new.so", 2)
+    run_with_system [[
+      local old = from(SYSTEM)
+      assert(os.rename(SYSTEM .. "/new.so", SYSTEM .. "/libpart.so"))
+      refused_until_closed(old, SYSTEM)]]
+  end)
+
+  it("does not stand in for a kernel's own", function()
+    part("system/libpart.so", 1)
+    part("own/libpart.so", 2)
+    run_with_system 'refused_until_closed(from(SYSTEM), "own")'
+  end)
+
+  it("is not replaced by another folder's", function()
+    part("own/libpart.so", 1)
+    part("system/libpart.so", 2)
+    run_with_system 'refused_until_closed(from "own", SYSTEM)'
+  end)
+
+  it("is not run from beneath a later mount", function()
+    part("system/libpart.so", 1, "-Wl,--build-id")
+    part("later/libpart.so", 2, "-Wl,--build-id")
+    run_with_system [[
+      local old = from(SYSTEM)
+      process.run { "mount", "--bind", "later", SYSTEM }
+      refused_until_closed(old, SYSTEM)]]
+  end)
+end)
+
 describe("kiln.library", function()
+  it("does not read the list of all mappings", function()
+    local script = ("kiln.library(%q)"):format(part("libpart.so", 1))
+    box:run('io.open "/begin" ' .. script, { wrapper = { "strace", "-o", "trace" } })
+    assert.not_matches("/maps", require("support.disk").read(box:path "trace"):match "/begin.*")
+  end)
+
   it("does not give the old build at a path", function()
     local path = part("libpart.so", 1)
     assert.equal(1, open(path).part())
