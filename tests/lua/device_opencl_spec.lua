@@ -84,6 +84,19 @@ describe("opencl", function()
     assert.matches("^device: .*the device has less shared memory", failure_of(launch))
   end)
 
+  case("waits for a queue of the caller's when the device is synchronised", function()
+    local script = [[
+      local opencl, device = require "kiln.plugins.lib.gpu.opencl", kiln.device.open "opencl"
+      local put = kiln.load("opencl", { functions = { put = "void (int *)" }, source =
+        "kernel void put(volatile global int *x) { for (int i = 1; i <= 200000000; i++) *x = i; }" }).put
+      local queue = opencl.create("new_stream", device.handle, device.context.device, 0)
+      local buffer = device:buffer("int", { 0 })
+      put:launch { grid = 1, block = 1, stream = queue, buffer }
+      device:sync()
+      print(buffer:read()[0])]]
+    assert.equal("200000000", box:run(script))
+  end)
+
   case("refuses a context with several devices", function()
     box:setenv("POCL_DEVICES", "pthread pthread")
     local adopt = [[local opencl = require "kiln.plugins.lib.gpu.opencl"

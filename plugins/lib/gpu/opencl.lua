@@ -8,6 +8,7 @@ jit.on(true, true)
 local M = {}
 
 local INFO = "unsigned, size_t, void *, size_t *)"
+local BORROWED_MAX = 256
 local WAITS = "unsigned, void **, void **)"
 
 M.functions = {
@@ -24,6 +25,7 @@ M.functions = {
   new_context = { "clCreateContext", "void *(void *, unsigned, void **, void *, void *, int *)" },
   retain_context = { "clRetainContext", "int (void *)" },
   new_stream = { "clCreateCommandQueue", "void *(void *, void *, uint64_t, int *)" },
+  retain_stream = { "clRetainCommandQueue", "int (void *)" },
   free_stream = { "clReleaseCommandQueue", "int (void *)" },
   finish = { "clFinish", "int (void *)" },
   flush = { "clFlush", "int (void *)" },
@@ -206,7 +208,8 @@ function driver.adopt(handle)
   local device = M.value("void *", "context_info", handle, K.CL_CONTEXT_DEVICES)
   for i, each in ipairs(devices) do
     if each == device then
-      adopted[id] = { id = id, handle = handle, device = device, index = i - 1, streams = {} }
+      adopted[id] = { id = id, handle = handle, device = device, index = i - 1 }
+      adopted[id].streams, adopted[id].borrowed = {}, {}
     end
   end
   if not adopted[id] then kiln.fail("device", "this OpenCL context is on a sub-device") end
@@ -245,27 +248,56 @@ function driver.allocate(context, bytes)
   return M.create("allocate", context.handle, K.CL_MEM_READ_WRITE, bytes, nil)
 end
 
+---@param stream ffi.cdata*
+---@return number
+local function address_of(stream)
+  return tonumber(ffi.cast("uintptr_t", stream)) --[[@as number]]
+end
+
+--- Waits for the caller's queues that have been given work, and lets go of them.
+---@param context kiln.Context
+local function return_borrowed(context)
+  for i = #context.borrowed, 1, -1 do
+    driver.free_stream(context, table.remove(context.borrowed, i))
+  end
+end
+
+--- The queue to give work to. OpenCL cannot wait for a whole context, so a queue of the caller's is
+--- retained until the next `sync`. There may never be one, so only so many are.
+---@param context kiln.Context
+---@param stream ffi.cdata*?
+---@return ffi.cdata*
+local function queue_for(context, stream)
+  if not stream then return context.queue end
+  if context.streams[address_of(stream)] then return stream end
+  if #context.borrowed == BORROWED_MAX then return_borrowed(context) end
+  check(api.retain_stream(stream), "use the stream")
+  context.streams[address_of(stream)] = stream
+  table.insert(context.borrowed, stream)
+  return stream
+end
+
 function driver.write(context, to, from, bytes, stream)
   if bytes > 0 then
-    check(api.write(stream or context.queue, to, 0, 0, bytes, from, 0, nil, nil), "write")
+    check(api.write(queue_for(context, stream), to, 0, 0, bytes, from, 0, nil, nil), "write")
   end
 end
 
 function driver.read(context, to, from, bytes, stream)
   if bytes > 0 then
-    check(api.read(stream or context.queue, from, 0, 0, bytes, to, 0, nil, nil), "read")
+    check(api.read(queue_for(context, stream), from, 0, 0, bytes, to, 0, nil, nil), "read")
   end
 end
 
 function driver.copy(context, to, from, bytes, stream)
   if bytes > 0 then
-    check(api.copy(stream or context.queue, from, to, 0, 0, bytes, 0, nil, nil), "copy")
+    check(api.copy(queue_for(context, stream), from, to, 0, 0, bytes, 0, nil, nil), "copy")
   end
 end
 
 function driver.new_stream(context)
   local stream = M.create("new_stream", context.handle, context.device, K.CL_QUEUE_PROFILING_ENABLE)
-  context.streams[tostring(stream)] = stream
+  context.streams[address_of(stream)] = stream
   return stream
 end
 
@@ -274,12 +306,13 @@ function driver.sync_stream(context, stream)
 end
 
 function driver.free_stream(context, stream)
-  context.streams[tostring(stream)] = nil
+  context.streams[address_of(stream)] = nil
   driver.sync_stream(context, stream)
   check(api.free_stream(stream), "free a stream")
 end
 
 function driver.sync(context)
+  return_borrowed(context)
   for _, stream in pairs(context.streams) do
     driver.sync_stream(context, stream)
   end
@@ -377,7 +410,7 @@ function driver.launch(context, entrance, arguments, x, y, z, w, h, d, shared_by
   if cause then return cause end
   global[0], global[1], global[2] = x * w, y * h, z * d
   group[0], group[1], group[2] = w, h, d
-  local queue, dimensions = stream or context.queue, z * d > 1 and 3 or y * h > 1 and 2 or 1
+  local queue, dimensions = queue_for(context, stream), z * d > 1 and 3 or y * h > 1 and 2 or 1
   if w * h * d == 0 then return "a block cannot be empty" end
   local status = api.launch(queue, entrance.handle, dimensions, nil, global, group, 0, nil, nil)
   return status ~= 0 and error_text(status) or nil

@@ -9,7 +9,7 @@ local OBJECTS = { sampler_t = true, queue_t = true }
 M.PROBE_NAME = "kiln_type_%d_"
 
 -- A driver gives a typedef's own name, and PoCL takes an argument of any size for a structure. So
--- a kernel for each type tells which number it is, and its size, in an attribute that drivers report.
+-- a kernel for each type tells which number it is, and its size, through its block size.
 local PREAMBLE = [[
 
 
