@@ -110,6 +110,18 @@ for _, install in ipairs(halide.ALL) do
         assert.matches("^cuModuleGetFunction [%w_]+\ncuLaunchKernel [^\n]* 0x77\n$", calls())
       end)
 
+      it("refuses a context at the address of one that was destroyed", function()
+        local pipeline, raw = load(), kiln.tensor(ffi.cast("float *", 0x10000), SHAPE)
+        local output, old =
+          kiln.tensor(ffi.cast("float *", 0x20000), SHAPE), driver.gpu_new_context(0)
+        pipeline(raw, output)
+        driver.cuCtxDestroy_v2(old)
+        assert.is_true(old == driver.gpu_new_context(0))
+        assert.matches("a destroyed context", box.failure(pipeline, raw, output).message)
+        driver.gpu_new_context(0)
+        pipeline(raw, output)
+      end)
+
       it("copies host memory there and back, and an input that an output overlaps", function()
         local pipeline, device = load(), kiln.device.open("cuda", 0)
         local input, output, stream =

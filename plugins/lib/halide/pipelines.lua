@@ -126,6 +126,7 @@ local function adopt_device(self, options)
   end
   if type(device) ~= "table" then device = kiln.device.open("cuda", device) end
   if device.kind ~= "cuda" then kiln.fail("usage", "this pipeline needs a cuda device") end
+  runtimes.check_context(self.runtime, device)
   self.call.context, self.call.stream = device.handle, ffi.cast("void *", stream)
   return device
 end

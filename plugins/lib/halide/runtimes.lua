@@ -51,9 +51,20 @@ function M.open(artifact)
   local name = artifact:outputs()[2]
   if not loaded[name] then
     kiln.library(copy_in_memory(artifact:path(name)))
-    loaded[name] = bind(name, abi.functions, bind(name, HOOKS, { name = name }))
+    loaded[name] = bind(name, abi.functions, bind(name, HOOKS, { name = name, contexts = {} }))
   end
   return loaded[name]
+end
+
+--- Halide keeps modules and spare memory by their context's address, and is not told when that is
+--- destroyed. It would use them in a later context that has the same address.
+---@param runtime table
+---@param device kiln.Device
+function M.check_context(runtime, device)
+  local address = tonumber(ffi.cast("uintptr_t", device.handle)) --[[@as number]]
+  runtime.contexts[address] = runtime.contexts[address] or device.context
+  if runtime.contexts[address] == device.context then return end
+  kiln.fail("device", "Halide still has modules and memory of a destroyed context at this address")
 end
 
 --- Has a runtime use kiln's CUDA driver. Gives the interface that marks a buffer as on a device.
