@@ -3,6 +3,7 @@
 #include "inputs/lookup.h"
 #include "remote/crate.h"
 #include "store/evict.h"
+#include "store/room.h"
 
 #include <errno.h>
 
@@ -15,7 +16,10 @@ static int pack(lua_State *L) {
 
 static int unpack(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
-  bool ok = kiln__unpack_crate(store, kiln__check_bytes(L, 3), kiln__check_digest(L, 2));
+  bool ok = false;
+  unsigned round = 0;
+  do ok = kiln__unpack_crate(store, kiln__check_bytes(L, 3), kiln__check_digest(L, 2));
+  while (!ok && kiln__make_room(store, errno, &round));
   bool is_malformed = !ok && errno == EBADMSG;
   lua_pushboolean(L, ok);
   lua_pushboolean(L, is_malformed);
@@ -42,7 +46,6 @@ static int keep_within(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__keep_within(
       store, (kiln__bounds){(uint64_t)luaL_checknumber(L, 2), (uint64_t)luaL_checknumber(L, 3)});
-  kiln__empty_trash(store);
   return 0;
 }
 

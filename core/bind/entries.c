@@ -5,7 +5,11 @@
 #include "store/evict.h"
 #include "store/outputs.h"
 #include "store/publish.h"
+#include "store/room.h"
 #include "store/roster.h"
+#include "store/timeline.h"
+
+#include <errno.h>
 
 static kiln__entry check_entry(lua_State *L, int index) {
   kiln__entry entry;
@@ -19,6 +23,16 @@ static int records(lua_State *L) {
   (lua_toboolean(L, 3) ? kiln__retired_entries : kiln__entries)(
       kiln__check_store(L), lua_isnoneornil(L, 2) ? NULL : &key, &found);
   kiln__push_buffer(L, &found);
+  return 1;
+}
+
+static int neighbours(lua_State *L) {
+  kiln__buffer keys = {0};
+  kiln__entry like = {.backend = luaL_checkstring(L, 2),
+                      .name = luaL_checkstring(L, 3),
+                      .created = luaL_checknumber(L, 4)};
+  kiln__neighbours(kiln__check_store(L), &like, (size_t)luaL_checkinteger(L, 5), &keys);
+  kiln__push_buffer(L, &keys);
   return 1;
 }
 
@@ -95,6 +109,18 @@ static int verify(lua_State *L) {
   return 1;
 }
 
+static int is_whole(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
+  kiln__entry entry = check_entry(L, 2);
+  kiln__buffer sets = {0};
+  bool ok = kiln__outputs_match(store, &entry);
+  while (ok && kiln__more(&entry.inputs))
+    ok = kiln__fetch(store, KILN__FACTS, kiln__take_digest(&entry.inputs), &sets);
+  kiln__buffer_free(&sets);
+  lua_pushboolean(L, ok);
+  return 1;
+}
+
 static int touch(lua_State *L) {
   kiln__entry_touch(kiln__check_store(L), check_entry(L, 2).id);
   return 0;
@@ -151,9 +177,11 @@ static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes tex
   kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique()));
   bool ok =
       kiln__store_mkdir(store, folder) && kiln__write_file(kiln__join(file, folder, "text"), text);
-  entry->bytes = kiln__seal(store, folder) + entry->log.size;
+  if (ok) entry->bytes = kiln__seal(store, folder) + entry->log.size;
   ok = ok && kiln__publish(store, entry, folder, kiln__text(""));
+  int error = errno;
   kiln__remove_tree(folder);
+  errno = error;
   return ok;
 }
 
@@ -169,12 +197,19 @@ static int keep(lua_State *L) {
                        .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
                        .reason = "",
                        .name = ""};
-  lua_pushboolean(L, publish_text(kiln__check_store(L), &entry, kiln__check_bytes(L, 7)));
+  kiln__store *store = kiln__check_store(L);
+  bool ok = false;
+  unsigned round = 0;
+  do ok = publish_text(store, &entry, kiln__check_bytes(L, 7));
+  while (!ok && kiln__make_room(store, errno, &round));
+  lua_pushboolean(L, ok);
   return 1;
 }
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
-    {"records", records},     {"listed", listed}, {"describe", describe}, {"glance", glance},
-    {"last_used", last_used}, {"verify", verify}, {"touch", touch},       {"forget", forget},
-    {"facts", facts},         {"keep", keep},     {NULL, NULL},
+    {"records", records}, {"listed", listed},         {"describe", describe},
+    {"glance", glance},   {"last_used", last_used},   {"verify", verify},
+    {"touch", touch},     {"forget", forget},         {"facts", facts},
+    {"keep", keep},       {"neighbours", neighbours}, {"is_whole", is_whole},
+    {NULL, NULL},
 };

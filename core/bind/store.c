@@ -1,10 +1,12 @@
 /* The store and holds on its keys, as Lua objects. More are in entries.c and crates.c. */
+#include "base/exit.h"
 #include "bind/bind.h"
 #include "inputs/lookup.h"
 #include "inputs/vigil.h"
 #include "store/evict.h"
 #include "store/log.h"
 #include "store/outputs.h"
+#include "store/room.h"
 
 static const char STORE[] = "kiln.Store", HOLD[] = "kiln.Hold";
 
@@ -166,18 +168,12 @@ static int repairs(lua_State *L) {
   return 1;
 }
 
-static bool prune_and_delete(kiln__store *store, kiln__bounds bounds) {
-  bool ok = kiln__prune(store, bounds);
-  kiln__empty_trash(store);
-  return ok;
-}
-
 /* On a full disk, it takes the first pass to make room for the second to write the index. */
 static int prune(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__bounds bounds = {(uint64_t)luaL_checknumber(L, 2), (uint64_t)luaL_checknumber(L, 3)};
-  bool ok = prune_and_delete(store, bounds);
-  lua_pushboolean(L, ok || prune_and_delete(store, bounds));
+  bool ok = kiln__prune(store, bounds);
+  lua_pushboolean(L, ok || kiln__prune(store, bounds));
   return 1;
 }
 
@@ -205,9 +201,14 @@ static int get(lua_State *L) {
 }
 
 static int put(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
   kiln__digest name = kiln__check_digest(L, 2);
-  lua_pushboolean(L,
-                  kiln__deposit(kiln__check_store(L), KILN__VALUES, name, kiln__check_bytes(L, 3)));
+  kiln__bytes value = kiln__check_bytes(L, 3);
+  bool ok = false;
+  unsigned round = 0;
+  do ok = kiln__deposit(store, KILN__VALUES, name, value);
+  while (!ok && kiln__make_room(store, store->index.error, &round));
+  lua_pushboolean(L, ok);
   return 1;
 }
 
@@ -219,6 +220,7 @@ static int append(lua_State *L) {
 static int scratch(lua_State *L) {
   kiln__path folder;
   if (!kiln__scratch(kiln__check_store(L), folder)) return kiln__push_result(L, false);
+  if (lua_toboolean(L, 2)) kiln__remove_at_exit(folder);
   lua_pushstring(L, folder);
   return 1;
 }

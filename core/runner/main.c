@@ -21,8 +21,8 @@ int main(int argc, char **argv) {
   signal(SIGXFSZ, SIG_IGN); /* A write that fails is handled like a full disk. */
   prctl(PR_SET_NAME, "kiln-runner");
   if (argc < 3 || chdir("/") != 0) return EXIT_FAILURE;
-  if (kiln__equal(argv[1], "serve") && argc == 4)
-    return kiln__serve_main(argv[2], argv[0], (pid_t)strtol(argv[3], NULL, 10));
+  if (kiln__equal(argv[1], "serve") && argc == 5)
+    return kiln__serve_main(argv[2], argv[3], argv[0], (pid_t)strtol(argv[4], NULL, 10));
   if (kiln__equal(argv[1], "keep")) return kiln__keeper_main(argv[2], argv[0]);
   if (kiln__equal(argv[1], "repair")) return repair_main(argv[2]);
   if (!kiln__equal(argv[1], "job") || argc != 5) return EXIT_FAILURE;

@@ -12,7 +12,7 @@
 enum { CHECK_MILLISECONDS = 200, FIRST_WORD_SECONDS = 60 };
 
 static struct {
-  kiln__store store;
+  kiln__store store, outer;
   kiln__queue queue;
   kiln__queue far_queue; /* of jobs that only wait on other machines, and so take no core */
   kiln__inlet host;
@@ -114,13 +114,15 @@ static void on_termination(uv_signal_t *handle, int signal) {
   wind_down();
 }
 
-int kiln__serve_main(const char *folder, const char *helper, pid_t customer) {
+int kiln__serve_main(const char *folder, const char *outer, const char *helper, pid_t customer) {
   uv_loop_t *loop = uv_default_loop();
   runner.host_pid = getppid();
   if (!loop || !kiln__store_open(&runner.store, folder, helper)) return EXIT_FAILURE;
   kiln__store_recover(&runner.store);
   kiln__queue_init(&runner.queue, &runner.store, reply);
   kiln__queue_init(&runner.far_queue, &runner.store, reply);
+  bool has_outer = outer[0] && kiln__store_open(&runner.outer, outer, helper);
+  if (has_outer) runner.queue.slots.store = runner.far_queue.slots.store = &runner.outer;
   runner.far_queue.slots.is_far = true;
   runner.far_queue.jobserver.fd = -1;
   runner.far_queue.throttle.memory = UINT64_MAX;
@@ -137,5 +139,9 @@ int kiln__serve_main(const char *folder, const char *helper, pid_t customer) {
   uv_run(loop, UV_RUN_DEFAULT);
   kiln__presence_sweep(&runner.store); /* The host may have gone without clearing up. */
   kiln__store_close(&runner.store);
+  if (has_outer) {
+    kiln__presence_sweep(&runner.outer);
+    kiln__store_close(&runner.outer);
+  }
   return EXIT_SUCCESS;
 }

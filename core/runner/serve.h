@@ -4,5 +4,6 @@
 #include <sys/types.h>
 
 /* Returns when the host has gone, or has left it idle. */
-/* `customer` is the process that the jobs are for, and whose make has the jobserver. */
-int kiln__serve_main(const char *folder, const char *helper, pid_t customer);
+/* `customer` is the process that the jobs are for, and whose make has the jobserver.
+ * Unless `outer` is "", the store lies in the host's scratch folder in that cache. */
+int kiln__serve_main(const char *folder, const char *outer, const char *helper, pid_t customer);

@@ -1,194 +1,233 @@
 #include "store/evict.h"
 
 #include "base/clock.h"
-#include "store/entry.h"
+#include "store/garbage.h"
+#include "store/layout.h"
 #include "store/roster.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MEMOS_MAX = 20000, REST_FACTOR = 20, REST_MAX_SECONDS = 600 };
+enum { BATCH = 128, REST_FACTOR = 20, REST_MAX_SECONDS = 600 };
 
-static const kiln__bytes NO_KEY = {"", 0};
+/* For how long others leave eviction to a process that has stopped reporting on it. */
+static const int64_t LEASE_NANOSECONDS = INT64_C(10000000000);
+
 static const kiln__table ENTRY_TABLES[] = {KILN__ENTRIES, KILN__RETIRED};
-
-static bool get_totals(kiln__index *index, kiln__totals *totals) {
-  kiln__bytes value;
-  if (!kiln__get(index, KILN__TOTALS, NO_KEY, &value) || value.size != sizeof *totals) return false;
-  memcpy(totals, value.at, sizeof *totals);
-  return true;
-}
-
-static void put_totals(kiln__index *index, const kiln__totals *totals) {
-  kiln__put(index, KILN__TOTALS, NO_KEY, (kiln__bytes){(const char *)totals, sizeof *totals});
-}
-
-void kiln__add_to_totals(kiln__index *index, int entries, uint64_t bytes) {
-  kiln__totals totals;
-  if (!get_totals(index, &totals)) return;
-  totals.bytes += (uint64_t)entries * bytes;
-  totals.entries += (uint64_t)entries;
-  put_totals(index, &totals);
-}
-
-bool kiln__read_totals(kiln__store *store, kiln__totals *totals) {
-  if (!kiln__begin(store, KILN__READ)) return false;
-  bool known = get_totals(&store->index, totals);
-  return kiln__end(store) && known;
-}
 
 static bool exceeds(const kiln__totals *totals, kiln__bounds bounds) {
   return totals->bytes > bounds.bytes || totals->entries > bounds.entries;
 }
 
-static bool find_trash(kiln__store *store, kiln__path trash) {
-  kiln__path scratch;
-  return kiln__scratch(store, scratch) && kiln__join(trash, scratch, "trash")[0];
-}
-
 void kiln__discard(kiln__store *store, const char *folder) {
-  kiln__path trash, place;
+  kiln__path scratch, aside;
   kiln__hex name;
-  if (!find_trash(store, trash) || !kiln__store_mkdir(store, trash) ||
-      rename(folder, kiln__join(place, trash, kiln__to_hex(name, kiln__unique()))) != 0)
-    kiln__remove_tree(folder);
+  bool is_moved =
+      kiln__scratch(store, scratch) &&
+      rename(folder, kiln__join(aside, scratch, kiln__to_hex(name, kiln__unique()))) == 0;
+  kiln__remove_tree(is_moved ? aside : folder);
 }
 
-void kiln__empty_trash(kiln__store *store) {
-  kiln__path trash;
-  if (find_trash(store, trash)) kiln__remove_tree(trash);
-}
-
-/* A folder in objects/, under its path. */
+/* An entry as it was surveyed: a record, a folder in objects/, or both. */
 typedef struct {
-  int64_t used;
-  bool indexed;
   kiln__entry_id id;
-  uint64_t bytes;
+  int64_t used; /* 0 if it has no folder */
+  bool indexed;
 } object;
 
 typedef struct {
-  kiln__store *store;
-  kiln__map objects, held, needed;
+  kiln__pass pass;
+  kiln__bounds bounds;
+  kiln__map objects, held;
   kiln__totals totals;
-  size_t memos;
-  bool failed;
 } pruning;
 
-static bool add_object(void *context, const char *path, const char *name) {
-  pruning *pass = context;
-  struct stat info;
-  (void)name;
-  if (lstat(path, &info) != 0) return true;
-  object *found = kiln__map_add(&pass->objects, kiln__text(path), sizeof *found);
-  if (found) found->used = kiln__nanoseconds(info.st_mtim);
-  return found;
+static object *add_object(pruning *self, kiln__entry_id id) {
+  object *added = kiln__map_add(&self->objects, kiln__raw_id(&id), sizeof *added);
+  self->pass.failed |= !added;
+  if (added) added->id = id;
+  return added;
 }
 
-/* Drops the records whose folders are gone. */
+static bool add_folder(void *self, const char *path, const char *name) {
+  kiln__entry_id id;
+  (void)path;
+  return !kiln__is_object_name(name, &id) || add_object(self, id);
+}
+
 static bool count_entry(void *context, kiln__bytes key, kiln__bytes record) {
-  pruning *pass = context;
+  pruning *self = context;
   kiln__entry entry;
+  (void)key;
+  if (!kiln__entry_read(record, &entry)) return false;
+  object *found = add_object(self, entry.id);
+  if (found) found->indexed = true;
+  self->totals.bytes += entry.bytes;
+  self->totals.entries++;
+  return true;
+}
+
+/* The count has seen only some of what others did while it was taken. So the running total is
+ * trusted if it lies between the count, and the count with all that they did. */
+static uint64_t reconcile(uint64_t counted, uint64_t before, uint64_t after) {
+  uint64_t with_all = counted + after > before ? counted + after - before : 0;
+  uint64_t least = counted < with_all ? counted : with_all;
+  uint64_t most = counted < with_all ? with_all : counted;
+  return after < least ? least : after > most ? most : after;
+}
+
+static void report(pruning *self, int64_t rest) {
+  self->totals.rest_until = rest ? kiln__clock(CLOCK_REALTIME) + rest : 0;
+  kiln__put_totals(&self->pass.store->index, &self->totals);
+}
+
+static void count_entries(pruning *self) {
+  kiln__index *index = &self->pass.store->index;
+  kiln__totals before = {0};
+  if (!kiln__pass_resume(&self->pass)) return;
+  kiln__get_totals(index, &before);
+  before.rest_until = kiln__clock(CLOCK_REALTIME) + LEASE_NANOSECONDS;
+  kiln__put_totals(index, &before);
+  for (size_t i = 0; i < KILN__COUNT(ENTRY_TABLES); i++)
+    kiln__pass_scan(&self->pass, ENTRY_TABLES[i], count_entry, self);
+  if (!kiln__pass_resume(&self->pass)) return;
+  kiln__totals after = before;
+  kiln__get_totals(index, &after);
+  self->totals.bytes = reconcile(self->totals.bytes, before.bytes, after.bytes);
+  self->totals.entries = reconcile(self->totals.entries, before.entries, after.entries);
+  report(self, LEASE_NANOSECONDS);
+  kiln__pass_pause(&self->pass);
+}
+
+/* A record without a folder, or a folder without a record, goes whatever the bounds are. */
+static bool is_whole(const object *each) {
+  return each->indexed && each->used;
+}
+
+static int by_worth(const void *a, const void *b) {
+  const object *first = *(object *const *)a, *second = *(object *const *)b;
+  if (is_whole(first) != is_whole(second)) return is_whole(first) ? 1 : -1;
+  return (first->used > second->used) - (first->used < second->used);
+}
+
+/* The objects in the order of their eviction, and then NULL. The caller frees the array. */
+static object **survey(pruning *self) {
+  kiln__store *store = self->pass.store;
   kiln__path folder;
-  (void)key;
-  if (!kiln__entry_read(record, &entry)) return false;
-  kiln__bytes path = kiln__text(kiln__entry_folder(pass->store, entry.id, folder));
-  if (!kiln__map_find(&pass->objects, path)) pass->failed |= !add_object(pass, folder, "");
-  object *found = kiln__map_find(&pass->objects, path);
-  if (!found) return pass->failed;
-  *found = (object){found->used, true, entry.id, entry.bytes};
-  pass->totals.bytes += entry.bytes;
-  pass->totals.entries++;
-  return true;
+  count_entries(self);
+  if (self->pass.failed) return NULL;
+  if (!kiln__each_in(kiln__join(folder, store->root, "objects"), add_folder, self) &&
+      errno != ENOENT)
+    return NULL;
+  object **objects = (object **)kiln__map_sorted(&self->objects);
+  if (!objects) return NULL;
+  for (object **each = objects; *each; each++) (*each)->used = kiln__entry_used(store, (*each)->id);
+  qsort(objects, self->objects.count, sizeof(object *), by_worth);
+  return objects;
 }
 
-static bool note_needed(void *context, kiln__bytes key, kiln__bytes record) {
-  pruning *pass = context;
-  kiln__entry entry;
-  (void)key;
-  if (!kiln__entry_read(record, &entry)) return false;
-  pass->failed |= !kiln__map_add(&pass->needed, kiln__raw(&entry.id.key), 0);
-  while (kiln__more(&entry.inputs))
-    pass->failed |= !kiln__map_add(&pass->needed, kiln__take_bytes(&entry.inputs), 0);
-  return true;
+static void read_holds(pruning *self) {
+  kiln__map_free(&self->held);
+  self->pass.failed |= !kiln__held_keys(self->pass.store, &self->held);
 }
 
-static bool is_needed(void *context, kiln__bytes key, kiln__bytes facts) {
-  const pruning *pass = context;
-  (void)facts;
-  return pass->failed || kiln__map_find(&pass->needed, key);
+static bool is_held(const pruning *self, const object *each) {
+  return self->pass.failed || kiln__map_find(&self->held, kiln__raw(&each->id.key));
 }
 
-/* Memos are cheap to make again, and their keys are hashes, so this keeps a random sample. */
-static bool has_room_for_memo(void *context, kiln__bytes key, kiln__bytes value) {
-  (void)key, (void)value;
-  return ((pruning *)context)->memos++ < MEMOS_MAX;
+typedef struct {
+  const object *at[BATCH];
+  size_t count;
+} batch;
+
+static bool has_record(kiln__index *index, kiln__entry_id id) {
+  kiln__bytes record;
+  return kiln__get(index, KILN__ENTRIES, kiln__raw_id(&id), &record) ||
+         kiln__get(index, KILN__RETIRED, kiln__raw_id(&id), &record);
 }
 
-static bool is_held(const pruning *pass, const char *folder) {
-  kiln__digest key;
-  const char *name = strrchr(folder, '/') + 1;
-  return kiln__from_hex(name, &key) && kiln__map_find(&pass->held, kiln__raw(&key));
+/* Drops the records of those that are to go, and leaves only those in the batch. Holds are read
+ * under the write lock, and taken before a lookup, so none is missed. */
+static void drop_records(pruning *self, batch *victims) {
+  kiln__index *index = &self->pass.store->index;
+  size_t count = victims->count;
+  victims->count = 0;
+  if (!kiln__pass_resume(&self->pass)) return;
+  read_holds(self);
+  kiln__get_totals(index, &self->totals);
+  report(self, LEASE_NANOSECONDS);
+  for (size_t i = 0; i < count; i++) {
+    const object *each = victims->at[i];
+    if (is_whole(each) && !exceeds(&self->totals, self->bounds)) break;
+    if (is_held(self, each) || (!each->indexed && has_record(index, each->id))) continue;
+    if (!kiln__forget(index, KILN__ENTRIES, each->id)) kiln__forget(index, KILN__RETIRED, each->id);
+    kiln__get_totals(index, &self->totals);
+    victims->at[victims->count++] = each;
+  }
 }
 
-static int by_use(const void *a, const void *b) {
-  int64_t first = (*(object *const *)a)->used, second = (*(object *const *)b)->used;
-  return (first > second) - (first < second);
+/* With the lock let go, a key may be held and built again at any time. So the folders are first
+ * moved aside, and one whose key has been held by then is put back. */
+static void delete_folders(pruning *self, const batch *victims) {
+  kiln__store *store = self->pass.store;
+  kiln__path scratch, folder, aside;
+  bool has_scratch = kiln__scratch(store, scratch);
+  read_holds(self);
+  for (size_t i = 0; i < victims->count; i++) {
+    if (is_held(self, victims->at[i])) continue;
+    kiln__entry_folder(store, victims->at[i]->id, folder);
+    if (!has_scratch || rename(folder, kiln__join(aside, scratch, strrchr(folder, '/') + 1)) != 0)
+      kiln__remove_tree(folder);
+    if (victims->at[i]->indexed) kiln__roster_remove(store, victims->at[i]->id.key);
+  }
+  read_holds(self);
+  for (size_t i = 0; has_scratch && i < victims->count; i++) {
+    kiln__entry_folder(store, victims->at[i]->id, folder);
+    kiln__join(aside, scratch, strrchr(folder, '/') + 1);
+    if (!is_held(self, victims->at[i]) || rename(aside, folder) != 0) kiln__remove_tree(aside);
+  }
 }
 
-static void evict(pruning *pass, const object *victim) {
-  kiln__discard(pass->store, kiln__map_key(victim).at);
-  if (!victim->indexed) return;
-  for (size_t i = 0; i < KILN__COUNT(ENTRY_TABLES); i++)
-    kiln__drop(&pass->store->index, ENTRY_TABLES[i], kiln__raw_id(&victim->id));
-  kiln__roster_remove(pass->store, victim->id.key);
-  pass->totals.bytes -= victim->bytes;
-  pass->totals.entries--;
+/* On a full disk, the records can be dropped only once the folders have made room. */
+static void evict_batch(pruning *self, batch *victims) {
+  drop_records(self, victims);
+  bool is_written = kiln__pass_pause(&self->pass);
+  if (victims->count) delete_folders(self, victims);
+  if (is_written) return;
+  drop_records(self, victims);
+  kiln__pass_pause(&self->pass);
 }
 
-static void evict_oldest(pruning *pass, kiln__bounds bounds) {
-  object **objects = (object **)kiln__map_sorted(&pass->objects);
-  if (!objects) return;
-  qsort(objects, pass->objects.count, sizeof(object *), by_use);
-  for (object **each = objects; *each; each++)
-    if ((!(*each)->indexed || exceeds(&pass->totals, bounds)) &&
-        !is_held(pass, kiln__map_key(*each).at))
-      evict(pass, *each);
-  free(objects);
-}
-
-/* Holds are read under the write lock, and taken before a lookup, so none is missed. */
-static void prune_index(pruning *pass, kiln__bounds bounds) {
-  kiln__index *index = &pass->store->index;
-  for (size_t i = 0; i < KILN__COUNT(ENTRY_TABLES); i++)
-    kiln__scan(index, ENTRY_TABLES[i], NO_KEY, count_entry, pass);
-  if (!pass->failed && !index->error && kiln__held_keys(pass->store, &pass->held))
-    evict_oldest(pass, bounds);
-  kiln__scan(index, KILN__ENTRIES, NO_KEY, note_needed, pass);
-  kiln__scan(index, KILN__FACTS, NO_KEY, is_needed, pass);
-  kiln__scan(index, KILN__SUMMARIES, NO_KEY, is_needed, pass);
-  kiln__scan(index, KILN__DIGESTS, NO_KEY, has_room_for_memo, pass);
-  pass->memos = bounds.entries ? 0 : MEMOS_MAX;
-  kiln__scan(index, KILN__VALUES, NO_KEY, has_room_for_memo, pass);
+/* What has been used since the survey is no longer the least recently used. */
+static void evict_oldest(pruning *self, object **next) {
+  while (*next && !self->pass.failed &&
+         (!is_whole(*next) || exceeds(&self->totals, self->bounds))) {
+    batch victims = {.count = 0};
+    for (; *next && victims.count < BATCH; next++)
+      if (kiln__entry_used(self->pass.store, (*next)->id) == (*next)->used)
+        victims.at[victims.count++] = *next;
+    evict_batch(self, &victims);
+  }
 }
 
 bool kiln__prune(kiln__store *store, kiln__bounds bounds) {
-  pruning pass = {.store = store};
-  kiln__path objects;
+  pruning self = {.pass.store = store, .bounds = bounds};
   int64_t start = kiln__clock(CLOCK_REALTIME);
-  bool ok = kiln__each_in(kiln__join(objects, store->root, "objects"), add_object, &pass) &&
-            kiln__begin(store, KILN__WRITE);
-  if (ok) {
-    prune_index(&pass, bounds);
-    if (exceeds(&pass.totals, bounds))
-      pass.totals.rest_until = start + REST_FACTOR * (kiln__clock(CLOCK_REALTIME) - start);
-    put_totals(&store->index, &pass.totals);
-    ok = kiln__end(store);
+  object **objects = survey(&self);
+  bool is_surveyed = objects;
+  if (is_surveyed) evict_oldest(&self, objects);
+  free(objects);
+  kiln__map_free(&self.objects);
+  kiln__map_free(&self.held);
+  bool is_in_vain = exceeds(&self.totals, bounds);
+  if (kiln__pass_resume(&self.pass)) {
+    kiln__get_totals(&store->index, &self.totals);
+    report(&self, is_in_vain ? REST_FACTOR * (kiln__clock(CLOCK_REALTIME) - start) : 0);
   }
-  kiln__map_free(&pass.objects);
-  kiln__map_free(&pass.held);
-  kiln__map_free(&pass.needed);
-  return ok;
+  kiln__collect_garbage(&self.pass, bounds.entries == 0);
+  kiln__pass_pause(&self.pass);
+  return is_surveyed && !self.pass.failed && !self.pass.unwritten;
 }
 
 static bool is_resting(const kiln__totals *totals) {
@@ -201,7 +240,8 @@ void kiln__keep_within(kiln__store *store, kiln__bounds bounds) {
   if (!kiln__read_totals(store, &totals)) {
     if (!kiln__prune(store, KILN__UNBOUNDED) || !kiln__read_totals(store, &totals)) return;
   }
-  if (!exceeds(&totals, bounds) || is_resting(&totals)) return;
-  kiln__prune(store, (kiln__bounds){bounds.bytes - bounds.bytes / 10,
-                                    bounds.entries - bounds.entries / 10});
+  kiln__bounds target = {bounds.bytes - bounds.bytes / 10, bounds.entries - bounds.entries / 10};
+  /* The second turn is for what others add while they leave the eviction to this process. */
+  for (int turn = 0; turn < 2 && exceeds(&totals, bounds) && !is_resting(&totals); turn++)
+    if (!kiln__prune(store, target) || !kiln__read_totals(store, &totals)) return;
 }

@@ -10,25 +10,53 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { KEY_MAX = 1 + 2 * sizeof(kiln__digest), SPARE_MAP = 32 << 20, PAGE_MAX = 32 << 10 };
+enum { KEY_MAX = 1 + KILN__KEY_MAX, SPARE_MAP = 32 << 20, PAGE_MAX = 32 << 10 };
 
-/* Transactions take microseconds, so whoever holds the lock for this long is stopped. */
-static const double PATIENCE = 2, HURRIED_PATIENCE = 0.005, HURRY = 10;
+/* Transactions take milliseconds at most, so whoever holds the lock for PATIENCE is stopped. */
+static const double PATIENCE = 2, READER_PATIENCE = 0.1, HURRIED_PATIENCE = 0.005, HURRY = 10;
+
+/* Opened anew each time: a descriptor kept across fork would share the lock with the child. */
+static int open_root(const char *root) {
+  return open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static bool has_early_readers(int lock) {
+  struct flock any = {.l_type = F_WRLCK};
+  return fcntl(lock, F_OFD_GETLK, &any) == 0 && any.l_type != F_UNLCK;
+}
+
+static bool try_lock(int lock, kiln__access access) {
+  if (flock(lock, (access == KILN__WRITE ? LOCK_EX : LOCK_SH) | LOCK_NB) != 0) return false;
+  if (access == KILN__READ || !has_early_readers(lock)) return true;
+  flock(lock, LOCK_UN);
+  errno = EWOULDBLOCK;
+  return false;
+}
+
+static int64_t last_written(int lock) {
+  struct stat file;
+  return fstatat(lock, "index", &file, 0) == 0 ? kiln__nanoseconds(file.st_mtim) : 0;
+}
+
+/* Leaves errno as EWOULDBLOCK if it was patience that ran out. */
+static bool wait_for(int lock, kiln__access access, double patience) {
+  double start = kiln__now(), progress = start;
+  for (int64_t seen = 0; !try_lock(lock, access);) {
+    double now = kiln__now();
+    if (errno != EWOULDBLOCK || now - progress > patience) return false;
+    int64_t written = access == KILN__WRITE ? last_written(lock) : 0;
+    if (written != seen) progress = now;
+    seen = written;
+    kiln__sleep(2e-5 + (now - start < 0.02 ? (now - start) / 4 : 0.005));
+  }
+  return true;
+}
 
 int kiln__index_lock(const char *root, kiln__access access, double patience) {
-  /* Opened anew each time: a descriptor kept across fork would share the lock with the child. */
-  int lock = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (lock < 0) return -1;
-  int operation = (access == KILN__WRITE ? LOCK_EX : LOCK_SH) | LOCK_NB;
-  for (double start = kiln__now(); flock(lock, operation) != 0;) {
-    double waited = kiln__now() - start;
-    if (errno != EWOULDBLOCK || waited > patience) {
-      close(lock);
-      return -1;
-    }
-    kiln__sleep(2e-5 + (waited < 0.02 ? waited / 4 : 0.005));
-  }
-  return lock;
+  int lock = open_root(root);
+  if (lock < 0 || wait_for(lock, access, patience)) return lock;
+  close(lock);
+  return -1;
 }
 
 void kiln__index_unlock(int lock) {
@@ -133,7 +161,7 @@ static int start(kiln__store *store) {
   if (error) return error;
   if (fstatat(index->lock, "index", &file, 0) != 0) return errno;
   /* Reading the map beyond the end of a truncated file would raise SIGBUS. */
-  if (file.st_size < kiln__index_header_size()) return MDB_CORRUPTED;
+  if (!S_ISREG(file.st_mode) || file.st_size < kiln__index_header_size()) return MDB_CORRUPTED;
   if ((error = map(store, &file))) return error;
   if ((uint64_t)file.st_size < (uint64_t)size_in_use(index->env)) return MDB_CORRUPTED;
   error =
@@ -149,28 +177,61 @@ static void fail(kiln__index *index, int error) {
   if (error < 0 || error == EINVAL) index->damaged = true;
 }
 
+/* A fork may have a copy of the descriptor, so closing it is not enough. */
 static void finish(kiln__store *store) {
-  if (store->index.error) kiln__index_close(&store->index);
-  kiln__index_unlock(store->index.lock);
+  kiln__index *index = &store->index;
+  if (index->error) kiln__index_close(index);
+  if (index->was_blocked) fcntl(index->lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
+  kiln__index_unlock(index->lock);
   kiln__presence_mark(store, false);
 }
 
-bool kiln__index_begin(kiln__store *store, kiln__access access) {
+static bool enter(kiln__store *store) {
   kiln__index *index = &store->index;
-  bool hurried = kiln__now() < index->hurried_until;
-  index->access = access;
-  index->error = 0;
-  index->damaged = false;
-  index->lock = kiln__index_lock(store->root, access, hurried ? HURRIED_PATIENCE : PATIENCE);
-  if (index->lock < 0) {
-    if (errno == EWOULDBLOCK) index->hurried_until = kiln__now() + HURRY;
-    return false;
-  }
-  index->hurried_until = 0;
   kiln__presence_mark(store, true);
   fail(index, start(store));
   if (index->error) finish(store);
   return !index->error;
+}
+
+static bool begin_within(kiln__store *store, double patience) {
+  kiln__index *index = &store->index;
+  index->error = 0;
+  index->damaged = false;
+  index->lock = kiln__index_lock(store->root, index->access, patience);
+  if (index->lock < 0) return false;
+  index->hurried_until = 0;
+  index->was_blocked = false;
+  return enter(store);
+}
+
+static bool is_busy(const kiln__index *index) {
+  return index->lock < 0 && errno == EWOULDBLOCK;
+}
+
+static bool begin_early(kiln__store *store) {
+  kiln__index *index = &store->index;
+  index->was_blocked = true;
+  index->lock = open_root(store->root);
+  if (index->lock < 0) return false;
+  if (fcntl(index->lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}) == 0) return enter(store);
+  close(index->lock);
+  return false;
+}
+
+/* An early reader may find the file half made or half grown, and then waits like a writer. */
+bool kiln__index_begin(kiln__store *store, kiln__access access) {
+  kiln__index *index = &store->index;
+  index->access = access;
+  if (access == KILN__READ) {
+    if (begin_within(store, index->was_blocked ? HURRIED_PATIENCE : READER_PATIENCE)) return true;
+    if (!is_busy(index)) return false;
+    if (begin_early(store)) return true;
+  }
+  if (begin_within(store, kiln__now() < index->hurried_until ? HURRIED_PATIENCE : PATIENCE))
+    return true;
+  if (is_busy(index)) index->hurried_until = kiln__now() + HURRY;
+  return false;
 }
 
 /* LMDB does not write last pages that it freed at once, which would look like truncation. */
@@ -185,7 +246,8 @@ bool kiln__index_end(kiln__store *store) {
   if (index->access == KILN__READ || index->error) {
     mdb_txn_abort(index->txn);
   } else {
-    fail(index, mdb_txn_commit(index->txn));
+    int error = mdb_txn_commit(index->txn);
+    fail(index, error == EIO ? ENOSPC : error); /* LMDB says EIO of a write that is cut short. */
     if (!index->error) pad(index->env);
   }
   finish(store);
@@ -240,19 +302,41 @@ void kiln__drop(kiln__index *index, kiln__table table, kiln__bytes key) {
   if (!index->error) fail(index, mdb_del(index->txn, index->dbi, &name, NULL));
 }
 
-void kiln__scan(kiln__index *index, kiln__table table, kiln__bytes prefix,
-                kiln__record_visitor *visit, void *context) {
+size_t kiln__scan_range(kiln__index *index, kiln__table table, kiln__range range,
+                        kiln__record_visitor *visit, void *context) {
   char room[KEY_MAX];
   MDB_cursor *cursor = NULL;
-  MDB_val first = full_key(room, table, prefix), name = first, stored;
+  MDB_val name = full_key(room, table, range.first), stored;
+  size_t count = 0;
   int error = index->error ? index->error : mdb_cursor_open(index->txn, index->dbi, &cursor);
-  for (MDB_cursor_op step = MDB_SET_RANGE; !error; step = MDB_NEXT) {
-    if ((error = mdb_cursor_get(cursor, &name, &stored, step))) break;
-    if (name.mv_size < first.mv_size || memcmp(name.mv_data, room, first.mv_size) != 0) break;
+  for (; !error && count < range.limit; count++) {
+    if ((error = mdb_cursor_get(cursor, &name, &stored, count ? MDB_NEXT : MDB_SET_RANGE))) break;
+    if (name.mv_size <= range.common || memcmp(name.mv_data, room, 1 + range.common) != 0) break;
     kiln__bytes key = {(char *)name.mv_data + 1, name.mv_size - 1}, value;
     if (unwrap(index, name, stored, &value) && !visit(context, key, value))
       error = mdb_cursor_del(cursor, 0);
   }
   if (cursor) mdb_cursor_close(cursor);
   fail(index, error);
+  return count;
+}
+
+void kiln__scan(kiln__index *index, kiln__table table, kiln__bytes prefix,
+                kiln__record_visitor *visit, void *context) {
+  kiln__scan_range(index, table, (kiln__range){prefix, prefix.size, SIZE_MAX}, visit, context);
+}
+
+bool kiln__index_is_kilns(const kiln__store *store) {
+  MDB_cursor *cursor = NULL;
+  MDB_val key, value;
+  kiln__store reader = {.roster = -1}; /* It is not writable. */
+  kiln__format(reader.root, "%s", store->root);
+  if (!kiln__index_begin(&reader, KILN__READ)) return false;
+  int error = mdb_cursor_open(reader.index.txn, reader.index.dbi, &cursor);
+  if (!error) error = mdb_cursor_get(cursor, &key, &value, MDB_FIRST);
+  bool is_kilns = error ? error == MDB_NOTFOUND : kiln__record_is_sound(key, value);
+  if (cursor) mdb_cursor_close(cursor);
+  kiln__index_end(&reader);
+  kiln__index_close(&reader.index);
+  return is_kilns;
 }

@@ -1,6 +1,6 @@
 #include "store/presence.h"
 
-#include "store/store.h"
+#include "store/layout.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,9 +13,13 @@ static char *file_of(const kiln__store *store, kiln__path path, const char *suff
   return kiln__format(path, "%s/live/%s%s", store->root, store->presence.name, suffix);
 }
 
-static bool is_linked(int fd) {
+/* The cache may have been deleted, moved away, or replaced with a copy. */
+static bool is_in_place(const kiln__store *store) {
+  kiln__path live, path;
   struct stat info;
-  return fstat(fd, &info) == 0 && info.st_nlink > 0;
+  kiln__join(path, kiln__join(live, store->root, "live"), store->presence.name);
+  return lstat(path, &info) == 0 && info.st_dev == store->presence.device &&
+         info.st_ino == store->presence.inode;
 }
 
 /* A shared lock, so that two who ask at once get the same answer. */
@@ -58,9 +62,13 @@ static void catch_up(kiln__presence *self) {
 
 bool kiln__presence_enter(kiln__store *store) {
   kiln__presence *self = &store->presence;
+  struct stat info = {0};
   if (self->owner) close(self->fd);
   self->fd = create_locked(store);
   self->owner = self->fd < 0 ? 0 : getpid();
+  if (self->owner) fstat(self->fd, &info);
+  self->device = info.st_dev;
+  self->inode = info.st_ino;
   self->written = 0;
   if (self->owner) catch_up(self);
   return self->owner != 0;
@@ -70,12 +78,12 @@ bool kiln__presence_enter(kiln__store *store) {
 static bool is_present(kiln__store *store) {
   const kiln__presence *self = &store->presence;
   return self->owner == getpid() ||
-         (self->owner && is_linked(self->fd) && kiln__presence_enter(store));
+         (self->owner && is_in_place(store) && kiln__presence_enter(store));
 }
 
 bool kiln__presence_check(kiln__store *store) {
   kiln__presence *self = &store->presence;
-  if (!is_present(store) || !is_linked(self->fd)) return false;
+  if (!is_present(store) || !is_in_place(store)) return false;
   catch_up(self);
   return true;
 }
@@ -97,8 +105,8 @@ void kiln__presence_mark(kiln__store *store, bool inside_index) {
   if (is_present(store)) (void)!pwrite(store->presence.fd, &inside_index, 1, 0);
 }
 
-bool kiln__scratch(kiln__store *store, kiln__path folder) {
-  return is_present(store) && kiln__store_mkdir(store, file_of(store, folder, ".d"));
+char *kiln__presence_folder(const kiln__store *store, kiln__path folder) {
+  return file_of(store, folder, ".d");
 }
 
 static void set_key(kiln__store *store, size_t place, kiln__digest key) {
@@ -137,31 +145,32 @@ void kiln__unhold(kiln__store *store, size_t hold) {
   kiln__append(&store->presence.vacant, &hold, sizeof hold);
 }
 
-static bool is_scratch(const char *name) {
-  return strchr(name, '.');
-}
-
 static int open_presence(const char *path) {
   return open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
+static bool add_keys(kiln__map *keys, const kiln__buffer *list, size_t start) {
+  for (size_t at = start; at + sizeof(kiln__digest) <= list->size; at += sizeof(kiln__digest))
+    if (!kiln__map_add(keys, (kiln__bytes){list->at + at, sizeof(kiln__digest)}, 0)) return false;
+  return true;
+}
+
 static bool add_holds(void *keys, const char *path, const char *name) {
   kiln__buffer file = {0};
-  if (is_scratch(name)) return true;
+  if (!kiln__is_presence_name(name, "")) return true;
   int fd = open_presence(path);
   if (fd < 0) return errno == ENOENT || errno == EACCES; /* gone, or not yet given its mode */
-  bool ok = is_dead(fd) || kiln__read_all(fd, &file);
-  for (size_t at = MARK_SIZE; ok && at + sizeof(kiln__digest) <= file.size;
-       at += sizeof(kiln__digest))
-    ok = kiln__map_add(keys, (kiln__bytes){file.at + at, sizeof(kiln__digest)}, 0);
+  bool ok = (is_dead(fd) || kiln__read_all(fd, &file)) && add_keys(keys, &file, MARK_SIZE);
   kiln__buffer_free(&file);
   close(fd);
   return ok;
 }
 
+/* On a full disk, this process's own file may be behind. */
 bool kiln__held_keys(const kiln__store *store, kiln__map *keys) {
   kiln__path live;
-  return kiln__each_in(kiln__join(live, store->root, "live"), add_holds, keys);
+  return add_keys(keys, &store->presence.keys, 0) &&
+         kiln__each_in(kiln__join(live, store->root, "live"), add_holds, keys);
 }
 
 /* A scratch folder is made after its owner's file, so one without is nobody's. */
@@ -173,10 +182,8 @@ static void sweep_scratch(const char *path) {
 
 static bool sweep_one(void *store, const char *path, const char *name) {
   char inside_index = 0;
-  if (is_scratch(name)) {
-    sweep_scratch(path);
-    return true;
-  }
+  if (kiln__is_presence_name(name, ".d")) sweep_scratch(path);
+  if (!kiln__is_presence_name(name, "")) return true;
   int fd = open_presence(path);
   if (fd < 0) return true;
   if (is_dead(fd)) {

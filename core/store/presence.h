@@ -12,6 +12,8 @@ struct kiln__store;
 typedef struct {
   pid_t owner; /* 0 when there is no file */
   int fd;
+  dev_t device;
+  ino_t inode;
   size_t written; /* the file has `keys` up to here; the rest were put off, or met a full disk */
   kiln__hex name;
   kiln__buffer keys;   /* what the file holds after the mark; zeros where a hold has ended */
@@ -20,14 +22,13 @@ typedef struct {
 
 bool kiln__presence_enter(struct kiln__store *store);
 void kiln__presence_leave(struct kiln__store *store);
-/* Brings the file up to date. False if it has been deleted. */
+/* Brings the file up to date. False if it has been deleted or moved. */
 bool kiln__presence_check(struct kiln__store *store);
 void kiln__presence_mark(struct kiln__store *store, bool inside_index);
 /* Removes what dead processes left, after repairing the index if one died inside it. */
 void kiln__presence_sweep(struct kiln__store *store);
-
-/* Makes this process's scratch folder, which goes when the process does. */
-bool kiln__scratch(struct kiln__store *store, kiln__path folder);
+/* Where this process's scratch folder belongs. */
+char *kiln__presence_folder(const struct kiln__store *store, kiln__path folder);
 
 /* Spares a key's entries from eviction. Hold a key before looking it up. */
 size_t kiln__hold(struct kiln__store *store, kiln__digest key);

@@ -1,8 +1,11 @@
 #include "store/publish.h"
 
 #include "store/evict.h"
+#include "store/garbage.h"
 #include "store/outputs.h"
+#include "store/room.h"
 #include "store/roster.h"
+#include "store/timeline.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -42,20 +45,11 @@ static void retire(kiln__index *index, kiln__entry_id id) {
   kiln__buffer_free(&copy);
 }
 
-/* Returns whether it was there. Its folder goes when it is built again, or at the next pruning. */
-static bool forget(kiln__index *index, kiln__table table, kiln__entry_id id) {
-  kiln__bytes record;
-  kiln__entry stored;
-  if (!kiln__get(index, table, kiln__raw_id(&id), &record)) return false;
-  if (kiln__entry_read(record, &stored)) kiln__add_to_totals(index, -1, stored.bytes);
-  kiln__drop(index, table, kiln__raw_id(&id));
-  return true;
-}
-
 void kiln__withdraw(kiln__store *store, kiln__entry_id id) {
   kiln__path folder;
   if (!kiln__begin(store, KILN__WRITE)) return;
-  if (!forget(&store->index, KILN__ENTRIES, id)) forget(&store->index, KILN__RETIRED, id);
+  if (!kiln__forget(&store->index, KILN__ENTRIES, id))
+    kiln__forget(&store->index, KILN__RETIRED, id);
   kiln__end(store);
   kiln__roster_remove(store, id.key);
   kiln__remove_tree(kiln__entry_folder(store, id, folder));
@@ -64,7 +58,7 @@ void kiln__withdraw(kiln__store *store, kiln__entry_id id) {
 void kiln__condemn(kiln__store *store, kiln__entry_id id) {
   store->repairs++;
   if (!kiln__begin(store, KILN__WRITE)) return;
-  forget(&store->index, KILN__ENTRIES, id);
+  kiln__forget(&store->index, KILN__ENTRIES, id);
   kiln__end(store);
 }
 
@@ -95,24 +89,48 @@ static void make_room_beside(kiln__store *store, kiln__digest key) {
   if (seen.count >= ENTRIES_PER_KEY) retire(&store->index, seen.oldest);
 }
 
-static void add_to_index(kiln__store *store, const kiln__entry *entry, kiln__bytes facts) {
-  kiln__index *index = &store->index;
-  kiln__bytes id = kiln__raw_id(&entry->id);
-  kiln__buffer record = {0};
+/* Returns how many bytes that adds to the index, which is none if another entry has the set. */
+static size_t add_facts(kiln__index *index, const kiln__entry *entry, kiln__bytes facts) {
   kiln__reader inputs = entry->inputs;
-  kiln__table table = entry->basis == KILN__NO_BASIS ? KILN__RETIRED : KILN__ENTRIES;
-  forget(index, KILN__ENTRIES, entry->id);
-  forget(index, KILN__RETIRED, entry->id);
-  kiln__add_to_totals(index, 1, entry->bytes);
+  kiln__digest set = kiln__take_digest(&inputs);
+  kiln__bytes stored;
+  kiln__note_needs(index, entry);
+  if (inputs.bad || !facts.at) return 0;
+  bool is_new = !kiln__get(index, KILN__FACTS, kiln__raw(&set), &stored);
+  kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
+  return is_new ? facts.size : 0;
+}
+
+static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes facts) {
+  kiln__index *index = &store->index;
+  kiln__buffer record = {0};
+  kiln__table table = entry.basis == KILN__NO_BASIS ? KILN__RETIRED : KILN__ENTRIES;
+  if (!kiln__begin(store, KILN__WRITE)) return false;
+  kiln__forget(index, KILN__ENTRIES, entry.id);
+  kiln__forget(index, KILN__RETIRED, entry.id);
   if (table == KILN__ENTRIES) {
-    kiln__digest set = kiln__take_digest(&inputs);
-    make_room_beside(store, entry->id.key);
-    kiln__roster_add(store, entry->id.key);
-    if (!inputs.bad && facts.at) kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
+    make_room_beside(store, entry.id.key);
+    kiln__roster_add(store, entry.id.key);
+    kiln__timeline_add(index, &entry);
+    entry.bytes += add_facts(index, &entry, facts);
   }
-  kiln__entry_write(&record, entry);
-  if (!record.failed) kiln__put(index, table, id, kiln__view(&record));
+  kiln__add_to_totals(index, 1, entry.bytes);
+  kiln__entry_write(&record, &entry);
+  if (!record.failed) kiln__put(index, table, kiln__raw_id(&entry.id), kiln__view(&record));
   kiln__buffer_free(&record);
+  return kiln__end(store);
+}
+
+/* Until the entry is indexed its folder is a stray, and the hold of whoever asked for it may not
+ * have fitted on the disk. */
+static bool index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes facts) {
+  for (unsigned round = 0; !add_to_index(store, *entry, facts);) {
+    size_t hold = kiln__hold(store, entry->id.key);
+    bool has_room = kiln__make_room(store, store->index.error, &round);
+    kiln__unhold(store, hold);
+    if (!has_room) return false;
+  }
+  return true;
 }
 
 /* Nobody evicts the entry in between: whoever asked for it holds its key. */
@@ -131,9 +149,7 @@ bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, k
     if (!move_into_place(store, entry, folder)) return false;
   }
   kiln__entry_touch(store, entry->id);
-  bool is_open = kiln__begin(store, KILN__WRITE);
-  if (is_open) add_to_index(store, entry, facts);
-  if ((is_open && kiln__end(store)) || entry->basis == KILN__NO_BASIS) return true;
+  if (index_entry(store, entry, facts) || entry->basis == KILN__NO_BASIS) return true;
   entry->basis = KILN__NO_BASIS;
   if (entry->verdict == KILN__BUILT) entry->reason = "the cache's index could not be written";
   return true;

@@ -3,6 +3,7 @@
 #include "store/evict.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -42,7 +43,10 @@ static bool copy_records(const char *old_path, const char *new_path, MDB_cursor_
       mdb_dbi_open(txn, NULL, 0, &dbi) || mdb_cursor_open(txn, dbi, &cursor))
     return false;
   int error = 0;
-  while (!error) error = copy_batch(cursor, step, to);
+  while (!error) {
+    error = copy_batch(cursor, step, to);
+    utimensat(AT_FDCWD, old_path, NULL, 0); /* Writers go on waiting while this moves. */
+  }
   return error == MDB_NOTFOUND;
 }
 

@@ -1,6 +1,7 @@
 #include "store/store.h"
 
 #include "base/spawn.h"
+#include "store/layout.h"
 #include "store/roster.h"
 #include "store/trust.h"
 
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { REPAIR_SECONDS = 120 };
+enum { REPAIR_SECONDS = 120, ATTEMPTS = 20 };
 
 bool kiln__store_mkdir(const kiln__store *store, const char *path) {
   if (mkdir(path, store->mode) != 0) return errno == EEXIST;
@@ -48,18 +49,34 @@ static bool locate(kiln__store *store, const char *folder, struct stat *info) {
   return true;
 }
 
-static bool move_in(kiln__store *store, const char *folder) {
+static bool try_to_move_in(kiln__store *store, const char *folder) {
   struct stat info;
   if (!locate(store, folder, &info)) return false;
   if (!kiln__is_trusted(store->root)) {
     errno = EPERM;
     return false;
   }
+  bool is_helper = !store->helper[0]; /* Whoever started it has looked already. */
+  if (!is_helper && !kiln__may_move_in(store)) {
+    errno = ENOTEMPTY;
+    return false;
+  }
   /* The mode is heeded even by root, for whom the kernel would not. */
+  errno = EACCES;
   store->writable = (info.st_mode & 0222) && make_layout(store, info.st_gid);
   store->writable = store->writable && kiln__presence_enter(store);
+  int error = errno;
   kiln__roster_open(store);
+  errno = error;
   return true;
+}
+
+/* Whoever is deleting the cache may take what has just been made. */
+static bool move_in(kiln__store *store, const char *folder) {
+  for (int attempt = 1;; attempt++) {
+    bool is_open = try_to_move_in(store, folder);
+    if ((is_open && store->writable) || errno != ENOENT || attempt == ATTEMPTS) return is_open;
+  }
 }
 
 static void read_boot(kiln__store *store) {
@@ -86,6 +103,11 @@ static bool is_usable(kiln__store *store, kiln__access access) {
                 (store->writable || access == KILN__READ);
   store->writable = true; /* so that a failure is tried again */
   return usable;
+}
+
+bool kiln__scratch(kiln__store *store, kiln__path folder) {
+  return is_usable(store, KILN__WRITE) &&
+         kiln__store_mkdir(store, kiln__presence_folder(store, folder));
 }
 
 char *kiln__store_folder(const kiln__store *store, kiln__path folder) {

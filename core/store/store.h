@@ -30,7 +30,8 @@ typedef struct kiln__store {
 } kiln__store;
 
 /* Opens the store in `folder`, making it if need be. A store that cannot be written is opened for
- * reading. Fails with EPERM where strangers could write to it. */
+ * reading. Fails with EPERM where strangers could write to it, and with ENOTEMPTY where files that
+ * are not kiln's are in the way (layout.h). */
 bool kiln__store_open(kiln__store *store, const char *folder, const char *helper);
 /* The cache folder that it is in. */
 char *kiln__store_folder(const kiln__store *store, kiln__path folder);
@@ -47,6 +48,9 @@ bool kiln__end(kiln__store *store);
 /* Each of these is a transaction of its own. `fetch` appends the value. */
 bool kiln__fetch(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value);
 bool kiln__deposit(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value);
+
+/* Makes this process's scratch folder, which goes when the process does. */
+bool kiln__scratch(kiln__store *store, kiln__path folder);
 
 /* These give what they make the store's permissions, whatever the umask. */
 bool kiln__store_mkdir(const kiln__store *store, const char *path);

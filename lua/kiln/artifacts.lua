@@ -15,6 +15,7 @@ local M = {}
 ---@field store kiln.Store
 ---@field record string
 ---@field hold kiln.Hold
+---@field disposer? userdata deletes the outputs with the artifact, when caching is off
 ---@field first_path? string
 ---@field entry? kiln.Entry once it has been needed
 ---@field digests? table<string, string> of the outputs by name, once they have been needed

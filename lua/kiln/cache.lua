@@ -4,13 +4,14 @@ local core = require "kiln.core"
 local environment = require "kiln.environment"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
+local files = require "kiln.files"
 local futures = require "kiln.futures"
 local lookups = require "kiln.lookups"
 local loop = require "kiln.loop"
 
 local M = {}
 
-local EPERM = 1
+local EPERM, ENOTEMPTY = 1, 39
 
 --- Whether the current batch is of one request.
 M.is_lone = false
@@ -22,12 +23,14 @@ M.is_lone = false
 ---@field store kiln.Store
 ---@field lookups kiln.Lookups
 ---@field writable boolean
+---@field outer? string if it ends with this process, the cache in whose scratch folder it lies
 ---@field unwatchable? boolean whether its runner has found that steps cannot be watched
 ---@field repairs integer
 
 local opened = {} ---@type table<string, kiln.Cache> Kept for good, as holds point into them.
 local shared = {} ---@type table<string, string> the URLs of those that are on a network
 local private ---@type kiln.Cache?
+local transient = {} ---@type table<integer, kiln.Cache> by process, as a fork needs its own
 local batch ---@type kiln.Future?
 local joined = 0
 
@@ -39,6 +42,7 @@ local function open(folder)
   if opened[folder] then return opened[folder] end
   if folder == "" then return nil, "HOME is not set" end
   local store, root, writable = core.open_store(folder, core.helper, environment.depth > 0)
+  if writable == ENOTEMPTY then return nil, "what is in its folder v1 is not a cache" end
   if not store then return nil, root, writable == EPERM and core.kind(folder) == "folder" end
   local cache = {
     folder = folder,
@@ -66,6 +70,28 @@ local function open_private(folder)
   return cache and cache.writable and cache.store:is_private() and cache or nil
 end
 
+--- The user's cache in the temporary folder, if one has been made.
+---@return kiln.Cache?
+local function existing_private()
+  private = private or core.kind(private_folder()) and open_private(private_folder()) or nil
+  return private
+end
+
+--- All of the user's caches in the temporary folder. Where another has taken the usual name, each
+--- process has made one with a suffix.
+---@return kiln.Cache[]
+function M.private_caches()
+  local temporary, usual = private_folder():match "^(.*/)(.*)$"
+  local list = {}
+  for _, name in ipairs(files.list(temporary)) do
+    local is_ours = name:gsub("%-%w%w%w%w%w%w$", "") == usual or name == usual
+    if is_ours and core.kind(temporary .. name .. "/v1") then
+      list[#list + 1] = open_private(temporary .. name)
+    end
+  end
+  return list
+end
+
 --- The user's cache in the temporary folder, for when the proper one cannot be written.
 ---@return kiln.Cache
 local function private_cache()
@@ -80,6 +106,32 @@ local function private_cache()
   error(errors.new("system", format, private_folder(), reason))
 end
 
+--- Where builds go when caching is off: a cache in this process's scratch folder, so that all of it
+--- goes when the process does.
+---@return kiln.Cache
+local function transient_cache()
+  local pid = core.pid()
+  if transient[pid] then return transient[pid] end
+  local outer = private_cache()
+  local scratch, reason = outer.store:scratch(true)
+  if scratch then
+    transient[pid], reason = open(scratch .. "/uncached")
+  end
+  local cache = transient[pid]
+    or errors.raise("system", "cannot make a folder in %s: %s", outer.folder, reason)
+  cache.outer = outer.folder
+  return cache
+end
+
+--- Opening the private cache clears up after a process that was killed with caching off. A kiln in
+--- another's step does not look, since that would be an input of the step.
+local function clear_up_private()
+  if environment.depth > 0 then return end
+  for _, name in ipairs(files.list(private_folder() .. "/v1/live")) do
+    if name:find "%.d$" then existing_private() end
+  end
+end
+
 --- The cache that the settings name. If it cannot be opened, or is on a network, where its index
 --- would be unsafe, a private one takes its place.
 ---@param now? kiln.Circumstances
@@ -90,6 +142,7 @@ function M.current(now)
   for _, complaint in ipairs(config.misspelt_variables()) do
     events.warn("%s", complaint)
   end
+  clear_up_private()
   if core.is_on_network(folder) then
     opened[folder], shared[folder] = private_cache(), "file://" .. folder:gsub("%%", "%%25")
     return opened[folder]
@@ -122,7 +175,7 @@ end
 --- Where misses are built.
 ---@return kiln.Cache
 function M.for_misses()
-  if not config.values.cache then return private_cache() end
+  if not config.values.cache then return transient_cache() end
   local cache = M.current()
   if cache.writable then return cache end
   local other = private_cache()
@@ -137,14 +190,25 @@ function M.readable()
   if config.values.bundle and not pcall(M.current) then return {} end
   local cache = M.current()
   if cache.writable then return { cache } end
-  private = private or core.kind(private_folder()) and open_private(private_folder()) or nil
-  return private and { private, cache } or { cache }
+  return existing_private() and { private, cache } or { cache }
 end
 
 --- Whether anything can be kept. Only a machine that serves a bundle may go without.
 ---@return boolean
 function M.can_keep()
   return not config.values.bundle or (pcall(M.for_misses))
+end
+
+--- An object that deletes an entry, which nobody else knows of, when it is collected.
+---@param store kiln.Store
+---@param record string
+---@return userdata
+function M.disposer(store, record)
+  local disposer, owner = newproxy(true), core.pid()
+  getmetatable(disposer).__gc = function()
+    if core.pid() == owner then store:forget(record) end
+  end
+  return disposer
 end
 
 --- Whether a path is in a store, where a name is never reused for other content.

@@ -27,6 +27,9 @@
 ---@field hold fun(self: kiln.Store, key: string, can_wait?: boolean): kiln.Hold
 ---One that can wait takes effect with the next use of the index.
 ---@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
+---@field neighbours fun(self: kiln.Store, ...): string Takes backend, name, time and limit, and
+---gives keys, as in core/store/timeline.h.
+---@field is_whole fun(self: kiln.Store, record: string): boolean Its outputs, and its facts.
 ---@field listed fun(self: kiln.Store, key: string): boolean Whether the roster has it.
 ---@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
 ---@field choose fun(self: kiln.Store, key: string, path: string, declared: boolean): string?
@@ -60,7 +63,8 @@
 ---@field get fun(self: kiln.Store, name: string): string?
 ---@field put fun(self: kiln.Store, name: string, value: string): boolean
 ---@field append fun(self: kiln.Store, kind: string, name: string, text: string): boolean?, string
----@field scratch fun(self: kiln.Store): string?, string A folder that goes when this process does.
+---@field scratch fun(self: kiln.Store, at_exit?: boolean): string?, string
+---A folder that goes when the store is closed or its process is found dead; or even at a bare exit.
 ---@field digest fun(self: kiln.Store, path: string): string? Of a file, but not of a link to one.
 
 ---@class kiln.Runner

@@ -52,6 +52,7 @@ local function report_failure(attempt, record, outcome)
   details.error = require("kiln.failures").describe(attempt.job, entry, outcome ~= "compiled")
   details.outcome = outcome
   details.seconds, details.finished = entry.seconds, attempt.finished
+  if not attempt.job.keep then attempt.cache.store:forget(record) end
   local failure = details.error
   events.emit("failure", details)
   attempt.hold:release()
@@ -89,6 +90,7 @@ local function conclude(attempt, record, outcome)
   if not artifact then error(report_failure(attempt, record, outcome)) end
   if outcome ~= "cached" then
     local entry = store:describe(record)
+    if not job.keep then origin.disposer = caches.disposer(store, record) end
     if job.keep and entry.basis == "none" then report_not_kept(artifact, entry.reason) end
     -- Holds end when they are collected, so the collector is told what they weigh.
     collectgarbage("step", entry.bytes / 1024)
@@ -100,12 +102,23 @@ end
 
 ---@param job kiln.Job
 local function refuse_miss(job)
-  local reasons = require("kiln.explain").job(caches.current(), job)
+  local reasons = require("kiln.explain").job(job)
   local subject = job.request.name or job.backend.name .. " kernel"
   local format = "%s is not in the cache, and the setting compile is never:\n  %s"
   local failure = errors.new("miss", format, subject, table.concat(reasons, "\n  "))
   failure.reasons = reasons
   error(failure)
+end
+
+--- Whether a job failed after an artifact that it stages was deleted, as with the whole cache.
+---@param attempt kiln.Attempt
+---@param record string
+---@return boolean
+local function has_lost_input(attempt, record)
+  for _, origin in ipairs(attempt.job.origins) do
+    if not core.kind(origin[2]) then return not attempt.cache.store:glance(record) end
+  end
+  return false
 end
 
 ---@param attempt kiln.Attempt
@@ -115,6 +128,9 @@ local function take_answer(attempt)
   if answer.record == "" then refuse_miss(attempt.job) end
   if attempt.first_hold then attempt.first_hold:release() end
   caches.report_damage(cache, answer.repairs)
+  if has_lost_input(attempt, answer.record) then
+    return M.start(attempt.job.backend, attempt.job.request):wait()
+  end
   attempt.finished = answer.finished
   return conclude(attempt, answer.record, answer.outcome)
 end

@@ -1,12 +1,13 @@
 -- Why a request misses, or missed. Nothing is logged for this: it is worked out from the entries,
 -- their facts and their recipes.
+local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local recipes = require "kiln.recipes"
 
 local M = {}
 
-local NEIGHBOURS_MAX, LINES_MAX = 2000, 10
+local NAMESAKES_MAX, NEIGHBOURS_MAX, LINES_MAX = 200, 2000, 10
 
 ---@class kiln.Past: kiln.Entry
 ---@field record string
@@ -99,6 +100,7 @@ end
 ---@field backend string
 ---@field name string
 ---@field time number only what was built before this counts
+---@field takes_declared boolean whether an entry that was built unwatched would have done
 ---@field recipe kiln.Recipe?
 ---@field texts table?
 ---@field changes fun(old: kiln.Past): string[]
@@ -118,22 +120,29 @@ local function are_namesakes(question, old)
   return old.name == question.name and old.name ~= ""
 end
 
+--- The keys of the latest builds with this one's name, and then of the latest by its backend.
+---@param question kiln.Question
+---@return string[]
+local function neighbours(question)
+  local store, backend, time = question.store, question.backend, question.time
+  local keys = store:neighbours(backend, "", time, NEIGHBOURS_MAX)
+  if question.name == "" then return core.decode(keys) end
+  return core.decode(store:neighbours(backend, question.name, time, NAMESAKES_MAX) .. keys)
+end
+
 --- The recent entry whose plan is most like this one, if any is; a namesake's, if there is one.
 ---@param question kiln.Question
 ---@return kiln.Past?
 ---@return string[]?
 local function nearest(question)
-  local best, least, lines, seen, count = nil, recipes.RELATED_MAX, nil, {}, 0
-  for _, old in ipairs(M.history(question.store, nil, question.time)) do
-    local is_namesake = are_namesakes(question, old)
-    local is_candidate = old.backend == question.backend
-      and not seen[old.key]
-      and (is_namesake or count < NEIGHBOURS_MAX)
-    local recipe = is_candidate and stored_recipe(question.store, old.key)
-    if recipe then
+  local best, least, lines, seen = nil, recipes.RELATED_MAX, nil, {}
+  for _, key in ipairs(neighbours(question)) do
+    local old = not seen[key] and M.history(question.store, key, question.time)[1]
+    local recipe = old and old.backend == question.backend and stored_recipe(question.store, key)
+    seen[key] = true
+    if old and recipe then
       local difference = recipes.compare(recipe, question.recipe, question.texts)
-      local distance = difference.distance / (is_namesake and 1000 or 1)
-      seen[old.key], count = true, count + 1
+      local distance = difference.distance / (are_namesakes(question, old) and 1000 or 1)
       if distance < least and difference.lines[1] then
         best, least, lines = old, distance, difference.lines
       end
@@ -142,24 +151,34 @@ local function nearest(question)
   return best, lines
 end
 
+--- Why an entry did not serve, although none of its inputs is seen to differ.
+---@param question kiln.Question
+---@param old kiln.Past
+---@return string
+local function why_passed_over(question, old)
+  if old.basis == "declared" and not question.takes_declared then
+    return "its entry was built unwatched, and serves only where watching is impossible"
+  elseif old.verdict ~= "built" and question.takes_declared then
+    return "it was refused when watched, which says nothing unwatched"
+  elseif not question.store:is_whole(old.record) then
+    return "its entry was damaged"
+  end
+  return "an input differed for a while, or its entry was not ready when it was looked for"
+end
+
 ---@param question kiln.Question
 ---@return string[]
 local function answer(question)
   local last = M.history(question.store, question.key, question.time)[1]
   local dropped = M.history(question.store, question.key, question.time, true)[1]
   if dropped and not (last and last.created > dropped.created) then
-    local reason = dropped.reason ~= "" and dropped.reason
-      or "it was damaged, or made way for others"
-    return { "its last result was not kept: " .. reason }
+    if dropped.basis == "none" then
+      return { "its last result was not kept: " .. dropped.reason }
+    end
+    return { "its last result made way for others, since a key has only so many entries" }
   elseif last then
     local lines = question.changes(last)
-    if lines[1] then return abridged(lines) end
-    return {
-      last.basis == "declared"
-          and "its entry was built unwatched, and serves only where watching is impossible"
-        or last.verdict ~= "built" and "it was refused when watched, which says nothing unwatched"
-        or "its entry was damaged",
-    }
+    return lines[1] and abridged(lines) or { why_passed_over(question, last) }
   end
   local neighbour, lines = nil, nil
   if question.recipe then
@@ -171,18 +190,29 @@ local function answer(question)
   return abridged(core.flatten { lines, inputs })
 end
 
+--- The cache that knows most of a key. What a read-only one lacks is built in another.
+---@param key string
+---@return kiln.Cache
+local function best_informed(key)
+  for _, cache in ipairs(caches.readable()) do
+    if cache.store:records(key) ~= "" or cache.store:records(key, true) ~= "" then return cache end
+  end
+  return caches.current()
+end
+
 --- Why a job, which has no valid entry, has none.
----@param cache kiln.Cache
 ---@param job kiln.Job
 ---@return string[]
-function M.job(cache, job)
+function M.job(job)
   if not config.values.cache then return { "the setting cache is false" } end
+  local cache = best_informed(job.key)
   return answer {
     store = cache.store,
     key = job.key,
     backend = job.backend.name,
     name = job.request.name or "",
     time = math.huge,
+    takes_declared = caches.takes_declared(cache),
     recipe = recipes.read(recipes.summary(job) .. job.frame.steps.encoded),
     texts = job.plan.files,
     changes = function(old)
@@ -191,24 +221,30 @@ function M.job(cache, job)
   }
 end
 
---- Why an entry had to be built.
+--- Why an entry had to be built, and if it was not kept, why not.
 ---@param store kiln.Store
 ---@param record string
 ---@return string[]
 function M.entry(store, record)
   local entry = store:describe(record) --[[@as kiln.Past]]
+  local is_kept = entry.basis ~= "none"
   entry.record = record
-  return answer {
+  local lines = answer {
     store = store,
     key = entry.key,
     backend = entry.backend,
     name = entry.name,
     time = entry.created,
+    takes_declared = entry.basis == "declared" or not (is_kept or config.values.watch),
     recipe = stored_recipe(store, entry.key),
     changes = function(old)
-      return changes_between(store, old, entry)
+      if is_kept then return changes_between(store, old, entry) end
+      -- It left no facts to compare, so the present stands in for them.
+      return changes_since(store, old, os.getenv "PATH" or "")
     end,
   }
+  if not is_kept then table.insert(lines, "this result was not kept: " .. entry.reason) end
+  return lines
 end
 
 return M

@@ -23,5 +23,5 @@ return function(name, request)
   for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
     if caches.find(cache, job.key, job.frame.environment.path) then return {} end
   end
-  return job and explain.job(caches.current(), job) or {}
+  return job and explain.job(job) or {}
 end

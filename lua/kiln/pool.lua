@@ -169,7 +169,7 @@ end
 ---@param first string
 ---@return kiln.Future
 function M.order(cache, priority, main, first)
-  pools[cache] = pools[cache] or M.new { core.helper, "serve", cache.folder }
+  pools[cache] = pools[cache] or M.new { core.helper, "serve", cache.folder, cache.outer or "" }
   return pools[cache]:send("submit", priority, main, first)
 end
 

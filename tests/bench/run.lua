@@ -12,6 +12,7 @@ local CASES = {
   "tiny",
   "real",
   "scale",
+  "growth_store",
   "call",
   "tasks",
   "ranks",

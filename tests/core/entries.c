@@ -108,7 +108,8 @@ TEST(pruning_drops_what_nothing_accounts_for) {
   kiln__path folder;
   kiln__entry kept = publish(1, "one"), gone = publish(2, "two");
   assert_true(kiln__remove_tree(kiln__entry_folder(store, gone.id, folder)));
-  write_text("cache/v1/objects/stray/out", "");
+  kiln__entry_id stray = {key_of(3), key_of(4)};
+  assert_true(kiln__store_mkdir(store, kiln__entry_folder(store, stray, folder)));
   assert_true(kiln__prune(store, KILN__UNBOUNDED));
   assert_true(count_in("cache/v1/objects") == 1 && count_entries(2) == 0);
   assert_true(has_facts(&kept) && !has_facts(&gone));
@@ -157,9 +158,41 @@ TEST(holds_and_scratch_die_with_their_process) {
   pid_t child = fork();
   if (child == 0) _exit(kiln__hold(store, key_of(1)) != 0 || !kiln__scratch(store, scratch));
   assert_int_equal(waitpid(child, NULL, 0), child);
-  write_text("cache/v1/live/nobody.d/file", "");
+  write_text("cache/v1/live/0123456789abcdef0123456789abcdef.d/file", "");
   assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 0);
   assert_int_equal(count_in("cache/v1/live"), 5);
   kiln__store_recover(store);
   assert_true(count_in("cache/v1/live") == 2 && store->repairs == 0);
+}
+
+enum { MANY = 700 }; /* Enough for a pass to take several transactions. */
+
+TEST(pruning_many_entries_keeps_the_latest_and_their_facts) {
+  kiln__entry last;
+  for (int i = 0; i < MANY; i++) {
+    kiln__path text;
+    set_used(last = publish(i, kiln__format(text, "%d", i)), 100 + i);
+  }
+  assert_true(kiln__prune(store, (kiln__bounds){UINT64_MAX, 300}));
+  for (int i = 0; i < MANY; i++) assert_int_equal(count_entries(i), i >= MANY - 300);
+  assert_true(totals().entries == 300 && count_in("cache/v1/objects") == 300 && has_facts(&last));
+}
+
+TEST(pruning_takes_nothing_from_those_who_publish_meanwhile) {
+  for (int i = 0; i < MANY; i++) publish(i, "old");
+  assert_true(kiln__prune(store, KILN__UNBOUNDED));
+  pid_t pruner = fork();
+  while (pruner == 0 && !exists("stop")) kiln__prune(store, KILN__UNBOUNDED);
+  if (pruner == 0) _exit(0);
+  kiln__entry added[200];
+  for (size_t i = 0; i < KILN__COUNT(added); i++) {
+    kiln__path text;
+    kiln__hold(store, key_of(MANY + (int)i));
+    added[i] = publish(MANY + (int)i, kiln__format(text, "%zu", i));
+  }
+  write_text("stop", "");
+  assert_int_equal(waitpid(pruner, NULL, 0), pruner);
+  for (size_t i = 0; i < KILN__COUNT(added); i++)
+    assert_true(has_facts(&added[i]) && kiln__outputs_match(store, &added[i]));
+  assert_int_equal(totals().entries, MANY + KILN__COUNT(added));
 }

@@ -80,6 +80,16 @@ TEST(index_lock_admits_readers_or_one_writer) {
   assert_true(kiln__end(store));
 }
 
+TEST(index_is_read_past_a_stopped_writer_and_the_next_writer_waits) {
+  kiln__store other;
+  open_again(&other);
+  assert_true(put(store, 1, "one") && kiln__begin(store, KILN__WRITE));
+  assert_true(has(&other, 1, "one") && kiln__begin(&other, KILN__READ) && kiln__end(store));
+  assert_int_equal(kiln__index_lock(store->root, KILN__WRITE, 0), -1);
+  assert_true(kiln__end(&other) && put(store, 1, "two"));
+  kiln__store_close(&other);
+}
+
 TEST(index_drops_only_the_record_that_fails_its_checksum) {
   kiln__buffer file = {0};
   assert_true(put(store, 1, "sound") && put(store, 2, "doomed") && kiln__read_file(INDEX, &file));

@@ -151,3 +151,57 @@ it("a watched refusal is not called damage once watching is off", function()
   local lines = kiln.config.patch({ watch = false }, kiln.explain, "c", refused)
   assert.matches("refused when watched", lines[1])
 end)
+
+describe("a result that was not kept", function()
+  local plan
+
+  before_each(function()
+    local script = 'cat "$0" > o; if grep -q 2 o; then echo 3 > "$0"; fi'
+    plan = { name = "mine", steps = { { "sh", "-c", script, box:write("in", "1") } } }
+    plan.outputs = { "o" }
+    kiln.build("command", plan)
+    box:write("in", "2")
+  end)
+
+  it("is explained by its inputs, and not by damage", function()
+    assert.equal(
+      "BOX/in changed\nthis result was not kept: BOX/in changed during the build",
+      plain(kiln.build("command", plan):explain())
+    )
+  end)
+
+  it("is known to the command", function()
+    kiln.build("command", plan)
+    for _, argv in ipairs { { "explain", "--json" }, { "explain", "mine", "--json" } } do
+      local latest = json.decode(box:kiln(unpack(argv)).stdout)[1]
+      assert.matches("not kept: BOX/in changed during the build$", plain(latest.reasons))
+    end
+  end)
+
+  it("is not called damage once its input has changed back", function()
+    local artifact = kiln.build("command", plan)
+    box:write("in", "1")
+    assert.matches("^an input differed for a while", artifact:explain()[1])
+  end)
+end)
+
+it("a refused miss reads no entry but its neighbours'", function()
+  local methods, described = getmetatable(require("kiln.cache").current().store).__index, 0
+  local describe_entry = methods.describe
+  for i = 1, 300 do
+    kiln.memo(i, function()
+      return i
+    end)
+  end
+  finally(function()
+    methods.describe = describe_entry
+  end)
+  function methods.describe(...)
+    described = described + 1
+    return describe_entry(...)
+  end
+  box:setenv("KILN_COMPILE", "never")
+  request.flags = { "-O2" }
+  assert.matches("-O2 in place of -O1", box.failure(kiln.build, "c", request).reasons[1], 1, true)
+  assert.is_true(described > 0 and described < 10, described)
+end)

@@ -10,6 +10,7 @@
  *   nfs        the file system is said to be NFS
  *   big-pages  pages are said to have 64 KiB, as on some Arm machines
  *   stop       the process stops itself once it has locked the index for writing
+ *   stall      the process stops itself before its first rename of what is there
  *
  * Each time, the file FAULT_WITNESS is made, so that a test can tell that its fault struck. */
 #include <dlfcn.h>
@@ -75,6 +76,8 @@ int lstat(const char *path, struct stat *info) {
 
 int rename(const char *from, const char *to) {
   static char taken[PATH_MAX];
+  static bool has_stalled;
+  if (!has_stalled && (has_stalled = strikes("stall", from, 0))) raise(SIGSTOP);
   if ((!taken[0] || strcmp(taken, to) == 0) && strikes("exists", to, EEXIST)) {
     memcpy(taken, to, strlen(to) + 1);
     return -1;

@@ -21,6 +21,12 @@ it("an index is made where the system's pages are larger than LMDB's", function(
   assert.is_true(disk.exists(box:path "struck"))
 end)
 
+local function await_stop(child)
+  process.eventually(function()
+    return disk.read(("/proc/%d/stat"):format(child.pid)):find "%) T"
+  end)
+end
+
 describe("locks", function()
   for _, fault in ipairs { "no-locks", "all-locks" } do
     it(("that are faulty (%s) cost 16 writers duplicate work at worst"):format(fault), function()
@@ -44,14 +50,31 @@ describe("locks", function()
   it("held by a stopped process delay others, and stop nobody", function()
     store.ask(box, 1)
     local holder = box:start('print(kiln.store.put("a", "b"))', store.fault(box, "stop", box.cache))
-    process.eventually(function()
-      return disk.read(("/proc/%d/stat"):format(holder.pid)):find "%) T"
-    end)
-    assert.same({ "compiled", "" }, { store.ask(box, 2) })
+    await_stop(holder)
+    assert.same({ "cached", "" }, { store.ask(box, 1) })
+    local outcome, warning = store.ask(box, 2)
+    assert.equal("compiled", outcome)
+    assert.matches("index could not be written", warning)
     holder:signal "CONT"
     assert.equal("true", holder:output())
     assert.same({ "cached", "" }, { store.ask(box, 1) })
   end)
+end)
+
+it("eviction deletes without the lock, and spares what is built again meanwhile", function()
+  store.start(box, "store.texts(2)"):output()
+  local options = store.fault(box, "stall", "/objects/")
+  local clearing = box:spawn({ disk.kiln, "cache", "clear" }, options)
+  await_stop(clearing)
+  local paths, held = {}, {}
+  for i = 1, 2 do
+    held[i] = kiln.build("text", { text = tostring(i) })
+    paths[i] = held[i]:path()
+  end
+  clearing:signal "CONT"
+  clearing:output()
+  assert.same({ "1", "2" }, { disk.read(paths[1]), disk.read(paths[2]) })
+  assert.same({ 2, {} }, { store.texts(#held), box.warnings })
 end)
 
 describe("the index", function()

@@ -110,7 +110,9 @@ describe("a full disk", function()
     env.FULL_DISK_FOLDER = box.cache .. "/v1/index"
     for number = 1, 2 do -- First with no index, then with one.
       box:write("full", "")
-      assert.same({ "compiled", "" }, { store.ask(box, number, { env = env }) })
+      local outcome, warning = store.ask(box, number, { env = env })
+      assert.equal("compiled", outcome)
+      assert.matches("index could not be written", warning)
       assert.equal(number - 1, #store.report "list")
       os.remove(box:path "full")
       assert.same({ "compiled", "" }, { store.ask(box, number, { env = env }) })
@@ -119,27 +121,49 @@ describe("a full disk", function()
     assert.same({ sound = 2, damaged = 0 }, store.report "verify")
   end)
 
-  it_with_mounts("that is real serves hits, fails misses honestly, and can be cleared", function()
+  it_with_mounts("that others have filled serves hits, and fails what cannot fit", function()
     local script = [[
-      local function fill()
-        process.start({ "dd", "if=/dev/zero", "of=" .. kiln.config.cache_dir .. "/filler" }):wait()
-      end
-      store.kernel(1)
-      process.run { disk.kiln, "run", arg[1] }
-      store.report "verify" -- Leaves the index no spare pages.
-      fill()
+      local held = store.kernel(1)
+      process.start({ "dd", "if=/dev/zero", "of=" .. kiln.config.cache_dir .. "/filler" }):wait()
       print(store.kernel(1):load().value(), store.kernel(1).outcome)
-      local _, failure = pcall(store.kernel, 2)
-      print(failure.kind, failure.message:match "No space left")
-      fill()
-      print(store.report("clear").removed >= 100, store.kernel(2):load().value())]]
-    local options = mounted "size=2m"
-    options.arguments = { box:write("fill.lua", 'require("support.store").texts(100)') }
+      local _, failure = pcall(store.text, ("x"):rep(2 ^ 20))
+      print(failure.kind, failure.message:match "No space left", store.kernel(1).outcome, held.outcome)]]
     assert.equal(
-      "1\tcached\nsystem\tNo space left\ntrue\t2",
-      store.start(box, script, options):output()
+      "1\tcached\nsystem\tNo space left\tcached\tcompiled",
+      store.start(box, script, mounted "size=2m"):output()
     )
   end)
+
+  it_with_mounts("can be cleared", function()
+    local script = [[
+      process.run { disk.kiln, "run", arg[1] }
+      store.report "verify" -- Leaves the index no spare pages.
+      process.start({ "dd", "if=/dev/zero", "of=" .. kiln.config.cache_dir .. "/filler" }):wait()
+      print(store.report("clear").removed, store.kernel(2):load().value())]]
+    local options = mounted "size=2m"
+    options.arguments = { box:write("fill.lua", 'require("support.store").texts(100)') }
+    assert.equal("100\t2", store.start(box, script, options):output())
+  end)
+
+  local FILLINGS = {
+    memos = [[for _, outcome in ipairs { "miss", "hit" } do
+      assert(select(2, kiln.memo(i, function() return ("x"):rep(300000) end)).outcome == outcome)
+    end]],
+    ["the index"] = [[local step = { "sh", "-c", "head -c 200000 /dev/zero >&2 #" .. i }
+      assert(not kiln.build("command", { steps = { step }, outputs = {} }).not_kept)]],
+  }
+
+  for where, action in pairs(FILLINGS) do
+    it_with_mounts("that the cache has filled is evicted from, for " .. where, function()
+      local script = [[
+        local held = store.text "held"
+        local path = held:path()
+        for i = 1, 30 do %s collectgarbage() end
+        print(disk.read(path), held.outcome, store.report("stats").entries > 2)]]
+      local child = store.start(box, script:format(action), mounted "size=4m")
+      assert.same({ "held\tcompiled\ttrue", "" }, { child:output(), child.stderr })
+    end)
+  end
 end)
 
 describe("odd characters", function()

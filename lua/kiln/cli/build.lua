@@ -8,6 +8,8 @@ local requests = require "kiln.cli.requests"
 
 local M = {}
 
+local NOT_KEPT = "(not kept, as the setting cache is false: give -o FOLDER)"
+
 ---@param command table
 function M.declare(command)
   command:description "Build files with a backend, and print where the results are."
@@ -59,7 +61,9 @@ end
 local function build(arguments, path)
   local artifact =
     kiln.build(arguments.backend, requests.for_file(arguments.backend, path, arguments.set))
-  local place = arguments.output and save(artifact, path, arguments.output) or artifact:path()
+  local place = arguments.output and save(artifact, path, arguments.output)
+    or kiln.config.cache and artifact:path()
+    or nil
   return {
     file = path,
     outcome = artifact.outcome,
@@ -83,7 +87,7 @@ function M.run(arguments)
     local result, failure = future:try()
     local text = failure and tostring(failure) .. "\n" or result.log
     results[i] = result or { file = arguments.files[i], outcome = "failed", error = failure }
-    lines[#lines + 1] = result and ("%-8s  %s"):format(result.outcome, result.path)
+    lines[#lines + 1] = result and ("%-8s  %s"):format(result.outcome, result.path or NOT_KEPT)
     status = math.max(status, not failure and 0 or failure.kind == "usage" and 2 or 1)
     if not (arguments.json or said[text]) then io.stderr:write(text) end
     said[text] = true

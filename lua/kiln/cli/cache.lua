@@ -184,8 +184,17 @@ function actions.prune(cache, arguments)
   return evict(cache, settings.max_size, settings.max_entries)
 end
 
+--- A private cache takes the builds that this one cannot, so it is cleared too.
 function actions.clear(cache)
-  return evict(cache, 0, 0)
+  local others = {}
+  for _, private in ipairs(caches.private_caches()) do
+    local removed = private ~= cache and evict(private, 0, 0).removed or 0
+    if removed > 0 then
+      table.insert(others, ("removed %d more from %s"):format(removed, private.folder))
+    end
+  end
+  local result, lines = evict(cache, 0, 0)
+  return result, core.flatten { lines, others }
 end
 
 ---@param arguments table

@@ -10,6 +10,7 @@ local requests = require "kiln.cli.requests"
 local M = {}
 
 local RECENT = 5
+local NOT_BUILDS = { memo = true, store = true, document = true, ["kiln.run"] = true }
 
 ---@param command table
 function M.declare(command)
@@ -26,28 +27,41 @@ Usage: kiln explain [--json]                  the latest builds
   report.declare(command)
 end
 
+--- The builds that have a key or name, or all, whether or not they were kept; the newest first.
+---@param wanted string?
+---@return { store: kiln.Store, entry: kiln.Past }[]
+local function builds_named(wanted)
+  local builds = {}
+  for _, cache in ipairs(caches.readable()) do
+    for _, retired in ipairs { false, true } do
+      for _, entry in ipairs(explain.history(cache.store, nil, math.huge, retired)) do
+        local is_build = not NOT_BUILDS[entry.backend] and (entry.verdict == "built" or not retired)
+        if is_build and (not wanted or report.names(wanted, entry)) then
+          builds[#builds + 1] = { store = cache.store, entry = entry }
+        end
+      end
+    end
+  end
+  table.sort(builds, function(a, b)
+    return a.entry.created > b.entry.created
+  end)
+  return builds
+end
+
 ---@param wanted string?
 ---@return table[]
 local function past_builds(wanted)
-  local store, found = caches.current().store, {}
-  for _, entry in ipairs(explain.history(store, nil, math.huge)) do
+  local builds, found = builds_named(wanted), {}
+  for i = 1, math.min(#builds, wanted and 1 or RECENT) do
+    local store, entry = builds[i].store, builds[i].entry
     local key = core.hex(entry.key)
-    local is_wanted = not wanted or report.names(wanted, entry)
-    if
-      is_wanted
-      and entry.backend ~= "memo"
-      and entry.backend ~= "store"
-      and #found < (wanted and 1 or RECENT)
-    then
-      local title = ("%.12s %s %s"):format(key, entry.backend, entry.name):gsub(" $", "")
-      title = ("%s, built %s, missed because"):format(title, os.date("%F %T", entry.created))
-      found[#found + 1] = {
-        title = title,
-        key = key,
-        name = entry.name,
-        reasons = explain.entry(store, entry.record),
-      }
-    end
+    local title = ("%.12s %s %s"):format(key, entry.backend, entry.name):gsub(" $", "")
+    found[i] = {
+      title = ("%s, built %s, missed because"):format(title, os.date("%F %T", entry.created)),
+      key = key,
+      name = entry.name,
+      reasons = explain.entry(store, entry.record),
+    }
   end
   if wanted and not found[1] then
     errors.raise("usage", "no entry has the key or name '%s'", wanted)

@@ -11,6 +11,7 @@ M.__index = M
 local KINDS = { "ac", "cas" }
 local SWEEP_SECONDS, BLOCK = 3600, 4096
 local STEP_SECONDS = 30 -- for one step of a sweep
+local DIGEST, DRAFT = "^" .. ("[0-9a-f]"):rep(64) .. "$", "^draft%-" .. ("%x"):rep(32) .. "$"
 
 ---@param address kiln.Address
 ---@param settings table
@@ -26,6 +27,9 @@ function M.open(address, settings)
   local root = (real or error(reason, 0)) .. "/shared"
   if not (settings.remote_secret or native.is_trusted(root)) then
     error("strangers can write to it, and so run code: chmod o-w, or set remote_secret", 0)
+  end
+  if (native.measure(root .. "/swept") or 0) > 0 then
+    error("what is in its folder shared is not a cache", 0)
   end
   return setmetatable({
     root = root,
@@ -46,6 +50,7 @@ function M:read(path, limit)
   return size and files.read(path, math.min(size, limit) + 1)
 end
 
+--- The files that kiln has written. The folder may have been named by mistake, and hold others.
 ---@return { path: string, size: number, used: number }[]
 function M:inventory()
   local list = {}
@@ -56,8 +61,10 @@ function M:inventory()
       for _, name in ipairs(files.list(folder)) do
         native.give_up_after(STEP_SECONDS)
         local size, used = native.measure(folder .. "/" .. name)
-        list[#list + 1] = size
-          and { path = folder .. "/" .. name, size = size + BLOCK / 2, used = used }
+        local is_ours = name:find(DIGEST) and name:sub(1, 2) == folder:sub(-2) or name:find(DRAFT)
+        if size and is_ours then
+          list[#list + 1] = { path = folder .. "/" .. name, size = size + BLOCK / 2, used = used }
+        end
       end
     end
   end

@@ -1,0 +1,45 @@
+#include "store/room.h"
+
+#include "store/evict.h"
+
+#include <errno.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+enum { SCARCE_BYTES = 64 << 20, SCARCE_INODES = 1024 };
+
+/* How much of the room that there is the store may keep, in each round. */
+static const double SHARES[] = {0.75, 0.5, 0};
+
+/* How many more bytes the store could take. A quota, or a lack of inodes, leaves none. */
+static uint64_t free_bytes(const kiln__store *store, int error) {
+  struct statvfs disk;
+  if (error == EDQUOT) return 0;
+  if (statvfs(store->root, &disk) != 0) return UINT64_MAX;
+  return disk.f_files && disk.f_favail < SCARCE_INODES ? 0 : disk.f_bavail * disk.f_frsize;
+}
+
+/* The write that failed may have been undone since, so a full disk need not look quite full. The
+ * bound is a share of all the room, so that jobs that fail together evict no more than one would.
+ */
+static bool evict_more(kiln__store *store, int error, unsigned *round) {
+  kiln__totals before = {0}, after = {0};
+  bool is_first = *round == 0;
+  kiln__read_totals(store, &before);
+  uint64_t spare = free_bytes(store, error);
+  if (spare > SCARCE_BYTES && spare > before.bytes) return false;
+  kiln__presence_sweep(store);
+  (void)!ftruncate(store->roster, 0); /* It never shrinks by itself, and lookups mend it. */
+  while (*round < KILN__COUNT(SHARES)) {
+    double bytes = (double)(before.bytes + spare) * SHARES[(*round)++];
+    kiln__prune(store, (kiln__bounds){(uint64_t)bytes, UINT64_MAX});
+    if (kiln__read_totals(store, &after) && after.bytes < before.bytes) return true;
+  }
+  return is_first; /* Another process may have made the room. */
+}
+
+bool kiln__make_room(kiln__store *store, int error, unsigned *round) {
+  bool is_worth_trying = (error == ENOSPC || error == EDQUOT) && evict_more(store, error, round);
+  errno = error;
+  return is_worth_trying;
+}
