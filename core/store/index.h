@@ -21,7 +21,7 @@ enum { KILN__KEY_MAX = 32 };
 typedef enum { KILN__READ, KILN__WRITE } kiln__access;
 
 typedef enum {
-  KILN__DIGESTS = 'd',   /* hash of a path -> stamp, digest (memo.h) */
+  KILN__DIGESTS = 'd',   /* hash of a device and a path -> stamps, digests (memo.h) */
   KILN__ENTRIES = 'e',   /* key, variant -> entry (entry.h) */
   KILN__FACTS = 'f',     /* id -> set of inputs (inputs/facts.h) */
   KILN__TIMELINE = 'l',  /* backend and name, time, key -> nothing (timeline.h) */

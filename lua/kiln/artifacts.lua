@@ -238,7 +238,7 @@ end
 function Artifact:path(name)
   ensure_output_intact(self, name)
   local sealed = self.origin.sealed
-  return sealed and sealed:path((find_output(self, name))) or locate(self, name)
+  return sealed and sealed:path(find_output(self, name)) or locate(self, name)
 end
 
 --- Staging takes a real file, which a bundled output is not until then.
@@ -249,7 +249,7 @@ function File.__index(file, field)
   if field ~= "path" then return nil end
   local artifact = file.artifact
   local sealed = M.origin(artifact).sealed
-  if sealed then return sealed:on_disk(file.name) end
+  if sealed then return sealed:on_disk(file.name, file.digest) end
   local path = artifact:path(file.name)
   file.digest = select(2, find_output(artifact, file.name))
   return path
@@ -291,13 +291,12 @@ function Artifact:save(folder)
   return folder .. "/" .. (self:outputs()[1] or "")
 end
 
---- Loads an artifact whose outputs have only just been hashed, as they are by a lookup.
+--- The backend's own uses of the outputs, while it loads them, do not hash them again.
 ---@param artifact kiln.Artifact
 ---@return any
-function M.load_verified(artifact)
+local function load_by_backend(artifact)
   local origin = artifact.origin
   if not origin.backend.load then
-    if origin.inner then return M.load_verified(origin.inner) end
     errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", artifact.backend)
   end
   local asked_for = origin.sealed and plain.copy(origin.sealed.copies)
@@ -317,7 +316,16 @@ function Artifact:load()
   local origin = self.origin
   if origin.inner and not origin.backend.load then return origin.inner:load() end
   ensure_intact(self)
-  return M.load_verified(self)
+  return load_by_backend(self)
+end
+
+--- The same for one that has only just been found or built, and so hashed. What a backend has
+--- handed back may be older.
+---@param artifact kiln.Artifact
+---@return any
+function M.load_verified(artifact)
+  if artifact.origin.inner then return artifact:load() end
+  return load_by_backend(artifact)
 end
 
 --- What the backend can tell of the outputs: for a GPU, each kernel's registers, say.

@@ -34,6 +34,11 @@ local transient = {} ---@type table<integer, kiln.Cache> by process, as a fork n
 local batch ---@type kiln.Future?
 local joined = 0
 
+---@return string
+local function private_folder()
+  return ("%s/kiln-%d"):format((os.getenv "TMPDIR" or ""):match "^/.*" or "/tmp", core.user())
+end
+
 ---@param folder string
 ---@return kiln.Cache?
 ---@return string? reason
@@ -44,6 +49,8 @@ local function open(folder)
   local store, root, writable = core.open_store(folder, core.helper, environment.depth > 0)
   if writable == ENOTEMPTY then return nil, "what is in its folder v1 is not a cache" end
   if not store then return nil, root, writable == EPERM and core.kind(folder) == "folder" end
+  -- What a kiln within another's step wrote there would keep that step's result out of the cache.
+  if not writable and environment.depth == 0 then store:set_fallback(private_folder()) end
   local cache = {
     folder = folder,
     objects = root .. "/objects/",
@@ -55,11 +62,6 @@ local function open(folder)
   }
   opened[folder] = cache
   return cache
-end
-
----@return string
-local function private_folder()
-  return ("%s/kiln-%d"):format((os.getenv "TMPDIR" or ""):match "^/.*" or "/tmp", core.user())
 end
 
 --- Anyone may have made a folder of that name first, so sharing it with a group is no excuse.

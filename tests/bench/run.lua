@@ -17,6 +17,7 @@ local CASES = {
   "tasks",
   "ranks",
   "lookup",
+  "growth_hits",
   "nvrtc",
   "launch",
   "dispatch",

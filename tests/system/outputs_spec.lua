@@ -107,6 +107,32 @@ describe("a flipped bit", function()
     assert.equal("sound", word_in(artifact:load()))
   end)
 
+  it("is mended in an old artifact that a backend hands back", function()
+    local artifact = kiln.build("c", KERNEL)
+    prepare_rot(artifact:path())()
+    kiln.backend {
+      name = "handing_back",
+      plan = function()
+        return artifact
+      end,
+    }
+    assert.equal("sound", word_in(kiln.load("handing_back", {})))
+  end)
+
+  it("is mended in what was unpacked from a bundle", function()
+    local request = [[
+      local request = { files = { a = "sound" }, steps = {}, outputs = { "a" } }
+      local artifact = require("kiln").build("command", request)]]
+    local script = box:write("record.lua", request)
+    box:kiln("bundle", "record", "bundle", "--", disk.kiln, "run", script):output()
+    local use = [[
+      local path = artifact:file().path
+      assert(artifact:file().path == path)
+      disk.write(path, "round")
+      print(artifact.outcome, disk.read(artifact:file().path))]]
+    assert.equal("bundled\tsound", box:run(request .. use, { env = { KILN_BUNDLE = "bundle" } }))
+  end)
+
   it("is still seen after a load that failed", function()
     local artifact = kiln.build("c", { source = KERNEL.source, output = "object" })
     local rot = prepare_rot(artifact:path())

@@ -188,11 +188,13 @@ function Outputs:save(folder)
   end
 end
 
---- For what only a real file will do for: a folder, or a file to stage.
+--- For what only a real file will do for: a folder, or a file to stage. A copy that has been
+--- damaged is unpacked again.
 ---@param name string
+---@param digest string
 ---@return string
-function Outputs:on_disk(name)
-  if not self.folder then
+function Outputs:on_disk(name, digest)
+  if not (self.folder and core.output_matches(self.folder .. "/" .. name, digest)) then
     local scratch, reason = caches.for_misses().store:scratch()
     local folder = scratch and core.temporary_folder(scratch .. "/bundled-")
       or errors.raise("system", "cannot unpack %s from the bundle: %s", name, reason)
@@ -216,13 +218,14 @@ function Outputs:read(name)
 end
 
 ---@param name string
+---@param digest? string needed for a folder
 ---@return string
-function Outputs:path(name)
+function Outputs:path(name, digest)
   local copy = self.copies[name]
   if copy and copy.pid ~= core.pid() then return "/proc/self/" .. copy.path:match "fd/.*" end
   if copy then return copy.path end
   local bytes = self:read(name)
-  if not bytes then return self:on_disk(name) end
+  if not bytes then return self:on_disk(name, assert(digest)) end
   copy = copy_in_memory(self:relinked(bytes))
   function copy.alias()
     return self:alias(name)

@@ -17,7 +17,7 @@ local function loading_by(open)
   with_many_outputs(kiln.build("c", { source = "int n;" }):file()):save(folder)
   return function()
     for i = 1, count do
-      loaded[i] = open(folder .. "/f" .. i)
+      table.insert(loaded, open(folder .. "/f" .. i))
     end
   end
 end
