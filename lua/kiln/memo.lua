@@ -3,6 +3,7 @@
 -- A variant is its guard, and its value with the requests behind that (kiln.replays).
 local artifacts = require "kiln.artifacts"
 local caches = require "kiln.cache"
+local computations = require "kiln.computations"
 local config = require "kiln.config"
 local core = require "kiln.core"
 local errors = require "kiln.errors"
@@ -132,12 +133,19 @@ local function bypass(report, what, failure)
   report.outcome, report.reason = "bypass", ("%s: %s"):format(what, failure)
 end
 
----@param key string?
+--- The digests that a memo is kept under.
+---@class kiln.MemoKeys
+---@field key string
+---@field code string of its function
+---@field codeless string its key in a bundle that was recorded without functions' digests
+
+---@param keys kiln.MemoKeys?
 ---@param sizes kiln.Sizes
 ---@param compute function
 ---@param report kiln.MemoReport
 ---@return any
-local function compute_and_keep(key, sizes, compute, report)
+local function compute_and_keep(keys, sizes, compute, report)
+  local key, note_changes = keys and keys.key, keys and computations.watch(compute, keys.code)
   local used, start = {}, core.now()
   local caller = { cwd = core.cwd(), patch = scopes.current().patch }
   local value, guard = scopes.with("used", used, compute, plain.copy(sizes))
@@ -148,6 +156,7 @@ local function compute_and_keep(key, sizes, compute, report)
     report.artifacts[#report.artifacts + 1] = made.future:try()
   end
   if not key then return value end
+  errors.pass_interrupt(select(2, pcall(note_changes --[[@as function]])))
   local ok, packed = pcall(replays.pack, value, used, caller)
   if not ok then bypass(report, "its result cannot be kept", packed) end
   local log = core.encode { plain.canonical(report.guard) }
@@ -162,21 +171,25 @@ end
 
 ---@param key any
 ---@param sizes kiln.Sizes
+---@param compute function
 ---@param report kiln.MemoReport
----@return string?
-local function key_of(key, sizes, report)
+---@return kiln.MemoKeys?
+local function keys_of(key, sizes, compute, report)
   local settings = config.values
   if not settings.cache then
     return bypass(report, "caching is off", "the setting cache is false")
   end
   local ok, canonical = pcall(plain.canonical, key, by_digest)
   if not ok then return bypass(report, "its key cannot be hashed", canonical) end
-  return core.digest(FORMAT, canonical, plain.sorted_keys(sizes), settings.salt)
+  local has_code, code = pcall(computations.digest, compute)
+  if not has_code then return bypass(report, "its function cannot be hashed", code) end
+  local codeless = core.digest(FORMAT, canonical, plain.sorted_keys(sizes), settings.salt)
+  return { key = core.digest(codeless, code), code = code, codeless = codeless }
 end
 
 --- The value of `compute(sizes)`, from the cache if a variant's guard holds for these sizes.
 --- `compute` may return a guard too; without one, its value serves these sizes only.
----@param key any plain data and artifacts: all else that the value depends on
+---@param key any plain data and artifacts: what the value depends on, beside `compute` itself
 ---@param sizes kiln.Sizes
 ---@param compute fun(sizes: kiln.Sizes): any, kiln.Guard?
 ---@return any
@@ -192,9 +205,12 @@ return function(key, sizes, compute)
   guards.check_sizes(sizes)
   if config.values.trace then require "kiln.trace" end
   local report, value = { outcome = "miss", artifacts = {}, seconds = 0, time_saved = 0 }, nil
-  local digest = key_of(key, sizes, report)
+  local keys = keys_of(key, sizes, compute, report)
+  local digest = keys and keys.key
   report.key = digest and core.hex(digest)
-  if digest and config.values.bundle then value = recall_bundled(digest, sizes, report) end
+  for _, each in ipairs(keys and config.values.bundle and { digest, keys.codeless } or NO_SIZES) do
+    if report.outcome ~= "hit" then value = recall_bundled(each, sizes, report) end
+  end
   for _, cache in ipairs(digest and report.outcome ~= "hit" and caches.readable() or NO_SIZES) do
     if report.outcome ~= "hit" then
       value = recall(cache, digest --[[@as string]], sizes, report)
@@ -208,7 +224,7 @@ return function(key, sizes, compute)
   then
     value = recall(caches.for_misses(), digest, sizes, report)
   end
-  if report.outcome ~= "hit" then value = compute_and_keep(digest, sizes, compute, report) end
+  if report.outcome ~= "hit" then value = compute_and_keep(keys, sizes, compute, report) end
   events.emit("memo", report)
   return value, report
 end

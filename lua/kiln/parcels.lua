@@ -17,8 +17,9 @@ local M = {}
 ---@class kiln.Packer
 ---@field nodes table[]
 ---@field indexes table<any, integer>
----@field modules table<any, string[]>
+---@field recipe_of fun(value: any): any[]?
 ---@field for_digest boolean
+---@field module_of? fun(name: string): any for a fingerprint
 
 local reference
 
@@ -88,6 +89,11 @@ local function function_node(packer, value)
     node[#node + 1] = name
     node[#node + 1] = reference(packer, globals[name], name)
   end
+  if not packer.module_of then return node end
+  node[#node + 1] = code.bindings
+  for _, name in ipairs(code.modules) do
+    node[#node + 1] = reference(packer, packer.module_of(name), name)
+  end
   return node
 end
 
@@ -96,7 +102,7 @@ end
 ---@param path string
 ---@return table
 local function describe(packer, value, path)
-  local recipe = packer.modules[value] or makers.recipe(value)
+  local recipe = packer.recipe_of(value)
   if recipe then
     local node = { "made" }
     for i, item in ipairs(recipe) do
@@ -131,18 +137,33 @@ end
 
 ---@param value any
 ---@param for_digest boolean
----@param modules table<any, string[]> what goes by its name
+---@param recipe_of fun(value: any): any[]?
+---@param module_of? fun(name: string): any
 ---@return string
-local function encode(value, for_digest, modules)
-  local packer = { nodes = {}, indexes = {}, modules = modules, for_digest = for_digest }
+local function encode(value, for_digest, recipe_of, module_of)
+  local packer = {
+    nodes = {},
+    indexes = {},
+    for_digest = for_digest,
+    recipe_of = recipe_of,
+    module_of = module_of,
+  }
   return core.encode { reference(packer, value, "a value"), packer.nodes }
+end
+
+---@param modules table<any, string[]> what goes by its name
+---@return fun(value: any): any[]?
+local function recipes_with(modules)
+  return function(value)
+    return modules[value] or makers.recipe(value)
+  end
 end
 
 --- Raises an error that names anything which cannot travel.
 ---@param value any
 ---@return string
 function M.pack(value)
-  return encode(value, false, makers.modules())
+  return encode(value, false, recipes_with(makers.modules()))
 end
 
 --- The same in any process for the same code and captured values, whatever their names and lines.
@@ -156,7 +177,16 @@ function M.digest(value, opened)
   for member, recipe in pairs(own and modules or {}) do
     if recipe[2] == own[2] then modules[member] = nil end
   end
-  return core.hex(core.hash(encode(value, true, modules)))
+  return core.hex(core.hash(encode(value, true, recipes_with(modules))))
+end
+
+--- A digest that follows functions into the modules that they require, with the caller's recipes.
+---@param value any
+---@param recipe_of fun(value: any): any[]? gives what stands for a value, if not itself
+---@param module_of fun(name: string): any gives what stands for a module
+---@return string
+function M.fingerprint(value, recipe_of, module_of)
+  return core.hash(encode(value, true, recipe_of, module_of))
 end
 
 ---@class kiln.Unpacker

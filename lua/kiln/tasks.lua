@@ -7,6 +7,8 @@ local scopes = require "kiln.scopes"
 
 local M = {}
 
+M.resumed = 0 -- how often any task has gone on after a wait
+
 local DEPTH_MAX, SPARES_MAX = 100, 16
 local ENDED = {} -- what a coroutine yields when a task's body has returned
 local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this from Lua 5.3.
@@ -65,6 +67,7 @@ end
 function resume(task)
   local thread, sequel, subject = task.thread, task.sequel, task.subject
   task.sequel, task.subject = nil, nil
+  M.resumed = M.resumed + 1
   if thread then return after_resume(task, thread, scopes.resume(thread)) end
   if sequel then run(task, sequel, subject) end
 end

@@ -8,8 +8,18 @@ local function never()
   error "computed"
 end
 
+--- The function is in a memo's key. This one's stays the same, whatever a test has it do.
+local function indirect(sizes)
+  return debug.getregistry().computation(sizes)
+end
+
+local function memo(key, sizes, compute)
+  debug.getregistry().computation = compute or sizes
+  return kiln.memo(key, compute and sizes or {}, indirect)
+end
+
 local function outcome(...)
-  return select(2, kiln.memo(...)).outcome
+  return select(2, memo(...)).outcome
 end
 
 local function constant(value, guard)
@@ -22,17 +32,20 @@ describe("a memo", function()
   it("gives back any plain value, in another process too", function()
     local value = { 1.5, "a\0b", false, deep = { [true] = {}, [-1] = 2 ^ 53 } }
     assert.equal("miss", outcome({ "k", a = 1, b = 2 }, constant(value)))
-    assert.same(value, (kiln.memo({ "k", b = 2, a = 1 }, never)))
+    assert.same(value, (memo({ "k", b = 2, a = 1 }, never)))
     assert.equal(
       "1.5\thit",
       box:run [[
-      local value, report = kiln.memo({ "k", a = 1, b = 2 }, error) print(value[1], report.outcome)]]
+      local value, report = kiln.memo({ "k", a = 1, b = 2 }, function(sizes)
+        return debug.getregistry().computation(sizes)
+      end)
+      print(value[1], report.outcome)]]
     )
     for i, scalar in ipairs { false, 0, "", "true" } do
-      kiln.memo(i, constant(scalar))
-      assert.equal(scalar, (kiln.memo(i, never)))
+      memo(i, constant(scalar))
+      assert.equal(scalar, (memo(i, never)))
     end
-    kiln.memo("nothing", constant(nil))
+    memo("nothing", constant(nil))
     assert.equal("hit", outcome("nothing", never))
   end)
 
@@ -43,8 +56,8 @@ describe("a memo", function()
     )
     local wide = { n = { min = 1, max = 100, multiple_of = 10 }, m = 7 }
     assert.equal("guard miss", outcome("k", { n = 20, m = 7 }, constant("wide", wide)))
-    assert.equal("square", (kiln.memo("k", { n = 5, m = 5 }, never)))
-    local value, report = kiln.memo("k", { n = 100, m = 7 }, never)
+    assert.equal("square", (memo("k", { n = 5, m = 5 }, never)))
+    local value, report = memo("k", { n = 100, m = 7 }, never)
     assert.same({ "wide", "hit", wide }, { value, report.outcome, report.guard })
     for _, sizes in ipairs {
       { n = 110, m = 7 },
@@ -58,9 +71,9 @@ describe("a memo", function()
   end)
 
   it("without a guard serves only the sizes that it was computed for", function()
-    kiln.memo("k", { n = 1 }, constant "one")
-    assert.equal("two", (kiln.memo("k", { n = 2 }, constant "two")))
-    assert.equal("one", (kiln.memo("k", { n = 1 }, never)))
+    memo("k", { n = 1 }, constant "one")
+    assert.equal("two", (memo("k", { n = 2 }, constant "two")))
+    assert.equal("one", (memo("k", { n = 1 }, never)))
   end)
 
   for message, guard in pairs {
@@ -73,7 +86,7 @@ describe("a memo", function()
     it("refuses a guard: " .. message, function()
       assert.matches(
         message,
-        box.failure(kiln.memo, "k", { n = 4 }, constant(1, guard)).message,
+        box.failure(memo, "k", { n = 4 }, constant(1, guard)).message,
         1,
         true
       )
@@ -90,7 +103,7 @@ describe("a memo", function()
       ["result.*a function"] = { "k", print },
     } do
       for _ = 1, 2 do
-        local value, report = kiln.memo(case[1], constant(case[2]))
+        local value, report = memo(case[1], constant(case[2]))
         assert.same({ case[2], "bypass" }, { value, report.outcome })
         assert.matches(reason, report.reason)
       end
@@ -99,7 +112,7 @@ describe("a memo", function()
   end)
 
   it("keeps nothing of a computation that fails", function()
-    local failure = box.failure(kiln.config.patch, { salt = "" }, kiln.memo, "k", never)
+    local failure = box.failure(kiln.config.patch, { salt = "" }, memo, "k", never)
     assert.matches("computed\nstack traceback:\n[^\n]*\n[^\n]*memo_spec.lua:8:", failure)
     assert.equal(1, select(2, failure:gsub("stack traceback", "")))
     assert.equal("miss", outcome("k", constant(1)))
@@ -123,15 +136,15 @@ describe("a memo", function()
 
     before_each(function()
       box:write("v.h", "#define V 1\n")
-      kiln.memo("k", compute)
+      memo("k", compute)
     end)
 
     it("restores its artifacts, even evicted ones, and reports the time saved", function()
-      local value, report = kiln.memo("k", never)
+      local value, report = memo("k", never)
       assert.same({ 1, 1, 2 }, { value.answer, value.kernel:load().f(), #report.artifacts })
       assert.is_true(report.time_saved > 0 and report.time_saved <= report.seconds)
       disk.remove(value.kernel:path():match "^(.*)/")
-      value, report = kiln.memo("k", never)
+      value, report = memo("k", never)
       assert.same(
         { "hit", "compiled", 1 },
         { report.outcome, value.kernel.outcome, value.kernel:load().f() }
@@ -140,14 +153,14 @@ describe("a memo", function()
 
     it("is out of date when one of them is, and so is a memo around it", function()
       local function outer()
-        return kiln.memo("k", compute).answer
+        return memo("k", compute).answer
       end
-      assert.equal(1, (kiln.memo("outer", outer)))
+      assert.equal(1, (memo("outer", outer)))
       box:write("v.h", "#define V 2\n")
-      local value, report = kiln.memo("outer", outer)
+      local value, report = memo("outer", outer)
       assert.same({ 2, "miss" }, { value, report.outcome })
       assert.matches("c request that it made now has another result", report.reason)
-      assert.equal(2, (kiln.memo("outer", never)))
+      assert.equal(2, (memo("outer", never)))
     end)
   end)
 
@@ -158,7 +171,7 @@ describe("a memo", function()
         { steps = { { "sh", "-c", script, stdout = "o" } }, outputs = { "o" } }
       )
     end
-    kiln.memo({ text "echo a" }, constant(1))
+    memo({ text "echo a" }, constant(1))
     assert.equal("hit", outcome({ text "echo a; true" }, never))
     assert.equal("miss", outcome({ text "echo b" }, constant(2)))
     local step = { "sh", "-c", "sleep 0.1; echo a", stdout = "o" }
@@ -172,20 +185,20 @@ describe("a memo", function()
       gate:wait()
       return kiln.build("c", { source = "int other;" })
     end)
-    local _, report = kiln.memo("k", function()
+    local _, report = memo("k", function()
       return other:wait() and 1
     end)
     assert.same({}, report.artifacts)
   end)
 
   it("whose entry is damaged is computed again", function()
-    kiln.memo("k", constant "right")
+    memo("k", constant "right")
     local text = disk.list(box.cache .. "/v1/objects")[1] .. "/text"
     local content = disk.read(text):gsub("right", "wrong")
     os.remove(text)
     disk.write(text, content)
-    assert.equal("again", (kiln.memo("k", constant "again")))
-    assert.equal("again", (kiln.memo("k", never)))
+    assert.equal("again", (memo("k", constant "again")))
+    assert.equal("again", (memo("k", never)))
   end)
 end)
 
@@ -208,7 +221,7 @@ describe("a memo's requests", function()
   end
 
   local function remembered(key, compute)
-    local value, report = kiln.memo(key, compute)
+    local value, report = memo(key, compute)
     return value .. ", " .. report.outcome
   end
 
@@ -240,7 +253,7 @@ describe("a memo's requests", function()
     remembered("k", greet)
     device = "second"
     local compiles = kiln.stats().compiles
-    local failure = box.failure(kiln.config.patch, { compile = "never" }, kiln.memo, "k", greet)
+    local failure = box.failure(kiln.config.patch, { compile = "never" }, memo, "k", greet)
     assert.same({ "miss", compiles }, { failure.kind, kiln.stats().compiles })
   end)
 
@@ -265,15 +278,15 @@ describe("a memo's requests", function()
 
   it("tie it to its folder if they were made before it", function()
     local earlier = kiln.build("greeting", {})
-    kiln.memo("k", constant(earlier))
-    assert.equal(earlier.digest, kiln.memo("k", never).digest)
+    memo("k", constant(earlier))
+    assert.equal(earlier.digest, memo("k", never).digest)
     require("posix.unistd").chdir "/"
-    assert.matches("computed in", select(2, kiln.memo("k", constant(1))).reason)
+    assert.matches("computed in", select(2, memo("k", constant(1))).reason)
   end)
 
   it("never put a secret in the cache", function()
     box:setenv("KILN_SECRET_ENV", "LICENCE_*")
-    local _, report = kiln.memo("k", function()
+    local _, report = memo("k", function()
       return kiln.build("greeting", { env = { LICENCE_KEY = "hunter2" } })
     end)
     assert.equal("bypass", report.outcome)
@@ -284,7 +297,7 @@ describe("a memo's requests", function()
 
   it("are lacking for what kiln.find gives, which says so", function()
     local found = kiln.find(kiln.build("lua", { source = "return 1" }).key)
-    local _, report = kiln.memo("k", constant(found))
+    local _, report = memo("k", constant(found))
     assert.equal("bypass", report.outcome)
     assert.matches("kiln.find has no request", report.reason)
     assert.matches("kiln.find has no request", box.failure(found.load, found).message)

@@ -77,6 +77,16 @@ describe("what the first release stored:", function()
     assert_all("cached", { KILN_CACHE_DIR = box.cache })
   end)
 
+  case("a memo, whose function is unknown, is served only by a bundle", function()
+    local text = 'print((require("kiln").memo("twelve", function() return "computed" end)))'
+    local script, bundle = box:write("memo.lua", text), box:path "stored/bundle.tar"
+    assert.equal(
+      "12",
+      run({ KILN_CACHE_DIR = box.cache, KILN_BUNDLE = bundle }, "run", script):output()
+    )
+    assert.equal("computed", run({}, "run", script):output())
+  end)
+
   case("exported winners are imported and used", function()
     run({}, "tune", "clear"):output()
     assert.matches("copying", use({}).stderr)

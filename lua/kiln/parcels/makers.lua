@@ -106,23 +106,28 @@ end
 
 ---@param module string
 ---@param value any
+---@param is_opened? boolean
 ---@return boolean
-local function is_known_by_name(module, value)
-  if module == "_G" then return type(value) == "function" and debug.getinfo(value).what == "C" end
+local function is_known_by_name(module, value, is_opened)
   local kind = type(value)
+  if module == "_G" or is_opened then
+    return kind == "function" and debug.getinfo(value, "S").what == "C"
+  end
   return kind == "function" or kind == "userdata" or kind == "table" and module == "kiln"
 end
 
 --- A recipe for each loaded module and its functions. Of several names, the shortest is taken.
+---@param opens? fun(module: string): boolean picks those of which only C functions get one
 ---@return table<any, string[]>
-function M.modules()
+function M.modules(opens)
   local recipes, names = {}, plain.sorted_keys(package.loaded)
   table.sort(names, is_shorter)
   for _, name in ipairs(names) do
-    local module = package.loaded[name]
-    recipes[module] = recipes[module] or { "module", name }
+    local module, is_opened = package.loaded[name], opens and opens(name)
+    if not is_opened then recipes[module] = recipes[module] or { "module", name } end
     for field, value in next, type(module) == "table" and module or {} do
-      local earlier = type(field) == "string" and is_known_by_name(name, value) and recipes[value]
+      local is_named = type(field) == "string" and is_known_by_name(name, value, is_opened)
+      local earlier = is_named and recipes[value]
       if
         earlier == nil or earlier and earlier[2] == name and is_shorter(field, earlier[3] or "")
       then

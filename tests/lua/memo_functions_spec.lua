@@ -1,0 +1,96 @@
+-- A memo rests on its function: the code, and what that captures.
+local kiln = require "kiln"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+--- The value and the outcome, in a new process, of a memo of the `compute` that a text defines.
+local function run(text)
+  return box:run(
+    text .. '\nlocal value, report = kiln.memo("k", compute) print(value, report.outcome)'
+  )
+end
+
+describe("a memo is computed again after an edit to", function()
+  for what, text in pairs {
+    ["its code"] = "local function compute() return @ end",
+    ["a function that it calls"] = [[
+      local function inner() return @ end
+      local function middle() return inner() end
+      local function compute() return middle() end]],
+    ["a global function"] = "function helper() return @ end function compute() return helper() end",
+    ["a captured number"] = "local n = @ local function compute() return n end",
+    ["a captured table"] = "local t = { { @ } } local function compute() return t[1][1] end",
+    ["a value that it changes"] = "local n = @ - 1 local function compute() n = n + 1 return n end",
+    ["a library that it calls"] = [[
+      local f = kiln.load("c", { source = "int f() { return @; }", functions = { f = "int ()" } }).f
+      local function compute() return f() end]],
+  } do
+    it(what, function()
+      assert.equal("1\tmiss", run((text:gsub("@", 1))))
+      assert.equal("2\tmiss", run((text:gsub("@", 2))))
+      assert.equal("1\thit", run("-- It has moved.\n\n" .. text:gsub("@", 1)))
+    end)
+  end
+
+  it("which variable a function within it captures", function()
+    local text =
+      "local function compute() local a, b = 1, 2 return (function() return %s end)() end"
+    assert.equal("1\tmiss", run(text:format "a"))
+    assert.equal("2\tmiss", run(text:format "b"))
+  end)
+
+  for how, text in pairs {
+    captures = 'local m = require "helper" local function compute() return m.f() end',
+    requires = 'local function compute() return require("helper").f() end',
+    is = 'local compute = require("helper").f',
+  } do
+    it("a module that it " .. how, function()
+      for _, step in ipairs { "1\tmiss", "1\thit", "2\tmiss" } do
+        box:write("helper.lua", ("return { f = function() return %s end }"):format(step:sub(1, 1)))
+        assert.equal(step, run('package.path = "./?.lua;" .. package.path ' .. text))
+      end
+    end)
+  end
+end)
+
+it("a memo that captures kiln's objects hits in another process", function()
+  local text = [[
+    local kiln = require "kiln"
+    local future = kiln.submit("c", { source = "int n;" })
+    local kernel = kiln.jit { backend = "c", name = "k", parameters = { "x" }, source = "*x = 4;" }
+    local x = kiln.tensor("i32", { shape = 1 })
+    local template = kiln.template { name = "t", source = "", grid = function() return 1 end }
+    local function compute()
+      kernel[1](x)
+      return future:wait() and template and x:pointer()[0]
+    end
+    local value, report = kiln.memo("k", compute) print(value, report.outcome)]]
+  box:write("main.lua", text)
+  assert.equal("4\tmiss", box:run 'dofile "main.lua"')
+  assert.equal("4\thit", box:run 'dofile "main.lua"')
+end)
+
+it("what a memo's function changes by itself does not make it another", function()
+  local calls, log = 0, {}
+  local function compute()
+    calls = calls + 1
+    log[calls] = kiln.build("lua", { source = "return 1" }).key
+  end
+  for _, key in ipairs { "a", "b", "a", "b" } do
+    kiln.memo(key, compute)
+  end
+  assert.same({ 2, 2 }, { calls, #log })
+end)
+
+it("what another task changes meanwhile does", function()
+  local n = 1
+  local function compute()
+    local seen = n
+    coroutine.yield()
+    return seen
+  end
+  local first = kiln.task(kiln.memo, "k", compute)
+  n = 2
+  assert.equal(1, first:wait())
+  assert.equal(2, kiln.task(kiln.memo, "k", compute):wait())
+end)
