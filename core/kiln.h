@@ -45,7 +45,7 @@ KILN_API void kiln_error_free(kiln_error *error);
 typedef enum kiln_type {
   KILN_NIL,     /* from Lua, also a function or an object */
   KILN_BOOLEAN, /* `integer` */
-  KILN_INTEGER, /* `integer`. From Lua, any whole number; `number` is then set too. */
+  KILN_INTEGER, /* `integer`. From Lua, a whole number but -0; `number` is then set too. */
   KILN_NUMBER,  /* `number` */
   KILN_TEXT,    /* `size` bytes at `text`. From Lua, a NUL follows them. */
   KILN_POINTER, /* `pointer` */
@@ -54,7 +54,7 @@ typedef enum kiln_type {
   KILN_TENSOR,  /* To Lua: a DLTensor at `pointer`, which is read-only unless `integer` is 0 */
   KILN_JOB,     /* To Lua: the future of `job`, which releasing that would cancel */
   KILN_FLOAT,   /* To Lua: `number` as an FFI double, or float if `size` is 4. 2.0 stays a float. */
-  KILN_UNSIGNED /* To Lua: the bits of `integer` as an FFI uint64_t */
+  KILN_UNSIGNED /* The bits of `integer` as an FFI uint64_t. From Lua, one of 2^63 or more. */
 } kiln_type;
 
 typedef struct kiln_value {

@@ -2,6 +2,7 @@
 
 #include "embed/engine.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { MISTAKE = -1, DEPTH_MAX = 30 };
@@ -97,6 +98,7 @@ static size_t count_items(kiln__reader in, bool deep) {
 
 static kiln_value of_number(double number) {
   bool is_whole = number >= -0x1p63 && number < 0x1p63 && (double)(int64_t)number == number;
+  if (number == 0 && signbit(number)) is_whole = false;
   return (kiln_value){.type = is_whole ? KILN_INTEGER : KILN_NUMBER,
                       .integer = is_whole ? (int64_t)number : 0,
                       .number = number};
@@ -112,9 +114,11 @@ static kiln_value take_value(kiln__reader *from, kiln_value **spare) {
   kiln__reader in = kiln__take_list(from);
   kiln_value value = {.type = (kiln_type)kiln__take_count(&in)};
   if (value.type == KILN_BOOLEAN) value.integer = (int64_t)kiln__take_count(&in);
-  if (value.type == KILN_INTEGER) kiln__take_fixed(&in, &value.integer, sizeof value.integer);
+  bool is_unsigned = value.type == KILN_UNSIGNED;
+  if (value.type == KILN_INTEGER || is_unsigned)
+    kiln__take_fixed(&in, &value.integer, sizeof value.integer);
   if (value.type == KILN_POINTER) value.pointer = kiln__take_address(&in);
-  value.number = (double)value.integer;
+  value.number = is_unsigned ? (double)(uint64_t)value.integer : (double)value.integer;
   if (value.type != KILN_LIST && value.type != KILN_TABLE) return value;
   size_t count = count_items(in, false);
   kiln_value *items = *spare;

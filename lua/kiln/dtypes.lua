@@ -1,6 +1,7 @@
 -- The types of numbers in kernels and tensors, under Triton's names.
 local errors = require "kiln.errors"
 local ffi = require "ffi"
+local ranges = require "kiln.ranges"
 
 local M = {}
 
@@ -11,10 +12,24 @@ local M = {}
 ---@field class "int"|"uint"|"bool"|"float"
 ---@field index integer its place in `all`
 ---@field is_native boolean whether C has it
+---@field range kiln.Range
+---@field holds fun(value: any): boolean false for a number that it would wrap, truncate or overflow
 
 M.all = {} ---@type kiln.Dtype[]
 local by_spelling = {} ---@type table<string, kiln.Dtype>
 local by_dlpack = {} ---@type table<integer, kiln.Dtype>
+
+local FLOATS = {
+  fp64 = { limit = math.huge },
+  fp32 = ranges.FLOAT,
+  fp16 = ranges.float(65504, 10),
+  bf16 = ranges.float(2 ^ 128 - 2 ^ 120, 7),
+  fp8e4nv = ranges.float(448, 3),
+  fp8e4b8 = ranges.float(240, 3),
+  fp8e5 = ranges.float(57344, 2),
+  fp8e5b16 = ranges.float(57344, 2),
+  fp8e4b15 = ranges.float(1.875, 3),
+}
 
 ---@param name string
 ---@param bits integer
@@ -23,6 +38,8 @@ local by_dlpack = {} ---@type table<integer, kiln.Dtype>
 ---@param ... string other spellings
 local function add(name, bits, code, c, ...)
   if not c then ffi.cdef(("struct kiln_%s { uint%d_t bits; };"):format(name, bits)) end
+  local is_signed = name:find "^i" ~= nil and c ~= "bool"
+  local range = FLOATS[name] or ranges.integer(c == "bool" and 1 or bits, is_signed)
   local dtype = {
     name = name,
     c = c or ("struct kiln_" .. name),
@@ -30,7 +47,12 @@ local function add(name, bits, code, c, ...)
     class = c == "bool" and c or ({ i = "int", u = "uint" })[name:sub(1, 1)] or "float",
     index = #M.all + 1,
     is_native = c ~= false,
+    range = range,
+    holds = function(value)
+      return (ranges.holds(range, value))
+    end,
   }
+  jit.on(dtype.holds)
   M.all[dtype.index] = dtype
   for _, spelling in ipairs { name, dtype.c, ... } do
     by_spelling[spelling] = dtype

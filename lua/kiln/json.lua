@@ -2,14 +2,35 @@
 local core = require "kiln.core"
 local dkjson = require "dkjson"
 local files = require "kiln.files"
+local plain = require "kiln.plain"
 
 local M = {}
 
+local Exact = {}
+
+function Exact.__tojson(number)
+  return plain.is_negative_zero(number[1]) and "-0.0" or plain.digits(number[1])
+end
+
+--- A copy whose finite numbers are written with all their digits, where dkjson writes fourteen.
+---@param value any
+---@return any
+local function exact(value)
+  if type(value) == "number" and value - value == 0 then return setmetatable({ value }, Exact) end
+  if type(value) ~= "table" then return value end
+  local copy = plain.copy(value)
+  for key, item in pairs(value) do
+    copy[key] = exact(item)
+  end
+  return copy
+end
+
 --- It must be UTF-8, and what tools print need not be.
 ---@param value any
+---@param manner? table dkjson's options
 ---@return string
-function M.encode(value)
-  return core.as_utf8(dkjson.encode(value) --[[@as string]])
+function M.encode(value, manner)
+  return core.as_utf8(dkjson.encode(exact(value), manner) --[[@as string]])
 end
 
 --- The table in a text that a user has kept; or nil, and what is wrong with it.

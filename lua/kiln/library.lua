@@ -183,10 +183,25 @@ function M.keep_with(library, value)
   if state then state.kept = value end
 end
 
+--- Whether one of its functions has called back to the caller, and so would return into nothing.
+---@param state kiln.LibraryState
+---@return boolean
+local function is_running(state)
+  local level, frame = 3, debug.getinfo(3, "f")
+  while frame and calls.behind(frame.func) ~= state do
+    level = level + 1
+    frame = debug.getinfo(level, "f")
+  end
+  return frame ~= nil
+end
+
 --- Unloads a library. Any later use of it, or of a function taken from it, is an error.
 ---@param library table
 function M.close(library)
   local state = state_of(library)
+  if is_running(state) then
+    errors.raise("usage", "cannot close a library from a callback that it is running")
+  end
   if state.handle then state.handle:close() end
   state.handle, state.kept, open_states[state] = nil, nil, nil
   for name in pairs(library) do

@@ -98,7 +98,7 @@ end
 function M.has_same_fields(a, b)
   if type(a) ~= "table" then return false end
   for key, value in next, a do
-    if b[key] ~= value then return false end
+    if b[key] ~= value or value == 0 and not M.is_same(value, b[key]) then return false end
   end
   for key in next, b do
     if a[key] == nil then return false end
@@ -148,5 +148,31 @@ function M.digits(number)
   local short = ("%.15g"):format(number)
   return tonumber(short) == number and short or ("%.17g"):format(number)
 end
+
+--- A value for a message, where `tostring` would round a number or give an FFI number's address.
+---@param value any
+---@return string
+function M.show(value)
+  local is_narrow = type(value) == "cdata" and not tostring(value):find "LL$"
+  value = is_narrow and tonumber(value) or value
+  return type(value) == "number" and M.digits(value) or tostring(value)
+end
+
+--- It does not divide by zero, which a template would take for a mistake of its own.
+---@param value any
+---@return boolean
+function M.is_negative_zero(value)
+  return type(value) == "number" and value == 0 and M.digits(value) == "-0"
+end
+
+--- Whether two values are one, where 0 is not -0.
+---@param a any
+---@param b any
+---@return boolean
+function M.is_same(a, b)
+  if a ~= 0 or b ~= 0 then return a == b end
+  return 1 / tonumber(a) == 1 / tonumber(b)
+end
+jit.on(M.is_same)
 
 return M

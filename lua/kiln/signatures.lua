@@ -10,6 +10,7 @@ local FLOAT_REGISTERS = 8
 ---@field text string
 ---@field pointer ffi.ctype*
 ---@field takes_function boolean
+---@field check? fun(name: string, ...) raises an error for a number that does not fit its parameter
 ---@field shape? kiln.Shape|false
 
 --- How a call passes through core/loader/guard.cpp.

@@ -76,6 +76,36 @@ local function address_of(tensor)
   return tonumber(ffi.cast("uintptr_t", tensor.data)) --[[@as number]]
 end
 
+local NOT_FINITE = { inf = "Infinity", ["-inf"] = "-Infinity", nan = "NaN" }
+
+--- The same, as Python's JSON spells it.
+---@param value any
+---@return string?
+function M.json_number(value)
+  local text = M.number(value)
+  return NOT_FINITE[text] or text
+end
+
+local Exact = {}
+
+function Exact.__tojson(number)
+  return number[1]
+end
+
+--- A copy whose numbers reach Python as they are. dkjson would round them, or write null.
+---@param value any
+---@return any
+local function exact(value)
+  local digits = M.json_number(value)
+  if digits then return setmetatable({ digits }, Exact) end
+  if type(value) ~= "table" then return value end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = exact(item)
+  end
+  return setmetatable(copy, getmetatable(value))
+end
+
 ---@param value any
 ---@param position integer
 ---@return table # its kind, and what Python gets
@@ -85,7 +115,7 @@ local function encode(value, position)
   if digits then
     return { is_integer and "integer" or "float", digits }
   elseif type(value) ~= "cdata" and not (type(value) == "table" and value.what) then
-    return { "plain", value == nil and json.null or value }
+    return { "plain", value == nil and json.null or exact(value) }
   end
   local tensor = kiln.tensor(value)
   if not (tensor.shape and tensor.type and tensor:is_on "host") then

@@ -44,6 +44,8 @@ function M.defines(defines)
     local kind = type(value)
     if kind == "number" and tonumber(tostring(value)) ~= value then
       value = ("%.17g"):format(value)
+    elseif kind == "number" and 1 / value == -math.huge and value == 0 then
+      value = "-0.0" -- As an integer, it would lose its sign.
     end
     if
       kind ~= "string" and (type(name) == "number" or (kind ~= "number" and kind ~= "boolean"))

@@ -111,6 +111,18 @@ for kind, dialect in pairs { opencl = OPENCL, cuda = CUDA, rocm = CUDA } do
       assert.matches("has been freed", box.failure(from.read, from).message)
     end)
 
+    case("a number that would not arrive is refused", function(device)
+      local whole, real = device:buffer("int64_t", 6), device:buffer("double", 3)
+      local function echo(float, pair)
+        kernels.echo:launch { grid = 1, block = 1, whole, real, 0, 0, 0, 0, float, 0, pair, false }
+      end
+      assert.matches("argument 7 of echo .* cannot be 1e%+39", box.failure(echo, 1e39, {}).message)
+      assert.matches("argument 9 .* the number 0.5", box.failure(echo, 0, { 0.5, 1 }).message)
+      local failure = box.failure(device.buffer, device, "int", { 1, 2 ^ 31 })
+      assert.matches("a buffer of int cannot hold 2147483648", failure.message)
+      assert.matches("handle cannot be %-1", box.failure(device.stream, device, -1).message)
+    end)
+
     case("grids have one to three dimensions", function(device)
       for _, shape in ipairs {
         { grid = 2, block = 2, expected = { 0, 1, 2, 3 } },

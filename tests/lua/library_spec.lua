@@ -48,6 +48,18 @@ describe("a library", function()
     assert.equal(3, artifact:load().add(1, 2))
   end)
 
+  it("is not closed from a callback that it is running", function()
+    local source = 'extern "C" int call(int (*f)()) { return f() + 1; }'
+    local library, failure = load(source, { call = "int (int (*)(void))" }), nil
+    local result = library.call(function()
+      failure = box.failure(kiln.close, library)
+      return 1
+    end)
+    assert.equal(2, result)
+    assert.matches("from a callback that it is running", failure.message)
+    kiln.close(library)
+  end)
+
   it("is not closed by closing another load of it", function()
     local first, second =
       load(ADD, { add = "int (int, int)" }), load(ADD, { add = "int (int, int)" })

@@ -121,6 +121,11 @@ describe("a worker in Python", function()
     assert.is_true(numbers[5] == big and numbers[0] == big - 2)
   end)
 
+  with_numpy("gives the numbers in a table as they are", function()
+    local code = "assert repr(values[0]) == '[-0.0, 0.30000000000000004, inf, 9007199254740991]'"
+    call(code, { tonumber "-0.0", 0.1 + 0.2, math.huge, 2 ^ 53 - 1 })
+  end)
+
   with_numpy("keeps what another task wrote meanwhile", function()
     local numbers = ffi.new "int[2]"
     kiln.wait {

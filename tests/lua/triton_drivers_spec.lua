@@ -130,6 +130,13 @@ require "support.triton"(getfenv(), box, function(it, version)
       "passes each type as the binary takes it, and both scratch pointers",
       function(driver, device)
         local artifact, x = build "every", device:buffer("double", 1)
+        for i, large in ipairs { 65520, 1e39, 1e39 } do
+          local kernel, floats = artifact:load(), { 0, 0, 0, 0 }
+          floats[i] = large
+          local failure =
+            box.failure(kernel.launch, kernel, { grid = 1 }, x, true, 0, 0, unpack(floats))
+          assert.matches("cannot be " .. large, failure.message, 1, true)
+        end
         local arguments, calls = arguments_of(driver, artifact, function()
           artifact:load():launch(
             { grid = { 2, 3 }, stream = 0x50 },

@@ -345,6 +345,17 @@ describe("verifying", function()
     assert.equal("double HOW=5", kiln.tune(spec).winner.name)
   end)
 
+  it("refuses a fill or a value that its type does not hold", function()
+    for message, argument in pairs {
+      ["`fill` of 'k' gives 0.5, which i32 cannot hold"] = { type = "i32", shape = 1, fill = 0.5 },
+      ["'k' is of type u8, and cannot be 256"] = { type = "u8", value = 256 },
+    } do
+      local spec = tuning.spec {}
+      spec.arguments.k = argument
+      assert.matches(message, box.failure(kiln.tune, spec).message, 1, true)
+    end
+  end)
+
   it("refuses a reference that adds to a blank output", function()
     local failure = box.failure(tuning.run, {}, {
       reference = function(a)

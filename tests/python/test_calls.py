@@ -44,7 +44,9 @@ def test_booleans_floats_and_nothing() -> None:
     with pytest.raises(OverflowError):
         negate(2)
     scale = function("float f(float x, double by)", "return x * by;")
-    assert scale(1.5, -1) == -1.5
+    assert scale(1.5, -1) == -1.5 and scale(np.inf, 1e39) == np.inf
+    with pytest.raises(OverflowError, match="argument 1 of f .* cannot hold 1e\\+39"):
+        scale(1e39, 1)
     with pytest.raises(TypeError, match="argument 2 .* cannot be of type str"):
         scale(1, "2")
     with pytest.raises(TypeError, match="f takes 2 arguments, not 1"):
@@ -186,3 +188,8 @@ def test_code_lasts_as_long_as_its_functions(keeps_engine: bool) -> None:
     assert add(1, 2) == 3 and path in Path("/proc/self/maps").read_text()
     del add
     assert eventually(lambda: path not in Path("/proc/self/maps").read_text())
+
+
+def test_negative_zero_keeps_its_sign_through_lua() -> None:
+    zeros = kiln.run("return { ..., tonumber '-0.0', 0 }", -0.0)
+    assert list(map(repr, zeros)) == ["-0.0", "-0.0", "0"]

@@ -1,8 +1,11 @@
 -- A kernel's arguments: checking them, and laying them out as a driver reads them.
+local ctypes = require "kiln.ctypes"
 local dtypes = require "kiln.dtypes"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
 local objects = require "kiln.device.objects"
+local plain = require "kiln.plain"
+local ranges = require "kiln.ranges"
 local signatures = require "kiln.signatures"
 local tensors = require "kiln.tensors"
 
@@ -12,6 +15,7 @@ local M = {}
 
 local OPAQUE, SIGNED, UNSIGNED = ffi.typeof "void *", ffi.typeof "int64_t", ffi.typeof "uint64_t"
 local NULL = OPAQUE()
+local holds = ranges.holds
 
 ---@param ctype ffi.ctype*
 ---@return string
@@ -28,7 +32,7 @@ local function describe(value)
   elseif kind == "table" and value.what then
     return value.element and "a buffer of " .. value.element.name or "a " .. value.what
   end
-  if kind == "number" or kind == "nil" or kind == "boolean" then return tostring(value) end
+  if kind == "number" or kind == "nil" or kind == "boolean" then return plain.show(value) end
   if kind ~= "cdata" then return "a " .. kind end
   if ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value) then return tostring(value) end
   local name = name_of(ffi.typeof(value))
@@ -104,19 +108,18 @@ function CHECKS.pointer(kernel, index, parameter, value, context)
   return refuse(kernel, index, describe(value))
 end
 
---- Ranges are compared as doubles, since a uint64_t would make a negative bound unsigned.
 function CHECKS.integer(kernel, index, parameter, value)
-  local number = value
   if type(value) ~= "number" then
     if type(value) == "boolean" or ffi.istype(parameter.type, value) then return value end
-    number = (ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value)) and tonumber(value)
+    local is_wide = ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value)
+    if not is_wide then refuse(kernel, index, describe(value)) end
   end
-  local fits = number and number % 1 == 0 and number >= parameter.least and number < parameter.limit
-  return fits and value or refuse(kernel, index, describe(value))
+  return holds(parameter.range, value) and value or refuse(kernel, index, describe(value))
 end
 
 function CHECKS.float(kernel, index, parameter, value)
-  local fits = type(value) == "number" or ffi.istype(parameter.type, value)
+  local fits = type(value) == "number" and (not parameter.range or holds(parameter.range, value))
+    or ffi.istype(parameter.type, value)
   return fits and value or refuse(kernel, index, describe(value))
 end
 
@@ -127,6 +130,8 @@ function CHECKS.other(kernel, index, parameter, value)
   if type(value) ~= "table" or value.what then refuse(kernel, index, describe(value)) end
   local ok, made = pcall(parameter.type, value)
   if not ok then refuse(kernel, index, "this table: " .. made) end
+  local misfit = ctypes.misfit(parameter.bounds, value)
+  if misfit then refuse(kernel, index, "a table with the number " .. plain.show(misfit)) end
   for field in pairs(value) do
     if type(field) == "string" and not ffi.offsetof(parameter.type, field) then
       refuse(kernel, index, ("a table with the field '%s'"):format(field))
@@ -144,11 +149,9 @@ local function prepare(parameter)
     parameter.is_read_only = name_of(parameter.type):find "^const " ~= nil
   elseif parameter.class == "other" then
     parameter.pointer = ffi.typeof("$ *", parameter.type)
-  elseif parameter.class == "integer" then
-    local span = name == "bool" and 2 or 2 ^ (8 * parameter.size)
-    parameter.least = tonumber(parameter.type(-1)) == -1 and -span / 2 or 0
-    parameter.limit = parameter.least + span
   end
+  parameter.bounds = ctypes.bounds(parameter.type)
+  parameter.range = parameter.bounds and parameter.bounds.range
 end
 
 --- The type of the field that holds a parameter: its own, but writable.

@@ -1,7 +1,10 @@
 -- Devices, and their buffers, streams and events. What kiln made it frees; what it adopted it does
 -- not.
+local ctypes = require "kiln.ctypes"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
+local plain = require "kiln.plain"
+local ranges = require "kiln.ranges"
 
 local M = {}
 
@@ -122,6 +125,18 @@ local function free(self)
 end
 Buffer.free, Stream.free, Event.free = free, free, free
 
+local ADDRESSES = ranges.integer(64, false)
+
+---@param handle ffi.cdata*|userdata|number
+---@return ffi.cdata*
+local function pointer_of(handle)
+  if type(handle) == "number" and not ranges.holds(ADDRESSES, handle) then
+    errors.raise("usage", "a raw handle cannot be %s", plain.show(handle))
+  end
+  return (ffi.cast("void *", handle))
+end
+jit.on(pointer_of)
+
 --- The raw handle of one of these objects, of a pointer, or of an address.
 ---@param value any
 ---@param what "buffer"|"stream"|"event"
@@ -132,7 +147,7 @@ function M.handle_of(value, what)
     return value.handle or errors.raise("usage", "this %s has been freed", what)
   end
   if kind == "cdata" or kind == "number" or kind == "userdata" then
-    local handle = ffi.cast("void *", value)
+    local handle = pointer_of(value)
     return (what ~= "stream" or handle ~= nil) and handle or nil -- Stream 0 is the default one.
   end
   return value ~= nil
@@ -194,7 +209,7 @@ function Device:buffer(element, count, handle)
     errors.raise("usage", "a buffer needs a count of elements, or a list of them, not '%s'", count)
   end
   local bytes = count * element_of(element).size
-  local buffer = handle and resource(self, Buffer, ffi.cast("void *", handle))
+  local buffer = handle and resource(self, Buffer, pointer_of(handle))
     or resource(self, Buffer, allocate(self, math.max(bytes, 1)), "free")
   buffer.element, buffer.count, buffer.bytes = element_of(element), count, bytes
   return buffer
@@ -204,7 +219,7 @@ end
 ---@param handle? ffi.cdata*|integer
 ---@return kiln.Stream
 function Device:stream(handle)
-  if handle then return resource(self, Stream, ffi.cast("void *", handle)) end
+  if handle then return resource(self, Stream, pointer_of(handle)) end
   M.release "free_stream"
   return resource(self, Stream, self:call "new_stream", "free_stream")
 end
@@ -257,6 +272,10 @@ end
 local function array_of(buffer, list)
   if #list > buffer.count then
     errors.raise("usage", "the buffer holds %d elements, and the list has %d", buffer.count, #list)
+  end
+  local misfit = ctypes.misfit(ctypes.bounds(buffer.element.array), list)
+  if misfit then
+    errors.raise("usage", "a buffer of %s cannot hold %s", buffer.element.name, plain.show(misfit))
   end
   local ok, array = pcall(buffer.element.array, #list, list)
   return ok and array

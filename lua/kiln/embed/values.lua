@@ -107,7 +107,8 @@ end
 ---@return any
 local function of_cdata(value)
   local is_wide = ffi.istype("int64_t", value) or ffi.istype("uint64_t", value)
-  if is_wide then return { INTEGER, bytes_of("integer", value) } end
+  local is_beyond = is_wide and value > 0 and ffi.cast("int64_t", value) < 0
+  if is_wide then return { is_beyond and UNSIGNED or INTEGER, bytes_of("integer", value) } end
   local has_address, address = pcall(ffi.cast, "void *", value)
   return tonumber(value) or has_address and { POINTER, bytes_of("pointer", address) } or { NIL }
 end

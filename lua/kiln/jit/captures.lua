@@ -55,7 +55,7 @@ local function add_constants(self, constants)
     if not (M.is_name(name) and classes.is_constant(value)) then
       local format = "%s: 'constants' maps names to numbers, strings and booleans; '%s' is %s"
       errors.raise("usage", format, self.kernel, name, tostring(value))
-    elseif earlier ~= nil and earlier ~= value then
+    elseif earlier ~= nil and not plain.is_same(earlier, value) then
       local format = "%s: the constant %s is %s in one of its parts, and %s in another"
       errors.raise("usage", format, self.kernel, name, tostring(earlier), tostring(value))
     end
@@ -115,7 +115,7 @@ end
 ---@param self kiln.Captures
 function M.check(self)
   for _, each in ipairs(self.watched) do
-    if each.owner[each.key] ~= each.value then
+    if not plain.is_same(each.owner[each.key], each.value) then
       local remedy = "define the kernel again, or make it a constant parameter"
       errors.raise(
         "usage",

@@ -3,6 +3,8 @@
 local dtypes = require "kiln.dtypes"
 local errors = require "kiln.errors"
 local ffi = require "ffi"
+local plain = require "kiln.plain"
+local ranges = require "kiln.ranges"
 local tensors = require "kiln.tensors"
 
 jit.on(true, true)
@@ -11,7 +13,7 @@ local M = {}
 
 local OPAQUE, ADDRESS = ffi.typeof "void *", ffi.typeof "uintptr_t"
 local band, cast = bit.band, ffi.cast ---@type function, function
-local floor, tonumber, type = math.floor, tonumber, type
+local holds, tonumber, type = ranges.holds, tonumber, type
 
 --- What a variant may assume of one argument. There is one table for each, which serves as its key.
 ---@class kiln.JitClass
@@ -26,8 +28,8 @@ local floor, tonumber, type = math.floor, tonumber, type
 ---@field dtype? kiln.Dtype of the number, or of what it points to
 ---@field is_pointer? boolean
 ---@field read_only? boolean
----@field least? number of an integer
----@field limit? number
+---@field range? kiln.Range of a number
+---@field is_integer? boolean
 ---@field any kiln.JitClass
 ---@field multiple kiln.JitClass
 ---@field one kiln.JitClass
@@ -50,13 +52,12 @@ end
 local pointers = {} ---@type table<string, kiln.JitFamily>
 local const_pointers = {} ---@type table<string, kiln.JitFamily>
 for _, dtype in ipairs(dtypes.all) do
-  local name, span = dtype.name, dtype.class == "bool" and 2 or 2 ^ (8 * dtype.size)
-  local least = dtype.class == "int" and -span / 2 or dtype.class ~= "float" and 0 or nil
+  local name = dtype.name
   pointers[name] = add_family("*" .. name, { dtype = dtype, is_pointer = true })
   const_pointers[name] =
     add_family("*k" .. name, { dtype = dtype, is_pointer = true, read_only = true })
   if dtype.is_native then
-    add_family(name, { dtype = dtype, least = least, limit = least and least + span })
+    add_family(name, { dtype = dtype, range = dtype.range, is_integer = dtype.class ~= "float" })
   end
 end
 local I1, I32, I64, U64, FP32 = families.i1, families.i32, families.i64, families.u64, families.fp32
@@ -92,7 +93,7 @@ local function refuse_value(parameter, value)
   if type(value) == "nil" then return refuse(parameter, "is missing") end
   local kind = type(value)
   local is_shown = kind == "number" or kind == "boolean" or kind == "cdata"
-  return refuse(parameter, "cannot be %s", is_shown and tostring(value) or "a " .. kind)
+  return refuse(parameter, "cannot be %s", is_shown and plain.show(value) or "a " .. kind)
 end
 
 ---@param parameter kiln.JitParameter
@@ -111,16 +112,14 @@ end
 ---@param family? kiln.JitFamily
 ---@return kiln.JitClass
 local function of_number(parameter, value, family)
-  local is_whole = floor(value) == value
-  family = family
-    or is_whole and value >= -2 ^ 31 and value < 2 ^ 31 and I32
-    or is_whole and value >= -2 ^ 63 and value < 2 ^ 64 and (value < 2 ^ 63 and I64 or U64)
-    or FP32
-  if not family.least then
-    return family.dtype and not family.is_pointer and family.any or refuse_value(parameter, value)
-  elseif not is_whole or value < family.least or value >= family.limit then
-    refuse_value(parameter, value)
+  if not family then
+    family = holds(I32.range, value) and I32
+      or holds(I64.range, value) and I64
+      or holds(U64.range, value) and U64
+      or FP32
   end
+  if not (family.range and holds(family.range, value)) then refuse_value(parameter, value) end
+  if not family.is_integer then return family.any end
   return (of_integer(parameter, family, value, value % 16))
 end
 
@@ -132,7 +131,7 @@ end
 local function of_wide(parameter, value, own)
   local family, number = parameter.family or own, tonumber(value) --[[@as number]]
   if family ~= I64 and family ~= U64 then return (of_number(parameter, number, family)) end
-  if family ~= own and cast("int64_t", value) < 0 then refuse_value(parameter, value) end
+  if family ~= own and not holds(family.range, value) then refuse_value(parameter, value) end
   return (of_integer(parameter, family, number, band(value, 15)))
 end
 
@@ -276,7 +275,7 @@ function M.of_argument(parameter, value, place)
   if kind == "cdata" then return (of_cdata(parameter, value, place)) end
   if kind == "table" then return (of_object(parameter, value, place)) end
   if value == false and family and family.is_pointer then return (of_null(parameter)) end
-  if kind ~= "boolean" or not (family or I1).least then refuse_value(parameter, value) end
+  if kind ~= "boolean" or not (family or I1).is_integer then refuse_value(parameter, value) end
   return (of_number(parameter, value and 1 or 0, family or I1))
 end
 

@@ -2,6 +2,7 @@
 -- straight-line code with no `...`, which the JIT compiles to a few tests and allocates nothing in.
 local classes = require "kiln.jit.classes"
 local errors = require "kiln.errors"
+local plain = require "kiln.plain"
 
 jit.on(true, true)
 -- By default the JIT gives up on a call of a dozen arguments. These only raise its limits.
@@ -14,7 +15,7 @@ local GRID_FIELDS = { stream = true, device = true }
 -- Variants stand in a tree, with a level for each parameter. A null pointer equals nil, hence
 -- `type`. Storing nil in a table calls C even in compiled code, so it is done only if it must be.
 local CALL = [[
-local kernel, slow, of_argument, of_constant, extents, NONE = ...
+local kernel, slow, of_argument, of_constant, extents, is_same, NONE = ...
 local parameters, watched = kernel.definition.parameters, kernel.definition.captures.watched
 local named, type, p1, p2, p3 = {}, type, unpack(parameters)
 local function run(launcher, $all)
@@ -45,6 +46,10 @@ local function run(launcher, $all)
   return variant
 end
 ]]
+
+local WATCH = "if watched[@].owner[watched[@].key] ~= watched[@].value then slow.check(kernel) end"
+local WATCH_ZERO =
+  "if not is_same(watched[@].owner[watched[@].key], watched[@].value) then slow.check(kernel) end"
 
 -- Ends any text that defines `run`.
 local ENTRY = [[
@@ -98,10 +103,9 @@ end
 local function parts_of(definition)
   local parameters, own, each = definition.parameters, definition.count, M.each
   return {
-    watch = each(
-      #definition.captures.watched,
-      "if watched[@].owner[watched[@].key] ~= watched[@].value then slow.check(kernel) end"
-    ),
+    watch = each(#definition.captures.watched, function(i)
+      return definition.captures.watched[i].value == 0 and WATCH_ZERO or WATCH
+    end),
     defaults = each(#parameters, function(i)
       return M.defaulting(parameters[i])
     end),
@@ -186,7 +190,7 @@ end
 ---@return function
 function M.caller(kernel, slow)
   local chunk = M.generate(CALL, kernel.definition, parts_of(kernel.definition))
-  return chunk(kernel, slow, classes.of_argument, classes.of_constant, extents, {})
+  return chunk(kernel, slow, classes.of_argument, classes.of_constant, extents, plain.is_same, {})
 end
 
 --- Files a variant where a call with these values will find it.

@@ -135,7 +135,6 @@ function M.mark(value, objects, depth)
     objects[#objects + 1] = value
     return { ["\0kind"] = kind, index = #objects, outline = outline }
   end
-  if ffi.istype("uint64_t", value) then return { ["\0kind"] = "unsigned", bits = value } end
   if type(value) ~= "table" then return value end
   if depth == DEPTH_MAX then
     errors.raise("limit", "a table holds itself, or is more than %d deep", DEPTH_MAX)

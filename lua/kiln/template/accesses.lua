@@ -138,6 +138,7 @@ local function scalar_of(state, name)
       errors.raise("usage", "the epilogue's '%s' is not a finite number", name)
     end
     local is_whole = constant % 1 == 0 and math.abs(constant) <= 2 ^ 53
+    if plain.is_negative_zero(constant) then is_whole = false end
     return { type = is_whole and "i64" or "fp32", number = constant }
   elseif signature.sizes[name] then
     return { type = "i64", code = signature:variable(name) }

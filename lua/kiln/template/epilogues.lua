@@ -60,7 +60,7 @@ local function as(writer, term, kind)
     return writer.let(kind, ("%s != %s"):format(as(writer, term, term.type), zero))
   elseif term.number then
     local digits = kind == "i64" and ("%.0f"):format(term.number) or plain.digits(term.number)
-    return writer.dialect.number(digits, kind)
+    return writer.dialect.number(digits == "-0" and kind ~= "i64" and "-0.0" or digits, kind)
   end
   return term.type == kind and term.code or writer.dialect.cast(term.code, kind)
 end

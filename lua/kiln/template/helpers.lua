@@ -179,7 +179,8 @@ function helpers.loop(state, name, from, before, step)
   if type(step) ~= "number" or step == 0 or step % 1 ~= 0 then
     errors.raise("usage", "a loop's step is a whole number other than 0, not %s", step)
   end
-  from, before = texts.show(dialect, from), texts.show(dialect, before)
+  from = texts.show(dialect, from == 0 and 0 or from) -- An integer has no -0.
+  before = texts.show(dialect, before == 0 and 0 or before)
   table.insert(state.open, "loop")
   return dialect.loop(new_variable(state, name, "i64"), from, before, step)
 end

@@ -24,6 +24,7 @@ local function read_sizes(name, field, given)
   local sizes, least = {}, field == "shape" and 0 or -2 ^ 53
   for i, size in ipairs(type(given) == "table" and given or { given }) do
     local is_whole = type(size) == "number" and size % 1 == 0 and size >= least and size <= 2 ^ 53
+    if size == 0 then size = 0 end -- An integer has no -0.
     sizes[i] = (is_whole or captures.is_name(size)) and size
       or errors.raise("usage", "the %s of '%s' cannot hold %s", field, name, tostring(size))
   end

@@ -37,12 +37,19 @@ function M.place_of(text, line)
   return ("%s:%d"):format(text.file or text.script, first + line - 1)
 end
 
+---@param expression string in its brackets
+---@return string
+local function shown(expression)
+  local is_literal = plain.is_negative_zero(tonumber(expression:sub(2, -2)))
+  return is_literal and "(-0.0)" or "$(kiln_show" .. expression .. ")"
+end
+
 --- Penlight would render nil as nothing, and run a loop up to 1 / 0 until memory ran out.
 ---@param source string
 ---@return string
 local function mark(source)
   local marked = {}
-  for line in source:gsub("%$(%b())", "$(kiln_show%1)"):gsub("\n?$", "\n", 1):gmatch "(.-)\n" do
+  for line in source:gsub("%$(%b())", shown):gsub("\n?$", "\n", 1):gmatch "(.-)\n" do
     local code, tag = line:match "^[ \t]*%%(.*)", MARK:format(#marked + 1)
     marked[#marked + 1] = code and "%" .. tag .. code:gsub("%f[%w_]do%s*$", "do kiln_turn();")
       or tag .. line
@@ -118,6 +125,8 @@ function M.show(dialect, value)
     errors.raise("usage", "division by zero: a value is %s", tostring(value))
   elseif math.abs(value) == math.huge then
     return ("(%s%s)"):format(value < 0 and "-" or "", dialect.infinity)
+  elseif plain.is_negative_zero(value) then
+    return "(-0.0)"
   end
   local digits = value % 1 == 0 and math.abs(value) < 2 ^ 63 and ("%.0f"):format(value)
     or plain.digits(value)
@@ -137,13 +146,29 @@ local function traced(action)
   end
 end
 
+---@param value any
+---@param seen table<table, true>
+---@return boolean
+local function has_negative_zero(value, seen)
+  if type(value) ~= "table" then return plain.is_negative_zero(value) end
+  if seen[value] then return false end
+  seen[value] = true
+  for _, item in pairs(value) do
+    if has_negative_zero(item, seen) then return true end
+  end
+  return false
+end
+
+--- In Lua, `-i` and `i * -4` are -0 when `i` is 0. Those may be indexes, so they are written as the
+--- integer, unless the template has read a -0.
 ---@param lookup fun(name: string): any
 ---@param dialect kiln.TemplateDialect
 ---@return table
 local function new_scope(lookup, dialect)
-  local scope, turns, find = {}, 0, traced(lookup)
+  local scope, turns, find, read = {}, 0, traced(lookup), {}
   scope.kiln_show = traced(function(value)
-    return M.show(dialect, value)
+    local is_integer = plain.is_negative_zero(value) and not has_negative_zero(read, {})
+    return M.show(dialect, is_integer and 0 or value)
   end)
   function scope.kiln_turn()
     turns = turns + 1
@@ -152,6 +177,7 @@ local function new_scope(lookup, dialect)
   return setmetatable(scope, {
     __index = function(_, name)
       local value = find(name)
+      read[name] = value
       return type(value) == "function" and traced(value) or value
     end,
   })

@@ -38,7 +38,8 @@ end
 ---@param fill any
 ---@return function
 local function generator_for(argument, fill)
-  local class = dtypes.get(argument.type).class
+  local dtype = dtypes.get(argument.type)
+  local class = dtype.class
   if fill == "random" then
     return function(_, random)
       if class == "float" then return random() * 2 - 1 end
@@ -49,6 +50,10 @@ local function generator_for(argument, fill)
     local value = fill
     if type(fill) == "function" then value = fill(index, random) end
     if type(value) == "boolean" then return value and 1 or 0 end
+    if not dtype.holds(value) then
+      local format = "the `fill` of '%s' gives %s, which %s cannot hold"
+      errors.raise("usage", format, argument.name, plain.show(value), dtype.name)
+    end
     return (type(value) == "number" or type(value) == "cdata") and value
       or errors.raise(
         "usage",

@@ -45,7 +45,8 @@ local function encode(format, sign, value)
     local digits = math.floor(math.ldexp(size, format.fraction + format.bias - exponent) + 0.5)
     code = math.min((exponent - 1) * 2 ^ format.fraction + digits, code)
   end
-  return value < 0 and code > 0 and code + sign or code
+  local is_negative = value < 0 or 1 / value < 0
+  return is_negative and code + sign ~= format.nan and code + sign or code
 end
 
 --- Functions that get and set the element at an index. A 64-bit integer is got as cdata.

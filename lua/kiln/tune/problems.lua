@@ -55,7 +55,10 @@ local function scalar_of(name, given)
     given.value, { name = name, type = given.type and dtypes.get(given.type).name }
   local kind = type(value)
   local dtype = kind == "cdata" and dtypes.find(dtypes.c_type(value))
-  if kind == "number" or dtype then
+  if argument.type and not dtypes.get(argument.type).holds(value) then
+    local format = "the argument '%s' is of type %s, and cannot be %s"
+    errors.raise("usage", format, name, argument.type, plain.show(value))
+  elseif kind == "number" or dtype then
     local is_wide = tostring(value):find "LL$"
     argument.number = is_wide and tostring(value) or plain.digits(tonumber(value) or 0)
     argument.type, argument.is_cdata = dtype and dtype.name or argument.type, dtype and true or nil

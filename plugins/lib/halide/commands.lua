@@ -39,6 +39,7 @@ local function spelt(value)
     return (tostring(value):gsub("%a", ""))
   end
   if type(value) ~= "number" or value - value ~= 0 then return nil end
+  if value == 0 and 1 / value < 0 then return "-0.0" end
   return (value % 1 == 0 and "%.0f" or "%.17g"):format(value)
 end
 

@@ -8,22 +8,17 @@ local M = {}
 
 local INT64, UINT64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
 local HANDLE = ffi.typeof "const void *" ---@type any
-local UINT64_MAX = UINT64(0) - 1 ---@type any
 
 ---@alias kiln.HalideScalarTest fun(value: any): boolean
 
---- Each form of number is compared in its own type, since converting it could wrap or round.
 ---@param dtype kiln.Dtype
 ---@return kiln.HalideScalarTest
-local function integer_test(dtype)
-  local is_signed = dtype.class == "int"
-  local bits = 8 * dtype.size - (is_signed and 1 or 0)
-  local least, beyond = is_signed and -2 ^ bits or 0, 2 ^ bits
-  local most = bit.rshift(UINT64_MAX, 64 - bits)
+local function number_test(dtype)
+  local holds, is_integer = dtype.holds, dtype.class ~= "float"
   return function(value)
-    if type(value) == "number" then return value % 1 == 0 and value >= least and value < beyond end
-    if ffi.istype(INT64, value) and value < 0 then return value >= least end
-    return (ffi.istype(INT64, value) or ffi.istype(UINT64, value)) and value <= most
+    local is_number = type(value) == "number"
+      or is_integer and (ffi.istype(INT64, value) or ffi.istype(UINT64, value))
+    return is_number and (holds(value))
   end
 end
 
@@ -49,8 +44,7 @@ local function form_of(type_name)
   if type_name == "handle" then return "const void *", is_pointer end
   local dtype = kiln.dtype(type_name)
   if dtype.class == "bool" then return dtype.c, type_test "boolean" end
-  if dtype.class ~= "float" then return dtype.c, integer_test(dtype) end
-  if dtype.is_native then return dtype.c, type_test "number" end
+  if dtype.is_native then return dtype.c, number_test(dtype) end
   local ctype = ffi.typeof(dtype.c)
   return dtype.c, function(value)
     return ffi.istype(ctype, value)

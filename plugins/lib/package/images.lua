@@ -64,6 +64,10 @@ local function launch_of(kernel)
     kiln.fail("usage", "package: %s: 'block' has 1 to 3 extents", what)
   end
   local shared = fields.counts(launch.shared or 0, what .. ": 'shared'")[1]
+  local largest = math.max(shared, unpack(block))
+  if not kiln.dtype("u32").holds(largest) then
+    kiln.fail("usage", "package: %s cannot hold %.0f", what, largest)
+  end
   return { block[1], block[2] or 1, block[3] or 1 }, shared
 end
 

@@ -10,7 +10,8 @@ local M = {}
 
 local ADDRESS = ffi.typeof "uintptr_t"
 local band, cast = bit.band, ffi.cast ---@type function, function
-local HALF_MAX, HALF_INFINITY, HALF_NAN, HALF_SIGN = 65520, 0x7c00, 0x7e00, 0x8000
+local HALF_INFINITY, HALF_NAN, HALF_SIGN = 0x7c00, 0x7e00, 0x8000
+local FP16, FP32 = kiln.dtype "fp16", kiln.dtype "fp32"
 
 local single = ffi.new "union { float number; uint32_t bits; }" ---@type any
 
@@ -46,12 +47,18 @@ function M.multiple(kernel, parameter, value, divisor)
   if remainder ~= 0 then M.refuse(kernel, parameter, "must be a multiple of %d", divisor) end
 end
 
---- The bits of the nearest fp16, or of the even one at a tie.
-function M.fp16(kernel, parameter, value)
+--- For an fp16 or a bf16, which the FFI has no type for.
+function M.narrow(kernel, parameter, value)
   if type(value) ~= "number" then M.refuse(kernel, parameter, "must be a number") end
+  local dtype = parameter.type == "fp16" and FP16 or FP32
+  if not dtype.holds(value) then M.refuse(kernel, parameter, "cannot be %s", value) end
+end
+
+--- The bits of the nearest fp16, or of the even one at a tie.
+function M.fp16(_, _, value)
   local size, sign = math.abs(value), (value < 0 or 1 / value < 0) and HALF_SIGN or 0
   if value ~= value then return HALF_NAN end
-  if size >= HALF_MAX then return sign + HALF_INFINITY end
+  if not FP16.holds(size) or size == math.huge then return sign + HALF_INFINITY end
   single.number = size
   local exponent = math.max(bit.rshift(single.bits, 23) - 127, -14)
   local steps = size * 2 ^ (10 - exponent) + 2 ^ 52 - 2 ^ 52 -- The sum has no room for a fraction.
@@ -59,8 +66,7 @@ function M.fp16(kernel, parameter, value)
 end
 
 --- The bits of a bf16. Triton's launcher truncates too.
-function M.bf16(kernel, parameter, value)
-  if type(value) ~= "number" then M.refuse(kernel, parameter, "must be a number") end
+function M.bf16(_, _, value)
   single.number = value
   return (bit.rshift(single.bits, 16))
 end

@@ -42,16 +42,11 @@ function FORMS.number(kernel, parameter, kind, value)
   local dtype, is_wide = kind.dtype, ffi.istype("int64_t", value) or ffi.istype("uint64_t", value)
   if type(value) == "boolean" then value = value and 1 or 0 end
   local number = type(value) ~= "string" and tonumber(value)
-  if number and dtype.class == "float" then return ffi.new("double", number) end
-  if number then
-    arguments.multiple(kernel, parameter, is_wide and value or number, parameter.multiple_of)
-  end
-  if is_wide and ffi.istype(dtype.c, value) then return value end
-  local span = dtype.class == "bool" and 2 or 2 ^ (8 * dtype.size)
-  local least = dtype.class == "int" and -span / 2 or 0
-  if not (number and number % 1 == 0 and number >= least and number < least + span) then
+  if not (number and dtype.holds(value)) then
     arguments.refuse(kernel, parameter, "cannot be %s", tostring(value))
   end
+  if dtype.class == "float" then return ffi.new("double", number) end
+  arguments.multiple(kernel, parameter, is_wide and value or number, parameter.multiple_of)
   return is_wide and value or number
 end
 

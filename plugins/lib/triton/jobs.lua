@@ -6,7 +6,6 @@ local types = require "kiln.plugins.lib.triton.types"
 local M = {}
 
 local OWN_OPTIONS = { "num_warps", "num_stages", "num_ctas", "debug" }
-local NOT_FINITE = { inf = "Infinity", ["-inf"] = "-Infinity", nan = "NaN" }
 
 -- These say where Triton's own cache is, or what the request says. They reach neither job nor key.
 local WITHHELD = {
@@ -48,8 +47,7 @@ end
 ---@param value number|ffi.cdata*
 ---@return string?
 local function encode_number(value)
-  local text = python.number(value) or tonumber(value) and python.number(tonumber(value))
-  return NOT_FINITE[text] or text
+  return python.json_number(value) or tonumber(value) and python.json_number(tonumber(value))
 end
 
 --- JSON that is the same for equal values, and exact.

@@ -76,6 +76,7 @@ local function add_parameter(layout, name, index, facts)
   elseif kind.dtype.is_native then
     add(layout, kind.dtype.c, name)
   else
+    table.insert(layout.checks, ("convert.narrow(%s)"):format(subject))
     add(layout, "uint16_t", ("convert.%s(%s)"):format(kind.dtype.name, subject))
   end
 end

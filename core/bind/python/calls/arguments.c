@@ -1,5 +1,6 @@
 #include "arguments.h"
 
+#include <math.h>
 #include <stdio.h>
 
 /* Its addresses follow its loans. */
@@ -75,6 +76,8 @@ static bool to_integer(const kiln__parameter *parameter, PyObject *value, kiln__
 static bool to_float(const kiln__parameter *parameter, PyObject *value, kiln__word *word) {
   double number = word->wide = PyFloat_AsDouble(value);
   if (parameter->bits == 32) word->narrow = (float)number;
+  if (parameter->bits == 32 && isinf(word->narrow) && !isinf(number))
+    return refuse_size(parameter, value);
   if (number != -1 || !PyErr_Occurred()) return true;
   return PyErr_ExceptionMatches(PyExc_TypeError) && refuse_type(parameter, value);
 }

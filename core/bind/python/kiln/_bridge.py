@@ -79,7 +79,5 @@ class Bridge:
             return value
         if _MARK not in value:
             return {key: self._revive(item, call) for key, item in value.items()}
-        if value[_MARK] == "unsigned":
-            return value["bits"] % 2**64
         job = self._finish("take", Message(call, value["index"]), call.kept)
         return Proxy._classes[value[_MARK]](self, job, value.get("outline"))

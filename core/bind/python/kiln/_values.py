@@ -120,6 +120,8 @@ def _read(kind: int, size: int, integer: int, number: float, pointer: int) -> ob
     if kind == TABLE:
         items = _read_all(pointer, 2 * size)
         return dict(zip(items[::2], items[1::2], strict=True))
+    if kind == UNSIGNED:
+        return integer % 2**64
     return (None, bool(integer), integer, number, None, pointer)[kind]
 
 
