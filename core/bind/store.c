@@ -206,7 +206,7 @@ static int put(lua_State *L) {
   kiln__bytes value = kiln__check_bytes(L, 3);
   bool ok = false;
   unsigned round = 0;
-  do ok = kiln__deposit(store, KILN__VALUES, name, value);
+  do ok = kiln__deposit_value(store, name, value);
   while (!ok && kiln__make_room(store, store->index.error, &round));
   lua_pushboolean(L, ok);
   return 1;

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { BATCH = 128, REST_FACTOR = 20, REST_MAX_SECONDS = 600 };
+enum { BATCH = 128, VALUES_SHARE = 10, REST_FACTOR = 20, REST_MAX_SECONDS = 600 };
 
 /* For how long others leave eviction to a process that has stopped reporting on it. */
 static const int64_t LEASE_NANOSECONDS = INT64_C(10000000000);
@@ -41,6 +41,7 @@ typedef struct {
   kiln__bounds bounds;
   kiln__map objects, held;
   kiln__totals totals;
+  uint64_t value_bytes;
 } pruning;
 
 static object *add_object(pruning *self, kiln__entry_id id) {
@@ -68,6 +69,17 @@ static bool count_entry(void *context, kiln__bytes key, kiln__bytes record) {
   return true;
 }
 
+/* Values have no time of last use, and their keys are hashes, so a random sample of them stays. */
+static bool count_value(void *context, kiln__bytes key, kiln__bytes value) {
+  pruning *self = context;
+  uint64_t bytes = kiln__value_bytes(value);
+  (void)key;
+  if (self->value_bytes + bytes > self->bounds.bytes / VALUES_SHARE) return false;
+  self->value_bytes += bytes;
+  self->totals.bytes += bytes;
+  return true;
+}
+
 /* The count has seen only some of what others did while it was taken. So the running total is
  * trusted if it lies between the count, and the count with all that they did. */
 static uint64_t reconcile(uint64_t counted, uint64_t before, uint64_t after) {
@@ -91,6 +103,7 @@ static void count_entries(pruning *self) {
   kiln__put_totals(index, &before);
   for (size_t i = 0; i < KILN__COUNT(ENTRY_TABLES); i++)
     kiln__pass_scan(&self->pass, ENTRY_TABLES[i], count_entry, self);
+  kiln__pass_scan(&self->pass, KILN__VALUES, count_value, self);
   if (!kiln__pass_resume(&self->pass)) return;
   kiln__totals after = before;
   kiln__get_totals(index, &after);
@@ -225,7 +238,7 @@ bool kiln__prune(kiln__store *store, kiln__bounds bounds) {
     kiln__get_totals(&store->index, &self.totals);
     report(&self, is_in_vain ? REST_FACTOR * (kiln__clock(CLOCK_REALTIME) - start) : 0);
   }
-  kiln__collect_garbage(&self.pass, bounds.entries == 0);
+  kiln__collect_garbage(&self.pass);
   kiln__pass_pause(&self.pass);
   return is_surveyed && !self.pass.failed && !self.pass.unwritten;
 }

@@ -56,7 +56,7 @@ static bool has_room_for_memo(void *context, kiln__bytes key, kiln__bytes value)
   return ((collection *)context)->memos++ < MEMOS_MAX;
 }
 
-void kiln__collect_garbage(kiln__pass *pass, bool drops_values) {
+void kiln__collect_garbage(kiln__pass *pass) {
   collection self = {.pass = pass, .start = kiln__clock(CLOCK_REALTIME)};
   kiln__pass_scan(pass, KILN__ENTRIES, note_sets, &self);
   kiln__pass_scan(pass, KILN__FACTS, is_set_needed, &self);
@@ -64,7 +64,5 @@ void kiln__collect_garbage(kiln__pass *pass, bool drops_values) {
   kiln__pass_scan(pass, KILN__SUMMARIES, has_entries, &pass->store->index);
   kiln__pass_scan(pass, KILN__TIMELINE, kiln__timeline_stands, &pass->store->index);
   kiln__pass_scan(pass, KILN__DIGESTS, has_room_for_memo, &self);
-  self.memos = drops_values ? MEMOS_MAX : 0;
-  kiln__pass_scan(pass, KILN__VALUES, has_room_for_memo, &self);
   kiln__map_free(&self.sets);
 }

@@ -6,7 +6,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { SCARCE_BYTES = 64 << 20, SCARCE_INODES = 1024 };
+enum { SCARCE_BYTES = 64 << 20, DOUBTFUL_BYTES = 256 << 20, SCARCE_INODES = 1024 };
 
 /* How much of the room that there is the store may keep, in each round. */
 static const double SHARES[] = {0.75, 0.5, 0};
@@ -19,22 +19,30 @@ static uint64_t free_bytes(const kiln__store *store, int error) {
   return disk.f_files && disk.f_favail < SCARCE_INODES ? 0 : disk.f_bavail * disk.f_frsize;
 }
 
-/* The write that failed may have been undone since, so a full disk need not look quite full. The
- * bound is a share of all the room, so that jobs that fail together evict no more than one would.
- */
+/* The write that failed may have been undone since, so a full disk need not look quite full. */
+static bool is_short(uint64_t spare, const kiln__totals *totals) {
+  return spare < SCARCE_BYTES || spare < totals->bytes;
+}
+
+/* The bound is a share of all the room, so that jobs that fail together evict no more than one
+ * would. Returns whether anything went. */
+static bool shrink(kiln__store *store, const kiln__totals *before, uint64_t spare, double share) {
+  kiln__totals after;
+  double bytes = (double)(before->bytes + spare) * share;
+  kiln__prune(store, (kiln__bounds){(uint64_t)bytes, UINT64_MAX});
+  return kiln__read_totals(store, &after) && after.bytes < before->bytes;
+}
+
 static bool evict_more(kiln__store *store, int error, unsigned *round) {
-  kiln__totals before = {0}, after = {0};
+  kiln__totals totals = {0};
   bool is_first = *round == 0;
-  kiln__read_totals(store, &before);
+  kiln__read_totals(store, &totals);
   uint64_t spare = free_bytes(store, error);
-  if (spare > SCARCE_BYTES && spare > before.bytes) return false;
+  if (!is_short(spare, &totals)) return false;
   kiln__presence_sweep(store);
   (void)!ftruncate(store->roster, 0); /* It never shrinks by itself, and lookups mend it. */
-  while (*round < KILN__COUNT(SHARES)) {
-    double bytes = (double)(before.bytes + spare) * SHARES[(*round)++];
-    kiln__prune(store, (kiln__bounds){(uint64_t)bytes, UINT64_MAX});
-    if (kiln__read_totals(store, &after) && after.bytes < before.bytes) return true;
-  }
+  while (*round < KILN__COUNT(SHARES))
+    if (shrink(store, &totals, spare, SHARES[(*round)++])) return true;
   return is_first; /* Another process may have made the room. */
 }
 
@@ -42,4 +50,11 @@ bool kiln__make_room(kiln__store *store, int error, unsigned *round) {
   bool is_worth_trying = (error == ENOSPC || error == EDQUOT) && evict_more(store, error, round);
   errno = error;
   return is_worth_trying;
+}
+
+bool kiln__make_room_in_case(kiln__store *store) {
+  kiln__totals totals = {0};
+  uint64_t spare = free_bytes(store, 0);
+  if (spare > DOUBTFUL_BYTES || !kiln__read_totals(store, &totals)) return false;
+  return spare < totals.bytes / 4 && shrink(store, &totals, spare, SHARES[1]);
 }

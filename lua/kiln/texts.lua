@@ -7,7 +7,7 @@ local files = require "kiln.files"
 
 local M = {}
 
--- A short value stands in the index. A longer one is an entry, and counts towards the bounds.
+-- A short value stands in the index. A longer one is an entry.
 local SHORT, INLINE, ELSEWHERE = 1024, "=", "@"
 
 --- Keeps a text as an entry, in place of any with the same key and variant.
@@ -68,7 +68,10 @@ function M.put(name, value)
   if type(value) ~= "string" then errors.raise("usage", "a stored value is a string") end
   local is_elsewhere = #value > SHORT
   if is_elsewhere and not M.keep(key, key, { backend = "store" }, value) then return false end
-  return caches.for_misses().store:put(key, is_elsewhere and ELSEWHERE or INLINE .. value)
+  local store = caches.for_misses().store
+  local is_stored = store:put(key, is_elsewhere and ELSEWHERE or INLINE .. value)
+  store:keep_within(config.values.max_size, config.values.max_entries)
+  return is_stored
 end
 
 return M

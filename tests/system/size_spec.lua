@@ -46,6 +46,31 @@ describe("the cache", function()
     local _, files = process.run({ "find", box.cache .. "/v1", "-mindepth", 1 }):gsub("[^\n]+", "")
     assert.equal(2 * entries + #{ "boot", "index", "live", "objects", "roster", "slots" }, files)
   end)
+
+  it("counts short values, and drops them only when it outgrows its size", function()
+    local function count_values()
+      local count = 0
+      for i = 1, 25000 do
+        count = count + (kiln.store.get(tostring(i)) and 1 or 0)
+      end
+      return count
+    end
+    for i = 1, 25000 do
+      kiln.store.put(tostring(i), "value")
+    end
+    store.report "verify"
+    assert.equal(25000, count_values())
+    box:setenv("KILN_MAX_SIZE", "1M")
+    kiln.store.put("one", "more")
+    assert.is_true(count_values() > 1000 and count_values() < 2000)
+    assert.is_true(store.report("stats").bytes < MB)
+  end)
+
+  it("counts an entry's inputs, once for all that have the same", function()
+    store.start(box, "store.kernel(1) store.kernel(2)"):output()
+    local list = store.report "list"
+    assert.is_true(list[2].bytes > list[1].bytes + 1000)
+  end)
 end)
 
 describe("kiln cache", function()
