@@ -15,6 +15,7 @@ KILN_API int luaopen_kiln_core(lua_State *L);
 void kiln__bind_system(lua_State *L);
 void kiln__bind_cpu(lua_State *L);
 void kiln__bind_codec(lua_State *L);
+void kiln__bind_stamps(lua_State *L);
 void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);

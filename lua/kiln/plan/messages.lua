@@ -64,7 +64,7 @@ local function message(job, shortcut, origins, hints)
     job.request.timeout or settings.timeout,
     settings.max_size,
     settings.max_entries,
-    settings.watch and (job.keep or frame.worker[1]) and 1 or 0,
+    settings.watch and (job.keep or frame.worker[1] or settings.record) and 1 or 0,
     job.keep and 1 or 0,
     job.alone and 1 or 0,
     job.keep and recipes.summary(job) or "",
