@@ -142,14 +142,15 @@ static bool has_fallen(kiln__snapshot *now, const char *search_path, kiln__bytes
 }
 
 static void put_facts(kiln__snapshot *now, const char *search_path, kiln__bytes set,
-                      kiln__buffer *out) {
+                      bool with_queries, kiln__buffer *out) {
   for (kiln__reader in = kiln__read(set); kiln__more(&in);) {
     kiln__fact fact;
     kiln__bytes path = kiln__take_bytes(&in);
     kiln__take_fixed(&in, &fact, sizeof fact);
+    if (!with_queries && kiln__is_query(fact.claim)) continue;
     if (search_path && !has_fallen(now, search_path, path, fact)) continue;
     size_t triple = kiln__open_list(out);
-    kiln__put_bytes(out, path);
+    kiln__put_text(out, path.at); /* without the names that may follow it */
     kiln__put_bytes(out, (kiln__bytes){&(char){(char)fact.claim}, 1});
     kiln__put_digest(out, fact.value);
     kiln__close_list(out, triple);
@@ -163,7 +164,7 @@ static int facts(lua_State *L) {
   kiln__buffer sets = {0}, out = {0};
   while (kiln__more(&entry.inputs))
     kiln__fetch(now.store, KILN__FACTS, kiln__take_digest(&entry.inputs), &sets);
-  put_facts(&now, search_path, kiln__view(&sets), &out);
+  put_facts(&now, search_path, kiln__view(&sets), lua_toboolean(L, 4), &out);
   kiln__snapshot_clear(&now);
   kiln__buffer_free(&sets);
   kiln__push_buffer(L, &out);

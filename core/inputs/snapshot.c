@@ -118,7 +118,8 @@ static bool read_value(kiln__snapshot *snapshot, kiln__look *look) {
 
 kiln__digest kiln__value_of(kiln__snapshot *snapshot, kiln__look *look) {
   /* What cannot be read is known by its stamp alone. */
-  if (!look->valued && !read_value(snapshot, look))
+  if (!look->valued) look->is_unread = !read_value(snapshot, look);
+  if (look->is_unread)
     look->value = kiln__hash((kiln__bytes){(const char *)&look->stamp, sizeof look->stamp});
   look->valued = true;
   return look->value;

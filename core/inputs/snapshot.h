@@ -19,9 +19,9 @@ typedef struct {
   kiln__kind kind;
   struct stat info;
   const kiln__mount *mount;
-  uint64_t stamp; /* of `info` */
-  uint64_t hint;  /* see kiln__hint */
-  bool valued;
+  uint64_t stamp;         /* of `info` */
+  uint64_t hint;          /* see kiln__hint */
+  bool valued, is_unread; /* The latter means that its value had to be made from its stamp. */
   bool is_volatile; /* someone can write to it now, and no time would show it; known once valued */
   bool is_vouching; /* a verdict rests on more of it than its kind */
   kiln__digest value;

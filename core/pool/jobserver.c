@@ -1,6 +1,6 @@
 #include "pool/jobserver.h"
 
-#include "base/files.h"
+#include "base/procfs.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -9,15 +9,8 @@
 static const char OPTION[] = "--jobserver-auth=", FIFO[] = "fifo:";
 
 static pid_t parent_of(pid_t pid) {
-  static const char FIELD[] = "\nPPid:";
   kiln__path path;
-  kiln__buffer status = {0};
-  kiln__read_file(kiln__format(path, "/proc/%d/status", pid), &status);
-  kiln__append(&status, "", 1);
-  const char *field = status.failed ? NULL : strstr(status.at, FIELD);
-  pid_t parent = field ? (pid_t)strtol(field + strlen(FIELD), NULL, 10) : 0;
-  kiln__buffer_free(&status);
-  return parent;
+  return (pid_t)kiln__procfs_field(kiln__format(path, "/proc/%d/status", pid), "PPid");
 }
 
 static bool has_open(pid_t pid, long fd, const struct stat *file) {
@@ -28,7 +21,8 @@ static bool has_open(pid_t pid, long fd, const struct stat *file) {
 }
 
 /* make closes its pipe for recipes not marked "+", and the numbers may since mean anything, even a
- * pipe of the host's own. make's was handed down, so the host's parent has it too. */
+ * pipe of the host's own. make's was handed down, so the host's parent has it too. Processes go by
+ * their numbers in /proc. */
 static bool find_pipe(const char *numbers, pid_t host, kiln__path path) {
   char *comma;
   struct stat info;
@@ -43,7 +37,7 @@ static bool find_server(const char *makeflags, pid_t host, kiln__path path) {
   const char *value = NULL;
   for (const char *at = makeflags; at && (at = strstr(at, OPTION));) value = at += strlen(OPTION);
   if (!value) return false;
-  if (!kiln__starts(value, FIFO)) return find_pipe(value, host, path);
+  if (!kiln__starts(value, FIFO)) return find_pipe(value, kiln__procfs_number(host), path);
   value += strlen(FIFO);
   kiln__format(path, "%.*s", (int)strcspn(value, " "), value);
   return true;

@@ -15,8 +15,9 @@ typedef struct {
 
   kiln__reader worker;
   kiln__verdict verdict;
-  bool unwatchable; /* It could not be watched, and was abandoned. */
-  bool declares;    /* Its plan names some inputs, or a step has a depfile. */
+  bool unwatchable;     /* It could not be watched, and was abandoned. */
+  bool resists_tracing; /* That was its own doing, and other jobs can be. */
+  bool declares;        /* Its plan names some inputs, or a step has a depfile. */
   uint64_t step, memory;
   kiln__path reason;
   kiln__buffer log;

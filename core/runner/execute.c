@@ -1,5 +1,6 @@
 #include "runner/execute.h"
 
+#include "base/procfs.h"
 #include "runner/vectors.h"
 #include "runner/worker/line.h"
 
@@ -71,6 +72,9 @@ static void take_reply(kiln__attempt *attempt, const kiln__reply *reply) {
   if (attempt->minder->progress.interrupted)
     kiln__attempt_fail(attempt, KILN__TIMED_OUT, "its worker %s when its %g s ran out",
                        reply->fault, attempt->job->timeout);
+  else if (reply->ending.shortage)
+    kiln__attempt_fail(attempt, KILN__FAILED, "its worker %s: %s", reply->fault,
+                       strerror(reply->ending.shortage));
   else
     kiln__attempt_fail(attempt, KILN__MISSING, "its worker %s", reply->fault);
 }
@@ -101,11 +105,16 @@ kiln__ending kiln__warm_up(kiln__attempt *attempt) {
 static kiln__ending run_in_worker(kiln__attempt *attempt, const kiln__step *step, const char *home,
                                   const int streams[STREAMS]) {
   kiln__buffer fields = {0};
-  kiln__path path;
+  kiln__path path, name;
+  if (!kiln__has_procfs()) {
+    kiln__attempt_fail(attempt, KILN__FAILED, "a warm worker needs /proc to be mounted");
+    return (kiln__ending){.error = ENOENT};
+  }
   kiln__put_text(&fields, step->folder);
   kiln__put_text(&fields, home);
   for (int i = 0; i < STREAMS; i++)
-    kiln__put_text(&fields, kiln__format(path, "/proc/%d/fd/%d", getpid(), streams[i]));
+    kiln__put_text(&fields,
+                   kiln__procfs_path(path, getpid(), kiln__format(name, "fd/%d", streams[i])));
   kiln__append(&fields, step->argv.at, kiln__rest(step->argv).size);
   kiln__ending ending = ask_keeper(attempt, &fields);
   kiln__buffer_free(&fields);

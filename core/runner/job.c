@@ -20,6 +20,7 @@ typedef struct {
   kiln__job job;
   kiln__minder minder;
   kiln__watching watching;
+  bool resists_tracing; /* Only this job cannot be watched. */
   int keeper_line, shortcut_keeper_line;
   double start;
   kiln__finding before; /* what the plan's check gave before the lookup */
@@ -35,7 +36,7 @@ static kiln__bytes look_up(work *self, kiln__digest key, kiln__buffer *room) {
 }
 
 static void answer(work *self, kiln__answer result) {
-  result.unwatchable = self->watching == KILN__UNWATCHABLE;
+  result.unwatchable = self->watching == KILN__UNWATCHABLE && !self->resists_tracing;
   result.finished = kiln__now();
   result.repairs = self->store.repairs;
   kiln__answer_write(&self->answer, &result);
@@ -76,6 +77,9 @@ static void confirm_check(work *self, kiln__recorder *recorder) {
 static void judge_unwatched(work *self, kiln__attempt *attempt) {
   if (needs_check(self))
     confirm_check(self, &attempt->recorder);
+  else if (self->resists_tracing)
+    kiln__doubt(&attempt->recorder, "its steps",
+                "use ptrace or a privileged program, and so cannot be watched");
   else if (self->job.watch)
     kiln__doubt(&attempt->recorder, "its steps",
                 "cannot be watched here (see kiln doctor), and its plan has no check");
@@ -171,6 +175,7 @@ static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first
                            .watched = kiln__is_watched(&self->job, self->watching),
                            .first = first};
   kiln__attempt_run(&attempt, recipe);
+  self->resists_tracing |= attempt.resists_tracing;
   if (attempt.unwatchable)
     self->watching = KILN__UNWATCHABLE;
   else if (!self->minder.cancelled && (attempt.verdict == KILN__BUILT || !is_shortcut))

@@ -7,38 +7,51 @@
 #include <errno.h>
 #include <sys/wait.h>
 
-/* Only the arguments of calls are watched, not their results, so the machine's failures show only
- * in what a tool says. The steps' locale is fixed, and with it these words. */
-static const char *machine_trouble(const kiln__buffer *log) {
-  static const int ERRORS[] = {ENOSPC, EDQUOT, ENOMEM, EMFILE, ENFILE, EAGAIN, EIO, EFBIG, ESTALE};
-  static const char *const PHRASES[] = {"out of memory", "memory exhausted", "bad_alloc",
-                                        "failed to map segment"};
-  kiln__bytes text = kiln__view(log);
-  for (size_t i = 0; i < KILN__COUNT(ERRORS) + KILN__COUNT(PHRASES); i++) {
-    const char *words =
-        i < KILN__COUNT(ERRORS) ? strerror(ERRORS[i]) : PHRASES[i - KILN__COUNT(ERRORS)];
-    if (memmem(text.at, text.size, words, strlen(words))) return words;
-  }
-  return NULL;
+static int signal_of(kiln__ending ending) {
+  return WIFSIGNALED(ending.status) ? WTERMSIG(ending.status) : ending.signal;
 }
 
+/* Notes why a step's own choice to fail might not be made again. */
+static void doubt_refusal(kiln__attempt *attempt) {
+  kiln__recorder *recorder = &attempt->recorder;
+  kiln__note_failure(recorder, recorder);
+  if (kiln__more(&attempt->job->secrets))
+    kiln__doubt(recorder, "a refusal", "may be due to a secret, which is not keyed");
+  if (!attempt->watched) kiln__doubt(recorder, "a step", "failed, and was not watched to see why");
+}
+
+static bool judge_success(kiln__attempt *attempt, kiln__ending ending) {
+  if (ending.crash)
+    kiln__doubt(&attempt->recorder,
+                "a process of a step got this signal:", strsignal(ending.crash));
+  return attempt->verdict == KILN__BUILT;
+}
+
+/* A program that has run out of memory often crashes next, so a shortage comes before a signal. */
 static bool judge(kiln__attempt *attempt, const char *program, kiln__ending ending) {
-  if (ending.status == 0 && !ending.error) return attempt->verdict == KILN__BUILT;
+  if (attempt->unwatchable)
+    return kiln__attempt_fail(attempt, KILN__FAILED, "cannot watch %s", program);
+  if (ending.status == 0 && !ending.error) return judge_success(attempt, ending);
   if (attempt->minder->progress.interrupted) return kiln__attempt_time_out(attempt, program);
   bool is_missing = ending.error == ENOENT || ending.error == EACCES || ending.error == ENOTDIR;
   if (ending.error)
     return kiln__attempt_fail(attempt, is_missing ? KILN__MISSING : KILN__FAILED,
                               "cannot run %s: %s", program, strerror(ending.error));
-  int signal = WIFSIGNALED(ending.status) ? WTERMSIG(ending.status) : ending.signal;
+  int signal = signal_of(ending);
+  if (ending.shortage && signal != SIGKILL)
+    return kiln__attempt_fail(attempt, KILN__FAILED, "%s failed: %s", program,
+                              strerror(ending.shortage));
   if (signal)
     return kiln__attempt_fail(attempt, signal == SIGKILL ? KILN__KILLED : KILN__FAILED,
                               "%s was ended by signal %d (%s)", program, signal, strsignal(signal));
-  const char *trouble = machine_trouble(&attempt->log);
-  if (trouble) return kiln__attempt_fail(attempt, KILN__FAILED, "%s failed: %s", program, trouble);
-  if (kiln__more(&attempt->job->secrets))
-    kiln__doubt(&attempt->recorder, "a refusal", "may be due to a secret, which is not keyed");
+  doubt_refusal(attempt);
   return kiln__attempt_fail(attempt, KILN__REFUSED, "%s exited with status %d", program,
                             WEXITSTATUS(ending.status));
+}
+
+static void note_watching(kiln__attempt *attempt, kiln__ending ending) {
+  attempt->resists_tracing = ending.resists_tracing && !attempt->minder->progress.interrupted;
+  attempt->unwatchable = ending.unwatchable || attempt->resists_tracing;
 }
 
 static void declare_step(kiln__attempt *attempt, kiln__step done, int64_t start) {
@@ -69,12 +82,13 @@ static void declare_programs(kiln__attempt *attempt, const kiln__step *step) {
 /* A status is a result only if it would repeat, unless nothing is to be kept anyway. */
 static bool record_status(kiln__attempt *attempt, const kiln__step *step, kiln__ending ending) {
   kiln__path path, text;
-  bool exited = WIFEXITED(ending.status) && !ending.signal && !machine_trouble(&attempt->log);
-  if (!step->status[0] || ending.error || ending.unwatchable ||
-      attempt->minder->progress.interrupted || (!exited && attempt->job->keep))
+  bool exited = WIFEXITED(ending.status) && !ending.signal && !ending.shortage;
+  if (!step->status[0] || ending.error || attempt->unwatchable ||
+      attempt->minder->progress.interrupted || (ending.status && !exited && attempt->job->keep))
     return false;
   int status =
       WIFEXITED(ending.status) ? WEXITSTATUS(ending.status) : 128 + WTERMSIG(ending.status);
+  if (status) doubt_refusal(attempt);
   return kiln__make_parents(kiln__join(path, attempt->work, step->status), 0777) &&
          kiln__write_file(path, kiln__text(kiln__format(text, "%d\n", status)));
 }
@@ -84,7 +98,7 @@ static bool run_step(kiln__attempt *attempt, const kiln__step *next, int64_t sta
   if (!attempt->watched && !next->warm) declare_programs(attempt, next);
   kiln__ending ending = kiln__execute(attempt, next);
   kiln__minder_take_log(attempt->minder, &attempt->log);
-  attempt->unwatchable = ending.unwatchable;
+  note_watching(attempt, ending);
   if (ending.memory > attempt->memory) attempt->memory = ending.memory;
   if (record_status(attempt, next, ending)) ending.status = 0;
   if (!judge(attempt, next->program, ending)) return false;
@@ -95,7 +109,7 @@ static bool run_step(kiln__attempt *attempt, const kiln__step *next, int64_t sta
 static bool warm_up(kiln__attempt *attempt) {
   kiln__reader worker = attempt->worker;
   kiln__ending ending = kiln__warm_up(attempt);
-  attempt->unwatchable = ending.unwatchable;
+  note_watching(attempt, ending);
   return judge(attempt, kiln__take_text(&worker), ending);
 }
 

@@ -1,5 +1,7 @@
 #include "runner/streams.h"
 
+#include "base/procfs.h"
+
 #include <stdlib.h>
 #include <sys/prctl.h>
 
@@ -12,7 +14,7 @@ void *kiln__allocate(size_t size) {
 int kiln__spawn_self(uv_process_t *process, char **args, uv_stdio_container_t *stdio, int count,
                      uv_exit_cb on_exit) {
   /* The program that is running, even if an upgrade has replaced its file. */
-  uv_process_options_t options = {.file = "/proc/self/exe",
+  uv_process_options_t options = {.file = kiln__has_procfs() ? "/proc/self/exe" : args[0],
                                   .args = args,
                                   .exit_cb = on_exit,
                                   .flags = UV_PROCESS_DETACHED,

@@ -1,6 +1,11 @@
 #include "watch/watch.h"
 
+#include "base/procfs.h"
 #include "watch/calls.h"
+#include "watch/family.h"
+#include "watch/filter.h"
+#include "watch/paths.h"
+#include "watch/troubles.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +19,10 @@
 #include <unistd.h>
 
 static const long OPTIONS = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
-                            PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL;
+                            PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL |
+                            PTRACE_O_TRACESYSGOOD;
+
+enum { CALL_STOP = SIGTRAP | 0x80 };
 
 /* Moves every descriptor clear of the numbers that the streams will take. */
 static bool place_streams(const kiln__command *command, int *channel) {
@@ -61,7 +69,7 @@ void kiln__start(kiln__process *process, const kiln__command *command) {
   *process = (kiln__process){pid, ends[0], command->watched, .ending.error = pid < 0 ? errno : 0};
   close(ends[1]);
   if (pid < 0) return;
-  if (command->watched && ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) != 0)
+  if (command->watched && (!kiln__has_procfs() || ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) != 0))
     give_up_watching(process);
   else
     send(ends[0], "", 1, MSG_NOSIGNAL);
@@ -75,33 +83,71 @@ static bool is_birth(int event) {
   return event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE;
 }
 
-static void resume(kiln__process *process, kiln__recorder *recorder, pid_t pid, int status) {
-  int event = status >> 16;
-  if (!process->watched || (event == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status)))) {
-    process->stopped = pid;
-    if (process->watched) ptrace(PTRACE_LISTEN, pid, 0, 0);
-    return;
-  }
+static kiln__thread *find_thread(const kiln__process *process, pid_t pid) {
+  kiln__thread *threads = (kiln__thread *)process->threads.at;
+  for (size_t i = 0; i < process->threads.size / sizeof *threads; i++)
+    if (threads[i].pid == pid) return &threads[i];
+  return NULL;
+}
+
+/* Without its threads' records the tracer cannot go on, and its exit kills them. */
+static kiln__thread *thread_of(kiln__process *process, pid_t pid) {
+  kiln__thread *known = find_thread(process, pid);
+  if (known) return known;
+  kiln__append(&process->threads, &(kiln__thread){.pid = pid}, sizeof *known);
+  if (process->threads.failed) exit(EXIT_FAILURE);
+  return find_thread(process, pid);
+}
+
+static void note_event(kiln__process *process, kiln__stop *at, int event) {
   if (event == PTRACE_EVENT_SECCOMP) {
     process->saw_call = true;
-    if (!kiln__note_call(recorder, pid)) give_up_watching(process);
+    if (!kiln__note_call(at)) give_up_watching(process);
   } else if (event == PTRACE_EVENT_EXEC) {
     /* With the filter refused, or another listener ahead of it, the first execve goes unseen. */
     if (!process->saw_call) give_up_watching(process);
-    kiln__note_image(recorder, pid);
+    kiln__confirm_path(at, true);
+    kiln__note_image(at);
+    *at->thread = (kiln__thread){.pid = at->thread->pid};
   } else if (is_birth(event)) {
     unsigned long child = 0;
-    ptrace(PTRACE_GETEVENTMSG, pid, 0, &child);
+    ptrace(PTRACE_GETEVENTMSG, at->thread->pid, 0, &child);
     process->born = (pid_t)child;
+    at->thread->wants_result = false;
   }
-  ptrace(PTRACE_CONT, pid, 0, event ? 0L : (long)WSTOPSIG(status));
 }
 
-static void note_exit(kiln__ending *ending, int status, const struct rusage *usage) {
-  uint64_t memory = (uint64_t)usage->ru_maxrss << 10;
-  if (memory > ending->memory) ending->memory = memory;
-  if (WIFSIGNALED(status) && WTERMSIG(status) != SIGPIPE && ending->signal != SIGKILL)
-    ending->signal = WTERMSIG(status);
+static void resume(kiln__process *process, kiln__stop *at, int status) {
+  int event = status >> 16;
+  int signal = event || WSTOPSIG(status) == CALL_STOP ? 0 : WSTOPSIG(status);
+  kiln__survey(at);
+  if (event)
+    note_event(process, at, event);
+  else if (signal)
+    kiln__judge_signal(at, signal);
+  else
+    kiln__note_call(at);
+  bool sees_result = at->thread->wants_result || at->ending->is_strained;
+  ptrace(sees_result ? PTRACE_SYSCALL : PTRACE_CONT, at->thread->pid, 0, (long)signal);
+}
+
+static void note_stop(kiln__process *process, pid_t pid, kiln__stop at, int status) {
+  bool is_suspended = status >> 16 == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status));
+  if (process->watched && !is_suspended) {
+    at.thread = thread_of(process, pid);
+    resume(process, &at, status);
+    return;
+  }
+  process->stopped = pid;
+  if (process->watched) ptrace(PTRACE_LISTEN, pid, 0, 0);
+}
+
+static void note_exit(kiln__process *process, pid_t pid, kiln__ending *ending, int status) {
+  kiln__thread *thread = find_thread(process, pid);
+  kiln__judge_death(ending, thread, status);
+  if (!thread) return;
+  process->threads.size -= sizeof *thread;
+  memmove(thread, process->threads.at + process->threads.size, sizeof *thread);
 }
 
 void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
@@ -113,32 +159,26 @@ void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorde
   pid = TEMP_FAILURE_RETRY(wait4(pid, &status, options, &usage));
   process->born = 0;
   if (pid == process->stopped) process->stopped = 0;
-  if (WIFSTOPPED(status)) resume(process, recorder, pid, status);
+  if (WIFSTOPPED(status))
+    note_stop(process, pid, (kiln__stop){.recorder = recorder, .ending = ending}, status);
   if (WIFSTOPPED(status) || WIFCONTINUED(status)) return;
-  note_exit(ending, status, &usage);
+  uint64_t memory = (uint64_t)usage.ru_maxrss << 10;
+  if (memory > ending->memory) ending->memory = memory;
+  note_exit(process, pid, ending, status);
   if (pid != process->pid && pid > 0) return;
   process->ending.status = status;
   process->has_ended = true;
 }
 
-static bool kill_children(void) {
-  kiln__buffer children = {0};
-  bool listed = kiln__read_file("/proc/thread-self/children", &children);
-  kiln__append(&children, "", 1);
-  char *rest = children.failed ? "" : children.at;
-  for (long pid; (pid = strtol(rest, &rest, 10)) > 0;) kill((pid_t)pid, SIGKILL);
-  kiln__buffer_free(&children);
-  return listed;
-}
-
 /* As a subreaper this process inherits each orphan, so the tree falls a generation at a time. */
 static void end_stragglers(void) {
   for (pid_t pid; (pid = waitpid(-1, NULL, __WALL | WNOHANG)) >= 0;)
-    if (pid == 0 && (!kill_children() || waitpid(-1, NULL, __WALL) < 0)) return;
+    if (pid == 0 && (!kiln__kill_children() || waitpid(-1, NULL, __WALL) < 0)) return;
 }
 
 kiln__ending kiln__finish(kiln__process *process) {
   end_stragglers();
+  kiln__buffer_free(&process->threads);
   if (process->pid == 0) return process->ending;
   recv(process->channel, &process->ending.error, sizeof process->ending.error, MSG_DONTWAIT);
   close(process->channel);

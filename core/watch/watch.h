@@ -3,6 +3,7 @@
 #pragma once
 
 #include "inputs/recorder.h"
+#include "watch/ending.h"
 
 #include <stdatomic.h>
 
@@ -13,21 +14,14 @@ typedef struct {
   bool watched;
 } kiln__command;
 
-typedef struct {
-  bool unwatchable; /* Watching is impossible here, and nothing was run. */
-  int error;        /* why it could not be started, or 0 */
-  int status;       /* as from wait */
-  int signal;       /* the signal that killed any of its processes, or 0 */
-  uint64_t memory;  /* the most that any one of them had resident, in bytes */
-} kiln__ending;
-
 /* A command that has been started. Starts as {0}. */
 typedef struct {
   pid_t pid;
   int channel;
   bool watched, saw_call, has_ended;
-  pid_t stopped; /* one of its processes that is stopped, or 0 */
-  pid_t born;    /* the process or thread that the last event made, or 0 */
+  pid_t stopped;        /* one of its processes that is stopped, or 0 */
+  pid_t born;           /* the process or thread that the last event made, or 0 */
+  kiln__buffer threads; /* a kiln__thread for each that has stopped and still lives */
   kiln__ending ending;
 } kiln__process;
 

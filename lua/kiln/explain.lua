@@ -38,7 +38,13 @@ end
 local function describe_change(path, claim, exists)
   if claim == "p" then return ("PATH finds another %s"):format(path) end
   if claim == "a" then return ("%s has appeared where a step looked"):format(path) end
+  if claim == "w" then return ("whether %s can be written has changed"):format(path) end
   if not exists then return path .. " is gone" end
+  if claim == "c" then return ("%s says otherwise of a library that was sought"):format(path) end
+  if claim == "e" then return ("the extended attributes of %s changed"):format(path) end
+  if claim == "o" or claim == "x" or claim == "d" then
+    return ("%s, or this user's access to it, changed"):format(path)
+  end
   if claim == "l" then return ("the link %s points elsewhere"):format(path) end
   if claim == "n" then return ("the folder %s holds other names"):format(path) end
   local is_program = core.kind(path) == "program"
@@ -54,10 +60,17 @@ end
 ---@return string[]
 local function changes_since(store, old, search_path)
   local lines = {}
-  for i, fact in ipairs(core.decode(store:facts(old.record, search_path))) do
+  for i, fact in ipairs(core.decode(store:facts(old.record, search_path, true))) do
     lines[i] = describe_change(fact[1], fact[2], core.kind(fact[1]) ~= nil)
   end
   return lines
+end
+
+--- A path has one fact on its state, and may have queries beside that.
+---@param fact string[]
+---@return string
+local function subject_of(fact)
+  return (fact[2]:match "[woekc]" or "") .. fact[1]
 end
 
 --- What of one entry's facts a later one contradicts.
@@ -67,11 +80,11 @@ end
 ---@return string[]
 local function changes_between(store, old, new)
   local lines, later = {}, {}
-  for _, fact in ipairs(core.decode(store:facts(new.record))) do
-    later[fact[1]] = fact
+  for _, fact in ipairs(core.decode(store:facts(new.record, nil, true))) do
+    later[subject_of(fact)] = fact
   end
-  for _, fact in ipairs(core.decode(store:facts(old.record))) do
-    local after = later[fact[1]]
+  for _, fact in ipairs(core.decode(store:facts(old.record, nil, true))) do
+    local after = later[subject_of(fact)]
     local both_folders = after and (after[2] .. fact[2] == "dn" or after[2] .. fact[2] == "nd")
     if after and not both_folders and (after[2] ~= fact[2] or after[3] ~= fact[3]) then
       lines[#lines + 1] = describe_change(fact[1], fact[2], after[2] ~= "a")

@@ -21,7 +21,7 @@ describe("a step that floods its output", function()
   end)
 
   it("is not remembered as refusing when it ends on a full disk", function()
-    local script = FLOOD .. "echo No space left on device >&2; exit 1"
+    local script = FLOOD .. "echo text | cat > /dev/full || exit"
     assert.equal("system", jobs.fate(jobs.submit("a", script)))
   end)
 

@@ -137,7 +137,7 @@ describe("a failure", function()
     assert.equal(2, runs_in_two_tries "kill -TERM $$")
     assert.equal(2, runs_in_two_tries "sh -c 'kill -TERM $$'; exit 1")
     assert.equal(2, runs_in_two_tries "echo text | cat > /dev/full")
-    assert.equal(2, runs_in_two_tries "echo 'cc1: out of memory' >&2; exit 1")
+    assert.equal(1, runs_in_two_tries "echo 'cc1: out of memory' >&2; exit 1")
   end)
 
   it("is not replayed after a kill or a timeout", function()

@@ -160,8 +160,9 @@ static void follow(pid_t pid) {
   pid_t branch = kiln__branch_of(&worker->lineage, pid);
   visit *owner = owner_of(pid, branch);
   kiln__ending ignored = {0};
+  kiln__ending *unowned = branch == KILN__TRUNK ? &worker->process.ending : &ignored;
   kiln__follow_one(&worker->process, pid, owner ? &owner->recorder : &worker->recorder,
-                   owner ? &owner->ending : &ignored);
+                   owner ? &owner->ending : unowned);
   kiln__lineage_update(&worker->lineage, pid, worker->process.born);
   if (worker->process.has_ended) mourn_worker();
 }

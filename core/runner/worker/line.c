@@ -51,9 +51,12 @@ bool kiln__accept_call(int line, kiln__call *call, kiln__buffer *question) {
 void kiln__end_call(kiln__call call, const kiln__reply *reply) {
   kiln__buffer out = {0};
   kiln__put_number(&out, reply->ending.unwatchable);
+  kiln__put_number(&out, reply->ending.resists_tracing);
   kiln__put_number(&out, reply->ending.error);
   kiln__put_number(&out, reply->ending.status);
   kiln__put_number(&out, reply->ending.signal);
+  kiln__put_number(&out, reply->ending.crash);
+  kiln__put_number(&out, reply->ending.shortage);
   kiln__put_number(&out, (double)reply->ending.memory);
   kiln__put_text(&out, reply->fault);
   kiln__put_text(&out, reply->doubt);
@@ -68,9 +71,12 @@ void kiln__end_call(kiln__call call, const kiln__reply *reply) {
 static bool read_reply(kiln__bytes text, kiln__reply *reply) {
   kiln__reader in = kiln__read(text);
   reply->ending.unwatchable = kiln__take_count(&in);
+  reply->ending.resists_tracing = kiln__take_count(&in);
   reply->ending.error = (int)kiln__take_count(&in);
   reply->ending.status = (int)kiln__take_count(&in);
   reply->ending.signal = (int)kiln__take_count(&in);
+  reply->ending.crash = (int)kiln__take_count(&in);
+  reply->ending.shortage = (int)kiln__take_count(&in);
   reply->ending.memory = kiln__take_count(&in);
   reply->fault = kiln__take_text(&in);
   reply->doubt = kiln__take_text(&in);

@@ -1,5 +1,6 @@
 #include "runner/worker/lineage.h"
 
+#include "base/procfs.h"
 #include "watch/family.h"
 
 #include <signal.h>

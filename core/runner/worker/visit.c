@@ -34,6 +34,13 @@ void kiln__visit_kill(const kiln__visit *job, kiln__worker *worker) {
 }
 
 kiln__reply kiln__visit_result(kiln__visit *done, kiln__worker *worker, kiln__buffer *room) {
+  const kiln__ending *inherited = &worker->process.ending;
+  done->ending.resists_tracing |= inherited->resists_tracing;
+  if (!done->ending.shortage) done->ending.shortage = inherited->shortage;
+  if (done->ending.status) {
+    kiln__note_failure(&done->recorder, &done->recorder);
+    kiln__note_failure(&done->recorder, &worker->recorder);
+  }
   const char *doubt = !kiln__conclude(&worker->recorder, room) ? worker->recorder.doubt
                       : !kiln__conclude(&done->recorder, room) ? done->recorder.doubt
                                                                : "";

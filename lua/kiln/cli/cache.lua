@@ -18,6 +18,11 @@ local CLAIMS = {
   s = "special",
   n = "listing",
   p = "program",
+  w = "written",
+  o = "closed",
+  e = "attributes",
+  k = "pseudo-file",
+  c = "libraries",
 }
 
 ---@param command table
@@ -123,7 +128,7 @@ local function detail(store, record, lines)
     shown.outputs[i] = entry.folder .. "/" .. output[1]
     add("output", shown.outputs[i])
   end
-  for i, fact in ipairs(core.decode(store:facts(record))) do
+  for i, fact in ipairs(core.decode(store:facts(record, nil, true))) do
     shown.inputs[i] = { path = fact[1], kind = CLAIMS[fact[2]] }
     add(CLAIMS[fact[2]], fact[1])
   end

@@ -1,0 +1,73 @@
+#include "base/procfs.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { LEVELS_MAX = 33 };    /* PID namespaces nest 32 deep. */
+enum { OF_THREAD = O_EXCL }; /* PIDFD_THREAD, from Linux 6.9 */
+
+/* Returns how many numbers follow the label on its line. */
+static int read_numbers(const char *path, const char *label, long numbers[LEVELS_MAX]) {
+  kiln__buffer text = {0};
+  kiln__path start;
+  int count = 0;
+  kiln__read_file(path, &text);
+  kiln__append(&text, "", 1);
+  char *at = text.failed ? NULL : strstr(text.at, kiln__format(start, "\n%s:", label));
+  if (at) at += strlen(start);
+  while (at && *at == '\t' && count < LEVELS_MAX) numbers[count++] = strtol(at, &at, 10);
+  kiln__buffer_free(&text);
+  return count;
+}
+
+long kiln__procfs_field(const char *path, const char *label) {
+  long numbers[LEVELS_MAX];
+  return read_numbers(path, label, numbers) ? numbers[0] : 0;
+}
+
+/* How many namespaces this one lies below that of /proc. NSpid has a number for each. */
+static int depth(void) {
+  static _Atomic int known = -1;
+  long numbers[LEVELS_MAX];
+  if (known < 0) {
+    int count = read_numbers("/proc/self/status", "NSpid", numbers);
+    known = count ? count - 1 : 0;
+  }
+  return known;
+}
+
+bool kiln__has_procfs(void) {
+  return access("/proc/self/status", R_OK) == 0;
+}
+
+/* A pidfd's entry gives the number in the namespace of the /proc through which it is read. */
+pid_t kiln__procfs_number(pid_t pid) {
+  kiln__path path;
+  if (depth() == 0) return pid;
+  int fd = (int)syscall(SYS_pidfd_open, pid, OF_THREAD);
+  if (fd < 0) fd = (int)syscall(SYS_pidfd_open, pid, 0);
+  if (fd < 0) return 0;
+  long number = kiln__procfs_field(kiln__format(path, "/proc/self/fdinfo/%d", fd), "Pid");
+  close(fd);
+  return number > 0 ? (pid_t)number : 0;
+}
+
+pid_t kiln__procfs_pid(pid_t number) {
+  kiln__path path;
+  long numbers[LEVELS_MAX];
+  if (depth() == 0) return number;
+  int count = read_numbers(kiln__format(path, "/proc/%d/status", number), "NSpid", numbers);
+  return count > depth() ? (pid_t)numbers[depth()] : 0;
+}
+
+char *kiln__procfs_path(kiln__path path, pid_t pid, const char *name) {
+  return kiln__format(path, "/proc/%d/%s", kiln__procfs_number(pid), name);
+}
+
+bool kiln__is_in_charge_of(pid_t pid) {
+  return waitid(P_PID, (id_t)pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}

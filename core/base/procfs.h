@@ -1,0 +1,19 @@
+/* Processes as /proc names them. It may have been mounted for an outer PID namespace, where each
+ * has another number, so no path in it may be made from a plain process id. */
+#pragma once
+
+#include "base/files.h"
+
+/* Whether /proc shows this process at all. */
+bool kiln__has_procfs(void);
+/* The number in /proc of a process or thread; 0 if that cannot be told. */
+pid_t kiln__procfs_number(pid_t pid);
+/* The id here of what /proc calls `number`; 0 if it has gone. It must be in or below this process's
+ * namespace. */
+pid_t kiln__procfs_pid(pid_t number);
+/* The path of an entry of a process or thread, such as "cwd". */
+char *kiln__procfs_path(kiln__path path, pid_t pid, const char *name);
+/* The number after a label in a file such as "status"; 0 if there is none. */
+long kiln__procfs_field(const char *path, const char *label);
+/* Whether this process may wait for `pid`, which then names no stranger. */
+bool kiln__is_in_charge_of(pid_t pid);
