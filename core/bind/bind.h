@@ -21,7 +21,7 @@ void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);
 void kiln__bind_modules(lua_State *L);
 
-extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__CRATE_METHODS[];
+extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__CRATE_METHODS[], kiln__LOG_METHODS[];
 /* The store whose method was called. */
 kiln__store *kiln__check_store(lua_State *L);
 kiln__snapshot *kiln__check_snapshot(lua_State *L);

@@ -1,10 +1,9 @@
-/* The store and holds on its keys, as Lua objects. More are in entries.c and crates.c. */
+/* The store and holds on its keys, as Lua objects. More are in entries.c, crates.c and logs.c. */
 #include "base/exit.h"
 #include "bind/bind.h"
 #include "inputs/lookup.h"
 #include "inputs/vigil.h"
 #include "store/evict.h"
-#include "store/log.h"
 #include "store/outputs.h"
 #include "store/room.h"
 
@@ -212,11 +211,6 @@ static int put(lua_State *L) {
   return 1;
 }
 
-static int append(lua_State *L) {
-  const char *kind = luaL_checkstring(L, 2), *name = luaL_checkstring(L, 3);
-  return kiln__push_result(L, kiln__log(kiln__check_store(L), kind, name, kiln__check_bytes(L, 4)));
-}
-
 static int scratch(lua_State *L) {
   kiln__path folder;
   if (!kiln__scratch(kiln__check_store(L), folder)) return kiln__push_result(L, false);
@@ -250,7 +244,6 @@ void kiln__bind_store(lua_State *L) {
       {"get", get},
       {"summary", summary},
       {"put", put},
-      {"append", append},
       {"scratch", scratch},
       {"digest", digest_of},
       {"is_private", is_private},
@@ -264,6 +257,7 @@ void kiln__bind_store(lua_State *L) {
   kiln__define_class(L, STORE, METHODS);
   kiln__define_class(L, STORE, kiln__ENTRY_METHODS);
   kiln__define_class(L, STORE, kiln__CRATE_METHODS);
+  kiln__define_class(L, STORE, kiln__LOG_METHODS);
   kiln__define_class(L, HOLD, HOLD_METHODS);
   lua_pushcfunction(L, open_store);
   lua_setfield(L, -2, "open_store");

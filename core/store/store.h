@@ -5,7 +5,7 @@
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
  *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
  *   v1/slots, v1/far-slots   compile slots and claims (pool/slots.h)
- *   v1/logs/KIND/NAME        what is only ever added to, and never evicted (log.h)
+ *   v1/logs/                 what is added to, and kept small by its writers (log.h)
  *   v1/boot                  a link that names the boot in which the index was last used
  *
  * Any of it may be damaged or deleted at any time; that costs a miss. One thread at a time may use

@@ -62,7 +62,10 @@
 ---@field totals fun(self: kiln.Store): number, number
 ---@field get fun(self: kiln.Store, name: string): string?
 ---@field put fun(self: kiln.Store, name: string, value: string): boolean
----@field append fun(self: kiln.Store, kind: string, name: string, text: string): boolean?, string
+---@field append fun(self: kiln.Store, kind: string, name: string, text: string, ...): any, string
+---@field replace_log fun(self: kiln.Store, kind: string, name: string, ...: string): any
+---@field settle_logs fun(self: kiln.Store) These three are as in core/store/log.h.
+---@field survey_logs fun(self: kiln.Store, kind: string): string Encoded names, sizes and mtimes.
 ---@field scratch fun(self: kiln.Store, at_exit?: boolean): string?, string
 ---A folder that goes when the store is closed or its process is found dead; or even at a bare exit.
 ---@field digest fun(self: kiln.Store, path: string): string? Of a file, but not of a link to one.

@@ -1,4 +1,5 @@
--- Tuning's records, in the store's logs: a line of JSON each. They are never evicted.
+-- Tuning's records, in the store's logs (core/store/log.h). A record is a line: a newline, in case
+-- the last was cut short, then a checksum, a space and JSON.
 local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
@@ -12,88 +13,105 @@ local M = {}
 
 local CHECK_DIGITS = 8
 
+M.LINE = "\n[^\n]*"
+
 ---@param text string
 ---@return string
 local function checksum(text)
   return core.hex(core.hash(text)):sub(1, CHECK_DIGITS)
 end
 
----@param kind string
----@param name string
----@param lines string[]
-local function add_lines(kind, name, lines)
-  if not (config.values.cache and lines[1]) then return end
-  local ok, reason = caches.for_misses().store:append(kind, name, table.concat(lines))
-  if not ok then events.warn("cannot store what tuning has found: %s", reason) end
+---@param record table
+---@return string line
+function M.encode(record)
+  local text = dkjson.encode(record) --[[@as string]]
+  return ("\n%s %s"):format(checksum(text), text)
 end
 
+---@param line string
+---@return boolean
+function M.is_whole(line)
+  return line:sub(2, CHECK_DIGITS + 1) == checksum(line:sub(CHECK_DIGITS + 3))
+end
+
+---@param line string
+---@return table? record if the line is whole
+function M.decode(line)
+  if not M.is_whole(line) then return nil end
+  return (dkjson.decode(line, CHECK_DIGITS + 3, nil, nil)) --[[@as table?]]
+end
+
+--- The caches whose logs count, the oldest first.
+---@return kiln.Cache[]
+function M.caches()
+  local list = {}
+  for _, cache in ipairs(config.values.cache and caches.readable() or {}) do
+    table.insert(list, 1, cache)
+  end
+  return list
+end
+
+--- The cache whose logs this process may change, if any.
+---@return kiln.Cache?
+function M.own_cache()
+  local cache = config.values.cache and caches.readable()[1]
+  return cache and cache.writable and cache or nil
+end
+
+---@param cache kiln.Cache
 ---@param kind string
 ---@param name string
 ---@return string
-local function whole_log(kind, name)
-  local parts, readable = {}, config.values.cache and caches.readable() or {}
-  for i = #readable, 1, -1 do
-    parts[#parts + 1] = files.read(("%s%s/%s"):format(readable[i].logs, kind, name))
-  end
-  return table.concat(parts)
+function M.read(cache, kind, name)
+  return files.read(("%s%s/%s"):format(cache.logs, kind, name)) or ""
 end
 
---- Each line has a checksum, and begins with a newline in case the last was cut short.
 ---@param kind string
 ---@param name string
----@param records table[]
-function M.append(kind, name, records)
-  local lines = {}
-  for i, record in ipairs(records) do
-    local text = dkjson.encode(record) --[[@as string]]
-    lines[i] = ("\n%s %s"):format(checksum(text), text)
-  end
-  add_lines(kind, name, lines)
+---@param lines string[]
+---@param patience? number seconds to wait for another writer, if their order matters
+function M.append(kind, name, lines, patience)
+  if not (config.values.cache and lines[1]) then return end
+  local ok, reason = caches.for_misses().store:append(kind, name, table.concat(lines), patience)
+  if not ok then events.warn("cannot store what tuning has found: %s", reason) end
 end
 
---- Adds the lines that only the remote cache has. Returns whether there were any.
+--- The remote cache's copy of a log.
 ---@param kind string
 ---@param name string
----@return boolean
-function M.pull(kind, name)
-  if not caches.can_keep() then return false end
-  local theirs, known, news = remote.get(kind .. "/" .. name), {}, {}
-  for line in (theirs and whole_log(kind, name) or ""):gmatch "\n[^\n]*" do
-    known[line] = true
-  end
-  for line in (theirs or ""):gmatch "\n[^\n]*" do
-    news[#news + 1] = not known[line] and line or nil
-  end
-  add_lines(kind, name, news)
-  return news[1] ~= nil
+---@return string
+function M.fetch(kind, name)
+  return caches.can_keep() and remote.get(kind .. "/" .. name) or ""
 end
 
---- Gives the remote cache all the lines that either has.
+--- Replaces that.
 ---@param kind string
 ---@param name string
-function M.push(kind, name)
-  if not remote.is_set() then return end
-  M.pull(kind, name)
-  remote.put(kind .. "/" .. name, whole_log(kind, name))
+---@param text string
+function M.share(kind, name, text)
+  remote.put(kind .. "/" .. name, text)
 end
 
---- The records that are whole, oldest first.
+--- The logs of a kind, the last written first.
+---@param cache kiln.Cache
 ---@param kind string
----@param name string
----@return table[]
-function M.read(kind, name)
-  local records = {}
-  for check, text in whole_log(kind, name):gmatch "\n(%x+) ([^\n]*)" do
-    if check == checksum(text) then records[#records + 1] = dkjson.decode(text, 1, nil, nil) end
+---@return { name: string, bytes: integer, written: number }[]
+function M.survey(cache, kind)
+  local fields, list = core.decode(cache.store:survey_logs(kind)), {}
+  for i = 1, #fields, 3 do
+    list[#list + 1] = { name = fields[i], bytes = fields[i + 1], written = fields[i + 2] }
   end
-  return records
+  table.sort(list, function(a, b)
+    return a.written > b.written
+  end)
+  return list
 end
 
 ---@param kind string
 ---@return string[]
 function M.names(kind)
   local names = {}
-  for _, cache in ipairs(caches.readable()) do
+  for _, cache in ipairs(M.caches()) do
     for _, name in ipairs(files.list(cache.logs .. kind)) do
       names[name] = true
     end

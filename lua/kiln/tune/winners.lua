@@ -1,20 +1,17 @@
 -- kiln.winners: the stored winner of each contest.
---
--- A contest's log is a chain. Each record names the one that it replaces, and counts only if that
--- was the last to count. So of two processes that finish together, the first to write wins.
+local chains = require "kiln.tune.chains"
 local core = require "kiln.core"
 local dkjson = require "dkjson"
 local errors = require "kiln.errors"
 local json = require "kiln.json"
-local logs = require "kiln.tune.logs"
 local plain = require "kiln.plain"
 
 ---@class kiln.Winners
 local M = {}
 
-local KIND, FORMAT, KEY_DIGITS = "winners", 1, 6
+local FORMAT, KEY_DIGITS = 1, 6
 local LISTED = { "key", "name", "problem", "device", "winner", "parameters", "seconds", "pinned" }
-local EXPORTED = { "code", "check", "search", "tried_on" }
+local EXPORTED = { "code", "check", "search", "tried_on", "portable_uses" }
 local KEY = "^" .. ("%x"):rep(32) .. "$"
 local OPTIONAL = { -- The other fields are strings.
   parameters = "table",
@@ -24,6 +21,7 @@ local OPTIONAL = { -- The other fields are strings.
   check = "string",
   search = "string",
   tried_on = "table",
+  portable_uses = "table",
 }
 
 ---@class kiln.Winner
@@ -37,42 +35,45 @@ local OPTIONAL = { -- The other fields are strings.
 ---@field pinned? boolean
 ---@field id? string
 ---@field replaces? string|false false for whichever came last
+---@field time? number when it was stored, in seconds since 1970
+---@field is_summary? boolean whether the records before it have been dropped
 ---@field code? string the winner's
 ---@field check? string a digest of how candidates were verified
 ---@field search? string and of which there were, and how they were searched
 ---@field tried_on? kiln.Problem if the key does not fix that
 ---@field tried? integer[] which candidates; none if it was imported
 ---@field evidence? string a digest of their code
----@field uses? kiln.Uses
+---@field uses? kiln.Uses of all that were tried
+---@field own_uses? kiln.Uses of the winner and the reference
+---@field portable_uses? kiln.Uses those that count on another machine too
 
----@param key string
----@return kiln.Winner?
-function M.current(key)
-  local current
-  for _, record in ipairs(logs.read(KIND, key)) do
-    if record.replaces == false or record.replaces == (current and current.id) then
-      current = record
-    end
-  end
-  return current
-end
+M.current, M.pull = chains.current, chains.pull
 
---- Takes in the remote cache's records. Returns whether there were any new.
----@param key string
----@return boolean
-function M.pull(key)
-  return logs.pull(KIND, key)
+---@param record kiln.Winner
+---@param previous kiln.Winner|false|nil false for whichever there is
+local function add(record, previous)
+  record.replaces, record.time, record.is_summary = previous and previous.id, core.time(), nil
+  record.id = plain.hash { record.key, core.pid(), core.now(), core.time() }
+  chains.add(record)
 end
 
 --- Stores a record, unless another process or machine has already replaced `previous`.
 ---@param record kiln.Winner
----@param previous kiln.Winner|false|nil false for whichever there is
+---@param previous kiln.Winner|false|nil
 function M.propose(record, previous)
-  record.replaces = previous and previous.id
-  record.id = plain.hash { record.key, core.pid(), core.now(), core.time() }
-  M.pull(record.key)
-  logs.append(KIND, record.key, { record })
-  logs.push(KIND, record.key)
+  add(record, previous)
+  chains.sweep()
+end
+
+--- Stores records in place of whichever there are.
+---@param records kiln.Winner[]
+---@return integer count
+local function impose(records)
+  for _, record in ipairs(records) do
+    add(record, false)
+  end
+  chains.sweep()
+  return #records
 end
 
 ---@param record table
@@ -91,8 +92,7 @@ end
 ---@return kiln.Winner[]
 local function matching(word)
   local found = {}
-  for _, key in ipairs(logs.names(KIND)) do
-    local record = M.current(key) or {}
+  for key, record in pairs(chains.all()) do
     local is_named = word == nil
       or record.name == word
       or #word >= KEY_DIGITS and key:sub(1, #word) == word
@@ -123,9 +123,8 @@ local function amend(word, change)
   if not found[1] then errors.raise("usage", "no stored winner has the name or key '%s'", word) end
   for _, record in ipairs(found) do
     change(record)
-    M.propose(record, false)
   end
-  return #found
+  return impose(found)
 end
 
 --- Has contests take their winner, or another candidate, by its name and with no trial.
@@ -161,7 +160,7 @@ end
 
 --- Removes all winners and timings.
 function M.clear()
-  logs.clear(KIND)
+  chains.clear()
   require("kiln.tune.timings").clear()
 end
 
@@ -216,10 +215,7 @@ function M.import(text)
   for i, each in ipairs(saved) do
     list[i] = read_exported(each, i)
   end
-  for _, record in ipairs(list) do
-    M.propose(record, false)
-  end
-  return #list
+  return impose(list)
 end
 
 return M
