@@ -49,6 +49,7 @@ end
 ---@field epilogue? kiln.Epilogue
 ---@field types table<string, string> of the variables and code that helpers have made
 ---@field open (kiln.Tile|"loop")[]
+---@field outer_types table<string, string>[] what `types` was before each of those
 ---@field tile? kiln.Tile
 ---@field variables integer
 ---@field is_declared? boolean
@@ -106,6 +107,14 @@ local function new_variable(state, name, kind)
   end
   state.types[name] = kind
   return name
+end
+
+--- In C, a variable's type is forgotten at the end of its block, after which its name is free.
+---@param state kiln.Rendering
+---@param block kiln.Tile|"loop"
+local function open_block(state, block)
+  table.insert(state.open, block)
+  table.insert(state.outer_types, plain.copy(state.types))
 end
 
 function helpers.signature(state, ...)
@@ -181,13 +190,14 @@ function helpers.loop(state, name, from, before, step)
   end
   from = texts.show(dialect, from == 0 and 0 or from) -- An integer has no -0.
   before = texts.show(dialect, before == 0 and 0 or before)
-  table.insert(state.open, "loop")
+  open_block(state, "loop")
   return dialect.loop(new_variable(state, name, "i64"), from, before, step)
 end
 
 function helpers.tile(state, ...)
   local given, tile = { ... }, {}
   if state.tile then errors.raise("usage", "a tile cannot be within another") end
+  open_block(state, tile)
   for i = 1, math.max(#given, 1), 2 do
     local size = given[i + 1]
     if i > 5 or type(size) ~= "number" or size < 1 or size % 1 ~= 0 then
@@ -195,13 +205,17 @@ function helpers.tile(state, ...)
     end
     tile[#tile + 1] = { name = new_variable(state, given[i], "i64"), size = size }
   end
-  state.tile, state.open[#state.open + 1] = tile, tile
+  state.tile = tile
   return state.dialect.tile(tile)
 end
 
 function helpers.done(state)
   local closed = table.remove(state.open) or errors.raise("usage", "no loop or tile is open")
   if closed == state.tile then state.tile = nil end
+  local outer, has_scopes = table.remove(state.outer_types), state.dialect.language == "c"
+  for name in pairs(state.types) do
+    if captures.is_name(name) and has_scopes then state.types[name] = outer[name] end
+  end
   return state.dialect.done
 end
 
@@ -240,6 +254,7 @@ end
 ---@return fun()
 function M.new(dialect, signature, spec)
   local state = { dialect = dialect, signature = signature, types = {}, open = {}, variables = 0 }
+  state.outer_types = {}
   local facts = { backend = spec.backend, language = dialect.language }
   state.epilogue = spec.epilogue and epilogues.read(spec.epilogue) or nil
   return function(name)
