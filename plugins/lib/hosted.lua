@@ -25,18 +25,6 @@ local PRINT_VERSION = "import importlib.metadata as m, sys; print(m.version(sys.
 ---@field settings table for the backend's script
 ---@field env? table<string, string>
 
----@param list any
----@return boolean
-local function is_list(list)
-  if type(list) ~= "table" then return false end
-  local count = 0
-  for _ in pairs(list) do
-    count = count + 1
-    if list[count] == nil then return false end
-  end
-  return true
-end
-
 ---@param value any
 ---@return boolean
 local function is_count(value)
@@ -56,7 +44,7 @@ local function literal(value, depth)
   if kind ~= "table" or getmetatable(value) or depth > DEEPEST then
     kiln.fail("usage", "%s cannot be given to Python: only plain data can", tostring(value))
   end
-  local is_tuple = is_list(value)
+  local is_tuple = python.is_list(value)
   for key, item in (is_tuple and ipairs or pairs)(value) do
     local label = is_tuple and "" or literal(key, depth + 1) .. ": "
     items[#items + 1] = label .. literal(item, depth + 1) .. ","
@@ -73,7 +61,7 @@ local function check_tensor(given)
       return ("has no field '%s', only type, shape, layout and align"):format(field)
     end
   end
-  if not (given.type and is_list(given.shape)) then
+  if not (given.type and python.is_list(given.shape)) then
     return "needs a type, and a list for its shape"
   end
   for _, size in ipairs(given.shape) do
@@ -111,7 +99,7 @@ end
 ---@return table[]?
 local function arguments_of(backend, request)
   if not request.arguments then return nil end
-  if not is_list(request.arguments) then
+  if not python.is_list(request.arguments) then
     kiln.fail("usage", "%s: 'arguments' must be a list, in the entry point's order", backend)
   end
   local arguments = {}

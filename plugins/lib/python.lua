@@ -70,6 +70,19 @@ function M.number(value)
   return nil
 end
 
+--- Whether it is a table with no keys but 1, 2 and so on.
+---@param list any
+---@return boolean
+function M.is_list(list)
+  if type(list) ~= "table" then return false end
+  local count = 0
+  for _ in pairs(list) do
+    count = count + 1
+    if list[count] == nil then return false end
+  end
+  return true
+end
+
 ---@param tensor kiln.Tensor
 ---@return number
 local function address_of(tensor)

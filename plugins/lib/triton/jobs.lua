@@ -66,7 +66,7 @@ local function encode(value)
     return (kind == "number" or kind == "cdata") and encode_number(value)
       or kiln.fail("usage", "triton: a constant or an option cannot be %s", tostring(value))
   end
-  local is_list = #value > 0 or not next(value)
+  local is_list = python.is_list(value)
   for i, item in ipairs(is_list and value or sorted_names(value)) do
     items[i] = is_list and encode(item) or encode(item) .. ":" .. encode(value[item])
   end
