@@ -89,9 +89,9 @@ end
 
 -- As in kiln.jit.dispatch, it is text so that the JIT compiles it into its caller.
 local CALL_BY_NAME = [[
-local run, launcher, on_stream, fixed, complete = ...
+local run, launcher, on_stream, fixed, complete, check = ...
 return function(a)
-  if %s then a = complete(a) end
+  if %s then a = complete(a) else check(a) end
   local variant = run(a.stream and on_stream(a.stream) or launcher, %s nil)
   return variant
 end]]
@@ -129,9 +129,11 @@ function KINDS.kernel.bind(candidate, problem)
   end
   local text = CALL_BY_NAME:format(table.concat(missing, " or "), table.concat(values, " "))
   local chunk = assert(loadstring(text, "=dispatch"))
-  return chunk(state.run, { grid = grid }, on_stream, candidate.parameters, function(named)
+  local function complete(named)
     return layouts.admit(problem, named)
-  end)
+  end
+  local check = layouts.checker(problem)
+  return chunk(state.run, { grid = grid }, on_stream, candidate.parameters, complete, check)
 end
 
 KINDS.template = { fields = { template = "table", backend = "string" }, is_open = true }

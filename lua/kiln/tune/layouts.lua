@@ -1,5 +1,6 @@
 -- The layouts that a contest declares for its arguments, whose sizes may be other arguments' names.
 local errors = require "kiln.errors"
+local ffi = require "ffi"
 local plain = require "kiln.plain"
 local tensors = require "kiln.tensors"
 
@@ -84,15 +85,24 @@ function M.apply(name, value, element, declared, scalars)
   return tensors.new(tensor, { type = element, shape = shape, strides = strides })
 end
 
+--- A call's arguments, and the named sizes that only their tensors tell.
+---@param problem kiln.Problem
+---@param given table<string, any>
+---@return table<string, any>
+local function with_sizes(problem, given)
+  local named = plain.copy(given)
+  for _, argument in ipairs(problem.arguments) do
+    if argument.block then M.infer_sizes(argument.declared, given[argument.name], named) end
+  end
+  return named
+end
+
 --- A call's arguments as a trial had them: with every named size, and memory as tensors.
 ---@param problem kiln.Problem
 ---@param given table<string, any>
 ---@return table<string, any>
 function M.complete(problem, given)
-  local named = plain.copy(given)
-  for _, argument in ipairs(problem.arguments) do
-    if argument.block then M.infer_sizes(argument.declared, given[argument.name], named) end
-  end
+  local named = with_sizes(problem, given)
   for _, argument in ipairs(problem.arguments) do
     local name, value = argument.name, named[argument.name]
     if type(value) == "nil" then errors.raise("usage", "the argument '%s' is missing", name) end
@@ -132,19 +142,92 @@ local function find_misfit(argument, tensor, named)
   return nil
 end
 
+--- Raises an error for a tensor that the winner might misread.
+---@param problem kiln.Problem
+---@param named table<string, any>
+local function refuse_misfits(problem, named)
+  for _, argument in ipairs(problem.arguments) do
+    local value = named[argument.name]
+    local is_tensor = argument.block and type(value) == "table" and value.what == "tensor"
+    local misfit = is_tensor and find_misfit(argument, value, named)
+    if misfit then
+      errors.raise("usage", "'%s' is not as it was tuned for: it %s", argument.name, misfit)
+    end
+  end
+end
+
 --- The same as `complete`, but it refuses tensors that the winner might misread.
 ---@param problem kiln.Problem
 ---@param given table<string, any>
 ---@return table<string, any>
 function M.admit(problem, given)
   local named = M.complete(problem, given)
+  refuse_misfits(problem, named)
+  return named
+end
+
+--- Lua that is true if the tensor `t` may be a misfit. It reads named sizes from `a`.
+---@param argument kiln.Argument
+---@return string
+local function misfit_code(argument)
+  local declared, rank = argument.declared, #argument.shape
+  local function code_of(size)
+    return type(size) == "string" and ("a[%q]"):format(size) or ("%d"):format(size)
+  end
+  local tests, dense = { ("#t.shape ~= %d"):format(rank) }, "1"
+  for i = rank, 1, -1 do
+    local size, stride = (declared.shape or {})[i], (declared.strides or {})[i]
+    stride = stride and code_of(stride) or argument.is_dense and dense
+    if type(size) == "string" then
+      tests[#tests + 1] = ("t.shape[%d] ~= (%s or t.shape[%d])"):format(i, code_of(size), i)
+    end
+    if stride then
+      tests[#tests + 1] = ("t.shape[%d] > 1 and t.strides[%d] ~= %s"):format(i, i, stride)
+    end
+    dense = ("%s * t.shape[%d]"):format(dense, i)
+  end
+  local format = "t.type and t.type ~= %q or t.shape and (%s)"
+  return format:format(argument.type, table.concat(tests, " or "))
+end
+
+local CHECK_ONE = [[
+  t = a[%q]
+  if type(t) == "table" and t.what == "tensor" and (%s) or is_dlpack(t) then look_closely(a) end]]
+
+local dlpack_types = {} ---@type table<number, boolean> by a C type's id
+
+---@param value any
+---@return boolean
+local function is_dlpack(value)
+  if type(value) ~= "cdata" or value == nil then return false end
+  local id = tonumber(ffi.typeof(value)) --[[@as number]]
+  if dlpack_types[id] == nil then
+    local form = (tensors.memory_of(value) or {}).form
+    dlpack_types[id] = form ~= nil and form ~= "array" and form ~= "pointer"
+  end
+  return dlpack_types[id]
+end
+jit.on(is_dlpack)
+
+--- Gives a function that refuses the same tensors, for a call that lacks nothing. It has no loop,
+--- so that the JIT compiles it into its caller.
+---@param problem kiln.Problem
+---@return fun(given: table<string, any>)
+function M.checker(problem)
+  local lines = { "local type, is_dlpack, look_closely = type, ... return function(a) local t" }
   for _, argument in ipairs(problem.arguments) do
-    local misfit = argument.block and find_misfit(argument, named[argument.name], named)
-    if misfit then
-      errors.raise("usage", "'%s' is not as it was tuned for: it %s", argument.name, misfit)
+    if argument.block then
+      lines[#lines + 1] = CHECK_ONE:format(argument.name, misfit_code(argument))
     end
   end
-  return named
+  local chunk = assert(loadstring(table.concat(lines, "\n") .. "\nend", "=dispatch"))
+  return chunk(is_dlpack, function(given)
+    local named = with_sizes(problem, given)
+    for name, value in pairs(given) do
+      if is_dlpack(value) then named[name] = tensors.new(value) end
+    end
+    refuse_misfits(problem, named)
+  end)
 end
 
 return M

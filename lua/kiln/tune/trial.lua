@@ -43,6 +43,7 @@ local FLUSH_MAX = 256 * 2 ^ 20 -- beyond any GPU's L2
 ---@field deadline number on the steady clock
 ---@field heats_only? boolean
 ---@field own table<string, true> the digests of the entries' artifacts
+---@field has_functions boolean whether the entries run Lua of the caller's
 ---@field path string as package.path is
 ---@field cpath string
 ---@field settings table<string, any>
@@ -223,7 +224,7 @@ end
 
 ---@param parcel string
 function Trial:run(parcel)
-  self.news = uses.watch(self.own)
+  self.news = uses.watch(self)
   local cargo = parcels.unpack(parcel)
   for _, backend in ipairs(cargo.backends) do
     backends.register(backend)

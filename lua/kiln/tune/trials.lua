@@ -69,6 +69,7 @@ local function run_process(order, batch, alone)
   order_count, order = order_count + 1, plain.copy(order)
   local path, lines = ("%s/order-%d"):format(order.folder, order_count), {}
   order.report, order.own = path .. ".report", {}
+  order.has_functions = batch[1].entry.call ~= nil
   local entries = {}
   for i, candidate in ipairs(batch) do
     entries[i], order.own[candidate.entry.digest or ""] = candidate.entry, true

@@ -1,38 +1,93 @@
--- The files that a trial turns out to use: modules, shared libraries, and whatever kernels that a
--- function loads were built from. A verdict stands only while they are as they were.
+-- The files that a trial turns out to use: modules, shared libraries, what a function reads, and
+-- what the kernels that it loads were built from. A verdict stands only while they are unchanged.
 local artifacts = require "kiln.artifacts"
 local caches = require "kiln.cache"
 local core = require "kiln.core"
 local events = require "kiln.events"
+local ffi = require "ffi"
 local files = require "kiln.files"
 
 local M = {}
 
----@alias kiln.Uses table<string, string> digests by path; "" for what is absent
+--- Digests, or "" for what is absent, by the way in which a file is found: an absolute path, "./"
+--- and a relative one, or "module " and a name.
+---@alias kiln.Uses table<string, string>
 
 local FILE_CLAIMS = { f = true, a = true, l = true }
+local NOT_FILES = { proc = true, sys = true, dev = true }
 
----@param path string
+---@param module string
+---@return string?
+local function find_module(module)
+  return package.searchpath(module, package.path) or package.searchpath(module, package.cpath)
+end
+
+---@param name string as in a kiln.Uses
 ---@return string
-local function digest_of(path)
-  local digest = caches.current().store:digest(core.real_path(path) or path)
+local function digest_of(name)
+  local module = name:match "^module (.*)"
+  local path = core.real_path(module and (find_module(module) or "") or name)
+  local digest = path and caches.current().store:digest(path)
   return digest and core.hex(digest) or ""
 end
 
---- Drivers map files of their own too, which come and go.
+--- A device's driver maps code of its own making, which comes and goes, and is not named as a
+--- library is.
+---@param has_device boolean
 ---@return table<string, true>
-local function loaded_files()
-  local paths = {}
-  for path in (files.read "/proc/self/maps" or ""):gmatch " (/[^\n]*)" do
-    paths[path] = path:find "/lib[^/]*%.so[%.%d]*$" and true or nil
+local function loaded_files(has_device)
+  local names = {}
+  for path in (files.read "/proc/self/maps" or ""):gmatch " r%-xp [^/\n]*(/[^\n]*)" do
+    names[path] = (not has_device or path:find "/lib[^/]*%.so[%.%d]*$") and true or nil
   end
-  for name in pairs(package.loaded) do
-    local path = type(name) == "string"
-      and not name:find "^kiln%f[.%z]"
-      and (package.searchpath(name, package.path) or package.searchpath(name, package.cpath))
-    if path then paths[files.absolute(path)] = true end
+  for module in pairs(package.loaded) do
+    if type(module) == "string" and not module:find "^kiln%f[.%z]" and find_module(module) then
+      names["module " .. module] = true
+    end
   end
-  return paths
+  return names
+end
+
+--- Has a function report its first two arguments before it runs.
+---@param owner table
+---@param field string
+---@param report fun(first: any, second: any)
+local function intercept(owner, field, report)
+  local original = owner[field]
+  owner[field] = function(...)
+    report(...)
+    return original(...)
+  end
+end
+
+--- Takes note of the files that Lua reads or loads by their paths. One that it also writes is no
+--- input, so it is marked false.
+---@param names table<string, boolean>
+local function note_reads(names)
+  local function note(path, is_written)
+    if type(path) ~= "string" or NOT_FILES[path:match "^/(%a+)/"] then return end
+    local name = path:find "^%.?/" and path or "./" .. path
+    names[name] = names[name] ~= false and not is_written
+  end
+  local function note_read(path)
+    note(path, false)
+  end
+  intercept(io, "open", function(path, mode)
+    note(path, type(mode) == "string" and mode:find "[wa+]")
+  end)
+  intercept(ffi, "load", function(name)
+    if type(name) == "string" and name:find "/" then note_read(name) end
+  end)
+  for owner, fields in pairs {
+    [_G] = { "dofile", "loadfile" },
+    [io] = { "input", "lines" },
+    [package] = { "loadlib" },
+    [core] = { "open_library" },
+  } do
+    for _, field in ipairs(fields) do
+      intercept(owner, field, note_read)
+    end
+  end
 end
 
 ---@param artifact kiln.Artifact
@@ -47,33 +102,55 @@ local function add_inputs(artifact, paths)
   if type(origin.request.file) == "string" then paths[origin.request.file] = true end
 end
 
+---@param path string
+---@param trial kiln.TrialOrder
+---@return boolean
+local function is_kilns(path, trial)
+  for _, folder in ipairs { core.prefix .. "/lib/kiln", caches.current().folder, trial.folder } do
+    if path:find(folder .. "/", 1, true) == 1 then return true end
+  end
+  return caches.holds_path(path)
+end
+
 --- Starts taking note. Gives a function that returns what has been used so far, if that is news.
----@param own table<string, true> the digests of artifacts that are accounted for otherwise
+---@param trial kiln.TrialOrder
 ---@return fun(): kiln.Uses?
-function M.watch(own)
-  local before, paths, uses = loaded_files(), {}, {}
+function M.watch(trial)
+  local before, names, uses = loaded_files(false), {}, {}
   events.on("load", function(artifact)
-    if not own[artifact.digest] then add_inputs(artifact, paths) end
+    if not trial.own[artifact.digest] then add_inputs(artifact, names) end
   end)
+  if trial.has_functions then note_reads(names) end
   return function()
     local is_news = false
-    for path in pairs(loaded_files()) do
-      local is_kilns = caches.holds_path(path)
-        or path:find(core.prefix .. "/lib/kiln/", 1, true) == 1
-      paths[path] = not (before[path] or is_kilns) or paths[path]
+    for name in pairs(loaded_files(trial.device ~= nil)) do
+      if not before[name] then names[name] = true end
     end
-    for path in pairs(paths) do
-      is_news, uses[path] = is_news or not uses[path], uses[path] or digest_of(path)
+    for name, is_input in pairs(names) do
+      if is_input and not (uses[name] or is_kilns(name, trial)) then
+        is_news, uses[name] = true, digest_of(name)
+      end
     end
     return is_news and uses or nil
   end
 end
 
+--- Those that another machine would find in the same way, if any.
+---@param uses kiln.Uses
+---@return kiln.Uses?
+function M.portable(uses)
+  local found = {}
+  for name, digest in pairs(uses) do
+    found[name] = not name:find "^/" and digest or nil
+  end
+  return next(found) and found or nil
+end
+
 ---@param uses kiln.Uses
 ---@return boolean
 function M.stand(uses)
-  for path, digest in pairs(uses) do
-    if digest_of(path) ~= digest then return false end
+  for name, digest in pairs(uses) do
+    if digest_of(tostring(name)) ~= digest then return false end
   end
   return true
 end
