@@ -13,8 +13,18 @@ local futures = require "kiln.futures"
 local library = require "kiln.library"
 local lines = require "kiln.lines"
 local plain = require "kiln.plain"
+local scopes = require "kiln.scopes"
 local tasks = require "kiln.tasks"
 local texts = require "kiln.texts"
+
+--- No step reads what a plan reads for itself, so a bundle that is being recorded is told of it.
+---@param path string
+---@return string
+local function read_text(path)
+  local text, on_read = files.read_text(path), scopes.current().on_read
+  if on_read then on_read(files.absolute(path)) end
+  return text
+end
 
 ---@class kiln
 local kiln = {
@@ -41,7 +51,7 @@ local kiln = {
   hash = plain.hash,
   store = { get = texts.get, put = texts.put },
   which = files.which,
-  files = { absolute = files.absolute, kind = files.kind, read = files.read_text },
+  files = { absolute = files.absolute, kind = files.kind, read = read_text },
   lines = { map = lines.map, translate = lines.translate },
   traceback = lines.traceback,
   cpu = require "kiln.cpu",

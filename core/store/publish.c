@@ -112,8 +112,9 @@ static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes fact
     make_room_beside(store, entry.id.key);
     kiln__roster_add(store, entry.id.key);
     kiln__timeline_add(index, &entry);
-    entry.bytes += add_facts(index, &entry, facts);
   }
+  /* A result that is not kept may still be bundled, and a bundle notes its inputs. */
+  entry.bytes += add_facts(index, &entry, facts);
   kiln__add_to_totals(index, 1, entry.bytes);
   kiln__entry_write(&record, &entry);
   if (!record.failed) kiln__put(index, table, kiln__raw_id(&entry.id), kiln__view(&record));

@@ -52,21 +52,23 @@ end
 ---@return string?
 local function objection(archive, record, asked)
   local unmet = needs.unmet(record.needs, layers_of(record, asked.backend, asked.request))
+  if unmet then return unmet end
+  local is_sealed = config.values.compile == "never"
   local is_moved = record.place ~= asked.place and record.near ~= identities.near(asked)
-  if unmet or (config.values.compile == "never" and not is_moved) then return unmet end
-  if record.refusal then return "it did not compile when it was recorded" end
+  if record.refusal and (is_moved or not is_sealed) then
+    return "it did not compile when it was recorded"
+  end
   local sources = archive:decode("sources", record.sources)
   local stray = is_moved and edits.find_beside(asked, sources)
   if stray then
     return ("it was recorded as %s, and %s is not as it was there"):format(record.place, stray)
   end
-  local edited = config.values.compile ~= "never" and edits.find(asked, sources)
+  local edited = edits.find(asked, record, sources)
   if not edited then return nil end
-  events.warn(
-    "%s is not as it was when %s was recorded, so what uses it is built",
-    edited,
-    archive.path
-  )
+  if not is_sealed then
+    local format = "%s is not as it was when %s was recorded, so what uses it is built"
+    events.warn(format, edited, archive.path)
+  end
   return edited .. " has changed"
 end
 
@@ -114,7 +116,9 @@ end
 ---@param request kiln.Request
 ---@return kiln.Artifact
 local function serve(archive, record, asked, request)
-  if record.refusal then error(errors.new("compile", record.refusal)) end
+  if record.refusal then
+    errors.raise("compile", "%s\n(replayed from the bundle %s)", record.refusal, archive.path)
+  end
   for name, value in pairs(record.amendments) do
     request[name] = value
   end
@@ -174,15 +178,19 @@ function M.request(backend, request, build)
     record, reasons = choose(archive, asked)
     if record then return serve(archive, record, asked, request) end
   end
-  stages = {}
-  local artifact, failure =
-    scopes.with("stages", stages, tasks.start, build, backend, request):try()
-  local kind = errors.is_error(failure) and failure.kind
-  if config.values.record and (artifact or kind == "compile") then
-    local refusal = failure and failure.message
-    local outcome = { request = request, artifact = artifact, refusal = refusal, stages = stages }
-    require("kiln.bundle.recorder").request(asked, outcome)
+  local function attempt()
+    stages = {}
+    local task = scopes.with("stages", stages, tasks.start, build, backend, request)
+    local artifact, failure = task:try()
+    return artifact, failure, stages
   end
+  local artifact, failure
+  if config.values.record then
+    artifact, failure = require("kiln.bundle.recorder").request(asked, attempt, request)
+  else
+    artifact, failure = attempt()
+  end
+  local kind = errors.is_error(failure) and failure.kind
   local is_miss = UNBUILDABLE[kind] or kind == "usage" and reasons[1] -- Its files may not be here.
   if archive and is_miss then refuse_miss(archive, asked, reasons, failure) end
   return artifact or error(failure, 0)

@@ -5,7 +5,7 @@ local files = require "kiln.files"
 local futures = require "kiln.futures"
 local library = require "kiln.library"
 local makers = require "kiln.parcels.makers"
-local parcels = require "kiln.parcels"
+local packer = require "kiln.parcels.packer"
 local tasks = require "kiln.tasks"
 
 local M = {}
@@ -76,7 +76,7 @@ end
 local function digest_now(compute)
   local modules, required = nil, {}
   local is_lua = debug.getinfo(compute, "S").what ~= "C"
-  return parcels.fingerprint(compute, function(value)
+  return packer.fingerprint(compute, function(value)
     if is_lua and rawequal(value, compute) then return nil end -- Most need no names at all.
     modules = modules or names()
     return modules[value] or recipe_of(value)

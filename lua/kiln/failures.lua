@@ -3,6 +3,9 @@ local errors = require "kiln.errors"
 
 local M = {}
 
+---@type table<kiln.Error, kiln.Entry> what each error was made from
+M.entries = setmetatable({}, { __mode = "k" })
+
 ---@type table<string, kiln.ErrorKind>
 local KINDS = {
   refused = "compile",
@@ -116,6 +119,7 @@ function M.describe(job, entry, is_replayed)
   end
   local failure = errors.new(KINDS[entry.verdict], message)
   failure.log, failure.command = entry.log, command(job, entry)
+  M.entries[failure] = entry
   return failure
 end
 

@@ -6,187 +6,55 @@
 --   "function", bytecode, the nodes of its upvalues, its environment's node, name, value, ...
 --   "shared", value        an upvalue, or an environment
 --   "made", maker, argument, ...
-local bytecode = require "kiln.parcels.bytecode"
+local backends = require "kiln.backends"
 local core = require "kiln.core"
-local errors = require "kiln.errors"
-local makers = require "kiln.parcels.makers"
-local plain = require "kiln.plain"
+local engine = require "kiln.engine"
+local ffi = require "ffi"
+local library = require "kiln.library"
+local packer = require "kiln.parcels.packer"
 
-local M = {}
+local M = { pack = packer.pack, digest = packer.digest }
 
----@class kiln.Packer
----@field nodes table[]
----@field indexes table<any, integer>
----@field recipe_of fun(value: any): any[]?
----@field for_digest boolean
----@field module_of? fun(name: string): any for a fingerprint
+--- By name, the makers that the recipes of kiln.parcels.makers call for.
+local make = {}
 
-local reference
-
---- Plain keys come first and in order, so that equal tables have one digest.
----@param value table
----@return any[]
-local function keys_of(value)
-  local simple, others = {}, {}
-  for key in next, value do
-    local is_simple = type(key) == "string" or type(key) == "number" or type(key) == "boolean"
-    if is_simple then
-      simple[key] = true
-    else
-      others[#others + 1] = key
-    end
-  end
-  local keys = plain.sorted_keys(simple)
-  for _, key in ipairs(others) do
-    keys[#keys + 1] = key
-  end
-  return keys
+function make.module(name, field)
+  if field then return require(name)[field] end
+  return require(name)
 end
 
----@param packer kiln.Packer
----@param identity any
----@param describe fun(): table
----@return integer
-local function node_for(packer, identity, describe)
-  if packer.indexes[identity] then return packer.indexes[identity] end
-  local index = #packer.nodes + 1
-  packer.indexes[identity], packer.nodes[index] = index, {}
-  packer.nodes[index] = describe()
-  return index
+function make.library(path, functions, name)
+  local opened = library.open(path, functions)
+  return name and opened[name] or opened
 end
 
----@param packer kiln.Packer
----@param value table
----@param path string
----@return table
-local function table_node(packer, value, path)
-  local node = { "table", reference(packer, debug.getmetatable(value), path) }
-  for _, key in ipairs(keys_of(value)) do
-    node[#node + 1] = reference(packer, key, path)
-    local inner = type(key) == "string" and path .. "." .. key or path
-    node[#node + 1] = reference(packer, rawget(value, key), inner)
-  end
-  return node
+function make.artifact(backend, request, _digest, output)
+  local artifact = engine.start(backends.get(backend), request):wait()
+  return output and artifact:file(output) or artifact
 end
 
----@param packer kiln.Packer
----@param value function
----@return table
-local function function_node(packer, value)
-  local code, upvalues, globals = bytecode.inspect(value), {}, getfenv(value)
-  for i = 1, debug.getinfo(value, "u").nups do
-    local name, held = debug.getupvalue(value, i)
-    upvalues[i] = node_for(packer, debug.upvalueid(value, i), function()
-      return { "shared", reference(packer, held, name) }
-    end)
-  end
-  local environment = node_for(packer, "environment " .. tostring(globals), function()
-    return { "shared", { "nil" } }
-  end)
-  local text = packer.for_digest and code.digest or string.dump(value)
-  local node = { "function", text, upvalues, environment }
-  for _, name in ipairs(code.globals) do
-    node[#node + 1] = name
-    node[#node + 1] = reference(packer, globals[name], name)
-  end
-  if not packer.module_of then return node end
-  node[#node + 1] = code.bindings
-  for _, name in ipairs(code.modules) do
-    node[#node + 1] = reference(packer, packer.module_of(name), name)
-  end
-  return node
+function make.kernel(spec, cwd)
+  local kernels = require "kiln.jit"
+  local kernel = kernels.define(spec)
+  kernels.state_of(kernel).definition.cwd = cwd or nil
+  return kernel
 end
 
----@param packer kiln.Packer
----@param value any
----@param path string
----@return table
-local function describe(packer, value, path)
-  local recipe = packer.recipe_of(value)
-  if recipe then
-    local node = { "made" }
-    for i, item in ipairs(recipe) do
-      node[i + 1] = reference(packer, item, path)
-    end
-    return node
-  end
-  if type(value) == "table" then return table_node(packer, value, path) end
-  if type(value) == "function" and debug.getinfo(value, "S").what ~= "C" then
-    return function_node(packer, value)
-  end
-  if packer.for_digest then return { type(value) } end
-  local format = "'%s' is a %s, which cannot be sent to another process: make it inside the "
-    .. "function that uses it, or for a shared library, use kiln.library"
-  return errors.raise("usage", format, path, tostring(value):gsub(": .*", ""))
+function make.device(kind, index)
+  return require("kiln.device").open(kind, index)
 end
 
----@param packer kiln.Packer
----@param value any
----@param path string how the user would name it
----@return any
-function reference(packer, value, path)
-  local kind = type(value)
-  if kind == "string" or kind == "number" then return value end
-  if kind == "nil" or kind == "boolean" then return { tostring(value) } end
-  return {
-    node_for(packer, value, function()
-      return describe(packer, value, path)
-    end),
-  }
+make.ctype = ffi.typeof
+
+function make.array(name, bytes)
+  local element = name:match "^(.*) %[%?%]$"
+  local array = element and ffi.new(name, #bytes / ffi.sizeof(element)) or ffi.new(name)
+  ffi.copy(array, bytes, #bytes)
+  return array
 end
 
----@param value any
----@param for_digest boolean
----@param recipe_of fun(value: any): any[]?
----@param module_of? fun(name: string): any
----@return string
-local function encode(value, for_digest, recipe_of, module_of)
-  local packer = {
-    nodes = {},
-    indexes = {},
-    for_digest = for_digest,
-    recipe_of = recipe_of,
-    module_of = module_of,
-  }
-  return core.encode { reference(packer, value, "a value"), packer.nodes }
-end
-
----@param modules table<any, string[]> what goes by its name
----@return fun(value: any): any[]?
-local function recipes_with(modules)
-  return function(value)
-    return modules[value] or makers.recipe(value)
-  end
-end
-
---- Raises an error that names anything which cannot travel.
----@param value any
----@return string
-function M.pack(value)
-  return encode(value, false, recipes_with(makers.modules()))
-end
-
---- The same in any process for the same code and captured values, whatever their names and lines.
---- Of what cannot travel, only the type counts.
----@param value any
----@param opened? any a part of it whose module, if it has one, counts by its code and not its name
----@return string
-function M.digest(value, opened)
-  local modules = makers.modules()
-  local own = modules[opened]
-  for member, recipe in pairs(own and modules or {}) do
-    if recipe[2] == own[2] then modules[member] = nil end
-  end
-  return core.hex(core.hash(encode(value, true, recipes_with(modules))))
-end
-
---- A digest that follows functions into the modules that they require, with the caller's recipes.
----@param value any
----@param recipe_of fun(value: any): any[]? gives what stands for a value, if not itself
----@param module_of fun(name: string): any gives what stands for a module
----@return string
-function M.fingerprint(value, recipe_of, module_of)
-  return core.hash(encode(value, true, recipe_of, module_of))
+function make.number(name, bytes)
+  return ffi.new(name, make.array(name .. " [1]", bytes)[0])
 end
 
 ---@class kiln.Unpacker
@@ -239,7 +107,7 @@ function BUILDERS.made(self, node, index)
   for i = 3, #node do
     arguments[i - 2] = resolve(self, node[i])
   end
-  self.made[index] = makers.make[node[2]](unpack(arguments))
+  self.made[index] = make[node[2]](unpack(arguments))
 end
 
 ---@param parcel string

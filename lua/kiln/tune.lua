@@ -139,8 +139,9 @@ end
 ---@param lineup kiln.Lineup
 ---@param contest kiln.Winner so far, only which contest it is
 ---@return kiln.Tuning?
+---@return any failure of the best guess, if none could be built
 local function recall_bundled(challenge, lineup, contest)
-  local guesses = {}
+  local guesses, failure = {}, nil
   for _, record in ipairs(require("kiln.bundle").winners(contest)) do
     local is_own = record.key == contest.key
     local result = is_own and config.values.compile ~= "never" and recall(challenge, lineup, record)
@@ -154,8 +155,9 @@ local function recall_bundled(challenge, lineup, contest)
       return (results.new("recalled", lineup, winner))
     end
     errors.pass_interrupt(winner)
+    failure = failure or winner
   end
-  return nil
+  return nil, failure
 end
 
 ---@param record kiln.Winner?
@@ -287,8 +289,10 @@ function M.settle(challenge)
   }
   record.key = plain.hash { rules.name, challenge.topic or challenge.problem, devices }
   local previous = winners.current(record.key)
-  local is_bundled = config.values.bundle and not (previous and previous.pinned)
-  local bundled = is_bundled and recall_bundled(challenge, lineup, record)
+  local bundled, failure
+  if config.values.bundle and not (previous and previous.pinned) then
+    bundled, failure = recall_bundled(challenge, lineup, record)
+  end
   if bundled then return bundled end
   local result, change = recall(challenge, lineup, previous)
   if not result and winners.pull(record.key) then
@@ -297,6 +301,7 @@ function M.settle(challenge)
   end
   note_use(result and previous)
   if result then return result end
+  if errors.is_error(failure) and failure.kind == "miss" then error(failure) end
   if config.values.tune == "never" then refuse_miss(record, previous, change) end
 
   local contest, winner = hold_contest(challenge, lineup)

@@ -1,78 +1,105 @@
--- A guard for whoever edits a header and forgets that a bundle is set: the files outside the system
--- that an entry was built from. A machine that only serves lacks them, which counts as no edit.
-local artifacts = require "kiln.artifacts"
-local caches = require "kiln.cache"
+-- Finds the user's files that have changed since an entry was bundled. A machine that only serves
+-- lacks them, which counts as no edit.
+local config = require "kiln.config"
+local contents = require "kiln.bundle.contents"
 local core = require "kiln.core"
+local files = require "kiln.files"
 local identities = require "kiln.bundle.identities"
-local plain = require "kiln.plain"
 
 local M = {}
 
-local SYSTEM =
-  { usr = 1, lib = 1, lib64 = 1, bin = 1, sbin = 1, etc = 1, proc = 1, sys = 1, dev = 1 }
-local READ_MAX = 2 ^ 20 -- A toolchain may be among them, so larger files count only in part.
-
----@alias kiln.Sources { root: integer, path: string, digest: string }[] "" is for what was absent
-
----@param path string
----@return string?
-local function digest_of(path)
-  local kind = core.kind(path)
-  local file = (kind == "file" or kind == "program") and io.open(path, "rb")
-  if not file then return nil end
-  local size = file:seek "end" or 0
-  file:seek "set"
-  local digest = plain.hash { size, file:read(math.min(size, READ_MAX)) }
-  file:close()
-  return digest
+---@param source kiln.Source
+---@param content kiln.Content
+---@return boolean
+local function matches(source, content)
+  -- The first release recorded no `rest`.
+  return content.digest == source.digest and (not source.rest or content.rest == source.rest)
 end
 
---- What some artifacts were built from, and the file of the backend that planned them.
+---@param source kiln.Source
+---@param folder string
+---@return string? path
+local function find_new_name(source, folder)
+  for _, name in ipairs(files.list(folder)) do
+    local path = folder .. "/" .. name
+    local is_new = not (source.names[name] or contents.is_exempt(path))
+    if is_new and core.real_path(path) ~= core.real_path(config.values.bundle) then return path end
+  end
+  return nil
+end
+
+--- A backend may share its file with a program, whose edits are nothing to it.
 ---@param asked kiln.Asked
----@param built kiln.Artifact[]
----@return kiln.Sources
-function M.sources(asked, built)
-  local claims, sources = {}, {}
-  claims[core.real_path(debug.getinfo(asked.backend.plan, "S").source:sub(2)) or "/"] = "f"
-  for _, artifact in ipairs(built) do
-    local origin = artifacts.origin(artifact)
-    for _, fact in ipairs(core.decode(origin.store:facts(origin.record))) do
-      claims[fact[1]] = fact[2]
+---@param source kiln.Source
+---@param path string where it would be here
+---@return string? path
+local function find_change(asked, source, path)
+  if contents.is_exempt(path) then return nil end
+  local content = contents.of_file(path)
+  if not content then return source.names and find_new_name(source, path) end
+  if matches(source, content) then return nil end
+  local is_same_code = source.code and source.code == contents.of_backend(asked.backend)
+  return not is_same_code and path or nil
+end
+
+--- Whether a request reaches into a folder by its full path, wherever it is made from.
+---@param asked kiln.Asked
+---@param folder string
+---@return boolean
+local function names_folder(asked, folder)
+  local inner = {}
+  for i, root in ipairs(asked.roots) do
+    inner[i] = identities.split({ folder }, root) > 0 and root or ""
+  end
+  local words = identities.words(asked, inner)
+  for _, name in ipairs(asked.backend.env or {}) do
+    words[#words + 1] = os.getenv(name)
+  end
+  return table.concat(words, " "):find(folder:gsub("%p", "%%%0") .. "%f[^%w_.-]") ~= nil
+end
+
+--- The roots of the recording that have moved, and that the request still uses where they were.
+---@param asked kiln.Asked
+---@param record kiln.SealedRequest
+---@return table<integer, string>
+local function earlier_roots(asked, record)
+  local roots = {}
+  local has_same_file = asked.roots[2] and asked.place == record.place
+  for i, root in ipairs(record.roots or {}) do
+    if root ~= asked.roots[i] and (has_same_file or names_folder(asked, root)) then
+      roots[i] = root
     end
   end
-  for _, path in ipairs(plain.sorted_keys(claims)) do
-    local root, rest = identities.split(asked.roots, path)
-    local is_own = (root > 0 or not SYSTEM[path:match "^/([^/]*)" or ""])
-      and not caches.holds_path(path)
-      and not path:find(core.prefix .. "/share/lua/5.1/kiln/", 1, true)
-    local digest = is_own
-      and (claims[path] == "a" and "" or claims[path] ~= "p" and digest_of(path))
-    sources[#sources + 1] = digest and { root = root, path = rest, digest = digest } or nil
-  end
-  return sources
+  return roots
 end
 
---- One of them that is here and is not as it was.
+--- A file that is here and is not as it was.
 ---@param asked kiln.Asked
----@param sources kiln.Sources
----@return string?
-function M.find(asked, sources)
+---@param record kiln.SealedRequest
+---@param sources kiln.Source[]
+---@return string? path
+function M.find(asked, record, sources)
+  local earlier = sources[1] and earlier_roots(asked, record)
   for _, source in ipairs(sources) do
-    local root = asked.roots[source.root]
-    local path = root and root .. "/" .. source.path or source.path
-    if (digest_of(path) or source.digest) ~= source.digest then return path end
+    local root, old_root = asked.roots[source.root], earlier[source.root]
+    local path = find_change(asked, source, root and root .. "/" .. source.path or source.path)
+      or old_root and find_change(asked, source, old_root .. "/" .. source.path)
+    if path then return path end
   end
   return nil
 end
 
 --- The same file in another folder is the same kernel only if what it read beside it is there too.
 ---@param asked kiln.Asked
----@param sources kiln.Sources
+---@param sources kiln.Source[]
 ---@return string? path of one that is missing or differs
 function M.find_beside(asked, sources)
   for _, source in ipairs(sources) do
     local path = source.root == 2 and ("%s/%s"):format(asked.roots[2], source.path)
-    if path and (digest_of(path) or "") ~= source.digest then return path end
+    local is_wanted = path and not source.code and not contents.is_exempt(path)
+    if is_wanted and not matches(source, contents.of_file(path) or { digest = "" }) then
+      return path
+    end
   end
   return nil
 end

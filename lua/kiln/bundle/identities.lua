@@ -189,6 +189,25 @@ function M.keys(asked)
   return keys
 end
 
+---@param words string[]
+---@param value any
+local function add_words(words, value)
+  if type(value) == "string" then words[#words + 1] = value end
+  for _, item in pairs(type(value) == "table" and value or {}) do
+    add_words(words, item)
+  end
+end
+
+--- Every string in it that counts. Paths are taken from `roots`.
+---@param asked kiln.Asked
+---@param roots string[]
+---@return string[]
+function M.words(asked, roots)
+  local words = {}
+  add_words(words, values_of(asked, roots))
+  return words
+end
+
 ---@param value any
 ---@return string
 local function show(value)

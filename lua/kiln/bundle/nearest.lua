@@ -27,12 +27,14 @@ end
 ---@param name string
 ---@param old kiln.RequestPart?
 ---@param new kiln.RequestPart?
+---@param file string? that the text was read from
 ---@return string
 ---@return number
-local function describe(name, old, new)
+local function describe(name, old, new, file)
   if old and new and old.lines and new.lines then
     local line, shared = compare_lines(old.lines, new.lines)
-    return name .. " differs" .. (line and " from line " .. line or ""), 1 + 3 * (1 - shared)
+    local place = (line and " from line " .. line or "") .. (file and " in " .. file or "")
+    return name .. " differs" .. place, 1 + 3 * (1 - shared)
   end
   local here, there = (new or ABSENT).shown, (old or ABSENT).shown
   if not (here or there) then return name .. " differs", 1 end
@@ -41,16 +43,18 @@ end
 
 ---@param old table<string, kiln.RequestPart>
 ---@param new table<string, kiln.RequestPart>
+---@param asked kiln.Asked
 ---@return string[]
 ---@return number distance
-local function compare(old, new)
+local function compare(old, new, asked)
   local names, lines, distance = plain.copy(old), {}, 0
   for name, part in pairs(new) do
     names[name] = part
   end
   for _, name in ipairs(plain.sorted_keys(names)) do
     if (old[name] or {}).digest ~= (new[name] or {}).digest then
-      local line, weight = describe(name, old[name], new[name])
+      local file = asked.texts[name] and asked.request[name]
+      local line, weight = describe(name, old[name], new[name], file)
       lines[#lines + 1], distance = line, distance + weight
     end
   end
@@ -64,7 +68,7 @@ return function(archive, asked)
   local parts, least = identities.parts(asked), math.huge
   local best = { ("it has no %s request"):format(asked.backend.name) }
   for _, record in ipairs(archive:records "requests") do
-    local lines, distance = compare(record.parts, parts)
+    local lines, distance = compare(record.parts, parts, asked)
     if record.backend == asked.backend.name and distance < least then
       local heading = "the nearest request in it%s is not the same:"
       table.insert(lines, 1, heading:format(record.name and (", '%s',"):format(record.name) or ""))

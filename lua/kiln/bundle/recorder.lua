@@ -1,16 +1,20 @@
 -- Puts what this process uses in the folder that the setting `record` names.
 local archives = require "kiln.bundle.archives"
 local artifacts = require "kiln.artifacts"
+local caches = require "kiln.cache"
 local config = require "kiln.config"
+local contents = require "kiln.bundle.contents"
 local core = require "kiln.core"
-local edits = require "kiln.bundle.edits"
 local errors = require "kiln.errors"
 local events = require "kiln.events"
+local failures = require "kiln.failures"
 local files = require "kiln.files"
 local identities = require "kiln.bundle.identities"
 local needs = require "kiln.bundle.needs"
 local plain = require "kiln.plain"
 local records = require "kiln.bundle.records"
+local scopes = require "kiln.scopes"
+local sources = require "kiln.bundle.sources"
 
 local M = {}
 
@@ -148,19 +152,53 @@ end
 ---@class kiln.Outcome
 ---@field request kiln.Request as its plan left it
 ---@field artifact? kiln.Artifact
----@field refusal? string
+---@field refusal? kiln.Error
 ---@field stages kiln.Artifact[] what its plan built first
+
+--- Where the cache has a failed job's entry, unless that was not kept.
+---@param entry kiln.Entry
+---@return kiln.Witness?
+local function kept_refusal(entry)
+  for _, cache in ipairs(caches.readable()) do
+    for _, record in ipairs(core.decode(cache.store:records(entry.key))) do
+      local is_same = cache.store:describe(record).variant == entry.variant
+      if is_same then return { store = cache.store, record = record } end
+    end
+  end
+  return nil
+end
+
+--- The entries behind an outcome; or nil for a refusal that may have been a passing one.
+---@param outcome kiln.Outcome
+---@return kiln.Witness[]?
+local function witnesses_of(outcome)
+  local list, failed = {}, failures.entries[outcome.refusal]
+  if outcome.artifact then
+    list[1] = artifacts.origin(outcome.artifact)
+  elseif failed then
+    list[1] = kept_refusal(failed)
+    if not list[1] then return nil end
+  end
+  for _, stage in ipairs(outcome.stages) do
+    table.insert(list, artifacts.origin(stage))
+  end
+  return list
+end
 
 ---@param asked kiln.Asked
 ---@param outcome kiln.Outcome
-local function add_request(asked, outcome)
+---@param read table<string, kiln.Content> the files that its plan read
+local function add_request(asked, outcome, read)
   local backend, artifact, keys = asked.backend, outcome.artifact, identities.keys(asked)
   local layers = layers_of(backend, outcome.request, artifact)
   local record = { members = {}, entries = {}, handed = {}, needs = needs.of(layers, artifact) }
   local slot = { record.needs, asked.place }
-  if not is_news({ keys, slot }, artifact and artifact.digest or outcome.refusal) then return end
-  local built = artifact and { artifact, unpack(outcome.stages) } or {}
-  for i, each in ipairs(built) do
+  local witnesses = witnesses_of(outcome)
+  if not witnesses then return end
+  record.refusal = outcome.refusal and outcome.refusal.message
+  local result = artifact and { artifact.digest, witnesses[1].record } or record.refusal
+  if not is_news({ keys, slot }, result) then return end
+  for i, each in ipairs(artifact and { artifact, unpack(outcome.stages) } or {}) do
     record.entries[i] = seal(record.members, each)
   end
   for i = 2, #layers do
@@ -169,12 +207,13 @@ local function add_request(asked, outcome)
   end
   record.backend, record.name, record.place = backend.name, asked.request.name, asked.place
   record.parts, record.near = identities.parts(asked), identities.near(asked)
-  record.refusal = outcome.refusal
+  record.roots = asked.roots
   record.amendments, record.links = amendments_to(asked, outcome.request), links_of(asked, artifact)
   for digest in pairs(record.links) do
     add_file(record.members, "linked", digest)
   end
-  record.sources = add_file(record.members, "sources", records.encode(edits.sources(asked, built)))
+  local used = sources.of(asked, witnesses, read)
+  record.sources = add_file(record.members, "sources", records.encode(used))
   add_record("requests", keys, slot, record)
 end
 
@@ -190,11 +229,26 @@ local function check(subject, ok, failure)
   pcall(archives.add, config.values.record, "omissions", "text", message)
 end
 
+--- Makes a request, and records what came of it.
 ---@param asked kiln.Asked
----@param outcome kiln.Outcome
-function M.request(asked, outcome)
-  local subject = asked.request.name or ("a request to %s"):format(asked.backend.name)
-  check(subject, pcall(add_request, asked, outcome))
+---@param attempt fun(): kiln.Artifact?, any, kiln.Artifact[] gives a failure and the stages too
+---@param request kiln.Request that it plans
+---@return kiln.Artifact?
+---@return any failure
+function M.request(asked, attempt, request)
+  local read = {}
+  local function on_read(path)
+    read[path] = contents.of_file(path)
+  end
+  -- Planning may change what the backend's functions capture, so their digest is taken first.
+  if contents.backend_file(asked.backend) then contents.of_backend(asked.backend) end
+  local artifact, failure, stages = scopes.with("on_read", on_read, attempt)
+  if artifact or errors.is_error(failure) and failure.kind == "compile" then
+    local outcome = { request = request, artifact = artifact, refusal = failure, stages = stages }
+    local subject = asked.request.name or ("a request to %s"):format(asked.backend.name)
+    check(subject, pcall(add_request, asked, outcome, read))
+  end
+  return artifact, failure
 end
 
 ---@param key string

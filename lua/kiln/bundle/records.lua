@@ -27,11 +27,12 @@ local M = {}
 ---@field parts table<string, kiln.RequestPart>
 ---@field place string the path of its file, or else of its folder
 ---@field near string the same, from the caller's folder
+---@field roots? string[] as in a kiln.Asked; the first release recorded none
 ---@field needs kiln.Needs
 ---@field amendments table<string, any> what planning changed in the request
 ---@field handed { backend: string, request: table }[] whom it was handed over to, in turn
 ---@field links table<string, string> where the artifacts in it were, by their digests
----@field sources string a member: see kiln.bundle.edits
+---@field sources string a member: see kiln.bundle.sources
 ---@field entries kiln.SealedEntry[] its result, and then what its plan built first
 ---@field refusal? string the compiler's words, in place of a result
 
@@ -83,6 +84,14 @@ local function list(shape)
       if place ~= key then return false end
     end
     return true
+  end
+end
+
+---@param shape kiln.RecordShape
+---@return kiln.RecordShape
+local function optional(shape)
+  return function(value)
+    return value == nil or fits(value, shape)
   end
 end
 
@@ -149,6 +158,7 @@ local SHAPES = {
     parts = each("string", { digest = "string", shown = "string?", lines = "string?" }),
     place = "string",
     near = "string",
+    roots = optional(list "string"),
     needs = { arch = "string?", features = list "string", targets = each("string", "string") },
     amendments = "table",
     handed = list { backend = "string", request = "table" },
@@ -160,7 +170,14 @@ local SHAPES = {
   memos = { key = is_digest, log = is_guard, seconds = "number", text = "string" },
   winners = { winner = WINNER },
   misses = { backend = "string", name = "string?", request = "table", texts = "table" },
-  sources = list { root = "number", path = "string", digest = "string" },
+  sources = list {
+    root = "number",
+    path = "string",
+    digest = "string",
+    rest = "string?",
+    names = "table?",
+    code = "string?",
+  },
 }
 
 M.KINDS = { "requests", "memos", "winners", "misses" }

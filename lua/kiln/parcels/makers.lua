@@ -1,56 +1,12 @@
 -- What cannot be copied to another process, but can be made again there. A recipe is a maker's name
--- and its arguments.
+-- and its arguments; kiln.parcels carries it out.
 local artifacts = require "kiln.artifacts"
-local backends = require "kiln.backends"
 local dtypes = require "kiln.dtypes"
-local engine = require "kiln.engine"
 local ffi = require "ffi"
 local library = require "kiln.library"
 local plain = require "kiln.plain"
 
 local M = {}
-
-local make = {}
-M.make = make
-
-function make.module(name, field)
-  if field then return require(name)[field] end
-  return require(name)
-end
-
-function make.library(path, functions, name)
-  local opened = library.open(path, functions)
-  return name and opened[name] or opened
-end
-
-function make.artifact(backend, request, _digest, output)
-  local artifact = engine.start(backends.get(backend), request):wait()
-  return output and artifact:file(output) or artifact
-end
-
-function make.kernel(spec, cwd)
-  local kernels = require "kiln.jit"
-  local kernel = kernels.define(spec)
-  kernels.state_of(kernel).definition.cwd = cwd or nil
-  return kernel
-end
-
-function make.device(kind, index)
-  return require("kiln.device").open(kind, index)
-end
-
-make.ctype = ffi.typeof
-
-function make.array(name, bytes)
-  local element = name:match "^(.*) %[%?%]$"
-  local array = element and ffi.new(name, #bytes / ffi.sizeof(element)) or ffi.new(name)
-  ffi.copy(array, bytes, #bytes)
-  return array
-end
-
-function make.number(name, bytes)
-  return ffi.new(name, make.array(name .. " [1]", bytes)[0])
-end
 
 --- Numbers and arrays of them. Other types rest on declarations that the other process lacks.
 ---@param value any
