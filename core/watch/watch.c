@@ -166,6 +166,7 @@ void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorde
   if (memory > ending->memory) ending->memory = memory;
   note_exit(process, pid, ending, status);
   if (pid != process->pid && pid > 0) return;
+  kiln__check_scratch(&(kiln__stop){.recorder = recorder, .ending = ending});
   process->ending.status = status;
   process->has_ended = true;
 }

@@ -1,6 +1,7 @@
 #include "runner/worker/visit.h"
 
 #include "watch/family.h"
+#include "watch/troubles.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -35,6 +36,7 @@ void kiln__visit_kill(const kiln__visit *job, kiln__worker *worker) {
 
 kiln__reply kiln__visit_result(kiln__visit *done, kiln__worker *worker, kiln__buffer *room) {
   const kiln__ending *inherited = &worker->process.ending;
+  kiln__check_scratch(&(kiln__stop){.recorder = &done->recorder, .ending = &done->ending});
   done->ending.resists_tracing |= inherited->resists_tracing;
   if (!done->ending.shortage) done->ending.shortage = inherited->shortage;
   if (done->ending.status) {
