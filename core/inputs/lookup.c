@@ -80,7 +80,7 @@ kiln__bytes kiln__choose(kiln__snapshot *snapshot, kiln__query query, kiln__byte
     kiln__entry entry;
     kiln__bytes record = kiln__take_bytes(&in);
     if (!kiln__entry_read(record, &entry) || !is_current(snapshot, query, entry)) continue;
-    if (kiln__outputs_match(snapshot->store, &entry)) {
+    if (query.ignores_outputs || kiln__outputs_match(snapshot->store, &entry)) {
       kiln__entry_touch(snapshot->store, entry.id);
       return record;
     }

@@ -8,6 +8,7 @@ typedef struct {
   const char *search_path;  /* the PATH that the steps would get */
   kiln__basis basis;        /* the least that may vouch for an entry */
   kiln__digest fingerprint; /* what the plan's check has just given, or zero */
+  bool ignores_outputs;     /* for an answer that only orders work, and hands nothing out */
 } kiln__query;
 
 /* Returns, from the `records` that kiln__entries put, one whose inputs stand and whose outputs are

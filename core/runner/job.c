@@ -29,8 +29,8 @@ typedef struct {
 
 static kiln__bytes look_up(work *self, kiln__digest key, kiln__buffer *room) {
   kiln__snapshot snapshot = {.store = &self->store};
-  kiln__bytes record =
-      kiln__job_lookup(&self->job, self->watching, &snapshot, key, self->before.fingerprint, room);
+  kiln__query query = {.fingerprint = self->before.fingerprint};
+  kiln__bytes record = kiln__job_lookup(&self->job, self->watching, &snapshot, key, query, room);
   kiln__snapshot_clear(&snapshot);
   return record;
 }

@@ -70,13 +70,12 @@ bool kiln__takes_shortcut(const kiln__job *job, kiln__watching watching) {
 }
 
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
-                             kiln__snapshot *snapshot, kiln__digest key, kiln__digest fingerprint,
+                             kiln__snapshot *snapshot, kiln__digest key, kiln__query query,
                              kiln__buffer *room) {
   if (!job->keep) return kiln__text("");
   snapshot->watched = watching == KILN__WATCHED_FROM_OUTSIDE;
-  kiln__query query = {.search_path = job->search_path,
-                       .basis = job->watch ? KILN__WATCHED : KILN__DECLARED,
-                       .fingerprint = fingerprint};
+  query.search_path = job->search_path;
+  query.basis = job->watch ? KILN__WATCHED : KILN__DECLARED;
   return kiln__lookup(snapshot, query, key, room);
 }
 

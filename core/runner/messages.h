@@ -76,10 +76,10 @@ typedef enum {
 bool kiln__is_watched(const kiln__job *job, kiln__watching watching);
 /* Whether a job's shortcut may be taken. */
 bool kiln__takes_shortcut(const kiln__job *job, kiln__watching watching);
-/* Looks up one of a job's keys, given its check's fingerprint or zero. The record lies in `room`,
- * and its size is 0 on a miss. */
+/* Looks up one of a job's keys, with the job's PATH and basis in `query`. The record lies in
+ * `room`, and its size is 0 on a miss. */
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
-                             kiln__snapshot *snapshot, kiln__digest key, kiln__digest fingerprint,
+                             kiln__snapshot *snapshot, kiln__digest key, kiln__query query,
                              kiln__buffer *room);
 
 typedef struct {

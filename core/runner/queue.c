@@ -174,9 +174,11 @@ static void on_child_ended(void *context, kiln__bytes answer) {
   kiln__queue_dispatch(queue);
 }
 
-static kiln__bytes look_up(kiln__queue *queue, const kiln__job *job, kiln__buffer *room) {
-  return kiln__job_lookup(job, queue->watching, &queue->snapshot, job->key, (kiln__digest){0},
-                          room);
+/* What is built first may be large, and is hashed by the job that uses it. */
+static kiln__bytes look_up(kiln__request *request, const kiln__job *job, kiln__buffer *room) {
+  kiln__queue *queue = request->queue;
+  kiln__query query = {.ignores_outputs = job == &request->first};
+  return kiln__job_lookup(job, queue->watching, &queue->snapshot, job->key, query, room);
 }
 
 static bool borrows_slot(const kiln__queue *queue) {
@@ -193,14 +195,13 @@ static bool is_worth_looking_up(const kiln__request *request) {
 
 /* Answers the request, or skips its first job, if another process has made that. */
 static bool try_lookup(kiln__request *request) {
-  kiln__queue *queue = request->queue;
   kiln__buffer room = {0}, text = {0};
   request->looked_up_at = kiln__now();
-  kiln__bytes record = look_up(queue, &request->main, &room);
+  kiln__bytes record = look_up(request, &request->main, &room);
   if (record.size) {
     kiln__answer_write(&text, &(kiln__answer){.entry = record});
     deliver(request, kiln__view(&text));
-  } else if (request->next == &request->first && look_up(queue, &request->first, &room).size) {
+  } else if (request->next == &request->first && look_up(request, &request->first, &room).size) {
     request->next = &request->main;
   }
   kiln__buffer_free(&room);
