@@ -68,15 +68,18 @@ end
 
 --- Response files are read here, since the paths in them are relative too.
 ---@param flags kiln.Flags
----@param words string[]
+---@param words table nested lists, in which `false` stands for nothing
 ---@param into string[]
 ---@param depth integer
 ---@return string[]
 local function expand(flags, words, into, depth)
-  for _, word in ipairs(words) do
-    local name = word:match "^@(.+)"
-    if not name then
-      into[#into + 1] = word
+  for i = 1, table.maxn(words) do
+    local word = words[i]
+    local name = type(word) == "string" and word:match "^@(.+)"
+    if type(word) == "table" then
+      expand(flags, word, into, depth)
+    elseif not name then
+      into[#into + 1] = word or nil
     elseif depth == RESPONSE_DEPTH_MAX then
       kiln.fail("limit", "the response file %s includes itself", name)
     else
@@ -198,7 +201,7 @@ local function read_passed(flags, tool)
   return parsed
 end
 
----@param words string[]
+---@param words table nested lists
 ---@param cwd string?
 ---@return kiln.Flags
 function M.read(words, cwd)

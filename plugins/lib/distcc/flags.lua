@@ -11,19 +11,10 @@ local M = {}
 ---@field machine string[] those of them that describe the target
 ---@field is_native? boolean whether any of those means this CPU
 
----@param nested table
 ---@param words string[]
----@return string[]
-local function flatten(nested, words)
-  for i = 1, table.maxn(nested) do
-    local item = nested[i]
-    if type(item) == "table" then
-      flatten(item, words)
-    elseif item then
-      words[#words + 1] = item
-    end
-  end
-  return words
+---@param list string[]
+local function append(words, list)
+  table.move(words, 1, #words, #list + 1, list)
 end
 
 --- Nil if the unit must be built here. A launcher, or an edit by clang's driver, would not travel.
@@ -32,7 +23,7 @@ end
 function M.sort(unit)
   if unit.compiler[2] or os.getenv "CCC_OVERRIDE_OPTIONS" then return nil end
   local near, far, machine = {}, {}, {}
-  for _, flags in ipairs { flag_reader.read(flatten(unit.common, {})), unit.flags } do
+  for _, flags in ipairs { flag_reader.read(unit.common), unit.flags } do
     for _, flag in ipairs(flags.driver) do
       local stage = stages.of(flag)
       if not stage or stage == "local" then return nil end
@@ -60,7 +51,7 @@ local function for_gcc(flags, command)
     if word:find "^%-m" or word:find "^%-%-param=" then table.insert(list, word) end
   end
   for _, flag in ipairs(flags.far) do
-    if not stages.is_for_machine(flag) then flatten(flag.words, list) end
+    if not stages.is_for_machine(flag) then append(flag.words, list) end
   end
   return list
 end
@@ -74,15 +65,15 @@ local function for_clang(flags, command)
   local list = { "-Qunused-arguments" }
   for _, flag in ipairs(flags.far) do
     if not (targets.says_native { flag } or flag.name == "-fno-gnu-unique") then
-      flatten(flag.words, list)
+      append(flag.words, list)
     end
   end
   if not flags.is_native then return list end
   -- Given no -march, the driver would ask for generic tuning.
-  flatten({ "-Xclang", "-tune-cpu", "-Xclang", command:match " %-target%-cpu (%S+)" }, list)
+  append({ "-Xclang", "-tune-cpu", "-Xclang", command:match " %-target%-cpu (%S+)" }, list)
   for option, value in command:gmatch " (%-t%l+%-[cf]%l+) (%S+)" do
     local is_mistakable = value:find "^%-[lxo]"
-    flatten(is_mistakable and { "-mno" .. value } or { "-Xclang", option, "-Xclang", value }, list)
+    append(is_mistakable and { "-mno" .. value } or { "-Xclang", option, "-Xclang", value }, list)
   end
   return list
 end

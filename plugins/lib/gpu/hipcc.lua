@@ -1,6 +1,7 @@
 -- Plans that run hipcc, which pastes its arguments into a shell command.
 local common = require "kiln.plugins.lib.gpu.common"
 local sources = require "kiln.plugins.lib.sources"
+local statics = require "kiln.plugins.lib.statics"
 
 local M = {}
 
@@ -74,14 +75,17 @@ function M.plan(program, flags, unit, request, target)
     { program, flags, { unpack(output) }, common.prefixed("--offload-arch=", target.archs) },
     { has_text and SOURCE, output.links and { "-x", "none" }, objects, linked, "-o", output.file },
   }
+  local steps = declaring_steps(step, { program, flags }, target, has_text)
+  local last_step = statics.step(request, output.file, unit.flags)
+  steps[#steps + 1] = last_step
   return {
     files = files,
-    steps = declaring_steps(step, { program, flags }, target, has_text),
+    steps = steps,
     outputs = { output.file },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     shortcut = function()
-      return { steps = { step }, needs_watching = true }
+      return { steps = { step, last_step }, needs_watching = true }
     end,
   }
 end

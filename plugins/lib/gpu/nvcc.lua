@@ -2,6 +2,7 @@
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.sources"
+local statics = require "kiln.plugins.lib.statics"
 
 local M = {}
 
@@ -115,10 +116,12 @@ local function linked_toolkit(toolkit)
 end
 
 ---@param steps kiln.Step[]?
----@param last kiln.Step
+---@param step kiln.Step
+---@param last kiln.Step?
 ---@return kiln.Step[]
-local function followed_by(steps, last)
+local function followed_by(steps, step, last)
   local list = { unpack(steps or {}) }
+  list[#list + 1] = step
   list[#list + 1] = last
   return list
 end
@@ -162,17 +165,19 @@ function M.plan(program, flags, toolkit, unit, request, target)
     { source, output.links and linking(toolkit, request, objects) },
   }
   local depfiles = { source and "kernel.d" or false, output.links and "link.d" }
+  local last_step = statics.step(request, output.file, unit.flags)
   return {
     files = files,
     steps = followed_by(
       prepare,
-      { step, source and { "-MD", "-MF", "kernel.d" }, depfile = depfiles }
+      { step, source and { "-MD", "-MF", "kernel.d" }, depfile = depfiles },
+      last_step
     ),
     outputs = { output.file },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     shortcut = function()
-      return { steps = followed_by(prepare, step), needs_watching = true }
+      return { steps = followed_by(prepare, step, last_step), needs_watching = true }
     end,
   }
 end
