@@ -19,7 +19,7 @@ local BY_NAME = {
     -gcolumn-info -gno-column-info -gz -gz= -O -O0 -O1 -O2 -O3 -Os -Oz -Og -Ofast
   ]],
   ["local"] = set_of [[
-    -target -pipe -flto -flto= -fno-lto -ffat-lto-objects -fno-ident -Wa, -Xassembler
+    -target -pipe -H -flto -flto= -fno-lto -ffat-lto-objects -fno-ident -Wa, -Xassembler
   ]],
   link = set_of [[
     -l -L -Wl, -Xlinker -z -u -e -T -s -shared -pie -no-pie -rdynamic -fuse-ld= -static -static-pie
@@ -49,7 +49,7 @@ local FEATURES = set_of [[
   schedule-insns schedule-insns2 sched-pressure rename-registers jump-tables optimize-sibling-calls
   merge-all-constants align-functions align-functions= align-loops align-loops= align-jumps=
   diagnostics-color diagnostics-color= color-diagnostics diagnostics-show-option message-length=
-  max-errors= error-limit= template-backtrace-limit=
+  max-errors= error-limit= template-backtrace-limit= pch-instantiate-templates
 ]]
 local PREFIX_MAPS = set_of "-ffile-prefix-map= -fmacro-prefix-map= -fdebug-prefix-map="
 

@@ -153,6 +153,8 @@ for _, word in ipairs { select(4, ...) } do
   has_header = has_header or word == "--create-pch"
   options[#options + 1] = word == "--create-pch" and word .. "=" .. PCH or word
 end
-local program, log = compile(warm_up, "kernel.cu", {}, options)
+-- A header has the name of the jobs' source, for __BASE_FILE__.
+local program, log =
+  compile(warm_up, has_header and "kiln-staged-source.cu" or "kernel.cu", {}, options)
 assert(not has_header or (program and kiln.files.kind(PCH)), log)
 kiln.serve(job)
