@@ -82,23 +82,22 @@ end
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(dialect, request)
-  local text, quote_folder = sources.of(request, dialect.name)
-  local unit = units.of(dialect, request, text, quote_folder)
-  unit.shortcut = unit.shortcut or text and not dialect.required and shortcut_for(unit) or nil
-  unit.check = unit.check or not dialect.required and check_for(unit) or nil
-  local far_jobs = text
-      and not dialect.required
-      and (request.distcc or kiln.config[dialect.name].distcc)
-    or 0
+  local text, folder = sources.of(request, dialect.name)
+  local unit = units.of(dialect, request, text, folder)
+  local is_plain = not (dialect.required or folder) -- Its one command may be divided or varied.
+  unit.shortcut = unit.shortcut or text and is_plain and shortcut_for(unit) or nil
+  unit.check = unit.check or is_plain and check_for(unit) or nil
+  local far_jobs = text and is_plain and (request.distcc or kiln.config[dialect.name].distcc) or 0
   local far_plan = far_jobs ~= 0
     and require("kiln.plugins.lib.distcc").plan(unit, text, far_jobs, M.env)
+  local declares = not (unit.flags.has_sources or folder)
   return far_plan
     or {
       files = units.files(unit, text),
       steps = unit.steps,
       outputs = unit.outputs,
       env = unit.env,
-      inputs = not unit.flags.has_sources and unit.flags.files[1] and unit.flags.files or nil,
+      inputs = declares and unit.flags.files[1] and unit.flags.files or nil,
       search = not unit.check and unit.search or nil,
       check = unit.check,
       shortcut = unit.shortcut,

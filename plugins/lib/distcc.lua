@@ -167,7 +167,7 @@ local function link_plan(unit, object, log)
   local files = units.files(unit)
   files[OBJECT], files.log = object:file(), log
   local linked = setmetatable(
-    { has_text = false, object_names = { OBJECT, unit.object_names } },
+    { has_text = false, object_names = { OBJECT, unpack(unit.object_names) } },
     { __index = unit }
   )
   return {
@@ -175,6 +175,7 @@ local function link_plan(unit, object, log)
     steps = {
       log ~= "" and { "cat", "log" },
       unit.request.output ~= "object" and units.step(linked),
+      unit.last_step,
     },
     outputs = unit.outputs,
     env = unit.env,

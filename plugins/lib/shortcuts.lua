@@ -115,7 +115,13 @@ function M.choose(unit, text, expects_more)
   local first = header_plan(unit, command, files[HEADER], stand_in)
   local step = units.step(unit, { "-include", HEADER, "@" .. HEADER .. ".flags" })
   -- A header takes twice as long as a kernel does without it, so a lone one does not wait.
-  return { first = first, if_built = is_lone, files = files, steps = { step }, env = HUGE_PAGES }
+  return {
+    first = first,
+    if_built = is_lone,
+    files = files,
+    steps = { step, unit.last_step },
+    env = HUGE_PAGES,
+  }
 end
 
 return M

@@ -1,17 +1,26 @@
 -- What the C-like backends do alike with a request's source, macros and things to link.
+local includes = require "kiln.plugins.lib.includes"
 local kiln = require "kiln"
 
 local M = {}
 
---- A text under a file's name, and that file's folder if the text may include from it.
+--- A text under a name, as errors and __FILE__ give it.
+---@param name string
+---@param text string
+---@return string
+function M.placed(name, text)
+  return '#line 1 "' .. name:gsub('[\\"]', "\\%0"):gsub("\n", "\\n") .. '"\n' .. text
+end
+
+--- A file's text, to be staged elsewhere.
 ---@param path string
 ---@param text string
 ---@return string
----@return string?
-function M.placed(path, text)
-  local name, may_quote =
-    path:gsub('[\\"]', "\\%0"):gsub("\n", "\\n"), text:find "include[ \t(]*[^<%s(]"
-  return '#line 1 "' .. name .. '"\n' .. text, may_quote and path:match "^(.*/)"
+---@return string? folder the file's, if the text may seek a name there that a macro gives
+function M.of_file(path, text)
+  local folder = path:match "^(.*/)"
+  local anchored, needs_folder = includes.anchored(text, folder)
+  return M.placed(path, anchored), needs_folder and folder or nil
 end
 
 local NONE = {}
@@ -21,7 +30,7 @@ local NONE = {}
 ---@param request kiln.Request
 ---@param backend string
 ---@return string? text
----@return string? quote_folder if it may include files beside it
+---@return string? folder as `of_file` gives it
 function M.of(request, backend)
   local has_objects = request.objects and request.objects[1]
   if request.source and request.file then
@@ -32,7 +41,7 @@ function M.of(request, backend)
     kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
   end
   if not request.file then return request.source end
-  return M.placed(request.file, kiln.files.read(request.file))
+  return M.of_file(request.file, kiln.files.read(request.file))
 end
 
 --- Macros as NAME or NAME=VALUE: those listed, and then the rest by name.

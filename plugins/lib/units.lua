@@ -1,5 +1,6 @@
 -- Turns a C or C++ request into a gcc-style command line.
 local flag_reader = require "kiln.plugins.lib.flags"
+local includes = require "kiln.plugins.lib.includes"
 local isas = require "kiln.plugins.lib.isa"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.sources"
@@ -17,6 +18,8 @@ local M = {}
 ---@field preprocessor table
 ---@field source string the staged file's name
 ---@field has_text boolean
+---@field folder? string where the source must be compiled, to find what it includes
+---@field last_step? kiln.Step to run on the output
 ---@field steps table
 ---@field search fun(): table
 ---@field shortcut? function as a plan's
@@ -37,6 +40,7 @@ local LITERAL_PATHS = "-fno-canonical-system-headers"
 local SYSTEM_SEARCH = { "/usr/local/include", "/usr/local/lib" }
 local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH" }
 local NAMES_CPU, NAMES_LANGUAGE = { ["-mcpu="] = true }, { ["-x"] = true }
+local SCRATCH = "kiln-scratch-folder"
 local NONE = {}
 
 -- One command line serves both compilers, so that none is run just to ask which it is: clang's
@@ -148,33 +152,63 @@ local function output_flags(unit)
   return {
     request.output == "shared" and { "-shared", OWN_SYMBOLS, resolves_all and "-Wl,-z,defs" },
     request.defaults and "-Wl,--as-needed",
-    "-Wl,--dependency-file=link.d",
+    not unit.folder and "-Wl,--dependency-file=link.d",
   }
 end
 
---- The one step that builds a unit, with any flags that a shortcut adds.
+--- The compiler's command, which reads and writes its staged files in the folder `at`.
 ---@param unit kiln.Unit
+---@param source table|false the arguments that give the source
+---@param at string with a closing slash, or "" for the current one
 ---@param extra? table
----@return kiln.Step
-function M.step(unit, extra)
-  local request = unit.request
-  local links = request.output ~= "object"
+---@return table
+local function command_line(unit, source, at, extra)
+  local request, objects = unit.request, {}
+  for i, name in ipairs(unit.object_names) do
+    objects[i] = name:find "^/" and name or at .. name
+  end
   return {
     unit.compiler,
     unit.common,
     unit.preprocessor,
     output_flags(unit),
-    unit.has_text and { "-MD", "-MF", "kernel.d", unit.source } or false,
-    unit.object_names,
+    source,
+    objects,
     unit.flags.list,
-    links and { sources.library_flags(request), unit.dialect.libraries },
+    request.output ~= "object" and { sources.library_flags(request), unit.dialect.libraries },
     extra or false,
     "-o",
-    OUTPUTS[request.output],
-    -- One depfile cannot speak for several sources.
-    depfile = not unit.flags.has_sources
-        and { unit.has_text and "kernel.d" or false, links and "link.d" }
-      or nil,
+    at .. OUTPUTS[request.output],
+  }
+end
+
+--- The step that compiles and links a unit, with any flags that a shortcut adds.
+---@param unit kiln.Unit
+---@param extra? table
+---@return kiln.Step
+function M.step(unit, extra)
+  local step =
+    command_line(unit, unit.has_text and { "-MD", "-MF", "kernel.d", unit.source }, "", extra)
+  -- One depfile cannot speak for several sources.
+  if not unit.flags.has_sources then
+    step.depfile = { unit.has_text and "kernel.d", unit.request.output ~= "object" and "link.d" }
+  end
+  return step
+end
+
+--- No flag gives a folder to the source alone. But a compiler takes its standard input for a file
+--- in the current folder, so it is run there, and xargs tells it where the scratch folder is.
+---@param unit kiln.Unit
+---@return kiln.Step[]
+local function steps_in_folder(unit)
+  local source = { "-x", unit.dialect.language, "-", "-x", "none" }
+  local with_scratch = { "xargs", "-a", SCRATCH, "-d", "\n", "-I", SCRATCH }
+  -- By itself, env would take a compiler with "=" in its path for a variable.
+  local in_folder = { "env", "-C", unit.folder, "nice", "-n", 0 }
+  return {
+    { "pwd", "-P", stdout = SCRATCH },
+    { with_scratch, in_folder, command_line(unit, source, SCRATCH .. "/"), stdin = unit.source },
+    unit.last_step,
   }
 end
 
@@ -198,8 +232,7 @@ function M.search(unit)
   local request = unit.request
   local folders =
     { SYSTEM_SEARCH, { unit.own_flags.folders, unit.flags.folders }, request.include_dirs or NONE }
-  folders[4], folders[5] =
-    request.lib_dirs or NONE, request.file and request.file:match "^(.*/)" or NONE
+  folders[4] = request.lib_dirs or NONE
   for _, name in ipairs(SEARCH_VARIABLES) do
     local value = (request.env or NONE)[name] or os.getenv(name)
     for folder in (value and value .. ":" or ""):gmatch "([^:]*):" do
@@ -212,10 +245,10 @@ end
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
 ---@param flags kiln.Flags
----@param quote_folder string?
+---@param folder string?
 ---@param source string
 ---@return kiln.Unit
-local function new_unit(dialect, request, flags, quote_folder, source)
+local function new_unit(dialect, request, flags, folder, source)
   local compiler, own_flags = M.compiler(dialect, request)
   local unit = {
     dialect = dialect,
@@ -231,11 +264,11 @@ local function new_unit(dialect, request, flags, quote_folder, source)
       dialect.required,
     },
     preprocessor = {
-      each_with("-iquote", { quote_folder }),
       each_with("-I", request.include_dirs),
       define_flags(request),
     },
     source = source,
+    folder = folder,
     has_text = (request.source or request.file) ~= nil,
     outputs = { OUTPUTS[request.output] },
     env = M.variables(records_folder(flags) or records_folder(own_flags)),
@@ -244,7 +277,11 @@ local function new_unit(dialect, request, flags, quote_folder, source)
     kiln.fail("usage", "-x has no effect: the backend sets the language")
   end
   unit.object_names, unit.objects = sources.objects(request)
-  unit.steps = kiln.steps { M.step(unit) }
+  if request.libs or request.objects or flags.list[1] or own_flags.list[1] then
+    local statics = require "kiln.plugins.lib.statics"
+    unit.last_step = statics.step(request, unit.outputs[1], own_flags, flags)
+  end
+  unit.steps = kiln.steps(folder and steps_in_folder(unit) or { M.step(unit), unit.last_step })
   function unit.search()
     return M.search(unit)
   end
@@ -275,7 +312,7 @@ local function read_flags(request)
 end
 
 local last ---@type kiln.Unit?
-local last_compiler, last_edits, last_folder ---@type string?, string?, string?
+local last_compiler, last_edits ---@type string?, string?
 
 --- Whether the last unit's compiler and flags are a request's too.
 ---@param dialect kiln.Dialect
@@ -303,17 +340,17 @@ end
 ---@param dialect kiln.Dialect
 ---@param request kiln.Request
 ---@param text string?
----@param quote_folder string? where quoted includes are sought
+---@param folder string? where the text may seek files that it does not name by their paths
 ---@return kiln.Unit
-function M.of(dialect, request, text, quote_folder)
+function M.of(dialect, request, text, folder)
   -- A quoted include would find the staged file before the user's own of that name.
   local source = dialect.source
-  if text and text:find('"' .. source .. '"', 1, true) then source = "kiln-" .. source end
+  if text and includes.may_include(text, source) then source = "kiln-" .. source end
   local compiler, edits = os.getenv(dialect.compiler_variable), os.getenv "CCC_OVERRIDE_OPTIONS"
   if
     last
     and edits == last_edits
-    and quote_folder == last_folder
+    and folder == last.folder
     and source == last.source
     and last.has_text == (text ~= nil)
     and is_like_last(dialect, request)
@@ -322,8 +359,8 @@ function M.of(dialect, request, text, quote_folder)
   then
     return last
   end
-  last = new_unit(dialect, request, read_flags(request), quote_folder, source)
-  last_compiler, last_edits, last_folder = compiler, edits, quote_folder
+  last = new_unit(dialect, request, read_flags(request), folder, source)
+  last_compiler, last_edits = compiler, edits
   return last
 end
 

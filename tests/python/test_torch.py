@@ -62,6 +62,7 @@ def test_a_model_agrees_with_eager(engine: kiln.Engine, make: Any) -> None:
     )
     assert engine.stats()["compiles"] >= before + 2
     assert len(headers_of(engine)) == 1
+    assert headers_of(engine)[0].stat().st_size > 0  # One that must not be used is emptied.
 
 
 def test_a_kernel_is_begun_when_written_and_compiled_once(

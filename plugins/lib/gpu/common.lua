@@ -153,9 +153,10 @@ end
 ---@param extra_folders? string[]
 ---@return kiln.GpuUnit
 function M.unit(request, backend, file_name, extra_folders)
-  local text, quote_folder = sources.of(request, backend)
+  local text, own_folder = sources.of(request, backend)
   local macros, origin = macro_lines(request.defines), ('#line 1 "%s"\n'):format(file_name)
-  local folders = { quote_folder or nil }
+  -- These compilers cannot read a source as if from another folder, so all includes search it.
+  local folders = { own_folder }
   for _, list in ipairs { request.include_dirs or {}, extra_folders or {} } do
     for _, folder in ipairs(list) do
       folders[#folders + 1] = folder

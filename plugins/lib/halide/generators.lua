@@ -34,7 +34,8 @@ end
 ---@return string? quote_folder
 local function cpp_source(request, text)
   text = ("\n" .. text):gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>"):sub(2)
-  return sources.placed(request.file or "generator.cpp", text)
+  if request.file then return sources.of_file(request.file, text) end
+  return sources.placed("generator.cpp", text)
 end
 
 --- A generator runs once, briefly, so it is not optimised.

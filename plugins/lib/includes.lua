@@ -1,0 +1,186 @@
+-- The files that a C-like source asks for in quotes. A compiler seeks those first in the source's
+-- own folder, which for a staged source is not the user's.
+local kiln = require "kiln"
+
+local M = {}
+
+local INCLUDES = { include = true, include_next = true, import = true, embed = true }
+local ASKS_FOR_FILE = { __has_include = true, __has_include_next = true, __has_embed = true }
+local OPERATORS = { defined = true, ["and"] = true, ["or"] = true, ["not"] = true }
+local SPLICE = "\\[ \t]*\r?\n"
+
+--- A name in quotes, and where it stands once continued lines are joined.
+---@class kiln.QuotedName
+---@field name string
+---@field from integer its opening quote
+
+--- Where a literal that opens at `at` ends, and whether it may hold whole lines.
+---@param text string
+---@param at integer
+---@return integer
+---@return boolean? is_raw
+local function literal_end(text, at)
+  local quote, before = text:sub(at, at), text:sub(math.max(at - 40, 1), at - 1):match "[%w_.']*$"
+  if quote == "'" and before:find "^%.?%d" then return at end -- It separates digits.
+  local delimiter = quote == '"'
+    and before:find "^[LUu]?8?R$"
+    and text:match("^([^%s()\\]*)%(", at + 1)
+  if delimiter then
+    return select(2, text:find(")" .. delimiter .. '"', at, true)) or #text, true
+  end
+  repeat
+    at = text:find("[\\\r\n" .. quote .. "]", at + 1) or #text
+    local is_escape = text:sub(at, at) == "\\"
+    at = is_escape and at + 1 or at
+  until not is_escape
+  return at
+end
+
+--- A text with spaces in place of its comments, and of what its raw strings hold.
+---@param text string
+---@return string
+local function without_comments(text)
+  local pieces, kept, at = {}, 1, text:find "[/\"']"
+  while at do
+    local opening = text:sub(at, at + 1)
+    local stop, is_blanked = at, true ---@type integer, boolean?
+    if opening == "/*" then
+      stop = select(2, text:find("*/", at + 2, true)) or #text
+    elseif opening == "//" then
+      stop = (text:find("[\r\n]", at) or #text + 1) - 1
+    elseif opening:find "^/" then
+      is_blanked = false
+    else
+      stop, is_blanked = literal_end(text, at)
+    end
+    if is_blanked then
+      pieces[#pieces + 1], kept = text:sub(kept, at - 1) .. (" "):rep(stop - at + 1), stop + 1
+    end
+    at = text:find("[/\"']", stop + 1)
+  end
+  return table.concat(pieces) .. text:sub(kept)
+end
+
+--- Adds the name that an operand gives in quotes, if it does.
+---@param names kiln.QuotedName[]
+---@param line string
+---@param at integer where in it the operand is
+---@param offset integer how much of the text is before the line
+---@return boolean is_computed whether a macro gives the name
+local function add_operand(names, line, at, offset)
+  local from, name = line:match('^%s*()"([^"]*)"', at)
+  names[#names + 1] = name and { name = name, from = offset + from }
+  return not (name or line:find("^%s*<", at))
+end
+
+--- Adds the names that a condition asks for. A macro that is given more than numbers may ask too.
+---@param names kiln.QuotedName[]
+---@param line string
+---@param offset integer
+---@return boolean is_computed
+local function add_condition(names, line, offset)
+  local is_computed = false
+  for word, at in line:gmatch "([%w_]+)%s*%(()" do
+    if ASKS_FOR_FILE[word] then
+      is_computed = add_operand(names, line, at, offset) or is_computed
+    elseif not (OPERATORS[word] or word:find "^__has_" or line:find("^[%d%s,]*%)", at)) then
+      is_computed = true
+    end
+  end
+  return is_computed
+end
+
+--- Whether a macro would ask for a file wherever it is used, and not in angle brackets.
+---@param line string what follows #define
+---@return boolean
+local function defines_question(line)
+  for word, after in line:gsub("^%s*[%w_]+", ""):gmatch "([%w_]+)%s*%(?%s*(<?)" do
+    if ASKS_FOR_FILE[word] and after == "" then return true end
+  end
+  return false
+end
+
+--- The names that a text's directives have in quotes, whether or not a condition skips them.
+---@param text string
+---@return kiln.QuotedName[]
+---@return boolean includes_more whether it may include a file whose name a macro gives
+---@return boolean asks_more whether a macro may ask if some other file exists
+local function quoted_names(text)
+  local names, includes_more, asks_more = {}, text:find "%?%?[=/]" ~= nil, false
+  local code = without_comments((text:gsub(SPLICE, "")))
+  for start, line in code:gmatch "()([^\r\n]+)" do
+    local directive, at = line:match "^%s*#%s*([%w_]+)()"
+    if not directive then
+      directive, at = line:match "^%s*%%:%s*([%w_]+)()"
+    end
+    if INCLUDES[directive] then
+      includes_more = add_operand(names, line, at, start - 1) or includes_more
+    elseif directive == "if" or directive == "elif" then
+      asks_more = add_condition(names, line:sub(at), start + at - 2) or asks_more
+    elseif directive == "define" then
+      asks_more = asks_more or defines_question(line:sub(at))
+    end
+  end
+  return names, includes_more, asks_more
+end
+
+--- Gives a function that turns rising places in a text's joined lines into places in the text.
+---@param text string
+---@return fun(place: integer): integer
+local function unjoiner(text)
+  local removed, from, to = 0, text:find(SPLICE)
+  return function(place)
+    while from and from <= place + removed do
+      removed = removed + to - from + 1
+      from, to = text:find(SPLICE, to + 1)
+    end
+    return place + removed
+  end
+end
+
+--- A text in which each quoted name of a file in `folder` is that file's path. Its lines stay where
+--- they were.
+---@param text string
+---@param folder string with a closing slash
+---@return string
+---@return boolean needs_folder whether the text may still ask for something there
+function M.anchored(text, folder)
+  local names, includes_more, asks_more = quoted_names(text)
+  if names[1] and (folder:find '["\\%c]' or folder:find "%?%?") then return text, true end
+  local pieces, kept, unjoin = {}, 1, unjoiner(text)
+  for _, quoted in ipairs(names) do
+    local kind = not quoted.name:find "^/" and kiln.files.kind(folder .. quoted.name)
+    if kind == "file" or kind == "program" then
+      local quote = unjoin(quoted.from)
+      pieces[#pieces + 1], kept = text:sub(kept, quote) .. folder, quote + 1
+    end
+  end
+  return table.concat(pieces) .. text:sub(kept), includes_more or asks_more
+end
+
+--- Whether each "include" in a text is followed by a name, so that no macro gives one. This is much
+--- quicker to tell than where the directives are.
+---@param text string
+---@return boolean
+local function names_all(text)
+  local _, at = text:find("include", 1, true)
+  while at and text:find('^[ \t]*["<]', at + 1) do
+    _, at = text:find("include", at, true)
+  end
+  return at == nil
+end
+
+--- Whether a text may include a file of some name from its own folder.
+---@param text string
+---@param name string
+---@return boolean
+function M.may_include(text, name)
+  if not text:find(name, 1, true) and names_all(text) then return false end
+  local names, includes_more = quoted_names(text)
+  for _, quoted in ipairs(names) do
+    if quoted.name:gsub("%f[^/%z]%./+", "") == name then return true end
+  end
+  return includes_more
+end
+
+return M
