@@ -82,6 +82,10 @@ local function confirm(challenge, lineup, record, is_strict)
   if record.code ~= evidence_of(challenge, { winner, lineup.reference }) then
     return nil, "or the reference has changed since"
   end
+  local used = record.own_uses or record.portable_uses or record.uses or {}
+  if not uses.stand(uses.without_system(used)) then
+    return nil, "or the reference uses a file that has changed since"
+  end
   if not (is_strict and record.tried) then return { winner } end
   for i, place in ipairs(record.tried) do
     tried[i] = lineup.candidates[place]
@@ -253,6 +257,8 @@ local function fill_in(challenge, contest, winner, record)
     contests.check_of(challenge.rules, challenge.fillings), search_of(contest.lineup)
   record.code = evidence_of(challenge, { winner, contest.lineup.reference })
   record.tried, record.evidence, record.uses = places, evidence_of(challenge, judged), {}
+  record.own_uses = winner.verdict.uses or {}
+  record.portable_uses = uses.portable(record.own_uses)
   record.tried_on = challenge.topic and challenge.problem
   for _, candidate in ipairs(judged) do
     for path, digest in pairs(candidate.verdict.uses or {}) do

@@ -143,6 +143,7 @@ local WINNER = {
   parameters = "table?",
   seconds = "number?",
   pinned = "boolean?",
+  portable_uses = "table?",
   code = "string?",
   check = "string?",
   search = "string?",

@@ -14,6 +14,7 @@ local M = {}
 ---@alias kiln.Uses table<string, string>
 
 local FILE_CLAIMS = { f = true, a = true, l = true }
+local SYSTEM = { "/bin/", "/etc/", "/lib/", "/lib64/", "/usr/bin/", "/usr/include/", "/usr/lib" }
 local NOT_FILES = { proc = true, sys = true, dev = true }
 
 ---@param module string
@@ -22,13 +23,16 @@ local function find_module(module)
   return package.searchpath(module, package.path) or package.searchpath(module, package.cpath)
 end
 
+--- The store remembers digests, but one that goes to another machine cannot count on a store there.
 ---@param name string as in a kiln.Uses
 ---@return string
 local function digest_of(name)
   local module = name:match "^module (.*)"
   local path = core.real_path(module and (find_module(module) or "") or name)
-  local digest = path and caches.current().store:digest(path)
-  return digest and core.hex(digest) or ""
+  local kind = path and core.kind(path)
+  if not (path and (kind == "file" or kind == "program")) then return "" end
+  local digest = name:find "^/" and caches.current().store:digest(path)
+  return core.hex(digest or core.hash(files.read(path) or ""))
 end
 
 --- A device's driver maps code of its own making, which comes and goes, and is not named as a
@@ -103,13 +107,25 @@ local function add_inputs(artifact, paths)
 end
 
 ---@param path string
+---@param prefixes string[]
+---@return boolean
+local function is_under(path, prefixes)
+  for _, prefix in ipairs(prefixes) do
+    if path:sub(1, #prefix) == prefix then return true end
+  end
+  return false
+end
+
+---@param path string
 ---@param trial kiln.TrialOrder
 ---@return boolean
 local function is_kilns(path, trial)
-  for _, folder in ipairs { core.prefix .. "/lib/kiln", caches.current().folder, trial.folder } do
-    if path:find(folder .. "/", 1, true) == 1 then return true end
+  local folders =
+    { core.prefix .. "/lib/kiln/", core.prefix .. "/share/lua/5.1/kiln/", trial.folder }
+  for _, cache in ipairs(caches.readable()) do
+    folders[#folders + 1] = cache.logs:match "^(.*/)logs/$"
   end
-  return caches.holds_path(path)
+  return is_under(path, folders) or caches.holds_path(path)
 end
 
 --- Starts taking note. Gives a function that returns what has been used so far, if that is news.
@@ -144,6 +160,18 @@ function M.portable(uses)
     found[name] = not name:find "^/" and digest or nil
   end
   return next(found) and found or nil
+end
+
+--- All but the system's. An upgrade of those calls for new timings, but where there can be none it
+--- leaves a winner as good as it is on another machine.
+---@param uses kiln.Uses
+---@return kiln.Uses
+function M.without_system(uses)
+  local found = {}
+  for name, digest in pairs(uses) do
+    found[name] = not is_under(tostring(name), SYSTEM) and digest or nil
+  end
+  return found
 end
 
 ---@param uses kiln.Uses
