@@ -15,22 +15,21 @@ end
 --- A copy whose finite numbers are written with all their digits, where dkjson writes fourteen.
 ---@param value any
 ---@return any
-local function exact(value)
+function M.exact(value)
   if type(value) == "number" and value - value == 0 then return setmetatable({ value }, Exact) end
   if type(value) ~= "table" then return value end
   local copy = plain.copy(value)
   for key, item in pairs(value) do
-    copy[key] = exact(item)
+    copy[key] = M.exact(item)
   end
   return copy
 end
 
 --- It must be UTF-8, and what tools print need not be.
 ---@param value any
----@param manner? table dkjson's options
 ---@return string
-function M.encode(value, manner)
-  return core.as_utf8(dkjson.encode(exact(value), manner) --[[@as string]])
+function M.encode(value)
+  return core.as_utf8(dkjson.encode(M.exact(value)) --[[@as string]])
 end
 
 --- The table in a text that a user has kept; or nil, and what is wrong with it.

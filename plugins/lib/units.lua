@@ -297,7 +297,9 @@ local NOT_IN_COMMAND = { source = true, name = true, functions = true, priority 
 local function are_equal(a, b, ignored)
   if type(a) ~= "table" or type(b) ~= "table" or getmetatable(a) then return false end
   for key, value in pairs(a) do
-    if not (value == b[key] or ignored[key] or are_equal(value, b[key], NONE)) then return false end
+    -- Lua takes 0 and -0 for equal, and a macro does not.
+    local is_same = value == b[key] and (value ~= 0 or tostring(value) == tostring(b[key]))
+    if not (is_same or ignored[key] or are_equal(value, b[key], NONE)) then return false end
   end
   for key in pairs(b) do
     if a[key] == nil and not ignored[key] then return false end

@@ -134,6 +134,14 @@ it("kiln.jit refuses a number that overflows a float, as an argument or a consta
 end)
 
 describe("-0.0 keeps its sign", function()
+  it("in a macro, after 0 was asked for", function()
+    for _, zero in ipairs { 0, NEGATIVE_ZERO, 0 } do
+      local request = { source = "double f(void) { return Z; }", defines = { Z = zero } }
+      request.functions = { f = "double (void)" }
+      assert.equal(1 / zero, 1 / kiln.load("c", request).f())
+    end
+  end)
+
   it("in a kernel's captured constant, whose change is seen", function()
     local constants, out = { Z = NEGATIVE_ZERO }, ffi.new "double[1]"
     local spec = { backend = "c", name = "put", parameters = { "out" }, source = "out[0] = Z;" }

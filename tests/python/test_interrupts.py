@@ -81,7 +81,8 @@ def test_a_future_ends_once_for_all_who_wait(name: str, gate: Callable[[bool], N
     with concurrent.futures.ThreadPoolExecutor() as pool:
         for point in itertools.count():
             gate(False)
-            future, called = submit(), []
+            future = submit()
+            called: list[object] = []
             future.add_done_callback(called.append)
             other = pool.submit(concurrent.futures.wait, [future], PATIENCE)
             if name != "cancel":
@@ -111,7 +112,8 @@ def test_a_submit_that_starts_the_thread_leaves_it_usable(gate: Callable[[bool],
 
 
 def test_a_callback_that_exits_stops_no_other(gate: Callable[[bool], None]) -> None:
-    future, called = submit(), []
+    future = submit()
+    called: list[object] = []
     future.add_done_callback(lambda _: sys.exit())
     future.add_done_callback(called.append)
     gate(True)

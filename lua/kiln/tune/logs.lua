@@ -6,6 +6,7 @@ local core = require "kiln.core"
 local dkjson = require "dkjson"
 local events = require "kiln.events"
 local files = require "kiln.files"
+local json = require "kiln.json"
 local plain = require "kiln.plain"
 local remote = require "kiln.remote"
 
@@ -24,7 +25,7 @@ end
 ---@param record table
 ---@return string line
 function M.encode(record)
-  local text = dkjson.encode(record) --[[@as string]]
+  local text = dkjson.encode(json.exact(record)) --[[@as string]]
   return ("\n%s %s"):format(checksum(text), text)
 end
 

@@ -174,7 +174,7 @@ function M.export(word)
   end
   local order = core.flatten { "format", "winners", LISTED, EXPORTED }
   local manner = { indent = true, keyorder = order }
-  return dkjson.encode({ format = FORMAT, winners = list }, manner) --[[@as string]]
+  return dkjson.encode({ format = FORMAT, winners = json.exact(list) }, manner) --[[@as string]]
 end
 
 ---@param saved any

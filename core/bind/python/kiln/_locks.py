@@ -23,7 +23,8 @@ class _Hold:
         """Whether its function has ended, or its thread was lost in a fork."""
         frame, flags = sys._current_frames().get(self.thread), 0
         while frame and frame is not self.frame:
-            frame, flags = frame.f_back, frame.f_code.co_flags
+            flags = frame.f_code.co_flags
+            frame = frame.f_back
         # A generator that yields during the walk forgets its caller, which leaves the rest unseen.
         return not frame and not flags & inspect.CO_GENERATOR
 
