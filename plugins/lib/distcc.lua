@@ -19,7 +19,7 @@ local PREPROCESSED = { c = "kernel.i", ["c++"] = "kernel.ii" }
 local DISTCC_ENV = { "HOME", "SSH_AUTH_SOCK", "DISTCC_*" }
 local NO_FALLBACK = { DISTCC_FALLBACK = "0", DISTCC_SKIP_LOCAL_RETRY = "1" }
 
--- Fails if the assembler would read a file, which only this machine has.
+-- Fails early where the assembler plainly reads a file. Stored keys hold this text.
 local NO_ASSEMBLER_INPUTS = [[/\.incbin|\.include[ \t"\\]/ { exit 1 }]]
 
 -- Fails unless an object's comments, as readelf lists them, have the version in the first file.
@@ -113,6 +113,21 @@ local function preprocess(build, text)
   )
 end
 
+--- Whether the assembler may read a file, which only this machine has. The answer is stored, so
+--- that a hit does not read the text.
+---@param preprocessed kiln.Artifact
+---@return boolean
+local function may_read_files(preprocessed)
+  local name = "the assembler's inputs in " .. preprocessed.digest
+  local directive = kiln.store.get(name)
+  if not directive then
+    local literals = require "kiln.plugins.lib.checks.literals"
+    directive = literals.find_reading_directive(preprocessed:read()) or ""
+    kiln.store.put(name, directive)
+  end
+  return directive ~= ""
+end
+
 --- The version is checked within the plan, so that a wrong object is never kept.
 ---@param build kiln.Distribution
 ---@param preprocessed kiln.Artifact
@@ -201,7 +216,7 @@ function M.plan(unit, text, jobs, names)
   local version, account = probe(build)
   local resolved = version and far_flags.resolve(flags, account)
   local preprocessed = resolved and preprocess(build, text)
-  if not (version and resolved and preprocessed) then return nil end
+  if not (version and resolved and preprocessed) or may_read_files(preprocessed) then return nil end
   local object, failure = compile(build, preprocessed, resolved, version, jobs)
   if object then return link_plan(unit, object, preprocessed.log .. object.log) end
   if failure and failure.kind ~= "miss" and not is_faulty(build, preprocessed) then

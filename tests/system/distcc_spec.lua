@@ -133,6 +133,19 @@ it("links objects and libraries, and passes on the far compiler's words", functi
   assert.same({}, box.warnings)
 end)
 
+it("leaves here what reads a file through a directive that is spelt in pieces", function()
+  serve()
+  local source = ([[extern char data __attribute__((visibility("hidden")));
+    asm(".data\ndata: .INC" "\x62in \"%s\"\n.text");
+    int f(void) { return data; }]]):format(box:path "data")
+  local request = { source = source, functions = { f = "int (void)" }, distcc = 2 }
+  for _, letter in ipairs { "a", "b" } do
+    box:write("data", letter)
+    assert.equal(letter:byte(), kiln.load("c", request).f())
+  end
+  assert.equal(0, far_compiles())
+end)
+
 it("leaves here what reads this machine's files as it compiles", function()
   serve()
   local source = ([[extern char data __attribute__((visibility("hidden")));

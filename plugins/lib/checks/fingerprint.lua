@@ -3,9 +3,6 @@
 local kiln = require "kiln"
 local literals = require "kiln.plugins.lib.checks.literals"
 
--- An assembler reads files by the first two directives, and can put those together by the others.
-local READING_DIRECTIVES = { ".incbin", ".include", ".macro", ".irp" }
-
 local work = os.getenv "PWD" --[[@as string]]
 local temporary = os.getenv "TMPDIR" --[[@as string]]
 local used = {} ---@type table<string, true>
@@ -111,11 +108,9 @@ end
 local function read_preprocessed()
   local text = read "preprocessed"
   use_if_file(text:match '#pragma GCC pch_preprocess "([^\n]*)"')
-  local assembly = literals.joined(text):lower()
-  for _, directive in ipairs(READING_DIRECTIVES) do
-    if assembly:find(directive, 1, true) then
-      object("what the assembler may read through %s cannot be checked", directive)
-    end
+  local directive = literals.find_reading_directive(text)
+  if directive then
+    object("what the assembler may read through %s cannot be checked", directive)
   end
   return text
 end

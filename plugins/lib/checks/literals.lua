@@ -1,6 +1,8 @@
 -- The string literals of preprocessed C or C++, which are all that can reach its assembler as text.
 local M = {}
 
+-- An assembler reads files by the first two directives, and can put those together by the others.
+local READING_DIRECTIVES = { ".incbin", ".include", ".macro", ".irp" }
 local SIMPLE_ESCAPES = { n = "\n", t = "\t" }
 
 --- The characters that an escape stands for, and whatever was matched after its end.
@@ -64,6 +66,17 @@ function M.joined(text)
     at = text:find("[\"']", last + 1)
   end
   return table.concat(values)
+end
+
+--- A directive in some literal by which the assembler may read a file.
+---@param text string
+---@return string?
+function M.find_reading_directive(text)
+  local assembly = M.joined(text):lower()
+  for _, directive in ipairs(READING_DIRECTIVES) do
+    if assembly:find(directive, 1, true) then return directive end
+  end
+  return nil
 end
 
 return M
