@@ -109,6 +109,10 @@
 ---@field environment fun(): string each variable, ended by a NUL
 ---@field real_path fun(path: string): string?, string
 ---@field temporary_folder fun(prefix: string): string?, string
+---@field stamp fun(path: string, will_read?: boolean): string? Of a file, if a change will move it.
+---@field cpu_leaf fun(leaf: integer, subleaf: integer): integer, integer, integer, integer
+---The words that CPUID or getauxval gives.
+---@field cpu_state fun(): integer XCR0, or 0
 ---@field kind fun(path: string): ("file"|"program"|"folder"|"special")?, string
 ---@field is_on_network fun(path: string): boolean
 ---@field list fun(folder: string): string?, string

@@ -253,8 +253,9 @@ function M.is_at(path)
   local kind = core.kind(path)
   local start = (kind == "file" or kind == "program") and files.read(path, 2 * TAR_BLOCK)
   if not kind or start == "" then return false end
-  local has_head = start and start:find("^" .. HEAD .. "%z")
-  if has_head and start:find("^kiln bundle ", TAR_BLOCK + 1) then return true end
+  if start and start:find("^" .. HEAD .. "%z") and start:find("^kiln bundle ", TAR_BLOCK + 1) then
+    return true
+  end
   return errors.raise("usage", "%s is no bundle, so it is not replaced", path)
 end
 

@@ -95,8 +95,8 @@ end
 ---@return string? path of one that is missing or differs
 function M.find_beside(asked, sources)
   for _, source in ipairs(sources) do
-    local path = source.root == 2 and ("%s/%s"):format(asked.roots[2], source.path)
-    local is_wanted = path and not source.code and not contents.is_exempt(path)
+    local path = ("%s/%s"):format(asked.roots[2], source.path)
+    local is_wanted = source.root == 2 and not source.code and not contents.is_exempt(path)
     if is_wanted and not matches(source, contents.of_file(path) or { digest = "" }) then
       return path
     end

@@ -50,6 +50,18 @@ local function claims_of(witnesses, search_path)
   return claims
 end
 
+---@param path string
+---@return string[] # all but the root
+local function folders_above(path)
+  local folders = {}
+  local folder = path:match "^(.+)/"
+  while folder do
+    table.insert(folders, folder)
+    folder = folder:match "^(.+)/"
+  end
+  return folders
+end
+
 --- Facts name a file by its real path. It gets its other names too, so that it is seen to change
 --- when a link on the way to it is pointed elsewhere.
 ---@param claims table<string, string>
@@ -62,9 +74,9 @@ local function add_linked_names(claims, roots)
     if target then links[target] = { path, unpack(links[target] or {}) } end
   end
   for path, claim in pairs(next(links) and plain.copy(claims) or {}) do
-    for slash in path:gmatch "()/" do
-      for _, link in ipairs(links[path:sub(1, slash - 1)] or {}) do
-        claims[link .. path:sub(slash)] = claim
+    for _, folder in ipairs(folders_above(path)) do
+      for _, link in ipairs(links[folder] or {}) do
+        claims[link .. path:sub(#folder + 1)] = claim
       end
     end
   end
@@ -89,10 +101,10 @@ end
 ---@param path string
 ---@return boolean
 local function is_within(folders, path)
-  for slash in (path .. "/"):gmatch ".()/" do
-    if folders[path:sub(1, slash - 1)] then return true end
+  for _, folder in ipairs(folders_above(path)) do
+    if folders[folder] then return true end
   end
-  return false
+  return folders[path] or false
 end
 
 ---@param folder string

@@ -56,8 +56,13 @@ for arch, rows in pairs(ROWS) do
   M.all[arch] = {}
   for _, row in ipairs(rows) do
     for name, place in row[5]:gmatch "(%S+)=(%d+)" do
-      M.all[arch][name] =
-        { leaf = row[1], subleaf = row[2], word = row[3], bit = tonumber(place), state = row[4] }
+      M.all[arch][name] = {
+        leaf = row[1],
+        subleaf = row[2],
+        word = row[3],
+        bit = tonumber(place, 10),
+        state = row[4],
+      }
     end
   end
 end
