@@ -126,7 +126,7 @@ KILN_API kiln_status kiln_wait(kiln_job *job, double seconds, kiln_error **error
 /* The address of a function or variable in a library. */
 KILN_API void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error);
 /* What a script or call returned first. For a request, a table of its artifact's "key", "digest",
- * "outcome", "log", "seconds" and "outputs". */
+ * "outcome", "log", "seconds" and "outputs", and "not_kept" if there is a reason for that. */
 KILN_API const kiln_value *kiln_result(kiln_job *job, kiln_error **error);
 /* Where an output is, and what it holds, aligned as by malloc. NULL names the first. */
 KILN_API const char *kiln_path(kiln_job *job, const char *output, kiln_error **error);

@@ -68,7 +68,8 @@ static int describe(lua_State *L) {
   kiln__set_number(L, "seconds", entry.seconds);
   kiln__set_number(L, "created", entry.created);
   kiln__set_number(L, "step", (double)entry.step);
-  kiln__set_number(L, "revision", (double)entry.revision);
+  lua_pushboolean(L, kiln__entry_is_suspect(entry));
+  lua_setfield(L, -2, "is_suspect");
   if (!kiln__same(entry.fingerprint, (kiln__digest){0}))
     kiln__set_bytes(L, "fingerprint", kiln__raw(&entry.fingerprint));
   set_outputs(L, entry.outputs);

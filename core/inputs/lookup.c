@@ -51,15 +51,6 @@ bool kiln__admit_facts(kiln__snapshot *snapshot, const char *search_path, kiln__
   return stands;
 }
 
-/* Revision 0 kept refusals by the words in their logs, unwatched results on what was declared
- * alone, and results of shortcuts that could differ from the plan's. Those have a second set of
- * facts. */
-static bool was_rightly_kept(kiln__entry entry) {
-  if (entry.revision) return true;
-  if (kiln__more(&entry.inputs)) kiln__take_digest(&entry.inputs);
-  return entry.verdict == KILN__BUILT && entry.basis == KILN__WATCHED && !kiln__more(&entry.inputs);
-}
-
 static bool is_vouched_for(kiln__query query, kiln__entry entry) {
   if (!kiln__same(entry.fingerprint, (kiln__digest){0}))
     return kiln__same(entry.fingerprint, query.fingerprint);
@@ -68,7 +59,7 @@ static bool is_vouched_for(kiln__query query, kiln__entry entry) {
 }
 
 static bool is_current(kiln__snapshot *snapshot, kiln__query query, kiln__entry entry) {
-  if (!was_rightly_kept(entry) || !is_vouched_for(query, entry)) return false;
+  if (kiln__entry_is_suspect(entry) || !is_vouched_for(query, entry)) return false;
   while (kiln__more(&entry.inputs))
     if (!set_stands(snapshot, query.search_path, kiln__take_digest(&entry.inputs))) return false;
   return true;

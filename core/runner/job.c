@@ -201,6 +201,8 @@ static void find_or_build(work *self) {
   kiln__bytes record = look_up(self, self->job.key, &room);
   if (record.size)
     answer(self, (kiln__answer){.entry = record});
+  else if (self->job.only_looks)
+    kiln__answer_failure(&self->answer, &self->job, KILN__FAILED, "it is not in the cache");
   else
     try_shortcut(self, &room);
   if (!self->answer.size && watching == self->watching)

@@ -54,6 +54,7 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   if (!read_check(kiln__take_list(&in), &job->check)) return false;
   job->time_macros.suffixes = kiln__take_list(&in);
   job->time_macros.zone_paths = kiln__take_list(&in);
+  job->only_looks = kiln__take_count(&in);
   return !in.bad;
 }
 

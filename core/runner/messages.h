@@ -8,7 +8,7 @@
  *
  *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
  *             timeout, max bytes, max entries, watch, keep, alone, summary, elsewhere, check,
- *             source suffixes, time zone paths
+ *             source suffixes, time zone paths, only looks
  *   plan      files, steps, worker, outputs, env, inputs, anything else
  *   file      [name, text] or [name, "", digest], the digest being among the origins
  *   origin    [digest, path]
@@ -56,6 +56,7 @@ typedef struct {
   uint64_t elsewhere;  /* if other machines do its work, how many such jobs may run at once */
   kiln__check check;   /* has no steps if there is none */
   kiln__time_macros time_macros;
+  bool only_looks; /* it is checked and looked up, and never built */
 } kiln__job;
 
 bool kiln__job_read(kiln__bytes message, kiln__job *job);

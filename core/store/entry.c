@@ -58,6 +58,13 @@ kiln__digest kiln__variant_of(const kiln__entry *entry) {
   return kiln__hash((kiln__bytes){(const char *)parts, size});
 }
 
+/* The result of a shortcut that built on another has a second set of facts. */
+bool kiln__entry_is_suspect(kiln__entry entry) {
+  if (entry.revision) return false;
+  if (kiln__more(&entry.inputs)) kiln__take_digest(&entry.inputs);
+  return entry.verdict != KILN__BUILT || entry.basis != KILN__WATCHED || kiln__more(&entry.inputs);
+}
+
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder) {
   enum { KEY = sizeof "objects/" - 1, VARIANT = KEY + sizeof(kiln__hex) };
   char name[VARIANT + sizeof(kiln__hex)] = "objects/"; /* A hit needs this too often for printf. */

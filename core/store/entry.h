@@ -45,6 +45,9 @@ bool kiln__entry_read(kiln__bytes record, kiln__entry *entry);
 /* Equal results share a folder, and no folder's name is ever reused for other content: the dynamic
  * loader would hand back the old code. */
 kiln__digest kiln__variant_of(const kiln__entry *entry);
+/* Whether revision 0 may have kept an entry wrongly. It judged refusals by the words in their logs,
+ * trusted what unwatched plans declared, and had precompiled headers that could change a result. */
+bool kiln__entry_is_suspect(kiln__entry entry);
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder);
 /* When the entry was last used, in nanoseconds; 0 if its folder is gone. */
 int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id);

@@ -36,6 +36,7 @@ local M = {}
 ---@field name? string
 ---@field backend string
 ---@field seconds number how long it took to build
+---@field not_kept? string why it was not kept in the cache, if it was not
 ---@field finished? number when it was compiled, on a steady clock
 ---@field package origin kiln.Origin
 local Artifact = {}

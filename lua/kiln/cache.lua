@@ -24,7 +24,6 @@ M.is_lone = false
 ---@field lookups kiln.Lookups
 ---@field writable boolean
 ---@field outer? string if it ends with this process, the cache in whose scratch folder it lies
----@field unwatchable? boolean whether its runner has found that steps cannot be watched
 ---@field repairs integer
 
 local opened = {} ---@type table<string, kiln.Cache> Kept for good, as holds point into them.
@@ -254,11 +253,10 @@ function M.next_batch()
 end
 
 --- Whether an entry that is only declared will do.
----@param cache kiln.Cache
 ---@param now? kiln.Circumstances
 ---@return boolean
-function M.takes_declared(cache, now)
-  return cache.unwatchable or not (now or config.values).watch
+function M.takes_declared(now)
+  return not (now or config.values).watch
 end
 
 --- The record of a key's entry that is valid now, if any.
@@ -269,7 +267,7 @@ end
 function M.find(cache, key, search_path)
   if cache.store:records(key) == "" then return nil end
   M.next_batch():wait()
-  return cache.store:choose(key, search_path, M.takes_declared(cache))
+  return cache.store:choose(key, search_path, M.takes_declared())
 end
 
 return M

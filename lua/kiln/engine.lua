@@ -100,8 +100,13 @@ local function conclude(attempt, record, outcome)
   return artifact
 end
 
----@param job kiln.Job
-local function refuse_miss(job)
+--- Ends a request that may not be built, unless it has an unwatched entry that passes its check.
+---@param attempt kiln.Attempt
+---@return kiln.Artifact
+local function refuse_miss(attempt)
+  local job = attempt.job
+  local record = job.keep and require("kiln.rechecks").find(attempt.cache, job)
+  if record then return conclude(attempt, record, "cached") end
   local reasons = require("kiln.explain").job(job)
   local subject = job.request.name or job.backend.name .. " kernel"
   local format = "%s is not in the cache, and the setting compile is never:\n  %s"
@@ -125,7 +130,7 @@ end
 ---@return kiln.Artifact
 local function take_answer(attempt)
   local answer, cache = attempt.order:wait(), attempt.cache ---@type kiln.Answer, kiln.Cache
-  if answer.record == "" then refuse_miss(attempt.job) end
+  if answer.record == "" then return refuse_miss(attempt) end
   if attempt.first_hold then attempt.first_hold:release() end
   caches.report_damage(cache, answer.repairs)
   if has_lost_input(attempt, answer.record) then
@@ -176,10 +181,10 @@ local function miss(attempt)
   if config.values.compile ~= "never" then
     attempt.order = order_build(attempt, courier)
   elseif courier then
-    local declared = caches.takes_declared(cache) and 1 or 0
+    local declared = caches.takes_declared() and 1 or 0
     attempt.order = courier:send("fetch", job.key, job.frame.environment.path, declared)
   else
-    refuse_miss(job)
+    return refuse_miss(attempt)
   end
   attempt.order.starter = tasks.current()
   return tasks.continue_after(attempt.order, take_answer, attempt)
@@ -190,7 +195,7 @@ end
 ---@return string
 local function conditions_of(attempt)
   local frame = attempt.job.frame
-  local declared = caches.takes_declared(attempt.cache, frame.circumstances)
+  local declared = caches.takes_declared(frame.circumstances)
   return declared and "declared " .. frame.environment.path or frame.environment.path
 end
 
@@ -199,7 +204,7 @@ end
 local function take_record(attempt)
   local cache, job, record = attempt.cache, attempt.job, attempt.record
   if record == nil then -- It was not looked up with its batch.
-    local declared = caches.takes_declared(cache, job.frame.circumstances)
+    local declared = caches.takes_declared(job.frame.circumstances)
     record = cache.store:choose(job.key, job.frame.environment.path, declared)
   end
   if not record then return miss(attempt) end
@@ -227,7 +232,7 @@ function look_up(job, cache)
     attempt.vigil = vigil
     return tasks.continue_after(caches.next_batch(), check_vigil, attempt)
   end
-  local declared = caches.takes_declared(cache, frame.circumstances)
+  local declared = caches.takes_declared(frame.circumstances)
   if not (job.keep and cache.lookups:ask(attempt, key, frame.environment.path, declared)) then
     return miss(attempt)
   end

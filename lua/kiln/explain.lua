@@ -169,8 +169,14 @@ end
 ---@param old kiln.Past
 ---@return string
 local function why_passed_over(question, old)
-  if old.basis == "declared" and not question.takes_declared then
+  if old.is_suspect then
+    return "its entry was kept by kiln 0.1.0, on grounds that are no longer trusted"
+  elseif old.fingerprint and question.takes_declared then
+    return "its preprocessed text, its tools or the libraries that it links changed"
+  elseif old.fingerprint then
     return "its entry was built unwatched, and serves only where watching is impossible"
+  elseif old.basis == "declared" and not question.takes_declared then
+    return "its entry was built unwatched, and serves only where watching is turned off"
   elseif old.verdict ~= "built" and question.takes_declared then
     return "it was refused when watched, which says nothing unwatched"
   elseif not question.store:is_whole(old.record) then
@@ -225,7 +231,7 @@ function M.job(job)
     backend = job.backend.name,
     name = job.request.name or "",
     time = math.huge,
-    takes_declared = caches.takes_declared(cache),
+    takes_declared = caches.takes_declared(),
     recipe = recipes.read(recipes.summary(job) .. job.frame.steps.encoded),
     texts = job.plan.files,
     changes = function(old)

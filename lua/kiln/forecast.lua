@@ -7,6 +7,7 @@ local engine = require "kiln.engine"
 local errors = require "kiln.errors"
 local explain = require "kiln.explain"
 local options = require "kiln.options"
+local rechecks = require "kiln.rechecks"
 
 --- Nothing is built to find out: a request that the plan makes first is explained instead.
 ---@param name string
@@ -22,6 +23,7 @@ return function(name, request)
   if not ok then error(job, 0) end
   for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
     if caches.find(cache, job.key, job.frame.environment.path) then return {} end
+    if caches.takes_declared() and rechecks.find(cache, job) then return {} end
   end
   return job and explain.job(job) or {}
 end

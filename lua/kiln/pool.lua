@@ -21,7 +21,6 @@ M.customer = nil ---@type integer?
 ---@field record string
 ---@field outcome "cached"|"compiled"|"remote"
 ---@field encoded string
----@field unwatchable boolean
 ---@field repairs integer
 ---@field finished number
 
@@ -110,7 +109,7 @@ function Pool:deliver(message)
     self.resignation = encoded
     return
   end
-  local record, compiled, unwatchable, _, repairs, finished = unpack(core.decode(encoded))
+  local record, compiled, _, _, repairs, finished = unpack(core.decode(encoded))
   local future = self:take(id)
   self.losses = 0
   if not future then return end
@@ -118,7 +117,6 @@ function Pool:deliver(message)
     record = record,
     outcome = OUTCOMES[compiled],
     encoded = encoded,
-    unwatchable = unwatchable == 1,
     repairs = repairs,
     finished = finished,
   })

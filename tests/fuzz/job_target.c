@@ -58,5 +58,6 @@ void put_seed(kiln__buffer *out) {
   put_lists(out, 2);
   kiln__close_list(out, check);
   put_lists(out, 2);
+  kiln__put_number(out, 0);
   kiln__buffer_free(&plan);
 }

@@ -149,6 +149,18 @@ for _, compiler in ipairs { "gcc", "clang" } do
   end)
 end
 
+it("an unwatched entry is checked for a caller that may not build", function()
+  box:setenv("KILN_WATCH", 0)
+  local request = { source = "#if __has_include(<b.h>)\nint b;\n#endif", include_dirs = { "." } }
+  kiln.build("c", request)
+  box:setenv("KILN_COMPILE", "never")
+  assert.equal("cached", kiln.build("c", request).outcome)
+  assert.same({}, kiln.explain("c", request))
+  box:write("b.h", "")
+  assert.equal("miss", box.failure(kiln.build, "c", request).kind)
+  assert.matches("its preprocessed text", kiln.explain("c", request)[1])
+end)
+
 it("unwatched gcc sees a precompiled header appear", function()
   box:setenv("KILN_WATCH", 0)
   probe.define(box:path "a.h", 1)

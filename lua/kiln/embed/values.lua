@@ -9,7 +9,8 @@ local M = {}
 local MISTAKE, NIL, BOOLEAN, INTEGER, POINTER, LIST, TABLE, TENSOR, JOB = -1, 0, 1, 2, 5, 6, 7, 8, 9
 local FLOAT, UNSIGNED = 10, 11
 local DEPTH_MAX = 30
-local ARTIFACT_FIELDS = { "key", "digest", "outcome", "log", "seconds", "name", "backend" }
+local ARTIFACT_FIELDS =
+  { "key", "digest", "outcome", "log", "seconds", "not_kept", "name", "backend" }
 local ERROR_FIELDS = { "kind", "message", "command", "log" }
 
 local word = ffi.new "union { int64_t integer; void *pointer; }" ---@type any

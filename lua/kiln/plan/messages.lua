@@ -50,6 +50,8 @@ end
 local function message(job, shortcut, origins, hints)
   local settings, frame, search = config.values, job.frame, job.plan.search
   local elsewhere = job.plan.elsewhere or NONE
+  local needs_inputs = job.keep or frame.worker[1] or settings.record
+  local is_watched = settings.watch and needs_inputs and not job.only_looks
   return core.encode {
     job.key,
     core.encode { job.files } .. frame.encoded,
@@ -64,7 +66,7 @@ local function message(job, shortcut, origins, hints)
     job.request.timeout or settings.timeout,
     settings.max_size,
     settings.max_entries,
-    settings.watch and (job.keep or frame.worker[1] or settings.record) and 1 or 0,
+    is_watched and 1 or 0,
     job.keep and 1 or 0,
     job.alone and 1 or 0,
     job.keep and recipes.summary(job) or "",
@@ -72,6 +74,7 @@ local function message(job, shortcut, origins, hints)
     check_of(job),
     SOURCE_SUFFIXES,
     zone_paths(frame.environment),
+    job.only_looks and 1 or 0,
   }
 end
 
@@ -81,7 +84,8 @@ end
 ---@return string first the job to build before it for its shortcut, or ""
 ---@return string? first_key
 function M.of(job, expects_more)
-  local shortcut = job.keep and job.plan.shortcut and job.plan.shortcut(job.plan, expects_more)
+  local has_shortcut = job.keep and not job.only_looks and job.plan.shortcut
+  local shortcut = has_shortcut and job.plan.shortcut(job.plan, expects_more)
   if not shortcut then return message(job, NONE, job.origins), "" end
   local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
   local staged, origins = job.files, plain.copy(job.origins)

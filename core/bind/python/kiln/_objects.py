@@ -60,6 +60,7 @@ class Artifact(Proxy, kind="artifact"):
         self.outcome: str = outline["outcome"]
         self.log: str = outline["log"]
         self.seconds: float = outline["seconds"]
+        self.not_kept: str | None = outline.get("not_kept")
         self.name: str | None = outline.get("name")
         self.backend: str = outline["backend"]
         self.outputs: list[str] = outline["outputs"]
