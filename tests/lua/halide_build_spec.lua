@@ -207,6 +207,30 @@ describe("with Debian's Halide", function()
     assert.same({ false, true }, is_precompiled)
   end)
 
+  it("a generator's own templates see the overloads that follow its headers", function()
+    box:write(
+      "own/pick.h",
+      [[struct Tag {};
+      template <class T> int pick(T) { return 7; }
+      template <class T> int forward(T tag) { return pick(tag); }
+      inline int answer() { return forward(Tag{}); }]]
+    )
+    local source = halide.CPP:gsub("\n", "\n#include <pick.h>\nint pick(Tag) { return 3; }\n", 1)
+    for n = 1, 2 do
+      local request = { source = source:gsub("%* k", "* answer()") .. "// " .. n }
+      request.include_dirs = { "own" }
+      halide.check_scale(build(request):load(), 3)
+    end
+  end)
+
+  it("a Halide.h beside a generator, and one that it only quotes, are left alone", function()
+    box:write("wrapped/Halide.h", "#include <Halide.h>\n#define BY 5\n")
+    local file = box:write("wrapped/scale.cpp", (halide.CPP:gsub("%* k", "* BY")))
+    halide.check_scale(build({ file = file }):load(), 5)
+    local quoted = 'static_assert(R"(\n#include "Halide.h")"[10] == 34);\n'
+    halide.check_scale(build({ source = halide.CPP .. quoted }):load(), 1)
+  end)
+
   it("a syntax error is at the user's line, and its command repeats it", function()
     local failure = box.failure(build, { source = halide.CPP .. "int broken = ;" })
     assert.matches("^generator.cpp:15:", failure.message)

@@ -170,7 +170,7 @@ end
 ---@param argument kiln.Argument
 ---@return string
 local function misfit_code(argument)
-  local declared, rank = argument.declared, #argument.shape
+  local declared, rank = argument.declared or {}, #argument.shape
   local function code_of(size)
     return type(size) == "string" and ("a[%q]"):format(size) or ("%d"):format(size)
   end

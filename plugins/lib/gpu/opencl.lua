@@ -255,7 +255,7 @@ local function address_of(stream)
 end
 
 --- Waits for the caller's queues that have been given work, and lets go of them.
----@param context kiln.Context
+---@param context table
 local function return_borrowed(context)
   for i = #context.borrowed, 1, -1 do
     driver.free_stream(context, table.remove(context.borrowed, i))
@@ -264,7 +264,7 @@ end
 
 --- The queue to give work to. OpenCL cannot wait for a whole context, so a queue of the caller's is
 --- retained until the next `sync`. There may never be one, so only so many are.
----@param context kiln.Context
+---@param context table
 ---@param stream ffi.cdata*?
 ---@return ffi.cdata*
 local function queue_for(context, stream)

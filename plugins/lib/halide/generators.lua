@@ -27,29 +27,48 @@ local function cpp_compiler(request)
   return (units.compiler(dialect, request))
 end
 
---- The cpp backend precompiles only headers that are named in angle brackets.
+--- Whether `#include "Halide.h"` may find a file of the caller's first.
 ---@param request kiln.Request
+---@param flags kiln.Flags
+---@return boolean
+local function has_own_header(request, flags)
+  local folders = { unpack(flags.folders) }
+  folders[#folders + 1] = request.file and request.file:match "^(.*)/"
+  for _, folder in ipairs(folders) do
+    if kiln.files.kind(folder .. "/Halide.h") then return true end
+  end
+  return false
+end
+
+--- The cpp backend precompiles only headers that are named in angle brackets. What follows the
+--- start of a raw string may be no directive, so it is left alone.
+---@param request kiln.Request
+---@param flags kiln.Flags
 ---@param text string
 ---@return string text
 ---@return string? quote_folder
-local function cpp_source(request, text)
-  text = ("\n" .. text):gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>"):sub(2)
+local function cpp_source(request, flags, text)
+  local stop = has_own_header(request, flags) and 0 or text:find('R"', 1, true) or #text
+  local opening = ("\n" .. text:sub(1, stop)):gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>")
+  text = opening:sub(2) .. text:sub(stop + 1)
   if request.file then return sources.of_file(request.file, text) end
   return sources.placed("generator.cpp", text)
 end
 
---- A generator runs once, briefly, so it is not optimised.
+--- A generator runs once, briefly, so it is not optimised. Templates are instantiated within a
+--- precompiled header only if none can be the caller's, as those would miss later overloads.
 ---@param request kiln.Request
 ---@param install kiln.HalideInstall
 ---@param compiler string[]
 ---@param stage table
+---@param has_own_folders? boolean whether angle brackets may name the caller's headers
 ---@return kiln.Future
-local function compile(request, install, compiler, stage)
-  local is_clang = compiler[1]:find "clang[^/]*$"
+local function compile(request, install, compiler, stage, has_own_folders)
+  local is_early = compiler[1]:find "clang[^/]*$" and not has_own_folders
   stage.compiler, stage.defaults, stage.isa = compiler, false, BASE_ISA[kiln.cpu.arch]
   stage.flags = {
     { "-std=c++17", "-I", install.headers },
-    is_clang and "-fpch-instantiate-templates" or {},
+    is_early and "-fpch-instantiate-templates" or {},
     stage.flags or {},
   }
   return stages.submit(request, "cpp", stage)
@@ -59,18 +78,19 @@ end
 ---@param text string
 ---@return kiln.HalideGenerator
 local function in_cpp(request, text)
-  local source, quote_folder = cpp_source(request, text)
+  local flags = flag_reader.read(request.flags or {}, request.cwd)
+  local source, quote_folder = cpp_source(request, flags, text)
   local compiler, params = cpp_compiler(request), commands.params(request)
-  local flags = flag_reader.read(request.flags or {}, request.cwd).list
+  local has_own_folders = (flags.folders[1] or (request.include_dirs or {})[1]) ~= nil
   local install = installs.find(request)
   local library = compile(request, install, compiler, {
     name = request.name,
     source = source,
     -- Line tables let main.cpp say where a mistake was made.
-    flags = { "-g1", quote_folder and { "-iquote", quote_folder } or {}, flags },
+    flags = { "-g1", quote_folder and { "-iquote", quote_folder } or {}, flags.list },
     defines = request.defines,
     include_dirs = request.include_dirs,
-  })
+  }, has_own_folders)
   local main = compile(request, install, compiler, {
     name = "Halide's generator main",
     source = stages.text "main.cpp",
