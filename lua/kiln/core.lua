@@ -43,7 +43,7 @@
 ---@field glance fun(self: kiln.Store, record: string): string?, string, string, number, string?
 ---All that a hit needs, if it was built: key and digest in hexadecimal, log, seconds, first path.
 ---@field last_used fun(self: kiln.Store, record: string): number
----@field facts fun(self: kiln.Store, record: string, path?: string): string
+---@field facts fun(self: kiln.Store, record: string, path?: string, queries?: boolean): string
 ---Encoded {path, claim, value} triples; given a PATH, only those that no longer hold.
 ---@field is_private fun(self: kiln.Store): boolean Whether no group shares it.
 ---@field summary fun(self: kiln.Store, key: string): string?
