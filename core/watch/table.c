@@ -175,8 +175,9 @@ const int KILN__PASSING_CALLS[] = {
     SYS_pwritev2, SYS_pipe2, SYS_dup, SYS_dup3, SYS_fcntl, SYS_flock, SYS_sendfile, SYS_splice,
     SYS_tee, SYS_vmsplice, SYS_copy_file_range, SYS_ftruncate, SYS_fchdir, SYS_fchmod, SYS_fchown,
     SYS_fsetxattr, SYS_fremovexattr, SYS_readahead, SYS_fadvise64, SYS_sync, SYS_syncfs,
-    SYS_sync_file_range, CACHESTAT, SYS_getcwd, SYS_umask, SYS_memfd_create, SYS_memfd_secret,
-    SYS_io_setup, SYS_io_destroy, SYS_io_getevents, SYS_io_pgetevents, SYS_io_submit, SYS_io_cancel,
+    SYS_sync_file_range, CACHESTAT, SYS_quotactl_fd, SYS_getcwd, SYS_umask, SYS_memfd_create,
+    SYS_memfd_secret, SYS_io_setup, SYS_io_destroy, SYS_io_getevents, SYS_io_pgetevents,
+    SYS_io_submit, SYS_io_cancel,
     /* Sockets and waiting. */
     SYS_socket, SYS_socketpair, SYS_listen, SYS_shutdown, SYS_getsockname, SYS_getpeername,
     SYS_setsockopt, SYS_getsockopt, SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl,
