@@ -209,5 +209,5 @@ const int KILN__PASSING_CALLS[] = {
     SYS_sched_getscheduler, SYS_sched_get_priority_max, SYS_sched_get_priority_min,
     SYS_sched_rr_get_interval, SYS_sched_setaffinity, SYS_sched_getaffinity, SYS_sched_setattr,
     SYS_sched_getattr, SYS_getpriority, SYS_setpriority, SYS_ioprio_set, SYS_ioprio_get, SYS_getcpu,
-    SYS_uname, SYS_sysinfo, SYS_getrandom};
+    SYS_uname, SYS_sysinfo, SYS_quotactl_fd, SYS_getrandom};
 const size_t KILN__PASSING_COUNT = KILN__COUNT(KILN__PASSING_CALLS);
