@@ -23,7 +23,7 @@ local file = assert(io.open(..., "r+b"))
 ---@param offset any
 ---@return any
 local function read(kind, offset)
-  local record, size = kind(), ffi.sizeof(kind)
+  local record, size = kind(), assert(ffi.sizeof(kind))
   assert(file:seek("set", tonumber(offset)))
   local bytes = file:read(size)
   assert(bytes and #bytes == size, "the library is cut short")
