@@ -20,6 +20,15 @@ describe("a memo is computed again after an edit to", function()
     ["a global function"] = "function helper() return @ end function compute() return helper() end",
     ["a captured number"] = "local n = @ local function compute() return n end",
     ["a captured table"] = "local t = { { @ } } local function compute() return t[1][1] end",
+    ["a field that only an inner function reads"] = [[
+      local t = { a = 0, b = @ }
+      local function compute() return t.a + (function() return t.b end)() end]],
+    ["a field that it reads by a variable"] = [[
+      local t, name = { a = 0, b = @ }, "b"
+      local function compute() return t.a + t[name] end]],
+    ["an inherited field"] = [[
+      local t = setmetatable({}, { __index = { n = @ } })
+      local function compute() return t.n end]],
     ["a value that it changes"] = "local n = @ - 1 local function compute() n = n + 1 return n end",
     ["a library that it calls"] = [[
       local f = kiln.load("c", { source = "int f() { return @; }", functions = { f = "int ()" } }).f
@@ -51,6 +60,12 @@ describe("a memo is computed again after an edit to", function()
       end
     end)
   end
+end)
+
+it("a field that a memo's function cannot read does not count", function()
+  local text = "local t = { 1, %d } g = { n = 2, m = t } function compute() return t[1] + g.n end"
+  assert.equal("3\tmiss", run(text:format(1)))
+  assert.equal("3\thit", run(text:format(2)))
 end)
 
 it("a memo that captures kiln's objects hits in another process", function()

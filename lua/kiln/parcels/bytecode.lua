@@ -5,41 +5,88 @@ local util = require "jit.util"
 local M = {}
 
 --- LuaJIT's numbering of its instructions differs between releases.
----@param source string
+local SAMPLE = assert(loadstring "local up return function() return x.y, up[1], 'z' end")()
+
+---@param position integer
 ---@return integer
-local function first_opcode(source)
-  return bit.band(assert(util.funcbc(assert(loadstring(source)), 1)), 0xff)
+local function opcode_at(position)
+  return bit.band(assert(util.funcbc(SAMPLE, position)), 0xff)
 end
 
-local READS_GLOBAL, LOADS_STRING = first_opcode "return x", first_opcode "return 'x'"
+local READS_GLOBAL, READS_FIELD, READS_UPVALUE = opcode_at(1), opcode_at(2), opcode_at(3)
+local READS_ITEM, LOADS_STRING = opcode_at(4), opcode_at(5)
 
---- The constant that an instruction names, if it has that opcode.
+--- An instruction's opcode, its destination, and its last sixteen bits.
 ---@param prototype any
 ---@param position integer
----@param opcode integer
----@return string?
-local function operand(prototype, position, opcode)
-  local instruction = util.funcbc(prototype, position) --[[@as integer]]
-  if bit.band(instruction, 0xff) ~= opcode then return nil end
-  return util.funck(prototype, -bit.rshift(instruction, 16) - 1)
+---@return integer opcode
+---@return integer slot
+---@return integer operand
+local function decode(prototype, position)
+  local instruction = util.funcbc(prototype, position) or 0
+  return instruction % 256, bit.rshift(instruction, 8) % 256, bit.rshift(instruction, 16)
+end
+
+--- The constant key with which an instruction indexes a slot, if it also overwrites that slot.
+---@param prototype any
+---@param position integer
+---@param slot integer
+---@return string|integer|nil
+local function key_at(prototype, position, slot)
+  local opcode, destination, operand = decode(prototype, position)
+  if destination ~= slot or bit.rshift(operand, 8) ~= slot then return nil end
+  if opcode == READS_FIELD then return util.funck(prototype, -(operand % 256) - 1) end
+  return opcode == READS_ITEM and operand % 256 or nil
+end
+
+--- What a function reads.
+---@class kiln.Reads
+---@field globals table<string, true>
+---@field modules table<string, true> those that it requires by name
+---@field fields table<string|integer, table<any, true>|false> by a global's name or an upvalue's
+---number: the constant keys that it is indexed with, or false if it has any other use
+
+---@param reads kiln.Reads
+---@param variable string|integer
+---@param key any
+local function note_use(reads, variable, key)
+  if reads.fields[variable] == nil then reads.fields[variable] = {} end
+  if not key then reads.fields[variable] = false end
+  if reads.fields[variable] then reads.fields[variable][key] = true end
 end
 
 ---@param prototype any
----@param globals table<string, true> collects those that it reads
----@param modules table<string, true> collects those that it requires by name
+---@param position integer
+---@param reads kiln.Reads
+---@param is_outermost? boolean
+local function note_reads(prototype, position, reads, is_outermost)
+  local opcode, slot, operand = decode(prototype, position)
+  if opcode == READS_UPVALUE and is_outermost then
+    note_use(reads, operand + 1, key_at(prototype, position + 1, slot))
+  elseif opcode == READS_GLOBAL then
+    local name = util.funck(prototype, -operand - 1) --[[@as string]]
+    local following, _, constant = decode(prototype, position + 1)
+    reads.globals[name] = true
+    note_use(reads, name, key_at(prototype, position + 1, slot))
+    if name == "require" and following == LOADS_STRING then
+      reads.modules[util.funck(prototype, -constant - 1)] = true
+    end
+  end
+end
+
+---@param prototype any
+---@param reads kiln.Reads collects what it reads
+---@param is_outermost? boolean
 ---@return table
-local function outline(prototype, globals, modules)
+local function outline(prototype, reads, is_outermost)
   local info, parts = util.funcinfo(prototype), {}
   for position = 1, info.bytecodes - 1 do
-    local global = operand(prototype, position, READS_GLOBAL)
-    local module = global == "require" and operand(prototype, position + 1, LOADS_STRING)
-    if global then globals[global] = true end
-    if module then modules[module] = true end
+    note_reads(prototype, position, reads, is_outermost)
     parts[position] = util.funcbc(prototype, position)
   end
   for index = -info.gcconsts, info.nconsts - 1 do
     local constant = util.funck(prototype, index) ---@type any
-    parts[#parts + 1] = type(constant) == "proto" and outline(constant, globals, modules)
+    parts[#parts + 1] = type(constant) == "proto" and outline(constant, reads)
       or type(constant) == "cdata" and tostring(constant)
       or constant
   end
@@ -81,6 +128,25 @@ end
 ---@field bindings string[]
 ---@field globals string[]
 ---@field modules string[]
+---@field fields table<string|integer, table<any, true>|false> as in kiln.Reads
+
+---@param dump string
+---@return kiln.Code
+local function analyse(dump)
+  local reads, bindings = { globals = {}, modules = {}, fields = {} }, bindings_in(dump)
+  local digest = plain.hash(outline(assert(loadstring(dump)), reads, true))
+  -- An inner function may do anything with an upvalue, which it names by a number with no flags.
+  for index, flags in table.concat(bindings):gmatch "(.)(.)" do
+    if flags == "\0" then note_use(reads, index:byte() + 1, nil) end
+  end
+  return {
+    digest = digest,
+    bindings = bindings,
+    globals = plain.sorted_keys(reads.globals),
+    modules = plain.sorted_keys(reads.modules),
+    fields = reads.fields,
+  }
+end
 
 local known = setmetatable({}, { __mode = "v" }) ---@type table<string, kiln.Code> by dump
 
@@ -88,14 +154,8 @@ local known = setmetatable({}, { __mode = "v" }) ---@type table<string, kiln.Cod
 ---@param value function
 ---@return kiln.Code
 function M.inspect(value)
-  local dump, globals, modules = string.dump(value, true), {}, {}
-  local code = known[dump]
-    or {
-      digest = plain.hash(outline(assert(loadstring(dump)), globals, modules)),
-      bindings = bindings_in(dump),
-      globals = plain.sorted_keys(globals),
-      modules = plain.sorted_keys(modules),
-    }
+  local dump = string.dump(value, true)
+  local code = known[dump] or analyse(dump)
   known[dump] = code
   return code
 end

@@ -62,6 +62,21 @@ local function table_node(packer, value, path)
   return node
 end
 
+--- In a fingerprint, a table of which a function reads only certain fields is only those.
+---@param packer kiln.Packer
+---@param value any
+---@param keys table<any, true>|false|nil
+---@return any
+local function narrowed(packer, value, keys)
+  if not (packer.module_of and keys and type(value) == "table") then return value end
+  local fields = {}
+  for key in pairs(keys) do
+    fields[key] = rawget(value, key)
+    if type(fields[key]) == "nil" and debug.getmetatable(value) then return value end
+  end
+  return fields
+end
+
 ---@param packer kiln.Packer
 ---@param value function
 ---@return table
@@ -69,8 +84,10 @@ local function function_node(packer, value)
   local code, upvalues, globals = bytecode.inspect(value), {}, getfenv(value)
   for i = 1, debug.getinfo(value, "u").nups do
     local name, held = debug.getupvalue(value, i)
-    upvalues[i] = node_for(packer, debug.upvalueid(value, i), function()
-      return { "shared", reference(packer, held, name) }
+    local used = narrowed(packer, held, code.fields[i])
+    local is_whole = type(used) ~= "table" or rawequal(used, held)
+    upvalues[i] = node_for(packer, is_whole and debug.upvalueid(value, i) or {}, function()
+      return { "shared", reference(packer, used, name) }
     end)
   end
   local environment = node_for(packer, "environment " .. tostring(globals), function()
@@ -80,7 +97,7 @@ local function function_node(packer, value)
   local node = { "function", text, upvalues, environment }
   for _, name in ipairs(code.globals) do
     node[#node + 1] = name
-    node[#node + 1] = reference(packer, globals[name], name)
+    node[#node + 1] = reference(packer, narrowed(packer, globals[name], code.fields[name]), name)
   end
   if not packer.module_of then return node end
   node[#node + 1] = code.bindings
