@@ -17,7 +17,7 @@
 ---@field bytes number
 ---@field seconds number
 ---@field created number seconds since 1970
----@field revision integer of the rules by which it was kept
+---@field is_suspect boolean whether the first release may have kept it wrongly
 ---@field fingerprint? string what its plan's check gave, if it was built unwatched
 
 ---@class kiln.Hold

@@ -187,19 +187,28 @@ describe("a precompiled header", function()
     assert.equal(1, header_count())
   end)
 
-  it("that leaves a pragma in force is not made again for each kernel, even unwatched", function()
-    box:write("packed.h", "#pragma pack(1)\n")
-    kiln.config.patch({ watch = false }, function()
-      for i = 1, 4 do
-        local source =
-          '#include <packed.h>\n_Static_assert(sizeof(struct { char c; int i; }) == 5, "%d");'
-        local compiler =
-          { "sh", "-c", 'echo "$*" >> ' .. box:path "runs" .. '; exec gcc "$@"', "-" }
-        kiln.build("c", { source = source:format(i), include_dirs = { "." }, compiler = compiler })
-      end
+  for watch, count in pairs { [true] = 1, [false] = 0 } do
+    local name = "that leaves a pragma in force is tried %d times for four kernels (watch = %s)"
+    it(name:format(count, watch), function()
+      box:write("packed.h", "#pragma pack(1)\n")
+      local compiler =
+        box:write("cc", '#!/bin/sh\necho "$*" >> ' .. box:path "runs" .. '; exec gcc "$@"')
+      kiln.config.patch({ watch = watch }, function()
+        for i = 1, 4 do
+          local source =
+            '#include <packed.h>\n_Static_assert(sizeof(struct { char c; int i; }) == 5, "%d");'
+          kiln.build(
+            "c",
+            { source = source:format(i), include_dirs = { "." }, compiler = compiler }
+          )
+        end
+      end)
+      assert.equal(
+        count,
+        select(2, disk.read(box:path "runs"):gsub("%-o kiln%-prefix%.h%.gch", ""))
+      )
     end)
-    assert.equal(1, select(2, disk.read(box:path "runs"):gsub("%-o kiln%-prefix%.h%.gch", "")))
-  end)
+  end
 
   it("passes its inputs on to a kernel's entry, which outlives it", function()
     build("stdio", 1)
