@@ -302,21 +302,22 @@ static void note_pseudo(kiln__recorder *recorder, const walk *at, kiln__use use)
     note_query(recorder, (kiln__bytes){at->here, at->size}, KILN__PSEUDO, is_listed);
 }
 
-static bool is_quiet(const kiln__look *folder) {
-  const char *path = kiln__map_key(folder).at;
-  bool is_systems = kiln__within(path, "/usr") || kiln__within(path, "/etc");
-  return is_systems && folder->kind == KILN__FOLDER && !kiln__within(path, "/usr/src") &&
+static bool is_quiet(const kiln__recorder *recorder, const kiln__look *folder) {
+  kiln__bytes path = kiln__map_key(folder);
+  bool is_installed = (kiln__within(path.at, "/usr") && !kiln__within(path.at, "/usr/src")) ||
+                      kiln__within(path.at, "/etc") || kiln__place_in(recorder->search_path, path);
+  return is_installed && folder->kind == KILN__FOLDER &&
          folder->info.st_ctim.tv_sec < time(NULL) - QUIET_SECONDS;
 }
 
 /* A file could appear just after it was found absent, and be gone by the end. Seeing the call's
- * result rules that out. Most such calls are in the system's folders, though, which hardly ever
- * change; there it is cheaper to check at the end that they have not. */
+ * result rules that out. Most such calls are in folders of installed software, though, which hardly
+ * ever change; there it is cheaper to check at the end that they have not. */
 static bool needs_confirming(kiln__recorder *recorder, const char *path) {
   usage *used = kiln__map_find(&recorder->paths, kiln__text(path));
   if (!used || used->own) return false;
   const kiln__look *folder = kiln__look_at(&recorder->before, kiln__parent(path));
-  used->rests_on_folder |= folder && is_quiet(folder);
+  used->rests_on_folder |= folder && is_quiet(recorder, folder);
   return !used->rests_on_folder;
 }
 
