@@ -24,6 +24,7 @@ bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject) {
 }
 
 static bool cannot(kiln__attempt *attempt, const char *action, const char *name) {
+  if (attempt->verdict == KILN__BUILT) attempt->shortage = errno;
   return kiln__attempt_fail(attempt, KILN__FAILED, "cannot %s %s: %s", action, name,
                             strerror(errno));
 }
@@ -175,6 +176,14 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
             keep_outputs(attempt);
   heed_objection(attempt);
   if (!ok && !keep_staged(attempt, recipe.files)) attempt->kept[0] = '\0';
+}
+
+/* A store that has been made again gives this process another scratch folder. */
+bool kiln__attempt_is_uprooted(const kiln__attempt *attempt) {
+  kiln__path scratch;
+  if (!kiln__scratch(attempt->store, scratch)) return errno == ENOENT;
+  if (attempt->shortage == ENOSPC || attempt->shortage == EDQUOT) return false;
+  return !kiln__within(attempt->folder, scratch) || access(attempt->folder, F_OK) != 0;
 }
 
 void kiln__attempt_free(kiln__attempt *attempt) {

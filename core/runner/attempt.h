@@ -18,6 +18,7 @@ typedef struct {
   bool unwatchable;     /* It could not be watched, and was abandoned. */
   bool resists_tracing; /* That was its own doing, and other jobs can be. */
   bool declares;        /* Its plan names some inputs, or a step has a depfile. */
+  int shortage;         /* the error with which the machine failed it, such as ENOSPC; or 0 */
   uint64_t step, memory;
   kiln__path reason;
   kiln__buffer log;
@@ -34,4 +35,6 @@ bool kiln__attempt_fail(kiln__attempt *attempt, kiln__verdict verdict, const cha
     __attribute__((format(printf, 3, 4)));
 /* Records that time ran out for `subject`, such as a step's program. Always returns false. */
 bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject);
+/* Whether its scratch folder has been taken away, as when the cache is deleted. */
+bool kiln__attempt_is_uprooted(const kiln__attempt *attempt);
 void kiln__attempt_free(kiln__attempt *attempt);

@@ -5,6 +5,7 @@
 #include "runner/attempt.h"
 #include "runner/check.h"
 #include "store/publish.h"
+#include "store/room.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,6 +16,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+enum { UPROOTINGS_MAX = 10 };
+
 typedef struct {
   kiln__store store;
   kiln__job job;
@@ -23,6 +26,7 @@ typedef struct {
   bool resists_tracing; /* Only this job cannot be watched. */
   int keeper_line, shortcut_keeper_line;
   double start;
+  unsigned uprootings, eviction_round;
   kiln__finding before; /* what the plan's check gave before the lookup */
   kiln__buffer answer;
 } work;
@@ -142,26 +146,44 @@ static void keep_summary(work *self) {
   kiln__buffer_free(&summary);
 }
 
+/* Whether the store has let an attempt down, by being deleted or full, and may now do better. */
+static bool deserves_another_try(work *self, const kiln__attempt *attempt) {
+  if (self->minder.progress.interrupted) return false;
+  if (kiln__attempt_is_uprooted(attempt)) return self->uprootings++ < UPROOTINGS_MAX;
+  if (attempt->shortage)
+    return kiln__make_room(&self->store, attempt->shortage, &self->eviction_round);
+  bool has_failed = attempt->verdict == KILN__REFUSED || attempt->verdict == KILN__FAILED;
+  return has_failed && attempt->recorder.doubt[0] && kiln__make_room_in_case(&self->store);
+}
+
+static void finish(work *self, const kiln__attempt *attempt, const kiln__entry *entry) {
+  kiln__buffer record = {0};
+  if (entry->basis != KILN__NO_BASIS) keep_summary(self);
+  kiln__keep_within(&self->store, self->job.bounds);
+  kiln__entry_write(&record, entry);
+  answer(self,
+         (kiln__answer){.entry = kiln__view(&record), .compiled = true, .memory = attempt->memory});
+  kiln__buffer_free(&record);
+}
+
+/* Leaves no answer if the result could not be stored, but another try may be. */
 static void publish(work *self, kiln__attempt *attempt) {
-  kiln__buffer inputs = {0}, record = {0};
+  kiln__buffer inputs = {0};
   hide_secrets(&attempt->log, self->job.secrets);
   kiln__basis basis = conclude(self, attempt);
   list_inputs(attempt, kiln__view(&attempt->facts), &inputs);
   kiln__entry entry =
       describe(self, attempt, inputs.failed ? KILN__NO_BASIS : basis, kiln__view(&inputs));
-  if (!attempt->kept[0] ||
-      !kiln__publish(&self->store, &entry, attempt->kept, kiln__view(&attempt->facts))) {
+  bool is_stored = attempt->kept[0] &&
+                   kiln__publish(&self->store, &entry, attempt->kept, kiln__view(&attempt->facts));
+  if (!is_stored) {
+    attempt->shortage = errno;
     kiln__attempt_fail(attempt, KILN__FAILED, "cannot store the result: %s", strerror(errno));
     entry.verdict = attempt->verdict;
     entry.outputs = kiln__read(kiln__text(""));
   }
-  if (basis != KILN__NO_BASIS) keep_summary(self);
-  kiln__keep_within(&self->store, self->job.bounds);
-  kiln__entry_write(&record, &entry);
-  answer(self,
-         (kiln__answer){.entry = kiln__view(&record), .compiled = true, .memory = attempt->memory});
+  if (is_stored || !deserves_another_try(self, attempt)) finish(self, attempt, &entry);
   kiln__buffer_free(&inputs);
-  kiln__buffer_free(&record);
 }
 
 /* A shortcut's failure is not reported, as only the plan's own steps speak for it. */
@@ -178,7 +200,8 @@ static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first
   self->resists_tracing |= attempt.resists_tracing;
   if (attempt.unwatchable)
     self->watching = KILN__UNWATCHABLE;
-  else if (!self->minder.cancelled && (attempt.verdict == KILN__BUILT || !is_shortcut))
+  else if (!self->minder.cancelled && !deserves_another_try(self, &attempt) &&
+           (attempt.verdict == KILN__BUILT || !is_shortcut))
     publish(self, &attempt);
   kiln__attempt_free(&attempt);
 }
@@ -193,7 +216,7 @@ static void try_shortcut(work *self, kiln__buffer *room) {
     try_recipe(self, self->job.shortcut, &first, true);
 }
 
-/* Leaves no answer if it is cancelled, or finds that watching is impossible. */
+/* Leaves no answer if it is cancelled, finds that watching is impossible, or is to try again. */
 static void find_or_build(work *self) {
   kiln__buffer room = {0};
   kiln__watching watching = self->watching;

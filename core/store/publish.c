@@ -136,8 +136,11 @@ static bool index_entry(kiln__store *store, const kiln__entry *entry, kiln__byte
 
 /* Nobody evicts the entry in between: whoever asked for it holds its key. */
 static bool move_into_place(kiln__store *store, const kiln__entry *entry, const char *folder) {
-  kiln__path place;
+  kiln__path place, objects;
   if (rename(folder, kiln__entry_folder(store, entry->id, place)) == 0) return true;
+  if (errno == ENOENT) /* The folder objects/ may have been deleted. */
+    return kiln__store_mkdir(store, kiln__join(objects, store->root, "objects")) &&
+           rename(folder, place) == 0;
   if (errno != EEXIST && errno != ENOTEMPTY && errno != ENOTDIR) return false;
   if (kiln__outputs_match(store, entry)) return true;
   kiln__discard(store, place);

@@ -1,5 +1,7 @@
 -- Puts a failed job into words: the cause first, then the kernel, then a command that repeats it.
+local core = require "kiln.core"
 local errors = require "kiln.errors"
+local files = require "kiln.files"
 
 local M = {}
 
@@ -20,6 +22,8 @@ local ADVICE = {
   killed = ", also when run alone; the machine may be out of memory",
   ["timed out"] = "; raise the request's timeout if it needs longer",
 }
+
+local SPELT_OUT_MAX = 16384 -- bytes of staged files, in a command
 
 local REPLAYED = " (replayed from the cache, as its inputs have not changed)"
 
@@ -81,14 +85,42 @@ local function env_prefix(variables)
   return table.concat(words, " ") .. " "
 end
 
---- Runs the steps up to the one that failed, on a copy of the staged files. Secrets are left out.
+--- Commands that write an entry's staged files, unless they are not all short texts.
+---@param entry kiln.Entry
+---@return string?
+local function spell_out(entry)
+  local parts, room = {}, SPELT_OUT_MAX
+  for _, output in ipairs(core.decode(entry.outputs)) do
+    local path, name = entry.folder .. "/" .. output[1], "./" .. output[1]
+    local text = core.kind(path) == "file" and files.read(path, room + 1)
+    if not text or #text > room or text:find "%z" then return nil end
+    room = room - #text
+    local folder = name:match "^%./.*/"
+    if folder then parts[#parts + 1] = "mkdir -p " .. quoted(folder) end
+    parts[#parts + 1] = ("printf %%s %s > %s"):format(quoted(text), quoted(name))
+  end
+  return table.concat(parts, " && ")
+end
+
+--- A command that brings the staged files here. With caching off they are about to be deleted.
 ---@param job kiln.Job
 ---@param entry kiln.Entry
----@return string
+---@return string?
+local function restage(job, entry)
+  if not job.keep then return spell_out(entry) end
+  return ("cp -R %s . && chmod -R u+w ."):format(quoted(entry.folder .. "/."))
+end
+
+--- Runs the steps up to the one that failed, on a copy of the staged files. Secrets are left out.
+--- There is no such command without those files.
+---@param job kiln.Job
+---@param entry kiln.Entry
+---@return string?
 local function command(job, entry)
   local parts = { 'cd "$(mktemp -d)"' }
   if entry.outputs ~= "" then
-    parts[2] = ("cp -R %s . && chmod -R u+w ."):format(quoted(entry.folder .. "/."))
+    parts[2] = restage(job, entry)
+    if not parts[2] then return nil end
   end
   local prefix = env_prefix(job.frame.environment)
   for i = 1, entry.step > 0 and entry.step or #job.frame.steps.list do

@@ -146,6 +146,10 @@ describe("a full disk", function()
   end)
 
   local FILLINGS = {
+    staging = 'store.text(i .. ("x"):rep(300000))',
+    ["a step"] = 'kiln.build("c", { source = ("char a[300000] = { %d };"):format(i) })',
+    ["an unwatched step"] = [[kiln.config.watch = false
+      kiln.build("c", { source = ("char a[300000] = { %d };"):format(i) })]],
     memos = [[for _, outcome in ipairs { "miss", "hit" } do
       assert(select(2, kiln.memo(i, function() return ("x"):rep(300000) end)).outcome == outcome)
     end]],

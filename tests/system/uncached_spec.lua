@@ -71,6 +71,14 @@ describe("nothing is left", function()
   end)
 end)
 
+it("a failure's command still repeats it", function()
+  local script = [[
+    local source = "#error it's 100% \\wrong\n"
+    io.write(select(2, kiln.submit("c", { source = source }):try()).command)]]
+  local repeated = process.start({ "sh", "-c", box:run(script, OFF) }):wait()
+  assert.matches("#error it's 100% \\wrong", repeated.stderr, 1, true)
+end)
+
 it("kiln build names no file that is about to go", function()
   box:setenv("KILN_CACHE", "false")
   box:write("k.c", "int k;")
