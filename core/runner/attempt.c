@@ -164,6 +164,15 @@ static void heed_objection(kiln__attempt *attempt) {
   kiln__buffer_free(&text);
 }
 
+static bool are_still_staged(const kiln__attempt *attempt, kiln__reader files) {
+  kiln__path path;
+  while (kiln__more(&files)) {
+    kiln__reader file = kiln__take_list(&files);
+    if (access(kiln__join(path, attempt->work, kiln__take_text(&file)), F_OK) != 0) return false;
+  }
+  return access(attempt->work, F_OK) == 0;
+}
+
 void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
   attempt->worker = recipe.worker;
   attempt->recorder.before.store = attempt->store;
@@ -175,6 +184,7 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
             (!attempt->first || link_first(attempt)) && kiln__run_steps(attempt, recipe.steps) &&
             keep_outputs(attempt);
   heed_objection(attempt);
+  attempt->lost_files = !ok && attempt->step && !are_still_staged(attempt, recipe.files);
   if (!ok && !keep_staged(attempt, recipe.files)) attempt->kept[0] = '\0';
 }
 

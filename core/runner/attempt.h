@@ -18,6 +18,7 @@ typedef struct {
   bool unwatchable;     /* It could not be watched, and was abandoned. */
   bool resists_tracing; /* That was its own doing, and other jobs can be. */
   bool declares;        /* Its plan names some inputs, or a step has a depfile. */
+  bool lost_files;      /* It failed, and some of what was staged has gone. */
   int shortage;         /* the error with which the machine failed it, such as ENOSPC; or 0 */
   uint64_t step, memory;
   kiln__path reason;

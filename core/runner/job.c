@@ -16,7 +16,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-enum { UPROOTINGS_MAX = 10 };
+enum { UPROOTINGS_MAX = 10, LOSSES_MAX = 2 };
 
 typedef struct {
   kiln__store store;
@@ -26,7 +26,7 @@ typedef struct {
   bool resists_tracing; /* Only this job cannot be watched. */
   int keeper_line, shortcut_keeper_line;
   double start;
-  unsigned uprootings, eviction_round;
+  unsigned uprootings, losses, eviction_round;
   kiln__finding before; /* what the plan's check gave before the lookup */
   kiln__buffer answer;
 } work;
@@ -150,6 +150,8 @@ static void keep_summary(work *self) {
 static bool deserves_another_try(work *self, const kiln__attempt *attempt) {
   if (self->minder.progress.interrupted) return false;
   if (kiln__attempt_is_uprooted(attempt)) return self->uprootings++ < UPROOTINGS_MAX;
+  /* A deletion may be only half done. Or the steps removed the files, and will do so again. */
+  if (attempt->lost_files && self->losses++ < LOSSES_MAX) return true;
   if (attempt->shortage)
     return kiln__make_room(&self->store, attempt->shortage, &self->eviction_round);
   bool has_failed = attempt->verdict == KILN__REFUSED || attempt->verdict == KILN__FAILED;

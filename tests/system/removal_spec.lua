@@ -16,6 +16,9 @@ local REMOVALS = {
   ["robbed of its outputs"] = function()
     disk.remove(box.cache .. "/v1/objects")
   end,
+  ["half deleted"] = function()
+    process.run { "find", box.cache, "-name", "in", "-delete" }
+  end,
   ["robbed of its scratch"] = function()
     disk.remove(box.cache .. "/v1/live")
   end,
