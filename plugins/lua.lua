@@ -17,18 +17,19 @@ local function encode_map(lines)
   return table.concat(list)
 end
 
---- Compiles a module, under a name that its line map is registered for.
+--- Compiles a module, under a name that its line map is registered for. Each of its functions
+--- refers to its globals, so the map lasts as long as any can run.
 ---@param source string
 ---@param map string
----@param globals? table
+---@param globals table
 ---@return function
 local function compile(source, map, globals)
   local name, places = "generated-" .. kiln.hash({ source, map }):sub(1, 12), {}
   for line, place in map:gmatch "(%d+) ([^\n]*)" do
     places[#places + 1] = { tonumber(line), place }
   end
-  if places[1] then kiln.lines.map(name, places) end
-  local chunk, reason = load(source, "=" .. name, "t", globals or _G)
+  if places[1] then kiln.lines.map(name, places, globals) end
+  local chunk, reason = load(source, "=" .. name, "t", globals)
   return chunk or kiln.fail("compile", kiln.lines.translate(reason or ""))
 end
 
@@ -43,7 +44,7 @@ local function plan(request)
       or kiln.fail("usage", "no module in the cache has the key %s", request.key)
   end
   local map = encode_map(request.lines)
-  compile(request.source, map)
+  compile(request.source, map, {})
   return {
     files = { ["module.lua"] = request.source, lines = map },
     steps = {},

@@ -3,21 +3,27 @@ local M = {}
 
 ---@alias kiln.LineMap { [1]: integer, [2]: string }[] from this line on, this place; in order
 
-local maps = {} ---@type table<string, kiln.LineMap>
+-- A chunk's record lasts while any of its owners does.
+local records = setmetatable({}, { __mode = "v" }) ---@type table<string, { map: kiln.LineMap }>
+local owned = setmetatable({}, { __mode = "k" }) ---@type table<table|function, table<table, true>>
 
 --- Has tracebacks name other places for the lines of a chunk loaded as "=" .. `chunk`.
 ---@param chunk string
 ---@param map kiln.LineMap
-function M.map(chunk, map)
-  maps[chunk] = map
+---@param owner? table|function the map is kept while this is reachable; by default, for good
+function M.map(chunk, map, owner)
+  local record, keeper = records[chunk] or {}, owner or M
+  record.map, records[chunk] = map, record
+  owned[keeper] = owned[keeper] or {}
+  owned[keeper][record] = true
 end
 
 ---@param chunk string
 ---@param line string
 ---@return string?
 local function place_of(chunk, line)
-  local place
-  for _, item in ipairs(maps[chunk] or {}) do
+  local record, place = records[chunk], nil
+  for _, item in ipairs(record and record.map or {}) do
     if item[1] <= tonumber(line) then place = item[2] end
   end
   return place and ("%s (generated line %s)"):format(place, line)
@@ -27,7 +33,7 @@ end
 ---@param message string
 ---@return string
 function M.translate(message)
-  return next(maps) and message:gsub("([%w_.-]+):(%d+)", place_of) or message
+  return next(records) and message:gsub("([%w_.-]+):(%d+)", place_of) or message
 end
 
 --- The line of a script at which a long string's text begins, if it is there just once.
