@@ -169,10 +169,7 @@ local function find_output(artifact, name)
   local origin = artifact.origin
   if not origin.digests then index_outputs(artifact) end
   if name == nil then name = origin.first_name end
-  if origin.digests[name] then
-    return name, --[[@as string]]
-      origin.digests[name]
-  end
+  if name and origin.digests[name] then return name, origin.digests[name] end
   local hint = errors.suggest(name, artifact:outputs())
   error(errors.new("usage", "this artifact has no output '%s'; %s", name or "", hint))
 end

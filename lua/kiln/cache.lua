@@ -114,7 +114,7 @@ local function transient_cache()
   local pid = core.pid()
   if transient[pid] then return transient[pid] end
   local outer = private_cache()
-  local scratch, reason = outer.store:scratch(true)
+  local scratch, reason = outer.store:scratch(true) ---@type string?, string?
   if scratch then
     transient[pid], reason = open(scratch .. "/uncached")
   end

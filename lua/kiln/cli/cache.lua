@@ -199,7 +199,7 @@ function actions.clear(cache)
     end
   end
   local result, lines = evict(cache, 0, 0)
-  return result, core.flatten { lines, others }
+  return result, (core.flatten { lines, others })
 end
 
 ---@param arguments table
