@@ -19,6 +19,13 @@ static int refuse(lua_State *L, const char *reason, const char *subject) {
   return 3;
 }
 
+static const char *find_problem(const kiln__library *library, bool is_kernel, kiln__path subject) {
+  if (kiln__find_outdated(library, subject)) return "outdated";
+  if (!is_kernel) return NULL;
+  if (kiln__find_shared_static(library, subject)) return "shared";
+  return !kiln__stands_alone(library) && kiln__find_shadowed(library, subject) ? "shadowed" : NULL;
+}
+
 static int open_library(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   bool may_have_changed = lua_toboolean(L, 2);
@@ -28,12 +35,10 @@ static int open_library(lua_State *L) {
   if (!is_open) return refuse(L, "unloadable", text);
   bool is_old = may_have_changed && kiln__is_outdated(library, path);
   lua_pushboolean(L, kiln__stands_alone(library));
-  bool is_outdated = is_old || kiln__find_outdated(library, text);
-  if (!is_outdated &&
-      (may_have_changed || lua_toboolean(L, -1) || !kiln__find_shadowed(library, text)))
-    return 2;
+  const char *problem = is_old ? "outdated" : find_problem(library, !may_have_changed, text);
+  if (!problem) return 2;
   kiln__library_close(library);
-  return refuse(L, is_outdated ? "outdated" : "shadowed", is_old ? path : text);
+  return refuse(L, problem, is_old ? path : text);
 }
 
 static int close_library(lua_State *L) {

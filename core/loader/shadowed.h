@@ -7,3 +7,6 @@
 /* Describes a symbol that `library` should get from a library that is not the system's, and gets
  * from elsewhere. */
 bool kiln__find_shadowed(const kiln__library *library, kiln__path description);
+/* Describes a "unique" symbol of its own that `library` gets from another, although it was linked
+ * to bind to itself. */
+bool kiln__find_shared_static(const kiln__library *library, kiln__path description);

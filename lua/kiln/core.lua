@@ -124,7 +124,8 @@
 ---@field output_matches fun(path: string, digest: string): boolean
 ---@field start_runner fun(program: string, ...: string): kiln.Runner?, string
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
----The handle and whether it stands alone; or nil, "unloadable", "outdated" or "shadowed", and more.
+---The handle and whether it stands alone; or nil, a problem, and its subject. The problem is
+---"unloadable", "outdated", "shadowed" or "shared".
 
 local prefix = debug.getinfo(1, "S").source:match "^@(.*)share/lua/5%.1/kiln/core%.lua$"
 assert(prefix, "kiln must be loaded from a built tree: put build/share/lua/5.1/?.lua on LUA_PATH")

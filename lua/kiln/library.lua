@@ -29,6 +29,12 @@ local loaded_at_most = 0
 ---@type table<string, fun(): string?, function?>
 M.aliases = setmetatable({}, { __mode = "v" })
 
+local ADVICE = {
+  shadowed = ": rename it, or link it in among `objects`",
+  shared = ": if the compiler links in an archive by itself, name that in the request too,"
+    .. ' as with flags = { "-static-libstdc++" }',
+}
+
 local Library = {}
 
 function Library.__index(library, name)
@@ -77,7 +83,7 @@ local function open_handle(path)
     local advice = "kiln.close the libraries that use that one, or start a new process"
     errors.raise("load", "cannot load %s: an older or other build is loaded; %s", subject, advice)
   end
-  local advice = problem == "shadowed" and ": rename it, or link it in among `objects`"
+  local advice = ADVICE[problem]
     or subject:find "noexec$" and ": set KILN_CACHE_DIR to a folder on another"
     or ""
   error(errors.new("load", "cannot load a library: %s%s", subject, advice))

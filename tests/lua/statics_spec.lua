@@ -1,5 +1,6 @@
 -- Kernels that each link in a copy of some code do not share its statics.
 local kiln = require "kiln"
+local needing = require("support.toolchains").needing(it, pending)
 local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -32,6 +33,55 @@ describe("kernels with their own libstdc++ work side by side, given", function()
         kiln.close(library)
       end
     end)
+  end
+end)
+
+describe("a kernel is refused if it would share statics that a wrapper linked in:", function()
+  local function wrapper(words)
+    local path = box:write("wrapper", ('#!/bin/sh\nexec g++ "$@" %s'):format(words))
+    process.run { "chmod", "+x", path }
+    return path
+  end
+
+  -- A library with unique symbols is never unloaded, so these run in a process of their own.
+  local SCRIPT = [[
+    for i = 1, 3 do
+      local flags = i == 3 and { arg[3] } or nil
+      local request = { compiler = arg[1], source = arg[2]:format(10 + i), flags = flags }
+      request.functions = { f = "int (void)" }
+      local ok, library = pcall(kiln.load, "cpp", request)
+      print(ok and library.f() or library)
+    end]]
+
+  it("libstdc++", function()
+    local arguments = { wrapper "-static-libstdc++", STREAMS, "-static-libstdc++" }
+    local printed = box:run(SCRIPT, { arguments = arguments })
+    assert.matches("^5\n[^\n]*would be shared with another library.*\n5$", printed)
+  end)
+
+  it("an object's thread-local variable", function()
+    box:write("n.cpp", "inline thread_local int n; int next() { return ++n; }")
+    process.run { "g++", "-std=c++17", "-fPIC", "-c", "n.cpp" }
+    process.run { "ar", "rc", "n.a", "n.o" }
+    local source = 'int next(); extern "C" int f() { return next(); } // %d'
+    local arguments = { wrapper(box:path "n.a"), source, box:path "n.a" }
+    local printed = box:run(SCRIPT, { arguments = arguments })
+    assert.matches("^1\n[^\n]*static 'n' would be shared.*\n1$", printed)
+  end)
+end)
+
+needing "cuda"("nvcc's libraries have their own statics from an object", function()
+  box:write("n.cpp", "inline int nvcc_calls; int next() { return ++nvcc_calls; }")
+  process.run { "g++", "-std=c++17", "-fPIC", "-c", "n.cpp" }
+  for i = 1, 2 do
+    local library = kiln.load("cuda", {
+      source = 'int next(); extern "C" int f() { return next(); } // ' .. i,
+      objects = { "n.o" },
+      output = "shared",
+      arch = "sm_90",
+      functions = { f = "int (void)" },
+    })
+    assert.equal(1, library.f())
   end
 end)
 
