@@ -209,6 +209,23 @@ for kind, vendor in pairs(VENDORS) do
       assert.not_matches("Free", calls)
     end)
 
+    case("refuses a misspelt option in later launches too", function()
+      local request = { source = SOURCE, functions = { fill = "void (float *, int)" } }
+      local fill, device = kiln.load(kind, request).fill, kiln.device.open(kind)
+      local buffer = device:buffer("float", 1)
+      local function launch(count, options)
+        for i = 1, count do
+          fill:launch(options, buffer, i)
+        end
+      end
+      local right, wrong = { grid = 1, block = 1 }, { grid = 1, block = 1, shard = 8 }
+      launch(999, right)
+      assert.matches("no field 'shard'", box.failure(launch, 1, wrong).message)
+      assert.matches("no field 'shard'", box.failure(launch, 1, wrong).message)
+      launch(2, right)
+      assert.matches("no field 'shard'", box.failure(launch, 1e5, wrong).message)
+    end)
+
     case("is launched on without the Lua heap growing", function()
       local script = [[
         local request = { source = arg[2], functions = { fill = "void (float *, int)" } }

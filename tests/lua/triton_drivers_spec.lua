@@ -245,6 +245,8 @@ require "support.triton"(getfenv(), box, function(it, version)
   case("cuda", "refuses what the kernel was not built for", function(_, device)
     local fill, x, one = build("fill"):load(), device:buffer("float", 128), { grid = 1 }
     refused("but no 'block'", fill, { grid = 1, block = 32 }, x, 16)
+    refused("grid", fill, { grid = -1 }, x, 16)
+    refused("but no 'steam'", fill, { grid = 1, steam = 0 }, x, 16)
     refused("fill takes 2 arguments: x, n", fill, one, x)
     refused("fill takes 2 arguments: x, n", fill, one, x, 16, 128)
     refused("'n' (i32) must be a multiple of 16", fill, one, x, 17)

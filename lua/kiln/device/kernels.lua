@@ -41,11 +41,17 @@ local M = {}
 ---@field arguments ffi.cdata* the address of each argument's value
 ---@field launch fun(kernel: kiln.Kernel, launch: kiln.Launch, ...) queues it
 ---@field values ffi.cdata*
+---@field launches integer how many it has had
 local Kernel = {}
 Kernel.__index = Kernel
 
 local FIELDS = { grid = true, block = true, shared = true, stream = true, device = true }
 FIELDS.cluster, FIELDS.cooperative, FIELDS.overlap = true, true, true
+
+-- To look through a launch's keys makes the JIT allocate its table, which it can otherwise do
+-- without. So a kernel that is launched very often is checked only now and then, at a prime
+-- interval so that each launch in a loop has its turn.
+local ALWAYS_CHECKED, CHECK_INTERVAL = 1000, 100003
 
 ---@param kernel kiln.Kernel
 ---@return kiln.Driver
@@ -121,8 +127,7 @@ local function is_extent(size)
   return type(size) == "number" and size >= 0 and size < 2 ^ 32 and size % 1 == 0
 end
 
---- Looking through a table's keys is slow, so this is done only for a kernel's first launch in a
---- context, or for one that is wrong already.
+--- Raises an error for a misspelt option.
 ---@param launch table
 local function check_fields(launch)
   for field in pairs(launch) do
@@ -131,6 +136,8 @@ local function check_fields(launch)
     end
   end
 end
+
+Kernel.check_options = check_fields
 
 ---@param kernel kiln.Kernel
 ---@param launch table
@@ -229,9 +236,10 @@ local function queue(kernel, launch, context, device)
     refuse_shape(kernel, launch)
   end
   local stream = objects.handle_of(launch.stream, "stream")
-  local entrance = kernel.entrances[context]
-    or check_fields(launch)
-    or enter(kernel, context, stream)
+  local count = kernel.launches
+  if count < ALWAYS_CHECKED or count % CHECK_INTERVAL == 0 then check_fields(launch) end
+  kernel.launches = count + 1
+  local entrance = kernel.entrances[context] or enter(kernel, context, stream)
   local how = (launch.cluster or launch.cooperative or launch.overlap) and manner_of(kernel, launch)
   if x * y * z == 0 then return end
   local token = device and driver.enter(context)
@@ -263,6 +271,7 @@ local function new_kernel(module, name, spec)
     parameters = layout.parameters,
     module = module,
     entrances = {},
+    launches = 0,
     values = values,
     arguments = addresses,
     launch = layout.launch,

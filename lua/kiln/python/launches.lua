@@ -78,7 +78,9 @@ function M.launch(kernel, arguments, count, options, place)
     if type(arguments[i]) == "nil" then arguments[i] = false end
   end
   checked(arguments, kernel.features ~= nil)
-  kernel:launch(placed(options, kind_of(kernel), place), unpack(arguments, 1, count))
+  local launch = placed(options, kind_of(kernel), place)
+  if kernel.check_options then kernel.check_options(launch) end
+  kernel:launch(launch, unpack(arguments, 1, count))
 end
 
 ---@param kernel kiln.JitKernel

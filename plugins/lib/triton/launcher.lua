@@ -43,7 +43,6 @@ local M = {}
 ---@field binary kiln.Kernel
 ---@field options table the binary's kiln.Launch
 ---@field needs_device boolean for scratch or a tensor map
----@field has_launched boolean
 ---@field launch fun(kernel: kiln.TritonKernel, launch: kiln.TritonLaunch, ...) queues it
 local Kernel = {}
 Kernel.__index = Kernel
@@ -70,10 +69,7 @@ end
 ---@return ffi.cdata*|false global_scratch
 ---@return ffi.cdata*|false profile_scratch
 local function prepare(kernel, launch)
-  if not kernel.has_launched or type(launch) ~= "table" then
-    launches.check(launch)
-    kernel.has_launched = true
-  end
+  launches.check(launch)
   local facts, options = kernel.metadata, kernel.options
   local grid, x, y, z = options.grid, launches.extents(launch.grid)
   grid[1], grid[2], grid[3] = x * facts.num_ctas, y, z
@@ -110,7 +106,6 @@ function M.load(kind, bytes, facts)
     metadata = facts,
     binary = binary,
     launch = launch,
-    has_launched = false,
     needs_device = scratch.size(facts, 1) > 0 or signature:find "kiln_tensor_map" ~= nil,
     options = {
       grid = { 1, 1, 1 },

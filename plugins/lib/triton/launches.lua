@@ -14,7 +14,7 @@ local FIELDS = { grid = true, stream = true, device = true, scratch = true }
 ---@field device? kiln.Device
 ---@field scratch? kiln.Buffer
 
---- Looking through a table's keys is slow, so on a GPU this is only for a kernel's first launch.
+--- Raises an error for a misspelt option.
 ---@param launch any
 function M.check(launch)
   if type(launch) ~= "table" or launch.what then
