@@ -3,8 +3,9 @@
 #include <linux/seccomp.h>
 #include <sys/syscall.h>
 
-/* Calls that the oldest supported headers lack. Each has one number on every architecture here. */
+/* Calls that the headers of Linux 5.15 lack. Each has one number on every architecture here. */
 enum {
+  NR_FUTEX_WAITV = 449,
   NR_SET_MEMPOLICY_HOME_NODE = 450,
   NR_CACHESTAT = 451,
   NR_FCHMODAT2 = 452,
@@ -182,7 +183,7 @@ const int KILN__PASSING_CALLS[] = {
     SYS_socket, SYS_socketpair, SYS_listen, SYS_shutdown, SYS_getsockname, SYS_getpeername,
     SYS_setsockopt, SYS_getsockopt, SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl,
     SYS_epoll_pwait, SYS_epoll_pwait2, SYS_eventfd2, SYS_signalfd4, SYS_inotify_init1,
-    SYS_inotify_rm_watch, SYS_fanotify_init, SYS_futex, SYS_futex_waitv, NR_FUTEX_WAKE,
+    SYS_inotify_rm_watch, SYS_fanotify_init, SYS_futex, NR_FUTEX_WAITV, NR_FUTEX_WAKE,
     NR_FUTEX_WAIT, NR_FUTEX_REQUEUE, SYS_set_robust_list, SYS_get_robust_list, SYS_restart_syscall,
     /* Memory. */
     SYS_brk, SYS_munmap, SYS_msync, SYS_mincore, SYS_madvise, SYS_process_madvise,
@@ -209,5 +210,5 @@ const int KILN__PASSING_CALLS[] = {
     SYS_sched_getscheduler, SYS_sched_get_priority_max, SYS_sched_get_priority_min,
     SYS_sched_rr_get_interval, SYS_sched_setaffinity, SYS_sched_getaffinity, SYS_sched_setattr,
     SYS_sched_getattr, SYS_getpriority, SYS_setpriority, SYS_ioprio_set, SYS_ioprio_get, SYS_getcpu,
-    SYS_uname, SYS_sysinfo, SYS_quotactl_fd, SYS_getrandom};
+    SYS_uname, SYS_sysinfo, SYS_getrandom};
 const size_t KILN__PASSING_COUNT = KILN__COUNT(KILN__PASSING_CALLS);

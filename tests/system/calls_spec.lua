@@ -72,6 +72,18 @@ describe("a step that makes unusual calls", function()
   end)
 end)
 
+describe("the table of system calls", function()
+  it("takes from the headers only what those of Linux 5.15 have, as on Ubuntu 22.04", function()
+    local LAST_OF_5_15 = 448
+    local lines = { "#include <sys/syscall.h>" }
+    for name in disk.read(disk.root .. "/core/watch/table.c"):gmatch "SYS_[%w_]+" do
+      lines[#lines + 1] = ("#if %s > %d\n#error %s\n#endif"):format(name, LAST_OF_5_15, name)
+    end
+    assert.is_true(#lines > 100)
+    process.run { "gcc", "-E", box:write("names.c", table.concat(lines, "\n") .. "\n") }
+  end)
+end)
+
 describe("a step that writes outside its scratch folder", function()
   for _, redirection in ipairs { ">", ">>" } do
     it("with " .. redirection .. " is kept while it could write there", function()
