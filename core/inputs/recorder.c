@@ -473,6 +473,7 @@ bool kiln__conclude(kiln__recorder *recorder, kiln__buffer *facts) {
   bool improved = false;
   const char *fallen = kiln__check_facts(&after, recorder->search_path, facts, &improved);
   if (fallen) kiln__doubt(recorder, fallen, CHANGED);
+  kiln__save_memo(&recorder->before.memo, recorder->before.store);
   free(paths);
   free(programs);
   kiln__snapshot_clear(&after);

@@ -85,8 +85,8 @@ static bool read_file(kiln__look *look, const char *path) {
   return kiln__hash_file(path, &look->value);
 }
 
-/* A large file has a record to itself. The rest of a device's share one, which only lookups save:
- * a build's facts have their stamps already. */
+/* A large file has a record to itself. The rest of a device's share one, which is saved once a
+ * whole set of facts has been recorded or checked. */
 static kiln__memo_key memo_key(const kiln__look *look) {
   bool is_large = look->info.st_size >= LARGE;
   kiln__bytes path = is_large ? kiln__map_key(look) : kiln__text("");

@@ -197,6 +197,20 @@ describe("inputs are not read again", function()
     sh("unshare -m sh -ec 'mount --bind a mount; " .. disk.kiln .. " run ask.lua'")
   ]]
 
+  it("by each miss, which on an overlay would sync every one", function()
+    local input = box:write("input", "1")
+    local function count_reads(number)
+      local script = [[require("support.probe").script("echo %d", { inputs = { %q } })()]]
+      local wrapper = { "strace", "-f", "-o", box:path "trace", "-e", "openat", "-P", input }
+      box:run(script:format(number, input), { wrapper = wrapper })
+      local opens = disk.read(box:path "trace"):gsub("[^\n]*O_PATH[^\n]*", "")
+      return select(2, opens:gsub("O_RDONLY", ""))
+    end
+    probe.age()
+    assert.is_true(count_reads(1) > 0)
+    assert.equal(0, count_reads(2))
+  end)
+
   it_as_root("by each of two live mounts that share a cache", function()
     write_asker()
     run_apart(ASK .. [[
