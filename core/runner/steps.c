@@ -99,7 +99,7 @@ static bool run_step(kiln__attempt *attempt, const kiln__step *next, int64_t sta
   kiln__ending ending = kiln__execute(attempt, next);
   kiln__minder_take_log(attempt->minder, &attempt->log);
   note_watching(attempt, ending);
-  if (ending.shortage) attempt->shortage = ending.shortage;
+  if (ending.shortage && !ending.is_short_elsewhere) attempt->shortage = ending.shortage;
   if (ending.memory > attempt->memory) attempt->memory = ending.memory;
   if (record_status(attempt, next, ending)) ending.status = 0;
   if (!judge(attempt, next->program, ending)) return false;

@@ -82,9 +82,11 @@ void kiln__survey(const kiln__stop *at) {
                             room_in(at->recorder->before.store->root) < FEW_BYTES;
 }
 
-static void note_shortage(const kiln__stop *at, int error) {
-  if (!at->ending->shortage) at->ending->shortage = error;
+static void note_shortage(const kiln__stop *at, int error, bool is_elsewhere) {
   kiln__doubt(at->recorder, "a step met this error:", strerror(error));
+  if (at->ending->shortage) return;
+  at->ending->shortage = error;
+  at->ending->is_short_elsewhere = is_elsewhere;
 }
 
 void kiln__check_destination(const kiln__stop *at, const char *path) {
@@ -107,7 +109,7 @@ void kiln__check_scratch(const kiln__stop *at) {
   if (room >= FEW_BYTES) return;
   at->ending->is_strained = true;
   kiln__doubt_failure(at->recorder, "the cache's disk", "was nearly full");
-  if (room < NO_BYTES) note_shortage(at, ENOSPC);
+  if (room < NO_BYTES) note_shortage(at, ENOSPC, false);
 }
 
 /* A table of descriptors grows by doubling, and never shrinks. */
@@ -152,11 +154,40 @@ static bool is_shortage(const kiln__thread *call, int error) {
          error == ENFILE || error == EIO || error == ESTALE || error == ENOBUFS;
 }
 
+/* The descriptor that a call writes to, or -1. */
+static int destination_of(const kiln__thread *call) {
+  switch (call->number) {
+  case SYS_write:
+  case SYS_writev:
+  case SYS_pwrite64:
+  case SYS_pwritev:
+  case SYS_pwritev2:
+  case SYS_sendfile:
+  case SYS_fallocate:
+  case SYS_fsync:
+  case SYS_fdatasync:
+    return (int)call->args[0];
+  case SYS_copy_file_range:
+  case SYS_splice:
+    return (int)call->args[2];
+  default:
+    return -1;
+  }
+}
+
+static bool writes_elsewhere(const kiln__stop *at) {
+  kiln__path link;
+  struct stat file;
+  int fd = destination_of(at->thread);
+  return fd >= 0 && stat(kiln__descriptor_link(at, fd, link), &file) == 0 &&
+         file.st_dev != at->recorder->before.store->presence.device;
+}
+
 /* The recorder finds for itself what is denied with EACCES, and knows where that does no harm. */
 void kiln__judge_result(const kiln__stop *at, uint64_t value, int error) {
   const kiln__thread *call = at->thread;
   if (call->number == SYS_brk && value < call->args[0]) error = ENOMEM; /* It gives the old end. */
-  if (is_shortage(call, error)) note_shortage(at, error);
+  if (is_shortage(call, error)) note_shortage(at, error, writes_elsewhere(at));
   if (error == EPERM || error == EROFS || error == ETXTBSY || error == E2BIG)
     kiln__doubt_failure(at->recorder, "a step met this error:", strerror(error));
   if (!call->sets_limit || error) return;

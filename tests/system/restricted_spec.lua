@@ -145,6 +145,16 @@ describe("a full disk", function()
     assert.equal("100\t2", store.start(box, script, options):output())
   end)
 
+  it_with_mounts("that is not the cache's costs no entries", function()
+    local script = [[
+      store.texts(5)
+      collectgarbage()
+      local step = { "sh", "-c", "echo text > /dev/full" }
+      local _, failure = pcall(kiln.build, "command", { steps = { step }, outputs = {} })
+      print(failure.message:match "No space left", store.texts(5))]]
+    assert.equal("No space left\t5", store.start(box, script, mounted "size=4m"):output())
+  end)
+
   local FILLINGS = {
     staging = 'store.text(i .. ("x"):rep(300000))',
     ["a step"] = 'kiln.build("c", { source = ("char a[300000] = { %d };"):format(i) })',

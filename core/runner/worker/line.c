@@ -57,6 +57,7 @@ void kiln__end_call(kiln__call call, const kiln__reply *reply) {
   kiln__put_number(&out, reply->ending.signal);
   kiln__put_number(&out, reply->ending.crash);
   kiln__put_number(&out, reply->ending.shortage);
+  kiln__put_number(&out, reply->ending.is_short_elsewhere);
   kiln__put_number(&out, (double)reply->ending.memory);
   kiln__put_text(&out, reply->fault);
   kiln__put_text(&out, reply->doubt);
@@ -77,6 +78,7 @@ static bool read_reply(kiln__bytes text, kiln__reply *reply) {
   reply->ending.signal = (int)kiln__take_count(&in);
   reply->ending.crash = (int)kiln__take_count(&in);
   reply->ending.shortage = (int)kiln__take_count(&in);
+  reply->ending.is_short_elsewhere = kiln__take_count(&in);
   reply->ending.memory = kiln__take_count(&in);
   reply->fault = kiln__take_text(&in);
   reply->doubt = kiln__take_text(&in);

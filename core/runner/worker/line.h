@@ -4,8 +4,8 @@
  *
  *   question  job, worker, watched, fields of the worker's "run" message (none, to wait only
  *             until it is ready)
- *   reply     unwatchable, resists tracing, error, status, signal, crash, shortage, memory, fault,
- *             doubt, facts, worker's log
+ *   reply     unwatchable, resists tracing, error, status, signal, crash, shortage, short
+ *             elsewhere, memory, fault, doubt, facts, worker's log
  */
 #pragma once
 

@@ -38,7 +38,10 @@ kiln__reply kiln__visit_result(kiln__visit *done, kiln__worker *worker, kiln__bu
   const kiln__ending *inherited = &worker->process.ending;
   kiln__check_scratch(&(kiln__stop){.recorder = &done->recorder, .ending = &done->ending});
   done->ending.resists_tracing |= inherited->resists_tracing;
-  if (!done->ending.shortage) done->ending.shortage = inherited->shortage;
+  if (!done->ending.shortage) {
+    done->ending.shortage = inherited->shortage;
+    done->ending.is_short_elsewhere = inherited->is_short_elsewhere;
+  }
   if (done->ending.status) {
     kiln__note_failure(&done->recorder, &done->recorder);
     kiln__note_failure(&done->recorder, &worker->recorder);
