@@ -26,6 +26,17 @@ local function read_text(path)
   return text
 end
 
+--- The same goes for a file that a plan seeks and does not find.
+---@param path string
+---@return string? kind
+---@return string? reason
+local function kind_of(path)
+  local kind, reason = files.kind(path)
+  local on_absence = not kind and path ~= "" and scopes.current().on_absence
+  if on_absence then on_absence(files.absolute(path)) end
+  return kind, reason
+end
+
 ---@class kiln
 local kiln = {
   version = core.version,
@@ -51,7 +62,7 @@ local kiln = {
   hash = plain.hash,
   store = { get = texts.get, put = texts.put },
   which = files.which,
-  files = { absolute = files.absolute, kind = files.kind, read = read_text },
+  files = { absolute = files.absolute, kind = kind_of, read = read_text },
   lines = { map = lines.map, translate = lines.translate },
   traceback = lines.traceback,
   cpu = require "kiln.cpu",

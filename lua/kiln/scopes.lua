@@ -16,6 +16,7 @@ local M = {}
 ---@field used? kiln.Made[] where a memo collects the requests made
 ---@field stages? kiln.Artifact[] with a bundle, what the plan that is running has built
 ---@field on_read? fun(path: string) in a recording, told of each file that a plan reads
+---@field on_absence? fun(path: string) and of each that it seeks and does not find
 ---@field variables? kiln.Variables in a host, its environment when it asked for this work
 
 local MAIN = {}

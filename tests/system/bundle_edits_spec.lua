@@ -106,6 +106,15 @@ describe("with compile = never, a miss names", function()
     check(body, "first/v.h", writing("build/first/v.h", "#define V 2\n"))
   end)
 
+  it("a new header beside a file, which its quoted include now finds first", function()
+    box:write("build/src/k.c", '#include "v.h"\nint f(void) { return V; }')
+    local body = kernel 'file = "src/k.c", include_dirs = { "inc" }'
+    record(body)
+    assert.equal("1", sealed(body))
+    box:write("build/src/v.h", "#define V 2\n")
+    assert_miss(sealed(body), "src/v.h")
+  end)
+
   it("a header behind a link that now leads to another folder", function()
     box:write("build/other/v.h", "#define V 2\n")
     posix.unistd.link("inc", "build/current", true)

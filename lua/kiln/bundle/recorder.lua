@@ -187,8 +187,8 @@ end
 
 ---@param asked kiln.Asked
 ---@param outcome kiln.Outcome
----@param read table<string, kiln.Content> the files that its plan read
-local function add_request(asked, outcome, read)
+---@param seen kiln.PlanFiles
+local function add_request(asked, outcome, seen)
   local backend, artifact, keys = asked.backend, outcome.artifact, identities.keys(asked)
   local layers = layers_of(backend, outcome.request, artifact)
   local record = { members = {}, entries = {}, handed = {}, needs = needs.of(layers, artifact) }
@@ -212,7 +212,7 @@ local function add_request(asked, outcome, read)
   for digest in pairs(record.links) do
     add_file(record.members, "linked", digest)
   end
-  local used = sources.of(asked, witnesses, read)
+  local used = sources.of(asked, witnesses, seen)
   record.sources = add_file(record.members, "sources", records.encode(used))
   add_record("requests", keys, slot, record)
 end
@@ -236,17 +236,21 @@ end
 ---@return kiln.Artifact?
 ---@return any failure
 function M.request(asked, attempt, request)
-  local read = {}
+  local seen = { read = {}, absent = {} }
   local function on_read(path)
-    read[path] = contents.of_file(path)
+    seen.read[path] = contents.of_file(path)
+  end
+  local function on_absence(path)
+    seen.absent[path] = true
   end
   -- Planning may change what the backend's functions capture, so their digest is taken first.
   if contents.backend_file(asked.backend) then contents.of_backend(asked.backend) end
-  local artifact, failure, stages = scopes.with("on_read", on_read, attempt)
+  local artifact, failure, stages =
+    scopes.with("on_read", on_read, scopes.with, "on_absence", on_absence, attempt)
   if artifact or errors.is_error(failure) and failure.kind == "compile" then
     local outcome = { request = request, artifact = artifact, refusal = failure, stages = stages }
     local subject = asked.request.name or ("a request to %s"):format(asked.backend.name)
-    check(subject, pcall(add_request, asked, outcome, read))
+    check(subject, pcall(add_request, asked, outcome, seen))
   end
   return artifact, failure
 end

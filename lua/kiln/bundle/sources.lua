@@ -24,6 +24,11 @@ local UNKNOWN = { digest = "?" } -- No file matches it.
 --- An entry of a cache, which has facts.
 ---@alias kiln.Witness { store: kiln.Store, record: string }
 
+--- What plans have looked at for themselves, which no fact records.
+---@class kiln.PlanFiles
+---@field read table<string, kiln.Content> by path
+---@field absent table<string, true>
+
 --- The distribution's files are the system's. /usr/local and /usr/src are the administrator's.
 ---@param path string
 ---@param root integer
@@ -130,13 +135,16 @@ local function describe(path, claim, is_near, is_named)
   return (claim == FILE or claim == LINK) and contents.of_file(path) or nil
 end
 
---- What some entries were built from, the files that their plans read, and the backend's own.
+--- What some entries were built from, the files that their plans saw, and the backend's own.
 ---@param asked kiln.Asked
 ---@param witnesses kiln.Witness[]
----@param read table<string, kiln.Content> by path
+---@param seen kiln.PlanFiles
 ---@return kiln.Source[]
-function M.of(asked, witnesses, read)
+function M.of(asked, witnesses, seen)
   local claims, found, named = claims_of(witnesses), {}, named_folders(asked)
+  for path in pairs(seen.absent) do
+    claims[path] = claims[path] or ABSENT
+  end
   add_linked_names(claims, asked.roots)
   for path, claim in pairs(claims) do
     local root = identities.split(asked.roots, path)
@@ -148,7 +156,7 @@ function M.of(asked, witnesses, read)
   for path, claim in pairs(claims_of(witnesses, os.getenv "PATH" or "")) do
     if found[path] and claim == FILE then found[path] = UNKNOWN end
   end
-  for path, content in pairs(read) do
+  for path, content in pairs(seen.read) do
     if is_users(path, (identities.split(asked.roots, path))) then found[path] = content end
   end
   local backend_file, list = contents.backend_file(asked.backend), {}
