@@ -1,6 +1,8 @@
 -- What a memo's function rests on: its code, and all that it captures, in modules too.
 local artifacts = require "kiln.artifacts"
 local core = require "kiln.core"
+local dtypes = require "kiln.dtypes"
+local ffi = require "ffi"
 local files = require "kiln.files"
 local futures = require "kiln.futures"
 local library = require "kiln.library"
@@ -47,6 +49,17 @@ local function content_of(state)
   return contents[state]
 end
 
+--- A structure or an array counts by its bytes, and an enum or a complex number by its text.
+--- Pointers and types do not count, since their addresses and numbers differ between processes.
+---@param value any
+---@return any[]?
+local function content_of_cdata(value)
+  local size = type(value) == "cdata" and ffi.sizeof(value)
+  if not size or dtypes.c_type(value):find "%*" or tostring(value):find "^ctype<" then return nil end
+  local is_memory, bytes = pcall(ffi.string, value, size)
+  return { "cdata", is_memory and bytes or tostring(value) }
+end
+
 ---@param value any
 ---@return any[]?
 local function recipe_of(value)
@@ -58,7 +71,7 @@ local function recipe_of(value)
   if artifact then return { "artifact", artifact.digest, output } end
   local state, name = library.behind(value)
   if state then return { "library", content_of(state), state.functions, name } end
-  return makers.recipe(value)
+  return makers.recipe(value) or content_of_cdata(value)
 end
 
 --- A module is not run for the sake of a digest: until it is loaded, its file's code stands for it.

@@ -20,6 +20,15 @@ describe("a memo is computed again after an edit to", function()
     ["a global function"] = "function helper() return @ end function compute() return helper() end",
     ["a captured number"] = "local n = @ local function compute() return n end",
     ["a captured table"] = "local t = { { @ } } local function compute() return t[1][1] end",
+    ["a captured structure"] = [[
+      local s = require("ffi").new("struct { int n; }", @)
+      local function compute() return s.n end]],
+    ["a captured array of structures"] = [[
+      local list = require("ffi").new("struct { int n; }[2]", { { 0 }, { @ } })
+      local function compute() return list[1].n end]],
+    ["a captured complex number"] = [[
+      local z = require("ffi").new("complex", 0, @)
+      local function compute() return z.im end]],
     ["a field that only an inner function reads"] = [[
       local t = { a = 0, b = @ }
       local function compute() return t.a + (function() return t.b end)() end]],
