@@ -18,7 +18,7 @@ local vigils = require "kiln.vigils"
 
 local M = {}
 
-local MISS_KILOBYTES = 64
+local MISS_KILOBYTES, RESTARTS_MAX = 64, 3
 
 --- A job on its way through a cache.
 ---@class kiln.Attempt
@@ -126,6 +126,16 @@ local function has_lost_input(attempt, record)
   return false
 end
 
+local restarts = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Request, integer>
+
+--- Counts a request's new start, unless it has had too many: its own steps may be what deletes.
+---@param request kiln.Request
+---@return boolean
+local function may_restart(request)
+  restarts[request] = (restarts[request] or 0) + 1
+  return restarts[request] <= RESTARTS_MAX
+end
+
 ---@param attempt kiln.Attempt
 ---@return kiln.Artifact
 local function take_answer(attempt)
@@ -133,7 +143,7 @@ local function take_answer(attempt)
   if answer.record == "" then return refuse_miss(attempt) end
   if attempt.first_hold then attempt.first_hold:release() end
   caches.report_damage(cache, answer.repairs)
-  if has_lost_input(attempt, answer.record) then
+  if has_lost_input(attempt, answer.record) and may_restart(attempt.job.request) then
     return M.start(attempt.job.backend, attempt.job.request):wait()
   end
   attempt.finished = answer.finished
