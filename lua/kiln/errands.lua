@@ -50,15 +50,20 @@ local function await_record(cache, key, message, request)
   return order:wait().record, hold
 end
 
+--- A key that no other job has, so that equal errands do not queue behind one claim.
+---@return string
+local function new_key()
+  errand_count = errand_count + 1
+  return core.digest(core.pid(), core.now(), errand_count)
+end
+
 --- Runs a job that is neither looked up nor kept. Returns its outputs' contents, and its log.
 ---@param job kiln.Job
 ---@return table<string, string>
 ---@return string
 local function perform(job)
   local cache = caches.for_misses()
-  errand_count = errand_count + 1
-  -- A key of its own, so that equal errands do not queue behind one claim.
-  job.key, job.keep = core.digest(core.pid(), core.now(), errand_count), false
+  job.key, job.keep = new_key(), false
   local record, hold = await_record(cache, job.key, (messages.of(job)), job.request)
   local entry, contents = cache.store:describe(record), {}
   for _, output in ipairs(core.decode(entry.outputs)) do
@@ -95,6 +100,19 @@ function M.run(command)
   job.alone = request.alone
   local contents, log = perform(job)
   return { status = tonumber(contents.status), stdout = contents.stdout, stderr = log }
+end
+
+--- Whether steps are watched here, which only running one can tell.
+---@return boolean
+function M.can_watch()
+  local cache, backend = caches.for_misses(), { name = RUN.name, options = {}, plan = error }
+  local plan = { steps = { { core.prefix .. "/bin/kiln", "--version" } }, outputs = {} }
+  local job = plans.prepare(plan, backend, options.check(backend, {}))
+  job.key, job.keep = new_key(), true
+  local record, hold = await_record(cache, job.key, (messages.of(job)), job.request)
+  cache.store:forget(record)
+  hold:release()
+  return cache.store:describe(record).basis == "watched"
 end
 
 ---@param job kiln.Job

@@ -4,10 +4,17 @@ local caches = require "kiln.cache"
 local circumstances = require "kiln.circumstances"
 local config = require "kiln.config"
 local engine = require "kiln.engine"
+local errands = require "kiln.errands"
 local errors = require "kiln.errors"
 local explain = require "kiln.explain"
 local options = require "kiln.options"
 local rechecks = require "kiln.rechecks"
+
+--- Whether a request would take an entry that has passed its check, and not build a watched one.
+---@return boolean
+local function takes_checked()
+  return caches.takes_declared() or config.values.compile == "never" or not errands.can_watch()
+end
 
 --- Nothing is built to find out: a request that the plan makes first is explained instead.
 ---@param name string
@@ -23,7 +30,7 @@ return function(name, request)
   if not ok then error(job, 0) end
   for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
     if caches.find(cache, job.key, job.frame.environment.path) then return {} end
-    if caches.takes_declared() and rechecks.find(cache, job) then return {} end
+    if rechecks.find(cache, job) and takes_checked() then return {} end
   end
   return job and explain.job(job) or {}
 end

@@ -161,6 +161,16 @@ it("an unwatched entry is checked for a caller that may not build", function()
   assert.matches("its preprocessed text", kiln.explain("c", request)[1])
 end)
 
+it("an unwatched entry is explained as a hit wherever it would be one", function()
+  local build = 'print(kiln.build("c", { source = "int a;" }).outcome)'
+  local explain = 'print(kiln.explain("c", { source = "int a;" })[1] or "a hit")'
+  assert.equal("compiled", box:run(build, { wrapper = probe.TRACED }))
+  assert.equal("a hit", box:run(explain, { wrapper = probe.TRACED }))
+  assert.equal("a hit", box:run(explain, { env = { KILN_COMPILE = "never" } }))
+  assert.matches("built unwatched", box:run(explain))
+  assert.equal("compiled", box:run(build))
+end)
+
 it("unwatched gcc sees a precompiled header appear", function()
   box:setenv("KILN_WATCH", 0)
   probe.define(box:path "a.h", 1)

@@ -3,6 +3,7 @@ local backends = require "kiln.backends"
 local caches = require "kiln.cache"
 local config = require "kiln.config"
 local core = require "kiln.core"
+local errands = require "kiln.errands"
 local kiln = require "kiln"
 local plain = require "kiln.plain"
 local report = require "kiln.cli.report"
@@ -50,15 +51,7 @@ end
 ---@return string? mark
 local function check_watching()
   if not kiln.config.watch then return "turned off by the setting watch", "warn" end
-  local step = { kiln.program, "run", "empty.lua" }
-  local plan = { files = { ["empty.lua"] = "-- " .. core.now() }, steps = { step }, outputs = {} }
-  local origin = require("kiln.artifacts").origin(
-    kiln.config.patch({ cache = true }, kiln.build, "command", plan)
-  )
-  origin.store:forget(origin.record)
-  if origin.store:describe(origin.record).basis == "watched" then
-    return "steps are watched with ptrace"
-  end
+  if errands.can_watch() then return "steps are watched with ptrace" end
   local effect = "C and C++ hits are slower, and other results are not kept"
   local advice = "see Yama's ptrace_scope, or the container's profile"
   return ("ptrace or seccomp is refused, so %s; %s"):format(effect, advice), "warn"
