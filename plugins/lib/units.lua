@@ -206,6 +206,8 @@ local function steps_in_folder(unit)
   -- By itself, env would take a compiler with "=" in its path for a variable.
   local in_folder = { "env", "-C", unit.folder, "nice", "-n", 0 }
   return {
+    -- Behind xargs, a compiler that is missing would seem to have refused the source.
+    { unit.compiler, "--version", stdout = "kiln-version" },
     { "pwd", "-P", stdout = SCRATCH },
     { with_scratch, in_folder, command_line(unit, source, SCRATCH .. "/"), stdin = unit.source },
     unit.last_step,

@@ -92,6 +92,11 @@ describe("a file's folder", function()
     end
   end)
 
+  it("does not hide that the compiler is missing", function()
+    local file = box:write("src/k.c", '#define H "n.h"\n#include H')
+    assert.equal("toolchain", box.failure(kiln.build, "c", { file = file, compiler = "no-cc" }).kind)
+  end)
+
   it("may have a quote in its name", function()
     box:write('a"b/n.h', "#define N 3")
     local file = box:write('a"b/k.c', '#include "n.h"\nint f(void) { return N; }')
