@@ -67,15 +67,13 @@ end
 --- Replaces what is at a path in one step, so that a failure or an interruption leaves the old file
 --- whole and no other behind.
 ---@param path string
----@param write fun(draft: string) makes the new file, or raises the reason why it cannot
+---@param write fun(draft: string): string? makes the new file, or gives or raises why it cannot
 function M.replace(path, write)
   local draft = ("%s.%d.new"):format(path, core.pid())
   core.make_parents(path)
-  local ok, reason = pcall(write, draft) ---@type boolean?, any
-  if ok then
-    ok, reason = os.rename(draft, path)
-  end
-  if ok then return end
+  local _, reason = pcall(write, draft)
+  reason = reason or select(2, os.rename(draft, path))
+  if not reason then return end
   os.remove(draft)
   errors.pass_interrupt(reason)
   errors.raise("system", "cannot write %s: %s", path, reason)
@@ -87,11 +85,12 @@ end
 ---@param is_private? boolean whether only its owner may read it
 function M.write(path, text, is_private)
   M.replace(core.real_path(path) or path, function(draft)
-    if is_private then assert(core.make_private_file(draft)) end
-    local file = assert(io.open(draft, "wb"))
-    local is_written, reason = file:write(text)
-    assert(file:close())
-    assert(is_written, reason)
+    local refusal = is_private and select(2, core.make_private_file(draft))
+    if refusal then return refusal end
+    local file, reason = io.open(draft, "wb")
+    if not file then return reason end
+    reason = select(2, file:write(text))
+    return select(2, file:close()) or reason
   end)
 end
 

@@ -50,7 +50,8 @@ end
 ---@param to string
 local function replace(from, to)
   files.replace(to, function(draft)
-    assert(core.copy(from, draft))
+    local ok, reason = core.copy(from, draft)
+    return not ok and reason or nil
   end)
 end
 
