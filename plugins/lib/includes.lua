@@ -14,53 +14,6 @@ local SPLICE = "\\[ \t]*\r?\n"
 ---@field name string
 ---@field from integer its opening quote
 
---- Where a literal that opens at `at` ends, and whether it may hold whole lines.
----@param text string
----@param at integer
----@return integer
----@return boolean? is_raw
-local function literal_end(text, at)
-  local quote, before = text:sub(at, at), text:sub(math.max(at - 40, 1), at - 1):match "[%w_.']*$"
-  if quote == "'" and before:find "^%.?%d" then return at end -- It separates digits.
-  local delimiter = quote == '"'
-    and before:find "^[LUu]?8?R$"
-    and text:match("^([^%s()\\]*)%(", at + 1)
-  if delimiter then
-    return select(2, text:find(")" .. delimiter .. '"', at, true)) or #text, true
-  end
-  repeat
-    at = text:find("[\\\r\n" .. quote .. "]", at + 1) or #text
-    local is_escape = text:sub(at, at) == "\\"
-    at = is_escape and at + 1 or at
-  until not is_escape
-  return at
-end
-
---- A text with spaces in place of its comments, and of what its raw strings hold.
----@param text string
----@return string
-local function without_comments(text)
-  local pieces, kept, at = {}, 1, text:find "[/\"']"
-  while at do
-    local opening = text:sub(at, at + 1)
-    local stop, is_blanked = at, true ---@type integer, boolean?
-    if opening == "/*" then
-      stop = select(2, text:find("*/", at + 2, true)) or #text
-    elseif opening == "//" then
-      stop = (text:find("[\r\n]", at) or #text + 1) - 1
-    elseif opening:find "^/" then
-      is_blanked = false
-    else
-      stop, is_blanked = literal_end(text, at)
-    end
-    if is_blanked then
-      pieces[#pieces + 1], kept = text:sub(kept, at - 1) .. (" "):rep(stop - at + 1), stop + 1
-    end
-    at = text:find("[/\"']", stop + 1)
-  end
-  return table.concat(pieces) .. text:sub(kept)
-end
-
 --- Adds the name that an operand gives in quotes, if it does.
 ---@param names kiln.QuotedName[]
 ---@param line string
@@ -107,7 +60,7 @@ end
 ---@return boolean asks_more whether a macro may ask if some other file exists
 local function quoted_names(text)
   local names, includes_more, asks_more = {}, text:find "%?%?[=/]" ~= nil, false
-  local code = without_comments((text:gsub(SPLICE, "")))
+  local code = require("kiln.plugins.lib.lexer").without_comments((text:gsub(SPLICE, "")))
   for start, line in code:gmatch "()([^\r\n]+)" do
     local directive, at = line:match "^%s*#%s*([%w_]+)()"
     if not directive then

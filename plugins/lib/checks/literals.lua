@@ -1,4 +1,6 @@
 -- The string literals of preprocessed C or C++, which are all that can reach its assembler as text.
+local lexer = require "kiln.plugins.lib.lexer"
+
 local M = {}
 
 -- An assembler reads files by the first two directives, and can put those together by the others.
@@ -23,32 +25,6 @@ local function unescape(first, digits)
   return (code and string.char(code % 256) or SIMPLE_ESCAPES[first] or first) .. rest
 end
 
---- The position of the quote that closes a literal. One that is never closed ends with its line.
----@param text string
----@param at integer the position of its opening quote
----@return integer
-local function closing_quote(text, at)
-  local stops = "[\\\n" .. text:sub(at, at) .. "]"
-  local stop = text:find(stops, at + 1)
-  while stop and text:sub(stop, stop) == "\\" do
-    stop = text:find(stops, stop + 2)
-  end
-  return stop or #text
-end
-
---- A raw string's content and its last position, if one begins at a quote.
----@param text string
----@param at integer
----@param prefix string the letters and digits just before the quote
----@return string?
----@return integer?
-local function read_raw(text, at, prefix)
-  local delimiter, from = text:match('^"([^%s()\\]*)%(()', at)
-  if not (delimiter and (prefix:find "^[uUL]?R$" or prefix == "u8R")) then return nil end
-  local close, last = text:find(")" .. delimiter .. '"', from, true)
-  return text:sub(from, (close or 0) - 1), last or #text
-end
-
 --- The values of all string literals, joined as adjacent ones would be.
 ---@param text string
 ---@return string
@@ -56,10 +32,7 @@ function M.joined(text)
   text = text:gsub('\n# %d+ "[^\n]*', "\n") -- A line marker may come between two literals.
   local values, at = {}, text:find "[\"']"
   while at do
-    local prefix = text:sub(math.max(at - 40, 1), at - 1):match "[%w_'.]*$"
-    local raw, last = read_raw(text, at, prefix)
-    local is_digit_separator = text:sub(at, at) == "'" and prefix:find "^%.?%d"
-    last = last or is_digit_separator and at or closing_quote(text, at)
+    local last, raw = lexer.read_literal(text, at)
     if text:sub(at, at) == '"' then
       values[#values + 1] = raw or text:sub(at + 1, last - 1):gsub("\\(.)([%x{}]*)", unescape)
     end
