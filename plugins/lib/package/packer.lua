@@ -3,21 +3,11 @@
 --   packer.lua write SEAL LIST TARGET    writes them to TARGET, and then the trailer
 --   packer.lua embed SEAL LIST LIBRARY   makes the same the last segment of a shared library
 -- LIST has "OFFSET SIZE FILE" and a NUL for each.
-local ffi = require "ffi"
+local elf = require "kiln.plugins.lib.elf"
 local kiln = require "kiln"
 
 local CHUNK = 2 ^ 16 -- LuaJIT would map each larger string afresh.
 local MAGIC = "kiln constants 1"
-
--- The headers of a 64-bit ELF file.
-local FILE_HEADER = ffi.typeof [[struct {
-  uint8_t ident[16]; uint16_t type, machine; uint32_t version; uint64_t entry, phoff, shoff;
-  uint32_t flags; uint16_t ehsize, phentsize, phnum, shentsize, shnum, shstrndx; }]]
-local SEGMENT = ffi.typeof [[struct {
-  uint32_t type, flags; uint64_t offset, vaddr, paddr, filesz, memsz, align; }]]
-local SECTION = ffi.typeof [[struct {
-  uint32_t name, type; uint64_t flags, addr, offset, size; uint32_t link, info;
-  uint64_t addralign, entsize; }]]
 local PT_LOAD = 1
 
 local action, seal_path, list_path, target = unpack(arg)
@@ -63,51 +53,33 @@ local function write()
   assert(file:close())
 end
 
----@param file file*
----@param kind ffi.ctype*
----@param offset number
----@return any
-local function read_header(file, kind, offset)
-  local header, size = ffi.new(kind), ffi.sizeof(kind) --[[@as integer]]
-  assert(file:seek("set", offset))
-  ffi.copy(header, assert(file:read(size)), size)
-  return header
-end
-
----@param file file*
----@param header ffi.cdata*
----@param offset number
-local function write_header(file, header, offset)
-  assert(file:seek("set", offset))
-  assert(file:write(ffi.string(header, ffi.sizeof(header))))
-end
-
---- The last header in a table that passes a test, and its offset.
----@param file file*
----@param kind ffi.ctype*
----@param start ffi.cdata*
----@param count integer
----@param test fun(header: any): boolean
+--- The last of some records that passes a test, and its offset.
+---@param records fun(): any, number?
+---@param test fun(record: any): boolean
 ---@return any
 ---@return number
-local function find_last(file, kind, start, count, test)
-  for i = count - 1, 0, -1 do
-    local offset = tonumber(start) + i * ffi.sizeof(kind)
-    local header = read_header(file, kind, offset)
-    if test(header) then return header, offset end
+local function find_last(records, test)
+  local found, place
+  for record, offset in records do
+    if test(record) then
+      found, place = record, offset
+    end
   end
-  error("the linker did not give the constants a segment of their own", 0)
+  if not place then error("the linker did not give the constants a segment of their own", 0) end
+  return found, place
 end
 
 --- The linker has left a placeholder in a section and a segment of its own, above all others. Both
 --- are pointed at the blob, which tools such as strip then keep, and which no linker had to hold.
 local function embed()
   local file = assert(io.open(target, "r+b"))
-  local elf = read_header(file, FILE_HEADER, 0)
-  local segment, segment_at = find_last(file, SEGMENT, elf.phoff, elf.phnum, function(each)
+  local header = elf.read(file, elf.HEADER, 0)
+  local segments = elf.records(file, elf.SEGMENT, header.phoff, header.phnum)
+  local sections = elf.records(file, elf.SECTION, header.shoff, header.shnum)
+  local segment, segment_at = find_last(segments, function(each)
     return each.type == PT_LOAD
   end)
-  local section, section_at = find_last(file, SECTION, elf.shoff, elf.shnum, function(each)
+  local section, section_at = find_last(sections, function(each)
     return each.addr == segment.vaddr and each.size == 1 and segment.memsz == 1
   end)
   local length = file:seek "end"
@@ -117,8 +89,8 @@ local function embed()
   local size = file:seek "end" - start
   segment.offset, segment.filesz, segment.memsz = start, size, size
   section.offset, section.size = start, size
-  write_header(file, segment, segment_at)
-  write_header(file, section, section_at)
+  elf.write(file, segment, segment_at)
+  elf.write(file, section, section_at)
   assert(file:close())
 end
 
