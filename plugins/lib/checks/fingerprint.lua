@@ -2,10 +2,11 @@
 -- writes the file `fingerprint`, and a depfile of the tools and other files that the build uses.
 local kiln = require "kiln"
 local literals = require "kiln.plugins.lib.checks.literals"
+local results = require "kiln.plugins.lib.results"
 
 local work = os.getenv "PWD" --[[@as string]]
 local temporary = os.getenv "TMPDIR" --[[@as string]]
-local used = {} ---@type table<string, true>
+local used, is_used = {}, {} ---@type string[], table<string, true>
 
 ---@param name string
 ---@return string its bytes, or "" if the steps had no cause to write it
@@ -16,23 +17,18 @@ local function read(name)
   return bytes or ""
 end
 
----@param name string
----@param text string
-local function write(name, text)
-  local file = assert(io.open(name, "wb"))
-  assert(file:write(text))
-  assert(file:close())
-end
-
 ---@param format string
 local function object(format, ...)
-  write("kiln-not-kept", format:format(...))
+  results.forbid_keeping(format:format(...))
 end
 
 ---@param path string?
 local function use_if_file(path)
-  local kind = path and path:find "^/" and kiln.files.kind(path)
-  if path and (kind == "file" or kind == "program") then used[path] = true end
+  if not (path and path:find "^/") or is_used[path] then return end
+  local kind = kiln.files.kind(path)
+  if kind ~= "file" and kind ~= "program" then return end
+  is_used[path] = true
+  table.insert(used, path)
 end
 
 ---@param name string as a process was told it
@@ -115,21 +111,12 @@ local function read_preprocessed()
   return text
 end
 
----@return string
-local function depfile()
-  local words = { "fingerprint:" }
-  for path in pairs(used) do
-    words[#words + 1] = path:gsub("[ \t#]", "\\%0"):gsub("%$", "$$")
-  end
-  return table.concat(words, " ") .. "\n"
-end
-
 -- A linker that is a script, or is linked statically, shows only in its own report of its command.
 for path in ("\n" .. read_log "empty.log"):gmatch "\n(/%S+)" do
   use_if_file(path)
 end
-write(
+results.write(
   "fingerprint",
   kiln.hash { read_preprocessed(), read_log "preprocessed.log", read_commands() }
 )
-write("fingerprint.d", depfile())
+results.write_depfile("fingerprint.d", used)

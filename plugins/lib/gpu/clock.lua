@@ -1,6 +1,6 @@
 -- For steps that call a compiler as a library: what expands __DATE__, __TIME__ or __TIMESTAMP__ is
 -- delivered, but not kept. The compiler says whether it did, so a comment does not count.
-local results = require "kiln.plugins.lib.gpu.results"
+local results = require "kiln.plugins.lib.results"
 
 local M = {}
 

@@ -5,7 +5,7 @@ local clock = require "kiln.plugins.lib.gpu.clock"
 local ffi = require "ffi"
 local kiln = require "kiln"
 local opencl = require "kiln.plugins.lib.gpu.opencl"
-local results = require "kiln.plugins.lib.gpu.results"
+local results = require "kiln.plugins.lib.results"
 local types = require "kiln.plugins.lib.gpu.opencl_types"
 
 -- PoCL writes the name of its copy of the source into the binary, so that name must be relative.

@@ -8,7 +8,7 @@
 local clock = require "kiln.plugins.lib.gpu.clock"
 local ffi = require "ffi"
 local kiln = require "kiln"
-local results = require "kiln.plugins.lib.gpu.results"
+local results = require "kiln.plugins.lib.results"
 
 local prefix, path, warm_up = ...
 local library = kiln.library(path)
@@ -77,12 +77,9 @@ local function write_depfile(name)
   local headers = {}
   for _, event in ipairs(require("dkjson").decode(kiln.files.read(TRACE .. ".json")).traceEvents) do
     local header = event.name == "Processing Header File" and event.args.detail
-    headers[#headers + 1] = header
-        and header:find "/"
-        and header:gsub("[ #]", "\\%0"):gsub("%$", "$$")
-      or nil
+    if header and header:find "/" then table.insert(headers, header) end
   end
-  results.write(name, "kernel: " .. table.concat(headers, " ") .. "\n")
+  results.write_depfile(name, headers)
 end
 
 local has_header = false

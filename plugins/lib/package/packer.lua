@@ -5,6 +5,7 @@
 -- LIST has "OFFSET SIZE FILE" and a NUL for each.
 local elf = require "kiln.plugins.lib.elf"
 local kiln = require "kiln"
+local results = require "kiln.plugins.lib.results"
 
 local CHUNK = 2 ^ 16 -- LuaJIT would map each larger string afresh.
 local MAGIC = "kiln constants 1"
@@ -34,9 +35,7 @@ local function seal()
   stream(function(bytes)
     digest = kiln.hash { digest, bytes }
   end)
-  local file = assert(io.open(seal_path, "wb"))
-  assert(file:write(digest))
-  assert(file:close())
+  results.write(seal_path, digest)
 end
 
 ---@param file file*

@@ -9,6 +9,17 @@ function M.write(name, bytes)
   assert(file:close())
 end
 
+--- Writes a depfile, in make's syntax.
+---@param name string
+---@param paths string[] of the files that the step has used
+function M.write_depfile(name, paths)
+  local words = { "result:" }
+  for _, path in ipairs(paths) do
+    words[#words + 1] = path:gsub("[ \t#]", "\\%0"):gsub("%$", "$$")
+  end
+  M.write(name, table.concat(words, " ") .. "\n")
+end
+
 --- Has the step's result delivered, but not kept.
 ---@param reason string
 function M.forbid_keeping(reason)
