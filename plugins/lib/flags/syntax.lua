@@ -21,7 +21,7 @@ local M = {}
 --- none; and otherwise it is the next word. A long option may also have "=" before its operand.
 ---@param entries table<kiln.OperandKind, string>
 ---@return kiln.Syntax
-local function syntax(entries)
+local function compile(entries)
   local spellings, joined = {}, {}
   for kind, list in pairs(entries) do
     for entry in list:gmatch "%S+" do
@@ -42,7 +42,7 @@ local function syntax(entries)
   return { spellings = spellings, joined = joined }
 end
 
-local DRIVER = syntax {
+local DRIVER = {
   word = [[
     -D*|--define-macro -U*|--undefine-macro -A|--assert -l* -u|--force-link -z -e|--entry
     -x*|--language -o|--output -target|--target --param -mllvm -MF* -MT* -MQ* -MJ -std=|--std
@@ -66,7 +66,7 @@ local DRIVER = syntax {
   linker = "-Wl, -Xlinker|--for-linker",
 }
 
-local LINKER = syntax {
+local LINKER = {
   word = [[
     -l*|--library -z -u|--undefined -e|--entry -m -soname|-soname=|--soname|-h --wrap --defsym
     --exclude-libs -Bstatic!|-dn!|-non_shared!|-static!|--static!
@@ -76,14 +76,24 @@ local LINKER = syntax {
   folders = "-rpath|-rpath=|--rpath|-R -rpath-link|-rpath-link=|--rpath-link",
 }
 
----@type table<kiln.Tool|"driver", kiln.Syntax>
-local SYNTAXES = {
+---@type table<kiln.Tool|"driver", table<kiln.OperandKind, string>>
+local ENTRIES = {
   driver = DRIVER,
   preprocessor = DRIVER,
   compiler = DRIVER,
-  assembler = syntax { word = "--defsym", folder = "-I*" },
+  assembler = { word = "--defsym", folder = "-I*" },
   linker = LINKER,
 }
+
+local syntaxes = {} ---@type table<string, kiln.Syntax> by tool
+
+--- A tool's syntax is compiled at its first flag, which most requests never have.
+---@param tool kiln.Tool|"driver"
+---@return kiln.Syntax
+local function syntax_of(tool)
+  syntaxes[tool] = syntaxes[tool] or compile(ENTRIES[tool])
+  return syntaxes[tool]
+end
 
 --- The spelling that a word begins with. An unknown flag's ends at its first "=".
 ---@param known kiln.Syntax
@@ -97,14 +107,15 @@ local function spelling_of(known, word)
   return word:match "^[^=]*=?"
 end
 
----@param known kiln.Syntax
+---@param tool kiln.Tool|"driver"
 ---@param word string
 ---@param following string?
 ---@return kiln.Flag
-local function first_flag(known, word, following)
+local function first_flag(tool, word, following)
   if not word:find "^%-." then
     return { name = "", operand = word, kind = "file", words = { word } }
   end
+  local known = syntax_of(tool)
   local text = spelling_of(known, word)
   local spelling = known.spellings[text] or { name = text }
   local flag = { name = spelling.name, kind = spelling.kind or nil, words = { word } }
@@ -122,7 +133,7 @@ end
 function M.parse(words, tool)
   local flags, at = {}, 1
   while words[at] do
-    flags[#flags + 1] = first_flag(SYNTAXES[tool], words[at], words[at + 1])
+    flags[#flags + 1] = first_flag(tool, words[at], words[at + 1])
     at = at + #flags[#flags].words
   end
   return flags
