@@ -55,7 +55,9 @@ end
 ---@return any[]?
 local function content_of_cdata(value)
   local size = type(value) == "cdata" and ffi.sizeof(value)
-  if not size or dtypes.c_type(value):find "%*" or tostring(value):find "^ctype<" then return nil end
+  if not size or dtypes.c_type(value):find "%*" or tostring(value):find "^ctype<" then
+    return nil
+  end
   local is_memory, bytes = pcall(ffi.string, value, size)
   return { "cdata", is_memory and bytes or tostring(value) }
 end

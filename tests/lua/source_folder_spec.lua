@@ -94,7 +94,10 @@ describe("a file's folder", function()
 
   it("does not hide that the compiler is missing", function()
     local file = box:write("src/k.c", '#define H "n.h"\n#include H')
-    assert.equal("toolchain", box.failure(kiln.build, "c", { file = file, compiler = "no-cc" }).kind)
+    assert.equal(
+      "toolchain",
+      box.failure(kiln.build, "c", { file = file, compiler = "no-cc" }).kind
+    )
   end)
 
   it("may have a quote in its name", function()
