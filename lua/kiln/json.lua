@@ -14,13 +14,17 @@ end
 
 --- A copy whose finite numbers are written with all their digits, where dkjson writes fourteen.
 ---@param value any
+---@param copies? table<table, table> those made so far, so that dkjson can report a cycle
 ---@return any
-function M.exact(value)
+function M.exact(value, copies)
   if type(value) == "number" and value - value == 0 then return setmetatable({ value }, Exact) end
   if type(value) ~= "table" then return value end
+  copies = copies or {}
+  if copies[value] then return copies[value] end
   local copy = plain.copy(value)
+  copies[value] = copy
   for key, item in pairs(value) do
-    copy[key] = M.exact(item)
+    copy[key] = M.exact(item, copies)
   end
   return copy
 end

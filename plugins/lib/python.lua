@@ -107,14 +107,17 @@ end
 
 --- A copy whose numbers reach Python as they are. dkjson would round them, or write null.
 ---@param value any
+---@param copies table<table, table> those made so far, so that dkjson can report a cycle
 ---@return any
-local function exact(value)
+local function exact(value, copies)
   local digits = M.json_number(value)
   if digits then return setmetatable({ digits }, Exact) end
   if type(value) ~= "table" then return value end
+  if copies[value] then return copies[value] end
   local copy = {}
+  copies[value] = copy
   for key, item in pairs(value) do
-    copy[key] = exact(item)
+    copy[key] = exact(item, copies)
   end
   return setmetatable(copy, getmetatable(value))
 end
@@ -128,7 +131,7 @@ local function encode(value, position)
   if digits then
     return { is_integer and "integer" or "float", digits }
   elseif type(value) ~= "cdata" and not (type(value) == "table" and value.what) then
-    return { "plain", value == nil and json.null or exact(value) }
+    return { "plain", value == nil and json.null or exact(value, {}) }
   end
   local tensor = kiln.tensor(value)
   if not (tensor.shape and tensor.type and tensor:is_on "host") then
