@@ -223,14 +223,14 @@ function M.read(words, cwd)
 end
 
 --- Divides a compiler's words into the programs to run, such as `ccache gcc`, and the flags that
---- follow the last of those.
+--- follow the last of those. A response file holds flags.
 ---@param words string[]
 ---@return integer count of the words before the flags
 function M.count_programs(words)
   local count, at = 1, 0
   for _, flag in ipairs(syntax.parse(words, "driver")) do
     at = at + #flag.words
-    if flag.name == "" then count = at end
+    if flag.name == "" and not flag.operand:find "^@" then count = at end
   end
   return count
 end

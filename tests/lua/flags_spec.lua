@@ -113,3 +113,12 @@ it("the CPU is keyed under a named ISA if something may add -march=native", func
     assert.equal(is_keyed, key ~= kiln.build("c", request).key)
   end
 end)
+
+it("a response file among a compiler's words is read as one among its flags is", function()
+  local request = { source = "int f(void) { return V; }", functions = { f = "int (void)" } }
+  request.compiler = { "gcc", "@own.rsp" }
+  for value = 1, 2 do
+    box:write("own.rsp", "-DV=" .. value)
+    assert.equal(value, kiln.load("c", request).f())
+  end
+end)
