@@ -19,6 +19,16 @@ function M.absolute(path, folder)
   return (path == "" or path == ".") and folder or folder .. "/" .. path:gsub("^%./+", "")
 end
 
+local SYSTEM = { usr = true, lib = true, lib64 = true, bin = true, sbin = true, etc = true }
+
+--- Whether a path is the distribution's. /usr/local and /usr/src are the administrator's.
+---@param path string
+---@return boolean
+function M.is_system(path)
+  local top, second = path:match "^/([^/]*)/?([^/]*)"
+  return SYSTEM[top] ~= nil and second ~= "local" and second ~= "src"
+end
+
 --- kiln's folder within one of the user's XDG folders.
 ---@param variable string
 ---@param default string from the home folder

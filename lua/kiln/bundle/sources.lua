@@ -8,7 +8,6 @@ local plain = require "kiln.plain"
 
 local M = {}
 
-local SYSTEM = { usr = true, lib = true, lib64 = true, bin = true, sbin = true, etc = true }
 local MACHINE = { proc = true, sys = true }
 local ABSENT, FILE, LINK, LISTING = "a", "f", "l", "n" -- claims, as in core/inputs/facts.h
 local UNKNOWN = { digest = "?" } -- No file matches it.
@@ -29,15 +28,14 @@ local UNKNOWN = { digest = "?" } -- No file matches it.
 ---@field read table<string, kiln.Content> by path
 ---@field absent table<string, true>
 
---- The distribution's files are the system's. /usr/local and /usr/src are the administrator's.
+--- All that is in one of a request's roots is the user's, even among the system's files.
 ---@param path string
 ---@param root integer
 ---@return boolean
 local function is_users(path, root)
-  local top, second = path:match "^/([^/]*)/?([^/]*)"
-  local is_system = SYSTEM[top] and second ~= "local" and second ~= "src"
+  local top = path:match "^/([^/]*)"
   return top ~= nil
-    and (root > 0 or not (is_system or MACHINE[top]))
+    and (root > 0 or not (files.is_system(path) or MACHINE[top]))
     and not contents.is_exempt(path)
     and not caches.holds_path(path)
 end

@@ -14,7 +14,6 @@ local M = {}
 ---@alias kiln.Uses table<string, string>
 
 local FILE_CLAIMS = { f = true, a = true, l = true }
-local SYSTEM = { "/bin/", "/etc/", "/lib/", "/lib64/", "/usr/bin/", "/usr/include/", "/usr/lib" }
 local NOT_FILES = { proc = true, sys = true, dev = true }
 
 ---@param module string
@@ -169,7 +168,7 @@ end
 function M.without_system(uses)
   local found = {}
   for name, digest in pairs(uses) do
-    found[name] = not is_under(tostring(name), SYSTEM) and digest or nil
+    found[name] = not files.is_system(tostring(name)) and digest or nil
   end
   return found
 end
