@@ -171,6 +171,23 @@ for _, watch in ipairs { true, false } do
       )
     end)
 
+    for what, code in pairs {
+      ["makes a file and removes it"] = "io.open(home .. '/a', 'w'):close() os.remove(home .. '/a')",
+      ["does so in a subfolder"] = "io.open(home .. '/in/a', 'w'):close() os.remove(home .. '/in/a')",
+      ["changes a file and changes it back"] = "os.execute('sleep 0.05; echo 1 >' .. home .. '/b')"
+        .. " io.open(home .. '/b', 'w'):close()",
+    } do
+      it("is replaced when a job " .. what .. " in its folder", function()
+        box:write("worker.lua", 'home = os.getenv "HOME" os.execute "mkdir in; : >b" ' .. WORKER)
+        assert.equal("a0 compiled", result(submit "return 0"))
+        local artifact = submit(code .. " return 1"):wait()
+        assert.matches("changed the folder", artifact.not_kept)
+        assert.equal("a0 cached", result(submit "return 0"))
+        assert.equal("a2 compiled", result(submit "return 2"))
+        assert.equal(2, #starts())
+      end)
+    end
+
     it("ends a job's children, whatever their group", function()
       local code =
         [[os.execute("setsid -w sh -c 'echo $$ > $0/sleeper; exec sleep 60' " .. arg[1])]]

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum { CHUNK = 4096, LOG_MAX = 1 << 20, SEND_SECONDS = 5, REREAD_MAX = 1 << 16 };
+enum { BACKDATE_SECONDS = 4 }; /* more than any file system's tick */
 
 /* Beside the folder, whose contents must not change. */
 static char *log_path(const kiln__worker *worker, kiln__path path) {
@@ -87,20 +88,31 @@ void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log) {
   close(fd);
 }
 
-/* A large file, such as a precompiled header, goes by its stamp: this runs for every job. */
+/* Stamps show what was changed and changed back. A small file is read too, as its stamp may miss
+ * a change within one tick of the clock; a large one is not, since this runs for every job. */
 static bool summarise(void *summary, const char *path, const char *name) {
   struct stat info;
   kiln__digest digest;
   kiln__kind kind = kiln__kind_of(path, &info);
   (void)name;
   kiln__put_text(summary, path);
-  if (kind == KILN__FOLDER) return kiln__each_in(path, summarise, summary);
   if (kind == KILN__ABSENT || kind == KILN__DENIED) return true;
+  kiln__append(summary, &(uint64_t){kiln__stamp(&info)}, sizeof(uint64_t));
+  if (kind == KILN__FOLDER) return kiln__each_in(path, summarise, summary);
   if (kind == KILN__FILE && info.st_size <= REREAD_MAX && kiln__hash_file(path, &digest))
     kiln__put_digest(summary, digest);
-  else
-    kiln__append(summary, &(uint64_t){kiln__stamp(&info)}, sizeof(uint64_t));
   return true;
+}
+
+/* Dates folders in the past, so that a name that comes and goes changes a stamp however soon. */
+static bool backdate(void *unused, const char *path, const char *name) {
+  struct stat info;
+  (void)name;
+  if (kiln__kind_of(path, &info) != KILN__FOLDER) return true;
+  const struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
+                                   {.tv_sec = info.st_mtim.tv_sec - BACKDATE_SECONDS}};
+  utimensat(AT_FDCWD, path, times, 0);
+  return kiln__each_in(path, backdate, unused);
 }
 
 static kiln__digest contents_of(const kiln__worker *worker) {
@@ -163,6 +175,7 @@ static kiln__line understand(kiln__worker *worker, const char *line, long *numbe
   if (!kiln__equal(line, "ready")) return KILN__WRONG_LINE;
   worker->warmth = KILN__READY;
   worker->lineage.is_ready = true;
+  backdate(NULL, worker->folder, "");
   worker->contents = contents_of(worker);
   return KILN__READY_LINE;
 }

@@ -29,7 +29,7 @@ kiln__ending kiln__worker_stop(kiln__worker *worker);
 /* Adds what it has printed so far. */
 void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log);
 /* Its folder is in the store, and so is no input: what one job left there would reach the next
- * unseen. If that is not as it was at first, this returns false and puts the worker in doubt. */
+ * unseen. If that has been changed at all, this returns false and puts the worker in doubt. */
 bool kiln__worker_check_folder(kiln__worker *worker);
 /* Sends a message of a verb and some texts. */
 void kiln__worker_tell(kiln__worker *worker, const char *verb, kiln__reader fields);
