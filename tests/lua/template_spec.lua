@@ -108,6 +108,18 @@ local function computes(it, options)
     return run(COPY, { x = tensor(from, values), out = out }, "out", { epilogue = epilogue })
   end
 
+  it("does not round a value whose type only the compiler knows", function()
+    local source = [[
+      $(signature("x[N]", "wide[N]", "out[M]"))
+      $(store("out", 0, load("x", 0) .. " + 1"))
+      $(store("out", 1, cast(load("x", 0), "fp64") .. " + 0.5"))
+      $(store("out", 2, load("wide", 0) .. " + 2"))
+    ]]
+    local named = { x = tensor("i32", { 2 ^ 24 }), wide = tensor("fp32", { 2 ^ 24 }) }
+    named.out = tensor("fp32", { 0, 0, 0 })
+    assert.same({ 1, 0.5, 2 }, run(source, named, "out", { epilogue = "value - 16777216" }))
+  end)
+
   --- Several epilogues in one kernel, each on its own value, since a build takes long.
   local function choose(cases, from, to)
     local epilogue, values, numbers = "0", {}, {}
@@ -349,6 +361,15 @@ require "support.triton"(getfenv(), box, function(it)
     local ptx = disk.read(instance.kernel:warm(keywords):wait().artifact:path "kernel.ptx")
     assert.matches("shl%.b64%s+%%rd%d+, %%rd%d+, 20;", ptx)
   end)
+end)
+
+needing "cuda"("NVRTC compiles an epilogue on a value whose type only it knows", function()
+  local source = '$(signature("x[N]", "out[N]"))\n$(store("out", 0, "x[0]"))'
+  local arguments = { x = layout("fp16", 4), out = layout("fp32", 4) }
+  local spec = { backend = "cuda", compiler = "nvrtc", arch = "sm_90", epilogue = "relu(value)" }
+  local instance = instantiate(source, arguments, spec)
+  local _, keywords = instance:bind { x = "*fp16", out = "*fp32" }
+  assert.equal("compiled", instance.kernel:warm(keywords):wait().artifact.outcome)
 end)
 
 describe("a template", function()

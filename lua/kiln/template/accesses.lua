@@ -155,12 +155,11 @@ local function scalar_of(state, name)
   return not layout.shape and { type = layout.type, code = signature:variable(name) } or nil
 end
 
---- The type of a value that a template stores. It is taken for a float only if it can be no other,
---- or is about to become one.
+--- The type for a stored value that turns out to be neither an integer nor a double.
 ---@param state kiln.Rendering
 ---@param output kiln.TemplateLayout
 ---@return string
-local function guess_type(state, output)
+local function narrow_float_type(state, output)
   local widest, has_integers = nil, false
   for _, layout in ipairs(state.signature.arguments) do
     if state.signature.declared[layout.name] and dtypes.get(layout.type).class == "float" then
@@ -169,9 +168,8 @@ local function guess_type(state, output)
       has_integers = true
     end
   end
-  if widest and (dtypes.get(output.type).class == "float" or not has_integers) then
-    return widest
-  end
+  local is_float = dtypes.get(output.type).class == "float" or not has_integers
+  if widest and is_float and state.dialect.by_type then return widest end
   return errors.raise(
     "usage",
     'the epilogue needs the type of what is stored, as in { type = "i32" }'
@@ -181,10 +179,10 @@ end
 ---@param state kiln.Rendering
 ---@param layout kiln.TemplateLayout
 ---@param given any the indices
----@param value string
----@param options { masked?: boolean, epilogue?: boolean, type?: string }
+---@param value kiln.Term
+---@param options { masked?: boolean, epilogue?: boolean }
 ---@return string
-function M.store(state, layout, given, value, options)
+local function store(state, layout, given, value, options)
   local dialect, is_masked = state.dialect, options.masked ~= false
   local epilogue, statements = options.epilogue ~= false and state.epilogue, {}
   local function let(kind, code)
@@ -198,20 +196,43 @@ function M.store(state, layout, given, value, options)
   end
   for _, name in ipairs(epilogue and epilogue.names or {}) do
     if name == "value" then
-      local kind = options.type or state.types[value] or guess_type(state, layout)
-      operands[name] = { type = dtypes.get(kind).name, code = value }
+      operands[name] = { type = dtypes.get(value.type).name, code = value.code }
     else
       operands[name] = scalar_of(state, name)
         or broadcast(state, state.signature:use(name), layout, indices, is_masked)
     end
   end
+  local code = value.code --[[@as string]]
   if epilogue then
-    value = epilogues.write(epilogue, operands, layout.type, { dialect = dialect, let = let })
+    code = epilogues.write(epilogue, operands, layout.type, { dialect = dialect, let = let })
     state.is_fused = true
   end
   state.signature.written[layout.name] = true
-  table.insert(statements, dialect.store(locate(state, layout, indices, is_masked), value))
+  table.insert(statements, dialect.store(locate(state, layout, indices, is_masked), code))
   return dialect.block(statements)
+end
+
+--- Only the compiler knows the type of code that no helper made. So a store is then written for
+--- each type that it may have, and the compiler chooses.
+---@param state kiln.Rendering
+---@param layout kiln.TemplateLayout
+---@param given any the indices
+---@param code string
+---@param options { masked?: boolean, epilogue?: boolean, type?: string }
+---@return string
+function M.store(state, layout, given, code, options)
+  local epilogue = options.epilogue ~= false and state.epilogue
+  local known = options.type or state.types[code]
+  if known or not (epilogue and plain.contains(epilogue.names, "value")) then
+    return store(state, layout, given, { type = known, code = code }, options)
+  end
+  local float = narrow_float_type(state, layout)
+  state.variables = state.variables + 1
+  local name = "kiln_" .. state.variables
+  local function store_as(kind)
+    return store(state, layout, given, { type = kind, code = name }, options)
+  end
+  return state.dialect.by_type(name, code, store_as "i64", store_as "fp64", store_as(float))
 end
 
 return M

@@ -37,6 +37,7 @@ end
 ---@field store fun(access: kiln.Access, value: string): string
 ---@field let fun(name: string, type: string, value: string, tile?: kiln.Tile): string
 ---@field block fun(statements: string[]): string
+---@field by_type? fun(name: string, value: string, i64: string, fp64: string, rest: string): string
 ---@field loop fun(name: string, from: string, before: string, step: integer): string
 ---@field tile fun(tile: kiln.Tile): string
 ---@field done string

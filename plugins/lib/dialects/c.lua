@@ -17,6 +17,24 @@ kiln_helper unsigned short kiln_to_bf16(float number) {
   return number != number ? 0x7fff : (word.bits + 0x7fff + (word.bits >> 16 & 1)) >> 16;
 }]]
 
+-- NVRTC has no __typeof__, and in OpenCL the comma drops an address space. Only an integer makes 1
+-- of 1.5; an unsigned one may be too large for a long.
+local BY_TYPE = [[
+{
+#ifdef __CUDACC_RTC__
+auto $name = ($value);
+typedef decltype($name) $name_type;
+#else
+typedef __typeof__(((void)0, ($value))) $name_type;
+$name_type $name = ($value);
+#endif
+if ((float)($name_type)1.5f == 1 && ((long)$name < 0) == ((float)$name < 0)) $whole
+#if !defined(__OPENCL_VERSION__) || defined(cl_khr_fp64)
+else if (sizeof $name > 4) $double
+#endif
+else $other
+}]]
+
 -- How an element is read and written. The types that C lacks go through a float.
 local PLAIN = { load = "$pointer[$offset]", store = "$pointer[$offset] = $value" }
 local BITS = {
@@ -93,6 +111,11 @@ end
 
 function common.block(statements)
   return "{\n  " .. table.concat(statements, "\n  ") .. "\n}"
+end
+
+function common.by_type(name, value, whole, double, other)
+  local parts = { name = name, value = value, whole = whole, double = double, other = other }
+  return (BY_TYPE:gsub("%$(%l+)", parts))
 end
 
 function common.loop(name, from, before, step)

@@ -3,6 +3,16 @@ local text = require "kiln.plugins.lib.jit.text"
 
 local CLASSES = { i = "int", u = "uint", fp = "float", bf = "bfloat" }
 
+local BY_TYPE = [[
+$name = $value
+tl.static_assert(not $name.dtype.is_uint64(), "an epilogue's integers are i64, and 'value' is u64")
+if $name.dtype.is_int():
+  $whole
+elif $name.dtype.is_fp64():
+  $double
+else:
+  $other]]
+
 local M = {}
 
 local dialect = {
@@ -79,6 +89,14 @@ end
 
 function dialect.block(statements)
   return table.concat(statements, "\n")
+end
+
+function dialect.by_type(name, value, whole, double, other)
+  local parts = { name = name, value = value }
+  for part, statements in pairs { whole = whole, double = double, other = other } do
+    parts[part] = statements:gsub("\n", "\n  ")
+  end
+  return (BY_TYPE:gsub("%$(%l+)", parts))
 end
 
 function dialect.loop(name, from, before, step)
