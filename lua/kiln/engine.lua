@@ -65,7 +65,7 @@ end
 ---@param reason string
 local function report_not_kept(artifact, reason)
   artifact.not_kept = reason
-  local subject = artifact.name or "a " .. artifact.backend .. " kernel"
+  local subject = artifact.name or ("a %s kernel"):format(artifact.backend)
   local cause = reason:gsub("/%S*", "")
   events.warn_of(cause, "%s was built but not kept in the cache: %s", subject, reason)
 end
