@@ -58,7 +58,8 @@ end)
 ---@return string # "nvrtc", or the path of an nvcc
 local function choose_compiler(toolkit, unit, request)
   local output = target_of(request).output
-  local suits_nvrtc = not toolkit.nvcc or not request.cutlass and nvrtc.can_compile(unit.text)
+  local suits_nvrtc = not toolkit.nvcc
+    or not request.cutlass and nvrtc.can_compile(unit.original or unit.text)
   local name = request.compiler
     or toolkit.nvrtc and FOR_ONE_ARCH[output] and suits_nvrtc and "nvrtc"
     or "nvcc"
@@ -84,8 +85,9 @@ local function plan(request)
     request.cutlass and CUTLASS_FLAGS,
   }
   local compiler = choose_compiler(toolkit, unit, request)
-  if compiler == "nvrtc" then return nvrtc.plan(toolkit, unit, request, target, flags) end
-  return nvcc.plan(compiler, flags, toolkit, unit, request, target)
+  local chosen = compiler == "nvrtc" and nvrtc.plan(toolkit, unit, request, target, flags)
+    or nvcc.plan(compiler, flags, toolkit, unit, request, target)
+  return common.guarded(chosen, unit, request)
 end
 
 --- What ptxas said of each kernel. Of several architectures, it is the most that any needs.

@@ -34,7 +34,7 @@ local function plan(request)
   request.device, request.arch = device.index, device.arch
   local builder =
     { kiln.program, "run", common.folder .. "opencl_build.lua", kiln.config.opencl.driver }
-  return {
+  local plain = {
     files = {
       ["kernel.cl"] = (unit.preamble ~= "" and unit.preamble or '#line 1 "kernel.cl"\n')
         .. unit.text,
@@ -44,6 +44,7 @@ local function plan(request)
     -- With no header to miss, the driver's version is enough where nothing can be watched.
     inputs = not unit.text:find "include" and not unit.flags.list[1] and { builder[3] } or nil,
   }
+  return common.guarded(plain, unit, request)
 end
 
 --- Each kernel's parameter types, but for a __local pointer, whose place is given apart.

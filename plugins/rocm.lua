@@ -125,7 +125,11 @@ local function plan(request)
   if library then return hiprtc_plan(library, unit, request, flags) end
   local is_named = request.compiler and request.compiler ~= "hipcc"
   local program = is_named and common.named_compiler(request) or find_hipcc()
-  return hipcc.plan(program, flags, unit, request, target_of(request))
+  return common.guarded(
+    hipcc.plan(program, flags, unit, request, target_of(request)),
+    unit,
+    request
+  )
 end
 
 local drivers = {}

@@ -14,6 +14,15 @@ local SPLICE = "\\[ \t]*\r?\n"
 ---@field name string
 ---@field from integer its opening quote
 
+--- What a text's directives say, whether or not a condition skips them.
+---@class kiln.Survey
+---@field names kiln.QuotedName[] those in quotes
+---@field headers string[] those that it includes, in quotes or not
+---@field tested table<string, true> the macros that its conditions expand, but for the compiler's
+---@field includes_more boolean whether it may include a file whose name a macro gives
+---@field asks_more? boolean whether a condition may ask for such a file
+---@field defines_question? boolean whether it defines a macro that asks for a file in quotes
+
 --- Adds the name that an operand gives in quotes, if it does.
 ---@param names kiln.QuotedName[]
 ---@param line string
@@ -26,21 +35,24 @@ local function add_operand(names, line, at, offset)
   return not (name or line:find("^%s*<", at))
 end
 
---- Adds the names that a condition asks for. A macro that is given more than numbers may ask too.
----@param names kiln.QuotedName[]
+--- Adds the names that a condition asks for, and the macros that it expands. One that is given more
+--- than numbers may ask too, if a header can have defined it.
+---@param survey kiln.Survey
 ---@param line string
 ---@param offset integer
----@return boolean is_computed
-local function add_condition(names, line, offset)
-  local is_computed = false
+local function add_condition(survey, line, offset)
   for word, at in line:gmatch "([%w_]+)%s*%(()" do
     if ASKS_FOR_FILE[word] then
-      is_computed = add_operand(names, line, at, offset) or is_computed
+      survey.asks_more = add_operand(survey.names, line, at, offset) or survey.asks_more
     elseif not (OPERATORS[word] or word:find "^__has_" or line:find("^[%d%s,]*%)", at)) then
-      is_computed = true
+      survey.asks_more = survey.asks_more or survey.headers[1] ~= nil
     end
   end
-  return is_computed
+  local expanded =
+    line:gsub("%f[%w_]defined%f[^%w_][%s(]*[%w_]+", ""):gsub("__has_[%w_]+%s*%b()", "")
+  for word in expanded:gmatch "%f[%w_][%a_][%w_]*" do
+    if not (OPERATORS[word] or word:find "^__") then survey.tested[word] = true end
+  end
 end
 
 --- Whether a macro would ask for a file wherever it is used, and not in angle brackets.
@@ -53,13 +65,11 @@ local function defines_question(line)
   return false
 end
 
---- The names that a text's directives have in quotes, whether or not a condition skips them.
 ---@param text string
----@return kiln.QuotedName[]
----@return boolean includes_more whether it may include a file whose name a macro gives
----@return boolean asks_more whether a macro may ask if some other file exists
-local function quoted_names(text)
-  local names, includes_more, asks_more = {}, text:find "%?%?[=/]" ~= nil, false
+---@return kiln.Survey
+function M.survey(text)
+  local survey =
+    { names = {}, headers = {}, tested = {}, includes_more = text:find "%?%?[=/]" ~= nil }
   local code = require("kiln.plugins.lib.lexer").without_comments((text:gsub(SPLICE, "")))
   for start, line in code:gmatch "()([^\r\n]+)" do
     local directive, at = line:match "^%s*#%s*([%w_]+)()"
@@ -67,14 +77,16 @@ local function quoted_names(text)
       directive, at = line:match "^%s*%%:%s*([%w_]+)()"
     end
     if INCLUDES[directive] then
-      includes_more = add_operand(names, line, at, start - 1) or includes_more
+      survey.includes_more = add_operand(survey.names, line, at, start - 1) or survey.includes_more
+      survey.headers[#survey.headers + 1] = line:match('^%s*"([^"]*)"', at)
+        or line:match("^%s*<([^>]*)>", at)
     elseif directive == "if" or directive == "elif" then
-      asks_more = add_condition(names, line:sub(at), start + at - 2) or asks_more
+      add_condition(survey, line:sub(at), start + at - 2)
     elseif directive == "define" then
-      asks_more = asks_more or defines_question(line:sub(at))
+      survey.defines_question = survey.defines_question or defines_question(line:sub(at))
     end
   end
-  return names, includes_more, asks_more
+  return survey
 end
 
 --- Gives a function that turns rising places in a text's joined lines into places in the text.
@@ -94,11 +106,12 @@ end
 --- A text in which each quoted name of a file in `folder` is that file's path. Its lines stay where
 --- they were.
 ---@param text string
+---@param survey kiln.Survey
 ---@param folder string with a closing slash
 ---@return string
 ---@return boolean needs_folder whether the text may still ask for something there
-function M.anchored(text, folder)
-  local names, includes_more, asks_more = quoted_names(text)
+function M.anchored(text, survey, folder)
+  local names = survey.names
   if names[1] and (folder:find '["\\%c]' or folder:find "%?%?") then return text, true end
   local pieces, kept, unjoin = {}, 1, unjoiner(text)
   for _, quoted in ipairs(names) do
@@ -108,7 +121,8 @@ function M.anchored(text, folder)
       pieces[#pieces + 1], kept = text:sub(kept, quote) .. folder, quote + 1
     end
   end
-  return table.concat(pieces) .. text:sub(kept), includes_more or asks_more
+  local needs_folder = survey.includes_more or survey.asks_more or survey.defines_question or false
+  return table.concat(pieces) .. text:sub(kept), needs_folder
 end
 
 --- Whether each "include" in a text is followed by a name, so that no macro gives one. This is much
@@ -129,11 +143,11 @@ end
 ---@return boolean
 function M.may_include(text, name)
   if not text:find(name, 1, true) and names_all(text) then return false end
-  local names, includes_more = quoted_names(text)
-  for _, quoted in ipairs(names) do
+  local survey = M.survey(text)
+  for _, quoted in ipairs(survey.names) do
     if quoted.name:gsub("%f[^/%z]%./+", "") == name then return true end
   end
-  return includes_more
+  return survey.includes_more
 end
 
 return M

@@ -12,15 +12,19 @@ function M.placed(name, text)
   return '#line 1 "' .. name:gsub('[\\"]', "\\%0"):gsub("\n", "\\n") .. '"\n' .. text
 end
 
---- A file's text, to be staged elsewhere.
----@param path string
+--- The text of a request's `file`, to be staged elsewhere.
+---@param request kiln.Request
 ---@param text string
 ---@return string
 ---@return string? folder the file's, if the text may seek a name there that a macro gives
-function M.of_file(path, text)
-  local folder = path:match "^(.*/)"
-  local anchored, needs_folder = includes.anchored(text, folder)
-  return M.placed(path, anchored), needs_folder and folder or nil
+function M.of_file(request, text)
+  local folder, survey = request.file:match "^(.*/)", includes.survey(text)
+  local anchored, needs_folder = includes.anchored(text, survey, folder)
+  if next(survey.tested) and not needs_folder then
+    local macros = require "kiln.plugins.lib.macros"
+    needs_folder = macros.may_ask(survey, request, M.defines(request.defines))
+  end
+  return M.placed(request.file, anchored), needs_folder and folder or nil
 end
 
 local NONE = {}
@@ -31,6 +35,7 @@ local NONE = {}
 ---@param backend string
 ---@return string? text
 ---@return string? folder as `of_file` gives it
+---@return string? original the file's text as it was read
 function M.of(request, backend)
   local has_objects = request.objects and request.objects[1]
   if request.source and request.file then
@@ -41,7 +46,9 @@ function M.of(request, backend)
     kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
   end
   if not request.file then return request.source end
-  return M.of_file(request.file, kiln.files.read(request.file))
+  local original = kiln.files.read(request.file)
+  local text, folder = M.of_file(request, original)
+  return text, folder, original
 end
 
 --- Macros as NAME or NAME=VALUE: those listed, and then the rest by name.

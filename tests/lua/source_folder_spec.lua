@@ -1,6 +1,7 @@
 -- A `file`'s folder is searched for its own quoted includes, and for no other header's.
 local disk = require "support.disk"
 local gpu = require "support.gpu"
+local halide = require "support.halide"
 local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
 local process = require "support.process"
@@ -12,6 +13,8 @@ local F = { f = "int (void)" }
 --- The library and the source each mean their own config.h.
 local function write_headers(folder)
   box:write("include/lib/lib.h", '#include "config.h"\n#define HAS(name) __has_include(name)\n')
+  box:write("include/lib/asks.h", '#include "deep.h"')
+  box:write("include/lib/deep.h", '#define IS_NEAR __has_include("near.h")')
   box:write("include/config.h", "#define LIB 1\n")
   box:write(folder .. "/config.h", "#define OWN 20\n")
   box:write(folder .. "/near.h", "")
@@ -27,6 +30,7 @@ local NAMED = {
   ["__has_include"] = '#if __has_include("near.h") && !__has_include("far.h")\n#define OWN 20\n#endif',
 }
 local COMPUTED = {
+  ["a library's macro"] = "#include <lib/asks.h>\n#if IS_NEAR\n#define OWN 20\n#endif",
   ["a macro"] = '#define NAME "config.h"\n#include NAME',
   ["a stringised macro"] = "#define QUOTE(name) #name\n#include QUOTE(../up.h)",
   ["a library's question"] = '#if HAS("near.h")\n#define OWN 20\n#endif',
@@ -100,6 +104,26 @@ describe("a file's folder", function()
     )
   end)
 
+  for what, request in pairs {
+    defines = { defines = { NEAR = '__has_include("near.h")' } },
+    ["-D"] = { flags = { "-D", 'NEAR=__has_include("near.h")' } },
+    ["-include"] = { flags = { "-include", "asks.h" } },
+  } do
+    it("is searched for a condition's macro that comes from " .. what, function()
+      box:write("src/near.h", "")
+      box:write("asks.h", '#define NEAR __has_include("near.h")')
+      request.file = box:write("src/k.c", "int f(void) {\n#if NEAR\nreturn 1;\n#endif\nreturn 0; }")
+      request.functions = F
+      assert.equal(1, kiln.load("c", request).f())
+    end)
+  end
+
+  it("is not entered for a condition whose macros ask for nothing", function()
+    local text = "#include <stdio.h>\n#include <math.h>\n#if EOF < 0\n#error\n#endif"
+    local failure = box.failure(kiln.build, "c", { file = box:write("src/k.c", text) })
+    assert.matches(" kernel%.c ", failure.command)
+  end)
+
   it("may have a quote in its name", function()
     box:write('a"b/n.h', "#define N 3")
     local file = box:write('a"b/k.c', '#include "n.h"\nint f(void) { return N; }')
@@ -133,23 +157,51 @@ end)
 
 local CHECKED = "#include <lib/lib.h>\n%s\n#if LIB + OWN != 21\n#error\n#endif\n%s void k(void) {}"
 
+local INCLUSIONS = { NAMED["a quoted name"], COMPUTED["a macro"], COMPUTED["a stringised macro"] }
+
 for compiler, backend in pairs { nvrtc = "cuda", nvcc = "cuda", hipcc = "rocm" } do
   needing(backend)(compiler .. " does not shadow a library's header", function()
     write_headers "src"
-    local text = CHECKED:format(NAMED["a quoted name"], "__global__")
-    gpu.builder(backend, compiler) {
-      file = box:write("src/k.cu", text),
-      include_dirs = { "include" },
-    }
+    for _, inclusion in ipairs(INCLUSIONS) do
+      local file = box:write("src/k.cu", CHECKED:format(inclusion, "__global__"))
+      for _, outcome in ipairs { "compiled", "cached" } do
+        local artifact =
+          gpu.builder(backend, compiler) { file = file, include_dirs = { "include" } }
+        assert.equal(outcome, artifact.outcome)
+      end
+    end
   end)
 end
+
+needing "cuda"("a file that is compiled where it is must stay as it was submitted", function()
+  write_headers "src"
+  box:setenv("KILN_JOBS", 1)
+  local wait = { "sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done; : >out', box:path "go" }
+  local busy = kiln.submit("command", { steps = { wait }, outputs = { "out" } })
+  local file = box:write("src/k.cu", COMPUTED["a macro"] .. "\n" .. gpu.KERNEL)
+  local future = kiln.submit("cuda", { file = file, arch = "sm_90" })
+  box:write("src/k.cu", gpu.KERNEL)
+  box:write("go", "")
+  busy:wait()
+  assert.matches("has changed since it was submitted", select(2, future:try()).message)
+end)
 
 needing "opencl"("OpenCL does not shadow a library's header", function()
   box:setenv("POCL_CACHE_DIR", box:path "pocl")
   box:setenv("OCL_ICD_VENDORS", "/etc/OpenCL/vendors/pocl.icd")
   write_headers "src"
-  box:write("src/k.cl", CHECKED:format(NAMED["a quoted name"], "kernel"))
   local script =
     'print(kiln.build("opencl", { file = "src/k.cl", include_dirs = { "include" } }).outcome)'
-  assert.equal("compiled", box:run(script))
+  for _, inclusion in ipairs { COMPUTED["a library's macro"], unpack(INCLUSIONS) } do
+    box:write("src/k.cl", CHECKED:format(inclusion, "kernel"))
+    assert.equal("compiled", box:run(script))
+  end
+end)
+
+needing(halide.ALL[1].name)("Halide does not shadow a library's header", function()
+  box:setenv("KILN_PYTHON", halide.ALL[1].python)
+  write_headers "src"
+  local text = CHECKED:format(COMPUTED["a macro"], "static") .. "\n" .. halide.CPP
+  local request = { file = box:write("src/k.cpp", text), include_dirs = { "include" } }
+  assert.equal("compiled", kiln.build("halide", request).outcome)
 end)

@@ -132,6 +132,7 @@ end
 ---@field macros string the same, with no #line after them
 ---@field origin string a #line that names the source
 ---@field text string
+---@field original? string the text of a `file` that `text` only includes
 ---@field flags kiln.Flags
 ---@field folders string[]
 
@@ -147,16 +148,25 @@ local function macro_lines(defines)
   return table.concat(lines)
 end
 
+---@param path string
+---@return string
+local function inclusion_of(path)
+  if not path:find '["%c]' then return ('#include "%s"\n'):format(path) end
+  M.refuse_unsafe({ path }, "[>%c]", "#include")
+  return ("#include <%s>\n"):format(path)
+end
+
 ---@param request kiln.Request
 ---@param backend string
 ---@param file_name string
 ---@param extra_folders? string[]
 ---@return kiln.GpuUnit
 function M.unit(request, backend, file_name, extra_folders)
-  local text, own_folder = sources.of(request, backend)
+  local text, own_folder, original = sources.of(request, backend)
   local macros, origin = macro_lines(request.defines), ('#line 1 "%s"\n'):format(file_name)
-  -- These compilers cannot read a source as if from another folder, so all includes search it.
-  local folders = { own_folder }
+  -- These compilers cannot read a source as if from another folder, so they read it where it is.
+  if own_folder then text = inclusion_of(request.file) end
+  local folders = {}
   for _, list in ipairs { request.include_dirs or {}, extra_folders or {} } do
     for _, folder in ipairs(list) do
       folders[#folders + 1] = folder
@@ -167,9 +177,25 @@ function M.unit(request, backend, file_name, extra_folders)
     macros = macros,
     origin = origin,
     text = text or "",
+    original = own_folder and original,
     flags = flag_reader.read(request.flags or {}, request.cwd),
     folders = folders,
   }
+end
+
+--- Has a plan fail if its `file` is compiled where it is, and has changed since it was submitted.
+---@param plan kiln.Plan
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@return kiln.Plan
+function M.guarded(plan, unit, request)
+  if not unit.original then return plan end
+  local copy = M.STAGED .. ".submitted"
+  local check = { kiln.program, "run", M.folder .. "unchanged.lua", request.file, copy }
+  plan.files[copy], plan.shortcut = unit.original, nil
+  table.insert(plan.steps, 1, check)
+  table.insert(plan.steps, check)
+  return plan
 end
 
 --- What a CUDA or HIP compiler is given to read.

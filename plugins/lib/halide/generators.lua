@@ -45,14 +45,14 @@ end
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@param text string
----@return string text
----@return string? quote_folder
+---@return string? text unless the file must be compiled in its folder
 local function cpp_source(request, flags, text)
   local stop = has_own_header(request, flags) and 0 or text:find('R"', 1, true) or #text
   local opening = ("\n" .. text:sub(1, stop)):gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>")
   text = opening:sub(2) .. text:sub(stop + 1)
-  if request.file then return sources.of_file(request.file, text) end
-  return sources.placed("generator.cpp", text)
+  if not request.file then return sources.placed("generator.cpp", text) end
+  local placed, folder = sources.of_file(request, text)
+  return not folder and placed or nil
 end
 
 --- A generator runs once, briefly, so it is not optimised. Templates are instantiated within a
@@ -79,15 +79,16 @@ end
 ---@return kiln.HalideGenerator
 local function in_cpp(request, text)
   local flags = flag_reader.read(request.flags or {}, request.cwd)
-  local source, quote_folder = cpp_source(request, flags, text)
+  local source = cpp_source(request, flags, text)
   local compiler, params = cpp_compiler(request), commands.params(request)
   local has_own_folders = (flags.folders[1] or (request.include_dirs or {})[1]) ~= nil
   local install = installs.find(request)
   local library = compile(request, install, compiler, {
     name = request.name,
     source = source,
+    file = not source and request.file or nil,
     -- Line tables let main.cpp say where a mistake was made.
-    flags = { "-g1", quote_folder and { "-iquote", quote_folder } or {}, flags.list },
+    flags = { "-g1", flags.list },
     defines = request.defines,
     include_dirs = request.include_dirs,
   }, has_own_folders)
