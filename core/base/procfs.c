@@ -68,6 +68,23 @@ char *kiln__procfs_path(kiln__path path, pid_t pid, const char *name) {
   return kiln__format(path, "/proc/%d/%s", kiln__procfs_number(pid), name);
 }
 
+bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_visitor *visit,
+                           void *context) {
+  kiln__buffer maps = {0};
+  bool is_read = kiln__read_file(path, &maps);
+  kiln__append(&maps, "", 1);
+  for (char *rest = maps.failed ? NULL : maps.at; rest;) {
+    char *line = strsep(&rest, "\n");
+    const char *file = strchr(line, '/');
+    if (!file) continue;
+    uint64_t start = strtoull(line, &line, 16);
+    uint64_t end = strtoull(line + 1, NULL, 16);
+    visit(context, file, start <= address && address < end);
+  }
+  kiln__buffer_free(&maps);
+  return is_read;
+}
+
 bool kiln__is_in_charge_of(pid_t pid) {
   return waitid(P_PID, (id_t)pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }

@@ -22,10 +22,8 @@ typedef struct {
 static bool is_new_folder(kiln__recorder *recorder, kiln__map *seen, const struct stat *info) {
   uint64_t identity[] = {info->st_dev, info->st_ino};
   kiln__bytes key = {(const char *)identity, sizeof identity};
-  if (!S_ISDIR(info->st_mode) || kiln__map_find(seen, key)) return false;
-  if (kiln__map_add(seen, key, 0)) return true;
-  kiln__doubt(recorder, "the recorder", "ran out of memory");
-  return false;
+  return S_ISDIR(info->st_mode) && !kiln__map_find(seen, key) &&
+         kiln__add_or_doubt(recorder, seen, key, 0);
 }
 
 static bool declare_node(void *context, const char *path, const char *name) {
@@ -105,14 +103,14 @@ typedef struct {
   kiln__map listed; /* folders, by device and inode */
 } neighbourhood;
 
-static bool add_folder_names(kiln__map *names, const char *file) {
+static void add_folder_names(neighbourhood *near, const char *file) {
   const char *end = strrchr(file, '/');
   for (int depth = 1; depth < NAME_DEPTH && end > file; depth++) {
     const char *slash = memrchr(file, '/', (size_t)(end - file));
-    if (!kiln__map_add(names, (kiln__bytes){slash + 1, (size_t)(end - slash - 1)}, 0)) return false;
+    kiln__bytes name = {slash + 1, (size_t)(end - slash - 1)};
+    kiln__add_or_doubt(near->recorder, &near->names, name, 0);
     end = slash;
   }
-  return true;
 }
 
 static void list_folder(neighbourhood *near, const char *folder);
@@ -138,9 +136,7 @@ static void list_folder(neighbourhood *near, const char *folder) {
 static void list_beside(kiln__recorder *recorder, kiln__reader files, const kiln__map *searched) {
   neighbourhood near = {.recorder = recorder};
   kiln__path folder;
-  for (kiln__reader in = files; kiln__more(&in);)
-    if (!add_folder_names(&near.names, kiln__take_text(&in)))
-      kiln__doubt(recorder, "the recorder", "ran out of memory");
+  for (kiln__reader in = files; kiln__more(&in);) add_folder_names(&near, kiln__take_text(&in));
   while (kiln__more(&files)) {
     const char *file = kiln__take_text(&files);
     kiln__bytes parent = kiln__parent(file);
@@ -156,8 +152,7 @@ void kiln__declare_shadows(kiln__recorder *recorder, kiln__reader files, kiln__r
   while (kiln__more(&search)) {
     kiln__bytes folder = kiln__take_bytes(&search);
     while (folder.size && folder.at[folder.size - 1] == '/') folder.size--;
-    const void *added = kiln__map_add(&searched, folder, 0);
-    if (!added) kiln__doubt(recorder, "the recorder", "ran out of memory");
+    const void *added = kiln__add_or_doubt(recorder, &searched, folder, 0);
     for (kiln__reader in = files; added && kiln__more(&in);)
       probe_ends(recorder, kiln__map_key(added).at, kiln__take_text(&in));
   }

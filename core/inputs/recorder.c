@@ -53,7 +53,7 @@ void kiln__note_failure(kiln__recorder *recorder, const kiln__recorder *witness)
     kiln__doubt(recorder, "a step failed, perhaps because", witness->failure_doubt);
 }
 
-static void *add_to(kiln__recorder *recorder, kiln__map *map, kiln__bytes key, size_t size) {
+void *kiln__add_or_doubt(kiln__recorder *recorder, kiln__map *map, kiln__bytes key, size_t size) {
   void *value = kiln__map_add(map, key, size);
   if (!value) kiln__doubt(recorder, "the recorder", "ran out of memory");
   return value;
@@ -122,7 +122,8 @@ static void note_query(kiln__recorder *recorder, kiln__bytes path, char claim, b
   kiln__path key;
   kiln__format(key, "%c%d%.*s", claim, variant, (int)path.size, path.at);
   if (!key[0]) kiln__doubt(recorder, "a path", "is too long to follow");
-  kiln__fact *fact = add_to(recorder, &recorder->queries, kiln__text(key), sizeof *fact);
+  kiln__fact *fact =
+      kiln__add_or_doubt(recorder, &recorder->queries, kiln__text(key), sizeof *fact);
   if (!fact || fact->claim || !key[0]) return;
   *fact = (kiln__fact){.claim = (uint32_t)claim, .count = variant};
   /* What the loader's cache says is asked at the end, once the names are known. */
@@ -346,7 +347,7 @@ static bool note_search(kiln__recorder *recorder, const char *path) {
   kiln__bytes folder = kiln__parent(path), name = kiln__text(path + folder.size + 1);
   uint32_t place = name.size ? kiln__place_in(recorder->search_path, folder) : 0;
   if (!place) return false;
-  uint32_t *furthest = add_to(recorder, &recorder->programs, name, sizeof *furthest);
+  uint32_t *furthest = kiln__add_or_doubt(recorder, &recorder->programs, name, sizeof *furthest);
   if (furthest && place > *furthest) *furthest = place;
   usage *used = usage_of(recorder, kiln__text(path));
   if (!used || (used->look->kind != KILN__ABSENT && used->look->kind != KILN__DENIED)) return false;
@@ -377,7 +378,7 @@ bool kiln__note(kiln__recorder *recorder, pid_t pid, const char *path, kiln__use
 }
 
 void kiln__note_library(kiln__recorder *recorder, const char *name) {
-  add_to(recorder, &recorder->libraries, kiln__text(name), 0);
+  kiln__add_or_doubt(recorder, &recorder->libraries, kiln__text(name), 0);
 }
 
 /* Whether a path that the job took over counts all the same, as it has been left as it was. */

@@ -52,6 +52,8 @@ void kiln__doubt(kiln__recorder *recorder, const char *subject, const char *comp
 void kiln__doubt_failure(kiln__recorder *recorder, const char *subject, const char *complaint);
 /* Notes that a step has failed, which brings such a doubt of `witness` into force. */
 void kiln__note_failure(kiln__recorder *recorder, const kiln__recorder *witness);
+/* As kiln__map_add, but a lack of memory also keeps the result out of the cache. */
+void *kiln__add_or_doubt(kiln__recorder *recorder, kiln__map *map, kiln__bytes key, size_t size);
 /* Puts the facts. Returns false if there is doubt, as when an input changed during the job. */
 bool kiln__conclude(kiln__recorder *recorder, kiln__buffer *facts);
 void kiln__recorder_free(kiln__recorder *recorder);

@@ -1,8 +1,9 @@
 #include "loader/image.h"
 
+#include "base/procfs.h"
+
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 enum { NOTES_MAX = 1024 };
@@ -37,20 +38,14 @@ static bool name_from_map_files(const struct link_map *loaded, segments list, ki
   return false;
 }
 
+static void take_name(void *name, const char *file, bool holds_address) {
+  if (holds_address) kiln__format(name, "%s", file);
+}
+
 static bool name_from_maps(const struct link_map *loaded, kiln__path name) {
-  kiln__buffer maps = {0};
-  const char *file = NULL;
-  kiln__read_file("/proc/self/maps", &maps);
-  kiln__append(&maps, "", 1);
-  for (char *rest = maps.failed ? NULL : maps.at; rest;) {
-    char *line = strsep(&rest, "\n"), *dash;
-    uintptr_t start = strtoul(line, &dash, 16);
-    if (*dash != '-' || start > (uintptr_t)loaded->l_ld) break;
-    file = strchr(line, '/');
-  }
-  if (file) kiln__format(name, "%s", file);
-  kiln__buffer_free(&maps);
-  return file;
+  name[0] = '\0';
+  kiln__procfs_mappings("/proc/self/maps", (uintptr_t)loaded->l_ld, take_name, name);
+  return name[0];
 }
 
 /* The kernel adds " (deleted)" to the name of a mapped file that has been replaced. */

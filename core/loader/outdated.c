@@ -15,9 +15,8 @@ static bool is_runtime(const char *path) {
       "libdl.so.",   "librt.so.",  "libmvec.so.",   "libutil.so.",   "libpthread.so.",
       "libgomp.so.", "libomp.so.", "libatomic.so.", "libresolv.so.",
   };
-  const char *slash = strrchr(path, '/');
   for (size_t i = 0; i < KILN__COUNT(NAMES); i++)
-    if (kiln__starts(slash ? slash + 1 : path, NAMES[i])) return true;
+    if (kiln__starts(basename(path), NAMES[i])) return true;
   return false;
 }
 

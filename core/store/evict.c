@@ -190,14 +190,14 @@ static void delete_folders(pruning *self, const batch *victims) {
   for (size_t i = 0; i < victims->count; i++) {
     if (is_held(self, victims->at[i])) continue;
     kiln__entry_folder(store, victims->at[i]->id, folder);
-    if (!has_scratch || rename(folder, kiln__join(aside, scratch, strrchr(folder, '/') + 1)) != 0)
+    if (!has_scratch || rename(folder, kiln__join(aside, scratch, basename(folder))) != 0)
       kiln__remove_tree(folder);
     if (victims->at[i]->indexed) kiln__roster_remove(store, victims->at[i]->id.key);
   }
   read_holds(self);
   for (size_t i = 0; has_scratch && i < victims->count; i++) {
     kiln__entry_folder(store, victims->at[i]->id, folder);
-    kiln__join(aside, scratch, strrchr(folder, '/') + 1);
+    kiln__join(aside, scratch, basename(folder));
     if (!is_held(self, victims->at[i]) || rename(aside, folder) != 0) kiln__remove_tree(aside);
   }
 }

@@ -27,22 +27,19 @@ static void note(const kiln__stop *at, target file, kiln__use use) {
     thread->wants_result = thread->expects_absence = true;
 }
 
-static const char *name_of(const char *path) {
-  return path + kiln__parent(path).size + (path[0] == '/');
-}
-
-static void find_loader(const kiln__stop *at, const char *file, bool holds_site) {
-  if (holds_site && (kiln__starts(name_of(file), "ld-") || kiln__starts(name_of(file), "ld.so")))
+static void find_loader(void *context, const char *file, bool holds_site) {
+  const kiln__stop *at = context;
+  if (holds_site && (kiln__starts(basename(file), "ld-") || kiln__starts(basename(file), "ld.so")))
     at->thread->loader_site = at->site;
 }
 
 /* The dynamic loader opens its cache, and then each library, by one instruction of its own. */
 static kiln__use use_of_reading(const kiln__stop *at, const char *path) {
-  bool is_cache = kiln__equal(name_of(path), "ld.so.cache");
+  bool is_cache = kiln__equal(basename(path), "ld.so.cache");
   if (is_cache && at->site != at->thread->loader_site) kiln__each_mapping(at, find_loader);
   if (at->site != at->thread->loader_site) return KILN__READS;
   if (is_cache) return KILN__SEEKS_LIBRARIES;
-  kiln__note_library(at->recorder, name_of(path));
+  kiln__note_library(at->recorder, basename(path));
   return KILN__READS;
 }
 
@@ -205,7 +202,8 @@ void kiln__confirm_path(const kiln__stop *at, bool has_succeeded) {
     kiln__doubt(at->recorder, "a folder", "changed while a step looked in it");
 }
 
-static void note_mapped(const kiln__stop *at, const char *file, bool holds_site) {
+static void note_mapped(void *context, const char *file, bool holds_site) {
+  const kiln__stop *at = context;
   (void)holds_site;
   kiln__note(at->recorder, at->thread->pid, file, KILN__PROBES);
 }

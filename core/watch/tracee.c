@@ -1,10 +1,7 @@
 #include "watch/tracee.h"
 
-#include "base/procfs.h"
-
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/ptrace.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -56,17 +53,7 @@ const char *kiln__absolute(const kiln__stop *at, int folder, const char *name, k
 }
 
 void kiln__each_mapping(const kiln__stop *at, kiln__mapping_visitor *visit) {
-  kiln__buffer maps = {0};
-  kiln__path path;
-  if (!kiln__read_file(kiln__procfs_path(path, at->thread->pid, "maps"), &maps)) doubt_hidden(at);
-  kiln__append(&maps, "", 1);
-  for (char *rest = maps.failed ? NULL : maps.at; rest;) {
-    char *line = strsep(&rest, "\n");
-    const char *file = strchr(line, '/');
-    if (!file) continue;
-    uint64_t start = strtoull(line, &line, 16);
-    uint64_t end = strtoull(line + 1, NULL, 16);
-    visit(at, file, start <= at->site && at->site < end);
-  }
-  kiln__buffer_free(&maps);
+  kiln__path maps;
+  kiln__procfs_path(maps, at->thread->pid, "maps");
+  if (!kiln__procfs_mappings(maps, at->site, visit, (void *)at)) doubt_hidden(at);
 }

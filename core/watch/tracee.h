@@ -1,6 +1,7 @@
 /* A thread that has stopped for its tracer, and what can be read of it. */
 #pragma once
 
+#include "base/procfs.h"
 #include "inputs/recorder.h"
 #include "watch/ending.h"
 
@@ -30,6 +31,6 @@ bool kiln__peek_path(const kiln__stop *at, uint64_t address, kiln__path path);
 char *kiln__descriptor_link(const kiln__stop *at, int fd, kiln__path link);
 /* What `name` means relative to a descriptor. It is "" if the call is bound to fail. */
 const char *kiln__absolute(const kiln__stop *at, int folder, const char *name, kiln__path room);
-/* Calls `visit` on each file that it has mapped. */
-typedef void kiln__mapping_visitor(const kiln__stop *at, const char *file, bool holds_site);
+/* Calls `visit` on each file that it has mapped, with `at` as the context and its site as the
+ * address. */
 void kiln__each_mapping(const kiln__stop *at, kiln__mapping_visitor *visit);
