@@ -339,6 +339,16 @@ function M.command(dialect, request)
   return { compiler = compiler, own_flags = own_flags, flags = read_flags(request) }
 end
 
+--- Whether a request links to artifacts, which are verified only as their paths are taken.
+---@param request kiln.Request
+---@return boolean
+local function links_artifacts(request)
+  for _, item in ipairs(request.libs or NONE) do
+    if type(item) ~= "string" then return true end
+  end
+  return false
+end
+
 --- The unit for a request. Working one out costs more than the rest of a cache hit, so the last is
 --- reused while all that it came from is the same.
 ---@param dialect kiln.Dialect
@@ -358,6 +368,7 @@ function M.of(dialect, request, text, folder)
     and source == last.source
     and last.has_text == (text ~= nil)
     and is_like_last(dialect, request)
+    and not links_artifacts(request)
     and not last.own_flags.has_looked
     and (not last.flags.has_looked or are_equal(read_flags(request), last.flags, NONE))
   then

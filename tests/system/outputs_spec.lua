@@ -107,6 +107,19 @@ describe("a flipped bit", function()
     assert.equal("sound", word_in(artifact:load()))
   end)
 
+  it("is mended in what a request links to, when that is repeated at once", function()
+    local part = kiln.build("c", { source = 'const char *part(void) { return "sound"; }' })
+    local rot = prepare_rot(part:path())
+    local request = {
+      source = "const char *part(void); const char *word(void) { return part(); }",
+      functions = KERNEL.functions,
+      libs = { part },
+    }
+    kiln.build("c", request)
+    rot()
+    assert.equal("sound", word_in(kiln.load("c", request)))
+  end)
+
   it("is mended in an old artifact that a backend hands back", function()
     local artifact = kiln.build("c", KERNEL)
     prepare_rot(artifact:path())()
