@@ -365,6 +365,29 @@ describe("kiln package", function()
     assert.matches("libdemo.so is there too", box:kiln("package", "demo.lua", "-o", "out").stderr)
   end)
 
+  it("refuses sources whose header has endless names, and carries one that has two", function()
+    local function submit(header)
+      box:write("inc/n.h", "#ifndef N\n#define N 1\n" .. header .. "#endif\n")
+      local kernel = {
+        backend = "c",
+        source = "#include <n.h>\nint f(void) { return N; }",
+        include_dirs = { "inc" },
+        functions = { f = "int ()" },
+      }
+      return pcall(
+        kiln.build,
+        "package",
+        { name = "p", output = "source", kernels = { f = kernel } }
+      )
+    end
+    box:write("inc/n.h", "")
+    process.run { "ln", "-s", ".", "inc/a" }
+    process.run { "ln", "-s", ".", "inc/b" }
+    assert(submit "#include <a/n.h>\n")
+    local _, failure = submit '#include "a/n.h"\n#include "b/n.h"\n'
+    assert.matches("n.h: it includes itself by a cycle of links", tostring(failure))
+  end)
+
   it("leaves no header of earlier sources to shadow a later one", function()
     box:write(
       "demo.lua",

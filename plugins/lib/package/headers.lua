@@ -3,6 +3,9 @@ local kiln = require "kiln"
 
 local M = {}
 
+-- A link can give a header a second name, but only a cycle of links gives it ever more.
+local NESTED_COPIES_MAX = 3
+
 --- A relative path without its "." and "..", or nil if it leaves its folder.
 ---@param path string
 ---@return string?
@@ -22,7 +25,9 @@ end
 ---@param text string
 ---@param root integer which folder the text is within, or 0
 ---@param beside string and where in it
-local function follow(found, folders, text, root, beside)
+---@param open table<string, integer> how many of the headers that lead here have each text
+local function follow(found, folders, text, root, beside, open)
+  open[text] = (open[text] or 0) + 1
   for mark, name in text:gmatch '#%s*include%s*(["<])([^\n">/][^\n">]*)' do
     local places = { mark == '"' and folders[root] and { root, beside .. name } or nil }
     for i = 1, #folders do
@@ -39,12 +44,18 @@ local function follow(found, folders, text, root, beside)
         local copy = place[1] .. "/" .. inner
         if not found[copy] then
           found[copy] = kiln.files.read(path)
-          follow(found, folders, found[copy], place[1], copy:match "^%d+/(.-)[^/]*$")
+          if open[found[copy]] == NESTED_COPIES_MAX then
+            local format =
+              "package: sources cannot carry %s: it includes itself by a cycle of links"
+            kiln.fail("usage", format, path)
+          end
+          follow(found, folders, found[copy], place[1], copy:match "^%d+/(.-)[^/]*$", open)
         end
         break
       end
     end
   end
+  open[text] = open[text] - 1
 end
 
 --- Headers by their new names: "0/" and the rest for those beside a `file`, and "1/" and so on for
@@ -55,7 +66,7 @@ end
 function M.find(text, request)
   local found, folders = {}, { unpack(request.include_dirs or {}) }
   folders[0] = request.file and request.file:match "^(.*)/"
-  follow(found, folders, text, 0, "")
+  follow(found, folders, text, 0, "", {})
   return found
 end
 
