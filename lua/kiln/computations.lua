@@ -82,6 +82,7 @@ end
 local function module_of(name)
   if not is_opened(name) then return name end
   if package.loaded[name] then return package.loaded[name] end
+  if package.preload[name] then return package.preload[name] end
   local path = package.searchpath(name, package.path)
   return path and loadfile(path) or name
 end

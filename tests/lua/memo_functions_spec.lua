@@ -39,6 +39,21 @@ describe("a memo is computed again after an edit to", function()
       local t = setmetatable({}, { __index = { n = @ } })
       local function compute() return t.n end]],
     ["a value that it changes"] = "local n = @ - 1 local function compute() n = n + 1 return n end",
+    ["a count that it keeps in a local"] = [[
+      local n = @ - 1
+      local function compute() local id = n + 1 n = id return id end]],
+    ["a count that one branch replaces"] = [[
+      local n, resets = @ - 1, false
+      local function compute() local id = n + 1 n = id if resets then id = 0 end return id end]],
+    ["a function added to one of Lua's modules"] = [[
+      function table.first() return @ end
+      local function compute() return table.first() end]],
+    ["a method added to strings"] = [[
+      function string.first() return @ end
+      local function compute() return ("text"):first() end]],
+    ["a preloaded module"] = [[
+      function package.preload.helper() return @ end
+      local function compute() return (require "helper") end]],
     ["a library that it calls"] = [[
       local f = kiln.load("c", { source = "int f() { return @; }", functions = { f = "int ()" } }).f
       local function compute() return f() end]],
@@ -60,6 +75,9 @@ describe("a memo is computed again after an edit to", function()
   for how, text in pairs {
     captures = 'local m = require "helper" local function compute() return m.f() end',
     requires = 'local function compute() return require("helper").f() end',
+    ["requires through a local"] = [[
+      local import = require
+      local function compute() return import("helper").f() end]],
     is = 'local compute = require("helper").f',
   } do
     it("a module that it " .. how, function()
@@ -75,6 +93,28 @@ it("a field that a memo's function cannot read does not count", function()
   local text = "local t = { 1, %d } g = { n = 2, m = t } function compute() return t[1] + g.n end"
   assert.equal("3\tmiss", run(text:format(1)))
   assert.equal("3\thit", run(text:format(2)))
+end)
+
+it("a counter or a flag that a memo's function only sets does not count", function()
+  local calls, has_run = 0, false
+  for _, n in ipairs { 1, 2, 3, 1, 2, 3 } do
+    kiln.memo(n, function()
+      calls = calls + 1
+      has_run = true
+      return n
+    end)
+  end
+  assert.same({ 3, true }, { calls, has_run })
+end)
+
+it("a table with objects for keys counts by what they hold, and not by their addresses", function()
+  local text = [[
+    local set = {}
+    for i = %s do set[{ i }] = true end
+    local function compute() return next(set) ~= nil end]]
+  assert.equal("true\tmiss", run(text:format "1, 20"))
+  assert.equal("true\thit", run(text:format "20, 1, -1"))
+  assert.equal("true\tmiss", run(text:format "2, 21"))
 end)
 
 it("a memo that captures kiln's objects hits in another process", function()

@@ -62,18 +62,19 @@ end
 
 ---@param module string
 ---@param value any
----@param is_opened? boolean
+---@param is_c_only? boolean
 ---@return boolean
-local function is_known_by_name(module, value, is_opened)
+local function is_known_by_name(module, value, is_c_only)
   local kind = type(value)
-  if module == "_G" or is_opened then
+  if module == "_G" or is_c_only then
     return kind == "function" and debug.getinfo(value, "S").what == "C"
   end
   return kind == "function" or kind == "userdata" or kind == "table" and module == "kiln"
 end
 
 --- A recipe for each loaded module and its functions. Of several names, the shortest is taken.
----@param opens? fun(module: string): boolean picks those of which only C functions get one
+--- Where any are opened, only kiln's Lua functions get one, since a program may add to LuaJIT's.
+---@param opens? fun(module: string): boolean picks those that get none themselves
 ---@return table<any, string[]>
 function M.modules(opens)
   local recipes, names = {}, plain.sorted_keys(package.loaded)
@@ -81,8 +82,9 @@ function M.modules(opens)
   for _, name in ipairs(names) do
     local module, is_opened = package.loaded[name], opens and opens(name)
     if not is_opened then recipes[module] = recipes[module] or { "module", name } end
+    local is_c_only = opens and not tostring(name):find "^kiln%f[.%z]"
     for field, value in next, type(module) == "table" and module or {} do
-      local is_named = type(field) == "string" and is_known_by_name(name, value, is_opened)
+      local is_named = type(field) == "string" and is_known_by_name(name, value, is_c_only)
       local earlier = is_named and recipes[value]
       if
         earlier == nil or earlier and earlier[2] == name and is_shorter(field, earlier[3] or "")

@@ -13,13 +13,35 @@ local M = {}
 ---@field recipe_of fun(value: any): any[]?
 ---@field for_digest boolean
 ---@field module_of? fun(name: string): any for a fingerprint
+---@field is_sketch? boolean whether it takes only enough of a value to sort it by
+
+local SKETCH_NODES = 64
 
 local reference
 
---- Plain keys come first and in order, so that equal tables have one digest.
+--- Lua orders objects by their addresses, which differ between processes.
+---@param packer kiln.Packer
+---@param value table
+---@param keys any[] those of it that are objects
+local function sort_by_content(packer, value, keys)
+  local sketches = {}
+  for _, key in ipairs(keys) do
+    local sketch = plain.copy(packer)
+    sketch.is_sketch, sketch.nodes = true, {}
+    sketch.indexes = setmetatable({}, { __index = packer.indexes })
+    local entry = { reference(sketch, key, ""), reference(sketch, rawget(value, key), "") }
+    sketches[key] = core.digest(entry, sketch.nodes)
+  end
+  table.sort(keys, function(a, b)
+    return sketches[a] < sketches[b]
+  end)
+end
+
+--- Plain keys come first, and all are in order, so that equal tables have one digest.
+---@param packer kiln.Packer
 ---@param value table
 ---@return any[]
-local function keys_of(value)
+local function keys_of(packer, value)
   local simple, others = {}, {}
   for key in next, value do
     local is_simple = type(key) == "string" or type(key) == "number" or type(key) == "boolean"
@@ -30,6 +52,8 @@ local function keys_of(value)
     end
   end
   local keys = plain.sorted_keys(simple)
+  if packer.is_sketch then return keys end
+  if packer.for_digest and others[2] then sort_by_content(packer, value, others) end
   for _, key in ipairs(others) do
     keys[#keys + 1] = key
   end
@@ -43,6 +67,7 @@ end
 local function node_for(packer, identity, describe)
   if packer.indexes[identity] then return packer.indexes[identity] end
   local index = #packer.nodes + 1
+  if packer.is_sketch and index > SKETCH_NODES then return 0 end
   packer.indexes[identity], packer.nodes[index] = index, {}
   packer.nodes[index] = describe()
   return index
@@ -54,7 +79,7 @@ end
 ---@return table
 local function table_node(packer, value, path)
   local node = { "table", reference(packer, debug.getmetatable(value), path) }
-  for _, key in ipairs(keys_of(value)) do
+  for _, key in ipairs(keys_of(packer, value)) do
     node[#node + 1] = reference(packer, key, path)
     local inner = type(key) == "string" and path .. "." .. key or path
     node[#node + 1] = reference(packer, rawget(value, key), inner)
@@ -77,18 +102,54 @@ local function narrowed(packer, value, keys)
   return fields
 end
 
+--- An upvalue's node. In a fingerprint, which functions share it is apart from what this one reads
+--- of it, which for a counter or a flag that it only sets is nothing.
+---@param packer kiln.Packer
+---@param value function
+---@param code kiln.Code
+---@param i integer
+---@return integer|table
+local function upvalue_node(packer, value, code, i)
+  local name, held = debug.getupvalue(value, i)
+  local shared = node_for(packer, debug.upvalueid(value, i), function()
+    return { "shared", not packer.module_of and reference(packer, held, name) or nil }
+  end)
+  if not packer.module_of or code.fields[i] == nil then return shared end
+  return { shared, reference(packer, narrowed(packer, held, code.fields[i]), name) }
+end
+
+--- The code that a function reaches by names alone: modules, and methods added to strings.
+---@param packer kiln.Packer
+---@param value function
+---@param code kiln.Code
+---@return any[]
+local function reached_by_name(packer, value, code)
+  local found, modules = {}, plain.copy(code.modules)
+  for i = 1, debug.getinfo(value, "u").nups do
+    local _, held = debug.getupvalue(value, i)
+    if rawequal(held, require) then
+      table.move(code.passed, 1, #code.passed, #modules + 1, modules)
+    end
+  end
+  for _, name in ipairs(modules) do
+    found[#found + 1] = reference(packer, packer.module_of(name), name)
+  end
+  for _, name in ipairs(code.keys) do
+    local method = rawget(string, name)
+    if type(method) == "function" and debug.getinfo(method, "S").what ~= "C" then
+      found[#found + 1] = reference(packer, method, name)
+    end
+  end
+  return found
+end
+
 ---@param packer kiln.Packer
 ---@param value function
 ---@return table
 local function function_node(packer, value)
   local code, upvalues, globals = bytecode.inspect(value), {}, getfenv(value)
   for i = 1, debug.getinfo(value, "u").nups do
-    local name, held = debug.getupvalue(value, i)
-    local used = narrowed(packer, held, code.fields[i])
-    local is_whole = type(used) ~= "table" or rawequal(used, held)
-    upvalues[i] = node_for(packer, is_whole and debug.upvalueid(value, i) or {}, function()
-      return { "shared", reference(packer, used, name) }
-    end)
+    upvalues[i] = upvalue_node(packer, value, code, i)
   end
   local environment = node_for(packer, "environment " .. tostring(globals), function()
     return { "shared", { "nil" } }
@@ -101,9 +162,7 @@ local function function_node(packer, value)
   end
   if not packer.module_of then return node end
   node[#node + 1] = code.bindings
-  for _, name in ipairs(code.modules) do
-    node[#node + 1] = reference(packer, packer.module_of(name), name)
-  end
+  node[#node + 1] = reached_by_name(packer, value, code)
   return node
 end
 
