@@ -19,9 +19,15 @@ static kiln__entry check_entry(lua_State *L, int index) {
 
 static int records(lua_State *L) {
   kiln__buffer found = {0};
-  kiln__digest key = lua_isnoneornil(L, 2) ? (kiln__digest){0} : kiln__check_digest(L, 2);
-  (lua_toboolean(L, 3) ? kiln__retired_entries : kiln__entries)(
-      kiln__check_store(L), lua_isnoneornil(L, 2) ? NULL : &key, &found);
+  kiln__store *store = kiln__check_store(L);
+  kiln__bytes start = lua_isnoneornil(L, 2) ? kiln__text("") : kiln__check_bytes(L, 2);
+  luaL_argcheck(L, start.size <= sizeof(kiln__digest), 2, "not a key, or the start of one");
+  if (lua_toboolean(L, 3) || start.size < sizeof(kiln__digest)) {
+    kiln__list_entries(store, lua_toboolean(L, 3) ? KILN__RETIRED : KILN__ENTRIES, start, &found);
+  } else {
+    kiln__digest key = kiln__check_digest(L, 2);
+    kiln__entries(store, &key, &found);
+  }
   kiln__push_buffer(L, &found);
   return 1;
 }

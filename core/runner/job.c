@@ -6,6 +6,7 @@
 #include "runner/check.h"
 #include "store/publish.h"
 #include "store/room.h"
+#include "store/timeline.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -169,6 +170,14 @@ static void finish(work *self, const kiln__attempt *attempt, const kiln__entry *
 }
 
 /* Leaves no answer if the result could not be stored, but another try may be. */
+/* The user will want to ask why it was not kept, unless caching is off. */
+static void list_if_not_kept(work *self, const kiln__entry *entry) {
+  if (!self->job.keep || entry->basis != KILN__NO_BASIS || entry->verdict != KILN__BUILT) return;
+  if (!kiln__begin(&self->store, KILN__WRITE)) return;
+  kiln__timeline_add(&self->store.index, entry);
+  kiln__end(&self->store);
+}
+
 static void publish(work *self, kiln__attempt *attempt) {
   kiln__buffer inputs = {0};
   hide_secrets(&attempt->log, self->job.secrets);
@@ -184,6 +193,7 @@ static void publish(work *self, kiln__attempt *attempt) {
     entry.verdict = attempt->verdict;
     entry.outputs = kiln__read(kiln__text(""));
   }
+  if (is_stored) list_if_not_kept(self, &entry);
   if (is_stored || !deserves_another_try(self, attempt)) finish(self, attempt, &entry);
   kiln__buffer_free(&inputs);
 }

@@ -92,16 +92,16 @@ static bool add_record(void *records, kiln__bytes key, kiln__bytes record) {
   return true;
 }
 
-static void list(kiln__store *store, kiln__table table, const kiln__digest *key,
-                 kiln__buffer *records) {
+void kiln__list_entries(kiln__store *store, kiln__table table, kiln__bytes start,
+                        kiln__buffer *records) {
   if (!kiln__begin(store, KILN__READ)) return;
-  kiln__scan(&store->index, table, key ? kiln__raw(key) : kiln__text(""), add_record, records);
+  kiln__scan(&store->index, table, start, add_record, records);
   kiln__end(store);
 }
 
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
   size_t before = records->size;
-  list(store, KILN__ENTRIES, key, records);
+  kiln__list_entries(store, KILN__ENTRIES, key ? kiln__raw(key) : kiln__text(""), records);
   if (key && records->size > before && !kiln__roster_has(store, *key))
     kiln__roster_add(store, *key);
 }
@@ -115,8 +115,4 @@ void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists
     kiln__put_bytes(lists, kiln__view(&records));
   }
   kiln__end(store);
-}
-
-void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
-  list(store, KILN__RETIRED, key, records);
 }

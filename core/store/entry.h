@@ -55,8 +55,9 @@ void kiln__entry_touch(const kiln__store *store, kiln__entry_id id);
 
 /* Puts the records of a key's entries, and mends the roster; or with no key, of all entries. */
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
-/* The same for those that are not served. */
-void kiln__retired_entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
+/* Puts the records of served or retired entries whose keys begin with `start`. */
+void kiln__list_entries(kiln__store *store, kiln__table table, kiln__bytes start,
+                        kiln__buffer *records);
 /* In one transaction: for each key, a text of its records, which is empty if they are bulky.
  * Nothing if the index cannot be read. */
 void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists);

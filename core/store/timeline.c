@@ -14,9 +14,8 @@ static uint64_t age_of(const kiln__entry *entry) {
   return htobe64(~bits);
 }
 
-static listing listing_of(const kiln__entry *entry, const char *name) {
-  uint64_t parts[] = {kiln__hash64(entry->backend, strlen(entry->backend)),
-                      kiln__hash64(name, strlen(name))};
+static listing listing_of(const kiln__entry *entry, const char *backend, const char *name) {
+  uint64_t parts[] = {kiln__hash64(backend, strlen(backend)), kiln__hash64(name, strlen(name))};
   return (listing){kiln__hash64(parts, sizeof parts), age_of(entry), entry->id.key};
 }
 
@@ -24,10 +23,15 @@ static void add(kiln__index *index, listing key) {
   kiln__put(index, KILN__TIMELINE, (kiln__bytes){(const char *)&key, sizeof key}, kiln__text(""));
 }
 
+static void add_under(kiln__index *index, const kiln__entry *entry, const char *backend) {
+  add(index, listing_of(entry, backend, ""));
+  if (entry->name[0]) add(index, listing_of(entry, backend, entry->name));
+}
+
 void kiln__timeline_add(kiln__index *index, const kiln__entry *entry) {
   if (!kiln__more(&entry->inputs)) return; /* A text that Lua keeps has no plan to compare. */
-  add(index, listing_of(entry, ""));
-  if (entry->name[0]) add(index, listing_of(entry, entry->name));
+  add_under(index, entry, "");
+  if (entry->basis != KILN__NO_BASIS) add_under(index, entry, entry->backend);
 }
 
 typedef struct {
@@ -49,6 +53,7 @@ bool kiln__timeline_stands(void *index, kiln__bytes key, kiln__bytes value) {
   if (key.size != sizeof self.listed) return false;
   memcpy(&self.listed, key.at, key.size);
   kiln__scan(index, KILN__ENTRIES, kiln__raw(&self.listed.key), compare_ages, &self);
+  kiln__scan(index, KILN__RETIRED, kiln__raw(&self.listed.key), compare_ages, &self);
   return self.is_found;
 }
 
@@ -62,11 +67,12 @@ static bool put_key(void *keys, kiln__bytes key, kiln__bytes value) {
 
 void kiln__neighbours(kiln__store *store, const kiln__entry *like, size_t limit,
                       kiln__buffer *keys) {
-  listing first = listing_of(like, like->name);
+  listing first = listing_of(like, like->backend, like->name);
   kiln__range recent = {{(const char *)&first, sizeof first}, sizeof first.topic, limit};
   if (!kiln__begin(store, KILN__READ)) return;
   limit -= kiln__scan_range(&store->index, KILN__TIMELINE, recent, put_key, keys);
   kiln__range any = {kiln__text(""), 0, limit};
-  if (!like->name[0]) kiln__scan_range(&store->index, KILN__SUMMARIES, any, put_key, keys);
+  if (like->backend[0] && !like->name[0])
+    kiln__scan_range(&store->index, KILN__SUMMARIES, any, put_key, keys);
   kiln__end(store);
 }

@@ -1,6 +1,7 @@
 /* The timeline lists builds from the newest, for each backend and for each kernel's name, so that
  * an explanation finds a plan's neighbours without reading the whole index. It is only a guide: it
- * may list what has gone, and lack what an older kiln built.
+ * may list what has gone, and lack what an older kiln built. The backend "" lists those of all
+ * backends, and also the results that were not kept.
  *
  * A record has no value. Its key is 8 bytes of a hash of the backend and name, the time of the
  * build, inverted and with its high byte first, and the entry's key. */

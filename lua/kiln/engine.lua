@@ -326,9 +326,7 @@ function M.find(key)
   if type(key) ~= "string" or not key:find("^" .. ("%x"):rep(32) .. "$") then
     errors.raise("usage", "a key is 32 hexadecimal digits, not '%s'", key)
   end
-  key = key:gsub("..", function(digits)
-    return string.char(tonumber(digits, 16))
-  end)
+  key = plain.from_hex(key)
   for _, cache in ipairs(caches.readable()) do
     local hold, record = cache.store:hold(key), caches.find(cache, key, os.getenv "PATH" or "")
     local entry = record and cache.store:describe(record)

@@ -175,4 +175,13 @@ function M.is_same(a, b)
 end
 jit.on(M.is_same)
 
+--- The bytes that pairs of hexadecimal digits stand for.
+---@param text string
+---@return string
+function M.from_hex(text)
+  return (text:gsub("%x%x", function(digits)
+    return string.char(tonumber(digits, 16))
+  end))
+end
+
 return M

@@ -171,9 +171,9 @@ describe("a result that was not kept", function()
   end)
 
   it("is known to the command", function()
-    kiln.build("command", plan)
-    for _, argv in ipairs { { "explain", "--json" }, { "explain", "mine", "--json" } } do
-      local latest = json.decode(box:kiln(unpack(argv)).stdout)[1]
+    local key = kiln.build("command", plan).key
+    for _, argv in ipairs { {}, { "mine" }, { key }, { key:sub(1, 7):upper() } } do
+      local latest = json.decode(box:kiln("explain", "--json", unpack(argv)).stdout)[1]
       assert.matches("not kept: BOX/in changed during the build$", plain(latest.reasons))
     end
   end)

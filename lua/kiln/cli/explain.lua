@@ -4,12 +4,16 @@ local core = require "kiln.core"
 local errors = require "kiln.errors"
 local explain = require "kiln.explain"
 local forecast = require "kiln.forecast"
+local plain = require "kiln.plain"
 local report = require "kiln.cli.report"
 local requests = require "kiln.cli.requests"
 
 local M = {}
 
+---@alias kiln.PastBuild { store: kiln.Store, entry: kiln.Past }
+
 local RECENT = 5
+local CANDIDATES = 100 -- The timeline may list builds that have gone.
 local NOT_BUILDS = { memo = true, store = true, document = true, ["kiln.run"] = true }
 
 ---@param command table
@@ -27,20 +31,48 @@ Usage: kiln explain [--json]                  the latest builds
   report.declare(command)
 end
 
---- The builds that have a key or name, or all, whether or not they were kept; the newest first.
+--- The keys under which the latest builds with a name or key may be, or those with any. An item may
+--- be only the start of a key.
+---@param store kiln.Store
 ---@param wanted string?
----@return { store: kiln.Store, entry: kiln.Past }[]
+---@return string[]
+local function likely_keys(store, wanted)
+  local keys = core.decode(store:neighbours("", wanted or "", math.huge, CANDIDATES))
+  local digits = wanted and wanted:match "^%x%x%x%x%x%x+$"
+  keys[#keys + 1] = digits and plain.from_hex(digits:sub(1, 6))
+  return keys
+end
+
+--- Adds the builds that have a name or key, or all, whether or not they were kept.
+---@param builds kiln.PastBuild[]
+---@param store kiln.Store
+---@param keys string[] where to look
+---@param wanted string?
+local function add_builds(builds, store, keys, wanted)
+  local seen = {}
+  for _, key in ipairs(keys) do
+    for _, retired in ipairs { false, true } do
+      for _, entry in ipairs(explain.history(store, key, math.huge, retired)) do
+        local is_build = not NOT_BUILDS[entry.backend] and (entry.verdict == "built" or not retired)
+        if is_build and not seen[entry.record] and (not wanted or report.names(wanted, entry)) then
+          builds[#builds + 1] = { store = store, entry = entry }
+        end
+        seen[entry.record] = true
+      end
+    end
+  end
+end
+
+--- The latest builds that have a name or key, or any; the newest first.
+---@param wanted string?
+---@return kiln.PastBuild[]
 local function builds_named(wanted)
   local builds = {}
   for _, cache in ipairs(caches.readable()) do
-    for _, retired in ipairs { false, true } do
-      for _, entry in ipairs(explain.history(cache.store, nil, math.huge, retired)) do
-        local is_build = not NOT_BUILDS[entry.backend] and (entry.verdict == "built" or not retired)
-        if is_build and (not wanted or report.names(wanted, entry)) then
-          builds[#builds + 1] = { store = cache.store, entry = entry }
-        end
-      end
-    end
+    local before = #builds
+    add_builds(builds, cache.store, likely_keys(cache.store, wanted), wanted)
+    -- The first release kept no timeline, so its entries are found only by reading them all.
+    if #builds == before then add_builds(builds, cache.store, { "" }, wanted) end
   end
   table.sort(builds, function(a, b)
     return a.entry.created > b.entry.created
@@ -48,9 +80,10 @@ local function builds_named(wanted)
   return builds
 end
 
+--- Why the latest build with a name or key had to be made, or the latest few with any.
 ---@param wanted string?
 ---@return table[]
-local function past_builds(wanted)
+function M.past_builds(wanted)
   local builds, found = builds_named(wanted), {}
   for i = 1, math.min(#builds, wanted and 1 or RECENT) do
     local store, entry = builds[i].store, builds[i].entry
@@ -88,7 +121,7 @@ end
 ---@param arguments table
 function M.run(arguments)
   local found, lines =
-    arguments.files[1] and future_builds(arguments) or past_builds(arguments.subject), {}
+    arguments.files[1] and future_builds(arguments) or M.past_builds(arguments.subject), {}
   for _, build in ipairs(found) do
     lines[#lines + 1], build.title =
       table.concat(core.flatten { build.title, build.reasons }, "\n  "), nil

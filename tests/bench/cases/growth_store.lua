@@ -1,6 +1,7 @@
 local bench = require "bench.bench"
 
 local FEW, MANY = 3000, 30000
+local MEASURES = { "a refused miss", "kiln.explain", "artifact:explain", "kiln explain KEY" }
 
 --- A cache of kernels of one backend, and a measure of what explaining costs in it.
 local function fill(count)
@@ -13,7 +14,7 @@ end
 
 local function run()
   local few, many = bench.fields(5, fill(FEW)), bench.fields(5, fill(MANY))
-  for _, name in ipairs { "a refused miss", "kiln.explain", "artifact:explain" } do
+  for _, name in ipairs(MEASURES) do
     bench.time(("%s among %d"):format(name, FEW), few[name])
     bench.time(("%s among %d"):format(name, MANY), many[name])
     bench.figure("many / few, " .. name, many[name] / few[name], "<= 1.5")

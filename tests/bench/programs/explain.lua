@@ -40,6 +40,9 @@ local function measure()
     ["kiln.explain"] = seconds_of(function()
       assert(kiln.explain("text", absent)[1])
     end),
+    ["kiln explain KEY"] = seconds_of(function()
+      require("kiln.cli.explain").past_builds(latest.key)
+    end),
     ["artifact:explain"] = seconds_of(function()
       assert(latest:explain()[1])
     end),
