@@ -80,7 +80,8 @@ function judge(pragma,    name) {
   else if (pragma == "GCC visibility pop") nest("visibility", -1)
   else if (pragma == "GCC push_options") nest("options", 1)
   else if (pragma == "GCC pop_options") nest("options", -1)
-  else if (pragma ~ /^GCC (target|optimize)[ ("]/ && depth["options"]) return
+  # Not `optimize`: g++ would save the macros that it sets, such as __FAST_MATH__, despite the pop.
+  else if (pragma ~ /^GCC target[ ("]/ && depth["options"]) return
   else if (pragma ~ /^clang attribute push/) nest("attribute", 1)
   else if (pragma == "clang attribute pop") nest("attribute", -1)
   else if (pragma ~ /^omp (begin declare variant|(begin )?declare target$)/) nest("omp", 1)
@@ -160,6 +161,8 @@ function conclude(    name, path) {
   if (is_packed || awaits_string) refuse()
   # What was read here is as if no _Pragma had popped a macro.
   for (name in unapplied) if (name in defined) refuse()
+  # gcc does not save that a macro of its own, or of the command line, has been undefined.
+  if (!("__clang__" in defined)) for (name in predefined) if (name in removed) refuse()
   for (path in files) scan(path)
   write_probe()
 }
@@ -176,10 +179,16 @@ is_probed {
   files[unescaped($0)] = 1
   next
 }
-/^# [0-9]+ "/ || /^#undef / { next }
+$0 == "# 1 \"" header "\"" { for (name in defined) if (!(name in removed)) predefined[name] = 1 }
+/^# [0-9]+ "/ { next }
+/^#undef / {
+  removed[$2] = 1
+  next
+}
 /^#define / {
   sub(/\(.*/, "", $2)
   defined[$2] = 1
+  delete removed[$2]
   next
 }
 sub(/^[ \t]*#[ \t]*pragma/, "") {

@@ -137,6 +137,27 @@ for compiler, for_cpp in pairs { gcc = "g++", clang = "clang++" } do
       end)
     end
 
+    for what, name in pairs { ["the command line's"] = "GIVEN", ["the compiler's"] = "__linux__" } do
+      it("an #undef of a macro of " .. what, function()
+        local request = { compiler = compiler, defines = { "GIVEN" } }
+        local body = ("int f(void) {\n#ifdef %s\nreturn 1;\n#endif\nreturn 2; }"):format(name)
+        assert.equal(2, (outcome(request, "#undef " .. name .. "\n", body)))
+      end)
+    end
+
+    it("a macro of the command line's defined afresh, and it is precompiled", function()
+      local request = { compiler = compiler, defines = { N = 1 }, flags = { "-DGONE", "-UGONE" } }
+      local header = "#undef N\n#define N 2\n#define OWN\n#undef OWN\n"
+      assert.same({ 2, true }, { outcome(request, header, "int f(void) { return N; }") })
+    end)
+
+    it("fast math between a push and a pop", function()
+      local header = '#pragma GCC push_options\n#pragma GCC optimize("fast-math")\n'
+        .. "inline int g() { return 1; }\n#pragma GCC pop_options\n"
+      local body = 'extern "C" int f() {\n#ifdef __FAST_MATH__\nreturn 1;\n#endif\nreturn 2; }'
+      assert.equal(2, (outcome({ compiler = for_cpp }, header, body, "cpp")))
+    end)
+
     it("a use of the name of a source that is a file", function()
       local header = "enum { LENGTH = sizeof __BASE_FILE__ };\n"
       outcome({ compiler = compiler, file = "a.c" }, header, "int f(void) { return LENGTH; }")
