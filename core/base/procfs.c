@@ -15,6 +15,7 @@ static int read_numbers(const char *path, const char *label, long numbers[LEVELS
   kiln__buffer text = {0};
   kiln__path start;
   int count = 0;
+  kiln__append(&text, "\n", 1);
   kiln__read_file(path, &text);
   kiln__append(&text, "", 1);
   char *at = text.failed ? NULL : strstr(text.at, kiln__format(start, "\n%s:", label));

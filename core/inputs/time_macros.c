@@ -1,6 +1,7 @@
 #include "inputs/time_macros.h"
 
 #include "base/files.h"
+#include "base/procfs.h"
 
 static bool is_source(kiln__reader suffixes, const char *path) {
   const char *suffix = strrchr(path, '.');
@@ -15,9 +16,18 @@ static bool is_zone(kiln__reader zone_paths, const char *path) {
   return false;
 }
 
+/* A source that is given as standard input is not opened by the process that reads it. */
+static bool has_read_source_as_input(const kiln__time_macros *macros, pid_t pid) {
+  kiln__path entry, input;
+  return kiln__read_link(kiln__procfs_path(entry, pid, "fd/0"), input) &&
+         is_source(macros->suffixes, input) &&
+         kiln__procfs_field(kiln__procfs_path(entry, pid, "fdinfo/0"), "pos") > 0;
+}
+
 bool kiln__asks_for_time(kiln__time_macros *macros, pid_t pid, const char *path, bool reads) {
   kiln__bytes process = {(const char *)&pid, sizeof pid};
-  if (kiln__map_find(&macros->readers, process)) return is_zone(macros->zone_paths, path);
+  if (is_zone(macros->zone_paths, path))
+    return kiln__map_find(&macros->readers, process) || has_read_source_as_input(macros, pid);
   if (!reads || !is_source(macros->suffixes, path)) return false;
   /* A reader that cannot be remembered, for want of memory, is taken to ask. */
   return !kiln__map_add(&macros->readers, process, 0);

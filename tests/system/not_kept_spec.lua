@@ -24,16 +24,13 @@ describe("a result that is not kept", function()
       lines[#lines + 1] = line
     end
     assert.matches("^a was built but not kept in the cache: /.*/a was made by a step", lines[1])
-    assert.same(
-      {
-        "c was built but not kept in the cache: it is random",
-        "it is random",
-        "it is random",
-        "nil",
-        "5\t6",
-      },
-      { unpack(lines, 2) }
-    )
+    assert.same({
+      "c was built but not kept in the cache: it is random",
+      "it is random",
+      "it is random",
+      "nil",
+      "5\t6",
+    }, { unpack(lines, 2) })
   end)
 
   it("is explained", function()
@@ -77,6 +74,15 @@ for _, compiler in ipairs { "gcc", "clang" } do
           { compiler = compiler, flags = { "-w", "-isystem", "system" }, source = source }
         assert.equal("compiled compiled", outcomes("c", request))
       end
+    end)
+
+    it("the time is found in a source that is read as standard input", function()
+      local text = "#define IS(a) a\n#if IS(__GNUC__)\nchar s[] = %s;\n#endif\n"
+      local request = { compiler = compiler, file = box:write("a.c", text:format "__TIME__") }
+      assert.equal("compiled compiled", outcomes("c", request))
+      box:write("a.c", text:format '"noon"')
+      request.compiler = { "ccache", compiler }
+      assert.equal("compiled cached", outcomes("c", request))
     end)
 
     it("the time is found in another zone", function()
