@@ -9,7 +9,7 @@ local M = {}
 
 local SCRIPT = require "kiln.plugins.lib.folder" .. "checks/fingerprint.lua"
 -- What the source would define is missing from the empty one.
-local LINKS_ANYWAY = "-Wl,-v,--unresolved-symbols=ignore-all,-z,undefs"
+local LINKS_ANYWAY = "-Wl,-v,--unresolved-symbols=ignore-all"
 
 --- The check for a plan that is one command of a gcc-style driver.
 ---@param step kiln.Step that command

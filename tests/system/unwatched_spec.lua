@@ -43,6 +43,7 @@ for _, compiler in ipairs { "gcc", "clang" } do
       ["every warning as an error"] = {
         flags = { "-Wall", "-Wextra", "-pedantic-errors", "-Werror" },
       },
+      ["the gold linker"] = { flags = { "-fuse-ld=gold" } },
       ["an executable"] = { output = "executable" },
       ["OpenMP"] = { openmp = true },
     } do
@@ -66,6 +67,18 @@ for _, compiler in ipairs { "gcc", "clang" } do
       probe.library(box:path("lib" .. name .. ".a"), "int part(void) { return 1; }")
       probe.notices(calling_part("-L.", "-Wl,-rpath,.", "-l" .. name), 1, function()
         probe.library(box:path("lib" .. name .. ".so"), "int part(void) { return 2; }")
+      end, 2)
+    end)
+
+    it("sees a change to a member of a thin archive", function()
+      local function member(value)
+        local source = box:write("sub/part.c", ("int part(void) { return %d; }"):format(value))
+        process.run { "gcc", "-c", "-fPIC", source, "-o", box:path "sub/part.o" }
+      end
+      member(1)
+      process.run { "ar", "rcsT", "libpart.a", "sub/part.o" }
+      probe.notices(calling_part("-L.", "-lpart"), 1, function()
+        member(2)
       end, 2)
     end)
 
@@ -169,6 +182,12 @@ it("an unwatched entry is explained as a hit wherever it would be one", function
   assert.equal("a hit", box:run(explain, { env = { KILN_COMPILE = "never" } }))
   assert.matches("built unwatched", box:run(explain))
   assert.equal("compiled", box:run(build))
+end)
+
+it("unwatched clang builds each time what names a library in a pragma", function()
+  box:setenv("KILN_WATCH", 0)
+  local request = { compiler = "clang", source = '#pragma comment(lib, "m")\nint n;' }
+  assert.matches("a library that a pragma names", kiln.build("c", request).not_kept)
 end)
 
 it("unwatched gcc sees a precompiled header appear", function()

@@ -1,5 +1,6 @@
 -- The last step of a check, run as a script. From what the steps before it left (../checks.lua), it
 -- writes the file `fingerprint`, and a depfile of the tools and other files that the build uses.
+local archives = require "kiln.plugins.lib.checks.archives"
 local kiln = require "kiln"
 local literals = require "kiln.plugins.lib.checks.literals"
 local results = require "kiln.plugins.lib.results"
@@ -108,9 +109,23 @@ local function read_preprocessed()
   if directive then
     object("what the assembler may read through %s cannot be checked", directive)
   end
+  if text:find "#%s*pragma%s+comment%s*%(%s*lib" then
+    object "where the linker finds a library that a pragma names cannot be checked"
+  end
   return text
 end
 
+--- Notes the members of thin archives. A linker's depfile has an empty rule for each file.
+local function use_thin_members()
+  for target in read("link.d"):gmatch "\n([^\n]+):%f[\n]" do
+    local path = target:gsub("\\([ #])", "%1"):gsub("%$%$", "$")
+    for _, member in ipairs(archives.thin_members(path)) do
+      use_if_file(member)
+    end
+  end
+end
+
+use_thin_members()
 -- A linker that is a script, or is linked statically, shows only in its own report of its command.
 for path in ("\n" .. read_log "empty.log"):gmatch "\n(/%S+)" do
   use_if_file(path)
