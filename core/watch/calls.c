@@ -79,6 +79,7 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
     at->ending->resists_tracing = true;
     break;
   case KILN__ALLOCATES:
+  case KILN__LOCKS:
   case KILN__SETS_LIMIT:
     thread->wants_result = true;
     thread->sets_limit = row->action == KILN__SETS_LIMIT;

@@ -1,6 +1,8 @@
 #include "watch/table.h"
 
+#include <fcntl.h>
 #include <linux/seccomp.h>
+#include <sys/file.h>
 #include <sys/syscall.h>
 
 /* Calls that the headers of Linux 5.15 lack. Each has one number on every architecture here. */
@@ -31,6 +33,8 @@ enum { NONE = KILN__NO_ARGUMENT };
 #define ANY UINT64_MAX
 /* With no limit in force, the kernel refuses only what exceeds the machine's whole memory. */
 #define HUGE_SIZE (UINT64_MAX << 28)
+/* The commands of fcntl that try a lock share a bit, which its commonest ones lack. */
+#define TRIES_LOCK (F_SETLK & F_OFD_SETLK)
 
 const kiln__call_row KILN__STOPPING_CALLS[] = {
 #ifdef SYS_open
@@ -153,6 +157,8 @@ const kiln__call_row KILN__STOPPING_CALLS[] = {
     {SYS_fallocate, KILN__ALLOCATES, NONE, NONE, 0},
     {SYS_fsync, KILN__ALLOCATES, NONE, NONE, 0},
     {SYS_fdatasync, KILN__ALLOCATES, NONE, NONE, 0},
+    {SYS_flock, KILN__LOCKS, NONE, 1, LOCK_NB},
+    {SYS_fcntl, KILN__LOCKS, NONE, 1, TRIES_LOCK},
     {SYS_setrlimit, KILN__SETS_LIMIT, NONE, NONE, 0},
     {SYS_prlimit64, KILN__SETS_LIMIT, NONE, 2, ANY},
     {SYS_kill, KILN__SIGNALS, NONE, 1, 0},
@@ -173,12 +179,11 @@ const int KILN__PASSING_CALLS[] = {
     /* Descriptors. */
     SYS_read, SYS_write, SYS_close, SYS_close_range, SYS_fstat, SYS_fstatfs, SYS_lseek, SYS_ioctl,
     SYS_pread64, SYS_pwrite64, SYS_readv, SYS_writev, SYS_preadv, SYS_pwritev, SYS_preadv2,
-    SYS_pwritev2, SYS_pipe2, SYS_dup, SYS_dup3, SYS_fcntl, SYS_flock, SYS_sendfile, SYS_splice,
-    SYS_tee, SYS_vmsplice, SYS_copy_file_range, SYS_ftruncate, SYS_fchdir, SYS_fchmod, SYS_fchown,
-    SYS_fsetxattr, SYS_fremovexattr, SYS_readahead, SYS_fadvise64, SYS_sync, SYS_syncfs,
-    SYS_sync_file_range, NR_CACHESTAT, SYS_quotactl_fd, SYS_getcwd, SYS_umask, SYS_memfd_create,
-    SYS_memfd_secret, SYS_io_setup, SYS_io_destroy, SYS_io_getevents, SYS_io_pgetevents,
-    SYS_io_submit, SYS_io_cancel,
+    SYS_pwritev2, SYS_pipe2, SYS_dup, SYS_dup3, SYS_sendfile, SYS_splice, SYS_tee, SYS_vmsplice,
+    SYS_copy_file_range, SYS_ftruncate, SYS_fchdir, SYS_fchmod, SYS_fchown, SYS_fsetxattr,
+    SYS_fremovexattr, SYS_readahead, SYS_fadvise64, SYS_sync, SYS_syncfs, SYS_sync_file_range,
+    NR_CACHESTAT, SYS_quotactl_fd, SYS_getcwd, SYS_umask, SYS_memfd_create, SYS_memfd_secret,
+    SYS_io_setup, SYS_io_destroy, SYS_io_getevents, SYS_io_pgetevents, SYS_io_submit, SYS_io_cancel,
     /* Sockets and waiting. */
     SYS_socket, SYS_socketpair, SYS_listen, SYS_shutdown, SYS_getsockname, SYS_getpeername,
     SYS_setsockopt, SYS_getsockopt, SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl,

@@ -183,6 +183,11 @@ static bool writes_elsewhere(const kiln__stop *at) {
          file.st_dev != at->recorder->before.store->presence.device;
 }
 
+static bool met_held_lock(const kiln__thread *call, int error) {
+  bool is_locking = call->number == SYS_flock || call->number == SYS_fcntl;
+  return is_locking && (error == EAGAIN || error == EACCES);
+}
+
 /* The recorder finds for itself what is denied with EACCES, and knows where that does no harm. */
 void kiln__judge_result(const kiln__stop *at, uint64_t value, int error) {
   const kiln__thread *call = at->thread;
@@ -190,6 +195,7 @@ void kiln__judge_result(const kiln__stop *at, uint64_t value, int error) {
   if (is_shortage(call, error)) note_shortage(at, error, writes_elsewhere(at));
   if (error == EPERM || error == EROFS || error == ETXTBSY || error == E2BIG)
     kiln__doubt_failure(at->recorder, "a step met this error:", strerror(error));
+  if (met_held_lock(call, error)) kiln__doubt_failure(at->recorder, "a lock", "was held");
   if (!call->sets_limit || error) return;
   bool is_for_another = call->number == SYS_prlimit64 && (pid_t)call->args[0];
   at->ending->is_strained |= has_tight_limit(is_for_another ? (pid_t)call->args[0] : call->pid);

@@ -131,7 +131,7 @@ end
 
 ---@param job kiln.Job
 ---@param entry kiln.Entry
----@param is_replayed? boolean whether it came from the cache
+---@param is_replayed? boolean whether no compile gave it
 ---@return kiln.Error
 function M.describe(job, entry, is_replayed)
   local name, backend = job.request.name, job.backend.name
@@ -143,7 +143,8 @@ function M.describe(job, entry, is_replayed)
     reason = "the job in its worker" .. reason:sub(#job.frame.worker[1] + 1)
   end
   local summary = ("%s failed: %s%s"):format(subject, reason, advice)
-  if is_replayed then summary = summary .. REPLAYED end
+  -- Only refusals are kept. Other failures may come with no compile, as when a job process dies.
+  if is_replayed and entry.verdict == "refused" then summary = summary .. REPLAYED end
   local message = summary
   if entry.log ~= "" then
     local log = entry.log:sub(-1) == "\n" and entry.log:sub(1, -2) or entry.log

@@ -91,6 +91,30 @@ describe("a passing trouble keeps out of the cache", function()
     end)
   end
 
+  it("a refusal after flock found a lock held", function()
+    assert.equal("compile", (fate "flock lock flock -n lock true"))
+  end)
+
+  it("a refusal after fcntl found a lock held", function()
+    box:write(
+      "lock.c",
+      [[#include <fcntl.h>
+      #include <stdlib.h>
+      int main(int count, char **words) {
+        struct flock whole = {.l_type = F_WRLCK};
+        return fcntl(creat("lock", 0600), F_SETLK, &whole) || (count > 1 && system(words[1]));
+      }]]
+    )
+    process.run { "gcc", "lock.c", "-o", "lock" }
+    probe.age()
+    assert.equal("compile", (fate "$BOX/lock $BOX/lock"))
+    assert.equal("compile replayed", (fate "$BOX/lock false"))
+  end)
+
+  it("the death of a job process, which is not said to be replayed", function()
+    assert.equal("killed", (fate "kill -9 $PPID"))
+  end)
+
   it("a status", function()
     local function build(script)
       local step = { "sh", "-c", script, box:path "calls", status = "status" }
