@@ -18,7 +18,9 @@ function M.set_of(words)
 end
 
 -- A bare operand such as "all" is a path only for an unknown flag whose name has one of these.
-local PATH_WORDS = M.set_of "plugin specs profile script list file config dir path toolchain"
+local PATH_WORDS = M.set_of [[
+  plugin specs profile script list allowlist blacklist ignorelist file config dir path toolchain
+]]
 -- The driver preprocesses inputs that have these suffixes.
 local SOURCE_SUFFIXES = M.set_of "c cc cp cpp cxx c++ C CPP S sx"
 -- These hand one word on to a tool, whatever commas it holds.

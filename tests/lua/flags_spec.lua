@@ -29,6 +29,7 @@ describe("reading flags", function()
     ["-Xclang -I -Xclang e"] = "-Xclang -I -Xclang ~/e",
     ["-include f.h -includeabsent.h -MMD -MT -MMD"] = "-include ~/f.h -includeabsent.h -MD -MT -MMD",
     ["-fplugin=d -fvisibility=d -I"] = "-fplugin=~/d -fvisibility=d -I",
+    ["-fsanitize-ignorelist=d"] = "-fsanitize-ignorelist=~/d",
   } do
     it("anchors only the paths in " .. given, function()
       disk.make_folder(box:path "d")
