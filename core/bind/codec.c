@@ -166,13 +166,21 @@ static int hex(lua_State *L) {
   return 1;
 }
 
+/* iconv stops at each byte that is not UTF-8, and U+FFFD then shows that one was there. */
 static int as_utf8(lua_State *L) {
+  static const char REPLACEMENT[] = {'\xef', '\xbf', '\xbd'};
   kiln__bytes text = kiln__check_bytes(L, 1);
-  size_t room = text.size;
-  char *start = lua_newuserdata(L, room), *end = start;
-  iconv_t filter = iconv_open("UTF-8//IGNORE", "UTF-8");
+  size_t capacity = sizeof REPLACEMENT * text.size;
+  char *start = lua_newuserdata(L, capacity), *end = start;
+  iconv_t filter = iconv_open("UTF-8", "UTF-8");
   if ((intptr_t)filter == -1) return luaL_error(L, "iconv has no UTF-8");
-  iconv(filter, (char **)&text.at, &text.size, &end, &room);
+  while (text.size) {
+    size_t room = capacity - (size_t)(end - start);
+    if (iconv(filter, (char **)&text.at, &text.size, &end, &room) != (size_t)-1) break;
+    end = mempcpy(end, REPLACEMENT, sizeof REPLACEMENT);
+    text.at++;
+    text.size--;
+  }
   iconv_close(filter);
   lua_pushlstring(L, start, (size_t)(end - start));
   return 1;

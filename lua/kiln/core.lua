@@ -99,7 +99,7 @@
 ---@field time fun(): number seconds since 1970
 ---@field sleep fun(seconds: number)
 ---@field pid fun(): integer
----@field as_utf8 fun(bytes: string): string without the bytes that are not
+---@field as_utf8 fun(bytes: string): string with U+FFFD for each byte that is not
 ---@field make_parents fun(path: string): boolean?, string
 ---@field make_private_file fun(path: string): boolean?, string an empty one, in place of any
 ---@field user fun(): integer

@@ -168,7 +168,9 @@ describe("what happens", function()
           slices[event.name], ends[event.tid] = event.dur, event.ts + event.dur - 1
         end
       end
-      assert.is_true(slices['slow "one"'] >= 5e5 and slices.broken > 0 and not slices.again)
+      assert.is_true(
+        slices['slow "\239\191\189one"'] >= 5e5 and slices.broken > 0 and not slices.again
+      )
     end
   )
 
