@@ -62,6 +62,20 @@ local function content_of_cdata(value)
   return { "cdata", is_memory and bytes or tostring(value) }
 end
 
+--- A tuned kernel counts by its definition and its winners so far. Its dispatcher holds addresses.
+---@param value any
+---@return any[]?
+local function content_of_tuned(value)
+  local class = type(value) == "table" and debug.getmetatable(value)
+  local tuned = class and rawget(class, "tuned") ---@type kiln.Tuned?
+  if type(tuned) ~= "table" or not rawget(tuned, "kernel") then return nil end
+  local winners = {}
+  for i, result in ipairs(tuned.results) do
+    winners[i] = result.winner.name
+  end
+  return { "tuned", tuned.kernel, tuned.spec, winners }
+end
+
 ---@param value any
 ---@return any[]?
 local function recipe_of(value)
@@ -73,7 +87,7 @@ local function recipe_of(value)
   if artifact then return { "artifact", artifact.digest, output } end
   local state, name = library.behind(value)
   if state then return { "library", content_of(state), state.functions, name } end
-  return makers.recipe(value) or content_of_cdata(value)
+  return makers.recipe(value) or content_of_cdata(value) or content_of_tuned(value)
 end
 
 --- A module is not run for the sake of a digest: until it is loaded, its file's code stands for it.

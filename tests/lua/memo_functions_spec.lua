@@ -134,6 +134,21 @@ it("a memo that captures kiln's objects hits in another process", function()
   assert.equal("4\thit", box:run 'dofile "main.lua"')
 end)
 
+it("a memo that calls a tuned kernel hits in another process, until the kernel changes", function()
+  local text = [[
+    local parameters = { "x", { "B", constant = true } }
+    local kernel = kiln.jit { backend = "c", name = "k", parameters = parameters, source = "*x = %d;" }
+    local tuned = kernel:tune { space = { B = { 1 } }, verify = false }
+    local function compute()
+      local x = kiln.tensor("i32", { shape = 1 })
+      tuned[1](x)
+      return x:pointer()[0]
+    end]]
+  assert.equal("1\tmiss", run(text:format(1)))
+  assert.equal("1\thit", run(text:format(1)))
+  assert.equal("2\tmiss", run(text:format(2)))
+end)
+
 it("what a memo's function changes by itself does not make it another", function()
   local calls, log = 0, {}
   local function compute()

@@ -199,11 +199,13 @@ function M.define(kernel, spec)
   rules_for(tuned, 1)
   local chunk = dispatch.generate(CALL, state.definition, parts_of(tuned))
   local call = chunk(tuned, choose, kernels.slow, classes.of_argument, classes.of_constant, {})
-  return kernels.indexable(state.definition.name, call, {
+  local object = kernels.indexable(state.definition.name, call, {
     results = function()
       return plain.copy(tuned.results)
     end,
   })
+  getmetatable(object).tuned = tuned -- A memo that captures it rests on this.
+  return object
 end
 
 return M
