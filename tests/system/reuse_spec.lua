@@ -112,7 +112,10 @@ describe("a failure", function()
     box:write("a.h", "#error not yet\n")
     local first = box:run(script)
     assert.matches("not yet", first)
-    assert.equal(first, box:run(script))
+    local REPLAYED = " %(replayed from the cache[^)]*%)"
+    local message, first_replays = first:gsub(REPLAYED, "")
+    assert.equal(2, first_replays)
+    assert.same({ message, 3 }, { box:run(script):gsub(REPLAYED, "") })
     assert.equal(".", disk.read(box:path "runs"))
   end)
 
