@@ -1,6 +1,7 @@
 #include "watch/paths.h"
 
 #include "store/memo.h"
+#include "watch/interpreter.h"
 #include "watch/troubles.h"
 
 #include <fcntl.h>
@@ -9,7 +10,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-enum { SHEBANG_MAX = 256, INTERPRETERS_MAX = 4 };
+enum { INTERPRETERS_MAX = 6 }; /* The kernel allows four scripts, a binary and its loader. */
 
 /* These only make an open fail that would have succeeded. The last is RESOLVE_CACHED. */
 static const uint64_t RESTRICTIONS =
@@ -83,19 +84,6 @@ static void note_open_how(const kiln__stop *at, int folder, const char *name, ui
   note_open(at, (target){path, root_size}, how.flags);
 }
 
-static bool read_shebang(const char *script, char line[SHEBANG_MAX], const char **interpreter) {
-  int fd = open(script, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (fd < 0) return false;
-  ssize_t size = pread(fd, line, SHEBANG_MAX - 1, 0);
-  close(fd);
-  if (size < 2 || line[0] != '#' || line[1] != '!') return false;
-  line[size] = '\0';
-  char *name = line + 2 + strspn(line + 2, " \t");
-  name[strcspn(name, " \t\n")] = '\0';
-  *interpreter = name;
-  return true;
-}
-
 static bool grants_privilege(const char *program, const struct stat *info) {
   if ((info->st_mode & S_ISUID) && info->st_uid != geteuid()) return true;
   if (geteuid() == 0) return false;
@@ -104,18 +92,16 @@ static bool grants_privilege(const char *program, const struct stat *info) {
          getxattr(program, "security.capability", NULL, 0) > 0;
 }
 
-/* The kernel opens a script's interpreter by itself. */
 static void note_program(const kiln__stop *at, const char *path, int depth) {
-  char line[SHEBANG_MAX];
-  const char *interpreter;
-  kiln__path room;
+  kiln__path interpreter, room;
   struct stat info;
   note(at, (target){path, 0}, KILN__READS);
   if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) return;
   at->thread->wants_result = true;
-  if (!read_shebang(path, line, &interpreter))
-    at->ending->resists_tracing |= grants_privilege(path, &info);
-  else if (depth < INTERPRETERS_MAX)
+  kiln__program_kind kind = kiln__read_interpreter(path, interpreter);
+  if (kind != KILN__SCRIPT) at->ending->resists_tracing |= grants_privilege(path, &info);
+  if (kind == KILN__FOREIGN_BINARY) kiln__doubt(at->recorder, path, "is for another architecture");
+  if (interpreter[0] && depth < INTERPRETERS_MAX)
     note_program(at, kiln__absolute(at, AT_FDCWD, interpreter, room), depth + 1);
 }
 

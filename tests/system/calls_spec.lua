@@ -72,6 +72,20 @@ describe("a step that makes unusual calls", function()
   end)
 end)
 
+describe("a program's ELF interpreter", function()
+  it("is an input while it is absent, and so is the link that leads to it", function()
+    local loader = process.run({ "readelf", "-p", ".interp", "/bin/sh" }):match "/%S+"
+    local source = box:write("main.c", "int main(void) { return 0; }")
+    process.run { "gcc", source, "-Wl,--dynamic-linker=" .. box:path "lib/loader" }
+    local build = probe.script "$BOX/a.out && echo 1 || echo 0"
+    probe.notices(build, 0, function()
+      probe.link(loader, box:path "lib/loader")
+    end, 1)
+    probe.link("elsewhere", box:path "lib/loader")
+    assert.equal("0 compiled", build())
+  end)
+end)
+
 describe("the table of system calls", function()
   it("takes from the headers only what those of Linux 5.15 have, as on Ubuntu 22.04", function()
     local LAST_OF_5_15 = 448
