@@ -30,6 +30,11 @@ long kiln__procfs_field(const char *path, const char *label) {
   return read_numbers(path, label, numbers) ? numbers[0] : 0;
 }
 
+pid_t kiln__procfs_parent(pid_t number) {
+  kiln__path path;
+  return (pid_t)kiln__procfs_field(kiln__format(path, "/proc/%d/status", number), "PPid");
+}
+
 /* How many namespaces this one lies below that of /proc. NSpid has a number for each. */
 static int depth(void) {
   static _Atomic int known = -1;

@@ -15,6 +15,8 @@ pid_t kiln__procfs_number(pid_t pid);
 pid_t kiln__procfs_pid(pid_t number);
 /* The path of an entry of a process or thread, such as "cwd". */
 char *kiln__procfs_path(kiln__path path, pid_t pid, const char *name);
+/* The number in /proc of the parent of what it calls `number`; 0 if that has gone. */
+pid_t kiln__procfs_parent(pid_t number);
 /* The number after a label in a file such as "status"; 0 if there is none. */
 long kiln__procfs_field(const char *path, const char *label);
 /* Calls `visit` on each mapping of a file that a "maps" file lists, and says whether that holds

@@ -56,14 +56,18 @@ static bool runs_this_program(pid_t number) {
          stat("/proc/self/exe", &own) == 0 && its.st_dev == own.st_dev && its.st_ino == own.st_ino;
 }
 
-/* Only a tracer or a parent may wait for a process. The network is not a process's own. */
+/* Only a tracer or a parent may wait for a process. */
+static bool is_traced(pid_t number) {
+  pid_t pid = kiln__procfs_pid(number);
+  return kiln__is_in_charge_of(pid) && kiln__procfs_number(pid) == number;
+}
+
+/* The network is not a process's own. A zombie is no longer traced, but its parent is. */
 static bool is_steps_own(const char *entry) {
   char *rest;
   pid_t number = (pid_t)strtol(entry, &rest, 10);
   if (kiln__starts(rest, "/net/")) return kiln__equal(rest, "/net/if_inet6");
-  pid_t pid = kiln__procfs_pid(number);
-  return (kiln__is_in_charge_of(pid) && kiln__procfs_number(pid) == number) ||
-         runs_this_program(number);
+  return is_traced(number) || runs_this_program(number) || is_traced(kiln__procfs_parent(number));
 }
 
 bool kiln__is_harmless(const char *path, bool is_listed) {

@@ -8,11 +8,6 @@
 
 static const char OPTION[] = "--jobserver-auth=", FIFO[] = "fifo:";
 
-static pid_t parent_of(pid_t pid) {
-  kiln__path path;
-  return (pid_t)kiln__procfs_field(kiln__format(path, "/proc/%d/status", pid), "PPid");
-}
-
 static bool has_open(pid_t pid, long fd, const struct stat *file) {
   kiln__path path;
   struct stat info;
@@ -30,7 +25,7 @@ static bool find_pipe(const char *numbers, pid_t host, kiln__path path) {
   if (*comma != ',') return false;
   long write_end = strtol(comma + 1, NULL, 10);
   return stat(kiln__format(path, "/proc/%d/fd/%ld", host, read_end), &info) == 0 &&
-         has_open(host, write_end, &info) && has_open(parent_of(host), write_end, &info);
+         has_open(host, write_end, &info) && has_open(kiln__procfs_parent(host), write_end, &info);
 }
 
 static bool find_server(const char *makeflags, pid_t host, kiln__path path) {

@@ -138,6 +138,14 @@ describe("the kernel's own files", function()
     assert.equal("1 compiled, 1 cached", twice(script .. "; nproc > /dev/null; echo 1"))
   end)
 
+  it("do no harm when they are those of a step's own zombie", function()
+    local script = [[
+      sh -c 'until grep -q sleep /proc/$$/comm; do :; done & echo $! > pid; exec sleep 600' &
+      until test -s pid && grep -q ") Z" /proc/$(cat pid)/stat; do sleep 0.01; done
+      cat /proc/$(cat pid)/status > x; echo 1]]
+    assert.equal("1 compiled, 1 cached", twice(script))
+  end)
+
   it("keep a step out of the cache if they never repeat", function()
     assert.equal("1 compiled, 1 compiled", twice "wc -l < /proc/sys/kernel/random/uuid")
   end)
