@@ -53,7 +53,8 @@ end
 ---@return boolean
 local function may_use(prototype, position, slot)
   local _, a, operand = decode(prototype, position)
-  local mode = select(2, util.funcbc(prototype, position)) or 0
+  local mode = select(2, util.funcbc(prototype, position))
+  if not mode then return false end
   for _, each in ipairs {
     { kind = mode % 8, slot = a },
     { kind = bit.rshift(mode, 3) % 16, slot = bit.rshift(operand, 8) },
@@ -73,7 +74,8 @@ local function is_dead(prototype, position, slot)
   local opcode, destination = decode(prototype, position)
   if opcode == RETURNS_NOTHING then return true end
   if may_use(prototype, position, slot) then return false end
-  local mode = select(2, util.funcbc(prototype, position)) or 0
+  local mode = select(2, util.funcbc(prototype, position))
+  if not mode then return false end
   local is_conditional = decode(prototype, position + 1) == JUMPS
   if mode % 8 == DESTINATION and destination == slot and not is_conditional then return true end
   return is_dead(prototype, position + 1, slot)
