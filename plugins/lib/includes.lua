@@ -119,6 +119,8 @@ function M.anchored(text, survey, folder)
     if kind == "file" or kind == "program" then
       local quote = unjoin(quoted.from)
       pieces[#pieces + 1], kept = text:sub(kept, quote) .. folder, quote + 1
+    elseif kind ~= false and kiln.files.kind(folder .. quoted.name .. ".gch") then
+      return text, true -- Only gcc can tell if it will take that in place of the missing header.
     end
   end
   local needs_folder = survey.includes_more or survey.asks_more or survey.defines_question or false

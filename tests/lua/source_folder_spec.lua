@@ -61,6 +61,18 @@ for _, compiler in ipairs { "gcc", "clang" } do
 end
 
 describe("a file's folder", function()
+  it("is searched for a header that is there only in precompiled form", function()
+    box:write("include/n.h", "#define N 1\n")
+    local header = box:write("other.h", "#define N 2\n")
+    local file = box:write("src/k.c", '#include "n.h"\nint f(void) { return N; }')
+    process.run { "gcc", "-fPIC", header, "-o", box:path "src/n.h.gch" }
+    for compiler, value in pairs { gcc = 2, clang = 1 } do
+      local request = { file = file, compiler = compiler, defaults = false, functions = F }
+      request.include_dirs = { "include" }
+      assert.equal(value, kiln.load("c", request).f())
+    end
+  end)
+
   for what, text in pairs { named = '#include "n.h"', computed = '#define H "n.h"\n#include H' } do
     it("is searched again for a header that is " .. what, function()
       local request = { include_dirs = { "include" }, functions = F, flags = { "-g" } }
