@@ -360,8 +360,8 @@ bool kiln__note_beneath(kiln__recorder *recorder, pid_t pid, const char *path, s
   walk at; /* Not zeroed: this runs for every system call. */
   bool seeks = !root_size && (use == KILN__PROBES || (use == KILN__READS && !recorder->since));
   if (kiln__asks_for_time(&recorder->time_macros, pid, path, use == KILN__READS))
-    kiln__doubt(recorder, "the compiler",
-                "asked for the time, as __DATE__, __TIME__ and __TIMESTAMP__ do");
+    kiln__doubt(recorder, "a program that had read a source",
+                "asked for the time, as __DATE__, __TIME__ and __TIMESTAMP__ make a compiler do");
   if (path[0] != '/') return false;
   if (seeks && note_search(recorder, path)) return needs_confirming(recorder, path);
   at.pid = pid;
