@@ -61,7 +61,7 @@ bool kiln__read_all(int fd, kiln__buffer *out) {
 }
 
 bool kiln__read_file(const char *path, kiln__buffer *out) {
-  int fd = open(path, O_RDONLY | O_CLOEXEC);
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe may never get a writer. */
   if (fd < 0) return false;
   bool ok = kiln__read_all(fd, out);
   close(fd);

@@ -17,7 +17,7 @@
 /* Seeds keep a file from passing for a folder or a link with the same bytes. */
 enum { PLAIN, EXECUTABLE, LINK, NAMES, TREE };
 
-enum { READ_ATTEMPTS = 2 };
+enum { READ_ATTEMPTS = 2, LONG_HASH_BYTES = 256 << 20 };
 
 static const char DIGITS[] = "0123456789abcdef";
 
@@ -41,6 +41,12 @@ kiln__digest kiln__hash(kiln__bytes bytes) {
   return hash_as(PLAIN, bytes);
 }
 
+static atomic_bool is_out_of_time;
+
+void kiln__abandon_long_hashes(void) {
+  is_out_of_time = true;
+}
+
 /* Reads rather than maps, as a file that shrinks under a mapping kills its reader. */
 static bool hash_open_file(int fd, const struct stat *info, kiln__digest *digest) {
   char chunk[1 << 15];
@@ -48,6 +54,10 @@ static bool hash_open_file(int fd, const struct stat *info, kiln__digest *digest
   XXH3_INITSTATE(&state);
   XXH3_128bits_reset_withSeed(&state, info->st_mode & 0111 ? EXECUTABLE : PLAIN);
   for (off_t left = info->st_size; left > 0;) {
+    if (left > LONG_HASH_BYTES && is_out_of_time) {
+      errno = ECANCELED;
+      return false;
+    }
     ssize_t size = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk));
     if (size <= 0) return false;
     XXH3_128bits_update(&state, chunk, (size_t)size);
@@ -96,7 +106,9 @@ bool kiln__hash_names(const char *folder, kiln__digest *digest) {
 
 static bool hash_tree(const char *path, kiln__digest *digest) {
   kiln__path target;
+  errno = 0;
   if (kiln__hash_file(path, digest)) return true;
+  if (errno == ECANCELED) return false;
   if (!kiln__read_link(path, target)) return hash_folder(path, TREE, digest);
   *digest = hash_as(LINK, kiln__text(target));
   return true;

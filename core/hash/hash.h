@@ -15,6 +15,8 @@ uint64_t kiln__hash64(const void *data, size_t size);
 kiln__digest kiln__hash(kiln__bytes bytes);
 /* Covers a regular file's content and whether it is executable. */
 bool kiln__hash_file(const char *path, kiln__digest *digest);
+/* From now on, hashing a huge file fails with ECANCELED, in any thread of this process. */
+void kiln__abandon_long_hashes(void);
 /* Covers the names in a folder. */
 bool kiln__hash_names(const char *folder, kiln__digest *digest);
 /* Covers a file as above, a link's target, or a folder's names and all below them. */

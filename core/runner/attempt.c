@@ -24,6 +24,7 @@ bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject) {
 }
 
 static bool cannot(kiln__attempt *attempt, const char *action, const char *name) {
+  if (errno == ECANCELED) return kiln__attempt_time_out(attempt, "keeping its outputs");
   if (attempt->verdict == KILN__BUILT) attempt->shortage = errno;
   return kiln__attempt_fail(attempt, KILN__FAILED, "cannot %s %s: %s", action, name,
                             strerror(errno));
@@ -110,7 +111,6 @@ static bool copy_output(kiln__attempt *attempt, const char *name, const char *fr
   const atomic_bool *interrupted = &attempt->minder->progress.interrupted;
   kiln__declare_tree(&attempt->recorder, from, interrupted);
   if (kiln__make_parents(to, 0777) && kiln__copy_tree_unless(interrupted, from, to)) return true;
-  if (errno == ECANCELED) return kiln__attempt_time_out(attempt, "copying its outputs");
   if (errno != ELOOP) return cannot(attempt, "keep", name);
   return kiln__attempt_fail(attempt, KILN__FAILED, "the output %s holds a cycle of links", name);
 }

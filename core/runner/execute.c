@@ -27,18 +27,25 @@ void kiln__take_step(const kiln__attempt *attempt, kiln__reader *steps, kiln__st
   step->program = kiln__take_text(&words);
 }
 
+/* An earlier step may have left a named pipe there, whose other end would never be opened. */
+static int open_at_once(const char *path, int flags) {
+  int fd = open(path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
+  if (fd >= 0) fcntl(fd, F_SETFL, 0);
+  return fd;
+}
+
 /* Opens a file in the work folder for a step to write to; or with no name, the log. */
 static int open_output(const kiln__attempt *attempt, const char *name) {
   kiln__path path;
   if (!name[0]) return fcntl(attempt->minder->log_pipe[1], F_DUPFD_CLOEXEC, 0);
   kiln__make_parents(kiln__join(path, attempt->work, name), 0777);
-  return open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  return open_at_once(path, O_WRONLY | O_CREAT | O_TRUNC);
 }
 
 static bool open_streams(kiln__attempt *attempt, const kiln__step *step, int streams[STREAMS]) {
   kiln__path path;
   const char *input = step->input[0] ? kiln__join(path, attempt->work, step->input) : "/dev/null";
-  streams[0] = open(input, O_RDONLY | O_CLOEXEC);
+  streams[0] = open_at_once(input, O_RDONLY);
   if (streams[0] < 0)
     return kiln__attempt_fail(attempt, KILN__FAILED, "cannot read %s: %s", step->input,
                               strerror(errno));

@@ -35,6 +35,7 @@ static bool drain(kiln__minder *minder) {
 
 static void interrupt(kiln__progress *progress) {
   progress->interrupted = true;
+  kiln__abandon_long_hashes();
   pid_t pid = progress->pid;
   if (pid) kill(pid, SIGKILL);
 }

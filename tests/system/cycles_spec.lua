@@ -1,4 +1,4 @@
--- Links that lead back, or to one folder by many paths, among a plan's inputs and outputs.
+-- Inputs and outputs that have no end: links that lead back or multiply, pipes and huge files.
 local kiln = require "kiln"
 local probe = require "support.probe"
 
@@ -31,4 +31,18 @@ it("an output whose links multiply without a cycle stops at the timeout", functi
   )
   assert.equal("timeout", failure.kind)
   assert.matches("did not finish within 1 s", failure.message)
+end)
+
+it("a huge input or output is not hashed past the timeout", function()
+  require("support.process").run { "truncate", "-s", "1T", "huge" }
+  for _, script in ipairs { "head -c1 " .. box:path "huge" .. " >out", "truncate -s 1T out" } do
+    assert.equal("timeout", leave(script, 1).kind)
+  end
+end)
+
+it("a named pipe in place of a step's file is not waited for", function()
+  local steps =
+    { { "mkfifo", "in", "deps", depfile = "deps" }, { "cat", stdin = "in", stdout = "out" } }
+  local future = kiln.submit("command", { steps = steps, outputs = { "out" } })
+  assert.equal("", future:wait(30):read())
 end)
