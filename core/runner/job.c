@@ -169,7 +169,6 @@ static void finish(work *self, const kiln__attempt *attempt, const kiln__entry *
   kiln__buffer_free(&record);
 }
 
-/* Leaves no answer if the result could not be stored, but another try may be. */
 /* The user will want to ask why it was not kept, unless caching is off. */
 static void list_if_not_kept(work *self, const kiln__entry *entry) {
   if (!self->job.keep || entry->basis != KILN__NO_BASIS || entry->verdict != KILN__BUILT) return;
@@ -178,6 +177,7 @@ static void list_if_not_kept(work *self, const kiln__entry *entry) {
   kiln__end(&self->store);
 }
 
+/* Leaves no answer if the result could not be stored, but another try may be. */
 static void publish(work *self, kiln__attempt *attempt) {
   kiln__buffer inputs = {0};
   hide_secrets(&attempt->log, self->job.secrets);
