@@ -1,15 +1,17 @@
 #include "runner/serve.h"
 
 #include "base/clock.h"
+#include "base/procfs.h"
 #include "runner/queue.h"
 #include "runner/streams.h"
 #include "runner/worker/keepers.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { CHECK_MILLISECONDS = 200, FIRST_WORD_SECONDS = 60 };
+enum { CHECK_MILLISECONDS = 200, FIRST_WORD_SECONDS = 60, DYING_SECONDS = 2 };
 
 static struct {
   kiln__store store, outer;
@@ -114,6 +116,17 @@ static void on_termination(uv_signal_t *handle, int signal) {
   wind_down();
 }
 
+/* A dying host may close its socket before it lets go of its lock, and would then look alive to a
+ * sweep. It has lost its program by then, and gives up its children last. */
+static void await_dying_host(void) {
+  kiln__path link, program;
+  if (!kiln__has_procfs()) return;
+  if (kiln__read_link(kiln__procfs_path(link, runner.host_pid, "exe"), program) || errno != ENOENT)
+    return;
+  double deadline = kiln__now() + DYING_SECONDS;
+  while (getppid() == runner.host_pid && kiln__now() < deadline) kiln__sleep(0.001);
+}
+
 int kiln__serve_main(const char *folder, const char *outer, const char *helper, pid_t customer) {
   uv_loop_t *loop = uv_default_loop();
   runner.host_pid = getppid();
@@ -137,6 +150,7 @@ int kiln__serve_main(const char *folder, const char *outer, const char *helper, 
   if (uv_pipe_open(&runner.host.pipe, STDIN_FILENO) || kiln__inlet_start(&runner.host, on_host))
     wind_down();
   uv_run(loop, UV_RUN_DEFAULT);
+  await_dying_host();
   kiln__presence_sweep(&runner.store); /* The host may have gone without clearing up. */
   kiln__store_close(&runner.store);
   if (has_outer) {

@@ -46,6 +46,21 @@ describe("nothing is left", function()
     end)
   end)
 
+  it("when the host is killed, and its runner notices before it has finished dying", function()
+    local script = 'artifact = require("support.store").text("CONFID" .. "ENTIAL")'
+    local cpu = disk.read("/proc/self/status"):match "Cpus_allowed_list:%s*(%d+)"
+    local env = { KILN_CACHE = "false", KILN_IDLE = 600 }
+    for _ = 1, 10 do -- On one processor, the runner often displaces the host that wakes it.
+      os.remove(box:path "ready")
+      local child = start_and_await(script, { env = env, wrapper = { "taskset", "-c", cpu } })
+      assert.not_equal("", traces())
+      child:signal "KILL"
+      process.eventually(function()
+        return traces() == ""
+      end)
+    end
+  end)
+
   it("when the host is killed with no runner, once any kiln has opened a cache", function()
     local child = start_and_await(WORK, OFF)
     process.eventually(function()
