@@ -21,6 +21,8 @@ BEGIN {
   # These are printed wherever they are acted on.
   PRINTED = "^(pack|omp|message|warning|(GCC|clang) (diagnostic|visibility|target|optimize" \
     "|(push|pop)_options|attribute))" END_OF_WORD
+  # The preprocessor works these macros out at each use, and prints no definition of them.
+  COMPUTED = "^__(has_|is_|(COUNTER|LINE|(BASE_)?FILE(_NAME)?|INCLUDE_LEVEL|DATE|TIME(STAMP)?)__$)"
 }
 
 function refuse() {
@@ -161,6 +163,8 @@ function conclude(    name, path) {
   if (is_packed || awaits_string) refuse()
   # What was read here is as if no _Pragma had popped a macro.
   for (name in unapplied) if (name in defined) refuse()
+  # clang does not save that a computed macro has been undefined.
+  for (name in removed) if (name ~ COMPUTED && !(name in defined)) refuse()
   # gcc does not save that a macro of its own, or of the command line, has been undefined.
   if (!("__clang__" in defined)) for (name in predefined) if (name in removed) refuse()
   for (path in files) scan(path)

@@ -137,9 +137,13 @@ for compiler, for_cpp in pairs { gcc = "g++", clang = "clang++" } do
       end)
     end
 
-    for what, name in pairs { ["the command line's"] = "GIVEN", ["the compiler's"] = "__linux__" } do
+    for what, name in pairs {
+      ["the command line's"] = "GIVEN",
+      ["the compiler's"] = "__linux__",
+      ["those that are computed"] = "__COUNTER__",
+    } do
       it("an #undef of a macro of " .. what, function()
-        local request = { compiler = compiler, defines = { "GIVEN" } }
+        local request = { compiler = compiler, defines = { "GIVEN" }, flags = { "-w" } }
         local body = ("int f(void) {\n#ifdef %s\nreturn 1;\n#endif\nreturn 2; }"):format(name)
         assert.equal(2, (outcome(request, "#undef " .. name .. "\n", body)))
       end)
