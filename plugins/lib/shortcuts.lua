@@ -63,7 +63,7 @@ local function header_plan(unit, command, header, stand_in)
     language,
     HEADER
   )
-  local precompile = ("-MD -MF prefix.d %s -o %s.gch\n"):format(input, HEADER)
+  local precompile = ("%s -o %s.gch\n"):format(input, HEADER)
   local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
   local check = { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER }
   local for_users = { "-v", "strict=" .. table.concat(strict, " "), "-v", "stand_in=" .. stand_in }
@@ -75,17 +75,14 @@ local function header_plan(unit, command, header, stand_in)
       ["pragmas.awk"] = pragma_check,
     },
     steps = {
-      -- Unwatched, only this makes the compiler an input.
-      { unit.compiler, "--version", stdout = "kiln-version" },
       -- Kernels are waiting, so the two run side by side.
-      { "xargs", "-P", 2, "-L", 1, command, strict, stdin = "kiln-endings", depfile = "prefix.d" },
+      { "xargs", "-P", 2, "-L", 1, command, strict, stdin = "kiln-endings" },
       { check, for_users, "prefix.i", stdout = "kiln-probe" },
       { command, "-w", "-E", "-x", language, "kiln-probe", "-o", "probe.i" },
       { check, "-v", "is_probed=1", "probe.i" },
     },
     outputs = { HEADER .. ".gch", HEADER .. ".flags" },
     env = units.variables(true),
-    search = units.search(unit),
   }
 end
 

@@ -18,6 +18,7 @@ local CASES = {
   "ranks",
   "lookup",
   "growth_hits",
+  "growth_unwatched",
   "nvrtc",
   "launch",
   "dispatch",
