@@ -11,7 +11,7 @@
 void kiln__survey(const kiln__stop *at);
 /* The thread is about to write to `path`. */
 void kiln__check_destination(const kiln__stop *at, const char *path);
-/* Looks whether scratch has filled up: at the end, and before space is freed. It needs no thread. */
+/* Looks whether scratch has filled up, at a step's end and before space is freed. */
 void kiln__check_scratch(const kiln__stop *at);
 /* The thread's process is about to exit with a status other than 0. */
 void kiln__check_failure(const kiln__stop *at);

@@ -1,6 +1,7 @@
 local bench = require "bench.bench"
 
 local FEW, MANY = 200, 2000
+local MEASURES = { "a checked miss", "a checked hit", "a declared miss", "a declared hit" }
 
 local function measure(count)
   return function()
@@ -10,7 +11,7 @@ end
 
 local function run()
   local few, many = bench.fields(3, measure(FEW)), bench.fields(3, measure(MANY))
-  for _, name in ipairs { "a checked miss", "a checked hit", "a declared miss", "a declared hit" } do
+  for _, name in ipairs(MEASURES) do
     bench.time(("%s, %d"):format(name, FEW), few[name])
     bench.time(("%s, %d"):format(name, MANY), many[name])
     bench.figure("many / few, " .. name, many[name] / few[name], "<= 13")
