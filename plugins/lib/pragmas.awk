@@ -7,12 +7,13 @@
 # then run again, with `is_probed` set, on what the preprocessor made of the probe.
 #
 #   header        the name of the header's text. HEADER.gch is emptied if it must not be used.
+#   messages      the file of what the compiler said of the header
 #   strict        flags that make warnings errors. HEADER.flags gets them if its users need them.
 #   stand_in      the name that __BASE_FILE__ has in the header, if its users' may be another
 
 BEGIN {
   END_OF_WORD = "([^A-Za-z0-9_]|$)"
-  # These leave nothing, or only what is saved. A warning of theirs fails the header's compile.
+  # These leave nothing, or only what is saved. A warning of theirs is in the header's log.
   HARMLESS = "^(once|(GCC|clang) system_header|GCC (warning|error)|(end)?region|mark)" END_OF_WORD
   # These belong to the statement or declaration that they stand by.
   ATTACHED = "^((no)?unroll(_and_jam)?|ivdep|GCC (unroll|ivdep|novector)|clang loop|omp (atomic" \
@@ -73,6 +74,12 @@ function judge_pack(pragma) {
   else if (!depth["pack"]) is_packed = pragma != "pack()"
 }
 
+# Within a system header, warnings are silent anyway. So there only a silence that outlasts it counts.
+function note_silence() {
+  has_silenced_any = 1
+  if (!is_system || !diagnostic_depth) has_silenced = 1
+}
+
 # Judges a pragma that is acted on.
 function judge(pragma,    name) {
   pragma = squeezed(pragma)
@@ -90,7 +97,7 @@ function judge(pragma,    name) {
   else if (pragma ~ /^omp end declare (variant|target)$/) nest("omp", -1)
   else if (pragma ~ /^(GCC|clang) diagnostic push$/) diagnostic_depth++
   else if (pragma ~ /^(GCC|clang) diagnostic pop$/) diagnostic_depth -= diagnostic_depth > 0
-  else if (pragma ~ /^(GCC|clang) diagnostic ignored /) has_silenced = 1
+  else if (pragma ~ /^(GCC|clang) diagnostic ignored /) note_silence()
   else if ((name = macro_of(pragma)) != "") pushed[name] = unapplied[name] = 1
   else refuse()
 }
@@ -152,10 +159,12 @@ function write_probe(    name, pragma, count, parts, line) {
 }
 
 # gcc forgets which warnings were silenced, and clang what there is to pop. So a user of the header
-# is made to fail if that shows.
-function flags_for_users() {
+# is made to fail if that shows. Where the header itself gives warnings, as PyTorch's do, nearly
+# every user would fail, and all for a log that is not clean anyway.
+function flags_for_users(    line) {
   if ("__clang__" in defined) return diagnostic_depth ? "-Werror=unknown-pragmas" : ""
-  return has_silenced ? strict : ""
+  if ((getline line < messages) > 0) return ""
+  return has_silenced || has_silenced_any && diagnostic_depth ? strict : ""
 }
 
 function conclude(    name, path) {
@@ -177,6 +186,7 @@ is_probed {
   next
 }
 
+/^# [0-9]+ "/ { is_system = /" ([12] )?3( 4)?$/ }
 /^# [0-9]+ "[^<].*" 1( 3)?( 4)?$/ {
   sub(/^[^"]*"/, "")
   sub(/"[^"]*$/, "")

@@ -49,7 +49,7 @@ local function strict_flags(unit)
   return list
 end
 
---- Headers that give a warning are not precompiled, since their users' logs would lack it.
+--- The plan that precompiles a header. Its warnings begin the log of each kernel that uses it.
 ---@param unit kiln.Unit
 ---@param command table
 ---@param header string
@@ -65,7 +65,8 @@ local function header_plan(unit, command, header, stand_in)
   )
   local precompile = ("%s -o %s.gch\n"):format(input, HEADER)
   local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
-  local check = { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER }
+  local check =
+    { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
   local for_users = { "-v", "strict=" .. table.concat(strict, " "), "-v", "stand_in=" .. stand_in }
   pragma_check = pragma_check or kiln.files.read(require "kiln.plugins.lib.folder" .. "pragmas.awk")
   return {
@@ -76,7 +77,8 @@ local function header_plan(unit, command, header, stand_in)
     },
     steps = {
       -- Kernels are waiting, so the two run side by side.
-      { "xargs", "-P", 2, "-L", 1, command, strict, stdin = "kiln-endings" },
+      { "xargs", "-P", 2, "-L", 1, command, stdin = "kiln-endings", stderr = "prefix.log" },
+      { "cat", "prefix.log" },
       { check, for_users, "prefix.i", stdout = "kiln-probe" },
       { command, "-w", "-E", "-x", language, "kiln-probe", "-o", "probe.i" },
       { check, "-v", "is_probed=1", "probe.i" },

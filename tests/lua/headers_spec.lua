@@ -44,6 +44,22 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
           and not last_step:find "\n%.+ [^\n]*value%.h"
       end
 
+      it("a header that warns, as PyTorch's do, is used, and its warning is in the log", function()
+        write_header(1, '#pragma GCC diagnostic ignored "-Wunused"\n#warning from the header\n')
+        local artifact
+        for number = 1, 2 do
+          local warned = request(number)
+          warned.flags = { "-Wall" }
+          warned.source = warned.source .. "\n#warning from the kernel"
+          artifact = kiln.build(backend, warned)
+        end
+        assert.is_true(used_header(artifact))
+        assert.matches(
+          "warning: [^\n]*from the header.*warning: [^\n]*from the kernel",
+          artifact.log
+        )
+      end)
+
       it("a lone kernel builds none, however often it is rebuilt", function()
         for value = 1, 3 do
           write_header(value)
