@@ -10,6 +10,6 @@ supported_platforms = { "linux" }
 dependencies = { "lua == 5.1", "argparse >= 0.7", "dkjson", "penlight" }
 build = {
   type = "command",
-  install_command = 'core/package/install-rock "$(PREFIX)" "$(LUADIR)" "$(BINDIR)"',
+  install_command = 'core/dist/install-rock "$(PREFIX)" "$(LUADIR)" "$(BINDIR)"',
   copy_directories = { "docs" },
 }

@@ -53,7 +53,7 @@ end
 workspace "kiln"
 configurations { "release", "sanitize", "threads" }
 location "build/make"
-includedirs { "core" }
+includedirs { "core", "core/include" }
 defines { "_GNU_SOURCE" }
 buildoptions { "-g -fPIC -fvisibility=hidden -ffunction-sections -Wall -Wextra -Wshadow" }
 linkoptions { "-Wl,--as-needed,--gc-sections" }
@@ -70,7 +70,7 @@ when()
 
 c_target("core", "StaticLib", "make/lib", { "core/**.c" })
 local exclude = removefiles or excludes
-exclude { "core/bind/**", "core/cli/*", "core/embed/*", "core/runner/main.c" }
+exclude { "core/lua/**", "core/python/**", "core/cli/*", "core/embed/**", "core/runner/main.c" }
 buildoptions(pkg_config "--cflags libuv lmdb libxxhash")
 
 -- The public library needs only the C library, and loads the interpreter for itself.
@@ -80,13 +80,13 @@ targetextension ".so.0"
 linkoptions { "-Wl,-soname,libkiln.so.0" }
 links { "core", "m", "pthread" }
 
-c_target("interpreter", "SharedLib", "lib/kiln", { "core/bind/*.c", "core/bind/embedded/*.c" })
+c_target("interpreter", "SharedLib", "lib/kiln", { "core/lua/*.c", "core/embed/interpreter/*.c" })
 targetprefix ""
 linkoptions { "-Wl,-Bsymbolic" }
 uses_core "lmdb luajit"
 
 -- Takes Lua's symbols from whichever LuaJIT loads it.
-c_target("lua-module", "SharedLib", "lib/kiln", { "core/bind/*.c" })
+c_target("lua-module", "SharedLib", "lib/kiln", { "core/lua/*.c" })
 targetname "core"
 targetprefix ""
 buildoptions(pkg_config "--cflags luajit")
@@ -102,7 +102,7 @@ for name, libraries in pairs {
     "remote-" .. name,
     "SharedLib",
     "lib/kiln/remote",
-    { "core/bind/bind.c", "core/bind/" .. name .. "/*.c" }
+    { "core/lua/bind.c", "core/lua/" .. (name == "courier" and "remote" or name) .. "/*.c" }
   )
   targetname(name)
   targetprefix ""
@@ -110,12 +110,12 @@ for name, libraries in pairs {
   uses_core(libraries)
 end
 
-target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/guard.cpp" })
+target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/catch.cpp" })
 language "C++"
 buildoptions { "-std=c++17 -g0 -fno-sanitize=all" }
 
 -- Only `./dev python` builds it. It takes Python's symbols from whichever loads it, from 3.11 on.
-target("python-calls", "SharedLib", "make/lib", { "core/bind/python/calls/*.c*" })
+target("python-calls", "SharedLib", "make/lib", { "core/python/native/*.c*" })
 language "C++"
 targetname "_calls.abi3"
 targetprefix ""

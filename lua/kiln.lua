@@ -1,21 +1,21 @@
 -- kiln's public interface. docs/lua.md describes it.
-require "kiln.loader"
+require "kiln.base.loader"
 
-local artifacts = require "kiln.artifacts"
-local backends = require "kiln.backends"
-local config = require "kiln.config"
-local core = require "kiln.core"
+local artifacts = require "kiln.engine.artifacts"
+local backends = require "kiln.engine.backends"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
 local engine = require "kiln.engine"
-local errors = require "kiln.errors"
-local events = require "kiln.events"
-local files = require "kiln.files"
-local futures = require "kiln.futures"
-local library = require "kiln.library"
-local lines = require "kiln.lines"
-local plain = require "kiln.plain"
-local scopes = require "kiln.scopes"
-local tasks = require "kiln.tasks"
-local texts = require "kiln.texts"
+local errors = require "kiln.base.errors"
+local events = require "kiln.base.events"
+local files = require "kiln.base.files"
+local futures = require "kiln.async.futures"
+local library = require "kiln.load.library"
+local lines = require "kiln.base.lines"
+local plain = require "kiln.base.plain"
+local scopes = require "kiln.base.scopes"
+local tasks = require "kiln.async.tasks"
+local texts = require "kiln.store.blobs"
 
 --- No step reads what a plan reads for itself, so a bundle that is being recorded is told of it.
 ---@param path string
@@ -51,7 +51,7 @@ local kiln = {
 
   backend = backends.register,
   options = backends.options,
-  steps = require("kiln.plan.parts").steps,
+  steps = require("kiln.engine.plan.parts").steps,
   fail = errors.raise,
   suggest = errors.suggest,
   warn = events.warn,
@@ -65,11 +65,11 @@ local kiln = {
   files = { absolute = files.absolute, kind = kind_of, read = read_text },
   lines = { map = lines.map, translate = lines.translate },
   traceback = lines.traceback,
-  cpu = require "kiln.cpu",
-  device = require "kiln.device",
+  cpu = require "kiln.base.cpu",
+  device = require "kiln.kernel.device",
 
   config = config.values,
-  stats = require "kiln.stats",
+  stats = require "kiln.base.stats",
   on = events.on,
   --- The functions that a host has defined with kiln_define.
   host = {}, ---@type table<string, function>
@@ -98,7 +98,7 @@ end
 ---@param request table
 ---@return string[]
 function kiln.explain(backend, request)
-  return require "kiln.forecast"(backend, request)
+  return require "kiln.engine.dry_run"(backend, request)
 end
 
 --- The value of `compute(sizes)`, from the cache if a variant's guard holds for these sizes.
@@ -116,14 +116,14 @@ end
 ---@param spec kiln.JitSpec
 ---@return kiln.JitKernel
 function kiln.jit(spec)
-  return require("kiln.jit").define(spec)
+  return require("kiln.kernel.jit").define(spec)
 end
 
 --- Kernel source with parameters, loops and conditions, for any layout of its arguments.
 ---@param spec kiln.TemplateSpec
 ---@return kiln.Template
 function kiln.template(spec)
-  return require("kiln.template").define(spec)
+  return require("kiln.kernel.template").define(spec)
 end
 
 --- Finds the fastest of some candidates that is also right.
@@ -160,21 +160,21 @@ kiln.winners = setmetatable({}, {
 ---@param layout? kiln.TensorLayout
 ---@return kiln.Tensor
 function kiln.tensor(memory, layout)
-  return require("kiln.tensors").new(memory, layout)
+  return require("kiln.kernel.tensors").new(memory, layout)
 end
 
 --- The type of number that a name means: "fp32", "float32" and "float" are one.
 ---@param name string
 ---@return kiln.Dtype
 function kiln.dtype(name)
-  return require("kiln.dtypes").get(name)
+  return require("kiln.kernel.dtypes").get(name)
 end
 
 --- Runs a program in the pool, uncached, and waits for it.
 ---@param command table its argument list, and options such as stdin, cwd, env and timeout
 ---@return kiln.Ran
 function kiln.run(command)
-  return require("kiln.errands").run(command)
+  return require("kiln.engine.commands").run(command)
 end
 
 --- Prepares what requests like this one will need: a worker, or a precompiled header.
@@ -182,13 +182,13 @@ end
 ---@param request table
 ---@return kiln.Future
 function kiln.warm(backend, request)
-  return require("kiln.errands").warm(backend, request)
+  return require("kiln.engine.commands").warm(backend, request)
 end
 
 --- Makes this process a warm worker. It does not return.
 ---@param job fun(...: string): integer?
 function kiln.serve(job)
-  require "kiln.worker"(job)
+  require "kiln.engine.worker"(job)
 end
 
 return kiln

@@ -1,5 +1,5 @@
 -- C, with gcc or clang.
-return require("kiln.plugins.lib.cfamily").backend {
+return require("kiln.plugins.lib.cc").backend {
   name = "c",
   language = "c",
   source = "kernel.c",

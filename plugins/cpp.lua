@@ -1,5 +1,5 @@
 -- C++, with g++ or clang++.
-return require("kiln.plugins.lib.cfamily").backend {
+return require("kiln.plugins.lib.cc").backend {
   name = "cpp",
   language = "c++",
   source = "kernel.cpp",

@@ -1,7 +1,7 @@
 -- SYCL, with Intel's icpx. The result is host code, which runs its own kernels.
-local cfamily = require "kiln.plugins.lib.cfamily"
+local cfamily = require "kiln.plugins.lib.cc"
 local kiln = require "kiln"
-local units = require "kiln.plugins.lib.units"
+local units = require "kiln.plugins.lib.cc.units"
 
 local DIALECT = {
   name = "sycl",

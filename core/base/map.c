@@ -1,6 +1,6 @@
 #include "base/map.h"
 
-#include "hash/hash.h"
+#include "base/hash.h"
 
 #include <stdalign.h>
 #include <stdlib.h>

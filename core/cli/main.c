@@ -8,8 +8,8 @@
 static const char START[] =
     "local program, arguments = ...\n"
     "package.path = program:match '^(.*)/[^/]*/' .. '/share/lua/5.1/?.lua;' .. package.path\n"
-    "require 'kiln.loader'\n"
-    "return require('kiln.cli').main(arguments)\n";
+    "require 'kiln.base.loader'\n"
+    "return require('kiln.front.cli').main(arguments)\n";
 
 typedef struct {
   char **argv;

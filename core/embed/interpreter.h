@@ -1,5 +1,5 @@
 /* The seam between libkiln, which links no Lua, and lib/kiln/interpreter.so, which does. They
- * exchange messages in the wire encoding; lua/kiln/embed.lua lists those. */
+ * exchange messages in the wire encoding; lua/kiln/front/embed/init.lua lists those. */
 #pragma once
 
 #include "base/buffer.h"

@@ -1,6 +1,6 @@
 #include "runner/attempt.h"
 
-#include "inputs/declared.h"
+#include "deps/declared.h"
 #include "runner/steps.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runner/messages.h"
-#include "runner/minder.h"
+#include "runner/watchdog.h"
 
 /* Starts with the first five fields set, and `first` if the recipe builds on it. */
 typedef struct {

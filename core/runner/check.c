@@ -1,6 +1,6 @@
 #include "runner/check.h"
 
-#include "inputs/facts.h"
+#include "deps/manifest.h"
 #include "runner/attempt.h"
 
 /* Only the files count, by their real paths. The way to them differs with each PATH. */

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "runner/messages.h"
-#include "runner/minder.h"
+#include "runner/watchdog.h"
 
 /* What came of running a check. */
 typedef struct {

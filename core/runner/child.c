@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "runner/job.h"
 #include "runner/streams.h"
-#include "runner/worker/keepers.h"
-#include "watch/family.h"
+#include "runner/worker/supervisors.h"
+#include "tracer/descendants.h"
 
 #include <stdlib.h>
 #include <sys/queue.h>

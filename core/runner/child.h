@@ -1,8 +1,8 @@
 /* The runner's handle on one job process. */
 #pragma once
 
-#include "pool/slots.h"
 #include "runner/messages.h"
+#include "runner/slots.h"
 
 #include <uv.h>
 

@@ -2,7 +2,7 @@
 
 #include "base/procfs.h"
 #include "runner/vectors.h"
-#include "runner/worker/line.h"
+#include "runner/worker/channel.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "runner/job.h"
 
 #include "base/clock.h"
-#include "inputs/facts.h"
+#include "deps/manifest.h"
 #include "runner/attempt.h"
 #include "runner/check.h"
 #include "store/publish.h"

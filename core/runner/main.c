@@ -1,7 +1,7 @@
 /* kiln-runner, the helper program that the library starts. It is not for users. */
 #include "runner/job.h"
-#include "runner/serve.h"
-#include "runner/worker/keeper.h"
+#include "runner/server.h"
+#include "runner/worker/supervisor.h"
 #include "store/repair.h"
 
 #include <signal.h>

@@ -21,8 +21,8 @@
  */
 #pragma once
 
-#include "inputs/lookup.h"
-#include "inputs/time_macros.h"
+#include "deps/lookup.h"
+#include "deps/time_macros.h"
 #include "store/evict.h"
 
 /* One way to make a plan's outputs. */

@@ -4,11 +4,11 @@
  * then finds its entry, so it is validated like any hit and sees any edit made before it. */
 #pragma once
 
-#include "pool/jobserver.h"
-#include "pool/slots.h"
-#include "pool/throttle.h"
-#include "runner/backlog.h"
+#include "runner/jobserver.h"
 #include "runner/messages.h"
+#include "runner/pending.h"
+#include "runner/slots.h"
+#include "runner/throttle.h"
 
 #include <uv.h>
 

@@ -1,7 +1,7 @@
 #include "runner/steps.h"
 
 #include "base/clock.h"
-#include "inputs/declared.h"
+#include "deps/declared.h"
 #include "runner/execute.h"
 
 #include <errno.h>

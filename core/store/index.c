@@ -1,7 +1,7 @@
 #include "store/index.h"
 
 #include "base/clock.h"
-#include "hash/hash.h"
+#include "base/hash.h"
 #include "store/store.h"
 
 #include <errno.h>

@@ -23,7 +23,7 @@ typedef enum { KILN__READ, KILN__WRITE } kiln__access;
 typedef enum {
   KILN__DIGESTS = 'd',   /* hash of a device and a path -> stamps, digests (memo.h) */
   KILN__ENTRIES = 'e',   /* key, variant -> entry (entry.h) */
-  KILN__FACTS = 'f',     /* id -> set of inputs (inputs/facts.h) */
+  KILN__FACTS = 'f',     /* id -> set of inputs (deps/manifest.h) */
   KILN__TIMELINE = 'l',  /* backend and name, time, key -> nothing (timeline.h) */
   KILN__NEEDS = 'n',     /* id of a set of inputs -> when an entry last needed it (garbage.h) */
   KILN__RETIRED = 'r',   /* key, variant -> entry that is only waiting to be evicted */

@@ -4,7 +4,7 @@
  *   v1/roster                which keys are likely to be in it (roster.h)
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
  *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
- *   v1/slots, v1/far-slots   compile slots and claims (pool/slots.h)
+ *   v1/slots, v1/far-slots   compile slots and claims (runner/slots.h)
  *   v1/logs/                 what is added to, and kept small by its writers (log.h)
  *   v1/boot                  a link that names the boot in which the index was last used
  *
@@ -13,9 +13,9 @@
 #pragma once
 
 #include "base/files.h"
-#include "hash/hash.h"
+#include "base/hash.h"
 #include "store/index.h"
-#include "store/presence.h"
+#include "store/liveness.h"
 
 typedef struct kiln__store {
   kiln__path root;   /* the v1 folder, with no links in it */

@@ -1,7 +1,7 @@
 /* Paths, files and their digests. */
 #include "test.h"
 
-#include "inputs/snapshot.h"
+#include "deps/snapshot.h"
 
 #include <stdio.h>
 #include <sys/inotify.h>

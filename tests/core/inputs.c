@@ -1,9 +1,9 @@
 /* Depfiles, and the facts that the recorder makes of what a job touches. */
 #include "test.h"
 
-#include "inputs/depfile.h"
-#include "inputs/facts.h"
-#include "inputs/recorder.h"
+#include "deps/depfile.h"
+#include "deps/manifest.h"
+#include "deps/recorder.h"
 
 #include <unistd.h>
 

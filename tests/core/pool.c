@@ -2,8 +2,8 @@
 #include "test.h"
 
 #include "base/spawn.h"
-#include "pool/slots.h"
-#include "pool/throttle.h"
+#include "runner/slots.h"
+#include "runner/throttle.h"
 
 #include <sys/wait.h>
 #include <unistd.h>

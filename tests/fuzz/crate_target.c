@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "remote/crate.h"
+#include "store/archive.h"
 
 static const kiln__digest KEY = {{1}};
 

@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "inputs/depfile.h"
+#include "deps/depfile.h"
 
 bool parse(kiln__bytes input) {
   kiln__buffer names = {0};

@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "inputs/facts.h"
+#include "deps/manifest.h"
 
 /* Checking a fact looks at its path, and a made-up one must not lead to the machine's files. The
  * folder that the target runs in is its own. */

@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "inputs/ldcache.h"
+#include "deps/ldcache.h"
 
 static const char NAMES[] = "liba.so\0libb.so";
 

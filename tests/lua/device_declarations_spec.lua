@@ -25,9 +25,9 @@ template <class T> constexpr T *ours = nullptr;
 ]]
 
 local VENDORS = {
-  cuda = { "cuda", "#include <cuda.h>" },
+  cuda = { "lib.gpu.cuda", "#include <cuda.h>" },
   rocm = {
-    "hip",
+    "rocm.driver",
     [[
 #define __HIP_PLATFORM_AMD__
 #define __HIP_DISABLE_CPP_FUNCTIONS__
@@ -36,7 +36,7 @@ local VENDORS = {
 constexpr auto &hipGetDevicePropertiesR0600 = hipGetDeviceProperties;
 #endif]],
   },
-  opencl = { "opencl", "#define CL_TARGET_OPENCL_VERSION 120\n#include <CL/cl.h>" },
+  opencl = { "opencl.driver", "#define CL_TARGET_OPENCL_VERSION 120\n#include <CL/cl.h>" },
 }
 -- A header renames a function whose interface has changed. These are wanted in their old form.
 local OLD = { cuEventElapsedTime = true, hipGetDeviceProperties = true }
@@ -69,7 +69,7 @@ describe("the declarations", function()
   for kind, vendor in pairs(VENDORS) do
     it("for " .. kind .. " agree with its header", function()
       if not stand_in.include_folder(kind) then return pending("needs the headers of " .. kind) end
-      assert.equal("", objections(kind, require("kiln.plugins.lib.gpu." .. vendor[1])))
+      assert.equal("", objections(kind, require("kiln.plugins." .. vendor[1])))
     end)
   end
 

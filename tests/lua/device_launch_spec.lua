@@ -59,7 +59,7 @@ end
 local FOREIGN = {}
 
 function FOREIGN.opencl(device)
-  local opencl = require "kiln.plugins.lib.gpu.opencl"
+  local opencl = require "kiln.plugins.opencl.driver"
   return opencl.create("new_context", nil, 1, ffi.new("void *[1]", device.context.device), nil, nil)
 end
 

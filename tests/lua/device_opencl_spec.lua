@@ -86,7 +86,7 @@ describe("opencl", function()
 
   case("waits for a queue of the caller's when the device is synchronised", function()
     local script = [[
-      local opencl, device = require "kiln.plugins.lib.gpu.opencl", kiln.device.open "opencl"
+      local opencl, device = require "kiln.plugins.opencl.driver", kiln.device.open "opencl"
       local put = kiln.load("opencl", { functions = { put = "void (int *)" }, source =
         "kernel void put(volatile global int *x) { for (int i = 1; i <= 200000000; i++) *x = i; }" }).put
       local queue = opencl.create("new_stream", device.handle, device.context.device, 0)
@@ -99,7 +99,7 @@ describe("opencl", function()
 
   case("refuses a context with several devices", function()
     box:setenv("POCL_DEVICES", "pthread pthread")
-    local adopt = [[local opencl = require "kiln.plugins.lib.gpu.opencl"
+    local adopt = [[local opencl = require "kiln.plugins.opencl.driver"
       local driver = opencl.open "libOpenCL.so.1"
       local both = require("ffi").new("void *[2]", driver.open(0).device, driver.open(1).device)
       kiln.device.open("opencl", opencl.create("new_context", nil, 2, both, nil, nil))]]

@@ -186,7 +186,7 @@ describe("a result that was not kept", function()
 end)
 
 it("a refused miss reads no entry but its neighbours'", function()
-  local methods, described = getmetatable(require("kiln.cache").current().store).__index, 0
+  local methods, described = getmetatable(require("kiln.store").current().store).__index, 0
   local describe_entry = methods.describe
   for i = 1, 300 do
     kiln.memo(i, function()

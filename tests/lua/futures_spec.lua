@@ -223,7 +223,7 @@ end)
 it("a batch goes on after an interrupt while it is looked up", function()
   local request = { source = "int interrupted;" }
   kiln.build("c", request)
-  local lookups = require("kiln.cache").current().lookups
+  local lookups = require("kiln.store").current().lookups
   function lookups.begin_batch()
     lookups.begin_batch = nil
     error "interrupted!"

@@ -1,5 +1,5 @@
 -- Calling Halide's pipelines.
-local abi = require "kiln.plugins.lib.halide.abi"
+local abi = require "kiln.plugins.halide.abi"
 local disk = require "support.disk"
 local ffi = require "ffi"
 local halide = require "support.halide"

@@ -2,7 +2,7 @@
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
-local prefix = require "kiln.plugins.lib.prefix"
+local prefix = require "kiln.plugins.lib.source.prefix"
 
 local box = require "support.sandbox"(before_each, after_each)
 

@@ -1,6 +1,6 @@
 -- Imports point one way: plugins, then lua/kiln, then the core. See docs/architecture.md.
 local disk = require "support.disk"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 local process = require "support.process"
 
 -- kernel:tune is a kernel's method, and a contest is of kernels. It is loaded when first called.

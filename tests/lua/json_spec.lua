@@ -1,5 +1,5 @@
 -- The JSON that kiln writes.
-local json = require "kiln.json"
+local json = require "kiln.base.json"
 
 it(
   "a table that holds itself is named as the cause, and one that is only shared is written",

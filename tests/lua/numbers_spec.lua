@@ -176,7 +176,7 @@ describe("-0.0 keeps its sign", function()
   end)
 
   it("in JSON, which also keeps every digit", function()
-    local json = require "kiln.json"
+    local json = require "kiln.base.json"
     local values = { NEGATIVE_ZERO, 0.1 + 0.2, 2 ^ 53 - 1 }
     assert.equal("[-0.0,0.30000000000000004,9007199254740991]", json.encode(values))
   end)

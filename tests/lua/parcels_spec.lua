@@ -1,13 +1,13 @@
 -- Sending functions, and what they capture, to another process.
 local ffi = require "ffi"
 local kiln = require "kiln"
-local parcels = require "kiln.parcels"
+local parcels = require "kiln.pickle"
 
 local box = require "support.sandbox"(before_each, after_each)
 
 local function elsewhere(action)
   box:write("parcel", parcels.pack(action))
-  return box:run [[print(require("kiln.parcels").unpack(disk.read "parcel")())]]
+  return box:run [[print(require("kiln.pickle").unpack(disk.read "parcel")())]]
 end
 
 describe("a parcel", function()
@@ -102,7 +102,7 @@ describe("a digest", function()
     for _ = 1, 4 do
       assert.equal(
         digest(1, 2),
-        box:run [[print(require("kiln.parcels").digest(dofile "text.lua"))]]
+        box:run [[print(require("kiln.pickle").digest(dofile "text.lua"))]]
       )
     end
   end)

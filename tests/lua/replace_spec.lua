@@ -1,5 +1,5 @@
 -- Files that kiln writes for a user are replaced in one step.
-local files = require "kiln.files"
+local files = require "kiln.base.files"
 
 local box = require "support.sandbox"(before_each, after_each)
 

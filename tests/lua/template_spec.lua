@@ -384,10 +384,10 @@ describe("a template", function()
   it("is not loaded until it is called for", function()
     assert.equal(
       "nilnil",
-      box:run 'io.write(tostring(package.loaded["kiln.template"]), tostring(package.loaded["pl.template"]))'
+      box:run 'io.write(tostring(package.loaded["kiln.kernel.template"]), tostring(package.loaded["pl.template"]))'
     )
-    assert.is_true(require("kiln.template").is_template(define(COPY)))
-    assert.is_false(require("kiln.template").is_template {})
+    assert.is_true(require("kiln.kernel.template").is_template(define(COPY)))
+    assert.is_false(require("kiln.kernel.template").is_template {})
   end)
 
   it("has loops, conditions, parameters and its layouts' facts", function()
@@ -480,7 +480,7 @@ describe("a template", function()
   )
 
   it("serves an outside backend that has a dialect", function()
-    local cpp = require("kiln.backends").get "cpp"
+    local cpp = require("kiln.engine.backends").get "cpp"
     local backend =
       { name = "outside", options = cpp.options, plan = cpp.plan, load = cpp.load, jit = cpp.jit }
     kiln.backend(backend)

@@ -3,7 +3,7 @@ local descriptors = require "kiln.plugins.lib.triton.descriptors"
 local disk = require "support.disk"
 local ffi = require "ffi"
 local kiln = require "kiln"
-local launcher = require "kiln.plugins.lib.triton.launcher"
+local launcher = require "kiln.plugins.triton.launcher"
 local process = require "support.process"
 local stand_in = require "support.stand_in"
 local toolchains = require "support.toolchains"
@@ -424,7 +424,7 @@ template <class T> constexpr T *ours = nullptr;
       "#include <cuda.h>\nusing Config = CUlaunchConfig; using Attribute = CUlaunchAttribute;"
     assert.equal("", objections("nvidia", cuda, map))
 
-    local later, checks = require("kiln.plugins.lib.gpu.hip").later, {}
+    local later, checks = require("kiln.plugins.rocm.driver").later, {}
     for _, each in pairs(later.functions) do
       checks[#checks + 1] = ("static_assert(shape_of(&%s) == shape_of(ours<%s>));"):format(
         unpack(each)

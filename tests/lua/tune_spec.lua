@@ -119,7 +119,7 @@ describe("a contest", function()
 
   it("keeps nothing that a candidate prints", function()
     local function call()
-      error(require("kiln.core").real_path "/proc/self/fd/1", 0)
+      error(require("kiln.base.core").real_path "/proc/self/fd/1", 0)
     end
     local failure = box.failure(tuning.run, nil, { candidates = { call } })
     assert.equal("/dev/null", failure.rows[1].reason)
@@ -190,7 +190,7 @@ describe("a contest", function()
       { name = "mistaken", call = error },
     }
     local lost = by_name(kiln.tune(spec).rows, "reason")
-    assert.same({ "c BY=3", "mistaken" }, require("kiln.plain").sorted_keys(lost))
+    assert.same({ "c BY=3", "mistaken" }, require("kiln.base.plain").sorted_keys(lost))
     for _, name in ipairs { "double", "fused BLOCK=48", "c BY=2", "function 5" } do
       local x, y = ffi.new("float[3]", 1, 2, 3), ffi.new "float[3]"
       spec.winner = name
@@ -232,7 +232,7 @@ describe("a contest", function()
       local spec = tuning.spec({ NAP = { 0, 1, 2, 3, 4 } }, fields)
       spec.candidates[1].where, spec.candidates[1].parameters = where, { HOW = 0 }
       return table
-        .concat(require("kiln.plain").sorted_keys(by_name(kiln.tune(spec).rows, "name")))
+        .concat(require("kiln.base.plain").sorted_keys(by_name(kiln.tune(spec).rows, "name")))
         :gsub("%D", "")
     end
     assert.equal("12", (names({}, function(p, a)
@@ -487,7 +487,7 @@ describe("a device's candidates", function()
         local calls = require "ffi".load(os.getenv "KILN_CUDA_DRIVER")
         require "support.stand_in"
         local file = io.open(("%s/calls-%d"):format(folder, a.y.device.index), "a")
-        file:write(require("kiln.core").pid(), "\n", ffi.string(calls.gpu_calls()))
+        file:write(require("kiln.base.core").pid(), "\n", ffi.string(calls.gpu_calls()))
         file:close()
       end
       local entrant = { call = note, device = "cuda", space = { N = { 1, 2 } } }

@@ -1,7 +1,7 @@
 -- How candidates are timed, chosen and searched for, on clocks that the tests make up.
 local ffi = require "ffi"
 local numbers = require "kiln.tune.numbers"
-local races = require "kiln.tune.races"
+local races = require "kiln.tune.benchmark"
 local searches = require "kiln.tune.searches"
 local spaces = require "kiln.tune.spaces"
 local strategies = require "kiln.tune.strategies"

@@ -1,11 +1,11 @@
 -- Copies a cache's compiled entries into the current cache and remote, with only those of their
 -- facts that hold on any machine: that /usr is a folder, and which programs PATH gave.
 --   transplant.lua CACHE
-local caches = require "kiln.cache"
-local core = require "kiln.core"
+local caches = require "kiln.store"
+local core = require "kiln.base.core"
 local remote = require "kiln.remote"
 
-local INPUTS, HINT_SIZE = 4, 8 -- as in core/store/entry.h and core/inputs/facts.h
+local INPUTS, HINT_SIZE = 4, 8 -- as in core/store/entry.h and core/deps/manifest.h
 
 local from = assert(core.open_store(arg[1], core.helper, false))
 local to = caches.current().store

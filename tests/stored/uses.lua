@@ -14,13 +14,13 @@ cache size	: 4096 KB
 flags		: fpu sse sse2
 
 ]]
-local files = require "kiln.files"
+local files = require "kiln.base.files"
 local read = files.read
 function files.read(path, limit)
   if path == "/proc/cpuinfo" then return CPUINFO end
   return read(path, limit)
 end
-require("kiln.machine").cores = function()
+require("kiln.base.machine").cores = function()
   return 1
 end
 

@@ -21,7 +21,7 @@ local count = 0
 
 --- Starts a script on a fresh node, unless `env` names a cache.
 function M.start(box, url, script, env, ...)
-  count, env = count + 1, require("kiln.plain").copy(env or {})
+  count, env = count + 1, require("kiln.base.plain").copy(env or {})
   env.KILN_REMOTE, env.KILN_CACHE_DIR = url, env.KILN_CACHE_DIR or box:path("nodes/" .. count)
   return box:start(script, { env = env, arguments = { ... } })
 end

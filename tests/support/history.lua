@@ -1,7 +1,7 @@
 -- Random changes to a small project in the current folder, judged by the bare compiler.
 local disk = require "support.disk"
 local kiln = require "kiln"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 local posix = require "support.posix"
 local probe = require "support.probe"
 local process = require "support.process"

@@ -25,7 +25,7 @@ local HEADERS = { cuda = "cuda.h", rocm = "hip/hip_runtime_api.h", opencl = "CL/
 
 --- The folder that holds a vendor's header, if it is installed.
 function M.include_folder(kind)
-  local found, toolkit = pcall(require("kiln.plugins.lib.gpu.toolkit").find)
+  local found, toolkit = pcall(require("kiln.plugins.cuda.toolkit").find)
   for _, home in ipairs {
     found and toolkit.home or "/usr",
     os.getenv "ROCM_PATH" or "/opt/rocm",

@@ -1,7 +1,7 @@
 -- The bundle commands lose nothing that a user's file or cache held.
 local disk = require "support.disk"
 local dkjson = require "dkjson"
-local files = require "kiln.files"
+local files = require "kiln.base.files"
 local posix = require "support.posix"
 local process = require "support.process"
 

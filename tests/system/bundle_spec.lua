@@ -97,7 +97,7 @@ describe("a recording", function()
   end)
 
   it("leaves out a request that gave two results", function()
-    local edit = 'require("kiln.files").write("include/value.h", "#define VALUE 2") '
+    local edit = 'require("kiln.base.files").write("include/value.h", "#define VALUE 2") '
     local ran =
       bundles.record(box, kernel "VALUE" .. kernel "7" .. edit .. kernel "VALUE" .. kernel "7")
     assert.equal(1, ran.status)
@@ -220,11 +220,11 @@ describe("a bundle", function()
         assert(libraries[i].f() == i)
       end
       local late = all[199]:wait()
-      assert(late:read() == require("kiln.files").read(late:path()))
+      assert(late:read() == require("kiln.base.files").read(late:path()))
       print(counter(1, "again"):wait():load().f(), counter(198, "again"):wait():load().f(),
         late:load().f(), user:load().g())
-      local recipe = require("kiln.parcels.makers").recipe(libraries[190])
-      assert(require("kiln.files").read(recipe[2]) == all[190]:wait():read())
+      local recipe = require("kiln.pickle.reducers").recipe(libraries[190])
+      assert(require("kiln.base.files").read(recipe[2]) == all[190]:wait():read())
       kiln.close(libraries[197])
       print(all[197]:wait():load().f())]]
     assert.equal("2\t199\t200\t201\n197", bundles.round_trip(box, script))
@@ -361,7 +361,7 @@ describe("an archive from outside", function()
   end
 
   local function write_tar(members)
-    tar.write(box:path "app.tar", require("kiln.plain").sorted_keys(members), function(name)
+    tar.write(box:path "app.tar", require("kiln.base.plain").sorted_keys(members), function(name)
       return members[name]
     end)
   end
@@ -387,7 +387,7 @@ describe("an archive from outside", function()
     local label = source.by_kind.requests[1]:match "[^/]*$"
     local name =
       archives.add(spool, "requests", label, require("kiln.bundle.records").encode(sealed))
-    local core = require "kiln.core"
+    local core = require "kiln.base.core"
     write_tar {
       format = "kiln bundle 1\n" .. core.hex(core.hash(name)) .. "\n",
       [name] = disk.read(spool .. "/" .. name),

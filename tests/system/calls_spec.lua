@@ -90,7 +90,7 @@ describe("the table of system calls", function()
   it("takes from the headers only what those of Linux 5.15 have, as on Ubuntu 22.04", function()
     local LAST_OF_5_15 = 448
     local lines = { "#include <sys/syscall.h>" }
-    for name in disk.read(disk.root .. "/core/watch/table.c"):gmatch "SYS_[%w_]+" do
+    for name in disk.read(disk.root .. "/core/tracer/syscalls.c"):gmatch "SYS_[%w_]+" do
       lines[#lines + 1] = ("#if %s > %d\n#error %s\n#endif"):format(name, LAST_OF_5_15, name)
     end
     assert.is_true(#lines > 100)

@@ -78,7 +78,7 @@ describe("a setting", function()
 
   it("is in the manual", function()
     local manual = disk.read(disk.root .. "/docs/settings.md")
-    for name in pairs(require "kiln.config.builtin") do
+    for name in pairs(require "kiln.base.config.builtin") do
       assert.matches("\n| `" .. name .. "` |", manual, 1, true)
     end
   end)

@@ -42,7 +42,7 @@ describe("with a remote,", function()
   end)
 
   it("a turn looks at few of the thousands that wait", function()
-    local docket, looked = require("kiln.remote.dockets").new(), {}
+    local docket, looked = require("kiln.remote.lease_queue").new(), {}
     local function note(errand)
       looked[errand.order] = true
     end
@@ -105,7 +105,7 @@ describe("with a remote,", function()
   it("credentials that are set in code reach no file that others can read", function()
     local script = [[
       require("support.posix").sys.stat.umask(0)
-      local files, written = require "kiln.files", {}
+      local files, written = require "kiln.base.files", {}
       local write = files.write
       function files.write(path, text, ...)
         written[#written + 1] = text:find "hunter2" and path:match "[^/]*$" or nil
@@ -152,7 +152,7 @@ describe("a server", function()
   for _, scheme in ipairs { "redis", "http" } do
     it("that stalls over " .. scheme .. " is given up, however much it has promised", function()
       local script = [[
-        local link = require("kiln.remote.link").new({ remote = arg[1], remote_timeout = 0.1 }, print)
+        local link = require("kiln.remote.connection").new({ remote = arg[1], remote_timeout = 0.1 }, print)
         link:exchange { { verb = "get", kind = "cas", name = ("0"):rep(64), limit = 2 ^ 29 } }]]
       local address = ("%s://127.0.0.1:%d"):format(scheme, servers.proxy(box, "stall").port)
       assert.matches("does not answer", box:start(script, { arguments = { address } }):output(60))
@@ -162,7 +162,7 @@ describe("a server", function()
   it("that is far away is given the round trips that a large batch needs", function()
     local port = servers.proxy(box, "lag", 120, NOT_FOUND).port
     local script = [[
-      local link = require("kiln.remote.link").new({ remote = arg[1], remote_timeout = 1.5 }, print)
+      local link = require("kiln.remote.connection").new({ remote = arg[1], remote_timeout = 1.5 }, print)
       local operations = {}
       for i = 1, 512 do operations[i] = { verb = "get", kind = "ac", name = ("%064d"):format(i) } end
       link:exchange(operations)
@@ -204,7 +204,7 @@ describe("a server", function()
     )
     local script = [[
       local settings = { remote = arg[1], remote_timeout = 20, remote_ca = "trusted.pem" }
-      require("kiln.remote.link").new(settings, print):exchange { { verb = "get", kind = "ac", name = "0" } }]]
+      require("kiln.remote.connection").new(settings, print):exchange { { verb = "get", kind = "ac", name = "0" } }]]
     local wrapper = { "strace", "-o", "calls", "-e", "trace=%file" }
     assert.matches(
       "certificate",
@@ -221,7 +221,7 @@ describe("a server", function()
       local link = { complain = function(_, trouble) print(trouble) end }
       function link:exchange(operations) operations[1].answer = bomb end
       local sets = { { hash = native.sha256(bomb), size = #bomb } }
-      require("kiln.remote.shelves").new(link):download_sets { { { sets = sets } } }]]
+      require("kiln.remote.client").new(link):download_sets { { { sets = sets } } }]]
     assert.matches("holds junk", box:run(script))
   end)
 end)

@@ -9,7 +9,7 @@ local box = require "support.sandbox"(before_each, after_each)
 --- The start of a script for which /proc/cpuinfo has this text.
 local function described_as(text)
   return ([[
-    local files = require "kiln.files"
+    local files = require "kiln.base.files"
     local read = files.read
     function files.read(path, limit) return path == "/proc/cpuinfo" and %q or read(path, limit) end
   ]]):format(text)
@@ -28,7 +28,7 @@ end
 
 on_x86("the features include all that each compiler takes native to mean", function()
   for _, compiler in ipairs { "gcc", "clang" } do
-    local needs = require("kiln.plugins.lib.features").allowed_by { compiler, "-march=native" }
+    local needs = require("kiln.plugins.lib.cc.features").allowed_by { compiler, "-march=native" }
     assert.is_true(#needs > 0)
     for _, feature in ipairs(needs) do
       assert(kiln.cpu.features[feature], feature)
@@ -48,7 +48,7 @@ end)
 on_x86("the features are an emulated processor's, where the kernel describes another", function()
   local script = described_as "flags\t: avx2 avx512f\n"
     .. [[local has = kiln.cpu.features
-    print(has.sse4_2, has.avx2, has.avx512f, require("kiln.plugins.lib.isa").choose { "avx2", "sse4.2" })]]
+    print(has.sse4_2, has.avx2, has.avx512f, require("kiln.plugins.lib.cc.isa").choose { "avx2", "sse4.2" })]]
   assert.equal("true\tnil\tnil\tsse4.2", box:run(script, { wrapper = emulated "Nehalem" }))
   assert.equal("true\ttrue\tnil\tavx2", box:run(script, { wrapper = emulated "Haswell" }))
   -- With no XSAVE, the system cannot keep AVX's registers.

@@ -91,8 +91,8 @@ describe("with watching off", function()
         local script = "echo 'out: " .. table.concat(select(2, build(count)), " ") .. "' >deps"
         probe.age()
         local origin =
-          require("kiln.artifacts").origin(probe.submit(script, { depfile = "deps" }):wait())
-        return #require("kiln.core").decode(origin.store:facts(origin.record))
+          require("kiln.engine.artifacts").origin(probe.submit(script, { depfile = "deps" }):wait())
+        return #require("kiln.base.core").decode(origin.store:facts(origin.record))
       end
       assert.is_true(facts(200) <= 10 * facts(20))
       require("support.disk").make_folder(box:path "tree/1/sub/sub")

@@ -4,9 +4,9 @@ local process = require "support.process"
 
 local RUNS = os.getenv "KILN_TEST_FUZZ_RUNS" or 100000
 local CLANG = [[clang -std=c11 -D_GNU_SOURCE -g -O1 -fno-sanitize-recover=all \
-  -fsanitize=fuzzer,address,undefined -I"$0/core" ]]
+  -fsanitize=fuzzer,address,undefined -I"$0/core" -I"$0/core/include" ]]
 -- xxHash is linked, as it is slow to compile with instrumentation.
-local CORE = [[-c -D__clang_analyzer__ "$0"/core/{base,hash,store,inputs,remote}/*.c \
+local CORE = [[-c -D__clang_analyzer__ "$0"/core/{base,store,deps}/*.c \
   "$0"/core/runner/messages.c "$0"/tests/fuzz/fuzz.c]]
 local TARGET = [["$1" *.o $(pkg-config --cflags --libs lmdb libxxhash) -o target]]
 

@@ -17,7 +17,7 @@ local INNER = [[
 local function outer(env)
   env = env or {}
   env[1], env[2] = "KILN_*", "LUA_PATH"
-  for _, name in ipairs(require("kiln.plugins.lib.cfamily").env) do
+  for _, name in ipairs(require("kiln.plugins.lib.cc").env) do
     table.insert(env, name) -- so that the inner key is the one it would be outside
   end
   return probe.script(("'%s' run $BOX/inner.lua $BOX"):format(disk.kiln), { env = env })

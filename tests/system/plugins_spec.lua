@@ -20,7 +20,8 @@ end
 describe("kiln plugin check", function()
   local paths = disk.list(disk.root .. "/examples/backends")
   for _, path in ipairs(disk.list(disk.root .. "/plugins")) do
-    paths[#paths + 1] = path:match "([^/]*)%.lua$"
+    local name = path:match "[^/]*$":gsub("%.lua$", "")
+    if name ~= "lib" then paths[#paths + 1] = name end
   end
   for _, path in ipairs(paths) do
     needing(path)("passes " .. path:match "[^/]*$", function()

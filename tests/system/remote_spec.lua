@@ -214,7 +214,7 @@ describe("a remote", function()
   it("is not asked about a hit, and loads no library into the host", function()
     local env = { KILN_CACHE_DIR = box:path "nodes/one" }
     local script = fleet.BATCH
-      .. [[ print(#process.children(require("kiln.core").pid()),
+      .. [[ print(#process.children(require("kiln.base.core").pid()),
       disk.read("/proc/self/maps"):find "libcrypto" or disk.read("/proc/self/maps"):find "libzstd")]]
     assert.equal(COMPILED .. "\n1\tnil", run(url, script, env, 1))
     assert.equal("1 cached, sum 1\n0\tnil", run(url, script, env, 1))

@@ -76,7 +76,7 @@ describe("a key", function()
   end)
 
   it("is not confused with one that differs only in its last bit", function()
-    local core = require "kiln.core"
+    local core = require "kiln.base.core"
     local hash = core.hash
     finally(function()
       core.hash = hash

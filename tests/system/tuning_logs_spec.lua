@@ -1,9 +1,9 @@
 -- Tuning's logs stay within bounds, and no winner is lost to that.
-local core = require "kiln.core"
+local core = require "kiln.base.core"
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 local timings = require "kiln.tune.timings"
 local tuning = require "support.tuning"
 local winners = require "kiln.tune.winners"

@@ -33,7 +33,7 @@ describe("stored timings", function()
   it("make a repeat start no process, with losers and a budget too", function()
     local script =
       [[local result = tuning.run({ HOW = { 1, 2, 5, 0 }, NAP = { 0, 1, 2 } }, { budget = { seconds = 0 } })
-      print(#result.rows, result.rows[#result.rows].reason, #process.children(require("kiln.core").pid()))]]
+      print(#result.rows, result.rows[#result.rows].reason, #process.children(require("kiln.base.core").pid()))]]
     local first = run(script)
     assert.equal(first:gsub("1$", "0"), run(script))
   end)

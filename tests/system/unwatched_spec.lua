@@ -1,7 +1,7 @@
 -- C and C++ where steps cannot be watched: a hit rests on the plan's check.
 local disk = require "support.disk"
 local kiln = require "kiln"
-local literals = require "kiln.plugins.lib.checks.literals"
+local literals = require "kiln.plugins.lib.cc.checks.literals"
 local probe = require "support.probe"
 local process = require "support.process"
 

@@ -1,7 +1,7 @@
 -- How many jobs run at once, and which: cores, memory, priorities and make's jobserver.
 local disk = require "support.disk"
 local jobs = require "support.jobs"
-local machine = require "kiln.machine"
+local machine = require "kiln.base.machine"
 local posix = require "support.posix"
 local process = require "support.process"
 

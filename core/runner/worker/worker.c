@@ -1,8 +1,8 @@
 #include "runner/worker/worker.h"
 
-#include "inputs/declared.h"
+#include "deps/declared.h"
 #include "runner/vectors.h"
-#include "store/memo.h"
+#include "store/digests.h"
 
 #include <errno.h>
 #include <fcntl.h>

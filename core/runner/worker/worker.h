@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runner/messages.h"
-#include "runner/worker/lineage.h"
-#include "watch/watch.h"
+#include "runner/worker/ancestry.h"
+#include "tracer/tracer.h"
 
 typedef enum { KILN__NO_WORKER, KILN__WARMING, KILN__READY } kiln__warmth;
 

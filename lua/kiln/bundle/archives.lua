@@ -2,10 +2,10 @@
 --
 -- Each is named KIND/DIGEST/LABEL and never changes. So processes record side by side with no lock,
 -- a merge is a union, and a member is checked when it is read and not before.
-local core = require "kiln.core"
-local errors = require "kiln.errors"
-local files = require "kiln.files"
-local plain = require "kiln.plain"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
+local files = require "kiln.base.files"
+local plain = require "kiln.base.plain"
 local records = require "kiln.bundle.records"
 
 local M = {}

@@ -1,7 +1,7 @@
 -- Digests of the files and code that bundled entries were built from. They need no cache.
-local core = require "kiln.core"
-local errors = require "kiln.errors"
-local plain = require "kiln.plain"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
+local plain = require "kiln.base.plain"
 
 local M = {}
 
@@ -77,7 +77,7 @@ end
 function M.of_backend(backend)
   if codes[backend] == nil then
     local parts = { plan = backend.plan, key = backend.key, env = backend.env }
-    local ok, digest = pcall(require("kiln.parcels.packer").digest, parts, backend.plan)
+    local ok, digest = pcall(require("kiln.pickle.pickler").digest, parts, backend.plan)
     errors.pass_interrupt(digest)
     codes[backend] = ok and digest
   end

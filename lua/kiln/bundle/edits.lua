@@ -1,9 +1,9 @@
 -- Finds the user's files that have changed since an entry was bundled. A machine that only serves
 -- lacks them, which counts as no edit.
-local config = require "kiln.config"
+local config = require "kiln.base.config"
 local contents = require "kiln.bundle.contents"
-local core = require "kiln.core"
-local files = require "kiln.files"
+local core = require "kiln.base.core"
+local files = require "kiln.base.files"
 local identities = require "kiln.bundle.identities"
 
 local M = {}

@@ -1,12 +1,12 @@
 -- What a request is known by in a bundle: all that it says, but for where its files happen to be.
-local artifacts = require "kiln.artifacts"
-local config = require "kiln.config"
-local core = require "kiln.core"
-local environment = require "kiln.environment"
-local errors = require "kiln.errors"
+local artifacts = require "kiln.engine.artifacts"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local environment = require "kiln.base.environment"
+local errors = require "kiln.base.errors"
 local ffi = require "ffi"
-local files = require "kiln.files"
-local plain = require "kiln.plain"
+local files = require "kiln.base.files"
+local plain = require "kiln.base.plain"
 
 local M = {}
 

@@ -1,11 +1,11 @@
 -- Copies a bundle into the cache. There its entries are checked like any other.
-local caches = require "kiln.cache"
-local config = require "kiln.config"
-local core = require "kiln.core"
-local texts = require "kiln.texts"
+local caches = require "kiln.store"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local texts = require "kiln.store.blobs"
 local winners = require "kiln.tune.winners"
 
---- As in core/remote/crate.h, which checks it. A folder comes before what is in it.
+--- As in core/store/archive.h, which checks it. A folder comes before what is in it.
 ---@param archive kiln.Archive
 ---@param entry kiln.SealedEntry
 ---@return string

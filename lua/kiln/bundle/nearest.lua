@@ -1,6 +1,6 @@
 -- How a request differs from the bundled one that is most like it.
 local identities = require "kiln.bundle.identities"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 
 local DIGITS = identities.LINE_DIGITS
 local ABSENT = { shown = "not given" }

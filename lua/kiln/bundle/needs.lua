@@ -1,7 +1,7 @@
 -- What an entry needs of a machine, and whether this one has it.
-local cpu = require "kiln.cpu"
-local devices = require "kiln.device"
-local plain = require "kiln.plain"
+local cpu = require "kiln.base.cpu"
+local devices = require "kiln.kernel.device"
+local plain = require "kiln.base.plain"
 
 local M = {}
 

@@ -1,12 +1,12 @@
 -- The outputs of a bundled entry, as files in memory: serving needs no disk.
 local archives = require "kiln.bundle.archives"
 local bit = require "bit"
-local caches = require "kiln.cache"
-local core = require "kiln.core"
-local errors = require "kiln.errors"
+local caches = require "kiln.store"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
 local ffi = require "ffi"
-local files = require "kiln.files"
-local library = require "kiln.library"
+local files = require "kiln.base.files"
+local library = require "kiln.load.library"
 
 ffi.cdef [[
 int kiln_bundle_memfd(const char *, unsigned) __asm__("memfd_create");

@@ -1,7 +1,7 @@
 -- The records in a bundle, and the check that one from outside has their shape.
-local core = require "kiln.core"
-local guards = require "kiln.guards"
-local plain = require "kiln.plain"
+local core = require "kiln.base.core"
+local guards = require "kiln.base.guards"
+local plain = require "kiln.base.plain"
 
 local M = {}
 

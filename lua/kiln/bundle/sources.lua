@@ -1,15 +1,15 @@
 -- The files outside the system that an entry was built from, as a bundle records them.
-local caches = require "kiln.cache"
+local caches = require "kiln.store"
 local contents = require "kiln.bundle.contents"
-local core = require "kiln.core"
-local files = require "kiln.files"
+local core = require "kiln.base.core"
+local files = require "kiln.base.files"
 local identities = require "kiln.bundle.identities"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 
 local M = {}
 
 local MACHINE = { proc = true, sys = true }
-local ABSENT, FILE, LINK, LISTING = "a", "f", "l", "n" -- claims, as in core/inputs/facts.h
+local ABSENT, FILE, LINK, LISTING = "a", "f", "l", "n" -- claims, as in core/deps/manifest.h
 local UNKNOWN = { digest = "?" } -- No file matches it.
 
 ---@class kiln.Source

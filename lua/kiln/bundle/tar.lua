@@ -1,8 +1,8 @@
 -- Tar files, through libarchive. It is reached by the FFI, so that nothing of kiln links to it.
-local core = require "kiln.core"
-local errors = require "kiln.errors"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
 local ffi = require "ffi"
-local files = require "kiln.files"
+local files = require "kiln.base.files"
 
 ffi.cdef [[
 void *kiln_tar_reader(void) __asm__("archive_read_new");

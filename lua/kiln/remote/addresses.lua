@@ -1,7 +1,7 @@
 -- The URL of a remote cache, and the store that serves it.
-local core = require "kiln.core"
-local errors = require "kiln.errors"
-local files = require "kiln.files"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
+local files = require "kiln.base.files"
 
 local M = {}
 

@@ -1,9 +1,9 @@
 -- Leases, so that a fleet builds each key once. One is an index that lists the empty blob as
 -- "lease/HOLDER/EXPIRY". Its holder keeps renewing it; anyone may take one that has run out.
-local core = require "kiln.core"
+local core = require "kiln.base.core"
 local indexes = require "kiln.remote.indexes"
 local native = require "kiln.remote.native"
-local shelves = require "kiln.remote.shelves"
+local shelves = require "kiln.remote.client"
 
 local M = {}
 

@@ -1,2 +1,2 @@
 -- The courier's script: kiln run main.lua FOLDER HOST
-require("kiln.remote.courier").main(...)
+require("kiln.remote.helper").main(...)

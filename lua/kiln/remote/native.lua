@@ -1,5 +1,5 @@
--- The courier's C modules, in core/bind/{courier,http,redis}.
-local core = require "kiln.core"
+-- The remote helper's C modules, in core/lua/{remote,http,redis}.
+local core = require "kiln.base.core"
 
 ---@class kiln.Native
 ---@field post fun(message: string) Sends it to the host, now or when there is room.

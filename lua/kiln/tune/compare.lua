@@ -1,7 +1,7 @@
 -- Whether a candidate's numbers are near enough to the reference's.
-local dtypes = require "kiln.dtypes"
+local dtypes = require "kiln.kernel.dtypes"
 local ffi = require "ffi"
-local images = require "kiln.tune.images"
+local images = require "kiln.tune.buffers"
 local numbers = require "kiln.tune.numbers"
 
 jit.on(true, true)

@@ -1,12 +1,12 @@
 -- Functions that choose what to call: a multi-kernel by trial, and kiln.nearest by shape.
-local errors = require "kiln.errors"
+local errors = require "kiln.base.errors"
 local fields = require "kiln.tune.fields"
 local layouts = require "kiln.tune.layouts"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
 local results = require "kiln.tune.results"
-local rules = require "kiln.tune.rules"
-local tensors = require "kiln.tensors"
+local rules = require "kiln.tune.spec"
+local tensors = require "kiln.kernel.tensors"
 local tune = require "kiln.tune"
 
 local M = {}
@@ -34,7 +34,7 @@ local function pick(self, arguments)
   named.stream = nil
   local problem, fillings = problems.read(problems.of_call(named, self.rules.arguments or {}))
   local kind = self.rules.entrants[1].device
-  local device = kind and require("kiln.device").open(kind)
+  local device = kind and require("kiln.kernel.device").open(kind)
   return tune.settle {
     rules = self.rules,
     problem = problem,

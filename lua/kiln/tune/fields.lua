@@ -1,5 +1,5 @@
 -- Checks the tables that describe a contest.
-local errors = require "kiln.errors"
+local errors = require "kiln.base.errors"
 
 local M = {}
 

@@ -1,6 +1,6 @@
 -- A contest as one page that needs nothing else: time against each parameter, and every row.
-local core = require "kiln.core"
-local plain = require "kiln.plain"
+local core = require "kiln.base.core"
+local plain = require "kiln.base.plain"
 local reports = require "kiln.tune.reports"
 local spaces = require "kiln.tune.spaces"
 

@@ -1,11 +1,11 @@
 -- Makes what each block of a problem holds at first, as a file that trials read.
-local devices = require "kiln.device"
-local dtypes = require "kiln.dtypes"
-local errors = require "kiln.errors"
+local devices = require "kiln.kernel.device"
+local dtypes = require "kiln.kernel.dtypes"
+local errors = require "kiln.base.errors"
 local ffi = require "ffi"
-local images = require "kiln.tune.images"
+local images = require "kiln.tune.buffers"
 local numbers = require "kiln.tune.numbers"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 
 jit.on(true, true)
 

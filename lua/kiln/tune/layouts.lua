@@ -1,8 +1,8 @@
 -- The layouts that a contest declares for its arguments, whose sizes may be other arguments' names.
-local errors = require "kiln.errors"
+local errors = require "kiln.base.errors"
 local ffi = require "ffi"
-local plain = require "kiln.plain"
-local tensors = require "kiln.tensors"
+local plain = require "kiln.base.plain"
+local tensors = require "kiln.kernel.tensors"
 
 local M = {}
 

@@ -1,13 +1,13 @@
 -- Tuning's records, in the store's logs (core/store/log.h). A record is a line: a newline, in case
 -- the last was cut short, then a checksum, a space and JSON.
-local caches = require "kiln.cache"
-local config = require "kiln.config"
-local core = require "kiln.core"
+local caches = require "kiln.store"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
 local dkjson = require "dkjson"
-local events = require "kiln.events"
-local files = require "kiln.files"
-local json = require "kiln.json"
-local plain = require "kiln.plain"
+local events = require "kiln.base.events"
+local files = require "kiln.base.files"
+local json = require "kiln.base.json"
+local plain = require "kiln.base.plain"
 local remote = require "kiln.remote"
 
 local M = {}
@@ -124,7 +124,9 @@ end
 ---@param kind string
 function M.clear(kind)
   local ok, reason = core.remove(caches.for_misses().logs .. kind)
-  if not ok then require("kiln.errors").raise("system", "cannot clear the %s: %s", kind, reason) end
+  if not ok then
+    require("kiln.base.errors").raise("system", "cannot clear the %s: %s", kind, reason)
+  end
 end
 
 return M

@@ -1,5 +1,5 @@
 -- Reading and writing elements of any type as Lua numbers, and seeded random ones.
-local dtypes = require "kiln.dtypes"
+local dtypes = require "kiln.kernel.dtypes"
 local ffi = require "ffi"
 
 jit.on(true, true)

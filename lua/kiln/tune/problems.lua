@@ -1,12 +1,12 @@
 -- A problem: the arguments that candidates are tried on, as plain data.
-local dtypes = require "kiln.dtypes"
-local errors = require "kiln.errors"
+local dtypes = require "kiln.kernel.dtypes"
+local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local fields = require "kiln.tune.fields"
 local layouts = require "kiln.tune.layouts"
-local plain = require "kiln.plain"
-local specializations = require "kiln.jit.specializations"
-local tensors = require "kiln.tensors"
+local plain = require "kiln.base.plain"
+local specializations = require "kiln.kernel.jit.specializations"
+local tensors = require "kiln.kernel.tensors"
 
 local M = {}
 

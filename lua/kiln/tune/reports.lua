@@ -1,7 +1,7 @@
 -- A contest's rows as a ranking, as CSV and as JSON.
-local core = require "kiln.core"
-local json = require "kiln.json"
-local plain = require "kiln.plain"
+local core = require "kiln.base.core"
+local json = require "kiln.base.json"
+local plain = require "kiln.base.plain"
 local spaces = require "kiln.tune.spaces"
 
 local M = {}

@@ -1,7 +1,7 @@
 -- What a contest gives: its winner, to call, and a row for each candidate.
-local errors = require "kiln.errors"
-local files = require "kiln.files"
-local plain = require "kiln.plain"
+local errors = require "kiln.base.errors"
+local files = require "kiln.base.files"
+local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
 
 local M = {}

@@ -1,8 +1,8 @@
 -- Runs a strategy over a contest's candidates, within its budget.
-local core = require "kiln.core"
-local errors = require "kiln.errors"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
 local numbers = require "kiln.tune.numbers"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 local spaces = require "kiln.tune.spaces"
 
 local M = {}

@@ -1,6 +1,6 @@
 -- Parameter spaces: the candidates in one, and which of them lie next to each other.
-local errors = require "kiln.errors"
-local plain = require "kiln.plain"
+local errors = require "kiln.base.errors"
+local plain = require "kiln.base.plain"
 
 local M = {}
 

@@ -2,12 +2,12 @@
 --   { id, verdict, uses }   for a candidate, `uses` being the id of a record of the other kind; or
 --   { id, files }           a kiln.Uses.
 -- A verdict that is lost costs only a trial, so the oldest go to keep the logs within bounds.
-local config = require "kiln.config"
-local core = require "kiln.core"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
 local logs = require "kiln.tune.logs"
-local plain = require "kiln.plain"
+local plain = require "kiln.base.plain"
 local remote = require "kiln.remote"
-local uses = require "kiln.tune.uses"
+local uses = require "kiln.tune.dependencies"
 
 local M = {}
 

@@ -1,20 +1,20 @@
 -- The trial process: runs some candidates of one entrant, and writes down how each does.
 -- kiln.tune.trials starts it, and reads its lines of JSON.
-local backends = require "kiln.backends"
-local config = require "kiln.config"
-local core = require "kiln.core"
-local devices = require "kiln.device"
+local backends = require "kiln.engine.backends"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local devices = require "kiln.kernel.device"
 local engine = require "kiln.engine"
-local entrants = require "kiln.tune.entrants"
-local errors = require "kiln.errors"
+local entrants = require "kiln.tune.families"
+local errors = require "kiln.base.errors"
 local ffi = require "ffi"
-local files = require "kiln.files"
-local json = require "kiln.json"
-local kernels = require "kiln.jit"
-local parcels = require "kiln.parcels"
-local plain = require "kiln.plain"
-local races = require "kiln.tune.races"
-local uses = require "kiln.tune.uses"
+local files = require "kiln.base.files"
+local json = require "kiln.base.json"
+local kernels = require "kiln.kernel.jit"
+local parcels = require "kiln.pickle"
+local plain = require "kiln.base.plain"
+local races = require "kiln.tune.benchmark"
+local uses = require "kiln.tune.dependencies"
 local workspaces = require "kiln.tune.workspaces"
 
 ffi.cdef [[
@@ -93,7 +93,7 @@ local LOOP = "local run, %s = ... return function(calls) for _ = 1, calls do run
 ---@param count integer
 ---@return fun(calls: integer)
 local function loop_of(run, arguments, count)
-  local names = require("kiln.jit.dispatch").each(count, "a@", ", ")
+  local names = require("kiln.kernel.jit.dispatch").each(count, "a@", ", ")
   if count > 50 then -- A function has at most 60 upvalues.
     return loop_of(function(list)
       return (run(unpack(list, 1, count)))

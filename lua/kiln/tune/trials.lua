@@ -1,12 +1,12 @@
 -- The host's side of trials: starts processes until each candidate has a verdict.
-local backends = require "kiln.backends"
-local config = require "kiln.config"
-local core = require "kiln.core"
+local backends = require "kiln.engine.backends"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
 local dkjson = require "dkjson"
-local errands = require "kiln.errands"
-local files = require "kiln.files"
-local parcels = require "kiln.parcels"
-local plain = require "kiln.plain"
+local errands = require "kiln.engine.commands"
+local files = require "kiln.base.files"
+local parcels = require "kiln.pickle"
+local plain = require "kiln.base.plain"
 
 local M = {}
 
@@ -51,7 +51,7 @@ end
 ---@return kiln.Backend[]
 local function scripted_backends(entry)
   local needed = entry.backend
-    or entry.kernel and require("kiln.jit").state_of(entry.kernel).spec.backend
+    or entry.kernel and require("kiln.kernel.jit").state_of(entry.kernel).spec.backend
   local list = {}
   for _, backend in ipairs(backends.scripted()) do
     if backend.name == needed or pcall(parcels.pack, backend) then list[#list + 1] = backend end

@@ -1,10 +1,10 @@
 -- kiln.winners: the stored winner of each contest.
-local chains = require "kiln.tune.chains"
-local core = require "kiln.core"
+local chains = require "kiln.tune.winner_log"
+local core = require "kiln.base.core"
 local dkjson = require "dkjson"
-local errors = require "kiln.errors"
-local json = require "kiln.json"
-local plain = require "kiln.plain"
+local errors = require "kiln.base.errors"
+local json = require "kiln.base.json"
+local plain = require "kiln.base.plain"
 
 ---@class kiln.Winners
 local M = {}

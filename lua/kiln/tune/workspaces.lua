@@ -1,10 +1,10 @@
 -- The memory that candidates run on in a trial: on the host or a device, and never the caller's.
 local compare = require "kiln.tune.compare"
-local dtypes = require "kiln.dtypes"
+local dtypes = require "kiln.kernel.dtypes"
 local ffi = require "ffi"
-local images = require "kiln.tune.images"
+local images = require "kiln.tune.buffers"
 local problems = require "kiln.tune.problems"
-local tensors = require "kiln.tensors"
+local tensors = require "kiln.kernel.tensors"
 
 local M = {}
 

@@ -1,11 +1,11 @@
 -- What the GPU backends share: options, source text, and what to make of it.
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
-local sources = require "kiln.plugins.lib.sources"
+local sources = require "kiln.plugins.lib.source"
 
 local M = {}
 
-M.folder = require "kiln.plugins.lib.folder" .. "gpu/"
+M.folder = require "kiln.plugins.lib.folder" .. "lib/gpu/"
 
 -- A quoted include is first sought beside the staged source, so no user's file may have its name.
 M.STAGED = "kiln-staged-source"

@@ -1,6 +1,6 @@
 -- The source of a kiln.jit variant, in any of the C-like languages.
 local kiln = require "kiln"
-local sources = require "kiln.plugins.lib.sources"
+local sources = require "kiln.plugins.lib.source"
 
 local M = {}
 

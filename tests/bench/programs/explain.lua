@@ -41,7 +41,7 @@ local function measure()
       assert(kiln.explain("text", absent)[1])
     end),
     ["kiln explain KEY"] = seconds_of(function()
-      require("kiln.cli.explain").past_builds(latest.key)
+      require("kiln.front.cli.explain").past_builds(latest.key)
     end),
     ["artifact:explain"] = seconds_of(function()
       assert(latest:explain()[1])

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "../../../plugins/lib/package/package.h"
+#include "../../../plugins/package/package.h"
 
 static double now(void) {
   struct timespec time;

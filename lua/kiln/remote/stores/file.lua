@@ -1,8 +1,8 @@
 -- file:///FOLDER: a folder that machines share. It is kept within max_size. No call on a file has a
 -- timeout, so each is made under a deadline for the whole courier.
 local addresses = require "kiln.remote.addresses"
-local core = require "kiln.core"
-local files = require "kiln.files"
+local core = require "kiln.base.core"
+local files = require "kiln.base.files"
 local native = require "kiln.remote.native"
 
 local M = { can_add = true }

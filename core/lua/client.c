@@ -1,0 +1,59 @@
+/* The connection to a runner, as a Lua object. */
+#include "runner/client.h"
+#include "lua/bind.h"
+
+static const char RUNNER[] = "kiln.Runner";
+
+static kiln__client *check_client(lua_State *L) {
+  return luaL_checkudata(L, 1, RUNNER);
+}
+
+static int start_runner(lua_State *L) {
+  const char *argv[8] = {luaL_checkstring(L, 1)};
+  for (int i = 1; i < lua_gettop(L) && i + 1 < (int)KILN__COUNT(argv); i++)
+    argv[i] = luaL_checkstring(L, i + 1);
+  kiln__client *client = kiln__new_object(L, RUNNER, sizeof *client);
+  return kiln__client_start(client, argv) ? 1 : kiln__push_result(L, false);
+}
+
+static int stop(lua_State *L) {
+  kiln__client_stop(check_client(L));
+  return 0;
+}
+
+static int send_message(lua_State *L) {
+  kiln__client *client = check_client(L);
+  kiln__buffer framed = {0};
+  kiln__put_bytes(&framed, kiln__check_bytes(L, 2));
+  bool failed = framed.failed, sent = !failed && kiln__client_send(client, kiln__view(&framed));
+  kiln__buffer_free(&framed);
+  if (failed) return luaL_error(L, "not enough memory");
+  lua_pushboolean(L, sent);
+  return 1;
+}
+
+static int receive(lua_State *L) {
+  kiln__bytes message;
+  kiln__reception got = kiln__client_receive(check_client(L), luaL_checknumber(L, 2), &message);
+  if (got == KILN__RECEIVED)
+    kiln__push_bytes(L, message);
+  else
+    lua_pushnil(L);
+  lua_pushboolean(L, got == KILN__LOST);
+  return 2;
+}
+
+static int descriptor(lua_State *L) {
+  lua_pushinteger(L, check_client(L)->socket);
+  return 1;
+}
+
+void kiln__bind_client(lua_State *L) {
+  static const luaL_Reg METHODS[] = {
+      {"send", send_message},     {"receive", receive}, {"stop", stop},
+      {"descriptor", descriptor}, {"__gc", stop},       {NULL, NULL},
+  };
+  kiln__define_class(L, RUNNER, METHODS);
+  lua_pushcfunction(L, start_runner);
+  lua_setfield(L, -2, "start_runner");
+}

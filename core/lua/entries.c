@@ -1,0 +1,223 @@
+/* The store's methods on entries, which Lua holds as their records. */
+#include "base/clock.h"
+#include "deps/manifest.h"
+#include "lua/bind.h"
+#include "store/evict.h"
+#include "store/outputs.h"
+#include "store/publish.h"
+#include "store/room.h"
+#include "store/roster.h"
+#include "store/timeline.h"
+
+#include <errno.h>
+
+static kiln__entry check_entry(lua_State *L, int index) {
+  kiln__entry entry;
+  luaL_argcheck(L, kiln__entry_read(kiln__check_bytes(L, index), &entry), index, "not a record");
+  return entry;
+}
+
+static int records(lua_State *L) {
+  kiln__buffer found = {0};
+  kiln__store *store = kiln__check_store(L);
+  kiln__bytes start = lua_isnoneornil(L, 2) ? kiln__text("") : kiln__check_bytes(L, 2);
+  luaL_argcheck(L, start.size <= sizeof(kiln__digest), 2, "not a key, or the start of one");
+  if (lua_toboolean(L, 3) || start.size < sizeof(kiln__digest)) {
+    kiln__list_entries(store, lua_toboolean(L, 3) ? KILN__RETIRED : KILN__ENTRIES, start, &found);
+  } else {
+    kiln__digest key = kiln__check_digest(L, 2);
+    kiln__entries(store, &key, &found);
+  }
+  kiln__push_buffer(L, &found);
+  return 1;
+}
+
+static int neighbours(lua_State *L) {
+  kiln__buffer keys = {0};
+  kiln__entry like = {.backend = luaL_checkstring(L, 2),
+                      .name = luaL_checkstring(L, 3),
+                      .created = luaL_checknumber(L, 4)};
+  kiln__neighbours(kiln__check_store(L), &like, (size_t)luaL_checkinteger(L, 5), &keys);
+  kiln__push_buffer(L, &keys);
+  return 1;
+}
+
+static int listed(lua_State *L) {
+  lua_pushboolean(L, kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2)));
+  return 1;
+}
+
+static void set_outputs(lua_State *L, kiln__reader outputs) {
+  kiln__digest digest = kiln__hash(kiln__rest(outputs));
+  kiln__set_bytes(L, "digest", kiln__raw(&digest));
+  kiln__set_bytes(L, "outputs", kiln__rest(outputs));
+}
+
+static int describe(lua_State *L) {
+  static const char *const VERDICTS[] = {"built",   "refused", "failed",
+                                         "missing", "killed",  "timed out"};
+  static const char *const BASES[] = {"none", "declared", "watched"};
+  kiln__entry entry = check_entry(L, 2);
+  kiln__path folder;
+  lua_createtable(L, 0, 16);
+  kiln__set_bytes(L, "key", kiln__raw(&entry.id.key));
+  kiln__set_bytes(L, "variant", kiln__raw(&entry.id.variant));
+  kiln__set_bytes(L, "folder",
+                  kiln__text(kiln__entry_folder(kiln__check_store(L), entry.id, folder)));
+  kiln__set_bytes(L, "verdict", kiln__text(VERDICTS[entry.verdict]));
+  kiln__set_bytes(L, "basis", kiln__text(BASES[entry.basis]));
+  kiln__set_bytes(L, "reason", kiln__text(entry.reason));
+  kiln__set_bytes(L, "log", entry.log);
+  kiln__set_bytes(L, "backend", kiln__text(entry.backend));
+  kiln__set_bytes(L, "name", kiln__text(entry.name));
+  kiln__set_number(L, "bytes", (double)entry.bytes);
+  kiln__set_number(L, "seconds", entry.seconds);
+  kiln__set_number(L, "created", entry.created);
+  kiln__set_number(L, "step", (double)entry.step);
+  lua_pushboolean(L, kiln__entry_is_suspect(entry));
+  lua_setfield(L, -2, "is_suspect");
+  if (!kiln__same(entry.fingerprint, (kiln__digest){0}))
+    kiln__set_bytes(L, "fingerprint", kiln__raw(&entry.fingerprint));
+  set_outputs(L, entry.outputs);
+  return 1;
+}
+
+static void push_hex(lua_State *L, kiln__digest digest) {
+  kiln__hex text;
+  lua_pushlstring(L, kiln__to_hex(text, digest), 2 * sizeof digest);
+}
+
+static int glance(lua_State *L) {
+  kiln__entry entry = check_entry(L, 2);
+  kiln__path folder, path;
+  if (entry.verdict != KILN__BUILT) return 0;
+  push_hex(L, entry.id.key);
+  push_hex(L, kiln__hash(kiln__rest(entry.outputs)));
+  kiln__push_bytes(L, entry.log);
+  lua_pushnumber(L, entry.seconds);
+  if (!kiln__more(&entry.outputs)) return 4;
+  kiln__reader first = kiln__take_list(&entry.outputs);
+  kiln__entry_folder(kiln__check_store(L), entry.id, folder);
+  lua_pushstring(L, kiln__join(path, folder, kiln__take_text(&first)));
+  return 5;
+}
+
+static int last_used(lua_State *L) {
+  lua_pushnumber(L, (double)kiln__entry_used(kiln__check_store(L), check_entry(L, 2).id) / 1e9);
+  return 1;
+}
+
+static int verify(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
+  kiln__entry entry = check_entry(L, 2);
+  bool is_intact = kiln__outputs_match(store, &entry);
+  if (!is_intact) kiln__condemn(store, entry.id);
+  lua_pushboolean(L, is_intact);
+  return 1;
+}
+
+static int is_whole(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
+  kiln__entry entry = check_entry(L, 2);
+  kiln__buffer sets = {0};
+  bool ok = kiln__outputs_match(store, &entry);
+  while (ok && kiln__more(&entry.inputs))
+    ok = kiln__fetch(store, KILN__FACTS, kiln__take_digest(&entry.inputs), &sets);
+  kiln__buffer_free(&sets);
+  lua_pushboolean(L, ok);
+  return 1;
+}
+
+static int touch(lua_State *L) {
+  kiln__entry_touch(kiln__check_store(L), check_entry(L, 2).id);
+  return 0;
+}
+
+static int forget(lua_State *L) {
+  kiln__withdraw(kiln__check_store(L), check_entry(L, 2).id);
+  return 0;
+}
+
+static bool has_fallen(kiln__snapshot *now, const char *search_path, kiln__bytes path,
+                       kiln__fact fact) {
+  kiln__buffer one = {0};
+  bool improved = false;
+  kiln__put_fact(&one, path, fact);
+  bool fallen = kiln__check_facts(now, search_path, &one, &improved);
+  kiln__buffer_free(&one);
+  return fallen;
+}
+
+static void put_facts(kiln__snapshot *now, const char *search_path, kiln__bytes set,
+                      bool with_queries, kiln__buffer *out) {
+  for (kiln__reader in = kiln__read(set); kiln__more(&in);) {
+    kiln__fact fact;
+    kiln__bytes path = kiln__take_bytes(&in);
+    kiln__take_fixed(&in, &fact, sizeof fact);
+    if (!with_queries && kiln__is_query(fact.claim)) continue;
+    if (search_path && !has_fallen(now, search_path, path, fact)) continue;
+    size_t triple = kiln__open_list(out);
+    kiln__put_text(out, path.at); /* without the names that may follow it */
+    kiln__put_bytes(out, (kiln__bytes){&(char){(char)fact.claim}, 1});
+    kiln__put_digest(out, fact.value);
+    kiln__close_list(out, triple);
+  }
+}
+
+static int facts(lua_State *L) {
+  kiln__snapshot now = {.store = kiln__check_store(L)};
+  kiln__entry entry = check_entry(L, 2);
+  const char *search_path = luaL_optstring(L, 3, NULL);
+  kiln__buffer sets = {0}, out = {0};
+  while (kiln__more(&entry.inputs))
+    kiln__fetch(now.store, KILN__FACTS, kiln__take_digest(&entry.inputs), &sets);
+  put_facts(&now, search_path, kiln__view(&sets), lua_toboolean(L, 4), &out);
+  kiln__snapshot_clear(&now);
+  kiln__buffer_free(&sets);
+  kiln__push_buffer(L, &out);
+  return 1;
+}
+
+static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes text) {
+  kiln__path scratch, folder, file;
+  kiln__hex name;
+  if (!kiln__scratch(store, scratch)) return false;
+  kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique()));
+  bool ok =
+      kiln__store_mkdir(store, folder) && kiln__write_file(kiln__join(file, folder, "text"), text);
+  if (ok) entry->bytes = kiln__seal(store, folder) + entry->log.size;
+  ok = ok && kiln__publish(store, entry, folder, kiln__text(""));
+  int error = errno;
+  kiln__remove_tree(folder);
+  errno = error;
+  return ok;
+}
+
+/* Takes key, variant, backend, log, outputs, text and seconds. */
+static int keep(lua_State *L) {
+  kiln__entry entry = {.id = {kiln__check_digest(L, 2), kiln__check_digest(L, 3)},
+                       .basis = KILN__WATCHED,
+                       .inputs = kiln__read(kiln__text("")),
+                       .backend = luaL_checkstring(L, 4),
+                       .log = kiln__check_bytes(L, 5),
+                       .outputs = kiln__read(kiln__check_bytes(L, 6)),
+                       .seconds = luaL_checknumber(L, 8),
+                       .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
+                       .reason = "",
+                       .name = ""};
+  kiln__store *store = kiln__check_store(L);
+  bool ok = false;
+  unsigned round = 0;
+  do ok = publish_text(store, &entry, kiln__check_bytes(L, 7));
+  while (!ok && kiln__make_room(store, errno, &round));
+  lua_pushboolean(L, ok);
+  return 1;
+}
+
+const luaL_Reg kiln__ENTRY_METHODS[] = {
+    {"records", records}, {"listed", listed},         {"describe", describe},
+    {"glance", glance},   {"last_used", last_used},   {"verify", verify},
+    {"touch", touch},     {"forget", forget},         {"facts", facts},
+    {"keep", keep},       {"neighbours", neighbours}, {"is_whole", is_whole},
+    {NULL, NULL},
+};

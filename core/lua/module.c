@@ -1,0 +1,16 @@
+/* The core as a Lua module. */
+#include "lua/bind.h"
+
+int luaopen_kiln_core(lua_State *L) {
+  lua_newtable(L);
+  kiln__set_bytes(L, "version", kiln__text(KILN_VERSION));
+  kiln__bind_system(L);
+  kiln__bind_cpu(L);
+  kiln__bind_codec(L);
+  kiln__bind_stamps(L);
+  kiln__bind_store(L);
+  kiln__bind_client(L);
+  kiln__bind_loader(L);
+  kiln__bind_modules(L);
+  return 1;
+}

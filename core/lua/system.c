@@ -1,0 +1,164 @@
+/* What Lua's own library lacks: the process, the clock and a few file operations. */
+#include "base/clock.h"
+#include "base/environment.h"
+#include "base/network.h"
+#include "lua/bind.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static int push_path(lua_State *L, const char *path) {
+  if (!path) return kiln__push_result(L, false);
+  lua_pushstring(L, path);
+  return 1;
+}
+
+static int now(lua_State *L) {
+  lua_pushnumber(L, kiln__now());
+  return 1;
+}
+
+static int wall_time(lua_State *L) {
+  lua_pushnumber(L, (double)kiln__clock(CLOCK_REALTIME_COARSE) / 1e9);
+  return 1;
+}
+
+static int sleep_for(lua_State *L) {
+  kiln__sleep(luaL_checknumber(L, 1));
+  return 0;
+}
+
+static int user(lua_State *L) {
+  lua_pushnumber(L, geteuid());
+  return 1;
+}
+
+static int process_id(lua_State *L) {
+  lua_pushnumber(L, getpid());
+  return 1;
+}
+
+static int make_parents(lua_State *L) {
+  return kiln__push_result(L, kiln__make_parents(luaL_checkstring(L, 1), 0777));
+}
+
+static int make_private_file(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  unlink(path);
+  int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  return kiln__push_result(L, fd >= 0 && close(fd) == 0);
+}
+
+static int cores(lua_State *L) {
+  cpu_set_t allowed;
+  bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  lua_pushinteger(L, known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN));
+  return 1;
+}
+
+static int is_terminal(lua_State *L) {
+  lua_pushboolean(L, isatty(luaL_checkint(L, 1)));
+  return 1;
+}
+
+static int cwd(lua_State *L) {
+  kiln__path path;
+  return push_path(L, getcwd(path, sizeof path));
+}
+
+static bool is_environment(kiln__bytes text) {
+  const char *at = text.at, *end = text.at + text.size;
+  char **each = kiln__environment();
+  while (*each && at < end && kiln__equal(*each, at)) at += strlen(*each++) + 1;
+  return !*each && at == end;
+}
+
+/* Each request asks, so the last answer is kept as an upvalue. */
+static int environment(lua_State *L) {
+  if (!is_environment(kiln__check_bytes(L, lua_upvalueindex(1)))) {
+    kiln__buffer text = {0};
+    for (char **each = kiln__environment(); *each; each++)
+      kiln__append(&text, *each, strlen(*each) + 1);
+    kiln__push_buffer(L, &text);
+    lua_replace(L, lua_upvalueindex(1));
+  }
+  lua_pushvalue(L, lua_upvalueindex(1));
+  return 1;
+}
+
+static int real_path(lua_State *L) {
+  kiln__path path;
+  return push_path(L, realpath(luaL_checkstring(L, 1), path));
+}
+
+static int temporary_folder(lua_State *L) {
+  kiln__path path;
+  return push_path(L, mkdtemp(kiln__format(path, "%sXXXXXX", luaL_checkstring(L, 1))));
+}
+
+static int kind(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  struct stat info;
+  if (stat(path, &info) != 0) return kiln__push_result(L, false);
+  if (!S_ISREG(info.st_mode))
+    lua_pushstring(L, S_ISDIR(info.st_mode) ? "folder" : "special");
+  else
+    lua_pushstring(L, access(path, X_OK) == 0 ? "program" : "file");
+  return 1;
+}
+
+static int is_on_network(lua_State *L) {
+  lua_pushboolean(L, kiln__is_on_network(luaL_checkstring(L, 1)));
+  return 1;
+}
+
+static bool add_name(void *names, const char *path, const char *name) {
+  (void)path;
+  kiln__put_text(names, name);
+  return true;
+}
+
+static int list(lua_State *L) {
+  kiln__buffer names = {0};
+  if (!kiln__each_in(luaL_checkstring(L, 1), add_name, &names)) return kiln__push_result(L, false);
+  kiln__push_buffer(L, &names);
+  return 1;
+}
+
+static int copy(lua_State *L) {
+  const char *from = luaL_checkstring(L, 1), *to = luaL_checkstring(L, 2);
+  return kiln__push_result(L, kiln__make_parents(to, 0777) && kiln__copy_tree(from, to));
+}
+
+static int remove_tree(lua_State *L) {
+  return kiln__push_result(L, kiln__remove_tree(luaL_checkstring(L, 1)));
+}
+
+void kiln__bind_system(lua_State *L) {
+  static const luaL_Reg FUNCTIONS[] = {
+      {"now", now},
+      {"time", wall_time},
+      {"sleep", sleep_for},
+      {"user", user},
+      {"pid", process_id},
+      {"make_parents", make_parents},
+      {"make_private_file", make_private_file},
+      {"cores", cores},
+      {"is_terminal", is_terminal},
+      {"cwd", cwd},
+      {"real_path", real_path},
+      {"temporary_folder", temporary_folder},
+      {"kind", kind},
+      {"is_on_network", is_on_network},
+      {"list", list},
+      {"copy", copy},
+      {"remove", remove_tree},
+      {NULL, NULL},
+  };
+  luaL_setfuncs(L, FUNCTIONS, 0);
+  lua_pushliteral(L, "");
+  lua_pushcclosure(L, environment, 1);
+  lua_setfield(L, -2, "environment");
+}

@@ -1,0 +1,76 @@
+#include "runner/client.h"
+
+#include "base/files.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { CHUNK = 1 << 16, FAREWELL_SECONDS = 5 };
+/* A signal that comes just before the wait, or to another thread, does not end it. */
+enum { WAIT_MAX_SECONDS = 1 };
+
+bool kiln__client_start(kiln__client *client, const char *const argv[]) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
+  int ours = kiln__lift(ends[0]), theirs = kiln__lift(ends[1]);
+  kiln__spawned runner;
+  bool ok = ours >= 0 && theirs >= 0 && kiln__spawn(&runner, argv, theirs);
+  if (theirs >= 0) close(theirs);
+  if (!ok && ours >= 0) close(ours);
+  if (ok) *client = (kiln__client){.runner = runner, .owner = getpid(), .socket = ours};
+  return ok;
+}
+
+static bool is_connected(const kiln__client *client) {
+  return client->owner == getpid();
+}
+
+void kiln__client_stop(kiln__client *client) {
+  if (is_connected(client)) {
+    shutdown(client->socket, SHUT_RDWR); /* A forked child may hold a copy. */
+    kiln__reap(&client->runner, FAREWELL_SECONDS);
+  } else if (client->owner) {
+    kiln__disown(&client->runner);
+  }
+  if (client->owner) close(client->socket);
+  kiln__buffer_free(&client->inbox);
+  *client = (kiln__client){0};
+}
+
+bool kiln__client_send(kiln__client *client, kiln__bytes framed) {
+  if (!is_connected(client)) return false;
+  for (size_t done = 0; done < framed.size;) {
+    ssize_t size = TEMP_FAILURE_RETRY(
+        send(client->socket, framed.at + done, framed.size - done, MSG_NOSIGNAL));
+    if (size < 0) return false;
+    done += (size_t)size;
+  }
+  return true;
+}
+
+static bool take_message(kiln__client *client, kiln__bytes *message) {
+  kiln__bytes inbox = kiln__view(&client->inbox);
+  kiln__reader in = kiln__read((kiln__bytes){inbox.at + client->taken, inbox.size - client->taken});
+  if (kiln__peek(&in) != KILN__TEXT) return false;
+  *message = kiln__take_bytes(&in);
+  client->taken = (size_t)(in.at - inbox.at);
+  return true;
+}
+
+kiln__reception kiln__client_receive(kiln__client *client, double seconds, kiln__bytes *message) {
+  if (!is_connected(client)) return KILN__LOST;
+  int milliseconds = (int)((seconds < WAIT_MAX_SECONDS ? seconds : WAIT_MAX_SECONDS) * 1e3 + 0.999);
+  for (; !take_message(client, message); milliseconds = 0) {
+    kiln__consume(&client->inbox, client->taken);
+    client->taken = 0;
+    struct pollfd waiting = {.fd = client->socket, .events = POLLIN};
+    if (poll(&waiting, 1, milliseconds > 0 ? milliseconds : 0) <= 0) return KILN__SILENT;
+    char *room = kiln__reserve(&client->inbox, CHUNK);
+    ssize_t size = room ? TEMP_FAILURE_RETRY(recv(client->socket, room, CHUNK, 0)) : -1;
+    if (size <= 0) return KILN__LOST;
+    client->inbox.size += (size_t)size;
+  }
+  return KILN__RECEIVED;
+}

@@ -1,0 +1,140 @@
+#include "store/digests.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+/* Covers the kernel's tick, and a write that has stamped the file but is still copying. */
+static const int64_t SETTLING_NANOSECONDS = 50000000;
+
+typedef struct {
+  uint64_t stamp;
+  kiln__digest digest;
+} memory;
+
+typedef struct {
+  bool is_read;
+  size_t capacity;
+  kiln__buffer news;
+} record;
+
+uint64_t kiln__stamp(const struct stat *info) {
+  uint64_t fields[] = {info->st_dev,
+                       info->st_ino,
+                       info->st_mode,
+                       (uint64_t)info->st_size,
+                       (uint64_t)kiln__nanoseconds(info->st_mtim),
+                       (uint64_t)kiln__nanoseconds(info->st_ctim)};
+  return kiln__hash64(fields, sizeof fields) | 1;
+}
+
+int64_t kiln__stamp_lag(const struct stat *info) {
+  return info->st_ctim.tv_nsec == 0 ? 2000000000 : 0;
+}
+
+bool kiln__is_settled(const struct stat *info) {
+  int64_t age = kiln__clock(CLOCK_REALTIME_COARSE) - kiln__nanoseconds(info->st_ctim);
+  return age > SETTLING_NANOSECONDS + kiln__stamp_lag(info);
+}
+
+/* Anyone may have made the folder first, so one that a group shares will not do. */
+static kiln__store *open_fallback(kiln__fallback *fallback, const char *helper) {
+  kiln__store *store = &fallback->store;
+  if (!fallback->is_open) {
+    fallback->is_open = true;
+    fallback->is_usable = kiln__store_open(store, fallback->folder, helper) && store->writable &&
+                          !(store->mode & S_IWGRP);
+    if (fallback->is_usable) kiln__store_recover(store);
+  }
+  return fallback->is_usable ? store : NULL;
+}
+
+void kiln__fallback_close(kiln__fallback *fallback) {
+  if (fallback->is_open) kiln__store_close(&fallback->store);
+  fallback->is_open = false;
+}
+
+/* The store that new digests go to, or NULL. */
+static kiln__store *destination(const kiln__memo *memo, kiln__store *store) {
+  if (store->writable) return store;
+  return memo->fallback ? open_fallback(memo->fallback, store->helper) : NULL;
+}
+
+static kiln__bytes raw_stamp(const uint64_t *stamp) {
+  return (kiln__bytes){(const char *)stamp, sizeof *stamp};
+}
+
+static void read_record(kiln__memo *memo, kiln__store *store, kiln__digest name) {
+  kiln__buffer list = {0};
+  kiln__fetch(store, KILN__DIGESTS, name, &list);
+  memory each;
+  for (size_t at = 0; at + sizeof each <= list.size; at += sizeof each) {
+    memcpy(&each, list.at + at, sizeof each);
+    kiln__digest *digest = kiln__map_add(&memo->digests, raw_stamp(&each.stamp), sizeof *digest);
+    if (digest) *digest = each.digest;
+  }
+  kiln__buffer_free(&list);
+}
+
+static record *record_at(kiln__memo *memo, kiln__memo_key key) {
+  record *found = kiln__map_add(&memo->records, kiln__raw(&key.name), sizeof *found);
+  if (found) found->capacity = key.capacity;
+  return found;
+}
+
+bool kiln__recall(kiln__memo *memo, kiln__store *store, kiln__memo_key key, uint64_t stamp,
+                  kiln__digest *digest) {
+  record *wanted = record_at(memo, key);
+  if (wanted && !wanted->is_read) {
+    wanted->is_read = true;
+    read_record(memo, store, key.name);
+    kiln__store *other = destination(memo, store);
+    if (other && other != store) read_record(memo, other, key.name);
+  }
+  const kiln__digest *known = kiln__map_find(&memo->digests, raw_stamp(&stamp));
+  if (known) *digest = *known;
+  return known;
+}
+
+void kiln__remember(kiln__memo *memo, kiln__memo_key key, uint64_t stamp, kiln__digest digest) {
+  record *changed = record_at(memo, key);
+  if (changed) kiln__append(&changed->news, &(memory){stamp, digest}, sizeof(memory));
+  memo->has_news = true;
+}
+
+/* It takes one transaction, so that what another process has added meanwhile is not lost. */
+static void save(const kiln__memo *memo, kiln__store *store, record *changed) {
+  kiln__buffer *list = &changed->news;
+  kiln__bytes name = kiln__map_key(changed), older;
+  store = list->size ? destination(memo, store) : NULL;
+  if (store && kiln__begin(store, KILN__WRITE)) {
+    size_t most = changed->capacity * sizeof(memory);
+    if (kiln__get(&store->index, KILN__DIGESTS, name, &older))
+      kiln__append(list, older.at, older.size);
+    if (list->size > most) list->size = most;
+    if (!list->failed) kiln__put(&store->index, KILN__DIGESTS, name, kiln__view(list));
+    kiln__end(store);
+  }
+  kiln__buffer_free(list);
+}
+
+void kiln__save_record(kiln__memo *memo, kiln__store *store, kiln__memo_key key) {
+  record *changed = record_at(memo, key);
+  if (changed) save(memo, store, changed);
+}
+
+void kiln__save_memo(kiln__memo *memo, kiln__store *store) {
+  void **records = memo->has_news ? kiln__map_sorted(&memo->records) : NULL;
+  for (void **each = records; each && *each; each++) save(memo, store, *each);
+  free(records);
+  memo->has_news = false;
+}
+
+void kiln__memo_clear(kiln__memo *memo) {
+  void **records = memo->records.count ? kiln__map_sorted(&memo->records) : NULL;
+  for (void **each = records; each && *each; each++) kiln__buffer_free(&((record *)*each)->news);
+  free(records);
+  kiln__map_free(&memo->records);
+  kiln__map_free(&memo->digests);
+  memo->has_news = false;
+}

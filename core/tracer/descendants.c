@@ -1,0 +1,102 @@
+#include "tracer/descendants.h"
+
+#include "base/procfs.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* A file about a thread, as text that lies in `room`. Empty if the thread has gone. */
+static char *read_about(const char *thread, const char *name, kiln__buffer *room) {
+  kiln__path path;
+  room->size = 0;
+  kiln__read_file(kiln__join(path, thread, name), room);
+  kiln__append(room, "", 1);
+  return room->failed ? "" : room->at;
+}
+
+static char *first_thread(kiln__path path, pid_t pid) {
+  pid_t number = kiln__procfs_number(pid);
+  return kiln__format(path, "/proc/%d/task/%d", number, number);
+}
+
+/* Takes the next of a list of children that is still there; 0 at its end. */
+static pid_t take_child(char **list) {
+  for (long number; (number = strtol(*list, list, 10)) > 0;) {
+    pid_t pid = kiln__procfs_pid((pid_t)number);
+    if (pid) return pid;
+  }
+  return 0;
+}
+
+static bool end_child(pid_t pid) {
+  pid_t reaped = waitpid(pid, NULL, WNOHANG);
+  if (reaped != 0) return reaped == pid;
+  return kill(pid, SIGKILL) == 0 && TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0)) == pid;
+}
+
+void kiln__end_children(bool (*is_spared)(pid_t)) {
+  kiln__buffer room = {0};
+  kiln__path thread;
+  for (bool ended_one = true; ended_one;) {
+    ended_one = false;
+    char *children = read_about(first_thread(thread, getpid()), "children", &room);
+    for (pid_t pid; (pid = take_child(&children));) ended_one |= !is_spared(pid) && end_child(pid);
+  }
+  kiln__buffer_free(&room);
+}
+
+bool kiln__kill_children(void) {
+  kiln__buffer room = {0};
+  bool are_listed = access("/proc/thread-self/children", R_OK) == 0;
+  char *children = read_about("/proc/thread-self", "children", &room);
+  for (pid_t pid; (pid = take_child(&children));) kill(pid, SIGKILL);
+  kiln__buffer_free(&room);
+  return are_listed;
+}
+
+static bool is_stopped(pid_t pid) {
+  kiln__buffer room = {0};
+  kiln__path thread;
+  const char *after_name = strrchr(read_about(first_thread(thread, pid), "stat", &room), ')');
+  bool stopped = after_name && kiln__starts(after_name, ") T");
+  kiln__buffer_free(&room);
+  return stopped;
+}
+
+pid_t kiln__maker_of(pid_t pid) {
+  kiln__path status;
+  kiln__procfs_path(status, pid, "status");
+  pid_t maker = kiln__procfs_pid((pid_t)kiln__procfs_field(status, "Tgid"));
+  return maker == pid ? kiln__procfs_pid((pid_t)kiln__procfs_field(status, "PPid")) : maker;
+}
+
+static bool kill_children_of(void *context, const char *thread, const char *name) {
+  kiln__buffer room = {0};
+  (void)context, (void)name;
+  char *children = read_about(thread, "children", &room);
+  for (pid_t child; (child = take_child(&children));) kiln__kill_tree(child);
+  kiln__buffer_free(&room);
+  return true;
+}
+
+/* Stopped first, so that it neither makes more children nor reaps those that are listed. */
+void kiln__kill_tree(pid_t pid) {
+  kiln__path threads;
+  if (kill(pid, SIGSTOP) == 0)
+    kiln__each_in(kiln__procfs_path(threads, pid, "task"), kill_children_of, NULL);
+  kill(pid, SIGKILL);
+}
+
+bool kiln__has_stopped_descendant(pid_t pid) {
+  kiln__buffer room = {0};
+  kiln__path thread;
+  char *children = read_about(first_thread(thread, pid), "children", &room);
+  bool found = false;
+  for (pid_t child; !found && (child = take_child(&children));)
+    found = is_stopped(child) || kiln__has_stopped_descendant(child);
+  kiln__buffer_free(&room);
+  return found;
+}

@@ -1,0 +1,199 @@
+#include "tracer/paths.h"
+
+#include "store/digests.h"
+#include "tracer/faults.h"
+#include "tracer/interpreter.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+enum { INTERPRETERS_MAX = 6 }; /* The kernel allows four scripts, a binary and its loader. */
+
+/* These only make an open fail that would have succeeded. The last is RESOLVE_CACHED. */
+static const uint64_t RESTRICTIONS =
+    RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_SYMLINKS | RESOLVE_BENEATH | 0x20;
+
+/* An absolute path, whose first `root_size` bytes are the root while the rest is resolved. */
+typedef struct {
+  const char *path;
+  size_t root_size;
+} target;
+
+static void note(const kiln__stop *at, target file, kiln__use use) {
+  kiln__thread *thread = at->thread;
+  if (kiln__note_beneath(at->recorder, thread->pid, file.path, file.root_size, use))
+    thread->wants_result = thread->expects_absence = true;
+}
+
+static void find_loader(void *context, const char *file, bool holds_site) {
+  const kiln__stop *at = context;
+  if (holds_site && (kiln__starts(basename(file), "ld-") || kiln__starts(basename(file), "ld.so")))
+    at->thread->loader_site = at->site;
+}
+
+/* The dynamic loader opens its cache, and then each library, by one instruction of its own. */
+static kiln__use use_of_reading(const kiln__stop *at, const char *path) {
+  bool is_cache = kiln__equal(basename(path), "ld.so.cache");
+  if (is_cache && at->site != at->thread->loader_site) kiln__each_mapping(at, find_loader);
+  if (at->site != at->thread->loader_site) return KILN__READS;
+  if (is_cache) return KILN__SEEKS_LIBRARIES;
+  kiln__note_library(at->recorder, basename(path));
+  return KILN__READS;
+}
+
+static void note_open_to_write(const kiln__stop *at, target file, uint64_t flags) {
+  bool creates = flags & O_CREAT;
+  kiln__check_destination(at, file.path);
+  if (creates && (flags & O_EXCL)) {
+    note(at, file, KILN__CREATES);
+  } else if (flags & O_TRUNC) {
+    note(at, file, creates ? KILN__APPENDS : KILN__WRITES);
+    note(at, file, KILN__OVERWRITES);
+  } else if ((flags & O_ACCMODE) == O_WRONLY) {
+    note(at, file, creates ? KILN__APPENDS : KILN__WRITES);
+  } else {
+    note(at, file, creates ? KILN__UPDATES : KILN__READS);
+    if ((flags & O_ACCMODE) == O_RDWR) note(at, file, KILN__WRITES);
+  }
+}
+
+static void note_open(const kiln__stop *at, target file, uint64_t flags) {
+  if (flags & O_PATH)
+    note(at, file, KILN__PROBES);
+  else if (flags & (O_ACCMODE | O_CREAT | O_TRUNC))
+    note_open_to_write(at, file, flags);
+  else
+    note(at, file, use_of_reading(at, file.path));
+}
+
+static void note_open_how(const kiln__stop *at, int folder, const char *name, uint64_t address) {
+  struct open_how how = {0};
+  kiln__path root, room;
+  kiln__peek_at(at, address, &how, sizeof how);
+  if (how.resolve & ~(RESTRICTIONS | RESOLVE_IN_ROOT))
+    kiln__doubt(at->recorder, "a step", "opened a file in a way that kiln does not know");
+  if (!(how.resolve & RESOLVE_IN_ROOT)) {
+    note_open(at, (target){kiln__absolute(at, folder, name, room), 0}, how.flags);
+    return;
+  }
+  size_t root_size = kiln__parent(kiln__absolute(at, folder, "", root)).size;
+  const char *path = kiln__absolute(at, folder, name + strspn(name, "/"), room);
+  note_open(at, (target){path, root_size}, how.flags);
+}
+
+static bool grants_privilege(const char *program, const struct stat *info) {
+  if ((info->st_mode & S_ISUID) && info->st_uid != geteuid()) return true;
+  if (geteuid() == 0) return false;
+  bool sets_group = (info->st_mode & S_ISGID) && (info->st_mode & S_IXGRP);
+  return (sets_group && info->st_gid != getegid()) ||
+         getxattr(program, "security.capability", NULL, 0) > 0;
+}
+
+static void note_program(const kiln__stop *at, const char *path, int depth) {
+  kiln__path interpreter, room;
+  struct stat info;
+  note(at, (target){path, 0}, KILN__READS);
+  if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) return;
+  at->thread->wants_result = true;
+  kiln__program_kind kind = kiln__read_interpreter(path, interpreter);
+  if (kind != KILN__SCRIPT) at->ending->resists_tracing |= grants_privilege(path, &info);
+  if (kind == KILN__FOREIGN_BINARY) kiln__doubt(at->recorder, path, "is for another architecture");
+  if (interpreter[0] && depth < INTERPRETERS_MAX)
+    note_program(at, kiln__absolute(at, AT_FDCWD, interpreter, room), depth + 1);
+}
+
+/* Only an empty folder can be removed. */
+static void note_removal(const kiln__stop *at, target file, bool is_folder) {
+  kiln__check_scratch(at);
+  if (is_folder) kiln__note(at->recorder, at->thread->pid, file.path, KILN__LISTS);
+  note(at, file, KILN__REMOVES);
+}
+
+static kiln__use use_of_renaming(uint64_t flags) {
+  if (flags & RENAME_EXCHANGE) return KILN__READS;
+  return flags & RENAME_NOREPLACE ? KILN__FILLS : KILN__REPLACES;
+}
+
+static uint64_t stamp_of_listed(const kiln__stop *at) {
+  kiln__path link;
+  struct stat info;
+  kiln__descriptor_link(at, (int)at->thread->args[0], link);
+  return stat(link, &info) == 0 ? kiln__stamp(&info) : 0;
+}
+
+static void note_listing(const kiln__stop *at, target folder) {
+  uint64_t stamp = stamp_of_listed(at);
+  if (!kiln__note(at->recorder, at->thread->pid, folder.path, KILN__LISTS)) return;
+  at->thread->folder_stamp = stamp;
+  at->thread->wants_result = true;
+}
+
+/* `next` is the argument after the path, where a call has its flags. */
+static void note_use(const kiln__stop *at, target file, int action, uint64_t next) {
+  switch (action) {
+  case KILN__OPENS:
+    note_open(at, file, next);
+    break;
+  case KILN__TESTS_ACCESS:
+    note(at, file, KILN__PROBES);
+    if (next & W_OK) note(at, file, KILN__WRITES);
+    break;
+  case KILN__EXECUTES:
+    note_program(at, file.path, 0);
+    break;
+  case KILN__LISTS:
+    note_listing(at, file);
+    break;
+  case KILN__RENAMES_TO:
+    note(at, file, use_of_renaming(next));
+    break;
+  case KILN__REMOVES:
+  case KILN__REMOVES_FOLDER:
+    note_removal(at, file, action == KILN__REMOVES_FOLDER);
+    break;
+  case KILN__UNLINKS:
+    note_removal(at, file, next & AT_REMOVEDIR);
+    break;
+  default:
+    note(at, file, (kiln__use)action);
+    at->thread->wants_result |= action == KILN__CREATES || action == KILN__WRITES;
+  }
+}
+
+/* An empty or null path means the descriptor, whose content was seen when it was opened. */
+void kiln__note_path_call(const kiln__stop *at, const kiln__call_row *row) {
+  const uint64_t *args = at->thread->args;
+  kiln__path name, room;
+  bool has_name = row->argument != KILN__NO_ARGUMENT && args[row->argument];
+  name[0] = '\0';
+  if (has_name && !kiln__peek_path(at, args[row->argument], name)) return;
+  bool sees_more = row->action == KILN__LISTS || row->action == KILN__READS_ATTRIBUTES ||
+                   row->action == KILN__OBSERVES || row->action == KILN__EXECUTES;
+  if (!name[0] && !sees_more) return;
+  int folder = row->folder == KILN__NO_ARGUMENT ? AT_FDCWD : (int)args[row->folder];
+  uint64_t next = args[row->argument + 1];
+  if (row->action == KILN__OPENS_HOW)
+    note_open_how(at, folder, name, next);
+  else
+    note_use(at, (target){kiln__absolute(at, folder, name, room), 0}, row->action, next);
+}
+
+void kiln__confirm_path(const kiln__stop *at, bool has_succeeded) {
+  const kiln__thread *thread = at->thread;
+  bool has_appeared = thread->expects_absence && has_succeeded;
+  if (has_appeared || (thread->folder_stamp && thread->folder_stamp != stamp_of_listed(at)))
+    kiln__doubt(at->recorder, "a folder", "changed while a step looked in it");
+}
+
+static void note_mapped(void *context, const char *file, bool holds_site) {
+  const kiln__stop *at = context;
+  (void)holds_site;
+  kiln__note(at->recorder, at->thread->pid, file, KILN__PROBES);
+}
+
+void kiln__note_image(const kiln__stop *at) {
+  kiln__each_mapping(at, note_mapped);
+}

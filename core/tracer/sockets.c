@@ -1,0 +1,84 @@
+#include "tracer/sockets.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/xattr.h>
+
+typedef struct {
+  sa_family_t family;
+  const char *path; /* of a Unix socket, or "" */
+  kiln__path room;
+} place;
+
+static void peek_place(const kiln__stop *at, uint64_t address, uint64_t size, place *found) {
+  union {
+    struct sockaddr_un address;
+    char with_nul[sizeof(struct sockaddr_un) + 1];
+  } raw = {.with_nul = {0}};
+  if (size > sizeof raw.address) size = sizeof raw.address;
+  if (address) kiln__peek_at(at, address, &raw, size);
+  const char *name = raw.with_nul + offsetof(struct sockaddr_un, sun_path);
+  found->family = raw.address.sun_family;
+  found->path = "";
+  if (found->family != AF_UNIX || !name[0]) return;
+  found->path = name[0] == '/' ? kiln__format(found->room, "%s", name)
+                               : kiln__absolute(at, AT_FDCWD, name, found->room);
+}
+
+/* Netlink is the kernel's, and the C library asks it which interfaces there are. */
+void kiln__note_address(const kiln__stop *at, uint64_t address, uint64_t size) {
+  place to;
+  peek_place(at, address, size, &to);
+  if (to.path[0])
+    kiln__note(at->recorder, at->thread->pid, to.path, KILN__CONNECTS);
+  else if (to.family != AF_UNSPEC && to.family != AF_NETLINK)
+    kiln__doubt(at->recorder, "a step", "connected to a service");
+}
+
+void kiln__note_messages(const kiln__stop *at, uint64_t address, uint64_t count) {
+  for (uint64_t i = 0; i < count && i < IOV_MAX; i++) {
+    struct msghdr message = {0};
+    kiln__peek_at(at, address + i * sizeof(struct mmsghdr), &message, sizeof message);
+    kiln__note_address(at, (uintptr_t)message.msg_name, message.msg_namelen);
+  }
+}
+
+/* Whether the kernel's name for the socket's protocol, such as "UDPv6", starts so. */
+static bool has_protocol(const kiln__stop *at, int fd, const char *prefix) {
+  kiln__path link;
+  char name[32] = "";
+  getxattr(kiln__descriptor_link(at, fd, link), "system.sockprotoname", name, sizeof name - 1);
+  return kiln__starts(name, prefix);
+}
+
+static void doubt_server(const kiln__stop *at) {
+  kiln__doubt(at->recorder, "a step", "acted as a server");
+}
+
+static bool is_in_store(const kiln__stop *at, const char *path) {
+  kiln__path folder, real;
+  kiln__bytes parent = kiln__parent(path);
+  return realpath(kiln__format(folder, "%.*s", (int)parent.size, parent.at), real) &&
+         kiln__within(real, at->recorder->before.store->root);
+}
+
+/* Libraries bind only to learn whether IPv6 works, so a server is known by what it does next. A
+ * datagram, though, may be taken by a plain read, which passes unseen. */
+void kiln__note_bind(const kiln__stop *at, int fd, uint64_t address, uint64_t size) {
+  place own;
+  peek_place(at, address, size, &own);
+  if (own.path[0]) kiln__note(at->recorder, at->thread->pid, own.path, KILN__CREATES);
+  if (own.family == AF_UNIX)
+    at->ending->has_public_socket |= !is_in_store(at, own.path);
+  else if (own.family != AF_NETLINK && !has_protocol(at, fd, "TCP"))
+    doubt_server(at);
+}
+
+void kiln__note_receipt(const kiln__stop *at, int fd) {
+  if (has_protocol(at, fd, "UNIX") ? at->ending->has_public_socket
+                                   : !has_protocol(at, fd, "NETLINK"))
+    doubt_server(at);
+}

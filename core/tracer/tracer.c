@@ -1,0 +1,201 @@
+#include "tracer/tracer.h"
+
+#include "base/procfs.h"
+#include "tracer/descendants.h"
+#include "tracer/faults.h"
+#include "tracer/filter.h"
+#include "tracer/paths.h"
+#include "tracer/stops.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const long OPTIONS = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
+                            PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL |
+                            PTRACE_O_TRACESYSGOOD;
+
+enum { CALL_STOP = SIGTRAP | 0x80 };
+
+/* Moves every descriptor clear of the numbers that the streams will take. */
+static bool place_streams(const kiln__command *command, int *channel) {
+  int lifted[KILN__COUNT(command->streams)], count = command->stream_count;
+  *channel = fcntl(*channel, F_DUPFD_CLOEXEC, count);
+  for (int i = 0; i < count; i++) lifted[i] = fcntl(command->streams[i], F_DUPFD_CLOEXEC, count);
+  for (int i = 0; i < count; i++)
+    if (dup2(lifted[i], i) < 0) return false;
+  return true;
+}
+
+/* Waits on `channel` until the tracer is attached, and sends errno back on it if exec fails. */
+static void become(const kiln__command *command, int channel) {
+  sigset_t none;
+  char go;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, NULL);
+  signal(SIGPIPE, SIG_DFL);
+  signal(SIGXFSZ, SIG_DFL);
+  if (read(channel, &go, 1) == 1 && chdir(command->folder) == 0 &&
+      place_streams(command, &channel)) {
+    if (command->watched) kiln__install_filter();
+    environ = command->env;
+    execvp(command->argv[0], command->argv);
+  }
+  int error = errno;
+  (void)!write(channel, &error, sizeof error);
+  _exit(127);
+}
+
+static void give_up_watching(kiln__process *process) {
+  process->ending.unwatchable = true;
+  kill(process->pid, SIGKILL);
+}
+
+void kiln__start(kiln__process *process, const kiln__command *command) {
+  int ends[2] = {-1, -1};
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+  if (pid == 0) {
+    close(ends[0]);
+    become(command, ends[1]);
+  }
+  *process = (kiln__process){pid, ends[0], command->watched, .ending.error = pid < 0 ? errno : 0};
+  close(ends[1]);
+  if (pid < 0) return;
+  if (command->watched && (!kiln__has_procfs() || ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) != 0))
+    give_up_watching(process);
+  else
+    send(ends[0], "", 1, MSG_NOSIGNAL);
+}
+
+static bool stops_the_group(int signal) {
+  return signal == SIGSTOP || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
+}
+
+static bool is_birth(int event) {
+  return event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE;
+}
+
+static kiln__thread *find_thread(const kiln__process *process, pid_t pid) {
+  kiln__thread *threads = (kiln__thread *)process->threads.at;
+  for (size_t i = 0; i < process->threads.size / sizeof *threads; i++)
+    if (threads[i].pid == pid) return &threads[i];
+  return NULL;
+}
+
+/* Without its threads' records the tracer cannot go on, and its exit kills them. */
+static kiln__thread *thread_of(kiln__process *process, pid_t pid) {
+  kiln__thread *known = find_thread(process, pid);
+  if (known) return known;
+  kiln__append(&process->threads, &(kiln__thread){.pid = pid}, sizeof *known);
+  if (process->threads.failed) exit(EXIT_FAILURE);
+  return find_thread(process, pid);
+}
+
+static void note_event(kiln__process *process, kiln__stop *at, int event) {
+  if (event == PTRACE_EVENT_SECCOMP) {
+    process->saw_call = true;
+    if (!kiln__note_call(at)) give_up_watching(process);
+  } else if (event == PTRACE_EVENT_EXEC) {
+    /* With the filter refused, or another listener ahead of it, the first execve goes unseen. */
+    if (!process->saw_call) give_up_watching(process);
+    kiln__confirm_path(at, true);
+    kiln__note_image(at);
+    *at->thread = (kiln__thread){.pid = at->thread->pid};
+  } else if (is_birth(event)) {
+    unsigned long child = 0;
+    ptrace(PTRACE_GETEVENTMSG, at->thread->pid, 0, &child);
+    process->born = (pid_t)child;
+    at->thread->wants_result = false;
+  }
+}
+
+static void resume(kiln__process *process, kiln__stop *at, int status) {
+  int event = status >> 16;
+  int signal = event || WSTOPSIG(status) == CALL_STOP ? 0 : WSTOPSIG(status);
+  kiln__survey(at);
+  if (event)
+    note_event(process, at, event);
+  else if (signal)
+    kiln__judge_signal(at, signal);
+  else
+    kiln__note_call(at);
+  bool sees_result = at->thread->wants_result || at->ending->is_strained;
+  ptrace(sees_result ? PTRACE_SYSCALL : PTRACE_CONT, at->thread->pid, 0, (long)signal);
+}
+
+static void note_stop(kiln__process *process, pid_t pid, kiln__stop at, int status) {
+  bool is_suspended = status >> 16 == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status));
+  if (process->watched && !is_suspended) {
+    at.thread = thread_of(process, pid);
+    resume(process, &at, status);
+    return;
+  }
+  process->stopped = pid;
+  if (process->watched) ptrace(PTRACE_LISTEN, pid, 0, 0);
+}
+
+static void note_exit(kiln__process *process, pid_t pid, kiln__ending *ending, int status) {
+  kiln__thread *thread = find_thread(process, pid);
+  kiln__judge_death(ending, thread, status);
+  if (!thread) return;
+  process->threads.size -= sizeof *thread;
+  memmove(thread, process->threads.at + process->threads.size, sizeof *thread);
+}
+
+void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
+                      kiln__ending *ending) {
+  struct rusage usage = {0};
+  int status = W_EXITCODE(0, SIGKILL); /* which stands if there is no child to wait for */
+  /* A tracer that asked to hear of continuing would take that news from the real parent. */
+  int options = __WALL | WUNTRACED | (process->watched ? 0 : WCONTINUED);
+  pid = TEMP_FAILURE_RETRY(wait4(pid, &status, options, &usage));
+  process->born = 0;
+  if (pid == process->stopped) process->stopped = 0;
+  if (WIFSTOPPED(status))
+    note_stop(process, pid, (kiln__stop){.recorder = recorder, .ending = ending}, status);
+  if (WIFSTOPPED(status) || WIFCONTINUED(status)) return;
+  uint64_t memory = (uint64_t)usage.ru_maxrss << 10;
+  if (memory > ending->memory) ending->memory = memory;
+  note_exit(process, pid, ending, status);
+  if (pid != process->pid && pid > 0) return;
+  kiln__check_scratch(&(kiln__stop){.recorder = recorder, .ending = ending});
+  process->ending.status = status;
+  process->has_ended = true;
+}
+
+/* As a subreaper this process inherits each orphan, so the tree falls a generation at a time. */
+static void end_stragglers(void) {
+  for (pid_t pid; (pid = waitpid(-1, NULL, __WALL | WNOHANG)) >= 0;)
+    if (pid == 0 && (!kiln__kill_children() || waitpid(-1, NULL, __WALL) < 0)) return;
+}
+
+kiln__ending kiln__finish(kiln__process *process) {
+  end_stragglers();
+  kiln__buffer_free(&process->threads);
+  if (process->pid == 0) return process->ending;
+  recv(process->channel, &process->ending.error, sizeof process->ending.error, MSG_DONTWAIT);
+  close(process->channel);
+  return process->ending;
+}
+
+kiln__ending kiln__run(const kiln__command *command, kiln__recorder *recorder,
+                       kiln__progress *progress) {
+  kiln__process process;
+  kiln__start(&process, command);
+  if (process.pid > 0) progress->pid = process.pid;
+  if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
+  while (process.pid > 0 && !process.has_ended) {
+    kiln__follow_one(&process, -1, recorder, &process.ending);
+    progress->stopped = process.stopped;
+  }
+  progress->pid = progress->stopped = 0;
+  return kiln__finish(&process);
+}

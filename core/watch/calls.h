@@ -1,8 +1,0 @@
-/* What the tracer makes of the system call at which a thread has stopped. */
-#pragma once
-
-#include "watch/tracee.h"
-
-/* Notes a call that is about to be made, or that has returned. Returns false if the kernel would
- * not say which call it is. */
-bool kiln__note_call(kiln__stop *at);

@@ -1,0 +1,270 @@
+-- Futures, and the ways to wait for them. What makes them finish is in kiln.loop.
+local errors = require "kiln.base.errors"
+local loop = require "kiln.async.loop"
+local plain = require "kiln.base.plain"
+local progress = require "kiln.async.progress"
+
+local M = {}
+
+---@alias kiln.Subscriber { notify: fun(self: any, future: kiln.Future) }
+
+---@class kiln.Future
+---@field package state? "done"|"failed"
+---@field package value any the result, or the error
+---@field package subscribers? kiln.Subscriber[]
+---@field starter? kiln.Future the task that started it
+---@field on_cancel? fun(future: kiln.Future)
+local Future = { is_future = true }
+Future.__index = Future
+
+---@return kiln.Future
+function M.new()
+  return setmetatable({}, Future)
+end
+
+---@return table
+function M.subclass()
+  local class = plain.copy(Future)
+  class.__index = class
+  return class
+end
+
+---@param value any
+---@return boolean
+function M.is_future(value)
+  local class = getmetatable(value)
+  return type(class) == "table" and rawget(class, "is_future") == true
+end
+
+--- Finishes a future, unless it has finished.
+---@param future kiln.Future
+---@param ok boolean
+---@param value any
+function M.settle(future, ok, value)
+  if future.state then return end
+  local subscribers = future.subscribers
+  future.state, future.value = ok and "done" or "failed", value
+  if future.starter then future.starter = nil end
+  if not subscribers then return end
+  future.subscribers = nil
+  for i = 1, #subscribers do
+    subscribers[i]:notify(future)
+  end
+end
+
+--- Notifies a subscriber when a future finishes, or now if it has.
+---@param future kiln.Future
+---@param subscriber kiln.Subscriber
+function M.subscribe(future, subscriber)
+  if future.state then return subscriber:notify(future) end
+  local subscribers = future.subscribers or {}
+  future.subscribers, subscribers[#subscribers + 1] = subscribers, subscriber
+end
+
+---@param future kiln.Future
+---@return boolean
+local function is_settled(future)
+  return future.state ~= nil
+end
+
+--- How each task's coroutine waits. Any other code blocks, and turns the loop meanwhile.
+---@type table<thread, { await: fun(self: any, future: kiln.Future, seconds?: number): boolean }>
+M.waiters = setmetatable({}, { __mode = "kv" })
+
+---@param future kiln.Future
+---@param seconds? number
+local function suspend(future, seconds)
+  local waiter = M.waiters[coroutine.running() or false]
+  if waiter and waiter:await(future, seconds) then return end
+  loop.run_until(is_settled, future, seconds)
+end
+
+--- Whether it has finished, after doing whatever can be done without waiting.
+---@return boolean
+function Future:ready()
+  if not self.state then loop.run_until(is_settled, self, 0) end
+  return self.state ~= nil
+end
+
+--- The result, or nil and an error. If `seconds` pass first, the work goes on.
+---@param seconds? number
+---@return any
+---@return kiln.Error?
+function Future:try(seconds)
+  if seconds ~= nil and (type(seconds) ~= "number" or seconds ~= seconds) then
+    errors.raise("usage", "the time to wait must be a number of seconds, not '%s'", seconds)
+  end
+  if not self.state then suspend(self, seconds) end
+  if self.state == "done" then return self.value end
+  if self.state then return nil, self.value end
+  return nil, errors.new("timeout", "not finished after waiting %g s", seconds)
+end
+
+--- The result. Raises the error if there is one.
+---@param seconds? number
+---@return any
+function Future:wait(seconds)
+  local value, failure = self:try(seconds)
+  if self.state ~= "done" then error(failure, 0) end
+  return value
+end
+
+--- Fails it as cancelled. Its job stops unless another request wants the same.
+function Future:cancel()
+  if self.state then return end
+  M.settle(self, false, errors.new("cancelled", "cancelled"))
+  if self.on_cancel then self:on_cancel() end
+end
+
+---@param value any
+---@param failed kiln.Future[] collects those that fail
+---@param path table<table, true> the tables that lead here
+---@return any results
+---@return any errors in the same shape; nil if there are none
+local function gather(value, failed, path)
+  if M.is_future(value) then
+    local result, failure = value:try()
+    if value.state == "failed" then failed[#failed + 1] = value end
+    return result, failure
+  end
+  if type(value) ~= "table" or plain.is_object(value) or path[value] then return value end
+  local results, failures = {}, nil
+  path[value] = true
+  for key, item in pairs(value) do
+    local result, failure = gather(item, failed, path)
+    results[key] = result
+    if failure ~= nil then
+      failures = failures or {}
+      failures[key] = failure
+    end
+  end
+  path[value] = nil
+  return results, failures
+end
+
+---@param value any
+---@param found kiln.Future[]
+---@param seen table<table, true>
+---@return kiln.Future[]
+local function futures_in(value, found, seen)
+  if M.is_future(value) then
+    found[#found + 1] = value
+  elseif type(value) == "table" and not plain.is_object(value) and not seen[value] then
+    seen[value] = true
+    for _, item in pairs(value) do
+      futures_in(item, found, seen)
+    end
+  end
+  return found
+end
+
+---@param futures table
+---@return fun()? stop
+local function show_progress(futures)
+  return progress.start(function()
+    local all, done = futures_in(futures, {}, {}), 0
+    for _, future in ipairs(all) do
+      done = done + (future.state and 1 or 0)
+    end
+    return done, #all
+  end)
+end
+
+--- Futures that are waited for together. A task awaits one at a time, but answers for them all.
+---@class kiln.Batch
+---@field futures table
+---@field stop_bar? fun()
+---@field task? kiln.Task
+
+---@param futures table
+---@param stop_bar? fun()
+---@return kiln.Batch
+local function open_batch(futures, stop_bar)
+  local task = M.waiters[coroutine.running() or false] --[[@as kiln.Task?]]
+  local batch = { futures = futures, stop_bar = stop_bar, task = task }
+  if task then
+    task.batches = task.batches or {}
+    task.batches[batch] = true
+  end
+  return batch
+end
+
+---@param batch kiln.Batch
+local function close_batch(batch)
+  if batch.task then batch.task.batches[batch] = nil end
+  if batch.stop_bar then batch.stop_bar() end
+end
+
+--- For a task that is cancelled: cancels those of its batches' futures that it started.
+---@param task kiln.Task
+function M.abandon_batches(task)
+  for batch in pairs(task.batches or {}) do
+    close_batch(batch)
+    for _, future in ipairs(futures_in(batch.futures, {}, {})) do
+      if future.starter == task then future:cancel() end
+    end
+  end
+end
+
+--- An error that fields can be added to, from whatever a future failed with.
+---@param failure any
+---@return kiln.Error
+local function as_error(failure)
+  if errors.is_error(failure) then return plain.copy(failure) end
+  local text = tostring(failure)
+  if type(failure) == "table" and text:find "^table: " then
+    text = type(failure.message) == "string" and failure.message
+      or "a task raised a table, which is this error's cause"
+  end
+  local wrapped = errors.new("task", text)
+  wrapped.cause = failure
+  return wrapped
+end
+
+--- The same shape of table, with results in place of futures. If any fail, it raises the first
+--- error once all have finished, with `results` and `errors` added.
+---@param futures table
+---@return any
+function M.wait(futures)
+  if type(futures) ~= "table" then errors.raise("usage", "kiln.wait takes a table of futures") end
+  local batch, failed = open_batch(futures, show_progress(futures)), {}
+  local ok, results, failures = pcall(gather, futures, failed, {})
+  close_batch(batch)
+  if not ok then error(results, 0) end
+  if not failed[1] then return results end
+  local first = as_error(failed[1].value)
+  first.results, first.errors = results, failures
+  error(first)
+end
+
+--- Iterates over a table of futures in the order that they finish, giving each key and future.
+---@param futures table<any, kiln.Future>
+---@return fun(): any, kiln.Future?
+function M.completed(futures)
+  if type(futures) ~= "table" or M.is_future(futures) then
+    errors.raise("usage", "kiln.completed takes a table of futures")
+  end
+  local finished, total, given, news = {}, 0, 0, M.new()
+  for key, future in pairs(futures) do
+    if not M.is_future(future) then errors.raise("usage", "'%s' is not a future", key) end
+    total = total + 1
+    M.subscribe(future, {
+      notify = function()
+        finished[#finished + 1] = { key, future }
+        M.settle(news, true, nil)
+      end,
+    })
+  end
+  local batch = open_batch(futures)
+  return function()
+    if given == total then return close_batch(batch) end
+    if given == #finished then
+      news = M.new()
+      news:wait()
+    end
+    given = given + 1
+    return finished[given][1], finished[given][2]
+  end
+end
+
+return M

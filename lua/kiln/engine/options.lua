@@ -1,0 +1,231 @@
+-- Checks a request against the options that its backend declares.
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
+local files = require "kiln.base.files"
+local library = require "kiln.load.library"
+local plain = require "kiln.base.plain"
+
+local M = {}
+
+---@class kiln.Option
+---@field type string one of those in `TYPES` below
+---@field required? boolean
+---@field default? any
+---@field choices? string[]
+---@field doc? string
+
+---@class kiln.Request
+---@field name? string
+---@field env? table
+---@field timeout? number
+---@field priority? number
+---@field cwd? string the caller's folder at submit
+---@field [string] any
+
+---@type table<string, kiln.Option>
+M.COMMON = {
+  name = { type = "string" },
+  env = { type = "table" },
+  timeout = { type = "number" },
+  priority = { type = "number" },
+}
+
+---@param value any
+---@return table?
+---@return string?
+local function read_items(value)
+  local list, _, key = core.flatten(value)
+  if key ~= nil then return nil, ("a list, not a table with the key '%s'"):format(key) end
+  return list
+end
+
+---@param value any
+---@return string[]?
+---@return string?
+local function read_strings(value)
+  local list, expected = read_items(value)
+  for i, item in ipairs(list or {}) do
+    if type(item) == "number" then item = plain.digits(item) end
+    if type(item) ~= "string" then return nil, "a list of strings, with no " .. type(item) end
+    list[i] = item ---@diagnostic disable-line: need-check-nil
+  end
+  return list, expected
+end
+
+---@param kind type
+---@return fun(value: any): any, string?
+local function exactly(kind)
+  return function(value)
+    if type(value) == kind and value == value then return value end
+    return nil, ("a %s, not %s"):format(kind, value ~= value and "NaN" or "a " .. type(value))
+  end
+end
+
+--- Each gives the value as the backend gets it, or nil and what it should have been.
+---@type table<string, fun(value: any, cwd: string?): any, string?>
+M.TYPES = {
+  string = exactly "string",
+  number = exactly "number",
+  boolean = exactly "boolean",
+  items = read_items,
+  any = function(value)
+    return value
+  end,
+}
+
+function M.TYPES.text(value)
+  local text, expected = M.TYPES.string(value)
+  return text and files.as_text(text, "the source"), expected
+end
+
+function M.TYPES.list(value)
+  if type(value) == "string" and value:find "%s" then
+    return nil, 'a list with one item for each argument, as in { "-O2", "-g" }'
+  end
+  return read_strings(value)
+end
+
+function M.TYPES.path(value, cwd)
+  local path, expected = M.TYPES.string(value)
+  return path and files.absolute(path, cwd), expected
+end
+
+function M.TYPES.paths(value, cwd)
+  local list, expected = read_strings(value)
+  for i, path in ipairs(list or {}) do
+    list[i] = files.absolute(path, cwd) ---@diagnostic disable-line: need-check-nil
+  end
+  return list, expected
+end
+
+--- Copied, as the caller may change it before the request is loaded.
+function M.TYPES.table(value)
+  if type(value) ~= "table" then return nil, "a table, not a " .. type(value) end
+  return (plain.copy(value))
+end
+
+function M.TYPES.functions(value)
+  library.check(value)
+  return M.TYPES.table(value)
+end
+
+---@param backend kiln.Backend
+---@param name any
+local function refuse_unknown(backend, name)
+  local known = core.flatten { plain.sorted_keys(backend.options), plain.sorted_keys(M.COMMON) }
+  errors.unknown(backend.name .. " has no option", name, known)
+end
+
+---@param backend kiln.Backend
+---@param name string
+---@param value any
+---@param cwd string?
+---@return any
+local function read(backend, name, value, cwd)
+  local option = backend.options[name] or M.COMMON[name] or refuse_unknown(backend, name)
+  local result, expected = M.TYPES[option.type](value, cwd)
+  if result == nil then
+    errors.raise("usage", "%s: '%s' must be %s", backend.name, name, expected)
+  end
+  if not option.choices then return result end
+  for _, item in ipairs(type(result) == "table" and result or { result }) do
+    if not plain.contains(option.choices, item) then
+      local hint = errors.suggest(item, option.choices)
+      errors.raise("usage", "%s: '%s' cannot be '%s'; %s", backend.name, name, item, hint)
+    end
+  end
+  return result
+end
+
+local LISTS = { list = true, paths = true, items = true }
+local BOOLEANS = { ["true"] = true, ["false"] = false }
+
+--- A number, where that would be written the same way again: "4", but not "04" or "4.0".
+---@param text string
+---@return number|string
+local function number_or_text(text)
+  local number = text:find "^%-?%d" and tonumber(text)
+  return number and plain.digits(number) == text and number or text
+end
+
+--- Gives an option as text, for callers that have no other type. A list gains it as an item, and a
+--- table as "KEY=VALUE".
+---@param given table
+---@param backend kiln.Backend
+---@param name string
+---@param text string
+function M.add_text(given, backend, name, text)
+  local kind = (backend.options[name] or M.COMMON[name] or {}).type
+  if LISTS[kind] or kind == "table" or kind == "functions" then
+    local key, value = text:match "^([^=]+)=(.*)$"
+    given[name] = type(given[name]) == "table" and given[name] or { given[name] }
+    if LISTS[kind] or not key then
+      table.insert(given[name], text)
+    else
+      given[name][key] = number_or_text(value)
+    end
+  elseif kind == "boolean" and BOOLEANS[text] ~= nil then
+    given[name] = BOOLEANS[text]
+  else
+    given[name] = kind == "number" and tonumber(text) or text
+  end
+end
+
+local SCALARS = { string = true, number = true, boolean = true }
+local fallbacks = setmetatable({}, { __mode = "k" })
+
+--- For each option that is required or has a default: its value if that is always the same, or
+--- else the option itself.
+---@param backend kiln.Backend
+---@return table<string, any>
+local function fallbacks_of(backend)
+  local some = {}
+  for name, option in pairs(backend.options) do
+    if option.default ~= nil and SCALARS[option.type] and not option.required then
+      some[name] = read(backend, name, option.default)
+    elseif option.default ~= nil or option.required then
+      some[name] = option
+    end
+  end
+  fallbacks[backend] = some
+  return some
+end
+
+---@param backend kiln.Backend
+---@param name string
+---@param fallback any
+---@param cwd string?
+---@return any
+local function fill_in(backend, name, fallback, cwd)
+  if type(fallback) ~= "table" then return fallback end
+  if fallback.required then
+    errors.raise("usage", "%s needs the option '%s'", backend.name, name)
+  end
+  return read(backend, name, fallback.default, cwd)
+end
+
+--- A checked copy of what the caller gave, with defaults filled in and paths made absolute.
+---@param backend kiln.Backend
+---@param given table
+---@param cwd? string in place of the current folder
+---@return kiln.Request
+function M.check(backend, given, cwd)
+  if type(given) ~= "table" then
+    errors.raise("usage", "a %s request is a table, such as { source = ... }", backend.name)
+  end
+  -- The nils make room for what most requests hold, which saves growing the table.
+  local request =
+    { cwd = cwd or core.cwd(), source = nil, functions = nil, name = nil, flags = nil }
+  for name, value in pairs(given) do
+    request[name] = read(backend, name, value, request.cwd)
+  end
+  for name, fallback in pairs(fallbacks[backend] or fallbacks_of(backend)) do
+    if request[name] == nil then request[name] = fill_in(backend, name, fallback, request.cwd) end
+  end
+  if request.timeout and request.timeout <= 0 then
+    errors.raise("usage", "%s: 'timeout' must be above 0 seconds", backend.name)
+  end
+  return request
+end
+
+return M

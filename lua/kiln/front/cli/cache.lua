@@ -1,0 +1,210 @@
+-- kiln cache: inspecting and tending the cache.
+local caches = require "kiln.store"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
+local report = require "kiln.front.cli.report"
+
+local M = {}
+
+local UNBOUNDED = 2 ^ 53
+
+local CLAIMS = {
+  f = "file",
+  d = "folder",
+  l = "link",
+  a = "absent",
+  x = "denied",
+  s = "special",
+  n = "listing",
+  p = "program",
+  w = "written",
+  o = "closed",
+  e = "attributes",
+  k = "pseudo-file",
+  c = "libraries",
+}
+
+---@param command table
+function M.declare(command)
+  command:description("Inspect or tend the cache."):command_target "action"
+  local actions = {
+    command:command("stats", "Show its size and bounds."),
+    command:command("list", "List its entries, most recently used first."),
+    command:command("show", "Show an entry's outputs, inputs and log."),
+    command:command("verify", "Check the index and every output, and drop what is damaged."),
+    command:command("prune", "Evict the least recently used, down to the bounds."),
+    command:command("clear", "Evict all that no live process is using."),
+  }
+  actions[3]:argument("key", "A key, its first six digits or more, or a kernel's name.")
+  actions[5]:option("--max-size", "In place of the setting, such as 1G.")
+  actions[5]:option("--max-entries", "In place of the setting.")
+  for _, action in ipairs(actions) do
+    report.declare(action)
+  end
+end
+
+---@param store kiln.Store
+---@param record string
+---@return table
+local function summarise(store, record)
+  local entry = store:describe(record)
+  return {
+    key = core.hex(entry.key),
+    backend = entry.backend,
+    name = entry.name,
+    verdict = entry.verdict,
+    basis = entry.basis,
+    bytes = entry.bytes,
+    seconds = entry.seconds,
+    used = store:last_used(record),
+  }
+end
+
+---@param cache kiln.Cache
+local function require_writable(cache)
+  if not cache.writable then errors.raise("system", "the cache %s is read-only", cache.folder) end
+end
+
+---@param cache kiln.Cache
+---@param max_size number
+---@param max_entries number
+local function prune(cache, max_size, max_entries)
+  if cache.store:prune(max_size, max_entries) then return end
+  local format = "cannot write the index in %s: is the disk full, or one of its users stopped?"
+  errors.raise("system", format, cache.folder)
+end
+
+---@type table<string, fun(cache: kiln.Cache, arguments: table): table, string[]>
+local actions = {}
+
+function actions.stats(cache)
+  local settings, bytes, entries = config.values, cache.store:totals()
+  local stats = {
+    folder = cache.folder,
+    entries = entries,
+    bytes = bytes,
+    max_entries = settings.max_entries,
+    max_size = settings.max_size,
+  }
+  return stats,
+    {
+      "folder   " .. cache.folder,
+      ("entries  %d of %d"):format(entries, stats.max_entries),
+      ("size     %s of %s"):format(report.size(bytes), report.size(stats.max_size)),
+    }
+end
+
+function actions.list(cache)
+  local list, lines = {}, {}
+  for i, record in ipairs(core.decode(cache.store:records())) do
+    list[i] = summarise(cache.store, record)
+  end
+  table.sort(list, function(a, b)
+    return a.used > b.used
+  end)
+  for i, entry in ipairs(list) do
+    local used, size = os.date("%F %R", entry.used), report.size(entry.bytes)
+    local format = "%.12s  %s  %9s  %-7s  %-8s %s"
+    lines[i] = format:format(entry.key, used, size, entry.verdict, entry.backend, entry.name)
+  end
+  return list, lines
+end
+
+---@param store kiln.Store
+---@param record string
+---@param lines string[]
+---@return table
+local function detail(store, record, lines)
+  local shown, entry = summarise(store, record), store:describe(record)
+  local function add(label, text)
+    lines[#lines + 1] = ("%-8s %s"):format(label, text)
+  end
+  shown.log, shown.outputs, shown.inputs = entry.log, {}, {}
+  add("key", shown.key)
+  add("kernel", shown.backend .. " " .. shown.name)
+  add("result", ("%s in %.3f s, %s"):format(shown.verdict, shown.seconds, shown.basis))
+  for i, output in ipairs(core.decode(entry.outputs)) do
+    shown.outputs[i] = entry.folder .. "/" .. output[1]
+    add("output", shown.outputs[i])
+  end
+  for i, fact in ipairs(core.decode(store:facts(record, nil, true))) do
+    shown.inputs[i] = { path = fact[1], kind = CLAIMS[fact[2]] }
+    add(CLAIMS[fact[2]], fact[1])
+  end
+  for line in entry.log:gmatch "[^\n]+" do
+    add("log", line)
+  end
+  lines[#lines + 1] = ""
+  return shown
+end
+
+function actions.show(cache, arguments)
+  local list, lines, wanted = {}, {}, arguments.key
+  for _, record in ipairs(core.decode(cache.store:records())) do
+    local entry = cache.store:describe(record)
+    if report.names(wanted, entry) then list[#list + 1] = detail(cache.store, record, lines) end
+  end
+  if #list == 0 then errors.raise("usage", "no entry has the key or name '%s'", wanted) end
+  return list, lines
+end
+
+function actions.verify(cache)
+  require_writable(cache)
+  cache.store:repair()
+  local found = { sound = 0, damaged = 0 }
+  for _, record in ipairs(core.decode(cache.store:records())) do
+    local state = cache.store:verify(record) and "sound" or "damaged"
+    found[state] = found[state] + 1
+  end
+  prune(cache, UNBOUNDED, UNBOUNDED) -- Deletes the damaged ones, and fails if the repair did.
+  local line = "rebuilt the index; %d entries are sound, and %d damaged ones were dropped"
+  return found, { line:format(found.sound, found.damaged) }
+end
+
+---@param cache kiln.Cache
+---@param max_size number
+---@param max_entries number
+---@return table
+---@return string[]
+local function evict(cache, max_size, max_entries)
+  require_writable(cache)
+  local bytes_before, entries_before = cache.store:totals()
+  prune(cache, max_size, max_entries)
+  local bytes, entries = cache.store:totals()
+  local result = {
+    removed = math.max(0, entries_before - entries),
+    freed = math.max(0, bytes_before - bytes),
+    entries = entries,
+    bytes = bytes,
+  }
+  local line = "removed %d entries (%s); %d remain (%s)"
+  return result,
+    { line:format(result.removed, report.size(result.freed), entries, report.size(bytes)) }
+end
+
+function actions.prune(cache, arguments)
+  local settings = config.values
+  settings.max_size, settings.max_entries = arguments.max_size, arguments.max_entries
+  return evict(cache, settings.max_size, settings.max_entries)
+end
+
+--- A private cache takes the builds that this one cannot, so it is cleared too.
+function actions.clear(cache)
+  local others = {}
+  for _, private in ipairs(caches.private_caches()) do
+    local removed = private ~= cache and evict(private, 0, 0).removed or 0
+    if removed > 0 then
+      table.insert(others, ("removed %d more from %s"):format(removed, private.folder))
+    end
+  end
+  local result, lines = evict(cache, 0, 0)
+  return result, (core.flatten { lines, others })
+end
+
+---@param arguments table
+function M.run(arguments)
+  report.print(arguments, actions[arguments.action](caches.current(), arguments))
+end
+
+return M

@@ -1,0 +1,104 @@
+-- kiln doctor: tries each thing that kiln depends on, and says what to do about any that fails.
+local backends = require "kiln.engine.backends"
+local caches = require "kiln.store"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local errands = require "kiln.engine.commands"
+local kiln = require "kiln"
+local plain = require "kiln.base.plain"
+local report = require "kiln.front.cli.report"
+
+local M = {}
+
+---@param command table
+function M.declare(command)
+  command:description "Check the settings, the cache, watching, and each backend's toolchain."
+  report.declare(command)
+end
+
+---@return string detail
+---@return string? mark
+local function check_settings()
+  config.values.describe()
+  local complaints = config.misspelt_variables()
+  if complaints[1] then return table.concat(complaints, "\n"), "warn" end
+  return ("%d jobs, %s of memory"):format(kiln.config.jobs, report.size(kiln.config.memory))
+end
+
+---@return string detail
+---@return string? mark
+local function check_cache()
+  local cache = caches.current()
+  if not caches.shared_folder() and cache.folder ~= kiln.config.cache_dir or not cache.writable then
+    return ("%s cannot be written; set KILN_CACHE_DIR"):format(kiln.config.cache_dir), "warn"
+  end
+  local records, damaged = core.decode(cache.store:records()), 0
+  for _, record in ipairs(records) do
+    damaged = damaged + (cache.store:verify(record) and 0 or 1)
+  end
+  local size = report.size((cache.store:totals()))
+  local detail = ("%s: %d entries, %s of %s"):format(
+    cache.folder,
+    #records,
+    size,
+    report.size(kiln.config.max_size)
+  )
+  if damaged == 0 then return detail end
+  return ("%s; %d were damaged, and will be built again"):format(detail, damaged), "warn"
+end
+
+---@return string detail
+---@return string? mark
+local function check_watching()
+  if not kiln.config.watch then return "turned off by the setting watch", "warn" end
+  if errands.can_watch() then return "steps are watched with ptrace" end
+  local effect = "C and C++ hits are slower, and other results are not kept"
+  local advice = "see Yama's ptrace_scope, or the container's profile"
+  return ("ptrace or seccomp is refused, so %s; %s"):format(effect, advice), "warn"
+end
+
+---@return string detail
+---@return string? mark
+local function check_remote()
+  local remote, trouble = require "kiln.remote", nil
+  if not remote.is_set() then return "none is set", "skip" end
+  local stop = kiln.on("warning", function(warning)
+    trouble = warning.message
+  end)
+  remote.fetch(core.hash "doctor")
+  stop()
+  return trouble or "it answers", trouble and "FAIL"
+end
+
+--- A toolchain that is not installed is a warning; a plugin that does not load is a failure.
+---@param name string
+---@return string detail
+---@return string? mark
+local function check_backend(name)
+  local backend = backends.get(name)
+  if not backend.probe then return "loads" end
+  local ok, result = pcall(backend.probe)
+  return tostring(result), not ok and "warn" or nil
+end
+
+---@param arguments table
+---@return integer
+function M.run(arguments)
+  local findings = {}
+  local function check(subject, action, ...)
+    local ok, detail, mark = pcall(action, ...)
+    findings[#findings + 1] =
+      { subject = subject, detail = tostring(detail), mark = ok and (mark or "ok") or "FAIL" }
+  end
+  check("settings", check_settings)
+  if findings[1].mark == "FAIL" then return report.findings(arguments, findings) end
+  check("cache", check_cache)
+  check("remote", check_remote)
+  check("watching", check_watching)
+  for _, name in ipairs(plain.sorted_keys(backends.names())) do
+    check("backend " .. name, check_backend, name)
+  end
+  return report.findings(arguments, findings)
+end
+
+return M

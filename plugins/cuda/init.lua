@@ -1,0 +1,175 @@
+-- CUDA: device code from NVRTC where that can serve, and everything else from nvcc.
+local common = require "kiln.plugins.lib.gpu.common"
+local kiln = require "kiln"
+local nvcc = require "kiln.plugins.cuda.nvcc"
+local nvrtc = require "kiln.plugins.cuda.nvrtc"
+local toolkits = require "kiln.plugins.cuda.toolkit"
+
+local FOR_ONE_ARCH = { cubin = true, ptx = true, ltoir = true }
+local FIGURES = {
+  registers = "Used (%d+) registers",
+  shared = "(%d+) bytes smem",
+  stack = "(%d+) bytes stack frame",
+  spill_stores = "(%d+) bytes spill stores",
+  spill_loads = "(%d+) bytes spill loads",
+}
+local CUTLASS_FLAGS =
+  { "--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_TENSOR_CORE_MMA=1" }
+
+local options = common.options(
+  common.host_options { "cubin", "ptx", "ltoir", "fatbin", "object", "shared", "executable" }
+)
+options.lto = { type = "boolean", doc = "whether to optimise device code at link time" }
+options.cutlass = { type = "boolean", doc = "whether to use CUTLASS's headers" }
+
+---@param request kiln.Request
+---@return string[]
+local function archs_of(request)
+  local given = common.archs(request, "cuda", "sm_90", common.fullest)
+  local archs = {}
+  for i, name in ipairs(given) do
+    local arch = name:gsub("^(%d+)%.?(%d[af]?)$", "sm_%1%2")
+    local kind = arch:match "^(%a+)_%d%d+[af]?$"
+    if kind ~= "sm" and kind ~= "compute" then
+      kiln.fail("usage", "cuda: 'arch' is like sm_90 or sm_90a, not '%s'", name)
+    end
+    archs[i] = arch
+  end
+  return archs
+end
+
+local target_of = common.targets(function(request)
+  local archs = archs_of(request)
+  local is_virtual = archs[1]:find "^compute"
+  local output = request.output or archs[2] and "fatbin" or is_virtual and "ptx" or "cubin"
+  if FOR_ONE_ARCH[output] and archs[2] then
+    kiln.fail("usage", "cuda: a %s is for one arch; a fatbin is for several", output)
+  elseif output == "cubin" and is_virtual then
+    kiln.fail("usage", "cuda: a cubin is for a real arch, such as sm_90, not %s", archs[1])
+  elseif request.lto and not common.is_host_code(output) and output ~= "ltoir" then
+    kiln.fail("usage", "cuda: 'lto' is for what is linked: an object, shared, executable or ltoir")
+  end
+  return { archs = archs, output = output }
+end)
+
+---@param toolkit kiln.Toolkit
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@return string # "nvrtc", or the path of an nvcc
+local function choose_compiler(toolkit, unit, request)
+  local output = target_of(request).output
+  local suits_nvrtc = not toolkit.nvcc
+    or not request.cutlass and nvrtc.can_compile(unit.original or unit.text)
+  local name = request.compiler
+    or toolkit.nvrtc and FOR_ONE_ARCH[output] and suits_nvrtc and "nvrtc"
+    or "nvcc"
+  if name ~= "nvrtc" and name ~= "nvcc" then return common.named_compiler(request) end
+  if name == "nvrtc" and not FOR_ONE_ARCH[output] then
+    kiln.fail("usage", "cuda: NVRTC cannot make the output %s", output)
+  elseif not toolkit[name] then
+    kiln.fail("toolchain", "the CUDA toolkit in %s lacks %s: install it", toolkit.home, name)
+  end
+  return name == "nvcc" and toolkit.nvcc or name
+end
+
+---@param request kiln.Request
+---@return kiln.Plan
+local function plan(request)
+  local toolkit, target = toolkits.find(), target_of(request)
+  local cutlass = request.cutlass and toolkits.cutlass_folders() or nil
+  local unit = common.unit(request, "cuda", "kernel.cu", cutlass)
+  local flags = {
+    request.defaults and "-std=c++20",
+    request.debug and "-lineinfo",
+    request.fast_math and "--use_fast_math",
+    request.cutlass and CUTLASS_FLAGS,
+  }
+  local compiler = choose_compiler(toolkit, unit, request)
+  local chosen = compiler == "nvrtc" and nvrtc.plan(toolkit, unit, request, target, flags)
+    or nvcc.plan(compiler, flags, toolkit, unit, request, target)
+  return common.guarded(chosen, unit, request)
+end
+
+--- What ptxas said of each kernel. Of several architectures, it is the most that any needs.
+---@param log string
+---@return table<string, table>
+local function figures_by_symbol(log)
+  local kernels = {}
+  for symbol, report in log:gmatch "Compiling entry function '(.-)'(.-Used [^\n]*)" do
+    local figures = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
+    for field, pattern in pairs(FIGURES) do
+      figures[field] = math.max(figures[field] or 0, tonumber(report:match(pattern)) or 0)
+    end
+    kernels[symbol] = figures
+  end
+  return kernels
+end
+
+--- Kernels go by their names in `functions`, and the rest by their symbols.
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return table
+local function metadata(artifact, request)
+  local target, lowered, names = target_of(request), common.lowered_names(artifact), {}
+  for _, name in ipairs(common.kernel_names(request)) do
+    names[lowered[name] or common.find_symbol(name, artifact.log)] = name
+  end
+  local kernels = {}
+  for symbol, figures in pairs(figures_by_symbol(artifact.log)) do
+    kernels[names[symbol] or symbol] = figures
+  end
+  return { arch = { unpack(target.archs) }, output = target.output, kernels = kernels }
+end
+
+local drivers = {}
+
+---@return kiln.Driver
+local function driver()
+  local path = kiln.config.cuda.driver
+  drivers[path] = drivers[path] or require("kiln.plugins.lib.gpu.cuda").open(path)
+  return drivers[path]
+end
+
+return {
+  name = "cuda",
+  options = options,
+  settings = {
+    home = { type = "path", doc = "the toolkit; by default CUDA_HOME, or that of nvcc" },
+    cutlass = { type = "path", doc = "CUTLASS, or the nvidia-cutlass package" },
+    driver = { type = "string", default = "libcuda.so.1", doc = "the driver's library" },
+  },
+  env = { "NVCC_*", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH" },
+  bundle = common.bundle(target_of),
+  plan = plan,
+  metadata = metadata,
+  driver = driver,
+  dialect = function()
+    return require("kiln.plugins.lib.dialects.c").new "cuda"
+  end,
+  jit = common.jit("cuda", function(request, device)
+    request.arch = request.arch or common.fullest(device.arch)
+  end),
+  load = function(artifact, request)
+    return common.load("cuda", artifact, request, {
+      arch = target_of(request).archs,
+      is_ptx = target_of(request).output == "ptx",
+      toolkit = function()
+        return toolkits.version(toolkits.find())
+      end,
+    })
+  end,
+  probe = function()
+    local toolkit = toolkits.find()
+    local version, devices = toolkits.version(toolkit) or 0, common.describe_devices "cuda"
+    local major, minor = version / 1000, version % 1000 / 10
+    return ("toolkit %d.%d in %s; %s"):format(major, minor, toolkit.home, devices)
+  end,
+  examples = {
+    good = {
+      source = "__global__ void clear(float *x) { x[threadIdx.x] = 0; }",
+      arch = "sm_90",
+      functions = { clear = "void (float *)" },
+    },
+    bad = { source = "__global__ void broken(", arch = "sm_90" },
+  },
+}

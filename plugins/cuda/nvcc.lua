@@ -1,0 +1,185 @@
+-- Plans that run nvcc, which pastes its arguments into shell commands.
+local common = require "kiln.plugins.lib.gpu.common"
+local kiln = require "kiln"
+local sources = require "kiln.plugins.lib.source"
+local statics = require "kiln.plugins.lib.statics"
+
+local M = {}
+
+local SOURCE = common.STAGED .. ".cu"
+local LINKED = "kiln-toolkit"
+local OUTPUTS = {
+  cubin = { file = "kernel.cubin", "-cubin" },
+  ptx = { file = "kernel.ptx", "-ptx" },
+  ltoir = { file = "kernel.ltoir", "-ltoir" },
+  fatbin = { file = "kernel.fatbin", "-fatbin" },
+  object = { file = "kernel.o", "-c" },
+  shared = { file = "kernel.so", links = true, "-shared", "-Xlinker", "-Bsymbolic" },
+  executable = { file = "kernel", links = true },
+}
+local HOST_FLAGS = { "-Xcompiler", "-fPIC", "-Xcompiler", "-fno-gnu-unique" }
+
+-- nvcc puts paths and macros in double quotes, splitting them at commas, and leaves the rest bare.
+local UNSAFE_QUOTED, UNSAFE_BARE = "[%c$`\"'\\,]", "[%c$`\"'\\;&|<>(){}*?~#]"
+local TAKES_QUOTED =
+  { ["-I"] = true, ["-L"] = true, ["-D"] = true, ["-isystem"] = true, ["-include"] = true }
+
+---@param words string[]
+local function check_flags(words)
+  for i, word in ipairs(words) do
+    local before = words[i - 1] or ""
+    local is_passed_on = before:find "^%-X[^=]*$" or before:find "^%-%-[%a-]*options$"
+    -- After an option that may take a value, "-D..." could be that value and no macro.
+    local is_option = not before:find "^%-[^=]*$"
+      or before:find "^%-[ILDUO]."
+      or before:find "^%-[gGw]$"
+    local is_quoted = not is_passed_on
+      and (TAKES_QUOTED[before] or is_option and word:find "^%-[ILD]")
+    common.refuse_unsafe({ word }, is_quoted and UNSAFE_QUOTED or UNSAFE_BARE, "nvcc")
+    if word:find "^%-optf" or word:find "^%-%-options%-file" then
+      kiln.fail("usage", "nvcc would read %s unchecked: name the file as @FILE", word)
+    end
+  end
+end
+
+--- Makes gcc's link flags nvcc's, adding the quotes that it leaves out.
+---@param words table nested lists
+---@param into string[]
+---@return string[]
+local function link_flags(words, into)
+  for _, word in ipairs(words) do
+    if type(word) == "table" then
+      link_flags(word, into)
+    else
+      common.refuse_unsafe({ word }, word:find "^%-l" and "[^%w_+.:-]" or UNSAFE_QUOTED, "nvcc")
+      local is_passed_on = into[#into] == "-Xlinker"
+      if word:find "^/.*%.so%.[%d.]+$" and not is_passed_on then -- nvcc knows no such suffix.
+        into[#into + 1], is_passed_on = "-Xlinker", true
+      end
+      into[#into + 1] = is_passed_on and word:find "^/" and '"' .. word .. '"' or word
+    end
+  end
+  return into
+end
+
+--- Code for each architecture, and PTX that a later GPU can compile.
+---@param archs string[]
+---@param lto boolean?
+---@return string[]
+local function gencode_flags(archs, lto)
+  local flags = {}
+  for i, arch in ipairs(archs) do
+    local number = arch:match "_(.*)"
+    local code = lto and "lto_@" or arch:find "^sm" and "[sm_@,compute_@]" or "compute_@"
+    flags[i] = ("-gencode=arch=compute_@,code=" .. code):gsub("@", number)
+  end
+  return flags
+end
+
+---@param target kiln.GpuTarget
+---@param lto boolean?
+---@return table
+local function target_flags(target, lto)
+  local output, first = target.output, "-arch=" .. target.archs[1]
+  if output == "ptx" then return { first } end
+  if output == "ltoir" then return { first, "-dlto" } end
+  if output == "cubin" then return { first, "--ptxas-options=-v" } end
+  if not lto then return { gencode_flags(target.archs), "--ptxas-options=-v" } end
+  if output == "object" then return { gencode_flags(target.archs, true), "-rdc=true" } end
+  if target.archs[2] then kiln.fail("usage", "cuda: with 'lto', nvcc links for one arch") end
+  return { first, "-dlto" }
+end
+
+---@param toolkit kiln.Toolkit
+---@param request kiln.Request
+---@param objects string[]
+---@return table
+local function linking(toolkit, request, objects)
+  local words = { objects, sources.library_flags(request), "-L" .. toolkit.home .. "/lib" }
+  return { link_flags(words, {}), "-Xlinker", "--dependency-file=link.d" }
+end
+
+--- For LTO, nvlink wants nvvm/lib64/libnvvm.so beside nvcc's folder, and NVIDIA's wheels keep it
+--- elsewhere. So nvcc is then run from a toolkit of links.
+---@param toolkit kiln.Toolkit
+---@return kiln.Step[]? steps that make it, in LINKED
+local function linked_toolkit(toolkit)
+  local home = toolkit.home
+  local library = home .. "/lib/libnvvm.so.4"
+  if kiln.files.kind(home .. "/nvvm/lib64") or not kiln.files.kind(library) then return nil end
+  return {
+    { "mkdir", "-p", LINKED .. "/nvvm/lib64" },
+    { "cp", "-Rs", home .. "/bin", home .. "/nvvm", LINKED },
+    { "ln", "-s", home .. "/include", home .. "/lib", LINKED },
+    { "ln", "-s", library, LINKED .. "/nvvm/lib64/libnvvm.so" },
+  }
+end
+
+---@param steps kiln.Step[]?
+---@param step kiln.Step
+---@param last kiln.Step?
+---@return kiln.Step[]
+local function followed_by(steps, step, last)
+  local list = { unpack(steps or {}) }
+  list[#list + 1] = step
+  list[#list + 1] = last
+  return list
+end
+
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param target kiln.GpuTarget
+---@return table
+local function compiling(unit, request, target)
+  common.refuse_name_expressions(request, "nvcc")
+  common.refuse_unsafe(unit.folders, UNSAFE_QUOTED, "nvcc")
+  check_flags(unit.flags.list)
+  local output = OUTPUTS[target.output]
+  return {
+    { { unpack(output) }, target_flags(target, request.lto) },
+    common.is_host_code(target.output) and { request.defaults and "-O3", HOST_FLAGS },
+    { common.prefixed("-I", unit.folders), unit.flags.list, "-o", output.file },
+  }
+end
+
+--- nvcc's depfile takes as long again as the compile, so it is made only where it is needed.
+---@param program string
+---@param flags table those that NVRTC would take too
+---@param toolkit kiln.Toolkit
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param target kiln.GpuTarget
+---@return kiln.Plan
+function M.plan(program, flags, toolkit, unit, request, target)
+  local output, source = OUTPUTS[target.output], (request.source or request.file) and SOURCE
+  local objects, staged = sources.objects(request)
+  local prepare = output.links
+      and request.lto
+      and program == toolkit.nvcc
+      and linked_toolkit(toolkit)
+    or nil
+  local files = staged --[[@as table]]
+  files[SOURCE] = source and common.staged_text(unit, request)
+  local step = {
+    { prepare and LINKED .. "/bin/nvcc" or program, flags, compiling(unit, request, target) },
+    { source, output.links and linking(toolkit, request, objects) },
+  }
+  local depfiles = { source and "kernel.d" or false, output.links and "link.d" }
+  local last_step = statics.step(request, output.file, unit.flags)
+  return {
+    files = files,
+    steps = followed_by(
+      prepare,
+      { step, source and { "-MD", "-MF", "kernel.d" }, depfile = depfiles },
+      last_step
+    ),
+    outputs = { output.file },
+    env = common.VARIABLES,
+    search = { unit.folders, unit.flags.folders, request.lib_dirs },
+    shortcut = function()
+      return { steps = followed_by(prepare, step, last_step), needs_watching = true }
+    end,
+  }
+end
+
+return M

@@ -1,0 +1,113 @@
+-- Plans that build CUDA device code in the warm NVRTC worker.
+local common = require "kiln.plugins.lib.gpu.common"
+local kiln = require "kiln"
+local prefix = require "kiln.plugins.lib.source.prefix"
+
+local M = {}
+
+local KINDS = { cubin = "CUBIN", ptx = "PTX", ltoir = "LTOIR" }
+local WARM_UP = "__global__ void kiln_warm_up_(float *x) { x[threadIdx.x] *= 2; }"
+local SOURCE = common.STAGED .. ".cu"
+-- A template that the header instantiated early would miss the overloads that the source adds.
+local HEADER_OPTIONS = { "--pch-messages=false", "--instantiate-templates-in-pch=false" }
+local END_OF_HEADER = "\n#pragma nv_hdrstop\n"
+local HOST_HEADERS = " assert complex ctype errno float inttypes limits math pthread stdarg"
+  .. " stddef stdint stdio stdlib string time unistd "
+
+--- NVRTC has no host compiler, and so none of its headers.
+---@param text string
+---@return boolean
+function M.can_compile(text)
+  for header in text:gmatch '#%s*include%s*[<"]([^>"]*)' do
+    local is_host = not header:find "[./]"
+      or header:find "^sys/"
+      or HOST_HEADERS:find(" " .. header:gsub("%.h$", "") .. " ", 1, true)
+    if is_host or header:find "^thrust/" or header:find "^cut[el]" then return false end
+  end
+  return not text:find("<<<", 1, true)
+end
+
+--- The source after an include, under its own name and line numbers.
+---@param unit kiln.GpuUnit
+---@param include kiln.Include
+---@return string
+local function text_after(unit, include)
+  local _, lines = unit.text:sub(1, include.to):gsub("\n", "")
+  local file = unit.text:match '^#line 1 "[^\n]*"\n'
+  local line = file and lines or lines + 1
+  return ("%s#line %d\n%s"):format(file or unit.origin, line, unit.text:sub(include.to + 1))
+end
+
+--- A worker of its own holds the header, so only sources that are in demand get one. NVRTC
+--- precompiles nothing that follows a #line.
+---@param unit kiln.GpuUnit
+---@param options table
+---@return string? opening
+---@return string? rest
+local function split_header(unit, options)
+  local includes = prefix.leading_includes(unit.text)
+  local length = includes[1] and prefix.shared_length(includes, unit.text, { unit.macros, options })
+  if not length or length == 0 then return nil end
+  local opening = unit.macros .. prefix.directives(includes, length) .. END_OF_HEADER
+  return opening, text_after(unit, includes[length])
+end
+
+--- NVRTC's own cache is off: it would start the driver, whose threads do not survive a fork.
+---@param toolkit kiln.Toolkit
+---@param warm_up string
+---@param options table
+---@return table
+local function worker(toolkit, warm_up, options)
+  local script = common.folder .. "rtc_worker.lua"
+  return { kiln.program, "run", script, "nvrtc", toolkit.nvrtc, warm_up, "--no-cache", options }
+end
+
+--- The job without its depfile, and with a precompiled header if it has earned one.
+---@param toolkit kiln.Toolkit
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param job table
+---@param options table
+---@return kiln.Shortcut
+local function shortcut(toolkit, unit, request, job, options)
+  local opening, rest = split_header(unit, options)
+  if not opening then return { needs_watching = true, steps = { { job, warm = true } } } end
+  return {
+    needs_watching = true,
+    worker = worker(toolkit, opening .. WARM_UP, { options, "--create-pch", HEADER_OPTIONS }),
+    files = { [SOURCE] = opening .. rest .. common.signature_checks(request) },
+    steps = { { job, HEADER_OPTIONS, warm = true } },
+  }
+end
+
+---@param toolkit kiln.Toolkit
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param target kiln.GpuTarget
+---@param flags table those that nvcc would take too
+---@return kiln.Plan
+function M.plan(toolkit, unit, request, target, flags)
+  local output, arch = target.output, "-arch=" .. target.archs[1]
+  local options = {
+    { arch, output == "ltoir" and "-dlto", output == "cubin" and "--ptxas-options=-v" },
+    flags,
+    common.prefixed("-I", unit.folders),
+    unit.flags.list,
+    common.prefixed("-I", toolkit.headers),
+  }
+  local names = common.prefixed("--name=", common.kernel_names(request))
+  local job = { KINDS[output], SOURCE, "kernel." .. output, names, "--no-cache", options }
+  return {
+    worker = worker(toolkit, WARM_UP, { arch }),
+    files = { [SOURCE] = common.staged_text(unit, request) },
+    steps = { { job, "--depfile=kernel.d", warm = true, depfile = "kernel.d" } },
+    outputs = { "kernel." .. output, "names" },
+    env = common.VARIABLES,
+    search = { unit.folders, unit.flags.folders },
+    shortcut = function()
+      return shortcut(toolkit, unit, request, job, options)
+    end,
+  }
+end
+
+return M

@@ -1,0 +1,127 @@
+-- A quicker way to build a C or C++ unit, tried on a miss: its leading includes are precompiled.
+-- Wherever that might differ from the plain step, it is declined or made to fail, and the plain
+-- step is run.
+local flag_reader = require "kiln.plugins.lib.flags"
+local kiln = require "kiln"
+local prefix = require "kiln.plugins.lib.source.prefix"
+local stages = require "kiln.plugins.lib.flags.stages"
+local units = require "kiln.plugins.lib.cc.units"
+
+local M = {}
+
+local HEADER = "kiln-prefix.h" -- A source's quoted includes would find a commoner name.
+-- A compiler that cannot use the precompiled form may quietly include the text instead.
+local ONLY_PRECOMPILED = '#if __INCLUDE_LEVEL__\n#include "kiln: not precompiled"\n#endif\n'
+-- These put a file's text before the source's own.
+local PRECEDES_SOURCE = flag_reader.set_of "-include -imacros"
+local SHOWS_PRAGMAS = '-dD -U_Pragma "-D_Pragma(text)=kiln_pragma text"'
+
+-- Writing a precompiled header, and linking to the C++ library, are a sixth quicker on huge pages.
+-- A small build is slower.
+local HUGE_PAGES = { GLIBC_TUNABLES = "glibc.malloc.hugetlb=1" }
+
+local pragma_check ---@type string?
+
+--- The flags for compiling, if all are known to be safe. With one for the linker, the driver would
+--- try to link the header.
+---@param flags kiln.Flags
+---@return string[]?
+local function compile_flags(flags)
+  local kept = {}
+  for _, flag in ipairs(flags.driver) do
+    local stage = stages.of(flag)
+    if not stage or PRECEDES_SOURCE[flag.name] then return nil end
+    if stage ~= "link" then kept[#kept + 1] = flag end
+  end
+  return flag_reader.words(kept)
+end
+
+--- The flags that stop a compile at its first warning.
+---@param unit kiln.Unit
+---@return string[]
+local function strict_flags(unit)
+  local list = { "-Werror", "-Wfatal-errors" }
+  for _, flags in ipairs { unit.own_flags, unit.flags } do
+    for _, flag in ipairs(flags.driver) do
+      if flag.name == "-Wno-error=" then list[#list + 1] = "-Werror=" .. flag.operand end
+    end
+  end
+  return list
+end
+
+--- The plan that precompiles a header. Its warnings begin the log of each kernel that uses it.
+---@param unit kiln.Unit
+---@param command table
+---@param header string
+---@param stand_in string the source's staged name if it goes by another, or ""
+---@return kiln.Plan
+local function header_plan(unit, command, header, stand_in)
+  local language, strict = unit.dialect.language, strict_flags(unit)
+  local input = ("-fmacro-prefix-map=%s=%s -x %s-header %s"):format(
+    HEADER,
+    unit.source,
+    language,
+    HEADER
+  )
+  local precompile = ("%s -o %s.gch\n"):format(input, HEADER)
+  local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
+  local check =
+    { "awk", "-f", "lib/cc/pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
+  local for_users = { "-v", "strict=" .. table.concat(strict, " "), "-v", "stand_in=" .. stand_in }
+  pragma_check = pragma_check
+    or kiln.files.read(require "kiln.plugins.lib.folder" .. "lib/cc/pragmas.awk")
+  return {
+    files = {
+      [HEADER] = header,
+      ["kiln-endings"] = precompile .. preprocess,
+      ["lib/cc/pragmas.awk"] = pragma_check,
+    },
+    steps = {
+      -- Kernels are waiting, so the two run side by side.
+      { "xargs", "-P", 2, "-L", 1, command, stdin = "kiln-endings", stderr = "prefix.log" },
+      { "cat", "prefix.log" },
+      { check, for_users, "prefix.i", stdout = "kiln-probe" },
+      { command, "-w", "-E", "-x", language, "kiln-probe", "-o", "probe.i" },
+      { check, "-v", "is_probed=1", "probe.i" },
+    },
+    outputs = { HEADER .. ".gch", HEADER .. ".flags" },
+    env = units.variables(true),
+  }
+end
+
+--- For `-include NAME`, both compilers use NAME.gch where there is one.
+---@param unit kiln.Unit
+---@param text string
+---@param expects_more? boolean
+---@return kiln.Shortcut?
+function M.choose(unit, text, expects_more)
+  local includes = prefix.leading_includes(text)
+  local own_flags, flags = compile_flags(unit.own_flags), compile_flags(unit.flags)
+  if #includes == 0 or not own_flags or not flags then return nil end
+  local programs = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
+  local command = { programs, own_flags, unit.common, unit.preprocessor, flags }
+  local stand_in = text:find "^#line" and unit.source or ""
+  local setting = { command, unit.dialect.language, stand_in }
+  local length, is_lone ---@type integer, boolean?
+  if expects_more then
+    length = prefix.expect(includes, setting)
+  else
+    length, is_lone = prefix.shared_length(includes, text, setting)
+  end
+  if length == 0 then return nil end
+  local directives, rest = prefix.split(text, includes, length)
+  local files = units.files(unit, rest)
+  files[HEADER] = ('%s#line 1 "%s"\n%s'):format(ONLY_PRECOMPILED, unit.source, directives)
+  local first = header_plan(unit, command, files[HEADER], stand_in)
+  local step = units.step(unit, { "-include", HEADER, "@" .. HEADER .. ".flags" })
+  -- A header takes twice as long as a kernel does without it, so a lone one does not wait.
+  return {
+    first = first,
+    if_built = is_lone,
+    files = files,
+    steps = { step, unit.last_step },
+    env = HUGE_PAGES,
+  }
+end
+
+return M

@@ -1,0 +1,84 @@
+-- Keeps a kernel's statics its own where it links in code that kiln did not compile.
+--
+-- gcc makes the statics of inline functions and templates "unique" symbols, which the dynamic
+-- loader shares among all libraries in spite of -Bsymbolic. A second copy of libstdc++ would then
+-- take the first's locale for its own. GNU ld can only hide those with all else in their archive,
+-- so a last step rebinds them.
+local flag_reader = require "kiln.plugins.lib.flags"
+local kiln = require "kiln"
+local sources = require "kiln.plugins.lib.source"
+
+local M = {}
+
+local LINKS_ARCHIVES = flag_reader.set_of "-static-libstdc++ -static -Bstatic"
+-- These are part of the C library, which leaves empty archives in their place.
+local STUBS = flag_reader.set_of "anl dl pthread rt util"
+-- These compile with -fno-gnu-unique, or with LLVM, which makes no such symbols.
+local OWN_BACKENDS = flag_reader.set_of "c cpp cuda halide rocm sycl"
+local NONE = {}
+
+--- The folders that -l searches, but for the compiler's own.
+---@param flags kiln.Flag[]
+---@param request kiln.Request
+---@return string[]
+local function library_folders(flags, request)
+  local folders = {}
+  for _, flag in ipairs(flags) do
+    if flag.name == "-L" then folders[#folders + 1] = flag.operand end
+  end
+  local variable = (request.env or NONE).LIBRARY_PATH or os.getenv "LIBRARY_PATH" or ""
+  local system = (":/usr/lib/%s-linux-gnu:/usr/lib64:/usr/lib:/usr/local/lib"):format(kiln.cpu.arch)
+  for folder in (variable .. system):gmatch "[^:]+" do
+    folders[#folders + 1] = kiln.files.absolute(folder, request.cwd)
+  end
+  return folders
+end
+
+---@param name string as -l takes it
+---@param folders string[]
+---@return boolean
+local function finds_archive(name, folders)
+  if name:find "^:" then return name:find "%.[ao]$" ~= nil end
+  for _, folder in ipairs(STUBS[name] and NONE or folders) do
+    local stem = folder .. "/lib" .. name
+    if kiln.files.kind(stem .. ".so") then return false end
+    if kiln.files.kind(stem .. ".a") then return true end
+  end
+  return false
+end
+
+--- Whether a request links in an archive or an object from elsewhere.
+---@param request kiln.Request
+---@param given kiln.Flags[]
+---@return boolean
+local function links_foreign_code(request, given)
+  local names, staged = sources.objects(request)
+  for _, name in ipairs(names) do
+    if not (staged[name] and OWN_BACKENDS[staged[name].artifact.backend]) then return true end
+  end
+  local all = {}
+  for _, flags in ipairs { flag_reader.read(sources.library_flags(request)), unpack(given) } do
+    table.move(flags.driver, 1, #flags.driver, #all + 1, all)
+    table.move(flags.linker, 1, #flags.linker, #all + 1, all)
+  end
+  local folders = library_folders(all, request)
+  for _, flag in ipairs(all) do
+    local is_path = flag.name == "" and flag.operand:find "%.[ao]$"
+    local is_archive = flag.name == "-l" and flag.operand and finds_archive(flag.operand, folders)
+    if is_path or is_archive or LINKS_ARCHIVES[flag.name] then return true end
+  end
+  return false
+end
+
+--- The step to run on a request's output once it is linked, if it needs one.
+---@param request kiln.Request
+---@param output string
+---@param ... kiln.Flags
+---@return kiln.Step?
+function M.step(request, output, ...)
+  if request.output ~= "shared" or not links_foreign_code(request, { ... }) then return nil end
+  local script = require "kiln.plugins.lib.folder" .. "lib/statics/rebind.lua"
+  return { kiln.program, "run", script, output }
+end
+
+return M

@@ -1,0 +1,153 @@
+-- OpenCL C: a program binary for one device and driver.
+local common = require "kiln.plugins.lib.gpu.common"
+local kiln = require "kiln"
+local types = require "kiln.plugins.opencl.types"
+
+local options =
+  common.options { device = { type = "any", doc = "a device or its index; by default the first" } }
+
+---@return kiln.Driver
+local function driver()
+  return (require("kiln.plugins.opencl.driver").open(kiln.config.opencl.driver))
+end
+
+---@param request kiln.Request
+---@return kiln.Device
+local function device_of(request)
+  return type(request.device) == "table" and request.device
+    or kiln.device.open("opencl", request.device)
+end
+
+--- The step names the device and its driver, which puts them in the key.
+---@param request kiln.Request
+---@return kiln.Plan
+local function plan(request)
+  local unit = common.unit(request, "opencl", "kernel.cl")
+  local device = device_of(request)
+  local flags = {
+    request.debug and "-g",
+    request.fast_math and "-cl-fast-relaxed-math",
+    common.prefixed("-I", unit.folders),
+    unit.flags.list,
+  }
+  common.refuse_unsafe(flags, "[%s\"']", "OpenCL")
+  request.device, request.arch = device.index, device.arch
+  local builder = {
+    kiln.program,
+    "run",
+    require "kiln.plugins.lib.folder" .. "opencl/build.lua",
+    kiln.config.opencl.driver,
+  }
+  local plain = {
+    files = {
+      ["kernel.cl"] = (unit.preamble ~= "" and unit.preamble or '#line 1 "kernel.cl"\n')
+        .. unit.text,
+    },
+    steps = { { builder, device.arch, "kernel.cl", flags } },
+    outputs = { "kernel.bin", "parameters" },
+    -- With no header to miss, the driver's version is enough where nothing can be watched.
+    inputs = not unit.text:find "include" and not unit.flags.list[1] and { builder[3] } or nil,
+  }
+  return common.guarded(plain, unit, request)
+end
+
+--- Each kernel's parameter types, but for a __local pointer, whose place is given apart.
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return table
+local function metadata(artifact, request)
+  local kernels = {}
+  for name, rest in artifact:read("parameters"):gmatch "([^\t\n]+)([^\n]*)" do
+    local kernel = { types = {}, meanings = {}, locals = 0 }
+    for type_name, meaning in rest:gmatch "([^\t=]+)=?([^\t]*)" do
+      if meaning ~= "" then kernel.meanings[types.split(type_name)] = meaning end
+      if type_name == "local" then
+        kernel.local_parameter, kernel.locals = #kernel.types + 1, kernel.locals + 1
+      else
+        kernel.types[#kernel.types + 1] = type_name
+      end
+    end
+    kernels[name] = kernel
+  end
+  return { arch = request.arch, kernels = kernels }
+end
+
+---@param name string
+---@param signature string
+---@param kernel table?
+local function check_signature(name, signature, kernel)
+  if not kernel then return kiln.fail("load", "the program has no kernel '%s'", name) end
+  if kernel.locals > 1 then
+    kiln.fail("load", "%s has more than the one __local pointer that `shared` can size", name)
+  end
+  local parameters = kiln.device.parameters(name, signature)
+  local matches = #parameters == #kernel.types
+  for i = 1, matches and #parameters or 0 do
+    matches = matches and types.fits(parameters[i], kernel.types[i], kernel.meanings)
+  end
+  if matches then return end
+  local notes = {}
+  for type_name, meaning in pairs(kernel.meanings) do
+    notes[#notes + 1] = ("; %s is %s"):format(type_name, meaning)
+  end
+  table.sort(notes)
+  kiln.fail(
+    "load",
+    "the parameters of %s are (%s), not those declared: %s%s",
+    name,
+    table.concat(kernel.types, ", "),
+    signature,
+    table.concat(notes)
+  )
+end
+
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return table
+local function load(artifact, request)
+  local specs, kernels = {}, metadata(artifact, request).kernels
+  for name, signature in pairs(request.functions or {}) do
+    check_signature(name, signature, kernels[name])
+    specs[name] = { signature = signature, metadata = kernels[name] }
+  end
+  return kiln.device.module("opencl", { bytes = artifact:read(), arch = request.arch }, specs)
+end
+
+return {
+  name = "opencl",
+  options = options,
+  settings = {
+    driver = { type = "string", default = "libOpenCL.so.1", doc = "the ICD loader's library" },
+  },
+  env = { "OCL_ICD_*", "POCL_DEVICES", "POCL_EXTRA_BUILD_FLAGS", "LD_LIBRARY_PATH" },
+  bundle = {
+    cpu = false,
+    target = function(request)
+      return device_of(request).arch
+    end,
+    ignores = { "device", "driver" },
+  },
+  plan = plan,
+  load = load,
+  metadata = metadata,
+  driver = driver,
+  dialect = function()
+    return require("kiln.plugins.lib.dialects.c").new "opencl"
+  end,
+  jit = common.jit("opencl", function(request, device)
+    request.device = device
+  end),
+  probe = function()
+    return ("%d devices, the first %s"):format(
+      #kiln.device.list "opencl",
+      kiln.device.open("opencl").name
+    )
+  end,
+  examples = {
+    good = {
+      source = "kernel void clear(global float *x) { x[get_global_id(0)] = 0; }",
+      functions = { clear = "void (float *)" },
+    },
+    bad = { source = "kernel void broken(" },
+  },
+}

@@ -1,0 +1,198 @@
+-- ROCm: one architecture's code object from hipRTC, and everything else from hipcc.
+local common = require "kiln.plugins.lib.gpu.common"
+local flag_reader = require "kiln.plugins.lib.flags"
+local hipcc = require "kiln.plugins.rocm.hipcc"
+local kiln = require "kiln"
+
+local SOURCE = common.STAGED .. ".hip"
+local NEWEST, OLDEST = 8, 5 -- major versions to look for
+local READS_HEADER = flag_reader.set_of "-include -imacros -include-pch"
+local WARM_UP = 'extern "C" __global__ void kiln_warm_up_(float *x) { *x = 0; }'
+
+local options = common.options(common.host_options { "code", "object", "shared", "executable" })
+options.composable_kernel = { type = "boolean", doc = "whether to use Composable Kernel's headers" }
+
+---@return string?
+local function named_home()
+  local setting = kiln.config.rocm.home --[[@as string?]]
+  return setting or (os.getenv "ROCM_PATH" or ""):match ".+"
+end
+
+---@return string
+local function home()
+  return named_home() or kiln.files.kind "/opt/rocm" and "/opt/rocm" or "/usr"
+end
+
+---@return string
+local function find_hipcc()
+  local remedy = "install it (apt install hipcc), or set KILN_ROCM_HOME"
+  return kiln.which(home() .. "/bin/hipcc")
+    or not named_home() and kiln.which "hipcc"
+    or kiln.fail("toolchain", "hipcc is not found in %s: %s", home(), remedy)
+end
+
+--- Each path that one of ROCm's libraries has, the newest first.
+---@param name string
+---@return string[]
+local function libraries(name)
+  local paths = {}
+  for major = NEWEST, OLDEST, -1 do
+    for _, folder in ipairs { "/lib/", "/lib/" .. kiln.cpu.arch .. "-linux-gnu/" } do
+      local path = ("%s%s%s.so.%d"):format(home(), folder, name, major)
+      paths[#paths + 1] = kiln.files.kind(path) and path
+    end
+  end
+  return paths
+end
+
+-- Left to itself, hipcc would build for a default architecture and say nothing.
+local target_of = common.targets(function(request)
+  local archs = common.archs(request, "rocm", "gfx90a")
+  for _, arch in ipairs(archs) do
+    if not arch:find "^gfx%x+[%w:+-]*$" then
+      kiln.fail("usage", "rocm: 'arch' is like gfx90a, not '%s'", arch)
+    end
+  end
+  return { archs = archs, output = request.output or "code" }
+end)
+
+---@return string[]
+local function composable_kernel_folders()
+  local base = kiln.config.rocm.composable_kernel or home()
+  if not kiln.files.kind(base .. "/include/ck") then
+    kiln.fail(
+      "toolchain",
+      "Composable Kernel's headers are not in %s: set KILN_ROCM_COMPOSABLE_KERNEL",
+      base
+    )
+  end
+  return { base .. "/include", base .. "/library/include" }
+end
+
+--- hipRTC has HIP's own declarations built in. It cannot list the headers that it reads, and its
+--- line information names a scratch file, so both are left to hipcc.
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@return string? library if hipRTC is to build this
+local function choose_hiprtc(unit, request)
+  local target, library =
+    target_of(request), libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
+  local has_headers = unit.text:find "#%s*include"
+    or unit.text:find "__has_include"
+    or flag_reader.find(unit.flags.driver, READS_HEADER)
+    or flag_reader.find(unit.flags.preprocessor, READS_HEADER)
+    or flag_reader.find(unit.flags.compiler, READS_HEADER)
+  local suits = target.output == "code" and not target.archs[2] and not has_headers
+  if request.compiler ~= "hiprtc" then
+    return not (request.compiler or request.debug) and suits and library or nil
+  end
+  if not suits then
+    kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch, with no #include")
+  end
+  return library or kiln.fail("toolchain", "hipRTC is not found in %s: install ROCm", home())
+end
+
+---@param library string
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param flags table
+---@return kiln.Plan
+local function hiprtc_plan(library, unit, request, flags)
+  local names = common.prefixed("--name=", common.kernel_names(request))
+  local arch = "--offload-arch=" .. target_of(request).archs[1]
+  local script = common.folder .. "rtc_worker.lua"
+  return {
+    worker = { kiln.program, "run", script, "hiprtc", library, WARM_UP, arch },
+    files = { [SOURCE] = common.staged_text(unit, request) },
+    steps = { { "Code", SOURCE, "kernel.co", names, arch, flags, warm = true } },
+    outputs = { "kernel.co", "names" },
+  }
+end
+
+---@param request kiln.Request
+---@return kiln.Plan
+local function plan(request)
+  local folders = request.composable_kernel and composable_kernel_folders() or nil
+  local unit = common.unit(request, "rocm", "kernel.hip", folders)
+  local flags = {
+    request.defaults and { "-O3", "-std=c++17" },
+    request.debug and { "-gline-tables-only", "-fdebug-compilation-dir=." },
+    request.fast_math and { "-ffast-math", "-fgpu-flush-denormals-to-zero" },
+    common.prefixed("-I", unit.folders),
+    unit.flags.list,
+  }
+  local library = choose_hiprtc(unit, request)
+  if library then return hiprtc_plan(library, unit, request, flags) end
+  local is_named = request.compiler and request.compiler ~= "hipcc"
+  local program = is_named and common.named_compiler(request) or find_hipcc()
+  return common.guarded(
+    hipcc.plan(program, flags, unit, request, target_of(request)),
+    unit,
+    request
+  )
+end
+
+local drivers = {}
+
+--- The host's streams belong to the runtime that it has loaded, which may be a copy of its own.
+---@return string
+local function find_runtime()
+  local loaded = kiln.files.read("/proc/self/maps"):match " (/[^\n]*/libamdhip64[^/\n]*)\n"
+  return loaded or libraries("libamdhip64")[1] or "libamdhip64.so"
+end
+
+local runtime ---@type string?
+
+---@return kiln.Driver
+local function driver()
+  runtime = runtime or not kiln.config.rocm.driver and find_runtime() or nil
+  local path = kiln.config.rocm.driver or runtime
+  drivers[path] = drivers[path] or require("kiln.plugins.rocm.driver").open(path)
+  return drivers[path]
+end
+
+return {
+  name = "rocm",
+  options = options,
+  settings = {
+    home = { type = "path", doc = "ROCm; by default ROCM_PATH, /opt/rocm or the system's" },
+    composable_kernel = { type = "path", doc = "Composable Kernel, if it is not in ROCm's folder" },
+    driver = { type = "string", doc = "the HIP runtime's library" },
+  },
+  env = {
+    "ROCM_PATH",
+    "HIP_PATH",
+    "HIP_CLANG_PATH",
+    "HIP_DEVICE_LIB_PATH",
+    "HIPCC_*",
+    "CPATH",
+    "LIBRARY_PATH",
+    "LD_LIBRARY_PATH",
+  },
+  bundle = common.bundle(target_of),
+  plan = plan,
+  driver = driver,
+  dialect = function()
+    return require("kiln.plugins.lib.dialects.c").new "rocm"
+  end,
+  jit = common.jit("rocm", function(request, device)
+    request.arch = request.arch or device.arch
+  end),
+  metadata = function(_, request)
+    return { arch = { unpack(target_of(request).archs) }, output = target_of(request).output }
+  end,
+  load = function(artifact, request)
+    return common.load("rocm", artifact, request, { arch = target_of(request).archs })
+  end,
+  probe = function()
+    return ("%s; %s"):format(find_hipcc(), common.describe_devices "rocm")
+  end,
+  examples = {
+    good = {
+      source = "__global__ void clear(float *x) { x[threadIdx.x] = 0; }",
+      arch = "gfx90a",
+      functions = { clear = "void (float *)" },
+    },
+    bad = { source = "__global__ void broken(", arch = "gfx90a" },
+  },
+}

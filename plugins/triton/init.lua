@@ -1,0 +1,160 @@
+-- Triton: its own compiler in a warm Python, and launches with no Python at all.
+local jobs = require "kiln.plugins.triton.jobs"
+local json = require "dkjson"
+local kiln = require "kiln"
+local python = require "kiln.plugins.lib.python"
+
+local OUTPUTS = {
+  cuda = { "kernel.cubin", "kernel.ptx", "kernel.json" },
+  rocm = { "kernel.hsaco", "kernel.amdgcn", "kernel.json" },
+}
+local EXAMPLE = [[
+@triton.jit
+def clear(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), %s)
+]]
+
+--- The current CUDA device, or else the current ROCm one.
+---@return string? arch
+---@return string reasons why there is none
+local function native_arch()
+  local reasons = {}
+  for i, kind in ipairs { "cuda", "rocm" } do
+    local found, device = pcall(kiln.device.current, kind)
+    if found then return device.arch, "" end
+    reasons[i] = tostring(device)
+  end
+  return nil, table.concat(reasons, "\n")
+end
+
+---@param arch string?
+---@return "cuda"|"rocm"
+local function kind_of(arch)
+  return arch and arch:find "^gfx" and "rocm" or "cuda"
+end
+
+--- Triton itself takes the "a" form of an NVIDIA architecture, where there is one.
+---@param request kiln.Request
+---@return string
+local function arch_of(request)
+  local arch, reasons = request.arch, nil
+  if not arch then
+    arch, reasons = native_arch()
+  end
+  if not arch then
+    local remedy = 'To build without a device, give arch = "sm_90" or the like, or interpret = true'
+    return kiln.fail("device", "%s\n%s", reasons, remedy)
+  end
+  return arch:match "^(sm_%d%d+)a?$"
+    or arch:match "^gfx%d%d?%x%x$"
+    or kiln.fail("usage", "triton: 'arch' is like sm_90 or gfx942, not '%s'", arch)
+end
+
+--- For the interpreter, the artifact holds the source, once it is known to fit the signature.
+---@param request kiln.Request
+---@return kiln.Plan
+local function plan(request)
+  local files, kept = { ["kernel.py"] = python.source(request, "triton") }, {}
+  for i, helper in ipairs(request.helpers or {}) do
+    files[helper.label], kept[i] = helper.source, helper.label
+  end
+  local arch = request.interpret and "interpreter" or arch_of(request)
+  return {
+    worker = jobs.worker(arch),
+    files = files,
+    steps = { { "build", jobs.words(request), warm = true } },
+    outputs = request.interpret and { "kernel.py", "kernel.json", unpack(kept) }
+      or OUTPUTS[kind_of(arch)],
+    env = jobs.variables(request),
+  }
+end
+
+---@param artifact kiln.Artifact
+---@return kiln.TritonMetadata
+local function metadata(artifact)
+  return (json.decode(artifact:read "kernel.json"))
+end
+
+---@param artifact kiln.Artifact
+---@param request kiln.Request
+---@return table
+local function load(artifact, request)
+  local facts = metadata(artifact)
+  if request.interpret then
+    return require("kiln.plugins.triton.interpreter").load(artifact, request, facts)
+  end
+  local binary = artifact:read()
+  return require("kiln.plugins.triton.launcher").load(kind_of(facts.arch), binary, facts)
+end
+
+---@return string
+local function probe()
+  local program = kiln.config.python
+  local ran = kiln.run { program, "-B", "-c", "import triton; print(triton.__version__, end='')" }
+  if ran.status ~= 0 then
+    local format = "%s cannot import triton: run `%s -m pip install triton`, or set KILN_PYTHON"
+    kiln.fail("toolchain", format, program, program)
+  end
+  return ("Triton %s in %s; %s"):format(ran.stdout, program, native_arch() or "no GPU to run on")
+end
+
+---@param value string
+---@return table
+local function example(value)
+  return {
+    source = EXAMPLE:format(value),
+    kernel = "clear",
+    signature = { x = "*fp32:16" },
+    constants = { BLOCK = 128 },
+    arch = "sm_90",
+  }
+end
+
+return {
+  name = "triton",
+  options = {
+    source = { type = "text", doc = "a Python module" },
+    file = { type = "path", doc = "the same, in a file" },
+    kernel = { type = "string", required = true, doc = "the name of a function under @triton.jit" },
+    signature = { type = "table", doc = 'types by name, such as "*fp32:16"' },
+    constants = { type = "table", doc = "values by name, which are compiled in" },
+    arch = { type = "string", doc = "by default the current device's" },
+    num_warps = { type = "number" },
+    num_stages = { type = "number" },
+    num_ctas = { type = "number" },
+    options = { type = "table", doc = "Triton's other options, such as maxnreg" },
+    debug = { type = "boolean", doc = "whether to keep assertions and line information" },
+    interpret = { type = "boolean", doc = "whether to run on the CPU, in Triton's interpreter" },
+    globals = { type = "table", doc = "values that the module has as tl.constexpr" },
+    helpers = { type = "table", doc = "for kiln.jit: labelled sources that run first" },
+    parameters = { type = "list", doc = "for kiln.jit: the names that the kernel must take" },
+  },
+  env = jobs.env,
+  bundle = {
+    cpu = false,
+    target = function(request)
+      return not request.interpret and arch_of(request) or nil
+    end,
+  },
+  plan = plan,
+  metadata = metadata,
+  load = load,
+  probe = probe,
+  examples = { good = example "0", bad = example "undefined" },
+  dialect = function(spec)
+    return require("kiln.plugins.triton.dialect").new(spec)
+  end,
+  jit = {
+    keywords = { "num_warps", "num_stages", "num_ctas" },
+    target = function(request)
+      local device = not request.interpret and kind_of(request.arch or native_arch()) or nil
+      return { device = device, tensors = request.interpret, divides_truly = true }
+    end,
+    request = function(variant)
+      return require("kiln.plugins.triton.variants").request(variant)
+    end,
+    load = function(artifact, variant)
+      return require("kiln.plugins.triton.variants").load(artifact, variant)
+    end,
+  },
+}
