@@ -1,10 +1,9 @@
--- Imports point one way: plugins, then lua/kiln, then the core. See docs/architecture.md.
+-- The tree's layers: imports point one way, among files and among folders, in Lua and in C.
+-- docs/internals/architecture.md draws them.
 local disk = require "support.disk"
 local plain = require "kiln.base.plain"
 local process = require "support.process"
 
--- kernel:tune is a kernel's method, and a contest is of kernels. It is loaded when first called.
-local UPWARD = { ["kiln.jit"] = "kiln.tune.kernels" }
 local COMPILERS = "gcc g%+%+ clang gfortran icpx nvcc nvrtc hipcc hiprtc triton halide"
 
 --- The text of each file under some folders, by its path from the root.
@@ -19,47 +18,133 @@ local function sources(pattern, ...)
   return texts
 end
 
---- What each module requires, as it loads or later.
-local function imports()
+local function add_edge(graph, from, to)
+  graph[from] = graph[from] or {}
+  if from ~= to then graph[from][to] = true end
+end
+
+--- Maps each Lua file to the files that it requires, as it loads or later.
+local function lua_imports()
+  local texts = sources("*.lua", "lua", "plugins")
+  local paths = {}
+  for path in pairs(texts) do
+    local name = path:gsub("^lua/", ""):gsub("^plugins", "kiln/%0"):gsub("%.lua$", "")
+    paths[name:gsub("/init$", ""):gsub("/", ".")] = path
+  end
   local graph = {}
-  for path, text in pairs(sources("*.lua", "lua", "plugins")) do
-    local name = path:gsub("^lua/", ""):gsub("^plugins", "kiln/%0"):sub(1, -5):gsub("/", ".")
-    graph[name] = {}
-    for other in text:gmatch '[^\']require[ (]"(kiln[%w_.]*)"' do
-      if other ~= UPWARD[name] then table.insert(graph[name], other) end
+  for path, text in pairs(texts) do
+    for name in text:gsub("%-%-[^\n]*", ""):gmatch '[^\']require[ (]"(kiln[%w_.]*)"' do
+      if not name:find "%.$" then
+        add_edge(graph, path, assert(paths[name], path .. " requires " .. name))
+      end
     end
   end
   return graph
 end
 
-local function is_plugin(name)
-  return name:find "^kiln%.plugins%." ~= nil
+--- Maps each C module to those that it includes or calls. A module is a source with its header.
+local function c_imports()
+  local texts = sources("*.[ch]", "core")
+  for path, text in pairs(sources("*.cpp", "core")) do
+    texts[path] = text
+  end
+  local definers = {}
+  for path, text in pairs(texts) do
+    texts[path] = text:gsub("/%*.-%*/", ""):gsub("//[^\n]*", "")
+    for name in texts[path]:gmatch "\n%a[^\n(;=]-%f[%w_](kiln_[%w_]+)%b()%s*{" do
+      definers[name] = path:gsub("%.%a+$", "")
+    end
+  end
+  local graph = {}
+  for path, text in pairs(texts) do
+    local module = path:gsub("%.%a+$", "")
+    for header in text:gmatch '#include "(.-)"' do
+      for _, folder in ipairs { path:match "^.*/", "core/", "core/include/" } do
+        if texts[folder .. header] then add_edge(graph, module, folder .. header:sub(1, -3)) end
+      end
+    end
+    -- A header may declare what several sources define, so only uses outside prototypes count.
+    for name in text:gsub("\n%a[^\n(;=]-%b()[^\n{]*;", ""):gmatch "%f[%w_]kiln_[%w_]+" do
+      if definers[name] then add_edge(graph, module, definers[name]) end
+    end
+  end
+  return graph
 end
 
-it("plugins require only kiln and plugins/lib, and the runtime requires no plugin", function()
-  for name, others in pairs(imports()) do
-    for _, other in ipairs(others) do
-      local is_shared = other == "kiln" or other:find "^kiln%.plugins%.lib%."
-      local is_allowed = is_plugin(name) and is_shared or not (is_plugin(name) or is_plugin(other))
-      assert(is_allowed, name .. " requires " .. other)
+--- Redraws each edge between the two siblings, files or folders, at which its ends' paths part.
+local function among_siblings(graph)
+  local siblings = {}
+  for from, targets in pairs(graph) do
+    for to in pairs(targets) do
+      local shared = 0
+      for slash in from:gmatch "()/" do
+        if from:sub(1, slash) == to:sub(1, slash) then shared = slash end
+      end
+      local near = from:sub(1, shared) .. from:match("^[^/]*/?", shared + 1)
+      local far = to:sub(1, shared) .. to:match("^[^/]*/?", shared + 1)
+      siblings[near] = siblings[near] or {}
+      siblings[near][far] = from .. " > " .. to
     end
   end
-end)
+  return siblings
+end
 
-it("no module's imports lead back to it", function()
-  local graph, states = imports(), {}
-  local function visit(name, trail)
-    assert(states[name] ~= "open", trail)
-    if states[name] then return end
-    states[name] = "open"
-    for _, other in ipairs(graph[name] or {}) do
-      visit(other, trail .. " > " .. other)
+--- Lists the cycles among siblings, each as the imports that make it. A cycle of files anywhere
+--- shows as one among the siblings of the deepest folder that holds it whole.
+local function cycles(imports)
+  local graph = among_siblings(imports)
+  local found, trail, depths = {}, {}, {}
+  local function visit(node)
+    depths[node] = #trail + 1
+    for _, other in ipairs(plain.sorted_keys(graph[node] or {})) do
+      table.insert(trail, graph[node][other])
+      if depths[other] then table.insert(found, table.concat(trail, ", ", depths[other])) end
+      if depths[other] == nil then visit(other) end
+      table.remove(trail)
     end
-    states[name] = "done"
+    depths[node] = false
   end
-  for _, name in ipairs(plain.sorted_keys(graph)) do
-    visit(name, name)
+  for _, node in ipairs(plain.sorted_keys(graph)) do
+    if depths[node] == nil then visit(node) end
   end
+  return table.concat(found, "\n")
+end
+
+--- The backend that a file belongs to, or "lib", or nil for a file of the runtime.
+local function plugin_of(path)
+  return path:match "^plugins/([^/.]+)"
+end
+
+describe("imports", function()
+  it("form no cycle among Lua's files or folders", function()
+    assert.equal("", cycles(lua_imports()))
+  end)
+
+  it("form no cycle among C's files or folders", function()
+    assert.equal("", cycles(c_imports()))
+  end)
+
+  it("are seen by these tests, and so is a cycle that only folders form", function()
+    assert.is_true(lua_imports()["lua/kiln.lua"]["lua/kiln/engine/init.lua"])
+    assert.is_true(c_imports()["core/runner/main"]["core/runner/job"])
+    assert.is_true(c_imports()["core/lua/module"]["core/lua/codec"])
+    local graph = { ["a/x"] = { ["b/x"] = true }, ["b/y"] = { ["a/y"] = true } }
+    assert.equal("a/x > b/x, b/y > a/y", cycles(graph))
+  end)
+
+  it(
+    "of a plugin are kiln, plugins/lib and its own folder, and the runtime has no plugin",
+    function()
+      for path, targets in pairs(lua_imports()) do
+        local own = plugin_of(path)
+        for target in pairs(targets) do
+          local other = plugin_of(target)
+          local is_public = own and (target == "lua/kiln.lua" or other == "lib")
+          assert(own == other or is_public, path .. " requires " .. target)
+        end
+      end
+    end
+  )
 end)
 
 it("the core and the runtime name no compiler, outside comments and directives", function()
