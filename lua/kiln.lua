@@ -1,4 +1,4 @@
--- kiln's public interface. docs/lua.md describes it.
+-- kiln's public interface. docs/reference/lua.md describes it.
 require "kiln.base.loader"
 
 local artifacts = require "kiln.engine.artifacts"

@@ -1,4 +1,4 @@
--- What the backends of docs/hosted.md share: each hands a module, an entry point and a description
+-- What the backends of docs/backends/python-compilers.md share: each hands a module, an entry point and a description
 -- of its arguments to a Python package. python/kiln_hosted.py is the other side.
 local json = require "dkjson"
 local kiln = require "kiln"

@@ -1,4 +1,4 @@
--- A step of a package's plan, which streams constants of any size. docs/formats.md has the layout.
+-- A step of a package's plan, which streams constants of any size. docs/internals/formats.md has the layout.
 --   packer.lua seal SEAL LIST            writes their digest to SEAL
 --   packer.lua write SEAL LIST TARGET    writes them to TARGET, and then the trailer
 --   packer.lua embed SEAL LIST LIBRARY   makes the same the last segment of a shared library

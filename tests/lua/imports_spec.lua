@@ -26,6 +26,9 @@ end
 --- Maps each Lua file to the files that it requires, as it loads or later.
 local function lua_imports()
   local texts = sources("*.lua", "lua", "plugins")
+  -- The public module is one of the layers. It lies beside their folder only for LUA_PATH's sake.
+  texts["lua/kiln/init.lua"] = texts["lua/kiln.lua"]
+  texts["lua/kiln.lua"] = nil
   local paths = {}
   for path in pairs(texts) do
     local name = path:gsub("^lua/", ""):gsub("^plugins", "kiln/%0"):gsub("%.lua$", "")
@@ -125,7 +128,7 @@ describe("imports", function()
   end)
 
   it("are seen by these tests, and so is a cycle that only folders form", function()
-    assert.is_true(lua_imports()["lua/kiln.lua"]["lua/kiln/engine/init.lua"])
+    assert.is_true(lua_imports()["lua/kiln/init.lua"]["lua/kiln/engine/init.lua"])
     assert.is_true(c_imports()["core/runner/main"]["core/runner/job"])
     assert.is_true(c_imports()["core/lua/module"]["core/lua/codec"])
     local graph = { ["a/x"] = { ["b/x"] = true }, ["b/y"] = { ["a/y"] = true } }
@@ -139,7 +142,7 @@ describe("imports", function()
         local own = plugin_of(path)
         for target in pairs(targets) do
           local other = plugin_of(target)
-          local is_public = own and (target == "lua/kiln.lua" or other == "lib")
+          local is_public = own and (target == "lua/kiln/init.lua" or other == "lib")
           assert(own == other or is_public, path .. " requires " .. target)
         end
       end

@@ -77,7 +77,7 @@ describe("a setting", function()
   end)
 
   it("is in the manual", function()
-    local manual = disk.read(disk.root .. "/docs/settings.md")
+    local manual = disk.read(disk.root .. "/docs/reference/settings.md")
     for name in pairs(require "kiln.base.config.builtin") do
       assert.matches("\n| `" .. name .. "` |", manual, 1, true)
     end

@@ -1,6 +1,6 @@
 """kiln compiles source text with real toolchains, caches the results and loads them.
 
-The functions here are those of the default Engine. docs/python.md describes them.
+The functions here are those of the default Engine. docs/guides/python.md describes them.
 """
 
 import functools

@@ -1,4 +1,4 @@
-/* One warm worker, as its keeper sees it. docs/workers.md gives the protocol. */
+/* One warm worker, as its keeper sees it. docs/guides/workers.md gives the protocol. */
 #pragma once
 
 #include "runner/messages.h"

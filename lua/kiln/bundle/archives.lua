@@ -1,4 +1,4 @@
--- A bundle's members (docs/formats.md): in a tar file, or in a folder while it is being recorded.
+-- A bundle's members (docs/internals/formats.md): in a tar file, or in a folder while it is being recorded.
 --
 -- Each is named KIND/DIGEST/LABEL and never changes. So processes record side by side with no lock,
 -- a merge is a union, and a member is checked when it is read and not before.

@@ -1,4 +1,4 @@
--- Bundles (docs/fleet.md): a request is served from one before it is planned, or is recorded for
+-- Bundles (docs/guides/bundles.md): a request is served from one before it is planned, or is recorded for
 -- one once it has ended. Nothing loads this unless the setting `bundle` or `record` is set.
 local archives = require "kiln.bundle.archives"
 local artifacts = require "kiln.engine.artifacts"

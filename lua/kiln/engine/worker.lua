@@ -1,4 +1,4 @@
--- The worker's side of the warm-worker protocol (docs/workers.md), for workers written in Lua.
+-- The worker's side of the warm-worker protocol (docs/guides/workers.md), for workers written in Lua.
 local ffi = require "ffi"
 
 -- Under names of their own, as the FFI keeps only the first declaration of each.

@@ -1,4 +1,4 @@
--- Entries in a remote store. docs/formats.md has the layout: under each key an index, which lists
+-- Entries in a remote store. docs/internals/formats.md has the layout: under each key an index, which lists
 -- for each variant its crate and its sets of facts.
 local core = require "kiln.base.core"
 local indexes = require "kiln.remote.indexes"

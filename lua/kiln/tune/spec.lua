@@ -10,7 +10,7 @@ local M = {}
 
 local TIMEOUT = 60
 
---- docs/tuning.md describes each field.
+--- docs/guides/tuning.md describes each field.
 ---@class kiln.TuneSpec
 ---@field name string
 ---@field candidates (table|function)[]

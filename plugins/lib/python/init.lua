@@ -1,4 +1,4 @@
--- For backends whose compiler is a Python library. docs/workers.md describes it.
+-- For backends whose compiler is a Python library. docs/guides/workers.md describes it.
 local ffi = require "ffi"
 local json = require "dkjson"
 local kiln = require "kiln"

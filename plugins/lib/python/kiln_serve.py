@@ -1,4 +1,4 @@
-"""The warm worker for compilers that are Python libraries (docs/workers.md).
+"""The warm worker for compilers that are Python libraries (docs/guides/workers.md).
 
 kiln_serve.py SCRIPT [ARGUMENT...] [--once JOB-ARGUMENT...]
 

@@ -1,4 +1,4 @@
--- The settings of kiln itself. docs/settings.md lists them too.
+-- The settings of kiln itself. docs/reference/settings.md lists them too.
 local files = require "kiln.base.files"
 
 ---@return string

@@ -258,7 +258,7 @@ function M.compile(state, values, device)
   return variants.compile(definition, variant), variant
 end
 
---- A kernel that chooses some of this one's constants by trial. See docs/tuning.md.
+--- A kernel that chooses some of this one's constants by trial. See docs/guides/tuning.md.
 ---@param spec kiln.TunedSpec
 ---@return kiln.JitKernel
 function Kernel:tune(spec)

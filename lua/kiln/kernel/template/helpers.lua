@@ -18,7 +18,7 @@ do
   FROM_LUA[name] = _G[name]
 end
 
---- What a backend's `dialect` gives. docs/templates.md describes it.
+--- What a backend's `dialect` gives. docs/guides/templates.md describes it.
 ---@class kiln.TemplateDialect
 ---@field language string
 ---@field booleans table<boolean, string>
