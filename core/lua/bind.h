@@ -19,6 +19,7 @@ void kiln__bind_stamps(lua_State *L);
 void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);
+void kiln__bind_memfd(lua_State *L);
 void kiln__bind_modules(lua_State *L);
 
 extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__CRATE_METHODS[], kiln__LOG_METHODS[];

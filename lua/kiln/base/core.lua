@@ -84,6 +84,11 @@
 ---@field adopt_openmp fun(self: kiln.Handle): boolean
 ---@field close fun(self: kiln.Handle)
 
+--- A read-only file in memory, at /proc/self/fd/DESCRIPTOR until it is closed or collected.
+---@class kiln.Memfd
+---@field descriptor fun(self: kiln.Memfd): integer
+---@field close fun(self: kiln.Memfd)
+
 ---@class kiln.Core
 ---@field version string
 ---@field prefix string where kiln is installed
@@ -118,6 +123,9 @@
 ---@field list fun(folder: string): string?, string
 ---@field copy fun(from: string, to: string): boolean?, string
 ---@field remove fun(path: string): boolean?, string
+---@field sealed_memfd fun(name: string, content: string): kiln.Memfd?, string, integer
+---Makes a memfd that nothing can change, or returns nil, the reason and errno. The name is only a
+---label in /proc, of at most 249 bytes.
 ---@field open_store fun(folder: string, helper: string, nested: boolean): kiln.Store?, string, any
 ---The store, its root and whether it is writable; or nil, the reason and errno.
 ---@field open_pack fun(path: string): { load: fun(self: any, module: string): function? }
