@@ -112,10 +112,24 @@ function kiln.memo(key, sizes, compute)
   return require "kiln.memo"(key, sizes, compute)
 end
 
+--- Implements `kernel:tune`, which docs/guides/tuning.md describes.
+---@param kernel kiln.JitKernel
+---@param spec kiln.TunedSpec the constants to choose, and how to benchmark them
+---@return kiln.JitKernel tuned a kernel that chooses those constants itself
+local function tune_kernel(kernel, spec)
+  return require("kiln.tune.kernels").define(kernel, spec)
+end
+
+--- Gives kernels their `tune` method. Tuning is built on kernels, so they cannot import it.
+local function add_tune_method()
+  require("kiln.kernel.jit").methods.tune = tune_kernel
+end
+
 --- A kernel that is called as `kernel[grid](...)`, and specialised to its arguments.
 ---@param spec kiln.JitSpec
 ---@return kiln.JitKernel
 function kiln.jit(spec)
+  add_tune_method()
   return require("kiln.kernel.jit").define(spec)
 end
 
@@ -123,6 +137,7 @@ end
 ---@param spec kiln.TemplateSpec
 ---@return kiln.Template
 function kiln.template(spec)
+  add_tune_method()
   return require("kiln.kernel.template").define(spec)
 end
 

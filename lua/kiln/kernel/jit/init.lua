@@ -223,7 +223,11 @@ end
 --- Indexing it with a grid gives a function of its arguments.
 ---@class kiln.JitKernel
 ---@field [number|table|function] fun(...): kiln.JitVariant
+---@field tune fun(self: kiln.JitKernel, spec: kiln.TunedSpec): kiln.JitKernel added by kiln.lua
 local Kernel = {}
+
+--- The methods of every kernel, to which a higher layer may add.
+M.methods = Kernel
 
 ---@param kernel any
 ---@return kiln.JitState
@@ -256,13 +260,6 @@ function M.compile(state, values, device)
   local specialization = specializations.of_values(definition, values, place)
   local variant = variants.describe(definition, specialization, place.device)
   return variants.compile(definition, variant), variant
-end
-
---- A kernel that chooses some of this one's constants by trial. See docs/guides/tuning.md.
----@param spec kiln.TunedSpec
----@return kiln.JitKernel
-function Kernel:tune(spec)
-  return require("kiln.tune.kernels").define(self, spec)
 end
 
 --- The specialisations that it has built, as JSON.
