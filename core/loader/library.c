@@ -77,7 +77,7 @@ bool kiln__mentions_symbol(const kiln__library *library, const char *name) {
   return memmem(strings, kiln__dynamic_value(library->map, DT_STRSZ), name, strlen(name) + 1);
 }
 
-void kiln__pin_definer(const kiln__library *library, const char *name) {
+void kiln__retain_definer(const kiln__library *library, const char *name) {
   struct link_map *definer = kiln__definer_of(dlsym(library->handle, name));
   void *handle = definer ? dlopen(definer->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE) : NULL;
   if (handle) dlclose(handle);

@@ -21,7 +21,7 @@ bool kiln__reaches_symbol(const kiln__library *library, const char *name);
 /* Whether the library itself defines or uses one. */
 bool kiln__mentions_symbol(const kiln__library *library, const char *name);
 /* Keeps whichever library defines a symbol that it reaches loaded for the life of the process. */
-void kiln__pin_definer(const kiln__library *library, const char *name);
+void kiln__retain_definer(const kiln__library *library, const char *name);
 
 /* What the checks beside this file share. A tag's value is 0, and its address NULL, if absent. */
 uintptr_t kiln__dynamic_value(const struct link_map *map, int tag);

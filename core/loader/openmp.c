@@ -41,7 +41,7 @@ bool kiln__adopt_openmp(const kiln__library *library) {
   static const char SETTER[] = "omp_set_num_threads";
   function *setter = find(library, SETTER);
   if (!setter) return false;
-  kiln__pin_definer(library, SETTER); /* Its threads would outlive its code. */
+  kiln__retain_definer(library, SETTER); /* Its threads would outlive its code. */
   /* LLVM's and Intel's look after forks themselves, from their first use. */
   function *starter = find(library, "kmp_get_stacksize");
   if (starter)

@@ -8,9 +8,9 @@
 #include <errno.h>
 
 static int pack(lua_State *L) {
-  kiln__buffer crate = {0};
-  bool ok = kiln__pack_crate(kiln__check_store(L), kiln__check_bytes(L, 2), &crate);
-  kiln__push_buffer(L, &crate);
+  kiln__buffer archive = {0};
+  bool ok = kiln__pack_archive(kiln__check_store(L), kiln__check_bytes(L, 2), &archive);
+  kiln__push_buffer(L, &archive);
   return ok;
 }
 
@@ -18,7 +18,7 @@ static int unpack(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   bool ok = false;
   unsigned round = 0;
-  do ok = kiln__unpack_crate(store, kiln__check_bytes(L, 3), kiln__check_digest(L, 2));
+  do ok = kiln__unpack_archive(store, kiln__check_bytes(L, 3), kiln__check_digest(L, 2));
   while (!ok && kiln__make_room(store, errno, &round));
   bool is_malformed = !ok && errno == EBADMSG;
   lua_pushboolean(L, ok);
@@ -31,14 +31,15 @@ static int export_facts(lua_State *L) {
   kiln__buffer sets = {0};
   bool ok = kiln__entry_read(kiln__check_bytes(L, 2), &entry);
   while (ok && kiln__more(&entry.inputs))
-    ok = kiln__export_facts(kiln__check_store(L), kiln__take_digest(&entry.inputs), &sets);
+    ok = kiln__export_manifest(kiln__check_store(L), kiln__take_digest(&entry.inputs), &sets);
   kiln__push_buffer(L, &sets);
   return ok;
 }
 
 static int admit_facts(lua_State *L) {
   kiln__snapshot *snapshot = kiln__check_snapshot(L);
-  lua_pushboolean(L, kiln__admit_facts(snapshot, luaL_checkstring(L, 3), kiln__check_bytes(L, 2)));
+  lua_pushboolean(L,
+                  kiln__admit_manifest(snapshot, luaL_checkstring(L, 3), kiln__check_bytes(L, 2)));
   return 1;
 }
 
@@ -49,7 +50,7 @@ static int keep_within(lua_State *L) {
   return 0;
 }
 
-const luaL_Reg kiln__CRATE_METHODS[] = {
+const luaL_Reg kiln__ARCHIVE_METHODS[] = {
     {"pack", pack},
     {"unpack", unpack},
     {"export_facts", export_facts},

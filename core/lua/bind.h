@@ -15,14 +15,14 @@ KILN_API int luaopen_kiln_core(lua_State *L);
 void kiln__bind_system(lua_State *L);
 void kiln__bind_cpu(lua_State *L);
 void kiln__bind_codec(lua_State *L);
-void kiln__bind_stamps(lua_State *L);
+void kiln__bind_stat_hashes(lua_State *L);
 void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);
 void kiln__bind_memfd(lua_State *L);
 void kiln__bind_modules(lua_State *L);
 
-extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__CRATE_METHODS[], kiln__LOG_METHODS[];
+extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__ARCHIVE_METHODS[], kiln__LOG_METHODS[];
 /* The store whose method was called. */
 kiln__store *kiln__check_store(lua_State *L);
 kiln__snapshot *kiln__check_snapshot(lua_State *L);

@@ -23,7 +23,8 @@ static int records(lua_State *L) {
   kiln__bytes start = lua_isnoneornil(L, 2) ? kiln__text("") : kiln__check_bytes(L, 2);
   luaL_argcheck(L, start.size <= sizeof(kiln__digest), 2, "not a key, or the start of one");
   if (lua_toboolean(L, 3) || start.size < sizeof(kiln__digest)) {
-    kiln__list_entries(store, lua_toboolean(L, 3) ? KILN__RETIRED : KILN__ENTRIES, start, &found);
+    kiln__list_entries(store, lua_toboolean(L, 3) ? KILN__TOMBSTONES : KILN__ENTRIES, start,
+                       &found);
   } else {
     kiln__digest key = kiln__check_digest(L, 2);
     kiln__entries(store, &key, &found);
@@ -64,8 +65,8 @@ static int describe(lua_State *L) {
   kiln__set_bytes(L, "variant", kiln__raw(&entry.id.variant));
   kiln__set_bytes(L, "folder",
                   kiln__text(kiln__entry_folder(kiln__check_store(L), entry.id, folder)));
-  kiln__set_bytes(L, "verdict", kiln__text(VERDICTS[entry.verdict]));
-  kiln__set_bytes(L, "basis", kiln__text(BASES[entry.basis]));
+  kiln__set_bytes(L, "verdict", kiln__text(VERDICTS[entry.status]));
+  kiln__set_bytes(L, "basis", kiln__text(BASES[entry.source]));
   kiln__set_bytes(L, "reason", kiln__text(entry.reason));
   kiln__set_bytes(L, "log", entry.log);
   kiln__set_bytes(L, "backend", kiln__text(entry.backend));
@@ -90,7 +91,7 @@ static void push_hex(lua_State *L, kiln__digest digest) {
 static int glance(lua_State *L) {
   kiln__entry entry = check_entry(L, 2);
   kiln__path folder, path;
-  if (entry.verdict != KILN__BUILT) return 0;
+  if (entry.status != KILN__BUILT) return 0;
   push_hex(L, entry.id.key);
   push_hex(L, kiln__hash(kiln__rest(entry.outputs)));
   kiln__push_bytes(L, entry.log);
@@ -111,7 +112,7 @@ static int verify(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__entry entry = check_entry(L, 2);
   bool is_intact = kiln__outputs_match(store, &entry);
-  if (!is_intact) kiln__condemn(store, entry.id);
+  if (!is_intact) kiln__invalidate(store, entry.id);
   lua_pushboolean(L, is_intact);
   return 1;
 }
@@ -122,7 +123,7 @@ static int is_whole(lua_State *L) {
   kiln__buffer sets = {0};
   bool ok = kiln__outputs_match(store, &entry);
   while (ok && kiln__more(&entry.inputs))
-    ok = kiln__fetch(store, KILN__FACTS, kiln__take_digest(&entry.inputs), &sets);
+    ok = kiln__store_get(store, KILN__MANIFESTS, kiln__take_digest(&entry.inputs), &sets);
   kiln__buffer_free(&sets);
   lua_pushboolean(L, ok);
   return 1;
@@ -134,16 +135,16 @@ static int touch(lua_State *L) {
 }
 
 static int forget(lua_State *L) {
-  kiln__withdraw(kiln__check_store(L), check_entry(L, 2).id);
+  kiln__delete_entry(kiln__check_store(L), check_entry(L, 2).id);
   return 0;
 }
 
 static bool has_fallen(kiln__snapshot *now, const char *search_path, kiln__bytes path,
-                       kiln__fact fact) {
+                       kiln__dependency dependency) {
   kiln__buffer one = {0};
   bool improved = false;
-  kiln__put_fact(&one, path, fact);
-  bool fallen = kiln__check_facts(now, search_path, &one, &improved);
+  kiln__put_dependency(&one, path, dependency);
+  bool fallen = kiln__check_manifest(now, search_path, &one, &improved);
   kiln__buffer_free(&one);
   return fallen;
 }
@@ -151,26 +152,26 @@ static bool has_fallen(kiln__snapshot *now, const char *search_path, kiln__bytes
 static void put_facts(kiln__snapshot *now, const char *search_path, kiln__bytes set,
                       bool with_queries, kiln__buffer *out) {
   for (kiln__reader in = kiln__read(set); kiln__more(&in);) {
-    kiln__fact fact;
+    kiln__dependency dependency;
     kiln__bytes path = kiln__take_bytes(&in);
-    kiln__take_fixed(&in, &fact, sizeof fact);
-    if (!with_queries && kiln__is_query(fact.claim)) continue;
-    if (search_path && !has_fallen(now, search_path, path, fact)) continue;
+    kiln__take_fixed(&in, &dependency, sizeof dependency);
+    if (!with_queries && kiln__is_query(dependency.claim)) continue;
+    if (search_path && !has_fallen(now, search_path, path, dependency)) continue;
     size_t triple = kiln__open_list(out);
     kiln__put_text(out, path.at); /* without the names that may follow it */
-    kiln__put_bytes(out, (kiln__bytes){&(char){(char)fact.claim}, 1});
-    kiln__put_digest(out, fact.value);
+    kiln__put_bytes(out, (kiln__bytes){&(char){(char)dependency.claim}, 1});
+    kiln__put_digest(out, dependency.value);
     kiln__close_list(out, triple);
   }
 }
 
-static int facts(lua_State *L) {
+static int manifest(lua_State *L) {
   kiln__snapshot now = {.store = kiln__check_store(L)};
   kiln__entry entry = check_entry(L, 2);
   const char *search_path = luaL_optstring(L, 3, NULL);
   kiln__buffer sets = {0}, out = {0};
   while (kiln__more(&entry.inputs))
-    kiln__fetch(now.store, KILN__FACTS, kiln__take_digest(&entry.inputs), &sets);
+    kiln__store_get(now.store, KILN__MANIFESTS, kiln__take_digest(&entry.inputs), &sets);
   put_facts(&now, search_path, kiln__view(&sets), lua_toboolean(L, 4), &out);
   kiln__snapshot_clear(&now);
   kiln__buffer_free(&sets);
@@ -185,7 +186,7 @@ static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes tex
   kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique()));
   bool ok =
       kiln__store_mkdir(store, folder) && kiln__write_file(kiln__join(file, folder, "text"), text);
-  if (ok) entry->bytes = kiln__seal(store, folder) + entry->log.size;
+  if (ok) entry->bytes = kiln__make_read_only(store, folder) + entry->log.size;
   ok = ok && kiln__publish(store, entry, folder, kiln__text(""));
   int error = errno;
   kiln__remove_tree(folder);
@@ -196,7 +197,7 @@ static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes tex
 /* Takes key, variant, backend, log, outputs, text and seconds. */
 static int keep(lua_State *L) {
   kiln__entry entry = {.id = {kiln__check_digest(L, 2), kiln__check_digest(L, 3)},
-                       .basis = KILN__WATCHED,
+                       .source = KILN__TRACED,
                        .inputs = kiln__read(kiln__text("")),
                        .backend = luaL_checkstring(L, 4),
                        .log = kiln__check_bytes(L, 5),
@@ -217,7 +218,7 @@ static int keep(lua_State *L) {
 const luaL_Reg kiln__ENTRY_METHODS[] = {
     {"records", records}, {"listed", listed},         {"describe", describe},
     {"glance", glance},   {"last_used", last_used},   {"verify", verify},
-    {"touch", touch},     {"forget", forget},         {"facts", facts},
+    {"touch", touch},     {"forget", forget},         {"facts", manifest},
     {"keep", keep},       {"neighbours", neighbours}, {"is_whole", is_whole},
     {NULL, NULL},
 };

@@ -63,7 +63,7 @@ static int mentions(lua_State *L) {
 }
 
 static int pin(lua_State *L) {
-  kiln__pin_definer(check_open(L), luaL_checkstring(L, 2));
+  kiln__retain_definer(check_open(L), luaL_checkstring(L, 2));
   return 0;
 }
 

@@ -19,7 +19,7 @@ static int replace(lua_State *L) {
 }
 
 static int settle(lua_State *L) {
-  kiln__log_settle(kiln__check_store(L));
+  kiln__log_carry_over(kiln__check_store(L));
   return 0;
 }
 

@@ -7,7 +7,7 @@ int luaopen_kiln_core(lua_State *L) {
   kiln__bind_system(L);
   kiln__bind_cpu(L);
   kiln__bind_codec(L);
-  kiln__bind_stamps(L);
+  kiln__bind_stat_hashes(L);
   kiln__bind_store(L);
   kiln__bind_client(L);
   kiln__bind_loader(L);

@@ -36,9 +36,9 @@ kiln__snapshot *kiln__check_snapshot(lua_State *L) {
 
 static int open_store(lua_State *L) {
   const char *folder = luaL_checkstring(L, 1), *helper = luaL_checkstring(L, 2);
-  bool is_watched = lua_toboolean(L, 3);
+  bool is_traced = lua_toboolean(L, 3);
   cache *self = kiln__new_object(L, STORE, sizeof *self);
-  self->snapshot = (kiln__snapshot){.store = &self->store, .watched = is_watched};
+  self->snapshot = (kiln__snapshot){.store = &self->store, .traced = is_traced};
   if (!kiln__store_open(&self->store, folder, helper)) return kiln__push_result(L, false);
   kiln__store_recover(&self->store);
   lua_pushstring(L, self->store.root);
@@ -56,7 +56,7 @@ static int close_store(lua_State *L) {
 static int set_fallback(lua_State *L) {
   cache *self = check_cache(L);
   kiln__format(self->fallback.folder, "%s", luaL_checkstring(L, 2));
-  self->snapshot.memo.fallback = &self->fallback;
+  self->snapshot.digest_cache.fallback = &self->fallback;
   return 0;
 }
 
@@ -70,14 +70,14 @@ static int take_hold(lua_State *L) {
   kiln__digest key = kiln__check_digest(L, 2);
   bool can_wait = lua_toboolean(L, 3);
   hold *taken = kiln__new_object(L, HOLD, sizeof *taken);
-  *taken = (hold){store, can_wait ? kiln__hold_soon(store, key) : kiln__hold(store, key)};
+  *taken = (hold){store, can_wait ? kiln__pin_soon(store, key) : kiln__pin(store, key)};
   return 1;
 }
 
 /* Stores are kept until the state closes, and are finalised after the holds, which are younger. */
 static int release_hold(lua_State *L) {
   hold *self = luaL_checkudata(L, 1, HOLD);
-  kiln__unhold(self->store, self->place);
+  kiln__unpin(self->store, self->place);
   self->place = SIZE_MAX;
   return 0;
 }
@@ -89,7 +89,7 @@ static int look_again(lua_State *L) {
 
 static kiln__query check_query(lua_State *L, int index) {
   return (kiln__query){.search_path = luaL_checkstring(L, index),
-                       .basis = lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__WATCHED};
+                       .source = lua_toboolean(L, index + 1) ? KILN__DECLARED : KILN__TRACED};
 }
 
 static void push_record(lua_State *L, kiln__bytes record) {
@@ -186,7 +186,7 @@ static int totals(lua_State *L) {
 
 static int fetch(lua_State *L, kiln__table table) {
   kiln__buffer value = {0};
-  bool found = kiln__fetch(kiln__check_store(L), table, kiln__check_digest(L, 2), &value);
+  bool found = kiln__store_get(kiln__check_store(L), table, kiln__check_digest(L, 2), &value);
   kiln__push_buffer(L, &value);
   return found;
 }
@@ -196,7 +196,7 @@ static int summary(lua_State *L) {
 }
 
 static int get(lua_State *L) {
-  return fetch(L, KILN__VALUES);
+  return fetch(L, KILN__BLOBS);
 }
 
 static int put(lua_State *L) {
@@ -205,7 +205,7 @@ static int put(lua_State *L) {
   kiln__bytes value = kiln__check_bytes(L, 3);
   bool ok = false;
   unsigned round = 0;
-  do ok = kiln__deposit_value(store, name, value);
+  do ok = kiln__put_blob(store, name, value);
   while (!ok && kiln__make_room(store, store->index.error, &round));
   lua_pushboolean(L, ok);
   return 1;
@@ -221,8 +221,8 @@ static int scratch(lua_State *L) {
 
 static int digest_of(lua_State *L) {
   kiln__snapshot now = {.store = kiln__check_store(L),
-                        .memo.fallback = kiln__check_snapshot(L)->memo.fallback};
-  kiln__look *look = kiln__look_at(&now, kiln__check_bytes(L, 2));
+                        .digest_cache.fallback = kiln__check_snapshot(L)->digest_cache.fallback};
+  kiln__stat_entry *look = kiln__stat(&now, kiln__check_bytes(L, 2));
   bool is_file = look && look->kind == KILN__FILE;
   kiln__digest digest = is_file ? kiln__value_of(&now, look) : (kiln__digest){{0}};
   kiln__snapshot_clear(&now);
@@ -256,7 +256,7 @@ void kiln__bind_store(lua_State *L) {
       {"release", release_hold}, {"__gc", release_hold}, {NULL, NULL}};
   kiln__define_class(L, STORE, METHODS);
   kiln__define_class(L, STORE, kiln__ENTRY_METHODS);
-  kiln__define_class(L, STORE, kiln__CRATE_METHODS);
+  kiln__define_class(L, STORE, kiln__ARCHIVE_METHODS);
   kiln__define_class(L, STORE, kiln__LOG_METHODS);
   kiln__define_class(L, HOLD, HOLD_METHODS);
   lua_pushcfunction(L, open_store);

@@ -8,10 +8,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-bool kiln__attempt_fail(kiln__attempt *attempt, kiln__verdict verdict, const char *format, ...) {
+bool kiln__attempt_fail(kiln__attempt *attempt, kiln__status status, const char *format, ...) {
   va_list args;
-  if (attempt->verdict != KILN__BUILT) return false;
-  attempt->verdict = verdict;
+  if (attempt->status != KILN__BUILT) return false;
+  attempt->status = status;
   va_start(args, format);
   vsnprintf(attempt->reason, sizeof attempt->reason, format, args);
   va_end(args);
@@ -25,7 +25,7 @@ bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject) {
 
 static bool cannot(kiln__attempt *attempt, const char *action, const char *name) {
   if (errno == ECANCELED) return kiln__attempt_time_out(attempt, "keeping its outputs");
-  if (attempt->verdict == KILN__BUILT) attempt->shortage = errno;
+  if (attempt->status == KILN__BUILT) attempt->shortage = errno;
   return kiln__attempt_fail(attempt, KILN__FAILED, "cannot %s %s: %s", action, name,
                             strerror(errno));
 }
@@ -159,8 +159,9 @@ static void heed_objection(kiln__attempt *attempt) {
   int size = text.failed ? 0 : (int)strcspn(text.at, "\n");
   kiln__path reason;
   kiln__format(reason, "%.*s", size < 1000 ? size : 1000, kiln__view(&text).at);
-  if (!attempt->recorder.doubt[0])
-    kiln__format(attempt->recorder.doubt, "%s", size ? reason : "a step asked for that");
+  if (!attempt->recorder.uncacheable_reason[0])
+    kiln__format(attempt->recorder.uncacheable_reason, "%s",
+                 size ? reason : "a step asked for that");
   kiln__buffer_free(&text);
 }
 
@@ -177,7 +178,7 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
   attempt->worker = recipe.worker;
   attempt->recorder.before.store = attempt->store;
   attempt->recorder.search_path = attempt->job->search_path;
-  if (attempt->watched) attempt->recorder.time_macros = attempt->job->time_macros;
+  if (attempt->traced) attempt->recorder.time_macros = attempt->job->time_macros;
   if (!make_folders(attempt)) return;
   attempt->recorder.scratch = attempt->folder;
   bool ok = stage(attempt, attempt->work, recipe.files) &&
@@ -200,6 +201,6 @@ void kiln__attempt_free(kiln__attempt *attempt) {
   kiln__remove_tree(attempt->folder);
   kiln__recorder_free(&attempt->recorder);
   kiln__buffer_free(&attempt->log);
-  kiln__buffer_free(&attempt->facts);
+  kiln__buffer_free(&attempt->manifest);
   kiln__buffer_free(&attempt->outputs);
 }

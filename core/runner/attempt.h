@@ -10,12 +10,12 @@ typedef struct {
   const kiln__job *job;
   kiln__minder *minder;
   int keeper_line;
-  bool watched;
+  bool traced;
   const kiln__entry *first;
 
   kiln__reader worker;
-  kiln__verdict verdict;
-  bool unwatchable;     /* It could not be watched, and was abandoned. */
+  kiln__status status;
+  bool untraceable;     /* It could not be watched, and was abandoned. */
   bool resists_tracing; /* That was its own doing, and other jobs can be. */
   bool declares;        /* Its plan names some inputs, or a step has a depfile. */
   bool lost_files;      /* It failed, and some of what was staged has gone. */
@@ -24,7 +24,7 @@ typedef struct {
   kiln__path reason;
   kiln__buffer log;
   kiln__recorder recorder;
-  kiln__buffer facts; /* those that a keeper recorded, and in the end all */
+  kiln__buffer manifest; /* those that a keeper recorded, and in the end all */
   kiln__path folder, work;
   kiln__path kept;      /* a folder of the outputs; of a failure, the staged files */
   kiln__buffer outputs; /* [name, digest] of each */
@@ -32,7 +32,7 @@ typedef struct {
 
 void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe);
 /* Records the first failure. Always returns false. */
-bool kiln__attempt_fail(kiln__attempt *attempt, kiln__verdict verdict, const char *format, ...)
+bool kiln__attempt_fail(kiln__attempt *attempt, kiln__status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Records that time ran out for `subject`, such as a step's program. Always returns false. */
 bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject);

@@ -9,8 +9,8 @@
 
 /* What came of running a check. */
 typedef struct {
-  kiln__digest fingerprint; /* zero if there is doubt */
-  kiln__path doubt;         /* why it cannot speak for the plan, or "" */
+  kiln__digest fingerprint;      /* zero if there is doubt */
+  kiln__path uncacheable_reason; /* why it cannot speak for the plan, or "" */
 } kiln__finding;
 
 kiln__finding kiln__run_check(kiln__store *store, const kiln__job *job, kiln__minder *minder);

@@ -79,13 +79,13 @@ static uv_stdio_container_t line_to(const kiln__store *store, const kiln__job *j
 }
 
 static int spawn(kiln__child *child, const kiln__store *store, const kiln__job *job,
-                 kiln__ticket ticket, kiln__watching watching) {
+                 kiln__ticket ticket, kiln__tracing tracing) {
   kiln__path folder, slot, mode;
   char *args[] = {(char *)store->helper,
                   "job",
                   kiln__store_folder(store, folder),
                   kiln__format(slot, "%u", ticket.slot),
-                  kiln__format(mode, "%d", watching),
+                  kiln__format(mode, "%d", tracing),
                   NULL};
   uv_stdio_container_t stdio[] = {
       {UV_CREATE_PIPE | UV_READABLE_PIPE, {.stream = (uv_stream_t *)&child->input}},
@@ -124,7 +124,7 @@ static void start_watchdog(kiln__child *child, double timeout) {
 }
 
 kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job, kiln__ticket ticket,
-                               kiln__watching watching, kiln__child_callback *callback,
+                               kiln__tracing tracing, kiln__child_callback *callback,
                                void *context) {
   kiln__child *child = kiln__allocate(sizeof *child);
   *child = (kiln__child){.open_handles = HANDLES, .callback = callback, .context = context};
@@ -132,7 +132,7 @@ kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job, k
   uv_pipe_init(uv_default_loop(), &child->output.pipe, 0);
   start_watchdog(child, job->timeout);
   LIST_INSERT_HEAD(&living, child, link);
-  int error = spawn(child, store, job, ticket, watching);
+  int error = spawn(child, store, job, ticket, tracing);
   child->process.data = child->input.data = child->output.pipe.data = child->watchdog.data = child;
   if (ticket.fd >= 0) close(ticket.fd);
   if (error) on_exit_of(&child->process, 0, 0);

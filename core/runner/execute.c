@@ -55,67 +55,68 @@ static bool open_streams(kiln__attempt *attempt, const kiln__step *step, int str
   return streams[1] >= 0 && streams[2] >= 0;
 }
 
-static kiln__ending run_process(kiln__attempt *attempt, const kiln__step *step, const char *home,
-                                const int streams[STREAMS]) {
+static kiln__outcome run_process(kiln__attempt *attempt, const kiln__step *step, const char *home,
+                                 const int streams[STREAMS]) {
   kiln__vectors vectors;
-  kiln__ending ending = {.error = ENOMEM};
+  kiln__outcome outcome = {.error = ENOMEM};
   if (kiln__vectors_make(&vectors, attempt->job, step->argv, home))
-    ending = kiln__run(&(kiln__command){.argv = vectors.argv,
-                                        .env = vectors.env,
-                                        .folder = step->folder,
-                                        .streams = {streams[0], streams[1], streams[2]},
-                                        .stream_count = STREAMS,
-                                        .watched = attempt->watched},
-                       &attempt->recorder, &attempt->minder->progress);
+    outcome = kiln__run(&(kiln__command){.argv = vectors.argv,
+                                         .env = vectors.env,
+                                         .folder = step->folder,
+                                         .streams = {streams[0], streams[1], streams[2]},
+                                         .stream_count = STREAMS,
+                                         .traced = attempt->traced},
+                        &attempt->recorder, &attempt->minder->progress);
   kiln__vectors_free(&vectors);
-  return ending;
+  return outcome;
 }
 
 static void take_reply(kiln__attempt *attempt, const kiln__reply *reply) {
   kiln__append(&attempt->log, reply->log.at, reply->log.size);
-  kiln__append(&attempt->facts, reply->facts.at, reply->facts.size);
-  if (reply->doubt[0]) kiln__doubt(&attempt->recorder, "in the worker,", reply->doubt);
-  if (!reply->fault[0] || reply->ending.error || reply->ending.unwatchable) return;
+  kiln__append(&attempt->manifest, reply->manifest.at, reply->manifest.size);
+  if (reply->uncacheable_reason[0])
+    kiln__mark_uncacheable(&attempt->recorder, "in the worker,", reply->uncacheable_reason);
+  if (!reply->fault[0] || reply->outcome.error || reply->outcome.untraceable) return;
   if (attempt->minder->progress.interrupted)
     kiln__attempt_fail(attempt, KILN__TIMED_OUT, "its worker %s when its %g s ran out",
                        reply->fault, attempt->job->timeout);
-  else if (reply->ending.shortage)
+  else if (reply->outcome.shortage)
     kiln__attempt_fail(attempt, KILN__FAILED, "its worker %s: %s", reply->fault,
-                       strerror(reply->ending.shortage));
+                       strerror(reply->outcome.shortage));
   else
     kiln__attempt_fail(attempt, KILN__MISSING, "its worker %s", reply->fault);
 }
 
 /* A keeper that is lost takes its worker with it, which is as if the step had been killed. */
-static kiln__ending ask_keeper(kiln__attempt *attempt, const kiln__buffer *fields) {
+static kiln__outcome ask_keeper(kiln__attempt *attempt, const kiln__buffer *fields) {
   kiln__buffer question = {0}, room = {0};
   kiln__reply reply = {0};
   kiln__put_bytes(&question, attempt->job->message);
   kiln__put_list(&question, attempt->worker);
-  kiln__put_number(&question, attempt->watched);
+  kiln__put_number(&question, attempt->traced);
   kiln__put_list(&question, kiln__read(kiln__view(fields)));
   if (!fields->failed && !question.failed &&
       kiln__call_keeper(attempt->keeper_line, kiln__view(&question), &attempt->minder->progress,
                         &room, &reply))
     take_reply(attempt, &reply);
   else
-    reply.ending = (kiln__ending){.status = W_EXITCODE(0, SIGKILL)};
+    reply.outcome = (kiln__outcome){.status = W_EXITCODE(0, SIGKILL)};
   kiln__buffer_free(&question);
   kiln__buffer_free(&room);
-  return reply.ending;
+  return reply.outcome;
 }
 
-kiln__ending kiln__warm_up(kiln__attempt *attempt) {
+kiln__outcome kiln__warm_up(kiln__attempt *attempt) {
   return ask_keeper(attempt, &(kiln__buffer){0});
 }
 
-static kiln__ending run_in_worker(kiln__attempt *attempt, const kiln__step *step, const char *home,
-                                  const int streams[STREAMS]) {
+static kiln__outcome run_in_worker(kiln__attempt *attempt, const kiln__step *step, const char *home,
+                                   const int streams[STREAMS]) {
   kiln__buffer fields = {0};
   kiln__path path, name;
   if (!kiln__has_procfs()) {
     kiln__attempt_fail(attempt, KILN__FAILED, "a warm worker needs /proc to be mounted");
-    return (kiln__ending){.error = ENOENT};
+    return (kiln__outcome){.error = ENOENT};
   }
   kiln__put_text(&fields, step->folder);
   kiln__put_text(&fields, home);
@@ -123,21 +124,21 @@ static kiln__ending run_in_worker(kiln__attempt *attempt, const kiln__step *step
     kiln__put_text(&fields,
                    kiln__procfs_path(path, getpid(), kiln__format(name, "fd/%d", streams[i])));
   kiln__append(&fields, step->argv.at, kiln__rest(step->argv).size);
-  kiln__ending ending = ask_keeper(attempt, &fields);
+  kiln__outcome outcome = ask_keeper(attempt, &fields);
   kiln__buffer_free(&fields);
-  return ending;
+  return outcome;
 }
 
-kiln__ending kiln__execute(kiln__attempt *attempt, const kiln__step *step) {
+kiln__outcome kiln__execute(kiln__attempt *attempt, const kiln__step *step) {
   kiln__path home;
   int streams[STREAMS] = {-1, -1, -1};
   kiln__join(home, attempt->folder, "home");
   if (access(step->folder, X_OK) != 0)
     kiln__attempt_fail(attempt, KILN__FAILED, "cannot enter %s: %s", step->folder, strerror(errno));
-  kiln__ending ending = !open_streams(attempt, step, streams) ? (kiln__ending){.error = errno}
-                        : step->warm ? run_in_worker(attempt, step, home, streams)
-                                     : run_process(attempt, step, home, streams);
+  kiln__outcome outcome = !open_streams(attempt, step, streams) ? (kiln__outcome){.error = errno}
+                          : step->warm ? run_in_worker(attempt, step, home, streams)
+                                       : run_process(attempt, step, home, streams);
   for (int i = 0; i < STREAMS; i++)
     if (streams[i] >= 0) close(streams[i]);
-  return ending;
+  return outcome;
 }

@@ -13,6 +13,6 @@ typedef struct {
 } kiln__step;
 
 void kiln__take_step(const kiln__attempt *attempt, kiln__reader *steps, kiln__step *step);
-kiln__ending kiln__execute(kiln__attempt *attempt, const kiln__step *step);
+kiln__outcome kiln__execute(kiln__attempt *attempt, const kiln__step *step);
 /* Waits until the plan's worker is ready. */
-kiln__ending kiln__warm_up(kiln__attempt *attempt);
+kiln__outcome kiln__warm_up(kiln__attempt *attempt);

@@ -23,7 +23,7 @@ typedef struct {
   kiln__store store;
   kiln__job job;
   kiln__minder minder;
-  kiln__watching watching;
+  kiln__tracing tracing;
   bool resists_tracing; /* Only this job cannot be watched. */
   int keeper_line, shortcut_keeper_line;
   double start;
@@ -35,13 +35,13 @@ typedef struct {
 static kiln__bytes look_up(work *self, kiln__digest key, kiln__buffer *room) {
   kiln__snapshot snapshot = {.store = &self->store};
   kiln__query query = {.fingerprint = self->before.fingerprint};
-  kiln__bytes record = kiln__job_lookup(&self->job, self->watching, &snapshot, key, query, room);
+  kiln__bytes record = kiln__job_lookup(&self->job, self->tracing, &snapshot, key, query, room);
   kiln__snapshot_clear(&snapshot);
   return record;
 }
 
 static void answer(work *self, kiln__answer result) {
-  result.unwatchable = self->watching == KILN__UNWATCHABLE && !self->resists_tracing;
+  result.untraceable = self->tracing == KILN__UNTRACEABLE && !self->resists_tracing;
   result.finished = kiln__now();
   result.repairs = self->store.repairs;
   kiln__answer_write(&self->answer, &result);
@@ -63,18 +63,19 @@ static bool has_nothing_to_watch(const kiln__job *job) {
 
 static bool needs_check(const work *self) {
   return self->job.keep && kiln__has_check(&self->job) && !has_nothing_to_watch(&self->job) &&
-         !kiln__is_watched(&self->job, self->watching);
+         !kiln__is_traced(&self->job, self->tracing);
 }
 
 /* The check is run again, since the steps may have seen a change that came after its first run. */
 static void confirm_check(work *self, kiln__recorder *recorder) {
   kiln__finding after = self->before;
-  if (!after.doubt[0] && !recorder->doubt[0])
+  if (!after.uncacheable_reason[0] && !recorder->uncacheable_reason[0])
     after = kiln__run_check(&self->store, &self->job, &self->minder);
-  if (after.doubt[0])
-    kiln__doubt(recorder, "its steps were not watched, and", after.doubt);
+  if (after.uncacheable_reason[0])
+    kiln__mark_uncacheable(recorder, "its steps were not watched, and", after.uncacheable_reason);
   else if (!kiln__same(after.fingerprint, self->before.fingerprint))
-    kiln__doubt(recorder, "its inputs", "changed during the build, or depend on the time");
+    kiln__mark_uncacheable(recorder, "its inputs",
+                           "changed during the build, or depend on the time");
 }
 
 /* What a plan declares is seldom all that its steps use. So that is trusted only where the user has
@@ -83,47 +84,48 @@ static void judge_unwatched(work *self, kiln__attempt *attempt) {
   if (needs_check(self))
     confirm_check(self, &attempt->recorder);
   else if (self->resists_tracing)
-    kiln__doubt(&attempt->recorder, "its steps",
-                "use ptrace or a privileged program, and so cannot be watched");
+    kiln__mark_uncacheable(&attempt->recorder, "its steps",
+                           "use ptrace or a privileged program, and so cannot be watched");
   else if (self->job.watch)
-    kiln__doubt(&attempt->recorder, "its steps",
-                "cannot be watched here (see kiln doctor), and its plan has no check");
+    kiln__mark_uncacheable(&attempt->recorder, "its steps",
+                           "cannot be watched here (see kiln doctor), and its plan has no check");
   else if (!attempt->declares)
-    kiln__doubt(&attempt->recorder, "its plan", "declares no inputs, and watching is off");
+    kiln__mark_uncacheable(&attempt->recorder, "its plan",
+                           "declares no inputs, and watching is off");
 }
 
 /* An unwatched refusal may be about a file that no depfile got to name. */
-static kiln__basis conclude(work *self, kiln__attempt *attempt) {
-  bool is_seen = attempt->watched || has_nothing_to_watch(attempt->job);
+static kiln__dependency_source conclude(work *self, kiln__attempt *attempt) {
+  bool is_seen = attempt->traced || has_nothing_to_watch(attempt->job);
   bool repeats =
-      attempt->verdict == KILN__BUILT || (attempt->verdict == KILN__REFUSED && attempt->watched);
-  if (!attempt->job->keep) kiln__doubt(&attempt->recorder, "caching", "was turned off");
-  if (!repeats) return KILN__NO_BASIS;
+      attempt->status == KILN__BUILT || (attempt->status == KILN__STEP_FAILED && attempt->traced);
+  if (!attempt->job->keep) kiln__mark_uncacheable(&attempt->recorder, "caching", "was turned off");
+  if (!repeats) return KILN__UNCACHED;
   if (!is_seen) judge_unwatched(self, attempt);
-  if (!kiln__conclude(&attempt->recorder, &attempt->facts)) {
-    if (attempt->verdict == KILN__BUILT)
-      kiln__format(attempt->reason, "%s", attempt->recorder.doubt);
-    return KILN__NO_BASIS;
+  if (!kiln__conclude(&attempt->recorder, &attempt->manifest)) {
+    if (attempt->status == KILN__BUILT)
+      kiln__format(attempt->reason, "%s", attempt->recorder.uncacheable_reason);
+    return KILN__UNCACHED;
   }
-  return is_seen ? KILN__WATCHED : KILN__DECLARED;
+  return is_seen ? KILN__TRACED : KILN__DECLARED;
 }
 
-static void list_inputs(const kiln__attempt *attempt, kiln__bytes facts, kiln__buffer *inputs) {
-  kiln__put_digest(inputs, kiln__facts_id(facts));
+static void list_inputs(const kiln__attempt *attempt, kiln__bytes manifest, kiln__buffer *inputs) {
+  kiln__put_digest(inputs, kiln__manifest_id(manifest));
   if (!attempt->first) return;
   kiln__bytes inherited = kiln__rest(attempt->first->inputs);
   kiln__append(inputs, inherited.at, inherited.size);
 }
 
-static kiln__entry describe(const work *self, const kiln__attempt *attempt, kiln__basis basis,
-                            kiln__bytes inputs) {
+static kiln__entry describe(const work *self, const kiln__attempt *attempt,
+                            kiln__dependency_source source, kiln__bytes inputs) {
   kiln__entry entry = {.id.key = self->job.key,
-                       .verdict = attempt->verdict,
-                       .basis = basis,
+                       .status = attempt->status,
+                       .source = source,
                        .inputs = kiln__read(inputs),
                        .outputs = kiln__read(kiln__view(&attempt->outputs)),
-                       .bytes = kiln__seal(&self->store, attempt->kept) + attempt->log.size +
-                                self->job.summary.size,
+                       .bytes = kiln__make_read_only(&self->store, attempt->kept) +
+                                attempt->log.size + self->job.summary.size,
                        .seconds = kiln__now() - self->start,
                        .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
                        .step = attempt->step,
@@ -143,7 +145,7 @@ static void keep_summary(work *self) {
   kiln__append(&summary, self->job.summary.at, self->job.summary.size);
   kiln__append(&summary, self->job.recipe.steps.at, kiln__rest(self->job.recipe.steps).size);
   if (!summary.failed)
-    kiln__deposit(&self->store, KILN__SUMMARIES, self->job.key, kiln__view(&summary));
+    kiln__store_put(&self->store, KILN__SUMMARIES, self->job.key, kiln__view(&summary));
   kiln__buffer_free(&summary);
 }
 
@@ -155,13 +157,14 @@ static bool deserves_another_try(work *self, const kiln__attempt *attempt) {
   if (attempt->lost_files && self->losses++ < LOSSES_MAX) return true;
   if (attempt->shortage)
     return kiln__make_room(&self->store, attempt->shortage, &self->eviction_round);
-  bool has_failed = attempt->verdict == KILN__REFUSED || attempt->verdict == KILN__FAILED;
-  return has_failed && attempt->recorder.doubt[0] && kiln__make_room_in_case(&self->store);
+  bool has_failed = attempt->status == KILN__STEP_FAILED || attempt->status == KILN__FAILED;
+  return has_failed && attempt->recorder.uncacheable_reason[0] &&
+         kiln__make_room_in_case(&self->store);
 }
 
 static void finish(work *self, const kiln__attempt *attempt, const kiln__entry *entry) {
   kiln__buffer record = {0};
-  if (entry->basis != KILN__NO_BASIS) keep_summary(self);
+  if (entry->source != KILN__UNCACHED) keep_summary(self);
   kiln__keep_within(&self->store, self->job.bounds);
   kiln__entry_write(&record, entry);
   answer(self,
@@ -171,7 +174,7 @@ static void finish(work *self, const kiln__attempt *attempt, const kiln__entry *
 
 /* The user will want to ask why it was not kept, unless caching is off. */
 static void list_if_not_kept(work *self, const kiln__entry *entry) {
-  if (!self->job.keep || entry->basis != KILN__NO_BASIS || entry->verdict != KILN__BUILT) return;
+  if (!self->job.keep || entry->source != KILN__UNCACHED || entry->status != KILN__BUILT) return;
   if (!kiln__begin(&self->store, KILN__WRITE)) return;
   kiln__timeline_add(&self->store.index, entry);
   kiln__end(&self->store);
@@ -181,16 +184,16 @@ static void list_if_not_kept(work *self, const kiln__entry *entry) {
 static void publish(work *self, kiln__attempt *attempt) {
   kiln__buffer inputs = {0};
   hide_secrets(&attempt->log, self->job.secrets);
-  kiln__basis basis = conclude(self, attempt);
-  list_inputs(attempt, kiln__view(&attempt->facts), &inputs);
+  kiln__dependency_source source = conclude(self, attempt);
+  list_inputs(attempt, kiln__view(&attempt->manifest), &inputs);
   kiln__entry entry =
-      describe(self, attempt, inputs.failed ? KILN__NO_BASIS : basis, kiln__view(&inputs));
-  bool is_stored = attempt->kept[0] &&
-                   kiln__publish(&self->store, &entry, attempt->kept, kiln__view(&attempt->facts));
+      describe(self, attempt, inputs.failed ? KILN__UNCACHED : source, kiln__view(&inputs));
+  bool is_stored = attempt->kept[0] && kiln__publish(&self->store, &entry, attempt->kept,
+                                                     kiln__view(&attempt->manifest));
   if (!is_stored) {
     attempt->shortage = errno;
     kiln__attempt_fail(attempt, KILN__FAILED, "cannot store the result: %s", strerror(errno));
-    entry.verdict = attempt->verdict;
+    entry.status = attempt->status;
     entry.outputs = kiln__read(kiln__text(""));
   }
   if (is_stored) list_if_not_kept(self, &entry);
@@ -206,32 +209,32 @@ static void try_recipe(work *self, kiln__recipe recipe, const kiln__entry *first
                            .minder = &self->minder,
                            .keeper_line =
                                is_shortcut ? self->shortcut_keeper_line : self->keeper_line,
-                           .watched = kiln__is_watched(&self->job, self->watching),
+                           .traced = kiln__is_traced(&self->job, self->tracing),
                            .first = first};
   kiln__attempt_run(&attempt, recipe);
   self->resists_tracing |= attempt.resists_tracing;
-  if (attempt.unwatchable)
-    self->watching = KILN__UNWATCHABLE;
+  if (attempt.untraceable)
+    self->tracing = KILN__UNTRACEABLE;
   else if (!self->minder.cancelled && !deserves_another_try(self, &attempt) &&
-           (attempt.verdict == KILN__BUILT || !is_shortcut))
+           (attempt.status == KILN__BUILT || !is_shortcut))
     publish(self, &attempt);
   kiln__attempt_free(&attempt);
 }
 
 static void try_shortcut(work *self, kiln__buffer *room) {
   kiln__entry first;
-  if (!kiln__takes_shortcut(&self->job, self->watching)) return;
+  if (!kiln__takes_shortcut(&self->job, self->tracing)) return;
   if (!self->job.needs_first)
     try_recipe(self, self->job.shortcut, NULL, true);
   else if (kiln__entry_read(look_up(self, self->job.first_key, room), &first) &&
-           first.verdict == KILN__BUILT)
+           first.status == KILN__BUILT)
     try_recipe(self, self->job.shortcut, &first, true);
 }
 
 /* Leaves no answer if it is cancelled, finds that watching is impossible, or is to try again. */
 static void find_or_build(work *self) {
   kiln__buffer room = {0};
-  kiln__watching watching = self->watching;
+  kiln__tracing tracing = self->tracing;
   if (needs_check(self)) self->before = kiln__run_check(&self->store, &self->job, &self->minder);
   kiln__bytes record = look_up(self, self->job.key, &room);
   if (record.size)
@@ -240,7 +243,7 @@ static void find_or_build(work *self) {
     kiln__answer_failure(&self->answer, &self->job, KILN__FAILED, "it is not in the cache");
   else
     try_shortcut(self, &room);
-  if (!self->answer.size && watching == self->watching)
+  if (!self->answer.size && tracing == self->tracing)
     try_recipe(self, self->job.recipe, NULL, false);
   kiln__buffer_free(&room);
 }
@@ -268,7 +271,7 @@ static int take_over(int fd) {
   return fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? fd : -1;
 }
 
-int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__watching watching) {
+int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__tracing tracing) {
   static work self; /* The minder's thread outlives this function. */
   static kiln__buffer message;
   self.keeper_line = take_over(KILN__KEEPER_FD);
@@ -277,7 +280,7 @@ int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__
   if (!tie_to_runner() || !kiln__read_all(STDIN_FILENO, &message) ||
       !kiln__job_read(kiln__view(&message), &self.job) || !freopen("/dev/null", "r", stdin))
     return EXIT_FAILURE;
-  self.watching = watching;
+  self.tracing = tracing;
   self.start = kiln__now();
   serve(&self, folder, helper, (kiln__ticket){has_ticket ? KILN__TICKET_FD : -1, slot});
   kiln__store_close(&self.store);

@@ -6,4 +6,4 @@
 
 enum { KILN__TICKET_FD = 3, KILN__KEEPER_FD, KILN__SHORTCUT_KEEPER_FD };
 
-int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__watching watching);
+int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__tracing tracing);

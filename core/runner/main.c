@@ -27,5 +27,5 @@ int main(int argc, char **argv) {
   if (kiln__equal(argv[1], "repair")) return repair_main(argv[2]);
   if (!kiln__equal(argv[1], "job") || argc != 5) return EXIT_FAILURE;
   return kiln__job_main(argv[2], argv[0], (unsigned)strtoul(argv[3], NULL, 10),
-                        (kiln__watching)strtoul(argv[4], NULL, 10));
+                        (kiln__tracing)strtoul(argv[4], NULL, 10));
 }

@@ -58,32 +58,31 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   return !in.bad;
 }
 
-bool kiln__is_watched(const kiln__job *job, kiln__watching watching) {
-  return job->watch && !job->elsewhere && watching == KILN__WATCHABLE;
+bool kiln__is_traced(const kiln__job *job, kiln__tracing tracing) {
+  return job->watch && !job->elsewhere && tracing == KILN__TRACEABLE;
 }
 
 /* A check speaks only for the plan's own steps. With no check, what was built first is kept
  * unwatched only where the user has turned watching off. */
-bool kiln__takes_shortcut(const kiln__job *job, kiln__watching watching) {
+bool kiln__takes_shortcut(const kiln__job *job, kiln__tracing tracing) {
   if (!kiln__more(&job->shortcut.steps)) return false;
-  if (kiln__is_watched(job, watching)) return true;
+  if (kiln__is_traced(job, tracing)) return true;
   return !job->needs_watching && !kiln__has_check(job) && !(job->needs_first && job->watch);
 }
 
-kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
-                             kiln__snapshot *snapshot, kiln__digest key, kiln__query query,
-                             kiln__buffer *room) {
+kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__snapshot *snapshot,
+                             kiln__digest key, kiln__query query, kiln__buffer *room) {
   if (!job->keep) return kiln__text("");
-  snapshot->watched = watching == KILN__WATCHED_FROM_OUTSIDE;
+  snapshot->traced = tracing == KILN__TRACED_FROM_OUTSIDE;
   query.search_path = job->search_path;
-  query.basis = job->watch ? KILN__WATCHED : KILN__DECLARED;
+  query.source = job->watch ? KILN__TRACED : KILN__DECLARED;
   return kiln__lookup(snapshot, query, key, room);
 }
 
 void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer) {
   kiln__put_bytes(out, answer->entry);
   kiln__put_number(out, answer->compiled);
-  kiln__put_number(out, answer->unwatchable);
+  kiln__put_number(out, answer->untraceable);
   kiln__put_number(out, (double)answer->memory);
   kiln__put_number(out, (double)answer->repairs);
   kiln__put_number(out, answer->finished);
@@ -93,18 +92,18 @@ bool kiln__answer_read(kiln__bytes message, kiln__answer *answer) {
   kiln__reader in = kiln__read(message);
   answer->entry = kiln__take_bytes(&in);
   answer->compiled = kiln__take_count(&in);
-  answer->unwatchable = kiln__take_count(&in);
+  answer->untraceable = kiln__take_count(&in);
   answer->memory = kiln__take_count(&in);
   answer->repairs = kiln__take_count(&in);
   answer->finished = kiln__take_number(&in);
   return !in.bad;
 }
 
-void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__verdict verdict,
+void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__status status,
                           const char *reason) {
   kiln__buffer record = {0};
   kiln__entry_write(&record, &(kiln__entry){.id.key = job->key,
-                                            .verdict = verdict,
+                                            .status = status,
                                             .reason = reason,
                                             .backend = job->backend,
                                             .name = job->name});

@@ -66,27 +66,26 @@ static inline bool kiln__has_check(const kiln__job *job) {
 }
 
 typedef enum {
-  KILN__WATCHABLE, /* as far as is known */
-  KILN__UNWATCHABLE,
+  KILN__TRACEABLE, /* as far as is known */
+  KILN__UNTRACEABLE,
   /* This kiln runs in another's step, and borrows its slot. It cannot watch, but must not hide an
    * input from the one that does by using an entry that is only declared. */
-  KILN__WATCHED_FROM_OUTSIDE,
-} kiln__watching;
+  KILN__TRACED_FROM_OUTSIDE,
+} kiln__tracing;
 
 /* Whether a job's steps would be watched. */
-bool kiln__is_watched(const kiln__job *job, kiln__watching watching);
+bool kiln__is_traced(const kiln__job *job, kiln__tracing tracing);
 /* Whether a job's shortcut may be taken. */
-bool kiln__takes_shortcut(const kiln__job *job, kiln__watching watching);
+bool kiln__takes_shortcut(const kiln__job *job, kiln__tracing tracing);
 /* Looks up one of a job's keys, with the job's PATH and basis in `query`. The record lies in
  * `room`, and its size is 0 on a miss. */
-kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__watching watching,
-                             kiln__snapshot *snapshot, kiln__digest key, kiln__query query,
-                             kiln__buffer *room);
+kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__snapshot *snapshot,
+                             kiln__digest key, kiln__query query, kiln__buffer *room);
 
 typedef struct {
   kiln__bytes entry;
   bool compiled;    /* rather than found */
-  bool unwatchable; /* watching turned out to be impossible here */
+  bool untraceable; /* watching turned out to be impossible here */
   uint64_t memory, repairs;
   double finished; /* on the steady clock */
 } kiln__answer;
@@ -94,5 +93,5 @@ typedef struct {
 void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer);
 bool kiln__answer_read(kiln__bytes message, kiln__answer *answer);
 /* Puts the answer for a job that left no entry in the store. */
-void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__verdict verdict,
+void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__status status,
                           const char *reason);

@@ -115,12 +115,12 @@ static bool learn_from(kiln__queue *queue, kiln__bytes text) {
   kiln__answer answer;
   kiln__entry entry;
   if (!kiln__answer_read(text, &answer) || !kiln__entry_read(answer.entry, &entry)) {
-    kiln__presence_sweep(queue->store);
+    kiln__liveness_sweep(queue->store);
     return true;
   }
-  if (answer.unwatchable) queue->watching = KILN__UNWATCHABLE;
+  if (answer.untraceable) queue->tracing = KILN__UNTRACEABLE;
   if (answer.compiled) kiln__throttle_finished(&queue->throttle, answer.memory);
-  return entry.verdict == KILN__KILLED;
+  return entry.status == KILN__KILLED;
 }
 
 static void deliver(const kiln__request *request, kiln__bytes text) {
@@ -138,7 +138,7 @@ static bool is_unstored_failure(kiln__bytes text) {
   kiln__answer answer;
   kiln__entry entry;
   return !kiln__answer_read(text, &answer) || !kiln__entry_read(answer.entry, &entry) ||
-         (entry.verdict != KILN__BUILT && entry.basis == KILN__NO_BASIS);
+         (entry.status != KILN__BUILT && entry.source == KILN__UNCACHED);
 }
 
 /* Its twins would find no entry, and each would sit out the same timeout in turn. One that came
@@ -178,11 +178,11 @@ static void on_child_ended(void *context, kiln__bytes answer) {
 static kiln__bytes look_up(kiln__request *request, const kiln__job *job, kiln__buffer *room) {
   kiln__queue *queue = request->queue;
   kiln__query query = {.ignores_outputs = job == &request->first};
-  return kiln__job_lookup(job, queue->watching, &queue->snapshot, job->key, query, room);
+  return kiln__job_lookup(job, queue->tracing, &queue->snapshot, job->key, query, room);
 }
 
 static bool borrows_slot(const kiln__queue *queue) {
-  return queue->watching == KILN__WATCHED_FROM_OUTSIDE;
+  return queue->tracing == KILN__TRACED_FROM_OUTSIDE;
 }
 
 /* One that waits on others is considered often, and the roster spares most of those lookups. */
@@ -227,7 +227,7 @@ static void start(kiln__request *request, kiln__ticket ticket) {
   TAILQ_INSERT_TAIL(&queue->running, &request->place, link);
   queue->running_count++;
   request->departure = queue->arrivals;
-  request->child = kiln__child_start(queue->store, request->next, ticket, queue->watching,
+  request->child = kiln__child_start(queue->store, request->next, ticket, queue->tracing,
                                      on_child_ended, request);
 }
 
@@ -237,7 +237,7 @@ static bool is_running(const kiln__request *request) {
 
 static outcome consider(kiln__request *request) {
   kiln__queue *queue = request->queue;
-  if (!kiln__takes_shortcut(&request->main, queue->watching)) request->next = &request->main;
+  if (!kiln__takes_shortcut(&request->main, queue->tracing)) request->next = &request->main;
   if (is_running(request)) return MOVED_ON;
   if (is_worth_looking_up(request) && try_lookup(request)) {
     remove_waiting(request);

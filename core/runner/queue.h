@@ -18,7 +18,7 @@ typedef struct {
   kiln__store *store;
   void (*reply)(double id, kiln__bytes answer);
   kiln__throttle throttle;
-  kiln__watching watching;
+  kiln__tracing tracing;
   kiln__slots slots;
   kiln__jobserver jobserver;
   kiln__snapshot snapshot; /* younger than every request */

@@ -62,7 +62,7 @@ static bool configure(kiln__reader *in) {
   runner.queue.throttle.memory = kiln__take_count(in);
   runner.idle_seconds = kiln__take_number(in);
   if (kiln__take_count(in))
-    runner.queue.watching = runner.far_queue.watching = KILN__WATCHED_FROM_OUTSIDE;
+    runner.queue.tracing = runner.far_queue.tracing = KILN__TRACED_FROM_OUTSIDE;
   return !in->bad && jobs > 0;
 }
 
@@ -151,10 +151,10 @@ int kiln__serve_main(const char *folder, const char *outer, const char *helper, 
     wind_down();
   uv_run(loop, UV_RUN_DEFAULT);
   await_dying_host();
-  kiln__presence_sweep(&runner.store); /* The host may have gone without clearing up. */
+  kiln__liveness_sweep(&runner.store); /* The host may have gone without clearing up. */
   kiln__store_close(&runner.store);
   if (has_outer) {
-    kiln__presence_sweep(&runner.outer);
+    kiln__liveness_sweep(&runner.outer);
     kiln__store_close(&runner.outer);
   }
   return EXIT_SUCCESS;

@@ -7,8 +7,8 @@
 #include <errno.h>
 #include <sys/wait.h>
 
-static int signal_of(kiln__ending ending) {
-  return WIFSIGNALED(ending.status) ? WTERMSIG(ending.status) : ending.signal;
+static int signal_of(kiln__outcome outcome) {
+  return WIFSIGNALED(outcome.status) ? WTERMSIG(outcome.status) : outcome.signal;
 }
 
 /* Notes why a step's own choice to fail might not be made again. */
@@ -16,42 +16,43 @@ static void doubt_refusal(kiln__attempt *attempt) {
   kiln__recorder *recorder = &attempt->recorder;
   kiln__note_failure(recorder, recorder);
   if (kiln__more(&attempt->job->secrets))
-    kiln__doubt(recorder, "a refusal", "may be due to a secret, which is not keyed");
-  if (!attempt->watched) kiln__doubt(recorder, "a step", "failed, and was not watched to see why");
+    kiln__mark_uncacheable(recorder, "a refusal", "may be due to a secret, which is not keyed");
+  if (!attempt->traced)
+    kiln__mark_uncacheable(recorder, "a step", "failed, and was not watched to see why");
 }
 
-static bool judge_success(kiln__attempt *attempt, kiln__ending ending) {
-  if (ending.crash)
-    kiln__doubt(&attempt->recorder,
-                "a process of a step got this signal:", strsignal(ending.crash));
-  return attempt->verdict == KILN__BUILT;
+static bool judge_success(kiln__attempt *attempt, kiln__outcome outcome) {
+  if (outcome.crash)
+    kiln__mark_uncacheable(&attempt->recorder,
+                           "a process of a step got this signal:", strsignal(outcome.crash));
+  return attempt->status == KILN__BUILT;
 }
 
 /* A program that has run out of memory often crashes next, so a shortage comes before a signal. */
-static bool judge(kiln__attempt *attempt, const char *program, kiln__ending ending) {
-  if (attempt->unwatchable)
+static bool judge(kiln__attempt *attempt, const char *program, kiln__outcome outcome) {
+  if (attempt->untraceable)
     return kiln__attempt_fail(attempt, KILN__FAILED, "cannot watch %s", program);
-  if (ending.status == 0 && !ending.error) return judge_success(attempt, ending);
+  if (outcome.status == 0 && !outcome.error) return judge_success(attempt, outcome);
   if (attempt->minder->progress.interrupted) return kiln__attempt_time_out(attempt, program);
-  bool is_missing = ending.error == ENOENT || ending.error == EACCES || ending.error == ENOTDIR;
-  if (ending.error)
+  bool is_missing = outcome.error == ENOENT || outcome.error == EACCES || outcome.error == ENOTDIR;
+  if (outcome.error)
     return kiln__attempt_fail(attempt, is_missing ? KILN__MISSING : KILN__FAILED,
-                              "cannot run %s: %s", program, strerror(ending.error));
-  int signal = signal_of(ending);
-  if (ending.shortage && signal != SIGKILL)
+                              "cannot run %s: %s", program, strerror(outcome.error));
+  int signal = signal_of(outcome);
+  if (outcome.shortage && signal != SIGKILL)
     return kiln__attempt_fail(attempt, KILN__FAILED, "%s failed: %s", program,
-                              strerror(ending.shortage));
+                              strerror(outcome.shortage));
   if (signal)
     return kiln__attempt_fail(attempt, signal == SIGKILL ? KILN__KILLED : KILN__FAILED,
                               "%s was ended by signal %d (%s)", program, signal, strsignal(signal));
   doubt_refusal(attempt);
-  return kiln__attempt_fail(attempt, KILN__REFUSED, "%s exited with status %d", program,
-                            WEXITSTATUS(ending.status));
+  return kiln__attempt_fail(attempt, KILN__STEP_FAILED, "%s exited with status %d", program,
+                            WEXITSTATUS(outcome.status));
 }
 
-static void note_watching(kiln__attempt *attempt, kiln__ending ending) {
-  attempt->resists_tracing = ending.resists_tracing && !attempt->minder->progress.interrupted;
-  attempt->unwatchable = ending.unwatchable || attempt->resists_tracing;
+static void note_watching(kiln__attempt *attempt, kiln__outcome outcome) {
+  attempt->resists_tracing = outcome.resists_tracing && !attempt->minder->progress.interrupted;
+  attempt->untraceable = outcome.untraceable || attempt->resists_tracing;
 }
 
 static void declare_step(kiln__attempt *attempt, kiln__step done, int64_t start) {
@@ -60,11 +61,11 @@ static void declare_step(kiln__attempt *attempt, kiln__step done, int64_t start)
   recorder->since = start;
   while (kiln__more(&done.depfiles)) {
     const char *name = kiln__take_text(&done.depfiles);
-    kiln__use use = attempt->watched ? KILN__PROBES : KILN__READS;
-    if (!kiln__declare_depfile(recorder, done.folder, name, use, &files) && !attempt->watched)
-      kiln__doubt(recorder, name, "was not written, and the steps cannot be watched");
+    kiln__use use = attempt->traced ? KILN__PROBES : KILN__READS;
+    if (!kiln__declare_depfile(recorder, done.folder, name, use, &files) && !attempt->traced)
+      kiln__mark_uncacheable(recorder, name, "was not written, and the steps cannot be watched");
   }
-  if (!attempt->watched && !kiln__has_check(attempt->job))
+  if (!attempt->traced && !kiln__has_check(attempt->job))
     kiln__declare_shadows(recorder, kiln__read(kiln__view(&files)), attempt->job->search);
   recorder->since = 0;
   kiln__buffer_free(&files);
@@ -80,14 +81,14 @@ static void declare_programs(kiln__attempt *attempt, const kiln__step *step) {
 }
 
 /* A status is a result only if it would repeat, unless nothing is to be kept anyway. */
-static bool record_status(kiln__attempt *attempt, const kiln__step *step, kiln__ending ending) {
+static bool record_status(kiln__attempt *attempt, const kiln__step *step, kiln__outcome outcome) {
   kiln__path path, text;
-  bool exited = WIFEXITED(ending.status) && !ending.signal && !ending.shortage;
-  if (!step->status[0] || ending.error || attempt->unwatchable ||
-      attempt->minder->progress.interrupted || (ending.status && !exited && attempt->job->keep))
+  bool exited = WIFEXITED(outcome.status) && !outcome.signal && !outcome.shortage;
+  if (!step->status[0] || outcome.error || attempt->untraceable ||
+      attempt->minder->progress.interrupted || (outcome.status && !exited && attempt->job->keep))
     return false;
   int status =
-      WIFEXITED(ending.status) ? WEXITSTATUS(ending.status) : 128 + WTERMSIG(ending.status);
+      WIFEXITED(outcome.status) ? WEXITSTATUS(outcome.status) : 128 + WTERMSIG(outcome.status);
   if (status) doubt_refusal(attempt);
   return kiln__make_parents(kiln__join(path, attempt->work, step->status), 0777) &&
          kiln__write_file(path, kiln__text(kiln__format(text, "%d\n", status)));
@@ -95,36 +96,35 @@ static bool record_status(kiln__attempt *attempt, const kiln__step *step, kiln__
 
 static bool run_step(kiln__attempt *attempt, const kiln__step *next, int64_t start) {
   attempt->step++;
-  if (!attempt->watched && !next->warm) declare_programs(attempt, next);
-  kiln__ending ending = kiln__execute(attempt, next);
+  if (!attempt->traced && !next->warm) declare_programs(attempt, next);
+  kiln__outcome outcome = kiln__execute(attempt, next);
   kiln__minder_take_log(attempt->minder, &attempt->log);
-  note_watching(attempt, ending);
-  if (ending.shortage && !ending.is_short_elsewhere) attempt->shortage = ending.shortage;
-  if (ending.memory > attempt->memory) attempt->memory = ending.memory;
-  if (record_status(attempt, next, ending)) ending.status = 0;
-  if (!judge(attempt, next->program, ending)) return false;
+  note_watching(attempt, outcome);
+  if (outcome.shortage && !outcome.is_short_elsewhere) attempt->shortage = outcome.shortage;
+  if (outcome.memory > attempt->memory) attempt->memory = outcome.memory;
+  if (record_status(attempt, next, outcome)) outcome.status = 0;
+  if (!judge(attempt, next->program, outcome)) return false;
   declare_step(attempt, *next, start);
   return true;
 }
 
 static bool warm_up(kiln__attempt *attempt) {
   kiln__reader worker = attempt->worker;
-  kiln__ending ending = kiln__warm_up(attempt);
-  note_watching(attempt, ending);
-  return judge(attempt, kiln__take_text(&worker), ending);
+  kiln__outcome outcome = kiln__warm_up(attempt);
+  note_watching(attempt, outcome);
+  return judge(attempt, kiln__take_text(&worker), outcome);
 }
 
 /* Unwatched files are seen only afterwards, so any later change must get a later stamp. */
-static int64_t start_time(bool watched) {
+static int64_t start_time(bool traced) {
   int64_t start = kiln__clock(CLOCK_REALTIME);
-  for (int tries = 0; !watched && kiln__clock(CLOCK_REALTIME_COARSE) <= start && tries < 50;
-       tries++)
+  for (int tries = 0; !traced && kiln__clock(CLOCK_REALTIME_COARSE) <= start && tries < 50; tries++)
     kiln__sleep(0.001);
   return start;
 }
 
 bool kiln__run_steps(kiln__attempt *attempt, kiln__reader steps) {
-  int64_t start = start_time(attempt->watched);
+  int64_t start = start_time(attempt->traced);
   const atomic_bool *interrupted = &attempt->minder->progress.interrupted;
   attempt->declares = kiln__more(&attempt->job->inputs);
   if (!kiln__more(&steps) && kiln__more(&attempt->worker)) return warm_up(attempt);

@@ -24,42 +24,43 @@ static bool is_inner(kiln__bytes path) {
   }
 }
 
-static bool pack_node(void *crate, const char *path, const char *name);
+static bool pack_node(void *archive, const char *path, const char *name);
 
-static bool pack_file(kiln__buffer *crate, const char *path, const struct stat *info) {
+static bool pack_file(kiln__buffer *archive, const char *path, const struct stat *info) {
   kiln__buffer content = {0};
   bool ok =
-      (size_t)info->st_size + crate->size < KILN__CRATE_MAX && kiln__read_file(path, &content);
-  kiln__put_text(crate, info->st_mode & 0111 ? "x" : "f");
-  kiln__put_bytes(crate, kiln__view(&content));
+      (size_t)info->st_size + archive->size < KILN__ARCHIVE_MAX && kiln__read_file(path, &content);
+  kiln__put_text(archive, info->st_mode & 0111 ? "x" : "f");
+  kiln__put_bytes(archive, kiln__view(&content));
   kiln__buffer_free(&content);
   return ok;
 }
 
-static bool pack_node(void *crate, const char *path, const char *name) {
+static bool pack_node(void *archive, const char *path, const char *name) {
   struct stat info;
   if (lstat(path, &info) != 0) return false;
-  size_t node = kiln__open_list(crate);
+  size_t node = kiln__open_list(archive);
   bool ok = true;
-  kiln__put_text(crate, name);
+  kiln__put_text(archive, name);
   if (S_ISDIR(info.st_mode)) {
-    kiln__put_text(crate, "d");
-    ok = kiln__each_in(path, pack_node, crate);
+    kiln__put_text(archive, "d");
+    ok = kiln__each_in(path, pack_node, archive);
   } else {
-    ok = S_ISREG(info.st_mode) && pack_file(crate, path, &info);
+    ok = S_ISREG(info.st_mode) && pack_file(archive, path, &info);
   }
-  kiln__close_list(crate, node);
+  kiln__close_list(archive, node);
   return ok;
 }
 
-bool kiln__pack_crate(kiln__store *store, kiln__bytes record, kiln__buffer *crate) {
+bool kiln__pack_archive(kiln__store *store, kiln__bytes record, kiln__buffer *archive) {
   kiln__entry entry;
   kiln__reader nodes;
   kiln__path folder;
-  if (!kiln__entry_read(record, &entry) || entry.bytes >= KILN__CRATE_MAX) return false;
-  kiln__put_bytes(crate, record);
-  return kiln__each_in(kiln__entry_folder(store, entry.id, folder), pack_node, crate) &&
-         !crate->failed && kiln__read_crate(kiln__view(crate), entry.id.key, &entry, &nodes) &&
+  if (!kiln__entry_read(record, &entry) || entry.bytes >= KILN__ARCHIVE_MAX) return false;
+  kiln__put_bytes(archive, record);
+  return kiln__each_in(kiln__entry_folder(store, entry.id, folder), pack_node, archive) &&
+         !archive->failed &&
+         kiln__read_archive(kiln__view(archive), entry.id.key, &entry, &nodes) &&
          kiln__outputs_match(store, &entry);
 }
 
@@ -90,12 +91,12 @@ static bool check_lists(kiln__entry entry) {
   return !entry.inputs.bad && !entry.outputs.bad;
 }
 
-bool kiln__read_crate(kiln__bytes crate, kiln__digest key, kiln__entry *entry,
-                      kiln__reader *nodes) {
+bool kiln__read_archive(kiln__bytes archive, kiln__digest key, kiln__entry *entry,
+                        kiln__reader *nodes) {
   size_t count = 0;
-  *nodes = kiln__read(crate);
+  *nodes = kiln__read(archive);
   return kiln__entry_read(kiln__take_bytes(nodes), entry) && kiln__same(entry->id.key, key) &&
-         entry->verdict == KILN__BUILT && entry->basis != KILN__NO_BASIS && check_lists(*entry) &&
+         entry->status == KILN__BUILT && entry->source != KILN__UNCACHED && check_lists(*entry) &&
          check_nodes(*nodes, 0, &count);
 }
 
@@ -126,18 +127,18 @@ static bool publish_from(kiln__store *store, kiln__entry *entry, kiln__reader no
     errno = EBADMSG;
     return false;
   }
-  entry->bytes = kiln__seal(store, folder) + entry->log.size;
+  entry->bytes = kiln__make_read_only(store, folder) + entry->log.size;
   /* A text that Lua keeps has no inputs, names its own variant, and is never loaded. */
   if (kiln__more(&entry->inputs)) entry->id.variant = kiln__variant_of(entry);
   return kiln__publish(store, entry, folder, (kiln__bytes){0});
 }
 
-bool kiln__unpack_crate(kiln__store *store, kiln__bytes crate, kiln__digest key) {
+bool kiln__unpack_archive(kiln__store *store, kiln__bytes archive, kiln__digest key) {
   kiln__entry entry;
   kiln__reader nodes;
   kiln__path scratch, folder;
   kiln__hex name;
-  if (!kiln__read_crate(crate, key, &entry, &nodes)) {
+  if (!kiln__read_archive(archive, key, &entry, &nodes)) {
     errno = EBADMSG;
     return false;
   }

@@ -9,12 +9,13 @@
 
 #include "store/entry.h"
 
-enum { KILN__CRATE_MAX = 512 << 20 };
+enum { KILN__ARCHIVE_MAX = 512 << 20 };
 
 /* False if the entry is not one to share: a failure, not kept, or too large. */
-bool kiln__pack_crate(kiln__store *store, kiln__bytes record, kiln__buffer *crate);
+bool kiln__pack_archive(kiln__store *store, kiln__bytes record, kiln__buffer *archive);
 /* Whether a crate is well formed, and of this key. `nodes` is what follows its record. */
-bool kiln__read_crate(kiln__bytes crate, kiln__digest key, kiln__entry *entry, kiln__reader *nodes);
+bool kiln__read_archive(kiln__bytes archive, kiln__digest key, kiln__entry *entry,
+                        kiln__reader *nodes);
 /* Publishes its entry, if the outputs are what the record says. errno is EBADMSG if the crate is at
  * fault. */
-bool kiln__unpack_crate(kiln__store *store, kiln__bytes crate, kiln__digest key);
+bool kiln__unpack_archive(kiln__store *store, kiln__bytes archive, kiln__digest key);

@@ -8,7 +8,7 @@
 static const int64_t SETTLING_NANOSECONDS = 50000000;
 
 typedef struct {
-  uint64_t stamp;
+  uint64_t stat_hash;
   kiln__digest digest;
 } memory;
 
@@ -18,7 +18,7 @@ typedef struct {
   kiln__buffer news;
 } record;
 
-uint64_t kiln__stamp(const struct stat *info) {
+uint64_t kiln__hash_stat(const struct stat *info) {
   uint64_t fields[] = {info->st_dev,
                        info->st_ino,
                        info->st_mode,
@@ -28,13 +28,13 @@ uint64_t kiln__stamp(const struct stat *info) {
   return kiln__hash64(fields, sizeof fields) | 1;
 }
 
-int64_t kiln__stamp_lag(const struct stat *info) {
+int64_t kiln__timestamp_lag(const struct stat *info) {
   return info->st_ctim.tv_nsec == 0 ? 2000000000 : 0;
 }
 
-bool kiln__is_settled(const struct stat *info) {
+bool kiln__is_racy(const struct stat *info) {
   int64_t age = kiln__clock(CLOCK_REALTIME_COARSE) - kiln__nanoseconds(info->st_ctim);
-  return age > SETTLING_NANOSECONDS + kiln__stamp_lag(info);
+  return age <= SETTLING_NANOSECONDS + kiln__timestamp_lag(info);
 }
 
 /* Anyone may have made the folder first, so one that a group shares will not do. */
@@ -55,58 +55,60 @@ void kiln__fallback_close(kiln__fallback *fallback) {
 }
 
 /* The store that new digests go to, or NULL. */
-static kiln__store *destination(const kiln__memo *memo, kiln__store *store) {
+static kiln__store *destination(const kiln__digest_cache *digest_cache, kiln__store *store) {
   if (store->writable) return store;
-  return memo->fallback ? open_fallback(memo->fallback, store->helper) : NULL;
+  return digest_cache->fallback ? open_fallback(digest_cache->fallback, store->helper) : NULL;
 }
 
-static kiln__bytes raw_stamp(const uint64_t *stamp) {
-  return (kiln__bytes){(const char *)stamp, sizeof *stamp};
+static kiln__bytes raw_stamp(const uint64_t *stat_hash) {
+  return (kiln__bytes){(const char *)stat_hash, sizeof *stat_hash};
 }
 
-static void read_record(kiln__memo *memo, kiln__store *store, kiln__digest name) {
+static void read_record(kiln__digest_cache *digest_cache, kiln__store *store, kiln__digest name) {
   kiln__buffer list = {0};
-  kiln__fetch(store, KILN__DIGESTS, name, &list);
+  kiln__store_get(store, KILN__DIGESTS, name, &list);
   memory each;
   for (size_t at = 0; at + sizeof each <= list.size; at += sizeof each) {
     memcpy(&each, list.at + at, sizeof each);
-    kiln__digest *digest = kiln__map_add(&memo->digests, raw_stamp(&each.stamp), sizeof *digest);
+    kiln__digest *digest =
+        kiln__map_add(&digest_cache->digests, raw_stamp(&each.stat_hash), sizeof *digest);
     if (digest) *digest = each.digest;
   }
   kiln__buffer_free(&list);
 }
 
-static record *record_at(kiln__memo *memo, kiln__memo_key key) {
-  record *found = kiln__map_add(&memo->records, kiln__raw(&key.name), sizeof *found);
+static record *record_at(kiln__digest_cache *digest_cache, kiln__digest_cache_key key) {
+  record *found = kiln__map_add(&digest_cache->records, kiln__raw(&key.name), sizeof *found);
   if (found) found->capacity = key.capacity;
   return found;
 }
 
-bool kiln__recall(kiln__memo *memo, kiln__store *store, kiln__memo_key key, uint64_t stamp,
-                  kiln__digest *digest) {
-  record *wanted = record_at(memo, key);
+bool kiln__digest_cache_get(kiln__digest_cache *digest_cache, kiln__store *store,
+                            kiln__digest_cache_key key, uint64_t stat_hash, kiln__digest *digest) {
+  record *wanted = record_at(digest_cache, key);
   if (wanted && !wanted->is_read) {
     wanted->is_read = true;
-    read_record(memo, store, key.name);
-    kiln__store *other = destination(memo, store);
-    if (other && other != store) read_record(memo, other, key.name);
+    read_record(digest_cache, store, key.name);
+    kiln__store *other = destination(digest_cache, store);
+    if (other && other != store) read_record(digest_cache, other, key.name);
   }
-  const kiln__digest *known = kiln__map_find(&memo->digests, raw_stamp(&stamp));
+  const kiln__digest *known = kiln__map_find(&digest_cache->digests, raw_stamp(&stat_hash));
   if (known) *digest = *known;
   return known;
 }
 
-void kiln__remember(kiln__memo *memo, kiln__memo_key key, uint64_t stamp, kiln__digest digest) {
-  record *changed = record_at(memo, key);
-  if (changed) kiln__append(&changed->news, &(memory){stamp, digest}, sizeof(memory));
-  memo->has_news = true;
+void kiln__digest_cache_put(kiln__digest_cache *digest_cache, kiln__digest_cache_key key,
+                            uint64_t stat_hash, kiln__digest digest) {
+  record *changed = record_at(digest_cache, key);
+  if (changed) kiln__append(&changed->news, &(memory){stat_hash, digest}, sizeof(memory));
+  digest_cache->has_news = true;
 }
 
 /* It takes one transaction, so that what another process has added meanwhile is not lost. */
-static void save(const kiln__memo *memo, kiln__store *store, record *changed) {
+static void save(const kiln__digest_cache *digest_cache, kiln__store *store, record *changed) {
   kiln__buffer *list = &changed->news;
   kiln__bytes name = kiln__map_key(changed), older;
-  store = list->size ? destination(memo, store) : NULL;
+  store = list->size ? destination(digest_cache, store) : NULL;
   if (store && kiln__begin(store, KILN__WRITE)) {
     size_t most = changed->capacity * sizeof(memory);
     if (kiln__get(&store->index, KILN__DIGESTS, name, &older))
@@ -118,23 +120,24 @@ static void save(const kiln__memo *memo, kiln__store *store, record *changed) {
   kiln__buffer_free(list);
 }
 
-void kiln__save_record(kiln__memo *memo, kiln__store *store, kiln__memo_key key) {
-  record *changed = record_at(memo, key);
-  if (changed) save(memo, store, changed);
+void kiln__digest_cache_save_record(kiln__digest_cache *digest_cache, kiln__store *store,
+                                    kiln__digest_cache_key key) {
+  record *changed = record_at(digest_cache, key);
+  if (changed) save(digest_cache, store, changed);
 }
 
-void kiln__save_memo(kiln__memo *memo, kiln__store *store) {
-  void **records = memo->has_news ? kiln__map_sorted(&memo->records) : NULL;
-  for (void **each = records; each && *each; each++) save(memo, store, *each);
+void kiln__digest_cache_save(kiln__digest_cache *digest_cache, kiln__store *store) {
+  void **records = digest_cache->has_news ? kiln__map_sorted(&digest_cache->records) : NULL;
+  for (void **each = records; each && *each; each++) save(digest_cache, store, *each);
   free(records);
-  memo->has_news = false;
+  digest_cache->has_news = false;
 }
 
-void kiln__memo_clear(kiln__memo *memo) {
-  void **records = memo->records.count ? kiln__map_sorted(&memo->records) : NULL;
+void kiln__digest_cache_clear(kiln__digest_cache *digest_cache) {
+  void **records = digest_cache->records.count ? kiln__map_sorted(&digest_cache->records) : NULL;
   for (void **each = records; each && *each; each++) kiln__buffer_free(&((record *)*each)->news);
   free(records);
-  kiln__map_free(&memo->records);
-  kiln__map_free(&memo->digests);
-  memo->has_news = false;
+  kiln__map_free(&digest_cache->records);
+  kiln__map_free(&digest_cache->digests);
+  digest_cache->has_news = false;
 }

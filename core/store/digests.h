@@ -8,11 +8,11 @@
 #include "store/store.h"
 
 /* A hash of what changes with a file. Never 0. */
-uint64_t kiln__stamp(const struct stat *info);
+uint64_t kiln__hash_stat(const struct stat *info);
 /* How far behind the clock the file system may stamp a change to this file, in nanoseconds. */
-int64_t kiln__stamp_lag(const struct stat *info);
-/* Whether the file is old enough that a further change would give it a new stamp. */
-bool kiln__is_settled(const struct stat *info);
+int64_t kiln__timestamp_lag(const struct stat *info);
+/* Whether the file changed so recently that a further change might keep its stat hash. */
+bool kiln__is_racy(const struct stat *info);
 
 /* A private cache that takes the digests which a read-only one cannot. It starts with only `folder`
  * set, and is opened when it is first needed. */
@@ -28,20 +28,22 @@ typedef struct {
   kiln__fallback *fallback;
   kiln__map records, digests;
   bool has_news;
-} kiln__memo;
+} kiln__digest_cache;
 
 /* Which record, and how many stamps it keeps. */
 typedef struct {
   kiln__digest name;
   size_t capacity;
-} kiln__memo_key;
+} kiln__digest_cache_key;
 
-bool kiln__recall(kiln__memo *memo, kiln__store *store, kiln__memo_key key, uint64_t stamp,
-                  kiln__digest *digest);
+bool kiln__digest_cache_get(kiln__digest_cache *digest_cache, kiln__store *store,
+                            kiln__digest_cache_key key, uint64_t stat_hash, kiln__digest *digest);
 /* Adds to a record, which is stored only by one of the next two. */
-void kiln__remember(kiln__memo *memo, kiln__memo_key key, uint64_t stamp, kiln__digest digest);
-void kiln__save_record(kiln__memo *memo, kiln__store *store, kiln__memo_key key);
-void kiln__save_memo(kiln__memo *memo, kiln__store *store);
+void kiln__digest_cache_put(kiln__digest_cache *digest_cache, kiln__digest_cache_key key,
+                            uint64_t stat_hash, kiln__digest digest);
+void kiln__digest_cache_save_record(kiln__digest_cache *digest_cache, kiln__store *store,
+                                    kiln__digest_cache_key key);
+void kiln__digest_cache_save(kiln__digest_cache *digest_cache, kiln__store *store);
 /* Forgets all but the fallback. */
-void kiln__memo_clear(kiln__memo *memo);
+void kiln__digest_cache_clear(kiln__digest_cache *digest_cache);
 void kiln__fallback_close(kiln__fallback *fallback);

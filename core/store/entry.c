@@ -9,8 +9,8 @@ enum { BULKY = 8 << 10 }; /* A transaction costs less than two more copies of so
 
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
   kiln__put_bytes(out, kiln__raw_id(&entry->id));
-  kiln__put_number(out, entry->verdict);
-  kiln__put_number(out, entry->basis);
+  kiln__put_number(out, entry->status);
+  kiln__put_number(out, entry->source);
   kiln__put_list(out, entry->inputs);
   kiln__put_list(out, entry->outputs);
   kiln__put_number(out, (double)entry->bytes);
@@ -29,10 +29,10 @@ void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
 bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
   kiln__reader in = kiln__read(record);
   kiln__take_fixed(&in, &entry->id, sizeof entry->id);
-  uint64_t verdict = kiln__take_count(&in);
-  uint64_t basis = kiln__take_count(&in);
-  entry->verdict = (kiln__verdict)verdict;
-  entry->basis = (kiln__basis)basis;
+  uint64_t status = kiln__take_count(&in);
+  uint64_t source = kiln__take_count(&in);
+  entry->status = (kiln__status)status;
+  entry->source = (kiln__dependency_source)source;
   entry->inputs = kiln__take_list(&in);
   entry->outputs = kiln__take_list(&in);
   entry->bytes = kiln__take_count(&in);
@@ -45,14 +45,14 @@ bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
   entry->name = kiln__take_text(&in);
   entry->revision = kiln__more(&in) ? kiln__take_count(&in) : 0;
   entry->fingerprint = entry->revision ? kiln__take_digest(&in) : (kiln__digest){0};
-  return !in.bad && verdict <= KILN__TIMED_OUT && basis <= KILN__WATCHED;
+  return !in.bad && status <= KILN__TIMED_OUT && source <= KILN__TRACED;
 }
 
 kiln__digest kiln__variant_of(const kiln__entry *entry) {
-  if (entry->basis == KILN__NO_BASIS) return kiln__unique();
+  if (entry->source == KILN__UNCACHED) return kiln__unique();
   kiln__digest parts[] = {kiln__hash(kiln__rest(entry->inputs)),
                           kiln__hash(kiln__rest(entry->outputs)),
-                          {{entry->verdict, entry->basis}},
+                          {{entry->status, entry->source}},
                           entry->fingerprint};
   size_t size = entry->revision ? sizeof parts : sizeof parts - sizeof entry->fingerprint;
   return kiln__hash((kiln__bytes){(const char *)parts, size});
@@ -62,7 +62,7 @@ kiln__digest kiln__variant_of(const kiln__entry *entry) {
 bool kiln__entry_is_suspect(kiln__entry entry) {
   if (entry.revision) return false;
   if (kiln__more(&entry.inputs)) kiln__take_digest(&entry.inputs);
-  return entry.verdict != KILN__BUILT || entry.basis != KILN__WATCHED || kiln__more(&entry.inputs);
+  return entry.status != KILN__BUILT || entry.source != KILN__TRACED || kiln__more(&entry.inputs);
 }
 
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder) {

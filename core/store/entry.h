@@ -5,15 +5,15 @@
 
 typedef enum {
   KILN__BUILT,
-  KILN__REFUSED,   /* a step failed of its own accord, and would again */
-  KILN__FAILED,    /* the machine failed it: a full disk, say */
-  KILN__MISSING,   /* a step's program could not be started */
-  KILN__KILLED,    /* by SIGKILL, as when memory runs out */
-  KILN__TIMED_OUT, /* last */
-} kiln__verdict;
+  KILN__STEP_FAILED, /* a step failed of its own accord, and would again */
+  KILN__FAILED,      /* the machine failed it: a full disk, say */
+  KILN__MISSING,     /* a step's program could not be started */
+  KILN__KILLED,      /* by SIGKILL, as when memory runs out */
+  KILN__TIMED_OUT,   /* last */
+} kiln__status;
 
 /* What vouches for an entry. */
-typedef enum { KILN__NO_BASIS, KILN__DECLARED, KILN__WATCHED } kiln__basis;
+typedef enum { KILN__UNCACHED, KILN__DECLARED, KILN__TRACED } kiln__dependency_source;
 
 typedef struct {
   kiln__digest key, variant;
@@ -22,8 +22,8 @@ typedef struct {
 /* Borrows from the record that it was read from. */
 typedef struct {
   kiln__entry_id id;
-  kiln__verdict verdict;
-  kiln__basis basis;
+  kiln__status status;
+  kiln__dependency_source source;
   kiln__reader inputs;  /* ids of sets of facts */
   kiln__reader outputs; /* [name, digest]; of a failure, the files that were staged */
   uint64_t bytes;

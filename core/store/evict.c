@@ -14,7 +14,7 @@ enum { BATCH = 128, VALUES_SHARE = 10, REST_FACTOR = 20, REST_MAX_SECONDS = 600 
 /* For how long others leave eviction to a process that has stopped reporting on it. */
 static const int64_t LEASE_NANOSECONDS = INT64_C(10000000000);
 
-static const kiln__table ENTRY_TABLES[] = {KILN__ENTRIES, KILN__RETIRED};
+static const kiln__table ENTRY_TABLES[] = {KILN__ENTRIES, KILN__TOMBSTONES};
 
 static bool exceeds(const kiln__totals *totals, kiln__bounds bounds) {
   return totals->bytes > bounds.bytes || totals->entries > bounds.entries;
@@ -72,7 +72,7 @@ static bool count_entry(void *context, kiln__bytes key, kiln__bytes record) {
 /* Values have no time of last use, and their keys are hashes, so a random sample of them stays. */
 static bool count_value(void *context, kiln__bytes key, kiln__bytes value) {
   pruning *self = context;
-  uint64_t bytes = kiln__value_bytes(value);
+  uint64_t bytes = kiln__blob_bytes(value);
   (void)key;
   if (self->value_bytes + bytes > self->bounds.bytes / VALUES_SHARE) return false;
   self->value_bytes += bytes;
@@ -103,7 +103,7 @@ static void count_entries(pruning *self) {
   kiln__put_totals(index, &before);
   for (size_t i = 0; i < KILN__COUNT(ENTRY_TABLES); i++)
     kiln__pass_scan(&self->pass, ENTRY_TABLES[i], count_entry, self);
-  kiln__pass_scan(&self->pass, KILN__VALUES, count_value, self);
+  kiln__pass_scan(&self->pass, KILN__BLOBS, count_value, self);
   if (!kiln__pass_resume(&self->pass)) return;
   kiln__totals after = before;
   kiln__get_totals(index, &after);
@@ -142,7 +142,7 @@ static object **survey(pruning *self) {
 
 static void read_holds(pruning *self) {
   kiln__map_free(&self->held);
-  self->pass.failed |= !kiln__held_keys(self->pass.store, &self->held);
+  self->pass.failed |= !kiln__pinned_keys(self->pass.store, &self->held);
 }
 
 static bool is_held(const pruning *self, const object *each) {
@@ -157,7 +157,7 @@ typedef struct {
 static bool has_record(kiln__index *index, kiln__entry_id id) {
   kiln__bytes record;
   return kiln__get(index, KILN__ENTRIES, kiln__raw_id(&id), &record) ||
-         kiln__get(index, KILN__RETIRED, kiln__raw_id(&id), &record);
+         kiln__get(index, KILN__TOMBSTONES, kiln__raw_id(&id), &record);
 }
 
 /* Drops the records of those that are to go, and leaves only those in the batch. Holds are read
@@ -174,7 +174,8 @@ static void drop_records(pruning *self, batch *victims) {
     const object *each = victims->at[i];
     if (is_whole(each) && !exceeds(&self->totals, self->bounds)) break;
     if (is_held(self, each) || (!each->indexed && has_record(index, each->id))) continue;
-    if (!kiln__forget(index, KILN__ENTRIES, each->id)) kiln__forget(index, KILN__RETIRED, each->id);
+    if (!kiln__forget(index, KILN__ENTRIES, each->id))
+      kiln__forget(index, KILN__TOMBSTONES, each->id);
     kiln__get_totals(index, &self->totals);
     victims->at[victims->count++] = each;
   }

@@ -59,11 +59,11 @@ static bool has_room_for_memo(void *context, kiln__bytes key, kiln__bytes value)
 void kiln__collect_garbage(kiln__pass *pass) {
   collection self = {.pass = pass, .start = kiln__clock(CLOCK_REALTIME)};
   kiln__pass_scan(pass, KILN__ENTRIES, note_sets, &self);
-  kiln__pass_scan(pass, KILN__RETIRED, note_sets, &self);
-  kiln__pass_scan(pass, KILN__FACTS, is_set_needed, &self);
+  kiln__pass_scan(pass, KILN__TOMBSTONES, note_sets, &self);
+  kiln__pass_scan(pass, KILN__MANIFESTS, is_set_needed, &self);
   kiln__pass_scan(pass, KILN__NEEDS, is_set_needed, &self);
   kiln__pass_scan(pass, KILN__SUMMARIES, has_entries, &pass->store->index);
-  kiln__pass_scan(pass, KILN__TIMELINE, kiln__timeline_stands, &pass->store->index);
+  kiln__pass_scan(pass, KILN__TIMELINE, kiln__timeline_is_valid, &pass->store->index);
   kiln__pass_scan(pass, KILN__DIGESTS, has_room_for_memo, &self);
   kiln__map_free(&self.sets);
 }

@@ -183,12 +183,12 @@ static void finish(kiln__store *store) {
   if (index->error) kiln__index_close(index);
   if (index->was_blocked) fcntl(index->lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
   kiln__index_unlock(index->lock);
-  kiln__presence_mark(store, false);
+  kiln__liveness_mark(store, false);
 }
 
 static bool enter(kiln__store *store) {
   kiln__index *index = &store->index;
-  kiln__presence_mark(store, true);
+  kiln__liveness_mark(store, true);
   fail(index, start(store));
   if (index->error) finish(store);
   return !index->error;

@@ -21,15 +21,15 @@ enum { KILN__KEY_MAX = 32 };
 typedef enum { KILN__READ, KILN__WRITE } kiln__access;
 
 typedef enum {
-  KILN__DIGESTS = 'd',   /* hash of a device and a path -> stamps, digests (memo.h) */
-  KILN__ENTRIES = 'e',   /* key, variant -> entry (entry.h) */
-  KILN__FACTS = 'f',     /* id -> set of inputs (deps/manifest.h) */
-  KILN__TIMELINE = 'l',  /* backend and name, time, key -> nothing (timeline.h) */
-  KILN__NEEDS = 'n',     /* id of a set of inputs -> when an entry last needed it (garbage.h) */
-  KILN__RETIRED = 'r',   /* key, variant -> entry that is only waiting to be evicted */
-  KILN__SUMMARIES = 's', /* key -> what the host wants remembered of its plan */
-  KILN__TOTALS = 't',    /* -> kiln__totals (totals.h) */
-  KILN__VALUES = 'v',    /* hash of a name -> what a script stored */
+  KILN__DIGESTS = 'd',    /* hash of a device and a path -> stamps, digests (digests.h) */
+  KILN__ENTRIES = 'e',    /* key, variant -> entry (entry.h) */
+  KILN__MANIFESTS = 'f',  /* id -> set of inputs (deps/manifest.h) */
+  KILN__TIMELINE = 'l',   /* backend and name, time, key -> nothing (timeline.h) */
+  KILN__NEEDS = 'n',      /* id of a set of inputs -> when an entry last needed it (garbage.h) */
+  KILN__TOMBSTONES = 'r', /* key, variant -> entry that is only waiting to be evicted */
+  KILN__SUMMARIES = 's',  /* key -> what the host wants remembered of its plan */
+  KILN__TOTALS = 't',     /* -> kiln__totals (totals.h) */
+  KILN__BLOBS = 'v',      /* hash of a name -> what a script stored */
 } kiln__table;
 
 typedef struct {

@@ -12,11 +12,11 @@ static bool begins_with_digest(const char *name) {
 
 bool kiln__is_object_name(const char *name, kiln__entry_id *id) {
   return begins_with_digest(name) && name[DIGITS] == '-' &&
-         kiln__is_presence_name(name + DIGITS + 1, "") && kiln__from_hex(name, &id->key) &&
+         kiln__is_liveness_name(name + DIGITS + 1, "") && kiln__from_hex(name, &id->key) &&
          kiln__from_hex(name + DIGITS + 1, &id->variant);
 }
 
-bool kiln__is_presence_name(const char *name, const char *suffix) {
+bool kiln__is_liveness_name(const char *name, const char *suffix) {
   return begins_with_digest(name) && kiln__equal(name + DIGITS, suffix);
 }
 
@@ -56,8 +56,8 @@ static bool is_presence(void *context, const char *path, const char *name) {
   struct stat info;
   (void)context;
   if (lstat(path, &info) != 0) return errno == ENOENT;
-  if (S_ISDIR(info.st_mode)) return kiln__is_presence_name(name, ".d");
-  return kiln__is_presence_name(name, "") &&
+  if (S_ISDIR(info.st_mode)) return kiln__is_liveness_name(name, ".d");
+  return kiln__is_liveness_name(name, "") &&
          (info.st_size == 1 || info.st_size % sizeof(kiln__digest) == 0);
 }
 

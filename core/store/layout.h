@@ -7,7 +7,7 @@
 /* Whether a name in objects/ is an entry's, and if so whose. */
 bool kiln__is_object_name(const char *name, kiln__entry_id *id);
 /* Whether a name in live/ is a process's, followed by `suffix`. */
-bool kiln__is_presence_name(const char *name, const char *suffix);
+bool kiln__is_liveness_name(const char *name, const char *suffix);
 /* Whether the store's root is a store's, however damaged; or has nothing in the way of a new one.
  */
 bool kiln__may_move_in(const kiln__store *store);

@@ -10,16 +10,16 @@
 enum { MARK_SIZE = sizeof(kiln__digest), ATTEMPTS = 100 };
 
 static char *file_of(const kiln__store *store, kiln__path path, const char *suffix) {
-  return kiln__format(path, "%s/live/%s%s", store->root, store->presence.name, suffix);
+  return kiln__format(path, "%s/live/%s%s", store->root, store->liveness.name, suffix);
 }
 
 /* The cache may have been deleted, moved away, or replaced with a copy. */
 static bool is_in_place(const kiln__store *store) {
   kiln__path live, path;
   struct stat info;
-  kiln__join(path, kiln__join(live, store->root, "live"), store->presence.name);
-  return lstat(path, &info) == 0 && info.st_dev == store->presence.device &&
-         info.st_ino == store->presence.inode;
+  kiln__join(path, kiln__join(live, store->root, "live"), store->liveness.name);
+  return lstat(path, &info) == 0 && info.st_dev == store->liveness.device &&
+         info.st_ino == store->liveness.inode;
 }
 
 /* A shared lock, so that two who ask at once get the same answer. */
@@ -40,7 +40,7 @@ static bool looks_alive(const char *path) {
 static int create_locked(kiln__store *store) {
   kiln__path path;
   for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-    kiln__to_hex(store->presence.name, kiln__unique());
+    kiln__to_hex(store->liveness.name, kiln__unique());
     int fd = kiln__store_create(store, file_of(store, path, ""));
     if (fd < 0 || (flock(fd, LOCK_EX | LOCK_NB) == 0 && looks_alive(path))) return fd;
     unlink(path);
@@ -50,18 +50,18 @@ static int create_locked(kiln__store *store) {
   return -1;
 }
 
-static bool write_keys(const kiln__presence *self, size_t place, size_t size) {
+static bool write_keys(const kiln__liveness *self, size_t place, size_t size) {
   return size == 0 ||
          pwrite(self->fd, self->keys.at + place, size, (off_t)(MARK_SIZE + place)) == (ssize_t)size;
 }
 
-static void catch_up(kiln__presence *self) {
+static void catch_up(kiln__liveness *self) {
   if (write_keys(self, self->written, self->keys.size - self->written))
     self->written = self->keys.size;
 }
 
-bool kiln__presence_enter(kiln__store *store) {
-  kiln__presence *self = &store->presence;
+bool kiln__liveness_enter(kiln__store *store) {
+  kiln__liveness *self = &store->liveness;
   struct stat info = {0};
   if (self->owner) close(self->fd);
   self->fd = create_locked(store);
@@ -76,20 +76,20 @@ bool kiln__presence_enter(kiln__store *store) {
 
 /* A forked child gets a file of its own. */
 static bool is_present(kiln__store *store) {
-  const kiln__presence *self = &store->presence;
+  const kiln__liveness *self = &store->liveness;
   return self->owner == getpid() ||
-         (self->owner && is_in_place(store) && kiln__presence_enter(store));
+         (self->owner && is_in_place(store) && kiln__liveness_enter(store));
 }
 
-bool kiln__presence_check(kiln__store *store) {
-  kiln__presence *self = &store->presence;
+bool kiln__liveness_check(kiln__store *store) {
+  kiln__liveness *self = &store->liveness;
   if (!is_present(store) || !is_in_place(store)) return false;
   catch_up(self);
   return true;
 }
 
-void kiln__presence_leave(kiln__store *store) {
-  kiln__presence *self = &store->presence;
+void kiln__liveness_leave(kiln__store *store) {
+  kiln__liveness *self = &store->liveness;
   kiln__path path;
   if (self->owner == getpid() && kiln__remove_tree(file_of(store, path, ".d")))
     unlink(file_of(store, path, ""));
@@ -101,24 +101,24 @@ void kiln__presence_leave(kiln__store *store) {
   store->writable = false;
 }
 
-void kiln__presence_mark(kiln__store *store, bool inside_index) {
-  if (is_present(store)) (void)!pwrite(store->presence.fd, &inside_index, 1, 0);
+void kiln__liveness_mark(kiln__store *store, bool inside_index) {
+  if (is_present(store)) (void)!pwrite(store->liveness.fd, &inside_index, 1, 0);
 }
 
-char *kiln__presence_folder(const kiln__store *store, kiln__path folder) {
+char *kiln__liveness_folder(const kiln__store *store, kiln__path folder) {
   return file_of(store, folder, ".d");
 }
 
 static void set_key(kiln__store *store, size_t place, kiln__digest key) {
-  kiln__presence *self = &store->presence;
+  kiln__liveness *self = &store->liveness;
   memcpy(self->keys.at + place, &key, sizeof key);
   if (!is_present(store)) return;
   if (place < self->written && !write_keys(self, place, sizeof key)) self->written = place;
   catch_up(self);
 }
 
-size_t kiln__hold(kiln__store *store, kiln__digest key) {
-  kiln__presence *self = &store->presence;
+size_t kiln__pin(kiln__store *store, kiln__digest key) {
+  kiln__liveness *self = &store->liveness;
   size_t place = self->keys.size;
   if (self->vacant.size) {
     self->vacant.size -= sizeof place;
@@ -131,18 +131,18 @@ size_t kiln__hold(kiln__store *store, kiln__digest key) {
   return place;
 }
 
-size_t kiln__hold_soon(kiln__store *store, kiln__digest key) {
-  kiln__presence *self = &store->presence;
+size_t kiln__pin_soon(kiln__store *store, kiln__digest key) {
+  kiln__liveness *self = &store->liveness;
   size_t place = self->keys.size;
-  if (self->vacant.size) return kiln__hold(store, key);
+  if (self->vacant.size) return kiln__pin(store, key);
   kiln__append(&self->keys, &key, sizeof key);
   return place < self->keys.size ? place : SIZE_MAX;
 }
 
-void kiln__unhold(kiln__store *store, size_t hold) {
-  if (hold >= store->presence.keys.size) return;
+void kiln__unpin(kiln__store *store, size_t hold) {
+  if (hold >= store->liveness.keys.size) return;
   set_key(store, hold, (kiln__digest){0});
-  kiln__append(&store->presence.vacant, &hold, sizeof hold);
+  kiln__append(&store->liveness.vacant, &hold, sizeof hold);
 }
 
 static int open_presence(const char *path) {
@@ -157,7 +157,7 @@ static bool add_keys(kiln__map *keys, const kiln__buffer *list, size_t start) {
 
 static bool add_holds(void *keys, const char *path, const char *name) {
   kiln__buffer file = {0};
-  if (!kiln__is_presence_name(name, "")) return true;
+  if (!kiln__is_liveness_name(name, "")) return true;
   int fd = open_presence(path);
   if (fd < 0) return errno == ENOENT || errno == EACCES; /* gone, or not yet given its mode */
   bool ok = (is_dead(fd) || kiln__read_all(fd, &file)) && add_keys(keys, &file, MARK_SIZE);
@@ -167,9 +167,9 @@ static bool add_holds(void *keys, const char *path, const char *name) {
 }
 
 /* On a full disk, this process's own file may be behind. */
-bool kiln__held_keys(const kiln__store *store, kiln__map *keys) {
+bool kiln__pinned_keys(const kiln__store *store, kiln__map *keys) {
   kiln__path live;
-  return add_keys(keys, &store->presence.keys, 0) &&
+  return add_keys(keys, &store->liveness.keys, 0) &&
          kiln__each_in(kiln__join(live, store->root, "live"), add_holds, keys);
 }
 
@@ -182,8 +182,8 @@ static void sweep_scratch(const char *path) {
 
 static bool sweep_one(void *store, const char *path, const char *name) {
   char inside_index = 0;
-  if (kiln__is_presence_name(name, ".d")) sweep_scratch(path);
-  if (!kiln__is_presence_name(name, "")) return true;
+  if (kiln__is_liveness_name(name, ".d")) sweep_scratch(path);
+  if (!kiln__is_liveness_name(name, "")) return true;
   int fd = open_presence(path);
   if (fd < 0) return true;
   if (is_dead(fd)) {
@@ -194,7 +194,7 @@ static bool sweep_one(void *store, const char *path, const char *name) {
   return true;
 }
 
-void kiln__presence_sweep(kiln__store *store) {
+void kiln__liveness_sweep(kiln__store *store) {
   kiln__path live;
   kiln__each_in(kiln__join(live, store->root, "live"), sweep_one, store);
 }

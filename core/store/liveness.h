@@ -18,22 +18,22 @@ typedef struct {
   kiln__hex name;
   kiln__buffer keys;   /* what the file holds after the mark; zeros where a hold has ended */
   kiln__buffer vacant; /* the places of those zeros, as size_t */
-} kiln__presence;
+} kiln__liveness;
 
-bool kiln__presence_enter(struct kiln__store *store);
-void kiln__presence_leave(struct kiln__store *store);
+bool kiln__liveness_enter(struct kiln__store *store);
+void kiln__liveness_leave(struct kiln__store *store);
 /* Brings the file up to date. False if it has been deleted or moved. */
-bool kiln__presence_check(struct kiln__store *store);
-void kiln__presence_mark(struct kiln__store *store, bool inside_index);
+bool kiln__liveness_check(struct kiln__store *store);
+void kiln__liveness_mark(struct kiln__store *store, bool inside_index);
 /* Removes what dead processes left, after repairing the index if one died inside it. */
-void kiln__presence_sweep(struct kiln__store *store);
+void kiln__liveness_sweep(struct kiln__store *store);
 /* Where this process's scratch folder belongs. */
-char *kiln__presence_folder(const struct kiln__store *store, kiln__path folder);
+char *kiln__liveness_folder(const struct kiln__store *store, kiln__path folder);
 
 /* Spares a key's entries from eviction. Hold a key before looking it up. */
-size_t kiln__hold(struct kiln__store *store, kiln__digest key);
+size_t kiln__pin(struct kiln__store *store, kiln__digest key);
 /* The same, from the next transaction or check on, so that a batch's holds take one write. */
-size_t kiln__hold_soon(struct kiln__store *store, kiln__digest key);
-void kiln__unhold(struct kiln__store *store, size_t hold);
+size_t kiln__pin_soon(struct kiln__store *store, kiln__digest key);
+void kiln__unpin(struct kiln__store *store, size_t hold);
 /* Adds the keys that live processes hold to a map. */
-bool kiln__held_keys(const struct kiln__store *store, kiln__map *keys);
+bool kiln__pinned_keys(const struct kiln__store *store, kiln__map *keys);

@@ -98,7 +98,7 @@ static bool note_any(void *found, const char *path, const char *name) {
 }
 
 /* Readers call this, and seldom need the lock. */
-void kiln__log_settle(const kiln__store *store) {
+void kiln__log_carry_over(const kiln__store *store) {
   kiln__path folder;
   bool is_needed = false;
   kiln__each_in(in_logs(store, folder, "retired"), note_any, &is_needed);

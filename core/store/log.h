@@ -22,4 +22,4 @@ bool kiln__log_append(const kiln__store *store, kiln__log log, kiln__bytes text,
  * or if another writer keeps the lock. A crash leaves either the old content or the new. */
 bool kiln__log_replace(const kiln__store *store, kiln__log log, kiln__bytes old, kiln__bytes text);
 /* Carries over what was added to retired logs. The other two begin by doing so. */
-void kiln__log_settle(const kiln__store *store);
+void kiln__log_carry_over(const kiln__store *store);

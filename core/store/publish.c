@@ -28,7 +28,7 @@ static bool seal_one(void *context, const char *path, const char *name) {
   return true;
 }
 
-uint64_t kiln__seal(const kiln__store *store, const char *folder) {
+uint64_t kiln__make_read_only(const kiln__store *store, const char *folder) {
   sealing seal = {store->mode, 0};
   seal_one(&seal, folder, "");
   return seal.bytes;
@@ -41,21 +41,21 @@ static void retire(kiln__index *index, kiln__entry_id id) {
   if (!kiln__get(index, KILN__ENTRIES, kiln__raw_id(&id), &record)) return;
   kiln__append(&copy, record.at, record.size);
   kiln__drop(index, KILN__ENTRIES, kiln__raw_id(&id));
-  if (!copy.failed) kiln__put(index, KILN__RETIRED, kiln__raw_id(&id), kiln__view(&copy));
+  if (!copy.failed) kiln__put(index, KILN__TOMBSTONES, kiln__raw_id(&id), kiln__view(&copy));
   kiln__buffer_free(&copy);
 }
 
-void kiln__withdraw(kiln__store *store, kiln__entry_id id) {
+void kiln__delete_entry(kiln__store *store, kiln__entry_id id) {
   kiln__path folder;
   if (!kiln__begin(store, KILN__WRITE)) return;
   if (!kiln__forget(&store->index, KILN__ENTRIES, id))
-    kiln__forget(&store->index, KILN__RETIRED, id);
+    kiln__forget(&store->index, KILN__TOMBSTONES, id);
   kiln__end(store);
   kiln__roster_remove(store, id.key);
   kiln__remove_tree(kiln__entry_folder(store, id, folder));
 }
 
-void kiln__condemn(kiln__store *store, kiln__entry_id id) {
+void kiln__invalidate(kiln__store *store, kiln__entry_id id) {
   store->repairs++;
   if (!kiln__begin(store, KILN__WRITE)) return;
   kiln__forget(&store->index, KILN__ENTRIES, id);
@@ -90,31 +90,31 @@ static void make_room_beside(kiln__store *store, kiln__digest key) {
 }
 
 /* Returns how many bytes that adds to the index, which is none if another entry has the set. */
-static size_t add_facts(kiln__index *index, const kiln__entry *entry, kiln__bytes facts) {
+static size_t add_facts(kiln__index *index, const kiln__entry *entry, kiln__bytes manifest) {
   kiln__reader inputs = entry->inputs;
   kiln__digest set = kiln__take_digest(&inputs);
   kiln__bytes stored;
   kiln__note_needs(index, entry);
-  if (inputs.bad || !facts.at) return 0;
-  bool is_new = !kiln__get(index, KILN__FACTS, kiln__raw(&set), &stored);
-  kiln__put(index, KILN__FACTS, kiln__raw(&set), facts);
-  return is_new ? facts.size : 0;
+  if (inputs.bad || !manifest.at) return 0;
+  bool is_new = !kiln__get(index, KILN__MANIFESTS, kiln__raw(&set), &stored);
+  kiln__put(index, KILN__MANIFESTS, kiln__raw(&set), manifest);
+  return is_new ? manifest.size : 0;
 }
 
-static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes facts) {
+static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes manifest) {
   kiln__index *index = &store->index;
   kiln__buffer record = {0};
-  kiln__table table = entry.basis == KILN__NO_BASIS ? KILN__RETIRED : KILN__ENTRIES;
+  kiln__table table = entry.source == KILN__UNCACHED ? KILN__TOMBSTONES : KILN__ENTRIES;
   if (!kiln__begin(store, KILN__WRITE)) return false;
   kiln__forget(index, KILN__ENTRIES, entry.id);
-  kiln__forget(index, KILN__RETIRED, entry.id);
+  kiln__forget(index, KILN__TOMBSTONES, entry.id);
   if (table == KILN__ENTRIES) {
     make_room_beside(store, entry.id.key);
     kiln__roster_add(store, entry.id.key);
     kiln__timeline_add(index, &entry);
   }
   /* A result that is not kept may still be bundled, and a bundle notes its inputs. */
-  entry.bytes += add_facts(index, &entry, facts);
+  entry.bytes += add_facts(index, &entry, manifest);
   kiln__add_to_totals(index, 1, entry.bytes);
   kiln__entry_write(&record, &entry);
   if (!record.failed) kiln__put(index, table, kiln__raw_id(&entry.id), kiln__view(&record));
@@ -124,11 +124,11 @@ static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes fact
 
 /* Until the entry is indexed its folder is a stray, and the hold of whoever asked for it may not
  * have fitted on the disk. */
-static bool index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes facts) {
-  for (unsigned round = 0; !add_to_index(store, *entry, facts);) {
-    size_t hold = kiln__hold(store, entry->id.key);
+static bool index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes manifest) {
+  for (unsigned round = 0; !add_to_index(store, *entry, manifest);) {
+    size_t hold = kiln__pin(store, entry->id.key);
     bool has_room = kiln__make_room(store, store->index.error, &round);
-    kiln__unhold(store, hold);
+    kiln__unpin(store, hold);
     if (!has_room) return false;
   }
   return true;
@@ -147,14 +147,15 @@ static bool move_into_place(kiln__store *store, const kiln__entry *entry, const 
   return rename(folder, place) == 0 || kiln__outputs_match(store, entry);
 }
 
-bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder, kiln__bytes facts) {
+bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder,
+                   kiln__bytes manifest) {
   if (!move_into_place(store, entry, folder)) {
     entry->id.variant = kiln__unique();
     if (!move_into_place(store, entry, folder)) return false;
   }
   kiln__entry_touch(store, entry->id);
-  if (index_entry(store, entry, facts) || entry->basis == KILN__NO_BASIS) return true;
-  entry->basis = KILN__NO_BASIS;
-  if (entry->verdict == KILN__BUILT) entry->reason = "the cache's index could not be written";
+  if (index_entry(store, entry, manifest) || entry->source == KILN__UNCACHED) return true;
+  entry->source = KILN__UNCACHED;
+  if (entry->status == KILN__BUILT) entry->reason = "the cache's index could not be written";
   return true;
 }

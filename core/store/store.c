@@ -64,7 +64,7 @@ static bool try_to_move_in(kiln__store *store, const char *folder) {
   /* The mode is heeded even by root, for whom the kernel would not. */
   errno = EACCES;
   store->writable = (info.st_mode & 0222) && make_layout(store, info.st_gid);
-  store->writable = store->writable && kiln__presence_enter(store);
+  store->writable = store->writable && kiln__liveness_enter(store);
   int error = errno;
   kiln__roster_open(store);
   errno = error;
@@ -98,7 +98,7 @@ bool kiln__store_open(kiln__store *store, const char *folder, const char *helper
 static bool is_usable(kiln__store *store, kiln__access access) {
   kiln__path folder;
   if (!store->writable) return access == KILN__READ;
-  if (kiln__presence_check(store)) return true;
+  if (kiln__liveness_check(store)) return true;
   bool usable = move_in(store, kiln__store_folder(store, folder)) &&
                 (store->writable || access == KILN__READ);
   store->writable = true; /* so that a failure is tried again */
@@ -107,7 +107,7 @@ static bool is_usable(kiln__store *store, kiln__access access) {
 
 bool kiln__scratch(kiln__store *store, kiln__path folder) {
   return is_usable(store, KILN__WRITE) &&
-         kiln__store_mkdir(store, kiln__presence_folder(store, folder));
+         kiln__store_mkdir(store, kiln__liveness_folder(store, folder));
 }
 
 char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
@@ -117,7 +117,7 @@ char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
 void kiln__store_close(kiln__store *store) {
   kiln__index_close(&store->index);
   kiln__roster_close(store);
-  kiln__presence_leave(store);
+  kiln__liveness_leave(store);
 }
 
 void kiln__store_repair(kiln__store *store) {
@@ -146,7 +146,7 @@ static void repair_after_reboot(kiln__store *store) {
 void kiln__store_recover(kiln__store *store) {
   if (!store->writable) return;
   repair_after_reboot(store);
-  kiln__presence_sweep(store);
+  kiln__liveness_sweep(store);
 }
 
 bool kiln__begin(kiln__store *store, kiln__access access) {
@@ -163,7 +163,7 @@ bool kiln__end(kiln__store *store) {
   return ok;
 }
 
-bool kiln__fetch(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value) {
+bool kiln__store_get(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value) {
   kiln__bytes stored;
   if (!kiln__begin(store, KILN__READ)) return false;
   bool found = kiln__get(&store->index, table, kiln__raw(&key), &stored);
@@ -171,7 +171,7 @@ bool kiln__fetch(kiln__store *store, kiln__table table, kiln__digest key, kiln__
   return kiln__end(store) && found;
 }
 
-bool kiln__deposit(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value) {
+bool kiln__store_put(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value) {
   if (!kiln__begin(store, KILN__WRITE)) return false;
   kiln__put(&store->index, table, kiln__raw(&key), value);
   return kiln__end(store);

@@ -3,7 +3,7 @@
  *   v1/index                 LMDB (index.h)
  *   v1/roster                which keys are likely to be in it (roster.h)
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
- *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (presence.h)
+ *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (liveness.h)
  *   v1/slots, v1/far-slots   compile slots and claims (runner/slots.h)
  *   v1/logs/                 what is added to, and kept small by its writers (log.h)
  *   v1/boot                  a link that names the boot in which the index was last used
@@ -26,7 +26,7 @@ typedef struct kiln__store {
   unsigned repairs; /* how much damage this process has met */
   int roster;       /* a descriptor, or -1 */
   kiln__index index;
-  kiln__presence presence;
+  kiln__liveness liveness;
 } kiln__store;
 
 /* Opens the store in `folder`, making it if need be. A store that cannot be written is opened for
@@ -46,8 +46,8 @@ bool kiln__begin(kiln__store *store, kiln__access access);
 bool kiln__end(kiln__store *store);
 
 /* Each of these is a transaction of its own. `fetch` appends the value. */
-bool kiln__fetch(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value);
-bool kiln__deposit(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value);
+bool kiln__store_get(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value);
+bool kiln__store_put(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value);
 
 /* Makes this process's scratch folder, which goes when the process does. */
 bool kiln__scratch(kiln__store *store, kiln__path folder);

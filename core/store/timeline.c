@@ -31,7 +31,7 @@ static void add_under(kiln__index *index, const kiln__entry *entry, const char *
 void kiln__timeline_add(kiln__index *index, const kiln__entry *entry) {
   if (!kiln__more(&entry->inputs)) return; /* A text that Lua keeps has no plan to compare. */
   add_under(index, entry, "");
-  if (entry->basis != KILN__NO_BASIS) add_under(index, entry, entry->backend);
+  if (entry->source != KILN__UNCACHED) add_under(index, entry, entry->backend);
 }
 
 typedef struct {
@@ -47,13 +47,13 @@ static bool compare_ages(void *context, kiln__bytes key, kiln__bytes record) {
   return true;
 }
 
-bool kiln__timeline_stands(void *index, kiln__bytes key, kiln__bytes value) {
+bool kiln__timeline_is_valid(void *index, kiln__bytes key, kiln__bytes value) {
   search self = {.is_found = false};
   (void)value;
   if (key.size != sizeof self.listed) return false;
   memcpy(&self.listed, key.at, key.size);
   kiln__scan(index, KILN__ENTRIES, kiln__raw(&self.listed.key), compare_ages, &self);
-  kiln__scan(index, KILN__RETIRED, kiln__raw(&self.listed.key), compare_ages, &self);
+  kiln__scan(index, KILN__TOMBSTONES, kiln__raw(&self.listed.key), compare_ages, &self);
   return self.is_found;
 }
 

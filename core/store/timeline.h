@@ -12,7 +12,7 @@
 /* Lists an entry, within a write transaction. */
 void kiln__timeline_add(kiln__index *index, const kiln__entry *entry);
 /* A kiln__record_visitor, for an index: whether the entry that a record lists is still there. */
-bool kiln__timeline_stands(void *index, kiln__bytes key, kiln__bytes value);
+bool kiln__timeline_is_valid(void *index, kiln__bytes key, kiln__bytes value);
 
 /* Puts the keys of up to `limit` builds by `like`'s backend, and with its name unless that is "",
  * from its time backwards. Keys that have summaries make up a backend's number, for the sake of

@@ -44,21 +44,21 @@ bool kiln__forget(kiln__index *index, kiln__table table, kiln__entry_id id) {
   return true;
 }
 
-uint64_t kiln__value_bytes(kiln__bytes value) {
+uint64_t kiln__blob_bytes(kiln__bytes value) {
   return value.size + RECORD_OVERHEAD;
 }
 
-bool kiln__deposit_value(kiln__store *store, kiln__digest name, kiln__bytes value) {
+bool kiln__put_blob(kiln__store *store, kiln__digest name, kiln__bytes value) {
   kiln__index *index = &store->index;
   kiln__totals totals;
   kiln__bytes old;
   if (!kiln__begin(store, KILN__WRITE)) return false;
   if (kiln__get_totals(index, &totals)) {
-    if (kiln__get(index, KILN__VALUES, kiln__raw(&name), &old))
-      totals.bytes = add(totals.bytes, -1, kiln__value_bytes(old));
-    totals.bytes += kiln__value_bytes(value);
+    if (kiln__get(index, KILN__BLOBS, kiln__raw(&name), &old))
+      totals.bytes = add(totals.bytes, -1, kiln__blob_bytes(old));
+    totals.bytes += kiln__blob_bytes(value);
     kiln__put_totals(index, &totals);
   }
-  kiln__put(index, KILN__VALUES, kiln__raw(&name), value);
+  kiln__put(index, KILN__BLOBS, kiln__raw(&name), value);
   return kiln__end(store);
 }

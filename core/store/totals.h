@@ -12,9 +12,9 @@ typedef struct {
 /* Returns false if nothing has been counted yet. */
 bool kiln__read_totals(kiln__store *store, kiln__totals *totals);
 /* What a script's value counts for, in the index. */
-uint64_t kiln__value_bytes(kiln__bytes value);
+uint64_t kiln__blob_bytes(kiln__bytes value);
 /* Stores such a value, and counts it in. */
-bool kiln__deposit_value(kiln__store *store, kiln__digest name, kiln__bytes value);
+bool kiln__put_blob(kiln__store *store, kiln__digest name, kiln__bytes value);
 
 /* The rest are called within a transaction. */
 bool kiln__get_totals(kiln__index *index, kiln__totals *totals);

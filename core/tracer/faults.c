@@ -76,39 +76,39 @@ static bool never_overcommits(void) {
 }
 
 void kiln__survey(const kiln__stop *at) {
-  if (at->ending->is_surveyed) return;
-  at->ending->is_surveyed = true;
-  at->ending->is_strained = has_tight_limit(at->thread->pid) || never_overcommits() ||
-                            room_in(at->recorder->before.store->root) < FEW_BYTES;
+  if (at->outcome->is_surveyed) return;
+  at->outcome->is_surveyed = true;
+  at->outcome->is_strained = has_tight_limit(at->thread->pid) || never_overcommits() ||
+                             room_in(at->recorder->before.store->root) < FEW_BYTES;
 }
 
 static void note_shortage(const kiln__stop *at, int error, bool is_elsewhere) {
-  kiln__doubt(at->recorder, "a step met this error:", strerror(error));
-  if (at->ending->shortage) return;
-  at->ending->shortage = error;
-  at->ending->is_short_elsewhere = is_elsewhere;
+  kiln__mark_uncacheable(at->recorder, "a step met this error:", strerror(error));
+  if (at->outcome->shortage) return;
+  at->outcome->shortage = error;
+  at->outcome->is_short_elsewhere = is_elsewhere;
 }
 
 void kiln__check_destination(const kiln__stop *at, const char *path) {
   kiln__path folder;
   struct stat info;
   kiln__bytes parent = kiln__parent(path);
-  if (at->ending->is_strained) return;
+  if (at->outcome->is_strained) return;
   if (stat(path, &info) == 0 && S_ISCHR(info.st_mode))
-    at->ending->is_strained = !kiln__equal(path, "/dev/null");
+    at->outcome->is_strained = !kiln__equal(path, "/dev/null");
   else if (room_in(kiln__format(folder, "%.*s/", (int)parent.size, parent.at)) < FEW_BYTES) {
     kiln__check_scratch(at);
-    at->ending->is_strained = true;
+    at->outcome->is_strained = true;
   }
 }
 
 /* There was room at the last look, so the results of the writes since then have not been seen. */
 void kiln__check_scratch(const kiln__stop *at) {
-  if (at->ending->is_strained) return;
+  if (at->outcome->is_strained) return;
   uint64_t room = room_in(at->recorder->before.store->root);
   if (room >= FEW_BYTES) return;
-  at->ending->is_strained = true;
-  kiln__doubt_failure(at->recorder, "the cache's disk", "was nearly full");
+  at->outcome->is_strained = true;
+  kiln__mark_failure_uncacheable(at->recorder, "the cache's disk", "was nearly full");
   if (room < NO_BYTES) note_shortage(at, ENOSPC, false);
 }
 
@@ -116,10 +116,10 @@ void kiln__check_scratch(const kiln__stop *at) {
 void kiln__check_failure(const kiln__stop *at) {
   kiln__path status;
   pid_t pid = at->thread->pid;
-  if (at->ending->is_strained) return;
+  if (at->outcome->is_strained) return;
   long size = kiln__procfs_field(kiln__procfs_path(status, pid, "status"), "FDSize");
   if ((rlim_t)size >= limit_of(pid, RLIMIT_NOFILE))
-    kiln__doubt_failure(at->recorder, "a step", "was near its limit of open files");
+    kiln__mark_failure_uncacheable(at->recorder, "a step", "was near its limit of open files");
   kiln__check_scratch(at);
 }
 
@@ -180,7 +180,7 @@ static bool writes_elsewhere(const kiln__stop *at) {
   struct stat file;
   int fd = destination_of(at->thread);
   return fd >= 0 && stat(kiln__descriptor_link(at, fd, link), &file) == 0 &&
-         file.st_dev != at->recorder->before.store->presence.device;
+         file.st_dev != at->recorder->before.store->liveness.device;
 }
 
 static bool met_held_lock(const kiln__thread *call, int error) {
@@ -194,11 +194,12 @@ void kiln__judge_result(const kiln__stop *at, uint64_t value, int error) {
   if (call->number == SYS_brk && value < call->args[0]) error = ENOMEM; /* It gives the old end. */
   if (is_shortage(call, error)) note_shortage(at, error, writes_elsewhere(at));
   if (error == EPERM || error == EROFS || error == ETXTBSY || error == E2BIG)
-    kiln__doubt_failure(at->recorder, "a step met this error:", strerror(error));
-  if (met_held_lock(call, error)) kiln__doubt_failure(at->recorder, "a lock", "was held");
+    kiln__mark_failure_uncacheable(at->recorder, "a step met this error:", strerror(error));
+  if (met_held_lock(call, error))
+    kiln__mark_failure_uncacheable(at->recorder, "a lock", "was held");
   if (!call->sets_limit || error) return;
   bool is_for_another = call->number == SYS_prlimit64 && (pid_t)call->args[0];
-  at->ending->is_strained |= has_tight_limit(is_for_another ? (pid_t)call->args[0] : call->pid);
+  at->outcome->is_strained |= has_tight_limit(is_for_another ? (pid_t)call->args[0] : call->pid);
 }
 
 static bool is_fault(int signal) {
@@ -215,8 +216,8 @@ static bool asks_to_end(int signal) {
          signal == SIGALRM;
 }
 
-static void blame(kiln__ending *ending, int signal) {
-  if (signal && ending->signal != SIGKILL) ending->signal = signal;
+static void blame(kiln__outcome *outcome, int signal) {
+  if (signal && outcome->signal != SIGKILL) outcome->signal = signal;
 }
 
 /* Virtual machines take faults on purpose, and their handlers return; a crash handler never does.
@@ -224,20 +225,20 @@ static void blame(kiln__ending *ending, int signal) {
 void kiln__judge_signal(const kiln__stop *at, int signal) {
   siginfo_t info = {0};
   kiln__thread *thread = at->thread;
-  blame(at->ending, thread->fault);
+  blame(at->outcome, thread->fault);
   if (is_fault(signal)) ptrace(PTRACE_GETSIGINFO, thread->pid, 0, &info);
   if (info.si_code > 0)
     thread->fault = signal;
   else if (is_fault(signal) || signal == SIGABRT || is_over_limit(signal) || asks_to_end(signal))
-    blame(at->ending, signal);
-  if (is_over_limit(signal)) at->ending->crash = signal;
+    blame(at->outcome, signal);
+  if (is_over_limit(signal)) at->outcome->crash = signal;
 }
 
 /* A step may well kill a helper of its own. */
-void kiln__judge_death(kiln__ending *ending, const kiln__thread *thread, int status) {
+void kiln__judge_death(kiln__outcome *outcome, const kiln__thread *thread, int status) {
   int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  if (thread) blame(ending, thread->fault);
-  if (signal != SIGPIPE) blame(ending, signal);
-  if (is_fault(signal) || signal == SIGABRT || (signal == SIGKILL && !ending->has_sent_kill))
-    ending->crash = signal;
+  if (thread) blame(outcome, thread->fault);
+  if (signal != SIGPIPE) blame(outcome, signal);
+  if (is_fault(signal) || signal == SIGABRT || (signal == SIGKILL && !outcome->has_sent_kill))
+    outcome->crash = signal;
 }

@@ -20,4 +20,4 @@ void kiln__judge_result(const kiln__stop *at, uint64_t value, int error);
 /* The thread is about to be given a signal. */
 void kiln__judge_signal(const kiln__stop *at, int signal);
 /* A thread has ended, as `status` says. `thread` is NULL if it never stopped. */
-void kiln__judge_death(kiln__ending *ending, const kiln__thread *thread, int status);
+void kiln__judge_death(kiln__outcome *outcome, const kiln__thread *thread, int status);

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 typedef struct {
-  bool unwatchable;        /* Watching is impossible here, and nothing was run. */
+  bool untraceable;        /* Watching is impossible here, and nothing was run. */
   bool resists_tracing;    /* It used ptrace or a privileged program, which fail under a tracer. */
   int error;               /* why it could not be started, or 0 */
   int status;              /* as from wait */
@@ -16,7 +16,7 @@ typedef struct {
   uint64_t memory;         /* the most that any one of its processes had resident, in bytes */
 
   /* The rest is the tracer's own. */
-  bool is_surveyed, is_strained; /* see troubles.h */
+  bool is_surveyed, is_strained; /* see faults.h */
   bool has_sent_kill;
   bool has_public_socket; /* It has bound a Unix socket where others can reach it. */
-} kiln__ending;
+} kiln__outcome;

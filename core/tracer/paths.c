@@ -74,7 +74,8 @@ static void note_open_how(const kiln__stop *at, int folder, const char *name, ui
   kiln__path root, room;
   kiln__peek_at(at, address, &how, sizeof how);
   if (how.resolve & ~(RESTRICTIONS | RESOLVE_IN_ROOT))
-    kiln__doubt(at->recorder, "a step", "opened a file in a way that kiln does not know");
+    kiln__mark_uncacheable(at->recorder, "a step",
+                           "opened a file in a way that kiln does not know");
   if (!(how.resolve & RESOLVE_IN_ROOT)) {
     note_open(at, (target){kiln__absolute(at, folder, name, room), 0}, how.flags);
     return;
@@ -99,8 +100,9 @@ static void note_program(const kiln__stop *at, const char *path, int depth) {
   if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) return;
   at->thread->wants_result = true;
   kiln__program_kind kind = kiln__read_interpreter(path, interpreter);
-  if (kind != KILN__SCRIPT) at->ending->resists_tracing |= grants_privilege(path, &info);
-  if (kind == KILN__FOREIGN_BINARY) kiln__doubt(at->recorder, path, "is for another architecture");
+  if (kind != KILN__SCRIPT) at->outcome->resists_tracing |= grants_privilege(path, &info);
+  if (kind == KILN__FOREIGN_BINARY)
+    kiln__mark_uncacheable(at->recorder, path, "is for another architecture");
   if (interpreter[0] && depth < INTERPRETERS_MAX)
     note_program(at, kiln__absolute(at, AT_FDCWD, interpreter, room), depth + 1);
 }
@@ -121,13 +123,13 @@ static uint64_t stamp_of_listed(const kiln__stop *at) {
   kiln__path link;
   struct stat info;
   kiln__descriptor_link(at, (int)at->thread->args[0], link);
-  return stat(link, &info) == 0 ? kiln__stamp(&info) : 0;
+  return stat(link, &info) == 0 ? kiln__hash_stat(&info) : 0;
 }
 
 static void note_listing(const kiln__stop *at, target folder) {
-  uint64_t stamp = stamp_of_listed(at);
+  uint64_t raw_stat_hash = stamp_of_listed(at);
   if (!kiln__note(at->recorder, at->thread->pid, folder.path, KILN__LISTS)) return;
-  at->thread->folder_stamp = stamp;
+  at->thread->folder_stat_hash = raw_stat_hash;
   at->thread->wants_result = true;
 }
 
@@ -184,8 +186,8 @@ void kiln__note_path_call(const kiln__stop *at, const kiln__call_row *row) {
 void kiln__confirm_path(const kiln__stop *at, bool has_succeeded) {
   const kiln__thread *thread = at->thread;
   bool has_appeared = thread->expects_absence && has_succeeded;
-  if (has_appeared || (thread->folder_stamp && thread->folder_stamp != stamp_of_listed(at)))
-    kiln__doubt(at->recorder, "a folder", "changed while a step looked in it");
+  if (has_appeared || (thread->folder_stat_hash && thread->folder_stat_hash != stamp_of_listed(at)))
+    kiln__mark_uncacheable(at->recorder, "a folder", "changed while a step looked in it");
 }
 
 static void note_mapped(void *context, const char *file, bool holds_site) {

@@ -35,7 +35,7 @@ void kiln__note_address(const kiln__stop *at, uint64_t address, uint64_t size) {
   if (to.path[0])
     kiln__note(at->recorder, at->thread->pid, to.path, KILN__CONNECTS);
   else if (to.family != AF_UNSPEC && to.family != AF_NETLINK)
-    kiln__doubt(at->recorder, "a step", "connected to a service");
+    kiln__mark_uncacheable(at->recorder, "a step", "connected to a service");
 }
 
 void kiln__note_messages(const kiln__stop *at, uint64_t address, uint64_t count) {
@@ -55,7 +55,7 @@ static bool has_protocol(const kiln__stop *at, int fd, const char *prefix) {
 }
 
 static void doubt_server(const kiln__stop *at) {
-  kiln__doubt(at->recorder, "a step", "acted as a server");
+  kiln__mark_uncacheable(at->recorder, "a step", "acted as a server");
 }
 
 static bool is_in_store(const kiln__stop *at, const char *path) {
@@ -72,13 +72,13 @@ void kiln__note_bind(const kiln__stop *at, int fd, uint64_t address, uint64_t si
   peek_place(at, address, size, &own);
   if (own.path[0]) kiln__note(at->recorder, at->thread->pid, own.path, KILN__CREATES);
   if (own.family == AF_UNIX)
-    at->ending->has_public_socket |= !is_in_store(at, own.path);
+    at->outcome->has_public_socket |= !is_in_store(at, own.path);
   else if (own.family != AF_NETLINK && !has_protocol(at, fd, "TCP"))
     doubt_server(at);
 }
 
-void kiln__note_receipt(const kiln__stop *at, int fd) {
-  if (has_protocol(at, fd, "UNIX") ? at->ending->has_public_socket
+void kiln__note_receive(const kiln__stop *at, int fd) {
+  if (has_protocol(at, fd, "UNIX") ? at->outcome->has_public_socket
                                    : !has_protocol(at, fd, "NETLINK"))
     doubt_server(at);
 }

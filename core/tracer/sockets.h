@@ -9,4 +9,4 @@ void kiln__note_address(const kiln__stop *at, uint64_t address, uint64_t size);
 void kiln__note_messages(const kiln__stop *at, uint64_t address, uint64_t count);
 void kiln__note_bind(const kiln__stop *at, int fd, uint64_t address, uint64_t size);
 /* It accepts a connection or receives a message. */
-void kiln__note_receipt(const kiln__stop *at, int fd);
+void kiln__note_receive(const kiln__stop *at, int fd);

@@ -13,7 +13,7 @@
 enum { X32_CALLS = 0x40000000 };
 
 static void doubt_view(const kiln__stop *at) {
-  kiln__doubt(at->recorder, "a step", "changed its view of the file system");
+  kiln__mark_uncacheable(at->recorder, "a step", "changed its view of the file system");
 }
 
 /* In a user namespace of its own, a step has other permissions than the recorder finds. */
@@ -26,7 +26,7 @@ static void note_clone(const kiln__stop *at, const kiln__call_row *row) {
   uint64_t flags = at->thread->args[0];
   if (row->action == KILN__CLONES_BY_STRUCTURE) kiln__peek_at(at, flags, &flags, sizeof flags);
   note_namespaces(at, flags);
-  at->ending->resists_tracing |= (flags & CLONE_UNTRACED) != 0;
+  at->outcome->resists_tracing |= (flags & CLONE_UNTRACED) != 0;
   at->thread->wants_result = true;
 }
 
@@ -34,7 +34,7 @@ static void note_identity(const kiln__stop *at, int last, uint32_t own) {
   for (int i = 0; i <= last; i++) {
     uint32_t id = (uint32_t)at->thread->args[i];
     if (id != own && id != UINT32_MAX)
-      kiln__doubt(at->recorder, "a step", "changed its user or group");
+      kiln__mark_uncacheable(at->recorder, "a step", "changed its user or group");
   }
 }
 
@@ -53,13 +53,14 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
     kiln__note_bind(at, (int)args[0], args[1], args[2]);
     break;
   case KILN__RECEIVES:
-    kiln__note_receipt(at, (int)args[0]);
+    kiln__note_receive(at, (int)args[0]);
     break;
   case KILN__CHANGES_VIEW:
     doubt_view(at);
     break;
   case KILN__SHARES_BY_KEY:
-    kiln__doubt(at->recorder, "a step", "used System V or POSIX messages, semaphores or memory");
+    kiln__mark_uncacheable(at->recorder, "a step",
+                           "used System V or POSIX messages, semaphores or memory");
     break;
   case KILN__UNSHARES:
     note_namespaces(at, args[0]);
@@ -73,10 +74,11 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
     note_identity(at, row->argument, row->action == KILN__SETS_USER ? geteuid() : getegid());
     break;
   case KILN__FILTERS:
-    kiln__doubt(at->recorder, "a step", "had its calls answered by a process of its own");
+    kiln__mark_uncacheable(at->recorder, "a step",
+                           "had its calls answered by a process of its own");
     break;
   case KILN__TRACES:
-    at->ending->resists_tracing = true;
+    at->outcome->resists_tracing = true;
     break;
   case KILN__ALLOCATES:
   case KILN__LOCKS:
@@ -85,7 +87,7 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
     thread->sets_limit = row->action == KILN__SETS_LIMIT;
     break;
   case KILN__SIGNALS:
-    at->ending->has_sent_kill |= (int)args[row->argument] == SIGKILL;
+    at->outcome->has_sent_kill |= (int)args[row->argument] == SIGKILL;
     break;
   case KILN__RETURNS_FROM_HANDLER:
     thread->fault = 0;
@@ -109,7 +111,7 @@ static void note_stopping_call(const kiln__stop *at) {
   if (is_known) return;
   kiln__format(complaint, "made system call %ju, whose inputs cannot be seen",
                (uintmax_t)at->thread->number);
-  kiln__doubt(at->recorder, "a step", complaint);
+  kiln__mark_uncacheable(at->recorder, "a step", complaint);
 }
 
 static void begin_call(kiln__thread *thread, uint64_t number, const uint64_t args[6]) {
@@ -133,7 +135,7 @@ bool kiln__note_call(kiln__stop *at) {
   at->site = info.instruction_pointer;
   bool is_filtered = info.op == PTRACE_SYSCALL_INFO_SECCOMP;
   if (info.arch != KILN__NATIVE_ARCH || (is_filtered && info.seccomp.nr >= X32_CALLS)) {
-    kiln__doubt(at->recorder, "a program", "is for another architecture");
+    kiln__mark_uncacheable(at->recorder, "a program", "is for another architecture");
   } else if (is_filtered) {
     begin_call(at->thread, info.seccomp.nr, info.seccomp.args);
     note_stopping_call(at);

@@ -10,7 +10,7 @@
 static void doubt_hidden(const kiln__stop *at) {
   unsigned long message;
   if (ptrace(PTRACE_GETEVENTMSG, at->thread->pid, 0, &message) == 0)
-    kiln__doubt(at->recorder, "a program", "hid the paths it used");
+    kiln__mark_uncacheable(at->recorder, "a program", "hid the paths it used");
 }
 
 /* A bad address fails the call too, and so matters no more. */
@@ -28,7 +28,7 @@ bool kiln__peek_path(const kiln__stop *at, uint64_t address, kiln__path path) {
     got = kiln__peek_at(at, address + size, path + size, PIECE - (address + size) % PIECE);
     if (got == 0 || memchr(path + size, '\0', got)) return got > 0;
   }
-  kiln__doubt(at->recorder, "a path", "is too long to follow");
+  kiln__mark_uncacheable(at->recorder, "a path", "is too long to follow");
   return false;
 }
 
@@ -48,7 +48,7 @@ const char *kiln__absolute(const kiln__stop *at, int folder, const char *name, k
     return "";
   }
   if (!kiln__join(room, base, name)[0])
-    kiln__doubt(at->recorder, "a path", "is too long to follow");
+    kiln__mark_uncacheable(at->recorder, "a path", "is too long to follow");
   return room;
 }
 

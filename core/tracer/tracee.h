@@ -8,10 +8,10 @@
 /* What is remembered of a thread from one stop to the next. */
 typedef struct {
   pid_t pid;
-  uint64_t number, args[6]; /* of its latest call */
-  bool wants_result;        /* It is to stop again when that call returns. */
-  bool expects_absence;     /* The recorder found nothing at the call's path. */
-  uint64_t folder_stamp;    /* of the folder that the call lists, or 0 */
+  uint64_t number, args[6];  /* of its latest call */
+  bool wants_result;         /* It is to stop again when that call returns. */
+  bool expects_absence;      /* The recorder found nothing at the call's path. */
+  uint64_t folder_stat_hash; /* of the folder that the call lists, or 0 */
   bool sets_limit;
   uint64_t loader_site; /* the instruction by which its dynamic loader opens files, or 0 */
   int fault;            /* a signal of its own making whose handler has not returned, or 0 */
@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
   kiln__thread *thread;
   kiln__recorder *recorder;
-  kiln__ending *ending;
+  kiln__outcome *outcome;
   uint64_t site; /* the instruction that made the call */
 } kiln__stop;
 

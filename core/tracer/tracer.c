@@ -44,7 +44,7 @@ static void become(const kiln__command *command, int channel) {
   signal(SIGXFSZ, SIG_DFL);
   if (read(channel, &go, 1) == 1 && chdir(command->folder) == 0 &&
       place_streams(command, &channel)) {
-    if (command->watched) kiln__install_filter();
+    if (command->traced) kiln__install_filter();
     environ = command->env;
     execvp(command->argv[0], command->argv);
   }
@@ -54,7 +54,7 @@ static void become(const kiln__command *command, int channel) {
 }
 
 static void give_up_watching(kiln__process *process) {
-  process->ending.unwatchable = true;
+  process->outcome.untraceable = true;
   kill(process->pid, SIGKILL);
 }
 
@@ -66,10 +66,10 @@ void kiln__start(kiln__process *process, const kiln__command *command) {
     close(ends[0]);
     become(command, ends[1]);
   }
-  *process = (kiln__process){pid, ends[0], command->watched, .ending.error = pid < 0 ? errno : 0};
+  *process = (kiln__process){pid, ends[0], command->traced, .outcome.error = pid < 0 ? errno : 0};
   close(ends[1]);
   if (pid < 0) return;
-  if (command->watched && (!kiln__has_procfs() || ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) != 0))
+  if (command->traced && (!kiln__has_procfs() || ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) != 0))
     give_up_watching(process);
   else
     send(ends[0], "", 1, MSG_NOSIGNAL);
@@ -127,47 +127,47 @@ static void resume(kiln__process *process, kiln__stop *at, int status) {
     kiln__judge_signal(at, signal);
   else
     kiln__note_call(at);
-  bool sees_result = at->thread->wants_result || at->ending->is_strained;
+  bool sees_result = at->thread->wants_result || at->outcome->is_strained;
   ptrace(sees_result ? PTRACE_SYSCALL : PTRACE_CONT, at->thread->pid, 0, (long)signal);
 }
 
 static void note_stop(kiln__process *process, pid_t pid, kiln__stop at, int status) {
   bool is_suspended = status >> 16 == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status));
-  if (process->watched && !is_suspended) {
+  if (process->traced && !is_suspended) {
     at.thread = thread_of(process, pid);
     resume(process, &at, status);
     return;
   }
   process->stopped = pid;
-  if (process->watched) ptrace(PTRACE_LISTEN, pid, 0, 0);
+  if (process->traced) ptrace(PTRACE_LISTEN, pid, 0, 0);
 }
 
-static void note_exit(kiln__process *process, pid_t pid, kiln__ending *ending, int status) {
+static void note_exit(kiln__process *process, pid_t pid, kiln__outcome *outcome, int status) {
   kiln__thread *thread = find_thread(process, pid);
-  kiln__judge_death(ending, thread, status);
+  kiln__judge_death(outcome, thread, status);
   if (!thread) return;
   process->threads.size -= sizeof *thread;
   memmove(thread, process->threads.at + process->threads.size, sizeof *thread);
 }
 
 void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
-                      kiln__ending *ending) {
+                      kiln__outcome *outcome) {
   struct rusage usage = {0};
   int status = W_EXITCODE(0, SIGKILL); /* which stands if there is no child to wait for */
   /* A tracer that asked to hear of continuing would take that news from the real parent. */
-  int options = __WALL | WUNTRACED | (process->watched ? 0 : WCONTINUED);
+  int options = __WALL | WUNTRACED | (process->traced ? 0 : WCONTINUED);
   pid = TEMP_FAILURE_RETRY(wait4(pid, &status, options, &usage));
   process->born = 0;
   if (pid == process->stopped) process->stopped = 0;
   if (WIFSTOPPED(status))
-    note_stop(process, pid, (kiln__stop){.recorder = recorder, .ending = ending}, status);
+    note_stop(process, pid, (kiln__stop){.recorder = recorder, .outcome = outcome}, status);
   if (WIFSTOPPED(status) || WIFCONTINUED(status)) return;
   uint64_t memory = (uint64_t)usage.ru_maxrss << 10;
-  if (memory > ending->memory) ending->memory = memory;
-  note_exit(process, pid, ending, status);
+  if (memory > outcome->memory) outcome->memory = memory;
+  note_exit(process, pid, outcome, status);
   if (pid != process->pid && pid > 0) return;
-  kiln__check_scratch(&(kiln__stop){.recorder = recorder, .ending = ending});
-  process->ending.status = status;
+  kiln__check_scratch(&(kiln__stop){.recorder = recorder, .outcome = outcome});
+  process->outcome.status = status;
   process->has_ended = true;
 }
 
@@ -177,23 +177,23 @@ static void end_stragglers(void) {
     if (pid == 0 && (!kiln__kill_children() || waitpid(-1, NULL, __WALL) < 0)) return;
 }
 
-kiln__ending kiln__finish(kiln__process *process) {
+kiln__outcome kiln__finish(kiln__process *process) {
   end_stragglers();
   kiln__buffer_free(&process->threads);
-  if (process->pid == 0) return process->ending;
-  recv(process->channel, &process->ending.error, sizeof process->ending.error, MSG_DONTWAIT);
+  if (process->pid == 0) return process->outcome;
+  recv(process->channel, &process->outcome.error, sizeof process->outcome.error, MSG_DONTWAIT);
   close(process->channel);
-  return process->ending;
+  return process->outcome;
 }
 
-kiln__ending kiln__run(const kiln__command *command, kiln__recorder *recorder,
-                       kiln__progress *progress) {
+kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
+                        kiln__progress *progress) {
   kiln__process process;
   kiln__start(&process, command);
   if (process.pid > 0) progress->pid = process.pid;
   if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
   while (process.pid > 0 && !process.has_ended) {
-    kiln__follow_one(&process, -1, recorder, &process.ending);
+    kiln__follow_one(&process, -1, recorder, &process.outcome);
     progress->stopped = process.stopped;
   }
   progress->pid = progress->stopped = 0;

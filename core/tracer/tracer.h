@@ -11,18 +11,18 @@ typedef struct {
   char **argv, **env;
   const char *folder;
   int streams[4], stream_count; /* its descriptors, from 0 */
-  bool watched;
+  bool traced;
 } kiln__command;
 
 /* A command that has been started. Starts as {0}. */
 typedef struct {
   pid_t pid;
   int channel;
-  bool watched, saw_call, has_ended;
+  bool traced, saw_call, has_ended;
   pid_t stopped;        /* one of its processes that is stopped, or 0 */
   pid_t born;           /* the process or thread that the last event made, or 0 */
   kiln__buffer threads; /* a kiln__thread for each that has stopped and still lives */
-  kiln__ending ending;
+  kiln__outcome outcome;
 } kiln__process;
 
 /* If it cannot be started, `pid` is not above 0. */
@@ -30,9 +30,9 @@ void kiln__start(kiln__process *process, const kiln__command *command);
 /* Waits for one event of process `pid` (-1 for any) in the command's tree. What that touches is
  * noted in `recorder`, and how it ends in `ending`. */
 void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
-                      kiln__ending *ending);
+                      kiln__outcome *outcome);
 /* Leaves none of its processes alive. */
-kiln__ending kiln__finish(kiln__process *process);
+kiln__outcome kiln__finish(kiln__process *process);
 
 /* What another thread may know of a running command. */
 typedef struct {
@@ -42,5 +42,5 @@ typedef struct {
 } kiln__progress;
 
 /* Starts a command, follows it to its end, and finishes it. */
-kiln__ending kiln__run(const kiln__command *command, kiln__recorder *recorder,
-                       kiln__progress *progress);
+kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
+                        kiln__progress *progress);

@@ -30,13 +30,13 @@ static void damage(const kiln__entry *entry) {
 TEST(entry_survives_its_record_and_no_truncation_does) {
   kiln__entry entry = publish(1, "one"), read;
   kiln__buffer record = {0}, again = {0};
-  entry.verdict = KILN__REFUSED;
+  entry.status = KILN__STEP_FAILED;
   entry.log = kiln__text("words");
   kiln__entry_write(&record, &entry);
   for (size_t size = 0; size < record.size; size++)
     assert_false(kiln__entry_read((kiln__bytes){record.at, size}, &read));
   assert_true(kiln__entry_read(kiln__view(&record), &read));
-  assert_int_equal(read.verdict, KILN__REFUSED);
+  assert_int_equal(read.status, KILN__STEP_FAILED);
   assert_bytes(read.log, "words");
   kiln__entry_write(&again, &read);
   assert_memory_equal(record.at, again.at, record.size);
@@ -60,7 +60,7 @@ TEST(publishing_replaces_a_damaged_entry) {
   assert_true(kiln__prune(store, KILN__UNBOUNDED));
   damage(&entry);
   assert_false(kiln__outputs_match(store, &entry));
-  kiln__condemn(store, entry.id);
+  kiln__invalidate(store, entry.id);
   assert_true(count_entries(1) == 0 && totals().entries == 0 && totals().bytes == 0);
   publish(1, "one");
   assert_true(kiln__outputs_match(store, &entry));
@@ -97,10 +97,10 @@ TEST(eviction_keeps_the_store_within_bounds) {
   }
 }
 
-static bool has_facts(const kiln__entry *entry) {
-  kiln__bytes facts;
+static bool has_manifest(const kiln__entry *entry) {
+  kiln__bytes manifest;
   assert_true(kiln__begin(store, KILN__READ));
-  bool found = kiln__get(&store->index, KILN__FACTS, kiln__raw(&entry->id.variant), &facts);
+  bool found = kiln__get(&store->index, KILN__MANIFESTS, kiln__raw(&entry->id.variant), &manifest);
   return kiln__end(store) && found;
 }
 
@@ -112,7 +112,7 @@ TEST(pruning_drops_what_nothing_accounts_for) {
   assert_true(kiln__store_mkdir(store, kiln__entry_folder(store, stray, folder)));
   assert_true(kiln__prune(store, KILN__UNBOUNDED));
   assert_true(count_in("cache/v1/objects") == 1 && count_entries(2) == 0);
-  assert_true(has_facts(&kept) && !has_facts(&gone));
+  assert_true(has_manifest(&kept) && !has_manifest(&gone));
 }
 
 TEST(holds_spare_a_key_until_the_last_ends) {
@@ -120,10 +120,10 @@ TEST(holds_spare_a_key_until_the_last_ends) {
   open_again(&other);
   publish(1, "one");
   publish(2, "two");
-  size_t first = kiln__hold(&other, key_of(1)), second = kiln__hold(&other, key_of(1));
-  kiln__unhold(&other, first);
+  size_t first = kiln__pin(&other, key_of(1)), second = kiln__pin(&other, key_of(1));
+  kiln__unpin(&other, first);
   assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 1 && count_entries(2) == 0);
-  kiln__unhold(&other, second);
+  kiln__unpin(&other, second);
   assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 0);
   kiln__store_close(&other);
 }
@@ -133,12 +133,12 @@ TEST(holds_that_can_wait_count_from_the_next_lookup) {
   kiln__buffer records = {0};
   open_again(&other);
   for (int i = 1; i <= 3; i++) publish(i, "text");
-  size_t first = kiln__hold_soon(&other, key_of(1));
-  kiln__hold_soon(&other, key_of(2));
+  size_t first = kiln__pin_soon(&other, key_of(1));
+  kiln__pin_soon(&other, key_of(2));
   kiln__entries(&other, NULL, &records);
   assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 1 && count_entries(2) == 1);
   assert_int_equal(count_entries(3), 0);
-  kiln__unhold(&other, first);
+  kiln__unpin(&other, first);
   assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 0 && count_entries(2) == 1);
   kiln__buffer_free(&records);
   kiln__store_close(&other);
@@ -146,7 +146,7 @@ TEST(holds_that_can_wait_count_from_the_next_lookup) {
 
 TEST(holds_outlast_the_deletion_of_their_file) {
   publish(1, "one");
-  kiln__hold(store, key_of(1));
+  kiln__pin(store, key_of(1));
   assert_true(kiln__remove_tree("cache/v1/live"));
   assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 1);
   assert_int_equal(count_in("cache/v1/live"), 1);
@@ -156,7 +156,7 @@ TEST(holds_and_scratch_die_with_their_process) {
   kiln__path scratch;
   publish(1, "one");
   pid_t child = fork();
-  if (child == 0) _exit(kiln__hold(store, key_of(1)) != 0 || !kiln__scratch(store, scratch));
+  if (child == 0) _exit(kiln__pin(store, key_of(1)) != 0 || !kiln__scratch(store, scratch));
   assert_int_equal(waitpid(child, NULL, 0), child);
   write_text("cache/v1/live/0123456789abcdef0123456789abcdef.d/file", "");
   assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 0);
@@ -175,7 +175,8 @@ TEST(pruning_many_entries_keeps_the_latest_and_their_facts) {
   }
   assert_true(kiln__prune(store, (kiln__bounds){UINT64_MAX, 300}));
   for (int i = 0; i < MANY; i++) assert_int_equal(count_entries(i), i >= MANY - 300);
-  assert_true(totals().entries == 300 && count_in("cache/v1/objects") == 300 && has_facts(&last));
+  assert_true(totals().entries == 300 && count_in("cache/v1/objects") == 300 &&
+              has_manifest(&last));
 }
 
 TEST(pruning_takes_nothing_from_those_who_publish_meanwhile) {
@@ -187,12 +188,12 @@ TEST(pruning_takes_nothing_from_those_who_publish_meanwhile) {
   kiln__entry added[200];
   for (size_t i = 0; i < KILN__COUNT(added); i++) {
     kiln__path text;
-    kiln__hold(store, key_of(MANY + (int)i));
+    kiln__pin(store, key_of(MANY + (int)i));
     added[i] = publish(MANY + (int)i, kiln__format(text, "%zu", i));
   }
   write_text("stop", "");
   assert_int_equal(waitpid(pruner, NULL, 0), pruner);
   for (size_t i = 0; i < KILN__COUNT(added); i++)
-    assert_true(has_facts(&added[i]) && kiln__outputs_match(store, &added[i]));
+    assert_true(has_manifest(&added[i]) && kiln__outputs_match(store, &added[i]));
   assert_int_equal(totals().entries, MANY + KILN__COUNT(added));
 }

@@ -110,14 +110,14 @@ TEST(digests_wait_for_no_pipe) {
   assert_false(kiln__hash_tree("pipe", &digest) || kiln__hash_tree("nothing", &digest));
 }
 
-static kiln__look settled_look(const char *path) {
+static kiln__stat_entry settled_look(const char *path) {
   kiln__snapshot snapshot = {.store = store};
   struct stat info;
   assert_int_equal(lstat(path, &info), 0);
-  while (!kiln__is_settled(&info)) usleep(10000);
-  kiln__look *look = kiln__look_at(&snapshot, kiln__text(path));
+  while (kiln__is_racy(&info)) usleep(10000);
+  kiln__stat_entry *look = kiln__stat(&snapshot, kiln__text(path));
   kiln__value_of(&snapshot, look);
-  kiln__look copy = *look;
+  kiln__stat_entry copy = *look;
   kiln__snapshot_clear(&snapshot);
   return copy;
 }
@@ -137,7 +137,7 @@ TEST(memo_lasts_as_long_as_the_stamp) {
     write_text("big", long_text() + skipped);
     write_text("copy", long_text() + skipped);
     assert_true(is_read_again(here("big")));
-    bool has_stamp = settled_look(here("big")).hint; /* A file in memory has none. */
+    bool has_stamp = settled_look(here("big")).stat_hash; /* A file in memory has none. */
     assert_true(is_read_again(here("big")) != has_stamp);
   }
 }

@@ -10,7 +10,7 @@ static const char INDEX[] = "cache/v1/index";
 static bool put(kiln__store *into, int key, const char *value) {
   kiln__digest name = key_of(key);
   if (!kiln__begin(into, KILN__WRITE)) return false;
-  kiln__put(&into->index, KILN__VALUES, kiln__raw(&name), kiln__text(value));
+  kiln__put(&into->index, KILN__BLOBS, kiln__raw(&name), kiln__text(value));
   return kiln__end(into);
 }
 
@@ -18,7 +18,7 @@ static bool has(kiln__store *in, int key, const char *expected) {
   kiln__digest name = key_of(key);
   kiln__bytes value;
   if (!kiln__begin(in, KILN__READ)) return false;
-  bool found = kiln__get(&in->index, KILN__VALUES, kiln__raw(&name), &value) &&
+  bool found = kiln__get(&in->index, KILN__BLOBS, kiln__raw(&name), &value) &&
                value.size == strlen(expected) && memcmp(value.at, expected, value.size) == 0;
   return kiln__end(in) && found;
 }
@@ -60,10 +60,11 @@ TEST(index_scans_one_prefix_of_one_table) {
   kiln__buffer seen = {0};
   assert_true(kiln__begin(store, KILN__WRITE));
   for (size_t i = 0; i < KILN__COUNT(keys); i++)
-    kiln__put(&store->index, KILN__FACTS, kiln__text(keys[i]), kiln__text(i == 3 ? "keep" : ""));
-  kiln__put(&store->index, KILN__VALUES, kiln__text("b5"), kiln__text(""));
-  kiln__scan(&store->index, KILN__FACTS, kiln__text("b"), list_and_drop, &seen);
-  kiln__scan(&store->index, KILN__FACTS, kiln__text(""), list_and_drop, &seen);
+    kiln__put(&store->index, KILN__MANIFESTS, kiln__text(keys[i]),
+              kiln__text(i == 3 ? "keep" : ""));
+  kiln__put(&store->index, KILN__BLOBS, kiln__text("b5"), kiln__text(""));
+  kiln__scan(&store->index, KILN__MANIFESTS, kiln__text("b"), list_and_drop, &seen);
+  kiln__scan(&store->index, KILN__MANIFESTS, kiln__text(""), list_and_drop, &seen);
   assert_true(kiln__end(store));
   assert_bytes(kiln__view(&seen), "b1b2b3b4a1b3c1");
   kiln__buffer_free(&seen);

@@ -32,7 +32,7 @@ TEST(depfile_undoes_escapes) {
 }
 
 static kiln__recorder recorder;
-static kiln__buffer facts;
+static kiln__buffer manifest;
 
 static void note(const char *name, kiln__use use) {
   recorder.before.store = store;
@@ -41,8 +41,8 @@ static void note(const char *name, kiln__use use) {
 }
 
 static bool conclude(void) {
-  facts.size = 0;
-  bool sure = kiln__conclude(&recorder, &facts);
+  manifest.size = 0;
+  bool sure = kiln__conclude(&recorder, &manifest);
   kiln__recorder_free(&recorder);
   recorder = (kiln__recorder){0};
   return sure;
@@ -52,7 +52,7 @@ static bool conclude(void) {
 static const char *fallen(const char *search_path) {
   kiln__snapshot snapshot = {.store = store};
   bool improved = false;
-  const char *path = kiln__check_facts(&snapshot, search_path, &facts, &improved);
+  const char *path = kiln__check_manifest(&snapshot, search_path, &manifest, &improved);
   kiln__snapshot_clear(&snapshot);
   return path ? path : "none";
 }
@@ -61,13 +61,13 @@ TEST(facts_follow_content_and_not_time) {
   write_text("header", "1");
   note("header", KILN__READS);
   assert_true(conclude());
-  kiln__digest id = kiln__facts_id(kiln__view(&facts));
+  kiln__digest id = kiln__manifest_id(kiln__view(&manifest));
   write_text("header", "2");
   assert_string_equal(fallen(""), here("header"));
   write_text("header", "1");
   usleep(100000); /* Once it has settled, its fact gets a hint. */
   assert_string_equal(fallen(""), "none");
-  assert_true(kiln__same(id, kiln__facts_id(kiln__view(&facts))));
+  assert_true(kiln__same(id, kiln__manifest_id(kiln__view(&manifest))));
   write_text("header", "3");
   assert_string_equal(fallen(""), here("header"));
 }

@@ -78,10 +78,10 @@ kiln__entry publish(int key, const char *text) {
   assert_true(kiln__remove_tree("built"));
   write_text("built/out", text);
   kiln__entry entry = {.id = {key_of(key), digest},
-                       .basis = KILN__WATCHED,
+                       .source = KILN__TRACED,
                        .inputs = keep(&inputs),
                        .outputs = keep(&outputs),
-                       .bytes = kiln__seal(store, "built"),
+                       .bytes = kiln__make_read_only(store, "built"),
                        .reason = "",
                        .backend = "test",
                        .name = ""};

@@ -16,7 +16,7 @@ TEST(roster_lists_keys_from_publishing_until_they_go) {
   kiln__entry first = publish(1, "one");
   publish(2, "two");
   assert_true(is_listed(key_of(1)) && !is_listed(key_of(3)));
-  kiln__withdraw(store, first.id);
+  kiln__delete_entry(store, first.id);
   assert_true(!is_listed(key_of(1)) && is_listed(key_of(2)));
   assert_true(kiln__prune(store, (kiln__bounds){0, 0}));
   assert_false(is_listed(key_of(2)));

@@ -37,7 +37,7 @@ TEST(timeline_gives_a_backends_latest_builds_up_to_a_limit) {
 
 TEST(timeline_is_made_up_with_keys_that_it_never_listed) {
   list(1, "a", "");
-  assert_true(kiln__deposit(store, KILN__SUMMARIES, key_of(2), kiln__text("summary")));
+  assert_true(kiln__store_put(store, KILN__SUMMARIES, key_of(2), kiln__text("summary")));
   assert_neighbours("", 100, 2, "12");
   assert_neighbours("", 100, 1, "1");
 }

@@ -23,7 +23,7 @@ static void require_nodes(kiln__reader nodes) {
 bool parse(kiln__bytes input) {
   kiln__entry entry;
   kiln__reader nodes;
-  if (!kiln__read_crate(input, KEY, &entry, &nodes)) return false;
+  if (!kiln__read_archive(input, KEY, &entry, &nodes)) return false;
   require_nodes(nodes);
   while (kiln__more(&entry.outputs)) {
     kiln__reader output = kiln__take_list(&entry.outputs);
@@ -46,7 +46,7 @@ void put_seed(kiln__buffer *out) {
   kiln__put_digest(&outputs, KEY);
   kiln__close_list(&outputs, output);
   kiln__entry entry = {
-      .id.key = KEY, .basis = KILN__WATCHED, .reason = "", .backend = "", .name = ""};
+      .id.key = KEY, .source = KILN__TRACED, .reason = "", .backend = "", .name = ""};
   entry.inputs = kiln__read(entry.log = kiln__text(""));
   entry.outputs = kiln__read(kiln__view(&outputs));
   kiln__entry_write(&record, &entry);

@@ -7,7 +7,7 @@ bool parse(kiln__bytes input) {
   kiln__entry entry, again;
   kiln__buffer record = {0}, copy = {0};
   if (!kiln__entry_read(input, &entry)) return false;
-  require(entry.verdict <= KILN__TIMED_OUT && entry.basis <= KILN__WATCHED);
+  require(entry.status <= KILN__TIMED_OUT && entry.source <= KILN__TRACED);
   require_text(entry.log);
   require(kiln__outputs_match(&NOWHERE, &entry) == !kiln__more(&entry.outputs));
   kiln__entry_write(&record, &entry);
@@ -25,7 +25,7 @@ void put_seed(kiln__buffer *out) {
   kiln__put_text(&outputs, "kernel.so");
   kiln__put_digest(&outputs, (kiln__digest){{2}});
   kiln__close_list(&outputs, output);
-  kiln__entry_write(out, &(kiln__entry){.basis = KILN__WATCHED,
+  kiln__entry_write(out, &(kiln__entry){.source = KILN__TRACED,
                                         .inputs = kiln__read(kiln__view(&inputs)),
                                         .outputs = kiln__read(kiln__view(&outputs)),
                                         .reason = "",

@@ -4,8 +4,8 @@
 
 /* Checking a fact looks at its path, and a made-up one must not lead to the machine's files. The
  * folder that the target runs in is its own. */
-static bool stays_here(kiln__bytes facts) {
-  for (kiln__reader in = kiln__read(facts); kiln__more(&in); kiln__take_bytes(&in)) {
+static bool stays_here(kiln__bytes manifest) {
+  for (kiln__reader in = kiln__read(manifest); kiln__more(&in); kiln__take_bytes(&in)) {
     const char *path = kiln__take_text(&in);
     if (!in.bad && (!path[0] || path[0] == '/' || strstr(path, ".."))) return false;
   }
@@ -15,21 +15,21 @@ static bool stays_here(kiln__bytes facts) {
 bool parse(kiln__bytes input) {
   static kiln__store nowhere = {.root = "/dev/null"};
   kiln__snapshot snapshot = {.store = &nowhere};
-  kiln__buffer facts = {0};
+  kiln__buffer manifest = {0};
   bool improved = false;
-  kiln__digest id = kiln__facts_id(input);
+  kiln__digest id = kiln__manifest_id(input);
   if (!stays_here(input)) return false;
-  kiln__append(&facts, input.at, input.size);
-  bool stands = !kiln__check_facts(&snapshot, ".", &facts, &improved);
-  require(kiln__same(id, kiln__facts_id(kiln__view(&facts)))); /* Only hints have changed. */
+  kiln__append(&manifest, input.at, input.size);
+  bool stands = !kiln__check_manifest(&snapshot, ".", &manifest, &improved);
+  require(kiln__same(id, kiln__manifest_id(kiln__view(&manifest)))); /* Only hints have changed. */
   kiln__snapshot_clear(&snapshot);
-  kiln__buffer_free(&facts);
+  kiln__buffer_free(&manifest);
   return stands;
 }
 
 void put_seed(kiln__buffer *out) {
-  kiln__put_fact(out, kiln__text("."), (kiln__fact){.claim = KILN__FOLDER});
-  kiln__put_fact(out, kiln__text("./absent"), (kiln__fact){.claim = KILN__ABSENT});
-  kiln__put_fact(out, kiln__text("cc"),
-                 (kiln__fact){KILN__PROGRAM, 1, kiln__hash(kiln__text("")), 0});
+  kiln__put_dependency(out, kiln__text("."), (kiln__dependency){.claim = KILN__FOLDER});
+  kiln__put_dependency(out, kiln__text("./absent"), (kiln__dependency){.claim = KILN__ABSENT});
+  kiln__put_dependency(out, kiln__text("cc"),
+                       (kiln__dependency){KILN__PROGRAM, 1, kiln__hash(kiln__text("")), 0});
 }

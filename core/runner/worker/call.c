@@ -15,7 +15,7 @@ bool kiln__visit_accept(kiln__visit *guest, int line, kiln__store *store) {
   kiln__reader in = kiln__read(kiln__view(&guest->question));
   kiln__bytes message = kiln__take_bytes(&in);
   kiln__take_list(&in);
-  guest->watched = kiln__take_count(&in);
+  guest->traced = kiln__take_count(&in);
   guest->fields = kiln__take_list(&in);
   if (in.bad || !kiln__job_read(message, &job)) return false;
   guest->recorder.before.store = store;
@@ -26,7 +26,7 @@ bool kiln__visit_accept(kiln__visit *guest, int line, kiln__store *store) {
 /* Unwatched, no births are seen, and its group and /proc are all that there is to go by. */
 void kiln__visit_kill(const kiln__visit *job, kiln__worker *worker) {
   if (job->pid <= 0) return;
-  if (worker->watched)
+  if (worker->traced)
     kiln__fell(&worker->lineage, job->pid);
   else if (job->stage == KILN__RUNNING)
     kiln__kill_tree(job->pid);
@@ -35,21 +35,22 @@ void kiln__visit_kill(const kiln__visit *job, kiln__worker *worker) {
 }
 
 kiln__reply kiln__visit_result(kiln__visit *done, kiln__worker *worker, kiln__buffer *room) {
-  const kiln__ending *inherited = &worker->process.ending;
-  kiln__check_scratch(&(kiln__stop){.recorder = &done->recorder, .ending = &done->ending});
-  done->ending.resists_tracing |= inherited->resists_tracing;
-  if (!done->ending.shortage) {
-    done->ending.shortage = inherited->shortage;
-    done->ending.is_short_elsewhere = inherited->is_short_elsewhere;
+  const kiln__outcome *inherited = &worker->process.outcome;
+  kiln__check_scratch(&(kiln__stop){.recorder = &done->recorder, .outcome = &done->outcome});
+  done->outcome.resists_tracing |= inherited->resists_tracing;
+  if (!done->outcome.shortage) {
+    done->outcome.shortage = inherited->shortage;
+    done->outcome.is_short_elsewhere = inherited->is_short_elsewhere;
   }
-  if (done->ending.status) {
+  if (done->outcome.status) {
     kiln__note_failure(&done->recorder, &done->recorder);
     kiln__note_failure(&done->recorder, &worker->recorder);
   }
-  const char *doubt = !kiln__conclude(&worker->recorder, room) ? worker->recorder.doubt
-                      : !kiln__conclude(&done->recorder, room) ? done->recorder.doubt
-                                                               : "";
-  return (kiln__reply){done->ending, "", doubt, kiln__view(room), kiln__text("")};
+  const char *uncacheable_reason =
+      !kiln__conclude(&worker->recorder, room) ? worker->recorder.uncacheable_reason
+      : !kiln__conclude(&done->recorder, room) ? done->recorder.uncacheable_reason
+                                               : "";
+  return (kiln__reply){done->outcome, "", uncacheable_reason, kiln__view(room), kiln__text("")};
 }
 
 void kiln__visit_end(kiln__visit *done, const kiln__reply *reply) {

@@ -13,14 +13,14 @@ typedef struct kiln__visit {
   kiln__call call;
   kiln__buffer question;
   kiln__reader fields;
-  bool watched;
+  bool traced;
   bool trusts_worker; /* The worker was started after this arrived. */
   bool called_off;
   kiln__stage stage;
   pid_t pid;
   int pidfd;
   kiln__recorder recorder;
-  kiln__ending ending;
+  kiln__outcome outcome;
 } kiln__visit;
 
 /* Fills in a zeroed visit from the next call. Returns false when no caller is left. */

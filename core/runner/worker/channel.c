@@ -34,8 +34,8 @@ static bool send_call(int line, kiln__call call) {
   return sendmsg(line, &mail.header, MSG_NOSIGNAL) == 1;
 }
 
-static bool read_memo(int memo, kiln__buffer *text) {
-  return lseek(memo, 0, SEEK_SET) == 0 && kiln__read_all(memo, text);
+static bool read_memo(int digest_cache, kiln__buffer *text) {
+  return lseek(digest_cache, 0, SEEK_SET) == 0 && kiln__read_all(digest_cache, text);
 }
 
 bool kiln__accept_call(int line, kiln__call *call, kiln__buffer *question) {
@@ -44,45 +44,45 @@ bool kiln__accept_call(int line, kiln__call *call, kiln__buffer *question) {
   struct cmsghdr *rights = CMSG_FIRSTHDR(&mail.header);
   if (!rights || rights->cmsg_len != CMSG_LEN(sizeof *call)) return false;
   memcpy(call, CMSG_DATA(rights), sizeof *call);
-  return read_memo(call->memo, question) && ftruncate(call->memo, 0) == 0 &&
-         lseek(call->memo, 0, SEEK_SET) == 0;
+  return read_memo(call->digest_cache, question) && ftruncate(call->digest_cache, 0) == 0 &&
+         lseek(call->digest_cache, 0, SEEK_SET) == 0;
 }
 
 void kiln__end_call(kiln__call call, const kiln__reply *reply) {
   kiln__buffer out = {0};
-  kiln__put_number(&out, reply->ending.unwatchable);
-  kiln__put_number(&out, reply->ending.resists_tracing);
-  kiln__put_number(&out, reply->ending.error);
-  kiln__put_number(&out, reply->ending.status);
-  kiln__put_number(&out, reply->ending.signal);
-  kiln__put_number(&out, reply->ending.crash);
-  kiln__put_number(&out, reply->ending.shortage);
-  kiln__put_number(&out, reply->ending.is_short_elsewhere);
-  kiln__put_number(&out, (double)reply->ending.memory);
+  kiln__put_number(&out, reply->outcome.untraceable);
+  kiln__put_number(&out, reply->outcome.resists_tracing);
+  kiln__put_number(&out, reply->outcome.error);
+  kiln__put_number(&out, reply->outcome.status);
+  kiln__put_number(&out, reply->outcome.signal);
+  kiln__put_number(&out, reply->outcome.crash);
+  kiln__put_number(&out, reply->outcome.shortage);
+  kiln__put_number(&out, reply->outcome.is_short_elsewhere);
+  kiln__put_number(&out, (double)reply->outcome.memory);
   kiln__put_text(&out, reply->fault);
-  kiln__put_text(&out, reply->doubt);
-  kiln__put_bytes(&out, reply->facts);
+  kiln__put_text(&out, reply->uncacheable_reason);
+  kiln__put_bytes(&out, reply->manifest);
   kiln__put_bytes(&out, reply->log);
-  if (kiln__write_all(call.memo, kiln__view(&out))) send(call.socket, "", 1, MSG_NOSIGNAL);
+  if (kiln__write_all(call.digest_cache, kiln__view(&out))) send(call.socket, "", 1, MSG_NOSIGNAL);
   kiln__buffer_free(&out);
-  close(call.memo);
+  close(call.digest_cache);
   close(call.socket);
 }
 
 static bool read_reply(kiln__bytes text, kiln__reply *reply) {
   kiln__reader in = kiln__read(text);
-  reply->ending.unwatchable = kiln__take_count(&in);
-  reply->ending.resists_tracing = kiln__take_count(&in);
-  reply->ending.error = (int)kiln__take_count(&in);
-  reply->ending.status = (int)kiln__take_count(&in);
-  reply->ending.signal = (int)kiln__take_count(&in);
-  reply->ending.crash = (int)kiln__take_count(&in);
-  reply->ending.shortage = (int)kiln__take_count(&in);
-  reply->ending.is_short_elsewhere = kiln__take_count(&in);
-  reply->ending.memory = kiln__take_count(&in);
+  reply->outcome.untraceable = kiln__take_count(&in);
+  reply->outcome.resists_tracing = kiln__take_count(&in);
+  reply->outcome.error = (int)kiln__take_count(&in);
+  reply->outcome.status = (int)kiln__take_count(&in);
+  reply->outcome.signal = (int)kiln__take_count(&in);
+  reply->outcome.crash = (int)kiln__take_count(&in);
+  reply->outcome.shortage = (int)kiln__take_count(&in);
+  reply->outcome.is_short_elsewhere = kiln__take_count(&in);
+  reply->outcome.memory = kiln__take_count(&in);
   reply->fault = kiln__take_text(&in);
-  reply->doubt = kiln__take_text(&in);
-  reply->facts = kiln__take_bytes(&in);
+  reply->uncacheable_reason = kiln__take_text(&in);
+  reply->manifest = kiln__take_bytes(&in);
   reply->log = kiln__take_bytes(&in);
   return !in.bad;
 }
@@ -103,11 +103,12 @@ bool kiln__call_keeper(int line, kiln__bytes question, const kiln__progress *pro
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
   kiln__call call = {memfd_create("kiln-call", MFD_CLOEXEC), ends[1]};
-  bool ok = call.memo >= 0 && kiln__write_all(call.memo, question) && send_call(line, call);
+  bool ok = call.digest_cache >= 0 && kiln__write_all(call.digest_cache, question) &&
+            send_call(line, call);
   close(ends[1]);
-  ok = ok && await_reply(ends[0], progress) && read_memo(call.memo, room) &&
+  ok = ok && await_reply(ends[0], progress) && read_memo(call.digest_cache, room) &&
        read_reply(kiln__view(room), reply);
   close(ends[0]);
-  if (call.memo >= 0) close(call.memo);
+  if (call.digest_cache >= 0) close(call.digest_cache);
   return ok;
 }

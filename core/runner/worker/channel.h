@@ -12,14 +12,14 @@
 #include "tracer/tracer.h"
 
 typedef struct {
-  int memo, socket;
+  int digest_cache, socket;
 } kiln__call;
 
 typedef struct {
-  kiln__ending ending;
+  kiln__outcome outcome;
   const char *fault; /* what the worker itself did wrong, or "" */
-  const char *doubt;
-  kiln__bytes facts, log;
+  const char *uncacheable_reason;
+  kiln__bytes manifest, log;
 } kiln__reply;
 
 /* Asks, and waits for the reply: only briefly, once `progress` is interrupted. It lies in `room`.

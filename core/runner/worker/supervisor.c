@@ -13,7 +13,7 @@
 
 enum { EXIT_MILLISECONDS = 1000 }; /* for a worker that has closed its channel */
 
-static const kiln__ending KILLED = {.status = W_EXITCODE(0, SIGKILL)};
+static const kiln__outcome KILLED = {.status = W_EXITCODE(0, SIGKILL)};
 
 typedef kiln__visit visit;
 
@@ -46,10 +46,10 @@ static void distrust_worker(void) {
 }
 
 static void complete(visit *done) {
-  kiln__buffer facts = {0};
+  kiln__buffer manifest = {0};
   if (!kiln__worker_check_folder(&keeper.worker)) distrust_worker();
-  dismiss(done, kiln__visit_result(done, &keeper.worker, &facts));
-  kiln__buffer_free(&facts);
+  dismiss(done, kiln__visit_result(done, &keeper.worker, &manifest));
+  kiln__buffer_free(&manifest);
 }
 
 /* Those who relied on it are told its fault. If it had none, they are told that they were killed,
@@ -57,11 +57,11 @@ static void complete(visit *done) {
 static void lose_worker(const char *fault) {
   kiln__buffer log = {0};
   kiln__worker_read_log(&keeper.worker, &log);
-  kiln__ending ending = kiln__worker_stop(&keeper.worker);
-  if (!fault[0]) ending = KILLED;
+  kiln__outcome outcome = kiln__worker_stop(&keeper.worker);
+  if (!fault[0]) outcome = KILLED;
   EACH_VISIT {
     if (each->stage != KILN__QUEUED || each->trusts_worker)
-      dismiss(each, (kiln__reply){ending, fault, "", kiln__text(""), kiln__view(&log)});
+      dismiss(each, (kiln__reply){outcome, fault, "", kiln__text(""), kiln__view(&log)});
   }
   kiln__buffer_free(&log);
 }
@@ -69,7 +69,7 @@ static void lose_worker(const char *fault) {
 /* SIGKILL comes from outside, as when memory runs short, and is no fault of the worker's. */
 static void mourn_worker(void) {
   kiln__path fault = "";
-  int status = keeper.worker.process.ending.status;
+  int status = keeper.worker.process.outcome.status;
   if (keeper.worker.warmth != KILN__READY)
     kiln__format(fault, "ended before it was ready");
   else if (WIFEXITED(status))
@@ -81,16 +81,16 @@ static void mourn_worker(void) {
 }
 
 static void start_worker(const visit *first) {
-  kiln__worker_start(&keeper.worker, &keeper.store, kiln__view(&first->question), first->watched);
-  EACH_VISIT each->trusts_worker = each->watched == first->watched;
+  kiln__worker_start(&keeper.worker, &keeper.store, kiln__view(&first->question), first->traced);
+  EACH_VISIT each->trusts_worker = each->traced == first->traced;
   if (keeper.worker.process.pid <= 0) mourn_worker();
 }
 
 static bool suits(const visit *guest) {
-  kiln__buffer facts = {0};
-  bool fresh = guest->trusts_worker || (guest->watched == keeper.worker.watched &&
-                                        kiln__conclude(&keeper.worker.recorder, &facts));
-  kiln__buffer_free(&facts);
+  kiln__buffer manifest = {0};
+  bool fresh = guest->trusts_worker || (guest->traced == keeper.worker.traced &&
+                                        kiln__conclude(&keeper.worker.recorder, &manifest));
+  kiln__buffer_free(&manifest);
   return fresh;
 }
 
@@ -130,7 +130,7 @@ static bool advance(void) {
 static void hear(long number) {
   visit *forking = first_at(KILN__FORKING), *reaping = first_at(KILN__REAPING);
   if (reaping) {
-    reaping->ending.status = (int)number;
+    reaping->outcome.status = (int)number;
     complete(reaping);
   } else if (forking) {
     forking->pid = (pid_t)number;
@@ -159,10 +159,10 @@ static void follow(pid_t pid) {
   kiln__worker *worker = &keeper.worker;
   pid_t branch = kiln__branch_of(&worker->lineage, pid);
   visit *owner = owner_of(pid, branch);
-  kiln__ending ignored = {0};
-  kiln__ending *unowned = branch == KILN__TRUNK ? &worker->process.ending : &ignored;
+  kiln__outcome ignored = {0};
+  kiln__outcome *unowned = branch == KILN__TRUNK ? &worker->process.outcome : &ignored;
   kiln__follow_one(&worker->process, pid, owner ? &owner->recorder : &worker->recorder,
-                   owner ? &owner->ending : unowned);
+                   owner ? &owner->outcome : unowned);
   kiln__lineage_update(&worker->lineage, pid, worker->process.born);
   if (worker->process.has_ended) mourn_worker();
 }

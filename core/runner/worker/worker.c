@@ -29,7 +29,7 @@ static bool make_folder(kiln__worker *worker, kiln__store *store) {
 static void declare(kiln__worker *worker, kiln__job job, kiln__reader argv) {
   while (kiln__more(&job.inputs))
     kiln__declare_tree(&worker->recorder, kiln__take_text(&job.inputs), NULL);
-  if (worker->watched) return;
+  if (worker->traced) return;
   kiln__declare_program(&worker->recorder, worker->folder, kiln__take_text(&argv));
   while (kiln__more(&argv))
     kiln__note(&worker->recorder, getpid(), kiln__take_text(&argv), KILN__PROBES);
@@ -46,19 +46,19 @@ static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv
                                                    .folder = worker->folder,
                                                    .streams = {nothing, log, log, channel},
                                                    .stream_count = 4,
-                                                   .watched = worker->watched});
+                                                   .traced = worker->traced});
   else
-    worker->process.ending.error = errno;
+    worker->process.outcome.error = errno;
   kiln__vectors_free(&vectors);
   close(log);
   close(nothing);
 }
 
 void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes question,
-                        bool watched) {
+                        bool traced) {
   kiln__job job;
   int ends[2] = {-1, -1};
-  *worker = (kiln__worker){.warmth = KILN__WARMING, .watched = watched};
+  *worker = (kiln__worker){.warmth = KILN__WARMING, .traced = traced};
   kiln__append(&worker->question, question.at, question.size);
   kiln__reader in = kiln__read(kiln__view(&worker->question));
   if (kiln__job_read(kiln__take_bytes(&in), &job) && make_folder(worker, store) &&
@@ -70,7 +70,7 @@ void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes qu
     launch(worker, &job, argv, ends[1]);
     close(ends[1]);
   } else {
-    worker->process.ending.error = errno;
+    worker->process.outcome.error = errno;
   }
   worker->channel = ends[0];
   worker->lineage.worker = worker->process.pid;
@@ -97,7 +97,7 @@ static bool summarise(void *summary, const char *path, const char *name) {
   (void)name;
   kiln__put_text(summary, path);
   if (kind == KILN__ABSENT || kind == KILN__DENIED) return true;
-  kiln__append(summary, &(uint64_t){kiln__stamp(&info)}, sizeof(uint64_t));
+  kiln__append(summary, &(uint64_t){kiln__hash_stat(&info)}, sizeof(uint64_t));
   if (kind == KILN__FOLDER) return kiln__each_in(path, summarise, summary);
   if (kind == KILN__FILE && info.st_size <= REREAD_MAX && kiln__hash_file(path, &digest))
     kiln__put_digest(summary, digest);
@@ -125,13 +125,13 @@ static kiln__digest contents_of(const kiln__worker *worker) {
 
 bool kiln__worker_check_folder(kiln__worker *worker) {
   if (kiln__same(contents_of(worker), worker->contents)) return true;
-  kiln__doubt(&worker->recorder, "a job", "changed the folder that all jobs share");
+  kiln__mark_uncacheable(&worker->recorder, "a job", "changed the folder that all jobs share");
   return false;
 }
 
-kiln__ending kiln__worker_stop(kiln__worker *worker) {
+kiln__outcome kiln__worker_stop(kiln__worker *worker) {
   kiln__path path;
-  kiln__ending ending = kiln__finish(&worker->process);
+  kiln__outcome outcome = kiln__finish(&worker->process);
   close(worker->channel);
   if (worker->folder[0]) unlink(log_path(worker, path));
   kiln__remove_tree(worker->folder);
@@ -140,7 +140,7 @@ kiln__ending kiln__worker_stop(kiln__worker *worker) {
   kiln__buffer_free(&worker->heard);
   kiln__buffer_free(&worker->question);
   *worker = (kiln__worker){0};
-  return ending;
+  return outcome;
 }
 
 void kiln__worker_tell(kiln__worker *worker, const char *verb, kiln__reader fields) {

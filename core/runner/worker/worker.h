@@ -13,7 +13,7 @@ typedef struct {
   kiln__process process;
   kiln__recorder recorder;
   kiln__lineage lineage;
-  bool watched;
+  bool traced;
   int channel;
   kiln__buffer heard;    /* what has come on the channel */
   kiln__buffer question; /* a copy of the one it was started for; the recorder points into it */
@@ -23,9 +23,9 @@ typedef struct {
 
 /* If it cannot be started, it ends like one that failed. */
 void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes question,
-                        bool watched);
+                        bool traced);
 /* Ends it and all that it started. */
-kiln__ending kiln__worker_stop(kiln__worker *worker);
+kiln__outcome kiln__worker_stop(kiln__worker *worker);
 /* Adds what it has printed so far. */
 void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log);
 /* Its folder is in the store, and so is no input: what one job left there would reach the next
