@@ -1,6 +1,7 @@
--- Runs the manual. The blocks under one heading run in order, in one folder, and must succeed. One
--- that names itself as a file is written there, for a later one to use. A comment `prints WORDS` is
--- checked.
+-- Keeps the manual true. The fenced blocks under one heading run in order, in one folder, and must
+-- succeed. A block that names itself as a file is written there, for a later block to use. A
+-- comment `prints WORDS` is checked, and so is a block tagged `output`, which shows lines that the
+-- block before it prints. Links must lead somewhere, and public names must be in the reference.
 local checkout = require "support.checkout"
 local disk = require "support.disk"
 local manual = require "support.manual"
@@ -27,12 +28,13 @@ local SIGNS = {
   { "nginx", "dav_methods" },
   { "distcc", "DISTCC_HOSTS" },
 }
+local IS_QUOTED = { text = true, output = true }
 local READERS = { ["CMakeLists.txt"] = "cmake " }
 
 local function mentions(section, words, first)
   for i = first or 1, #section.blocks do
     local block = section.blocks[i]
-    if block.language ~= "text" and block.text:find(words, 1, true) then return true end
+    if not IS_QUOTED[block.language] and block.text:find(words, 1, true) then return true end
   end
   return false
 end
@@ -53,7 +55,7 @@ end
 --- Puts servers on loopback in place of the hosts that a snippet names.
 local function localised(text, state)
   text = text:gsub("KILN_REMOTE=%S+", function(given)
-    local path = assert(given:match "=http://[^/]*(.*)", "only an HTTP remote has a stand-in")
+    local path = assert(given:match "=http://[^/]*(.*)", "only an HTTP remote can be served here")
     return ("KILN_REMOTE=http://127.0.0.1:%d%s"):format(state.nginx.port, path)
   end)
   return (
@@ -86,7 +88,7 @@ function RUNNERS.nginx(text, state)
   state.nginx = servers.http(box, ("location / { %s %s }"):format(undone, block))
 end
 
---- As after installing, with a stand-in for the GPU.
+--- As after installing, with a mock GPU driver.
 local function prepare(section, needs)
   box:setenv("HOME", disk.make_folder(box:path "home"))
   box:setenv("PATH", disk.tree .. "/bin:" .. os.getenv "PATH")
@@ -95,8 +97,11 @@ local function prepare(section, needs)
   box:setenv("KILN_PYTHON", needs.interpreter)
   box:setenv "LUA_PATH"
   if needs.cuda then stand_in.install(box, "cuda") end
-  if mentions(section, "./dev ") or mentions(section, "luarocks ") then
-    checkout.copy(box.folder)
+  for _, builder in ipairs { "./dev ", "luarocks ", " gmake" } do
+    if mentions(section, builder) then
+      checkout.copy(box.folder)
+      break
+    end
   end
   return { needs = needs }
 end
@@ -111,9 +116,19 @@ local function run(block, state)
   for words in block.text:gmatch "[-#] prints ([^\n]*)" do
     assert.is_truthy(ran.stdout:find(words, 1, true), report)
   end
+  state.printed = ran.stdout .. ran.stderr
   process.eventually(function() -- kiln would succeed without the server too.
     return not state.distcc or state.distcc:printed():find "COMPILE_OK"
   end, "a compile through distcc")
+end
+
+--- Checks that each line of an `output` block was printed. "…" stands for any text.
+local function check_output(block, printed)
+  for line in block.text:gmatch "[^\n]+" do
+    local pattern = "\n" .. line:gsub("%p", "%%%0"):gsub("…", "[^\n]*") .. "\n"
+    local report = ("%s: '%s' is not in:\n%s"):format(block.place, line, printed)
+    assert.is_truthy(("\n" .. printed):find(pattern), report)
+  end
 end
 
 --- The places of the blocks that nothing would run.
@@ -123,7 +138,7 @@ local function idle_blocks(sections)
     for i, block in ipairs(section.blocks) do
       local is_used = block.file and mentions(section, READERS[block.file] or block.file, i + 1)
       local is_run = not block.file and RUNNERS[block.language]
-      if not (is_used or is_run or block.language == "text") then
+      if not (is_used or is_run or IS_QUOTED[block.language]) then
         places[#places + 1] = block.place
       end
     end
@@ -150,18 +165,30 @@ it("has no link or path that leads nowhere", function()
     targets[section.link] = true
   end
   for _, section in ipairs(sections) do
-    for link in section.prose:gsub("`[^`]*`", ""):gmatch "%]%(([^):]*)%)" do
-      local target = link:find "^#" and section.link:match "[^#]*" .. link
-        or link:gsub("^docs/", "")
-      local is_file = not link:find "#" and disk.exists(disk.root .. "/docs/" .. target)
-      broken[#broken + 1] = not (targets[target] or is_file) and link or nil
+    for _, link in ipairs(manual.links(section)) do
+      local is_file = not link:find "#" and disk.exists(disk.root .. "/" .. link)
+      if not (targets[link] or is_file) then table.insert(broken, section.link .. ": " .. link) end
     end
     for path, folder in section.prose:gmatch "`((%l+)/[%w_/.]*)`" do
       local is_ours = folder ~= "build" and disk.exists(disk.root .. "/" .. folder)
-      broken[#broken + 1] = is_ours and not disk.exists(disk.root .. "/" .. path) and path or nil
+      if is_ours and not disk.exists(disk.root .. "/" .. path) then
+        table.insert(broken, section.link .. ": " .. path)
+      end
     end
   end
-  assert.same({}, broken)
+  assert.equal("", table.concat(broken, "\n"))
+end)
+
+it("has no page that the README does not link to", function()
+  local is_linked = { ["README.md"] = true }
+  for _, section in ipairs(manual.parse("README.md", manual.read "README.md")) do
+    for _, link in ipairs(manual.links(section)) do
+      is_linked[link] = true
+    end
+  end
+  for _, page in ipairs(manual.pages()) do
+    assert.is_true(is_linked[page], page)
+  end
 end)
 
 for _, section in ipairs(sections) do
@@ -172,6 +199,8 @@ for _, section in ipairs(sections) do
       for _, block in ipairs(section.blocks) do
         if block.file then
           box:write(block.file, block.text)
+        elseif block.language == "output" then
+          check_output(block, state.printed)
         elseif RUNNERS[block.language] then
           run(block, state)
         end
