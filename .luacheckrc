@@ -9,6 +9,6 @@ files["premake5.lua"] = {
     "buildoptions", "configuration", "configurations", "defines", "excludes", "files", "filter",
     "includedirs", "kind", "language", "linkoptions", "links", "location", "project",
     "removefiles", "solution", "targetdir", "targetextension", "targetname", "targetprefix",
-    "workspace",
+    "workspace", "_ACTION", "_PREMAKE_COMMAND",
   },
 }

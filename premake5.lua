@@ -1,5 +1,11 @@
--- The build. Serves premake5, and the premake4 that Debian has; `./dev build` runs it.
+-- Describes kiln's libraries and programs. `premake5 gmake` (or premake4) turns this file into
+-- makefiles in build/make, and writes a Makefile at the root that adds the rules of
+-- core/dist/tree.mk. `make` then leaves a whole kiln in build/.
+--
+-- Debian has only premake4, so this file keeps to what both versions accept.
 local workspace = workspace or solution
+
+--- Applies the settings that follow to one configuration, or with no name to all.
 local function when(name)
   if filter then
     filter(name and "configurations:" .. name or {})
@@ -8,7 +14,7 @@ local function when(name)
   end
 end
 
--- What only the tests link may not be installed.
+--- A missing library is no error here, because a library that only the tests link may be absent.
 local function pkg_config(arguments)
   local pipe = assert(io.popen("pkg-config --silence-errors " .. arguments))
   local output = pipe:read("*l") or ""
@@ -16,7 +22,8 @@ local function pkg_config(arguments)
   return { output }
 end
 
--- premake4 puts linkoptions before the objects, where --as-needed would drop a library.
+--- Compiles and links against pkg-config packages. The libraries go in `links`, because premake4
+--- puts `linkoptions` before the objects, where --as-needed would drop them.
 local function packages(names)
   buildoptions(pkg_config("--cflags " .. names))
   linkoptions(pkg_config("--libs-only-L " .. names))
@@ -25,10 +32,18 @@ local function packages(names)
   end
 end
 
--- Each configuration is an install-shaped tree.
+-- Each configuration builds into a folder that is laid out as an installation prefix.
 local TREES = { release = "build", sanitize = "build/sanitize", threads = "build/threads" }
 
+-- The projects that `make` builds by default. The others are built only on request.
+local default_projects = {}
+local ON_REQUEST = { ["python-calls"] = true, ["core-tests"] = true }
+
+--- Starts a project.
+---@param what string premake's kind of project
+---@param folder string where its output goes, relative to the configuration's tree
 local function target(name, what, folder, sources)
+  if not ON_REQUEST[name] then table.insert(default_projects, name) end
   project(name)
   kind(what)
   language "C"
@@ -85,14 +100,14 @@ targetprefix ""
 linkoptions { "-Wl,-Bsymbolic" }
 uses_core "lmdb luajit"
 
--- Takes Lua's symbols from whichever LuaJIT loads it.
+-- The Lua module takes Lua's symbols from whichever LuaJIT loads it.
 c_target("lua-module", "SharedLib", "lib/kiln", { "core/lua/*.c" })
 targetname "core"
 targetprefix ""
 buildoptions(pkg_config "--cflags luajit")
 uses_core "lmdb"
 
--- A module for each client library, which only the courier loads.
+-- Each client library has a module of its own, so that only the remote helper loads it.
 for name, libraries in pairs {
   courier = "libzstd libcrypto lmdb",
   http = "libcurl",
@@ -114,13 +129,13 @@ target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/catch.cpp" })
 language "C++"
 buildoptions { "-std=c++17 -g0 -fno-sanitize=all" }
 
--- Only `./dev python` builds it. It takes Python's symbols from whichever loads it, from 3.11 on.
+-- The Python extension takes Python's symbols from whichever Python loads it, from 3.11 on.
 target("python-calls", "SharedLib", "make/lib", { "core/python/native/*.c*" })
 language "C++"
 targetname "_calls.abi3"
 targetprefix ""
 defines { "Py_LIMITED_API=0x030b0000" }
-buildoptions { ("-isystem '%s'"):format(os.getenv "PYTHON_INCLUDE" or ".") }
+buildoptions { "-isystem '$(PYTHON_INCLUDE)'" } -- tree.mk sets the variable.
 
 c_target("kiln-runner", "ConsoleApp", "libexec/kiln", { "core/runner/main.c" })
 uses_core "libuv lmdb"
@@ -131,3 +146,18 @@ packages "luajit"
 
 c_target("core-tests", "ConsoleApp", "tests", { "tests/core/*.c" })
 uses_core "libuv lmdb cmocka"
+
+-- premake4 has no custom rules, so the steps that are not compilation are written in make.
+local ROOT_MAKEFILE = [[
+# Generated from premake5.lua.
+PREMAKE := '%s' %s
+PROJECTS := %s
+include core/dist/tree.mk
+]]
+
+if _ACTION and _ACTION:find "^gmake" then
+  local premake = _PREMAKE_COMMAND or "premake4"
+  local makefile = assert(io.open("Makefile", "w"))
+  makefile:write(ROOT_MAKEFILE:format(premake, _ACTION, table.concat(default_projects, " ")))
+  makefile:close()
+end

@@ -1,4 +1,4 @@
-"""Tells hatchling that a wheel holds what `./dev python` builds."""
+"""Builds a wheel: runs `./dev python`, and tells hatchling to pack the folder that it makes."""
 
 import os
 import subprocess

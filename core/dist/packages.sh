@@ -1,0 +1,150 @@
+# What building, testing and linting need, and how to install it. ./dev sources this file.
+# Debian's packages go on the system, and everything else goes under $TOOLS.
+# shellcheck shell=bash
+
+TOOLS=${KILN_DEV_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln-dev}
+BUILD_PACKAGES=(g++ make pkg-config luajit libluajit-5.1-dev libuv1-dev liblmdb-dev libxxhash-dev
+  libhiredis-dev libcurl4-openssl-dev libzstd-dev libssl-dev libarchive-dev
+  lua-argparse lua-dkjson lua-penlight)
+TEST_PACKAGES=(clang libomp-dev libcmocka-dev lua-busted lua-posix libdlpack-dev gfortran ccache strace
+  libopenblas0 liblua5.4-dev libjemalloc2 cmake luarocks man-db zsh fish squashfs-tools erofs-utils
+  llvm elfutils patchelf)
+REMOTE_PACKAGES=(redis-tools protobuf-compiler zstd openssl ca-certificates distcc)
+LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
+GPU_PACKAGES=(hipcc libamdhip64-dev rocm-device-libs pocl-opencl-icd ocl-icd-opencl-dev)
+CUDA_WHEELS='cuda-toolkit[nvcc,nvvm,crt,nvrtc,cudart,cccl]==13.0.*'
+CUTLASS_WHEEL=nvidia-cutlass==4.2.0.0
+TRITON_WHEELS=(triton numpy)
+OLDEST_TRITON_WHEELS=('triton==3.6.*' numpy)
+CUTEDSL_WHEELS=('nvidia-cutlass-dsl==4.9.*' 'nvidia-cutlass-operators==0.3.*')
+PALLAS_WHEELS=(jax absl-py flatbuffers)
+HALIDE_PACKAGES=(libhalide14-0-dev python3-halide)
+HALIDE_WHEELS=(halide numpy)
+PYTHON_WHEELS=(numpy pytest hatchling)
+TORCH_PACKAGES=(pytorch-cpu=2.14 numpy pytest)
+LINT_TOOLS=(stylua lua-language-server ruff mypy)
+
+say() { echo "dev: $*" >&2; }
+
+# need_packages PACKAGE...: installs the Debian packages that are missing. This is the only place
+# that uses sudo. With KILN_DEV_INSTALL=never it names them and fails instead.
+need_packages() {
+  local missing=() as_root=() installed package
+  if ! command -v apt-get >/dev/null; then
+    say "this is not Debian or Ubuntu; assuming that the likes of these are installed: $*"
+    return
+  fi
+  installed=$(dpkg-query -W -f '${Status} ${Package};' "$@" 2>/dev/null || true)
+  for package in "$@"; do
+    [[ $installed = *"ok installed $package;"* ]] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  [ "${KILN_DEV_INSTALL:-}" != never ] || { say "first install ${missing[*]}"; return 1; }
+  say "installing ${missing[*]}"
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_conda NAME PACKAGE...: installs tools that Debian lacks from conda-forge into $TOOLS/NAME.
+need_conda() {
+  local prefix=$TOOLS/$1
+  shift
+  [ "$(cat "$prefix/wanted" 2>/dev/null)" != "$*" ] || return 0
+  command -v micromamba >/dev/null || { say "install micromamba, to get: $*"; return 1; }
+  say "installing $* in $prefix"
+  micromamba create -y -q -p "$prefix" -c conda-forge "$@" >/dev/null
+  echo "$*" >"$prefix/wanted"
+}
+
+# need_wheels NAME PIP-ARGUMENT...: installs a vendor's wheels from PyPI into $TOOLS/NAME.
+need_wheels() {
+  local prefix=$TOOLS/$1
+  shift
+  [ "$(cat "$prefix/wanted" 2>/dev/null)" != "$*" ] || return 0
+  python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip
+  say "installing ${*: -1} in $prefix"
+  python3 -m pip install -q --upgrade --only-binary :all: --target "$prefix" "$@"
+  echo "$*" >"$prefix/wanted"
+}
+
+# need_python NAME WHEEL...: makes a virtual environment with the wheels in $TOOLS/NAME.
+need_python() {
+  local prefix=$TOOLS/$1
+  shift
+  [ "$(cat "$prefix/wanted" 2>/dev/null)" != "$*" ] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+  say "installing $* in $prefix"
+  python3 -m venv --clear "$prefix"
+  "$prefix/bin/pip" install -q --disable-pip-version-check --only-binary :all: "$@"
+  echo "$*" >"$prefix/wanted"
+}
+
+# nginx is only unpacked, because installing its package would start a web server.
+need_nginx() {
+  local prefix=$TOOLS/nginx package
+  [ ! -x "$prefix/usr/sbin/nginx" ] && command -v apt-get >/dev/null || return 0
+  say "unpacking nginx in $prefix"
+  mkdir -p "$prefix"
+  (cd "$prefix" && apt-get download -qq nginx nginx-light 2>/dev/null)
+  for package in "$prefix"/*.deb; do dpkg -x "$package" "$prefix"; done
+}
+
+need_python_toolchains() {
+  need_python triton "${TRITON_WHEELS[@]}"
+  need_python triton-3.6 "${OLDEST_TRITON_WHEELS[@]}"
+  need_python cutedsl "${CUTEDSL_WHEELS[@]}"
+  need_python pallas "${PALLAS_WHEELS[@]}"
+  need_python halide "${HALIDE_WHEELS[@]}"
+  need_python python "${PYTHON_WHEELS[@]}"
+  need_conda torch "${TORCH_PACKAGES[@]}"
+}
+
+need_python_headers() {
+  PYTHON=${PYTHON:-python3}
+  command -v "$PYTHON" >/dev/null || need_packages python3-dev
+  "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+    { say "set PYTHON to a Python from 3.11 on"; return 1; }
+  PYTHON_INCLUDE=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  [ -f "$PYTHON_INCLUDE/Python.h" ] || need_packages python3-dev
+  export PYTHON PYTHON_INCLUDE
+}
+
+has_nvcc() {
+  command -v nvcc >/dev/null || [ -x "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc" ]
+}
+
+need_gpu_toolchains() {
+  need_packages "${GPU_PACKAGES[@]}"
+  need_wheels cutlass --no-deps "$CUTLASS_WHEEL"
+  has_nvcc || need_wheels cuda "$CUDA_WHEELS"
+}
+
+# Tells the tests where the toolchains are. It sets the vendors' variables, because the tests clear
+# kiln's own.
+find_toolchains() {
+  local cuda=$TOOLS/cuda/nvidia/cu13
+  export KILN_TEST_TOOLS=$TOOLS
+  [ -z "${KILN_CUDA_HOME:-}" ] || export CUDA_HOME=$KILN_CUDA_HOME
+  [ -z "${KILN_CUDA_CUTLASS:-}" ] || export CUTLASS_PATH=$KILN_CUDA_CUTLASS
+  has_nvcc || [ ! -d "$cuda" ] || export CUDA_HOME=$cuda
+  [ ! -d "$TOOLS/cutlass" ] || export CUTLASS_PATH=${CUTLASS_PATH:-$TOOLS/cutlass}
+  [ ! -x "$TOOLS/sycl/bin/icpx" ] || export SYCLCXX=${SYCLCXX:-$TOOLS/sycl/bin/icpx}
+}
+
+need_build_packages() {
+  local premake=(premake4)
+  ! command -v premake5 >/dev/null || premake=()
+  need_packages "${BUILD_PACKAGES[@]}" "${premake[@]}" "$@"
+}
+
+# The cross compiler and emulator let an x86 machine run the NEON and SVE tests.
+need_test_packages() {
+  local cross=() runtime
+  [ "$(uname -m)" != x86_64 ] || cross=(g++-aarch64-linux-gnu qemu-user)
+  need_build_packages "${TEST_PACKAGES[@]}" "${REMOTE_PACKAGES[@]}" "${cross[@]}"
+  need_nginx
+  runtime=libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev
+  if apt-cache show "$runtime" >/dev/null 2>&1; then need_packages "$runtime"; fi
+}
