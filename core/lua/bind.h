@@ -21,6 +21,7 @@ void kiln__bind_client(lua_State *L);
 void kiln__bind_loader(lua_State *L);
 void kiln__bind_memfd(lua_State *L);
 void kiln__bind_modules(lua_State *L);
+void kiln__bind_trial(lua_State *L);
 
 extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__ARCHIVE_METHODS[], kiln__LOG_METHODS[];
 /* The store whose method was called. */

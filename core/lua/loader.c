@@ -1,8 +1,11 @@
 /* Loaded libraries, as Lua objects. */
+#include "loader/needed.h"
 #include "loader/openmp.h"
 #include "loader/outdated.h"
 #include "loader/shadowed.h"
 #include "lua/bind.h"
+
+#include <dlfcn.h>
 
 static const char HANDLE[] = "kiln.Handle";
 
@@ -72,6 +75,23 @@ static int adopt_openmp(lua_State *L) {
   return 1;
 }
 
+static int is_library_loaded(lua_State *L) {
+  void *handle = dlopen(luaL_checkstring(L, 1), RTLD_LAZY | RTLD_NOLOAD);
+  lua_pushboolean(L, handle != NULL);
+  if (handle) dlclose(handle);
+  return 1;
+}
+
+static int replace_needed(lua_State *L) {
+  kiln__bytes file = kiln__check_bytes(L, 1);
+  const char *from = luaL_checkstring(L, 2);
+  const char *to = luaL_checkstring(L, 3);
+  char *copy = memcpy(lua_newuserdata(L, file.size), file.at, file.size);
+  if (!kiln__replace_needed(copy, file.size, from, to)) return 0;
+  lua_pushlstring(L, copy, file.size);
+  return 1;
+}
+
 void kiln__bind_loader(lua_State *L) {
   static const luaL_Reg METHODS[] = {
       {"symbol", symbol},
@@ -86,4 +106,8 @@ void kiln__bind_loader(lua_State *L) {
   kiln__define_class(L, HANDLE, METHODS);
   lua_pushcfunction(L, open_library);
   lua_setfield(L, -2, "open_library");
+  lua_pushcfunction(L, is_library_loaded);
+  lua_setfield(L, -2, "is_library_loaded");
+  lua_pushcfunction(L, replace_needed);
+  lua_setfield(L, -2, "replace_needed");
 }

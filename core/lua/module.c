@@ -13,5 +13,6 @@ int luaopen_kiln_core(lua_State *L) {
   kiln__bind_loader(L);
   kiln__bind_memfd(L);
   kiln__bind_modules(L);
+  kiln__bind_trial(L);
   return 1;
 }

@@ -51,6 +51,15 @@ static int make_private_file(lua_State *L) {
   return kiln__push_result(L, fd >= 0 && close(fd) == 0);
 }
 
+static int make_executable(lua_State *L) {
+  return kiln__push_result(L, chmod(luaL_checkstring(L, 1), 0755) == 0);
+}
+
+static int descriptor_limit(lua_State *L) {
+  lua_pushnumber(L, (double)sysconf(_SC_OPEN_MAX));
+  return 1;
+}
+
 static int cores(lua_State *L) {
   cpu_set_t allowed;
   bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
@@ -145,6 +154,8 @@ void kiln__bind_system(lua_State *L) {
       {"pid", process_id},
       {"make_parents", make_parents},
       {"make_private_file", make_private_file},
+      {"make_executable", make_executable},
+      {"descriptor_limit", descriptor_limit},
       {"cores", cores},
       {"is_terminal", is_terminal},
       {"cwd", cwd},

@@ -107,6 +107,8 @@
 ---@field as_utf8 fun(bytes: string): string with U+FFFD for each byte that is not
 ---@field make_parents fun(path: string): boolean?, string
 ---@field make_private_file fun(path: string): boolean?, string an empty one, in place of any
+---@field make_executable fun(path: string): boolean?, string
+---@field descriptor_limit fun(): integer how many descriptors the process may have open
 ---@field user fun(): integer
 ---@field cores fun(): integer
 ---@field is_terminal fun(descriptor: integer): boolean
@@ -134,6 +136,16 @@
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
 ---The handle and whether it stands alone; or nil, a problem, and its subject. The problem is
 ---"unloadable", "outdated", "shadowed" or "shared".
+---@field is_library_loaded fun(path: string): boolean
+---Whether the dynamic loader has a library by this name, whichever file is there now.
+---@field replace_needed fun(elf: string, from: string, to: string): string?
+---Returns a copy of an ELF file that needs the library `to` in place of `from`, or nil if that
+---cannot be done. See core/loader/needed.h.
+---@field set_alarm fun(seconds: number) Ends the process with SIGALRM after so long. 0 cancels.
+---@field disable_core_dumps fun()
+---@field discard_stdout fun()
+---@field map_read_only fun(path: string, size: integer): lightuserdata?, string
+---Maps the start of a file for the life of the process.
 
 local prefix = debug.getinfo(1, "S").source:match "^@(.*)share/lua/5%.1/kiln/base/core%.lua$"
 assert(prefix, "kiln must be loaded from a built tree: put build/share/lua/5.1/?.lua on LUA_PATH")

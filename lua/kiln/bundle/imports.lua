@@ -3,7 +3,6 @@ local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local texts = require "kiln.store.blobs"
-local winners = require "kiln.tune.winners"
 
 --- As in core/store/archive.h, which checks it. A folder comes before what is in it.
 ---@param archive kiln.Archive
@@ -53,19 +52,15 @@ local function import_entries(archive)
 end
 
 ---@param archive kiln.Archive
----@return { taken: integer, entries: integer, memos: integer, winners: integer }
+---@return { taken: integer, entries: integer, memos: integer }
 return function(archive)
   archive:verify()
-  local memos, sealed_winners = archive:records "memos", archive:records "winners"
+  local memos = archive:records "memos"
   local taken, count = import_entries(archive)
   for _, memo in ipairs(memos) do
     local details = { backend = "memo", log = memo.log, seconds = memo.seconds }
     texts.keep(memo.key, core.hash(memo.log), details, memo.text)
   end
-  for _, record in ipairs(sealed_winners) do
-    local current = winners.current(record.winner.key)
-    if not (current and current.pinned) then winners.propose(record.winner, false) end
-  end
   caches.for_misses().store:keep_within(config.values.max_size, config.values.max_entries)
-  return { taken = taken, entries = count, memos = #memos, winners = #sealed_winners }
+  return { taken = taken, entries = count, memos = #memos }
 end

@@ -1,19 +1,16 @@
 -- An image: the bytes of one block of memory, between two guards that no candidate may write.
+local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local tensors = require "kiln.kernel.tensors"
 
 ffi.cdef [[
-int kiln_image_open(const char *, int, ...) __asm__("open");
-int kiln_image_close(int) __asm__("close");
-char *kiln_image_map(void *, size_t, int, int, int, long) __asm__("mmap");
 int kiln_image_compare(const void *, const void *, size_t) __asm__("memcmp");
 ]]
 
 local M = { GUARD = 4096 }
 
 local FILLER, CHUNK = 0xa5, 2 ^ 20
-local READ_ONLY, PROT_READ, MAP_PRIVATE = 0, 1, 2
 
 ---@class kiln.BlockImage
 ---@field start any a char pointer to the first guard
@@ -47,11 +44,10 @@ end
 ---@param path string
 ---@return kiln.BlockImage
 function M.open(block, path)
-  local size, descriptor = block.bytes + 2 * M.GUARD, ffi.C.kiln_image_open(path, READ_ONLY)
-  local start = ffi.C.kiln_image_map(nil, size, PROT_READ, MAP_PRIVATE, descriptor, 0)
-  ffi.C.kiln_image_close(descriptor)
-  if ffi.cast("intptr_t", start) == -1 then errors.raise("system", "cannot map %s", path) end
-  return { start = start, size = size }
+  local size = block.bytes + 2 * M.GUARD
+  local start = core.map_read_only(path, size)
+  if not start then errors.raise("system", "cannot map %s", path) end
+  return { start = ffi.cast("char *", start), size = size }
 end
 
 --- Whether two images hold the same: everywhere, or in some bytes from `at`.

@@ -7,7 +7,6 @@ local devices = require "kiln.kernel.device"
 local engine = require "kiln.engine"
 local entrants = require "kiln.tune.families"
 local errors = require "kiln.base.errors"
-local ffi = require "ffi"
 local files = require "kiln.base.files"
 local json = require "kiln.base.json"
 local kernels = require "kiln.kernel.jit"
@@ -17,15 +16,8 @@ local races = require "kiln.tune.benchmark"
 local uses = require "kiln.tune.dependencies"
 local workspaces = require "kiln.tune.workspaces"
 
-ffi.cdef [[
-int kiln_trial_set_timer(int, const long *, long *) __asm__("setitimer");
-int kiln_trial_set_limit(int, const unsigned long *) __asm__("setrlimit");
-void *kiln_trial_reopen(const char *, const char *, void *) __asm__("freopen");
-]]
-
 local M = {}
 
-local ITIMER_REAL, RLIMIT_CORE = 0, 4
 local LOAD_SECONDS = 60 -- It may have to compile, or to start an interpreter.
 local FLUSH_MAX = 256 * 2 ^ 20 -- beyond any GPU's L2
 
@@ -62,13 +54,6 @@ Trial.__index = Trial
 function Trial:say(line)
   assert(self.out:write(json.encode(line), "\n"))
   assert(self.out:flush())
-end
-
---- Ends the process after so long; or with 0, never.
----@param seconds number
-local function set_alarm(seconds)
-  seconds = math.min(seconds, 2 ^ 30)
-  ffi.C.kiln_trial_set_timer(ITIMER_REAL, ffi.new("long[4]", 0, 0, seconds, seconds % 1 * 1e6), nil)
 end
 
 --- Says who is to blame if the process ends.
@@ -149,10 +134,10 @@ end
 ---@return number
 function Trial:time(loop, calls)
   local gpu, flush = self.gpu, self.flush
-  set_alarm(self.timeout)
+  core.set_alarm(self.timeout)
   if flush then flush[1]:copy(flush[2]) end
   local seconds = gpu and time_on_device(gpu, loop, calls) or time_on_host(loop, calls)
-  set_alarm(0)
+  core.set_alarm(0)
   return seconds / calls
 end
 
@@ -162,7 +147,7 @@ end
 ---@return kiln.Racer
 function Trial:first_run(index, entry)
   self:hand_over(index)
-  set_alarm(math.max(self.timeout, LOAD_SECONDS))
+  core.set_alarm(math.max(self.timeout, LOAD_SECONDS))
   local loop = self:load(entry)
   self.workspace:reset()
   local clock = os.clock()
@@ -246,8 +231,8 @@ function M.main(path)
   local text, cargo = unpack(core.decode(assert(files.read(path))))
   local order = parcels.unpack(text)
   local self = setmetatable(order, Trial) --[[@as kiln.Trial]]
-  ffi.C.kiln_trial_set_limit(RLIMIT_CORE, ffi.new "unsigned long[2]")
-  ffi.C.kiln_trial_reopen("/dev/null", "w", io.stdout) -- The host would read it all, however much.
+  core.disable_core_dumps()
+  core.discard_stdout() -- The host would read it all, however much.
   package.path, package.cpath = order.path, order.cpath
   self.out = assert(io.open(self.report, "wb"))
   local ok, failure = pcall(config.overlay, order.settings, self.run, self, cargo)

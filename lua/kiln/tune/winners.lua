@@ -218,4 +218,16 @@ function M.import(text)
   return impose(list)
 end
 
+--- Stores a bundle's winners in place of any others that are not pinned.
+---@param archive kiln.Archive
+---@return integer count how many winners the bundle has
+function M.import_bundle(archive)
+  local records = archive:records "winners"
+  for _, record in ipairs(records) do
+    local current = M.current(record.winner.key)
+    if not (current and current.pinned) then M.propose(record.winner, false) end
+  end
+  return #records
+end
+
 return M

@@ -199,9 +199,11 @@ function ACTIONS.merge(arguments, archives)
 end
 
 function ACTIONS.import(arguments, archives)
-  local counts = require "kiln.bundle.imports"(archives.open(arguments.bundle))
+  local archive = archives.open(arguments.bundle)
+  local counts = require "kiln.bundle.imports"(archive)
+  local winner_count = require("kiln.tune.winners").import_bundle(archive)
   local format = "imported %d of %d entries, %d memos and %d winners"
-  print(format:format(counts.taken, counts.entries, counts.memos, counts.winners))
+  print(format:format(counts.taken, counts.entries, counts.memos, winner_count))
   if counts.taken == counts.entries then return end
   print "The rest were built from other tools or files than these. KILN_BUNDLE would serve them."
 end
