@@ -118,6 +118,21 @@ bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context) {
   return ok;
 }
 
+bool kiln__make_folder(const char *path, mode_t mode) {
+  if (mkdir(path, mode) != 0) return errno == EEXIST;
+  chmod(path, mode);
+  return true;
+}
+
+int kiln__open_or_create(const char *path, mode_t mode) {
+  int fd = open(path, O_RDWR | O_CLOEXEC);
+  if (fd < 0 && errno == ENOENT) {
+    fd = open(path, O_RDWR | O_CLOEXEC | O_CREAT, mode & 0666);
+    if (fd >= 0) fchmod(fd, mode & 0666);
+  }
+  return kiln__lift(fd);
+}
+
 bool kiln__make_parents(const char *path, mode_t mode) {
   for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
     kiln__path folder;

@@ -30,6 +30,11 @@ bool kiln__write_file(const char *path, kiln__bytes bytes);
 /* Calls `visit` on each name in a folder, in byte order, until it returns false. */
 typedef bool kiln__visitor(void *context, const char *path, const char *name);
 bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context);
+/* Makes a folder with exactly this mode, whatever the umask. A name that exists is no failure. */
+bool kiln__make_folder(const char *path, mode_t mode);
+/* Opens a file to read and write, and returns its descriptor or -1. A new file gets exactly the
+ * read and write bits of `mode`, whatever the umask. */
+int kiln__open_or_create(const char *path, mode_t mode);
 /* Makes the folders that lead to `path`. */
 bool kiln__make_parents(const char *path, mode_t mode);
 /* Copies a file or folder, following links, as files that the user may write. A cycle of links

@@ -137,6 +137,10 @@ char *kiln__to_hex(kiln__hex hex, kiln__digest digest) {
   return hex;
 }
 
+bool kiln__starts_with_digest(const char *text) {
+  return strspn(text, DIGITS) == KILN__HEX_DIGITS;
+}
+
 bool kiln__from_hex(const char *text, kiln__digest *digest) {
   if (strspn(text, DIGITS) < 2 * sizeof *digest) return false;
   for (size_t i = 0; i < sizeof *digest; i++, text += 2)

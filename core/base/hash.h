@@ -9,7 +9,9 @@ typedef struct {
   unsigned char bytes[16];
 } kiln__digest;
 
-typedef char kiln__hex[2 * sizeof(kiln__digest) + 1];
+enum { KILN__HEX_DIGITS = 2 * sizeof(kiln__digest) };
+
+typedef char kiln__hex[KILN__HEX_DIGITS + 1];
 
 uint64_t kiln__hash64(const void *data, size_t size);
 kiln__digest kiln__hash(kiln__bytes bytes);
@@ -25,6 +27,8 @@ bool kiln__hash_tree(const char *path, kiln__digest *digest);
 kiln__digest kiln__unique(void);
 
 char *kiln__to_hex(kiln__hex hex, kiln__digest digest);
+/* Whether `text` starts with exactly as many hexadecimal digits as a digest has. */
+bool kiln__starts_with_digest(const char *text);
 /* Reads a digest from the start of `text`. */
 bool kiln__from_hex(const char *text, kiln__digest *digest);
 

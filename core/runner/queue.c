@@ -115,7 +115,7 @@ static bool learn_from(kiln__queue *queue, kiln__bytes text) {
   kiln__answer answer;
   kiln__entry entry;
   if (!kiln__answer_read(text, &answer) || !kiln__entry_read(answer.entry, &entry)) {
-    kiln__liveness_sweep(queue->store);
+    kiln__store_sweep(queue->store);
     return true;
   }
   if (answer.untraceable) queue->tracing = KILN__UNTRACEABLE;

@@ -151,10 +151,10 @@ int kiln__serve_main(const char *folder, const char *outer, const char *helper, 
     wind_down();
   uv_run(loop, UV_RUN_DEFAULT);
   await_dying_host();
-  kiln__liveness_sweep(&runner.store); /* The host may have gone without clearing up. */
+  kiln__store_sweep(&runner.store); /* The host may have gone without clearing up. */
   kiln__store_close(&runner.store);
   if (has_outer) {
-    kiln__liveness_sweep(&runner.outer);
+    kiln__store_sweep(&runner.outer);
     kiln__store_close(&runner.outer);
   }
   return EXIT_SUCCESS;

@@ -1,6 +1,7 @@
 /* An entry: what came of running a plan once. Its record is the fields below, in order. */
 #pragma once
 
+#include "store/layout.h"
 #include "store/store.h"
 
 typedef enum {
@@ -14,10 +15,6 @@ typedef enum {
 
 /* What vouches for an entry. */
 typedef enum { KILN__UNCACHED, KILN__DECLARED, KILN__TRACED } kiln__dependency_source;
-
-typedef struct {
-  kiln__digest key, variant;
-} kiln__entry_id;
 
 /* Borrows from the record that it was read from. */
 typedef struct {

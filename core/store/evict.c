@@ -142,7 +142,7 @@ static object **survey(pruning *self) {
 
 static void read_holds(pruning *self) {
   kiln__map_free(&self->held);
-  self->pass.failed |= !kiln__pinned_keys(self->pass.store, &self->held);
+  self->pass.failed |= !kiln__pinned_keys(&self->pass.store->liveness, &self->held);
 }
 
 static bool is_held(const pruning *self, const object *each) {

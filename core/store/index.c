@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
-#include "store/store.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -112,8 +111,7 @@ static bool can_map(size_t size) {
 }
 
 /* Maps the file that is the index now, with room for any one transaction. */
-static int map(kiln__store *store, const struct stat *file) {
-  kiln__index *index = &store->index;
+static int map(kiln__index *index, const struct stat *file) {
   kiln__path path;
   size_t wanted = 2 * (size_t)file->st_size + SPARE_MAP;
   pid_t self = getpid();
@@ -124,17 +122,18 @@ static int map(kiln__store *store, const struct stat *file) {
   index->owner = self;
   index->inode = file->st_ino;
   index->map_size = wanted + wanted / 2;
-  int error = kiln__index_open(kiln__join(path, store->root, "index"),
-                               store->writable ? 0 : MDB_RDONLY, index->map_size, &index->env);
+  int error =
+      kiln__index_open(kiln__join(path, index->config.root, "index"),
+                       index->config.writable ? 0 : MDB_RDONLY, index->map_size, &index->env);
   /* LMDB maps more than it was asked to only if the header claims more than the file holds. */
   return error == ENOMEM && can_map(index->map_size) ? MDB_CORRUPTED : error;
 }
 
 /* Leaves a whole index or none, so that an empty one is always damage. */
-static int create(kiln__store *store) {
+static int create(kiln__index *index) {
   kiln__path path;
   MDB_env *env;
-  int fd = kiln__store_create(store, kiln__join(path, store->root, "index"));
+  int fd = kiln__open_or_create(kiln__join(path, index->config.root, "index"), index->config.mode);
   if (fd < 0) return errno;
   close(fd);
   int error = kiln__index_open(path, 0, SPARE_MAP, &env);
@@ -153,16 +152,15 @@ static int open_table(kiln__index *index) {
   return !error && flags ? MDB_CORRUPTED : error;
 }
 
-static int start(kiln__store *store) {
-  kiln__index *index = &store->index;
+static int start(kiln__index *index) {
   struct stat file;
   bool is_new = index->access == KILN__WRITE && faccessat(index->lock, "index", F_OK, 0) != 0;
-  int error = is_new && errno == ENOENT ? create(store) : 0;
+  int error = is_new && errno == ENOENT ? create(index) : 0;
   if (error) return error;
   if (fstatat(index->lock, "index", &file, 0) != 0) return errno;
   /* Reading the map beyond the end of a truncated file would raise SIGBUS. */
   if (!S_ISREG(file.st_mode) || file.st_size < kiln__index_header_size()) return MDB_CORRUPTED;
-  if ((error = map(store, &file))) return error;
+  if ((error = map(index, &file))) return error;
   if ((uint64_t)file.st_size < (uint64_t)size_in_use(index->env)) return MDB_CORRUPTED;
   error =
       mdb_txn_begin(index->env, NULL, index->access == KILN__READ ? MDB_RDONLY : 0, &index->txn);
@@ -178,57 +176,53 @@ static void fail(kiln__index *index, int error) {
 }
 
 /* A fork may have a copy of the descriptor, so closing it is not enough. */
-static void finish(kiln__store *store) {
-  kiln__index *index = &store->index;
+static void finish(kiln__index *index) {
   if (index->error) kiln__index_close(index);
   if (index->was_blocked) fcntl(index->lock, F_OFD_SETLK, &(struct flock){.l_type = F_UNLCK});
   kiln__index_unlock(index->lock);
-  kiln__liveness_mark(store, false);
+  if (index->config.liveness) kiln__liveness_mark(index->config.liveness, false);
 }
 
-static bool enter(kiln__store *store) {
-  kiln__index *index = &store->index;
-  kiln__liveness_mark(store, true);
-  fail(index, start(store));
-  if (index->error) finish(store);
+static bool enter(kiln__index *index) {
+  if (index->config.liveness) kiln__liveness_mark(index->config.liveness, true);
+  fail(index, start(index));
+  if (index->error) finish(index);
   return !index->error;
 }
 
-static bool begin_within(kiln__store *store, double patience) {
-  kiln__index *index = &store->index;
+static bool begin_within(kiln__index *index, double patience) {
   index->error = 0;
   index->damaged = false;
-  index->lock = kiln__index_lock(store->root, index->access, patience);
+  index->lock = kiln__index_lock(index->config.root, index->access, patience);
   if (index->lock < 0) return false;
   index->hurried_until = 0;
   index->was_blocked = false;
-  return enter(store);
+  return enter(index);
 }
 
 static bool is_busy(const kiln__index *index) {
   return index->lock < 0 && errno == EWOULDBLOCK;
 }
 
-static bool begin_early(kiln__store *store) {
-  kiln__index *index = &store->index;
+static bool begin_early(kiln__index *index) {
   index->was_blocked = true;
-  index->lock = open_root(store->root);
+  index->lock = open_root(index->config.root);
   if (index->lock < 0) return false;
-  if (fcntl(index->lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}) == 0) return enter(store);
+  if (fcntl(index->lock, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}) == 0) return enter(index);
   close(index->lock);
   return false;
 }
 
 /* An early reader may find the file half made or half grown, and then waits like a writer. */
-bool kiln__index_begin(kiln__store *store, kiln__access access) {
-  kiln__index *index = &store->index;
+bool kiln__index_begin(kiln__index *index, kiln__index_config config, kiln__access access) {
+  index->config = config;
   index->access = access;
   if (access == KILN__READ) {
-    if (begin_within(store, index->was_blocked ? HURRIED_PATIENCE : READER_PATIENCE)) return true;
+    if (begin_within(index, index->was_blocked ? HURRIED_PATIENCE : READER_PATIENCE)) return true;
     if (!is_busy(index)) return false;
-    if (begin_early(store)) return true;
+    if (begin_early(index)) return true;
   }
-  if (begin_within(store, kiln__now() < index->hurried_until ? HURRIED_PATIENCE : PATIENCE))
+  if (begin_within(index, kiln__now() < index->hurried_until ? HURRIED_PATIENCE : PATIENCE))
     return true;
   if (is_busy(index)) index->hurried_until = kiln__now() + HURRY;
   return false;
@@ -241,8 +235,7 @@ static void pad(MDB_env *env) {
     (void)!ftruncate(descriptor_of(env), size_in_use(env));
 }
 
-bool kiln__index_end(kiln__store *store) {
-  kiln__index *index = &store->index;
+bool kiln__index_end(kiln__index *index) {
   if (index->access == KILN__READ || index->error) {
     mdb_txn_abort(index->txn);
   } else {
@@ -250,7 +243,7 @@ bool kiln__index_end(kiln__store *store) {
     fail(index, error == EIO ? ENOSPC : error); /* LMDB says EIO of a write that is cut short. */
     if (!index->error) pad(index->env);
   }
-  finish(store);
+  finish(index);
   return !index->error;
 }
 
@@ -326,17 +319,16 @@ void kiln__scan(kiln__index *index, kiln__table table, kiln__bytes prefix,
   kiln__scan_range(index, table, (kiln__range){prefix, prefix.size, SIZE_MAX}, visit, context);
 }
 
-bool kiln__index_is_kilns(const kiln__store *store) {
+bool kiln__is_kiln_index(const char *root) {
   MDB_cursor *cursor = NULL;
   MDB_val key, value;
-  kiln__store reader = {.roster = -1}; /* It is not writable. */
-  kiln__format(reader.root, "%s", store->root);
-  if (!kiln__index_begin(&reader, KILN__READ)) return false;
-  int error = mdb_cursor_open(reader.index.txn, reader.index.dbi, &cursor);
+  kiln__index index = {0};
+  if (!kiln__index_begin(&index, (kiln__index_config){.root = root}, KILN__READ)) return false;
+  int error = mdb_cursor_open(index.txn, index.dbi, &cursor);
   if (!error) error = mdb_cursor_get(cursor, &key, &value, MDB_FIRST);
   bool is_kilns = error ? error == MDB_NOTFOUND : kiln__record_is_sound(key, value);
   if (cursor) mdb_cursor_close(cursor);
-  kiln__index_end(&reader);
-  kiln__index_close(&reader.index);
+  kiln__index_end(&index);
+  kiln__index_close(&index);
   return is_kilns;
 }

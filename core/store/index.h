@@ -9,12 +9,10 @@
  * both; a record that fails it is absent. */
 #pragma once
 
-#include "base/buffer.h"
+#include "store/liveness.h"
 
 #include <lmdb.h>
 #include <sys/types.h>
-
-struct kiln__store;
 
 enum { KILN__KEY_MAX = 32 };
 
@@ -32,7 +30,16 @@ typedef enum {
   KILN__BLOBS = 'v',      /* hash of a name -> what a script stored */
 } kiln__table;
 
+/* Says where an index is, and how this process may use it. */
 typedef struct {
+  const char *root; /* the store's v1 folder */
+  mode_t mode;      /* the store's permissions, for a new index */
+  bool writable;
+  kiln__liveness *liveness; /* where to record that this process is inside LMDB, or NULL */
+} kiln__index_config;
+
+typedef struct {
+  kiln__index_config config; /* as given for the current transaction */
   MDB_env *env;
   MDB_txn *txn;
   MDB_dbi dbi;
@@ -48,11 +55,11 @@ typedef struct {
 } kiln__index;
 
 /* Use kiln__begin and kiln__end, which add repair to these. */
-bool kiln__index_begin(struct kiln__store *store, kiln__access access);
-bool kiln__index_end(struct kiln__store *store);
+bool kiln__index_begin(kiln__index *index, kiln__index_config config, kiln__access access);
+bool kiln__index_end(kiln__index *index);
 void kiln__index_close(kiln__index *index);
 /* Whether there is an index that is empty or whose first record is sound. It writes nothing. */
-bool kiln__index_is_kilns(const struct kiln__store *store);
+bool kiln__is_kiln_index(const char *root);
 
 /* A value lasts until the transaction's next change. */
 bool kiln__get(kiln__index *index, kiln__table table, kiln__bytes key, kiln__bytes *value);

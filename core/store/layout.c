@@ -1,31 +1,26 @@
+/* Checks names and contents against the forms that store.h lists. */
 #include "store/layout.h"
+
+#include "store/index.h"
+#include "store/liveness.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { DIGITS = sizeof(kiln__hex) - 1 };
-
-static bool begins_with_digest(const char *name) {
-  return strspn(name, "0123456789abcdef") == DIGITS;
-}
-
 bool kiln__is_object_name(const char *name, kiln__entry_id *id) {
-  return begins_with_digest(name) && name[DIGITS] == '-' &&
-         kiln__is_liveness_name(name + DIGITS + 1, "") && kiln__from_hex(name, &id->key) &&
-         kiln__from_hex(name + DIGITS + 1, &id->variant);
+  if (!kiln__starts_with_digest(name) || name[KILN__HEX_DIGITS] != '-') return false;
+  const char *variant = name + KILN__HEX_DIGITS + 1;
+  return strlen(variant) == KILN__HEX_DIGITS && kiln__from_hex(name, &id->key) &&
+         kiln__from_hex(variant, &id->variant);
 }
 
-bool kiln__is_liveness_name(const char *name, const char *suffix) {
-  return begins_with_digest(name) && kiln__equal(name + DIGITS, suffix);
-}
-
-static bool has_boot_link(const kiln__store *store) {
+static bool has_boot_link(const char *root) {
   kiln__path link, target;
-  return kiln__read_link(kiln__join(link, store->root, "boot"), target) &&
-         kiln__starts(target, "boot-");
+  return kiln__read_link(kiln__join(link, root, "boot"), target) && kiln__starts(target, "boot-");
 }
 
+/* Stops the listing at the first name that is an entry's. */
 static bool seek_object(void *is_found, const char *path, const char *name) {
   kiln__entry_id id;
   (void)path;
@@ -33,10 +28,10 @@ static bool seek_object(void *is_found, const char *path, const char *name) {
   return !*(bool *)is_found;
 }
 
-static bool has_objects(const kiln__store *store) {
+static bool has_objects(const char *root) {
   kiln__path objects;
   bool is_found = false;
-  kiln__each_in(kiln__join(objects, store->root, "objects"), seek_object, &is_found);
+  kiln__each_in(kiln__join(objects, root, "objects"), seek_object, &is_found);
   return is_found;
 }
 
@@ -51,8 +46,8 @@ static bool is_table(const char *path, const struct stat *info) {
   return is_read && info->st_size % sizeof first == 0 && first >> 56 == 0;
 }
 
-/* A process's file has a mark of one byte, and after that whole keys. */
-static bool is_presence(void *context, const char *path, const char *name) {
+/* Whether a name in live/ has the form that liveness.h gives. */
+static bool is_liveness_file(void *context, const char *path, const char *name) {
   struct stat info;
   (void)context;
   if (lstat(path, &info) != 0) return errno == ENOENT;
@@ -61,24 +56,25 @@ static bool is_presence(void *context, const char *path, const char *name) {
          (info.st_size == 1 || info.st_size % sizeof(kiln__digest) == 0);
 }
 
-static bool refuse(void *context, const char *path, const char *name) {
+static bool reject_any(void *context, const char *path, const char *name) {
   (void)context, (void)path, (void)name;
   return false;
 }
 
-/* Whatever is logged has a digest for its name, or lies in a folder that does. */
+/* Every log has a digest for its name, or lies in a folder that has. */
 static bool is_log(void *context, const char *path, const char *name) {
   struct stat info;
-  return begins_with_digest(name) ||
+  return kiln__starts_with_digest(name) ||
          (lstat(path, &info) == 0 && S_ISDIR(info.st_mode) && kiln__each_in(path, is_log, context));
 }
 
-/* Whether a name in a root that has no proof of being a store's can be left where it is. */
+/* Whether a name may stay where it is, in a folder that is not known to be a store. It may if a
+ * store does not use the name, or if the file has the form that a store would give it. */
 static bool is_out_of_the_way(void *context, const char *path, const char *name) {
   struct stat info;
   if (lstat(path, &info) != 0) return errno == ENOENT;
-  if (kiln__equal(name, "objects")) return kiln__each_in(path, refuse, context);
-  if (kiln__equal(name, "live")) return kiln__each_in(path, is_presence, context);
+  if (kiln__equal(name, "objects")) return kiln__each_in(path, reject_any, context);
+  if (kiln__equal(name, "live")) return kiln__each_in(path, is_liveness_file, context);
   if (kiln__equal(name, "logs")) return is_log(context, path, name);
   if (kiln__equal(name, "index")) return S_ISREG(info.st_mode) && info.st_size == 0;
   if (kiln__equal(name, "roster") || kiln__equal(name, "slots") || kiln__equal(name, "far-slots"))
@@ -86,13 +82,14 @@ static bool is_out_of_the_way(void *context, const char *path, const char *name)
   return !kiln__equal(name, "boot");
 }
 
-static bool is_store(const kiln__store *store) {
-  return has_boot_link(store) || kiln__index_is_kilns(store) || has_objects(store);
+static bool is_store(const char *root) {
+  return has_boot_link(root) || kiln__is_kiln_index(root) || has_objects(root);
 }
 
-/* What is found in the way may be the work of another process that has only just moved in. */
-bool kiln__may_move_in(const kiln__store *store) {
+/* The second is_store covers a race: the files that seem to be in the way may belong to another
+ * process that has only just made the store. */
+bool kiln__may_be_store(const char *root) {
   struct stat info;
-  return is_store(store) || lstat(store->root, &info) != 0 ||
-         kiln__each_in(store->root, is_out_of_the_way, NULL) || is_store(store);
+  if (is_store(root) || lstat(root, &info) != 0) return true;
+  return kiln__each_in(root, is_out_of_the_way, NULL) || is_store(root);
 }

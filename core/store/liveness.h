@@ -1,39 +1,55 @@
-/* Each process that can write to a store keeps a locked file in live/. The lock says that it is
- * alive, across PID namespaces too. The file's first 16 bytes say whether it is inside LMDB, so
- * that a crash there is noticed; the rest are the keys it holds, which eviction spares. */
+/* Processes that share a store must know which of them are alive, what each is using, and whether
+ * one died inside LMDB. So each process that can write keeps a liveness file in v1/live, and holds
+ * flock on it. Unlike a process id, the lock works across PID namespaces and dies with its holder.
+ *
+ *   live/NAME     the liveness file; NAME is 32 random hexadecimal digits
+ *   live/NAME.d/  the process's scratch folder
+ *
+ *   file   = header pin...
+ *   header = 16 bytes: the first is 1 while the process is inside LMDB, and the rest are unused
+ *   pin    = a 16-byte cache key that eviction must spare, or 16 zeros where a pin was released
+ *
+ * Every field has a fixed offset, so a change is one pwrite and needs no further lock. The file
+ * ends after the last byte that was written, so it may be empty or have only one byte. */
 #pragma once
 
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/map.h"
 
-struct kiln__store;
-
+/* This process's liveness file. The structure starts as {0}. */
 typedef struct {
-  pid_t owner; /* 0 when there is no file */
+  pid_t owner; /* the process that made the file, or 0 when there is no file */
   int fd;
+  mode_t mode; /* the store's permissions */
   dev_t device;
   ino_t inode;
-  size_t written; /* the file has `keys` up to here; the rest were put off, or met a full disk */
+  size_t written;      /* how many bytes of `keys` have reached the file */
+  kiln__buffer keys;   /* the pins, as the file should have them after its header */
+  kiln__buffer vacant; /* the offset in `keys` of each released pin, as a size_t */
   kiln__hex name;
-  kiln__buffer keys;   /* what the file holds after the mark; zeros where a hold has ended */
-  kiln__buffer vacant; /* the places of those zeros, as size_t */
+  kiln__path folder; /* v1/live */
 } kiln__liveness;
 
-bool kiln__liveness_enter(struct kiln__store *store);
-void kiln__liveness_leave(struct kiln__store *store);
-/* Brings the file up to date. False if it has been deleted or moved. */
-bool kiln__liveness_check(struct kiln__store *store);
-void kiln__liveness_mark(struct kiln__store *store, bool inside_index);
-/* Removes what dead processes left, after repairing the index if one died inside it. */
-void kiln__liveness_sweep(struct kiln__store *store);
-/* Where this process's scratch folder belongs. */
-char *kiln__liveness_folder(const struct kiln__store *store, kiln__path folder);
+/* Makes and locks a new liveness file in `folder`, with the pins that this process already has. */
+bool kiln__liveness_enter(kiln__liveness *self, const char *folder, mode_t mode);
+/* Deletes the file and the scratch folder, and releases every pin. */
+void kiln__liveness_leave(kiln__liveness *self);
+/* Writes any pins that the file lacks. Returns false if the file has been deleted or moved. */
+bool kiln__liveness_check(kiln__liveness *self);
+/* Records whether this process is inside LMDB. */
+void kiln__liveness_mark(kiln__liveness *self, bool inside_index);
+/* Gives the path of this process's scratch folder, which may not exist yet. */
+char *kiln__liveness_folder(const kiln__liveness *self, kiln__path folder);
+/* Deletes the files and scratch folders of dead processes. Before deleting the file of a process
+ * that died inside LMDB, it calls `repair`. */
+void kiln__liveness_sweep(const kiln__liveness *self, void (*repair)(void *), void *context);
+/* Whether `name` is 32 hexadecimal digits followed by `suffix`, as every name in live/ is. */
+bool kiln__is_liveness_name(const char *name, const char *suffix);
 
-/* Spares a key's entries from eviction. Hold a key before looking it up. */
-size_t kiln__pin(struct kiln__store *store, kiln__digest key);
-/* The same, from the next transaction or check on, so that a batch's holds take one write. */
-size_t kiln__pin_soon(struct kiln__store *store, kiln__digest key);
-void kiln__unpin(struct kiln__store *store, size_t hold);
-/* Adds the keys that live processes hold to a map. */
-bool kiln__pinned_keys(const struct kiln__store *store, kiln__map *keys);
+/* These implement kiln__pin, kiln__pin_soon and kiln__unpin, which store.h describes. */
+size_t kiln__liveness_pin(kiln__liveness *self, kiln__digest key);
+size_t kiln__liveness_pin_soon(kiln__liveness *self, kiln__digest key);
+void kiln__liveness_unpin(kiln__liveness *self, size_t pin);
+/* Adds to `keys` every key that a live process has pinned. */
+bool kiln__pinned_keys(const kiln__liveness *self, kiln__map *keys);

@@ -39,7 +39,7 @@ static bool evict_more(kiln__store *store, int error, unsigned *round) {
   kiln__read_totals(store, &totals);
   uint64_t spare = free_bytes(store, error);
   if (!is_short(spare, &totals)) return false;
-  kiln__liveness_sweep(store);
+  kiln__store_sweep(store);
   (void)!ftruncate(store->roster, 0); /* It never shrinks by itself, and lookups mend it. */
   while (*round < KILN__COUNT(SHARES))
     if (shrink(store, &totals, spare, SHARES[(*round)++])) return true;

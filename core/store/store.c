@@ -13,18 +13,11 @@
 enum { REPAIR_SECONDS = 120, ATTEMPTS = 20 };
 
 bool kiln__store_mkdir(const kiln__store *store, const char *path) {
-  if (mkdir(path, store->mode) != 0) return errno == EEXIST;
-  chmod(path, store->mode);
-  return true;
+  return kiln__make_folder(path, store->mode);
 }
 
 int kiln__store_create(const kiln__store *store, const char *path) {
-  int fd = open(path, O_RDWR | O_CLOEXEC);
-  if (fd < 0 && errno == ENOENT) {
-    fd = open(path, O_RDWR | O_CLOEXEC | O_CREAT, store->mode & 0666);
-    if (fd >= 0) fchmod(fd, store->mode & 0666);
-  }
-  return kiln__lift(fd);
+  return kiln__open_or_create(path, store->mode);
 }
 
 static bool make_layout(const kiln__store *store, gid_t group) {
@@ -51,20 +44,22 @@ static bool locate(kiln__store *store, const char *folder, struct stat *info) {
 
 static bool try_to_move_in(kiln__store *store, const char *folder) {
   struct stat info;
+  kiln__path live;
   if (!locate(store, folder, &info)) return false;
   if (!kiln__is_trusted(store->root)) {
     errno = EPERM;
     return false;
   }
   bool is_helper = !store->helper[0]; /* Whoever started it has looked already. */
-  if (!is_helper && !kiln__may_move_in(store)) {
+  if (!is_helper && !kiln__may_be_store(store->root)) {
     errno = ENOTEMPTY;
     return false;
   }
   /* The mode is heeded even by root, for whom the kernel would not. */
   errno = EACCES;
   store->writable = (info.st_mode & 0222) && make_layout(store, info.st_gid);
-  store->writable = store->writable && kiln__liveness_enter(store);
+  kiln__join(live, store->root, "live");
+  if (store->writable) store->writable = kiln__liveness_enter(&store->liveness, live, store->mode);
   int error = errno;
   kiln__roster_open(store);
   errno = error;
@@ -98,7 +93,7 @@ bool kiln__store_open(kiln__store *store, const char *folder, const char *helper
 static bool is_usable(kiln__store *store, kiln__access access) {
   kiln__path folder;
   if (!store->writable) return access == KILN__READ;
-  if (kiln__liveness_check(store)) return true;
+  if (kiln__liveness_check(&store->liveness)) return true;
   bool usable = move_in(store, kiln__store_folder(store, folder)) &&
                 (store->writable || access == KILN__READ);
   store->writable = true; /* so that a failure is tried again */
@@ -107,7 +102,7 @@ static bool is_usable(kiln__store *store, kiln__access access) {
 
 bool kiln__scratch(kiln__store *store, kiln__path folder) {
   return is_usable(store, KILN__WRITE) &&
-         kiln__store_mkdir(store, kiln__liveness_folder(store, folder));
+         kiln__store_mkdir(store, kiln__liveness_folder(&store->liveness, folder));
 }
 
 char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
@@ -117,7 +112,20 @@ char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
 void kiln__store_close(kiln__store *store) {
   kiln__index_close(&store->index);
   kiln__roster_close(store);
-  kiln__liveness_leave(store);
+  kiln__liveness_leave(&store->liveness);
+  store->writable = false;
+}
+
+size_t kiln__pin(kiln__store *store, kiln__digest key) {
+  return kiln__liveness_pin(&store->liveness, key);
+}
+
+size_t kiln__pin_soon(kiln__store *store, kiln__digest key) {
+  return kiln__liveness_pin_soon(&store->liveness, key);
+}
+
+void kiln__unpin(kiln__store *store, size_t pin) {
+  kiln__liveness_unpin(&store->liveness, pin);
 }
 
 void kiln__store_repair(kiln__store *store) {
@@ -143,22 +151,31 @@ static void repair_after_reboot(kiln__store *store) {
   (void)!symlink(now, link);
 }
 
+static void repair_after_crash(void *store) {
+  kiln__store_repair(store);
+}
+
+void kiln__store_sweep(kiln__store *store) {
+  kiln__liveness_sweep(&store->liveness, repair_after_crash, store);
+}
+
 void kiln__store_recover(kiln__store *store) {
   if (!store->writable) return;
   repair_after_reboot(store);
-  kiln__liveness_sweep(store);
+  kiln__store_sweep(store);
 }
 
 bool kiln__begin(kiln__store *store, kiln__access access) {
   if (!is_usable(store, access)) return false;
-  if (kiln__index_begin(store, access)) return true;
+  kiln__index_config config = {store->root, store->mode, store->writable, &store->liveness};
+  if (kiln__index_begin(&store->index, config, access)) return true;
   if (!store->index.damaged) return false;
   kiln__store_repair(store);
-  return kiln__index_begin(store, access);
+  return kiln__index_begin(&store->index, config, access);
 }
 
 bool kiln__end(kiln__store *store) {
-  bool ok = kiln__index_end(store);
+  bool ok = kiln__index_end(&store->index);
   if (store->index.damaged) kiln__store_repair(store);
   return ok;
 }

@@ -17,7 +17,7 @@
 #include "store/index.h"
 #include "store/liveness.h"
 
-typedef struct kiln__store {
+typedef struct {
   kiln__path root;   /* the v1 folder, with no links in it */
   kiln__path helper; /* the program that repairs the index; "" in that program itself */
   char boot[37];     /* names this boot of the machine; "" if that is hidden */
@@ -38,6 +38,8 @@ char *kiln__store_folder(const kiln__store *store, kiln__path folder);
 void kiln__store_close(kiln__store *store);
 /* Clears up after dead processes, and has the index repaired if one died while using it. */
 void kiln__store_recover(kiln__store *store);
+/* Does only the clearing up. */
+void kiln__store_sweep(kiln__store *store);
 /* Has the helper copy what is sound in the index to a new one. */
 void kiln__store_repair(kiln__store *store);
 
@@ -48,6 +50,13 @@ bool kiln__end(kiln__store *store);
 /* Each of these is a transaction of its own. `fetch` appends the value. */
 bool kiln__store_get(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value);
 bool kiln__store_put(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value);
+
+/* Spares a key's entries from eviction, and returns a handle for kiln__unpin. A key must be pinned
+ * before it is looked up, or its entry could be evicted in between. */
+size_t kiln__pin(kiln__store *store, kiln__digest key);
+/* Adds a pin that takes effect at the next transaction, so that a batch's pins take one write. */
+size_t kiln__pin_soon(kiln__store *store, kiln__digest key);
+void kiln__unpin(kiln__store *store, size_t pin);
 
 /* Makes this process's scratch folder, which goes when the process does. */
 bool kiln__scratch(kiln__store *store, kiln__path folder);
