@@ -7,7 +7,7 @@ description = {
   license = "MIT",
 }
 supported_platforms = { "linux" }
-dependencies = { "lua == 5.1", "argparse >= 0.7", "dkjson", "penlight" }
+dependencies = { "lua == 5.1", "argparse >= 0.7", "dkjson" }
 build = {
   type = "command",
   install_command = 'core/dist/install-rock "$(PREFIX)" "$(LUADIR)" "$(BINDIR)"',

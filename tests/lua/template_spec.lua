@@ -382,10 +382,7 @@ describe("a template", function()
   end
 
   it("is not loaded until it is called for", function()
-    assert.equal(
-      "nilnil",
-      box:run 'io.write(tostring(package.loaded["kiln.kernel.template"]), tostring(package.loaded["pl.template"]))'
-    )
+    assert.equal("nil", box:run 'io.write(tostring(package.loaded["kiln.kernel.template"]))')
     assert.is_true(require("kiln.kernel.template").is_template(define(COPY)))
     assert.is_false(require("kiln.kernel.template").is_template {})
   end)
@@ -455,6 +452,31 @@ describe("a template", function()
     } do
       refused("division by zero", rendered, source, { Z = 0 })
     end
+    refused("template k:3: division by zero", rendered, "\n% if 8 / -Z ^ 2 then\n% end", { Z = 0 })
+  end)
+
+  it("leaves the meaning of Lua's divisions, strings and comments alone", function()
+    assert.equal("2 (-1) 6 1", rendered "$(8 / 2 / 2) $(4 / -2 ^ 2) $(9 / 3 * 2) $(7 % #'abc')")
+    assert.equal([[a/b "%d / 1/2]], rendered [=[a/b $("\"%d") $([[/]]) $('1/2' --[[ ' / ]])]=])
+    assert.equal("(-(float)kiln_infinity)", rendered "$(-1 / 0)")
+  end)
+
+  it("refuses a NaN, and a loop that does not end", function()
+    refused("template k:2: a value is NaN", rendered, "$(math.huge - math.huge)")
+    refused("template k:3: this loop does not end", rendered, "% while true do\na\n% end")
+  end)
+
+  it("keeps its globals to one rendering, and defines none in the host", function()
+    local template = define '$(signature("x[N]"))\n% if BLOCK == 4 then g = 1 end\n$(g)'
+    local spec = { backend = "c", arguments = ROWS }
+    assert.equal("1", template:instantiate(spec).source)
+    spec.parameters = { BLOCK = 8 }
+    refused("'g' is not defined", template.instantiate, template, spec)
+    local script = [[
+      kiln.template { name = "k", source = "", grid = print }
+      io.write(tostring(rawget(_G, "warn")))]]
+    assert.equal("nil", box:run(script))
+    assert.equal("2", rendered "$(table.pack(table.unpack { 5, 6 }).n)")
   end)
 
   it(

@@ -12,7 +12,7 @@ from . import _c, _errors, _values
 
 # A wait returns to Python this often, so that signal handlers can run.
 _SLICE_SECONDS = 0.05
-_PACKAGES = "libluajit-5.1-2 libuv1 liblmdb0 lua-dkjson lua-argparse lua-penlight"
+_PACKAGES = "libluajit-5.1-2 libuv1 liblmdb0 lua-dkjson lua-argparse"
 
 
 def _when_collected(subject: object, action: Callable[..., None], *arguments: object) -> None:

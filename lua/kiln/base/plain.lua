@@ -158,11 +158,11 @@ function M.show(value)
   return type(value) == "number" and M.digits(value) or tostring(value)
 end
 
---- It does not divide by zero, which a template would take for a mistake of its own.
+--- Says whether a value is the number -0, which `==` cannot tell from 0.
 ---@param value any
 ---@return boolean
 function M.is_negative_zero(value)
-  return type(value) == "number" and value == 0 and M.digits(value) == "-0"
+  return type(value) == "number" and value == 0 and 1 / value < 0
 end
 
 --- Whether two values are one, where 0 is not -0.

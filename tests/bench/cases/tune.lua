@@ -24,7 +24,7 @@ local function new_judge(source, size)
     return report.seconds
   end
   local function quality(label)
-    local names = require("pl.tablex").keys(finalists)
+    local names = require("kiln.base.plain").sorted_keys(finalists)
     times = times or bench.run("tune_judge", bench.new_cache(), source, size, unpack(names))
     local best, ratios = math.huge, {}
     for _, seconds in pairs(times) do

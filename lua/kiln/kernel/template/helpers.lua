@@ -11,12 +11,24 @@ local texts = require "kiln.kernel.template.render"
 
 local M = {}
 
-local FROM_LUA = {}
-for name in
-  ("assert error ipairs math select string table tonumber tostring type unpack"):gmatch "%a+"
-do
-  FROM_LUA[name] = _G[name]
+local function pack(...)
+  return { n = select("#", ...), ... }
 end
+
+-- The part of Lua that a template may use. `table` has Lua 5.2's `pack` and `unpack` too.
+local FROM_LUA = {
+  assert = assert,
+  error = error,
+  ipairs = ipairs,
+  math = math,
+  select = select,
+  string = string,
+  table = setmetatable({ pack = pack, unpack = unpack }, { __index = table }),
+  tonumber = tonumber,
+  tostring = tostring,
+  type = type,
+  unpack = unpack,
+}
 
 --- What a backend's `dialect` gives. docs/guides/templates.md describes it.
 ---@class kiln.TemplateDialect

@@ -1,35 +1,29 @@
--- Renders a template with Penlight, and keeps track of the line that each piece came from.
+-- Renders a template by running the chunk that compiler.lua makes of it. Each line of the output
+-- remembers the template line that it came from, so that any error can name that line.
+local compiler = require "kiln.kernel.template.compiler"
 local errors = require "kiln.base.errors"
-local ffi = require "ffi"
 local files = require "kiln.base.files"
 local lines = require "kiln.base.lines"
-local penlight = require "pl.template"
 local plain = require "kiln.base.plain"
-
-ffi.cdef [[
-int kiln_template_clear(int) __asm__("feclearexcept");
-int kiln_template_test(int) __asm__("fetestexcept");
-]]
 
 local M = {}
 
 local CHUNK = "kiln_template"
-local SYNTAX = { chunk_name = "=" .. CHUNK, escape = "[ \t]*%%", debug = true }
-local TURNS_MAX = 1e6
-local FE_DIVBYZERO = ({ x64 = 4, arm64 = 2 })[ffi.arch] or 0
 
--- Each line gets a mark. As a comment to Lua, it shows in both Penlight's code and its output.
-local MARK, MARK_PATTERN = "--[[@%d]]", "%-%-%[%[@(%d+)%]%]"
+-- A loop that never ends is reported at this many lines, before it uses all memory.
+local OUTPUT_LINES_MAX = 1e6
 
+--- A template's text, and where it came from.
 ---@class kiln.TemplateText
 ---@field name string
 ---@field source string
----@field file? string
----@field script? string that holds it, if it has no file
----@field marked string
+---@field file? string the file that the source was read from
+---@field script? string the script that defined the template
+---@field code string the Lua that renders the source
 
+--- Names a line of a template for a message: by its file or its script, if that can be found.
 ---@param text kiln.TemplateText
----@param line integer
+---@param line integer counted from the template's first
 ---@return string
 function M.place_of(text, line)
   local first = text.file and 1 or lines.find(text.script, text.source)
@@ -37,81 +31,43 @@ function M.place_of(text, line)
   return ("%s:%d"):format(text.file or text.script, first + line - 1)
 end
 
----@param expression string in its brackets
----@return string
-local function shown(expression)
-  local is_literal = plain.is_negative_zero(tonumber(expression:sub(2, -2)))
-  return is_literal and "(-0.0)" or "$(kiln_show" .. expression .. ")"
-end
-
---- Penlight would render nil as nothing, and run a loop up to 1 / 0 until memory ran out.
----@param source string
----@return string
-local function mark(source)
-  local marked = {}
-  for line in source:gsub("%$(%b())", shown):gsub("\n?$", "\n", 1):gmatch "(.-)\n" do
-    local code, tag = line:match "^[ \t]*%%(.*)", MARK:format(#marked + 1)
-    marked[#marked + 1] = code and "%" .. tag .. code:gsub("%f[%w_]do%s*$", "do kiln_turn();")
-      or tag .. line
-  end
-  return table.concat(marked, "\n") .. "\n"
-end
-
---- For each line of marked text, the template's line.
----@param marked string
----@return integer[]
-local function origins_of(marked)
-  local origins = {}
-  for line in (marked .. "\n"):gmatch "(.-)\n" do
-    origins[#origins + 1] = tonumber(line:match(".*" .. MARK_PATTERN)) or origins[#origins] or 1
-  end
-  return origins
-end
-
+--- Raises a usage error for a mistake in a template, in which Lua's places become the template's.
 ---@param text kiln.TemplateText
----@param failure any what Lua said, with a traceback if the template ran
----@param code string Penlight's
+---@param failure any the error that compiling or running the chunk gave
+---@param line? integer where it happened, if the error itself does not say
 ---@return any never
-local function refuse(text, failure, code)
+local function raise_at(text, failure, line)
   errors.pass_interrupt(failure)
-  local origins, said = origins_of(code), tostring(failure)
-  local function place_of(line)
-    return M.place_of(text, origins[tonumber(line)] or 1)
-  end
-  local message = said:gsub("\nstack traceback:.*", ""):gsub("^" .. CHUNK .. ":%d+: ", "")
-  message = message:gsub("at line (%d+)%)", function(line)
-    return "at " .. place_of(line) .. ")"
+  local own_line, message = tostring(failure):match("^" .. CHUNK .. ":(%d+): (.*)")
+  message = (message or tostring(failure)):gsub("at line (%d+)%)", function(opened)
+    return "at " .. M.place_of(text, tonumber(opened) --[[@as integer]]) .. ")"
   end)
-  return errors.raise("usage", "%s: %s", place_of(said:match(CHUNK .. ":(%d+):") or 1), message)
+  local place = M.place_of(text, tonumber(own_line or line or 1) --[[@as integer]])
+  return errors.raise("usage", "%s: %s", place, message)
 end
 
 ---@param text kiln.TemplateText
----@return table
-local function compile(text)
-  local compiled, failure, code = penlight.compile(text.marked, SYNTAX)
-  return compiled or refuse(text, failure, code)
+---@return function
+local function load_chunk(text)
+  local chunk, failure = loadstring(text.code, "=" .. CHUNK)
+  return chunk or raise_at(text, failure)
 end
 
+--- Reads a template's source, and raises an error if its Lua has a syntax error.
 ---@param spec kiln.TemplateSpec
----@param script? string
+---@param script? string the file that called `kiln.template`
 ---@return kiln.TemplateText
 function M.read(spec, script)
   local file = spec.file and files.absolute(spec.file)
   local source = file and files.read_text(file) or files.as_text(spec.source, "the source")
   source = source:gsub("\r\n", "\n")
-  local text =
-    { name = spec.name, source = source, file = file, script = script, marked = mark(source) }
-  compile(text)
+  local code = compiler.translate(source)
+  local text = { name = spec.name, source = source, file = file, script = script, code = code }
+  load_chunk(text)
   return text
 end
 
---- Since rendering began. Lua does not say, and the result may go no further than a condition.
----@return boolean
-local function has_divided_by_zero()
-  return ffi.C.kiln_template_test(FE_DIVBYZERO) ~= 0
-end
-
---- A Lua value as code.
+--- Writes a Lua value as code. A negative number is put in brackets, and a string is code already.
 ---@param dialect kiln.TemplateDialect
 ---@param value any
 ---@return string
@@ -121,33 +77,29 @@ function M.show(dialect, value)
   if kind == "boolean" then return dialect.booleans[value] end
   if kind ~= "number" then
     errors.raise("usage", "expected a number, a string or a boolean, not %s", kind)
-  elseif value ~= value or math.abs(value) == math.huge and has_divided_by_zero() then
-    errors.raise("usage", "division by zero: a value is %s", tostring(value))
+  elseif value ~= value then
+    errors.raise("usage", "a value is NaN: is there a division by zero?")
   elseif math.abs(value) == math.huge then
     return ("(%s%s)"):format(value < 0 and "-" or "", dialect.infinity)
   elseif plain.is_negative_zero(value) then
     return "(-0.0)"
   end
-  local digits = value % 1 == 0 and math.abs(value) < 2 ^ 63 and ("%.0f"):format(value)
-    or plain.digits(value)
+  local is_whole = value % 1 == 0 and math.abs(value) < 2 ^ 63
+  local digits = is_whole and ("%.0f"):format(value) or plain.digits(value)
   return value < 0 and "(" .. digits .. ")" or digits
 end
 
---- Only an error that is a string gets a traceback, in which to find the template's line.
----@param action function
----@return function
-local function traced(action)
-  local function finish(ok, ...)
-    if not ok then error(tostring((...)), 0) end
-    return ...
-  end
-  return function(...)
-    return finish(pcall(action, ...))
-  end
-end
+-- `DIVISOR ^ b` is `b`, unless that is zero. compiler.lua puts it after each "/" and "%".
+local DIVISOR = setmetatable({}, {
+  __pow = function(_, divisor)
+    if tonumber(divisor) == 0 then errors.raise("usage", "division by zero") end
+    return divisor
+  end,
+})
 
+--- Says whether a value is -0, or is a table that holds -0 at any depth.
 ---@param value any
----@param seen table<table, true>
+---@param seen table<table, true> the tables that have been searched
 ---@return boolean
 local function has_negative_zero(value, seen)
   if type(value) ~= "table" then return plain.is_negative_zero(value) end
@@ -159,64 +111,85 @@ local function has_negative_zero(value, seen)
   return false
 end
 
---- In Lua, `-i` and `i * -4` are -0 when `i` is 0. Those may be indexes, so they are written as the
---- integer, unless the template has read a -0.
----@param lookup fun(name: string): any
----@param dialect kiln.TemplateDialect
----@return table
-local function new_scope(lookup, dialect)
-  local scope, turns, find, read = {}, 0, traced(lookup), {}
-  scope.kiln_show = traced(function(value)
-    local is_integer = plain.is_negative_zero(value) and not has_negative_zero(read, {})
-    return M.show(dialect, is_integer and 0 or value)
-  end)
-  function scope.kiln_turn()
-    turns = turns + 1
-    if turns > TURNS_MAX then error("this loop does not end: is there a division by zero?", 0) end
+--- The rendered lines that are not blank.
+---@class kiln.TemplateOutput
+---@field lines string[]
+---@field origins integer[] the template line that each came from
+
+--- Adds the expansion of one template line. Its later lines are indented like its first.
+---@param output kiln.TemplateOutput
+---@param origin integer the template line
+---@param expansion string
+local function add_expansion(output, origin, expansion)
+  local indent ---@type string?
+  for line in (expansion .. "\n"):gmatch "(.-)\n" do
+    if line:find "%S" then
+      table.insert(output.lines, (indent or "") .. line)
+      table.insert(output.origins, origin)
+    end
+    indent = indent or line:match "^%s*"
   end
-  return setmetatable(scope, {
+end
+
+--- Joins lines, and removes the first line's indentation from every line that has it.
+---@param list string[]
+---@return string
+local function join_without_margin(list)
+  local body = "\n" .. table.concat(list, "\n")
+  local margin = body:match "^\n[ \t]*"
+  return body:gsub(margin, "\n"):sub(2)
+end
+
+--- Finds the line that the innermost call of a template's code has reached.
+---@return integer?
+local function running_line()
+  for level = 1, math.huge do
+    local frame = debug.getinfo(level, "Sl")
+    if not frame then return nil end
+    if frame.source == "=" .. CHUNK then return frame.currentline end
+  end
+end
+
+--- Renders a template. The globals that it sets last for this rendering only.
+---@param text kiln.TemplateText
+---@param lookup fun(name: string): any gives the value of each global that the template reads
+---@param dialect kiln.TemplateDialect
+---@return string body
+---@return integer[] origins the template line for each line of the body
+function M.render(text, lookup, dialect)
+  local values_read = {}
+  local globals = setmetatable({}, {
     __index = function(_, name)
-      local value = find(name)
-      read[name] = value
-      return type(value) == "function" and traced(value) or value
+      values_read[name] = lookup(name)
+      return values_read[name]
     end,
   })
-end
 
---- The lines of output that are not blank, and the template's line for each. The later lines of an
---- expansion are indented like its first, and the margin of the whole is removed.
----@param output string
----@return string
----@return integer[]
-local function unmark(output)
-  local kept, origins, all_origins, indent, count = {}, {}, origins_of(output), "", 0
-  for marked in output:gmatch "(.-)\n" do
-    local line, marks = marked:gsub(MARK_PATTERN, "")
-    count, indent = count + 1, marks > 0 and line:match "^%s*" or indent
-    if line:find "%S" then
-      kept[#kept + 1] = (marks > 0 and "" or indent) .. line
-      origins[#kept] = all_origins[count]
+  -- In Lua, `-i` and `i * -4` are -0 when `i` is 0. Such a result may be an index, so it is written
+  -- as the integer 0, unless the template has read a -0 from which it could have come.
+  local function show(value)
+    if plain.is_negative_zero(value) and not has_negative_zero(values_read, {}) then value = 0 end
+    return M.show(dialect, value)
+  end
+
+  local output = { lines = {}, origins = {} }
+  local function add_line(origin, pieces)
+    if #output.lines >= OUTPUT_LINES_MAX then
+      errors.raise("usage", "this loop does not end: is there a division by zero?")
     end
+    add_expansion(output, origin, table.concat(pieces))
   end
-  local body = "\n" .. table.concat(kept, "\n")
-  return body:gsub(body:match "^\n[ \t]*", "\n"):sub(2), origins[1] and origins or { 1 }
-end
 
----@param text kiln.TemplateText
----@param lookup fun(name: string): any
----@param dialect kiln.TemplateDialect
----@return string
----@return integer[] origins the template's line for each of its lines
-function M.render(text, lookup, dialect)
-  -- Compiled afresh, since Penlight keeps the globals that a template sets.
-  local compiled = compile(text)
-  ffi.C.kiln_template_clear(FE_DIVBYZERO)
-  local output, failure, code = compiled:render(new_scope(lookup, dialect))
-  if not output then refuse(text, failure, code) end
-  if has_divided_by_zero() then
-    errors.raise("usage", "division by zero in the template %s", text.name)
+  local failed_line
+  local function note_line(failure)
+    failed_line = running_line()
+    return failure
   end
-  return unmark(output)
+
+  local chunk = setfenv(load_chunk(text), globals)
+  local ok, failure = xpcall(chunk, note_line, add_line, show, DIVISOR)
+  if not ok then raise_at(text, failure, failed_line) end
+  return join_without_margin(output.lines), output.origins[1] and output.origins or { 1 }
 end
 
 return M
