@@ -1,3 +1,4 @@
+/* A buffer doubles when it is full, so that appending takes constant time on average. */
 #include "base/buffer.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Keeps a list of folders, which a destructor removes. */
 #include "base/exit.h"
 
 #include "base/files.h"
@@ -6,24 +7,27 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-typedef struct chore {
-  struct chore *next;
+typedef struct removal {
+  struct removal *next;
   pid_t owner;
   kiln__path folder;
-} chore;
+} removal;
 
-static _Atomic(chore *) chores; /* Each engine in a process has a thread of its own. */
+/* The list is atomic because each engine in a process has a thread of its own. */
+static _Atomic(removal *) removals;
 
 void kiln__remove_at_exit(const char *folder) {
-  chore *added = calloc(1, sizeof *added);
+  removal *added = calloc(1, sizeof *added);
   if (!added) return;
   added->owner = getpid();
   kiln__format(added->folder, "%s", folder);
-  while (!atomic_compare_exchange_weak(&chores, &added->next, added)) continue;
+  while (!atomic_compare_exchange_weak(&removals, &added->next, added)) continue;
 }
 
-__attribute__((destructor)) static void do_chores(void) {
-  for (chore *each = atomic_exchange(&chores, NULL), *next; each; each = next) {
+__attribute__((destructor)) static void remove_folders(void) {
+  removal *next = atomic_exchange(&removals, NULL);
+  while (next) {
+    removal *each = next;
     next = each->next;
     if (each->owner == getpid()) kiln__remove_tree(each->folder);
     free(each);

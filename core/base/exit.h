@@ -1,5 +1,6 @@
-/* Clearing up in a process that exits without closing what it has open. */
+/* Removes temporary folders for a host that exits without closing kiln. */
 #pragma once
 
-/* Removes a folder when this process exits or unloads the core. A forked child leaves it alone. */
+/* Removes `folder` when this process exits or unloads the core. The exit of a forked child leaves
+ * the folder alone. */
 void kiln__remove_at_exit(const char *folder);

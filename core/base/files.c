@@ -1,3 +1,4 @@
+/* Wraps the file system calls so that callers need not handle short reads, EINTR or recursion. */
 #include "base/files.h"
 
 #include <errno.h>
@@ -19,7 +20,8 @@ char *kiln__format(kiln__path path, const char *format, ...) {
 }
 
 char *kiln__join(kiln__path path, const char *folder, const char *name) {
-  size_t folder_size = strlen(folder), name_size = strlen(name);
+  size_t folder_size = strlen(folder);
+  size_t name_size = strlen(name);
   path[0] = '\0';
   if (folder_size + 1 + name_size >= PATH_MAX) return path;
   memcpy(path, folder, folder_size);
@@ -60,8 +62,9 @@ bool kiln__read_all(int fd, kiln__buffer *out) {
   }
 }
 
+/* O_NONBLOCK keeps the open from waiting on a named pipe that may never get a writer. */
 bool kiln__read_file(const char *path, kiln__buffer *out) {
-  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe may never get a writer. */
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return false;
   bool ok = kiln__read_all(fd, out);
   close(fd);
@@ -84,12 +87,16 @@ bool kiln__write_file(const char *path, kiln__bytes bytes) {
   return close(fd) == 0 && ok;
 }
 
-/* Appends each name with its NUL, and where that begins. scandir's memory would be the C library's,
- * which code that is bound past the host's allocator cannot free. */
+/* Appends each name, with its NUL, to `names`, and its offset there to `starts`. scandir is not
+ * used because the C library would allocate its result. Code loaded with RTLD_DEEPBIND bypasses the
+ * host's allocator, and could not free that memory. */
 static bool read_names(const char *folder, kiln__buffer *names, kiln__buffer *starts) {
   DIR *stream = opendir(folder);
   if (!stream) return false;
-  for (const struct dirent *entry; errno = 0, (entry = readdir(stream));) {
+  for (;;) {
+    errno = 0; /* Only errno tells an error from the end of the folder. */
+    const struct dirent *entry = readdir(stream);
+    if (!entry) break;
     if (kiln__equal(entry->d_name, ".") || kiln__equal(entry->d_name, "..")) continue;
     kiln__append(starts, &names->size, sizeof names->size);
     kiln__append(names, entry->d_name, strlen(entry->d_name) + 1);
@@ -107,11 +114,13 @@ static int in_byte_order(const void *a, const void *b, void *names) {
 bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context) {
   kiln__buffer names = {0}, starts = {0};
   bool ok = read_names(folder, &names, &starts);
-  size_t *start = (size_t *)starts.at, count = starts.size / sizeof *start;
+  size_t *start = (size_t *)starts.at;
+  size_t count = starts.size / sizeof *start;
   if (ok && count) qsort_r(start, count, sizeof *start, in_byte_order, names.at);
   for (size_t i = 0; ok && i < count; i++) {
     kiln__path path;
-    ok = visit(context, kiln__join(path, folder, names.at + start[i]), names.at + start[i]);
+    const char *name = names.at + start[i];
+    ok = visit(context, kiln__join(path, folder, name), name);
   }
   kiln__buffer_free(&names);
   kiln__buffer_free(&starts);
@@ -134,7 +143,8 @@ int kiln__open_or_create(const char *path, mode_t mode) {
 }
 
 bool kiln__make_parents(const char *path, mode_t mode) {
-  for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/'));) {
+  if (!path[0]) return true;
+  for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
     kiln__path folder;
     kiln__format(folder, "%.*s", (int)(slash - path), path);
     if (access(folder, F_OK) != 0 && mkdir(folder, mode) != 0 && errno != EEXIST) return false;
@@ -147,16 +157,19 @@ static bool copy_file(const char *from, const char *to, mode_t mode) {
   if (in < 0) return false;
   unlink(to); /* Overwriting in place would crash whoever has the old file loaded. */
   int out = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  ssize_t size = out < 0 ? -1 : 1;
+  if (out < 0) {
+    close(in);
+    return false;
+  }
+  ssize_t size = 1;
   while (size > 0) size = TEMP_FAILURE_RETRY(sendfile(out, in, NULL, INT_MAX));
   close(in);
-  if (out < 0) return false;
   if (close(out) == 0 && size == 0) return true;
   unlink(to);
   return false;
 }
 
-/* A folder that is being copied, and the chain of those that it was reached through. */
+/* A file or folder that is being copied. The chain of `outer` folders reveals a cycle of links. */
 typedef struct copying {
   const struct copying *outer;
   const atomic_bool *interrupted;
@@ -185,7 +198,8 @@ static bool copy_node(const char *from, copying *node) {
   if (S_ISREG(mode)) return copy_file(from, node->to, mode & S_IXUSR ? 0777 : 0666);
   if (!S_ISDIR(mode)) return fail_with(EINVAL); /* A device may have no end. */
   if (is_inside_itself(node)) return fail_with(ELOOP);
-  return (mkdir(node->to, 0777) == 0 || errno == EEXIST) && kiln__each_in(from, copy_into, node);
+  if (mkdir(node->to, 0777) != 0 && errno != EEXIST) return false;
+  return kiln__each_in(from, copy_into, node);
 }
 
 static bool copy_into(void *context, const char *path, const char *name) {
@@ -204,7 +218,7 @@ bool kiln__copy_tree(const char *from, const char *to) {
   return kiln__copy_tree_unless(NULL, from, to);
 }
 
-/* One file that is busy must not keep the rest on disk. */
+/* The listing goes on after a failure, so that one busy file does not keep the rest on disk. */
 static bool remove_child(void *context, const char *path, const char *name) {
   (void)context, (void)name;
   kiln__remove_tree(path);
@@ -216,5 +230,6 @@ bool kiln__remove_tree(const char *path) {
   if (lstat(path, &info) != 0) return errno == ENOENT;
   if (!S_ISDIR(info.st_mode)) return unlink(path) == 0 || errno == ENOENT;
   if ((info.st_mode & S_IRWXU) != S_IRWXU) chmod(path, S_IRWXU);
-  return (kiln__each_in(path, remove_child, NULL) && rmdir(path) == 0) || errno == ENOENT;
+  bool is_removed = kiln__each_in(path, remove_child, NULL) && rmdir(path) == 0;
+  return is_removed || errno == ENOENT;
 }

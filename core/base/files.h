@@ -1,4 +1,9 @@
-/* Files, folders and paths. Functions that return false leave the reason in errno. */
+/* Builds paths, and reads, writes, copies and removes files and folders. A function that fails
+ * returns false and leaves the reason in errno.
+ *
+ * Paths are fixed arrays, so building one never allocates. A path that does not fit becomes "",
+ * which names no file. The system call that uses it then fails, and the caller needs no check of
+ * its own. */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,24 +16,30 @@
 
 typedef char kiln__path[PATH_MAX];
 
-/* Formats a path. One that does not fit becomes "", which names no file. */
+/* Formats `path` as printf would, and returns it. */
 char *kiln__format(kiln__path path, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Sets `path` to "folder/name", and returns it. This is much faster than kiln__format. */
 char *kiln__join(kiln__path path, const char *folder, const char *name);
-/* The folder part of an absolute path: "" for what is directly in the root. */
+/* Returns the folder part of an absolute path, which is "" for a name directly under "/". */
 kiln__bytes kiln__parent(const char *path);
-/* Whether `path` is `folder` or lies below it. */
+/* Whether `path` is `folder` or lies below it. Only the text is compared. */
 bool kiln__within(const char *path, const char *folder);
+/* Reads a symbolic link. On failure `target` is "". */
 bool kiln__read_link(const char *link, kiln__path target);
 
-/* Moves a descriptor above 0, 1 and 2, so that a host that closed those never prints into it. */
+/* Moves a descriptor above 0, 1 and 2, and returns its new number. A host that has closed its
+ * standard streams could otherwise print into one of kiln's files. */
 int kiln__lift(int fd);
+/* These two append to `out`. */
 bool kiln__read_all(int fd, kiln__buffer *out);
 bool kiln__read_file(const char *path, kiln__buffer *out);
 bool kiln__write_all(int fd, kiln__bytes bytes);
 bool kiln__write_file(const char *path, kiln__bytes bytes);
 
-/* Calls `visit` on each name in a folder, in byte order, until it returns false. */
+/* A visitor gets a name in a folder and its whole path. It returns false to stop the listing. */
 typedef bool kiln__visitor(void *context, const char *path, const char *name);
+/* Calls `visit` on each name in a folder, in byte order. Returns false if the folder cannot be read
+ * or if `visit` stops early. */
 bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context);
 /* Makes a folder with exactly this mode, whatever the umask. A name that exists is no failure. */
 bool kiln__make_folder(const char *path, mode_t mode);
@@ -37,10 +48,12 @@ bool kiln__make_folder(const char *path, mode_t mode);
 int kiln__open_or_create(const char *path, mode_t mode);
 /* Makes the folders that lead to `path`. */
 bool kiln__make_parents(const char *path, mode_t mode);
-/* Copies a file or folder, following links, as files that the user may write. A cycle of links
+/* Copies a file or folder, following links. The copies are writable by the user. A cycle of links
  * fails with ELOOP. */
 bool kiln__copy_tree(const char *from, const char *to);
-/* The same, but it fails with ECANCELED once another thread has set `interrupted`. */
+/* Copies as kiln__copy_tree does, but fails with ECANCELED once another thread has set
+ * `interrupted`. */
 bool kiln__copy_tree_unless(const atomic_bool *interrupted, const char *from, const char *to);
-/* Removes whatever is at `path`, if anything; on failure, as much of it as can be. */
+/* Removes whatever is at `path`, and succeeds if nothing is there. On failure it still removes as
+ * much as it can. */
 bool kiln__remove_tree(const char *path);

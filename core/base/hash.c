@@ -1,3 +1,4 @@
+/* Computes the digests that hash.h defines, with xxHash compiled inline. */
 #include "base/hash.h"
 
 #include "base/clock.h"
@@ -14,14 +15,15 @@
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>
 
-/* Seeds keep a file from passing for a folder or a link with the same bytes. */
+/* These seeds are part of every stored digest. */
 enum { PLAIN, EXECUTABLE, LINK, NAMES, TREE };
 
 enum { READ_ATTEMPTS = 2, LONG_HASH_BYTES = 256 << 20 };
 
 static const char DIGITS[] = "0123456789abcdef";
 
-static kiln__digest canonical(XXH128_hash_t hash) {
+/* xxHash's canonical form is big-endian, so a digest is the same on every machine. */
+static kiln__digest to_digest(XXH128_hash_t hash) {
   XXH128_canonical_t bytes;
   kiln__digest digest;
   XXH128_canonicalFromHash(&bytes, hash);
@@ -29,8 +31,8 @@ static kiln__digest canonical(XXH128_hash_t hash) {
   return digest;
 }
 
-static kiln__digest hash_as(XXH64_hash_t seed, kiln__bytes bytes) {
-  return canonical(XXH3_128bits_withSeed(bytes.at, bytes.size, seed));
+static kiln__digest hash_with_seed(XXH64_hash_t seed, kiln__bytes bytes) {
+  return to_digest(XXH3_128bits_withSeed(bytes.at, bytes.size, seed));
 }
 
 uint64_t kiln__hash64(const void *data, size_t size) {
@@ -38,7 +40,7 @@ uint64_t kiln__hash64(const void *data, size_t size) {
 }
 
 kiln__digest kiln__hash(kiln__bytes bytes) {
-  return hash_as(PLAIN, bytes);
+  return hash_with_seed(PLAIN, bytes);
 }
 
 static atomic_bool is_out_of_time;
@@ -47,7 +49,7 @@ void kiln__abandon_long_hashes(void) {
   is_out_of_time = true;
 }
 
-/* Reads rather than maps, as a file that shrinks under a mapping kills its reader. */
+/* The file is read and not mapped, because a file that shrinks under a mapping kills its reader. */
 static bool hash_open_file(int fd, const struct stat *info, kiln__digest *digest) {
   char chunk[1 << 15];
   XXH3_state_t state;
@@ -63,7 +65,7 @@ static bool hash_open_file(int fd, const struct stat *info, kiln__digest *digest
     XXH3_128bits_update(&state, chunk, (size_t)size);
     left -= size;
   }
-  *digest = canonical(XXH3_128bits_digest(&state));
+  *digest = to_digest(XXH3_128bits_digest(&state));
   return true;
 }
 
@@ -95,7 +97,7 @@ static bool add_tree(void *summary, const char *path, const char *name) {
 static bool hash_folder(const char *folder, XXH64_hash_t seed, kiln__digest *digest) {
   kiln__buffer summary = {0};
   bool ok = kiln__each_in(folder, seed == NAMES ? add_name : add_tree, &summary) && !summary.failed;
-  *digest = hash_as(seed, kiln__view(&summary));
+  *digest = hash_with_seed(seed, kiln__view(&summary));
   kiln__buffer_free(&summary);
   return ok;
 }
@@ -110,11 +112,12 @@ static bool hash_tree(const char *path, kiln__digest *digest) {
   if (kiln__hash_file(path, digest)) return true;
   if (errno == ECANCELED) return false;
   if (!kiln__read_link(path, target)) return hash_folder(path, TREE, digest);
-  *digest = hash_as(LINK, kiln__text(target));
+  *digest = hash_with_seed(LINK, kiln__text(target));
   return true;
 }
 
-/* A file system may fail one read of what was just written, and that would cost a build. */
+/* A file system may fail one read of what was just written. A retry is cheaper than losing the
+ * build. */
 bool kiln__hash_tree(const char *path, kiln__digest *digest) {
   for (int attempt = 0; attempt < READ_ATTEMPTS; attempt++)
     if (hash_tree(path, digest)) return true;
@@ -122,7 +125,7 @@ bool kiln__hash_tree(const char *path, kiln__digest *digest) {
 }
 
 kiln__digest kiln__unique(void) {
-  /* The time and process stand in for entropy on a machine that has only just booted. */
+  /* The time and the process id make up for entropy on a machine that has only just booted. */
   int64_t seed[4] = {kiln__clock(CLOCK_REALTIME), getpid()};
   (void)!getrandom(&seed[2], 2 * sizeof *seed, GRND_NONBLOCK);
   return kiln__hash((kiln__bytes){(const char *)seed, sizeof seed});
@@ -141,10 +144,14 @@ bool kiln__starts_with_digest(const char *text) {
   return strspn(text, DIGITS) == KILN__HEX_DIGITS;
 }
 
+static int digit_value(char digit) {
+  return (int)(strchr(DIGITS, digit) - DIGITS);
+}
+
 bool kiln__from_hex(const char *text, kiln__digest *digest) {
-  if (strspn(text, DIGITS) < 2 * sizeof *digest) return false;
-  for (size_t i = 0; i < sizeof *digest; i++, text += 2)
-    digest->bytes[i] = (unsigned char)((strchr(DIGITS, text[0]) - DIGITS) << 4 |
-                                       (strchr(DIGITS, text[1]) - DIGITS));
+  if (strspn(text, DIGITS) < KILN__HEX_DIGITS) return false;
+  for (size_t i = 0; i < sizeof *digest; i++)
+    digest->bytes[i] =
+        (unsigned char)(digit_value(text[2 * i]) << 4 | digit_value(text[2 * i + 1]));
   return true;
 }

@@ -1,4 +1,16 @@
-/* XXH3 digests of bytes, files and folders. They guard against accident, not against attack. */
+/* Computes the digests that serve as cache keys and that identify the content of files and folders.
+ * A digest is 128 bits of XXH3, which is fast enough to run on every cache hit. It guards against
+ * accident, not against attack.
+ *
+ * Digests are stored, so their definitions must not change. Each kind has its own seed:
+ *
+ *   bytes, plain file  seed 0, over the content
+ *   executable file    seed 1, over the content
+ *   symbolic link      seed 2, over the target
+ *   folder's names     seed 3, over each name in byte order, as a wire text
+ *   folder's tree      seed 4, over each name and then its tree's digest, as wire texts
+ *
+ * The seeds keep a file from passing for a folder or a link with the same bytes. */
 #pragma once
 
 #include "base/wire.h"
@@ -13,17 +25,19 @@ enum { KILN__HEX_DIGITS = 2 * sizeof(kiln__digest) };
 
 typedef char kiln__hex[KILN__HEX_DIGITS + 1];
 
+/* Returns a short hash, for hash tables, checksums and stat hashes. */
 uint64_t kiln__hash64(const void *data, size_t size);
 kiln__digest kiln__hash(kiln__bytes bytes);
-/* Covers a regular file's content and whether it is executable. */
+/* Hashes a regular file's content and whether it is executable. It does not follow a link. */
 bool kiln__hash_file(const char *path, kiln__digest *digest);
-/* From now on, hashing a huge file fails with ECANCELED, in any thread of this process. */
+/* Makes the hashing of a huge file fail with ECANCELED from now on, in every thread of this
+ * process. A timeout can then end a job that is busy hashing. */
 void kiln__abandon_long_hashes(void);
-/* Covers the names in a folder. */
+/* Hashes the names in a folder. */
 bool kiln__hash_names(const char *folder, kiln__digest *digest);
-/* Covers a file as above, a link's target, or a folder's names and all below them. */
+/* Hashes whatever is at `path`: a file, a link's target, or a folder and everything below it. */
 bool kiln__hash_tree(const char *path, kiln__digest *digest);
-/* A digest that nothing else has. */
+/* Returns a random digest, which equals no other. */
 kiln__digest kiln__unique(void);
 
 char *kiln__to_hex(kiln__hex hex, kiln__digest digest);
@@ -36,6 +50,7 @@ static inline bool kiln__same(kiln__digest a, kiln__digest b) {
   return memcmp(&a, &b, sizeof a) == 0;
 }
 
+/* Borrows a digest's 16 bytes. */
 static inline kiln__bytes kiln__raw(const kiln__digest *digest) {
   return (kiln__bytes){(const char *)digest, sizeof *digest};
 }

@@ -1,3 +1,4 @@
+/* Takes a read lease and releases it at once. */
 #include "base/lease.h"
 
 #include "base/network.h"
@@ -6,13 +7,13 @@
 #include <fcntl.h>
 #include <signal.h>
 
-/* A read lease is refused while anyone can write. Only a file's owner may ask, and a network's
- * server refuses for reasons of its own. If a writer comes while the lease is held, this process is
- * signalled: SIGIO would kill it, but SIGURG is ignored by default. */
+/* A writer that arrives while the lease is held makes the kernel signal this process. The default
+ * signal, SIGIO, would kill it, but SIGURG is ignored. A refusal on a network file system proves
+ * nothing, because the server refuses leases for reasons of its own. */
 kiln__writer kiln__seek_writer(int fd, const char *path) {
   if (fcntl(fd, F_SETSIG, SIGURG) != 0) return KILN__WRITER_UNKNOWN;
   if (fcntl(fd, F_SETLEASE, F_RDLCK) != 0)
     return errno == EAGAIN && !kiln__is_on_network(path) ? KILN__WRITER : KILN__WRITER_UNKNOWN;
-  fcntl(fd, F_SETLEASE, F_UNLCK); /* A child that was forked meanwhile would keep it. */
+  fcntl(fd, F_SETLEASE, F_UNLCK); /* Closing is not enough if a child was forked meanwhile. */
   return KILN__NO_WRITER;
 }

@@ -1,3 +1,4 @@
+/* The map uses open addressing with linear probing, and is never more than half full. */
 #include "base/map.h"
 
 #include "base/hash.h"
@@ -5,6 +6,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
+/* The key's bytes follow the value in the same allocation. */
 struct kiln__pair {
   uint64_t hash;
   kiln__bytes key;
@@ -16,6 +18,7 @@ static int compare(kiln__bytes a, kiln__bytes b) {
   return order ? order : (a.size > b.size) - (a.size < b.size);
 }
 
+/* Returns the slot that holds the key, or the empty slot where it belongs. */
 static kiln__pair **probe(const kiln__map *map, kiln__bytes key, uint64_t hash) {
   for (size_t i = hash;; i++) {
     kiln__pair **slot = &map->slots[i & (map->capacity - 1)];
@@ -37,7 +40,8 @@ static bool grow(kiln__map *map) {
 }
 
 void *kiln__map_find(const kiln__map *map, kiln__bytes key) {
-  kiln__pair *pair = map->count ? *probe(map, key, kiln__hash64(key.at, key.size)) : NULL;
+  if (map->count == 0) return NULL;
+  kiln__pair *pair = *probe(map, key, kiln__hash64(key.at, key.size));
   return pair ? pair->value : NULL;
 }
 
@@ -49,7 +53,8 @@ void *kiln__map_add(kiln__map *map, kiln__bytes key, size_t size) {
   kiln__pair *pair = calloc(1, sizeof *pair + size + key.size + 1);
   if (!pair) return NULL;
   pair->hash = hash;
-  pair->key = (kiln__bytes){memcpy(pair->value + size, key.at, key.size), key.size};
+  memcpy(pair->value + size, key.at, key.size);
+  pair->key = (kiln__bytes){pair->value + size, key.size};
   *slot = pair;
   map->count++;
   return pair->value;

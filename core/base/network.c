@@ -1,3 +1,4 @@
+/* Compares the type that statfs reports with those of the known network file systems. */
 #include "base/network.h"
 
 #include "base/files.h"
@@ -23,7 +24,8 @@ static const uint32_t TYPES[] = {
 bool kiln__is_on_network(const char *path) {
   struct statfs mount;
   kiln__path nearest;
-  for (kiln__format(nearest, "%s", path); statfs(nearest, &mount) != 0;) {
+  kiln__format(nearest, "%s", path);
+  while (statfs(nearest, &mount) != 0) {
     if (errno != ENOENT || nearest[0] != '/') return false;
     nearest[kiln__parent(nearest).size] = '\0';
   }

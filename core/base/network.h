@@ -1,7 +1,8 @@
-/* Telling a network file system, where the index would be unsafe. */
+/* Recognises network file systems. The index is unsafe on them, because it relies on flock and on a
+ * shared mapping. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Whether a path is on one, or would be if it were made. */
+/* Whether a path is on a network file system, or would be if it were made. */
 bool kiln__is_on_network(const char *path);

@@ -1,3 +1,4 @@
+/* Parses the text files in /proc, and translates between PID namespaces. */
 #include "base/procfs.h"
 
 #include <fcntl.h>
@@ -7,18 +8,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { LEVELS_MAX = 33 };    /* PID namespaces nest 32 deep. */
-enum { OF_THREAD = O_EXCL }; /* PIDFD_THREAD, from Linux 6.9 */
+enum { LEVELS_MAX = 33 };          /* PID namespaces nest 32 deep. */
+enum { PIDFD_OF_THREAD = O_EXCL }; /* This is PIDFD_THREAD, which Linux has from 6.9. */
 
-/* Returns how many numbers follow the label on its line. */
+/* Reads the integers that follow "label:" on a line of a file, and returns their count. */
 static int read_numbers(const char *path, const char *label, long numbers[LEVELS_MAX]) {
   kiln__buffer text = {0};
   kiln__path start;
   int count = 0;
-  kiln__append(&text, "\n", 1);
+  kiln__append(&text, "\n", 1); /* Now the first line also follows a newline. */
   kiln__read_file(path, &text);
   kiln__append(&text, "", 1);
-  char *at = text.failed ? NULL : strstr(text.at, kiln__format(start, "\n%s:", label));
+  kiln__format(start, "\n%s:", label);
+  char *at = text.failed ? NULL : strstr(text.at, start);
   if (at) at += strlen(start);
   while (at && *at == '\t' && count < LEVELS_MAX) numbers[count++] = strtol(at, &at, 10);
   kiln__buffer_free(&text);
@@ -35,8 +37,9 @@ pid_t kiln__procfs_parent(pid_t number) {
   return (pid_t)kiln__procfs_field(kiln__format(path, "/proc/%d/status", number), "PPid");
 }
 
-/* How many namespaces this one lies below that of /proc. NSpid has a number for each. */
-static int depth(void) {
+/* Returns how many levels this process's PID namespace lies below that of /proc. The field NSpid
+ * lists the process's id at each level. */
+static int namespace_depth(void) {
   static _Atomic int known = -1;
   long numbers[LEVELS_MAX];
   if (known < 0) {
@@ -50,11 +53,12 @@ bool kiln__has_procfs(void) {
   return access("/proc/self/status", R_OK) == 0;
 }
 
-/* A pidfd's entry gives the number in the namespace of the /proc through which it is read. */
+/* A pidfd's fdinfo gives the process's id in the namespace of the /proc through which it is
+ * read. */
 pid_t kiln__procfs_number(pid_t pid) {
   kiln__path path;
-  if (depth() == 0) return pid;
-  int fd = (int)syscall(SYS_pidfd_open, pid, OF_THREAD);
+  if (namespace_depth() == 0) return pid;
+  int fd = (int)syscall(SYS_pidfd_open, pid, PIDFD_OF_THREAD);
   if (fd < 0) fd = (int)syscall(SYS_pidfd_open, pid, 0);
   if (fd < 0) return 0;
   long number = kiln__procfs_field(kiln__format(path, "/proc/self/fdinfo/%d", fd), "Pid");
@@ -65,9 +69,9 @@ pid_t kiln__procfs_number(pid_t pid) {
 pid_t kiln__procfs_pid(pid_t number) {
   kiln__path path;
   long numbers[LEVELS_MAX];
-  if (depth() == 0) return number;
+  if (namespace_depth() == 0) return number;
   int count = read_numbers(kiln__format(path, "/proc/%d/status", number), "NSpid", numbers);
-  return count > depth() ? (pid_t)numbers[depth()] : 0;
+  return count > namespace_depth() ? (pid_t)numbers[namespace_depth()] : 0;
 }
 
 char *kiln__procfs_path(kiln__path path, pid_t pid, const char *name) {

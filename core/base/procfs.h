@@ -1,5 +1,9 @@
-/* Processes as /proc names them. It may have been mounted for an outer PID namespace, where each
- * has another number, so no path in it may be made from a plain process id. */
+/* Reads about processes in /proc. In a container, /proc may have been mounted for an outer PID
+ * namespace, where each process has a different id. So a path in /proc must never be built from a
+ * plain process id.
+ *
+ * Below, a "pid" is an id in this process's namespace, and a "number" is the name that /proc
+ * uses. */
 #pragma once
 
 #include "base/files.h"
@@ -8,21 +12,24 @@
 
 /* Whether /proc shows this process at all. */
 bool kiln__has_procfs(void);
-/* The number in /proc of a process or thread; 0 if that cannot be told. */
+/* Converts the pid of a process or thread to its number. Returns 0 if the number cannot be
+ * found. */
 pid_t kiln__procfs_number(pid_t pid);
-/* The id here of what /proc calls `number`; 0 if it has gone. It must be in or below this process's
- * namespace. */
+/* Converts a number to its pid. Returns 0 if the process is gone. The process must be in this
+ * process's namespace or in one below it. */
 pid_t kiln__procfs_pid(pid_t number);
-/* The path of an entry of a process or thread, such as "cwd". */
+/* Gives the path of a process's or thread's file in /proc, such as "cwd". */
 char *kiln__procfs_path(kiln__path path, pid_t pid, const char *name);
-/* The number in /proc of the parent of what it calls `number`; 0 if that has gone. */
+/* Returns the number of a process's parent, or 0 if the process is gone. */
 pid_t kiln__procfs_parent(pid_t number);
-/* The number after a label in a file such as "status"; 0 if there is none. */
+/* Returns the integer that follows "label:" in a file such as "status", or 0 if there is none. */
 long kiln__procfs_field(const char *path, const char *label);
-/* Calls `visit` on each mapping of a file that a "maps" file lists, and says whether that holds
- * `address`. Returns false if the list cannot be read. */
+/* A visitor gets the path of a mapped file, and whether the mapping contains `address`. */
 typedef void kiln__mapping_visitor(void *context, const char *file, bool holds_address);
+/* Calls `visit` on each file mapping in the "maps" file at `path`. Returns false if that file
+ * cannot be read. */
 bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_visitor *visit,
                            void *context);
-/* Whether this process may wait for `pid`, which then names no stranger. */
+/* Whether this process is the parent or tracer of `pid`. If so, the id has not been reused for an
+ * unrelated process. */
 bool kiln__is_in_charge_of(pid_t pid);

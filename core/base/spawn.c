@@ -1,3 +1,4 @@
+/* Sets up posix_spawn, and polls for the child's exit. */
 #include "base/spawn.h"
 
 #include "base/clock.h"
@@ -12,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void plan_descriptors(posix_spawn_file_actions_t *actions, int input) {
+static void set_descriptors(posix_spawn_file_actions_t *actions, int input) {
   posix_spawn_file_actions_init(actions);
   if (input >= 0) posix_spawn_file_actions_adddup2(actions, input, STDIN_FILENO);
   for (int fd = input < 0 ? STDIN_FILENO : STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
@@ -20,7 +21,7 @@ static void plan_descriptors(posix_spawn_file_actions_t *actions, int input) {
   posix_spawn_file_actions_addclosefrom_np(actions, STDERR_FILENO + 1);
 }
 
-static void plan_signals(posix_spawnattr_t *attributes) {
+static void set_signals(posix_spawnattr_t *attributes) {
   sigset_t all, none;
   sigfillset(&all);
   sigemptyset(&none);
@@ -35,8 +36,8 @@ bool kiln__spawn(kiln__spawned *child, const char *const argv[], int input) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   pid_t pid;
-  plan_descriptors(&actions, input);
-  plan_signals(&attributes);
+  set_descriptors(&actions, input);
+  set_signals(&attributes);
   int error =
       posix_spawn(&pid, argv[0], &actions, &attributes, (char *const *)argv, kiln__environment());
   posix_spawn_file_actions_destroy(&actions);
@@ -51,10 +52,12 @@ static bool is_reaped(const kiln__spawned *child) {
 }
 
 void kiln__reap(const kiln__spawned *child, double seconds) {
-  for (double start = kiln__now(); !is_reaped(child) && waitpid(child->pid, NULL, WNOHANG) == 0;) {
+  double start = kiln__now();
+  while (!is_reaped(child)) {
+    if (waitpid(child->pid, NULL, WNOHANG) != 0) break;
     double waited = kiln__now() - start;
     if (waited > seconds) kill(child->pid, SIGKILL);
-    kiln__sleep(1e-4 + waited / 16);
+    kiln__sleep(1e-4 + waited / 16); /* Poll less often as the wait grows. */
   }
   kiln__disown(child);
 }

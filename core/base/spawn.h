@@ -1,20 +1,24 @@
-/* Starting kiln's own helper without disturbing the host. */
+/* Starts kiln's helper program without disturbing the host. It uses posix_spawn, so the host never
+ * forks, and it needs no SIGCHLD handler. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Once the host has reaped a child, its number may come to be that of one of the host's own. So it
- * is known by `pidfd`, unless a sandbox forbids those and that is -1. */
+/* A started child. The host may reap it, and its pid may then be reused for one of the host's own
+ * children. So the child is identified by `pidfd`, which is -1 only if a sandbox forbids pidfds. */
 typedef struct {
   pid_t pid;
   int pidfd;
 } kiln__spawned;
 
-/* Starts argv[0] in its own session with default signals, `input` (or nothing, if negative) as
- * descriptor 0, and no other descriptor of the host's. Sets errno on failure. */
+/* Starts argv[0] in a session of its own, with default signal handling. Its standard input is
+ * `input`, or /dev/null if `input` is negative. It inherits no other descriptor. On failure the
+ * reason is in errno. */
 bool kiln__spawn(kiln__spawned *child, const char *const argv[], int input);
-/* Waits for such a child, and kills it if it outlasts `seconds`. The host may reap it first. */
+/* Waits for the child to exit, and kills it after `seconds`. The host may have reaped it
+ * already. */
 void kiln__reap(const kiln__spawned *child, double seconds);
-/* In place of that, in a fork of the process that started it. */
+/* Forgets the child without waiting. A fork of the process that started it calls this in place of
+ * kiln__reap. */
 void kiln__disown(const kiln__spawned *child);

@@ -1,4 +1,5 @@
-/* The kiln command: a LuaJIT that finds kiln's modules beside itself and runs kiln.cli. */
+/* The `kiln` command. It is a LuaJIT that finds kiln's modules relative to its own path, so that an
+ * installed tree can be moved. It then runs kiln.front.cli, which does the rest. */
 #include <lauxlib.h>
 #include <limits.h>
 #include <lualib.h>
@@ -16,6 +17,7 @@ typedef struct {
   int status;
 } invocation;
 
+/* Runs under lua_cpcall, so that a Lua error is printed and does not abort the process. */
 static int run(lua_State *L) {
   invocation *call = lua_touserdata(L, 1);
   char program[PATH_MAX];

@@ -1,9 +1,10 @@
-// Calls a function inside a try block, since an exception that reaches JIT-compiled code aborts the
-// process. This is a library of its own, so that only kernels that can throw bring in C++.
+// Calls a kernel inside a try block, because a C++ exception that reaches JIT-compiled code aborts
+// the process. This is a library of its own, so that only kernels that can throw load the C++
+// runtime.
 //
 // The x86-64 and AArch64 ABIs assign integer and floating-point arguments independently. So one
-// guard that forwards N integers and the eight floating-point registers serves every signature with
-// N integers or pointers and at most eight floats or doubles, in any order.
+// wrapper that forwards N integers and the eight floating-point registers serves every signature
+// with N integers or pointers and at most eight floats or doubles, in any order.
 #include <cstdint>
 #include <cstdio>
 #include <exception>
@@ -11,9 +12,11 @@
 
 namespace {
 
-constexpr std::size_t INTEGERS_MAX = 32; // Near all that the FFI can pass, with the Call.
+// Together with the Call, this is nearly as many arguments as LuaJIT's FFI can pass.
+constexpr std::size_t INTEGERS_MAX = 32;
 
-// Declared again in lua/kiln/load/calls.lua.
+// The function to call, and the exception that it threw. lua/kiln/load/calls.lua declares the same
+// structure.
 struct Call {
   void *target;
   int threw;
@@ -21,7 +24,8 @@ struct Call {
 };
 
 [[gnu::cold, gnu::noinline]] void record_exception(Call *call) {
-  if (!std::current_exception()) throw; // A Lua error from a callback, on its way back to Lua.
+  // A foreign exception is a Lua error from a callback, on its way back to Lua.
+  if (!std::current_exception()) throw;
   call->threw = 1;
   try {
     throw;
@@ -38,7 +42,7 @@ template <std::size_t> using Integer = std::uint64_t;
 using F = double;
 
 template <class Result, std::size_t... I>
-Result guard(Call *call, F a, F b, F c, F d, F e, F f, F g, F h, Integer<I>... integers) {
+Result wrapper(Call *call, F a, F b, F c, F d, F e, F f, F g, F h, Integer<I>... integers) {
   using Target = Result (*)(F, F, F, F, F, F, F, F, Integer<I>...);
   try {
     return reinterpret_cast<Target>(call->target)(a, b, c, d, e, f, g, h, integers...);
@@ -49,16 +53,19 @@ Result guard(Call *call, F a, F b, F c, F d, F e, F f, F g, F h, Integer<I>... i
 }
 
 template <class Result, std::size_t... I> void *address_of(std::index_sequence<I...>) {
-  return reinterpret_cast<void *>(&guard<Result, I...>);
+  return reinterpret_cast<void *>(&wrapper<Result, I...>);
 }
 
-template <class Result, std::size_t... N> void *pick(std::size_t count, std::index_sequence<N...>) {
-  void *guards[] = {address_of<Result>(std::make_index_sequence<N>())...};
-  return count < sizeof...(N) ? guards[count] : nullptr;
+// Returns the wrapper that forwards `count` integers, or null if there is none.
+template <class Result, std::size_t... N>
+void *pick_wrapper(std::size_t count, std::index_sequence<N...>) {
+  void *wrappers[] = {address_of<Result>(std::make_index_sequence<N>())...};
+  return count < sizeof...(N) ? wrappers[count] : nullptr;
 }
 
-// A kernel with a hidden unwinder of its own comes through the shared one's routines to be caught
-// here, and those abort unless they have unwound something before.
+// Throws and catches one exception. A kernel may contain a private copy of the unwinder, whose
+// exceptions pass through the shared unwinder's routines to be caught here. Those routines abort
+// unless the shared unwinder has run before.
 bool warm_unwinder() {
   try {
     throw 0;
@@ -69,11 +76,12 @@ bool warm_unwinder() {
 
 } // namespace
 
-// The guard for a function's shape, to be called with a Call before the function's own arguments.
-// Null if there are too many integers.
+// Returns the wrapper for a function with so many integer or pointer arguments, or null if there
+// are too many. The wrapper takes a Call, followed by the function's own arguments.
 extern "C" [[gnu::visibility("default")]] void *kiln_guard(int integers, bool returns_float) {
   [[maybe_unused]] static const bool warm = warm_unwinder();
   auto counts = std::make_index_sequence<INTEGERS_MAX + 1>();
   auto count = static_cast<std::size_t>(integers);
-  return returns_float ? pick<double>(count, counts) : pick<std::uint64_t>(count, counts);
+  return returns_float ? pick_wrapper<double>(count, counts)
+                       : pick_wrapper<std::uint64_t>(count, counts);
 }

@@ -1,3 +1,5 @@
+/* Compares a loaded library with a file in two ways: by the inode behind its mapping, and by its
+ * ELF notes. */
 #include "loader/image.h"
 
 #include "base/procfs.h"
@@ -13,7 +15,8 @@ typedef struct {
   size_t count;
 } segments;
 
-/* Linkers put the headers at the start of the first segment. None if this one did not. */
+/* Returns a loaded library's program headers. Linkers put them at the start of the first segment;
+ * if they are elsewhere, the list is empty. */
 static segments segments_of(const struct link_map *loaded) {
   struct dl_find_object found;
   if (_dl_find_object(loaded->l_ld, &found) != 0) return (segments){0};
@@ -24,7 +27,8 @@ static segments segments_of(const struct link_map *loaded) {
   return (segments){(const void *)((const char *)header + header->e_phoff), header->e_phnum};
 }
 
-/* This takes a mapping's exact bounds, and so fails if the kernel has split or merged it. */
+/* Finds the mapped file's name in constant time. The lookup needs a mapping's exact bounds, so it
+ * fails if the kernel has split or merged the mapping. */
 static bool name_from_map_files(const struct link_map *loaded, segments list, kiln__path name) {
   uintptr_t page = (uintptr_t)getpagesize();
   for (const ElfW(Phdr) *each = list.at; list.count--; each++) {
@@ -42,13 +46,15 @@ static void take_name(void *name, const char *file, bool holds_address) {
   if (holds_address) kiln__format(name, "%s", file);
 }
 
+/* Finds the mapped file's name by reading all of the process's mappings, which is slow. */
 static bool name_from_maps(const struct link_map *loaded, kiln__path name) {
   name[0] = '\0';
   kiln__procfs_mappings("/proc/self/maps", (uintptr_t)loaded->l_ld, take_name, name);
   return name[0];
 }
 
-/* The kernel adds " (deleted)" to the name of a mapped file that has been replaced. */
+/* The kernel adds " (deleted)" to the name of a mapped file that has been replaced, so stat then
+ * fails. If no name can be found, the library is assumed to match. */
 static bool is_mapped_from(const struct link_map *loaded, segments list, const struct stat *file) {
   kiln__path name;
   struct stat mapped;
@@ -56,8 +62,8 @@ static bool is_mapped_from(const struct link_map *loaded, segments list, const s
   return stat(name, &mapped) == 0 && mapped.st_dev == file->st_dev && mapped.st_ino == file->st_ino;
 }
 
-/* The notes hold the build id, which tells where a name cannot: under a later mount, or with no
- * /proc. */
+/* The notes hold the build id. It tells files apart where their names cannot: under a later mount,
+ * or without /proc. */
 static bool has_same_notes(const struct link_map *loaded, segments list, int fd) {
   char stored[NOTES_MAX];
   for (const ElfW(Phdr) *each = list.at; list.count--; each++) {
@@ -74,9 +80,9 @@ bool kiln__is_image_of(const struct link_map *loaded, const char *path) {
   int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return true;
   segments list = segments_of(loaded);
-  bool has_name = fstat(fd, &file) == 0 && file.st_nlink; /* A memfd has none. */
-  bool matches =
-      (!has_name || is_mapped_from(loaded, list, &file)) && has_same_notes(loaded, list, fd);
+  bool has_name = fstat(fd, &file) == 0 && file.st_nlink; /* A memfd has no name. */
+  bool is_other_file = has_name && !is_mapped_from(loaded, list, &file);
+  bool matches = !is_other_file && has_same_notes(loaded, list, fd);
   close(fd);
   return matches;
 }

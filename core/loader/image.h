@@ -1,7 +1,9 @@
-/* Which file a loaded library came from. The cost does not grow with how many are loaded. */
+/* Checks whether a loaded library still corresponds to a file on disk, which may have been replaced
+ * since. The usual cost does not grow with the number of loaded libraries. */
 #pragma once
 
 #include "loader/library.h"
 
-/* Whether what is loaded is the file that is now at `path`; true if nothing is there. */
+/* Whether `loaded` was mapped from the file that is now at `path`. It is also true if no file is
+ * there. */
 bool kiln__is_image_of(const struct link_map *loaded, const char *path);

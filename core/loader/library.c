@@ -1,3 +1,4 @@
+/* Wraps dlopen and dlsym, and reads the dynamic section of a loaded library. */
 #include "loader/library.h"
 
 #include <dlfcn.h>
@@ -5,8 +6,8 @@
 #include <pthread.h>
 #include <sys/statvfs.h>
 
-/* Two engines may share a library. The loader's own lock orders that too, but unseen by a host's
- * ThreadSanitizer. */
+/* Two engines may share a library. The dynamic loader's own lock already orders their loads, but a
+ * host's ThreadSanitizer cannot see that lock. */
 static pthread_mutex_t loading = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 static bool is_on_noexec_mount(const char *path) {
@@ -15,7 +16,7 @@ static bool is_on_noexec_mount(const char *path) {
 }
 
 bool kiln__library_open(kiln__library *library, const char *path, kiln__path error) {
-  /* A library built with fast maths sets the loading thread to flush denormals. */
+  /* Loading a library that was built with -ffast-math makes the thread flush denormals to zero. */
   fenv_t floating_point;
   fegetenv(&floating_point);
   pthread_mutex_lock(&loading);
@@ -47,7 +48,7 @@ uintptr_t kiln__dynamic_value(const struct link_map *map, int tag) {
   return each->d_tag == tag ? each->d_un.d_val : 0;
 }
 
-/* The loader relocates these in place, unless the section is read-only. */
+/* The dynamic loader relocates these addresses in place, unless the section is read-only. */
 const void *kiln__dynamic_address(const struct link_map *map, int tag) {
   uintptr_t value = kiln__dynamic_value(map, tag);
   if (value && value < map->l_addr) value += map->l_addr;

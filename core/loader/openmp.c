@@ -1,3 +1,5 @@
+/* Handles GNU's runtime by making a forked child single-threaded. LLVM's and Intel's runtimes
+ * handle forks themselves once they are initialised. */
 #include "loader/openmp.h"
 
 #include <dlfcn.h>
@@ -9,19 +11,20 @@ enum { RUNTIMES_MAX = 8 };
 typedef void function(void);
 typedef _Atomic(function *) functions[RUNTIMES_MAX];
 
-static functions team_setters, starters;
+static functions thread_count_setters, initialisers;
 
-/* GNU's runtime would wait for the forking thread's team, which stays in the parent. Ending that
- * team before the fork would instead cost the host its threadprivate data. */
-static void work_alone(void) {
-  for (int i = 0; i < RUNTIMES_MAX && team_setters[i]; i++) ((void (*)(int))team_setters[i])(1);
+/* Runs in a forked child. GNU's runtime would wait there for the forking thread's team, which stays
+ * in the parent. Ending that team before the fork would lose the host's threadprivate data. */
+static void use_one_thread(void) {
+  for (int i = 0; i < RUNTIMES_MAX && thread_count_setters[i]; i++)
+    ((void (*)(int))thread_count_setters[i])(1);
 }
 
-__attribute__((constructor)) static void expect_forks(void) {
-  pthread_atfork(NULL, NULL, work_alone);
+__attribute__((constructor)) static void install_fork_handler(void) {
+  pthread_atfork(NULL, NULL, use_one_thread);
 }
 
-/* Whether it is new there. */
+/* Adds a function to a set without a lock, and returns whether it was new. */
 static bool add(functions set, function *added) {
   function *found = NULL;
   for (int i = 0; i < RUNTIMES_MAX && found != added; i++) {
@@ -42,11 +45,12 @@ bool kiln__adopt_openmp(const kiln__library *library) {
   function *setter = find(library, SETTER);
   if (!setter) return false;
   kiln__retain_definer(library, SETTER); /* Its threads would outlive its code. */
-  /* LLVM's and Intel's look after forks themselves, from their first use. */
-  function *starter = find(library, "kmp_get_stacksize");
-  if (starter)
-    ((int (*)(void))starter)();
-  else
-    add(team_setters, setter);
-  return starter && add(starters, starter);
+  /* Only LLVM's and Intel's runtimes have this function. Any call initialises them. */
+  function *initialiser = find(library, "kmp_get_stacksize");
+  if (!initialiser) {
+    add(thread_count_setters, setter);
+    return false;
+  }
+  ((int (*)(void))initialiser)();
+  return add(initialisers, initialiser);
 }

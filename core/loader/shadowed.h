@@ -1,12 +1,13 @@
-/* The dynamic loader looks in the host and its libraries first, so a kernel's call into a library
- * of its own may end up in something else of that name. This finds where that has happened. */
+/* Detects symbol interposition that would break a kernel. The dynamic loader searches the host and
+ * its libraries first, so a kernel's call into its own library may reach an unrelated function of
+ * the same name. */
 #pragma once
 
 #include "loader/library.h"
 
-/* Describes a symbol that `library` should get from a library that is not the system's, and gets
- * from elsewhere. */
+/* Whether `library` should get some symbol from a non-system library, but was bound to another
+ * definition. If so, `description` says which symbol. */
 bool kiln__find_shadowed(const kiln__library *library, kiln__path description);
-/* Describes a "unique" symbol of its own that `library` gets from another, although it was linked
- * to bind to itself. */
+/* Whether one of the library's own STB_GNU_UNIQUE symbols was bound to another library's, although
+ * it was linked with -Bsymbolic. If so, `description` says which symbol. */
 bool kiln__find_shared_static(const kiln__library *library, kiln__path description);

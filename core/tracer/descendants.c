@@ -1,3 +1,4 @@
+/* Walks /proc/PID/task/TID/children. */
 #include "tracer/descendants.h"
 
 #include "base/procfs.h"
@@ -8,8 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A file about a thread, as text that lies in `room`. Empty if the thread has gone. */
-static char *read_about(const char *thread, const char *name, kiln__buffer *room) {
+/* Reads a file in a thread's /proc folder into `room`. The text is empty if the thread is gone. */
+static char *read_thread_file(const char *thread, const char *name, kiln__buffer *room) {
   kiln__path path;
   room->size = 0;
   kiln__read_file(kiln__join(path, thread, name), room);
@@ -22,7 +23,7 @@ static char *first_thread(kiln__path path, pid_t pid) {
   return kiln__format(path, "/proc/%d/task/%d", number, number);
 }
 
-/* Takes the next of a list of children that is still there; 0 at its end. */
+/* Returns the pid of the next child in a list that still exists, or 0 at the end of the list. */
 static pid_t take_child(char **list) {
   for (long number; (number = strtol(*list, list, 10)) > 0;) {
     pid_t pid = kiln__procfs_pid((pid_t)number);
@@ -31,6 +32,7 @@ static pid_t take_child(char **list) {
   return 0;
 }
 
+/* Kills a child if it still runs, and returns whether it was reaped. */
 static bool end_child(pid_t pid) {
   pid_t reaped = waitpid(pid, NULL, WNOHANG);
   if (reaped != 0) return reaped == pid;
@@ -42,7 +44,7 @@ void kiln__end_children(bool (*is_spared)(pid_t)) {
   kiln__path thread;
   for (bool ended_one = true; ended_one;) {
     ended_one = false;
-    char *children = read_about(first_thread(thread, getpid()), "children", &room);
+    char *children = read_thread_file(first_thread(thread, getpid()), "children", &room);
     for (pid_t pid; (pid = take_child(&children));) ended_one |= !is_spared(pid) && end_child(pid);
   }
   kiln__buffer_free(&room);
@@ -51,7 +53,7 @@ void kiln__end_children(bool (*is_spared)(pid_t)) {
 bool kiln__kill_children(void) {
   kiln__buffer room = {0};
   bool are_listed = access("/proc/thread-self/children", R_OK) == 0;
-  char *children = read_about("/proc/thread-self", "children", &room);
+  char *children = read_thread_file("/proc/thread-self", "children", &room);
   for (pid_t pid; (pid = take_child(&children));) kill(pid, SIGKILL);
   kiln__buffer_free(&room);
   return are_listed;
@@ -60,7 +62,8 @@ bool kiln__kill_children(void) {
 static bool is_stopped(pid_t pid) {
   kiln__buffer room = {0};
   kiln__path thread;
-  const char *after_name = strrchr(read_about(first_thread(thread, pid), "stat", &room), ')');
+  /* The state follows the program's name, which is in parentheses and may itself contain one. */
+  const char *after_name = strrchr(read_thread_file(first_thread(thread, pid), "stat", &room), ')');
   bool stopped = after_name && kiln__starts(after_name, ") T");
   kiln__buffer_free(&room);
   return stopped;
@@ -76,13 +79,14 @@ pid_t kiln__maker_of(pid_t pid) {
 static bool kill_children_of(void *context, const char *thread, const char *name) {
   kiln__buffer room = {0};
   (void)context, (void)name;
-  char *children = read_about(thread, "children", &room);
+  char *children = read_thread_file(thread, "children", &room);
   for (pid_t child; (child = take_child(&children));) kiln__kill_tree(child);
   kiln__buffer_free(&room);
   return true;
 }
 
-/* Stopped first, so that it neither makes more children nor reaps those that are listed. */
+/* The process is stopped first, so that it neither starts more children nor reaps those that are
+ * listed. */
 void kiln__kill_tree(pid_t pid) {
   kiln__path threads;
   if (kill(pid, SIGSTOP) == 0)
@@ -93,7 +97,7 @@ void kiln__kill_tree(pid_t pid) {
 bool kiln__has_stopped_descendant(pid_t pid) {
   kiln__buffer room = {0};
   kiln__path thread;
-  char *children = read_about(first_thread(thread, pid), "children", &room);
+  char *children = read_thread_file(first_thread(thread, pid), "children", &room);
   bool found = false;
   for (pid_t child; !found && (child = take_child(&children));)
     found = is_stopped(child) || kiln__has_stopped_descendant(child);

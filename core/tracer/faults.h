@@ -1,23 +1,27 @@
-/* Signs that the machine has failed a step, which might therefore fare otherwise next time.
+/* Detects that the machine has failed a step: by a full disk, a lack of memory, a resource limit or
+ * a signal. Such a step might succeed next time, so its failure must not be cached as a compile
+ * error.
  *
- * To see a call's result costs a second stop. So it is seen for the few calls that can fail at any
- * time, such as fork, and for every call once the step is strained: under a tight limit, or writing
- * to a disk that is nearly full. */
+ * Seeing a system call's result costs a second stop. So the tracer normally sees only the results
+ * of the few calls that can fail at any time, such as fork. It sees every result once resources are
+ * scarce: when the step runs under a tight limit, or writes to a disk that is nearly full. */
 #pragma once
 
 #include "tracer/tracee.h"
 
-/* Decides at a step's first stop whether it is strained. */
-void kiln__survey(const kiln__stop *at);
-/* The thread is about to write to `path`. */
+/* Decides, at a step's first stop, whether resources are scarce. Later calls do nothing. */
+void kiln__check_resources(const kiln__stop *at);
+/* Checks the disk of `path`, which the thread is about to open for writing. */
 void kiln__check_destination(const kiln__stop *at, const char *path);
-/* Looks whether scratch has filled up, at a step's end and before space is freed. */
+/* Checks whether the store's disk has filled up. Call it when a step ends, and before a step frees
+ * space. */
 void kiln__check_scratch(const kiln__stop *at);
-/* The thread's process is about to exit with a status other than 0. */
+/* Looks for an unseen cause when the thread's process is about to exit with a status other than
+ * 0. */
 void kiln__check_failure(const kiln__stop *at);
-/* Judges what the thread's call has returned; `error` is 0 if it succeeded. */
-void kiln__judge_result(const kiln__stop *at, uint64_t value, int error);
-/* The thread is about to be given a signal. */
-void kiln__judge_signal(const kiln__stop *at, int signal);
-/* A thread has ended, as `status` says. `thread` is NULL if it never stopped. */
-void kiln__judge_death(kiln__outcome *outcome, const kiln__thread *thread, int status);
+/* Checks what the thread's system call returned. `error` is 0 if the call succeeded. */
+void kiln__check_result(const kiln__stop *at, uint64_t value, int error);
+/* Checks a signal that the thread is about to receive. */
+void kiln__check_signal(const kiln__stop *at, int signal);
+/* Checks the wait status of a thread that has ended. `thread` is NULL if it never stopped. */
+void kiln__check_exit(kiln__outcome *outcome, const kiln__thread *thread, int status);

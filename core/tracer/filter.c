@@ -1,3 +1,4 @@
+/* Compiles the tables of syscalls.c to classic BPF. */
 #include "tracer/filter.h"
 
 #include "tracer/syscalls.h"
@@ -24,6 +25,7 @@ static void load(program *out, size_t offset) {
   put(out, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)offset));
 }
 
+/* `if_so` and `if_not` are how many instructions to skip. */
 static void jump(program *out, uint16_t test, uint32_t value, uint8_t if_so, uint8_t if_not) {
   put(out, (struct sock_filter)BPF_JUMP(BPF_JMP | test | BPF_K, value, if_so, if_not));
 }
@@ -32,10 +34,12 @@ static void decide(program *out, uint32_t action) {
   put(out, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, action));
 }
 
-/* An argument is tested in halves, and both architectures put the low one first. */
+/* Stops a call only if its argument has one of row->bits set. BPF tests a 64-bit argument in
+ * halves, and both architectures store the low half first. */
 static void put_conditional(program *out, const kiln__call_row *row) {
   size_t argument = offsetof(struct seccomp_data, args) + (size_t)row->argument * sizeof(uint64_t);
-  jump(out, BPF_JEQ, (uint32_t)row->number, 0, 6);
+  jump(out, BPF_JEQ, (uint32_t)row->number, 0,
+       6); /* Any other call skips the six instructions below. */
   load(out, argument);
   jump(out, BPF_JSET, (uint32_t)row->bits, 3, 0);
   load(out, argument + sizeof(uint32_t));
@@ -44,7 +48,8 @@ static void put_conditional(program *out, const kiln__call_row *row) {
   decide(out, SECCOMP_RET_TRACE);
 }
 
-/* One test for each run of numbers that are treated alike keeps the filter quick to install. */
+/* Emits one test for each run of call numbers that are treated alike. A short filter is quick to
+ * install. */
 static void put_passing(program *out) {
   bool passes[NUMBERS] = {0};
   for (size_t i = 0; i < KILN__PASSING_COUNT; i++) passes[KILN__PASSING_CALLS[i]] = true;
@@ -60,7 +65,7 @@ static void compose(program *out) {
   jump(out, BPF_JEQ, KILN__NATIVE_ARCH, 1, 0);
   decide(out, SECCOMP_RET_TRACE);
   load(out, offsetof(struct seccomp_data, nr));
-  /* Opens through io_uring would go unseen; programs fall back when it is absent. */
+  /* Files opened through io_uring would go unseen. Programs fall back when it is absent. */
   jump(out, BPF_JEQ, SYS_io_uring_setup, 0, 1);
   decide(out, SECCOMP_RET_ERRNO | ENOSYS);
   for (size_t i = 0; i < KILN__STOPPING_COUNT; i++)

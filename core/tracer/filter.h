@@ -1,5 +1,7 @@
-/* The seccomp filter that stops a step at every call but those that the table lets pass. */
+/* Builds the seccomp filter that makes tracing cheap. The system calls that syscalls.h lists as
+ * passing run at full speed, and every other call stops for the tracer. */
 #pragma once
 
-/* Makes this process and its descendants stop for their tracer. Safe between fork and exec. */
+/* Installs the filter in this process and its future descendants. It is safe to call between fork
+ * and exec. */
 void kiln__install_filter(void);

@@ -1,3 +1,4 @@
+/* Reads a program's first bytes, as the kernel does in execve. */
 #include "tracer/interpreter.h"
 
 #include <elf.h>

@@ -1,3 +1,4 @@
+/* Decodes the arguments and flags of open, execve, rename and the other calls that take a path. */
 #include "tracer/paths.h"
 
 #include "store/digests.h"
@@ -12,11 +13,16 @@
 
 enum { INTERPRETERS_MAX = 6 }; /* The kernel allows four scripts, a binary and its loader. */
 
-/* These only make an open fail that would have succeeded. The last is RESOLVE_CACHED. */
-static const uint64_t RESTRICTIONS =
-    RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_SYMLINKS | RESOLVE_BENEATH | 0x20;
+#ifndef RESOLVE_CACHED
+#define RESOLVE_CACHED 0x20
+#endif
 
-/* An absolute path, whose first `root_size` bytes are the root while the rest is resolved. */
+/* These flags of openat2 can make an open fail, but never change which file it finds. */
+static const uint64_t RESTRICTIONS = RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_SYMLINKS |
+                                     RESOLVE_BENEATH | RESOLVE_CACHED;
+
+/* An absolute path. Its first `root_size` bytes serve as "/" while the rest is resolved, as with
+ * RESOLVE_IN_ROOT. */
 typedef struct {
   const char *path;
   size_t root_size;
@@ -24,17 +30,22 @@ typedef struct {
 
 static void note(const kiln__stop *at, target file, kiln__use use) {
   kiln__thread *thread = at->thread;
-  if (kiln__note_beneath(at->recorder, thread->pid, file.path, file.root_size, use))
-    thread->wants_result = thread->expects_absence = true;
+  bool needs_confirming =
+      kiln__note_beneath(at->recorder, thread->pid, file.path, file.root_size, use);
+  if (!needs_confirming) return;
+  thread->wants_result = true;
+  thread->expects_absence = true;
 }
 
+/* Remembers the current instruction if it lies in the dynamic loader. */
 static void find_loader(void *context, const char *file, bool holds_site) {
   const kiln__stop *at = context;
   if (holds_site && (kiln__starts(basename(file), "ld-") || kiln__starts(basename(file), "ld.so")))
     at->thread->loader_site = at->site;
 }
 
-/* The dynamic loader opens its cache, and then each library, by one instruction of its own. */
+/* Tells the dynamic loader's opens from the program's. The loader opens ld.so.cache, and then each
+ * library, from one and the same instruction. */
 static kiln__use use_of_reading(const kiln__stop *at, const char *path) {
   bool is_cache = kiln__equal(basename(path), "ld.so.cache");
   if (is_cache && at->site != at->thread->loader_site) kiln__each_mapping(at, find_loader);
@@ -85,6 +96,8 @@ static void note_open_how(const kiln__stop *at, int folder, const char *name, ui
   note_open(at, (target){path, root_size}, how.flags);
 }
 
+/* Whether running a program would change the user, the group or the capabilities. The kernel
+ * withholds such privileges from a traced process. */
 static bool grants_privilege(const char *program, const struct stat *info) {
   if ((info->st_mode & S_ISUID) && info->st_uid != geteuid()) return true;
   if (geteuid() == 0) return false;
@@ -93,6 +106,7 @@ static bool grants_privilege(const char *program, const struct stat *info) {
          getxattr(program, "security.capability", NULL, 0) > 0;
 }
 
+/* Reports a program, and then the chain of interpreters that the kernel will open for it. */
 static void note_program(const kiln__stop *at, const char *path, int depth) {
   kiln__path interpreter, room;
   struct stat info;
@@ -107,7 +121,7 @@ static void note_program(const kiln__stop *at, const char *path, int depth) {
     note_program(at, kiln__absolute(at, AT_FDCWD, interpreter, room), depth + 1);
 }
 
-/* Only an empty folder can be removed. */
+/* Only an empty folder can be removed, so removing a folder depends on its listing. */
 static void note_removal(const kiln__stop *at, target file, bool is_folder) {
   kiln__check_scratch(at);
   if (is_folder) kiln__note(at->recorder, at->thread->pid, file.path, KILN__LISTS);
@@ -119,21 +133,23 @@ static kiln__use use_of_renaming(uint64_t flags) {
   return flags & RENAME_NOREPLACE ? KILN__FILLS : KILN__REPLACES;
 }
 
-static uint64_t stamp_of_listed(const kiln__stop *at) {
+static uint64_t stat_hash_of_listed(const kiln__stop *at) {
   kiln__path link;
   struct stat info;
   kiln__descriptor_link(at, (int)at->thread->args[0], link);
   return stat(link, &info) == 0 ? kiln__hash_stat(&info) : 0;
 }
 
+/* A folder is listed in several calls. Its stat hash is kept so that kiln__confirm_path can notice
+ * a change during each of them. */
 static void note_listing(const kiln__stop *at, target folder) {
-  uint64_t raw_stat_hash = stamp_of_listed(at);
+  uint64_t raw_stat_hash = stat_hash_of_listed(at);
   if (!kiln__note(at->recorder, at->thread->pid, folder.path, KILN__LISTS)) return;
   at->thread->folder_stat_hash = raw_stat_hash;
   at->thread->wants_result = true;
 }
 
-/* `next` is the argument after the path, where a call has its flags. */
+/* `next` is the argument after the path, where a call has its flags or mode. */
 static void note_use(const kiln__stop *at, target file, int action, uint64_t next) {
   switch (action) {
   case KILN__OPENS:
@@ -165,16 +181,17 @@ static void note_use(const kiln__stop *at, target file, int action, uint64_t nex
   }
 }
 
-/* An empty or null path means the descriptor, whose content was seen when it was opened. */
+/* With an empty or null path, a call refers to its descriptor. Most such calls need no report,
+ * because the file was recorded when it was opened. */
 void kiln__note_path_call(const kiln__stop *at, const kiln__call_row *row) {
   const uint64_t *args = at->thread->args;
   kiln__path name, room;
   bool has_name = row->argument != KILN__NO_ARGUMENT && args[row->argument];
   name[0] = '\0';
   if (has_name && !kiln__peek_path(at, args[row->argument], name)) return;
-  bool sees_more = row->action == KILN__LISTS || row->action == KILN__READS_ATTRIBUTES ||
-                   row->action == KILN__OBSERVES || row->action == KILN__EXECUTES;
-  if (!name[0] && !sees_more) return;
+  bool acts_on_descriptor = row->action == KILN__LISTS || row->action == KILN__READS_ATTRIBUTES ||
+                            row->action == KILN__OBSERVES || row->action == KILN__EXECUTES;
+  if (!name[0] && !acts_on_descriptor) return;
   int folder = row->folder == KILN__NO_ARGUMENT ? AT_FDCWD : (int)args[row->folder];
   uint64_t next = args[row->argument + 1];
   if (row->action == KILN__OPENS_HOW)
@@ -186,7 +203,9 @@ void kiln__note_path_call(const kiln__stop *at, const kiln__call_row *row) {
 void kiln__confirm_path(const kiln__stop *at, bool has_succeeded) {
   const kiln__thread *thread = at->thread;
   bool has_appeared = thread->expects_absence && has_succeeded;
-  if (has_appeared || (thread->folder_stat_hash && thread->folder_stat_hash != stamp_of_listed(at)))
+  bool has_changed =
+      thread->folder_stat_hash && thread->folder_stat_hash != stat_hash_of_listed(at);
+  if (has_appeared || has_changed)
     kiln__mark_uncacheable(at->recorder, "a folder", "changed while a step looked in it");
 }
 

@@ -1,3 +1,4 @@
+/* Decodes socket addresses. Netlink, and Unix sockets among a step's own processes, are allowed. */
 #include "tracer/sockets.h"
 
 #include <fcntl.h>
@@ -9,11 +10,11 @@
 
 typedef struct {
   sa_family_t family;
-  const char *path; /* of a Unix socket, or "" */
+  const char *path; /* the path of a Unix socket, or "" */
   kiln__path room;
-} place;
+} endpoint;
 
-static void peek_place(const kiln__stop *at, uint64_t address, uint64_t size, place *found) {
+static void peek_endpoint(const kiln__stop *at, uint64_t address, uint64_t size, endpoint *found) {
   union {
     struct sockaddr_un address;
     char with_nul[sizeof(struct sockaddr_un) + 1];
@@ -28,10 +29,10 @@ static void peek_place(const kiln__stop *at, uint64_t address, uint64_t size, pl
                                : kiln__absolute(at, AT_FDCWD, name, found->room);
 }
 
-/* Netlink is the kernel's, and the C library asks it which interfaces there are. */
+/* Netlink talks only to the kernel, and the C library uses it to list network interfaces. */
 void kiln__note_address(const kiln__stop *at, uint64_t address, uint64_t size) {
-  place to;
-  peek_place(at, address, size, &to);
+  endpoint to;
+  peek_endpoint(at, address, size, &to);
   if (to.path[0])
     kiln__note(at->recorder, at->thread->pid, to.path, KILN__CONNECTS);
   else if (to.family != AF_UNSPEC && to.family != AF_NETLINK)
@@ -46,7 +47,7 @@ void kiln__note_messages(const kiln__stop *at, uint64_t address, uint64_t count)
   }
 }
 
-/* Whether the kernel's name for the socket's protocol, such as "UDPv6", starts so. */
+/* Whether the kernel's name for the socket's protocol, such as "UDPv6", starts with `prefix`. */
 static bool has_protocol(const kiln__stop *at, int fd, const char *prefix) {
   kiln__path link;
   char name[32] = "";
@@ -54,7 +55,7 @@ static bool has_protocol(const kiln__stop *at, int fd, const char *prefix) {
   return kiln__starts(name, prefix);
 }
 
-static void doubt_server(const kiln__stop *at) {
+static void report_server(const kiln__stop *at) {
   kiln__mark_uncacheable(at->recorder, "a step", "acted as a server");
 }
 
@@ -65,20 +66,23 @@ static bool is_in_store(const kiln__stop *at, const char *path) {
          kiln__within(real, at->recorder->before.store->root);
 }
 
-/* Libraries bind only to learn whether IPv6 works, so a server is known by what it does next. A
- * datagram, though, may be taken by a plain read, which passes unseen. */
+/* Libraries bind a socket only to learn whether IPv6 works, so a TCP server is recognised later,
+ * when it accepts. A datagram socket is reported now, because it can receive by a plain read, which
+ * the tracer does not see. */
 void kiln__note_bind(const kiln__stop *at, int fd, uint64_t address, uint64_t size) {
-  place own;
-  peek_place(at, address, size, &own);
+  endpoint own;
+  peek_endpoint(at, address, size, &own);
   if (own.path[0]) kiln__note(at->recorder, at->thread->pid, own.path, KILN__CREATES);
   if (own.family == AF_UNIX)
     at->outcome->has_public_socket |= !is_in_store(at, own.path);
   else if (own.family != AF_NETLINK && !has_protocol(at, fd, "TCP"))
-    doubt_server(at);
+    report_server(at);
 }
 
 void kiln__note_receive(const kiln__stop *at, int fd) {
-  if (has_protocol(at, fd, "UNIX") ? at->outcome->has_public_socket
-                                   : !has_protocol(at, fd, "NETLINK"))
-    doubt_server(at);
+  if (has_protocol(at, fd, "UNIX")) {
+    if (at->outcome->has_public_socket) report_server(at);
+  } else if (!has_protocol(at, fd, "NETLINK")) {
+    report_server(at);
+  }
 }

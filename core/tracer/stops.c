@@ -1,3 +1,4 @@
+/* Dispatches on the action that syscalls.c gives each system call. */
 #include "tracer/stops.h"
 
 #include "tracer/faults.h"
@@ -10,18 +11,20 @@
 #include <sys/ptrace.h>
 #include <unistd.h>
 
-enum { X32_CALLS = 0x40000000 };
+enum { X32_CALLS = 0x40000000 }; /* The calls of the x32 ABI are numbered from here. */
 
-static void doubt_view(const kiln__stop *at) {
+static void report_changed_view(const kiln__stop *at) {
   kiln__mark_uncacheable(at->recorder, "a step", "changed its view of the file system");
 }
 
-/* In a user namespace of its own, a step has other permissions than the recorder finds. */
+/* In a namespace of its own, a step has other permissions or other mounts than the recorder
+ * sees. */
 static void note_namespaces(const kiln__stop *at, uint64_t flags) {
-  if (flags & (CLONE_NEWUSER | CLONE_NEWNS)) doubt_view(at);
+  if (flags & (CLONE_NEWUSER | CLONE_NEWNS)) report_changed_view(at);
 }
 
-/* A child that escapes the tracer has every stopping call fail. */
+/* A child made with CLONE_UNTRACED has no tracer, so every call that the filter stops fails in
+ * it. */
 static void note_clone(const kiln__stop *at, const kiln__call_row *row) {
   uint64_t flags = at->thread->args[0];
   if (row->action == KILN__CLONES_BY_STRUCTURE) kiln__peek_at(at, flags, &flags, sizeof flags);
@@ -30,6 +33,7 @@ static void note_clone(const kiln__stop *at, const kiln__call_row *row) {
   at->thread->wants_result = true;
 }
 
+/* Checks the user or group ids in arguments 0 to `last`. An id of -1 means "unchanged". */
 static void note_identity(const kiln__stop *at, int last, uint32_t own) {
   for (int i = 0; i <= last; i++) {
     uint32_t id = (uint32_t)at->thread->args[i];
@@ -56,7 +60,7 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
     kiln__note_receive(at, (int)args[0]);
     break;
   case KILN__CHANGES_VIEW:
-    doubt_view(at);
+    report_changed_view(at);
     break;
   case KILN__SHARES_BY_KEY:
     kiln__mark_uncacheable(at->recorder, "a step",
@@ -122,9 +126,10 @@ static void begin_call(kiln__thread *thread, uint64_t number, const uint64_t arg
   memcpy(thread->args, args, sizeof thread->args);
 }
 
+/* Checks a call's result, and then forgets the call. */
 static void end_call(const kiln__stop *at, int64_t value, bool has_failed) {
   kiln__confirm_path(at, !has_failed);
-  kiln__judge_result(at, (uint64_t)value, has_failed ? (int)-value : 0);
+  kiln__check_result(at, (uint64_t)value, has_failed ? (int)-value : 0);
   begin_call(at->thread, UINT64_MAX, (uint64_t[6]){0});
 }
 

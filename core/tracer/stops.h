@@ -1,8 +1,10 @@
-/* What the tracer makes of the system call at which a thread has stopped. */
+/* Interprets the system call at which a thread has stopped. It finds the call in the table of
+ * syscalls.h, and passes it to the code for paths, sockets or faults. An unknown call makes the
+ * result uncacheable. */
 #pragma once
 
 #include "tracer/tracee.h"
 
-/* Notes a call that is about to be made, or that has returned. Returns false if the kernel would
- * not say which call it is. */
+/* Handles a call that is about to be made, or that has just returned. Returns false if the kernel
+ * does not say which call it is. */
 bool kiln__note_call(kiln__stop *at);

@@ -1,3 +1,5 @@
+/* The two tables of system calls. Those under `#ifdef SYS_open` exist on x86-64 but not on
+ * AArch64. */
 #include "tracer/syscalls.h"
 
 #include <fcntl.h>
@@ -5,7 +7,7 @@
 #include <sys/file.h>
 #include <sys/syscall.h>
 
-/* Calls that the headers of Linux 5.15 lack. Each has one number on every architecture here. */
+/* Calls that the headers of Linux 5.15 lack. Each has the same number on both architectures. */
 enum {
   NR_FUTEX_WAITV = 449,
   NR_SET_MEMPOLICY_HOME_NODE = 450,
@@ -31,11 +33,13 @@ enum {
 enum { NONE = KILN__NO_ARGUMENT };
 
 #define ANY UINT64_MAX
-/* With no limit in force, the kernel refuses only what exceeds the machine's whole memory. */
+/* Matches sizes of 256 MiB or more. With no limit in force, the kernel refuses only an allocation
+ * that exceeds the machine's whole memory, so smaller ones need not stop. */
 #define HUGE_SIZE (UINT64_MAX << 28)
-/* The commands of fcntl that try a lock share a bit, which its commonest ones lack. */
+/* The fcntl commands that try a lock share a bit, which the commonest commands lack. */
 #define TRIES_LOCK (F_SETLK & F_OFD_SETLK)
 
+/* The columns are number, action, folder, argument and bits. */
 const kiln__call_row KILN__STOPPING_CALLS[] = {
 #ifdef SYS_open
     {SYS_readlink, KILN__PROBES, NONE, 0, 0},
@@ -150,7 +154,7 @@ const kiln__call_row KILN__STOPPING_CALLS[] = {
     {SYS_setresgid, KILN__SETS_GROUP, NONE, 2, 0},
     {SYS_seccomp, KILN__FILTERS, NONE, 1, SECCOMP_FILTER_FLAG_NEW_LISTENER},
     {SYS_ptrace, KILN__TRACES, NONE, NONE, 0},
-    /* What shows that the machine has failed a step. */
+    /* Signs that the machine has failed a step. */
     {SYS_mmap, KILN__ALLOCATES, NONE, 1, HUGE_SIZE},
     {SYS_mprotect, KILN__ALLOCATES, NONE, 1, HUGE_SIZE},
     {SYS_mremap, KILN__ALLOCATES, NONE, 2, HUGE_SIZE},

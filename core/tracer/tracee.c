@@ -1,3 +1,4 @@
+/* Reads a tracee through process_vm_readv and /proc. */
 #include "tracer/tracee.h"
 
 #include <errno.h>
@@ -6,27 +7,31 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* One that has been killed meanwhile makes no call, and ptrace no longer finds it. */
-static void doubt_hidden(const kiln__stop *at) {
+/* Marks the result uncacheable because the thread could not be read. A thread that was killed
+ * meanwhile makes no call and does not count; ptrace no longer finds such a thread. */
+static void report_hidden(const kiln__stop *at) {
   unsigned long message;
   if (ptrace(PTRACE_GETEVENTMSG, at->thread->pid, 0, &message) == 0)
     kiln__mark_uncacheable(at->recorder, "a program", "hid the paths it used");
 }
 
-/* A bad address fails the call too, and so matters no more. */
+/* A bad address (EFAULT) hides nothing, because the thread's own call will fail on it too. */
 size_t kiln__peek_at(const kiln__stop *at, uint64_t address, void *room, size_t size) {
   struct iovec local = {room, size}, remote = {(void *)address, size}; // NOLINT(*-int-to-ptr)
   ssize_t got = process_vm_readv(at->thread->pid, &local, 1, &remote, 1, 0);
-  if (got < 0 && errno != EFAULT) doubt_hidden(at);
+  if (got < 0 && errno != EFAULT) report_hidden(at);
   return got < 0 ? 0 : (size_t)got;
 }
 
-/* Reads in short pieces that never cross a page, as most paths are short. */
+/* Most paths are short, so this reads small pieces. A piece never crosses a page, since the next
+ * page may be unmapped. */
 bool kiln__peek_path(const kiln__stop *at, uint64_t address, kiln__path path) {
   enum { PIECE = 512 };
-  for (size_t size = 0, got; size + PIECE <= PATH_MAX; size += got) {
-    got = kiln__peek_at(at, address + size, path + size, PIECE - (address + size) % PIECE);
-    if (got == 0 || memchr(path + size, '\0', got)) return got > 0;
+  for (size_t size = 0; size + PIECE <= PATH_MAX;) {
+    size_t got = kiln__peek_at(at, address + size, path + size, PIECE - (address + size) % PIECE);
+    if (got == 0) return false;
+    if (memchr(path + size, '\0', got)) return true;
+    size += got;
   }
   kiln__mark_uncacheable(at->recorder, "a path", "is too long to follow");
   return false;
@@ -42,9 +47,10 @@ const char *kiln__absolute(const kiln__stop *at, int folder, const char *name, k
   kiln__path link, base;
   if (name[0] == '/') return name;
   if (!kiln__read_link(kiln__descriptor_link(at, folder, link), base)) {
+    /* If the working folder can be read, the descriptor is not hidden but merely closed. */
     bool is_closed =
         errno == ENOENT && kiln__read_link(kiln__descriptor_link(at, AT_FDCWD, link), base);
-    if (!is_closed) doubt_hidden(at);
+    if (!is_closed) report_hidden(at);
     return "";
   }
   if (!kiln__join(room, base, name)[0])
@@ -55,5 +61,5 @@ const char *kiln__absolute(const kiln__stop *at, int folder, const char *name, k
 void kiln__each_mapping(const kiln__stop *at, kiln__mapping_visitor *visit) {
   kiln__path maps;
   kiln__procfs_path(maps, at->thread->pid, "maps");
-  if (!kiln__procfs_mappings(maps, at->site, visit, (void *)at)) doubt_hidden(at);
+  if (!kiln__procfs_mappings(maps, at->site, visit, (void *)at)) report_hidden(at);
 }

@@ -1,3 +1,4 @@
+/* The ptrace event loop: it forks the command, attaches to it, and dispatches each stop. */
 #include "tracer/tracer.h"
 
 #include "base/procfs.h"
@@ -22,11 +23,14 @@ static const long OPTIONS = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_
                             PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL |
                             PTRACE_O_TRACESYSGOOD;
 
+/* PTRACE_O_TRACESYSGOOD marks a system call stop with this signal number. */
 enum { CALL_STOP = SIGTRAP | 0x80 };
 
-/* Moves every descriptor clear of the numbers that the streams will take. */
+/* Gives the streams the numbers 0, 1, 2 and so on. Every descriptor is first moved above those
+ * numbers, so that placing one stream cannot overwrite another. */
 static bool place_streams(const kiln__command *command, int *channel) {
-  int lifted[KILN__COUNT(command->streams)], count = command->stream_count;
+  int lifted[KILN__COUNT(command->streams)];
+  int count = command->stream_count;
   *channel = fcntl(*channel, F_DUPFD_CLOEXEC, count);
   for (int i = 0; i < count; i++) lifted[i] = fcntl(command->streams[i], F_DUPFD_CLOEXEC, count);
   for (int i = 0; i < count; i++)
@@ -34,16 +38,19 @@ static bool place_streams(const kiln__command *command, int *channel) {
   return true;
 }
 
-/* Waits on `channel` until the tracer is attached, and sends errno back on it if exec fails. */
-static void become(const kiln__command *command, int channel) {
+/* Runs in the child. It waits on `channel` until the tracer has attached, and sends errno back
+ * there if the command cannot be started. */
+static void exec_command(const kiln__command *command, int channel) {
   sigset_t none;
   char go;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, NULL);
   signal(SIGPIPE, SIG_DFL);
   signal(SIGXFSZ, SIG_DFL);
-  if (read(channel, &go, 1) == 1 && chdir(command->folder) == 0 &&
-      place_streams(command, &channel)) {
+  bool is_ready = read(channel, &go, 1) == 1;
+  if (is_ready) is_ready = chdir(command->folder) == 0;
+  if (is_ready) is_ready = place_streams(command, &channel);
+  if (is_ready) {
     if (command->traced) kiln__install_filter();
     environ = command->env;
     execvp(command->argv[0], command->argv);
@@ -53,9 +60,14 @@ static void become(const kiln__command *command, int channel) {
   _exit(127);
 }
 
-static void give_up_watching(kiln__process *process) {
+static void give_up_tracing(kiln__process *process) {
   process->outcome.untraceable = true;
   kill(process->pid, SIGKILL);
+}
+
+/* The tracer needs /proc too, to resolve the tracee's relative paths. */
+static bool attach(pid_t pid) {
+  return kiln__has_procfs() && ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) == 0;
 }
 
 void kiln__start(kiln__process *process, const kiln__command *command) {
@@ -64,22 +76,28 @@ void kiln__start(kiln__process *process, const kiln__command *command) {
   pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
   if (pid == 0) {
     close(ends[0]);
-    become(command, ends[1]);
+    exec_command(command, ends[1]);
   }
-  *process = (kiln__process){pid, ends[0], command->traced, .outcome.error = pid < 0 ? errno : 0};
+  *process = (kiln__process){.pid = pid, .channel = ends[0], .traced = command->traced};
+  if (pid < 0) process->outcome.error = errno;
   close(ends[1]);
   if (pid < 0) return;
-  if (command->traced && (!kiln__has_procfs() || ptrace(PTRACE_SEIZE, pid, 0, OPTIONS) != 0))
-    give_up_watching(process);
+  if (command->traced && !attach(pid))
+    give_up_tracing(process);
   else
     send(ends[0], "", 1, MSG_NOSIGNAL);
+}
+
+/* Returns the PTRACE_EVENT_ code in a wait status, or 0. */
+static int event_of(int status) {
+  return status >> 16;
 }
 
 static bool stops_the_group(int signal) {
   return signal == SIGSTOP || signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
 }
 
-static bool is_birth(int event) {
+static bool creates_task(int event) {
   return event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK || event == PTRACE_EVENT_CLONE;
 }
 
@@ -90,7 +108,8 @@ static kiln__thread *find_thread(const kiln__process *process, pid_t pid) {
   return NULL;
 }
 
-/* Without its threads' records the tracer cannot go on, and its exit kills them. */
+/* Returns a thread's record, adding it if it is new. The tracer cannot go on without the record, so
+ * it exits when memory runs out, which also kills the tracees. */
 static kiln__thread *thread_of(kiln__process *process, pid_t pid) {
   kiln__thread *known = find_thread(process, pid);
   if (known) return known;
@@ -102,14 +121,15 @@ static kiln__thread *thread_of(kiln__process *process, pid_t pid) {
 static void note_event(kiln__process *process, kiln__stop *at, int event) {
   if (event == PTRACE_EVENT_SECCOMP) {
     process->saw_call = true;
-    if (!kiln__note_call(at)) give_up_watching(process);
+    if (!kiln__note_call(at)) give_up_tracing(process);
   } else if (event == PTRACE_EVENT_EXEC) {
-    /* With the filter refused, or another listener ahead of it, the first execve goes unseen. */
-    if (!process->saw_call) give_up_watching(process);
+    /* If the first execve caused no stop, the filter was refused or another seccomp listener takes
+     * the calls first. */
+    if (!process->saw_call) give_up_tracing(process);
     kiln__confirm_path(at, true);
     kiln__note_image(at);
     *at->thread = (kiln__thread){.pid = at->thread->pid};
-  } else if (is_birth(event)) {
+  } else if (creates_task(event)) {
     unsigned long child = 0;
     ptrace(PTRACE_GETEVENTMSG, at->thread->pid, 0, &child);
     process->born = (pid_t)child;
@@ -117,22 +137,26 @@ static void note_event(kiln__process *process, kiln__stop *at, int event) {
   }
 }
 
+/* Handles a ptrace stop and lets the thread go on. PTRACE_SYSCALL stops it again when its call
+ * returns. */
 static void resume(kiln__process *process, kiln__stop *at, int status) {
-  int event = status >> 16;
+  int event = event_of(status);
   int signal = event || WSTOPSIG(status) == CALL_STOP ? 0 : WSTOPSIG(status);
-  kiln__survey(at);
+  kiln__check_resources(at);
   if (event)
     note_event(process, at, event);
   else if (signal)
-    kiln__judge_signal(at, signal);
+    kiln__check_signal(at, signal);
   else
     kiln__note_call(at);
-  bool sees_result = at->thread->wants_result || at->outcome->is_strained;
+  bool sees_result = at->thread->wants_result || at->outcome->sees_all_results;
   ptrace(sees_result ? PTRACE_SYSCALL : PTRACE_CONT, at->thread->pid, 0, (long)signal);
 }
 
+/* A stop is either for the tracer, or a suspension by a signal such as SIGSTOP. A suspended process
+ * stays so, and is reported in process->stopped. */
 static void note_stop(kiln__process *process, pid_t pid, kiln__stop at, int status) {
-  bool is_suspended = status >> 16 == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status));
+  bool is_suspended = event_of(status) == PTRACE_EVENT_STOP && stops_the_group(WSTOPSIG(status));
   if (process->traced && !is_suspended) {
     at.thread = thread_of(process, pid);
     resume(process, &at, status);
@@ -144,7 +168,7 @@ static void note_stop(kiln__process *process, pid_t pid, kiln__stop at, int stat
 
 static void note_exit(kiln__process *process, pid_t pid, kiln__outcome *outcome, int status) {
   kiln__thread *thread = find_thread(process, pid);
-  kiln__judge_death(outcome, thread, status);
+  kiln__check_exit(outcome, thread, status);
   if (!thread) return;
   process->threads.size -= sizeof *thread;
   memmove(thread, process->threads.at + process->threads.size, sizeof *thread);
@@ -153,8 +177,8 @@ static void note_exit(kiln__process *process, pid_t pid, kiln__outcome *outcome,
 void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
                       kiln__outcome *outcome) {
   struct rusage usage = {0};
-  int status = W_EXITCODE(0, SIGKILL); /* which stands if there is no child to wait for */
-  /* A tracer that asked to hear of continuing would take that news from the real parent. */
+  int status = W_EXITCODE(0, SIGKILL); /* This status remains if there is no child to wait for. */
+  /* A tracer that asked for WCONTINUED would take that notification away from the real parent. */
   int options = __WALL | WUNTRACED | (process->traced ? 0 : WCONTINUED);
   pid = TEMP_FAILURE_RETRY(wait4(pid, &status, options, &usage));
   process->born = 0;
@@ -162,7 +186,7 @@ void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorde
   if (WIFSTOPPED(status))
     note_stop(process, pid, (kiln__stop){.recorder = recorder, .outcome = outcome}, status);
   if (WIFSTOPPED(status) || WIFCONTINUED(status)) return;
-  uint64_t memory = (uint64_t)usage.ru_maxrss << 10;
+  uint64_t memory = (uint64_t)usage.ru_maxrss << 10; /* ru_maxrss is in KiB. */
   if (memory > outcome->memory) outcome->memory = memory;
   note_exit(process, pid, outcome, status);
   if (pid != process->pid && pid > 0) return;
@@ -171,14 +195,20 @@ void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorde
   process->has_ended = true;
 }
 
-/* As a subreaper this process inherits each orphan, so the tree falls a generation at a time. */
-static void end_stragglers(void) {
-  for (pid_t pid; (pid = waitpid(-1, NULL, __WALL | WNOHANG)) >= 0;)
-    if (pid == 0 && (!kiln__kill_children() || waitpid(-1, NULL, __WALL) < 0)) return;
+/* This process is a subreaper and inherits each orphan, so the process tree is killed one
+ * generation at a time. */
+static void kill_remaining(void) {
+  for (;;) {
+    pid_t reaped = waitpid(-1, NULL, __WALL | WNOHANG);
+    if (reaped < 0) return;
+    if (reaped > 0) continue;
+    if (!kiln__kill_children()) return;
+    if (waitpid(-1, NULL, __WALL) < 0) return;
+  }
 }
 
 kiln__outcome kiln__finish(kiln__process *process) {
-  end_stragglers();
+  kill_remaining();
   kiln__buffer_free(&process->threads);
   if (process->pid == 0) return process->outcome;
   recv(process->channel, &process->outcome.error, sizeof process->outcome.error, MSG_DONTWAIT);
@@ -196,6 +226,7 @@ kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
     kiln__follow_one(&process, -1, recorder, &process.outcome);
     progress->stopped = process.stopped;
   }
-  progress->pid = progress->stopped = 0;
+  progress->stopped = 0;
+  progress->pid = 0;
   return kiln__finish(&process);
 }

@@ -1,5 +1,9 @@
-/* Running a command, under ptrace if asked. The caller must be a process with no other children,
- * since this reaps them all. */
+/* Runs a command and finds out which files it depends on, without any help from the command. A
+ * seccomp filter (filter.h) stops the command's processes at each system call that names a path.
+ * This process, as their ptrace tracer, passes the path to the recorder and lets the call go on. A
+ * command can also be run untraced.
+ *
+ * The caller must have no other children, because the tracer reaps them all. */
 #pragma once
 
 #include "deps/recorder.h"
@@ -9,38 +13,39 @@
 
 typedef struct {
   char **argv, **env;
-  const char *folder;
-  int streams[4], stream_count; /* its descriptors, from 0 */
+  const char *folder;           /* the working folder */
+  int streams[4], stream_count; /* the descriptors that become 0, 1, 2 and so on */
   bool traced;
 } kiln__command;
 
-/* A command that has been started. Starts as {0}. */
+/* A command that has been started, with all its descendants. The structure starts as {0}. */
 typedef struct {
   pid_t pid;
-  int channel;
+  int channel; /* a socket that releases the child, and brings back the errno of a failed exec */
   bool traced, saw_call, has_ended;
-  pid_t stopped;        /* one of its processes that is stopped, or 0 */
-  pid_t born;           /* the process or thread that the last event made, or 0 */
-  kiln__buffer threads; /* a kiln__thread for each that has stopped and still lives */
+  pid_t stopped;        /* a process that a signal has stopped, or 0 */
+  pid_t born;           /* the process or thread that the last event created, or 0 */
+  kiln__buffer threads; /* a kiln__thread for each live thread that the tracer has seen */
   kiln__outcome outcome;
 } kiln__process;
 
-/* If it cannot be started, `pid` is not above 0. */
+/* Starts a command. On failure process->pid is not above 0. */
 void kiln__start(kiln__process *process, const kiln__command *command);
-/* Waits for one event of process `pid` (-1 for any) in the command's tree. What that touches is
- * noted in `recorder`, and how it ends in `ending`. */
+/* Waits for one event in the command's process tree, and handles it. `pid` is the process to wait
+ * for, or -1 for any. The paths that the process uses go to `recorder`, and its failures go to
+ * `outcome`. */
 void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
                       kiln__outcome *outcome);
-/* Leaves none of its processes alive. */
+/* Kills whatever is left of the command's process tree, and returns the outcome. */
 kiln__outcome kiln__finish(kiln__process *process);
 
-/* What another thread may know of a running command. */
+/* The state of a running command, for another thread to read and to interrupt. */
 typedef struct {
-  _Atomic pid_t pid;       /* killing this ends the command; 0 between commands */
-  _Atomic pid_t stopped;   /* as above */
-  atomic_bool interrupted; /* set before killing, in case `pid` is not there yet */
+  _Atomic pid_t pid;       /* the process to kill to end the command, or 0 between commands */
+  _Atomic pid_t stopped;   /* a process that a signal has stopped, or 0 */
+  atomic_bool interrupted; /* Set this before killing, in case `pid` is not set yet. */
 } kiln__progress;
 
-/* Starts a command, follows it to its end, and finishes it. */
+/* Starts a command, follows it until it exits, and finishes it. */
 kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
                         kiln__progress *progress);
