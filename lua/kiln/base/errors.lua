@@ -115,7 +115,8 @@ end
 local function sorted(names)
   local list = {}
   for key, value in pairs(names) do
-    list[#list + 1] = type(key) == "number" and value or key
+    local name = type(key) == "number" and value or key
+    if name ~= true then list[#list + 1] = name end -- See kiln.Fields.
   end
   table.sort(list)
   return list
@@ -160,14 +161,52 @@ function M.unknown(lead, wrong, names)
   return M.raise("usage", "%s '%s'; %s", lead, wrong, M.suggest(wrong, names))
 end
 
---- Raises an error if a table has a field that is not known.
+--- The fields that a table may have. Each maps to the Lua types that its value may have, as in
+--- "string or table", or else to "any" or `true`. If `[1]` is true, the table may also be a list.
+---@alias kiln.Fields table<string|integer, any>
+
 ---@param subject string
----@param given table
----@param known table<any, any> its keys
-function M.check_fields(subject, given, known)
-  for field in pairs(given) do
-    if not known[field] then M.unknown(subject .. " has no field", field, known) end
+---@param field any
+---@param value any
+---@param known kiln.Fields
+---@return string? mistake
+local function find_mistake_in_field(subject, field, value, known)
+  local is_item = type(field) == "number"
+  if is_item and known[1] == true then return nil end
+  local types = not is_item and known[field]
+  if not types then
+    return ("%s has no field '%s'; %s"):format(subject, field, M.suggest(field, known))
   end
+  if type(types) ~= "string" or types == "any" or types:find(type(value), 1, true) then
+    return nil
+  end
+  return ("%s: '%s' must be a %s, not a %s"):format(subject, field, types, type(value))
+end
+
+--- Looks for a field that a table should not have, or whose value has the wrong type.
+---@param subject string what the message calls the table, such as "a launch"
+---@param given any the table to check
+---@param known kiln.Fields
+---@return string? mistake a message, or nil if all is well
+---@return any field the field at fault
+function M.find_field_mistake(subject, given, known)
+  if type(given) ~= "table" then
+    return ("%s must be a table, not a %s"):format(subject, type(given))
+  end
+  for field, value in pairs(given) do
+    local mistake = known[field] ~= true and find_mistake_in_field(subject, field, value, known)
+    if mistake then return mistake, field end
+  end
+  return nil
+end
+
+--- Raises a usage error for whatever `find_field_mistake` finds.
+---@param subject string what the message calls the table, such as "a launch"
+---@param given any the table to check
+---@param known kiln.Fields
+function M.check_fields(subject, given, known)
+  local mistake = M.find_field_mistake(subject, given, known)
+  if mistake then M.raise("usage", mistake) end
 end
 
 return M

@@ -1,55 +1,74 @@
--- Which numbers a C type holds. The FFI wraps and truncates, so whatever hands it a number asks
--- here first. Results are in brackets, since the JIT gives up after fifteen tail calls.
+-- Decides whether a number fits a C type. The FFI silently wraps and truncates a number that does
+-- not fit, so all code that hands it a user's number asks here first.
+--
+-- These checks run in every kernel launch. A call whose result is returned is put in parentheses,
+-- because the JIT abandons a trace after fifteen tail calls.
 local ffi = require "ffi"
 
 jit.on(true, true)
 
+---@class kiln.util.Ranges
 local M = {}
 
-local SIGNED, UNSIGNED = ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local INT64 = ffi.typeof "int64_t"
+local UINT64 = ffi.typeof "uint64_t"
 local abs, floor, tobit, type = math.abs, math.floor, bit.tobit, type
 
+--- The numbers that one C type can hold.
 ---@class kiln.Range
----@field limit number the least that is too large
----@field least? number of an integer
----@field has_int32? boolean whether it has every int32_t
+---@field limit number the least number that is too large
+---@field least? number the least number that fits; nil for a floating-point type
+---@field has_int32? boolean whether every int32_t fits
 
----@param bits integer
+--- Returns the range of an integer type.
+---@param bits integer the width of the type
 ---@param is_signed boolean
 ---@return kiln.Range
 function M.integer(bits, is_signed)
-  local limit = 2 ^ (is_signed and bits - 1 or bits)
-  return { least = is_signed and -limit or 0, limit = limit, has_int32 = is_signed and bits >= 32 }
+  if not is_signed then return { least = 0, limit = 2 ^ bits, has_int32 = false } end
+  local limit = 2 ^ (bits - 1)
+  return { least = -limit, limit = limit, has_int32 = bits >= 32 }
 end
 
---- A float holds what it rounds to a finite number, and also the infinities and NaN.
----@param largest number
----@param fraction integer its bits
+--- Returns the range of a floating-point type: the numbers that it rounds to a finite value, and
+--- also the infinities and NaN.
+---@param largest number the type's largest finite value
+---@param fraction_bits integer the width of its fraction, without the implicit bit
 ---@return kiln.Range
-function M.float(largest, fraction)
+function M.float(largest, fraction_bits)
   local _, exponent = math.frexp(largest)
-  return { limit = largest + 2 ^ (exponent - fraction - 2) }
+  local half_step = 2 ^ (exponent - fraction_bits - 2)
+  return { limit = largest + half_step }
 end
 
+--- The range of C's float.
 M.FLOAT = M.float(2 ^ 128 - 2 ^ 104, 23)
 
---- A 64-bit integer is compared in its own type, where the nearest double could be out of range.
----@param range kiln.Range
+--- Whether a value is an int64_t or a uint64_t of the FFI.
 ---@param value any
 ---@return boolean
-local function holds_wide(range, value)
-  if ffi.istype(SIGNED, value) and value < 0 then return value >= range.least end
-  return range.limit == 2 ^ 64 or ffi.cast(UNSIGNED, value) < ffi.cast(UNSIGNED, range.limit)
+function M.is_int64(value)
+  return ffi.istype(INT64, value) or (ffi.istype(UINT64, value))
+end
+local is_int64 = M.is_int64
+
+--- A 64-bit integer is compared in its own type, because the nearest double may be out of range.
+---@param range kiln.Range of an integer type
+---@param value any an int64_t or a uint64_t
+---@return boolean
+local function holds_int64(range, value)
+  if ffi.istype(INT64, value) and value < 0 then return value >= range.least end
+  return range.limit == 2 ^ 64 or ffi.cast(UINT64, value) < ffi.cast(UINT64, range.limit)
 end
 
---- False for a number, Lua's or the FFI's, that is out of range. Other values are not judged.
+--- Returns false for a number that is outside a range, or that has a fraction where the range is of
+--- integers. Returns true for any other value, since the FFI itself rejects what is not a number.
 ---@param range kiln.Range
----@param value any
+---@param value any a Lua number or an FFI number
 ---@return boolean
 function M.holds(range, value)
   if type(value) == "cdata" then
-    local is_wide = ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value)
-    if is_wide and range.least then return (holds_wide(range, value)) end
+    if range.least and is_int64(value) then return (holds_int64(range, value)) end
     value = tonumber(value)
   end
   if type(value) ~= "number" then return true end
@@ -57,6 +76,16 @@ function M.holds(range, value)
   if range.has_int32 and tobit(value) == value then return true end
   if not range.least then return not (abs(value) >= range.limit and abs(value) < math.huge) end
   return floor(value) == value and value >= range.least and value < range.limit
+end
+
+--- Whether a value is a whole Lua number between two bounds, both included.
+---@param value any
+---@param least? number the default is -2^53, below which a Lua number skips integers
+---@param most? number the default is 2^53
+---@return boolean
+function M.is_integer(value, least, most)
+  if type(value) ~= "number" or floor(value) ~= value then return false end
+  return value >= (least or -2 ^ 53) and value <= (most or 2 ^ 53)
 end
 
 return M

@@ -1,160 +1,237 @@
--- C function signatures, as FFI types. The FFI never frees a type, so each is made once.
+-- Parses the C signatures that users give for functions and kernels, such as "int (float *x, int)".
+-- This module splits a signature into its result and parameters, and the FFI parses each of those.
+--
+--   signature  = result [name] "(" [parameter {"," parameter}] ")" [";"]
+--   parameter  = a C type, with or without a name | "..."
+--
+-- A signature may also be anything that the FFI takes for a pointer to a function, such as a
+-- typedef. The FFI never frees a type and has room for only 65,536, so each text is parsed once.
+local ctypes = require "kiln.base.ctypes"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 
+---@class kiln.util.Signatures
 local M = {}
 
-local FLOAT_REGISTERS = 8
+local FLOAT_REGISTERS = 8 -- x86-64 and AArch64 both pass this many floats in registers.
 
----@class kiln.Signature
----@field text string
----@field pointer ffi.ctype*
----@field takes_function boolean
----@field check? fun(name: string, ...) raises an error for a number that does not fit its parameter
----@field shape? kiln.Shape|false
+--- A signature's text, in pieces.
+---@class kiln.SignatureParts
+---@field result string the text before the function's name, or before the parentheses
+---@field is_named boolean whether the text had the function's name
+---@field list string the parameters as they were written, with their parentheses
+---@field parameters string[] each parameter's declaration, trimmed; empty for "(void)"
+---@field is_variadic boolean whether the list ends in "...", which is not among `parameters`
 
---- How a call passes through core/loader/catch.cpp.
----@class kiln.Shape
----@field integers integer
----@field returns_float boolean
----@field pointer ffi.ctype* the signature, with a pointer before its parameters
-
-local known = {} ---@type table<string, kiln.Signature>
-
----@param text string
----@return ffi.ctype*
-local function pointer_to(text)
-  local result, parameters = text:match "^([^()]*)(%b())%s*$"
-  local pointer = ffi.typeof(result and result .. "(*)" .. parameters or text)
-  assert(tostring(pointer):find "%(%*%)%(%)", "it is not a function's type")
-  return pointer
+---@param list string a parameter list, with its parentheses
+---@return string[]
+local function split_list(list)
+  local declarations = {}
+  local text = list:sub(2, -2)
+  -- A comma inside parentheses belongs to a function pointer's own parameters.
+  local masked = text:gsub("%b()", function(nested)
+    return ("_"):rep(#nested)
+  end)
+  for from, to in masked:gmatch "()[^,%s][^,]*()" do
+    declarations[#declarations + 1] = text:sub(from, to - 1):match "^(.-)%s*$"
+  end
+  return declarations
 end
 
---- The type in a parameter's declaration, which may go on to name it.
----@param declaration string
----@return ffi.ctype*
-local function type_of(declaration)
+--- Splits a signature without asking the FFI, so its types need not have been declared.
+---@param text string
+---@param name? string the function's name, which is dropped if the signature has it
+---@return kiln.SignatureParts? parts nil unless the text is a result and a parameter list
+function M.split(text, name)
+  local result, list = text:match "^([^()]*)(%b())[%s;]*$"
+  if not result then return nil end
+  local before_name, last_word = result:match "^(.-)([%w_]+)%s*$"
+  local is_named = name ~= nil and last_word == name and before_name:find "%S" ~= nil
+  local parameters = split_list(list)
+  local is_variadic = parameters[#parameters] == "..."
+  if is_variadic or #parameters == 1 and parameters[1] == "void" then table.remove(parameters) end
+  return {
+    result = is_named and before_name or result,
+    is_named = is_named,
+    list = list,
+    parameters = parameters,
+    is_variadic = is_variadic,
+  }
+end
+
+--- Returns the type that a parameter's declaration gives, and the declaration without the
+--- parameter's name. Raises the FFI's error if the declaration is malformed.
+---@param declaration string such as "const float *x"
+---@return ffi.ctype* ctype
+---@return string unnamed such as "const float *"
+function M.type_of(declaration)
   local ok, ctype = pcall(ffi.typeof, declaration)
-  return ok and ctype or ffi.typeof((declaration:gsub("[%w_]+%s*$", "")))
+  if ok then return ctype, declaration end
+  local unnamed = declaration:gsub("[%w_]+%s*$", "")
+  return ffi.typeof(unnamed), unnamed
 end
 
----@param text string
+---@param declaration string
+---@return kiln.CType? described nil if the FFI cannot parse the declaration by itself
+local function try_describe(declaration)
+  local ok, ctype = pcall(M.type_of, declaration)
+  return ok and ctypes.describe(ctype) or nil
+end
+
+---@param text string a signature without a name
 ---@return boolean
 local function takes_function(text)
-  local parameters = (text:match "(%b())%s*$" or "()"):sub(2, -2)
-  if parameters:find "%(%s*%*" then return true end
-  for declaration in parameters:gmatch "[^,]+" do
-    local ok, ctype = pcall(type_of, declaration)
-    if ok and tostring(ctype):find "%(%)>$" then return true end
+  local list = text:match "(%b())%s*$" or "()"
+  if list:find("%(%s*%*", 2) then return true end
+  for _, declaration in ipairs(split_list(list)) do
+    local described = try_describe(declaration)
+    if described and ctypes.innermost(described).kind == "function" then return true end
   end
   return false
 end
 
----@param name string the function's, for an error
+---@param text string a signature without a name
+---@return ffi.ctype*
+local function pointer_to(text)
+  local result, list = text:match "^([^()]*)(%b())%s*$"
+  local pointer = ffi.typeof(result and result .. "(*)" .. list or text)
+  local described = ctypes.describe(pointer)
+  local is_function = described.kind == "pointer" and described.element.kind == "function"
+  assert(is_function, "it is not a function's type")
+  return pointer
+end
+
+--- A signature that the FFI has accepted.
+---@class kiln.Signature
+---@field text string the signature, without the function's name
+---@field pointer ffi.ctype* the type of a pointer to such a function
+---@field takes_function boolean whether a parameter is a pointer to a function
+---@field check? fun(name: string, ...) raises an error for a number that does not fit its
+---parameter; kiln.load.calls makes it when it is first needed
+---@field shape? kiln.Shape|false what `shape` returned
+
+local parsed = {} ---@type table<string, kiln.Signature> by their text
+
+--- Parses a signature, or raises a usage error that says what is wrong with it.
+---@param name string the function's name, which the signature may repeat
 ---@param text string
 ---@return kiln.Signature
 function M.parse(name, text)
-  if known[text] then return known[text] end
+  if parsed[text] then return parsed[text] end
   if type(text) ~= "string" then
     errors.raise("usage", "the signature of %s must be a string", name)
   end
-  local result, declared, parameters = text:match "^([^()]-)([%w_]+)%s*(%b())[%s;]*$"
-  if declared == name and result:find "%S" then return M.parse(name, result .. parameters) end
+  local parts = text:find(name, 1, true) and M.split(text, name)
+  if parts and parts.is_named then return M.parse(name, parts.result .. parts.list) end
   local ok, pointer = pcall(pointer_to, text) ---@type boolean, any
   if not ok then
     local advice = 'write it as "int (int, float *)", and declare other types with ffi.cdef'
     local reason = pointer:gsub("^.-%.lua:%d+: ", "")
     errors.raise("usage", "bad signature '%s' for %s: %s; %s", text, name, reason, advice)
   end
-  known[text] = { text = text, pointer = pointer, takes_function = takes_function(text) }
-  return known[text]
+  parsed[text] = { text = text, pointer = pointer, takes_function = takes_function(text) }
+  return parsed[text]
 end
 
---- Which registers a parameter or result goes in; nil for what is neither a number nor a pointer.
----@param declaration string
----@return "void"|"integer"|"float"|nil
-local function class_of(declaration)
-  if declaration:find "[*&%[]" then return "integer" end
-  local ok, ctype = pcall(type_of, declaration)
-  local name = ok and tostring(ctype):gsub("const ", ""):gsub("volatile ", ""):match "<(.*)>" or ""
-  if name == "void" then return "void" end
-  if name == "float" or name == "double" then return "float" end
-  local is_integer = name:find "int%d*_?t?$" or name:find "char$" or name:find "short$"
-  local is_scalar = name == "bool"
-    or name:find "^enum "
-    or (name:find "[*&]" and not name:find "vector")
-  local is_aggregate = name:find "^struct " or name:find "^union "
-  return (is_scalar or (is_integer and not is_aggregate)) and "integer" or nil
+-- The class of register that passes each kind of type. Other kinds have more complicated rules.
+local REGISTERS = {
+  void = "void",
+  float = "float",
+  bool = "integer",
+  integer = "integer",
+  enum = "integer",
+  pointer = "integer",
+  reference = "integer",
+}
+
+---@param declaration string of a parameter or a result
+---@return "void"|"integer"|"float"|nil class nil for what is neither a number nor a pointer
+local function register_class(declaration)
+  if declaration:find "[*&%[(]" then return "integer" end
+  local described = try_describe(declaration)
+  if not described or described.name == "long double" then return nil end
+  return REGISTERS[described.kind]
 end
 
---- One parameter of a kernel.
+--- One parameter of a GPU kernel.
 ---@class kiln.Parameter
 ---@field text string as declared
 ---@field type ffi.ctype*
 ---@field class "pointer"|"integer"|"float"|"other"
----@field size integer
+---@field size integer in bytes
 ---@field target? { class: string, size: integer } what it points to, if a number wider than a byte
 
----@param ctype ffi.ctype*
+---@param described kiln.CType
 ---@return { class: string, size: integer }?
-local function target_of(ctype)
-  local name = tostring(ctype):match "^ctype<([%w_ ]+) %*[%a ]*>$"
-  local class = name and not name:find "struct " and class_of(name)
-  local size = (class == "integer" or class == "float") and ffi.sizeof(name)
-  return size and size > 1 and { class = class, size = size } or nil
+local function target_of(described)
+  local element = described.kind == "pointer" and described.element
+  if not element or element.name == "long double" then return nil end
+  local class = element.kind ~= "pointer" and REGISTERS[element.kind]
+  if (class == "integer" or class == "float") and (element.size or 0) > 1 then
+    return { class = class, size = element.size }
+  end
+  return nil
 end
 
----@param name string the kernel's, for an error
+--- Returns the parameters of a kernel, which must return void and have no "...".
+---@param name string the kernel's name
 ---@param text string
 ---@return kiln.Parameter[]
 function M.parameters(name, text)
-  local list, declared = {}, M.parse(name, text).text:match "^%s*void%s*(%b())%s*$"
-  if not declared or declared:find "%.%.%.%s*%)" then
-    errors.raise(
-      "usage",
-      'a kernel\'s signature is like "void (float *, int)"; %s has "%s"',
-      name,
-      text
-    )
+  local parts = M.split(M.parse(name, text).text)
+  if not parts or parts.is_variadic or not parts.result:find "^%s*void%s*$" then
+    local format = 'a kernel\'s signature is like "void (float *, int)"; %s has "%s"'
+    return errors.raise("usage", format, name, text)
   end
-  for declaration in declared:sub(2, -2):gmatch "[^,%s][^,]*" do
-    local ctype, class = type_of(declaration), class_of(declaration) or "other"
-    local is_pointer = tostring(ctype):find "%*[%s%a]*>$"
+  local parameters = {}
+  for _, declaration in ipairs(parts.parameters) do
+    local ctype = M.type_of(declaration)
+    local described = ctypes.describe(ctype)
+    local class = described.kind == "pointer" and "pointer" or register_class(declaration)
     if class ~= "void" then
-      list[#list + 1] = {
+      parameters[#parameters + 1] = {
         text = declaration,
         type = ctype,
-        class = is_pointer and "pointer" or class,
+        class = class or "other",
         size = ffi.sizeof(ctype),
-        target = target_of(ctype),
+        target = target_of(described),
       }
     end
   end
-  return list
+  return parameters
 end
+
+--- What core/loader/catch.cpp must know to forward a call, and catch its C++ exceptions.
+---@class kiln.Shape
+---@field integers integer how many parameters are integers or pointers
+---@field returns_float boolean
+---@field pointer ffi.ctype* the signature, with one more pointer before its parameters
 
 ---@param text string
 ---@return kiln.Shape|false
 local function find_shape(text)
-  local result, parameters = text:match "^([^()]*)(%b())%s*$"
-  if not result or not class_of(result) then return false end
-  parameters = parameters:sub(2, -2)
+  local parts = M.split(text)
+  local result_class = parts and register_class(parts.result)
+  if not parts or not result_class or parts.is_variadic then return false end
   local counts = { void = 0, integer = 0, float = 0 }
-  for parameter in parameters:gsub("%b()", "*"):gmatch "[^,]*[^,%s]" do
-    local class = class_of(parameter)
+  for _, declaration in ipairs(parts.parameters) do
+    local class = register_class(declaration)
     if not class then return false end
     counts[class] = counts[class] + 1
   end
-  local rest = counts.integer + counts.float > 0 and ", " .. parameters or ""
-  return counts.float <= FLOAT_REGISTERS
-    and {
-      integers = counts.integer,
-      returns_float = class_of(result) == "float",
-      pointer = pointer_to(("%s (void *%s)"):format(result, rest)),
-    }
+  if counts.float > FLOAT_REGISTERS then return false end
+  local forwarded = "void *"
+  if counts.integer + counts.float > 0 then
+    forwarded = forwarded .. ", " .. table.concat(parts.parameters, ", ")
+  end
+  return {
+    integers = counts.integer,
+    returns_float = result_class == "float",
+    pointer = pointer_to(("%s (%s)"):format(parts.result, forwarded)),
+  }
 end
 
---- False if no guard can forward such a call.
+--- Returns a signature's shape, or false if catch.cpp cannot forward such a call.
 ---@param signature kiln.Signature
 ---@return kiln.Shape|false
 function M.shape(signature)
