@@ -1,3 +1,5 @@
+/* Writes, validates and unpacks result archives. An archive is validated whole before any file is
+ * made. */
 #include "store/archive.h"
 
 #include "store/outputs.h"
@@ -9,13 +11,14 @@
 
 enum { DEPTH_MAX = 32, NODES_MAX = 100000 };
 
+/* Whether the first `size` bytes are one file name, other than "", "." and "..". */
 static bool is_name(const char *name, size_t size) {
   bool is_dots = size <= 2 && strspn(name, ".") >= size;
   return !is_dots && size <= NAME_MAX && strcspn(name, "/") >= size;
 }
 
-/* Relative, and never up. */
-static bool is_inner(kiln__bytes path) {
+/* Whether a path is relative and stays below the folder where it starts. */
+static bool is_inner_path(kiln__bytes path) {
   if (strlen(path.at) != path.size || path.size >= PATH_MAX) return false;
   for (const char *part = path.at;; part += strcspn(part, "/") + 1) {
     size_t size = strcspn(part, "/");
@@ -28,8 +31,8 @@ static bool pack_node(void *archive, const char *path, const char *name);
 
 static bool pack_file(kiln__buffer *archive, const char *path, const struct stat *info) {
   kiln__buffer content = {0};
-  bool ok =
-      (size_t)info->st_size + archive->size < KILN__ARCHIVE_MAX && kiln__read_file(path, &content);
+  bool fits = (size_t)info->st_size + archive->size < KILN__ARCHIVE_MAX;
+  bool ok = fits && kiln__read_file(path, &content);
   kiln__put_text(archive, info->st_mode & 0111 ? "x" : "f");
   kiln__put_bytes(archive, kiln__view(&content));
   kiln__buffer_free(&content);
@@ -58,18 +61,22 @@ bool kiln__pack_archive(kiln__store *store, kiln__bytes record, kiln__buffer *ar
   kiln__path folder;
   if (!kiln__entry_read(record, &entry) || entry.bytes >= KILN__ARCHIVE_MAX) return false;
   kiln__put_bytes(archive, record);
-  return kiln__each_in(kiln__entry_folder(store, entry.id, folder), pack_node, archive) &&
-         !archive->failed &&
-         kiln__read_archive(kiln__view(archive), entry.id.key, &entry, &nodes) &&
+  kiln__entry_folder(store, entry.id, folder);
+  if (!kiln__each_in(folder, pack_node, archive) || archive->failed) return false;
+  /* Nothing is sent that the receiver would reject. */
+  return kiln__read_archive(kiln__view(archive), entry.id.key, &entry, &nodes) &&
          kiln__outputs_match(store, &entry);
 }
 
+/* Validates a folder's nodes. `count` is the number of nodes seen so far in the whole archive. */
 static bool check_nodes(kiln__reader nodes, int depth, size_t *count) {
   while (kiln__more(&nodes)) {
     kiln__reader node = kiln__take_list(&nodes);
     kiln__bytes name = kiln__take_bytes(&node);
     const char *kind = kiln__take_text(&node);
-    if (node.bad || ++*count > NODES_MAX || !is_inner(name) || strchr(name.at, '/')) return false;
+    ++*count;
+    if (node.bad || *count > NODES_MAX || !is_inner_path(name) || strchr(name.at, '/'))
+      return false;
     if (kiln__equal(kind, "d")) {
       if (depth == DEPTH_MAX || !check_nodes(node, depth + 1, count)) return false;
       continue;
@@ -80,13 +87,15 @@ static bool check_nodes(kiln__reader nodes, int depth, size_t *count) {
   return !nodes.bad;
 }
 
+/* Validates a record's lists of manifests and outputs, which kiln__entry_read does not look
+ * into. */
 static bool check_lists(kiln__entry entry) {
   while (kiln__more(&entry.inputs)) kiln__take_digest(&entry.inputs);
   while (kiln__more(&entry.outputs)) {
     kiln__reader output = kiln__take_list(&entry.outputs);
     kiln__bytes name = kiln__take_bytes(&output);
     kiln__take_digest(&output);
-    if (output.bad || kiln__more(&output) || !is_inner(name)) return false;
+    if (output.bad || kiln__more(&output) || !is_inner_path(name)) return false;
   }
   return !entry.inputs.bad && !entry.outputs.bad;
 }
@@ -95,9 +104,10 @@ bool kiln__read_archive(kiln__bytes archive, kiln__digest key, kiln__entry *entr
                         kiln__reader *nodes) {
   size_t count = 0;
   *nodes = kiln__read(archive);
-  return kiln__entry_read(kiln__take_bytes(nodes), entry) && kiln__same(entry->id.key, key) &&
-         entry->status == KILN__BUILT && entry->source != KILN__UNCACHED && check_lists(*entry) &&
-         check_nodes(*nodes, 0, &count);
+  if (!kiln__entry_read(kiln__take_bytes(nodes), entry)) return false;
+  if (!kiln__same(entry->id.key, key)) return false;
+  if (entry->status != KILN__BUILT || entry->source == KILN__UNCACHED) return false;
+  return check_lists(*entry) && check_nodes(*nodes, 0, &count);
 }
 
 static bool make_file(const char *path, mode_t mode, kiln__bytes content) {
@@ -119,6 +129,8 @@ static bool make_nodes(const char *folder, kiln__reader nodes) {
   return true;
 }
 
+/* Unpacks the nodes into the new folder `folder`, and publishes it. EEXIST means that the archive
+ * has a name twice. */
 static bool publish_from(kiln__store *store, kiln__entry *entry, kiln__reader nodes,
                          const char *folder) {
   bool is_made = mkdir(folder, 0700) == 0 && make_nodes(folder, nodes);
@@ -128,7 +140,8 @@ static bool publish_from(kiln__store *store, kiln__entry *entry, kiln__reader no
     return false;
   }
   entry->bytes = kiln__make_read_only(store, folder) + entry->log.size;
-  /* A text that Lua keeps has no inputs, names its own variant, and is never loaded. */
+  /* The sender's variant is not trusted. A blob is the exception: it has no manifests, chooses its
+   * own variant, and is never loaded. */
   if (kiln__more(&entry->inputs)) entry->id.variant = kiln__variant_of(entry);
   return kiln__publish(store, entry, folder, (kiln__bytes){0});
 }
@@ -143,8 +156,8 @@ bool kiln__unpack_archive(kiln__store *store, kiln__bytes archive, kiln__digest 
     return false;
   }
   if (!kiln__scratch(store, scratch)) return false;
-  bool ok = publish_from(store, &entry, nodes,
-                         kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique())));
+  kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique()));
+  bool ok = publish_from(store, &entry, nodes, folder);
   int error = errno;
   kiln__remove_tree(folder);
   errno = error;

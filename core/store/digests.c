@@ -1,21 +1,23 @@
+/* Reads each record of the digest cache at most once, and batches the additions to it. */
 #include "store/digests.h"
 
 #include "base/clock.h"
 
 #include <stdlib.h>
 
-/* Covers the kernel's tick, and a write that has stamped the file but is still copying. */
-static const int64_t SETTLING_NANOSECONDS = 50000000;
+/* This covers the kernel's clock tick, and a write that has set the file's times but is still
+ * copying data. */
+static const int64_t RACY_NANOSECONDS = 50000000;
 
 typedef struct {
   uint64_t stat_hash;
   kiln__digest digest;
-} memory;
+} pair;
 
 typedef struct {
   bool is_read;
   size_t capacity;
-  kiln__buffer news;
+  kiln__buffer unsaved;
 } record;
 
 uint64_t kiln__hash_stat(const struct stat *info) {
@@ -34,10 +36,11 @@ int64_t kiln__timestamp_lag(const struct stat *info) {
 
 bool kiln__is_racy(const struct stat *info) {
   int64_t age = kiln__clock(CLOCK_REALTIME_COARSE) - kiln__nanoseconds(info->st_ctim);
-  return age <= SETTLING_NANOSECONDS + kiln__timestamp_lag(info);
+  return age <= RACY_NANOSECONDS + kiln__timestamp_lag(info);
 }
 
-/* Anyone may have made the folder first, so one that a group shares will not do. */
+/* The fallback lies in a temporary folder, which anyone could have made first. So a store that a
+ * group can write is rejected. */
 static kiln__store *open_fallback(kiln__fallback *fallback, const char *helper) {
   kiln__store *store = &fallback->store;
   if (!fallback->is_open) {
@@ -54,24 +57,24 @@ void kiln__fallback_close(kiln__fallback *fallback) {
   fallback->is_open = false;
 }
 
-/* The store that new digests go to, or NULL. */
+/* Returns the store that takes new digests, or NULL. */
 static kiln__store *destination(const kiln__digest_cache *digest_cache, kiln__store *store) {
   if (store->writable) return store;
   return digest_cache->fallback ? open_fallback(digest_cache->fallback, store->helper) : NULL;
 }
 
-static kiln__bytes raw_stamp(const uint64_t *stat_hash) {
+static kiln__bytes raw_stat_hash(const uint64_t *stat_hash) {
   return (kiln__bytes){(const char *)stat_hash, sizeof *stat_hash};
 }
 
 static void read_record(kiln__digest_cache *digest_cache, kiln__store *store, kiln__digest name) {
   kiln__buffer list = {0};
   kiln__store_get(store, KILN__DIGESTS, name, &list);
-  memory each;
+  pair each;
   for (size_t at = 0; at + sizeof each <= list.size; at += sizeof each) {
     memcpy(&each, list.at + at, sizeof each);
     kiln__digest *digest =
-        kiln__map_add(&digest_cache->digests, raw_stamp(&each.stat_hash), sizeof *digest);
+        kiln__map_add(&digest_cache->digests, raw_stat_hash(&each.stat_hash), sizeof *digest);
     if (digest) *digest = each.digest;
   }
   kiln__buffer_free(&list);
@@ -92,7 +95,7 @@ bool kiln__digest_cache_get(kiln__digest_cache *digest_cache, kiln__store *store
     kiln__store *other = destination(digest_cache, store);
     if (other && other != store) read_record(digest_cache, other, key.name);
   }
-  const kiln__digest *known = kiln__map_find(&digest_cache->digests, raw_stamp(&stat_hash));
+  const kiln__digest *known = kiln__map_find(&digest_cache->digests, raw_stat_hash(&stat_hash));
   if (known) *digest = *known;
   return known;
 }
@@ -100,20 +103,22 @@ bool kiln__digest_cache_get(kiln__digest_cache *digest_cache, kiln__store *store
 void kiln__digest_cache_put(kiln__digest_cache *digest_cache, kiln__digest_cache_key key,
                             uint64_t stat_hash, kiln__digest digest) {
   record *changed = record_at(digest_cache, key);
-  if (changed) kiln__append(&changed->news, &(memory){stat_hash, digest}, sizeof(memory));
-  digest_cache->has_news = true;
+  if (changed) kiln__append(&changed->unsaved, &(pair){stat_hash, digest}, sizeof(pair));
+  digest_cache->has_unsaved = true;
 }
 
-/* It takes one transaction, so that what another process has added meanwhile is not lost. */
+/* Puts a record's new pairs before its stored ones. Reading and writing share one transaction, so
+ * that pairs which another process has added meanwhile are not lost. */
 static void save(const kiln__digest_cache *digest_cache, kiln__store *store, record *changed) {
-  kiln__buffer *list = &changed->news;
-  kiln__bytes name = kiln__map_key(changed), older;
+  kiln__buffer *list = &changed->unsaved;
+  kiln__bytes name = kiln__map_key(changed);
+  kiln__bytes older;
   store = list->size ? destination(digest_cache, store) : NULL;
   if (store && kiln__begin(store, KILN__WRITE)) {
-    size_t most = changed->capacity * sizeof(memory);
+    size_t max_size = changed->capacity * sizeof(pair);
     if (kiln__get(&store->index, KILN__DIGESTS, name, &older))
       kiln__append(list, older.at, older.size);
-    if (list->size > most) list->size = most;
+    if (list->size > max_size) list->size = max_size;
     if (!list->failed) kiln__put(&store->index, KILN__DIGESTS, name, kiln__view(list));
     kiln__end(store);
   }
@@ -127,17 +132,17 @@ void kiln__digest_cache_save_record(kiln__digest_cache *digest_cache, kiln__stor
 }
 
 void kiln__digest_cache_save(kiln__digest_cache *digest_cache, kiln__store *store) {
-  void **records = digest_cache->has_news ? kiln__map_sorted(&digest_cache->records) : NULL;
+  void **records = digest_cache->has_unsaved ? kiln__map_sorted(&digest_cache->records) : NULL;
   for (void **each = records; each && *each; each++) save(digest_cache, store, *each);
   free(records);
-  digest_cache->has_news = false;
+  digest_cache->has_unsaved = false;
 }
 
 void kiln__digest_cache_clear(kiln__digest_cache *digest_cache) {
   void **records = digest_cache->records.count ? kiln__map_sorted(&digest_cache->records) : NULL;
-  for (void **each = records; each && *each; each++) kiln__buffer_free(&((record *)*each)->news);
+  for (void **each = records; each && *each; each++) kiln__buffer_free(&((record *)*each)->unsaved);
   free(records);
   kiln__map_free(&digest_cache->records);
   kiln__map_free(&digest_cache->digests);
-  digest_cache->has_news = false;
+  digest_cache->has_unsaved = false;
 }

@@ -1,12 +1,20 @@
-/* The index: LMDB without its own locking, which fails across PID namespaces, forks and second
- * opens. Each transaction takes flock on the store's folder instead, for a bounded time.
+/* The index is the store's database: one LMDB file, divided into tables.
  *
- * A reader that is kept waiting goes ahead without the lock, since LMDB leaves the last committed
- * pages alone for the length of one write transaction. It sets a read lock on the folder with
- * fcntl, and no further write transaction begins while there is one.
+ *   key   = table letter (kiln__table), then up to 32 bytes
+ *   value = payload, then a checksum of 8 bytes in the machine's order
  *
- * A record's key is a table's letter and up to 32 bytes. Its value ends in a 64-bit checksum of
- * both; a record that fails it is absent. */
+ * The checksum is kiln__hash64 of the key, XOR kiln__hash64 of the payload. It is needed because
+ * the index is never synced to disk, and LMDB has no checksums of its own. A record that fails its
+ * checksum counts as absent, and the index is then repaired.
+ *
+ * LMDB's own locking is turned off, because it fails across PID namespaces, after a fork, and when
+ * one process opens a file twice. Each transaction instead takes flock on the store's folder, and
+ * waits for that lock only for a bounded time.
+ *
+ * A reader that times out goes ahead without the flock, so that a stopped writer cannot block cache
+ * hits. This is safe because LMDB leaves the last committed pages alone for the length of one write
+ * transaction. Such an unlocked reader sets an fcntl read lock on the folder, and no further write
+ * transaction begins until that lock is gone. */
 #pragma once
 
 #include "store/liveness.h"
@@ -18,16 +26,17 @@ enum { KILN__KEY_MAX = 32 };
 
 typedef enum { KILN__READ, KILN__WRITE } kiln__access;
 
+/* The tables, each with its key and payload. The letters are stored, and so must not change. */
 typedef enum {
-  KILN__DIGESTS = 'd',    /* hash of a device and a path -> stamps, digests (digests.h) */
-  KILN__ENTRIES = 'e',    /* key, variant -> entry (entry.h) */
-  KILN__MANIFESTS = 'f',  /* id -> set of inputs (deps/manifest.h) */
-  KILN__TIMELINE = 'l',   /* backend and name, time, key -> nothing (timeline.h) */
-  KILN__NEEDS = 'n',      /* id of a set of inputs -> when an entry last needed it (garbage.h) */
-  KILN__TOMBSTONES = 'r', /* key, variant -> entry that is only waiting to be evicted */
-  KILN__SUMMARIES = 's',  /* key -> what the host wants remembered of its plan */
-  KILN__TOTALS = 't',     /* -> kiln__totals (totals.h) */
-  KILN__BLOBS = 'v',      /* hash of a name -> what a script stored */
+  KILN__DIGESTS = 'd',    /* hash of a device and a path -> stat hashes, digests (digests.h) */
+  KILN__ENTRIES = 'e',    /* cache key, variant -> entry (entry.h) */
+  KILN__MANIFESTS = 'f',  /* manifest id -> manifest (deps/manifest.h) */
+  KILN__TIMELINE = 'l',   /* backend and name, time, cache key -> nothing (timeline.h) */
+  KILN__NEEDS = 'n',      /* manifest id -> when an entry last needed it (garbage.h) */
+  KILN__TOMBSTONES = 'r', /* cache key, variant -> entry that is not served, and awaits eviction */
+  KILN__SUMMARIES = 's',  /* cache key -> summary of its plan, for `kiln explain` */
+  KILN__TOTALS = 't',     /* nothing -> kiln__totals (totals.h) */
+  KILN__BLOBS = 'v',      /* hash of a name -> what a script stored under that name */
 } kiln__table;
 
 /* Says where an index is, and how this process may use it. */
@@ -38,55 +47,65 @@ typedef struct {
   kiln__liveness *liveness; /* where to record that this process is inside LMDB, or NULL */
 } kiln__index_config;
 
+/* An open index, and its current transaction. The structure starts as {0}. */
 typedef struct {
   kiln__index_config config; /* as given for the current transaction */
   MDB_env *env;
   MDB_txn *txn;
   MDB_dbi dbi;
   pid_t owner; /* the process that opened `env` */
-  ino_t inode;
+  ino_t inode; /* the inode that `env` maps; a repair replaces the file */
   size_t map_size;
-  int lock;
+  int lock; /* a descriptor of the store's folder, which holds the lock */
   kiln__access access;
-  int error;            /* the transaction's first failure */
-  bool damaged;         /* the last transaction met damage */
-  double hurried_until; /* after one wait for the lock in vain, the next are short */
-  bool was_blocked;     /* the last reader went ahead without the lock */
+  int error;                /* the transaction's first failure */
+  bool damaged;             /* The last transaction met damage. */
+  double short_waits_until; /* After a lock timeout, waits are short until this time. */
+  bool was_blocked;         /* The last reader went ahead without the flock. */
 } kiln__index;
 
-/* Use kiln__begin and kiln__end, which add repair to these. */
+/* These begin and end a transaction. Other code uses kiln__begin and kiln__end (store.h), which
+ * also repair a damaged index. */
 bool kiln__index_begin(kiln__index *index, kiln__index_config config, kiln__access access);
 bool kiln__index_end(kiln__index *index);
 void kiln__index_close(kiln__index *index);
-/* Whether there is an index that is empty or whose first record is sound. It writes nothing. */
+/* Whether `root` has an index that is empty or whose first record passes its checksum. This writes
+ * nothing. */
 bool kiln__is_kiln_index(const char *root);
 
-/* A value lasts until the transaction's next change. */
+/* These work within a transaction, and kiln__index_end reports their errors. A value that kiln__get
+ * gives is valid until the transaction's next change. */
 bool kiln__get(kiln__index *index, kiln__table table, kiln__bytes key, kiln__bytes *value);
 void kiln__put(kiln__index *index, kiln__table table, kiln__bytes key, kiln__bytes value);
 void kiln__drop(kiln__index *index, kiln__table table, kiln__bytes key);
 
-/* Visits a table's records whose keys begin with `prefix`; the visitor returns false to drop one,
- * and makes no other change. */
+/* A visitor returns false to delete the record. It must make no other change to the index. */
 typedef bool kiln__record_visitor(void *context, kiln__bytes key, kiln__bytes value);
+/* Visits, in key order, the records of a table whose keys begin with `prefix`. */
 void kiln__scan(kiln__index *index, kiln__table table, kiln__bytes prefix,
                 kiln__record_visitor *visit, void *context);
 
-/* Up to `limit` records, from the key `first` on, whose keys begin with its first `common` bytes.
- */
+/* A range has up to `limit` records, starting at the key `first`. It ends at the first key that
+ * does not begin with the first `common` bytes of `first`. */
 typedef struct {
   kiln__bytes first;
   size_t common, limit;
 } kiln__range;
 
-/* The same for a range. Returns how many records it met. */
+/* Visits the records in a range, and returns how many there were. */
 size_t kiln__scan_range(kiln__index *index, kiln__table table, kiln__range range,
                         kiln__record_visitor *visit, void *context);
 
-/* What repair.c shares with index.c. A writer's patience starts afresh whenever the index's mtime
- * moves, which shows that those ahead of it are not stopped. */
-int kiln__index_lock(const char *root, kiln__access access, double patience);
+/* The rest serve repair.c and log.c.
+ *
+ * This locks a folder, and returns the lock's descriptor or -1. It waits up to `timeout` seconds. A
+ * writer's wait starts again whenever the index's mtime moves, which shows that the holder is not
+ * stopped. */
+int kiln__index_lock(const char *root, kiln__access access, double timeout);
 void kiln__index_unlock(int lock);
+/* Opens an LMDB file with kiln's flags. Returns 0 or an LMDB error code. */
 int kiln__index_open(const char *path, unsigned flags, size_t map_size, MDB_env **env);
+/* Returns the size of LMDB's two meta pages, which is the least that an index can have. */
 off_t kiln__index_header_size(void);
+/* Whether a raw record has a possible size and passes its checksum. */
 bool kiln__record_is_sound(MDB_val key, MDB_val value);

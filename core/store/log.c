@@ -1,3 +1,4 @@
+/* Appends to logs, and replaces them without losing a concurrent append. */
 #include "store/log.h"
 
 #include "base/lease.h"
@@ -9,9 +10,9 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A replacement can be left to the next writer, so it hardly waits. */
-static const double PATIENCE = 0.05;
-/* How long a retired log is kept if the kernel will not say whether it is open. */
+/* A replacement can be left to the next writer, so it waits only briefly for the lock. */
+static const double REPLACE_TIMEOUT = 0.05;
+/* An old file is kept this long if the kernel will not say whether it is open. */
 enum { GRACE_SECONDS = 60 };
 
 static char *in_logs(const kiln__store *store, kiln__path path, const char *name) {
@@ -28,9 +29,10 @@ static bool make_folder(const kiln__store *store, const char *name) {
          kiln__store_mkdir(store, in_logs(store, path, name));
 }
 
-static bool add(const kiln__store *store, kiln__log log, kiln__bytes text) {
+static bool append(const kiln__store *store, kiln__log log, kiln__bytes text) {
   kiln__path path;
-  int fd = make_folder(store, log.kind) ? kiln__store_create(store, path_of(store, path, log)) : -1;
+  if (!make_folder(store, log.kind)) return false;
+  int fd = kiln__store_create(store, path_of(store, path, log));
   if (fd < 0) return false;
   bool written = fcntl(fd, F_SETFL, O_APPEND) == 0 && kiln__write_all(fd, text);
   return close(fd) == 0 && written;
@@ -48,20 +50,22 @@ static bool is_current(const kiln__store *store, kiln__log log, const struct sta
   return stat(path_of(store, path, log), &current) == 0 && current.st_ino == info->st_ino;
 }
 
-/* Returns whether the retired file is no longer needed. After a crash it may still be the log. */
+/* Appends to the log whatever follows the first `size` bytes of its old file, and returns whether
+ * the old file can be deleted. After a crash, the old file may still be the log itself. */
 static bool carry_over(const kiln__store *store, kiln__log log, const char *path, int fd,
                        off_t size) {
   struct stat info;
   if (fstat(fd, &info) != 0) return false;
   if (is_current(store, log, &info)) return true;
+  if (may_be_written(fd, path, &info) || lseek(fd, size, SEEK_SET) != size) return false;
   kiln__buffer late = {0};
-  bool ok = !may_be_written(fd, path, &info) && lseek(fd, size, SEEK_SET) == size &&
-            kiln__read_all(fd, &late) && (late.size == 0 || add(store, log, kiln__view(&late)));
+  bool ok = kiln__read_all(fd, &late);
+  if (ok && late.size) ok = append(store, log, kiln__view(&late));
   kiln__buffer_free(&late);
   return ok;
 }
 
-static bool settle_one(void *store, const char *path, const char *file_name) {
+static bool carry_over_one(void *store, const char *path, const char *file_name) {
   char *after_size, kind[NAME_MAX + 1], name[NAME_MAX + 1];
   off_t size = strtoll(file_name, &after_size, 10);
   if (sscanf(after_size, ".%255[^.].%255s", kind, name) != 2) return true;
@@ -72,16 +76,16 @@ static bool settle_one(void *store, const char *path, const char *file_name) {
   return true;
 }
 
-static void settle(const kiln__store *store) {
+static void carry_over_all(const kiln__store *store) {
   kiln__path folder;
-  kiln__each_in(in_logs(store, folder, "retired"), settle_one, (void *)store);
+  kiln__each_in(in_logs(store, folder, "retired"), carry_over_one, (void *)store);
 }
 
-/* Gives a descriptor for `unlock`, or -1. */
-static int lock_and_settle(const kiln__store *store, double patience) {
+/* Returns the lock's descriptor for `unlock`, or -1 if the lock could not be taken. */
+static int lock_and_carry_over(const kiln__store *store, double timeout) {
   kiln__path folder;
-  int lock = kiln__index_lock(in_logs(store, folder, ""), KILN__WRITE, patience);
-  if (lock >= 0) settle(store);
+  int lock = kiln__index_lock(in_logs(store, folder, ""), KILN__WRITE, timeout);
+  if (lock >= 0) carry_over_all(store);
   return lock;
 }
 
@@ -97,22 +101,23 @@ static bool note_any(void *found, const char *path, const char *name) {
   return false;
 }
 
-/* Readers call this, and seldom need the lock. */
+/* There is seldom an old file, so readers seldom need the lock. */
 void kiln__log_carry_over(const kiln__store *store) {
   kiln__path folder;
   bool is_needed = false;
   kiln__each_in(in_logs(store, folder, "retired"), note_any, &is_needed);
-  if (is_needed) unlock(lock_and_settle(store, PATIENCE));
+  if (is_needed) unlock(lock_and_carry_over(store, REPLACE_TIMEOUT));
 }
 
-bool kiln__log_append(const kiln__store *store, kiln__log log, kiln__bytes text, double patience) {
-  int lock = lock_and_settle(store, patience);
-  bool ok = add(store, log, text);
+bool kiln__log_append(const kiln__store *store, kiln__log log, kiln__bytes text, double timeout) {
+  int lock = lock_and_carry_over(store, timeout);
+  bool ok = append(store, log, text);
   unlock(lock);
   return ok;
 }
 
-static bool holds(const char *path, kiln__bytes text) {
+/* Whether a file equals `text`; an absent file counts as empty. If not, errno is EAGAIN. */
+static bool has_content(const char *path, kiln__bytes text) {
   kiln__buffer content = {0};
   bool is_same = (kiln__read_file(path, &content) || errno == ENOENT) &&
                  content.size == text.size &&
@@ -122,7 +127,8 @@ static bool holds(const char *path, kiln__bytes text) {
   return is_same;
 }
 
-/* It is synced, or a power cut could leave an empty file in place of a sound log. */
+/* The draft is synced, because a power cut could otherwise leave an empty file in place of a sound
+ * log. */
 static bool write_draft(const kiln__store *store, const char *path, kiln__bytes text) {
   unlink(path);
   int fd = kiln__store_create(store, path);
@@ -131,25 +137,26 @@ static bool write_draft(const kiln__store *store, const char *path, kiln__bytes 
   return close(fd) == 0 && written;
 }
 
-static bool retire(const kiln__store *store, kiln__log log, size_t size) {
-  kiln__path path, retired;
-  kiln__format(retired, "%s/logs/retired/%zu.%s.%s", store->root, size, log.kind, log.name);
-  return make_folder(store, "retired") && link(path_of(store, path, log), retired) == 0;
+static bool keep_old_file(const kiln__store *store, kiln__log log, size_t size) {
+  kiln__path path, old_file;
+  kiln__format(old_file, "%s/logs/retired/%zu.%s.%s", store->root, size, log.kind, log.name);
+  return make_folder(store, "retired") && link(path_of(store, path, log), old_file) == 0;
 }
 
-static bool swap(const kiln__store *store, kiln__log log, kiln__bytes old, kiln__bytes text) {
+static bool replace(const kiln__store *store, kiln__log log, kiln__bytes old, kiln__bytes text) {
   kiln__path path, draft;
-  /* With an empty file to retire, a log that is absent needs no steps of its own. */
-  if (!holds(path_of(store, path, log), old) || !add(store, log, kiln__text(""))) return false;
-  if (text.size == 0) return retire(store, log, old.size) && unlink(path) == 0;
-  return write_draft(store, in_logs(store, draft, "draft"), text) && retire(store, log, old.size) &&
-         rename(draft, path) == 0;
+  if (!has_content(path_of(store, path, log), old)) return false;
+  /* An absent log is created empty, so that it needs no special case below. */
+  if (!append(store, log, kiln__text(""))) return false;
+  if (text.size && !write_draft(store, in_logs(store, draft, "draft"), text)) return false;
+  if (!keep_old_file(store, log, old.size)) return false;
+  return text.size ? rename(draft, path) == 0 : unlink(path) == 0;
 }
 
 bool kiln__log_replace(const kiln__store *store, kiln__log log, kiln__bytes old, kiln__bytes text) {
-  int lock = lock_and_settle(store, PATIENCE);
-  bool ok = lock >= 0 && swap(store, log, old, text);
-  if (ok) settle(store);
+  int lock = lock_and_carry_over(store, REPLACE_TIMEOUT);
+  bool ok = lock >= 0 && replace(store, log, old, text);
+  if (ok) carry_over_all(store);
   unlock(lock);
   return ok;
 }

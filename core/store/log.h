@@ -1,13 +1,16 @@
-/* Logs: files that are added to, and now and then replaced by a shorter one. Eviction leaves them
- * alone. The kernel keeps each addition in one piece; a reader skips one that a crash cut short.
+/* Logs hold what must outlive eviction, such as autotuning results. A log is a file that many
+ * processes append to, and that a writer now and then replaces with a shorter one. The kernel keeps
+ * each append in one piece. The content is the caller's, whose reader must skip a record that a
+ * crash cut short.
  *
  *   v1/logs/KIND/NAME               a log
- *   v1/logs/draft                   what is about to replace one
- *   v1/logs/retired/SIZE.KIND.NAME  a log that was replaced when it had SIZE bytes
+ *   v1/logs/draft                   the next content of a log that is being replaced
+ *   v1/logs/retired/SIZE.KIND.NAME  the old file of a log that was replaced when it had SIZE bytes
  *
- * Writers lock the folder `logs`. But the first release's do not, nor does one whose patience has
- * run out, so a log may be added to even after it is replaced. It is therefore retired, and once
- * nobody has it open, what has been added since is carried over. */
+ * Writers lock the folder `logs`. But writers of the first release do not, nor does a writer whose
+ * wait for the lock has timed out. So someone may append to a log's old file after it has been
+ * replaced. The old file is therefore kept under retired/. Once nobody has it open, whatever
+ * follows its first SIZE bytes is carried over to the new log. */
 #pragma once
 
 #include "store/store.h"
@@ -16,10 +19,13 @@ typedef struct {
   const char *kind, *name; /* Neither has a slash, and `kind` has no dot. */
 } kiln__log;
 
-/* Adds to a log, making it if need be. It waits up to `patience` seconds for other writers. */
-bool kiln__log_append(const kiln__store *store, kiln__log log, kiln__bytes text, double patience);
-/* Gives a log new content, or with none removes it. Fails with EAGAIN if it no longer holds `old`,
- * or if another writer keeps the lock. A crash leaves either the old content or the new. */
+/* Appends to a log, creating it if need be. It waits up to `timeout` seconds for the lock, and then
+ * appends without it. */
+bool kiln__log_append(const kiln__store *store, kiln__log log, kiln__bytes text, double timeout);
+/* Replaces a log's content with `text`, or removes the log if `text` is empty. It fails with EAGAIN
+ * if the log no longer equals `old`, or if another writer keeps the lock. A crash leaves either the
+ * old content or the new. */
 bool kiln__log_replace(const kiln__store *store, kiln__log log, kiln__bytes old, kiln__bytes text);
-/* Carries over what was added to retired logs. The other two begin by doing so. */
+/* Carries late appends over from old files to their logs. Readers call this first; the two
+ * functions above do it themselves. */
 void kiln__log_carry_over(const kiln__store *store);

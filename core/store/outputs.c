@@ -1,3 +1,4 @@
+/* Hashes outputs and compares them with the digests in their entry. */
 #include "store/outputs.h"
 
 bool kiln__output_matches(const char *path, kiln__digest digest) {

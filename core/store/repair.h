@@ -1,8 +1,9 @@
-/* Repairing the index. LMDB trusts its pages, so this runs only in the helper program. */
+/* Repairs a damaged index by copying what is still sound into a new one. LMDB trusts its pages and
+ * may crash on a damaged one. So repair runs only in the helper program, never in a host. */
 #pragma once
 
 #include "store/store.h"
 
-/* Replaces the index with a copy of the records that can still be read and pass their checksums,
- * then drops the folders that this leaves unaccounted for. */
+/* Replaces the index with a copy of the records that can be read and that pass their checksums. It
+ * then deletes the folders whose records were lost. */
 bool kiln__rebuild_index(kiln__store *store);

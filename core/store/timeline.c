@@ -1,41 +1,44 @@
+/* Writes and scans the timeline's keys. */
 #include "store/timeline.h"
 
 #include <endian.h>
 
 typedef struct {
-  uint64_t topic, age;
+  uint64_t group, age;
   kiln__digest key;
-} listing;
+} timeline_key;
 
-/* The bits of positive doubles are in the order of their values. */
+/* The bit patterns of positive doubles sort as their values do, so the inverted bits sort newest
+ * first. */
 static uint64_t age_of(const kiln__entry *entry) {
   uint64_t bits;
   memcpy(&bits, &entry->created, sizeof bits);
   return htobe64(~bits);
 }
 
-static listing listing_of(const kiln__entry *entry, const char *backend, const char *name) {
+static timeline_key timeline_key_of(const kiln__entry *entry, const char *backend,
+                                    const char *name) {
   uint64_t parts[] = {kiln__hash64(backend, strlen(backend)), kiln__hash64(name, strlen(name))};
-  return (listing){kiln__hash64(parts, sizeof parts), age_of(entry), entry->id.key};
+  return (timeline_key){kiln__hash64(parts, sizeof parts), age_of(entry), entry->id.key};
 }
 
-static void add(kiln__index *index, listing key) {
+static void add(kiln__index *index, timeline_key key) {
   kiln__put(index, KILN__TIMELINE, (kiln__bytes){(const char *)&key, sizeof key}, kiln__text(""));
 }
 
 static void add_under(kiln__index *index, const kiln__entry *entry, const char *backend) {
-  add(index, listing_of(entry, backend, ""));
-  if (entry->name[0]) add(index, listing_of(entry, backend, entry->name));
+  add(index, timeline_key_of(entry, backend, ""));
+  if (entry->name[0]) add(index, timeline_key_of(entry, backend, entry->name));
 }
 
 void kiln__timeline_add(kiln__index *index, const kiln__entry *entry) {
-  if (!kiln__more(&entry->inputs)) return; /* A text that Lua keeps has no plan to compare. */
+  if (!kiln__more(&entry->inputs)) return; /* A blob has no plan to compare. */
   add_under(index, entry, "");
   if (entry->source != KILN__UNCACHED) add_under(index, entry, entry->backend);
 }
 
 typedef struct {
-  listing listed;
+  timeline_key listed;
   bool is_found;
 } search;
 
@@ -57,7 +60,7 @@ bool kiln__timeline_is_valid(void *index, kiln__bytes key, kiln__bytes value) {
   return self.is_found;
 }
 
-/* In both tables, a record's key ends with the entry's. */
+/* In both the timeline and the summaries, a record's key ends with the cache key. */
 static bool put_key(void *keys, kiln__bytes key, kiln__bytes value) {
   const size_t size = sizeof(kiln__digest);
   (void)value;
@@ -67,11 +70,12 @@ static bool put_key(void *keys, kiln__bytes key, kiln__bytes value) {
 
 void kiln__neighbours(kiln__store *store, const kiln__entry *like, size_t limit,
                       kiln__buffer *keys) {
-  listing first = listing_of(like, like->backend, like->name);
-  kiln__range recent = {{(const char *)&first, sizeof first}, sizeof first.topic, limit};
+  timeline_key first = timeline_key_of(like, like->backend, like->name);
+  kiln__range recent = {
+      .first = {(const char *)&first, sizeof first}, .common = sizeof first.group, .limit = limit};
   if (!kiln__begin(store, KILN__READ)) return;
   limit -= kiln__scan_range(&store->index, KILN__TIMELINE, recent, put_key, keys);
-  kiln__range any = {kiln__text(""), 0, limit};
+  kiln__range any = {.first = kiln__text(""), .limit = limit};
   if (like->backend[0] && !like->name[0])
     kiln__scan_range(&store->index, KILN__SUMMARIES, any, put_key, keys);
   kiln__end(store);

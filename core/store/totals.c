@@ -1,3 +1,4 @@
+/* Updates the totals in the same transaction as the record that they count. */
 #include "store/totals.h"
 
 enum { RECORD_OVERHEAD = 64 };
@@ -21,7 +22,7 @@ bool kiln__read_totals(kiln__store *store, kiln__totals *totals) {
   return kiln__end(store) && known;
 }
 
-/* The totals may be too low until the next pruning, and must not wrap around. */
+/* The totals may be too low until the next eviction, so a subtraction stops at 0. */
 static uint64_t add(uint64_t total, int sign, uint64_t amount) {
   if (sign > 0) return total + amount;
   return total > amount ? total - amount : 0;
