@@ -125,6 +125,12 @@ for name, libraries in pairs {
   uses_core(libraries)
 end
 
+-- Only a process that opens a bundle loads this library, and so needs libarchive.
+c_target("kiln-tar", "SharedLib", "lib/kiln", { "core/lua/tar/*.c" })
+targetname "tar"
+targetprefix ""
+packages "libarchive"
+
 target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/catch.cpp" })
 language "C++"
 buildoptions { "-std=c++17 -g0 -fno-sanitize=all" }

@@ -142,7 +142,7 @@ end
 
 ---@param path string
 ---@param file file*
----@return table<string, kiln.Member>
+---@return table<string, kiln.TarMember>
 local function members_of(path, file)
   local list, reason = require("kiln.bundle.tar").list(file)
   local by_name, length = {}, file:seek "end"

@@ -1,130 +1,94 @@
--- Tar files, through libarchive. It is reached by the FFI, so that nothing of kiln links to it.
+-- Lists, reads and writes the members of a tar file. The work is done by a small C library over
+-- libarchive (core/lua/tar), which is loaded when the first tar file is used.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local files = require "kiln.base.files"
 
+-- core/lua/tar/tar.h documents these.
 ffi.cdef [[
-void *kiln_tar_reader(void) __asm__("archive_read_new");
-int kiln_tar_accept_tar(void *) __asm__("archive_read_support_format_tar");
-int kiln_tar_read_from(void *, int, size_t) __asm__("archive_read_open_fd");
-int kiln_tar_next(void *, void **) __asm__("archive_read_next_header");
-int64_t kiln_tar_position(void *, int) __asm__("archive_filter_bytes");
-void *kiln_tar_writer(void) __asm__("archive_write_new");
-int kiln_tar_use_ustar(void *) __asm__("archive_write_set_format_ustar");
-int kiln_tar_write_to(void *, const char *) __asm__("archive_write_open_filename");
-int kiln_tar_put_header(void *, void *) __asm__("archive_write_header");
-ssize_t kiln_tar_put_data(void *, const char *, size_t) __asm__("archive_write_data");
-int kiln_tar_finish(void *) __asm__("archive_write_close");
-const char *kiln_tar_error(void *) __asm__("archive_error_string");
-int kiln_tar_free(void *) __asm__("archive_free");
-void *kiln_tar_header(void) __asm__("archive_entry_new");
-void kiln_tar_free_header(void *) __asm__("archive_entry_free");
-const char *kiln_tar_name(void *) __asm__("archive_entry_pathname");
-int64_t kiln_tar_size(void *) __asm__("archive_entry_size");
-unsigned kiln_tar_type(void *) __asm__("archive_entry_filetype");
-void kiln_tar_set_name(void *, const char *) __asm__("archive_entry_set_pathname");
-void kiln_tar_set_size(void *, int64_t) __asm__("archive_entry_set_size");
-void kiln_tar_set_mode(void *, unsigned) __asm__("archive_entry_set_mode");
-void kiln_tar_set_time(void *, long, long) __asm__("archive_entry_set_mtime");
-int kiln_tar_descriptor(void *) __asm__("fileno");
-ssize_t kiln_tar_pread(int, void *, size_t, int64_t) __asm__("pread");
+typedef struct kiln__tar kiln__tar;
+typedef struct { const char *name; int64_t offset, size; bool is_file; } kiln__tar_member;
+kiln__tar *kiln__tar_open(void *file);
+kiln__tar *kiln__tar_create(const char *path);
+void kiln__tar_free(kiln__tar *tar);
+const char *kiln__tar_error(const kiln__tar *tar);
+bool kiln__tar_next(kiln__tar *reader, kiln__tar_member *member);
+size_t kiln__tar_read(void *file, int64_t offset, char *buffer, size_t size);
+bool kiln__tar_add(kiln__tar *writer, const char *name, const char *content, size_t size);
+bool kiln__tar_finish(kiln__tar *writer);
 ]]
 
 local M = {}
 
-local OK, END, BLOCK = 0, 1, 512
-local FILE, FOLDER, READABLE = 0x8000, 0x4000, tonumber("644", 8)
+local C ---@type any the library, once it is loaded
 
-local loaded
-
----@return any
-local function libarchive()
-  if loaded then return loaded end
-  local ok, result = pcall(ffi.load, "libarchive.so.13")
+local function load_library()
+  if C then return end
+  local ok, result = pcall(ffi.load, core.prefix .. "/lib/kiln/tar.so")
   if not ok then errors.raise("system", "bundles need libarchive: install it (%s)", result) end
-  loaded = result
-  return loaded
+  C = result
 end
 
----@param archive ffi.cdata*
----@return string
-local function complaint(archive)
-  local text = libarchive().kiln_tar_error(archive)
-  return text ~= nil and ffi.string(text) or "libarchive cannot say why"
+--- Has the collector free a new reader or writer.
+---@param tar ffi.cdata*
+---@return ffi.cdata*
+local function owned(tar)
+  if tar == nil then error("not enough memory", 0) end
+  return ffi.gc(tar, C.kiln__tar_free)
 end
 
----@class kiln.Member
+---@class kiln.TarMember
 ---@field name string
----@field offset number
+---@field offset number where its content starts in the tar file
 ---@field size number
----@field is_file boolean
+---@field is_file boolean false for a link, a device or a pipe
 
---- All members but folders; or nil, and why the file is no tar.
----@param file file*
----@return kiln.Member[]?
----@return string?
+--- Lists every member that is not a folder.
+---@param file file* a tar file that nothing has been read from
+---@return kiln.TarMember[]?
+---@return string? reason why the file is not a valid tar file
 function M.list(file)
-  local C, header, members = libarchive(), ffi.new "void *[1]", {}
-  local reader = ffi.gc(C.kiln_tar_reader(), C.kiln_tar_free)
-  C.kiln_tar_accept_tar(reader)
-  local status = C.kiln_tar_read_from(reader, ffi.C.kiln_tar_descriptor(file), BLOCK)
-  while status == OK do
-    status = C.kiln_tar_next(reader, header)
-    if status == OK and C.kiln_tar_type(header[0]) ~= FOLDER then
-      local name = C.kiln_tar_name(header[0])
-      members[#members + 1] = {
-        name = name ~= nil and ffi.string(name) or "",
-        offset = tonumber(C.kiln_tar_position(reader, 0)),
-        size = tonumber(C.kiln_tar_size(header[0])),
-        is_file = C.kiln_tar_type(header[0]) == FILE,
-      }
-    end
+  load_library()
+  local reader = owned(C.kiln__tar_open(file))
+  local member = ffi.new "kiln__tar_member" ---@type any
+  local members = {}
+  while C.kiln__tar_next(reader, member) do
+    table.insert(members, {
+      name = ffi.string(member.name),
+      offset = tonumber(member.offset),
+      size = tonumber(member.size),
+      is_file = member.is_file,
+    })
   end
-  if status == END then return members end
-  return nil, complaint(reader)
+  local reason = C.kiln__tar_error(reader)
+  if reason ~= nil then return nil, ffi.string(reason) end
+  return members
 end
 
---- As much of a member as can be read. It does not seek, as forks of the host share the position.
+--- Returns as much of a member's content as can be read.
 ---@param file file*
----@param member kiln.Member
+---@param member kiln.TarMember as `list` gave it for this file
 ---@return string
 function M.read(file, member)
-  local buffer, descriptor = ffi.new("char[?]", member.size), ffi.C.kiln_tar_descriptor(file)
-  local count = tonumber(ffi.C.kiln_tar_pread(descriptor, buffer, member.size, member.offset))
-  return ffi.string(buffer, math.max(count or 0, 0))
+  local buffer = ffi.new("char[?]", member.size)
+  local count = C.kiln__tar_read(file, member.offset, buffer, member.size)
+  return ffi.string(buffer, count)
 end
 
+--- Writes a tar file, and replaces any earlier file atomically. A symbolic link is followed.
 ---@param path string
----@param names string[]
----@param content_of fun(name: string): string
-local function write_members(path, names, content_of)
-  local C = libarchive()
-  local writer = ffi.gc(C.kiln_tar_writer(), C.kiln_tar_free)
-  local header = ffi.gc(C.kiln_tar_header(), C.kiln_tar_free_header)
-  local function check(ok)
-    if not ok then error(complaint(writer), 0) end
-  end
-  check(C.kiln_tar_use_ustar(writer) == OK and C.kiln_tar_write_to(writer, path) == OK)
-  C.kiln_tar_set_mode(header, FILE + READABLE)
-  C.kiln_tar_set_time(header, os.time(), 0)
-  for _, name in ipairs(names) do
-    local content = content_of(name)
-    C.kiln_tar_set_name(header, name)
-    C.kiln_tar_set_size(header, #content)
-    check(C.kiln_tar_put_header(writer, header) == OK)
-    check(C.kiln_tar_put_data(writer, content, #content) == #content)
-  end
-  check(C.kiln_tar_finish(writer) == OK)
-end
-
---- Replaces a file in one step. A link to it stays one.
----@param path string
----@param names string[]
+---@param names string[] the members, in order
 ---@param content_of fun(name: string): string
 function M.write(path, names, content_of)
+  load_library()
   files.replace(core.real_path(path) or path, function(draft)
-    write_members(draft, names, content_of)
+    local writer = owned(C.kiln__tar_create(draft))
+    for _, name in ipairs(names) do
+      local content = content_of(name)
+      if not C.kiln__tar_add(writer, name, content, #content) then break end
+    end
+    if not C.kiln__tar_finish(writer) then error(ffi.string(C.kiln__tar_error(writer)), 0) end
   end)
 end
 
