@@ -8,6 +8,7 @@ local core = require "kiln.base.core"
 local engine = require "kiln.engine"
 local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
+local extensions = require "kiln.engine.extensions"
 local files = require "kiln.base.files"
 local futures = require "kiln.async.futures"
 local library = require "kiln.load.library"
@@ -36,6 +37,14 @@ local function kind_of(path)
   if on_absence then on_absence(files.absolute(path)) end
   return kind, reason
 end
+
+-- Bundles and remote caches are loaded only if they are used.
+extensions.add_resolver(function()
+  if config.values.bundle or config.values.record then return require "kiln.bundle" end
+end)
+extensions.add_remote(function(cache)
+  return require("kiln.remote").select(cache)
+end)
 
 ---@class kiln
 local kiln = {

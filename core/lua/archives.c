@@ -26,17 +26,17 @@ static int unpack(lua_State *L) {
   return 2;
 }
 
-static int export_facts(lua_State *L) {
+static int export_manifests(lua_State *L) {
   kiln__entry entry;
-  kiln__buffer sets = {0};
+  kiln__buffer manifests = {0};
   bool ok = kiln__entry_read(kiln__check_bytes(L, 2), &entry);
   while (ok && kiln__more(&entry.inputs))
-    ok = kiln__export_manifest(kiln__check_store(L), kiln__take_digest(&entry.inputs), &sets);
-  kiln__push_buffer(L, &sets);
+    ok = kiln__export_manifest(kiln__check_store(L), kiln__take_digest(&entry.inputs), &manifests);
+  kiln__push_buffer(L, &manifests);
   return ok;
 }
 
-static int admit_facts(lua_State *L) {
+static int admit_manifest(lua_State *L) {
   kiln__snapshot *snapshot = kiln__check_snapshot(L);
   lua_pushboolean(L,
                   kiln__admit_manifest(snapshot, luaL_checkstring(L, 3), kiln__check_bytes(L, 2)));
@@ -53,8 +53,8 @@ static int keep_within(lua_State *L) {
 const luaL_Reg kiln__ARCHIVE_METHODS[] = {
     {"pack", pack},
     {"unpack", unpack},
-    {"export_facts", export_facts},
-    {"admit_facts", admit_facts},
+    {"export_manifests", export_manifests},
+    {"admit_manifest", admit_manifest},
     {"keep_within", keep_within},
     {NULL, NULL},
 };

@@ -1,4 +1,5 @@
-/* The store's methods on entries, which Lua holds as their records. */
+/* Binds the store's methods on entries. Lua holds an entry as its record, which is a string, and
+ * lua/kiln/base/core.lua documents the methods. */
 #include "base/clock.h"
 #include "deps/manifest.h"
 #include "lua/bind.h"
@@ -6,7 +7,6 @@
 #include "store/outputs.h"
 #include "store/publish.h"
 #include "store/room.h"
-#include "store/roster.h"
 #include "store/timeline.h"
 
 #include <errno.h>
@@ -22,9 +22,9 @@ static int records(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__bytes start = lua_isnoneornil(L, 2) ? kiln__text("") : kiln__check_bytes(L, 2);
   luaL_argcheck(L, start.size <= sizeof(kiln__digest), 2, "not a key, or the start of one");
-  if (lua_toboolean(L, 3) || start.size < sizeof(kiln__digest)) {
-    kiln__list_entries(store, lua_toboolean(L, 3) ? KILN__TOMBSTONES : KILN__ENTRIES, start,
-                       &found);
+  kiln__table table = lua_toboolean(L, 3) ? KILN__TOMBSTONES : KILN__ENTRIES;
+  if (table == KILN__TOMBSTONES || start.size < sizeof(kiln__digest)) {
+    kiln__list_entries(store, table, start, &found);
   } else {
     kiln__digest key = kiln__check_digest(L, 2);
     kiln__entries(store, &key, &found);
@@ -43,11 +43,6 @@ static int neighbours(lua_State *L) {
   return 1;
 }
 
-static int listed(lua_State *L) {
-  lua_pushboolean(L, kiln__roster_has(kiln__check_store(L), kiln__check_digest(L, 2)));
-  return 1;
-}
-
 static void set_outputs(lua_State *L, kiln__reader outputs) {
   kiln__digest digest = kiln__hash(kiln__rest(outputs));
   kiln__set_bytes(L, "digest", kiln__raw(&digest));
@@ -55,9 +50,9 @@ static void set_outputs(lua_State *L, kiln__reader outputs) {
 }
 
 static int describe(lua_State *L) {
-  static const char *const VERDICTS[] = {"built",   "refused", "failed",
+  static const char *const STATUSES[] = {"built",   "refused", "failed",
                                          "missing", "killed",  "timed out"};
-  static const char *const BASES[] = {"none", "declared", "watched"};
+  static const char *const SOURCES[] = {"none", "declared", "watched"};
   kiln__entry entry = check_entry(L, 2);
   kiln__path folder;
   lua_createtable(L, 0, 16);
@@ -65,8 +60,8 @@ static int describe(lua_State *L) {
   kiln__set_bytes(L, "variant", kiln__raw(&entry.id.variant));
   kiln__set_bytes(L, "folder",
                   kiln__text(kiln__entry_folder(kiln__check_store(L), entry.id, folder)));
-  kiln__set_bytes(L, "verdict", kiln__text(VERDICTS[entry.status]));
-  kiln__set_bytes(L, "basis", kiln__text(BASES[entry.source]));
+  kiln__set_bytes(L, "status", kiln__text(STATUSES[entry.status]));
+  kiln__set_bytes(L, "dependency_source", kiln__text(SOURCES[entry.source]));
   kiln__set_bytes(L, "reason", kiln__text(entry.reason));
   kiln__set_bytes(L, "log", entry.log);
   kiln__set_bytes(L, "backend", kiln__text(entry.backend));
@@ -88,7 +83,8 @@ static void push_hex(lua_State *L, kiln__digest digest) {
   lua_pushlstring(L, kiln__to_hex(text, digest), 2 * sizeof digest);
 }
 
-static int glance(lua_State *L) {
+/* Returns only what a cache hit needs, which costs a fraction of `describe`. */
+static int peek(lua_State *L) {
   kiln__entry entry = check_entry(L, 2);
   kiln__path folder, path;
   if (entry.status != KILN__BUILT) return 0;
@@ -117,14 +113,15 @@ static int verify(lua_State *L) {
   return 1;
 }
 
+/* Says whether an entry has its outputs and its manifests, whether or not those are valid. */
 static int is_whole(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__entry entry = check_entry(L, 2);
-  kiln__buffer sets = {0};
+  kiln__buffer manifests = {0};
   bool ok = kiln__outputs_match(store, &entry);
   while (ok && kiln__more(&entry.inputs))
-    ok = kiln__store_get(store, KILN__MANIFESTS, kiln__take_digest(&entry.inputs), &sets);
-  kiln__buffer_free(&sets);
+    ok = kiln__store_get(store, KILN__MANIFESTS, kiln__take_digest(&entry.inputs), &manifests);
+  kiln__buffer_free(&manifests);
   lua_pushboolean(L, ok);
   return 1;
 }
@@ -139,46 +136,49 @@ static int forget(lua_State *L) {
   return 0;
 }
 
-static bool has_fallen(kiln__snapshot *now, const char *search_path, kiln__bytes path,
-                       kiln__dependency dependency) {
+static bool is_stale(kiln__snapshot *now, const char *search_path, kiln__bytes path,
+                     kiln__dependency dependency) {
   kiln__buffer one = {0};
   bool improved = false;
   kiln__put_dependency(&one, path, dependency);
-  bool fallen = kiln__check_manifest(now, search_path, &one, &improved);
+  bool stale = kiln__check_manifest(now, search_path, &one, &improved) != NULL;
   kiln__buffer_free(&one);
-  return fallen;
+  return stale;
 }
 
-static void put_facts(kiln__snapshot *now, const char *search_path, kiln__bytes set,
-                      bool with_queries, kiln__buffer *out) {
-  for (kiln__reader in = kiln__read(set); kiln__more(&in);) {
+/* Appends a {path, kind, value} list for each dependency, or with a search path for each stale one.
+ */
+static void put_dependencies(kiln__snapshot *now, const char *search_path, kiln__bytes manifest,
+                             bool with_queries, kiln__buffer *out) {
+  for (kiln__reader in = kiln__read(manifest); kiln__more(&in);) {
     kiln__dependency dependency;
     kiln__bytes path = kiln__take_bytes(&in);
     kiln__take_fixed(&in, &dependency, sizeof dependency);
     if (!with_queries && kiln__is_query(dependency.claim)) continue;
-    if (search_path && !has_fallen(now, search_path, path, dependency)) continue;
+    if (search_path && !is_stale(now, search_path, path, dependency)) continue;
     size_t triple = kiln__open_list(out);
-    kiln__put_text(out, path.at); /* without the names that may follow it */
+    kiln__put_text(out, path.at); /* This leaves out the library names that may follow. */
     kiln__put_bytes(out, (kiln__bytes){&(char){(char)dependency.claim}, 1});
     kiln__put_digest(out, dependency.value);
     kiln__close_list(out, triple);
   }
 }
 
-static int manifest(lua_State *L) {
+static int dependencies(lua_State *L) {
   kiln__snapshot now = {.store = kiln__check_store(L)};
   kiln__entry entry = check_entry(L, 2);
   const char *search_path = luaL_optstring(L, 3, NULL);
-  kiln__buffer sets = {0}, out = {0};
+  kiln__buffer manifests = {0}, out = {0};
   while (kiln__more(&entry.inputs))
-    kiln__store_get(now.store, KILN__MANIFESTS, kiln__take_digest(&entry.inputs), &sets);
-  put_facts(&now, search_path, kiln__view(&sets), lua_toboolean(L, 4), &out);
+    kiln__store_get(now.store, KILN__MANIFESTS, kiln__take_digest(&entry.inputs), &manifests);
+  put_dependencies(&now, search_path, kiln__view(&manifests), lua_toboolean(L, 4), &out);
   kiln__snapshot_clear(&now);
-  kiln__buffer_free(&sets);
+  kiln__buffer_free(&manifests);
   kiln__push_buffer(L, &out);
   return 1;
 }
 
+/* Publishes an entry whose only output is a file named "text". */
 static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes text) {
   kiln__path scratch, folder, file;
   kiln__hex name;
@@ -194,7 +194,8 @@ static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes tex
   return ok;
 }
 
-/* Takes key, variant, backend, log, outputs, text and seconds. */
+/* Stores a blob as an entry. The arguments are key, variant, backend, log, outputs, text, seconds.
+ */
 static int keep(lua_State *L) {
   kiln__entry entry = {.id = {kiln__check_digest(L, 2), kiln__check_digest(L, 3)},
                        .source = KILN__TRACED,
@@ -216,9 +217,10 @@ static int keep(lua_State *L) {
 }
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
-    {"records", records}, {"listed", listed},         {"describe", describe},
-    {"glance", glance},   {"last_used", last_used},   {"verify", verify},
-    {"touch", touch},     {"forget", forget},         {"facts", manifest},
-    {"keep", keep},       {"neighbours", neighbours}, {"is_whole", is_whole},
-    {NULL, NULL},
+    {"records", records},     {"neighbours", neighbours},
+    {"describe", describe},   {"peek", peek},
+    {"last_used", last_used}, {"verify", verify},
+    {"is_whole", is_whole},   {"touch", touch},
+    {"forget", forget},       {"dependencies", dependencies},
+    {"keep", keep},           {NULL, NULL},
 };

@@ -1,5 +1,10 @@
-/* Lua modules from one mapped file of bytecode. Its first line has " NAME=START,SIZE" for each,
- * and the starts count from that line's end. core/dist/pack.lua writes it. */
+/* Loads kiln's Lua modules from the one file of bytecode that core/dist/pack.lua writes. Mapping
+ * one file spares each process from opening and parsing some fifty sources.
+ *
+ *   pack  = index "\n" bytecode...
+ *   index = (" " NAME "=" START "," SIZE)...     in decimal; START counts from after the newline
+ *
+ * The index is text so that finding a module is one search, with nothing to decode beforehand. */
 #include "lua/bind.h"
 
 #include <fcntl.h>
@@ -16,7 +21,8 @@ typedef struct {
 
 static int load_module(lua_State *L) {
   const pack *self = luaL_checkudata(L, 1, PACK);
-  const char *name = luaL_checkstring(L, 2), *label = lua_pushfstring(L, " %s=", name);
+  const char *name = luaL_checkstring(L, 2);
+  const char *label = lua_pushfstring(L, " %s=", name);
   char *numbers = memmem(self->file.at, self->index_size, label, strlen(label));
   if (!numbers) return 0;
   size_t start = self->index_size + strtoul(numbers + strlen(label), &numbers, 10);
@@ -42,7 +48,7 @@ static kiln__bytes map_file(const char *path) {
   return at == MAP_FAILED ? kiln__text("") : (kiln__bytes){at, size};
 }
 
-/* One that cannot be read is empty, and the modules' sources serve. */
+/* A pack that cannot be read is empty, and Lua then loads the modules from their sources. */
 static int open_pack(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   pack *self = kiln__new_object(L, PACK, sizeof *self);

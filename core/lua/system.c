@@ -5,6 +5,7 @@
 #include "lua/bind.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -27,6 +28,23 @@ static int wall_time(lua_State *L) {
 
 static int sleep_for(lua_State *L) {
   kiln__sleep(luaL_checknumber(L, 1));
+  return 0;
+}
+
+/* Takes a list of descriptors and a number of seconds. A signal ends the wait too. */
+static int wait_readable(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  double seconds = luaL_checknumber(L, 2);
+  size_t count = lua_objlen(L, 1);
+  struct pollfd *descriptors = lua_newuserdata(L, count * sizeof *descriptors);
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, 1, (int)i + 1);
+    descriptors[i] = (struct pollfd){.fd = (int)lua_tointeger(L, -1), .events = POLLIN};
+    lua_pop(L, 1);
+  }
+  struct timespec timeout = {.tv_sec = (time_t)seconds};
+  timeout.tv_nsec = (long)((seconds - (double)timeout.tv_sec) * 1e9);
+  ppoll(descriptors, count, &timeout, NULL);
   return 0;
 }
 
@@ -150,6 +168,7 @@ void kiln__bind_system(lua_State *L) {
       {"now", now},
       {"time", wall_time},
       {"sleep", sleep_for},
+      {"wait_readable", wait_readable},
       {"user", user},
       {"pid", process_id},
       {"make_parents", make_parents},

@@ -223,9 +223,10 @@ end)
 it("a batch goes on after an interrupt while it is looked up", function()
   local request = { source = "int interrupted;" }
   kiln.build("c", request)
-  local lookups = require("kiln.store").current().lookups
-  function lookups.begin_batch()
-    lookups.begin_batch = nil
+  local methods = getmetatable(require("kiln.store").current().store).__index
+  local lookup = methods.lookup
+  function methods.lookup()
+    methods.lookup = lookup
     error "interrupted!"
   end
   local future = kiln.config.patch({ compile = "never" }, kiln.submit, "c", request)

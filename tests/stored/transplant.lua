@@ -21,12 +21,12 @@ local function admit(set)
       without_hints[#without_hints + 1] = core.encode { path, unhinted }
     end
   end
-  assert(to:admit_facts(table.concat(kept), os.getenv "PATH"))
+  assert(to:admit_manifest(table.concat(kept), os.getenv "PATH"))
   return core.hash(table.concat(without_hints))
 end
 
 local function transplant(record, key)
-  local sets, fields = core.decode(from:export_facts(record)), core.decode(record)
+  local sets, fields = core.decode(from:export_manifests(record)), core.decode(record)
   assert(#sets == 1, "an entry was built on a precompiled header")
   fields[INPUTS] = { admit(sets[1]) }
   local crate = core.decode(from:pack(record))

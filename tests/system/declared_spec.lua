@@ -92,7 +92,9 @@ describe("with watching off", function()
         probe.age()
         local origin =
           require("kiln.engine.artifacts").origin(probe.submit(script, { depfile = "deps" }):wait())
-        return #require("kiln.base.core").decode(origin.store:facts(origin.record))
+        return #require("kiln.base.core").decode(
+          origin.source.store:dependencies(origin.source.record)
+        )
       end
       assert.is_true(facts(200) <= 10 * facts(20))
       require("support.disk").make_folder(box:path "tree/1/sub/sub")

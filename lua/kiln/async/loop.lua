@@ -1,54 +1,57 @@
--- The event loop. It turns only while someone waits or polls.
+-- The event loop. It has no thread of its own, and runs only while someone waits for a future or
+-- polls one. Each iteration runs the queued actions, and then waits for a timer or a source.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 
 local M = {}
 
---- Something outside Lua that work waits on.
+--- Something outside Lua that futures depend on, such as the connection to a runner.
 ---@class kiln.Source
----@field is_busy fun(self: kiln.Source): boolean
----@field descriptor fun(self: kiln.Source): integer readable when there is news, while it is busy
----@field poll fun(self: kiln.Source, seconds: number) handles what has come, waiting if nothing has
+---@field is_busy fun(self: kiln.Source): boolean Says whether any future depends on it now.
+---@field descriptor fun(self: kiln.Source): integer Is readable when a busy source has news.
+---@field poll fun(self: kiln.Source): boolean Handles any news, and says whether there was some.
 
-local SHARED_SLICE = 0.002 -- how long one source may block while another is busy too
+-- A signal that comes just before a wait, or to another thread, does not end the wait.
+local WAIT_MAX_SECONDS = 1
 
-local queue, head, tail = {}, 1, 0
-local when_idle, timers, put_off = {}, {}, {}
+-- These two lists hold each action followed by its argument, which saves a closure for each.
+local queue = {} ---@type any[] is run from `head` to `tail`
+local deferred = {} ---@type any[] joins the queue after the next poll
+local head, tail = 1, 0
+
+local idle_actions = {} ---@type fun()[]
+local timers = {} ---@type table<{ deadline: number, action: fun(), is_cosmetic: boolean? }, true>
 local sources = {} ---@type kiln.Source[]
 
---- Calls `action(subject)` in the loop's next turn.
----@param action fun(subject: any)
----@param subject any
-function M.soon(action, subject)
-  queue[tail + 1], queue[tail + 2], tail = action, subject, tail + 2
+--- Queues the call `action(argument)`.
+---@param action fun(argument: any)
+---@param argument any
+function M.soon(action, argument)
+  queue[tail + 1] = action
+  queue[tail + 2] = argument
+  tail = tail + 2
 end
 
---- Calls `action(subject)` after the next poll, so that what repeats itself starves nothing.
----@param action fun(subject: any)
----@param subject any
-function M.later(action, subject)
-  put_off[#put_off + 1] = action
-  put_off[#put_off + 1] = subject
+--- Calls `action(argument)` after the next poll, so that an action that keeps repeating itself
+--- starves nothing.
+---@param action fun(argument: any)
+---@param argument any
+function M.later(action, argument)
+  table.insert(deferred, action)
+  table.insert(deferred, argument)
 end
 
-local function queue_put_off()
-  for i = 1, #put_off, 2 do
-    M.soon(put_off[i], put_off[i + 1])
-    put_off[i], put_off[i + 1] = nil, nil
-  end
-end
-
---- Calls `action` once all that can run has, so that what it starts is batched.
+--- Calls `action` once the queue is empty, so that it can batch what the queued actions asked for.
 ---@param action fun()
 function M.when_idle(action)
-  when_idle[#when_idle + 1] = action
+  table.insert(idle_actions, action)
 end
 
---- Calls `action` after a time. Returns a function that calls it off.
+--- Calls `action` after a delay.
 ---@param seconds number
 ---@param action fun()
----@param is_cosmetic? boolean it will finish no future, so it is no reason to go on waiting
----@return fun()
+---@param is_cosmetic? boolean whether it finishes no future, and so is no reason to go on waiting
+---@return fun() cancel
 function M.after(seconds, action, is_cosmetic)
   local timer = { deadline = core.now() + seconds, action = action, is_cosmetic = is_cosmetic }
   timers[timer] = true
@@ -59,26 +62,38 @@ end
 
 ---@param source kiln.Source
 function M.add_source(source)
-  sources[#sources + 1] = source
+  table.insert(sources, source)
 end
 
+--- An action leaves the queue before it runs, so it may run the loop itself, or raise an error.
 local function run_queued()
-  while head <= tail or when_idle[1] do
+  while head <= tail or idle_actions[1] do
     if head > tail then
-      table.remove(when_idle, 1)()
+      table.remove(idle_actions, 1)()
     else
-      local action, subject = queue[head], queue[head + 1]
-      queue[head], queue[head + 1], head = nil, nil, head + 2
-      action(subject)
+      local action, argument = queue[head], queue[head + 1]
+      queue[head] = nil
+      queue[head + 1] = nil
+      head = head + 2
+      action(argument)
     end
   end
   head, tail = 1, 0
 end
 
---- Queues the timers that are due, and returns the time until the next.
----@return number
-local function check_timers()
-  local now, soonest = core.now(), math.huge
+local function queue_deferred()
+  for i = 1, #deferred, 2 do
+    M.soon(deferred[i], deferred[i + 1])
+    deferred[i] = nil
+    deferred[i + 1] = nil
+  end
+end
+
+--- Queues the timers that are due.
+---@return number seconds until the earliest deadline, which is not above 0 if a timer was due
+local function queue_due_timers()
+  local now = core.now()
+  local soonest = math.huge
   for timer in pairs(timers) do
     soonest = math.min(soonest, timer.deadline - now)
     if timer.deadline <= now then
@@ -89,64 +104,76 @@ local function check_timers()
   return soonest
 end
 
----@param seconds number
-local function poll(seconds)
-  local busy = {}
+---@return integer[]
+local function busy_descriptors()
+  local descriptors = {}
   for _, source in ipairs(sources) do
-    if source:is_busy() then busy[#busy + 1] = source end
+    if source:is_busy() then table.insert(descriptors, source:descriptor()) end
   end
-  for _, source in ipairs(busy) do
-    source:poll(#busy > 1 and math.min(seconds, SHARED_SLICE) or seconds)
-  end
-  if #busy > 0 then return end
-  if seconds > 0 then core.sleep(math.min(seconds, 60)) end
+  return descriptors
 end
 
+---@return boolean had_news
+local function poll_sources()
+  local had_news = false
+  for _, source in ipairs(sources) do
+    if source:is_busy() and source:poll() then had_news = true end
+  end
+  return had_news
+end
+
+--- Handles the sources' news, and waits for some if there is none. Sources are polled before the
+--- wait, since one may have buffered news that its descriptor no longer shows.
+---@param seconds number the longest wait
+local function await_news(seconds)
+  if poll_sources() or seconds <= 0 then return end
+  core.wait_readable(busy_descriptors(), math.min(seconds, WAIT_MAX_SECONDS))
+  poll_sources()
+end
+
+--- Says whether nothing is left that could finish a future.
 ---@return boolean
-local function is_stuck()
+local function is_deadlocked()
   for _, source in ipairs(sources) do
     if source:is_busy() then return false end
   end
   for timer in pairs(timers) do
     if not timer.is_cosmetic then return false end
   end
-  return not put_off[1]
+  return not deferred[1]
 end
 
---- For a host that does the waiting: does what is due. Gives the seconds until more is, and the
---- descriptors that would bring it sooner.
----@return number
----@return integer ...
+--- Runs one iteration without waiting, for a host that does the waiting itself.
+---@return number seconds until the next iteration is due
+---@return integer ... the descriptors that make it due sooner when they are readable
 function M.step()
   run_queued()
-  check_timers()
-  poll(0)
-  queue_put_off()
+  queue_due_timers()
+  poll_sources()
+  queue_deferred()
   run_queued()
-  local descriptors, patience = {}, check_timers()
-  for _, source in ipairs(sources) do
-    descriptors[#descriptors + 1] = source:is_busy() and source:descriptor() or nil
-  end
-  return (put_off[1] or head <= tail) and 0 or patience, unpack(descriptors)
+  local seconds = queue_due_timers()
+  if deferred[1] or head <= tail then seconds = 0 end
+  return seconds, unpack(busy_descriptors())
 end
 
---- Turns the loop until `is_done(subject)`, or for at most `seconds`.
----@param is_done fun(subject: any): boolean
----@param subject any
----@param seconds? number
-function M.run_until(is_done, subject, seconds)
+--- Runs the loop until `is_done(argument)` is true.
+---@param is_done fun(argument: any): boolean
+---@param argument any
+---@param seconds? number a timeout; with none, a wait that can never end is an error
+function M.run_until(is_done, argument, seconds)
   local deadline = seconds and core.now() + seconds or math.huge
   run_queued()
-  while not is_done(subject) do
-    if not seconds and is_stuck() then
+  while not is_done(argument) do
+    if not seconds and is_deadlocked() then
       errors.raise(
         "cycle",
         "this wait cannot end: the tasks that it needs are waiting on each other"
       )
     end
-    local patience = math.min(deadline - core.now(), check_timers())
-    poll(put_off[1] and 0 or math.max(0, patience))
-    queue_put_off()
+    local timeout = math.min(deadline - core.now(), queue_due_timers())
+    await_news(deferred[1] and 0 or timeout)
+    queue_deferred()
     run_queued()
     if core.now() >= deadline then return end
   end

@@ -1,4 +1,5 @@
--- Tasks: coroutines in which waiting for a future yields.
+-- A task is a function that runs in a coroutine of its own, and is also the future of its result.
+-- When a task waits for a future, its coroutine yields, so many tasks can wait side by side.
 local errors = require "kiln.base.errors"
 local futures = require "kiln.async.futures"
 local lines = require "kiln.base.lines"
@@ -7,91 +8,68 @@ local scopes = require "kiln.base.scopes"
 
 local M = {}
 
-M.resumed = 0 -- how often any task has gone on after a wait
+--- Counts how often any task has been resumed, so that code can tell whether others ran meanwhile.
+M.resumed = 0
 
-local DEPTH_MAX, SPARES_MAX = 100, 16
-local ENDED = {} -- what a coroutine yields when a task's body has returned
-local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this from Lua 5.3.
+local DEPTH_MAX = 100
+
+local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this function of Lua 5.3.
 
 ---@class kiln.Task: kiln.Future
----@field thread? thread
----@field depth integer how many tasks it was started within
----@field scope kiln.Scope
----@field awaited? kiln.Future
----@field sequel? function what it goes on with, in place of the body that has returned
----@field subject? any for the sequel
----@field batches? table<kiln.Batch, true> what it is waiting for as a whole
+---@field thread? thread its coroutine, until it has finished or been cancelled
+---@field depth integer how many tasks it was started within, itself included
+---@field awaited? kiln.Future what it is waiting for
+---@field batches? table<kiln.Batch, true> the sets of futures that it is waiting for as a whole
 local Task = futures.subclass()
 Task.depth = 1
 
-local running = futures.waiters --[[@as table<thread, kiln.Task>]]
-local spares = {} ---@type thread[]
+local task_of = futures.waiters --[[@as table<thread, kiln.Task>]]
 
---- A coroutine serves one task after another, as growing a new stack costs more than a cache hit.
+--- Returns the task that is running, if any.
+---@return kiln.Task?
+function M.current()
+  return task_of[coroutine.running() or false]
+end
+
+--- Every task's coroutine runs this, so that an error gets the traceback of the task's own stack.
 ---@param body function
-local function serve(body, ...)
-  return serve(coroutine.yield(ENDED, xpcall(body, lines.traceback, ...)))
+---@return boolean ok
+---@return any result
+local function protect(body, ...)
+  return xpcall(body, lines.traceback, ...)
 end
 
 local resume
 
+--- Takes what `coroutine.resume` returned, and finishes the task if its body has ended.
 ---@param task kiln.Task
 ---@param thread thread
----@param alive boolean
----@param signal any
----@param ok boolean
+---@param was_resumed boolean
+---@param ok any whether the body succeeded; or the error, if the coroutine itself failed
 ---@param result any
-local function after_resume(task, thread, alive, signal, ok, result)
-  if not alive then return futures.settle(task, false, signal) end
-  if signal ~= ENDED then
-    if not task.awaited then loop.later(resume, task) end -- It yielded by itself.
-    return
-  end
-  running[thread], task.thread = nil, nil
+local function after_resume(task, thread, was_resumed, ok, result)
+  if not was_resumed then return futures.settle(task, false, ok) end
+  if task.awaited then return end
+  -- A body that calls coroutine.yield by itself lets other work run.
+  if coroutine.status(thread) ~= "dead" then return loop.later(resume, task) end
+  task.thread = nil
+  task_of[thread] = nil
   scopes.forget(thread)
-  if #spares < SPARES_MAX then spares[#spares + 1] = thread end
-  if not (ok and task.sequel) then futures.settle(task, ok, result) end
+  futures.settle(task, ok, result)
   if not ok then errors.pass_interrupt(result) end
 end
 
 ---@param task kiln.Task
-local function run(task, ...)
-  local count = #spares
-  local thread = spares[count] or coroutine.create(serve)
-  spares[count] = nil
-  running[thread], task.thread = task, thread
-  after_resume(task, thread, scopes.resume(thread, task.scope, ...))
-end
-
----@param task kiln.Task
 function resume(task)
-  local thread, sequel, subject = task.thread, task.sequel, task.subject
-  task.sequel, task.subject = nil, nil
   M.resumed = M.resumed + 1
-  if thread then return after_resume(task, thread, scopes.resume(thread)) end
-  if sequel then run(task, sequel, subject) end
+  local thread = task.thread
+  if thread then after_resume(task, thread, scopes.resume(thread)) end
 end
 
---- Called when a future that this task has waited for finishes.
+--- Suspends the task until a future finishes. This must be called from the task's own coroutine.
 ---@param future kiln.Future
-function Task:notify(future)
-  if self.awaited ~= future then return end
-  self.awaited = nil
-  loop.soon(resume, self)
-end
-
---- The task stops where it is, and so does what it started and is waiting for.
-function Task:on_cancel()
-  local awaited = self.awaited
-  self.thread, self.awaited, self.sequel, self.subject = nil, nil, nil, nil
-  if awaited and awaited.starter == self then awaited:cancel() end
-  futures.abandon_batches(self)
-end
-
---- Returns false where it cannot yield, as in a sort's comparison.
----@param future kiln.Future
----@param seconds? number
----@return boolean
+---@param seconds? number a timeout
+---@return boolean has_waited false where yielding is impossible, as in a sort's comparison
 function Task:await(future, seconds)
   local link = future --[[@as kiln.Task?]]
   while link do
@@ -99,65 +77,54 @@ function Task:await(future, seconds)
     link = link.awaited --[[@as kiln.Task?]]
   end
   if not can_yield() then return false end
-  local call_off = seconds and loop.after(seconds, function()
+  local cancel_timer = seconds and loop.after(seconds, function()
     self:notify(future)
   end)
   self.awaited = future
   futures.subscribe(future, self)
   coroutine.yield()
-  if call_off then call_off() end
+  if cancel_timer then cancel_timer() end
   return true
 end
 
---- A spare coroutine still holds what its last task was given, which keeps that from collection.
-function M.drop_spares()
-  spares = {}
-end
-
---- The task that is running, if any.
----@return kiln.Task?
-function M.current()
-  return running[coroutine.running() or false]
-end
-
---- For a task's body to return: once `future` has finished, the task goes on as `sequel(subject)`.
---- Until then it needs no coroutine.
+--- Wakes the task, unless it has stopped waiting for this future.
 ---@param future kiln.Future
----@param sequel function
----@param subject any
-function M.continue_after(future, sequel, subject)
-  local task = M.current() --[[@as kiln.Task]]
-  task.awaited, task.sequel, task.subject = future, sequel, subject
-  futures.subscribe(future, task)
+function Task:notify(future)
+  if self.awaited ~= future then return end
+  self.awaited = nil
+  loop.soon(resume, self)
 end
 
+--- A cancelled task is never resumed. What it started and is waiting for is cancelled too.
+function Task:on_cancel()
+  local awaited = self.awaited
+  self.thread = nil
+  self.awaited = nil
+  if awaited and awaited.starter == self then awaited:cancel() end
+  futures.abandon_batches(self)
+end
+
+--- Runs `body(...)` in a scope until it first waits.
 ---@param scope kiln.Scope
 ---@param body function
----@return kiln.Future
+---@return kiln.Future future of the body's first result
 function M.start_in(scope, body, ...)
   local starter = M.current()
-  -- The nils make room for what a task comes to hold, which saves growing the table.
-  local task = setmetatable({
-    scope = scope,
-    starter = starter,
-    thread = nil,
-    awaited = nil,
-    sequel = nil,
-    subject = nil,
-    state = nil,
-    value = nil,
-  }, Task) --[[@as kiln.Task]]
+  local thread = coroutine.create(protect)
+  local task = setmetatable({ thread = thread, starter = starter }, Task) --[[@as kiln.Task]]
   if starter then task.depth = starter.depth + 1 end
-  if starter and task.depth > DEPTH_MAX then
+  if task.depth > DEPTH_MAX then
     errors.raise("limit", "requests and tasks are nested more than %d deep", DEPTH_MAX)
   end
-  run(task, body, ...)
+  task_of[thread] = task
+  after_resume(task, thread, scopes.resume(thread, scope, body, ...))
   return task
 end
 
---- Runs `body(...)` until it first waits, and returns a future of its result.
----@param body function
----@return kiln.Future
+--- Starts a task, which runs at once until it first waits.
+---@param body function what the task does
+---@param ... any the arguments for `body`
+---@return kiln.Future future of the body's first result
 function M.start(body, ...)
   if type(body) ~= "function" then errors.raise("usage", "kiln.task needs a function to run") end
   return M.start_in(scopes.current(), body, ...)

@@ -1,17 +1,18 @@
--- What every request runs under: the environment, and the settings that even a hit needs. Reading
--- each of those afresh would be a seventh of the Lua that a hit runs.
+-- A context is a snapshot of the environment and of the settings that even a cache hit needs.
+-- Requests share one context until a variable or a setting changes, so whatever is derived from
+-- those can be reused for as long as the context is the same table.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local scopes = require "kiln.base.scopes"
 
 local M = {}
 
----@class kiln.Circumstances
----@field environment string
----@field patch table?
----@field revision integer
+--- The fields from `trace` on are the settings of those names.
+---@class kiln.Context
+---@field environment string all variables, each ended by a NUL
+---@field patch table? the settings that the scope has patched
+---@field revision integer counts the changes to the settings
 ---@field trace string?
----@field has_bundle boolean whether one is served or recorded
 ---@field salt string
 ---@field cache boolean
 ---@field cache_dir string
@@ -21,15 +22,14 @@ local last = {} ---@type any
 
 ---@param environment string
 ---@param patch table?
----@return kiln.Circumstances
-local function read(environment, patch)
+---@return kiln.Context
+local function take_snapshot(environment, patch)
   local settings = config.values
   return {
     environment = environment,
     patch = patch,
     revision = config.revision,
     trace = settings.trace,
-    has_bundle = (settings.bundle or settings.record) ~= nil,
     salt = settings.salt,
     cache = settings.cache,
     cache_dir = settings.cache_dir,
@@ -37,13 +37,14 @@ local function read(environment, patch)
   }
 end
 
---- The same table, for as long as no variable or setting changes.
----@param scope? kiln.Scope the current one, if it is at hand
----@return kiln.Circumstances
-function M.now(scope)
-  local environment, patch = core.environment(), (scope or scopes.current()).patch
+--- Returns the current context.
+---@param scope? kiln.Scope the current scope, if the caller has it at hand
+---@return kiln.Context
+function M.current(scope)
+  local environment = core.environment()
+  local patch = (scope or scopes.current()).patch
   if environment ~= last.environment or patch ~= last.patch or config.revision ~= last.revision then
-    last = read(environment, patch)
+    last = take_snapshot(environment, patch)
   end
   return last
 end

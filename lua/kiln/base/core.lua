@@ -1,74 +1,92 @@
--- Loads the C core from the tree that this file is installed in, and declares its types.
--- Digests and keys are 16 raw bytes here. Lists that the core returns are encoded; see `decode`.
+-- Loads the C core from the tree that this file is installed in, and declares the core's types.
+-- Keys and digests are 16 raw bytes here. A list that the core returns is encoded, and `decode`
+-- turns it into a table. A function that can fail returns nil and the reason.
 
+--- An entry is what came of running a plan once. The index stores it as a string, its record.
 ---@class kiln.Entry
 ---@field key string
----@field variant string
----@field digest string
----@field folder string
----@field verdict "built"|"refused"|"failed"|"missing"|"killed"|"timed out"
----@field basis "none"|"declared"|"watched"
+---@field variant string tells the entries under one key apart
+---@field digest string the hash of `outputs`
+---@field folder string where its outputs are
+---@field status "built"|"refused"|"failed"|"missing"|"killed"|"timed out"
+---"refused" is a step's own failure, such as a compile error, and is the only kind that is cached.
+---@field dependency_source "none"|"declared"|"watched" "none" means that it is not kept
 ---@field outputs string encoded {name, digest} pairs
----@field step integer the one that failed, or 0
----@field reason string
+---@field step integer the step that failed, or 0
+---@field reason string why it failed, or why it is not kept
 ---@field log string
 ---@field backend string
 ---@field name string
 ---@field bytes number
----@field seconds number
----@field created number seconds since 1970
+---@field seconds number how long it took to build
+---@field created number in seconds since 1970
 ---@field is_suspect boolean whether the first release may have kept it wrongly
----@field fingerprint? string what its plan's check gave, if it was built unwatched
+---@field fingerprint? string what its plan's check gave, if it was built without tracing
 
----@class kiln.Hold
----@field release fun(self: kiln.Hold)
+--- A pin protects a key's entries from eviction, until it is released or collected.
+---@class kiln.Pin
+---@field release fun(self: kiln.Pin)
+
+---@class kiln.Query
+---@field key string
+---@field search_path string the PATH that the steps would get
+---@field takes_declared boolean whether an entry with only declared dependencies may be a hit
 
 ---@class kiln.Store
----@field hold fun(self: kiln.Store, key: string, can_wait?: boolean): kiln.Hold
----One that can wait takes effect with the next use of the index.
----@field records fun(self: kiln.Store, key?: string, retired?: boolean): string
----@field neighbours fun(self: kiln.Store, ...): string Takes backend, name, time and limit, and
----gives keys, as in core/store/timeline.h.
----@field is_whole fun(self: kiln.Store, record: string): boolean Its outputs, and its facts.
----@field listed fun(self: kiln.Store, key: string): boolean Whether the roster has it.
----@field look_again fun(self: kiln.Store) Forgets what `choose` has seen of the file system.
----@field choose fun(self: kiln.Store, key: string, path: string, declared: boolean): string?
----The record of an entry that stands.
----@field choose_each fun(self: kiln.Store, questions: any[]): table<integer, string>
----The same for each key, path and declared in a list.
----@field vigil fun(self: kiln.Store): string? Of what `choose` has seen.
----@field vigil_stands fun(self: kiln.Store, vigil: string): boolean
----@field set_fallback fun(self: kiln.Store, folder: string) See core/store/digests.h.
+---@field pin fun(self: kiln.Store, key: string): kiln.Pin
+---@field may_have fun(self: kiln.Store, key: string): boolean Is false if the key has no entries.
+---@field lookup fun(self: kiln.Store, queries: kiln.Query[]): table<integer, string>
+---Returns the record of each cache hit, at its query's position. See core/deps/lookup.h.
+---@field records fun(self: kiln.Store, key?: string, tombstones?: boolean): string
+---Returns the encoded records under a key or the start of one, valid or not.
+---@field neighbours fun(self: kiln.Store, ...): string
+---Takes a backend, name, time and limit, and returns encoded keys. See core/store/timeline.h.
 ---@field describe fun(self: kiln.Store, record: string): kiln.Entry
----@field glance fun(self: kiln.Store, record: string): string?, string, string, number, string?
----All that a hit needs, if it was built: key and digest in hexadecimal, log, seconds, first path.
+---@field peek fun(self: kiln.Store, record: string): string?, string, string, number, string?
+---Returns a built entry's key and digest in hexadecimal, log, seconds and first output's path.
+---@field dependencies fun(self: kiln.Store, record: string, path?: string, all?: boolean): string
+---Returns encoded {path, kind, value} lists. Given a PATH, it returns only the stale ones. With
+---`all`, it includes queries such as whether a path may be written.
+---@field verify fun(self: kiln.Store, record: string): boolean
+---Hashes an entry's outputs, and invalidates the entry if they are damaged.
+---@field is_whole fun(self: kiln.Store, record: string): boolean
+---Says whether an entry has its outputs and its manifests.
 ---@field last_used fun(self: kiln.Store, record: string): number
----@field facts fun(self: kiln.Store, record: string, path?: string, queries?: boolean): string
----Encoded {path, claim, value} triples; given a PATH, only those that no longer hold.
----@field is_private fun(self: kiln.Store): boolean Whether no group shares it.
+---@field touch fun(self: kiln.Store, record: string) Marks an entry as used now.
+---@field forget fun(self: kiln.Store, record: string) Deletes an entry.
+---@field keep fun(self: kiln.Store, key: string, ...): boolean Is for kiln.store.blobs.
 ---@field summary fun(self: kiln.Store, key: string): string?
----@field touch fun(self: kiln.Store, record: string)
----@field keep fun(self: kiln.Store, key: string, ...): boolean See kiln.texts.
----@field keep_within fun(self: kiln.Store, bytes: number, entries: number)
----@field pack fun(self: kiln.Store, record: string): string? A crate, as in core/store/archive.h.
----@field unpack fun(self: kiln.Store, key: string, crate: string): boolean, boolean ok, malformed
----@field export_facts fun(self: kiln.Store, record: string): string? Encoded sets.
----@field admit_facts fun(self: kiln.Store, set: string, path: string): boolean Whether it holds.
----@field forget fun(self: kiln.Store, record: string)
----@field verify fun(self: kiln.Store, record: string): boolean Reads its outputs.
----@field repair fun(self: kiln.Store)
----@field repairs fun(self: kiln.Store): integer
----@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean
----@field totals fun(self: kiln.Store): number, number
+---Returns what kiln.explain remembered of a key's plan.
 ---@field get fun(self: kiln.Store, name: string): string?
 ---@field put fun(self: kiln.Store, name: string, value: string): boolean
----@field append fun(self: kiln.Store, kind: string, name: string, text: string, ...): any, string
----@field replace_log fun(self: kiln.Store, kind: string, name: string, ...: string): any
----@field settle_logs fun(self: kiln.Store) These three are as in core/store/log.h.
----@field survey_logs fun(self: kiln.Store, kind: string): string Encoded names, sizes and mtimes.
+---@field digest fun(self: kiln.Store, path: string): string?
+---Returns a file's digest through the digest cache. It does not follow a link.
+---@field pack fun(self: kiln.Store, record: string): string?
+---Returns an entry and its outputs as a result archive. See core/store/archive.h.
+---@field unpack fun(self: kiln.Store, key: string, archive: string): boolean, boolean
+---Stores a result archive. It returns whether that worked, and whether the archive is malformed.
+---@field export_manifests fun(self: kiln.Store, record: string): string?
+---Returns an entry's manifests, encoded, in the form that other machines can use.
+---@field admit_manifest fun(self: kiln.Store, manifest: string, search_path: string): boolean
+---Stores another machine's manifest if it is valid here, and says whether it is.
+---@field clear_snapshot fun(self: kiln.Store) Makes `admit_manifest` examine files afresh.
+---@field keep_within fun(self: kiln.Store, bytes: number, entries: number)
+---Evicts entries if the store is over these limits.
+---@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean
+---@field totals fun(self: kiln.Store): number, number Returns the bytes and the number of entries.
+---@field repair fun(self: kiln.Store)
+---@field repairs fun(self: kiln.Store): integer Counts the damage that this process has met.
+---@field is_private fun(self: kiln.Store): boolean Says whether no group shares the store.
+---@field set_fallback fun(self: kiln.Store, folder: string) See core/store/digests.h.
 ---@field scratch fun(self: kiln.Store, at_exit?: boolean): string?, string
----A folder that goes when the store is closed or its process is found dead; or even at a bare exit.
----@field digest fun(self: kiln.Store, path: string): string? Of a file, but not of a link to one.
+---Returns a folder that is removed when the store is closed, or its process is found dead. With
+---`at_exit`, it is also removed when the process exits without closing the store.
+---@field append fun(self: kiln.Store, kind: string, name: string, text: string, ...): any, string
+---This and the next two are described in core/store/log.h.
+---@field replace_log fun(self: kiln.Store, kind: string, name: string, ...: string): any
+---@field settle_logs fun(self: kiln.Store)
+---@field survey_logs fun(self: kiln.Store, kind: string): string
+---Returns the encoded name, size and modification time of each log of a kind.
 
 ---@class kiln.Runner
 ---@field send fun(self: kiln.Runner, message: string): boolean
@@ -103,6 +121,8 @@
 ---@field now fun(): number
 ---@field time fun(): number seconds since 1970
 ---@field sleep fun(seconds: number)
+---@field wait_readable fun(descriptors: integer[], seconds: number)
+---Waits until one is readable, the time is up or a signal comes.
 ---@field pid fun(): integer
 ---@field as_utf8 fun(bytes: string): string with U+FFFD for each byte that is not
 ---@field make_parents fun(path: string): boolean?, string
@@ -116,7 +136,8 @@
 ---@field environment fun(): string each variable, ended by a NUL
 ---@field real_path fun(path: string): string?, string
 ---@field temporary_folder fun(prefix: string): string?, string
----@field stamp fun(path: string, will_read?: boolean): string? Of a file, if a change will move it.
+---@field stat_hash fun(path: string, will_read?: boolean): string?
+---Returns a hash that any change to a file will change, or nil if timestamps cannot promise that.
 ---@field cpu_leaf fun(leaf: integer, subleaf: integer): integer, integer, integer, integer
 ---The words that CPUID or getauxval gives.
 ---@field cpu_state fun(): integer XCR0, or 0

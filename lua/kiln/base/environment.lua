@@ -1,5 +1,5 @@
 -- The environment that a plan's steps get.
-local circumstances = require "kiln.base.context"
+local contexts = require "kiln.base.context"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -16,7 +16,7 @@ local DEPTH_MAX = 8
 ---@field unkeyed string[]
 ---@field secrets string[]
 ---@field path string
----@field circumstances kiln.Circumstances that it was composed under
+---@field context kiln.Context that it was composed under
 
 --- How many kilns this one runs inside.
 M.depth = tonumber(os.getenv "KILN_DEPTH" or "") or 0
@@ -145,7 +145,7 @@ local function compose(backend, plan_env, request)
     unkeyed = { "KILN_DEPTH=" .. M.depth + 1 },
     secrets = as_list(secrets, request.cwd),
     path = path,
-    circumstances = circumstances.now(),
+    context = contexts.current(),
   }
 end
 
@@ -168,13 +168,13 @@ local last = NONE
 ---@param backend kiln.Backend
 ---@param plan_env table?
 ---@param request kiln.Request
----@param now kiln.Circumstances no older than the request
+---@param context kiln.Context no older than the request
 ---@return kiln.Environment
-function M.of(backend, plan_env, request, now)
+function M.of(backend, plan_env, request, context)
   plan_env = plan_env or NONE
   if request.env then return compose(backend, plan_env, request) end
   local result = backend == last.backend and request.cwd == last.cwd and last.result
-  if result and now == result.circumstances and plain.has_same_fields(plan_env, last.plan_env) then
+  if result and context == result.context and plain.has_same_fields(plan_env, last.plan_env) then
     return result
   end
   last = {

@@ -35,7 +35,7 @@ end
 ---@param will_read? boolean
 ---@return string?
 local function stamp_of(path, will_read)
-  return core.stamp(path, will_read) or core.stamp(core.real_path(path) or path, will_read)
+  return core.stat_hash(path, will_read) or core.stat_hash(core.real_path(path) or path, will_read)
 end
 
 --- What a file holds, if one is there. It is read again only when its stamp has moved.

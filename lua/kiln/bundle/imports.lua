@@ -26,9 +26,9 @@ end
 local function import_entry(archive, entry)
   local store = caches.for_misses().store
   for _, member in ipairs(entry.facts) do
-    if not store:admit_facts(archive:read(member), os.getenv "PATH" or "") then return false end
+    if not store:admit_manifest(archive:read(member), os.getenv "PATH" or "") then return false end
   end
-  local hold = store:hold(entry.key)
+  local hold = store:pin(entry.key)
   local ok = store:unpack(entry.key, crate_of(archive, entry))
   hold:release()
   return ok

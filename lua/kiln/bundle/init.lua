@@ -126,11 +126,10 @@ local function serve(archive, record, asked, request)
   for digest, path in pairs(record.links) do
     links[path] = asked.artifacts[digest]
   end
-  local entry, origin = plain.copy(sealed), layers[#layers] ---@type any, any
-  entry.outputs = core.encode(sealed.outputs)
-  origin.entry, origin.sealed = entry, outputs.of(archive, sealed, links)
+  local origin = layers[#layers] ---@type any
+  origin.source = outputs.of(archive, sealed, links)
   origin.patch = scopes.current().patch
-  local artifact = artifacts.new(entry, "bundled", origin)
+  local artifact = assert(artifacts.new("bundled", origin))
   for i = #layers - 1, 1, -1 do
     artifact = artifacts.handed_back(artifact, layers[i].backend, layers[i].request)
   end
@@ -203,6 +202,12 @@ end
 function M.has(backend, request)
   local archive = current()
   return archive ~= nil and choose(archive, identities.capture(backend, request)) ~= nil
+end
+
+--- Whether requests are meant to be served from a bundle.
+---@return boolean
+function M.is_serving()
+  return config.values.bundle ~= nil
 end
 
 ---@param key string

@@ -7,6 +7,7 @@ local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local files = require "kiln.base.files"
 local library = require "kiln.load.library"
+local plain = require "kiln.base.plain"
 
 ffi.cdef [[
 int kiln_bundle_memfd(const char *, unsigned) __asm__("memfd_create");
@@ -32,7 +33,7 @@ local EXECUTABLE, DESCRIPTOR_KILOBYTES = tonumber("755", 8), 64
 ---@field alias? function see kiln.library
 ---@field is_aliased? boolean whether it has been loaded by another name
 
----@class kiln.SealedOutputs
+---@class kiln.SealedOutputs: kiln.ArtifactSource
 ---@field archive kiln.Archive
 ---@field entry kiln.SealedEntry
 ---@field links table<string, kiln.Artifact> by the path that each had when this was built
@@ -58,6 +59,35 @@ function M.of(archive, entry, links)
     or setmetatable({ archive = archive, entry = entry, links = links, copies = {} }, Outputs)
   in_use[entry.key .. entry.digest] = self
   return self
+end
+
+function Outputs:peek()
+  local entry = self.entry
+  return core.hex(entry.key), core.hex(entry.digest), entry.log, entry.seconds
+end
+
+function Outputs:describe()
+  local entry = plain.copy(self.entry)
+  entry.outputs = core.encode(self.entry.outputs)
+  return entry
+end
+
+--- A bundle checks each of its members as it is read, so there is nothing to verify beforehand.
+function Outputs:verify()
+  return true
+end
+
+Outputs.verify_output = Outputs.verify
+
+function Outputs:explain()
+  return { "it was built for a bundle" }
+end
+
+function Outputs:begin_load()
+  local asked_for = plain.copy(self.copies)
+  return function()
+    self:release_libraries(asked_for)
+  end
 end
 
 ---@param descriptor ffi.cdata*

@@ -74,7 +74,9 @@ local function seal(members, artifact)
   local origin, tree, facts = artifacts.origin(artifact), {}, {}
   local entry = artifacts.entry(artifact)
   if entry.outputs ~= "" then add_tree(members, tree, entry.folder, "") end
-  for i, set in ipairs(core.decode(origin.store:export_facts(origin.record) or "")) do
+  for i, set in
+    ipairs(core.decode(origin.source.store:export_manifests(origin.source.record) or ""))
+  do
     facts[i] = add_file(members, "facts", set)
   end
   return {
@@ -84,7 +86,7 @@ local function seal(members, artifact)
     seconds = entry.seconds,
     outputs = core.decode(entry.outputs),
     tree = tree,
-    record = origin.record,
+    record = origin.source.record,
     facts = facts,
   }
 end
@@ -174,13 +176,13 @@ end
 local function witnesses_of(outcome)
   local list, failed = {}, failures.entries[outcome.refusal]
   if outcome.artifact then
-    list[1] = artifacts.origin(outcome.artifact)
+    list[1] = artifacts.origin(outcome.artifact).source
   elseif failed then
     list[1] = kept_refusal(failed)
     if not list[1] then return nil end
   end
   for _, stage in ipairs(outcome.stages) do
-    table.insert(list, artifacts.origin(stage))
+    table.insert(list, artifacts.origin(stage).source)
   end
   return list
 end

@@ -46,7 +46,7 @@ end
 local function claims_of(witnesses, search_path)
   local claims = {}
   for _, each in ipairs(witnesses) do
-    for _, fact in ipairs(core.decode(each.store:facts(each.record, search_path))) do
+    for _, fact in ipairs(core.decode(each.store:dependencies(each.record, search_path))) do
       claims[fact[1]] = fact[2]
     end
   end

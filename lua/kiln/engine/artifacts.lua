@@ -1,5 +1,7 @@
--- Artifacts: the outputs of a plan, held in the cache for as long as they are reachable.
--- They are hashed when they are looked up, and again each time that they are handed out.
+-- An artifact is what a request gives: a plan's outputs, with ways to read, copy and load them.
+-- Its files come from a source, which is usually a cache entry. They were hashed when the entry was
+-- looked up, and are hashed again each time that they are handed out, since they may have been
+-- damaged or deleted in between. An artifact with damaged files builds itself again.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
@@ -10,30 +12,41 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
---- Where an artifact came from; not for users.
+--- Where an artifact's files are. Outputs are identified by their names and digests.
+---@class kiln.ArtifactSource
+---@field peek fun(self: any): string?, string, string, number, string?
+---Returns the key and digest in hexadecimal, the log, the seconds and perhaps the first output's
+---path, which is all that a cache hit needs. It returns nothing if the entry records a failure.
+---@field describe fun(self: any): kiln.Entry
+---@field verify fun(self: any): boolean Says whether all outputs are intact.
+---@field verify_output fun(self: any, name: string, digest: string): boolean
+---@field path fun(self: any, name: string, digest: string): string
+---@field on_disk fun(self: any, name: string, digest: string): string
+---Returns a path that is a real file or folder, which another process can stage.
+---@field read? fun(self: any, name: string): string? Returns an output's bytes without a path.
+---@field save fun(self: any, folder: string)
+---@field explain fun(self: any): string[]
+---@field begin_load? fun(self: any): fun() Returns a function to call once the load has succeeded.
+
+--- The private half of an artifact.
 ---@class kiln.Origin
----@field store kiln.Store
----@field record string
----@field hold kiln.Hold
----@field disposer? userdata deletes the outputs with the artifact, when caching is off
----@field first_path? string
----@field entry? kiln.Entry once it has been needed
----@field digests? table<string, string> of the outputs by name, once they have been needed
----@field first_name? string set with `digests`
----@field loading? thread|true the coroutine in which its backend is loading verified outputs
+---@field source kiln.ArtifactSource
 ---@field backend kiln.Backend
 ---@field request kiln.Request
----@field patch? table the settings that were patched when it was asked for
+---@field patch? table the settings that were patched when the request was made
+---@field rebuild? fun(origin: kiln.Origin): kiln.Artifact repeats the request, if that is possible
 ---@field inner? kiln.Artifact what the backend handed back, if it made no plan
----@field sealed? kiln.SealedOutputs if it is from a bundle, in place of a store and a hold
----@field rebuild? fun(origin: kiln.Origin): kiln.Artifact
+---@field first_path? string the first output's path, if the source gave it
+---@field digests? table<string, string> the outputs' digests by name, once they have been needed
+---@field first_name? string the first output's name, which is set with `digests`
+---@field loading? thread|true the coroutine in which the backend is loading the verified outputs
 
 ---@class kiln.Artifact
----@field key string
----@field digest string of the outputs
+---@field key string the cache key, in hexadecimal
+---@field digest string the hash of the outputs, in hexadecimal
 ---@field outcome "compiled"|"cached"|"remote"|"bundled"
 ---@field log string what the steps printed
----@field name? string
+---@field name? string the request's name
 ---@field backend string
 ---@field seconds number how long it took to build
 ---@field not_kept? string why it was not kept in the cache, if it was not
@@ -42,7 +55,7 @@ local M = {}
 local Artifact = {}
 Artifact.__index = Artifact
 
---- One output, to be staged in another plan.
+--- One output of an artifact, to be staged in another plan.
 ---@class kiln.File
 ---@field name string
 ---@field path string
@@ -50,15 +63,13 @@ Artifact.__index = Artifact
 ---@field artifact kiln.Artifact
 local File = {}
 
+--- Makes an artifact, unless its source's entry records a failure.
 ---@param outcome string
 ---@param origin kiln.Origin
----@param key? string
----@param digest string
----@param log string
----@param seconds number
----@param first_path? string
----@return kiln.Artifact
-local function new(outcome, origin, key, digest, log, seconds, first_path)
+---@return kiln.Artifact?
+function M.new(outcome, origin)
+  local key, digest, log, seconds, first_path = origin.source:peek()
+  if not key then return nil end
   origin.first_path = first_path
   return setmetatable({
     key = key,
@@ -72,41 +83,20 @@ local function new(outcome, origin, key, digest, log, seconds, first_path)
   }, Artifact)
 end
 
---- The artifact that an origin's record is of, unless that is a failure's.
----@param outcome string
----@param origin kiln.Origin
----@return kiln.Artifact?
-function M.stored(outcome, origin)
-  local artifact = new(outcome, origin, origin.store:glance(origin.record))
-  return artifact.key and artifact
-end
-
----@param entry kiln.Entry
----@param outcome string
----@param origin kiln.Origin
----@return kiln.Artifact
-function M.new(entry, outcome, origin)
-  return new(outcome, origin, core.hex(entry.key), core.hex(entry.digest), entry.log, entry.seconds)
-end
-
----@param artifact kiln.Artifact
----@return kiln.Entry
-function M.entry(artifact)
-  local origin = artifact.origin
-  origin.entry = origin.entry or origin.store:describe(origin.record)
-  return origin.entry
-end
-
---- The same outputs, as the result of a backend that handed its request over to another.
----@param artifact kiln.Artifact
----@param backend kiln.Backend
----@param request kiln.Request
+--- Presents an artifact as the result of a backend that handed its request over to another.
+---@param artifact kiln.Artifact the other backend's result
+---@param backend kiln.Backend the backend that handed the request over
+---@param request kiln.Request the request that it was given
 ---@return kiln.Artifact
 function M.handed_back(artifact, backend, request)
-  local copy = plain.copy(artifact)
   local origin = plain.copy(artifact.origin)
-  copy.backend, copy.name, copy.origin = backend.name, request.name or artifact.name, origin
-  origin.backend, origin.request, origin.inner = backend, request, artifact
+  origin.backend = backend
+  origin.request = request
+  origin.inner = artifact
+  local copy = plain.copy(artifact)
+  copy.backend = backend.name
+  copy.name = request.name or artifact.name
+  copy.origin = origin
   return copy
 end
 
@@ -114,6 +104,12 @@ end
 ---@return kiln.Origin
 function M.origin(artifact)
   return artifact.origin
+end
+
+---@param artifact kiln.Artifact
+---@return kiln.Entry
+function M.entry(artifact)
+  return artifact.origin.source:describe()
 end
 
 ---@param value any
@@ -128,10 +124,10 @@ function M.is_file(value)
   return getmetatable(value) == File
 end
 
---- The artifact that a value stands for. A future is waited for.
+--- Returns the artifact that a value is, or is a file or a future of. It waits for a future.
 ---@param value any
 ---@return kiln.Artifact? artifact
----@return string? output
+---@return string? output the file's name, if the value is a file
 function M.behind(value)
   if futures.is_future(value) then value = value:wait() end
   if M.is_file(value) then return value.artifact, value.name end
@@ -142,7 +138,7 @@ function Artifact:__tostring()
   return ("kiln artifact %s (%s)"):format(self.name or self.key, self.outcome)
 end
 
---- The outputs' names, in the plan's order.
+--- Returns the outputs' names, in the plan's order.
 ---@return string[]
 function Artifact:outputs()
   local names = {}
@@ -152,40 +148,34 @@ function Artifact:outputs()
   return names
 end
 
----@param artifact kiln.Artifact
-local function index_outputs(artifact)
-  local outputs, digests = core.decode(M.entry(artifact).outputs), {}
-  for _, output in ipairs(outputs) do
-    digests[output[1]] = output[2]
+---@param origin kiln.Origin
+local function index_outputs(origin)
+  origin.digests = {}
+  for _, output in ipairs(core.decode(origin.source:describe().outputs)) do
+    local name, digest = unpack(output)
+    origin.first_name = origin.first_name or name
+    origin.digests[name] = digest
   end
-  artifact.origin.digests, artifact.origin.first_name = digests, outputs[1] and outputs[1][1]
 end
 
+--- Returns an output's name and digest, or raises an error that suggests a name.
 ---@param artifact kiln.Artifact
----@param name? string
+---@param name? string the first output is meant if this is nil
 ---@return string name
 ---@return string digest
 local function find_output(artifact, name)
   local origin = artifact.origin
-  if not origin.digests then index_outputs(artifact) end
+  if not origin.digests then index_outputs(origin) end
   if name == nil then name = origin.first_name end
   if name and origin.digests[name] then return name, origin.digests[name] end
   local hint = errors.suggest(name, artifact:outputs())
   error(errors.new("usage", "this artifact has no output '%s'; %s", name or "", hint))
 end
 
---- Where an output is in the store, whatever its state.
----@param artifact kiln.Artifact
----@param name? string
----@return string
-local function locate(artifact, name)
-  return name == nil and artifact.origin.first_path
-    or M.entry(artifact).folder .. "/" .. find_output(artifact, name)
-end
-
 local ensure_intact
 
---- The dynamic loader opens the artifacts among a request's `libs` by their paths in the store.
+--- The dynamic loader opens the artifacts among a request's `libs` by their paths in the cache, so
+--- they must be intact too.
 ---@param libs any
 ---@return boolean has_rebuilt
 local function ensure_libs_intact(libs)
@@ -198,75 +188,63 @@ local function ensure_libs_intact(libs)
   return has_rebuilt
 end
 
---- Builds it again if its files have been damaged or deleted since it was found.
+--- Builds an artifact again if its files have been damaged or deleted since it was found.
 ---@param artifact kiln.Artifact
 ---@return boolean has_rebuilt
 function ensure_intact(artifact)
   local origin = artifact.origin
-  if origin.sealed then return false end
-  local may_need_relinking = ensure_libs_intact(origin.request.libs)
-  if not may_need_relinking and origin.store:verify(origin.record) then return false end
+  local may_need_relinking = origin.rebuild and ensure_libs_intact(origin.request.libs)
+  if not may_need_relinking and origin.source:verify() then return false end
   if not origin.rebuild then
     errors.raise("system", "%s is damaged: build it again", artifact.key)
   end
   local fresh = origin:rebuild()
-  artifact.origin, artifact.key, artifact.digest = fresh.origin, fresh.key, fresh.digest
+  artifact.origin = fresh.origin
+  artifact.key = fresh.key
+  artifact.digest = fresh.digest
   return true
 end
 
---- The first output stands for all, since it may use those beside it. Any other is hashed alone, so
---- that to take each in turn is linear.
+--- Verifies what a use of one output needs. The first output needs all of them, since it may use
+--- those beside it. Any other is hashed alone, so that using each in turn takes linear time.
 ---@param artifact kiln.Artifact
 ---@param name? string
 local function ensure_output_intact(artifact, name)
   local origin = artifact.origin
-  if origin.sealed or origin.loading == (coroutine.running() or true) then return end
+  local is_verified = origin.loading == (coroutine.running() or true)
+  if is_verified then return end
   if name ~= nil then
     local _, digest = find_output(artifact, name)
-    if name ~= origin.first_name and core.output_matches(locate(artifact, name), digest) then
-      return
-    end
+    if name ~= origin.first_name and origin.source:verify_output(name, digest) then return end
   end
   ensure_intact(artifact)
 end
 
---- Where an output is; the first, if none is named. The file is read-only.
----@param name? string
+--- Returns the path of an output. The file is read-only.
+---@param name? string the output's name; the first output by default
 ---@return string
 function Artifact:path(name)
   ensure_output_intact(self, name)
-  local sealed = self.origin.sealed
-  return sealed and sealed:path(find_output(self, name)) or locate(self, name)
+  local origin = self.origin
+  if name == nil and origin.first_path then return origin.first_path end
+  return origin.source:path(find_output(self, name))
 end
 
---- Staging takes a real file, which a bundled output is not until then.
----@param file kiln.File
----@param field string
----@return string?
-function File.__index(file, field)
-  if field ~= "path" then return nil end
-  local artifact = file.artifact
-  local sealed = M.origin(artifact).sealed
-  if sealed then return sealed:on_disk(file.name, file.digest) end
-  local path = artifact:path(file.name)
-  file.digest = select(2, find_output(artifact, file.name))
-  return path
-end
-
---- An output's bytes; the first's, if none is named.
----@param name? string
+--- Returns the bytes of an output.
+---@param name? string the output's name; the first output by default
 ---@return string
 function Artifact:read(name)
-  local sealed = self.origin.sealed
-  local bytes, reason = sealed and sealed:read((find_output(self, name))), nil
-  if not bytes then
-    bytes, reason = files.read(self:path(name))
-  end
+  local source = self.origin.source
+  local bytes = source.read and source:read((find_output(self, name)))
+  if bytes then return bytes end
+  local reason
+  bytes, reason = files.read(self:path(name))
   return bytes or errors.raise("system", "cannot read %s", reason)
 end
 
---- An output, for the `files` of another plan, whose key then holds only its digest.
----@param name? string
+--- Returns an output in the form that another plan's `files` takes. That plan's key then holds only
+--- the output's digest.
+---@param name? string the output's name; the first output by default
 ---@return kiln.File
 function Artifact:file(name)
   local found, digest = find_output(self, name)
@@ -274,22 +252,31 @@ function Artifact:file(name)
   return setmetatable(file, File)
 end
 
---- Copies the outputs into a folder, which is made if need be.
----@param folder string
+--- A file's `path` is worked out when it is read, so that the output is verified then.
+---@param file kiln.File
+---@param field string
+---@return string?
+function File.__index(file, field)
+  if field ~= "path" then return nil end
+  ensure_output_intact(file.artifact, file.name)
+  local _, digest = find_output(file.artifact, file.name)
+  file.digest = digest -- A rebuild may have changed it.
+  return M.origin(file.artifact).source:on_disk(file.name, digest)
+end
+
+--- Copies the outputs into a folder.
+---@param folder string where the copies go; it is made if need be
 ---@return string path of the first output's copy
 function Artifact:save(folder)
   if type(folder) ~= "string" then errors.raise("usage", "artifact:save needs a folder's path") end
   ensure_intact(self)
   folder = files.absolute(folder)
-  if self.origin.sealed then self.origin.sealed:save(folder) end
-  for _, name in ipairs(self.origin.sealed and {} or self:outputs()) do
-    local ok, reason = core.copy(locate(self, name), folder .. "/" .. name)
-    if not ok then errors.raise("system", "cannot save %s in %s: %s", name, folder, reason) end
-  end
+  self.origin.source:save(folder)
   return folder .. "/" .. (self:outputs()[1] or "")
 end
 
---- The backend's own uses of the outputs, while it loads them, do not hash them again.
+--- Has the backend load outputs that have just been verified. The backend's own calls of `path` do
+--- not hash them again.
 ---@param artifact kiln.Artifact
 ---@return any
 local function load_by_backend(artifact)
@@ -297,18 +284,18 @@ local function load_by_backend(artifact)
   if not origin.backend.load then
     errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", artifact.backend)
   end
-  local asked_for = origin.sealed and plain.copy(origin.sealed.copies)
+  local end_load = origin.source.begin_load and origin.source:begin_load()
   origin.loading = coroutine.running() or true
   local ok, loaded = pcall(origin.backend.load, artifact, origin.request)
   origin.loading = nil
   if not ok then error(loaded, 0) end
-  if asked_for then origin.sealed:release_libraries(asked_for) end
+  if end_load then end_load() end
   library.keep_with(loaded, origin)
   events.emit("load", artifact)
   return loaded
 end
 
---- What the backend makes of the outputs: for C and C++, a library of functions.
+--- Returns what the backend makes of the outputs. For C and C++, that is a table of functions.
 ---@return any
 function Artifact:load()
   local origin = self.origin
@@ -317,8 +304,8 @@ function Artifact:load()
   return load_by_backend(self)
 end
 
---- The same for one that has only just been found or built, and so hashed. What a backend has
---- handed back may be older.
+--- Loads an artifact that has only just been found or built, and so was only just hashed. One that
+--- a backend handed back may be older, and is verified as usual.
 ---@param artifact kiln.Artifact
 ---@return any
 function M.load_verified(artifact)
@@ -326,7 +313,7 @@ function M.load_verified(artifact)
   return load_by_backend(artifact)
 end
 
---- What the backend can tell of the outputs: for a GPU, each kernel's registers, say.
+--- Returns what the backend can tell about the outputs, such as each GPU kernel's registers.
 ---@return table
 function Artifact:metadata()
   local origin = self.origin
@@ -334,11 +321,10 @@ function Artifact:metadata()
   return origin.inner and origin.inner:metadata() or {}
 end
 
---- Why it had to be built, whenever that was: a line for each thing that had changed.
----@return string[]
+--- Says why the artifact had to be built, whenever that was.
+---@return string[] reasons a line for each thing that had changed
 function Artifact:explain()
-  if self.origin.sealed then return { "it was built for a bundle" } end
-  return require("kiln.engine.explain").entry(self.origin.store, self.origin.record)
+  return self.origin.source:explain()
 end
 
 return M

@@ -113,12 +113,32 @@ end
 ---@param backend kiln.Backend
 ---@param failure any
 ---@return kiln.Error
-function M.blame(backend, failure)
+local function blame(backend, failure)
   local source = debug.getinfo(backend.plan, "S")
   local field = tostring(failure):match "no field '(.-)'" or tostring(failure):match "^(%a+)[: ]"
   local place =
     place_of(source.source:match "^@(.*)" or source.short_src, field, source.linedefined)
   return errors.new("plugin", "%s\nin the plan of backend '%s' (%s)", failure, backend.name, place)
+end
+
+---@param backend kiln.Backend
+---@param ok boolean
+---@param result any
+---@return any ...
+local function return_or_blame(backend, ok, result, ...)
+  if ok then return result, ... end
+  errors.pass_interrupt(result)
+  if errors.is_error(result) and result.kind ~= "plugin" then error(result) end
+  error(blame(backend, result))
+end
+
+--- Calls a function that runs a backend's code or checks what it planned. An error that is the
+--- backend's mistake is raised again with the backend's name and file.
+---@param backend kiln.Backend
+---@param body function
+---@return any ... what `body(...)` returns
+function M.call(backend, body, ...)
+  return return_or_blame(backend, pcall(body, ...))
 end
 
 ---@param spec any

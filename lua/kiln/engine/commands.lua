@@ -2,9 +2,11 @@
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
+local contexts = require "kiln.base.context"
 local core = require "kiln.base.core"
 local engine = require "kiln.engine"
 local errors = require "kiln.base.errors"
+local extensions = require "kiln.engine.extensions"
 local failures = require "kiln.engine.failures"
 local files = require "kiln.base.files"
 local messages = require "kiln.engine.messages"
@@ -42,9 +44,9 @@ local errand_count = 0
 ---@param message string
 ---@param request kiln.Request
 ---@return string record
----@return kiln.Hold
+---@return kiln.Pin
 local function await_record(cache, key, message, request)
-  local hold = cache.store:hold(key)
+  local hold = cache.store:pin(key)
   local order = pool.order(cache, request.priority or 0, message, "")
   order.starter = tasks.current()
   return order:wait().record, hold
@@ -71,7 +73,7 @@ local function perform(job)
   end
   cache.store:forget(record)
   hold:release()
-  if entry.verdict == "built" then return contents, entry.log end
+  if entry.status == "built" then return contents, entry.log end
   local failure = failures.describe(job, entry)
   failure.command = nil
   error(failure)
@@ -112,13 +114,13 @@ function M.can_watch()
   local record, hold = await_record(cache, job.key, (messages.of(job)), job.request)
   cache.store:forget(record)
   hold:release()
-  return cache.store:describe(record).basis == "watched"
+  return cache.store:describe(record).dependency_source == "watched"
 end
 
 ---@param job kiln.Job
 ---@return boolean
 local function start_worker(job)
-  if not job.frame.worker[1] then return false end
+  if not job.worker[1] then return false end
   local plan = plain.copy(job.plan)
   plan.files, plan.steps, plan.outputs = nil, {}, {}
   perform(plans.prepare(plan, job.backend, job.request))
@@ -129,14 +131,15 @@ end
 ---@param job kiln.Job
 ---@return boolean
 local function build_for_shortcut(job)
-  if config.values.compile == "never" or config.values.bundle then return false end
+  local resolver = extensions.resolver(contexts.current())
+  if config.values.compile == "never" or resolver and resolver.is_serving() then return false end
   local _, first, key = messages.of(job, true)
   if not key or first == "" then return false end
   local cache = caches.for_misses()
   local record, hold = await_record(cache, key, first, job.request)
   hold:release()
   local entry = cache.store:describe(record)
-  return entry.verdict == "built" and entry.basis ~= "none"
+  return entry.status == "built" and entry.dependency_source ~= "none"
 end
 
 --- Starts the worker that requests like this one would need, or builds what their shortcut would.

@@ -1,36 +1,48 @@
--- kiln.explain: what a request would find, if it were made now.
+-- Implements kiln.explain. A dry run plans a request and looks it up as the engine would, but
+-- builds nothing, and says why the request would be a cache miss.
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
-local circumstances = require "kiln.base.context"
+local commands = require "kiln.engine.commands"
 local config = require "kiln.base.config"
+local contexts = require "kiln.base.context"
 local engine = require "kiln.engine"
-local errands = require "kiln.engine.commands"
 local errors = require "kiln.base.errors"
 local explain = require "kiln.engine.explain"
+local extensions = require "kiln.engine.extensions"
+local misses = require "kiln.engine.misses"
 local options = require "kiln.engine.options"
-local rechecks = require "kiln.engine.rechecks"
 
---- Whether a request would take an entry that has passed its check, and not build a watched one.
+--- Says whether a request would accept an untraced entry that has passed its plan's check. Where
+--- tracing works, it would build a traced entry instead.
 ---@return boolean
 local function takes_checked()
-  return caches.takes_declared() or config.values.compile == "never" or not errands.can_watch()
+  return caches.takes_declared() or config.values.compile == "never" or not commands.can_watch()
 end
 
---- Nothing is built to find out: a request that the plan makes first is explained instead.
----@param name string
----@param request table
----@return string[]
+---@param job kiln.Job
+---@return boolean
+local function would_hit(job)
+  if not job.keep then return false end
+  for _, cache in ipairs(caches.readable()) do
+    if caches.lookup(cache, job.key, job.environment.path) then return true end
+    if misses.find_checked(job, cache) and takes_checked() then return true end
+  end
+  return false
+end
+
+--- If the plan makes a request of its own that misses, that request is explained instead.
+---@param name string the backend's name
+---@param request table the backend's options
+---@return string[] reasons empty for a cache hit
 return function(name, request)
   local backend = backends.get(name)
   request = options.check(backend, request)
-  local has_bundle = circumstances.now().has_bundle
-  if has_bundle and require("kiln.bundle").has(backend, request) then return {} end
+  local resolver = extensions.resolver(contexts.current())
+  if resolver and resolver.has(backend, request) then return {} end
+
   local ok, job = pcall(config.values.patch, { compile = "never" }, engine.plan, backend, request)
   if not ok and errors.is_error(job) and job.reasons then return job.reasons end
   if not ok then error(job, 0) end
-  for _, cache in ipairs(job and job.keep and caches.readable() or {}) do
-    if caches.find(cache, job.key, job.frame.environment.path) then return {} end
-    if rechecks.find(cache, job) and takes_checked() then return {} end
-  end
-  return job and explain.job(job) or {}
+  if not job or would_hit(job) then return {} end
+  return explain.job(job)
 end

@@ -52,9 +52,7 @@ M.joined = joined
 ---@return string
 local function step_command(job, step, prefix)
   local argv, stdout, _, stdin, status, cwd, warm, stderr = unpack(step)
-  local text = prefix
-    .. (warm ~= "" and joined(job.frame.worker) .. " --once " or "")
-    .. joined(argv)
+  local text = prefix .. (warm ~= "" and joined(job.worker) .. " --once " or "") .. joined(argv)
   if cwd ~= "" then text = ("(cd %s && %s)"):format(quoted(cwd), text) end
   if stdin ~= "" then text = text .. " < " .. quoted(stdin) end
   if stdout ~= "" then text = text .. " > " .. quoted(stdout) end
@@ -122,9 +120,9 @@ local function command(job, entry)
     parts[2] = restage(job, entry)
     if not parts[2] then return nil end
   end
-  local prefix = env_prefix(job.frame.environment)
-  for i = 1, entry.step > 0 and entry.step or #job.frame.steps.list do
-    parts[#parts + 1] = step_command(job, job.frame.steps.list[i], prefix)
+  local prefix = env_prefix(job.environment)
+  for i = 1, entry.step > 0 and entry.step or #job.steps.list do
+    parts[#parts + 1] = step_command(job, job.steps.list[i], prefix)
   end
   return "(" .. table.concat(parts, " && ") .. ")"
 end
@@ -136,21 +134,21 @@ end
 function M.describe(job, entry, is_replayed)
   local name, backend = job.request.name, job.backend.name
   local subject = name and ("%s kernel '%s'"):format(backend, name) or backend .. " kernel"
-  local advice = not entry.reason:find "^its worker" and ADVICE[entry.verdict] or ""
+  local advice = not entry.reason:find "^its worker" and ADVICE[entry.status] or ""
   -- A worker's program is only the interpreter that its compiler is loaded in.
-  local step, reason = job.frame.steps.list[entry.step], entry.reason
-  if step and step[7] ~= "" and reason:find(job.frame.worker[1], 1, true) == 1 then
-    reason = "the job in its worker" .. reason:sub(#job.frame.worker[1] + 1)
+  local step, reason = job.steps.list[entry.step], entry.reason
+  if step and step[7] ~= "" and reason:find(job.worker[1], 1, true) == 1 then
+    reason = "the job in its worker" .. reason:sub(#job.worker[1] + 1)
   end
   local summary = ("%s failed: %s%s"):format(subject, reason, advice)
   -- Only refusals are kept. Other failures may come with no compile, as when a job process dies.
-  if is_replayed and entry.verdict == "refused" then summary = summary .. REPLAYED end
+  if is_replayed and entry.status == "refused" then summary = summary .. REPLAYED end
   local message = summary
   if entry.log ~= "" then
     local log = entry.log:sub(-1) == "\n" and entry.log:sub(1, -2) or entry.log
-    message = entry.verdict == "refused" and log .. "\n" .. summary or summary .. "\n" .. log
+    message = entry.status == "refused" and log .. "\n" .. summary or summary .. "\n" .. log
   end
-  local failure = errors.new(KINDS[entry.verdict], message)
+  local failure = errors.new(KINDS[entry.status], message)
   failure.log, failure.command = entry.log, command(job, entry)
   M.entries[failure] = entry
   return failure

@@ -38,7 +38,7 @@ local function check_of(job)
   return {
     parts.steps(check.steps).encoded,
     parts.names(check.outputs, "a check's outputs"),
-    environment.unkeyed(job.frame.environment, check.env or NONE),
+    environment.unkeyed(job.environment, check.env or NONE),
   }
 end
 
@@ -48,19 +48,19 @@ end
 ---@param hints? table more variables that are not keyed
 ---@return string
 local function message(job, shortcut, origins, hints)
-  local settings, frame, search = config.values, job.frame, job.plan.search
+  local settings, search = config.values, job.plan.search
   local elsewhere = job.plan.elsewhere or NONE
-  local needs_inputs = job.keep or frame.worker[1] or settings.record
+  local needs_inputs = job.keep or job.worker[1] or settings.record
   local is_watched = settings.watch and needs_inputs and not job.only_looks
   return core.encode {
     job.key,
-    core.encode { job.files } .. frame.encoded,
+    core.encode { job.files } .. job.encoded,
     shortcut,
     parts.paths(type(search) == "function" and search() or search, job.request.cwd),
     origins,
-    environment.unkeyed(frame.environment, elsewhere.env or NONE, hints or NONE),
-    frame.environment.secrets,
-    frame.environment.path,
+    environment.unkeyed(job.environment, elsewhere.env or NONE, hints or NONE),
+    job.environment.secrets,
+    job.environment.path,
     job.backend.name,
     job.request.name or "",
     job.request.timeout or settings.timeout,
@@ -73,7 +73,7 @@ local function message(job, shortcut, origins, hints)
     elsewhere.jobs or 0,
     check_of(job),
     SOURCE_SUFFIXES,
-    zone_paths(frame.environment),
+    zone_paths(job.environment),
     job.only_looks and 1 or 0,
   }
 end
@@ -96,7 +96,7 @@ function M.of(job, expects_more)
     first and first.key or "",
     staged,
     parts.steps(shortcut.steps).encoded,
-    shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.frame.worker,
+    shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.worker,
     shortcut.needs_watching and 1 or 0,
   }, origins, shortcut.env)
   if not first then return main, "" end

@@ -213,9 +213,7 @@ function M.check(backend, given, cwd)
   if type(given) ~= "table" then
     errors.raise("usage", "a %s request is a table, such as { source = ... }", backend.name)
   end
-  -- The nils make room for what most requests hold, which saves growing the table.
-  local request =
-    { cwd = cwd or core.cwd(), source = nil, functions = nil, name = nil, flags = nil }
+  local request = { cwd = cwd or core.cwd() }
   for name, value in pairs(given) do
     request[name] = read(backend, name, value, request.cwd)
   end

@@ -122,14 +122,16 @@ function Pool:deliver(message)
   })
 end
 
-function Pool:poll(seconds)
+function Pool:poll()
+  local had_news = false
   while self.runner and self.count > 0 do
-    local message, lost = self.runner:receive(seconds)
+    local message, lost = self.runner:receive(0)
     if lost then self:restart() end
-    if not message then return end
+    if not message then return had_news or lost end
     self:deliver(message)
-    seconds = 0
+    had_news = true
   end
+  return had_news
 end
 
 --- Sends a message with a new id. The future's result is a kiln.Answer.

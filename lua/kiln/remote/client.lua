@@ -159,7 +159,7 @@ function Shelf:holds_here(variant, search_path, verdicts)
   for _, set in ipairs(variant.sets) do
     local question, content = set.hash .. search_path, self.sets[set.hash]
     if verdicts[question] == nil then
-      verdicts[question] = content ~= nil and self.store:admit_facts(content, search_path)
+      verdicts[question] = content ~= nil and self.store:admit_manifest(content, search_path)
     end
     if not verdicts[question] then return false end
   end
@@ -174,7 +174,7 @@ function Shelf:import(wants)
     offers[want] = want.index and self:offers_for(want)
   end
   self:download_sets(offers)
-  self.store:look_again()
+  self.store:clear_snapshot()
   for _, want in ipairs(wants) do
     for _, variant in ipairs(offers[want] or {}) do
       if self:holds_here(variant, want.search_path, verdicts) then
@@ -188,7 +188,6 @@ function Shelf:import(wants)
     if is_malformed then self.link:complain "holds junk, which is passed over" end
     want.has_news = want.has_news or ok
   end)
-  self.store:look_again()
 end
 
 --- Adds the operation that puts a blob, unless that is there already.
@@ -208,7 +207,7 @@ end
 ---@return kiln.RemoteVariant? none if it is not one to share
 function Shelf:pack(record, puts)
   local entry, crate, sets =
-    self.store:describe(record), self.store:pack(record), self.store:export_facts(record)
+    self.store:describe(record), self.store:pack(record), self.store:export_manifests(record)
   if not (crate and sets) then return nil end
   local variant = { name = core.hex(entry.variant), crate = add_blob(puts, "", crate), sets = {} }
   for i, set in ipairs(core.decode(sets)) do

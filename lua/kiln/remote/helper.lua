@@ -46,7 +46,7 @@ local NONE = {}
 ---@field fresh kiln.Errand[]
 ---@field near kiln.Docket
 ---@field far kiln.Docket of jobs whose work is done elsewhere
----@field uploads { key: string, record: string?, hold: kiln.Hold }[]
+---@field uploads { key: string, record: string?, hold: kiln.Pin }[]
 ---@field poll_after number
 ---@field polled number
 ---@field last_busy number
@@ -71,7 +71,7 @@ end
 ---@param key string
 ---@param record? string
 function Courier:share(key, record)
-  table.insert(self.uploads, { key = key, record = record, hold = self.cache.store:hold(key) })
+  table.insert(self.uploads, { key = key, record = record, hold = self.cache.store:pin(key) })
 end
 
 local VERBS = {} ---@type table Each is called as a method of the courier.
@@ -143,9 +143,16 @@ end
 function Courier:import(errands)
   local store, rest, settings = self.cache.store, {}, self.link.settings
   self.shelf:import(errands)
+  local queries, position_of = {}, {}
   for _, errand in ipairs(errands) do
-    local record = errand.has_news
-      and store:choose(errand.key, errand.search_path, errand.takes_declared)
+    if errand.has_news then
+      table.insert(queries, errand)
+      position_of[errand] = #queries
+    end
+  end
+  local hits = queries[1] and store:lookup(queries) or {}
+  for _, errand in ipairs(errands) do
+    local record = hits[position_of[errand]]
     if record then
       self.poll_after = POLL_LEAST
       self:reply_with(errand, record, FROM_REMOTE)

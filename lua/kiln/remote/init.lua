@@ -94,6 +94,27 @@ function M.courier(cache)
   return couriers[name] or nil
 end
 
+---@class kiln.RemoteCache: kiln.Remote
+---@field helper kiln.Pool
+local RemoteCache = {}
+RemoteCache.__index = RemoteCache
+
+function RemoteCache:submit(priority, main, first)
+  return self.helper:send("submit", priority, main, first)
+end
+
+function RemoteCache:fetch(key, search_path, takes_declared)
+  return self.helper:send("fetch", key, search_path, takes_declared and 1 or 0)
+end
+
+--- Returns the remote behind a local cache, in the form that the engine hands its misses to.
+---@param cache kiln.Cache
+---@return kiln.Remote?
+function M.select(cache)
+  local helper = M.courier(cache)
+  return helper and setmetatable({ helper = helper }, RemoteCache)
+end
+
 ---@return boolean
 function M.is_set()
   return M.courier(caches.for_misses()) ~= nil
@@ -105,7 +126,7 @@ end
 function M.fetch(key)
   local cache = caches.for_misses()
   local courier = M.courier(cache)
-  local hold = courier and cache.store:hold(key)
+  local hold = courier and cache.store:pin(key)
   local answer = courier and courier:send("fetch", key, "", 0):wait()
   if hold then hold:release() end
   return answer and answer.record ~= "" or false

@@ -1,4 +1,5 @@
--- Texts that Lua keeps in the cache by itself, with no job: kiln.store's values, and memos.
+-- A blob is a string that Lua keeps in the cache without running a job, such as a memo's value or
+-- one of kiln.store's. Blobs are evicted like any other entry.
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -7,35 +8,41 @@ local files = require "kiln.base.files"
 
 local M = {}
 
--- A short value stands in the index. A longer one is an entry.
-local SHORT, INLINE, ELSEWHERE = 1024, "=", "@"
+-- The index holds a value of kiln.store in one of two forms. A short value is INLINE followed by
+-- its bytes. A longer one would slow the index down, so it is an entry, and the index has IN_ENTRY.
+local INLINE_MAX = 1024
+local INLINE = "="
+local IN_ENTRY = "@"
 
---- Keeps a text as an entry, in place of any with the same key and variant.
+--- Keeps a blob as an entry, in place of any with the same key and variant.
 ---@param key string
----@param variant string
----@param details { backend: string, log: string?, seconds: number? }
----@param text string
----@return boolean stored
-function M.keep(key, variant, details, text)
-  local store, settings = caches.for_misses().store, config.values
-  local hold, outputs = store:hold(key), core.encode { { "text", core.hash(text) } }
-  local backend, log, seconds = details.backend, details.log or "", details.seconds or 0
-  local ok = store:keep(key, variant, backend, log, outputs, text, seconds)
-  store:keep_within(settings.max_size, settings.max_entries)
-  hold:release()
-  return ok
+---@param variant string 16 bytes that tell the blobs under one key apart
+---@param details { backend: string, log: string?, seconds: number? } fields for the entry
+---@param blob string
+---@return boolean is_stored
+function M.keep(key, variant, details, blob)
+  local store = caches.for_misses().store
+  local pin = store:pin(key)
+  local outputs = core.encode { { "text", core.hash(blob) } }
+  local log = details.log or ""
+  local seconds = details.seconds or 0
+  local is_stored = store:keep(key, variant, details.backend, log, outputs, blob, seconds)
+  store:keep_within(config.values.max_size, config.values.max_entries)
+  pin:release()
+  return is_stored
 end
 
---- The text of such an entry, unless it is damaged or has just been replaced.
+--- Returns the blob in an entry, unless it is damaged or has just been replaced.
 ---@param store kiln.Store
 ---@param record string
----@param entry kiln.Entry
+---@param entry kiln.Entry the record, decoded
 ---@return string?
 function M.read(store, record, entry)
-  local text = files.read(entry.folder .. "/text", entry.bytes)
-  if not text or core.hash(text) ~= core.decode(entry.outputs)[1][2] then return nil end
+  local name, digest = unpack(core.decode(entry.outputs)[1])
+  local blob = files.read(entry.folder .. "/" .. name, entry.bytes)
+  if not blob or core.hash(blob) ~= digest then return nil end
   store:touch(record)
-  return text
+  return blob
 end
 
 ---@param name any
@@ -45,31 +52,34 @@ local function key_of(name)
   return core.digest("store", name)
 end
 
---- A value that `put` stored, unless it has been evicted.
+--- Returns a value that `put` stored, unless it has been evicted.
 ---@param name string
 ---@return string?
 function M.get(name)
   local key = key_of(name)
   for _, cache in ipairs(caches.readable()) do
     local stored = cache.store:get(key)
-    if stored and stored ~= ELSEWHERE then return stored:sub(2) end
-    local record = stored and core.decode(cache.store:records(key))[1]
-    if stored then return record and M.read(cache.store, record, cache.store:describe(record)) end
+    if stored == IN_ENTRY then
+      local record = core.decode(cache.store:records(key))[1]
+      return record and M.read(cache.store, record, cache.store:describe(record))
+    elseif stored then
+      return stored:sub(#INLINE + 1)
+    end
   end
   return nil
 end
 
 --- Keeps a string in the cache, for this process and others.
----@param name string
+---@param name string any string; a later value replaces an earlier one of the same name
 ---@param value string
----@return boolean stored
+---@return boolean is_stored
 function M.put(name, value)
   local key = key_of(name)
   if type(value) ~= "string" then errors.raise("usage", "a stored value is a string") end
-  local is_elsewhere = #value > SHORT
-  if is_elsewhere and not M.keep(key, key, { backend = "store" }, value) then return false end
+  local is_long = #value > INLINE_MAX
+  if is_long and not M.keep(key, key, { backend = "store" }, value) then return false end
   local store = caches.for_misses().store
-  local is_stored = store:put(key, is_elsewhere and ELSEWHERE or INLINE .. value)
+  local is_stored = store:put(key, is_long and IN_ENTRY or INLINE .. value)
   store:keep_within(config.values.max_size, config.values.max_entries)
   return is_stored
 end

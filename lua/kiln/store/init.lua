@@ -1,4 +1,6 @@
--- Which stores this process uses, and looking keys up in them.
+-- Chooses the caches that this process uses, and looks keys up in them. There is usually one: the
+-- folder that the setting cache_dir names. A private cache in the temporary folder stands in where
+-- that folder cannot be written, and a transient one takes the builds when caching is off.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local environment = require "kiln.base.environment"
@@ -6,80 +8,86 @@ local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
 local files = require "kiln.base.files"
 local futures = require "kiln.async.futures"
-local lookups = require "kiln.store.lookups"
 local loop = require "kiln.async.loop"
 
 local M = {}
 
-local EPERM, ENOTEMPTY = 1, 39
-
---- Whether the current batch is of one request.
-M.is_lone = false
+local EPERM = 1
+local ENOTEMPTY = 39
 
 ---@class kiln.Cache
 ---@field folder string
----@field objects string where its artifacts are
----@field logs string
+---@field objects string the folder of its entries' outputs
+---@field logs string the folder of its append-only logs
 ---@field store kiln.Store
----@field lookups kiln.Lookups
 ---@field writable boolean
----@field outer? string if it ends with this process, the cache in whose scratch folder it lies
----@field repairs integer
+---@field outer? string for a transient cache, the cache in whose scratch folder it lies
+---@field repairs integer how many of the store's repairs have been reported
+---@field batch? kiln.LookupBatch the lookups that are waiting
 
-local opened = {} ---@type table<string, kiln.Cache> Kept for good, as holds point into them.
-local shared = {} ---@type table<string, string> the URLs of those that are on a network
-local private ---@type kiln.Cache?
+--- Lookups that are made together share one transaction, and one stat of each dependency.
+---@class kiln.LookupBatch
+---@field queries kiln.Query[]
+---@field closed kiln.Future finishes when no more queries may join
+---@field hits? table<integer, string> records by their queries' positions, once it has run
+
+-- Caches are never closed, since pins point into them.
+local opened = {} ---@type table<string, kiln.Cache> by folder
+local network_urls = {} ---@type table<string, string> by folder, for folders on a network
 local transient = {} ---@type table<integer, kiln.Cache> by process, as a fork needs its own
-local batch ---@type kiln.Future?
-local joined = 0
+local private ---@type kiln.Cache?
 
 ---@return string
 local function private_folder()
-  return ("%s/kiln-%d"):format((os.getenv "TMPDIR" or ""):match "^/.*" or "/tmp", core.user())
+  local temporary = (os.getenv "TMPDIR" or ""):match "^/.*" or "/tmp"
+  return ("%s/kiln-%d"):format(temporary, core.user())
 end
 
 ---@param folder string
 ---@return kiln.Cache?
----@return string? reason
----@return boolean? untrusted
+---@return string? reason why it cannot be opened
+---@return boolean? is_untrusted whether the reason is that strangers can write to it
 local function open(folder)
   if opened[folder] then return opened[folder] end
   if folder == "" then return nil, "HOME is not set" end
-  local store, root, writable = core.open_store(folder, core.helper, environment.depth > 0)
-  if writable == ENOTEMPTY then return nil, "what is in its folder v1 is not a cache" end
-  if not store then return nil, root, writable == EPERM and core.kind(folder) == "folder" end
-  -- What a kiln within another's step wrote there would keep that step's result out of the cache.
-  if not writable and environment.depth == 0 then store:set_fallback(private_folder()) end
-  local cache = {
+  local is_nested = environment.depth > 0
+  local store, root, writable = core.open_store(folder, core.helper, is_nested)
+  if not store then
+    local reason, errno = root, writable
+    if errno == ENOTEMPTY then return nil, "what is in its folder v1 is not a cache" end
+    return nil, reason, errno == EPERM and core.kind(folder) == "folder"
+  end
+  -- A kiln inside another's step gets no fallback: writing there would make the step uncacheable.
+  if not writable and not is_nested then store:set_fallback(private_folder()) end
+  opened[folder] = {
     folder = folder,
     objects = root .. "/objects/",
     logs = root .. "/logs/",
     store = store,
-    lookups = lookups.new(store),
     writable = writable,
     repairs = 0,
   }
-  opened[folder] = cache
-  return cache
+  return opened[folder]
 end
 
---- Anyone may have made a folder of that name first, so sharing it with a group is no excuse.
+--- Anyone may have made a folder of this name first, so it must not be shared even with a group.
 ---@param folder string
 ---@return kiln.Cache?
 local function open_private(folder)
   local cache = open(folder)
-  return cache and cache.writable and cache.store:is_private() and cache or nil
+  if cache and cache.writable and cache.store:is_private() then return cache end
+  return nil
 end
 
---- The user's cache in the temporary folder, if one has been made.
+--- Returns the private cache if one has been made, and makes none.
 ---@return kiln.Cache?
 local function existing_private()
-  private = private or core.kind(private_folder()) and open_private(private_folder()) or nil
+  if not private and core.kind(private_folder()) then private = open_private(private_folder()) end
   return private
 end
 
---- All of the user's caches in the temporary folder. Where another has taken the usual name, each
---- process has made one with a suffix.
+--- Returns all of the user's private caches. Where a stranger has taken the usual name, each
+--- process has made a cache with a random suffix.
 ---@return kiln.Cache[]
 function M.private_caches()
   local temporary, usual = private_folder():match "^(.*/)(.*)$"
@@ -93,22 +101,24 @@ function M.private_caches()
   return list
 end
 
---- The user's cache in the temporary folder, for when the proper one cannot be written.
+--- Returns the private cache, and makes it if need be.
 ---@return kiln.Cache
 local function private_cache()
   private = private or open_private(private_folder())
   if private then return private end
   local folder, reason = core.temporary_folder(private_folder() .. "-")
-  private = folder and open_private(folder)
-  if private then return private end
-  if folder then core.remove(folder) end
+  if folder then
+    private = open_private(folder)
+    if private then return private end
+    core.remove(folder)
+    reason = "it is full, open to others or cannot be locked"
+  end
   local format = "cannot make a cache in %s either (%s): set KILN_CACHE_DIR"
-  reason = folder and "it is full, open to others or cannot be locked" or reason
   error(errors.new("system", format, private_folder(), reason))
 end
 
---- Where builds go when caching is off: a cache in this process's scratch folder, so that all of it
---- goes when the process does.
+--- Returns the cache that takes builds when caching is off. It lies in this process's scratch
+--- folder, so all of it goes when the process does.
 ---@return kiln.Cache
 local function transient_cache()
   local pid = core.pid()
@@ -124,8 +134,9 @@ local function transient_cache()
   return cache
 end
 
---- Opening the private cache clears up after a process that was killed with caching off. A kiln in
---- another's step does not look, since that would be an input of the step.
+--- Opens the private cache if it has a scratch folder, since opening it clears up after a process
+--- that was killed with caching off. A kiln inside another's step does not check, since the listing
+--- would become a dependency of that step.
 local function clear_up_private()
   if environment.depth > 0 then return end
   for _, name in ipairs(files.list(private_folder() .. "/v1/live")) do
@@ -133,47 +144,54 @@ local function clear_up_private()
   end
 end
 
---- The cache that the settings name. If it cannot be opened, or is on a network, where its index
---- would be unsafe, a private one takes its place.
----@param now? kiln.Circumstances
+--- Opens the configured cache, or chooses the private cache in its place.
+---@param folder string
 ---@return kiln.Cache
-function M.current(now)
-  local folder = (now or config.values).cache_dir
+local function open_configured(folder)
+  -- The index would be unsafe on a network, so such a folder is used as a remote cache instead.
+  if core.is_on_network(folder) then
+    local cache = private_cache()
+    network_urls[folder] = "file://" .. folder:gsub("%%", "%%25")
+    return cache
+  end
+  local cache, reason, is_untrusted = open(folder)
+  if cache then return cache end
+  if is_untrusted then
+    errors.raise(
+      "system",
+      "strangers can write to the cache %s, and so run code: %s",
+      folder,
+      "have it belong to you or a group of yours alone (chmod o-w), or set KILN_CACHE_DIR"
+    )
+  end
+  cache = private_cache()
+  local name = folder == "" and "a cache folder" or folder
+  events.warn("cannot use %s (%s), so using %s; set KILN_CACHE_DIR", name, reason, cache.folder)
+  return cache
+end
+
+--- Returns the cache that the settings name, or the private cache that stands in for it.
+---@param context? kiln.Context the current context, if the caller has it at hand
+---@return kiln.Cache
+function M.current(context)
+  local folder = (context or config.values).cache_dir
   if opened[folder] then return opened[folder] end
   for _, complaint in ipairs(config.misspelt_variables()) do
     events.warn("%s", complaint)
   end
   clear_up_private()
-  if core.is_on_network(folder) then
-    opened[folder], shared[folder] = private_cache(), "file://" .. folder:gsub("%%", "%%25")
-    return opened[folder]
-  end
-  local cache, reason, untrusted = open(folder)
-  if untrusted then
-    local remedy =
-      "have it belong to you or a group of yours alone (chmod o-w), or set KILN_CACHE_DIR"
-    errors.raise(
-      "system",
-      "strangers can write to the cache %s, and so run code: %s",
-      folder,
-      remedy
-    )
-  elseif not cache then
-    cache = private_cache()
-    local name = folder == "" and "a cache folder" or folder
-    events.warn("cannot use %s (%s), so using %s; set KILN_CACHE_DIR", name, reason, cache.folder)
-    opened[folder] = cache
-  end
+  opened[folder] = open_configured(folder)
   return opened[folder]
 end
 
---- That folder as a remote cache, if it is on a network.
+--- Returns the configured folder as a remote cache's URL, if the folder is on a network.
 ---@return string?
 function M.shared_folder()
-  return M.current() and shared[config.values.cache_dir]
+  M.current()
+  return network_urls[config.values.cache_dir]
 end
 
---- Where misses are built.
+--- Returns the cache in which misses are built.
 ---@return kiln.Cache
 function M.for_misses()
   if not config.values.cache then return transient_cache() end
@@ -185,34 +203,23 @@ function M.for_misses()
   return other
 end
 
---- Where what has been built may be, the newest first. With a bundle there need be nowhere.
+--- Returns the caches that may have entries, the one with the newest first. A machine that serves a
+--- bundle may have none.
 ---@return kiln.Cache[]
 function M.readable()
   if config.values.bundle and not pcall(M.current) then return {} end
   local cache = M.current()
-  if cache.writable then return { cache } end
-  return existing_private() and { private, cache } or { cache }
+  if not cache.writable and existing_private() then return { private, cache } end
+  return { cache }
 end
 
---- Whether anything can be kept. Only a machine that serves a bundle may go without.
+--- Says whether there is a cache to write to. Only a machine that serves a bundle may lack one.
 ---@return boolean
 function M.can_keep()
   return not config.values.bundle or (pcall(M.for_misses))
 end
 
---- An object that deletes an entry, which nobody else knows of, when it is collected.
----@param store kiln.Store
----@param record string
----@return userdata
-function M.disposer(store, record)
-  local disposer, owner = newproxy(true), core.pid()
-  getmetatable(disposer).__gc = function()
-    if core.pid() == owner then store:forget(record) end
-  end
-  return disposer
-end
-
---- Whether a path is in a store, where a name is never reused for other content.
+--- Says whether a path is among a cache's outputs, where a name is never reused for other content.
 ---@param path string
 ---@return boolean
 function M.holds_path(path)
@@ -222,52 +229,65 @@ function M.holds_path(path)
   return false
 end
 
---- Warns of damage that the store has dealt with.
+--- Warns if the store has repaired any damage since the last call.
 ---@param cache kiln.Cache
----@param reported? integer how much a job met
-function M.report_damage(cache, reported)
+---@param repaired_by_runner? integer how much damage the runner met during a job
+function M.report_damage(cache, repaired_by_runner)
   local repairs = cache.store:repairs()
-  if repairs == cache.repairs and (reported or 0) == 0 then return end
+  if repairs == cache.repairs and (repaired_by_runner or 0) == 0 then return end
   cache.repairs = repairs
   events.warn("part of the cache in %s was damaged, and will be built again", cache.folder)
 end
 
-local function start_batch()
-  local waiting = batch --[[@as kiln.Future]]
-  batch, M.is_lone, joined = nil, joined == 1, 0
-  for _, cache in pairs(opened) do
-    cache.store:look_again()
-  end
-  futures.settle(waiting, true, nil) -- They go on after the rest, even if that is interrupted.
-  for _, cache in pairs(opened) do
-    cache.lookups:begin_batch()
-  end
+--- Says whether an entry whose dependencies were declared, and not traced, may be a hit.
+---@param context? kiln.Context the current context, if the caller has it at hand
+---@return boolean
+function M.takes_declared(context)
+  return not (context or config.values).watch
 end
 
---- Finishes when the loop next turns. All requests made until then share one look at their inputs.
----@return kiln.Future
-function M.next_batch()
-  if not batch then loop.when_idle(start_batch) end
-  batch, joined = batch or futures.new(), joined + 1
+--- Returns a batch's hits, and runs it if it has not run.
+---@param cache kiln.Cache
+---@param batch kiln.LookupBatch
+---@return table<integer, string>
+local function hits_of(cache, batch)
+  batch.hits = batch.hits or cache.store:lookup(batch.queries)
+  return batch.hits
+end
+
+--- Opens a batch, which closes and runs once no other task can run. Its tasks are woken before it
+--- runs, so if the user interrupts the run, the first of them runs it again.
+---@param cache kiln.Cache
+---@return kiln.LookupBatch
+local function open_batch(cache)
+  local batch = { queries = {}, closed = futures.new() }
+  cache.batch = batch
+  loop.when_idle(function()
+    cache.batch = nil
+    futures.settle(batch.closed, true, nil)
+    hits_of(cache, batch)
+  end)
   return batch
 end
 
---- Whether an entry that is only declared will do.
----@param now? kiln.Circumstances
----@return boolean
-function M.takes_declared(now)
-  return not (now or config.values).watch
-end
-
---- The record of a key's entry that is valid now, if any.
+--- Looks a key up. A key with no entries is a miss at once, so that its build starts early. Any
+--- other waits for its batch, whose dependencies are checked after all its requests were made.
 ---@param cache kiln.Cache
 ---@param key string
----@param search_path string
----@return string?
-function M.find(cache, key, search_path)
-  if cache.store:records(key) == "" then return nil end
-  M.next_batch():wait()
-  return cache.store:choose(key, search_path, M.takes_declared())
+---@param search_path string the PATH that the steps would get
+---@param context? kiln.Context the current context, if the caller has it at hand
+---@return string? record of the entry that is a cache hit
+function M.lookup(cache, key, search_path, context)
+  if not cache.store:may_have(key) then return nil end
+  local batch = cache.batch or open_batch(cache)
+  local position = #batch.queries + 1
+  batch.queries[position] = {
+    key = key,
+    search_path = search_path,
+    takes_declared = M.takes_declared(context),
+  }
+  batch.closed:wait()
+  return hits_of(cache, batch)[position]
 end
 
 return M

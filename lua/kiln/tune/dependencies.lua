@@ -97,7 +97,10 @@ end
 ---@param paths table<string, true>
 local function add_inputs(artifact, paths)
   local origin = artifacts.origin(artifact)
-  for _, fact in ipairs(origin.sealed and {} or core.decode(origin.store:facts(origin.record))) do
+  local source = origin.source --[[@as kiln.StoredOutputs]]
+  for _, fact in
+    ipairs(source.store and core.decode(source.store:dependencies(source.record)) or {})
+  do
     paths[fact[1]] = paths[fact[1]]
       or FILE_CLAIMS[fact[2]] and core.kind(fact[1]) ~= "folder"
       or nil

@@ -10,7 +10,8 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
-local START = 'require("kiln.tune.trial").main(...)'
+-- Loading kiln registers bundles and remote caches, which a trial's requests may need.
+local START = 'require "kiln"; require("kiln.tune.trial").main(...)'
 local SIGNALS = { [4] = "SIGILL", [6] = "SIGABRT", [7] = "SIGBUS", [8] = "SIGFPE", [9] = "SIGKILL" }
 SIGNALS[11] = "SIGSEGV"
 local SIGNALLED, SIGKILL, SIGALRM = 128, 9, 14

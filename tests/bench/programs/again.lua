@@ -14,7 +14,9 @@ local REQUEST = {
 local artifact = kiln.build("cpp", REQUEST)
 local loaded, origin = artifact:load(), require("kiln.engine.artifacts").origin(artifact)
 local present, absent, info = {}, {}, ffi.new "char[256]"
-for _, fact in ipairs(require("kiln.base.core").decode(origin.store:facts(origin.record))) do
+for _, fact in
+  ipairs(require("kiln.base.core").decode(origin.source.store:dependencies(origin.source.record)))
+do
   local paths = fact[2] == "a" and absent or present
   paths[#paths + 1] = fact[1]:find "^/" and fact[1] or nil
 end

@@ -16,7 +16,9 @@ enum { ROUNDS = 3000, CPU_CACHES = 64 << 20 };
 static const char INPUTS[] =
     "local origin = require('kiln.engine.artifacts').origin((...):wait())\n"
     "local lists = { present = {}, absent = {} }\n"
-    "for _, fact in ipairs(require('kiln.base.core').decode(origin.store:facts(origin.record))) "
+    "for _, fact in "
+    "ipairs(require('kiln.base.core').decode(origin.source.store:dependencies(origin.source.record)"
+    ")) "
     "do\n"
     "  local paths = fact[2] == 'a' and lists.absent or lists.present\n"
     "  paths[#paths + 1] = fact[1]:find '^/' and fact[1] or nil\n"

@@ -60,7 +60,7 @@ end
 ---@return string[]
 local function changes_since(store, old, search_path)
   local lines = {}
-  for i, fact in ipairs(core.decode(store:facts(old.record, search_path, true))) do
+  for i, fact in ipairs(core.decode(store:dependencies(old.record, search_path, true))) do
     lines[i] = describe_change(fact[1], fact[2], core.kind(fact[1]) ~= nil)
   end
   return lines
@@ -80,10 +80,10 @@ end
 ---@return string[]
 local function changes_between(store, old, new)
   local lines, later = {}, {}
-  for _, fact in ipairs(core.decode(store:facts(new.record, nil, true))) do
+  for _, fact in ipairs(core.decode(store:dependencies(new.record, nil, true))) do
     later[subject_of(fact)] = fact
   end
-  for _, fact in ipairs(core.decode(store:facts(old.record, nil, true))) do
+  for _, fact in ipairs(core.decode(store:dependencies(old.record, nil, true))) do
     local after = later[subject_of(fact)]
     local both_folders = after and (after[2] .. fact[2] == "dn" or after[2] .. fact[2] == "nd")
     if after and not both_folders and (after[2] ~= fact[2] or after[3] ~= fact[3]) then
@@ -175,9 +175,9 @@ local function why_passed_over(question, old)
     return "its preprocessed text, its tools or the libraries that it links changed"
   elseif old.fingerprint then
     return "its entry was built unwatched, and serves only where watching is impossible"
-  elseif old.basis == "declared" and not question.takes_declared then
+  elseif old.dependency_source == "declared" and not question.takes_declared then
     return "its entry was built unwatched, and serves only where watching is turned off"
-  elseif old.verdict ~= "built" and question.takes_declared then
+  elseif old.status ~= "built" and question.takes_declared then
     return "it was refused when watched, which says nothing unwatched"
   elseif not question.store:is_whole(old.record) then
     return "its entry was damaged"
@@ -191,7 +191,7 @@ local function answer(question)
   local last = M.history(question.store, question.key, question.time)[1]
   local dropped = M.history(question.store, question.key, question.time, true)[1]
   if dropped and not (last and last.created > dropped.created) then
-    if dropped.basis == "none" then
+    if dropped.dependency_source == "none" then
       return { "its last result was not kept: " .. dropped.reason }
     end
     return { "its last result made way for others, since a key has only so many entries" }
@@ -232,10 +232,10 @@ function M.job(job)
     name = job.request.name or "",
     time = math.huge,
     takes_declared = caches.takes_declared(),
-    recipe = recipes.read(recipes.summary(job) .. job.frame.steps.encoded),
+    recipe = recipes.read(recipes.summary(job) .. job.steps.encoded),
     texts = job.plan.files,
     changes = function(old)
-      return changes_since(cache.store, old, job.frame.environment.path)
+      return changes_since(cache.store, old, job.environment.path)
     end,
   }
 end
@@ -246,7 +246,7 @@ end
 ---@return string[]
 function M.entry(store, record)
   local entry = store:describe(record) --[[@as kiln.Past]]
-  local is_kept = entry.basis ~= "none"
+  local is_kept = entry.dependency_source ~= "none"
   entry.record = record
   local lines = answer {
     store = store,
@@ -254,7 +254,7 @@ function M.entry(store, record)
     backend = entry.backend,
     name = entry.name,
     time = entry.created,
-    takes_declared = entry.basis == "declared" or not (is_kept or config.values.watch),
+    takes_declared = entry.dependency_source == "declared" or not (is_kept or config.values.watch),
     recipe = stored_recipe(store, entry.key),
     changes = function(old)
       if is_kept then return changes_between(store, old, entry) end

@@ -47,7 +47,7 @@ end
 ---@param job kiln.Job
 ---@return string
 function M.summary(job)
-  local _, worker, outputs, variables, inputs, key, salt = unpack(core.decode(job.frame.encoded))
+  local _, worker, outputs, variables, inputs, key, salt = unpack(core.decode(job.encoded))
   local recipe = { files = {}, env = {} }
   for _, file in ipairs(job.files) do
     local name, text, digest = unpack(file)

@@ -22,8 +22,6 @@ local STEP_FIELDS =
   { stdin = 1, stdout = 1, stderr = 1, status = 1, cwd = 1, depfile = 1, warm = 1 }
 local NONE = {}
 
-local good_names = setmetatable({}, { __mode = "v" }) -- Most plans repeat the last one's.
-
 ---@param format string
 local function mistake(format, ...)
   errors.raise("plugin", format, ...)
@@ -45,11 +43,9 @@ end
 ---@param field string
 ---@return string
 local function inner_name(name, field)
-  if good_names[name] then return name end
   if type(name) ~= "string" or name:find "%z" or ("/" .. name .. "/"):find "/%.?%.?/" then
     mistake("%s: '%s' must be a plain name inside the scratch folder", field, name)
   end
-  good_names[name] = {}
   return name
 end
 

@@ -53,8 +53,8 @@ local function summarise(store, record)
     key = core.hex(entry.key),
     backend = entry.backend,
     name = entry.name,
-    verdict = entry.verdict,
-    basis = entry.basis,
+    verdict = entry.status,
+    basis = entry.dependency_source,
     bytes = entry.bytes,
     seconds = entry.seconds,
     used = store:last_used(record),
@@ -106,7 +106,7 @@ function actions.list(cache)
   for i, entry in ipairs(list) do
     local used, size = os.date("%F %R", entry.used), report.size(entry.bytes)
     local format = "%.12s  %s  %9s  %-7s  %-8s %s"
-    lines[i] = format:format(entry.key, used, size, entry.verdict, entry.backend, entry.name)
+    lines[i] = format:format(entry.key, used, size, entry.status, entry.backend, entry.name)
   end
   return list, lines
 end
@@ -128,7 +128,7 @@ local function detail(store, record, lines)
     shown.outputs[i] = entry.folder .. "/" .. output[1]
     add("output", shown.outputs[i])
   end
-  for i, fact in ipairs(core.decode(store:facts(record, nil, true))) do
+  for i, fact in ipairs(core.decode(store:dependencies(record, nil, true))) do
     shown.inputs[i] = { path = fact[1], kind = CLAIMS[fact[2]] }
     add(CLAIMS[fact[2]], fact[1])
   end

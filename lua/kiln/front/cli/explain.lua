@@ -53,7 +53,7 @@ local function add_builds(builds, store, keys, wanted)
   for _, key in ipairs(keys) do
     for _, retired in ipairs { false, true } do
       for _, entry in ipairs(explain.history(store, key, math.huge, retired)) do
-        local is_build = not NOT_BUILDS[entry.backend] and (entry.verdict == "built" or not retired)
+        local is_build = not NOT_BUILDS[entry.backend] and (entry.status == "built" or not retired)
         if is_build and not seen[entry.record] and (not wanted or report.names(wanted, entry)) then
           builds[#builds + 1] = { store = store, entry = entry }
         end

@@ -5,7 +5,6 @@ local errors = require "kiln.base.errors"
 local futures = require "kiln.async.futures"
 local library = require "kiln.load.library"
 local loop = require "kiln.async.loop"
-local tasks = require "kiln.async.tasks"
 local values = require "kiln.front.embed.values"
 
 local M = {}
@@ -80,7 +79,6 @@ end
 
 local function collect()
   will_collect = false
-  tasks.drop_spares()
   collectgarbage()
   collectgarbage()
 end

@@ -43,7 +43,7 @@ describe("asking again", function()
     assert.equal("1 compiled", build())
   end)
 
-  it("opens no file but its output", function()
+  it("opens no file but its output, and the folder that locks the index", function()
     local script = [[
       local probe = require "support.probe"
       for round = 1, 5 do
@@ -52,8 +52,9 @@ describe("asking again", function()
         kiln.build("c", { source = "#include <stdio.h>" })
       end
       io.open "/end"]]
-    box:run(script, { wrapper = { "strace", "-o", "trace", "-e", "trace=openat,flock" } })
+    box:run(script, { wrapper = { "strace", "-o", "trace", "-e", "trace=openat" } })
     local trace = disk.read(box:path "trace"):gsub("[^\n]*O_PATH[^\n]*\n", "")
+    trace = trace:gsub('[^\n]*/v1", O_RDONLY[^\n]*O_DIRECTORY[^\n]*\n', "")
     assert.matches("/begin[^\n]*\n[^\n]*/kernel%.so[^\n]*\n[^\n]*/end", trace)
   end)
 end)

@@ -1,0 +1,66 @@
+-- Optional features join a request's path here, so that the engine need not name them. A resolver
+-- sees a request before it is planned, and a remote takes a cache miss before it is built locally.
+-- Each is registered as a function that selects it, so its code is loaded only if it is used.
+local M = {}
+
+---@alias kiln.Build fun(backend: kiln.Backend, request: kiln.Request): kiln.Artifact
+
+---@class kiln.Resolver
+---@field request fun(backend: kiln.Backend, request: kiln.Request, build: kiln.Build): any
+---Returns a request's artifact, which it either has itself or gets by calling `build`.
+---@field has fun(backend: kiln.Backend, request: kiln.Request): boolean
+---Says whether it would answer a request itself.
+---@field is_serving fun(): boolean
+---Says whether it is meant to answer requests, so that preparing to compile them would be a waste.
+
+--- Both methods return a future of a reply, as the runner gives. Its `record` is "" if `fetch`
+--- found nothing.
+---@class kiln.Remote
+---@field submit fun(self: any, priority: number, main: string, first: string): kiln.Future
+---Fetches a job's entry, or else builds the job locally and shares the entry.
+---@field fetch fun(self: any, key: string, search_path: string, declared: boolean): kiln.Future
+---Fetches an entry, and builds nothing.
+
+local resolver_selectors = {} ---@type (fun(): kiln.Resolver?)[]
+local remote_selectors = {} ---@type (fun(cache: kiln.Cache): kiln.Remote?)[]
+
+-- Every cache hit asks for the resolver, and the answer changes only with the settings.
+local resolvers = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Context, any>
+
+---@param selector fun(): kiln.Resolver? returns the resolver if the settings enable it
+function M.add_resolver(selector)
+  table.insert(resolver_selectors, selector)
+  resolvers = setmetatable({}, { __mode = "k" })
+end
+
+---@param selector fun(cache: kiln.Cache): kiln.Remote? returns the remote if the settings name one
+function M.add_remote(selector)
+  table.insert(remote_selectors, selector)
+end
+
+---@param selectors function[]
+---@return any selected by the first selector that selects anything, or false
+local function first_selected(selectors, ...)
+  for _, selector in ipairs(selectors) do
+    local selected = selector(...)
+    if selected then return selected end
+  end
+  return false
+end
+
+--- Returns the resolver that the current settings enable, if any.
+---@param context kiln.Context the current context
+---@return kiln.Resolver|false
+function M.resolver(context)
+  if resolvers[context] == nil then resolvers[context] = first_selected(resolver_selectors) end
+  return resolvers[context]
+end
+
+--- Returns the remote that the current settings put behind a local cache, if any.
+---@param cache kiln.Cache
+---@return kiln.Remote|false
+function M.remote(cache)
+  return first_selected(remote_selectors, cache)
+end
+
+return M

@@ -1,0 +1,154 @@
+-- Handles a cache miss: the job goes to a remote if one is registered, or else to the local runner.
+-- Where compiling is forbidden, the miss becomes an error that says what changed. A process that
+-- has only cache hits never loads this file.
+local backends = require "kiln.engine.backends"
+local caches = require "kiln.store"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
+local events = require "kiln.base.events"
+local extensions = require "kiln.engine.extensions"
+local messages = require "kiln.engine.messages"
+local plain = require "kiln.base.plain"
+local results = require "kiln.engine.results"
+local runner = require "kiln.engine.runner"
+local tasks = require "kiln.async.tasks"
+
+local M = {}
+
+local PLAN_KILOBYTES = 64 -- This is about how much garbage a miss leaves.
+local RESTARTS_MAX = 3
+
+local restarts = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Request, integer>
+
+--- Waits for the runner's reply. Cancelling the current task cancels the runner's work too.
+---@param future kiln.Future
+---@return kiln.Answer
+local function await_reply(future)
+  future.starter = tasks.current()
+  return future:wait()
+end
+
+---@param cache kiln.Cache
+---@param key string
+---@return boolean
+local function has_fingerprint(cache, key)
+  for _, record in ipairs(core.decode(cache.store:records(key))) do
+    if cache.store:describe(record).fingerprint then return true end
+  end
+  return false
+end
+
+--- Looks for an entry that was built without tracing, and builds nothing. Such an entry is valid
+--- only if its plan's check gives the same fingerprint, and only the runner can run that check.
+---@param job kiln.Job
+---@param cache kiln.Cache
+---@return string? record
+function M.find_checked(job, cache)
+  if not (job.plan.check and cache.writable and has_fingerprint(cache, job.key)) then return nil end
+  local lookup = plain.copy(job)
+  lookup.only_looks = true
+  local message = messages.of(lookup)
+  local record = await_reply(runner.order(cache, job.request.priority or 0, message, "")).record
+  if cache.store:describe(record).dependency_source == "none" then return nil end
+  return record
+end
+
+---@param job kiln.Job
+local function raise_miss(job)
+  local reasons = require("kiln.engine.explain").job(job)
+  local subject = job.request.name or job.backend.name .. " kernel"
+  local format = "%s is not in the cache, and the setting compile is never:\n  %s"
+  local failure = errors.new("miss", format, subject, table.concat(reasons, "\n  "))
+  failure.reasons = reasons
+  error(failure)
+end
+
+--- Finds an entry without compiling: in the remote, or among those that need their check.
+---@param job kiln.Job
+---@param cache kiln.Cache
+---@param remote kiln.Remote|false
+---@return kiln.Answer
+local function fetch(job, cache, remote)
+  if remote then
+    local reply = await_reply(remote:fetch(job.key, job.environment.path, caches.takes_declared()))
+    if reply.record ~= "" then return reply end
+  end
+  local record = job.keep and M.find_checked(job, cache)
+  if not record then raise_miss(job) end
+  return { record = record, outcome = "cached" }
+end
+
+--- Sends a job off, with the prerequisite of its shortcut if it has one.
+---@param job kiln.Job
+---@param cache kiln.Cache
+---@param remote kiln.Remote|false
+---@return kiln.Future future of the reply
+---@return kiln.Pin? first_pin keeps the prerequisite in the cache
+local function send(job, cache, remote)
+  local main, first, first_key = backends.call(job.backend, messages.of, job)
+  local first_pin = first_key and cache.store:pin(first_key)
+  local priority = job.request.priority or 0
+  if remote then return remote:submit(priority, main, first), first_pin end
+  return runner.order(cache, priority, main, first), first_pin
+end
+
+---@param job kiln.Job
+---@param cache kiln.Cache
+---@param remote kiln.Remote|false
+---@return kiln.Answer
+local function build(job, cache, remote)
+  events.emit("miss", results.event_details(job))
+  local future, first_pin = send(job, cache, remote)
+
+  -- Thousands of jobs may be waiting, so each lets go of what its message has replaced.
+  job.plan = nil
+  job.files = nil
+  collectgarbage("step", PLAN_KILOBYTES)
+
+  local reply = await_reply(future)
+  if first_pin then first_pin:release() end
+  return reply
+end
+
+--- Gets an entry for a job that missed, and waits for it. The caller has pinned the job's key.
+---@param job kiln.Job
+---@param cache kiln.Cache a writable cache, which receives the entry
+---@return kiln.Answer
+function M.submit(job, cache)
+  local remote = extensions.remote(cache)
+  local reply
+  if config.values.compile == "never" then
+    reply = fetch(job, cache, remote)
+  else
+    reply = build(job, cache, remote)
+  end
+  caches.report_damage(cache, reply.repairs)
+  return reply
+end
+
+---@param job kiln.Job
+---@return boolean
+local function has_lost_staged_artifact(job)
+  for _, staged in ipairs(job.origins) do
+    local _, path = unpack(staged)
+    if not core.kind(path) then return true end
+  end
+  return false
+end
+
+--- Says whether a job failed after an artifact that it stages was deleted, as happens when the
+--- whole cache is. Planning the request again rebuilds that artifact. Restarts are counted, since
+--- the request's own steps may be what deletes it.
+---@param job kiln.Job
+---@param cache kiln.Cache
+---@param reply kiln.Answer
+---@return boolean
+function M.should_start_again(job, cache, reply)
+  if not has_lost_staged_artifact(job) then return false end
+  if cache.store:describe(reply.record).status == "built" then return false end
+  restarts[job.request] = (restarts[job.request] or 0) + 1
+  return restarts[job.request] <= RESTARTS_MAX
+end
+
+return M

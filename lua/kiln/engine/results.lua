@@ -1,0 +1,83 @@
+-- Ends a request whose cache entry is known. The entry becomes an artifact or an error, and
+-- listeners are told which.
+local artifacts = require "kiln.engine.artifacts"
+local core = require "kiln.base.core"
+local events = require "kiln.base.events"
+
+local M = {}
+
+--- Returns the fields that identify a job in a "miss" or "failure" event.
+---@param job kiln.Job
+---@return table
+function M.event_details(job)
+  return { key = core.hex(job.key), backend = job.backend.name, name = job.request.name }
+end
+
+---@param job kiln.Job
+---@param outputs kiln.StoredOutputs
+---@param outcome string
+---@param finished? number
+local function raise_failure(job, outputs, outcome, finished)
+  local entry = outputs:describe()
+  local is_replayed = outcome ~= "compiled"
+  local failure = require("kiln.engine.failures").describe(job, entry, is_replayed)
+  if not job.keep then outputs.store:forget(outputs.record) end
+  local details = M.event_details(job)
+  details.error = failure
+  details.outcome = outcome
+  details.seconds = entry.seconds
+  details.finished = finished
+  events.emit("failure", details)
+  outputs.pin:release()
+  error(failure)
+end
+
+--- A result that is not kept will be built again at every request, which its user should know.
+--- Reasons that differ only in their paths have one cause, and get one warning.
+---@param artifact kiln.Artifact
+---@param reason string
+local function report_not_kept(artifact, reason)
+  artifact.not_kept = reason
+  local subject = artifact.name or ("a %s kernel"):format(artifact.backend)
+  local cause = reason:gsub("/%S*", "")
+  events.warn_of(cause, "%s was built but not kept in the cache: %s", subject, reason)
+end
+
+--- Does the bookkeeping for an entry that has only just been built or downloaded.
+---@param job kiln.Job
+---@param outputs kiln.StoredOutputs
+---@param artifact kiln.Artifact
+local function note_new_entry(job, outputs, artifact)
+  local entry = outputs.store:describe(outputs.record)
+  if not job.keep then
+    outputs:delete_when_collected()
+  elseif entry.dependency_source == "none" then
+    report_not_kept(artifact, entry.reason)
+  end
+  -- A pin ends only when it is collected, so the collector is told how much disk it keeps in use.
+  collectgarbage("step", entry.bytes / 1024)
+end
+
+--- Returns the artifact for a job's entry, or raises the failure that the entry records.
+---@param job kiln.Job
+---@param outputs kiln.StoredOutputs with the entry's record
+---@param outcome "compiled"|"cached"|"remote"
+---@param rebuild fun(origin: kiln.Origin): kiln.Artifact repeats the request, after damage
+---@param finished? number when the runner finished the job, on a steady clock
+---@return kiln.Artifact
+function M.artifact(job, outputs, outcome, rebuild, finished)
+  local artifact = artifacts.new(outcome, {
+    source = outputs,
+    backend = job.backend,
+    request = job.request,
+    patch = job.context.patch,
+    rebuild = rebuild,
+  })
+  if not artifact then return raise_failure(job, outputs, outcome, finished) end
+  if outcome ~= "cached" then note_new_entry(job, outputs, artifact) end
+  if finished then artifact.finished = finished end
+  events.emit(outcome == "compiled" and "compile" or "hit", artifact)
+  return artifact
+end
+
+return M
