@@ -1,3 +1,4 @@
+/* Helpers that move values between C and the Lua stack. See bind.h. */
 #include "lua/bind.h"
 
 void kiln__define_class(lua_State *L, const char *name, const luaL_Reg *methods) {

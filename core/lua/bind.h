@@ -1,4 +1,7 @@
-/* What the files of the Lua binding share. lua/kiln/base/core.lua documents what they export. */
+/* The Lua binding exposes the C core to the Lua runtime as one table, `kiln.base.core`. Each file
+ * in this folder adds one group of functions to that table. This header declares those groups, and
+ * the helpers with which they check arguments and push results. lua/kiln/base/core.lua documents
+ * the functions as Lua sees them. */
 #pragma once
 
 #include "deps/snapshot.h"
@@ -8,10 +11,10 @@
 #include <lauxlib.h>
 #include <lua.h>
 
-/* Pushes the table of the core's services. */
+/* Pushes the table of the core's functions. */
 KILN_API int luaopen_kiln_core(lua_State *L);
 
-/* Each adds its functions to the table on top of the stack. */
+/* Each of these adds its file's functions to the table on top of the stack. */
 void kiln__bind_system(lua_State *L);
 void kiln__bind_cpu(lua_State *L);
 void kiln__bind_codec(lua_State *L);
@@ -23,22 +26,24 @@ void kiln__bind_memfd(lua_State *L);
 void kiln__bind_modules(lua_State *L);
 void kiln__bind_trial(lua_State *L);
 
+/* The store's methods are defined in several files. */
 extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__ARCHIVE_METHODS[], kiln__LOG_METHODS[];
-/* The store whose method was called. */
+/* These return the store that is the first argument, and its view of the file system. */
 kiln__store *kiln__check_store(lua_State *L);
 kiln__snapshot *kiln__check_snapshot(lua_State *L);
 
-/* Adds methods to a class, making it if it is new. */
+/* Adds methods to a class, and first creates the class if it is new. */
 void kiln__define_class(lua_State *L, const char *name, const luaL_Reg *methods);
-/* Pushes a zeroed object of a class. */
+/* Pushes a zeroed object of a class, and returns its address. */
 void *kiln__new_object(lua_State *L, const char *name, size_t size);
 
+/* These raise a Lua error unless the argument at `index` is a string, or a 16-byte digest. */
 kiln__bytes kiln__check_bytes(lua_State *L, int index);
 kiln__digest kiln__check_digest(lua_State *L, int index);
 void kiln__push_bytes(lua_State *L, kiln__bytes bytes);
-/* Pushes a buffer's content, and frees it. */
+/* Pushes a buffer's content and frees the buffer. Raises an error if it ran out of memory. */
 void kiln__push_buffer(lua_State *L, kiln__buffer *buffer);
-/* Returns true, or nil, errno's text and errno. */
+/* Pushes true, or else nil, errno's text and errno. Returns the number of values pushed. */
 int kiln__push_result(lua_State *L, bool ok);
 
 /* These set a field of the table on top of the stack. */

@@ -1,4 +1,5 @@
-/* What the processor says of itself. lua/kiln/base/cpu/extensions.lua knows what the bits mean. */
+/* Reads the bits in which the processor reports its instruction set extensions: CPUID and XCR0 on
+ * x86-64, and the auxiliary vector on AArch64. lua/kiln/base/cpu/extensions.lua interprets them. */
 #include "lua/bind.h"
 
 #ifdef __x86_64__
@@ -7,26 +8,29 @@
 #include <sys/auxv.h>
 #endif
 
-enum { WORDS = 4 };
+/* The words of a leaf, in CPUID's order. */
+enum { EAX, EBX, ECX, EDX, WORDS };
 
 #ifdef __x86_64__
 /* The words stay zero for a leaf that the processor lacks. */
 static void read_leaf(unsigned leaf, unsigned subleaf, unsigned words[WORDS]) {
-  __get_cpuid_count(leaf, subleaf, &words[0], &words[1], &words[2], &words[3]);
+  __get_cpuid_count(leaf, subleaf, &words[EAX], &words[EBX], &words[ECX], &words[EDX]);
 }
 
-/* XGETBV is an illegal instruction until the system has enabled it. */
+/* Returns XCR0, which says what registers the operating system saves. XGETBV is an illegal
+ * instruction until the system has enabled it. */
 static unsigned read_saved_state(void) {
   unsigned words[WORDS] = {0};
   unsigned low = 0, high = 0;
   read_leaf(1, 0, words);
-  if (words[2] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  if (words[ECX] & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
   return low;
 }
 #else
+/* Here a leaf is an entry of the auxiliary vector, such as AT_HWCAP, and has one word. */
 static void read_leaf(unsigned leaf, unsigned subleaf, unsigned words[WORDS]) {
   (void)subleaf;
-  words[0] = (unsigned)getauxval(leaf);
+  words[EAX] = (unsigned)getauxval(leaf);
 }
 
 static unsigned read_saved_state(void) {

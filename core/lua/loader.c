@@ -1,4 +1,5 @@
-/* Loaded libraries, as Lua objects. */
+/* Binds core/loader to Lua. A loaded library is a kiln.Handle, which unloads the library when it is
+ * closed or collected. lua/kiln/base/core.lua documents each function. */
 #include "loader/needed.h"
 #include "loader/openmp.h"
 #include "loader/outdated.h"
@@ -15,33 +16,43 @@ static kiln__library *check_open(lua_State *L) {
   return library;
 }
 
-static int refuse(lua_State *L, const char *reason, const char *subject) {
+static int push_problem(lua_State *L, const char *problem, const char *subject) {
   lua_pushnil(L);
-  lua_pushstring(L, reason);
+  lua_pushstring(L, problem);
   lua_pushstring(L, subject);
   return 3;
 }
 
+/* Names what is wrong with a library that has been loaded, or returns NULL. `subject` receives the
+ * details. Only kernels, which kiln linked itself, are checked for misbound symbols. */
 static const char *find_problem(const kiln__library *library, bool is_kernel, kiln__path subject) {
   if (kiln__find_outdated(library, subject)) return "outdated";
   if (!is_kernel) return NULL;
   if (kiln__find_shared_static(library, subject)) return "shared";
-  return !kiln__stands_alone(library) && kiln__find_shadowed(library, subject) ? "shadowed" : NULL;
+  if (!kiln__stands_alone(library) && kiln__find_shadowed(library, subject)) return "shadowed";
+  return NULL;
 }
 
+/* A library whose file cannot have changed is one in the store, and so a kernel. */
 static int open_library(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   bool may_have_changed = lua_toboolean(L, 2);
-  kiln__path text;
+  kiln__path details;
   kiln__library *library = kiln__new_object(L, HANDLE, sizeof *library);
-  bool is_open = (may_have_changed ? kiln__library_open : kiln__open_current)(library, path, text);
-  if (!is_open) return refuse(L, "unloadable", text);
-  bool is_old = may_have_changed && kiln__is_outdated(library, path);
+  bool is_open = may_have_changed ? kiln__library_open(library, path, details)
+                                  : kiln__open_current(library, path, details);
+  if (!is_open) return push_problem(L, "unloadable", details);
+  if (may_have_changed && kiln__is_outdated(library, path)) {
+    kiln__library_close(library);
+    return push_problem(L, "outdated", path);
+  }
+  const char *problem = find_problem(library, !may_have_changed, details);
+  if (problem) {
+    kiln__library_close(library);
+    return push_problem(L, problem, details);
+  }
   lua_pushboolean(L, kiln__stands_alone(library));
-  const char *problem = is_old ? "outdated" : find_problem(library, !may_have_changed, text);
-  if (!problem) return 2;
-  kiln__library_close(library);
-  return refuse(L, problem, is_old ? path : text);
+  return 2;
 }
 
 static int close_library(lua_State *L) {
@@ -51,8 +62,9 @@ static int close_library(lua_State *L) {
 
 static int symbol(lua_State *L) {
   void *address = kiln__own_symbol(check_open(L), luaL_checkstring(L, 2));
-  if (address) lua_pushlightuserdata(L, address);
-  return address != NULL;
+  if (!address) return 0;
+  lua_pushlightuserdata(L, address);
+  return 1;
 }
 
 static int reaches(lua_State *L) {
@@ -82,6 +94,7 @@ static int is_library_loaded(lua_State *L) {
   return 1;
 }
 
+/* Lua's strings are immutable, so the ELF file is edited in a copy. */
 static int replace_needed(lua_State *L) {
   kiln__bytes file = kiln__check_bytes(L, 1);
   const char *from = luaL_checkstring(L, 2);
@@ -103,11 +116,12 @@ void kiln__bind_loader(lua_State *L) {
       {"__gc", close_library},
       {NULL, NULL},
   };
+  static const luaL_Reg FUNCTIONS[] = {
+      {"open_library", open_library},
+      {"is_library_loaded", is_library_loaded},
+      {"replace_needed", replace_needed},
+      {NULL, NULL},
+  };
   kiln__define_class(L, HANDLE, METHODS);
-  lua_pushcfunction(L, open_library);
-  lua_setfield(L, -2, "open_library");
-  lua_pushcfunction(L, is_library_loaded);
-  lua_setfield(L, -2, "is_library_loaded");
-  lua_pushcfunction(L, replace_needed);
-  lua_setfield(L, -2, "replace_needed");
+  luaL_setfuncs(L, FUNCTIONS, 0);
 }

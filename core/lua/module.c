@@ -1,4 +1,4 @@
-/* The core as a Lua module. */
+/* The entry point of the core's Lua module, which collects each file's functions in one table. */
 #include "lua/bind.h"
 
 int luaopen_kiln_core(lua_State *L) {

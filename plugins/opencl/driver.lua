@@ -388,7 +388,7 @@ end
 
 local global, group = ffi.new "size_t[3]", ffi.new "size_t[3]" ---@type any, any
 
----@param entrance kiln.Entrance
+---@param entrance kiln.FunctionHandle
 ---@param arguments any
 ---@param shared_bytes integer
 ---@return string? cause of a failure

@@ -1,4 +1,6 @@
--- The types of numbers in kernels and tensors, under Triton's names.
+-- The table of element types that kernels and tensors have. C, NumPy, PyTorch, Triton and DLPack
+-- each name them differently. This module maps every spelling to one description, which goes by
+-- Triton's name.
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local ranges = require "kiln.base.ranges"
@@ -7,19 +9,20 @@ local M = {}
 
 ---@class kiln.Dtype
 ---@field name string such as "fp32"
----@field c string its type for the FFI; one that C lacks is a structure with the field `bits`
+---@field c string its type for the FFI; a type that C lacks is a structure with the field `bits`
 ---@field size integer in bytes
 ---@field class "int"|"uint"|"bool"|"float"
----@field index integer its place in `all`
----@field is_native boolean whether C has it
+---@field index integer its position in `all`
+---@field is_native boolean whether C has the type
 ---@field range kiln.Range
----@field holds fun(value: any): boolean false for a number that it would wrap, truncate or overflow
+---@field holds fun(value: any): boolean false for a number that would wrap, truncate or overflow
 
+--- Every type, in a fixed order.
 M.all = {} ---@type kiln.Dtype[]
 local by_spelling = {} ---@type table<string, kiln.Dtype>
-local by_dlpack = {} ---@type table<integer, kiln.Dtype>
+local by_dlpack = {} ---@type table<integer, kiln.Dtype> by `dlpack_key`
 
-local FLOATS = {
+local FLOAT_RANGES = {
   fp64 = { limit = math.huge },
   fp32 = ranges.FLOAT,
   fp16 = ranges.float(65504, 10),
@@ -31,20 +34,37 @@ local FLOATS = {
   fp8e4b15 = ranges.float(1.875, 3),
 }
 
+---@param code integer a DLDataTypeCode
+---@param bits integer
+---@return integer
+local function dlpack_key(code, bits)
+  return code * 256 + bits
+end
+
 ---@param name string
 ---@param bits integer
----@param code integer? DLPack's
----@param c string|false
+---@return "int"|"uint"|"bool"|"float" class
+---@return kiln.Range
+local function classify(name, bits)
+  if FLOAT_RANGES[name] then return "float", FLOAT_RANGES[name] end
+  if name == "i1" then return "bool", ranges.integer(1, false) end
+  if name:find "^u" then return "uint", ranges.integer(bits, false) end
+  return "int", ranges.integer(bits, true)
+end
+
+---@param name string Triton's name for the type
+---@param bits integer the space that one element takes
+---@param dlpack_code integer? its DLDataTypeCode, if DLPack has the type
+---@param c string|false its name in C, if C has the type
 ---@param ... string other spellings
-local function add(name, bits, code, c, ...)
+local function add(name, bits, dlpack_code, c, ...)
   if not c then ffi.cdef(("struct kiln_%s { uint%d_t bits; };"):format(name, bits)) end
-  local is_signed = name:find "^i" ~= nil and c ~= "bool"
-  local range = FLOATS[name] or ranges.integer(c == "bool" and 1 or bits, is_signed)
+  local class, range = classify(name, bits)
   local dtype = {
     name = name,
     c = c or ("struct kiln_" .. name),
     size = bits / 8,
-    class = c == "bool" and c or ({ i = "int", u = "uint" })[name:sub(1, 1)] or "float",
+    class = class,
     index = #M.all + 1,
     is_native = c ~= false,
     range = range,
@@ -57,43 +77,43 @@ local function add(name, bits, code, c, ...)
   for _, spelling in ipairs { name, dtype.c, ... } do
     by_spelling[spelling] = dtype
   end
-  if code then by_dlpack[code * 256 + bits] = dtype end
+  if dlpack_code then by_dlpack[dlpack_key(dlpack_code, bits)] = dtype end
 end
 
-add("i1", 8, 6, "bool", "int1", "u1")
-add("i8", 8, 0, "int8_t", "int8", "char", "signed char")
-add("i16", 16, 0, "int16_t", "int16", "short")
-add("i32", 32, 0, "int32_t", "int32", "int")
-add("i64", 64, 0, "int64_t", "int64", "long", "long long", "ptrdiff_t")
-add("u8", 8, 1, "uint8_t", "uint8", "unsigned char")
-add("u16", 16, 1, "uint16_t", "uint16", "unsigned short")
-add("u32", 32, 1, "uint32_t", "uint32", "unsigned", "unsigned int")
-add("u64", 64, 1, "uint64_t", "uint64", "unsigned long", "size_t")
-add("fp32", 32, 2, "float", "float32", "f32")
-add("fp64", 64, 2, "double", "float64", "f64")
-add("fp16", 16, 2, false, "float16", "f16", "half")
-add("bf16", 16, 4, false, "bfloat16")
-add("fp8e4nv", 8, 10, false, "float8e4nv", "float8_e4m3fn")
-add("fp8e4b8", 8, 11, false, "float8e4b8", "float8_e4m3fnuz")
-add("fp8e5", 8, 12, false, "float8e5", "float8_e5m2")
-add("fp8e5b16", 8, 13, false, "float8e5b16", "float8_e5m2fnuz")
+-- DLPack's type codes.
+local INT, UINT, FLOAT, BFLOAT, BOOL = 0, 1, 2, 4, 6
+local E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ = 10, 11, 12, 13
+
+add("i1", 8, BOOL, "bool", "int1", "u1")
+add("i8", 8, INT, "int8_t", "int8", "char", "signed char")
+add("i16", 16, INT, "int16_t", "int16", "short")
+add("i32", 32, INT, "int32_t", "int32", "int")
+add("i64", 64, INT, "int64_t", "int64", "long", "long long", "ptrdiff_t")
+add("u8", 8, UINT, "uint8_t", "uint8", "unsigned char")
+add("u16", 16, UINT, "uint16_t", "uint16", "unsigned short")
+add("u32", 32, UINT, "uint32_t", "uint32", "unsigned", "unsigned int")
+add("u64", 64, UINT, "uint64_t", "uint64", "unsigned long", "size_t")
+add("fp32", 32, FLOAT, "float", "float32", "f32")
+add("fp64", 64, FLOAT, "double", "float64", "f64")
+add("fp16", 16, FLOAT, false, "float16", "f16", "half")
+add("bf16", 16, BFLOAT, false, "bfloat16")
+add("fp8e4nv", 8, E4M3FN, false, "float8e4nv", "float8_e4m3fn")
+add("fp8e4b8", 8, E4M3FNUZ, false, "float8e4b8", "float8_e4m3fnuz")
+add("fp8e5", 8, E5M2, false, "float8e5", "float8_e5m2")
+add("fp8e5b16", 8, E5M2FNUZ, false, "float8e5b16", "float8_e5m2fnuz")
 add("fp8e4b15", 8, nil, false, "float8e4b15")
 
---- An FFI value's type, as C writes it.
----@param value any
----@return string
-function M.c_type(value)
-  return tostring(ffi.typeof(value)):sub(7, -2)
-end
+M.c_type = require("kiln.base.ctypes").name
 
----@param spelling any
+--- Returns the type that a name means, or nil.
+---@param spelling any such as "fp32", "float32" or "float", which are one type
 ---@return kiln.Dtype?
 function M.find(spelling)
   return by_spelling[spelling]
 end
 
---- The type that a name means: "fp32", "float32" and "float" are one.
----@param spelling string
+--- Returns the type that a name means, or raises a usage error.
+---@param spelling string as for `find`
 ---@return kiln.Dtype
 function M.get(spelling)
   if by_spelling[spelling] then return by_spelling[spelling] end
@@ -104,13 +124,14 @@ function M.get(spelling)
   return errors.unknown("there is no type", spelling, names)
 end
 
---- The type of a DLDataType.
----@param dtype any
+--- Returns the type that DLPack describes, or raises a usage error.
+---@param dtype any a DLDataType
 ---@return kiln.Dtype
 function M.of_dlpack(dtype)
-  local found = dtype.lanes == 1 and by_dlpack[dtype.code * 256 + dtype.bits]
+  local found = dtype.lanes == 1 and by_dlpack[dlpack_key(dtype.code, dtype.bits)]
+  if found then return found end
   local format = "DLPack's type with code %d, %d bits and %d lanes is not supported"
-  return found or errors.raise("usage", format, dtype.code, dtype.bits, dtype.lanes)
+  return errors.raise("usage", format, dtype.code, dtype.bits, dtype.lanes)
 end
 
 return M

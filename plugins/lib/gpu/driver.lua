@@ -35,7 +35,7 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field check_image? fun(image: kiln.Image, index: integer, check: function) before it is loaded
 ---@field no_device table<integer, true> the statuses with which it starts where there is none
 ---@field shared_attribute? integer that sets a kernel's most dynamic shared memory
----@field launch_as fun(...): integer|string takes a kiln.Manner, an entrance, a configuration and
+---@field launch_as fun(...): integer|string takes kiln.LaunchAttributes, a function, a config and
 --- the arguments; and gives a status, or says what the driver lacks
 
 --- Adds an attribute to the configuration that `launch_as` was given.
@@ -142,7 +142,7 @@ local function add_kernels(driver, vendor, check, get)
     local shared = attribute and get("int", "get_attribute", attribute, handle) or math.huge
     return { handle = handle, shared = shared }
   end
-  driver.has_manners = true
+  driver.has_launch_attributes = true
   function driver.launch(_, entrance, arguments, x, y, z, w, h, d, shared, stream, manner)
     if shared > entrance.shared then
       local status = api.set_attribute(entrance.handle, attribute, shared)

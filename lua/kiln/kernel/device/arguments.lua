@@ -1,4 +1,8 @@
--- A kernel's arguments: checking them, and laying them out as a driver reads them.
+-- Checks a GPU kernel's arguments, and stores them where the driver reads them. A driver takes
+-- whatever bytes it is given, so a wrong type or a buffer of another device would otherwise go
+-- unnoticed. Each signature gets a structure with a field for each parameter, and a generated
+-- `launch` method that checks each argument and stores it in its field.
+local codegen = require "kiln.base.codegen"
 local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
@@ -13,16 +17,34 @@ jit.on(true, true)
 
 local M = {}
 
-local OPAQUE, SIGNED, UNSIGNED = ffi.typeof "void *", ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local OPAQUE = ffi.typeof "void *"
+local UINT64 = ffi.typeof "uint64_t"
 local NULL = OPAQUE()
-local holds = ranges.holds
+local holds, is_int64 = ranges.holds, ranges.is_int64
 
----@param ctype ffi.ctype*
+--- A parameter, with what `prepare` adds for its check.
+---@class kiln.CheckedParameter: kiln.Parameter
+---@field is_opaque? boolean whether it points to void, and so takes memory of any type
+---@field is_read_only? boolean whether it points to const
+---@field pointer? ffi.ctype* a pointer to its type, if it is a structure or the like
+---@field bounds? kiln.Bounds
+---@field range? kiln.Range
+
+---@param value ffi.cdata*
 ---@return string
-local function name_of(ctype)
-  return tostring(ctype):sub(7, -2)
+local function describe_cdata(value)
+  if is_int64(value) then return tostring(value) end
+  local memory = tensors.memory_of(value)
+  if memory and memory.form ~= "array" and memory.form ~= "pointer" then
+    return "a DLPack tensor: give kiln.tensor of it"
+  end
+  if ctypes.describe(value).kind == "array" or memory and memory.form == "array" then
+    return "an array in host memory: copy it to a buffer"
+  end
+  return "a " .. ctypes.name(value)
 end
 
+--- Says what an argument is, for an error.
 ---@param value any
 ---@return string
 local function describe(value)
@@ -33,25 +55,20 @@ local function describe(value)
     return value.element and "a buffer of " .. value.element.name or "a " .. value.what
   end
   if kind == "number" or kind == "nil" or kind == "boolean" then return plain.show(value) end
-  if kind ~= "cdata" then return "a " .. kind end
-  if ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value) then return tostring(value) end
-  local name = name_of(ffi.typeof(value))
-  local memory = tensors.memory_of(value)
-  if memory and memory.form ~= "array" and memory.form ~= "pointer" then
-    return "a DLPack tensor: give kiln.tensor of it"
-  end
-  return name:find "%]$" and "an array in host memory: copy it to a buffer" or "a " .. name
+  if kind == "cdata" then return describe_cdata(value) end
+  return "a " .. kind
 end
 
 ---@param kernel kiln.Kernel
----@param index integer
----@param given string
-local function refuse(kernel, index, given)
+---@param index integer the argument's position
+---@param given string what the argument is
+local function reject(kernel, index, given)
   local format = "argument %d of %s is declared as '%s', and cannot be %s"
   errors.raise("usage", format, index, kernel.name, kernel.parameters[index].text, given)
 end
 
----@type table<string, ffi.cdata*> by a type's name: a null pointer to it
+--- A null pointer to each element type, by the type's name, to compare a parameter's type with.
+---@type table<string, ffi.cdata*>
 local pointers = setmetatable({}, {
   __index = function(known, name)
     known[name] = ffi.new(dtypes.get(name).c .. " *")
@@ -61,92 +78,97 @@ local pointers = setmetatable({}, {
 
 ---@param kernel kiln.Kernel
 ---@param index integer
+---@param parameter kiln.CheckedParameter
 ---@param tensor kiln.Tensor
----@param context kiln.Context
-local function check_tensor(kernel, index, tensor, context)
-  local parameter = kernel.parameters[index] --[[@as any]]
+---@param context kiln.Context where the kernel is launched
+local function check_tensor(kernel, index, parameter, tensor, context)
   if tensor.device and not tensor.source.handle then
-    refuse(kernel, index, "a tensor whose buffer has been freed")
+    reject(kernel, index, "a tensor whose buffer has been freed")
   elseif
     tensor.device and tensor.device.context ~= context
     or not tensors.reaches(tensor.places, tensor.index, kernel.module.kind, context.index)
   then
-    refuse(kernel, index, "a tensor that is not on the launch's device")
+    reject(kernel, index, "a tensor that is not on the launch's device")
   elseif tensor.read_only and not parameter.is_read_only then
-    refuse(kernel, index, "a read-only tensor")
+    reject(kernel, index, "a read-only tensor")
   elseif
     tensor.type and not (parameter.is_opaque or ffi.istype(parameter.type, pointers[tensor.type]))
   then
-    refuse(kernel, index, describe(tensor))
+    reject(kernel, index, describe(tensor))
   end
 end
 
---- For each class of parameter: gives a value as it is to be stored, or refuses it. None ends in a
---- tail call when it succeeds, since the JIT gives up on a trace with more than fifteen.
+--- The check for each class of parameter. It returns the value to store, or raises an error. None
+--- ends in a tail call when it succeeds, because the JIT abandons a trace after fifteen of those.
 local CHECKS = {}
 
 function CHECKS.pointer(kernel, index, parameter, value, context)
   if type(value) == "table" and value.what == "buffer" then
     if value.device.context ~= context then
-      refuse(kernel, index, "a buffer of another context: give the launch its `device`")
+      reject(kernel, index, "a buffer of another context: give the launch its `device`")
     end
     if parameter.is_opaque or ffi.istype(parameter.type, value.element.pointer) then
-      return value.handle or objects.handle_of(value, "buffer")
+      return value.handle or objects.handle_of(value, "buffer") -- That raises an error.
     end
   elseif type(value) == "table" and value.what == "tensor" then
-    check_tensor(kernel, index, value, context)
+    check_tensor(kernel, index, parameter, value, context)
     return value.data
   elseif
     ffi.istype(parameter.type, value)
     or ffi.istype(OPAQUE, value)
-    or ffi.istype(UNSIGNED, value)
+    or ffi.istype(UINT64, value)
   then
     return (ffi.cast(OPAQUE, value))
   elseif value == false then
     return NULL
   end
-  return refuse(kernel, index, describe(value))
+  return reject(kernel, index, describe(value))
 end
 
 function CHECKS.integer(kernel, index, parameter, value)
   if type(value) ~= "number" then
     if type(value) == "boolean" or ffi.istype(parameter.type, value) then return value end
-    local is_wide = ffi.istype(SIGNED, value) or ffi.istype(UNSIGNED, value)
-    if not is_wide then refuse(kernel, index, describe(value)) end
+    if not is_int64(value) then reject(kernel, index, describe(value)) end
   end
-  return holds(parameter.range, value) and value or refuse(kernel, index, describe(value))
+  if not holds(parameter.range, value) then reject(kernel, index, describe(value)) end
+  return value
 end
 
 function CHECKS.float(kernel, index, parameter, value)
-  local fits = type(value) == "number" and (not parameter.range or holds(parameter.range, value))
-    or ffi.istype(parameter.type, value)
-  return fits and value or refuse(kernel, index, describe(value))
+  if type(value) == "number" then
+    if not parameter.range or holds(parameter.range, value) then return value end
+  elseif ffi.istype(parameter.type, value) then
+    return value
+  end
+  return reject(kernel, index, describe(value))
 end
 
+--- A structure, a vector or a complex number is given as itself, or as a table to initialise it.
 function CHECKS.other(kernel, index, parameter, value)
+  -- ffi.istype also accepts a pointer to a structure.
   if ffi.istype(parameter.type, value) and not ffi.istype(parameter.pointer, value) then
     return value
   end
-  if type(value) ~= "table" or value.what then refuse(kernel, index, describe(value)) end
+  if type(value) ~= "table" or value.what then reject(kernel, index, describe(value)) end
   local ok, made = pcall(parameter.type, value)
-  if not ok then refuse(kernel, index, "this table: " .. made) end
+  if not ok then reject(kernel, index, "this table: " .. made) end
   local misfit = ctypes.misfit(parameter.bounds, value)
-  if misfit then refuse(kernel, index, "a table with the number " .. plain.show(misfit)) end
+  if misfit then reject(kernel, index, "a table with the number " .. plain.show(misfit)) end
   for field in pairs(value) do
     if type(field) == "string" and not ffi.offsetof(parameter.type, field) then
-      refuse(kernel, index, ("a table with the field '%s'"):format(field))
+      reject(kernel, index, ("a table with the field '%s'"):format(field))
     end
   end
   return made
 end
 
---- Adds what its check needs to a parameter.
----@param parameter any
+--- Adds to a parameter what its check needs.
+---@param parameter kiln.CheckedParameter
 local function prepare(parameter)
-  local name = name_of(parameter.type):gsub("^const ", "")
   if parameter.class == "pointer" then
-    parameter.is_opaque = name:find "^void %*" ~= nil
-    parameter.is_read_only = name_of(parameter.type):find "^const " ~= nil
+    local innermost = ctypes.innermost(ctypes.describe(parameter.type))
+    parameter.is_opaque = innermost.kind == "void"
+    parameter.is_read_only = innermost.is_const
   elseif parameter.class == "other" then
     parameter.pointer = ffi.typeof("$ *", parameter.type)
   end
@@ -154,79 +176,66 @@ local function prepare(parameter)
   parameter.range = parameter.bounds and parameter.bounds.range
 end
 
---- The type of the field that holds a parameter: its own, but writable.
+--- Returns the type of the field that stores a parameter: the parameter's own, but writable.
 ---@param parameter kiln.Parameter
 ---@return string
 local function field_type(parameter)
   if parameter.class == "pointer" then return "void *" end
-  local bare = parameter.text:gsub("%f[%w_]const%f[^%w_]", "")
-  return pcall(ffi.typeof, bare) and bare or (bare:gsub("[%w_]+%s*$", ""))
+  local writable = parameter.text:gsub("%f[%w_]const%f[^%w_]", "")
+  local _, unnamed = signatures.type_of(writable)
+  return unnamed
 end
 
---- Raises an error for a launch with too few arguments or too many.
+--- Raises the error for a launch with too few arguments or too many.
 ---@param kernel kiln.Kernel
-local function refuse_count(kernel, ...)
+local function reject_count(kernel, ...)
   local count = table.maxn { ... }
   local given = count > #kernel.parameters and "and was given more" or "not " .. count
   errors.raise("usage", "%s takes %d arguments, %s", kernel.name, #kernel.parameters, given)
 end
 
--- Straight-line code with no `...`, which the JIT compiles to a few stores. A null pointer equals
--- nil, hence `type`.
 local LAUNCH = [[
-local checks, parameters, refuse_count, locate, queue = ...
-return function(kernel, launch, $names)
+local checks, parameters, reject_count, locate, queue = ...
+return function(kernel, launch, $parameters)
   local context, device = locate(kernel, launch)
-  if type(a1) == "nil" then $names = $listed end
-  if $is_short or type($extra) ~= "nil" then refuse_count(kernel, $names) end
+  $take_listed
+  if $is_miscounted then reject_count(kernel, $parameters) end
   local values = kernel.values
   $stores
   queue(kernel, launch, context, device)
 end]]
 local STORE = "values.a@ = checks.%s(kernel, @, parameters[@], a@, context)"
 
----@param parameters kiln.Parameter[]
----@return string
-local function launch_code(parameters)
-  local count, names, listed, stores = #parameters, {}, {}, {}
-  for i = 1, count + 1 do
-    names[i], listed[i] = "a" .. i, ("launch[%d]"):format(i)
-    stores[i] = parameters[i] and STORE:format(parameters[i].class):gsub("@", i)
-  end
-  return (
-    LAUNCH:gsub("%$([%w_]+)", {
-      names = table.concat(names, ", "),
-      listed = table.concat(listed, ", "),
-      is_short = count > 0 and ('type(a%d) == "nil"'):format(count) or "false",
-      extra = names[count + 1],
-      stores = table.concat(stores, "\n"),
-    })
-  )
-end
-
---- How a signature's arguments are held.
+--- How the arguments of one signature are stored.
 ---@class kiln.Layout
 ---@field parameters kiln.Parameter[]
----@field type ffi.ctype* a structure with a field for each: a1, a2 and so on
----@field launch function
+---@field type ffi.ctype* a structure with a field for each parameter: a1, a2 and so on
+---@field launch function the `launch` method of every kernel with this signature
 
---- A layout, whose `launch` stores the arguments between calling `locate` and `queue`.
----@param name string the kernel's, for an error
+--- Returns the layout of a signature. Its `launch` calls `locate`, stores the arguments in
+--- `kernel.values`, and calls `queue`.
+---@param name string the kernel's name, for an error
 ---@param signature string
----@param locate function
----@param queue function
+---@param locate fun(kernel: kiln.Kernel, launch: kiln.Launch): kiln.Context, kiln.Device?
+---@param queue fun(kernel: kiln.Kernel, launch: kiln.Launch, context: kiln.Context, device: any)
 ---@return kiln.Layout
 function M.layout(name, signature, locate, queue)
-  local parameters, fields = signatures.parameters(name, signature), {}
+  local parameters = signatures.parameters(name, signature)
+  local fields = {}
   for i, parameter in ipairs(parameters) do
-    prepare(parameter)
+    prepare(parameter --[[@as kiln.CheckedParameter]])
     fields[i] = ("%s a%d;"):format(field_type(parameter), i)
   end
-  local chunk = assert(loadstring(launch_code(parameters), "=launch"))
+  local parts = codegen.launch_parts(#parameters)
+  parts.stores = codegen.each(#parameters, function(i)
+    return STORE:format(parameters[i].class)
+  end)
+  local chunk = codegen.compile("launch", LAUNCH, parts)
   return {
     parameters = parameters,
+    -- The last field keeps the structure from being empty.
     type = ffi.typeof("struct { " .. table.concat(fields, " ") .. " char end; }"),
-    launch = chunk(CHECKS, parameters, refuse_count, locate, queue),
+    launch = chunk(CHECKS, parameters, reject_count, locate, queue),
   }
 end
 

@@ -1,32 +1,38 @@
--- kiln.device: one small interface over GPUs. A backend supplies each kind's driver.
+-- kiln.device: one small interface over CUDA, HIP and OpenCL, with which a program can allocate
+-- buffers and launch the kernels that it has built. The runtime knows no vendor's API. The backend
+-- of the same name supplies a driver, whose interface is declared here.
+--
+-- This file is loaded with kiln, so it loads the rest of its folder only when that is needed.
 local backends = require "kiln.engine.backends"
 local errors = require "kiln.base.errors"
 
 local M = {}
 
---- A context, as a driver knows it. There is one table for each, which serves as its key.
+--- A driver's context. A driver returns the same table for the same context, so it can be a key.
 ---@class kiln.Context
----@field id? number|string the driver's own, never reused for another
+---@field id? number|string the driver's own identifier, which is never reused for another context
 ---@field handle ffi.cdata*
----@field index integer of its device, from 0
+---@field index integer the index of its device, from 0
 
 ---@class kiln.DeviceInfo
----@field index integer
+---@field index integer from 0
 ---@field name string
----@field arch string
----@field memory number bytes
+---@field arch string what to compile for
+---@field memory number in bytes
 
---- Handles are raw, and a nil stream is the default one. Each function raises an error of kind
---- "device" if it fails. Those from `allocate` on are called with their context entered.
+--- What a backend's `driver` returns. Handles are raw, and a nil stream is the default stream. The
+--- functions from `allocate` on are called with their context entered. Each function but `launch`
+--- raises an error of kind "device" if it fails.
 ---@class kiln.Driver
----@field count fun(): integer
+---@field count fun(): integer returns the number of devices
 ---@field describe fun(index: integer): kiln.DeviceInfo
----@field open fun(index: integer): kiln.Context the device's shared context
----@field adopt fun(handle: ffi.cdata*): kiln.Context
----@field current fun(): kiln.Context the calling thread's, or else device 0's
----@field current_index? fun(): integer the same one's index, where that spares making a context
----@field enter fun(context: kiln.Context): any what `leave` needs; nil if nothing had to change
----@field leave fun(token: any)
+---@field open fun(index: integer): kiln.Context returns the device's shared (primary) context
+---@field adopt fun(handle: ffi.cdata*): kiln.Context wraps a context of the caller's
+---@field current fun(): kiln.Context returns the calling thread's context, or else device 0's
+---@field current_index? fun(): integer returns that context's device, without creating a context
+---@field enter fun(context: kiln.Context): any makes a context current, and returns a token for
+---`leave`, or nil if nothing had to change
+---@field leave fun(token: any) restores the context that was current before
 ---@field allocate fun(context: kiln.Context, bytes: number): ffi.cdata*
 ---@field free fun(context: kiln.Context, buffer: ffi.cdata*)
 ---@field write fun(context: kiln.Context, to: any, from: any, bytes: number, stream: any)
@@ -35,20 +41,21 @@ local M = {}
 ---@field new_stream fun(context: kiln.Context): ffi.cdata*
 ---@field free_stream fun(context: kiln.Context, stream: ffi.cdata*)
 ---@field sync_stream fun(context: kiln.Context, stream: any)
----@field is_capturing? fun(context: kiln.Context, stream: any): boolean where there are graphs
+---@field is_capturing? fun(context: kiln.Context, stream: any): boolean only for an API that
+---can capture graphs
 ---@field sync fun(context: kiln.Context)
----@field record fun(context: kiln.Context, stream: any): ffi.cdata* a new event
+---@field record fun(context: kiln.Context, stream: any): ffi.cdata* returns a new event
 ---@field free_event fun(context: kiln.Context, event: ffi.cdata*)
 ---@field sync_event fun(context: kiln.Context, event: ffi.cdata*)
 ---@field await_event fun(context: kiln.Context, stream: any, event: ffi.cdata*)
 ---@field elapsed fun(context: kiln.Context, from: ffi.cdata*, to: ffi.cdata*): number seconds
 ---@field load fun(context: kiln.Context, image: kiln.Image): ffi.cdata*
 ---@field unload fun(context: kiln.Context, module: ffi.cdata*)
----@field find fun(context: kiln.Context, module: ffi.cdata*, kernel: kiln.Kernel): kiln.Entrance
----@field launch fun(...): string? takes context, entrance, arguments, three of grid and of block,
---- shared, stream and perhaps a kiln.Manner; and returns the cause of a failure, where the others
---- raise it
----@field has_manners? boolean whether `launch` heeds that
+---@field find fun(context: kiln.Context, module: any, kernel: kiln.Kernel): kiln.FunctionHandle
+---@field launch fun(...): string? queues a kernel, and returns the cause if that fails. It takes
+---the context, the function handle, the arguments' addresses, three dimensions of the grid, three
+---of the block, the bytes of shared memory, the stream, and perhaps kiln.LaunchAttributes.
+---@field has_launch_attributes? boolean whether `launch` takes launch attributes
 
 ---@param kind string
 ---@return kiln.Driver
@@ -58,65 +65,76 @@ local function driver_of(kind)
   return backend.driver()
 end
 
---- The devices of a kind: "cuda", "rocm" or "opencl". Raises an error if there is no driver.
----@param kind string
+--- Lists the devices of a kind. Raises an error if the machine has no driver for them.
+---@param kind string "cuda", "rocm" or "opencl"
 ---@return kiln.DeviceInfo[]
 function M.list(kind)
-  local driver, list = driver_of(kind), {}
+  local driver = driver_of(kind)
+  local list = {}
   for i = 1, driver.count() do
     list[i] = driver.describe(i - 1)
   end
   return list
 end
 
---- A device by its index, from 0; by a context of the caller's; or with neither, the current one.
 ---@param kind string
----@param which? integer|ffi.cdata*|userdata
----@return kiln.Device
-function M.open(kind, which)
-  local driver, objects = driver_of(kind), require "kiln.kernel.device.objects"
-  if which == nil then return objects.device(kind, driver, driver.current()) end
+---@param driver kiln.Driver
+---@param which any as for `open`
+---@return kiln.Context
+local function open_context(kind, driver, which)
+  if which == nil then return driver.current() end
+  if type(which) == "cdata" or type(which) == "userdata" then
+    return driver.adopt(require("ffi").cast("void *", which))
+  end
   if type(which) ~= "number" then
-    if type(which) ~= "cdata" and type(which) ~= "userdata" then
-      errors.raise("usage", "a device is named by its index or a context, not a %s", type(which))
-    end
-    return objects.device(kind, driver, driver.adopt(require("ffi").cast("void *", which)))
+    errors.raise("usage", "a device is named by its index or a context, not a %s", type(which))
   end
-  if which % 1 ~= 0 or which < 0 or which >= driver.count() then
-    errors.raise(
-      "device",
-      "there is no %s device %s: %d found, from 0",
-      kind,
-      which,
-      driver.count()
-    )
+  local count = driver.count()
+  if not require("kiln.base.ranges").is_integer(which, 0, count - 1) then
+    errors.raise("device", "there is no %s device %s: %d found, from 0", kind, which, count)
   end
-  return objects.device(kind, driver, driver.open(which))
+  return driver.open(which)
 end
 
---- The device that `open` would give, without opening it: a context can take hundreds of megabytes.
----@param kind string
+--- Opens a device.
+---@param kind string "cuda", "rocm" or "opencl"
+---@param which? integer|ffi.cdata*|userdata the device's index, from 0, or the raw handle of a
+---context of the caller's; by default, the thread's current context
+---@return kiln.Device
+function M.open(kind, which)
+  local driver = driver_of(kind)
+  local context = open_context(kind, driver, which)
+  return require("kiln.kernel.device.objects").device(kind, driver, context)
+end
+
+--- Describes the device that `open(kind)` would return. This avoids creating a context if it can,
+--- because a context may take hundreds of megabytes.
+---@param kind string "cuda", "rocm" or "opencl"
 ---@return kiln.DeviceInfo
 function M.current(kind)
   local driver = driver_of(kind)
-  local has_shortcut = driver.current_index and driver.count() > 0
-  return driver.describe(has_shortcut and driver.current_index() or driver.current().index)
+  if driver.current_index and driver.count() > 0 then
+    return driver.describe(driver.current_index())
+  end
+  return driver.describe(driver.current().index)
 end
 
---- For a backend's `load`: a table of kernels, each loaded when it is first launched in a context.
----@param kind string
----@param image kiln.Image
----@param kernels table<string, kiln.KernelSpec>
+--- Makes the table of kernels that a backend's `load` returns. Each kernel is loaded into a context
+--- when it is first launched there.
+---@param kind string the kind of device, which is the name of the backend that has its driver
+---@param image kiln.Image the binary
+---@param kernels table<string, kiln.KernelSpec> the kernels in the binary, by name
 ---@return table<string, kiln.Kernel>
 function M.module(kind, image, kernels)
-  return require("kiln.kernel.device.kernels").module(kind, function()
+  local function get_driver()
     return driver_of(kind)
-  end, image, kernels)
+  end
+  return require("kiln.kernel.device.kernels").module(kind, get_driver, image, kernels)
 end
 
---- For a backend: the parameters in a kernel's signature.
----@param name string
----@param signature string
+--- Parses a kernel's signature, for a backend.
+---@param name string the kernel's name
+---@param signature string such as "void (float *, int)"
 ---@return kiln.Parameter[]
 function M.parameters(name, signature)
   return require("kiln.base.signatures").parameters(name, signature)
