@@ -1,4 +1,4 @@
-/* Paths, files and their digests. */
+/* Tests paths, copying and removing, digests, and the digest cache. */
 #include "test.h"
 
 #include "deps/snapshot.h"
@@ -64,7 +64,7 @@ TEST(removing_takes_read_only_folders_and_follows_no_link) {
   assert_true(!exists("tree") && exists("outside/file"));
 }
 
-/* The values are those of libxxhash 0.8. */
+/* The expected values come from libxxhash 0.8. */
 TEST(digests_are_xxh3) {
   assert_digest(kiln__hash(kiln__text("")), "99aa06d3014798d86001c324468d497f");
   assert_digest(kiln__hash(kiln__text("abc")), "06b05ab6733a618578af5f94892f3950");
@@ -110,14 +110,14 @@ TEST(digests_wait_for_no_pipe) {
   assert_false(kiln__hash_tree("pipe", &digest) || kiln__hash_tree("nothing", &digest));
 }
 
-static kiln__stat_entry settled_look(const char *path) {
+static kiln__stat_entry stat_when_not_racy(const char *path) {
   kiln__snapshot snapshot = {.store = store};
   struct stat info;
   assert_int_equal(lstat(path, &info), 0);
   while (kiln__is_racy(&info)) usleep(10000);
-  kiln__stat_entry *look = kiln__stat(&snapshot, kiln__text(path));
-  kiln__value_of(&snapshot, look);
-  kiln__stat_entry copy = *look;
+  kiln__stat_entry *entry = kiln__stat(&snapshot, kiln__text(path));
+  kiln__value_of(&snapshot, entry);
+  kiln__stat_entry copy = *entry;
   kiln__snapshot_clear(&snapshot);
   return copy;
 }
@@ -126,18 +126,18 @@ static bool is_read_again(const char *path) {
   char events[256];
   int watcher = inotify_init1(IN_NONBLOCK);
   assert_true(inotify_add_watch(watcher, path, IN_ACCESS) >= 0);
-  assert_true(kiln__same(settled_look(path).value, tree("copy")));
+  assert_true(kiln__same(stat_when_not_racy(path).value, tree("copy")));
   bool was_read = read(watcher, events, sizeof events) > 0;
   close(watcher);
   return was_read;
 }
 
-TEST(memo_lasts_as_long_as_the_stamp) {
+TEST(digest_cache_serves_until_the_stat_hash_changes) {
   for (size_t skipped = 0; skipped < 2; skipped++) {
     write_text("big", long_text() + skipped);
     write_text("copy", long_text() + skipped);
     assert_true(is_read_again(here("big")));
-    bool has_stamp = settled_look(here("big")).stat_hash; /* A file in memory has none. */
-    assert_true(is_read_again(here("big")) != has_stamp);
+    bool has_stat_hash = stat_when_not_racy(here("big")).stat_hash; /* A file in memory has none. */
+    assert_true(is_read_again(here("big")) != has_stat_hash);
   }
 }

@@ -1,4 +1,4 @@
-/* The index: its records, its lock, and damage to its file. */
+/* Tests the index: its records, its lock, and its recovery from damage. */
 #include "test.h"
 
 #include <fcntl.h>
@@ -112,7 +112,7 @@ TEST(index_is_salvaged_on_both_sides_of_a_ruined_page) {
     if (memmem(file.at + at, page, "doomed", 6)) overwrite(at, ZEROS, sizeof ZEROS);
   kiln__store_repair(store);
   for (int i = 100; i < 5100; i++) kept += has(store, i, "sound");
-  assert_in_range(kept, 4480 - page / 32, 4998); /* The page is lost, and a batch each side. */
+  assert_in_range(kept, 4480 - page / 32, 4998); /* It loses the page and a batch on each side. */
   kiln__buffer_free(&file);
 }
 
@@ -127,7 +127,7 @@ TEST(index_survives_truncation_while_it_is_mapped) {
   }
 }
 
-/* LMDB has two headers, a page apart. */
+/* Overwrites a field in both of LMDB's meta pages, which are a page apart. */
 static void damage_headers(size_t offset, uint64_t value, size_t size) {
   assert_true(put(store, 1, "one"));
   kiln__index_close(&store->index);
@@ -154,14 +154,14 @@ TEST(index_is_made_again_when_the_cache_is_deleted) {
   assert_true(put(store, 2, "two") && has(store, 2, "two"));
 }
 
-TEST(index_is_not_used_once_strangers_have_replaced_the_cache) {
+TEST(index_is_not_used_once_an_untrusted_cache_has_replaced_it) {
   assert_true(put(store, 1, "one") && kiln__copy_tree("cache", "copy"));
   assert_true(kiln__remove_tree("cache") && kiln__copy_tree("copy", "cache"));
   assert_int_equal(chmod("cache", 0777), 0);
   assert_false(has(store, 1, "one") || has(store, 1, "one") || put(store, 2, "two"));
 }
 
-TEST(index_is_repaired_after_a_death_inside_it) {
+TEST(index_is_repaired_after_a_process_dies_inside_it) {
   assert_true(put(store, 1, "one"));
   pid_t child = fork();
   if (child == 0) _exit(!kiln__begin(store, KILN__WRITE));

@@ -1,3 +1,4 @@
+/* Implements test.h, and runs the registered tests with cmocka. */
 #include "test.h"
 
 #include <stdlib.h>
@@ -14,7 +15,7 @@ static test_case cases[TESTS_MAX];
 static size_t test_count;
 static kiln__path folder;
 static kiln__store the_store;
-static kiln__map kept; /* What published entries borrow from. */
+static kiln__map kept; /* This owns the memory that published entries borrow. */
 
 kiln__store *const store = &the_store;
 

@@ -1,5 +1,5 @@
-/* What the core's tests share. TEST(name) { ... } registers itself, and runs in a new empty folder
- * that is the current one, with `store` open in cache/. */
+/* The harness of the core's unit tests. `TEST(name) { ... }` defines and registers a test. Each
+ * test runs in a new, empty working folder, with `store` open in its subfolder cache/. */
 #pragma once
 
 #include "store/publish.h"
@@ -20,9 +20,10 @@ void add_test(const char *name, void (*body)(void));
 
 extern kiln__store *const store;
 
-/* The absolute path of a name in the test's folder. It lasts for the next few calls. */
+/* Returns the absolute path of a name in the test's folder. The path is valid for the next few
+ * calls. */
 const char *here(const char *name);
-/* Makes the folders on the way too. */
+/* Writes a file, and makes the folders that lead to it. */
 void write_text(const char *path, const char *text);
 bool exists(const char *path);
 size_t count_in(const char *folder);
@@ -31,7 +32,8 @@ void assert_bytes(kiln__bytes bytes, const char *expected);
 /* Opens the same cache as `store`, as another process would. */
 void open_again(kiln__store *other);
 kiln__digest key_of(int number);
-/* Publishes an entry whose one output, "out", holds `text`. It lasts until the test ends. */
+/* Publishes an entry whose one output, "out", contains `text`. The result is valid until the test
+ * ends. */
 kiln__entry publish(int key, const char *text);
 const char *output_of(const kiln__entry *entry);
 size_t count_entries(int key);

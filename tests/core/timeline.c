@@ -1,4 +1,4 @@
-/* The timeline: which builds it gives, in what order, and that it shrinks with the store. */
+/* Tests which builds the timeline lists and in what order, and that it shrinks with the store. */
 #include "test.h"
 
 #include "store/evict.h"
@@ -14,7 +14,7 @@ static void list(int key, const char *backend, const char *name) {
   assert_true(kiln__end(store));
 }
 
-/* `expected` has a digit for each key. */
+/* `expected` has one digit for each key. */
 static void assert_neighbours(const char *name, double before, size_t limit, const char *expected) {
   kiln__buffer keys = {0};
   kiln__neighbours(store, &(kiln__entry){.backend = "a", .name = name, .created = before}, limit,
@@ -35,7 +35,7 @@ TEST(timeline_gives_a_backends_latest_builds_up_to_a_limit) {
   assert_neighbours("", 100, 100, "");
 }
 
-TEST(timeline_is_made_up_with_keys_that_it_never_listed) {
+TEST(timeline_fills_a_shortfall_with_keys_that_have_summaries) {
   list(1, "a", "");
   assert_true(kiln__store_put(store, KILN__SUMMARIES, key_of(2), kiln__text("summary")));
   assert_neighbours("", 100, 2, "12");

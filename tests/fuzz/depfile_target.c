@@ -1,3 +1,4 @@
+/* Fuzzes the depfile parser. */
 #include "fuzz.h"
 
 #include "deps/depfile.h"

@@ -1,3 +1,5 @@
+/* Fuzzes the reader of entry records. A record that is accepted must survive being written
+ * again. */
 #include "fuzz.h"
 
 #include "store/outputs.h"

@@ -1,3 +1,4 @@
+/* Fuzzes the parser of ld.so.cache. */
 #include "fuzz.h"
 
 #include "deps/ldcache.h"
@@ -11,7 +12,7 @@ bool parse(kiln__bytes input) {
   return !kiln__same(digest, kiln__hash_ldcache(input, kiln__text("")));
 }
 
-/* A header, one entry, and its name and path. */
+/* The seed has a header, one entry, and that entry's name and path. */
 void put_seed(kiln__buffer *out) {
   static const char MAGIC[] = "glibc-ld.so.cache1.1", STRINGS[] = "liba.so\0/lib/liba.so";
   const uint32_t header[7] = {1}, entry[6] = {3, 72, 80};

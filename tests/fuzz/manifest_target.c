@@ -1,9 +1,10 @@
+/* Fuzzes the checking of manifests, which may come from other machines. */
 #include "fuzz.h"
 
 #include "deps/manifest.h"
 
-/* Checking a fact looks at its path, and a made-up one must not lead to the machine's files. The
- * folder that the target runs in is its own. */
+/* Checking a dependency looks at its path, and a made-up path must not lead to the machine's files.
+ * Only the target's own working folder is allowed. */
 static bool stays_here(kiln__bytes manifest) {
   for (kiln__reader in = kiln__read(manifest); kiln__more(&in); kiln__take_bytes(&in)) {
     const char *path = kiln__take_text(&in);
@@ -20,11 +21,12 @@ bool parse(kiln__bytes input) {
   kiln__digest id = kiln__manifest_id(input);
   if (!stays_here(input)) return false;
   kiln__append(&manifest, input.at, input.size);
-  bool stands = !kiln__check_manifest(&snapshot, ".", &manifest, &improved);
-  require(kiln__same(id, kiln__manifest_id(kiln__view(&manifest)))); /* Only hints have changed. */
+  bool is_valid = !kiln__check_manifest(&snapshot, ".", &manifest, &improved);
+  /* A check may change only stat hashes, which the id leaves out. */
+  require(kiln__same(id, kiln__manifest_id(kiln__view(&manifest))));
   kiln__snapshot_clear(&snapshot);
   kiln__buffer_free(&manifest);
-  return stands;
+  return is_valid;
 }
 
 void put_seed(kiln__buffer *out) {

@@ -1,3 +1,4 @@
+/* Fuzzes the reader of result archives, which come from other machines. */
 #include "fuzz.h"
 
 #include "store/archive.h"
@@ -19,7 +20,7 @@ static void require_nodes(kiln__reader nodes) {
   }
 }
 
-/* Whatever is accepted names nothing outside its folder. */
+/* An archive that is accepted must name nothing outside its folder. */
 bool parse(kiln__bytes input) {
   kiln__entry entry;
   kiln__reader nodes;
@@ -47,7 +48,8 @@ void put_seed(kiln__buffer *out) {
   kiln__close_list(&outputs, output);
   kiln__entry entry = {
       .id.key = KEY, .source = KILN__TRACED, .reason = "", .backend = "", .name = ""};
-  entry.inputs = kiln__read(entry.log = kiln__text(""));
+  entry.log = kiln__text("");
+  entry.inputs = kiln__read(kiln__text(""));
   entry.outputs = kiln__read(kiln__view(&outputs));
   kiln__entry_write(&record, &entry);
   kiln__put_bytes(out, kiln__view(&record));

@@ -1,4 +1,5 @@
-/* Depfiles, and the facts that the recorder makes of what a job touches. */
+/* Tests the depfile parser, and the manifests that the recorder makes from the paths that a job
+ * uses. */
 #include "test.h"
 
 #include "deps/depfile.h"
@@ -42,14 +43,14 @@ static void note(const char *name, kiln__use use) {
 
 static bool conclude(void) {
   manifest.size = 0;
-  bool sure = kiln__conclude(&recorder, &manifest);
+  bool is_cacheable = kiln__conclude(&recorder, &manifest);
   kiln__recorder_free(&recorder);
   recorder = (kiln__recorder){0};
-  return sure;
+  return is_cacheable;
 }
 
-/* The first fact that has fallen, or "none". */
-static const char *fallen(const char *search_path) {
+/* Returns the subject of the first stale dependency, or "none". */
+static const char *first_stale(const char *search_path) {
   kiln__snapshot snapshot = {.store = store};
   bool improved = false;
   const char *path = kiln__check_manifest(&snapshot, search_path, &manifest, &improved);
@@ -57,35 +58,35 @@ static const char *fallen(const char *search_path) {
   return path ? path : "none";
 }
 
-TEST(facts_follow_content_and_not_time) {
+TEST(manifest_follows_content_and_not_time) {
   write_text("header", "1");
   note("header", KILN__READS);
   assert_true(conclude());
   kiln__digest id = kiln__manifest_id(kiln__view(&manifest));
   write_text("header", "2");
-  assert_string_equal(fallen(""), here("header"));
+  assert_string_equal(first_stale(""), here("header"));
   write_text("header", "1");
-  usleep(100000); /* Once it has settled, its fact gets a hint. */
-  assert_string_equal(fallen(""), "none");
+  usleep(100000); /* Once the file is no longer racy, its dependency gets a stat hash. */
+  assert_string_equal(first_stale(""), "none");
   assert_true(kiln__same(id, kiln__manifest_id(kiln__view(&manifest))));
   write_text("header", "3");
-  assert_string_equal(fallen(""), here("header"));
+  assert_string_equal(first_stale(""), here("header"));
 }
 
-TEST(facts_cover_what_was_absent_or_listed) {
+TEST(manifest_covers_what_was_absent_or_listed) {
   write_text("listed/a", "");
   note("missing/header", KILN__PROBES);
   note("listed", KILN__LISTS);
   assert_true(conclude());
   write_text("unrelated", "");
-  assert_string_equal(fallen(""), "none");
+  assert_string_equal(first_stale(""), "none");
   write_text("missing/header", "");
-  assert_string_equal(fallen(""), here("missing"));
+  assert_string_equal(first_stale(""), here("missing"));
   write_text("listed/b", "");
-  assert_string_equal(fallen(""), here("listed"));
+  assert_string_equal(first_stale(""), here("listed"));
 }
 
-TEST(facts_cover_each_link_on_the_way) {
+TEST(manifest_covers_each_link_on_the_way) {
   write_text("a/header", "same");
   write_text("b/header", "same");
   assert_int_equal(symlink("a", "link") | symlink("loop", "loop"), 0);
@@ -93,21 +94,21 @@ TEST(facts_cover_each_link_on_the_way) {
   note("loop", KILN__READS);
   assert_true(conclude());
   write_text("a/header", "other");
-  assert_string_equal(fallen(""), here("a/header"));
+  assert_string_equal(first_stale(""), here("a/header"));
   write_text("a/header", "same");
   assert_int_equal(unlink("link") | symlink("b", "link"), 0);
-  assert_string_equal(fallen(""), here("link"));
+  assert_string_equal(first_stale(""), here("link"));
 }
 
-TEST(facts_name_the_program_and_not_the_search_path) {
+TEST(manifest_names_the_program_and_not_the_search_path) {
   kiln__path first, longer, other;
   write_text("bin/tool", "");
   write_text("other/tool", "");
   recorder.search_path = kiln__format(first, "%s", here("bin"));
   note("bin/tool", KILN__READS);
   assert_true(conclude());
-  assert_string_equal(fallen(kiln__format(longer, "%s:%s", here("empty"), first)), "none");
-  assert_string_equal(fallen(kiln__format(other, "%s:%s", here("other"), first)), "tool");
+  assert_string_equal(first_stale(kiln__format(longer, "%s:%s", here("empty"), first)), "none");
+  assert_string_equal(first_stale(kiln__format(other, "%s:%s", here("other"), first)), "tool");
 }
 
 TEST(recorder_leaves_out_what_the_job_made) {
@@ -116,16 +117,16 @@ TEST(recorder_leaves_out_what_the_job_made) {
   note("made", KILN__READS);
   assert_true(conclude());
   write_text("made", "2");
-  assert_string_equal(fallen(""), "none");
+  assert_string_equal(first_stale(""), "none");
 }
 
-TEST(recorder_doubts_what_was_made_for_want_of_it) {
+TEST(result_is_uncacheable_if_the_job_creates_a_file_that_was_absent) {
   note("made", KILN__CREATES);
   write_text("made", "1");
   assert_false(conclude());
 }
 
-TEST(recorder_doubts_a_change_during_the_job) {
+TEST(result_is_uncacheable_if_an_input_changes_during_the_job) {
   write_text("header", "1");
   note("header", KILN__READS);
   write_text("header", "22");
@@ -135,7 +136,7 @@ TEST(recorder_doubts_a_change_during_the_job) {
   assert_false(conclude());
 }
 
-TEST(recorder_doubts_a_pipe_that_was_read) {
+TEST(result_is_uncacheable_if_a_pipe_was_read) {
   assert_int_equal(mkfifo("pipe", 0600), 0);
   note("pipe", KILN__PROBES);
   assert_true(conclude());
