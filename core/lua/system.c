@@ -1,4 +1,5 @@
-/* What Lua's own library lacks: the process, the clock and a few file operations. */
+/* Gives Lua the system calls that its own library lacks: clocks, details of the process, a few
+ * file operations, and aligned memory. lua/kiln/base/core.lua documents each function. */
 #include "base/clock.h"
 #include "base/environment.h"
 #include "base/network.h"
@@ -10,6 +11,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+static const char BLOCK[] = "kiln.Block";
+
+/* Pushes the result of a call that returns a path, or NULL with errno set. */
 static int push_path(lua_State *L, const char *path) {
   if (!path) return kiln__push_result(L, false);
   lua_pushstring(L, path);
@@ -21,6 +25,7 @@ static int now(lua_State *L) {
   return 1;
 }
 
+/* The coarse clock is the one that file times are taken from. */
 static int wall_time(lua_State *L) {
   lua_pushnumber(L, (double)kiln__clock(CLOCK_REALTIME_COARSE) / 1e9);
   return 1;
@@ -62,6 +67,7 @@ static int make_parents(lua_State *L) {
   return kiln__push_result(L, kiln__make_parents(luaL_checkstring(L, 1), 0777));
 }
 
+/* Any old file is removed first, because someone else may already have it open. */
 static int make_private_file(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   unlink(path);
@@ -78,6 +84,7 @@ static int descriptor_limit(lua_State *L) {
   return 1;
 }
 
+/* Counts the cores that the process may run on. */
 static int cores(lua_State *L) {
   cpu_set_t allowed;
   bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
@@ -95,14 +102,19 @@ static int cwd(lua_State *L) {
   return push_path(L, getcwd(path, sizeof path));
 }
 
+/* Whether `text` is the current environment, with a NUL after each variable. */
 static bool is_environment(kiln__bytes text) {
-  const char *at = text.at, *end = text.at + text.size;
-  char **each = kiln__environment();
-  while (*each && at < end && kiln__equal(*each, at)) at += strlen(*each++) + 1;
-  return !*each && at == end;
+  const char *at = text.at;
+  const char *end = text.at + text.size;
+  for (char **each = kiln__environment(); *each; each++) {
+    if (at >= end || !kiln__equal(*each, at)) return false;
+    at += strlen(*each) + 1;
+  }
+  return at == end;
 }
 
-/* Each request asks, so the last answer is kept as an upvalue. */
+/* Every request asks for the environment, and it seldom changes. So the last result is kept in an
+ * upvalue, which spares building and interning a long string each time. */
 static int environment(lua_State *L) {
   if (!is_environment(kiln__check_bytes(L, lua_upvalueindex(1)))) {
     kiln__buffer text = {0};
@@ -155,7 +167,8 @@ static int list(lua_State *L) {
 }
 
 static int copy(lua_State *L) {
-  const char *from = luaL_checkstring(L, 1), *to = luaL_checkstring(L, 2);
+  const char *from = luaL_checkstring(L, 1);
+  const char *to = luaL_checkstring(L, 2);
   return kiln__push_result(L, kiln__make_parents(to, 0777) && kiln__copy_tree(from, to));
 }
 
@@ -163,7 +176,29 @@ static int remove_tree(lua_State *L) {
   return kiln__push_result(L, kiln__remove_tree(luaL_checkstring(L, 1)));
 }
 
+/* LuaJIT's own allocator will not do for a tensor, as it limits an object to 2 GB. calloc leaves a
+ * large block's pages untouched until they are used. */
+static int allocate(lua_State *L) {
+  double size = luaL_checknumber(L, 1);
+  size_t alignment = (size_t)luaL_checkinteger(L, 2);
+  luaL_argcheck(L, alignment > 0, 2, "the alignment must be positive");
+  char **block = kiln__new_object(L, BLOCK, sizeof *block);
+  if (size >= 0 && size < (double)PTRDIFF_MAX) *block = calloc(1, (size_t)size + alignment);
+  if (!*block) return 0;
+  size_t padding = (alignment - (uintptr_t)*block % alignment) % alignment;
+  lua_pushlightuserdata(L, *block + padding);
+  return 2;
+}
+
+static int free_block(lua_State *L) {
+  char **block = luaL_checkudata(L, 1, BLOCK);
+  free(*block);
+  *block = NULL;
+  return 0;
+}
+
 void kiln__bind_system(lua_State *L) {
+  static const luaL_Reg BLOCK_METHODS[] = {{"__gc", free_block}, {NULL, NULL}};
   static const luaL_Reg FUNCTIONS[] = {
       {"now", now},
       {"time", wall_time},
@@ -185,8 +220,10 @@ void kiln__bind_system(lua_State *L) {
       {"list", list},
       {"copy", copy},
       {"remove", remove_tree},
+      {"allocate", allocate},
       {NULL, NULL},
   };
+  kiln__define_class(L, BLOCK, BLOCK_METHODS);
   luaL_setfuncs(L, FUNCTIONS, 0);
   lua_pushliteral(L, "");
   lua_pushcclosure(L, environment, 1);

@@ -146,6 +146,8 @@
 ---@field list fun(folder: string): string?, string
 ---@field copy fun(from: string, to: string): boolean?, string
 ---@field remove fun(path: string): boolean?, string
+---@field allocate fun(bytes: number, alignment: integer): userdata?, lightuserdata
+---Allocates zeroed memory. Returns an object that frees it when collected, and its address.
 ---@field sealed_memfd fun(name: string, content: string): kiln.Memfd?, string, integer
 ---Makes a memfd that nothing can change, or returns nil, the reason and errno. The name is only a
 ---label in /proc, of at most 249 bytes.

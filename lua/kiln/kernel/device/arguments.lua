@@ -80,7 +80,7 @@ local pointers = setmetatable({}, {
 ---@param index integer
 ---@param parameter kiln.CheckedParameter
 ---@param tensor kiln.Tensor
----@param context kiln.Context where the kernel is launched
+---@param context kiln.GpuContext where the kernel is launched
 local function check_tensor(kernel, index, parameter, tensor, context)
   if tensor.device and not tensor.source.handle then
     reject(kernel, index, "a tensor whose buffer has been freed")
@@ -216,8 +216,8 @@ local STORE = "values.a@ = checks.%s(kernel, @, parameters[@], a@, context)"
 --- `kernel.values`, and calls `queue`.
 ---@param name string the kernel's name, for an error
 ---@param signature string
----@param locate fun(kernel: kiln.Kernel, launch: kiln.Launch): kiln.Context, kiln.Device?
----@param queue fun(kernel: kiln.Kernel, launch: kiln.Launch, context: kiln.Context, device: any)
+---@param locate fun(kernel: kiln.Kernel, launch: kiln.Launch): kiln.GpuContext, kiln.Device?
+---@param queue fun(kernel: kiln.Kernel, launch: kiln.Launch, context: kiln.GpuContext, device: any)
 ---@return kiln.Layout
 function M.layout(name, signature, locate, queue)
   local parameters = signatures.parameters(name, signature)

@@ -9,7 +9,7 @@ local errors = require "kiln.base.errors"
 local M = {}
 
 --- A driver's context. A driver returns the same table for the same context, so it can be a key.
----@class kiln.Context
+---@class kiln.GpuContext
 ---@field id? number|string the driver's own identifier, which is never reused for another context
 ---@field handle ffi.cdata*
 ---@field index integer the index of its device, from 0
@@ -26,32 +26,32 @@ local M = {}
 ---@class kiln.Driver
 ---@field count fun(): integer returns the number of devices
 ---@field describe fun(index: integer): kiln.DeviceInfo
----@field open fun(index: integer): kiln.Context returns the device's shared (primary) context
----@field adopt fun(handle: ffi.cdata*): kiln.Context wraps a context of the caller's
----@field current fun(): kiln.Context returns the calling thread's context, or else device 0's
+---@field open fun(index: integer): kiln.GpuContext returns the device's shared (primary) context
+---@field adopt fun(handle: ffi.cdata*): kiln.GpuContext wraps a context of the caller's
+---@field current fun(): kiln.GpuContext returns the calling thread's context, or else device 0's
 ---@field current_index? fun(): integer returns that context's device, without creating a context
----@field enter fun(context: kiln.Context): any makes a context current, and returns a token for
+---@field enter fun(context: kiln.GpuContext): any makes a context current, and returns a token for
 ---`leave`, or nil if nothing had to change
 ---@field leave fun(token: any) restores the context that was current before
----@field allocate fun(context: kiln.Context, bytes: number): ffi.cdata*
----@field free fun(context: kiln.Context, buffer: ffi.cdata*)
----@field write fun(context: kiln.Context, to: any, from: any, bytes: number, stream: any)
----@field read fun(context: kiln.Context, to: any, from: any, bytes: number, stream: any)
----@field copy fun(context: kiln.Context, to: any, from: any, bytes: number, stream: any)
----@field new_stream fun(context: kiln.Context): ffi.cdata*
----@field free_stream fun(context: kiln.Context, stream: ffi.cdata*)
----@field sync_stream fun(context: kiln.Context, stream: any)
----@field is_capturing? fun(context: kiln.Context, stream: any): boolean only for an API that
+---@field allocate fun(context: kiln.GpuContext, bytes: number): ffi.cdata*
+---@field free fun(context: kiln.GpuContext, buffer: ffi.cdata*)
+---@field write fun(context: kiln.GpuContext, to: any, from: any, bytes: number, stream: any)
+---@field read fun(context: kiln.GpuContext, to: any, from: any, bytes: number, stream: any)
+---@field copy fun(context: kiln.GpuContext, to: any, from: any, bytes: number, stream: any)
+---@field new_stream fun(context: kiln.GpuContext): ffi.cdata*
+---@field free_stream fun(context: kiln.GpuContext, stream: ffi.cdata*)
+---@field sync_stream fun(context: kiln.GpuContext, stream: any)
+---@field is_capturing? fun(context: kiln.GpuContext, stream: any): boolean only for an API that
 ---can capture graphs
----@field sync fun(context: kiln.Context)
----@field record fun(context: kiln.Context, stream: any): ffi.cdata* returns a new event
----@field free_event fun(context: kiln.Context, event: ffi.cdata*)
----@field sync_event fun(context: kiln.Context, event: ffi.cdata*)
----@field await_event fun(context: kiln.Context, stream: any, event: ffi.cdata*)
----@field elapsed fun(context: kiln.Context, from: ffi.cdata*, to: ffi.cdata*): number seconds
----@field load fun(context: kiln.Context, image: kiln.Image): ffi.cdata*
----@field unload fun(context: kiln.Context, module: ffi.cdata*)
----@field find fun(context: kiln.Context, module: any, kernel: kiln.Kernel): kiln.FunctionHandle
+---@field sync fun(context: kiln.GpuContext)
+---@field record fun(context: kiln.GpuContext, stream: any): ffi.cdata* returns a new event
+---@field free_event fun(context: kiln.GpuContext, event: ffi.cdata*)
+---@field sync_event fun(context: kiln.GpuContext, event: ffi.cdata*)
+---@field await_event fun(context: kiln.GpuContext, stream: any, event: ffi.cdata*)
+---@field elapsed fun(context: kiln.GpuContext, from: ffi.cdata*, to: ffi.cdata*): number seconds
+---@field load fun(context: kiln.GpuContext, image: kiln.Image): ffi.cdata*
+---@field unload fun(context: kiln.GpuContext, module: ffi.cdata*)
+---@field find fun(context: kiln.GpuContext, module: any, kernel: kiln.Kernel): kiln.FunctionHandle
 ---@field launch fun(...): string? queues a kernel, and returns the cause if that fails. It takes
 ---the context, the function handle, the arguments' addresses, three dimensions of the grid, three
 ---of the block, the bytes of shared memory, the stream, and perhaps kiln.LaunchAttributes.
@@ -80,7 +80,7 @@ end
 ---@param kind string
 ---@param driver kiln.Driver
 ---@param which any as for `open`
----@return kiln.Context
+---@return kiln.GpuContext
 local function open_context(kind, driver, which)
   if which == nil then return driver.current() end
   if type(which) == "cdata" or type(which) == "userdata" then

@@ -37,7 +37,7 @@ local is_integer = ranges.is_integer
 ---@field kind string the kind of device
 ---@field get_driver fun(): kiln.Driver is called late, so that loading an artifact needs no GPU
 ---@field image kiln.Image
----@field loads table<kiln.Context, { handle: ffi.cdata*, owner: ffi.cdata* }> where it is loaded
+---@field loads table<kiln.GpuContext, { handle: ffi.cdata*, owner: ffi.cdata* }> where it is loaded
 
 ---@class kiln.Kernel
 ---@field name string
@@ -46,7 +46,7 @@ local is_integer = ranges.is_integer
 ---@field parameters kiln.Parameter[]
 ---@field module kiln.Module
 ---@field driver? kiln.Driver
----@field functions table<kiln.Context, kiln.FunctionHandle>
+---@field functions table<kiln.GpuContext, kiln.FunctionHandle>
 ---@field values ffi.cdata* the arguments of the launch that is being queued
 ---@field arguments ffi.cdata* the address of each of those values, as drivers take them
 ---@field launch fun(kernel: kiln.Kernel, launch: kiln.Launch, ...) queues the kernel
@@ -93,7 +93,7 @@ end
 --- A driver fails to answer about the default stream while another stream is being captured, so a
 --- failure counts as a capture.
 ---@param driver kiln.Driver
----@param context kiln.Context
+---@param context kiln.GpuContext
 ---@param stream ffi.cdata*?
 ---@return boolean
 local function may_be_capturing(driver, context, stream)
@@ -104,7 +104,7 @@ end
 
 --- Finds a kernel in a context, and first loads its module there if need be.
 ---@param kernel kiln.Kernel
----@param context kiln.Context
+---@param context kiln.GpuContext
 ---@param stream? ffi.cdata* the stream that the kernel is about to be launched on
 ---@return kiln.FunctionHandle
 local function load_function(kernel, context, stream)
@@ -124,7 +124,7 @@ end
 
 ---@param kernel kiln.Kernel
 ---@param device kiln.Device? nil for the thread's current context
----@return kiln.Context
+---@return kiln.GpuContext
 local function context_for(kernel, device)
   local driver = kernel.driver or find_driver(kernel)
   if not device then return (driver.current()) end
@@ -184,7 +184,7 @@ end
 --- Decides where a launch runs.
 ---@param kernel kiln.Kernel
 ---@param launch any
----@return kiln.Context
+---@return kiln.GpuContext
 ---@return kiln.Device? device nil if the context is the thread's current one
 local function locate(kernel, launch)
   if type(launch) ~= "table" or launch.what then
@@ -197,7 +197,7 @@ local function locate(kernel, launch)
 end
 
 -- objects.device has the same table, but the JIT does not compile that function.
-local devices = {} ---@type table<kiln.Context, kiln.Device>
+local devices = {} ---@type table<kiln.GpuContext, kiln.Device>
 
 --- Returns the device that a launch would run on, and the raw handle of its stream.
 ---@param launch kiln.Launch
@@ -240,7 +240,7 @@ end
 --- Hands the driver a kernel whose arguments have been stored. An empty grid launches nothing.
 ---@param kernel kiln.Kernel
 ---@param launch kiln.Launch
----@param context kiln.Context
+---@param context kiln.GpuContext
 ---@param device? kiln.Device nil if the context is the thread's current one
 local function queue(kernel, launch, context, device)
   local driver = kernel.driver or find_driver(kernel)

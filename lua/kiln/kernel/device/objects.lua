@@ -14,7 +14,7 @@ local M = {}
 ---@class kiln.Device: kiln.DeviceInfo
 ---@field kind string "cuda", "rocm" or "opencl"
 ---@field handle ffi.cdata* the context's raw handle
----@field context kiln.Context
+---@field context kiln.GpuContext
 ---@field driver kiln.Driver
 local Device = {}
 Device.__index = Device
@@ -41,12 +41,12 @@ Stream.__index = Stream
 local Event = { what = "event" }
 Event.__index = Event
 
-local devices = {} ---@type table<kiln.Context, kiln.Device>
+local devices = {} ---@type table<kiln.GpuContext, kiln.Device>
 
 --- Returns the one device object that stands for a context.
 ---@param kind string
 ---@param driver kiln.Driver
----@param context kiln.Context
+---@param context kiln.GpuContext
 ---@return kiln.Device
 function M.device(kind, driver, context)
   if not devices[context] then
@@ -62,7 +62,7 @@ end
 
 --- Calls one of a driver's functions in a context, and then restores the thread's own context.
 ---@param driver kiln.Driver
----@param context kiln.Context
+---@param context kiln.GpuContext
 ---@param action string the function's name
 ---@param ... any its arguments after the context
 ---@return any
@@ -85,12 +85,12 @@ end
 --- The handles whose owners have been collected. Freeing a handle can synchronise the device, which
 --- would spoil a launch or a graph capture that the collector happened to run in. So a handle is
 --- freed only when the next object of its kind, or the next buffer, is created.
----@type table<string, { driver: kiln.Driver, context: kiln.Context, handle: ffi.cdata* }[]>
+---@type table<string, { driver: kiln.Driver, context: kiln.GpuContext, handle: ffi.cdata* }[]>
 local garbage = {} -- by releaser
 
 --- Returns an object that owns a handle. Once the object is collected, `release` frees the handle.
 ---@param driver kiln.Driver
----@param context kiln.Context
+---@param context kiln.GpuContext
 ---@param releaser string the name of the driver's function that frees the handle
 ---@param handle ffi.cdata*
 ---@return ffi.cdata*
