@@ -6,7 +6,6 @@
 #include "store/evict.h"
 #include "store/outputs.h"
 #include "store/room.h"
-#include "store/roster.h"
 
 static const char STORE[] = "kiln.Store";
 static const char PIN[] = "kiln.Pin";
@@ -89,7 +88,7 @@ static int may_have(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   kiln__digest key = kiln__check_digest(L, 2);
   kiln__buffer records = {0};
-  bool is_likely = kiln__roster_has(store, key);
+  bool is_likely = kiln__presence_has(&store->presence, key);
   if (!is_likely) kiln__entries(store, &key, &records);
   lua_pushboolean(L, is_likely || records.size);
   kiln__buffer_free(&records);

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "runner/child.h"
 #include "runner/streams.h"
-#include "store/roster.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +10,7 @@
 
 enum { RETRIES = 2, EAGER_MILLISECONDS = 1, PATIENT_MILLISECONDS = 10 };
 
-static const double ROSTER_TRUST_SECONDS = 0.1;
+static const double PRESENCE_TRUST_SECONDS = 0.1;
 
 struct kiln__request {
   kiln__place place;
@@ -185,12 +184,14 @@ static bool borrows_slot(const kiln__queue *queue) {
   return queue->tracing == KILN__TRACED_FROM_OUTSIDE;
 }
 
-/* One that waits on others is considered often, and the roster spares most of those lookups. */
+/* One that waits on others is considered often, and the presence filter spares most of those
+ * lookups. */
 static bool is_worth_looking_up(const kiln__request *request) {
   const kiln__store *store = request->queue->store;
-  return kiln__now() - request->looked_up_at > ROSTER_TRUST_SECONDS ||
-         kiln__roster_has(store, request->main.key) ||
-         (request->next == &request->first && kiln__roster_has(store, request->first.key));
+  return kiln__now() - request->looked_up_at > PRESENCE_TRUST_SECONDS ||
+         kiln__presence_has(&store->presence, request->main.key) ||
+         (request->next == &request->first &&
+          kiln__presence_has(&store->presence, request->first.key));
 }
 
 /* Answers the request, or skips its first job, if another process has made that. */

@@ -1,7 +1,6 @@
 #include "store/entry.h"
 
 #include "base/clock.h"
-#include "store/roster.h"
 
 #include <fcntl.h>
 
@@ -102,8 +101,8 @@ void kiln__list_entries(kiln__store *store, kiln__table table, kiln__bytes start
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records) {
   size_t before = records->size;
   kiln__list_entries(store, KILN__ENTRIES, key ? kiln__raw(key) : kiln__text(""), records);
-  if (key && records->size > before && !kiln__roster_has(store, *key))
-    kiln__roster_add(store, *key);
+  if (key && records->size > before && !kiln__presence_has(&store->presence, *key))
+    kiln__presence_add(&store->presence, *key);
 }
 
 void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists) {

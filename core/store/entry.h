@@ -50,7 +50,8 @@ char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path
 int64_t kiln__entry_used(const kiln__store *store, kiln__entry_id id);
 void kiln__entry_touch(const kiln__store *store, kiln__entry_id id);
 
-/* Puts the records of a key's entries, and mends the roster; or with no key, of all entries. */
+/* Puts the records of a key's entries, and mends the presence filter; or with no key, of all
+ * entries. */
 void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *records);
 /* Puts the records of served or retired entries whose keys begin with `start`. */
 void kiln__list_entries(kiln__store *store, kiln__table table, kiln__bytes start,

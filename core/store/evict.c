@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "store/garbage.h"
 #include "store/layout.h"
-#include "store/roster.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -193,7 +192,7 @@ static void delete_folders(pruning *self, const batch *victims) {
     kiln__entry_folder(store, victims->at[i]->id, folder);
     if (!has_scratch || rename(folder, kiln__join(aside, scratch, basename(folder))) != 0)
       kiln__remove_tree(folder);
-    if (victims->at[i]->indexed) kiln__roster_remove(store, victims->at[i]->id.key);
+    if (victims->at[i]->indexed) kiln__presence_remove(&store->presence, victims->at[i]->id.key);
   }
   read_holds(self);
   for (size_t i = 0; has_scratch && i < victims->count; i++) {

@@ -35,7 +35,8 @@ static bool has_objects(const char *root) {
   return is_found;
 }
 
-/* The roster and the slots are tables of 64-bit numbers. The first is zero, or a clock's reading.
+/* The presence filter and the slots are tables of 64-bit numbers. The first is zero, or a clock's
+ * reading.
  */
 static bool is_table(const char *path, const struct stat *info) {
   uint64_t first = 0;

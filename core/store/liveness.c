@@ -138,13 +138,6 @@ size_t kiln__liveness_pin(kiln__liveness *self, kiln__digest key) {
   return offset;
 }
 
-size_t kiln__liveness_pin_soon(kiln__liveness *self, kiln__digest key) {
-  size_t offset = self->keys.size;
-  if (self->vacant.size) return kiln__liveness_pin(self, key);
-  kiln__append(&self->keys, &key, sizeof key);
-  return offset < self->keys.size ? offset : SIZE_MAX;
-}
-
 void kiln__liveness_unpin(kiln__liveness *self, size_t pin) {
   if (pin >= self->keys.size) return;
   set_key(self, pin, (kiln__digest){0});

@@ -47,9 +47,8 @@ void kiln__liveness_sweep(const kiln__liveness *self, void (*repair)(void *), vo
 /* Whether `name` is 32 hexadecimal digits followed by `suffix`, as every name in live/ is. */
 bool kiln__is_liveness_name(const char *name, const char *suffix);
 
-/* These implement kiln__pin, kiln__pin_soon and kiln__unpin, which store.h describes. */
+/* These implement kiln__pin and kiln__unpin, which store.h describes. */
 size_t kiln__liveness_pin(kiln__liveness *self, kiln__digest key);
-size_t kiln__liveness_pin_soon(kiln__liveness *self, kiln__digest key);
 void kiln__liveness_unpin(kiln__liveness *self, size_t pin);
 /* Adds to `keys` every key that a live process has pinned. */
 bool kiln__pinned_keys(const kiln__liveness *self, kiln__map *keys);

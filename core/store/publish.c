@@ -4,7 +4,6 @@
 #include "store/garbage.h"
 #include "store/outputs.h"
 #include "store/room.h"
-#include "store/roster.h"
 #include "store/timeline.h"
 
 #include <errno.h>
@@ -51,7 +50,7 @@ void kiln__delete_entry(kiln__store *store, kiln__entry_id id) {
   if (!kiln__forget(&store->index, KILN__ENTRIES, id))
     kiln__forget(&store->index, KILN__TOMBSTONES, id);
   kiln__end(store);
-  kiln__roster_remove(store, id.key);
+  kiln__presence_remove(&store->presence, id.key);
   kiln__remove_tree(kiln__entry_folder(store, id, folder));
 }
 
@@ -110,7 +109,7 @@ static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes mani
   kiln__forget(index, KILN__TOMBSTONES, entry.id);
   if (table == KILN__ENTRIES) {
     make_room_beside(store, entry.id.key);
-    kiln__roster_add(store, entry.id.key);
+    kiln__presence_add(&store->presence, entry.id.key);
     kiln__timeline_add(index, &entry);
   }
   /* A result that is not kept may still be bundled, and a bundle notes its inputs. */

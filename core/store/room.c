@@ -40,7 +40,7 @@ static bool evict_more(kiln__store *store, int error, unsigned *round) {
   uint64_t spare = free_bytes(store, error);
   if (!is_short(spare, &totals)) return false;
   kiln__store_sweep(store);
-  (void)!ftruncate(store->roster, 0); /* It never shrinks by itself, and lookups mend it. */
+  kiln__presence_clear(&store->presence);
   while (*round < KILN__COUNT(SHARES))
     if (shrink(store, &totals, spare, SHARES[(*round)++])) return true;
   return is_first; /* Another process may have made the room. */

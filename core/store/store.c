@@ -2,7 +2,6 @@
 
 #include "base/spawn.h"
 #include "store/layout.h"
-#include "store/roster.h"
 #include "store/trust.h"
 
 #include <errno.h>
@@ -42,6 +41,14 @@ static bool locate(kiln__store *store, const char *folder, struct stat *info) {
   return true;
 }
 
+static void open_presence_filter(kiln__store *store) {
+  kiln__path path;
+  kiln__join(path, store->root, "roster");
+  int fd = store->writable ? kiln__store_create(store, path)
+                           : kiln__lift(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  kiln__presence_set_file(&store->presence, fd);
+}
+
 static bool try_to_move_in(kiln__store *store, const char *folder) {
   struct stat info;
   kiln__path live;
@@ -61,7 +68,7 @@ static bool try_to_move_in(kiln__store *store, const char *folder) {
   kiln__join(live, store->root, "live");
   if (store->writable) store->writable = kiln__liveness_enter(&store->liveness, live, store->mode);
   int error = errno;
-  kiln__roster_open(store);
+  open_presence_filter(store);
   errno = error;
   return true;
 }
@@ -83,7 +90,7 @@ static void read_boot(kiln__store *store) {
 
 bool kiln__store_open(kiln__store *store, const char *folder, const char *helper) {
   memset(store, 0, sizeof *store);
-  store->roster = -1;
+  store->presence.fd = -1;
   kiln__format(store->helper, "%s", helper);
   read_boot(store);
   return move_in(store, folder);
@@ -111,17 +118,13 @@ char *kiln__store_folder(const kiln__store *store, kiln__path folder) {
 
 void kiln__store_close(kiln__store *store) {
   kiln__index_close(&store->index);
-  kiln__roster_close(store);
+  kiln__presence_set_file(&store->presence, -1);
   kiln__liveness_leave(&store->liveness);
   store->writable = false;
 }
 
 size_t kiln__pin(kiln__store *store, kiln__digest key) {
   return kiln__liveness_pin(&store->liveness, key);
-}
-
-size_t kiln__pin_soon(kiln__store *store, kiln__digest key) {
-  return kiln__liveness_pin_soon(&store->liveness, key);
 }
 
 void kiln__unpin(kiln__store *store, size_t pin) {

@@ -1,7 +1,7 @@
 /* The store: an index over immutable folders of outputs. Under the cache folder:
  *
  *   v1/index                 LMDB (index.h)
- *   v1/roster                which keys are likely to be in it (roster.h)
+ *   v1/roster                which keys are likely to be in it (presence.h)
  *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
  *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (liveness.h)
  *   v1/slots, v1/far-slots   compile slots and claims (runner/slots.h)
@@ -16,6 +16,7 @@
 #include "base/hash.h"
 #include "store/index.h"
 #include "store/liveness.h"
+#include "store/presence.h"
 
 typedef struct {
   kiln__path root;   /* the v1 folder, with no links in it */
@@ -24,7 +25,7 @@ typedef struct {
   mode_t mode;       /* of its folders: as open to others as the cache folder is */
   bool writable;
   unsigned repairs; /* how much damage this process has met */
-  int roster;       /* a descriptor, or -1 */
+  kiln__presence presence;
   kiln__index index;
   kiln__liveness liveness;
 } kiln__store;
@@ -54,8 +55,6 @@ bool kiln__store_put(kiln__store *store, kiln__table table, kiln__digest key, ki
 /* Spares a key's entries from eviction, and returns a handle for kiln__unpin. A key must be pinned
  * before it is looked up, or its entry could be evicted in between. */
 size_t kiln__pin(kiln__store *store, kiln__digest key);
-/* Adds a pin that takes effect at the next transaction, so that a batch's pins take one write. */
-size_t kiln__pin_soon(kiln__store *store, kiln__digest key);
 void kiln__unpin(kiln__store *store, size_t pin);
 
 /* Makes this process's scratch folder, which goes when the process does. */

@@ -128,22 +128,6 @@ TEST(holds_spare_a_key_until_the_last_ends) {
   kiln__store_close(&other);
 }
 
-TEST(holds_that_can_wait_count_from_the_next_lookup) {
-  kiln__store other;
-  kiln__buffer records = {0};
-  open_again(&other);
-  for (int i = 1; i <= 3; i++) publish(i, "text");
-  size_t first = kiln__pin_soon(&other, key_of(1));
-  kiln__pin_soon(&other, key_of(2));
-  kiln__entries(&other, NULL, &records);
-  assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 1 && count_entries(2) == 1);
-  assert_int_equal(count_entries(3), 0);
-  kiln__unpin(&other, first);
-  assert_true(kiln__prune(store, NOTHING) && count_entries(1) == 0 && count_entries(2) == 1);
-  kiln__buffer_free(&records);
-  kiln__store_close(&other);
-}
-
 TEST(holds_outlast_the_deletion_of_their_file) {
   publish(1, "one");
   kiln__pin(store, key_of(1));

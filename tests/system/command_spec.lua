@@ -83,7 +83,7 @@ describe("a batch of hits", function()
     assert.equal("100", box:run(script, { arguments = { 101, box.cache .. "/v1/objects" } }))
   end)
 
-  it("is right where the roster lists too many keys, or too few", function()
+  it("is right where the presence filter lists too many keys, or too few", function()
     box:run(script, { arguments = { 10 } })
     os.remove(box.cache .. "/v1/index")
     assert.equal("0", box:run(script, { arguments = { 10 } }))

@@ -50,15 +50,18 @@ describe("a cold key", function()
     assert.same({ compiled = 1, cached = 1 }, tally(hosts))
   end)
 
-  it("reaches one who waits for it while all slots are taken, even with no roster", function()
-    box:setenv("KILN_JOBS", 1)
-    require("support.disk").make_folder(box.cache .. "/v1/roster")
-    box:host [[kiln.wait { jobs.submit("a", "pass go"), jobs.submit("long", "pass never") }]]
-    jobs.await "start"
-    local waiter = asking_for("a", "pass go")
-    jobs.open "go"
-    assert.equal("cached", fate(waiter))
-  end)
+  it(
+    "reaches one who waits for it while all slots are taken, even with no presence filter",
+    function()
+      box:setenv("KILN_JOBS", 1)
+      require("support.disk").make_folder(box.cache .. "/v1/roster")
+      box:host [[kiln.wait { jobs.submit("a", "pass go"), jobs.submit("long", "pass never") }]]
+      jobs.await "start"
+      local waiter = asking_for("a", "pass go")
+      jobs.open "go"
+      assert.equal("cached", fate(waiter))
+    end
+  )
 end)
 
 describe("the slots", function()
