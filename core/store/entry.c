@@ -1,10 +1,13 @@
+/* Encodes and decodes entry records, and reads them from the index. */
 #include "store/entry.h"
 
 #include "base/clock.h"
 
 #include <fcntl.h>
 
-enum { BULKY = 8 << 10 }; /* A transaction costs less than two more copies of so long a log. */
+/* Above this size, copying a key's records twice more costs more than a transaction of their
+ * own. */
+enum { LARGE_RECORDS = 8 << 10 };
 
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
   kiln__put_bytes(out, kiln__raw_id(&entry->id));
@@ -53,20 +56,23 @@ kiln__digest kiln__variant_of(const kiln__entry *entry) {
                           kiln__hash(kiln__rest(entry->outputs)),
                           {{entry->status, entry->source}},
                           entry->fingerprint};
+  /* The variants of revision 0 have no fingerprint in them, and must not change. */
   size_t size = entry->revision ? sizeof parts : sizeof parts - sizeof entry->fingerprint;
   return kiln__hash((kiln__bytes){(const char *)parts, size});
 }
 
-/* The result of a shortcut that built on another has a second set of facts. */
+/* An entry that was built on a prerequisite, such as a precompiled header, has a second
+ * manifest. */
 bool kiln__entry_is_suspect(kiln__entry entry) {
   if (entry.revision) return false;
   if (kiln__more(&entry.inputs)) kiln__take_digest(&entry.inputs);
   return entry.status != KILN__BUILT || entry.source != KILN__TRACED || kiln__more(&entry.inputs);
 }
 
+/* Every cache hit needs this path, so it is built without printf. */
 char *kiln__entry_folder(const kiln__store *store, kiln__entry_id id, kiln__path folder) {
   enum { KEY = sizeof "objects/" - 1, VARIANT = KEY + sizeof(kiln__hex) };
-  char name[VARIANT + sizeof(kiln__hex)] = "objects/"; /* A hit needs this too often for printf. */
+  char name[VARIANT + sizeof(kiln__hex)] = "objects/";
   kiln__to_hex(name + KEY, id.key);
   kiln__to_hex(name + VARIANT, id.variant);
   name[VARIANT - 1] = '-';
@@ -110,7 +116,7 @@ void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists
   for (kiln__buffer records = {0}; kiln__more(&keys); kiln__buffer_free(&records)) {
     kiln__digest key = kiln__take_digest(&keys);
     kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), add_record, &records);
-    if (records.size > BULKY) records.size = 0;
+    if (records.size > LARGE_RECORDS) records.size = 0;
     kiln__put_bytes(lists, kiln__view(&records));
   }
   kiln__end(store);

@@ -1,4 +1,8 @@
-/* Keeping the store within its bounds: least recently used out first, held keys never. */
+/* Keeps the store within its limits on bytes and entries. Eviction removes the least recently used
+ * entries first, and never an entry whose key a live process has pinned.
+ *
+ * Other processes go on looking up and publishing while one evicts. So eviction holds the index
+ * only for short transactions, and never while it deletes files. */
 #pragma once
 
 #include "store/totals.h"
@@ -9,10 +13,11 @@ typedef struct {
 
 #define KILN__UNBOUNDED ((kiln__bounds){UINT64_MAX, UINT64_MAX})
 
-/* Evicts down to `bounds`, and drops whatever no entry needs. Takes time linear in the store, but
- * holds the index only for moments, and never while it deletes. */
+/* Evicts until the store is within `bounds`, and deletes whatever no entry needs. It takes time in
+ * proportion to the size of the store. Returns false if it could not finish. */
 bool kiln__prune(kiln__store *store, kiln__bounds bounds);
-/* Prunes if the store has outgrown `bounds`, and by enough that this is rare. */
+/* Prunes if the store exceeds `bounds`. It prunes to 90% of them, so that pruning is rare. */
 void kiln__keep_within(kiln__store *store, kiln__bounds bounds);
-/* Takes a folder out of the store in one step, and deletes it. */
+/* Deletes a folder of the store. It renames the folder first, so that nobody sees it half
+ * deleted. */
 void kiln__discard(kiln__store *store, const char *folder);

@@ -35,9 +35,8 @@ static bool has_objects(const char *root) {
   return is_found;
 }
 
-/* The presence filter and the slots are tables of 64-bit numbers. The first is zero, or a clock's
- * reading.
- */
+/* Whether a file could be the presence filter or a slots file. Each is a table of 64-bit numbers
+ * whose first is zero or a clock's reading, and so has a top byte of zero. */
 static bool is_table(const char *path, const struct stat *info) {
   uint64_t first = 0;
   int fd = S_ISREG(info->st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;

@@ -65,7 +65,7 @@ static bool write_keys(const kiln__liveness *self, size_t offset, size_t size) {
   return pwrite(self->fd, self->keys.at + offset, size, file_offset) == (ssize_t)size;
 }
 
-/* Writes the pins that were deferred, or that met a full disk. */
+/* Writes the pins that the file lacks, because they are new or because they met a full disk. */
 static void flush(kiln__liveness *self) {
   if (write_keys(self, self->written, self->keys.size - self->written))
     self->written = self->keys.size;

@@ -1,3 +1,4 @@
+/* Moves an entry's folder into place, and then writes all its records in one transaction. */
 #include "store/publish.h"
 
 #include "store/evict.h"
@@ -14,27 +15,30 @@ enum { BLOCK = 4096, ENTRIES_PER_KEY = 16 };
 typedef struct {
   mode_t mode;
   uint64_t bytes;
-} sealing;
+} protection;
 
-static bool seal_one(void *context, const char *path, const char *name) {
-  sealing *seal = context;
+/* Makes files read-only, and adds up their sizes in whole blocks. Folders stay writable, so that
+ * eviction can empty them. */
+static bool protect_one(void *context, const char *path, const char *name) {
+  protection *self = context;
   struct stat info;
   (void)name;
   if (lstat(path, &info) != 0) return true;
-  seal->bytes += ((uint64_t)info.st_size + BLOCK - 1) / BLOCK * BLOCK;
-  if (S_ISREG(info.st_mode)) chmod(path, seal->mode & (info.st_mode & 0111 ? 0555 : 0444));
-  if (S_ISDIR(info.st_mode) && chmod(path, seal->mode) == 0) kiln__each_in(path, seal_one, seal);
+  self->bytes += ((uint64_t)info.st_size + BLOCK - 1) / BLOCK * BLOCK;
+  if (S_ISREG(info.st_mode)) chmod(path, self->mode & (info.st_mode & 0111 ? 0555 : 0444));
+  if (S_ISDIR(info.st_mode) && chmod(path, self->mode) == 0) kiln__each_in(path, protect_one, self);
   return true;
 }
 
 uint64_t kiln__make_read_only(const kiln__store *store, const char *folder) {
-  sealing seal = {store->mode, 0};
-  seal_one(&seal, folder, "");
-  return seal.bytes;
+  protection self = {store->mode, 0};
+  protect_one(&self, folder, "");
+  return self.bytes;
 }
 
-/* The folder stays, for whoever holds it, until it is evicted. */
-static void retire(kiln__index *index, kiln__entry_id id) {
+/* Stops serving an entry. Its folder stays until it is evicted, because a process may be using
+ * it. */
+static void make_tombstone(kiln__index *index, kiln__entry_id id) {
   kiln__bytes record;
   kiln__buffer copy = {0};
   if (!kiln__get(index, KILN__ENTRIES, kiln__raw_id(&id), &record)) return;
@@ -66,37 +70,40 @@ typedef struct {
   size_t count;
   kiln__entry_id oldest;
   int64_t oldest_use;
-} siblings;
+} variants;
 
-static bool count_sibling(void *context, kiln__bytes key, kiln__bytes record) {
-  siblings *seen = context;
+static bool count_variant(void *context, kiln__bytes key, kiln__bytes record) {
+  variants *seen = context;
   kiln__entry entry;
   (void)key;
   if (!kiln__entry_read(record, &entry)) return false;
   int64_t used = kiln__entry_used(seen->store, entry.id);
-  if (seen->count++ == 0 || used < seen->oldest_use) {
+  seen->count++;
+  if (seen->count == 1 || used < seen->oldest_use) {
     seen->oldest = entry.id;
     seen->oldest_use = used;
   }
   return true;
 }
 
-/* A lookup tries each of a key's entries, so there cannot be many. */
-static void make_room_beside(kiln__store *store, kiln__digest key) {
-  siblings seen = {.store = store};
-  kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), count_sibling, &seen);
-  if (seen.count >= ENTRIES_PER_KEY) retire(&store->index, seen.oldest);
+/* A lookup tries each of a key's entries, so their number is limited. The least recently used one
+ * makes way. */
+static void limit_variants(kiln__store *store, kiln__digest key) {
+  variants seen = {.store = store};
+  kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), count_variant, &seen);
+  if (seen.count >= ENTRIES_PER_KEY) make_tombstone(&store->index, seen.oldest);
 }
 
-/* Returns how many bytes that adds to the index, which is none if another entry has the set. */
-static size_t add_facts(kiln__index *index, const kiln__entry *entry, kiln__bytes manifest) {
+/* Stores an entry's own manifest. Returns how many bytes that adds to the index, which is 0 if
+ * another entry has the same manifest. */
+static size_t add_manifest(kiln__index *index, const kiln__entry *entry, kiln__bytes manifest) {
   kiln__reader inputs = entry->inputs;
-  kiln__digest set = kiln__take_digest(&inputs);
+  kiln__digest id = kiln__take_digest(&inputs);
   kiln__bytes stored;
   kiln__note_needs(index, entry);
   if (inputs.bad || !manifest.at) return 0;
-  bool is_new = !kiln__get(index, KILN__MANIFESTS, kiln__raw(&set), &stored);
-  kiln__put(index, KILN__MANIFESTS, kiln__raw(&set), manifest);
+  bool is_new = !kiln__get(index, KILN__MANIFESTS, kiln__raw(&id), &stored);
+  kiln__put(index, KILN__MANIFESTS, kiln__raw(&id), manifest);
   return is_new ? manifest.size : 0;
 }
 
@@ -108,12 +115,12 @@ static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes mani
   kiln__forget(index, KILN__ENTRIES, entry.id);
   kiln__forget(index, KILN__TOMBSTONES, entry.id);
   if (table == KILN__ENTRIES) {
-    make_room_beside(store, entry.id.key);
+    limit_variants(store, entry.id.key);
     kiln__presence_add(&store->presence, entry.id.key);
     kiln__timeline_add(index, &entry);
   }
-  /* A result that is not kept may still be bundled, and a bundle notes its inputs. */
-  entry.bytes += add_facts(index, &entry, manifest);
+  /* An uncacheable result needs its manifest too, because it may be put in a bundle. */
+  entry.bytes += add_manifest(index, &entry, manifest);
   kiln__add_to_totals(index, 1, entry.bytes);
   kiln__entry_write(&record, &entry);
   if (!record.failed) kiln__put(index, table, kiln__raw_id(&entry.id), kiln__view(&record));
@@ -121,19 +128,22 @@ static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes mani
   return kiln__end(store);
 }
 
-/* Until the entry is indexed its folder is a stray, and the hold of whoever asked for it may not
- * have fitted on the disk. */
+/* Indexes an entry, evicting if the disk is full. That eviction would delete the entry's own
+ * folder, which has no record yet. The requester has pinned the key, but its pin may not have
+ * fitted on the disk, so the key is pinned here too. */
 static bool index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes manifest) {
   for (unsigned round = 0; !add_to_index(store, *entry, manifest);) {
-    size_t hold = kiln__pin(store, entry->id.key);
+    size_t pin = kiln__pin(store, entry->id.key);
     bool has_room = kiln__make_room(store, store->index.error, &round);
-    kiln__unpin(store, hold);
+    kiln__unpin(store, pin);
     if (!has_room) return false;
   }
   return true;
 }
 
-/* Nobody evicts the entry in between: whoever asked for it holds its key. */
+/* Renames the folder to the entry's place. If another process has published the same entry, its
+ * folder is used unless it is damaged. Nobody evicts the folder before it is indexed, because the
+ * requester has pinned its key. */
 static bool move_into_place(kiln__store *store, const kiln__entry *entry, const char *folder) {
   kiln__path place, objects;
   if (rename(folder, kiln__entry_folder(store, entry->id, place)) == 0) return true;
@@ -153,7 +163,8 @@ bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder,
     if (!move_into_place(store, entry, folder)) return false;
   }
   kiln__entry_touch(store, entry->id);
-  if (index_entry(store, entry, manifest) || entry->source == KILN__UNCACHED) return true;
+  bool is_indexed = index_entry(store, entry, manifest);
+  if (is_indexed || entry->source == KILN__UNCACHED) return true;
   entry->source = KILN__UNCACHED;
   if (entry->status == KILN__BUILT) entry->reason = "the cache's index could not be written";
   return true;

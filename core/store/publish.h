@@ -1,17 +1,21 @@
-/* Adding entries to the store, and withdrawing them. */
+/* Adds entries to the store, and removes single entries. An entry's outputs are written in a
+ * scratch folder and renamed into place before the entry is indexed. So a reader never finds a
+ * half-written entry, even after a crash. */
 #pragma once
 
 #include "store/entry.h"
 
 /* Makes a finished folder of outputs read-only, and returns its size on disk. */
 uint64_t kiln__make_read_only(const kiln__store *store, const char *folder);
-/* Moves a sealed folder into place and indexes its entry, with the set of facts that is new in it
- * (the first of its inputs), unless that is {0}. Succeeds if the outputs are in place, even with no
- * index to write; the entry then loses its basis. Where its place is taken by what can be neither
- * used nor removed, it gets another variant. */
+/* Moves a read-only folder of outputs into the store, and indexes its entry. `manifest` is the
+ * first of the entry's manifests, or {0} if that need not be stored.
+ *
+ * It succeeds once the outputs are in place. If the index cannot be written, entry->source becomes
+ * KILN__UNCACHED. If the entry's place is taken by something that can be neither used nor removed,
+ * the entry gets another variant. */
 bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder,
                    kiln__bytes manifest);
-/* Removes an entry that nobody else can be using, and its folder. */
+/* Deletes an entry and its folder. No other process may be using the entry. */
 void kiln__delete_entry(kiln__store *store, kiln__entry_id id);
-/* Notes that an entry's outputs are damaged. It is served no more. */
+/* Stops serving an entry whose outputs are damaged, and counts the damage in store->repairs. */
 void kiln__invalidate(kiln__store *store, kiln__entry_id id);

@@ -1,3 +1,4 @@
+/* Decides whether the disk is really full, and how much to evict. */
 #include "store/room.h"
 
 #include "store/evict.h"
@@ -6,12 +7,13 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-enum { SCARCE_BYTES = 64 << 20, DOUBTFUL_BYTES = 256 << 20, SCARCE_INODES = 1024 };
+enum { SCARCE_BYTES = 64 << 20, LOW_BYTES = 256 << 20, SCARCE_INODES = 1024 };
 
-/* How much of the room that there is the store may keep, in each round. */
+/* In each round, the store may keep this share of its own bytes and the free bytes together. */
 static const double SHARES[] = {0.75, 0.5, 0};
 
-/* How many more bytes the store could take. A quota, or a lack of inodes, leaves none. */
+/* Returns how many more bytes the store could take. An exceeded quota or a lack of inodes leaves
+ * none. */
 static uint64_t free_bytes(const kiln__store *store, int error) {
   struct statvfs disk;
   if (error == EDQUOT) return 0;
@@ -19,13 +21,13 @@ static uint64_t free_bytes(const kiln__store *store, int error) {
   return disk.f_files && disk.f_favail < SCARCE_INODES ? 0 : disk.f_bavail * disk.f_frsize;
 }
 
-/* The write that failed may have been undone since, so a full disk need not look quite full. */
+/* The failed write may have been undone since, so a full disk need not look quite full. */
 static bool is_short(uint64_t spare, const kiln__totals *totals) {
   return spare < SCARCE_BYTES || spare < totals->bytes;
 }
 
-/* The bound is a share of all the room, so that jobs that fail together evict no more than one
- * would. Returns whether anything went. */
+/* Evicts, and returns whether the store shrank. The bound does not depend on how much has been
+ * evicted already, so jobs that fail together evict no more than one job would. */
 static bool shrink(kiln__store *store, const kiln__totals *before, uint64_t spare, double share) {
   kiln__totals after;
   double bytes = (double)(before->bytes + spare) * share;
@@ -55,6 +57,6 @@ bool kiln__make_room(kiln__store *store, int error, unsigned *round) {
 bool kiln__make_room_in_case(kiln__store *store) {
   kiln__totals totals = {0};
   uint64_t spare = free_bytes(store, 0);
-  if (spare > DOUBTFUL_BYTES || !kiln__read_totals(store, &totals)) return false;
+  if (spare > LOW_BYTES || !kiln__read_totals(store, &totals)) return false;
   return spare < totals.bytes / 4 && shrink(store, &totals, spare, SHARES[1]);
 }

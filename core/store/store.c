@@ -1,3 +1,4 @@
+/* Opens the store, and wraps each transaction with the checks and repairs that it needs. */
 #include "store/store.h"
 
 #include "base/spawn.h"
@@ -19,15 +20,19 @@ int kiln__store_create(const kiln__store *store, const char *path) {
   return kiln__open_or_create(path, store->mode);
 }
 
+/* A store that a group shares gets the cache folder's group, which its files then inherit. */
 static bool make_layout(const kiln__store *store, gid_t group) {
   kiln__path path;
-  if (access(store->root, F_OK) != 0 && kiln__store_mkdir(store, store->root) &&
-      (store->mode & S_ISGID) && chown(store->root, (uid_t)-1, group) == 0)
-    chmod(store->root, store->mode);
+  bool is_new = access(store->root, F_OK) != 0;
+  if (is_new && kiln__store_mkdir(store, store->root) && (store->mode & S_ISGID)) {
+    if (chown(store->root, (uid_t)-1, group) == 0) chmod(store->root, store->mode);
+  }
   return kiln__store_mkdir(store, kiln__join(path, store->root, "objects")) &&
          kiln__store_mkdir(store, kiln__join(path, store->root, "live"));
 }
 
+/* Creates the cache folder if need be, and sets store->root and store->mode from it. `info`
+ * receives the cache folder's stat. */
 static bool locate(kiln__store *store, const char *folder, struct stat *info) {
   kiln__path real;
   if (!realpath(folder, real)) {
@@ -35,7 +40,7 @@ static bool locate(kiln__store *store, const char *folder, struct stat *info) {
     if (!realpath(folder, real)) return false;
   }
   kiln__join(store->root, real[1] ? real : "", "v1");
-  kiln__path inside; /* Naming "." in it fails unless it is a folder. */
+  kiln__path inside; /* The stat of "FOLDER/." fails unless FOLDER is a folder. */
   if (stat(kiln__join(inside, real, "."), info) != 0) return false;
   store->mode = (info->st_mode & 0775) | S_IRWXU | (info->st_mode & S_IWGRP ? S_ISGID : 0);
   return true;
@@ -49,7 +54,7 @@ static void open_presence_filter(kiln__store *store) {
   kiln__presence_set_file(&store->presence, fd);
 }
 
-static bool try_to_move_in(kiln__store *store, const char *folder) {
+static bool try_to_set_up(kiln__store *store, const char *folder) {
   struct stat info;
   kiln__path live;
   if (!locate(store, folder, &info)) return false;
@@ -57,12 +62,12 @@ static bool try_to_move_in(kiln__store *store, const char *folder) {
     errno = EPERM;
     return false;
   }
-  bool is_helper = !store->helper[0]; /* Whoever started it has looked already. */
+  bool is_helper = !store->helper[0]; /* The process that started the helper has checked already. */
   if (!is_helper && !kiln__may_be_store(store->root)) {
     errno = ENOTEMPTY;
     return false;
   }
-  /* The mode is heeded even by root, for whom the kernel would not. */
+  /* A read-only mode is honoured even for root, whom the kernel would let write. */
   errno = EACCES;
   store->writable = (info.st_mode & 0222) && make_layout(store, info.st_gid);
   kiln__join(live, store->root, "live");
@@ -73,11 +78,12 @@ static bool try_to_move_in(kiln__store *store, const char *folder) {
   return true;
 }
 
-/* Whoever is deleting the cache may take what has just been made. */
-static bool move_in(kiln__store *store, const char *folder) {
+/* Retries, because someone who is deleting the cache may remove what has just been created. */
+static bool set_up(kiln__store *store, const char *folder) {
   for (int attempt = 1;; attempt++) {
-    bool is_open = try_to_move_in(store, folder);
-    if ((is_open && store->writable) || errno != ENOENT || attempt == ATTEMPTS) return is_open;
+    bool is_open = try_to_set_up(store, folder);
+    if (is_open && store->writable) return true;
+    if (errno != ENOENT || attempt == ATTEMPTS) return is_open;
   }
 }
 
@@ -93,17 +99,18 @@ bool kiln__store_open(kiln__store *store, const char *folder, const char *helper
   store->presence.fd = -1;
   kiln__format(store->helper, "%s", helper);
   read_boot(store);
-  return move_in(store, folder);
+  return set_up(store, folder);
 }
 
-/* A cache that was deleted is made again; one that someone else has made in its place is vetted. */
+/* Checks before each use that the store is still there. A deleted cache is created again. A cache
+ * that someone else has put in its place goes through the same checks as at opening. */
 static bool is_usable(kiln__store *store, kiln__access access) {
   kiln__path folder;
   if (!store->writable) return access == KILN__READ;
   if (kiln__liveness_check(&store->liveness)) return true;
-  bool usable = move_in(store, kiln__store_folder(store, folder)) &&
-                (store->writable || access == KILN__READ);
-  store->writable = true; /* so that a failure is tried again */
+  bool usable =
+      set_up(store, kiln__store_folder(store, folder)) && (store->writable || access == KILN__READ);
+  store->writable = true; /* After a failure, the next use tries again. */
   return usable;
 }
 
@@ -148,7 +155,7 @@ static void repair_after_reboot(kiln__store *store) {
   if (kiln__equal(last, now)) return;
   if (used) {
     kiln__store_repair(store);
-    store->repairs--; /* A precaution is no news. */
+    store->repairs--; /* This repair was only a precaution, so no damage is reported. */
   }
   unlink(link);
   (void)!symlink(now, link);

@@ -1,15 +1,19 @@
-/* The store: an index over immutable folders of outputs. Under the cache folder:
+/* The store is the cache on disk, shared by any number of processes with no server. It is an index
+ * over immutable folders of outputs. Under the cache folder:
  *
- *   v1/index                 LMDB (index.h)
- *   v1/roster                which keys are likely to be in it (presence.h)
- *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the mtime is its last use
- *   v1/live/NAME, NAME.d/    one process's holds, and its scratch folder (liveness.h)
- *   v1/slots, v1/far-slots   compile slots and claims (runner/slots.h)
- *   v1/logs/                 what is added to, and kept small by its writers (log.h)
- *   v1/boot                  a link that names the boot in which the index was last used
+ *   v1/index                 the database of entries, manifests and digests (index.h)
+ *   v1/roster                which keys are likely to be in the index (presence.h)
+ *   v1/objects/KEY-VARIANT/  one entry's outputs (entry.h); the folder's mtime is its last use
+ *   v1/live/NAME, NAME.d/    one process's pins, and its scratch folder (liveness.h)
+ *   v1/slots, v1/far-slots   compile slots and build locks (runner/slots.h)
+ *   v1/logs/                 logs, which eviction leaves alone (log.h)
+ *   v1/boot                  a symbolic link to "boot-ID": the boot that last used the index
  *
- * Any of it may be damaged or deleted at any time; that costs a miss. One thread at a time may use
- * a kiln__store. A forked child may go on using its parent's. */
+ * Any of these may be damaged or deleted at any time, which costs only a cache miss. This file ties
+ * the index to the liveness file, recreates a store that was deleted, and has a damaged index
+ * repaired.
+ *
+ * One thread at a time may use a kiln__store. A forked child may go on using its parent's. */
 #pragma once
 
 #include "base/files.h"
@@ -20,35 +24,36 @@
 
 typedef struct {
   kiln__path root;   /* the v1 folder, with no links in it */
-  kiln__path helper; /* the program that repairs the index; "" in that program itself */
-  char boot[37];     /* names this boot of the machine; "" if that is hidden */
-  mode_t mode;       /* of its folders: as open to others as the cache folder is */
+  kiln__path helper; /* the program that repairs the index, or "" in that program itself */
+  char boot[37];     /* the kernel's boot id, or "" if that is hidden */
+  mode_t mode;       /* the mode of its folders, which follows that of the cache folder */
   bool writable;
-  unsigned repairs; /* how much damage this process has met */
+  unsigned repairs; /* how many times this process has met damage */
   kiln__presence presence;
   kiln__index index;
   kiln__liveness liveness;
 } kiln__store;
 
-/* Opens the store in `folder`, making it if need be. A store that cannot be written is opened for
- * reading. Fails with EPERM where strangers could write to it, and with ENOTEMPTY where files that
- * are not kiln's are in the way (layout.h). */
+/* Opens the store in the cache folder `folder`, creating it if need be. A store that cannot be
+ * written is opened for reading. Fails with EPERM if untrusted users could write to it (trust.h),
+ * and with ENOTEMPTY if files that are not kiln's are in the way (layout.h). */
 bool kiln__store_open(kiln__store *store, const char *folder, const char *helper);
-/* The cache folder that it is in. */
+/* Gives the path of the cache folder. */
 char *kiln__store_folder(const kiln__store *store, kiln__path folder);
 void kiln__store_close(kiln__store *store);
-/* Clears up after dead processes, and has the index repaired if one died while using it. */
+/* Has the index repaired if the machine has restarted since its last use, and then sweeps. */
 void kiln__store_recover(kiln__store *store);
-/* Does only the clearing up. */
+/* Deletes what dead processes left, and has the index repaired if one died while using it. */
 void kiln__store_sweep(kiln__store *store);
-/* Has the helper copy what is sound in the index to a new one. */
+/* Runs the helper program to rebuild the index (repair.h), and waits for it. */
 void kiln__store_repair(kiln__store *store);
 
-/* Bracket a short transaction on store->index. When `begin` fails there is nothing to end. */
+/* These begin and end a transaction on store->index, which must be short. If kiln__begin fails
+ * there is nothing to end. kiln__end returns whether the whole transaction succeeded. */
 bool kiln__begin(kiln__store *store, kiln__access access);
 bool kiln__end(kiln__store *store);
 
-/* Each of these is a transaction of its own. `fetch` appends the value. */
+/* Each of these is a transaction of its own. kiln__store_get appends to `value`. */
 bool kiln__store_get(kiln__store *store, kiln__table table, kiln__digest key, kiln__buffer *value);
 bool kiln__store_put(kiln__store *store, kiln__table table, kiln__digest key, kiln__bytes value);
 
@@ -57,9 +62,11 @@ bool kiln__store_put(kiln__store *store, kiln__table table, kiln__digest key, ki
 size_t kiln__pin(kiln__store *store, kiln__digest key);
 void kiln__unpin(kiln__store *store, size_t pin);
 
-/* Makes this process's scratch folder, which goes when the process does. */
+/* Creates this process's scratch folder, and gives its path. The folder is deleted when the store
+ * is closed, or after the process has died. */
 bool kiln__scratch(kiln__store *store, kiln__path folder);
 
-/* These give what they make the store's permissions, whatever the umask. */
+/* These create a folder, and open or create a file, with the store's permissions whatever the
+ * umask. */
 bool kiln__store_mkdir(const kiln__store *store, const char *path);
 int kiln__store_create(const kiln__store *store, const char *path);

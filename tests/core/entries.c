@@ -1,4 +1,4 @@
-/* Entries: their records, publishing, eviction and holds. */
+/* Tests entries: their records, publishing, eviction and pins. */
 #include "test.h"
 
 #include "store/evict.h"
@@ -27,7 +27,7 @@ static void damage(const kiln__entry *entry) {
   write_text(output_of(entry), "damaged");
 }
 
-TEST(entry_survives_its_record_and_no_truncation_does) {
+TEST(entry_record_round_trips_and_every_truncation_is_rejected) {
   kiln__entry entry = publish(1, "one"), read;
   kiln__buffer record = {0}, again = {0};
   entry.status = KILN__STEP_FAILED;
@@ -115,7 +115,7 @@ TEST(pruning_drops_what_nothing_accounts_for) {
   assert_true(has_manifest(&kept) && !has_manifest(&gone));
 }
 
-TEST(holds_spare_a_key_until_the_last_ends) {
+TEST(pins_spare_a_key_until_the_last_is_released) {
   kiln__store other;
   open_again(&other);
   publish(1, "one");
@@ -128,7 +128,7 @@ TEST(holds_spare_a_key_until_the_last_ends) {
   kiln__store_close(&other);
 }
 
-TEST(holds_outlast_the_deletion_of_their_file) {
+TEST(pins_outlast_the_deletion_of_the_liveness_file) {
   publish(1, "one");
   kiln__pin(store, key_of(1));
   assert_true(kiln__remove_tree("cache/v1/live"));
@@ -136,7 +136,7 @@ TEST(holds_outlast_the_deletion_of_their_file) {
   assert_int_equal(count_in("cache/v1/live"), 1);
 }
 
-TEST(holds_and_scratch_die_with_their_process) {
+TEST(pins_and_scratch_die_with_their_process) {
   kiln__path scratch;
   publish(1, "one");
   pid_t child = fork();
@@ -149,9 +149,9 @@ TEST(holds_and_scratch_die_with_their_process) {
   assert_true(count_in("cache/v1/live") == 2 && store->repairs == 0);
 }
 
-enum { MANY = 700 }; /* Enough for a pass to take several transactions. */
+enum { MANY = 700 }; /* This many entries make a pass take several transactions. */
 
-TEST(pruning_many_entries_keeps_the_latest_and_their_facts) {
+TEST(pruning_many_entries_keeps_the_latest_and_their_manifests) {
   kiln__entry last;
   for (int i = 0; i < MANY; i++) {
     kiln__path text;
@@ -163,7 +163,7 @@ TEST(pruning_many_entries_keeps_the_latest_and_their_facts) {
               has_manifest(&last));
 }
 
-TEST(pruning_takes_nothing_from_those_who_publish_meanwhile) {
+TEST(pruning_spares_entries_that_are_published_meanwhile) {
   for (int i = 0; i < MANY; i++) publish(i, "old");
   assert_true(kiln__prune(store, KILN__UNBOUNDED));
   pid_t pruner = fork();
