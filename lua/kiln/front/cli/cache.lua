@@ -106,7 +106,7 @@ function actions.list(cache)
   for i, entry in ipairs(list) do
     local used, size = os.date("%F %R", entry.used), report.size(entry.bytes)
     local format = "%.12s  %s  %9s  %-7s  %-8s %s"
-    lines[i] = format:format(entry.key, used, size, entry.status, entry.backend, entry.name)
+    lines[i] = format:format(entry.key, used, size, entry.verdict, entry.backend, entry.name)
   end
   return list, lines
 end
