@@ -1,3 +1,4 @@
+/* Fuzzes the wire reader. Whatever it accepts must be written back byte for byte. */
 #include "fuzz.h"
 
 bool parse(kiln__bytes input) {

@@ -1,4 +1,5 @@
-# As with the soname, a version serves for any earlier one that has the same first number.
+# Tells find_package(kiln VERSION) whether this kiln will do. As with the soname, it can replace any
+# earlier version that has the same major number.
 set(PACKAGE_VERSION @VERSION@)
 string(REGEX MATCH "^[0-9]+" major "${PACKAGE_VERSION}")
 

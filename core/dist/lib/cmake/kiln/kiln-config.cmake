@@ -1,4 +1,5 @@
-# Gives find_package(kiln) the target kiln::kiln, in whichever tree this file is now.
+# Defines the target kiln::kiln for find_package(kiln). Its paths are relative to this file, so the
+# installed tree can be moved.
 if(NOT TARGET kiln::kiln)
   get_filename_component(_kiln_folder "${CMAKE_CURRENT_LIST_DIR}" REALPATH)
   get_filename_component(_kiln_prefix "${_kiln_folder}/../../.." ABSOLUTE)
