@@ -1,4 +1,5 @@
--- Futures, and the ways to wait for them. What makes them finish is in kiln.loop.
+-- A future stands for a result that may not be ready yet. This file has the ways to wait for one or
+-- for many. Inside a task, waiting yields to other tasks; anywhere else, it runs the event loop.
 local errors = require "kiln.base.errors"
 local loop = require "kiln.async.loop"
 local plain = require "kiln.base.plain"
@@ -12,8 +13,8 @@ local M = {}
 ---@field package state? "done"|"failed"
 ---@field package value any the result, or the error
 ---@field package subscribers? kiln.Subscriber[]
----@field starter? kiln.Future the task that started it
----@field on_cancel? fun(future: kiln.Future)
+---@field starter? kiln.Future the task that started it, whose cancellation cancels it too
+---@field on_cancel? fun(future: kiln.Future) stops the work behind it
 local Future = { is_future = true }
 Future.__index = Future
 
@@ -22,6 +23,7 @@ function M.new()
   return setmetatable({}, Future)
 end
 
+--- Returns a metatable for another kind of future, with all of a future's methods.
 ---@return table
 function M.subclass()
   local class = plain.copy(Future)
@@ -36,14 +38,15 @@ function M.is_future(value)
   return type(class) == "table" and rawget(class, "is_future") == true
 end
 
---- Finishes a future, unless it has finished.
+--- Finishes a future and notifies its subscribers, unless it has finished already.
 ---@param future kiln.Future
----@param ok boolean
----@param value any
+---@param ok boolean whether it succeeded
+---@param value any the result, or the error
 function M.settle(future, ok, value)
   if future.state then return end
   local subscribers = future.subscribers
-  future.state, future.value = ok and "done" or "failed", value
+  future.state = ok and "done" or "failed"
+  future.value = value
   if future.starter then future.starter = nil end
   if not subscribers then return end
   future.subscribers = nil
@@ -58,7 +61,8 @@ end
 function M.subscribe(future, subscriber)
   if future.state then return subscriber:notify(future) end
   local subscribers = future.subscribers or {}
-  future.subscribers, subscribers[#subscribers + 1] = subscribers, subscriber
+  subscribers[#subscribers + 1] = subscriber
+  future.subscribers = subscribers
 end
 
 ---@param future kiln.Future
@@ -67,7 +71,7 @@ local function is_settled(future)
   return future.state ~= nil
 end
 
---- How each task's coroutine waits. Any other code blocks, and turns the loop meanwhile.
+--- Maps each task's coroutine to the task, which can suspend it. kiln.async.tasks fills this in.
 ---@type table<thread, { await: fun(self: any, future: kiln.Future, seconds?: number): boolean }>
 M.waiters = setmetatable({}, { __mode = "kv" })
 
@@ -79,15 +83,15 @@ local function suspend(future, seconds)
   loop.run_until(is_settled, future, seconds)
 end
 
---- Whether it has finished, after doing whatever can be done without waiting.
+--- Does whatever can be done without waiting, and says whether the future has finished.
 ---@return boolean
 function Future:ready()
   if not self.state then loop.run_until(is_settled, self, 0) end
   return self.state ~= nil
 end
 
---- The result, or nil and an error. If `seconds` pass first, the work goes on.
----@param seconds? number
+--- Waits, and returns the result, or nil and the error.
+---@param seconds? number a timeout; the work goes on after it
 ---@return any
 ---@return kiln.Error?
 function Future:try(seconds)
@@ -100,8 +104,8 @@ function Future:try(seconds)
   return nil, errors.new("timeout", "not finished after waiting %g s", seconds)
 end
 
---- The result. Raises the error if there is one.
----@param seconds? number
+--- Waits, and returns the result or raises the error.
+---@param seconds? number a timeout; the work goes on after it
 ---@return any
 function Future:wait(seconds)
   local value, failure = self:try(seconds)
@@ -109,16 +113,17 @@ function Future:wait(seconds)
   return value
 end
 
---- Fails it as cancelled. Its job stops unless another request wants the same.
+--- Fails the future as cancelled. Its job stops, unless another request wants the same job.
 function Future:cancel()
   if self.state then return end
   M.settle(self, false, errors.new("cancelled", "cancelled"))
   if self.on_cancel then self:on_cancel() end
 end
 
+--- Waits for every future in a value, at any depth of tables.
 ---@param value any
----@param failed kiln.Future[] collects those that fail
----@param path table<table, true> the tables that lead here
+---@param failed kiln.Future[] collects the futures that fail
+---@param path table<table, true> the tables that lead here, so that a cycle is not followed
 ---@return any results
 ---@return any errors in the same shape; nil if there are none
 local function gather(value, failed, path)
@@ -128,7 +133,8 @@ local function gather(value, failed, path)
     return result, failure
   end
   if type(value) ~= "table" or plain.is_object(value) or path[value] then return value end
-  local results, failures = {}, nil
+  local results = {}
+  local failures
   path[value] = true
   for key, item in pairs(value) do
     local result, failure = gather(item, failed, path)
@@ -162,15 +168,17 @@ end
 ---@return fun()? stop
 local function show_progress(futures)
   return progress.start(function()
-    local all, done = futures_in(futures, {}, {}), 0
+    local all = futures_in(futures, {}, {})
+    local done = 0
     for _, future in ipairs(all) do
-      done = done + (future.state and 1 or 0)
+      if future.state then done = done + 1 end
     end
     return done, #all
   end)
 end
 
---- Futures that are waited for together. A task awaits one at a time, but answers for them all.
+--- A batch is a table of futures that are waited for together. A task awaits one at a time, so it
+--- records the batch in order that cancelling the task can cancel them all.
 ---@class kiln.Batch
 ---@field futures table
 ---@field stop_bar? fun()
@@ -195,7 +203,7 @@ local function close_batch(batch)
   if batch.stop_bar then batch.stop_bar() end
 end
 
---- For a task that is cancelled: cancels those of its batches' futures that it started.
+--- Cancels the futures that a cancelled task had started and was waiting for in a batch.
 ---@param task kiln.Task
 function M.abandon_batches(task)
   for batch in pairs(task.batches or {}) do
@@ -206,7 +214,7 @@ function M.abandon_batches(task)
   end
 end
 
---- An error that fields can be added to, from whatever a future failed with.
+--- Returns a new error for whatever a future failed with, so that fields can be added to it.
 ---@param failure any
 ---@return kiln.Error
 local function as_error(failure)
@@ -221,37 +229,41 @@ local function as_error(failure)
   return wrapped
 end
 
---- The same shape of table, with results in place of futures. If any fail, it raises the first
---- error once all have finished, with `results` and `errors` added.
----@param futures table
----@return any
+--- Waits for all the futures in a table. If any fail, it raises the first error once all have
+--- finished, with the fields `results` and `errors` added.
+---@param futures table futures at any depth, beside any other values
+---@return any results a table of the same shape, with results in place of the futures
 function M.wait(futures)
   if type(futures) ~= "table" then errors.raise("usage", "kiln.wait takes a table of futures") end
-  local batch, failed = open_batch(futures, show_progress(futures)), {}
+  local batch = open_batch(futures, show_progress(futures))
+  local failed = {}
   local ok, results, failures = pcall(gather, futures, failed, {})
   close_batch(batch)
   if not ok then error(results, 0) end
   if not failed[1] then return results end
   local first = as_error(failed[1].value)
-  first.results, first.errors = results, failures
+  first.results = results
+  first.errors = failures
   error(first)
 end
 
 --- Iterates over a table of futures in the order that they finish, giving each key and future.
----@param futures table<any, kiln.Future>
+---@param futures table<any, kiln.Future> a list or a map, with no nesting
 ---@return fun(): any, kiln.Future?
 function M.completed(futures)
   if type(futures) ~= "table" or M.is_future(futures) then
     errors.raise("usage", "kiln.completed takes a table of futures")
   end
-  local finished, total, given, news = {}, 0, 0, M.new()
+  local finished = {} -- This gains a key and its future whenever one finishes.
+  local total, given = 0, 0
+  local next_finish = M.new()
   for key, future in pairs(futures) do
     if not M.is_future(future) then errors.raise("usage", "'%s' is not a future", key) end
     total = total + 1
     M.subscribe(future, {
       notify = function()
         finished[#finished + 1] = { key, future }
-        M.settle(news, true, nil)
+        M.settle(next_finish, true, nil)
       end,
     })
   end
@@ -259,11 +271,11 @@ function M.completed(futures)
   return function()
     if given == total then return close_batch(batch) end
     if given == #finished then
-      news = M.new()
-      news:wait()
+      next_finish = M.new()
+      next_finish:wait()
     end
     given = given + 1
-    return finished[given][1], finished[given][2]
+    return unpack(finished[given])
   end
 end
 

@@ -1,11 +1,12 @@
--- Finds kiln's own modules as the bytecode that the build leaves beside the library. Parsing them
--- would take as long as loading thirty kernels.
+-- Makes `require` load kiln's own modules from the bytecode that the build packs into one file.
+-- Parsing their sources would take as long as loading thirty kernels.
 local core = require "kiln.base.core"
 
 local pack = core.open_pack(core.prefix .. "/lib/kiln/modules.pack")
 
---- The runtime is branchy and calls C at every turn, so tracing it costs more than it saves. A
---- module whose functions stand for kernels turns it on again, with `jit.on(true, true)`.
+--- kiln's own code branches and calls C so often that compiling it costs more than it saves, so the
+--- JIT is turned off for these modules alone. A module whose functions call kernels turns it on
+--- again for itself, with `jit.on(true, true)`.
 ---@param name string
 ---@return function?
 local function search(name)

@@ -1,4 +1,6 @@
--- Checks a request against the options that its backend declares.
+-- Checks a request against the options that its backend declares, so that a mistake is reported
+-- where the request is made. The backend gets a copy with defaults filled in, nested lists joined
+-- and paths made absolute.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
@@ -8,20 +10,22 @@ local plain = require "kiln.base.plain"
 local M = {}
 
 ---@class kiln.Option
----@field type string one of those in `TYPES` below
+---@field type string one of the names in `TYPES` below
 ---@field required? boolean
 ---@field default? any
----@field choices? string[]
----@field doc? string
+---@field choices? string[] the only values, or list items, that are allowed
+---@field doc? string a line of help
 
+--- A request that has been checked. It has the backend's own options beside these.
 ---@class kiln.Request
----@field name? string
----@field env? table
----@field timeout? number
----@field priority? number
----@field cwd? string the caller's folder at submit
+---@field name? string a label for messages and statistics
+---@field env? table variables for the steps
+---@field timeout? number in seconds
+---@field priority? number a higher one is built sooner
+---@field cwd? string the caller's folder when the request was made
 ---@field [string] any
 
+--- Every backend has these options.
 ---@type table<string, kiln.Option>
 M.COMMON = {
   name = { type = "string" },
@@ -44,24 +48,29 @@ end
 ---@return string?
 local function read_strings(value)
   local list, expected = read_items(value)
-  for i, item in ipairs(list or {}) do
-    if type(item) == "number" then item = plain.digits(item) end
-    if type(item) ~= "string" then return nil, "a list of strings, with no " .. type(item) end
-    list[i] = item ---@diagnostic disable-line: need-check-nil
+  if not list then return nil, expected end
+  for i, item in ipairs(list) do
+    if type(item) == "number" then
+      list[i] = plain.digits(item)
+    elseif type(item) ~= "string" then
+      return nil, "a list of strings, with no " .. type(item)
+    end
   end
-  return list, expected
+  return list
 end
 
 ---@param kind type
 ---@return fun(value: any): any, string?
 local function exactly(kind)
   return function(value)
-    if type(value) == kind and value == value then return value end
-    return nil, ("a %s, not %s"):format(kind, value ~= value and "NaN" or "a " .. type(value))
+    if value ~= value then return nil, ("a %s, not NaN"):format(kind) end
+    if type(value) ~= kind then return nil, ("a %s, not a %s"):format(kind, type(value)) end
+    return value
   end
 end
 
---- Each gives the value as the backend gets it, or nil and what it should have been.
+--- Has a reader for each type of option. A reader returns the value as the backend gets it, or else
+--- nil and a description of what the value should have been.
 ---@type table<string, fun(value: any, cwd: string?): any, string?>
 M.TYPES = {
   string = exactly "string",
@@ -92,13 +101,14 @@ end
 
 function M.TYPES.paths(value, cwd)
   local list, expected = read_strings(value)
-  for i, path in ipairs(list or {}) do
-    list[i] = files.absolute(path, cwd) ---@diagnostic disable-line: need-check-nil
+  if not list then return nil, expected end
+  for i, path in ipairs(list) do
+    list[i] = files.absolute(path, cwd)
   end
-  return list, expected
+  return list
 end
 
---- Copied, as the caller may change it before the request is loaded.
+--- A table is copied, since the caller may change it before the artifact is loaded.
 function M.TYPES.table(value)
   if type(value) ~= "table" then return nil, "a table, not a " .. type(value) end
   return (plain.copy(value))
@@ -116,6 +126,7 @@ local function refuse_unknown(backend, name)
   errors.unknown(backend.name .. " has no option", name, known)
 end
 
+--- Returns one option's value as the backend gets it, or raises an error.
 ---@param backend kiln.Backend
 ---@param name string
 ---@param value any
@@ -140,7 +151,7 @@ end
 local LISTS = { list = true, paths = true, items = true }
 local BOOLEANS = { ["true"] = true, ["false"] = false }
 
---- A number, where that would be written the same way again: "4", but not "04" or "4.0".
+--- Converts text to a number only if no spelling is lost, as for "4" but not "04" or "4.0".
 ---@param text string
 ---@return number|string
 local function number_or_text(text)
@@ -148,9 +159,9 @@ local function number_or_text(text)
   return number and plain.digits(number) == text and number or text
 end
 
---- Gives an option as text, for callers that have no other type. A list gains it as an item, and a
---- table as "KEY=VALUE".
----@param given table
+--- Sets an option from text, for callers that have no other type, such as the command line. A list
+--- gains the text as an item, and a table gains "KEY=VALUE" as a field.
+---@param given table the request that is being put together
 ---@param backend kiln.Backend
 ---@param name string
 ---@param text string
@@ -158,7 +169,7 @@ function M.add_text(given, backend, name, text)
   local kind = (backend.options[name] or M.COMMON[name] or {}).type
   if LISTS[kind] or kind == "table" or kind == "functions" then
     local key, value = text:match "^([^=]+)=(.*)$"
-    given[name] = type(given[name]) == "table" and given[name] or { given[name] }
+    if type(given[name]) ~= "table" then given[name] = { given[name] } end
     if LISTS[kind] or not key then
       table.insert(given[name], text)
     else
@@ -174,21 +185,22 @@ end
 local SCALARS = { string = true, number = true, boolean = true }
 local fallbacks = setmetatable({}, { __mode = "k" })
 
---- For each option that is required or has a default: its value if that is always the same, or
---- else the option itself.
+--- Lists what to do about each option that a request may lack, so that a request need not visit all
+--- of a backend's options. A scalar default is given as its checked value. An option that is
+--- required, or whose default must be read anew for each request, is given as its declaration.
 ---@param backend kiln.Backend
 ---@return table<string, any>
 local function fallbacks_of(backend)
-  local some = {}
+  local by_name = {}
   for name, option in pairs(backend.options) do
     if option.default ~= nil and SCALARS[option.type] and not option.required then
-      some[name] = read(backend, name, option.default)
+      by_name[name] = read(backend, name, option.default)
     elseif option.default ~= nil or option.required then
-      some[name] = option
+      by_name[name] = option
     end
   end
-  fallbacks[backend] = some
-  return some
+  fallbacks[backend] = by_name
+  return by_name
 end
 
 ---@param backend kiln.Backend
@@ -204,10 +216,10 @@ local function fill_in(backend, name, fallback, cwd)
   return read(backend, name, fallback.default, cwd)
 end
 
---- A checked copy of what the caller gave, with defaults filled in and paths made absolute.
+--- Returns a checked copy of a request, or raises an error that names the option at fault.
 ---@param backend kiln.Backend
----@param given table
----@param cwd? string in place of the current folder
+---@param given table the request as the caller wrote it
+---@param cwd? string where relative paths start; the current folder by default
 ---@return kiln.Request
 function M.check(backend, given, cwd)
   if type(given) ~= "table" then

@@ -1,5 +1,6 @@
--- Checks the parts of a plan, and puts each in the form that is hashed and run
--- (core/runner/messages.h).
+-- Checks the parts of a plan, and puts each in the form that is hashed and sent to the runner.
+-- core/runner/messages.h has the grammar of that form. A mistake here is the backend's, so most
+-- errors have the kind "plugin".
 local artifacts = require "kiln.engine.artifacts"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -8,18 +9,45 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
+--- A step as a backend writes it. Files are named relative to the scratch folder.
 ---@class kiln.Step
----@field [integer] string|number|table|false the program and its arguments
+---@field [integer] string|number|table|false the program and its arguments, perhaps in nested lists
 ---@field stdin? string a file to read from
 ---@field stdout? string a file to write to
 ---@field stderr? string a file to write its messages to, in place of the log
----@field status? string a file to write its exit status to; then any status will do
+---@field status? string a file to write its exit status to; then any status counts as success
 ---@field cwd? string where to run it, in place of the scratch folder itself
 ---@field warm? boolean whether the plan's worker runs it; then all its words are arguments
----@field depfile? string|string[]
+---@field depfile? string|string[] files in which it declares its dependencies, in make's syntax
 
-local STEP_FIELDS =
-  { stdin = 1, stdout = 1, stderr = 1, status = 1, cwd = 1, depfile = 1, warm = 1 }
+--- A step that has been checked.
+---@class kiln.CheckedStep
+---@field argv string[]
+---@field stdin? string
+---@field stdout? string
+---@field stderr? string
+---@field status? string
+---@field cwd? string
+---@field is_warm boolean
+---@field depfiles string[]
+
+--- A list of steps that has been checked and encoded.
+---@class kiln.Steps
+---@field list kiln.CheckedStep[]
+---@field is_warm boolean whether any step needs a worker
+---@field encoded string
+local Steps = {}
+
+local STEP_FIELDS = {
+  [1] = true,
+  stdin = true,
+  stdout = true,
+  stderr = true,
+  status = true,
+  cwd = true,
+  depfile = true,
+  warm = true,
+}
 local NONE = {}
 
 ---@param format string
@@ -27,66 +55,70 @@ local function mistake(format, ...)
   errors.raise("plugin", format, ...)
 end
 
----@param what string
----@param value table
----@param fields table<string, any>
-function M.check_fields(what, value, fields)
-  if type(value) ~= "table" then mistake("%s must be a table, not %s", what, type(value)) end
-  for field in pairs(value) do
-    if not fields[field] and (type(field) ~= "number" or fields ~= STEP_FIELDS) then
-      mistake("%s has no field '%s'; %s", what, field, errors.suggest(field, fields))
-    end
-  end
+--- Raises an error if a part of a plan is not a table, or has an unknown field.
+---@param subject string what the message calls the part
+---@param part any
+---@param known kiln.Fields
+function M.check_fields(subject, part, known)
+  local message = errors.find_field_mistake(subject, part, known)
+  if message then mistake("%s", message) end
 end
 
+--- Returns a name, after checking that it cannot lead outside the scratch folder.
 ---@param name any
----@param field string
+---@param field string the plan's field, for the message
 ---@return string
-local function inner_name(name, field)
+local function check_name(name, field)
   if type(name) ~= "string" or name:find "%z" or ("/" .. name .. "/"):find "/%.?%.?/" then
     mistake("%s: '%s' must be a plain name inside the scratch folder", field, name)
   end
   return name
 end
 
---- Nested lists as one. A table with names in it is refused, since they would be lost.
+--- Joins nested lists into one. A table with named fields is refused, since they would be lost.
 ---@param nested any
----@param field string
+---@param field string the plan's field, for the message
 ---@return any[] list
----@return boolean all_words
+---@return boolean are_all_words whether every item is a string without NULs
 local function flatten(nested, field)
-  local list, all_words, key = core.flatten(nested)
+  local list, are_all_words, key = core.flatten(nested)
   if key ~= nil then mistake("%s: expected a list, not a table with the key '%s'", field, key) end
-  return list, all_words
+  return list, are_all_words
 end
 
----@param names any
----@param field string
+--- Checks the names of files in the scratch folder.
+---@param names any a name, or nested lists of names
+---@param field string the plan's field, for the message
 ---@return string[]
 function M.names(names, field)
   local list = flatten(names, field)
   for i = 1, #list do
-    inner_name(list[i], field)
+    check_name(list[i], field)
   end
   return list
 end
 
----@param staged table<string, string|kiln.File>
----@param origins? string[][] gains the digest and path of each that is an artifact's
----@return table list
----@return string[][] origins
+--- Checks the files to stage. An artifact's file is listed by its digest, so that the key does not
+--- depend on where the artifact is.
+---@param staged table<string, string|kiln.File> contents by name
+---@param origins? string[][] a list to add to
+---@return table list sorted by name, with {name, content} or {name, "", digest} for each file
+---@return string[][] origins {digest, path} for each file that is an artifact's
 function M.files(staged, origins)
   if type(staged) ~= "table" then mistake "files must be a table of names and contents" end
-  local list, size = plain.sorted_keys(staged), 0 ---@type any[], integer
+  local list = plain.sorted_keys(staged) ---@type any[]
+  local size = 0
   for i = 1, #list do
-    local name = inner_name(list[i], "files")
+    local name = check_name(list[i], "files")
     local content = staged[name]
     if type(content) == "string" then
-      list[i], size = { name, content }, size + #content
+      list[i] = { name, content }
+      size = size + #content
     elseif artifacts.is_file(content) then
-      local path = content.path -- This comes first, as a rebuild may change the digest.
-      list[i], origins = { name, "", content.digest }, origins or {}
-      origins[#origins + 1] = { content.digest, path }
+      local path = content.path -- This comes first, as it may rebuild and so change the digest.
+      list[i] = { name, "", content.digest }
+      origins = origins or {}
+      table.insert(origins, { content.digest, path })
     else
       mistake("files: '%s' must be a string or an artifact:file(), not %s", name, type(content))
     end
@@ -95,94 +127,99 @@ function M.files(staged, origins)
   return list, origins or NONE
 end
 
----@param words table nested lists
----@param field string
+---@param words table nested lists of strings and numbers
+---@param field string the plan's field, for the message
 ---@return string[]
-local function arguments(words, field)
-  local argv, all_words = flatten(words, field)
-  for i = 1, all_words and 0 or #argv do
-    local kind = type(argv[i])
-    if kind == "number" then
-      argv[i] = plain.digits(argv[i])
-    elseif kind ~= "string" then
-      mistake("%s: argument %d must be a string, not a %s", field, i, kind)
-    elseif argv[i]:find("\0", 1, true) then
-      errors.raise("usage", "an argument holds a NUL byte: %q", argv[i])
+local function check_arguments(words, field)
+  local argv, are_all_words = flatten(words, field)
+  if are_all_words then return argv end
+  for i, word in ipairs(argv) do
+    if type(word) == "number" then
+      argv[i] = plain.digits(word)
+    elseif type(word) ~= "string" then
+      mistake("%s: argument %d must be a string, not a %s", field, i, type(word))
+    elseif word:find("\0", 1, true) then
+      errors.raise("usage", "an argument holds a NUL byte: %q", word)
     end
   end
   return argv
 end
 
 ---@param step kiln.Step
----@return table
-local function step_fields(step)
-  local function name(field)
-    return step[field] and inner_name(step[field], field) or ""
+---@return kiln.CheckedStep
+local function check_step(step)
+  M.check_fields("a step", step, STEP_FIELDS)
+  local function optional_name(field)
+    return step[field] and check_name(step[field], field) or nil
   end
-  local cwd = type(step.cwd) == "string" and step.cwd:match "^/%Z*$" or name "cwd"
+  local absolute_cwd = type(step.cwd) == "string" and step.cwd:match "^/%Z*$"
+  local cwd = absolute_cwd or optional_name "cwd"
   local words = {}
   for key, value in pairs(step) do
-    if not STEP_FIELDS[key] then words[key] = value end
+    if type(key) == "number" then words[key] = value end
   end
-  local argv = arguments(words, "steps")
+  local argv = check_arguments(words, "steps")
   if not (argv[1] or step.warm) then mistake "steps: a step names no program" end
-  local depfiles = M.names(step.depfile, "depfile")
   return {
-    argv,
-    name "stdout",
-    depfiles,
-    name "stdin",
-    name "status",
-    cwd,
-    step.warm and "warm" or "",
-    step.stderr and name "stderr" or nil,
+    argv = argv,
+    depfiles = M.names(step.depfile, "depfile"),
+    stdin = optional_name "stdin",
+    stdout = optional_name "stdout",
+    stderr = optional_name "stderr",
+    status = optional_name "status",
+    cwd = cwd,
+    is_warm = step.warm and true or false,
   }
 end
 
----@param steps kiln.Step[]
+--- Stored keys are hashes of this list, so its order must not change. `stderr` is left out when it
+--- is not set, since the first release's steps had no such field.
+---@param step kiln.CheckedStep
 ---@return table
-local function step_list(steps)
+local function as_list(step)
+  return {
+    step.argv,
+    step.stdout or "",
+    step.depfiles,
+    step.stdin or "",
+    step.status or "",
+    step.cwd or "",
+    step.is_warm and "warm" or "",
+    step.stderr,
+  }
+end
+
+--- Checks and encodes a list of steps. A backend can do this once and use the result in many plans.
+---@param steps kiln.Step[]|kiln.Steps nil and false items are skipped
+---@return kiln.Steps
+function M.steps(steps)
+  if getmetatable(steps) == Steps then return steps end
   if type(steps) ~= "table" then mistake "steps must be a list of argument lists" end
   for key in pairs(steps) do
     local is_index = type(key) == "number" and key >= 1 and key % 1 == 0
     if not is_index then mistake("steps: expected a list, not a table with the key '%s'", key) end
   end
-  local list = {}
+  local checked = { list = {}, is_warm = false }
+  local lists = {}
   for i = 1, table.maxn(steps) do
-    local step = steps[i]
-    if step then
-      M.check_fields("a step", step, STEP_FIELDS)
-      list[#list + 1] = step_fields(step)
+    if steps[i] then
+      local step = check_step(steps[i])
+      table.insert(checked.list, step)
+      table.insert(lists, as_list(step))
+      checked.is_warm = checked.is_warm or step.is_warm
     end
   end
-  return list
+  checked.encoded = core.encode(lists)
+  return setmetatable(checked, Steps)
 end
 
---- Steps that have been checked and encoded.
----@class kiln.Steps
----@field list table[] as in core/runner/messages.h
----@field is_warm? boolean whether any needs a worker
----@field encoded string
-local Steps = {}
-
---- Prepares a list of steps once, for a backend to use in many plans.
----@param steps kiln.Step[]|kiln.Steps
----@return kiln.Steps
-function M.steps(steps)
-  if getmetatable(steps) == Steps then return steps end
-  local list = step_list(steps)
-  local prepared = setmetatable({ list = list, encoded = core.encode(list) }, Steps)
-  for _, step in ipairs(list) do
-    prepared.is_warm = prepared.is_warm or step[7] ~= ""
-  end
-  return prepared
-end
-
----@param paths any
----@param cwd string?
+--- Checks a plan's `inputs` or `search`, and makes the paths absolute.
+---@param paths any nested lists of paths, or nil
+---@param cwd string? the folder that relative paths start from
 ---@return string[]
 function M.paths(paths, cwd)
-  local list = paths and flatten(paths, "inputs and search") or NONE
+  if not paths then return NONE end
+  local list = flatten(paths, "inputs and search")
   for i, path in ipairs(list) do
     if type(path) ~= "string" then mistake("inputs and search hold paths, not a %s", type(path)) end
     list[i] = files.absolute(path, cwd)
@@ -190,12 +227,13 @@ function M.paths(paths, cwd)
   return list
 end
 
---- A worker runs in a folder of its own, where no relative path could name its program.
+--- Checks a worker's command. A worker runs in a folder of its own, so a relative path to its
+--- program is made absolute.
 ---@param words string[]
----@param cwd string?
+---@param cwd string? the folder that a relative path starts from
 ---@return string[]
 function M.worker(words, cwd)
-  local argv = arguments(words, "worker")
+  local argv = check_arguments(words, "worker")
   if argv[1] and argv[1]:find("/", 1, true) then argv[1] = files.absolute(argv[1], cwd) end
   return argv
 end
