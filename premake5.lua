@@ -109,7 +109,7 @@ uses_core "lmdb"
 
 -- Each client library has a module of its own, so that only the remote helper loads it.
 for name, libraries in pairs {
-  courier = "libzstd libcrypto lmdb",
+  remote = "libzstd libcrypto lmdb",
   http = "libcurl",
   redis = "hiredis",
 } do
@@ -117,7 +117,7 @@ for name, libraries in pairs {
     "remote-" .. name,
     "SharedLib",
     "lib/kiln/remote",
-    { "core/lua/bind.c", "core/lua/" .. (name == "courier" and "remote" or name) .. "/*.c" }
+    { "core/lua/bind.c", "core/lua/" .. name .. "/*.c" }
   )
   targetname(name)
   targetprefix ""

@@ -1,6 +1,9 @@
-/* The connection to a runner, as a Lua object. */
+/* The connection to a runner (runner/client.h), as a Lua object. lua/kiln/engine/runner.lua builds
+ * requests, replies and restarts on top of it. */
 #include "runner/client.h"
 #include "lua/bind.h"
+
+enum { WORDS_MAX = 7 }; /* in the command that starts a runner */
 
 static const char RUNNER[] = "kiln.Runner";
 
@@ -9,9 +12,8 @@ static kiln__client *check_client(lua_State *L) {
 }
 
 static int start_runner(lua_State *L) {
-  const char *argv[8] = {luaL_checkstring(L, 1)};
-  for (int i = 1; i < lua_gettop(L) && i + 1 < (int)KILN__COUNT(argv); i++)
-    argv[i] = luaL_checkstring(L, i + 1);
+  const char *argv[WORDS_MAX + 1] = {luaL_checkstring(L, 1)};
+  for (int i = 1; i < lua_gettop(L) && i < WORDS_MAX; i++) argv[i] = luaL_checkstring(L, i + 1);
   kiln__client *client = kiln__new_object(L, RUNNER, sizeof *client);
   return kiln__client_start(client, argv) ? 1 : kiln__push_result(L, false);
 }
@@ -25,13 +27,17 @@ static int send_message(lua_State *L) {
   kiln__client *client = check_client(L);
   kiln__buffer framed = {0};
   kiln__put_bytes(&framed, kiln__check_bytes(L, 2));
-  bool failed = framed.failed, sent = !failed && kiln__client_send(client, kiln__view(&framed));
+  if (framed.failed) {
+    kiln__buffer_free(&framed);
+    return luaL_error(L, "not enough memory");
+  }
+  bool is_sent = kiln__client_send(client, kiln__view(&framed));
   kiln__buffer_free(&framed);
-  if (failed) return luaL_error(L, "not enough memory");
-  lua_pushboolean(L, sent);
+  lua_pushboolean(L, is_sent);
   return 1;
 }
 
+/* Returns a message or nil, and whether the runner has gone. */
 static int receive(lua_State *L) {
   kiln__bytes message;
   kiln__reception got = kiln__client_receive(check_client(L), luaL_checknumber(L, 2), &message);

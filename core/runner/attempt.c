@@ -1,12 +1,36 @@
+/* Runs one attempt. The sections follow its course: staging the files, executing a step, judging
+ * how the step ended, running all the steps, and keeping the outputs. */
 #include "runner/attempt.h"
 
+#include "base/clock.h"
+#include "base/procfs.h"
 #include "deps/declared.h"
-#include "runner/steps.h"
+#include "runner/exec_args.h"
+#include "runner/worker/channel.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+enum { STREAMS = 3 };          /* standard input, output and error */
+enum { SIGNAL_STATUS = 128 };  /* A shell adds this to a signal's number to make an exit status. */
+enum { REASON_MAX = 1000 };    /* bytes of a reason that a step gives */
+enum { CLOCK_WAITS_MAX = 50 }; /* milliseconds to wait for the coarse clock to tick */
+
+/* One step of a plan. File names are relative to the work folder, and "" if not given. */
+typedef struct {
+  kiln__reader argv, depfiles;
+  const char *program; /* what messages call the step */
+  const char *input, *output, *errors, *status;
+  kiln__path folder;
+  bool warm; /* The step runs in a fork of the worker. */
+} build_step;
+
+/* ---- Failures ---- */
 
 bool kiln__attempt_fail(kiln__attempt *attempt, kiln__status status, const char *format, ...) {
   va_list args;
@@ -18,29 +42,41 @@ bool kiln__attempt_fail(kiln__attempt *attempt, kiln__status status, const char 
   return false;
 }
 
-bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject) {
+/* Records that time ran out for `subject`, such as a step's program. Always returns false. */
+static bool time_out(kiln__attempt *attempt, const char *subject) {
   return kiln__attempt_fail(attempt, KILN__TIMED_OUT, "%s did not finish within %g s", subject,
                             attempt->job->timeout);
 }
 
+/* Records that a file operation failed with errno. Always returns false. */
 static bool cannot(kiln__attempt *attempt, const char *action, const char *name) {
-  if (errno == ECANCELED) return kiln__attempt_time_out(attempt, "keeping its outputs");
+  if (errno == ECANCELED) return time_out(attempt, "keeping its outputs");
   if (attempt->status == KILN__BUILT) attempt->shortage = errno;
   return kiln__attempt_fail(attempt, KILN__FAILED, "cannot %s %s: %s", action, name,
                             strerror(errno));
 }
 
+/* Whether the watchdog has ended the steps, on a timeout or a cancellation. */
+static bool is_interrupted(const kiln__attempt *attempt) {
+  return attempt->watchdog->progress.interrupted;
+}
+
+/* ---- Staging ---- */
+
 static bool make_folders(kiln__attempt *attempt) {
-  kiln__path scratch, path;
+  kiln__path scratch, home;
   kiln__hex name;
   if (!kiln__scratch(attempt->store, scratch)) return cannot(attempt, "make", "a scratch folder");
   kiln__join(attempt->folder, scratch, kiln__to_hex(name, kiln__unique()));
-  return (kiln__store_mkdir(attempt->store, attempt->folder) &&
-          mkdir(kiln__join(attempt->work, attempt->folder, "work"), 0700) == 0 &&
-          mkdir(kiln__join(path, attempt->folder, "home"), 0700) == 0) ||
-         cannot(attempt, "make", "a scratch folder");
+  kiln__join(attempt->work, attempt->folder, "work");
+  kiln__join(home, attempt->folder, "home");
+  if (!kiln__store_mkdir(attempt->store, attempt->folder) || mkdir(attempt->work, 0700) != 0 ||
+      mkdir(home, 0700) != 0)
+    return cannot(attempt, "make", "a scratch folder");
+  return true;
 }
 
+/* Returns the path of the artifact's file that has this digest, or "". */
 static const char *origin_of(const kiln__job *job, kiln__digest digest) {
   for (kiln__reader origins = job->origins; kiln__more(&origins);) {
     kiln__reader origin = kiln__take_list(&origins);
@@ -49,55 +85,352 @@ static const char *origin_of(const kiln__job *job, kiln__digest digest) {
   return "";
 }
 
-/* The key names the file by its digest, so the copy must have it. */
+/* Copies an artifact's file. The key holds only the file's digest, so the copy is verified. */
 static bool stage_copy(kiln__attempt *attempt, const char *path, const char *name,
                        kiln__digest digest) {
   kiln__digest found;
   if (!kiln__copy_tree(origin_of(attempt->job, digest), path))
     return cannot(attempt, "stage", name);
-  return (kiln__hash_tree(path, &found) && kiln__same(found, digest)) ||
-         kiln__attempt_fail(
-             attempt, KILN__FAILED,
-             "the artifact staged as %s is damaged: run kiln cache verify, and build it again",
-             name);
+  if (kiln__hash_tree(path, &found) && kiln__same(found, digest)) return true;
+  return kiln__attempt_fail(
+      attempt, KILN__FAILED,
+      "the artifact staged as %s is damaged: run kiln cache verify, and build it again", name);
 }
 
 static bool stage_file(kiln__attempt *attempt, const char *folder, kiln__reader file) {
   kiln__path path;
   const char *name = kiln__take_text(&file);
-  kiln__bytes text = kiln__take_bytes(&file);
-  if (strchr(name, '/')) kiln__make_parents(kiln__join(path, folder, name), 0777);
+  kiln__bytes content = kiln__take_bytes(&file);
   kiln__join(path, folder, name);
+  if (strchr(name, '/')) kiln__make_parents(path, 0777);
   if (kiln__more(&file)) return stage_copy(attempt, path, name, kiln__take_digest(&file));
-  return kiln__write_file(path, text) || cannot(attempt, "write", name);
+  if (!kiln__write_file(path, content)) return cannot(attempt, "write", name);
+  return true;
 }
 
-static bool stage(kiln__attempt *attempt, const char *folder, kiln__reader files) {
+static bool stage_files(kiln__attempt *attempt, const char *folder, kiln__reader files) {
   while (kiln__more(&files))
     if (!stage_file(attempt, folder, kiln__take_list(&files))) return false;
   return true;
 }
 
-/* Linked, not copied: what a shortcut builds on is large, and only read. */
-static bool link_first(kiln__attempt *attempt) {
+/* The prerequisite's outputs are linked rather than copied, as they are large and only read. */
+static bool stage_prerequisite(kiln__attempt *attempt) {
   kiln__path folder, target, link;
+  if (!attempt->first) return true;
   kiln__entry_folder(attempt->store, attempt->first->id, folder);
   for (kiln__reader outputs = attempt->first->outputs; kiln__more(&outputs);) {
     kiln__reader output = kiln__take_list(&outputs);
     const char *name = kiln__take_text(&output);
-    if (!kiln__make_parents(kiln__join(link, attempt->work, name), 0777) ||
-        symlink(kiln__join(target, folder, name), link) != 0)
+    kiln__join(link, attempt->work, name);
+    kiln__join(target, folder, name);
+    if (!kiln__make_parents(link, 0777) || symlink(target, link) != 0)
       return cannot(attempt, "stage", name);
   }
   kiln__append(&attempt->log, attempt->first->log.at, attempt->first->log.size);
   return true;
 }
 
+/* ---- Executing one step ---- */
+
+static void take_step(const kiln__attempt *attempt, kiln__reader *steps, build_step *step) {
+  kiln__reader in = kiln__take_list(steps);
+  step->argv = kiln__take_list(&in);
+  step->output = kiln__take_text(&in);
+  step->depfiles = kiln__take_list(&in);
+  step->input = kiln__take_text(&in);
+  step->status = kiln__take_text(&in);
+  const char *folder = kiln__take_text(&in);
+  step->warm = kiln__take_bytes(&in).size > 0;
+  step->errors = kiln__more(&in) ? kiln__take_text(&in) : "";
+  if (folder[0] == '/')
+    kiln__join(step->folder, "", folder + 1);
+  else
+    kiln__join(step->folder, attempt->work, folder);
+  kiln__reader words = step->warm ? attempt->worker : step->argv;
+  step->program = kiln__take_text(&words);
+}
+
+/* An earlier step may have left a named pipe at the path, and a plain open would block for ever. */
+static int open_without_blocking(const char *path, int flags) {
+  int fd = open(path, flags | O_CLOEXEC | O_NONBLOCK, 0666);
+  if (fd >= 0) fcntl(fd, F_SETFL, 0);
+  return fd;
+}
+
+/* Opens a file in the work folder for a step to write to, or the log if `name` is "". */
+static int open_output(const kiln__attempt *attempt, const char *name) {
+  kiln__path path;
+  if (!name[0]) return fcntl(attempt->watchdog->log_writer, F_DUPFD_CLOEXEC, 0);
+  kiln__join(path, attempt->work, name);
+  kiln__make_parents(path, 0777);
+  return open_without_blocking(path, O_WRONLY | O_CREAT | O_TRUNC);
+}
+
+static bool open_streams(kiln__attempt *attempt, const build_step *step, int streams[STREAMS]) {
+  kiln__path path;
+  const char *input = step->input[0] ? kiln__join(path, attempt->work, step->input) : "/dev/null";
+  streams[STDIN_FILENO] = open_without_blocking(input, O_RDONLY);
+  if (streams[STDIN_FILENO] < 0)
+    return kiln__attempt_fail(attempt, KILN__FAILED, "cannot read %s: %s", step->input,
+                              strerror(errno));
+  streams[STDOUT_FILENO] = open_output(attempt, step->output);
+  if (kiln__equal(step->errors, step->output))
+    streams[STDERR_FILENO] = fcntl(streams[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0);
+  else
+    streams[STDERR_FILENO] = open_output(attempt, step->errors);
+  return streams[STDOUT_FILENO] >= 0 && streams[STDERR_FILENO] >= 0;
+}
+
+static kiln__outcome run_as_process(kiln__attempt *attempt, const build_step *step,
+                                    const char *home, const int streams[STREAMS]) {
+  kiln__exec_args args;
+  kiln__outcome outcome = {.error = ENOMEM};
+  if (kiln__exec_args_make(&args, attempt->job, step->argv, home)) {
+    kiln__command command = {.argv = args.argv,
+                             .env = args.env,
+                             .folder = step->folder,
+                             .streams = {streams[0], streams[1], streams[2]},
+                             .stream_count = STREAMS,
+                             .traced = attempt->traced};
+    outcome = kiln__run(&command, &attempt->recorder, &attempt->watchdog->progress);
+  }
+  kiln__exec_args_free(&args);
+  return outcome;
+}
+
+/* Takes over what the supervisor recorded, and fails the attempt if the worker was at fault. */
+static void apply_call_reply(kiln__attempt *attempt, const kiln__call_reply *reply) {
+  kiln__append(&attempt->log, reply->log.at, reply->log.size);
+  kiln__append(&attempt->manifest, reply->manifest.at, reply->manifest.size);
+  if (reply->uncacheable_reason[0])
+    kiln__mark_uncacheable(&attempt->recorder, "in the worker,", reply->uncacheable_reason);
+  if (!reply->fault[0] || reply->outcome.error || reply->outcome.untraceable) return;
+  if (is_interrupted(attempt))
+    kiln__attempt_fail(attempt, KILN__TIMED_OUT, "its worker %s when its %g s ran out",
+                       reply->fault, attempt->job->timeout);
+  else if (reply->outcome.shortage)
+    kiln__attempt_fail(attempt, KILN__FAILED, "its worker %s: %s", reply->fault,
+                       strerror(reply->outcome.shortage));
+  else
+    kiln__attempt_fail(attempt, KILN__MISSING, "its worker %s", reply->fault);
+}
+
+/* Has the worker run a step with these arguments, or with none only waits until it is ready. A
+ * supervisor that dies takes its worker with it, which counts as the step being killed. */
+static kiln__outcome call_worker(kiln__attempt *attempt, const kiln__buffer *arguments) {
+  kiln__buffer room = {0};
+  kiln__call_reply reply = {0};
+  kiln__call_request request = {.job = attempt->job->message,
+                                .worker = attempt->worker,
+                                .traced = attempt->traced,
+                                .arguments = kiln__read(kiln__view(arguments))};
+  if (!arguments->failed && kiln__call_supervisor(attempt->supervisor, &request,
+                                                  &attempt->watchdog->progress, &room, &reply))
+    apply_call_reply(attempt, &reply);
+  else
+    reply.outcome = (kiln__outcome){.status = W_EXITCODE(0, SIGKILL)};
+  kiln__buffer_free(&room);
+  return reply.outcome;
+}
+
+/* The worker's fork opens the streams through /proc, so that a worker in any language can follow
+ * the protocol without receiving descriptors. */
+static kiln__outcome run_in_worker(kiln__attempt *attempt, const build_step *step, const char *home,
+                                   const int streams[STREAMS]) {
+  kiln__buffer arguments = {0};
+  kiln__path path, name;
+  if (!kiln__has_procfs()) {
+    kiln__attempt_fail(attempt, KILN__FAILED, "a warm worker needs /proc to be mounted");
+    return (kiln__outcome){.error = ENOENT};
+  }
+  kiln__put_text(&arguments, step->folder);
+  kiln__put_text(&arguments, home);
+  for (int i = 0; i < STREAMS; i++) {
+    kiln__format(name, "fd/%d", streams[i]);
+    kiln__put_text(&arguments, kiln__procfs_path(path, getpid(), name));
+  }
+  kiln__append(&arguments, step->argv.at, kiln__rest(step->argv).size);
+  kiln__outcome outcome = call_worker(attempt, &arguments);
+  kiln__buffer_free(&arguments);
+  return outcome;
+}
+
+static kiln__outcome execute(kiln__attempt *attempt, const build_step *step) {
+  kiln__path home;
+  kiln__outcome outcome;
+  int streams[STREAMS] = {-1, -1, -1};
+  kiln__join(home, attempt->folder, "home");
+  if (access(step->folder, X_OK) != 0)
+    kiln__attempt_fail(attempt, KILN__FAILED, "cannot enter %s: %s", step->folder, strerror(errno));
+  if (!open_streams(attempt, step, streams))
+    outcome = (kiln__outcome){.error = errno};
+  else if (step->warm)
+    outcome = run_in_worker(attempt, step, home, streams);
+  else
+    outcome = run_as_process(attempt, step, home, streams);
+  for (int i = 0; i < STREAMS; i++)
+    if (streams[i] >= 0) close(streams[i]);
+  return outcome;
+}
+
+/* ---- Judging how a step ended ---- */
+
+static int signal_of(kiln__outcome outcome) {
+  return WIFSIGNALED(outcome.status) ? WTERMSIG(outcome.status) : outcome.signal;
+}
+
+/* A step has exited with a failure status. Notes any reason why the failure might not repeat. */
+static void note_step_failure(kiln__attempt *attempt) {
+  kiln__recorder *recorder = &attempt->recorder;
+  kiln__note_failure(recorder, recorder);
+  if (kiln__more(&attempt->job->secrets))
+    kiln__mark_uncacheable(recorder, "a failure", "may be due to a secret, which is not keyed");
+  if (!attempt->traced)
+    kiln__mark_uncacheable(recorder, "a step", "failed, and was not traced to see why");
+}
+
+static void note_tracing(kiln__attempt *attempt, kiln__outcome outcome) {
+  attempt->resists_tracing = outcome.resists_tracing && !is_interrupted(attempt);
+  attempt->untraceable = outcome.untraceable || attempt->resists_tracing;
+}
+
+static bool judge_success(kiln__attempt *attempt, kiln__outcome outcome) {
+  if (outcome.crash)
+    kiln__mark_uncacheable(&attempt->recorder,
+                           "a process of a step got this signal:", strsignal(outcome.crash));
+  return attempt->status == KILN__BUILT;
+}
+
+/* Turns a step's outcome into the attempt's status. Returns whether the attempt can go on. */
+static bool judge(kiln__attempt *attempt, const char *program, kiln__outcome outcome) {
+  if (attempt->untraceable)
+    return kiln__attempt_fail(attempt, KILN__FAILED, "cannot trace %s", program);
+  if (outcome.status == 0 && !outcome.error) return judge_success(attempt, outcome);
+  if (is_interrupted(attempt)) return time_out(attempt, program);
+  bool is_missing = outcome.error == ENOENT || outcome.error == EACCES || outcome.error == ENOTDIR;
+  if (outcome.error)
+    return kiln__attempt_fail(attempt, is_missing ? KILN__MISSING : KILN__FAILED,
+                              "cannot run %s: %s", program, strerror(outcome.error));
+  /* A program that runs out of memory often crashes next, so the shortage is the real cause. */
+  int signal = signal_of(outcome);
+  if (outcome.shortage && signal != SIGKILL)
+    return kiln__attempt_fail(attempt, KILN__FAILED, "%s failed: %s", program,
+                              strerror(outcome.shortage));
+  if (signal)
+    return kiln__attempt_fail(attempt, signal == SIGKILL ? KILN__KILLED : KILN__FAILED,
+                              "%s was ended by signal %d (%s)", program, signal, strsignal(signal));
+  note_step_failure(attempt);
+  return kiln__attempt_fail(attempt, KILN__STEP_FAILED, "%s exited with status %d", program,
+                            WEXITSTATUS(outcome.status));
+}
+
+/* Writes the exit status to the step's `status` file, if it names one, and returns whether it did.
+ * The step then counts as a success. A status that might not repeat, such as a signal's, is written
+ * only for a job that is never cached. */
+static bool write_status(kiln__attempt *attempt, const build_step *step, kiln__outcome outcome) {
+  kiln__path path, text;
+  if (!step->status[0] || outcome.error || attempt->untraceable || is_interrupted(attempt))
+    return false;
+  bool exited = WIFEXITED(outcome.status);
+  bool would_repeat = outcome.status == 0 || (exited && !outcome.signal && !outcome.shortage);
+  if (!would_repeat && attempt->job->keep) return false;
+  int status = exited ? WEXITSTATUS(outcome.status) : SIGNAL_STATUS + WTERMSIG(outcome.status);
+  if (status) note_step_failure(attempt);
+  kiln__join(path, attempt->work, step->status);
+  kiln__format(text, "%d\n", status);
+  return kiln__make_parents(path, 0777) && kiln__write_file(path, kiln__text(text));
+}
+
+/* ---- Running all the steps ---- */
+
+/* Records the files that a finished step's depfiles name. None may have changed since `start`. */
+static void declare_depfiles(kiln__attempt *attempt, const build_step *step, int64_t start) {
+  kiln__recorder *recorder = &attempt->recorder;
+  kiln__buffer files = {0};
+  kiln__use use = attempt->traced ? KILN__PROBES : KILN__READS;
+  recorder->since = start;
+  for (kiln__reader depfiles = step->depfiles; kiln__more(&depfiles);) {
+    const char *name = kiln__take_text(&depfiles);
+    bool was_written = kiln__declare_depfile(recorder, step->folder, name, use, &files);
+    if (!was_written && !attempt->traced)
+      kiln__mark_uncacheable(recorder, name, "was not written, and the steps cannot be traced");
+  }
+  if (!attempt->traced && !kiln__has_check(attempt->job))
+    kiln__declare_shadows(recorder, kiln__read(kiln__view(&files)), attempt->job->search);
+  recorder->since = 0;
+  kiln__buffer_free(&files);
+}
+
+/* A launcher runs its arguments, so any word before the first option may be a program. */
+static void declare_programs(kiln__attempt *attempt, const build_step *step) {
+  for (kiln__reader argv = step->argv; kiln__more(&argv);) {
+    const char *word = kiln__take_text(&argv);
+    if (word[0] == '-') return;
+    kiln__declare_program(&attempt->recorder, step->folder, word);
+  }
+}
+
+static bool run_step(kiln__attempt *attempt, const build_step *step, int64_t start) {
+  attempt->step++;
+  if (!attempt->traced && !step->warm) declare_programs(attempt, step);
+  kiln__outcome outcome = execute(attempt, step);
+  kiln__watchdog_take_log(attempt->watchdog, &attempt->log);
+  note_tracing(attempt, outcome);
+  if (outcome.shortage && !outcome.is_short_elsewhere) attempt->shortage = outcome.shortage;
+  if (outcome.memory > attempt->memory) attempt->memory = outcome.memory;
+  if (write_status(attempt, step, outcome)) outcome.status = 0;
+  if (!judge(attempt, step->program, outcome)) return false;
+  declare_depfiles(attempt, step, start);
+  return true;
+}
+
+/* Starts the worker, and waits until it is ready. kiln.warm asks for this with a stepless plan. */
+static bool warm_up(kiln__attempt *attempt) {
+  kiln__reader worker = attempt->worker;
+  kiln__outcome outcome = call_worker(attempt, &(kiln__buffer){0});
+  note_tracing(attempt, outcome);
+  return judge(attempt, kiln__take_text(&worker), outcome);
+}
+
+/* Returns the time at which the steps start. The inputs of an untraced step are examined only after
+ * it has run, so an edit from now on must get a later timestamp. Files are stamped by the coarse
+ * clock, so this waits for that clock to pass the start. */
+static int64_t start_time(bool traced) {
+  int64_t start = kiln__clock(CLOCK_REALTIME);
+  if (traced) return start;
+  for (int i = 0; i < CLOCK_WAITS_MAX && kiln__clock(CLOCK_REALTIME_COARSE) <= start; i++)
+    kiln__sleep(0.001);
+  return start;
+}
+
+/* Runs the steps in order until one fails, recording what they use and what the plan declares. */
+static bool run_steps(kiln__attempt *attempt, kiln__reader steps) {
+  int64_t start = start_time(attempt->traced);
+  const atomic_bool *interrupted = &attempt->watchdog->progress.interrupted;
+  attempt->declares = kiln__more(&attempt->job->inputs);
+  if (!kiln__more(&steps) && kiln__more(&attempt->worker)) return warm_up(attempt);
+  for (kiln__reader inputs = attempt->job->inputs; kiln__more(&inputs);)
+    kiln__declare_tree(&attempt->recorder, kiln__take_text(&inputs), interrupted);
+  if (*interrupted) return time_out(attempt, "reading its inputs");
+  while (kiln__more(&steps)) {
+    build_step step;
+    take_step(attempt, &steps, &step);
+    attempt->declares |= kiln__more(&step.depfiles);
+    if (!run_step(attempt, &step, start)) return false;
+  }
+  attempt->step = 0;
+  return true;
+}
+
+/* ---- Keeping the outputs ---- */
+
+/* Adds the name and digest of a file in the kept folder to the attempt's outputs. */
 static bool list_output(kiln__attempt *attempt, const char *name) {
   kiln__path path;
   kiln__digest digest;
-  if (!kiln__hash_tree(kiln__join(path, attempt->kept, name), &digest))
-    return cannot(attempt, "read", name);
+  kiln__join(path, attempt->kept, name);
+  if (!kiln__hash_tree(path, &digest)) return cannot(attempt, "read", name);
   size_t output = kiln__open_list(&attempt->outputs);
   kiln__put_text(&attempt->outputs, name);
   kiln__put_digest(&attempt->outputs, digest);
@@ -105,10 +438,11 @@ static bool list_output(kiln__attempt *attempt, const char *name) {
   return true;
 }
 
-/* Whatever might be, or hold, a link to the user's own files is an input, and is copied. */
+/* The output might be, or contain, a link to the user's own files. So it is copied rather than
+ * moved, and whatever it links to is recorded as an input. */
 static bool copy_output(kiln__attempt *attempt, const char *name, const char *from,
                         const char *to) {
-  const atomic_bool *interrupted = &attempt->minder->progress.interrupted;
+  const atomic_bool *interrupted = &attempt->watchdog->progress.interrupted;
   kiln__declare_tree(&attempt->recorder, from, interrupted);
   if (kiln__make_parents(to, 0777) && kiln__copy_tree_unless(interrupted, from, to)) return true;
   if (errno != ELOOP) return cannot(attempt, "keep", name);
@@ -118,50 +452,61 @@ static bool copy_output(kiln__attempt *attempt, const char *name, const char *fr
 static bool keep_output(kiln__attempt *attempt, const char *name) {
   kiln__path from, to;
   struct stat info;
-  if (lstat(kiln__join(from, attempt->work, name), &info) != 0)
-    return kiln__attempt_fail(attempt, KILN__FAILED, "the steps did not write the output %s", name);
+  kiln__join(from, attempt->work, name);
   kiln__join(to, attempt->kept, name);
-  bool is_plain = S_ISREG(info.st_mode) && info.st_nlink == 1 && !strchr(name, '/');
-  if (is_plain && rename(from, to) != 0) return cannot(attempt, "keep", name);
-  return (is_plain || copy_output(attempt, name, from, to)) && list_output(attempt, name);
+  if (lstat(from, &info) != 0)
+    return kiln__attempt_fail(attempt, KILN__FAILED, "the steps did not write the output %s", name);
+  bool is_plain_file = S_ISREG(info.st_mode) && info.st_nlink == 1 && !strchr(name, '/');
+  if (is_plain_file) {
+    if (rename(from, to) != 0) return cannot(attempt, "keep", name);
+  } else if (!copy_output(attempt, name, from, to)) {
+    return false;
+  }
+  return list_output(attempt, name);
 }
 
-static bool start_keeping(kiln__attempt *attempt) {
+static bool make_empty_kept_folder(kiln__attempt *attempt) {
   attempt->outputs.size = 0;
-  kiln__remove_tree(kiln__join(attempt->kept, attempt->folder, "kept"));
-  return kiln__store_mkdir(attempt->store, attempt->kept) || cannot(attempt, "keep", "the outputs");
+  kiln__join(attempt->kept, attempt->folder, "kept");
+  kiln__remove_tree(attempt->kept);
+  if (!kiln__store_mkdir(attempt->store, attempt->kept))
+    return cannot(attempt, "keep", "the outputs");
+  return true;
 }
 
 static bool keep_outputs(kiln__attempt *attempt) {
-  bool ok = start_keeping(attempt);
-  for (kiln__reader outputs = attempt->job->outputs; ok && kiln__more(&outputs);)
-    ok = keep_output(attempt, kiln__take_text(&outputs));
-  return ok;
+  if (!make_empty_kept_folder(attempt)) return false;
+  for (kiln__reader outputs = attempt->job->outputs; kiln__more(&outputs);)
+    if (!keep_output(attempt, kiln__take_text(&outputs))) return false;
+  return true;
 }
 
-/* With these, the command in a failure's report can be run again. */
-static bool keep_staged(kiln__attempt *attempt, kiln__reader files) {
-  bool ok = start_keeping(attempt) && stage(attempt, attempt->kept, files);
-  while (ok && kiln__more(&files)) {
+/* A failure keeps the staged files, so that the user can rerun the command in its report. */
+static bool keep_staged_files(kiln__attempt *attempt, kiln__reader files) {
+  if (!make_empty_kept_folder(attempt) || !stage_files(attempt, attempt->kept, files)) return false;
+  while (kiln__more(&files)) {
     kiln__reader file = kiln__take_list(&files);
-    ok = list_output(attempt, kiln__take_text(&file));
+    if (!list_output(attempt, kiln__take_text(&file))) return false;
   }
-  return ok;
+  return true;
 }
 
-/* A step that knows its result would not repeat says so in a file, whose first line is the reason.
- */
-static void heed_objection(kiln__attempt *attempt) {
+/* ---- The whole attempt ---- */
+
+/* A step that knows that its result would not repeat writes the file kiln-not-kept. The file's
+ * first line is the reason. */
+static void read_not_kept_file(kiln__attempt *attempt) {
   kiln__buffer text = {0};
   kiln__path path;
+  char *reason = attempt->recorder.uncacheable_reason;
+  if (reason[0]) return;
   if (!kiln__read_file(kiln__join(path, attempt->work, "kiln-not-kept"), &text)) return;
   kiln__append(&text, "", 1);
   int size = text.failed ? 0 : (int)strcspn(text.at, "\n");
-  kiln__path reason;
-  kiln__format(reason, "%.*s", size < 1000 ? size : 1000, kiln__view(&text).at);
-  if (!attempt->recorder.uncacheable_reason[0])
-    kiln__format(attempt->recorder.uncacheable_reason, "%s",
-                 size ? reason : "a step asked for that");
+  if (size)
+    kiln__format(reason, "%.*s", size < REASON_MAX ? size : REASON_MAX, text.at);
+  else
+    kiln__format(reason, "a step asked for that");
   kiln__buffer_free(&text);
 }
 
@@ -169,28 +514,29 @@ static bool are_still_staged(const kiln__attempt *attempt, kiln__reader files) {
   kiln__path path;
   while (kiln__more(&files)) {
     kiln__reader file = kiln__take_list(&files);
-    if (access(kiln__join(path, attempt->work, kiln__take_text(&file)), F_OK) != 0) return false;
+    kiln__join(path, attempt->work, kiln__take_text(&file));
+    if (access(path, F_OK) != 0) return false;
   }
   return access(attempt->work, F_OK) == 0;
 }
 
-void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe) {
-  attempt->worker = recipe.worker;
+void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
+  attempt->worker = spec.worker;
   attempt->recorder.before.store = attempt->store;
   attempt->recorder.search_path = attempt->job->search_path;
   if (attempt->traced) attempt->recorder.time_macros = attempt->job->time_macros;
   if (!make_folders(attempt)) return;
   attempt->recorder.scratch = attempt->folder;
-  bool ok = stage(attempt, attempt->work, recipe.files) &&
-            (!attempt->first || link_first(attempt)) && kiln__run_steps(attempt, recipe.steps) &&
-            keep_outputs(attempt);
-  heed_objection(attempt);
-  attempt->lost_files = !ok && attempt->step && !are_still_staged(attempt, recipe.files);
-  if (!ok && !keep_staged(attempt, recipe.files)) attempt->kept[0] = '\0';
+  bool ok = stage_files(attempt, attempt->work, spec.files) && stage_prerequisite(attempt) &&
+            run_steps(attempt, spec.steps) && keep_outputs(attempt);
+  read_not_kept_file(attempt);
+  if (ok) return;
+  attempt->lost_files = attempt->step && !are_still_staged(attempt, spec.files);
+  if (!keep_staged_files(attempt, spec.files)) attempt->kept[0] = '\0';
 }
 
-/* A store that has been made again gives this process another scratch folder. */
-bool kiln__attempt_is_uprooted(const kiln__attempt *attempt) {
+/* A store that was deleted and created again gives this process a different scratch folder. */
+bool kiln__attempt_lost_folder(const kiln__attempt *attempt) {
   kiln__path scratch;
   if (!kiln__scratch(attempt->store, scratch)) return errno == ENOENT;
   if (attempt->shortage == ENOSPC || attempt->shortage == EDQUOT) return false;

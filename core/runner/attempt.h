@@ -1,41 +1,49 @@
-/* One run of a recipe in a scratch folder: stage its files, run its steps, gather its outputs. */
+/* An attempt is one run of a build spec in a fresh scratch folder. It stages the spec's files, runs
+ * the steps while recording what they depend on, and collects the outputs. A job (job.h) may need
+ * several attempts: one for its shortcut, one for its own steps, and more if the store fails it.
+ *
+ *   FOLDER/work   where the files are staged and the steps run
+ *   FOLDER/home   the steps' HOME and TMPDIR
+ *   FOLDER/kept   the outputs, or after a failure the staged files; it becomes the entry's folder
+ */
 #pragma once
 
 #include "runner/messages.h"
 #include "runner/watchdog.h"
 
-/* Starts with the first five fields set, and `first` if the recipe builds on it. */
 typedef struct {
+  /* The caller sets these fields, and leaves the rest zero. */
   kiln__store *store;
   const kiln__job *job;
-  kiln__minder *minder;
-  int keeper_line;
+  kiln__watchdog *watchdog;
+  int supervisor; /* the channel to the supervisor of the spec's worker, or -1 */
   bool traced;
-  const kiln__entry *first;
+  const kiln__entry *first; /* the prerequisite whose outputs are staged too, or NULL */
 
   kiln__reader worker;
   kiln__status status;
-  bool untraceable;     /* It could not be watched, and was abandoned. */
-  bool resists_tracing; /* That was its own doing, and other jobs can be. */
-  bool declares;        /* Its plan names some inputs, or a step has a depfile. */
-  bool lost_files;      /* It failed, and some of what was staged has gone. */
+  kiln__path reason;    /* why the attempt failed */
+  uint64_t step;        /* the step that is running or that failed, counted from 1; or 0 */
+  uint64_t memory;      /* the peak resident size of any process of the steps, in bytes */
   int shortage;         /* the error with which the machine failed it, such as ENOSPC; or 0 */
-  uint64_t step, memory;
-  kiln__path reason;
+  bool untraceable;     /* The attempt was abandoned, because a step could not be traced. */
+  bool resists_tracing; /* The step itself was the cause, so other jobs can still be traced. */
+  bool declares;        /* The plan lists some inputs, or a step has a depfile. */
+  bool lost_files;      /* The attempt failed, and some of the staged files have disappeared. */
   kiln__buffer log;
   kiln__recorder recorder;
-  kiln__buffer manifest; /* those that a keeper recorded, and in the end all */
+  kiln__buffer manifest; /* what a supervisor recorded; the caller adds the recorder's share */
   kiln__path folder, work;
-  kiln__path kept;      /* a folder of the outputs; of a failure, the staged files */
-  kiln__buffer outputs; /* [name, digest] of each */
+  kiln__path kept;      /* It is "" if nothing could be kept. */
+  kiln__buffer outputs; /* [name, digest] for each file in `kept` */
 } kiln__attempt;
 
-void kiln__attempt_run(kiln__attempt *attempt, kiln__recipe recipe);
-/* Records the first failure. Always returns false. */
+/* Runs the spec. `status` tells the result. */
+void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec);
+/* Records a failure, unless an earlier one is recorded. Always returns false. */
 bool kiln__attempt_fail(kiln__attempt *attempt, kiln__status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-/* Records that time ran out for `subject`, such as a step's program. Always returns false. */
-bool kiln__attempt_time_out(kiln__attempt *attempt, const char *subject);
-/* Whether its scratch folder has been taken away, as when the cache is deleted. */
-bool kiln__attempt_is_uprooted(const kiln__attempt *attempt);
+/* Whether the scratch folder has been removed, as happens when the user deletes the cache. */
+bool kiln__attempt_lost_folder(const kiln__attempt *attempt);
+/* Removes the scratch folder, and frees the attempt's memory. */
 void kiln__attempt_free(kiln__attempt *attempt);

@@ -1,9 +1,11 @@
+/* Runs a plan's check as an untraced attempt, and computes its fingerprint. */
 #include "runner/check.h"
 
 #include "deps/manifest.h"
 #include "runner/attempt.h"
 
-/* Only the files count, by their real paths. The way to them differs with each PATH. */
+/* Only files count, under their real paths. The links and folders that lead to a file differ from
+ * one PATH to another. */
 static kiln__digest fingerprint_of(const kiln__attempt *attempt) {
   kiln__buffer parts = {0};
   kiln__put_bytes(&parts, kiln__view(&attempt->outputs));
@@ -20,20 +22,22 @@ static kiln__digest fingerprint_of(const kiln__attempt *attempt) {
   return fingerprint;
 }
 
-kiln__finding kiln__run_check(kiln__store *store, const kiln__job *job, kiln__minder *minder) {
-  kiln__finding finding = {0};
-  kiln__job checking = *job;
-  checking.outputs = job->check.outputs;
-  checking.unkeyed = job->check.unkeyed;
-  kiln__attempt attempt = {.store = store, .job = &checking, .minder = minder, .keeper_line = -1};
-  kiln__attempt_run(&attempt,
-                    (kiln__recipe){.files = job->recipe.files, .steps = job->check.steps});
+kiln__check_result kiln__run_check(kiln__store *store, const kiln__job *job,
+                                   kiln__watchdog *watchdog) {
+  kiln__check_result result = {0};
+  kiln__job check_job = *job;
+  check_job.outputs = job->check.outputs;
+  check_job.unkeyed = job->check.unkeyed;
+  kiln__build_spec spec = {.files = job->spec.files, .steps = job->check.steps};
+  kiln__attempt attempt = {
+      .store = store, .job = &check_job, .watchdog = watchdog, .supervisor = -1};
+  kiln__attempt_run(&attempt, spec);
   if (attempt.status != KILN__BUILT || attempt.outputs.failed)
-    kiln__format(finding.uncacheable_reason, "its plan's check failed: %.1000s", attempt.reason);
+    kiln__format(result.uncacheable_reason, "its plan's check failed: %.1000s", attempt.reason);
   else if (!kiln__conclude(&attempt.recorder, &attempt.manifest))
-    kiln__format(finding.uncacheable_reason, "%.2000s", attempt.recorder.uncacheable_reason);
+    kiln__format(result.uncacheable_reason, "%.2000s", attempt.recorder.uncacheable_reason);
   else
-    finding.fingerprint = fingerprint_of(&attempt);
+    result.fingerprint = fingerprint_of(&attempt);
   kiln__attempt_free(&attempt);
-  return finding;
+  return result;
 }

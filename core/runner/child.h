@@ -1,4 +1,5 @@
-/* The runner's handle on one job process. */
+/* The runner's handle on one job process (job.h). It starts the process, sends it the job, collects
+ * the reply, and kills the process if it outstays its timeout or a cancellation. */
 #pragma once
 
 #include "runner/messages.h"
@@ -8,13 +9,13 @@
 
 typedef struct kiln__child kiln__child;
 
-/* Called once the process has ended. `answer` is what it wrote, perhaps nothing. */
-typedef void kiln__child_callback(void *context, kiln__bytes answer);
+/* Called once the process has ended. `reply` is whatever the process wrote, and may be empty. */
+typedef void kiln__child_callback(void *context, kiln__bytes reply);
 
-/* Takes over the ticket. `job` must last until the callback, which comes even if the process could
- * not be started. */
-kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job, kiln__ticket ticket,
-                               kiln__tracing tracing, kiln__child_callback *callback,
-                               void *context);
-/* Asks it to end its steps and clear up, and kills it if it does not. */
+/* Starts a job process, and hands it the lease. `job` must stay valid until the callback, which is
+ * called even if the process could not be started. */
+kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job,
+                               kiln__slot_lease lease, kiln__tracing tracing,
+                               kiln__child_callback *callback, void *context);
+/* Asks the process to end its steps and clean up, and kills it if it does not do so soon. */
 void kiln__child_cancel(kiln__child *child);

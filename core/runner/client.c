@@ -1,3 +1,4 @@
+/* Starts a runner on one end of a socket pair, and exchanges framed messages with it. */
 #include "runner/client.h"
 
 #include "base/files.h"
@@ -7,14 +8,17 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { CHUNK = 1 << 16, FAREWELL_SECONDS = 5 };
-/* A signal that comes just before the wait, or to another thread, does not end it. */
+enum { CHUNK = 1 << 16 };
+enum { EXIT_SECONDS = 5 }; /* how long a runner gets to clean up */
+/* A wait is bounded because a signal does not end it if the signal comes just before the wait, or
+ * goes to another thread. */
 enum { WAIT_MAX_SECONDS = 1 };
 
 bool kiln__client_start(kiln__client *client, const char *const argv[]) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
-  int ours = kiln__lift(ends[0]), theirs = kiln__lift(ends[1]);
+  int ours = kiln__lift(ends[0]);
+  int theirs = kiln__lift(ends[1]);
   kiln__spawned runner;
   bool ok = ours >= 0 && theirs >= 0 && kiln__spawn(&runner, argv, theirs);
   if (theirs >= 0) close(theirs);
@@ -23,14 +27,15 @@ bool kiln__client_start(kiln__client *client, const char *const argv[]) {
   return ok;
 }
 
+/* A fork of the host inherits the client, but must leave the runner to its parent. */
 static bool is_connected(const kiln__client *client) {
   return client->owner == getpid();
 }
 
 void kiln__client_stop(kiln__client *client) {
   if (is_connected(client)) {
-    shutdown(client->socket, SHUT_RDWR); /* A forked child may hold a copy. */
-    kiln__reap(&client->runner, FAREWELL_SECONDS);
+    shutdown(client->socket, SHUT_RDWR); /* A fork may hold a copy of the socket. */
+    kiln__reap(&client->runner, EXIT_SECONDS);
   } else if (client->owner) {
     kiln__disown(&client->runner);
   }
@@ -50,6 +55,7 @@ bool kiln__client_send(kiln__client *client, kiln__bytes framed) {
   return true;
 }
 
+/* Returns false if the inbox holds no further whole message. */
 static bool take_message(kiln__client *client, kiln__bytes *message) {
   kiln__bytes inbox = kiln__view(&client->inbox);
   kiln__reader in = kiln__read((kiln__bytes){inbox.at + client->taken, inbox.size - client->taken});
@@ -59,18 +65,24 @@ static bool take_message(kiln__client *client, kiln__bytes *message) {
   return true;
 }
 
+int kiln__poll_timeout(double seconds) {
+  if (seconds <= 0) return 0;
+  return (int)((seconds < WAIT_MAX_SECONDS ? seconds : WAIT_MAX_SECONDS) * 1e3 + 0.999);
+}
+
 kiln__reception kiln__client_receive(kiln__client *client, double seconds, kiln__bytes *message) {
   if (!is_connected(client)) return KILN__LOST;
-  int milliseconds = (int)((seconds < WAIT_MAX_SECONDS ? seconds : WAIT_MAX_SECONDS) * 1e3 + 0.999);
-  for (; !take_message(client, message); milliseconds = 0) {
+  int milliseconds = kiln__poll_timeout(seconds);
+  while (!take_message(client, message)) {
     kiln__consume(&client->inbox, client->taken);
     client->taken = 0;
     struct pollfd waiting = {.fd = client->socket, .events = POLLIN};
-    if (poll(&waiting, 1, milliseconds > 0 ? milliseconds : 0) <= 0) return KILN__SILENT;
+    if (poll(&waiting, 1, milliseconds) <= 0) return KILN__NO_MESSAGE;
     char *room = kiln__reserve(&client->inbox, CHUNK);
     ssize_t size = room ? TEMP_FAILURE_RETRY(recv(client->socket, room, CHUNK, 0)) : -1;
     if (size <= 0) return KILN__LOST;
     client->inbox.size += (size_t)size;
+    milliseconds = 0;
   }
   return KILN__RECEIVED;
 }

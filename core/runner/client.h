@@ -1,25 +1,31 @@
-/* The host's end of its connection to a runner. A message is one text (runner/messages.h). */
+/* The host's end of its connection to a runner. It starts the runner process, and sends and
+ * receives whole messages (messages.h) on a socket. It uses no threads and no signals, because it
+ * runs inside an arbitrary host program. */
 #pragma once
 
 #include "base/spawn.h"
 #include "base/wire.h"
 
-/* Starts as {0}. */
+/* Initialise it to zero. */
 typedef struct {
   kiln__spawned runner;
-  pid_t owner; /* 0 when there is no runner */
+  pid_t owner; /* the process that started the runner, or 0 if there is no runner */
   int socket;
   kiln__buffer inbox;
-  size_t taken; /* how much of the inbox has been handed out */
+  size_t taken; /* how many bytes of the inbox have been returned as messages */
 } kiln__client;
 
-typedef enum { KILN__RECEIVED, KILN__SILENT, KILN__LOST } kiln__reception;
+typedef enum { KILN__RECEIVED, KILN__NO_MESSAGE, KILN__LOST } kiln__reception;
 
+/* Returns false, with errno set, if the program cannot be started. */
 bool kiln__client_start(kiln__client *client, const char *const argv[]);
-/* Lets the runner end its jobs and clear up. In a forked child, only lets go of the parent's. */
+/* Disconnects, and waits for the runner to end its jobs and clean up. In a fork of the host, this
+ * only closes the fork's copy of the socket. */
 void kiln__client_stop(kiln__client *client);
-/* Returns false if the runner is gone, which `receive` goes on to report. */
+/* Sends a message that is framed as a text. Returns false if the runner has gone. */
 bool kiln__client_send(kiln__client *client, kiln__bytes framed);
-/* Waits until a message comes, a signal does, or `seconds` pass. The message lasts until the next
- * call. */
+/* Waits until a message arrives, a signal arrives, or `seconds` pass. The message stays valid until
+ * the next call. */
 kiln__reception kiln__client_receive(kiln__client *client, double seconds, kiln__bytes *message);
+/* Converts seconds to a timeout for poll: whole milliseconds, rounded up, and at most a second. */
+int kiln__poll_timeout(double seconds);

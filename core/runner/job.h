@@ -1,9 +1,18 @@
-/* The job process: one miss, from its message on standard input to its answer on standard output.
- * It is the steps' tracer and holds their slot, so both end with it. */
+/* The job process handles one cache miss. It reads a job from standard input and looks it up once
+ * more. Then it builds the job, publishes the result in the store, and writes a reply to standard
+ * output (messages.h). Each job has a process of its own because that process is the steps' tracer
+ * and holds their slot: however it ends, the kernel ends the steps and frees the slot. */
 #pragma once
 
 #include "runner/messages.h"
 
-enum { KILN__TICKET_FD = 3, KILN__KEEPER_FD, KILN__SHORTCUT_KEEPER_FD };
+/* The descriptors that a job process inherits from the runner. Any of them may be closed. */
+enum {
+  KILN__SLOT_LEASE_FD = 3,
+  KILN__SUPERVISOR_FD,          /* the channel for the plan's worker */
+  KILN__SHORTCUT_SUPERVISOR_FD, /* the channel for the shortcut's worker */
+};
 
+/* Returns the exit status. `folder` is the cache folder, `helper` is the path of kiln-runner, and
+ * `slot` is the number of the leased slot, or 0 for none. */
 int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__tracing tracing);

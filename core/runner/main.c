@@ -1,4 +1,12 @@
-/* kiln-runner, the helper program that the library starts. It is not for users. */
+/* kiln-runner is the program that does a host's builds, so that the host never forks, traces or
+ * waits for a compiler itself. The library starts it; users do not. It has four roles:
+ *
+ *   kiln-runner serve FOLDER OUTER CLIENT   the runner, which queues one host's jobs (server.h)
+ *   kiln-runner job FOLDER SLOT TRACING     the process that runs one job (job.h)
+ *   kiln-runner supervise FOLDER            the tracer of one warm worker (worker/supervisor.h)
+ *   kiln-runner repair FOLDER               rebuilds a damaged index (store/repair.h)
+ *
+ * FOLDER is the cache folder. */
 #include "runner/job.h"
 #include "runner/server.h"
 #include "runner/worker/supervisor.h"
@@ -18,14 +26,23 @@ static int repair_main(const char *folder) {
 
 int main(int argc, char **argv) {
   signal(SIGPIPE, SIG_IGN);
-  signal(SIGXFSZ, SIG_IGN); /* A write that fails is handled like a full disk. */
+  signal(SIGXFSZ, SIG_IGN); /* A write past the limit on file size is handled like a full disk. */
   prctl(PR_SET_NAME, "kiln-runner");
   if (argc < 3 || chdir("/") != 0) return EXIT_FAILURE;
-  if (kiln__equal(argv[1], "serve") && argc == 5)
-    return kiln__serve_main(argv[2], argv[3], argv[0], (pid_t)strtol(argv[4], NULL, 10));
-  if (kiln__equal(argv[1], "keep")) return kiln__keeper_main(argv[2], argv[0]);
-  if (kiln__equal(argv[1], "repair")) return repair_main(argv[2]);
-  if (!kiln__equal(argv[1], "job") || argc != 5) return EXIT_FAILURE;
-  return kiln__job_main(argv[2], argv[0], (unsigned)strtoul(argv[3], NULL, 10),
-                        (kiln__tracing)strtoul(argv[4], NULL, 10));
+  const char *helper = argv[0];
+  const char *role = argv[1];
+  const char *folder = argv[2];
+  if (kiln__equal(role, "serve") && argc == 5) {
+    const char *outer = argv[3];
+    pid_t client = (pid_t)strtol(argv[4], NULL, 10);
+    return kiln__serve_main(folder, outer, helper, client);
+  }
+  if (kiln__equal(role, "job") && argc == 5) {
+    unsigned slot = (unsigned)strtoul(argv[3], NULL, 10);
+    kiln__tracing tracing = (kiln__tracing)strtoul(argv[4], NULL, 10);
+    return kiln__job_main(folder, helper, slot, tracing);
+  }
+  if (kiln__equal(role, "supervise")) return kiln__supervisor_main(folder, helper);
+  if (kiln__equal(role, "repair")) return repair_main(folder);
+  return EXIT_FAILURE;
 }

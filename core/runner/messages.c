@@ -1,73 +1,77 @@
+/* Parses jobs, and writes and parses replies. messages.h has the grammar. */
 #include "runner/messages.h"
 
-static kiln__recipe take_recipe(kiln__reader *in) {
-  kiln__reader files = kiln__take_list(in), steps = kiln__read(kiln__take_bytes(in));
-  return (kiln__recipe){files, steps, kiln__take_list(in)};
-}
-
-static bool read_plan(kiln__reader in, kiln__job *job) {
-  job->recipe = take_recipe(&in);
+static bool read_plan(kiln__bytes plan, kiln__job *job) {
+  kiln__reader in = kiln__read(plan);
+  job->spec.files = kiln__take_list(&in);
+  job->spec.steps = kiln__read(kiln__take_bytes(&in));
+  job->spec.worker = kiln__take_list(&in);
   job->outputs = kiln__take_list(&in);
   job->env = kiln__take_list(&in);
   job->inputs = kiln__take_list(&in);
   return !in.bad;
 }
 
-static bool read_shortcut(kiln__reader in, kiln__job *job) {
-  if (!kiln__more(&in)) return !in.bad;
-  kiln__bytes key = kiln__take_bytes(&in);
-  job->needs_first = key.size == sizeof job->first_key;
-  if (job->needs_first) memcpy(&job->first_key, key.at, key.size);
-  job->shortcut = take_recipe(&in);
-  job->needs_watching = kiln__take_count(&in);
-  return !in.bad;
+static bool read_shortcut(kiln__fields *parent, kiln__job *job) {
+  if (!kiln__has_field(parent, "shortcut")) return true;
+  kiln__fields in = kiln__read_fields(kiln__take_bytes(kiln__field(parent, "shortcut")));
+  job->shortcut.files = kiln__take_list(kiln__field(&in, "files"));
+  job->shortcut.steps = kiln__read(kiln__take_bytes(kiln__field(&in, "steps")));
+  job->shortcut.worker = kiln__take_list(kiln__field(&in, "worker"));
+  job->needs_first = kiln__has_field(&in, "first_key");
+  if (job->needs_first) job->first_key = kiln__take_digest(kiln__field(&in, "first_key"));
+  job->needs_watching = kiln__has_field(&in, "needs_watching");
+  return !in.cursor.bad;
 }
 
-static bool read_check(kiln__reader in, kiln__check *check) {
-  if (!kiln__more(&in)) return !in.bad;
-  check->steps = kiln__read(kiln__take_bytes(&in));
-  check->outputs = kiln__take_list(&in);
-  check->unkeyed = kiln__take_list(&in);
-  return !in.bad;
+static bool read_check(kiln__fields *parent, kiln__check *check) {
+  if (!kiln__has_field(parent, "check")) return true;
+  kiln__fields in = kiln__read_fields(kiln__take_bytes(kiln__field(parent, "check")));
+  check->steps = kiln__read(kiln__take_bytes(kiln__field(&in, "steps")));
+  check->outputs = kiln__take_list(kiln__field(&in, "outputs"));
+  check->unkeyed = kiln__take_list(kiln__field(&in, "unkeyed"));
+  return !in.cursor.bad;
 }
 
 bool kiln__job_read(kiln__bytes message, kiln__job *job) {
-  kiln__reader in = kiln__read(message);
-  *job = (kiln__job){.message = message, .key = kiln__take_digest(&in)};
-  if (!read_plan(kiln__read(kiln__take_bytes(&in)), job)) return false;
-  if (!read_shortcut(kiln__take_list(&in), job)) return false;
-  job->search = kiln__take_list(&in);
-  job->origins = kiln__take_list(&in);
-  job->unkeyed = kiln__take_list(&in);
-  job->secrets = kiln__take_list(&in);
-  job->search_path = kiln__take_text(&in);
-  job->backend = kiln__take_text(&in);
-  job->name = kiln__take_text(&in);
-  job->timeout = kiln__take_number(&in);
-  job->bounds.bytes = kiln__take_count(&in);
-  job->bounds.entries = kiln__take_count(&in);
-  job->watch = kiln__take_count(&in);
-  job->keep = kiln__take_count(&in);
-  job->alone = kiln__take_count(&in);
-  job->summary = kiln__take_bytes(&in);
-  job->elsewhere = kiln__take_count(&in);
-  if (!read_check(kiln__take_list(&in), &job->check)) return false;
-  job->time_macros.suffixes = kiln__take_list(&in);
-  job->time_macros.zone_paths = kiln__take_list(&in);
-  job->only_looks = kiln__take_count(&in);
-  return !in.bad;
+  kiln__fields in = kiln__read_fields(message);
+  *job = (kiln__job){.message = message};
+  job->key = kiln__take_digest(kiln__field(&in, "key"));
+  if (!read_plan(kiln__take_bytes(kiln__field(&in, "plan")), job)) return false;
+  if (!read_shortcut(&in, job) || !read_check(&in, &job->check)) return false;
+  job->search = kiln__take_list(kiln__field(&in, "search"));
+  job->origins = kiln__take_list(kiln__field(&in, "origins"));
+  job->unkeyed = kiln__take_list(kiln__field(&in, "unkeyed"));
+  job->secrets = kiln__take_list(kiln__field(&in, "secrets"));
+  job->search_path = kiln__take_text(kiln__field(&in, "search_path"));
+  job->backend = kiln__take_text(kiln__field(&in, "backend"));
+  job->name = kiln__take_text(kiln__field(&in, "name"));
+  job->timeout = kiln__take_number(kiln__field(&in, "timeout"));
+  job->bounds.bytes = kiln__take_count(kiln__field(&in, "max_size"));
+  job->bounds.entries = kiln__take_count(kiln__field(&in, "max_entries"));
+  job->summary = kiln__take_bytes(kiln__field(&in, "summary"));
+  job->remote_jobs = kiln__take_count(kiln__field(&in, "remote_jobs"));
+  job->time_macros.suffixes = kiln__take_list(kiln__field(&in, "source_suffixes"));
+  job->time_macros.zone_paths = kiln__take_list(kiln__field(&in, "zone_paths"));
+  job->watch = kiln__has_field(&in, "watch");
+  job->keep = kiln__has_field(&in, "keep");
+  job->alone = kiln__has_field(&in, "alone");
+  job->lookup_only = kiln__has_field(&in, "lookup_only");
+  return !in.cursor.bad;
 }
 
 bool kiln__is_traced(const kiln__job *job, kiln__tracing tracing) {
-  return job->watch && !job->elsewhere && tracing == KILN__TRACEABLE;
+  return job->watch && !job->remote_jobs && tracing == KILN__TRACEABLE;
 }
 
-/* A check speaks only for the plan's own steps. With no check, what was built first is kept
- * unwatched only where the user has turned watching off. */
 bool kiln__takes_shortcut(const kiln__job *job, kiln__tracing tracing) {
   if (!kiln__more(&job->shortcut.steps)) return false;
   if (kiln__is_traced(job, tracing)) return true;
-  return !job->needs_watching && !kiln__has_check(job) && !(job->needs_first && job->watch);
+  if (job->needs_watching) return false;
+  /* A check verifies only the plan's own steps, and says nothing of the shortcut's. */
+  if (kiln__has_check(job)) return false;
+  /* With no check, an untraced prerequisite is cached only if the user has turned tracing off. */
+  return !job->needs_first || !job->watch;
 }
 
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__snapshot *snapshot,
@@ -79,34 +83,35 @@ kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__
   return kiln__lookup(snapshot, query, key, room);
 }
 
-void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer) {
-  kiln__put_bytes(out, answer->entry);
-  kiln__put_number(out, answer->compiled);
-  kiln__put_number(out, answer->untraceable);
-  kiln__put_number(out, (double)answer->memory);
-  kiln__put_number(out, (double)answer->repairs);
-  kiln__put_number(out, answer->finished);
+/* The last field is a required one, so that a reader notices a reply that was cut short. */
+void kiln__reply_write(kiln__buffer *out, const kiln__reply *reply) {
+  kiln__put_bytes(kiln__put_name(out, "record"), reply->record);
+  kiln__put_text(kiln__put_name(out, "outcome"), reply->compiled ? "compiled" : "cached");
+  kiln__put_flag(out, "untraceable", reply->untraceable);
+  kiln__put_number(kiln__put_name(out, "memory"), (double)reply->memory);
+  kiln__put_number(kiln__put_name(out, "repairs"), (double)reply->repairs);
+  kiln__put_number(kiln__put_name(out, "finished"), reply->finished);
 }
 
-bool kiln__answer_read(kiln__bytes message, kiln__answer *answer) {
-  kiln__reader in = kiln__read(message);
-  answer->entry = kiln__take_bytes(&in);
-  answer->compiled = kiln__take_count(&in);
-  answer->untraceable = kiln__take_count(&in);
-  answer->memory = kiln__take_count(&in);
-  answer->repairs = kiln__take_count(&in);
-  answer->finished = kiln__take_number(&in);
-  return !in.bad;
+bool kiln__reply_read(kiln__bytes message, kiln__reply *reply) {
+  kiln__fields in = kiln__read_fields(message);
+  reply->record = kiln__take_bytes(kiln__field(&in, "record"));
+  reply->compiled = kiln__equal(kiln__take_text(kiln__field(&in, "outcome")), "compiled");
+  reply->untraceable = kiln__has_field(&in, "untraceable");
+  reply->memory = kiln__take_count(kiln__field(&in, "memory"));
+  reply->repairs = kiln__take_count(kiln__field(&in, "repairs"));
+  reply->finished = kiln__take_number(kiln__field(&in, "finished"));
+  return !in.cursor.bad;
 }
 
-void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__status status,
-                          const char *reason) {
+void kiln__reply_failure(kiln__buffer *out, const kiln__job *job, kiln__status status,
+                         const char *reason) {
   kiln__buffer record = {0};
   kiln__entry_write(&record, &(kiln__entry){.id.key = job->key,
                                             .status = status,
                                             .reason = reason,
                                             .backend = job->backend,
                                             .name = job->name});
-  kiln__answer_write(out, &(kiln__answer){.entry = kiln__view(&record)});
+  kiln__reply_write(out, &(kiln__reply){.record = kiln__view(&record)});
   kiln__buffer_free(&record);
 }

@@ -1,97 +1,120 @@
-/* What host, runner and job process say to each other, in the wire encoding. On the host's socket
- * each message is wrapped as one text.
+/* The messages that a host, its runner and the runner's job processes exchange.
  *
- *   to the runner   "configure", jobs, memory, idle seconds, nested
- *                   "submit", id, priority, job, job to try first or ""
- *                   "cancel", id
- *   to the host     id, answer
+ * Every message has named fields (base/named_fields.h), and "?" marks a flag or an optional field.
+ * The host's socket is a stream, so each message on it is framed as one text. The Lua side is
+ * kiln.engine.runner and kiln.engine.messages.
  *
- *   job       key, plan, shortcut, search, origins, unkeyed, secrets, PATH, backend, name,
- *             timeout, max bytes, max entries, watch, keep, alone, summary, elsewhere, check,
- *             source suffixes, time zone paths, only looks
- *   plan      files, steps, worker, outputs, env, inputs, anything else
- *   file      [name, text] or [name, "", digest], the digest being among the origins
- *   origin    [digest, path]
- *   steps     a text of steps, as a plan is a text of its fields
- *   step      [argv, stdout, depfiles, stdin, status, folder, warm], and then stderr if it is
- *             given; "" for what else is not
- *   shortcut  [] or [key of the job tried first or "", files, steps, worker, needs watching]
- *   check     [] or [steps, outputs, unkeyed]
- *   answer    entry, compiled, unwatchable, memory, repairs, finished
+ *   request  = kind="configure" jobs memory idle nested?
+ *            | kind="submit" id priority job first?     `first` is the shortcut's prerequisite job
+ *            | kind="cancel" id
+ *   response = kind="reply" id reply                    one for each submit that is not cancelled
+ *   reply    = record outcome untraceable? memory repairs finished
+ *   outcome  = "compiled" | "cached"
+ *
+ *   job      = key plan shortcut? check? search origins unkeyed secrets search_path backend name
+ *              timeout max_size max_entries summary remote_jobs source_suffixes zone_paths
+ *              watch? keep? alone? lookup_only?
+ *   shortcut = files steps worker first_key? needs_watching?
+ *   check    = steps outputs unkeyed
+ *
+ * The parts below are positional, because a job's key is the hash of these very bytes. The host
+ * encodes them once, for both the key and the message. They cannot change without invalidating
+ * every cache, which is why `stderr`, a later addition, is left out unless it is given.
+ *
+ *   plan     = text of: files steps worker outputs env inputs, and then items that are only keyed
+ *   files    = list of [name content] or [name "" digest]; `origins` has the path for a digest
+ *   origins  = list of [digest path]
+ *   steps    = text of: [argv stdout depfiles stdin status folder warm stderr?]...
+ *              in which "" stands for a field that is not given
  */
 #pragma once
 
+#include "base/named_fields.h"
 #include "deps/lookup.h"
 #include "deps/time_macros.h"
 #include "store/evict.h"
 
-/* One way to make a plan's outputs. */
+/* One way to make a plan's outputs: either the plan's own steps, or its shortcut (fast path). */
 typedef struct {
-  kiln__reader files, steps, worker;
-} kiln__recipe;
+  kiln__reader files, steps;
+  kiln__reader worker; /* the command of the worker that runs the warm steps; may be empty */
+} kiln__build_spec;
 
-/* Steps that show whether an unwatched entry is still right. They get the plan's files. */
+/* Steps that tell whether an untraced entry is still valid. They run on the plan's files. */
 typedef struct {
   kiln__reader steps, outputs;
-  kiln__reader unkeyed; /* variables, in place of the job's */
+  kiln__reader unkeyed; /* variables that replace the job's unkeyed ones */
 } kiln__check;
 
-/* Borrows from the message that it was read from. */
+/* The runner's unit of work. Every field points into `message`, which must outlive the job. */
 typedef struct {
   kiln__bytes message;
   kiln__digest key;
-  kiln__recipe recipe;
-  kiln__reader outputs, env, inputs, search;
-  kiln__recipe shortcut; /* has no steps if there is none */
-  bool needs_first;      /* the shortcut builds on the outputs of `first_key` */
-  bool needs_watching;   /* the shortcut declares less than the plan does */
-  kiln__digest first_key;
-  kiln__reader origins, unkeyed, secrets;
-  const char *search_path, *backend, *name;
+  kiln__build_spec spec;
+  kiln__reader outputs, inputs;
+  kiln__reader env, unkeyed, secrets; /* lists of NAME=VALUE; only `env` is part of the key */
+  kiln__reader search;                /* folders where a new file could shadow one in a depfile */
+  kiln__reader origins;
+  const char *search_path; /* the PATH that the steps get */
+  const char *backend, *name;
+  kiln__bytes summary; /* a description of the plan, which is stored for kiln.explain */
   double timeout;
   kiln__bounds bounds;
-  bool watch, keep;
-  bool alone;          /* no other job of any user of the store runs beside it */
-  kiln__bytes summary; /* of the plan, kept for explanations */
-  uint64_t elsewhere;  /* if other machines do its work, how many such jobs may run at once */
-  kiln__check check;   /* has no steps if there is none */
   kiln__time_macros time_macros;
-  bool only_looks; /* it is checked and looked up, and never built */
+
+  kiln__build_spec shortcut; /* It has no steps if the plan has no shortcut. */
+  bool needs_first;          /* The shortcut builds on the outputs of the entry at `first_key`. */
+  kiln__digest first_key;
+  bool needs_watching; /* The shortcut declares fewer inputs than the plan, so it must be traced. */
+  kiln__check check;   /* It has no steps if the plan has no check. */
+
+  bool watch;       /* The steps should be traced. */
+  bool keep;        /* The job may be looked up in the cache, and its result cached. */
+  bool alone;       /* No other job of any user of the store may run at the same time. */
+  bool lookup_only; /* The job is checked and looked up, but never built. */
+  /* If other machines do the job's work, this many such jobs may run at once. Otherwise it is 0. */
+  uint64_t remote_jobs;
 } kiln__job;
 
+/* Returns false if the message is malformed. */
 bool kiln__job_read(kiln__bytes message, kiln__job *job);
 
 static inline bool kiln__has_check(const kiln__job *job) {
   return kiln__more(&job->check.steps);
 }
 
+/* Whether ptrace can be used in this runner. */
 typedef enum {
-  KILN__TRACEABLE, /* as far as is known */
+  KILN__TRACEABLE, /* No attempt to trace has failed yet. */
   KILN__UNTRACEABLE,
-  /* This kiln runs in another's step, and borrows its slot. It cannot watch, but must not hide an
-   * input from the one that does by using an entry that is only declared. */
+  /* This kiln runs inside a step of another kiln, and borrows that step's slot. It cannot trace. It
+   * must not use an entry with only declared inputs either, which would hide inputs from the outer
+   * kiln's tracer. */
   KILN__TRACED_FROM_OUTSIDE,
 } kiln__tracing;
 
-/* Whether a job's steps would be watched. */
+/* Whether a job's steps would be traced. */
 bool kiln__is_traced(const kiln__job *job, kiln__tracing tracing);
-/* Whether a job's shortcut may be taken. */
+/* Whether a job has a shortcut that it may take. */
 bool kiln__takes_shortcut(const kiln__job *job, kiln__tracing tracing);
-/* Looks up one of a job's keys, with the job's PATH and basis in `query`. The record lies in
- * `room`, and its size is 0 on a miss. */
+/* Looks up `key`, which is the job's own or its prerequisite's. The job supplies the PATH and the
+ * dependency source of `query`. The entry's record lies in `room`, and is empty on a cache miss. */
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__snapshot *snapshot,
                              kiln__digest key, kiln__query query, kiln__buffer *room);
 
+/* The result of a job, whether it succeeded or failed. */
 typedef struct {
-  kiln__bytes entry;
-  bool compiled;    /* rather than found */
-  bool untraceable; /* watching turned out to be impossible here */
-  uint64_t memory, repairs;
-  double finished; /* on the steady clock */
-} kiln__answer;
+  kiln__bytes record; /* the entry, as in store/entry.h */
+  bool compiled;      /* A job process ran the steps to produce the entry. */
+  bool untraceable;   /* Tracing turned out to be impossible on this machine. */
+  uint64_t memory;    /* the peak resident size of any process of the steps, in bytes */
+  uint64_t repairs;   /* how many times the job process had to repair the store */
+  double finished;    /* when the job ended, on the monotonic clock */
+} kiln__reply;
 
-void kiln__answer_write(kiln__buffer *out, const kiln__answer *answer);
-bool kiln__answer_read(kiln__bytes message, kiln__answer *answer);
-/* Puts the answer for a job that left no entry in the store. */
-void kiln__answer_failure(kiln__buffer *out, const kiln__job *job, kiln__status status,
-                          const char *reason);
+void kiln__reply_write(kiln__buffer *out, const kiln__reply *reply);
+/* Returns false if the message is malformed or truncated. */
+bool kiln__reply_read(kiln__bytes message, kiln__reply *reply);
+/* Writes the reply for a job that failed without leaving an entry in the store. */
+void kiln__reply_failure(kiln__buffer *out, const kiln__job *job, kiln__status status,
+                         const char *reason);

@@ -1,31 +1,34 @@
+/* A priority queue over a linked list. A sorted array of levels finds where a node belongs. */
 #include "runner/pending.h"
 
 #include <search.h>
 #include <stdlib.h>
 
+/* The nodes that have one priority. */
 typedef struct {
-  kiln__place *last;
+  kiln__node *last;
 } level;
 
 static int compare_ids(const void *a, const void *b) {
-  double left = ((const kiln__place *)a)->id, right = ((const kiln__place *)b)->id;
+  double left = ((const kiln__node *)a)->id;
+  double right = ((const kiln__node *)b)->id;
   return (left > right) - (left < right);
 }
 
-static level *levels(const kiln__backlog *backlog) {
-  return (level *)backlog->lasts.at;
+static level *levels(const kiln__pending *pending) {
+  return (level *)pending->levels.at;
 }
 
-static size_t level_count(const kiln__backlog *backlog) {
-  return backlog->lasts.size / sizeof(level);
+static size_t level_count(const kiln__pending *pending) {
+  return pending->levels.size / sizeof(level);
 }
 
-/* How many of the priorities in use are above this one. */
-static size_t rank_of(const kiln__backlog *backlog, double priority) {
+/* Returns how many of the priorities in use are higher than `priority`. */
+static size_t rank_of(const kiln__pending *pending, double priority) {
   size_t low = 0;
-  for (size_t high = level_count(backlog); low < high;) {
+  for (size_t high = level_count(pending); low < high;) {
     size_t middle = (low + high) / 2;
-    if (levels(backlog)[middle].last->priority > priority)
+    if (levels(pending)[middle].last->priority > priority)
       low = middle + 1;
     else
       high = middle;
@@ -33,50 +36,50 @@ static size_t rank_of(const kiln__backlog *backlog, double priority) {
   return low;
 }
 
-static void insert_level(kiln__backlog *backlog, size_t rank, kiln__place *last) {
-  if (!kiln__reserve(&backlog->lasts, sizeof(level))) exit(EXIT_FAILURE);
-  level *at = levels(backlog) + rank;
-  memmove(at + 1, at, (level_count(backlog) - rank) * sizeof *at);
-  backlog->lasts.size += sizeof *at;
+static void insert_level(kiln__pending *pending, size_t rank, kiln__node *last) {
+  if (!kiln__reserve(&pending->levels, sizeof(level))) exit(EXIT_FAILURE);
+  level *at = levels(pending) + rank;
+  memmove(at + 1, at, (level_count(pending) - rank) * sizeof *at);
+  pending->levels.size += sizeof *at;
   at->last = last;
 }
 
-static void remove_level(kiln__backlog *backlog, size_t rank) {
-  level *at = levels(backlog) + rank;
-  backlog->lasts.size -= sizeof *at;
-  memmove(at, at + 1, (level_count(backlog) - rank) * sizeof *at);
+static void remove_level(kiln__pending *pending, size_t rank) {
+  level *at = levels(pending) + rank;
+  pending->levels.size -= sizeof *at;
+  memmove(at, at + 1, (level_count(pending) - rank) * sizeof *at);
 }
 
-void kiln__backlog_add(kiln__backlog *backlog, kiln__place *place, bool is_new) {
-  size_t rank = rank_of(backlog, place->priority);
-  kiln__place *ahead = rank ? levels(backlog)[rank - 1].last : NULL;
-  if (rank == level_count(backlog) || levels(backlog)[rank].last->priority != place->priority) {
-    insert_level(backlog, rank, place);
+void kiln__pending_add(kiln__pending *pending, kiln__node *node, bool is_new) {
+  size_t rank = rank_of(pending, node->priority);
+  kiln__node *ahead = rank ? levels(pending)[rank - 1].last : NULL;
+  if (rank == level_count(pending) || levels(pending)[rank].last->priority != node->priority) {
+    insert_level(pending, rank, node);
   } else if (is_new) {
-    ahead = levels(backlog)[rank].last;
-    levels(backlog)[rank].last = place;
+    ahead = levels(pending)[rank].last;
+    levels(pending)[rank].last = node;
   }
   if (ahead)
-    TAILQ_INSERT_AFTER(&backlog->order, ahead, place, link);
+    TAILQ_INSERT_AFTER(&pending->order, ahead, node, link);
   else
-    TAILQ_INSERT_HEAD(&backlog->order, place, link);
-  if (!tsearch(place, &backlog->by_id, compare_ids)) exit(EXIT_FAILURE);
+    TAILQ_INSERT_HEAD(&pending->order, node, link);
+  if (!tsearch(node, &pending->by_id, compare_ids)) exit(EXIT_FAILURE);
 }
 
-void kiln__backlog_remove(kiln__backlog *backlog, kiln__place *place) {
-  size_t rank = rank_of(backlog, place->priority);
-  kiln__place *ahead = TAILQ_PREV(place, kiln__places, link);
-  if (levels(backlog)[rank].last == place) {
-    if (ahead && ahead->priority == place->priority)
-      levels(backlog)[rank].last = ahead;
+void kiln__pending_remove(kiln__pending *pending, kiln__node *node) {
+  size_t rank = rank_of(pending, node->priority);
+  kiln__node *ahead = TAILQ_PREV(node, kiln__nodes, link);
+  if (levels(pending)[rank].last == node) {
+    if (ahead && ahead->priority == node->priority)
+      levels(pending)[rank].last = ahead;
     else
-      remove_level(backlog, rank);
+      remove_level(pending, rank);
   }
-  TAILQ_REMOVE(&backlog->order, place, link);
-  tdelete(place, &backlog->by_id, compare_ids);
+  TAILQ_REMOVE(&pending->order, node, link);
+  tdelete(node, &pending->by_id, compare_ids);
 }
 
-kiln__place *kiln__backlog_find(const kiln__backlog *backlog, double id) {
-  kiln__place **node = tfind(&(kiln__place){.id = id}, &backlog->by_id, compare_ids);
-  return node ? *node : NULL;
+kiln__node *kiln__pending_find(const kiln__pending *pending, double id) {
+  kiln__node **found = tfind(&(kiln__node){.id = id}, &pending->by_id, compare_ids);
+  return found ? *found : NULL;
 }

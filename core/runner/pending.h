@@ -1,27 +1,29 @@
-/* What waits to run, in order of priority and then of age. It is indexed, so that adding to or
- * cancelling in a backlog of many thousands does not mean walking through it. */
+/* The pending queue holds the requests that wait to run, by descending priority and then by age. It
+ * is a linked list with two indexes, so that adding or cancelling a request does not walk through
+ * the many thousands that a large batch leaves waiting. */
 #pragma once
 
 #include "base/buffer.h"
 
 #include <sys/queue.h>
 
-/* The first member of whatever waits. */
-typedef struct kiln__place {
-  TAILQ_ENTRY(kiln__place) link;
+/* Whatever is queued has a node as its first member. */
+typedef struct kiln__node {
+  TAILQ_ENTRY(kiln__node) link;
   double id, priority;
-} kiln__place;
+} kiln__node;
 
-typedef TAILQ_HEAD(kiln__places, kiln__place) kiln__places;
+typedef TAILQ_HEAD(kiln__nodes, kiln__node) kiln__nodes;
 
-/* Starts as {0}, with TAILQ_INIT for `order`. */
+/* Initialise it to zero, and then call TAILQ_INIT on `order`. */
 typedef struct {
-  kiln__places order;
-  kiln__buffer lasts; /* the last place of each priority, in order */
-  void *by_id;        /* a tree of tsearch's */
-} kiln__backlog;
+  kiln__nodes order;
+  kiln__buffer levels; /* the last node of each priority in use, the highest priority first */
+  void *by_id;         /* the root of a tsearch tree */
+} kiln__pending;
 
-/* What is new goes behind those of its priority; what has run already goes before them. */
-void kiln__backlog_add(kiln__backlog *backlog, kiln__place *place, bool is_new);
-void kiln__backlog_remove(kiln__backlog *backlog, kiln__place *place);
-kiln__place *kiln__backlog_find(const kiln__backlog *backlog, double id);
+/* A new node goes behind the others of its priority. A node that has run before goes ahead. */
+void kiln__pending_add(kiln__pending *pending, kiln__node *node, bool is_new);
+void kiln__pending_remove(kiln__pending *pending, kiln__node *node);
+/* Returns NULL if no node has this id. */
+kiln__node *kiln__pending_find(const kiln__pending *pending, double id);

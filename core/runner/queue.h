@@ -1,7 +1,10 @@
-/* The runner's queue: which request runs next, and what becomes of its answer.
+/* The runner's queue decides which request starts next, and what to do with each job's reply. A
+ * request starts when the throttle, make's jobserver and the store's slots all allow another job.
+ * A job that is killed, as by the out-of-memory killer, is retried with no other job beside it.
  *
- * Equal requests are not merged. The later one steps aside while the earlier holds the key, and
- * then finds its entry, so it is validated like any hit and sees any edit made before it. */
+ * Equal requests are never merged. If a key is already being built, a second request waits and then
+ * does a normal lookup. It is validated like any cache hit, so it notices an edit that was made
+ * between the two requests. */
 #pragma once
 
 #include "runner/jobserver.h"
@@ -12,28 +15,31 @@
 
 #include <uv.h>
 
-typedef struct kiln__request kiln__request;
+typedef void kiln__reply_sender(double id, kiln__bytes reply);
 
 typedef struct {
   kiln__store *store;
-  void (*reply)(double id, kiln__bytes answer);
+  kiln__reply_sender *send_reply;
   kiln__throttle throttle;
   kiln__tracing tracing;
   kiln__slots slots;
   kiln__jobserver jobserver;
-  kiln__snapshot snapshot; /* younger than every request */
-  kiln__backlog waiting;
-  kiln__places running;
-  uint64_t running_count, arrivals;
-  uv_timer_t retry; /* Other processes' locks and tokens give no signal when they are freed. */
+  kiln__snapshot snapshot; /* Each submit clears it, so it is never older than a request. */
+  kiln__pending waiting;
+  kiln__nodes running;
+  uint64_t running_count;
+  uint64_t arrivals; /* how many requests have been submitted */
+  uv_timer_t retry;  /* Locks and tokens that other processes free must be polled for. */
 } kiln__queue;
 
-void kiln__queue_init(kiln__queue *queue, kiln__store *store, void (*reply)(double, kiln__bytes));
-/* Reads the rest of a "submit" message. Returns false if it is malformed. */
-bool kiln__queue_submit(kiln__queue *queue, kiln__reader message);
+/* Initialises a zeroed queue. */
+void kiln__queue_init(kiln__queue *queue, kiln__store *store, kiln__reply_sender *send_reply);
+/* Adds a copy of a "submit" request. Returns false if the request is malformed. */
+bool kiln__queue_submit(kiln__queue *queue, kiln__bytes message);
 void kiln__queue_cancel(kiln__queue *queue, double id);
 void kiln__queue_cancel_all(kiln__queue *queue);
-/* Ends what is cancelled, and answers or starts whatever can be. */
+/* Stops the cancelled jobs, replies to the requests that are now cache hits, and starts as many
+ * others as it may. Call it after submitting or cancelling. */
 void kiln__queue_dispatch(kiln__queue *queue);
 
 static inline bool kiln__queue_is_empty(const kiln__queue *queue) {

@@ -1,3 +1,4 @@
+/* Compile slots and build locks, as open file description locks. slots.h has the layout. */
 #include "runner/slots.h"
 
 #include "base/clock.h"
@@ -6,20 +7,24 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-enum { SPAN = KILN__SLOTS_MAX + 1, TURN = SPAN, CLAIMS = 2 * SPAN, CLAIM_BITS = 48 };
+/* The file's offsets are divided into spans, each long enough for any lock. The first span has the
+ * slots, the second the reservation, and each later one a build lock. */
+enum { SPAN = KILN__SLOTS_MAX + 1, RESERVATION = SPAN, BUILD_LOCKS = 2 * SPAN, KEY_BITS = 48 };
+enum { RESERVATION_HEARTBEAT = 0 };
 
-static const double STOPPED_AFTER = 2;
-/* Others ask for the turn only now and then, so whoever has just had it would mostly win it back.
- */
-static const double COURTESY = 0.025;
+/* A holder counts as stopped once its heartbeat has not changed for this long. */
+static const double STOPPED_SECONDS = 2;
+/* A runner that has just been served waits this long before it reserves again. The others poll only
+ * now and then, so it would otherwise win the reservation back most of the time. */
+static const double COOLDOWN_SECONDS = 0.025;
 
-/* Where locks do not work this succeeds, and the worst that follows is duplicate work. */
+/* On a file system without locks this succeeds, and the worst result is duplicate work. */
 static bool lock(int fd, off_t start, unsigned size) {
   struct flock range = {.l_type = F_WRLCK, .l_start = start, .l_len = size};
   return fcntl(fd, F_OFD_SETLK, &range) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
-/* Another's lock on a byte. Its length is 0 if there is none. */
+/* Returns the lock that another holder has on a byte. Its length is 0 if there is none. */
 static struct flock lock_on(int fd, off_t byte) {
   struct flock range = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
   bool is_held = fcntl(fd, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
@@ -30,44 +35,47 @@ static unsigned size_locked(int fd, off_t start) {
   return (unsigned)lock_on(fd, start).l_len;
 }
 
-/* The slot whose pulse speaks for this one, or 0 if it is free. */
+/* Returns the slot that has the heartbeat of this slot's holder, or 0 if the slot is free. */
 static unsigned holder_of(int fd, unsigned slot) {
   return (unsigned)lock_on(fd, slot).l_start;
 }
 
-void kiln__pulse(kiln__ticket ticket) {
+void kiln__heartbeat(kiln__slot_lease lease) {
   int64_t now = kiln__clock(CLOCK_MONOTONIC);
-  (void)!pwrite(ticket.fd, &now, sizeof now, (off_t)(ticket.slot * sizeof now));
+  (void)!pwrite(lease.fd, &now, sizeof now, (off_t)(lease.slot * sizeof now));
 }
 
-/* Compares no clock of the holder's, which may be in another time namespace. */
+/* The heartbeat is only tested for change, since its holder may be in another time namespace. */
 static bool is_stopped(kiln__slots *slots, int fd, unsigned slot) {
   uint64_t value = 0;
   (void)!pread(fd, &value, sizeof value, (off_t)(slot * sizeof value));
-  if (value != slots->pulses[slot].value || slots->pulses[slot].since == 0) {
-    slots->pulses[slot].value = value;
-    slots->pulses[slot].since = kiln__now();
+  if (value != slots->heartbeats[slot].value || slots->heartbeats[slot].since == 0) {
+    slots->heartbeats[slot].value = value;
+    slots->heartbeats[slot].since = kiln__now();
   }
-  return kiln__now() - slots->pulses[slot].since > STOPPED_AFTER;
+  return kiln__now() - slots->heartbeats[slot].since > STOPPED_SECONDS;
 }
 
-/* Where to claim a key, or 0 if a live job has it. Those who pass over a stopped holder meet again
- * at the next place. */
-static off_t free_claim(kiln__slots *slots, int fd, kiln__digest key) {
-  uint64_t place = kiln__hash64(&key, sizeof key) >> (64 - CLAIM_BITS);
-  for (off_t start = CLAIMS + (off_t)place * SPAN;; start += SPAN) {
+/* Returns the offset at which to lock a key, or 0 if a live job has locked it. All runners that
+ * ignore a stopped holder move on to the next span, so they still exclude each other. */
+static off_t free_build_lock(kiln__slots *slots, int fd, kiln__digest key) {
+  uint64_t span = kiln__hash64(&key, sizeof key) >> (64 - KEY_BITS);
+  for (off_t start = BUILD_LOCKS + (off_t)span * SPAN;; start += SPAN) {
     unsigned holder = size_locked(fd, start);
     if (!holder) return start;
     if (!is_stopped(slots, fd, holder)) return 0;
   }
 }
 
-/* How many slots another is waiting for. */
+/* Returns how many slots another live runner has reserved. */
 static unsigned count_reserved(kiln__slots *slots, int fd) {
-  unsigned reserved = slots->has_turn ? 0 : size_locked(fd, TURN);
-  return reserved && is_stopped(slots, fd, 0) ? 0 : reserved;
+  if (slots->has_reservation) return 0;
+  unsigned reserved = size_locked(fd, RESERVATION);
+  if (reserved && is_stopped(slots, fd, RESERVATION_HEARTBEAT)) return 0;
+  return reserved;
 }
 
+/* Returns the slot that it locked, or 0. Each stopped holder makes one more slot available. */
 static unsigned take_slot(kiln__slots *slots, int fd, unsigned width) {
   unsigned reserved = count_reserved(slots, fd);
   for (unsigned slot = 1; slot <= width && slot <= KILN__SLOTS_MAX; slot++) {
@@ -75,60 +83,69 @@ static unsigned take_slot(kiln__slots *slots, int fd, unsigned width) {
     unsigned holder = holder_of(fd, slot);
     if (holder && is_stopped(slots, fd, holder)) {
       width++;
-      reserved += reserved > 0;
+      if (reserved) reserved++;
     }
   }
   return 0;
 }
 
-/* If only stopped holders are in the way, it makes do with one slot. */
+/* Returns the first slot that it locked, or 0. If only stopped holders are in the way, the job
+ * makes do with one slot. */
 static unsigned take_all_slots(kiln__slots *slots, int fd) {
   if (count_reserved(slots, fd)) return 0;
   if (lock(fd, 1, KILN__ALL_SLOTS)) return 1;
-  bool is_blocked = false;
+  bool has_stopped_holder = false;
   for (unsigned slot = 1; slot <= KILN__ALL_SLOTS; slot++) {
     unsigned holder = holder_of(fd, slot);
-    if (holder && !is_stopped(slots, fd, holder)) return 0;
-    is_blocked |= holder > 0;
+    if (!holder) continue;
+    if (!is_stopped(slots, fd, holder)) return 0;
+    has_stopped_holder = true;
   }
-  return is_blocked ? take_slot(slots, fd, 1) : 0;
+  return has_stopped_holder ? take_slot(slots, fd, 1) : 0;
 }
 
-/* Takes over `fd`. */
-static void wait_for_turn(kiln__slots *slots, int fd, unsigned width) {
-  if (!slots->has_turn && kiln__now() - slots->served_at > COURTESY && lock(fd, TURN, width)) {
-    slots->has_turn = true;
-    slots->turn = fd;
+/* Tries to reserve `count` slots, or keeps an earlier reservation alive. It takes over `fd`. */
+static void reserve(kiln__slots *slots, int fd, unsigned count) {
+  bool may_reserve = !slots->has_reservation && kiln__now() - slots->served_at > COOLDOWN_SECONDS;
+  if (may_reserve && lock(fd, RESERVATION, count)) {
+    slots->has_reservation = true;
+    slots->reservation_fd = fd;
   } else {
     close(fd);
   }
-  if (slots->has_turn) kiln__pulse((kiln__ticket){slots->turn, 0});
+  if (slots->has_reservation)
+    kiln__heartbeat((kiln__slot_lease){slots->reservation_fd, RESERVATION_HEARTBEAT});
 }
 
-void kiln__yield_turn(kiln__slots *slots) {
-  if (slots->has_turn) close(slots->turn);
-  slots->has_turn = false;
+void kiln__drop_reservation(kiln__slots *slots) {
+  if (slots->has_reservation) close(slots->reservation_fd);
+  slots->has_reservation = false;
 }
 
-kiln__grant kiln__take_ticket(kiln__slots *slots, unsigned width, kiln__digest key,
-                              kiln__ticket *ticket) {
+kiln__grant kiln__lease_slot(kiln__slots *slots, unsigned width, kiln__digest key,
+                             kiln__slot_lease *lease) {
   kiln__path path;
-  kiln__join(path, slots->store->root, slots->is_far ? "far-slots" : "slots");
+  kiln__join(path, slots->store->root, slots->is_remote ? "far-slots" : "slots");
   int fd = kiln__store_create(slots->store, path);
-  *ticket = (kiln__ticket){fd, 0};
+  *lease = (kiln__slot_lease){.fd = fd};
   if (fd < 0) return KILN__GRANTED;
-  off_t claim = free_claim(slots, fd, key);
-  if (claim) ticket->slot = width ? take_slot(slots, fd, width) : take_all_slots(slots, fd);
-  if (claim && !ticket->slot) {
-    wait_for_turn(slots, fd, width ? width : KILN__ALL_SLOTS);
+  off_t build_lock = free_build_lock(slots, fd, key);
+  if (!build_lock) {
+    close(fd);
+    return KILN__KEY_LOCKED;
+  }
+  bool is_exclusive = width == KILN__EXCLUSIVE;
+  lease->slot = is_exclusive ? take_all_slots(slots, fd) : take_slot(slots, fd, width);
+  if (!lease->slot) {
+    reserve(slots, fd, is_exclusive ? KILN__ALL_SLOTS : width);
     return KILN__NO_SLOT;
   }
-  if (claim) kiln__pulse(*ticket);
-  if (claim && lock(fd, claim, ticket->slot)) {
-    if (slots->has_turn) slots->served_at = kiln__now();
-    kiln__yield_turn(slots);
-    return KILN__GRANTED;
+  kiln__heartbeat(*lease);
+  if (!lock(fd, build_lock, lease->slot)) {
+    close(fd);
+    return KILN__KEY_LOCKED;
   }
-  close(fd);
-  return KILN__CLAIMED;
+  if (slots->has_reservation) slots->served_at = kiln__now();
+  kiln__drop_reservation(slots);
+  return KILN__GRANTED;
 }

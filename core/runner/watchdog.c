@@ -1,3 +1,4 @@
+/* The watchdog's thread, which polls the log pipe and SIGTERM and wakes on a short tick. */
 #include "runner/watchdog.h"
 
 #include "base/clock.h"
@@ -9,27 +10,28 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-enum { TICK_MILLISECONDS = 50, TAIL_MAX = KILN__LOG_MAX / 4, HEAD_MAX = KILN__LOG_MAX - TAIL_MAX };
+enum { TICK_MILLISECONDS = 50, PIPE_CAPACITY = 1 << 16 };
+/* The end of a long output is kept as well as its start, since a tool says there why it failed. */
+enum { TAIL_MAX = KILN__LOG_MAX / 4, HEAD_MAX = KILN__LOG_MAX - TAIL_MAX };
 
-static const double SURVEY_SECONDS = 0.5;
+static const double SCAN_SECONDS = 0.5;
 
-/* The end of a flood is kept as well as its start, since that is where a tool says why it failed.
- */
-static void trim_tail(kiln__minder *minder) {
-  size_t excess = minder->tail.size > TAIL_MAX ? minder->tail.size - TAIL_MAX : 0;
-  kiln__consume(&minder->tail, excess);
-  minder->dropped += excess;
+static void trim_tail(kiln__watchdog *watchdog) {
+  size_t excess = watchdog->tail.size > TAIL_MAX ? watchdog->tail.size - TAIL_MAX : 0;
+  kiln__consume(&watchdog->tail, excess);
+  watchdog->dropped += excess;
 }
 
-/* One read takes all that a pipe holds. */
-static bool drain(kiln__minder *minder) {
-  char chunk[1 << 16];
-  ssize_t size = read(minder->log_pipe[0], chunk, sizeof chunk);
+/* Reads what the log pipe holds. Returns false if the pipe was empty. */
+static bool read_output(kiln__watchdog *watchdog) {
+  char chunk[PIPE_CAPACITY];
+  ssize_t size = read(watchdog->log_reader, chunk, sizeof chunk);
   if (size <= 0) return false;
-  size_t room = HEAD_MAX - minder->head.size, kept = (size_t)size < room ? (size_t)size : room;
-  kiln__append(&minder->head, chunk, kept);
-  kiln__append(&minder->tail, chunk + kept, (size_t)size - kept);
-  if (minder->tail.size > KILN__LOG_MAX) trim_tail(minder);
+  size_t room = HEAD_MAX - watchdog->head.size;
+  size_t for_head = (size_t)size < room ? (size_t)size : room;
+  kiln__append(&watchdog->head, chunk, for_head);
+  kiln__append(&watchdog->tail, chunk + for_head, (size_t)size - for_head);
+  if (watchdog->tail.size > KILN__LOG_MAX) trim_tail(watchdog);
   return true;
 }
 
@@ -40,57 +42,70 @@ static void interrupt(kiln__progress *progress) {
   if (pid) kill(pid, SIGKILL);
 }
 
-/* Unwatched, only the step's first process is reported when it stops; the rest are looked for. */
+/* The last scan of /proc for stopped descendants. */
 typedef struct {
   double time;
   bool found_stopped;
-} survey;
+} process_scan;
 
-static bool is_held_up(const kiln__minder *minder, survey *last) {
-  if (kiln__now() - last->time > SURVEY_SECONDS)
-    *last = (survey){kiln__now(), kiln__has_stopped_descendant(getpid())};
-  return minder->progress.stopped || last->found_stopped;
+/* Whether any process of the step is stopped. Without tracing, only the step's first process
+ * reports its stops, so /proc is scanned for the others. */
+static bool is_step_stopped(const kiln__watchdog *watchdog, process_scan *last) {
+  if (kiln__now() - last->time > SCAN_SECONDS)
+    *last = (process_scan){kiln__now(), kiln__has_stopped_descendant(getpid())};
+  return watchdog->progress.stopped || last->found_stopped;
 }
 
-static void *mind(void *context) {
-  kiln__minder *minder = context;
-  struct pollfd sources[] = {{minder->log_pipe[0], POLLIN, 0}, {minder->signals, POLLIN, 0}};
-  survey last = {.time = kiln__now()};
+static void *run_thread(void *context) {
+  enum { LOG, SIGNALS, SOURCES };
+  kiln__watchdog *watchdog = context;
+  struct pollfd sources[SOURCES] = {
+      [LOG] = {watchdog->log_reader, POLLIN, 0}, [SIGNALS] = {watchdog->signals, POLLIN, 0}};
+  process_scan last = {.time = kiln__now()};
   for (;;) {
-    poll(sources, minder->cancelled ? 1 : 2, TICK_MILLISECONDS);
-    if (sources[1].revents) minder->cancelled = true;
-    if (minder->cancelled || kiln__now() > minder->deadline) interrupt(&minder->progress);
-    if (!is_held_up(minder, &last)) kiln__pulse(minder->ticket);
-    pthread_mutex_lock(&minder->lock);
-    drain(minder);
-    pthread_mutex_unlock(&minder->lock);
+    poll(sources, SOURCES, TICK_MILLISECONDS);
+    if (sources[SIGNALS].revents) {
+      watchdog->cancelled = true;
+      sources[SIGNALS].fd = -1; /* The signal is never read, so it would wake every poll. */
+    }
+    if (watchdog->cancelled || kiln__now() > watchdog->deadline) interrupt(&watchdog->progress);
+    if (!is_step_stopped(watchdog, &last)) kiln__heartbeat(watchdog->lease);
+    pthread_mutex_lock(&watchdog->lock);
+    read_output(watchdog);
+    pthread_mutex_unlock(&watchdog->lock);
   }
   return NULL;
 }
 
-bool kiln__minder_start(kiln__minder *minder, kiln__ticket ticket, double timeout) {
+bool kiln__watchdog_start(kiln__watchdog *watchdog, kiln__slot_lease lease, double timeout) {
   sigset_t termination;
   pthread_t thread;
-  *minder = (kiln__minder){
-      .ticket = ticket, .lock = PTHREAD_MUTEX_INITIALIZER, .deadline = kiln__now() + timeout};
+  int ends[2];
+  *watchdog = (kiln__watchdog){
+      .lease = lease, .lock = PTHREAD_MUTEX_INITIALIZER, .deadline = kiln__now() + timeout};
   sigemptyset(&termination);
   sigaddset(&termination, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &termination, NULL);
-  minder->signals = signalfd(-1, &termination, SFD_CLOEXEC);
-  return minder->signals >= 0 && pipe2(minder->log_pipe, O_CLOEXEC) == 0 &&
-         fcntl(minder->log_pipe[0], F_SETFL, O_NONBLOCK) == 0 &&
-         pthread_create(&thread, NULL, mind, minder) == 0;
+  watchdog->signals = signalfd(-1, &termination, SFD_CLOEXEC);
+  if (watchdog->signals < 0 || pipe2(ends, O_CLOEXEC) != 0) return false;
+  watchdog->log_reader = ends[0];
+  watchdog->log_writer = ends[1];
+  if (fcntl(watchdog->log_reader, F_SETFL, O_NONBLOCK) != 0) return false;
+  return pthread_create(&thread, NULL, run_thread, watchdog) == 0;
 }
 
-void kiln__minder_take_log(kiln__minder *minder, kiln__buffer *log) {
+void kiln__watchdog_take_log(kiln__watchdog *watchdog, kiln__buffer *log) {
   kiln__path note;
-  pthread_mutex_lock(&minder->lock);
-  while (drain(minder)) continue;
-  trim_tail(minder);
-  kiln__append(log, minder->head.at, minder->head.size);
-  kiln__format(note, "\n[kiln: %ju bytes of output were dropped]\n", (uintmax_t)minder->dropped);
-  if (minder->dropped) kiln__append(log, note, strlen(note));
-  kiln__append(log, minder->tail.at, minder->tail.size);
-  minder->head.size = minder->tail.size = minder->dropped = 0;
-  pthread_mutex_unlock(&minder->lock);
+  pthread_mutex_lock(&watchdog->lock);
+  while (read_output(watchdog)) continue;
+  trim_tail(watchdog);
+  kiln__append(log, watchdog->head.at, watchdog->head.size);
+  if (watchdog->dropped) {
+    kiln__format(note, "\n[kiln: %ju bytes of output were dropped]\n",
+                 (uintmax_t)watchdog->dropped);
+    kiln__append(log, note, strlen(note));
+  }
+  kiln__append(log, watchdog->tail.at, watchdog->tail.size);
+  watchdog->head.size = watchdog->tail.size = watchdog->dropped = 0;
+  pthread_mutex_unlock(&watchdog->lock);
 }

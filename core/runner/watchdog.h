@@ -1,5 +1,6 @@
-/* The job process's second thread. While the first traces steps, it collects their output, keeps
- * the slot's pulse, and ends them when time is up or SIGTERM comes. */
+/* The watchdog is the job process's second thread. The main thread blocks while it traces a step,
+ * so the watchdog does what cannot wait. It collects the steps' output, keeps the slot's heartbeat
+ * going, and kills the steps on a timeout or on SIGTERM. */
 #pragma once
 
 #include "runner/slots.h"
@@ -10,17 +11,18 @@
 enum { KILN__LOG_MAX = 1 << 20 };
 
 typedef struct {
-  kiln__ticket ticket;
+  kiln__slot_lease lease;
   kiln__progress progress;
-  atomic_bool cancelled;
-  int log_pipe[2], signals;
+  atomic_bool cancelled;      /* SIGTERM has arrived. */
+  int log_reader, log_writer; /* the pipe that the steps write their output to */
+  int signals;                /* a signalfd for SIGTERM */
   double deadline;
-  pthread_mutex_t lock;    /* guards what follows */
-  kiln__buffer head, tail; /* of the output */
-  uint64_t dropped;
-} kiln__minder;
+  pthread_mutex_t lock;    /* It protects the fields below. */
+  kiln__buffer head, tail; /* the start and the end of the output */
+  uint64_t dropped;        /* how many bytes between those two were dropped */
+} kiln__watchdog;
 
-/* The thread runs until the process exits. */
-bool kiln__minder_start(kiln__minder *minder, kiln__ticket ticket, double timeout);
-/* Moves the output so far to the end of `log`. Beyond KILN__LOG_MAX, its middle is dropped. */
-void kiln__minder_take_log(kiln__minder *minder, kiln__buffer *log);
+/* Starts the thread, which runs until the process exits. `timeout` is in seconds. */
+bool kiln__watchdog_start(kiln__watchdog *watchdog, kiln__slot_lease lease, double timeout);
+/* Moves the output so far to the end of `log`. Output beyond KILN__LOG_MAX loses its middle. */
+void kiln__watchdog_take_log(kiln__watchdog *watchdog, kiln__buffer *log);

@@ -1,63 +1,73 @@
+/* Fuzzes the parser of job messages. Any job that it accepts can be walked, and replied to. */
 #include "fuzz.h"
 
 #include "runner/messages.h"
 
-/* Any job that is accepted can be walked, and answered. */
 bool parse(kiln__bytes input) {
   kiln__job job;
-  kiln__answer answer;
+  kiln__reply reply;
   kiln__buffer out = {0};
   if (!kiln__job_read(input, &job)) return false;
-  kiln__answer_failure(&out, &job, KILN__FAILED, job.search_path);
-  require(kiln__answer_read(kiln__view(&out), &answer));
+  kiln__reply_failure(&out, &job, KILN__FAILED, job.search_path);
+  require(kiln__reply_read(kiln__view(&out), &reply));
   const kiln__reader lists[] = {
-      job.recipe.files, job.recipe.steps,  job.outputs,        job.env,
-      job.inputs,       job.search,        job.shortcut.files, job.shortcut.steps,
-      job.origins,      job.unkeyed,       job.secrets,        job.recipe.worker,
-      job.check.steps,  job.check.outputs, job.check.unkeyed};
+      job.spec.files, job.spec.steps,     job.outputs,        job.env,           job.inputs,
+      job.search,     job.shortcut.files, job.shortcut.steps, job.origins,       job.unkeyed,
+      job.secrets,    job.spec.worker,    job.check.steps,    job.check.outputs, job.check.unkeyed};
   for (size_t i = 0; i < KILN__COUNT(lists); i++) copy_items(lists[i], &out);
   kiln__buffer_free(&out);
   return true;
 }
 
-static void put_lists(kiln__buffer *out, int count) {
-  while (count--) {
-    size_t list = kiln__open_list(out);
-    kiln__put_text(out, "word");
-    kiln__close_list(out, list);
-  }
+static void put_list(kiln__buffer *out) {
+  size_t list = kiln__open_list(out);
+  kiln__put_text(out, "word");
+  kiln__close_list(out, list);
 }
 
-static void put_recipe(kiln__buffer *out) {
-  kiln__buffer steps = {0};
-  put_lists(&steps, 1);
-  put_lists(out, 1);
-  kiln__put_bytes(out, kiln__view(&steps));
-  put_lists(out, 1);
-  kiln__buffer_free(&steps);
+/* Puts what `put_content` writes, as one text. */
+static void put_nested(kiln__buffer *out, void put_content(kiln__buffer *)) {
+  kiln__buffer content = {0};
+  put_content(&content);
+  kiln__put_bytes(out, kiln__view(&content));
+  kiln__buffer_free(&content);
+}
+
+static void put_plan(kiln__buffer *out) {
+  put_list(out);             /* files */
+  put_nested(out, put_list); /* steps */
+  put_list(out);             /* worker */
+  put_list(out);             /* outputs */
+  put_list(out);             /* env */
+  put_list(out);             /* inputs */
+}
+
+static void put_shortcut(kiln__buffer *out) {
+  kiln__put_digest(kiln__put_name(out, "first_key"), (kiln__digest){{2}});
+  put_list(kiln__put_name(out, "files"));
+  put_nested(kiln__put_name(out, "steps"), put_list);
+  put_list(kiln__put_name(out, "worker"));
+}
+
+static void put_check(kiln__buffer *out) {
+  put_nested(kiln__put_name(out, "steps"), put_list);
+  put_list(kiln__put_name(out, "outputs"));
+  put_list(kiln__put_name(out, "unkeyed"));
 }
 
 void put_seed(kiln__buffer *out) {
-  kiln__buffer plan = {0};
-  put_recipe(&plan);
-  put_lists(&plan, 3);
-  kiln__put_digest(out, (kiln__digest){{1}});
-  kiln__put_bytes(out, kiln__view(&plan));
-  size_t shortcut = kiln__open_list(out);
-  kiln__put_digest(out, (kiln__digest){{2}});
-  put_recipe(out);
-  kiln__put_number(out, 0);
-  kiln__close_list(out, shortcut);
-  put_lists(out, 4);
-  for (int i = 0; i < 3; i++) kiln__put_text(out, "text");
-  for (int i = 0; i < 6; i++) kiln__put_number(out, 1);
-  kiln__put_text(out, "summary");
-  kiln__put_number(out, 0);
-  size_t check = kiln__open_list(out);
-  kiln__put_text(out, "steps");
-  put_lists(out, 2);
-  kiln__close_list(out, check);
-  put_lists(out, 2);
-  kiln__put_number(out, 0);
-  kiln__buffer_free(&plan);
+  static const char *const LISTS[] = {"search",  "origins",         "unkeyed",
+                                      "secrets", "source_suffixes", "zone_paths"};
+  static const char *const TEXTS[] = {"search_path", "backend", "name", "summary"};
+  static const char *const NUMBERS[] = {"timeout", "max_size", "max_entries", "remote_jobs"};
+  kiln__put_digest(kiln__put_name(out, "key"), (kiln__digest){{1}});
+  put_nested(kiln__put_name(out, "plan"), put_plan);
+  put_nested(kiln__put_name(out, "shortcut"), put_shortcut);
+  put_nested(kiln__put_name(out, "check"), put_check);
+  for (size_t i = 0; i < KILN__COUNT(LISTS); i++) put_list(kiln__put_name(out, LISTS[i]));
+  for (size_t i = 0; i < KILN__COUNT(TEXTS); i++)
+    kiln__put_text(kiln__put_name(out, TEXTS[i]), "text");
+  for (size_t i = 0; i < KILN__COUNT(NUMBERS); i++)
+    kiln__put_number(kiln__put_name(out, NUMBERS[i]), 1);
+  kiln__put_flag(out, "keep", true);
 }

@@ -32,7 +32,7 @@ describe("a declared entry", function()
       box:write("in", tostring(value))
       local ended = box:start(script, TRACED):wait()
       assert.equal(value .. " compiled\n", ended.stdout)
-      assert.matches("not kept in the cache: its steps cannot be watched here", ended.stderr)
+      assert.matches("not kept in the cache: its steps cannot be traced here", ended.stderr)
     end
   end)
 

@@ -1,9 +1,12 @@
-/* libcurl, as a Lua module: open(options), and :exchange(requests, seconds, silence).
+/* A Lua module over libcurl that makes many HTTP requests at once, for the http:// remote cache.
  *
- * The options are `user`, `password`, `token`, `authorities` and `connections`. A request has a
- * `url`, the `limit` of its answer's size, and for a PUT a `body`. They run at once, and each gains
- * a `status` and an `answer`. The exchange gives whether it could finish in so many seconds, with
- * no longer a silence; and if not, why. */
+ *   client = open(options)     The options are `user`, `password`, `token`, `authorities` (a file
+ *                              of trusted certificates) and `connections`.
+ *   ok, reason = client:exchange(requests, seconds, silence)
+ *
+ * A request has a `url`, a `limit` on the size of its response, and for a PUT a `body`. The
+ * exchange sets each request's `status` and `answer`. It fails if it takes more than `seconds`, or
+ * if the server is silent for more than `silence` seconds. */
 #include "base/clock.h"
 #include "lua/bind.h"
 
@@ -12,13 +15,17 @@
 
 KILN_API int luaopen_kiln_http(lua_State *L);
 
-enum { ERROR_PAGE_MAX = 1 << 16 };
+enum {
+  ERROR_PAGE_MAX =
+      1 << 16, /* A response may exceed its limit by this much, to fit an error page. */
+  TICK_MILLISECONDS = 50,
+};
 
 static const char CLIENT[] = "kiln.Http";
 
 typedef struct {
   CURLM *pool;
-  CURL *pattern;
+  CURL *prototype; /* Each request starts as a copy of this handle. */
   struct curl_slist *headers;
 } client;
 
@@ -28,15 +35,15 @@ typedef struct {
   size_t limit;
 } transfer;
 
-/* Valid while the table is. */
-static const char *field_of(lua_State *L, int table, const char *name, size_t *size) {
+/* Returns a table's field, or NULL if it is not a string. The table keeps the string alive. */
+static const char *string_field(lua_State *L, int table, const char *name, size_t *size) {
   lua_getfield(L, table, name);
   const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tolstring(L, -1, size) : NULL;
   lua_pop(L, 1);
   return text;
 }
 
-static size_t take_in(char *bytes, size_t size, size_t count, void *context) {
+static size_t on_data(char *bytes, size_t size, size_t count, void *context) {
   transfer *self = context;
   if (self->answer.size + size * count > self->limit + ERROR_PAGE_MAX) return 0;
   kiln__append(&self->answer, bytes, size * count);
@@ -46,109 +53,114 @@ static size_t take_in(char *bytes, size_t size, size_t count, void *context) {
 static int close_client(lua_State *L) {
   client *self = luaL_checkudata(L, 1, CLIENT);
   curl_multi_cleanup(self->pool);
-  curl_easy_cleanup(self->pattern);
+  curl_easy_cleanup(self->prototype);
   curl_slist_free_all(self->headers);
   return 0;
 }
 
-/* libcurl would trust the system's folder of certificates as well as any file. And while it has
- * that folder, it parses the file anew for each connection. */
-static void trust(CURL *pattern, const char *authorities) {
+/* The system's folder of certificates is turned off whenever there is a file of them. libcurl would
+ * otherwise trust both, and would also parse the file again for each connection. */
+static void set_authorities(CURL *prototype, const char *authorities) {
   const char *bundle = curl_version_info(CURLVERSION_NOW)->cainfo;
-  if (authorities) curl_easy_setopt(pattern, CURLOPT_CAINFO, authorities);
+  if (authorities) curl_easy_setopt(prototype, CURLOPT_CAINFO, authorities);
   if (authorities || (bundle && access(bundle, R_OK) == 0))
-    curl_easy_setopt(pattern, CURLOPT_CAPATH, NULL);
+    curl_easy_setopt(prototype, CURLOPT_CAPATH, NULL);
 }
 
-/* As is libcurl's way, certificates are verified, redirects are not followed, and the environment
- * may name a proxy. */
+/* libcurl's defaults apply: certificates are verified, redirects are not followed, and the
+ * environment may name a proxy. */
 static int open_client(lua_State *L) {
-  const char *token = field_of(L, 1, "token", NULL),
-             *authorities = field_of(L, 1, "authorities", NULL);
+  const char *token = string_field(L, 1, "token", NULL);
+  const char *authorities = string_field(L, 1, "authorities", NULL);
   lua_getfield(L, 1, "connections");
   long connections = (long)lua_tointeger(L, -1);
   client *self = kiln__new_object(L, CLIENT, sizeof *self);
   self->headers = curl_slist_append(NULL, "Content-Type: application/octet-stream");
-  if (!(self->pool = curl_multi_init()) || !(self->pattern = curl_easy_init()) || !self->headers ||
-      !curl_slist_append(self->headers, "Expect:"))
-    return luaL_error(L, "libcurl cannot start");
+  self->pool = curl_multi_init();
+  self->prototype = curl_easy_init();
+  /* The empty header spares each PUT a wait for "100 Continue". */
+  bool has_headers = self->headers && curl_slist_append(self->headers, "Expect:");
+  if (!self->pool || !self->prototype || !has_headers) return luaL_error(L, "libcurl cannot start");
   curl_multi_setopt(self->pool, CURLMOPT_MAX_HOST_CONNECTIONS, connections);
   curl_multi_setopt(self->pool, CURLMOPT_MAXCONNECTS, connections);
-  curl_easy_setopt(self->pattern, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(self->pattern, CURLOPT_USERAGENT, "kiln/" KILN_VERSION);
-  curl_easy_setopt(self->pattern, CURLOPT_HTTPHEADER, self->headers);
-  curl_easy_setopt(self->pattern, CURLOPT_WRITEFUNCTION, take_in);
-  curl_easy_setopt(self->pattern, CURLOPT_USERNAME, field_of(L, 1, "user", NULL));
-  curl_easy_setopt(self->pattern, CURLOPT_PASSWORD, field_of(L, 1, "password", NULL));
-  curl_easy_setopt(self->pattern, CURLOPT_XOAUTH2_BEARER, token);
-  if (token) curl_easy_setopt(self->pattern, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-  trust(self->pattern, authorities);
+  curl_easy_setopt(self->prototype, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(self->prototype, CURLOPT_USERAGENT, "kiln/" KILN_VERSION);
+  curl_easy_setopt(self->prototype, CURLOPT_HTTPHEADER, self->headers);
+  curl_easy_setopt(self->prototype, CURLOPT_WRITEFUNCTION, on_data);
+  curl_easy_setopt(self->prototype, CURLOPT_USERNAME, string_field(L, 1, "user", NULL));
+  curl_easy_setopt(self->prototype, CURLOPT_PASSWORD, string_field(L, 1, "password", NULL));
+  curl_easy_setopt(self->prototype, CURLOPT_XOAUTH2_BEARER, token);
+  if (token) curl_easy_setopt(self->prototype, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+  set_authorities(self->prototype, authorities);
   return 1;
 }
 
-/* For the request on top of the stack. */
-static bool start(lua_State *L, client *self, transfer *each) {
+/* Starts the request that is on top of the stack. */
+static bool start_transfer(lua_State *L, client *self, transfer *item) {
   size_t size = 0;
-  const char *body = field_of(L, -1, "body", &size);
+  const char *body = string_field(L, -1, "body", &size);
   lua_getfield(L, -1, "limit");
-  each->limit = (size_t)lua_tonumber(L, -1);
+  item->limit = (size_t)lua_tonumber(L, -1);
   lua_pop(L, 1);
-  if (!(each->handle = curl_easy_duphandle(self->pattern))) return false;
-  curl_easy_setopt(each->handle, CURLOPT_URL, field_of(L, -1, "url", NULL));
-  curl_easy_setopt(each->handle, CURLOPT_WRITEDATA, each);
+  item->handle = curl_easy_duphandle(self->prototype);
+  if (!item->handle) return false;
+  curl_easy_setopt(item->handle, CURLOPT_URL, string_field(L, -1, "url", NULL));
+  curl_easy_setopt(item->handle, CURLOPT_WRITEDATA, item);
   if (body) {
-    curl_easy_setopt(each->handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
-    curl_easy_setopt(each->handle, CURLOPT_POSTFIELDS, body);
-    curl_easy_setopt(each->handle, CURLOPT_CUSTOMREQUEST, "PUT");
+    curl_easy_setopt(item->handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
+    curl_easy_setopt(item->handle, CURLOPT_POSTFIELDS, body);
+    curl_easy_setopt(item->handle, CURLOPT_CUSTOMREQUEST, "PUT");
   }
-  return curl_multi_add_handle(self->pool, each->handle) == CURLM_OK;
+  return curl_multi_add_handle(self->pool, item->handle) == CURLM_OK;
 }
 
-/* Returns why they did not all finish, or NULL. */
-static const char *run(CURLM *pool, double deadline, double silence) {
-  double heard = kiln__now();
+/* Returns why the transfers did not all succeed, or NULL if they did. */
+static const char *run_transfers(CURLM *pool, double deadline, double silence) {
+  double last_activity = kiln__now();
   for (int running = 1, active = 1, queued; running;) {
     if (curl_multi_perform(pool, &running) != CURLM_OK) return "libcurl has failed";
-    for (const CURLMsg *news; (news = curl_multi_info_read(pool, &queued));) {
-      CURLcode result = news->data.result;
+    for (const CURLMsg *done; (done = curl_multi_info_read(pool, &queued));) {
+      CURLcode result = done->data.result;
       if (result != CURLE_OK)
         return result == CURLE_WRITE_ERROR ? "it sends too much" : curl_easy_strerror(result);
     }
-    if (active) heard = kiln__now();
-    if (running && (kiln__now() > deadline || kiln__now() - heard > silence))
+    if (active) last_activity = kiln__now();
+    if (running && (kiln__now() > deadline || kiln__now() - last_activity > silence))
       return "it does not answer";
-    if (running) curl_multi_poll(pool, NULL, 0, 50, &active);
+    if (running) curl_multi_poll(pool, NULL, 0, TICK_MILLISECONDS, &active);
   }
   return NULL;
 }
 
-static void conclude(lua_State *L, client *self, transfer *each) {
+/* Stores the response in the request that is on top of the stack, and frees the transfer. */
+static void finish_transfer(lua_State *L, client *self, transfer *item) {
   long status = 0;
-  if (!each->handle) return;
-  curl_easy_getinfo(each->handle, CURLINFO_RESPONSE_CODE, &status);
-  curl_multi_remove_handle(self->pool, each->handle);
-  curl_easy_cleanup(each->handle);
+  if (!item->handle) return;
+  curl_easy_getinfo(item->handle, CURLINFO_RESPONSE_CODE, &status);
+  curl_multi_remove_handle(self->pool, item->handle);
+  curl_easy_cleanup(item->handle);
   kiln__set_number(L, "status", (double)status);
-  kiln__set_bytes(L, "answer", kiln__view(&each->answer));
-  kiln__buffer_free(&each->answer);
+  kiln__set_bytes(L, "answer", kiln__view(&item->answer));
+  kiln__buffer_free(&item->answer);
 }
 
 static int exchange(lua_State *L) {
   client *self = luaL_checkudata(L, 1, CLIENT);
-  double deadline = kiln__now() + luaL_checknumber(L, 3), silence = luaL_checknumber(L, 4);
+  double deadline = kiln__now() + luaL_checknumber(L, 3);
+  double silence = luaL_checknumber(L, 4);
   int count = (int)lua_objlen(L, 2);
   size_t size = (size_t)count * sizeof(transfer);
   transfer *transfers = memset(lua_newuserdata(L, size), 0, size);
   const char *reason = NULL;
   for (int i = 0; i < count && !reason; i++) {
     lua_rawgeti(L, 2, i + 1);
-    reason = start(L, self, &transfers[i]) ? NULL : "libcurl cannot start a request";
+    if (!start_transfer(L, self, &transfers[i])) reason = "libcurl cannot start a request";
     lua_pop(L, 1);
   }
-  if (!reason) reason = run(self->pool, deadline, silence);
+  if (!reason) reason = run_transfers(self->pool, deadline, silence);
   for (int i = 0; i < count; i++) {
     lua_rawgeti(L, 2, i + 1);
-    conclude(L, self, &transfers[i]);
+    finish_transfer(L, self, &transfers[i]);
     lua_pop(L, 1);
   }
   lua_pushboolean(L, !reason);

@@ -1,7 +1,12 @@
-/* hiredis, as a Lua module: connect(host, port, seconds), and :exchange(commands, limits).
- * That pipelines lists of words, and gives a list of replies: a string, a number, false for none,
- * or { error = text }. The limits are of `seconds`, of seconds of `silence`, and of `bytes`
- * received. Either gives nil and the reason if it fails. */
+/* A Lua module over hiredis that pipelines commands, for the redis:// remote cache. hiredis only
+ * connects, formats and parses. This file does the I/O, to bound both its time and its size.
+ *
+ *   connection = connect(host, port, seconds)
+ *   replies = connection:exchange(commands, limits)
+ *
+ * A command is a list of words. A reply is a string, a number, false for nil, or { error = text }.
+ * The limits are `seconds` in all, seconds of `silence`, and `bytes` received. Both functions
+ * return nil and a reason if they fail. */
 #include "base/clock.h"
 #include "lua/bind.h"
 
@@ -22,10 +27,10 @@ static const char CONNECTION[] = "kiln.Redis";
 typedef struct {
   redisContext *context;
   kiln__bytes unsent;
-  double deadline, silence, allowance;
-} dialogue;
+  double deadline, silence, bytes_left;
+} pipeline;
 
-static int refuse(lua_State *L, const char *reason) {
+static int fail(lua_State *L, const char *reason) {
   lua_pushnil(L);
   lua_pushstring(L, reason);
   return 2;
@@ -38,8 +43,8 @@ static int disconnect(lua_State *L) {
   return 0;
 }
 
-/* Its parameters differ between hiredis's releases. */
-static void *refuse_array(void) {
+/* This replaces hiredis's createArray, whose parameters differ between releases. */
+static void *reject_array(void) {
   return NULL;
 }
 
@@ -47,23 +52,23 @@ static int connect_to(lua_State *L) {
   const char *host = luaL_checkstring(L, 1);
   int port = luaL_checkint(L, 2);
   double seconds = luaL_checknumber(L, 3);
-  struct timeval patience = {(time_t)seconds,
-                             (suseconds_t)((seconds - (double)(time_t)seconds) * 1e6)};
+  struct timeval timeout = {(time_t)seconds,
+                            (suseconds_t)((seconds - (double)(time_t)seconds) * 1e6)};
   redisContext **self = kiln__new_object(L, CONNECTION, sizeof(redisContext *));
-  if (!(*self = redisConnectWithTimeout(host, port, patience)))
-    return refuse(L, "not enough memory");
-  if ((*self)->err) return refuse(L, (*self)->errstr);
-  /* No reply that is wanted is an array, and hiredis would allocate for any length that one claims.
-   */
+  *self = redisConnectWithTimeout(host, port, timeout);
+  if (!*self) return fail(L, "not enough memory");
+  if ((*self)->err) return fail(L, (*self)->errstr);
+  /* kiln expects no arrays, and hiredis would allocate whatever length a server claims for one. */
   static redisReplyObjectFunctions no_arrays;
   no_arrays = *(*self)->reader->fn;
-  no_arrays.createArray = (__typeof__(no_arrays.createArray))(void (*)(void))refuse_array;
+  no_arrays.createArray = (__typeof__(no_arrays.createArray))(void (*)(void))reject_array;
   (*self)->reader->fn = &no_arrays;
-  /* From here on it is polled, so that one deadline covers a reply however slowly it drips. */
+  /* The socket is polled, so that one deadline covers a reply however slowly it arrives. */
   fcntl((*self)->fd, F_SETFL, O_NONBLOCK);
   return 1;
 }
 
+/* Pops a command, and appends it in the Redis protocol. */
 static void append_command(lua_State *L, kiln__buffer *commands) {
   const char *words[WORDS_MAX];
   size_t sizes[WORDS_MAX];
@@ -94,48 +99,52 @@ static void push_reply(lua_State *L, const redisReply *reply) {
   }
 }
 
-/* Read here rather than by hiredis, which would take any amount. */
-static const char *take_in(dialogue *self) {
+/* hiredis is not left to read, as it would accept any amount. Returns a reason to fail, or NULL. */
+static const char *receive_some(pipeline *self) {
   char chunk[1 << 16];
   ssize_t size = read(self->context->fd, chunk, sizeof chunk);
   if (size < 0) return errno == EAGAIN || errno == EINTR ? NULL : strerror(errno);
   if (size == 0) return "it has closed the connection";
-  self->allowance -= (double)size;
-  if (self->allowance < 0) return "it sends too much";
+  self->bytes_left -= (double)size;
+  if (self->bytes_left < 0) return "it sends too much";
   bool ok = redisReaderFeed(self->context->reader, chunk, (size_t)size) == REDIS_OK;
   return ok ? NULL : "it sends junk";
 }
 
-/* Written here too, as hiredis would move all that is left after each piece. */
-static const char *send_out(dialogue *self) {
+/* hiredis is not left to write, as it would move all the unsent bytes after each partial write. */
+static const char *send_some(pipeline *self) {
   ssize_t size = send(self->context->fd, self->unsent.at, self->unsent.size, MSG_NOSIGNAL);
   if (size < 0) return errno == EAGAIN || errno == EINTR ? NULL : strerror(errno);
   self->unsent = (kiln__bytes){self->unsent.at + size, self->unsent.size - (size_t)size};
   return NULL;
 }
 
-/* Sends or receives whatever can be in time. Returns why it cannot go on, or NULL. */
-static const char *transfer(dialogue *self) {
+/* Waits for the socket, and then sends or receives once. Returns a reason to fail, or NULL. */
+static const char *transfer(pipeline *self) {
   struct pollfd socket = {self->context->fd, self->unsent.size ? POLLIN | POLLOUT : POLLIN, 0};
   double left = self->deadline - kiln__now();
   if (left > self->silence) left = self->silence;
   if (left <= 0 || poll(&socket, 1, (int)(left * 1e3) + 1) == 0) return "it does not answer";
-  return socket.revents & ~POLLOUT ? take_in(self) : send_out(self);
+  return socket.revents & ~POLLOUT ? receive_some(self) : send_some(self);
 }
 
-/* Fills the table on top of the stack. Returns why it cannot, or NULL. */
-static const char *collect_replies(lua_State *L, dialogue *self, int count) {
+/* Fills the table on top of the stack with `count` replies. Returns a reason to fail, or NULL. */
+static const char *collect_replies(lua_State *L, pipeline *self, int count) {
   for (int got = 0; got < count;) {
     void *reply = NULL;
     if (redisGetReplyFromReader(self->context, &reply) != REDIS_OK) return "it sends junk";
-    const char *reason = reply ? NULL : transfer(self);
-    if (reason) return reason;
-    if (!reply) continue;
+    if (!reply) {
+      const char *reason = transfer(self);
+      if (reason) return reason;
+      continue;
+    }
     push_reply(L, reply);
     freeReplyObject(reply);
-    lua_rawseti(L, -2, ++got);
+    got++;
+    lua_rawseti(L, -2, got);
   }
-  return self->unsent.size ? "it sends junk" : NULL; /* It has answered what it has not heard. */
+  /* A real server cannot have answered commands that were not yet sent. */
+  return self->unsent.size ? "it sends junk" : NULL;
 }
 
 static double limit_of(lua_State *L, const char *name) {
@@ -146,9 +155,9 @@ static double limit_of(lua_State *L, const char *name) {
 }
 
 static int exchange(lua_State *L) {
-  dialogue self = {.context = *(redisContext **)luaL_checkudata(L, 1, CONNECTION),
+  pipeline self = {.context = *(redisContext **)luaL_checkudata(L, 1, CONNECTION),
                    .silence = limit_of(L, "silence"),
-                   .allowance = limit_of(L, "bytes")};
+                   .bytes_left = limit_of(L, "bytes")};
   double seconds = limit_of(L, "seconds");
   int count = (int)lua_objlen(L, 2);
   kiln__buffer commands = {0};
@@ -162,7 +171,7 @@ static int exchange(lua_State *L) {
   lua_createtable(L, count, 0);
   const char *reason = commands.failed ? "not enough memory" : collect_replies(L, &self, count);
   kiln__buffer_free(&commands);
-  return reason ? refuse(L, reason) : 1;
+  return reason ? fail(L, reason) : 1;
 }
 
 int luaopen_kiln_redis(lua_State *L) {

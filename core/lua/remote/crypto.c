@@ -1,10 +1,12 @@
-/* Digests, signatures and compression for what crosses machines. */
+/* SHA-256, HMAC and zstd for the blobs of a remote cache. The local store uses a faster hash, but
+ * Bazel's protocol names blobs by SHA-256, and a signature must resist forgery. */
 #include "lua/remote/remote.h"
 
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <zstd.h>
 
+/* A SHA-256 is held as two of kiln's digests, so that kiln__to_hex can format it. */
 enum { HALVES = SHA256_DIGEST_LENGTH / sizeof(kiln__digest) };
 
 static int push_hex(lua_State *L, const kiln__digest halves[HALVES]) {
@@ -23,7 +25,8 @@ static int sha256(lua_State *L) {
 
 static int sign(lua_State *L) {
   kiln__digest digest[HALVES];
-  kiln__bytes secret = kiln__check_bytes(L, 1), bytes = kiln__check_bytes(L, 2);
+  kiln__bytes secret = kiln__check_bytes(L, 1);
+  kiln__bytes bytes = kiln__check_bytes(L, 2);
   if (!HMAC(EVP_sha256(), secret.at, (int)secret.size, (const unsigned char *)bytes.at, bytes.size,
             (unsigned char *)digest, NULL))
     return luaL_error(L, "OpenSSL has no HMAC");
@@ -41,19 +44,21 @@ static int compress(lua_State *L) {
   return 1;
 }
 
+/* The stated size is checked before any memory is allocated. A failure returns no value. */
 static int decompress(lua_State *L) {
   kiln__bytes bytes = kiln__check_bytes(L, 1);
   size_t limit = (size_t)luaL_checknumber(L, 2);
   kiln__buffer out = {0};
   unsigned long long size = ZSTD_getFrameContentSize(bytes.at, bytes.size);
-  char *at = size <= limit ? kiln__reserve(&out, size + 1) : NULL;
+  if (size > limit) return 0;
+  char *at = kiln__reserve(&out, size + 1);
   bool ok = at && ZSTD_decompress(at, size, bytes.at, bytes.size) == size;
-  out.size = ok ? size : 0;
+  if (ok) out.size = size;
   kiln__push_buffer(L, &out);
-  return ok;
+  return ok ? 1 : 0;
 }
 
-const luaL_Reg kiln__SEAL_FUNCTIONS[] = {
+const luaL_Reg kiln__CRYPTO_FUNCTIONS[] = {
     {"sha256", sha256},         {"sign", sign}, {"compress", compress},
     {"decompress", decompress}, {NULL, NULL},
 };

@@ -1,4 +1,7 @@
+/* Both ends of the channel to a supervisor: the messages, and the passing of descriptors. */
 #include "runner/worker/channel.h"
+
+#include "base/named_fields.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -6,85 +9,131 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { TICK_MILLISECONDS = 50, PARTING_MILLISECONDS = 500 };
+enum {
+  TICK_MILLISECONDS = 50,
+  CANCEL_MILLISECONDS = 500, /* how long to wait for the reply to a cancelled call */
+};
 
-/* One byte, and a call's two descriptors. */
+/* ---- The messages ---- */
+
+static void write_request(kiln__buffer *out, const kiln__call_request *request) {
+  kiln__put_bytes(kiln__put_name(out, "job"), request->job);
+  kiln__put_list(kiln__put_name(out, "worker"), request->worker);
+  kiln__put_flag(out, "traced", request->traced);
+  kiln__put_list(kiln__put_name(out, "arguments"), request->arguments);
+}
+
+bool kiln__call_request_read(kiln__bytes message, kiln__call_request *request) {
+  kiln__fields in = kiln__read_fields(message);
+  request->job = kiln__take_bytes(kiln__field(&in, "job"));
+  request->worker = kiln__take_list(kiln__field(&in, "worker"));
+  request->traced = kiln__has_field(&in, "traced");
+  request->arguments = kiln__take_list(kiln__field(&in, "arguments"));
+  return !in.cursor.bad;
+}
+
+static void write_reply(kiln__buffer *out, const kiln__call_reply *reply) {
+  const kiln__outcome *outcome = &reply->outcome;
+  kiln__put_flag(out, "untraceable", outcome->untraceable);
+  kiln__put_flag(out, "resists_tracing", outcome->resists_tracing);
+  kiln__put_flag(out, "is_short_elsewhere", outcome->is_short_elsewhere);
+  kiln__put_number(kiln__put_name(out, "error"), outcome->error);
+  kiln__put_number(kiln__put_name(out, "status"), outcome->status);
+  kiln__put_number(kiln__put_name(out, "signal"), outcome->signal);
+  kiln__put_number(kiln__put_name(out, "crash"), outcome->crash);
+  kiln__put_number(kiln__put_name(out, "shortage"), outcome->shortage);
+  kiln__put_number(kiln__put_name(out, "memory"), (double)outcome->memory);
+  kiln__put_text(kiln__put_name(out, "fault"), reply->fault);
+  kiln__put_text(kiln__put_name(out, "uncacheable_reason"), reply->uncacheable_reason);
+  kiln__put_bytes(kiln__put_name(out, "manifest"), reply->manifest);
+  kiln__put_bytes(kiln__put_name(out, "log"), reply->log);
+}
+
+static bool read_reply(kiln__bytes message, kiln__call_reply *reply) {
+  kiln__fields in = kiln__read_fields(message);
+  kiln__outcome *outcome = &reply->outcome;
+  outcome->untraceable = kiln__has_field(&in, "untraceable");
+  outcome->resists_tracing = kiln__has_field(&in, "resists_tracing");
+  outcome->is_short_elsewhere = kiln__has_field(&in, "is_short_elsewhere");
+  outcome->error = (int)kiln__take_count(kiln__field(&in, "error"));
+  outcome->status = (int)kiln__take_count(kiln__field(&in, "status"));
+  outcome->signal = (int)kiln__take_count(kiln__field(&in, "signal"));
+  outcome->crash = (int)kiln__take_count(kiln__field(&in, "crash"));
+  outcome->shortage = (int)kiln__take_count(kiln__field(&in, "shortage"));
+  outcome->memory = kiln__take_count(kiln__field(&in, "memory"));
+  reply->fault = kiln__take_text(kiln__field(&in, "fault"));
+  reply->uncacheable_reason = kiln__take_text(kiln__field(&in, "uncacheable_reason"));
+  reply->manifest = kiln__take_bytes(kiln__field(&in, "manifest"));
+  reply->log = kiln__take_bytes(kiln__field(&in, "log"));
+  return !in.cursor.bad;
+}
+
+/* ---- The descriptors ---- */
+
+/* A packet with a call's descriptors. They must come with at least one byte of data. */
 typedef struct {
   struct msghdr header;
   struct iovec body;
   char byte;
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(kiln__call))];
-} envelope;
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(kiln__call_fds))];
+} fd_packet;
 
-static struct msghdr *prepare(envelope *mail) {
-  *mail = (envelope){.body = {&mail->byte, 1}};
-  mail->header = (struct msghdr){.msg_iov = &mail->body,
-                                 .msg_iovlen = 1,
-                                 .msg_control = mail->control,
-                                 .msg_controllen = sizeof mail->control};
-  return &mail->header;
+static void init_packet(fd_packet *packet) {
+  *packet = (fd_packet){.body = {&packet->byte, 1}};
+  packet->header = (struct msghdr){.msg_iov = &packet->body,
+                                   .msg_iovlen = 1,
+                                   .msg_control = packet->control,
+                                   .msg_controllen = sizeof packet->control};
 }
 
-static bool send_call(int line, kiln__call call) {
-  envelope mail;
-  struct cmsghdr *rights = CMSG_FIRSTHDR(prepare(&mail));
+static bool send_fds(int channel, kiln__call_fds fds) {
+  fd_packet packet;
+  init_packet(&packet);
+  struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
   *rights = (struct cmsghdr){
-      .cmsg_len = CMSG_LEN(sizeof call), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  memcpy(CMSG_DATA(rights), &call, sizeof call);
-  return sendmsg(line, &mail.header, MSG_NOSIGNAL) == 1;
+      .cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  memcpy(CMSG_DATA(rights), &fds, sizeof fds);
+  return sendmsg(channel, &packet.header, MSG_NOSIGNAL) == 1;
 }
 
-static bool read_memo(int digest_cache, kiln__buffer *text) {
-  return lseek(digest_cache, 0, SEEK_SET) == 0 && kiln__read_all(digest_cache, text);
+static bool receive_fds(int channel, kiln__call_fds *fds) {
+  fd_packet packet;
+  init_packet(&packet);
+  if (TEMP_FAILURE_RETRY(recvmsg(channel, &packet.header, MSG_CMSG_CLOEXEC)) != 1) return false;
+  struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
+  if (!rights || rights->cmsg_len != CMSG_LEN(sizeof *fds)) return false;
+  memcpy(fds, CMSG_DATA(rights), sizeof *fds);
+  return true;
 }
 
-bool kiln__accept_call(int line, kiln__call *call, kiln__buffer *question) {
-  envelope mail;
-  if (TEMP_FAILURE_RETRY(recvmsg(line, prepare(&mail), MSG_CMSG_CLOEXEC)) != 1) return false;
-  struct cmsghdr *rights = CMSG_FIRSTHDR(&mail.header);
-  if (!rights || rights->cmsg_len != CMSG_LEN(sizeof *call)) return false;
-  memcpy(call, CMSG_DATA(rights), sizeof *call);
-  return read_memo(call->digest_cache, question) && ftruncate(call->digest_cache, 0) == 0 &&
-         lseek(call->digest_cache, 0, SEEK_SET) == 0;
+static bool read_memfd(int memfd, kiln__buffer *content) {
+  return lseek(memfd, 0, SEEK_SET) == 0 && kiln__read_all(memfd, content);
 }
 
-void kiln__end_call(kiln__call call, const kiln__reply *reply) {
-  kiln__buffer out = {0};
-  kiln__put_number(&out, reply->outcome.untraceable);
-  kiln__put_number(&out, reply->outcome.resists_tracing);
-  kiln__put_number(&out, reply->outcome.error);
-  kiln__put_number(&out, reply->outcome.status);
-  kiln__put_number(&out, reply->outcome.signal);
-  kiln__put_number(&out, reply->outcome.crash);
-  kiln__put_number(&out, reply->outcome.shortage);
-  kiln__put_number(&out, reply->outcome.is_short_elsewhere);
-  kiln__put_number(&out, (double)reply->outcome.memory);
-  kiln__put_text(&out, reply->fault);
-  kiln__put_text(&out, reply->uncacheable_reason);
-  kiln__put_bytes(&out, reply->manifest);
-  kiln__put_bytes(&out, reply->log);
-  if (kiln__write_all(call.digest_cache, kiln__view(&out))) send(call.socket, "", 1, MSG_NOSIGNAL);
-  kiln__buffer_free(&out);
-  close(call.digest_cache);
-  close(call.socket);
+/* ---- The supervisor's end ---- */
+
+bool kiln__accept_call(int channel, kiln__call_fds *fds, kiln__buffer *message) {
+  if (!receive_fds(channel, fds) || !read_memfd(fds->memfd, message)) return false;
+  return ftruncate(fds->memfd, 0) == 0 && lseek(fds->memfd, 0, SEEK_SET) == 0;
 }
 
-static bool read_reply(kiln__bytes text, kiln__reply *reply) {
-  kiln__reader in = kiln__read(text);
-  reply->outcome.untraceable = kiln__take_count(&in);
-  reply->outcome.resists_tracing = kiln__take_count(&in);
-  reply->outcome.error = (int)kiln__take_count(&in);
-  reply->outcome.status = (int)kiln__take_count(&in);
-  reply->outcome.signal = (int)kiln__take_count(&in);
-  reply->outcome.crash = (int)kiln__take_count(&in);
-  reply->outcome.shortage = (int)kiln__take_count(&in);
-  reply->outcome.is_short_elsewhere = kiln__take_count(&in);
-  reply->outcome.memory = kiln__take_count(&in);
-  reply->fault = kiln__take_text(&in);
-  reply->uncacheable_reason = kiln__take_text(&in);
-  reply->manifest = kiln__take_bytes(&in);
-  reply->log = kiln__take_bytes(&in);
-  return !in.bad;
+void kiln__reply_to_call(kiln__call_fds fds, const kiln__call_reply *reply) {
+  kiln__buffer message = {0};
+  write_reply(&message, reply);
+  if (kiln__write_all(fds.memfd, kiln__view(&message))) send(fds.socket, "", 1, MSG_NOSIGNAL);
+  kiln__buffer_free(&message);
+  close(fds.memfd);
+  close(fds.socket);
+}
+
+/* ---- The job process's end ---- */
+
+static bool send_request(int channel, kiln__call_fds fds, const kiln__call_request *request) {
+  kiln__buffer message = {0};
+  write_request(&message, request);
+  bool is_written = !message.failed && kiln__write_all(fds.memfd, kiln__view(&message));
+  kiln__buffer_free(&message);
+  return is_written && send_fds(channel, fds);
 }
 
 static bool await_reply(int socket, const kiln__progress *progress) {
@@ -93,22 +142,23 @@ static bool await_reply(int socket, const kiln__progress *progress) {
   while (poll(&waiting, 1, TICK_MILLISECONDS) <= 0) {
     if (!progress->interrupted) continue;
     shutdown(socket, SHUT_WR);
-    if (poll(&waiting, 1, PARTING_MILLISECONDS) <= 0) return false;
+    if (poll(&waiting, 1, CANCEL_MILLISECONDS) <= 0) return false;
   }
   return read(socket, &byte, 1) == 1;
 }
 
-bool kiln__call_keeper(int line, kiln__bytes question, const kiln__progress *progress,
-                       kiln__buffer *room, kiln__reply *reply) {
+bool kiln__call_supervisor(int channel, const kiln__call_request *request,
+                           const kiln__progress *progress, kiln__buffer *room,
+                           kiln__call_reply *reply) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
-  kiln__call call = {memfd_create("kiln-call", MFD_CLOEXEC), ends[1]};
-  bool ok = call.digest_cache >= 0 && kiln__write_all(call.digest_cache, question) &&
-            send_call(line, call);
-  close(ends[1]);
-  ok = ok && await_reply(ends[0], progress) && read_memo(call.digest_cache, room) &&
-       read_reply(kiln__view(room), reply);
-  close(ends[0]);
-  if (call.digest_cache >= 0) close(call.digest_cache);
+  int our_socket = ends[0];
+  kiln__call_fds fds = {.memfd = memfd_create("kiln-call", MFD_CLOEXEC), .socket = ends[1]};
+  bool is_sent = fds.memfd >= 0 && send_request(channel, fds, request);
+  close(fds.socket);
+  bool ok = is_sent && await_reply(our_socket, progress) && read_memfd(fds.memfd, room) &&
+            read_reply(kiln__view(room), reply);
+  close(our_socket);
+  if (fds.memfd >= 0) close(fds.memfd);
   return ok;
 }

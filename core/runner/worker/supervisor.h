@@ -1,8 +1,12 @@
-/* The keeper: a process that starts one warm worker and stays its tracer, as a tracer must.
+/* A supervisor is a process that starts one warm worker (worker.h) and traces it for its whole
+ * life. A job process cannot do that, because the worker outlives the job and a process can have
+ * only one tracer. Job processes call the supervisor (channel.h) to run their warm steps.
  *
- * What a job and its descendants touch is the job's (lineage.h). All else is the worker's, and so
- * an input of every job; when any of that changes, or the worker's folder does, it is replaced. */
+ * Whatever a step's fork and its descendants touch is a dependency of that step (process_tree.h).
+ * Whatever else is touched is a dependency of the worker, and so of every step. The supervisor
+ * replaces the worker when one of those dependencies changes, or when the worker's folder does. */
 #pragma once
 
-/* Serves the line that is its standard input, until nobody holds the other end. */
-int kiln__keeper_main(const char *folder, const char *helper);
+/* Serves the channel that is standard input until no process holds its other end, and returns the
+ * exit status. `folder` is the cache folder, and `helper` is the path of kiln-runner. */
+int kiln__supervisor_main(const char *folder, const char *helper);

@@ -1,7 +1,9 @@
+/* Starts a warm worker in a folder of its own, and speaks its protocol. */
 #include "runner/worker/worker.h"
 
 #include "deps/declared.h"
-#include "runner/vectors.h"
+#include "runner/exec_args.h"
+#include "runner/worker/channel.h"
 #include "store/digests.h"
 
 #include <errno.h>
@@ -10,10 +12,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { CHUNK = 4096, LOG_MAX = 1 << 20, SEND_SECONDS = 5, REREAD_MAX = 1 << 16 };
-enum { BACKDATE_SECONDS = 4 }; /* more than any file system's tick */
+enum {
+  CHUNK = 4096, /* It also bounds the length of a line from the worker. */
+  LOG_MAX = 1 << 20,
+  SEND_SECONDS = 5,
+  SMALL_FILE_MAX = 1 << 16,
+  BACKDATE_SECONDS = 4, /* It is longer than the timestamp tick of any file system. */
+};
 
-/* Beside the folder, whose contents must not change. */
+/* The log lies beside the worker's folder, because nothing in that folder may change. */
 static char *log_path(const kiln__worker *worker, kiln__path path) {
   return kiln__format(path, "%s.log", worker->folder);
 }
@@ -21,12 +28,14 @@ static char *log_path(const kiln__worker *worker, kiln__path path) {
 static bool make_folder(kiln__worker *worker, kiln__store *store) {
   kiln__path scratch;
   kiln__hex name;
-  return kiln__scratch(store, scratch) &&
-         mkdir(kiln__join(worker->folder, scratch, kiln__to_hex(name, kiln__unique())), 0700) == 0;
+  if (!kiln__scratch(store, scratch)) return false;
+  kiln__join(worker->folder, scratch, kiln__to_hex(name, kiln__unique()));
+  return mkdir(worker->folder, 0700) == 0;
 }
 
-/* Unwatched, it rests on its program, the files among its arguments, and the plan's inputs. */
-static void declare(kiln__worker *worker, kiln__job job, kiln__reader argv) {
+/* Records the plan's inputs. An untraced worker also depends on its program, and on any files among
+ * its arguments. */
+static void declare_inputs(kiln__worker *worker, kiln__job job, kiln__reader argv) {
   while (kiln__more(&job.inputs))
     kiln__declare_tree(&worker->recorder, kiln__take_text(&job.inputs), NULL);
   if (worker->traced) return;
@@ -35,46 +44,47 @@ static void declare(kiln__worker *worker, kiln__job job, kiln__reader argv) {
     kiln__note(&worker->recorder, getpid(), kiln__take_text(&argv), KILN__PROBES);
 }
 
-static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv, int channel) {
-  kiln__vectors vectors;
+static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv, int socket) {
+  kiln__exec_args args;
   kiln__path path;
   int log = open(log_path(worker, path), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  if (kiln__vectors_make(&vectors, job, argv, worker->folder) && log >= 0 && nothing >= 0)
-    kiln__start(&worker->process, &(kiln__command){.argv = vectors.argv,
-                                                   .env = vectors.env,
+  if (kiln__exec_args_make(&args, job, argv, worker->folder) && log >= 0 && nothing >= 0)
+    kiln__start(&worker->process, &(kiln__command){.argv = args.argv,
+                                                   .env = args.env,
                                                    .folder = worker->folder,
-                                                   .streams = {nothing, log, log, channel},
+                                                   .streams = {nothing, log, log, socket},
                                                    .stream_count = 4,
                                                    .traced = worker->traced});
   else
     worker->process.outcome.error = errno;
-  kiln__vectors_free(&vectors);
+  kiln__exec_args_free(&args);
   close(log);
   close(nothing);
 }
 
-void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes question,
-                        bool traced) {
+void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes request) {
+  kiln__call_request call;
   kiln__job job;
   int ends[2] = {-1, -1};
-  *worker = (kiln__worker){.warmth = KILN__WARMING, .traced = traced};
-  kiln__append(&worker->question, question.at, question.size);
-  kiln__reader in = kiln__read(kiln__view(&worker->question));
-  if (kiln__job_read(kiln__take_bytes(&in), &job) && make_folder(worker, store) &&
+  *worker = (kiln__worker){.state = KILN__STARTING};
+  kiln__append(&worker->request, request.at, request.size);
+  bool is_valid = kiln__call_request_read(kiln__view(&worker->request), &call) &&
+                  kiln__job_read(call.job, &job);
+  worker->traced = call.traced;
+  if (is_valid && make_folder(worker, store) &&
       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
     worker->recorder.before.store = store;
     worker->recorder.search_path = job.search_path;
-    kiln__reader argv = kiln__take_list(&in);
-    declare(worker, job, argv);
-    launch(worker, &job, argv, ends[1]);
+    declare_inputs(worker, job, call.worker);
+    launch(worker, &job, call.worker, ends[1]);
     close(ends[1]);
   } else {
     worker->process.outcome.error = errno;
   }
-  worker->channel = ends[0];
-  worker->lineage.worker = worker->process.pid;
-  /* A worker that does not read must not hold its keeper for ever. */
+  worker->socket = ends[0];
+  worker->tree.worker = worker->process.pid;
+  /* A worker that does not read must not block its supervisor for ever. */
   setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_SECONDS, 0},
              sizeof(struct timeval));
 }
@@ -88,8 +98,9 @@ void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log) {
   close(fd);
 }
 
-/* Stamps show what was changed and changed back. A small file is read too, as its stamp may miss
- * a change within one tick of the clock; a large one is not, since this runs for every job. */
+/* Appends the state of a path and of all below it. Stat hashes reveal even a change that was
+ * undone. A small file is also read, as its stat hash may miss a change within one tick of the
+ * clock. A large file is not read, because this runs after every step. */
 static bool summarise(void *summary, const char *path, const char *name) {
   struct stat info;
   kiln__digest digest;
@@ -99,12 +110,13 @@ static bool summarise(void *summary, const char *path, const char *name) {
   if (kind == KILN__ABSENT || kind == KILN__DENIED) return true;
   kiln__append(summary, &(uint64_t){kiln__hash_stat(&info)}, sizeof(uint64_t));
   if (kind == KILN__FOLDER) return kiln__each_in(path, summarise, summary);
-  if (kind == KILN__FILE && info.st_size <= REREAD_MAX && kiln__hash_file(path, &digest))
+  if (kind == KILN__FILE && info.st_size <= SMALL_FILE_MAX && kiln__hash_file(path, &digest))
     kiln__put_digest(summary, digest);
   return true;
 }
 
-/* Dates folders in the past, so that a name that comes and goes changes a stamp however soon. */
+/* Sets the times of folders to the past, so that a file that is created and then removed changes
+ * its folder's stat hash, however soon that happens. */
 static bool backdate(void *unused, const char *path, const char *name) {
   struct stat info;
   (void)name;
@@ -115,7 +127,7 @@ static bool backdate(void *unused, const char *path, const char *name) {
   return kiln__each_in(path, backdate, unused);
 }
 
-static kiln__digest contents_of(const kiln__worker *worker) {
+static kiln__digest digest_of_folder(const kiln__worker *worker) {
   kiln__buffer summary = {0};
   bool ok = summarise(&summary, worker->folder, "") && !summary.failed;
   kiln__digest digest = ok ? kiln__hash(kiln__view(&summary)) : kiln__unique();
@@ -124,7 +136,7 @@ static kiln__digest contents_of(const kiln__worker *worker) {
 }
 
 bool kiln__worker_check_folder(kiln__worker *worker) {
-  if (kiln__same(contents_of(worker), worker->contents)) return true;
+  if (kiln__same(digest_of_folder(worker), worker->folder_digest)) return true;
   kiln__mark_uncacheable(&worker->recorder, "a job", "changed the folder that all jobs share");
   return false;
 }
@@ -132,60 +144,64 @@ bool kiln__worker_check_folder(kiln__worker *worker) {
 kiln__outcome kiln__worker_stop(kiln__worker *worker) {
   kiln__path path;
   kiln__outcome outcome = kiln__finish(&worker->process);
-  close(worker->channel);
+  close(worker->socket);
   if (worker->folder[0]) unlink(log_path(worker, path));
   kiln__remove_tree(worker->folder);
-  kiln__buffer_free(&worker->lineage.members);
+  kiln__buffer_free(&worker->tree.members);
   kiln__recorder_free(&worker->recorder);
-  kiln__buffer_free(&worker->heard);
-  kiln__buffer_free(&worker->question);
+  kiln__buffer_free(&worker->received);
+  kiln__buffer_free(&worker->request);
   *worker = (kiln__worker){0};
   return outcome;
 }
 
-void kiln__worker_tell(kiln__worker *worker, const char *verb, kiln__reader fields) {
+static size_t count_texts(kiln__reader texts) {
+  size_t count = 0;
+  for (; kiln__more(&texts); count++) kiln__take_text(&texts);
+  return count;
+}
+
+void kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields) {
   kiln__buffer message = {0};
   kiln__path count;
-  size_t field_count = 0;
-  for (kiln__reader in = fields; kiln__more(&in); kiln__take_text(&in)) field_count++;
   kiln__append(&message, verb, strlen(verb) + 1);
-  kiln__format(count, "%zu", field_count);
+  kiln__format(count, "%zu", count_texts(fields));
   kiln__append(&message, count, strlen(count) + 1);
   while (kiln__more(&fields)) {
     kiln__bytes field = kiln__take_bytes(&fields);
     kiln__append(&message, field.at, field.size + 1);
   }
-  if (message.failed || !kiln__write_all(worker->channel, kiln__view(&message)))
-    shutdown(worker->channel, SHUT_RDWR);
+  if (message.failed || !kiln__write_all(worker->socket, kiln__view(&message)))
+    shutdown(worker->socket, SHUT_RDWR);
   kiln__buffer_free(&message);
 }
 
-bool kiln__worker_listen(kiln__worker *worker) {
-  char *room = worker->heard.size < CHUNK ? kiln__reserve(&worker->heard, CHUNK) : NULL;
-  ssize_t size = room ? read(worker->channel, room, CHUNK) : 0;
-  worker->heard.size += size > 0 ? (size_t)size : 0;
+bool kiln__worker_receive(kiln__worker *worker) {
+  char *room = worker->received.size < CHUNK ? kiln__reserve(&worker->received, CHUNK) : NULL;
+  ssize_t size = room ? read(worker->socket, room, CHUNK) : 0;
+  worker->received.size += size > 0 ? (size_t)size : 0;
   return size > 0;
 }
 
-static kiln__line understand(kiln__worker *worker, const char *line, long *number) {
+static kiln__line parse_line(kiln__worker *worker, const char *line, long *number) {
   char *end;
   *number = strtol(line, &end, 10);
-  if (worker->warmth == KILN__READY)
+  if (worker->state == KILN__READY)
     return end > line && !*end ? KILN__NUMBER_LINE : KILN__WRONG_LINE;
   if (!kiln__equal(line, "ready")) return KILN__WRONG_LINE;
-  worker->warmth = KILN__READY;
-  worker->lineage.is_ready = true;
+  worker->state = KILN__READY;
+  worker->tree.is_ready = true;
   backdate(NULL, worker->folder, "");
-  worker->contents = contents_of(worker);
+  worker->folder_digest = digest_of_folder(worker);
   return KILN__READY_LINE;
 }
 
 kiln__line kiln__worker_take_line(kiln__worker *worker, long *number) {
-  kiln__bytes heard = kiln__view(&worker->heard);
-  char *newline = memchr(heard.at, '\n', heard.size);
+  kiln__bytes received = kiln__view(&worker->received);
+  char *newline = memchr(received.at, '\n', received.size);
   if (!newline) return KILN__NO_LINE;
   *newline = '\0';
-  kiln__line line = understand(worker, heard.at, number);
-  kiln__consume(&worker->heard, (size_t)(newline + 1 - heard.at));
+  kiln__line line = parse_line(worker, received.at, number);
+  kiln__consume(&worker->received, (size_t)(newline + 1 - received.at));
   return line;
 }

@@ -1,42 +1,52 @@
-/* One warm worker, as its keeper sees it. docs/guides/workers.md gives the protocol. */
+/* A supervisor's handle on its warm worker. A warm worker (a fork server) loads a compiler once,
+ * and forks for each step. This file starts and stops the worker, speaks its protocol, and checks
+ * that no step has changed the folder that all the steps share.
+ *
+ * The worker has a socket as descriptor 3. docs/guides/workers.md describes the protocol in full:
+ *
+ *   to the worker    verb NUL count NUL (field NUL)...   `count` is the number of fields
+ *   from the worker  "ready" LF at first, and then a decimal number and LF for each message
+ *
+ * "run" is answered with the pid of a fork, and "wait" with that fork's wait status. The protocol
+ * is this simple so that a worker can be written in any language, even in a shell. */
 #pragma once
 
 #include "runner/messages.h"
-#include "runner/worker/ancestry.h"
+#include "runner/worker/process_tree.h"
 #include "tracer/tracer.h"
 
-typedef enum { KILN__NO_WORKER, KILN__WARMING, KILN__READY } kiln__warmth;
+typedef enum { KILN__NO_WORKER, KILN__STARTING, KILN__READY } kiln__worker_state;
 
-/* Starts as {0}. */
+/* Initialise it to zero. */
 typedef struct {
-  kiln__warmth warmth;
+  kiln__worker_state state;
   kiln__process process;
-  kiln__recorder recorder;
-  kiln__lineage lineage;
+  kiln__recorder recorder; /* the worker's own dependencies, which every step inherits */
+  kiln__process_tree tree;
   bool traced;
-  int channel;
-  kiln__buffer heard;    /* what has come on the channel */
-  kiln__buffer question; /* a copy of the one it was started for; the recorder points into it */
-  kiln__path folder;     /* its current folder, and its home */
-  kiln__digest contents; /* of that, when it became ready */
+  int socket;
+  kiln__buffer received; /* what the worker has written to the socket, and is not yet parsed */
+  kiln__buffer request;  /* a copy of the call that started it; the recorder points into this */
+  kiln__path folder;     /* the worker's current folder and HOME */
+  kiln__digest folder_digest; /* the state of the folder when the worker became ready */
 } kiln__worker;
 
-/* If it cannot be started, it ends like one that failed. */
-void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes question,
-                        bool traced);
-/* Ends it and all that it started. */
+/* Starts the worker that a call's request names. If that fails, `process.pid` is not above 0. */
+void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes request);
+/* Kills the worker and all its descendants, and returns how it ended. */
 kiln__outcome kiln__worker_stop(kiln__worker *worker);
-/* Adds what it has printed so far. */
+/* Appends what the worker has printed so far. */
 void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log);
-/* Its folder is in the store, and so is no input: what one job left there would reach the next
- * unseen. If that has been changed at all, this returns false and puts the worker in doubt. */
+/* The worker's folder is in the store, so its files are not recorded as inputs, and a file that one
+ * step left there could affect the next step unnoticed. If the folder has changed in any way, this
+ * marks the worker's results as uncacheable and returns false. */
 bool kiln__worker_check_folder(kiln__worker *worker);
-/* Sends a message of a verb and some texts. */
-void kiln__worker_tell(kiln__worker *worker, const char *verb, kiln__reader fields);
-/* Reads what has come. Returns false if the worker has closed the channel. */
-bool kiln__worker_listen(kiln__worker *worker);
+/* Sends a message. `fields` is a list of texts. */
+void kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields);
+/* Reads what the worker has written. Returns false if the worker has closed its socket. */
+bool kiln__worker_receive(kiln__worker *worker);
 
 typedef enum { KILN__NO_LINE, KILN__READY_LINE, KILN__NUMBER_LINE, KILN__WRONG_LINE } kiln__line;
 
-/* Takes the next whole line that was heard: "ready" at first, and numbers from then on. */
+/* Parses the next whole line that was received. A number is stored in `number`. */
 kiln__line kiln__worker_take_line(kiln__worker *worker, long *number);

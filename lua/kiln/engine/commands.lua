@@ -1,4 +1,6 @@
--- Work for the pool that is not a build: running a program, and preparing for a request.
+-- Work for the runner that is not a cached build. kiln.run runs a program in a compile slot, and
+-- kiln.warm prepares for requests that are still to come. Each makes a plan of its own and sends it
+-- straight to the runner, without a lookup.
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
@@ -13,16 +15,17 @@ local messages = require "kiln.engine.messages"
 local options = require "kiln.engine.options"
 local plain = require "kiln.base.plain"
 local plans = require "kiln.engine.plan"
-local pool = require "kiln.engine.runner"
+local runner = require "kiln.engine.runner"
 local tasks = require "kiln.async.tasks"
 
 local M = {}
 
 ---@class kiln.Ran
----@field status integer the exit status, or 128 and the number of the signal that ended it
+---@field status integer the exit status, or 128 plus the number of the signal that ended it
 ---@field stdout string
 ---@field stderr string
 
+--- This backend only supplies kiln.run's options and environment. It is never asked for a plan.
 ---@type kiln.Backend
 local RUN = {
   name = "kiln.run",
@@ -36,62 +39,71 @@ local RUN = {
   plan = error,
 }
 
-local errand_count = 0
+local key_count = 0
 
---- Has the runner do one job, and waits for its record. The caller releases the hold.
+--- Returns a key that no other job has, so that equal commands do not wait for one build lock.
+---@return string
+local function unique_key()
+  key_count = key_count + 1
+  return core.digest(core.pid(), core.now(), key_count)
+end
+
+--- Has the runner do one job, and waits for the result.
 ---@param cache kiln.Cache
----@param key string
----@param message string
+---@param key string the job's key
+---@param message string the job's message
 ---@param request kiln.Request
 ---@return string record
----@return kiln.Pin
+---@return kiln.Pin pin keeps the entry's files until the caller releases it
 local function await_record(cache, key, message, request)
-  local hold = cache.store:pin(key)
-  local order = pool.order(cache, request.priority or 0, message, "")
-  order.starter = tasks.current()
-  return order:wait().record, hold
+  local pin = cache.store:pin(key)
+  local future = runner.of(cache):submit(request.priority or 0, message)
+  future.starter = tasks.current()
+  return future:wait().record, pin
 end
 
---- A key that no other job has, so that equal errands do not queue behind one claim.
----@return string
-local function new_key()
-  errand_count = errand_count + 1
-  return core.digest(core.pid(), core.now(), errand_count)
-end
-
---- Runs a job that is neither looked up nor kept. Returns its outputs' contents, and its log.
+--- Runs a job that is neither looked up nor cached. A failure is raised.
 ---@param job kiln.Job
----@return table<string, string>
----@return string
-local function perform(job)
+---@return table<string, string> contents of its outputs, by name
+---@return string log
+local function run_uncached(job)
   local cache = caches.for_misses()
-  job.key, job.keep = new_key(), false
-  local record, hold = await_record(cache, job.key, (messages.of(job)), job.request)
-  local entry, contents = cache.store:describe(record), {}
+  job.key = unique_key()
+  job.keep = false
+  local record, pin = await_record(cache, job.key, messages.of(job), job.request)
+  local entry = cache.store:describe(record)
+  local contents = {}
   for _, output in ipairs(core.decode(entry.outputs)) do
-    contents[output[1]] = files.read(entry.folder .. "/" .. output[1])
+    local name = unpack(output)
+    contents[name] = files.read(entry.folder .. "/" .. name)
   end
   cache.store:forget(record)
-  hold:release()
+  pin:release()
   if entry.status == "built" then return contents, entry.log end
   local failure = failures.describe(job, entry)
-  failure.command = nil
+  failure.command = nil -- It would refer to the entry's files, which are gone.
   error(failure)
 end
 
---- Runs a program in the pool, with the caller's folder and environment, and waits for it.
+--- Runs a program in a compile slot, with the caller's folder and environment, and waits for it.
 ---@param command table its argument list, and options such as stdin, cwd, env and timeout
 ---@return kiln.Ran
 function M.run(command)
   if type(command) ~= "table" then
     errors.raise("usage", 'kiln.run takes a list of arguments, such as { "uname", "-m" }')
   end
-  local step, given = { stdin = "stdin", stdout = "stdout", status = "status" }, {}
+  local step = { stdin = "stdin", stdout = "stdout", status = "status" }
+  local given_options = {}
   for key, value in pairs(command) do
-    (type(key) == "number" and step or given)[key] = value
+    if type(key) == "number" then
+      step[key] = value
+    else
+      given_options[key] = value
+    end
   end
-  local request = options.check(RUN, given)
-  step.cwd, step.warm = request.cwd, request.worker ~= nil
+  local request = options.check(RUN, given_options)
+  step.cwd = request.cwd
+  step.warm = request.worker ~= nil
   local job = plans.prepare({
     files = { stdin = request.stdin or "" },
     worker = request.worker,
@@ -100,59 +112,66 @@ function M.run(command)
     env = { LC_ALL = os.getenv "LC_ALL" or false },
   }, RUN, request)
   job.alone = request.alone
-  local contents, log = perform(job)
+  local contents, log = run_uncached(job)
   return { status = tonumber(contents.status), stdout = contents.stdout, stderr = log }
 end
 
---- Whether steps are watched here, which only running one can tell.
+--- Says whether steps can be traced on this machine. Only running a step can tell.
 ---@return boolean
 function M.can_watch()
-  local cache, backend = caches.for_misses(), { name = RUN.name, options = {}, plan = error }
+  local cache = caches.for_misses()
+  local backend = { name = RUN.name, options = {}, plan = error }
   local plan = { steps = { { core.prefix .. "/bin/kiln", "--version" } }, outputs = {} }
   local job = plans.prepare(plan, backend, options.check(backend, {}))
-  job.key, job.keep = new_key(), true
-  local record, hold = await_record(cache, job.key, (messages.of(job)), job.request)
+  job.key = unique_key()
+  job.keep = true
+  local record, pin = await_record(cache, job.key, messages.of(job), job.request)
   cache.store:forget(record)
-  hold:release()
+  pin:release()
   return cache.store:describe(record).dependency_source == "watched"
 end
 
+--- Starts a job's worker, by running the same plan with no steps.
 ---@param job kiln.Job
----@return boolean
 local function start_worker(job)
-  if not job.worker[1] then return false end
   local plan = plain.copy(job.plan)
-  plan.files, plan.steps, plan.outputs = nil, {}, {}
-  perform(plans.prepare(plan, job.backend, job.request))
-  return true
+  plan.files = nil
+  plan.steps = {}
+  plan.outputs = {}
+  run_uncached(plans.prepare(plan, job.backend, job.request))
 end
 
---- If it fails, so will the shortcut, and requests go the long way.
+--- Builds the prerequisite of a job's shortcut. A failure is not an error, because requests then
+--- run their plans' own steps.
 ---@param job kiln.Job
----@return boolean
-local function build_for_shortcut(job)
+---@return boolean is_cached
+local function build_prerequisite(job)
+  if config.values.compile == "never" then return false end
   local resolver = extensions.resolver(contexts.current())
-  if config.values.compile == "never" or resolver and resolver.is_serving() then return false end
-  local _, first, key = messages.of(job, true)
-  if not key or first == "" then return false end
+  if resolver and resolver.is_serving() then return false end
+  local _, first, first_key = messages.of(job, true)
+  if not (first and first_key) then return false end
   local cache = caches.for_misses()
-  local record, hold = await_record(cache, key, first, job.request)
-  hold:release()
+  local record, pin = await_record(cache, first_key, first, job.request)
+  pin:release()
   local entry = cache.store:describe(record)
   return entry.status == "built" and entry.dependency_source ~= "none"
 end
 
---- Starts the worker that requests like this one would need, or builds what their shortcut would.
---- The future says whether either is now ready.
----@param name string
----@param request table
----@return kiln.Future
+--- Starts the worker that requests like this one will need, or builds their shortcut's
+--- prerequisite.
+---@param name string the backend
+---@param request table a request like those that will follow
+---@return kiln.Future future of whether a worker or a prerequisite is now ready
 function M.warm(name, request)
   local backend = backends.get(name)
   request = options.check(backend, request)
   return tasks.start(function()
     local job = engine.plan(backend, request)
-    return job ~= nil and (start_worker(job) or build_for_shortcut(job))
+    if not job then return false end
+    if not job.worker[1] then return build_prerequisite(job) end
+    start_worker(job)
+    return true
   end)
 end
 

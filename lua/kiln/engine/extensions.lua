@@ -16,7 +16,7 @@ local M = {}
 --- Both methods return a future of a reply, as the runner gives. Its `record` is "" if `fetch`
 --- found nothing.
 ---@class kiln.Remote
----@field submit fun(self: any, priority: number, main: string, first: string): kiln.Future
+---@field submit fun(self: any, priority: number, main: string, first?: string): kiln.Future
 ---Fetches a job's entry, or else builds the job locally and shares the entry.
 ---@field fetch fun(self: any, key: string, search_path: string, declared: boolean): kiln.Future
 ---Fetches an entry, and builds nothing.

@@ -23,7 +23,7 @@ local restarts = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Request,
 
 --- Waits for the runner's reply. Cancelling the current task cancels the runner's work too.
 ---@param future kiln.Future
----@return kiln.Answer
+---@return kiln.Reply
 local function await_reply(future)
   future.starter = tasks.current()
   return future:wait()
@@ -49,7 +49,7 @@ function M.find_checked(job, cache)
   local lookup = plain.copy(job)
   lookup.only_looks = true
   local message = messages.of(lookup)
-  local record = await_reply(runner.order(cache, job.request.priority or 0, message, "")).record
+  local record = await_reply(runner.of(cache):submit(job.request.priority or 0, message)).record
   if cache.store:describe(record).dependency_source == "none" then return nil end
   return record
 end
@@ -68,7 +68,7 @@ end
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@param remote kiln.Remote|false
----@return kiln.Answer
+---@return kiln.Reply
 local function fetch(job, cache, remote)
   if remote then
     local reply = await_reply(remote:fetch(job.key, job.environment.path, caches.takes_declared()))
@@ -89,14 +89,14 @@ local function send(job, cache, remote)
   local main, first, first_key = backends.call(job.backend, messages.of, job)
   local first_pin = first_key and cache.store:pin(first_key)
   local priority = job.request.priority or 0
-  if remote then return remote:submit(priority, main, first), first_pin end
-  return runner.order(cache, priority, main, first), first_pin
+  local builder = remote or runner.of(cache)
+  return builder:submit(priority, main, first), first_pin
 end
 
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@param remote kiln.Remote|false
----@return kiln.Answer
+---@return kiln.Reply
 local function build(job, cache, remote)
   events.emit("miss", results.event_details(job))
   local future, first_pin = send(job, cache, remote)
@@ -114,7 +114,7 @@ end
 --- Gets an entry for a job that missed, and waits for it. The caller has pinned the job's key.
 ---@param job kiln.Job
 ---@param cache kiln.Cache a writable cache, which receives the entry
----@return kiln.Answer
+---@return kiln.Reply
 function M.submit(job, cache)
   local remote = extensions.remote(cache)
   local reply
@@ -142,7 +142,7 @@ end
 --- the request's own steps may be what deletes it.
 ---@param job kiln.Job
 ---@param cache kiln.Cache
----@param reply kiln.Answer
+---@param reply kiln.Reply
 ---@return boolean
 function M.should_start_again(job, cache, reply)
   if not has_lost_staged_artifact(job) then return false end

@@ -1,4 +1,13 @@
--- The host's side of the runner: starts it at the first miss, and again if it is lost.
+-- The host's client of the runner, the process that does its builds (core/runner/server.h). The
+-- client sends requests and settles a future for each reply. It starts the runner at the first
+-- cache miss. It remembers every open request, so if the runner dies or exits when idle, the client
+-- starts another and sends those requests again.
+--
+-- The remote helper speaks the same protocol, so it is reached through the same class. It may also
+-- send these messages, which a runner never does:
+--
+--   kind="warning" text    The host shows the text to the user.
+--   kind="fatal" text      The process is exiting, and starting another would not help.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local environment = require "kiln.base.environment"
@@ -6,171 +15,216 @@ local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
 local futures = require "kiln.async.futures"
 local loop = require "kiln.async.loop"
+local named_fields = require "kiln.base.named_fields"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
-local LOSSES_MAX = 5 -- runners lost in a row, with no answer in between
-local OUTCOMES = { [0] = "cached", "compiled", "remote" }
-local WARNING, RESIGNATION = 0, -1
+local STARTS_MAX = 5 -- The client gives up after this many starts with no reply in between.
 
---- The process that the jobs are for, if not this one.
-M.customer = nil ---@type integer?
+--- The process that the jobs are for, if it is not this one. The remote helper sets it.
+M.client_pid = nil ---@type integer?
 
----@class kiln.Answer
----@field record string
+--- The result of a job. core/runner/messages.h lists all of its fields.
+---@class kiln.Reply
+---@field record string the entry, or "" if a remote had nothing to fetch
 ---@field outcome "cached"|"compiled"|"remote"
----@field encoded string
----@field repairs integer
----@field finished number
+---@field id? integer the id of the request
+---@field repairs? integer how many times the job process had to repair the store
+---@field finished? number when the job ended, on the monotonic clock
 
----@class kiln.Pool: kiln.Source
----@field argv string[] of a runner, or of what takes a runner's messages
----@field extra? any more for its "configure"
----@field on_lost? fun(failure: kiln.Error) takes the open orders, if no runner can be had
----@field runner? kiln.Runner
----@field settings? string what the runner was last told
----@field orders table<integer, { message: string, future: kiln.Future }>
----@field count integer
----@field losses integer
----@field resignation? string why its runner went, if no other would do better
-local Pool = {}
-Pool.__index = Pool
+---@class kiln.OpenRequest
+---@field message string
+---@field future kiln.Future
 
-local pools = {} ---@type table<kiln.Cache, kiln.Pool>
+---@class kiln.RunnerClient: kiln.Source
+---@field argv string[] the command that starts the process
+---@field remote_settings? table for a remote helper, in canonical form
+---@field on_lost? fun(failure: kiln.Error) may take over the open requests when the client gives up
+---@field runner? kiln.Runner the connection to the process
+---@field configuration? string the latest "configure" message
+---@field requests table<integer, kiln.OpenRequest> by id
+---@field request_count integer
+---@field starts integer how many processes have been started since the last reply
+---@field fatal_error? string
+local Client = {}
+Client.__index = Client
+
+local clients = {} ---@type table<kiln.Cache, kiln.RunnerClient>
 local last_id = 0
 
-function Pool:is_busy()
-  return self.count > 0
+function Client:is_busy()
+  return self.request_count > 0
 end
 
-function Pool:descriptor()
+function Client:descriptor()
   return self.runner:descriptor()
 end
 
+--- Closes a request, and returns its future unless it was closed already.
 ---@param id integer
 ---@return kiln.Future?
-function Pool:take(id)
-  local order = self.orders[id]
-  if not order then return nil end
-  self.orders[id], self.count = nil, self.count - 1
-  return order.future
+function Client:take(id)
+  local request = self.requests[id]
+  if not request then return nil end
+  self.requests[id] = nil
+  self.request_count = self.request_count - 1
+  return request.future
 end
 
----@param failure kiln.Error
-function Pool:fail_all(failure)
-  self.losses = 0
-  for _, id in ipairs(plain.sorted_keys(self.orders)) do
-    futures.settle(self:take(id) --[[@as kiln.Future]], false, failure)
+--- Closes all open requests, and returns them with the oldest first.
+---@return kiln.OpenRequest[]
+function Client:take_all()
+  local taken = {}
+  for i, id in ipairs(plain.sorted_keys(self.requests)) do
+    taken[i] = self.requests[id]
+    self:take(id)
+  end
+  return taken
+end
+
+---@param encoded string
+function Client:handle_message(encoded)
+  local message = named_fields.decode(encoded)
+  if message.kind == "warning" then
+    events.warn("%s", message.text)
+  elseif message.kind == "fatal" then
+    self.fatal_error = message.text
+  else
+    self.starts = 0
+    local future = self:take(message.id)
+    if future then futures.settle(future, true, message) end
   end
 end
 
----@return string
-function Pool:settings_message()
-  local settings = config.values
-  local jobs, memory, idle = settings.jobs, settings.memory, settings.idle
-  return core.encode { "configure", jobs, memory, idle, environment.depth, self.extra }
-end
-
---- A runner that went idle may have left answers that nobody has asked for yet.
-function Pool:dismiss()
+--- A runner that exited when idle may have left replies that have not been read yet.
+function Client:disconnect()
   repeat
     local message = self.runner:receive(0)
-    if message then self:deliver(message) end
+    if message then self:handle_message(message) end
   until not message
   self.runner:stop()
+  self.runner = nil
 end
 
---- Starts a runner, and gives it every order that is still open.
-function Pool:restart()
-  if self.runner then self:dismiss() end
-  local reason, argv = "it keeps dying", core.flatten { self.argv, M.customer or core.pid() }
-  self.runner, self.losses = nil, self.losses + 1
-  if self.losses <= LOSSES_MAX and not self.resignation then
-    self.runner, reason = core.start_runner(unpack(argv))
-  end
-  if not self.runner then
-    local cause = self.resignation or ("cannot run %s: %s"):format(self.argv[1], reason)
-    local failure = errors.new("system", "%s", cause)
-    if self.on_lost then self.on_lost(failure) end
-    return self:fail_all(failure)
-  end
-  self.runner:send(self.settings)
-  for _, id in ipairs(plain.sorted_keys(self.orders)) do
-    self.runner:send(self.orders[id].message)
+--- Fails the open requests, unless `on_lost` takes them over.
+---@param reason string why no process can be started
+function Client:give_up(reason)
+  local cause = self.fatal_error or ("cannot run %s: %s"):format(self.argv[1], reason)
+  local failure = errors.new("system", "%s", cause)
+  if self.on_lost then self.on_lost(failure) end
+  self.starts = 0
+  for _, request in ipairs(self:take_all()) do
+    futures.settle(request.future, false, failure)
   end
 end
 
----@param message string
-function Pool:deliver(message)
-  local id, encoded = unpack(core.decode(message))
-  if id == WARNING then return events.warn("%s", encoded) end
-  if id == RESIGNATION then
-    self.resignation = encoded
-    return
+--- Starts a new process, and sends it every request that is still open.
+function Client:restart()
+  if self.runner then self:disconnect() end
+  self.starts = self.starts + 1
+  if self.starts > STARTS_MAX or self.fatal_error then return self:give_up "it keeps dying" end
+
+  local argv = core.flatten { self.argv, M.client_pid or core.pid() }
+  local runner, reason = core.start_runner(unpack(argv))
+  if not runner then return self:give_up(reason) end
+
+  self.runner = runner
+  runner:send(self.configuration)
+  for _, id in ipairs(plain.sorted_keys(self.requests)) do
+    runner:send(self.requests[id].message)
   end
-  local record, compiled, _, _, repairs, finished = unpack(core.decode(encoded))
-  local future = self:take(id)
-  self.losses = 0
-  if not future then return end
-  futures.settle(future, true, {
-    record = record,
-    outcome = OUTCOMES[compiled],
-    encoded = encoded,
-    repairs = repairs,
-    finished = finished,
-  })
 end
 
-function Pool:poll()
+function Client:poll()
   local had_news = false
-  while self.runner and self.count > 0 do
-    local message, lost = self.runner:receive(0)
-    if lost then self:restart() end
-    if not message then return had_news or lost end
-    self:deliver(message)
+  while self.runner and self.request_count > 0 do
+    local message, is_lost = self.runner:receive(0)
+    if is_lost then self:restart() end
+    if not message then return had_news or is_lost end
+    self:handle_message(message)
     had_news = true
   end
   return had_news
 end
 
---- Sends a message with a new id. The future's result is a kiln.Answer.
----@param verb string
----@return kiln.Future
-function Pool:send(verb, ...)
-  local future, settings = futures.new(), self:settings_message()
-  if self.count == 0 then self.losses = 0 end -- A runner with nothing to do is free to go.
-  last_id = last_id + 1
-  local id, message = last_id, core.encode { verb, last_id, ... }
-  self.orders[id], self.count = { message = message, future = future }, self.count + 1
-  function future.on_cancel()
-    if self:take(id) and self.runner then self.runner:send(core.encode { "cancel", id }) end
+--- Tells a running process of any change in the settings.
+function Client:configure()
+  local configuration = named_fields.encode {
+    kind = "configure",
+    jobs = config.values.jobs,
+    memory = config.values.memory,
+    idle = config.values.idle,
+    nested = environment.depth > 0,
+    remote = self.remote_settings,
+  }
+  if self.runner and configuration ~= self.configuration then self.runner:send(configuration) end
+  self.configuration = configuration
+end
+
+---@param id integer
+function Client:cancel(id)
+  local was_open = self:take(id)
+  if was_open and self.runner then
+    self.runner:send(named_fields.encode { kind = "cancel", id = id })
   end
-  if self.runner and settings ~= self.settings then self.runner:send(settings) end
-  self.settings = settings
-  if not (self.runner and self.runner:send(message)) then self:restart() end
+end
+
+--- Sends a request, starting the process if need be.
+---@param request table its `kind` and other fields; this function adds the `id`
+---@return kiln.Future future of a kiln.Reply
+function Client:send(request)
+  -- A runner with nothing to do is free to exit, so that does not count as dying.
+  if self.request_count == 0 then self.starts = 0 end
+  self:configure()
+
+  last_id = last_id + 1
+  local id = last_id
+  request.id = id
+  local message = named_fields.encode(request)
+  local future = futures.new()
+  function future.on_cancel()
+    self:cancel(id)
+  end
+  self.requests[id] = { message = message, future = future }
+  self.request_count = self.request_count + 1
+
+  local is_sent = self.runner and self.runner:send(message)
+  if not is_sent then self:restart() end
   return future
 end
 
----@param argv string[]
----@param extra? any
----@return kiln.Pool
-function M.new(argv, extra)
-  local pool =
-    setmetatable({ argv = argv, extra = extra, orders = {}, count = 0, losses = 0 }, Pool)
-  loop.add_source(pool)
-  return pool
+--- Asks for a job to be found or built.
+---@param priority number higher priorities start sooner
+---@param main string the job's message, from kiln.engine.messages
+---@param first? string the message of a prerequisite that is to be built before it
+---@return kiln.Future future of a kiln.Reply
+function Client:submit(priority, main, first)
+  return self:send { kind = "submit", priority = priority, job = main, first = first }
 end
 
---- Has the runner find or build a job. The future's result is a kiln.Answer.
----@param cache kiln.Cache
----@param priority number
----@param main string
----@param first string
----@return kiln.Future
-function M.order(cache, priority, main, first)
-  pools[cache] = pools[cache] or M.new { core.helper, "serve", cache.folder, cache.outer or "" }
-  return pools[cache]:send("submit", priority, main, first)
+--- Returns a client that starts its process at the first request.
+---@param argv string[] the process's command, to which the client's pid is appended
+---@param remote_settings? table for a remote helper, in canonical form
+---@return kiln.RunnerClient
+function M.new(argv, remote_settings)
+  local client = setmetatable({
+    argv = argv,
+    remote_settings = remote_settings,
+    requests = {},
+    request_count = 0,
+    starts = 0,
+  }, Client)
+  loop.add_source(client)
+  return client
+end
+
+--- Returns the client of this process's runner for a cache.
+---@param cache kiln.Cache a writable cache, which receives the entries
+---@return kiln.RunnerClient
+function M.of(cache)
+  clients[cache] = clients[cache] or M.new { core.helper, "serve", cache.folder, cache.outer or "" }
+  return clients[cache]
 end
 
 return M

@@ -1,176 +1,252 @@
--- The courier: a process between a host and its runner, which asks the fleet before it builds, and
--- shares what it has built. So no client library is in the host, and a busy host holds nobody up.
--- It takes a runner's messages (core/runner/messages.h), and kiln.remote has the rest.
+-- The remote helper is a process that stands between a host and its runner. It looks for each job
+-- in the remote cache, has the runner build what is not there, and uploads the results. Being a
+-- separate process, it keeps network libraries out of the host, and it renews leases and uploads
+-- results even while the host is busy. init.lua lists the requests that it takes.
+--
+-- A request passes through these stages:
+--
+--   fresh     It is looked up in the remote, in one exchange with the rest of its batch.
+--   waiting   It was not there, and it waits in a lease queue. If another node holds its lease,
+--             the remote is polled for that node's result.
+--   running   This node has the lease, or has given up waiting, and the runner is building it.
+--   uploading The host has its reply. The entry is uploaded, and then the lease is released.
 local caches = require "kiln.store"
+local clients = require "kiln.remote.client"
 local config = require "kiln.base.config"
+local connections = require "kiln.remote.connection"
 local core = require "kiln.base.core"
-local dockets = require "kiln.remote.lease_queue"
 local futures = require "kiln.async.futures"
+local lease_queues = require "kiln.remote.lease_queue"
 local leases = require "kiln.remote.leases"
-local links = require "kiln.remote.connection"
 local loop = require "kiln.async.loop"
+local named_fields = require "kiln.base.named_fields"
 local native = require "kiln.remote.native"
 local plain = require "kiln.base.plain"
-local pool = require "kiln.engine.runner"
-local shelves = require "kiln.remote.client"
+local runner = require "kiln.engine.runner"
 
 local M = {}
 
-local QUIET, GATHER_MAX = 0.003, 0.05 -- A batch has ended when the host is silent for so long.
-local POLL_LEAST, POLL_WAITING, POLL_MOST, POLLED_MAX = 0.03, 0.25, 2, 256
-local WAIT_MAX = 900 -- After so long, a key that nobody has shared is built here.
-local UPLOAD_BYTES, FAREWELL_SECONDS = 16 * 2 ^ 20, 4
-local SHUFFLE_SECONDS = 10 -- Requests that are closer than this may be built in any order.
-local JOB_KEY, JOB_PATH, JOB_TIMEOUT, JOB_WATCH, JOB_ELSEWHERE = 1, 8, 11, 14, 18
-local FROM_REMOTE = 2
-local NONE = {}
+local QUIET_SECONDS = 0.003 -- A batch has ended when the host has been silent for this long.
+local GATHER_SECONDS_MAX = 0.05
+local POLL_SECONDS_MIN = 0.03 -- The interval between polls doubles from this, until a result comes.
+local POLL_SECONDS_MAX = 2
+local POLL_SECONDS_LEASED = 0.25 -- This is the most while another node holds a lease that we want.
+local POLLED_MAX = 256 -- requests of each queue
+local WAIT_SECONDS_MAX = 900 -- After this long, a key that no node has shared is built here.
+local UPLOAD_BYTES = 16 * 2 ^ 20
+local EXIT_SECONDS = 4 -- The host waits a little longer than this for the helper to exit.
+-- Requests that arrive closer together than this are taken in random order, so that nodes with the
+-- same batch mostly ask for different leases.
+local SHUFFLE_SECONDS = 10
 
----@class kiln.Errand: kiln.Claim
+--- A "submit" or "fetch" request. The last six fields are only for a "submit".
+---@class kiln.RemoteRequest: kiln.LeasedLookup
 ---@field id number
+---@field takes_declared boolean whether an entry whose inputs were only declared will do
+---@field is_closed? boolean whether it has had its reply, or has been cancelled
+---@field future? kiln.Future of the runner's reply, once it is running
+---@field job? string the job's message
+---@field first? string the message of the job's prerequisite
 ---@field priority number
----@field order number among those of one priority; it differs from node to node
----@field main? string the job; none if it is only to be looked for
----@field first? string
----@field docket kiln.Docket
----@field patience number how long it waits for other nodes
----@field takes_declared boolean
----@field future? kiln.Future once it is with the runner
----@field is_closed? boolean whether it has been answered or cancelled
+---@field order number its place among requests of equal priority, which differs between nodes
+---@field queue kiln.LeaseQueue
+---@field wait_limit number how many seconds it may wait for other nodes
 
----@class kiln.Courier
+---@class kiln.Upload
+---@field key string whose lease is released afterwards
+---@field record? string the entry to upload, if there is one
+---@field pin kiln.Pin
+
+---@class kiln.RemoteHelper
 ---@field cache kiln.Cache
----@field link kiln.Link
----@field shelf kiln.Shelf
+---@field connection kiln.Connection
+---@field client kiln.RemoteClient
 ---@field leases kiln.Leases
----@field errands table<number, kiln.Errand> by id
----@field fresh kiln.Errand[]
----@field near kiln.Docket
----@field far kiln.Docket of jobs whose work is done elsewhere
----@field uploads { key: string, record: string?, hold: kiln.Pin }[]
----@field poll_after number
----@field polled number
+---@field requests table<number, kiln.RemoteRequest> the open ones, by id
+---@field fresh kiln.RemoteRequest[]
+---@field local_queue kiln.LeaseQueue
+---@field remote_queue kiln.LeaseQueue for jobs whose steps hand their work to other machines
+---@field uploads kiln.Upload[]
+---@field poll_interval number
+---@field polled_at number
 ---@field last_busy number
-local Courier = {}
-Courier.__index = Courier
+local Helper = {}
+Helper.__index = Helper
 
----@param errand kiln.Errand
----@param answer string
-function Courier:reply(errand, answer)
-  self.errands[errand.id], errand.is_closed = nil, true
-  native.post(core.encode { errand.id, answer })
+---@param id number
+---@param reply table the fields of a kiln.Reply, to which this function adds
+local function send_reply(id, reply)
+  reply.kind = "reply"
+  reply.id = id
+  native.post(named_fields.encode(reply))
 end
 
----@param errand kiln.Errand
----@param record string
----@param source integer
-function Courier:reply_with(errand, record, source)
-  self:reply(errand, core.encode { record, source, 0, 0, 0, core.now() })
+---@param text string
+local function send_warning(text)
+  native.post(named_fields.encode { kind = "warning", text = text })
 end
 
---- Releases the key's lease, once any record of it has been uploaded.
+---@param request kiln.RemoteRequest
+function Helper:close(request)
+  self.requests[request.id] = nil
+  request.is_closed = true
+end
+
+---@param request kiln.RemoteRequest
+---@param reply table the fields of a kiln.Reply
+function Helper:reply(request, reply)
+  self:close(request)
+  send_reply(request.id, reply)
+end
+
+--- Queues an entry for upload. The key's lease is released after that, even if there is no entry.
 ---@param key string
 ---@param record? string
-function Courier:share(key, record)
-  table.insert(self.uploads, { key = key, record = record, hold = self.cache.store:pin(key) })
+function Helper:queue_upload(key, record)
+  table.insert(self.uploads, { key = key, record = record, pin = self.cache.store:pin(key) })
 end
 
-local VERBS = {} ---@type table Each is called as a method of the courier.
-
-function VERBS:configure(jobs, memory, idle, _, remote)
-  config.assign_all({ jobs = jobs, memory = memory, idle = idle }, "the host")
-  self.near.width = jobs
-  if self.link then return end
-  self.link = links.new(plain.restore(remote), function(message)
-    native.post(core.encode { 0, message })
-  end)
-  self.shelf, self.leases = shelves.new(self.link, self.cache.store), leases.new(self.link)
-end
-
-function VERBS:fetch(id, key, search_path, takes_declared)
-  local errand = {
+---@param id number
+---@param key string
+---@param search_path string
+---@param takes_declared boolean
+---@return kiln.RemoteRequest
+function Helper:open_request(id, key, search_path, takes_declared)
+  local request = {
     id = id,
     key = key,
     search_path = search_path,
-    takes_declared = takes_declared == 1,
+    takes_declared = takes_declared,
     seen = {},
     holders = {},
   }
-  self.errands[id], self.fresh[#self.fresh + 1] = errand, errand
+  self.requests[id] = request
+  table.insert(self.fresh, request)
+  return request
 end
 
-function VERBS:submit(id, priority, main, first)
-  local job = core.decode(main)
-  VERBS.fetch(self, id, job[JOB_KEY], job[JOB_PATH], 1 - job[JOB_WATCH])
-  local errand = self.errands[id]
-  errand.priority, errand.main, errand.first = priority, main, first
-  errand.order = core.now() + math.random() * SHUFFLE_SECONDS
-  errand.patience = math.min(job[JOB_TIMEOUT], WAIT_MAX)
-  errand.docket = job[JOB_ELSEWHERE] > 0 and self.far or self.near
-  if errand.docket == self.far then self.far.width = job[JOB_ELSEWHERE] end
+---@param request kiln.RemoteRequest
+function Helper:cancel(request)
+  self:close(request)
+  if request.future then request.future:cancel() end
 end
 
-function VERBS:share(id, key, variant)
-  for _, record in ipairs(core.decode(self.cache.store:records(key))) do
-    if self.cache.store:describe(record).variant == variant then self:share(key, record) end
+--- The handler of each kind of message from the host.
+---@type table<string, fun(self: kiln.RemoteHelper, message: table)>
+local HANDLERS = {}
+
+function HANDLERS.configure(self, message)
+  local settings = { jobs = message.jobs, memory = message.memory, idle = message.idle }
+  config.assign_all(settings, "the host")
+  self.local_queue.width = message.jobs
+  if self.connection then return end
+  self.connection = connections.new(plain.restore(message.remote), send_warning)
+  self.client = clients.new(self.connection, self.cache.store)
+  self.leases = leases.new(self.connection)
+end
+
+function HANDLERS.fetch(self, message)
+  self:open_request(message.id, message.key, message.search_path, message.takes_declared ~= nil)
+end
+
+function HANDLERS.submit(self, message)
+  local job = named_fields.decode(message.job)
+  local request = self:open_request(message.id, job.key, job.search_path, not job.watch)
+  request.job = message.job
+  request.first = message.first
+  request.priority = message.priority
+  request.order = core.now() + math.random() * SHUFFLE_SECONDS
+  request.wait_limit = math.min(job.timeout, WAIT_SECONDS_MAX)
+  if job.remote_jobs > 0 then
+    request.queue = self.remote_queue
+    request.queue.width = job.remote_jobs
+  else
+    request.queue = self.local_queue
   end
-  self:reply_with({ id = id }, "", 0)
 end
 
-function VERBS:cancel(id)
-  local errand = self.errands[id]
-  if not errand then return end
-  self.errands[id], errand.is_closed = nil, true
-  if errand.future then errand.future:cancel() end
+function HANDLERS.share(self, message)
+  local store = self.cache.store
+  for _, record in ipairs(core.decode(store:records(message.key))) do
+    local is_wanted = store:describe(record).variant == message.variant
+    if is_wanted then self:queue_upload(message.key, record) end
+  end
+  send_reply(message.id, { record = "" })
 end
 
---- Takes the host's messages, for as long as they keep coming. Returns false if it has gone.
----@return boolean
-function Courier:listen()
+function HANDLERS.cancel(self, message)
+  local request = self.requests[message.id]
+  if request then self:cancel(request) end
+end
+
+--- Handles the host's messages. Once a fresh request has come, it waits briefly for more, so that a
+--- whole batch is looked up in one exchange.
+---@return boolean is_host_alive
+function Helper:receive()
   local start = core.now()
   while true do
-    local message, is_lost =
-      native.receive(self.fresh[1] and core.now() - start < GATHER_MAX and QUIET or 0)
-    if not message then return not is_lost end
-    local words = core.decode(message)
+    local is_gathering = self.fresh[1] and core.now() - start < GATHER_SECONDS_MAX
+    local encoded, is_lost = native.receive(is_gathering and QUIET_SECONDS or 0)
+    if not encoded then return not is_lost end
+    local message = named_fields.decode(encoded)
     self.last_busy = core.now()
-    VERBS[words[1]](self, unpack(words, 2))
+    HANDLERS[message.kind](self, message)
   end
 end
 
---- Answers those errands whose indexes bring a valid entry, and gives the others that are open.
----@param errands kiln.Errand[]
----@return kiln.Errand[]
-function Courier:import(errands)
-  local store, rest, settings = self.cache.store, {}, self.link.settings
-  self.shelf:import(errands)
-  local queries, position_of = {}, {}
-  for _, errand in ipairs(errands) do
-    if errand.has_news then
-      table.insert(queries, errand)
-      position_of[errand] = #queries
+--- Imports the entries that the requests' indexes list, and replies where that gives a cache hit.
+---@param requests kiln.RemoteRequest[]
+---@return kiln.RemoteRequest[] open those that are still open
+function Helper:import(requests)
+  local store = self.cache.store
+  local imported = self.client:import(requests)
+  local hits = imported[1] and store:lookup(imported) or {}
+  for i, request in ipairs(imported) do
+    if hits[i] then
+      self.poll_interval = POLL_SECONDS_MIN
+      self:reply(request, { record = hits[i], outcome = "remote", finished = core.now() })
+      if request.has_lease then self:queue_upload(request.key) end
     end
   end
-  local hits = queries[1] and store:lookup(queries) or {}
-  for _, errand in ipairs(errands) do
-    local record = hits[position_of[errand]]
-    if record then
-      self.poll_after = POLL_LEAST
-      self:reply_with(errand, record, FROM_REMOTE)
-      if errand.is_ours then self:share(errand.key) end
-    end
-    errand.has_news = nil
-    if not errand.is_closed then table.insert(rest, errand) end
+
+  local open = {}
+  for _, request in ipairs(requests) do
+    if not request.is_closed then table.insert(open, request) end
   end
-  if #rest < #errands then store:keep_within(settings.max_size, settings.max_entries) end
-  return rest
+  if #open < #requests then
+    local settings = self.connection.settings
+    store:keep_within(settings.max_size, settings.max_entries)
+  end
+  return open
 end
 
---- The remote's older text would replace one that is still to go there.
----@param errands kiln.Errand[]
-function Courier:upload_texts_before(errands)
+--- Uploads a few megabytes, so that leases are renewed and the host is heard between such calls.
+function Helper:upload_some()
+  local records, keys, pins = {}, {}, {}
+  local bytes = 0
+  while self.uploads[1] and bytes < UPLOAD_BYTES do
+    local upload = table.remove(self.uploads, 1)
+    table.insert(keys, upload.key)
+    table.insert(pins, upload.pin)
+    if upload.record then
+      table.insert(records, upload.record)
+      bytes = bytes + self.cache.store:describe(upload.record).bytes
+    end
+  end
+  if self.connection:is_writable() then self.client:export(records) end
+  self.leases:release(keys)
+  for _, pin in ipairs(pins) do
+    pin:release()
+  end
+end
+
+--- Finishes the uploads of any keys that are about to be fetched. Otherwise the remote's older blob
+--- would replace the newer one here.
+---@param requests kiln.RemoteRequest[]
+function Helper:upload_before_fetching(requests)
   local is_fetched = {}
-  for _, errand in ipairs(errands) do
-    is_fetched[errand.key] = not errand.main
+  for _, request in ipairs(requests) do
+    is_fetched[request.key] = not request.job
   end
   for i = #self.uploads, 1, -1 do
     while self.uploads[i] and is_fetched[self.uploads[i].key] do
@@ -179,156 +255,147 @@ function Courier:upload_texts_before(errands)
   end
 end
 
-function Courier:look_up_fresh()
-  local errands, getters = self.fresh, {}
+--- Looks up the fresh requests in the remote, and queues the jobs that are not there.
+function Helper:look_up_fresh()
+  local requests = self.fresh
   self.fresh = {}
-  self:upload_texts_before(errands)
-  for i, errand in ipairs(errands) do
-    getters[i] = shelves.getter("index", errand.key)
-  end
-  self.link:exchange(getters)
-  for i, errand in ipairs(errands) do
-    errand.index = getters[i].answer
-  end
-  for _, errand in ipairs(self:import(errands)) do
-    if errand.main then
-      table.insert(errand.docket.waiting, errand)
+  self:upload_before_fetching(requests)
+  self.client:get_indexes(requests)
+  for _, request in ipairs(self:import(requests)) do
+    if request.job then
+      table.insert(request.queue.waiting, request)
     else
-      self:reply_with(errand, "", 0)
+      self:reply(request, { record = "" })
     end
   end
-  self.near:sort()
-  self.far:sort()
-  self.polled, self.poll_after = core.now(), POLL_LEAST
+  self.local_queue:sort()
+  self.remote_queue:sort()
+  self.polled_at = core.now()
+  self.poll_interval = POLL_SECONDS_MIN
 end
 
----@param errand kiln.Errand
-function Courier:build(errand)
-  errand.future = pool.order(self.cache, errand.priority, errand.main, errand.first)
-  errand.docket.running[errand] = true
+--- Passes a job to the runner. Its reply goes on to the host, and its entry is uploaded.
+---@param request kiln.RemoteRequest
+function Helper:build(request)
+  local job = request.job --[[@as string]]
+  request.future = runner.of(self.cache):submit(request.priority, job, request.first)
+  request.queue.running[request] = true
   local function notify(_, future)
-    local answer, failure = future:try()
-    -- The runner keeps dying. The host starts anew, or gives up and says so.
+    local reply, failure = future:try()
+    -- The runner keeps dying. The host will start another helper, or give up and say why.
     if failure and failure.kind ~= "cancelled" then os.exit(1) end
-    errand.docket.running[errand] = nil
-    self:share(errand.key, answer and answer.record)
-    if not answer then return end
-    self:reply(errand, answer.encoded)
+    request.queue.running[request] = nil
+    self:queue_upload(request.key, reply and reply.record)
+    if reply then self:reply(request, reply) end
   end
-  futures.subscribe(errand.future, { notify = notify })
+  futures.subscribe(request.future, { notify = notify })
 end
 
---- Returns whether to try again at once.
----@param docket kiln.Docket
----@return boolean
-function Courier:start_some(docket)
-  local unleased, claims = docket:choose(self.link:is_writable())
-  for _, errand in ipairs(unleased) do
-    self:build(errand)
+--- Takes the leases for a queue's next jobs, and builds those that it gets.
+---@param queue kiln.LeaseQueue
+---@return boolean should_repeat whether it tried for leases, so that the queue may have more to do
+function Helper:start_some(queue)
+  local to_build, to_lease = queue:choose(self.connection:is_writable())
+  for _, request in ipairs(to_build) do
+    self:build(request)
   end
-  if not claims[1] then return false end
-  self.leases:claim(claims)
-  for _, errand in ipairs(self:import(claims)) do
-    if not errand.holder then self:build(errand) end
+  if not to_lease[1] then return false end
+  self.leases:acquire(to_lease)
+  for _, request in ipairs(self:import(to_lease)) do
+    if not request.holder then self:build(request) end
   end
   return true
 end
 
---- Looks again for what others may be building. Returns the seconds until that is next due.
----@return number
-function Courier:poll()
-  local some, interval = {}, math.min(self.poll_after, POLL_MOST)
-  self.near:list_foremost(POLLED_MAX, some)
-  self.far:list_foremost(POLLED_MAX, some)
-  if not some[1] then return math.huge end
-  for _, errand in ipairs(some) do
-    if errand.holder then interval = math.min(interval, POLL_WAITING) end
+--- Polls the remote for results that other nodes may have built, if a poll is due.
+---@return number seconds until the next poll
+function Helper:poll()
+  local requests = {}
+  self.local_queue:list_most_urgent(POLLED_MAX, requests)
+  self.remote_queue:list_most_urgent(POLLED_MAX, requests)
+  if not requests[1] then return math.huge end
+
+  local interval = math.min(self.poll_interval, POLL_SECONDS_MAX)
+  for _, request in ipairs(requests) do
+    if request.holder then interval = math.min(interval, POLL_SECONDS_LEASED) end
   end
-  local left = self.polled + interval - core.now()
-  if left > 0 then return left end
-  self.poll_after = self.poll_after * 2
-  self.leases:survey(some)
-  self:import(some)
-  self.polled = core.now()
+  local seconds = self.polled_at + interval - core.now()
+  if seconds > 0 then return seconds end
+
+  self.poll_interval = self.poll_interval * 2
+  self.leases:refresh(requests)
+  self:import(requests)
+  self.polled_at = core.now()
   return 0
 end
 
---- A few megabytes at a time, so that leases are renewed and the host is heard in between.
-function Courier:upload_some()
-  local records, keys, holds, bytes = {}, {}, {}, 0
-  while self.uploads[1] and bytes < UPLOAD_BYTES do
-    local upload = table.remove(self.uploads, 1)
-    records[#records + 1], keys[#keys + 1], holds[#holds + 1] =
-      upload.record, upload.key, upload.hold
-    bytes = bytes + (upload.record and self.cache.store:describe(upload.record).bytes or 0)
-  end
-  if self.link:is_writable() then self.shelf:export(records) end
-  self.leases:release(keys)
-  for _, hold in ipairs(holds) do
-    hold:release()
-  end
-end
-
---- Does what is due. Gives the seconds until more is, and the runner's descriptor.
----@return number
----@return integer[]
-function Courier:work()
+--- Does whatever is due.
+---@return number seconds until more is due
+---@return integer[] descriptors of the runner, which make more due when they are readable
+function Helper:work()
+  if not self.connection then return math.huge, {} end
   if self.fresh[1] then self:look_up_fresh() end
   loop.step()
   if self.uploads[1] then self:upload_some() end
-  local is_eager = self:start_some(self.near) or self:start_some(self.far) or self.uploads[1]
-  local seconds = is_eager and 0 or self:poll()
-  return math.min(seconds, self.leases:renew()), { select(2, loop.step()) }
+  local should_repeat = self:start_some(self.local_queue)
+  if not should_repeat then should_repeat = self:start_some(self.remote_queue) end
+  local seconds = 0
+  if not should_repeat and not self.uploads[1] then seconds = self:poll() end
+  seconds = math.min(seconds, self.leases:renew())
+  local descriptors = { select(2, loop.step()) }
+  if self.uploads[1] then seconds = 0 end
+  return seconds, descriptors
 end
 
---- The host waits a little longer than this for its courier to end.
-function Courier:wind_down()
-  native.end_within(FAREWELL_SECONDS)
+--- The helper stays while the remote is down, because a new helper would wait for it all over
+--- again.
+---@return boolean
+function Helper:is_needed()
+  if next(self.requests) or self.uploads[1] then return true end
+  return self.connection ~= nil and not self.connection:is_up()
+end
+
+--- Serves the host until it has gone, or has left the helper idle.
+function Helper:serve()
+  while self:receive() do
+    local seconds, descriptors = self:work()
+    local has_unsent = native.wait(seconds, unpack(descriptors))
+    if has_unsent or self:is_needed() then self.last_busy = core.now() end
+    if core.now() - self.last_busy > config.values.idle then return end
+  end
+end
+
+--- Cancels the open requests, and uploads as much as it can in a few seconds.
+function Helper:shut_down()
+  native.end_within(EXIT_SECONDS)
   loop.step()
-  for id in pairs(self.errands) do
-    VERBS.cancel(self, id)
+  for _, request in pairs(self.requests) do
+    self:cancel(request)
   end
   while self.uploads[1] do
     self:upload_some()
   end
 end
 
---- Works, and waits for more. It stays while the remote is down, since another courier would wait
---- for that again.
----@return boolean whether it has been idle for long enough to go
-function Courier:take_turn()
-  local seconds, descriptors = math.huge, NONE
-  if self.link then
-    seconds, descriptors = self:work()
-  end
-  local has_unsent = native.wait(self.uploads[1] and 0 or seconds, unpack(descriptors))
-  local is_down = self.link and not self.link:is_up()
-  if has_unsent or next(self.errands) or self.uploads[1] or is_down then
-    self.last_busy = core.now()
-  end
-  return core.now() - self.last_busy > config.values.idle
-end
-
----@param folder string
----@param host string its process
-function M.main(folder, host)
+--- Runs the helper process.
+---@param folder string the host's cache folder
+---@param host_pid string
+function M.main(folder, host_pid)
   config.assign_all({ cache_dir = folder }, "the host")
-  pool.customer = tonumber(host)
+  runner.client_pid = tonumber(host_pid)
   local noise = core.hex(core.digest(core.pid(), core.now()))
   math.randomseed(tonumber(noise:sub(1, 12), 16))
-  local self = setmetatable({
+  local helper = setmetatable({
     cache = caches.current(),
-    errands = {},
+    requests = {},
     fresh = {},
-    near = dockets.new(),
-    far = dockets.new(),
+    local_queue = lease_queues.new(),
+    remote_queue = lease_queues.new(),
     uploads = {},
     last_busy = core.now(),
-  }, Courier)
-  while self:listen() do
-    if self:take_turn() then break end
-  end
-  self:wind_down()
+  }, Helper)
+  helper:serve()
+  helper:shut_down()
 end
 
 return M

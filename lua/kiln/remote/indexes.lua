@@ -1,15 +1,28 @@
--- An index: a list of named blobs, as the ActionResult that Bazel's cache protocol has under /ac/.
+-- Encodes and decodes an index, which is a list of named blobs. An index is stored as the protobuf
+-- message that Bazel's cache protocol keeps under /ac/, because some servers parse what is put
+-- there and check that its blobs exist. Only these fields are used, so no protobuf library is
+-- needed:
 --
---   ActionResult { OutputFile output_files = 2 }
---   OutputFile   { string path = 1; Digest digest = 2 }
---   Digest       { string hash = 1; int64 size_bytes = 2 }
+--   ActionResult { repeated OutputFile output_files = 2; }
+--   OutputFile   { string path = 1; Digest digest = 2; }
+--   Digest       { string hash = 1; int64 size_bytes = 2; }
+--
+-- A protobuf field is a varint tag, which is its number times 8 plus its wire type, and then its
+-- value. A varint has seven bits in each byte, lowest first, and the top bit marks all but the
+-- last.
 local M = {}
 
-local VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
-local WIDTHS = { [FIXED64] = 8, [FIXED32] = 4 }
+local ACTION_RESULT = { output_files = 2 }
+local OUTPUT_FILE = { path = 1, digest = 2 }
+local DIGEST = { hash = 1, size_bytes = 2 }
 
----@class kiln.Blob
----@field path string
+local VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5 -- the wire types
+local WIDTHS = { [FIXED64] = 8, [FIXED32] = 4 }
+local VARINT_BYTES_MAX = 10
+local HASH_DIGITS = 64
+
+---@class kiln.RemoteBlob
+---@field path string its name in the index
 ---@field hash string its SHA-256, in hexadecimal
 ---@field size integer
 
@@ -20,20 +33,31 @@ local function varint(number)
   return string.char(128 + number % 128) .. varint(math.floor(number / 128))
 end
 
----@param number integer
+---@param number integer the field's number
 ---@param bytes string
 ---@return string
-local function field(number, bytes)
+local function bytes_field(number, bytes)
   return varint(number * 8 + BYTES) .. varint(#bytes) .. bytes
 end
 
----@param blobs kiln.Blob[]
+--- Protobuf leaves out a field whose value is zero.
+---@param number integer the field's number
+---@param value integer
 ---@return string
+local function integer_field(number, value)
+  if value == 0 then return "" end
+  return varint(number * 8 + VARINT) .. varint(value)
+end
+
+---@param blobs kiln.RemoteBlob[]
+---@return string index
 function M.encode(blobs)
   local fields = {}
   for i, blob in ipairs(blobs) do
-    local size = blob.size > 0 and varint(2 * 8 + VARINT) .. varint(blob.size) or ""
-    fields[i] = field(2, field(1, blob.path) .. field(2, field(1, blob.hash) .. size))
+    local digest = bytes_field(DIGEST.hash, blob.hash)
+      .. integer_field(DIGEST.size_bytes, blob.size)
+    local file = bytes_field(OUTPUT_FILE.path, blob.path) .. bytes_field(OUTPUT_FILE.digest, digest)
+    fields[i] = bytes_field(ACTION_RESULT.output_files, file)
   end
   return table.concat(fields)
 end
@@ -41,10 +65,10 @@ end
 ---@param bytes string
 ---@param at integer
 ---@return integer value
----@return integer next
+---@return integer next the position after the value
 local function read_varint(bytes, at)
   local value = 0
-  for place = 0, 9 do
+  for place = 0, VARINT_BYTES_MAX - 1 do
     local byte = assert(bytes:byte(at + place))
     value = value + byte % 128 * 128 ^ place
     if byte < 128 then return value, at + place + 1 end
@@ -52,43 +76,70 @@ local function read_varint(bytes, at)
   error "a number does not end"
 end
 
---- Each field's values, by its number. A server may add fields of its own.
+---@param bytes string
+---@param at integer
+---@param wire_type integer
+---@return integer|string value
+---@return integer next the position after the value
+local function read_value(bytes, at, wire_type)
+  if wire_type == VARINT then return read_varint(bytes, at) end
+  local size = WIDTHS[wire_type]
+  if wire_type == BYTES then
+    size, at = read_varint(bytes, at)
+  end
+  assert(size and at + size <= #bytes + 1)
+  return bytes:sub(at, at + size - 1), at + size
+end
+
+--- Returns the list of each field's values, by the field's number. That includes unknown fields,
+--- which a server may add.
 ---@param bytes string
 ---@return table<integer, any[]>
 local function read_fields(bytes)
-  local fields, at = setmetatable({}, { __index = { {}, {} } }), 1
+  local fields = {}
+  local at = 1
   while at <= #bytes do
-    local tag, from = read_varint(bytes, at)
-    local number, kind, value = math.floor(tag / 8), tag % 8, nil ---@type integer, integer, any
-    if kind == VARINT or kind == BYTES then
-      value, from = read_varint(bytes, from)
-    end
-    local size = kind == BYTES and value or kind == VARINT and 0 or assert(WIDTHS[kind])
-    at = from + size
-    assert(number > 0 and at <= #bytes + 1)
-    fields[number] = rawget(fields, number) or {}
-    table.insert(fields[number], kind == VARINT and value or bytes:sub(from, at - 1))
+    local tag, value_at = read_varint(bytes, at)
+    local number = math.floor(tag / 8)
+    assert(number > 0)
+    local value, next_at = read_value(bytes, value_at, tag % 8)
+    fields[number] = fields[number] or {}
+    table.insert(fields[number], value)
+    at = next_at
   end
   return fields
 end
 
+---@param fields table<integer, any[]>
+---@param number integer
+---@return any
+local function first_value(fields, number)
+  return fields[number] and fields[number][1]
+end
+
+--- Raises an error if the bytes are malformed.
 ---@param bytes string
----@return kiln.Blob[]
+---@return kiln.RemoteBlob[]
 local function read_blobs(bytes)
   local blobs = {}
-  for i, item in ipairs(read_fields(bytes)[2]) do
+  for i, item in ipairs(read_fields(bytes)[ACTION_RESULT.output_files] or {}) do
     local file = read_fields(item)
-    local digest = read_fields(file[2][1])
-    blobs[i] = { path = file[1][1], hash = digest[1][1], size = digest[2][1] or 0 }
-    assert(type(blobs[i].path) == "string" and type(blobs[i].size) == "number")
-    assert(#blobs[i].hash == 64 and blobs[i].hash:find "^[0-9a-f]*$")
+    local digest = read_fields(first_value(file, OUTPUT_FILE.digest))
+    local blob = {
+      path = first_value(file, OUTPUT_FILE.path),
+      hash = first_value(digest, DIGEST.hash),
+      size = first_value(digest, DIGEST.size_bytes) or 0,
+    }
+    assert(type(blob.path) == "string" and type(blob.size) == "number")
+    assert(#blob.hash == HASH_DIGITS and blob.hash:find "^[0-9a-f]*$")
+    blobs[i] = blob
   end
   return blobs
 end
 
---- Nil if it is not one.
+--- Returns nil if the bytes are not an index.
 ---@param bytes string
----@return kiln.Blob[]?
+---@return kiln.RemoteBlob[]?
 function M.decode(bytes)
   local ok, blobs = pcall(read_blobs, bytes)
   return ok and blobs or nil

@@ -1,26 +1,33 @@
--- The host's side of a remote cache: it hands its misses to a courier (kiln.remote.courier), whose
--- messages are a runner's and these:
+-- A remote cache lets machines share what they build. This file is the host's side of it. The host
+-- does no networking: it sends its cache misses to a remote helper (helper.lua), a process that
+-- stands between the host and a runner.
 --
---   "configure", ..., the remote's settings
---   "fetch", id, key, PATH, whether a declared entry will do     answered as a job is, or with ""
---   "share", id, key, variant
+-- The helper takes the runner's requests (core/runner/messages.h), and these besides:
 --
--- An answer's `compiled` is 2 for an entry from the remote. A warning comes as an answer to id 0,
--- and a courier's reason for giving up as one to id -1.
+--   kind="configure" ... remote    The runner's request, with the remote's settings added.
+--   kind="fetch" id key search_path takes_declared?
+--                                  Imports the key's entries, and builds nothing. The reply's
+--                                  `record` is "" if none is valid here.
+--   kind="share" id key variant    Uploads an entry. The reply does not wait for the upload.
+--
+-- A reply's `outcome` is "remote" if its entry came from the remote cache. The helper may also send
+-- warnings and a fatal error, which kiln.engine.runner describes.
 local addresses = require "kiln.remote.addresses"
+local blobs = require "kiln.store.blobs"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local environment = require "kiln.base.environment"
 local events = require "kiln.base.events"
 local futures = require "kiln.async.futures"
+local named_fields = require "kiln.base.named_fields"
 local plain = require "kiln.base.plain"
-local texts = require "kiln.store.blobs"
-local pools = require "kiln.engine.runner"
+local runner = require "kiln.engine.runner"
 
 local M = {}
 
-local SETTINGS = {
+-- The helper is sent these settings, together with the URL.
+local HELPER_SETTINGS = {
   "remote_read_only",
   "remote_token",
   "remote_secret",
@@ -31,136 +38,147 @@ local SETTINGS = {
   "max_entries",
   "plugin_path",
 }
-local FOLDER = core.prefix .. "/share/lua/5.1/kiln/remote"
-
-local couriers = {} ---@type table<string, kiln.Pool|false> false for one that has been given up
-
---- Has this machine answer one of a courier's orders.
----@param cache kiln.Cache
----@param message string
----@param future kiln.Future
-local function answer_here(cache, message, future)
-  local verb, _, priority, main, first = unpack(core.decode(message))
-  if verb ~= "submit" then return futures.settle(future, true, { record = "" }) end
-  local order = pools.order(cache, priority, main, first)
-  function future.on_cancel()
-    order:cancel()
-  end
-  local function notify()
-    local answer, failure = order:try()
-    futures.settle(future, answer ~= nil, answer or failure)
-  end
-  futures.subscribe(order, { notify = notify })
-end
-
---- If it cannot be started, or keeps dying, the process goes on without a remote.
----@param name string
----@param cache kiln.Cache
----@param url string
----@param settings any
----@return kiln.Pool
-local function new_courier(name, cache, url, settings)
-  local argv = { core.prefix .. "/bin/kiln", "run", FOLDER .. "/main.lua", cache.folder }
-  local courier = pools.new(argv, settings)
-  function courier.on_lost(failure)
-    couriers[name] = false
-    for _, id in ipairs(plain.sorted_keys(courier.orders)) do
-      local message = courier.orders[id].message
-      answer_here(cache, message, courier:take(id) --[[@as kiln.Future]])
-    end
-    local format = "the remote cache %s cannot be used (%s), so kernels are built here"
-    events.warn(format, addresses.parse(url).label, failure.message)
-  end
-  return courier
-end
-
---- A kiln in another's step has none, since using a socket would keep that step out of its cache.
----@param cache kiln.Cache
----@return kiln.Pool?
-function M.courier(cache)
-  local values = config.values
-  local url = values.cache and environment.depth == 0 and (values.remote or caches.shared_folder())
-  if not url or url == "" then return nil end
-  local settings = { remote = url }
-  for _, name in ipairs(SETTINGS) do
-    settings[name] = values[name] ~= "" and values[name] or nil
-  end
-  local canonical = plain.canonical(settings)
-  local name = core.encode { cache.folder, canonical }
-  if couriers[name] == nil then
-    addresses.store_of(settings) -- An unknown scheme is the caller's mistake, and no outage.
-    couriers[name] = new_courier(name, cache, url, canonical)
-  end
-  return couriers[name] or nil
-end
+local HELPER_SCRIPT = core.prefix .. "/share/lua/5.1/kiln/remote/main.lua"
 
 ---@class kiln.RemoteCache: kiln.Remote
----@field helper kiln.Pool
+---@field helper kiln.RunnerClient
+---@field is_lost? boolean whether the helper has failed for good
 local RemoteCache = {}
 RemoteCache.__index = RemoteCache
 
+local remotes = {} ---@type table<string, kiln.RemoteCache> by cache folder and settings
+
 function RemoteCache:submit(priority, main, first)
-  return self.helper:send("submit", priority, main, first)
+  return self.helper:submit(priority, main, first)
 end
 
 function RemoteCache:fetch(key, search_path, takes_declared)
-  return self.helper:send("fetch", key, search_path, takes_declared and 1 or 0)
+  return self.helper:send {
+    kind = "fetch",
+    key = key,
+    search_path = search_path,
+    takes_declared = takes_declared,
+  }
 end
 
---- Returns the remote behind a local cache, in the form that the engine hands its misses to.
+--- Settles a request that was meant for a lost helper: a job is built locally, and anything else
+--- finds nothing.
 ---@param cache kiln.Cache
----@return kiln.Remote?
-function M.select(cache)
-  local helper = M.courier(cache)
-  return helper and setmetatable({ helper = helper }, RemoteCache)
+---@param open kiln.OpenRequest
+local function handle_locally(cache, open)
+  local request = named_fields.decode(open.message)
+  if request.kind ~= "submit" then return futures.settle(open.future, true, { record = "" }) end
+  local build = runner.of(cache):submit(request.priority, request.job, request.first)
+  function open.future.on_cancel()
+    build:cancel()
+  end
+  local function notify()
+    local reply, failure = build:try()
+    futures.settle(open.future, reply ~= nil, reply or failure)
+  end
+  futures.subscribe(build, { notify = notify })
 end
 
+--- If the helper cannot be started, or keeps dying, the process goes on without a remote.
+---@param cache kiln.Cache
+---@param settings table
+---@return kiln.RemoteCache
+local function new_remote(cache, settings)
+  addresses.store_of(settings) -- An unknown scheme raises a usage error here, and is no outage.
+  local argv = { core.prefix .. "/bin/kiln", "run", HELPER_SCRIPT, cache.folder }
+  local helper = runner.new(argv, plain.canonical(settings))
+  local remote = setmetatable({ helper = helper }, RemoteCache)
+  function helper.on_lost(failure)
+    remote.is_lost = true
+    for _, open in ipairs(helper:take_all()) do
+      handle_locally(cache, open)
+    end
+    local format = "the remote cache %s cannot be used (%s), so kernels are built here"
+    events.warn(format, addresses.parse(settings.remote).label, failure.message)
+  end
+  return remote
+end
+
+--- A kiln inside another kiln's step has no remote, because using a socket would make that step
+--- uncacheable.
+---@return string?
+local function remote_url()
+  if not config.values.cache or environment.depth > 0 then return nil end
+  local url = config.values.remote or caches.shared_folder()
+  if not url or url == "" then return nil end
+  return url
+end
+
+--- Returns the remote that the current settings put behind a local cache, if there is one.
+---@param cache kiln.Cache
+---@return kiln.RemoteCache?
+function M.select(cache)
+  local url = remote_url()
+  if not url then return nil end
+  local settings = { remote = url }
+  for _, name in ipairs(HELPER_SETTINGS) do
+    if config.values[name] ~= "" then settings[name] = config.values[name] end
+  end
+  local identity = core.encode { cache.folder, plain.canonical(settings) }
+  remotes[identity] = remotes[identity] or new_remote(cache, settings)
+  if remotes[identity].is_lost then return nil end
+  return remotes[identity]
+end
+
+--- Says whether a remote cache is in use.
 ---@return boolean
 function M.is_set()
-  return M.courier(caches.for_misses()) ~= nil
+  return M.select(caches.for_misses()) ~= nil
 end
 
---- Brings in the remote's texts (kiln.texts) under a key. Returns whether there were any.
----@param key string
----@return boolean
+--- Copies the remote's blobs (kiln.store.blobs) under a key into the local cache.
+---@param key string the 16-byte cache key
+---@return boolean found
 function M.fetch(key)
   local cache = caches.for_misses()
-  local courier = M.courier(cache)
-  local hold = courier and cache.store:pin(key)
-  local answer = courier and courier:send("fetch", key, "", 0):wait()
-  if hold then hold:release() end
-  return answer and answer.record ~= "" or false
+  local remote = M.select(cache)
+  if not remote then return false end
+  local pin = cache.store:pin(key)
+  local reply = remote:fetch(key, "", false):wait()
+  pin:release()
+  return reply.record ~= ""
 end
 
---- Has a text uploaded, in the background.
----@param key string
----@param variant string
+--- Uploads a blob of the local cache, in the background.
+---@param key string the 16-byte cache key
+---@param variant string the 16-byte digest that tells it from the key's other blobs
 function M.share(key, variant)
-  local courier = M.courier(caches.for_misses())
-  if courier then courier:send("share", key, variant) end
+  local remote = M.select(caches.for_misses())
+  if remote then remote.helper:send { kind = "share", key = key, variant = variant } end
 end
 
+--- A document is a blob that has a name, and whose latest version replaces the earlier ones.
 ---@param name string
 ---@return string
 local function document_key(name)
   return core.digest("document", name)
 end
 
---- The remote's text of a name, if there is a remote and it has one.
+--- Returns the text of a document, if there is a remote and it has that document.
 ---@param name string
 ---@return string?
 function M.get(name)
-  local key, store = document_key(name), caches.for_misses().store
-  local record = M.fetch(key) and core.decode(store:records(key))[1]
-  return record and texts.read(store, record, store:describe(record)) or nil
+  local key = document_key(name)
+  local store = caches.for_misses().store
+  if not M.fetch(key) then return nil end
+  local record = core.decode(store:records(key))[1]
+  if not record then return nil end
+  return blobs.read(store, record, store:describe(record))
 end
 
---- Replaces that, in the background.
+--- Replaces a document in the remote, in the background.
 ---@param name string
 ---@param text string
 function M.put(name, text)
+  if not M.is_set() then return end
   local key = document_key(name)
-  if M.is_set() and texts.keep(key, key, { backend = "document" }, text) then M.share(key, key) end
+  local is_stored = blobs.keep(key, key, { backend = "document" }, text)
+  if is_stored then M.share(key, key) end
 end
 
 return M

@@ -1,83 +1,92 @@
--- A docket: the courier's jobs for one kind of slot, which the remote did not have. It says which
--- to lease next. That is only as many as keep the runner fed, which leaves the rest to other nodes.
+-- A lease queue holds the remote helper's jobs that the remote cache did not have, and chooses
+-- which to lease next. A node leases only enough jobs to keep its runner busy. That leaves the rest
+-- to other nodes, so a cluster that is given one batch divides the work.
 local core = require "kiln.base.core"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
-local HOLDERS_MAX = 2 -- After so many have shared nothing, a key is built here.
-local LEASES_A_SLOT = 2
+-- After this many nodes have leased a key and shared nothing, this node builds the key itself.
+local HOLDERS_MAX = 2
+local LEASES_PER_SLOT = 2
 
----@class kiln.Docket
+---@class kiln.LeaseQueue
 ---@field width integer how many jobs the runner does at once
----@field waiting kiln.Errand[] the most urgent last, so that a turn need not walk them all
----@field running table<kiln.Errand, true>
-local Docket = {}
-Docket.__index = Docket
+---@field waiting kiln.RemoteRequest[] the most urgent is last, so `choose` need not walk them all
+---@field running table<kiln.RemoteRequest, true>
+local Queue = {}
+Queue.__index = Queue
 
----@return kiln.Docket
+---@return kiln.LeaseQueue
 function M.new()
-  return setmetatable({ width = 1, waiting = {}, running = {} }, Docket)
+  return setmetatable({ width = 1, waiting = {}, running = {} }, Queue)
 end
 
---- To be called after adding to `waiting`.
-function Docket:sort()
+--- Call this after adding to `waiting`.
+function Queue:sort()
   table.sort(self.waiting, function(a, b)
-    return a.priority < b.priority or a.priority == b.priority and a.order > b.order
+    if a.priority ~= b.priority then return a.priority < b.priority end
+    return a.order > b.order
   end)
 end
 
----@param errand kiln.Errand
+--- A request that has closed or started stays in the list until `choose` next comes across it.
+---@param request kiln.RemoteRequest
 ---@return boolean
-local function is_waiting(errand)
-  return not (errand.is_closed or errand.future)
+local function is_waiting(request)
+  return not (request.is_closed or request.future)
 end
 
----@param errand kiln.Errand
+--- Says whether a request should stop waiting for other nodes, and be built without a lease.
+---@param request kiln.RemoteRequest
 ---@return boolean
-local function has_waited_enough(errand)
-  if not errand.held_since then return false end
-  local former_holders = #plain.sorted_keys(errand.holders) - (errand.holder and 1 or 0)
-  return former_holders >= HOLDERS_MAX or core.now() - errand.held_since > errand.patience
+local function has_waited_enough(request)
+  if not request.held_since then return false end
+  local former_holders = #plain.sorted_keys(request.holders)
+  if request.holder then former_holders = former_holders - 1 end
+  return former_holders >= HOLDERS_MAX or core.now() - request.held_since > request.wait_limit
 end
 
---- Jobs of a lower priority take no room, as the runner will put this one before them.
----@param errand kiln.Errand
+--- Returns how many more leases may be taken for requests as urgent as this one. Running jobs of a
+--- lower priority do not count, because the runner will put this request before them.
+---@param request kiln.RemoteRequest
 ---@return integer
-function Docket:room_for(errand)
-  local room = LEASES_A_SLOT * self.width
+function Queue:room_for(request)
+  local room = LEASES_PER_SLOT * self.width
   for other in pairs(self.running) do
-    if other.priority >= errand.priority then room = room - 1 end
+    if other.priority >= request.priority then room = room - 1 end
   end
   return room
 end
 
---- Those to build now with no lease, and those to lease. The latter stay until they are built.
----@param can_lease boolean
----@return kiln.Errand[] unleased
----@return kiln.Errand[] claims
-function Docket:choose(can_lease)
-  local unleased, claims, staying, is_full = {}, {}, {}, false
-  while self.waiting[1] and not is_full do
-    local errand = table.remove(self.waiting)
-    if is_waiting(errand) and (not can_lease or has_waited_enough(errand)) then
-      table.insert(unleased, errand)
-    elseif is_waiting(errand) then
-      table.insert(staying, errand)
-      is_full = not errand.holder and #claims >= self:room_for(errand)
-      if not (errand.holder or is_full) then table.insert(claims, errand) end
+--- Chooses what to start next, from the most urgent requests.
+---@param can_lease boolean whether the remote can be written to
+---@return kiln.RemoteRequest[] to_build at once, with no lease; these leave the queue
+---@return kiln.RemoteRequest[] to_lease these stay in the queue until they start
+function Queue:choose(can_lease)
+  local to_build, to_lease, staying = {}, {}, {}
+  while self.waiting[1] do
+    local request = table.remove(self.waiting)
+    if is_waiting(request) and (not can_lease or has_waited_enough(request)) then
+      table.insert(to_build, request)
+    elseif is_waiting(request) then
+      table.insert(staying, request)
+      if not request.holder then
+        if #to_lease >= self:room_for(request) then break end
+        table.insert(to_lease, request)
+      end
     end
   end
   for i = #staying, 1, -1 do
     table.insert(self.waiting, staying[i])
   end
-  return unleased, claims
+  return to_build, to_lease
 end
 
---- Adds the most urgent of those that wait to a list.
----@param count integer
----@param list kiln.Errand[]
-function Docket:list_foremost(count, list)
+--- Appends the most urgent of the waiting requests to a list.
+---@param count integer the most to append
+---@param list kiln.RemoteRequest[]
+function Queue:list_most_urgent(count, list)
   for i = #self.waiting, math.max(1, #self.waiting - count + 1), -1 do
     if is_waiting(self.waiting[i]) then table.insert(list, self.waiting[i]) end
   end

@@ -1,142 +1,176 @@
--- Leases, so that a fleet builds each key once. One is an index that lists the empty blob as
--- "lease/HOLDER/EXPIRY". Its holder keeps renewing it; anyone may take one that has run out.
+-- Leases let the nodes of a cluster build each key only once. A node takes a key's lease before it
+-- builds, and the others wait for its result. The holder keeps renewing the lease, and any node may
+-- take one that has expired. A lease only saves work: if a race is lost, a key is built twice.
+--
+-- A lease is stored under ac/ as an index (indexes.lua), since a Bazel server accepts nothing else
+-- there. The index lists the empty blob, under this path:
+--
+--   lease/HOLDER/EXPIRY    HOLDER is a node's random hexadecimal name.
+--                          EXPIRY is in seconds since 1970.
+local clients = require "kiln.remote.client"
 local core = require "kiln.base.core"
 local indexes = require "kiln.remote.indexes"
 local native = require "kiln.remote.native"
-local shelves = require "kiln.remote.client"
 
 local M = {}
 
-local EMPTY = native.sha256 ""
-local SETTLE_SECONDS = 0.01
+local EMPTY_HASH = native.sha256 ""
+local RACE_SECONDS = 0.01 -- This and a round trip is how long a rival's put may take to arrive.
+local RENEWALS = 3 -- in the life of a lease
 
---- A want that may be built here.
----@class kiln.Claim: kiln.Want
----@field holder? string who else has its lease
----@field holders table<string, true> all who have had it
----@field held_since? number when the first of them was seen
----@field lease? string that lease's text
----@field lease_since? number when that was first seen
----@field is_ours? boolean
+--- The search for a key that this node may build, and what is known of its lease.
+---@class kiln.LeasedLookup: kiln.RemoteLookup
+---@field has_lease? boolean whether this node holds the lease
+---@field holder? string the other node that holds the lease
+---@field holders table<string, true> all the other nodes that have held it
+---@field held_since? number when the first of those was seen
+---@field lease? string the lease as last read
+---@field lease_since? number when that value was first seen
 
 ---@class kiln.Leases
----@field link kiln.Link
----@field name string
----@field seconds number
----@field held table<string, true> keys
----@field renewed number
+---@field connection kiln.Connection
+---@field name string this node's name as a holder
+---@field seconds number how long a lease lasts
+---@field held table<string, true> the keys whose leases this node holds
+---@field renewed_at number
 local Leases = {}
 Leases.__index = Leases
 
----@param link kiln.Link
+---@param connection kiln.Connection
 ---@return kiln.Leases
-function M.new(link)
-  local name = core.hex(core.digest(core.pid(), core.now(), core.time(), tostring {}))
-  return setmetatable(
-    { link = link, name = name, seconds = link.settings.remote_lease, held = {}, renewed = 0 },
-    Leases
-  )
+function M.new(connection)
+  return setmetatable({
+    connection = connection,
+    name = core.hex(core.digest(core.pid(), core.now(), core.time(), tostring {})),
+    seconds = connection.settings.remote_lease,
+    held = {},
+    renewed_at = 0,
+  }, Leases)
 end
 
----@param verb string
+--- Returns the operation that writes this node's lease on a key.
+---@param verb "put"|"add"|"delete"
 ---@param key string
----@param expiry number
+---@param expiry? number by default, a full term from now
 ---@return kiln.Operation
-function Leases:writer(verb, key, expiry)
-  local value = indexes.encode {
-    { path = ("lease/%s/%.3f"):format(self.name, expiry), hash = EMPTY, size = 0 },
-  }
+function Leases:write_operation(verb, key, expiry)
+  local path = ("lease/%s/%.3f"):format(self.name, expiry or core.time() + self.seconds)
   return {
     verb = verb,
     kind = "ac",
-    name = shelves.getter("lease", key).name,
-    value = value,
+    name = clients.name_of("lease", key),
+    value = indexes.encode { { path = path, hash = EMPTY_HASH, size = 0 } },
     seconds = self.seconds,
   }
 end
 
---- A holder's clock may be ahead of this one's, so a lease that stays the same runs out too.
----@param claim kiln.Claim
----@param text string?
-function Leases:read(claim, text)
-  local blob = (indexes.decode(text or "") or {})[1]
-  local holder, expiry = (blob and blob.path or ""):match "^lease/(%x+)/([%d.]+)$"
-  if text ~= claim.lease then
-    claim.lease, claim.lease_since = text, core.now()
-  end
-  local is_live = (tonumber(expiry) or 0) > core.time()
-    and core.now() - claim.lease_since < self.seconds
-  claim.is_ours, claim.holder = is_live and holder == self.name, nil
-  if not is_live or claim.is_ours then return end
-  claim.holder, claim.holders[holder] = holder, true
-  claim.held_since = claim.held_since or core.now()
+---@param lease string?
+---@return string? holder
+---@return number expiry 0 if the lease is missing or malformed
+local function parse(lease)
+  local blobs = indexes.decode(lease or "")
+  if not (blobs and blobs[1]) then return nil, 0 end
+  local holder, expiry = blobs[1].path:match "^lease/(%x+)/([%d.]+)$"
+  return holder, tonumber(expiry) or 0
 end
 
---- Learns who holds each lease, and then what each index has; perhaps after trying for the lease.
----@param claims kiln.Claim[]
----@param verb? string
-function Leases:survey(claims, verb)
-  local operations, leases, found = {}, {}, {}
-  for i, claim in ipairs(claims) do
-    leases[i], found[i] = shelves.getter("lease", claim.key), shelves.getter("index", claim.key)
-    operations[#operations + 1] = verb and self:writer(verb, claim.key, core.time() + self.seconds)
-    operations[#operations + 1] = leases[i]
-    operations[#operations + 1] = found[i]
+--- Records what the remote says of a lookup's lease. The holder's clock may be ahead of this
+--- node's, so a lease also expires if it has stayed the same for a full term.
+---@param lookup kiln.LeasedLookup
+---@param lease string?
+function Leases:observe(lookup, lease)
+  if lease ~= lookup.lease then
+    lookup.lease = lease
+    lookup.lease_since = core.now()
   end
-  self.link:exchange(operations)
-  for i, claim in ipairs(claims) do
-    claim.index = found[i].answer
-    self:read(claim, leases[i].answer)
+  local holder, expiry = parse(lease)
+  local is_live = expiry > core.time() and core.now() - lookup.lease_since < self.seconds
+  lookup.has_lease = is_live and holder == self.name
+  lookup.holder = nil
+  if holder and is_live and not lookup.has_lease then
+    lookup.holder = holder
+    lookup.holders[holder] = true
+    lookup.held_since = lookup.held_since or core.now()
   end
 end
 
---- Tries for some leases. Where none can be added in one step, it is put, and read back once any
---- rival's put must have arrived too. The worst that a race can do is have a key built twice.
----@param claims kiln.Claim[]
-function Leases:claim(claims)
+--- Reads the lease and then the index of each lookup, in one exchange. A holder uploads its result
+--- before it releases its lease, so in that order a finished build is not missed.
+---@param lookups kiln.LeasedLookup[]
+---@param should_add? boolean whether to try first to add this node's lease
+function Leases:refresh(lookups, should_add)
+  local operations, lease_gets, index_gets = {}, {}, {}
+  for i, lookup in ipairs(lookups) do
+    lease_gets[i] = clients.get_operation("lease", lookup.key)
+    index_gets[i] = clients.get_operation("index", lookup.key)
+    if should_add then table.insert(operations, self:write_operation("add", lookup.key)) end
+    table.insert(operations, lease_gets[i])
+    table.insert(operations, index_gets[i])
+  end
+  self.connection:exchange(operations)
+  for i, lookup in ipairs(lookups) do
+    lookup.index = index_gets[i].answer
+    self:observe(lookup, lease_gets[i].answer)
+  end
+end
+
+--- Takes the leases that nobody holds, where an atomic add is unavailable or met an expired lease.
+--- Each lease is put, and then read back once any rival's put must have arrived too.
+---@param lookups kiln.LeasedLookup[]
+function Leases:put_free(lookups)
   local free, puts = {}, {}
-  self:survey(claims, self.link.store and self.link.store.can_add and "add" or nil)
-  for _, claim in ipairs(self.link:is_writable() and claims or {}) do
-    if not (claim.is_ours or claim.holder) then
-      free[#free + 1], puts[#puts + 1] =
-        claim, self:writer("put", claim.key, core.time() + self.seconds)
+  for _, lookup in ipairs(lookups) do
+    if not (lookup.has_lease or lookup.holder) then
+      table.insert(free, lookup)
+      table.insert(puts, self:write_operation("put", lookup.key))
     end
   end
-  if free[1] then
-    self.link:exchange(puts)
-    core.sleep(SETTLE_SECONDS + self.link.round_trip)
-    self:survey(free)
-  end
-  for _, claim in ipairs(claims) do
-    self.held[claim.key] = claim.is_ours or nil
+  if not free[1] then return end
+  self.connection:exchange(puts)
+  core.sleep(RACE_SECONDS + self.connection.round_trip)
+  self:refresh(free)
+end
+
+--- Tries to take the lookups' leases. Their `has_lease` and `holder` then tell the result.
+---@param lookups kiln.LeasedLookup[]
+function Leases:acquire(lookups)
+  local store = self.connection.store
+  self:refresh(lookups, store and store.can_add)
+  if self.connection:is_writable() then self:put_free(lookups) end
+  for _, lookup in ipairs(lookups) do
+    self.held[lookup.key] = lookup.has_lease or nil
   end
 end
 
+--- Gives up the leases that this node holds on these keys. A store that cannot delete is given an
+--- expired lease instead.
 ---@param keys string[]
 function Leases:release(keys)
   local operations = {}
   for _, key in ipairs(keys) do
     if self.held[key] then
-      operations[#operations + 1] =
-        self:writer(self.link.store.can_add and "delete" or "put", key, 0)
+      local verb = self.connection.store.can_add and "delete" or "put"
+      table.insert(operations, self:write_operation(verb, key, 0))
     end
     self.held[key] = nil
   end
-  self.link:exchange(operations)
+  self.connection:exchange(operations)
 end
 
---- Renews them if that is due, and returns the seconds until it next is.
----@return number
+--- Renews this node's leases, if that is due.
+---@return number seconds until the next renewal
 function Leases:renew()
-  local period, operations = self.seconds / 3, {}
-  if core.now() >= self.renewed + period then
+  local period = self.seconds / RENEWALS
+  if core.now() >= self.renewed_at + period then
+    local puts = {}
     for key in pairs(self.held) do
-      operations[#operations + 1] = self:writer("put", key, core.time() + self.seconds)
+      table.insert(puts, self:write_operation("put", key))
     end
-    self.renewed = core.now()
-    self.link:exchange(operations)
+    self.renewed_at = core.now()
+    self.connection:exchange(puts)
   end
-  return next(self.held) and self.renewed + period - core.now() or math.huge
+  if not next(self.held) then return math.huge end
+  return self.renewed_at + period - core.now()
 end
 
 return M

@@ -1,2 +1,2 @@
--- The courier's script: kiln run main.lua FOLDER HOST
+-- The host starts the remote helper by running this script: kiln run main.lua FOLDER HOST_PID
 require("kiln.remote.helper").main(...)

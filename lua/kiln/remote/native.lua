@@ -1,33 +1,46 @@
--- The remote helper's C modules, in core/lua/{remote,http,redis}.
+-- Loads the remote helper's C modules, whose sources are in core/lua/remote, http and redis. They
+-- link large libraries, so they are kept apart from the core and only the helper loads them.
 local core = require "kiln.base.core"
 
 ---@class kiln.Native
----@field post fun(message: string) Sends it to the host, now or when there is room.
----@field receive fun(seconds: number): string?, boolean a message, and whether the host has gone
----@field wait fun(seconds: number, ...: integer): boolean For the host or a descriptor. Gives
----whether anything is still to be sent.
+---@field post fun(message: string)
+---Sends a message to the host, now or when the socket has room.
+---@field receive fun(seconds: number): string?, boolean
+---Returns the host's next message if one comes in time, and whether the host has gone.
+---@field wait fun(seconds: number, ...: integer): boolean
+---Waits for the host or for one of the descriptors. Returns whether any message is still unsent.
 ---@field end_within fun(seconds: integer)
----@field give_up_after fun(seconds: number) Unless it is called again by then; 0 for never. Nothing
----may be posted meanwhile.
----@field sha256 fun(bytes: string): string in hexadecimal
----@field sign fun(secret: string, bytes: string): string HMAC-SHA-256
+---Ends the process after this long, whatever it is doing.
+---@field give_up_after fun(seconds: number)
+---Sends a fatal error and exits after this long, unless it is called again first. 0 cancels that.
+---Nothing may be posted in the meantime.
+---@field sha256 fun(bytes: string): string
+---Returns the digest in hexadecimal.
+---@field sign fun(secret: string, bytes: string): string
+---Returns the HMAC-SHA-256 in hexadecimal.
 ---@field compress fun(bytes: string): string
 ---@field decompress fun(bytes: string, limit: integer): string?
+---Returns nil if the bytes are not zstd, or would expand to more than `limit`.
 ---@field is_trusted fun(folder: string): boolean
+---Says whether strangers are unable to write to the folder.
 ---@field make_private_folder fun(folder: string)
----@field place fun(path: string, bytes: string, is_exclusive: boolean): boolean?, string
----@field measure fun(path: string): number?, number a file's size, and when it was last changed
+---@field write_atomically fun(path: string, bytes: string, is_exclusive: boolean): boolean?, string
+---An exclusive write succeeds without effect if the file exists.
+---@field stat_file fun(path: string): number?, number
+---Returns a regular file's size and modification time.
 ---@field touch fun(path: string)
----@field load fun(name: string): function
+---@field load fun(name: "http"|"redis"): function
+---Loads another C module.
 
 ---@param name string
 ---@return any
 local function load_module(name)
-  local open, reason =
-    package.loadlib(("%s/lib/kiln/remote/%s.so"):format(core.prefix, name), "luaopen_kiln_" .. name)
-  return (open or error(reason, 0))()
+  local path = ("%s/lib/kiln/remote/%s.so"):format(core.prefix, name)
+  local open, reason = package.loadlib(path, "luaopen_kiln_" .. name)
+  if not open then error(reason, 0) end
+  return open()
 end
 
-local native = load_module "courier" ---@type kiln.Native
+local native = load_module "remote" ---@type kiln.Native
 native.load = load_module
 return native

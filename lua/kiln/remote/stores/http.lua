@@ -1,27 +1,52 @@
--- http(s)://[USER:PASSWORD@]HOST[:PORT][/PATH]: Bazel's cache protocol. It cannot add or delete.
+-- A remote cache on an HTTP server: http(s)://[USER:PASSWORD@]HOST[:PORT][/PATH]
+--
+-- It uses Bazel's cache protocol, which is GET and PUT on PATH/ac/NAME and PATH/cas/NAME. The
+-- protocol has no atomic add and no delete.
 local native = require "kiln.remote.native"
 
 local M = {}
 M.__index = M
 
-local NO_CONTENT, NOT_FOUND, CONNECTIONS = 204, 404, 32
+local CONNECTIONS = 32
+local NO_CONTENT = 204
+local NOT_FOUND = 404
 
+--- The setting remote_token is the password if the URL has a user but no password. If the URL has
+--- no user, it is a bearer token.
 ---@param address kiln.Address
 ---@param settings table
 ---@return kiln.RemoteStore
 function M.open(address, settings)
   if address.path:find "[?#]" then error("its URL cannot have a query", 0) end
-  local client = native.load "http" {
+  local options = {
     user = address.user,
-    password = address.password or address.user and settings.remote_token,
-    token = not address.user and settings.remote_token or nil,
+    password = address.password,
     authorities = settings.remote_ca,
     connections = CONNECTIONS,
   }
-  return setmetatable({ base = address.label, client = client }, M)
+  if address.user then
+    options.password = address.password or settings.remote_token
+  else
+    options.token = settings.remote_token
+  end
+  local new_client = native.load "http"
+  return setmetatable({ base = address.label, client = new_client(options) }, M)
 end
 
---- A connection carries one request at a time, so many requests take several round trips.
+--- Bazel takes both 204 and 404 for a cache miss.
+---@param operation kiln.Operation
+---@param response { status: integer, answer: string }
+local function record_response(operation, response)
+  local status = response.status
+  local is_get = operation.verb == "get"
+  if is_get and (status == NO_CONTENT or status == NOT_FOUND) then return end
+  if status < 200 or status >= 300 then
+    operation.refusal = "it says " .. status
+  elseif is_get then
+    operation.answer = response.answer
+  end
+end
+
 ---@param operations kiln.Operation[]
 ---@param patience kiln.Patience
 function M:exchange(operations, patience)
@@ -30,16 +55,13 @@ function M:exchange(operations, patience)
     local url = ("%s/%s/%s"):format(self.base, operation.kind, operation.name)
     requests[i] = { url = url, body = operation.value, limit = operation.limit or 0 }
   end
-  local seconds = patience.answer * math.ceil(#requests / CONNECTIONS) + patience.transfer
+  -- A connection carries one request at a time, so a large batch takes several round trips.
+  local round_trips = math.ceil(#requests / CONNECTIONS)
+  local seconds = patience.answer * round_trips + patience.transfer
   local ok, reason = self.client:exchange(requests, seconds, patience.silence)
   if not ok then error(reason, 0) end
   for i, operation in ipairs(operations) do
-    local status, is_get = requests[i].status, operation.verb == "get"
-    local is_done = status >= 200 and status < 300
-    -- Bazel takes either status for a miss.
-    operation.answer = is_get and is_done and status ~= NO_CONTENT and requests[i].answer or nil
-    operation.refusal = not (is_done or is_get and status == NOT_FOUND) and "it says " .. status
-      or nil
+    record_response(operation, requests[i])
   end
 end
 

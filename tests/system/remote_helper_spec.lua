@@ -1,4 +1,5 @@
--- What a remote cache must not change: priorities, timeouts, privacy, and that the build goes on.
+-- Tests that the remote helper preserves priorities, timeouts and privacy, and that a build goes on
+-- whatever the helper or the server does.
 local disk = require "support.disk"
 local fleet = require "support.fleet"
 local jobs = require "support.jobs"
@@ -32,7 +33,7 @@ describe("with a remote,", function()
       local futures = jobs.batch("slow", 4, "pass go")
       process.eventually(function() return futures[1]:ready() or jobs.log("start")[1] end)
       futures.urgent = jobs.submit("urgent", "", { priority = 1 })
-      for _ = 1, 2 do require("kiln.remote").fetch(("k"):rep(16)) end -- The courier has then seen to it.
+      for _ = 1, 2 do require("kiln.remote").fetch(("k"):rep(16)) end -- The helper has then handled it.
       print "asked" io.stdout:flush() kiln.wait(futures)]]
     local node = fleet.start(box, url, script, { KILN_JOBS = 1 })
     jobs.await_text(node, "asked")
@@ -41,17 +42,17 @@ describe("with a remote,", function()
     assert.matches("^slow%d urgent ", jobs.started())
   end)
 
-  it("a turn looks at few of the thousands that wait", function()
-    local docket, looked = require("kiln.remote.lease_queue").new(), {}
-    local function note(errand)
-      looked[errand.order] = true
+  it("the lease queue examines few of the thousands of jobs that wait", function()
+    local queue, looked = require("kiln.remote.lease_queue").new(), {}
+    local function note(request)
+      looked[request.order] = true
     end
     for i = 1, 5000 do
-      docket.waiting[i] = setmetatable({ priority = 0, order = i }, { __index = note })
+      queue.waiting[i] = setmetatable({ priority = 0, order = i }, { __index = note })
     end
-    docket:sort()
-    local _, claims = docket:choose(true)
-    assert.same({ 1, 2 }, { claims[1].order, claims[2].order, claims[3] })
+    queue:sort()
+    local _, to_lease = queue:choose(true)
+    assert.same({ 1, 2 }, { to_lease[1].order, to_lease[2].order, to_lease[3] })
     assert.same({ true, true, true }, looked)
   end)
 
@@ -64,25 +65,25 @@ describe("with a remote,", function()
     jobs.open "go"
   end)
 
-  it("a courier that keeps dying costs one warning", function()
+  it("a helper that keeps dying costs one warning", function()
     jobs.close "go"
     local node = fleet.start(box, url, JOBS .. 'print(jobs.fate(jobs.submit("slow", "pass go")))')
     jobs.await "start"
     local killed = {}
     for _ = 1, 5 do
-      local courier = process.eventually(function()
+      local helper = process.eventually(function()
         local child = process.children(node.pid)[1]
         return not killed[child] and child
       end)
-      killed[courier] = true
-      process.signal(courier, "KILL")
+      killed[helper] = true
+      process.signal(helper, "KILL")
     end
     jobs.open "go"
     assert.equal("compiled", node:output())
     assert.matches("^kiln: the remote cache [^\n]*keeps dying[^\n]*\n$", node.stderr)
   end)
 
-  it("a text that is still to be uploaded is not replaced by the remote's", function()
+  it("a document that is still to be uploaded is not replaced by the remote's", function()
     local script = [[
       local remote = require "kiln.remote"
       for _, text in ipairs(arg) do remote.put("name", text) end
@@ -92,15 +93,18 @@ describe("with a remote,", function()
     assert.equal("new", fleet.start(box, url, script):output())
   end)
 
-  it("a kernel that was built on a precompiled header is shared, and still rests on it", function()
-    local first = { KILN_CACHE_DIR = box:path "nodes/first" }
-    assert.equal("4 compiled, sum 10", fleet.start(box, url, fleet.BATCH, first, 4):output())
-    assert.matches("%.gch", process.run { "find", first.KILN_CACHE_DIR })
-    disk.remove(first.KILN_CACHE_DIR)
-    assert.equal("4 remote, sum 10", fleet.start(box, url, fleet.BATCH, {}, 4):output())
-    probe.define(box:path "value.h", 2)
-    assert.equal("4 compiled, sum 14", fleet.start(box, url, fleet.BATCH, {}, 4):output())
-  end)
+  it(
+    "a kernel that was built on a precompiled header is shared, and still depends on it",
+    function()
+      local first = { KILN_CACHE_DIR = box:path "nodes/first" }
+      assert.equal("4 compiled, sum 10", fleet.start(box, url, fleet.BATCH, first, 4):output())
+      assert.matches("%.gch", process.run { "find", first.KILN_CACHE_DIR })
+      disk.remove(first.KILN_CACHE_DIR)
+      assert.equal("4 remote, sum 10", fleet.start(box, url, fleet.BATCH, {}, 4):output())
+      probe.define(box:path "value.h", 2)
+      assert.equal("4 compiled, sum 14", fleet.start(box, url, fleet.BATCH, {}, 4):output())
+    end
+  )
 
   it("credentials that are set in code reach no file that others can read", function()
     local script = [[
@@ -150,10 +154,10 @@ end)
 
 describe("a server", function()
   for _, scheme in ipairs { "redis", "http" } do
-    it("that stalls over " .. scheme .. " is given up, however much it has promised", function()
+    it("that stalls over " .. scheme .. " times out, however large a blob was expected", function()
       local script = [[
-        local link = require("kiln.remote.connection").new({ remote = arg[1], remote_timeout = 0.1 }, print)
-        link:exchange { { verb = "get", kind = "cas", name = ("0"):rep(64), limit = 2 ^ 29 } }]]
+        local connection = require("kiln.remote.connection").new({ remote = arg[1], remote_timeout = 0.1 }, print)
+        connection:exchange { { verb = "get", kind = "cas", name = ("0"):rep(64), limit = 2 ^ 29 } }]]
       local address = ("%s://127.0.0.1:%d"):format(scheme, servers.proxy(box, "stall").port)
       assert.matches("does not answer", box:start(script, { arguments = { address } }):output(60))
     end)
@@ -162,11 +166,11 @@ describe("a server", function()
   it("that is far away is given the round trips that a large batch needs", function()
     local port = servers.proxy(box, "lag", 120, NOT_FOUND).port
     local script = [[
-      local link = require("kiln.remote.connection").new({ remote = arg[1], remote_timeout = 1.5 }, print)
+      local connection = require("kiln.remote.connection").new({ remote = arg[1], remote_timeout = 1.5 }, print)
       local operations = {}
       for i = 1, 512 do operations[i] = { verb = "get", kind = "ac", name = ("%064d"):format(i) } end
-      link:exchange(operations)
-      print(link:is_up())]]
+      connection:exchange(operations)
+      print(connection:is_up())]]
     assert.equal("true", box:run(script, { arguments = { "http://127.0.0.1:" .. port } }))
   end)
 
@@ -214,14 +218,14 @@ describe("a server", function()
     assert.is_nil(disk.read("calls"):find "/ssl/certs")
   end)
 
-  it("cannot make a set of facts swell without bound", function()
+  it("cannot make a manifest expand without bound", function()
     local script = [[
       local native = require "kiln.remote.native"
       local bomb = native.compress(("x"):rep(2 ^ 24 + 1))
-      local link = { complain = function(_, trouble) print(trouble) end }
-      function link:exchange(operations) operations[1].answer = bomb end
-      local sets = { { hash = native.sha256(bomb), size = #bomb } }
-      require("kiln.remote.client").new(link):download_sets { { { sets = sets } } }]]
+      local connection = { warn_once = function(_, trouble) print(trouble) end }
+      function connection:exchange(operations) operations[1].answer = bomb end
+      local manifests = { { hash = native.sha256(bomb), size = #bomb } }
+      require("kiln.remote.client").new(connection):download_manifests { { manifests = manifests } }]]
     assert.matches("holds junk", box:run(script))
   end)
 end)

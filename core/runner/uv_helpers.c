@@ -1,4 +1,5 @@
-#include "runner/streams.h"
+/* Small wrappers around libuv's processes and pipes. */
+#include "runner/uv_helpers.h"
 
 #include "base/procfs.h"
 
@@ -13,7 +14,7 @@ void *kiln__allocate(size_t size) {
 
 int kiln__spawn_self(uv_process_t *process, char **args, uv_stdio_container_t *stdio, int count,
                      uv_exit_cb on_exit) {
-  /* The program that is running, even if an upgrade has replaced its file. */
+  /* /proc/self/exe is the running program, even if an upgrade has replaced its file. */
   uv_process_options_t options = {.file = kiln__has_procfs() ? "/proc/self/exe" : args[0],
                                   .args = args,
                                   .exit_cb = on_exit,
@@ -25,20 +26,20 @@ int kiln__spawn_self(uv_process_t *process, char **args, uv_stdio_container_t *s
 }
 
 static void offer_room(uv_handle_t *pipe, size_t size, uv_buf_t *room) {
-  char *at = kiln__reserve(&((kiln__inlet *)pipe)->received, size);
+  char *at = kiln__reserve(&((kiln__input_pipe *)pipe)->received, size);
   *room = uv_buf_init(at, at ? (unsigned)size : 0);
 }
 
 static void on_read(uv_stream_t *pipe, ssize_t size, const uv_buf_t *room) {
-  kiln__inlet *inlet = (kiln__inlet *)pipe;
+  kiln__input_pipe *input = (kiln__input_pipe *)pipe;
   (void)room;
-  if (size > 0) inlet->received.size += (size_t)size;
-  if (size != 0) inlet->callback(inlet, size < 0);
+  if (size > 0) input->received.size += (size_t)size;
+  if (size != 0) input->callback(input, size < 0);
 }
 
-int kiln__inlet_start(kiln__inlet *inlet, kiln__inlet_callback *callback) {
-  inlet->callback = callback;
-  return uv_read_start((uv_stream_t *)&inlet->pipe, offer_room, on_read);
+int kiln__start_reading(kiln__input_pipe *input, kiln__input_callback *callback) {
+  input->callback = callback;
+  return uv_read_start((uv_stream_t *)&input->pipe, offer_room, on_read);
 }
 
 static void on_sent(uv_write_t *write, int status) {
