@@ -126,7 +126,7 @@ end
 ---@param spec kiln.TunedSpec the constants to choose, and how to benchmark them
 ---@return kiln.JitKernel tuned a kernel that chooses those constants itself
 local function tune_kernel(kernel, spec)
-  return require("kiln.tune.kernels").define(kernel, spec)
+  return require("kiln.tune.tuned_kernels").define(kernel, spec)
 end
 
 --- Gives kernels their `tune` method. Tuning is built on kernels, so they cannot import it.

@@ -1,5 +1,5 @@
-/* What the process of an autotuning trial (lua/kiln/tune/trial.lua) needs of the system, to run
- * candidates that may hang, crash, print without end or overwrite their inputs. */
+/* What the process of an autotuning trial (lua/kiln/tune/trial_process.lua) needs of the system, to
+ * run candidates that may hang, crash, print without end or overwrite their inputs. */
 #include "lua/bind.h"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
--- Tuned kernels, multi-kernels and choosing by shape.
+-- Tests kernel:tune, kiln.multi and kiln.nearest.
 local ffi = require "ffi"
 local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
@@ -224,7 +224,7 @@ describe("kiln.nearest", function()
     assert.matches("'x' must be a size, or a tensor", box.failure(pick, {}).message)
   end)
 
-  it("takes the results of contests", function()
+  it("takes the results of kiln.tune", function()
     local results = {}
     for i, n in ipairs { 4, 1024 } do
       local spec = tuning.spec {}

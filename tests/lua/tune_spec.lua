@@ -1,4 +1,4 @@
--- kiln.tune: what enters, what it is tried on, who loses, and the reports.
+-- Tests kiln.tune: its candidates, their arguments, the ways in which they lose, and the reports.
 local disk = require "support.disk"
 local ffi = require "ffi"
 local json = require "dkjson"
@@ -11,7 +11,7 @@ local box = require "support.sandbox"(before_each, after_each)
 
 local by_name = tuning.by_name
 
-describe("a contest", function()
+describe("a tuning session", function()
   it("is won by the fastest, which can then be called", function()
     local result = tuning.run { NAP = { 40, 0, 20 } }
     assert.same({ "tuned", "double NAP=0", { NAP = 0 }, 3 }, {
@@ -102,7 +102,7 @@ describe("a contest", function()
     assert.same({}, by_name(result.rows, "reason"))
   end)
 
-  it("does not run the sound again for each that crashes", function()
+  it("does not rerun the good candidates for each one that crashes", function()
     local tally = box.folder .. "/tally"
     local function call(a, p)
       if p.N % 2 == 0 then os.exit(3) end
@@ -209,11 +209,11 @@ describe("a contest", function()
         return kiln.submit("lua", { source = ("return function(x) return x * %d end"):format(by) })
       end,
     }
-    local entrant = { backend = "times", space = { BY = { 2, -2 } } }
-    function entrant.request(p)
+    local family = { backend = "times", space = { BY = { 2, -2 } } }
+    function family.request(p)
       return { by = p.BY }
     end
-    function entrant.call(times, a)
+    function family.call(times, a)
       for i = 0, a.n - 1 do
         a.y:pointer()[i] = times(a.x:pointer()[i])
       end
@@ -222,7 +222,7 @@ describe("a contest", function()
       { times = { sign = -1 } },
       tuning.run,
       nil,
-      { candidates = { entrant } }
+      { candidates = { family } }
     )
     assert.equal("times BY=-2", result.winner.name)
   end)
@@ -246,18 +246,23 @@ describe("a contest", function()
     assert.matches("leave no candidate", box.failure(names, { only = "nothing" }).message)
   end)
 
-  it("samples a search's stepping stones less than its winner, which is checked again", function()
-    local result = tuning.run({ NAP = { 0, 10, 40, 80, 160 } }, { strategy = "descent" })
-    local start = { by_name(result.rows, "status"), by_name(result.rows, "samples") }
-    assert.same({ "dropped", 3 }, { start[1]["double NAP=40"], start[2]["double NAP=40"] })
-    assert.same({ "double NAP=0", "timed" }, { result.winner.name, result.winner.status })
-    assert.is_true(result.winner.samples >= 7)
-    local source = "static float sums[64]; for (int i = 0; i < n; i++) y[i] = sums[i] += 2 * x[i];"
-    local entrant =
-      { kernel = tuning.kernel { source = source }, grid = 1, space = { NAP = { 0, 1 } } }
-    local failure = box.failure(tuning.run, nil, { candidates = { entrant }, strategy = "descent" })
-    assert.matches("right at first, but on a later run", failure.message)
-  end)
+  it(
+    "samples the candidates that a search passes through less than its winner, which is checked again",
+    function()
+      local result = tuning.run({ NAP = { 0, 10, 40, 80, 160 } }, { strategy = "descent" })
+      local start = { by_name(result.rows, "status"), by_name(result.rows, "samples") }
+      assert.same({ "dropped", 3 }, { start[1]["double NAP=40"], start[2]["double NAP=40"] })
+      assert.same({ "double NAP=0", "timed" }, { result.winner.name, result.winner.status })
+      assert.is_true(result.winner.samples >= 7)
+      local source =
+        "static float sums[64]; for (int i = 0; i < n; i++) y[i] = sums[i] += 2 * x[i];"
+      local family =
+        { kernel = tuning.kernel { source = source }, grid = 1, space = { NAP = { 0, 1 } } }
+      local failure =
+        box.failure(tuning.run, nil, { candidates = { family }, strategy = "descent" })
+      assert.matches("right at first, but on a later run", failure.message)
+    end
+  )
 
   it("keeps to a budget, with a strategy of the caller's", function()
     local function backwards(search)
@@ -279,8 +284,8 @@ describe("a contest", function()
     for i = 1, 100 do
       values[i] = i
     end
-    local entrant = { call = tuning.reference, space = { A = values, B = values } }
-    local fields = { candidates = { entrant }, strategy = "random", budget = { trials = 5 } }
+    local family = { call = tuning.reference, space = { A = values, B = values } }
+    local fields = { candidates = { family }, strategy = "random", budget = { trials = 5 } }
     assert.equal(5, #tuning.run(nil, fields).rows)
   end)
 
@@ -323,7 +328,7 @@ describe("a contest", function()
 end)
 
 describe("verifying", function()
-  it("with no reference holds all to one another", function()
+  it("with no reference compares all candidates with each other", function()
     assert.equal(
       "double HOW=0",
       tuning.run({ HOW = { 1, 2, 0 } }, { reference = false }).winner.name
@@ -452,11 +457,11 @@ describe("a device's candidates", function()
       block = "BLOCK",
       source = "long i = program_id(0) * BLOCK + thread_id(0); if (i < n) y[i] = 2 * x[i];",
     }
-    local entrant = { kernel = kernel, space = space }
-    function entrant.grid(a)
+    local family = { kernel = kernel, space = space }
+    function family.grid(a)
       return math.floor(a.n / a.BLOCK)
     end
-    return tuning.spec(nil, { candidates = { entrant } })
+    return tuning.spec(nil, { candidates = { family } })
   end
 
   for _, kind in ipairs { "opencl", "cuda", "rocm" } do
@@ -490,9 +495,9 @@ describe("a device's candidates", function()
         file:write(require("kiln.base.core").pid(), "\n", ffi.string(calls.gpu_calls()))
         file:close()
       end
-      local entrant = { call = note, device = "cuda", space = { N = { 1, 2 } } }
+      local family = { call = note, device = "cuda", space = { N = { 1, 2 } } }
       local spec =
-        tuning.spec(nil, { reference = false, devices = { 0, 1 }, candidates = { entrant } })
+        tuning.spec(nil, { reference = false, devices = { 0, 1 }, candidates = { family } })
       spec.verify = false
       assert.same({}, by_name(kiln.tune(spec).rows, "reason"))
       local first, second = disk.read(box:path "calls-0"), disk.read(box:path "calls-1")
@@ -513,12 +518,12 @@ describe("reports", function()
   local NAME = '=cmd|<script>"x",&'
 
   local function odd_result()
-    local entrant = { name = NAME, space = { ["<b>"] = { "-a", "+<i>" }, size = { -1, 2 } } }
-    function entrant.call(a, p)
+    local family = { name = NAME, space = { ["<b>"] = { "-a", "+<i>" }, size = { -1, 2 } } }
+    function family.call(a, p)
       if p.size == 2 and p["<b>"] == "-a" then error("<img>\n\255", 0) end
       tuning.reference(a)
     end
-    return tuning.run(nil, { name = "</title>", candidates = { entrant } })
+    return tuning.run(nil, { name = "</title>", candidates = { family } })
   end
 
   it("rank the fastest, and say who lost", function()

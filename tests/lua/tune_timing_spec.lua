@@ -1,39 +1,38 @@
--- How candidates are timed, chosen and searched for, on clocks that the tests make up.
+-- Tests how candidates are timed, chosen and searched for, on made-up clocks.
+local benchmark = require "kiln.tune.benchmark"
 local ffi = require "ffi"
 local numbers = require "kiln.tune.numbers"
-local races = require "kiln.tune.benchmark"
-local searches = require "kiln.tune.searches"
-local spaces = require "kiln.tune.spaces"
+local parameters = require "kiln.tune.parameters"
 local strategies = require "kiln.tune.strategies"
 
---- Races kernels that take so many seconds, times `noise(index, count of its runs)`.
-local function race(times, noise)
-  local running, list = races.new(math.huge, true), {}
+--- Benchmarks kernels that take so many seconds, times `noise(index, count of its runs)`.
+local function time_all(times, noise)
+  local running, list = benchmark.new(math.huge, true), {}
   for i, seconds in ipairs(times) do
-    local racer = { runs = 0 }
-    function racer.sample()
-      racer.runs = racer.runs + 1
-      return seconds * noise(i, racer.runs)
+    local candidate = { runs = 0 }
+    function candidate.sample()
+      candidate.runs = candidate.runs + 1
+      return seconds * noise(i, candidate.runs)
     end
-    racer.first, list[i] = racer.sample(), racer
-    running:enter(racer)
+    candidate.first, list[i] = candidate.sample(), candidate
+    running:add(candidate)
   end
   running:run()
-  for i, racer in ipairs(list) do
-    racer.verdict, racer.index = races.verdict(racer), i
+  for i, candidate in ipairs(list) do
+    candidate.result, candidate.index = benchmark.result(candidate), i
   end
-  return list, races.choose(list).index
+  return list, benchmark.choose(list).index
 end
 
 local function steady()
   return 1
 end
 
-describe("a race", function()
+describe("a benchmark", function()
   it("breaks a near tie the same way ten times, despite jitter", function()
     for seed = 1, 10 do
       local random = numbers.random(("%x"):format(seed * 7919))
-      local _, winner = race({ 1.005e-3, 1e-3 }, function()
+      local _, winner = time_all({ 1.005e-3, 1e-3 }, function()
         return 1 + 0.06 * random()
       end)
       assert.equal(1, winner)
@@ -41,25 +40,25 @@ describe("a race", function()
   end)
 
   it("takes a later candidate that is plainly faster", function()
-    assert.equal(2, select(2, race({ 1.06e-3, 1e-3 }, steady)))
+    assert.equal(2, select(2, time_all({ 1.06e-3, 1e-3 }, steady)))
   end)
 
   it("is not swayed by a few stalls", function()
-    local list, winner = race({ 1.1e-3, 1e-3 }, function(index, run)
+    local list, winner = time_all({ 1.1e-3, 1e-3 }, function(index, run)
       return index == 2 and run % 4 == 0 and 50 or 1
     end)
-    assert.same({ 2, 1e-3 }, { winner, list[2].verdict.seconds })
+    assert.same({ 2, 1e-3 }, { winner, list[2].result.seconds })
   end)
 
   it("runs a slow candidate once, and a close one many times", function()
-    local list = race({ 0.02, 0.2, 0.032, 0.0205 }, steady)
+    local list = time_all({ 0.02, 0.2, 0.032, 0.0205 }, steady)
     assert.same(
       { 1, "dropped", 0.2 },
-      { list[2].runs, list[2].verdict.status, list[2].verdict.seconds }
+      { list[2].runs, list[2].result.status, list[2].result.seconds }
     )
     assert.equal(2, list[3].runs)
-    assert.equal(1, race({ 0.03, 0.2, 0.1, 0.02 }, steady)[3].runs)
-    assert.same({ "timed", 7 }, { list[4].verdict.status, list[4].verdict.samples })
+    assert.equal(1, time_all({ 0.03, 0.2, 0.1, 0.02 }, steady)[3].runs)
+    assert.same({ "timed", 7 }, { list[4].result.status, list[4].result.samples })
   end)
 
   it("forgives a cold first run", function()
@@ -67,7 +66,7 @@ describe("a race", function()
       2,
       select(
         2,
-        race({ 2e-5, 1e-5 }, function(index, run)
+        time_all({ 2e-5, 1e-5 }, function(index, run)
           return index == 2 and run == 1 and 300 or 1
         end)
       )
@@ -76,7 +75,7 @@ describe("a race", function()
 
   it("forgives a short kernel a cold first run and a stall together", function()
     for stalled = 2, 12 do
-      local _, winner = race({ 2e-5, 1e-5 }, function(index, run)
+      local _, winner = time_all({ 2e-5, 1e-5 }, function(index, run)
         return index == 2 and (run == 1 or run == stalled) and 300 or 1
       end)
       assert.equal(2, winner)
@@ -85,12 +84,12 @@ describe("a race", function()
 
   it("times many calls at once, unless they use up their input", function()
     for repeats, calls in pairs { [true] = 200, [false] = 1 } do
-      local racer = { first = 1e-6 }
-      function racer.sample()
+      local candidate = { first = 1e-6 }
+      function candidate.sample()
         return 1e-6
       end
-      races.new(math.huge, repeats):heat(racer)
-      assert.near(calls, racer.calls, 1)
+      benchmark.new(math.huge, repeats):run_first_round(candidate)
+      assert.near(calls, candidate.calls, 1)
     end
   end)
 end)
@@ -100,22 +99,23 @@ describe("a strategy", function()
 
   --- Gives the best name that it measured, and all in order.
   local function search(strategy, cost, budget, where)
-    local contest =
-      { candidates = {}, by_name = {}, rules = { strategy = strategy, budget = budget or {} } }
-    local entrant = { name = "k", axes = spaces.axes("k", SPACE), parameters = {}, where = where }
-    spaces.enumerate(contest.candidates, entrant, {})
+    local session =
+      { candidates = {}, by_name = {}, spec = { strategy = strategy, budget = budget or {} } }
+    local family =
+      { name = "k", axes = parameters.axes("k", SPACE), parameters = {}, where = where }
+    parameters.enumerate(session.candidates, family, {})
     local names = {}
-    for _, candidate in ipairs(contest.candidates) do
-      contest.by_name[candidate.name] = candidate
+    for _, candidate in ipairs(session.candidates) do
+      session.by_name[candidate.name] = candidate
     end
-    function contest.measure(_, list)
+    function session.measure(_, list)
       for _, candidate in ipairs(list) do
         names[#names + 1] = candidate.name
-        candidate.verdict = { seconds = cost(candidate.parameters), spread = 0 }
+        candidate.result = { seconds = cost(candidate.parameters), spread = 0 }
       end
     end
-    searches.run(contest)
-    return races.choose(contest.candidates).name, names
+    strategies.run(session)
+    return benchmark.choose(session.candidates).name, names
   end
 
   local function bowl(p)
@@ -123,12 +123,12 @@ describe("a strategy", function()
   end
 
   it("exhaustive measures all once", function()
-    local best, names = search(strategies.exhaustive, bowl)
+    local best, names = search(strategies.BUILT_IN.exhaustive, bowl)
     assert.same({ "k a=8 b=2", 81 }, { best, #names })
   end)
 
   it("descent finds the bottom of a bowl in a third of that, over gaps in the space", function()
-    local best, names = search(strategies.descent, bowl, nil, function(p)
+    local best, names = search(strategies.BUILT_IN.descent, bowl, nil, function(p)
       return p.a ~= 6 and p.b ~= 3
     end)
     assert.equal("k a=8 b=2", best)
@@ -136,10 +136,10 @@ describe("a strategy", function()
   end)
 
   it("descent follows a ridge, and finds a way out from among losers", function()
-    assert.equal("k a=9 b=1", (search(strategies.descent, function(p)
+    assert.equal("k a=9 b=1", (search(strategies.BUILT_IN.descent, function(p)
       return 1 + 10 * math.abs(p.a + p.b - 10) + p.b / 2
     end)))
-    assert.equal("k a=8 b=2", (search(strategies.descent, function(p)
+    assert.equal("k a=8 b=2", (search(strategies.BUILT_IN.descent, function(p)
       return p.b <= 2 and bowl(p) or nil
     end)))
   end)
@@ -148,10 +148,10 @@ describe("a strategy", function()
     math.randomseed(1)
     local next_number = math.random()
     math.randomseed(1)
-    local _, names = search(strategies.random, bowl, { trials = 20 })
+    local _, names = search(strategies.BUILT_IN.random, bowl, { trials = 20 })
     assert.equal(20, #names)
     assert.are_not.equal("k a=1 b=2", names[2])
-    assert.same(names, select(2, search(strategies.random, bowl, { trials = 20 })))
+    assert.same(names, select(2, search(strategies.BUILT_IN.random, bowl, { trials = 20 })))
     assert.equal(next_number, math.random())
   end)
 end)

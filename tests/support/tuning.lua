@@ -1,4 +1,4 @@
--- A kernel whose candidates can be told to dawdle or misbehave, and contests of it.
+-- A kernel whose candidates can be told to dawdle or misbehave, and tuning specs for it.
 local kiln = require "kiln"
 
 local M = {}
@@ -42,7 +42,7 @@ function M.reference(a)
   end
 end
 
---- A contest over a space of that kernel, with any other fields.
+--- Makes a tuning spec for a space of that kernel, with any other fields.
 function M.spec(space, fields)
   local spec = {
     name = "doubling",

@@ -1,4 +1,4 @@
--- Tuning's logs stay within bounds, and no winner is lost to that.
+-- Tests that tuning's logs stay within their bounds, and that no winner is lost in compacting them.
 local core = require "kiln.base.core"
 local disk = require "support.disk"
 local json = require "dkjson"
@@ -10,30 +10,30 @@ local winners = require "kiln.tune.winners"
 
 local box = require "support.sandbox"(before_each, after_each)
 
-local function record(contest, winner)
-  local key, name = plain.hash(contest), "contest " .. contest
+local function record(number, winner)
+  local key, name = plain.hash(number), "spec " .. number
   return { key = key, name = name, problem = "", device = "", winner = winner }
 end
 
 local function import(first, last, winner)
   local list = {}
-  for contest = first, last do
-    list[#list + 1] = record(contest, winner .. " " .. contest)
+  for number = first, last do
+    list[#list + 1] = record(number, winner .. " " .. number)
   end
   winners.import(json.encode { format = 1, winners = list })
 end
 
-local function current(contest)
-  return winners.current(plain.hash(contest))
+local function current(number)
+  return winners.current(plain.hash(number))
 end
 
-local function log_of(contest)
-  return ("%s/v1/logs/winners/%s"):format(box.cache, plain.hash(contest))
+local function log_of(number)
+  return ("%s/v1/logs/winners/%s"):format(box.cache, plain.hash(number))
 end
 
 --- A record as the first release writes it.
-local function released_line(contest, winner, id, replaces)
-  local fields = record(contest, winner)
+local function released_line(number, winner, id, replaces)
+  local fields = record(number, winner)
   fields.id, fields.replaces = id, replaces
   local text = json.encode(fields) --[[@as string]]
   return ("\n%s %s"):format(core.hex(core.hash(text)):sub(1, 8), text)
@@ -49,7 +49,7 @@ local function usage()
   return count, bytes
 end
 
-describe("a contest's log of winners", function()
+describe("a log of winners", function()
   it("stays short however often its winner changes", function()
     for turn = 1, 100 do
       winners.propose(record(1, "w" .. turn), current(1))
@@ -79,7 +79,7 @@ describe("a contest's log of winners", function()
     import(1, 1, "first")
     local late = assert(io.open(log_of(1), "ab"))
     for _ = 1, 30 do
-      winners.pin "contest 1"
+      winners.pin "spec 1"
     end
     assert(late:write(released_line(1, "late", "x", current(1).id)))
     assert(late:close())
@@ -93,7 +93,7 @@ describe("a contest's log of winners", function()
       import(1, 1, "first")
       local script = [[local winners = require "kiln.tune.winners"
         kiln.winners.list()
-        for turn = 1, 20 do print(turn) io.flush() winners.pin("contest 1", "w" .. turn) end]]
+        for turn = 1, 20 do print(turn) io.flush() winners.pin("spec 1", "w" .. turn) end]]
       local calls = ("/^%s(at2?)?$"):format(call)
       local when = call == "unlink" and 2 or 1 -- The first is of an earlier draft.
       local wrapper = { "strace", "-o", "/dev/null", "-e" }
@@ -101,7 +101,7 @@ describe("a contest's log of winners", function()
       local ended = box:start(script, { wrapper = wrapper }):wait()
       assert.equal("8", ended.stdout:match "(%d+)%s*$", call)
       assert.equal("w8", current(1).winner, call)
-      winners.pin("contest 1", "next")
+      winners.pin("spec 1", "next")
       assert.equal("next", current(1).winner, call)
       assert.equal(1, (usage()), call)
     end
@@ -130,7 +130,7 @@ describe("a contest's log of winners", function()
 
   it("does not go back to what a remote cache had before it was shortened", function()
     box:setenv("KILN_REMOTE", "file://" .. disk.make_folder(box:path "remote"))
-    local pin = [[for turn = 1, %d do kiln.winners.pin("contest 1", "%s" .. turn) end]]
+    local pin = [[for turn = 1, %d do kiln.winners.pin("spec 1", "%s" .. turn) end]]
     local exported = json.encode { format = 1, winners = { record(1, "first") } }
     box:run(("kiln.winners.import(%q) "):format(exported) .. pin:format(2, "shared"))
     local pull = ([[local winners = require "kiln.tune.winners"
@@ -144,13 +144,13 @@ describe("a contest's log of winners", function()
   end)
 end)
 
-describe("many contests", function()
-  it("take few files, and each keeps its winner", function()
+describe("many winners", function()
+  it("take few files, and none is lost", function()
     local spec = tuning.spec { NAP = { 20, 0 } }
     kiln.tune(spec)
     import(1, 20, "old")
-    winners.forget "contest 2"
-    winners.pin "contest 3"
+    winners.forget "spec 2"
+    winners.pin "spec 3"
     box:spawn({ "find", box.cache .. "/v1/logs", "-exec", "touch", "-d", "@1", "{}", "+" }):output()
     import(21, 2000, "old")
     assert.is_true(usage() < 1000)
@@ -163,7 +163,7 @@ describe("many contests", function()
     winners.propose(record(1, "first"), previous)
     winners.propose(record(1, "second"), previous)
     disk.write(log_of(4), released_line(4, "released", "x"))
-    winners.forget "contest 5"
+    winners.forget "spec 5"
     import(2001, 3000, "new")
     assert.is_false(disk.exists(log_of(1)))
     assert.same({ "first", "released" }, { current(1).winner, current(4).winner, current(5) })
@@ -186,7 +186,7 @@ describe("timings", function()
     return (timings.open(problem, "device"):get(plain.hash(candidate)) or {}).seconds
   end
 
-  it("keep their newest verdicts within a share of max_size, in one log and in all", function()
+  it("keep their newest results within a share of max_size, in one log and in all", function()
     box:setenv("KILN_MAX_SIZE", "2M")
     for edit = 0, 99 do
       store("edited", 10 * edit + 1, 10 * edit + 10, { ["/absent"] = "" })
@@ -203,13 +203,13 @@ describe("timings", function()
     assert.same({ 1 }, { seconds(100, 1), seconds(1, 1) })
   end)
 
-  it("keep all of the last contest, however large", function()
+  it("keep all of the last session, however large", function()
     box:setenv("KILN_MAX_SIZE", "1M")
     store("large", 1, 1000)
     assert.same({ 1, 1000 }, { seconds("large", 1), seconds("large", 1000) })
   end)
 
-  it("keep few verdicts on one candidate", function()
+  it("keep few results for one candidate", function()
     for edit = 1, 100 do
       store("same", 1, 1, { ["/absent" .. edit] = "" })
       store("same", 2, 2)

@@ -1,4 +1,4 @@
--- What tuning stores: across processes, edits and eviction, and from one cache to another.
+-- Tests what tuning stores: across processes, edits and eviction, and from one cache to another.
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
@@ -38,7 +38,7 @@ describe("stored timings", function()
     assert.equal(first:gsub("1$", "0"), run(script))
   end)
 
-  it("are taken again for those that were dropped behind a leader that has gone", function()
+  it("are taken again for those that were dropped behind a candidate that has gone", function()
     local script = "print(tuning.run({ NAP = { %s 20, 200 } }).winner.status)"
     run(script:format "0,")
     assert.equal("timed", run(script:format ""))
@@ -59,19 +59,19 @@ describe("stored timings", function()
     assert.matches("2 trials", run(TWO, { OMP_NUM_THREADS = 1 }))
   end)
 
-  it("fall with an edit to a header, for the candidates that it changes", function()
+  it("go stale with an edit to a header, for the candidates that it changes", function()
     local script = [[
       local kernel = tuning.kernel { header = '#include "nap.h"', include_dirs = { "." },
         source = "usleep(LENGTH(NAP)); *y = *x;" }
-      local entrant = { kernel = kernel, grid = 1, space = { NAP = { 1, 2 } } }
-      tell(tuning.run(nil, { reference = false, candidates = { entrant } }))]]
+      local family = { kernel = kernel, grid = 1, space = { NAP = { 1, 2 } } }
+      tell(tuning.run(nil, { reference = false, candidates = { family } }))]]
     box:write("nap.h", "#include <unistd.h>\n#define LENGTH(n) (n == 1 ? 10000 : 50000)")
     assert.matches("NAP=1, 2 trials", run(script))
     box:write("nap.h", "#include <unistd.h>\n#define LENGTH(n) (n == 1 ? 10000 : 1)")
     assert.matches("NAP=2, 1 trials", run(script))
   end)
 
-  it("fall with an edit to a grid, a tolerance or the reference", function()
+  it("go stale with an edit to a grid, a tolerance or the reference", function()
     run(TWO)
     local edited = "local spec = tuning.spec { NAP = { 20, 0 } } %s tell(kiln.tune(spec))"
     assert.matches("every candidate lost", failing(edited:format "spec.candidates[1].grid = 0"))
@@ -82,7 +82,7 @@ describe("stored timings", function()
     )
   end)
 
-  it("fall with an edit to what a function requires, loads or calls", function()
+  it("go stale with an edit to what a function requires, loads or calls", function()
     local script = [[
       local kernel = tuning.kernel { header = '#include "by.h"', include_dirs = { "." },
         source = "while (n--) y[n] = BY * x[n];" }
@@ -146,8 +146,8 @@ describe("winners", function()
           for rank = 1, 3 do process.eventually(function() return disk.exists("ready" .. rank) end) end
           search.measure(search.candidates)
         end
-        local entrant = { call = call, space = { RANK = { "1", "2", "3" } } }
-        print(tuning.run(nil, { strategy = together, candidates = { entrant } }).winner.name)]],
+        local family = { call = call, space = { RANK = { "1", "2", "3" } } }
+        print(tuning.run(nil, { strategy = together, candidates = { family } }).winner.name)]],
         { env = { RANK = i } }
       )
     end
@@ -230,7 +230,7 @@ describe("winners", function()
   end)
 end)
 
-it("a contest shows a bar on a terminal, and leaves no files behind", function()
+it("a tuning session shows a bar on a terminal, and leaves no files behind", function()
   local script = box:write("bar.lua", 'require("support.tuning").run { NAP = { 100, 101 } }')
   local shown = box:spawn(
     { "script", "-qec", disk.kiln .. " run " .. script, "/dev/null" },

@@ -1,4 +1,4 @@
--- A verdict and a winner fall with an edit to whatever a candidate's function turns out to use.
+-- Tests that stored results and winners go stale when a file that a candidate uses is edited.
 local disk = require "support.disk"
 local dlpack = require "support.dlpack"
 local ffi = require "ffi"
@@ -18,7 +18,7 @@ local CONTEST = [[
   local ok, result = pcall(tuning.run, nil, { candidates = { call } })
   print(ok and result.outcome or result.kind)]]
 
-local function contest(expression, env)
+local function tune(expression, env)
   return box:run(CONTEST:format(expression), { env = env })
 end
 
@@ -39,25 +39,25 @@ describe("a stored winner", function()
     ["kiln.library"] = 'kiln.library("./by.so", { by = "int (void)" }).by()',
     ["ffi.load"] = '(require("ffi").cdef "int by(void);" or require("ffi").load "./by.so").by()',
   } do
-    it("falls with an edit to what it reads through " .. way, function()
+    it("goes stale with an edit to what it reads through " .. way, function()
       write_number(2)
-      assert.same({ "tuned", "recalled" }, { contest(expression), contest(expression) })
+      assert.same({ "tuned", "recalled" }, { tune(expression), tune(expression) })
       write_number(3)
-      assert.equal("miss", contest(expression, { KILN_TUNE = "never" }))
-      assert.equal("tune", contest(expression))
+      assert.equal("miss", tune(expression, { KILN_TUNE = "never" }))
+      assert.equal("tune", tune(expression))
     end)
   end
 
-  it("stands though its function keeps a file of its own", function()
+  it("stays valid though its function keeps a file of its own", function()
     local expression = 'io.open("notes", "a"):close() and #io.open("notes"):read "*a" * 0 + 2'
-    assert.equal("tuned", contest(expression))
+    assert.equal("tuned", tune(expression))
     box:write("notes", "more")
-    assert.equal("recalled", contest(expression))
+    assert.equal("recalled", tune(expression))
   end)
 
-  it("falls when its module's name finds another file", function()
+  it("goes stale when its module's name finds another file", function()
     write_number(2)
-    assert.equal("tuned", contest(MODULE))
+    assert.equal("tuned", tune(MODULE))
     box:write("first/by.lua", "return 3")
     local script = 'package.path = "first/?.lua;" .. package.path ' .. CONTEST:format(MODULE)
     assert.equal("tune", box:run(script))
@@ -65,7 +65,7 @@ describe("a stored winner", function()
 
   it("is imported only to where its modules are the same", function()
     write_number(2)
-    contest(MODULE)
+    tune(MODULE)
     local exported = kiln.winners.export()
     box:setenv("KILN_CACHE_DIR", box:path "other")
     kiln.winners.import(exported)

@@ -1,204 +1,233 @@
--- Timing. Each candidate runs a heat; those still in the running then take turns, so that a slow
--- spell of the machine falls on them all. One is dropped when even its best time is well behind.
+-- Times candidates against each other, with as few samples as will tell them apart.
+--
+-- In the first round, each candidate is warmed up and sampled a few times. The candidates that are
+-- still close to the best then take turns, so that a slow spell of the machine affects them all
+-- alike. A candidate is dropped as soon as even its fastest sample is well behind the best median.
 local M = {}
 
-local SAMPLE_SECONDS, FIRST_WARM_UP, WARM_UP = 2e-4, 0.02, 0.001
-local HEAT, ENOUGH, MOST = 3, 7, 31 -- samples
-local ENOUGH_SECONDS, MOST_SECONDS = 0.01, 1
---- How far behind the leader a candidate may be, after so many samples.
+local SAMPLE_SECONDS = 2e-4 -- A sample repeats a short call until it lasts this long.
+local FIRST_WARM_UP_SECONDS = 0.02 -- The first candidate also has to warm up the processor.
+local WARM_UP_SECONDS = 0.001
+local WARM_UP_SAMPLES_MAX = 961
+local CALLS_GROWTH_MAX = 8 -- The calls in a sample grow by at most this factor at a time.
+local COLD_START_SECONDS = 0.005 -- A first run may have had to start threads.
+
+local FIRST_ROUND_SAMPLES = 3
+-- A candidate is sampled until it has reached both of the minimums, or either of the maximums.
+local SAMPLES_MIN, SAMPLES_MAX = 7, 31
+local SECONDS_MIN, SECONDS_MAX = 0.01, 1
+
+-- How many times slower than the best a candidate may be, by the number of its samples.
 local MARGINS = { [0] = 2, 1.4, 1.25, 1.15, 1.1, 1.07 }
-local COLD_START = 0.005 -- Threads may have had to start in a first run.
+-- A time within this factor of the best is a tie. The second factor is for overlapping spreads.
 local TIE, NOISY_TIE = 1.02, 1.03
 
----@class kiln.Racer
----@field sample fun(calls: integer): number the seconds that each of so many calls took
----@field first number the seconds that its first call took
----@field is_cold? boolean whether that may have included any amount of setting up
----@field index? integer the caller's
----@field samples? number[] in order of size
----@field calls? integer in each sample
+--- A candidate as the benchmark sees it.
+---@class kiln.TimedCandidate
+---@field sample fun(calls: integer): number runs it so many times, and returns the seconds per call
+---@field first number the seconds that its first run took
+---@field is_cold? boolean whether the first run may have included any amount of setting up
+---@field index? integer for the caller's own use
+---@field samples? number[] in ascending order
+---@field calls? integer the number of calls in each sample
 ---@field is_dropped? boolean
 
----@class kiln.Race
----@field leader number the best time from earlier races
----@field repeats boolean whether a sample may be of many calls
----@field entered kiln.Racer[]
----@field quickest? number of their first runs, or the leader
----@field field kiln.Racer[] those that have come through their heats, and have not been dropped
----@field is_warm? boolean
-local Race = {}
-Race.__index = Race
+---@class kiln.Benchmark
+---@field earlier_best number the best time from earlier benchmarks
+---@field can_repeat boolean whether one sample may make many calls
+---@field candidates kiln.TimedCandidate[] those that were not dropped after their first run
+---@field best_first_run? number the fastest first run so far, or `earlier_best` if that is less
+---@field finalists kiln.TimedCandidate[] those that passed the first round and are not yet dropped
+---@field is_warm? boolean whether any candidate has been warmed up
+local Benchmark = {}
+Benchmark.__index = Benchmark
 
----@param leader number
----@param repeats boolean
----@return kiln.Race
-function M.new(leader, repeats)
-  return setmetatable({ leader = leader, repeats = repeats, entered = {}, field = {} }, Race)
+---@param earlier_best number the best time of the candidates measured before, or math.huge
+---@param can_repeat boolean false if a call spoils the input of the next
+---@return kiln.Benchmark
+function M.new(earlier_best, can_repeat)
+  local self = { earlier_best = earlier_best, can_repeat = can_repeat }
+  self.candidates, self.finalists = {}, {}
+  return setmetatable(self, Benchmark)
 end
 
----@param samples number[]
+---@param samples number[] in ascending order
 ---@param fraction number
 ---@return number
 local function quantile(samples, fraction)
   return samples[math.max(1, math.ceil(#samples * fraction))]
 end
 
---- Whether a time, the best of so many samples, is too far behind to be worth more.
----@param seconds number
----@param count integer
+--- Tells whether a candidate is too far behind the best time to be worth more samples.
+---@param seconds number the candidate's fastest sample
+---@param count integer how many samples it has
 ---@param best number
 ---@return boolean
 local function trails(seconds, count, best)
   return seconds > best * MARGINS[math.min(count, #MARGINS)]
 end
 
----@return number
-function Race:best()
-  local best = self.leader
-  for _, racer in ipairs(self.field) do
-    best = math.min(best, quantile(racer.samples, 0.5))
+---@return number seconds the best median so far
+function Benchmark:best()
+  local best = self.earlier_best
+  for _, candidate in ipairs(self.finalists) do
+    best = math.min(best, quantile(candidate.samples, 0.5))
   end
   return best
 end
 
----@param racer kiln.Racer
+--- Takes one more sample, and drops the candidate if it is now known to be behind.
+---@param candidate kiln.TimedCandidate
 ---@param best number
----@return boolean
-local function take_sample(racer, best)
-  local samples = racer.samples or {}
-  samples[#samples + 1] = racer.sample(racer.calls)
+local function take_sample(candidate, best)
+  local samples = candidate.samples or {}
+  table.insert(samples, candidate.sample(candidate.calls))
   table.sort(samples)
-  local least = math.min(samples[1], racer.first)
-  -- A short kernel's first run is mostly overhead, so it is no second opinion on a sample.
-  local is_sure = #samples >= HEAT or least > COLD_START
-  racer.is_dropped = is_sure and trails(least, #samples, best)
-  return not racer.is_dropped
+  local fastest = math.min(samples[1], candidate.first)
+  -- A short kernel's first run is mostly overhead, so it cannot confirm a slow sample.
+  local is_sure = #samples >= FIRST_ROUND_SAMPLES or fastest > COLD_START_SECONDS
+  candidate.is_dropped = is_sure and trails(fastest, #samples, best)
 end
 
---- Also finds how many calls make a sample long enough to time.
----@param racer kiln.Racer
-function Race:warm_up(racer)
-  local left = FIRST_WARM_UP
-  if self.is_warm then left = racer.is_cold and WARM_UP or WARM_UP - racer.first end
-  racer.calls, self.is_warm = 1, true
-  for _ = 1, MOST * MOST do
-    if left <= 0 then return end
-    local each = math.max(racer.sample(racer.calls), 1e-9)
-    left = left - each * racer.calls
-    racer.calls = self.repeats and math.min(math.ceil(SAMPLE_SECONDS / each), racer.calls * 8) or 1
+--- Warms a candidate up, and finds how many calls make a sample long enough to time.
+---@param candidate kiln.TimedCandidate
+function Benchmark:warm_up(candidate)
+  local seconds_left = WARM_UP_SECONDS
+  if not self.is_warm then
+    seconds_left = FIRST_WARM_UP_SECONDS
+  elseif not candidate.is_cold then
+    seconds_left = WARM_UP_SECONDS - candidate.first
+  end
+  self.is_warm = true
+  candidate.calls = 1
+  for _ = 1, WARM_UP_SAMPLES_MAX do
+    if seconds_left <= 0 then return end
+    local per_call = math.max(candidate.sample(candidate.calls), 1e-9)
+    seconds_left = seconds_left - per_call * candidate.calls
+    if self.can_repeat then
+      local wanted = math.ceil(SAMPLE_SECONDS / per_call)
+      candidate.calls = math.min(wanted, candidate.calls * CALLS_GROWTH_MAX)
+    end
   end
 end
 
---- Drops a racer if its first run alone says so.
----@param racer kiln.Racer
+--- Starts a candidate's samples afresh, and drops the candidate if its first run alone is too slow.
+--- That run is then its only sample.
+---@param candidate kiln.TimedCandidate
 ---@param best number
----@return boolean
-local function is_hopeless(racer, best)
-  racer.is_dropped = not racer.is_cold and racer.first > best * MARGINS[0] + COLD_START
-  racer.samples = { racer.is_dropped and racer.first or nil }
-  return racer.is_dropped
+local function check_first_run(candidate, best)
+  local is_slow = candidate.first > best * MARGINS[0] + COLD_START_SECONDS
+  candidate.is_dropped = is_slow and not candidate.is_cold
+  candidate.samples = candidate.is_dropped and { candidate.first } or {}
 end
 
---- Takes a racer that has had its first run. Returns false if that was enough.
----@param racer kiln.Racer
----@return boolean
-function Race:enter(racer)
-  racer.is_cold = racer.is_cold or not self.quickest -- The process itself is cold.
-  self.quickest = math.min(self.quickest or self.leader, racer.first)
-  if is_hopeless(racer, self.quickest) then return false end
-  self.entered[#self.entered + 1] = racer
-  return true
+--- Adds a candidate that has had its first run, unless that run is reason enough to drop it.
+---@param candidate kiln.TimedCandidate
+function Benchmark:add(candidate)
+  if not self.best_first_run then candidate.is_cold = true end -- The process itself was cold.
+  self.best_first_run = math.min(self.best_first_run or self.earlier_best, candidate.first)
+  check_first_run(candidate, self.best_first_run)
+  if not candidate.is_dropped then table.insert(self.candidates, candidate) end
 end
 
----@param racer kiln.Racer
-function Race:heat(racer)
+---@param candidate kiln.TimedCandidate
+function Benchmark:run_first_round(candidate)
   local best = self:best()
-  if is_hopeless(racer, best) then return end
-  self:warm_up(racer)
-  for _ = 1, HEAT do
-    if not take_sample(racer, best) then return end
+  check_first_run(candidate, best)
+  if candidate.is_dropped then return end
+  self:warm_up(candidate)
+  for _ = 1, FIRST_ROUND_SAMPLES do
+    take_sample(candidate, best)
+    if candidate.is_dropped then return end
   end
-  self.field[#self.field + 1] = racer
+  table.insert(self.finalists, candidate)
 end
 
----@param racer kiln.Racer
+---@param candidate kiln.TimedCandidate
 ---@return boolean
-local function needs_more(racer)
-  local count = #racer.samples
-  local spent = count * racer.calls * quantile(racer.samples, 0.5)
-  return count < MOST and spent < MOST_SECONDS and (count < ENOUGH or spent < ENOUGH_SECONDS)
+local function needs_more_samples(candidate)
+  local count = #candidate.samples
+  local seconds = count * candidate.calls * quantile(candidate.samples, 0.5)
+  if count >= SAMPLES_MAX or seconds >= SECONDS_MAX then return false end
+  return count < SAMPLES_MIN or seconds < SECONDS_MIN
 end
 
---- The likeliest go first, to set a pace that spares the rest their samples.
----@param heats_only? boolean then all are dropped, and any that stays near the lead runs again
-function Race:run(heats_only)
-  table.sort(self.entered, function(a, b)
+--- Samples the finalists in turn, until each is dropped or has enough samples.
+function Benchmark:run_later_rounds()
+  repeat
+    local best = self:best()
+    local remaining = {}
+    local has_sampled = false
+    for _, candidate in ipairs(self.finalists) do
+      candidate.is_dropped = trails(candidate.samples[1], #candidate.samples, best)
+      if not candidate.is_dropped and needs_more_samples(candidate) then
+        take_sample(candidate, best)
+        has_sampled = true
+      end
+      if not candidate.is_dropped then table.insert(remaining, candidate) end
+    end
+    self.finalists = remaining
+  until not has_sampled
+end
+
+--- Samples the candidates. Those with the fastest first runs go first, because an early good time
+--- spares the others their samples.
+---@param first_round_only? boolean marks all as dropped after the first round; the session then
+---measures again those that end up close to the best
+function Benchmark:run(first_round_only)
+  table.sort(self.candidates, function(a, b)
     return a.first < b.first
   end)
-  for _, racer in ipairs(self.entered) do
-    self:heat(racer)
-    racer.is_dropped = racer.is_dropped or heats_only
+  for _, candidate in ipairs(self.candidates) do
+    self:run_first_round(candidate)
+    if first_round_only then candidate.is_dropped = true end
   end
-  if not heats_only then self:final() end
+  if not first_round_only then self:run_later_rounds() end
 end
 
-function Race:final()
-  repeat
-    local best, field, has_run = self:best(), {}, false
-    for _, racer in ipairs(self.field) do
-      racer.is_dropped = trails(racer.samples[1], #racer.samples, best)
-      if not racer.is_dropped and needs_more(racer) then
-        take_sample(racer, best)
-        has_run = true
-      end
-      if not racer.is_dropped then field[#field + 1] = racer end
-    end
-    self.field = field
-  until not has_run
-end
-
---- The median, and half the distance between the quartiles.
----@param racer kiln.Racer
----@return kiln.Verdict
-function M.verdict(racer)
-  local samples = racer.samples or {}
+--- Sums up a candidate's samples as their median, and half the distance between their quartiles.
+---@param candidate kiln.TimedCandidate
+---@return kiln.TrialResult
+function M.result(candidate)
+  local samples = candidate.samples or {}
   return {
-    status = racer.is_dropped and "dropped" or "timed",
+    status = candidate.is_dropped and "dropped" or "timed",
     seconds = quantile(samples, 0.5),
     spread = (quantile(samples, 0.75) - quantile(samples, 0.25)) / 2,
     samples = #samples,
   }
 end
 
---- Whether a candidate would still be dropped, if the leader had this time.
----@param verdict kiln.Verdict
----@param best number
+--- Tells whether a candidate with this result would still be dropped.
+---@param result kiln.TrialResult
+---@param best number the best time now
 ---@return boolean
-function M.is_behind(verdict, best)
-  return trails(verdict.seconds, verdict.samples, best)
+function M.is_behind(result, best)
+  return trails(result.seconds, result.samples, best)
 end
 
----@param verdict kiln.Verdict
----@param best kiln.Verdict
+---@param result kiln.TrialResult
+---@param best kiln.TrialResult
 ---@return boolean
-local function is_tied(verdict, best)
-  local is_within_noise = verdict.seconds - best.seconds <= 2 * (verdict.spread + best.spread)
-  return verdict.seconds <= best.seconds * (is_within_noise and NOISY_TIE or TIE)
+local function is_tied(result, best)
+  local is_within_noise = result.seconds - best.seconds <= 2 * (result.spread + best.spread)
+  return result.seconds <= best.seconds * (is_within_noise and NOISY_TIE or TIE)
 end
 
---- The first that cannot be told from the fastest, so that noise does not pick among equals.
----@generic T: { verdict: kiln.Verdict? }
----@param candidates T[] as they were listed
----@return T?
+--- Returns the first candidate that ties with the fastest, so that noise does not pick among
+--- equals.
+---@generic T: { result: kiln.TrialResult? }
+---@param candidates T[] in the order in which the user listed them
+---@return T? winner nil if none has a time
 function M.choose(candidates)
   local best = { seconds = math.huge }
   for _, candidate in ipairs(candidates) do
-    local verdict = candidate.verdict or {}
-    if (verdict.seconds or math.huge) < best.seconds then best = verdict end
+    local result = candidate.result or {}
+    if result.seconds and result.seconds < best.seconds then best = result end
   end
   for _, candidate in ipairs(candidates) do
-    local verdict = candidate.verdict or {}
-    if verdict.seconds and is_tied(verdict, best) then return candidate end
+    local result = candidate.result or {}
+    if result.seconds and is_tied(result, best) then return candidate end
   end
   return nil
 end

@@ -1,86 +1,103 @@
--- Whether a candidate's numbers are near enough to the reference's.
+-- Compares a candidate's output with the golden output, element by element. Integers must be within
+-- the absolute tolerance, and floats within `absolute + relative * size`.
+local buffers = require "kiln.tune.buffers"
 local dtypes = require "kiln.kernel.dtypes"
 local ffi = require "ffi"
-local images = require "kiln.tune.buffers"
 local numbers = require "kiln.tune.numbers"
 
 jit.on(true, true)
 
 local M = {}
 
-local SAMPLES = 1000
-local TOLERANCES = { fp64 = 1e-9, fp32 = 1e-4, fp16 = 1e-2, bf16 = 4e-2 }
+local SAMPLES_MAX = 1000
+local RELATIVE_TOLERANCES = { fp64 = 1e-9, fp32 = 1e-4, fp16 = 1e-2, bf16 = 4e-2 }
 local FP8_TOLERANCE = 0.3
 
---- A sum that cancels to nearly nothing is as far off as the others, so it is held to their size.
---- A low quantile of distinct sizes is not swayed by a mask of -1e9, however much of that there is.
+--- Estimates the typical size of the elements that the reference wrote. A sum that cancels to
+--- nearly zero has as much rounding error as its neighbours, so its tolerance is taken from their
+--- size. The estimate is the lower quartile of the distinct sizes, which a mask value such as -1e9
+--- cannot sway however often it occurs.
 ---@param get fun(index: integer): number
----@param is_changed fun(index: integer): boolean
----@param count integer
+---@param was_written fun(index: integer): boolean
+---@param count integer the number of elements
 ---@return number
-local function usual_size(get, is_changed, count)
-  local sizes, seen, random = {}, { [0] = true, [math.huge] = true }, numbers.random "0"
-  for i = 0, math.min(count, SAMPLES) - 1 do
-    local index = count > SAMPLES and math.floor(random() * count) or i
+local function typical_size(get, was_written, count)
+  local sizes = {}
+  local seen = { [0] = true, [math.huge] = true }
+  local random = numbers.random "0"
+  for i = 0, math.min(count, SAMPLES_MAX) - 1 do
+    local index = count > SAMPLES_MAX and math.floor(random() * count) or i
     local size = math.abs(get(index))
-    if size == size and not seen[size] and is_changed(index) then
-      sizes[#sizes + 1], seen[size] = size, true
+    local is_nan = size ~= size
+    if not is_nan and not seen[size] and was_written(index) then
+      seen[size] = true
+      table.insert(sizes, size)
     end
   end
   table.sort(sizes)
   return sizes[math.ceil(#sizes / 4)] or 0
 end
 
---- Two 64-bit integers may be further apart than a signed one can say.
+--- The distance is unsigned, because that between two 64-bit integers may not fit a signed one.
 ---@param a any
 ---@param b any
 ---@return number?
-local function integer_gap(a, b)
-  local gap = a > b and a - b or b - a
-  return tonumber(ffi.cast("uint64_t", gap))
+local function integer_distance(a, b)
+  local distance = a > b and a - b or b - a
+  return tonumber(ffi.cast("uint64_t", distance))
 end
 
---- Gives a function that says how an image differs from the expected one, if it does.
----@param block { bytes: integer, type: string, name: string }
----@param initial kiln.BlockImage
----@param expected kiln.BlockImage
+--- Makes a function that says how a buffer differs from the golden output, or returns nil.
+---@param block kiln.ProblemBlock
+---@param initial kiln.PaddedBuffer the block before any run
+---@param golden kiln.PaddedBuffer the block as the reference left it
 ---@param tolerance { relative: number?, absolute: number? }
----@return fun(image: kiln.BlockImage): string?
-function M.checker(block, initial, expected, tolerance)
+---@return fun(buffer: kiln.PaddedBuffer): string?
+function M.checker(block, initial, golden, tolerance)
   local dtype = dtypes.get(block.type)
-  local is_float, count = dtype.class == "float", math.floor(block.bytes / dtype.size)
-  local wanted = numbers.access(block.type, expected.start + images.GUARD)
-  local relative = tolerance.relative or TOLERANCES[block.type] or FP8_TOLERANCE
+  local is_float = dtype.class == "float"
+  local count = math.floor(block.bytes / dtype.size)
+  local get_golden = numbers.access(block.type, golden.start + buffers.RED_ZONE)
+  local relative = tolerance.relative or RELATIVE_TOLERANCES[block.type] or FP8_TOLERANCE
   local absolute = tolerance.absolute or 0
-  local usual = not is_float and 0
-    or usual_size(wanted, function(index)
-      return not images.agree(initial, expected, images.GUARD + index * dtype.size, dtype.size)
-    end, count)
-  local function is_near(got, want)
-    if not is_float then return integer_gap(got, want) <= absolute end
-    local gap = math.abs(got - want) -- Rounding goes either way, so a branch on it is slow.
-    if gap < math.huge then return gap <= absolute + relative * math.max(math.abs(want), usual) end
-    return got == want or (got ~= got and want ~= want)
+  local function was_written(index)
+    return not buffers.are_equal(initial, golden, buffers.RED_ZONE + index * dtype.size, dtype.size)
   end
-  return function(image)
-    if images.agree(image, expected) then return nil end
-    local got, wrong, first = numbers.access(block.type, image.start + images.GUARD), 0, nil
+  local typical = is_float and typical_size(get_golden, was_written, count) or 0
+
+  local function is_close(got, wanted)
+    if not is_float then return integer_distance(got, wanted) <= absolute end
+    -- Rounding goes either way, so a branch on the sign of the difference would be slow.
+    local distance = math.abs(got - wanted)
+    if distance < math.huge then
+      return distance <= absolute + relative * math.max(math.abs(wanted), typical)
+    end
+    return got == wanted or (got ~= got and wanted ~= wanted)
+  end
+
+  return function(buffer)
+    if buffers.are_equal(buffer, golden) then return nil end
+    local get = numbers.access(block.type, buffer.start + buffers.RED_ZONE)
+    local wrong_count = 0
+    local first
     for index = 0, count - 1 do
-      if not is_near(got(index), wanted(index)) then
-        wrong, first = wrong + 1, first or index
+      if not is_close(get(index), get_golden(index)) then
+        wrong_count = wrong_count + 1
+        first = first or index
       end
     end
+    if not first then return nil end
     local format = "%d of the %d elements of '%s' are wrong: element %d is %s, not %s"
-    return first and format:format(wrong, count, block.name, first, got(first), wanted(first))
+    return format:format(wrong_count, count, block.name, first, get(first), get_golden(first))
   end
 end
 
---- Whether every element is NaN.
----@param block { bytes: integer, type: string }
----@param image kiln.BlockImage
+--- Tells whether a block has elements, and all of them are NaN.
+---@param block kiln.ProblemBlock
+---@param buffer kiln.PaddedBuffer
 ---@return boolean
-function M.is_blank(block, image)
-  local get = numbers.access(block.type, image.start + images.GUARD)
+function M.is_all_nan(block, buffer)
+  local get = numbers.access(block.type, buffer.start + buffers.RED_ZONE)
   for index = 0, math.floor(block.bytes / dtypes.get(block.type).size) - 1 do
     local value = get(index)
     if value == value then return false end

@@ -1,30 +1,17 @@
--- Checks the tables that describe a contest.
+-- Checks the tables that tuning is given. They follow the usual rules for fields, and in addition
+-- their numbers are counts, sizes, times or tolerances, none of which can be negative.
 local errors = require "kiln.base.errors"
 
 local M = {}
 
---- Raises an error unless each field is known, and of one of the types listed for it.
----@param subject string
----@param given any
----@param types table<string, string> such as "table or function"
-function M.check(subject, given, types)
-  if type(given) ~= "table" then
-    errors.raise("usage", "%s must be a table, not a %s", subject, type(given))
-  end
+--- Raises a usage error for a field that is unknown, of the wrong type, negative or NaN.
+---@param subject string what the message calls the table
+---@param given any the table to check
+---@param known table<string, string> each field's types; a field of type "any" may be negative
+function M.check(subject, given, known)
+  errors.check_fields(subject, given, known)
   for field, value in pairs(given) do
-    local expected = types[field]
-    if not expected then
-      errors.unknown(subject .. " has no field", field, types)
-    elseif expected ~= "any" and not expected:find(type(value), 1, true) then
-      errors.raise(
-        "usage",
-        "%s: '%s' must be a %s, not a %s",
-        subject,
-        field,
-        expected,
-        type(value)
-      )
-    elseif expected ~= "any" and type(value) == "number" and (value < 0 or value ~= value) then
+    if known[field] ~= "any" and type(value) == "number" and (value < 0 or value ~= value) then
       errors.raise("usage", "%s: '%s' cannot be %s", subject, field, value)
     end
   end

@@ -1,14 +1,29 @@
--- A contest as one page that needs nothing else: time against each parameter, and every row.
+-- Renders a tuning result as one self-contained HTML page: an SVG plot of time against each
+-- parameter, and a table of every candidate.
 local core = require "kiln.base.core"
+local parameters = require "kiln.tune.parameters"
 local plain = require "kiln.base.plain"
 local reports = require "kiln.tune.reports"
-local spaces = require "kiln.tune.spaces"
 
 local M = {}
 
-local WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 340, 230, 62, 10, 12, 26
+-- These are a plot's size and margins, in pixels.
+local WIDTH, HEIGHT = 340, 230
+local LEFT, RIGHT, TOP, BOTTOM = 62, 10, 12, 26
+
+local TIME_INTERVALS = 4 -- The grid lines divide the axis of time into this many parts.
+local TIME_PADDING = 0.05 -- The axis reaches this far past the times, in natural logarithms.
+local VALUE_LABELS_MAX = 8
+
 local ENTITIES =
   { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
+
+local GRID_LINE = '<line x1="%d" x2="%d" y1="%.1f" y2="%.1f"/>'
+local TIME_LABEL = '<text x="%d" y="%.1f" text-anchor="end">%s</text>'
+local VALUE_LABEL = '<text x="%.1f" y="%d" text-anchor="middle">%s</text>'
+local DOT = '<circle cx="%.1f" cy="%.1f" %s><title>%s: %s</title></circle>'
+local FIGURE = '<figure><svg width="%d" height="%d" role="img"><polyline points="%s"/>%s</svg>'
+  .. "<figcaption>%s: %s</figcaption></figure>"
 
 local PAGE = [[
 <!doctype html>
@@ -32,103 +47,104 @@ pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; font-size: 12px
 <h1>$name</h1><p>$problem on $device; $summary.</p><p>The winner is <b>$winner</b>.</p>
 <section>$plots</section>
 <table><tr><th>Candidate<th class="number">Time<th class="number">Spread<th class="number">Speed
-<th class="number">Samples<th>Verdict
+<th class="number">Samples<th>Status
 $rows</table></body></html>
 ]]
 
 ---@param value any
 ---@return string
 local function escaped(value)
-  return (core.as_utf8(spaces.show(value)):gsub("[&<>\"']", ENTITIES))
+  return (core.as_utf8(parameters.show(value)):gsub("[&<>\"']", ENTITIES))
 end
 
---- A logarithmic scale for some rows' times, and its grid lines.
+--- Makes a logarithmic axis that spans the times of some rows.
 ---@param rows kiln.Row[]
----@return fun(seconds: number): number
----@return string
+---@return fun(seconds: number): number y_of
+---@return string svg its grid lines and labels
 local function time_axis(rows)
-  local low, high, lines = math.huge, -math.huge, {}
+  local low, high = math.huge, -math.huge
   for _, row in ipairs(rows) do
-    low, high = math.min(low, math.log(row.seconds)), math.max(high, math.log(row.seconds))
+    low = math.min(low, math.log(row.seconds) - TIME_PADDING)
+    high = math.max(high, math.log(row.seconds) + TIME_PADDING)
   end
-  low, high = low - 0.05, high + 0.05
   local function y_of(seconds)
     return TOP + (HEIGHT - TOP - BOTTOM) * (high - math.log(seconds)) / (high - low)
   end
-  for i = 0, 4 do
-    local seconds = math.exp(low + (high - low) * i / 4)
+  local marks = {}
+  for i = 0, TIME_INTERVALS do
+    local seconds = math.exp(low + (high - low) * i / TIME_INTERVALS)
     local y = y_of(seconds)
-    lines[i + 1] = ('<line x1="%d" x2="%d" y1="%.1f" y2="%.1f"/>'):format(LEFT, WIDTH - RIGHT, y, y)
-      .. ('<text x="%d" y="%.1f" text-anchor="end">%s</text>'):format(
-        LEFT - 6,
-        y + 4,
-        reports.duration(seconds)
-      )
+    table.insert(marks, GRID_LINE:format(LEFT, WIDTH - RIGHT, y, y))
+    table.insert(marks, TIME_LABEL:format(LEFT - 6, y + 4, reports.duration(seconds)))
   end
-  return y_of, table.concat(lines)
+  return y_of, table.concat(marks)
 end
 
---- A dot for each row, and a line through the best at each value.
----@param rows kiln.Row[]
----@param name string
+--- Spreads the dots of one column over seven positions, so that they do not hide each other.
+---@param index integer which of the column's dots; the first is in the middle
+---@param column_width number
+---@return number pixels
+local function jitter(index, column_width)
+  return ((index + 2) % 7 - 3) * math.min(column_width / 14, 3)
+end
+
+--- Plots a dot for each row, and a line through the best time at each value of a parameter.
+---@param rows kiln.Row[] of one family, the fastest first
+---@param name string the parameter
 ---@param winner kiln.Row
----@return string? none if the parameter has one value
+---@return string? figure nil if the parameter has only one value
 local function plot(rows, name, winner)
-  local groups, shown = {}, {}
+  local columns, plotted = {}, {}
   for _, row in ipairs(rows) do
     local value = row.parameters[name]
     if value ~= nil and type(value) ~= "cdata" then
-      groups[value], shown[#shown + 1] = groups[value] or {}, row
-      table.insert(groups[value], row)
+      columns[value] = columns[value] or {}
+      table.insert(columns[value], row)
+      table.insert(plotted, row)
     end
   end
-  local values = plain.sorted_keys(groups)
+  local values = plain.sorted_keys(columns)
   if #values < 2 then return nil end
-  local y_of, grid = time_axis(shown)
-  local marks, best, step = { grid }, {}, (WIDTH - LEFT - RIGHT) / #values
+
+  local y_of, grid = time_axis(plotted)
+  local column_width = (WIDTH - LEFT - RIGHT) / #values
+  local marks = { grid }
+  local best_points = {}
   for i, value in ipairs(values) do
-    local x, least = LEFT + step * (i - 0.5), math.huge
-    if i % math.ceil(#values / 8) == 0 then
-      marks[#marks + 1] = ('<text x="%.1f" y="%d" text-anchor="middle">%s</text>'):format(
-        x,
-        HEIGHT - 8,
-        escaped(value)
-      )
+    local x = LEFT + column_width * (i - 0.5)
+    if i % math.ceil(#values / VALUE_LABELS_MAX) == 0 then
+      table.insert(marks, VALUE_LABEL:format(x, HEIGHT - 8, escaped(value)))
     end
-    for j = #groups[value], 1, -1 do
-      local row, aside = groups[value][j], ((j + 2) % 7 - 3) * math.min(step / 14, 3)
-      local format = '<circle cx="%.1f" cy="%.1f" r="%d"%s><title>%s: %s</title></circle>'
-      local radius, class = row == winner and 5 or 3, row == winner and ' class="winner"' or ""
-      marks[#marks + 1] = format:format(
-        x + aside,
-        y_of(row.seconds),
-        radius,
-        class,
-        escaped(row.name),
-        reports.duration(row.seconds)
-      )
-      least = math.min(least, row.seconds)
+    local best = math.huge
+    for j = #columns[value], 1, -1 do -- The fastest dot is drawn last, on top.
+      local row = columns[value][j]
+      local style = row == winner and 'r="5" class="winner"' or 'r="3"'
+      local dot_x, dot_y = x + jitter(j, column_width), y_of(row.seconds)
+      local time = reports.duration(row.seconds)
+      table.insert(marks, DOT:format(dot_x, dot_y, style, escaped(row.name), time))
+      best = math.min(best, row.seconds)
     end
-    best[i] = ("%.1f,%.1f"):format(x, y_of(least))
+    best_points[i] = ("%.1f,%.1f"):format(x, y_of(best))
   end
-  local format = '<figure><svg width="%d" height="%d" role="img"><polyline points="%s"/>%s</svg>'
-    .. "<figcaption>%s: %s</figcaption></figure>"
-  local line, entrant = table.concat(best, " "), escaped(rows[1].entrant)
-  return format:format(WIDTH, HEIGHT, line, table.concat(marks), entrant, escaped(name))
+  local line = table.concat(best_points, " ")
+  local family = escaped(rows[1].entrant)
+  return FIGURE:format(WIDTH, HEIGHT, line, table.concat(marks), family, escaped(name))
 end
 
---- A plot for each parameter that varies within an entrant.
----@param result kiln.Tuning
+--- Makes a plot for each parameter that varies within a family.
+---@param tuning kiln.Tuning
 ---@return string
-local function plots(result)
-  local by_entrant, figures = {}, {}
-  for _, row in ipairs(result.rows) do
-    by_entrant[row.entrant] = by_entrant[row.entrant] or {}
-    if (row.seconds or 0) > 0 then table.insert(by_entrant[row.entrant], row) end
+local function plots(tuning)
+  local by_family = {}
+  for _, row in ipairs(tuning.rows) do
+    by_family[row.entrant] = by_family[row.entrant] or {}
+    if (row.seconds or 0) > 0 then table.insert(by_family[row.entrant], row) end
   end
-  for _, entrant in ipairs(plain.sorted_keys(by_entrant)) do
-    for _, name in ipairs(reports.parameter_names(by_entrant[entrant])) do
-      figures[#figures + 1] = plot(by_entrant[entrant], name, result.winner)
+  local figures = {}
+  for _, family in ipairs(plain.sorted_keys(by_family)) do
+    for _, name in ipairs(reports.parameter_names(by_family[family])) do
+      local figure = plot(by_family[family], name, tuning.winner)
+      if figure then table.insert(figures, figure) end
     end
   end
   return table.concat(figures, "\n")
@@ -138,8 +154,8 @@ end
 ---@param winner kiln.Row
 ---@return string
 local function table_row(row, winner)
-  local time, spread = row.seconds and reports.duration(row.seconds) or "", ""
-  local speed = row.seconds and ("%.0f%%"):format(100 * winner.seconds / row.seconds) or ""
+  local time, speed = reports.time_and_speed(row, winner)
+  local spread = ""
   if (row.samples or 0) > 1 then spread = ("±%.1f%%"):format(100 * row.spread / row.seconds) end
   local numbers =
     table.concat({ "", time, spread, speed, row.samples or "" }, '<td class="number">')
@@ -147,24 +163,23 @@ local function table_row(row, winner)
   return ("<tr><td>%s%s<td>%s%s"):format(escaped(row.name), numbers, escaped(row.status), reason)
 end
 
----@param result kiln.Tuning
----@return string
-function M.page(result)
+---@param tuning kiln.Tuning
+---@return string html
+function M.page(tuning)
   local rows = {}
-  for i, row in ipairs(result.rows) do
-    rows[i] = table_row(row, result.winner)
+  for i, row in ipairs(tuning.rows) do
+    rows[i] = table_row(row, tuning.winner)
   end
-  return (
-    PAGE:gsub("%$(%l+)", {
-      name = escaped(result.name),
-      problem = escaped(result.problem),
-      device = escaped(result.device),
-      summary = reports.summary(result),
-      winner = escaped(result.winner.name),
-      plots = plots(result),
-      rows = table.concat(rows, "\n"),
-    })
-  )
+  local parts = {
+    name = escaped(tuning.name),
+    problem = escaped(tuning.problem),
+    device = escaped(tuning.device),
+    summary = reports.summary(tuning),
+    winner = escaped(tuning.winner.name),
+    plots = plots(tuning),
+    rows = table.concat(rows, "\n"),
+  }
+  return (PAGE:gsub("%$(%l+)", parts))
 end
 
 return M

@@ -1,332 +1,328 @@
--- kiln.tune: finds the fastest candidate that is also right, or recalls which that was.
+-- Autotuning (docs/guides/tuning.md): finds the fastest candidate that also gives the right answer,
+-- and stores that winner so that later processes need not search again.
+--
+-- This file decides whether a stored winner is still valid, and otherwise runs a tuning session.
+-- The rest of the folder, in the order in which a session uses it:
+--   spec, problems, shapes               check the caller's input, and describe the arguments
+--   families, parameters, search_space   expand `candidates`, and build them
+--   session, strategies                  choose which candidates to measure
+--   inputs, trials                       write the arguments, and start trial processes
+--   trial_process, workspaces, compare,  verify and time candidates, in a process that may crash
+--     benchmark, dependencies
+--   timings, winners, winner_log, logs   store what was found
+--   results, reports, html               present it
+-- tuned_kernels and dispatchers build kernel:tune, kiln.multi and kiln.nearest on top of this file.
 local config = require "kiln.base.config"
-local contests = require "kiln.tune.session"
 local core = require "kiln.base.core"
-local doubts = require "kiln.tune.stale"
+local dependencies = require "kiln.tune.dependencies"
 local errors = require "kiln.base.errors"
-local lineups = require "kiln.tune.candidates"
 local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
-local progress = require "kiln.async.progress"
-local races = require "kiln.tune.benchmark"
 local results = require "kiln.tune.results"
-local rules_of = require("kiln.tune.spec").read
-local searches = require "kiln.tune.searches"
-local uses = require "kiln.tune.dependencies"
+local search_spaces = require "kiln.tune.search_space"
+local sessions = require "kiln.tune.session"
+local specs = require "kiln.tune.spec"
 local winners = require "kiln.tune.winners"
 
 local M = {}
 
-local REASONS_MAX = 50
-
---- A contest that is to be settled.
----@class kiln.Challenge
----@field rules kiln.Rules
+--- A request for the best candidate for one problem.
+---@class kiln.TuneRequest
+---@field spec kiln.CheckedSpec
 ---@field problem kiln.Problem
----@field fillings table<string, kiln.Filling>
----@field topic? string if a winner serves more than this problem: what it serves
----@field pointers_on? kiln.Device
+---@field initializers table<string, kiln.Initializer> by the name of a tensor argument
+---@field tuning_key? string names the calls that share a winner, if more than this problem does
+---@field pointers_on? kiln.Device where the caller's bare pointers point
 
----@param lineup kiln.Lineup
+--- Returns a digest of which candidates there are, and of the search options.
+---@param space kiln.SearchSpace
 ---@return string
-local function search_of(lineup)
+local function search_digest(space)
   local names = {}
-  for i, candidate in ipairs(lineup.candidates) do
+  for i, candidate in ipairs(space.candidates) do
     names[i] = candidate.name
   end
-  return plain.hash { names, lineup.rules.manner }
+  return plain.hash { names, space.spec.search_options }
 end
 
---- A digest of what some candidates run. Under a topic, each call brings a grid of its own.
----@param challenge kiln.Challenge
+--- Returns a digest of the code that some candidates run. With a tuning key the grids are left out,
+--- because each call that shares the winner brings its own.
+---@param request kiln.TuneRequest
 ---@param candidates kiln.Candidate[]
 ---@return string
-local function evidence_of(challenge, candidates)
+local function code_digest(request, candidates)
   local parts = {}
   for i, candidate in ipairs(candidates) do
-    parts[i] = candidate.code and { candidate.code, not challenge.topic and candidate.entry.grid }
-      or false
+    if not candidate.code then
+      parts[i] = false
+    elseif request.tuning_key then
+      parts[i] = { candidate.code, false }
+    else
+      parts[i] = { candidate.code, candidate.entry.grid }
+    end
   end
   return plain.hash(parts)
 end
 
---- The candidates as they were when a record was made, if the problem may have differed then.
----@param challenge kiln.Challenge
----@param lineup kiln.Lineup
+--- Returns the search space that a stored winner was chosen from. With a tuning key, the session
+--- may have run on another problem than this one.
+---@param request kiln.TuneRequest
+---@param space kiln.SearchSpace the search space for this request's problem
 ---@param record kiln.Winner
----@return kiln.Lineup
-local function lineup_then(challenge, lineup, record)
-  if not record.tried_on or plain.hash(record.tried_on) == plain.hash(challenge.problem) then
-    return lineup
+---@return kiln.SearchSpace
+local function original_space(request, space, record)
+  if not record.tried_on or plain.hash(record.tried_on) == plain.hash(request.problem) then
+    return space
   end
-  local earlier = lineups.new(challenge.rules, record.tried_on)
-  earlier.lacks_grid = true
-  return earlier
+  local original = search_spaces.new(request.spec, record.tried_on)
+  original.lacks_grid = true
+  return original
 end
 
---- The candidates that a record rests on, if all is as it was; or else nil, and what is not.
----@param challenge kiln.Challenge
----@param lineup kiln.Lineup
+--- Checks that a stored winner is still valid. This builds the candidates that are compared.
+---@param request kiln.TuneRequest
+---@param space kiln.SearchSpace
 ---@param record kiln.Winner
----@param is_strict boolean whether the losers count too
----@return kiln.Candidate[]?
----@return string?
-local function confirm(challenge, lineup, record, is_strict)
-  local winner, tried = lineup.by_name[record.winner], {}
+---@param is_strict boolean whether a change to a loser or to the search makes the winner stale too
+---@return kiln.Candidate[]? checked the candidates that were checked, or nil if the winner is stale
+---@return string? change what has happened to the winner itself, for an error message
+local function validate(request, space, record, is_strict)
+  local winner = space.by_name[record.winner]
   if not winner then return nil, "is no longer a candidate" end
-  if record.check ~= contests.check_of(challenge.rules, challenge.fillings) then
+  if record.check ~= sessions.verification_digest(request.spec, request.initializers) then
     return nil, "was verified in another way"
   end
-  if is_strict and record.search ~= search_of(lineup) then return nil end
-  lineup:build { winner, lineup.reference }
-  if record.code ~= evidence_of(challenge, { winner, lineup.reference }) then
+  if is_strict and record.search ~= search_digest(space) then return nil end
+  space:build { winner, space.reference }
+  if record.code ~= code_digest(request, { winner, space.reference }) then
     return nil, "or the reference has changed since"
   end
   local used = record.own_uses or record.portable_uses or record.uses or {}
-  if not uses.stand(uses.without_system(used)) then
+  if not dependencies.are_valid(dependencies.without_system(used)) then
     return nil, "or the reference uses a file that has changed since"
   end
   if not (is_strict and record.tried) then return { winner } end
-  for i, place in ipairs(record.tried) do
-    tried[i] = lineup.candidates[place]
+
+  local tried = {}
+  for i, index in ipairs(record.tried) do
+    tried[i] = space.candidates[index]
   end
-  lineup:build(tried)
-  return record.evidence == evidence_of(challenge, tried) and uses.stand(record.uses) and tried
-    or nil
+  space:build(tried)
+  if record.evidence ~= code_digest(request, tried) then return nil end
+  if not dependencies.are_valid(record.uses) then return nil end
+  return tried
 end
 
----@param lineup kiln.Lineup
+--- Builds a candidate that is taken by its name, with no trial.
+---@param space kiln.SearchSpace
 ---@param name string
----@param role string
+---@param role string what an error calls the candidate
 ---@return kiln.Candidate
-local function take_by_name(lineup, name, role)
-  local winner = lineup:named(name, role)
-  lineup:build { winner }
-  if winner.code then return winner end
-  return errors.raise(
-    "compile",
-    "%s: '%s' does not build: %s",
-    lineup.rules.name,
-    name,
-    winner.verdict.reason
-  )
+local function build_named(space, name, role)
+  local winner = space:named(name, role)
+  space:build { winner }
+  if not winner.code then
+    local format = "%s: '%s' does not build: %s"
+    errors.raise("compile", format, space.spec.name, name, winner.result.reason)
+  end
+  return winner
 end
 
---- The result that a record stands for; or nil, and what has become of its winner.
----@param challenge kiln.Challenge
----@param lineup kiln.Lineup
+--- Returns the trial result that a stored winner implies, for when the timing itself is not kept.
+---@param record kiln.Winner
+---@return kiln.TrialResult
+local function implied_result(record)
+  return { status = "timed", seconds = record.seconds, is_stored = true }
+end
+
+--- Turns a stored winner into what kiln.tune returns, if the winner is pinned or still valid.
+---@param request kiln.TuneRequest
+---@param space kiln.SearchSpace
 ---@param record kiln.Winner?
 ---@return kiln.Tuning?
----@return string?
-local function recall(challenge, lineup, record)
+---@return string? change what has happened to a stale winner, for an error message
+local function recall(request, space, record)
   if not (record and record.winner) then return nil end
   if record.pinned then
-    return (results.new("pinned", lineup, take_by_name(lineup, record.winner, "pinned winner")))
+    return (results.new("pinned", space, build_named(space, record.winner, "pinned winner")))
   end
-  if not lineup.by_name[record.winner] then return nil, "is no longer a candidate" end
-  local earlier = lineup_then(challenge, lineup, record)
-  local tried, change = confirm(challenge, earlier, record, config.values.tune ~= "never")
+  if not space.by_name[record.winner] then return nil, "is no longer a candidate" end
+  local original = original_space(request, space, record)
+  local tried, change = validate(request, original, record, config.values.tune ~= "never")
   if not tried then return nil, change end
-  local contest = contests.new(earlier, challenge.fillings)
+  local session = sessions.new(original, request.initializers)
   for _, candidate in ipairs(tried) do
-    candidate.verdict = candidate.verdict or contest:stored_verdict(candidate)
+    candidate.result = candidate.result or session:stored_result(candidate)
   end
-  local winner = earlier.by_name[record.winner]
-  winner.verdict = winner.verdict
-    or { status = "timed", seconds = record.seconds, is_stored = true }
-  return (results.new("recalled", earlier, winner, tried))
+  local winner = original.by_name[record.winner]
+  winner.result = winner.result or implied_result(record)
+  return (results.new("recalled", original, winner, tried))
 end
 
---- A bundled winner is confirmed as an imported one is. Where nothing may be built, one
---- that cannot be, or that won on another machine, is still the best guess there is.
----@param challenge kiln.Challenge
----@param lineup kiln.Lineup
----@param contest kiln.Winner so far, only which contest it is
+--- Takes the first of some bundled winners that can be served, by its name and unchecked. Where
+--- nothing may be compiled, a winner that cannot be validated, or that won on another device, is
+--- still the best guess there is.
+---@param space kiln.SearchSpace
+---@param records kiln.Winner[]
+---@param key string the key that this device's own winner would have; that winner is tried first
 ---@return kiln.Tuning?
----@return any failure of the best guess, if none could be built
-local function recall_bundled(challenge, lineup, contest)
-  local guesses, failure = {}, nil
-  for _, record in ipairs(require("kiln.bundle").winners(contest)) do
-    local is_own = record.key == contest.key
-    local result = is_own and config.values.compile ~= "never" and recall(challenge, lineup, record)
-    if result then return result end
-    table.insert(guesses, is_own and 1 or #guesses + 1, record)
+---@return any failure why the first winner cannot be served, if none can
+local function guess_from_bundle(space, records, key)
+  local guesses = {}
+  for _, record in ipairs(records) do
+    table.insert(guesses, record.key == key and 1 or #guesses + 1, record)
   end
-  for _, record in ipairs(config.values.compile == "never" and guesses or {}) do
-    local ok, winner = pcall(take_by_name, lineup, record.winner, "bundled winner")
+  local first_failure
+  for _, record in ipairs(guesses) do
+    local ok, winner = pcall(build_named, space, record.winner, "bundled winner")
     if ok then
-      winner.verdict = { status = "timed", seconds = record.seconds, is_stored = true }
-      return (results.new("recalled", lineup, winner))
+      winner.result = implied_result(record)
+      return (results.new("recalled", space, winner))
     end
     errors.pass_interrupt(winner)
-    failure = failure or winner
+    first_failure = first_failure or winner
   end
-  return nil, failure
+  return nil, first_failure
 end
 
+--- Looks for a winner in the bundle. A bundled winner is validated as an imported one is.
+---@param request kiln.TuneRequest
+---@param space kiln.SearchSpace
+---@param wanted kiln.Winner only its key, name and problem are set
+---@return kiln.Tuning?
+---@return any failure
+local function recall_bundled(request, space, wanted)
+  local records = require("kiln.bundle").winners(wanted)
+  if config.values.compile == "never" then return guess_from_bundle(space, records, wanted.key) end
+  for _, record in ipairs(records) do
+    local tuning = record.key == wanted.key and recall(request, space, record)
+    if tuning then return tuning end
+  end
+  return nil
+end
+
+--- Adds a winner to the bundle that is being recorded, if any is.
 ---@param record kiln.Winner?
-local function note_use(record)
+local function record_for_bundle(record)
   if record and config.values.record then require("kiln.bundle.recorder").winner(record) end
 end
 
----@param contest kiln.Contest
----@return any never
-local function give_up(contest)
-  local name, judged, lines = contest.rules.name, contest:judged(), {}
-  if not judged[1] then errors.raise("usage", "%s: its strategy measured nothing", name) end
-  for i = 1, math.min(#judged, REASONS_MAX) do
-    local verdict = judged[i].verdict --[[@as kiln.Verdict]]
-    local reason = verdict.reason:gsub("\n", "\n    ")
-    lines[i] = ("\n  %s: %s: %s"):format(judged[i].name, verdict.status, reason)
-  end
-  if #judged > REASONS_MAX then
-    lines[#lines + 1] = ("\n  and %d more, in `rows`"):format(#judged - REASONS_MAX)
-  end
-  local failure = errors.new("tune", "%s: every candidate lost%s", name, table.concat(lines))
-  failure.rows = results.rows(judged)
-  error(failure)
-end
-
---- Runs some candidates again, however late it is. Returns whether there were any.
----@param contest kiln.Contest
----@param candidates kiln.Candidate[]
----@return boolean
-local function retry(contest, candidates)
-  contest.deadline = math.huge
-  contest:doubt(candidates)
-  contest:measure(candidates)
-  return candidates[1] ~= nil
-end
-
---- One that was dropped has not been checked again, so it runs with no leader to trail.
----@param contest kiln.Contest
----@return kiln.Candidate?
-local function choose_winner(contest)
-  local winner = races.choose((contest:judged()))
-  if not winner or winner.verdict.status ~= "dropped" then return winner end
-  contest:doubt { winner }
-  contest.leader = math.huge
-  contest:measure { winner }
-  return choose_winner(contest)
-end
-
----@param contest kiln.Contest
----@return kiln.Candidate
-local function search(contest)
-  searches.run(contest)
-  retry(contest, doubts.strangers(contest))
-  repeat
-  until not retry(contest, doubts.dropped_too_soon(contest))
-  local winner = choose_winner(contest)
-  if winner then return winner end
-  local losers = doubts.old_losers(contest)
-  if not losers[1] then return give_up(contest) end
-  contest:doubt(losers)
-  return search(contest)
-end
-
----@param challenge kiln.Challenge
----@param lineup kiln.Lineup
----@return kiln.Contest
----@return kiln.Candidate
-local function hold_contest(challenge, lineup)
-  local contest = contests.new(lineup, challenge.fillings)
-  contest.pointers_on = challenge.pointers_on
-  local stop_bar = progress.start(function()
-    return #contest:judged(),
-      math.min(#contest.candidates, challenge.rules.budget.trials or math.huge)
-  end)
-  local ok, winner = pcall(search, contest)
-  contest:close()
-  if stop_bar then stop_bar() end
-  if not ok then error(winner, 0) end
-  return contest, winner
-end
-
----@param challenge kiln.Challenge
----@param contest kiln.Contest
+--- Completes a winner's record with all that `validate` will compare.
+---@param record kiln.Winner so far with only the fields that identify it
+---@param request kiln.TuneRequest
+---@param session kiln.TuningSession
 ---@param winner kiln.Candidate
----@param record kiln.Winner so far, only which contest it is of
-local function fill_in(challenge, contest, winner, record)
-  local judged, places = contest:judged()
-  record.winner, record.parameters, record.seconds = winner.name, {}, winner.verdict.seconds
+local function complete_record(record, request, session, winner)
+  record.winner = winner.name
+  record.seconds = winner.result.seconds
+  record.parameters = {}
   for _, axis in ipairs(winner.entrant.axes) do
     record.parameters[axis.name] = winner.parameters[axis.name]
   end
-  record.check, record.search =
-    contests.check_of(challenge.rules, challenge.fillings), search_of(contest.lineup)
-  record.code = evidence_of(challenge, { winner, contest.lineup.reference })
-  record.tried, record.evidence, record.uses = places, evidence_of(challenge, judged), {}
-  record.own_uses = winner.verdict.uses or {}
-  record.portable_uses = uses.portable(record.own_uses)
-  record.tried_on = challenge.topic and challenge.problem
-  for _, candidate in ipairs(judged) do
-    for path, digest in pairs(candidate.verdict.uses or {}) do
-      record.uses[path] = digest
+  record.check = sessions.verification_digest(request.spec, request.initializers)
+  record.search = search_digest(session.space)
+  record.code = code_digest(request, { winner, session.space.reference })
+  record.own_uses = winner.result.uses or {}
+  record.portable_uses = dependencies.portable(record.own_uses)
+  record.tried_on = request.tuning_key and request.problem
+
+  local measured, indexes = session:measured()
+  record.tried = indexes
+  record.evidence = code_digest(request, measured)
+  record.uses = {}
+  for _, candidate in ipairs(measured) do
+    for name, digest in pairs(candidate.result.uses or {}) do
+      record.uses[name] = digest
     end
   end
 end
 
----@param record kiln.Winner
----@param previous kiln.Winner?
----@param change string?
-local function refuse_miss(record, previous, change)
-  local cause = previous
-      and change
-      and ("its stored winner '%s' %s"):format(previous.winner, change)
-    or "it has no stored winner"
-  local format = "%s cannot be tuned for %s on %s, as the setting tune is never; and %s"
-  errors.raise("miss", format, record.name, record.problem, record.device, cause)
-end
-
----@param challenge kiln.Challenge
+--- Runs a tuning session and stores its winner. If another process has stored a valid winner in the
+--- meantime, that winner is taken, so that all processes agree.
+---@param request kiln.TuneRequest
+---@param space kiln.SearchSpace
+---@param record kiln.Winner so far with only the fields that identify it
+---@param stale kiln.Winner? the stored winner that the new one replaces
 ---@return kiln.Tuning
-function M.settle(challenge)
-  local start, rules = core.now(), challenge.rules
-  local lineup = lineups.new(rules, challenge.problem)
-  if rules.winner then
-    return results.new("pinned", lineup, take_by_name(lineup, rules.winner, "winner"))
-  end
-  local devices, label = lineup:devices()
-  local record = {
-    name = rules.name,
-    device = label,
-    problem = challenge.topic or problems.describe(challenge.problem),
-  }
-  record.key = plain.hash { rules.name, challenge.topic or challenge.problem, devices }
-  local previous = winners.current(record.key)
-  local bundled, failure
-  if config.values.bundle and not (previous and previous.pinned) then
-    bundled, failure = recall_bundled(challenge, lineup, record)
-  end
-  if bundled then return bundled end
-  local result, change = recall(challenge, lineup, previous)
-  if not result and winners.pull(record.key) then
-    previous = winners.current(record.key)
-    result, change = recall(challenge, lineup, previous)
-  end
-  note_use(result and previous)
-  if result then return result end
-  if errors.is_error(failure) and failure.kind == "miss" then error(failure) end
-  if config.values.tune == "never" then refuse_miss(record, previous, change) end
-
-  local contest, winner = hold_contest(challenge, lineup)
-  fill_in(challenge, contest, winner, record)
-  winners.propose(record, previous)
+local function tune(request, space, record, stale)
+  local session = sessions.new(space, request.initializers, request.pointers_on)
+  local winner = session:run()
+  complete_record(record, request, session, winner)
+  winners.propose(record, stale)
   local agreed = winners.current(record.key) or record
-  result = agreed.id ~= record.id and recall(challenge, lineup, agreed)
-    or results.new("tuned", lineup, winner, (contest:judged()))
-  note_use(result.outcome == "tuned" and record or agreed)
-  result.trials, result.seconds = contest.trials, core.now() - start
-  return result
+  local tuning = agreed.id ~= record.id and recall(request, space, agreed)
+  if tuning then
+    record_for_bundle(agreed)
+  else
+    tuning = results.new("tuned", space, winner, (session:measured()))
+    record_for_bundle(record)
+  end
+  tuning.trials = session.trial_count
+  return tuning
 end
 
----@param spec kiln.TuneSpec
+--- Raises the error for a request that needs a tuning session while the setting `tune` is "never".
+---@param wanted kiln.Winner
+---@param stale kiln.Winner?
+---@param change string?
+local function raise_miss(wanted, stale, change)
+  local cause = "it has no stored winner"
+  if stale and change then cause = ("its stored winner '%s' %s"):format(stale.winner, change) end
+  local format = "%s cannot be tuned for %s on %s, as the setting tune is never; and %s"
+  errors.raise("miss", format, wanted.name, wanted.problem, wanted.device, cause)
+end
+
+--- Returns the winner for a request. In order, that is the winner that the spec names, a pinned
+--- winner, the bundle's, the cache's, the remote cache's, or the winner of a new tuning session.
+---@param request kiln.TuneRequest
 ---@return kiln.Tuning
-function M.run(spec)
-  local rules = rules_of(spec)
-  local problem, fillings = problems.read(spec.arguments or {})
-  return M.settle { rules = rules, problem = problem, fillings = fillings }
+function M.resolve(request)
+  local start = core.now()
+  local spec = request.spec
+  local space = search_spaces.new(spec, request.problem)
+  if spec.winner then
+    return results.new("pinned", space, build_named(space, spec.winner, "winner"))
+  end
+  local device_identities, device_label = space:describe_devices()
+  local wanted = {
+    key = plain.hash { spec.name, request.tuning_key or request.problem, device_identities },
+    name = spec.name,
+    problem = request.tuning_key or problems.describe(request.problem),
+    device = device_label,
+  }
+  local stored = winners.current(wanted.key)
+
+  local tuning, bundle_failure, change
+  if config.values.bundle and not (stored and stored.pinned) then
+    tuning, bundle_failure = recall_bundled(request, space, wanted)
+    if tuning then return tuning end
+  end
+  tuning, change = recall(request, space, stored)
+  if not tuning and winners.pull(wanted.key) then
+    stored = winners.current(wanted.key)
+    tuning, change = recall(request, space, stored)
+  end
+  if tuning then
+    record_for_bundle(stored)
+    return tuning
+  end
+
+  if errors.is_error(bundle_failure) and bundle_failure.kind == "miss" then
+    error(bundle_failure)
+  end
+  if config.values.tune == "never" then raise_miss(wanted, stored, change) end
+  tuning = tune(request, space, wanted, stored)
+  tuning.seconds = core.now() - start
+  return tuning
+end
+
+--- Implements kiln.tune.
+---@param given kiln.TuneSpec
+---@return kiln.Tuning
+function M.run(given)
+  local spec = specs.read(given)
+  local problem, initializers = problems.read(given.arguments or {})
+  return M.resolve { spec = spec, problem = problem, initializers = initializers }
 end
 
 return M

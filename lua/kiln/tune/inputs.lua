@@ -1,9 +1,11 @@
--- Makes what each block of a problem holds at first, as a file that trials read.
+-- Makes the initial content of a problem's memory, and writes each block to a file that the trial
+-- processes map. A tensor's elements are random, come from its `fill`, or are copied from the
+-- caller's memory.
+local buffers = require "kiln.tune.buffers"
 local devices = require "kiln.kernel.device"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
-local images = require "kiln.tune.buffers"
 local numbers = require "kiln.tune.numbers"
 local plain = require "kiln.base.plain"
 
@@ -11,41 +13,55 @@ jit.on(true, true)
 
 local M = {}
 
-local INTEGERS = 8 -- Small, since they may be indexes or be multiplied.
+-- Random integers stay below this, because a kernel may use them as indexes or multiply them.
+local RANDOM_INTEGER_LIMIT = 8
+local NAN = 0 / 0
 
---- Calls `set(index, generate(count, random))` for each element, with the last dimension fastest.
+--- Returns the value of the element with an index, counted from 0 in row-major order.
+---@alias kiln.ElementGenerator fun(index: integer, random: fun(): number): any
+
+--- Sets every element of a tensor. The random numbers depend only on the argument's name.
 ---@param argument kiln.Argument
----@param set function
----@param generate function
+---@param set fun(offset: integer, value: any)
+---@param generate kiln.ElementGenerator
 local function generate_all(argument, set, generate)
-  local shape, strides, count = argument.shape or {}, argument.strides or {}, 0
+  local shape = argument.shape or {}
+  local strides = argument.strides or {}
   local random = numbers.random(plain.hash(argument.name))
-  local function visit(dimension, index)
-    local stride, is_last = strides[dimension] or 0, dimension >= #shape
-    for i = 0, (shape[dimension] or 1) - 1 do
-      if is_last then
-        set(index + i * stride, generate(count + i, random))
-      else
-        visit(dimension + 1, index + i * stride)
+  local count = 0
+  local function visit(dimension, offset)
+    local length = shape[dimension] or 1
+    local stride = strides[dimension] or 0
+    if dimension < #shape then
+      for i = 0, length - 1 do
+        visit(dimension + 1, offset + i * stride)
       end
+      return
     end
-    count = is_last and count + (shape[dimension] or 1) or count
+    for i = 0, length - 1 do
+      set(offset + i * stride, generate(count + i, random))
+    end
+    count = count + length
   end
   visit(1, 0)
 end
 
+---@param class string the class of the element type
+---@return kiln.ElementGenerator
+local function random_generator(class)
+  local limit = class == "bool" and 2 or RANDOM_INTEGER_LIMIT
+  return function(_, random)
+    if class == "float" then return random() * 2 - 1 end
+    return math.floor(random() * limit)
+  end
+end
+
 ---@param argument kiln.Argument
----@param fill any
----@return function
+---@param fill any "random", a value, or a function like a kiln.ElementGenerator
+---@return kiln.ElementGenerator
 local function generator_for(argument, fill)
   local dtype = dtypes.get(argument.type)
-  local class = dtype.class
-  if fill == "random" then
-    return function(_, random)
-      if class == "float" then return random() * 2 - 1 end
-      return math.floor(random() * (class == "bool" and 2 or INTEGERS))
-    end
-  end
+  if fill == "random" then return random_generator(dtype.class) end
   return function(index, random)
     local value = fill
     if type(fill) == "function" then value = fill(index, random) end
@@ -54,67 +70,76 @@ local function generator_for(argument, fill)
       local format = "the `fill` of '%s' gives %s, which %s cannot hold"
       errors.raise("usage", format, argument.name, plain.show(value), dtype.name)
     end
-    return (type(value) == "number" or type(value) == "cdata") and value
-      or errors.raise(
-        "usage",
-        "the `fill` of '%s' must be \"random\", a number or a function that gives one, not %s",
-        argument.name,
-        tostring(value)
-      )
+    if type(value) ~= "number" and type(value) ~= "cdata" then
+      local format =
+        "the `fill` of '%s' must be \"random\", a number or a function that gives one, not %s"
+      errors.raise("usage", format, argument.name, tostring(value))
+    end
+    return value
   end
 end
 
---- Copies the caller's memory, wherever it is.
 ---@param tensor kiln.Tensor
----@param to any where its first element goes
----@param device? kiln.Device where a bare pointer points
-local function copy_in(tensor, to, device)
-  local from, before = tensor:extent()
-  local start = ffi.cast("char *", tensor.data) + from
-  local kind = not tensor.places.host and next(tensor.places)
-  device = tensor.device
-    or kind and devices.open(kind, tensor.index)
-    or not tensor.places.host and device
-    or nil
-  if not device then return ffi.copy(to + from, start, before - from) end
+---@param pointers_on? kiln.Device where a bare pointer points
+---@return kiln.Device? device nil if the tensor is in the host's memory
+local function device_of(tensor, pointers_on)
+  if tensor.device then return tensor.device end
+  if tensor.places.host then return nil end
+  local kind = next(tensor.places)
+  if kind then return devices.open(kind, tensor.index) end
+  return pointers_on
+end
+
+--- Copies the caller's memory to the host, wherever it is.
+---@param tensor kiln.Tensor
+---@param address any where its first element goes
+---@param pointers_on? kiln.Device
+local function copy_to_host(tensor, address, pointers_on)
+  local low, high = tensor:extent()
+  local start = ffi.cast("char *", tensor.data) + low
+  local device = device_of(tensor, pointers_on)
+  if not device then return ffi.copy(address + low, start, high - low) end
   device:sync()
-  device:buffer("char", before - from, start):read(to + from)
+  device:buffer("char", high - low, start):read(address + low)
 end
 
 ---@param argument kiln.Argument
----@param filling kiln.Filling
----@param address any of its first element
----@param device? kiln.Device
-local function fill(argument, filling, address, device)
-  local given = filling.fill
-  if given == nil and not argument.output and filling.tensor then
-    return copy_in(filling.tensor, address, device)
+---@param initializer kiln.Initializer
+---@param address any where its first element goes
+---@param pointers_on? kiln.Device
+local function initialize(argument, initializer, address, pointers_on)
+  local fill = initializer.fill
+  if fill == nil and argument.output then
+    -- An integer has no NaN, but the filler that a buffer starts with is as unlikely as any value.
+    if dtypes.get(argument.type).class ~= "float" then return end
+    fill = NAN
+  elseif fill == nil and initializer.tensor then
+    return copy_to_host(initializer.tensor, address, pointers_on)
+  elseif fill == nil then
+    fill = "random"
   end
-  -- The filler that an image starts with is as unlikely an integer as any.
-  if given == nil and argument.output and dtypes.get(argument.type).class ~= "float" then return end
-  if given == nil then given = argument.output and 0 / 0 or "random" end
-  generate_all(
-    argument,
-    select(2, numbers.access(argument.type, address)),
-    generator_for(argument, given)
-  )
+  local _, set = numbers.access(argument.type, address)
+  generate_all(argument, set, generator_for(argument, fill))
 end
 
+--- Writes the file initial-N for each block N of a problem.
 ---@param problem kiln.Problem
----@param fillings table<string, kiln.Filling>
+---@param initializers table<string, kiln.Initializer> by the name of each tensor
 ---@param folder string
----@param device? kiln.Device where the caller's bare pointers point
-function M.write(problem, fillings, folder, device)
+---@param pointers_on? kiln.Device where the caller's bare pointers point
+function M.write(problem, initializers, folder, pointers_on)
   for index, block in ipairs(problem.blocks) do
-    local image = images.new(block)
-    for _, outputs_turn in ipairs { true, false } do -- Where they overlap, an input's content wins.
+    local buffer = buffers.new(block)
+    -- Outputs go first, so that an input keeps its content where the two overlap.
+    for _, is_output in ipairs { true, false } do
       for _, argument in ipairs(problem.arguments) do
-        if argument.block == index and (argument.output or false) == outputs_turn then
-          fill(argument, fillings[argument.name], image.start + images.GUARD + argument.at, device)
+        if argument.block == index and (argument.output or false) == is_output then
+          local address = buffer.start + buffers.RED_ZONE + argument.at
+          initialize(argument, initializers[argument.name], address, pointers_on)
         end
       end
     end
-    images.save(image, folder .. "/initial-" .. index)
+    buffers.save(buffer, folder .. "/initial-" .. index)
   end
 end
 

@@ -1,78 +1,87 @@
--- A contest's rows as a ranking, as CSV and as JSON.
+-- Formats the rows of a tuning result as a ranking for a terminal, as CSV, and as JSON.
 local core = require "kiln.base.core"
 local json = require "kiln.base.json"
+local parameters = require "kiln.tune.parameters"
 local plain = require "kiln.base.plain"
-local spaces = require "kiln.tune.spaces"
 
 local M = {}
 
 local COLUMNS = { "name", "device", "status", "seconds", "spread", "samples", "stored", "reason" }
+local CONTROL_CHARACTERS = "[%z\1-\9\11-\31\127]" -- These are all but the newline.
 
+--- Formats a time to three significant digits, such as "1.25 ms".
 ---@param seconds number
 ---@return string
 function M.duration(seconds)
+  local amount = seconds
   for _, unit in ipairs { "s", "ms", "us" } do
-    if seconds >= 0.9995 then
-      return (seconds < 999.5 and "%.3g %s" or "%.0f %s"):format(seconds, unit)
-    end
-    seconds = seconds * 1000
+    if amount >= 999.5 then return ("%.0f %s"):format(amount, unit) end
+    if amount >= 0.9995 then return ("%.3g %s"):format(amount, unit) end
+    amount = amount * 1000
   end
-  return ("%.3g ns"):format(seconds)
+  return ("%.3g ns"):format(amount)
 end
 
---- How a contest went, in a line.
----@param result kiln.Tuning
+--- Formats a row's time, and its speed as a percentage of the winner's. Both are empty if the row
+--- has no time.
+---@param row kiln.Row
+---@param winner kiln.Row
+---@return string time
+---@return string speed
+function M.time_and_speed(row, winner)
+  if not row.seconds then return "", "" end
+  return M.duration(row.seconds), ("%.0f%%"):format(100 * winner.seconds / row.seconds)
+end
+
+--- Says in one line how much work the tuning took.
+---@param tuning kiln.Tuning
 ---@return string
-function M.summary(result)
-  if result.trials == 0 then return ("%s, with no trial"):format(result.outcome) end
-  return ("%d of %d candidates run, in %s"):format(
-    result.trials,
-    #result.rows,
-    M.duration(result.seconds)
-  )
+function M.summary(tuning)
+  if tuning.trials == 0 then return ("%s, with no trial"):format(tuning.outcome) end
+  local format = "%d of %d candidates run, in %s"
+  return format:format(tuning.trials, #tuning.rows, M.duration(tuning.seconds))
 end
 
---- A compiler's first complaint says more than its first line does.
+--- Picks one line of a reason. A compiler's first error says more than its first line does.
 ---@param reason string
 ---@return string
-local function gist(reason)
+local function main_line(reason)
   return reason:match "[^\n]*error[^\n]*" or reason:match "[^\n]*"
 end
 
----@param result kiln.Tuning
----@param count integer
+---@param tuning kiln.Tuning
+---@param count integer how many of the fastest to show, and how many of those that lost
 ---@return string
-function M.ranking(result, count)
-  local lines = { ("%s: %s on %s"):format(result.name, result.problem, result.device) }
-  local timed, lost = 0, 0
-  for _, row in ipairs(result.rows) do
-    timed, lost = timed + (row.reason and 0 or 1), lost + (row.reason and 1 or 0)
-    if row.reason and lost <= count then
-      lines[#lines + 1] = ("  %16s  %s: %s"):format(row.status, row.name, gist(row.reason))
-    elseif not row.reason and timed <= count then
-      local share = row.seconds and ("%.0f%%"):format(100 * result.winner.seconds / row.seconds)
-        or ""
-      lines[#lines + 1] = ("  %9s %6s  %s"):format(
-        row.seconds and M.duration(row.seconds) or "",
-        share,
-        row.name
-      )
+function M.ranking(tuning, count)
+  local lines = { ("%s: %s on %s"):format(tuning.name, tuning.problem, tuning.device) }
+  local timed_count, lost_count = 0, 0
+  for _, row in ipairs(tuning.rows) do
+    if row.reason and lost_count + 1 <= count then
+      lost_count = lost_count + 1
+      table.insert(lines, ("  %16s  %s: %s"):format(row.status, row.name, main_line(row.reason)))
+    elseif not row.reason and timed_count + 1 <= count then
+      timed_count = timed_count + 1
+      local time, speed = M.time_and_speed(row, tuning.winner)
+      table.insert(lines, ("  %9s %6s  %s"):format(time, speed, row.name))
     end
   end
-  lines[#lines + 1] = M.summary(result)
-  return (table.concat(lines, "\n"):gsub("[%z\1-\9\11-\31\127]", "?"))
+  table.insert(lines, M.summary(tuning))
+  return (table.concat(lines, "\n"):gsub(CONTROL_CHARACTERS, "?"))
 end
 
---- A spreadsheet would run text that begins like a formula.
+--- Formats a cell of CSV. Text that begins like a formula gets an apostrophe, because a spreadsheet
+--- would otherwise run it.
 ---@param value any
 ---@return string
 local function cell(value)
-  if type(value) ~= "string" then return value == nil and "" or spaces.show(value) end
-  local text = (value:find "^%s*[=+@-]" or value:find "^[\t\r]") and "'" .. value or value
-  return text:find '[",;\t\r\n]' and '"' .. text:gsub('"', '""') .. '"' or text
+  if value == nil then return "" end
+  if type(value) ~= "string" then return parameters.show(value) end
+  if value:find "^%s*[=+@-]" or value:find "^[\t\r]" then value = "'" .. value end
+  if value:find '[",;\t\r\n]' then return '"' .. value:gsub('"', '""') .. '"' end
+  return value
 end
 
---- The names of all the rows' parameters.
+--- Lists the names of the parameters that any of the rows has, in order.
 ---@param rows kiln.Row[]
 ---@return string[]
 function M.parameter_names(rows)
@@ -85,36 +94,40 @@ function M.parameter_names(rows)
   return plain.sorted_keys(names)
 end
 
----@param result kiln.Tuning
+---@param tuning kiln.Tuning
 ---@return string
-function M.csv(result)
-  local names, lines = M.parameter_names(result.rows), {}
-  for i = 0, #result.rows do
-    local row, cells = result.rows[i], {}
-    for j, column in ipairs(COLUMNS) do
-      cells[j] = row and cell(row[column]) or column
+function M.csv(tuning)
+  local names = M.parameter_names(tuning.rows)
+  local headings = plain.copy(COLUMNS)
+  for _, name in ipairs(names) do
+    table.insert(headings, cell(plain.contains(COLUMNS, name) and "parameter " .. name or name))
+  end
+  local lines = { table.concat(headings, ",") }
+  for _, row in ipairs(tuning.rows) do
+    local cells = {}
+    for _, column in ipairs(COLUMNS) do
+      table.insert(cells, cell(row[column]))
     end
     for _, name in ipairs(names) do
-      local heading = plain.contains(COLUMNS, name) and "parameter " .. name or name
-      cells[#cells + 1] = row and cell(row.parameters[name]) or cell(heading)
+      table.insert(cells, cell(row.parameters[name]))
     end
-    lines[i + 1] = table.concat(cells, ",") .. "\r\n"
+    table.insert(lines, table.concat(cells, ","))
   end
-  return core.as_utf8(table.concat(lines))
+  return core.as_utf8(table.concat(lines, "\r\n") .. "\r\n")
 end
 
----@param result kiln.Tuning
+---@param tuning kiln.Tuning
 ---@return string
-function M.json(result)
-  local report = { winner = result.winner.name, rows = plain.deep_copy(result.rows) }
+function M.json(tuning)
+  local report = { winner = tuning.winner.name, rows = plain.deep_copy(tuning.rows) }
   for _, field in ipairs { "name", "problem", "device", "outcome", "trials", "seconds" } do
-    report[field] = result[field]
+    report[field] = tuning[field]
   end
   for _, row in ipairs(report.rows) do
     for name, value in pairs(row.parameters) do
       if type(value) == "cdata" then row.parameters[name] = tostring(value) end
     end
-    setmetatable(row.parameters, { __jsontype = "object" })
+    json.object(row.parameters)
   end
   return json.encode(report)
 end

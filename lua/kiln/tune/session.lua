@@ -1,4 +1,10 @@
--- A contest: gets a verdict on each candidate that is asked about, from the store or a trial.
+-- A tuning session finds the winner among the candidates of a search space.
+--
+-- The search strategy asks for candidates to be measured. The session builds each one, and takes
+-- its result from the stored timings or from a trial. Before the first trial, it runs the reference
+-- to make the golden output that the others must match. When the strategy ends, the session
+-- measures again any candidate whose stored result is stale, and picks the winner.
+local benchmark = require "kiln.tune.benchmark"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -6,305 +12,335 @@ local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local futures = require "kiln.async.futures"
 local inputs = require "kiln.tune.inputs"
-local parcels = require "kiln.pickle"
+local pickle = require "kiln.pickle"
 local plain = require "kiln.base.plain"
+local progress = require "kiln.async.progress"
+local results = require "kiln.tune.results"
+local strategies = require "kiln.tune.strategies"
 local tasks = require "kiln.async.tasks"
 local timings = require "kiln.tune.timings"
 local trials = require "kiln.tune.trials"
 
 local M = {}
 
-local BATCH_MAX = 256 -- built before any of them is timed
+local BATCH_MAX = 256 -- This many candidates are built before any of them is timed.
+local REASONS_MAX = 50 -- An error lists this many losers.
 
----@class kiln.Contest
----@field lineup kiln.Lineup
----@field rules kiln.Rules
----@field candidates kiln.Candidate[]
----@field by_name table<string, kiln.Candidate>
----@field fillings table<string, kiln.Filling>
----@field check string a digest of all that a verdict rests on, beside the candidate
----@field tried table<kiln.Candidate, true>
----@field timings table<kiln.Site, kiln.Timings>
----@field folder? string
----@field cleaner? ffi.cdata* removes the folder, even if the contest's task is cancelled
----@field expected? kiln.Verdict the reference's
----@field standard? kiln.Candidate what left the expected results
----@field family? string as in a kiln.Verdict
----@field leader number
----@field deadline number
----@field heats_only? boolean while a strategy feels its way; the finalists meet afterwards
----@field has_run table<kiln.Candidate, true>
----@field trials integer how many those are
----@field doubted table<kiln.Candidate, true> those whose stored verdicts will not do
+---@class kiln.TuningSession
+---@field space kiln.SearchSpace
+---@field spec kiln.CheckedSpec
+---@field candidates kiln.Candidate[] those of the search space
+---@field by_name table<string, kiln.Candidate> that of the search space
+---@field initializers table<string, kiln.Initializer>
 ---@field pointers_on? kiln.Device where the caller's bare pointers point
-local Contest = {}
-Contest.__index = Contest
+---@field verification string a digest of all that a result depends on, beside the candidate
+---@field timings table<kiln.DeviceGroup, kiln.Timings>
+---@field requested table<kiln.Candidate, true> the candidates that the strategy has asked about
+---@field invalidated table<kiln.Candidate, true> the candidates whose stored results are not used
+---@field has_run table<kiln.Candidate, true> the candidates that have had a trial
+---@field trial_count integer how many candidates have had a trial
+---@field folder? string holds the arguments and the golden output, once a trial has needed them
+---@field cleaner? ffi.cdata* removes the folder when it is collected, should the task be cancelled
+---@field golden? kiln.TrialResult the result of the run that made the golden output
+---@field golden_source? kiln.Candidate the candidate that made the golden output
+---@field agreement_group? string what new results get as their `family`
+---@field best_seconds number the best time so far
+---@field deadline number when the budget of time ends, on the steady clock
+---@field first_round_only? boolean set while the strategy explores; the closest candidates are
+---compared in full afterwards
+local Session = {}
+Session.__index = Session
 
---- A digest of how candidates are verified, but for the reference's code.
----@param rules kiln.Rules
----@param fillings table<string, kiln.Filling>
+--- Returns a digest of how candidates are verified, apart from the reference's code.
+---@param spec kiln.CheckedSpec
+---@param initializers table<string, kiln.Initializer>
 ---@return string
-function M.check_of(rules, fillings)
+function M.verification_digest(spec, initializers)
   local fills = {}
-  for name, filling in pairs(fillings) do
-    fills[name] = filling.fill
+  for name, initializer in pairs(initializers) do
+    fills[name] = initializer.fill
   end
-  return parcels.digest { rules.check, fills }
+  return pickle.digest { spec.verify_options, fills }
 end
 
----@param lineup kiln.Lineup
----@param fillings table<string, kiln.Filling>
----@return kiln.Contest
-function M.new(lineup, fillings)
-  local reference, rules = lineup.reference, lineup.rules
-  lineup:build { reference }
+--- Makes a session. This builds the reference, and runs nothing.
+---@param space kiln.SearchSpace
+---@param initializers table<string, kiln.Initializer>
+---@param pointers_on? kiln.Device where the caller's bare pointers point
+---@return kiln.TuningSession
+function M.new(space, initializers, pointers_on)
+  local reference = space.reference
+  space:build { reference }
   if reference and not reference.code then
-    errors.raise(
-      "usage",
-      "%s: its reference did not build: %s",
-      rules.name,
-      reference.verdict.reason
-    )
+    local format = "%s: its reference did not build: %s"
+    errors.raise("usage", format, space.spec.name, reference.result.reason)
   end
   return setmetatable({
-    lineup = lineup,
-    rules = rules,
-    candidates = lineup.candidates,
-    by_name = lineup.by_name,
-    fillings = fillings,
-    check = plain.hash {
-      M.check_of(rules, fillings),
+    space = space,
+    spec = space.spec,
+    candidates = space.candidates,
+    by_name = space.by_name,
+    initializers = initializers,
+    pointers_on = pointers_on,
+    verification = plain.hash {
+      M.verification_digest(space.spec, initializers),
       reference and { reference.code, reference.entry.grid },
     },
-    tried = {},
-    doubted = {},
-    has_run = {},
     timings = {},
-    leader = math.huge,
+    requested = {},
+    invalidated = {},
+    has_run = {},
+    trial_count = 0,
+    best_seconds = math.huge,
     deadline = math.huge,
-    trials = 0,
-  }, Contest)
+  }, Session)
 end
 
+--- Lists the candidates that the strategy has asked about and that have a result.
+---@return kiln.Candidate[]
+---@return integer[] indexes their positions in the search space
+function Session:measured()
+  local list, indexes = {}, {}
+  for i, candidate in ipairs(self.candidates) do
+    if self.requested[candidate] and candidate.result then
+      table.insert(list, candidate)
+      table.insert(indexes, i)
+    end
+  end
+  return list, indexes
+end
+
+---@param candidates kiln.Candidate[] each with a result
+---@return number seconds the best time among them
+local function best_time(candidates)
+  local best = math.huge
+  for _, candidate in ipairs(candidates) do
+    best = math.min(best, candidate.result.seconds or math.huge)
+  end
+  return best
+end
+
+--- Says where a built candidate's result is stored.
 ---@param candidate kiln.Candidate
 ---@return kiln.Timings
 ---@return string id
-function Contest:slot_of(candidate)
-  local site = self.lineup:site_of(candidate.entrant)
-  self.timings[site] = self.timings[site] or timings.open(self.lineup.problem, site.identity)
-  return self.timings[site], plain.hash { candidate.code, candidate.entry.grid, self.check }
+function Session:locate_result(candidate)
+  local group = self.space:devices_for(candidate.entrant)
+  if not self.timings[group] then
+    self.timings[group] = timings.open(self.space.problem, group.identity)
+  end
+  return self.timings[group], plain.hash { candidate.code, candidate.entry.grid, self.verification }
 end
 
 ---@param candidate kiln.Candidate
----@return kiln.Verdict?
-function Contest:stored_verdict(candidate)
-  local stored, id = self:slot_of(candidate)
+---@return kiln.TrialResult?
+function Session:stored_result(candidate)
+  local stored, id = self:locate_result(candidate)
   return stored:get(id)
 end
 
---- Its stored verdict, unless a trial might now go otherwise.
+--- Returns a candidate's stored result, unless a new trial might end differently.
 ---@param candidate kiln.Candidate
----@return kiln.Verdict?
-function Contest:trusted_verdict(candidate)
-  local verdict = not self.doubted[candidate] and self:stored_verdict(candidate)
-  if not verdict or verdict.is_chance then return nil end
-  return (verdict.timeout or math.huge) >= self.rules.timeout and verdict or nil
+---@return kiln.TrialResult?
+function Session:reusable_result(candidate)
+  if self.invalidated[candidate] then return nil end
+  local result = self:stored_result(candidate)
+  if not result or result.is_chance then return nil end
+  if result.timeout and result.timeout < self.spec.timeout then return nil end
+  return result
 end
 
---- Sets aside some verdicts, so that their candidates are run when they are next measured.
+--- Discards the results of some candidates, so that the next `measure` gives them a trial.
 ---@param candidates kiln.Candidate[]
-function Contest:doubt(candidates)
+function Session:invalidate(candidates)
   for _, candidate in ipairs(candidates) do
-    self.doubted[candidate], candidate.verdict = true, nil
+    self.invalidated[candidate] = true
+    candidate.result = nil
   end
-  self.leader = math.huge
-  for _, candidate in ipairs((self:judged())) do
-    self.leader = math.min(self.leader, candidate.verdict.seconds or math.huge)
-  end
+  self.best_seconds = best_time((self:measured()))
 end
 
---- Makes the inputs, when they are first needed.
-function Contest:open_folder()
+--- Gives a candidate the result of its trial, and stores the result.
+---@param candidate kiln.Candidate
+---@param result kiln.TrialResult
+function Session:add_result(candidate, result)
+  local has_reference = self.space.reference ~= nil
+  if result.status == "wrong" and self.golden_source and not has_reference then
+    local format =
+      "%s: '%s' and '%s' disagree, and there is no `reference` to say which is right: %s"
+    local other = self.golden_source.name
+    errors.raise("usage", format, self.spec.name, other, candidate.name, result.reason)
+  end
+  -- A result depends on the files that the reference used, too.
+  local used_by_reference = has_reference and self.golden and self.golden.uses
+  for name, digest in pairs(used_by_reference or {}) do
+    result.uses = result.uses or {}
+    result.uses[name] = digest
+  end
+  result.family = self.agreement_group
+  candidate.result = result
+  if not self.has_run[candidate] then self.trial_count = self.trial_count + 1 end
+  self.has_run[candidate] = true
+  self.best_seconds = math.min(self.best_seconds, result.seconds or math.huge)
+  local stored, id = self:locate_result(candidate)
+  stored:put(id, result)
+end
+
+--- Makes the session's folder and writes the arguments into it, unless that has been done.
+function Session:prepare_folder()
   if self.folder then return end
   local scratch, reason = caches.for_misses().store:scratch()
   local folder = scratch and core.temporary_folder(scratch .. "/tune-")
   if not folder then
     return errors.raise("system", "cannot make a folder for trials: %s", reason)
   end
-  self.folder, self.cleaner =
-    folder, ffi.gc(ffi.new "char[1]", function()
-      core.remove(folder)
-    end)
-  inputs.write(self.lineup.problem, self.fillings, folder, self.pointers_on)
+  self.folder = folder
+  self.cleaner = ffi.gc(ffi.new "char[1]", function()
+    core.remove(folder)
+  end)
+  inputs.write(self.space.problem, self.initializers, folder, self.pointers_on)
 end
 
-function Contest:close()
-  if self.folder then core.remove(self.folder) end
-  self.folder = nil
-  for _, stored in pairs(self.timings) do
-    stored:close()
-  end
-end
-
----@param device? kiln.Device
----@return kiln.TrialOrder
-function Contest:order_for(device)
-  self:open_folder()
+---@param device? kiln.Device where the trial runs, if not on the host
+---@return kiln.TrialRequest
+function Session:trial_request(device)
+  self:prepare_folder()
   return {
-    problem = self.lineup.problem,
+    problem = self.space.problem,
     folder = self.folder,
     device = device and { kind = device.kind, index = device.index },
-    changed = self.expected and self.expected.changed,
-    tolerance = self.rules.tolerance,
-    timeout = self.rules.timeout,
-    leader = self.leader,
+    changed = self.golden and self.golden.changed,
+    tolerance = self.spec.tolerance,
+    timeout = self.spec.timeout,
+    best_seconds = self.best_seconds,
     deadline = self.deadline,
-    heats_only = self.heats_only,
+    first_round_only = self.first_round_only,
   }
 end
 
---- Has a candidate leave the results that the others are held to. Gives its verdict if it cannot.
+--- Runs a candidate once, and keeps what it leaves in its arguments as the golden output.
 ---@param candidate kiln.Candidate
----@return kiln.Verdict? loss
-function Contest:take_standard(candidate)
-  local order = self:order_for(self.lineup:site_of(candidate.entrant).devices[1])
-  local outcome ---@type kiln.Verdict
-  order.is_reference = true
-  trials.run(order, { candidate }, false, function(_, verdict)
-    outcome = verdict
+---@return kiln.TrialResult? failure the candidate's result, if the run failed
+function Session:make_golden_with(candidate)
+  local request = self:trial_request(self.space:devices_for(candidate.entrant).devices[1])
+  request.is_reference = true
+  local result ---@type kiln.TrialResult
+  trials.run(request, { candidate }, false, function(_, reported)
+    result = reported
   end)
-  if not outcome.changed then return outcome end
-  self.expected, self.standard = outcome, candidate
-  if not self.lineup.reference then
-    self.family = (candidate.verdict or {}).family or candidate.code
+  if not result.changed then return result end
+  self.golden = result
+  self.golden_source = candidate
+  if not self.space.reference then
+    self.agreement_group = (candidate.result or {}).family or candidate.code
   end
-  if not plain.contains(outcome.changed, true) then
+  if not plain.contains(result.changed, true) then
     local format = "%s: %s changes none of its arguments, so no candidate can be checked: "
       .. "mark what it writes with `output = true`, or set `verify = false`"
-    local failure = errors.new("usage", format, self.rules.name, candidate.name)
+    local failure = errors.new("usage", format, self.spec.name, candidate.name)
     failure.changes_nothing = candidate ---@diagnostic disable-line: inject-field
     error(failure)
   end
   return nil
 end
 
---- With no reference, the standard is a candidate that has passed before, or else the first to run.
+--- Makes the golden output with the reference. If there is none, a candidate that has passed before
+--- is used, or else the first candidate of the batch that runs.
 ---@param batch kiln.Candidate[]
-function Contest:find_standard(batch)
-  local reference = self.lineup.reference
-  local loss = reference and self:take_standard(reference)
-  if loss then
-    errors.raise("usage", "%s: its reference failed: %s", self.rules.name, loss.reason)
+function Session:make_golden(batch)
+  if self.space.reference then
+    local failure = self:make_golden_with(self.space.reference)
+    if not failure then return end
+    errors.raise("usage", "%s: its reference failed: %s", self.spec.name, failure.reason)
   end
-  for _, candidate in ipairs(self.candidates) do
-    local has_passed = self.tried[candidate] and (candidate.verdict or {}).seconds
-    if has_passed and not self.expected then self:take_standard(candidate) end
+  for _, candidate in ipairs((self:measured())) do
+    if candidate.result.seconds then self:make_golden_with(candidate) end
+    if self.golden then return end
   end
   for _, candidate in ipairs(batch) do
-    if self.expected then return end
-    loss = self:take_standard(candidate)
-    if loss then self:judge(candidate, loss) end
+    local failure = self:make_golden_with(candidate)
+    if not failure then return end
+    self:add_result(candidate, failure)
   end
 end
 
----@param candidate kiln.Candidate
----@param verdict kiln.Verdict
-function Contest:judge(candidate, verdict)
-  if verdict.status == "wrong" and self.standard and not self.lineup.reference then
-    local format =
-      "%s: '%s' and '%s' disagree, and there is no `reference` to say which is right: %s"
-    errors.raise(
-      "usage",
-      format,
-      self.rules.name,
-      self.standard.name,
-      candidate.name,
-      verdict.reason
-    )
-  end
-  local used = self.lineup.reference and self.expected and self.expected.uses
-  for path, digest in pairs(used or {}) do
-    verdict.uses = verdict.uses or {}
-    verdict.uses[path] = digest
-  end
-  verdict.family = self.family
-  if not self.has_run[candidate] then self.trials = self.trials + 1 end
-  candidate.verdict, self.has_run[candidate] = verdict, true
-  self.leader = math.min(self.leader, verdict.seconds or math.huge)
-  local stored, id = self:slot_of(candidate)
-  stored:put(id, verdict)
-end
-
---- On the host, and on one device, which may be the host's cores too, nothing runs meanwhile.
----@param batch kiln.Candidate[] of one entrant
-function Contest:run_trials(batch)
-  local devices, shares = self.lineup:site_of(batch[1].entrant).devices, {}
-  local function judge(candidate, verdict)
-    self:judge(candidate, verdict)
-  end
+--- Deals some candidates out among their devices, and runs their trials. With fewer than two
+--- devices no job may run meanwhile, because a single device may be the host's own cores.
+---@param batch kiln.Candidate[] of one family
+function Session:run_trials(batch)
+  local devices = self.space:devices_for(batch[1].entrant).devices
+  local shares = {}
   for i, candidate in ipairs(batch) do
-    local place = (i - 1) % math.max(#devices, 1) + 1
-    shares[place] = shares[place] or {}
-    table.insert(shares[place], candidate)
+    local index = (i - 1) % math.max(#devices, 1) + 1
+    shares[index] = shares[index] or {}
+    table.insert(shares[index], candidate)
   end
+  local function on_result(candidate, result)
+    self:add_result(candidate, result)
+  end
+  local running = {}
   for i, share in ipairs(shares) do
-    shares[i] = tasks.start(trials.run, self:order_for(devices[i]), share, #devices < 2, judge)
+    local request = self:trial_request(devices[i])
+    running[i] = tasks.start(trials.run, request, share, #devices < 2, on_result)
   end
-  futures.wait(shares)
+  futures.wait(running)
 end
 
+--- Time never runs out before some candidate has passed.
 ---@return boolean
-function Contest:is_out_of_time()
-  return core.now() > self.deadline and self.leader < math.huge
+function Session:is_out_of_time()
+  return core.now() > self.deadline and self.best_seconds < math.huge
 end
 
---- Gives candidates the verdicts that are stored. Returns those that are left with none.
+--- Gives candidates their stored results.
 ---@param batch kiln.Candidate[]
----@return kiln.Candidate[]
-function Contest:recall(batch)
+---@return kiln.Candidate[] pending the candidates that need a trial
+function Session:load_results(batch)
   local pending = {}
   for _, candidate in ipairs(batch) do
-    local verdict = candidate.verdict or self:trusted_verdict(candidate)
-    candidate.verdict, self.tried[candidate] = verdict, true
-    if verdict then
-      self.leader = math.min(self.leader, verdict.seconds or math.huge)
+    candidate.result = candidate.result or self:reusable_result(candidate)
+    self.requested[candidate] = true
+    if candidate.result then
+      self.best_seconds = math.min(self.best_seconds, candidate.result.seconds or math.huge)
     else
-      pending[#pending + 1] = candidate
+      table.insert(pending, candidate)
     end
   end
   return pending
 end
 
---- Those with no verdict yet, in a list for each entrant.
+--- Groups the candidates that still have no result by their family, keeping their order.
 ---@param candidates kiln.Candidate[]
 ---@return kiln.Candidate[][]
-local function unjudged_by_entrant(candidates)
-  local groups, places = {}, {}
+local function pending_by_family(candidates)
+  local groups, by_family = {}, {}
   for _, candidate in ipairs(candidates) do
-    if not candidate.verdict then
-      local place = places[candidate.entrant] or #groups + 1
-      places[candidate.entrant], groups[place] = place, groups[place] or {}
-      table.insert(groups[place], candidate)
+    local family = candidate.entrant
+    if not candidate.result then
+      if not by_family[family] then
+        by_family[family] = {}
+        table.insert(groups, by_family[family])
+      end
+      table.insert(by_family[family], candidate)
     end
   end
   return groups
 end
 
 ---@param batch kiln.Candidate[]
-function Contest:measure_batch(batch)
-  self.lineup:build(batch)
-  local pending = self:recall(batch)
-  if pending[1] and self.rules.verify ~= false and not self.expected then
-    self:find_standard(pending)
-  end
-  for _, group in ipairs(unjudged_by_entrant(pending)) do
+function Session:measure_batch(batch)
+  self.space:build(batch)
+  local pending = self:load_results(batch)
+  if pending[1] and self.spec.verify ~= false and not self.golden then self:make_golden(pending) end
+  for _, group in ipairs(pending_by_family(pending)) do
     if not self:is_out_of_time() then self:run_trials(group) end
   end
 end
 
---- Gives each candidate a verdict, until the time is up. A batch is built before it is timed.
+--- Gives each candidate a result, until time runs out. Each batch is built and then timed, so the
+--- batches are small when there is a deadline.
 ---@param candidates kiln.Candidate[]
-function Contest:measure(candidates)
+function Session:measure(candidates)
   local size = self.deadline < math.huge and 2 * config.values.jobs or BATCH_MAX
   for first = 1, #candidates, size do
     if self:is_out_of_time() then return end
@@ -312,17 +348,127 @@ function Contest:measure(candidates)
   end
 end
 
---- The candidates that have been asked about and have a verdict, and their places among all.
+--- Gives some candidates new trials, whatever is left of the budget.
+---@param candidates kiln.Candidate[]
+function Session:measure_again(candidates)
+  self.deadline = math.huge
+  self:invalidate(candidates)
+  self:measure(candidates)
+end
+
+--- With no reference, results from different sessions were never compared with each other. Returns
+--- one candidate from each other agreement group, to check against this session's golden output.
+--- A session that has run no trial takes the first group that it meets for its own.
 ---@return kiln.Candidate[]
----@return integer[]
-function Contest:judged()
-  local list, places = {}, {}
-  for i, candidate in ipairs(self.candidates) do
-    if self.tried[candidate] and candidate.verdict then
-      list[#list + 1], places[#places + 1] = candidate, i
+function Session:from_other_groups()
+  local own = self.agreement_group
+  local list, seen = {}, {}
+  for _, candidate in ipairs((self:measured())) do
+    local group = candidate.result.seconds and candidate.result.family
+    own = own or group
+    if group and group ~= own and not seen[group] then
+      seen[group] = true
+      table.insert(list, candidate)
     end
   end
-  return list, places
+  return list
+end
+
+--- Returns the candidates that are close to the best time but have few samples. Each ran only the
+--- first round, or was dropped behind a faster candidate that has since been removed.
+---@return kiln.Candidate[]
+function Session:dropped_too_soon()
+  local measured = self:measured()
+  local best = best_time(measured)
+  local list = {}
+  for _, candidate in ipairs(measured) do
+    local result = candidate.result --[[@as kiln.TrialResult]]
+    local is_close = result.status == "dropped" and not benchmark.is_behind(result, best)
+    if is_close and not self.invalidated[candidate] then table.insert(list, candidate) end
+  end
+  return list
+end
+
+--- If every candidate has lost, returns those whose losses come from the store. A stored loss may
+--- have been caused by mistaken inputs, so it is tried again before the session gives up.
+---@return kiln.Candidate[]
+function Session:stored_losers()
+  local list = {}
+  for _, candidate in ipairs((self:measured())) do
+    if candidate.result.seconds then return {} end
+    if candidate.result.is_stored then table.insert(list, candidate) end
+  end
+  return list
+end
+
+--- Picks the winner. A dropped candidate has not had its second verification, so if such a
+--- candidate comes first it runs again, with no best time that it could be dropped behind.
+---@return kiln.Candidate?
+function Session:choose_winner()
+  local winner = benchmark.choose((self:measured()))
+  if not winner or winner.result.status ~= "dropped" then return winner end
+  self:invalidate { winner }
+  self.best_seconds = math.huge
+  self:measure { winner }
+  return self:choose_winner()
+end
+
+--- Raises the error that says why each candidate lost.
+---@return any never
+function Session:raise_no_winner()
+  local name = self.spec.name
+  local losers = self:measured()
+  if not losers[1] then errors.raise("usage", "%s: its strategy measured nothing", name) end
+  local lines = {}
+  for i = 1, math.min(#losers, REASONS_MAX) do
+    local result = losers[i].result --[[@as kiln.TrialResult]]
+    local reason = result.reason:gsub("\n", "\n    ")
+    lines[i] = ("\n  %s: %s: %s"):format(losers[i].name, result.status, reason)
+  end
+  if #losers > REASONS_MAX then
+    table.insert(lines, ("\n  and %d more, in `rows`"):format(#losers - REASONS_MAX))
+  end
+  local failure = errors.new("tune", "%s: every candidate lost%s", name, table.concat(lines))
+  failure.rows = results.rows(losers)
+  error(failure)
+end
+
+---@return kiln.Candidate winner
+function Session:search()
+  strategies.run(self)
+  self:measure_again(self:from_other_groups())
+  repeat
+    local close = self:dropped_too_soon()
+    self:measure_again(close)
+  until not close[1]
+  local winner = self:choose_winner()
+  if winner then return winner end
+  local losers = self:stored_losers()
+  if not losers[1] then return self:raise_no_winner() end
+  self:invalidate(losers)
+  return self:search()
+end
+
+function Session:close()
+  if self.folder then core.remove(self.folder) end
+  self.folder = nil
+  for _, stored in pairs(self.timings) do
+    stored:close()
+  end
+end
+
+--- Runs the session under a progress bar, and cleans up however it ends.
+---@return kiln.Candidate winner
+function Session:run()
+  local total = math.min(#self.candidates, self.spec.budget.trials or math.huge)
+  local stop_bar = progress.start(function()
+    return #self:measured(), total
+  end)
+  local ok, winner = pcall(self.search, self)
+  self:close()
+  if stop_bar then stop_bar() end
+  if not ok then error(winner, 0) end
+  return winner
 end
 
 return M

@@ -1,56 +1,67 @@
--- The verdicts that are stored for one problem on one device. In its log, a record is either
---   { id, verdict, uses }   for a candidate, `uses` being the id of a record of the other kind; or
---   { id, files }           a kiln.Uses.
--- A verdict that is lost costs only a trial, so the oldest go to keep the logs within bounds.
+-- Stores the result of each trial, so that a later session need not run that candidate again. There
+-- is one log (see logs.lua) for each problem on each device, with two kinds of record:
+--
+--   { id, verdict, uses }  `verdict` is a kiln.TrialResult, and `id` is a digest of the candidate's
+--                          code and of how it was verified. `uses`, if present, is the id of a
+--                          record of the second kind.
+--   { id, files }          `files` is a kiln.TrialDependencies, and `id` is its digest. Many
+--                          results have the same dependencies, so these are stored once.
+--
+-- A lost result costs only a trial, so the oldest results are dropped to keep the logs small.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
+local dependencies = require "kiln.tune.dependencies"
 local logs = require "kiln.tune.logs"
 local plain = require "kiln.base.plain"
 local remote = require "kiln.remote"
-local uses = require "kiln.tune.dependencies"
 
 local M = {}
 
 local KIND = "timings"
-local SHARE_OF_CACHE, LOGS_MAX, BLOCK = 1 / 32, 4096, 4096
+local SHARE_OF_CACHE = 1 / 32 -- All the logs together may take this much of the setting max_size.
+local SHARE_OF_ONE_LOG = 1 / 4 -- One log may take this much of that.
 local LOG_BYTES_MAX = 2 ^ 21
-local VERDICTS_MAX = 4 -- of one candidate, each for other versions of the files that it uses
+local LOGS_MAX = 4096
+local DISK_BLOCK = 4096
+-- A candidate keeps this many results, each for other versions of its dependencies.
+local RESULTS_MAX = 4
 
---- A line, and the ids in it. Few lines are wanted, so it is decoded only then. JSON escapes the
---- quotes within a string, so nothing but a field can look like one.
+--- One line of a log. A session wants few lines, so their ids are found by pattern, and their JSON
+--- is decoded only on demand. JSON escapes the quotes in strings, so only a real field can match.
 ---@class kiln.TimingLine
 ---@field text string
 ---@field id string
 ---@field uses? string
----@field slot string the same for the lines that replace each other
+---@field slot string equal for two lines if the later replaces the earlier
 
 ---@class kiln.Timings
----@field name string
+---@field name string the log's
 ---@field lines table<string, kiln.TimingLine[]> by id, the newest last
----@field wanted table<string, true> the ids of this contest's candidates
----@field has_pulled? boolean
----@field has_news? boolean for the remote cache
----@field has_grown? boolean
----@field standing table<string, kiln.Uses|false> by id
+---@field wanted table<string, true> the ids of this session's candidates
+---@field checked table<string, kiln.TrialDependencies|false> by id; false if they are stale
+---@field has_pulled? boolean whether the remote cache has been asked
+---@field needs_upload? boolean whether this session has added results
+---@field has_grown? boolean whether this session has added lines, of its own or downloaded
 local Timings = {}
 Timings.__index = Timings
 
---- The lines that are whole, oldest first.
+--- Lists a log's intact lines, the oldest first.
 ---@param log string
 ---@return kiln.TimingLine[]
 local function parse(log)
   local lines = {}
   for text in log:gmatch(logs.LINE) do
-    local id, used = text:match '"id":"(%x+)"', text:match '"uses":"(%x+)"'
-    if id and logs.is_whole(text) then
-      lines[#lines + 1] = { text = text, id = id, uses = used, slot = id .. (used or "") }
+    local id = text:match '"id":"(%x+)"'
+    local uses = text:match '"uses":"(%x+)"'
+    if id and logs.is_intact(text) then
+      table.insert(lines, { text = text, id = id, uses = uses, slot = id .. (uses or "") })
     end
   end
   return lines
 end
 
----@return string
-function Timings:whole_log()
+---@return string log the lines of all local caches
+function Timings:read_log()
   local parts = {}
   for i, cache in ipairs(logs.caches()) do
     parts[i] = logs.read(cache, KIND, self.name)
@@ -58,143 +69,173 @@ function Timings:whole_log()
   return table.concat(parts)
 end
 
-function Timings:read()
+function Timings:load()
   self.lines = {}
-  for _, line in ipairs(parse(self:whole_log())) do
+  for _, line in ipairs(parse(self:read_log())) do
     self.lines[line.id] = self.lines[line.id] or {}
     table.insert(self.lines[line.id], line)
   end
 end
 
+--- Reads the stored results for a problem on a device.
 ---@param problem kiln.Problem
----@param device any what identifies it
+---@param device any plain data that identifies the device
 ---@return kiln.Timings
 function M.open(problem, device)
-  local self = { name = plain.hash { problem, device }, standing = {}, wanted = {} }
-  setmetatable(self, Timings):read()
+  local self = { name = plain.hash { problem, device }, checked = {}, wanted = {} }
+  setmetatable(self, Timings)
+  self:load()
   return self
 end
 
 ---@param id string
----@return kiln.Uses|false
-function Timings:uses_that_stand(id)
-  if self.standing[id] == nil and self.lines[id] then
+---@return kiln.TrialDependencies? dependencies nil if they are stale, or are not in the log
+function Timings:valid_dependencies(id)
+  if self.checked[id] == nil and self.lines[id] then
     local files = logs.decode(self.lines[id][1].text).files
-    self.standing[id] = uses.stand(files) and files
+    self.checked[id] = dependencies.are_valid(files) and files
   end
-  return self.standing[id] or false
+  return self.checked[id] or nil
 end
 
---- Adds the verdicts that only the remote cache has. Returns whether there were any.
----@return boolean
+--- Appends the lines that only the remote cache has.
+---@return boolean found whether there were any
 function Timings:pull()
-  local theirs, known, news = logs.fetch(KIND, self.name), {}, {}
-  for _, line in ipairs(theirs ~= "" and parse(self:whole_log()) or {}) do
+  local remote_log = logs.download(KIND, self.name)
+  if remote_log == "" then return false end
+  local known, new = {}, {}
+  for _, line in ipairs(parse(self:read_log())) do
     known[line.slot] = true
   end
-  for _, line in ipairs(parse(theirs)) do
-    if not known[line.slot] then news[#news + 1] = line.text end
+  for _, line in ipairs(parse(remote_log)) do
+    if not known[line.slot] then table.insert(new, line.text) end
   end
-  logs.append(KIND, self.name, news)
-  self.has_grown = self.has_grown or news[1] ~= nil
-  return news[1] ~= nil
+  if not new[1] then return false end
+  logs.append(KIND, self.name, new)
+  self.has_grown = true
+  return true
 end
 
---- The newest verdict on a candidate that still stands, here or else in the remote cache.
----@param id string
----@return kiln.Verdict?
+--- Returns a candidate's newest valid result. The first miss consults the remote cache.
+---@param id string identifies the candidate, and how it is verified
+---@return kiln.TrialResult?
 function Timings:get(id)
-  local lines = self.lines[id] or {}
   self.wanted[id] = true
+  local lines = self.lines[id] or {}
   for i = #lines, 1, -1 do
-    local used = lines[i].uses and self:uses_that_stand(lines[i].uses)
-    if used ~= false then
-      local verdict = logs.decode(lines[i].text).verdict
-      verdict.uses, verdict.is_stored = used, true
-      return verdict
+    local line = lines[i]
+    local files = line.uses and self:valid_dependencies(line.uses)
+    if files or not line.uses then
+      local result = logs.decode(line.text).verdict
+      result.uses = files
+      result.is_stored = true
+      return result
     end
   end
   if self.has_pulled then return nil end
   self.has_pulled = true
-  if self:pull() then self:read() end
+  local has_new_lines = self:pull()
+  if has_new_lines then self:load() end
   return self:get(id)
 end
 
----@param id string
----@param verdict kiln.Verdict
-function Timings:put(id, verdict)
-  local record =
-    { id = id, verdict = plain.copy(verdict), uses = verdict.uses and plain.hash(verdict.uses) }
+--- Appends a candidate's result, and its dependencies unless the log has them.
+---@param id string as for `get`
+---@param result kiln.TrialResult
+function Timings:put(id, result)
+  local record = { id = id, verdict = plain.copy(result) }
+  record.uses = result.uses and plain.hash(result.uses)
   record.verdict.uses = nil
-  local lines = { logs.encode(record) }
+  local lines = {}
   if record.uses and not self.lines[record.uses] then
-    table.insert(lines, 1, logs.encode { id = record.uses, files = verdict.uses })
-    self.lines[record.uses] = parse(lines[1])
+    local line = logs.encode { id = record.uses, files = result.uses }
+    table.insert(lines, line)
+    self.lines[record.uses] = parse(line)
   end
+  table.insert(lines, logs.encode(record))
   logs.append(KIND, self.name, lines)
-  self.wanted[id], self.has_news, self.has_grown = true, true, true
+  self.wanted[id] = true
+  self.needs_upload = true
+  self.has_grown = true
 end
 
---- A log's newest verdicts, with the files that they use. Only this contest's go beyond `room`.
+--- Returns a log of only the newest results, with their dependencies. The newest result of each of
+--- this session's candidates is kept even where there is no room.
 ---@param log string
----@param room number
+---@param room number in bytes
 ---@return string
-function Timings:newest(log, room)
-  local lines, files, seen, counts, kept = parse(log), {}, {}, {}, {}
+function Timings:keep_newest(log, room)
+  local lines = parse(log)
+  local dependency_lines = {}
   for _, line in ipairs(lines) do
-    if not line.text:find('"verdict":{', 1, true) then files[line.id] = line.text end
+    if not line.text:find('"verdict":{', 1, true) then dependency_lines[line.id] = line.text end
   end
+  local kept_slots, kept_dependencies, counts = {}, {}, {}
+  local newest_first = {}
   for i = #lines, 1, -1 do
     local line = lines[i]
-    local count, is_wanted = counts[line.id] or 0, self.wanted[line.id] and not counts[line.id]
-    local is_live = not (files[line.id] or seen[line.slot]) and count < VERDICTS_MAX
-    if is_live and (room > 0 or is_wanted) then
-      local text = (not seen[line.uses] and files[line.uses] or "") .. line.text
-      kept[#kept + 1], room, counts[line.id] = text, room - #text, count + 1
-      seen[line.slot], seen[line.uses or line.slot] = true, true
+    local count = counts[line.id] or 0
+    local is_result = not dependency_lines[line.id]
+    local is_live = is_result and not kept_slots[line.slot] and count < RESULTS_MAX
+    local is_needed = self.wanted[line.id] and count == 0
+    if is_live and (room > 0 or is_needed) then
+      local text = line.text
+      if line.uses and not kept_dependencies[line.uses] then
+        kept_dependencies[line.uses] = true
+        text = (dependency_lines[line.uses] or "") .. text
+      end
+      table.insert(newest_first, text)
+      kept_slots[line.slot] = true
+      counts[line.id] = count + 1
+      room = room - #text
     end
   end
-  for i = 1, #kept / 2 do
-    kept[i], kept[#kept + 1 - i] = kept[#kept + 1 - i], kept[i]
+  local oldest_first = {}
+  for i = #newest_first, 1, -1 do
+    table.insert(oldest_first, newest_first[i])
   end
-  return table.concat(kept)
+  return table.concat(oldest_first)
 end
 
---- Shortens the log if that halves it, or if it is over its bound.
+--- Rewrites this log if it is too large, or if dropping its replaced lines would halve it.
 ---@param cache kiln.Cache
 ---@param bytes_max number
-function Timings:shorten(cache, bytes_max)
+function Timings:compact(cache, bytes_max)
   local log = logs.read(cache, KIND, self.name)
-  local is_over = #log > bytes_max
-  local shorter = self:newest(log, is_over and bytes_max / 2 or math.huge)
-  if #shorter < #log and (is_over or #shorter <= #log / 2) then
+  local is_too_large = #log > bytes_max
+  local shorter = self:keep_newest(log, is_too_large and bytes_max / 2 or math.huge)
+  if #shorter < #log and (is_too_large or #shorter <= #log / 2) then
     cache.store:replace_log(KIND, self.name, log, shorter)
   end
 end
 
---- Removes the logs that were written longest ago, but not this one, until the rest fit.
+--- Removes the least recently written logs, but never this one, until the rest fit.
 ---@param cache kiln.Cache
----@param room number
-function Timings:sweep(cache, room)
-  for i, log in ipairs(logs.survey(cache, KIND)) do
-    room = room - math.ceil(log.bytes / BLOCK) * BLOCK
+---@param room number in bytes
+function Timings:evict_others(cache, room)
+  for i, log in ipairs(logs.list(cache, KIND)) do
+    room = room - math.ceil(log.bytes / DISK_BLOCK) * DISK_BLOCK
     if (room < 0 or i > LOGS_MAX) and log.name ~= self.name then
       core.remove(("%s%s/%s"):format(cache.logs, KIND, log.name))
     end
   end
 end
 
+--- Brings the logs back within their bounds, and shares any new results. The upload replaces the
+--- remote log, so the remote log's own new lines are merged in first.
 function Timings:close()
-  local is_shared = self.has_news and remote.is_set()
-  if is_shared then self:pull() end
-  local cache, room = self.has_grown and logs.own_cache(), config.values.max_size * SHARE_OF_CACHE
+  local will_upload = self.needs_upload and remote.is_set()
+  if will_upload then self:pull() end
+  local cache = self.has_grown and logs.writable_cache()
   if cache then
-    self:shorten(cache, math.min(room / 4, LOG_BYTES_MAX))
-    self:sweep(cache, room)
+    local room = config.values.max_size * SHARE_OF_CACHE
+    self:compact(cache, math.min(room * SHARE_OF_ONE_LOG, LOG_BYTES_MAX))
+    self:evict_others(cache, room)
   end
-  if is_shared then logs.share(KIND, self.name, self:whole_log()) end
+  if will_upload then logs.upload(KIND, self.name, self:read_log()) end
 end
 
+--- Removes all stored timings.
 function M.clear()
   logs.clear(KIND)
 end

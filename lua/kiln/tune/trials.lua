@@ -1,189 +1,229 @@
--- The host's side of trials: starts processes until each candidate has a verdict.
+-- The host's side of trials. It starts a trial process (trial_process.lua) for a batch of
+-- candidates, and reads the results from its report. If the process dies, this file works out which
+-- candidate to blame, and starts another process for the rest.
 local backends = require "kiln.engine.backends"
+local commands = require "kiln.engine.commands"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
-local dkjson = require "dkjson"
-local errands = require "kiln.engine.commands"
 local files = require "kiln.base.files"
-local parcels = require "kiln.pickle"
+local json = require "kiln.base.json"
+local pickle = require "kiln.pickle"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
 -- Loading kiln registers bundles and remote caches, which a trial's requests may need.
-local START = 'require "kiln"; require("kiln.tune.trial").main(...)'
-local SIGNALS = { [4] = "SIGILL", [6] = "SIGABRT", [7] = "SIGBUS", [8] = "SIGFPE", [9] = "SIGKILL" }
-SIGNALS[11] = "SIGSEGV"
-local SIGNALLED, SIGKILL, SIGALRM = 128, 9, 14
-local RUNS_MAX = 50 -- of any length in one candidate's trial, for when its own alarm fails
+local MAIN = 'require "kiln"; require("kiln.tune.trial_process").main(...)'
+
+local SIGNAL_STATUS_BASE = 128 -- A process that a signal ended has this status, plus the signal.
+local SIGKILL, SIGALRM = 9, 14
+local SIGNAL_NAMES = {
+  [4] = "SIGILL",
+  [6] = "SIGABRT",
+  [7] = "SIGBUS",
+  [8] = "SIGFPE",
+  [SIGKILL] = "SIGKILL",
+  [11] = "SIGSEGV",
+}
+
+-- In case a process's own alarm fails, the host allows each candidate this many timeouts, and this
+-- long to start.
+local RUNS_MAX = 50
 local START_SECONDS = 60
-local LAST_WORDS = 300
+local STDERR_BYTES_SHOWN = 300
 
----@class kiln.Verdict
+--- How one candidate did. Results are stored, so the names of the fields must not change.
+---@class kiln.TrialResult
 ---@field status "timed"|"dropped"|"wrong"|"failed"|"crashed"|"hung"|"unbuilt"
----@field seconds? number
----@field spread? number
+---@field seconds? number the median time of one call; only a candidate that passed has one
+---@field spread? number half the distance between the quartiles of the samples
 ---@field samples? integer
----@field reason? string
----@field timeout? number that it hung for
----@field is_chance? boolean whether the machine may have been at fault
----@field changed? boolean[] of a reference
----@field family? string with no reference: the same for candidates that are known to agree
----@field uses? kiln.Uses
----@field is_stored? boolean
+---@field reason? string why the candidate lost
+---@field timeout? number the timeout that a hung candidate exceeded
+---@field is_chance? boolean whether the machine may have been at fault; the result is not reused
+---@field changed? boolean[] for the run that made the golden output, which blocks it changed
+---@field family? string with no reference, the agreement group: this is equal for candidates that
+---are known to give the same output. It has nothing to do with a candidate family.
+---@field uses? kiln.TrialDependencies
+---@field is_stored? boolean whether the result comes from an earlier session
 
-local order_count = 0
+---@alias kiln.TrialResultHandler fun(candidate: kiln.Candidate, result: kiln.TrialResult)
 
---- The settings that a new process would not find for itself. They go in a file, so no secret does.
+local process_count = 0
+
+--- Returns the settings that a new process would not find for itself. They travel in a file, so
+--- secrets are left out.
 ---@return table<string, any>
-local function settings()
+local function settings_to_pass()
   local values = {}
   for _, setting in ipairs(config.values.describe()) do
     if (setting.source == "patch" or setting.source == "code") and not setting.is_secret then
       values[setting.name] = setting.value
     end
   end
-  values.trace, values.progress = false, false
+  values.trace = false
+  values.progress = false
   return values
 end
 
---- The backends that scripts have registered, of those that can travel or must.
+--- Lists the backends that scripts have registered and that can be pickled. The backend that the
+--- candidate needs is always listed, so that a failure to pickle it is reported.
 ---@param entry kiln.TrialEntry
 ---@return kiln.Backend[]
 local function scripted_backends(entry)
   local needed = entry.backend
-    or entry.kernel and require("kiln.kernel.jit").state_of(entry.kernel).spec.backend
+  if entry.kernel then needed = require("kiln.kernel.jit").state_of(entry.kernel).spec.backend end
   local list = {}
   for _, backend in ipairs(backends.scripted()) do
-    if backend.name == needed or pcall(parcels.pack, backend) then list[#list + 1] = backend end
+    if backend.name == needed or pcall(pickle.pack, backend) then table.insert(list, backend) end
   end
   return list
 end
 
---- Runs one process. Gives its lines, and how it ended.
----@param order kiln.TrialOrder
+--- Writes the file that a trial process starts from.
+---@param path string
+---@param request kiln.TrialRequest is completed here
+---@param batch kiln.Candidate[]
+local function write_request(path, request, batch)
+  local entries = {}
+  request.own_artifacts = {}
+  for i, candidate in ipairs(batch) do
+    entries[i] = candidate.entry
+    if candidate.entry.digest then request.own_artifacts[candidate.entry.digest] = true end
+  end
+  request.report = path .. ".report"
+  request.has_functions = entries[1].call ~= nil
+  request.path = package.path
+  request.cpath = package.cpath
+  request.settings = settings_to_pass()
+  local payload = { backends = scripted_backends(entries[1]), entries = pickle.pack(entries) }
+  files.write(path, core.encode { pickle.pack(request), pickle.pack(payload) })
+end
+
+--- Runs one trial process to its end.
+---@param request kiln.TrialRequest
 ---@param batch kiln.Candidate[]
 ---@param alone boolean
----@return table[]
----@return kiln.Ran
-local function run_process(order, batch, alone)
-  order_count, order = order_count + 1, plain.copy(order)
-  local path, lines = ("%s/order-%d"):format(order.folder, order_count), {}
-  order.report, order.own = path .. ".report", {}
-  order.has_functions = batch[1].entry.call ~= nil
-  local entries = {}
-  for i, candidate in ipairs(batch) do
-    entries[i], order.own[candidate.entry.digest or ""] = candidate.entry, true
-  end
-  order.path, order.cpath, order.settings = package.path, package.cpath, settings()
-  local cargo = { backends = scripted_backends(entries[1]), entries = parcels.pack(entries) }
-  files.write(path, core.encode { parcels.pack(order), parcels.pack(cargo) })
-  local timeout = (order.timeout * RUNS_MAX + START_SECONDS) * #entries
-  local ran = errands.run {
+---@return table[] lines those of its report
+---@return kiln.Ran ran how it ended
+local function run_process(request, batch, alone)
+  process_count = process_count + 1
+  request = plain.copy(request)
+  local path = ("%s/request-%d"):format(request.folder, process_count)
+  write_request(path, request, batch)
+  local ran = commands.run {
     core.prefix .. "/bin/kiln",
     "run",
     "-",
     path,
-    stdin = START,
+    stdin = MAIN,
     alone = alone,
-    timeout = timeout,
+    timeout = (request.timeout * RUNS_MAX + START_SECONDS) * #batch,
   }
-  for line in (files.read(order.report) or ""):gmatch "([^\n]*)\n" do
-    lines[#lines + 1] = dkjson.decode(line)
+  local lines = {}
+  for line in (files.read(request.report) or ""):gmatch "([^\n]*)\n" do
+    lines[#lines + 1] = json.decode(line)
   end
   return lines, ran
 end
 
+--- Makes the result for a candidate whose process ended without finishing its report.
 ---@param ran kiln.Ran
 ---@param timeout number
----@return kiln.Verdict
-local function cause_of_death(ran, timeout)
-  local signal, words = ran.status - SIGNALLED, ran.stderr:sub(-LAST_WORDS):match "^%s*(.-)%s*$"
+---@return kiln.TrialResult
+local function result_of_death(ran, timeout)
+  local signal = ran.status - SIGNAL_STATUS_BASE
   if signal == SIGALRM then
     return { status = "hung", timeout = timeout, reason = ("it ran for over %g s"):format(timeout) }
   end
-  local reason = signal > 0 and "it died of " .. (SIGNALS[signal] or ("signal " .. signal))
-    or "it ended the process, with status " .. ran.status
-  return {
-    status = "crashed",
-    is_chance = signal == SIGKILL or nil,
-    reason = reason .. (words ~= "" and ": " .. words or ""),
-  }
+  local reason = "it ended the process, with status " .. ran.status
+  if signal > 0 then reason = "it died of " .. (SIGNAL_NAMES[signal] or "signal " .. signal) end
+  local last_output = ran.stderr:sub(-STDERR_BYTES_SHOWN):match "^%s*(.-)%s*$"
+  if last_output ~= "" then reason = reason .. ": " .. last_output end
+  -- SIGKILL comes from outside, as when the machine runs out of memory.
+  return { status = "crashed", is_chance = signal == SIGKILL or nil, reason = reason }
 end
 
---- How far a trial process came.
+--- How far a trial process got.
 ---@class kiln.TrialProgress
----@field current? integer the candidate that was running last
----@field reached integer how many had started
----@field last? table the line that says that it is done
+---@field running? integer the index of the candidate that ran last
+---@field started integer how many candidates had started
+---@field is_done? boolean whether the process finished its report
+---@field failure? string the Lua error that ended the process
 
---- Gives verdicts from one process's lines.
 ---@param batch kiln.Candidate[]
 ---@param lines table[]
----@param judge fun(candidate: kiln.Candidate, verdict: kiln.Verdict)
+---@param on_result kiln.TrialResultHandler
 ---@return kiln.TrialProgress
-local function read_lines(batch, lines, judge)
-  local progress, uses = { reached = 0 }, nil
+local function read_report(batch, lines, on_result)
+  local progress = { started = 0 }
+  local dependencies
   for _, line in ipairs(lines) do
-    uses = line.uses or uses
+    dependencies = line.uses or dependencies
     if line.start then
-      progress.current, progress.reached = line.start, math.max(progress.reached, line.start)
-    elseif line.verdict then
-      line.verdict.uses = uses
-      judge(batch[line.index], line.verdict)
+      progress.running = line.start
+      progress.started = math.max(progress.started, line.start)
+    elseif line.result then
+      line.result.uses = dependencies
+      on_result(batch[line.index], line.result)
     elseif line.is_done then
-      progress.last = line
+      progress.is_done = true
+      progress.failure = line.failure
     end
   end
   return progress
 end
 
---- The next process's batch. The suspect goes first, in case others were the cause. Those that have
---- started go last, or they would run again for every crash.
+--- Makes the batch for the next process. The suspect goes first, in case an earlier candidate was
+--- the real cause. Those that had started go last, or they would run again before every crash.
 ---@param batch kiln.Candidate[]
 ---@param progress kiln.TrialProgress
----@param judged table<kiln.Candidate, true>
+---@param has_result table<kiln.Candidate, true>
 ---@return kiln.Candidate[]
-local function still_to_run(batch, progress, judged)
-  local suspect, rest = batch[progress.current], {}
-  if not judged[suspect] then rest[1] = suspect end
+local function next_batch(batch, progress, has_result)
+  local suspect = batch[progress.running]
+  local rest = {}
+  if not has_result[suspect] then table.insert(rest, suspect) end
   for i = 1, #batch do
-    local candidate = batch[(progress.reached + i - 1) % #batch + 1]
-    if not judged[candidate] and candidate ~= suspect then rest[#rest + 1] = candidate end
+    local candidate = batch[(progress.started + i - 1) % #batch + 1]
+    if not has_result[candidate] and candidate ~= suspect then table.insert(rest, candidate) end
   end
   return rest
 end
 
---- Judges some built candidates of one entrant, but for those that the deadline leaves out.
----@param order kiln.TrialOrder
----@param batch kiln.Candidate[]
----@param alone boolean
----@param judge fun(candidate: kiln.Candidate, verdict: kiln.Verdict)
-function M.run(order, batch, alone, judge)
-  local judged, suspected = {}, {}
-  local function give(candidate, verdict)
-    if judged[candidate] then return end
-    judged[candidate], order.leader = true, math.min(order.leader, verdict.seconds or math.huge)
-    judge(candidate, verdict)
+--- Runs trials until each candidate has a result, apart from any that the deadline leaves out.
+---@param request kiln.TrialRequest its `best_seconds` is kept up to date
+---@param batch kiln.Candidate[] built candidates of one family
+---@param alone boolean whether no other job may run meanwhile
+---@param on_result kiln.TrialResultHandler is called at most once for each candidate
+function M.run(request, batch, alone, on_result)
+  local has_result, was_suspect = {}, {}
+  local function add_result(candidate, result)
+    if has_result[candidate] then return end
+    has_result[candidate] = true
+    request.best_seconds = math.min(request.best_seconds, result.seconds or math.huge)
+    on_result(candidate, result)
   end
   while batch[1] do
-    local lines, ran = run_process(order, batch, alone)
-    local progress = read_lines(batch, lines, give)
-    local last = progress.last
-    if last and not last.failure then return end
-    local verdict = last and { status = "failed", reason = last.failure, is_chance = true }
-      or cause_of_death(ran, order.timeout)
-    local suspect = batch[progress.current]
-    if not suspect then -- None could start.
+    local lines, ran = run_process(request, batch, alone)
+    local progress = read_report(batch, lines, add_result)
+    if progress.is_done and not progress.failure then return end
+    local result = { status = "failed", reason = progress.failure, is_chance = true }
+    if not progress.is_done then result = result_of_death(ran, request.timeout) end
+    local suspect = batch[progress.running]
+    if not suspect then -- The process failed before any candidate started, so all lose.
       for _, candidate in ipairs(batch) do
-        give(candidate, plain.copy(verdict))
+        add_result(candidate, plain.copy(result))
       end
       return
     end
-    if progress.reached == 1 or suspected[suspect] or verdict.status ~= "crashed" then
-      give(suspect, verdict)
+    -- An earlier candidate may have corrupted memory, so a crash counts against the suspect only if
+    -- no other had started, or if the suspect has crashed before.
+    if result.status ~= "crashed" or progress.started == 1 or was_suspect[suspect] then
+      add_result(suspect, result)
     end
-    suspected[suspect], batch = true, still_to_run(batch, progress, judged)
+    was_suspect[suspect] = true
+    batch = next_batch(batch, progress, has_result)
   end
 end
 

@@ -1,19 +1,48 @@
--- kiln.winners: the stored winner of each contest.
-local chains = require "kiln.tune.winner_log"
+-- kiln.winners: lists, pins, forgets, exports and imports the stored winners of autotuning.
+-- Every change is a new record in the winner's log, which winner_log.lua keeps.
 local core = require "kiln.base.core"
-local dkjson = require "dkjson"
 local errors = require "kiln.base.errors"
 local json = require "kiln.base.json"
 local plain = require "kiln.base.plain"
+local winner_log = require "kiln.tune.winner_log"
 
 ---@class kiln.Winners
 local M = {}
 
-local FORMAT, KEY_DIGITS = 1, 6
-local LISTED = { "key", "name", "problem", "device", "winner", "parameters", "seconds", "pinned" }
-local EXPORTED = { "code", "check", "search", "tried_on", "portable_uses" }
-local KEY = "^" .. ("%x"):rep(32) .. "$"
-local OPTIONAL = { -- The other fields are strings.
+--- The stored record of a winner. The names of its fields are part of stored formats.
+---@class kiln.Winner
+---@field key string a digest of the spec's name, the problem or tuning key, and the devices
+---@field name string the spec's
+---@field problem string
+---@field device string
+---@field winner? string the winning candidate's name; nil if the winner has been forgotten
+---@field parameters? table<string, any> the winner's value on each axis
+---@field seconds? number
+---@field pinned? boolean
+---@field id? string identifies this record
+---@field replaces? string|false the id of the record before it, or false for whichever is current
+---@field time? number when it was stored, in seconds since 1970
+---@field is_summary? boolean whether the records before it have been dropped
+---@field code? string a digest of the code of the winner and of the reference
+---@field check? string a digest of how candidates were verified
+---@field search? string a digest of the candidates' names and of the search options
+---@field tried_on? kiln.Problem the problem that the trials ran on, if the key does not fix it
+---@field tried? integer[] the indexes of the measured candidates; nil if the record was imported
+---@field evidence? string a digest of the code of the measured candidates
+---@field uses? kiln.TrialDependencies those of all the measured candidates
+---@field own_uses? kiln.TrialDependencies those of the winner and the reference
+---@field portable_uses? kiln.TrialDependencies those of `own_uses` that another machine can check
+
+local EXPORT_FORMAT = 1
+local KEY_PREFIX_MIN = 6 -- A shorter word is never taken for the start of a key.
+local KEY_PATTERN = "^" .. ("%x"):rep(32) .. "$"
+
+local LISTED_FIELDS =
+  { "key", "name", "problem", "device", "winner", "parameters", "seconds", "pinned" }
+local EXPORTED_FIELDS =
+  core.flatten { LISTED_FIELDS, "code", "check", "search", "tried_on", "portable_uses" }
+-- The other exported fields are strings, and must be present.
+local OPTIONAL_TYPES = {
   parameters = "table",
   seconds = "number",
   pinned = "boolean",
@@ -24,79 +53,67 @@ local OPTIONAL = { -- The other fields are strings.
   portable_uses = "table",
 }
 
----@class kiln.Winner
----@field key string of the contest: its name, problem and devices
----@field name string
----@field problem string
----@field device string
----@field winner? string none if it has been forgotten
----@field parameters? table<string, any>
----@field seconds? number
----@field pinned? boolean
----@field id? string
----@field replaces? string|false false for whichever came last
----@field time? number when it was stored, in seconds since 1970
----@field is_summary? boolean whether the records before it have been dropped
----@field code? string the winner's
----@field check? string a digest of how candidates were verified
----@field search? string and of which there were, and how they were searched
----@field tried_on? kiln.Problem if the key does not fix that
----@field tried? integer[] which candidates; none if it was imported
----@field evidence? string a digest of their code
----@field uses? kiln.Uses of all that were tried
----@field own_uses? kiln.Uses of the winner and the reference
----@field portable_uses? kiln.Uses those that count on another machine too
+M.current = winner_log.current
+M.pull = winner_log.pull
 
-M.current, M.pull = chains.current, chains.pull
-
----@param record kiln.Winner
----@param previous kiln.Winner|false|nil false for whichever there is
-local function add(record, previous)
-  record.replaces, record.time, record.is_summary = previous and previous.id, core.time(), nil
-  record.id = plain.hash { record.key, core.pid(), core.now(), core.time() }
-  chains.add(record)
-end
-
---- Stores a record, unless another process or machine has already replaced `previous`.
 ---@param record kiln.Winner
 ---@param previous kiln.Winner|false|nil
-function M.propose(record, previous)
-  add(record, previous)
-  chains.sweep()
+local function append(record, previous)
+  record.id = plain.hash { record.key, core.pid(), core.now(), core.time() }
+  record.replaces = previous and previous.id
+  record.time = core.time()
+  record.is_summary = nil
+  winner_log.add(record)
 end
 
---- Stores records in place of whichever there are.
+--- Stores a record. It takes effect unless another process or machine has replaced `previous`
+--- first.
+---@param record kiln.Winner gets its `id` here
+---@param previous kiln.Winner|false|nil the current record, nil if there is none, or false to
+---replace whichever is current
+function M.propose(record, previous)
+  append(record, previous)
+  winner_log.archive_oldest()
+end
+
+--- Stores records in place of whichever are current.
 ---@param records kiln.Winner[]
 ---@return integer count
-local function impose(records)
+local function overwrite(records)
   for _, record in ipairs(records) do
-    add(record, false)
+    append(record, false)
   end
-  chains.sweep()
+  winner_log.archive_oldest()
   return #records
 end
 
 ---@param record table
----@param ... string[] lists of fields
+---@param fields string[]
 ---@return table
-local function pick(record, ...)
+local function pick(record, fields)
   local picked = {}
-  for _, field in ipairs(core.flatten { ... }) do
+  for _, field in ipairs(fields) do
     picked[field] = record[field]
   end
   return picked
 end
 
---- By name, then by problem.
----@param word? string a contest's name, or the start of its key
+---@param key string
+---@param record kiln.Winner
+---@param which? string
+---@return boolean
+local function is_selected(key, record, which)
+  if which == nil or record.name == which then return true end
+  return #which >= KEY_PREFIX_MIN and key:sub(1, #which) == which
+end
+
+--- Finds the current winners, sorted by name and then by problem.
+---@param which? string
 ---@return kiln.Winner[]
-local function matching(word)
+local function find(which)
   local found = {}
-  for key, record in pairs(chains.all()) do
-    local is_named = word == nil
-      or record.name == word
-      or #word >= KEY_DIGITS and key:sub(1, #word) == word
-    found[#found + 1] = record.winner and is_named and record or nil
+  for key, record in pairs(winner_log.all()) do
+    if is_selected(key, record, which) and record.winner then table.insert(found, record) end
   end
   table.sort(found, function(a, b)
     return a.name .. "\0" .. a.problem .. a.key < b.name .. "\0" .. b.problem .. b.key
@@ -104,88 +121,98 @@ local function matching(word)
   return found
 end
 
---- The stored winners: all, or those of contests with a name or key.
----@param word? string
+--- Lists the stored winners.
+---@param which? string a tuning spec's name, or the start of a winner's key; by default, all
 ---@return kiln.Winner[]
-function M.list(word)
-  local list = matching(word)
-  for i, record in ipairs(list) do
-    list[i] = pick(record, LISTED)
+function M.list(which)
+  local list = {}
+  for i, record in ipairs(find(which)) do
+    list[i] = pick(record, LISTED_FIELDS)
   end
   return list
 end
 
----@param word any
+--- Changes some stored winners, or raises an error if there are none.
+---@param which any
 ---@param change fun(record: kiln.Winner)
 ---@return integer count
-local function amend(word, change)
-  local found = type(word) == "string" and matching(word) or {}
-  if not found[1] then errors.raise("usage", "no stored winner has the name or key '%s'", word) end
+local function update(which, change)
+  local found = type(which) == "string" and find(which) or {}
+  if not found[1] then errors.raise("usage", "no stored winner has the name or key '%s'", which) end
   for _, record in ipairs(found) do
     change(record)
   end
-  return impose(found)
+  return overwrite(found)
 end
 
---- Has contests take their winner, or another candidate, by its name and with no trial.
----@param word string
----@param candidate? string
----@return integer count
-function M.pin(word, candidate)
-  return amend(word, function(record)
+--- Pins winners. kiln.tune then takes each by its name and with no trial, however it changes.
+---@param which string a tuning spec's name, or the start of a winner's key
+---@param candidate? string the name of a candidate to pin in place of the winner
+---@return integer count how many winners were pinned
+function M.pin(which, candidate)
+  return update(which, function(record)
     if candidate and candidate ~= record.winner then
-      record.winner, record.parameters, record.seconds = candidate, nil, nil
-      record.code, record.search = nil, nil
+      record.winner = candidate
+      record.parameters, record.seconds, record.code, record.search = nil, nil, nil, nil
     end
     record.pinned = true
   end)
 end
 
----@param word string
----@return integer count
-function M.unpin(word)
-  return amend(word, function(record)
+--- Unpins winners, so that each is validated again before it is used.
+---@param which string a tuning spec's name, or the start of a winner's key
+---@return integer count how many winners were unpinned
+function M.unpin(which)
+  return update(which, function(record)
     record.pinned = nil
   end)
 end
 
---- Has contests search again. Their timings are kept.
----@param word string
----@return integer count
-function M.forget(word)
-  return amend(word, function(record)
-    record.winner, record.pinned = nil, nil
+--- Forgets winners, so that kiln.tune searches again. The stored timings are kept.
+---@param which string a tuning spec's name, or the start of a winner's key
+---@return integer count how many winners were forgotten
+function M.forget(which)
+  return update(which, function(record)
+    record.winner = nil
+    record.pinned = nil
   end)
 end
 
---- Removes all winners and timings.
+--- Removes all winners and all timings.
 function M.clear()
-  chains.clear()
+  winner_log.clear()
   require("kiln.tune.timings").clear()
 end
 
---- The stored winners as JSON, for `import`.
----@param word? string
+--- Returns stored winners as JSON, for `import` on another machine.
+---@param which? string a tuning spec's name, or the start of a winner's key; by default, all
 ---@return string
-function M.export(word)
-  local list = matching(word)
-  for i, record in ipairs(list) do
-    list[i] = pick(record, LISTED, EXPORTED)
+function M.export(which)
+  local list = {}
+  for i, record in ipairs(find(which)) do
+    list[i] = pick(record, EXPORTED_FIELDS)
   end
-  local order = core.flatten { "format", "winners", LISTED, EXPORTED }
-  local manner = { indent = true, keyorder = order }
-  return dkjson.encode({ format = FORMAT, winners = json.exact(list) }, manner) --[[@as string]]
+  local order = core.flatten { "format", "winners", EXPORTED_FIELDS }
+  local options = { indent = true, order = order, keep_bytes = true }
+  return json.encode({ format = EXPORT_FORMAT, winners = list }, options)
 end
 
----@param saved any
----@param index integer
+---@param field string
+---@param value any
+---@return boolean
+local function is_valid_field(field, value)
+  if OPTIONAL_TYPES[field] then return value == nil or type(value) == OPTIONAL_TYPES[field] end
+  if type(value) ~= "string" then return false end
+  return field ~= "key" or value:find(KEY_PATTERN) ~= nil
+end
+
+---@param exported any
+---@param index integer its position in the list, for an error
 ---@return kiln.Winner
-local function read_exported(saved, index)
-  local record = type(saved) == "table" and pick(saved, LISTED, EXPORTED) or {}
-  for _, field in ipairs(core.flatten { LISTED, EXPORTED }) do
-    local value, optional = record[field], OPTIONAL[field]
-    local is_proper = type(value) == (optional or "string") or optional and value == nil
-    if not is_proper or field == "key" and not value:find(KEY) then
+local function read_exported(exported, index)
+  local record = type(exported) == "table" and pick(exported, EXPORTED_FIELDS) or {}
+  for _, field in ipairs(EXPORTED_FIELDS) do
+    if not is_valid_field(field, record[field]) then
       errors.raise("usage", "winner %d has no proper '%s'", index, field)
     end
   end
@@ -194,28 +221,30 @@ end
 
 ---@param text string
 ---@return table? winners
----@return string? why there are none
-local function parse(text)
+---@return string? reason why the text is not an export
+local function parse_export(text)
   local saved, reason = json.read_saved(text)
   if not saved then return nil, reason end
   if type(saved.winners) ~= "table" then return nil, "there is no list of 'winners'" end
-  if saved.format ~= FORMAT then return nil, "'format' must be the number " .. FORMAT end
+  if saved.format ~= EXPORT_FORMAT then
+    return nil, "'format' must be the number " .. EXPORT_FORMAT
+  end
   return saved.winners
 end
 
---- Stores exported winners in place of any others: all of them, or if one is malformed, none.
----@param text string
----@return integer count
+--- Stores exported winners in place of any others. If any is malformed, none is stored.
+---@param text string what `export` returned
+---@return integer count how many winners were stored
 function M.import(text)
-  local saved, reason = parse(tostring(text))
-  if not saved then
+  local exported, reason = parse_export(tostring(text))
+  if not exported then
     return errors.raise("usage", "expected winners as they were exported: %s", reason)
   end
-  local list = {}
-  for i, each in ipairs(saved) do
-    list[i] = read_exported(each, i)
+  local records = {}
+  for i, each in ipairs(exported) do
+    records[i] = read_exported(each, i)
   end
-  return impose(list)
+  return overwrite(records)
 end
 
 --- Stores a bundle's winners in place of any others that are not pinned.

@@ -1,170 +1,188 @@
--- The memory that candidates run on in a trial: on the host or a device, and never the caller's.
+-- A workspace is the memory that candidates run on in a trial process, on the host or on a device.
+-- It is never the caller's memory. This file allocates it, restores it between runs, and compares
+-- what a run leaves in it with the golden output.
+local buffers = require "kiln.tune.buffers"
 local compare = require "kiln.tune.compare"
 local dtypes = require "kiln.kernel.dtypes"
 local ffi = require "ffi"
-local images = require "kiln.tune.buffers"
 local problems = require "kiln.tune.problems"
 local tensors = require "kiln.kernel.tensors"
 
 local M = {}
 
----@class kiln.Room
----@field block { bytes: integer, type: string, name: string }
----@field initial kiln.BlockImage
----@field image kiln.BlockImage what candidates use, or on a device, its copy
----@field buffer? kiln.Buffer
----@field lead integer the bytes of the first guard that the buffer lacks
----@field is_output boolean whether all its tensors are only written
----@field is_scratch boolean
----@field is_changed? boolean by the reference
----@field check? fun(image: kiln.BlockImage): string?
+--- The memory for one block of the problem.
+---@class kiln.WorkspaceRegion
+---@field block kiln.ProblemBlock
+---@field initial kiln.PaddedBuffer what the block holds before a run
+---@field host kiln.PaddedBuffer what candidates run on, or with a device, its copy on the host
+---@field device? kiln.Buffer what candidates run on, if they run on a device
+---@field skipped integer how many bytes of the first red zone the device's buffer lacks
+---@field is_output boolean whether all of its tensors are only written
+---@field is_scratch boolean whether all of its tensors are scratch
+---@field is_changed? boolean whether the reference changed it; nil if that is not known
+---@field check? fun(buffer: kiln.PaddedBuffer): string? compares it with the golden output
 
 ---@class kiln.Workspace
----@field rooms kiln.Room[]
+---@field regions kiln.WorkspaceRegion[]
 ---@field folder string
----@field arguments table<string, any>
+---@field arguments table<string, any> what candidates are given, by name
 local Workspace = {}
 Workspace.__index = Workspace
 
+--- Tells whether every tensor in a block has a flag.
 ---@param problem kiln.Problem
----@param index integer
----@param flag string
+---@param index integer the block's
+---@param flag "output"|"scratch"
 ---@return boolean
-local function all_are(problem, index, flag)
+local function all_tensors_are(problem, index, flag)
   for _, argument in ipairs(problem.arguments) do
     if argument.block == index and not argument[flag] then return false end
   end
   return true
 end
 
----@param room kiln.Room
+--- An OpenCL buffer is a handle that cannot be given an offset, so it has no first red zone.
+---@param region kiln.WorkspaceRegion
 ---@param device kiln.Device
-local function put_on(room, device)
-  local is_opaque = tensors.new(device:buffer("char", 1)).places.opencl -- It can have no offset.
-  room.lead = is_opaque and images.GUARD or 0
-  room.buffer = device:buffer("char", room.image.size - room.lead)
+local function allocate_on(region, device)
+  local is_opencl = tensors.new(device:buffer("char", 1)).places.opencl
+  if is_opencl then region.skipped = buffers.RED_ZONE end
+  region.device = device:buffer("char", region.host.size - region.skipped)
 end
 
+--- Allocates the memory for a problem. It holds nothing of use until `reset`.
 ---@param problem kiln.Problem
----@param folder string
----@param device? kiln.Device
+---@param folder string where inputs.lua wrote the initial content
+---@param device? kiln.Device nil for the host
 ---@return kiln.Workspace
 function M.open(problem, folder, device)
-  local rooms = {}
+  local regions = {}
   for index, block in ipairs(problem.blocks) do
-    rooms[index] = {
+    regions[index] = {
       block = block,
-      initial = images.open(block, folder .. "/initial-" .. index),
-      image = images.new(block),
-      lead = 0,
-      is_output = all_are(problem, index, "output"),
-      is_scratch = all_are(problem, index, "scratch"),
+      initial = buffers.open(block, folder .. "/initial-" .. index),
+      host = buffers.new(block),
+      skipped = 0,
+      is_output = all_tensors_are(problem, index, "output"),
+      is_scratch = all_tensors_are(problem, index, "scratch"),
     }
-    if device then put_on(rooms[index], device) end
+    if device then allocate_on(regions[index], device) end
   end
-  local arguments = problems.arguments(problem, function(index, at, type)
-    local room = rooms[index]
-    local layout = { shape = room.block.bytes - at, offset = images.GUARD - room.lead + at }
-    local bytes = tensors.new(room.buffer or room.image.memory, layout)
-    return tensors.new(
-      bytes,
-      { type = type, shape = math.floor(layout.shape / dtypes.get(type).size) }
-    )
-  end)
-  return setmetatable({ rooms = rooms, folder = folder, arguments = arguments }, Workspace)
+  local function memory_at(index, at, type)
+    local region = regions[index]
+    local size = region.block.bytes - at
+    local offset = buffers.RED_ZONE - region.skipped + at
+    local bytes =
+      tensors.new(region.device or region.host.memory, { shape = size, offset = offset })
+    return tensors.new(bytes, { type = type, shape = math.floor(size / dtypes.get(type).size) })
+  end
+  local arguments = problems.arguments(problem, memory_at)
+  return setmetatable({ regions = regions, folder = folder, arguments = arguments }, Workspace)
 end
 
----@param room kiln.Room
-local function refill(room)
-  if room.buffer then
-    room.buffer:write(room.initial.start + room.lead)
+---@param region kiln.WorkspaceRegion
+local function restore(region)
+  if region.device then
+    region.device:write(region.initial.start + region.skipped)
   else
-    ffi.copy(room.image.start, room.initial.start, room.image.size)
+    ffi.copy(region.host.start, region.initial.start, region.host.size)
   end
 end
 
----@param room kiln.Room
----@return kiln.BlockImage
-local function fetch(room)
-  if room.buffer then room.buffer:read(room.image.start + room.lead) end
-  return room.image
-end
-
---- Makes all of it as it was at first.
+--- Restores the initial content of all the memory.
 function Workspace:reset()
-  for _, room in ipairs(self.rooms) do
-    refill(room)
+  for _, region in ipairs(self.regions) do
+    restore(region)
   end
 end
 
----@param room kiln.Room
+--- Tells whether a run both reads a region and may write it.
+---@param region kiln.WorkspaceRegion
 ---@return boolean
-local function is_used_up(room)
-  return room.is_changed ~= false and not (room.is_output or room.is_scratch)
+local function is_overwritten_input(region)
+  return region.is_changed ~= false and not (region.is_output or region.is_scratch)
 end
 
---- Whether a run may change what the next one reads.
+--- Tells whether a run may change what the next run reads.
 ---@return boolean
-function Workspace:is_used_up()
-  for _, room in ipairs(self.rooms) do
-    if is_used_up(room) then return true end
+function Workspace:has_overwritten_inputs()
+  for _, region in ipairs(self.regions) do
+    if is_overwritten_input(region) then return true end
   end
   return false
 end
 
---- Makes that as it was at first.
-function Workspace:replenish()
-  for _, room in ipairs(self.rooms) do
-    if is_used_up(room) then refill(room) end
+--- Restores only the memory that a run both reads and may write.
+function Workspace:restore_inputs()
+  for _, region in ipairs(self.regions) do
+    if is_overwritten_input(region) then restore(region) end
   end
 end
 
----@param room kiln.Room
----@return string?
-local function find_overrun(room)
-  local is_intact = images.guards_agree(fetch(room), room.initial)
-  return not is_intact and ("it writes outside '%s'"):format(room.block.name) or nil
+--- Brings the host's copy of a region up to date.
+---@param region kiln.WorkspaceRegion
+local function download(region)
+  if region.device then region.device:read(region.host.start + region.skipped) end
 end
 
---- Keeps what the reference has left. Gives which blocks it changed; or nil, and what is amiss.
----@return boolean[]?
----@return string?
-function Workspace:save_as_expected()
+---@param region kiln.WorkspaceRegion one that has been downloaded
+---@return string? fault
+local function find_overrun(region)
+  if buffers.have_equal_red_zones(region.host, region.initial) then return nil end
+  return ("it writes outside '%s'"):format(region.block.name)
+end
+
+--- Saves what the reference has left in the memory as the golden output.
+---@return boolean[]? changed which blocks the reference changed, or nil if it is at fault
+---@return string? fault
+function Workspace:save_as_golden()
   local changed = {}
-  for index, room in ipairs(self.rooms) do
-    local overrun = find_overrun(room)
+  for index, region in ipairs(self.regions) do
+    download(region)
+    local overrun = find_overrun(region)
     if overrun then return nil, overrun end
-    if room.is_output and compare.is_blank(room.block, room.image) then
+    if region.is_output and compare.is_all_nan(region.block, region.host) then
       local format = "it leaves the output '%s' all NaN; if it adds to that, give it `fill = 0`"
-      return nil, format:format(room.block.name)
+      return nil, format:format(region.block.name)
     end
-    changed[index] = not (room.is_scratch or images.agree(room.image, room.initial))
-    if changed[index] then images.save(room.image, self.folder .. "/expected-" .. index) end
+    changed[index] = not (region.is_scratch or buffers.are_equal(region.host, region.initial))
+    if changed[index] then buffers.save(region.host, self.folder .. "/golden-" .. index) end
   end
   return changed
 end
 
----@param changed boolean[]
----@param tolerance table
-function Workspace:expect(changed, tolerance)
-  for index, room in ipairs(self.rooms) do
-    room.is_changed = changed[index]
-    if room.is_changed then
-      local expected = images.open(room.block, self.folder .. "/expected-" .. index)
-      room.check = compare.checker(room.block, room.initial, expected, tolerance)
+--- Loads the golden output that another process saved, for `find_fault` to compare with.
+---@param changed boolean[] what `save_as_golden` returned
+---@param tolerance { relative: number?, absolute: number? }
+function Workspace:load_golden(changed, tolerance)
+  for index, region in ipairs(self.regions) do
+    region.is_changed = changed[index]
+    if region.is_changed then
+      local golden = buffers.open(region.block, self.folder .. "/golden-" .. index)
+      region.check = compare.checker(region.block, region.initial, golden, tolerance)
     end
   end
 end
 
---- How it differs from what the reference left, if it does.
+---@param region kiln.WorkspaceRegion
+---@return string? fault
+local function find_fault_in(region)
+  download(region)
+  local overrun = find_overrun(region)
+  if overrun then return overrun end
+  if region.check then return region.check(region.host) end
+  local must_not_change = region.is_changed == false and not region.is_scratch
+  if must_not_change and not buffers.are_equal(region.host, region.initial) then
+    return ("it changes '%s', and the reference does not"):format(region.block.name)
+  end
+  return nil
+end
+
+--- Says how the memory differs from what the reference left, if it does.
 ---@return string?
 function Workspace:find_fault()
-  for _, room in ipairs(self.rooms) do
-    local fault = find_overrun(room) or room.check and room.check(room.image)
-    local must_stay = room.is_changed == false and not room.is_scratch
-    if must_stay and not (fault or images.agree(room.image, room.initial)) then
-      fault = ("it changes '%s', and the reference does not"):format(room.block.name)
-    end
+  for _, region in ipairs(self.regions) do
+    local fault = find_fault_in(region)
     if fault then return fault end
   end
   return nil

@@ -1,0 +1,218 @@
+-- The search space of a tuning session: every candidate that a spec gives for one problem. This
+-- file expands and filters the candidates, opens their devices, and builds them on demand.
+local cpu = require "kiln.base.cpu"
+local devices = require "kiln.kernel.device"
+local errors = require "kiln.base.errors"
+local families = require "kiln.tune.families"
+local futures = require "kiln.async.futures"
+local machine = require "kiln.base.machine"
+local parameters = require "kiln.tune.parameters"
+local plain = require "kiln.base.plain"
+local problems = require "kiln.tune.problems"
+local tasks = require "kiln.async.tasks"
+
+local M = {}
+
+local SUGGESTIONS_MAX = 200 -- A misspelt name is compared with this many candidates.
+
+--- Where a family's candidates run: the host, or some devices that are alike.
+---@class kiln.DeviceGroup
+---@field label string for people
+---@field identity any plain data that is equal where timings are comparable; part of stored keys
+---@field devices kiln.Device[] empty for the host
+---@field failure? any why the devices cannot be opened
+
+---@class kiln.SearchSpace
+---@field spec kiln.CheckedSpec
+---@field problem kiln.Problem
+---@field mocks table<string, any> the arguments by name, with no memory behind their tensors
+---@field candidates kiln.Candidate[] those that `only`, `except` and `cap` leave
+---@field by_name table<string, kiln.Candidate> all candidates, filtered out or not
+---@field reference? kiln.Candidate
+---@field groups table<string, kiln.DeviceGroup> by the kind of device, or "host"
+---@field lacks_grid? boolean set if the spec's grids are meant for another problem than this
+local SearchSpace = {}
+SearchSpace.__index = SearchSpace
+
+---@return kiln.DeviceGroup
+local function host_group()
+  return {
+    label = ("%s, %d cores"):format(cpu.model, machine.cores()),
+    identity = { cpu.signature, cpu.model, machine.cores(), os.getenv "OMP_NUM_THREADS" },
+    devices = {},
+  }
+end
+
+---@param kind string a kind of device, or "host"
+---@param wanted any[]? devices or their indexes; by default the current device
+---@return kiln.DeviceGroup
+local function open_group(kind, wanted)
+  if kind == "host" then return host_group() end
+  if not (wanted and wanted[1]) then wanted = { devices.open(kind) } end
+  local list = {}
+  for i, each in ipairs(wanted) do
+    list[i] = type(each) == "table" and each or devices.open(kind, each or nil)
+    if list[i].name ~= list[1].name then
+      local format = "`devices` must be alike, not a %s and a %s"
+      errors.raise("usage", format, list[1].name, list[i].name)
+    end
+  end
+  return { label = list[1].name, identity = { kind, list[1].name, list[1].arch }, devices = list }
+end
+
+--- Returns where a family's candidates run. A missing device is not an error here: it only makes
+--- those candidates lose.
+---@param family kiln.CandidateFamily
+---@return kiln.DeviceGroup
+function SearchSpace:devices_for(family)
+  local kind = family.device or "host"
+  if self.groups[kind] then return self.groups[kind] end
+  local ok, result = pcall(open_group, kind, self.spec.devices) ---@type boolean, any
+  if ok then
+    self.groups[kind] = result
+  elseif errors.is_error(result) and result.kind == "device" then
+    self.groups[kind] = { label = "no " .. kind, identity = kind, devices = {}, failure = result }
+  else
+    error(result, 0)
+  end
+  return self.groups[kind]
+end
+
+--- Describes all the devices that the candidates run on.
+---@return any identities for the winner's key
+---@return string label for people
+function SearchSpace:describe_devices()
+  local identities, labels = {}, {}
+  for _, family in ipairs(self.spec.families) do
+    local group = self:devices_for(family)
+    identities[family.device or "host"] = group.identity
+    labels[group.label] = true
+  end
+  return identities, table.concat(plain.sorted_keys(labels), "; ")
+end
+
+---@param name string
+---@param patterns any a Lua pattern, a list of them, or nil
+---@return boolean
+local function matches_any(name, patterns)
+  for _, pattern in ipairs(type(patterns) == "table" and patterns or { patterns }) do
+    local ok, found = pcall(string.find, name, pattern)
+    if not ok then errors.raise("usage", "'%s' is no Lua pattern: %s", pattern, found) end
+    if found then return true end
+  end
+  return false
+end
+
+--- Applies `only`, `except` and `cap`. The cap takes candidates evenly from the whole list.
+---@param all kiln.Candidate[]
+---@param spec kiln.CheckedSpec
+---@return kiln.Candidate[]
+local function filter(all, spec)
+  local matching = {}
+  for _, candidate in ipairs(all) do
+    local is_included = not spec.only or matches_any(candidate.name, spec.only)
+    if is_included and not matches_any(candidate.name, spec.except) then
+      table.insert(matching, candidate)
+    end
+  end
+  if not matching[1] then
+    local cause = all[1] and "`only` and `except` leave" or "`where` leaves"
+    errors.raise("usage", "%s: %s no candidate", spec.name, cause)
+  end
+  local count = math.min(math.floor(spec.cap or #matching), #matching)
+  local capped = {}
+  for i = 1, count do
+    capped[i] = matching[1 + math.floor((i - 1) * (#matching - 1) / math.max(count - 1, 1))]
+  end
+  return capped
+end
+
+--- Returns the candidate with a name, or raises an error that suggests another name.
+---@param name string
+---@param role string what the error calls the candidate, such as "reference"
+---@return kiln.Candidate
+function SearchSpace:named(name, role)
+  if self.by_name[name] then return self.by_name[name] end
+  local names = {}
+  for i = 1, math.min(#self.candidates, SUGGESTIONS_MAX) do
+    names[i] = self.candidates[i].name
+  end
+  local suggestion = errors.nearest(name, names) or names[1]
+  local format = "%s: its %s '%s' is no candidate, as '%s' is"
+  return errors.raise("usage", format, self.spec.name, role, name, suggestion)
+end
+
+--- Expands a spec's families into candidates. Nothing is built yet.
+---@param spec kiln.CheckedSpec
+---@param problem kiln.Problem
+---@return kiln.SearchSpace
+function M.new(spec, problem)
+  local self = setmetatable({
+    spec = spec,
+    problem = problem,
+    mocks = problems.mocks(problem),
+    by_name = {},
+    groups = {},
+  }, SearchSpace)
+  local all = {}
+  for _, family in ipairs(spec.families) do
+    parameters.enumerate(all, family, self.mocks)
+    self:devices_for(family)
+  end
+  for _, candidate in ipairs(all) do
+    if self.by_name[candidate.name] then
+      local format = "%s has two candidates called '%s': give one a `name`"
+      errors.raise("usage", format, spec.name, candidate.name)
+    end
+    self.by_name[candidate.name] = candidate
+  end
+  self.candidates = filter(all, spec)
+  if spec.reference_family then
+    local references = {}
+    parameters.enumerate(references, spec.reference_family, self.mocks)
+    self.reference = references[1]
+  elseif spec.reference then
+    self.reference = self:named(spec.reference --[[@as string]], "reference")
+  end
+  return self
+end
+
+---@param space kiln.SearchSpace
+---@param candidate kiln.Candidate
+local function build_or_raise(space, candidate)
+  local group = space:devices_for(candidate.entrant)
+  if group.failure then error(group.failure, 0) end
+  families.build(candidate, {
+    problem = space.problem,
+    mocks = space.mocks,
+    device = group.devices[1],
+    lacks_grid = space.lacks_grid,
+  })
+end
+
+--- A cache miss where nothing may be compiled is no fault of the candidate's, so it is raised.
+---@param space kiln.SearchSpace
+---@param candidate kiln.Candidate
+local function build_or_lose(space, candidate)
+  local ok, failure = pcall(build_or_raise, space, candidate) ---@type boolean, any
+  if ok then return end
+  errors.pass_interrupt(failure)
+  local is_error = errors.is_error(failure)
+  if is_error and failure.kind == "miss" then error(failure, 0) end
+  local reason = is_error and failure.message or tostring(failure)
+  candidate.result = { status = "unbuilt", reason = reason }
+end
+
+--- Builds candidates in parallel. A candidate that does not build gets the result "unbuilt".
+---@param candidates kiln.Candidate[]
+function SearchSpace:build(candidates)
+  local builds = {}
+  for _, candidate in ipairs(candidates) do
+    if not (candidate.code or candidate.result) then
+      table.insert(builds, tasks.start(build_or_lose, self, candidate))
+    end
+  end
+  futures.wait(builds)
+end
+
+return M
