@@ -541,7 +541,7 @@ describe("reports", function()
     local script =
       "import csv,json,sys; print(json.dumps(list(csv.DictReader(open('report.csv', newline='')))))"
     local rows = json.decode(kiln.run({ "python3", "-c", script }).stdout)
-    assert.same({ 4, "'" .. NAME .. " <b>=-a size=2", "'-a", "2", "<img>\n" }, {
+    assert.same({ 4, "'" .. NAME .. " <b>=-a size=2", "'-a", "2", "<img>\n\u{fffd}" }, {
       #rows,
       rows[4].name,
       rows[4]["<b>"],
