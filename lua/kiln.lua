@@ -179,6 +179,27 @@ kiln.winners = setmetatable({}, {
   end,
 })
 
+local UTIL_MODULES = { "codegen", "ctypes", "floats", "json", "ranges", "signatures" }
+
+--- The helpers that kiln shares with backends. docs/reference/util.md describes them.
+---@class kiln.Util
+---@field codegen kiln.util.Codegen
+---@field ctypes kiln.util.Ctypes
+---@field floats kiln.util.Floats
+---@field json kiln.util.Json
+---@field ranges kiln.util.Ranges
+---@field signatures kiln.util.Signatures
+kiln.util = {
+  check_fields = errors.check_fields,
+  find_field_mistake = errors.find_field_mistake,
+  sorted_keys = plain.sorted_keys,
+}
+setmetatable(kiln.util, {
+  __index = function(_, name)
+    return plain.contains(UTIL_MODULES, name) and require("kiln.base." .. name) or nil
+  end,
+})
+
 --- One description of an FFI array or pointer, a buffer or a DLPack tensor; perhaps laid out anew.
 ---@param memory ffi.cdata*|kiln.Buffer|kiln.Tensor|string or a type, for new memory
 ---@param layout? kiln.TensorLayout
