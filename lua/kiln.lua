@@ -60,6 +60,7 @@ local kiln = {
 
   backend = backends.register,
   options = backends.options,
+  plugin_file = backends.file,
   steps = require("kiln.engine.plan.parts").steps,
   fail = errors.raise,
   suggest = errors.suggest,

@@ -6,7 +6,7 @@ local python = require "kiln.plugins.lib.python"
 local M = {}
 
 --- Where this backend's C, C++ and Python files are.
-M.folder = require "kiln.plugins.lib.folder" .. "halide/"
+M.folder = kiln.plugin_file "halide/"
 
 --- What Halide's compiler and the tools around it honour. HL_TARGET is not among them.
 M.env = {

@@ -35,7 +35,7 @@ local function plan(request)
   local builder = {
     kiln.program,
     "run",
-    require "kiln.plugins.lib.folder" .. "opencl/build.lua",
+    kiln.plugin_file "opencl/build.lua",
     kiln.config.opencl.driver,
   }
   local plain = {

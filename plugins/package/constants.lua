@@ -32,7 +32,7 @@ local PLACES = { linked = true, writable = true, beside = true, mapped = true }
 local ALIGNMENT = 64
 -- The assembler and the linker hold what is linked in memory, and code reaches only 2 GiB.
 local LINKED_BY_DEFAULT, LINKED_MAX = 64 * 2 ^ 20, 2e9
-local PACKER = require "kiln.plugins.lib.folder" .. "package/packer.lua"
+local PACKER = kiln.plugin_file "package/packer.lua"
 
 --- The section that packer.lua fills with the mapped constants.
 M.SECTION = ".kiln.constants"

@@ -12,7 +12,7 @@ local M = {}
 ---@field files table<string, string|kiln.File> the images, which the assembly includes
 ---@field parts string[] all that it includes
 
-local FOLDER = require "kiln.plugins.lib.folder" .. "package/"
+local FOLDER = kiln.plugin_file "package/"
 local OWN_FUNCTIONS = { "open", "close", "constant", "metadata", "image", "contents" }
 local BLOB_NAMES = { beside = "BESIDE", mapped = "MAPPED" }
 local SEAL_SIZE = 32

@@ -1,4 +1,5 @@
--- A backend, a remote store and a search strategy are each one new file, outside kiln's tree.
+-- A backend, a remote store and a search strategy can each be written outside kiln's tree.
+local bundles = require "support.bundles"
 local disk = require "support.disk"
 local fleet = require "support.fleet"
 local probe = require "support.probe"
@@ -47,6 +48,106 @@ it("a backend is cached, and never stale", function()
   assert.equal("a\nb\ncached", box:run(script))
   box:write("words", "c\na\n")
   assert.equal("a\nc\ncompiled", box:run(script))
+end)
+
+describe("a backend in a folder", function()
+  local INIT = [[
+    local kiln = require "kiln"
+    local prelude = kiln.files.read(kiln.plugin_file "formula/prelude.h")
+    return {
+      name = "formula",
+      options = { expression = { type = "string", required = true } },
+      plan = function(request)
+        local source = prelude .. require("kiln.plugins.formula.text.body").wrap(request.expression)
+        return kiln.submit("c", { source = source, functions = { f = "void (int *)" } })
+      end,
+      examples = { good = { expression = "1" }, bad = { expression = "(" } },
+    }]]
+  local HELPER = [[return { wrap = function(expression)
+    return "void f(int *y) { *y = K + %d + " .. expression .. "; }" end }]]
+  local CALL = [[local y = require("ffi").new "int[1]"
+    kiln.load("formula", { expression = "1" }).f(y) print(y[0])]]
+
+  before_each(function()
+    box:write("mine/formula/init.lua", INIT)
+    box:write("mine/formula/text/body.lua", HELPER:format(20))
+    box:write("mine/formula/prelude.h", "#define K 300\n")
+  end)
+
+  it("finds its helpers and its data", function()
+    assert.equal("321", box:run(CALL))
+    box:write("mine/formula/text/body.lua", "return = =")
+    assert.matches("body.lua:1:", box:run(("print(pcall(function() %s end))"):format(CALL)))
+    for path, message in pairs { ["none/x"] = "no none/init.lua", formula = "a path such as" } do
+      assert.matches(message, box:run(("print(pcall(kiln.plugin_file, %q))"):format(path)))
+    end
+  end)
+
+  it("has its own helpers when it replaces a built-in backend", function()
+    box:write("mine/cuda/init.lua", 'return require "kiln.plugins.cuda.nvcc"')
+    box:write("mine/cuda/nvcc.lua", 'return { name = "cuda", plan = error }')
+    assert.equal("nil", box:run 'print(next(kiln.options "cuda"), nil)':match "^%a+")
+  end)
+
+  it("lends its helpers to a step's script", function()
+    box:write(
+      "mine/formula/step.lua",
+      'require "kiln" io.write(require("kiln.plugins.formula.text.body").wrap "x")'
+    )
+    local script = [[
+      kiln.backend { name = "step", plan = function()
+        local step = { kiln.program, "run", kiln.plugin_file "formula/step.lua", stdout = "out" }
+        local env = { KILN_PLUGIN_PATH = kiln.plugin_file "formula/.." }
+        return { steps = { step }, outputs = { "out" }, env = env }
+      end }
+      print(kiln.build("step", {}):read())]]
+    assert.matches("K + 20 + x", box:run(script), 1, true)
+  end)
+
+  it("passes kiln plugin check, by its name or its path", function()
+    box:setenv("KILN_PLUGIN_PATH", box:path "elsewhere")
+    for _, path in ipairs { "mine/formula", "mine/formula/", "mine/formula/init.lua" } do
+      local ran = box:kiln("plugin", "check", path)
+      assert.equal(0, ran.status, ran.stdout .. ran.stderr)
+    end
+    box:setenv("KILN_PLUGIN_PATH", box:path "mine")
+    assert.equal(0, box:kiln("plugin", "check", "formula").status)
+  end)
+
+  it("is tuned, even by a reference that captures a helper", function()
+    local script = [[
+      local helper = require "kiln.plugins.formula.text.body"
+      print(kiln.tune {
+        name = "formula",
+        arguments = { y = { type = "int32", shape = 1, output = true } },
+        reference = function(a) a.y:pointer()[0] = 301 + helper.wrap(""):match "K . (%d+)" end,
+        candidates = { {
+          backend = "formula",
+          request = { expression = "1" },
+          call = function(library, a) library.f(a.y:pointer()) end,
+        } },
+      }.outcome)]]
+    assert.equal("tuned", box:run(script))
+  end)
+
+  it("has its helpers' code in the key of a memo that uses them", function()
+    local script = [[
+      local wrap = require("kiln.plugins.formula.text.body").wrap
+      print((kiln.memo("text", function() return wrap "x" end)))]]
+    assert.matches("20", box:run(script))
+    box:write("mine/formula/text/body.lua", HELPER:format(50))
+    assert.matches("50", box:run(script))
+  end)
+
+  it("is served from a bundle until a helper or a data file is edited", function()
+    assert.equal("321", bundles.round_trip(box, CALL))
+    for _, name in ipairs { "text/body.lua", "prelude.h" } do
+      local original = disk.read(box:path("mine/formula/" .. name))
+      box:write("mine/formula/" .. name, (original:gsub("0", "5")))
+      assert.matches(name, bundles.serve(box, CALL):wait().stderr, 1, true)
+      box:write("mine/formula/" .. name, original)
+    end
+  end)
 end)
 
 it("a store carries entries between nodes, and a broken one costs a warning", function()

@@ -1,4 +1,5 @@
 -- Digests of the files and code that bundled entries were built from. They need no cache.
+local backends = require "kiln.engine.backends"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local plain = require "kiln.base.plain"
@@ -69,6 +70,18 @@ end
 function M.backend_file(backend)
   local path = core.real_path(debug.getinfo(backend.plan, "S").source:sub(2))
   return path and not M.is_exempt(path) and path or nil
+end
+
+--- Lists the helper modules and data files that a backend has used, unless they are kiln's own.
+---@param backend kiln.Backend
+---@return string[] paths
+function M.helper_files(backend)
+  local paths = {}
+  for _, path in ipairs(backends.files_used(backend.name)) do
+    local real_path = core.real_path(path)
+    if real_path and not M.is_exempt(real_path) then table.insert(paths, real_path) end
+  end
+  return paths
 end
 
 --- A digest of what plans a backend's requests, as that was when first asked for.

@@ -157,6 +157,9 @@ function M.of(asked, witnesses, seen)
   for path, content in pairs(seen.read) do
     if is_users(path, (identities.split(asked.roots, path))) then found[path] = content end
   end
+  for _, path in ipairs(contents.helper_files(asked.backend)) do
+    found[path] = found[path] or contents.of_file(path)
+  end
   local backend_file, list = contents.backend_file(asked.backend), {}
   local is_source = backend_file and found[backend_file]
   if backend_file and not is_source then found[backend_file] = contents.of_file(backend_file) end

@@ -178,6 +178,10 @@ end
 
 local BUILT_IN = core.prefix .. "/share/lua/5.1/kiln/plugins"
 
+--- The folder of each loaded backend that has one, by the backend's name.
+local homes = { lib = BUILT_IN .. "/lib" } ---@type table<string, string>
+local used_files = {} ---@type table<string, table<string, true>> sets of paths, by backend
+
 --- Finds a backend's main file. A backend is one file, or a folder with an init.lua.
 ---@param folder string
 ---@param name string
@@ -218,6 +222,72 @@ function M.names()
   return names
 end
 
+--- Finds the folder of a backend that has one. `lib` is always kiln's own.
+---@param name string
+---@return string? folder
+local function folder_of(name)
+  if homes[name] then return homes[name] end
+  for _, folder in ipairs(folders()) do
+    if core.kind(("%s/%s/init.lua"):format(folder, name)) then return folder .. "/" .. name end
+  end
+  return nil
+end
+
+--- Notes that a backend uses one of its files, so that a bundle can tell when the file is edited.
+---@param name string
+---@param path string
+local function note_use(name, path)
+  used_files[name] = used_files[name] or {}
+  used_files[name][path] = true
+end
+
+--- Lists the helper modules and data files that a backend has asked for so far.
+---@param name string the backend's name
+---@return string[] paths
+function M.files_used(name)
+  return plain.sorted_keys(used_files[name] or {})
+end
+
+--- Gives the absolute path of a file in a backend's folder, wherever that folder was found.
+---@param path string the backend's name, a slash, and the path within its folder
+---@return string
+function M.file(path)
+  local name, rest = tostring(path):match "^([%w_-]+)(/.*)$"
+  if not name then
+    errors.raise("usage", 'kiln.plugin_file takes a path such as "mine/data.txt", not %s', path)
+  end
+  local folder = folder_of(name)
+  if not folder then errors.raise("usage", "there is no %s/init.lua on KILN_PLUGIN_PATH", name) end
+  note_use(name, folder .. rest)
+  return folder .. rest
+end
+
+--- Finds the module "kiln.plugins.NAME.HELPER" in the folder of a backend from outside kiln.
+---@param module any a module's name
+---@return string? path the helper's file, or nil for any other module
+---@return string? name the backend's name
+function M.find_helper(module)
+  local name, helper = tostring(module):match "^kiln%.plugins%.([%w_-]+)%.(.+)$"
+  local folder = name and folder_of(name)
+  if not folder or folder == BUILT_IN .. "/" .. name then return nil end
+  return file_in(folder, (helper:gsub("%.", "/"))), name
+end
+
+--- The searcher through which `require` loads an outside backend's helpers.
+---@param module string
+---@return function? chunk
+local function search_helper(module)
+  local path, name = M.find_helper(module)
+  if not (path and name) then return nil end
+  note_use(name, path)
+  local chunk, reason = load(files.read_text(path), "@" .. path)
+  return chunk or error(reason, 0)
+end
+
+-- This searcher precedes that of kiln's own modules, so that a folder which replaces a built-in
+-- backend gets its own helpers.
+table.insert(package.loaders, 2, search_helper)
+
 ---@param path string
 ---@param name string
 local function load_plugin(path, name)
@@ -240,6 +310,9 @@ local function find(name)
   for _, folder in ipairs(not registered[name] and name:find "^[%w_-]+$" and folders() or {}) do
     local path = file_in(folder, name)
     if path then
+      if path == ("%s/%s/init.lua"):format(folder, name) then
+        homes[name] = folder .. "/" .. name
+      end
       load_plugin(path, name)
       break
     end

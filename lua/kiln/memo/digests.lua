@@ -1,5 +1,6 @@
 -- What a memo's function rests on: its code, and all that it captures, in modules too.
 local artifacts = require "kiln.engine.artifacts"
+local backends = require "kiln.engine.backends"
 local core = require "kiln.base.core"
 local dtypes = require "kiln.kernel.dtypes"
 local ffi = require "ffi"
@@ -18,6 +19,7 @@ local BUILT_IN = " kiln _G bit coroutine debug ffi io jit math os package string
 ---@param module any
 ---@return boolean
 local function is_opened(module)
+  if backends.find_helper(module) then return true end
   return not BUILT_IN:find((" %s "):format(tostring(module):match "^[^.]*"), 1, true)
 end
 
@@ -97,7 +99,7 @@ local function module_of(name)
   if not is_opened(name) then return name end
   if package.loaded[name] then return package.loaded[name] end
   if package.preload[name] then return package.preload[name] end
-  local path = package.searchpath(name, package.path)
+  local path = backends.find_helper(name) or package.searchpath(name, package.path)
   return path and loadfile(path) or name
 end
 

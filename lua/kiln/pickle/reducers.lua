@@ -82,7 +82,7 @@ function M.modules(opens)
   for _, name in ipairs(names) do
     local module, is_opened = package.loaded[name], opens and opens(name)
     if not is_opened then recipes[module] = recipes[module] or { "module", name } end
-    local is_c_only = opens and not tostring(name):find "^kiln%f[.%z]"
+    local is_c_only = is_opened or opens and not tostring(name):find "^kiln%f[.%z]"
     for field, value in next, type(module) == "table" and module or {} do
       local is_named = type(field) == "string" and is_known_by_name(name, value, is_c_only)
       local earlier = is_named and recipes[value]

@@ -66,15 +66,14 @@ local function header_plan(unit, command, header, stand_in)
   local precompile = ("%s -o %s.gch\n"):format(input, HEADER)
   local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
   local check =
-    { "awk", "-f", "lib/cc/pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
+    { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
   local for_users = { "-v", "strict=" .. table.concat(strict, " "), "-v", "stand_in=" .. stand_in }
-  pragma_check = pragma_check
-    or kiln.files.read(require "kiln.plugins.lib.folder" .. "lib/cc/pragmas.awk")
+  pragma_check = pragma_check or kiln.files.read(kiln.plugin_file "lib/cc/pragmas.awk")
   return {
     files = {
       [HEADER] = header,
       ["kiln-endings"] = precompile .. preprocess,
-      ["lib/cc/pragmas.awk"] = pragma_check,
+      ["pragmas.awk"] = pragma_check,
     },
     steps = {
       -- Kernels are waiting, so the two run side by side.

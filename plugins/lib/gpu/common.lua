@@ -5,7 +5,7 @@ local sources = require "kiln.plugins.lib.source"
 
 local M = {}
 
-M.folder = require "kiln.plugins.lib.folder" .. "lib/gpu/"
+M.folder = kiln.plugin_file "lib/gpu/"
 
 -- A quoted include is first sought beside the staged source, so no user's file may have its name.
 M.STAGED = "kiln-staged-source"

@@ -5,7 +5,7 @@ local kiln = require "kiln"
 
 local M = {}
 
-M.folder = require "kiln.plugins.lib.folder" .. "lib/python/"
+M.folder = kiln.plugin_file "lib/python/"
 
 --- For a backend's `env`: what Python, and the tools that choose one, honour.
 M.env = {

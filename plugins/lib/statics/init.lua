@@ -77,7 +77,7 @@ end
 ---@return kiln.Step?
 function M.step(request, output, ...)
   if request.output ~= "shared" or not links_foreign_code(request, { ... }) then return nil end
-  local script = require "kiln.plugins.lib.folder" .. "lib/statics/rebind.lua"
+  local script = kiln.plugin_file "lib/statics/rebind.lua"
   return { kiln.program, "run", script, output }
 end
 

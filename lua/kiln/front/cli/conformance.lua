@@ -148,14 +148,15 @@ local function run_checks(trial)
   return findings
 end
 
---- Puts a file's folder first on the plugin path, and gives the backend's name.
----@param wanted string
+--- Puts the place of a backend's file or folder first on the plugin path, and gives its name.
+---@param wanted string a name, or the path of NAME.lua, of NAME/init.lua or of the folder NAME
 ---@return string
 local function locate(wanted)
-  local path = files.absolute(wanted:find "%.lua$" and wanted or wanted .. ".lua")
-  if not core.kind(path) then return wanted end
-  kiln.config.plugin_path = { path:match "^(.*)/", unpack(kiln.config.plugin_path) }
-  return path:match "([^/]*)%.lua$"
+  local stem = files.absolute(wanted):gsub("/init%.lua$", ""):gsub("%.lua$", ""):gsub("/+$", "")
+  if not (core.kind(stem .. ".lua") or core.kind(stem .. "/init.lua")) then return wanted end
+  local folder, name = stem:match "^(.*)/(.*)$"
+  kiln.config.plugin_path = { folder, unpack(kiln.config.plugin_path) }
+  return name
 end
 
 ---@param arguments table

@@ -51,7 +51,7 @@ function M.declare(command)
   new:argument "name"
   new:option("-o --output", "The folder to write it in.", ".")
   local check = command:command("check", "Run the conformance suite on a backend.")
-  check:argument("name", "A backend, or the path of its file. NAME.lua here is tried first.")
+  check:argument("name", "A backend, or the path of its file or folder. One here is tried first.")
   check:option("--good", "A source file that builds, in place of the backend's example.")
   check:option("--bad", "A source file that does not.")
   report.declare(check)

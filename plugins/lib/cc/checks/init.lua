@@ -7,7 +7,7 @@ local kiln = require "kiln"
 
 local M = {}
 
-local SCRIPT = require "kiln.plugins.lib.folder" .. "lib/cc/checks/fingerprint.lua"
+local SCRIPT = kiln.plugin_file "lib/cc/checks/fingerprint.lua"
 -- What the source would define is missing from the empty one.
 local LINKS_ANYWAY = "-Wl,-v,--unresolved-symbols=ignore-all"
 
