@@ -1,83 +1,426 @@
-/* Opening and closing an engine, its thread, and what becomes of those in a fork. */
+/* Engines, their jobs and their callbacks. engine.h explains the queue and the locks. */
 #include "embed/engine.h"
 
 #include "base/clock.h"
 #include "base/environment.h"
+#include "base/files.h"
 #include "embed/errors.h"
+#include "embed/job.h"
+#include "embed/linking.h"
+#include "embed/values.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fenv.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { SLEEP_MAX_SECONDS = 3600 };
+enum { DESCRIPTORS_MAX = 16, SLEEP_MAX_SECONDS = 3600, WAIT_MAX_SECONDS = 1 << 30 };
 
-static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, kiln_engine) engines;
-static _Atomic pthread_t forker;
-static int fork_depth; /* how many of its handlers have yet to be undone */
+static const char IN_CALLBACK[] = "a callback cannot wait for an engine: it may only enqueue";
+
+/* What Lua's event loop is waiting for. */
+typedef struct {
+  double deadline;
+  size_t count;
+  int descriptors[DESCRIPTORS_MAX];
+} poll_set;
+
+/* An eventfd that is used as a flag. Knowing its state saves system calls. */
+typedef struct {
+  int fd;
+  bool is_set;
+} flag_fd;
+
+struct kiln_engine {
+  kiln__linkage linkage;
+  pthread_mutex_t lua_lock, fair_lock, state_lock;
+  _Atomic pthread_t lua_owner; /* The thread that runs Lua now, or 0. */
+  LIST_ENTRY(kiln_engine) link;
+
+  /* lua_lock protects these fields. */
+  void *lua;
+  char **environment; /* The host's environment, as of the last message that was delivered. */
+  kiln__buffer reply; /* The last callback's reply, or the interpreter's last failure. */
+
+  /* state_lock protects these fields. */
+  STAILQ_HEAD(, kiln__queued) queue;
+  size_t unclaimed;          /* How many queued messages no thread has yet set out to deliver. */
+  char **newest_environment; /* The host's environment, as of the last message that was queued. */
+  LIST_HEAD(, kiln_job) jobs;
+  TAILQ_HEAD(, kiln_job) announced; /* The finished jobs that kiln_next has yet to return. */
+  pthread_cond_t job_finished;
+  poll_set awaited;
+  flag_fd wake_fd;   /* Wakes the engine's thread. */
+  flag_fd notify_fd; /* Tells the host that kiln_next has a job. */
+  bool host_polls;   /* Whether the host has asked for notify_fd. */
+  bool has_thread, is_closing;
+  pthread_t thread;
+};
+
+/* Flags *************************************************************************************** */
 
 static int new_eventfd(void) {
   return kiln__lift(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 }
 
-/* The C library's read and write would act on a cancellation, with the guard held. */
-static void set_eventfd(int fd, bool *is_set, bool wanted) {
+/* The functions of this section need the state lock. The C library's read and write are not used,
+ * because they would act on a thread's cancellation while it holds that lock. */
+static void set_flag(flag_fd *flag, bool wanted) {
   eventfd_t count = 1;
-  if (*is_set == wanted) return;
-  *is_set = wanted;
-  syscall(wanted ? SYS_write : SYS_read, fd, &count, sizeof count);
+  if (flag->is_set == wanted) return;
+  flag->is_set = wanted;
+  syscall(wanted ? SYS_write : SYS_read, flag->fd, &count, sizeof count);
 }
 
-void kiln__rouse(kiln_engine *engine) {
-  set_eventfd(engine->alarm, &engine->is_alarmed, true);
+static void wake(kiln_engine *engine) {
+  set_flag(&engine->wake_fd, true);
 }
 
-void kiln__update_herald(kiln_engine *engine) {
-  bool wanted = engine->wants_herald && !TAILQ_EMPTY(&engine->announced);
-  set_eventfd(engine->herald, &engine->is_heralded, wanted);
+static void update_notify_fd(kiln_engine *engine) {
+  set_flag(&engine->notify_fd, engine->host_polls && !TAILQ_EMPTY(&engine->announced));
 }
 
-/* Returns at once, or else when there is work. False when the engine closes. */
-static bool sleep_until_needed(kiln_engine *engine) {
-  for (bool is_needed = false;;) {
-    struct pollfd sources[KILN__SOURCES_MAX + 1] = {{.fd = engine->alarm, .events = POLLIN}};
-    pthread_mutex_lock(&engine->guard);
-    set_eventfd(engine->alarm, &engine->is_alarmed, false);
-    kiln__interest interest = engine->interest;
+/* The Lua lock ******************************************************************************** */
+
+/* The settings that a thread had before it ran Lua. Lua needs the default floating-point mode, and
+ * must not be cancelled. */
+typedef struct {
+  fenv_t floating_point;
+  int cancellation;
+} thread_settings;
+
+/* This key has a value while its thread is in a callback of any engine. base/environment.c says why
+ * it is not a _Thread_local variable. */
+static pthread_key_t callback_key;
+static bool has_callback_key;
+
+__attribute__((constructor)) static void make_callback_key(void) {
+  has_callback_key = pthread_key_create(&callback_key, NULL) == 0;
+}
+
+__attribute__((destructor)) static void delete_callback_key(void) {
+  if (has_callback_key) pthread_key_delete(callback_key);
+}
+
+static bool is_running_lua(const kiln_engine *engine) {
+  pthread_t owner = atomic_load_explicit(&engine->lua_owner, memory_order_relaxed);
+  return pthread_equal(owner, pthread_self());
+}
+
+/* Whether this thread may wait for an engine, which may be NULL. A thread that runs the engine's
+ * Lua would wait for itself. A callback of another engine might wait for one that waits for it. */
+static bool may_wait(const kiln_engine *engine) {
+  if (engine && is_running_lua(engine)) return false;
+  return !(has_callback_key && pthread_getspecific(callback_key));
+}
+
+static void lock_lua(kiln_engine *engine) {
+  pthread_mutex_lock(&engine->fair_lock);
+  pthread_mutex_lock(&engine->lua_lock);
+  pthread_mutex_unlock(&engine->fair_lock);
+}
+
+/* Prepares a thread that has just taken the Lua lock to run Lua. */
+static void become_owner(kiln_engine *engine, thread_settings *saved) {
+  atomic_store_explicit(&engine->lua_owner, pthread_self(), memory_order_relaxed);
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved->cancellation);
+  fegetenv(&saved->floating_point);
+  fesetenv(FE_DFL_ENV);
+}
+
+static void enter_lua(kiln_engine *engine, thread_settings *saved) {
+  lock_lua(engine);
+  become_owner(engine, saved);
+}
+
+static bool try_enter_lua(kiln_engine *engine, thread_settings *saved) {
+  if (pthread_mutex_trylock(&engine->lua_lock) != 0) return false;
+  become_owner(engine, saved);
+  return true;
+}
+
+static void leave_lua(kiln_engine *engine, const thread_settings *saved) {
+  fesetenv(&saved->floating_point);
+  atomic_store_explicit(&engine->lua_owner, 0, memory_order_relaxed);
+  pthread_mutex_unlock(&engine->lua_lock);
+  pthread_setcancelstate(saved->cancellation, NULL);
+}
+
+/* The end of a job **************************************************************************** */
+
+/* `failure` is an encoded error, or NULL if the job succeeded. */
+static void finish_job(kiln_job *job, const kiln__bytes *failure) {
+  kiln_engine *engine = job->engine;
+  pthread_mutex_lock(&engine->state_lock);
+  if (job->status == KILN_PENDING && !job->is_released) {
+    if (failure) kiln__append(&job->failure, failure->at, failure->size);
+    job->status = failure ? KILN_FAILED : KILN_OK;
+    job->is_announced = true;
+    TAILQ_INSERT_TAIL(&engine->announced, job, announcement);
+    update_notify_fd(engine);
+    pthread_cond_broadcast(&engine->job_finished);
+  }
+  pthread_mutex_unlock(&engine->state_lock);
+}
+
+/* Ensures that kiln_next will not return the job. This needs the state lock. */
+static void remove_announcement(kiln_job *job) {
+  if (job->is_announced) TAILQ_REMOVE(&job->engine->announced, job, announcement);
+  job->is_announced = false;
+  update_notify_fd(job->engine);
+}
+
+static void free_queued(kiln__queued *queued) {
+  kiln__buffer_free(&queued->message);
+  free(queued->environment);
+}
+
+static void free_results(kiln__map *results) {
+  kiln_value ***slots = results->count ? (kiln_value ***)kiln__map_sorted(results) : NULL;
+  for (kiln_value ***slot = slots; slot && *slot; slot++) free(**slot);
+  free(slots);
+  kiln__map_free(results);
+}
+
+static void free_job(kiln_job *job) {
+  pthread_mutex_lock(&job->engine->state_lock);
+  LIST_REMOVE(job, link);
+  pthread_mutex_unlock(&job->engine->state_lock);
+  free_results(&job->results);
+  kiln__map_free(&job->paths);
+  free_queued(&job->start);
+  free_queued(&job->release);
+  kiln__buffer_free(&job->failure);
+  free(job);
+}
+
+/* Delivering messages: the functions of this section need the Lua lock ************************ */
+
+/* Gives Lua one message, and returns whether it succeeded. `reply` is then the result, and is
+ * otherwise an encoded error. It lasts until the next message. */
+static bool call_lua(kiln_engine *engine, kiln__bytes message, kiln__reader *reply) {
+  kiln__bytes text;
+  if (!engine->linkage.interpreter->call(engine->lua, engine->environment, message, &text)) {
+    kiln__buffer_free(&engine->reply);
+    kiln__put_failure(&engine->reply, "system", text.at);
+    *reply = kiln__read(kiln__view(&engine->reply));
+    return false;
+  }
+  *reply = kiln__read(text);
+  return kiln__take_boolean(reply);
+}
+
+/* Switches to the environment that a message was queued in, if that is a new one. */
+static void adopt_environment(kiln_engine *engine, kiln__queued *queued) {
+  kiln__buffer message = {0};
+  kiln__reader ignored;
+  if (!queued->environment) return;
+  free(engine->environment);
+  engine->environment = queued->environment;
+  queued->environment = NULL;
+  kiln__put_text(&message, "environment");
+  call_lua(engine, kiln__view(&message), &ignored);
+  kiln__buffer_free(&message);
+}
+
+static kiln__queued *dequeue(kiln_engine *engine) {
+  pthread_mutex_lock(&engine->state_lock);
+  kiln__queued *queued = STAILQ_FIRST(&engine->queue);
+  if (queued) STAILQ_REMOVE_HEAD(&engine->queue, link);
+  pthread_mutex_unlock(&engine->state_lock);
+  return queued;
+}
+
+static void deliver(kiln_engine *engine, kiln__queued *queued) {
+  kiln__reader reply;
+  adopt_environment(engine, queued);
+  bool ok = call_lua(engine, kiln__view(&queued->message), &reply);
+  kiln__bytes failure = kiln__rest(reply);
+  kiln__buffer_free(&queued->message);
+  if (queued->is_release)
+    free_job(queued->job);
+  else if (!ok)
+    finish_job(queued->job, &failure);
+}
+
+/* Delivers only the messages that are queued now, or other threads could keep this one busy for
+ * ever. */
+static void deliver_queue(kiln_engine *engine) {
+  pthread_mutex_lock(&engine->state_lock);
+  size_t count = engine->unclaimed;
+  engine->unclaimed = 0;
+  pthread_mutex_unlock(&engine->state_lock);
+  while (count--) deliver(engine, dequeue(engine));
+}
+
+/* Runs one iteration of Lua's event loop, and tells the engine's thread what to wait for next. */
+static void step_loop(kiln_engine *engine) {
+  static const double RETRY_SECONDS = 0.1;
+  kiln__reader reply;
+  poll_set awaited = {.deadline = kiln__now() + RETRY_SECONDS};
+  if (call_lua(engine, kiln__text(""), &reply)) {
+    awaited.deadline = kiln__now() + kiln__take_number(&reply);
+    while (kiln__more(&reply) && awaited.count < DESCRIPTORS_MAX)
+      awaited.descriptors[awaited.count++] = (int)kiln__take_count(&reply);
+  }
+  pthread_mutex_lock(&engine->state_lock);
+  bool has_changed = awaited.count || awaited.deadline < engine->awaited.deadline;
+  engine->awaited = awaited;
+  bool is_own_thread = engine->has_thread && pthread_equal(engine->thread, pthread_self());
+  if (has_changed && !is_own_thread) wake(engine);
+  pthread_mutex_unlock(&engine->state_lock);
+}
+
+/* Does all the work that is due. */
+static void work(kiln_engine *engine) {
+  deliver_queue(engine);
+  step_loop(engine);
+}
+
+/* The engine's thread ************************************************************************* */
+
+/* Sleeps until there is work. Returns false when the engine closes. */
+static bool wait_for_work(kiln_engine *engine) {
+  bool has_work = false;
+  for (;;) {
+    pthread_mutex_lock(&engine->state_lock);
+    set_flag(&engine->wake_fd, false);
+    poll_set awaited = engine->awaited;
     bool is_closing = engine->is_closing;
-    double left = interest.deadline - kiln__now();
-    is_needed |= left <= 0 || !STAILQ_EMPTY(&engine->orders);
-    pthread_mutex_unlock(&engine->guard);
-    if (is_closing || is_needed) return !is_closing;
-    for (size_t i = 0; i < interest.count; i++)
-      sources[i + 1] = (struct pollfd){.fd = interest.descriptors[i], .events = POLLIN};
-    int milliseconds = (int)((left < SLEEP_MAX_SECONDS ? left : SLEEP_MAX_SECONDS) * 1e3) + 1;
-    is_needed = poll(sources, interest.count + 1, milliseconds) > (sources[0].revents != 0);
+    double seconds = awaited.deadline - kiln__now();
+    has_work |= seconds <= 0 || !STAILQ_EMPTY(&engine->queue);
+    pthread_mutex_unlock(&engine->state_lock);
+    if (is_closing) return false;
+    if (has_work) return true;
+
+    struct pollfd polled[DESCRIPTORS_MAX + 1] = {{.fd = engine->wake_fd.fd, .events = POLLIN}};
+    for (size_t i = 0; i < awaited.count; i++)
+      polled[i + 1] = (struct pollfd){.fd = awaited.descriptors[i], .events = POLLIN};
+    if (seconds > SLEEP_MAX_SECONDS) seconds = SLEEP_MAX_SECONDS;
+    int ready = poll(polled, awaited.count + 1, (int)(seconds * 1e3) + 1);
+    /* A wake-up alone is no work: it may only mean that there is a new set to wait for. */
+    has_work = ready > (polled[0].revents != 0);
   }
 }
 
-static void *serve(void *engine) {
+static void *run_thread(void *engine) {
+  thread_settings saved;
   pthread_setname_np(pthread_self(), "kiln");
-  while (sleep_until_needed(engine)) kiln__work(engine, true);
+  while (wait_for_work(engine)) {
+    enter_lua(engine, &saved);
+    work(engine);
+    leave_lua(engine, &saved);
+  }
   return NULL;
 }
 
-bool kiln__have_thread(kiln_engine *engine) {
+/* Starts the engine's thread if it has none, and returns whether it now has one. The thread blocks
+ * all signals, so that the host's handlers run on the host's threads. This needs the state lock. */
+static bool ensure_thread(kiln_engine *engine) {
   pthread_attr_t attributes;
   sigset_t all;
   if (engine->has_thread || engine->is_closing) return engine->has_thread;
   sigfillset(&all);
   pthread_attr_init(&attributes);
   pthread_attr_setsigmask_np(&attributes, &all);
-  engine->has_thread = pthread_create(&engine->thread, &attributes, serve, engine) == 0;
+  engine->has_thread = pthread_create(&engine->thread, &attributes, run_thread, engine) == 0;
   pthread_attr_destroy(&attributes);
   return engine->has_thread;
 }
+
+/* Sending messages **************************************************************************** */
+
+/* Returns false if there is no memory or thread for the message. A release depends on no
+ * environment, and never fails. This needs the state lock. */
+static bool add_to_queue(kiln_engine *engine, kiln__queued *queued) {
+  bool has_thread = ensure_thread(engine);
+  if (!queued->is_release && !has_thread) return false;
+  if (!queued->is_release && !kiln__is_environment(engine->newest_environment)) {
+    queued->environment = kiln__copy_environment();
+    if (!queued->environment) return false;
+    engine->newest_environment = queued->environment;
+  }
+  STAILQ_INSERT_TAIL(&engine->queue, queued, link);
+  engine->unclaimed++;
+  return true;
+}
+
+/* Leaves a message for the engine's thread to deliver. */
+static bool enqueue(kiln_engine *engine, kiln__queued *queued) {
+  pthread_mutex_lock(&engine->state_lock);
+  bool ok = add_to_queue(engine, queued);
+  if (ok) wake(engine);
+  pthread_mutex_unlock(&engine->state_lock);
+  return ok;
+}
+
+/* Delivers a message on this thread, after those that are already queued. */
+static bool deliver_here(kiln_engine *engine, kiln__queued *queued) {
+  thread_settings saved;
+  enter_lua(engine, &saved);
+  pthread_mutex_lock(&engine->state_lock);
+  bool ok = add_to_queue(engine, queued);
+  pthread_mutex_unlock(&engine->state_lock);
+  work(engine);
+  leave_lua(engine, &saved);
+  return ok;
+}
+
+static kiln_value *call_for_value(kiln_engine *engine, kiln__bytes message, kiln_error **error) {
+  kiln__reader reply;
+  if (!call_lua(engine, message, &reply)) {
+    kiln__fail_with(error, kiln__rest(reply));
+    return NULL;
+  }
+  kiln_value *value = kiln__read_value(kiln__rest(reply));
+  if (!value) kiln__fail_for_memory(error);
+  return value;
+}
+
+/* Delivers the queue and then `message`, which it frees. Returns Lua's reply for the caller to
+ * free, or NULL after an error. */
+static kiln_value *ask(kiln_engine *engine, kiln__buffer *message, kiln_error **error) {
+  thread_settings saved;
+  kiln_value *value = NULL;
+  if (message->failed) {
+    kiln__fail_for_memory(error);
+  } else if (!may_wait(engine)) {
+    kiln__fail(error, "usage", IN_CALLBACK);
+  } else {
+    enter_lua(engine, &saved);
+    deliver_queue(engine);
+    value = call_for_value(engine, kiln__view(message), error);
+    step_loop(engine);
+    leave_lua(engine, &saved);
+  }
+  kiln__buffer_free(message);
+  return value;
+}
+
+/* Like ask, for a message that has no result. Returns whether it succeeded. */
+static bool tell(kiln_engine *engine, kiln__buffer *message, kiln_error **error) {
+  kiln_value *value = ask(engine, message, error);
+  bool ok = value != NULL;
+  free(value);
+  return ok;
+}
+
+/* Forks *************************************************************************************** */
+
+/* A fork takes every engine's locks, so that the child gets each engine in a consistent state. */
+static pthread_mutex_t engines_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, kiln_engine) engines;
+
+/* The handlers may be registered several times, and only the outermost call of each acts. */
+static _Atomic pthread_t forking_thread;
+static int fork_depth;
 
 static void init_condition(pthread_cond_t *condition) {
   pthread_condattr_t attributes;
@@ -87,108 +430,207 @@ static void init_condition(pthread_cond_t *condition) {
   pthread_condattr_destroy(&attributes);
 }
 
-/* A callback that forks has its engine's turn already. */
 static void before_fork(void) {
-  kiln_engine *each;
-  if (!pthread_equal(forker, pthread_self())) pthread_mutex_lock(&registry);
-  if (fork_depth++) return;
-  forker = pthread_self();
-  LIST_FOREACH(each, &engines, link) {
-    if (!kiln__has_turn(each)) kiln__lock_turn(each);
+  kiln_engine *engine;
+  if (!pthread_equal(forking_thread, pthread_self())) pthread_mutex_lock(&engines_lock);
+  fork_depth++;
+  if (fork_depth > 1) return;
+  forking_thread = pthread_self();
+  LIST_FOREACH(engine, &engines, link) {
+    /* A callback that forks holds its engine's Lua lock already. */
+    if (!is_running_lua(engine)) lock_lua(engine);
   }
-  LIST_FOREACH(each, &engines, link) pthread_mutex_lock(&each->guard);
+  LIST_FOREACH(engine, &engines, link) pthread_mutex_lock(&engine->state_lock);
 }
 
 static void after_fork(void) {
-  kiln_engine *each;
-  if (--fork_depth) return;
-  forker = 0;
-  LIST_FOREACH(each, &engines, link) {
-    pthread_mutex_unlock(&each->guard);
-    if (!kiln__has_turn(each)) pthread_mutex_unlock(&each->turn);
+  kiln_engine *engine;
+  fork_depth--;
+  if (fork_depth > 0) return;
+  forking_thread = 0;
+  LIST_FOREACH(engine, &engines, link) {
+    pthread_mutex_unlock(&engine->state_lock);
+    if (!is_running_lua(engine)) pthread_mutex_unlock(&engine->lua_lock);
   }
-  pthread_mutex_unlock(&registry);
+  pthread_mutex_unlock(&engines_lock);
 }
 
-/* The number stays, since the host may be polling it. */
-static void unshare_eventfd(int fd, bool *is_set) {
+/* Gives the child an eventfd of its own. The number stays, because the host may be polling it. */
+static void unshare_flag(flag_fd *flag) {
   int fresh = new_eventfd();
-  if (fresh >= 0) dup3(fresh, fd, O_CLOEXEC);
-  if (fresh >= 0) close(fresh);
-  *is_set = false;
+  if (fresh >= 0) {
+    dup3(fresh, flag->fd, O_CLOEXEC);
+    close(fresh);
+  }
+  flag->is_set = false;
 }
 
-/* The child gets a thread when it first uses the engine. That finds the runner to be the parent's,
- * and gives the open jobs to a new one. */
-static void in_child(void) {
-  kiln_engine *each;
-  LIST_FOREACH(each, &engines, link) {
-    each->has_thread = false;
-    each->interest = (kiln__interest){0};
-    pthread_mutex_init(&each->turnstile, NULL);
-    init_condition(&each->finished);
-    unshare_eventfd(each->alarm, &each->is_alarmed);
-    unshare_eventfd(each->herald, &each->is_heralded);
-    kiln__update_herald(each);
+/* The child gets a thread when it first uses the engine. Lua then finds that its runner is the
+ * parent's, and gives the unfinished jobs to a new runner. */
+static void after_fork_in_child(void) {
+  kiln_engine *engine;
+  LIST_FOREACH(engine, &engines, link) {
+    engine->has_thread = false;
+    engine->awaited = (poll_set){0};
+    pthread_mutex_init(&engine->fair_lock, NULL);
+    init_condition(&engine->job_finished);
+    unshare_flag(&engine->wake_fd);
+    unshare_flag(&engine->notify_fd);
+    update_notify_fd(engine);
   }
   after_fork();
 }
 
-__attribute__((constructor)) void kiln__expect_forks(void) {
-  pthread_atfork(before_fork, after_fork, in_child);
+/* A fork must take the Lua locks before any lock that Lua may need, and it runs the newest handler
+ * first. So this is called again whenever a kernel brings in a library with handlers of its own. */
+__attribute__((constructor)) static void register_fork_handlers(void) {
+  pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
+
+/* Callbacks, and Lua's other messages to the host ********************************************* */
+
+struct kiln_reply {
+  kiln__buffer *encoded;
+};
+
+/* Discards any earlier reply, and returns the buffer for the new reply's value or message. */
+static kiln__buffer *begin_reply(kiln_reply *reply, bool ok) {
+  kiln__buffer_free(reply->encoded);
+  kiln__put_boolean(reply->encoded, ok);
+  return reply->encoded;
+}
+
+void kiln_return(kiln_reply *reply, const kiln_value *value) {
+  kiln__put_value(begin_reply(reply, true), value);
+}
+
+void kiln_raise(kiln_reply *reply, const char *message) {
+  kiln__put_name(begin_reply(reply, false), message);
+}
+
+/* Returns the callback's reply, which is empty if memory ran out. */
+static kiln__bytes run_callback(kiln_engine *engine, kiln__reader in) {
+  kiln_callback *callback;
+  kiln_reply reply = {&engine->reply};
+  kiln__take_fixed(&in, &callback, sizeof callback);
+  void *context = kiln__take_address(&in);
+  kiln_value *arguments = kiln__read_value(kiln__rest(in));
+  if (!arguments) return kiln__text("");
+  kiln_return(&reply, NULL);
+  if (has_callback_key) pthread_setspecific(callback_key, engine);
+  callback(context, arguments->items, arguments->size, &reply);
+  if (has_callback_key) pthread_setspecific(callback_key, NULL);
+  free(arguments);
+  return reply.encoded->failed ? kiln__text("") : kiln__view(reply.encoded);
+}
+
+/* Handles a message from Lua. Only "callback" has a reply: true and a value, or false and a text.
+ *
+ *   "callback", the function's address, its context, a list of arguments
+ *   "finished", a job's address, and its encoded error if it failed
+ *   "forks"     (see register_fork_handlers) */
+static kiln__bytes handle_upcall(void *engine, kiln__bytes message) {
+  kiln__reader in = kiln__read(message);
+  const char *verb = kiln__take_text(&in);
+  if (kiln__equal(verb, "callback")) return run_callback(engine, in);
+  if (kiln__equal(verb, "forks")) {
+    register_fork_handlers();
+  } else {
+    kiln_job *job = kiln__take_address(&in);
+    kiln__bytes failure = kiln__rest(in);
+    finish_job(job, failure.size ? &failure : NULL);
+  }
+  return kiln__text("");
+}
+
+static bool register_callback(kiln_engine *engine, const char *verb, const char *name,
+                              kiln_callback *callback, void *context, kiln_error **error) {
+  kiln__buffer message = {0};
+  if (!engine || !name || !callback)
+    return kiln__fail(error, "usage", "a callback needs an engine, a name and a function");
+  kiln__put_text(&message, verb);
+  kiln__put_text(&message, name);
+  kiln__put_bytes(&message, (kiln__bytes){(const char *)&callback, sizeof callback});
+  kiln__put_address(&message, context);
+  return tell(engine, &message, error);
+}
+
+bool kiln_define(kiln_engine *engine, const char *name, kiln_callback *callback, void *context,
+                 kiln_error **error) {
+  return register_callback(engine, "define", name, callback, context, error);
+}
+
+bool kiln_on(kiln_engine *engine, const char *event, kiln_callback *callback, void *context,
+             kiln_error **error) {
+  return register_callback(engine, "on", event, callback, context, error);
+}
+
+/* Opening and closing ************************************************************************* */
 
 static kiln_engine *new_engine(void) {
   kiln_engine *engine = calloc(1, sizeof *engine);
   if (!engine) return NULL;
-  pthread_mutex_init(&engine->turnstile, NULL);
-  pthread_mutex_init(&engine->turn, NULL);
-  pthread_mutex_init(&engine->guard, NULL);
-  init_condition(&engine->finished);
-  STAILQ_INIT(&engine->orders);
+  pthread_mutex_init(&engine->lua_lock, NULL);
+  pthread_mutex_init(&engine->fair_lock, NULL);
+  pthread_mutex_init(&engine->state_lock, NULL);
+  init_condition(&engine->job_finished);
+  STAILQ_INIT(&engine->queue);
   TAILQ_INIT(&engine->announced);
-  engine->alarm = new_eventfd();
-  engine->herald = new_eventfd();
-  pthread_mutex_lock(&registry);
+  engine->wake_fd.fd = new_eventfd();
+  engine->notify_fd.fd = new_eventfd();
+  pthread_mutex_lock(&engines_lock);
   LIST_INSERT_HEAD(&engines, engine, link);
-  pthread_mutex_unlock(&registry);
+  pthread_mutex_unlock(&engines_lock);
   return engine;
 }
 
-static bool start(kiln_engine *engine, const char *const *settings, kiln_error **error) {
+static bool start_lua(kiln_engine *engine, const char *const *settings, kiln_error **error) {
   kiln__path reason;
-  kiln__buffer message = {0};
-  if (engine->alarm < 0 || engine->herald < 0) return kiln__fail(error, "system", strerror(errno));
+  if (engine->wake_fd.fd < 0 || engine->notify_fd.fd < 0)
+    return kiln__fail(error, "system", strerror(errno));
   if (!kiln__link(&engine->linkage, reason)) return kiln__fail(error, "load", reason);
-  engine->state =
-      engine->linkage.interpreter->open(engine->linkage.prefix, kiln__answer_lua, engine);
-  engine->environment = engine->newest_environment = kiln__copy_environment();
-  if (!engine->state || !engine->environment) return kiln__fail_for_memory(error);
+  engine->lua = engine->linkage.interpreter->open(engine->linkage.prefix, handle_upcall, engine);
+  engine->environment = kiln__copy_environment();
+  engine->newest_environment = engine->environment;
+  if (!engine->lua || !engine->environment) return kiln__fail_for_memory(error);
+
+  kiln__buffer message = {0};
   kiln__put_text(&message, "open");
+  size_t list = kiln__open_list(&message);
   for (; settings && *settings; settings++) kiln__put_text(&message, *settings);
-  kiln_value *opened = kiln__ask(engine, &message, error);
-  bool ok = opened;
-  free(opened);
-  return ok;
+  kiln__close_list(&message, list);
+  return tell(engine, &message, error);
 }
 
-static void destroy(kiln_engine *engine) {
-  pthread_mutex_lock(&engine->guard);
+static void stop_thread(kiln_engine *engine) {
+  pthread_mutex_lock(&engine->state_lock);
   engine->is_closing = true;
-  kiln__rouse(engine);
-  pthread_mutex_unlock(&engine->guard);
+  wake(engine);
+  pthread_mutex_unlock(&engine->state_lock);
   if (engine->has_thread) pthread_join(engine->thread, NULL);
-  kiln__close_state(engine);
-  pthread_mutex_lock(&registry);
+}
+
+static void close_lua(kiln_engine *engine) {
+  thread_settings saved;
+  enter_lua(engine, &saved);
+  if (engine->lua) engine->linkage.interpreter->close(engine->lua);
+  engine->lua = NULL;
+  leave_lua(engine, &saved);
+}
+
+static void free_engine(kiln_engine *engine) {
+  stop_thread(engine);
+  close_lua(engine);
+  pthread_mutex_lock(&engines_lock);
   LIST_REMOVE(engine, link);
-  pthread_mutex_unlock(&registry);
-  while (!LIST_EMPTY(&engine->jobs)) kiln__free_job(LIST_FIRST(&engine->jobs));
-  if (engine->alarm >= 0) close(engine->alarm);
-  if (engine->herald >= 0) close(engine->herald);
-  pthread_cond_destroy(&engine->finished);
-  pthread_mutex_destroy(&engine->guard);
-  pthread_mutex_destroy(&engine->turn);
-  pthread_mutex_destroy(&engine->turnstile);
+  pthread_mutex_unlock(&engines_lock);
+  while (!LIST_EMPTY(&engine->jobs)) free_job(LIST_FIRST(&engine->jobs));
+  if (engine->wake_fd.fd >= 0) close(engine->wake_fd.fd);
+  if (engine->notify_fd.fd >= 0) close(engine->notify_fd.fd);
+  pthread_cond_destroy(&engine->job_finished);
+  pthread_mutex_destroy(&engine->state_lock);
+  pthread_mutex_destroy(&engine->fair_lock);
+  pthread_mutex_destroy(&engine->lua_lock);
   kiln__buffer_free(&engine->reply);
   kiln__unlink(&engine->linkage);
   free(engine->environment);
@@ -197,26 +639,255 @@ static void destroy(kiln_engine *engine) {
 
 kiln_engine *kiln_open(const char *const *settings, kiln_error **error) {
   int cancellation;
-  if (!kiln__may_wait(NULL)) {
-    kiln__fail(error, "usage", KILN__IN_CALLBACK);
+  if (!may_wait(NULL)) {
+    kiln__fail(error, "usage", IN_CALLBACK);
     return NULL;
   }
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   kiln_engine *engine = new_engine();
-  bool ok = engine ? start(engine, settings, error) : kiln__fail_for_memory(error);
-  if (engine && !ok) destroy(engine);
+  if (!engine) {
+    kiln__fail_for_memory(error);
+  } else if (!start_lua(engine, settings, error)) {
+    free_engine(engine);
+    engine = NULL;
+  }
   pthread_setcancelstate(cancellation, NULL);
-  return ok ? engine : NULL;
+  return engine;
 }
 
 void kiln_close(kiln_engine *engine) {
   int cancellation;
-  if (!engine || !kiln__may_wait(engine)) return;
+  if (!engine || !may_wait(engine)) return;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  destroy(engine);
+  free_engine(engine);
   pthread_setcancelstate(cancellation, NULL);
 }
 
 const char *kiln_version(void) {
   return KILN_VERSION;
+}
+
+/* Starting and releasing jobs ***************************************************************** */
+
+static atomic_uint_fast64_t last_job_id;
+
+static void begin_message(kiln__queued *queued, kiln_job *job, const char *verb) {
+  queued->job = job;
+  kiln__put_text(&queued->message, verb);
+  kiln__put_number(&queued->message, job->id);
+}
+
+/* Makes a job, and frees `rest`. Returns NULL if memory runs out. The message that releases the job
+ * is written now, so that releasing it cannot fail. */
+static kiln_job *new_job(kiln_engine *engine, const char *verb, kiln__buffer *rest, void *tag) {
+  kiln_job *job = engine && !rest->failed ? malloc(sizeof *job) : NULL;
+  if (!job) {
+    kiln__buffer_free(rest);
+    return NULL;
+  }
+  *job = (kiln_job){.engine = engine, .tag = tag, .status = KILN_PENDING};
+  job->id = (double)++last_job_id;
+  job->release.is_release = true;
+  begin_message(&job->release, job, "release");
+  begin_message(&job->start, job, verb);
+  kiln__put_address(&job->start.message, job);
+  kiln__append(&job->start.message, kiln__view(rest).at, rest->size);
+  kiln__buffer_free(rest);
+  pthread_mutex_lock(&engine->state_lock);
+  LIST_INSERT_HEAD(&engine->jobs, job, link);
+  pthread_mutex_unlock(&engine->state_lock);
+  if (!job->start.message.failed && !job->release.message.failed) return job;
+  free_job(job);
+  return NULL;
+}
+
+kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer *rest, void *tag) {
+  kiln_job *job = new_job(engine, verb, rest, tag);
+  if (!job || enqueue(engine, &job->start)) return job;
+  free_job(job);
+  return NULL;
+}
+
+kiln_job *kiln_run(kiln_engine *engine, const char *script, const kiln_value *arguments,
+                   size_t count) {
+  kiln__buffer rest = {0};
+  kiln__put_name(&rest, script);
+  kiln__put_arguments(&rest, arguments, count);
+  return kiln__enqueue_job(engine, "run", &rest, NULL);
+}
+
+static void fail_in_callback(kiln_job *job) {
+  kiln__buffer encoded = {0};
+  kiln__put_failure(&encoded, "usage", IN_CALLBACK);
+  kiln__bytes failure = kiln__view(&encoded);
+  finish_job(job, &failure);
+  kiln__buffer_free(&encoded);
+}
+
+kiln_job *kiln_call(kiln_job *job, const char *member, const kiln_value *arguments, size_t count) {
+  kiln__buffer rest = {0};
+  if (!job) return NULL;
+  kiln__put_number(&rest, job->id);
+  kiln__put_text(&rest, member ? member : "");
+  kiln__put_arguments(&rest, arguments, count);
+  kiln_job *call = new_job(job->engine, "call", &rest, NULL);
+  if (!call) return NULL;
+  if (!may_wait(call->engine)) {
+    fail_in_callback(call);
+  } else if (!deliver_here(call->engine, &call->start)) {
+    free_job(call);
+    return NULL;
+  }
+  return call;
+}
+
+void kiln_release(kiln_job *job) {
+  if (!job) return;
+  pthread_mutex_lock(&job->engine->state_lock);
+  job->is_released = true;
+  remove_announcement(job);
+  pthread_mutex_unlock(&job->engine->state_lock);
+  enqueue(job->engine, &job->release);
+}
+
+/* Waiting for jobs **************************************************************************** */
+
+static void unlock_mutex(void *mutex) {
+  pthread_mutex_unlock(mutex);
+}
+
+/* Waits for at most `seconds`, and returns the job's status. The wait is a cancellation point. */
+static kiln_status await_status(kiln_job *job, double seconds) {
+  kiln_engine *engine = job->engine;
+  int64_t end = kiln__clock(CLOCK_MONOTONIC) + (int64_t)(seconds * 1e9);
+  struct timespec deadline = {end / 1000000000, end % 1000000000};
+  pthread_mutex_lock(&engine->state_lock);
+  pthread_cleanup_push(unlock_mutex, &engine->state_lock);
+  while (job->status == KILN_PENDING) {
+    if (!ensure_thread(engine) || !(seconds > 0)) break;
+    if (pthread_cond_timedwait(&engine->job_finished, &engine->state_lock, &deadline) != 0) break;
+  }
+  pthread_cleanup_pop(false);
+  kiln_status status = job->status;
+  pthread_mutex_unlock(&engine->state_lock);
+  return status;
+}
+
+/* Does the engine's work on this thread if Lua is free, which saves waiting for a thread switch. */
+static void work_if_free(kiln_engine *engine) {
+  thread_settings saved;
+  if (!try_enter_lua(engine, &saved)) return;
+  work(engine);
+  leave_lua(engine, &saved);
+}
+
+static kiln_status fail_wait(kiln_error **error, const char *kind, const char *message) {
+  kiln__fail(error, kind, message);
+  return KILN_FAILED;
+}
+
+kiln_status kiln_wait(kiln_job *job, double seconds, kiln_error **error) {
+  if (!job) return fail_wait(error, "system", "there was no memory or thread for a job");
+  bool is_forever = seconds < 0;
+  kiln_status status = await_status(job, 0);
+  if (status == KILN_PENDING && seconds != 0) {
+    if (!may_wait(job->engine)) return fail_wait(error, "usage", IN_CALLBACK);
+    if (is_forever) work_if_free(job->engine);
+    bool is_bounded = seconds >= 0 && seconds < WAIT_MAX_SECONDS;
+    status = await_status(job, is_bounded ? seconds : WAIT_MAX_SECONDS);
+  }
+  if (status == KILN_PENDING && is_forever)
+    return fail_wait(error, "system", "the engine cannot start its thread");
+  if (status == KILN_FAILED) kiln__fail_with(error, kiln__view(&job->failure));
+  return status;
+}
+
+int kiln_fd(kiln_engine *engine) {
+  pthread_mutex_lock(&engine->state_lock);
+  engine->host_polls = true;
+  ensure_thread(engine);
+  update_notify_fd(engine);
+  pthread_mutex_unlock(&engine->state_lock);
+  return engine->notify_fd.fd;
+}
+
+kiln_job *kiln_next(kiln_engine *engine) {
+  pthread_mutex_lock(&engine->state_lock);
+  ensure_thread(engine);
+  kiln_job *job = TAILQ_FIRST(&engine->announced);
+  if (job) remove_announcement(job);
+  pthread_mutex_unlock(&engine->state_lock);
+  return job;
+}
+
+void *kiln_tag(const kiln_job *job) {
+  return job ? job->tag : NULL;
+}
+
+/* The results of a job ************************************************************************ */
+
+/* Waits for a job, and asks Lua about it. `name` may be NULL. The caller frees the value. */
+static kiln_value *ask_about(kiln_job *job, const char *verb, const char *name,
+                             kiln_error **error) {
+  kiln__buffer message = {0};
+  if (kiln_wait(job, KILN_FOREVER, error) != KILN_OK || !job) return NULL;
+  kiln__put_text(&message, verb);
+  kiln__put_number(&message, job->id);
+  if (name) kiln__put_text(&message, name);
+  return ask(job->engine, &message, error);
+}
+
+/* Returns the value that the job keeps under `key`. If it has none, it keeps `value`, which may be
+ * NULL. Otherwise another thread was first, and `value` is freed. */
+static const kiln_value *keep_result(kiln_job *job, const char *key, kiln_value *value) {
+  pthread_mutex_lock(&job->engine->state_lock);
+  kiln_value **slot = kiln__map_add(&job->results, kiln__text(key), sizeof(kiln_value *));
+  if (slot && !*slot) *slot = value;
+  const kiln_value *kept = slot ? *slot : NULL;
+  pthread_mutex_unlock(&job->engine->state_lock);
+  if (kept != value) free(value);
+  return kept;
+}
+
+/* Like ask_about, but the job owns the value, and returns it again to the same question. */
+static const kiln_value *ask_once(kiln_job *job, const char *verb, const char *output,
+                                  kiln_error **error) {
+  kiln__path key;
+  kiln__join(key, verb, output ? output : "");
+  const kiln_value *kept = job ? keep_result(job, key, NULL) : NULL;
+  if (kept) return kept;
+  kiln_value *value = ask_about(job, verb, output, error);
+  if (!value) return NULL;
+  kept = keep_result(job, key, value);
+  if (!kept) kiln__fail_for_memory(error);
+  return kept;
+}
+
+void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error) {
+  kiln_value *value = ask_about(job, "symbol", name ? name : "", error);
+  void *address = value ? value->pointer : NULL;
+  free(value);
+  return address;
+}
+
+const kiln_value *kiln_result(kiln_job *job, kiln_error **error) {
+  return ask_once(job, "result", NULL, error);
+}
+
+/* Lua is asked every time, because it verifies the output, and a rebuild may move the output. */
+const char *kiln_path(kiln_job *job, const char *output, kiln_error **error) {
+  kiln_value *value = ask_about(job, "path", output, error);
+  if (!value) return NULL;
+  pthread_mutex_lock(&job->engine->state_lock);
+  const void *kept = kiln__map_add(&job->paths, kiln__text(value->text), 0);
+  pthread_mutex_unlock(&job->engine->state_lock);
+  free(value);
+  if (!kept) kiln__fail_for_memory(error);
+  return kept ? kiln__map_key(kept).at : NULL;
+}
+
+const void *kiln_bytes(kiln_job *job, const char *output, size_t *size, kiln_error **error) {
+  const kiln_value *value = ask_once(job, "bytes", output, error);
+  if (size) *size = value ? value->size : 0;
+  return value ? value->text : NULL;
 }

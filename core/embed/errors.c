@@ -1,7 +1,9 @@
+/* An error is one block: the structure, and then the encoded texts that its fields point to. */
 #include "embed/errors.h"
 
 #include <stdlib.h>
 
+/* This error needs no allocation, and is never freed. */
 static kiln_error no_memory = {"system", "not enough memory", "", ""};
 
 bool kiln__fail_for_memory(kiln_error **error) {
@@ -9,10 +11,11 @@ bool kiln__fail_for_memory(kiln_error **error) {
   return false;
 }
 
-bool kiln__fail_with(kiln_error **error, kiln__bytes texts) {
-  kiln_error *made = error && texts.size ? malloc(sizeof *made + texts.size) : NULL;
+bool kiln__fail_with(kiln_error **error, kiln__bytes encoded) {
+  kiln_error *made = error && encoded.size ? malloc(sizeof *made + encoded.size) : NULL;
   if (!made) return kiln__fail_for_memory(error);
-  kiln__reader in = kiln__read((kiln__bytes){memcpy(made + 1, texts.at, texts.size), texts.size});
+  const char *copy = memcpy(made + 1, encoded.at, encoded.size);
+  kiln__reader in = kiln__read((kiln__bytes){copy, encoded.size});
   made->kind = kiln__take_text(&in);
   made->message = kiln__take_text(&in);
   made->command = kiln__take_text(&in);
@@ -28,10 +31,10 @@ void kiln__put_failure(kiln__buffer *out, const char *kind, const char *message)
 }
 
 bool kiln__fail(kiln_error **error, const char *kind, const char *message) {
-  kiln__buffer texts = {0};
-  kiln__put_failure(&texts, kind, message);
-  kiln__fail_with(error, kiln__view(&texts));
-  kiln__buffer_free(&texts);
+  kiln__buffer encoded = {0};
+  kiln__put_failure(&encoded, kind, message);
+  kiln__fail_with(error, kiln__view(&encoded));
+  kiln__buffer_free(&encoded);
   return false;
 }
 

@@ -1,3 +1,4 @@
+/* Loads the interpreter, and keeps its Lua apart from any other Lua that the host has. */
 #include "embed/linking.h"
 
 #include <dlfcn.h>
@@ -7,25 +8,28 @@ static const char LUAJIT[] = "libluajit-5.1.so.2", LMDB[] = "liblmdb.so.0";
 
 static kiln__path own_path;
 
-/* At once, since the name that it was loaded by may be relative. */
+/* This runs when libkiln is loaded, because the name that it was loaded by may be relative, and the
+ * host may change its working folder. */
 __attribute__((constructor)) static void find_own_path(void) {
   Dl_info self;
   if (!dladdr(own_path, &self) || !realpath(self.dli_fname, own_path)) own_path[0] = '\0';
 }
 
-/* Lua's symbols have no versions, so LuaJIT's calls to itself would go to any other Lua's. */
+/* Whether the host exports a Lua that is not kiln's LuaJIT. Lua's symbols have no versions, so
+ * LuaJIT's calls to its own functions would then go to the host's Lua. */
 static bool has_other_lua(void) {
-  static const char *const LANDMARKS[] = {"lua_settop", "lua_newstate", "lua_pushstring"};
+  static const char *const SYMBOLS[] = {"lua_settop", "lua_newstate", "lua_pushstring"};
   void *ours = dlopen(LUAJIT, RTLD_LAZY | RTLD_NOLOAD);
   bool found = false;
-  for (size_t i = 0; i < KILN__COUNT(LANDMARKS); i++) {
-    void *first = dlsym(RTLD_DEFAULT, LANDMARKS[i]);
-    found |= first && first != (ours ? dlsym(ours, LANDMARKS[i]) : NULL);
+  for (size_t i = 0; i < KILN__COUNT(SYMBOLS); i++) {
+    void *first = dlsym(RTLD_DEFAULT, SYMBOLS[i]);
+    found |= first && first != (ours ? dlsym(ours, SYMBOLS[i]) : NULL);
   }
   if (ours) dlclose(ours);
   return found;
 }
 
+/* These sanitizers abort a process that uses RTLD_DEEPBIND. */
 static bool has_sanitizer(void) {
   return dlsym(RTLD_DEFAULT, "__asan_init") || dlsym(RTLD_DEFAULT, "__tsan_init");
 }
@@ -41,17 +45,20 @@ bool kiln__link(kiln__linkage *linkage, kiln__path error) {
   kiln__format(folder, "%.*s", (int)kiln__parent(own_path).size, own_path);
   kiln__format(linkage->prefix, "%.*s", (int)kiln__parent(folder).size, folder);
   /* An open engine has a thread in this library, which a dlclose must not unmap. */
-  linkage->handles[0] = dlopen(own_path, RTLD_LAZY | RTLD_NOLOAD);
-  /* LMDB frees what the C library allocates, so it must not be bound past the host's allocator. */
-  linkage->handles[1] = clashes ? dlopen(LMDB, RTLD_NOW) : NULL;
-  void *handle = linkage->handles[2] = dlopen(kiln__join(path, folder, "kiln/interpreter.so"),
-                                              RTLD_NOW | (clashes ? RTLD_DEEPBIND : 0));
-  linkage->interpreter = handle ? dlsym(handle, KILN__INTERPRETER) : NULL;
+  linkage->own_handle = dlopen(own_path, RTLD_LAZY | RTLD_NOLOAD);
+  /* LMDB is loaded first, without RTLD_DEEPBIND. It frees memory that the C library allocates, so
+   * it must use the host's allocator if the host has one. */
+  if (clashes) linkage->lmdb_handle = dlopen(LMDB, RTLD_NOW);
+  kiln__join(path, folder, "kiln/interpreter.so");
+  linkage->interpreter_handle = dlopen(path, RTLD_NOW | (clashes ? RTLD_DEEPBIND : 0));
+  if (linkage->interpreter_handle)
+    linkage->interpreter = dlsym(linkage->interpreter_handle, KILN__INTERPRETER);
   if (!linkage->interpreter) kiln__format(error, "%.4000s", dlerror());
   return linkage->interpreter;
 }
 
 void kiln__unlink(kiln__linkage *linkage) {
-  for (size_t i = KILN__COUNT(linkage->handles); i--;)
-    if (linkage->handles[i]) dlclose(linkage->handles[i]);
+  if (linkage->interpreter_handle) dlclose(linkage->interpreter_handle);
+  if (linkage->lmdb_handle) dlclose(linkage->lmdb_handle);
+  if (linkage->own_handle) dlclose(linkage->own_handle);
 }

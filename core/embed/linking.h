@@ -1,4 +1,5 @@
-/* Finds the tree that libkiln is in, and loads the interpreter from it. */
+/* libkiln links only the C library, so that it cannot clash with a host's own Lua or libuv. This
+ * module finds the installation that libkiln is in, and loads the interpreter from there. */
 #pragma once
 
 #include "base/files.h"
@@ -6,10 +7,11 @@
 
 typedef struct {
   const kiln__interpreter *interpreter;
-  kiln__path prefix;
-  void *handles[3];
+  kiln__path prefix; /* The folder of the installation. */
+  void *own_handle, *lmdb_handle, *interpreter_handle;
 } kiln__linkage;
 
-/* `linkage` starts as {0}, and is to be unlinked even after a failure. */
+/* Fills `linkage`, which starts as {0}. On failure it returns false and writes the reason to
+ * `error`. The caller must call kiln__unlink in either case. */
 bool kiln__link(kiln__linkage *linkage, kiln__path error);
 void kiln__unlink(kiln__linkage *linkage);

@@ -1,24 +1,30 @@
-/* Values in the wire encoding. A number or text is itself, and anything else is a list that begins
- * with its kiln_type:
+/* Converts the host's kiln_values to and from the wire encoding, in which they pass to Lua.
  *
- *   boolean  0 or 1           integer, pointer  8 bytes        tensor  8 bytes, whether read-only
- *   list     items            table             keys, values   job     its id
- *   unsigned 8 bytes          float             a number, whether it has only 4 bytes
+ * Nil, booleans, integers, numbers, texts, lists and tables are wire's own types. The other values
+ * are extensions, which lua/kiln/front/embed/values.lua reads and writes:
  *
- * A type of -1 stands for a mistake, and a text that describes it follows. */
+ *   "unsigned", 8 bytes              "float" or "double", a number
+ *   "pointer", an address            "tensor", an address, whether it is read-only
+ *   "job", its id                    "mistake", a message
+ *
+ * A mistake takes the place of a value that cannot be encoded. Lua raises it as a usage error, so
+ * the functions that build a request need no `error` of their own. */
 #pragma once
 
 #include "base/wire.h"
 #include "kiln.h"
 
+/* An address travels as a text of its bytes. */
 void kiln__put_address(kiln__buffer *out, const void *address);
 void *kiln__take_address(kiln__reader *in);
 
-/* NULL is a nil. */
+/* Appends a value. NULL stands for nil. */
 void kiln__put_value(kiln__buffer *out, const kiln_value *value);
-/* NULL is a mistake. */
+/* Appends a text that is required, so NULL is a mistake. */
 void kiln__put_name(kiln__buffer *out, const char *text);
-/* As one list. */
-void kiln__put_values(kiln__buffer *out, const kiln_value *values, size_t count);
-/* The first value in `encoded`, in one block for the caller to free; NULL if memory runs out. */
+/* Appends a list of the values and then their count, which Lua needs if the last ones are nil. */
+void kiln__put_arguments(kiln__buffer *out, const kiln_value *values, size_t count);
+
+/* Decodes the first value in `encoded` into one block, which the caller frees. Returns NULL if
+ * memory runs out. */
 kiln_value *kiln__read_value(kiln__bytes encoded);

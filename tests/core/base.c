@@ -53,6 +53,50 @@ TEST(wire_refuses_a_wrong_type_size_or_ending) {
   kiln__buffer_free(&out);
 }
 
+TEST(wire_writes_each_tagged_type_as_its_grammar_says) {
+  static const char EXPECTED[] = "\x7b\0\0\0\6"
+                                 "\7\0\0\0\3"
+                                 "\x0b\0\0\0\4\1"
+                                 "\x27\0\0\0\5\xfe\xff\xff\xff\xff\xff\xff\xff"
+                                 "\7\0\0\0\7";
+  kiln__buffer out = {0};
+  size_t map = kiln__open_items(&out, KILN__MAP);
+  kiln__put_nil(&out);
+  kiln__put_boolean(&out, true);
+  kiln__put_integer(&out, -2);
+  kiln__close_list(&out, kiln__open_items(&out, KILN__EXTENSION));
+  kiln__close_list(&out, map);
+  assert_int_equal(out.size, sizeof EXPECTED - 1);
+  assert_memory_equal(out.at, EXPECTED, out.size);
+
+  kiln__reader in = kiln__read(kiln__view(&out));
+  kiln__reader items = kiln__take_items(&in, KILN__MAP);
+  assert_int_equal(kiln__peek(&items), KILN__NIL);
+  kiln__skip(&items);
+  assert_true(kiln__take_boolean(&items));
+  assert_int_equal(kiln__take_integer(&items), -2);
+  assert_false(kiln__take_items(&items, KILN__EXTENSION).bad);
+  assert_false(items.bad || kiln__more(&items) || kiln__more(&in));
+  kiln__buffer_free(&out);
+}
+
+TEST(wire_refuses_a_malformed_tagged_item) {
+  const kiln__bytes items[] = {
+      {"\3\0\0\0", 4},       /* It has no type. */
+      {"\7\0\0\0\1", 5},     /* A list has a code of its own. */
+      {"\7\0\0\0\x08", 5},   /* There is no such type. */
+      {"\x0b\0\0\0\3\0", 6}, /* A nil has no body. */
+      {"\x0b\0\0\0\4\2", 6}, /* A boolean is 0 or 1. */
+      {"\x0b\0\0\0\5\1", 6}, /* An integer has eight bytes. */
+  };
+  for (size_t i = 0; i < KILN__COUNT(items); i++) {
+    kiln__reader in = kiln__read(items[i]);
+    assert_int_equal(kiln__peek(&in), KILN__NOTHING);
+    kiln__skip(&in);
+    assert_true(in.bad);
+  }
+}
+
 TEST(wire_counts_are_in_range) {
   const double numbers[] = {0, 0x1p53, -1, 0x1p54, NAN, INFINITY};
   for (size_t i = 0; i < KILN__COUNT(numbers); i++) {

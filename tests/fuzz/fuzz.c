@@ -9,10 +9,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 bool copy_items(kiln__reader in, kiln__buffer *out) {
   while (kiln__more(&in)) {
     kiln__type type = kiln__peek(&in);
-    if (type == KILN__LIST) {
-      size_t list = kiln__open_list(out);
-      if (!copy_items(kiln__take_list(&in), out)) return false;
-      kiln__close_list(out, list);
+    if (type == KILN__LIST || type == KILN__MAP || type == KILN__EXTENSION) {
+      size_t start = kiln__open_items(out, type);
+      if (!copy_items(kiln__take_items(&in, type), out)) return false;
+      kiln__close_list(out, start);
+    } else if (type == KILN__NIL) {
+      kiln__skip(&in);
+      kiln__put_nil(out);
+    } else if (type == KILN__BOOLEAN) {
+      kiln__put_boolean(out, kiln__take_boolean(&in));
+    } else if (type == KILN__INTEGER) {
+      kiln__put_integer(out, kiln__take_integer(&in));
     } else if (type == KILN__NUMBER) {
       kiln__put_number(out, kiln__take_number(&in));
     } else {

@@ -63,6 +63,9 @@ SCENARIO(reports_each_mistake) {
   CHECK(fails_with(kiln_run(engine, "error()", NULL, 0), "script", ""));
   CHECK(fails_with(kiln_run(engine, "error(false)", NULL, 0), "script", "false"));
   CHECK(fails_with(kiln_run(engine, "os.exit(3)", NULL, 0), "script", "may not end its host"));
+  kiln_value pair[] = {{.type = KILN_NIL}, INTEGER(1)};
+  kiln_value keyless = {.type = KILN_TABLE, .size = 1, .items = pair};
+  CHECK(fails_with(kiln_run(engine, "", &keyless, 1), "usage", "key is nil or NaN"));
   kiln_value loop[2] = {{.type = KILN_LIST, .size = 2, .items = loop}};
   loop[1] = loop[0];
   CHECK(fails_with(kiln_run(engine, "", loop, 1), "usage", "holds itself"));

@@ -80,4 +80,4 @@ class Bridge:
         if _MARK not in value:
             return {key: self._revive(item, call) for key, item in value.items()}
         job = self._finish("take", Message(call, value["index"]), call.kept)
-        return Proxy._classes[value[_MARK]](self, job, value.get("outline"))
+        return Proxy._classes[value[_MARK]](self, job, value.get("descriptor"))

@@ -9,20 +9,6 @@ from ._bridge import Bridge, Proxy
 from ._errors import Error, UsageError
 from ._jobs import Job
 
-# DLPack's code and bits, by kiln's name for a type.
-_TYPES = {
-    **{f"i{bits}": (0, bits) for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": (1, bits) for bits in (8, 16, 32, 64)},
-    **{f"fp{bits}": (2, bits) for bits in (16, 32, 64)},
-    **{name: (10 + i, 8) for i, name in enumerate(("fp8e4nv", "fp8e4b8", "fp8e5", "fp8e5b16"))},
-    "bf16": (4, 16),
-    "i1": (6, 8),
-    "fp128": (2, 128),
-    "c64": (5, 64),
-    "c128": (5, 128),
-    "code": (3, 64),  # No memory is of this type.
-}
-
 
 class Library(Proxy, kind="library"):
     """Has the request's `functions`. The code stays loaded while it or any of them is reachable."""
@@ -60,8 +46,7 @@ def _function(name: str, entry: dict[str, Any], owner: Job) -> Callable[..., Any
 
 
 def _parameter(label: str, declared: dict[str, Any]) -> tuple[str, int, int, int, bool]:
-    code, bits = _TYPES.get(declared.get("dtype", ""), (0, 0))
-    return label, declared["depth"], code, bits, declared["is_const"]
+    return label, declared["depth"], declared["code"], declared["bits"], declared["is_const"]
 
 
 def _refuse(name: str, *arguments: object) -> NoReturn:

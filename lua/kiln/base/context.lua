@@ -2,7 +2,6 @@
 -- Requests share one context until a variable or a setting changes, so whatever is derived from
 -- those can be reused for as long as the context is the same table.
 local config = require "kiln.base.config"
-local core = require "kiln.base.core"
 local scopes = require "kiln.base.scopes"
 
 local M = {}
@@ -41,8 +40,9 @@ end
 ---@param scope? kiln.Scope the current scope, if the caller has it at hand
 ---@return kiln.Context
 function M.current(scope)
-  local environment = core.environment()
-  local patch = (scope or scopes.current()).patch
+  scope = scope or scopes.current()
+  local environment = scopes.environment(scope)
+  local patch = scope.patch
   if environment ~= last.environment or patch ~= last.patch or config.revision ~= last.revision then
     last = take_snapshot(environment, patch)
   end

@@ -113,6 +113,10 @@
 ---@field helper string
 ---@field encode fun(items: table): string
 ---@field decode fun(encoded: string): table
+---@field encode_message fun(items: table): string Like `encode`, but it also takes booleans, and
+---tables whose field `wire` is "nil", "integer", "map" or "extension". See core/lua/codec.c.
+---@field decode_message fun(encoded: string, revive: function): ... Returns each item. `revive`
+---gets the name and items of each extension, and "integer" and the bytes of a large integer.
 ---@field flatten fun(value: any): any[], boolean, any Nested lists as one, without nil and false;
 ---whether its items are all strings without NULs; and any key that it left out, as being no index.
 ---@field hash fun(bytes: string): string

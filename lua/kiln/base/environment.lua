@@ -5,6 +5,7 @@ local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
 local plain = require "kiln.base.plain"
+local scopes = require "kiln.base.scopes"
 
 local M = {}
 
@@ -41,7 +42,7 @@ end
 ---@param variables table<string, string>
 ---@param prefix string
 local function pass_all(variables, prefix)
-  local text, start = "\0" .. core.environment(), "\0" .. prefix
+  local text, start = "\0" .. scopes.environment(), "\0" .. prefix
   local at = text:find(start, 1, true)
   while at do
     local name, value = text:match("^([^=%z]*)=(%Z*)", at + 1)

@@ -1,4 +1,18 @@
--- Plain data: strings, numbers, booleans and tables of them.
+-- Helpers for plain data, which is strings, numbers, booleans and tables of them.
+--
+-- Values leave Lua in several ways: they are hashed into keys, stored in records, and given to a
+-- host. `fold` is the one walk behind all of those. It orders a table's keys, limits the depth, and
+-- gives each object to a hook, so a format says only how it spells a leaf and a table.
+--
+-- The canonical form is the spelling that is hashed and stored. `core.encode` takes it, and equal
+-- values have equal forms. Keys of the first release are hashes of it, so it must never change.
+--
+--   form = string | number
+--        | { "nil" } | { "true" } | { "false" }
+--        | { key's form, value's form, ... }      a table, with its keys in order
+--        | { table }                              what a hook gave for an object
+--
+-- A table's form has an even number of items, so it is never confused with the others.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 
@@ -6,6 +20,7 @@ local M = {}
 
 local DEPTH_MAX = 30
 
+--- Orders booleans before numbers and numbers before strings, and false before true.
 ---@param a any
 ---@param b any
 ---@return boolean
@@ -15,8 +30,9 @@ local function in_order(a, b)
   return a < b
 end
 
+--- Returns a table's keys, in an order that is the same in every process.
 ---@generic K
----@param map table<K, any>
+---@param map table<K, any> whose keys are strings, numbers or booleans; any other is an error
 ---@return K[]
 function M.sorted_keys(map)
   local keys = {}
@@ -30,7 +46,8 @@ function M.sorted_keys(map)
   return keys
 end
 
---- A metatable with no methods, such as a JSON decoder leaves, does not make a table an object.
+--- Whether a table has methods. A metatable without any, such as a JSON decoder leaves, does not
+--- make a table an object.
 ---@param value table
 ---@return boolean
 function M.is_object(value)
@@ -38,47 +55,111 @@ function M.is_object(value)
   return class ~= nil and (type(class) ~= "table" or class.__index ~= nil)
 end
 
---- A form of a value that `core.encode` takes, and that is the same for equal values. A table is
---- its keys and values in turn; anything else with no form of its own is a list of one item.
 ---@param value any
----@param replace? fun(value: table): table? gives a stand-in for an object
----@param depth? integer
+---@param leaf fun(value: any): any
+---@param join fun(keys: any[], items: any[]): any
+---@param depth integer how many tables are around the value
+---@return any
+local function fold(value, leaf, join, depth)
+  if type(value) ~= "table" or M.is_object(value) then return (leaf(value)) end
+  if depth == DEPTH_MAX then
+    errors.raise("limit", "a table holds itself, or is more than %d deep", DEPTH_MAX)
+  end
+  local keys = M.sorted_keys(value)
+  local items = {}
+  for i = 1, #keys do
+    items[i] = fold(value[keys[i]], leaf, join, depth + 1)
+  end
+  return join(keys, items)
+end
+
+--- Converts a value from its leaves up. Raises an error if it is too deep or has a bad key.
+---@param value any
+---@param leaf fun(value: any): any converts an object, or anything that is not a table
+---@param join fun(keys: any[], items: any[]): any converts a table, given its keys in order and
+---its values, which have been converted
+---@return any
+function M.fold(value, leaf, join)
+  return fold(value, leaf, join, 0)
+end
+
+---@param keys any[]
+---@param items any[]
+---@return table
+local function rebuild(keys, items)
+  local copy = {}
+  for i = 1, #keys do
+    copy[keys[i]] = items[i]
+  end
+  return copy
+end
+
+--- Returns a copy of a value in which each leaf is replaced. Keys are left as they are.
+---@param value any
+---@param leaf fun(value: any): any gives the replacement for an object, or for what is not a table
+---@return any
+function M.map(value, leaf)
+  return fold(value, leaf, rebuild, 0)
+end
+
+---@param value any anything but a plain table
 ---@return string|number|table
-function M.canonical(value, replace, depth)
+local function canonical_leaf(value)
   local kind = type(value)
   if kind == "string" or kind == "number" then return value end
   if kind == "boolean" or kind == "nil" then return { tostring(value) } end
-  if kind ~= "table" then errors.raise("usage", "a %s is not plain data", kind) end
-  if M.is_object(value) then
-    local stand_in = replace and replace(value)
-    return { stand_in or errors.raise("usage", "an object with methods is not plain data") }
-  end
-  depth = (depth or 0) + 1
-  if depth > DEPTH_MAX then
-    errors.raise("limit", "a table holds itself, or is more than %d deep", DEPTH_MAX)
-  end
-  local items = {}
-  for i, key in ipairs(M.sorted_keys(value)) do
-    items[2 * i - 1], items[2 * i] = M.canonical(key), M.canonical(value[key], replace, depth)
-  end
-  return items
+  if kind == "table" then errors.raise("usage", "an object with methods is not plain data") end
+  return errors.raise("usage", "a %s is not plain data", kind)
 end
 
-local CONSTANTS = { ["true"] = true, ["false"] = false }
+---@param keys any[]
+---@param items any[]
+---@return table
+local function canonical_table(keys, items)
+  local form = {}
+  for i = 1, #keys do
+    form[2 * i - 1] = canonical_leaf(keys[i])
+    form[2 * i] = items[i]
+  end
+  return form
+end
 
---- The value that a canonical form came from.
+--- Returns a value's canonical form. Raises an error if the value is not plain data.
+---@param value any
+---@param replace? fun(object: table): table? gives a list that stands for an object, if it can
+---@return string|number|table
+function M.canonical(value, replace)
+  if not replace then return fold(value, canonical_leaf, canonical_table, 0) end
+  local function leaf(each)
+    local replacement = type(each) == "table" and replace(each)
+    if replacement then return { replacement } end
+    return canonical_leaf(each)
+  end
+  return fold(value, leaf, canonical_table, 0)
+end
+
+local BOOLEANS = { ["true"] = true, ["false"] = false }
+
+--- Returns the value that a canonical form came from.
 ---@param form any
----@param revive? fun(stand_in: table): any
+---@param revive? fun(replacement: table): any undoes the `replace` that made the form
 ---@return any
 function M.restore(form, revive)
   if type(form) ~= "table" then return form end
   if #form == 1 and revive and type(form[1]) == "table" then return revive(form[1]) end
-  if #form == 1 then return CONSTANTS[form[1]] end
+  if #form == 1 then return BOOLEANS[form[1]] end
   local value = {}
   for i = 1, #form, 2 do
     value[M.restore(form[i])] = M.restore(form[i + 1], revive)
   end
   return value
+end
+
+--- Returns the XXH3-128 digest of plain data, in hexadecimal.
+---@param value any plain data; the order of a table's keys does not matter
+---@return string
+function M.hash(value)
+  return core.hex(core.digest(M.canonical(value)))
 end
 
 ---@param list any[]
@@ -91,14 +172,16 @@ function M.contains(list, value)
   return false
 end
 
---- Whether `a` is a table with the very keys and values of `b`.
+--- Whether `a` is a table with the same keys as `b`, and the same values as `is_same` sees them.
+--- Inner tables are compared by identity.
 ---@param a any
 ---@param b table
 ---@return boolean
 function M.has_same_fields(a, b)
   if type(a) ~= "table" then return false end
   for key, value in next, a do
-    if b[key] ~= value or value == 0 and not M.is_same(value, b[key]) then return false end
+    if b[key] ~= value then return false end
+    if value == 0 and not M.is_same(value, b[key]) then return false end
   end
   for key in next, b do
     if a[key] == nil then return false end
@@ -106,14 +189,7 @@ function M.has_same_fields(a, b)
   return true
 end
 
---- The XXH3-128 digest of plain data, in hexadecimal. The order of a table's keys does not matter.
----@param value any
----@return string
-function M.hash(value)
-  return core.hex(core.digest(M.canonical(value)))
-end
-
---- A copy of a table's own fields, with its metatable.
+--- Returns a shallow copy of a table, with the same metatable.
 ---@generic T: table
 ---@param original T
 ---@return T
@@ -125,9 +201,10 @@ function M.copy(original)
   return setmetatable(copy, getmetatable(original))
 end
 
---- A copy at every depth, which shares only objects with the original.
+--- Returns a copy that shares only objects with the original. Unlike `map`, it accepts any table
+--- and keeps its cycles.
 ---@param value any
----@param copies? table<table, table> those made so far
+---@param copies? table<table, table> the copies made so far, by their originals
 ---@return any
 function M.deep_copy(value, copies)
   if type(value) ~= "table" or M.is_object(value) then return value end
@@ -141,7 +218,7 @@ function M.deep_copy(value, copies)
   return copy
 end
 
---- A number as text, with every digit that it needs.
+--- Returns a number as text, with enough digits to be read back exactly.
 ---@param number number
 ---@return string
 function M.digits(number)
@@ -149,23 +226,25 @@ function M.digits(number)
   return tonumber(short) == number and short or ("%.17g"):format(number)
 end
 
---- A value for a message, where `tostring` would round a number or give an FFI number's address.
+--- Returns a value as text for a message. `tostring` would round a number, and would give only the
+--- address of an FFI number that is not a 64-bit integer.
 ---@param value any
 ---@return string
 function M.show(value)
-  local is_narrow = type(value) == "cdata" and not tostring(value):find "LL$"
-  value = is_narrow and tonumber(value) or value
+  if type(value) == "cdata" and not tostring(value):find "LL$" then
+    value = tonumber(value) or value
+  end
   return type(value) == "number" and M.digits(value) or tostring(value)
 end
 
---- Says whether a value is the number -0, which `==` cannot tell from 0.
+--- Whether a value is the number -0, which `==` cannot tell from 0.
 ---@param value any
 ---@return boolean
 function M.is_negative_zero(value)
   return type(value) == "number" and value == 0 and 1 / value < 0
 end
 
---- Whether two values are one, where 0 is not -0.
+--- Compares two values as `==` does, except that 0 and -0 differ.
 ---@param a any
 ---@param b any
 ---@return boolean
@@ -175,7 +254,7 @@ function M.is_same(a, b)
 end
 jit.on(M.is_same)
 
---- The bytes that pairs of hexadecimal digits stand for.
+--- Returns the bytes that pairs of hexadecimal digits stand for.
 ---@param text string
 ---@return string
 function M.from_hex(text)

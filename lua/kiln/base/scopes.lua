@@ -1,4 +1,5 @@
 -- Dynamic scopes: what a piece of code, and every task that it starts, runs under.
+local core = require "kiln.base.core"
 local lines = require "kiln.base.lines"
 local plain = require "kiln.base.plain"
 
@@ -10,6 +11,11 @@ local M = {}
 ---@field request kiln.Request
 ---@field given? table a copy of what the caller wrote, before it was checked and planned
 ---@field patch? table
+
+--- A copy of a host's environment.
+---@class kiln.Variables
+---@field text string all variables, each ended by a NUL
+---@field by_name table<string, string>
 
 ---@class kiln.Scope
 ---@field patch? table<string, any> settings that are patched
@@ -26,6 +32,15 @@ local innermost = MAIN ---@type any the task whose own coroutines have no scope 
 ---@return kiln.Scope
 function M.current()
   return scopes[coroutine.running() or MAIN] or scopes[innermost]
+end
+
+--- Returns the environment that the running code must use: in a host its scope's, and otherwise
+--- the process's.
+---@param scope? kiln.Scope the current scope, if the caller has it at hand
+---@return string variables each ended by a NUL
+function M.environment(scope)
+  local variables = (scope or M.current()).variables
+  return variables and variables.text or core.environment()
 end
 
 --- Replaces the scope that new work starts in. Tasks that have started keep theirs.

@@ -13,7 +13,7 @@ local M = {}
 local IGNORED = { "cwd", "timeout", "priority" }
 local HOLD_PATHS = { path = true, paths = true, items = true }
 local LINE_FOLDER = '(#line %d+ ")(/[^"\n]*)/'
-local DEPTH_MAX, SHOWN_MAX, LINES_MAX = 28, 100, 2000
+local SHOWN_MAX, LINES_MAX = 100, 2000
 
 M.LINE_DIGITS = 4
 
@@ -113,23 +113,18 @@ local function stand_in(value, asked)
   return ("<artifact %s%s>"):format(artifact.digest, output and " " .. output or "")
 end
 
---- A value as plain data, with each of its strings passed through `rewrite`.
+--- Returns a value as plain data, with each of its strings passed through `rewrite`.
 ---@param value any
 ---@param asked kiln.Asked
 ---@param rewrite fun(text: string): string
----@param depth integer
 ---@return any
-local function as_plain(value, asked, rewrite, depth)
-  local kind = type(value)
-  if kind == "string" then return rewrite(value) end
-  if kind == "number" or kind == "boolean" then return value end
-  if kind ~= "table" or plain.is_object(value) then return stand_in(value, asked) end
-  if depth > DEPTH_MAX then errors.raise("usage", "it holds itself, or is too deep") end
-  local copy = {}
-  for key, item in pairs(value) do
-    copy[key] = as_plain(item, asked, rewrite, depth + 1)
-  end
-  return copy
+local function as_plain(value, asked, rewrite)
+  return plain.map(value, function(leaf)
+    local kind = type(leaf)
+    if kind == "string" then return rewrite(leaf) end
+    if kind == "number" or kind == "boolean" then return leaf end
+    return stand_in(leaf, asked)
+  end)
 end
 
 ---@param text string
@@ -164,7 +159,7 @@ local function values_of(asked, roots)
       values[name], values[name .. "'s name"] = asked.texts[name], value:match "[^/]*$"
     elseif not M.is_ignored(backend, name) then
       local rewrite = M.holds_paths(backend, name) and moved or without_line_folders
-      values[name] = as_plain(name == "env" and without_secrets(value) or value, asked, rewrite, 0)
+      values[name] = as_plain(name == "env" and without_secrets(value) or value, asked, rewrite)
     end
   end
   for name, setting in pairs(backend.settings or {}) do

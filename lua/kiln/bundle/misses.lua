@@ -5,6 +5,7 @@ local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
+local ctypes = require "kiln.base.ctypes"
 local environment = require "kiln.base.environment"
 local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
@@ -27,26 +28,20 @@ local STAND_IN = "\0" -- a key that marks a table as standing for something else
 
 local describe
 
----@param value any
+--- Returns plain data that stands for an FFI number or an artifact. Any other leaf is unchanged.
+---@param leaf any
 ---@return any
-local function freeze(value)
-  if type(value) == "cdata" then
-    local name = tostring(ffi.typeof(value)):sub(7, -2)
-    local bytes = ffi.string(ffi.new(name .. "[1]", value), ffi.sizeof(value))
+local function freeze(leaf)
+  if type(leaf) == "cdata" then
+    local name = ctypes.name(leaf)
+    local bytes = ffi.string(ffi.new(name .. "[1]", leaf), ffi.sizeof(leaf))
     return { [STAND_IN] = "number", type = name, bytes = bytes }
   end
-  if type(value) ~= "table" then return value end
-  local artifact, output = artifacts.behind(value)
-  if artifact then
-    local origin = artifacts.origin(artifact)
-    local miss = describe(identities.capture(origin.backend, origin.request))
-    return { [STAND_IN] = "artifact", miss = miss, output = output }
-  end
-  local copy = {}
-  for key, item in pairs(value) do
-    copy[key] = freeze(item)
-  end
-  return copy
+  local artifact, output = artifacts.behind(leaf)
+  if not artifact then return leaf end
+  local origin = artifacts.origin(artifact)
+  local miss = describe(identities.capture(origin.backend, origin.request))
+  return { [STAND_IN] = "artifact", miss = miss, output = output }
 end
 
 ---@param asked kiln.Asked
@@ -55,7 +50,9 @@ function describe(asked)
   local request = { cwd = asked.request.cwd }
   if environment.gives_values(asked.request.env) then error("it gives variables values", 0) end
   for name, value in pairs(asked.request) do
-    if not identities.is_ignored(asked.backend, name) then request[name] = freeze(value) end
+    if not identities.is_ignored(asked.backend, name) then
+      request[name] = plain.map(value, freeze)
+    end
   end
   return {
     backend = asked.backend.name,

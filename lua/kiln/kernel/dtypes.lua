@@ -14,6 +14,7 @@ local M = {}
 ---@field class "int"|"uint"|"bool"|"float"
 ---@field index integer its position in `all`
 ---@field is_native boolean whether C has the type
+---@field dlpack_code? integer its DLDataTypeCode, if DLPack has the type
 ---@field range kiln.Range
 ---@field holds fun(value: any): boolean false for a number that would wrap, truncate or overflow
 
@@ -67,6 +68,7 @@ local function add(name, bits, dlpack_code, c, ...)
     class = class,
     index = #M.all + 1,
     is_native = c ~= false,
+    dlpack_code = dlpack_code,
     range = range,
     holds = function(value)
       return (ranges.holds(range, value))

@@ -1,7 +1,6 @@
 -- Settings. Each is declared once, by kiln or by a backend, and comes from the first of: a patch,
 -- code, KILN_<NAME>, the user's file, its default. A backend's are named "backend.setting".
 local TYPES = require "kiln.base.config.types"
-local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
 local files = require "kiln.base.files"
@@ -217,7 +216,7 @@ function M.misspelt_variables()
   for _, slot in pairs(slots) do
     variables[slot.variable] = true
   end
-  for name in ("\0" .. core.environment()):gmatch "%z(KILN_[^=%z]*)" do
+  for name in ("\0" .. scopes.environment()):gmatch "%z(KILN_[^=%z]*)" do
     local nearest = not variables[name] and errors.nearest(name, variables, 2)
     complaints[#complaints + 1] = nearest
         and ("%s is no setting; did you mean %s?"):format(name, nearest)

@@ -1,13 +1,12 @@
--- The Lua side of the C API. libkiln sends these messages, with values as in kiln.embed.values:
+-- The Lua side of the C API. libkiln turns each call of kiln.h into a message in the wire encoding,
+-- and this module carries it out. A message is the name of a function in VERBS, followed by that
+-- function's arguments.
 --
---   "open", setting...                                  "release", id
---   "submit" or "load", id, address, backend, edit..., folder
---   "run", id, address, text, arguments                 "symbol", "path" or "bytes", id, [name]
---   "call", id, address, callee's id, member, arguments "result", id
---   "define" or "on", name, callback, context             "environment", when that has changed
+--   reply = true, the function's result
+--         | false, the kind, message, command and log of an error
 --
--- Each is answered with 1 and a value, or with 0 and the texts of an error. An empty message turns
--- the loop, and is answered with 1, the seconds until it is next due, and the descriptors to watch.
+-- An empty message runs one iteration of the event loop. Its reply is true, the seconds until the
+-- loop is next due, and the descriptors that the loop is waiting for.
 local kiln = require "kiln"
 
 local artifacts = require "kiln.engine.artifacts"
@@ -22,148 +21,173 @@ local library = require "kiln.load.library"
 local lines = require "kiln.base.lines"
 local loop = require "kiln.async.loop"
 local options = require "kiln.engine.options"
+local scopes = require "kiln.base.scopes"
 local tasks = require "kiln.async.tasks"
 local values = require "kiln.front.embed.values"
-local variables = require "kiln.front.embed.variables"
 
 local M = {}
 
-local upcall ---@type fun(message: string): string
-local VERBS = {} ---@type table<string, fun(message: any[]): any>
+--- In the verbs that start a job, `id` and `address` are those of the new kiln_job.
+local VERBS = {} ---@type table<string, function>
 
-VERBS.environment = variables.refresh
+--- Gives libkiln's newest copy of the host's environment to the work that starts from now on. Work
+--- that has started keeps the environment of its own scope, however long it waits.
+function VERBS.environment()
+  local text = core.environment()
+  local by_name = {}
+  for name, value in text:gmatch "([^=%z]*)=(%Z*)" do
+    by_name[name] = by_name[name] or value
+  end
+  scopes.set_outermost { variables = { text = text, by_name = by_name } }
+end
 
-function VERBS.open(message)
+---@param assignments string[] the settings given to kiln_open, such as "jobs=4"
+function VERBS.open(assignments)
   local settings = { progress = false }
-  for i = 2, #message do
-    local name, text = message[i]:match "^([^=]+)=(.*)$"
-    if not name then errors.raise("usage", "a setting is like \"jobs=4\", not '%s'", message[i]) end
+  for _, assignment in ipairs(assignments) do
+    local name, text = assignment:match "^([^=]+)=(.*)$"
+    if not name then errors.raise("usage", "a setting is like \"jobs=4\", not '%s'", assignment) end
     settings[name] = text
   end
   config.assign_all(settings, "kiln_open")
 end
 
----@param message any[]
+--- Submits a kiln_request. core/embed/requests.c describes its parts.
+---@param backend_name string
+---@param edits any[][]
+---@param folder string?
 ---@return kiln.Future
-local function submit(message)
-  local backend, given, folder = backends.get(jobs.read(message[4])), {}, message[#message]
-  for i = 5, #message - 1, 3 do
-    local verb, name, value = message[i], jobs.read(message[i + 1]), jobs.read(message[i + 2])
-    if verb == "set" then given[name] = nil end
+local function submit(backend_name, edits, folder)
+  local backend = backends.get(backend_name)
+  local given = {}
+  for _, edit in ipairs(edits) do
+    local verb, option, value = unpack(edit, 1, 3)
     if verb == "put" then
-      given[name] = value
+      given[option] = value
     else
-      options.add_text(given, backend, name, value)
+      if verb == "set" then given[option] = nil end
+      options.add_text(given, backend, option, value)
     end
   end
-  return engine.start(backend, options.check(backend, given, folder ~= "" and folder or nil))
+  return engine.start(backend, options.check(backend, given, folder))
 end
 
-function VERBS.submit(message)
-  local future = submit(message)
-  jobs.add(message[2], message[3], future, future)
+function VERBS.submit(id, address, ...)
+  jobs.start(id, address, submit(...))
 end
 
-function VERBS.load(message)
-  local future = submit(message)
-  local job = jobs.add(message[2], message[3], future)
+function VERBS.load(id, address, ...)
+  local job = jobs.add(id, address, submit(...))
   jobs.finish_with(job, tasks.start(jobs.load, job))
 end
 
-function VERBS.run(message)
-  local script, reason = load(files.as_text(jobs.read(message[4]), "the script"), "=script", "t")
+function VERBS.run(id, address, text, arguments, count)
+  local script, reason = load(files.as_text(text, "the script"), "=script", "t")
   if not script then return errors.raise("script", "%s", reason) end
-  local arguments, count = jobs.read_list(message[5])
-  local future = tasks.start(script, unpack(arguments, 1, count))
-  jobs.add(message[2], message[3], future, future)
+  jobs.start(id, address, tasks.start(script, unpack(arguments, 1, count)))
 end
 
 ---@param job kiln.HostJob
----@param member string such as "a.b:c"
+---@param member string a path of fields and perhaps a method, such as "a.b:c"; or empty
 ---@return any
 local function call_member(job, member, ...)
-  local subject, path, method = jobs.subject(job), member:match "^([^:]*):?(.*)$"
+  local subject = jobs.subject(job)
+  local path, method_name = member:match "^([^:]*):?(.*)$"
   for name in path:gmatch "[^.]+" do
     subject = subject[name] or errors.raise("usage", "there is no member '%s' to call", path)
   end
-  if method == "" then return subject(...) end
-  return (subject[method] or errors.raise("usage", "there is no method '%s'", member))(subject, ...)
+  if method_name == "" then return subject(...) end
+  local method = subject[method_name] or errors.raise("usage", "there is no method '%s'", member)
+  return method(subject, ...)
 end
 
-function VERBS.call(message)
-  local arguments, count = jobs.read_list(message[6])
-  local future =
-    tasks.start(call_member, jobs.get(message[4]), message[5], unpack(arguments, 1, count))
-  jobs.add(message[2], message[3], future, future)
+function VERBS.call(id, address, callee_id, member, arguments, count)
+  local callee = jobs.get(callee_id)
+  jobs.start(id, address, tasks.start(call_member, callee, member, unpack(arguments, 1, count)))
 end
 
-function VERBS.release(message)
-  jobs.release(message[2])
+VERBS.release = jobs.release
+
+function VERBS.result(id)
+  return (jobs.get(id).future:wait())
 end
 
-function VERBS.result(message)
-  return (jobs.get(message[2]).future:wait())
+function VERBS.symbol(id, name)
+  return library.address(jobs.subject(jobs.get(id)), name)
 end
 
-function VERBS.symbol(message)
-  return library.address(jobs.subject(jobs.get(message[2])), message[3])
-end
-
-function VERBS.path(message)
-  local artifact = VERBS.result(message)
+function VERBS.path(id, output)
+  local artifact = VERBS.result(id)
   if not artifacts.is_artifact(artifact) then errors.raise("usage", "this job has no artifact") end
-  return artifact:file(message[3]).path
+  return artifact:file(output).path
 end
 
-function VERBS.bytes(message)
-  local bytes, reason = files.read(VERBS.path(message))
+function VERBS.bytes(id, output)
+  local bytes, reason = files.read(VERBS.path(id, output))
   return bytes or errors.raise("usage", "cannot read %s", reason)
 end
 
----@param message any[]
+--- Returns a Lua function that calls a kiln_callback.
+---@param callback string the address of the C function
+---@param context string the address to give it
 ---@return function
-local function callback_in(message)
+local function wrap_callback(callback, context)
   return function(...)
-    local answer = core.decode(
-      upcall(core.encode { "callback", message[3], message[4], values.write_list(...) })
-    )
-    if answer[1] == 1 then return jobs.read(answer[2]) end
-    error(answer[2] and jobs.read(answer[2]) or "not enough memory", 2)
+    local message = core.encode_message { "callback", callback, context, values.write_list(...) }
+    local ok, result = core.decode_message(jobs.upcall(message), jobs.revive)
+    if not ok then error(result or "not enough memory", 2) end
+    return result
   end
 end
 
-function VERBS.define(message)
-  kiln.host[message[2]] = callback_in(message)
+function VERBS.define(name, callback, context)
+  kiln.host[name] = wrap_callback(callback, context)
 end
 
-function VERBS.on(message)
-  kiln.on(message[2], callback_in(message))
+function VERBS.on(event, callback, context)
+  kiln.on(event, wrap_callback(callback, context))
 end
 
----@param text string
----@return string
-local function obey(text)
-  if text == "" then return core.encode { 1, loop.step() } end
-  local message = core.decode(text)
-  return core.encode { 1, values.write(VERBS[message[1]](message)) }
+---@param verb string
+---@return any
+local function dispatch(verb, ...)
+  return (VERBS[verb](...))
 end
 
----@param host fun(message: string): string
----@return fun(message: string): string
-function M.attach(host)
-  upcall, jobs.upcall = host, host
-  variables.install()
+---@param message string
+---@return string reply
+local function carry_out(message)
+  if message == "" then return core.encode_message { true, loop.step() } end
+  local result = dispatch(core.decode_message(message, jobs.revive))
+  return core.encode_message { true, values.write(result) }
+end
+
+---@param message string
+---@return string reply
+local function handle(message)
+  local ok, reply = xpcall(carry_out, lines.traceback, message)
+  if ok then return reply end
+  return core.encode_message { false, values.failure_texts(reply) }
+end
+
+---@param name string
+---@return string?
+local function get_variable(name)
+  return scopes.current().variables.by_name[name]
+end
+
+--- Connects this Lua state to libkiln. core/embed/interpreter/interpreter.c calls this once.
+---@param upcall fun(message: string): string sends a message to libkiln, and returns its reply
+---@return fun(message: string): string handle replies to a message from libkiln
+---@return fun(name: string): string? get_variable reads the environment of the running work
+function M.attach(upcall)
+  jobs.upcall = upcall
+  VERBS.environment()
   function library.on_fork_locks()
-    host(core.encode { "forks" })
+    upcall(core.encode { "forks" })
   end
-  kiln.on("warning", function() end) -- With no listener, it would be printed.
-  rawset(os, "exit", function()
-    error("a script may not end its host", 2)
-  end)
-  return function(text)
-    local ok, answer = xpcall(obey, lines.traceback, text)
-    return ok and answer or core.encode { 0, values.failure_texts(answer) }
-  end
+  kiln.on("warning", function() end) -- A warning with no listener would be printed.
+  return handle, get_variable
 end
 
 return M

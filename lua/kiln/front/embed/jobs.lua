@@ -1,4 +1,5 @@
--- The host's jobs, by id.
+-- Keeps Lua's side of each kiln_job, under the id that libkiln gave it. A job holds its result, and
+-- the code that it loaded, until the host releases it. When the job ends, libkiln is told.
 local artifacts = require "kiln.engine.artifacts"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -9,16 +10,17 @@ local values = require "kiln.front.embed.values"
 
 local M = {}
 
-local COLLECT_AFTER = 1
-local HOLDERS = { table = true, ["function"] = true, cdata = true }
+local COLLECT_AFTER_SECONDS = 1
+local MAY_HOLD_CODE = { table = true, ["function"] = true, cdata = true }
 
+--- Sends a message to libkiln. kiln.front.embed sets this.
 M.upcall = nil ---@type fun(message: string): string
 
 ---@class kiln.HostJob
----@field address string of the host's side of it
----@field future kiln.Future
----@field ending? kiln.Future what the host waits for
----@field loaded? any
+---@field address string the address of the kiln_job
+---@field future kiln.Future the future of its result
+---@field awaited? kiln.Future what the host waits for, which for kiln_load includes the loading
+---@field loaded? any what its artifact has loaded as
 ---@field is_released? boolean
 local Job = {}
 Job.__index = Job
@@ -26,30 +28,43 @@ Job.__index = Job
 local jobs = {} ---@type table<number, kiln.HostJob>
 local will_collect = false
 
+--- Tells libkiln that the job has ended. A future calls this on its subscribers.
 ---@param future kiln.Future
 function Job:notify(future)
   if self.is_released then return end
   local ok, failure = pcall(future.wait, future)
-  local message = not ok and { "finished", self.address, values.failure_texts(failure) }
-  M.upcall(core.encode(message or { "finished", self.address }))
+  if ok then
+    M.upcall(core.encode { "finished", self.address })
+  else
+    M.upcall(core.encode { "finished", self.address, values.failure_texts(failure) })
+  end
 end
 
----@param job kiln.HostJob
----@param ending kiln.Future
-function M.finish_with(job, ending)
-  job.ending = ending
-  futures.subscribe(ending, job)
-end
-
+--- Adds a job, which does not end for the host until `finish_with` is called.
 ---@param id number
----@param address string
----@param future kiln.Future
----@param ending? kiln.Future
+---@param address string the address of the kiln_job
+---@param future kiln.Future the future of its result
 ---@return kiln.HostJob
-function M.add(id, address, future, ending)
-  jobs[id] = setmetatable({ address = address, future = future }, Job)
-  if ending then M.finish_with(jobs[id], ending) end
-  return jobs[id]
+function M.add(id, address, future)
+  local job = setmetatable({ address = address, future = future }, Job)
+  jobs[id] = job
+  return job
+end
+
+--- Makes a job end, for the host, when a future does.
+---@param job kiln.HostJob
+---@param awaited kiln.Future
+function M.finish_with(job, awaited)
+  job.awaited = awaited
+  futures.subscribe(awaited, job)
+end
+
+--- Adds a job that ends as soon as it has its result.
+---@param id number
+---@param address string the address of the kiln_job
+---@param future kiln.Future
+function M.start(id, address, future)
+  M.finish_with(M.add(id, address, future), future)
 end
 
 ---@param id number
@@ -58,7 +73,8 @@ function M.get(id)
   return jobs[id] or errors.raise("usage", "a job has failed, was released, or is another engine's")
 end
 
---- What a job's artifact loads as; or if its result is no artifact, that.
+--- Returns what kiln_call and kiln_symbol act on: what the job's artifact loads as, or the job's
+--- result if that is not an artifact.
 ---@param job kiln.HostJob
 ---@return any
 function M.subject(job)
@@ -68,7 +84,7 @@ function M.subject(job)
   return job.loaded
 end
 
---- The same for a request that has just been made, whose lookup will have verified its outputs.
+--- Loads the artifact of a request that was just made, whose lookup will have verified its outputs.
 ---@param job kiln.HostJob
 ---@return any
 function M.load(job)
@@ -77,47 +93,41 @@ function M.load(job)
   return job.loaded
 end
 
+--- The second collection frees what the finalisers of the first have let go of.
 local function collect()
   will_collect = false
   collectgarbage()
   collectgarbage()
 end
 
---- A library is closed now. Other code, such as a GPU's module, goes when it is collected; and an
---- engine that is idle would never get round to that.
+--- Cancels a job, and unloads its code. A library is closed at once. Other code, such as a GPU
+--- module, is unloaded when it is collected, and an idle engine would never collect it. So a
+--- collection is scheduled.
 ---@param id number
 function M.release(id)
   local job = jobs[id]
   if not job then return end
-  jobs[id], job.is_released = nil, true
+  jobs[id] = nil
+  job.is_released = true
   job.future:cancel()
-  if job.ending then job.ending:cancel() end
-  local held = job.loaded or job.future:try()
-  local is_library = type(job.loaded) == "table" and library.behind(held)
-  if is_library then return library.close(held) end
-  local may_hold_code = HOLDERS[type(held)] and not artifacts.is_artifact(held)
-  if may_hold_code and not will_collect then loop.after(COLLECT_AFTER, collect, true) end
-  will_collect = will_collect or may_hold_code
+  if job.awaited then job.awaited:cancel() end
+  local result = job.loaded or job.future:try()
+  if type(job.loaded) == "table" and library.behind(result) then
+    library.close(result)
+  elseif MAY_HOLD_CODE[type(result)] and not artifacts.is_artifact(result) and not will_collect then
+    will_collect = true
+    loop.after(COLLECT_AFTER_SECONDS, collect, true)
+  end
 end
 
----@param id number
----@return kiln.Future
-local function future_of(id)
-  return M.get(id).future
-end
-
---- One of the host's values, in which a job stands for its future.
----@param item any
+--- Makes a Lua value from one of the host's extensions, for `core.decode_message`. A job becomes
+--- its future.
+---@param name string the extension's name
+---@param ... any its items
 ---@return any
-function M.read(item)
-  return values.read(item, future_of)
-end
-
----@param item any
----@return any[]
----@return integer count
-function M.read_list(item)
-  return M.read(item), #item - 1
+function M.revive(name, ...)
+  if name == "job" then return M.get(...).future end
+  return values.REVIVERS[name](...)
 end
 
 return M

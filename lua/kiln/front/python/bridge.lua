@@ -1,22 +1,36 @@
--- What the Python package asks of Lua. _bridge.py calls these verbs.
+-- Carries out what the Python package asks of Lua. The package is an ordinary client of kiln.h: it
+-- loads this module with kiln_run, and core/python/kiln/_bridge.py calls its verbs with kiln_call.
 --
--- Python holds a Lua object as a job, so one arrives as a future. To give objects to Python, a verb
--- answers with marks in their places, and Python then has `take` make a job of each.
+-- Python keeps a Lua object alive by holding a job whose result it is. So an object that comes from
+-- Python arrives as a future. A verb that returns objects replies with handles in their places (see
+-- kiln.front.python.descriptors), and Python then calls `take` to make a job of each.
 local kiln = require "kiln"
 
 local artifacts = require "kiln.engine.artifacts"
 local config = require "kiln.base.config"
+local descriptors = require "kiln.front.python.descriptors"
 local ffi = require "ffi"
 local futures = require "kiln.async.futures"
 local launches = require "kiln.front.python.launches"
-local outlines = require "kiln.front.python.descriptors"
 local plain = require "kiln.base.plain"
 
-local VERBS = {}
+local VERBS = {
+  address = kiln.address,
+  device = kiln.device.open,
+  explain = kiln.explain,
+  jit = kiln.jit,
+  load_verified = artifacts.load_verified,
+  stats = kiln.stats,
+  launch = launches.launch,
+  run_jit = launches.run_jit,
+  transfer = launches.transfer,
+  warm = launches.warm,
+}
 
 function VERBS.run(text, ...)
   local script, reason = load(text, "=script", "t")
-  return (script or kiln.fail("script", "%s", reason))(...)
+  if not script then return kiln.fail("script", "%s", reason) end
+  return script(...)
 end
 
 function VERBS.call(subject, ...)
@@ -27,18 +41,22 @@ function VERBS.call_method(subject, name, ...)
   return subject[name](subject, ...)
 end
 
---- True for a method; or else a list of the field, if there is one.
+--- Returns true for a method. For any other field it returns a list of the value, which is empty if
+--- the field is nil. It returns false if the lookup raises an error.
 function VERBS.get(subject, name)
   local ok, value = pcall(function()
     return subject[name]
   end)
-  return ok and (type(value) == "function" or { value })
+  if not ok then return false end
+  if type(value) == "function" then return true end
+  return { value }
 end
 
 function VERBS.path(artifact, output)
   return artifact:file(output).path
 end
 
+--- The future is not returned, because releasing its job would cancel it.
 function VERBS.warm_for(backend, request)
   kiln.warm(backend, request)
 end
@@ -47,36 +65,34 @@ function VERBS.configure(settings)
   config.assign_all(settings, "the engine's settings")
 end
 
+--- Returns the text for an object's `repr`.
 function VERBS.show(value)
   local what = type(value) == "table" and rawget(getmetatable(value) or {}, "what")
   return what and "kiln " .. what or tostring(value)
 end
 
-VERBS.address, VERBS.device, VERBS.explain = kiln.address, kiln.device.open, kiln.explain
-VERBS.jit, VERBS.stats, VERBS.load_verified = kiln.jit, kiln.stats, artifacts.load_verified
-
-for name, verb in pairs(launches) do
-  VERBS[name] = verb
-end
-
---- Puts each job's result in its place.
+--- Replaces each future in a value by its result, in place.
 ---@param value any
 ---@return any
 local function resolve(value)
   if type(value) ~= "table" then return value end
   if futures.is_future(value) then return (value:wait()) end
-  for key, item in pairs(plain.is_object(value) and {} or value) do
+  if plain.is_object(value) then return value end
+  for key, item in pairs(value) do
     value[key] = resolve(item)
   end
   return value
 end
 
+--- Wraps a verb for Python. A result that is a table is returned with the objects behind its
+--- handles. They are held by a function, which reaches the host as nil.
 ---@param verb function
 ---@return function
-local function exported(verb)
+local function export(verb)
   return function(...)
-    local objects = {}
-    local value = outlines.mark((verb(unpack(resolve { ... }, 1, select("#", ...)))), objects)
+    local arguments = resolve { ... }
+    local result = verb(unpack(arguments, 1, select("#", ...)))
+    local value, objects = descriptors.with_handles(result)
     if type(value) ~= "table" then return value end
     return {
       value = value,
@@ -87,29 +103,39 @@ local function exported(verb)
   end
 end
 
-local exports, warnings, has_warnings = {}, {}, ffi.new "bool[1]"
+local exports = {}
 for name, verb in pairs(VERBS) do
-  exports[name] = exported(verb)
+  exports[name] = export(verb)
 end
 
-exports.has_warnings = has_warnings
-
+--- Returns one of the objects of an earlier call, so that it gets a job of its own.
+---@param call kiln.Future
+---@param index integer the `index` of the object's handle
+---@return any
 function exports.take(call, index)
   return call:wait().objects()[index]
 end
 
+-- Warnings wait here for Python, which reads the flag through its address after every call.
+local warnings = {}
+local has_warnings = ffi.new "bool[1]"
+exports.has_warnings = has_warnings
+
 function exports.take_warnings()
   local taken = warnings
-  warnings, has_warnings[0] = {}, false
+  warnings = {}
+  has_warnings[0] = false
   return taken
 end
 
----@param python string the default for its setting
----@param settings table
+--- Sets up an engine for Python, and returns the table whose members Python calls.
+---@param python string the running interpreter, which becomes the default of the setting `python`
+---@param settings table the engine's settings, by name
 ---@return table
 return function(python, settings)
   kiln.on("warning", function(warning)
-    warnings[#warnings + 1], has_warnings[0] = warning.message, true
+    table.insert(warnings, warning.message)
+    has_warnings[0] = true
   end)
   local setting = plain.copy(require("kiln.base.config.builtin").python)
   setting.default = python

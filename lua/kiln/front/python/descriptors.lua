@@ -1,80 +1,129 @@
--- What Python is told of a Lua value: plain data as it is, and each object's kind and outline.
+-- Prepares a Lua value for Python. Plain data passes as it is. An object cannot, so a handle takes
+-- its place, and Python makes a proxy from the handle:
+--
+--   { ["\0kind"] = kind, index = the object's number, descriptor = what the proxy needs to know }
+--
+-- The kind picks a subclass of Proxy in core/python/kiln. No ordinary table has the key "\0kind".
 local artifacts = require "kiln.engine.artifacts"
+local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
-local errors = require "kiln.base.errors"
-local ffi = require "ffi"
 local library = require "kiln.load.library"
 local plain = require "kiln.base.plain"
 local signatures = require "kiln.base.signatures"
 
 local M = {}
 
-local DEPTH_MAX = 25
--- What Lua has no type for, but a pointer may point to.
-local POINTED_TO = { ["complex float"] = "c64", complex = "c128", ["long double"] = "fp128" }
+-- These are the DLDataTypeCodes of what a pointer may point to, although kiln has no dtype for it.
+local DL_FLOAT, DL_OPAQUE_HANDLE, DL_COMPLEX = 2, 3, 5
 
---- A number, nothing, or a pointer; nil for what cannot be passed in one word.
----@param text string
----@return table?
-local function outline_type(text)
-  if text:find "%(%)$" then return { text = text, depth = 1, dtype = "code", is_const = true } end
-  local bare = text:match "^[^%[(]*"
-  local ok, ctype = pcall(ffi.typeof, bare)
-  if not ok then ctype = ffi.typeof((bare:gsub("[%w_]+%s*$", ""))) end
-  local name = tostring(ctype):sub(7, -2):gsub("volatile ", "") .. (text:find "%[" and "*" or "")
-  local element = name:gsub("^const ", ""):match "^[%w_ ]*[%w_]"
-  local dtype = not name:find "%(" and dtypes.find(element:find "^enum " and "int" or element)
-  local depth = select(2, name:gsub("[*&]", ""))
-  if depth == 0 and not (dtype and dtype.is_native or element == "void") then return nil end
-  local is_const = name:find "^const " ~= nil
-  local type_name = name:find "%(%)$" and "code" or dtype and dtype.name or POINTED_TO[element]
-  return { text = text, depth = depth, dtype = type_name, is_const = is_const }
+--- A parameter or a result, as core/python/native/arguments.h needs it.
+---@class kiln.PythonType
+---@field text string the declaration
+---@field depth integer how many pointers lead to the element
+---@field code integer the element's DLDataTypeCode
+---@field bits integer the element's width; 0 for void, and for a type that cannot be checked
+---@field is_const boolean whether the element is const
+
+---@param element kiln.CType
+---@return kiln.Dtype?
+local function dtype_of(element)
+  return dtypes.find(element.kind == "enum" and "int" or element.name)
 end
 
---- The result's type and the parameters'; or nil if there is one that Python cannot pass.
+--- Returns DLPack's code and bits for a type. No array has the type that stands for a function, so
+--- an array is never taken for a function pointer.
+---@param element kiln.CType
+---@return integer code
+---@return integer bits
+local function dlpack_type(element)
+  if element.kind == "function" then return DL_OPAQUE_HANDLE, 64 end
+  if element.kind == "complex" then return DL_COMPLEX, 8 * element.size end
+  if element.name == "long double" then return DL_FLOAT, 128 end
+  local dtype = dtype_of(element)
+  if not (dtype and dtype.dlpack_code) then return 0, 0 end
+  return dtype.dlpack_code, 8 * dtype.size
+end
+
+local FUNCTION = { kind = "function", is_const = true } ---@type kiln.CType
+
+--- The FFI cannot parse a named declarator such as "x[4]" or "(*f)(int)", so that is cut off.
+---@param declaration string
+---@return kiln.CType element
+---@return integer depth
+local function parse(declaration)
+  if declaration:find "%)$" then return FUNCTION, 1 end
+  local described = ctypes.describe((signatures.type_of(declaration:match "^[^%[(]*")))
+  local element, depth = ctypes.innermost(described)
+  local is_array = described.kind == "array" or declaration:find "%["
+  return element, is_array and depth + 1 or depth
+end
+
+---@param declaration string
+---@return kiln.PythonType? type nil unless it is void, a pointer or a number that fits in a word
+local function describe_type(declaration)
+  local element, depth = parse(declaration)
+  local dtype = dtype_of(element)
+  if depth == 0 and element.kind ~= "void" and not (dtype and dtype.is_native) then return nil end
+  local code, bits = dlpack_type(element)
+  return {
+    text = declaration,
+    depth = depth,
+    code = code,
+    bits = bits,
+    is_const = element.is_const,
+  }
+end
+
+--- Returns the type of the result and then those of the parameters, or nil if Python cannot pass
+--- one of them.
 ---@param signature string
----@return table[]?
-local function outline_types(signature)
-  local result, parameters = signature:match "^([^()]*)(%b())%s*$"
-  if not result or parameters:find "%.%.%.%s*%)$" then return nil end
-  local types = {}
-  for text in (result .. "," .. parameters:sub(2, -2):gsub("%b()", "()")):gmatch "[^,%s][^,]*" do
-    local outline = outline_type(text:match "^(.-)%s*$")
-    if not outline then return nil end
-    if not types[1] or outline.dtype or outline.depth > 0 then types[#types + 1] = outline end
+---@return kiln.PythonType[]?
+local function describe_types(signature)
+  local parts = signatures.split(signature)
+  if not parts or parts.is_variadic then return nil end
+  local types = { describe_type(parts.result:match "^%s*(.-)%s*$") }
+  if not types[1] then return nil end
+  for _, declaration in ipairs(parts.parameters) do
+    local described = describe_type(declaration)
+    if not described then return nil end
+    local is_void = described.depth == 0 and described.bits == 0
+    if not is_void then table.insert(types, described) end
   end
   return types
 end
 
-local types_by_signature = {} ---@type table<string, table[]?> The FFI never frees a type.
+-- The FFI never frees a type, so each signature is parsed once.
+local types_by_signature = {} ---@type table<string, kiln.PythonType[]?>
 
 ---@param loaded table
 ---@param state kiln.LibraryState
----@return table
-local function outline_library(loaded, state)
-  local outline = {}
+---@return table<string, table> descriptor the signature, address and types of each function
+local function describe_library(loaded, state)
+  local descriptor = {}
   for name, given in pairs(state.functions) do
     local text = signatures.parse(name, given).text
-    types_by_signature[text] = types_by_signature[text] or outline_types(text)
+    types_by_signature[text] = types_by_signature[text] or describe_types(text)
     local address = library.address(loaded, name)
-    outline[name] = { signature = text, address = address, types = types_by_signature[text] }
+    descriptor[name] = { signature = text, address = address, types = types_by_signature[text] }
   end
-  return outline
+  return descriptor
 end
 
---- `narrow` names the parameters to which Triton would pass a Python float as an fp32.
+--- The descriptor's `narrow` names the parameters to which Triton would pass a Python float as an
+--- fp32.
 ---@param definition kiln.JitDefinition
 ---@return table
-local function outline_jit(definition)
-  local outline = { names = {}, defaults = {}, narrow = {} }
+local function describe_jit(definition)
+  local descriptor = { names = {}, defaults = {}, narrow = {} }
   for i = 1, definition.count do
     local parameter = definition.parameters[i]
-    local is_narrow = definition.target.divides_truly
-      and not (parameter.constant or parameter.family)
-    outline.names[i], outline.defaults[parameter.name] = parameter.name, parameter.default
-    outline.narrow[#outline.narrow + 1] = is_narrow and parameter.name or nil
+    descriptor.names[i] = parameter.name
+    descriptor.defaults[parameter.name] = parameter.default
+    if definition.target.divides_truly and not (parameter.constant or parameter.family) then
+      table.insert(descriptor.narrow, parameter.name)
+    end
   end
-  return outline
+  return descriptor
 end
 
 ---@param value any
@@ -84,66 +133,63 @@ local function is_kernel(value)
   return type(class) == "table" and (rawget(value, "launch") or rawget(class, "launch")) ~= nil
 end
 
---- A GPU's module is a library whose members are kernels.
+--- Python sees a GPU module as a library whose members are kernels. Each member is described as
+--- false, which tells Python to fetch it from Lua.
 ---@param value table
----@return table?
-local function outline_module(value)
-  local outline = {}
+---@return table<string, false>? descriptor nil if the value is not a GPU module
+local function describe_module(value)
+  local descriptor = {}
   for name, member in pairs(value) do
     if not (is_kernel(member) and member.module) then return nil end
-    outline[name] = false
+    descriptor[name] = false
   end
-  return next(outline) and outline
+  return next(descriptor) and descriptor
 end
 
----@param value any
+---@param object any
 ---@return string kind
----@return any outline
-local function classify(value)
-  local class = type(value) == "table" and getmetatable(value)
+---@return any descriptor
+local function classify(object)
+  local class = type(object) == "table" and getmetatable(object)
   if type(class) ~= "table" then return "object" end
-  if artifacts.is_artifact(value) then return "artifact", value end
-  local state = library.behind(value)
-  if state then return "library", outline_library(value, state) end
-  if class.state then return "jit", outline_jit(class.state.definition) end
+  if artifacts.is_artifact(object) then return "artifact", object end
+  local state = library.behind(object)
+  if state then return "library", describe_library(object, state) end
+  if class.state then return "jit", describe_jit(class.state.definition) end
   if class.what == "buffer" then return "buffer" end
-  if is_kernel(value) and type(value.launch) == "function" then return "kernel" end
-  local module = outline_module(value)
-  return module and "library" or "object", module
+  if is_kernel(object) and type(object.launch) == "function" then return "kernel" end
+  local module = describe_module(object)
+  if module then return "library", module end
+  return "object"
 end
 
---- An array or structure would be freed under its address.
----@param value any
+--- An FFI array or structure needs a handle, or it would be freed while Python had its address.
+---@param leaf any anything but a plain table
 ---@return boolean
-local function is_object(value)
-  local kind = type(value)
-  if kind == "table" then return plain.is_object(value) end
-  if kind == "cdata" then
-    return not (tonumber(value) or tostring(ffi.typeof(value)):find "%*>$")
+local function needs_handle(leaf)
+  local kind = type(leaf)
+  if kind ~= "cdata" then
+    return kind == "table" or kind == "function" or kind == "userdata" or kind == "thread"
   end
-  return kind == "function" or kind == "userdata" or kind == "thread"
+  if tonumber(leaf) then return false end
+  local described = ctypes.describe(leaf)
+  if described.kind ~= "pointer" then return true end
+  return described.element.kind == "function" or described.element.kind == "array"
 end
 
---- A copy of a value with marks in place of its objects, which are added to `objects`.
+--- Returns a copy of a value with handles in place of its objects.
 ---@param value any
----@param objects any[]
----@param depth? integer
----@return any
-function M.mark(value, objects, depth)
-  if is_object(value) then
-    local kind, outline = classify(value)
-    objects[#objects + 1] = value
-    return { ["\0kind"] = kind, index = #objects, outline = outline }
-  end
-  if type(value) ~= "table" then return value end
-  if depth == DEPTH_MAX then
-    errors.raise("limit", "a table holds itself, or is more than %d deep", DEPTH_MAX)
-  end
-  local copy = {}
-  for key, item in pairs(value) do
-    copy[key] = M.mark(item, objects, (depth or 0) + 1)
-  end
-  return copy
+---@return any copy
+---@return any[] objects by the `index` of their handles
+function M.with_handles(value)
+  local objects = {}
+  local copy = plain.map(value, function(leaf)
+    if not needs_handle(leaf) then return leaf end
+    local kind, descriptor = classify(leaf)
+    table.insert(objects, leaf)
+    return { ["\0kind"] = kind, index = #objects, descriptor = descriptor }
+  end)
+  return copy, objects
 end
 
 return M

@@ -1,36 +1,46 @@
--- Launches from Python, and copies between its arrays and a device.
+-- Launches kernels for Python, and copies between Python's arrays and a device. This module applies
+-- Python's conventions: the device and stream follow the tensors, None is a null pointer, and an
+-- array must be contiguous unless the caller says otherwise.
 local kiln = require "kiln"
 
 local M = {}
 
---- Where Python would have a launch run.
+--- Where Python wants a launch to run.
 ---@class kiln.PythonPlace
 ---@field device? any a device, or its index
----@field stream? any
+---@field stream? any the stream that the caller gave
 ---@field implied? any PyTorch's current stream
 
---- The kind of device that a GPU's kernel, Triton's or Halide's runs on; nil for the host.
+--- Returns the kind of device that a GPU, Triton or Halide kernel runs on, or nil for the host.
 ---@param kernel table
 ---@return string?
-local function kind_of(kernel)
+local function device_kind(kernel)
   local module = (kernel.binary or kernel).module
-  return module and module.kind or kernel.features and kernel.features.cuda and "cuda" or nil
+  if module and module.kind then return module.kind end
+  if kernel.features and kernel.features.cuda then return "cuda" end
+  return nil
 end
 
---- The device is always named, since a launch that has to compile goes on in another thread.
----@param options table
----@param kind string?
+---@param kind string
 ---@param place kiln.PythonPlace
----@return table options
-local function placed(options, kind, place)
-  local device, stream = place.device, place.stream
-  if kind and type(device) ~= "table" then
-    device = not device and type(stream) == "table" and stream.device
-      or kiln.device.open(kind, device)
+---@return table device
+local function choose_device(kind, place)
+  if type(place.device) == "table" then return place.device end
+  if not place.device and type(place.stream) == "table" and place.stream.device then
+    return place.stream.device
   end
-  options.device = kind and device
-  options.stream = stream or kind and kind ~= "opencl" and place.implied or nil
-  return options
+  return kiln.device.open(kind, place.device)
+end
+
+--- Adds the device and stream to a launch's options. The device is always named, because a launch
+--- that has to compile continues on another thread, whose current device may differ.
+---@param options table
+---@param kind string? the kind of device, or nil for the host
+---@param place kiln.PythonPlace
+local function add_place(options, kind, place)
+  options.device = kind and choose_device(kind, place)
+  options.stream = place.stream
+  if not place.stream and kind and kind ~= "opencl" then options.stream = place.implied end
 end
 
 ---@param value any
@@ -40,93 +50,113 @@ local function is_tensor(value)
 end
 
 ---@param tensor kiln.Tensor
----@return number? bytes unless it has gaps, or is out of order
-local function dense_size(tensor)
-  local count, is_dense = 1, true
+---@return number? bytes nil unless the tensor is contiguous and row-major
+local function contiguous_size(tensor)
+  local count = 1
+  local is_contiguous = true
   for i = #(tensor.shape or {}), 1, -1 do
-    is_dense = is_dense and (tensor.shape[i] == 1 or tensor.strides[i] == count)
+    if tensor.shape[i] ~= 1 and tensor.strides[i] ~= count then is_contiguous = false end
     count = count * tensor.shape[i]
   end
-  return (is_dense or count == 0) and count * kiln.dtype(tensor.type or "u8").size or nil
+  if not is_contiguous and count > 0 then return nil end
+  return count * kiln.dtype(tensor.type or "u8").size
 end
 
---- Takes off the mark of kiln.strided. Python makes views unasked, and a kernel that is given only
---- an address would misread one.
+--- Requires each tensor to be contiguous, except one that kiln.strided has wrapped, which is
+--- unwrapped. Slicing in Python makes strided views silently, and a kernel that is given only an
+--- address would misread them.
 ---@param arguments table
----@param gets_strides? boolean
----@return table arguments
-local function checked(arguments, gets_strides)
+---@param allows_strides? boolean whether any tensor may have strides
+local function check_strides(arguments, allows_strides)
   for key, value in pairs(arguments) do
-    local marked = type(value) == "table" and rawget(value, "\0strided")
-    if marked then
-      arguments[key] = marked
-    elseif not gets_strides and is_tensor(value) and not dense_size(value) then
+    local wrapped = type(value) == "table" and rawget(value, "\0strided")
+    if wrapped then
+      arguments[key] = wrapped
+    elseif not allows_strides and is_tensor(value) and not contiguous_size(value) then
       local advice = "copy it, or give it as kiln.strided(x) if the kernel heeds its strides"
       kiln.fail("usage", "the argument %s is not contiguous, row by row: %s", key, advice)
     end
   end
-  return arguments
 end
 
+--- Launches a GPU or Triton kernel, or runs a Halide pipeline.
 ---@param kernel table
 ---@param arguments any[]
----@param count integer
----@param options table
+---@param count integer the number of arguments, some of which may be nil
+---@param options table the options of the launch, such as `grid`
 ---@param place kiln.PythonPlace
 function M.launch(kernel, arguments, count, options, place)
-  for i = 1, kernel.features and 0 or count do -- None is null, but to Halide a default.
-    if type(arguments[i]) == "nil" then arguments[i] = false end
+  local is_halide = kernel.features ~= nil
+  if not is_halide then
+    -- A kernel takes false for a null pointer. A pipeline takes nil for an argument's default.
+    for i = 1, count do
+      if type(arguments[i]) == "nil" then arguments[i] = false end
+    end
   end
-  checked(arguments, kernel.features ~= nil)
-  local launch = placed(options, kind_of(kernel), place)
-  if kernel.check_options then kernel.check_options(launch) end
-  kernel:launch(launch, unpack(arguments, 1, count))
+  check_strides(arguments, is_halide)
+  add_place(options, device_kind(kernel), place)
+  if kernel.check_options then kernel.check_options(options) end
+  kernel:launch(options, unpack(arguments, 1, count))
 end
 
+--- Launches a kiln.jit kernel.
 ---@param kernel kiln.JitKernel
----@param grid any
----@param values table<string, any>
+---@param grid any a list of extents, or a single extent
+---@param values table<string, any> the arguments, by name
 ---@param place kiln.PythonPlace
 function M.run_jit(kernel, grid, values, place)
-  local kind = getmetatable(kernel).state.definition.target.device
-  kernel[placed(type(grid) == "table" and grid or { grid }, kind, place)](checked(values))
+  local options = type(grid) == "table" and grid or { grid }
+  add_place(options, getmetatable(kernel).state.definition.target.device, place)
+  local launch = kernel[options]
+  check_strides(values)
+  launch(values)
 end
 
+--- Builds the variant of a kiln.jit kernel for some arguments, and waits for it.
 ---@param kernel kiln.JitKernel
----@param values table<string, any>
+---@param values table<string, any> the arguments, by name
 function M.warm(kernel, values)
-  kernel:warm(checked(values, true)):wait()
+  check_strides(values, true)
+  kernel:warm(values):wait()
 end
 
+--- Returns why an array cannot be copied to or from a buffer, or nil if it can.
 ---@param buffer kiln.Buffer
 ---@param tensor kiln.Tensor
----@param is_written boolean
----@return ffi.cdata*
-local function memory_for(buffer, tensor, is_written)
-  local held, size = kiln.tensor(buffer).type or tensor.type, dense_size(tensor)
-  local mistake = not tensor:is_on "host" and "is not on the host"
-    or tensor.type ~= held and ("holds %s, and the buffer %s"):format(tensor.type, held)
-    or not size and "is not contiguous"
-    or size ~= buffer.bytes and ("has %d bytes, and the buffer %d"):format(size, buffer.bytes)
-    or is_written and tensor.read_only and "is read-only"
-  return mistake and kiln.fail("usage", "cannot copy: the array %s", mistake) or tensor.data
+---@param is_written boolean whether the copy is into the array
+---@return string?
+local function find_mistake(buffer, tensor, is_written)
+  local buffer_type = kiln.tensor(buffer).type or tensor.type
+  local size = contiguous_size(tensor)
+  if not tensor:is_on "host" then return "is not on the host" end
+  if tensor.type ~= buffer_type then
+    return ("holds %s, and the buffer %s"):format(tensor.type, buffer_type)
+  end
+  if not size then return "is not contiguous" end
+  if size ~= buffer.bytes then
+    return ("has %d bytes, and the buffer %d"):format(size, buffer.bytes)
+  end
+  if is_written and tensor.read_only then return "is read-only" end
+  return nil
 end
 
---- It waits, since Python lends the memory only for the call.
+--- Copies to or from a buffer. It waits, because Python lends the memory only for the call.
 ---@param buffer kiln.Buffer
----@param way "read"|"write"
----@param other any
----@param stream any
-function M.transfer(buffer, way, other, stream)
-  if way == "read" and not is_tensor(other) then
+---@param method "read"|"write"
+---@param other any an array on the host, or for "write" also a list
+---@param stream any a stream, a raw handle or nil
+function M.transfer(buffer, method, other, stream)
+  if is_tensor(other) then
+    local mistake = find_mistake(buffer, other, method == "read")
+    if mistake then kiln.fail("usage", "cannot copy: the array %s", mistake) end
+    other = other.data
+  elseif method == "read" then
     kiln.fail("usage", "read needs an array to fill")
   end
-  buffer[way](
-    buffer,
-    is_tensor(other) and memory_for(buffer, other, way == "read") or other,
-    stream
-  )
-  if stream then (type(stream) == "table" and stream or buffer.device:stream(stream)):sync() end
+  buffer[method](buffer, other, stream)
+  if not stream then return end
+  if type(stream) ~= "table" then stream = buffer.device:stream(stream) end
+  stream:sync()
 end
 
 return M
