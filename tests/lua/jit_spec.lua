@@ -209,6 +209,24 @@ describe("a kernel", function()
     assert.is_true(tonumber(grown) < 50, grown) -- A byte a call would be 200.
   end)
 
+  it("leaves LuaJIT's settings alone, and allocates nothing for twenty arguments", function()
+    local grown = box:run [[
+      require("jit.opt").start = error
+      local names = { "x" }
+      for i = 2, 20 do names[i] = "n" .. i end
+      local kernel = kiln.jit { backend = "c", name = "k", source = "", parameters = names }
+      local x = kiln.tensor("fp32", { shape = 4 })
+      local function loop()
+        for _ = 1, 1e5 do kernel[1](x, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20) end
+      end
+      collectgarbage "stop"
+      loop() loop()
+      local before = collectgarbage "count"
+      loop()
+      print(collectgarbage "count" - before)]]
+    assert.is_true(tonumber(grown) < 50, grown)
+  end)
+
   it("uses several threads, and turns an exception in any into an error", function()
     local printed = box:run(
       [[

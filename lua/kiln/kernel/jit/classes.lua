@@ -1,5 +1,10 @@
--- Sorts a call's arguments into the classes that kernels are specialised on. Each check compiles to
--- a few instructions. Results are in brackets, since the JIT gives up after fifteen tail calls.
+-- Checks each argument of a kiln.jit call, and sorts it into the *class* that a variant is
+-- specialised on: its type, and whether it is 1, null or a multiple of 16. The classes of one type
+-- make up a *family*.
+--
+-- This runs for every argument of every call, so each check compiles to a few instructions. A call
+-- whose result is returned is in brackets, because LuaJIT abandons a trace after 15 tail calls.
+local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
@@ -11,37 +16,41 @@ jit.on(true, true)
 
 local M = {}
 
-local OPAQUE, ADDRESS = ffi.typeof "void *", ffi.typeof "uintptr_t"
+local OPAQUE = ffi.typeof "void *"
+local ADDRESS = ffi.typeof "uintptr_t"
+local NULL = OPAQUE()
 local band, cast = bit.band, ffi.cast ---@type function, function
 local holds, tonumber, type = ranges.holds, tonumber, type
 
---- What a variant may assume of one argument. There is one table for each, which serves as its key.
+--- What a variant may assume about one argument. Each class is one table, and so can be a key.
 ---@class kiln.JitClass
 ---@field type string such as "i32", "*fp32", or "*kfp32" if what it points to is read-only
----@field multiple_of_16? true of an integer or an address
+---@field multiple_of_16? whether an integer or an address is one
 ---@field value? number|boolean
 ---@field null? true
 
 --- The classes of one type.
 ---@class kiln.JitFamily
 ---@field type string
----@field dtype? kiln.Dtype of the number, or of what it points to
+---@field dtype? kiln.Dtype the number's type, or the element's; nil for a backend's own type
 ---@field is_pointer? boolean
 ---@field read_only? boolean
----@field range? kiln.Range of a number
+---@field range? kiln.Range the values that a number may have
 ---@field is_integer? boolean
----@field any kiln.JitClass
----@field multiple kiln.JitClass
----@field one kiln.JitClass
----@field none kiln.JitClass null, or false
+---@field any kiln.JitClass assumes only the type
+---@field multiple kiln.JitClass for a multiple of 16
+---@field one kiln.JitClass for 1 or true
+---@field none kiln.JitClass for null or false
 
 local families = {} ---@type table<string, kiln.JitFamily>
 
----@param text string
----@param family table
+--- Gives a family its classes, and registers it.
+---@param text string the type, as Triton writes it
+---@param family table the other fields of a kiln.JitFamily
 ---@return kiln.JitFamily
 local function add_family(text, family)
-  family.type, family.any = text, { type = text }
+  family.type = text
+  family.any = { type = text }
   family.multiple = { type = text, multiple_of_16 = true }
   family.one = { type = text, value = text == "i1" or 1 }
   family.none = text == "i1" and { type = text, value = false } or { type = text, null = true }
@@ -49,6 +58,7 @@ local function add_family(text, family)
   return family
 end
 
+-- The families of pointers, by the name of their element.
 local pointers = {} ---@type table<string, kiln.JitFamily>
 local const_pointers = {} ---@type table<string, kiln.JitFamily>
 for _, dtype in ipairs(dtypes.all) do
@@ -60,11 +70,16 @@ for _, dtype in ipairs(dtypes.all) do
     add_family(name, { dtype = dtype, range = dtype.range, is_integer = dtype.class ~= "float" })
   end
 end
-local I1, I32, I64, U64, FP32 = families.i1, families.i32, families.i64, families.u64, families.fp32
 
---- The family of a type as Triton or C writes it: "i32", "*kfp32", "const float *". One with angle
---- brackets is a backend's own, such as a tensor descriptor.
----@param text any
+local I1 = families.i1
+local I32 = families.i32
+local I64 = families.i64
+local U64 = families.u64
+local FP32 = families.fp32
+
+--- Returns the family of a type. A type with angle brackets is a backend's own, such as Triton's
+--- tensor descriptor.
+---@param text any the type as Triton or C writes it: "i32", "*kfp32" or "const float *"
 ---@return kiln.JitFamily
 function M.family(text)
   if families[text] then return families[text] end
@@ -77,36 +92,41 @@ function M.family(text)
     or errors.raise("usage", "only memory can hold %s: pass a number as fp32", text)
 end
 
+--- Raises a usage error about an argument.
 ---@param parameter kiln.JitParameter
----@param format string
+---@param format string the rest of a sentence that begins with the argument's name
 ---@return any never
-local function refuse(parameter, format, ...)
+local function reject(parameter, format, ...)
   local declared = parameter.family and " (" .. parameter.family.type .. ")" or ""
   local subject = ("%s: the argument '%s'%s "):format(parameter.kernel, parameter.name, declared)
   return errors.raise("usage", "%s%s", subject, format:format(...))
 end
 
+--- Raises the error for a value that a parameter cannot take.
 ---@param parameter kiln.JitParameter
 ---@param value any
 ---@return any never
-local function refuse_value(parameter, value)
-  if type(value) == "nil" then return refuse(parameter, "is missing") end
+local function reject_value(parameter, value)
+  if type(value) == "nil" then return reject(parameter, "is missing") end
   local kind = type(value)
   local is_shown = kind == "number" or kind == "boolean" or kind == "cdata"
-  return refuse(parameter, "cannot be %s", is_shown and plain.show(value) or "a " .. kind)
+  return reject(parameter, "cannot be %s", is_shown and plain.show(value) or "a " .. kind)
 end
 
+--- Classifies an integer that is known to fit its type.
 ---@param parameter kiln.JitParameter
 ---@param family kiln.JitFamily
----@param number number the nearest double
----@param remainder any of a division by 16
+---@param number number the integer, or the nearest double
+---@param remainder any the integer modulo 16
 ---@return kiln.JitClass
 local function of_integer(parameter, family, number, remainder)
   if parameter.specialize and number == 1 then return family.one end
   if parameter.specialize and family == I1 then return family.none end
-  return parameter.align and remainder == 0 and family.multiple or family.any
+  if parameter.align and remainder == 0 then return family.multiple end
+  return family.any
 end
 
+--- Classifies a Lua number. With no family, it takes the first of i32, i64, u64 and fp32 to fit.
 ---@param parameter kiln.JitParameter
 ---@param value number
 ---@param family? kiln.JitFamily
@@ -118,123 +138,136 @@ local function of_number(parameter, value, family)
       or holds(U64.range, value) and U64
       or FP32
   end
-  if not (family.range and holds(family.range, value)) then refuse_value(parameter, value) end
+  if not (family.range and holds(family.range, value)) then reject_value(parameter, value) end
   if not family.is_integer then return family.any end
   return (of_integer(parameter, family, value, value % 16))
 end
 
---- An int64_t or uint64_t, which no double may stand in for.
+--- Classifies an int64_t or a uint64_t, whose low bits a double would lose.
 ---@param parameter kiln.JitParameter
 ---@param value any
----@param own kiln.JitFamily
+---@param own kiln.JitFamily the family of the value's own type
 ---@return kiln.JitClass
 local function of_wide(parameter, value, own)
-  local family, number = parameter.family or own, tonumber(value) --[[@as number]]
+  local family = parameter.family or own
+  local number = tonumber(value) --[[@as number]]
   if family ~= I64 and family ~= U64 then return (of_number(parameter, number, family)) end
-  if family ~= own and not holds(family.range, value) then refuse_value(parameter, value) end
+  if family ~= own and not holds(family.range, value) then reject_value(parameter, value) end
   return (of_integer(parameter, family, number, band(value, 15)))
 end
 
+--- Returns the family for some memory: the declared one if the memory fits that, or else its own.
 ---@param parameter kiln.JitParameter
----@param element string? the name of its type, if it has one
+---@param element string? the type of the memory's elements, if that is known
 ---@param read_only boolean
 ---@return kiln.JitFamily
 local function pointer_family(parameter, element, read_only)
   local family = parameter.family
   if not family then
     return element and (read_only and const_pointers or pointers)[element]
-      or refuse(parameter, "is memory of no known type: declare one, or use kiln.tensor")
+      or reject(parameter, "is memory of no known type: declare one, or use kiln.tensor")
   elseif not family.is_pointer then
-    refuse(parameter, "cannot be memory")
+    reject(parameter, "cannot be memory")
   elseif element and element ~= family.dtype.name then
-    refuse(parameter, "is memory of %s: kiln.tensor can reinterpret it", element)
+    reject(parameter, "is memory of %s: kiln.tensor can reinterpret it", element)
   elseif read_only and not family.read_only then
-    refuse(parameter, "is read-only")
+    reject(parameter, "is read-only")
   end
   return family
 end
 
+--- Classifies memory by its type and by the alignment of its address.
 ---@param parameter kiln.JitParameter
 ---@param address any
----@param element string?
+---@param element string? the type of the memory's elements, if that is known
 ---@param read_only boolean
 ---@return kiln.JitClass
 local function of_address(parameter, address, element, read_only)
   local family = pointer_family(parameter, element, read_only)
-  return parameter.align_memory and band(cast(ADDRESS, address), 15) == 0 and family.multiple
-    or family.any
+  if parameter.align_memory and band(cast(ADDRESS, address), 15) == 0 then
+    return family.multiple
+  end
+  return family.any
 end
 
+--- Raises the error for memory that the kernel cannot reach from where it runs.
 ---@param parameter kiln.JitParameter
 ---@param place kiln.JitPlace
-local function refuse_place(parameter, place)
+local function reject_place(parameter, place)
   local device = place.device
   local where = device and ("%s device %d"):format(device.kind, device.index) or "the host"
-  refuse(parameter, "is not in the memory of %s, where the kernel runs", where)
+  reject(parameter, "is not in the memory of %s, where the kernel runs", where)
 end
 
-local NULL = OPAQUE()
-
+--- Classifies a null pointer, which is a pointer to i8 unless its type is declared.
 ---@param parameter kiln.JitParameter
 ---@return kiln.JitClass
 local function of_null(parameter)
   local family = parameter.family or pointers.i8
-  if not family.is_pointer then refuse(parameter, "cannot be null") end
+  if not family.is_pointer then reject(parameter, "cannot be null") end
   return parameter.specialize and family.none or family.any
 end
 
+--- Classifies a DLPack tensor.
 ---@param parameter kiln.JitParameter
 ---@param value any
----@param form string
+---@param form string which of DLPack's structures the value is, as `tensors.memory_of` says
 ---@param place kiln.JitPlace
 ---@return kiln.JitClass
 local function of_dlpack(parameter, value, form, place)
-  if value == nil then refuse(parameter, "is a null pointer to a tensor") end
+  if value == nil then reject(parameter, "is a null pointer to a tensor") end
   local tensor, read_only = tensors.open_dlpack(value, form)
-  local device, dtype = tensor.device, tensor.dtype
-  -- Unlike its fields, what was made of the last tensor can be lifted out of a compiled loop.
+  local device = tensor.device
+  local dtype = tensor.dtype
+  -- The device and the type are checked in full only if they differ from the last tensor's. LuaJIT
+  -- can hoist that saved result out of a loop, as it cannot hoist the tensor's own fields.
   local last = parameter.last_dlpack
   local where = tonumber(device.device_type) + 256 * device.device_id
   local what = dtype.code + 256 * dtype.bits + 65536 * dtype.lanes
   if not (last and last.where == where and last.what == what and last.place == place) then
-    if not tensors.new(value):is_on(place.kind, place.index) then refuse_place(parameter, place) end
+    if not tensors.new(value):is_on(place.kind, place.index) then reject_place(parameter, place) end
     last = { where = where, what = what, place = place, type = dtypes.of_dlpack(dtype).name }
-    parameter.last_dlpack = place.kind ~= "opencl" and last or nil -- There, each offset is checked.
+    -- OpenCL's pointers are handles, so each tensor's offset has to be checked too.
+    parameter.last_dlpack = place.kind ~= "opencl" and last or nil
   end
   return (of_address(parameter, tensors.address_in(tensor), last.type, read_only))
 end
 
-local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily> The FFI never frees a type.
+-- What each FFI type is, by its number: a kind of memory, or a number's family. The FFI never frees
+-- a type, so the numbers are never reused.
+local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily>
 
+--- Adds a value's FFI type to `by_ctype`, and returns the entry.
 ---@param parameter kiln.JitParameter
 ---@param value ffi.cdata*
 ---@return any
-local function learn(parameter, value)
-  local dtype = dtypes.find((dtypes.c_type(value):gsub("const ", "")))
+local function add_ctype(parameter, value)
+  local dtype = dtypes.find(ctypes.describe(value).name)
   local known = dtype and families[dtype.name] or tensors.memory_of(value)
   by_ctype[tonumber(ffi.typeof(value))] = known
-  return known or refuse_value(parameter, value)
+  return known or reject_value(parameter, value)
 end
 
+--- Classifies an FFI value: a pointer, an array, a DLPack tensor or a number.
 ---@param parameter kiln.JitParameter
 ---@param value any
 ---@param place kiln.JitPlace
 ---@return kiln.JitClass
 local function of_cdata(parameter, value, place)
-  local known = by_ctype[tonumber(ffi.typeof(value))] or learn(parameter, value)
+  local known = by_ctype[tonumber(ffi.typeof(value))] or add_ctype(parameter, value)
   local form = known.form
   if form == "pointer" and not known.type and value == nil then return (of_null(parameter)) end
-  if form == "array" and place.device then refuse_place(parameter, place) end
+  if form == "array" and place.device then reject_place(parameter, place) end
   if form == "pointer" or form == "array" then
     return (of_address(parameter, value, known.type, known.read_only))
   end
   if form then return (of_dlpack(parameter, value, form, place)) end
   if known == I64 or known == U64 then return (of_wide(parameter, value, known)) end
-  return (
-    of_number(parameter, tonumber(value) --[[@as number]], parameter.family or known)
-  )
+  local number = tonumber(value) --[[@as number]]
+  return (of_number(parameter, number, parameter.family or known))
 end
 
+-- The kind of memory that a device buffer is, by the buffer's `element`.
 local by_element = setmetatable({}, {
   __index = function(known, element)
     known[element] = tensors.memory_of(element.pointer) or {}
@@ -242,81 +275,84 @@ local by_element = setmetatable({}, {
   end,
 })
 
+--- Classifies a table: a device buffer, a kiln.tensor, or a backend's own object with a `jit_type`.
 ---@param parameter kiln.JitParameter
 ---@param value table
 ---@param place kiln.JitPlace
 ---@return kiln.JitClass
 local function of_object(parameter, value, place)
-  local what, device = value.what, value.device
+  local what = value.what
+  local device = value.device
   if what ~= "buffer" and what ~= "tensor" then
-    local family = value.jit_type and M.family(value.jit_type) or refuse_value(parameter, value)
-    if (parameter.family or family) ~= family then refuse(parameter, "is a %s", family.type) end
+    local family = value.jit_type and M.family(value.jit_type) or reject_value(parameter, value)
+    if (parameter.family or family) ~= family then reject(parameter, "is a %s", family.type) end
     return family.any
   end
-  if device and device ~= place.device then refuse_place(parameter, place) end
-  if device and not (value.source or value).handle then refuse(parameter, "has been freed") end
+  if device and device ~= place.device then reject_place(parameter, place) end
+  if device and not (value.source or value).handle then reject(parameter, "has been freed") end
   if what == "buffer" then
     return (of_address(parameter, value.handle, by_element[value.element].type, false))
   end
   if not tensors.reaches(value.places, value.index, place.kind, place.index) then
-    refuse_place(parameter, place)
+    reject_place(parameter, place)
   end
   return (of_address(parameter, value.data, value.type, value.read_only))
 end
 
---- For a parameter whose value comes at launch.
+--- Returns an argument's class, or raises an error if the argument does not fit its parameter.
 ---@param parameter kiln.JitParameter
 ---@param value any
----@param place kiln.JitPlace
+---@param place kiln.JitPlace where the kernel runs, from which memory must be reachable
 ---@return kiln.JitClass
 function M.of_argument(parameter, value, place)
-  local kind, family = type(value), parameter.family
+  local kind = type(value)
+  local family = parameter.family
   if kind == "number" then return (of_number(parameter, value, family)) end
   if kind == "cdata" then return (of_cdata(parameter, value, place)) end
   if kind == "table" then return (of_object(parameter, value, place)) end
   if value == false and family and family.is_pointer then return (of_null(parameter)) end
-  if kind ~= "boolean" or not (family or I1).is_integer then refuse_value(parameter, value) end
+  if kind ~= "boolean" or not (family or I1).is_integer then reject_value(parameter, value) end
   return (of_number(parameter, value and 1 or 0, family or I1))
 end
 
---- For each sort of parameter: what is passed for an argument that has been classed.
-local passes = {}
+--- These turn an argument that has been classified into what a launch passes. `conversion_for` says
+--- which of them a type needs.
+local convert = {}
+M.convert = convert
 
-function passes.memory(value)
+function convert.memory(value)
   if type(value) ~= "cdata" then return value and (value.data or value.handle) or NULL end
   local form = by_ctype[tonumber(ffi.typeof(value))].form
   if form == "pointer" or form == "array" then return (cast(OPAQUE, value)) end
   return (tensors.address_in(form == "dlpack" and value or value.dl_tensor))
 end
 
-function passes.number(value)
+function convert.number(value)
   if type(value) == "boolean" then return value and 1 or 0 end
   return (tonumber(value))
 end
 
-function passes.wide(value)
+function convert.wide(value)
   local known = type(value) == "cdata" and by_ctype[tonumber(ffi.typeof(value))]
-  return (known == I64 or known == U64) and value or passes.number(value)
+  return (known == I64 or known == U64) and value or convert.number(value)
 end
 
-function passes.flag(value)
-  return passes.number(value) == 1
+function convert.flag(value)
+  return convert.number(value) == 1
 end
 
-M.passes = passes
-
---- Which of `passes` serves a type; none for a backend's own.
----@param text string
----@return string?
-function M.sort_of(text)
+--- Names the function in `convert` for a type. A backend's own type has none.
+---@param text string the type
+---@return ("memory"|"flag"|"wide"|"number")?
+function M.conversion_for(text)
   local family = M.family(text)
-  return family.is_pointer and "memory"
-    or family == I1 and "flag"
-    or (family == I64 or family == U64) and "wide"
-    or family.dtype and "number"
+  if family.is_pointer then return "memory" end
+  if family == I1 then return "flag" end
+  if family == I64 or family == U64 then return "wide" end
+  return family.dtype and "number"
 end
 
---- The class of a mock: a type's name, which stands for aligned memory or for any number.
+--- Returns the class of a mock: a type's name, which stands for aligned memory or for any number.
 ---@param parameter kiln.JitParameter
 ---@param text string
 ---@return kiln.JitClass
@@ -325,37 +361,43 @@ function M.of_mock(parameter, text)
   if family.is_pointer then
     return of_address(parameter, NULL, family.dtype.name, family.read_only or false)
   end
-  if (parameter.family or family) ~= family then refuse(parameter, "cannot be of type %s", text) end
+  if (parameter.family or family) ~= family then reject(parameter, "cannot be of type %s", text) end
   return family.any
 end
 
---- The type of an FFI float or double, which is how Lua can say 2.0.
+--- Returns the type of an FFI float or double, or nil. Such a value is how Lua can say 2.0, not 2.
 ---@param value any
 ---@return string?
 function M.float_type(value)
-  return ffi.istype("double", value) and "fp64" or ffi.istype("float", value) and "fp32" or nil
+  if ffi.istype("double", value) then return "fp64" end
+  if ffi.istype("float", value) then return "fp32" end
+  return nil
 end
 
+--- Says whether a value can be compiled in: a string, a boolean, or any number but NaN.
 ---@param value any
 ---@return boolean
 function M.is_constant(value)
   local kind = type(value)
   if kind == "number" or M.float_type(value) then return tonumber(value) == tonumber(value) end
-  return kind == "string"
-    or kind == "boolean"
-    or ffi.istype("int64_t", value)
-    or ffi.istype("uint64_t", value)
+  return kind == "string" or kind == "boolean" or (ranges.is_int64(value))
 end
 
---- A constant's value as a table's key, where 0 and -0 would be one.
+local NEGATIVE_ZERO = {} -- As keys of a table, 0 and -0 would be the same.
+
+--- Returns a key that is the same for equal constants, or raises an error for what is no constant.
 ---@param parameter kiln.JitParameter
 ---@param value any
 ---@return any
 function M.of_constant(parameter, value)
   local kind = type(value)
-  if kind == "number" and value == value then return value == 0 and 1 / value < 0 and M or value end
+  if kind == "number" and value == value then
+    if value == 0 and 1 / value < 0 then return NEGATIVE_ZERO end
+    return value
+  end
   if kind == "string" or kind == "boolean" then return value end
-  if not M.is_constant(value) then refuse_value(parameter, value) end
+  if not M.is_constant(value) then reject_value(parameter, value) end
+  -- FFI numbers are compared by identity, so their key is a text that no user's string will equal.
   local float = M.float_type(value)
   return "\0" .. (float and ("%s %a"):format(float, tonumber(value)) or tostring(value))
 end

@@ -1,38 +1,48 @@
--- The path of a call, from `kernel[grid](...)` to a launch. It is generated for each kernel, as
--- straight-line code with no `...`, which the JIT compiles to a few tests and allocates nothing in.
+-- Takes a call from `kernel[grid](...)` to the launch of the right variant. The code is generated
+-- for each kernel, with one named parameter for each argument and no `...`, so that LuaJIT compiles
+-- it to a few tests that allocate nothing.
+--
+-- Variants are kept in a tree with a level for each parameter. The edges are the arguments' classes
+-- (see classes.lua), or for a constant its value, and each leaf has a `variant`.
+--
+-- By default a trace of LuaJIT's may hold 500 constants, and each call that it inlines takes two or
+-- more. A GPU launch uses about 400, so a call with many arguments does not fit in one trace. The
+-- lookup and the launch are therefore separate functions, each of which fits in a trace of its own.
 local classes = require "kiln.kernel.jit.classes"
+local codegen = require "kiln.base.codegen"
 local errors = require "kiln.base.errors"
 local plain = require "kiln.base.plain"
 
 jit.on(true, true)
--- By default the JIT gives up on a call of a dozen arguments. These only raise its limits.
-require("jit.opt").start("maxirconst=2000", "maxsnap=2000", "maxrecord=8000")
 
 local M = {}
 
 local GRID_FIELDS = { stream = true, device = true }
 
--- Variants stand in a tree, with a level for each parameter. A null pointer equals nil, hence
--- `type`. Storing nil in a table calls C even in compiled code, so it is done only if it must be.
+-- The generated code tests for nil with `type`, because a null pointer equals nil. It stores a
+-- stream or a device only if that has changed, because storing nil calls C even in compiled code.
 local CALL = [[
 local kernel, slow, of_argument, of_constant, extents, is_same, NONE = ...
-local parameters, watched = kernel.definition.parameters, kernel.definition.captures.watched
+local parameters, captured = kernel.definition.parameters, kernel.definition.captures.fields
 local named, type, p1, p2, p3 = {}, type, unpack(parameters)
+local function find_variant(place, $all)
+  local node = place.tree
+  $descend
+  return node.variant
+end
 local function run(launcher, $all)
   local grid = launcher.grid
-  $watch
+  $check_captures
   $defaults
   if kernel.hooks.before_run then slow.before_run(kernel, { $all }) end
   local place = kernel.host or slow.locate(kernel, grid)
-  local node = place.tree
-  $classify
-  local variant = node.variant or slow.specialize(kernel, place, { $all })
+  local variant = find_variant(place, $all) or slow.specialize(kernel, place, { $all })
   local launch, size, x, y, z = variant.launch, grid, nil, nil, nil
   if type(grid) == "table" and type(grid[1]) == "function" and not grid[2] then size = grid[1] end
   if type(size) == "function" then
-    $name
+    $name_arguments
     x, y, z = extents(kernel, size(named))
-    $forget
+    $forget_arguments
   else
     x, y, z = extents(kernel, size)
   end
@@ -40,18 +50,23 @@ local function run(launcher, $all)
   local where = type(grid) == "table" and grid or NONE
   if not rawequal(launch.stream, where.stream) then launch.stream = where.stream end
   if launch.device ~= where.device then launch.device = where.device end
-  if kernel.hooks.before_launch then slow.tell(kernel, "before_launch", variant, { $all }) end
+  if kernel.hooks.before_launch then slow.call_hooks(kernel, "before_launch", variant, { $all }) end
   variant.run(launch, $own nil)
-  if kernel.hooks.after_launch then slow.tell(kernel, "after_launch", variant, { $all }) end
+  if kernel.hooks.after_launch then slow.call_hooks(kernel, "after_launch", variant, { $all }) end
   return variant
 end
 ]]
 
-local WATCH = "if watched[@].owner[watched[@].key] ~= watched[@].value then slow.check(kernel) end"
-local WATCH_ZERO =
-  "if not is_same(watched[@].owner[watched[@].key], watched[@].value) then slow.check(kernel) end"
+-- These test that a captured field still has its value. Only `is_same` can tell 0 from -0.
+local CHECK_CAPTURE = [[
+if captured[@].owner[captured[@].key] ~= captured[@].value then slow.check_captures(kernel) end]]
+local CHECK_CAPTURED_ZERO = [[
+if not is_same(captured[@].owner[captured[@].key], captured[@].value) then
+  slow.check_captures(kernel)
+end]]
 
--- Ends any text that defines `run`.
+-- This follows any template that defines `run`. Its function is what `kernel[grid]` calls, and
+-- takes the arguments by position, or in one table with keywords.
 local ENTRY = [[
 return function(launcher, $own extra)
   local variant
@@ -63,65 +78,77 @@ return function(launcher, $own extra)
   return variant
 end, run]]
 
---- A line for each of some numbers, with that number for each "@".
----@param count integer
----@param pattern string|fun(i: integer): string
----@param separator? string
----@return string
-function M.each(count, pattern, separator)
-  local list = {}
-  for i = 1, count do
-    list[i] = (type(pattern) == "string" and pattern or pattern(i)):gsub("@", i)
-  end
-  return table.concat(list, separator or "\n")
-end
+local RUN_VARIANT = [[
+local loaded, convert = ...
+return function(launch, $all) loaded:launch(launch$passed) end]]
 
---- The line that gives a parameter its default, if it has one.
+-- How each kind of argument is passed. The commonest case is written out, to save a trace a call.
+local PASS = {
+  memory = ', type(a@) == "table" and (a@.data or a@.handle) or convert.memory(a@)',
+  number = ', type(a@) == "number" and a@ or convert.number(a@)',
+  wide = ', type(a@) == "number" and a@ or convert.wide(a@)',
+  flag = ", convert.flag(a@)",
+  as_given = ", a@",
+}
+
+M.each = codegen.each
+
+--- Returns the statement that gives parameter "@" its default, or "" if it has no default.
 ---@param parameter kiln.JitParameter
 ---@return string
 function M.defaulting(parameter)
-  local line = 'if type(a@) == "nil" then a@ = parameters[@].default end'
-  return type(parameter.default) ~= "nil" and line or ""
+  if type(parameter.default) == "nil" then return "" end
+  return 'if type(a@) == "nil" then a@ = parameters[@].default end'
 end
 
---- Compiles the text of a `run`, as a chunk that gives what `kernel[grid]` calls, and `run`.
----@param text string
+--- Compiles a template that defines `run`, as CALL does. The chunk returns the function that
+--- `kernel[grid]` calls, and `run`.
+---@param template string
 ---@param definition kiln.JitDefinition
----@param parts table<string, string> for its "$name"s
----@return function
-function M.generate(text, definition, parts)
-  parts.all = M.each(#definition.parameters + 1, "a@", ", ")
-  parts.own = M.each(definition.count, "a@,", " ")
+---@param parts table<string, string> the code for each "$name". This function adds `$all`, a name
+---for each parameter and each of the backend's keywords, and `$own`, which lacks the keywords.
+---@return function chunk
+function M.generate(template, definition, parts)
+  parts.all = codegen.each(#definition.parameters + 1, "a@", ", ")
+  parts.own = codegen.each(definition.count, "a@,", " ")
   parts.first = definition.count > 0 and "a1" or "extra"
-  -- The JIT cannot tell that storing the grid leaves another list's first three items alone.
-  local code = (text .. ENTRY):gsub("%$(%l+)", parts):gsub("parameters%[([123])%]", "p%1")
-  return assert(loadstring(code, "=dispatch"))
+  -- LuaJIT cannot tell that storing the grid leaves another list's first three items alone, and
+  -- would load those again for each call. So the first three parameters have variables.
+  local code = codegen.fill(template .. ENTRY, parts):gsub("parameters%[([123])%]", "p%1")
+  return codegen.compile("dispatch", code)
 end
 
+--- Returns the parts of CALL for one kernel.
 ---@param definition kiln.JitDefinition
 ---@return table<string, string>
-local function parts_of(definition)
-  local parameters, own, each = definition.parameters, definition.count, M.each
+local function call_parts(definition)
+  local parameters = definition.parameters
+  local captured = definition.captures.fields
   return {
-    watch = each(#definition.captures.watched, function(i)
-      return definition.captures.watched[i].value == 0 and WATCH_ZERO or WATCH
+    check_captures = codegen.each(#captured, function(i)
+      return captured[i].value == 0 and CHECK_CAPTURED_ZERO or CHECK_CAPTURE
     end),
-    defaults = each(#parameters, function(i)
+    defaults = codegen.each(#parameters, function(i)
       return M.defaulting(parameters[i])
     end),
-    classify = each(#parameters, function(i)
-      return parameters[i].constant and "node = node[of_constant(parameters[@], a@)] or NONE"
-        or "node = node[of_argument(parameters[@], a@, place)] or NONE"
+    descend = codegen.each(#parameters, function(i)
+      if parameters[i].constant then
+        return "node = node[of_constant(parameters[@], a@)] or NONE"
+      end
+      return "node = node[of_argument(parameters[@], a@, place)] or NONE"
     end),
-    name = each(own, function(i)
+    name_arguments = codegen.each(definition.count, function(i)
       return ("named[%q] = a@"):format(parameters[i].name)
     end),
-    forget = each(own, function(i) -- It would keep the caller's buffers alive.
-      return parameters[i].constant and "" or ("named[%q] = false"):format(parameters[i].name)
+    -- The table is reused, and would keep the caller's buffers alive.
+    forget_arguments = codegen.each(definition.count, function(i)
+      if parameters[i].constant then return nil end
+      return ("named[%q] = false"):format(parameters[i].name)
     end),
   }
 end
 
+--- Checks one of a grid's sizes, and returns it as a Lua number.
 ---@param kernel kiln.JitState
 ---@param size any
 ---@return number
@@ -135,24 +162,26 @@ local function extent(kernel, size)
   return number
 end
 
+--- Checks a grid's sizes, which are given one by one or in a list. A missing size is 1.
 ---@param kernel kiln.JitState
 ---@param x any
 ---@param y any
 ---@param z any
----@param w any
----@return number
----@return number
----@return number
-local function extents(kernel, x, y, z, w)
+---@param fourth any an error, if it is there
+---@return number x
+---@return number y
+---@return number z
+local function extents(kernel, x, y, z, fourth)
   if type(x) == "table" then
-    x, y, z, w = x[1], x[2], x[3], x[4]
+    x, y, z, fourth = x[1], x[2], x[3], x[4]
   end
-  if w then extent(kernel, "four") end
+  if fourth then extent(kernel, "four") end
   return extent(kernel, x), y and extent(kernel, y) or 1, z and extent(kernel, z) or 1
 end
 
+--- Returns a call's arguments by name, as a grid function or a hook gets them.
 ---@param definition kiln.JitDefinition
----@param values any[]
+---@param values any[] the arguments by position
 ---@return table<string, any>
 function M.by_name(definition, values)
   local named = {}
@@ -162,10 +191,10 @@ function M.by_name(definition, values)
   return named
 end
 
---- The three numbers that a call with this grid and these values would launch over.
+--- Returns the three sizes that a call would launch over.
 ---@param kernel kiln.JitState
----@param grid any
----@param values any[]
+---@param grid any what the kernel is indexed with
+---@param values any[] the arguments by position
 ---@return number[]
 function M.sizes(kernel, grid, values)
   if type(grid) == "table" and type(grid[1]) == "function" and not grid[2] then grid = grid[1] end
@@ -173,7 +202,8 @@ function M.sizes(kernel, grid, values)
   return { extents(kernel, grid(M.by_name(kernel.definition, values))) }
 end
 
---- Raises an error for a misspelt field of a grid.
+--- Raises an error for a misspelt field of a grid. It runs for each new grid, so it is compiled,
+--- unlike `errors.check_fields`.
 ---@param grid any
 function M.check_grid(grid)
   for field in pairs(type(grid) == "table" and grid or GRID_FIELDS) do
@@ -183,52 +213,46 @@ function M.check_grid(grid)
   end
 end
 
---- The function that `kernel[grid]` calls, and the same for a value of each parameter and keyword.
+--- Generates a kernel's dispatcher.
 ---@param kernel kiln.JitState
----@param slow table<string, function> what is done only now and then
----@return function
----@return function
-function M.caller(kernel, slow)
-  local chunk = M.generate(CALL, kernel.definition, parts_of(kernel.definition))
+---@param slow table<string, function> the functions that the generated code calls: see init.lua
+---@return function call what `kernel[grid]` calls
+---@return function run the same, but it takes a value for each parameter and each keyword
+function M.new(kernel, slow)
+  local chunk = M.generate(CALL, kernel.definition, call_parts(kernel.definition))
   return chunk(kernel, slow, classes.of_argument, classes.of_constant, extents, plain.is_same, {})
 end
 
---- Files a variant where a call with these values will find it.
+--- Puts a variant in the tree, where any call with arguments of the same classes will find it.
 ---@param definition kiln.JitDefinition
 ---@param place kiln.JitPlace
----@param values any[]
+---@param values any[] the arguments by position
 ---@param variant kiln.JitVariant
-function M.plant(definition, place, values, variant)
+function M.insert(definition, place, values, variant)
   local node = place.tree ---@type table
   for i, parameter in ipairs(definition.parameters) do
-    local class = (parameter.constant and classes.of_constant or classes.of_argument)(
-      parameter,
-      values[i],
-      place
-    )
+    local classify = parameter.constant and classes.of_constant or classes.of_argument
+    local class = classify(parameter, values[i], place)
     node[class] = node[class] or {}
     node = node[class]
   end
   node.variant = variant
 end
 
-local RUN = "local loaded, passes = ... return function(launch, %s) loaded:launch(launch%s) end"
-
---- A function that launches a loaded variant with those of its arguments that it does not know.
+--- Generates a variant's `run`, which launches it with the arguments that are not compiled in.
 ---@param parameters kiln.JitArgument[]
----@param loaded { launch: function }
----@param as_given? boolean whether memory is passed so
+---@param loaded { launch: function } what the backend loaded
+---@param wants_tensors? boolean whether memory is passed as it was given, and not as an address
 ---@return function
-function M.runner(parameters, loaded, as_given)
-  local passed = M.each(#parameters, function(i)
-    if not parameters[i].passed then return "" end
-    local sort = classes.sort_of(parameters[i].type)
-    return sort and not (as_given and sort == "memory") and ", passes." .. sort .. "(a@)" or ", a@"
+function M.variant_runner(parameters, loaded, wants_tensors)
+  local passed = codegen.each(#parameters, function(i)
+    if not parameters[i].passed then return nil end
+    local kind = classes.conversion_for(parameters[i].type)
+    if not kind or kind == "memory" and wants_tensors then return PASS.as_given end
+    return PASS[kind]
   end, "")
-  return assert(loadstring(RUN:format(M.each(#parameters + 1, "a@", ", "), passed), "=dispatch"))(
-    loaded,
-    classes.passes
-  )
+  local parts = { all = codegen.each(#parameters + 1, "a@", ", "), passed = passed }
+  return codegen.compile("dispatch", RUN_VARIANT, parts)(loaded, classes.convert)
 end
 
 return M

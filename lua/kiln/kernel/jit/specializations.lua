@@ -1,4 +1,12 @@
--- A specialisation: all that one variant of a kernel assumes of its arguments, as plain data.
+-- A specialisation is all that one variant of a kernel assumes about its arguments, as plain data.
+-- Its hash identifies the variant in a process, and `kernel:save` writes it as JSON:
+--
+--   saved      = { "format": 1, "kernel": NAME, "variants": [ [ assumption, ... ], ... ] }
+--   assumption = { "name": NAME, "type"?: TYPE, "multiple_of_16"?: true, "null"?: true,
+--                  "value"?: STRING or BOOLEAN, "number"?: STRING }
+--
+-- A variant has one assumption for each parameter, in order. A number is saved as text, because
+-- readers of JSON round it; the text of a 64-bit integer ends in LL or ULL.
 local classes = require "kiln.kernel.jit.classes"
 local definitions = require "kiln.kernel.jit.definitions"
 local errors = require "kiln.base.errors"
@@ -10,93 +18,95 @@ local M = {}
 local FORMAT = 1
 local FIELD_ORDER = { "format", "kernel", "variants", "name", "type", "multiple_of_16", "null" }
 
---- JSON would round a number, so `number` is text, with LL or ULL after a 64-bit integer.
+--- What a variant assumes about one argument.
 ---@class kiln.Assumption
----@field name string
+---@field name string the parameter's
 ---@field type? string
 ---@field multiple_of_16? true
 ---@field null? true
----@field value? string|boolean
----@field number? string
+---@field value? string|boolean the argument's value, if that is known and is no number
+---@field number? string the argument's value, if that is a known number
 
 ---@alias kiln.Specialization kiln.Assumption[]
 
 ---@param parameter kiln.JitParameter
----@param class table
----@param value any
+---@param class table the argument's class, or a table with only a `type`
+---@param value any the argument's value, or nil if the variant does not know it
 ---@return kiln.Assumption
-local function assumption(parameter, class, value)
-  local is_number = type(value) == "number" or type(value) == "cdata"
-  local made = {
+local function new_assumption(parameter, class, value)
+  local assumption = {
     name = parameter.name,
     type = class.type,
     multiple_of_16 = class.multiple_of_16,
     null = class.null,
   }
-  made.number = is_number and (type(value) == "cdata" and tostring or plain.digits)(value) or nil
-  if not is_number then made.value = value end
-  return made
+  if type(value) == "number" then
+    assumption.number = plain.digits(value)
+  elseif type(value) == "cdata" then
+    assumption.number = tostring(value)
+  else
+    assumption.value = value
+  end
+  return assumption
 end
 
+--- Checks a constant parameter's value, and returns the assumption that fixes it.
 ---@param parameter kiln.JitParameter
 ---@param value any
 ---@param place kiln.JitPlace
 ---@return kiln.Assumption
 local function of_constant(parameter, value, place)
   classes.of_constant(parameter, value)
-  local float = classes.float_type(value)
   if not parameter.family then
-    return assumption(parameter, { type = float }, float and tonumber(value) or value)
+    local float = classes.float_type(value)
+    return new_assumption(parameter, { type = float }, float and tonumber(value) or value)
   end
   local class = classes.of_argument(parameter, value, place)
-  return assumption(
-    parameter,
-    parameter.family.any,
-    classes.passes[classes.sort_of(class.type)](value)
-  )
+  local convert = classes.convert[classes.conversion_for(class.type)]
+  return new_assumption(parameter, parameter.family.any, convert(value))
 end
 
---- Lua has one type of number, so a kernel that took 0.5 as a float would take 2.0 as an integer.
+--- Raises an error for a fraction whose parameter has no type. Lua has one type of number, so a
+--- kernel that took 0.5 as a float would take 2.0 as an integer, and might divide differently.
 ---@param definition kiln.JitDefinition
 ---@param parameter kiln.JitParameter
----@param value number
-local function refuse_fraction(definition, parameter, value)
+---@param value any
+---@param place kiln.JitPlace
+local function check_fraction(definition, parameter, value, place)
+  if type(value) ~= "number" or parameter.family or definition.target.divides_truly then return end
+  if classes.of_argument(parameter, value, place).type ~= "fp32" then return end
   local format = '%s: declare a type for \'%s\', as in { "%s", type = "fp32" }: '
     .. "%s is no integer of 64 bits, and without one, 2.0 would be taken for the integer 2"
   errors.raise("usage", format, definition.name, parameter.name, parameter.name, value)
 end
 
+--- Returns the specialisation for a call's arguments.
 ---@param definition kiln.JitDefinition
----@param values any[] one for each parameter; a string is a mock
+---@param values any[] one for each parameter. A type's name is a mock, except for a constant.
 ---@param place kiln.JitPlace
 ---@return kiln.Specialization
 function M.of_values(definition, values, place)
   local list = {}
   for i, parameter in ipairs(definition.parameters) do
     local value = values[i]
-    local is_untyped = type(value) == "number"
-      and not (parameter.family or definition.target.divides_truly)
-    if is_untyped and classes.of_argument(parameter, value, place).type == "fp32" then
-      refuse_fraction(definition, parameter, value)
-    end
-    if parameter.constant then
-      list[i] = value ~= definitions.UNSET and of_constant(parameter, value, place)
-        or { name = parameter.name }
+    check_fraction(definition, parameter, value, place)
+    if not parameter.constant then
+      local classify = type(value) == "string" and classes.of_mock or classes.of_argument
+      local class = classify(parameter, value, place)
+      list[i] = new_assumption(parameter, class, class.value)
+    elseif value == definitions.UNSET then
+      list[i] = { name = parameter.name }
     else
-      local class = (type(value) == "string" and classes.of_mock or classes.of_argument)(
-        parameter,
-        value,
-        place
-      )
-      list[i] = assumption(parameter, class, class.value)
+      list[i] = of_constant(parameter, value, place)
     end
   end
   return list
 end
 
+--- Parses a text such as "-5LL" or "5ULL" exactly. Returns nil for any other text.
 ---@param text string
 ---@return ffi.cdata*?
-local function wide_integer(text)
+local function parse_int64(text)
   local sign, digits, suffix = text:match "^(%-?)(%d+)(U?LL)$"
   if not digits then return nil end
   local value = ffi.new(suffix == "LL" and "int64_t" or "uint64_t") ---@type any
@@ -106,79 +116,84 @@ local function wide_integer(text)
   return value
 end
 
---- The value that it fixes, if any.
----@param assumed kiln.Assumption
+--- Returns the value that an assumption fixes, or nil if it fixes none.
+---@param assumption kiln.Assumption
 ---@return any
-function M.value(assumed)
-  if not assumed.number then return assumed.value end
-  return wide_integer(assumed.number) or tonumber(assumed.number)
+function M.value(assumption)
+  if not assumption.number then return assumption.value end
+  return parse_int64(assumption.number) or tonumber(assumption.number)
 end
 
+--- Returns some of a kernel's specialisations as JSON.
 ---@param definition kiln.JitDefinition
 ---@param list kiln.Specialization[]
 ---@return string
 function M.encode(definition, list)
-  local record = { format = FORMAT, kernel = definition.name, variants = list }
-  return require("dkjson").encode(record, { keyorder = FIELD_ORDER }) --[[@as string]]
+  local saved = { format = FORMAT, kernel = definition.name, variants = list }
+  return require("kiln.base.json").encode(saved, { order = FIELD_ORDER, keep_bytes = true })
 end
 
---- A saved assumption as this parameter could have made it, or nil.
+--- Makes a saved assumption afresh, since its text may have been edited and will go into source.
+--- Returns nil, or raises an error, if no argument of this parameter could have given it.
 ---@param parameter kiln.JitParameter
 ---@param saved any
 ---@return kiln.Assumption?
-local function revive(parameter, saved)
+local function restore_assumption(parameter, saved)
   if type(saved) ~= "table" or saved.name ~= parameter.name then return nil end
   local value = M.value(saved)
   if parameter.is_option and value == nil then return { name = saved.name } end
   if parameter.constant then
-    local is_float = saved.type == "fp32" or saved.type == "fp64"
-    if is_float then value = ffi.new(saved.type == "fp32" and "float" or "double", value) end
+    if saved.type == "fp32" then value = ffi.new("float", value) end
+    if saved.type == "fp64" then value = ffi.new("double", value) end
     return of_constant(parameter, value, { kind = "host", tree = {}, futures = {} })
   end
   local family = classes.family(saved.type)
-  local class = saved.multiple_of_16 and family.multiple
-    or (saved.null or value == false) and family.none
-    or value and family.one
-    or family.any
-  return (parameter.family or family) == family and assumption(parameter, class, class.value) or nil
+  if parameter.family and parameter.family ~= family then return nil end
+  local class = family.any
+  if saved.multiple_of_16 then
+    class = family.multiple
+  elseif saved.null or value == false then
+    class = family.none
+  elseif value then
+    class = family.one
+  end
+  return new_assumption(parameter, class, class.value)
 end
 
+---@param definition kiln.JitDefinition
+---@param saved any one item of `variants`
+---@param index integer its position, for a message
+---@return kiln.Specialization
+local function restore(definition, saved, index)
+  if type(saved) ~= "table" then saved = {} end
+  local specialization = {}
+  for i = 1, math.max(#definition.parameters, #saved) do
+    local ok, assumption = pcall(restore_assumption, definition.parameters[i], saved[i])
+    if not (ok and assumption) then
+      local format = "specialisation %d does not fit parameter %d of %s"
+      errors.raise("usage", format, index, i, definition.name)
+    end
+    specialization[i] = assumption
+  end
+  return specialization
+end
+
+--- Reads what `encode` wrote, and raises an error unless all of it fits this kernel.
 ---@param definition kiln.JitDefinition
 ---@param text string
 ---@return kiln.Specialization[]
 function M.decode(definition, text)
-  local record, reason = require("kiln.base.json").read_saved(text) ---@type any, any
-  if not record or record.format ~= FORMAT or type(record.variants) ~= "table" then
-    errors.raise(
-      "usage",
-      "preload takes the JSON that kernel:save() gives: %s",
-      reason or "this is something else"
-    )
-  elseif record.kernel ~= definition.name then
-    errors.raise(
-      "usage",
-      "these specialisations are of '%s', not of '%s'",
-      record.kernel,
-      definition.name
-    )
+  local saved, reason = require("kiln.base.json").read_saved(text) ---@type any, any
+  if not saved or saved.format ~= FORMAT or type(saved.variants) ~= "table" then
+    local format = "preload takes the JSON that kernel:save() gives: %s"
+    errors.raise("usage", format, reason or "this is something else")
+  elseif saved.kernel ~= definition.name then
+    local format = "these specialisations are of '%s', not of '%s'"
+    errors.raise("usage", format, saved.kernel, definition.name)
   end
   local list = {}
-  for i, saved in ipairs(record.variants) do
-    list[i] = {}
-    for j = 1, math.max(#definition.parameters, type(saved) == "table" and #saved or 0) do
-      local parameter = definition.parameters[j]
-      local ok, assumed = pcall(function()
-        return revive(parameter, saved[j])
-      end)
-      list[i][j] = ok and assumed
-        or errors.raise(
-          "usage",
-          "specialisation %d does not fit parameter %d of %s",
-          i,
-          j,
-          definition.name
-        )
-    end
+  for i, variant in ipairs(saved.variants) do
+    list[i] = restore(definition, variant, i)
   end
   return list
 end

@@ -1,4 +1,5 @@
--- Builds and loads one variant of a kernel.
+-- Builds and loads one variant of a kernel. The backend's `jit.request` turns the variant into an
+-- ordinary request, and its `jit.load` turns the artifact into something to launch.
 local captures = require "kiln.kernel.jit.captures"
 local config = require "kiln.base.config"
 local dispatch = require "kiln.kernel.jit.dispatch"
@@ -12,41 +13,50 @@ local specializations = require "kiln.kernel.jit.specializations"
 
 local M = {}
 
---- A parameter, as one variant has it.
+--- A parameter, with what one variant assumes about its argument.
 ---@class kiln.JitArgument: kiln.JitClass
 ---@field name string
----@field type? string none for a constant that was declared with none
----@field value any if it is known
----@field constant boolean whether it was declared so
----@field passed boolean whether a launch gets it
+---@field type? string nil for a constant that was declared with no type
+---@field value any the argument's value, if the variant knows it
+---@field constant boolean whether the parameter was declared constant
+---@field passed boolean whether a launch passes the argument
 
+--- One specialised form of a kernel. docs/guides/jit.md describes it for backends.
 ---@class kiln.JitVariant
 ---@field name string
 ---@field parameters kiln.JitArgument[]
 ---@field text string the kernel's source
 ---@field helpers { label: string, source: string }[]
----@field constants table<string, any> those captured
+---@field constants table<string, any> the captured constants
 ---@field request table the kernel's other fields, and any that the call set
 ---@field device? kiln.Device
----@field artifact? kiln.Artifact once it is built
----@field run? function launches it, given a kiln.Launch and a value for each parameter
----@field launch? kiln.Launch
+---@field artifact? kiln.Artifact set once the variant is built, as are the next two
+---@field run? function launches the variant, given a kiln.Launch and a value for each parameter
+---@field launch? kiln.Launch the table that all of its launches use
 
+--- Returns the variant for a specialisation, without building it.
 ---@param definition kiln.JitDefinition
 ---@param specialization kiln.Specialization
 ---@param device? kiln.Device
 ---@return kiln.JitVariant
 function M.describe(definition, specialization, device)
-  local request, parameters = plain.deep_copy(definition.request), {}
-  for i, assumed in ipairs(specialization) do
-    local value, parameter = specializations.value(assumed), definition.parameters[i]
+  local request = plain.deep_copy(definition.request)
+  local parameters = {}
+  for i, assumption in ipairs(specialization) do
+    local parameter = definition.parameters[i]
+    local value = specializations.value(assumption)
     if not parameter.is_option then
-      parameters[i] = plain.copy(assumed)
-      parameters[i].value, parameters[i].number, parameters[i].constant =
-        value, nil, parameter.constant
-      parameters[i].passed = type(value) == "nil" and not assumed.null
+      parameters[i] = {
+        name = assumption.name,
+        type = assumption.type,
+        multiple_of_16 = assumption.multiple_of_16,
+        null = assumption.null,
+        value = value,
+        constant = parameter.constant,
+        passed = type(value) == "nil" and not assumption.null,
+      }
     elseif value ~= nil then
-      request[assumed.name] = value
+      request[assumption.name] = value
     end
   end
   return {
@@ -60,75 +70,74 @@ function M.describe(definition, specialization, device)
   }
 end
 
---- Names the places in the script for those in the texts that it holds. A #line could do that, but
---- would put them in the key.
+--- Replaces each place such as "kernel.body:3" in a compiler's message with the line of the script
+--- that holds that text. A #line directive could do the same, but would put the script in the key.
 ---@param definition kiln.JitDefinition
 ---@param message string
 ---@return string
-local function relocate(definition, message)
-  local texts =
-    { ["kernel.body"] = definition.request.source, ["kernel.py"] = definition.request.source }
+local function translate_places(definition, message)
+  local source = definition.request.source
+  local texts = { ["kernel.body"] = source, ["kernel.py"] = source }
   for _, helper in ipairs(definition.captures.helpers) do
     texts[helper.label] = helper.source
   end
-  return (
-    message:gsub("%f[%w_/](%l+%.[%w_]+)[:(](%d+)%)?", function(label, line)
-      if definition.place_of and texts[label] and label:find "^kernel" then
-        return definition.place_of(tonumber(line) --[[@as integer]])
-      end
-      local first = texts[label] and lines.find(definition.script, texts[label])
-      return first and ("%s:%d"):format(definition.script, first + line - 1)
-    end)
-  )
+  local translated = message:gsub("%f[%w_/](%l+%.[%w_]+)[:(](%d+)%)?", function(label, line)
+    if not texts[label] then return nil end
+    if definition.place_of and label:find "^kernel" then
+      return definition.place_of(tonumber(line) --[[@as integer]])
+    end
+    local first = lines.find(definition.script, texts[label])
+    return first and ("%s:%d"):format(definition.script, first + line - 1)
+  end)
+  return translated
 end
 
---- Raises an error if what the kernel was defined from has changed.
----@param definition kiln.JitDefinition
-local function check_unchanged(definition)
-  captures.check(definition.captures)
-  local file = definition.request.file
-  if file and files.read_text(file) ~= definition.text then
-    errors.raise(
-      "usage",
-      "%s has changed since %s was defined: define the kernel again",
-      file,
-      definition.name
-    )
-  end
-end
-
---- An error with the places in it named as the user knows them.
+--- Raises an error again, with its places named as the user knows them.
 ---@param definition kiln.JitDefinition
 ---@param failure any
-local function raise_located(definition, failure)
+---@return any never
+local function raise_translated(definition, failure)
   if errors.is_error(failure) then
     failure = plain.copy(failure --[[@as kiln.Error]])
-    failure.message = relocate(definition, failure.message)
+    failure.message = translate_places(definition, failure.message)
   end
   error(failure, 0)
 end
 
---- Builds a variant, without loading it.
+--- Raises an error if the kernel's file, or anything that it captured, has changed.
+---@param definition kiln.JitDefinition
+local function check_definition(definition)
+  captures.check(definition.captures)
+  local file = definition.request.file
+  if file and files.read_text(file) ~= definition.text then
+    local format = "%s has changed since %s was defined: define the kernel again"
+    errors.raise("usage", format, file, definition.name)
+  end
+end
+
+--- Compiles a variant, or finds it in the cache, without loading it.
 ---@param definition kiln.JitDefinition
 ---@param variant kiln.JitVariant
 ---@return kiln.Artifact
 function M.compile(definition, variant)
-  check_unchanged(definition)
+  check_definition(definition)
   local backend = definition.backend
   local given = backend.jit.request(variant)
-  local artifact, failure =
-    engine.start(backend, options.check(backend, given, definition.cwd), given):try()
-  return artifact or raise_located(definition, failure)
+  local request = options.check(backend, given, definition.cwd)
+  local artifact, failure = engine.start(backend, request, given):try()
+  return artifact or raise_translated(definition, failure)
 end
 
---- A header or an imported module that has been edited would make a new variant unlike the others.
---- While the first comes from the same entry, none has.
+--- Raises an error if an edit to a header or an imported module would make a new variant disagree
+--- with the earlier ones. While the first variant still hits the same cache entry, nothing has been
+--- edited. Otherwise each is compiled again, and must come out the same.
 ---@param definition kiln.JitDefinition
 ---@param earlier kiln.JitVariant[]
-local function check_alike(definition, earlier)
+local function check_earlier_variants(definition, earlier)
   if not (earlier[1] and config.values.cache) then return end
   for i, variant in ipairs(earlier) do
-    local before, now = assert(variant.artifact), M.compile(definition, variant)
+    local before = assert(variant.artifact)
+    local now = M.compile(definition, variant)
     if i == 1 and now:path() == before:path() then return end
     if now.digest ~= before.digest then
       local format =
@@ -136,30 +145,35 @@ local function check_alike(definition, earlier)
       errors.raise("usage", format, definition.name, now:explain()[1] or "it builds differently")
     end
   end
+  -- The edit made no difference. With the new entry, the next check is a single lookup again.
   earlier[1].artifact = M.compile(definition, earlier[1])
 end
 
---- An interpreter finds a kernel's mistakes only as it runs.
+--- Wraps a variant's `run` to translate the places in its errors. An interpreter finds a kernel's
+--- mistakes only as it runs the kernel.
 ---@param definition kiln.JitDefinition
 ---@param run function
 ---@return function
-local function with_places(definition, run)
+local function translating_errors(definition, run)
   return function(...)
     local ok, failure = pcall(run, ...)
-    if not ok then raise_located(definition, failure) end
+    if not ok then raise_translated(definition, failure) end
   end
 end
 
+--- Compiles and loads a variant, which gets its `artifact`, `launch` and `run`.
 ---@param definition kiln.JitDefinition
 ---@param variant kiln.JitVariant
----@param earlier kiln.JitVariant[] the others that have been built, which it joins
+---@param earlier kiln.JitVariant[] the kernel's variants so far, to which this one is added
 function M.build(definition, variant, earlier)
   local artifact = M.compile(definition, variant)
-  check_alike(definition, { unpack(earlier) })
-  variant.artifact, variant.launch = artifact, { grid = { 1, 1, 1 }, block = 1 }
+  check_earlier_variants(definition, { unpack(earlier) }) -- Other tasks may add to the list.
+  variant.artifact = artifact
+  variant.launch = { grid = { 1, 1, 1 }, block = 1 }
   local loaded = definition.backend.jit.load(artifact, variant)
-  variant.run = dispatch.runner(variant.parameters, loaded, definition.target.tensors)
-  if definition.target.tensors then variant.run = with_places(definition, variant.run) end
+  local wants_tensors = definition.target.tensors
+  local run = dispatch.variant_runner(variant.parameters, loaded, wants_tensors)
+  variant.run = wants_tensors and translating_errors(definition, run) or run
   table.insert(earlier, variant)
 end
 

@@ -1,4 +1,6 @@
--- The names that a template sees: its helpers, parameters and sizes, and a little of Lua.
+-- Supplies the names that a template's Lua sees: its parameters, sizes and arguments, a little of
+-- Lua's library, and the helpers such as `load`, `store` and `tile`. A helper checks its arguments,
+-- and returns code that the backend's dialect writes. docs/guides/templates.md lists the helpers.
 local accesses = require "kiln.kernel.template.accesses"
 local captures = require "kiln.kernel.jit.captures"
 local core = require "kiln.base.core"
@@ -7,9 +9,14 @@ local epilogues = require "kiln.kernel.template.epilogues"
 local errors = require "kiln.base.errors"
 local layouts = require "kiln.kernel.template.layouts"
 local plain = require "kiln.base.plain"
-local texts = require "kiln.kernel.template.render"
+local ranges = require "kiln.base.ranges"
+local render = require "kiln.kernel.template.render"
 
 local M = {}
+
+local LOAD_OPTIONS = { masked = true, other = true, type = true }
+local STORE_OPTIONS = { masked = true, epilogue = true, type = true }
+local TILE_AXES_MAX = 3
 
 local function pack(...)
   return { n = select("#", ...), ... }
@@ -30,7 +37,7 @@ local FROM_LUA = {
   unpack = unpack,
 }
 
---- What a backend's `dialect` gives. docs/guides/templates.md describes it.
+--- How a backend writes its language, as its `dialect` returns. The guide describes each field.
 ---@class kiln.TemplateDialect
 ---@field language string
 ---@field booleans table<boolean, string>
@@ -54,39 +61,43 @@ local FROM_LUA = {
 ---@field tile fun(tile: kiln.Tile): string
 ---@field done string
 
+--- The part of the grid that one program works on: an index variable and a size for each axis.
 ---@alias kiln.Tile { name: string, size: integer }[]
 
+--- The state of one rendering, which the helpers share.
 ---@class kiln.Rendering
 ---@field dialect kiln.TemplateDialect
 ---@field signature kiln.TemplateSignature
 ---@field epilogue? kiln.Epilogue
----@field types table<string, string> of the variables and code that helpers have made
----@field open (kiln.Tile|"loop")[]
----@field outer_types table<string, string>[] what `types` was before each of those
----@field tile? kiln.Tile
----@field variables integer
----@field is_declared? boolean
----@field is_fused? boolean
+---@field types table<string, string> the type of each variable and expression that a helper made
+---@field open (kiln.Tile|"loop")[] the blocks that `done` has yet to close, outermost first
+---@field outer_types table<string, string>[] what `types` was before each of those blocks
+---@field tile? kiln.Tile the tile that is open
+---@field temporaries integer how many variables kiln has made up
+---@field is_declared? boolean whether the template has called `signature`
+---@field is_fused? boolean whether a store has applied the epilogue
 
---- Each takes the state of the rendering, and then the template's arguments.
+--- Each helper takes the state of the rendering, and then what the template passed.
 local helpers = {} ---@type table<string, fun(state: kiln.Rendering, ...): any>
 
+--- Returns the layout of an argument that the template has declared.
 ---@param state kiln.Rendering
 ---@param name any
 ---@return kiln.TemplateLayout
-local function argument(state, name)
+local function declared_argument(state, name)
   local signature = state.signature
   if signature.declared[name] and signature.used[name] then return signature.used[name] end
   local hint = state.is_declared and errors.suggest(name, signature.used) or "call signature first"
   return errors.raise("usage", "the signature has no argument '%s'; %s", name, hint)
 end
 
+--- Returns the layout of a declared argument that is memory.
 ---@param state kiln.Rendering
 ---@param name any
----@param dimension? any
+---@param dimension? any a dimension that it must have; false is a dimension that was left out
 ---@return kiln.TemplateLayout
-local function memory(state, name, dimension)
-  local layout = argument(state, name)
+local function declared_memory(state, name, dimension)
+  local layout = declared_argument(state, name)
   if not layout.shape then
     errors.raise("usage", "'%s' is a scalar: its layout has no shape", name)
   elseif dimension ~= nil and not layout.shape[dimension] then
@@ -96,19 +107,21 @@ local function memory(state, name, dimension)
   return layout
 end
 
+--- Checks the options of a load or a store. A value that is no table is most likely a stray index.
+---@param subject string
 ---@param options any
----@param known string[]
+---@param known table<string, true>
 ---@return table
-local function checked(options, known)
-  if type(options or {}) ~= "table" then
+local function read_options(subject, options, known)
+  options = options or {}
+  if type(options) ~= "table" then
     errors.raise("usage", 'indices go in one list, as in load("A", { "i", "j" })')
   end
-  for field in pairs(options or {}) do
-    if not plain.contains(known, field) then errors.unknown("there is no option", field, known) end
-  end
-  return options or {}
+  errors.check_fields(subject, options, known)
+  return options
 end
 
+--- Checks the name of a template's new variable, records its type, and returns the name.
 ---@param state kiln.Rendering
 ---@param name any
 ---@param kind string
@@ -122,7 +135,7 @@ local function new_variable(state, name, kind)
   return name
 end
 
---- In C, a variable's type is forgotten at the end of its block, after which its name is free.
+--- Opens a block for `done` to close, and saves the types of the variables outside it.
 ---@param state kiln.Rendering
 ---@param block kiln.Tile|"loop"
 local function open_block(state, block)
@@ -140,23 +153,23 @@ function helpers.signature(state, ...)
 end
 
 function helpers.size(state, name, dimension)
-  return state.signature:resolve(memory(state, name, dimension or false).shape[dimension])
+  return state.signature:resolve(declared_memory(state, name, dimension or false).shape[dimension])
 end
 
 function helpers.stride(state, name, dimension)
-  return accesses.stride(state, memory(state, name, dimension or false), dimension)
+  return accesses.stride(state, declared_memory(state, name, dimension or false), dimension)
 end
 
 function helpers.rank(state, name)
-  return #(argument(state, name).shape or {})
+  return #(declared_argument(state, name).shape or {})
 end
 
 function helpers.dtype(state, name)
-  return argument(state, name).type
+  return declared_argument(state, name).type
 end
 
 function helpers.working(state, name)
-  return layouts.working_type(argument(state, name).type)
+  return layouts.working_type(declared_argument(state, name).type)
 end
 
 function helpers.typename(state, kind)
@@ -164,7 +177,7 @@ function helpers.typename(state, kind)
 end
 
 function helpers.cast(state, value, kind)
-  local code = state.dialect.cast(texts.show(state.dialect, value), dtypes.get(kind).name)
+  local code = state.dialect.cast(render.show(state.dialect, value), dtypes.get(kind).name)
   state.types[code] = kind
   return code
 end
@@ -177,66 +190,78 @@ function helpers.program(state, axis)
 end
 
 function helpers.load(state, name, indices, options)
-  options = checked(options, { "masked", "other", "type" })
-  return accesses.load(state, memory(state, name), indices, options)
+  options = read_options("a load", options, LOAD_OPTIONS)
+  return accesses.load(state, declared_memory(state, name), indices, options)
 end
 
 function helpers.store(state, name, indices, value, options)
-  options = checked(options, { "masked", "epilogue", "type" })
-  value = texts.show(state.dialect, value)
-  return accesses.store(state, memory(state, name), indices, value, options)
+  options = read_options("a store", options, STORE_OPTIONS)
+  value = render.show(state.dialect, value)
+  return accesses.store(state, declared_memory(state, name), indices, value, options)
 end
 
 function helpers.let(state, name, kind, value)
-  local dialect, canonical = state.dialect, dtypes.get(kind).name
-  local is_finite = type(value) == "number" and value - value == 0
-  local code = is_finite and dialect.number(texts.show(dialect, value):match "[^()]+", canonical)
-    or dialect.cast(texts.show(dialect, value), canonical)
-  return dialect.let(new_variable(state, name, canonical), canonical, code, state.tile)
+  local dialect = state.dialect
+  kind = dtypes.get(kind).name
+  local code = render.show(dialect, value)
+  if type(value) == "number" and math.abs(value) < math.huge then
+    local digits = code:match "[^()]+" -- A negative number was put in brackets.
+    code = dialect.number(digits, kind)
+  else
+    code = dialect.cast(code, kind)
+  end
+  return dialect.let(new_variable(state, name, kind), kind, code, state.tile)
 end
 
 function helpers.loop(state, name, from, before, step)
   local dialect = state.dialect
   step = step or 1
-  if type(step) ~= "number" or step == 0 or step % 1 ~= 0 then
+  if not ranges.is_integer(step) or step == 0 then
     errors.raise("usage", "a loop's step is a whole number other than 0, not %s", step)
   end
-  from = texts.show(dialect, from == 0 and 0 or from) -- An integer has no -0.
-  before = texts.show(dialect, before == 0 and 0 or before)
+  from = render.show(dialect, from == 0 and 0 or from) -- An integer has no -0.
+  before = render.show(dialect, before == 0 and 0 or before)
   open_block(state, "loop")
   return dialect.loop(new_variable(state, name, "i64"), from, before, step)
 end
 
 function helpers.tile(state, ...)
-  local given, tile = { ... }, {}
+  local given = { ... }
+  local tile = {}
   if state.tile then errors.raise("usage", "a tile cannot be within another") end
   open_block(state, tile)
   for i = 1, math.max(#given, 1), 2 do
     local size = given[i + 1]
-    if i > 5 or type(size) ~= "number" or size < 1 or size % 1 ~= 0 then
+    if #tile == TILE_AXES_MAX or not ranges.is_integer(size, 1) then
       errors.raise("usage", 'a tile has one to three names with sizes, as in tile("i", 64, "j", 8)')
     end
-    tile[#tile + 1] = { name = new_variable(state, given[i], "i64"), size = size }
+    table.insert(tile, { name = new_variable(state, given[i], "i64"), size = size })
   end
   state.tile = tile
   return state.dialect.tile(tile)
 end
 
 function helpers.done(state)
-  local closed = table.remove(state.open) or errors.raise("usage", "no loop or tile is open")
+  if not state.open[1] then errors.raise("usage", "no loop or tile is open") end
+  local closed = table.remove(state.open)
+  local outer_types = table.remove(state.outer_types)
   if closed == state.tile then state.tile = nil end
-  local outer, has_scopes = table.remove(state.outer_types), state.dialect.language == "c"
-  for name in pairs(state.types) do
-    if captures.is_name(name) and has_scopes then state.types[name] = outer[name] end
+  -- In C a variable ends with its block, and uncovers any outer one. In Python it lives on.
+  if state.dialect.language == "c" then
+    for code in pairs(state.types) do
+      if captures.is_name(code) then state.types[code] = outer_types[code] end
+    end
   end
   return state.dialect.done
 end
 
+--- Returns the value of a global name in a template. A declared argument or size stands for its
+--- own name, which is code.
 ---@param state kiln.Rendering
----@param facts table<string, string>
+---@param target table<string, string> the values of `backend` and `language`
 ---@param name string
 ---@return any
-local function lookup(state, facts, name)
+local function lookup(state, target, name)
   local signature = state.signature
   if signature.constants[name] ~= nil then return signature.constants[name] end
   if signature.declared[name] then return name end
@@ -245,33 +270,46 @@ local function lookup(state, facts, name)
       return helpers[name](state, ...)
     end
   end
-  if facts[name] or FROM_LUA[name] then return facts[name] or FROM_LUA[name] end
+  if target[name] then return target[name] end
+  if FROM_LUA[name] then return FROM_LUA[name] end
   local keys = plain.sorted_keys
   local names = core.flatten { keys(signature.constants), keys(signature.declared), keys(helpers) }
   return errors.raise("usage", "'%s' is not defined; %s", name, errors.suggest(name, names))
 end
 
+--- Raises an error if a rendered template left out a call that it needs.
 ---@param state kiln.Rendering
 local function check_complete(state)
-  local lack = not state.is_declared and 'a signature, such as $(signature("x[N]"))'
-    or state.open[1] and "a $(done()) for each loop and tile"
-    or state.epilogue and not state.is_fused and "a store, to fuse the epilogue with"
+  local lack
+  if not state.is_declared then
+    lack = 'a signature, such as $(signature("x[N]"))'
+  elseif state.open[1] then
+    lack = "a $(done()) for each loop and tile"
+  elseif state.epilogue and not state.is_fused then
+    lack = "a store, to fuse the epilogue with"
+  end
   if lack then errors.raise("usage", "the template %s needs %s", state.signature.name, lack) end
 end
 
---- The names for one rendering, and a check to make after it.
+--- Begins one rendering of a template.
 ---@param dialect kiln.TemplateDialect
----@param signature kiln.TemplateSignature
+---@param signature kiln.TemplateSignature gets the arguments that the template uses
 ---@param spec kiln.InstanceSpec
----@return fun(name: string): any
----@return fun()
+---@return fun(name: string): any lookup gives the value of each of the template's global names
+---@return fun() check_complete is to be called once the template has run
 function M.new(dialect, signature, spec)
-  local state = { dialect = dialect, signature = signature, types = {}, open = {}, variables = 0 }
-  state.outer_types = {}
-  local facts = { backend = spec.backend, language = dialect.language }
-  state.epilogue = spec.epilogue and epilogues.read(spec.epilogue) or nil
+  local state = {
+    dialect = dialect,
+    signature = signature,
+    epilogue = spec.epilogue and epilogues.read(spec.epilogue) or nil,
+    types = {},
+    open = {},
+    outer_types = {},
+    temporaries = 0,
+  }
+  local target = { backend = spec.backend, language = dialect.language }
   return function(name)
-    return lookup(state, facts, name)
+    return lookup(state, target, name)
   end, function()
     check_complete(state)
   end

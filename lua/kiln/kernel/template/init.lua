@@ -1,4 +1,13 @@
--- kiln.template: kernel source with parameters, which becomes a kiln.jit kernel for some layouts.
+-- Implements kiln.template: kernel source with parameters, loops and conditions. An *instance* is
+-- that source rendered for one backend, one layout of the arguments and one set of parameters, and
+-- defined as a kiln.jit kernel. docs/guides/templates.md is the user's guide.
+--
+--   compiler.lua, render.lua       run the template's Lua
+--   helpers.lua                    has the names that the template sees, such as `load` and `tile`
+--   accesses.lua                   writes loads and stores
+--   expressions.lua, epilogues.lua parse an epilogue, and write it before a store
+--   layouts.lua, signatures.lua    describe the arguments that an instance takes
+--   calls.lua                      checks a call against those
 local backends = require "kiln.engine.backends"
 local calls = require "kiln.kernel.template.calls"
 local captures = require "kiln.kernel.jit.captures"
@@ -7,48 +16,49 @@ local errors = require "kiln.base.errors"
 local helpers = require "kiln.kernel.template.helpers"
 local kernels = require "kiln.kernel.jit"
 local plain = require "kiln.base.plain"
+local render = require "kiln.kernel.template.render"
 local signatures = require "kiln.kernel.template.signatures"
-local texts = require "kiln.kernel.template.render"
 
 local M = {}
 
+-- These fields of an instance's spec are for the template, and kiln.jit does not get them.
 local NOT_FOR_JIT = { "file", "grid", "arguments", "epilogue" }
 
---- Its other fields are defaults for `instantiate`.
+--- What kiln.template is given. Any other field is a default for `instantiate`.
 ---@class kiln.TemplateSpec
----@field name string
----@field source? string
----@field file? string
----@field grid fun(values: table<string, any>): any
+---@field name string an identifier
+---@field source? string the template
+---@field file? string the file that holds it, in place of `source`
+---@field grid fun(values: table<string, any>): any a function of parameters, sizes and scalars
 ---@field [string] any
 
---- Its other fields are kiln.jit's.
+--- What `instantiate` is given. Any other field is kiln.jit's.
 ---@class kiln.InstanceSpec
 ---@field backend string
----@field arguments table<string, kiln.Tensor|table>
----@field parameters? table<string, any>
----@field epilogue? string
+---@field arguments table<string, kiln.Tensor|table> a layout for each argument, by name
+---@field parameters? table<string, any> values for the template
+---@field epilogue? string an expression to apply to what is stored, such as "relu(value + bias)"
 ---@field [string] any
 
 ---@class kiln.Template
 ---@field name string
 ---@field text kiln.TemplateText
----@field defaults table
+---@field defaults table a copy of the template's spec
 local Template = {}
 Template.__index = Template
 
---- Calling it with a table of arguments by name launches it.
+--- A rendered template. Calling it with a table of arguments by name launches it.
 ---@class kiln.Instance
 ---@field kernel kiln.JitKernel
----@field source string
+---@field source string the rendered text
 ---@field signature kiln.TemplateSignature
 ---@field grid function
 ---@overload fun(named: table<string, any>): kiln.JitVariant
 local Instance = {}
 Instance.__index = Instance
 
---- What `instance.kernel` is indexed with, and then called with, to launch on these arguments.
----@param named table<string, any>
+--- Checks a call's arguments, so that `instance.kernel[grid](keywords)` can launch it repeatedly.
+---@param named table<string, any> the arguments by name, and any sizes, `stream` and `device`
 ---@return table grid
 ---@return table keywords
 function Instance:bind(named)
@@ -58,17 +68,19 @@ function Instance:bind(named)
   local keywords, values = calls.bind(self.signature, named)
   local grid = { self.grid(values) }
   if type(grid[1]) == "table" then grid = plain.copy(grid[1]) end
-  grid.stream, grid.device = named.stream, named.device
+  grid.stream = named.stream
+  grid.device = named.device
   return grid, keywords
 end
 
----@param named table<string, any>
+---@param named table<string, any> as for `bind`
 ---@return kiln.JitVariant
 function Instance:__call(named)
   local grid, keywords = self:bind(named)
   return self.kernel[grid](keywords)
 end
 
+--- Returns a new table with the fields of both, where `given` wins.
 ---@param defaults table
 ---@param given table
 ---@return table
@@ -80,6 +92,7 @@ local function merged(defaults, given)
   return all
 end
 
+--- Checks what `instantiate` was given, and adds the template's defaults.
 ---@param template kiln.Template
 ---@param given any
 ---@return table
@@ -96,12 +109,13 @@ local function read_spec(template, given)
   return spec
 end
 
---- What kiln.jit is given, but for its source. A parameter such as `num_warps` is its field too.
+--- Returns the spec for kiln.jit, without its source and parameters. A template's parameter that is
+--- named like one of the backend's keywords, such as `num_warps`, also sets that field.
 ---@param spec kiln.InstanceSpec
 ---@param backend kiln.Backend
 ---@param dialect kiln.TemplateDialect
 ---@return table
-local function kernel_fields(spec, backend, dialect)
+local function new_jit_spec(spec, backend, dialect)
   local fields = plain.copy(spec)
   for _, field in ipairs(NOT_FOR_JIT) do
     fields[field] = nil
@@ -113,7 +127,8 @@ local function kernel_fields(spec, backend, dialect)
   return fields
 end
 
----@param spec kiln.InstanceSpec
+--- Renders the template, and defines its kernel. Nothing is built until the instance is called.
+---@param spec kiln.InstanceSpec the backend, the layouts, and any parameters and epilogue
 ---@return kiln.Instance
 function Template:instantiate(spec)
   spec = read_spec(self, spec)
@@ -121,28 +136,34 @@ function Template:instantiate(spec)
   if not (backend.dialect and backend.jit) then
     errors.raise("usage", "the backend %s has no dialect for kiln.template", backend.name)
   end
-  local dialect, signature = backend.dialect(spec), signatures.new(spec)
+  local dialect = backend.dialect(spec)
+  local signature = signatures.new(spec)
   local lookup, check_complete = helpers.new(dialect, signature, spec)
-  local body, origins = texts.render(self.text, lookup, dialect)
+  local body, origins = render.render(self.text, lookup, dialect)
   check_complete()
 
-  local fields, parameters = kernel_fields(spec, backend, dialect), signature:jit_parameters()
-  local source, first = dialect.kernel(spec.name, parameters, body)
-  fields.parameters, fields.source = parameters, source
-  function fields.place_of(line)
-    return texts.place_of(self.text, origins[math.max(1, math.min(line - first + 1, #origins))])
+  local jit_spec = new_jit_spec(spec, backend, dialect)
+  jit_spec.parameters = signature:jit_parameters()
+  local source, body_line = dialect.kernel(spec.name, jit_spec.parameters, body)
+  jit_spec.source = source
+  function jit_spec.place_of(line)
+    -- An error in the code around the body is blamed on the body's nearest line.
+    local line_of_body = math.max(1, math.min(line - body_line + 1, #origins))
+    return render.place_of(self.text, origins[line_of_body])
   end
-  local kernel = kernels.define(fields)
+  local kernel = kernels.define(jit_spec)
   local instance = { kernel = kernel, source = source, signature = signature, grid = spec.grid }
   return setmetatable(instance, Instance --[[@as table]])
 end
 
+--- Says whether a value came from kiln.template.
 ---@param value any
 ---@return boolean
 function M.is_template(value)
   return getmetatable(value) == Template
 end
 
+--- Defines a template. A syntax error in its Lua is reported now.
 ---@param spec kiln.TemplateSpec
 ---@return kiln.Template
 function M.define(spec)
@@ -153,7 +174,7 @@ function M.define(spec)
   elseif type(spec.grid) ~= "function" then
     errors.raise("usage", "%s needs a 'grid': a function of its parameters and sizes", spec.name)
   end
-  local text = texts.read(spec, definitions.calling_script())
+  local text = render.read(spec, definitions.calling_script())
   return setmetatable({ name = spec.name, text = text, defaults = plain.deep_copy(spec) }, Template)
 end
 

@@ -1,38 +1,44 @@
--- The layout of one of a template's arguments: its type, and where its elements are.
+-- Checks the layout that a user gives for one of a template's arguments. A layout is a type and,
+-- unless the argument is a scalar, a shape, with perhaps strides and an offset in elements.
 local captures = require "kiln.kernel.jit.captures"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
 
 local FIELDS = { type = true, shape = true, strides = true, offset = true }
 
----@alias kiln.TemplateSize integer|string a constant, or the name of one that comes with the call
+--- A size is a number that is compiled in, or the name of a number that comes with each call.
+---@alias kiln.TemplateSize integer|string
 
 ---@class kiln.TemplateLayout
----@field name string
+---@field name string the argument's
 ---@field type string
----@field shape? kiln.TemplateSize[] none for a scalar
----@field strides? kiln.TemplateSize[] none if it is dense
----@field offset? kiln.TemplateSize
+---@field shape? kiln.TemplateSize[] nil for a scalar
+---@field strides? kiln.TemplateSize[] nil if the elements are dense, in row-major order
+---@field offset? kiln.TemplateSize nil for 0
 
----@param name string
+--- Checks a layout's `shape`, `strides` or `offset`, and returns it as a list.
+---@param name string the argument's
 ---@param field string
----@param given any
+---@param given any a size, or a list of sizes
 ---@return kiln.TemplateSize[]
 local function read_sizes(name, field, given)
-  local sizes, least = {}, field == "shape" and 0 or -2 ^ 53
+  local least = field == "shape" and 0 or nil
+  local sizes = {}
   for i, size in ipairs(type(given) == "table" and given or { given }) do
-    local is_whole = type(size) == "number" and size % 1 == 0 and size >= least and size <= 2 ^ 53
-    if size == 0 then size = 0 end -- An integer has no -0.
-    sizes[i] = (is_whole or captures.is_name(size)) and size
-      or errors.raise("usage", "the %s of '%s' cannot hold %s", field, name, tostring(size))
+    if not (ranges.is_integer(size, least) or captures.is_name(size)) then
+      errors.raise("usage", "the %s of '%s' cannot hold %s", field, name, tostring(size))
+    end
+    sizes[i] = size == 0 and 0 or size -- An integer has no -0.
   end
   return sizes
 end
 
----@param name string
----@param given any a table of a layout's fields, or a tensor
+--- Checks an argument's layout, and returns it in its usual form.
+---@param name string the argument's
+---@param given any a table of a layout's fields, or a tensor to take them from
 ---@return kiln.TemplateLayout
 function M.read(name, given)
   if type(given) ~= "table" or not given.type then
@@ -47,29 +53,32 @@ function M.read(name, given)
     type = dtypes.get(given.type).name,
     shape = given.shape and read_sizes(name, "shape", given.shape),
     strides = given.strides and read_sizes(name, "strides", given.strides),
-    offset = given.offset and given.offset ~= 0 and read_sizes(name, "offset", given.offset)[1]
-      or nil,
   }
+  if given.offset and given.offset ~= 0 then
+    layout.offset = read_sizes(name, "offset", given.offset)[1]
+  end
   if layout.strides and #layout.strides ~= #(layout.shape or {}) then
     errors.raise("usage", "'%s' needs a shape, and one stride for each of its dimensions", name)
   end
   return layout
 end
 
---- The sizes whose product is a dimension's stride.
+--- Returns the sizes whose product is a dimension's stride.
 ---@param layout kiln.TemplateLayout
----@param dimension integer
+---@param dimension integer counted from 1
 ---@return kiln.TemplateSize[]
 function M.stride_factors(layout, dimension)
-  return layout.strides and { layout.strides[dimension] } or { unpack(layout.shape, dimension + 1) }
+  if layout.strides then return { layout.strides[dimension] } end
+  return { unpack(layout.shape, dimension + 1) }
 end
 
---- The type that arithmetic on a type's numbers is done in, which every language has.
----@param name string
+--- Returns the type that arithmetic on a type is done in. Not every language has the narrow types.
+---@param name string a type
 ---@return string
 function M.working_type(name)
   local dtype = dtypes.get(name)
-  return dtype.size >= 4 and name or dtype.class == "float" and "fp32" or "i32"
+  if dtype.size >= 4 then return name end
+  return dtype.class == "float" and "fp32" or "i32"
 end
 
 return M
