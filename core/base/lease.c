@@ -10,7 +10,7 @@
 /* A writer that arrives while the lease is held makes the kernel signal this process. The default
  * signal, SIGIO, would kill it, but SIGURG is ignored. A refusal on a network file system proves
  * nothing, because the server refuses leases for reasons of its own. */
-kiln__writer kiln__seek_writer(int fd, const char *path) {
+kiln__writer kiln__find_writer(int fd, const char *path) {
   if (fcntl(fd, F_SETSIG, SIGURG) != 0) return KILN__WRITER_UNKNOWN;
   if (fcntl(fd, F_SETLEASE, F_RDLCK) != 0)
     return errno == EAGAIN && !kiln__is_on_network(path) ? KILN__WRITER : KILN__WRITER_UNKNOWN;

@@ -6,4 +6,4 @@ typedef enum { KILN__NO_WRITER, KILN__WRITER, KILN__WRITER_UNKNOWN } kiln__write
 
 /* `fd` must be the file at `path`, opened only for reading. The answer is KILN__WRITER_UNKNOWN for
  * another user's file, and where leases do not work. */
-kiln__writer kiln__seek_writer(int fd, const char *path);
+kiln__writer kiln__find_writer(int fd, const char *path);

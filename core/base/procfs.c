@@ -95,6 +95,6 @@ bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_vis
   return is_read;
 }
 
-bool kiln__is_in_charge_of(pid_t pid) {
+bool kiln__can_wait_for(pid_t pid) {
   return waitid(P_PID, (id_t)pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }

@@ -32,4 +32,4 @@ bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_vis
                            void *context);
 /* Whether this process is the parent or tracer of `pid`. If so, the id has not been reused for an
  * unrelated process. */
-bool kiln__is_in_charge_of(pid_t pid);
+bool kiln__can_wait_for(pid_t pid);

@@ -65,7 +65,7 @@ void *kiln__own_symbol(const kiln__library *library, const char *name) {
   return kiln__definer_of(symbol) == library->map ? symbol : NULL;
 }
 
-bool kiln__stands_alone(const kiln__library *library) {
+bool kiln__needs_no_library(const kiln__library *library) {
   return !kiln__dynamic_value(library->map, DT_NEEDED);
 }
 

@@ -19,7 +19,7 @@ void kiln__library_close(kiln__library *library);
  * that it needs. */
 void *kiln__own_symbol(const kiln__library *library, const char *name);
 /* Whether the library needs no other library, not even the C library. */
-bool kiln__stands_alone(const kiln__library *library);
+bool kiln__needs_no_library(const kiln__library *library);
 /* Whether the library, or one that it needs, defines a symbol. */
 bool kiln__reaches_symbol(const kiln__library *library, const char *name);
 /* Whether the library itself defines or uses a symbol. */

@@ -154,11 +154,11 @@ static void put_dependencies(kiln__snapshot *now, const char *search_path, kiln_
     kiln__dependency dependency;
     kiln__bytes path = kiln__take_bytes(&in);
     kiln__take_fixed(&in, &dependency, sizeof dependency);
-    if (!with_queries && kiln__is_query(dependency.claim)) continue;
+    if (!with_queries && kiln__is_query(dependency.kind)) continue;
     if (search_path && !is_stale(now, search_path, path, dependency)) continue;
     size_t triple = kiln__open_list(out);
     kiln__put_text(out, path.at); /* This leaves out the library names that may follow. */
-    kiln__put_bytes(out, (kiln__bytes){&(char){(char)dependency.claim}, 1});
+    kiln__put_bytes(out, (kiln__bytes){&(char){(char)dependency.kind}, 1});
     kiln__put_digest(out, dependency.value);
     kiln__close_list(out, triple);
   }

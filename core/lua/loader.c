@@ -29,7 +29,7 @@ static const char *find_problem(const kiln__library *library, bool is_kernel, ki
   if (kiln__find_outdated(library, subject)) return "outdated";
   if (!is_kernel) return NULL;
   if (kiln__find_shared_static(library, subject)) return "shared";
-  if (!kiln__stands_alone(library) && kiln__find_shadowed(library, subject)) return "shadowed";
+  if (!kiln__needs_no_library(library) && kiln__find_shadowed(library, subject)) return "shadowed";
   return NULL;
 }
 
@@ -51,7 +51,7 @@ static int open_library(lua_State *L) {
     kiln__library_close(library);
     return push_problem(L, problem, details);
   }
-  lua_pushboolean(L, kiln__stands_alone(library));
+  lua_pushboolean(L, kiln__needs_no_library(library));
   return 2;
 }
 

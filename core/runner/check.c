@@ -13,7 +13,7 @@ static kiln__digest fingerprint_of(const kiln__attempt *attempt) {
     kiln__dependency dependency;
     kiln__bytes path = kiln__take_bytes(&in);
     kiln__take_fixed(&in, &dependency, sizeof dependency);
-    if (dependency.claim != KILN__FILE) continue;
+    if (dependency.kind != KILN__FILE) continue;
     kiln__put_bytes(&parts, path);
     kiln__put_digest(&parts, dependency.value);
   }
@@ -34,7 +34,7 @@ kiln__check_result kiln__run_check(kiln__store *store, const kiln__job *job,
   kiln__attempt_run(&attempt, spec);
   if (attempt.status != KILN__BUILT || attempt.outputs.failed)
     kiln__format(result.uncacheable_reason, "its plan's check failed: %.1000s", attempt.reason);
-  else if (!kiln__conclude(&attempt.recorder, &attempt.manifest))
+  else if (!kiln__recorder_finish(&attempt.recorder, &attempt.manifest))
     kiln__format(result.uncacheable_reason, "%.2000s", attempt.recorder.uncacheable_reason);
   else
     result.fingerprint = fingerprint_of(&attempt);

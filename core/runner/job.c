@@ -98,7 +98,7 @@ static kiln__dependency_source conclude(job_process *self, kiln__attempt *attemp
   if (!attempt->job->keep) kiln__mark_uncacheable(&attempt->recorder, "caching", "was turned off");
   if (!would_repeat) return KILN__UNCACHED;
   if (!knows_all_inputs) judge_untraced(self, attempt);
-  if (!kiln__conclude(&attempt->recorder, &attempt->manifest)) {
+  if (!kiln__recorder_finish(&attempt->recorder, &attempt->manifest)) {
     if (attempt->status == KILN__BUILT)
       kiln__format(attempt->reason, "%s", attempt->recorder.uncacheable_reason);
     return KILN__UNCACHED;

@@ -39,7 +39,7 @@ static bool append(const kiln__store *store, kiln__log log, kiln__bytes text) {
 }
 
 static bool may_be_written(int fd, const char *path, const struct stat *info) {
-  kiln__writer found = kiln__seek_writer(fd, path);
+  kiln__writer found = kiln__find_writer(fd, path);
   if (found != KILN__WRITER_UNKNOWN) return found == KILN__WRITER;
   return labs(time(NULL) - info->st_ctime) < GRACE_SECONDS;
 }

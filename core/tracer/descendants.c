@@ -69,7 +69,7 @@ static bool is_stopped(pid_t pid) {
   return stopped;
 }
 
-pid_t kiln__maker_of(pid_t pid) {
+pid_t kiln__creator_of(pid_t pid) {
   kiln__path status;
   kiln__procfs_path(status, pid, "status");
   pid_t maker = kiln__procfs_pid((pid_t)kiln__procfs_field(status, "Tgid"));

@@ -14,6 +14,6 @@ bool kiln__kill_children(void);
 /* Whether a signal has stopped any process below `pid`. */
 bool kiln__has_stopped_descendant(pid_t pid);
 /* Returns a thread's process, or a process's parent. Returns 0 if `pid` is gone. */
-pid_t kiln__maker_of(pid_t pid);
+pid_t kiln__creator_of(pid_t pid);
 /* Kills a process that has not been reaped yet, and all its descendants. */
 void kiln__kill_tree(pid_t pid);

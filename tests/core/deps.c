@@ -43,7 +43,7 @@ static void note(const char *name, kiln__use use) {
 
 static bool conclude(void) {
   manifest.size = 0;
-  bool is_cacheable = kiln__conclude(&recorder, &manifest);
+  bool is_cacheable = kiln__recorder_finish(&recorder, &manifest);
   kiln__recorder_free(&recorder);
   recorder = (kiln__recorder){0};
   return is_cacheable;

@@ -30,8 +30,8 @@ bool parse(kiln__bytes input) {
 }
 
 void put_seed(kiln__buffer *out) {
-  kiln__put_dependency(out, kiln__text("."), (kiln__dependency){.claim = KILN__FOLDER});
-  kiln__put_dependency(out, kiln__text("./absent"), (kiln__dependency){.claim = KILN__ABSENT});
+  kiln__put_dependency(out, kiln__text("."), (kiln__dependency){.kind = KILN__FOLDER});
+  kiln__put_dependency(out, kiln__text("./absent"), (kiln__dependency){.kind = KILN__ABSENT});
   kiln__put_dependency(out, kiln__text("cc"),
                        (kiln__dependency){KILN__PROGRAM, 1, kiln__hash(kiln__text("")), 0});
 }

@@ -53,7 +53,7 @@ pid_t kiln__subtree_of(kiln__process_tree *tree, pid_t pid) {
   const member *known = find(tree, pid);
   if (known) return known->subtree;
   if (pid == tree->worker) return KILN__TREE_ROOT;
-  pid_t parent = kiln__maker_of(pid);
+  pid_t parent = kiln__creator_of(pid);
   if (parent == getpid()) return add_member(tree, pid, KILN__LEFTOVER);
   known = find(tree, parent);
   return add_member(tree, pid, known ? known->subtree : KILN__TREE_ROOT);
@@ -61,9 +61,9 @@ pid_t kiln__subtree_of(kiln__process_tree *tree, pid_t pid) {
 
 void kiln__process_tree_update(kiln__process_tree *tree, pid_t pid, pid_t born) {
   pid_t subtree = kiln__subtree_of(tree, pid);
-  if (born && !find(tree, born) && kiln__is_in_charge_of(born)) add_member(tree, born, subtree);
+  if (born && !find(tree, born) && kiln__can_wait_for(born)) add_member(tree, born, subtree);
   member *known = find(tree, pid);
-  if (known && !kiln__is_in_charge_of(pid))
+  if (known && !kiln__can_wait_for(pid))
     remove_member(tree, known);
   else if (subtree == KILN__LEFTOVER)
     kill(pid, SIGKILL);
@@ -75,7 +75,7 @@ void kiln__kill_subtree(kiln__process_tree *tree, pid_t subtree) {
     member *each = &members_of(tree)[i - 1];
     if (each->subtree != subtree) continue;
     each->subtree = KILN__LEFTOVER;
-    if (kiln__is_in_charge_of(each->pid))
+    if (kiln__can_wait_for(each->pid))
       kill(each->pid, SIGKILL);
     else
       remove_member(tree, each);

@@ -142,9 +142,9 @@ static void complete_call(worker_call *call) {
   kiln__check_scratch(&(kiln__stop){.recorder = &call->recorder, .outcome = &call->outcome});
   inherit_worker_outcome(call);
   const char *uncacheable_reason = "";
-  if (!kiln__conclude(&worker->recorder, &manifest))
+  if (!kiln__recorder_finish(&worker->recorder, &manifest))
     uncacheable_reason = worker->recorder.uncacheable_reason;
-  else if (!kiln__conclude(&call->recorder, &manifest))
+  else if (!kiln__recorder_finish(&call->recorder, &manifest))
     uncacheable_reason = call->recorder.uncacheable_reason;
   end_call(call, &(kiln__call_reply){.outcome = call->outcome,
                                      .fault = "",
@@ -196,7 +196,7 @@ static bool can_worker_serve(const worker_call *call) {
   if (call->trusts_worker) return true;
   if (call->request.traced != supervisor.worker.traced) return false;
   kiln__buffer manifest = {0};
-  bool is_valid = kiln__conclude(&supervisor.worker.recorder, &manifest);
+  bool is_valid = kiln__recorder_finish(&supervisor.worker.recorder, &manifest);
   kiln__buffer_free(&manifest);
   return is_valid;
 }
