@@ -1,4 +1,4 @@
--- Explanations of misses, before and after the fact.
+-- Tests the explanations of cache misses, both before a build and after it.
 local json = require "dkjson"
 local kiln = require "kiln"
 local probe = require "support.probe"
@@ -94,7 +94,7 @@ describe("an explanation", function()
     )
   end)
 
-  it("compares a kernel with its namesake, however unlike", function()
+  it("compares a kernel with the entry of the same name, however unlike", function()
     kiln.build("c", { name = "mine", source = "int a;\n", flags = { "-g" } })
     local lines = kiln.explain("c", { name = "mine", source = "int unrelated;", flags = { "-g" } })
     assert.same({ "the source kernel.c changed at line 1: int unrelated;" }, lines)
@@ -145,11 +145,11 @@ describe("an explanation", function()
   end)
 end)
 
-it("a watched refusal is not called damage once watching is off", function()
+it("a traced cached failure is not called damage once tracing is off", function()
   local refused = { source = "syntax error" }
   assert.is_nil((kiln.submit("c", refused):try()))
   local lines = kiln.config.patch({ watch = false }, kiln.explain, "c", refused)
-  assert.matches("refused when watched", lines[1])
+  assert.matches("its cached failure was traced", lines[1])
 end)
 
 describe("a result that was not kept", function()
@@ -185,7 +185,7 @@ describe("a result that was not kept", function()
   end)
 end)
 
-it("a refused miss reads no entry but its neighbours'", function()
+it("a miss with compiling forbidden reads only the recent entries of its backend", function()
   local methods, described = getmetatable(require("kiln.store").current().store).__index, 0
   local describe_entry = methods.describe
   for i = 1, 300 do

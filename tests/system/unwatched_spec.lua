@@ -180,7 +180,7 @@ it("an unwatched entry is explained as a hit wherever it would be one", function
   assert.equal("compiled", box:run(build, { wrapper = probe.TRACED }))
   assert.equal("a hit", box:run(explain, { wrapper = probe.TRACED }))
   assert.equal("a hit", box:run(explain, { env = { KILN_COMPILE = "never" } }))
-  assert.matches("built unwatched", box:run(explain))
+  assert.matches("built untraced", box:run(explain))
   assert.equal("compiled", box:run(build))
 end)
 

@@ -1,29 +1,60 @@
--- Why a request misses, or missed. Nothing is logged for this: it is worked out from the entries,
--- their facts and their recipes.
+-- Says why a request is a cache miss, or why an entry once had to be built. Nothing is logged for
+-- this, and a cache hit pays nothing for it: the answer is worked out from what the store has
+-- anyway.
+--
+-- If the key has an earlier entry, the plan is the same, so the answer is the dependencies of that
+-- entry that have changed. Otherwise the plan itself is new, and it is compared with the summary of
+-- the most similar recent plan.
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
-local recipes = require "kiln.engine.explain.summaries"
+local nearest = require "kiln.engine.explain.nearest"
+local summaries = require "kiln.engine.explain.summaries"
 
 local M = {}
 
-local NAMESAKES_MAX, NEIGHBOURS_MAX, LINES_MAX = 200, 2000, 10
+-- A new plan is compared with this many recent entries of its name, and this many of its backend.
+local SAME_NAME_MAX, SAME_BACKEND_MAX = 200, 2000
+local SAME_NAME_CLOSENESS = 1000 -- An entry with the same name counts as this many times closer.
+local LINES_MAX = 10
+
+-- These are kinds of dependency, as in core/deps/manifest.h and core/deps/snapshot.h.
+local ABSENT, FOLDER, LISTING = "a", "d", "n"
+local QUERY_KINDS = "[woekc]"
+
+-- These sentences say that a kind of dependency has changed, whether or not its path now exists.
+local CHANGES = {
+  p = "PATH finds another %s",
+  a = "%s has appeared where a step looked",
+  w = "whether %s can be written has changed",
+}
+-- These are for a path that still exists.
+local CHANGES_IN_PLACE = {
+  c = "%s says otherwise of a library that was sought",
+  e = "the extended attributes of %s changed",
+  o = "%s, or this user's access to it, changed",
+  x = "%s, or this user's access to it, changed",
+  d = "%s, or this user's access to it, changed",
+  l = "the link %s points elsewhere",
+  n = "the folder %s holds other names",
+}
 
 ---@class kiln.Past: kiln.Entry
----@field record string
+---@field record string the entry as the store encodes it
 
---- A key's entries, or with no key all entries, that were built before a time; the newest first.
+--- Lists the entries that were built before a time, the newest first. Their logs are left out.
 ---@param store kiln.Store
----@param key string?
----@param before number
----@param retired? boolean those that are not served, instead
+---@param key string? lists only this key's entries
+---@param before number seconds since 1970
+---@param tombstones? boolean lists the entries that are no longer served, in place of the others
 ---@return kiln.Past[]
-function M.history(store, key, before, retired)
+function M.history(store, key, before, tombstones)
   local list = {}
-  for _, record in ipairs(core.decode(store:records(key, retired))) do
+  for _, record in ipairs(core.decode(store:records(key, tombstones))) do
     local entry = store:describe(record) --[[@as kiln.Past]]
-    entry.record, entry.log = record, ""
-    if entry.created < before then list[#list + 1] = entry end
+    entry.record = record
+    entry.log = ""
+    if entry.created < before then table.insert(list, entry) end
   end
   table.sort(list, function(a, b)
     return a.created > b.created
@@ -31,234 +62,265 @@ function M.history(store, key, before, retired)
   return list
 end
 
+--- Libraries and headers are often executable too, so a tool is also told by its name.
 ---@param path string
----@param claim string what was so of it, as in core/deps/manifest.h
----@param exists boolean whether something is there afterwards
----@return string
-local function describe_change(path, claim, exists)
-  if claim == "p" then return ("PATH finds another %s"):format(path) end
-  if claim == "a" then return ("%s has appeared where a step looked"):format(path) end
-  if claim == "w" then return ("whether %s can be written has changed"):format(path) end
-  if not exists then return path .. " is gone" end
-  if claim == "c" then return ("%s says otherwise of a library that was sought"):format(path) end
-  if claim == "e" then return ("the extended attributes of %s changed"):format(path) end
-  if claim == "o" or claim == "x" or claim == "d" then
-    return ("%s, or this user's access to it, changed"):format(path)
-  end
-  if claim == "l" then return ("the link %s points elsewhere"):format(path) end
-  if claim == "n" then return ("the folder %s holds other names"):format(path) end
-  local is_program = core.kind(path) == "program"
-    and not path:find "%.so[.%d]*$"
-    and not path:find "%.h%w*$"
-  return (is_program and "the compiler or tool %s changed" or "%s changed"):format(path)
+---@return boolean
+local function is_tool(path)
+  return core.kind(path) == "program" and not path:find "%.so[.%d]*$" and not path:find "%.h%w*$"
 end
 
---- What of an entry's facts no longer holds.
+---@param path string
+---@param kind string the kind of the dependency that has become stale
+---@param exists boolean whether anything is at the path afterwards
+---@return string
+local function describe_change(path, kind, exists)
+  if CHANGES[kind] then return CHANGES[kind]:format(path) end
+  if not exists then return path .. " is gone" end
+  if CHANGES_IN_PLACE[kind] then return CHANGES_IN_PLACE[kind]:format(path) end
+  if is_tool(path) then return ("the compiler or tool %s changed"):format(path) end
+  return path .. " changed"
+end
+
+--- Lists an entry's dependencies.
+---@param store kiln.Store
+---@param entry kiln.Past
+---@param search_path? string if this is given, only those that are stale under this PATH
+---@return { path: string, kind: string, value: string }[]
+local function dependencies_of(store, entry, search_path)
+  local list = {}
+  for i, item in ipairs(core.decode(store:dependencies(entry.record, search_path, true))) do
+    local path, kind, value = unpack(item)
+    list[i] = { path = path, kind = kind, value = value }
+  end
+  return list
+end
+
+--- Describes the dependencies of an entry that are now stale.
 ---@param store kiln.Store
 ---@param old kiln.Past
 ---@param search_path string
 ---@return string[]
 local function changes_since(store, old, search_path)
   local lines = {}
-  for i, fact in ipairs(core.decode(store:dependencies(old.record, search_path, true))) do
-    lines[i] = describe_change(fact[1], fact[2], core.kind(fact[1]) ~= nil)
+  for i, stale in ipairs(dependencies_of(store, old, search_path)) do
+    lines[i] = describe_change(stale.path, stale.kind, core.kind(stale.path) ~= nil)
   end
   return lines
 end
 
---- A path has one fact on its state, and may have queries beside that.
----@param fact string[]
+--- Says what a dependency is about. A path has one dependency on its state, and may also have one
+--- for each kind of query.
+---@param dependency { path: string, kind: string }
 ---@return string
-local function subject_of(fact)
-  return (fact[2]:match "[woekc]" or "") .. fact[1]
+local function subject_of(dependency)
+  return (dependency.kind:match(QUERY_KINDS) or "") .. dependency.path
 end
 
---- What of one entry's facts a later one contradicts.
+--- A folder that only one of two builds listed has not changed for that reason.
+---@param old { kind: string, value: string }
+---@param new { kind: string, value: string }
+---@return boolean
+local function contradicts(old, new)
+  if old.kind == FOLDER and new.kind == LISTING then return false end
+  if old.kind == LISTING and new.kind == FOLDER then return false end
+  return old.kind ~= new.kind or old.value ~= new.value
+end
+
+--- Describes the dependencies of an entry that a later entry found to be otherwise.
 ---@param store kiln.Store
 ---@param old kiln.Past
 ---@param new kiln.Past
 ---@return string[]
 local function changes_between(store, old, new)
-  local lines, later = {}, {}
-  for _, fact in ipairs(core.decode(store:dependencies(new.record, nil, true))) do
-    later[subject_of(fact)] = fact
+  local later = {}
+  for _, dependency in ipairs(dependencies_of(store, new)) do
+    later[subject_of(dependency)] = dependency
   end
-  for _, fact in ipairs(core.decode(store:dependencies(old.record, nil, true))) do
-    local after = later[subject_of(fact)]
-    local both_folders = after and (after[2] .. fact[2] == "dn" or after[2] .. fact[2] == "nd")
-    if after and not both_folders and (after[2] ~= fact[2] or after[3] ~= fact[3]) then
-      lines[#lines + 1] = describe_change(fact[1], fact[2], after[2] ~= "a")
+  local lines = {}
+  for _, before in ipairs(dependencies_of(store, old)) do
+    local after = later[subject_of(before)]
+    if after and contradicts(before, after) then
+      table.insert(lines, describe_change(before.path, before.kind, after.kind ~= ABSENT))
     end
   end
   return lines
 end
 
+--- Drops repeated lines, and replaces all after the first few by their count.
 ---@param lines string[]
 ---@return string[]
 local function abridged(lines)
-  local kept, seen, more = {}, {}, 0
+  local distinct, seen = {}, {}
   for _, line in ipairs(lines) do
-    if not seen[line] and #kept == LINES_MAX then more = more + 1 end
-    if not seen[line] and #kept < LINES_MAX then kept[#kept + 1] = line end
+    if not seen[line] then table.insert(distinct, line) end
     seen[line] = true
   end
-  kept[#kept + 1] = more > 0 and ("and %d more changes"):format(more) or nil
+  if #distinct <= LINES_MAX then return distinct end
+  local kept = { unpack(distinct, 1, LINES_MAX) }
+  table.insert(kept, ("and %d more changes"):format(#distinct - LINES_MAX))
   return kept
 end
 
---- What is to be explained.
----@class kiln.Question
+--- The cache miss that is to be explained, which may be in the past.
+---@class kiln.ExplainedMiss
 ---@field store kiln.Store
 ---@field key string
 ---@field backend string
----@field name string
----@field time number only what was built before this counts
----@field takes_declared boolean whether an entry that was built unwatched would have done
----@field recipe kiln.Recipe?
----@field texts table?
----@field changes fun(old: kiln.Past): string[]
+---@field name string the request's, or ""
+---@field time number only entries that were built before this count
+---@field takes_declared boolean whether an entry that was built without tracing would have been a
+---hit
+---@field summary kiln.PlanSummary?
+---@field texts table? the plan's files, if they are at hand
+---@field changes fun(old: kiln.Past): string[] describes an earlier entry's stale dependencies
 
 ---@param store kiln.Store
 ---@param key string
----@return kiln.Recipe?
-local function stored_recipe(store, key)
+---@return kiln.PlanSummary?
+local function stored_summary(store, key)
   local encoded = store:summary(key)
-  return encoded and recipes.read(encoded)
+  return encoded and summaries.read(encoded)
 end
 
----@param question kiln.Question
+---@param miss kiln.ExplainedMiss
 ---@param old kiln.Past
 ---@return boolean
-local function are_namesakes(question, old)
-  return old.name == question.name and old.name ~= ""
+local function has_same_name(miss, old)
+  return old.name == miss.name and old.name ~= ""
 end
 
---- The keys of the latest builds with this one's name, and then of the latest by its backend.
----@param question kiln.Question
----@return string[]
-local function neighbours(question)
-  local store, backend, time = question.store, question.backend, question.time
-  local keys = store:neighbours(backend, "", time, NEIGHBOURS_MAX)
-  if question.name == "" then return core.decode(keys) end
-  return core.decode(store:neighbours(backend, question.name, time, NAMESAKES_MAX) .. keys)
-end
-
---- The recent entry whose plan is most like this one, if any is; a namesake's, if there is one.
----@param question kiln.Question
----@return kiln.Past?
----@return string[]?
-local function nearest(question)
-  local best, least, lines, seen = nil, recipes.RELATED_MAX, nil, {}
-  for _, key in ipairs(neighbours(question)) do
-    local old = not seen[key] and M.history(question.store, key, question.time)[1]
-    local recipe = old and old.backend == question.backend and stored_recipe(question.store, key)
-    seen[key] = true
-    if old and recipe then
-      local difference = recipes.compare(recipe, question.recipe, question.texts)
-      local distance = difference.distance / (are_namesakes(question, old) and 1000 or 1)
-      if distance < least and difference.lines[1] then
-        best, least, lines = old, distance, difference.lines
-      end
-    end
+--- Lists the last entry of each key that was recently built under the miss's name, and then of each
+--- that was recently built by its backend.
+---@param miss kiln.ExplainedMiss
+---@return kiln.Past[]
+local function recent_entries(miss)
+  local store = miss.store
+  local keys = store:neighbours(miss.backend, "", miss.time, SAME_BACKEND_MAX)
+  if miss.name ~= "" then
+    keys = store:neighbours(miss.backend, miss.name, miss.time, SAME_NAME_MAX) .. keys
   end
-  return best, lines
+  local list, seen = {}, {}
+  for _, key in ipairs(core.decode(keys)) do
+    local entry = not seen[key] and M.history(store, key, miss.time)[1]
+    if entry and entry.backend == miss.backend then table.insert(list, entry) end
+    seen[key] = true
+  end
+  return list
 end
 
---- Why an entry did not serve, although none of its inputs is seen to differ.
----@param question kiln.Question
+--- Finds the recent entry whose plan is most like the miss's, unless all are unrelated.
+---@param miss kiln.ExplainedMiss
+---@return kiln.Past?
+---@return kiln.Difference?
+local function find_nearest(miss)
+  if not miss.summary then return nil end
+  return nearest.find(recent_entries(miss), function(old)
+    local summary = stored_summary(miss.store, old.key)
+    if not summary then return nil end
+    local difference = summaries.compare(summary, miss.summary, miss.texts)
+    if has_same_name(miss, old) then
+      difference.distance = difference.distance / SAME_NAME_CLOSENESS
+    end
+    local is_related = difference.distance < summaries.UNRELATED_DISTANCE
+    return is_related and difference.lines[1] and difference or nil
+  end)
+end
+
+--- Says why an entry was no cache hit, although none of its dependencies is seen to have changed.
+---@param miss kiln.ExplainedMiss
 ---@param old kiln.Past
 ---@return string
-local function why_passed_over(question, old)
+local function why_passed_over(miss, old)
   if old.is_suspect then
     return "its entry was kept by kiln 0.1.0, on grounds that are no longer trusted"
-  elseif old.fingerprint and question.takes_declared then
+  elseif old.fingerprint and miss.takes_declared then
     return "its preprocessed text, its tools or the libraries that it links changed"
   elseif old.fingerprint then
-    return "its entry was built unwatched, and serves only where watching is impossible"
-  elseif old.dependency_source == "declared" and not question.takes_declared then
-    return "its entry was built unwatched, and serves only where watching is turned off"
-  elseif old.status ~= "built" and question.takes_declared then
-    return "it was refused when watched, which says nothing unwatched"
-  elseif not question.store:is_whole(old.record) then
+    return "its entry was built untraced, and serves only where tracing is impossible"
+  elseif old.dependency_source == "declared" and not miss.takes_declared then
+    return "its entry was built untraced, and serves only where tracing is turned off"
+  elseif old.status ~= "built" and miss.takes_declared then
+    return "its cached failure was traced, and is not replayed without tracing"
+  elseif not miss.store:is_whole(old.record) then
     return "its entry was damaged"
   end
   return "an input differed for a while, or its entry was not ready when it was looked for"
 end
 
----@param question kiln.Question
+---@param miss kiln.ExplainedMiss
 ---@return string[]
-local function answer(question)
-  local last = M.history(question.store, question.key, question.time)[1]
-  local dropped = M.history(question.store, question.key, question.time, true)[1]
-  if dropped and not (last and last.created > dropped.created) then
-    if dropped.dependency_source == "none" then
-      return { "its last result was not kept: " .. dropped.reason }
+local function explain(miss)
+  local last = M.history(miss.store, miss.key, miss.time)[1]
+  local tombstone = M.history(miss.store, miss.key, miss.time, true)[1]
+  if tombstone and not (last and last.created > tombstone.created) then
+    if tombstone.dependency_source == "none" then
+      return { "its last result was not kept: " .. tombstone.reason }
     end
     return { "its last result made way for others, since a key has only so many entries" }
-  elseif last then
-    local lines = question.changes(last)
-    return lines[1] and abridged(lines) or { why_passed_over(question, last) }
   end
-  local neighbour, lines = nil, nil
-  if question.recipe then
-    neighbour, lines = nearest(question)
+  if last then
+    local lines = miss.changes(last)
+    return lines[1] and abridged(lines) or { why_passed_over(miss, last) }
   end
-  if not neighbour then return { "nothing like it has been built, or that has been evicted" } end
-  -- Another kernel's inputs may be nothing to this one.
-  local inputs = are_namesakes(question, neighbour) and question.changes(neighbour) or {}
-  return abridged(core.flatten { lines, inputs })
+  local similar, difference = find_nearest(miss)
+  if not (similar and difference) then
+    return { "nothing like it has been built, or that has been evicted" }
+  end
+  -- An entry with another name may be another kernel, whose dependencies are beside the point.
+  local stale = has_same_name(miss, similar) and miss.changes(similar) or {}
+  return abridged(core.flatten { difference.lines, stale })
 end
 
---- The cache that knows most of a key. What a read-only one lacks is built in another.
+--- Returns the cache that has a key's history. What a read-only cache lacks is built in another.
 ---@param key string
 ---@return kiln.Cache
-local function best_informed(key)
+local function cache_with_history(key)
   for _, cache in ipairs(caches.readable()) do
     if cache.store:records(key) ~= "" or cache.store:records(key, true) ~= "" then return cache end
   end
   return caches.current()
 end
 
---- Why a job, which has no valid entry, has none.
----@param job kiln.Job
----@return string[]
+--- Says why a job is a cache miss.
+---@param job kiln.Job one that has no valid entry
+---@return string[] reasons a sentence for each
 function M.job(job)
   if not config.values.cache then return { "the setting cache is false" } end
-  local cache = best_informed(job.key)
-  return answer {
-    store = cache.store,
+  local store = cache_with_history(job.key).store
+  return explain {
+    store = store,
     key = job.key,
     backend = job.backend.name,
     name = job.request.name or "",
     time = math.huge,
     takes_declared = caches.takes_declared(),
-    recipe = recipes.read(recipes.summary(job) .. job.steps.encoded),
+    summary = summaries.read(summaries.summary(job) .. job.steps.encoded),
     texts = job.plan.files,
     changes = function(old)
-      return changes_since(cache.store, old, job.environment.path)
+      return changes_since(store, old, job.environment.path)
     end,
   }
 end
 
---- Why an entry had to be built, and if it was not kept, why not.
+--- Says why an entry had to be built, and if it was not kept, why not.
 ---@param store kiln.Store
----@param record string
----@return string[]
+---@param record string the entry as the store encodes it
+---@return string[] reasons a sentence for each
 function M.entry(store, record)
   local entry = store:describe(record) --[[@as kiln.Past]]
-  local is_kept = entry.dependency_source ~= "none"
   entry.record = record
-  local lines = answer {
+  local is_kept = entry.dependency_source ~= "none"
+  local lines = explain {
     store = store,
     key = entry.key,
     backend = entry.backend,
     name = entry.name,
     time = entry.created,
     takes_declared = entry.dependency_source == "declared" or not (is_kept or config.values.watch),
-    recipe = stored_recipe(store, entry.key),
+    summary = stored_summary(store, entry.key),
     changes = function(old)
       if is_kept then return changes_between(store, old, entry) end
-      -- It left no facts to compare, so the present stands in for them.
+      -- This entry has no manifest to compare with, so the files as they are now must do.
       return changes_since(store, old, os.getenv "PATH" or "")
     end,
   }

@@ -4,13 +4,13 @@ local report = require "kiln.front.cli.report"
 
 local M = {}
 
-local WHICH = "A contest's name, or the start of its key."
+local WHICH = "A tuning spec's name, or the start of a winner's key."
 
 ---@param command table
 function M.declare(command)
   command:description "List, export, import and pin the winners of tuning."
   command:command_target "action"
-  local list = command:command("list", "Show each contest's winner.")
+  local list = command:command("list", "Show the stored winners.")
   list:argument("which", WHICH):args "?"
   report.declare(list)
   command
@@ -22,7 +22,9 @@ function M.declare(command)
   pin:argument("which", WHICH)
   pin:argument("candidate"):args "?"
   command:command("unpin", "Undo pin."):argument("which", WHICH)
-  command:command("forget", "Have a contest search again."):argument("which", WHICH)
+  command
+    :command("forget", "Drop a winner, so that tuning searches again.")
+    :argument("which", WHICH)
   command:command("clear", "Remove all winners and timings.")
 end
 
