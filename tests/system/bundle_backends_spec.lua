@@ -1,4 +1,4 @@
--- Each backend and each layer above them, served from a bundle with no toolchain and no disk.
+-- Tests serving each backend, and each layer above, from a bundle with no toolchain and no disk.
 local bundles = require "support.bundles"
 local stand_in = require "support.stand_in"
 local toolchains = require "support.toolchains"
@@ -21,6 +21,39 @@ it("serves C++ that links other artifacts, as objects and as libraries", functio
   assert.equal("12", bundles.record(box, script):output())
   assert(os.rename(box.cache, box:path "gone"))
   assert.equal("12", bundles.serve(box, script):output())
+end)
+
+it("serves a program that links an artifact, and calls names that end as its path does", function()
+  local script = [[
+    local library = kiln.build("c", { source = "int so(void) { return 10; }" })
+    local program = kiln.build("c", { source = "int so(void); int main(void) { return so(); }",
+      libs = { library }, output = "executable" })
+    print(os.execute(program:path()) / 256)]]
+  assert.equal("10", bundles.record(box, script):output())
+  assert(os.rename(box.cache, box:path "gone"))
+  assert.equal("10", bundles.serve(box, script):output())
+end)
+
+it("changes only a needed library's name in a linked file, however that is damaged", function()
+  local core, kiln = require "kiln.base.core", require "kiln"
+  local library = kiln.build("c", { source = "int ten(void) { return 10; }" })
+  local path = library:path()
+  local source = ('int ten(void); const char *text = "%s"; int f(void) { return ten(); }'):format(
+    path
+  )
+  local linked = kiln.build("c", { source = source, libs = { library } }):read()
+  local relinked = assert(core.replace_needed(linked, path, "/short"))
+  assert.equal(#linked, #relinked)
+  assert.truthy(relinked:find("\0/short\0", 1, true))
+  assert.truthy(relinked:find(path .. "\0", 1, true))
+  assert.is_nil(core.replace_needed(relinked, path, "/short"))
+  assert.is_nil(core.replace_needed(linked, path, path .. "-longer"))
+  assert.is_nil(core.replace_needed(path .. "\0", path, "/short"))
+  for at = 1, #linked, 3 do
+    local damaged = linked:sub(1, at - 1) .. "\255" .. linked:sub(at + 1)
+    assert.equal(#linked, #(core.replace_needed(damaged, path, "/short") or damaged))
+    assert.is_nil(core.replace_needed(linked:sub(1, math.min(at, 2000)), path, "/short"))
+  end
 end)
 
 it("serves Lua modules with any values, programs, and commands with folders", function()
@@ -85,21 +118,24 @@ it("serves kiln.jit and kiln.template", function()
   )
 end)
 
-it("serves memos by their guards, with the artifacts and the refusals behind them", function()
-  local script = [[
+it(
+  "serves memos by their guards, with the artifacts and the cached failures behind them",
+  function()
+    local script = [[
     local artifact, report = kiln.memo("m", { n = tonumber(os.getenv "SIZE" or 16) }, function()
       assert(not kiln.submit("c", { source = "broken" }):try())
       return kiln.build("c", { source = "int f(void) { return 6; }",
         functions = { f = "int (void)" } }), { n = { multiple_of = 16 } }
     end)
     print(report.outcome, artifact:load().f())]]
-  assert.equal("miss\t6", bundles.record(box, script):output())
-  assert.equal("hit\t6", bundles.record(box, script):output())
-  assert.equal("hit\t6", bundles.serve(box, script, { SIZE = 32 }):output())
-  assert.matches("guard on n does not hold", bundles.serve(box, script, { SIZE = 3 }).stderr)
-end)
+    assert.equal("miss\t6", bundles.record(box, script):output())
+    assert.equal("hit\t6", bundles.record(box, script):output())
+    assert.equal("hit\t6", bundles.serve(box, script, { SIZE = 32 }):output())
+    assert.matches("guard on n does not hold", bundles.serve(box, script, { SIZE = 3 }).stderr)
+  end
+)
 
-it("serves winners: as they were confirmed, and when sealed, to another machine too", function()
+it("serves winners: once validated, and with compile = never to another machine too", function()
   local script = [[
     local result = require("support.tuning").run { NAP = { 20, 0 }, HOW = { 0, 1 } }
     local x, y = kiln.tensor("fp32", { shape = { 64 } }), kiln.tensor("fp32", { shape = { 64 } })

@@ -1,4 +1,4 @@
--- A bundle serves no old code where the user's changed file is at hand, and serves all elsewhere.
+-- Tests that a bundle serves no old code where the edited file is at hand, and serves elsewhere.
 local bundles = require "support.bundles"
 local disk = require "support.disk"
 local posix = require "support.posix"
@@ -23,7 +23,7 @@ local HEADER =
   kernel [[source = "#include <v.h>\nint f(void) { return V; }", include_dirs = { "inc" }]]
 
 --- What the body of a function gives with nothing but the bundle, in a folder that exists.
-local function sealed(body, folder)
+local function serve_only(body, folder)
   local script = box:write("sealed.lua", 'kiln = require "kiln" ' .. REPORT:format(body))
   local env = { KILN_BUNDLE = box:path "app.tar", KILN_COMPILE = "never", PATH = "" }
   env.KILN_CACHE_DIR = box:path "empty"
@@ -47,12 +47,12 @@ end
 --- Records a body, which is then served until the edit, and again once the folder has gone.
 local function check(body, name, edit, folder)
   local recorded = record(body)
-  assert.equal(recorded, sealed(body, folder))
+  assert.equal(recorded, serve_only(body, folder))
   edit()
-  assert_miss(sealed(body, folder), name)
+  assert_miss(serve_only(body, folder), name)
   disk.remove(box:path "build")
   disk.make_folder(box:path "build")
-  assert.equal(recorded, sealed(body, folder))
+  assert.equal(recorded, serve_only(body, folder))
 end
 
 local function writing(name, text)
@@ -91,7 +91,7 @@ describe("with compile = never, a miss names", function()
     process.sleep(0.1) -- It then has a stamp.
     local edit = 'local file = io.open("inc/v.h", "r+") file:write "#define V 2" file:close()'
     assert_miss(
-      sealed(("assert((function() %s end)() == 1) %s %s"):format(HEADER, edit, HEADER)),
+      serve_only(("assert((function() %s end)() == 1) %s %s"):format(HEADER, edit, HEADER)),
       "v.h"
     )
   end)
@@ -100,9 +100,9 @@ describe("with compile = never, a miss names", function()
     local body = HEADER:gsub('"inc"', '"first", "inc"')
     record(body)
     box:write("build/first/v.h", "#define V 2\n")
-    assert_miss(sealed(body), "first/v.h")
+    assert_miss(serve_only(body), "first/v.h")
     os.remove "build/first/v.h"
-    assert.equal("1", sealed(body))
+    assert.equal("1", serve_only(body))
     check(body, "first/v.h", writing("build/first/v.h", "#define V 2\n"))
   end)
 
@@ -110,9 +110,9 @@ describe("with compile = never, a miss names", function()
     box:write("build/src/k.c", '#include "v.h"\nint f(void) { return V; }')
     local body = kernel 'file = "src/k.c", include_dirs = { "inc" }'
     record(body)
-    assert.equal("1", sealed(body))
+    assert.equal("1", serve_only(body))
     box:write("build/src/v.h", "#define V 2\n")
-    assert_miss(sealed(body), "src/v.h")
+    assert_miss(serve_only(body), "src/v.h")
   end)
 
   it("a header behind a link that now leads to another folder", function()
@@ -135,7 +135,7 @@ describe("with compile = never, a miss names", function()
     box:write("build/k.c", "int f(void) { return 1; }")
     record(kernel 'file = "k.c"')
     box:write("build/k.c", "int f(void) { return 2; }")
-    assert_miss(sealed(kernel 'file = "k.c"'), "build/k.c")
+    assert_miss(serve_only(kernel 'file = "k.c"'), "build/k.c")
   end)
 
   for _, option in ipairs { "objects", "libs" } do
@@ -174,9 +174,9 @@ describe("with compile = never, a miss names", function()
     record(body)
     disk.write(disk.list(box:path "build/__pycache__")[1], "another install's")
     box:write("build/notes", "")
-    assert.equal("1\n", sealed(body))
+    assert.equal("1\n", serve_only(body))
     box:write("build/helper.py", "V = 2")
-    assert_miss(sealed(body), "helper.py")
+    assert_miss(serve_only(body), "helper.py")
   end)
 
   it("a file that a plan read for another request", function()
@@ -202,12 +202,12 @@ describe("with compile = never, a miss names", function()
     end)
   end)
 
-  it("a mended header, in place of the refusal that it caused", function()
+  it("a mended header, in place of the cached failure that it caused", function()
     box:write("build/inc/v.h", "#error broken\n")
     assert.matches("^compile: .*broken", record(HEADER))
-    assert.matches("^compile: .*broken.*replayed from the bundle", sealed(HEADER))
+    assert.matches("^compile: .*broken.*replayed from the bundle", serve_only(HEADER))
     edit_header()
-    assert_miss(sealed(HEADER), "inc/v.h")
+    assert_miss(serve_only(HEADER), "inc/v.h")
   end)
 
   it("a backend's file, if the backend in it has changed", function()
@@ -217,9 +217,9 @@ describe("with compile = never, a miss names", function()
     box:write("build/word.lua", text)
     record(body)
     box:write("build/word.lua", "local other = 1\n" .. text)
-    assert.equal("first", sealed(body))
+    assert.equal("first", serve_only(body))
     box:write("build/word.lua", (text:gsub("first", "second")))
-    assert_miss(sealed(body), "word.lua")
+    assert_miss(serve_only(body), "word.lua")
   end)
 end)
 
@@ -231,8 +231,8 @@ it("with compile = never, the cache still serves what the bundle is passed over 
   assert.equal("2", bundles.develop(box, REPORT:format(HEADER)):output())
 end)
 
-it("a refusal that the cache would not keep is not bundled", function()
+it("a failure that the cache would not keep is not bundled", function()
   local body = command '{ "sh", "-c", "echo passing >kiln-not-kept; exit 1" }'
   record(("kiln.build('lua', { source = 'return 1' }) %s"):format(body))
-  assert_miss(sealed(body), "it has no command request")
+  assert_miss(serve_only(body), "it has no command request")
 end)

@@ -1,4 +1,4 @@
--- The bundle commands lose nothing that a user's file or cache held.
+-- Tests that the bundle commands lose nothing that a user's file or cache held.
 local disk = require "support.disk"
 local dkjson = require "dkjson"
 local files = require "kiln.base.files"

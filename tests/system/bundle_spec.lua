@@ -1,4 +1,4 @@
--- Bundles: recording, serving where nothing can be built or written, and what must not be served.
+-- Tests recording bundles, serving where nothing can be built or written, and what is not served.
 local bundles = require "support.bundles"
 local disk = require "support.disk"
 local dkjson = require "dkjson"
@@ -26,7 +26,7 @@ local function serve(...)
 end
 
 --- What a served script says when it fails.
-local function refusal(...)
+local function error_of(...)
   local served = bundles.serve(box, ...)
   assert.equal(1, served.status, served.stdout)
   return served.stderr
@@ -102,7 +102,7 @@ describe("a recording", function()
       bundles.record(box, kernel "VALUE" .. kernel "7" .. edit .. kernel "VALUE" .. kernel "7")
     assert.equal(1, ran.status)
     assert_holds(ran.stderr, "a request to c gave two results")
-    assert_holds(refusal(kernel "VALUE"), "is not in the bundle")
+    assert_holds(error_of(kernel "VALUE"), "is not in the bundle")
     assert.equal("bundled\t7", serve(kernel "7", { KILN_CACHE = "false" }))
   end)
 
@@ -117,7 +117,7 @@ describe("a recording", function()
       kiln.submit("c", { source = "broken", env = { WORD = "hunter6" } }):try()]])
     assert.same({}, { disk.read("app.tar"):match "hunter%d" })
     assert.equal("bundled\t1", serve(request))
-    assert_holds(refusal((request:gsub("hunter4", "other"))), "env differs")
+    assert_holds(error_of((request:gsub("hunter4", "other"))), "env differs")
   end)
 end)
 
@@ -140,7 +140,7 @@ describe("a bundle", function()
       end
       assert.equal("1\n2", bundles.round_trip(box, script))
       box:write("live/a/k.c", '#include "beside.h"\nint f(void) { return 0; }')
-      assert_holds(refusal(script), "file differs from line 2")
+      assert_holds(error_of(script), "file differs from line 2")
     end
   )
 
@@ -152,9 +152,9 @@ describe("a bundle", function()
     end
     box:write("build/a/beside.h", "#define VALUE 1")
     assert.equal("1", bundles.round_trip(box, script:format "a"))
-    assert_holds(refusal(script:format "b"), "live/b/beside.h is not as it was there")
+    assert_holds(error_of(script:format "b"), "live/b/beside.h is not as it was there")
     box:write("live/b/beside.h", "#define VALUE 2")
-    assert_holds(refusal(script:format "b"), "live/b/beside.h is not as it was there")
+    assert_holds(error_of(script:format "b"), "live/b/beside.h is not as it was there")
     box:write("live/b/beside.h", "#define VALUE 1")
     assert.equal("1", serve(script:format "b"))
   end)
@@ -166,8 +166,8 @@ describe("a bundle", function()
       kiln.build("greeting", {}) ]]
     record(kernel "VALUE" .. greet)
     local moved = kernel("VALUE"):gsub('"include"', '"other"')
-    assert_holds(refusal(moved), "include_dirs is { ./other } here, and { ./include } there")
-    assert_holds(refusal(greet, { KILN_GREETING_WORD = "yo" }), "word is yo here, and hi there")
+    assert_holds(error_of(moved), "include_dirs is { ./other } here, and { ./include } there")
+    assert_holds(error_of(greet, { KILN_GREETING_WORD = "yo" }), "word is yo here, and hi there")
   end)
 
   it("is passed over for an edited header", function()
@@ -179,8 +179,8 @@ describe("a bundle", function()
     assert.equal("compiled\t5", developed:output())
     assert_holds(developed.stderr, "include/value.h is not as it was")
     box:write("live/include/value.h", "#define VALUE 5\n")
-    assert_holds(refusal(kernel "VALUE", { KILN_COMPILE = "auto" }), "value.h has changed")
-    assert_holds(refusal(kernel "VALUE"), "value.h has changed")
+    assert_holds(error_of(kernel "VALUE", { KILN_COMPILE = "auto" }), "value.h has changed")
+    assert_holds(error_of(kernel "VALUE"), "value.h has changed")
   end)
 
   it("gives each library its own code, when descriptors are few and are used again", function()
@@ -227,7 +227,23 @@ describe("a bundle", function()
       assert(require("kiln.base.files").read(recipe[2]) == all[190]:wait():read())
       kiln.close(libraries[197])
       print(all[197]:wait():load().f())]]
-    assert.equal("2\t199\t200\t201\n197", bundles.round_trip(box, script))
+    local writable = { KILN_CACHE_DIR = box:path "live-cache" }
+    assert.equal("2\t199\t200\t201\n197", bundles.round_trip(box, script, writable))
+  end)
+
+  it("says what to do when descriptors run out and nothing can be written", function()
+    local script = [[
+      local limits, all = require "posix.sys.resource", {}
+      for i = 1, 40 do all[i] = kiln.build("lua", { source = "return " .. i }) end
+      limits.setrlimit(limits.RLIMIT_NOFILE, { rlim_cur = 32, rlim_max = 32 })
+      local ok, failure = pcall(function()
+        for i = 1, 40 do assert(io.open(all[i]:path())):close() end
+      end)
+      print(ok or failure.kind .. ": " .. failure.message)
+      for i = 1, 39 do all[i] = nil end
+      print(dofile(all[40]:path()))]]
+    record(script)
+    assert.matches("^limit: .*raise `ulimit %-n`.*\n40$", serve(script))
   end)
 
   it("gives code only to a CPU that can run it, and the best of those merged", function()
@@ -238,7 +254,10 @@ describe("a bundle", function()
       old, new = cpu:format "asimd = true", cpu:format "asimd = true, avx_new = true"
     end
     record(new .. kernel "VALUE", "new.tar")
-    assert_holds(refusal(old .. kernel "VALUE", { KILN_BUNDLE = "../new.tar" }), "it needs avx_new")
+    assert_holds(
+      error_of(old .. kernel "VALUE", { KILN_BUNDLE = "../new.tar" }),
+      "it needs avx_new"
+    )
     box:write("build/include/value.h", "#define VALUE 2\n")
     record(old .. kernel "VALUE", "old.tar")
     assert.equal("bundled\t2", serve(new .. kernel "VALUE", { KILN_BUNDLE = "../old.tar" }))
@@ -246,7 +265,7 @@ describe("a bundle", function()
     assert.equal(2, #listing())
     assert.equal("bundled\t2", serve(old .. kernel "VALUE"))
     assert.equal("bundled\t1", serve(new:gsub(", hypervisor = true", "") .. kernel "VALUE"))
-    assert_holds(refusal("kiln.cpu.arch = 'other' " .. new .. kernel "VALUE"), "this CPU is other")
+    assert_holds(error_of("kiln.cpu.arch = 'other' " .. new .. kernel "VALUE"), "this CPU is other")
   end)
 
   it("takes what code needs from its flags, be that more or less than the recorder had", function()
@@ -300,8 +319,8 @@ describe("a bundle", function()
       "^imported 2 of 2 entries, 1 memos and 1 winners",
       box:kiln("bundle", "import", "app.tar"):output()
     )
-    local sealed = { cwd = box:path "build", env = { KILN_COMPILE = "never", KILN_TUNE = "never" } }
-    assert.equal("cached\t1\nhit\nrecalled", box:run(kernel "VALUE" .. script, sealed))
+    local frozen = { cwd = box:path "build", env = { KILN_COMPILE = "never", KILN_TUNE = "never" } }
+    assert.equal("cached\t1\nhit\nrecalled", box:run(kernel "VALUE" .. script, frozen))
     box:write("build/include/value.h", "#define VALUE 5\n")
     assert.equal("compiled\t5", box:run(kernel "VALUE", { cwd = box:path "build" }))
     assert.matches("^imported 1 of 2", box:kiln("bundle", "import", "app.tar"):output())
@@ -311,7 +330,7 @@ end)
 describe("a miss", function()
   it("says what differs from the nearest request", function()
     record(kernel("VALUE", 'name = "one", defines = { N = 4 }') .. kernel "VALUE + 1")
-    local said = refusal(kernel("VALUE", 'name = "one", defines = { N = 8 }'))
+    local said = error_of(kernel("VALUE", 'name = "one", defines = { N = 8 }'))
     assert_holds(said, "one is not in the bundle")
     assert_holds(
       said,
@@ -328,7 +347,7 @@ describe("a miss", function()
     record(script:match "^[^\n]*")
     box:write("live/k.c", '#include "value.h"\nint g(void); int f(void) { return g() + VALUE; }')
     local live = { KILN_CACHE_DIR = box:path "live-cache" }
-    assert_holds(refusal(script, live), "It is noted")
+    assert_holds(error_of(script, live), "It is noted")
     local function misses(...)
       return box:spawn({ disk.kiln, "bundle", "misses", ... }, { env = live }):output()
     end
@@ -336,7 +355,7 @@ describe("a miss", function()
     assert.equal("", misses("-o", "missed.tar")) -- That keeps the earlier one.
     record("", "app.tar", "--misses", box:path "missed.tar")
     assert.equal("10", serve(script))
-    refusal(kernel "VALUE + 2", { KILN_CACHE_DIR = box.cache })
+    error_of(kernel "VALUE + 2", { KILN_CACHE_DIR = box.cache })
     record ""
     assert.equal("bundled\t3", serve(kernel "VALUE + 2"))
   end)
@@ -357,7 +376,7 @@ describe("an archive from outside", function()
     assert.equal(1, listed.status)
     assert_holds(listed.stderr, part)
     assert_holds(box:kiln("bundle", "import", "app.tar").stderr, part)
-    assert_holds(refusal(kernel "VALUE"), part)
+    assert_holds(error_of(kernel "VALUE"), part)
   end
 
   local function write_tar(members)
@@ -382,11 +401,11 @@ describe("an archive from outside", function()
 
   it("is refused if a size is absurd, or an output would leave its folder", function()
     local source = archives.open(box:path "app.tar")
-    local sealed, spool = source:records("requests")[1], box:path "spool"
-    sealed.entries[1].tree[1].path, sealed.members = "../escaped", {}
+    local request, spool = source:records("requests")[1], box:path "spool"
+    request.entries[1].tree[1].path, request.members = "../escaped", {}
     local label = source.by_kind.requests[1]:match "[^/]*$"
     local name =
-      archives.add(spool, "requests", label, require("kiln.bundle.records").encode(sealed))
+      archives.add(spool, "requests", label, require("kiln.bundle.records").encode(request))
     local core = require "kiln.base.core"
     write_tar {
       format = "kiln bundle 1\n" .. core.hex(core.hash(name)) .. "\n",

@@ -1,4 +1,6 @@
--- Digests of the files and code that bundled entries were built from. They need no cache.
+-- Takes the digests by which a bundle notices that the user's files, or the code of the user's
+-- backend, have changed since an entry was recorded. It keeps its own digest cache in memory,
+-- because a machine that serves a bundle may have no store.
 local backends = require "kiln.engine.backends"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -6,70 +8,76 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
-local HEAD_SIZE, CHUNK = 2 ^ 20, 2 ^ 16
-local OWN = { "/bin/kiln", "/lib/kiln/", "/libexec/kiln/", "/share/lua/5.1/kiln" }
+local HEAD_SIZE = 2 ^ 20
+local CHUNK_SIZE = 2 ^ 16
+-- Under the installation's prefix, kiln's own files begin with these.
+local OWN_PATHS = { "/bin/kiln", "/lib/kiln/", "/libexec/kiln/", "/share/lua/5.1/kiln" }
 
----@class kiln.Content
----@field digest string of a file's size and first megabyte
----@field rest? string of what follows that
+--- A file's digest has two parts, because the first release recorded only the first.
+---@class kiln.FileDigest
+---@field digest string of the file's size and its first megabyte
+---@field rest? string of all that follows, if anything does
 
-local remembered = {} ---@type table<string, { stamp: string, content: kiln.Content }> by path
-local codes = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Backend, string|false>
+---@type table<string, { stat_hash: string, digest: kiln.FileDigest }> by path
+local file_digests = {}
+---@type table<kiln.Backend, string|false> false if a backend has no digest
+local backend_digests = setmetatable({}, { __mode = "k" })
 
 ---@param path string
----@return kiln.Content?
-local function read(path)
+---@return kiln.FileDigest?
+local function hash_file(path)
   local file = io.open(path, "rb")
   if not file then return nil end
   local size = file:seek "end" or 0
   file:seek "set"
-  local content = { digest = plain.hash { size, file:read(math.min(size, HEAD_SIZE)) } }
-  for chunk in file:lines(CHUNK) do
-    content.rest = core.digest(content.rest or "", chunk)
+  local result = { digest = plain.hash { size, file:read(math.min(size, HEAD_SIZE)) } }
+  for chunk in file:lines(CHUNK_SIZE) do
+    result.rest = core.digest(result.rest or "", chunk)
   end
   file:close()
-  return content
+  return result
 end
 
---- Few paths end in a link, so it is resolved only if need be.
+--- A symbolic link has no stat hash. Few paths end in one, so a path is resolved only on failure.
 ---@param path string
 ---@param will_read? boolean
 ---@return string?
-local function stamp_of(path, will_read)
+local function stat_hash_of(path, will_read)
   return core.stat_hash(path, will_read) or core.stat_hash(core.real_path(path) or path, will_read)
 end
 
---- What a file holds, if one is there. It is read again only when its stamp has moved.
+--- Returns a file's digest. The file is read again only when its stat hash has changed.
 ---@param path string
----@return kiln.Content?
+---@return kiln.FileDigest? digest nil if there is no readable file
 function M.of_file(path)
   local kind = core.kind(path)
   if kind ~= "file" and kind ~= "program" then return nil end
-  local known = remembered[path]
-  if known and known.stamp == stamp_of(path) then return known.content end
-  local stamp = stamp_of(path, true)
-  local content = read(path)
-  remembered[path] = stamp and content and { stamp = stamp, content = content }
-  return content
+  local known = file_digests[path]
+  if known and known.stat_hash == stat_hash_of(path) then return known.digest end
+  local stat_hash = stat_hash_of(path, true)
+  local digest = hash_file(path)
+  file_digests[path] = stat_hash and digest and { stat_hash = stat_hash, digest = digest }
+  return digest
 end
 
---- Whether a path has no say in a bundle. Bundles outlast kiln's own files, and Python rewrites
---- its bytecode at every install.
+--- Tells whether bundles ignore changes to a path. A bundle must survive an upgrade of kiln's own
+--- files, and Python rewrites its bytecode at every installation.
 ---@param path string
 ---@return boolean
 function M.is_exempt(path)
-  for _, part in ipairs(OWN) do
-    if path:find(core.prefix .. part, 1, true) == 1 then return true end
+  for _, own in ipairs(OWN_PATHS) do
+    if path:find(core.prefix .. own, 1, true) == 1 then return true end
   end
   return (path .. "/"):find("/__pycache__/", 1, true) ~= nil
 end
 
---- The file that a backend is in, unless it is kiln's own.
+--- Returns the file that defines a backend, unless the backend is one of kiln's own.
 ---@param backend kiln.Backend
----@return string?
+---@return string? path
 function M.backend_file(backend)
   local path = core.real_path(debug.getinfo(backend.plan, "S").source:sub(2))
-  return path and not M.is_exempt(path) and path or nil
+  if path and not M.is_exempt(path) then return path end
+  return nil
 end
 
 --- Lists the helper modules and data files that a backend has used, unless they are kiln's own.
@@ -84,17 +92,17 @@ function M.helper_files(backend)
   return paths
 end
 
---- A digest of what plans a backend's requests, as that was when first asked for.
+--- Returns a digest of the code that plans a backend's requests, as it was at the first call.
 ---@param backend kiln.Backend
----@return string?
+---@return string? digest nil if the code captures something that cannot be pickled
 function M.of_backend(backend)
-  if codes[backend] == nil then
+  if backend_digests[backend] == nil then
     local parts = { plan = backend.plan, key = backend.key, env = backend.env }
     local ok, digest = pcall(require("kiln.pickle.pickler").digest, parts, backend.plan)
     errors.pass_interrupt(digest)
-    codes[backend] = ok and digest
+    backend_digests[backend] = ok and digest
   end
-  return codes[backend] or nil
+  return backend_digests[backend] or nil
 end
 
 return M

@@ -1,5 +1,6 @@
--- Finds the user's files that have changed since an entry was bundled. A machine that only serves
--- lacks them, which counts as no edit.
+-- Checks whether any of the user's files that a bundled entry was built from has been edited, so
+-- that a bundle never serves old code in place of a change. sources.lua recorded those files. A
+-- missing file is no edit, because a machine that only serves the bundle has none of them.
 local config = require "kiln.base.config"
 local contents = require "kiln.bundle.contents"
 local core = require "kiln.base.core"
@@ -8,15 +9,20 @@ local identities = require "kiln.bundle.identities"
 
 local M = {}
 
----@param source kiln.Source
----@param content kiln.Content
+local FILE_ROOT = identities.FILE_ROOT
+local NO_FILE = { digest = "" }
+
+---@param source kiln.BundledSource
+---@param actual kiln.FileDigest
 ---@return boolean
-local function matches(source, content)
+local function matches(source, actual)
   -- The first release recorded no `rest`.
-  return content.digest == source.digest and (not source.rest or content.rest == source.rest)
+  return actual.digest == source.digest and (not source.rest or actual.rest == source.rest)
 end
 
----@param source kiln.Source
+--- Finds a name that a folder did not have when it was recorded. The bundle itself may be new
+--- there.
+---@param source kiln.BundledSource
 ---@param folder string
 ---@return string? path
 local function find_new_name(source, folder)
@@ -28,77 +34,86 @@ local function find_new_name(source, folder)
   return nil
 end
 
---- A backend may share its file with a program, whose edits are nothing to it.
----@param asked kiln.Asked
----@param source kiln.Source
----@param path string where it would be here
----@return string? path
-local function find_change(asked, source, path)
+---@param captured kiln.CapturedRequest
+---@param source kiln.BundledSource
+---@param path string where the source would be on this machine
+---@return string? changed the path that has changed
+local function find_change(captured, source, path)
   if contents.is_exempt(path) then return nil end
-  local content = contents.of_file(path)
-  if not content then return source.names and find_new_name(source, path) end
-  if matches(source, content) then return nil end
-  local is_same_code = source.code and source.code == contents.of_backend(asked.backend)
-  return not is_same_code and path or nil
+  local actual = contents.of_file(path)
+  if not actual then return source.names and find_new_name(source, path) end
+  if matches(source, actual) then return nil end
+  -- A backend may be defined in a program's own file, and then only the backend's code matters.
+  if source.code and source.code == contents.of_backend(captured.backend) then return nil end
+  return path
 end
 
---- Whether a request reaches into a folder by its full path, wherever it is made from.
----@param asked kiln.Asked
+--- Tells whether a request refers to a folder by its full path, and so would use that folder from
+--- wherever the request is made. A path that moves with a root inside the folder does not count.
+---@param captured kiln.CapturedRequest
 ---@param folder string
 ---@return boolean
-local function names_folder(asked, folder)
-  local inner = {}
-  for i, root in ipairs(asked.roots) do
-    inner[i] = identities.split({ folder }, root) > 0 and root or ""
+local function mentions_folder(captured, folder)
+  local roots_inside = {}
+  for i, root in ipairs(captured.roots) do
+    local is_inside = identities.split({ folder }, root) ~= identities.NO_ROOT
+    roots_inside[i] = is_inside and root or ""
   end
-  local words = identities.words(asked, inner)
-  for _, name in ipairs(asked.backend.env or {}) do
+  local words = identities.words(captured, roots_inside)
+  for _, name in ipairs(captured.backend.env or {}) do
     words[#words + 1] = os.getenv(name)
   end
-  return table.concat(words, " "):find(folder:gsub("%p", "%%%0") .. "%f[^%w_.-]") ~= nil
+  local pattern = folder:gsub("%p", "%%%0") .. "%f[^%w_.-]"
+  return table.concat(words, " "):find(pattern) ~= nil
 end
 
---- The roots of the recording that have moved, and that the request still uses where they were.
----@param asked kiln.Asked
----@param record kiln.SealedRequest
----@return table<integer, string>
-local function earlier_roots(asked, record)
+--- Returns the recording's roots that differ from this request's, but that the request still uses.
+---@param captured kiln.CapturedRequest
+---@param record kiln.BundledRequest
+---@return table<integer, string> by the root's index
+local function old_roots_in_use(captured, record)
+  local has_same_file = captured.roots[FILE_ROOT] and captured.place == record.place
   local roots = {}
-  local has_same_file = asked.roots[2] and asked.place == record.place
   for i, root in ipairs(record.roots or {}) do
-    if root ~= asked.roots[i] and (has_same_file or names_folder(asked, root)) then
+    if root ~= captured.roots[i] and (has_same_file or mentions_folder(captured, root)) then
       roots[i] = root
     end
   end
   return roots
 end
 
---- A file that is here and is not as it was.
----@param asked kiln.Asked
----@param record kiln.SealedRequest
----@param sources kiln.Source[]
+--- Finds a source that exists on this machine, and differs from what was recorded.
+---@param captured kiln.CapturedRequest
+---@param record kiln.BundledRequest
+---@param sources kiln.BundledSource[] the record's
 ---@return string? path
-function M.find(asked, record, sources)
-  local earlier = sources[1] and earlier_roots(asked, record)
+function M.find(captured, record, sources)
+  if not sources[1] then return nil end
+  local old_roots = old_roots_in_use(captured, record)
   for _, source in ipairs(sources) do
-    local root, old_root = asked.roots[source.root], earlier[source.root]
-    local path = find_change(asked, source, root and root .. "/" .. source.path or source.path)
-      or old_root and find_change(asked, source, old_root .. "/" .. source.path)
-    if path then return path end
+    local root = captured.roots[source.root]
+    local changed =
+      find_change(captured, source, root and root .. "/" .. source.path or source.path)
+    local old_root = old_roots[source.root]
+    if old_root and not changed then
+      changed = find_change(captured, source, old_root .. "/" .. source.path)
+    end
+    if changed then return changed end
   end
   return nil
 end
 
---- The same file in another folder is the same kernel only if what it read beside it is there too.
----@param asked kiln.Asked
----@param sources kiln.Source[]
----@return string? path of one that is missing or differs
-function M.find_beside(asked, sources)
+--- Checks a request whose source file has moved. An equal file in another folder is the same kernel
+--- only if the headers that it read beside it have moved with it, so here a missing file counts.
+---@param captured kiln.CapturedRequest
+---@param sources kiln.BundledSource[]
+---@return string? path of a file that is missing or differs
+function M.find_beside(captured, sources)
   for _, source in ipairs(sources) do
-    local path = ("%s/%s"):format(asked.roots[2], source.path)
-    local is_wanted = source.root == 2 and not source.code and not contents.is_exempt(path)
-    if is_wanted and not matches(source, contents.of_file(path) or { digest = "" }) then
-      return path
+    if source.root == FILE_ROOT and not source.code then
+      local path = ("%s/%s"):format(captured.roots[FILE_ROOT], source.path)
+      local is_same = contents.is_exempt(path) or matches(source, contents.of_file(path) or NO_FILE)
+      if not is_same then return path end
     end
   end
   return nil

@@ -1,4 +1,9 @@
--- What a request is known by in a bundle: all that it says, but for where its files happen to be.
+-- Computes the keys that a bundle finds a request by. A key covers all that the request says, but
+-- not where its files happen to be, so that a bundle still serves a program that has been moved.
+--
+-- A request has up to two roots, which are the folders that may move: the caller's folder, and the
+-- folder of its source file. A path inside a root is made relative to that root. Source files count
+-- by their content, and artifacts by their digests. All that is hashed here is a stored format.
 local artifacts = require "kiln.engine.artifacts"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -10,28 +15,36 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
-local IGNORED = { "cwd", "timeout", "priority" }
-local HOLD_PATHS = { path = true, paths = true, items = true }
+-- These are the indexes of a request's roots. A path that is in neither has NO_ROOT.
+M.NO_ROOT, M.CALLER_ROOT, M.FILE_ROOT = 0, 1, 2
+
+local ROOT_PREFIXES = { [M.CALLER_ROOT] = "./", [M.FILE_ROOT] = "<its folder>/" }
+local IGNORED_OPTIONS = { "cwd", "timeout", "priority" }
+local TYPES_WITH_PATHS = { path = true, paths = true, items = true }
+-- This captures the start of a #line directive, and the folder of the file that it names.
 local LINE_FOLDER = '(#line %d+ ")(/[^"\n]*)/'
-local SHOWN_MAX, LINES_MAX = 100, 2000
+local SHOWN_BYTES_MAX = 100
+local LINES_MAX = 2000
+local LINE_DIGITS = 4 -- kiln.engine.explain.nearest compares digests of this length.
 
-M.LINE_DIGITS = 4
-
---- One option or setting, in a form that can be compared, and gives no source or variable away.
+--- One option or setting of a recorded request, kept to say how a miss differs from it. It gives
+--- away no source text and no variable's value.
 ---@class kiln.RequestPart
 ---@field digest string
----@field shown? string its value, if that is short
----@field lines? string of a text, a short digest of each line
+---@field shown? string the value, if it is short
+---@field lines? string for a text, a short digest of each line
 
---- A request as it was at submit, before a plan could change it.
----@class kiln.Asked
+--- A copy of a request as it was submitted, before planning could change it.
+---@class kiln.CapturedRequest
 ---@field backend kiln.Backend
 ---@field request kiln.Request
----@field texts table<string, string> the files that its `path` options name
----@field roots string[] the folders that may move: the caller's, and its source file's
----@field place string
----@field artifacts table<string, kiln.Artifact> those in it, by digest, once it has a key
+---@field texts table<string, string> for each option of type "path", the content of its file
+---@field roots string[] the caller's folder, and then the source file's if there is one
+---@field place string the path of the source file, or else the last of the roots
+---@field artifacts table<string, kiln.Artifact> those that the request holds, by digest; this is
+---filled in when a key is computed
 
+--- Returns the type that a backend declares for an option, if it declares the option.
 ---@param backend kiln.Backend
 ---@param name string
 ---@return string?
@@ -39,47 +52,58 @@ function M.type_of(backend, name)
   return (backend.options[name] or {}).type
 end
 
+--- Tells whether the strings in an option may be paths.
 ---@param backend kiln.Backend
 ---@param name string
 ---@return boolean
 function M.holds_paths(backend, name)
-  return HOLD_PATHS[M.type_of(backend, name) or ""] or false
+  return TYPES_WITH_PATHS[M.type_of(backend, name) or ""] or false
 end
 
+--- Tells whether an option or a setting is left out of a request's keys.
 ---@param backend kiln.Backend
 ---@param name string
 ---@return boolean
 function M.is_ignored(backend, name)
-  return plain.contains(IGNORED, name) or plain.contains((backend.bundle or {}).ignores or {}, name)
+  local ignored_by_backend = (backend.bundle or {}).ignores or {}
+  return plain.contains(IGNORED_OPTIONS, name) or plain.contains(ignored_by_backend, name)
 end
 
---- Waits for nothing, since a generator may reuse a file's name for the next kernel.
+--- Copies a request, and reads its source files. This never yields, because a generator may reuse a
+--- file's name for its next kernel. Source text with no file counts as being in the folder that its
+--- first #line directive names.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
----@return kiln.Asked
+---@return kiln.CapturedRequest
 function M.capture(backend, request)
-  local asked =
-    { backend = backend, request = plain.deep_copy(request), texts = {}, artifacts = {} }
-  local file, named_folder
+  local texts = {}
+  local first_file, line_folder
   for _, name in ipairs(plain.sorted_keys(request)) do
-    local kind, value = M.type_of(backend, name), request[name]
+    local kind = M.type_of(backend, name)
+    local value = request[name]
     if kind == "path" and plain.contains({ "file", "program" }, core.kind(value)) then
-      asked.texts[name], file = files.read(value), file or value
-    end
-    for _, folder in (kind == "text" and value or ""):gmatch(LINE_FOLDER) do
-      named_folder = named_folder or folder
+      texts[name] = files.read(value)
+      first_file = first_file or value
+    elseif kind == "text" and value and not line_folder then
+      line_folder = select(2, value:match(LINE_FOLDER))
     end
   end
-  asked.roots = { request.cwd or "", file and file:match "^(.*)/" or named_folder }
-  asked.place = file or named_folder or asked.roots[1]
-  return asked
+  local caller_folder = request.cwd or ""
+  return {
+    backend = backend,
+    request = plain.deep_copy(request),
+    texts = texts,
+    roots = { caller_folder, first_file and first_file:match "^(.*)/" or line_folder },
+    place = first_file or line_folder or caller_folder,
+    artifacts = {},
+  }
 end
 
---- Which root a path is in, the source file's for choice, and the rest of it; or 0, and all of it.
----@param roots string[]
+--- Splits a path into a root and the rest. If the path is in both roots, the source file's wins.
+---@param roots string[] an empty string is skipped
 ---@param path string
----@return integer
----@return string
+---@return integer root the root's index, or NO_ROOT
+---@return string rest the path relative to that root, or else the whole path
 function M.split(roots, path)
   for i = #roots, 1, -1 do
     local root = roots[i]
@@ -87,20 +111,22 @@ function M.split(roots, path)
       return i, path:sub(#root + 2)
     end
   end
-  return 0, path
+  return M.NO_ROOT, path
 end
 
---- Its place, as seen from the caller's folder.
----@param asked kiln.Asked
+--- Returns a request's place relative to the caller's folder, or in full if it is outside that.
+---@param captured kiln.CapturedRequest
 ---@return string
-function M.near(asked)
-  return (select(2, M.split({ asked.roots[1] }, asked.place)))
+function M.relative_place(captured)
+  local _, rest = M.split({ captured.roots[M.CALLER_ROOT] }, captured.place)
+  return rest
 end
 
+--- Returns the text that stands for an FFI number or an artifact in a key.
 ---@param value any
----@param asked kiln.Asked
+---@param captured kiln.CapturedRequest
 ---@return string
-local function stand_in(value, asked)
+local function placeholder_for(value, captured)
   if type(value) == "cdata" and tonumber(value) then
     local digits = tostring(value):match "^%-?%d+U?LL$" or plain.digits(tonumber(value) or 0)
     return ("<%s %s>"):format(ffi.typeof(value), digits)
@@ -109,21 +135,21 @@ local function stand_in(value, asked)
   if not artifact then
     return errors.raise("usage", "it holds a %s that is not plain data", type(value))
   end
-  asked.artifacts[artifact.digest] = artifact
+  captured.artifacts[artifact.digest] = artifact
   return ("<artifact %s%s>"):format(artifact.digest, output and " " .. output or "")
 end
 
---- Returns a value as plain data, with each of its strings passed through `rewrite`.
+--- Copies a value as plain data, passing each of its strings through `rewrite`.
 ---@param value any
----@param asked kiln.Asked
+---@param captured kiln.CapturedRequest
 ---@param rewrite fun(text: string): string
 ---@return any
-local function as_plain(value, asked, rewrite)
+local function as_plain(value, captured, rewrite)
   return plain.map(value, function(leaf)
     local kind = type(leaf)
     if kind == "string" then return rewrite(leaf) end
     if kind == "number" or kind == "boolean" then return leaf end
-    return stand_in(leaf, asked)
+    return placeholder_for(leaf, captured)
   end)
 end
 
@@ -133,33 +159,39 @@ local function without_line_folders(text)
   return (text:gsub(LINE_FOLDER, "%1"))
 end
 
---- A secret's value is left out even of a digest, which would let it be guessed at.
+--- Replaces each secret's value by true. Even a digest of the value would let it be guessed at.
 ---@param env table
 ---@return table
 local function without_secrets(env)
-  local rest = {}
+  local copy = {}
   for name, value in pairs(env) do
-    rest[name] = type(name) == "string" and environment.is_secret(name) or value
+    local is_secret = type(name) == "string" and environment.is_secret(name)
+    copy[name] = is_secret or value
   end
-  return rest
+  return copy
 end
 
---- All that counts, as plain data by name. Paths are taken from `roots`.
----@param asked kiln.Asked
----@param roots string[]
+--- Returns all the options and settings that a key covers, as plain data. Their names appear in the
+--- explanation of a miss.
+---@param captured kiln.CapturedRequest
+---@param roots string[] what paths are made relative to
 ---@return table<string, any>
-local function values_of(asked, roots)
-  local backend, values = asked.backend, { ["the setting salt"] = config.values.salt }
-  local function moved(path)
+local function keyed_values(captured, roots)
+  local backend = captured.backend
+  local function relative(path)
     local root, rest = M.split(roots, path)
-    return root == 0 and path or (root == 1 and "./" or "<its folder>/") .. rest
+    if root == M.NO_ROOT then return path end
+    return ROOT_PREFIXES[root] .. rest
   end
-  for name, value in pairs(asked.request) do
-    if asked.texts[name] then
-      values[name], values[name .. "'s name"] = asked.texts[name], value:match "[^/]*$"
+  local values = { ["the setting salt"] = config.values.salt }
+  for name, value in pairs(captured.request) do
+    if captured.texts[name] then
+      values[name] = captured.texts[name]
+      values[name .. "'s name"] = value:match "[^/]*$"
     elseif not M.is_ignored(backend, name) then
-      local rewrite = M.holds_paths(backend, name) and moved or without_line_folders
-      values[name] = as_plain(name == "env" and without_secrets(value) or value, asked, rewrite)
+      if name == "env" then value = without_secrets(value) end
+      local rewrite = M.holds_paths(backend, name) and relative or without_line_folders
+      values[name] = as_plain(value, captured, rewrite)
     end
   end
   for name, setting in pairs(backend.settings or {}) do
@@ -170,16 +202,17 @@ local function values_of(asked, roots)
   return values
 end
 
---- Its keys: with its paths taken from both roots, from the caller's folder, and as they are. A
---- path may lie in a root on only one of two machines.
----@param asked kiln.Asked
----@return string[]
-function M.keys(asked)
+--- Returns a request's distinct keys: with its paths relative to both roots, relative to only the
+--- caller's folder, and as they are. There are several because a path may be inside a root on only
+--- one of two machines. Raises an error if the request holds anything that cannot be keyed.
+---@param captured kiln.CapturedRequest
+---@return string[] keys in hexadecimal
+function M.keys(captured)
   local keys = {}
-  for count = #asked.roots, 0, -1 do
-    local key =
-      plain.hash { asked.backend.name, values_of(asked, { unpack(asked.roots, 1, count) }) }
-    keys[#keys + 1] = not plain.contains(keys, key) and key or nil
+  for count = #captured.roots, 0, -1 do
+    local roots = { unpack(captured.roots, 1, count) }
+    local key = plain.hash { captured.backend.name, keyed_values(captured, roots) }
+    if not plain.contains(keys, key) then table.insert(keys, key) end
   end
   return keys
 end
@@ -187,19 +220,22 @@ end
 ---@param words string[]
 ---@param value any
 local function add_words(words, value)
-  if type(value) == "string" then words[#words + 1] = value end
-  for _, item in pairs(type(value) == "table" and value or {}) do
-    add_words(words, item)
+  if type(value) == "string" then
+    table.insert(words, value)
+  elseif type(value) == "table" then
+    for _, item in pairs(value) do
+      add_words(words, item)
+    end
   end
 end
 
---- Every string in it that counts. Paths are taken from `roots`.
----@param asked kiln.Asked
----@param roots string[]
+--- Lists every string that a request's key covers, in no order.
+---@param captured kiln.CapturedRequest
+---@param roots string[] what paths are made relative to
 ---@return string[]
-function M.words(asked, roots)
+function M.words(captured, roots)
   local words = {}
-  add_words(words, values_of(asked, roots))
+  add_words(words, keyed_values(captured, roots))
   return words
 end
 
@@ -209,7 +245,8 @@ local function show(value)
   if type(value) ~= "table" then return tostring(value) end
   local items = {}
   for i, key in ipairs(plain.sorted_keys(value)) do
-    items[i] = (key == i and "" or tostring(key) .. " = ") .. show(value[key])
+    local prefix = key == i and "" or tostring(key) .. " = "
+    items[i] = prefix .. show(value[key])
   end
   return "{ " .. table.concat(items, ", ") .. " }"
 end
@@ -220,23 +257,25 @@ local function line_digests(text)
   local list = {}
   for line in text:gmatch "([^\n]*)\n?" do
     if #list == LINES_MAX then break end
-    list[#list + 1] = core.hex(core.hash(line)):sub(1, M.LINE_DIGITS)
+    table.insert(list, core.hex(core.hash(line)):sub(1, LINE_DIGITS))
   end
   return table.concat(list)
 end
 
----@param asked kiln.Asked
----@return table<string, kiln.RequestPart>
-function M.parts(asked)
+--- Describes each option and setting that a request's key covers.
+---@param captured kiln.CapturedRequest
+---@return table<string, kiln.RequestPart> by name
+function M.parts(captured)
   local parts = {}
-  for name, value in pairs(values_of(asked, asked.roots)) do
-    local is_text = asked.texts[name] or M.type_of(asked.backend, name) == "text"
-    local shown = not is_text and name ~= "env" and name ~= "files" and show(value)
-    parts[name] = {
-      digest = plain.hash(value),
-      shown = shown and #shown <= SHOWN_MAX and not shown:find "\n" and shown or nil,
-      lines = is_text and line_digests(value) or nil,
-    }
+  for name, value in pairs(keyed_values(captured, captured.roots)) do
+    local part = { digest = plain.hash(value) }
+    if captured.texts[name] or M.type_of(captured.backend, name) == "text" then
+      part.lines = line_digests(value)
+    elseif name ~= "env" and name ~= "files" then
+      local shown = show(value)
+      if #shown <= SHOWN_BYTES_MAX and not shown:find "\n" then part.shown = shown end
+    end
+    parts[name] = part
   end
   return parts
 end

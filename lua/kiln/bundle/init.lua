@@ -1,5 +1,15 @@
--- Bundles (docs/guides/bundles.md): a request is served from one before it is planned, or is recorded for
--- one once it has ended. Nothing loads this unless the setting `bundle` or `record` is set.
+-- A bundle (docs/guides/bundles.md) is one file that holds all that a run of a program built, for
+-- machines that have no toolchain and perhaps no disk. It is looked up by the request itself and
+-- not by a plan's key, because planning needs the toolchain.
+--
+-- This file is what the engine calls for each request while the setting `bundle` or `record` is
+-- set. It serves the request from the bundle, or else has it built and recorded. Beside it:
+--   archives, tar, records     the file format
+--   identities                 the keys that a request is found by
+--   needs                      whether an entry can run on this machine
+--   sources, edits, contents   whether the user's files have changed since it was recorded
+--   outputs                    a bundled entry's files, in memory
+--   recorder, misses, imports  recording, requests that the bundle lacks, and `kiln bundle import`
 local archives = require "kiln.bundle.archives"
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
@@ -17,213 +27,232 @@ local tasks = require "kiln.async.tasks"
 
 local M = {}
 
--- How a request that is right in itself fails where it cannot be built.
+-- A correct request fails with one of these kinds of error on a machine that cannot build it.
 local UNBUILDABLE = { miss = true, toolchain = true, system = true, device = true }
 
-local opened = {} ---@type table<string, kiln.Archive>
+local opened = {} ---@type table<string, kiln.Archive> by path
 
---- None is served while all is to be built afresh: for a recording, or with the cache off.
+--- Returns the bundle to serve from. There is none while everything is to be built afresh: during a
+--- recording, or with the cache off and compiling allowed.
 ---@return kiln.Archive?
-local function current()
+local function current_archive()
   local settings = config.values
-  local is_afresh = settings.record or not (settings.cache or settings.compile == "never")
-  local path = not is_afresh and settings.bundle
-  if not path then return nil end
+  local path = settings.bundle
+  if not path or settings.record then return nil end
+  if not settings.cache and settings.compile ~= "never" then return nil end
   opened[path] = opened[path] or archives.open(path)
   return opened[path]
 end
 
----@param record kiln.SealedRequest
+--- Rebuilds the chain of backends that a request was handed through when it was recorded.
+---@param record kiln.BundledRequest
 ---@param backend kiln.Backend
 ---@param request kiln.Request
----@return kiln.Layers
-local function layers_of(record, backend, request)
-  local layers = { { backend = backend, request = request } }
+---@return kiln.RequestChain
+local function chain_of(record, backend, request)
+  local chain = { { backend = backend, request = request } }
   for i, inner in ipairs(record.handed) do
-    layers[i + 1] = { backend = backends.get(inner.backend), request = plain.copy(inner.request) }
+    chain[i + 1] = { backend = backends.get(inner.backend), request = plain.copy(inner.request) }
   end
-  return layers
+  return chain
 end
 
---- Why a record of this very request does not serve, if it does not.
+--- Says why a record cannot serve a request whose key it has, or returns nil if it can.
 ---@param archive kiln.Archive
----@param record kiln.SealedRequest
----@param asked kiln.Asked
+---@param record kiln.BundledRequest
+---@param captured kiln.CapturedRequest
 ---@return string?
-local function objection(archive, record, asked)
-  local unmet = needs.unmet(record.needs, layers_of(record, asked.backend, asked.request))
+local function reject_reason(archive, record, captured)
+  local unmet = needs.unmet(record.needs, chain_of(record, captured.backend, captured.request))
   if unmet then return unmet end
-  local is_sealed = config.values.compile == "never"
-  local is_moved = record.place ~= asked.place and record.near ~= identities.near(asked)
-  if record.refusal and (is_moved or not is_sealed) then
+  local may_compile = config.values.compile ~= "never"
+  local has_moved = record.place ~= captured.place
+    and record.near ~= identities.relative_place(captured)
+  if record.refusal and (has_moved or may_compile) then
     return "it did not compile when it was recorded"
   end
   local sources = archive:decode("sources", record.sources)
-  local stray = is_moved and edits.find_beside(asked, sources)
-  if stray then
-    return ("it was recorded as %s, and %s is not as it was there"):format(record.place, stray)
+  local left_behind = has_moved and edits.find_beside(captured, sources)
+  if left_behind then
+    local format = "it was recorded as %s, and %s is not as it was there"
+    return format:format(record.place, left_behind)
   end
-  local edited = edits.find(asked, record, sources)
+  local edited = edits.find(captured, record, sources)
   if not edited then return nil end
-  if not is_sealed then
+  if may_compile then
     local format = "%s is not as it was when %s was recorded, so what uses it is built"
     events.warn(format, edited, archive.path)
   end
   return edited .. " has changed"
 end
 
---- Equal files in two folders may have had other headers beside them, so the place that ends most
---- like this one counts first. Then comes the code that makes the most of the CPU.
----@param record kiln.SealedRequest
----@param place string
----@return number
-local function merit(record, place)
-  local names, at = 0, 1
-  while at <= #place and place:byte(-at) == record.place:byte(-at) do
-    names, at = names + (place:sub(-at, -at) == "/" and 1 or 0), at + 1
+--- Counts the whole names that two paths have in common at their ends.
+---@param a string
+---@param b string
+---@return integer
+local function common_trailing_names(a, b)
+  local count = 0
+  for back = 1, #a do
+    if a:byte(-back) ~= b:byte(-back) then break end
+    if a:sub(-back, -back) == "/" then count = count + 1 end
   end
-  return names + 1 - 1 / (1 + #record.needs.features)
+  return count
 end
 
---- The best record for a request; or nil, and what is wrong with each that it has.
+--- Ranks two records that can both serve. Equal files in two folders may have had other headers
+--- beside them, so the record whose path ends most like the request's wins. After that, the code
+--- that uses the most features of the CPU wins.
+---@param record kiln.BundledRequest
+---@param other kiln.BundledRequest
+---@param place string the request's
+---@return boolean
+local function is_better(record, other, place)
+  local names = common_trailing_names(place, record.place)
+  local other_names = common_trailing_names(place, other.place)
+  if names ~= other_names then return names > other_names end
+  return #record.needs.features > #other.needs.features
+end
+
+--- Finds the best record for a request.
 ---@param archive kiln.Archive
----@param asked kiln.Asked
----@return kiln.SealedRequest?
----@return string[]
-local function choose(archive, asked)
-  local ok, keys = pcall(identities.keys, asked)
+---@param captured kiln.CapturedRequest
+---@return kiln.BundledRequest?
+---@return string[] reasons why the request's other records were rejected
+local function find_record(archive, captured)
+  local ok, keys = pcall(identities.keys, captured)
   if not ok then
     errors.pass_interrupt(keys)
     return nil, { ("no bundle can have it: %s"):format(keys) }
   end
-  local best, objections = nil, {}
+  local best
+  local reasons = {}
   for _, key in ipairs(keys) do
     for _, record in ipairs(archive:records("requests", key)) do
-      local reason = objection(archive, record, asked)
+      local reason = reject_reason(archive, record, captured)
       if reason then
-        objections[reason] = true
-      elseif not best or merit(record, asked.place) > merit(best, asked.place) then
+        reasons[reason] = true
+      elseif not best or is_better(record, best, captured.place) then
         best = record
       end
     end
   end
-  return best, plain.sorted_keys(objections)
+  return best, plain.sorted_keys(reasons)
 end
 
+--- Makes the artifact that a record stands for, or raises the compile error that it recorded.
 ---@param archive kiln.Archive
----@param record kiln.SealedRequest
----@param asked kiln.Asked
----@param request kiln.Request
+---@param record kiln.BundledRequest
+---@param captured kiln.CapturedRequest
+---@param request kiln.Request gets the edits that planning would have made, which loading may need
 ---@return kiln.Artifact
-local function serve(archive, record, asked, request)
+local function serve(archive, record, captured, request)
   if record.refusal then
     errors.raise("compile", "%s\n(replayed from the bundle %s)", record.refusal, archive.path)
   end
   for name, value in pairs(record.amendments) do
     request[name] = value
   end
-  local sealed, links, layers = record.entries[1], {}, layers_of(record, asked.backend, request)
+  local links = {}
   for digest, path in pairs(record.links) do
-    links[path] = asked.artifacts[digest]
+    links[path] = captured.artifacts[digest]
   end
-  local origin = layers[#layers] ---@type any
-  origin.source = outputs.of(archive, sealed, links)
+  local chain = chain_of(record, captured.backend, request)
+  local origin = chain[#chain] ---@type any
+  origin.source = outputs.of(archive, record.entries[1], links)
   origin.patch = scopes.current().patch
   local artifact = assert(artifacts.new("bundled", origin))
-  for i = #layers - 1, 1, -1 do
-    artifact = artifacts.handed_back(artifact, layers[i].backend, layers[i].request)
+  for i = #chain - 1, 1, -1 do
+    artifact = artifacts.handed_back(artifact, chain[i].backend, chain[i].request)
   end
   events.emit("hit", artifact)
   return artifact
 end
 
----@param archive kiln.Archive
----@param asked kiln.Asked
----@param reasons string[]
----@param failure kiln.Error of the attempt to find it in the cache, or to build it
-local function refuse_miss(archive, asked, reasons, failure)
-  reasons = reasons[1] and reasons or require "kiln.bundle.nearest"(archive, asked)
-  local is_kept, obstacle = pcall(require("kiln.bundle.misses").keep, asked)
-  local is_sealed = config.values.compile == "never"
-  local refusal = errors.new(
-    is_sealed and "miss" or failure.kind,
-    "%s is not in the bundle %s, and %s:\n  %s\n%s",
-    asked.request.name or asked.backend.name .. " kernel",
-    archive.path,
-    is_sealed and "the setting compile is never" or "cannot be built: " .. failure.message,
-    table.concat(reasons, "\n  "),
-    is_kept and "It is noted for the next `kiln bundle record`."
-      or ("It is not noted for the next bundle: %s"):format(obstacle)
-  )
-  refusal.reasons = reasons
-  error(refusal)
+--- Tells whether a request that the bundle did not serve failed only because this machine cannot
+--- build it. A usage error counts if the bundle has the request, whose files may be missing here.
+---@param failure any
+---@param reasons string[] why the bundle's records were rejected
+---@return boolean
+local function is_unbuildable(failure, reasons)
+  if not errors.is_error(failure) then return false end
+  return UNBUILDABLE[failure.kind] or (failure.kind == "usage" and reasons[1] ~= nil)
 end
 
---- Serves or records a request. Those that its plan makes in turn are only stages of it.
+--- Serves a request from the bundle, or else builds it, and records it if a recording is under way.
+--- The requests that its plan makes in turn are its stages, and are not looked up by themselves.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
----@param build fun(backend: kiln.Backend, request: kiln.Request): kiln.Artifact? a task's body
+---@param build fun(backend: kiln.Backend, request: kiln.Request): kiln.Artifact? the engine's usual
+---way, to be run as a task
 ---@return kiln.Artifact
 function M.request(backend, request, build)
-  local stages = scopes.current().stages
-  if stages then
+  local outer_stages = scopes.current().stages
+  if outer_stages then
     local artifact = tasks.start(build, backend, request):wait()
-    table.insert(stages, artifact)
+    table.insert(outer_stages, artifact)
     return artifact
   end
-  local archive, asked, reasons = current(), identities.capture(backend, request), {}
+
+  local archive = current_archive()
+  local captured = identities.capture(backend, request)
+  local reasons = {}
   if archive then
     local record
-    record, reasons = choose(archive, asked)
-    if record then return serve(archive, record, asked, request) end
+    record, reasons = find_record(archive, captured)
+    if record then return serve(archive, record, captured, request) end
   end
+
   local function attempt()
-    stages = {}
+    local stages = {}
     local task = scopes.with("stages", stages, tasks.start, build, backend, request)
     local artifact, failure = task:try()
     return artifact, failure, stages
   end
   local artifact, failure
   if config.values.record then
-    artifact, failure = require("kiln.bundle.recorder").request(asked, attempt, request)
+    artifact, failure = require("kiln.bundle.recorder").request(captured, attempt, request)
   else
     artifact, failure = attempt()
   end
-  local kind = errors.is_error(failure) and failure.kind
-  local is_miss = UNBUILDABLE[kind] or kind == "usage" and reasons[1] -- Its files may not be here.
-  if archive and is_miss then refuse_miss(archive, asked, reasons, failure) end
-  return artifact or error(failure, 0)
+  if artifact then return artifact end
+  if archive and is_unbuildable(failure, reasons) then
+    require("kiln.bundle.misses").raise(archive, captured, reasons, failure)
+  end
+  error(failure, 0)
 end
 
---- Whether a request would be served.
+--- Tells whether the bundle would serve a request.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@return boolean
 function M.has(backend, request)
-  local archive = current()
-  return archive ~= nil and choose(archive, identities.capture(backend, request)) ~= nil
+  local archive = current_archive()
+  return archive ~= nil and find_record(archive, identities.capture(backend, request)) ~= nil
 end
 
---- Whether requests are meant to be served from a bundle.
+--- Tells whether requests are meant to be served from a bundle.
 ---@return boolean
 function M.is_serving()
   return config.values.bundle ~= nil
 end
 
----@param key string
----@return kiln.SealedMemo[]
+--- Lists the bundled variants of a memo, the last recorded first.
+---@param key string the memo's 16-byte key
+---@return kiln.BundledMemo[]
 function M.memos(key)
-  local archive = current()
-  return archive and archive:records("memos", core.hex(key)) or {}
+  local archive = current_archive()
+  if not archive then return {} end
+  return archive:records("memos", core.hex(key))
 end
 
---- The winners of a contest, on whichever devices.
----@param contest { name: string, problem: string }
+--- Lists the bundled winners for a tuning spec's name and a problem, on any device.
+---@param wanted { name: string, problem: string }
 ---@return kiln.Winner[]
-function M.winners(contest)
-  local archive, list = current(), {}
-  local key = plain.hash { contest.name, contest.problem }
-  for i, record in ipairs(archive and archive:records("winners", key) or {}) do
+function M.winners(wanted)
+  local archive = current_archive()
+  if not archive then return {} end
+  local list = {}
+  for i, record in ipairs(archive:records("winners", plain.hash { wanted.name, wanted.problem })) do
     list[i] = record.winner
   end
   return list

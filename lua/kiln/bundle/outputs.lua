@@ -1,63 +1,61 @@
--- The outputs of a bundled entry, as files in memory: serving needs no disk.
+-- The source of a bundled artifact's files. A machine that serves a bundle may have no disk to
+-- write to, so an output that needs a path is copied into a memfd, and its path is /proc/PID/fd/N.
+--
+-- Each such path takes a descriptor for as long as its artifact is in use. When descriptors run
+-- short, outputs are unpacked into the cache's scratch folder instead, if there is one. So is
+-- anything that must be a real file or folder.
 local archives = require "kiln.bundle.archives"
-local bit = require "bit"
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
-local ffi = require "ffi"
 local files = require "kiln.base.files"
-local library = require "kiln.load.library"
 local plain = require "kiln.base.plain"
-
-ffi.cdef [[
-int kiln_bundle_memfd(const char *, unsigned) __asm__("memfd_create");
-int kiln_bundle_fcntl(int, int, ...) __asm__("fcntl");
-int kiln_bundle_close(int) __asm__("close");
-int kiln_bundle_dup(int, int, int) __asm__("dup3");
-int kiln_bundle_chmod(const char *, unsigned) __asm__("chmod");
-void *kiln_bundle_dlopen(const char *, int) __asm__("dlopen");
-int kiln_bundle_dlclose(void *) __asm__("dlclose");
-]]
 
 local M = {}
 
-local CLOSE_ON_EXEC, SEALABLE, ADD_SEALS, ALL_SEALS = 1, 2, 1033, 15
-local LAZY, IF_LOADED, O_CLOEXEC = 1, 4, 0x80000
-local HELD_MAX = 128 -- Until then, a debugger finds each library by its path.
-local EXECUTABLE, DESCRIPTOR_KILOBYTES = tonumber("755", 8), 64
+local SCARCE_SHARE = 3 / 4 -- Descriptors are scarce once this share of the limit is in use.
+local SPARE_DESCRIPTORS = 2 -- Whoever gets a path needs a descriptor to open it with.
+-- A memfd is closed when it is collected, so the collector is told that each is worth this much.
+local MEMFD_KILOBYTES = 64
+local ENFILE, EMFILE = 23, 24
 
----@class kiln.MemoryFile
----@field descriptor ffi.cdata*
+--- An output that has been given a path.
+---@class kiln.OutputCopy
 ---@field path string
----@field pid integer
----@field alias? function see kiln.library
----@field is_aliased? boolean whether it has been loaded by another name
+---@field memfd? kiln.Memfd nil if the copy is on disk
+---@field pid? integer the process that the memfd's path names
 
----@class kiln.SealedOutputs: kiln.ArtifactSource
+---@class kiln.BundledOutputs: kiln.ArtifactSource
 ---@field archive kiln.Archive
----@field entry kiln.SealedEntry
----@field links table<string, kiln.Artifact> by the path that each had when this was built
----@field copies table<string, kiln.MemoryFile> by name
----@field members? table<string, string> of the archive by path, once they have been needed
----@field has_aliases? boolean whether its libraries do without descriptors, once one is loaded
----@field folder? string where they are on disk, if that has been needed
+---@field entry kiln.BundledEntry
+---@field links table<string, kiln.Artifact> the artifacts that the entry was linked to, by the path
+---that each had when the entry was built
+---@field copies table<string, kiln.OutputCopy> by the output's name
+---@field members? table<string, string> the archive's member for each file, once one is needed
+---@field folder? string where the outputs have been unpacked, if they have
 local Outputs = {}
 Outputs.__index = Outputs
 
---- An entry has one copy at a time, so that its libraries share their statics, as from a cache.
----@type table<string, kiln.SealedOutputs>
+-- Artifacts of one entry share its copies, so that they share its libraries' static variables, as
+-- artifacts from a cache do.
+---@type table<string, kiln.BundledOutputs>
 local in_use = setmetatable({}, { __mode = "v" })
-local held, held_before = 0, 0
-local shared ---@type ffi.cdata*? the descriptor that aliases lead to
 
+-- These memfds are kept open only so that their numbers are not used again.
+local set_aside = {} ---@type kiln.Memfd[]
+
+--- Returns the source of a bundled entry's files.
 ---@param archive kiln.Archive
----@param entry kiln.SealedEntry
----@param links table<string, kiln.Artifact>
----@return kiln.SealedOutputs
+---@param entry kiln.BundledEntry
+---@param links table<string, kiln.Artifact> by the path that each had when the entry was built
+---@return kiln.BundledOutputs
 function M.of(archive, entry, links)
-  local self = in_use[entry.key .. entry.digest]
-    or setmetatable({ archive = archive, entry = entry, links = links, copies = {} }, Outputs)
-  in_use[entry.key .. entry.digest] = self
+  local id = entry.key .. entry.digest
+  local self = in_use[id]
+  if not self then
+    self = setmetatable({ archive = archive, entry = entry, links = links, copies = {} }, Outputs)
+    in_use[id] = self
+  end
   return self
 end
 
@@ -67,7 +65,7 @@ function Outputs:peek()
 end
 
 function Outputs:describe()
-  local entry = plain.copy(self.entry)
+  local entry = plain.copy(self.entry) ---@type any
   entry.outputs = core.encode(self.entry.outputs)
   return entry
 end
@@ -83,128 +81,20 @@ function Outputs:explain()
   return { "it was built for a bundle" }
 end
 
-function Outputs:begin_load()
-  local asked_for = plain.copy(self.copies)
-  return function()
-    self:release_libraries(asked_for)
-  end
-end
-
----@param descriptor ffi.cdata*
-local function close(descriptor)
-  ffi.C.kiln_bundle_close(descriptor[0])
-  held = held - 1
-end
-
---- Closed when it is collected, so while they mount up the collector is told that they are scarce.
----@return ffi.cdata*
-local function new_descriptor()
-  if held > held_before then collectgarbage("step", DESCRIPTOR_KILOBYTES) end
-  held_before = held
-  for _ = 1, 3 do
-    local number = ffi.C.kiln_bundle_memfd("kiln", CLOSE_ON_EXEC + SEALABLE)
-    if number >= 0 then
-      held = held + 1
-      return ffi.gc(ffi.new("int[1]", number), close)
-    end
-    collectgarbage()
-  end
-  local format = "cannot make a file in memory: each bundled path in use takes a descriptor, %s"
-  return errors.raise("limit", format, "so raise `ulimit -n`, or keep fewer artifacts")
-end
-
----@return string
-local function descriptors_folder()
-  return (core.real_path "/proc/self" or "/proc/self") .. "/fd/"
-end
-
---- The dynamic loader knows a library by its path, and one that cannot be unloaded outlives its
---- descriptor. So the path of the next with that number is spelt in another way.
----@param descriptor ffi.cdata*
----@return string
-local function unused_path(descriptor)
-  local folder = descriptors_folder()
-  while true do
-    local namesake = ffi.C.kiln_bundle_dlopen(folder .. descriptor[0], LAZY + IF_LOADED)
-    if namesake == nil then return folder .. descriptor[0] end
-    ffi.C.kiln_bundle_dlclose(namesake)
-    folder = folder .. "/"
-  end
-end
-
----@param bytes string
----@return kiln.MemoryFile
-local function copy_in_memory(bytes)
-  local descriptor = new_descriptor()
-  local path = unused_path(descriptor)
-  local file, reason = io.open(path, "wb")
-  if not (file and file:write(bytes) and file:close()) then
-    errors.raise("system", "cannot copy a bundled file to memory: %s", reason or "there is no room")
-  end
-  ffi.C.kiln_bundle_fcntl(descriptor[0], ADD_SEALS, ffi.new("int", ALL_SEALS))
-  return { descriptor = descriptor, path = path, pid = core.pid() }
-end
-
---- A path that leads to a copy until the next call, and that spells out a digest. So the loader
---- tells libraries apart by their names, though all were loaded through one descriptor.
----@param copy kiln.MemoryFile
----@param digest string
----@return string?
-local function alias_of(copy, digest)
-  shared = shared or new_descriptor()
-  if ffi.C.kiln_bundle_dup(copy.descriptor[0], shared[0], O_CLOEXEC) < 0 then return nil end
-  local steps = {}
-  for i = 0, 63 do
-    steps[i + 1] = bit.band(digest:byte(1 + bit.rshift(i, 3)), 2 ^ (i % 8)) == 0 and "/" or "./"
-  end
-  return descriptors_folder() .. table.concat(steps) .. shared[0]
-end
-
---- What another library is linked to keeps its path, so that both mean the same one.
 ---@param name string
----@return string?
----@return function?
-function Outputs:alias(name)
-  local entry, copy = self.entry, self.copies[name]
-  if self.has_aliases == nil then
-    local marker = archives.name_of("files", "linked", core.hex(entry.digest))
-    self.has_aliases = held > HELD_MAX and not self.archive.has[marker]
-  end
-  local alias = self.has_aliases and alias_of(copy, core.hash(entry.key .. entry.digest .. name))
-  if not alias then return nil end
-  copy.is_aliased = true
-  return alias, function()
-    return self:path(name)
-  end
-end
-
---- Closes the copies that were made only to be loaded by an alias.
----@param asked_for table<string, kiln.MemoryFile> those that there were before
-function Outputs:release_libraries(asked_for)
-  for name, copy in pairs(self.copies) do
-    if copy.is_aliased and not asked_for[name] then
-      self.copies[name], library.aliases[copy.path] = nil, nil
-      close(ffi.gc(copy.descriptor, nil))
+---@return string? bytes nil if the output is a folder
+function Outputs:read(name)
+  if not self.members then
+    self.members = {}
+    for _, node in ipairs(self.entry.tree) do
+      self.members[node.path] = node.member
     end
   end
+  local member = self.members[name]
+  return member and self.archive:read(member)
 end
 
---- A library that was linked to another artifact names it by its path in the recorder's cache. That
---- is longer than the path in memory, which is written over it.
----@param bytes string
----@return string
-function Outputs:relinked(bytes)
-  for old, artifact in pairs(self.links) do
-    local new = artifact:path()
-    if #new <= #old then
-      local padded = new:gsub("%%", "%%%%") .. ("\0"):rep(#old - #new + 1)
-      bytes = bytes:gsub(old:gsub("%p", "%%%0") .. "%z", padded)
-    end
-  end
-  return bytes
-end
-
---- Writes them all into a folder.
+--- Writes all the outputs into a folder.
 ---@param folder string
 function Outputs:save(folder)
   for _, node in ipairs(self.entry.tree) do
@@ -214,12 +104,11 @@ function Outputs:save(folder)
     else
       core.make_parents(path .. "/.")
     end
-    if node.is_program then ffi.C.kiln_bundle_chmod(path, EXECUTABLE) end
+    if node.is_program then core.make_executable(path) end
   end
 end
 
---- For what only a real file will do for: a folder, or a file to stage. A copy that has been
---- damaged is unpacked again.
+--- Returns the path of an output as a real file or folder. A damaged copy is unpacked again.
 ---@param name string
 ---@param digest string
 ---@return string
@@ -227,40 +116,108 @@ function Outputs:on_disk(name, digest)
   if not (self.folder and core.output_matches(self.folder .. "/" .. name, digest)) then
     local scratch, reason = caches.for_misses().store:scratch()
     local folder = scratch and core.temporary_folder(scratch .. "/bundled-")
-      or errors.raise("system", "cannot unpack %s from the bundle: %s", name, reason)
+    if not folder then
+      return errors.raise("system", "cannot unpack %s from the bundle: %s", name, reason)
+    end
     self:save(folder)
     self.folder = folder
   end
   return self.folder .. "/" .. name
 end
 
---- Nil if it is a folder.
----@param name string
----@return string?
-function Outputs:read(name)
-  if not self.members then
-    self.members = {}
-    for _, node in ipairs(self.entry.tree) do
-      self.members[node.path] = node.member
-    end
+--- Copies some bytes into a memfd. The path names this process, so that other processes can open
+--- it.
+---
+--- The dynamic loader knows a library by its path, and a library that cannot be unloaded outlives
+--- its memfd. Loading that path again would give the old code, so such a number is set aside.
+---@param bytes string
+---@return kiln.OutputCopy? copy nil if there is no free descriptor
+local function copy_to_memory(bytes)
+  collectgarbage("step", MEMFD_KILOBYTES)
+  local memfd, reason, code = core.sealed_memfd("kiln", bytes)
+  if code == EMFILE or code == ENFILE then return nil end
+  if not memfd then
+    return errors.raise("system", "cannot copy a bundled file to memory: %s", reason)
   end
-  return self.members[name] and self.archive:read(self.members[name]) or nil
+  local path = ("%s/fd/%d"):format(core.real_path "/proc/self" or "/proc/self", memfd:descriptor())
+  if not core.is_library_loaded(path) then
+    return { path = path, memfd = memfd, pid = core.pid() }
+  end
+  table.insert(set_aside, memfd)
+  return copy_to_memory(bytes)
+end
+
+--- A new descriptor has the lowest free number, so its number tells how many are in use.
+---@param copy kiln.OutputCopy?
+---@param count number
+---@return boolean
+local function has_descriptor_below(copy, count)
+  return copy ~= nil and copy.memfd:descriptor() < count
+end
+
+---@param copy kiln.OutputCopy?
+local function discard(copy)
+  if copy then copy.memfd:close() end
+end
+
+--- Tells whether the entry is linked to another artifact, or another entry to this one. Such a file
+--- stays in memory, because `relinked` needs its copy and a short path.
+---@return boolean
+function Outputs:is_linked()
+  local marker = archives.name_of("files", "linked", core.hex(self.entry.digest))
+  return next(self.links) ~= nil or self.archive.has[marker] ~= nil
+end
+
+--- A library or program that was linked to an artifact needs it by its path in the recording
+--- machine's cache. Returns the file with that artifact's present path in its place.
+---@param bytes string
+---@return string
+function Outputs:relinked(bytes)
+  for recorded_path, artifact in pairs(self.links) do
+    bytes = core.replace_needed(bytes, recorded_path, artifact:path()) or bytes
+  end
+  return bytes
 end
 
 ---@param name string
----@param digest? string needed for a folder
+---@param digest string
+---@param bytes string
+---@return kiln.OutputCopy
+function Outputs:new_copy(name, digest, bytes)
+  local limit = core.descriptor_limit()
+  local copy = copy_to_memory(bytes)
+  local is_scarce = not has_descriptor_below(copy, limit * SCARCE_SHARE)
+  if is_scarce and not self:is_linked() and caches.can_keep() then
+    discard(copy)
+    return { path = self:on_disk(name, digest) }
+  end
+  if not has_descriptor_below(copy, limit - SPARE_DESCRIPTORS) then
+    discard(copy)
+    collectgarbage() -- The first cycle may only unload the libraries that keep memfds alive.
+    collectgarbage()
+    copy = copy_to_memory(bytes)
+  end
+  if copy and has_descriptor_below(copy, limit - SPARE_DESCRIPTORS) then return copy end
+  discard(copy)
+  local message = "cannot make a file in memory: each bundled path in use takes a descriptor, "
+    .. "so raise `ulimit -n`, keep fewer artifacts, or give kiln a cache that it can write"
+  return errors.raise("limit", message)
+end
+
+--- Returns the path of an output, which stays valid while this object is alive.
+---@param name string
+---@param digest string
 ---@return string
 function Outputs:path(name, digest)
-  local copy = self.copies[name]
-  if copy and copy.pid ~= core.pid() then return "/proc/self/" .. copy.path:match "fd/.*" end
-  if copy then return copy.path end
-  local bytes = self:read(name)
-  if not bytes then return self:on_disk(name, assert(digest)) end
-  copy = copy_in_memory(self:relinked(bytes))
-  function copy.alias()
-    return self:alias(name)
+  if not self.copies[name] then
+    local bytes = self:read(name)
+    if not bytes then return self:on_disk(name, digest) end
+    self.copies[name] = self:new_copy(name, digest, self:relinked(bytes))
   end
-  self.copies[name], library.aliases[copy.path] = copy, copy.alias
+  local copy = self.copies[name]
+  if not copy.memfd then return self:on_disk(name, digest) end
+  local is_inherited = copy.pid ~= core.pid() -- The parent of a fork may have ended.
+  if is_inherited then return "/proc/self/fd/" .. copy.memfd:descriptor() end
   return copy.path
 end
 

@@ -1,4 +1,6 @@
--- Puts what this process uses in the folder that the setting `record` names.
+-- Records the requests, memos and winners that this process uses, whether they hit or were built.
+-- Each becomes members in the folder that the setting `record` names. `kiln bundle record` sets
+-- that for every process of a command, and afterwards packs the folder into a bundle.
 local archives = require "kiln.bundle.archives"
 local artifacts = require "kiln.engine.artifacts"
 local caches = require "kiln.store"
@@ -18,66 +20,86 @@ local sources = require "kiln.bundle.sources"
 
 local M = {}
 
-local latest = {} ---@type table<string, string> what was last put in each slot
+--- What came of a request.
+---@class kiln.RequestOutcome
+---@field request kiln.Request as planning left it
+---@field artifact? kiln.Artifact
+---@field failure? kiln.Error a compile error, if there is no artifact
+---@field stages kiln.Artifact[] the artifacts that its plan asked for
 
---- Whether a slot holds something else, and so has to be written.
+local last_recorded = {} ---@type table<string, string> a digest of the content, by slot
+
+--- Remembers what is in a slot, so that a request that is made again and again is written once.
 ---@param slot table
 ---@param content any
----@return boolean
-local function is_news(slot, content)
-  local name, digest = plain.hash { config.values.record, slot }, plain.hash(content)
-  local was = latest[name]
-  latest[name] = digest
-  return was ~= digest
+---@return boolean has_changed whether the slot held something else, or nothing
+local function update_slot(slot, content)
+  local id = plain.hash { config.values.record, slot }
+  local previous = last_recorded[id]
+  last_recorded[id] = plain.hash(content)
+  return last_recorded[id] ~= previous
 end
 
 ---@param kind string
 ---@param keys string[]
----@param slot any
+---@param slot any plain data that tells this record from others with the same keys
 ---@param record table
 local function add_record(kind, keys, slot, record)
-  record.slot, record.recorded, record.members = plain.hash(slot), core.time(), record.members or {}
+  record.slot = plain.hash(slot)
+  record.recorded = core.time()
+  record.members = record.members or {}
   archives.add(config.values.record, kind, table.concat(keys, "-"), records.encode(record))
 end
 
----@param members string[]
+---@param members string[] those of the record that needs the file; this gets the new member
 ---@param label string
 ---@param bytes string
----@return string
+---@return string member
 local function add_file(members, label, bytes)
-  members[#members + 1] = archives.add(config.values.record, "files", label, bytes)
-  return members[#members]
+  local member = archives.add(config.values.record, "files", label, bytes)
+  table.insert(members, member)
+  return member
 end
 
+--- Adds all that is in one folder of an entry's outputs.
 ---@param members string[]
----@param tree table[]
----@param folder string
----@param path string in that folder, or ""
-local function add_tree(members, tree, folder, path)
-  for _, name in ipairs(core.decode(assert(core.list(folder .. "/" .. path)))) do
-    local node = { path = path .. name }
-    local kind = core.kind(folder .. "/" .. node.path)
-    tree[#tree + 1], node.is_program = node, kind == "program" or nil
+---@param tree table[] gets a node for each file and folder
+---@param root string the entry's folder
+---@param prefix string "", or a path inside that folder with a slash at its end
+local function add_tree(members, tree, root, prefix)
+  for _, name in ipairs(core.decode(assert(core.list(root .. "/" .. prefix)))) do
+    local path = prefix .. name
+    local kind = core.kind(root .. "/" .. path)
+    local node = { path = path, is_program = kind == "program" or nil }
+    table.insert(tree, node)
     if kind == "folder" then
-      add_tree(members, tree, folder, node.path .. "/")
+      add_tree(members, tree, root, path .. "/")
     else
-      node.member = add_file(members, name, assert(files.read(folder .. "/" .. node.path)))
+      node.member = add_file(members, name, assert(files.read(root .. "/" .. path)))
     end
   end
 end
 
+--- No bundle is served during a recording, so every artifact comes from a store.
+---@param artifact kiln.Artifact
+---@return kiln.StoredOutputs
+local function stored_entry_of(artifact)
+  return artifacts.origin(artifact).source --[[@as kiln.StoredOutputs]]
+end
+
+--- Adds an artifact's outputs and manifests.
 ---@param members string[]
 ---@param artifact kiln.Artifact
----@return kiln.SealedEntry
-local function seal(members, artifact)
-  if artifact:outputs()[1] then artifact:path() end -- This rebuilds what is damaged.
-  local origin, tree, facts = artifacts.origin(artifact), {}, {}
+---@return kiln.BundledEntry
+local function add_entry(members, artifact)
+  if artifact:outputs()[1] then artifact:path() end -- This rebuilds damaged outputs.
+  local stored = stored_entry_of(artifact)
   local entry = artifacts.entry(artifact)
+  local tree = {}
   if entry.outputs ~= "" then add_tree(members, tree, entry.folder, "") end
-  for i, set in
-    ipairs(core.decode(origin.source.store:export_manifests(origin.source.record) or ""))
-  do
-    facts[i] = add_file(members, "facts", set)
+  local manifests = {}
+  for i, manifest in ipairs(core.decode(stored.store:export_manifests(stored.record) or "")) do
+    manifests[i] = add_file(members, "facts", manifest)
   end
   return {
     key = entry.key,
@@ -86,36 +108,45 @@ local function seal(members, artifact)
     seconds = entry.seconds,
     outputs = core.decode(entry.outputs),
     tree = tree,
-    record = origin.source.record,
-    facts = facts,
+    record = stored.record,
+    facts = manifests,
   }
 end
 
----@param asked kiln.Asked
----@param request kiln.Request as its plan left it
----@return table<string, any>
-local function amendments_to(asked, request)
-  local changed = {}
-  for name, value in pairs(request) do
-    local is_plain, digest = pcall(plain.hash, value)
-    local is_kept = is_plain and name ~= "env" and not identities.is_ignored(asked.backend, name)
-    if is_kept and digest ~= select(2, pcall(plain.hash, asked.request[name])) then
-      changed[name] = value
-    end
-  end
-  return changed
+---@param value any
+---@return string? digest nil if the value is not plain data
+local function plain_digest(value)
+  local ok, digest = pcall(plain.hash, value)
+  return ok and digest or nil
 end
 
---- What loading could need of a request that a plan made: not its source, variables or artifacts.
+--- Returns the options that planning changed in a request. A served request is not planned, so it
+--- is given these, in case the backend's `load` reads them.
+---@param captured kiln.CapturedRequest
+---@param planned kiln.Request
+---@return table<string, any>
+local function request_edits(captured, planned)
+  local edits = {}
+  for name, value in pairs(planned) do
+    local digest = plain_digest(value)
+    local may_keep = digest and name ~= "env" and not identities.is_ignored(captured.backend, name)
+    if may_keep and digest ~= plain_digest(captured.request[name]) then edits[name] = value end
+  end
+  return edits
+end
+
+--- Keeps what `load` could need of a request that was handed to another backend. Its source, its
+--- variables and its artifacts are left out.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@return table
-local function for_loading(backend, request)
+local function options_for_loading(backend, request)
   local kept = {}
   for name, value in pairs(request) do
     local kind = identities.type_of(backend, name)
     local is_content = name == "env" or name == "files" or kind == "text"
-    if not is_content and (kind ~= "items" or pcall(plain.hash, value)) then kept[name] = value end
+    local holds_artifacts = kind == "items" and not plain_digest(value)
+    if not (is_content or holds_artifacts) then kept[name] = value end
   end
   return kept
 end
@@ -123,44 +154,37 @@ end
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@param artifact kiln.Artifact?
----@return kiln.Layers
-local function layers_of(backend, request, artifact)
-  local layers = { { backend = backend, request = request } }
+---@return kiln.RequestChain
+local function chain_of(backend, request, artifact)
+  local chain = { { backend = backend, request = request } }
   local inner = artifact and artifacts.origin(artifact).inner
   while inner and artifacts.origin(inner).backend.plan do
     local origin = artifacts.origin(inner)
-    layers[#layers + 1], inner =
-      { backend = origin.backend, request = origin.request }, origin.inner
+    table.insert(chain, { backend = origin.backend, request = origin.request })
+    inner = origin.inner
   end
-  return layers
+  return chain
 end
 
---- Where those of a request's artifacts are that its result names by their paths.
----@param asked kiln.Asked
+--- Finds the artifacts in a request that its result is linked to, which it names by their paths.
+---@param captured kiln.CapturedRequest
 ---@param artifact kiln.Artifact?
----@return table<string, string>
-local function links_of(asked, artifact)
+---@return table<string, string> paths by the digest of each artifact
+local function find_links(captured, artifact)
   local links = {}
-  local bytes = artifact and next(asked.artifacts) and artifact:outputs()[1]
-  bytes = artifact and bytes and files.read(artifact:path()) or ""
-  for digest, other in pairs(asked.artifacts) do
+  if not (artifact and next(captured.artifacts) and artifact:outputs()[1]) then return links end
+  local bytes = files.read(artifact:path()) or ""
+  for digest, other in pairs(captured.artifacts) do
     local path = other:outputs()[1] and other:path()
-    links[digest] = path and bytes:find(path .. "\0", 1, true) and path or nil
+    if path and bytes:find(path .. "\0", 1, true) then links[digest] = path end
   end
   return links
 end
 
---- What came of a request.
----@class kiln.Outcome
----@field request kiln.Request as its plan left it
----@field artifact? kiln.Artifact
----@field refusal? kiln.Error
----@field stages kiln.Artifact[] what its plan built first
-
---- Where the cache has a failed job's entry, unless that was not kept.
+--- Finds the cached failure that a failed job left, if it was kept.
 ---@param entry kiln.Entry
----@return kiln.Witness?
-local function kept_refusal(entry)
+---@return kiln.StoredEntry?
+local function find_cached_failure(entry)
   for _, cache in ipairs(caches.readable()) do
     for _, record in ipairs(core.decode(cache.store:records(entry.key))) do
       local is_same = cache.store:describe(record).variant == entry.variant
@@ -170,60 +194,96 @@ local function kept_refusal(entry)
   return nil
 end
 
---- The entries behind an outcome; or nil for a refusal that may have been a passing one.
----@param outcome kiln.Outcome
----@return kiln.Witness[]?
-local function witnesses_of(outcome)
-  local list, failed = {}, failures.entries[outcome.refusal]
+--- Lists the cache entries behind an outcome: its own, and then those of its stages.
+---@param outcome kiln.RequestOutcome
+---@return kiln.StoredEntry[]? entries nil for a failure that the cache did not keep, since that may
+---have been transient
+local function stored_entries_of(outcome)
+  local list = {}
+  local failed_entry = failures.entries[outcome.failure]
   if outcome.artifact then
-    list[1] = artifacts.origin(outcome.artifact).source
-  elseif failed then
-    list[1] = kept_refusal(failed)
+    list[1] = stored_entry_of(outcome.artifact)
+  elseif failed_entry then
+    list[1] = find_cached_failure(failed_entry)
     if not list[1] then return nil end
   end
   for _, stage in ipairs(outcome.stages) do
-    table.insert(list, artifacts.origin(stage).source)
+    table.insert(list, stored_entry_of(stage))
   end
   return list
 end
 
----@param asked kiln.Asked
----@param outcome kiln.Outcome
----@param seen kiln.PlanFiles
-local function add_request(asked, outcome, seen)
-  local backend, artifact, keys = asked.backend, outcome.artifact, identities.keys(asked)
-  local layers = layers_of(backend, outcome.request, artifact)
-  local record = { members = {}, entries = {}, handed = {}, needs = needs.of(layers, artifact) }
-  local slot = { record.needs, asked.place }
-  local witnesses = witnesses_of(outcome)
-  if not witnesses then return end
-  record.refusal = outcome.refusal and outcome.refusal.message
-  local result = artifact and { artifact.digest, witnesses[1].record } or record.refusal
-  if not is_news({ keys, slot }, result) then return end
-  for i, each in ipairs(artifact and { artifact, unpack(outcome.stages) } or {}) do
-    record.entries[i] = seal(record.members, each)
+--- Adds the entries of an outcome that has an artifact: the artifact's, and then its stages'.
+---@param members string[]
+---@param outcome kiln.RequestOutcome
+---@return kiln.BundledEntry[]
+local function add_entries(members, outcome)
+  if not outcome.artifact then return {} end
+  local entries = { add_entry(members, outcome.artifact) }
+  for _, stage in ipairs(outcome.stages) do
+    table.insert(entries, add_entry(members, stage))
   end
-  for i = 2, #layers do
-    local inner = layers[i].backend
-    record.handed[i - 1] = { backend = inner.name, request = for_loading(inner, layers[i].request) }
+  return entries
+end
+
+---@param chain kiln.RequestChain
+---@return { backend: string, request: table }[] handed all but the chain's first request
+local function handed_requests(chain)
+  local handed = {}
+  for i = 2, #chain do
+    local backend = chain[i].backend
+    local request = options_for_loading(backend, chain[i].request)
+    table.insert(handed, { backend = backend.name, request = request })
   end
-  record.backend, record.name, record.place = backend.name, asked.request.name, asked.place
-  record.parts, record.near = identities.parts(asked), identities.near(asked)
-  record.roots = asked.roots
-  record.amendments, record.links = amendments_to(asked, outcome.request), links_of(asked, artifact)
+  return handed
+end
+
+---@param captured kiln.CapturedRequest
+---@param outcome kiln.RequestOutcome
+---@param plan_files kiln.PlanFiles
+local function add_request(captured, outcome, plan_files)
+  local artifact = outcome.artifact
+  local keys = identities.keys(captured)
+  local chain = chain_of(captured.backend, outcome.request, artifact)
+  local machine_needs = needs.of(chain, artifact)
+  local slot = { machine_needs, captured.place }
+  local stored = stored_entries_of(outcome)
+  if not stored then return end
+  local message = outcome.failure and outcome.failure.message
+  local result = artifact and { artifact.digest, stored[1].record } or message
+  local has_changed = update_slot({ keys, slot }, result)
+  if not has_changed then return end
+
+  local members = {}
+  local record = {
+    backend = captured.backend.name,
+    name = captured.request.name,
+    parts = identities.parts(captured),
+    place = captured.place,
+    near = identities.relative_place(captured),
+    roots = captured.roots,
+    needs = machine_needs,
+    amendments = request_edits(captured, outcome.request),
+    handed = handed_requests(chain),
+    refusal = message,
+    members = members,
+  }
+  record.entries = add_entries(members, outcome)
+  record.links = find_links(captured, artifact)
   for digest in pairs(record.links) do
-    add_file(record.members, "linked", digest)
+    add_file(members, "linked", digest) -- This marks the other artifact, for outputs.lua.
   end
-  local used = sources.of(asked, witnesses, seen)
-  record.sources = add_file(record.members, "sources", records.encode(used))
+  local used = sources.of(captured, stored, plan_files)
+  record.sources = add_file(members, "sources", records.encode(used))
   add_record("requests", keys, slot, record)
 end
 
---- The run goes on, and `kiln bundle record` is left word that its bundle is not whole.
----@param subject string
----@param ok boolean
----@param failure any
-local function check(subject, ok, failure)
+--- Calls a function that records something. If it fails, the program carries on with a warning, and
+--- a member of the kind "omissions" tells `kiln bundle record` that its bundle is incomplete.
+---@param subject string what is being recorded
+---@param add function
+local function try_to_record(subject, add, ...)
+  local ok, failure = pcall(add, ...)
   if ok then return end
   errors.pass_interrupt(failure)
   local message = ("%s cannot be bundled: %s"):format(subject, failure)
@@ -231,49 +291,56 @@ local function check(subject, ok, failure)
   pcall(archives.add, config.values.record, "omissions", "text", message)
 end
 
---- Makes a request, and records what came of it.
----@param asked kiln.Asked
----@param attempt fun(): kiln.Artifact?, any, kiln.Artifact[] gives a failure and the stages too
----@param request kiln.Request that it plans
+--- Makes a request, and records its artifact or its compile error.
+---@param captured kiln.CapturedRequest
+---@param attempt fun(): kiln.Artifact?, any, kiln.Artifact[] builds the request, and returns its
+---artifact, its failure and its stages
+---@param request kiln.Request the table that `attempt` plans, and so may change
 ---@return kiln.Artifact?
 ---@return any failure
-function M.request(asked, attempt, request)
-  local seen = { read = {}, absent = {} }
+function M.request(captured, attempt, request)
+  local backend = captured.backend
+  local plan_files = { read = {}, absent = {} }
   local function on_read(path)
-    seen.read[path] = contents.of_file(path)
+    plan_files.read[path] = contents.of_file(path)
   end
   local function on_absence(path)
-    seen.absent[path] = true
+    plan_files.absent[path] = true
   end
   -- Planning may change what the backend's functions capture, so their digest is taken first.
-  if contents.backend_file(asked.backend) then contents.of_backend(asked.backend) end
+  if contents.backend_file(backend) then contents.of_backend(backend) end
   local artifact, failure, stages =
     scopes.with("on_read", on_read, scopes.with, "on_absence", on_absence, attempt)
-  if artifact or errors.is_error(failure) and failure.kind == "compile" then
-    local outcome = { request = request, artifact = artifact, refusal = failure, stages = stages }
-    local subject = asked.request.name or ("a request to %s"):format(asked.backend.name)
-    check(subject, pcall(add_request, asked, outcome, seen))
+  if artifact or (errors.is_error(failure) and failure.kind == "compile") then
+    local outcome = { request = request, artifact = artifact, failure = failure, stages = stages }
+    local subject = captured.request.name or ("a request to %s"):format(backend.name)
+    try_to_record(subject, add_request, captured, outcome, plan_files)
   end
   return artifact, failure
 end
 
----@param key string
----@param variant { log: string, seconds: number, text: string }
+--- Records one variant of a memo.
+---@param key string the memo's 16-byte key
+---@param variant { log: string, seconds: number, text: string } its encoded guard, how long it took
+---to compute, and its encoded value
 function M.memo(key, variant)
-  if not is_news({ key, variant.log }, variant.text) then return end
-  variant = { key = key, log = variant.log, seconds = variant.seconds, text = variant.text }
-  check("a memo", pcall(add_record, "memos", { core.hex(key) }, variant.log, variant))
+  local has_changed = update_slot({ key, variant.log }, variant.text)
+  if not has_changed then return end
+  local record = { key = key, log = variant.log, seconds = variant.seconds, text = variant.text }
+  try_to_record("a memo", add_record, "memos", { core.hex(key) }, variant.log, record)
 end
 
+--- Records a winner of autotuning, with the fields that an exported winner has.
 ---@param stored kiln.Winner
 function M.winner(stored)
   local winner = {}
   for _, field in ipairs(records.WINNER_FIELDS) do
     winner[field] = stored[field]
   end
-  if not is_news({ stored.key }, winner) then return end
+  local has_changed = update_slot({ stored.key }, winner)
+  if not has_changed then return end
   local key = plain.hash { stored.name, stored.problem }
-  check(stored.name, pcall(add_record, "winners", { key }, stored.key, { winner = winner }))
+  try_to_record(stored.name, add_record, "winners", { key }, stored.key, { winner = winner })
 end
 
 return M

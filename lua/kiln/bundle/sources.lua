@@ -1,4 +1,6 @@
--- The files outside the system that an entry was built from, as a bundle records them.
+-- Lists the user's files that a request was built from, for a bundle to record. edits.lua checks
+-- the list before the request is served. It comes from the cache entries' manifests, less the
+-- system's files, which are expected to differ or be missing on a machine that serves the bundle.
 local caches = require "kiln.store"
 local contents = require "kiln.bundle.contents"
 local core = require "kiln.base.core"
@@ -8,53 +10,63 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
-local MACHINE = { proc = true, sys = true }
-local ABSENT, FILE, LINK, LISTING = "a", "f", "l", "n" -- claims, as in core/deps/manifest.h
-local UNKNOWN = { digest = "?" } -- No file matches it.
+local PSEUDO_FILE_SYSTEMS = { proc = true, sys = true }
+-- These are kinds of dependency, as in core/deps/manifest.h.
+local ABSENT, FILE, LINK, LISTING = "a", "f", "l", "n"
+local MATCHES_NOTHING = { digest = "?" }
 
----@class kiln.Source
----@field root integer as kiln.bundle.identities splits a path
+--- One path that a bundled request depends on.
+---@class kiln.BundledSource
+---@field root integer the root that `path` is relative to, as identities.split gives it
 ---@field path string
----@field digest string as in a kiln.Content, or "" if no file was there
----@field rest? string the same
----@field names? table<string, true> of a folder in which a new name counts, those that it had
----@field code? string of the backend's file, a digest of the backend in it
+---@field digest string as in a kiln.FileDigest, or "" if no file was there
+---@field rest? string as in a kiln.FileDigest
+---@field names? table<string, true> the names that were in a folder, if a new name is an edit
+---@field code? string for the file that defines the backend, a digest of the backend's code
 
---- An entry of a cache, which has facts.
----@alias kiln.Witness { store: kiln.Store, record: string }
+--- An entry in a store.
+---@alias kiln.StoredEntry { store: kiln.Store, record: string }
 
---- What plans have looked at for themselves, which no fact records.
+--- The files that plans looked at for themselves. No step saw these, so no manifest has them.
 ---@class kiln.PlanFiles
----@field read table<string, kiln.Content> by path
----@field absent table<string, true>
+---@field read table<string, kiln.FileDigest> by path
+---@field absent table<string, true> by path
 
---- All that is in one of a request's roots is the user's, even among the system's files.
 ---@param path string
----@param root integer
+---@param roots string[]
 ---@return boolean
-local function is_users(path, root)
-  local top = path:match "^/([^/]*)"
-  return top ~= nil
-    and (root > 0 or not (files.is_system(path) or MACHINE[top]))
-    and not contents.is_exempt(path)
-    and not caches.holds_path(path)
+local function is_in_root(path, roots)
+  return identities.split(roots, path) ~= identities.NO_ROOT
 end
 
----@param witnesses kiln.Witness[]
----@param search_path? string if given, only those that no longer hold
----@return table<string, string> by path
-local function claims_of(witnesses, search_path)
-  local claims = {}
-  for _, each in ipairs(witnesses) do
-    for _, fact in ipairs(core.decode(each.store:dependencies(each.record, search_path))) do
-      claims[fact[1]] = fact[2]
+--- Tells whether a path is one of the user's files. Anything in one of the request's roots is, even
+--- among the system's files.
+---@param path string
+---@param roots string[]
+---@return boolean
+local function is_user_file(path, roots)
+  local top_folder = path:match "^/([^/]*)"
+  if not top_folder or contents.is_exempt(path) or caches.holds_path(path) then return false end
+  return is_in_root(path, roots) or not (files.is_system(path) or PSEUDO_FILE_SYSTEMS[top_folder])
+end
+
+--- Merges the manifests of some entries.
+---@param entries kiln.StoredEntry[]
+---@param search_path? string if this is given, only the dependencies that are stale under this PATH
+---@return table<string, string> kinds the kind of each dependency, by its path
+local function dependency_kinds(entries, search_path)
+  local kinds = {}
+  for _, entry in ipairs(entries) do
+    for _, dependency in ipairs(core.decode(entry.store:dependencies(entry.record, search_path))) do
+      local path, kind = unpack(dependency)
+      kinds[path] = kind
     end
   end
-  return claims
+  return kinds
 end
 
 ---@param path string
----@return string[] # all but the root
+---@return string[] folders all those above the path, except "/"
 local function folders_above(path)
   local folders = {}
   local folder = path:match "^(.+)/"
@@ -65,49 +77,55 @@ local function folders_above(path)
   return folders
 end
 
---- Facts name a file by its real path. It gets its other names too, so that it is seen to change
---- when a link on the way to it is pointed elsewhere.
----@param claims table<string, string>
+--- A manifest has each file under its real path. This adds the paths that reach it through the
+--- user's links to folders, so that pointing such a link elsewhere is seen as an edit.
+---@param kinds table<string, string>
 ---@param roots string[]
-local function add_linked_names(claims, roots)
-  local links = {} ---@type table<string, string[]> by the folder that they lead to
-  for path, claim in pairs(claims) do
-    local is_wanted = claim == LINK and is_users(path, (identities.split(roots, path)))
-    local target = is_wanted and core.kind(path) == "folder" and core.real_path(path)
-    if target then links[target] = { path, unpack(links[target] or {}) } end
+local function add_linked_paths(kinds, roots)
+  local links_to = {} ---@type table<string, string[]> by the folder that they lead to
+  for path, kind in pairs(kinds) do
+    local is_user_link = kind == LINK and is_user_file(path, roots)
+    local target = is_user_link and core.kind(path) == "folder" and core.real_path(path)
+    if target then
+      links_to[target] = links_to[target] or {}
+      table.insert(links_to[target], path)
+    end
   end
-  for path, claim in pairs(next(links) and plain.copy(claims) or {}) do
+  if not next(links_to) then return end
+  for path, kind in pairs(plain.copy(kinds)) do
     for _, folder in ipairs(folders_above(path)) do
-      for _, link in ipairs(links[folder] or {}) do
-        claims[link .. path:sub(#folder + 1)] = claim
+      for _, link in ipairs(links_to[folder] or {}) do
+        kinds[link .. path:sub(#folder + 1)] = kind
       end
     end
   end
 end
 
---- The folders that a request names. Toolchains list others, such as a script's own, whose names
---- differ between machines that would build the same.
----@param asked kiln.Asked
+--- Finds the absolute paths that a request mentions, whole or inside a flag or a command. For a
+--- shell pattern, the folder that it searches is taken.
+---@param captured kiln.CapturedRequest
 ---@return table<string, true>
-local function named_folders(asked)
-  local folders = {}
-  for _, word in ipairs(identities.words(asked, {})) do
+local function mentioned_paths(captured)
+  local paths = {}
+  for _, word in ipairs(identities.words(captured, {})) do
     for path in (" " .. word):gmatch "[%s=:'\"](/[^%s:'\";]*)" do
-      folders[core.real_path((path:gsub("/[^/]*[*?].*", ""))) or path] = true
+      local before_pattern = path:gsub("/[^/]*[*?].*", "")
+      paths[core.real_path(before_pattern) or path] = true
     end
-    if word:find "^/" then folders[core.real_path(word) or word] = true end
+    if word:find "^/" then paths[core.real_path(word) or word] = true end
   end
-  return folders
+  return paths
 end
 
----@param folders table<string, true>
+--- Tells whether a set has a path, or a folder above it.
+---@param paths table<string, true>
 ---@param path string
 ---@return boolean
-local function is_within(folders, path)
+local function is_within(paths, path)
   for _, folder in ipairs(folders_above(path)) do
-    if folders[folder] then return true end
+    if paths[folder] then return true end
   end
-  return folders[path] or false
+  return paths[path] or false
 end
 
 ---@param folder string
@@ -120,55 +138,78 @@ local function names_in(folder)
   return names
 end
 
+--- Describes what is at the path of one of the user's dependencies.
 ---@param path string
----@param claim string
----@param is_near boolean whether it is in one of the request's roots
----@param is_named boolean whether the request names it, or a folder above it
----@return table? # the fields of a kiln.Source that say what is there
-local function describe(path, claim, is_near, is_named)
-  if claim == ABSENT and (is_near or is_named) then return { digest = "", names = {} } end
-  -- Compilers seek every system header in /usr/local first, and each check would cost a call.
-  if claim == ABSENT then return not path:find "^/usr/" and { digest = "" } or nil end
-  if claim == LISTING then return is_named and { digest = "", names = names_in(path) } or nil end
-  return (claim == FILE or claim == LINK) and contents.of_file(path) or nil
+---@param kind string the kind of dependency
+---@param is_near boolean whether the path is in one of the request's roots
+---@param is_mentioned boolean whether the request mentions the path, or a folder above it
+---@return table? state some fields of a kiln.BundledSource, or nil if the path is not to be checked
+local function describe(path, kind, is_near, is_mentioned)
+  if kind == FILE or kind == LINK then return contents.of_file(path) end
+  -- Toolchains also list folders that the request does not mention, such as a script's own. Their
+  -- names differ between machines that would build the same code.
+  if kind == LISTING and is_mentioned then return { digest = "", names = names_in(path) } end
+  if kind ~= ABSENT then return nil end
+  if is_near or is_mentioned then return { digest = "", names = {} } end
+  -- Compilers look for every system header in /usr/local first, and each check costs a system call.
+  if path:find "^/usr/" then return nil end
+  return { digest = "" }
 end
 
---- What some entries were built from, the files that their plans saw, and the backend's own.
----@param asked kiln.Asked
----@param witnesses kiln.Witness[]
----@param seen kiln.PlanFiles
----@return kiln.Source[]
-function M.of(asked, witnesses, seen)
-  local claims, found, named = claims_of(witnesses), {}, named_folders(asked)
-  for path in pairs(seen.absent) do
-    claims[path] = claims[path] or ABSENT
+--- Describes the user's files in some entries' manifests, and those that their plans looked at.
+---@param captured kiln.CapturedRequest
+---@param entries kiln.StoredEntry[]
+---@param plan_files kiln.PlanFiles
+---@return table<string, table> states as `describe` gives them, by path
+local function describe_dependencies(captured, entries, plan_files)
+  local roots = captured.roots
+  local kinds = dependency_kinds(entries)
+  for path in pairs(plan_files.absent) do
+    kinds[path] = kinds[path] or ABSENT
   end
-  add_linked_names(claims, asked.roots)
-  for path, claim in pairs(claims) do
-    local root = identities.split(asked.roots, path)
-    if is_users(path, root) then
-      found[path] = describe(path, claim, root > 0, is_within(named, path))
+  add_linked_paths(kinds, roots)
+  local mentioned = mentioned_paths(captured)
+  local states = {}
+  for path, kind in pairs(kinds) do
+    if is_user_file(path, roots) then
+      states[path] = describe(path, kind, is_in_root(path, roots), is_within(mentioned, path))
     end
   end
   -- A file that has changed since the build is not what the entry was built from.
-  for path, claim in pairs(claims_of(witnesses, os.getenv "PATH" or "")) do
-    if found[path] and claim == FILE then found[path] = UNKNOWN end
+  for path, kind in pairs(dependency_kinds(entries, os.getenv "PATH" or "")) do
+    if states[path] and kind == FILE then states[path] = MATCHES_NOTHING end
   end
-  for path, content in pairs(seen.read) do
-    if is_users(path, (identities.split(asked.roots, path))) then found[path] = content end
+  for path, digest in pairs(plan_files.read) do
+    if is_user_file(path, roots) then states[path] = digest end
   end
-  for _, path in ipairs(contents.helper_files(asked.backend)) do
-    found[path] = found[path] or contents.of_file(path)
+  return states
+end
+
+--- Lists a request's sources in the order of their paths. The files of the user's own backend are
+--- among them.
+---@param captured kiln.CapturedRequest
+---@param entries kiln.StoredEntry[] the request's own entry, and those of its stages
+---@param plan_files kiln.PlanFiles
+---@return kiln.BundledSource[]
+function M.of(captured, entries, plan_files)
+  local backend = captured.backend
+  local states = describe_dependencies(captured, entries, plan_files)
+  for _, path in ipairs(contents.helper_files(backend)) do
+    states[path] = states[path] or contents.of_file(path)
   end
-  local backend_file, list = contents.backend_file(asked.backend), {}
-  local is_source = backend_file and found[backend_file]
-  if backend_file and not is_source then found[backend_file] = contents.of_file(backend_file) end
-  for i, path in ipairs(plain.sorted_keys(found)) do
-    list[i] = plain.copy(found[path])
-    list[i].root, list[i].path = identities.split(asked.roots, path)
-    if path == backend_file and not is_source then
-      list[i].code = contents.of_backend(asked.backend)
-    end
+  -- Only the backend's code matters in its file, unless the build has read that file too.
+  local backend_file = contents.backend_file(backend)
+  local backend_digest = backend_file
+    and not states[backend_file]
+    and contents.of_file(backend_file)
+  if backend_file and backend_digest then
+    states[backend_file] = plain.copy(backend_digest)
+    states[backend_file].code = contents.of_backend(backend)
+  end
+  local list = {}
+  for i, path in ipairs(plain.sorted_keys(states)) do
+    list[i] = plain.copy(states[path])
+    list[i].root, list[i].path = identities.split(captured.roots, path)
   end
   return list
 end

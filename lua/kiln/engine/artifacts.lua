@@ -26,7 +26,6 @@ local M = {}
 ---@field read? fun(self: any, name: string): string? Returns an output's bytes without a path.
 ---@field save fun(self: any, folder: string)
 ---@field explain fun(self: any): string[]
----@field begin_load? fun(self: any): fun() Returns a function to call once the load has succeeded.
 
 --- The private half of an artifact.
 ---@class kiln.Origin
@@ -284,12 +283,10 @@ local function load_by_backend(artifact)
   if not origin.backend.load then
     errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", artifact.backend)
   end
-  local end_load = origin.source.begin_load and origin.source:begin_load()
   origin.loading = coroutine.running() or true
   local ok, loaded = pcall(origin.backend.load, artifact, origin.request)
   origin.loading = nil
   if not ok then error(loaded, 0) end
-  if end_load then end_load() end
   library.keep_with(loaded, origin)
   events.emit("load", artifact)
   return loaded

@@ -23,16 +23,10 @@ M.on_fork_locks = nil ---@type fun()?
 ---@field handle? kiln.Handle nil once it is closed
 ---@field calls_back? boolean whether any of its functions takes a function
 ---@field kept? any what `keep_with` was given
----@field reopen? fun(): string returns a path that can be opened, if `path` is only an alias
 
 local states = setmetatable({}, { __mode = "k" }) ---@type table<table, kiln.LibraryState>
 local open_states = setmetatable({}, { __mode = "k" }) ---@type table<kiln.LibraryState, true>
 local loaded_at_most = 0 -- An upper bound on the libraries that are loaded; counting them is slow.
-
---- A bundle registers here each path that may soon cease to exist. The function returns the name to
---- load the library by, and its state's `reopen`.
----@type table<string, fun(): string?, function?>
-M.aliases = setmetatable({}, { __mode = "v" })
 
 -- What to advise for each problem that `core.open_library` reports.
 local ADVICE = {
@@ -149,15 +143,10 @@ function M.open(path, functions)
   functions = functions or {}
   local calls_back = M.check(functions)
   make_room()
-  local alias, reopen
-  if M.aliases[path] then
-    alias, reopen = M.aliases[path]()
-  end
-  local handle, stands_alone = open_handle(alias or path)
+  local handle, stands_alone = open_handle(path)
   local library = {}
-  -- The rarer fields are added separately, because a fifth field would double the table's size.
-  local state = { path = alias or path, functions = functions, handle = handle, kept = nil }
-  if reopen then state.reopen = reopen end
+  -- The rare field is added separately, because a fifth field would double the table's size.
+  local state = { path = path, functions = functions, handle = handle, kept = nil }
   if calls_back then state.calls_back = true end
   if not stands_alone then
     if handle:adopt_openmp() and M.on_fork_locks then M.on_fork_locks() end

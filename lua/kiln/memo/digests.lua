@@ -45,7 +45,7 @@ local contents = setmetatable({}, { __mode = "k" }) ---@type table<kiln.LibraryS
 ---@return string
 local function content_of(state)
   if not contents[state] then
-    local path = state.reopen and state.reopen() or state.path
+    local path = state.path
     contents[state] = core.hash(path:find "/" and files.read(path) or path)
   end
   return contents[state]

@@ -47,9 +47,7 @@ end
 function M.recipe(value)
   if type(value) == "cdata" then return of_cdata(value) end
   local state, name = library.behind(value)
-  if state then
-    return { "library", state.reopen and state.reopen() or state.path, state.functions, name }
-  end
+  if state then return { "library", state.path, state.functions, name } end
   return type(value) == "table" and of_object(value) or nil
 end
 

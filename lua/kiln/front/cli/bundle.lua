@@ -47,7 +47,7 @@ end
 --- Each gives a row of a listing, and its text.
 local ROWS = {}
 
----@param record kiln.SealedRequest
+---@param record kiln.BundledRequest
 function ROWS.requests(record)
   local entry = record.entries[1]
   local row =
