@@ -194,6 +194,10 @@ kiln.util = {
   check_fields = errors.check_fields,
   find_field_mistake = errors.find_field_mistake,
   sorted_keys = plain.sorted_keys,
+  ---@type fun(name: string, content: string): string?, string?
+  memory_file = function(name, content)
+    return require("kiln.base.memory_files").create(name, content)
+  end,
 }
 setmetatable(kiln.util, {
   __index = function(_, name)

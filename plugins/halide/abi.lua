@@ -1,4 +1,6 @@
--- What kiln needs of HalideRuntime.h. A test checks these declarations against it.
+-- The types, constants and functions of HalideRuntime.h that kiln uses, declared for the FFI. The
+-- types have a prefix, so that they cannot clash with a host's own declarations. A test checks
+-- everything here against the real header.
 local ffi = require "ffi"
 
 local M = {}
@@ -37,7 +39,7 @@ struct kiln_halide_filter_metadata_t {
 ]]
 ffi.cdef(M.types)
 
---- The user context of a call, as in hooks.c.
+--- The user context that Halide passes to its hooks during a call. It must match hooks.c.
 M.Call = ffi.typeof "struct { void *context, *stream; int has_failed; char message[1024]; }"
 
 M.constants = {
@@ -54,8 +56,9 @@ M.constants = {
   halide_error_code_out_of_memory = -11,
   ["halide_filter_metadata_t::VERSION"] = 1,
 }
-local K = M.constants
+local CONSTANTS = M.constants
 
+--- The signatures of the functions that every runtime has.
 M.functions = {
   halide_copy_to_host = "int (void *, struct kiln_halide_buffer_t *)",
   halide_device_sync = "int (void *, struct kiln_halide_buffer_t *)",
@@ -74,27 +77,28 @@ end
 M.cuda_functions = { halide_cuda_device_interface = "const void *(void)" }
 
 local PREFIXES = {
-  [K.halide_type_int] = "i",
-  [K.halide_type_uint] = "u",
-  [K.halide_type_float] = "fp",
-  [K.halide_type_bfloat] = "bf",
+  [CONSTANTS.halide_type_int] = "i",
+  [CONSTANTS.halide_type_uint] = "u",
+  [CONSTANTS.halide_type_float] = "fp",
+  [CONSTANTS.halide_type_bfloat] = "bf",
 }
 
---- kiln's name for one of Halide's types, or "handle".
----@param given { code: integer, bits: integer }
+--- Returns kiln's name for one of Halide's types, such as "fp32", or else "handle".
+---@param given { code: integer, bits: integer } a halide_type_t
 ---@return string
 function M.type_name(given)
-  if given.code == K.halide_type_handle then return "handle" end
-  return given.bits == 1 and "i1" or PREFIXES[given.code] .. given.bits
+  if given.code == CONSTANTS.halide_type_handle then return "handle" end
+  if given.bits == 1 then return "i1" end
+  return PREFIXES[given.code] .. given.bits
 end
 
---- Halide's types, by kiln's names.
+--- Maps kiln's name for a type to Halide's description of it.
 M.TYPES = {} ---@type table<string, { code: integer, bits: integer }>
 for code, widths in pairs {
-  [K.halide_type_int] = { 8, 16, 32, 64 },
-  [K.halide_type_uint] = { 1, 8, 16, 32, 64 },
-  [K.halide_type_float] = { 16, 32, 64 },
-  [K.halide_type_bfloat] = { 16 },
+  [CONSTANTS.halide_type_int] = { 8, 16, 32, 64 },
+  [CONSTANTS.halide_type_uint] = { 1, 8, 16, 32, 64 },
+  [CONSTANTS.halide_type_float] = { 16, 32, 64 },
+  [CONSTANTS.halide_type_bfloat] = { 16 },
 } do
   for _, bits in ipairs(widths) do
     local each = { code = code, bits = bits }

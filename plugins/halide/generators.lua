@@ -1,5 +1,8 @@
--- The two kinds of generator, behind one interface.
-local commands = require "kiln.plugins.halide.commands"
+-- Runs a generator, whether it is in C++ or in Python. A C++ generator is compiled into a library,
+-- which the program made from main.cpp loads. A Python generator runs in the warm worker
+-- halide_worker.py. Both kinds have the same interface, so the rest of the backend sees no
+-- difference.
+local driver_arguments = require "kiln.plugins.halide.driver_arguments"
 local flag_reader = require "kiln.plugins.lib.flags"
 local installs = require "kiln.plugins.halide.installs"
 local kiln = require "kiln"
@@ -10,15 +13,18 @@ local units = require "kiln.plugins.lib.cc.units"
 
 local M = {}
 
---- Each function gives a plan of one step, with no outputs yet.
+--- Each function returns a plan of one step, to which the caller adds the outputs.
 ---@class kiln.HalideGenerator
----@field describe fun(target: string): table prints the target in full, the interface, the library
----@field runtime fun(target: string): table makes runtime.o
----@field generate fun(words: table): table given a command line for Halide's driver
+---@field describe fun(target: string): table
+---Its step prints three lines: the full target, "14" or "current", and the path of libHalide.
+---@field runtime fun(target: string): table Its step writes runtime.o.
+---@field generate fun(words: table): table Its step runs Halide's driver with these words.
 
+-- A generator is compiled for any CPU, so that machines with different CPUs can share it.
 local BASE_ISA = { x86_64 = "x86-64", aarch64 = "neon" }
 
---- clang's precompiled Halide.h is a fifth of the size of gcc's, and twice as quick to use.
+--- clang is preferred, since its precompiled Halide.h is a fifth of the size of gcc's, and twice as
+--- quick to use.
 ---@param request kiln.Request
 ---@return string[]
 local function cpp_compiler(request)
@@ -27,36 +33,47 @@ local function cpp_compiler(request)
   return (units.compiler(dialect, request))
 end
 
---- Whether `#include "Halide.h"` may find a file of the caller's first.
+--- Says whether `#include "Halide.h"` could find one of the caller's own files first.
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@return boolean
 local function has_own_header(request, flags)
   local folders = { unpack(flags.folders) }
-  folders[#folders + 1] = request.file and request.file:match "^(.*)/"
+  if request.file then table.insert(folders, request.file:match "^(.*)/") end
   for _, folder in ipairs(folders) do
     if kiln.files.kind(folder .. "/Halide.h") then return true end
   end
   return false
 end
 
---- The cpp backend precompiles only headers that are named in angle brackets. What follows the
---- start of a raw string may be no directive, so it is left alone.
+--- Changes `#include "Halide.h"` to angle brackets, since the cpp backend precompiles only headers
+--- that are included that way. Text after the start of a raw string may not be a directive, so it
+--- is left alone.
+---@param text string
+---@return string
+local function with_angle_brackets(text)
+  local stop = text:find('R"', 1, true) or #text
+  local opening = ("\n" .. text:sub(1, stop)):gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>")
+  return opening:sub(2) .. text:sub(stop + 1)
+end
+
+--- Returns the source to hand to the cpp backend.
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@param text string
----@return string? text unless the file must be compiled in its folder
+---@return string? source nil if the file must be compiled in its own folder
 local function cpp_source(request, flags, text)
-  local stop = has_own_header(request, flags) and 0 or text:find('R"', 1, true) or #text
-  local opening = ("\n" .. text:sub(1, stop)):gsub('(\n#%s*include%s*)"Halide%.h"', "%1<Halide.h>")
-  text = opening:sub(2) .. text:sub(stop + 1)
+  if not has_own_header(request, flags) then text = with_angle_brackets(text) end
   if not request.file then return sources.placed("generator.cpp", text) end
   local placed, folder = sources.of_file(request, text)
-  return not folder and placed or nil
+  if folder then return nil end
+  return placed
 end
 
---- A generator runs once, briefly, so it is not optimised. Templates are instantiated within a
---- precompiled header only if none can be the caller's, as those would miss later overloads.
+--- Submits C++ that includes Halide.h. A generator runs once and briefly, so it is not optimised.
+--- clang can instantiate templates inside the precompiled header, which saves time. That is allowed
+--- only if no header can be the caller's, because the caller's templates would miss later
+--- overloads.
 ---@param request kiln.Request
 ---@param install kiln.HalideInstall
 ---@param compiler string[]
@@ -64,11 +81,13 @@ end
 ---@param has_own_folders? boolean whether angle brackets may name the caller's headers
 ---@return kiln.Future
 local function compile(request, install, compiler, stage, has_own_folders)
-  local is_early = compiler[1]:find "clang[^/]*$" and not has_own_folders
-  stage.compiler, stage.defaults, stage.isa = compiler, false, BASE_ISA[kiln.cpu.arch]
+  local instantiates_early = compiler[1]:find "clang[^/]*$" and not has_own_folders
+  stage.compiler = compiler
+  stage.defaults = false
+  stage.isa = BASE_ISA[kiln.cpu.arch]
   stage.flags = {
     { "-std=c++17", "-I", install.headers },
-    is_early and "-fpch-instantiate-templates" or {},
+    instantiates_early and "-fpch-instantiate-templates" or {},
     stage.flags or {},
   }
   return stages.submit(request, "cpp", stage)
@@ -77,10 +96,11 @@ end
 ---@param request kiln.Request
 ---@param text string
 ---@return kiln.HalideGenerator
-local function in_cpp(request, text)
+local function cpp_generator(request, text)
   local flags = flag_reader.read(request.flags or {}, request.cwd)
   local source = cpp_source(request, flags, text)
-  local compiler, params = cpp_compiler(request), commands.params(request)
+  local compiler = cpp_compiler(request)
+  local params = driver_arguments.params(request)
   local has_own_folders = (flags.folders[1] or (request.include_dirs or {})[1]) ~= nil
   local install = installs.find(request)
   local library = compile(request, install, compiler, {
@@ -116,16 +136,16 @@ local function in_cpp(request, text)
   }
 end
 
---- These plans declare no inputs, since what Python imports can only be seen by watching.
+--- These plans declare no inputs, since what Python imports can be seen only by tracing.
 ---@param request kiln.Request
 ---@param text string
 ---@return kiln.HalideGenerator
-local function in_python(request, text)
+local function python_generator(request, text)
   for _, option in ipairs { "flags", "defines", "include_dirs", "compiler" } do
     if request[option] then kiln.fail("usage", "halide: '%s' is for C++ generators", option) end
   end
   local worker = python.worker(stages.folder .. "halide_worker.py")
-  local params = commands.params_as_json(request)
+  local params = driver_arguments.params_as_json(request)
   local function plan(step, files)
     step.warm = true
     return { worker = worker, files = files, steps = { step }, env = python.variables() }
@@ -151,15 +171,17 @@ local function is_python(request, text)
   if request.language then return request.language == "python" end
   if request.file then return request.file:find "%.py$" ~= nil end
   text = "\n" .. text
-  return (text:find "\nimport [%w_., ]-%f[%w_]halide" or text:find "\nfrom halide") ~= nil
+  if text:find "\nimport [%w_., ]-%f[%w_]halide" then return true end
+  return text:find "\nfrom halide" ~= nil
 end
 
---- Reads a request's source, and starts to build what it needs.
+--- Returns a request's generator. A C++ generator starts to compile at once.
 ---@param request kiln.Request
 ---@return kiln.HalideGenerator
 function M.of(request)
   local text = python.source(request, "halide")
-  return (is_python(request, text) and in_python or in_cpp)(request, text)
+  if is_python(request, text) then return python_generator(request, text) end
+  return cpp_generator(request, text)
 end
 
 return M

@@ -1,4 +1,10 @@
-"""The warm worker for generators written in Python. Each job is one of JOBS."""
+"""The warm worker that runs Halide generators written in Python.
+
+It imports Halide once, and each step then runs in a fork. A step's first argument is one of JOBS.
+The arguments of `generate` end in a command line for Halide's own driver (driver_arguments.lua).
+A generator class is handed to that driver. A plain function, which is the only form that Halide 14
+has, is compiled here according to the same command line.
+"""
 
 from __future__ import annotations
 
@@ -15,14 +21,15 @@ import kiln_modules
 
 hl = kiln_modules.need("halide", "halide")
 
-MODULE = "kiln_generator"  # Not its staged name, which would hide a neighbour called generator.py.
+# The source is staged as generator.py, but that module name would hide a neighbour of that name.
+MODULE = "kiln_generator"
 FUNCTION = "pipeline"
 IS_14 = hasattr(hl, "MachineParams")
 EXTENSIONS = {"object": "o", "c_header": "h", "stmt": "stmt", "assembly": "s"}
 
 
 def describe(target: str) -> None:
-    """Prints a target in full, which interface this Halide has, and where its library is."""
+    """Prints a target's full name, which interface this Halide has, and the path of its library."""
     try:
         print(hl.Target(target).to_string())
     except Exception as mistake:
@@ -33,20 +40,21 @@ def describe(target: str) -> None:
 
 
 def runtime(target: str) -> None:
+    """Writes the runtime that a target's pipelines share."""
     hl.compile_standalone_runtime("runtime.o", hl.Target(target))
 
 
-def refuse_options() -> None:
-    """For std::set_terminate: an autoscheduler objects to its options from a destructor."""
+def reject_options() -> None:
+    """Handles std::terminate, as an autoscheduler rejects its options by throwing in a destructor."""
     print("the autoscheduler has refused a name or value in autoscheduler_options", file=sys.stderr)
     os._exit(1)
 
 
-REFUSE_OPTIONS = ctypes.CFUNCTYPE(None)(refuse_options)
+REJECT_OPTIONS = ctypes.CFUNCTYPE(None)(reject_options)
 
 
 class Command:
-    """A command line for Halide's own driver: flags with their values, and NAME=VALUE."""
+    """A parsed command line for Halide's driver: flags with their values, and then NAME=VALUE."""
 
     def __init__(self, words: tuple[str, ...]) -> None:
         self.words = words
@@ -57,12 +65,12 @@ class Command:
     def autoscheduler(self) -> Any:
         extra = {key.partition(".")[2]: each for key, each in self.values.items() if "." in key}
         if extra:
-            ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"](REFUSE_OPTIONS)
+            ctypes.CDLL("libstdc++.so.6")["_ZSt13set_terminatePFvvE"](REJECT_OPTIONS)
         return hl.AutoschedulerParams(self.values.get("autoscheduler", ""), extra)
 
 
-def reported(method: Callable[..., None]) -> Callable[..., None]:
-    """Halide's driver would catch the exception, and lose its place."""
+def with_error_report(method: Callable[..., None]) -> Callable[..., None]:
+    """Makes a method report its own exception, since Halide's driver would lose the traceback."""
 
     def run(*arguments: Any) -> None:
         try:
@@ -75,8 +83,8 @@ def reported(method: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def for_class(base: Any, name: str, value: object) -> object:
-    """A parameter's value. Halide would take any text for true, and would cut 2.5 down to 2."""
+def convert_param(base: Any, name: str, value: object) -> object:
+    """Converts a parameter's value. Halide would take any text for true, and cut 2.5 down to 2."""
     if isinstance(value, bool):
         return value
     if not isinstance(getattr(getattr(base, name, None), "_value", None), bool):
@@ -87,9 +95,12 @@ def for_class(base: Any, name: str, value: object) -> object:
 
 
 def run_class(base: Any, params: dict[str, Any], command: Command) -> None:
-    """From a command line, Halide would take the parameter "false" for true, and would lose the
-    autoscheduler's options. So a subclass is given them."""
-    given = {key: for_class(base, key, each) for key, each in params.items()}
+    """Runs a generator class through Halide's driver.
+
+    From a command line, Halide would take the parameter "false" for true, and would lose the
+    autoscheduler's options. So the driver runs a subclass that sets both itself.
+    """
+    given = {key: convert_param(base, key, each) for key, each in params.items()}
 
     def start(self: Any) -> None:
         with hl.GeneratorContext(command.target, command.autoscheduler()):
@@ -98,9 +109,9 @@ def run_class(base: Any, params: dict[str, Any], command: Command) -> None:
             self._set_generatorparam_value(key, each)
 
     methods = {
-        "__init__": reported(start),
-        "configure": reported(base.configure),
-        "generate": reported(base.generate),
+        "__init__": with_error_report(start),
+        "configure": with_error_report(base.configure),
+        "generate": with_error_report(base.generate),
     }
     name = base.__name__ + "_with_params"
     hl.generator(name=name)(type(name, (base,), methods))
@@ -113,7 +124,7 @@ def run_class(base: Any, params: dict[str, Any], command: Command) -> None:
 
 
 def autoschedule(pipeline: Any, command: Command) -> str:
-    """Gives the schedule's source."""
+    """Applies the autoscheduler, if the command names one, and returns the schedule's source."""
     if "-p" not in command.flags:
         return "// No autoscheduler has been run.\n"
     hl.load_plugin(command.flags["-p"])
@@ -126,6 +137,7 @@ def autoschedule(pipeline: Any, command: Command) -> str:
 
 
 def run_function(function: Any, params: dict[str, Any], command: Command) -> None:
+    """Compiles the pipeline that a function returns, as Halide's driver would."""
     signature = inspect.signature(function)
     if "target" in signature.parameters:
         params["target"] = command.target
@@ -148,7 +160,7 @@ def run_function(function: Any, params: dict[str, Any], command: Command) -> Non
     pipeline.compile_to(files, inputs, FUNCTION, command.target)
 
 
-def refuse_class(*_: object, **__: object) -> None:
+def reject_class(*_: object, **__: object) -> None:
     raise kiln_modules.Refusal(
         "Halide 14 has no @hl.generator: write a function that returns (inputs, outputs), "
         f"or run `{sys.executable} -m pip install halide`"
@@ -156,17 +168,18 @@ def refuse_class(*_: object, **__: object) -> None:
 
 
 def load(origin: str) -> ModuleType:
-    """A script may end in a bare hl.main()."""
+    """Imports the source. hl.main is disabled meanwhile, since a script may end by calling it."""
     if IS_14:
-        hl.generator = hl.alias = refuse_class
-    main, hl.main = getattr(hl, "main", None), lambda: None
+        hl.generator = hl.alias = reject_class
+    main = getattr(hl, "main", None)
+    hl.main = lambda: None
     module = kiln_modules.load(MODULE, "generator.py", origin)
     hl.main = main
     return module
 
 
 def generators_of(module: ModuleType) -> list[dict[str, Any]]:
-    """By name, in order of preference: a module's own classes, its functions, imported classes."""
+    """Returns a module's generators by name, in groups: own classes, functions, imported classes."""
     own: dict[str, Any] = {}
     imported: dict[str, Any] = {}
     for name, each in ({} if IS_14 else hl._generator_helpers._python_generators).items():
@@ -181,6 +194,7 @@ def generators_of(module: ModuleType) -> list[dict[str, Any]]:
 
 
 def choose(groups: list[dict[str, Any]], wanted: str) -> Any:
+    """Returns the generator named `wanted`, or if that is empty the first group's only one."""
     if not groups:
         raise kiln_modules.Refusal("the source has no @hl.generator, and no function")
     if not wanted and len(groups[0]) == 1:
@@ -192,6 +206,7 @@ def choose(groups: list[dict[str, Any]], wanted: str) -> Any:
 
 
 def generate(origin: str, wanted: str, params: str, *words: str) -> None:
+    """Runs a generator. `origin` is the source's real path or "", and `params` is JSON."""
     generator = choose(generators_of(load(origin)), wanted)
     run = run_class if inspect.isclass(generator) else run_function
     run(generator, json.loads(params), Command(words))

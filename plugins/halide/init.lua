@@ -1,5 +1,15 @@
--- Halide: from a generator, in C++ or Python, to a pipeline that can be called.
-local commands = require "kiln.plugins.halide.commands"
+-- The halide backend turns a Halide generator, written in C++ or Python, into a pipeline that Lua
+-- can call. The work is split into stages that are cached separately, so that a new parameter
+-- reruns only the last one:
+--
+--   generators.lua   compiles a C++ generator, or has a warm worker run a Python one
+--   targets.lua      asks Halide for the full name of the target
+--   linking.lua      builds the runtime that all pipelines of that target share
+--   this file        plans the last stage, which runs the generator and links its pipeline
+--
+-- pipelines.lua loads and calls the result. hooks.c, main.cpp and halide_locate.py are staged by
+-- their text, so any edit to them, even to a comment, changes the keys of cached entries.
+local driver_arguments = require "kiln.plugins.halide.driver_arguments"
 local generators = require "kiln.plugins.halide.generators"
 local installs = require "kiln.plugins.halide.installs"
 local kiln = require "kiln"
@@ -23,8 +33,8 @@ HALIDE_REGISTER_GENERATOR(Ramp, ramp)
 local options =
   kiln.options("cpp", "source", "file", "flags", "defines", "include_dirs", "compiler")
 for name, option in pairs {
-  language = { type = "string", choices = { "cpp", "python" }, doc = "the source's" },
-  generator = { type = "string", doc = "which, if the source has several" },
+  language = { type = "string", choices = { "cpp", "python" }, doc = "the source's language" },
+  generator = { type = "string", doc = "which generator, if the source has several" },
   params = { type = "table", doc = "the generator's parameters" },
   target = { type = "string", default = "host", doc = "such as host-cuda or x86-64-linux-avx2" },
   fast_math = { type = "boolean", doc = "whether floating point may be rearranged" },
@@ -33,30 +43,31 @@ for name, option in pairs {
   emit = {
     type = "list",
     choices = { "schedule", "stmt", "assembly", "c_header", "object" },
-    doc = "what else to keep",
+    doc = "further outputs to keep",
   },
 } do
   options[name] = option
 end
 
+--- Adds the files that the request's `emit` asks for to a plan's outputs.
 ---@param plan table
 ---@param request kiln.Request
 local function keep_emitted(plan, request)
   local is_kept = { [plan.outputs[1]] = true }
   for _, kind in ipairs(request.emit or {}) do
-    local name = commands.EMITTED[kind]
+    local name = driver_arguments.EMITTED[kind]
     if not is_kept[name] then table.insert(plan.outputs, name) end
     is_kept[name] = true
   end
 end
 
---- The runtime is built while a C++ generator is.
+--- The runtime is built in a task of its own, so that it overlaps with compiling a C++ generator.
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan_pipeline(request)
   local generator = generators.of(request)
   local target = targets.resolve(request, generator)
-  local words, variables = commands.generate(request, target)
+  local words, variables = driver_arguments.generate(request, target)
   local runtime = kiln.task(linking.runtime, request, generator, target)
   local plan = generator.generate(words)
   linking.add_to(plan, request, runtime:wait())
@@ -85,12 +96,13 @@ local function load(artifact)
   local target = metadata(artifact).target
   if not targets.is_native(target) then
     kiln.fail("load", "a pipeline for %s cannot be loaded here: use artifact:save", target)
-  elseif targets.lacking(target) then
-    kiln.fail("load", "this CPU cannot run %s: it lacks %s", target, targets.lacking(target))
   end
+  local feature = targets.missing_feature(target)
+  if feature then kiln.fail("load", "this CPU cannot run %s: it lacks %s", target, feature) end
   return require("kiln.plugins.halide.pipelines").load(artifact)
 end
 
+--- Describes the Halide that C++ generators use, for kiln doctor.
 ---@return string
 local function probe()
   local install = installs.find {}
@@ -115,7 +127,9 @@ return {
       return targets.needs(metadata(artifact).target)
     end,
     target = function(request)
-      return targets.has(request.target, "cuda") and targets.split(request) or nil
+      -- A CUDA target depends on the current device, which the request does not name.
+      if not targets.has(request.target, "cuda") then return nil end
+      return (targets.split(request))
     end,
   },
   plan = plan_pipeline,

@@ -1,20 +1,23 @@
--- Finding Halide's headers, library and autoschedulers.
+-- Finds an installed Halide: its headers, its library and its autoschedulers. Halide may come from
+-- the setting halide.home, from Python's halide package, or from the system, in that order.
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
 local stages = require "kiln.plugins.halide.stages"
 
 local M = {}
 
-local NEWEST, OLDEST = 30, 14 -- Debian's packages have the major version in their files' names.
+-- Debian's packages have the major version in their file names, so each version is tried.
+local NEWEST_VERSION = 30
+local OLDEST_VERSION = 14
 local SYSTEM_HOMES = { "/usr/local", "/usr" }
 local AUTOSCHEDULERS = { "Adams2019", "Anderson2021", "Li2018", "Mullapudi2016" }
 
 ---@class kiln.HalideInstall
----@field headers string a folder
----@field library string
+---@field headers string the folder of Halide.h
+---@field library string the path of libHalide
 
 ---@param home string
----@param version string|integer
+---@param version string|integer the major version in the file names, or "" for none
 ---@return kiln.HalideInstall?
 local function with_version(home, version)
   local headers = home .. "/include" .. (version == "" and "" or "/halide" .. version)
@@ -26,12 +29,13 @@ local function with_version(home, version)
   return nil
 end
 
+--- Returns the Halide in the first of some installation prefixes that has one.
 ---@param homes string[]
 ---@return kiln.HalideInstall?
 local function first_in(homes)
   for _, home in ipairs(homes) do
     local install = with_version(home, "")
-    for version = NEWEST, OLDEST, -1 do
+    for version = NEWEST_VERSION, OLDEST_VERSION, -1 do
       install = install or with_version(home, version)
     end
     if install then return install end
@@ -39,37 +43,34 @@ local function first_in(homes)
   return nil
 end
 
---- Python is asked in a cached step, which sees a package come or go. Only one that the user
---- named has to work.
+--- Returns the folders of Python's halide package. Python is asked in a cached step, which becomes
+--- stale when the package is installed or removed. The default Python may be missing or broken, but
+--- one that the user has named must work.
 ---@param request kiln.Request
 ---@return string[]
 local function package_folders(request)
-  local program, folders = tostring(kiln.config.python), {}
+  local program = tostring(kiln.config.python)
   local is_optional = program == "python3"
-  if is_optional and not kiln.which(program) then return folders end
-  local asked = stages.submit(request, "command", {
+  if is_optional and not kiln.which(program) then return {} end
+  if program:find "/" then program = kiln.files.absolute(program) end
+  local future = stages.submit(request, "command", {
     name = "where Python has Halide",
     files = { ["locate.py"] = stages.text "halide_locate.py" },
-    steps = {
-      {
-        program:find "/" and kiln.files.absolute(program) or program,
-        "-B",
-        "locate.py",
-        stdout = "folders",
-      },
-    },
+    steps = { { program, "-B", "locate.py", stdout = "folders" } },
     outputs = { "folders" },
     env = python.variables(),
   })
-  local answer, failure = asked:try()
-  if failure and is_optional and failure.kind == "compile" then return folders end
-  for folder in kiln.files.read((answer or error(failure)):path()):gmatch "[^\n]+" do
+  local artifact, failure = future:try()
+  if failure and is_optional and failure.kind == "compile" then return {} end
+  if not artifact then error(failure) end
+  local folders = {}
+  for folder in kiln.files.read(artifact:path()):gmatch "[^\n]+" do
     folders[#folders + 1] = folder
   end
   return folders
 end
 
---- The Halide for C++ generators: that of the setting, of Python's package, or of the system.
+--- Returns the Halide for C++ generators, or raises a toolchain error.
 ---@param request kiln.Request
 ---@return kiln.HalideInstall
 function M.find(request)
@@ -78,11 +79,11 @@ function M.find(request)
     local format = "there is no Halide in %s: KILN_HALIDE_HOME names the folder above Halide.h's"
     return first_in { home } or kiln.fail("toolchain", format, home)
   end
+  local install = first_in(package_folders(request)) or first_in(SYSTEM_HOMES)
+  if install then return install end
   local format = "Halide is not found: run `%s -m pip install halide`, install Debian's "
     .. "libhalide14-0-dev or later, or set KILN_HALIDE_HOME"
-  return first_in(package_folders(request))
-    or first_in(SYSTEM_HOMES)
-    or kiln.fail("toolchain", format, kiln.config.python)
+  return kiln.fail("toolchain", format, kiln.config.python)
 end
 
 ---@param library string
@@ -90,30 +91,31 @@ end
 ---@return string?
 local function find_plugin(library, name)
   local folder, version = library:match "^(.*)/libHalide(%d*)"
-  local below = version == "" and "" or "/halide" .. version
-  local path = ("%s%s/libautoschedule_%s.so"):format(folder, below, name:lower())
+  local subfolder = version == "" and "" or "/halide" .. version
+  local path = ("%s%s/libautoschedule_%s.so"):format(folder, subfolder, name:lower())
   return kiln.files.kind(path) and path or nil
 end
 
---- The names of the autoschedulers that came with a library.
----@param library string
+--- Returns the names of the autoschedulers that came with a Halide.
+---@param library string the path of libHalide
 ---@return string[]
 function M.autoschedulers(library)
   local names = {}
   for _, name in ipairs(AUTOSCHEDULERS) do
-    names[#names + 1] = find_plugin(library, name) and name
+    if find_plugin(library, name) then table.insert(names, name) end
   end
   return names
 end
 
---- The plugin that holds an autoscheduler.
----@param library string
----@param name string
+--- Returns the path of the plugin that holds an autoscheduler, or raises a usage error.
+---@param library string the path of libHalide
+---@param name string the autoscheduler
 ---@return string
 function M.plugin(library, name)
+  local path = find_plugin(library, name)
+  if path then return path end
   local format = "halide: %s has no autoscheduler '%s'; there are: %s"
-  return find_plugin(library, name)
-    or kiln.fail("usage", format, library, name, table.concat(M.autoschedulers(library), ", "))
+  return kiln.fail("usage", format, library, name, table.concat(M.autoschedulers(library), ", "))
 end
 
 return M

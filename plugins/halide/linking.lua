@@ -1,7 +1,9 @@
--- Builds the runtime that a target's pipelines share, and links them to it.
+-- Builds the Halide runtime that all pipelines of a target share, and links pipelines to it.
+-- Sharing one runtime gives the pipelines one thread pool.
 --
--- A runtime's library is named after its content, and a pipeline asks for it by that name and no
--- path. Its functions are renamed, so that none binds to a Halide runtime of the host's own.
+-- The runtime's soname holds a digest of its content, and a pipeline refers to it by that name with
+-- no path, so the two can be moved anywhere. The runtime's functions get the prefix kiln_, so that
+-- a pipeline never binds to a Halide runtime that the host has loaded for itself.
 local kiln = require "kiln"
 local stages = require "kiln.plugins.halide.stages"
 local targets = require "kiln.plugins.halide.targets"
@@ -19,14 +21,16 @@ local function compiler(request)
   return (units.compiler(CC, { cwd = request.cwd }))
 end
 
---- It is never unloaded, as its threads would outlive their code.
+--- Returns the stage that links the runtime's object and hooks.c into a library. The library is
+--- marked never to be unloaded, because its threads would outlive their code.
 ---@param request kiln.Request
----@param object kiln.Artifact
+---@param object kiln.Artifact runtime.o
 ---@return table
 local function library_stage(request, object)
-  local cc, hooks = compiler(request), stages.text "hooks.c"
+  local cc = compiler(request)
+  local hooks = stages.text "hooks.c"
   local name = ("libhalide-%s.so"):format(kiln.hash({ object.digest, hooks }):sub(1, 16))
-  local kept_by_name = "-Wl,-z,nodelete,-soname," .. name
+  local naming_flags = "-Wl,-z,nodelete,-soname," .. name
   return {
     name = "Halide's runtime library",
     files = { ["runtime.o"] = object, ["hooks.c"] = hooks },
@@ -36,36 +40,42 @@ local function library_stage(request, object)
       { "nm", "--portability", "--extern-only", "--defined-only", "both.o", stdout = "symbols" },
       { "awk", LIST_RENAMES, "symbols", stdout = "renames" },
       { "objcopy", "--redefine-syms=renames", "both.o" },
-      { cc, LIBRARY_FLAGS, kept_by_name, "-s", "both.o", "-pthread", "-ldl", "-lm", "-o", name },
+      { cc, LIBRARY_FLAGS, naming_flags, "-s", "both.o", "-pthread", "-ldl", "-lm", "-o", name },
     },
     outputs = { name, "renames" },
     env = units.variables(false),
   }
 end
 
---- A target's runtime: a library, or an object if it is for another kind of machine.
+--- Builds a target's runtime: a library, or only an object if the target is another kind of
+--- machine.
 ---@param request kiln.Request
 ---@param generator kiln.HalideGenerator
 ---@param target kiln.HalideTarget
 ---@return kiln.Artifact
 function M.runtime(request, generator, target)
   local stage = generator.runtime(target.runtime)
-  stage.name, stage.outputs = "Halide's runtime for " .. target.runtime, { "runtime.o" }
+  stage.name = "Halide's runtime for " .. target.runtime
+  stage.outputs = { "runtime.o" }
   local object = stages.submit(request, "command", stage):wait()
   if not targets.is_native(target.runtime) then return object end
   return stages.submit(request, "command", library_stage(request, object)):wait()
 end
 
---- Completes a plan that makes pipeline.o. Its outputs are the pipeline and then its runtime, so
---- that an artifact is whole wherever it goes.
----@param plan table
+--- Adds the steps that link a pipeline to its runtime. The outputs are the pipeline and then the
+--- runtime, so that the artifact is complete wherever it is copied.
+---@param plan table a plan that writes pipeline.o
 ---@param request kiln.Request
 ---@param runtime kiln.Artifact
 function M.add_to(plan, request, runtime)
   local name = runtime:outputs()[1]
-  plan.files[name], plan.outputs = runtime:file(), { "pipeline.o", name }
-  if name == "runtime.o" then return end
-  plan.files.renames, plan.outputs[1] = runtime:file "renames", "pipeline.so"
+  plan.files[name] = runtime:file()
+  if name == "runtime.o" then -- The user links the two objects on the other machine.
+    plan.outputs = { "pipeline.o", name }
+    return
+  end
+  plan.files.renames = runtime:file "renames"
+  plan.outputs = { "pipeline.so", name }
   table.insert(plan.steps, { "objcopy", "--redefine-syms=renames", "pipeline.o", "renamed.o" })
   local objects = { "renamed.o", name, "-lm" }
   table.insert(plan.steps, { compiler(request), LIBRARY_FLAGS, objects, "-o", "pipeline.so" })

@@ -1,13 +1,14 @@
--- The runtimes that this process has loaded. They stay for its life, and so does their thread pool.
+-- Loads Halide runtimes. A runtime is the library that has a target's thread pool, allocator and
+-- GPU support (linking.lua builds it). A process loads each runtime once, and never unloads it.
 local abi = require "kiln.plugins.halide.abi"
 local ffi = require "ffi"
 local kiln = require "kiln"
 
-ffi.cdef [[int kiln_halide_memfd(const char *, unsigned) __asm__("memfd_create");]]
-
 local M = {}
 
-local CLOSE_ON_EXEC = 1
+local PREFIX = "kiln_" -- linking.lua puts this before the name of each of the runtime's functions.
+
+-- hooks.c adds these functions to the runtime.
 local HOOKS = {
   halide_keep = "bool (const char *)",
   halide_run = "int (void *, void **)",
@@ -16,48 +17,45 @@ local HOOKS = {
 
 local loaded = {} ---@type table<string, table>
 
---- A runtime outlives its entry in the cache, whose file may be deleted and made anew.
----@param path string
----@return string
-local function copy_in_memory(path)
-  local copy = "/proc/self/fd/" .. ffi.C.kiln_halide_memfd(path:match "[^/]*$", CLOSE_ON_EXEC)
-  local file, reason = io.open(copy, "wb")
-  if not (file and file:write(kiln.files.read(path)) and file:close()) then
-    kiln.fail("load", "cannot copy Halide's runtime to memory: %s", reason or "there is no room")
-  end
-  return copy
-end
-
---- Some of a runtime's functions, by Halide's names.
----@param name string its library's
+--- Adds some of a runtime's functions to its table, under Halide's own names for them.
+---@param runtime table
 ---@param signatures table<string, string>
----@param into table
----@return table
-local function bind(name, signatures, into)
-  local renamed = {}
-  for each, signature in pairs(signatures) do
-    renamed["kiln_" .. each] = signature
+local function bind(runtime, signatures)
+  local prefixed = {}
+  for name, signature in pairs(signatures) do
+    prefixed[PREFIX .. name] = signature
   end
-  for each, callable in pairs(kiln.library(name, renamed)) do
-    into[each:sub(#"kiln_" + 1)] = callable
+  for name, callable in pairs(kiln.library(runtime.name, prefixed)) do
+    runtime[name:sub(#PREFIX + 1)] = callable
   end
-  return into
 end
 
---- The functions of the runtime that an artifact needs.
----@param artifact kiln.Artifact
+--- A runtime outlives its cache entry, whose file may be deleted and written again. So the runtime
+--- is loaded from a copy in memory. After that, the dynamic loader finds it by its soname.
+---@param name string the soname
+---@param path string
+---@return table runtime
+local function load_runtime(name, path)
+  local copy, reason = kiln.util.memory_file(name, kiln.files.read(path))
+  if not copy then kiln.fail("load", "cannot copy Halide's runtime to memory: %s", reason) end
+  kiln.library(copy --[[@as string]])
+  local runtime = { name = name, contexts = {} }
+  bind(runtime, HOOKS)
+  bind(runtime, abi.functions)
+  return runtime
+end
+
+--- Returns the runtime that a pipeline needs, as a table of its functions.
+---@param artifact kiln.Artifact whose outputs are the pipeline and then its runtime
 ---@return table
 function M.open(artifact)
-  local name = artifact:outputs()[2]
-  if not loaded[name] then
-    kiln.library(copy_in_memory(artifact:path(name)))
-    loaded[name] = bind(name, abi.functions, bind(name, HOOKS, { name = name, contexts = {} }))
-  end
+  local _, name = unpack(artifact:outputs())
+  loaded[name] = loaded[name] or load_runtime(name, artifact:path(name))
   return loaded[name]
 end
 
---- Halide keeps modules and spare memory by their context's address, and is not told when that is
---- destroyed. It would use them in a later context that has the same address.
+--- Raises an error if a device's context has the address of an earlier one. Halide keeps modules
+--- and spare memory by the address of their context, and is not told when a context is destroyed.
 ---@param runtime table
 ---@param device kiln.Device
 function M.check_context(runtime, device)
@@ -67,7 +65,8 @@ function M.check_context(runtime, device)
   kiln.fail("device", "Halide still has modules and memory of a destroyed context at this address")
 end
 
---- Has a runtime use kiln's CUDA driver. Gives the interface that marks a buffer as on a device.
+--- Makes a runtime use kiln's CUDA driver. Returns the interface that marks a buffer as on a
+--- device.
 ---@param runtime table
 ---@return ffi.cdata*
 function M.cuda_interface(runtime)
@@ -76,8 +75,9 @@ function M.cuda_interface(runtime)
   if not runtime.halide_use_cuda(driver) then
     kiln.fail("device", "Halide cannot use the CUDA driver %s: it has used another", driver)
   end
-  bind(runtime.name, abi.cuda_functions, runtime)
-  runtime.driver, runtime.cuda_interface = driver, runtime.halide_cuda_device_interface()
+  bind(runtime, abi.cuda_functions)
+  runtime.driver = driver
+  runtime.cuda_interface = runtime.halide_cuda_device_interface()
   return runtime.cuda_interface
 end
 

@@ -1,4 +1,6 @@
--- A pipeline's scalar arguments.
+-- Passes scalars to a pipeline. Each scalar argument has a cell of its C type, whose address Halide
+-- is given. The FFI would silently convert a value that does not fit, so each value is tested
+-- first.
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -6,18 +8,19 @@ jit.on(true, true)
 
 local M = {}
 
-local INT64, UINT64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
 local HANDLE = ffi.typeof "const void *" ---@type any
+
+local is_int64 = kiln.util.ranges.is_int64
 
 ---@alias kiln.HalideScalarTest fun(value: any): boolean
 
 ---@param dtype kiln.Dtype
 ---@return kiln.HalideScalarTest
 local function number_test(dtype)
-  local holds, is_integer = dtype.holds, dtype.class ~= "float"
+  local holds = dtype.holds
+  local is_integer = dtype.class ~= "float"
   return function(value)
-    local is_number = type(value) == "number"
-      or is_integer and (ffi.istype(INT64, value) or ffi.istype(UINT64, value))
+    local is_number = type(value) == "number" or is_integer and is_int64(value)
     return is_number and (holds(value))
   end
 end
@@ -36,11 +39,11 @@ local function is_pointer(value)
   return type(value) == "userdata" or type(value) == "cdata" and (pcall(HANDLE, value))
 end
 
---- How to hold a scalar of a type: its C type, and which Lua values fit.
+--- A type that C lacks, such as fp16, is a struct, and takes only values of that struct.
 ---@param type_name string
----@return string
----@return kiln.HalideScalarTest
-local function form_of(type_name)
+---@return string ctype of the cell
+---@return kiln.HalideScalarTest fits says whether a Lua value may go into the cell
+local function representation_of(type_name)
   if type_name == "handle" then return "const void *", is_pointer end
   local dtype = kiln.dtype(type_name)
   if dtype.class == "bool" then return dtype.c, type_test "boolean" end
@@ -51,35 +54,38 @@ local function form_of(type_name)
   end
 end
 
---- Gives an argument its `cell`, and what the metadata says of its values.
----@param slot kiln.HalideSlot
+--- Allocates an argument's `cell`, and reads its default and range from Halide's metadata.
+---@param argument kiln.HalideBoundArgument
 ---@param given any a halide_filter_argument_t
-function M.prepare(slot, given)
-  local ctype, fits = form_of(slot.type)
+function M.prepare(argument, given)
+  local ctype, fits = representation_of(argument.type)
   local function copy(pointer)
     if pointer == nil then return nil end
     return ffi.cast(ctype .. " *", pointer)[0]
   end
-  slot.cell, slot.fits = ffi.new(ctype .. "[1]"), fits
-  if slot.type == "handle" or ctype:find "^struct" then return end
-  slot.default, slot.min, slot.max =
-    copy(given.scalar_def), copy(given.scalar_min), copy(given.scalar_max)
+  argument.cell = ffi.new(ctype .. "[1]")
+  argument.fits = fits
+  if argument.type == "handle" or ctype:find "^struct" then return end
+  argument.default = copy(given.scalar_def)
+  argument.min = copy(given.scalar_min)
+  argument.max = copy(given.scalar_max)
 end
 
----@param slot kiln.HalideSlot
+--- Sets an argument for one call, or raises a usage error.
+---@param argument kiln.HalideBoundArgument
 ---@param value any
-function M.set(slot, value)
-  if not slot.fits(value) then
+function M.set(argument, value)
+  if not argument.fits(value) then
     local shown = type(value) == "string" and ("%q"):format(value) or tostring(value)
     kiln.fail(
       "usage",
       "the argument '%s' is of type %s, and cannot be %s",
-      slot.name,
-      slot.type,
+      argument.name,
+      argument.type,
       shown
     )
   end
-  slot.cell[0] = value
+  argument.cell[0] = value
 end
 
 return M

@@ -1,14 +1,16 @@
--- The builds that a pipeline's rests on. Each is an entry of its own, which pipelines share.
+-- Submits the stages that come before a pipeline, such as its generator and its runtime. Each stage
+-- is a request to another backend, so it is cached separately and many pipelines can share it.
 local cfamily = require "kiln.plugins.lib.cc"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
 
 local M = {}
 
---- Where this backend's C, C++ and Python files are.
+--- The folder of this backend's C, C++ and Python files.
 M.folder = kiln.plugin_file "halide/"
 
---- What Halide's compiler and the tools around it honour. HL_TARGET is not among them.
+--- The environment variables that every stage gets. HL_TARGET is left out, because only the request
+--- chooses the target.
 M.env = {
   "HL_LLVM_ARGS",
   "HL_NUM_PASSES",
@@ -25,7 +27,7 @@ end
 
 local texts = {} ---@type table<string, string>
 
---- The text of one of those files.
+--- Returns the text of a file in this backend's folder.
 ---@param name string
 ---@return string
 function M.text(name)
@@ -33,20 +35,26 @@ function M.text(name)
   return texts[name]
 end
 
---- Submits a stage on a request's behalf. It gets the variables that the pipeline's own steps do,
---- so that they can share a worker.
----@param request kiln.Request
----@param backend string
----@param stage table a request, whose `env` is as a plan's
----@return kiln.Future
+--- Submits a stage. It gets the same variables as the pipeline's own steps, so that the two can
+--- share a worker.
+---@param request kiln.Request the pipeline's request
+---@param backend string the backend that builds the stage
+---@param stage table the stage's request, whose `env` has the form of a plan's
+---@return kiln.Future future of the stage's artifact
 function M.submit(request, backend, stage)
   local env = { unpack(M.env) }
   for _, given in ipairs { stage.env or {}, request.env or {} } do
     for key, value in pairs(given) do
-      env[type(key) == "number" and #env + 1 or key] = value
+      if type(key) == "number" then
+        table.insert(env, value)
+      else
+        env[key] = value
+      end
     end
   end
-  stage.env, stage.timeout, stage.priority = env, request.timeout, request.priority
+  stage.env = env
+  stage.timeout = request.timeout
+  stage.priority = request.priority
   return kiln.submit(backend, stage)
 end
 

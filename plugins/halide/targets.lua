@@ -1,17 +1,20 @@
--- Halide's targets: resolving a request's, and whether this machine can run one.
+-- A Halide target is a list of words joined by "-", such as x86-64-linux-avx2. A request may say
+-- only "host", whose meaning depends on the machine. So this file asks Halide for the target's full
+-- name, which then goes into the keys. It also decides whether this machine can run a target.
 local kiln = require "kiln"
 local stages = require "kiln.plugins.halide.stages"
 
 local M = {}
 
 local THIS_MACHINE = { x86_64 = "x86-64-linux", aarch64 = "arm-64-linux" }
+-- These are the CUDA compute capabilities that all supported versions of Halide know.
 local CAPABILITIES = { 86, 80, 75, 70, 61, 50 }
 
--- These shape a pipeline's code, but not its runtime's.
+-- These features affect a pipeline's code but not its runtime's, so they do not split runtimes.
 local NOT_FOR_RUNTIME =
   { "strict_float", "no_runtime", "user_context", "no_asserts", "no_bounds_query", "large_buffers" }
 
--- A feature, and what kiln.cpu.features calls the last instructions that it brings.
+-- Maps a feature of Halide's to the name in kiln.cpu.features of the newest instructions it uses.
 local CPU_FLAGS = {
   sse41 = "sse4_1",
   avx = "avx",
@@ -34,13 +37,14 @@ local CPU_FLAGS = {
   sve2 = "sve2",
 }
 
---- A target, as one Halide understands it.
+--- A target, as one installed Halide has resolved it.
 ---@class kiln.HalideTarget
----@field pipeline string in full
----@field runtime string the same, for the runtime
----@field library string that Halide's
----@field is_14 boolean whether it has the command line of version 14
+---@field pipeline string the full name of the pipeline's target
+---@field runtime string the full name of the runtime's target
+---@field library string the path of that Halide's libHalide
+---@field is_14 boolean whether that Halide has the command line of version 14
 
+--- Says whether a target includes a word, or a run of words.
 ---@param target string
 ---@param feature string
 ---@return boolean
@@ -48,7 +52,8 @@ function M.has(target, feature)
   return ("-" .. target .. "-"):find("-" .. feature .. "-", 1, true) ~= nil
 end
 
---- Halide would ask the GPU for it, where no key could see.
+--- Returns the feature for the current GPU. Halide would otherwise ask the GPU itself, and the
+--- answer would not be in the key.
 ---@return string
 local function cuda_capability()
   local found, device = pcall(kiln.device.current, "cuda")
@@ -59,12 +64,13 @@ local function cuda_capability()
   return "cuda_capability_" .. CAPABILITIES[#CAPABILITIES]
 end
 
---- What to ask Halide to resolve, and the features to add to that for a pipeline.
+--- Splits a request's target into the part that the runtime shares and the part that it does not.
 ---@param request kiln.Request
----@return string
----@return string
+---@return string base for Halide to resolve
+---@return string added the features that only the pipeline gets, each with a leading "-"
 function M.split(request)
-  local base, added = request.target, ""
+  local base = request.target
+  local added = ""
   if not base:find "^%w[%w_-]*$" then
     kiln.fail("usage", "halide: 'target' is one target, such as host-cuda, not '%s'", base)
   end
@@ -73,47 +79,53 @@ function M.split(request)
     if implied[feature] or M.has(base, feature) then added = added .. "-" .. feature end
     base = ("-" .. base):gsub("%-" .. feature .. "%f[-%z]", ""):sub(2)
   end
-  base = base == "" and THIS_MACHINE[kiln.cpu.arch] or base
+  if base == "" then base = THIS_MACHINE[kiln.cpu.arch] or base end
   local lacks_capability = M.has(base, "cuda") and not base:find "cuda_capability"
-  return lacks_capability and base .. "-" .. cuda_capability() or base, added
+  if lacks_capability then base = base .. "-" .. cuda_capability() end
+  return base, added
 end
 
---- Only this small stage is keyed by the CPU, so CPUs with the same features share the rest.
+--- Asks Halide for the full name of a request's target. Only this small stage is keyed by the CPU,
+--- so CPUs with the same features share all the other stages.
 ---@param request kiln.Request
 ---@param generator kiln.HalideGenerator
 ---@return kiln.HalideTarget
 function M.resolve(request, generator)
   local base, added = M.split(request)
   local stage = generator.describe(base)
-  stage.name, stage.files.cpu = "Halide's target " .. base, kiln.cpu.signature
-  stage.steps[1].stdout, stage.outputs = "answer", { "answer" }
-  local answer = kiln.files.read(stages.submit(request, "command", stage):wait():path())
-  local full, interface, library = answer:match "^(.-)\n(.-)\n(.-)\n"
+  stage.name = "Halide's target " .. base
+  stage.files.cpu = kiln.cpu.signature -- Nothing reads this file. It puts the CPU into the key.
+  stage.steps[1].stdout = "answer"
+  stage.outputs = { "answer" }
+  local artifact = stages.submit(request, "command", stage):wait()
+  local full, interface, library = kiln.files.read(artifact:path()):match "^(.-)\n(.-)\n(.-)\n"
   return { pipeline = full .. added, runtime = full, library = library, is_14 = interface == "14" }
 end
 
---- Whether it is for this architecture and system.
----@param target string in full
+--- Says whether a target is for this architecture and operating system.
+---@param target string a full name
 ---@return boolean
 function M.is_native(target)
   return M.has(target, THIS_MACHINE[kiln.cpu.arch])
 end
 
---- What a bundle checks that a CPU has. Code for another kind of machine is only ever saved.
----@param target string in full
+--- Returns the CPU features that a bundle must check for. Code for another kind of machine is never
+--- loaded, so it needs none.
+---@param target string a full name
 ---@return kiln.CpuNeeds|false
 function M.needs(target)
+  if not M.is_native(target) then return false end
   local needs = {}
   for feature in target:gmatch "[^-]+" do
-    needs[#needs + 1] = CPU_FLAGS[feature]
+    if CPU_FLAGS[feature] then table.insert(needs, CPU_FLAGS[feature]) end
   end
-  return M.is_native(target) and needs
+  return needs
 end
 
---- A feature of a native target that this CPU lacks, or nil.
----@param target string
+--- Returns a feature of a native target that this CPU lacks, or nil.
+---@param target string a full name
 ---@return string?
-function M.lacking(target)
+function M.missing_feature(target)
   for feature in target:gmatch "[^-]+" do
     if CPU_FLAGS[feature] and not kiln.cpu.features[CPU_FLAGS[feature]] then return feature end
   end

@@ -1,4 +1,4 @@
--- Finding Halide, and building pipelines in stages.
+-- Tests how the halide backend finds Halide, and how it builds a pipeline in cached stages.
 local disk = require "support.disk"
 local halide = require "support.halide"
 local kiln = require "kiln"
@@ -87,7 +87,7 @@ for _, install in ipairs(halide.ALL) do
         )
       end)
 
-      it("starts no process for a hit on " .. kind, function()
+      it("starts no process for a cache hit on " .. kind, function()
         build { source = source }
         local trace = box:path "trace"
         local script = ("local a = kiln.build('halide', { source = %q }) a:load() print(a.outcome)"):format(
@@ -237,14 +237,14 @@ describe("with Debian's Halide", function()
     assert.matches("generator.cpp:15:", repeated(failure).stderr)
   end)
 
-  it("a Python class is refused with advice", function()
+  it("a Python class is rejected with advice", function()
     assert.matches(
       "^Halide 14 has no @hl.generator",
       box.failure(build, { source = halide.CLASS }).message
     )
   end)
 
-  it("a copy of the cache serves, with the original out of reach", function()
+  it("a copy of the cache gives cache hits, with the original out of reach", function()
     local script = ([[
       local artifact = kiln.build("halide", { source = %q, params = { k = 7 } })
       require("support.halide").check_scale(artifact:load(), 7)

@@ -1,4 +1,4 @@
--- Calling Halide's pipelines.
+-- Tests calling Halide pipelines: their arguments, their errors and the runtimes that they share.
 local abi = require "kiln.plugins.halide.abi"
 local disk = require "support.disk"
 local ffi = require "ffi"
@@ -107,14 +107,14 @@ for _, install in ipairs(halide.ALL) do
       assert.matches("4 arguments are too many", refusal(add, input, 1, output, 1))
       assert.matches("no argument 'bye'", refusal(add, { input, bye = 1, output = output }))
       assert.matches("'input' is given twice", refusal(add, { input, input = input }))
-      assert.matches("no option 'steam'", refusal(add.launch, add, { steam = 1 }, input, 1, output))
+      assert.matches("no field 'steam'", refusal(add.launch, add, { steam = 1 }, input, 1, output))
       assert.matches(
         "for a target with cuda",
         refusal(add.launch, add, { stream = 1 }, input, 1, output)
       )
     end)
 
-    it("keeps scalars exact, and refuses those that do not fit", function()
+    it("keeps scalars exact, and rejects those that do not fit", function()
       local echo =
         load [[types = dict(a=hl.Int(64), b=hl.UInt(64), c=hl.UInt(8), d=hl.Bool(), e=hl.Float(64))
         inputs = a, b, c, d, e = [hl.Param(type, name) for name, type in types.items()]
@@ -190,7 +190,7 @@ for _, install in ipairs(halide.ALL) do
       end)
     end
 
-    it("refuses memory that it cannot describe or write", function()
+    it("rejects memory that it cannot describe or write", function()
       local double, input, square = load(DOUBLE), counting(2, 2), { shape = { 2, 2 } }
       local constant = kiln.tensor(ffi.cast("const float *", input.data), square)
       assert.matches(
@@ -215,7 +215,7 @@ for _, install in ipairs(halide.ALL) do
       assert.same({ { 0, 2 }, { 4, 6 } }, rows(output))
     end)
 
-    it("takes only a pointer for a handle, and keeps nothing of a call that it refuses", function()
+    it("takes only a pointer for a handle, and keeps nothing of a call that it rejects", function()
       local double = load(DOUBLE .. '\ninputs.append(hl.Param(hl.Handle(), "state"))')
       double(zeros(1, 1), ffi.new "int[1]", zeros(1, 1))
       local weak = setmetatable({ zeros(1, 1) }, { __mode = "v" })
@@ -246,7 +246,7 @@ for _, install in ipairs(halide.ALL) do
       assert.same({ { 2, 1, 6 }, { 3, 10, 5 } }, rows(numbers))
     end)
 
-    it("takes a column whose new axis has no stride for dense", function()
+    it("treats a column whose new axis has stride 0 as dense", function()
       local column = kiln.tensor(counting(1, 2), { shape = { 2, 1 }, strides = { 1, 0 } })
       local output = zeros(2, 1)
       load(DOUBLE)(column, output)

@@ -1,4 +1,5 @@
--- Halide's CUDA targets: compiled for real, and launched on the stand-in driver.
+-- Tests Halide's CUDA targets. The pipelines are really compiled, and are launched on a mock
+-- driver.
 local disk = require "support.disk"
 local ffi = require "ffi"
 local halide = require "support.halide"
@@ -65,7 +66,7 @@ for _, install in ipairs(halide.ALL) do
       end
     )
 
-    describe("on a stand-in driver", function()
+    describe("on a mock driver", function()
       local it = needing(stand_in.include_folder "cuda" and install.name or "cuda")
       before_each(function()
         if stand_in.include_folder "cuda" then install_driver() end
@@ -110,7 +111,7 @@ for _, install in ipairs(halide.ALL) do
         assert.matches("^cuModuleGetFunction [%w_]+\ncuLaunchKernel [^\n]* 0x77\n$", calls())
       end)
 
-      it("refuses a context at the address of one that was destroyed", function()
+      it("rejects a context at the address of one that was destroyed", function()
         local pipeline, raw = load(), kiln.tensor(ffi.cast("float *", 0x10000), SHAPE)
         local output, old =
           kiln.tensor(ffi.cast("float *", 0x20000), SHAPE), driver.gpu_new_context(0)
@@ -140,7 +141,7 @@ for _, install in ipairs(halide.ALL) do
         )
       end)
 
-      it("raises the driver's errors, and refuses memory that is elsewhere", function()
+      it("raises the driver's errors, and rejects memory that is elsewhere", function()
         local first, second = kiln.device.open("cuda", 0), kiln.device.open("cuda", 1)
         local function failure(pipeline, device)
           local options = { device = first }

@@ -166,3 +166,14 @@ it("a generated launch notices too few arguments and too many, but not a null po
   assert.is_true(is_miscounted { 1, 2, 3 })
   assert.matches("$lost has no part", message_of(codegen.fill, "$lost", {}), 1, true)
 end)
+
+it("a file in memory outlives a collection, and cannot be changed", function()
+  local path = assert(util.memory_file(("n"):rep(300), "one\0two"))
+  collectgarbage()
+  assert.are_not.equal(path, util.memory_file("other", ""))
+  local file = assert(io.open(path, "r+b"))
+  file:write "x"
+  assert.is_nil((file:flush()))
+  file:close()
+  assert.equal("one\0two", require("kiln").files.read(path))
+end)

@@ -1,4 +1,5 @@
--- Nodes: processes with a cache each, and one remote.
+-- Simulates a cluster for the tests. Each node is a process with its own cache, and all the nodes
+-- share one remote cache.
 local M = {}
 
 --- Builds arg[1] kernels, each of which includes value.h, and prints their outcomes and sum.
@@ -21,12 +22,14 @@ local count = 0
 
 --- Starts a script on a fresh node, unless `env` names a cache.
 function M.start(box, url, script, env, ...)
-  count, env = count + 1, require("kiln.base.plain").copy(env or {})
-  env.KILN_REMOTE, env.KILN_CACHE_DIR = url, env.KILN_CACHE_DIR or box:path("nodes/" .. count)
+  count = count + 1
+  env = require("kiln.base.plain").copy(env or {})
+  env.KILN_REMOTE = url
+  env.KILN_CACHE_DIR = env.KILN_CACHE_DIR or box:path("nodes/" .. count)
   return box:start(script, { env = env, arguments = { ... } })
 end
 
---- What a fresh node prints for one kernel, its warnings included.
+--- Builds one kernel on a fresh node, and returns what the node prints, with its warnings.
 function M.build(box, url, env)
   local node = M.start(box, url, M.BATCH, env, 1)
   return node:output() .. (node.stderr ~= "" and "; " .. node.stderr or "")

@@ -1,4 +1,5 @@
--- What the tests of the halide backend share.
+-- Helpers for the tests of the halide backend: the installed Halides, and one small generator in
+-- each of the forms that the backend takes.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -26,7 +27,7 @@ if wheel_python then
 end
 M.ALL = { M.DEBIAN, M.WHEEL }
 
---- output = input * k + the next in its row, plus one if `plus`.
+--- This generator computes input * k + the next input in the row, and adds 1 if `plus` is set.
 M.CPP = [[
 #include "Halide.h"
 struct Scale : Halide::Generator<Scale> {
@@ -44,7 +45,7 @@ struct Scale : Halide::Generator<Scale> {
 HALIDE_REGISTER_GENERATOR(Scale, scale)
 ]]
 
---- The same, as a Python generator.
+--- This is the same generator as a Python class.
 M.CLASS = [[
 import halide as hl
 @hl.generator()
@@ -61,7 +62,8 @@ class Scale:
 hl.main()
 ]]
 
---- A Python function with `input`, `output`, `x` and `y` ready. Its body may add to `inputs`.
+--- Returns a Python generator function in which `input`, `output`, `x` and `y` are defined. The
+--- body may add to `inputs`.
 function M.python(body)
   return ([[
 import halide as hl
@@ -73,12 +75,12 @@ def scale(target, k=1, plus=True):
 ]]):format((body:gsub("\n%s*", "\n    ")))
 end
 
---- The same again, as one of those.
+--- This is the same generator as a Python function.
 M.FUNCTION = M.python [[output[x, y] = input[x, y] * k + input[x + 1, y] + int(plus)
   input.set_estimates([(0, 1025), (0, 64)])
   output.set_estimates([(0, 1024), (0, 64)])]]
 
---- A new tensor that holds 0, 1, 2 and so on.
+--- Returns a new tensor that holds 0, 1, 2 and so on.
 function M.counting(height, width, type)
   local tensor = kiln.tensor(type or "fp32", { shape = { height, width } })
   local numbers = tensor:pointer()
@@ -88,7 +90,7 @@ function M.counting(height, width, type)
   return tensor
 end
 
---- A two-dimensional tensor's elements, as a list of rows.
+--- Returns a two-dimensional tensor's elements, as a list of rows.
 function M.rows(tensor)
   local rows, numbers = {}, tensor:pointer()
   for y = 1, tensor.shape[1] do
@@ -100,7 +102,7 @@ function M.rows(tensor)
   return rows
 end
 
---- Raises an error unless a pipeline computes what those generators say.
+--- Raises an error unless a pipeline computes what the generators above do.
 function M.check_scale(pipeline, k, plus)
   local output = kiln.tensor("fp32", { shape = { 64, 1024 } })
   pipeline(M.counting(64, 1025), output)

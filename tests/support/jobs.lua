@@ -1,5 +1,5 @@
--- Jobs that a test can hold, count and find the processes of. Everything is kept in the current
--- folder, which the test shares with the hosts that it starts.
+-- Defines the backend "shell", whose jobs a test can pause at gates, count, and find the processes
+-- of. The gates and the jobs' log are in the current folder, which a test shares with its hosts.
 local disk = require "support.disk"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -45,13 +45,14 @@ function M.batch(name, count, script)
   return futures
 end
 
---- Waits, and gives the outcome or the kind of error.
+--- Waits for a job, and returns its outcome or the kind of its error.
 function M.fate(future)
   local artifact, failure = future:try()
   return artifact and artifact.outcome or failure.kind
 end
 
---- Waits at the gate "never", with a child and a grandchild that has left its session and parent.
+--- This script waits at the gate "never", with a child and a grandchild that has left its session
+--- and parent.
 M.TREE = [[
   flock -s "$0/never.gate" true & note child $!
   (setsid flock -s "$0/never.gate" true & note escapee $!)
@@ -78,7 +79,8 @@ function M.pass(name)
   process.run { "flock", "-s", name .. ".gate", "true" }
 end
 
---- The log's lines for an event, or all: each has `event`, `name`, `pid` and the `job` process.
+--- Returns the log's lines for one event or for all. Each has `event`, `name`, `pid` and the `job`
+--- process.
 function M.log(wanted)
   local lines = {}
   for event, name, pid, job in (disk.read "log" or ""):gmatch "(%S+) (%S+) (%d+) (%d+)\n" do
@@ -96,7 +98,7 @@ function M.await(event, n)
   end, ("%s number %d"):format(event, n or 1), 30)
 end
 
---- The names of the jobs that have started, in order.
+--- Returns the names of the jobs that have started, in order.
 function M.started()
   local names = {}
   for i, line in ipairs(M.log "start") do
@@ -105,7 +107,7 @@ function M.started()
   return table.concat(names, " ")
 end
 
---- The most that ran at once.
+--- Returns the most jobs that ran at once.
 function M.peak()
   local running, peak = 0, 0
   for _, line in ipairs(M.log()) do
@@ -122,7 +124,7 @@ function M.await_death(pid)
   end, "the end of process " .. pid, 30)
 end
 
---- The processes in the log that still exist, if only as zombies.
+--- Returns the processes in the log that still exist, if only as zombies.
 function M.survivors()
   local list = {}
   for _, line in ipairs(M.log()) do
@@ -164,7 +166,8 @@ end
 
 M.PRELUDE = [[jobs = require "support.jobs" io.stdout:setvbuf "no" ]]
 
---- A sandbox with room for four jobs, whose `host` is `start` with this module as `jobs`.
+--- Returns a sandbox with room for four jobs. Its method `host` is like `start`, and gives the
+--- script this module as `jobs`.
 function M.sandbox(before_each, after_each)
   after_each(function()
     M.resume()

@@ -1,4 +1,5 @@
--- Real servers on loopback, and one that misbehaves, for as long as a sandbox or a benchmark lasts.
+-- Starts real servers on loopback, and one that misbehaves. Each lasts as long as the sandbox or
+-- the benchmark that started it.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local posix = require "support.posix"
@@ -35,8 +36,8 @@ local function await_port(server, port)
   return server
 end
 
---- `box` has `spawn` and `path`. Debian's redis-server is a link to a program of redis-tools, which
---- is installed alone so that no service starts.
+--- Starts Redis, with any further arguments. `box` needs only `spawn` and `path`. Only Debian's
+--- redis-tools is installed, so that no service starts; its redis-server is a link to one of those.
 function M.redis(box, ...)
   local port, program = M.free_port(), box:path "redis-server"
   posix.unistd.link(kiln.which "redis-server" or kiln.which "redis-check-rdb", program, true)
@@ -56,7 +57,7 @@ local NGINX = [[
     server { listen 127.0.0.1:%d %s; root files; dav_methods PUT; create_full_put_path on; %s }
   }]]
 
---- With WebDAV, and any more directives. Its files are under `server.folder`.
+--- Starts nginx with WebDAV and any further directives. Its files are under `server.folder`.
 function M.http(box, directives)
   local port, folder = M.free_port(), disk.make_folder(box:path "nginx")
   local is_secure = (directives or ""):find "ssl_"
@@ -69,7 +70,8 @@ function M.http(box, directives)
   return server
 end
 
---- Its compilers are sought first in `server.folder`, which is open to all since it gives up root.
+--- Starts distccd. It looks for compilers first in `server.folder`, which anyone may use because
+--- distccd gives up root.
 function M.distcc(box, jobs)
   local port, folder = M.free_port(), disk.make_folder(box:path "far")
   process.run { "chmod", "a+x", box.folder }
@@ -86,7 +88,7 @@ function M.distcc(box, jobs)
   return server
 end
 
---- tests/support/proxy.py, in one of its modes.
+--- Starts tests/support/proxy.py in one of its modes.
 function M.proxy(box, ...)
   local port = M.free_port()
   return await_port(

@@ -166,7 +166,7 @@ it("has more compiles in flight than this machine has slots", function()
   serve(6)
   wrap_far_compiler [[(cd "$TMPDIR"; touch here-$$; until set -- here-*; [ $# -ge 6 ]; do sleep 0.05; done)]]
   local env = { KILN_C_DISTCC = 6, KILN_JOBS = 1, KILN_TIMEOUT = 20 }
-  env.KILN_REMOTE = "file://" .. box:path "share" -- whose courier must let them all through too
+  env.KILN_REMOTE = "file://" .. box:path "share" -- Its helper must not limit them either.
   assert.same({ "6 compiled, sum 21", "" }, { batch(6, env) })
   assert_far_compiles(6)
 end)

@@ -1,4 +1,4 @@
--- A kiln inside another's step, with which it shares a cache.
+-- Tests a kiln that runs inside a step of another kiln, and shares its cache.
 local disk = require "support.disk"
 local probe = require "support.probe"
 
@@ -18,7 +18,7 @@ local function outer(env)
   env = env or {}
   env[1], env[2] = "KILN_*", "LUA_PATH"
   for _, name in ipairs(require("kiln.plugins.lib.cc").env) do
-    table.insert(env, name) -- so that the inner key is the one it would be outside
+    table.insert(env, name) -- The inner key is then the same as it would be outside.
   end
   return probe.script(("'%s' run $BOX/inner.lua $BOX"):format(disk.kiln), { env = env })
 end
@@ -45,14 +45,14 @@ describe("a kiln inside a step", function()
       probe.notices(outer(), 1, apply, 2)
     end)
 
-    it("that hits shows the outer entry a header being " .. change, function()
+    it("that has a cache hit shows the outer entry a header being " .. change, function()
       build_inner_alone()
       probe.notices(outer(), 1, apply, 2)
       assert.equal("compiled cached compiled ", disk.read(box:path "outcomes"))
     end)
   end
 
-  it("does not let a declared entry vouch for a watched one", function()
+  it("does not use a declared entry inside a traced step", function()
     box:write(
       "second/a.h",
       "#if __has_include(<b.h>)\n#define VALUE 2\n#else\n#define VALUE 1\n#endif"
@@ -63,7 +63,7 @@ describe("a kiln inside a step", function()
     end, 2)
   end)
 
-  it("is refused beyond a depth, if it would go on for ever", function()
+  it("is rejected beyond a depth, if it would go on for ever", function()
     local script = box:write(
       "again.lua",
       [[

@@ -1,4 +1,4 @@
--- What goes into a job and comes out of it, when that is huge or not text.
+-- Tests a job's input and output when they are huge, or are not UTF-8.
 local jobs = require "support.jobs"
 local kiln = require "kiln"
 
@@ -20,7 +20,7 @@ describe("a step that floods its output", function()
     assert.equal(MB, #jobs.submit("a", "yes | head -c 1048576 >&2"):wait().log)
   end)
 
-  it("is not remembered as refusing when it ends on a full disk", function()
+  it("does not have its failure cached when it ends on a full disk", function()
     local script = FLOOD .. "echo text | cat > /dev/full || exit"
     assert.equal("system", jobs.fate(jobs.submit("a", script)))
   end)
@@ -32,7 +32,7 @@ describe("a step that floods its output", function()
   end)
 end)
 
-describe("a compiler that speaks GBK", function()
+describe("a compiler that writes its messages in GBK", function()
   it("has its errors passed on intact, from the cache too", function()
     local words = "\180\237\206\243: \0\255\254 %s\n"
     box:write("words", words)
@@ -51,7 +51,7 @@ describe("a source", function()
     assert.equal(7, kiln.load("c", { source = source, functions = { f = "int (void)" } }).f())
   end)
 
-  it("over 256 MB is refused before a runner is started", function()
+  it("over 256 MB is rejected before a runner is started", function()
     local host = box:host [[
       local _, failure = pcall(kiln.build, "c", { source = (" "):rep(2 ^ 28 + 1) })
       print(failure.kind, #process.children(require("posix.unistd").getpid()), failure.message)]]

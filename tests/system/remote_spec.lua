@@ -1,4 +1,4 @@
--- Remote caches: real Redis and nginx servers, and a shared folder.
+-- Tests remote caches against real Redis and nginx servers, and against a shared folder.
 local disk = require "support.disk"
 local fleet = require "support.fleet"
 local kiln = require "kiln"
@@ -73,7 +73,7 @@ for name, new_url in pairs(URLS) do
       assert.near(20, compiled, name == "nginx" and 10 or 0)
     end)
 
-    it("a node waits for a live holder, and not for a dead one", function()
+    it("a node waits for a lease's live holder, and not for a dead one", function()
       local url, env = new_url(), { KILN_REMOTE_LEASE = 1 }
       local script = [[
         local jobs = require "support.jobs"
@@ -179,14 +179,14 @@ describe("a remote", function()
     end
   end)
 
-  it("whose every file is damaged in turn costs one warning, and is healed", function()
+  it("whose every file is damaged in turn costs one warning, and is repaired", function()
     assert.equal(COMPILED, build(url))
     local sound = {}
     for _, path in ipairs(files_in(box:path "share")) do
       sound[path] = disk.read(path)
     end
     for path, text in pairs(sound) do
-      for other, its_text in pairs(sound) do -- Healing leaves an index that names another crate.
+      for other, its_text in pairs(sound) do -- A repair leaves an index that names another archive.
         disk.write(other, its_text)
       end
       disk.write(path, text .. "\255")
@@ -211,7 +211,7 @@ describe("a remote", function()
     assert.is_true(tonumber(kilobytes:match "(%d+)%s+total") <= 100)
   end)
 
-  it("is not asked about a hit, and loads no library into the host", function()
+  it("is not asked about a cache hit, and loads no library into the host", function()
     local env = { KILN_CACHE_DIR = box:path "nodes/one" }
     local script = fleet.BATCH
       .. [[ print(#process.children(require("kiln.base.core").pid()),
@@ -314,12 +314,12 @@ describe("credentials", function()
   end)
 end)
 
-needing "nginx"("an HTTP cache may say of a blob that it has no content, as for Bazel", function()
+needing "nginx"("an HTTP cache may report a miss as 204 No Content, as Bazel allows", function()
   local url = servers.http(box, "location ~ /cas/ { return 204; }").url
   assert.same({ COMPILED, COMPILED }, { build(url), (build(url)) })
 end)
 
-needing "nginx"("an HTTP cache holds what Bazel's protocol asks, by protoc's reading", function()
+needing "nginx"("an HTTP cache holds valid Bazel messages, according to protoc", function()
   local server = servers.http(box)
   build(server.url)
   box:write(

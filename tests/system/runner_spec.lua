@@ -1,4 +1,4 @@
--- The runner's life: replaced when dead, gone when idle, and at home in any host.
+-- Tests that a runner is replaced when it dies, exits when it is idle, and works in any host.
 local disk = require "support.disk"
 local jobs = require "support.jobs"
 local process = require "support.process"
@@ -45,11 +45,11 @@ describe("retries are bounded for", function()
 
   it("equal requests whose failure leaves no entry", function()
     local host = box:host [[
-      local twins = {}
-      for i = 1, 10 do twins[i] = jobs.submit("a", "pass go; kill -TERM $$") end
+      local futures = {}
+      for i = 1, 10 do futures[i] = jobs.submit("a", "pass go; kill -TERM $$") end
       jobs.submit("b"):wait()
       print "asked"
-      for _, twin in ipairs(twins) do assert(jobs.fate(twin) == "system") end]]
+      for _, future in ipairs(futures) do assert(jobs.fate(future) == "system") end]]
     jobs.await_text(host, "asked")
     jobs.open "go"
     host:output()
@@ -78,7 +78,7 @@ describe("an idle runner", function()
     assert.equal("compiled\tfalse", host:output())
   end)
 
-  it("leaves answers that are still read", function()
+  it("leaves replies that are still read", function()
     local host = box:host(
       SELF
         .. [[
@@ -104,7 +104,7 @@ end)
 
 describe("a host that forks mid-compile", function()
   for title, ending in pairs { closing = "os.exit(0, true)", abrupt = "os.exit(0)" } do
-    it("compiles in both, and keeps its pool after the child's " .. title .. " exit", function()
+    it("compiles in both, and keeps its runner after the child's " .. title .. " exit", function()
       local host = box:host(SELF .. [[
         local held = jobs.submit("held", "pass go")
         jobs.await "start"
@@ -137,7 +137,7 @@ describe("a host that forks mid-compile", function()
   end)
 end)
 
-describe("it serves a host that", function()
+describe("the runner serves a host that", function()
   local WORK = [[
     local sum = kiln.load("c", { source = "int f(void) { return 42; }", functions = { f = "int (void)" } }).f()
     print "noise" io.stderr:write "noise"

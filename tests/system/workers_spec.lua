@@ -1,11 +1,13 @@
--- Warm workers.
+-- Tests warm workers: that they are reused, replaced when stale, and cleaned up, and that each job
+-- gets only its own dependencies and its worker's.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
 
--- Reads its "compiler", a prefix, once. Each job is Lua text, and what that returns is its output.
+-- This worker loads its "compiler", which is a prefix, once. Each job is Lua text, and the value
+-- that the text returns is the job's output.
 local WORKER = [[
 local folder = ...
 disk = { read = function(name) return assert(io.open(folder .. "/" .. name)):read "*a" end }
@@ -26,7 +28,7 @@ local function request(code, timeout)
   }
 end
 
---- The same request, as Lua text for another process.
+--- Returns the same request as Lua text for another process.
 local function request_text(inputs)
   local text = "{ worker = { kiln.program, 'run', %q, %q }, inputs = { %s }, outputs = { 'out' },"
   return text:format(box:path "worker.lua", box.folder, inputs or "")
@@ -51,7 +53,7 @@ local function starts()
 end
 
 for _, watch in ipairs { true, false } do
-  describe(watch and "a watched worker" or "an unwatched worker", function()
+  describe(watch and "a traced worker" or "an untraced worker", function()
     before_each(function()
       box:setenv("KILN_WATCH", not watch and "0" or nil)
       box:setenv("KILN_JOBS", 3)
@@ -127,7 +129,7 @@ for _, watch in ipairs { true, false } do
       assert.equal(2, #starts())
     end)
 
-    it("leaves no process behind when its keeper is killed", function()
+    it("leaves no process behind when its supervisor is killed", function()
       assert.equal("a1 compiled", result(submit "return 1"))
       local folder = "/proc/" .. starts()[1]
       process.signal(tonumber(disk.read(folder .. "/status"):match "PPid:%s*(%d+)"), "KILL")
@@ -157,19 +159,22 @@ for _, watch in ipairs { true, false } do
       )
     end)
 
-    it("is replaced when a job leaves something in its folder, which no hit rests on", function()
-      box:write("worker.lua", 'home = os.getenv "HOME" ' .. WORKER)
-      local read = "local file = io.open(home .. '/note') return file and file:read() or 'none'"
-      local write = "local file = io.open(home .. '/note', 'w') file:write 'left' file:close()"
-      assert.equal("a1 compiled", result(submit(write .. " return 1")))
-      assert.equal("anone compiled", result(submit(read)))
-      assert.equal("anone cached", result(submit(read)))
-      assert.equal(2, #starts())
-      assert.matches(
-        "changed the folder",
-        kiln.explain("command", request(write .. " return 1"))[1]
-      )
-    end)
+    it(
+      "is replaced when a job leaves something in its folder, and no cache hit depends on that",
+      function()
+        box:write("worker.lua", 'home = os.getenv "HOME" ' .. WORKER)
+        local read = "local file = io.open(home .. '/note') return file and file:read() or 'none'"
+        local write = "local file = io.open(home .. '/note', 'w') file:write 'left' file:close()"
+        assert.equal("a1 compiled", result(submit(write .. " return 1")))
+        assert.equal("anone compiled", result(submit(read)))
+        assert.equal("anone cached", result(submit(read)))
+        assert.equal(2, #starts())
+        assert.matches(
+          "changed the folder",
+          kiln.explain("command", request(write .. " return 1"))[1]
+        )
+      end
+    )
 
     for what, code in pairs {
       ["makes a file and removes it"] = "io.open(home .. '/a', 'w'):close() os.remove(home .. '/a')",
@@ -223,7 +228,7 @@ for _, watch in ipairs { true, false } do
       assert.equal("a1 compiled", result(kiln.submit("command", relative)))
     end)
 
-    it("goes with its host, and leaves nothing", function()
+    it("exits with its host, and leaves nothing", function()
       local script = "kiln.build('command', %s) print 'built' io.flush() process.sleep(1000)"
       local host = box:start(script:format(request_text()))
       process.eventually(function()
@@ -237,19 +242,19 @@ for _, watch in ipairs { true, false } do
   end)
 end
 
-describe("a keeper that is stopped", function()
+describe("a supervisor that is stopped", function()
   it("does not hold up a request that comes after its runner has gone idle", function()
     box:write("worker.lua", WORKER)
     box:write("prefix", "a")
     box:setenv("KILN_IDLE", 0.3)
     local script = [[kiln.build("command", %s)
       local runner = process.children(require("posix.unistd").getpid())[1]
-      local keeper = process.children(runner)[1]
-      process.signal(keeper, "STOP")
+      local supervisor = process.children(runner)[1]
+      process.signal(supervisor, "STOP")
       process.sleep(1.5)
       local future = kiln.submit("command", { steps = { { "touch", "out" } }, outputs = { "out" } })
       local ok = pcall(future.wait, future, 30)
-      process.signal(keeper, "CONT")
+      process.signal(supervisor, "CONT")
       print(ok)]]
     assert.equal("true", box:run(script:format(request_text())))
   end)
@@ -277,7 +282,7 @@ describe("a job's inputs", function()
     assert.equal(1, #starts())
   end)
 
-  it("take in those of a child that has left its group and lost its parent", function()
+  it("include those of a child that has left its group and lost its parent", function()
     local code =
       [[return io.popen("(setsid sh -c 'sleep 0.1; cat $0/x' " .. arg[1] .. " &)"):read()]]
     local function wrapped(text) -- The worker is then not the process that was started.
@@ -294,7 +299,7 @@ describe("a job's inputs", function()
     assert.equal(1, #starts())
   end)
 
-  it("are not trusted where watching turns out to be impossible", function()
+  it("are not trusted where tracing turns out to be impossible", function()
     local script = ("local a = kiln.build('command', %s) print(disk.read(a:path()), a.outcome)"):format(
       request_text "'prefix'"
     )

@@ -160,6 +160,9 @@
 ---@field open_pack fun(path: string): { load: fun(self: any, module: string): function? }
 ---@field output_matches fun(path: string, digest: string): boolean
 ---@field start_runner fun(program: string, ...: string): kiln.Runner?, string
+---@field fork_for_steps fun(): string[]
+---Serves as a warm worker. It returns only in the fork for a step, with the step's arguments.
+---@field exit_step fun(status: integer) Flushes the streams and ends that fork.
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
 ---The handle and whether it stands alone; or nil, a problem, and its subject. The problem is
 ---"unloadable", "outdated", "shadowed" or "shared".

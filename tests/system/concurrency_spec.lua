@@ -1,4 +1,5 @@
--- How many jobs run at once, and which: cores, memory, priorities and make's jobserver.
+-- Tests how many jobs run at once, and which go first. That depends on cores, memory, priorities
+-- and make's jobserver.
 local disk = require "support.disk"
 local jobs = require "support.jobs"
 local machine = require "kiln.base.machine"
@@ -7,7 +8,7 @@ local process = require "support.process"
 
 local box = jobs.sandbox(before_each, after_each)
 
-describe("the default width", function()
+describe("the default limit on jobs and memory", function()
   it("follows CPU affinity", function()
     local cpu = disk.read("/proc/self/status"):match "Cpus_allowed_list:%s*(%d+)"
     local options = { wrapper = { "taskset", "-c", cpu }, env = { KILN_JOBS = false } }
@@ -120,7 +121,7 @@ describe("a killed step", function()
     assert.matches("end a,end a,end a,start victim,end victim,", story)
   end)
 
-  it("is reported as such in the end, and not remembered", function()
+  it("is reported as such in the end, and is not cached", function()
     local script = [[local _, failure = jobs.submit("a", "kill -9 $$"):try()
       print(failure.kind, failure.message)]]
     for round = 1, 2 do
@@ -185,7 +186,7 @@ describe("make's jobserver", function()
     assert_width(3, make(3, "+", BATCH))
   end)
 
-  it("is done without in a recipe that lacks a +", function()
+  it("is not used in a recipe that lacks a +", function()
     assert_width(8, make(2, "", BATCH))
   end)
 

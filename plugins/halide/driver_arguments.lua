@@ -1,12 +1,12 @@
--- The command line of Halide's generator driver.
-local ffi = require "ffi"
+-- Builds the command line of Halide's generator driver from a request. Both C++ and Python
+-- generators take this command line. Halide 14 passes options to autoschedulers differently from
+-- later versions, so a request's options are translated for it.
 local installs = require "kiln.plugins.halide.installs"
-local json = require "dkjson"
 local kiln = require "kiln"
 
 local M = {}
 
---- What can be kept beside the library, and the file that each is.
+--- Maps each choice of the option `emit` to the file that Halide writes for it.
 M.EMITTED = {
   schedule = "pipeline.schedule.h",
   stmt = "pipeline.stmt",
@@ -15,10 +15,12 @@ M.EMITTED = {
   object = "pipeline.o",
 }
 
+-- kiln sets these parameters itself.
 local RESERVED = { target = true, autoscheduler = true, auto_schedule = true }
 
--- Halide 14 takes autoschedulers' options as variables, but for these three.
+-- Halide 14 takes these three options as `machine_params`. The values are its defaults.
 local MACHINE_IN_14 = { parallelism = "16", last_level_cache_size = "16777216", balance = "40" }
+-- It takes the other options, which are all for Adams2019, as environment variables.
 local VARIABLES_IN_14 = {
   beam_size = "HL_BEAM_SIZE",
   random_dropout = "HL_RANDOM_DROPOUT",
@@ -30,42 +32,51 @@ local VARIABLES_IN_14 = {
   memory_limit = "HL_AUTOSCHEDULE_MEMORY_LIMIT",
 }
 
---- A value with all its digits; nil if it is not one that Halide takes.
+--- Returns a value as text, with all its digits, or nil if Halide takes no such value.
 ---@param value any
 ---@return string?
-local function spelt(value)
+local function to_text(value)
   if type(value) == "string" or type(value) == "boolean" then return tostring(value) end
-  if ffi.istype("int64_t", value) or ffi.istype("uint64_t", value) then
-    return (tostring(value):gsub("%a", ""))
-  end
-  if type(value) ~= "number" or value - value ~= 0 then return nil end
+  if kiln.util.ranges.is_int64(value) then return tostring(value):match "^%-?%d+" end
+  local is_finite = type(value) == "number" and math.abs(value) < math.huge
+  if not is_finite then return nil end
   if value == 0 and 1 / value < 0 then return "-0.0" end
   return (value % 1 == 0 and "%.0f" or "%.17g"):format(value)
 end
 
---- What `write` makes of each name and value in one of a request's tables, in order.
+--- Returns the text of one item in a request's table, or raises a usage error.
+---@param option string the table's name in the request
+---@param name any
+---@param value any
+---@return string
+local function checked_text(option, name, value)
+  if type(name) ~= "string" or not name:find "^[%a_][%w_.]*$" or RESERVED[name] then
+    kiln.fail("usage", "halide: '%s' cannot have the key '%s'", option, name)
+  end
+  local format = "halide: %s.%s must be a string, a finite number or a boolean"
+  return to_text(value) or kiln.fail("usage", format, option, name)
+end
+
+--- Calls `write` for each item in a request's table. The results are sorted, as they go into a key.
 ---@param request kiln.Request
----@param option string
+---@param option string the table's name in the request
 ---@param write fun(name: string, text: string, value: any): string?
 ---@return string[]
-local function each_in(request, option, write)
+local function map_option(request, option, write)
   local words = {}
   for name, value in pairs(request[option] or {}) do
-    if type(name) ~= "string" or not name:find "^[%a_][%w_.]*$" or RESERVED[name] then
-      kiln.fail("usage", "halide: '%s' cannot have the key '%s'", option, name)
-    end
-    local format = "halide: %s.%s must be a string, a finite number or a boolean"
-    words[#words + 1] = write(name, spelt(value) or kiln.fail("usage", format, option, name), value)
+    local word = write(name, checked_text(option, name, value), value)
+    if word then table.insert(words, word) end
   end
   table.sort(words)
   return words
 end
 
---- A C++ generator's parameters, as NAME=VALUE.
+--- Returns a C++ generator's parameters, as NAME=VALUE.
 ---@param request kiln.Request
 ---@return string[]
 function M.params(request)
-  return each_in(request, "params", function(name, text)
+  return map_option(request, "params", function(name, text)
     if not text:find "^[^=]+$" then
       kiln.fail("usage", "halide: params.%s is empty or holds '=', which Halide refuses", name)
     end
@@ -73,32 +84,45 @@ function M.params(request)
   end)
 end
 
---- The same, with their types.
+--- JSON's own way of writing numbers would give other keys, and it has none for 64-bit integers.
+---@param value any
+---@return string?
+local function json_number(value)
+  if type(value) ~= "number" and type(value) ~= "cdata" then return nil end
+  return to_text(value)
+end
+
+--- Returns a Python generator's parameters as a JSON object, which preserves their types.
 ---@param request kiln.Request
 ---@return string
 function M.params_as_json(request)
-  local members = each_in(request, "params", function(name, text, value)
-    return ('"%s":%s'):format(name, type(value) == "string" and json.quotestring(text) or text)
-  end)
-  return "{" .. table.concat(members, ",") .. "}"
+  local json = kiln.util.json
+  local params = json.object {}
+  for name, value in pairs(request.params or {}) do
+    checked_text("params", name, value)
+    params[name] = value
+  end
+  return json.encode(params, { format = json_number, keep_bytes = true })
 end
 
---- If they were missing, Halide would go on with random ones.
+--- The path is checked here, because Halide would go on with random weights if it did not exist.
 ---@param request kiln.Request
 ---@param path string
 ---@return string
-local function weights(request, path)
+local function weights_path(request, path)
   path = kiln.files.absolute(path, request.cwd)
-  return kiln.files.kind(path) and path or kiln.fail("usage", "halide: %s does not exist", path)
+  if not kiln.files.kind(path) then kiln.fail("usage", "halide: %s does not exist", path) end
+  return path
 end
 
 ---@param request kiln.Request
 ---@param write fun(name: string, text: string): string?
 ---@return string[]
-local function each_autoscheduler_option(request, write)
-  return each_in(request, "autoscheduler_options", function(name, text, value)
+local function map_autoscheduler_options(request, write)
+  return map_option(request, "autoscheduler_options", function(name, text, value)
     if type(value) == "boolean" then text = value and "1" or "0" end
-    return write(name, name == "weights_path" and weights(request, text) or text)
+    if name == "weights_path" then text = weights_path(request, text) end
+    return write(name, text)
   end)
 end
 
@@ -106,8 +130,9 @@ end
 ---@return table words
 ---@return table<string, string> variables
 local function autoscheduling_in_14(request)
-  local machine, variables = setmetatable({}, { __index = MACHINE_IN_14 }), {}
-  each_autoscheduler_option(request, function(name, text)
+  local machine = setmetatable({}, { __index = MACHINE_IN_14 })
+  local variables = {}
+  map_autoscheduler_options(request, function(name, text)
     if MACHINE_IN_14[name] then
       machine[name] = text
     elseif VARIABLES_IN_14[name] and request.autoscheduler == "Adams2019" then
@@ -127,17 +152,18 @@ end
 ---@return table<string, string> variables
 local function autoscheduling(request, target)
   if target.is_14 then return autoscheduling_in_14(request) end
-  local options = each_autoscheduler_option(request, function(name, text)
+  local options = map_autoscheduler_options(request, function(name, text)
     return ("autoscheduler.%s=%s"):format(name, text)
   end)
   return { "autoscheduler=" .. request.autoscheduler, options }, {}
 end
 
---- All but the generator's name and parameters. The flags come first.
+--- Returns the command line that makes a pipeline, without the generator's name and parameters. The
+--- flags come before any NAME=VALUE, which halide_worker.py relies on.
 ---@param request kiln.Request
 ---@param target kiln.HalideTarget
----@return table words
----@return table<string, string> variables
+---@return table words as nested lists
+---@return table<string, string> variables that the step needs
 function M.generate(request, target)
   local kinds = table.concat({ "object", unpack(request.emit or {}) }, ",")
   local words = { "-f", "pipeline", "-o", ".", "-t", "0", "-e", kinds }

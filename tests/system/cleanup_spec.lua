@@ -1,4 +1,4 @@
--- However a job or its host ends, nothing of it is left.
+-- Tests that no process, file or descriptor is left behind, however a job or its host ends.
 local disk = require "support.disk"
 local jobs = require "support.jobs"
 local process = require "support.process"
