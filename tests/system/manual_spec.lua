@@ -191,6 +191,38 @@ it("has no page that the README does not link to", function()
   end
 end)
 
+describe("the reference", function()
+  local reference = ""
+  for _, page in ipairs(manual.pages()) do
+    if page:find "^docs/reference/" then reference = reference .. manual.read(page) end
+  end
+
+  it("has every name in the Lua module", function()
+    for name in pairs(require "kiln") do
+      assert.is_truthy(reference:find("`kiln%." .. name .. "%f[^%w_]"), name)
+    end
+  end)
+
+  it("has the signature of every function in kiln.h", function()
+    local header = disk.read(disk.root .. "/core/include/kiln.h")
+    for declaration in header:gmatch "\nKILN_API ([^;]*);" do
+      local signature = declaration:gsub("%s+", " ")
+      assert.is_truthy(reference:find("`" .. signature .. "`", 1, true), signature)
+    end
+  end)
+end)
+
+it("quotes only real messages in its page on troubleshooting", function()
+  local folders = { disk.root .. "/core", disk.root .. "/lua", disk.root .. "/plugins" }
+  local tables = manual.read("docs/troubleshooting.md"):match "\n## By message\n.*"
+  for message in tables:gmatch "\n| `(.-)` |" do
+    for piece in (message .. "…"):gmatch " *(.-) *…" do
+      local search = box:spawn({ "grep", "-rqF", piece, unpack(folders) }):wait(60)
+      assert.equal(0, search.status, piece)
+    end
+  end
+end)
+
 for _, section in ipairs(sections) do
   local needs = needs_of(section)
   if mentions(section, "") then
