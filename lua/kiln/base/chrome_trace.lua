@@ -1,18 +1,22 @@
--- Writes events as a Chrome trace, which Perfetto opens. The file is whole after each event, so a
--- crash loses nothing.
+-- Implements the setting `trace`: writes the engine's events to a file in Chrome's Trace Event
+-- Format, which Perfetto shows as a timeline. A compile is a slice in a lane of its own, and any
+-- other event is an instant in the host's lane. Each event overwrites the file's closing brackets
+-- and writes them again, so the file is always valid JSON and a crash loses nothing.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local events = require "kiln.base.events"
 local json = require "kiln.base.json"
 
-local CLOSING, HOST_LANE = "\n]}\n", 0
+local CLOSING = "\n]}\n"
+local HOST_LANE = 0 -- The format calls a lane a thread.
+local METADATA, SLICE, INSTANT = "M", "X", "i" -- The format's types of event.
 
 ---@class kiln.Trace
----@field file file*?
+---@field file file*? nil if the file could not be opened
 ---@field lanes number[] when each lane's last compile ended
 ---@field pid integer
 
-local traces = {} ---@type table<string, kiln.Trace>
+local traces = {} ---@type table<string, kiln.Trace> by path
 
 ---@param trace kiln.Trace
 ---@param event table
@@ -27,7 +31,7 @@ end
 ---@param lane integer
 ---@param name string
 local function name_lane(trace, lane, name)
-  append(trace, { ph = "M", name = "thread_name", tid = lane, args = { name = name } })
+  append(trace, { ph = METADATA, name = "thread_name", tid = lane, args = { name = name } })
 end
 
 ---@param path string
@@ -36,21 +40,23 @@ end
 local function start(path, pid)
   local file, reason = io.open(path, "wb")
   local trace = { file = file, lanes = {}, pid = pid }
-  if not file then events.warn("cannot write the trace: %s", reason) end
-  if not file then return trace end
+  if not file then
+    events.warn("cannot write the trace: %s", reason)
+    return trace
+  end
   local first =
-    { ph = "M", name = "process_name", pid = pid, tid = HOST_LANE, args = { name = "kiln" } }
+    { ph = METADATA, name = "process_name", pid = pid, tid = HOST_LANE, args = { name = "kiln" } }
   file:write('{"traceEvents":[\n', json.encode(first), CLOSING)
   name_lane(trace, HOST_LANE, "host")
   return trace
 end
 
---- Slices in one lane must not overlap.
+--- Reserves the first lane that is free for a span of time. Slices in one lane must not overlap.
 ---@param trace kiln.Trace
 ---@param from number
 ---@param to number
 ---@return integer
-local function free_lane(trace, from, to)
+local function reserve_lane(trace, from, to)
   local lane = 1
   while trace.lanes[lane] and trace.lanes[lane] > from do
     lane = lane + 1
@@ -60,6 +66,13 @@ local function free_lane(trace, from, to)
   return lane
 end
 
+---@param seconds number
+---@return integer
+local function microseconds(seconds)
+  return math.floor(seconds * 1e6)
+end
+
+--- Writes one of the engine's events, if the setting `trace` names a file.
 ---@param event string
 ---@param details table
 local function record(event, details)
@@ -67,20 +80,27 @@ local function record(event, details)
   local path = config.values.trace and config.values.trace:gsub("%%p", pid)
   if not path then return end
   traces[path] = traces[path] or start(path, pid)
-  local trace, ended =
-    traces[path], details.outcome == "compiled" and event ~= "load" and details.finished
+  local trace = traces[path]
   if not trace.file then return end
-  local began = ended and ended - details.seconds or core.now()
-  append(trace, {
-    name = ended and (details.name or details.backend)
-      or event .. " " .. (details.name or details.backend or details.outcome),
+  local name = details.name or details.backend
+  local item = {
     cat = event,
-    ph = ended and "X" or "i",
-    ts = math.floor(began * 1e6),
-    dur = ended and math.floor(details.seconds * 1e6) or nil,
-    tid = ended and free_lane(trace, began, ended) or HOST_LANE,
     args = { key = details.key, backend = details.backend, outcome = details.outcome },
-  })
+  }
+  if details.outcome == "compiled" and event ~= "load" and details.finished then
+    local began = details.finished - details.seconds
+    item.ph = SLICE
+    item.name = name
+    item.ts = microseconds(began)
+    item.dur = microseconds(details.seconds)
+    item.tid = reserve_lane(trace, began, details.finished)
+  else
+    item.ph = INSTANT
+    item.name = event .. " " .. (name or details.outcome)
+    item.ts = microseconds(core.now())
+    item.tid = HOST_LANE
+  end
+  append(trace, item)
 end
 
 for _, event in ipairs { "hit", "miss", "compile", "failure", "load", "memo" } do

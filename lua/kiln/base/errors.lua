@@ -1,22 +1,24 @@
--- Errors are tables, so that callers can tell their kinds apart.
+-- The errors that kiln raises. Each is a table with a `kind`, so that a caller can tell a mistake
+-- in its own request from a compile error or a full disk. This module also words the errors for a
+-- misspelt name, which suggest the nearest valid name, and checks the fields of a user's table.
 local M = {}
 
 ---@alias kiln.ErrorKind
 ---| "usage" # a mistake in a request, a setting or a call
 ---| "plugin" # a mistake in a backend
----| "compile" # the toolchain refused the source
----| "miss" # compiling is forbidden, and the cache lacks it
+---| "compile" # the toolchain rejected the source
+---| "miss" # a cache miss, while compiling is forbidden
 ---| "toolchain" # a program could not be started
----| "timeout"
----| "killed"
+---| "timeout" # a job ran for too long
+---| "killed" # a signal ended a job
 ---| "cancelled"
----| "cycle"
----| "limit"
----| "load"
----| "device" # a GPU or its driver is missing, or refused
+---| "cycle" # requests or tasks wait for each other
+---| "limit" # something is too large, too deep or too numerous
+---| "load" # a built library or binary cannot be loaded
+---| "device" # a GPU or its driver is missing, or reported an error
 ---| "exception" # a C++ exception left a loaded function
----| "system"
----| "tune" # every candidate lost
+---| "system" # the operating system reported an error
+---| "tune" # no autotuning candidate ran correctly
 ---| "script" # to a host: a script raised an error of its own
 ---| "task" # from `kiln.wait`: a task raised an error of its own
 
@@ -25,10 +27,10 @@ local M = {}
 ---@field message string
 ---@field command? string repeats a failed build when pasted into a shell
 ---@field log? string what the toolchain printed
----@field reasons? string[] why it missed
----@field results? table from `kiln.wait`: what did succeed
+---@field reasons? string[] why the request missed the cache
+---@field results? table from `kiln.wait`: the results of the futures that succeeded
 ---@field errors? table from `kiln.wait`: each failure, in its future's place
----@field rows? kiln.Row[] of a "tune" error: each candidate's
+---@field rows? kiln.Row[] of a "tune" error: what became of each candidate
 ---@field cause? any of a "task" error: what was raised
 local Error = {}
 
@@ -36,53 +38,59 @@ function Error:__tostring()
   return self.command and self.message .. "\nto repeat it: " .. self.command or self.message
 end
 
+--- An error can be joined to a string, as a plain error message can.
 function Error.__concat(left, right)
   return tostring(left) .. tostring(right)
 end
 
+--- Returns an error without raising it.
 ---@param kind kiln.ErrorKind
----@param format string
+---@param format string as for `string.format`; with no more arguments, the message as it is
 ---@return kiln.Error
 function M.new(kind, format, ...)
   local message = select("#", ...) > 0 and format:format(...) or format
   return setmetatable({ kind = kind, message = message }, Error)
 end
 
---- Raises an error of a kind, with a message as for `string.format`.
----@param kind kiln.ErrorKind
----@param format string
+--- Raises one of kiln's errors. Backends know this function as `kiln.fail`.
+---@param kind kiln.ErrorKind what went wrong, such as "usage"
+---@param format string as for `string.format`; with no more arguments, the message as it is
+---@param ... any the values to format
 ---@return any never
 function M.raise(kind, format, ...)
   error(M.new(kind, format, ...))
 end
 
+--- Whether a value is one of kiln's errors.
 ---@param value any
 ---@return boolean
 function M.is_error(value)
   return getmetatable(value) == Error
 end
 
---- luajit turns Ctrl-C into an error, raised wherever the program is. Code that catches errors on
---- a task's or a listener's behalf calls this, so as not to swallow that one.
----@param failure any
+--- Raises a caught error again if it stands for Ctrl-C. luajit turns Ctrl-C into an error, raised
+--- wherever the program happens to be, so code that catches errors must not swallow it.
+---@param failure any what `pcall` caught
 function M.pass_interrupt(failure)
   if type(failure) == "string" and failure:find "^[^\n]*interrupted!%f[\n%z]" then
     error(failure, 0)
   end
 end
 
---- Edits between two words, where swapping neighbours counts as one.
+--- Returns the edit distance between two words, where swapping two neighbours counts as one edit.
 ---@param a string
 ---@param b string
 ---@return integer
 local function distance(a, b)
-  local rows = {}
-  for i = 0, #a do
+  local rows = { [0] = {} } -- rows[i][j] is the distance between a:sub(1, i) and b:sub(1, j).
+  for j = 0, #b do
+    rows[0][j] = j
+  end
+  for i = 1, #a do
     local row = { [0] = i }
     for j = 1, #b do
       local change = a:byte(i) == b:byte(j) and 0 or 1
-      row[j] = i == 0 and j
-        or math.min(rows[i - 1][j] + 1, row[j - 1] + 1, rows[i - 1][j - 1] + change)
+      row[j] = math.min(rows[i - 1][j] + 1, row[j - 1] + 1, rows[i - 1][j - 1] + change)
       if i > 1 and j > 1 and a:sub(i - 1, i) == b:sub(j - 1, j):reverse() then
         row[j] = math.min(row[j], rows[i - 2][j - 2] + 1)
       end
@@ -92,19 +100,21 @@ local function distance(a, b)
   return rows[#a][#b]
 end
 
---- A quick bound on that: each letter that the other word cannot match takes an edit.
+--- Returns a lower bound on the distance: each letter that the other word lacks takes an edit.
 ---@param a string
 ---@param b string
 ---@return integer
 local function distance_at_least(a, b)
-  local spare, matched = {}, 0
+  local spare = {}
+  local matched = 0
   for i = 1, #a do
     spare[a:byte(i)] = (spare[a:byte(i)] or 0) + 1
   end
   for i = 1, #b do
     local letter = b:byte(i)
     if (spare[letter] or 0) > 0 then
-      spare[letter], matched = spare[letter] - 1, matched + 1
+      spare[letter] = spare[letter] - 1
+      matched = matched + 1
     end
   end
   return math.max(#a, #b) - matched
@@ -116,46 +126,55 @@ local function sorted(names)
   local list = {}
   for key, value in pairs(names) do
     local name = type(key) == "number" and value or key
-    if name ~= true then list[#list + 1] = name end -- See kiln.Fields.
+    if name ~= true then list[#list + 1] = name end -- kiln.Fields may have [1] = true.
   end
   table.sort(list)
   return list
 end
 
---- The one of `names` that `wrong` is fewest edits from, if that is within reason.
----@param wrong any
----@param names table
----@param edits_max? number
+-- A word that is part of a name is a worse match than one typo, and a better match than two.
+local SUBSTRING_DISTANCE = 1.5
+local WORD_MAX = 100 -- The distance takes quadratic time.
+
+--- Returns the name that a misspelt word is nearest to, or nil if none is near.
+---@param wrong any the misspelt word
+---@param names table a list of names, or a table keyed by them
+---@param edits_max? number the most edits to allow; by default, fewer than half the word's length
 ---@return string?
 function M.nearest(wrong, names, edits_max)
-  local word = tostring(wrong):lower():sub(1, 100)
-  local best, least = nil, edits_max and edits_max + 1 or math.max(2, #word / 2)
+  local word = tostring(wrong):lower():sub(1, WORD_MAX)
+  local least = edits_max and edits_max + 1 or math.max(2, #word / 2)
+  local best
   for _, name in ipairs(sorted(names)) do
     local other = name:lower()
-    local may_be_near = math.abs(#word - #other) < least and distance_at_least(word, other) < least
-    local edits = #word > 2 and name:find(word, 1, true) and 1.5
-      or may_be_near and distance(word, other)
-    if edits and edits < least then
-      best, least = name, edits
+    local edits = math.huge
+    if #word > 2 and name:find(word, 1, true) then
+      edits = SUBSTRING_DISTANCE
+    elseif math.abs(#word - #other) < least and distance_at_least(word, other) < least then
+      edits = distance(word, other)
+    end
+    if edits < least then
+      best = name
+      least = edits
     end
   end
   return best
 end
 
---- What to tell someone who wrote `wrong` for one of `names`: the nearest, or else all.
----@param wrong any
----@param names table
+--- Returns a hint for a misspelt name: "did you mean ...?", or else a list of all the valid names.
+---@param wrong any the misspelt name
+---@param names table a list of the valid names, or a table keyed by them
 ---@return string
 function M.suggest(wrong, names)
   local best = M.nearest(wrong, names)
-  return best and ("did you mean '%s'?"):format(best)
-    or "there are: " .. table.concat(sorted(names), ", ")
+  if best then return ("did you mean '%s'?"):format(best) end
+  return "there are: " .. table.concat(sorted(names), ", ")
 end
 
---- Raises the error for a name that is not one of `names`.
----@param lead string such as "there is no type"
----@param wrong any
----@param names table
+--- Raises the usage error for an unknown name, with a hint.
+---@param lead string the start of the message, such as "there is no type"
+---@param wrong any the unknown name
+---@param names table as for `suggest`
 ---@return any never
 function M.unknown(lead, wrong, names)
   return M.raise("usage", "%s '%s'; %s", lead, wrong, M.suggest(wrong, names))

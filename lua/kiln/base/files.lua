@@ -1,46 +1,55 @@
--- Paths, and text files as people save them.
+-- Paths and small files. This module resolves paths, finds programs, replaces files atomically, and
+-- reads text as editors save it, which may be with a byte-order mark.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 
 local M = { kind = core.kind }
 
+--- The size of the largest text file that kiln reads. A device such as /dev/zero never ends.
 M.TEXT_MAX = 256 * 2 ^ 20
 
---- A path as seen from `folder`, or from the current one.
----@param path string
----@param folder? string
+local SLASH = ("/"):byte()
+local UTF8_MARK = "\239\187\191"
+
+--- Makes a path absolute. Links and ".." are not resolved.
+---@param path string an absolute or relative path
+---@param folder? string what a relative path is relative to; by default, the current folder
 ---@return string
 function M.absolute(path, folder)
-  if path:byte() == 47 then return path end
+  if path:byte() == SLASH then return path end
   folder = folder or core.cwd()
   if not folder then
     errors.raise("system", "cannot find '%s': the current folder is gone", path)
   end
-  return (path == "" or path == ".") and folder or folder .. "/" .. path:gsub("^%./+", "")
+  if path == "" or path == "." then
+    return folder --[[@as string]]
+  end
+  return folder .. "/" .. path:gsub("^%./+", "")
 end
 
 local SYSTEM = { usr = true, lib = true, lib64 = true, bin = true, sbin = true, etc = true }
 
---- Whether a path is the distribution's. /usr/local and /usr/src are the administrator's.
----@param path string
+--- Whether a path belongs to the distribution. /usr/local and /usr/src belong to the administrator.
+---@param path string an absolute path
 ---@return boolean
 function M.is_system(path)
   local top, second = path:match "^/([^/]*)/?([^/]*)"
   return SYSTEM[top] ~= nil and second ~= "local" and second ~= "src"
 end
 
---- kiln's folder within one of the user's XDG folders.
----@param variable string
----@param default string from the home folder
+--- Returns kiln's folder within one of the user's XDG folders, or nil if the user has no home.
+---@param variable string such as "XDG_CACHE_HOME"
+---@param default string the folder to use if that variable is unset, relative to the home folder
 ---@return string?
 function M.user_folder(variable, default)
-  local base, home = os.getenv(variable) or "", os.getenv "HOME" or ""
+  local base = os.getenv(variable) or ""
   if base:find "^/" then return base .. "/kiln" end
+  local home = os.getenv "HOME" or ""
   return home:find "^/" and ("%s/%s/kiln"):format(home, default) or nil
 end
 
---- Where PATH finds a program, or nil.
----@param name string
+--- Returns the absolute path of a program, or nil if there is no such program.
+---@param name string a name to search PATH for, or a path with a slash
 ---@return string?
 function M.which(name)
   if name:find("/", 1, true) then
@@ -53,16 +62,16 @@ function M.which(name)
   return nil
 end
 
---- The names in a folder; none if it cannot be read.
+--- Returns the names in a folder. The list is empty if the folder cannot be read.
 ---@param folder string
 ---@return string[]
 function M.list(folder)
   return core.decode(core.list(folder) or "")
 end
 
---- A file's bytes, or nil and the reason.
+--- Returns a file's bytes, or nil and the reason.
 ---@param path string
----@param limit? integer how much to read at most
+---@param limit? integer the most bytes to read
 ---@return string?
 ---@return string?
 function M.read(path, limit)
@@ -74,60 +83,68 @@ function M.read(path, limit)
   return text or ""
 end
 
---- Replaces what is at a path in one step, so that a failure or an interruption leaves the old file
---- whole and no other behind.
+--- Replaces a file atomically. A failure or an interruption leaves the old file whole, and leaves
+--- no temporary file behind.
 ---@param path string
----@param write fun(draft: string): string? makes the new file, or gives or raises why it cannot
+---@param write fun(draft: string): string? writes the new file at a temporary path; if it fails,
+---it returns or raises the reason
 function M.replace(path, write)
   local draft = ("%s.%d.new"):format(path, core.pid())
   core.make_parents(path)
   local _, reason = pcall(write, draft)
-  reason = reason or select(2, os.rename(draft, path))
+  if not reason then reason = select(2, os.rename(draft, path)) end
   if not reason then return end
   os.remove(draft)
   errors.pass_interrupt(reason)
   errors.raise("system", "cannot write %s: %s", path, reason)
 end
 
---- Replaces a file's text in one step. A link to it stays one.
+--- Replaces a file's content atomically. If the path is a symbolic link, its target is replaced.
 ---@param path string
 ---@param text string
 ---@param is_private? boolean whether only its owner may read it
 function M.write(path, text, is_private)
   M.replace(core.real_path(path) or path, function(draft)
-    local refusal = is_private and select(2, core.make_private_file(draft))
-    if refusal then return refusal end
+    if is_private then
+      local ok, reason = core.make_private_file(draft)
+      if not ok then return reason end
+    end
     local file, reason = io.open(draft, "wb")
     if not file then return reason end
-    reason = select(2, file:write(text))
-    return select(2, file:close()) or reason
+    local _, write_failure = file:write(text)
+    local _, close_failure = file:close()
+    return close_failure or write_failure
   end)
 end
 
---- Text without its byte-order mark. `what` names it if it is in an encoding that tools refuse.
+--- Returns text without its byte-order mark. Raises an error for UTF-16, which compilers reject.
 ---@param text string
----@param what string
+---@param what string what the error calls the text
 ---@return string
 function M.as_text(text, what)
-  if (text:byte() or 0) < 0xEF then return text end
+  if (text:byte() or 0) < 0xEF then return text end -- No mark begins with a lower byte.
   if text:find "^\255\254" or text:find "^\254\255" then
     errors.raise("usage", "%s is UTF-16: save it as UTF-8", what)
   end
-  return text:find "^\239\187\191" and text:sub(4) or text
+  return text:sub(1, #UTF8_MARK) == UTF8_MARK and text:sub(#UTF8_MARK + 1) or text
 end
 
---- A text file's content, without its byte-order mark. Raises an error if it cannot be read.
+--- Returns a text file's content without its byte-order mark, or raises an error.
 ---@param path string
 ---@return string
 function M.read_text(path)
   local file, reason = io.open(path, "rb")
   if not file then errors.raise("usage", "cannot read %s", reason) end
   ---@cast file -?
-  local chunks, size = {}, 0
-  repeat
-    local chunk, failure = file:read(2 ^ 16)
-    chunks[#chunks + 1], size, reason = chunk, size + #(chunk or ""), failure
-  until not chunk or size > M.TEXT_MAX
+  local chunks = {}
+  local size = 0
+  while size <= M.TEXT_MAX do
+    local chunk
+    chunk, reason = file:read(2 ^ 16)
+    if not chunk then break end
+    chunks[#chunks + 1] = chunk
+    size = size + #chunk
+  end
   file:close()
   if reason then errors.raise("usage", "cannot read %s: %s", path, reason) end
   if size > M.TEXT_MAX then errors.raise("limit", "%s is over the limit of 256 MB", path) end

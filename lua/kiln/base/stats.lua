@@ -1,4 +1,4 @@
--- Counters for this process, kept from its events.
+-- kiln.stats: counts this process's cache hits, misses and compile time from its events.
 local events = require "kiln.base.events"
 local plain = require "kiln.base.plain"
 
@@ -8,11 +8,12 @@ local SLOWEST_KEPT = 10
 ---@field hits integer requests answered from the cache
 ---@field misses integer requests that had to be run
 ---@field compiles integer misses that succeeded
----@field not_kept integer compiles whose results could not be kept
+---@field not_kept integer compiles whose results could not be cached
 ---@field failures integer
 ---@field time_spent number seconds that the misses took, added up
 ---@field time_saved number seconds that the hits took when they were built
----@field slowest { name: string?, backend: string, key: string, seconds: number }[]
+---@field slowest { name: string?, backend: string, key: string, seconds: number }[] the misses
+---that took longest, the slowest first
 ---@field memo table<"hit"|"guard miss"|"miss"|"bypass"|"time_saved", number>
 local totals = {
   hits = 0,
@@ -28,8 +29,10 @@ local totals = {
 
 ---@param build kiln.Artifact|table
 local function count_miss(build)
-  local slowest, place = totals.slowest, 1
-  totals.misses, totals.time_spent = totals.misses + 1, totals.time_spent + build.seconds
+  totals.misses = totals.misses + 1
+  totals.time_spent = totals.time_spent + build.seconds
+  local slowest = totals.slowest
+  local place = 1
   while slowest[place] and slowest[place].seconds >= build.seconds do
     place = place + 1
   end
@@ -40,7 +43,8 @@ local function count_miss(build)
 end
 
 events.on("hit", function(artifact)
-  totals.hits, totals.time_saved = totals.hits + 1, totals.time_saved + artifact.seconds
+  totals.hits = totals.hits + 1
+  totals.time_saved = totals.time_saved + artifact.seconds
 end)
 
 events.on("compile", function(artifact)
@@ -51,7 +55,7 @@ end)
 
 events.on("failure", function(failure)
   totals.failures = totals.failures + 1
-  if failure.outcome == "compiled" then count_miss(failure) end
+  if failure.outcome == "compiled" then count_miss(failure) end -- It was not a cached failure.
 end)
 
 events.on("memo", function(report)
@@ -59,10 +63,11 @@ events.on("memo", function(report)
   totals.memo.time_saved = totals.memo.time_saved + report.time_saved
 end)
 
---- What this process has asked for so far.
+--- Returns a snapshot of the counters.
 ---@return kiln.Stats
 return function()
   local copy = plain.copy(totals)
-  copy.slowest, copy.memo = plain.copy(totals.slowest), plain.copy(totals.memo)
+  copy.slowest = plain.copy(totals.slowest)
+  copy.memo = plain.copy(totals.memo)
   return copy
 end

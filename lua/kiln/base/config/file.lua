@@ -1,13 +1,17 @@
--- Settings files: Lua assignments, such as `jobs = 4` and `cpp = { compiler = "clang++" }`.
+-- Reads and writes settings files. A settings file is Lua that assigns settings as globals, or that
+-- returns a table of them. It runs with no library, so it can do nothing else.
+--
+--   jobs = 4
+--   cpp.compiler = "clang++"   -- or: cpp = { compiler = "clang++" }
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
---- In a file, `cpp.compiler = "x"` makes the group `cpp`. A word that was meant to be quoted makes
---- one too, and is caught for being empty.
----@param values table
+--- Creates a group when a file reads an undefined global, as `cpp.compiler = "x"` does. The
+--- metatable remembers the name under which the group was created.
+---@param values table the file's globals
 ---@param name string
 ---@return table
 local function new_group(values, name)
@@ -15,24 +19,25 @@ local function new_group(values, name)
   return values[name]
 end
 
+--- Raises an error for text without quotes, as in `compile = never`. Such a word creates a group,
+--- which gives itself away by staying empty.
 ---@param values table
 ---@param path string
-local function refuse_bare_words(values, path)
+local function check_quotes(values, path)
   for name, value in pairs(values) do
     local group = type(value) == "table" and getmetatable(value)
     if group and not next(value) then
       errors.raise("usage", '%s: put quotes around the text "%s"', path, group.word)
-    elseif
-      type(value) == "table"
-      and type(name) == "string"
-      and not (group and group.word ~= name)
-    then
-      refuse_bare_words(value, path)
+    end
+    -- A group under another name than its own is checked under its own, and may form a cycle.
+    local is_alias = group and group.word ~= name
+    if type(value) == "table" and type(name) == "string" and not is_alias then
+      check_quotes(value, path)
     end
   end
 end
 
---- What a file assigns or returns. It runs with no library, so it can do nothing else.
+--- Returns the settings that a file assigns or returns. They are not yet checked.
 ---@param path string
 ---@return table
 function M.read(path)
@@ -47,11 +52,11 @@ function M.read(path)
     errors.raise("usage", "%s%s; %s", path, tostring(result):gsub("^settings", ""), advice)
   end
   setmetatable(values, nil)
-  refuse_bare_words(values, path)
+  check_quotes(values, path)
   return type(result) == "table" and result or values
 end
 
---- A value as a file would have it.
+--- Returns a value as it is written in a settings file.
 ---@param value any
 ---@return string
 function M.literal(value)
@@ -66,9 +71,10 @@ function M.literal(value)
   return #items == 0 and "{}" or "{ " .. table.concat(items, ", ") .. " }"
 end
 
+--- Writes a settings file.
 ---@param path string
 ---@param values table<string, any> by full name
----@param is_private boolean
+---@param is_private boolean whether only its owner may read the file
 function M.write(path, values, is_private)
   local lines = {}
   for i, name in ipairs(plain.sorted_keys(values)) do

@@ -1,6 +1,8 @@
--- The types that a setting can have.
+-- The types that a setting can have. A setting may come from Lua or from an environment variable,
+-- so each type reads both a Lua value and the text that stands for one.
 local core = require "kiln.base.core"
 local files = require "kiln.base.files"
+local ranges = require "kiln.base.ranges"
 
 local UNITS = { [""] = 1, k = 2 ^ 10, m = 2 ^ 20, g = 2 ^ 30, t = 2 ^ 40 }
 local SWITCHES = { ["1"] = true, ["true"] = true, yes = true, on = true }
@@ -8,13 +10,16 @@ for _, word in ipairs { "0", "false", "no", "off" } do
   SWITCHES[word] = false
 end
 
+--- Reads a list of strings, or text with separators between its words.
 ---@param value any
----@param separators string
+---@param separators string the inside of a pattern's character class
 ---@return string[]?
 local function words(value, separators)
   if type(value) == "table" then
     local list, all_words = core.flatten(value)
-    return all_words and (list[1] or not next(value)) and list or nil
+    local has_only_names = not list[1] and next(value) ~= nil
+    if not all_words or has_only_names then return nil end
+    return list
   end
   if type(value) ~= "string" then return nil end
   local list = {}
@@ -24,7 +29,8 @@ local function words(value, separators)
   return list
 end
 
---- Each type reads a value, or text for one, and gives nil if it is neither.
+--- `read` returns the setting's value, or nil if what it was given is invalid. `expects` completes
+--- the error's "must be ...".
 ---@type table<string, { expects: string, read: fun(value: any): any }>
 local TYPES = {
   string = {
@@ -37,14 +43,14 @@ local TYPES = {
     expects = "a number",
     read = function(value)
       local number = tonumber(value)
-      return number == number and number or nil
+      return number == number and number or nil -- NaN is not equal to itself.
     end,
   },
   count = {
     expects = "a whole number from 1",
     read = function(value)
       local number = tonumber(value)
-      return number and number >= 1 and number <= 2 ^ 53 and number % 1 == 0 and number or nil
+      return ranges.is_integer(number, 1) and number or nil
     end,
   },
   seconds = {
@@ -58,8 +64,9 @@ local TYPES = {
     expects = "a size such as 5G or 500 MB",
     read = function(value)
       local amount, unit = tostring(value):lower():match "^%s*([%d.e+]+)%s*([kmgt]?)i?b?%s*$"
-      local bytes = tonumber(amount) and math.floor(amount * UNITS[unit])
-      return bytes and bytes > 0 and math.min(bytes, 2 ^ 53) or nil
+      if not tonumber(amount) then return nil end
+      local bytes = math.floor(amount * UNITS[unit])
+      return bytes > 0 and math.min(bytes, 2 ^ 53) or nil
     end,
   },
   boolean = {
@@ -94,8 +101,9 @@ TYPES.paths = {
   expects = "a list of paths",
   read = function(value)
     local list = words(value, ":")
-    for i, path in ipairs(list or {}) do
-      list[i] = TYPES.path.read(path) ---@diagnostic disable-line: need-check-nil
+    if not list then return nil end
+    for i, path in ipairs(list) do
+      list[i] = TYPES.path.read(path)
     end
     return list
   end,

@@ -1,5 +1,6 @@
--- The extensions of each instruction set that compilers use, and how a processor reports them:
--- through CPUID and XCR0 on x86-64, and through getauxval on AArch64.
+-- Detects the instruction set extensions that compilers use, by asking the processor: through CPUID
+-- and XCR0 on x86-64, and through getauxval on AArch64. The table of bits is exported too, so that
+-- a backend can generate code that makes the same test on another machine.
 local bit = require "bit"
 local core = require "kiln.base.core"
 
@@ -14,10 +15,10 @@ local M = {}
 ---@field state integer the registers that the system must save, as in XCR0
 
 local EAX, EBX, ECX, EDX = 0, 1, 2, 3
-local YMM, ZMM, TILES, APX = 0x6, 0xe6, 0x60000, 0x80000
-local HWCAP, HWCAP2 = 16, 26
+local YMM, ZMM, TILES, APX = 0x6, 0xe6, 0x60000, 0x80000 -- The bits of XCR0 for each register set.
+local HWCAP, HWCAP2 = 16, 26 -- AT_HWCAP and AT_HWCAP2
 
--- Each row is a leaf, subleaf, word and state, and then bits under the names that Linux gives them.
+-- Each row is a leaf, subleaf, word and state, then NAME=BIT for each extension, as Linux names it.
 -- stylua: ignore
 local ROWS = {
   x86_64 = {
@@ -55,24 +56,20 @@ M.all = {}
 for arch, rows in pairs(ROWS) do
   M.all[arch] = {}
   for _, row in ipairs(rows) do
-    for name, place in row[5]:gmatch "(%S+)=(%d+)" do
-      M.all[arch][name] = {
-        leaf = row[1],
-        subleaf = row[2],
-        word = row[3],
-        bit = tonumber(place, 10),
-        state = row[4],
-      }
+    local leaf, subleaf, word, state, bits = unpack(row)
+    for name, place in bits:gmatch "(%S+)=(%d+)" do
+      M.all[arch][name] =
+        { leaf = leaf, subleaf = subleaf, word = word, bit = tonumber(place, 10), state = state }
     end
   end
 end
 
---- Whether this processor has each extension. A leaf is read once, since that is slow in a
---- virtual machine.
----@param arch string this processor's
+--- Returns whether this processor has each extension, and the system lets programs use it.
+---@param arch string this processor's architecture
 ---@return table<string, boolean>
 function M.detect(arch)
-  local found, leaves = {}, {}
+  local found = {}
+  local leaves = {} -- Each leaf is read only once, because CPUID is slow in a virtual machine.
   local saved = core.cpu_state()
   for name, each in pairs(M.all[arch]) do
     local place = each.leaf .. " " .. each.subleaf

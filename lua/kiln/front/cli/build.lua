@@ -1,4 +1,5 @@
--- kiln build: compiles files in parallel, through the cache.
+-- kiln build: compiles files from the command line, in parallel and through the cache. Each file is
+-- one request. The command prints where each result is, or copies the results to a folder.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
@@ -9,6 +10,7 @@ local requests = require "kiln.front.cli.requests"
 local M = {}
 
 local NOT_KEPT = "(not kept, as the setting cache is false: give -o FOLDER)"
+local FAILURE, MISUSE = 1, 2 -- Exit statuses.
 
 ---@param command table
 function M.declare(command)
@@ -21,14 +23,16 @@ function M.declare(command)
   report.declare(command)
 end
 
+--- Returns a file's name without its folder and its extension.
 ---@param path string
 ---@return string
 local function stem(path)
   return (path:match("[^/]*$"):gsub("(.)%.[^.]*$", "%1"))
 end
 
+--- Raises an error if the results of two files would be copied to the same name.
 ---@param paths string[]
-local function refuse_clashes(paths)
+local function check_distinct_stems(paths)
   local owners = {}
   for _, path in ipairs(paths) do
     local owner = owners[stem(path)] or path
@@ -39,31 +43,38 @@ local function refuse_clashes(paths)
   end
 end
 
---- One output takes the file's name and its own extension; several go in a folder of that name.
+--- Copies an artifact's outputs to a folder. A lone output takes the source's name, with its own
+--- extension. Several outputs go in a subfolder of that name.
 ---@param artifact kiln.Artifact
----@param path string
+---@param path string the source file
 ---@param folder string
----@return string
+---@return string target the file or subfolder that was written
 local function save(artifact, path, folder)
-  local names, target = artifact:outputs(), files.absolute(folder) .. "/" .. stem(path)
+  local names = artifact:outputs()
+  local target = files.absolute(folder) .. "/" .. stem(path)
   if #names ~= 1 then return artifact:save(target) end
   target = target .. (names[1]:match "%.[^./]*$" or "")
   if core.real_path(target) == core.real_path(path) then
     errors.raise("usage", "the result would overwrite %s: choose another folder", path)
   end
   local ok, reason = core.copy(artifact:file().path, target)
-  return ok and target or errors.raise("system", "cannot write %s: %s", target, reason)
+  if not ok then errors.raise("system", "cannot write %s: %s", target, reason) end
+  return target
 end
 
+--- Builds one file.
 ---@param arguments table
 ---@param path string
----@return table
+---@return table result what --json reports for the file
 local function build(arguments, path)
-  local artifact =
-    kiln.build(arguments.backend, requests.for_file(arguments.backend, path, arguments.set))
-  local place = arguments.output and save(artifact, path, arguments.output)
-    or kiln.config.cache and artifact:path()
-    or nil
+  local request = requests.for_file(arguments.backend, path, arguments.set)
+  local artifact = kiln.build(arguments.backend, request)
+  local place
+  if arguments.output then
+    place = save(artifact, path, arguments.output)
+  elseif kiln.config.cache then
+    place = artifact:path()
+  end
   return {
     file = path,
     outcome = artifact.outcome,
@@ -76,21 +87,30 @@ end
 ---@param arguments table
 ---@return integer
 function M.run(arguments)
-  local builds, results, lines, status = {}, {}, {}, 0
-  if arguments.output then refuse_clashes(arguments.files) end
+  if arguments.output then check_distinct_stems(arguments.files) end
+  local builds = {}
   for i, path in ipairs(arguments.files) do
     builds[i] = kiln.task(build, arguments, path)
   end
-  pcall(kiln.wait, builds)
-  local said = {}
+  pcall(kiln.wait, builds) -- Each failure is reported below.
+
+  local results, lines = {}, {}
+  local status = 0
+  local is_printed = {} -- A mistaken option gives the same message for every file.
   for i, future in ipairs(builds) do
     local result, failure = future:try()
-    local text = failure and tostring(failure) .. "\n" or result.log
-    results[i] = result or { file = arguments.files[i], outcome = "failed", error = failure }
-    lines[#lines + 1] = result and ("%-8s  %s"):format(result.outcome, result.path or NOT_KEPT)
-    status = math.max(status, not failure and 0 or failure.kind == "usage" and 2 or 1)
-    if not (arguments.json or said[text]) then io.stderr:write(text) end
-    said[text] = true
+    local message
+    if failure then
+      results[i] = { file = arguments.files[i], outcome = "failed", error = failure }
+      message = tostring(failure) .. "\n"
+      status = math.max(status, failure.kind == "usage" and MISUSE or FAILURE)
+    else
+      results[i] = result
+      message = result.log
+      lines[#lines + 1] = ("%-8s  %s"):format(result.outcome, result.path or NOT_KEPT)
+    end
+    if not (arguments.json or is_printed[message]) then io.stderr:write(message) end
+    is_printed[message] = true
   end
   report.print(arguments, results, lines)
   return status

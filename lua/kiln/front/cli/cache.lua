@@ -1,4 +1,5 @@
--- kiln cache: inspecting and tending the cache.
+-- kiln cache: shows what the cache holds, checks it for damage, and evicts entries. Each action
+-- returns its report twice: as data for --json, and as lines for people.
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -9,7 +10,8 @@ local M = {}
 
 local UNBOUNDED = 2 ^ 53
 
-local CLAIMS = {
+-- What `show` calls each kind of dependency. core/deps/manifest.h defines the letters.
+local DEPENDENCY_KINDS = {
   f = "file",
   d = "folder",
   l = "link",
@@ -27,26 +29,25 @@ local CLAIMS = {
 
 ---@param command table
 function M.declare(command)
-  command:description("Inspect or tend the cache."):command_target "action"
-  local actions = {
-    command:command("stats", "Show its size and bounds."),
-    command:command("list", "List its entries, most recently used first."),
-    command:command("show", "Show an entry's outputs, inputs and log."),
-    command:command("verify", "Check the index and every output, and drop what is damaged."),
-    command:command("prune", "Evict the least recently used, down to the bounds."),
-    command:command("clear", "Evict all that no live process is using."),
-  }
-  actions[3]:argument("key", "A key, its first six digits or more, or a kernel's name.")
-  actions[5]:option("--max-size", "In place of the setting, such as 1G.")
-  actions[5]:option("--max-entries", "In place of the setting.")
-  for _, action in ipairs(actions) do
+  command:description("Inspect or maintain the cache."):command_target "action"
+  local stats = command:command("stats", "Show the cache's size and limits.")
+  local list = command:command("list", "List its entries, most recently used first.")
+  local show = command:command("show", "Show an entry's outputs, dependencies and log.")
+  show:argument("key", "A key, its first six digits or more, or a kernel's name.")
+  local verify =
+    command:command("verify", "Check the index and every output, and drop what is damaged.")
+  local prune = command:command("prune", "Evict the least recently used, down to the limits.")
+  prune:option("--max-size", "In place of the setting, such as 1G.")
+  prune:option("--max-entries", "In place of the setting.")
+  local clear = command:command("clear", "Evict every entry that no live process is using.")
+  for _, action in ipairs { stats, list, show, verify, prune, clear } do
     report.declare(action)
   end
 end
 
 ---@param store kiln.Store
 ---@param record string
----@return table
+---@return table summary its field names are those of --json, and so are public
 local function summarise(store, record)
   local entry = store:describe(record)
   return {
@@ -79,20 +80,20 @@ end
 local actions = {}
 
 function actions.stats(cache)
-  local settings, bytes, entries = config.values, cache.store:totals()
+  local bytes, entries = cache.store:totals()
   local stats = {
     folder = cache.folder,
     entries = entries,
     bytes = bytes,
-    max_entries = settings.max_entries,
-    max_size = settings.max_size,
+    max_entries = config.values.max_entries,
+    max_size = config.values.max_size,
   }
-  return stats,
-    {
-      "folder   " .. cache.folder,
-      ("entries  %d of %d"):format(entries, stats.max_entries),
-      ("size     %s of %s"):format(report.size(bytes), report.size(stats.max_size)),
-    }
+  local lines = {
+    "folder   " .. cache.folder,
+    ("entries  %d of %d"):format(entries, stats.max_entries),
+    ("size     %s of %s"):format(report.size(bytes), report.size(stats.max_size)),
+  }
+  return stats, lines
 end
 
 function actions.list(cache)
@@ -104,33 +105,40 @@ function actions.list(cache)
     return a.used > b.used
   end)
   for i, entry in ipairs(list) do
-    local used, size = os.date("%F %R", entry.used), report.size(entry.bytes)
+    local used = os.date("%F %R", entry.used)
+    local size = report.size(entry.bytes)
     local format = "%.12s  %s  %9s  %-7s  %-8s %s"
     lines[i] = format:format(entry.key, used, size, entry.verdict, entry.backend, entry.name)
   end
   return list, lines
 end
 
+--- Describes one entry in full.
 ---@param store kiln.Store
 ---@param record string
----@param lines string[]
+---@param lines string[] receives the same description as text
 ---@return table
 local function detail(store, record, lines)
-  local shown, entry = summarise(store, record), store:describe(record)
+  local shown = summarise(store, record)
+  local entry = store:describe(record)
   local function add(label, text)
     lines[#lines + 1] = ("%-8s %s"):format(label, text)
   end
-  shown.log, shown.outputs, shown.inputs = entry.log, {}, {}
+  shown.log = entry.log
+  shown.outputs = {}
+  shown.inputs = {}
   add("key", shown.key)
   add("kernel", shown.backend .. " " .. shown.name)
   add("result", ("%s in %.3f s, %s"):format(shown.verdict, shown.seconds, shown.basis))
   for i, output in ipairs(core.decode(entry.outputs)) do
-    shown.outputs[i] = entry.folder .. "/" .. output[1]
+    local name = unpack(output)
+    shown.outputs[i] = entry.folder .. "/" .. name
     add("output", shown.outputs[i])
   end
-  for i, fact in ipairs(core.decode(store:dependencies(record, nil, true))) do
-    shown.inputs[i] = { path = fact[1], kind = CLAIMS[fact[2]] }
-    add(CLAIMS[fact[2]], fact[1])
+  for i, dependency in ipairs(core.decode(store:dependencies(record, nil, true))) do
+    local path, letter = unpack(dependency)
+    shown.inputs[i] = { path = path, kind = DEPENDENCY_KINDS[letter] }
+    add(DEPENDENCY_KINDS[letter], path)
   end
   for line in entry.log:gmatch "[^\n]+" do
     add("log", line)
@@ -140,10 +148,11 @@ local function detail(store, record, lines)
 end
 
 function actions.show(cache, arguments)
-  local list, lines, wanted = {}, {}, arguments.key
+  local list, lines = {}, {}
+  local wanted = arguments.key
   for _, record in ipairs(core.decode(cache.store:records())) do
     local entry = cache.store:describe(record)
-    if report.names(wanted, entry) then list[#list + 1] = detail(cache.store, record, lines) end
+    if report.matches(wanted, entry) then list[#list + 1] = detail(cache.store, record, lines) end
   end
   if #list == 0 then errors.raise("usage", "no entry has the key or name '%s'", wanted) end
   return list, lines
@@ -157,11 +166,13 @@ function actions.verify(cache)
     local state = cache.store:verify(record) and "sound" or "damaged"
     found[state] = found[state] + 1
   end
-  prune(cache, UNBOUNDED, UNBOUNDED) -- Deletes the damaged ones, and fails if the repair did.
+  -- Pruning deletes the damaged entries, and fails if the index could not be repaired.
+  prune(cache, UNBOUNDED, UNBOUNDED)
   local line = "rebuilt the index; %d entries are sound, and %d damaged ones were dropped"
   return found, { line:format(found.sound, found.damaged) }
 end
 
+--- Prunes a cache, and reports how much was removed.
 ---@param cache kiln.Cache
 ---@param max_size number
 ---@param max_entries number
@@ -185,11 +196,13 @@ end
 
 function actions.prune(cache, arguments)
   local settings = config.values
-  settings.max_size, settings.max_entries = arguments.max_size, arguments.max_entries
+  -- Assigning an option to its setting parses it. An option that was not given changes nothing.
+  settings.max_size = arguments.max_size
+  settings.max_entries = arguments.max_entries
   return evict(cache, settings.max_size, settings.max_entries)
 end
 
---- A private cache takes the builds that this one cannot, so it is cleared too.
+--- The user's private caches take the builds that this cache cannot, so they are cleared too.
 function actions.clear(cache)
   local others = {}
   for _, private in ipairs(caches.private_caches()) do

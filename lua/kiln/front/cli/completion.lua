@@ -1,4 +1,4 @@
--- kiln completion
+-- kiln completion: prints a completion script for a shell. argparse generates it from the parser.
 local M = {}
 
 ---@param command table

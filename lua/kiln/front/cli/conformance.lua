@@ -1,4 +1,6 @@
--- What every backend must do, tried in caches of its own.
+-- The conformance suite that `kiln plugin check` runs. It builds a backend's examples in temporary
+-- caches, and looks for the mistakes that would otherwise show only as needless cache misses or as
+-- unhelpful errors.
 local backends = require "kiln.engine.backends"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -12,19 +14,20 @@ local M = {}
 local OTHER_PROCESSES = 4
 local NONSENSE = "?! this (is not ] source }\n"
 
--- Run in a new kiln, which orders its tables differently.
+-- This script repeats a request in a new process, where `pairs` visits keys in another order.
 local ASK_AGAIN = [[
 local core, plain = require "kiln.base.core", require "kiln.base.plain"
 local name, request = unpack(plain.restore(core.decode(io.read "*a")[1]))
 local artifact = require("kiln").build(name, request)
 io.write(artifact.key, " ", artifact.outcome)]]
 
----@class kiln.Trial
----@field name string
----@field folder string
----@field good table
----@field bad table?
----@field artifact kiln.Artifact
+--- What the checks of one backend share.
+---@class kiln.Conformance
+---@field name string the backend's name
+---@field folder string a temporary folder
+---@field good table a request that must build
+---@field bad table? a request that must fail to compile
+---@field artifact kiln.Artifact what the first check built
 
 ---@param condition any
 ---@param format string
@@ -32,14 +35,15 @@ local function expect(condition, format, ...)
   if not condition then errors.raise("plugin", format, ...) end
 end
 
---- Each returns a detail, or nil and why it was skipped, and raises an error if it fails.
----@type { [1]: string, [2]: fun(trial: kiln.Trial): string?, string? }[]
+---@type { subject: string, action: function }[]
 local CHECKS = {}
 
+--- Adds a check. Its action raises an error if the check fails. Otherwise the action returns a
+--- detail to show, or else nil and the reason why the check was skipped.
 ---@param subject string
----@param action fun(trial: kiln.Trial): string?, string?
+---@param action fun(trial: kiln.Conformance): string?, string?
 local function check(subject, action)
-  CHECKS[#CHECKS + 1] = { subject, action }
+  CHECKS[#CHECKS + 1] = { subject = subject, action = action }
 end
 
 check("builds", function(trial)
@@ -73,7 +77,7 @@ end)
 
 ---@param path string
 ---@param text string
----@return string? file one at or below `path` that holds the text
+---@return string? file a file at or below `path` that contains the text
 local function find_text(path, text)
   for _, name in ipairs(files.list(path)) do
     local found = find_text(path .. "/" .. name, text)
@@ -84,17 +88,14 @@ end
 
 check("leaks no paths", function(trial)
   for _, name in ipairs(trial.artifact:outputs()) do
-    expect(
-      not find_text(trial.artifact:path(name), trial.folder),
-      "%s holds a scratch or cache path",
-      name
-    )
+    local leaking = find_text(trial.artifact:path(name), trial.folder)
+    expect(not leaking, "%s holds a scratch or cache path", name)
   end
   local elsewhere =
     kiln.config.patch({ cache_dir = trial.folder .. "/other" }, kiln.build, trial.name, trial.good)
   expect(elsewhere.key == trial.artifact.key, "its key differs in another cache")
-  return elsewhere.digest == trial.artifact.digest and ""
-    or "but its outputs differ from build to build"
+  if elsewhere.digest == trial.artifact.digest then return "" end
+  return "but its outputs differ from build to build"
 end)
 
 check("loads", function(trial)
@@ -105,7 +106,7 @@ end)
 
 check("surfaces errors", function(trial)
   if not trial.bad then return nil, "give examples.bad, or --bad" end
-  for _ = 1, 2 do
+  for _ = 1, 2 do -- The second time, the failure comes from the cache.
     local artifact, failure = kiln.submit(trial.name, trial.bad):try()
     expect(not artifact, "the bad example was built")
     expect(failure and failure.kind == "compile", "the error is not of kind compile: %s", failure)
@@ -114,16 +115,18 @@ check("surfaces errors", function(trial)
   return ""
 end)
 
---- With no examples, a backend that takes source is tried with none, and with nonsense.
+--- Chooses the requests to check with. If a backend takes `source` and has no examples, the good
+--- request has an empty source and the bad request has nonsense.
 ---@param arguments table
 ---@param name string
 ---@param folder string
----@return kiln.Trial
+---@return kiln.Conformance
 local function new_trial(arguments, name, folder)
   local backend = backends.get(name)
-  local examples = backend.examples
-    or backend.options.source and { good = { source = "" }, bad = { source = NONSENSE } }
-    or {}
+  local examples = backend.examples or {}
+  if not backend.examples and backend.options.source then
+    examples = { good = { source = "" }, bad = { source = NONSENSE } }
+  end
   local good = arguments.good and requests.for_file(name, arguments.good, {}) or examples.good
   local bad = arguments.bad and requests.for_file(name, arguments.bad, {}) or examples.bad
   if not good then
@@ -132,18 +135,16 @@ local function new_trial(arguments, name, folder)
   return { name = name, folder = folder, good = good, bad = bad }
 end
 
----@param trial kiln.Trial
----@return table[]
+---@param trial kiln.Conformance
+---@return kiln.Finding[]
 local function run_checks(trial)
   local findings = {}
   for i, each in ipairs(CHECKS) do
-    local ok, detail, excuse = pcall(each[2], trial)
-    findings[i] = {
-      subject = each[1],
-      detail = tostring(detail or excuse),
-      mark = not ok and "FAIL" or detail and "ok" or "skip",
-    }
-    if not trial.artifact then break end
+    local ok, detail, why_skipped = pcall(each.action, trial)
+    local mark = "FAIL"
+    if ok then mark = detail and "ok" or "skip" end
+    findings[i] = { subject = each.subject, detail = tostring(detail or why_skipped), mark = mark }
+    if not trial.artifact then break end -- Every later check needs the first build.
   end
   return findings
 end
@@ -159,22 +160,21 @@ local function locate(wanted)
   return name
 end
 
+--- Runs the suite on the backend that the command line names.
 ---@param arguments table
----@return table[] findings
+---@return kiln.Finding[]
 function M.check(arguments)
   local name = locate(arguments.name)
   local folder =
     assert(core.temporary_folder(files.absolute(os.getenv "TMPDIR" or "/tmp") .. "/kiln-check-"))
   local settings = { cache_dir = folder .. "/cache", cache = true, compile = "auto" }
   local ok, result = pcall(function()
-    return kiln.config.patch(
-      settings,
-      run_checks,
-      new_trial(arguments, name, core.real_path(folder) or folder)
-    )
+    local trial = new_trial(arguments, name, core.real_path(folder) or folder)
+    return kiln.config.patch(settings, run_checks, trial)
   end)
   core.remove(folder)
-  return ok and result or error(result, 0)
+  if not ok then error(result, 0) end
+  return result
 end
 
 return M

@@ -1,9 +1,11 @@
 -- kiln doctor: tries each thing that kiln depends on, and says what to do about any that fails.
+-- Each check returns a detail to show and, unless all is well, a mark such as "warn". A check that
+-- raises an error has failed.
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
-local errands = require "kiln.engine.commands"
+local commands = require "kiln.engine.commands"
 local kiln = require "kiln"
 local plain = require "kiln.base.plain"
 local report = require "kiln.front.cli.report"
@@ -12,7 +14,7 @@ local M = {}
 
 ---@param command table
 function M.declare(command)
-  command:description "Check the settings, the cache, watching, and each backend's toolchain."
+  command:description "Check the settings, the cache, tracing, and each backend's toolchain."
   report.declare(command)
 end
 
@@ -29,29 +31,27 @@ end
 ---@return string? mark
 local function check_cache()
   local cache = caches.current()
-  if not caches.shared_folder() and cache.folder ~= kiln.config.cache_dir or not cache.writable then
+  local has_fallen_back = not caches.shared_folder() and cache.folder ~= kiln.config.cache_dir
+  if has_fallen_back or not cache.writable then
     return ("%s cannot be written; set KILN_CACHE_DIR"):format(kiln.config.cache_dir), "warn"
   end
-  local records, damaged = core.decode(cache.store:records()), 0
+  local records = core.decode(cache.store:records())
+  local damaged = 0
   for _, record in ipairs(records) do
-    damaged = damaged + (cache.store:verify(record) and 0 or 1)
+    if not cache.store:verify(record) then damaged = damaged + 1 end
   end
   local size = report.size((cache.store:totals()))
-  local detail = ("%s: %d entries, %s of %s"):format(
-    cache.folder,
-    #records,
-    size,
-    report.size(kiln.config.max_size)
-  )
+  local limit = report.size(kiln.config.max_size)
+  local detail = ("%s: %d entries, %s of %s"):format(cache.folder, #records, size, limit)
   if damaged == 0 then return detail end
   return ("%s; %d were damaged, and will be built again"):format(detail, damaged), "warn"
 end
 
 ---@return string detail
 ---@return string? mark
-local function check_watching()
+local function check_tracing()
   if not kiln.config.watch then return "turned off by the setting watch", "warn" end
-  if errands.can_watch() then return "steps are watched with ptrace" end
+  if commands.can_watch() then return "steps are watched with ptrace" end
   local effect = "C and C++ hits are slower, and other results are not kept"
   local advice = "see Yama's ptrace_scope, or the container's profile"
   return ("ptrace or seccomp is refused, so %s; %s"):format(effect, advice), "warn"
@@ -60,14 +60,17 @@ end
 ---@return string detail
 ---@return string? mark
 local function check_remote()
-  local remote, trouble = require "kiln.remote", nil
+  local remote = require "kiln.remote"
   if not remote.is_set() then return "none is set", "skip" end
+  -- A remote that fails never fails a build, so its trouble shows only as a warning.
+  local trouble
   local stop = kiln.on("warning", function(warning)
     trouble = warning.message
   end)
   remote.fetch(core.hash "doctor")
   stop()
-  return trouble or "it answers", trouble and "FAIL"
+  if trouble then return trouble, "FAIL" end
+  return "it answers"
 end
 
 --- A toolchain that is not installed is a warning; a plugin that does not load is a failure.
@@ -87,14 +90,15 @@ function M.run(arguments)
   local findings = {}
   local function check(subject, action, ...)
     local ok, detail, mark = pcall(action, ...)
-    findings[#findings + 1] =
-      { subject = subject, detail = tostring(detail), mark = ok and (mark or "ok") or "FAIL" }
+    if not ok then mark = "FAIL" end
+    findings[#findings + 1] = { subject = subject, detail = tostring(detail), mark = mark or "ok" }
   end
   check("settings", check_settings)
+  -- Every other check reads the settings, and would repeat the same error.
   if findings[1].mark == "FAIL" then return report.findings(arguments, findings) end
   check("cache", check_cache)
   check("remote", check_remote)
-  check("watching", check_watching)
+  check("watching", check_tracing)
   for _, name in ipairs(plain.sorted_keys(backends.names())) do
     check("backend " .. name, check_backend, name)
   end

@@ -1,9 +1,10 @@
--- kiln explain: why a file would miss, or why an entry had to be built.
+-- kiln explain: says why past builds missed the cache, or why building a file now would miss. This
+-- module picks the builds that the command line asks about. lua/kiln/engine/explain finds why.
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local explain = require "kiln.engine.explain"
-local forecast = require "kiln.engine.dry_run"
+local dry_run = require "kiln.engine.dry_run"
 local plain = require "kiln.base.plain"
 local report = require "kiln.front.cli.report"
 local requests = require "kiln.front.cli.requests"
@@ -12,8 +13,9 @@ local M = {}
 
 ---@alias kiln.PastBuild { store: kiln.Store, entry: kiln.Past }
 
-local RECENT = 5
-local CANDIDATES = 100 -- The timeline may list builds that have gone.
+local RECENT = 5 -- How many builds to explain if none is named.
+local CANDIDATES = 100 -- The timeline may still list builds that have been evicted.
+-- These "backends" label entries that no compile made.
 local NOT_BUILDS = { memo = true, store = true, document = true, ["kiln.run"] = true }
 
 ---@param command table
@@ -31,10 +33,9 @@ Usage: kiln explain [--json]                  the latest builds
   report.declare(command)
 end
 
---- The keys under which the latest builds with a name or key may be, or those with any. An item may
---- be only the start of a key.
+--- Returns the keys under which the wanted builds are likely to be. An item may be a key's prefix.
 ---@param store kiln.Store
----@param wanted string?
+---@param wanted string? a kernel's name or the start of a key; nil for the latest builds
 ---@return string[]
 local function likely_keys(store, wanted)
   local keys = core.decode(store:neighbours("", wanted or "", math.huge, CANDIDATES))
@@ -43,18 +44,20 @@ local function likely_keys(store, wanted)
   return keys
 end
 
---- Adds the builds that have a name or key, or all, whether or not they were kept.
+--- Adds the wanted builds to a list. That includes builds whose results were not cached.
 ---@param builds kiln.PastBuild[]
 ---@param store kiln.Store
----@param keys string[] where to look
----@param wanted string?
+---@param keys string[] the keys, or prefixes of keys, to look under
+---@param wanted string? as for `likely_keys`
 local function add_builds(builds, store, keys, wanted)
   local seen = {}
   for _, key in ipairs(keys) do
-    for _, retired in ipairs { false, true } do
-      for _, entry in ipairs(explain.history(store, key, math.huge, retired)) do
-        local is_build = not NOT_BUILDS[entry.backend] and (entry.status == "built" or not retired)
-        if is_build and not seen[entry.record] and (not wanted or report.names(wanted, entry)) then
+    for _, tombstones in ipairs { false, true } do
+      for _, entry in ipairs(explain.history(store, key, math.huge, tombstones)) do
+        local is_build = not NOT_BUILDS[entry.backend]
+          and (entry.status == "built" or not tombstones)
+        local is_wanted = not wanted or report.matches(wanted, entry)
+        if is_build and is_wanted and not seen[entry.record] then
           builds[#builds + 1] = { store = store, entry = entry }
         end
         seen[entry.record] = true
@@ -63,8 +66,8 @@ local function add_builds(builds, store, keys, wanted)
   end
 end
 
---- The latest builds that have a name or key, or any; the newest first.
----@param wanted string?
+--- Returns the wanted builds from every readable cache, the newest first.
+---@param wanted string? as for `likely_keys`
 ---@return kiln.PastBuild[]
 local function builds_named(wanted)
   local builds = {}
@@ -80,13 +83,15 @@ local function builds_named(wanted)
   return builds
 end
 
---- Why the latest build with a name or key had to be made, or the latest few with any.
----@param wanted string?
----@return table[]
+--- Explains why the latest build of one kernel missed the cache, or why the latest few builds did.
+---@param wanted string? a kernel's name or the start of a key; nil for the latest few builds
+---@return table[] explanations each has a `title`, `key`, `name` and `reasons`
 function M.past_builds(wanted)
-  local builds, found = builds_named(wanted), {}
+  local builds = builds_named(wanted)
+  local found = {}
   for i = 1, math.min(#builds, wanted and 1 or RECENT) do
-    local store, entry = builds[i].store, builds[i].entry
+    local store = builds[i].store
+    local entry = builds[i].entry
     local key = core.hex(entry.key)
     local title = ("%.12s %s %s"):format(key, entry.backend, entry.name):gsub(" $", "")
     found[i] = {
@@ -102,13 +107,14 @@ function M.past_builds(wanted)
   return found
 end
 
+--- Explains what `kiln build` would find for each file, without building anything.
 ---@param arguments table
 ---@return table[]
 local function future_builds(arguments)
   local found = {}
   for i, path in ipairs(arguments.files) do
-    local reasons =
-      forecast(arguments.subject, requests.for_file(arguments.subject, path, arguments.set))
+    local request = requests.for_file(arguments.subject, path, arguments.set)
+    local reasons = dry_run(arguments.subject, request)
     found[i] = {
       title = path .. (reasons[1] and " would miss, because" or " would hit"),
       file = path,
@@ -120,11 +126,11 @@ end
 
 ---@param arguments table
 function M.run(arguments)
-  local found, lines =
-    arguments.files[1] and future_builds(arguments) or M.past_builds(arguments.subject), {}
+  local found = arguments.files[1] and future_builds(arguments) or M.past_builds(arguments.subject)
+  local lines = {}
   for _, build in ipairs(found) do
-    lines[#lines + 1], build.title =
-      table.concat(core.flatten { build.title, build.reasons }, "\n  "), nil
+    lines[#lines + 1] = table.concat(core.flatten { build.title, build.reasons }, "\n  ")
+    build.title = nil -- The title is only for people, and is left out of the JSON.
   end
   report.print(arguments, found, lines[1] and lines or { "nothing has been built" })
 end

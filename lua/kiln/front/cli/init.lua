@@ -1,12 +1,14 @@
--- The kiln command. Each subcommand is a module in kiln/cli/.
+-- The `kiln` command: parses the command line, runs a subcommand, and turns an error into a message
+-- and an exit status. Each subcommand but `run` is a module in this folder, of the class
+-- kiln.Command. To add one, write its module and list it in COMMANDS.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 
 local M = {}
 
 ---@class kiln.Command
----@field declare fun(command: table) describes it to argparse
----@field run fun(arguments: table, parser: table): integer?
+---@field declare fun(command: table) describes the subcommand to argparse
+---@field run fun(arguments: table, parser: table): integer? returns the exit status, or nil for 0
 
 local COMMANDS = {
   "build",
@@ -21,18 +23,24 @@ local COMMANDS = {
   "completion",
   "manual",
 }
-local FAILURE, MISUSE = 1, 2
+local FAILURE, MISUSE = 1, 2 -- Exit statuses.
 
-local is_script = false
+local is_script = false -- Whether a user's script has been started.
 
----@param message string
-local function misuse(message)
-  io.stderr:write(message, "\n")
+--- Reports a mistaken command line, and exits.
+---@param message string argparse's description of the mistake
+---@param subcommand string? the first argument
+local function exit_for_misuse(message, subcommand)
+  local help = "kiln --help"
+  if subcommand == "run" or require("kiln.base.plain").contains(COMMANDS, subcommand) then
+    help = ("kiln %s --help"):format(subcommand)
+  end
+  io.stderr:write(("kiln: %s\nTry '%s'.\n"):format(message, help))
   os.exit(MISUSE, true)
 end
 
---- Gives the script its arguments as the standalone interpreter would.
----@param argv string[]
+--- Runs a script, with its arguments in `...` and in `arg`, as the standalone interpreter would.
+---@param argv string[] "run", the script's path, and its arguments
 local function run_script(argv)
   local script, reason = loadfile(argv[2] ~= "-" and argv[2] or nil)
   if not script then error(errors.new("usage", reason or "")) end
@@ -40,7 +48,8 @@ local function run_script(argv)
   for i = 0, #argv do
     arguments[i - 2] = argv[i]
   end
-  _G.arg, is_script = arguments, true
+  _G.arg = arguments
+  is_script = true
   script(unpack(arguments))
 end
 
@@ -71,33 +80,41 @@ local function dispatch(argv)
   package.path = package.path:gsub(";%./%?%.lua", "") -- The current folder may be anyone's.
   local parser = make_parser()
   local ok, arguments = parser:pparse(argv)
-  local help = (argv[1] == "run" or require("kiln.base.plain").contains(COMMANDS, argv[1]))
-      and " " .. argv[1]
-    or ""
-  if not ok then misuse(("kiln: %s\nTry 'kiln%s --help'."):format(arguments, help)) end
+  if not ok then exit_for_misuse(arguments, argv[1]) end
   if arguments.command == "run" then
     return run_script { [0] = argv[0], "run", arguments.script, unpack(arguments.arguments) }
   end
   return require("kiln.front.cli." .. arguments.command).run(arguments, parser)
 end
 
---- A compiler's words need no traceback; a mistake in a script does.
+--- Drops the frames of kiln's own files, of C functions and of built-in functions from a traceback.
+---@param trace string
+---@return string
+local function user_frames(trace)
+  trace = trace:gsub("\n[^\n]*[/\t]kiln[%w_/]*%.lua:[^\n]*", "")
+  trace = trace:gsub("\n\t%[C%][^\n]*", "")
+  trace = trace:gsub("\n\t%[builtin[^\n]*", "")
+  return trace
+end
+
+--- The message handler, which decides what to print for an error and how to exit. A mistake in a
+--- script gets a traceback. A failure such as a compile error does not need one.
 ---@param failure any
 ---@return { text: string, status: integer }
 local function report(failure)
-  local is_mistake = not errors.is_error(failure) or failure.kind == "usage"
-  local trace = debug.traceback("", 2):gsub("\n[^\n]*[/\t]kiln[%w_/]*%.lua:[^\n]*", "")
-  trace = trace:gsub("\n\t%[C%][^\n]*", ""):gsub("\n\t%[builtin[^\n]*", "")
   local lines = require "kiln.base.lines"
-  local needs_trace = is_mistake and is_script and not lines.is_traced(failure)
-  local text = tostring(failure) .. (needs_trace and trace:find "\n\t" and trace or "")
-  return {
-    text = lines.translate(text),
-    status = is_mistake and not is_script and MISUSE or FAILURE,
-  }
+  local is_mistake = not errors.is_error(failure) or failure.kind == "usage"
+  local text = tostring(failure)
+  if is_mistake and is_script and not lines.is_traced(failure) then
+    local trace = user_frames(debug.traceback("", 2))
+    if trace:find "\n\t" then text = text .. trace end
+  end
+  local is_misuse = is_mistake and not is_script
+  return { text = lines.translate(text), status = is_misuse and MISUSE or FAILURE }
 end
 
----@param argv string[]
+--- Runs the command. core/cli calls this.
+---@param argv string[] the command line, with the program's name at index 0
 ---@return integer status
 function M.main(argv)
   local ok, result = xpcall(dispatch, report, argv) ---@type boolean, any

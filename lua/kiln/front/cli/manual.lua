@@ -1,4 +1,6 @@
--- kiln manual: the man page, made from the parser and the settings' declarations.
+-- kiln manual: prints the man page. The page is generated from the command line's parser and
+-- the declarations of the settings, so it cannot fall out of date. argparse has no way to list a
+-- parser's contents, so this module reads its private fields.
 local core = require "kiln.base.core"
 local plain = require "kiln.base.plain"
 local settings = require "kiln.base.config.builtin"
@@ -10,11 +12,14 @@ function M.declare(command)
   command:description "Print the man page, for man -l - to show."
 end
 
---- Text that roff will show as it is.
+--- Escapes text so that roff shows it as it is. A line that begins with . or ' would be a request.
 ---@param text string
 ---@return string
 local function escape(text)
-  return (("\n" .. text):gsub("\\", "\\e"):gsub("%-", "\\-"):gsub("\n([.'])", "\n\\&%1"):sub(2))
+  text = text:gsub("\\", "\\e")
+  text = text:gsub("%-", "\\-")
+  text = text:gsub("%f[^\n%z][.']", "\\&%0")
+  return text
 end
 
 ---@param term string
@@ -31,19 +36,22 @@ local function synopsis(command)
   return (".nf\n%s\n.fi"):format(escape(usage))
 end
 
---- Its arguments and options, but for those that their names explain, and --help.
+--- Adds a command's arguments and options to the page. Those without a description are left out,
+--- and so is --help.
 ---@param page string[]
 ---@param command table
 local function add_parameters(page, command)
   for _, parameters in ipairs { command._arguments, command._options } do
     for _, each in ipairs(parameters) do
       local label = table.concat(each:_get_label_lines(), " "):gsub("%s+", " "):match "%S.*"
-      local is_notable = each._description and not label:find "%-%-help$"
-      page[#page + 1] = is_notable and definition(label, each:_get_description()) or nil
+      if each._description and not label:find "%-%-help$" then
+        page[#page + 1] = definition(label, each:_get_description())
+      end
     end
   end
 end
 
+--- Adds a subsection for each subcommand, at every depth.
 ---@param page string[]
 ---@param parent table
 local function add_commands(page, parent)
@@ -51,7 +59,7 @@ local function add_commands(page, parent)
     page[#page + 1] = (".SS %s\n%s"):format(command:_get_fullname(), escape(command._description))
     page[#page + 1] = ".PP\n" .. synopsis(command)
     add_parameters(page, command)
-    page[#page + 1] = command._epilog and ".PP\n" .. escape(command._epilog)
+    if command._epilog then page[#page + 1] = ".PP\n" .. escape(command._epilog) end
     add_commands(page, command)
   end
 end

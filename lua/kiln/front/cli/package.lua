@@ -1,4 +1,8 @@
--- kiln package: builds a manifest with the package backend, and copies the result out.
+-- kiln package: builds a package's description with the `package` backend, and copies the outputs
+-- to a folder of the user's. That folder may hold the user's own files, so the command keeps a
+-- ledger there, .NAME.kiln, and replaces a file only if the ledger shows that the command wrote it.
+--
+--   ledger = { DIGEST " " FILE "\n" }, sorted
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
@@ -23,13 +27,14 @@ function M.declare(command)
   report.declare(command)
 end
 
---- Relative paths in a manifest are taken from its own folder.
+--- Builds the package that a file describes. Relative paths in the file start from its own folder.
 ---@param path string
 ---@return kiln.Artifact
 local function build(path)
   local folder = files.absolute(path):match "^(.*/)":gsub("(.)/$", "%1")
   local chunk, reason = load(files.read_text(path), "@" .. path, "t")
-  local given = (chunk or errors.raise("usage", "%s", reason))(folder)
+  if not chunk then return errors.raise("usage", "%s", reason) end
+  local given = chunk(folder)
   if type(given) ~= "table" then
     errors.raise("usage", '%s must end with: return { name = "...", kernels = { ... } }', path)
   end
@@ -37,15 +42,16 @@ local function build(path)
   return engine.start(backend, options.check(backend, given, folder), given):wait()
 end
 
---- The digest of what is at a path; "other" if that is no plain file, and nil if there is nothing.
+--- Returns a file's digest, or "other" for what is not a regular file, or nil if nothing is there.
 ---@param path string
 ---@return string?
 local function digest_at(path)
   local digest = caches.current().store:digest(path)
-  return digest and core.hex(digest) or core.kind(path) and "other" or nil
+  if digest then return core.hex(digest) end
+  return core.kind(path) and "other" or nil
 end
 
---- A program that is running keeps the old file.
+--- Copies a file over another atomically, so that a running program keeps the old file.
 ---@param from string
 ---@param to string
 local function replace(from, to)
@@ -55,10 +61,10 @@ local function replace(from, to)
   end)
 end
 
---- What was written before, and so may be replaced: a set of lines of a digest and a name.
+--- Returns the set of a ledger's lines. It is empty if there is no ledger.
 ---@param path string
 ---@return table<string, true>
-local function read_receipt(path)
+local function read_ledger(path)
   local lines = {}
   for line in (files.read(path) or ""):gmatch "%x+ [^\n]+" do
     lines[line] = true
@@ -68,64 +74,69 @@ end
 
 ---@param path string
 ---@param lines table<string, true>
-local function write_receipt(path, lines)
+local function write_ledger(path, lines)
   files.write(path, table.concat(plain.sorted_keys(lines), "\n") .. "\n")
 end
 
---- The outputs that the folder lacks. They are added to the receipt.
----@param digests table<string, string> of the outputs
+--- Returns the names of the outputs that must be copied, and adds every output to the ledger.
+--- Raises an error if a copy would replace a file that the ledger does not list.
+---@param digests table<string, string> the digest of each output, by name
 ---@param folder string
----@param receipt table<string, true>
+---@param ledger table<string, true>
 ---@param may_replace_any boolean
 ---@return string[]
-local function changes(digests, folder, receipt, may_replace_any)
+local function changes(digests, folder, ledger, may_replace_any)
   local names = {}
   for _, name in ipairs(plain.sorted_keys(digests)) do
     local old = digest_at(folder .. "/" .. name)
-    receipt[digests[name] .. " " .. name] = true
-    if old and not (may_replace_any or receipt[old .. " " .. name]) then
+    ledger[digests[name] .. " " .. name] = true
+    if old and not (may_replace_any or ledger[old .. " " .. name]) then
       local format = "%s/%s is not as kiln package left it: move it, or give --force"
       errors.raise("usage", format, folder, name)
     end
-    names[#names + 1] = old ~= digests[name] and name or nil
+    if old ~= digests[name] then names[#names + 1] = name end
   end
   return names
 end
 
---- Removes the untouched parts of earlier sources, since an old header could shadow a new one, and
---- strikes from the receipt what is no longer there.
----@param digests table<string, string> of the outputs
+--- Drops from the ledger each file that has gone or changed. A package that is written as sources
+--- has a folder NAME-parts, where an old header could shadow a new one. So this also removes the
+--- files there that an earlier run wrote and this run did not, unless they have been edited.
+---@param digests table<string, string> the digest of each output, by name
 ---@param folder string
----@param receipt table<string, true>
-local function tidy(digests, folder, receipt)
-  for line in pairs(receipt) do
+---@param ledger table<string, true>
+local function tidy(digests, folder, ledger)
+  for line in pairs(ledger) do
     local digest, name = line:match "^(%x+) (.*)$"
     local is_there = digest == (digests[name] or digest_at(folder .. "/" .. name))
     local is_part = name:find "^[%w_]+%-parts/" and not name:find "/%.%./"
     if is_there and is_part and digests["CMakeLists.txt"] and not digests[name] then
       is_there = not os.remove(folder .. "/" .. name)
     end
-    receipt[line] = is_there or nil
+    ledger[line] = is_there or nil
   end
 end
 
---- The receipt is written first too, so that a run that is cut short can be repeated.
+--- Copies a package's outputs to a folder. The ledger is written before the copies as well as after
+--- them, so that a run that is interrupted can be repeated.
 ---@param artifact kiln.Artifact
 ---@param folder string
 ---@param may_replace_any boolean
 local function deliver(artifact, folder, may_replace_any)
-  local path, digests = ("%s/.%s.kiln"):format(folder, artifact.name), {}
+  local path = ("%s/.%s.kiln"):format(folder, artifact.name)
+  local digests = {}
   for _, output in ipairs(core.decode(artifacts.entry(artifact).outputs)) do
-    digests[output[1]] = core.hex(output[2])
+    local name, digest = unpack(output)
+    digests[name] = core.hex(digest)
   end
-  local receipt = read_receipt(path)
-  local names = changes(digests, folder, receipt, may_replace_any)
-  write_receipt(path, receipt)
+  local ledger = read_ledger(path)
+  local names = changes(digests, folder, ledger, may_replace_any)
+  write_ledger(path, ledger)
   for _, name in ipairs(names) do
     replace(artifact:path(name), folder .. "/" .. name)
   end
-  tidy(digests, folder, receipt)
-  write_receipt(path, receipt)
+  tidy(digests, folder, ledger)
+  write_ledger(path, ledger)
 end
 
 ---@param arguments table
@@ -138,9 +149,9 @@ function M.run(arguments)
   deliver(artifact, folder, arguments.force)
   local result = { outcome = artifact.outcome, key = artifact.key, files = artifact:outputs() }
   result.path = folder .. "/" .. result.files[1]
-  local rival = result.path:gsub("%.a$", ".so")
-  if rival ~= result.path and core.kind(rival) then
-    events.warn("%s is there too, and -l%s will link that one", rival, artifact.name)
+  local shared = result.path:gsub("%.a$", ".so")
+  if shared ~= result.path and core.kind(shared) then
+    events.warn("%s is there too, and -l%s will link that one", shared, artifact.name)
   end
   report.print(arguments, result, { ("%-8s  %s"):format(result.outcome, result.path) })
 end

@@ -1,4 +1,5 @@
--- kiln plugin: starting a backend, and checking one.
+-- kiln plugin: helps the author of a backend. `new` writes a working backend to start from, and
+-- `check` runs the conformance suite in conformance.lua.
 local backends = require "kiln.engine.backends"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -8,6 +9,7 @@ local report = require "kiln.front.cli.report"
 
 local M = {}
 
+-- NAME, GROUP and VARIABLE stand for the backend's name, as it is spelt in each place.
 local TEMPLATE = [==[
 -- A start for the NAME backend: it builds C. Put your own toolchain's command in `steps`.
 local kiln = require "kiln"
@@ -57,15 +59,14 @@ function M.declare(command)
   report.declare(check)
 end
 
+--- Raises an error unless a new backend can have a name. A Lua keyword will not do, because
+--- kiln.config.GROUP would not parse.
 ---@param name string
----@param group string what its settings would be under
+---@param group string the name of its group of settings
 local function check_name(name, group)
   if not name:find "^%a[%w_-]*$" or not load("return _." .. group) then
-    errors.raise(
-      "usage",
-      "a backend's name is a letter, then letters, digits, - and _; not '%s'",
-      name
-    )
+    local format = "a backend's name is a letter, then letters, digits, - and _; not '%s'"
+    errors.raise("usage", format, name)
   elseif backends.is_built_in(name) then
     errors.raise("usage", "'%s' is a built-in backend: choose another name", name)
   elseif config.is_reserved(group) then
@@ -76,14 +77,12 @@ end
 ---@param arguments table
 local function new(arguments)
   local name = arguments.name:gsub("%.lua$", "")
-  local path, group =
-    files.absolute(arguments.output) .. "/" .. name .. ".lua", name:gsub("%-", "_")
+  local group = name:gsub("%-", "_")
+  local path = files.absolute(arguments.output) .. "/" .. name .. ".lua"
   check_name(name, group)
   if core.kind(path) then errors.raise("usage", "%s is there already", path) end
-  files.write(
-    path,
-    (TEMPLATE:gsub("%u%u+", { NAME = name, GROUP = group, VARIABLE = group:upper() }))
-  )
+  local source = TEMPLATE:gsub("%u%u+", { NAME = name, GROUP = group, VARIABLE = group:upper() })
+  files.write(path, source)
   print("wrote " .. path)
   print(("check it with: kiln plugin check %s"):format(path))
   print(("use it with:   export KILN_PLUGIN_PATH=%s"):format(path:match "^(.*)/"))

@@ -1,16 +1,26 @@
--- What the commands' reports share: --json, marks, and sizes for people.
+-- Prints the subcommands' reports. A subcommand makes its report both as data and as lines of text,
+-- and the option --json chooses between them.
 local core = require "kiln.base.core"
 
 local M = {}
 
 local KEY_DIGITS = 6
-local MARKS = { ok = "32", FAIL = "31", warn = "33", skip = "2" }
+local STANDARD_OUTPUT = 1
+local COLOURS = { ok = "32", FAIL = "31", warn = "33", skip = "2" } -- ANSI codes, by mark.
 
+--- The result of one check by `kiln doctor` or `kiln plugin check`.
+---@class kiln.Finding
+---@field mark "ok"|"FAIL"|"warn"|"skip"
+---@field subject string what was checked
+---@field detail string
+
+--- Gives a subcommand the option --json.
 ---@param command table
 function M.declare(command)
   command:flag("--json", "Report as JSON.")
 end
 
+--- Formats a size for people, as in "1.5 MB".
 ---@param bytes number
 ---@return string
 function M.size(bytes)
@@ -21,43 +31,50 @@ function M.size(bytes)
   return ("%.4g TB"):format(bytes)
 end
 
---- Whether a user's word picks out an entry. A short name could begin any key.
+--- Whether a word is an entry's name, or the start of its key. A shorter word than KEY_DIGITS
+--- counts only as a name, because it could begin many keys by chance.
 ---@param word string
 ---@param entry kiln.Entry
 ---@return boolean
-function M.names(word, entry)
+function M.matches(word, entry)
   return entry.name == word
     or #word >= KEY_DIGITS and core.hex(entry.key):sub(1, #word) == word:lower()
 end
 
---- A finding as a line, its mark in colour on a terminal unless NO_COLOR is set.
----@param finding { mark: "ok"|"FAIL"|"warn"|"skip", subject: string, detail: string }
+---@return boolean
+local function wants_colour()
+  if (os.getenv "NO_COLOR" or "") ~= "" or os.getenv "TERM" == "dumb" then return false end
+  return core.is_terminal(STANDARD_OUTPUT)
+end
+
+---@param finding kiln.Finding
 ---@return string
-function M.finding(finding)
+local function line_of(finding)
   local mark = ("%-4s"):format(finding.mark)
-  if core.is_terminal(1) and (os.getenv "NO_COLOR" or "") == "" and os.getenv "TERM" ~= "dumb" then
-    mark = ("\27[%sm%s\27[0m"):format(MARKS[finding.mark], mark)
-  end
+  if wants_colour() then mark = ("\27[%sm%s\27[0m"):format(COLOURS[finding.mark], mark) end
   local line = ("%s  %-22s %s"):format(mark, finding.subject, finding.detail:gsub("\n", "\n      "))
   return (line:gsub("%s+$", ""))
 end
 
---- Prints findings, and returns the exit status that they call for.
----@param arguments table
----@param findings table[]
+--- Prints findings, and returns the exit status: 1 if any check failed.
+---@param arguments table the parsed command line
+---@param findings kiln.Finding[]
 ---@return integer
 function M.findings(arguments, findings)
-  local lines, status = {}, 0
+  local lines = {}
+  local status = 0
   for i, finding in ipairs(findings) do
-    lines[i], status = M.finding(finding), finding.mark == "FAIL" and 1 or status
+    lines[i] = line_of(finding)
+    if finding.mark == "FAIL" then status = 1 end
   end
   M.print(arguments, findings, lines)
   return status
 end
 
----@param arguments table
----@param data table
----@param lines string[]
+--- Prints a report.
+---@param arguments table the parsed command line
+---@param data table what to print for --json
+---@param lines string[] what to print otherwise
 function M.print(arguments, data, lines)
   if arguments.json then lines = { require("kiln.base.json").encode(data) } end
   for _, line in ipairs(lines) do

@@ -1,4 +1,5 @@
--- Requests as they are written on a command line.
+-- Turns a file and some --set options on the command line into a request for a backend. The
+-- subcommands build, explain and plugin share this.
 local backends = require "kiln.engine.backends"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
@@ -6,24 +7,24 @@ local options = require "kiln.engine.options"
 
 local M = {}
 
+local SET_HELP =
+  "An option of the backend. Repeat it for a list; write a table's entries as defines=N=4."
+
+--- Gives a subcommand the option --set.
 ---@param command table
 function M.declare(command)
-  command
-    :option(
-      "-s --set",
-      "An option of the backend. Repeat it for a list; write a table's entries as defines=N=4."
-    )
-    :argname("<name>=<value>")
-    :count "*"
+  command:option("-s --set", SET_HELP):argname("<name>=<value>"):count "*"
 end
 
---- The request for a file: as `file` if the backend takes that, and otherwise as `source`.
----@param name string the backend's
+--- Returns the request for a file. The file goes in as the option `file` if the backend has that
+--- option, and otherwise its text goes in as `source`.
+---@param name string the backend's name
 ---@param path string
----@param assignments string[]
+---@param assignments string[] each --set, as NAME=VALUE
 ---@return table
 function M.for_file(name, path, assignments)
-  local backend, request = backends.get(name), { name = path:match "[^/]*$" }
+  local backend = backends.get(name)
+  local request = { name = path:match "[^/]*$" }
   if backend.options.file then
     request.file = path
   elseif backend.options.source then
