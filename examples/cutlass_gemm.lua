@@ -1,5 +1,6 @@
--- Compiles a CUTLASS GEMM for tensor cores, which needs no GPU, and shows what its kernel takes.
--- Set KILN_CUDA_CUTLASS to CUTLASS's folder, or to where the nvidia-cutlass package is installed.
+-- This example compiles a CUTLASS GEMM for tensor cores, and prints its kernel's use of registers.
+-- It needs no GPU. Set KILN_CUDA_CUTLASS to CUTLASS's folder, or to where the nvidia-cutlass
+-- package is installed.
 local kiln = require "kiln"
 
 local GEMM = [[

@@ -1,5 +1,6 @@
--- halide_blur.lua [FOLDER]: blurs a picture with Halide, checks it against a plain loop, and writes
--- the picture before and after.
+-- This example blurs a picture with a Halide generator, checks the result against a plain loop, and
+-- writes the picture before and after.
+--   kiln run examples/halide_blur.lua [FOLDER]
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -27,14 +28,15 @@ struct Blur : Generator<Blur> {
 };
 HALIDE_REGISTER_GENERATOR(Blur, blur)
 ]]
-local HEIGHT, WIDTH, RADIUS = 240, 320, 4
+local HEIGHT, WIDTH = 240, 320
+local RADIUS = 4
 local SHAPE = { HEIGHT, WIDTH, 3 } -- Halide counts dimensions from the other end: c, x, y.
 
 local function index(y, x, c)
   return (y * WIDTH + x) * 3 + c
 end
 
---- Rings over a chessboard.
+--- Draws rings over a chessboard.
 local function draw(pixels)
   for y = 0, HEIGHT - 1 do
     for x = 0, WIDTH - 1 do
@@ -48,12 +50,14 @@ local function draw(pixels)
   end
 end
 
+--- Blurs one value without Halide, repeating the picture's edges as the generator does.
 local function mean_around(pixels, y, x, c)
   local sum = 0
   for row = y - RADIUS, y + RADIUS do
     for column = x - RADIUS, x + RADIUS do
       local inside_y = math.min(math.max(row, 0), HEIGHT - 1)
-      sum = sum + pixels[index(inside_y, math.min(math.max(column, 0), WIDTH - 1), c)]
+      local inside_x = math.min(math.max(column, 0), WIDTH - 1)
+      sum = sum + pixels[index(inside_y, inside_x, c)]
     end
   end
   return math.floor(sum / (2 * RADIUS + 1) ^ 2)

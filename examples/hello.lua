@@ -1,4 +1,5 @@
--- Compiles a few kernels at once, and calls them. Run it twice: the second time they are cached.
+-- This example compiles four C++ kernels in parallel, and calls them. Run it twice: the second
+-- time, each is a cache hit.
 local ffi = require "ffi"
 local kiln = require "kiln"
 

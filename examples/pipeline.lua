@@ -1,5 +1,5 @@
--- A two-stage pipeline: build a generator, run it, and compile what it writes. The last generator
--- differs from the first but writes the same, so its kernel is not compiled again.
+-- This example is a pipeline: it builds a generator, runs it, and compiles what it writes. The last
+-- generator differs from the first but writes the same source, so its kernel is a cache hit.
 local kiln = require "kiln"
 
 local GENERATOR = [[
@@ -11,6 +11,7 @@ int main(void) {
 }
 ]]
 
+--- Builds a kernel that returns the sum of a C expression, for i from 1 to 10.
 local function total(term)
   local generator = { source = GENERATOR, defines = { TERM = term }, output = "executable" }
   local generated = kiln.build("command", {
@@ -26,7 +27,9 @@ local function show(term, kernel)
   print(("the sum of %s is %d (%s)"):format(term, kernel:load().total(), kernel.outcome))
 end
 
-local squares, cubes = kiln.task(total, "i * i"), kiln.task(total, "i * i * i")
+-- As tasks, the two pipelines run side by side.
+local squares = kiln.task(total, "i * i")
+local cubes = kiln.task(total, "i * i * i")
 show("i * i", squares:wait())
 show("i * i * i", cubes:wait())
 show("i * (i - 1) + i", total "i * (i - 1) + i")

@@ -1,4 +1,5 @@
--- y = a * x + y, on CUDA, ROCm or OpenCL: whichever has a device.
+-- This example computes y = a * x + y on a GPU, through the first of CUDA, ROCm and OpenCL that has
+-- a device. ROCm compiles the CUDA source.
 local kiln = require "kiln"
 
 local CUDA = [[
@@ -13,7 +14,8 @@ kernel void saxpy(float a, global const float *x, global float *y, int count) {
   if (i < count) y[i] += a * x[i];
 }
 ]]
-local COUNT, BLOCK = 1000, 64
+local COUNT = 1000
+local BLOCK = 64
 
 local function find_device()
   local reasons = {}

@@ -1,4 +1,5 @@
--- A Triton kernel, called from Lua: on a GPU if there is one, and else in Triton's interpreter.
+-- This example calls a Triton kernel from Lua. It runs on a GPU if there is one, and otherwise in
+-- Triton's interpreter.
 local kiln = require "kiln"
 
 local function find_gpu()
@@ -25,11 +26,18 @@ def softmax(x, columns, BLOCK: tl.constexpr):
 ]],
 }
 
-local ROWS, COLUMNS, NUMBERS = 2, 3, { 1, 2, 3, 5, 5, 5 }
-local x = gpu and gpu:buffer("float", NUMBERS) or kiln.tensor("fp32", { shape = #NUMBERS })
-for i, number in ipairs(gpu and {} or NUMBERS) do
-  x:pointer()[i - 1] = number
+--- Copies numbers to where the kernel runs.
+local function to_memory(numbers)
+  if gpu then return gpu:buffer("float", numbers) end
+  local tensor = kiln.tensor("fp32", { shape = #numbers })
+  for i, number in ipairs(numbers) do
+    tensor:pointer()[i - 1] = number
+  end
+  return tensor
 end
+
+local ROWS, COLUMNS = 2, 3
+local x = to_memory { 1, 2, 3, 5, 5, 5 }
 
 local variant = softmax[ROWS] { x, COLUMNS, BLOCK = 4 }
 

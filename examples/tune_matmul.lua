@@ -1,4 +1,5 @@
--- Tunes a tiled matrix multiply, with a bias and ReLU fused in, against a plain loop and OpenBLAS.
+-- This example autotunes a tiled matrix multiply, with a bias and ReLU fused in, against a plain
+-- loop and OpenBLAS.
 --   kiln run examples/tune_matmul.lua [REPORT.html]
 local kiln = require "kiln"
 
@@ -63,24 +64,14 @@ local has_blas, blas = pcall(kiln.library, "libopenblas.so.0", {
 })
 if not has_blas then print("OpenBLAS is left out: " .. tostring(blas)) end
 
+local ROW_MAJOR = 101
+local NO_TRANSPOSE = 111
+
+--- Multiplies with OpenBLAS, and then applies the bias and ReLU in a second pass.
 local function with_blas(a)
-  local ROW_MAJOR, AS_IT_IS, n = 101, 111, SIZE
-  blas.cblas_sgemm(
-    ROW_MAJOR,
-    AS_IT_IS,
-    AS_IT_IS,
-    n,
-    n,
-    n,
-    1,
-    a.A.data,
-    n,
-    a.B.data,
-    n,
-    0,
-    a.C.data,
-    n
-  )
+  local n = SIZE
+  local A, B, C = a.A.data, a.B.data, a.C.data
+  blas.cblas_sgemm(ROW_MAJOR, NO_TRANSPOSE, NO_TRANSPOSE, n, n, n, 1, A, n, B, n, 0, C, n)
   local c, bias = a.C:pointer(), a.bias:pointer()
   for row = 0, n * n - 1, n do
     for j = 0, n - 1 do
@@ -118,10 +109,13 @@ print(result:ranking(#result.rows))
 if arg[1] then result:save(arg[1]) end
 
 -- The result is the winner, to call on memory of your own.
-local a, b =
-  kiln.tensor("fp32", { shape = square.shape }), kiln.tensor("fp32", { shape = square.shape })
-local c, bias = kiln.tensor("fp32", { shape = square.shape }), kiln.tensor("fp32", { shape = SIZE })
-a:pointer()[0], b:pointer()[0], bias:pointer()[0] = 3, 4, 0.5
+local a = kiln.tensor("fp32", { shape = square.shape })
+local b = kiln.tensor("fp32", { shape = square.shape })
+local c = kiln.tensor("fp32", { shape = square.shape })
+local bias = kiln.tensor("fp32", { shape = SIZE })
+a:pointer()[0] = 3
+b:pointer()[0] = 4
+bias:pointer()[0] = 0.5
 result { A = a, B = b, bias = bias, C = c }
 assert(c:pointer()[0] == 12.5)
 print(("%s: %.0f GFLOP/s"):format(result.winner.name, 2 * SIZE ^ 3 / result.winner.seconds / 1e9))

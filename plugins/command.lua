@@ -1,11 +1,15 @@
--- Caches any plan as given. A staged file may also be an artifact, or a future of one.
+-- The `command` backend caches any commands: its request is a plan, with files to stage, steps to
+-- run and outputs to keep. A staged file may be the result of another build, so that requests can
+-- form a pipeline.
 local kiln = require "kiln"
 
----@param content any
+--- Turns an entry of `files` into what a plan can stage, and waits for it if it is a future.
+---@param content any text, an artifact's file, an artifact, or a future of an artifact
 ---@return string|kiln.File
 local function staged(content)
   if type(content) == "table" and content.wait then content = content:wait() end
-  return type(content) == "table" and content.outcome and content:file() or content
+  if type(content) == "table" and content.outcome then return content:file() end
+  return content
 end
 
 return {
@@ -29,8 +33,9 @@ return {
     bad = { steps = { { "sort", "nothing", stdout = "sorted" } }, outputs = { "sorted" } },
   },
   plan = function(request)
-    local files, ok, steps = {}, pcall(kiln.steps, request.steps)
+    local ok, steps = pcall(kiln.steps, request.steps)
     if not ok then kiln.fail("usage", "command: %s", steps) end
+    local files = {}
     for name, content in pairs(request.files) do
       files[name] = staged(content)
     end

@@ -1,7 +1,8 @@
--- C++, with g++ or clang++.
+-- The `cpp` backend, which compiles C++ with g++ or clang++. plugins/lib/cc has the code that it
+-- shares with the `c` and `sycl` backends.
 return require("kiln.plugins.lib.cc").backend {
   name = "cpp",
-  language = "c++",
+  x_name = "c++",
   source = "kernel.cpp",
   compiler = "g++",
   compiler_variable = "CXX",

@@ -1,10 +1,13 @@
--- Generated Lua modules: kept by key, given values, and traced back to their generator.
+-- The `lua` backend caches generated Lua modules. Another process can load a module by its key
+-- alone, the caller can give it values that are not in the key, and a line map makes its errors
+-- name the generator's lines.
 local kiln = require "kiln"
 
-local modules = setmetatable({}, { __mode = "v" })
+local modules = setmetatable({}, { __mode = "v" }) ---@type table<string, any> shared ones, by key
 
----@param lines table<integer, string>
----@return string a line for each: its number, and the place
+--- Writes a line map as text. The numbers are padded so that sorting the text sorts the lines.
+---@param lines table<integer, string> the place that generated the source from each line on
+---@return string map a line "NUMBER PLACE" for each entry
 local function encode_map(lines)
   local list = {}
   for line, place in pairs(lines) do
@@ -17,14 +20,15 @@ local function encode_map(lines)
   return table.concat(list)
 end
 
---- Compiles a module, under a name that its line map is registered for. Each of its functions
---- refers to its globals, so the map lasts as long as any can run.
+--- Compiles a module and registers its line map. The map is tied to the module's globals: every
+--- function of the module refers to them, so the map lasts as long as any function can run.
 ---@param source string
----@param map string
+---@param map string as `encode_map` writes it
 ---@param globals table
 ---@return function
 local function compile(source, map, globals)
-  local name, places = "generated-" .. kiln.hash({ source, map }):sub(1, 12), {}
+  local name = "generated-" .. kiln.hash({ source, map }):sub(1, 12)
+  local places = {}
   for line, place in map:gmatch "(%d+) ([^\n]*)" do
     places[#places + 1] = { tonumber(line), place }
   end
@@ -44,7 +48,7 @@ local function plan(request)
       or kiln.fail("usage", "no module in the cache has the key %s", request.key)
   end
   local map = encode_map(request.lines)
-  compile(request.source, map, {})
+  compile(request.source, map, {}) -- A syntax error is reported now, and is never cached.
   return {
     files = { ["module.lua"] = request.source, lines = map },
     steps = {},
@@ -52,7 +56,8 @@ local function plan(request)
   }
 end
 
---- With values it is a fresh instance; without, one that is shared, as from `require`.
+--- Runs a module. A request with `values` gets a fresh instance; other requests share one, as
+--- callers of `require` do.
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return any
@@ -62,11 +67,11 @@ local function load_module(artifact, request)
   for name, value in pairs(request.values or {}) do
     globals[name] = value
   end
-  local source, map = artifact:read "module.lua", artifact:read "lines"
-  local ok, module =
-    xpcall(compile(source, map, setmetatable(globals, { __index = _G })), kiln.traceback)
+  setmetatable(globals, { __index = _G })
+  local chunk = compile(artifact:read "module.lua", artifact:read "lines", globals)
+  local ok, module = xpcall(chunk, kiln.traceback)
   if not ok then error(module, 0) end
-  module = module == nil and globals or module
+  if module == nil then module = globals end
   if not request.values then modules[artifact.key] = module end
   return module
 end

@@ -1,25 +1,27 @@
--- SYCL, with Intel's icpx. The result is host code, which runs its own kernels.
-local cfamily = require "kiln.plugins.lib.cc"
+-- The `sycl` backend, which compiles SYCL with Intel's icpx. The result is a library of host code
+-- that launches its own kernels, so the backend is the C++ one with other flags.
+local cc = require "kiln.plugins.lib.cc"
 local kiln = require "kiln"
 local units = require "kiln.plugins.lib.cc.units"
 
-local DIALECT = {
+local LANGUAGE = {
   name = "sycl",
-  language = "c++",
+  x_name = "c++",
   source = "kernel.cpp",
   compiler = "icpx",
   compiler_variable = "SYCLCXX",
   standard = { "-std=c++20", "-fp-model=precise" },
-  required = { "-fsycl" },
+  required_flags = { "-fsycl" },
   libraries = {},
-  debian = "intel-oneapi-compiler-dpcpp-cpp",
+  debian_package = "intel-oneapi-compiler-dpcpp-cpp",
 }
 
---- icpx links its runtime from beside itself, but does not tell the loader where that is.
+--- Copies a request, adding the folder of icpx's runtime to its `lib_dirs`. icpx links that runtime
+--- from beside itself, but does not tell the dynamic loader where it is.
 ---@param request kiln.Request
 ---@return kiln.Request
 local function with_runtime(request)
-  local program = kiln.which(units.compiler(DIALECT, request)[1])
+  local program = kiln.which(units.compiler(LANGUAGE, request)[1])
   local folder = program and program:gsub("[^/]*/[^/]*$", "lib")
   if not (folder and kiln.files.kind(folder .. "/libsycl.so")) then return request end
   local copy = {}
@@ -31,7 +33,7 @@ local function with_runtime(request)
   return copy
 end
 
-local backend = cfamily.backend(DIALECT)
+local backend = cc.backend(LANGUAGE)
 local plan = backend.plan
 
 function backend.plan(request)

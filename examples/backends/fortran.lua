@@ -1,4 +1,5 @@
--- A whole backend. Put this folder on KILN_PLUGIN_PATH, and ask for "fortran".
+-- A whole backend, which compiles Fortran with gfortran. To use it, put this folder on
+-- KILN_PLUGIN_PATH and call kiln.load("fortran", { source = ..., functions = ... }).
 local kiln = require "kiln"
 
 return {

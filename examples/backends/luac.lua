@@ -1,4 +1,5 @@
--- A backend with a warm worker: it compiles Lua to bytecode. This file is the worker too.
+-- A backend with a warm worker, which compiles Lua to bytecode. This file is the worker too: when
+-- it is run with the argument "worker", it serves jobs and never returns.
 local kiln = require "kiln"
 
 if ... == "worker" then

@@ -42,6 +42,7 @@ typedef struct {
   int count, depth;
 } parser;
 
+/* Consumes a word if it comes next. */
 static bool take(parser *in, const char *word) {
   while (isspace((unsigned char)*in->at)) in->at++;
   bool matches = strncmp(in->at, word, strlen(word)) == 0;
@@ -49,7 +50,7 @@ static bool take(parser *in, const char *word) {
   return matches;
 }
 
-/* The index of the word that comes next, from `first` on; or -1. */
+/* Consumes the next word if it is among `words`, from `first` on. Returns its index, or -1. */
 static int take_any(parser *in, const char *const *words, int first, int count) {
   for (int i = first; i < count; i++)
     if (take(in, words[i])) return i;
@@ -81,6 +82,7 @@ static const node *parse_term(parser *in) {
   return inner && take(in, ")") ? inner : NULL;
 }
 
+/* Parses operands joined by "or" or by "and", of which "and" binds more tightly. */
 static const node *parse_chain(parser *in, operation joint) {
   const node *left = NULL;
   do {
@@ -90,14 +92,14 @@ static const node *parse_chain(parser *in, operation joint) {
   return left;
 }
 
-/* NULL if it is no filter; `in->at` is then where it went wrong. */
+/* Returns NULL if the text is not a filter, and leaves `in->at` at the mistake. */
 static const node *parse(parser *in, const char *text) {
   in->at = text;
   const node *root = parse_chain(in, OR);
   return *in->at ? NULL : root;
 }
 
-/* The two ways to run one ********************************************************************* */
+/* The two ways to run a filter **************************************************************** */
 
 static bool holds(const node *filter, const int *row) {
   int value = row[filter->column], number = filter->number;
@@ -141,7 +143,8 @@ static void write_test(FILE *out, const node *filter) {
   fputs(")", out);
 }
 
-/* NULL if memory runs out, which kiln reports when the job is waited for. */
+/* Makes the request that compiles a filter. Returns NULL if memory runs out, which kiln reports
+ * when the job is waited for. */
 static kiln_request *request_scanner(const node *filter) {
   char *source = NULL;
   size_t size;
@@ -169,7 +172,7 @@ static query queries[QUERIES_MAX];
 static int query_count;
 static atomic_bool is_over, has_failed;
 
-/* It changes to the compiled form at the first block that finds that ready. */
+/* Scans the table, and switches to the compiled filter at the first block for which it is ready. */
 static int count_matches(const query *each) {
   int matches = 0;
   for (int first = 0; first < ROWS; first += BLOCK) {
@@ -179,9 +182,10 @@ static int count_matches(const query *each) {
   return matches;
 }
 
-static int answers[QUERIES_MAX]; /* by the interpreter alone */
+static int answers[QUERIES_MAX]; /* Each query's count, from the interpreter alone. */
 
-/* A client, which never calls kiln and so never waits for it. Its last round is all compiled. */
+/* A client thread never calls kiln, and so never waits for it. Its last round starts after every
+ * compile has ended. */
 static void *ask_repeatedly(void *unused) {
   for (bool is_last = false; !is_last;) {
     is_last = is_over;
@@ -191,7 +195,7 @@ static void *ask_repeatedly(void *unused) {
   return unused;
 }
 
-/* A query that cannot be compiled goes on being interpreted. */
+/* Gives a finished job's code to its query. If the compile failed, the query stays interpreted. */
 static void adopt(kiln_job *job) {
   kiln_error *error = NULL;
   scanner *scan = (scanner *)kiln_symbol(job, "scan", &error);
@@ -201,7 +205,8 @@ static void adopt(kiln_job *job) {
   kiln_error_free(error);
 }
 
-/* A server would poll its sockets here too. The jobs stay, and so their code, until kiln_close. */
+/* Submits every filter, and adopts each as it finishes. A server would poll its sockets here too.
+ * The jobs are never freed, so their code stays loaded until kiln_close. */
 static void compile_all(kiln_engine *engine) {
   int pending = 0;
   for (int i = 0; i < query_count; i++) {
@@ -243,14 +248,20 @@ static bool add_query(const char *text) {
 }
 
 int main(int argc, char **argv) {
-  if (argc < 2 || argc > QUERIES_MAX + 1) return fputs("usage: query FILTER...\n", stderr), 2;
+  if (argc < 2 || argc > QUERIES_MAX + 1) {
+    fputs("usage: query FILTER...\n", stderr);
+    return 2;
+  }
   fill_table();
   for (int i = 1; i < argc; i++)
     if (!add_query(argv[i])) return 2;
 
   kiln_error *error = NULL;
   kiln_engine *engine = kiln_open(NULL, &error);
-  if (!engine) return fprintf(stderr, "query: %s\n", error->message), 1;
+  if (!engine) {
+    fprintf(stderr, "query: %s\n", error->message);
+    return 1;
+  }
   serve(engine);
   for (int i = 0; i < query_count; i++)
     printf("%d rows, %s\n", answers[i], queries[i].compiled ? "compiled" : "interpreted");

@@ -11,7 +11,8 @@ import kiln
 
 COLUMNS = ("price", "weight", "rating")
 RELATIONS = {"<": operator.lt, ">": operator.gt, "==": operator.eq}
-ROWS_IN_BLOCK, BLOCKS = 2000, 400
+ROWS_IN_BLOCK = 2000
+BLOCKS = 400
 
 Block = list["array[float]"]  # one array for each column
 
@@ -46,7 +47,7 @@ class Query:
         self.build.add_done_callback(lambda _: self.adopt())
 
     def adopt(self) -> None:
-        """Runs on kiln's thread. If the build has failed, the query goes on being interpreted."""
+        """Switches to the compiled code, on kiln's thread. After a failed build, nothing changes."""
         if not self.build.exception():
             self.library = self.build.result().load()
 

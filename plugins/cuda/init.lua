@@ -1,4 +1,6 @@
--- CUDA: device code from NVRTC where that can serve, and everything else from nvcc.
+-- The `cuda` backend. It builds device code with NVRTC, in a warm worker, wherever NVRTC can serve,
+-- and builds everything else with nvcc. This file chooses between the two, and reads each kernel's
+-- use of registers and memory from the compiler's log.
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local nvcc = require "kiln.plugins.cuda.nvcc"
@@ -6,7 +8,8 @@ local nvrtc = require "kiln.plugins.cuda.nvrtc"
 local toolkits = require "kiln.plugins.cuda.toolkit"
 
 local FOR_ONE_ARCH = { cubin = true, ptx = true, ltoir = true }
-local FIGURES = {
+-- These find a kernel's resource usage in the report of ptxas.
+local USAGE_PATTERNS = {
   registers = "Used (%d+) registers",
   shared = "(%d+) bytes smem",
   stack = "(%d+) bytes stack frame",
@@ -22,6 +25,7 @@ local options = common.options(
 options.lto = { type = "boolean", doc = "whether to optimise device code at link time" }
 options.cutlass = { type = "boolean", doc = "whether to use CUTLASS's headers" }
 
+--- Lists a request's architectures in nvcc's spelling, so that "8.0" becomes "sm_80".
 ---@param request kiln.Request
 ---@return string[]
 local function archs_of(request)
@@ -38,10 +42,18 @@ local function archs_of(request)
   return archs
 end
 
+--- Gives the output that suits some architectures, for a request that names none.
+---@param archs string[]
+---@return string
+local function default_output(archs)
+  if archs[2] then return "fatbin" end
+  return archs[1]:find "^compute" and "ptx" or "cubin"
+end
+
 local target_of = common.targets(function(request)
   local archs = archs_of(request)
   local is_virtual = archs[1]:find "^compute"
-  local output = request.output or archs[2] and "fatbin" or is_virtual and "ptx" or "cubin"
+  local output = request.output or default_output(archs)
   if FOR_ONE_ARCH[output] and archs[2] then
     kiln.fail("usage", "cuda: a %s is for one arch; a fatbin is for several", output)
   elseif output == "cubin" and is_virtual then
@@ -52,17 +64,19 @@ local target_of = common.targets(function(request)
   return { archs = archs, output = output }
 end)
 
+--- Picks the compiler that the request names, or else NVRTC if it can serve, or else nvcc.
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@return string # "nvrtc", or the path of an nvcc
 local function choose_compiler(toolkit, unit, request)
   local output = target_of(request).output
-  local suits_nvrtc = not toolkit.nvcc
-    or not request.cutlass and nvrtc.can_compile(unit.original or unit.text)
   local name = request.compiler
-    or toolkit.nvrtc and FOR_ONE_ARCH[output] and suits_nvrtc and "nvrtc"
-    or "nvcc"
+  if not name then
+    local can_serve = not request.cutlass and nvrtc.can_compile(unit.original or unit.text)
+    local takes_nvrtc = toolkit.nvrtc and FOR_ONE_ARCH[output] and (can_serve or not toolkit.nvcc)
+    name = takes_nvrtc and "nvrtc" or "nvcc"
+  end
   if name ~= "nvrtc" and name ~= "nvcc" then return common.named_compiler(request) end
   if name == "nvrtc" and not FOR_ONE_ARCH[output] then
     kiln.fail("usage", "cuda: NVRTC cannot make the output %s", output)
@@ -75,7 +89,8 @@ end
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
-  local toolkit, target = toolkits.find(), target_of(request)
+  local toolkit = toolkits.find()
+  local target = target_of(request)
   local cutlass = request.cutlass and toolkits.cutlass_folders() or nil
   local unit = common.unit(request, "cuda", "kernel.cu", cutlass)
   local flags = {
@@ -87,41 +102,45 @@ local function plan(request)
   local compiler = choose_compiler(toolkit, unit, request)
   local chosen = compiler == "nvrtc" and nvrtc.plan(toolkit, unit, request, target, flags)
     or nvcc.plan(compiler, flags, toolkit, unit, request, target)
-  return common.guarded(chosen, unit, request)
+  return common.with_source_check(chosen, unit, request)
 end
 
---- What ptxas said of each kernel. Of several architectures, it is the most that any needs.
+--- Reads each kernel's resource usage from a log. With several architectures, each number is the
+--- largest that any of them needs.
 ---@param log string
 ---@return table<string, table>
-local function figures_by_symbol(log)
+local function usage_by_symbol(log)
   local kernels = {}
   for symbol, report in log:gmatch "Compiling entry function '(.-)'(.-Used [^\n]*)" do
-    local figures = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
-    for field, pattern in pairs(FIGURES) do
-      figures[field] = math.max(figures[field] or 0, tonumber(report:match(pattern)) or 0)
+    local usage = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
+    for field, pattern in pairs(USAGE_PATTERNS) do
+      usage[field] = math.max(usage[field] or 0, tonumber(report:match(pattern)) or 0)
     end
-    kernels[symbol] = figures
+    kernels[symbol] = usage
   end
   return kernels
 end
 
---- Kernels go by their names in `functions`, and the rest by their symbols.
+--- Describes an artifact. Kernels go by their names in `functions`, and any others by their
+--- symbols.
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return table
 local function metadata(artifact, request)
-  local target, lowered, names = target_of(request), common.lowered_names(artifact), {}
+  local target = target_of(request)
+  local lowered = common.lowered_names(artifact)
+  local names = {}
   for _, name in ipairs(common.kernel_names(request)) do
     names[lowered[name] or common.find_symbol(name, artifact.log)] = name
   end
   local kernels = {}
-  for symbol, figures in pairs(figures_by_symbol(artifact.log)) do
-    kernels[names[symbol] or symbol] = figures
+  for symbol, usage in pairs(usage_by_symbol(artifact.log)) do
+    kernels[names[symbol] or symbol] = usage
   end
   return { arch = { unpack(target.archs) }, output = target.output, kernels = kernels }
 end
 
-local drivers = {}
+local drivers = {} ---@type table<string, kiln.Driver> by the library's path
 
 ---@return kiln.Driver
 local function driver()
@@ -160,7 +179,8 @@ return {
   end,
   probe = function()
     local toolkit = toolkits.find()
-    local version, devices = toolkits.version(toolkit) or 0, common.describe_devices "cuda"
+    local version = toolkits.version(toolkit) or 0
+    local devices = common.describe_devices "cuda"
     local major, minor = version / 1000, version % 1000 / 10
     return ("toolkit %d.%d in %s; %s"):format(major, minor, toolkit.home, devices)
   end,

@@ -1,4 +1,5 @@
--- Plans that run nvcc, which pastes its arguments into shell commands.
+-- Writes the plans that run nvcc. nvcc pastes its arguments into shell commands with little
+-- quoting, so every word is first checked for characters that the shell would act on.
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.source"
@@ -8,6 +9,7 @@ local M = {}
 
 local SOURCE = common.STAGED .. ".cu"
 local LINKED = "kiln-toolkit"
+-- Each output has its file, whether the host's linker makes it, and its flags.
 local OUTPUTS = {
   cubin = { file = "kernel.cubin", "-cubin" },
   ptx = { file = "kernel.ptx", "-ptx" },
@@ -20,10 +22,12 @@ local OUTPUTS = {
 local HOST_FLAGS = { "-Xcompiler", "-fPIC", "-Xcompiler", "-fno-gnu-unique" }
 
 -- nvcc puts paths and macros in double quotes, splitting them at commas, and leaves the rest bare.
-local UNSAFE_QUOTED, UNSAFE_BARE = "[%c$`\"'\\,]", "[%c$`\"'\\;&|<>(){}*?~#]"
+local UNSAFE_QUOTED = "[%c$`\"'\\,]"
+local UNSAFE_BARE = "[%c$`\"'\\;&|<>(){}*?~#]"
 local TAKES_QUOTED =
   { ["-I"] = true, ["-L"] = true, ["-D"] = true, ["-isystem"] = true, ["-include"] = true }
 
+--- Raises an error for any flag that the shell behind nvcc would misread.
 ---@param words string[]
 local function check_flags(words)
   for i, word in ipairs(words) do
@@ -35,34 +39,36 @@ local function check_flags(words)
       or before:find "^%-[gGw]$"
     local is_quoted = not is_passed_on
       and (TAKES_QUOTED[before] or is_option and word:find "^%-[ILD]")
-    common.refuse_unsafe({ word }, is_quoted and UNSAFE_QUOTED or UNSAFE_BARE, "nvcc")
+    common.reject_unsafe({ word }, is_quoted and UNSAFE_QUOTED or UNSAFE_BARE, "nvcc")
     if word:find "^%-optf" or word:find "^%-%-options%-file" then
       kiln.fail("usage", "nvcc would read %s unchecked: name the file as @FILE", word)
     end
   end
 end
 
---- Makes gcc's link flags nvcc's, adding the quotes that it leaves out.
+--- Turns gcc's link flags into nvcc's, and adds the quotes that nvcc leaves out.
 ---@param words table nested lists
----@param into string[]
+---@param into string[] the list to append to, which is returned
 ---@return string[]
 local function link_flags(words, into)
   for _, word in ipairs(words) do
     if type(word) == "table" then
       link_flags(word, into)
     else
-      common.refuse_unsafe({ word }, word:find "^%-l" and "[^%w_+.:-]" or UNSAFE_QUOTED, "nvcc")
+      common.reject_unsafe({ word }, word:find "^%-l" and "[^%w_+.:-]" or UNSAFE_QUOTED, "nvcc")
       local is_passed_on = into[#into] == "-Xlinker"
       if word:find "^/.*%.so%.[%d.]+$" and not is_passed_on then -- nvcc knows no such suffix.
-        into[#into + 1], is_passed_on = "-Xlinker", true
+        into[#into + 1] = "-Xlinker"
+        is_passed_on = true
       end
-      into[#into + 1] = is_passed_on and word:find "^/" and '"' .. word .. '"' or word
+      local needs_quotes = is_passed_on and word:find "^/"
+      into[#into + 1] = needs_quotes and '"' .. word .. '"' or word
     end
   end
   return into
 end
 
---- Code for each architecture, and PTX that a later GPU can compile.
+--- Gives the flags that make code for each architecture, and PTX that a later GPU can compile.
 ---@param archs string[]
 ---@param lto boolean?
 ---@return string[]
@@ -70,17 +76,20 @@ local function gencode_flags(archs, lto)
   local flags = {}
   for i, arch in ipairs(archs) do
     local number = arch:match "_(.*)"
-    local code = lto and "lto_@" or arch:find "^sm" and "[sm_@,compute_@]" or "compute_@"
+    local code = arch:find "^sm" and "[sm_@,compute_@]" or "compute_@"
+    if lto then code = "lto_@" end
     flags[i] = ("-gencode=arch=compute_@,code=" .. code):gsub("@", number)
   end
   return flags
 end
 
+--- Gives the flags for a target's architectures. With -v, ptxas reports each kernel's usage.
 ---@param target kiln.GpuTarget
 ---@param lto boolean?
 ---@return table
 local function target_flags(target, lto)
-  local output, first = target.output, "-arch=" .. target.archs[1]
+  local output = target.output
+  local first = "-arch=" .. target.archs[1]
   if output == "ptx" then return { first } end
   if output == "ltoir" then return { first, "-dlto" } end
   if output == "cubin" then return { first, "--ptxas-options=-v" } end
@@ -94,15 +103,16 @@ end
 ---@param request kiln.Request
 ---@param objects string[]
 ---@return table
-local function linking(toolkit, request, objects)
+local function linker_arguments(toolkit, request, objects)
   local words = { objects, sources.library_flags(request), "-L" .. toolkit.home .. "/lib" }
   return { link_flags(words, {}), "-Xlinker", "--dependency-file=link.d" }
 end
 
---- For LTO, nvlink wants nvvm/lib64/libnvvm.so beside nvcc's folder, and NVIDIA's wheels keep it
---- elsewhere. So nvcc is then run from a toolkit of links.
+--- Gives the steps that lay out a toolkit of symbolic links, if nvcc needs one for LTO. nvlink
+--- wants nvvm/lib64/libnvvm.so beside nvcc's folder, and NVIDIA's wheels keep that library
+--- elsewhere.
 ---@param toolkit kiln.Toolkit
----@return kiln.Step[]? steps that make it, in LINKED
+---@return kiln.Step[]? steps that make the toolkit in the folder LINKED
 local function linked_toolkit(toolkit)
   local home = toolkit.home
   local library = home .. "/lib/libnvvm.so.4"
@@ -115,6 +125,7 @@ local function linked_toolkit(toolkit)
   }
 end
 
+--- Copies a list of steps, and adds one or two more.
 ---@param steps kiln.Step[]?
 ---@param step kiln.Step
 ---@param last kiln.Step?
@@ -130,9 +141,9 @@ end
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
 ---@return table
-local function compiling(unit, request, target)
-  common.refuse_name_expressions(request, "nvcc")
-  common.refuse_unsafe(unit.folders, UNSAFE_QUOTED, "nvcc")
+local function compiler_arguments(unit, request, target)
+  common.reject_name_expressions(request, "nvcc")
+  common.reject_unsafe(unit.folders, UNSAFE_QUOTED, "nvcc")
   check_flags(unit.flags.list)
   local output = OUTPUTS[target.output]
   return {
@@ -142,37 +153,36 @@ local function compiling(unit, request, target)
   }
 end
 
---- nvcc's depfile takes as long again as the compile, so it is made only where it is needed.
----@param program string
----@param flags table those that NVRTC would take too
+--- Gives the plan for a request. Writing a depfile takes nvcc as long again as the compile, so the
+--- plan has a fast path without one, which is taken wherever steps are traced.
+---@param program string the path of nvcc
+---@param flags table the flags that NVRTC would take too
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
 ---@return kiln.Plan
 function M.plan(program, flags, toolkit, unit, request, target)
-  local output, source = OUTPUTS[target.output], (request.source or request.file) and SOURCE
+  local output = OUTPUTS[target.output]
+  local source = (request.source or request.file) and SOURCE
   local objects, staged = sources.objects(request)
-  local prepare = output.links
-      and request.lto
-      and program == toolkit.nvcc
-      and linked_toolkit(toolkit)
-    or nil
+  local prepare ---@type kiln.Step[]?
+  if output.links and request.lto and program == toolkit.nvcc then
+    prepare = linked_toolkit(toolkit)
+  end
+  if prepare then program = LINKED .. "/bin/nvcc" end
   local files = staged --[[@as table]]
   files[SOURCE] = source and common.staged_text(unit, request)
   local step = {
-    { prepare and LINKED .. "/bin/nvcc" or program, flags, compiling(unit, request, target) },
-    { source, output.links and linking(toolkit, request, objects) },
+    { program, flags, compiler_arguments(unit, request, target) },
+    { source, output.links and linker_arguments(toolkit, request, objects) },
   }
   local depfiles = { source and "kernel.d" or false, output.links and "link.d" }
+  local with_depfiles = { step, source and { "-MD", "-MF", "kernel.d" }, depfile = depfiles }
   local last_step = statics.step(request, output.file, unit.flags)
   return {
     files = files,
-    steps = followed_by(
-      prepare,
-      { step, source and { "-MD", "-MF", "kernel.d" }, depfile = depfiles },
-      last_step
-    ),
+    steps = followed_by(prepare, with_depfiles, last_step),
     outputs = { output.file },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },

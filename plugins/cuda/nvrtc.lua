@@ -1,4 +1,6 @@
--- Plans that build CUDA device code in the warm NVRTC worker.
+-- Writes the plans that build CUDA device code with NVRTC, in the warm worker of
+-- plugins/lib/gpu/rtc_worker.lua. Sources that begin with the same includes get a worker of their
+-- own, which holds those includes as a precompiled header.
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local prefix = require "kiln.plugins.lib.source.prefix"
@@ -14,7 +16,8 @@ local END_OF_HEADER = "\n#pragma nv_hdrstop\n"
 local HOST_HEADERS = " assert complex ctype errno float inttypes limits math pthread stdarg"
   .. " stddef stdint stdio stdlib string time unistd "
 
---- NVRTC has no host compiler, and so none of its headers.
+--- Guesses whether NVRTC can compile a source. NVRTC has no host compiler, and so has none of the
+--- host's headers, and cannot launch a kernel with <<< >>>.
 ---@param text string
 ---@return boolean
 function M.can_compile(text)
@@ -27,7 +30,7 @@ function M.can_compile(text)
   return not text:find("<<<", 1, true)
 end
 
---- The source after an include, under its own name and line numbers.
+--- Gives the part of the source after an include, with its file name and line numbers unchanged.
 ---@param unit kiln.GpuUnit
 ---@param include kiln.Include
 ---@return string
@@ -38,31 +41,34 @@ local function text_after(unit, include)
   return ("%s#line %d\n%s"):format(file or unit.origin, line, unit.text:sub(include.to + 1))
 end
 
---- A worker of its own holds the header, so only sources that are in demand get one. NVRTC
---- precompiles nothing that follows a #line.
+--- Splits a source into the includes to precompile and the rest. Each header costs a worker, so
+--- only includes that are in demand are split off. NVRTC precompiles nothing that follows a #line.
 ---@param unit kiln.GpuUnit
 ---@param options table
----@return string? opening
+---@return string? opening nil if no header is worth building
 ---@return string? rest
 local function split_header(unit, options)
   local includes = prefix.leading_includes(unit.text)
-  local length = includes[1] and prefix.shared_length(includes, unit.text, { unit.macros, options })
-  if not length or length == 0 then return nil end
+  if not includes[1] then return nil end
+  local length = prefix.shared_length(includes, unit.text, { unit.macros, options })
+  if length == 0 then return nil end
   local opening = unit.macros .. prefix.directives(includes, length) .. END_OF_HEADER
   return opening, text_after(unit, includes[length])
 end
 
---- NVRTC's own cache is off: it would start the driver, whose threads do not survive a fork.
+--- Gives the command of a worker. NVRTC's own cache is off, because it would start the driver,
+--- whose threads do not survive a fork.
 ---@param toolkit kiln.Toolkit
----@param warm_up string
+---@param warm_up string the source that the worker compiles first
 ---@param options table
 ---@return table
 local function worker(toolkit, warm_up, options)
-  local script = common.folder .. "rtc_worker.lua"
+  local script = common.RTC_WORKER
   return { kiln.program, "run", script, "nvrtc", toolkit.nvrtc, warm_up, "--no-cache", options }
 end
 
---- The job without its depfile, and with a precompiled header if it has earned one.
+--- Gives the fast path: the job without its depfile, and with a precompiled header if one is in
+--- demand.
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
@@ -80,14 +86,16 @@ local function shortcut(toolkit, unit, request, job, options)
   }
 end
 
+--- Gives the plan for a request.
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
----@param flags table those that nvcc would take too
+---@param flags table the flags that nvcc would take too
 ---@return kiln.Plan
 function M.plan(toolkit, unit, request, target, flags)
-  local output, arch = target.output, "-arch=" .. target.archs[1]
+  local output = target.output
+  local arch = "-arch=" .. target.archs[1]
   local options = {
     { arch, output == "ltoir" and "-dlto", output == "cubin" and "--ptxas-options=-v" },
     flags,

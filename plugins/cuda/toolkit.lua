@@ -1,18 +1,19 @@
--- Finding the CUDA toolkit, and NVRTC in it.
+-- Finds the CUDA toolkit, the compilers in it, and CUTLASS. A toolkit may come from NVIDIA's
+-- installer, a distribution or pip, and each lays its files out differently.
 local kiln = require "kiln"
 
 local M = {}
 
 local NEWEST, OLDEST = 15, 12 -- major versions to look for
-local FIRST_USABLE_NVRTC = 12090 -- with precompiled headers, a time trace and --no-cache
+local FIRST_USABLE_NVRTC = 12090 -- the first with precompiled headers, a time trace and --no-cache
 local REMEDY =
   "install it (pip install 'cuda-toolkit[nvcc,nvrtc,cudart,cccl]'), or set KILN_CUDA_HOME"
 
 ---@class kiln.Toolkit
----@field home string
----@field nvcc? string
----@field nvrtc? string
----@field headers string[]
+---@field home string the toolkit's folder
+---@field nvcc? string the program's path
+---@field nvrtc? string the library's path
+---@field headers string[] the folders of headers
 
 ---@param paths string[]
 ---@return string?
@@ -41,19 +42,25 @@ local function find_nvrtc(home)
   return first_present(paths)
 end
 
+--- Gives an environment variable's value, or nil if it is unset or empty.
+---@param name string
 ---@return string?
-local function find_home()
-  local named = kiln.config.cuda.home
-    or (os.getenv "CUDA_HOME" or ""):match ".+"
-    or (os.getenv "CUDA_PATH" or ""):match ".+"
-  if named then
-    return kiln.files.absolute(named --[[@as string]])
-  end
-  local nvcc = kiln.which((os.getenv "CUDACXX" or ""):match ".+" or "nvcc")
-  return nvcc and nvcc:match "^(.*)/[^/]*/[^/]*$"
-    or first_present { "/usr/local/cuda", "/opt/cuda" }
+local function variable(name)
+  return (os.getenv(name) or ""):match ".+"
 end
 
+--- Finds the toolkit's folder: the one that is named, or else nvcc's, or else a usual one.
+---@return string?
+local function find_home()
+  local setting = kiln.config.cuda.home --[[@as string?]]
+  local named = setting or variable "CUDA_HOME" or variable "CUDA_PATH"
+  if named then return kiln.files.absolute(named) end
+  local nvcc = kiln.which(variable "CUDACXX" or "nvcc")
+  local above_bin = nvcc and nvcc:match "^(.*)/[^/]*/[^/]*$"
+  return above_bin or first_present { "/usr/local/cuda", "/opt/cuda" }
+end
+
+--- Looks for usable compilers in a folder. Returns nil if it has none.
 ---@param home string
 ---@return kiln.Toolkit?
 local function inspect(home)
@@ -68,9 +75,10 @@ local function inspect(home)
   return (toolkit.nvcc or toolkit.nvrtc) and toolkit or nil
 end
 
-local known = {} ---@type table<string, kiln.Toolkit?>
+local known = {} ---@type table<string, kiln.Toolkit?> by folder
 
---- The toolkit named by the setting, CUDA_HOME or CUDA_PATH; or of the nvcc on PATH.
+--- Finds the toolkit, or raises an error. A known toolkit is inspected again if its NVRTC is
+--- missing, as after an upgrade.
 ---@return kiln.Toolkit
 function M.find()
   local home = find_home()
@@ -83,10 +91,10 @@ function M.find()
   return toolkit or kiln.fail("toolchain", "there is no CUDA toolkit%s: %s", place, REMEDY)
 end
 
---- CUTLASS's folders of headers, in its own tree or in NVIDIA's Python package.
+--- Finds CUTLASS's folders of headers, in its own tree or in NVIDIA's Python package.
 ---@return string[]
 function M.cutlass_folders()
-  local home = kiln.config.cuda.cutlass or (os.getenv "CUTLASS_PATH" or ""):match ".+"
+  local home = kiln.config.cuda.cutlass or variable "CUTLASS_PATH"
   for _, inner in ipairs(home and { "", "/source", "/cutlass_library/source" } or {}) do
     local base = kiln.files.absolute(home .. inner)
     if kiln.files.kind(base .. "/include/cutlass/cutlass.h") then
@@ -98,7 +106,8 @@ function M.cutlass_folders()
   return kiln.fail("toolchain", "CUTLASS's headers are not found: %s", remedy)
 end
 
---- As CUDA_VERSION has it.
+--- Gives a toolkit's version as CUDA_VERSION has it. Without cuda.h, only the major version is
+--- known.
 ---@param toolkit kiln.Toolkit
 ---@return integer?
 function M.version(toolkit)

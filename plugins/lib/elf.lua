@@ -1,8 +1,10 @@
--- The records of a 64-bit little-endian ELF file, for steps that edit one in place.
+-- Reads and writes the records of a 64-bit little-endian ELF file, for steps that edit a library in
+-- place. The structures are Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr and Elf64_Sym of <elf.h>.
 local ffi = require "ffi"
 
 local M = {}
 
+--- The first bytes of such a file: the ELF magic, then its class and its byte order.
 M.MAGIC = "\127ELF\2\1"
 
 M.HEADER = ffi.typeof [[struct {
@@ -17,12 +19,14 @@ M.SYMBOL = ffi.typeof [[struct {
   uint32_t name; uint8_t type : 4, binding : 4; uint8_t other; uint16_t shndx;
   uint64_t value, size; }]]
 
+--- Reads one record.
 ---@param file file*
----@param kind ffi.ctype*
----@param offset number
+---@param kind ffi.ctype* one of the structures above
+---@param offset number the record's position in the file
 ---@return any
 function M.read(file, kind, offset)
-  local record, size = kind(), assert(ffi.sizeof(kind))
+  local record = kind()
+  local size = assert(ffi.sizeof(kind))
   assert(file:seek("set", offset))
   local bytes = file:read(size)
   assert(bytes and #bytes == size, "the library is cut short")
@@ -30,6 +34,7 @@ function M.read(file, kind, offset)
   return record
 end
 
+--- Writes a record back to the position that it was read from.
 ---@param file file*
 ---@param record ffi.cdata*
 ---@param offset number
@@ -38,11 +43,11 @@ function M.write(file, record, offset)
   assert(file:write(ffi.string(record, ffi.sizeof(record))))
 end
 
---- Goes through a table of records, and gives each with its offset.
+--- Iterates over a table of records, giving each record and its offset.
 ---@param file file*
----@param kind ffi.ctype*
+---@param kind ffi.ctype* one of the structures above
 ---@param start any the table's offset
----@param count any
+---@param count any the number of records, as a Lua or FFI number
 ---@return fun(): any, number?
 function M.records(file, kind, start, count)
   local index = -1

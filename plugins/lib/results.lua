@@ -1,6 +1,8 @@
--- What a step that is written in Lua leaves in its folder.
+-- Helpers for a step that is written in Lua, to write its outputs and its depfile in its scratch
+-- folder.
 local M = {}
 
+--- Writes a file, and raises an error if that fails.
 ---@param name string
 ---@param bytes string
 function M.write(name, bytes)
@@ -9,9 +11,9 @@ function M.write(name, bytes)
   assert(file:close())
 end
 
---- Writes a depfile, in make's syntax.
----@param name string
----@param paths string[] of the files that the step has used
+--- Writes a depfile in make's syntax, to declare the step's dependencies where it is not traced.
+---@param name string the depfile's name
+---@param paths string[] the files that the step has used
 function M.write_depfile(name, paths)
   local words = { "result:" }
   for _, path in ipairs(paths) do
@@ -20,8 +22,8 @@ function M.write_depfile(name, paths)
   M.write(name, table.concat(words, " ") .. "\n")
 end
 
---- Has the step's result delivered, but not kept.
----@param reason string
+--- Marks the step's result as uncacheable. The caller still gets the result.
+---@param reason string why the result would not repeat
 function M.forbid_keeping(reason)
   M.write("kiln-not-kept", reason)
 end

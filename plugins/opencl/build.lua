@@ -1,6 +1,8 @@
--- A step: builds an OpenCL program, and writes its binary and its kernels' parameters.
+-- The step that builds an OpenCL program. OpenCL's compiler is inside the driver, so this script
+-- loads the driver in a traced process of its own. It writes the program's binary to `kernel.bin`,
+-- and the types of its kernels' parameters to `parameters`.
 --
---   LIBRARY DEVICE SOURCE [OPTION...]     where DEVICE is the `arch` of the one to build for
+--   build.lua LIBRARY DEVICE SOURCE [OPTION...]     where DEVICE is a device's `arch`
 local clock = require "kiln.plugins.lib.gpu.clock"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -8,14 +10,11 @@ local opencl = require "kiln.plugins.opencl.driver"
 local results = require "kiln.plugins.lib.results"
 local types = require "kiln.plugins.opencl.types"
 
--- PoCL writes the name of its copy of the source into the binary, so that name must be relative.
-ffi.cdef "int setenv(const char *name, const char *value, int overwrite);"
-ffi.C.setenv("POCL_CACHE_DIR", "pocl", 1)
-
 local path, arch, source = ...
 local driver, api = opencl.open(path)
 local K = opencl.constants
 
+--- Opens the device that the step's arguments describe, and gives its context.
 ---@return any
 local function open_device()
   for index = 0, driver.count() - 1 do
@@ -28,7 +27,7 @@ local context = open_device()
 local options = table.concat({ "-cl-kernel-arg-info", select(4, ...) }, " ")
 
 ---@param text string
----@return ffi.cdata*? program nil if the compiler refused it
+---@return ffi.cdata*? program nil if the compiler rejected the text
 ---@return string log
 local function build(text)
   local texts = ffi.new("const char *[1]", { text })
@@ -45,45 +44,50 @@ end
 ---@return string
 local function binary_of(program)
   local size = opencl.value("size_t", "program_info", program, K.CL_PROGRAM_BINARY_SIZES)
-  local room = ffi.new("char[?]", size)
-  local rooms = ffi.new("void *[1]", room)
+  local buffer = ffi.new("char[?]", size)
+  local buffers = ffi.new("void *[1]", buffer)
   opencl.check(
-    api.program_info(program, K.CL_PROGRAM_BINARIES, ffi.sizeof(rooms), rooms, nil),
+    api.program_info(program, K.CL_PROGRAM_BINARIES, ffi.sizeof(buffers), buffers, nil),
     "get the binary"
   )
-  return ffi.string(room, size)
+  return ffi.string(buffer, size)
 end
 
---- Each kernel, as a list of its name and its parameters' types.
+--- Lists a program's kernels, each as its name and then its parameters' types. A __local pointer
+--- has the type "local".
 ---@param program ffi.cdata*
 ---@return string[][]
 local function kernels_of(program)
   local kernels = {}
   for name in opencl.info("program_info", program, K.CL_PROGRAM_KERNEL_NAMES):gmatch "[^;%z]+" do
-    local kernel, words = opencl.create("new_kernel", program, name), { name }
+    local kernel = opencl.create("new_kernel", program, name)
+    local words = { name }
     for i = 0, opencl.value("unsigned", "kernel_info", kernel, K.CL_KERNEL_NUM_ARGS) - 1 do
       local space =
         opencl.value("unsigned", "argument_info", kernel, i, K.CL_KERNEL_ARG_ADDRESS_QUALIFIER)
       local type_name =
         opencl.info("argument_info", kernel, i, K.CL_KERNEL_ARG_TYPE_NAME):match "%Z*"
-      words[i + 2] = space == K.CL_KERNEL_ARG_ADDRESS_LOCAL and "local" or type_name
+      words[#words + 1] = space == K.CL_KERNEL_ARG_ADDRESS_LOCAL and "local" or type_name
     end
     kernels[#kernels + 1] = words
   end
   return kernels
 end
 
---- What the typedefs, structures and vectors among some kernels' parameters are. If there are any,
---- it takes one more compile.
+--- Finds out what the typedefs, structures and vectors among some kernels' parameters are. If there
+--- are any, that takes one more compile (see types.lua).
 ---@param text string
 ---@param kernels string[][]
 ---@return table<string, string>
 local function explain_types(text, kernels)
   local names, is_passed = types.unknown(kernels)
-  local probe, meanings = names[1] and build(text .. types.probes(names, is_passed)), {}
-  for i, name in ipairs(probe and names or {}) do
+  local probe = names[1] and build(text .. types.probes(names, is_passed))
+  if not probe then return {} end
+  local meanings = {}
+  for i, name in ipairs(names) do
     local kernel = opencl.create("new_kernel", probe, types.PROBE_NAME:format(i))
-    local block, field = ffi.new "size_t[3]", K.CL_KERNEL_COMPILE_WORK_GROUP_SIZE
+    local block = ffi.new "size_t[3]"
+    local field = K.CL_KERNEL_COMPILE_WORK_GROUP_SIZE
     local status = api.group_info(kernel, context.device, field, ffi.sizeof(block), block, nil)
     opencl.check(status, "get a kernel's block size")
     meanings[name] = types.meaning { tonumber(block[0]), tonumber(block[1]) }
@@ -91,13 +95,15 @@ local function explain_types(text, kernels)
   return meanings
 end
 
---- A line for each kernel: its name, and its parameters' types, separated by tabs. A type that the
---- compiler has explained is followed by "=" and its meaning.
+--- Writes the text of the output `parameters`, which has a line for each kernel:
+---
+---   line = NAME { "\t" TYPE [ "=" MEANING ] } "\n"     with MEANING as types.meaning gives it
 ---@param text string
 ---@param program ffi.cdata*
 ---@return string
 local function parameters_of(text, program)
-  local kernels, lines = kernels_of(program), {}
+  local kernels = kernels_of(program)
+  local lines = {}
   local meanings = explain_types(text, kernels)
   for i, words in ipairs(kernels) do
     for j = 2, #words do

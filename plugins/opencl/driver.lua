@@ -1,4 +1,6 @@
--- The OpenCL driver. A test checks these declarations against CL/cl.h.
+-- The kiln.Driver for OpenCL, in which a stream is a command queue and a module is a program. It
+-- binds the ICD loader, and also gives build.lua its helpers for calling OpenCL. A test checks
+-- these declarations against CL/cl.h.
 local bindings = require "kiln.plugins.lib.gpu.bindings"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -7,9 +9,10 @@ jit.on(true, true)
 
 local M = {}
 
-local INFO = "unsigned, size_t, void *, size_t *)"
-local BORROWED_MAX = 256
-local WAITS = "unsigned, void **, void **)"
+local INFO = "unsigned, size_t, void *, size_t *)" -- how the clGet...Info functions end
+local WAITS = "unsigned, void **, void **)" -- how the clEnqueue... functions end
+local BORROWED_MAX = 256 -- how many of the caller's queues a context retains
+local LIST_MAX = 64 -- how many platforms are listed, and how many devices of each
 
 M.functions = {
   platforms = { "clGetPlatformIDs", "int (unsigned, void **, unsigned *)" },
@@ -118,43 +121,51 @@ local function error_text(status)
   return "error " .. status
 end
 
+--- Raises an error unless a status means success.
 ---@param status integer
----@param action string
+---@param action string what was attempted, for the error
 function M.check(status, action)
   if status ~= 0 then kiln.fail("device", "OpenCL could not %s: %s", action, error_text(status)) end
 end
 local check = M.check
 
 --- Calls a function that returns a new object, and gives its status through a last parameter.
----@param name string
+---@param name string a key of M.functions
 ---@return ffi.cdata*
 function M.create(name, ...)
-  local status, arguments, count = ffi.new "int[1]", { ... }, select("#", ...) + 1 ---@type any
+  local status = ffi.new "int[1]" ---@type any
+  local arguments = { ... }
+  local count = select("#", ...) + 1
   arguments[count] = status
   local object = api[name](unpack(arguments, 1, count))
   check(status[0], (name:gsub("_", " ")))
   return object
 end
 
---- The bytes that one of the clGet...Info functions gives.
----@param name string
+--- Calls one of the clGet...Info functions twice, for the size of the answer and then its bytes.
+---@param name string a key of M.functions, which is followed by the object and the field
 ---@return string
 function M.info(name, ...)
-  local size, arguments = ffi.new "size_t[1]", { ... } ---@type any
+  local size = ffi.new "size_t[1]" ---@type any
+  local arguments = { ... } ---@type any[]
   local last = #arguments
-  arguments[last + 1], arguments[last + 3] = 0, size
-  check(api[name](unpack(arguments, 1, last + 3)), (name:gsub("_", " ")))
-  arguments[last + 1], arguments[last + 2] = size[0], ffi.new("char[?]", size[0] + 1)
-  check(api[name](unpack(arguments, 1, last + 3)), (name:gsub("_", " ")))
-  return ffi.string(arguments[last + 2], size[0])
+  local function query(capacity, buffer)
+    arguments[last + 1], arguments[last + 2], arguments[last + 3] = capacity, buffer, size
+    check(api[name](unpack(arguments, 1, last + 3)), (name:gsub("_", " ")))
+  end
+  query(0, nil)
+  local buffer = ffi.new("char[?]", size[0] + 1)
+  query(size[0], buffer)
+  return ffi.string(buffer, size[0])
 end
 
----@param ctype string
+--- Calls M.info with the remaining arguments, and reads the answer as one value.
+---@param ctype string the value's C type
 ---@return any
 function M.value(ctype, ...)
   local bytes = M.info(...)
   local value = ffi.cast(ctype .. " *", bytes)[0]
-  return bytes and value
+  return bytes and value -- Using `bytes` here keeps it from being collected before it is read.
 end
 
 ---@param device ffi.cdata*
@@ -164,28 +175,34 @@ local function device_text(device, field)
   return M.info("device_info", device, field):match "%Z*"
 end
 
+--- Fills `devices` with the devices of every platform.
 local function find_devices()
-  local LIST_MAX = 64
-  local platforms, count = ffi.new("void *[?]", LIST_MAX), ffi.new "unsigned[1]" ---@type any, any
+  local platforms = ffi.new("void *[?]", LIST_MAX) ---@type any
   local found = ffi.new("void *[?]", LIST_MAX) ---@type any
+  local count = ffi.new "unsigned[1]" ---@type any
   if api.platforms(LIST_MAX, platforms, count) ~= 0 then return end
   for i = 0, math.min(count[0], LIST_MAX) - 1 do
     local status = api.devices(platforms[i], K.CL_DEVICE_TYPE_ALL, LIST_MAX, found, count)
-    for j = 0, status == 0 and math.min(count[0], LIST_MAX) - 1 or -1 do
+    local found_count = status == 0 and math.min(count[0], LIST_MAX) or 0
+    for j = 0, found_count - 1 do
       devices[#devices + 1] = found[j]
     end
   end
 end
 
-local driver, shared, adopted = {}, {}, {}
+local driver = {}
+local shared = {} -- kiln's own context for each device, by the device's index
+local adopted = {} -- every context in use, by its address as text
 
 function driver.count()
   return #devices
 end
 
---- The `arch` is all that a binary depends on.
+--- Describes a device. Its `arch` names all that a binary depends on, the driver's version
+--- included.
 function driver.describe(index)
-  local device, parts = devices[index + 1], {}
+  local device = devices[index + 1]
+  local parts = {}
   for i, field in ipairs {
     K.CL_DEVICE_NAME,
     K.CL_DEVICE_VENDOR,
@@ -198,7 +215,7 @@ function driver.describe(index)
   return { index = index, name = parts[1], arch = table.concat(parts, "; "), memory = memory }
 end
 
---- It is retained, so that its address can stand for it.
+--- Starts using a context. The context is retained, so that its address is never reused.
 function driver.adopt(handle)
   local id = tostring(handle)
   if adopted[id] then return adopted[id] end
@@ -209,7 +226,8 @@ function driver.adopt(handle)
   for i, each in ipairs(devices) do
     if each == device then
       adopted[id] = { id = id, handle = handle, device = device, index = i - 1 }
-      adopted[id].streams, adopted[id].borrowed = {}, {}
+      adopted[id].streams = {} -- every queue that `sync` must wait for, by its address
+      adopted[id].borrowed = {} -- a list of those that are the caller's
     end
   end
   if not adopted[id] then kiln.fail("device", "this OpenCL context is on a sub-device") end
@@ -234,6 +252,7 @@ function driver.current()
   return shared[0] or driver.open(0)
 end
 
+-- OpenCL has no current context, so there is nothing to enter or leave.
 function driver.enter() end
 
 function driver.leave() end
@@ -254,7 +273,7 @@ local function address_of(stream)
   return tonumber(ffi.cast("uintptr_t", stream)) --[[@as number]]
 end
 
---- Waits for the caller's queues that have been given work, and lets go of them.
+--- Waits for the caller's queues that have been given work, and releases them.
 ---@param context table
 local function return_borrowed(context)
   for i = #context.borrowed, 1, -1 do
@@ -262,8 +281,9 @@ local function return_borrowed(context)
   end
 end
 
---- The queue to give work to. OpenCL cannot wait for a whole context, so a queue of the caller's is
---- retained until the next `sync`. There may never be one, so only so many are.
+--- Gives the queue to put work on. OpenCL cannot wait for a whole context, so a queue of the
+--- caller's is retained until the next `sync`. That call may never come, so their number is
+--- bounded.
 ---@param context table
 ---@param stream ffi.cdata*?
 ---@return ffi.cdata*
@@ -318,7 +338,7 @@ function driver.sync(context)
   end
 end
 
---- Another queue may wait for it only once it has been flushed.
+--- Records an event. The queue is flushed, since only then may another queue wait for the event.
 function driver.record(context, stream)
   local event = ffi.new "void *[1]" ---@type any
   check(api.marker(stream or context.queue, 0, nil, event), "record an event")
@@ -354,25 +374,24 @@ function driver.load(context, image)
       arch
     )
   end
-  local device, size = ffi.new("void *[1]", context.device), ffi.new("size_t[1]", #image.bytes)
-  local program = M.create(
-    "from_binary",
-    context.handle,
-    1,
-    device,
-    size,
-    ffi.new("const char *[1]", { image.bytes }),
-    nil
-  )
+  local device = ffi.new("void *[1]", context.device)
+  local size = ffi.new("size_t[1]", #image.bytes)
+  local bytes = ffi.new("const char *[1]", { image.bytes })
+  local program = M.create("from_binary", context.handle, 1, device, size, bytes, nil)
   check(api.build(program, 1, device, nil, nil, nil), "build a binary")
   return program
 end
 
---- `places` gives each argument's index in the kernel, which may also take a __local pointer.
+--- Makes a kernel's function handle. The kernel may have a __local pointer for which a launch has
+--- no argument, so `places` gives each argument's index among the kernel's parameters, from 0.
 function driver.find(context, program, kernel)
-  local places, sizes, local_place = {}, {}, kernel.metadata.local_parameter
+  local local_place = kernel.metadata.local_parameter
+  local places = {}
+  local sizes = {}
   for i, parameter in ipairs(kernel.parameters) do
-    places[i], sizes[i] = local_place and i >= local_place and i or i - 1, parameter.size
+    local follows_local = local_place and i >= local_place
+    places[i] = follows_local and i or i - 1
+    sizes[i] = parameter.size
   end
   local handle = ffi.gc(M.create("new_kernel", program, kernel.symbol), api.free_kernel)
   local total = M.value("uint64_t", "device_info", context.device, K.CL_DEVICE_LOCAL_MEM_SIZE)
@@ -386,37 +405,44 @@ function driver.find(context, program, kernel)
   }
 end
 
-local global, group = ffi.new "size_t[3]", ffi.new "size_t[3]" ---@type any, any
+-- Every launch reuses these, so that a launch allocates nothing.
+local global = ffi.new "size_t[3]" ---@type any
+local group = ffi.new "size_t[3]" ---@type any
 
----@param entrance kiln.FunctionHandle
+--- Sets a kernel's arguments, and the size of its __local pointer if it has one.
+---@param func kiln.FunctionHandle
 ---@param arguments any
 ---@param shared_bytes integer
 ---@return string? cause of a failure
-local function set_arguments(entrance, arguments, shared_bytes)
-  local kernel, places = entrance.handle, entrance.places
+local function set_arguments(func, arguments, shared_bytes)
+  local kernel = func.handle
+  local places = func.places
   for i = 1, #places do
-    local status = api.set_argument(kernel, places[i], entrance.sizes[i], arguments[i - 1])
+    local status = api.set_argument(kernel, places[i], func.sizes[i], arguments[i - 1])
     if status ~= 0 then return ("argument %d: %s"):format(i, error_text(status)) end
   end
-  shared_bytes = entrance.local_place and math.max(shared_bytes, 1) or 0
-  if shared_bytes > entrance.shared then return "the device has less shared memory" end
-  if not entrance.local_place then return nil end
-  local status = api.set_argument(kernel, entrance.local_place - 1, shared_bytes, nil)
+  shared_bytes = func.local_place and math.max(shared_bytes, 1) or 0
+  if shared_bytes > func.shared then return "the device has less shared memory" end
+  if not func.local_place then return nil end
+  local status = api.set_argument(kernel, func.local_place - 1, shared_bytes, nil)
   return status ~= 0 and error_text(status) or nil
 end
 
-function driver.launch(context, entrance, arguments, x, y, z, w, h, d, shared_bytes, stream)
-  local cause = set_arguments(entrance, arguments, shared_bytes)
+function driver.launch(context, func, arguments, x, y, z, w, h, d, shared_bytes, stream)
+  local cause = set_arguments(func, arguments, shared_bytes)
   if cause then return cause end
   global[0], global[1], global[2] = x * w, y * h, z * d
   group[0], group[1], group[2] = w, h, d
-  local queue, dimensions = queue_for(context, stream), z * d > 1 and 3 or y * h > 1 and 2 or 1
+  local queue = queue_for(context, stream)
+  local dimensions = y * h > 1 and 2 or 1
+  if z * d > 1 then dimensions = 3 end
   if w * h * d == 0 then return "a block cannot be empty" end
-  local status = api.launch(queue, entrance.handle, dimensions, nil, global, group, 0, nil, nil)
+  local status = api.launch(queue, func.handle, dimensions, nil, global, group, 0, nil, nil)
   return status ~= 0 and error_text(status) or nil
 end
 
----@param path string
+--- Opens OpenCL. A process has one ICD loader, so later calls ignore the path.
+---@param path string the ICD loader's library
 ---@return kiln.Driver
 ---@return table<string, any> api
 function M.open(path)

@@ -1,7 +1,12 @@
--- OpenCL C: a program binary for one device and driver.
+-- The `opencl` backend. It builds OpenCL C into a program binary for one device and driver, and at
+-- load it checks the declared signatures against the types that the driver reported.
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local types = require "kiln.plugins.opencl.types"
+
+local BUILD_SCRIPT = kiln.plugin_file "opencl/build.lua"
+-- PoCL writes the name of its copy of the source into the binary, so that name must be relative.
+local VARIABLES = { POCL_CACHE_DIR = "pocl" }
 
 local options =
   common.options { device = { type = "any", doc = "a device or its index; by default the first" } }
@@ -18,7 +23,8 @@ local function device_of(request)
     or kiln.device.open("opencl", request.device)
 end
 
---- The step names the device and its driver, which puts them in the key.
+--- Gives the plan for a request. The step names the device and its driver, which puts them in the
+--- key.
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
@@ -30,28 +36,24 @@ local function plan(request)
     common.prefixed("-I", unit.folders),
     unit.flags.list,
   }
-  common.refuse_unsafe(flags, "[%s\"']", "OpenCL")
-  request.device, request.arch = device.index, device.arch
-  local builder = {
-    kiln.program,
-    "run",
-    kiln.plugin_file "opencl/build.lua",
-    kiln.config.opencl.driver,
-  }
-  local plain = {
-    files = {
-      ["kernel.cl"] = (unit.preamble ~= "" and unit.preamble or '#line 1 "kernel.cl"\n')
-        .. unit.text,
-    },
+  common.reject_unsafe(flags, "[%s\"']", "OpenCL")
+  request.device = device.index
+  request.arch = device.arch
+  local builder = { kiln.program, "run", BUILD_SCRIPT, kiln.config.opencl.driver }
+  -- Where steps are not traced, the driver's version is enough if there is no header to miss.
+  local reads_no_header = not unit.text:find "include" and not unit.flags.list[1]
+  local build = {
+    files = { ["kernel.cl"] = unit.macros .. unit.origin .. unit.text },
     steps = { { builder, device.arch, "kernel.cl", flags } },
     outputs = { "kernel.bin", "parameters" },
-    -- With no header to miss, the driver's version is enough where nothing can be watched.
-    inputs = not unit.text:find "include" and not unit.flags.list[1] and { builder[3] } or nil,
+    env = VARIABLES,
+    inputs = reads_no_header and { BUILD_SCRIPT } or nil,
   }
-  return common.guarded(plain, unit, request)
+  return common.with_source_check(build, unit, request)
 end
 
---- Each kernel's parameter types, but for a __local pointer, whose place is given apart.
+--- Reads each kernel's parameter types from the output of build.lua. A __local pointer is left out
+--- of `types`, and `local_parameter` gives its position.
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return table
@@ -62,7 +64,8 @@ local function metadata(artifact, request)
     for type_name, meaning in rest:gmatch "([^\t=]+)=?([^\t]*)" do
       if meaning ~= "" then kernel.meanings[types.split(type_name)] = meaning end
       if type_name == "local" then
-        kernel.local_parameter, kernel.locals = #kernel.types + 1, kernel.locals + 1
+        kernel.local_parameter = #kernel.types + 1
+        kernel.locals = kernel.locals + 1
       else
         kernel.types[#kernel.types + 1] = type_name
       end
@@ -72,9 +75,10 @@ local function metadata(artifact, request)
   return { arch = request.arch, kernels = kernels }
 end
 
+--- Raises an error unless a kernel exists and has the declared parameters.
 ---@param name string
 ---@param signature string
----@param kernel table?
+---@param kernel table? as `metadata` describes it
 local function check_signature(name, signature, kernel)
   if not kernel then return kiln.fail("load", "the program has no kernel '%s'", name) end
   if kernel.locals > 1 then
@@ -105,7 +109,8 @@ end
 ---@param request kiln.Request
 ---@return table
 local function load(artifact, request)
-  local specs, kernels = {}, metadata(artifact, request).kernels
+  local kernels = metadata(artifact, request).kernels
+  local specs = {}
   for name, signature in pairs(request.functions or {}) do
     check_signature(name, signature, kernels[name])
     specs[name] = { signature = signature, metadata = kernels[name] }

@@ -1,4 +1,10 @@
--- The types of an OpenCL kernel's parameters, as a driver names them.
+-- Compares the declared parameters of an OpenCL kernel with the types that the driver names.
+--
+-- For a typedef the driver gives only its name, and for a structure PoCL takes an argument of any
+-- size. So each such type gets a probe kernel, whose required block size the driver reports:
+--
+--   x = 1 + the type's position in NUMBERS, or 1 if it is no number
+--   y = 1 + the type's size, or 1 if the type is only pointed to
 local M = {}
 
 local SIZES = { char = 1, short = 2, int = 4, long = 8, half = 2, float = 4, double = 8 }
@@ -8,8 +14,6 @@ local OBJECTS = { sampler_t = true, queue_t = true }
 
 M.PROBE_NAME = "kiln_type_%d_"
 
--- A driver gives a typedef's own name, and PoCL takes an argument of any size for a structure. So
--- a kernel for each type tells which number it is, and its size, through its block size.
 local PREAMBLE = [[
 
 
@@ -24,21 +28,24 @@ local PROBE = [[
 __kernel __attribute__((reqd_work_group_size(1%s, 1 + %s, 1))) void %s(void) {}
 ]]
 
---- A type's name without its star, and whether it had one.
+--- Splits the star off a type's name.
 ---@param type_name string
----@return string
----@return boolean
+---@return string name
+---@return boolean is_pointer
 function M.split(type_name)
   local name, star = type_name:match "^(.-)%s*(%*?)$"
   return name, star ~= ""
 end
 
+--- Gives the signed counterpart of an unsigned integer type. Any other name stays as it is.
 ---@param name string
----@return string # its signed counterpart, if it is an unsigned integer
+---@return string
 local function signed(name)
-  return name:match "^unsigned (.*)" or SIZES[name:match "^u(.*)"] and name:sub(2) or name
+  if SIZES[name:match "^u(.*)"] then return name:sub(2) end
+  return name:match "^unsigned (.*)" or name
 end
 
+--- Tells whether a type is an OpenCL object, which is passed as a handle.
 ---@param name string
 ---@return boolean
 local function is_object(name)
@@ -52,12 +59,13 @@ local function is_aggregate(name)
   return is_vector or name:find "^struct " ~= nil or name:find "^union " ~= nil
 end
 
---- The types among some kernels' parameters that only the compiler can explain.
+--- Lists the types among some kernels' parameters that only a probe can explain.
 ---@param kernels string[][] each a name, and then its parameters' types
 ---@return string[] names
----@return table<string, boolean> is_passed for each, whether by value
+---@return table<string, boolean> is_passed for each name, whether any kernel takes it by value
 function M.unknown(kernels)
-  local names, is_passed = {}, {}
+  local names = {}
+  local is_passed = {}
   for _, words in ipairs(kernels) do
     for i = 2, #words do
       local name, is_pointer = M.split(words[i])
@@ -71,12 +79,13 @@ function M.unknown(kernels)
   return names, is_passed
 end
 
---- Text to follow a source: a kernel for each name, whose block size `meaning` explains.
+--- Writes the text to append to a source: a probe kernel for each type.
 ---@param names string[]
----@param is_passed table<string, boolean> the others may be incomplete, and so have no size
+---@param is_passed table<string, boolean> which types are taken by value; others may be incomplete
 ---@return string
 function M.probes(names, is_passed)
-  local parts, terms = { PREAMBLE }, {}
+  local parts = { PREAMBLE }
+  local terms = {}
   for place, number in ipairs(NUMBERS) do
     local test = number == "double" and "kiln_is_double_(@)"
       or ("__builtin_types_compatible_p(@, %s)"):format(number)
@@ -91,18 +100,20 @@ function M.probes(names, is_passed)
   return table.concat(parts)
 end
 
---- A number's name, or else a size such as "8 bytes"; or nothing, for what is only pointed to.
----@param block integer[] a probe's
----@return string?
+--- Decodes a probe's block size.
+---@param block integer[] the probe's x and y
+---@return string? meaning a number's name, or else a size such as "8 bytes", if either is known
 function M.meaning(block)
-  return NUMBERS[block[1] - 1] or block[2] > 1 and ("%d bytes"):format(block[2] - 1) or nil
+  local position, size = block[1] - 1, block[2] - 1
+  if NUMBERS[position] then return NUMBERS[position] end
+  return size > 0 and ("%d bytes"):format(size) or nil
 end
 
---- Whether a declared parameter may stand for a kernel's. An integer may for a structure or a
---- vector of its size.
+--- Tells whether a declared parameter may stand for a kernel's. An integer may stand for a
+--- structure or a vector of its size.
 ---@param parameter kiln.Parameter
----@param type_name string
----@param meanings table<string, string>
+---@param type_name string the kernel's type, as the driver names it
+---@param meanings table<string, string> what the probes found, by type
 ---@return boolean
 function M.fits(parameter, type_name, meanings)
   local name, is_pointer = M.split(type_name)
@@ -111,9 +122,11 @@ function M.fits(parameter, type_name, meanings)
   if is_pointer ~= (parameter.class == "pointer") then return false end
   local bytes = not is_pointer and tonumber(name:match "^(%d+) bytes$")
   if bytes then return parameter.size == bytes and parameter.class ~= "float" end
-  local given = not is_pointer and parameter or SIZES[name] ~= 1 and parameter.target
+  if is_pointer and SIZES[name] == 1 then return true end -- A char pointer may point to anything.
+  local given = not is_pointer and parameter or parameter.target
+  if not (given and SIZES[name]) then return true end
   local class = (name == "float" or name == "double") and "float" or "integer"
-  return not (given and SIZES[name]) or (given.class == class and given.size == SIZES[name])
+  return given.class == class and given.size == SIZES[name]
 end
 
 return M

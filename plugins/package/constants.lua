@@ -1,4 +1,11 @@
--- Where each of a package's constants goes. No file of them is read here, whatever its size.
+-- Decides where each of a package's constants goes, and gives the steps that put it there. A
+-- constant may be a model's weights, so its file is never read here; only steps read it.
+--
+--   linked, writable   linked into the library, as read-only or writable data
+--   mapped             added to the shared library after the link, as a segment of its own
+--   beside             in the file NAME.constants, which the package maps when it is opened
+--
+-- The constants of each of the last two places form one "blob", which ends with its checksum.
 local fields = require "kiln.plugins.package.fields"
 local kiln = require "kiln"
 
@@ -13,13 +20,13 @@ local M = {}
 ---@field shape integer[]
 ---@field bytes? string
 ---@field file? string
----@field part string its name in a plan
+---@field part string the name, in a plan, of the file with its bytes
 
 --- The constants that are mapped from one file.
 ---@class kiln.PackagedBlob
 ---@field [integer] kiln.PackagedConstant
 ---@field size integer without its trailer
----@field seal string the name in a plan of its digest
+---@field checksum string the name, in a plan, of the file with its checksum
 
 local FIELDS = {
   bytes = "string",
@@ -31,12 +38,14 @@ local FIELDS = {
 local PLACES = { linked = true, writable = true, beside = true, mapped = true }
 local ALIGNMENT = 64
 -- The assembler and the linker hold what is linked in memory, and code reaches only 2 GiB.
-local LINKED_BY_DEFAULT, LINKED_MAX = 64 * 2 ^ 20, 2e9
+local LINKED_BY_DEFAULT = 64 * 2 ^ 20
+local LINKED_MAX = 2e9
 local PACKER = kiln.plugin_file "package/packer.lua"
 
 --- The section that packer.lua fills with the mapped constants.
 M.SECTION = ".kiln.constants"
--- It goes after all else that is loaded, and a gap of a page starts a new segment.
+-- This linker script puts the section after all else that is loaded. The gap of a page starts a
+-- new segment.
 local SCRIPT_NAME = "constants.ld"
 local SCRIPT = ([[
 SECTIONS {
@@ -45,7 +54,7 @@ SECTIONS {
 ]]):format(M.SECTION, M.SECTION)
 
 ---@param path string
----@param what string
+---@param what string how errors name the constant
 ---@return integer
 local function size_of(path, what)
   local kind = kiln.files.kind(path)
@@ -59,10 +68,10 @@ local function size_of(path, what)
   return size
 end
 
---- Fills in the type's own name, and its shape if none was given.
+--- Fills in a constant's type and shape, and checks them against its size.
 ---@param constant kiln.PackagedConstant
----@param given table
----@param what string
+---@param given table the constant, as the request has it
+---@param what string how errors name the constant
 local function describe(constant, given, what)
   if given.shape and not given.type then
     kiln.fail("usage", "package: %s has a 'shape', so it needs a 'type'", what)
@@ -71,7 +80,8 @@ local function describe(constant, given, what)
   local is_known, dtype = pcall(kiln.dtype, given.type)
   if not is_known then kiln.fail("usage", "package: %s: %s", what, dtype) end
   local shape = given.shape or math.floor(constant.size / dtype.size)
-  constant.type, constant.shape = dtype.name, fields.counts(shape, what .. ": 'shape'")
+  constant.type = dtype.name
+  constant.shape = fields.counts(shape, what .. ": 'shape'")
   local size = dtype.size
   for _, extent in ipairs(constant.shape) do
     size = size * extent
@@ -83,12 +93,14 @@ local function describe(constant, given, what)
   end
 end
 
+--- Checks and describes one of a request's constants.
 ---@param request kiln.Request
 ---@param name string
 ---@return kiln.PackagedConstant
 local function read(request, name)
-  local given, what = request.constants[name], ("the constant '%s'"):format(name)
-  fields.check(given, FIELDS, what)
+  local given = request.constants[name]
+  local what = ("the constant '%s'"):format(name)
+  kiln.util.check_fields("package: " .. what, given, FIELDS)
   if (given.bytes == nil) == (given.file == nil) then
     kiln.fail("usage", "package: %s needs either 'bytes' or 'file'", what)
   elseif given.place and not PLACES[given.place] then
@@ -104,30 +116,37 @@ local function read(request, name)
   return constant
 end
 
+--- Adds a constant to a blob, at the next aligned offset.
 ---@param blob kiln.PackagedBlob
 ---@param constant kiln.PackagedConstant
 local function append(blob, constant)
   constant.offset = blob.size + -blob.size % ALIGNMENT
-  blob[#blob + 1], blob.size = constant, constant.offset + constant.size
+  blob.size = constant.offset + constant.size
+  blob[#blob + 1] = constant
 end
 
+--- Gives each constant a place. One that names none is linked, until the linked ones grow too
+--- large.
 ---@param request kiln.Request
----@return kiln.PackagedConstant[] # by name
----@return table<string, kiln.PackagedBlob> # by place
+---@return kiln.PackagedConstant[] constants sorted by name
+---@return table<string, kiln.PackagedBlob> blobs by place
 function M.lay_out(request)
-  local list, blobs, linked = {}, {}, 0
+  local list = {}
+  local blobs = {}
+  local linked = 0
   local elsewhere = request.output == "shared" and "mapped" or "beside"
   for i, name in ipairs(fields.names(request.constants, "constants")) do
     local constant = read(request, name)
-    local place = constant.place
-      or linked + constant.size <= LINKED_BY_DEFAULT and "linked"
-      or elsewhere
-    list[i], constant.place = constant, place
+    local default_place = linked + constant.size <= LINKED_BY_DEFAULT and "linked" or elsewhere
+    local place = constant.place or default_place
+    list[i] = constant
+    constant.place = place
     constant.part = ("%s-parts/constant-%d"):format(request.name, i)
     if place == "linked" or place == "writable" then
       linked = linked + constant.size
     else
-      blobs[place] = blobs[place] or { size = 0, seal = request.name .. "-parts/seal-" .. place }
+      blobs[place] = blobs[place]
+        or { size = 0, checksum = request.name .. "-parts/seal-" .. place }
       append(blobs[place], constant)
     end
   end
@@ -137,16 +156,17 @@ function M.lay_out(request)
   return list, blobs
 end
 
---- A step of packer.lua.
+--- Gives a step that runs packer.lua on a blob.
 ---@param action "seal"|"write"|"embed"
 ---@param blob kiln.PackagedBlob
----@param target? string
+---@param target? string the file to write or edit
 ---@return kiln.Step
 local function packer_step(action, blob, target)
-  return { kiln.program, "run", PACKER, action, blob.seal, blob.seal .. ".list", target }
+  return { kiln.program, "run", PACKER, action, blob.checksum, blob.checksum .. ".list", target }
 end
 
---- What packer.lua reads, since a model has more constants than a command has room for.
+--- Writes the LIST file for packer.lua. A model has more constants than a command line has room
+--- for.
 ---@param blob kiln.PackagedBlob
 ---@return string
 local function listing(blob)
@@ -157,46 +177,50 @@ local function listing(blob)
   return table.concat(rows)
 end
 
---- The start of a plan: it has each linked constant as a part, each seal, and the file beside.
----@param whole kiln.Package
+--- Begins a package's plan. After its steps, each linked constant and each checksum is a file for
+--- the assembly to include, and the file of constants beside the library has been written.
+---@param contents kiln.Package
 ---@return { files: table, steps: table, inputs: string[], outputs: string[] }
-function M.plan(whole)
-  local files, inputs, outputs = {}, { PACKER }, {}
-  local steps = { { "mkdir", "-p", whole.name .. "-parts" } }
-  for _, constant in ipairs(whole.constants) do
-    files[constant.part], inputs[#inputs + 1] = constant.bytes, constant.file
+function M.plan(contents)
+  local files = {}
+  local inputs = { PACKER }
+  local outputs = {}
+  local steps = { { "mkdir", "-p", contents.name .. "-parts" } }
+  for _, constant in ipairs(contents.constants) do
+    files[constant.part] = constant.bytes
+    inputs[#inputs + 1] = constant.file
     if constant.file and not constant.offset then
-      local program = whole.request.output == "source" and "cp" or { "ln", "-s" }
+      local program = contents.request.output == "source" and "cp" or { "ln", "-s" }
       steps[#steps + 1] = { program, constant.file, constant.part }
     end
   end
-  for _, blob in pairs(whole.blobs) do
-    files[blob.seal .. ".list"] = listing(blob)
+  for _, blob in pairs(contents.blobs) do
+    files[blob.checksum .. ".list"] = listing(blob)
   end
-  local beside, mapped = whole.blobs.beside, whole.blobs.mapped
+  local beside, mapped = contents.blobs.beside, contents.blobs.mapped
   files[SCRIPT_NAME] = mapped and SCRIPT
   steps[#steps + 1] = mapped and packer_step("seal", mapped)
   if beside then
-    outputs[1] = whole.name .. ".constants"
+    outputs[1] = contents.name .. ".constants"
     steps[#steps + 1] = packer_step("seal", beside)
     steps[#steps + 1] = packer_step("write", beside, outputs[1])
   end
   return { files = files, steps = steps, inputs = inputs, outputs = outputs }
 end
 
---- The flags that make a place for the mapped constants, if there are any.
----@param whole kiln.Package
+--- Gives the linker flags that make a place for the mapped constants, if there are any.
+---@param contents kiln.Package
 ---@return string[]
-function M.link_flags(whole)
-  return whole.blobs.mapped and { "-fuse-ld=bfd", "-Wl,-T," .. SCRIPT_NAME } or {}
+function M.link_flags(contents)
+  return contents.blobs.mapped and { "-fuse-ld=bfd", "-Wl,-T," .. SCRIPT_NAME } or {}
 end
 
---- The step that adds the mapped constants to a library, if there are any.
----@param whole kiln.Package
+--- Gives the step that adds the mapped constants to a library, if there are any.
+---@param contents kiln.Package
 ---@param library string
 ---@return kiln.Step?
-function M.embed_step(whole, library)
-  return whole.blobs.mapped and packer_step("embed", whole.blobs.mapped, library)
+function M.embed_step(contents, library)
+  return contents.blobs.mapped and packer_step("embed", contents.blobs.mapped, library)
 end
 
 return M

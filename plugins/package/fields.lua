@@ -1,63 +1,33 @@
--- Checks the tables within a package's request, which the engine does not look into.
+-- Checks the names and counts inside a package's request. The engine checks only the request's own
+-- options, and does not look into their tables.
 local kiln = require "kiln"
 
 local M = {}
 
---- The names in a table, in order.
+local COUNT_MAX = 2 ^ 53 - 1
+
+--- Lists the keys of a table in order, and raises an error unless all of them are names.
 ---@param given table
----@param what string
+---@param what string the option's name, for the error
 ---@return string[]
 function M.names(given, what)
-  local names = {}
   for name in pairs(given) do
     if type(name) ~= "string" or not name:find "^%Z+$" then
       kiln.fail("usage", "package: '%s' goes by name, as in { NAME = ... }", what)
     end
-    names[#names + 1] = name
   end
-  table.sort(names)
-  return names
+  return kiln.util.sorted_keys(given)
 end
 
----@param given any
----@param types table<string, string> the Lua types that each field may have, or "any"
----@param what string
-function M.check(given, types, what)
-  if type(given) ~= "table" then
-    kiln.fail("usage", "package: %s must be a table, not a %s", what, type(given))
-  end
-  for field, value in pairs(given) do
-    local wanted = types[field]
-    if not wanted then
-      kiln.fail(
-        "usage",
-        "package: %s has no field '%s'; %s",
-        what,
-        field,
-        kiln.suggest(field, types)
-      )
-    elseif wanted ~= "any" and not wanted:find(type(value)) then
-      kiln.fail(
-        "usage",
-        "package: %s: '%s' must be a %s, not a %s",
-        what,
-        field,
-        wanted,
-        type(value)
-      )
-    end
-  end
-end
-
---- A whole number, or a list of them, as a list.
+--- Checks a whole number, or a list of them, and gives it as a new list.
 ---@param given number|table
----@param what string
+---@param what string how the error names the value
 ---@return integer[]
 function M.counts(given, what)
   local list = type(given) == "table" and given or { given }
   for i, count in pairs(list) do
-    local is_count = type(count) == "number" and count >= 0 and count % 1 == 0 and count < 2 ^ 53
-    if not is_count or type(i) ~= "number" or i ~= 1 and not list[i - 1] then
+    local is_list_item = type(i) == "number" and (i == 1 or list[i - 1])
+    if not (is_list_item and kiln.util.ranges.is_integer(count, 0, COUNT_MAX)) then
       kiln.fail("usage", "package: %s must be a whole number, or a list of them", what)
     end
   end

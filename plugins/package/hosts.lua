@@ -1,5 +1,7 @@
--- A package's C and C++ kernels. Each keeps all its symbols to itself but its `functions`, which
--- take the package's name and the kernel's, so any number may define the same ones.
+-- Builds a package's C and C++ kernels. All of a kernel's symbols are made local except its
+-- `functions`, which are renamed after the package and the kernel. So any number of kernels may
+-- define the same names. images.lua has the same three functions (`fields`, `submit` and
+-- `describe`) for GPU kernels.
 local features = require "kiln.plugins.lib.cc.features"
 local fields = require "kiln.plugins.package.fields"
 local isas = require "kiln.plugins.lib.cc.isa"
@@ -8,72 +10,81 @@ local kiln = require "kiln"
 local M = {}
 
 ---@class kiln.HostKernel: kiln.PackagedKernel
----@field probe kiln.Future
+---@field probe kiln.Future an object that lists the CPU features which the kernel's flags allow
 ---@field object kiln.Artifact
----@field needs string the symbol of what it needs of the CPU
+---@field needs string the symbol of that list in the package
 ---@field exports { from: string, to: string, prototype: string }[]
 
---- Every CPU of this architecture runs it.
+--- The instruction set that every CPU of this architecture runs.
 M.BASE_ISA = kiln.cpu.arch == "x86_64" and "x86-64" or "neon"
---- Symbols are renamed in machine code, and must then be exported.
+--- Flags for every kernel. Its symbols are renamed in machine code, and must then be visible.
 M.FLAGS = { "-fno-lto", "-fvisibility=default" }
 
---- The fields that differ from the backend's options.
+--- Gives the types of the fields that differ from the backend's options; false forbids a field.
 ---@return table<string, string|false>
 function M.fields()
   return { output = false, objects = false, functions = "table", isa = "string" }
 end
 
+--- Copies a kernel's request with some changes, as a request for an object file.
 ---@param request table
 ---@param changes table
 ---@return table
-local function with(request, changes)
+local function object_request(request, changes)
   local copy = {}
   for _, each in ipairs { request, changes } do
     for field, value in pairs(each) do
       copy[field] = value
     end
   end
-  -- The header's types are not the FFI's, and an object links nothing.
-  copy.output, copy.functions, copy.libs, copy.lib_dirs = "object", nil, nil, nil
+  copy.output = "object"
+  copy.functions = nil -- The signatures may use the header's types, which the FFI does not know.
+  copy.libs = nil
+  copy.lib_dirs = nil
   return copy
 end
 
+--- Starts building a kernel and its probe.
 ---@param kernel kiln.HostKernel
 ---@return table[] builds
 function M.submit(kernel)
   local request = kernel.request
   request.isa = request.isa and request.isa[1] or M.BASE_ISA
   local flags = { request.flags or {}, M.FLAGS }
-  local future = kiln.submit(kernel.backend, with(request, { flags = flags }))
-  local probe = with(request, { source = features.PROBE, flags = { flags, "-w" } })
-  probe.file, probe.name = nil, "what a kernel needs"
+  local future = kiln.submit(kernel.backend, object_request(request, { flags = flags }))
+  local probe = object_request(request, { source = features.PROBE, flags = { flags, "-w" } })
+  probe.file = nil
+  probe.name = "what a kernel needs"
   kernel.probe = kiln.submit(kernel.backend, probe)
   return { { target = request.isa, future = future } }
 end
 
---- A declaration that means the same in C and C++, and can be nothing but a declaration.
+--- Writes a function's declaration so that it means the same in C and C++. Returns nil for a
+--- signature that could be anything but a declaration.
 ---@param signature any
----@param name string
----@param symbol string
+---@param name string the function's name in the kernel
+---@param symbol string its name in the package
 ---@return string?
 local function prototype(signature, name, symbol)
-  local text = type(signature) == "string" and signature:gsub("%s+", " ") or ""
-  local result, parameters = text:match "^ ?([%w_][%w_ *]*)(%b())[ ;]*$"
-  if not result or parameters:find "[^%w_ *,.()%[%]]" then return nil end
-  result = result:gsub("([ *])" .. name .. " ?$", "%1"):gsub("([%w_]) *$", "%1 ")
-  parameters = parameters:gsub("^%( ?%)$", "(void)"):gsub("%f[%w_]restrict%f[^%w_]", "__restrict")
-  return result .. symbol .. parameters .. ";"
+  if type(signature) ~= "string" then return nil end
+  local parts = kiln.util.signatures.split((signature:gsub("%s+", " ")), name)
+  local result = parts and parts.result:match "^ ?([%w_][%w_ *]*)$"
+  if not (parts and result) or parts.list:find "[^%w_ *,.()%[%]]" then return nil end
+  result = result:gsub("([%w_]) *$", "%1 ")
+  local list = parts.list:gsub("^%( ?%)$", "(void)"):gsub("%f[%w_]restrict%f[^%w_]", "__restrict")
+  return result .. symbol .. list .. ";"
 end
 
+--- Completes a built kernel with its object, and the names and prototypes that it exports.
 ---@param kernel kiln.HostKernel
 ---@param object kiln.Artifact
----@param request kiln.Request
+---@param request kiln.Request the package's request
 ---@return kiln.HostKernel
 function M.describe(kernel, object, request)
   local functions = kernel.request.functions
   local stem = request.name .. "_" .. kernel.name:gsub("%W+", "_")
-  kernel.object, kernel.exports = object, {}
+  kernel.object = object
+  kernel.exports = {}
   for i, name in ipairs(fields.names(functions, "functions")) do
     local symbol = name == kernel.name and stem or stem .. "_" .. name
     local declared = name:find "^[%a_][%w_]*$" and prototype(functions[name], name, symbol)
@@ -91,13 +102,15 @@ function M.describe(kernel, object, request)
   return kernel
 end
 
---- The arguments of ld, which joins a kernel to its probe, and then of objcopy. The first also
---- dissolves the groups by which a later link would merge two kernels' inline functions.
+--- Gives the arguments of the two tools that hide a kernel's symbols. ld joins the kernel to its
+--- probe, and dissolves the section groups by which a later link would merge two kernels' inline
+--- functions. objcopy then renames the exports, and makes every other symbol local.
 ---@param kernel kiln.HostKernel
 ---@return string[] ld
 ---@return string[] objcopy
 function M.isolation(kernel)
-  local ld, objcopy = { "-r", "-d", "--force-group-allocation" }, {}
+  local ld = { "-r", "-d", "--force-group-allocation" }
+  local objcopy = {}
   for _, each in ipairs { { from = features.SYMBOL, to = kernel.needs }, unpack(kernel.exports) } do
     ld[#ld + 1] = "--require-defined=" .. each.from
     objcopy[#objcopy + 1] = ("--redefine-sym=%s=%s"):format(each.from, each.to)
@@ -106,7 +119,8 @@ function M.isolation(kernel)
   return ld, objcopy
 end
 
---- The flags that the backend would give a kernel, but for those that only one compiler takes.
+--- Gives the flags that the backend would give a kernel, without those that only one compiler
+--- takes.
 ---@param kernel kiln.HostKernel
 ---@return table nested lists
 function M.portable_flags(kernel)

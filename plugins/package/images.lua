@@ -1,4 +1,5 @@
--- A package's GPU kernels: a binary for each architecture, and what a launch of it needs.
+-- Builds a package's GPU kernels. Each kernel gives an "image" for each architecture: a binary, and
+-- what a program needs to know to launch the functions in it.
 local common = require "kiln.plugins.lib.gpu.common"
 local fields = require "kiln.plugins.package.fields"
 local kiln = require "kiln"
@@ -10,9 +11,10 @@ local M = {}
 ---@field arch string
 ---@field file kiln.File
 ---@field size integer
----@field details string JSON, or nothing
+---@field details string Triton's metadata as JSON, or ""
 ---@field entries kiln.PackagedEntry[]
 
+--- One function of an image.
 ---@class kiln.PackagedEntry
 ---@field name string
 ---@field symbol string
@@ -26,7 +28,7 @@ local M = {}
 
 local LAUNCH_FIELDS = { block = "number or table", shared = "number" }
 
---- The fields that differ from the backend's options.
+--- Gives the types of the fields that differ from the backend's options; false forbids a field.
 ---@param backend string
 ---@return table<string, string|false>
 function M.fields(backend)
@@ -38,10 +40,12 @@ function M.fields(backend)
   return types
 end
 
+--- Starts building a kernel for each of its architectures.
 ---@param kernel kiln.PackagedKernel
 ---@return table[] builds
 function M.submit(kernel)
-  local request, builds = kernel.request, {}
+  local request = kernel.request
+  local builds = {}
   local archs = request.arch
   if not (archs and archs[1]) then
     kiln.fail("usage", 'package: %s needs \'arch\', as in { "sm_80", "sm_90" }', kernel.what)
@@ -53,12 +57,14 @@ function M.submit(kernel)
   return builds
 end
 
+--- Checks and reads a kernel's `launch` field.
 ---@param kernel kiln.PackagedKernel
----@return integer[] block zeros if it is left to the program
----@return integer shared
+---@return integer[] block zeros if the block is left to the program
+---@return integer shared bytes of dynamic shared memory
 local function launch_of(kernel)
-  local launch, what = kernel.launch or {}, kernel.what .. ": 'launch'"
-  fields.check(launch, LAUNCH_FIELDS, what)
+  local launch = kernel.launch or {}
+  local what = kernel.what .. ": 'launch'"
+  kiln.util.check_fields("package: " .. what, launch, LAUNCH_FIELDS)
   local block = fields.counts(launch.block or { 0, 0, 0 }, what .. ": 'block'")
   if #block == 0 or #block > 3 then
     kiln.fail("usage", "package: %s: 'block' has 1 to 3 extents", what)
@@ -71,60 +77,74 @@ local function launch_of(kernel)
   return { block[1], block[2] or 1, block[3] or 1 }, shared
 end
 
+--- Describes the `functions` of a CUDA or ROCm kernel.
 ---@param kernel kiln.PackagedKernel
 ---@param artifact kiln.Artifact
 ---@param binary string
 ---@return kiln.PackagedEntry[]
 local function declared_entries(kernel, artifact, binary)
-  local entries, functions = {}, kernel.request.functions
-  local lowered, figures = common.lowered_names(artifact), artifact:metadata().kernels or {}
+  local entries = {}
+  local functions = kernel.request.functions
+  local lowered = common.lowered_names(artifact)
+  local usage = artifact:metadata().kernels or {}
   local block, shared = launch_of(kernel)
   for i, name in ipairs(fields.names(functions, "functions")) do
-    local symbol = lowered[name] or figures[name] and figures[name].symbol
+    local symbol = lowered[name] or usage[name] and usage[name].symbol
     symbol = symbol or common.find_symbol(name, binary)
-    if not (figures[name] or common.has_entry(binary, symbol)) then
+    if not (usage[name] or common.has_entry(binary, symbol)) then
       kiln.fail("usage", "package: %s has no __global__ function '%s'", kernel.what, name)
     end
     local sizes = {}
     for j, parameter in ipairs(kiln.device.parameters(name, functions[name])) do
       sizes[j] = parameter.size
     end
-    entries[i] = { name = name, symbol = symbol, signature = functions[name], sizes = sizes }
-    entries[i].block, entries[i].shared = block, shared
+    entries[i] = {
+      name = name,
+      symbol = symbol,
+      signature = functions[name],
+      sizes = sizes,
+      block = block,
+      shared = shared,
+    }
   end
   return entries
 end
 
----@param facts kiln.TritonMetadata
+--- Describes the one function of a Triton kernel.
+---@param metadata kiln.TritonMetadata
 ---@return kiln.PackagedEntry
-local function triton_entry(facts)
+local function triton_entry(metadata)
   return {
-    name = facts.name,
-    symbol = facts.symbol,
-    signature = require("kiln.plugins.lib.triton.layouts").of(facts, error),
-    sizes = facts.sizes,
-    block = { facts.num_warps * facts.warp_size, 1, 1 },
-    shared = facts.shared,
-    cluster = facts.num_ctas,
-    scratch = facts.global_scratch_size,
-    cooperative = facts.launch_cooperative_grid,
+    name = metadata.name,
+    symbol = metadata.symbol,
+    signature = require("kiln.plugins.lib.triton.layouts").of(metadata, error),
+    sizes = metadata.sizes,
+    block = { metadata.num_warps * metadata.warp_size, 1, 1 },
+    shared = metadata.shared,
+    cluster = metadata.num_ctas,
+    scratch = metadata.global_scratch_size,
+    cooperative = metadata.launch_cooperative_grid,
   }
 end
 
+--- Describes one build of a kernel.
 ---@param kernel kiln.PackagedKernel
 ---@param artifact kiln.Artifact
 ---@return kiln.PackagedImage
 function M.describe(kernel, artifact)
-  local file, facts = artifact:file(), artifact:metadata()
+  local file = artifact:file()
+  local metadata = artifact:metadata()
   local binary = artifact:read()
   local image = { kernel = kernel.name, file = file, size = #binary, details = "" }
   if kernel.backend ~= "triton" then
-    image.arch, image.entries = facts.arch[1], declared_entries(kernel, artifact, binary)
+    image.arch = metadata.arch[1]
+    image.entries = declared_entries(kernel, artifact, binary)
     return image
   end
   -- Triton builds the "a" form, which no later device runs.
-  image.arch = facts.arch:find "^sm_" and common.fullest(facts.arch) or facts.arch
-  image.entries, image.details = { triton_entry(facts) }, artifact:read "kernel.json"
+  image.arch = metadata.arch:find "^sm_" and common.fullest(metadata.arch) or metadata.arch
+  image.entries = { triton_entry(metadata) }
+  image.details = artifact:read "kernel.json"
   return image
 end
 

@@ -1,5 +1,10 @@
--- Ahead of time: several kernels, and their data, as one library for programs that have no kiln.
-local cfamily = require "kiln.plugins.lib.cc"
+-- The `package` backend builds several kernels and their data ahead of time, into one library for
+-- programs that have no kiln.
+--
+-- constants.lua lays out the data, and kernels.lua builds each kernel as a request of its own.
+-- generate.lua then writes the package's header, tables and assembly. Finally library.lua plans a
+-- shared or static library, or project.lua plans sources with a CMake project.
+local cc = require "kiln.plugins.lib.cc"
 local constants = require "kiln.plugins.package.constants"
 local fields = require "kiln.plugins.package.fields"
 local generate = require "kiln.plugins.package.generate"
@@ -19,6 +24,7 @@ local project = require "kiln.plugins.package.project"
 ---@field blobs table<"beside"|"mapped", kiln.PackagedBlob>
 ---@field metadata string[][] names and values
 
+--- Gives the package's name, which must suit the start of a C identifier.
 ---@param request kiln.Request
 ---@return string
 local function name_of(request)
@@ -30,6 +36,7 @@ local function name_of(request)
   return name
 end
 
+--- Turns a request's `metadata` into pairs of a name and a value, sorted by name.
 ---@param given table
 ---@return string[][]
 local function metadata_of(given)
@@ -51,12 +58,13 @@ end
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
-  local whole = { name = name_of(request), request = request }
-  whole.metadata = metadata_of(request.metadata)
-  whole.constants, whole.blobs = constants.lay_out(request)
-  whole.hosts, whole.images, whole.origins = kernels.build(request)
-  local code = generate.all(whole)
-  return (request.output == "source" and project or library).plan(whole, code)
+  local contents = { name = name_of(request), request = request }
+  contents.metadata = metadata_of(request.metadata)
+  contents.constants, contents.blobs = constants.lay_out(request)
+  contents.hosts, contents.images, contents.origins = kernels.build(request)
+  local code = generate.all(contents)
+  if request.output == "source" then return project.plan(contents, code) end
+  return library.plan(contents, code)
 end
 
 return {
@@ -68,7 +76,7 @@ return {
     declarations = { type = "text", default = "", doc = "C for the header, such as types" },
     output = { type = "string", default = "shared", choices = { "shared", "static", "source" } },
   },
-  env = cfamily.env,
+  env = cc.env,
   plan = plan,
   examples = {
     good = {

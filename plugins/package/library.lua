@@ -1,4 +1,6 @@
--- The plan of a package that is a shared or static library.
+-- Writes the plan for a package that is a shared or static library. The kernels' objects and the
+-- package's tables are built and cached first, so the plan only assembles the binary parts and
+-- links.
 local constants = require "kiln.plugins.package.constants"
 local hosts = require "kiln.plugins.package.hosts"
 local kiln = require "kiln"
@@ -12,7 +14,8 @@ local DRIVERS = {
   cpp = { compiler = "g++", compiler_variable = "CXX" },
 }
 
---- A kernel's object, with only its exports left global. It is cached by itself.
+--- Starts making a kernel's object in which only the exports are global. It is a cache entry of its
+--- own.
 ---@param kernel kiln.HostKernel
 ---@return kiln.Future
 local function isolate(kernel)
@@ -37,6 +40,7 @@ local function isolate(kernel)
   })
 end
 
+--- Waits for `isolate`, and explains the linker's error for a function that the kernel lacks.
 ---@param kernel kiln.HostKernel
 ---@param future kiln.Future
 ---@return kiln.File
@@ -50,22 +54,24 @@ local function isolated(kernel, future)
   return (artifact or error(failure)):file()
 end
 
---- The objects of all but the assembly, by their names in the plan.
----@param whole kiln.Package
+--- Builds every object but the assembly's, and stages them.
+---@param contents kiln.Package
 ---@param code kiln.PackageCode
----@param files table to stage them in
----@return string[]
-function M.stage_objects(whole, code, files)
-  local source = code.code:gsub(('#include "%s.h"'):format(whole.name), function()
+---@param files table the plan's files, which are added to
+---@return string[] names the objects' names in the plan
+function M.stage_objects(contents, code, files)
+  local source = code.code:gsub(('#include "%s.h"'):format(contents.name), function()
     return code.header
   end, 1)
-  local request = { name = whole.name .. " tables", source = source, isa = hosts.BASE_ISA }
+  local request = { name = contents.name .. " tables", source = source, isa = hosts.BASE_ISA }
   request.output = "object"
-  local tables, futures, names = kiln.submit("c", request), {}, { "tables.o" }
-  for i, kernel in ipairs(whole.hosts) do
+  local tables = kiln.submit("c", request)
+  local futures = {}
+  local names = { "tables.o" }
+  for i, kernel in ipairs(contents.hosts) do
     futures[i] = isolate(kernel)
   end
-  for i, kernel in ipairs(whole.hosts) do
+  for i, kernel in ipairs(contents.hosts) do
     names[i + 1] = ("kernel-%d.o"):format(i)
     files[names[i + 1]] = isolated(kernel, futures[i])
   end
@@ -78,15 +84,18 @@ function M.stage_objects(whole, code, files)
   return names
 end
 
----@param whole kiln.Package
+--- Gives the step that links the shared library, with the C++ driver if any kernel is C++.
+---@param contents kiln.Package
 ---@param objects table
----@param target string
+---@param target string the library's file name
 ---@return kiln.Step
-local function link_step(whole, objects, target)
-  local language, libraries, cwd = "c", {}, whole.request.cwd
-  for i, kernel in ipairs(whole.hosts) do
+local function link_step(contents, objects, target)
+  local cwd = contents.request.cwd
+  local language = "c"
+  local libraries = {}
+  for i, kernel in ipairs(contents.hosts) do
     local request = kernel.request
-    language = kernel.backend == "cpp" and "cpp" or language
+    if kernel.backend == "cpp" then language = "cpp" end
     libraries[i] = {
       sources.library_flags { libs = request.libs, lib_dirs = request.lib_dirs, cwd = cwd },
       request.openmp and "-fopenmp",
@@ -95,29 +104,36 @@ local function link_step(whole, objects, target)
   return {
     units.compiler(DRIVERS[language], { cwd = cwd }),
     { "-shared", "-Wl,-Bsymbolic,-z,defs,--as-needed,--dependency-file=link.d" },
-    constants.link_flags(whole),
+    constants.link_flags(contents),
     { "-Wl,-soname," .. target, objects, libraries, "-lm", "-o", target },
     depfile = "link.d",
   }
 end
 
----@param whole kiln.Package
+--- Gives the plan for a library, whose outputs are the library, its header and any constants beside
+--- it.
+---@param contents kiln.Package
 ---@param code kiln.PackageCode
 ---@return kiln.Plan
-function M.plan(whole, code)
-  local plan, is_shared = constants.plan(whole), whole.request.output == "shared"
-  local files, steps = plan.files, plan.steps
-  local target, header = "lib" .. whole.name .. (is_shared and ".so" or ".a"), whole.name .. ".h"
+function M.plan(contents, code)
+  local plan = constants.plan(contents)
+  local files = plan.files
+  local steps = plan.steps
+  local is_shared = contents.request.output == "shared"
+  local target = "lib" .. contents.name .. (is_shared and ".so" or ".a")
+  local header = contents.name .. ".h"
   for name, file in pairs(code.files) do
     files[name] = file
   end
-  files[header], files["parts.s"] = code.header, code.assembly
-  local objects = { M.stage_objects(whole, code, files), "parts.o" }
-  steps[#steps + 1] = { units.compiler(DRIVERS.c, { cwd = whole.request.cwd }), "-c", "parts.s" }
-  steps[#steps + 1] = is_shared and link_step(whole, objects, target)
+  files[header] = code.header
+  files["parts.s"] = code.assembly
+  local objects = { M.stage_objects(contents, code, files), "parts.o" }
+  steps[#steps + 1] = { units.compiler(DRIVERS.c, { cwd = contents.request.cwd }), "-c", "parts.s" }
+  steps[#steps + 1] = is_shared and link_step(contents, objects, target)
     or { "ar", "rcsD", target, objects }
-  steps[#steps + 1] = constants.embed_step(whole, target)
-  plan.outputs, plan.env = { target, header, unpack(plan.outputs) }, units.variables(false)
+  steps[#steps + 1] = constants.embed_step(contents, target)
+  plan.outputs = { target, header, unpack(plan.outputs) }
+  plan.env = units.variables(false)
   return plan
 end
 

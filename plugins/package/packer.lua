@@ -1,8 +1,12 @@
--- A step of a package's plan, which streams constants of any size. docs/internals/formats.md has the layout.
---   packer.lua seal SEAL LIST            writes their digest to SEAL
---   packer.lua write SEAL LIST TARGET    writes them to TARGET, and then the trailer
---   packer.lua embed SEAL LIST LIBRARY   makes the same the last segment of a shared library
--- LIST has "OFFSET SIZE FILE" and a NUL for each.
+-- The step that writes a package's blob of constants. It streams them, so they may be of any size.
+-- A blob is the constants at their offsets and then a trailer: MAGIC and the checksum.
+-- docs/internals/formats.md has the layout.
+--
+--   packer.lua seal CHECKSUM LIST            writes the constants' checksum to the file CHECKSUM
+--   packer.lua write CHECKSUM LIST TARGET    writes the blob to TARGET
+--   packer.lua embed CHECKSUM LIST LIBRARY   makes the blob the last segment of a shared library
+--
+-- The file LIST has "OFFSET SIZE FILE" and a NUL for each constant.
 local elf = require "kiln.plugins.lib.elf"
 local kiln = require "kiln"
 local results = require "kiln.plugins.lib.results"
@@ -11,9 +15,9 @@ local CHUNK = 2 ^ 16 -- LuaJIT would map each larger string afresh.
 local MAGIC = "kiln constants 1"
 local PT_LOAD = 1
 
-local action, seal_path, list_path, target = unpack(arg)
+local action, checksum_path, list_path, target = unpack(arg)
 
---- Gives `take` the blob, a piece at a time.
+--- Passes the constants and the padding between them to a function, a piece at a time.
 ---@param take fun(bytes: string)
 local function stream(take)
   local at = 0
@@ -30,12 +34,12 @@ local function stream(take)
   end
 end
 
-local function seal()
+local function write_checksum()
   local digest = ""
   stream(function(bytes)
     digest = kiln.hash { digest, bytes }
   end)
-  results.write(seal_path, digest)
+  results.write(checksum_path, digest)
 end
 
 ---@param file file*
@@ -43,7 +47,7 @@ local function write_blob(file)
   stream(function(bytes)
     assert(file:write(bytes))
   end)
-  assert(file:write(MAGIC, kiln.files.read(seal_path)))
+  assert(file:write(MAGIC, kiln.files.read(checksum_path)))
 end
 
 local function write()
@@ -52,7 +56,7 @@ local function write()
   assert(file:close())
 end
 
---- The last of some records that passes a test, and its offset.
+--- Finds the last record that passes a test, and its offset.
 ---@param records fun(): any, number?
 ---@param test fun(record: any): boolean
 ---@return any
@@ -68,8 +72,9 @@ local function find_last(records, test)
   return found, place
 end
 
---- The linker has left a placeholder in a section and a segment of its own, above all others. Both
---- are pointed at the blob, which tools such as strip then keep, and which no linker had to hold.
+--- Appends the blob to a library. The linker has left a one-byte placeholder in a section and a
+--- segment of its own, above all others, and both are pointed at the blob. So the linker never has
+--- to hold the blob, and tools such as strip still keep it.
 local function embed()
   local file = assert(io.open(target, "r+b"))
   local header = elf.read(file, elf.HEADER, 0)
@@ -82,16 +87,20 @@ local function embed()
     return each.addr == segment.vaddr and each.size == 1 and segment.memsz == 1
   end)
   local length = file:seek "end"
+  -- A segment's offset and its address must be equal, modulo its alignment.
   local start = length + (tonumber(segment.vaddr) - length) % tonumber(segment.align)
   assert(file:seek("set", start))
   write_blob(file)
   local size = file:seek "end" - start
-  segment.offset, segment.filesz, segment.memsz = start, size, size
-  section.offset, section.size = start, size
+  segment.offset = start
+  segment.filesz = size
+  segment.memsz = size
+  section.offset = start
+  section.size = size
   elf.write(file, segment, segment_at)
   elf.write(file, section, section_at)
   assert(file:close())
 end
 
-local ACTIONS = { seal = seal, write = write, embed = embed }
+local ACTIONS = { seal = write_checksum, write = write, embed = embed }
 ACTIONS[action]()

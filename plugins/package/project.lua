@@ -1,5 +1,6 @@
--- The plan of a package that is sources and a CMake project. Flags go in files that the compiler
--- reads, so that CMake and the shell see none of a user's text.
+-- Writes the plan for a package that is sources and a CMake project, for its user to build. Flags
+-- go in response files that the compiler reads, so that CMake and the shell see none of a user's
+-- text.
 local constants = require "kiln.plugins.package.constants"
 local features = require "kiln.plugins.lib.cc.features"
 local flag_reader = require "kiln.plugins.lib.flags"
@@ -48,24 +49,28 @@ target_sources(@name@ PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/@target@.o")
 target_link_libraries(@name@ PRIVATE @libraries@)
 ]]
 
---- A response file, as gcc and clang read them.
+--- Writes words as a response file, in the syntax that gcc and clang read.
 ---@param words table nested lists
 ---@return string
 local function response(words)
   local lines = {}
   for i = 1, table.maxn(words) do
     local word = words[i]
-    lines[#lines + 1] = type(word) == "table" and response(word)
-      or word and word:gsub("[%s\\'\"]", "\\%0") .. "\n"
-      or nil
+    if type(word) == "table" then
+      lines[#lines + 1] = response(word)
+    elseif word then
+      lines[#lines + 1] = word:gsub("[%s\\'\"]", "\\%0") .. "\n"
+    end
   end
   return table.concat(lines)
 end
 
+--- Writes a kernel's response file, and raises an error if its flags name a path on this machine.
 ---@param kernel kiln.HostKernel
 ---@return string
 local function flags_of(kernel)
-  local request, defines = kernel.request, sources.defines(kernel.request.defines)
+  local request = kernel.request
+  local defines = sources.defines(request.defines)
   local given = flag_reader.read(request.flags or {})
   local outside = given.folders[1] or given.files[1] or (request.lib_dirs or {})[1]
   if outside then
@@ -78,7 +83,8 @@ local function flags_of(kernel)
   return response { hosts.portable_flags(kernel), defines, given.list, hosts.FLAGS }
 end
 
---- What a program must link. CMake cannot tell that from an object that it did not make itself.
+--- Lists the libraries that a kernel needs. CMake cannot tell them from an object that a custom
+--- command made.
 ---@param kernel kiln.HostKernel
 ---@return string
 local function libraries_of(kernel)
@@ -93,23 +99,27 @@ local function libraries_of(kernel)
   return table.concat(words, " ")
 end
 
---- Stages a kernel's files, and gives its part of the project.
----@param name string the package's
----@param index integer
+--- Stages a kernel's files, and gives its part of CMakeLists.txt.
+---@param name string the package's name
+---@param index integer the kernel's position, which names its folder
 ---@param kernel kiln.HostKernel
----@param files table
+---@param files table the files to stage, which are added to
 ---@return string
 local function add_kernel(name, index, kernel, files)
-  local request, suffix = kernel.request, kernel.backend
-  local folder, source = ("%s-parts/kernel-%d"):format(name, index), "kiln-kernel." .. suffix
-  local text, includes = request.source or kiln.files.read(request.file), {}
+  local request = kernel.request
+  local suffix = kernel.backend
+  local folder = ("%s-parts/kernel-%d"):format(name, index)
+  local source = "kiln-kernel." .. suffix
+  local text = request.source or kiln.files.read(request.file)
+  local includes = {}
   for copy, header in pairs(headers.find(text, request)) do
     files[folder .. "/" .. copy] = header
   end
   for i in ipairs(request.include_dirs or {}) do
     includes[i] = folder .. "/" .. i
   end
-  files[folder .. "/0/" .. source], files[folder .. "/flags"] = text, flags_of(kernel)
+  files[folder .. "/0/" .. source] = text
+  files[folder .. "/flags"] = flags_of(kernel)
   files[folder .. "/needs." .. suffix] = features.PROBE
   local ld, objcopy = hosts.isolation(kernel)
   return (
@@ -126,28 +136,37 @@ local function add_kernel(name, index, kernel, files)
   )
 end
 
----@param whole kiln.Package
+--- Gives the plan for a project, whose outputs are CMakeLists.txt and every file that it needs.
+---@param contents kiln.Package
 ---@param code kiln.PackageCode
 ---@return kiln.Plan
-function M.plan(whole, code)
-  library.stage_objects(whole, code, {}) -- So that a mistake shows here, and not at the user's.
-  local plan, name = constants.plan(whole), whole.name
-  local files, kept, lines, cxx = code.files, {}, { PROJECT }, ""
-  files[name .. ".h"], files[name .. ".c"], files[name .. ".s"] =
-    code.header, code.code, code.assembly
+function M.plan(contents, code)
+  -- The objects are built and dropped, so that a mistake shows now and not in the user's build.
+  library.stage_objects(contents, code, {})
+  local plan = constants.plan(contents)
+  local name = contents.name
+  local files = code.files
+  files[name .. ".h"] = code.header
+  files[name .. ".c"] = code.code
+  files[name .. ".s"] = code.assembly
+  local outputs = {}
+  local lines = { PROJECT }
   for _, part in ipairs(code.parts) do
-    lines[#lines + 1], kept[#kept + 1] = PART:format(part), not files[part] and part or nil
+    lines[#lines + 1] = PART:format(part)
+    if not files[part] then outputs[#outputs + 1] = part end
   end
-  for i, kernel in ipairs(whole.hosts) do
+  local cxx = ""
+  for i, kernel in ipairs(contents.hosts) do
     lines[#lines + 1] = add_kernel(name, i, kernel, files)
-    cxx = kernel.backend == "cpp" and "CXX " or cxx
+    if kernel.backend == "cpp" then cxx = "CXX " end
   end
   for file, content in pairs(files) do
-    plan.files[file], kept[#kept + 1] = content, file
+    plan.files[file] = content
+    outputs[#outputs + 1] = file
   end
-  table.sort(kept)
+  table.sort(outputs)
   plan.files["CMakeLists.txt"] = table.concat(lines):gsub("@(%a+)@", { name = name, cxx = cxx })
-  plan.outputs = { "CMakeLists.txt", plan.outputs, kept }
+  plan.outputs = { "CMakeLists.txt", plan.outputs, outputs }
   return plan
 end
 

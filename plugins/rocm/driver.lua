@@ -1,4 +1,5 @@
--- The HIP driver. A test checks these declarations against hip_runtime_api.h.
+-- The kiln.Driver for AMD's devices. It binds the HIP runtime, and gives plugins/lib/gpu/driver.lua
+-- what is particular to HIP. A test checks these declarations against hip_runtime_api.h.
 local bindings = require "kiln.plugins.lib.gpu.bindings"
 local drivers = require "kiln.plugins.lib.gpu.driver"
 local ffi = require "ffi"
@@ -48,7 +49,7 @@ M.functions = {
   },
 }
 
---- What ROCm 5's header lacks. The test of these uses the header that comes with Triton.
+--- The declarations that ROCm 5's header lacks. Their test uses the header that comes with Triton.
 M.later = {
   functions = {
     launch_cooperative = {
@@ -67,13 +68,15 @@ M.constants = { hipErrorNoDevice = 100, hipErrorInvalidDevice = 101, hipErrorNoB
 local K = M.constants
 M.PROPERTIES_SIZE = 4096 -- room for any version's hipDeviceProp_t
 
---- HIP has one context for each device.
+--- Makes the driver's functions for contexts. HIP has exactly one context for each device.
 ---@param api table
 ---@param check function
 ---@return table
 local function contexts(api, check)
-  local self, known = {}, {}
-  local index, get_device = ffi.new "int[1]", api.get_device ---@type any, any
+  local self = {}
+  local known = {} -- contexts, by the device's index
+  local index = ffi.new "int[1]" ---@type any
+  local get_device = api.get_device
   function self.open(number)
     known[number] = known[number] or { index = number, handle = ffi.new "void *" }
     return known[number]
@@ -97,40 +100,30 @@ local function contexts(api, check)
   return self
 end
 
+--- Makes the vendor's `launch_with`. Without a cluster, the only attribute left is `cooperative`.
 ---@param api table
 ---@return function
 local function launcher(api)
-  return function(manner, entrance, config, arguments)
-    if manner.overlap then return "HIP cannot overlap launches" end
-    if manner.x > 0 then
+  return function(attributes, func, config, arguments)
+    if attributes.overlap then return "HIP cannot overlap launches" end
+    if attributes.x > 0 then
       if not api.launch_configured then return "clusters need ROCm 7" end
-      drivers.add_attribute(CLUSTER_DIMENSION, manner.x, manner.y, manner.z)
+      drivers.add_attribute(CLUSTER_DIMENSION, attributes.x, attributes.y, attributes.z)
       drivers.add_attribute(
         M.later.constants.hipLaunchAttributeCooperative,
-        manner.cooperative and 1 or 0
+        attributes.cooperative and 1 or 0
       )
-      return (api.launch_configured(config, entrance.handle, arguments, nil))
+      return (api.launch_configured(config, func.handle, arguments, nil))
     end
     if not api.launch_cooperative then return "a cooperative launch needs a newer ROCm" end
     local x, y, z, w, h, d = config.x, config.y, config.z, config.w, config.h, config.d
-    return (
-      api.launch_cooperative(
-        entrance.handle,
-        x,
-        y,
-        z,
-        w,
-        h,
-        d,
-        config.shared,
-        config.stream,
-        arguments
-      )
-    )
+    local launch = api.launch_cooperative
+    return (launch(func.handle, x, y, z, w, h, d, config.shared, config.stream, arguments))
   end
 end
 
---- One handle stands for the default stream of every thread.
+--- Identifies a stream. One handle stands for the default stream of every thread, so that stream is
+--- identified by its thread.
 ---@param stream ffi.cdata*?
 ---@return number?
 local function stream_id(_, stream)
@@ -138,21 +131,22 @@ local function stream_id(_, stream)
   return (tonumber(address == STREAM_PER_THREAD and ffi.C.kiln_hip_thread() or address))
 end
 
---- A device's processor and its features, such as "gfx90a:sramecc+:xnack-". The structure's layout
---- differs between versions, but its last "gfx" text is gcnArchName.
+--- Gives a device's processor and its features, such as "gfx90a:sramecc+:xnack-". The layout of
+--- hipDeviceProp_t differs between versions, but its last "gfx" text is always gcnArchName.
 ---@param api table
 ---@param index integer
 ---@param check function
 ---@return string
 local function target_of(api, index, check)
-  local room = ffi.new("char[?]", M.PROPERTIES_SIZE)
-  check((api.properties_6 or api.properties)(room, index), "describe the device")
-  return ffi.string(room, M.PROPERTIES_SIZE):match ".*(gfx%x+[%w:+-]*)" or "unknown"
+  local buffer = ffi.new("char[?]", M.PROPERTIES_SIZE)
+  check((api.properties_6 or api.properties)(buffer, index), "describe the device")
+  return ffi.string(buffer, M.PROPERTIES_SIZE):match ".*(gfx%x+[%w:+-]*)" or "unknown"
 end
 
---- Which processors generic code serves is left to the runtime: those that know it do not abort.
----@param arch string
----@param target string
+--- Tells whether code for an architecture runs on a device. Generic code is left for the runtime to
+--- judge, since the runtimes that know of it do not abort.
+---@param arch string what the code was built for
+---@param target string as `target_of` gives it
 ---@return boolean
 local function runs_on(arch, target)
   for feature in arch:gmatch ":[^:]+" do
@@ -161,7 +155,7 @@ local function runs_on(arch, target)
   return arch:find "%-generic" ~= nil or arch:match "^%w+" == target:match "^%w+"
 end
 
---- ROCm 5 aborts the process if it is given code for another processor, or other features.
+--- Raises an error for code that the device cannot run. ROCm 5 would abort the process.
 ---@param image kiln.Image
 ---@param target string
 local function check_image(image, target)
@@ -171,7 +165,8 @@ local function check_image(image, target)
   kiln.fail("device", "%s", drivers.wrong_arch(image, target))
 end
 
----@param path string
+--- Opens and starts the HIP runtime.
+---@param path string the runtime's library
 ---@return kiln.Driver
 function M.open(path)
   local api = bindings.open(path, M.functions, "there is no HIP runtime: install ROCm")
@@ -185,12 +180,12 @@ function M.open(path)
     extend = function(driver)
       driver.stream_id = stream_id
     end,
-    launch_as = launcher(api),
+    launch_with = launcher(api),
     arch = function(index, check)
       return target_of(api, index, check):match "^%w+"
     end,
     error_text = function(status)
-      api.take_error() -- The host would take it for its own next launch's.
+      api.take_error() -- Otherwise the host would blame this error on its own next launch.
       return ffi.string(api.error_name(status))
     end,
     check_image = function(image, index, check)

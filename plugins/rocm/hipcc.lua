@@ -1,4 +1,5 @@
--- Plans that run hipcc, which pastes its arguments into a shell command.
+-- Writes the plans that run hipcc. hipcc pastes its arguments into a shell command and leaves some
+-- unescaped, so every word is first checked for characters that the shell would act on.
 local common = require "kiln.plugins.lib.gpu.common"
 local sources = require "kiln.plugins.lib.source"
 local statics = require "kiln.plugins.lib.statics"
@@ -6,6 +7,7 @@ local statics = require "kiln.plugins.lib.statics"
 local M = {}
 
 local SOURCE = common.STAGED .. ".hip"
+-- Each output has its file, whether the host's linker makes it, and its flags.
 local OUTPUTS = {
   code = { file = "kernel.co", "--genco" },
   object = { file = "kernel.o", "-c", "-fPIC" },
@@ -14,7 +16,8 @@ local OUTPUTS = {
 }
 local RUNTIME = "#include <hip/hip_runtime.h>\n" -- what hipRTC has built in
 
--- hipcc escapes its arguments for the shell, all but these and the one after -o.
+-- hipcc escapes all its arguments for the shell, except those that match these and the one after
+-- -o.
 local LEFT_BARE = {
   "%.a$",
   "%.lo$",
@@ -25,6 +28,7 @@ local LEFT_BARE = {
   "%-%-amdhsa%-code%-object%-version=",
 }
 
+--- Raises an error for any word that the shell behind hipcc would misread.
 ---@param words table nested lists
 local function check_words(words)
   for i, word in pairs(words) do
@@ -35,18 +39,19 @@ local function check_words(words)
       for _, pattern in ipairs(LEFT_BARE) do
         is_bare = is_bare or word:find(pattern) ~= nil
       end
-      common.refuse_unsafe({ word }, is_bare and "[^%w_+=,./:@\128-\255-]" or "%c", "hipcc")
+      common.reject_unsafe({ word }, is_bare and "[^%w_+=,./:@\128-\255-]" or "%c", "hipcc")
     end
   end
 end
 
---- A depfile covers one pass of the compiler, so each architecture is preprocessed for its own.
----@param step table
----@param command table
+--- Gives the steps that build and also declare their dependencies. A depfile covers one pass of the
+--- compiler, so each architecture is preprocessed again to get its own.
+---@param step table the command that builds
+---@param command table the compiler and its flags
 ---@param target kiln.GpuTarget
----@param has_text boolean
+---@param has_text boolean false if the request only links objects
 ---@return kiln.Step[]
-local function declaring_steps(step, command, target, has_text)
+local function steps_with_depfiles(step, command, target, has_text)
   local depfiles = { has_text and "kernel.d", OUTPUTS[target.output].links and "link.d" }
   local steps = { { step, has_text and { "-MD", "-MF", "kernel.d" }, depfile = depfiles } }
   local has_more_passes = has_text and (target.output ~= "code" or target.archs[2])
@@ -57,15 +62,18 @@ local function declaring_steps(step, command, target, has_text)
   return steps
 end
 
----@param program string
----@param flags table
+--- Gives the plan for a request. Its fast path writes no depfiles, and is taken where steps are
+--- traced.
+---@param program string the path of hipcc
+---@param flags table the flags that hipRTC would take too
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
 ---@return kiln.Plan
 function M.plan(program, flags, unit, request, target)
-  common.refuse_name_expressions(request, "hipcc")
-  local output, has_text = OUTPUTS[target.output], (request.source or request.file) ~= nil
+  common.reject_name_expressions(request, "hipcc")
+  local output = OUTPUTS[target.output]
+  local has_text = (request.source or request.file) ~= nil
   local objects, staged = sources.objects(request)
   local linked = output.links and { sources.library_flags(request), "-Wl,--dependency-file=link.d" }
   check_words { flags, objects, linked }
@@ -75,7 +83,7 @@ function M.plan(program, flags, unit, request, target)
     { program, flags, { unpack(output) }, common.prefixed("--offload-arch=", target.archs) },
     { has_text and SOURCE, output.links and { "-x", "none" }, objects, linked, "-o", output.file },
   }
-  local steps = declaring_steps(step, { program, flags }, target, has_text)
+  local steps = steps_with_depfiles(step, { program, flags }, target, has_text)
   local last_step = statics.step(request, output.file, unit.flags)
   steps[#steps + 1] = last_step
   return {

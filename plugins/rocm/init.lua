@@ -1,4 +1,5 @@
--- ROCm: one architecture's code object from hipRTC, and everything else from hipcc.
+-- The `rocm` backend, for HIP. It builds a code object for one architecture with hipRTC, in a warm
+-- worker, and builds everything else with hipcc. This file finds ROCm and chooses between the two.
 local common = require "kiln.plugins.lib.gpu.common"
 local flag_reader = require "kiln.plugins.lib.flags"
 local hipcc = require "kiln.plugins.rocm.hipcc"
@@ -12,6 +13,7 @@ local WARM_UP = 'extern "C" __global__ void kiln_warm_up_(float *x) { *x = 0; }'
 local options = common.options(common.host_options { "code", "object", "shared", "executable" })
 options.composable_kernel = { type = "boolean", doc = "whether to use Composable Kernel's headers" }
 
+--- Gives ROCm's folder if the setting or ROCM_PATH names one.
 ---@return string?
 local function named_home()
   local setting = kiln.config.rocm.home --[[@as string?]]
@@ -31,8 +33,8 @@ local function find_hipcc()
     or kiln.fail("toolchain", "hipcc is not found in %s: %s", home(), remedy)
 end
 
---- Each path that one of ROCm's libraries has, the newest first.
----@param name string
+--- Lists the installed versions of one of ROCm's libraries, the newest first.
+---@param name string such as "libhiprtc"
 ---@return string[]
 local function libraries(name)
   local paths = {}
@@ -69,30 +71,38 @@ local function composable_kernel_folders()
   return { base .. "/include", base .. "/library/include" }
 end
 
---- hipRTC has HIP's own declarations built in. It cannot list the headers that it reads, and its
---- line information names a scratch file, so both are left to hipcc.
+--- Tells whether a unit may read a header.
+---@param unit kiln.GpuUnit
+---@return boolean
+local function may_read_headers(unit)
+  if unit.text:find "#%s*include" or unit.text:find "__has_include" then return true end
+  for _, flags in ipairs { unit.flags.driver, unit.flags.preprocessor, unit.flags.compiler } do
+    if flag_reader.find(flags, READS_HEADER) then return true end
+  end
+  return false
+end
+
+--- Decides whether hipRTC builds a request. hipRTC has HIP's own declarations built in, but it
+--- cannot list other headers that it reads, and its line information names a scratch file. So
+--- headers and `debug` are left to hipcc.
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
----@return string? library if hipRTC is to build this
+---@return string? library hipRTC's path, if it is to be used
 local function choose_hiprtc(unit, request)
-  local target, library =
-    target_of(request), libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
-  local has_headers = unit.text:find "#%s*include"
-    or unit.text:find "__has_include"
-    or flag_reader.find(unit.flags.driver, READS_HEADER)
-    or flag_reader.find(unit.flags.preprocessor, READS_HEADER)
-    or flag_reader.find(unit.flags.compiler, READS_HEADER)
-  local suits = target.output == "code" and not target.archs[2] and not has_headers
+  local target = target_of(request)
+  local library = libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
+  local can_serve = target.output == "code" and not target.archs[2] and not may_read_headers(unit)
   if request.compiler ~= "hiprtc" then
-    return not (request.compiler or request.debug) and suits and library or nil
+    if request.compiler or request.debug or not can_serve then return nil end
+    return library
   end
-  if not suits then
+  if not can_serve then
     kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch, with no #include")
   end
   return library or kiln.fail("toolchain", "hipRTC is not found in %s: install ROCm", home())
 end
 
----@param library string
+---@param library string hipRTC's path
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@param flags table
@@ -100,7 +110,7 @@ end
 local function hiprtc_plan(library, unit, request, flags)
   local names = common.prefixed("--name=", common.kernel_names(request))
   local arch = "--offload-arch=" .. target_of(request).archs[1]
-  local script = common.folder .. "rtc_worker.lua"
+  local script = common.RTC_WORKER
   return {
     worker = { kiln.program, "run", script, "hiprtc", library, WARM_UP, arch },
     files = { [SOURCE] = common.staged_text(unit, request) },
@@ -125,28 +135,29 @@ local function plan(request)
   if library then return hiprtc_plan(library, unit, request, flags) end
   local is_named = request.compiler and request.compiler ~= "hipcc"
   local program = is_named and common.named_compiler(request) or find_hipcc()
-  return common.guarded(
-    hipcc.plan(program, flags, unit, request, target_of(request)),
-    unit,
-    request
-  )
+  local hipcc_plan = hipcc.plan(program, flags, unit, request, target_of(request))
+  return common.with_source_check(hipcc_plan, unit, request)
 end
 
-local drivers = {}
+local drivers = {} ---@type table<string, kiln.Driver> by the library's path
 
---- The host's streams belong to the runtime that it has loaded, which may be a copy of its own.
+--- Finds the HIP runtime, preferring one that the host has loaded. The host's streams belong to
+--- that runtime, which may be a private copy.
 ---@return string
 local function find_runtime()
   local loaded = kiln.files.read("/proc/self/maps"):match " (/[^\n]*/libamdhip64[^/\n]*)\n"
   return loaded or libraries("libamdhip64")[1] or "libamdhip64.so"
 end
 
-local runtime ---@type string?
+local runtime ---@type string? what `find_runtime` gave
 
 ---@return kiln.Driver
 local function driver()
-  runtime = runtime or not kiln.config.rocm.driver and find_runtime() or nil
-  local path = kiln.config.rocm.driver or runtime
+  local path = kiln.config.rocm.driver
+  if not path then
+    runtime = runtime or find_runtime()
+    path = runtime
+  end
   drivers[path] = drivers[path] or require("kiln.plugins.rocm.driver").open(path)
   return drivers[path]
 end

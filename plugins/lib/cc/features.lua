@@ -1,10 +1,12 @@
--- What a kernel needs of the CPU. Its own compiler says, by the macros that its flags define, so
--- "native" and a lone -mavx2 count as much as an `isa`.
+-- Finds which CPU features a kernel needs, so that a bundle or a package can reject a CPU that
+-- lacks one. The kernel's own compiler gives the answer, through the macros that its flags define.
+-- So "native" and a lone -mavx2 count as much as the `isa` option does.
 local kiln = require "kiln"
 
 local M = {}
 
--- The features that have a macro, each as MACRO=feature unless that is the macro in lower case.
+-- The features that have a macro. Each entry is MACRO=feature, with the feature as Linux names it,
+-- or just MACRO if the feature is the macro's name in lower case.
 local FAMILIES = {
   {
     arch = "x86_64",
@@ -27,30 +29,32 @@ local FAMILIES = {
 }
 local ROW = '#ifdef %s\n  {"%s", %#x, %d, %d, %d, %#x},\n#endif\n'
 
-local lines, listed = {}, {}
+local rows = {} ---@type string[] the lines of M.PROBE's table
+local feature_of = {} ---@type table<string, string> the feature that each macro stands for
 for _, family in ipairs(FAMILIES) do
   for name, feature in family.names:gmatch "([%w_]+)=?(%S*)" do
     local macro = family.macro:format(name)
-    listed[macro] = feature ~= "" and feature or name:lower()
-    local at = kiln.cpu.extensions[family.arch][listed[macro]]
-    lines[#lines + 1] = ROW:format(macro, name, at.leaf, at.subleaf, at.word, at.bit, at.state)
+    feature_of[macro] = feature ~= "" and feature or name:lower()
+    local at = kiln.cpu.extensions[family.arch][feature_of[macro]]
+    rows[#rows + 1] = ROW:format(macro, name, at.leaf, at.subleaf, at.word, at.bit, at.state)
   end
 end
 
-local answers = {} ---@type table<string, kiln.Future>
+local answers = {} ---@type table<string, kiln.Future> the compiler's macros, by a command's digest
 
---- What a compiler and its flags may use, as a bundle checks it. Each command is run once.
----@param command table nested lists
----@param env table?
+--- Lists the features that a compiler may use under some flags. Each command is run only once.
+---@param command table the compiler and its flags, as nested lists
+---@param env table? variables for the compiler
 ---@return kiln.CpuNeeds
 function M.allowed_by(command, env)
   local key = kiln.hash { command, env }
   answers[key] = answers[key]
     or kiln.task(kiln.run, { command, "-E", "-dM", "-x", "c", "-", env = env })
-  local ran, needs = answers[key]:wait(), {}
+  local ran = answers[key]:wait()
   if ran.status ~= 0 then kiln.fail("toolchain", "its target is not known: %s", ran.stderr) end
+  local needs = {}
   for macro in ran.stdout:gmatch "#define (%S+)" do
-    needs[#needs + 1] = listed[macro]
+    needs[#needs + 1] = feature_of[macro]
   end
   table.sort(needs)
   needs.arch = ran.stdout:match "#define __(x86_64)__" or ran.stdout:match "#define __(aarch64)__"
@@ -59,7 +63,8 @@ end
 
 M.SYMBOL = "kiln_needs"
 
---- C or C++ that defines SYMBOL as a list of runtime.c's `feature`, and has no code.
+--- A C or C++ source without code. Compiled with a kernel's flags, it defines M.SYMBOL as the list
+--- of features that those flags allow. The rows have the type `feature` of package/runtime.c.
 M.PROBE = ([[
 /* What the flags that this is compiled with let a compiler use. */
 struct kiln_feature { const char *name; unsigned leaf, subleaf, word, bit, state; };
@@ -67,6 +72,6 @@ extern const struct kiln_feature %s[];
 const struct kiln_feature %s[] = {
 %s  {0, 0, 0, 0, 0, 0}
 };
-]]):format(M.SYMBOL, M.SYMBOL, table.concat(lines))
+]]):format(M.SYMBOL, M.SYMBOL, table.concat(rows))
 
 return M

@@ -1,4 +1,9 @@
--- The backend that C and C++ share, for gcc and clang.
+-- The backend that C, C++ and SYCL share. It turns a request into one command of a gcc-style
+-- compiler driver, and loads the resulting library.
+--
+-- units.lua writes that command. The other modules of this folder load only when they are needed:
+-- shortcuts.lua precompiles headers, distcc/ compiles on other machines, checks/ validates entries
+-- where steps cannot be traced, and targets.lua works out which CPU the code is for.
 local ffi = require "ffi"
 local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.cc.isa"
@@ -8,16 +13,17 @@ local units = require "kiln.plugins.lib.cc.units"
 
 local M = {}
 
----@class kiln.Dialect
----@field name string
----@field language string as -x names it
+--- What sets one backend of the C family apart from the others.
+---@class kiln.Language
+---@field name string the backend's name
+---@field x_name string the language's name for the compiler's -x flag
 ---@field source string the staged file's name
----@field compiler string
----@field compiler_variable string
----@field standard string[]
----@field libraries string[]
----@field required? string[] flags that change the language, and rule out shortcuts
----@field debian? string that has the compiler, if it is not named after that
+---@field compiler string the default compiler
+---@field compiler_variable string the environment variable that names another compiler
+---@field standard string[] default flags that choose the language's standard
+---@field libraries string[] flags for the libraries that every kernel links
+---@field required_flags? string[] flags that change the language, and so rule out shortcuts
+---@field debian_package? string the package with the compiler, if that has another name
 
 ---@type table<string, kiln.Option>
 M.options = {
@@ -45,7 +51,8 @@ local SETTINGS = {
   },
 }
 
--- All that gcc, clang, their linkers, and the Nix, Spack and conda wrappers honour.
+--- The variables that steps get: all those that gcc, clang, their linkers, and the Nix, Spack and
+--- conda wrappers honour.
 M.env = {}
 for name in
   ([[
@@ -59,6 +66,7 @@ do
   M.env[#M.env + 1] = name
 end
 
+--- Makes a plan's `shortcut`, which tries a precompiled header on a cache miss.
 ---@param unit kiln.Unit
 ---@return function
 local function shortcut_for(unit)
@@ -68,88 +76,106 @@ local function shortcut_for(unit)
   end
 end
 
+--- Makes a plan's `check`, which finds the unit's dependencies where steps cannot be traced.
 ---@param unit kiln.Unit
 ---@return function
 local function check_for(unit)
   return function()
+    local checks = require "kiln.plugins.lib.cc.checks"
     local source = unit.has_text and unit.source or nil
     local links = unit.request.output ~= "object"
-    return require("kiln.plugins.lib.cc.checks").of(
-      units.step(unit),
-      source,
-      unit.outputs[1],
-      links
-    )
+    return checks.of(units.step(unit), source, unit.outputs[1], links)
   end
 end
 
----@param dialect kiln.Dialect
+--- Compiles a unit through distcc, if the request or the settings ask for that.
+---@param unit kiln.Unit
 ---@param request kiln.Request
----@return kiln.Plan
-local function plan(dialect, request)
-  local text, folder = sources.of(request, dialect.name)
-  local unit = units.of(dialect, request, text, folder)
-  local is_plain = not (dialect.required or folder) -- Its one command may be divided or varied.
-  unit.shortcut = unit.shortcut or text and is_plain and shortcut_for(unit) or nil
-  unit.check = unit.check or is_plain and check_for(unit) or nil
-  local far_jobs = text and is_plain and (request.distcc or kiln.config[dialect.name].distcc) or 0
-  local far_plan = far_jobs ~= 0
-    and require("kiln.plugins.lib.cc.distcc").plan(unit, text, far_jobs, M.env)
-  local declares = not (unit.flags.has_sources or folder)
-  return far_plan
-    or {
-      files = units.files(unit, text),
-      steps = unit.steps,
-      outputs = unit.outputs,
-      env = unit.env,
-      inputs = declares and unit.flags.files[1] and unit.flags.files or nil,
-      search = not unit.check and unit.search or nil,
-      check = unit.check,
-      shortcut = unit.shortcut,
-    }
+---@param text string the source
+---@return kiln.Plan? plan the plan that links the object, or nil to compile on this machine
+local function distcc_plan(unit, request, text)
+  local jobs = request.distcc or kiln.config[unit.language.name].distcc or 0
+  if jobs == 0 then return nil end
+  return require("kiln.plugins.lib.cc.distcc").plan(unit, text, jobs, M.env)
 end
 
---- The CPU is keyed unless the request names an architecture outright, and nothing may add to that.
----@param dialect kiln.Dialect
+---@param language kiln.Language
+---@param request kiln.Request
+---@return kiln.Plan
+local function plan(language, request)
+  local text, folder = sources.of(request, language.name)
+  local unit = units.of(language, request, text, folder)
+  -- Only a plain command may be split into stages, or run with other flags.
+  local is_plain = not (language.required_flags or folder)
+  if is_plain then unit.check = unit.check or check_for(unit) end
+  if is_plain and text then
+    unit.shortcut = unit.shortcut or shortcut_for(unit)
+    local distributed = distcc_plan(unit, request, text)
+    if distributed then return distributed end
+  end
+  -- Declaring some inputs would make an untraced build cacheable, so the plan declares none unless
+  -- its depfiles list the rest.
+  local has_depfiles = not (unit.flags.has_sources or folder)
+  return {
+    files = units.files(unit, text),
+    steps = unit.steps,
+    outputs = unit.outputs,
+    env = unit.env,
+    inputs = has_depfiles and unit.flags.files[1] and unit.flags.files or nil,
+    search = not unit.check and unit.search or nil,
+    check = unit.check,
+    shortcut = unit.shortcut,
+  }
+end
+
+--- Puts this CPU in the key, unless the request names an instruction set and no flag or wrapper can
+--- add "native" to it.
+---@param language kiln.Language
 ---@param request kiln.Request
 ---@return string?
-local function key(dialect, request)
+local function key(language, request)
   local isa = request.isa and isas.choose(request.isa) or "native"
   local may_be_native = isa == "native"
     or isa == "scalar"
-    or require("kiln.plugins.lib.cc.targets").may_be_native(dialect, request)
+    or require("kiln.plugins.lib.cc.targets").may_be_native(language, request)
   return may_be_native and kiln.cpu.signature or nil
 end
 
---- These runtimes end the process unless they were loaded first.
----@param dialect kiln.Dialect
+--- Tells whether this process has loaded a sanitizer's runtime.
+---@param runtime string such as "asan"
+---@return boolean
+local function has_runtime(runtime)
+  local symbol = "__" .. runtime .. "_init"
+  ffi.cdef("void " .. symbol .. "(void);")
+  return (pcall(function()
+    return ffi.C[symbol]
+  end))
+end
+
+--- Raises an error if a kernel uses a sanitizer whose runtime the host lacks. Such a runtime ends
+--- the process unless it was loaded before all other libraries.
+---@param language kiln.Language
 ---@param request kiln.Request
-local function refuse_missing_sanitizer(dialect, request)
-  -- A response file need not be at hand for a kernel that a bundle serves.
-  local is_read, command = pcall(units.command, dialect, request)
+local function require_sanitizer_runtimes(language, request)
+  -- A response file need not be present for a kernel that a bundle serves.
+  local is_read, command = pcall(units.command, language, request)
   if not is_read then return end
   local sanitizers = flag_reader.sanitizers(command.own_flags, command.flags)
   for name, runtime in pairs { address = "asan", thread = "tsan" } do
-    local symbol = "__" .. runtime .. "_init"
-    if sanitizers[name] then
-      ffi.cdef("void " .. symbol .. "(void);")
-      if not pcall(function()
-        return ffi.C[symbol]
-      end) then
-        local advice = ('start the host with LD_PRELOAD="$(gcc -print-file-name=lib%s.so)"'):format(
-          runtime
-        )
-        kiln.fail("load", "-fsanitize=%s needs its runtime loaded first: %s", name, advice)
-      end
+    if sanitizers[name] and not has_runtime(runtime) then
+      local advice = 'start the host with LD_PRELOAD="$(gcc -print-file-name=lib%s.so)"'
+      local format = "-fsanitize=%s needs its runtime loaded first: %s"
+      kiln.fail("load", format, name, advice:format(runtime))
     end
   end
 end
 
----@param dialect kiln.Dialect
+--- Opens a kernel's library, unless running it here would crash the process.
+---@param language kiln.Language
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return table
-local function load(dialect, artifact, request)
+local function load(language, artifact, request)
   if request.output ~= "shared" then
     kiln.fail("usage", "an %s cannot be loaded: use kiln.build and artifact:path()", request.output)
   end
@@ -157,65 +183,71 @@ local function load(dialect, artifact, request)
   if isa and isas.lacking(isa) then
     kiln.fail("load", "this CPU cannot run isa '%s': it lacks %s", isa, isas.lacking(isa))
   end
-  if request.flags or request.compiler or os.getenv(dialect.compiler_variable) then
-    refuse_missing_sanitizer(dialect, request)
+  if request.flags or request.compiler or os.getenv(language.compiler_variable) then
+    require_sanitizer_runtimes(language, request)
   end
   return kiln.library(artifact:path(), request.functions)
 end
 
----@param dialect kiln.Dialect
+--- Builds and loads a small kernel for `kiln doctor`, and returns the compiler's version.
+---@param language kiln.Language
 ---@return string
-local function probe(dialect)
-  local compiler = units.compiler(dialect, {})
+local function probe(language)
+  local compiler = units.compiler(language, {})
   if not kiln.which(compiler[1]) then
     local format = "%s is not found: install it (apt install %s), or set %s"
-    kiln.fail(
-      "toolchain",
-      format,
-      compiler[1],
-      dialect.debian or dialect.compiler,
-      dialect.compiler_variable
-    )
+    local name = language.debian_package or language.compiler
+    kiln.fail("toolchain", format, compiler[1], name, language.compiler_variable)
   end
-  kiln.load(dialect.name, { name = "doctor", source = "#include <stdlib.h>" })
+  kiln.load(language.name, { name = "doctor", source = "#include <stdlib.h>" })
   return kiln.run({ compiler, "--version" }).stdout:match "[^\n]*"
 end
 
----@param dialect kiln.Dialect
+--- Gives a backend what only plain C and C++ support: distcc, kiln.jit and kiln.template.
+---@param backend kiln.Backend
+---@param language kiln.Language
+local function add_plain_features(backend, language)
+  backend.settings = SETTINGS
+  backend.jit = {
+    fields = { "header" },
+    request = function(variant)
+      return require("kiln.plugins.lib.jit.cpu").request(language.x_name, variant)
+    end,
+    load = function(artifact, variant)
+      return require("kiln.plugins.lib.jit.cpu").load(artifact, variant)
+    end,
+  }
+  function backend.dialect()
+    return require("kiln.plugins.lib.dialects.c").new "cpu"
+  end
+end
+
+--- Makes the backend for one language.
+---@param language kiln.Language
 ---@return kiln.Backend
-function M.backend(dialect)
-  return {
-    name = dialect.name,
+function M.backend(language)
+  local backend = {
+    name = language.name,
     options = M.options,
     env = M.env,
-    settings = not dialect.required and SETTINGS or nil,
+    plan = function(request)
+      return plan(language, request)
+    end,
     key = function(request)
-      return key(dialect, request)
+      return key(language, request)
+    end,
+    load = function(artifact, request)
+      return load(language, artifact, request)
+    end,
+    probe = function()
+      return probe(language)
     end,
     bundle = {
       ignores = { "distcc" },
       cpu = function(_, request)
-        return require("kiln.plugins.lib.cc.targets").needs(dialect, request)
+        return require("kiln.plugins.lib.cc.targets").needs(language, request)
       end,
     },
-    load = function(artifact, request)
-      return load(dialect, artifact, request)
-    end,
-    probe = function()
-      return probe(dialect)
-    end,
-    jit = not dialect.required and {
-      fields = { "header" },
-      request = function(variant)
-        return require("kiln.plugins.lib.jit.cpu").request(dialect.language, variant)
-      end,
-      load = function(artifact, variant)
-        return require("kiln.plugins.lib.jit.cpu").load(artifact, variant)
-      end,
-    } or nil,
-    dialect = not dialect.required and function()
-      return require("kiln.plugins.lib.dialects.c").new "cpu"
-    end or nil,
     examples = {
       good = {
         source = "#include <math.h>\ndouble root(double x) { return sqrt(x); }",
@@ -223,10 +255,9 @@ function M.backend(dialect)
       },
       bad = { source = "int broken = ;" },
     },
-    plan = function(request)
-      return plan(dialect, request)
-    end,
   }
+  if not language.required_flags then add_plain_features(backend, language) end
+  return backend
 end
 
 return M

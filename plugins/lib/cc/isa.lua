@@ -1,12 +1,13 @@
--- Vector instruction sets: their flags, and whether this CPU has them.
+-- The instruction sets that the `isa` option can name: the compiler flags for each, and the
+-- features that a CPU must have to run it.
 local kiln = require "kiln"
 
 local M = {}
 
 ---@class kiln.Isa
----@field arch? string
----@field flags table
----@field needs string features, as in kiln.cpu.features
+---@field arch? string the only architecture that has it
+---@field flags table compiler flags, as nested lists
+---@field needs string names from kiln.cpu.features, with spaces between them
 
 local V2 = "cx16 lahf_lm popcnt sse4_1 sse4_2 ssse3"
 local V3 = V2 .. " avx avx2 bmi1 bmi2 f16c fma abm movbe"
@@ -31,17 +32,19 @@ local ISAS = {
   sve = { arch = "aarch64", flags = { "-march=armv8.2-a+sve" }, needs = "sve" },
   sve2 = { arch = "aarch64", flags = { "-march=armv8.5-a+sve2" }, needs = "sve2" },
 }
-ISAS.sse2, ISAS["sse4.2"] = ISAS["x86-64"], ISAS["x86-64-v2"]
-ISAS.avx2, ISAS.avx512 = ISAS["x86-64-v3"], ISAS["x86-64-v4"]
+ISAS.sse2 = ISAS["x86-64"]
+ISAS["sse4.2"] = ISAS["x86-64-v2"]
+ISAS.avx2 = ISAS["x86-64-v3"]
+ISAS.avx512 = ISAS["x86-64-v4"]
 
-M.names = {}
+M.names = {} ---@type string[]
 for name in pairs(ISAS) do
   M.names[#M.names + 1] = name
 end
 
---- What this CPU lacks to run an ISA, or nil.
----@param name string
----@return string?
+--- Finds what this CPU lacks to run an instruction set.
+---@param name string one of M.names
+---@return string? lack an architecture or a feature, or nil if the CPU can run the set
 function M.lacking(name)
   local isa = ISAS[name]
   if isa.arch and isa.arch ~= kiln.cpu.arch then return isa.arch end
@@ -51,8 +54,9 @@ function M.lacking(name)
   return nil
 end
 
---- One name is forced. Of several, this is the first that the CPU has, or else "scalar".
----@param names string[]
+--- Picks an instruction set. A single name is taken whatever this CPU has. Of several names, the
+--- first that this CPU can run is taken, or else "scalar".
+---@param names string[] a request's `isa`
 ---@return string
 function M.choose(names)
   for _, name in ipairs(names) do
@@ -61,8 +65,8 @@ function M.choose(names)
   return "scalar"
 end
 
----@param name string
----@return table
+---@param name string one of M.names
+---@return table flags nested lists
 function M.flags(name)
   return ISAS[name].flags
 end

@@ -1,4 +1,5 @@
--- Which CPU a C or C++ request is built for, and whether that may be whichever one builds it.
+-- Works out which CPU a C or C++ request is built for. The key needs to know whether that may be
+-- whichever CPU builds it, and a bundle needs to know which features the code may use.
 local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.cc.isa"
 local kiln = require "kiln"
@@ -9,11 +10,11 @@ local M = {}
 
 local NAMES_CPU = flag_reader.set_of "-march= -mcpu="
 local TAKES_NATIVE = flag_reader.set_of "-march= -mcpu= -mtune="
--- These have the driver take more flags from a file, or run other programs.
+-- These flags make the driver take more flags from a file, or run other programs.
 local ADDS_FLAGS = flag_reader.set_of "-specs= --config -B -wrapper"
 local NONE = {}
 
---- Whether any of some flags means the CPU that the compiler runs on.
+--- Tells whether any of some flags means the CPU that the compiler runs on.
 ---@param flags kiln.Flag[]
 ---@return boolean
 function M.says_native(flags)
@@ -23,8 +24,9 @@ function M.says_native(flags)
   return false
 end
 
-local binaries = {} ---@type table<string, boolean>
+local binaries = {} ---@type table<string, boolean> the answers of `is_binary`, by program and PATH
 
+--- Tells whether a program is an ELF file, and so is no wrapper script.
 ---@param program string
 ---@return boolean
 local function is_binary(program)
@@ -37,13 +39,13 @@ local function is_binary(program)
   return binaries[name]
 end
 
---- Whether a request may be built for this CPU whatever its `isa`. "native" reads no file, so it is
---- not seen by watching, and a wrapper may add it.
----@param dialect kiln.Dialect
+--- Tells whether a request may be built for this CPU, whatever its `isa`. Tracing cannot tell,
+--- because "native" reads no file. A wrapper or a launcher may add that flag, so it counts too.
+---@param language kiln.Language
 ---@param request kiln.Request
 ---@return boolean
-function M.may_be_native(dialect, request)
-  local command = units.command(dialect, request)
+function M.may_be_native(language, request)
+  local command = units.command(language, request)
   local has_launcher = #command.compiler - #command.own_flags.list > 1
   if has_launcher or not is_binary(command.compiler[1]) then return true end
   if (request.env or NONE).CCC_OVERRIDE_OPTIONS or os.getenv "CCC_OVERRIDE_OPTIONS" then
@@ -56,27 +58,29 @@ function M.may_be_native(dialect, request)
   return false
 end
 
---- The compiler says what the flags allow. An object that is given by its path may use anything.
----@param dialect kiln.Dialect
+--- Lists what a request's code needs of the CPU, by asking the compiler what the flags allow. An
+--- object that is given by its path may use anything, so it needs all that this CPU has.
+---@param language kiln.Language
 ---@param request kiln.Request
 ---@return kiln.CpuNeeds
-function M.needs(dialect, request)
-  local given, flags = units.command(dialect, request), {}
-  local compiler, own = given.compiler, given.own_flags
+function M.needs(language, request)
+  local given = units.command(language, request)
+  local own_flags = given.own_flags.driver
+  local flags = {}
   for _, flag in ipairs(given.flags.driver) do
     if stages.is_for_machine(flag) or flag.name == "-target" then flags[#flags + 1] = flag end
   end
-  local isa = request.isa and isas.choose(request.isa) or request.defaults and "native"
-  local is_named = flag_reader.find(flags, NAMES_CPU)
-    or flag_reader.find(own.driver, { ["-mcpu="] = true })
-  local command =
-    { compiler, isa and isa ~= "native" and isas.flags(isa), flag_reader.words(flags) }
+  local isa = request.defaults and "native"
+  if request.isa then isa = isas.choose(request.isa) end
+  local isa_flags = isa and isa ~= "native" and isas.flags(isa)
+  local command = { given.compiler, isa_flags, flag_reader.words(flags) }
   local needs = require("kiln.plugins.lib.cc.features").allowed_by(command, request.env)
-  needs.native = isa == "native" and not is_named
-    or M.says_native(flags)
-    or M.says_native(own.driver)
+  local names_cpu = flag_reader.find(flags, NAMES_CPU)
+    or flag_reader.find(own_flags, { ["-mcpu="] = true })
+  local defaults_to_native = isa == "native" and not names_cpu
+  needs.native = defaults_to_native or M.says_native(flags) or M.says_native(own_flags)
   for _, object in ipairs(request.objects or NONE) do
-    needs.native = needs.native or type(object) == "string"
+    if type(object) == "string" then needs.native = true end
   end
   return needs
 end

@@ -1,4 +1,8 @@
--- Turns a C or C++ request into a gcc-style command line.
+-- Turns a C or C++ request into the command line of a gcc-style driver. The result is a "unit",
+-- which holds everything about the build but its source text.
+--
+-- Working out a unit costs more than the rest of a cache hit. Programs tend to submit many sources
+-- with the same options, so the last unit is kept and reused.
 local flag_reader = require "kiln.plugins.lib.flags"
 local includes = require "kiln.plugins.lib.source.includes"
 local isas = require "kiln.plugins.lib.cc.isa"
@@ -7,87 +11,107 @@ local sources = require "kiln.plugins.lib.source"
 
 local M = {}
 
---- How to build a request: all of it but its source text, so that a batch can share one.
+--- How to build a request, apart from its source text. A batch of requests can share one unit.
 ---@class kiln.Unit
----@field dialect kiln.Dialect
+---@field language kiln.Language
 ---@field request kiln.Request
----@field flags kiln.Flags
----@field compiler string[]
----@field own_flags kiln.Flags those among the compiler's words
----@field common table flags for compiling and linking, before the caller's
----@field preprocessor table
+---@field flags kiln.Flags the request's `flags`
+---@field compiler string[] the program, with any launcher before it and flags after it
+---@field own_flags kiln.Flags the flags among the compiler's words
+---@field common table flags for compiling and linking, which precede the caller's
+---@field preprocessor table the -I and -D flags for `include_dirs` and `defines`
 ---@field source string the staged file's name
----@field has_text boolean
+---@field has_text boolean false if the request only links objects
 ---@field folder? string where the source must be compiled, to find what it includes
----@field last_step? kiln.Step to run on the output
----@field steps table
----@field search fun(): table
----@field shortcut? function as a plan's
----@field check? function as a plan's
----@field outputs string[]
----@field env table
----@field objects table<string, kiln.File>
----@field object_names string[]
+---@field last_step? kiln.Step a step to run on the linked output
+---@field steps table the plan's `steps`
+---@field search fun(): table the plan's `search`
+---@field shortcut? function the plan's `shortcut`
+---@field check? function the plan's `check`
+---@field outputs string[] the plan's `outputs`
+---@field env table the plan's `env`
+---@field objects table<string, kiln.File> the objects to stage, by name
+---@field object_names string[] all the objects, as the command names them
 
 local OUTPUTS = { shared = "kernel.so", object = "kernel.o", executable = "kernel" }
 local OPTIMISED = { "-O3", "-ffp-contract=off" }
--- Without these, kernels would share inline functions' statics, and call the host's functions of
--- the same name as their own.
-local OWN_STATICS, OWN_SYMBOLS = "-fno-gnu-unique", "-Wl,-Bsymbolic"
--- Otherwise gcc resolves the links in a header's path, which hides them from a depfile and takes
--- most of the system calls that are watched.
+-- Without this flag, kernels would share the statics of their inline functions.
+local OWN_STATICS = "-fno-gnu-unique"
+-- Without this flag, a kernel would call the host's function in place of its own of that name.
+local OWN_SYMBOLS = "-Wl,-Bsymbolic"
+-- Without this flag, gcc resolves the links in a header's path. That hides the links from the
+-- depfile, and accounts for most of the system calls that are traced.
 local LITERAL_PATHS = "-fno-canonical-system-headers"
 local SYSTEM_SEARCH = { "/usr/local/include", "/usr/local/lib" }
 local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH" }
-local NAMES_CPU, NAMES_LANGUAGE = { ["-mcpu="] = true }, { ["-x"] = true }
+local NAMES_CPU = { ["-mcpu="] = true }
+local NAMES_LANGUAGE = { ["-x"] = true }
 local SCRATCH = "kiln-scratch-folder"
 local NONE = {}
 
--- One command line serves both compilers, so that none is run just to ask which it is: clang's
--- driver makes these edits to it, and gcc ignores the variable.
+-- One command line serves gcc and clang, so kiln never runs a compiler just to ask which it is.
+-- clang's driver reads these edits from CCC_OVERRIDE_OPTIONS, and gcc ignores that variable.
 local CLANG_EDITS = "# x-fno-gnu-unique x-fno-canonical-system-headers"
   .. " +-Qunused-arguments +-Xclang +-fno-pch-timestamp"
 
---- ccache would hide the compiler's inputs. With PWD so, no scratch path gets into the output.
----@param hides_folder boolean
+--- Gives the variables for a compiler's step. ccache is off, as it would hide the compiler's
+--- inputs.
+---@param hides_folder boolean whether to set PWD so that no scratch path gets into the output
 ---@return table
 function M.variables(hides_folder)
-  local own_edits = os.getenv "CCC_OVERRIDE_OPTIONS"
+  local edits = CLANG_EDITS
+  local users_edits = os.getenv "CCC_OVERRIDE_OPTIONS"
+  if users_edits then edits = edits .. " " .. users_edits:gsub("^#", "") end
   return {
-    CCC_OVERRIDE_OPTIONS = own_edits and CLANG_EDITS .. " " .. own_edits:gsub("^#", "")
-      or CLANG_EDITS,
+    CCC_OVERRIDE_OPTIONS = edits,
     CCACHE_DISABLE = "1",
     PWD = hides_folder and "/proc/self/cwd" or nil,
   }
 end
 
----@param dialect kiln.Dialect
+--- Gives the words of the request's `compiler`, or else of a variable such as CC, or the default.
+---@param language kiln.Language
 ---@param request kiln.Request
----@return string[] words
----@return kiln.Flags flags those that the words end with
-function M.compiler(dialect, request)
+---@return string[]
+local function compiler_words(language, request)
   local words = { unpack(request.compiler or NONE) }
-  local chosen = not words[1] and os.getenv(dialect.compiler_variable) or ""
-  for word in chosen:gmatch(chosen:find "%s" and kiln.which(chosen) and ".+" or "%S+") do
-    words[#words + 1] = word
+  if not words[1] then
+    local value = os.getenv(language.compiler_variable) or ""
+    local is_path_with_spaces = value:find "%s" and kiln.which(value)
+    for word in value:gmatch(is_path_with_spaces and ".+" or "%S+") do
+      words[#words + 1] = word
+    end
   end
-  words[1] = words[1] or dialect.compiler
+  words[1] = words[1] or language.compiler
   for i, word in ipairs(words) do
     if type(word) ~= "string" and (i == 1 or type(word) ~= "number") then
       kiln.fail("usage", "'compiler' must be a program's name, or a list of it and its arguments")
     end
     words[i] = tostring(word)
   end
-  local count = flag_reader.count_programs(words)
-  local flags, command = flag_reader.read({ unpack(words, count + 1) }, request.cwd), {}
-  for i = 1, count do
-    local path = words[i]:find "^[^-].*/" and kiln.files.absolute(words[i], request.cwd)
-    command[i] = path and (i == 1 or kiln.files.kind(path)) and path or words[i]
-  end
-  return table.move(flags.list, 1, #flags.list, count + 1, command), flags
+  return words
 end
 
---- Whether flags have the compiler write its folder into the output.
+--- Gives the command that starts a request's compiler, with its relative paths made absolute.
+---@param language kiln.Language
+---@param request kiln.Request
+---@return string[] words the programs, such as `ccache gcc`, and then any flags
+---@return kiln.Flags flags the flags that the words end with
+function M.compiler(language, request)
+  local words = compiler_words(language, request)
+  local count = flag_reader.count_programs(words)
+  local flags = flag_reader.read({ unpack(words, count + 1) }, request.cwd)
+  local command = {}
+  for i = 1, count do
+    local path = words[i]:find "^[^-].*/" and kiln.files.absolute(words[i], request.cwd)
+    local is_path = path and (i == 1 or kiln.files.kind(path))
+    command[i] = is_path and path or words[i]
+  end
+  table.move(flags.list, 1, #flags.list, count + 1, command)
+  return command, flags
+end
+
+--- Tells whether some flags make the compiler write its current folder into the output.
 ---@param flags kiln.Flags
 ---@return boolean
 local function records_folder(flags)
@@ -112,6 +136,7 @@ local function define_flags(request)
   return flags
 end
 
+--- Pairs a flag with each of some values, as in `-I a -I b`.
 ---@param flag string
 ---@param values string[]?
 ---@return string[][]
@@ -123,15 +148,17 @@ local function each_with(flag, values)
   return list
 end
 
+--- Gives the flags for the request's `isa`. The default is this CPU, unless -mcpu names another.
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@return table|false
 local function isa_flags(request, flags)
   if request.isa then return isas.flags(isas.choose(request.isa)) end
-  return request.defaults and not flag_reader.find(flags.driver, NAMES_CPU) and isas.flags "native"
+  if not request.defaults or flag_reader.find(flags.driver, NAMES_CPU) then return false end
+  return isas.flags "native"
 end
 
---- A sanitizer's runtime comes from the host.
+--- Tells whether a kernel leaves symbols for the host to define, as a sanitized kernel does.
 ---@param unit kiln.Unit
 ---@return boolean
 local function needs_host(unit)
@@ -143,6 +170,7 @@ local function needs_host(unit)
   return false
 end
 
+--- Gives the flags that choose between an object, a shared library and an executable.
 ---@param unit kiln.Unit
 ---@return table
 local function output_flags(unit)
@@ -156,14 +184,15 @@ local function output_flags(unit)
   }
 end
 
---- The compiler's command, which reads and writes its staged files in the folder `at`.
+--- Gives the compiler's whole command, as nested lists.
 ---@param unit kiln.Unit
 ---@param source table|false the arguments that give the source
----@param at string with a closing slash, or "" for the current one
----@param extra? table
+---@param at string the folder of the staged files, with a closing slash, or "" for the current one
+---@param extra? table more flags, which go last
 ---@return table
 local function command_line(unit, source, at, extra)
-  local request, objects = unit.request, {}
+  local request = unit.request
+  local objects = {}
   for i, name in ipairs(unit.object_names) do
     objects[i] = name:find "^/" and name or at .. name
   end
@@ -175,38 +204,39 @@ local function command_line(unit, source, at, extra)
     source,
     objects,
     unit.flags.list,
-    request.output ~= "object" and { sources.library_flags(request), unit.dialect.libraries },
+    request.output ~= "object" and { sources.library_flags(request), unit.language.libraries },
     extra or false,
     "-o",
     at .. OUTPUTS[request.output],
   }
 end
 
---- The step that compiles and links a unit, with any flags that a shortcut adds.
+--- Gives the step that compiles and links a unit.
 ---@param unit kiln.Unit
----@param extra? table
+---@param extra? table flags that a shortcut adds
 ---@return kiln.Step
 function M.step(unit, extra)
-  local step =
-    command_line(unit, unit.has_text and { "-MD", "-MF", "kernel.d", unit.source }, "", extra)
-  -- One depfile cannot speak for several sources.
+  local source = unit.has_text and { "-MD", "-MF", "kernel.d", unit.source }
+  local step = command_line(unit, source, "", extra)
+  -- If the flags name more sources, each would overwrite the depfile of the one before.
   if not unit.flags.has_sources then
     step.depfile = { unit.has_text and "kernel.d", unit.request.output ~= "object" and "link.d" }
   end
   return step
 end
 
---- No flag gives a folder to the source alone. But a compiler takes its standard input for a file
---- in the current folder, so it is run there, and xargs tells it where the scratch folder is.
+--- Gives the steps that compile a source as if it were in `unit.folder`. No flag sets the folder of
+--- the source alone, but a compiler takes its standard input for a file in the current folder. So
+--- the compiler runs in that folder, and xargs puts the scratch folder's path into its command.
 ---@param unit kiln.Unit
 ---@return kiln.Step[]
 local function steps_in_folder(unit)
-  local source = { "-x", unit.dialect.language, "-", "-x", "none" }
+  local source = { "-x", unit.language.x_name, "-", "-x", "none" }
   local with_scratch = { "xargs", "-a", SCRATCH, "-d", "\n", "-I", SCRATCH }
   -- By itself, env would take a compiler with "=" in its path for a variable.
   local in_folder = { "env", "-C", unit.folder, "nice", "-n", 0 }
   return {
-    -- Behind xargs, a compiler that is missing would seem to have refused the source.
+    -- Behind xargs, a missing compiler would look like a compile error.
     { unit.compiler, "--version", stdout = "kiln-version" },
     { "pwd", "-P", stdout = SCRATCH },
     { with_scratch, in_folder, command_line(unit, source, SCRATCH .. "/"), stdin = unit.source },
@@ -214,9 +244,9 @@ local function steps_in_folder(unit)
   }
 end
 
---- What to stage for a unit, with `text` as its source.
+--- Gives the files to stage for a unit.
 ---@param unit kiln.Unit
----@param text? string
+---@param text? string the source
 ---@return table<string, string|kiln.File>
 function M.files(unit, text)
   local files = {} ---@type table<string, string|kiln.File>
@@ -227,14 +257,17 @@ function M.files(unit, text)
   return files
 end
 
---- Where a new header or library could shadow one that is in use.
+--- Lists the folders where a new header or library could shadow one that is in use.
 ---@param unit kiln.Unit
----@return table
+---@return table folders nested lists
 function M.search(unit)
   local request = unit.request
-  local folders =
-    { SYSTEM_SEARCH, { unit.own_flags.folders, unit.flags.folders }, request.include_dirs or NONE }
-  folders[4] = request.lib_dirs or NONE
+  local folders = {
+    SYSTEM_SEARCH,
+    { unit.own_flags.folders, unit.flags.folders },
+    request.include_dirs or NONE,
+    request.lib_dirs or NONE,
+  }
   for _, name in ipairs(SEARCH_VARIABLES) do
     local value = (request.env or NONE)[name] or os.getenv(name)
     for folder in (value and value .. ":" or ""):gmatch "([^:]*):" do
@@ -244,26 +277,26 @@ function M.search(unit)
   return folders
 end
 
----@param dialect kiln.Dialect
+---@param language kiln.Language
 ---@param request kiln.Request
----@param flags kiln.Flags
----@param folder string?
----@param source string
+---@param flags kiln.Flags the request's `flags`
+---@param folder string? where the source must be compiled
+---@param source string the staged file's name
 ---@return kiln.Unit
-local function new_unit(dialect, request, flags, folder, source)
-  local compiler, own_flags = M.compiler(dialect, request)
+local function new_unit(language, request, flags, folder, source)
+  local compiler, own_flags = M.compiler(language, request)
   local unit = {
-    dialect = dialect,
+    language = language,
     request = request,
     flags = flags,
     compiler = compiler,
     own_flags = own_flags,
     common = {
-      request.defaults and { OPTIMISED, dialect.standard },
+      request.defaults and { OPTIMISED, language.standard },
       isa_flags(request, flags),
       { "-fPIC", OWN_STATICS, LITERAL_PATHS },
       request.openmp and "-fopenmp",
-      dialect.required,
+      language.required_flags,
     },
     preprocessor = {
       each_with("-I", request.include_dirs),
@@ -290,11 +323,13 @@ local function new_unit(dialect, request, flags, folder, source)
   return unit
 end
 
+-- Requests that differ only in these options have the same unit.
 local NOT_IN_COMMAND = { source = true, name = true, functions = true, priority = true }
 
+--- Compares two plain tables by their contents. Any other pair of values counts as unequal.
 ---@param a any
 ---@param b any
----@param ignored table<string, true>
+---@param ignored table<string, true> keys of the outer tables that may differ
 ---@return boolean
 local function are_equal(a, b, ignored)
   if type(a) ~= "table" or type(b) ~= "table" or getmetatable(a) then return false end
@@ -316,30 +351,32 @@ local function read_flags(request)
 end
 
 local last ---@type kiln.Unit?
-local last_compiler, last_edits ---@type string?, string?
+local last_compiler ---@type string? the value of CC, or its like, when `last` was made
+local last_edits ---@type string? the value of CCC_OVERRIDE_OPTIONS when `last` was made
 
---- Whether the last unit's compiler and flags are a request's too.
----@param dialect kiln.Dialect
+--- Tells whether a request has the same compiler and options as the last unit.
+---@param language kiln.Language
 ---@param request kiln.Request
 ---@return boolean
-local function is_like_last(dialect, request)
+local function is_like_last(language, request)
   return last ~= nil
-    and dialect == last.dialect
-    and os.getenv(dialect.compiler_variable) == last_compiler
+    and language == last.language
+    and os.getenv(language.compiler_variable) == last_compiler
     and are_equal(request, last.request, NOT_IN_COMMAND)
 end
 
---- A request's compiler and flags, as they were read if it has just been planned.
----@param dialect kiln.Dialect
+--- Gives a request's compiler and flags. They are not parsed again if it has just been planned.
+---@param language kiln.Language
 ---@param request kiln.Request
 ---@return { compiler: string[], own_flags: kiln.Flags, flags: kiln.Flags }
-function M.command(dialect, request)
-  if last and is_like_last(dialect, request) then return last end
-  local compiler, own_flags = M.compiler(dialect, request)
+function M.command(language, request)
+  if last and is_like_last(language, request) then return last end
+  local compiler, own_flags = M.compiler(language, request)
   return { compiler = compiler, own_flags = own_flags, flags = read_flags(request) }
 end
 
---- Whether a request links to artifacts, which are verified only as their paths are taken.
+--- Tells whether a request links to artifacts. An artifact is verified only when its path is taken,
+--- so such a request cannot reuse a unit.
 ---@param request kiln.Request
 ---@return boolean
 local function links_artifacts(request)
@@ -349,33 +386,33 @@ local function links_artifacts(request)
   return false
 end
 
---- The unit for a request. Working one out costs more than the rest of a cache hit, so the last is
---- reused while all that it came from is the same.
----@param dialect kiln.Dialect
+--- Gives the unit for a request. The last unit is reused while all that it came from is the same.
+---@param language kiln.Language
 ---@param request kiln.Request
----@param text string?
----@param folder string? where the text may seek files that it does not name by their paths
+---@param text string? the source
+---@param folder string? where the source must be compiled, to find what it includes
 ---@return kiln.Unit
-function M.of(dialect, request, text, folder)
+function M.of(language, request, text, folder)
   -- A quoted include would find the staged file before the user's own of that name.
-  local source = dialect.source
+  local source = language.source
   if text and includes.may_include(text, source) then source = "kiln-" .. source end
-  local compiler, edits = os.getenv(dialect.compiler_variable), os.getenv "CCC_OVERRIDE_OPTIONS"
+  local edits = os.getenv "CCC_OVERRIDE_OPTIONS"
   if
     last
     and edits == last_edits
     and folder == last.folder
     and source == last.source
     and last.has_text == (text ~= nil)
-    and is_like_last(dialect, request)
+    and is_like_last(language, request)
     and not links_artifacts(request)
-    and not last.own_flags.has_looked
-    and (not last.flags.has_looked or are_equal(read_flags(request), last.flags, NONE))
+    and not last.own_flags.depends_on_files
+    and (not last.flags.depends_on_files or are_equal(read_flags(request), last.flags, NONE))
   then
     return last
   end
-  last = new_unit(dialect, request, read_flags(request), folder, source)
-  last_compiler, last_edits = compiler, edits
+  last = new_unit(language, request, read_flags(request), folder, source)
+  last_compiler = os.getenv(language.compiler_variable)
+  last_edits = edits
   return last
 end
 

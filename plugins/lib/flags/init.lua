@@ -1,5 +1,6 @@
--- A caller's gcc-style flags, parsed once, and made to mean in a scratch folder what they meant in
--- the caller's.
+-- Parses a caller's gcc-style flags. Steps run in a scratch folder, so this module makes the
+-- relative paths in the flags absolute, including those in response files and those that the driver
+-- passes on to its tools. It also notes the files and folders that the flags name.
 local kiln = require "kiln"
 local syntax = require "kiln.plugins.lib.flags.syntax"
 
@@ -7,7 +8,8 @@ local M = { words = syntax.words }
 
 local RESPONSE_DEPTH_MAX = 16
 
----@param words string
+--- Makes a set from a list of words.
+---@param words string the words, with white space between them
 ---@return table<string, true>
 function M.set_of(words)
   local set = {}
@@ -17,13 +19,13 @@ function M.set_of(words)
   return set
 end
 
--- A bare operand such as "all" is a path only for an unknown flag whose name has one of these.
+-- An unknown flag's bare operand, such as "all", may be a path only if its name has one of these.
 local PATH_WORDS = M.set_of [[
   plugin specs profile script list allowlist blacklist ignorelist file config dir path toolchain
 ]]
 -- The driver preprocesses inputs that have these suffixes.
 local SOURCE_SUFFIXES = M.set_of "c cc cp cpp cxx c++ C CPP S sx"
--- These hand one word on to a tool, whatever commas it holds.
+-- These flags pass one word on to a tool, whatever commas the word holds.
 local PASSES_WORD = {
   preprocessor = "-Xpreprocessor",
   compiler = "-Xclang",
@@ -32,47 +34,53 @@ local PASSES_WORD = {
 }
 local TOOLS = { "preprocessor", "compiler", "assembler", "linker" }
 
---- What has been read of a list of flags.
+--- A parsed list of flags.
 ---@class kiln.Flags
----@field list string[] their words, for a command line
----@field driver kiln.Flag[] all of them, in order
----@field preprocessor kiln.Flag[] what they hand on to that tool
----@field compiler kiln.Flag[]
----@field assembler kiln.Flag[]
----@field linker kiln.Flag[]
----@field files string[] those that the flags name
----@field folders string[] those that they add to a search
----@field cwd? string
----@field has_sources? boolean
----@field has_looked? boolean at any file, so that the same words may read differently next time
+---@field list string[] the flags' words, for a command line
+---@field driver kiln.Flag[] all the flags, in order
+---@field preprocessor kiln.Flag[] the flags that the driver passes on to the preprocessor
+---@field compiler kiln.Flag[] likewise for clang's compiler proper
+---@field assembler kiln.Flag[] likewise for the assembler
+---@field linker kiln.Flag[] likewise for the linker
+---@field files string[] the files that the flags name
+---@field folders string[] the folders that the flags add to a search path
+---@field cwd? string the caller's folder
+---@field has_sources? boolean whether the flags name source files to compile
+---@field depends_on_files? boolean whether parsing looked at a file, and so may differ next time
 
 --- Splits a response file as gcc does: at white space, minding quotes and backslashes.
 ---@param text string
 ---@return string[]
 local function split(text)
-  local words, word, quote, escaped = {}, nil, nil, false
+  local words = {}
+  local word ---@type string[]? the characters of the word that is being read
+  local quote ---@type string? the quote that is open
+  local is_escaped = false
   for char in (text .. " "):gmatch "." do
-    if
-      escaped or (char ~= "\\" and (quote and char ~= quote or not quote and char:find "[^%s'\"]"))
-    then
-      word, escaped = word or {}, false
+    local is_syntax = char == "\\" or char == quote or not quote and char:find "[%s'\"]"
+    if is_escaped or not is_syntax then
+      word = word or {}
       word[#word + 1] = char
+      is_escaped = false
     elseif char == "\\" then
-      escaped = true
+      is_escaped = true
     elseif char:find "['\"]" then
-      word, quote = word or {}, not quote and char or nil
+      word = word or {}
+      quote = not quote and char or nil
     elseif word then
-      words[#words + 1], word = table.concat(word), nil
+      words[#words + 1] = table.concat(word)
+      word = nil
     end
   end
   return words
 end
 
---- Response files are read here, since the paths in them are relative too.
+--- Flattens words, and replaces each @FILE by its words. The compiler cannot be left to read a
+--- response file, since the paths in it are relative too.
 ---@param flags kiln.Flags
 ---@param words table nested lists, in which `false` stands for nothing
----@param into string[]
----@param depth integer
+---@param into string[] the list to append to, which is returned
+---@param depth integer how many response files are open
 ---@return string[]
 local function expand(flags, words, into, depth)
   for i = 1, table.maxn(words) do
@@ -85,14 +93,15 @@ local function expand(flags, words, into, depth)
     elseif depth == RESPONSE_DEPTH_MAX then
       kiln.fail("limit", "the response file %s includes itself", name)
     else
-      flags.has_looked = true
+      flags.depends_on_files = true
       expand(flags, split(kiln.files.read(kiln.files.absolute(name, flags.cwd))), into, depth + 1)
     end
   end
   return into
 end
 
---- A path that begins with "=" or "$" is from the sysroot or the library's own folder.
+--- Notes a search folder, and returns its absolute path. A path that begins with "=" or "$" is
+--- relative to the sysroot or to the library's own folder, so it stays as it is.
 ---@param flags kiln.Flags
 ---@param path string
 ---@return string
@@ -102,19 +111,21 @@ local function folder(flags, path)
   return flags.folders[#flags.folders]
 end
 
---- A name that is not in the caller's folder is left for the tool to search for.
+--- Returns the absolute path of a word that names something in the caller's folder. Any other word
+--- stays as it is, for the tool to search for.
 ---@param flags kiln.Flags
 ---@param word string
 ---@return string
 local function if_present(flags, word)
   local path = kiln.files.absolute(word, flags.cwd)
   local kind = word ~= "" and kiln.files.kind(path)
-  flags.has_looked = true
+  flags.depends_on_files = true
   if kind == "file" or kind == "program" then flags.files[#flags.files + 1] = path end
   return kind and path or word
 end
 
----@param flag kiln.Flag that the syntax does not know
+--- Guesses whether an unknown flag's operand is a path.
+---@param flag kiln.Flag a flag that syntax.lua does not know
 ---@return boolean
 local function may_name_path(flag)
   if flag.name:find "^%-W" then return false end
@@ -127,8 +138,8 @@ end
 --- Makes a flag's operand absolute, if it is a path.
 ---@param flags kiln.Flags
 ---@param flag kiln.Flag
-local function anchor(flags, flag)
-  local given, words = flag.operand, flag.words
+local function make_absolute(flags, flag)
+  local given = flag.operand
   if not given then return end
   if flag.kind == "folder" then
     flag.operand = folder(flags, given)
@@ -139,12 +150,14 @@ local function anchor(flags, flag)
   elseif flag.kind == "file" or not flag.kind and may_name_path(flag) then
     flag.operand = if_present(flags, given)
   end
+  local words = flag.words
   words[#words] = words[#words]:sub(1, -#given - 1) .. flag.operand
 end
 
+--- Lists the words that a flag passes on to a tool.
 ---@param flags kiln.Flags
----@param carrier kiln.Flag such as -Wl, or -Xlinker
----@return string[] what it hands on
+---@param carrier kiln.Flag a flag such as -Wl, or -Xlinker
+---@return string[]
 local function carried_by(flags, carrier)
   if not carrier.name:find ",$" then return { carrier.operand } end
   local words = {}
@@ -161,40 +174,45 @@ local function carried_by(flags, carrier)
   return words
 end
 
---- A comma in a path would split it, so then each word is handed on by itself.
+--- Rewrites a flag such as -Wl, to pass on other words. A comma in a path would split the path, so
+--- then each word gets a flag of its own.
 ---@param carrier kiln.Flag
----@param words string[] what it is to hand on
+---@param words string[] the words to pass on
 local function refill(carrier, words)
   if not carrier.name:find ",$" then
     carrier.words = { PASSES_WORD[carrier.kind], words[1] }
   elseif table.concat(words):find "," or not words[1] then
     carrier.words = {}
-    for i, word in ipairs(words) do
-      carrier.words[2 * i - 1], carrier.words[2 * i] = PASSES_WORD[carrier.kind], word
+    for _, word in ipairs(words) do
+      table.insert(carrier.words, PASSES_WORD[carrier.kind])
+      table.insert(carrier.words, word)
     end
   else
     carrier.words = { carrier.name .. table.concat(words, ",") }
   end
 end
 
---- Parses what is handed on to a tool. A flag of its may be in one carrier and the operand in the
---- next.
+--- Parses the flags that are passed on to a tool, and makes their paths absolute. A flag may be in
+--- one carrier and its operand in the next, so the words of all carriers are parsed together.
 ---@param flags kiln.Flags
 ---@param tool kiln.Tool
 ---@return kiln.Flag[]
 local function read_passed(flags, tool)
-  local carriers, ends, words = {}, { [0] = 0 }, {}
+  local carriers = {}
+  local words = {}
+  local ends = { [0] = 0 } -- the index in `words` of each carrier's last word
   for _, flag in ipairs(flags.driver) do
     if flag.kind == tool and flag.operand then
       for _, word in ipairs(carried_by(flags, flag)) do
         words[#words + 1] = word
       end
-      carriers[#carriers + 1], ends[#ends + 1] = flag, #words
+      carriers[#carriers + 1] = flag
+      ends[#carriers] = #words
     end
   end
   local parsed = syntax.parse(words, tool)
   for _, flag in ipairs(parsed) do
-    anchor(flags, flag)
+    make_absolute(flags, flag)
   end
   words = syntax.words(parsed)
   for i, carrier in ipairs(carriers) do
@@ -203,14 +221,15 @@ local function read_passed(flags, tool)
   return parsed
 end
 
+--- Parses flags, and makes the paths in them absolute.
 ---@param words table nested lists
----@param cwd string?
+---@param cwd string? the folder that relative paths start from; by default the current one
 ---@return kiln.Flags
 function M.read(words, cwd)
   local flags = { files = {}, folders = {}, cwd = cwd }
   flags.driver = syntax.parse(expand(flags, words, {}, 0), "driver")
   for _, flag in ipairs(flags.driver) do
-    anchor(flags, flag)
+    make_absolute(flags, flag)
     -- The depfile is kiln's, and must name system headers too.
     if flag.name == "-MMD" then flag.words[1] = "-MD" end
     if flag.name == "" and SOURCE_SUFFIXES[flag.operand:match "%.([^.]*)$"] then
@@ -224,12 +243,13 @@ function M.read(words, cwd)
   return flags
 end
 
---- Divides a compiler's words into the programs to run, such as `ccache gcc`, and the flags that
---- follow the last of those. A response file holds flags.
+--- Finds where a compiler's words change from programs, such as `ccache gcc`, to flags. A response
+--- file counts as flags.
 ---@param words string[]
----@return integer count of the words before the flags
+---@return integer count the number of words before the flags
 function M.count_programs(words)
-  local count, at = 1, 0
+  local count = 1
+  local at = 0
   for _, flag in ipairs(syntax.parse(words, "driver")) do
     at = at + #flag.words
     if flag.name == "" and not flag.operand:find "^@" then count = at end
@@ -237,27 +257,28 @@ function M.count_programs(words)
   return count
 end
 
---- The sanitizers that some lists of flags leave on.
+--- Gives the set of sanitizers that are on after some lists of flags.
 ---@param ... kiln.Flags
 ---@return table<string, true>
 function M.sanitizers(...)
   local on = {}
   for _, flags in ipairs { ... } do
     for _, flag in ipairs(flags.driver) do
-      local is_on = flag.name == "-fsanitize=" or nil
-      local names = (is_on or flag.name == "-fno-sanitize=") and flag.operand or ""
-      for name in names:gmatch "[^,]+" do
-        on = name == "all" and {} or on
-        on[name] = is_on
+      local turns_on = flag.name == "-fsanitize="
+      if turns_on or flag.name == "-fno-sanitize=" then
+        for name in (flag.operand or ""):gmatch "[^,]+" do
+          if name == "all" then on = {} end
+          on[name] = turns_on or nil
+        end
       end
     end
   end
   return on
 end
 
---- The last of some flags that has one of the names.
+--- Finds the last flag that has one of some names.
 ---@param flags kiln.Flag[]
----@param names table<string, true>
+---@param names table<string, true> usual spellings, as in kiln.Flag
 ---@return kiln.Flag?
 function M.find(flags, names)
   for i = #flags, 1, -1 do

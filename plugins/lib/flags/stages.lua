@@ -1,5 +1,6 @@
--- The flags that are known to bear on one stage of a build, and to read and write nothing else.
--- Only a build that has no others may be divided, as for a precompiled header or for distcc.
+-- Says which stage of a build a compiler flag affects. Only flags that are known to read and write
+-- nothing else are listed. A build can be split into stages, for a precompiled header or for
+-- distcc, only if all its flags are listed here.
 local set_of = require("kiln.plugins.lib.flags").set_of
 
 local M = {}
@@ -27,7 +28,7 @@ local BY_NAME = {
   ]],
 }
 
--- Each is -fNAME or -fno-NAME, and changes only the language, the code or how errors are shown.
+-- Each name is a flag -fNAME or -fno-NAME that changes only the language, the code or diagnostics.
 local FEATURES = set_of [[
   PIC pic PIE pie plt common gnu-unique semantic-interposition visibility= visibility-inlines-hidden
   function-sections data-sections tls-model= omit-frame-pointer unwind-tables
@@ -53,6 +54,7 @@ local FEATURES = set_of [[
 ]]
 local PREFIX_MAPS = set_of "-ffile-prefix-map= -fmacro-prefix-map= -fdebug-prefix-map="
 
+--- Tells whether an input is an object or a library, which only the linker reads.
 ---@param path string
 ---@return boolean
 local function is_linked(path)
@@ -60,7 +62,7 @@ local function is_linked(path)
   return (name:find "%.[ao]$" or name:find "%.so$" or name:find "%.so%.[%d.]+$") ~= nil
 end
 
---- A flag's stage, or nil if it is not known.
+--- Gives a flag's stage, or nil if the flag is unknown or lacks its operand.
 ---@param flag kiln.Flag
 ---@return kiln.Stage?
 function M.of(flag)
@@ -70,7 +72,7 @@ function M.of(flag)
     if names[name] then return stage end
   end
   if name == "" then return is_linked(flag.operand) and "link" or nil end
-  -- A relative prefix could match the name of a file that only a divided build has.
+  -- A relative prefix could match the name of a file that only a split build has.
   if PREFIX_MAPS[name] then return flag.operand:find "^/" and "compile" or nil end
   local feature = name:match "^%-fno%-(.*)" or name:match "^%-f(.*)"
   local is_warning = name:find "^%-W" and not flag.kind
@@ -78,7 +80,7 @@ function M.of(flag)
   return M.is_for_machine(flag) and "compile" or nil
 end
 
---- Whether a flag is one of the -m options, which describe the target.
+--- Tells whether a flag is one of the -m options, which describe the target.
 ---@param flag kiln.Flag
 ---@return boolean
 function M.is_for_machine(flag)

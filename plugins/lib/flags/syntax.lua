@@ -1,4 +1,6 @@
--- How a gcc-style driver, and the tools that it runs, divide their words into flags and operands.
+-- Groups the words of a gcc-style command line into flags and their operands. One flag has many
+-- spellings (-Idir, -I dir, --include-directory=dir), so tables give each flag's usual name and the
+-- kind of its operand, for the driver and for each tool that the driver runs.
 local M = {}
 
 --- A flag with its operand, however the two were written.
@@ -6,7 +8,7 @@ local M = {}
 ---@field name string its usual spelling, with any "=" or "," before the operand; "" for an input
 ---@field operand? string
 ---@field kind? kiln.OperandKind nil if the flag is not known to take an operand
----@field words string[] as on a command line; the last ends with the operand
+---@field words string[] as on a command line; the last word ends with the operand
 
 --- A "word" is never a path. A tool's name says that the operand is handed on to that tool.
 ---@alias kiln.OperandKind "word"|"file"|"folder"|"folders"|kiln.Tool
@@ -16,13 +18,21 @@ local M = {}
 ---@field spellings table<string, { name: string, kind: kiln.OperandKind?, is_separate: boolean }>
 ---@field joined string[] the spellings that an operand may follow at once, the longest first
 
---- Each entry is a flag's spellings, the usual one first, with "|" between them. The operand of one
---- that ends in "*" is joined to it or is the next word; in "=" or ",", joined; in "!", there is
---- none; and otherwise it is the next word. A long option may also have "=" before its operand.
+--- Builds a tool's syntax from its table of flags. Each list in the table follows this grammar:
+---
+---   list      = entry { " " entry }
+---   entry     = spelling { "|" spelling }    the usual spelling comes first
+---   spelling  = TEXT "*"                     the operand is joined to it, or is the next word
+---             | TEXT "=" | TEXT ","          the operand is joined to it
+---             | TEXT "!"                     there is no operand
+---             | TEXT                         the operand is the next word
+---
+--- A long option whose operand may be the next word may also have "=" before its operand.
 ---@param entries table<kiln.OperandKind, string>
 ---@return kiln.Syntax
 local function compile(entries)
-  local spellings, joined = {}, {}
+  local spellings = {}
+  local joined = {}
   for kind, list in pairs(entries) do
     for entry in list:gmatch "%S+" do
       local name = entry:match "^[^|*!]+"
@@ -87,7 +97,7 @@ local ENTRIES = {
 
 local syntaxes = {} ---@type table<string, kiln.Syntax> by tool
 
---- A tool's syntax is compiled at its first flag, which most requests never have.
+--- Gives a tool's syntax. It is built on first use, since most requests have no flags at all.
 ---@param tool kiln.Tool|"driver"
 ---@return kiln.Syntax
 local function syntax_of(tool)
@@ -95,7 +105,7 @@ local function syntax_of(tool)
   return syntaxes[tool]
 end
 
---- The spelling that a word begins with. An unknown flag's ends at its first "=".
+--- Finds the spelling that a word begins with. An unknown flag's spelling ends at its first "=".
 ---@param known kiln.Syntax
 ---@param word string
 ---@return string
@@ -107,9 +117,10 @@ local function spelling_of(known, word)
   return word:match "^[^=]*=?"
 end
 
+--- Parses the flag, or the input, that begins with a word.
 ---@param tool kiln.Tool|"driver"
 ---@param word string
----@param following string?
+---@param following string? the next word, which may be the operand
 ---@return kiln.Flag
 local function first_flag(tool, word, following)
   if not word:find "^%-." then
@@ -120,26 +131,30 @@ local function first_flag(tool, word, following)
   local spelling = known.spellings[text] or { name = text }
   local flag = { name = spelling.name, kind = spelling.kind or nil, words = { word } }
   if word == text and spelling.is_separate then
-    flag.operand, flag.words[2] = following, following
+    flag.operand = following
+    flag.words[2] = following
   elseif word ~= text or text:find "[=,]$" then
     flag.operand = word:sub(#text + 1)
   end
   return flag
 end
 
+--- Groups a command line's words into flags.
 ---@param words string[]
----@param tool kiln.Tool|"driver" whose words they are
+---@param tool kiln.Tool|"driver" the program that would read the words
 ---@return kiln.Flag[]
 function M.parse(words, tool)
-  local flags, at = {}, 1
+  local flags = {}
+  local at = 1
   while words[at] do
-    flags[#flags + 1] = first_flag(tool, words[at], words[at + 1])
-    at = at + #flags[#flags].words
+    local flag = first_flag(tool, words[at], words[at + 1])
+    flags[#flags + 1] = flag
+    at = at + #flag.words
   end
   return flags
 end
 
---- The words of some flags, in order.
+--- Lists the words of some flags, in order. This undoes `parse`.
 ---@param flags kiln.Flag[]
 ---@return string[]
 function M.words(flags)

@@ -1,4 +1,5 @@
--- Vendors' libraries, opened when first needed. kiln links none of them.
+-- Binds the functions of a GPU vendor's driver library. kiln links none of those libraries, so that
+-- it runs on machines without them, and opens each when it is first needed.
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -10,24 +11,26 @@ const char *kiln_driver_failure(void) __asm__("dlerror");
 
 local M = {}
 
-local NOW, FOR_GOOD = 2, 0x1000
-local failure = ffi.C.kiln_driver_failure -- To look it up later would clear what it has to say.
+local RTLD_NOW = 2
+local RTLD_NODELETE = 0x1000
+local failure = ffi.C.kiln_driver_failure -- Looking dlerror up later would clear its message.
 
---- Opens a library, and binds its functions as they are used. kiln.library will not do: a driver's
---- threads and contexts outlive the Lua state, and a layer that shares out a GPU or traces its
---- calls has some functions in another library.
----@param path string
----@param declarations table<string, string[]> by our name: the symbol, and its signature
----@param remedy string what to say if it does not load
----@return table<string, function|false> false for a function that this version lacks
+--- Opens a library, and binds each function on its first use. kiln.library does not suit a driver:
+--- the driver's threads and contexts outlive the Lua state, and a layer that shares out a GPU or
+--- traces its calls defines some of the functions in another library.
+---@param path string the library's path or name
+---@param declarations table<string, string[]> each function's symbol and signature, by kiln's name
+---@param remedy string what to say if the library does not load
+---@return table<string, function|false> functions false for a function that this version lacks
 function M.open(path, declarations, remedy)
-  local library = ffi.C.kiln_driver_open(path, NOW + FOR_GOOD)
+  local library = ffi.C.kiln_driver_open(path, RTLD_NOW + RTLD_NODELETE)
   if library == nil then kiln.fail("device", "%s (%s)", remedy, ffi.string(failure())) end
   return setmetatable({}, {
     __index = function(functions, name)
       local symbol, signature = unpack(declarations[name])
       local address = ffi.C.kiln_driver_symbol(library, symbol)
-      functions[name] = address ~= nil and ffi.cast((signature:gsub("%(", "(*)(", 1)), address)
+      local pointer = kiln.util.signatures.parse(symbol, signature).pointer
+      functions[name] = address ~= nil and ffi.cast(pointer, address)
       return functions[name]
     end,
   })

@@ -1,15 +1,17 @@
--- For steps that call a compiler as a library: what expands __DATE__, __TIME__ or __TIMESTAMP__ is
--- delivered, but not kept. The compiler says whether it did, so a comment does not count.
+-- Detects a source that expands __DATE__, __TIME__ or __TIMESTAMP__, in steps that call a compiler
+-- as a library. Such a result is delivered but not cached. The compiler itself reveals whether it
+-- expanded a macro, so a mention in a comment does not count.
 local results = require "kiln.plugins.lib.results"
 
 local M = {}
 
 local MACROS = { "__DATE__", "__TIME__", "__TIMESTAMP__" }
 local REASON = "it uses __DATE__, __TIME__ or __TIMESTAMP__"
-local LISTING, CHUNK = "kiln-references", 2 ^ 16
+local LISTING = "kiln-references"
+local CHUNK = 2 ^ 16
 
--- A call with one argument too many is an error wherever it is expanded. Unlike -Wdate-time, it
--- cannot be silenced by -w, a pragma or a system header.
+-- A call with one argument too many is an error wherever it is expanded. Unlike -Wdate-time, that
+-- error cannot be silenced by -w, a pragma or a system header.
 local TRAP = "kiln_clock_trap_"
 local TRAPS = ([[
 #pragma clang diagnostic push
@@ -25,11 +27,11 @@ local TRAPS = ([[
 #line 1
 ]]):gsub("@", TRAP)
 
---- Compiles with a compiler that is built on clang: first with the macros as errors, and only if
---- that fails, as the source is.
+--- Compiles with a compiler that is built on clang. The first attempt makes the macros errors, and
+--- only if that fails is the source compiled as it is.
 ---@generic Program
 ---@param source string
----@param compile fun(source: string): Program?, string the program, if it compiled, and the log
+---@param compile fun(source: string): Program?, string gives the program, or nil, and the log
 ---@return Program?
 ---@return string log
 function M.compile_with_clang(source, compile)
@@ -41,6 +43,7 @@ function M.compile_with_clang(source, compile)
   return program, log
 end
 
+--- Tells whether NVRTC's listing of references has one of the macros.
 ---@param listing file*
 ---@return boolean
 local function lists_macro(listing)
@@ -53,12 +56,12 @@ local function lists_macro(listing)
   return false
 end
 
---- NVRTC lets nothing redefine the macros, and has no warning for them. But its front end can list
---- each reference to a name: a line of the symbol's address, its name and more, between tabs.
---- A precompiled header needs no listing, as NVRTC makes none of what expands the macros.
+--- Compiles with NVRTC, which lets nothing redefine the macros and has no warning for them. Its
+--- front end can list each reference to a name, as a line with the name between tabs. A precompiled
+--- header needs no listing, because NVRTC precompiles nothing that expands the macros.
 ---@generic Program
 ---@param options string[]
----@param compile fun(options: string[]): Program?, string
+---@param compile fun(options: string[]): Program?, string gives the program, or nil, and the log
 ---@return Program?
 ---@return string log
 function M.compile_with_nvrtc(options, compile)

@@ -1,19 +1,28 @@
--- What the GPU backends share: options, source text, and what to make of it.
+-- The parts of a backend that CUDA, ROCm and OpenCL share: their options, the text that they give
+-- to a compiler, the choice of an architecture, and finding and loading the kernels in a binary.
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.source"
 
 local M = {}
 
-M.folder = kiln.plugin_file "lib/gpu/"
+--- The script of the warm worker for NVRTC and hipRTC.
+M.RTC_WORKER = kiln.plugin_file "lib/gpu/rtc_worker.lua"
 
--- A quoted include is first sought beside the staged source, so no user's file may have its name.
+--- The staged source's name, without its suffix. A quoted include is first sought beside the staged
+--- source, so this must be a name that no user's file has.
 M.STAGED = "kiln-staged-source"
 
--- ccache would hide a compiler's inputs. With PWD so, no scratch path gets into line information.
+--- The variables for a compiler's step. ccache is off, as it would hide the compiler's inputs, and
+--- this PWD keeps scratch paths out of line information.
 M.VARIABLES = { CCACHE_DISABLE = "1", PWD = "/proc/self/cwd" }
 
--- Compared in the compiler with the kernel's own type, since a driver takes any bytes it is given.
+-- A driver passes a kernel whatever bytes it is given, so the compiler checks each declared
+-- signature against the kernel's own type. Both sides describe a parameter by one number:
+--
+--   code = 10 * size + class + 1000000 * (the code of the number that it points to, or 0)
+--
+-- The classes are those of CLASS_CODES. A pointer without a known pointee matches any pointer.
 local SIGNATURE_CHECK = [[
 #line 1 "the request's functions"
 template <class kiln_T> struct kiln_class_ {
@@ -45,7 +54,8 @@ struct kiln_fits_<kiln_shape_<kiln_A, kiln_As...>, kiln_shape_<kiln_B, kiln_Bs..
                  kiln_fits_<kiln_shape_<kiln_As...>, kiln_shape_<kiln_Bs...>>::kiln_value };
 };
 ]]
-local CLASS_CODES, POINTEE = { integer = 1, pointer = 2, float = 3, other = 4 }, 1000000
+local CLASS_CODES = { integer = 1, pointer = 2, float = 3, other = 4 }
+local POINTEE = 1000000
 
 ---@param kind { size: integer, class: string }
 ---@return integer
@@ -53,7 +63,8 @@ local function code_of(kind)
   return kind.size * 10 + CLASS_CODES[kind.class]
 end
 
----@param extra table<string, kiln.Option>
+--- Gives the options that every GPU backend has.
+---@param extra table<string, kiln.Option> the backend's own options, which are added
 ---@return table<string, kiln.Option>
 function M.options(extra)
   local options = kiln.options(
@@ -74,8 +85,8 @@ function M.options(extra)
   return options
 end
 
---- The options of a compiler that also builds host code.
----@param outputs string[]
+--- Gives the further options of a backend whose compiler also builds host code.
+---@param outputs string[] the choices for `output`
 ---@return table<string, kiln.Option>
 function M.host_options(outputs)
   local options = kiln.options("cpp", "lib_dirs", "libs", "objects")
@@ -86,32 +97,30 @@ function M.host_options(outputs)
   return options
 end
 
+--- Tells whether a request's `output` is code for the CPU, with the kernels inside it.
 ---@param output string?
 ---@return boolean
 function M.is_host_code(output)
   return output == "shared" or output == "object" or output == "executable"
 end
 
---- The names in `functions`, sorted.
+--- Lists the kernels in a request's `functions`, sorted. The functions of host code are no kernels.
 ---@param request kiln.Request
 ---@return string[]
 function M.kernel_names(request)
-  local names = {}
-  for name in pairs(not M.is_host_code(request.output) and request.functions or {}) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
-  return names
+  if M.is_host_code(request.output) or not request.functions then return {} end
+  return kiln.util.sorted_keys(request.functions)
 end
 
---- Text that makes the compiler refuse a kernel whose signature is not the one declared. An integer
---- may stand for a class of its size, such as __half.
+--- Writes the text that makes the compiler reject a kernel whose signature is not the declared one.
+--- An integer may stand for a class of its size, such as __half.
 ---@param request kiln.Request
 ---@return string
 function M.signature_checks(request)
   local lines = {}
   for i, name in ipairs(M.kernel_names(request)) do
-    local codes, signature = {}, request.functions[name]
+    local signature = request.functions[name]
+    local codes = {}
     for j, parameter in ipairs(kiln.device.parameters(name, signature)) do
       codes[j] = code_of(parameter)
         + (parameter.target and POINTEE * code_of(parameter.target) or 0)
@@ -128,42 +137,43 @@ end
 
 --- A request's source, its flags, and where it looks for headers.
 ---@class kiln.GpuUnit
----@field preamble string its macros, as text: the vendors' drivers would hand them to a shell
----@field macros string the same, with no #line after them
+---@field macros string the request's `defines`, as directives
 ---@field origin string a #line that names the source
----@field text string
----@field original? string the text of a `file` that `text` only includes
+---@field text string the source, or an #include of a `file` that must be compiled where it is
+---@field original? string the text of that `file` when it was submitted
 ---@field flags kiln.Flags
----@field folders string[]
+---@field folders string[] the folders of headers
 
+--- Writes macros as directives. As flags, nvcc and hipcc would pass them through a shell.
 ---@param defines table?
 ---@return string
 local function macro_lines(defines)
   local lines = {}
   for i, define in ipairs(sources.defines(defines)) do
     local name, value = define:gsub("[\r\n]", " "):match "^([^=]*)=?(.*)$"
-    local guard = value:find "\\%s*$" and "/**/" or "" -- It would swallow the next line.
-    lines[i] = ("#define %s %s%s\n"):format(name, define:find "=" and value or 1, guard)
+    local ending = value:find "\\%s*$" and "/**/" or "" -- A last backslash would continue the line.
+    lines[i] = ("#define %s %s%s\n"):format(name, define:find "=" and value or 1, ending)
   end
   return table.concat(lines)
 end
 
+--- Writes an #include of a file, with whichever delimiters its path allows.
 ---@param path string
 ---@return string
 local function inclusion_of(path)
   if not path:find '["%c]' then return ('#include "%s"\n'):format(path) end
-  M.refuse_unsafe({ path }, "[>%c]", "#include")
+  M.reject_unsafe({ path }, "[>%c]", "#include")
   return ("#include <%s>\n"):format(path)
 end
 
+--- Reads a request's source, macros, flags and folders.
 ---@param request kiln.Request
----@param backend string
----@param file_name string
----@param extra_folders? string[]
+---@param backend string the backend's name, for errors
+---@param file_name string what diagnostics call a source that was given as text
+---@param extra_folders? string[] folders of headers to search after the request's own
 ---@return kiln.GpuUnit
 function M.unit(request, backend, file_name, extra_folders)
   local text, own_folder, original = sources.of(request, backend)
-  local macros, origin = macro_lines(request.defines), ('#line 1 "%s"\n'):format(file_name)
   -- These compilers cannot read a source as if from another folder, so they read it where it is.
   if own_folder then text = inclusion_of(request.file) end
   local folders = {}
@@ -173,9 +183,8 @@ function M.unit(request, backend, file_name, extra_folders)
     end
   end
   return {
-    preamble = macros ~= "" and macros .. origin or "",
-    macros = macros,
-    origin = origin,
+    macros = macro_lines(request.defines),
+    origin = ('#line 1 "%s"\n'):format(file_name),
     text = text or "",
     original = own_folder and original,
     flags = flag_reader.read(request.flags or {}, request.cwd),
@@ -183,22 +192,24 @@ function M.unit(request, backend, file_name, extra_folders)
   }
 end
 
---- Has a plan fail if its `file` is compiled where it is, and has changed since it was submitted.
+--- Makes a plan fail if its `file` is compiled in place and has changed since it was submitted.
 ---@param plan kiln.Plan
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
----@return kiln.Plan
-function M.guarded(plan, unit, request)
+---@return kiln.Plan plan the same table
+function M.with_source_check(plan, unit, request)
   if not unit.original then return plan end
   local copy = M.STAGED .. ".submitted"
-  local check = { kiln.program, "run", M.folder .. "unchanged.lua", request.file, copy }
-  plan.files[copy], plan.shortcut = unit.original, nil
+  local check =
+    { kiln.program, "run", kiln.plugin_file "lib/gpu/unchanged.lua", request.file, copy }
+  plan.files[copy] = unit.original
+  plan.shortcut = nil
   table.insert(plan.steps, 1, check)
   table.insert(plan.steps, check)
   return plan
 end
 
---- What a CUDA or HIP compiler is given to read.
+--- Gives the whole text for a CUDA or HIP compiler to read.
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@return string
@@ -211,7 +222,8 @@ end
 ---@field archs string[]
 ---@field output string
 
---- Works out each request's target once, as the current device may change before it is loaded.
+--- Makes a function that works out each request's target only once, because the current device may
+--- change between the build and the load.
 ---@param resolve fun(request: kiln.Request): kiln.GpuTarget
 ---@return fun(request: kiln.Request): kiln.GpuTarget
 function M.targets(resolve)
@@ -222,10 +234,11 @@ function M.targets(resolve)
   end
 end
 
---- Only the run-time compilers instantiate a template on request, and tell its symbol.
+--- Raises an error if a kernel is named by an expression such as `f<int>`. Only the run-time
+--- compilers instantiate a template on request and report its symbol.
 ---@param request kiln.Request
----@param tool string
-function M.refuse_name_expressions(request, tool)
+---@param tool string the compiler's name, for the error
+function M.reject_name_expressions(request, tool)
   for _, name in ipairs(M.kernel_names(request)) do
     if name:find "[^%w_:]" then
       local remedy = "use the run-time compiler, or wrap it in a kernel that is no template"
@@ -234,7 +247,7 @@ function M.refuse_name_expressions(request, tool)
   end
 end
 
---- The program that a request's `compiler` names.
+--- Finds the program that a request's `compiler` names.
 ---@param request kiln.Request
 ---@return string
 function M.named_compiler(request)
@@ -243,11 +256,11 @@ function M.named_compiler(request)
     or kiln.fail("toolchain", "the compiler %s is not found", name)
 end
 
---- A backend's `jit` field.
----@param kind string
----@param aim fun(request: table, device: kiln.Device) has a request build for a device
+--- Makes a backend's `jit` field.
+---@param kind string the backend's name
+---@param set_device fun(request: table, device: kiln.Device) makes a request build for a device
 ---@return kiln.JitBackend
-function M.jit(kind, aim)
+function M.jit(kind, set_device)
   return {
     fields = { "header", "block", "shared" },
     keywords = { "block", "shared" },
@@ -256,7 +269,7 @@ function M.jit(kind, aim)
     end,
     request = function(variant)
       local request = require("kiln.plugins.lib.jit.gpu").request(kind, variant)
-      if variant.device then aim(request, variant.device) end
+      if variant.device then set_device(request, variant.device) end
       return request
     end,
     load = function(artifact, variant)
@@ -265,7 +278,8 @@ function M.jit(kind, aim)
   }
 end
 
---- A backend's `bundle` field.
+--- Makes a backend's `bundle` field. Device code needs nothing of the CPU, and host code needs all
+--- that the recording CPU had.
 ---@param target_of fun(request: kiln.Request): kiln.GpuTarget
 ---@return kiln.Bundling
 function M.bundle(target_of)
@@ -281,7 +295,7 @@ function M.bundle(target_of)
   }
 end
 
---- For `kiln doctor`.
+--- Says how many devices a backend has, for `kiln doctor`.
 ---@param backend string
 ---@return string
 function M.describe_devices(backend)
@@ -289,6 +303,7 @@ function M.describe_devices(backend)
   return ok and #devices .. " devices" or "builds, but cannot run: " .. tostring(devices)
 end
 
+--- Puts a prefix, such as "-I", before each of some words.
 ---@param prefix string
 ---@param words string[]
 ---@return string[]
@@ -300,36 +315,38 @@ function M.prefixed(prefix, words)
   return list
 end
 
---- nvcc and hipcc paste their arguments into shell commands, and OpenCL's options are one string.
+--- Raises an error if a tool would misread a character in a word. nvcc and hipcc paste their
+--- arguments into shell commands, and OpenCL's options are one string.
 ---@param words table nested lists
----@param pattern string of the characters that would not stay text
----@param tool string
-function M.refuse_unsafe(words, pattern, tool)
+---@param pattern string a Lua pattern for the unsafe characters
+---@param tool string the tool's name, for the error
+function M.reject_unsafe(words, pattern, tool)
   for _, word in pairs(words) do
     if type(word) == "table" then
-      M.refuse_unsafe(word, pattern, tool)
+      M.reject_unsafe(word, pattern, tool)
     elseif type(word) == "string" and word:find(pattern) then
       kiln.fail("usage", "%s would misread the '%s' in %s", tool, word:match(pattern), word)
     end
   end
 end
 
---- An NVIDIA device from Hopper on gets the "a" form of its architecture, which has all its
---- instructions.
----@param arch string
+--- Gives the form of an NVIDIA architecture that has all its instructions. From Hopper on, that is
+--- the form with an "a".
+---@param arch string such as "sm_90"
 ---@return string
 function M.fullest(arch)
   return arch .. (tonumber(arch:match "%d+") >= 90 and "a" or "")
 end
 
---- The `arch` that was asked for, or else the current device's.
+--- Lists the architectures that a request asks for. The default, "native", is the current device's.
 ---@param request kiln.Request
 ---@param backend string
----@param example string
----@param refine? fun(arch: string): string what to make of the device's
+---@param example string an architecture to suggest if there is no device
+---@param refine? fun(arch: string): string gives the form of the device's to build for
 ---@return string[]
 function M.archs(request, backend, example, refine)
-  local archs = { unpack(request.arch and request.arch[1] and request.arch or { "native" }) }
+  local archs = { unpack(request.arch or {}) }
+  archs[1] = archs[1] or "native"
   for i, arch in ipairs(archs) do
     if arch == "native" then
       local ok, device = pcall(kiln.device.current, backend)
@@ -341,20 +358,21 @@ function M.archs(request, backend, example, refine)
   return archs
 end
 
---- The symbols that a run-time compiler gave to the kernels, by name.
+--- Reads the symbols that a run-time compiler gave to the kernels, by name. rtc_worker.lua writes
+--- them in its second output, as a line "SYMBOL NAME" for each.
 ---@param artifact kiln.Artifact
 ---@return table<string, string>
 function M.lowered_names(artifact)
-  local symbols, outputs = {}, artifact:outputs()
-  for symbol, name in
-    (outputs[2] == "names" and artifact:read "names" or ""):gmatch "(%S+) ([^\n]*)"
-  do
+  local symbols = {}
+  if artifact:outputs()[2] ~= "names" then return symbols end
+  for symbol, name in artifact:read("names"):gmatch "(%S+) ([^\n]*)" do
     symbols[name] = symbol
   end
   return symbols
 end
 
---- The symbol of a kernel in a binary. Only a plain C++ name can be told from its mangling.
+--- Finds a kernel's mangled symbol in a binary, or else gives its unqualified name. This works only
+--- for a plain C++ name, with no template arguments.
 ---@param name string
 ---@param binary string
 ---@return string
@@ -367,7 +385,7 @@ function M.find_symbol(name, binary)
   return binary:match(pattern .. "[%w_]*") or path:match "[^:]*$"
 end
 
---- Whether PTX, or an AMD code object, has a kernel.
+--- Tells whether PTX, or an AMD code object, has a kernel with a certain symbol.
 ---@param binary string
 ---@param symbol string
 ---@return integer?
@@ -376,32 +394,31 @@ function M.has_entry(binary, symbol)
     or binary:find("\0" .. symbol .. ".kd\0", 1, true)
 end
 
---- What the artifact of a CUDA or ROCm request loads as.
----@param backend string
+--- Loads the artifact of a CUDA or ROCm request, as a library of host code or a module of kernels.
+---@param backend string the kind of device
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
----@param image table what the driver needs to know of the binary
+---@param image table what the driver needs to know of the binary; its `bytes` are filled in here
 ---@return table
 function M.load(backend, artifact, request, image)
   if request.output == "shared" then return kiln.library(artifact:path(), request.functions) end
   if M.is_host_code(request.output) or request.output == "ltoir" then
-    kiln.fail(
-      "usage",
-      "the output %s cannot be loaded: use kiln.build and artifact:path()",
-      request.output
-    )
+    local format = "the output %s cannot be loaded: use kiln.build and artifact:path()"
+    kiln.fail("usage", format, request.output)
   end
   image.bytes = artifact:read()
-  local specs, lowered, figures = {}, M.lowered_names(artifact), artifact:metadata().kernels or {}
+  local lowered = M.lowered_names(artifact)
+  local usage = artifact:metadata().kernels or {}
+  -- A fatbin with only PTX has no report from ptxas, and its compressed text cannot be searched.
+  local is_unlisted = request.output == "fatbin" and not next(usage)
+  local specs = {}
   for name, signature in pairs(request.functions or {}) do
-    specs[name] = { signature = signature, metadata = figures[name] }
-    specs[name].symbol = lowered[name]
-      or figures[name] and figures[name].symbol
-      or M.find_symbol(name, image.bytes)
-    local is_unlisted = request.output == "fatbin" and not next(figures) -- Its PTX is compressed.
-    if not (figures[name] or is_unlisted or M.has_entry(image.bytes, specs[name].symbol)) then
+    local symbol = lowered[name] or usage[name] and usage[name].symbol
+    symbol = symbol or M.find_symbol(name, image.bytes)
+    if not (usage[name] or is_unlisted or M.has_entry(image.bytes, symbol)) then
       kiln.fail("load", "the binary has no kernel '%s': declare it extern \"C\" __global__", name)
     end
+    specs[name] = { signature = signature, symbol = symbol, metadata = usage[name] }
   end
   return kiln.device.module(backend, image, specs)
 end

@@ -1,4 +1,6 @@
--- The CUDA driver. A test checks these declarations against cuda.h.
+-- The kiln.Driver for NVIDIA's devices. It binds the CUDA driver library, and gives
+-- plugins/lib/gpu/driver.lua what is particular to CUDA: contexts, launch attributes, tensor maps
+-- and the reasons for errors. A test checks these declarations against cuda.h.
 local bindings = require "kiln.plugins.lib.gpu.bindings"
 local drivers = require "kiln.plugins.lib.gpu.driver"
 local ffi = require "ffi"
@@ -94,7 +96,7 @@ local K = M.constants
 
 local PORTABLE_CLUSTER_MAX = 8
 
--- These are no fault of the call that meets them.
+-- These errors are no fault of the call that gets them, so the message gives the real cause.
 local FAULT = "an earlier kernel has faulted, and this process can use CUDA no more"
 local CAUSES = {
   [K.CUDA_ERROR_NOT_INITIALIZED] = "the driver does not survive a fork: start a new process",
@@ -106,13 +108,18 @@ local CAUSES = {
   [K.CUDA_ERROR_LAUNCH_FAILED] = FAULT,
 }
 
---- A context's address may be reused once it is destroyed; its id is not.
+--- Makes the driver's functions for contexts. A context is known by its id, because its address may
+--- be reused once it is destroyed.
 ---@param api table
 ---@param check function
 ---@return table
 local function contexts(api, check)
-  local get, known, primaries, self = drivers.getter(check, api), {}, {}, {}
-  local handle, id = ffi.new "void *[1]", ffi.new "uint64_t[1]" ---@type any, any
+  local self = {}
+  local get = drivers.getter(check, api)
+  local known = {} -- contexts, by id
+  local primaries = {} -- each device's primary context, by the device's index
+  local handle = ffi.new "void *[1]" ---@type any
+  local id = ffi.new "uint64_t[1]" ---@type any
   local context_id = api.context_id
   function self.adopt(context)
     check(context_id(context, id), "use the context")
@@ -161,6 +168,7 @@ local function contexts(api, check)
   return self
 end
 
+--- Writes a version as MAJOR.MINOR.
 ---@param version integer as CUDA_VERSION has it
 ---@return string
 local function dotted(version)
@@ -175,25 +183,28 @@ local function driver_version(api)
   return version[0]
 end
 
---- A cubin loads on any driver of its major version, but PTX needs one as new as its toolkit.
+--- Explains a failed load if the driver is too old. A cubin loads on any driver of its major
+--- version, but PTX needs a driver as new as its toolkit.
 ---@param api table
 ---@param image kiln.Image
 ---@param status integer
 ---@return string?
 local function explain_age(api, image, status)
-  local driver, found, toolkit = driver_version(api), pcall(image.toolkit)
+  local driver = driver_version(api)
+  local found, toolkit = pcall(image.toolkit)
   if not (found and toolkit) then return nil end
-  local needed = status == K.CUDA_ERROR_UNSUPPORTED_PTX_VERSION and toolkit
-    or toolkit - toolkit % 1000
+  local needed = toolkit - toolkit % 1000
+  if status == K.CUDA_ERROR_UNSUPPORTED_PTX_VERSION then needed = toolkit end
   if driver >= needed then return nil end
   local format = "the driver is for CUDA %s, older than the toolkit's %s: update the driver, "
     .. "or set KILN_CUDA_HOME to a toolkit no newer than it"
   return format:format(dotted(driver), dotted(toolkit))
 end
 
---- PTX for a later device is called invalid.
+--- Explains a failed load if the binary is for another device. The driver calls PTX for a later
+--- device invalid.
 ---@param image kiln.Image
----@param arch string
+---@param arch string the device's architecture
 ---@param status integer
 ---@return string?
 local function explain_arch(image, arch, status)
@@ -203,27 +214,27 @@ local function explain_arch(image, arch, status)
   return is_wrong and drivers.wrong_arch(image, arch) or nil
 end
 
+--- Makes the vendor's `launch_with`.
 ---@param api table
 ---@return function
 local function launcher(api)
   local add = drivers.add_attribute
-  return function(manner, entrance, config, arguments)
-    if
-      manner.x * manner.y * manner.z > PORTABLE_CLUSTER_MAX and not entrance.allows_any_cluster
-    then
+  return function(attributes, func, config, arguments)
+    local cluster_size = attributes.x * attributes.y * attributes.z
+    if cluster_size > PORTABLE_CLUSTER_MAX and not func.allows_any_cluster then
       local allowed = K.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
-      entrance.allows_any_cluster = api.set_attribute(entrance.handle, allowed, 1) == 0
+      func.allows_any_cluster = api.set_attribute(func.handle, allowed, 1) == 0
     end
-    if manner.overlap then add(K.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1) end
-    if manner.cooperative then add(K.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1) end
-    if manner.x > 0 then
-      add(K.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, manner.x, manner.y, manner.z)
+    if attributes.overlap then add(K.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1) end
+    if attributes.cooperative then add(K.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1) end
+    if attributes.x > 0 then
+      add(K.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, attributes.x, attributes.y, attributes.z)
       add(
         K.CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
         K.CU_CLUSTER_SCHEDULING_POLICY_SPREAD
       )
     end
-    return (api.launch_configured(config, entrance.handle, arguments, nil))
+    return (api.launch_configured(config, func.handle, arguments, nil))
   end
 end
 
@@ -237,10 +248,10 @@ end
 ---@field box integer[]
 ---@field pads_with_nan boolean
 
---- Drivers up to 13.1 set a bit that lets the hardware read beyond a tensor of under 128 KiB.
---- CUTLASS and Triton clear it too.
+--- Works around a driver bug. Drivers up to 13.1 set a bit that lets the hardware read beyond a
+--- tensor of under 128 KiB. CUTLASS and Triton clear that bit too.
 ---@param api table
----@param words any the map's
+---@param words any the tensor map, as 64-bit words
 ---@param tiling kiln.Tiling
 local function mend_small_map(api, words, tiling)
   local last_byte = 0
@@ -277,12 +288,13 @@ local function map_tensor(api, map, tiling)
   return status
 end
 
+--- Adds the driver's functions that HIP lacks or does differently.
 ---@param api table
 ---@param driver table
 ---@param check function
 local function extend(api, driver, check)
   local id = ffi.new "uint64_t[1]" ---@type any
-  -- One handle stands for the default stream of every thread, and each of those has its own id.
+  -- One handle stands for the default stream of every thread, but each such stream has its own id.
   function driver.stream_id(_, stream)
     check(api.stream_id(stream, id), "identify the stream")
     return (tonumber(id[0]))
@@ -292,7 +304,8 @@ local function extend(api, driver, check)
   end
 end
 
----@param path string
+--- Opens and starts the CUDA driver.
+---@param path string the driver's library
 ---@return kiln.Driver
 function M.open(path)
   local api = bindings.open(path, M.functions, "there is no CUDA driver: install NVIDIA's")
@@ -311,15 +324,13 @@ function M.open(path)
     extend = function(driver, check)
       extend(api, driver, check)
     end,
-    launch_as = launcher(api),
+    launch_with = launcher(api),
     arch = function(index, check)
       local get = drivers.getter(check, api)
       local device = get("int", "device", index)
       local major = get("int", "attribute", K.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
-      return ("sm_%d%d"):format(
-        major,
-        get("int", "attribute", K.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
-      )
+      local minor = get("int", "attribute", K.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)
+      return ("sm_%d%d"):format(major, minor)
     end,
     error_text = function(status)
       local name = ffi.new "const char *[1]" ---@type any

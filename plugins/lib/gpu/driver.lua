@@ -1,4 +1,5 @@
--- The driver that CUDA and HIP share: HIP's module interface is CUDA's under other names.
+-- The kiln.Driver that CUDA and HIP share. HIP's module interface is CUDA's under other names, so
+-- each vendor gives a table of its functions and the few things that differ (kiln.Vendor).
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -6,7 +7,8 @@ jit.on(true, true)
 
 local M = {}
 
--- CUlaunchConfig and its attributes, which HIP lays out alike.
+--- CUlaunchConfig and its attributes, which HIP lays out alike. The grid is x, y, z, and the block
+--- is w, h, d.
 M.STRUCTURES = [[
 struct kiln_launch_attribute { int id, padding; unsigned value[16]; };
 struct kiln_launch_config {
@@ -18,46 +20,49 @@ struct kiln_launch_config {
 ]]
 ffi.cdef(M.STRUCTURES)
 
+-- Every launch reuses these, so that a launch allocates nothing.
 local attributes = ffi.new "struct kiln_launch_attribute[4]" ---@type any
 local config = ffi.new("struct kiln_launch_config", { attributes = attributes }) ---@type any
 
 local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "sync_event" }
 
---- What is particular to one of them.
+--- What differs between CUDA and HIP. `check(status, action)` raises an error unless status is 0.
 ---@class kiln.Vendor
 ---@field name string
----@field api table<string, any>
----@field contexts fun(check: function): table `open`, `adopt`, `current`, `enter` and `leave`
----@field extend fun(driver: table, check: function) adds `stream_id`, and what only it has
----@field arch fun(index: integer, check: function): string
----@field error_text fun(status: integer): string called for each failure
+---@field api table<string, any> the vendor's functions, by kiln's names for them
+---@field contexts fun(check: function): table gives `open`, `adopt`, `current`, `enter` and `leave`
+---@field extend fun(driver: table, check: function) adds `stream_id`, and any other functions
+---@field arch fun(index: integer, check: function): string gives a device's architecture
+---@field error_text fun(status: integer): string is called once for each failure
 ---@field explain_load fun(image: kiln.Image, arch: string, status: integer): string?
----@field check_image? fun(image: kiln.Image, index: integer, check: function) before it is loaded
----@field no_device table<integer, true> the statuses with which it starts where there is none
----@field shared_attribute? integer that sets a kernel's most dynamic shared memory
----@field launch_as fun(...): integer|string takes kiln.LaunchAttributes, a function, a config and
---- the arguments; and gives a status, or says what the driver lacks
+---@field check_image? fun(image: kiln.Image, index: integer, check: function) precedes a load
+---@field no_device table<integer, true> the statuses that mean that the machine has no device
+---@field shared_attribute? integer the attribute that limits a kernel's dynamic shared memory
+---@field launch_with fun(...): integer|string launches with attributes. It takes those, a function
+--- handle, a configuration and the arguments; and gives a status, or says what the driver lacks
 
---- Adds an attribute to the configuration that `launch_as` was given.
----@param id integer
----@param x integer
+--- Adds an attribute to the configuration that `launch_with` was given.
+---@param id integer the vendor's number for the attribute
+---@param x integer its value, which y and z continue if it has three
 ---@param y? integer
 ---@param z? integer
 function M.add_attribute(id, x, y, z)
   local attribute = attributes[config.count]
-  attribute.id, config.count = id, config.count + 1
+  config.count = config.count + 1
+  attribute.id = id
   attribute.value[0], attribute.value[1], attribute.value[2] = x, y or 0, z or 0
 end
 
+--- Words the error for a binary that was built for another device.
 ---@param image kiln.Image
----@param arch string the device's
+---@param arch string the device's architecture
 ---@return string
 function M.wrong_arch(image, arch)
   local format = "this kernel was built for %s, and the device is %s; add that to `arch`"
   return format:format(table.concat(image.arch, ", "), arch)
 end
 
---- Calls a function whose first parameter is for its result.
+--- Makes a caller for the functions that return their result through their first parameter.
 ---@param check function
 ---@param api table
 ---@return fun(ctype: string, name: string, ...): any
@@ -69,6 +74,7 @@ function M.getter(check, api)
   end
 end
 
+--- Adds a driver's functions for memory, streams and events.
 ---@param driver table
 ---@param api table
 ---@param check function
@@ -116,12 +122,14 @@ local function add_resources(driver, api, check, get)
   end
 end
 
+--- Adds a driver's functions for loading, finding and launching kernels.
 ---@param driver table
 ---@param vendor kiln.Vendor
 ---@param check function
 ---@param get function
 local function add_kernels(driver, vendor, check, get)
-  local api, attribute = vendor.api, vendor.shared_attribute
+  local api = vendor.api
+  local attribute = vendor.shared_attribute
   local launch = api.launch
   function driver.load(context, image)
     local module = ffi.new "void *[1]" ---@type any
@@ -143,27 +151,30 @@ local function add_kernels(driver, vendor, check, get)
     return { handle = handle, shared = shared }
   end
   driver.has_launch_attributes = true
-  function driver.launch(_, entrance, arguments, x, y, z, w, h, d, shared, stream, manner)
-    if shared > entrance.shared then
-      local status = api.set_attribute(entrance.handle, attribute, shared)
+  function driver.launch(_, func, arguments, x, y, z, w, h, d, shared, stream, launch_attributes)
+    if shared > func.shared then
+      local status = api.set_attribute(func.handle, attribute, shared)
       if status ~= 0 then
         return "the device has less shared memory: " .. vendor.error_text(status)
       end
-      entrance.shared = shared
+      func.shared = shared
     end
     local status
-    if manner then
+    if launch_attributes then
       config.x, config.y, config.z, config.w, config.h, config.d = x, y, z, w, h, d
-      config.shared, config.stream, config.count = shared, stream, 0
-      status = vendor.launch_as(manner, entrance, config, arguments)
+      config.shared = shared
+      config.stream = stream
+      config.count = 0
+      status = vendor.launch_with(launch_attributes, func, config, arguments)
       if type(status) == "string" then return status end
     else
-      status = launch(entrance.handle, x, y, z, w, h, d, shared, stream, arguments, nil)
+      status = launch(func.handle, x, y, z, w, h, d, shared, stream, arguments, nil)
     end
     return status ~= 0 and vendor.error_text(status) or nil
   end
 end
 
+--- Initialises the vendor's library, and counts its devices.
 ---@param vendor kiln.Vendor
 ---@param check function
 ---@return integer devices
@@ -176,6 +187,7 @@ local function start(vendor, check)
   return count[0]
 end
 
+--- Makes and starts the driver for a vendor.
 ---@param vendor kiln.Vendor
 ---@return kiln.Driver
 function M.new(vendor)
@@ -185,7 +197,9 @@ function M.new(vendor)
     local cause = vendor.error_text(status)
     kiln.fail("device", "%s could not %s: %s", vendor.name, action:gsub("_", " "), cause)
   end
-  local get, driver, count = M.getter(check, api), vendor.contexts(check), start(vendor, check)
+  local get = M.getter(check, api)
+  local driver = vendor.contexts(check)
+  local count = start(vendor, check)
   if count == 0 then
     function driver.current()
       kiln.fail("device", "the %s driver finds no device", vendor.name)
@@ -195,7 +209,8 @@ function M.new(vendor)
     return count
   end
   function driver.describe(index)
-    local name, device = ffi.new "char[256]", get("int", "device", index)
+    local device = get("int", "device", index)
+    local name = ffi.new "char[256]"
     check(api.name(name, ffi.sizeof(name), device), "name")
     local memory = tonumber(get("size_t", "memory", device))
     return {

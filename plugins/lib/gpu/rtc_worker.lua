@@ -1,10 +1,11 @@
--- The warm worker for NVRTC and hipRTC, whose interfaces differ only in their prefix.
+-- The warm worker for NVRTC and hipRTC, whose interfaces differ only in their prefix. Loading and
+-- starting these compilers is slow, so the worker compiles a warm-up source and then forks per job.
 --
 --   worker  PREFIX LIBRARY WARM-UP-SOURCE [OPTION...]
 --   job     KIND SOURCE OUTPUT [--name=EXPRESSION | --depfile=FILE | OPTION]...
 --
--- An option "--create-pch" makes the warm-up a precompiled header for the jobs. Only the worker
--- itself may make one: what a job read would be missing from the inputs of the next.
+-- The option "--create-pch" makes the warm-up a precompiled header for the jobs. Only the worker
+-- itself may make one: the headers that one job read would be missing from the next's dependencies.
 local clock = require "kiln.plugins.lib.gpu.clock"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -12,9 +13,11 @@ local results = require "kiln.plugins.lib.results"
 
 local prefix, path, warm_up = ...
 local library = kiln.library(path)
-local PCH, TRACE = kiln.files.absolute "prefix.pch", "trace"
+local PCH = kiln.files.absolute "prefix.pch"
+local TRACE = "trace"
 
----@param name string
+--- Gives one of the library's functions, all of which return a status.
+---@param name string the function's name without the prefix
 ---@param parameters string
 ---@return any
 local function bind(name, parameters)
@@ -27,21 +30,21 @@ local function c_strings(words)
   return ffi.new("const char *[?]", #words + 1, words)
 end
 
---- Fetches one of a program's results, as all are: its size, and then its bytes.
+--- Fetches one of a program's results. Each has a function for its size and another for its bytes.
 ---@param program ffi.cdata*
----@param what string
+---@param what string such as "PTX" or "ProgramLog"
 ---@return string
 local function fetch(program, what)
   local size = ffi.new "size_t[1]" ---@type any
   bind("Get" .. what .. "Size", "void *, size_t *")(program, size)
-  local room = ffi.new("char[?]", size[0] + 1)
-  if size[0] > 0 then bind("Get" .. what, "void *, char *")(program, room) end
-  return ffi.string(room, size[0])
+  local buffer = ffi.new("char[?]", size[0] + 1)
+  if size[0] > 0 then bind("Get" .. what, "void *, char *")(program, buffer) end
+  return ffi.string(buffer, size[0])
 end
 
 ---@param source string
----@param name string
----@param expressions string[]
+---@param name string the source's file name
+---@param expressions string[] the kernels whose symbols are wanted
 ---@param options string[]
 ---@return ffi.cdata*? program nil if it failed
 ---@return string log
@@ -57,34 +60,36 @@ local function compile(source, name, expressions, options)
   return status == 0 and program[0] or nil, (fetch(program[0], "ProgramLog"):gsub("%z+$", ""))
 end
 
+--- Writes the output `names`, with a line "SYMBOL EXPRESSION" for each kernel.
 ---@param program ffi.cdata*
 ---@param expressions string[]
 local function write_names(program, expressions)
-  local lines, lowered = {}, ffi.new "const char *[1]" ---@type string[], any
+  local lowered = ffi.new "const char *[1]" ---@type any
+  local lines = {}
   for i, expression in ipairs(expressions) do
     bind("GetLoweredName", "void *, const char *, const char **")(program, expression, lowered)
-    lines[i] = ("%s %s\n"):format(
-      lowered[0] ~= nil and ffi.string(lowered[0]) or expression,
-      expression
-    )
+    local symbol = lowered[0] ~= nil and ffi.string(lowered[0]) or expression
+    lines[i] = ("%s %s\n"):format(symbol, expression)
   end
   results.write("names", table.concat(lines))
 end
 
---- NVRTC writes no depfile, but its time trace names each header.
+--- Writes a depfile from NVRTC's time trace, which names each header. NVRTC cannot write one
+--- itself.
 ---@param name string
 local function write_depfile(name)
   local headers = {}
-  for _, event in ipairs(require("dkjson").decode(kiln.files.read(TRACE .. ".json")).traceEvents) do
+  local trace = assert(kiln.util.json.decode(kiln.files.read(TRACE .. ".json")))
+  for _, event in ipairs(trace.traceEvents) do
     local header = event.name == "Processing Header File" and event.args.detail
     if header and header:find "/" then table.insert(headers, header) end
   end
   results.write_depfile(name, headers)
 end
 
-local has_header = false
+local has_header = false -- whether the warm-up made a precompiled header
 
---- Compiles a job's source, and forbids keeping what depends on the clock.
+--- Compiles a job's source, and marks the result uncacheable if it depends on the clock.
 ---@param name string
 ---@param expressions string[]
 ---@param options string[]
@@ -102,18 +107,22 @@ local function compile_file(name, expressions, options)
   end)
 end
 
+--- Sorts a job's arguments after OUTPUT.
 ---@param words string[]
 ---@return string[] expressions
 ---@return string[] options
 ---@return string? depfile
 local function read_arguments(words)
-  local expressions, options, depfile = {}, { has_header and "--use-pch=" .. PCH or nil }, nil
+  local expressions = {}
+  local options = { has_header and "--use-pch=" .. PCH or nil }
+  local depfile
   for _, word in ipairs(words) do
     local field, value = word:match "^%-%-(%a+)=(.*)$"
     if field == "name" then
       expressions[#expressions + 1] = value
     elseif field == "depfile" then
-      depfile, options[#options + 1] = value, "--fdevice-time-trace=" .. TRACE
+      depfile = value
+      options[#options + 1] = "--fdevice-time-trace=" .. TRACE
     else
       options[#options + 1] = word
     end
@@ -121,7 +130,8 @@ local function read_arguments(words)
   return expressions, options, depfile
 end
 
----@param kind string
+--- Runs one job, and returns its exit status.
+---@param kind string the result to fetch: "CUBIN", "PTX", "LTOIR" or "Code"
 ---@param source string
 ---@param output string
 ---@return integer
@@ -146,11 +156,11 @@ end
 
 local options = {}
 for _, word in ipairs { select(4, ...) } do
-  if word == "--once" then break end
+  if word == "--once" then break end -- A job's words follow, for kiln.serve.
   has_header = has_header or word == "--create-pch"
   options[#options + 1] = word == "--create-pch" and word .. "=" .. PCH or word
 end
--- A header has the name of the jobs' source, for __BASE_FILE__.
+-- A precompiled header has the name of the jobs' source, for __BASE_FILE__.
 local program, log =
   compile(warm_up, has_header and "kiln-staged-source.cu" or "kernel.cu", {}, options)
 assert(not has_header or (program and kiln.files.kind(PCH)), log)

@@ -1,7 +1,7 @@
--- A step: fails if a source that is compiled where it is no longer holds what was submitted.
+-- A step that fails if a source has changed since it was submitted. A source that is compiled in
+-- place, and not from a staged copy, would otherwise give the result of a later edit.
 --
---   FILE        the source
---   COPY        its text at submit
+--   unchanged.lua FILE COPY     where COPY holds the text that FILE had when it was submitted
 local path, copy = ...
 
 ---@param name string

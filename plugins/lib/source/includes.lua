@@ -1,32 +1,35 @@
--- The files that a C-like source asks for in quotes. A compiler seeks those first in the source's
--- own folder, which for a staged source is not the user's.
+-- Keeps quoted includes working when a C-like source is staged in a scratch folder. A compiler
+-- first seeks `#include "x.h"` in the source's own folder, which is then no longer the user's. This
+-- module scans the source's directives, and rewrites such names as absolute paths. If a macro may
+-- give a name, it reports that the source must be compiled in its own folder.
 local kiln = require "kiln"
 
 local M = {}
 
 local INCLUDES = { include = true, include_next = true, import = true, embed = true }
-local ASKS_FOR_FILE = { __has_include = true, __has_include_next = true, __has_embed = true }
+local FILE_TESTS = { __has_include = true, __has_include_next = true, __has_embed = true }
 local OPERATORS = { defined = true, ["and"] = true, ["or"] = true, ["not"] = true }
-local SPLICE = "\\[ \t]*\r?\n"
+local SPLICE = "\\[ \t]*\r?\n" -- a backslash that continues a line
 
---- A name in quotes, and where it stands once continued lines are joined.
+--- A file's name in quotes.
 ---@class kiln.QuotedName
 ---@field name string
----@field from integer its opening quote
+---@field from integer the position of the opening quote, once continued lines are joined
 
---- What a text's directives say, whether or not a condition skips them.
----@class kiln.Survey
----@field names kiln.QuotedName[] those in quotes
----@field headers string[] those that it includes, in quotes or not
----@field tested table<string, true> the macros that its conditions expand, but for the compiler's
----@field includes_more boolean whether it may include a file whose name a macro gives
----@field asks_more? boolean whether a condition may ask for such a file
----@field defines_question? boolean whether it defines a macro that asks for a file in quotes
+--- What a text's directives say, whether or not a condition skips them. A "file test" is
+--- __has_include or its like.
+---@class kiln.Directives
+---@field names kiln.QuotedName[] the quoted names in includes and file tests
+---@field headers string[] the names that the text includes, in quotes or angle brackets
+---@field tested table<string, true> the macros that conditions expand, apart from the compiler's
+---@field has_computed_include boolean whether the text may include a file that a macro names
+---@field has_computed_test? boolean whether a condition may test for a file that a macro names
+---@field defines_file_test? boolean whether the text defines a macro that tests for a quoted name
 
---- Adds the name that an operand gives in quotes, if it does.
+--- Adds a directive's operand to `names`, if it is in quotes.
 ---@param names kiln.QuotedName[]
 ---@param line string
----@param at integer where in it the operand is
+---@param at integer where the operand is in the line
 ---@param offset integer how much of the text is before the line
 ---@return boolean is_computed whether a macro gives the name
 local function add_operand(names, line, at, offset)
@@ -35,65 +38,70 @@ local function add_operand(names, line, at, offset)
   return not (name or line:find("^%s*<", at))
 end
 
---- Adds the names that a condition asks for, and the macros that it expands. One that is given more
---- than numbers may ask too, if a header can have defined it.
----@param survey kiln.Survey
----@param line string
----@param offset integer
-local function add_condition(survey, line, offset)
+--- Notes the files that an #if tests for, and the macros that it expands. A macro that is called
+--- with more than numbers may hide a file test, if a header can have defined it.
+---@param directives kiln.Directives
+---@param line string what follows #if or #elif
+---@param offset integer how much of the text is before `line`
+local function add_condition(directives, line, offset)
   for word, at in line:gmatch "([%w_]+)%s*%(()" do
-    if ASKS_FOR_FILE[word] then
-      survey.asks_more = add_operand(survey.names, line, at, offset) or survey.asks_more
+    if FILE_TESTS[word] then
+      local is_computed = add_operand(directives.names, line, at, offset)
+      if is_computed then directives.has_computed_test = true end
     elseif not (OPERATORS[word] or word:find "^__has_" or line:find("^[%d%s,]*%)", at)) then
-      survey.asks_more = survey.asks_more or survey.headers[1] ~= nil
+      if directives.headers[1] then directives.has_computed_test = true end
     end
   end
   local expanded =
     line:gsub("%f[%w_]defined%f[^%w_][%s(]*[%w_]+", ""):gsub("__has_[%w_]+%s*%b()", "")
   for word in expanded:gmatch "%f[%w_][%a_][%w_]*" do
-    if not (OPERATORS[word] or word:find "^__") then survey.tested[word] = true end
+    if not (OPERATORS[word] or word:find "^__") then directives.tested[word] = true end
   end
 end
 
---- Whether a macro would ask for a file wherever it is used, and not in angle brackets.
+--- Tells whether a macro's body has a file test whose name is not in angle brackets.
 ---@param line string what follows #define
 ---@return boolean
-local function defines_question(line)
+local function defines_file_test(line)
   for word, after in line:gsub("^%s*[%w_]+", ""):gmatch "([%w_]+)%s*%(?%s*(<?)" do
-    if ASKS_FOR_FILE[word] and after == "" then return true end
+    if FILE_TESTS[word] and after == "" then return true end
   end
   return false
 end
 
+--- Scans a text's preprocessor directives.
 ---@param text string
----@return kiln.Survey
-function M.survey(text)
-  local survey =
-    { names = {}, headers = {}, tested = {}, includes_more = text:find "%?%?[=/]" ~= nil }
+---@return kiln.Directives
+function M.scan(text)
+  local directives = { names = {}, headers = {}, tested = {} }
+  directives.has_computed_include = text:find "%?%?[=/]" ~= nil -- A trigraph may hide a directive.
   local code = require("kiln.plugins.lib.source.lexer").without_comments((text:gsub(SPLICE, "")))
   for start, line in code:gmatch "()([^\r\n]+)" do
     local directive, at = line:match "^%s*#%s*([%w_]+)()"
     if not directive then
-      directive, at = line:match "^%s*%%:%s*([%w_]+)()"
+      directive, at = line:match "^%s*%%:%s*([%w_]+)()" -- "%:" is the digraph for "#".
     end
     if INCLUDES[directive] then
-      survey.includes_more = add_operand(survey.names, line, at, start - 1) or survey.includes_more
-      survey.headers[#survey.headers + 1] = line:match('^%s*"([^"]*)"', at)
+      local is_computed = add_operand(directives.names, line, at, start - 1)
+      if is_computed then directives.has_computed_include = true end
+      directives.headers[#directives.headers + 1] = line:match('^%s*"([^"]*)"', at)
         or line:match("^%s*<([^>]*)>", at)
     elseif directive == "if" or directive == "elif" then
-      add_condition(survey, line:sub(at), start + at - 2)
+      add_condition(directives, line:sub(at), start + at - 2)
     elseif directive == "define" then
-      survey.defines_question = survey.defines_question or defines_question(line:sub(at))
+      directives.defines_file_test = directives.defines_file_test or defines_file_test(line:sub(at))
     end
   end
-  return survey
+  return directives
 end
 
---- Gives a function that turns rising places in a text's joined lines into places in the text.
+--- Makes a function that maps a position in the text with its continued lines joined to a position
+--- in the original text. The function must be given positions in rising order.
 ---@param text string
 ---@return fun(place: integer): integer
 local function unjoiner(text)
-  local removed, from, to = 0, text:find(SPLICE)
+  local removed = 0
+  local from, to = text:find(SPLICE)
   return function(place)
     while from and from <= place + removed do
       removed = removed + to - from + 1
@@ -103,32 +111,38 @@ local function unjoiner(text)
   end
 end
 
---- A text in which each quoted name of a file in `folder` is that file's path. Its lines stay where
---- they were.
+--- Replaces each quoted name of a file in `folder` by that file's path. No line moves.
 ---@param text string
----@param survey kiln.Survey
----@param folder string with a closing slash
----@return string
----@return boolean needs_folder whether the text may still ask for something there
-function M.anchored(text, survey, folder)
-  local names = survey.names
+---@param directives kiln.Directives what `scan` found in the text
+---@param folder string the source's folder, with a closing slash
+---@return string text
+---@return boolean needs_folder whether the text may still refer to a file in the folder
+function M.make_absolute(text, directives, folder)
+  local names = directives.names
+  -- An include has no way to escape these characters.
   if names[1] and (folder:find '["\\%c]' or folder:find "%?%?") then return text, true end
-  local pieces, kept, unjoin = {}, 1, unjoiner(text)
+  local pieces = {}
+  local kept = 1
+  local unjoin = unjoiner(text)
   for _, quoted in ipairs(names) do
     local kind = not quoted.name:find "^/" and kiln.files.kind(folder .. quoted.name)
     if kind == "file" or kind == "program" then
       local quote = unjoin(quoted.from)
-      pieces[#pieces + 1], kept = text:sub(kept, quote) .. folder, quote + 1
+      pieces[#pieces + 1] = text:sub(kept, quote) .. folder
+      kept = quote + 1
     elseif kind ~= false and kiln.files.kind(folder .. quoted.name .. ".gch") then
-      return text, true -- Only gcc can tell if it will take that in place of the missing header.
+      return text, true -- Only gcc can tell if it will use the .gch file for the missing header.
     end
   end
-  local needs_folder = survey.includes_more or survey.asks_more or survey.defines_question or false
+  local needs_folder = directives.has_computed_include
+    or directives.has_computed_test
+    or directives.defines_file_test
+    or false
   return table.concat(pieces) .. text:sub(kept), needs_folder
 end
 
---- Whether each "include" in a text is followed by a name, so that no macro gives one. This is much
---- quicker to tell than where the directives are.
+--- Tells whether every "include" in a text is followed by a name, so that no macro gives one. This
+--- test is much quicker than a scan.
 ---@param text string
 ---@return boolean
 local function names_all(text)
@@ -139,17 +153,17 @@ local function names_all(text)
   return at == nil
 end
 
---- Whether a text may include a file of some name from its own folder.
+--- Tells whether a text may include a file of a certain name from its own folder.
 ---@param text string
 ---@param name string
 ---@return boolean
 function M.may_include(text, name)
   if not text:find(name, 1, true) and names_all(text) then return false end
-  local survey = M.survey(text)
-  for _, quoted in ipairs(survey.names) do
+  local directives = M.scan(text)
+  for _, quoted in ipairs(directives.names) do
     if quoted.name:gsub("%f[^/%z]%./+", "") == name then return true end
   end
-  return survey.includes_more
+  return directives.has_computed_include
 end
 
 return M

@@ -1,38 +1,40 @@
--- What the C-like backends do alike with a request's source, macros and things to link.
+-- Reads the options that all C-like backends share: the source text or file, the macros, and the
+-- objects and libraries to link.
 local includes = require "kiln.plugins.lib.source.includes"
 local kiln = require "kiln"
 
 local M = {}
 
---- A text under a name, as errors and __FILE__ give it.
----@param name string
+--- Puts a #line before a text, so that diagnostics and __FILE__ give it another name.
+---@param name string the file name to report
 ---@param text string
 ---@return string
 function M.placed(name, text)
   return '#line 1 "' .. name:gsub('[\\"]', "\\%0"):gsub("\n", "\\n") .. '"\n' .. text
 end
 
---- The text of a request's `file`, to be staged elsewhere.
+--- Adapts the text of a request's `file` to be staged in a scratch folder.
 ---@param request kiln.Request
----@param text string
----@return string
----@return string? folder the file's, if the text may seek a name there that a macro gives
+---@param text string the file's text
+---@return string text with the file's name, and with its quoted includes made absolute
+---@return string? folder the file's folder, if a macro may name a file there
 function M.of_file(request, text)
-  local folder, survey = request.file:match "^(.*/)", includes.survey(text)
-  local anchored, needs_folder = includes.anchored(text, survey, folder)
-  if next(survey.tested) and not needs_folder then
+  local folder = request.file:match "^(.*/)"
+  local directives = includes.scan(text)
+  local adapted, needs_folder = includes.make_absolute(text, directives, folder)
+  if next(directives.tested) and not needs_folder then
     local macros = require "kiln.plugins.lib.source.macros"
-    needs_folder = macros.may_ask(survey, request, M.defines(request.defines))
+    needs_folder = macros.may_test_files(directives, request, M.defines(request.defines))
   end
-  return M.placed(request.file, anchored), needs_folder and folder or nil
+  return M.placed(request.file, adapted), needs_folder and folder or nil
 end
 
 local NONE = {}
 
---- A request's text, if it has any. A file is read now, as a generator may reuse its name for the
---- next kernel.
+--- Gives a request's source text, if it has any. A `file` is read now, because a generator may
+--- reuse the name for its next kernel.
 ---@param request kiln.Request
----@param backend string
+---@param backend string the backend's name, for errors
 ---@return string? text
 ---@return string? folder as `of_file` gives it
 ---@return string? original the file's text as it was read
@@ -51,39 +53,42 @@ function M.of(request, backend)
   return text, folder, original
 end
 
---- Macros as NAME or NAME=VALUE: those listed, and then the rest by name.
----@param defines table?
+--- Writes a number so that the compiler reads the same value.
+---@param number number
+---@return string
+local function exact_text(number)
+  if number == 0 and 1 / number < 0 then return "-0.0" end -- As an integer, it would lose its sign.
+  local text = tostring(number)
+  return tonumber(text) == number and text or ("%.17g"):format(number)
+end
+
+--- Lists macros as NAME or NAME=VALUE: first the list items in order, then the named ones, sorted.
+---@param defines table? a request's `defines`
 ---@return string[]
 function M.defines(defines)
-  local list, named = {}, {}
-  for name, value in pairs(defines or NONE) do
+  defines = defines or NONE
+  local named = {}
+  for name, value in pairs(defines) do
     local kind = type(value)
-    if kind == "number" and tonumber(tostring(value)) ~= value then
-      value = ("%.17g"):format(value)
-    elseif kind == "number" and 1 / value == -math.huge and value == 0 then
-      value = "-0.0" -- As an integer, it would lose its sign.
-    end
-    if
-      kind ~= "string" and (type(name) == "number" or (kind ~= "number" and kind ~= "boolean"))
-    then
-      kiln.fail("usage", "defines: %s cannot be a %s", name, kind)
-    elseif type(name) ~= "number" and value then
+    local is_named = type(name) ~= "number"
+    local is_allowed = kind == "string" or is_named and (kind == "number" or kind == "boolean")
+    if not is_allowed then kiln.fail("usage", "defines: %s cannot be a %s", name, kind) end
+    if kind == "number" then value = exact_text(value) end
+    if is_named and value then
       named[#named + 1] = name .. (value == true and "" or "=" .. value)
     end
   end
   table.sort(named)
-  for i = 1, table.maxn(defines or NONE) do
-    list[#list + 1] = (defines or NONE)[i]
+  local list = {}
+  for i = 1, table.maxn(defines) do
+    list[#list + 1] = defines[i]
   end
-  for _, define in ipairs(named) do
-    list[#list + 1] = define
-  end
-  return list
+  return table.move(named, 1, #named, #list + 1, list)
 end
 
---- Another build's result, waited for if need be.
+--- Gives the artifact that an item of `libs` or `objects` stands for, waiting for it if need be.
 ---@param item any
----@param option string
+---@param option string the option's name, for errors
 ---@return kiln.Artifact
 local function artifact_of(item, option)
   if type(item) == "table" and item.wait then item = item:wait() end
@@ -93,18 +98,19 @@ local function artifact_of(item, option)
   return item
 end
 
---- The objects to link: their names for a command line, and those of them to stage.
+--- Gives a request's objects to link.
 ---@param request kiln.Request
----@return string[]
----@return table<string, kiln.File>
+---@return string[] names all the objects, as a command line names them
+---@return table<string, kiln.File> staged the objects that are artifacts, by those names
 function M.objects(request)
-  local names, staged = {}, {}
+  local names = {}
+  local staged = {}
   for i, item in ipairs(request.objects or NONE) do
     if type(item) == "string" then
       names[i] = kiln.files.absolute(item, request.cwd)
     else
-      local file = type(item) == "table" and item.artifact and item
-        or artifact_of(item, "objects"):file()
+      local is_file = type(item) == "table" and item.artifact
+      local file = is_file and item or artifact_of(item, "objects"):file()
       names[i] = ("%d-%s"):format(i, file.name:match "[^/]*$")
       staged[names[i]] = file
     end
@@ -112,25 +118,39 @@ function M.objects(request)
   return names, staged
 end
 
+--- Gives the flags that make the dynamic loader search a folder.
 ---@param folder string
 ---@return string[]
 local function run_path(folder)
-  return { "-Xlinker", "-rpath", "-Xlinker", folder } -- -Wl would split it at a comma.
+  return { "-Xlinker", "-rpath", "-Xlinker", folder } -- -Wl would split the path at a comma.
 end
 
---- The flags that link `libs`, and find them again when loading.
+--- Gives the flags that link one item of `libs`.
+---@param item any an artifact, a future, a path, or a name such as "m", "-lm" or "libz.so.1"
+---@param cwd string?
+---@return string|table
+local function library_flag(item, cwd)
+  local path
+  if type(item) ~= "string" then
+    path = artifact_of(item, "libs"):path()
+  elseif item:find "/" or item:find "%.a$" then
+    path = kiln.files.absolute(item, cwd)
+  else
+    return "-l" .. item:gsub("^%-l", ""):gsub("^.*%.so[.%d]*$", ":%0")
+  end
+  return { path, run_path(path:match "^(.*/)") }
+end
+
+--- Gives the flags that link a request's `libs`, and that let the dynamic loader find them.
 ---@param request kiln.Request
----@return table
+---@return table flags nested lists
 function M.library_flags(request)
   local list = {}
   for i, folder in ipairs(request.lib_dirs or NONE) do
     list[i] = { "-L", folder, run_path(folder) }
   end
   for _, item in ipairs(request.libs or NONE) do
-    local path = type(item) ~= "string" and artifact_of(item, "libs"):path()
-      or (item:find "/" or item:find "%.a$") and kiln.files.absolute(item, request.cwd)
-    local name = not path and item:gsub("^%-l", ""):gsub("^.*%.so[.%d]*$", ":%0")
-    list[#list + 1] = path and { path, run_path(path:match "^(.*/)") } or "-l" .. name
+    list[#list + 1] = library_flag(item, request.cwd)
   end
   return list
 end

@@ -1,11 +1,12 @@
--- Where the comments and literals of a C-like text are.
+-- Finds the comments and literals of a C-like text, so that other modules can search the code
+-- without being misled by them.
 local M = {}
 
-local PREFIX_MAX = 40 -- characters before a quote that may be of one token with it
+local PREFIX_MAX = 40 -- how many characters before a quote may belong to the same token
 
---- The position of the quote that closes a literal. One that is never closed ends with its line.
+--- Finds the quote that closes a literal. An unclosed literal ends with its line.
 ---@param text string
----@param at integer the position of its opening quote
+---@param at integer the position of the opening quote
 ---@return integer
 local function closing_quote(text, at)
   local stops = "[\\\r\n" .. text:sub(at, at) .. "]"
@@ -16,11 +17,12 @@ local function closing_quote(text, at)
   return stop or #text
 end
 
---- Reads what a quote of either kind opens. One that separates digits opens nothing.
+--- Reads the literal that a single or double quote opens. A digit separator, as in 1'000, opens
+--- none.
 ---@param text string
 ---@param at integer the position of the quote
----@return integer last the position where it ends
----@return string? raw its content, if it is a raw string
+---@return integer last the position where the literal ends
+---@return string? raw the content, if the literal is a raw string
 function M.read_literal(text, at)
   local prefix = text:sub(math.max(at - PREFIX_MAX, 1), at - 1):match "[%w_'.]*$"
   if text:sub(at, at) == "'" and prefix:find "^%.?%d" then return at end
@@ -31,7 +33,7 @@ function M.read_literal(text, at)
   return last or #text, text:sub(from, (close or 0) - 1)
 end
 
---- Reads what a slash or a quote opens.
+--- Reads the token that begins with a slash or a quote.
 ---@param text string
 ---@param at integer
 ---@return integer last
@@ -45,11 +47,13 @@ local function read_token(text, at)
   return last, raw ~= nil
 end
 
---- A text with spaces in place of its comments and raw strings, which may look like directives.
----@param text string whose continued lines have been joined
+--- Replaces comments and raw strings with spaces, since their lines may look like directives.
+---@param text string a text whose continued lines have been joined
 ---@return string
 function M.without_comments(text)
-  local pieces, kept, at = {}, 1, text:find "[/\"']"
+  local pieces = {}
+  local kept = 1
+  local at = text:find "[/\"']"
   while at do
     local last, is_hidden = read_token(text, at)
     if is_hidden then

@@ -1,5 +1,6 @@
--- Whether a source's conditions may ask for a file through a macro that is defined elsewhere. A
--- quoted __has_include looks beside the file that expands it, not the one that defines it.
+-- Tells whether a source's #if may test for a file through a macro that a header or a flag defines.
+-- A quoted __has_include looks beside the file that expands it, not the file that defines it. Such
+-- a source must be compiled in its own folder, so this module follows its includes to find out.
 local flag_reader = require "kiln.plugins.lib.flags"
 local includes = require "kiln.plugins.lib.source.includes"
 local kiln = require "kiln"
@@ -11,22 +12,22 @@ local SYSTEM_FOLDERS = { "/usr/local/include", "/usr/include" }
 local VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH" }
 local NONE = {}
 
--- To survey a header takes much longer than to read it.
-local surveys = setmetatable({}, { __mode = "v" }) ---@type table<string, kiln.Survey>
+-- Scanning a header takes much longer than reading it, so scans are remembered by their text.
+local scans = setmetatable({}, { __mode = "v" }) ---@type table<string, kiln.Directives>
 
 ---@param path string
----@return kiln.Survey?
-local function survey_file(path)
+---@return kiln.Directives?
+local function scan_file(path)
   local file = io.open(path, "rb")
   if not file then return nil end
   local text = file:read "*a" or ""
   file:close()
-  local survey = surveys[text] or includes.survey(text)
-  surveys[text] = survey
-  return survey
+  local directives = scans[text] or includes.scan(text)
+  scans[text] = directives
+  return directives
 end
 
---- The directives that a request's macros and flags stand for.
+--- Writes the directives that a request's macros and flags stand for.
 ---@param defines string[]
 ---@param flags kiln.Flags
 ---@return string
@@ -37,14 +38,17 @@ local function prelude(defines, flags)
   end
   for _, list in ipairs { flags.driver, flags.preprocessor, flags.compiler } do
     for _, flag in ipairs(list) do
-      local form = flag.name == "-D" and "#define %s" or READS_HEADER[flag.name] and '#include "%s"'
-      if form and flag.operand then lines[#lines + 1] = form:format(flag.operand) end
+      if flag.operand and flag.name == "-D" then
+        lines[#lines + 1] = "#define " .. flag.operand
+      elseif flag.operand and READS_HEADER[flag.name] then
+        lines[#lines + 1] = ('#include "%s"'):format(flag.operand)
+      end
     end
   end
   return table.concat(lines, "\n")
 end
 
---- Where headers are sought, but for the compiler's own.
+--- Lists the folders where headers are sought, apart from the compiler's own.
 ---@param request kiln.Request
 ---@param flags kiln.Flags
 ---@return string[]
@@ -61,7 +65,8 @@ local function search_folders(request, flags)
   return folders
 end
 
---- One spelling for a path, or else headers that include each other by ".." would have no end.
+--- Gives one spelling for a path. Without it, a search through headers that include each other by
+--- ".." would never end.
 ---@param path string
 ---@return string
 local function normalized(path)
@@ -76,22 +81,23 @@ local function normalized(path)
   return table.concat(names, "/")
 end
 
---- Follows every include to every file that it could mean, whatever the conditions around it.
----@param survey kiln.Survey
----@param own_folder string
----@param folders string[]
----@param seen table<string, true>
+--- Tells whether a text, or any header that it reaches, may define a file test. The search follows
+--- every include to every file that it could mean, whatever the conditions around it.
+---@param directives kiln.Directives
+---@param own_folder string the text's folder
+---@param folders string[] the search path
+---@param seen table<string, true> the paths that have been visited
 ---@return boolean
-local function reaches_question(survey, own_folder, folders, seen)
-  if survey.defines_question or survey.includes_more then return true end
-  for _, name in ipairs(survey.headers) do
+local function reaches_file_test(directives, own_folder, folders, seen)
+  if directives.defines_file_test or directives.has_computed_include then return true end
+  for _, name in ipairs(directives.headers) do
     for i = 0, #folders do
       local path = kiln.files.absolute(name, folders[i] or own_folder)
       local spelling = normalized(path)
       local kind = not seen[spelling] and kiln.files.kind(path)
-      local header = (kind == "file" or kind == "program") and survey_file(path)
+      local header = (kind == "file" or kind == "program") and scan_file(path)
       seen[spelling] = true
-      if header and reaches_question(header, path:match "^(.*/)", folders, seen) then
+      if header and reaches_file_test(header, path:match "^(.*/)", folders, seen) then
         return true
       end
     end
@@ -99,27 +105,31 @@ local function reaches_question(survey, own_folder, folders, seen)
   return false
 end
 
----@param survey kiln.Survey
+--- Tells whether a condition expands any macro that the request does not define as a number.
+---@param directives kiln.Directives
 ---@param request kiln.Request
 ---@return boolean
-local function tests_unknown_macro(survey, request)
-  for name in pairs(survey.tested) do
+local function tests_unknown_macro(directives, request)
+  for name in pairs(directives.tested) do
     if type((request.defines or NONE)[name]) ~= "number" then return true end
   end
   return false
 end
 
----@param survey kiln.Survey of the request's `file`
+--- Tells whether the conditions in a request's `file` may expand to a file test.
+---@param directives kiln.Directives what includes.scan found in the file
 ---@param request kiln.Request
 ---@param defines string[] as NAME or NAME=VALUE
 ---@return boolean
-function M.may_ask(survey, request, defines)
-  if not tests_unknown_macro(survey, request) then return false end
+function M.may_test_files(directives, request, defines)
+  if not tests_unknown_macro(directives, request) then return false end
   local compiler = type(request.compiler) == "table" and request.compiler or NONE
   local flags = flag_reader.read({ { unpack(compiler, 2) }, request.flags or NONE }, request.cwd)
-  local folders, folder, seen = search_folders(request, flags), request.file:match "^(.*/)", {}
-  return reaches_question(includes.survey(prelude(defines, flags)), folder, folders, seen)
-    or reaches_question(survey, folder, folders, seen)
+  local folders = search_folders(request, flags)
+  local folder = request.file:match "^(.*/)"
+  local seen = {}
+  return reaches_file_test(includes.scan(prelude(defines, flags)), folder, folders, seen)
+    or reaches_file_test(directives, folder, folders, seen)
 end
 
 return M

@@ -1,19 +1,23 @@
--- The `#include <...>` lines that a source begins with, and which of them to precompile.
+-- Decides which of the `#include <...>` lines at the start of a source to precompile. A precompiled
+-- header pays only if several sources share it, so the cache counts how many sources have begun
+-- with each run of includes, among all the processes that use it.
 local kiln = require "kiln"
 
 local M = {}
 
 local INCLUDES_MAX = 64
--- How many other sources must have begun the same way: for a first header, and for a longer one.
-local SHARERS, SHARERS_TO_EXTEND = 1, 4
+-- A header is built once this many other sources have begun the same way.
+local SHARERS = 1
+-- If a shorter header exists, a longer one needs this many.
+local SHARERS_TO_EXTEND = 4
 
 ---@class kiln.Include
 ---@field header string
 ---@field from integer where the directive starts in the source
----@field to integer
+---@field to integer where it ends
 
---- The position after any white space and comments. A line that a backslash or a trigraph may join
---- to the next is not passed.
+--- Finds the position after any white space and comments. It stops at a comment that a backslash or
+--- a trigraph may continue onto the next line.
 ---@param source string
 ---@param at integer
 ---@return integer
@@ -30,25 +34,28 @@ local function skip_blanks(source, at)
   end
 end
 
+--- Lists the includes in angle brackets that precede all else in a source.
 ---@param source string
 ---@return kiln.Include[]
 function M.leading_includes(source)
-  local includes, at = {}, source:match '^#line 1 "[^\n]*"\n()' or 1
+  local includes = {}
+  local at = source:match '^#line 1 "[^\n]*"\n()' or 1
   while #includes < INCLUDES_MAX do
     local from = skip_blanks(source, at)
     local header, after = source:match("^#[ \t]*include[ \t]*<([^>\\\r\n]+)>()", from)
-    local rest = header and source:match("^[ \t]*([^\r\n]*)", after)
-    if not rest or not (rest == "" or rest:find "^//[^\\]*$" or rest:find "^/%*[^*]*%*/%s*$") then
-      break
-    end
-    includes[#includes + 1], at = { header = header, from = from, to = after - 1 }, after
+    if not header then break end
+    local rest = source:match("^[ \t]*([^\r\n]*)", after)
+    local is_blank = rest == "" or rest:find "^//[^\\]*$" or rest:find "^/%*[^*]*%*/%s*$"
+    if not is_blank then break end
+    includes[#includes + 1] = { header = header, from = from, to = after - 1 }
+    at = after
   end
   return includes
 end
 
---- Counts this source among those that begin a certain way, in all processes that share the cache,
---- and returns how many others have.
----@param name string
+--- Counts a source among those that begin a certain way, and returns how many others have. The
+--- stored value is "COUNT DIGEST", with the last source's digest so that a repeat does not count.
+---@param name string the counter's name in the cache
 ---@param source_digest string
 ---@return integer
 local function count_sharer(name, source_digest)
@@ -59,12 +66,13 @@ local function count_sharer(name, source_digest)
   return count
 end
 
---- What the cache calls each run of includes, from the first alone to all of them.
+--- Gives a name in the cache to each run of includes, from the first alone to all of them.
 ---@param includes kiln.Include[]
----@param setting any
+---@param context any
 ---@return string[]
-local function names_of(includes, setting)
-  local names, name = {}, kiln.hash(setting)
+local function names_of(includes, context)
+  local names = {}
+  local name = kiln.hash(context)
   for length, include in ipairs(includes) do
     name = kiln.hash { name, include.header }
     names[length] = name
@@ -72,22 +80,27 @@ local function names_of(includes, setting)
   return names
 end
 
---- How many of the includes are worth a shared header. Each header costs a compile and much disk,
---- so one that exists is preferred to a longer one until that is well in demand.
+--- Decides how many of the includes to precompile. Each header costs a compile and much disk, so an
+--- existing header is preferred to a longer one until the longer one is well in demand.
 ---@param includes kiln.Include[]
 ---@param source string
----@param setting any all else that the header would depend on
----@return integer
----@return boolean is_lone whether no other source has begun that way, though some were expected
-function M.shared_length(includes, source, setting)
+---@param context any plain data: all else that the header would depend on
+---@return integer length 0 for no header
+---@return boolean is_lone whether the header was expected, but no other source has used it
+function M.shared_length(includes, source, context)
   local digest = kiln.hash(source)
-  local built, is_lone, wanted, wanted_name = 0, false, 0, nil
-  for length, name in ipairs(names_of(includes, setting)) do
+  local built = 0 -- the length of the longest header that exists
+  local is_lone = false
+  local wanted = 0 -- the length of the longest header that is in demand and does not exist
+  local wanted_name
+  for length, name in ipairs(names_of(includes, context)) do
     local sharers = count_sharer("sources that begin " .. name, digest)
     if kiln.store.get("header for " .. name) then
-      built, is_lone = length, sharers == 0
+      built = length
+      is_lone = sharers == 0
     elseif sharers >= (built > 0 and SHARERS_TO_EXTEND or SHARERS) then
-      wanted, wanted_name = length, name
+      wanted = length
+      wanted_name = name
     end
   end
   if wanted > built then kiln.store.put("header for " .. wanted_name, "") end
@@ -96,14 +109,14 @@ end
 
 --- Notes that a header is being built for sources that will begin with all these includes.
 ---@param includes kiln.Include[]
----@param setting any
----@return integer
-function M.expect(includes, setting)
-  kiln.store.put("header for " .. names_of(includes, setting)[#includes], "")
+---@param context any plain data: all else that the header would depend on
+---@return integer length the number of includes
+function M.expect(includes, context)
+  kiln.store.put("header for " .. names_of(includes, context)[#includes], "")
   return #includes
 end
 
---- The first `length` includes, as text.
+--- Writes the first `length` includes as text.
 ---@param includes kiln.Include[]
 ---@param length integer
 ---@return string
@@ -123,7 +136,8 @@ end
 ---@return string header
 ---@return string rest
 function M.split(source, includes, length)
-  local pieces, at = {}, 1
+  local pieces = {}
+  local at = 1
   for i = 1, length do
     local include = includes[i]
     pieces[i] = source:sub(at, include.from - 1) .. (" "):rep(include.to - include.from + 1)

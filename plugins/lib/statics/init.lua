@@ -1,9 +1,9 @@
--- Keeps a kernel's statics its own where it links in code that kiln did not compile.
+-- Keeps a kernel's static variables private when it links in code that kiln did not compile.
 --
 -- gcc makes the statics of inline functions and templates "unique" symbols, which the dynamic
 -- loader shares among all libraries in spite of -Bsymbolic. A second copy of libstdc++ would then
--- take the first's locale for its own. GNU ld can only hide those with all else in their archive,
--- so a last step rebinds them.
+-- take the first copy's locale for its own. GNU ld can hide those symbols only with all else in
+-- their archive, so this module adds a last step, rebind.lua, which makes them weak.
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.source"
@@ -11,13 +11,13 @@ local sources = require "kiln.plugins.lib.source"
 local M = {}
 
 local LINKS_ARCHIVES = flag_reader.set_of "-static-libstdc++ -static -Bstatic"
--- These are part of the C library, which leaves empty archives in their place.
+-- These libraries are now part of the C library, which leaves empty archives in their place.
 local STUBS = flag_reader.set_of "anl dl pthread rt util"
--- These compile with -fno-gnu-unique, or with LLVM, which makes no such symbols.
+-- These backends compile with -fno-gnu-unique, or with LLVM, which makes no unique symbols.
 local OWN_BACKENDS = flag_reader.set_of "c cpp cuda halide rocm sycl"
 local NONE = {}
 
---- The folders that -l searches, but for the compiler's own.
+--- Lists the folders that -l searches, apart from the compiler's own.
 ---@param flags kiln.Flag[]
 ---@param request kiln.Request
 ---@return string[]
@@ -34,8 +34,9 @@ local function library_folders(flags, request)
   return folders
 end
 
+--- Tells whether -l would find a static library, and not a shared one.
 ---@param name string as -l takes it
----@param folders string[]
+---@param folders string[] the search path
 ---@return boolean
 local function finds_archive(name, folders)
   if name:find "^:" then return name:find "%.[ao]$" ~= nil end
@@ -47,9 +48,9 @@ local function finds_archive(name, folders)
   return false
 end
 
---- Whether a request links in an archive or an object from elsewhere.
+--- Tells whether a request links in an archive or an object that kiln did not compile.
 ---@param request kiln.Request
----@param given kiln.Flags[]
+---@param given kiln.Flags[] the request's flags
 ---@return boolean
 local function links_foreign_code(request, given)
   local names, staged = sources.objects(request)
@@ -70,10 +71,10 @@ local function links_foreign_code(request, given)
   return false
 end
 
---- The step to run on a request's output once it is linked, if it needs one.
+--- Gives the step to run on a request's output once it is linked, or nil if none is needed.
 ---@param request kiln.Request
----@param output string
----@param ... kiln.Flags
+---@param output string the linked file's name
+---@param ... kiln.Flags the request's flags
 ---@return kiln.Step?
 function M.step(request, output, ...)
   if request.output ~= "shared" or not links_foreign_code(request, { ... }) then return nil end

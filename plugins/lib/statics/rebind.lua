@@ -1,13 +1,16 @@
--- A step: makes weak the unique symbols of a shared library, as -fno-gnu-unique would have.
+-- A step that makes the unique symbols of a shared library weak, as -fno-gnu-unique would have.
+-- init.lua says why.
 --
---   LIBRARY     a 64-bit little-endian ELF file; any other is left as it is
+--   rebind.lua LIBRARY     edits a 64-bit little-endian ELF file, and leaves any other file alone
 local elf = require "kiln.plugins.lib.elf"
 
-local SHT_DYNSYM, STB_WEAK, STB_GNU_UNIQUE = 11, 2, 10
+local SHT_DYNSYM = 11
+local STB_WEAK = 2
+local STB_GNU_UNIQUE = 10
 
 local file = assert(io.open(..., "r+b"))
 
----@param section any
+---@param section any the header of a symbol table
 local function rebind(section)
   local count = section.size / section.entsize
   for symbol, offset in elf.records(file, elf.SYMBOL, section.offset, count) do

@@ -1,5 +1,6 @@
--- The last step of a check, run as a script. From what the steps before it left (../checks.lua), it
--- writes the file `fingerprint`, and a depfile of the tools and other files that the build uses.
+-- The last step of a C or C++ check (see init.lua), run as a script. It reads what the earlier
+-- steps left, and writes two files. `fingerprint` is a digest of the preprocessed source and the
+-- driver's commands, and `fingerprint.d` is a depfile of the tools and other files that they use.
 local archives = require "kiln.plugins.lib.cc.checks.archives"
 local kiln = require "kiln"
 local literals = require "kiln.plugins.lib.cc.checks.literals"
@@ -7,7 +8,8 @@ local results = require "kiln.plugins.lib.results"
 
 local work = os.getenv "PWD" --[[@as string]]
 local temporary = os.getenv "TMPDIR" --[[@as string]]
-local used, is_used = {}, {} ---@type string[], table<string, true>
+local used = {} ---@type string[] the depfile's paths, in the order in which they were found
+local is_used = {} ---@type table<string, true>
 
 ---@param name string
 ---@return string its bytes, or "" if the steps had no cause to write it
@@ -18,11 +20,13 @@ local function read(name)
   return bytes or ""
 end
 
+--- Records why the check cannot vouch for the build, which is then not cached.
 ---@param format string
-local function object(format, ...)
+local function mark_uncacheable(format, ...)
   results.forbid_keeping(format:format(...))
 end
 
+--- Adds a path to the depfile, if it is absolute and names a file.
 ---@param path string?
 local function use_if_file(path)
   if not (path and path:find "^/") or is_used[path] then return end
@@ -32,16 +36,16 @@ local function use_if_file(path)
   table.insert(used, path)
 end
 
----@param name string as a process was told it
+---@param name string a program's name or path, as it was started
 local function use_program(name)
   local path = kiln.which(name)
-  if not path then object("the tool %s cannot be found to be checked", name) end
+  if not path then mark_uncacheable("the tool %s cannot be found to be checked", name) end
   use_if_file(path)
 end
 
---- Notes the programs and libraries in the dynamic loader's report, and gives the log without it.
+--- Notes the programs and libraries that the dynamic loader reported in a log, under LD_DEBUG.
 ---@param name string
----@return string
+---@return string log the log without that report
 local function read_log(name)
   local log = read(name):gsub(" *%d+:\t([^\n]*)\n", function(line)
     local program = line:match "^initialize program: (.*)"
@@ -57,6 +61,7 @@ end
 ---@return string[]
 local function split(line)
   local words = {}
+  -- An escaped quote is hidden as "\0q" until the words are apart.
   line = line:gsub('\\(["\\$])', { ['"'] = "\0q", ["\\"] = "\\", ["$"] = "$" })
   local at = line:find "%S"
   while at do
@@ -70,7 +75,8 @@ local function split(line)
   return words
 end
 
---- Notes any file that a word of a command names, and gives the word less any scratch path.
+--- Notes any file that a command's word names. Returns the word without any scratch path, since
+--- that differs from run to run.
 ---@param word string
 ---@return string
 local function read_word(word)
@@ -80,12 +86,12 @@ local function read_word(word)
   use_if_file(word:match "^@?(.*)")
   use_if_file(value)
   if value and word:find "^%-f" and kiln.files.kind(value) == "folder" then
-    object("what the compiler reads for %s cannot be checked", word)
+    mark_uncacheable("what the compiler reads for %s cannot be checked", word)
   end
   return word
 end
 
---- The commands that the driver would run, behind any wrapper.
+--- Reads the commands that the driver would run, behind any wrapper.
 ---@return string[][]
 local function read_commands()
   local commands = {}
@@ -97,25 +103,27 @@ local function read_commands()
     end
     commands[#commands + 1] = words
   end
-  if not commands[1] then object "the compiler does not say which tools it runs" end
+  if not commands[1] then mark_uncacheable "the compiler does not say which tools it runs" end
   return commands
 end
 
+--- Reads the preprocessed source, and looks in it for inputs that no tool would report.
 ---@return string
 local function read_preprocessed()
   local text = read "preprocessed"
   use_if_file(text:match '#pragma GCC pch_preprocess "([^\n]*)"')
   local directive = literals.find_reading_directive(text)
   if directive then
-    object("what the assembler may read through %s cannot be checked", directive)
+    mark_uncacheable("what the assembler may read through %s cannot be checked", directive)
   end
   if text:find "#%s*pragma%s+comment%s*%(%s*lib" then
-    object "where the linker finds a library that a pragma names cannot be checked"
+    mark_uncacheable "where the linker finds a library that a pragma names cannot be checked"
   end
   return text
 end
 
---- Notes the members of thin archives. A linker's depfile has an empty rule for each file.
+--- Notes the members of the thin archives in the linker's depfile, which has an empty rule for
+--- each input.
 local function use_thin_members()
   for target in read("link.d"):gmatch "\n([^\n]+):%f[\n]" do
     local path = target:gsub("\\([ #])", "%1"):gsub("%$%$", "$")

@@ -1,36 +1,42 @@
--- The string literals of preprocessed C or C++, which are all that can reach its assembler as text.
+-- Tells whether preprocessed C or C++ may make the assembler read a file, which no depfile would
+-- list. Only string literals reach the assembler as text, so this module decodes and searches them.
 local lexer = require "kiln.plugins.lib.source.lexer"
 
 local M = {}
 
--- An assembler reads files by the first two directives, and can put those together by the others.
+-- An assembler reads files through .incbin and .include, and its macros can spell either of them.
 local READING_DIRECTIVES = { ".incbin", ".include", ".macro", ".irp" }
 local SIMPLE_ESCAPES = { n = "\n", t = "\t" }
+local UNICODE_WIDTHS = { u = 4, U = 8 }
 
---- The characters that an escape stands for, and whatever was matched after its end.
+--- Decodes one escape sequence.
 ---@param first string the character after the backslash
----@param digits string the hexadecimal digits and braces after that
----@return string
+---@param digits string the hexadecimal digits and braces that follow `first`
+---@return string text the escape's character, and then any of `digits` that were not part of it
 local function unescape(first, digits)
-  local code, rest = nil, digits
+  local code
+  local rest = digits
   if first:find "[0-7]" then
     local octal, after = (first .. digits):match "^([0-7][0-7]?[0-7]?)(.*)$"
-    code, rest = tonumber(octal, 8), after
+    code = tonumber(octal, 8)
+    rest = after
   elseif first:find "[xuUo]" then
-    local width = first == "u" and 4 or first == "U" and 8 or #digits
-    local number, after = digits:match "^{(%x+)}(.*)$"
-    code = tonumber(number or digits:sub(1, width), first == "o" and 8 or 16)
+    local width = UNICODE_WIDTHS[first] or #digits
+    local braced, after = digits:match "^{(%x+)}(.*)$"
+    code = tonumber(braced or digits:sub(1, width), first == "o" and 8 or 16)
     rest = after or digits:sub(width + 1)
   end
-  return (code and string.char(code % 256) or SIMPLE_ESCAPES[first] or first) .. rest
+  if code then return string.char(code % 256) .. rest end
+  return (SIMPLE_ESCAPES[first] or first) .. rest
 end
 
---- The values of all string literals, joined as adjacent ones would be.
----@param text string
+--- Joins the values of all string literals, as the compiler would join adjacent ones.
+---@param text string preprocessed source
 ---@return string
 function M.joined(text)
   text = text:gsub('\n# %d+ "[^\n]*', "\n") -- A line marker may come between two literals.
-  local values, at = {}, text:find "[\"']"
+  local values = {}
+  local at = text:find "[\"']"
   while at do
     local last, raw = lexer.read_literal(text, at)
     if text:sub(at, at) == '"' then
@@ -41,8 +47,8 @@ function M.joined(text)
   return table.concat(values)
 end
 
---- A directive in some literal by which the assembler may read a file.
----@param text string
+--- Finds a directive, in any string literal, through which the assembler may read a file.
+---@param text string preprocessed source
 ---@return string?
 function M.find_reading_directive(text)
   local assembly = M.joined(text):lower()

@@ -1,4 +1,5 @@
--- Which of a unit's flags go to another machine, and what they must be to mean the same there.
+-- Divides a unit's flags for distcc, between the local preprocessor and the remote compiler. On the
+-- remote machine "native" would mean another CPU, so it is replaced by what it means here.
 local flag_reader = require "kiln.plugins.lib.flags"
 local stages = require "kiln.plugins.lib.flags.stages"
 local targets = require "kiln.plugins.lib.cc.targets"
@@ -6,10 +7,10 @@ local targets = require "kiln.plugins.lib.cc.targets"
 local M = {}
 
 ---@class kiln.SortedFlags
----@field near string[] for preprocessing
----@field far kiln.Flag[] for compiling
----@field machine string[] those of them that describe the target
----@field is_native? boolean whether any of those means this CPU
+---@field preprocess string[] the flags for the local preprocessor
+---@field compile kiln.Flag[] the flags for the remote compiler
+---@field machine string[] the flags that describe the target
+---@field is_native? boolean whether any of `machine` means this CPU
 
 ---@param words string[]
 ---@param list string[]
@@ -17,53 +18,58 @@ local function append(words, list)
   table.move(words, 1, #words, #list + 1, list)
 end
 
---- Nil if the unit must be built here. A launcher, or an edit by clang's driver, would not travel.
+--- Divides a unit's flags, or returns nil if the unit must be built on this machine. That is so for
+--- an unknown flag, and for a launcher or an edit by clang's driver, which would not travel.
 ---@param unit kiln.Unit
 ---@return kiln.SortedFlags?
 function M.sort(unit)
   if unit.compiler[2] or os.getenv "CCC_OVERRIDE_OPTIONS" then return nil end
-  local near, far, machine = {}, {}, {}
+  local preprocess = {}
+  local compile = {}
+  local machine = {}
   for _, flags in ipairs { flag_reader.read(unit.common), unit.flags } do
     for _, flag in ipairs(flags.driver) do
       local stage = stages.of(flag)
       if not stage or stage == "local" then return nil end
-      if stage ~= "link" then table.insert(near, flag) end
-      if stage == "compile" then table.insert(far, flag) end
+      if stage ~= "link" then table.insert(preprocess, flag) end
+      if stage == "compile" then table.insert(compile, flag) end
       if stages.is_for_machine(flag) then table.insert(machine, flag) end
     end
   end
   return {
-    near = flag_reader.words(near),
-    far = far,
+    preprocess = flag_reader.words(preprocess),
+    compile = compile,
     machine = flag_reader.words(machine),
     is_native = targets.says_native(machine),
   }
 end
 
---- gcc's driver spells "native" out as flags, among which are all of its other -m flags.
+--- Resolves "native" for gcc, whose driver spells it out as flags for cc1. Those include all the
+--- other -m flags.
 ---@param flags kiln.SortedFlags
----@param command string that the driver ran
+---@param command string the arguments that the driver gave to cc1
 ---@return string[]
 local function for_gcc(flags, command)
-  if not flags.is_native then return flag_reader.words(flags.far) end
+  if not flags.is_native then return flag_reader.words(flags.compile) end
   local list = {}
   for word in command:gsub(" %-%-param ", " --param="):gmatch "%S+" do
     if word:find "^%-m" or word:find "^%-%-param=" then table.insert(list, word) end
   end
-  for _, flag in ipairs(flags.far) do
+  for _, flag in ipairs(flags.compile) do
     if not stages.is_for_machine(flag) then append(flag.words, list) end
   end
   return list
 end
 
---- clang's spells it out in words that only its compiler proper takes. distcc would mistake the
---- lack of a feature such as "-lwp" or "-xop" for a flag, so those are given the driver's way.
+--- Resolves "native" for clang, whose driver spells it out in words that only -cc1 takes. distcc
+--- would mistake a disabled feature such as "-lwp" or "-xop" for a flag, so those become -mno
+--- flags.
 ---@param flags kiln.SortedFlags
----@param command string
+---@param command string the arguments that the driver gave to -cc1
 ---@return string[]
 local function for_clang(flags, command)
   local list = { "-Qunused-arguments" }
-  for _, flag in ipairs(flags.far) do
+  for _, flag in ipairs(flags.compile) do
     if not (targets.says_native { flag } or flag.name == "-fno-gnu-unique") then
       append(flag.words, list)
     end
@@ -78,13 +84,15 @@ local function for_clang(flags, command)
   return list
 end
 
---- The flags for the far compiler, with "native" resolved.
+--- Gives the flags for the remote compiler, with "native" resolved.
 ---@param flags kiln.SortedFlags
----@param account string what the compiler here printed with -v, given the machine's flags
----@return string[]? none if it is neither gcc nor clang
-function M.resolve(flags, account)
-  local clang, gcc = account:match " %-cc1( [^\n]*)", account:match "/cc1%l*( [^\n]*)"
-  return clang and for_clang(flags, clang) or gcc and for_gcc(flags, gcc) or nil
+---@param verbose_log string what the local compiler printed with -v and `flags.machine`
+---@return string[]? flags nil if the compiler is neither gcc nor clang
+function M.resolve(flags, verbose_log)
+  local clang_command = verbose_log:match " %-cc1( [^\n]*)"
+  if clang_command then return for_clang(flags, clang_command) end
+  local gcc_command = verbose_log:match "/cc1%l*( [^\n]*)"
+  return gcc_command and for_gcc(flags, gcc_command)
 end
 
 return M

@@ -1,9 +1,12 @@
--- Compiles a C or C++ unit through distcc, in three entries that feed one another by digest:
+-- Compiles a C or C++ unit on other machines, through distcc. kiln cannot trace a remote compiler,
+-- so the build is split into three cache entries, each keyed by the digest of the one before:
 --
---   preprocess   here, and watched, so it rests on the headers
---   compile      elsewhere; it rests on that text, the flags and the compiler's version
---   link         here, and watched
-local far_flags = require "kiln.plugins.lib.cc.distcc.flags"
+--   preprocess   local and traced, so it depends on the headers
+--   compile      remote; its key holds the preprocessed text, the flags and the compiler's version
+--   link         local and traced
+--
+-- If any stage cannot be done this way, the caller builds the whole unit locally.
+local remote_flags = require "kiln.plugins.lib.cc.distcc.flags"
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
 local targets = require "kiln.plugins.lib.cc.targets"
@@ -15,14 +18,15 @@ local OBJECT = "kernel.o"
 local PREPROCESSED = { c = "kernel.i", ["c++"] = "kernel.ii" }
 
 -- With the user's HOME, distcc finds its list of hosts, and shares their slots among all compiles.
--- Its own fallback would compile here unwatched, and beyond the `jobs` slots.
 local DISTCC_ENV = { "HOME", "SSH_AUTH_SOCK", "DISTCC_*" }
+-- distcc's own fallback would compile locally, untraced and beyond the `jobs` slots.
 local NO_FALLBACK = { DISTCC_FALLBACK = "0", DISTCC_SKIP_LOCAL_RETRY = "1" }
 
--- Fails early where the assembler plainly reads a file. Stored keys hold this text.
+-- This awk program fails early where the assembler plainly reads a file. Stored keys hold its text.
 local NO_ASSEMBLER_INPUTS = [[/\.incbin|\.include[ \t"\\]/ { exit 1 }]]
 
--- Fails unless an object's comments, as readelf lists them, have the version in the first file.
+-- This awk program reads the local compiler's version and then an object's comments, as readelf
+-- lists them. It fails unless the comments have that version.
 local SAME_VERSION = [[
 NR == 1 { here = $0; next }
 sub(/^ *\[ *[0-9a-f]+\] +/, "") { there = $0; if (there == here) exit }
@@ -39,44 +43,48 @@ local has_warned = false
 --- What the stages of one build share.
 ---@class kiln.Distribution
 ---@field unit kiln.Unit
----@field names string[] the variables that the backend passes
+---@field names string[] the environment variables that the backend passes to steps
 ---@field flags kiln.SortedFlags
----@field text_name string of the preprocessed text
+---@field text_name string the file name of the preprocessed text
 
---- Runs a plan on a request's behalf.
+--- Builds one stage through the `command` backend, with the request's name, variables and limits.
 ---@param build kiln.Distribution
 ---@param plan table
 ---@return kiln.Artifact?
 ---@return kiln.Error?
 local function try_stage(build, plan)
-  local request, env = build.unit.request, { unpack(build.names) }
+  local request = build.unit.request
+  local env = { unpack(build.names) }
   for _, given in ipairs { build.unit.env, request.env or {}, plan.env or {} } do
     for key, value in pairs(given) do
       env[type(key) == "number" and #env + 1 or key] = value
     end
   end
-  plan.env, plan.name = env, request.name
-  plan.timeout, plan.priority = request.timeout, request.priority
+  plan.env = env
+  plan.name = request.name
+  plan.timeout = request.timeout
+  plan.priority = request.priority
   return kiln.submit("command", plan):try()
 end
 
---- "native" reads no file, so the CPU is staged to be in the key.
+--- Gives the text of a file to stage, which puts this CPU in a stage's key if it matters. Tracing
+--- cannot see that dependency, because "native" reads no file.
 ---@param build kiln.Distribution
 ---@return string
 local function cpu_of(build)
   local unit = build.unit
-  local may_be_native = build.flags.is_native or targets.may_be_native(unit.dialect, unit.request)
+  local may_be_native = build.flags.is_native or targets.may_be_native(unit.language, unit.request)
   return may_be_native and kiln.cpu.signature or ""
 end
 
---- Has the compiler say its version, and what it makes of the machine's flags.
+--- Asks the local compiler for its version, and for what it makes of the machine's flags.
 ---@param build kiln.Distribution
----@return string? version as it writes that into objects
----@return string log
+---@return string? version as the compiler writes it into objects
+---@return string log what the compiler printed with -v
 local function probe(build)
   local unit = build.unit
   local artifact = try_stage(build, {
-    files = { [unit.dialect.source] = "", cpu = cpu_of(build) },
+    files = { [unit.language.source] = "", cpu = cpu_of(build) },
     steps = {
       {
         unit.compiler,
@@ -84,7 +92,7 @@ local function probe(build)
         "-v",
         "-S",
         "-MD",
-        unit.dialect.source,
+        unit.language.source,
         depfile = "kernel.d",
       },
     },
@@ -94,12 +102,14 @@ local function probe(build)
   return kiln.files.read(artifact:path()):match '%.ident%s+"([^\n]*)"', artifact.log
 end
 
+--- Preprocesses the source locally. Returns nil if that fails.
 ---@param build kiln.Distribution
 ---@param text string
 ---@return kiln.Artifact?
 local function preprocess(build, text)
-  local unit, name = build.unit, build.text_name
-  local command = { unit.compiler, unit.preprocessor, build.flags.near }
+  local unit = build.unit
+  local name = build.text_name
+  local command = { unit.compiler, unit.preprocessor, build.flags.preprocess }
   return (
     try_stage(build, {
       files = { [unit.source] = text, cpu = cpu_of(build) },
@@ -113,8 +123,8 @@ local function preprocess(build, text)
   )
 end
 
---- Whether the assembler may read a file, which only this machine has. The answer is stored, so
---- that a hit does not read the text.
+--- Tells whether the assembler may read a file, which only this machine would have. The answer is
+--- stored, so that a cache hit does not read the text.
 ---@param preprocessed kiln.Artifact
 ---@return boolean
 local function may_read_files(preprocessed)
@@ -128,12 +138,13 @@ local function may_read_files(preprocessed)
   return directive ~= ""
 end
 
---- The version is checked within the plan, so that a wrong object is never kept.
+--- Compiles the preprocessed text remotely. The plan itself checks the remote compiler's version,
+--- so that an object from another version is never cached.
 ---@param build kiln.Distribution
 ---@param preprocessed kiln.Artifact
 ---@param flags string[]
----@param version string
----@param jobs integer
+---@param version string the local compiler's
+---@param jobs integer how many compiles may be in flight
 ---@return kiln.Artifact?
 ---@return kiln.Error?
 local function compile(build, preprocessed, flags, version, jobs)
@@ -150,12 +161,13 @@ local function compile(build, preprocessed, flags, version, jobs)
   })
 end
 
---- Whether the compiler here refuses the text too, and so will say what is wrong with it.
+--- Tells whether the local compiler rejects the text too. If so the fault is in the source, and the
+--- local build will report it.
 ---@param build kiln.Distribution
 ---@param preprocessed kiln.Artifact
 ---@return boolean
 local function is_faulty(build, preprocessed)
-  local flags = flag_reader.words(build.flags.far)
+  local flags = flag_reader.words(build.flags.compile)
   return not try_stage(build, {
     files = { [build.text_name] = preprocessed },
     steps = { { build.unit.compiler, flags, "-fsyntax-only", build.text_name } },
@@ -163,7 +175,7 @@ local function is_faulty(build, preprocessed)
   })
 end
 
---- Once, however many servers fail, and in whatever ways.
+--- Warns that distcc has failed. The warning is given once, however many servers fail.
 ---@param failure kiln.Error
 local function warn_of(failure)
   if has_warned then return end
@@ -174,13 +186,15 @@ local function warn_of(failure)
   kiln.warn("distcc cannot be used (%s), so kernels are compiled here", cause)
 end
 
+--- Gives the plan that links the remotely compiled object.
 ---@param unit kiln.Unit
 ---@param object kiln.Artifact
 ---@param log string what the earlier stages printed
 ---@return kiln.Plan
 local function link_plan(unit, object, log)
   local files = units.files(unit)
-  files[OBJECT], files.log = object:file(), log
+  files[OBJECT] = object:file()
+  files.log = log
   local linked = setmetatable(
     { has_text = false, object_names = { OBJECT, unpack(unit.object_names) } },
     { __index = unit }
@@ -199,24 +213,26 @@ local function link_plan(unit, object, log)
   }
 end
 
---- The plan that finishes a unit once distcc has compiled it. None if it is to be built here.
+--- Compiles a unit through distcc, and gives the plan that finishes it.
 ---@param unit kiln.Unit
----@param text string
----@param jobs integer
----@param names string[]
----@return kiln.Plan?
+---@param text string the source
+---@param jobs integer how many compiles may be in flight
+---@param names string[] the environment variables that the backend passes to steps
+---@return kiln.Plan? plan nil if the unit must be built locally
 function M.plan(unit, text, jobs, names)
   if jobs < 0 or jobs % 1 ~= 0 then
     kiln.fail("usage", "'distcc' must be a count of compiles, not %s", jobs)
   end
-  local flags = far_flags.sort(unit)
+  local flags = remote_flags.sort(unit)
   if not flags then return nil end
   local build =
-    { unit = unit, names = names, flags = flags, text_name = PREPROCESSED[unit.dialect.language] }
-  local version, account = probe(build)
-  local resolved = version and far_flags.resolve(flags, account)
-  local preprocessed = resolved and preprocess(build, text)
-  if not (version and resolved and preprocessed) or may_read_files(preprocessed) then return nil end
+    { unit = unit, names = names, flags = flags, text_name = PREPROCESSED[unit.language.x_name] }
+  local version, verbose_log = probe(build)
+  if not version then return nil end
+  local resolved = remote_flags.resolve(flags, verbose_log)
+  if not resolved then return nil end
+  local preprocessed = preprocess(build, text)
+  if not preprocessed or may_read_files(preprocessed) then return nil end
   local object, failure = compile(build, preprocessed, resolved, version, jobs)
   if object then return link_plan(unit, object, preprocessed.log .. object.log) end
   if failure and failure.kind ~= "miss" and not is_faulty(build, preprocessed) then
