@@ -1,4 +1,10 @@
--- The environment that a plan's steps get.
+-- Composes the environment variables that a plan's steps run with. A variable can change what a
+-- compiler produces, so a step inherits nothing by default: it gets only what the backend, the
+-- plan, the request and the settings name, and those variables are part of the cache key.
+--
+-- There are three exceptions. PATH is left out of the key, because the programs that it leads to
+-- are dependencies. Secrets are kept out of keys and logs. KILN_DEPTH counts how deeply kiln
+-- runs inside itself.
 local contexts = require "kiln.base.context"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -12,18 +18,19 @@ local M = {}
 local DEPTH_MAX = 8
 
 ---@class kiln.Environment
----@field keyed string[] sorted NAME=value
----@field inherited table<string, true> the variables whose values came from this process's
----@field unkeyed string[]
----@field secrets string[]
----@field path string
----@field context kiln.Context that it was composed under
+---@field keyed string[] the variables that are part of the key, as NAME=value, sorted
+---@field inherited table<string, true> the variables whose values are this process's own
+---@field unkeyed string[] the variables that are not part of the key
+---@field secrets string[] the variables that are neither part of the key nor logged
+---@field path string the value of PATH
+---@field context kiln.Context the context that it was composed in
 
---- How many kilns this one runs inside.
+--- The number of kiln processes whose steps enclose this process.
 M.depth = tonumber(os.getenv "KILN_DEPTH" or "") or 0
 
---- Steps run elsewhere, so the folders in a search path are made absolute. An empty one means the
---- current folder, but in the loader's path it is nearly always a stray colon.
+--- Makes the folders in a search path absolute, because steps run in a scratch folder. An empty
+--- item means the current folder, but in LD_LIBRARY_PATH it is nearly always a stray colon, and
+--- is dropped. An item such as $ORIGIN is left for the dynamic loader.
 ---@param name string
 ---@param value string
 ---@param cwd string?
@@ -39,6 +46,7 @@ local function anchored(name, value, cwd)
   return table.concat(folders, ":")
 end
 
+--- Copies each of this process's variables whose name has a prefix.
 ---@param variables table<string, string>
 ---@param prefix string
 local function pass_all(variables, prefix)
@@ -51,8 +59,9 @@ local function pass_all(variables, prefix)
   end
 end
 
+--- Copies some of this process's variables.
 ---@param variables table<string, string>
----@param names string[] each may end in "*"
+---@param names string[] a name that ends in "*" is a prefix
 local function pass(variables, names)
   for _, name in ipairs(names) do
     if name:sub(-1) == "*" then
@@ -63,7 +72,7 @@ local function pass(variables, names)
   end
 end
 
---- Applies a table that lists names to pass, and maps names to values, or to false.
+--- Applies an `env` table, such as { NAME = "value", "PASSED_ON", DROPPED = false }.
 ---@param variables table<string, string>
 ---@param given table
 local function apply(variables, given)
@@ -123,15 +132,17 @@ local function compose(backend, plan_env, request)
   if M.depth >= DEPTH_MAX then
     errors.raise("limit", "kiln is running inside its own steps, %d deep", M.depth)
   end
-  local variables, secrets = { LC_ALL = "C", PATH = os.getenv "PATH" }, {}
+  local variables = { LC_ALL = "C", PATH = os.getenv "PATH" }
   pass(variables, backend.env or {})
   pass(variables, config.values.pass_env)
   apply(variables, plan_env)
   apply(variables, request.env or {})
+  local secrets = {}
   pass(secrets, config.values.secret_env)
   for name, value in pairs(variables) do
     if M.is_secret(name) then
-      secrets[name], variables[name] = value, nil
+      secrets[name] = value
+      variables[name] = nil
     end
   end
   local inherited = {}
@@ -139,7 +150,8 @@ local function compose(backend, plan_env, request)
     inherited[name] = name ~= "LC_ALL" and value == os.getenv(name) or nil
   end
   local path = anchored("PATH", variables.PATH or "/usr/local/bin:/usr/bin:/bin", request.cwd)
-  variables.PATH, variables.KILN_DEPTH = nil, nil
+  variables.PATH = nil
+  variables.KILN_DEPTH = nil
   return {
     keyed = as_list(variables, request.cwd),
     inherited = inherited,
@@ -150,9 +162,9 @@ local function compose(backend, plan_env, request)
   }
 end
 
---- An environment's unkeyed variables, and some more.
+--- Returns an environment's unkeyed variables with some others added, as NAME=value.
 ---@param environment kiln.Environment
----@param ... table each as a plan's `env`
+---@param ... table the others, each table in the form of a plan's `env`
 ---@return string[]
 function M.unkeyed(environment, ...)
   local variables = {}
@@ -165,7 +177,8 @@ end
 local NONE = {}
 local last = NONE
 
---- Reuses the last answer while nothing that it came from has changed, as in a batch.
+--- Returns the environment for a plan's steps. The requests of a batch usually share one, so the
+--- last result is reused while nothing that it was made from has changed.
 ---@param backend kiln.Backend
 ---@param plan_env table?
 ---@param request kiln.Request

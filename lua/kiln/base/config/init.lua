@@ -1,5 +1,12 @@
--- Settings. Each is declared once, by kiln or by a backend, and comes from the first of: a patch,
--- code, KILN_<NAME>, the user's file, its default. A backend's are named "backend.setting".
+-- Implements kiln.config. Each setting is declared once, with a type, by kiln or by a backend. A
+-- backend's settings form a group, and have full names such as "cpp.compiler". Reading a setting
+-- gives the value from the first of these that has one:
+--
+--   1. a patch (`kiln.config.patch`), which applies to one call and the tasks that it starts
+--   2. an assignment in code, such as `kiln.config.jobs = 4`
+--   3. an environment variable, such as KILN_JOBS or KILN_CPP_COMPILER
+--   4. the user's settings file
+--   5. the setting's default
 local TYPES = require "kiln.base.config.types"
 local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
@@ -9,27 +16,28 @@ local scopes = require "kiln.base.scopes"
 
 local M = {}
 
---- A setting, and what has been learnt of it.
+--- A declared setting, with its values from each source.
 ---@class kiln.Slot: kiln.Setting
----@field variable string
+---@field variable string the name of its environment variable
 ---@field text? string the variable's value when it was last read
----@field from_text? any
----@field from_code? any
----@field fallback? { value: any, source: string } the user's file's value, or the default
+---@field from_text? any what that text was read as
+---@field from_code? any the value that was assigned to it
+---@field fallback? { value: any, source: string } its value in the user's file, or its default
 
-local slots = {} ---@type table<string, kiln.Slot>
-local groups = {} ---@type table<string, table>
-local has_patched = false
+local slots = {} ---@type table<string, kiln.Slot> by full name
+local groups = {} ---@type table<string, table> the tables such as kiln.config.cpp, by name
+local has_patched = false -- Until there has been a patch, a read need not look up its scope.
 local user_file ---@type { path: string?, values: table<string, any> }?
 
---- kiln.backends supplies `load_group`, which loads the backend that would declare a group.
+--- The engine supplies `load_group`, which loads the backend that would declare a group.
 ---@type table<string, fun(group: string)>
 M.hooks = {}
 
---- Counts assignments.
+--- Counts assignments, so that code that caches settings can tell when to read them again.
 M.revision = 0
 
----@param name string
+--- Returns a setting's slot, after loading its backend if need be. An unknown name is an error.
+---@param name string a full name
 ---@return kiln.Slot
 local function slot_of(name)
   local group = not slots[name] and tostring(name):match "^([^.]*)%."
@@ -38,9 +46,10 @@ local function slot_of(name)
   return errors.unknown("kiln has no setting", name, slots)
 end
 
+--- Converts a value to a setting's type, or raises an error.
 ---@param slot kiln.Slot
 ---@param value any
----@param source string
+---@param source string where the value came from, for the error
 ---@return any
 local function read(slot, value, source)
   local result = TYPES[slot.type].read(value)
@@ -53,7 +62,7 @@ local function read(slot, value, source)
   return result
 end
 
---- A nested table of settings, by full name.
+--- Flattens the groups in a table of settings: { cpp = { std = 17 } } gives { ["cpp.std"] = 17 }.
 ---@param values table
 ---@return table<string, any>
 local function by_full_name(values)
@@ -71,8 +80,9 @@ local function by_full_name(values)
   return flat
 end
 
+--- Checks and converts settings that are given by full name.
 ---@param flat table<string, any>
----@param source string
+---@param source string where they came from, for an error
 ---@return table<string, any>
 local function read_flat(flat, source)
   local checked = {}
@@ -84,7 +94,8 @@ local function read_flat(flat, source)
   return checked
 end
 
---- A plugin path among them leads to the backends that declare the others.
+--- Checks and converts a table of settings. If one of them is plugin_path, it applies while the
+--- others are read, because it may lead to the backends that declare them.
 ---@param values table
 ---@param source string
 ---@return table<string, any>
@@ -92,25 +103,24 @@ local function read_all(values, source)
   local flat = by_full_name(values)
   if not flat.plugin_path then return read_flat(flat, source) end
   has_patched = true
-  return scopes.with(
-    "patch",
-    read_flat({ plugin_path = flat.plugin_path }, source),
-    read_flat,
-    flat,
-    source
-  )
+  local patch = read_flat({ plugin_path = flat.plugin_path }, source)
+  return scopes.with("patch", patch, read_flat, flat, source)
 end
 
---- The user's own file, if there is one. The current folder is never searched.
+--- Returns the path of the user's settings file, if there is one. The current folder is never
+--- searched, because it may be anyone's.
 ---@return string?
 local function user_path()
   local named = os.getenv "KILN_CONFIG" or ""
   if named ~= "" then return files.absolute(named) end
   local folder = files.user_folder("XDG_CONFIG_HOME", ".config")
-  return folder and files.kind(folder .. "/config.lua") and folder .. "/config.lua" or nil
+  if not folder then return nil end
+  local path = folder .. "/config.lua"
+  return files.kind(path) and path or nil
 end
 
---- A backend's settings are checked when it is loaded, so that reading the file loads none.
+--- Reads the user's file, and checks kiln's own settings in it. A backend's settings are checked
+--- when the backend is loaded, so that reading the file loads no backend.
 ---@return { path: string?, values: table<string, any> }
 local function read_user_file()
   local path = user_path()
@@ -126,23 +136,27 @@ end
 ---@return { value: any, source: string }
 local function fallback(name, slot)
   user_file = user_file or read_user_file()
-  local value, path = user_file.values[name], user_file.path
+  local value = user_file.values[name]
+  local path = user_file.path
   if value ~= nil then return { value = read(slot, value, path .. ": " .. name), source = path } end
   if type(slot.default) == "function" then return { value = slot.default(), source = "default" } end
   return { value = slot.default, source = "default" }
 end
 
+--- Returns a setting's current value, and where the value came from.
 ---@param name string
 ---@return any value
 ---@return string source
 local function resolve(name)
-  local slot, patch = slots[name] or slot_of(name), has_patched and scopes.current().patch
+  local slot = slots[name] or slot_of(name)
+  local patch = has_patched and scopes.current().patch
   if patch and patch[name] ~= nil then return patch[name], "patch" end
   if slot.from_code ~= nil then return slot.from_code, "code" end
   local text = os.getenv(slot.variable)
   if text and text ~= "" then
     if text ~= slot.text then
-      slot.from_text, slot.text = read(slot, text, slot.variable), text
+      slot.from_text = read(slot, text, slot.variable)
+      slot.text = text
     end
     return slot.from_text, slot.variable
   end
@@ -150,10 +164,12 @@ local function resolve(name)
   return slot.fallback.value, slot.fallback.source
 end
 
+--- Assigns a setting. If the current patch has the setting, the assignment ends with the patch.
 ---@param name string
 ---@param value any nil undoes an assignment
 local function assign(name, value)
-  local slot, patch = slot_of(name), scopes.current().patch
+  local slot = slot_of(name)
+  local patch = scopes.current().patch
   if value ~= nil then value = read(slot, value, "the setting " .. name) end
   M.revision = M.revision + 1
   if patch and patch[name] ~= nil then
@@ -163,7 +179,8 @@ local function assign(name, value)
   end
 end
 
----@param prefix string
+--- Returns the table through which a backend's settings are read and assigned.
+---@param prefix string the group's name and a dot
 ---@return table
 local function new_group(prefix)
   return setmetatable({}, {
@@ -176,19 +193,21 @@ local function new_group(prefix)
   })
 end
 
---- What is wrong with a declaration, if anything.
+--- Says what is wrong with a setting's declaration, or returns nil.
 ---@param setting any
 ---@return string?
 function M.find_mistake(setting)
   local kind = type(setting) == "table" and setting.type
   if not TYPES[kind] then return "needs a type; " .. errors.suggest(kind, TYPES) end
   local default = setting.default
-  local is_valid = default == nil or type(default) == "function" or TYPES[kind].read(default) ~= nil
-  return not is_valid and "needs a default that is " .. TYPES[kind].expects or nil
+  if default == nil or type(default) == "function" then return nil end
+  if TYPES[kind].read(default) ~= nil then return nil end
+  return "needs a default that is " .. TYPES[kind].expects
 end
 
----@param settings table<string, kiln.Setting>
----@param group? string
+--- Declares settings. For a backend, this also checks the values that the user's file gives them.
+---@param settings table<string, kiln.Setting> by name
+---@param group? string the backend's name, or nil for kiln's own settings
 function M.declare(settings, group)
   local prefix = group and group:gsub("%-", "_") .. "." or ""
   for name, setting in pairs(settings) do
@@ -209,28 +228,30 @@ function M.declare(settings, group)
   end
 end
 
---- Complaints about variables that look like a misspelt setting's.
+--- Returns a message for each environment variable that looks like a misspelt setting.
 ---@return string[]
 function M.misspelt_variables()
-  local complaints, variables = {}, { KILN_CONFIG = true, KILN_DEPTH = true }
+  local complaints = {}
+  local variables = { KILN_CONFIG = true, KILN_DEPTH = true }
   for _, slot in pairs(slots) do
     variables[slot.variable] = true
   end
   for name in ("\0" .. scopes.environment()):gmatch "%z(KILN_[^=%z]*)" do
     local nearest = not variables[name] and errors.nearest(name, variables, 2)
-    complaints[#complaints + 1] = nearest
-        and ("%s is no setting; did you mean %s?"):format(name, nearest)
-      or nil
+    if nearest then
+      complaints[#complaints + 1] = ("%s is no setting; did you mean %s?"):format(name, nearest)
+    end
   end
   return complaints
 end
 
---- What each patch changed, and the one that it was laid over.
+--- A patch holds every patched value, with those of the patches around it. This table remembers
+--- which settings each patch changed itself, and which patch it was laid over.
 ---@type table<table, { changes: table<string, any>, under: table? }>
 local layers = setmetatable({}, { __mode = "k" })
 
---- Calls `body(...)` with checked settings, by full name, laid over the current patch.
----@param changes table<string, any>
+--- Calls `body(...)` with some settings laid over the current patch.
+---@param changes table<string, any> settings that have been checked, by full name
 ---@param body function
 ---@return any ...
 function M.overlay(changes, body, ...)
@@ -239,10 +260,12 @@ function M.overlay(changes, body, ...)
   for name, value in pairs(changes) do
     patch[name] = value
   end
-  layers[patch], has_patched = { changes = changes, under = under }, true
+  layers[patch] = { changes = changes, under = under }
+  has_patched = true
   return scopes.with("patch", patch, body, ...)
 end
 
+--- Whether `patch` is `layer`, or was laid over it.
 ---@param patch table?
 ---@param layer table
 ---@return boolean
@@ -253,12 +276,14 @@ local function rests_on(patch, layer)
   return patch ~= nil
 end
 
---- The settings in a patch that it does not owe to `base`, even if their values are the same.
----@param patch table?
----@param base table?
+--- Returns the settings that were patched after `base`, even those that kept their value. Secret
+--- settings are left out.
+---@param patch table? a scope's patch
+---@param base table? the patch of an enclosing scope
 ---@return table<string, any>
 function M.patched_since(patch, base)
-  local changes, layer = {}, patch
+  local changes = {}
+  local layer = patch
   while patch and layer and layers[layer] and not rests_on(base, layer) do
     for name in pairs(layers[layer].changes) do
       if not slots[name].is_secret then changes[name] = patch[name] end
@@ -268,25 +293,29 @@ function M.patched_since(patch, base)
   return changes
 end
 
+--- The functions of kiln.config, which share its namespace with the settings.
 local functions = {}
 
---- Whether `kiln.config` has this name for itself, so that no backend's settings can.
+--- Whether kiln.config uses a name for itself, so that no backend's group can have it.
 ---@param name string
 ---@return boolean
 function M.is_reserved(name)
   return (slots[name] or functions[name]) ~= nil
 end
 
---- Calls `body(...)` with some settings changed, for it and the tasks it starts, and no others.
----@param values table
----@param body function
----@return any ...
+--- Calls a function with some settings changed. The change applies to that call and to the tasks
+--- that it starts, and to no other task.
+---@param values table the settings, such as { jobs = 1, cpp = { compiler = "c++" } }
+---@param body function the function to call
+---@param ... any its arguments
+---@return any ... its results
 function functions.patch(values, body, ...)
   if type(body) ~= "function" then errors.raise("usage", "patch takes settings and a function") end
   return M.overlay(read_all(values, "patch"), body, ...)
 end
 
---- A broken backend declares nothing, so its settings cannot be checked; the others still can.
+--- Whether a setting belongs to a backend that fails to load, which is given as a warning. Such a
+--- backend declares nothing, so its settings cannot be checked, but all the others still can.
 ---@param name any
 ---@return boolean
 local function is_of_broken_backend(name)
@@ -298,7 +327,7 @@ local function is_of_broken_backend(name)
   return true
 end
 
---- Every declared setting, sorted: its name, value, source, type, variable and doc.
+--- Lists every declared setting, sorted by name, with its value, source, type, variable and doc.
 ---@return table[]
 function functions.describe()
   local list = {}
@@ -307,7 +336,8 @@ function functions.describe()
     if not is_of_broken_backend(name) then read_flat({ [name] = value }, user_file.path or "") end
   end
   for i, name in ipairs(plain.sorted_keys(slots)) do
-    local slot, value, source = slots[name], resolve(name)
+    local slot = slots[name]
+    local value, source = resolve(name)
     list[i] = {
       name = name,
       value = value,
@@ -321,35 +351,39 @@ function functions.describe()
   return list
 end
 
---- Writes the settings that are not at their defaults to a file, which is private if any is secret.
----@param path string
+--- Saves the settings that do not come from their defaults. If any of them is secret, only the
+--- file's owner may read it.
+---@param path string the settings file to write
 function functions.save(path)
-  local values, has_secrets = {}, false
+  local values = {}
+  local has_secrets = false
   for _, setting in ipairs(functions.describe()) do
     if setting.source ~= "default" then
-      values[setting.name], has_secrets = setting.value, has_secrets or setting.is_secret or false
+      values[setting.name] = setting.value
+      if setting.is_secret then has_secrets = true end
     end
   end
   require("kiln.base.config.file").write(path, values, has_secrets)
 end
 
---- Assigns some settings: all, or if any is wrong, none.
----@param values table
----@param source string
+--- Assigns several settings. If any of them is invalid, none is assigned.
+---@param values table as for `patch`
+---@param source string where they came from, for an error
 function M.assign_all(values, source)
   for name, value in pairs(read_all(values, source)) do
     assign(name, value)
   end
 end
 
---- The same, for those in a file.
----@param path string
+--- Assigns the settings in a file. If any of them is invalid, none is assigned.
+---@param path string the settings file to read
 function functions.load(path)
   M.assign_all(require("kiln.base.config.file").read(path), path)
 end
 
 M.declare(require "kiln.base.config.builtin")
 
+--- kiln.config. builtin.lua says what each setting means.
 ---@class kiln.Config
 ---@field cache_dir string
 ---@field cache boolean

@@ -1,4 +1,6 @@
--- kiln bundle: what a run used, in one archive.
+-- kiln bundle: makes and inspects bundles. A bundle is one archive of all the kernels, memos and
+-- autotuning winners that a run used, which can serve them on a machine with no toolchain.
+-- lua/kiln/bundle implements bundles, and is loaded only when one of these actions runs.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -10,6 +12,7 @@ local M = {}
 local AMBIGUOUS = "%s gave two results, as a file or a variable changed between them. "
   .. "A bundle sees only the request, so give each its own `name`."
 
+--- Each action is given the parsed command line, and the module kiln.bundle.archives.
 local ACTIONS = {} ---@type table<string, fun(arguments: table, archives: table): integer?>
 
 ---@param command table
@@ -34,6 +37,7 @@ function M.declare(command)
   report.declare(misses)
 end
 
+--- Says which machines can run a bundled kernel.
 ---@param needs kiln.Needs
 ---@return string
 local function describe_needs(needs)
@@ -44,15 +48,19 @@ local function describe_needs(needs)
   return words[1] and table.concat(words, ", ") or "any machine"
 end
 
---- Each gives a row of a listing, and its text.
+--- For each kind of record in a bundle: returns its row in a listing, as data and as text.
 local ROWS = {}
 
 ---@param record kiln.BundledRequest
 function ROWS.requests(record)
   local entry = record.entries[1]
-  local row =
-    { kind = entry and "entry" or "refusal", backend = record.backend, name = record.name }
-  row.key, row.needs = entry and core.hex(entry.key), record.needs
+  local row = {
+    kind = entry and "entry" or "refusal", -- A request with no entry is a cached failure.
+    backend = record.backend,
+    name = record.name,
+    key = entry and core.hex(entry.key),
+    needs = record.needs,
+  }
   local name = row.name or (row.key or "kernel"):sub(1, 12)
   return row, ("%s %s, for %s"):format(row.backend, name, describe_needs(record.needs))
 end
@@ -63,8 +71,14 @@ end
 
 function ROWS.winners(record)
   local each = record.winner
-  local row = { kind = "winner", name = each.name, problem = each.problem, device = each.device }
-  row.key, row.winner = each.key, each.winner
+  local row = {
+    kind = "winner",
+    name = each.name,
+    problem = each.problem,
+    device = each.device,
+    key = each.key,
+    winner = each.winner,
+  }
   return row, ("%s (%s on %s): %s"):format(each.name, each.problem, each.device, each.winner)
 end
 
@@ -81,7 +95,9 @@ local function print_contents(arguments, sources)
     for _, kind in ipairs(require("kiln.bundle.records").KINDS) do
       for _, record in ipairs(source:records(kind)) do
         local row, text = ROWS[kind](record)
-        rows[#rows + 1], lines[#lines + 1] = row, ("%-8s %s"):format(row.kind, text):gsub("%c", "?")
+        rows[#rows + 1] = row
+        -- A bundle may come from anyone, so its control characters are kept from the terminal.
+        lines[#lines + 1] = ("%-8s %s"):format(row.kind, text):gsub("%c", "?")
       end
     end
   end
@@ -97,8 +113,9 @@ local function print_totals(archive)
   io.stderr:write(format:format(archive.path, count "requests", count "memos", count "winners"))
 end
 
+--- Runs a command with recording turned on, and raises an error if the command fails.
 ---@param words string[]
----@param folder string
+---@param folder string where each kiln process under the command records what it uses
 local function run_recorded(words, folder)
   local joined = require("kiln.engine.failures").joined
   local line = ("export KILN_RECORD=%s; exec %s"):format(joined { folder }, joined(words))
@@ -107,11 +124,14 @@ local function run_recorded(words, folder)
   errors.raise("system", "%s failed, so no bundle is written", words[1])
 end
 
---- One that cannot be built is reported, and is no reason to go without the rest.
----@param sources kiln.Archive[]
----@param scratch string
+--- Builds the requests that earlier bundles lacked. A request that fails is reported, and the
+--- recording goes on without it.
+---@param sources kiln.Archive[] archives of misses
+---@param scratch string a folder for the files that those requests read
 local function build_misses(sources, scratch)
-  local misses, tasks, builds = require "kiln.bundle.misses", require "kiln.async.tasks", {}
+  local misses = require "kiln.bundle.misses"
+  local tasks = require "kiln.async.tasks"
+  local builds = {}
   for _, source in ipairs(sources) do
     for _, miss in ipairs(source:records "misses") do
       builds[#builds + 1] = tasks.start(function()
@@ -130,12 +150,14 @@ local function build_misses(sources, scratch)
   end
 end
 
+--- Records a command, and writes the bundle.
 ---@param arguments table
 ---@param archives table
----@param folder string
----@return integer
+---@param folder string a temporary folder
+---@return integer status 1 if something had to be left out
 local function record_in(arguments, archives, folder)
-  local missed, spool = require("kiln.bundle.misses").archives(), folder .. "/members"
+  local spool = folder .. "/members"
+  local missed = require("kiln.bundle.misses").archives()
   for _, path in ipairs(arguments.misses) do
     table.insert(missed, archives.open(path))
   end
@@ -160,10 +182,11 @@ local function record_in(arguments, archives, folder)
   return omissions[1] and 1 or 0
 end
 
---- A recording replaces an earlier one, but misses may be all that is left of another machine's.
+--- Raises an error if recording would overwrite a file of misses. An earlier bundle can be recorded
+--- again, but such a file may be the only record of what another machine lacked.
 ---@param archives table
 ---@param path string
-local function refuse_to_lose_misses(archives, path)
+local function check_no_misses_at(archives, path)
   if not archives.is_at(path) then return end
   local is_sound, earlier = pcall(archives.open, path)
   errors.pass_interrupt(earlier)
@@ -174,13 +197,14 @@ end
 
 function ACTIONS.record(arguments, archives)
   local path = files.absolute(arguments.bundle)
-  refuse_to_lose_misses(archives, path)
+  check_no_misses_at(archives, path)
   core.make_parents(path)
   local folder, reason = core.temporary_folder(path .. ".")
   if not folder then return errors.raise("system", "cannot write beside %s: %s", path, reason) end
   local ok, result = pcall(record_in, arguments, archives, folder)
   core.remove(folder)
-  return ok and result or error(result, 0)
+  if not ok then error(result, 0) end
+  return result
 end
 
 function ACTIONS.list(arguments, archives)

@@ -1,4 +1,5 @@
--- kiln tune: the winners that are stored.
+-- kiln tune: manages stored autotuning results from the command line. Each action is a function of
+-- kiln.winners.
 local files = require "kiln.base.files"
 local report = require "kiln.front.cli.report"
 
@@ -13,10 +14,8 @@ function M.declare(command)
   local list = command:command("list", "Show the stored winners.")
   list:argument("which", WHICH):args "?"
   report.declare(list)
-  command
-    :command("export", "Print winners as JSON, to import elsewhere.")
-    :argument("which", WHICH)
-    :args "?"
+  local export = command:command("export", "Print winners as JSON, to import elsewhere.")
+  export:argument("which", WHICH):args "?"
   command:command("import", "Store exported winners."):argument "file"
   local pin = command:command("pin", "Use a winner, or another candidate, with no trial.")
   pin:argument("which", WHICH)
@@ -50,7 +49,8 @@ end
 
 ---@param arguments table
 function M.run(arguments)
-  local winners, action = require "kiln.tune.winners", arguments.action
+  local winners = require "kiln.tune.winners"
+  local action = arguments.action
   if action == "list" then return print_list(arguments, winners.list(arguments.which)) end
   if action == "export" then return print(winners.export(arguments.which)) end
   if action == "clear" then return winners.clear() end
