@@ -5,9 +5,9 @@
 // The x86-64 and AArch64 ABIs assign integer and floating-point arguments independently. So one
 // wrapper that forwards N integers and the eight floating-point registers serves every signature
 // with N integers or pointers and at most eight floats or doubles, in any order.
+#include "loader/exceptions.h"
+
 #include <cstdint>
-#include <cstdio>
-#include <exception>
 #include <utility>
 
 namespace {
@@ -23,21 +23,6 @@ struct Call {
   char what[500];
 };
 
-[[gnu::cold, gnu::noinline]] void record_exception(Call *call) {
-  // A foreign exception is a Lua error from a callback, on its way back to Lua.
-  if (!std::current_exception()) throw;
-  call->threw = 1;
-  try {
-    throw;
-  } catch (const std::exception &exception) {
-    std::snprintf(call->what, sizeof call->what, "%s", exception.what());
-  } catch (const char *text) {
-    std::snprintf(call->what, sizeof call->what, "%s", text);
-  } catch (...) {
-    std::snprintf(call->what, sizeof call->what, "not a std::exception");
-  }
-}
-
 template <std::size_t> using Integer = std::uint64_t;
 using F = double;
 
@@ -47,7 +32,8 @@ Result wrapper(Call *call, F a, F b, F c, F d, F e, F f, F g, F h, Integer<I>...
   try {
     return reinterpret_cast<Target>(call->target)(a, b, c, d, e, f, g, h, integers...);
   } catch (...) {
-    record_exception(call);
+    kiln::describe_exception(call->what, sizeof call->what);
+    call->threw = 1;
     return 0;
   }
 }
@@ -63,23 +49,12 @@ void *pick_wrapper(std::size_t count, std::index_sequence<N...>) {
   return count < sizeof...(N) ? wrappers[count] : nullptr;
 }
 
-// Throws and catches one exception. A kernel may contain a private copy of the unwinder, whose
-// exceptions pass through the shared unwinder's routines to be caught here. Those routines abort
-// unless the shared unwinder has run before.
-bool warm_unwinder() {
-  try {
-    throw 0;
-  } catch (int) {
-    return true;
-  }
-}
-
 } // namespace
 
 // Returns the wrapper for a function with so many integer or pointer arguments, or null if there
 // are too many. The wrapper takes a Call, followed by the function's own arguments.
 extern "C" [[gnu::visibility("default")]] void *kiln_guard(int integers, bool returns_float) {
-  [[maybe_unused]] static const bool warm = warm_unwinder();
+  [[maybe_unused]] static const bool warm = kiln::warm_unwinder();
   auto counts = std::make_index_sequence<INTEGERS_MAX + 1>();
   auto count = static_cast<std::size_t>(integers);
   return returns_float ? pick_wrapper<double>(count, counts)

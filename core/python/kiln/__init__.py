@@ -1,6 +1,7 @@
 """kiln compiles source text with real toolchains, caches the results and loads them.
 
-The functions here are those of the default Engine. docs/guides/python.md describes them.
+The functions of this module call the methods of a default Engine. docs/guides/python.md describes
+them.
 """
 
 import functools
@@ -25,15 +26,18 @@ __version__: str = _c.version().decode()
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
+# This is a dictionary because setdefault is atomic: threads that race get the same engine.
 _engines: dict[str, Engine] = {}
 
 
 def default_engine() -> Engine:
-    """It opens when it is first needed."""
+    """Returns the engine behind this module's functions, and opens it if this is the first use."""
     return _engines.get("default") or _engines.setdefault("default", Engine())
 
 
 def _of_default(method: Callable[Concatenate[Engine, _P], _R]) -> Callable[_P, _R]:
+    """Turns a method of Engine into a function that uses the default engine."""
+
     @functools.wraps(method)
     def function(*arguments: _P.args, **named: _P.kwargs) -> _R:
         return method(default_engine(), *arguments, **named)

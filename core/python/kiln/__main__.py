@@ -1,4 +1,4 @@
-"""`python -m kiln` is the kiln command."""
+"""Makes `python -m kiln` run the kiln command that is installed inside the package."""
 
 import os
 import sys

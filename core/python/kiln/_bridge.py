@@ -1,4 +1,8 @@
-"""Calls into an engine's Lua: the other end of kiln.python.bridge."""
+"""Calls the verbs of lua/kiln/front/python/bridge.lua, and makes proxies for Lua's objects.
+
+Lua replies with a handle in place of each object. A handle is a dictionary with the key _KIND, and
+lua/kiln/front/python/descriptors.lua describes it.
+"""
 
 import ctypes
 import logging
@@ -8,76 +12,89 @@ from typing import Any, ClassVar
 
 from . import _c
 from ._jobs import Handle, Job
-from ._values import Message, Ready
+from ._values import Message, Packed
 
-_MARK = "\0kind"
-_SPENT_MAX = 64
+_KIND = "\0kind"
+_FINISHED_MAX = 64
 _START = "return require 'kiln.front.python.bridge'(...)"
 
 _log = logging.getLogger("kiln")
 
 
-class Proxy(Ready):
-    """Stands for a Lua value, which its job keeps alive. Each subclass serves one kind."""
+class Proxy(Packed):
+    """Stands for a Lua object, which its job keeps alive. Each kind of handle has a subclass."""
 
     _classes: ClassVar[dict[str, Callable[["Bridge", Job, Any], object]]] = {}
 
     def __init_subclass__(cls, kind: str) -> None:
         Proxy._classes[kind] = cls
 
-    def __init__(self, bridge: "Bridge", job: Job, outline: Any) -> None:
-        self._bridge, self._job, self._packed = bridge, job, job._packed
+    def __init__(self, bridge: "Bridge", job: Job, descriptor: Any) -> None:
+        self._bridge = bridge
+        self._job = job
+        self._packed = job._packed
 
 
 class Bridge:
+    """An engine that has loaded the Lua side of the package."""
+
     def __init__(self, settings: Mapping[str, object]) -> None:
         self.engine = Handle()
-        self._spent: list[Job] = []
+        self._finished: list[Job] = []
         self._module = self.engine.run(_START, sys.executable or "python3", settings)
         self._module.wait()
         exports: Any = self._module.result()
         self._has_warnings = ctypes.c_bool.from_address(exports["has_warnings"])
 
     def call(self, verb: str, *arguments: object) -> Any:
+        """Calls a verb, waits for it, and returns its result."""
         return self.send(verb, Message(*arguments))
 
     def send(self, verb: str, message: Message) -> Any:
+        """Like `call`, for arguments that are already packed."""
         try:
             job = self._finish(verb, message)
-            answer = job.result()
+            reply = job.result()
         finally:
             self.report_warnings()
-        if isinstance(answer, dict):
-            return self._revive(answer["value"], job)
-        self._retire(job)
-        return answer
+        if isinstance(reply, dict):
+            return self._revive(reply["value"], job)
+        self._release_later(job)
+        return reply
 
     def report_warnings(self) -> None:
-        """They wait in Lua. A callback would need the GIL during the engine's turn, while a fork
-        holds the one and waits for the other."""
+        """Logs the warnings that Lua has collected.
+
+        A callback could deadlock: it would need the GIL while it held the engine's lock, and a
+        fork holds the GIL while it waits for that lock.
+        """
         if self._has_warnings:
             messages: Any = self._finish("take_warnings", Message()).result()
             for message in messages:
                 _log.warning("%s", message)
 
-    def _finish(self, verb: str, message: Message, loans: object = None) -> Job:
-        job, module = Job(self.engine, loans or message.loans), self._module.address
+    def _finish(self, verb: str, message: Message, views: object = None) -> Job:
+        job = Job(self.engine, views or message.views)
+        module = self._module.address
         return job.finish(_c.call, module, verb.encode(), message.values, message.count)
 
-    def _retire(self, job: Job) -> None:
-        """A release wakes the engine's thread, so calls that hold nothing are released together."""
+    def _release_later(self, job: Job) -> None:
+        """A release wakes the engine's thread, so jobs with no object are released in batches."""
         job.kept = None
-        self._spent.append(job)
-        if len(self._spent) >= _SPENT_MAX:
-            self._spent.clear()
+        self._finished.append(job)
+        if len(self._finished) >= _FINISHED_MAX:
+            self._finished.clear()
 
     def _revive(self, value: object, call: Job) -> object:
-        """Each object gets a job of its own, which also keeps the memory lent to the call."""
+        """Replaces each handle in a value by a proxy, which has a job of its own.
+
+        That job also keeps the views of the call's arrays, since the object may refer to them.
+        """
         if isinstance(value, list):
             return [self._revive(item, call) for item in value]
         if not isinstance(value, dict):
             return value
-        if _MARK not in value:
+        if _KIND not in value:
             return {key: self._revive(item, call) for key, item in value.items()}
         job = self._finish("take", Message(call, value["index"]), call.kept)
-        return Proxy._classes[value[_MARK]](self, job, value.get("descriptor"))
+        return Proxy._classes[value[_KIND]](self, job, value.get("descriptor"))

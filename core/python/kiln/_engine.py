@@ -1,12 +1,12 @@
-"""Engines: what a program asks of kiln."""
+"""The Engine class, through which a program makes all its requests."""
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from . import _c, _libraries  # noqa: F401 (it registers its proxy)
+from . import _c, _libraries  # noqa: F401 (importing it registers the proxy Library)
 from ._bridge import Bridge
-from ._futures import Future, Reaper, artifact_of
+from ._futures import Completer, Future, artifact_of
 from ._jobs import Job
 from ._kernels import JitKernel, is_float
 from ._objects import Artifact, Object
@@ -16,26 +16,30 @@ Parameter: TypeAlias = str | Mapping[str, object]
 
 
 class Engine:
-    """Takes settings by name. It closes once neither it nor anything from it is reachable."""
+    """An instance of kiln, whose settings are given as keywords.
+
+    It closes once neither it nor anything that came from it is reachable. In the methods that take
+    a request, `backend` names a backend and the keywords are that backend's options.
+    """
 
     def __init__(self, **settings: object) -> None:
         self._bridge = Bridge(settings)
-        self._reaper = Reaper(self._bridge)
+        self._completer = Completer(self._bridge)
 
     def submit(self, backend: str, /, **options: object) -> Future:
-        """A future of the artifact, at once."""
-        return self._reaper.watch(self._submit(Job.start, backend, options))
+        """Starts a request, and returns a future of its artifact without waiting."""
+        return self._completer.watch(self._submit(Job.start, backend, options))
 
     def build(self, backend: str, /, **options: object) -> Artifact:
-        """Submits a request and waits for it."""
+        """Submits a request, waits for it, and returns its artifact."""
         return artifact_of(self._bridge, self._submit(Job.finish, backend, options))
 
     def load(self, backend: str, /, **options: object) -> Any:
-        """Builds a request and loads it: as a Library, for C and C++."""
+        """Builds a request and loads its artifact. For C and C++ the result is a Library."""
         return self._bridge.call("load_verified", self.build(backend, **options))
 
     def explain(self, backend: str, /, **options: object) -> list[str]:
-        """Why a request would miss. Empty for a hit."""
+        """Returns the reasons why a request would be a cache miss, or none for a cache hit."""
         return list(self._bridge.call("explain", backend, _keeping_floats(options)))
 
     def warm(self, backend: str, /, **options: object) -> None:
@@ -45,29 +49,36 @@ class Engine:
     def jit(
         self, backend: str, /, name: str, parameters: Sequence[Parameter], **fields: object
     ) -> JitKernel:
-        """A parameter is a name, or a dictionary of its `name` and other fields."""
+        """Defines a kernel that is compiled for the arguments that it is called with.
+
+        `backend` compiles it, and `name` is its name. Each of `parameters` is a name, or a
+        dictionary of a `name` and other fields. The keywords are the other fields of Lua's
+        kiln.jit, such as `source`.
+        """
         listed = [_parameter(each) for each in parameters]
         spec = _keeping_floats(fields) | {"backend": backend, "name": name, "parameters": listed}
         kernel: JitKernel = self._bridge.call("jit", spec)
         return kernel
 
     def device(self, kind: str, index: int | None = None) -> Object:
-        """A "cuda", "rocm" or "opencl" device; by default the current one."""
+        """Opens a "cuda", "rocm" or "opencl" device. `index` defaults to the current device."""
         device: Object = self._bridge.call("device", kind, index)
         return device
 
     def run(self, script: str, /, *arguments: object) -> Any:
-        """Runs Lua text with the arguments as `...`, and gives its first result."""
+        """Runs the Lua text `script` with the arguments as `...`, and returns its first result."""
         return self._bridge.call("run", script, *arguments)
 
     def configure(self, /, **settings: object) -> None:
-        """Changes some settings: all, or if any is wrong, none."""
+        """Changes the settings that are given as keywords. If any is wrong, none changes."""
         self._bridge.call("configure", settings)
 
     def stats(self) -> dict[str, Any]:
+        """Returns the engine's counters, such as its cache hits and compiles."""
         return dict(self._bridge.call("stats"))
 
     def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
+        """Makes a kiln_request, and submits it with `begin`, which is Job.start or Job.finish."""
         messages = {name: Message(value) for name, value in _keeping_floats(options).items()}
         request = _c.request_new(backend.encode())
         for name, message in messages.items():
@@ -77,13 +88,14 @@ class Engine:
 
 
 def _parameter(given: Parameter) -> object:
+    """In Lua, a parameter's name is the first item of its table."""
     if isinstance(given, str):
         return given
     return {1 if field == "name" else field: _exact(value) for field, value in given.items()}
 
 
 def _keeping_floats(options: dict[str, object]) -> dict[str, object]:
-    """Where a value is compiled in, 2.0 must not become 2."""
+    """Protects the floats of options that are compiled in. Lua would take 2.0 for the integer 2."""
     kept = dict(options)
     for name, value in options.items():
         if name in ("constants", "globals"):
@@ -96,15 +108,17 @@ def _keeping_floats(options: dict[str, object]) -> dict[str, object]:
 
 
 def _literal(value: object) -> object:
-    """As C spells a number that Lua's would not hold."""
+    """Returns C's spelling of a float or a large integer, which a Lua number would change."""
     if is_float(value):
         return repr(float(value))
-    if isinstance(value, numbers.Integral) and abs(whole := int(value)) >= 2**53:
-        return f"{whole}{'U' * (whole >= 2**63)}"
-    return value
+    if not isinstance(value, numbers.Integral) or abs(int(value)) < 2**53:
+        return value
+    whole = int(value)
+    return f"{whole}U" if whole >= 2**63 else str(whole)
 
 
 def _exact(value: object) -> object:
+    """Wraps each whole float in a value, at any depth, so that Lua sees it as a float."""
     if isinstance(value, Mapping):
         return {key: _exact(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

@@ -1,12 +1,19 @@
-"""The errors that come from an engine."""
+"""The exceptions that an engine's errors become."""
 
 
 class Error(Exception):
-    """`kind` is as in Lua. `command` repeats a failed build in a shell."""
+    """An error from kiln.
+
+    `kind` is the same as in Lua, such as "usage" or "timeout". For a failed build, `command`
+    repeats the build in a shell, and `log` is the toolchain's output.
+    """
 
     def __init__(self, kind: str, message: str, command: str = "", log: str = "") -> None:
         super().__init__(kind, message, command, log)
-        self.kind, self.message, self.command, self.log = kind, message, command, log
+        self.kind = kind
+        self.message = message
+        self.command = command
+        self.log = log
 
     def __str__(self) -> str:
         log = "" if self.log.strip() in self.message else self.log.rstrip()
@@ -19,8 +26,9 @@ class UsageError(Error, ValueError):
 
 
 class CompileError(Error):
-    """The toolchain refused the source."""
+    """The toolchain rejected the source."""
 
 
 def of_kind(kind: str, *texts: str) -> Error:
+    """Makes the exception for a kiln_error's kind, message, command and log."""
     return {"usage": UsageError, "compile": CompileError}.get(kind, Error)(kind, *texts)

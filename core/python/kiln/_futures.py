@@ -1,7 +1,8 @@
-"""Futures of artifacts, and the thread that completes them.
+"""Futures of artifacts, which work with concurrent.futures, and the thread that completes them.
 
-A signal handler may raise in the main thread at any point. So there a future only changes state, in
-one store, and all that must follow is seen to by the reaper, in whose thread no handler runs.
+A signal handler may raise an exception in the main thread at any point, which could leave a future
+half finished. So the main thread only changes a future's state, with a single assignment. The
+completer's thread, in which no handler runs, does everything that must follow.
 """
 
 import _thread
@@ -24,17 +25,18 @@ from ._errors import Error
 from ._jobs import Job
 from ._locks import Event, Lock
 from ._objects import Artifact
-from ._values import Ready
+from ._values import Packed
 
+# After so long with no news, the completer checks every pending future. It waits longer when there
+# are many, so that the checks take a small share of its time.
 _IDLE_MILLISECONDS = 100
-_SWEPT_PER_MILLISECOND = (
-    10  # Sweeping many futures is put off, to keep it a small share of the time.
-)
+_SWEPT_PER_MILLISECOND = 10
 
 _log = logging.getLogger("concurrent.futures")
 
 
 def artifact_of(bridge: Bridge, job: Job) -> Artifact:
+    """Returns the artifact of a finished request, or raises its error."""
     try:
         return Artifact(bridge, job, job.result())
     finally:
@@ -42,24 +44,33 @@ def artifact_of(bridge: Bridge, job: Job) -> Artifact:
 
 
 class _Waiters(list[Any]):
-    """Those of `wait` and `as_completed`, which add one while all its futures are locked."""
+    """The waiters of `wait` and `as_completed`. Each gets a lock and an event that survive an
+    interrupt. The swap is safe, because a waiter is added while all its futures are locked."""
 
     def append(self, waiter: Any) -> None:
-        waiter.lock, waiter.event = Lock(), Event()
+        waiter.lock = Lock()
+        waiter.event = Event()
         super().append(waiter)
 
 
-class Future(concurrent.futures.Future[Artifact], Ready):
-    """Can be cancelled until it is done. A request may hold it in place of its artifact."""
+class Future(concurrent.futures.Future[Artifact], Packed):
+    """A future of an artifact. Unlike a standard future, it can be cancelled while it runs.
+
+    Another request may hold it in place of its artifact.
+    """
 
     _condition: Any
     _done_callbacks: list[Callable[["Future"], object]]
 
     def __init__(self, bridge: Bridge, job: Job) -> None:
         super().__init__()
-        self._bridge, self._job, self._packed = bridge, job, job._packed
-        self._condition, self._waiters = Lock(), _Waiters()
-        self._notices: list[Callable[[Future], None]] = []  # for those who waited when it ended
+        self._bridge = bridge
+        self._job = job
+        self._packed = job._packed
+        self._condition = Lock()
+        self._waiters = _Waiters()
+        # Each of these tells one waiter that the future has ended. The completer calls them.
+        self._notices: list[Callable[[Future], None]] = []
         self._uncalled = iter(self._done_callbacks)
 
     def result(self, timeout: float | None = None) -> Artifact:
@@ -71,45 +82,50 @@ class Future(concurrent.futures.Future[Artifact], Ready):
         return super().exception()
 
     def cancel(self) -> bool:
-        if self._conclude(CANCELLED_AND_NOTIFIED, "add_cancelled"):
+        if self._finish(CANCELLED_AND_NOTIFIED, "add_cancelled"):
             self._invoke_callbacks()
-            self._job.cancel()  # Its end wakes the reaper, which tells those who wait.
+            self._job.cancel()  # The job's end wakes the completer, which tells the waiters.
         return self.cancelled()
 
     def _await(self, timeout: float | None) -> None:
-        """Needs no reaper, so one future's callback may wait for another."""
+        """Waits without the completer, so that one future's callback may wait for another."""
         if not self.done() and self._job.wait(timeout):
-            self._settle()
+            self._fetch_result()
         if not self.done():
             raise TimeoutError
 
-    def _settle(self, failures: type[Exception] = Error) -> None:
-        """Any number of threads may try, once the job is done."""
+    def _fetch_result(self, failures: type[Exception] = Error) -> None:
+        """Finishes the future from its job, which is done. Several threads may do so at once."""
         try:
             artifact = artifact_of(self._bridge, self._job)
         except failures as error:
-            self._conclude(FINISHED, "add_exception", error=error.with_traceback(None))
+            self._finish(FINISHED, "add_exception", error=error.with_traceback(None))
         else:
-            self._conclude(FINISHED, "add_result", artifact)
+            self._finish(FINISHED, "add_result", artifact)
 
-    def _conclude(
+    def _finish(
         self,
         state: str,
         notice: str,
         artifact: Artifact | None = None,
         error: Exception | None = None,
     ) -> bool:
-        """Whether it was pending."""
+        """Sets the outcome and returns True, unless the future has already ended.
+
+        `notice` names the method with which each waiter is to be told.
+        """
         with self._condition:
             if self._state != PENDING:
                 return False
-            self._result, self._exception = artifact, error
+            self._result = artifact
+            self._exception = error
             self._notices = [getattr(waiter, notice) for waiter in self._waiters]
             self._state = state
             return True
 
     def _invoke_callbacks(self, logged: type[BaseException] = Exception) -> None:
-        """C code takes each one and calls it, so that none is lost in between."""
+        """Calls each callback once. `map` takes a callback and calls it without running any Python
+        in between, so an interrupt cannot lose one."""
         calls = map(operator.call, self._uncalled, itertools.repeat(self))
         while operator.length_hint(self._uncalled):
             try:
@@ -118,9 +134,9 @@ class Future(concurrent.futures.Future[Artifact], Ready):
                 _log.exception("exception calling callback for %r", self)
 
     def _follow_up(self) -> bool:
-        """For the reaper: does what is left to do, if it has ended. Returns whether it has."""
+        """If the future has ended, tells its waiters, runs its callbacks and returns True."""
         if not self.done() and self._job.is_done():
-            self._settle(Exception)
+            self._fetch_result(Exception)
         if not self.done():
             return False
         if not self._job.is_done():
@@ -131,29 +147,34 @@ class Future(concurrent.futures.Future[Artifact], Ready):
         return True
 
 
-class Reaper:
-    """Has a thread only while futures are pending, and keeps those alive."""
+class Completer:
+    """Keeps an engine's futures alive and completes them, with a thread while any is pending."""
 
     def __init__(self, bridge: Bridge) -> None:
         self._bridge = bridge
         self._pending: dict[int, Future] = {}
-        self._serving = threading.Lock()  # The main thread never takes it.
-        _reapers.add(self)
+        self._serving = threading.Lock()  # The thread holds this. The main thread never does.
+        _completers.add(self)
 
     def watch(self, job: Job) -> Future:
-        future = self._pending[job.address] = Future(self._bridge, job)
+        """Returns a future for a job that has been started."""
+        future = Future(self._bridge, job)
+        self._pending[job.address] = future
         self._wake()
-        if job.is_done():  # The thread may have passed it over. Nothing waits for it yet.
-            future._settle()
+        if job.is_done():
+            # The thread may have seen the job before it had a future. Nothing waits for it yet.
+            future._fetch_result()
             self._pending.pop(job.address, None)
         return future
 
     def _wake(self) -> None:
-        """An interrupted Thread.start can leave its thread stuck, so a bare thread calls that."""
+        """Starts the thread if it is needed. An interrupted Thread.start can leave its thread
+        stuck, so a low-level thread, which no signal handler interrupts, makes that call."""
         if self._pending and not self._serving.locked():
             reply: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
             _thread.start_new_thread(self._start, (reply,))
-            if failure := reply.get():
+            failure = reply.get()
+            if failure:
                 raise failure
 
     def _start(self, reply: "queue.SimpleQueue[Exception | None]") -> None:
@@ -167,32 +188,35 @@ class Reaper:
             reply.put(None)
 
     def _serve(self) -> None:
-        """Begins with the lock. A future may come between its last look and its letting go."""
+        """Runs the thread, which starts with `_serving` held. A future may be added just before the
+        thread releases that lock, so the thread checks again afterwards."""
         while True:
             try:
-                self._reap_until_idle()
+                self._complete_until_idle()
             finally:
                 self._serving.release()
             if not (self._pending and self._serving.acquire(blocking=False)):
                 return
 
-    def _reap_until_idle(self) -> None:
-        engine, poll = self._bridge.engine.address, select.poll()
-        poll.register(_c.descriptor(engine), select.POLLIN)
+    def _complete_until_idle(self) -> None:
+        engine = self._bridge.engine.address
+        poll = select.poll()
+        poll.register(_c.fd(engine), select.POLLIN)
         self._sweep()
         while self._pending:
             if not poll.poll(_IDLE_MILLISECONDS + len(self._pending) // _SWEPT_PER_MILLISECOND):
                 self._sweep()
             while address := _c.next_job(engine):
-                self._reap(address)
+                self._complete(address)
 
     def _sweep(self) -> None:
-        """Finds what no job will announce: the parent of a fork heard, or a call was interrupted."""
+        """Checks every future, to find those that kiln_next will not return: the parent of a fork
+        took the job, or an interrupt came at the wrong moment."""
         for address in list(self._pending):
-            self._reap(address)
+            self._complete(address)
 
-    def _reap(self, address: int) -> None:
-        """The address may be of some call, which has since left it to a new job."""
+    def _complete(self, address: int) -> None:
+        """The address may be of a job with no future, or may have been reused by a newer job."""
         future = self._pending.get(address)
         if future and future._follow_up():
             self._pending.pop(address, None)
@@ -202,12 +226,12 @@ class Reaper:
         self._wake()
 
 
-_reapers: weakref.WeakSet[Reaper] = weakref.WeakSet()
+_completers: weakref.WeakSet[Completer] = weakref.WeakSet()
 
 
 def _resume_all() -> None:
-    for reaper in _reapers:
-        reaper._resume_in_child()
+    for completer in _completers:
+        completer._resume_in_child()
 
 
 os.register_at_fork(after_in_child=_resume_all)

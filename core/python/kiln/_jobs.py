@@ -1,4 +1,7 @@
-"""Engines and jobs as C has them. Each ends when it is collected, so none is used after its end."""
+"""Owns the kiln_engines and kiln_jobs of the C API.
+
+Each is closed or released only when its Python object is collected, so none can be used afterwards.
+"""
 
 import itertools
 import os
@@ -8,7 +11,7 @@ import weakref
 from collections.abc import Callable
 from typing import Self
 
-from . import _c, _errors, _values
+from . import _c, _calls, _errors, _values
 
 # A wait returns to Python this often, so that signal handlers can run.
 _SLICE_SECONDS = 0.05
@@ -16,17 +19,19 @@ _PACKAGES = "libluajit-5.1-2 libuv1 liblmdb0 lua-dkjson lua-argparse"
 
 
 def _when_collected(subject: object, action: Callable[..., None], *arguments: object) -> None:
-    """But not at exit, when a daemon thread or a later handler may still be running a kernel."""
+    """Runs an action when `subject` is collected. It does not run at exit, when a daemon thread or
+    a later exit handler may still be running a kernel."""
     weakref.finalize(subject, action, *arguments).atexit = False  # type: ignore[misc]
 
 
 def _release(engine: "Handle", started: list[int]) -> None:
+    """Releases a job if it was started. `engine` is passed only to keep it open until then."""
     for job in filter(None, started):
         _c.release(job)
 
 
 class Handle:
-    """An open engine."""
+    """An open kiln_engine."""
 
     def __init__(self) -> None:
         try:
@@ -37,22 +42,27 @@ class Handle:
         _when_collected(self, _c.close_engine, self.address)
 
     def run(self, script: str, *arguments: object) -> "Job":
-        """Only enqueues it."""
+        """Enqueues a Lua script, and returns its job without waiting."""
         message = _values.Message(*arguments)
         return Job(self).start(_c.run, self.address, script.encode(), message.values, message.count)
 
 
-class Job(_values.Ready):
-    """Stands in Lua for its future."""
+class Job(_values.Packed):
+    """A kiln_job. When it is passed to Lua, it arrives as the job's future."""
 
     def __init__(self, engine: Handle, kept: object = None) -> None:
-        self.engine, self.kept = engine, kept
-        self._started: list[int] = []
-        # Unlike __del__, this holds the engine open even if both are in one cycle.
+        self.engine = engine
+        self.kept = kept  # This is the memory that the job may still use.
+        self._started: list[int] = []  # This holds the job's address once there is one.
+        # Unlike __del__, this keeps the engine open even if it and the job are in one cycle.
         _when_collected(self, _release, engine, self._started)
 
     def start(self, function: Callable[..., int], *arguments: object) -> Self:
-        """Ctrl-C raises as soon as a call returns, so C code stores what this one gives."""
+        """Calls a function of kiln.h that returns a job.
+
+        Ctrl-C may raise as soon as the call returns, which would leak the job. So the address is
+        stored by `extend`, which is C code and cannot be interrupted.
+        """
         self._started.extend(itertools.starmap(function, [arguments]))
         self._adopt()
         return self
@@ -61,13 +71,13 @@ class Job(_values.Ready):
         self.address = self._started[0]
         if not self.address:
             raise MemoryError("there was no memory or thread for a job")
-        self._packed = _values.pack(_values.JOB, 0, 0, 0, self.address)
+        self._packed = _values.pack(_calls.JOB, 0, 0, 0, self.address)
 
     def is_done(self) -> bool:
-        return bool(_c.status(self.address, 0, None) != _c.PENDING)
+        return bool(_c.status(self.address, 0, None) != _calls.PENDING)
 
     def wait(self, seconds: float | None = None) -> bool:
-        """Whether it is done, within so long."""
+        """Waits for at most `seconds`, or without limit, and returns whether the job is done."""
         deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
         while not self.is_done():
             left = deadline - time.monotonic()
@@ -77,7 +87,7 @@ class Job(_values.Ready):
         return True
 
     def cancel(self) -> bool:
-        """Whether it had started."""
+        """Enqueues the job's cancellation. Returns False if the job was never started."""
         if not any(self._started):
             return False
         self._adopt()
@@ -85,7 +95,8 @@ class Job(_values.Ready):
         return True
 
     def finish(self, function: Callable[..., int], *arguments: object) -> Self:
-        """Starts it and waits. If interrupted, it stops using its arguments before this raises."""
+        """Starts the job and waits for it. If the wait is interrupted, the job is cancelled, and it
+        has stopped using its arguments before this method raises."""
         try:
             _awaited[self] = threading.get_ident()
             self.start(function, *arguments).wait()
@@ -101,11 +112,15 @@ class Job(_values.Ready):
         return _values.read(_c.checked(_c.result, self.address))
 
 
-_awaited: dict[Job, int] = {}  # and by which thread
+# The jobs that are in `finish`, each with the thread that waits for it.
+_awaited: dict[Job, int] = {}
 
 
 def _cancel_orphans() -> None:
-    """In a child. Else both sides would finish another thread's call, on memory they may share."""
+    """In the child of a fork, cancels the calls of the threads that the child does not have.
+
+    Otherwise both processes would finish those calls, on memory that they may share.
+    """
     for job, thread in list(_awaited.items()):
         if thread != threading.get_ident():
             del _awaited[job]

@@ -1,4 +1,8 @@
-"""What is launched over a grid: GPU and Triton kernels, Halide's pipelines and kiln.jit's kernels."""
+"""The proxies that launch GPU and Triton kernels, Halide pipelines and kiln.jit kernels.
+
+They work out the device and stream from the arguments, as a PyTorch user expects, and
+lua/kiln/front/python/launches.lua makes the launch.
+"""
 
 import ctypes
 import numbers
@@ -17,21 +21,22 @@ Grid: TypeAlias = Extent | Callable[[dict[str, Any]], Extent]
 
 
 def strided(tensor: object) -> object:
-    """Marks a launch's argument as one whose strides the kernel heeds, so that it may have any."""
+    """Wraps an argument so that it need not be contiguous. The kernel must use its strides."""
     return {"\0strided": tensor}
 
 
 def _stream_of(stream: Any) -> object:
-    """PyTorch's and CuPy's streams as raw handles."""
+    """Converts a stream of PyTorch's or CuPy's to its raw handle."""
     if isinstance(stream, Object | int | None):
         return stream
     if hasattr(stream, "__cuda_stream__"):
-        return stream.__cuda_stream__()[1]
+        _version, handle = stream.__cuda_stream__()
+        return handle
     return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
 
 
 def _index_of(device: Any) -> object:
-    """PyTorch's devices as indices."""
+    """Converts a device of PyTorch's to its index."""
     torch = sys.modules.get("torch")
     if not torch or not isinstance(device, torch.device):
         return device
@@ -39,42 +44,49 @@ def _index_of(device: Any) -> object:
 
 
 def _place(message: Message, device: object, stream: object) -> dict[str, object]:
-    """By default the tensors' device, or the stream's; and PyTorch's current stream there."""
+    """Says where a launch runs. The device defaults to that of the tensors, or else of the stream.
+    The stream defaults to PyTorch's current stream on that device."""
     torch = sys.modules.get("torch")
     if device is None and not isinstance(stream, Object):
         device = getattr(stream, "device_index", None) if message.gpu is None else message.gpu
-    device, implied = _index_of(device), None
+    device = _index_of(device)
+    implied = None
     if stream is None and torch and isinstance(device, int) and torch.cuda.is_initialized():
         implied = torch.cuda.current_stream(device)
     return {"device": device, "stream": _stream_of(stream), "implied": _stream_of(implied)}
 
 
 class Kernel(Object, kind="kernel"):
-    """A GPU's or Triton's kernel, or Halide's pipeline."""
+    """A GPU kernel, a Triton kernel or a Halide pipeline."""
 
     def launch(
         self, /, *arguments: object, device: object = None, stream: object = None, **options: object
     ) -> None:
-        """Takes the options of a launch in Lua, such as `grid` and `block`."""
+        """Launches the kernel with these arguments.
+
+        `device` and `stream` say where it runs, and default to the tensors' device and PyTorch's
+        current stream. The other keywords are the options of a launch in Lua, such as `grid` and
+        `block`.
+        """
         message = Message(self, arguments, len(arguments), options)
         message.add(_place(message, device, stream))
         self._bridge.send("launch", message)
 
     def __call__(self, /, *arguments: object, **named: object) -> None:
-        """For a pipeline, which needs no options and takes its arguments by name too."""
+        """Runs a Halide pipeline, which needs no options and also takes its arguments by name."""
         self.launch(*one_table(arguments, named))
 
 
 class JitKernel(Object, kind="jit"):
-    """Called as `kernel[grid](...)`, and specialised to the arguments."""
+    """A kernel that is called as `kernel[grid](...)`, and is specialised to its arguments."""
 
-    __iter__ = None  # Python would try every number as a grid.
+    __iter__ = None  # Otherwise Python would iterate through __getitem__, for ever.
 
-    def __init__(self, bridge: Bridge, job: Job, outline: Any) -> None:
-        super().__init__(bridge, job, outline)
-        self._names: list[str] = outline["names"]
-        self._defaults = dict(outline["defaults"])
-        self._narrow = set(outline["narrow"])
+    def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
+        super().__init__(bridge, job, descriptor)
+        self._names: list[str] = descriptor["names"]
+        self._defaults = dict(descriptor["defaults"])
+        self._narrow = set(descriptor["narrow"])
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
         return partial(self._launch, grid)
@@ -84,10 +96,9 @@ class JitKernel(Object, kind="jit"):
         self._bridge.call("warm", self, self._exactly(self._bind(arguments, named)))
 
     def _launch(self, grid: Grid, /, *arguments: object, **named: object) -> None:
-        device, stream = (
-            None if option in self._names else named.pop(option, None)
-            for option in ("device", "stream")
-        )
+        # A parameter of the kernel takes precedence over an option of the same name.
+        device = None if "device" in self._names else named.pop("device", None)
+        stream = None if "stream" in self._names else named.pop("stream", None)
         values = self._bind(arguments, named)
         if callable(grid) and not isinstance(grid, Object):
             grid = grid(self._defaults | values)
@@ -96,10 +107,12 @@ class JitKernel(Object, kind="jit"):
         self._bridge.send("run_jit", message)
 
     def _bind(self, arguments: tuple[object, ...], named: dict[str, object]) -> dict[str, object]:
+        """Returns all the arguments by name."""
         if len(arguments) > len(self._names):
             raise TypeError(f"{self!r} takes {len(self._names)} arguments, not {len(arguments)}")
         values = dict(zip(self._names, arguments, strict=False))
-        if twice := values.keys() & named.keys():
+        twice = values.keys() & named.keys()
+        if twice:
             raise TypeError(f"{self!r} was given '{twice.pop()}' twice")
         return values | named
 
@@ -108,14 +121,21 @@ class JitKernel(Object, kind="jit"):
 
 
 def _argument(value: object, is_narrow: bool) -> object:
-    """A float is an fp64, but where Triton would make it an fp32: there, a fraction is one as it is."""
+    """Gives an argument the type that the kernel should see. None is a null pointer.
+
+    A float is an fp64, unless the parameter `is_narrow`, which means that Triton would make it an
+    fp32. Lua already takes a plain fraction for an fp32 there, so only a whole float is wrapped.
+    """
     if value is None:
         return ctypes.c_void_p()
     if not is_float(value):
         return value
     number = float(value)
-    return Float(number, 4 if is_narrow else 8) if number.is_integer() or not is_narrow else number
+    if not is_narrow:
+        return Float(number)
+    return Float(number, 4) if number.is_integer() else number
 
 
 def is_float(value: object) -> TypeGuard[float]:
+    """Whether a value is a real number of Python's or NumPy's that is not of an integer type."""
     return isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)

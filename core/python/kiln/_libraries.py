@@ -1,4 +1,4 @@
-"""Loaded libraries, whose functions Python calls directly: no engine takes part."""
+"""Loaded libraries. Python calls their functions directly, with no engine or lock involved."""
 
 import functools
 from collections.abc import Callable
@@ -11,14 +11,18 @@ from ._jobs import Job
 
 
 class Library(Proxy, kind="library"):
-    """Has the request's `functions`. The code stays loaded while it or any of them is reachable."""
+    """Has an attribute for each of the request's `functions`.
 
-    def __init__(self, bridge: Bridge, job: Job, outline: Any) -> None:
-        super().__init__(bridge, job, outline)
-        for name, entry in dict(outline).items():
-            vars(self)[name] = (
-                _function(name, entry, job) if entry else bridge.call("get", job, name)[0]
-            )
+    The code stays loaded while the library or any of those functions is reachable.
+    """
+
+    def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
+        super().__init__(bridge, job, descriptor)
+        for name, entry in dict(descriptor).items():
+            if entry:
+                vars(self)[name] = _function(name, entry, job)
+            else:  # The member is a GPU kernel.
+                vars(self)[name] = bridge.call("get", job, name)[0]
 
     def __getattr__(self, name: str) -> Any:
         message = f"'{name}' is not among the request's `functions`"
@@ -29,26 +33,29 @@ class Library(Proxy, kind="library"):
 
 
 def address(library: Library, name: str) -> int:
-    """Where a function or variable is, for as long as the library is reachable."""
+    """Returns the address of the function or variable `name`, which is valid while `library` is
+    reachable."""
     return int(library._bridge.call("address", library, name))
 
 
 def _function(name: str, entry: dict[str, Any], owner: Job) -> Callable[..., Any]:
+    """Makes a callable from a descriptor. If Python cannot pass a type, the callable raises."""
     result, *parameters = entry.get("types") or [None]
     if not result or len(parameters) > _calls.PARAMETERS_MAX:
-        return functools.partial(_refuse, name)
+        return functools.partial(_unsupported, name)
     listed = tuple(
         _parameter(f"argument {position} of {name} ({each['text']})", each)
         for position, each in enumerate(parameters, 1)
     )
-    signature, at = entry["signature"], entry["address"]
-    return _calls.function(name, signature, at, _parameter("", result), listed, Error, owner)
+    return _calls.function(
+        name, entry["signature"], entry["address"], _parameter("", result), listed, Error, owner
+    )
 
 
 def _parameter(label: str, declared: dict[str, Any]) -> tuple[str, int, int, int, bool]:
     return label, declared["depth"], declared["code"], declared["bits"], declared["is_const"]
 
 
-def _refuse(name: str, *arguments: object) -> NoReturn:
+def _unsupported(name: str, *arguments: object) -> NoReturn:
     limit = f"only up to {_calls.PARAMETERS_MAX} numbers and pointers"
     raise UsageError("usage", f"{name} needs ctypes and kiln.address, as a call passes {limit}")

@@ -1,7 +1,8 @@
-"""A lock and an event that an exception from a signal handler cannot leave held.
+"""A lock and an event that still work after an exception from a signal handler.
 
 Such an exception may come between any two bytecodes of the main thread. concurrent.futures takes a
-future's lock with no `finally`, and threading's Condition and Event take theirs in Python code.
+future's lock with no `finally`, and threading's Condition and Event take theirs in Python code. So
+an interrupt could leave any of the standard locks held for ever.
 """
 
 import contextlib
@@ -15,55 +16,62 @@ from types import FrameType
 _PAUSE_SECONDS = 0.00005
 
 
-class _Hold:
-    def __init__(self, frame: FrameType) -> None:
-        self.thread, self.frame = threading.get_ident(), frame
+class _Acquisition:
+    """One function's attempt to take a lock, or its ownership of the lock."""
 
-    def has_lapsed(self) -> bool:
-        """Whether its function has ended, or its thread was lost in a fork."""
-        frame, flags = sys._current_frames().get(self.thread), 0
+    def __init__(self, frame: FrameType) -> None:
+        self.thread = threading.get_ident()
+        self.frame = frame
+
+    def is_abandoned(self) -> bool:
+        """Whether the function has left its thread's stack, or a fork has lost the thread."""
+        frame = sys._current_frames().get(self.thread)
+        flags = 0
         while frame and frame is not self.frame:
             flags = frame.f_code.co_flags
             frame = frame.f_back
-        # A generator that yields during the walk forgets its caller, which leaves the rest unseen.
+        # A generator that yields during the walk loses its link to its caller. The rest of the
+        # stack is then unseen, so the function may still be running.
         return not frame and not flags & inspect.CO_GENERATOR
 
 
 class Lock:
-    """Is reentrant, and is held no longer than the function whose `with` took it runs."""
+    """A reentrant lock that is free again once the function that took it has ended."""
 
     def __init__(self) -> None:
-        self._holds: list[_Hold] = []  # The first has the lock, and other threads' wait their turn.
+        # The first of these owns the lock, and those of other threads are waiting.
+        self._acquisitions: list[_Acquisition] = []
 
     def __enter__(self) -> None:
-        self._take(_Hold(sys._getframe(1)))
+        self._take(_Acquisition(sys._getframe(1)))
 
     def __exit__(self, *failure: object) -> None:
         self.release()
 
     def acquire(self) -> None:
-        """For the `__enter__` of a manager that takes several."""
-        self._take(_Hold(sys._getframe(2)))
+        """Takes the lock for the caller's caller. concurrent.futures calls this from the
+        `__enter__` of a context manager that locks several futures."""
+        self._take(_Acquisition(sys._getframe(2)))
 
     def release(self) -> None:
         thread = threading.get_ident()
-        own = [hold for hold in self._holds.copy() if hold.thread == thread]
-        self._holds.remove(own[-1])
+        own = [each for each in self._acquisitions.copy() if each.thread == thread]
+        self._acquisitions.remove(own[-1])
 
-    def _take(self, hold: _Hold) -> None:
-        self._holds.append(hold)
-        while (first := self._holds[0]) is not hold:
-            if first.has_lapsed():
+    def _take(self, acquisition: _Acquisition) -> None:
+        self._acquisitions.append(acquisition)
+        while (first := self._acquisitions[0]) is not acquisition:
+            if first.is_abandoned():
                 with contextlib.suppress(ValueError):
-                    self._holds.remove(first)
-            elif first.thread == hold.thread:
+                    self._acquisitions.remove(first)
+            elif first.thread == acquisition.thread:
                 return
             else:
                 time.sleep(_PAUSE_SECONDS)
 
 
 class Event:
-    """Wakes one thread, once for each time that it is set."""
+    """An event that wakes one waiting thread each time that it is set."""
 
     def __init__(self) -> None:
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -72,7 +80,7 @@ class Event:
         self._wakes.put(None)
 
     def clear(self) -> None:
-        """A wait has taken its wake already."""
+        """Does nothing, because `wait` has already consumed what `set` put."""
 
     def wait(self, seconds: float | None) -> None:
         with contextlib.suppress(queue.Empty):

@@ -1,4 +1,4 @@
-"""Lua's objects, as Python sees them."""
+"""The proxies through which Python uses artifacts, device buffers and other Lua objects."""
 
 from functools import partial
 from pathlib import Path
@@ -9,7 +9,7 @@ from ._jobs import Job
 
 
 def one_table(arguments: tuple[object, ...], named: dict[str, Any]) -> tuple[object, ...]:
-    """Lua takes keywords as one table, which holds the other arguments too."""
+    """Returns a call's arguments for Lua. If there are keywords, they all become one table."""
     return (dict([*enumerate(arguments, 1), *named.items()]),) if named else arguments
 
 
@@ -18,12 +18,14 @@ def _call_method(bridge: Bridge, job: Job, name: str, /, *arguments: object, **n
 
 
 class Object(Proxy, kind="object"):
-    """A Lua function, or an object such as a device, with the fields and methods that it has there."""
+    """A Lua function, or an object such as a device, with its Lua fields and methods."""
 
     def __call__(self, /, *arguments: object, **named: object) -> Any:
         return self._bridge.call("call", self, *one_table(arguments, named))
 
     def __getattr__(self, name: str) -> Any:
+        # Lua replies with True for a method, and otherwise with a list of the field if there is
+        # one.
         found = [] if name.startswith("_") else self._bridge.call("get", self, name)
         if found is True:
             method = vars(self)[name] = partial(_call_method, self._bridge, self._job, name)
@@ -37,51 +39,54 @@ class Object(Proxy, kind="object"):
 
 
 class Buffer(Object, kind="buffer"):
-    """A device's memory. Both copies wait."""
+    """Memory on a device. `write` and `read` return only when the copy is complete."""
 
     def write(self, source: object, stream: object = None) -> "Buffer":
-        """Fills it from a list, or from a contiguous array or tensor on the host."""
+        """Fills the buffer from `source`, which is a list or a contiguous array or tensor on the
+        host. The copy is made on `stream`, if one is given."""
         self._bridge.call("transfer", self, "write", source, stream)
         return self
 
     def read(self, into: Any, stream: object = None) -> Any:
-        """Copies it to a contiguous array or tensor on the host, and returns that."""
+        """Copies the buffer to `into`, which is a contiguous array or tensor on the host, and
+        returns `into`. The copy is made on `stream`, if one is given."""
         self._bridge.call("transfer", self, "read", into, stream)
         return into
 
 
 class Artifact(Proxy, kind="artifact"):
-    """What a request built. It is not evicted while this, or what it loads as, is reachable."""
+    """What a request built. Its cache entry is pinned while it, or what it loads as, is alive."""
 
-    def __init__(self, bridge: Bridge, job: Job, outline: Any) -> None:
-        super().__init__(bridge, job, outline)
-        self.key: str = outline["key"]
-        self.digest: str = outline["digest"]
-        self.outcome: str = outline["outcome"]
-        self.log: str = outline["log"]
-        self.seconds: float = outline["seconds"]
-        self.not_kept: str | None = outline.get("not_kept")
-        self.name: str | None = outline.get("name")
-        self.backend: str = outline["backend"]
-        self.outputs: list[str] = outline["outputs"]
+    def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
+        super().__init__(bridge, job, descriptor)
+        self.key: str = descriptor["key"]
+        self.digest: str = descriptor["digest"]
+        self.outcome: str = descriptor["outcome"]
+        self.log: str = descriptor["log"]
+        self.seconds: float = descriptor["seconds"]
+        self.not_kept: str | None = descriptor.get("not_kept")
+        self.name: str | None = descriptor.get("name")
+        self.backend: str = descriptor["backend"]
+        self.outputs: list[str] = descriptor["outputs"]
 
     def load(self) -> Any:
-        """What the backend makes of it: a Library, a Kernel, or any other value."""
+        """Loads the artifact as its backend defines: as a Library, a Kernel or any other value."""
         return self._invoke("load")
 
     def path(self, output: str | None = None) -> Path:
-        """Where an output is; the first, by default. The file is read-only."""
+        """Returns the path of the output with that name, or of the first. The file is read-only."""
         return Path(self._bridge.call("path", self, output))
 
     def save(self, folder: str | Path) -> Path:
-        """Copies the outputs out, and returns the first copy's path."""
+        """Copies the outputs into `folder`, and returns the path of the first copy."""
         return Path(self._invoke("save", Path(folder).absolute()))
 
     def metadata(self) -> dict[str, Any]:
+        """Returns the metadata that the backend recorded for the artifact."""
         return dict(self._invoke("metadata"))
 
     def explain(self) -> list[str]:
-        """Why it had to be built."""
+        """Returns the reasons why the request was a cache miss."""
         return list(self._invoke("explain"))
 
     def _invoke(self, method: str, *arguments: object) -> Any:

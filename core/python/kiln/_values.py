@@ -1,4 +1,4 @@
-"""Python's values as kiln_values, and back."""
+"""Packs Python's values into the kiln_value structures of kiln.h, and reads them back."""
 
 import ctypes
 import os
@@ -8,19 +8,30 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import NoReturn
 
-from . import _calls
+from ._calls import (
+    BOOLEAN,
+    FLOAT,
+    INTEGER,
+    LIST,
+    NIL,
+    NUMBER,
+    POINTER,
+    TABLE,
+    TENSOR,
+    TEXT,
+    UNSIGNED,
+    view,
+)
 
-NIL, BOOLEAN, INTEGER, NUMBER, TEXT, POINTER, LIST, TABLE, TENSOR, JOB, FLOAT, UNSIGNED = range(12)
-
-_LAYOUT = struct.Struct("iNqdP")  # type, size, integer, number and the union
+# The fields of a kiln_value are its type, size, integer, number and pointer.
+_LAYOUT = struct.Struct("iNqdP")
 _DEPTH_MAX = 30
-_GPUS = {2, 10}  # DLPack's CUDA and ROCm
 
 pack = _LAYOUT.pack
 
 
-class Ready:
-    """What has its kiln_value already."""
+class Packed:
+    """An object that carries its own kiln_value."""
 
     _packed: bytes
 
@@ -28,20 +39,20 @@ class Ready:
         raise TypeError("what kiln has built cannot be copied or pickled: make its request again")
 
 
-class Float(Ready):
-    """A float that Lua cannot take for an integer."""
+class Float(Packed):
+    """A float of 4 or 8 bytes. Lua gets an FFI number, which it cannot take for an integer."""
 
     def __init__(self, number: float, size: int = 8) -> None:
         self._packed = pack(FLOAT, size, 0, number, 0)
 
 
 class Message:
-    """An array of values, which keeps all that they point to."""
+    """An array of kiln_values. It keeps alive everything that the values point to."""
 
     def __init__(self, *values: object) -> None:
-        self.gpu: int | None = None  # of the first tensor that is on one
-        self.loans: list[object] = []
-        self._blocks: list[object] = []
+        self.gpu: int | None = None  # This is the device of the first tensor that is on a GPU.
+        self.views: list[object] = []  # These must outlive the job, because tensors are not copied.
+        self._blocks: list[object] = []  # These must last until libkiln has copied the values.
         self.values = b""
         self.count = 0
         self.add(*values)
@@ -58,7 +69,7 @@ class Message:
     def _pack(self, value: object, depth: int) -> bytes:
         if isinstance(value, int):
             return _pack_integer(value)
-        if isinstance(value, Ready):
+        if isinstance(value, Packed):
             self._blocks.append(value)
             return value._packed
         if isinstance(value, str):
@@ -74,29 +85,32 @@ class Message:
         return pack(NIL, 0, 0, 0, 0) if value is None else self._pack_other(value, depth)
 
     def _pack_other(self, value: object, depth: int) -> bytes:
+        """Packs the less common types."""
         numpy = sys.modules.get("numpy")
         if numpy and isinstance(value, (numpy.integer, numpy.floating, numpy.bool_)):
             return self._pack(value.item(), depth + 1)
         if isinstance(value, ctypes.c_void_p):
             return pack(POINTER, 0, 0, 0, value.value or 0)
-        if loan := _calls.borrow(value):
-            return self._pack_tensor(*loan)
+        tensor = view(value)
+        if tensor:
+            return self._pack_tensor(*tensor)
         if isinstance(value, os.PathLike):
             return self._pack(os.fspath(value), depth)
         if isinstance(value, Mapping):
             return self._pack(dict(value), depth)
         raise TypeError(f"kiln cannot pass a value of type {type(value).__name__} to Lua")
 
-    def _pack_tensor(self, holder: object, at: int, read_only: int, kind: int, index: int) -> bytes:
-        self.loans.append(holder)
-        if self.gpu is None and kind in _GPUS:
-            self.gpu = index
-        return pack(TENSOR, 0, read_only, 0, at)
+    def _pack_tensor(self, holder: object, address: int, read_only: int, gpu: int | None) -> bytes:
+        self.views.append(holder)
+        if self.gpu is None:
+            self.gpu = gpu
+        return pack(TENSOR, 0, read_only, 0, address)
 
     def _point(self, kind: int, size: int, block: bytes) -> bytes:
-        pointer = ctypes.c_char_p(block)
+        """Packs a value that points to `block`."""
+        pointer = bytes(ctypes.c_char_p(block))
         self._blocks.append(block)
-        return pack(kind, size, 0, 0, 0)[:-8] + bytes(pointer)
+        return pack(kind, size, 0, 0, 0)[: -len(pointer)] + pointer
 
 
 def _pack_integer(value: int) -> bytes:
@@ -122,8 +136,15 @@ def _read(kind: int, size: int, integer: int, number: float, pointer: int) -> ob
         return dict(zip(items[::2], items[1::2], strict=True))
     if kind == UNSIGNED:
         return integer % 2**64
-    return (None, bool(integer), integer, number, None, pointer)[kind]
+    if kind == INTEGER:
+        return integer
+    if kind == NUMBER:
+        return number
+    if kind == BOOLEAN:
+        return bool(integer)
+    return pointer if kind == POINTER else None
 
 
 def read(address: int) -> object:
+    """Returns a copy of the kiln_value at an address."""
     return _read_all(address, 1)[0]

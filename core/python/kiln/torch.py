@@ -1,4 +1,9 @@
-"""Has kiln build and cache torch.compile's C++ kernels."""
+"""Has kiln build and cache the C++ kernels of torch.compile.
+
+Inductor, PyTorch's compiler, has no public hook for its C++ builds. So `install` replaces the
+private CppCodeCache.load_async, and fits only one version of PyTorch. It also wraps two more of
+Inductor's functions, only to start some builds earlier.
+"""
 
 import ast
 import contextlib
@@ -16,15 +21,18 @@ from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 from . import Artifact, CompileError, Engine, Future, UsageError, default_engine
 
 _VERSION = "2.14"
-# Each kernel's binding includes these at its end, where no precompiled header reaches.
+# Each kernel's Python binding includes these at its end, where a precompiled header cannot help.
+# They are included at the start as well.
 _BINDING_HEADERS = ("Python.h", "sstream")
 
-_loaded: dict[str, Artifact] = {}  # Python never unloads a module, so these are never evicted.
+# Python never unloads a module, so the artifacts of loaded modules stay pinned.
+_loaded: dict[str, Artifact] = {}
+# These are the wrappers that _precede has made, so that a second `install` replaces them.
 _hooks: set[Callable[..., Any]] = set()
 
 
 def install(engine: Engine | None = None) -> None:
-    """From now on, Inductor asks this engine, or the default one, for its C++ libraries."""
+    """Makes Inductor get its C++ libraries from `engine`, or from the default engine."""
 
     def load_async(
         cls: Any,
@@ -59,7 +67,10 @@ def install(engine: Engine | None = None) -> None:
 
 
 def _precede(owner: object, name: str, head_start: Callable[..., None]) -> None:
-    """What a head start fails to do is done, or fails again, when a kernel is asked for."""
+    """Makes `head_start` run before each call of a function, with the same arguments.
+
+    Its errors are ignored, since the work is done again, and fails again, when a kernel is needed.
+    """
     original = inspect.unwrap(getattr(owner, name), stop=lambda each: each not in _hooks)
 
     @functools.wraps(original)
@@ -73,8 +84,8 @@ def _precede(owner: object, name: str, head_start: Callable[..., None]) -> None:
 
 
 def _begin_header(engine: Engine | None, graph: object, inputs: Sequence[object]) -> None:
-    """Inductor takes seconds to lower a graph that it has not cached, and its settings for that
-    graph are now in force. So the kernels' header can be precompiled meanwhile."""
+    """Starts to precompile the kernels' header. Inductor is about to spend seconds lowering a graph
+    that it has not cached, and its settings for that graph are already in force."""
     devices = {each.device.type for each in inputs if isinstance(each, torch.Tensor)}
     if devices == {"cpu"} and config.cpu_backend == "cpp" and not config.cpp_wrapper:
         cache = codecache.CppPythonBindingsCodeCache
@@ -85,14 +96,15 @@ def _begin_header(engine: Engine | None, graph: object, inputs: Sequence[object]
 
 
 def _begin_kernel(wrapper: object, name: str, body: str, *_: object, **__: object) -> None:
-    """Inductor asks for a graph's kernels once it has written them all, by running such bodies."""
+    """Starts to build a kernel as soon as Inductor has written it. Inductor itself asks for a
+    graph's kernels only when it has written them all, by running the Python text in each `body`."""
     if body.startswith("async_compile.cpp_pybinding("):
         call: Any = ast.parse(body, mode="eval").body
         codecache.CppPythonBindingsCodeCache.load_pybinding_async(*map(ast.literal_eval, call.args))
 
 
 def _check_fit(replacement: Callable[..., object]) -> None:
-    """The hook is none of PyTorch's public interface, and has changed in most releases."""
+    """Raises an error unless this PyTorch has the expected hook, which changes in most releases."""
     found = str(torch.__version__)
     ours = list(inspect.signature(replacement).parameters)[1:]
     if not found.startswith(_VERSION + "."):
@@ -104,11 +116,12 @@ def _check_fit(replacement: Callable[..., object]) -> None:
 def _request(
     cache: Any, code: str, device: str, needs_isa: bool | None, **options: object
 ) -> dict[str, object]:
-    """With the flags that one of Inductor's caches would use, given these options of its own."""
+    """Returns a "cpp" request with the flags that Inductor's `cache` would use for these
+    options."""
     is_vectorised = codecache._resolve_needs_vec_isa(device.split(":")[0], code, needs_isa)
     isa = cpu_vec_isa.pick_vec_isa() if is_vectorised else cpu_vec_isa.invalid_vec_isa
-    circumstances = config.get_hash(), tuple(os.environb.items())
-    compiler, flags = _command(cache, circumstances, device_type=device, vec_isa=isa, **options)
+    context = config.get_hash(), tuple(os.environb.items())
+    compiler, flags = _command(cache, context, device_type=device, vec_isa=isa, **options)
     return {
         "name": "inductor",
         "source": code,
@@ -119,18 +132,22 @@ def _request(
 
 
 @functools.lru_cache
-def _command(cache: Any, circumstances: object, **options: object) -> tuple[list[str], list[str]]:
-    """The compiler and its flags. Inductor takes longer to work those out than a hit takes."""
+def _command(cache: Any, context: object, **options: object) -> tuple[list[str], list[str]]:
+    """Returns Inductor's compiler and flags. Working them out takes longer than a cache hit does,
+    so they are cached. `context` is only part of that cache's key."""
     chosen = cpp_builder.CppTorchDeviceOptions(**cache.cpp_compile_command_flags, **options)
     builder = cpp_builder.CppBuilder(name="OUTPUT", sources="SOURCE", BuildOption=chosen)
     words = shlex.split(builder.get_command_line())
-    source, output = words.index("SOURCE"), words.index(builder.get_target_file_path())
+    source = words.index("SOURCE")
+    output = words.index(builder.get_target_file_path())
+    # The flags are all that follows the source, except for "-o OUTPUT".
     flags = words[source + 1 : output - 1] + words[output + 1 :]
     # Inductor shows no warnings, and its headers would fill each kernel's log with them.
     return words[:source], [flag for flag in flags if flag not in ("-c", "-shared")] + ["-w"]
 
 
 def _with_binding_headers(cache: Any, code: str, device: str) -> str:
+    """Prefixes the code with the headers that its binding needs, so that they are precompiled."""
     header = cache._get_uncompiled_header(device)
     if cache is not codecache.CppPythonBindingsCodeCache or not header:
         return code
@@ -139,6 +156,7 @@ def _with_binding_headers(cache: Any, code: str, device: str) -> str:
 
 
 def _load(cache: Any, future: Future) -> Any:
+    """Waits for a build and imports it. A compile error becomes Inductor's own exception."""
     try:
         artifact = future.result()
     except CompileError as error:

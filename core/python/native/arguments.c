@@ -1,20 +1,22 @@
+/* Converts arguments, as arguments.h describes. Each `reject` function sets an exception and
+ * returns false. */
 #include "arguments.h"
 
 #include <math.h>
 #include <stdio.h>
 
-/* Its addresses follow its loans. */
-struct kiln__list {
+/* A list of tensors. The array of addresses that the function gets follows `views`. */
+struct kiln__view_list {
   Py_ssize_t count;
-  kiln__loan loans[];
+  kiln__buffer_view views[];
 };
 
-static bool refuse(PyObject *error, const kiln__parameter *parameter, const char *given) {
+static bool reject(PyObject *error, const kiln__parameter *parameter, const char *given) {
   PyErr_Format(error, "%s cannot be %s", parameter->label, given);
   return false;
 }
 
-static bool refuse_type(const kiln__parameter *parameter, PyObject *value) {
+static bool reject_type(const kiln__parameter *parameter, PyObject *value) {
   PyErr_Clear();
   PyObject *name = PyType_GetName(Py_TYPE(value));
   if (name) PyErr_Format(PyExc_TypeError, "%s cannot be of type %U", parameter->label, name);
@@ -22,20 +24,20 @@ static bool refuse_type(const kiln__parameter *parameter, PyObject *value) {
   return false;
 }
 
-static bool refuse_size(const kiln__parameter *parameter, PyObject *value) {
+static bool reject_size(const kiln__parameter *parameter, PyObject *value) {
   PyErr_Clear();
   PyErr_Format(PyExc_OverflowError, "%s cannot hold %R", parameter->label, value);
   return false;
 }
 
-static bool refuse_elements(const kiln__parameter *parameter, dl_type type) {
+static bool reject_elements(const kiln__parameter *parameter, dl_type type) {
   static const char *const NAMES[] = {"int",    "uint",    "float", "handle",
                                       "bfloat", "complex", "bool"};
   char given[64] = "memory of another type or byte order";
   if (type.code <= DL_BOOL)
     snprintf(given, sizeof given, "memory of %s%.0d", NAMES[type.code],
              type.code == DL_BOOL ? 0 : type.bits);
-  return refuse(PyExc_TypeError, parameter, given);
+  return reject(PyExc_TypeError, parameter, given);
 }
 
 static bool read_unsigned(PyObject *value, uint64_t *integer) {
@@ -45,23 +47,25 @@ static bool read_unsigned(PyObject *value, uint64_t *integer) {
   return !PyErr_Occurred();
 }
 
-/* NumPy's is no integer. */
+/* NumPy's bool is not an integer, so its value is read from its memory. */
 static bool to_boolean(const kiln__parameter *parameter, PyObject *value, kiln__word *word) {
-  kiln__loan loan;
+  kiln__buffer_view view;
   PyErr_Clear();
-  if (!kiln__borrow(value, &loan)) return refuse_type(parameter, value);
-  bool is_one = kiln__is_scalar(&loan) && loan.tensor.type.code == DL_BOOL;
-  if (is_one) word->integer = *(const bool *)loan.tensor.data;
-  kiln__give_back(&loan);
-  return is_one || refuse_type(parameter, value);
+  if (!kiln__get_view(value, &view)) return reject_type(parameter, value);
+  bool is_boolean = kiln__is_scalar(&view) && view.tensor.type.code == DL_BOOL;
+  if (is_boolean) word->integer = *(const bool *)view.tensor.data;
+  kiln__release_view(&view);
+  return is_boolean || reject_type(parameter, value);
 }
 
 static bool to_integer(const kiln__parameter *parameter, PyObject *value, kiln__word *word) {
-  int overflow, bits = parameter->code == DL_BOOL ? 1 : parameter->bits;
+  int overflow;
+  int bits = parameter->code == DL_BOOL ? 1 : parameter->bits;
   long long integer = PyLong_AsLongLongAndOverflow(value, &overflow);
-  if (integer == -1 && PyErr_Occurred())
-    return PyErr_ExceptionMatches(PyExc_TypeError) &&
-           (bits == 1 ? to_boolean(parameter, value, word) : refuse_type(parameter, value));
+  if (integer == -1 && PyErr_Occurred()) {
+    if (!PyErr_ExceptionMatches(PyExc_TypeError)) return false;
+    return bits == 1 ? to_boolean(parameter, value, word) : reject_type(parameter, value);
+  }
   bool fits;
   word->integer = (uint64_t)integer;
   if (parameter->code == DL_INT)
@@ -70,102 +74,110 @@ static bool to_integer(const kiln__parameter *parameter, PyObject *value, kiln__
     fits = bits == 64 && read_unsigned(value, &word->integer);
   else
     fits = integer >= 0 && integer >> (bits - 1) <= 1;
-  return fits || refuse_size(parameter, value);
+  return fits || reject_size(parameter, value);
 }
 
 static bool to_float(const kiln__parameter *parameter, PyObject *value, kiln__word *word) {
-  double number = word->wide = PyFloat_AsDouble(value);
+  double number = PyFloat_AsDouble(value);
+  word->wide = number;
   if (parameter->bits == 32) word->narrow = (float)number;
   if (parameter->bits == 32 && isinf(word->narrow) && !isinf(number))
-    return refuse_size(parameter, value);
+    return reject_size(parameter, value);
   if (number != -1 || !PyErr_Occurred()) return true;
-  return PyErr_ExceptionMatches(PyExc_TypeError) && refuse_type(parameter, value);
+  return PyErr_ExceptionMatches(PyExc_TypeError) && reject_type(parameter, value);
 }
 
-/* Bytes are bytes, whatever their sign. */
+/* Whether memory's type of element suits a parameter. Signed and unsigned bytes are
+ * interchangeable. */
 static bool has_elements(const kiln__parameter *parameter, dl_type type) {
   bool are_bytes = type.bits == 8 && type.code <= DL_UINT && parameter->code <= DL_UINT;
   bool is_alike = type.lanes == 1 && (type.code == parameter->code || are_bytes);
   return !parameter->bits || (type.bits == parameter->bits && is_alike);
 }
 
-static bool check_memory(const kiln__parameter *parameter, const kiln__loan *loan, const void *at) {
-  if (!kiln__is_on_host(loan))
-    return refuse(PyExc_ValueError, parameter, "a device's memory: the function runs on the host");
-  if (kiln__is_scalar(loan) && !parameter->bits)
-    return refuse(PyExc_TypeError, parameter, "a scalar: give an array, or an address as an int");
-  if (!has_elements(parameter, loan->tensor.type))
-    return refuse_elements(parameter, loan->tensor.type);
-  if (loan->is_read_only && !parameter->is_const)
-    return refuse(PyExc_ValueError, parameter, "read-only memory");
-  if (!kiln__is_contiguous(loan))
-    return refuse(PyExc_ValueError, parameter, "memory that is not contiguous, row by row");
+static bool check_memory(const kiln__parameter *parameter, const kiln__buffer_view *view,
+                         const void *at) {
+  if (!kiln__is_on_host(view))
+    return reject(PyExc_ValueError, parameter, "a device's memory: the function runs on the host");
+  if (kiln__is_scalar(view) && !parameter->bits)
+    return reject(PyExc_TypeError, parameter, "a scalar: give an array, or an address as an int");
+  if (!has_elements(parameter, view->tensor.type))
+    return reject_elements(parameter, view->tensor.type);
+  if (view->is_read_only && !parameter->is_const)
+    return reject(PyExc_ValueError, parameter, "read-only memory");
+  if (!kiln__is_contiguous(view))
+    return reject(PyExc_ValueError, parameter, "memory that is not contiguous, row by row");
   if (parameter->bits && ((uintptr_t)at & (uintptr_t)(parameter->bits / 8 - 1)))
-    return refuse(PyExc_ValueError, parameter, "memory that is not aligned to its elements");
+    return reject(PyExc_ValueError, parameter, "memory that is not aligned to its elements");
   return true;
 }
 
-/* Fills `loan` in any case, so that it can be given back. */
+/* Accepts None, an address as an int, a ctypes pointer, or memory. It leaves `view` fit to be
+ * released in every case. */
 static bool to_pointer(const kiln__parameter *parameter, PyObject *value, kiln__word *word,
-                       kiln__loan *loan) {
-  loan->buffer.obj = loan->capsule = NULL;
-  loan->exchanged = NULL;
+                       kiln__buffer_view *view) {
+  view->buffer.obj = NULL;
+  view->capsule = NULL;
+  view->exchanged = NULL;
   word->integer = 0;
   if (value == Py_None) return true;
   if (PyLong_CheckExact(value))
-    return read_unsigned(value, &word->integer) || refuse_size(parameter, value);
-  if (!kiln__borrow(value, loan)) {
-    *loan = (kiln__loan){0};
-    return !PyErr_Occurred() && refuse_type(parameter, value);
+    return read_unsigned(value, &word->integer) || reject_size(parameter, value);
+  if (!kiln__get_view(value, view)) {
+    *view = (kiln__buffer_view){0};
+    return !PyErr_Occurred() && reject_type(parameter, value);
   }
-  word->integer = (uintptr_t)loan->tensor.data + loan->tensor.byte_offset;
-  if (!kiln__holds_address(loan)) return check_memory(parameter, loan, word->pointer);
+  word->integer = (uintptr_t)view->tensor.data + view->tensor.byte_offset;
+  if (!kiln__holds_address(view)) return check_memory(parameter, view, word->pointer);
   word->pointer = *(void *const *)word->pointer;
   return true;
 }
 
 static bool fill_list(const kiln__parameter *parameter, PyObject *tuple, kiln__word *word,
-                      kiln__debts *debts) {
+                      kiln__held_views *held) {
   Py_ssize_t count = PyTuple_Size(tuple);
-  size_t size = (size_t)count * (sizeof(kiln__loan) + sizeof(kiln__word));
-  struct kiln__list *list = PyMem_Malloc(sizeof *list + size);
+  size_t size = (size_t)count * (sizeof(kiln__buffer_view) + sizeof(kiln__word));
+  struct kiln__view_list *list = PyMem_Malloc(sizeof *list + size);
   if (!list) return PyErr_NoMemory();
-  kiln__word *addresses = (kiln__word *)(list->loans + count);
+  kiln__word *addresses = (kiln__word *)(list->views + count);
   bool ok = true;
-  debts->lists[debts->list_count++] = list;
+  held->lists[held->list_count++] = list;
   word->pointer = addresses;
   list->count = 0;
-  for (Py_ssize_t i = 0; ok && i < count; list->count = ++i)
-    ok = to_pointer(parameter, PyTuple_GetItem(tuple, i), &addresses[i], &list->loans[i]);
+  for (Py_ssize_t i = 0; ok && i < count; i++) {
+    ok = to_pointer(parameter, PyTuple_GetItem(tuple, i), &addresses[i], &list->views[i]);
+    list->count++;
+  }
   return ok;
 }
 
-/* What is no list must be the addresses themselves. */
+/* Accepts a list of what to_pointer accepts, or memory that holds the addresses themselves. */
 static bool to_pointers(const kiln__parameter *parameter, PyObject *value, kiln__word *word,
-                        kiln__debts *debts) {
+                        kiln__held_views *held) {
   if (!PyList_Check(value) && !PyTuple_Check(value)) {
-    kiln__parameter addresses = {parameter->label, 1, DL_UINT, 64, false, 0};
-    return to_pointer(&addresses, value, word, &debts->loans[debts->loan_count++]);
+    kiln__parameter addresses = {
+        .label = parameter->label, .depth = 1, .code = DL_UINT, .bits = 64};
+    return to_pointer(&addresses, value, word, &held->views[held->view_count++]);
   }
   PyObject *tuple = PySequence_Tuple(value);
-  bool ok = tuple && fill_list(parameter, tuple, word, debts);
+  bool ok = tuple && fill_list(parameter, tuple, word, held);
   Py_XDECREF(tuple);
   return ok;
 }
 
 bool kiln__convert(const kiln__parameter *parameter, PyObject *value, kiln__word *word,
-                   kiln__debts *debts) {
+                   kiln__held_views *held) {
   if (parameter->depth == 0)
     return (parameter->code == DL_FLOAT ? to_float : to_integer)(parameter, value, word);
-  if (parameter->depth > 1) return to_pointers(parameter, value, word, debts);
-  return to_pointer(parameter, value, word, &debts->loans[debts->loan_count++]);
+  if (parameter->depth > 1) return to_pointers(parameter, value, word, held);
+  return to_pointer(parameter, value, word, &held->views[held->view_count++]);
 }
 
-void kiln__settle(kiln__debts *debts) {
-  while (debts->loan_count) kiln__give_back(&debts->loans[--debts->loan_count]);
-  while (debts->list_count) {
-    struct kiln__list *list = debts->lists[--debts->list_count];
-    while (list->count) kiln__give_back(&list->loans[--list->count]);
+void kiln__release_views(kiln__held_views *held) {
+  while (held->view_count) kiln__release_view(&held->views[--held->view_count]);
+  while (held->list_count) {
+    struct kiln__view_list *list = held->lists[--held->list_count];
+    while (list->count) kiln__release_view(&list->views[--list->count]);
     PyMem_Free(list);
   }
 }

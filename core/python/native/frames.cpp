@@ -1,7 +1,9 @@
+// Calls a function as though it took every register and perhaps a full stack of words. The function
+// reads only the arguments that it really has.
 #include "frames.h"
 
-#include <cstdio>
-#include <exception>
+#include "loader/exceptions.h"
+
 #include <utility>
 
 namespace {
@@ -12,6 +14,8 @@ template <class Result, class... Words> Result call_with(void *address, Words...
   return reinterpret_cast<Result (*)(Words...)>(address)(words...);
 }
 
+// Passes the words of a frame as arguments: I for integer registers, F for floating-point registers
+// and S for the stack.
 template <class Result, std::size_t... I, std::size_t... F, std::size_t... S>
 Result spread(void *address, const kiln__word *frame, Indices<I...>, Indices<F...>, Indices<S...>) {
   return call_with<Result>(address, frame[I].integer..., frame[KILN__FLOATS + F].wide...,
@@ -26,14 +30,8 @@ template <class Result> Result call(const kiln__target *target, const kiln__word
                             : spread<Result>(target->address, frame, integers, floats, Indices<>());
 }
 
-// A kernel with a hidden unwinder of its own is caught through the shared one's routines, and those
-// abort unless they have unwound something before.
-[[gnu::constructor]] void warm_unwinder() {
-  try {
-    throw 0;
-  } catch (int) {
-    return;
-  }
+[[gnu::constructor]] void prepare_to_catch() {
+  kiln::warm_unwinder();
 }
 
 } // namespace
@@ -45,13 +43,8 @@ bool kiln__call(const kiln__target *target, kiln__word *frame, char *what) {
     else
       frame->integer = call<uint64_t>(target, frame);
     return true;
-  } catch (const std::exception &exception) {
-    std::snprintf(what, KILN__WHAT_MAX, "%s", exception.what());
-  } catch (const char *text) {
-    std::snprintf(what, KILN__WHAT_MAX, "%s", text);
   } catch (...) {
-    if (!std::current_exception()) throw; // The thread is ending.
-    std::snprintf(what, KILN__WHAT_MAX, "not a std::exception");
+    kiln::describe_exception(what, KILN__WHAT_MAX);
+    return false;
   }
-  return false;
 }

@@ -1,5 +1,9 @@
-/* Calls a function whose signature is known only at run time. The x86-64 and AArch64 ABIs give
- * integers and floats registers of their own, and a word on the stack to each that is left over. */
+/* Calls a function whose signature is known only at run time, faster than libffi would.
+ *
+ * The x86-64 and AArch64 ABIs pass integers and floats in separate registers, and give one word of
+ * the stack to each argument that is left over. So a "frame" is an array with a word for each
+ * integer register, each floating-point register and each place on the stack. The caller puts each
+ * argument in its word. */
 #pragma once
 
 #include <stdbool.h>
@@ -15,7 +19,7 @@ enum { KILN__INTEGER_REGISTERS = 8 };
 
 enum { KILN__FLOAT_REGISTERS = 8, KILN__PARAMETERS_MAX = 64, KILN__WHAT_MAX = 500 };
 
-/* Where each kind of word begins in a frame. */
+/* Where the floating-point registers and the stack begin in a frame, and the size of a frame. */
 enum {
   KILN__FLOATS = KILN__INTEGER_REGISTERS,
   KILN__STACK = KILN__FLOATS + KILN__FLOAT_REGISTERS,
@@ -29,14 +33,20 @@ typedef union {
   const void *pointer;
 } kiln__word;
 
+/* The function to call. */
 typedef struct {
   void *address;
   bool returns_float, uses_stack;
 } kiln__target;
 
-/* The result replaces the first word. False if it threw, and `what` then says what. */
 #ifdef __cplusplus
-extern "C"
+extern "C" {
 #endif
-    bool
-    kiln__call(const kiln__target *target, kiln__word *frame, char *what);
+
+/* Calls the target, and leaves its result in the frame's first word. If the target throws, this
+ * returns false and writes the exception's text to `what`, which has KILN__WHAT_MAX bytes. */
+bool kiln__call(const kiln__target *target, kiln__word *frame, char *what);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,30 +1,35 @@
-/* kiln._calls, the package's only native code: loaded functions as Python's own built-in ones.
- * _calls.pyi describes it. */
+/* kiln._calls is the package's only native code. It turns a loaded C function into one of Python's
+ * built-in functions, so that a call involves neither ctypes nor Lua. It also exports the numbers
+ * of kiln.h's enums. _calls.pyi describes its interface. */
 #include "arguments.h"
+#include "kiln.h"
 
 typedef struct {
   PyMethodDef method;
-  PyObject *given; /* holds the texts, and whatever keeps the code loaded */
-  PyObject *error;
+  PyObject *given; /* new_function's arguments, which own the texts and keep the code loaded. */
+  PyObject *error; /* The class to raise for a C++ exception. */
   kiln__target target;
   kiln__parameter result;
   Py_ssize_t count;
   kiln__parameter parameters[];
 } function;
 
+/* Converts a function's result. */
 static PyObject *value_of(const kiln__parameter *result, kiln__word word) {
   if (result->depth) return PyLong_FromUnsignedLongLong(word.integer);
-  /* Some headers from 3.12 on leave the count out of Py_RETURN_NONE, which 3.11 needs. */
+  /* From 3.12 on, some headers' Py_RETURN_NONE omits the new reference that 3.11 needs. */
   if (!result->bits) return Py_NewRef(Py_None);
   if (result->code == DL_FLOAT)
     return PyFloat_FromDouble(result->bits == 32 ? word.narrow : word.wide);
-  int spare = 64 - result->bits; /* The rest of its register is undefined. */
+  /* The register's bits above the result are undefined, so they are shifted out. */
+  int spare = 64 - result->bits;
   uint64_t raised = word.integer << spare;
   if (result->code == DL_BOOL) return PyBool_FromLong(raised != 0);
   return result->code == DL_INT ? PyLong_FromLongLong((int64_t)raised >> spare)
                                 : PyLong_FromUnsignedLongLong(raised >> spare);
 }
 
+/* Makes the call, and lets other threads run meanwhile. */
 static PyObject *run(const function *self, kiln__word *frame) {
   char what[KILN__WHAT_MAX];
   PyThreadState *thread = PyEval_SaveThread();
@@ -45,13 +50,14 @@ static PyObject *call(PyObject *capsule, PyObject *const *values, Py_ssize_t cou
     return PyErr_Format(PyExc_TypeError, "%s takes %zd arguments, not %zd", self->method.ml_name,
                         self->count, count);
   kiln__word frame[KILN__WORDS];
-  kiln__debts debts;
+  kiln__held_views held;
   bool ok = true;
-  debts.loan_count = debts.list_count = 0;
+  held.view_count = 0; /* The arrays are left uninitialised, because they are large. */
+  held.list_count = 0;
   for (Py_ssize_t i = 0; ok && i < count; i++)
-    ok = kiln__convert(&self->parameters[i], values[i], &frame[self->parameters[i].word], &debts);
+    ok = kiln__convert(&self->parameters[i], values[i], &frame[self->parameters[i].word], &held);
   PyObject *result = ok ? run(self, frame) : NULL;
-  kiln__settle(&debts);
+  kiln__release_views(&held);
   return result;
 }
 
@@ -64,8 +70,12 @@ static bool is_float(const kiln__parameter *parameter) {
   return !parameter->depth && parameter->code == DL_FLOAT;
 }
 
+/* Reads the parameters, and gives each the next free register of its kind, or else the next word of
+ * the stack. */
 static bool read_signature(function *self, PyObject *result, PyObject *parameters) {
-  int integer = 0, real = KILN__FLOATS, stack = KILN__STACK;
+  int integer = 0;
+  int real = KILN__FLOATS;
+  int stack = KILN__STACK;
   for (Py_ssize_t i = 0; i < self->count; i++) {
     kiln__parameter *each = &self->parameters[i];
     if (!read_parameter(PyTuple_GetItem(parameters, i), each)) return false;
@@ -86,6 +96,7 @@ static void free_function(PyObject *capsule) {
   PyMem_Free(self);
 }
 
+/* Implements _calls.function. */
 static PyObject *new_function(PyObject *module, PyObject *given) {
   PyObject *result, *parameters, *error, *owner;
   PyMethodDef method = {.ml_meth = (PyCFunction)(void (*)(void))call, .ml_flags = METH_FASTCALL};
@@ -112,18 +123,35 @@ static PyObject *new_function(PyObject *module, PyObject *given) {
   return made;
 }
 
+static bool add_constants(PyObject *module) {
+  static const struct {
+    const char *name;
+    long value;
+  } CONSTANTS[] = {
+      {"NIL", KILN_NIL},         {"BOOLEAN", KILN_BOOLEAN},
+      {"INTEGER", KILN_INTEGER}, {"NUMBER", KILN_NUMBER},
+      {"TEXT", KILN_TEXT},       {"POINTER", KILN_POINTER},
+      {"LIST", KILN_LIST},       {"TABLE", KILN_TABLE},
+      {"TENSOR", KILN_TENSOR},   {"JOB", KILN_JOB},
+      {"FLOAT", KILN_FLOAT},     {"UNSIGNED", KILN_UNSIGNED},
+      {"PENDING", KILN_PENDING}, {"PARAMETERS_MAX", KILN__PARAMETERS_MAX},
+  };
+  for (size_t i = 0; i < sizeof CONSTANTS / sizeof *CONSTANTS; i++)
+    if (PyModule_AddIntConstant(module, CONSTANTS[i].name, CONSTANTS[i].value) < 0) return false;
+  return true;
+}
+
 PyMODINIT_FUNC PyInit__calls(void);
 
 PyMODINIT_FUNC PyInit__calls(void) {
   static PyMethodDef methods[] = {
       {"function", new_function, METH_VARARGS, NULL},
-      {"borrow", kiln__borrow_for_lua, METH_O, NULL},
+      {"view", kiln__view_for_lua, METH_O, NULL},
       {NULL, NULL, 0, NULL},
   };
   static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "kiln._calls",
                                .m_methods = methods};
   PyObject *made = PyModule_Create(&module);
-  if (made && PyModule_AddIntConstant(made, "PARAMETERS_MAX", KILN__PARAMETERS_MAX) < 0)
-    Py_CLEAR(made);
+  if (made && !add_constants(made)) Py_CLEAR(made);
   return made;
 }

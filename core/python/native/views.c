@@ -1,61 +1,70 @@
+/* Gets the memory of a Python object through whichever protocol the object has. */
 #include "views.h"
 
 #include <string.h>
 
+/* These are the names of capsules. */
 static const char EXCHANGE[] = "dlpack_exchange_api", VERSIONED[] = "dltensor_versioned";
 
+/* Returns a buffer's format, without a prefix that means the machine's own byte order. */
 static const char *format_of(const Py_buffer *buffer) {
   const char *format = buffer->format ? buffer->format : "B";
   return format + (*format == '@' || *format == '=' || *format == '<');
 }
 
-static dl_type type_of(const Py_buffer *buffer) {
-  const char *format = format_of(buffer);
-  int letter = format[0] && !format[1] ? format[0] : 'x';
-  uint8_t code = strchr("efdg", letter)      ? DL_FLOAT
-                 : strchr("bhilqn", letter)  ? DL_INT
-                 : strchr("BHILQNc", letter) ? DL_UINT
-                 : letter == '?'             ? DL_BOOL
-                 : *format == 'Z'            ? DL_COMPLEX
-                                             : DL_OTHER;
-  return (dl_type){code, (uint8_t)(8 * buffer->itemsize), 1};
+/* Returns DLPack's code for a format in the notation of Python's struct module. */
+static uint8_t code_of(const char *format) {
+  if (format[0] == 'Z') return DL_COMPLEX;
+  if (strlen(format) != 1) return DL_OTHER;
+  if (strchr("efdg", format[0])) return DL_FLOAT;
+  if (strchr("bhilqn", format[0])) return DL_INT;
+  if (strchr("BHILQNc", format[0])) return DL_UINT;
+  return format[0] == '?' ? DL_BOOL : DL_OTHER;
 }
 
-static bool borrow_buffer(PyObject *lender, kiln__loan *loan) {
-  const Py_buffer *buffer = &loan->buffer;
-  if (PyObject_GetBuffer(lender, &loan->buffer, PyBUF_RECORDS_RO) < 0) return false;
-  loan->tensor = (dl_tensor){buffer->buf, DL_CPU, 0, buffer->ndim, type_of(buffer), NULL, NULL, 0};
-  loan->is_read_only = buffer->readonly;
+static dl_type type_of(const Py_buffer *buffer) {
+  return (dl_type){code_of(format_of(buffer)), (uint8_t)(8 * buffer->itemsize), 1};
+}
+
+static bool view_buffer(PyObject *object, kiln__buffer_view *view) {
+  const Py_buffer *buffer = &view->buffer;
+  if (PyObject_GetBuffer(object, &view->buffer, PyBUF_RECORDS_RO) < 0) return false;
+  view->tensor = (dl_tensor){
+      .data = buffer->buf, .device_type = DL_CPU, .rank = buffer->ndim, .type = type_of(buffer)};
+  view->is_read_only = buffer->readonly;
   return true;
 }
 
-static bool read_versioned(const dl_versioned *given, kiln__loan *loan) {
+static bool read_versioned(const dl_versioned *given, kiln__buffer_view *view) {
   if (given->major != DL_MAJOR) {
     PyErr_Format(PyExc_BufferError, "a tensor is of DLPack %u, and kiln reads 1", given->major);
     return false;
   }
-  loan->tensor = given->tensor;
-  loan->is_read_only = given->flags & DL_READ_ONLY;
+  view->tensor = given->tensor;
+  view->is_read_only = given->flags & DL_READ_ONLY;
   return true;
 }
 
-/* PyTorch has one, which is tens of times quicker than its __dlpack__. */
+/* Returns a type's exchange API, or NULL. PyTorch has one, which is tens of times quicker than its
+ * __dlpack__. The answer for the last type is cached. */
 static const dl_exchange *exchange_of(PyTypeObject *type) {
   static PyObject *last_type;
   static const dl_exchange *last;
   if ((PyObject *)type == last_type) return last;
   PyObject *capsule = PyObject_GetAttrString((PyObject *)type, "__dlpack_c_exchange_api__");
   const dl_exchange *exchange = capsule ? PyCapsule_GetPointer(capsule, EXCHANGE) : NULL;
-  PyObject *forgotten = last_type;
+  if (exchange && exchange->major != DL_MAJOR) exchange = NULL;
+  PyObject *previous_type = last_type;
   PyErr_Clear();
   Py_XDECREF(capsule);
   last_type = Py_NewRef((PyObject *)type);
-  last = exchange = exchange && exchange->major == DL_MAJOR ? exchange : NULL;
-  Py_XDECREF(forgotten);
+  last = exchange;
+  Py_XDECREF(previous_type); /* This may run any code, so the cache must be consistent first. */
   return exchange;
 }
 
-/* A producer from before DLPack 1 knows neither keyword. */
+/* Calls __dlpack__. A producer from before DLPack 1 knows neither keyword, so it is called again
+ * without them. */
 static PyObject *export_with(PyObject *method) {
   PyObject *none = PyTuple_New(0);
   PyObject *keywords = Py_BuildValue("{s(ii)sO}", "max_version", DL_MAJOR, 0, "copy", Py_False);
@@ -67,144 +76,159 @@ static PyObject *export_with(PyObject *method) {
   return PyObject_CallNoArgs(method);
 }
 
-/* The capsule keeps its name, and so still frees the tensor. */
-static bool borrow_capsule(PyObject *lender, kiln__loan *loan) {
-  PyObject *method = PyObject_GetAttrString(lender, "__dlpack__");
+/* A consumer that takes over a tensor renames its capsule. This one does not, so the capsule still
+ * frees the tensor. */
+static bool view_capsule(PyObject *object, kiln__buffer_view *view) {
+  PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
   if (!method && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
-  loan->capsule = method ? export_with(method) : NULL;
+  view->capsule = method ? export_with(method) : NULL;
   Py_XDECREF(method);
-  if (!loan->capsule) return false;
-  if (PyCapsule_IsValid(loan->capsule, VERSIONED))
-    return read_versioned(PyCapsule_GetPointer(loan->capsule, VERSIONED), loan);
-  const dl_managed *given = PyCapsule_GetPointer(loan->capsule, "dltensor");
-  if (given) loan->tensor = given->tensor;
+  if (!view->capsule) return false;
+  if (PyCapsule_IsValid(view->capsule, VERSIONED))
+    return read_versioned(PyCapsule_GetPointer(view->capsule, VERSIONED), view);
+  const dl_managed *given = PyCapsule_GetPointer(view->capsule, "dltensor");
+  if (given) view->tensor = given->tensor;
   return given;
 }
 
-static bool is_flagged(PyObject *lender, const char *method) {
-  PyObject *answer = PyObject_CallMethod(lender, method, NULL);
+/* Whether the object has such a method, and the method returns True. */
+static bool is_flagged(PyObject *object, const char *method) {
+  PyObject *answer = PyObject_CallMethod(object, method, NULL);
   bool is_set = answer == Py_True;
   if (!answer) PyErr_Clear();
   Py_XDECREF(answer);
   return is_set;
 }
 
-/* PyTorch also exports tensors whose values are not in their memory. A negated view is the
- * imaginary part of a conjugate, so the common, dense tensor need not be asked. */
-static bool has_values(PyObject *lender, const kiln__loan *loan) {
-  const dl_tensor *tensor = &loan->tensor;
+/* PyTorch's exchange API also exports tensors whose values are not in their memory, and this
+ * rejects them. A negated view is the imaginary part of a conjugate, which has gaps, so the common
+ * contiguous tensor is spared the slow call of is_neg. */
+static bool has_values(PyObject *object, const kiln__buffer_view *view) {
+  const dl_tensor *tensor = &view->tensor;
   int64_t count = 1;
   for (int32_t i = 0; i < tensor->rank; i++) count *= tensor->shape[i];
   const char *mistake = NULL;
   if (count && !tensor->data)
     mistake = "has no memory";
-  else if (tensor->type.code == DL_COMPLEX && is_flagged(lender, "is_conj"))
+  else if (tensor->type.code == DL_COMPLEX && is_flagged(object, "is_conj"))
     mistake = "is a conjugate view: give its resolve_conj()";
-  else if ((count == 1 || !kiln__is_contiguous(loan)) && is_flagged(lender, "is_neg"))
+  else if ((count == 1 || !kiln__is_contiguous(view)) && is_flagged(object, "is_neg"))
     mistake = "is a negated view: give its resolve_neg()";
   if (mistake) PyErr_Format(PyExc_ValueError, "a tensor %s", mistake);
   return !mistake;
 }
 
-static bool borrow_tensor(PyObject *lender, kiln__loan *loan) {
-  const dl_exchange *exchange = exchange_of(Py_TYPE(lender));
-  if (!exchange) return borrow_capsule(lender, loan);
-  return exchange->from_object(lender, &loan->exchanged) == 0 &&
-         read_versioned(loan->exchanged, loan) && has_values(lender, loan);
+static bool view_tensor(PyObject *object, kiln__buffer_view *view) {
+  const dl_exchange *exchange = exchange_of(Py_TYPE(object));
+  if (!exchange) return view_capsule(object, view);
+  if (exchange->from_object(object, &view->exchanged) != 0) return false;
+  return read_versioned(view->exchanged, view) && has_values(object, view);
 }
 
-bool kiln__borrow(PyObject *lender, kiln__loan *loan) {
-  *loan = (kiln__loan){0};
-  if (PyObject_CheckBuffer(lender)) {
-    if (borrow_buffer(lender, loan)) return true;
-    PyObject *kind, *failure, *traceback; /* An array on a GPU may have a buffer that fails. */
+bool kiln__get_view(PyObject *object, kiln__buffer_view *view) {
+  *view = (kiln__buffer_view){0};
+  if (PyObject_CheckBuffer(object)) {
+    if (view_buffer(object, view)) return true;
+    /* An array on a GPU may have a buffer that fails, and a DLPack tensor that does not. */
+    PyObject *kind, *failure, *traceback;
     PyErr_Fetch(&kind, &failure, &traceback);
-    bool has_dlpack = PyObject_HasAttrString(lender, "__dlpack__");
+    bool has_dlpack = PyObject_HasAttrString(object, "__dlpack__");
     PyErr_Restore(kind, failure, traceback);
     if (!has_dlpack) return false;
     PyErr_Clear();
   }
-  if (borrow_tensor(lender, loan)) return true;
-  kiln__give_back(loan);
+  if (view_tensor(object, view)) return true;
+  kiln__release_view(view);
   return false;
 }
 
-void kiln__give_back(kiln__loan *loan) {
-  if (loan->buffer.obj) PyBuffer_Release(&loan->buffer);
-  if (loan->exchanged && loan->exchanged->deleter) loan->exchanged->deleter(loan->exchanged);
-  Py_XDECREF(loan->capsule);
+void kiln__release_view(kiln__buffer_view *view) {
+  if (view->buffer.obj) PyBuffer_Release(&view->buffer);
+  if (view->exchanged && view->exchanged->deleter) view->exchanged->deleter(view->exchanged);
+  Py_XDECREF(view->capsule);
 }
 
-bool kiln__is_on_host(const kiln__loan *loan) {
-  int32_t where = loan->tensor.device_type;
+bool kiln__is_on_host(const kiln__buffer_view *view) {
+  int32_t where = view->tensor.device_type;
   return where == DL_CPU || where == DL_CUDA_HOST || where == DL_ROCM_HOST ||
          where == DL_CUDA_MANAGED;
 }
 
-bool kiln__is_contiguous(const kiln__loan *loan) {
-  const dl_tensor *tensor = &loan->tensor;
-  if (loan->buffer.obj) return PyBuffer_IsContiguous(&loan->buffer, 'C');
-  bool is_dense = true;
+bool kiln__is_contiguous(const kiln__buffer_view *view) {
+  const dl_tensor *tensor = &view->tensor;
+  if (view->buffer.obj) return PyBuffer_IsContiguous(&view->buffer, 'C');
+  if (!tensor->strides) return true;
+  bool is_contiguous = true;
   int64_t count = 1;
-  for (int32_t i = tensor->strides ? tensor->rank : 0; i--; count *= tensor->shape[i])
-    is_dense &= tensor->shape[i] == 1 || tensor->strides[i] == count;
-  return is_dense || count == 0;
+  for (int32_t i = tensor->rank - 1; i >= 0; i--) {
+    is_contiguous &= tensor->shape[i] == 1 || tensor->strides[i] == count;
+    count *= tensor->shape[i];
+  }
+  return is_contiguous || count == 0;
 }
 
-bool kiln__is_scalar(const kiln__loan *loan) {
-  return loan->buffer.obj && loan->buffer.ndim == 0 && loan->is_read_only;
+bool kiln__is_scalar(const kiln__buffer_view *view) {
+  return view->buffer.obj && view->buffer.ndim == 0 && view->is_read_only;
 }
 
-bool kiln__holds_address(const kiln__loan *loan) {
-  return loan->tensor.type.code == DL_OTHER && loan->buffer.obj && loan->buffer.ndim == 0 &&
-         strchr("P&Xz", *format_of(&loan->buffer));
+bool kiln__holds_address(const kiln__buffer_view *view) {
+  return view->tensor.type.code == DL_OTHER && view->buffer.obj && view->buffer.ndim == 0 &&
+         strchr("P&Xz", *format_of(&view->buffer));
 }
 
 enum { RANK_MAX = 64 };
 
+/* A view that a capsule owns, with room for the shape and strides that Lua needs. */
 typedef struct {
-  kiln__loan loan;
+  kiln__buffer_view view;
   int64_t shape[RANK_MAX], strides[RANK_MAX];
-} lasting_loan;
+} owned_view;
 
-/* Completes the DLTensor of a buffer, whose strides are in bytes. */
-static bool lay_out(lasting_loan *lasting) {
-  const Py_buffer *buffer = &lasting->loan.buffer;
-  bool fits = buffer->ndim <= RANK_MAX && lasting->loan.tensor.type.code != DL_OTHER;
+/* Gives a buffer's DLTensor its shape and strides. A buffer's strides count bytes, and a DLTensor's
+ * count elements. */
+static bool lay_out(owned_view *owned) {
+  const Py_buffer *buffer = &owned->view.buffer;
+  bool fits = buffer->ndim <= RANK_MAX && owned->view.tensor.type.code != DL_OTHER;
   for (int i = 0; fits && i < buffer->ndim; i++) {
-    lasting->shape[i] = buffer->shape[i];
-    lasting->strides[i] = buffer->strides ? buffer->strides[i] / buffer->itemsize : 0;
+    owned->shape[i] = buffer->shape[i];
+    owned->strides[i] = buffer->strides ? buffer->strides[i] / buffer->itemsize : 0;
     fits = !buffer->strides || buffer->strides[i] % buffer->itemsize == 0;
   }
-  lasting->loan.tensor.shape = lasting->shape;
-  lasting->loan.tensor.strides = buffer->strides ? lasting->strides : NULL;
+  owned->view.tensor.shape = owned->shape;
+  owned->view.tensor.strides = buffer->strides ? owned->strides : NULL;
   if (!fits)
     PyErr_Format(PyExc_TypeError, "a tensor is of native numbers, whole elements apart; not '%s'",
                  format_of(buffer));
   return fits;
 }
 
-static void end_loan(PyObject *capsule) {
-  lasting_loan *lasting = PyCapsule_GetPointer(capsule, NULL);
-  kiln__give_back(&lasting->loan);
-  PyMem_Free(lasting);
+static void free_owned_view(PyObject *capsule) {
+  owned_view *owned = PyCapsule_GetPointer(capsule, NULL);
+  kiln__release_view(&owned->view);
+  PyMem_Free(owned);
 }
 
-PyObject *kiln__borrow_for_lua(PyObject *module, PyObject *lender) {
-  lasting_loan *lasting = PyMem_Malloc(sizeof *lasting);
+/* Returns the index of the GPU that a tensor is on, or None. */
+static PyObject *gpu_of(const dl_tensor *tensor) {
+  bool is_on_gpu = tensor->device_type == DL_CUDA || tensor->device_type == DL_ROCM;
+  return is_on_gpu ? PyLong_FromLong(tensor->device_id) : Py_NewRef(Py_None);
+}
+
+PyObject *kiln__view_for_lua(PyObject *module, PyObject *object) {
+  owned_view *owned = PyMem_Malloc(sizeof *owned);
   (void)module;
-  if (!lasting) return PyErr_NoMemory();
-  kiln__loan *loan = &lasting->loan;
-  if (!kiln__borrow(lender, loan)) {
-    PyMem_Free(lasting);
+  if (!owned) return PyErr_NoMemory();
+  kiln__buffer_view *view = &owned->view;
+  if (!kiln__get_view(object, view)) {
+    PyMem_Free(owned);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
   }
-  bool ok = !loan->buffer.obj || lay_out(lasting);
-  PyObject *holder = ok ? PyCapsule_New(lasting, NULL, end_loan) : NULL;
+  bool ok = !view->buffer.obj || lay_out(owned);
+  PyObject *holder = ok ? PyCapsule_New(owned, NULL, free_owned_view) : NULL;
   if (holder)
-    return Py_BuildValue("NNiii", holder, PyLong_FromVoidPtr(&loan->tensor), loan->is_read_only,
-                         loan->tensor.device_type, loan->tensor.device_id);
-  kiln__give_back(loan);
-  PyMem_Free(lasting);
+    return Py_BuildValue("NNiN", holder, PyLong_FromVoidPtr(&view->tensor), view->is_read_only,
+                         gpu_of(&view->tensor));
+  kiln__release_view(view);
+  PyMem_Free(owned);
   return NULL;
 }

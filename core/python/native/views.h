@@ -1,4 +1,6 @@
-/* Loans: the memory of an array or tensor, held for as long as a kernel may use it. */
+/* A buffer view gives C the memory of a Python array or tensor, and keeps that memory in place for
+ * as long as a kernel may use it. It hides which protocol the object has: Python's buffer protocol,
+ * DLPack's __dlpack__, or DLPack's exchange API. */
 #pragma once
 
 #include "dlpack.h"
@@ -6,25 +8,29 @@
 #include <Python.h>
 #include <stdbool.h>
 
-/* A buffer's shape and strides stay in `buffer`. */
+/* One of the last three fields keeps the memory. With the buffer protocol, the shape and strides
+ * are in `buffer` and not in `tensor`. */
 typedef struct {
   dl_tensor tensor;
   bool is_read_only;
   Py_buffer buffer;
   dl_versioned *exchanged;
   PyObject *capsule;
-} kiln__loan;
+} kiln__buffer_view;
 
-/* By the buffer protocol or DLPack. False if that fails; with no exception if it has neither. */
-bool kiln__borrow(PyObject *lender, kiln__loan *loan);
-void kiln__give_back(kiln__loan *loan);
+/* Fills `view`. On failure it returns false, and sets an exception unless the object has none of
+ * the protocols. */
+bool kiln__get_view(PyObject *object, kiln__buffer_view *view);
+void kiln__release_view(kiln__buffer_view *view);
 
-bool kiln__is_on_host(const kiln__loan *loan);
-bool kiln__is_contiguous(const kiln__loan *loan);
-/* Whether the lender is like one of NumPy's scalars, which lend their own bytes. */
-bool kiln__is_scalar(const kiln__loan *loan);
-/* Whether the lender is one of ctypes' pointers, so that its memory holds an address. */
-bool kiln__holds_address(const kiln__loan *loan);
+/* Whether the processor can reach the memory. */
+bool kiln__is_on_host(const kiln__buffer_view *view);
+/* Whether the elements are in row-major order with no gaps. */
+bool kiln__is_contiguous(const kiln__buffer_view *view);
+/* Whether the object is like one of NumPy's scalars, whose memory is the scalar's own bytes. */
+bool kiln__is_scalar(const kiln__buffer_view *view);
+/* Whether the object is one of ctypes' pointers, whose memory holds an address. */
+bool kiln__holds_address(const kiln__buffer_view *view);
 
-/* _calls.borrow */
-PyObject *kiln__borrow_for_lua(PyObject *module, PyObject *lender);
+/* Implements _calls.view, which _calls.pyi describes. */
+PyObject *kiln__view_for_lua(PyObject *module, PyObject *object);
