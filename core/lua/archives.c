@@ -1,4 +1,5 @@
-/* The store's methods for moving entries between machines. */
+/* The Lua methods by which remote caches and bundles move a store's entries between machines. An
+ * entry travels as a result archive (store/archive.h), and its manifests travel beside it. */
 #include "deps/lookup.h"
 #include "lua/bind.h"
 #include "store/archive.h"
@@ -7,6 +8,7 @@
 
 #include <errno.h>
 
+/* store:pack(record) returns an entry's result archive, or nothing on failure. */
 static int pack(lua_State *L) {
   kiln__buffer archive = {0};
   bool ok = kiln__pack_archive(kiln__check_store(L), kiln__check_bytes(L, 2), &archive);
@@ -14,6 +16,8 @@ static int pack(lua_State *L) {
   return ok;
 }
 
+/* store:unpack(key, archive) stores an entry, and evicts others if the disk is full. It returns
+ * whether that worked, and whether the archive was malformed. */
 static int unpack(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
   bool ok = false;
@@ -26,27 +30,35 @@ static int unpack(lua_State *L) {
   return 2;
 }
 
+/* store:export_manifests(record) returns an entry's encoded manifests, or nothing on failure. */
 static int export_manifests(lua_State *L) {
   kiln__entry entry;
   kiln__buffer manifests = {0};
   bool ok = kiln__entry_read(kiln__check_bytes(L, 2), &entry);
-  while (ok && kiln__more(&entry.inputs))
-    ok = kiln__export_manifest(kiln__check_store(L), kiln__take_digest(&entry.inputs), &manifests);
+  while (ok && kiln__more(&entry.inputs)) {
+    kiln__digest id = kiln__take_digest(&entry.inputs);
+    ok = kiln__export_manifest(kiln__check_store(L), id, &manifests);
+  }
   kiln__push_buffer(L, &manifests);
   return ok;
 }
 
+/* store:admit_manifest(manifest, search_path) stores another machine's manifest if it is valid on
+ * this one, and returns whether it was. */
 static int admit_manifest(lua_State *L) {
   kiln__snapshot *snapshot = kiln__check_snapshot(L);
-  lua_pushboolean(L,
-                  kiln__admit_manifest(snapshot, luaL_checkstring(L, 3), kiln__check_bytes(L, 2)));
+  kiln__bytes manifest = kiln__check_bytes(L, 2);
+  const char *search_path = luaL_checkstring(L, 3);
+  lua_pushboolean(L, kiln__admit_manifest(snapshot, search_path, manifest));
   return 1;
 }
 
+/* store:keep_within(max_size, max_entries) evicts entries if the store is over either bound. */
 static int keep_within(lua_State *L) {
   kiln__store *store = kiln__check_store(L);
-  kiln__keep_within(
-      store, (kiln__bounds){(uint64_t)luaL_checknumber(L, 2), (uint64_t)luaL_checknumber(L, 3)});
+  uint64_t max_size = (uint64_t)luaL_checknumber(L, 2);
+  uint64_t max_entries = (uint64_t)luaL_checknumber(L, 3);
+  kiln__keep_within(store, (kiln__bounds){max_size, max_entries});
   return 0;
 }
 

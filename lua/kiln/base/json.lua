@@ -153,23 +153,4 @@ function M.read_saved(text)
   return nil, reason or "this is something else"
 end
 
-local Exact = {}
-
-function Exact.__tojson(number)
-  return number_text(number[1])
-end
-
---- Returns a copy whose numbers dkjson writes with all their digits.
----@param value any
----@return any
-function M.exact(value)
-  if type(value) == "number" then return setmetatable({ value }, Exact) end
-  if type(value) ~= "table" then return value end
-  local copy = plain.copy(value)
-  for key, item in pairs(value) do
-    copy[key] = M.exact(item)
-  end
-  return copy
-end
-
 return M

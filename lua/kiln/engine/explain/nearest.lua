@@ -38,7 +38,7 @@ function M.find(candidates, compare)
   local best, best_difference
   for _, candidate in ipairs(candidates) do
     local difference = compare(candidate)
-    if difference and (not best or difference.distance < best_difference.distance) then
+    if difference and (not best_difference or difference.distance < best_difference.distance) then
       best, best_difference = candidate, difference
     end
   end
