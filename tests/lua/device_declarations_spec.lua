@@ -1,4 +1,4 @@
--- kiln declares the vendors' functions itself, so here their headers check it.
+-- kiln declares the GPU vendors' functions itself. These tests check that against their headers.
 local stand_in = require "support.stand_in"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -38,10 +38,10 @@ constexpr auto &hipGetDevicePropertiesR0600 = hipGetDeviceProperties;
   },
   opencl = { "opencl.driver", "#define CL_TARGET_OPENCL_VERSION 120\n#include <CL/cl.h>" },
 }
--- A header renames a function whose interface has changed. These are wanted in their old form.
+-- A header renames a function whose interface has changed. kiln uses these in their old form.
 local OLD = { cuEventElapsedTime = true, hipGetDeviceProperties = true }
 
---- What the compiler says against a module's declarations.
+--- Returns the compiler's complaints about a module's declarations.
 local function objections(kind, module)
   local lines = { VENDORS[kind][2], AGREE }
   for _, declaration in pairs(module.functions) do
@@ -73,7 +73,7 @@ describe("the declarations", function()
     end)
   end
 
-  it("would be refused if they were wrong", function()
+  it("would be rejected if they were wrong", function()
     if not stand_in.include_folder "cuda" then return pending "needs the headers of cuda" end
     local text = objections("cuda", {
       functions = {

@@ -1,4 +1,4 @@
--- What kiln asks of the CUDA and HIP drivers, seen by a stand-in for each.
+-- Tests which calls kiln makes to the CUDA and HIP drivers, with a mock of each.
 local ffi = require "ffi"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -47,7 +47,7 @@ for kind, vendor in pairs(VENDORS) do
     end)
   end
 
-  --- A kernel that has been loaded, and a buffer for it.
+  --- Returns a kernel that has been loaded, and a buffer for it.
   local function ready(driver)
     local fill, buffer = build():load().fill, kiln.device.open(kind):buffer("float", 4)
     fill:handle()

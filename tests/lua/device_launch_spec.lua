@@ -1,4 +1,4 @@
--- Launches that really run: on OpenCL, and on CUDA and ROCm where there is a GPU.
+-- Tests launches that really run: on OpenCL, and on CUDA and ROCm where there is a GPU.
 local disk = require "support.disk"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -55,7 +55,7 @@ local function list(buffer, stream)
   return values
 end
 
---- A context made behind kiln's back, as a host's would be.
+--- Creates a context without kiln, as a host program would.
 local FOREIGN = {}
 
 function FOREIGN.opencl(device)
@@ -75,7 +75,7 @@ function FOREIGN.cuda(device)
   return context[0]
 end
 
--- PoCL reads this once, so it has to outlast each test's folder.
+-- PoCL reads this variable once, so its folder has to outlast each test's folder.
 local pocl_cache = disk.temporary_folder()
 posix.stdlib.setenv("POCL_CACHE_DIR", pocl_cache)
 teardown(function()

@@ -1,4 +1,4 @@
--- The opencl backend: what its binaries depend on, and its errors.
+-- Tests the opencl backend: what its binaries depend on, and its errors.
 local disk = require "support.disk"
 
 local box = require "support.sandbox"(before_each, after_each)

@@ -1,4 +1,4 @@
--- What bad input is told.
+-- Tests the error messages for bad input.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -42,7 +42,7 @@ describe("a compile error", function()
     assert.equal("first $ecret\nsecond 'secret'\nin view\n", pasted:wait().stdout)
   end)
 
-  it("says when it is replayed", function()
+  it("says when it is a cached failure", function()
     local request = { source = "int n = ;" }
     assert.not_matches("replayed", box.failure(kiln.build, "c", request).message)
     assert.matches(
@@ -130,7 +130,7 @@ describe("a mistaken request", function()
     },
     ["holds a NUL"] = { "c", { source = "", flags = { "-D\0" } } },
   } do
-    it("is told: " .. message, function()
+    it("gives the message: " .. message, function()
       local failure = box.failure(kiln.build, unpack(call))
       assert.equal("usage", failure.kind)
       assert.matches(message, failure.message)

@@ -1,4 +1,4 @@
--- Loading and calling.
+-- Tests loading shared libraries, calling their functions, and closing them.
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -25,7 +25,7 @@ describe("a library", function()
     end
   end)
 
-  it("refuses all use once closed, even in a compiled loop, and is unloaded", function()
+  it("rejects all use once closed, even in a compiled loop, and is unloaded", function()
     local artifact = kiln.build("cpp", { source = ADD, functions = { add = "int (int, int)" } })
     local library = artifact:load()
     local add, calls = library.add, 0
@@ -97,7 +97,7 @@ describe("a library", function()
     )
   end)
 
-  it("refuses a bad signature at submit", function()
+  it("rejects a bad signature at submit", function()
     for _, signature in ipairs { "int (int, banana)", "int", "int (int", "" } do
       local failure =
         box.failure(kiln.submit, "cpp", { source = ADD, functions = { add = signature } })
@@ -106,7 +106,7 @@ describe("a library", function()
     end
   end)
 
-  it("refuses to load past the limit, until one is closed", function()
+  it("is not loaded past the limit, until another is closed", function()
     assert.equal(
       "limit\n2",
       box:run [[
@@ -122,7 +122,7 @@ describe("a library", function()
     )
   end)
 
-  it("is refused if the host would hide a function of its own library", function()
+  it("is rejected if the host would shadow a function of its own library", function()
     for _, name in ipairs { "step", "lua_gettop" } do
       local own = kiln.build("c", { source = ("int %s(int n) { return n + 1; }"):format(name) })
       local source = ("int %s(int); int f(void) { return %s(41); }"):format(name, name)
@@ -168,7 +168,7 @@ describe("a library", function()
     kiln.close(thrower)
   end)
 
-  it("that hides its own C++ runtime has its exceptions caught too", function()
+  it("with a hidden C++ runtime has its exceptions caught too", function()
     assert.equal(
       "exception",
       box:run [[
@@ -249,7 +249,7 @@ describe("a function that may throw", function()
   ffi.cdef "typedef struct { double x; int n; } library_spec_pair;"
   local TYPES = { "int8_t", "float", "int64_t", "double", "unsigned short", "const int *", "bool" }
 
-  --- Weighs each argument differently, so that any out of place shows.
+  --- Weighs each argument differently, so that a misplaced argument changes the result.
   local function weighing(index, count, pick)
     local parameters, terms, arguments, expected = {}, { "0" }, {}, 0
     for i = 1, count do

@@ -1,4 +1,4 @@
--- A generated module's line map lasts as long as its functions, and no longer.
+-- Tests that a generated module's line map lasts as long as its functions, and no longer.
 local kiln = require "kiln"
 
 require "support.sandbox"(before_each, after_each)

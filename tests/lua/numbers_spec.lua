@@ -1,4 +1,4 @@
--- A number reaches C as it was given, or is refused.
+-- Tests that a number reaches C as it was given, or else is rejected.
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -39,7 +39,7 @@ local CASES = {
   double = { { 1e308, INF }, {} },
 }
 
---- Each way in which kiln calls: what the library has beside its functions.
+--- For each way in which kiln wraps a call: the extra source, and signature, that bring it about.
 local KINDS = {
   ["that cannot throw"] = { "" },
   ["that throws"] = { "void fail() { throw 1; }" },
@@ -119,7 +119,7 @@ it("a type says which floats it would turn into infinities", function()
   end
 end)
 
-it("kiln.jit refuses a number that overflows a float, as an argument or a constant", function()
+it("kiln.jit rejects a number that overflows a float, as an argument or a constant", function()
   local kernel = kiln.jit {
     backend = "c",
     name = "put",
@@ -181,7 +181,7 @@ describe("-0.0 keeps its sign", function()
     assert.equal("[-0.0,0.30000000000000004,9007199254740991]", json.encode(values))
   end)
 
-  it("in tuning's narrow floats, where they have one", function()
+  it("in autotuning's small floats, if they have a -0", function()
     for name, bits in pairs { fp16 = 0x8000, fp8e5 = 0x80, fp8e4b8 = 0 } do
       local memory = ffi.new "uint16_t[1]"
       select(2, require("kiln.tune.numbers").access(name, memory))(0, NEGATIVE_ZERO)

@@ -1,9 +1,9 @@
--- Files that kiln writes for a user are replaced in one step.
+-- Tests the atomic replacement of the files that kiln writes for a user.
 local files = require "kiln.base.files"
 
 local box = require "support.sandbox"(before_each, after_each)
 
-it("a file that cannot be written is reported without a line of kiln's own", function()
+it("a file that cannot be written is reported without a position in kiln's source", function()
   local path = box:write("plain", "") .. "/inner"
   for _, is_private in ipairs { false, true } do
     local failure = box.failure(files.write, path, "text", is_private)

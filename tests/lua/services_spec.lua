@@ -1,4 +1,4 @@
--- kiln.run, the command and lua backends, statistics and events.
+-- Tests kiln.run, the command and lua backends, statistics and events.
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
@@ -110,7 +110,7 @@ describe("the lua backend", function()
   end)
 end)
 
-describe("what happens", function()
+describe("an event", function()
   local WORK = [[
     local function sleeper(name, seconds)
       return kiln.submit("command", { name = name, steps = { { "sleep", seconds } }, outputs = {} })
@@ -134,7 +134,7 @@ describe("what happens", function()
     end
   end)
 
-  it("is told to listeners, until they stop, and their mistakes harm nothing", function()
+  it("reaches listeners until they stop, and their errors harm nothing", function()
     local heard, stops = {}, { kiln.on("compile", error) }
     for _, event in ipairs { "miss", "compile", "hit", "load", "failure" } do
       stops[#stops + 1] = kiln.on(event, function(details)

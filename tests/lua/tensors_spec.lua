@@ -1,4 +1,4 @@
--- kiln.tensor and kiln.dtype.
+-- Tests kiln.tensor and kiln.dtype.
 local dlpack = require "support.dlpack"
 local ffi = require "ffi"
 local kiln = require "kiln"

@@ -1,4 +1,4 @@
--- kiln.util: the helpers that kiln and its backends share.
+-- Tests kiln.util: the helpers that kiln and its backends share.
 local ffi = require "ffi"
 local util = require("kiln").util
 

@@ -1,4 +1,4 @@
--- The kiln command, the installed tree, and the examples.
+-- Tests the kiln command, the installed tree, and the examples.
 local disk = require "support.disk"
 local needing = require("support.toolchains").needing(it, pending)
 local process = require "support.process"

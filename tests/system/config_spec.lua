@@ -1,4 +1,4 @@
--- Settings.
+-- Tests settings: where their values come from, patches, and the errors for wrong values.
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
@@ -47,7 +47,7 @@ describe("a setting", function()
     assert.same({ 3600, "default" }, shown "timeout")
   end)
 
-  it("of a backend's is nested under its name, wherever it comes from", function()
+  it("of a backend is nested under its name, wherever it comes from", function()
     box:write("plugins/my-tool.lua", PLUGIN)
     local path = user_file(("plugin_path = %q\nmy_tool.level = 2"):format(box:path "plugins"))
     assert.same({ 2, path }, shown "my_tool.level")
@@ -112,7 +112,7 @@ describe("the user's file", function()
     ["cpp.compiler = 'x'"] = "config.lua: kiln has no setting 'cpp.compiler'",
     ["os.remove 'x'"] = "config.lua:1: attempt to call",
   } do
-    it("is refused with: " .. message, function()
+    it("is rejected with: " .. message, function()
       user_file(text)
       local refused = box:kiln "config"
       assert.equal(2, refused.status)
@@ -122,7 +122,7 @@ describe("the user's file", function()
 end)
 
 describe("a wrong", function()
-  it("name or value is told the nearest right one", function()
+  it("name or value gets the nearest valid one as a hint", function()
     local function assign(name, value)
       kiln.config[name] = value
     end
@@ -141,7 +141,7 @@ describe("a wrong", function()
 end)
 
 describe("a patch", function()
-  it("holds for its own tasks and coroutines, and for no others", function()
+  it("applies to its own tasks and coroutines, and for no others", function()
     local function salt_after_waiting(number)
       kiln.build("lua", { source = "return " .. number })
       return kiln.config.salt

@@ -1,4 +1,4 @@
--- The processor's features are those that compilers see, whatever /proc/cpuinfo lists.
+-- Tests that kiln.cpu's features are those that compilers see, whatever /proc/cpuinfo lists.
 local bundles = require "support.bundles"
 local disk = require "support.disk"
 local kiln = require "kiln"
@@ -6,7 +6,7 @@ local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
 
---- The start of a script for which /proc/cpuinfo has this text.
+--- Returns the start of a script in which /proc/cpuinfo seems to have this text.
 local function described_as(text)
   return ([[
     local files = require "kiln.base.files"
@@ -36,7 +36,7 @@ on_x86("the features include all that each compiler takes native to mean", funct
   end
 end)
 
-it("the features include all that the kernel lists, under its names", function()
+it("the features include all that Linux lists, under its names", function()
   local text = disk.read "/proc/cpuinfo"
   for feature in
     (text:match "\nflags%s*:([^\n]*)" or text:match "Features%s*:([^\n]*)"):gmatch "%S+"
