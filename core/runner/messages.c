@@ -20,7 +20,7 @@ static bool read_shortcut(kiln__fields *parent, kiln__job *job) {
   job->shortcut.worker = kiln__take_list(kiln__field(&in, "worker"));
   job->needs_first = kiln__has_field(&in, "first_key");
   if (job->needs_first) job->first_key = kiln__take_digest(kiln__field(&in, "first_key"));
-  job->needs_watching = kiln__has_field(&in, "needs_watching");
+  job->needs_watching = kiln__flag(&in, "needs_watching");
   return !in.cursor.bad;
 }
 
@@ -53,10 +53,10 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->remote_jobs = kiln__take_count(kiln__field(&in, "remote_jobs"));
   job->time_macros.suffixes = kiln__take_list(kiln__field(&in, "source_suffixes"));
   job->time_macros.zone_paths = kiln__take_list(kiln__field(&in, "zone_paths"));
-  job->watch = kiln__has_field(&in, "watch");
-  job->keep = kiln__has_field(&in, "keep");
-  job->alone = kiln__has_field(&in, "alone");
-  job->lookup_only = kiln__has_field(&in, "lookup_only");
+  job->watch = kiln__flag(&in, "watch");
+  job->keep = kiln__flag(&in, "keep");
+  job->alone = kiln__flag(&in, "alone");
+  job->lookup_only = kiln__flag(&in, "lookup_only");
   return !in.cursor.bad;
 }
 
@@ -83,21 +83,22 @@ kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__
   return kiln__lookup(snapshot, query, key, room);
 }
 
-/* The last field is a required one, so that a reader notices a reply that was cut short. */
 void kiln__reply_write(kiln__buffer *out, const kiln__reply *reply) {
-  kiln__put_bytes(kiln__put_name(out, "record"), reply->record);
-  kiln__put_text(kiln__put_name(out, "outcome"), reply->compiled ? "compiled" : "cached");
-  kiln__put_flag(out, "untraceable", reply->untraceable);
-  kiln__put_number(kiln__put_name(out, "memory"), (double)reply->memory);
-  kiln__put_number(kiln__put_name(out, "repairs"), (double)reply->repairs);
-  kiln__put_number(kiln__put_name(out, "finished"), reply->finished);
+  size_t start = kiln__open_message(out);
+  kiln__put_bytes(kiln__put_field(out, "record"), reply->record);
+  kiln__put_text(kiln__put_field(out, "outcome"), reply->compiled ? "compiled" : "cached");
+  kiln__put_boolean(kiln__put_field(out, "untraceable"), reply->untraceable);
+  kiln__put_number(kiln__put_field(out, "memory"), (double)reply->memory);
+  kiln__put_number(kiln__put_field(out, "repairs"), (double)reply->repairs);
+  kiln__put_number(kiln__put_field(out, "finished"), reply->finished);
+  kiln__close_list(out, start);
 }
 
 bool kiln__reply_read(kiln__bytes message, kiln__reply *reply) {
   kiln__fields in = kiln__read_fields(message);
   reply->record = kiln__take_bytes(kiln__field(&in, "record"));
   reply->compiled = kiln__equal(kiln__take_text(kiln__field(&in, "outcome")), "compiled");
-  reply->untraceable = kiln__has_field(&in, "untraceable");
+  reply->untraceable = kiln__flag(&in, "untraceable");
   reply->memory = kiln__take_count(kiln__field(&in, "memory"));
   reply->repairs = kiln__take_count(kiln__field(&in, "repairs"));
   reply->finished = kiln__take_number(kiln__field(&in, "finished"));

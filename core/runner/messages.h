@@ -7,7 +7,7 @@
  *   request  = kind="configure" jobs memory idle nested?
  *            | kind="submit" id priority job first?     `first` is the shortcut's prerequisite job
  *            | kind="cancel" id
- *   response = kind="reply" id reply                    one for each submit that is not cancelled
+ *   response = kind="reply" id, and a reply's fields    one for each submit that is not cancelled
  *   reply    = record outcome untraceable? memory repairs finished
  *   outcome  = "compiled" | "cached"
  *

@@ -31,9 +31,12 @@ static struct {
 
 static void send_reply(double id, kiln__bytes reply) {
   kiln__buffer message = {0}, framed = {0};
-  kiln__put_text(kiln__put_name(&message, "kind"), "reply");
-  kiln__put_number(kiln__put_name(&message, "id"), id);
-  kiln__append(&message, reply.at, reply.size);
+  kiln__bytes fields = kiln__read_fields(reply).pairs;
+  size_t start = kiln__open_message(&message);
+  kiln__put_text(kiln__put_field(&message, "kind"), "reply");
+  kiln__put_number(kiln__put_field(&message, "id"), id);
+  kiln__append(&message, fields.at, fields.size);
+  kiln__close_list(&message, start);
   kiln__put_bytes(&framed, kiln__view(&message));
   framed.failed |= message.failed;
   kiln__buffer_free(&message);
@@ -67,17 +70,17 @@ static bool configure(kiln__fields *request) {
   runner.local_queue.throttle.jobs = within_slots(jobs);
   runner.local_queue.throttle.memory = kiln__take_count(kiln__field(request, "memory"));
   runner.idle_seconds = kiln__take_number(kiln__field(request, "idle"));
-  if (kiln__has_field(request, "nested"))
+  if (kiln__flag(request, "nested"))
     runner.local_queue.tracing = runner.remote_queue.tracing = KILN__TRACED_FROM_OUTSIDE;
   return !request->cursor.bad && jobs > 0;
 }
 
-static bool submit(kiln__fields *request) {
+static bool submit(kiln__fields *request, kiln__bytes message) {
   kiln__job job;
   if (!kiln__job_read(kiln__take_bytes(kiln__field(request, "job")), &job)) return false;
-  if (!job.remote_jobs) return kiln__queue_submit(&runner.local_queue, request->message);
+  if (!job.remote_jobs) return kiln__queue_submit(&runner.local_queue, message);
   runner.remote_queue.throttle.jobs = within_slots(job.remote_jobs);
-  return kiln__queue_submit(&runner.remote_queue, request->message);
+  return kiln__queue_submit(&runner.remote_queue, message);
 }
 
 static bool cancel(kiln__fields *request) {
@@ -91,7 +94,7 @@ static bool cancel(kiln__fields *request) {
 static bool handle_request(kiln__bytes message) {
   kiln__fields request = kiln__read_fields(message);
   const char *kind = kiln__take_text(kiln__field(&request, "kind"));
-  if (kiln__equal(kind, "submit")) return submit(&request);
+  if (kiln__equal(kind, "submit")) return submit(&request, message);
   if (kiln__equal(kind, "configure")) return configure(&request);
   if (kiln__equal(kind, "cancel")) return cancel(&request);
   return false;

@@ -5,11 +5,13 @@
 #include "runner/messages.h"
 
 static void put_example(kiln__buffer *out) {
-  kiln__put_text(kiln__put_name(out, "kind"), "count");
-  kiln__put_list(kiln__put_name(out, "list"), kiln__read(kiln__text("")));
-  kiln__put_flag(out, "on", true);
-  kiln__put_flag(out, "off", false);
-  kiln__put_number(kiln__put_name(out, "count"), 3);
+  size_t start = kiln__open_message(out);
+  kiln__put_text(kiln__put_field(out, "kind"), "count");
+  kiln__put_list(kiln__put_field(out, "list"), kiln__read(kiln__text("")));
+  kiln__put_boolean(kiln__put_field(out, "on"), true);
+  kiln__put_boolean(kiln__put_field(out, "off"), false);
+  kiln__put_number(kiln__put_field(out, "count"), 3);
+  kiln__close_list(out, start);
 }
 
 TEST(named_fields_are_read_in_any_order_and_never_mistaken_for_values) {
@@ -17,8 +19,9 @@ TEST(named_fields_are_read_in_any_order_and_never_mistaken_for_values) {
   put_example(&message);
   kiln__fields in = kiln__read_fields(kiln__view(&message));
   assert_int_equal(kiln__take_count(kiln__field(&in, "count")), 3);
-  assert_false(kiln__has_field(&in, "off"));
-  assert_true(kiln__has_field(&in, "on"));
+  assert_false(kiln__flag(&in, "off"));
+  assert_true(kiln__flag(&in, "on"));
+  assert_false(kiln__flag(&in, "absent"));
   assert_string_equal(kiln__take_text(kiln__field(&in, "kind")), "count");
   assert_false(in.cursor.bad);
   kiln__buffer_free(&message);

@@ -43,16 +43,20 @@ static void put_plan(kiln__buffer *out) {
 }
 
 static void put_shortcut(kiln__buffer *out) {
-  kiln__put_digest(kiln__put_name(out, "first_key"), (kiln__digest){{2}});
-  put_list(kiln__put_name(out, "files"));
-  put_nested(kiln__put_name(out, "steps"), put_list);
-  put_list(kiln__put_name(out, "worker"));
+  size_t start = kiln__open_message(out);
+  kiln__put_digest(kiln__put_field(out, "first_key"), (kiln__digest){{2}});
+  put_list(kiln__put_field(out, "files"));
+  put_nested(kiln__put_field(out, "steps"), put_list);
+  put_list(kiln__put_field(out, "worker"));
+  kiln__close_list(out, start);
 }
 
 static void put_check(kiln__buffer *out) {
-  put_nested(kiln__put_name(out, "steps"), put_list);
-  put_list(kiln__put_name(out, "outputs"));
-  put_list(kiln__put_name(out, "unkeyed"));
+  size_t start = kiln__open_message(out);
+  put_nested(kiln__put_field(out, "steps"), put_list);
+  put_list(kiln__put_field(out, "outputs"));
+  put_list(kiln__put_field(out, "unkeyed"));
+  kiln__close_list(out, start);
 }
 
 void put_seed(kiln__buffer *out) {
@@ -60,14 +64,16 @@ void put_seed(kiln__buffer *out) {
                                       "secrets", "source_suffixes", "zone_paths"};
   static const char *const TEXTS[] = {"search_path", "backend", "name", "summary"};
   static const char *const NUMBERS[] = {"timeout", "max_size", "max_entries", "remote_jobs"};
-  kiln__put_digest(kiln__put_name(out, "key"), (kiln__digest){{1}});
-  put_nested(kiln__put_name(out, "plan"), put_plan);
-  put_nested(kiln__put_name(out, "shortcut"), put_shortcut);
-  put_nested(kiln__put_name(out, "check"), put_check);
-  for (size_t i = 0; i < KILN__COUNT(LISTS); i++) put_list(kiln__put_name(out, LISTS[i]));
+  size_t start = kiln__open_message(out);
+  kiln__put_digest(kiln__put_field(out, "key"), (kiln__digest){{1}});
+  put_nested(kiln__put_field(out, "plan"), put_plan);
+  put_nested(kiln__put_field(out, "shortcut"), put_shortcut);
+  put_nested(kiln__put_field(out, "check"), put_check);
+  for (size_t i = 0; i < KILN__COUNT(LISTS); i++) put_list(kiln__put_field(out, LISTS[i]));
   for (size_t i = 0; i < KILN__COUNT(TEXTS); i++)
-    kiln__put_text(kiln__put_name(out, TEXTS[i]), "text");
+    kiln__put_text(kiln__put_field(out, TEXTS[i]), "text");
   for (size_t i = 0; i < KILN__COUNT(NUMBERS); i++)
-    kiln__put_number(kiln__put_name(out, NUMBERS[i]), 1);
-  kiln__put_flag(out, "keep", true);
+    kiln__put_number(kiln__put_field(out, NUMBERS[i]), 1);
+  kiln__put_boolean(kiln__put_field(out, "keep"), true);
+  kiln__close_list(out, start);
 }

@@ -67,8 +67,10 @@ static int end_within(lua_State *L) {
 static void give_up(union sigval unused) {
   kiln__buffer message = {0};
   (void)unused;
-  kiln__put_text(kiln__put_name(&message, "kind"), "fatal");
-  kiln__put_text(kiln__put_name(&message, "text"), "it does not answer");
+  size_t start = kiln__open_message(&message);
+  kiln__put_text(kiln__put_field(&message, "kind"), "fatal");
+  kiln__put_text(kiln__put_field(&message, "text"), "it does not answer");
+  kiln__close_list(&message, start);
   kiln__put_bytes(&outbox, kiln__view(&message));
   kiln__write_all(channel.socket, kiln__view(&outbox));
   _exit(EXIT_FAILURE);

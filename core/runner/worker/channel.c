@@ -17,44 +17,48 @@ enum {
 /* ---- The messages ---- */
 
 static void write_request(kiln__buffer *out, const kiln__call_request *request) {
-  kiln__put_bytes(kiln__put_name(out, "job"), request->job);
-  kiln__put_list(kiln__put_name(out, "worker"), request->worker);
-  kiln__put_flag(out, "traced", request->traced);
-  kiln__put_list(kiln__put_name(out, "arguments"), request->arguments);
+  size_t start = kiln__open_message(out);
+  kiln__put_bytes(kiln__put_field(out, "job"), request->job);
+  kiln__put_list(kiln__put_field(out, "worker"), request->worker);
+  kiln__put_boolean(kiln__put_field(out, "traced"), request->traced);
+  kiln__put_list(kiln__put_field(out, "arguments"), request->arguments);
+  kiln__close_list(out, start);
 }
 
 bool kiln__call_request_read(kiln__bytes message, kiln__call_request *request) {
   kiln__fields in = kiln__read_fields(message);
   request->job = kiln__take_bytes(kiln__field(&in, "job"));
   request->worker = kiln__take_list(kiln__field(&in, "worker"));
-  request->traced = kiln__has_field(&in, "traced");
+  request->traced = kiln__flag(&in, "traced");
   request->arguments = kiln__take_list(kiln__field(&in, "arguments"));
   return !in.cursor.bad;
 }
 
 static void write_reply(kiln__buffer *out, const kiln__call_reply *reply) {
   const kiln__outcome *outcome = &reply->outcome;
-  kiln__put_flag(out, "untraceable", outcome->untraceable);
-  kiln__put_flag(out, "resists_tracing", outcome->resists_tracing);
-  kiln__put_flag(out, "is_short_elsewhere", outcome->is_short_elsewhere);
-  kiln__put_number(kiln__put_name(out, "error"), outcome->error);
-  kiln__put_number(kiln__put_name(out, "status"), outcome->status);
-  kiln__put_number(kiln__put_name(out, "signal"), outcome->signal);
-  kiln__put_number(kiln__put_name(out, "crash"), outcome->crash);
-  kiln__put_number(kiln__put_name(out, "shortage"), outcome->shortage);
-  kiln__put_number(kiln__put_name(out, "memory"), (double)outcome->memory);
-  kiln__put_text(kiln__put_name(out, "fault"), reply->fault);
-  kiln__put_text(kiln__put_name(out, "uncacheable_reason"), reply->uncacheable_reason);
-  kiln__put_bytes(kiln__put_name(out, "manifest"), reply->manifest);
-  kiln__put_bytes(kiln__put_name(out, "log"), reply->log);
+  size_t start = kiln__open_message(out);
+  kiln__put_boolean(kiln__put_field(out, "untraceable"), outcome->untraceable);
+  kiln__put_boolean(kiln__put_field(out, "resists_tracing"), outcome->resists_tracing);
+  kiln__put_boolean(kiln__put_field(out, "is_short_elsewhere"), outcome->is_short_elsewhere);
+  kiln__put_number(kiln__put_field(out, "error"), outcome->error);
+  kiln__put_number(kiln__put_field(out, "status"), outcome->status);
+  kiln__put_number(kiln__put_field(out, "signal"), outcome->signal);
+  kiln__put_number(kiln__put_field(out, "crash"), outcome->crash);
+  kiln__put_number(kiln__put_field(out, "shortage"), outcome->shortage);
+  kiln__put_number(kiln__put_field(out, "memory"), (double)outcome->memory);
+  kiln__put_text(kiln__put_field(out, "fault"), reply->fault);
+  kiln__put_text(kiln__put_field(out, "uncacheable_reason"), reply->uncacheable_reason);
+  kiln__put_bytes(kiln__put_field(out, "manifest"), reply->manifest);
+  kiln__put_bytes(kiln__put_field(out, "log"), reply->log);
+  kiln__close_list(out, start);
 }
 
 static bool read_reply(kiln__bytes message, kiln__call_reply *reply) {
   kiln__fields in = kiln__read_fields(message);
   kiln__outcome *outcome = &reply->outcome;
-  outcome->untraceable = kiln__has_field(&in, "untraceable");
-  outcome->resists_tracing = kiln__has_field(&in, "resists_tracing");
-  outcome->is_short_elsewhere = kiln__has_field(&in, "is_short_elsewhere");
+  outcome->untraceable = kiln__flag(&in, "untraceable");
+  outcome->resists_tracing = kiln__flag(&in, "resists_tracing");
+  outcome->is_short_elsewhere = kiln__flag(&in, "is_short_elsewhere");
   outcome->error = (int)kiln__take_count(kiln__field(&in, "error"));
   outcome->status = (int)kiln__take_count(kiln__field(&in, "status"));
   outcome->signal = (int)kiln__take_count(kiln__field(&in, "signal"));

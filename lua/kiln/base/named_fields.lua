@@ -1,37 +1,31 @@
--- Encodes the messages that kiln's processes exchange, whose fields have names. A message is a flat
--- sequence of names and values in the wire encoding. core/base/named_fields.h has the grammar.
+-- Encodes the messages that kiln's processes exchange. A message is a map in the wire encoding,
+-- from the names of its fields to their values. core/base/named_fields.h is the C side.
 local core = require "kiln.base.core"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
-local FLAG = 1 -- It stands for true. A field that is false is left out.
-
---- Returns a message. Its fields are sorted, so that equal tables give equal bytes.
+--- Returns a message. Its fields are sorted, because the runner finds equal jobs by their bytes.
 ---@param fields table<string, string|number|boolean|table> a table is encoded as a list
 ---@return string
 function M.encode(fields)
-  local items = {}
+  local map = { wire = "map" }
   for _, name in ipairs(plain.sorted_keys(fields)) do
-    local value = fields[name]
-    if value then
-      table.insert(items, name)
-      table.insert(items, value == true and FLAG or value)
-    end
+    table.insert(map, name)
+    table.insert(map, fields[name])
   end
-  return core.encode(items)
+  return core.encode_message { map }
 end
 
---- Returns a message's fields. A flag is 1 if it is set, and nil otherwise.
+local function reject_extension()
+  error "a message holds a value that is not plain data"
+end
+
+--- Returns a message's fields.
 ---@param message string
 ---@return table<string, any>
 function M.decode(message)
-  local items = core.decode(message)
-  local fields = {}
-  for i = 1, #items, 2 do
-    fields[items[i]] = items[i + 1]
-  end
-  return fields
+  return (core.decode_message(message, reject_extension))
 end
 
 return M

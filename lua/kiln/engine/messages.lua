@@ -114,7 +114,7 @@ local function encode_job_with_shortcut(job, shortcut, first_key)
     files = files,
     steps = parts.steps(shortcut.steps).encoded,
     worker = shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.worker,
-    needs_watching = shortcut.needs_watching,
+    needs_watching = not not shortcut.needs_watching,
   }
   return encode_job(job, origins, encoded, shortcut.env)
 end

@@ -146,7 +146,7 @@ function HANDLERS.configure(self, message)
 end
 
 function HANDLERS.fetch(self, message)
-  self:open_request(message.id, message.key, message.search_path, message.takes_declared ~= nil)
+  self:open_request(message.id, message.key, message.search_path, message.takes_declared)
 end
 
 function HANDLERS.submit(self, message)
