@@ -1,5 +1,5 @@
 /* An entry is the result of running a plan once: its outputs or its error, and the manifests that
- * say while it is valid. One cache key may have several entries, built against different
+ * say when it is valid. One cache key may have several entries, built against different
  * dependencies. Each is a variant.
  *
  * An entry's outputs are a read-only folder, objects/KEY-VARIANT. The folder's mtime is the entry's
