@@ -3,12 +3,15 @@ local kiln = require "kiln"
 
 local box = require "support.sandbox"(before_each, after_each)
 
+-- This wrapper logs only a kernel's command. In a header's log, its line would count as a warning.
+local LOGS_COMMAND = 'case "$*" in *kernel.so*) echo "ran $*" >&2; esac; exec "$@"'
+
 --- What three kernels that begin alike give, and whether the last used a precompiled header. The
 --- first is built plainly, so the others must agree with it.
 local function outcome(request, header, body, backend)
   box:write("include/h.h", header or "")
   local compiler, results, is_quick = request.compiler, {}, false
-  request.compiler = { "sh", "-c", 'echo "ran $*" >&2; exec "$@"', "-", compiler }
+  request.compiler = { "sh", "-c", LOGS_COMMAND, "-", compiler }
   request.include_dirs, request.functions = { "include" }, { f = "int (void)" }
   for i = 1, 3 do
     local text = ("%s%s\n// %d\n"):format(header and "#include <h.h>\n" or "", body, i)
@@ -67,11 +70,11 @@ local LOSING = {
     1,
   },
   ["a weak symbol"] = { "#pragma weak g\n", "int g(void); int f(void) { return !g; }", 1 },
-  ["a warning of its own"] = { "#warning old\n", SIZE, 8 },
   ["a message"] = { '#pragma message "hello"\n', SIZE, 8 },
 }
 
 local KEEPING = {
+  ["a warning of its own"] = { "#warning old\n", SIZE, 8 },
   ["balanced pragmas"] = {
     '#pragma once\n#pragma pack(push, 1)\n#pragma pack(2)\n_Pragma("pack(pop)")\n'
       .. "#pragma GCC visibility push(hidden)\n#pragma GCC visibility pop\nenum { ONCE };\n",
