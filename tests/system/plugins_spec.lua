@@ -72,10 +72,13 @@ describe("a mistake in a plugin", function()
   for _, case in ipairs {
     { "bad.lua:2: unexpected symbol", "return {\n name = = }" },
     {
-      "bad.lua:3: there is no field 'laod'; did you mean 'load'",
+      "bad.lua:3: the backend has no field 'laod'; did you mean 'load'",
       'return {\n name = "bad", plan = error,\n laod = print }',
     },
-    { "bad.lua:2: 'plan' must be a function, not a table", 'return { name = "bad",\n plan = {} }' },
+    {
+      "bad.lua:2: the backend: 'plan' must be a function, not a table",
+      'return { name = "bad",\n plan = {} }',
+    },
     {
       "bad.lua:3: the option 'n' needs a type; did you mean 'number'",
       'return { name = "bad",\n plan = error, options = {\n n = { type = "numbr" } } }',

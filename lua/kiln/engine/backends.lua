@@ -1,4 +1,9 @@
--- The registry of backends, which finds each when it is first named.
+-- The registry of backends. A script registers a backend with kiln.backend; any other backend is
+-- loaded when it is first named, from the plugin path or else from kiln's own plugins.
+--
+-- On disk a backend is NAME.lua, or a folder NAME with an init.lua. A folder's other Lua files are
+-- the modules kiln.plugins.NAME.HELPER, and kiln.plugin_file finds its data. This module also
+-- checks each backend's table, and points an author's mistakes at a line of the backend's file.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -8,9 +13,10 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
+--- A backend, as docs/guides/writing-a-backend.md describes it.
 ---@class kiln.Backend
 ---@field name string
----@field options table<string, kiln.Option>
+---@field options table<string, kiln.Option> what a request may hold
 ---@field plan fun(request: kiln.Request): kiln.Plan|kiln.Future|kiln.Artifact
 ---@field load? fun(artifact: kiln.Artifact, request: kiln.Request): any
 ---@field key? fun(request: kiln.Request): any what matters to the result and is not a file
@@ -41,67 +47,66 @@ local FIELDS = {
   examples = "table",
 }
 
-local registered = {} ---@type table<string, kiln.Backend>
-local scripted = {} ---@type table<string, kiln.Backend>
-local loading = {} ---@type table<string, true>
+local OPTION_FIELDS = { type = true, required = true, default = true, choices = true, doc = true }
+local BUNDLE_FIELDS = { cpu = true, target = true, ignores = true }
+local BUILT_IN = core.prefix .. "/share/lua/5.1/kiln/plugins"
 
-local OPTION_FIELDS = { type = 1, required = 1, default = 1, choices = 1, doc = 1 }
-local BUNDLE_FIELDS = { cpu = 1, target = 1, ignores = 1 }
+local registered = {} ---@type table<string, kiln.Backend> all loaded backends, by name
+local scripted = {} ---@type table<string, kiln.Backend> those that came from no plugin file
+local loading = {} ---@type table<string, true> the paths of the plugin files that are running
+local homes = { lib = BUILT_IN .. "/lib" } ---@type table<string, string> loaded backends' folders
+local used_files = {} ---@type table<string, table<string, true>> sets of paths, by backend
 
+--- Checks the declaration of one option.
 ---@param option any
+---@param subject string how a message names the option
 ---@return string? mistake
----@return string? field
-local function find_option_mistake(option)
-  local kind = type(option) == "table" and option.type
-  for field in pairs(type(option) == "table" and option or {}) do
-    if not OPTION_FIELDS[field] then
-      return ("has no field '%s'; %s"):format(field, errors.suggest(field, OPTION_FIELDS)), field
-    end
+---@return any field the field at fault, if one is
+local function find_option_mistake(option, subject)
+  if type(option) ~= "table" then option = {} end
+  local mistake, field = errors.find_field_mistake(subject, option, OPTION_FIELDS)
+  if mistake then return mistake, field end
+  local read = options.TYPES[option.type]
+  if not read then
+    return ("%s needs a type; %s"):format(subject, errors.suggest(option.type, options.TYPES))
   end
-  if not options.TYPES[kind] then return "needs a type; " .. errors.suggest(kind, options.TYPES) end
   if option.default == nil then return nil end
-  local value, expected = options.TYPES[kind](option.default, "/")
-  return value == nil and "needs a default that is " .. expected or nil
+  local value, expected = read(option.default, "/")
+  if value == nil then return ("%s needs a default that is %s"):format(subject, expected) end
+  return nil
 end
 
+--- Checks a backend's table.
 ---@param spec table
 ---@return string? mistake
----@return any field
+---@return any field the field at fault, if one is
 local function find_mistake(spec)
-  for field, value in pairs(spec) do
-    if not FIELDS[field] then
-      return ("there is no field '%s'; %s"):format(field, errors.suggest(field, FIELDS)), field
-    elseif type(value) ~= FIELDS[field] then
-      return ("'%s' must be a %s, not a %s"):format(field, FIELDS[field], type(value)), field
-    end
-  end
-  if not (spec.name and spec.plan) then
-    return ("it needs a '%s'"):format(spec.name and "plan" or "name")
-  end
-  for field in pairs(spec.bundle or {}) do
-    if not BUNDLE_FIELDS[field] then
-      return ("'bundle' has no field '%s'; %s"):format(field, errors.suggest(field, BUNDLE_FIELDS)),
-        field
-    end
-  end
+  local mistake, field = errors.find_field_mistake("the backend", spec, FIELDS)
+  if mistake then return mistake, field end
+  if not spec.name then return "the backend needs a 'name'" end
+  if not spec.plan then return "the backend needs a 'plan'" end
+  mistake, field = errors.find_field_mistake("'bundle'", spec.bundle or {}, BUNDLE_FIELDS)
+  if mistake then return mistake, field end
   for name, option in pairs(spec.options or {}) do
-    local mistake, field = find_option_mistake(option)
-    if mistake then return ("the option '%s' %s"):format(name, mistake), field or name end
+    mistake, field = find_option_mistake(option, ("the option '%s'"):format(name))
+    if mistake then return mistake, field or name end
   end
   for name, setting in pairs(spec.settings or {}) do
-    local mistake = config.find_mistake(setting)
+    mistake = config.find_mistake(setting)
     if mistake then return ("the setting '%s' %s"):format(name, mistake), name end
   end
   return nil
 end
 
---- The first line of a file, from line `from` on, that assigns a field. Tables do not remember.
+--- Finds where a file assigns a field, as "PATH:LINE". A Lua table does not remember its lines, so
+--- this searches the file's text.
 ---@param path string
 ---@param field any
----@param from integer
+---@param from integer the line to start at, which is also the answer if no line matches
 ---@return string
 local function place_of(path, field, from)
-  local pattern, number = "%f[%w_]" .. tostring(field):gsub("%p", "%%%0") .. "%s*=[^=]", 0
+  local pattern = "%f[%w_]" .. tostring(field):gsub("%p", "%%%0") .. "%s*=[^=]"
+  local number = 0
   for line in (files.read(path) or ""):gmatch "([^\n]*)\n?" do
     number = number + 1
     if number >= from and (line .. " "):find(pattern) then return path .. ":" .. number end
@@ -109,7 +114,8 @@ local function place_of(path, field, from)
   return path .. ":" .. from
 end
 
---- A mistake in a backend's planning, with the place of the field that it names, or of `plan`.
+--- Makes the error for a mistake in a backend's planning. It gives the line of the field that the
+--- failure names, or else the line of `plan`.
 ---@param backend kiln.Backend
 ---@param failure any
 ---@return kiln.Error
@@ -141,8 +147,9 @@ function M.call(backend, body, ...)
   return return_or_blame(backend, pcall(body, ...))
 end
 
+--- Checks a backend and adds it to the registry.
 ---@param spec any
----@param path string the file that it is written in
+---@param path string the file that the backend is written in
 ---@return kiln.Backend
 local function add(spec, path)
   if type(spec) ~= "table" then
@@ -156,17 +163,18 @@ local function add(spec, path)
   return spec
 end
 
---- Registers a backend, in place of any with its name.
----@param spec kiln.Backend
+--- Registers a backend, in place of any that has its name.
+---@param spec kiln.Backend the backend's table
 ---@return kiln.Backend
 function M.register(spec)
   local caller = debug.getinfo(2, "S")
   add(spec, caller and caller.source:match "^@(.*)" or "kiln.backend")
-  scripted[spec.name] = not next(loading) and spec or nil
+  local is_from_plugin = next(loading) ~= nil
+  scripted[spec.name] = not is_from_plugin and spec or nil
   return spec
 end
 
---- Those that no plugin file would give another process.
+--- Lists the backends that scripts have registered. Another process cannot find these by itself.
 ---@return kiln.Backend[]
 function M.scripted()
   local list = {}
@@ -176,13 +184,7 @@ function M.scripted()
   return list
 end
 
-local BUILT_IN = core.prefix .. "/share/lua/5.1/kiln/plugins"
-
---- The folder of each loaded backend that has one, by the backend's name.
-local homes = { lib = BUILT_IN .. "/lib" } ---@type table<string, string>
-local used_files = {} ---@type table<string, table<string, true>> sets of paths, by backend
-
---- Finds a backend's main file. A backend is one file, or a folder with an init.lua.
+--- Finds a backend's or a module's file in a folder: NAME.lua, or else NAME/init.lua.
 ---@param folder string
 ---@param name string
 ---@return string? path
@@ -193,12 +195,14 @@ local function file_in(folder, name)
   return nil
 end
 
+--- Tells whether kiln comes with a backend of some name.
 ---@param name string
 ---@return boolean
 function M.is_built_in(name)
   return file_in(BUILT_IN, name) ~= nil
 end
 
+--- Lists the folders where backends are sought, in order.
 ---@return string[]
 local function folders()
   local list = { unpack(config.values.plugin_path) }
@@ -206,7 +210,7 @@ local function folders()
   return list
 end
 
---- The names of all backends, loaded or not, as a set.
+--- Gives the names of all backends, loaded or not, as a set.
 ---@return table<string, true>
 function M.names()
   local names = {}
@@ -273,29 +277,36 @@ function M.find_helper(module)
   return file_in(folder, (helper:gsub("%.", "/"))), name
 end
 
---- The searcher through which `require` loads an outside backend's helpers.
+--- Compiles a plugin's file, and raises an error if that fails.
+---@param path string
+---@return function
+local function compile(path)
+  local chunk, reason = load(files.read_text(path), "@" .. path)
+  return chunk or error(reason, 0)
+end
+
+--- Lets `require` load an outside backend's helpers, as one of package.loaders.
 ---@param module string
 ---@return function? chunk
 local function search_helper(module)
   local path, name = M.find_helper(module)
   if not (path and name) then return nil end
   note_use(name, path)
-  local chunk, reason = load(files.read_text(path), "@" .. path)
-  return chunk or error(reason, 0)
+  return compile(path)
 end
 
 -- This searcher precedes that of kiln's own modules, so that a folder which replaces a built-in
 -- backend gets its own helpers.
 table.insert(package.loaders, 2, search_helper)
 
+--- Runs a backend's file, which either returns the backend or registers it.
 ---@param path string
----@param name string
+---@param name string the name that the backend must have
 local function load_plugin(path, name)
   if loading[path] then errors.raise("plugin", "%s needs its own backend while it loads", path) end
   loading[path] = true
   local ok, failure = pcall(function()
-    local chunk, reason = load(files.read_text(path), "@" .. path)
-    local spec = (chunk or error(reason, 0))() ---@type any
+    local spec = compile(path)() ---@type any
     if spec ~= nil or not registered[name] then add(spec, path) end
   end)
   loading[path] = nil
@@ -304,43 +315,48 @@ local function load_plugin(path, name)
   errors.raise("plugin", "%s: 'name' must be '%s', as the file is", place_of(path, "name", 1), name)
 end
 
+--- Gives the backend of some name, loading it if need be, or nil if there is none.
 ---@param name string
 ---@return kiln.Backend?
 local function find(name)
-  for _, folder in ipairs(not registered[name] and name:find "^[%w_-]+$" and folders() or {}) do
+  if registered[name] or not name:find "^[%w_-]+$" then return registered[name] end
+  for _, folder in ipairs(folders()) do
     local path = file_in(folder, name)
     if path then
-      if path == ("%s/%s/init.lua"):format(folder, name) then
-        homes[name] = folder .. "/" .. name
-      end
+      local home = folder .. "/" .. name
+      if path == home .. "/init.lua" then homes[name] = home end
       load_plugin(path, name)
-      break
+      return registered[name]
     end
   end
-  return registered[name]
+  return nil
 end
 
+--- Loads the backend that declares a group of settings. The group "my_lang" may be "my-lang"'s.
 function config.hooks.load_group(group)
   if not find(tostring(group)) then find((tostring(group):gsub("_", "-"))) end
 end
 
+--- Gives the backend of some name, loading it if need be, or raises an error.
 ---@param name string
 ---@return kiln.Backend
 function M.get(name)
   if type(name) ~= "string" then
     errors.raise("usage", 'the first argument names a backend, as in kiln.load("cpp", { ... })')
   end
-  if registered[name] or find(name) then return registered[name] end
+  local backend = registered[name] or find(name)
+  if backend then return backend end
   local hint = errors.suggest(name, M.names())
   error(errors.new("usage", "there is no backend '%s' here or on KILN_PLUGIN_PATH; %s", name, hint))
 end
 
---- A copy of a backend's options, or of those named, for another backend to take over.
----@param name string
----@param ... string
+--- Copies a backend's options, for another backend to declare as its own.
+---@param name string the backend to copy from
+---@param ... string the options to copy; by default all
 ---@return table<string, kiln.Option>
 function M.options(name, ...)
-  local all, chosen = M.get(name).options, {}
+  local all = M.get(name).options
+  local chosen = {}
   for _, option in ipairs(... and { ... } or plain.sorted_keys(all)) do
     if not all[option] then errors.unknown(name .. " has no option", option, all) end
     chosen[option] = plain.copy(all[option])
