@@ -33,9 +33,10 @@ end
 ---@return string? reason
 local function kind_of(path)
   local kind, reason = files.kind(path)
-  local on_absence = not kind and path ~= "" and scopes.current().on_absence
+  if kind then return kind end
+  local on_absence = path ~= "" and scopes.current().on_absence
   if on_absence then on_absence(files.absolute(path)) end
-  return kind, reason
+  return nil, reason
 end
 
 -- Bundles and remote caches are loaded only if they are used.
