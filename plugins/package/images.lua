@@ -117,7 +117,7 @@ local function triton_entry(metadata)
   return {
     name = metadata.name,
     symbol = metadata.symbol,
-    signature = require("kiln.plugins.lib.triton.layouts").of(metadata, error),
+    signature = require("kiln.plugins.lib.triton.abi").signature(metadata),
     sizes = metadata.sizes,
     block = { metadata.num_warps * metadata.warp_size, 1, 1 },
     shared = metadata.shared,

@@ -1,6 +1,11 @@
--- Triton: its own compiler in a warm Python, and launches with no Python at all.
+-- The backend for Triton. Triton's own compiler runs in a warm Python worker, and kiln launches the
+-- binary with no Python at all. docs/backends/triton.md is the user's guide.
+--
+--   jobs.lua, kiln_triton*.py                  build a request, or interpret a kernel
+--   launcher.lua, arguments.lua, scratch.lua   launch a compiled kernel
+--   interpreter.lua                            launches a kernel on the CPU
+--   variants.lua, dialect.lua                  serve kiln.jit and kiln.template
 local jobs = require "kiln.plugins.triton.jobs"
-local json = require "dkjson"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
 
@@ -14,7 +19,7 @@ def clear(x, BLOCK: tl.constexpr):
     tl.store(x + tl.arange(0, BLOCK), %s)
 ]]
 
---- The current CUDA device, or else the current ROCm one.
+--- Returns the architecture of the current CUDA device, or else of the current ROCm device.
 ---@return string? arch
 ---@return string reasons why there is none
 local function native_arch()
@@ -27,17 +32,20 @@ local function native_arch()
   return nil, table.concat(reasons, "\n")
 end
 
+--- Returns the kind of device that has an architecture.
 ---@param arch string?
 ---@return "cuda"|"rocm"
 local function kind_of(arch)
   return arch and arch:find "^gfx" and "rocm" or "cuda"
 end
 
---- Triton itself takes the "a" form of an NVIDIA architecture, where there is one.
+--- Returns the architecture to build for. Triton itself chooses the "a" form of an NVIDIA
+--- architecture that has one, so sm_90a and sm_90 are the same request.
 ---@param request kiln.Request
 ---@return string
 local function arch_of(request)
-  local arch, reasons = request.arch, nil
+  local arch = request.arch
+  local reasons
   if not arch then
     arch, reasons = native_arch()
   end
@@ -50,20 +58,23 @@ local function arch_of(request)
     or kiln.fail("usage", "triton: 'arch' is like sm_90 or gfx942, not '%s'", arch)
 end
 
---- For the interpreter, the artifact holds the source, once it is known to fit the signature.
+--- Plans a build. For the interpreter, a build only checks the source against the signature, and
+--- the artifact holds the source and its helpers.
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
-  local files, kept = { ["kernel.py"] = python.source(request, "triton") }, {}
+  local files = { ["kernel.py"] = python.source(request, "triton") }
+  local labels = {}
   for i, helper in ipairs(request.helpers or {}) do
-    files[helper.label], kept[i] = helper.source, helper.label
+    files[helper.label] = helper.source
+    labels[i] = helper.label
   end
   local arch = request.interpret and "interpreter" or arch_of(request)
   return {
     worker = jobs.worker(arch),
     files = files,
     steps = { { "build", jobs.words(request), warm = true } },
-    outputs = request.interpret and { "kernel.py", "kernel.json", unpack(kept) }
+    outputs = request.interpret and { "kernel.py", "kernel.json", unpack(labels) }
       or OUTPUTS[kind_of(arch)],
     env = jobs.variables(request),
   }
@@ -71,22 +82,23 @@ end
 
 ---@param artifact kiln.Artifact
 ---@return kiln.TritonMetadata
-local function metadata(artifact)
-  return (json.decode(artifact:read "kernel.json"))
+local function read_metadata(artifact)
+  return (kiln.util.json.decode(artifact:read "kernel.json"))
 end
 
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return table
 local function load(artifact, request)
-  local facts = metadata(artifact)
+  local metadata = read_metadata(artifact)
   if request.interpret then
-    return require("kiln.plugins.triton.interpreter").load(artifact, request, facts)
+    return require("kiln.plugins.triton.interpreter").load(artifact, request, metadata)
   end
   local binary = artifact:read()
-  return require("kiln.plugins.triton.launcher").load(kind_of(facts.arch), binary, facts)
+  return require("kiln.plugins.triton.launcher").load(kind_of(metadata.arch), binary, metadata)
 end
 
+--- Returns the backend's line for `kiln doctor`, or raises an error that says what to install.
 ---@return string
 local function probe()
   local program = kiln.config.python
@@ -98,7 +110,7 @@ local function probe()
   return ("Triton %s in %s; %s"):format(ran.stdout, program, native_arch() or "no GPU to run on")
 end
 
----@param value string
+---@param value string what the example stores
 ---@return table
 local function example(value)
   return {
@@ -137,7 +149,7 @@ return {
     end,
   },
   plan = plan,
-  metadata = metadata,
+  metadata = read_metadata,
   load = load,
   probe = probe,
   examples = { good = example "0", bad = example "undefined" },
@@ -147,8 +159,8 @@ return {
   jit = {
     keywords = { "num_warps", "num_stages", "num_ctas" },
     target = function(request)
-      local device = not request.interpret and kind_of(request.arch or native_arch()) or nil
-      return { device = device, tensors = request.interpret, divides_truly = true }
+      if request.interpret then return { tensors = true, divides_truly = true } end
+      return { device = kind_of(request.arch or native_arch()), divides_truly = true }
     end,
     request = function(variant)
       return require("kiln.plugins.triton.variants").request(variant)

@@ -1,13 +1,19 @@
--- Turns a request into a job for kiln_triton.py.
+-- Turns a Triton request into a job for kiln_triton.py: the worker's command, the job's words and
+-- its environment. After the action, each word is FIELD=JSON or TABLE.NAME=JSON. The words are part
+-- of the cache key, so equal requests must give equal words.
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
 local types = require "kiln.plugins.lib.triton.types"
 
 local M = {}
 
+local SCRIPT = kiln.plugin_file "triton/kiln_triton.py"
+
+-- A request has these among its own fields, and the rest of Triton's options in `options`.
 local OWN_OPTIONS = { "num_warps", "num_stages", "num_ctas", "debug" }
 
--- These say where Triton's own cache is, or what the request says. They reach neither job nor key.
+-- These say where Triton's own cache is, or would override the request. They are kept out of both
+-- the job and the key.
 local WITHHELD = {
   "TRITON_HOME",
   "TRITON_CACHE_DIR",
@@ -17,7 +23,7 @@ local WITHHELD = {
   "TRITON_OVERRIDE_ARCH",
 }
 
---- For the backend's `env`: what Triton and its LLVM honour.
+--- For the backend's `env`: the variables that Triton and its LLVM honour.
 M.env = {
   "TRITON_*",
   "MLIR_*",
@@ -32,64 +38,52 @@ M.env = {
   unpack(python.env),
 }
 
+--- Raises an error unless each of a table's keys is a name in Python.
 ---@param map table
----@return string[]
-local function sorted_names(map)
-  local names = {}
+local function check_names(map)
   for name in pairs(map) do
-    names[#names + 1] = type(name) == "string" and name:match "^[%a_\128-\255][%w_\128-\255]*$"
-      or kiln.fail("usage", "triton: expected a table of names, and found the key '%s'", name)
+    if type(name) ~= "string" or not name:find "^[%a_\128-\255][%w_\128-\255]*$" then
+      kiln.fail("usage", "triton: expected a table of names, and found the key '%s'", name)
+    end
   end
-  table.sort(names)
-  return names
 end
 
----@param value number|ffi.cdata*
----@return string?
-local function encode_number(value)
-  return python.json_number(value) or tonumber(value) and python.json_number(tonumber(value))
-end
-
---- JSON that is the same for equal values, and exact.
+--- Is asked about each value that goes into JSON. It spells numbers, and rejects what Triton cannot
+--- take.
 ---@param value any
----@return string
-local function encode(value)
-  local kind, items = type(value), {}
-  if kind == "boolean" then return tostring(value) end
-  if kind == "string" then
-    return '"'
-      .. value:gsub('[%c"\\]', function(byte)
-        return ("\\u%04x"):format(byte:byte())
-      end)
-      .. '"'
-  elseif kind ~= "table" then
-    return (kind == "number" or kind == "cdata") and encode_number(value)
-      or kiln.fail("usage", "triton: a constant or an option cannot be %s", tostring(value))
+---@return string? text nil for the usual text
+local function format_value(value)
+  local kind = type(value)
+  if kind == "boolean" or kind == "string" then return nil end
+  if kind == "table" then
+    if not python.is_list(value) then check_names(value) end
+    return nil
   end
-  local is_list = python.is_list(value)
-  for i, item in ipairs(is_list and value or sorted_names(value)) do
-    items[i] = is_list and encode(item) or encode(item) .. ":" .. encode(value[item])
-  end
-  return (is_list and "[%s]" or "{%s}"):format(table.concat(items, ","))
+  return python.json_number(value)
+    or python.json_number(tonumber(value)) -- This is for the FFI's narrow integers.
+    or kiln.fail("usage", "triton: a constant or an option cannot be %s", tostring(value))
 end
 
+--- Returns one word of a job.
 ---@param field string
 ---@param value any
 ---@return string
 function M.word(field, value)
-  return field .. "=" .. encode(value)
+  return field .. "=" .. python.json(value, format_value)
 end
 
+--- Returns the request's types as Triton spells them. A "constexpr" has only a value.
 ---@param request kiln.Request
 ---@return table<string, string>
 local function signature_of(request)
   local signature = {}
   for name, text in pairs(request.signature or {}) do
-    signature[name] = text ~= "constexpr" and types.parse(tostring(text)).text or nil
+    if text ~= "constexpr" then signature[name] = types.parse(tostring(text)).text end
   end
   return signature
 end
 
+--- Returns all of the request's options for Triton's compiler, in one table.
 ---@param request kiln.Request
 ---@return table
 local function options_of(request)
@@ -99,9 +93,8 @@ local function options_of(request)
   end
   for _, name in ipairs(OWN_OPTIONS) do
     local value = request[name]
-    if
-      type(value) == "number" and (value % 1 ~= 0 or value < (name == "num_stages" and 0 or 1))
-    then
+    local least = name == "num_stages" and 0 or 1
+    if type(value) == "number" and not kiln.util.ranges.is_integer(value, least) then
       kiln.fail("usage", "triton: '%s' cannot be %s", name, value)
     end
     options[name] = value or options[name]
@@ -109,35 +102,43 @@ local function options_of(request)
   return options
 end
 
---- The job's arguments, after the action.
+--- Adds a word for each field of a table, in order of name.
+---@param words string[]
+---@param name string what the job calls the table
+---@param map table
+local function add_fields(words, name, map)
+  check_names(map)
+  for _, key in ipairs(kiln.util.sorted_keys(map)) do
+    table.insert(words, M.word(name .. "." .. key, map[key]))
+  end
+end
+
+--- Returns the job's words, without the action that comes first.
 ---@param request kiln.Request
 ---@return string[]
 function M.words(request)
-  local words, labels =
-    { M.word("kernel", request.kernel), M.word("origin", request.file or "") }, {}
+  local words = { M.word("kernel", request.kernel), M.word("origin", request.file or "") }
+  local labels = {}
   for i, helper in ipairs(request.helpers or {}) do
     labels[i] = helper.label
   end
-  words[#words + 1] = labels[1] and M.word("helpers", labels)
-  words[#words + 1] = request.parameters and M.word("parameters", request.parameters)
-  local function add(field, map)
-    for _, name in ipairs(sorted_names(map or {})) do
-      words[#words + 1] = M.word(field .. "." .. name, map[name])
-    end
-  end
-  add("signature", signature_of(request))
-  add("constants", request.constants)
-  add("globals", request.globals)
-  add("options", options_of(request))
+  if labels[1] then table.insert(words, M.word("helpers", labels)) end
+  if request.parameters then table.insert(words, M.word("parameters", request.parameters)) end
+  add_fields(words, "signature", signature_of(request))
+  add_fields(words, "constants", request.constants or {})
+  add_fields(words, "globals", request.globals or {})
+  add_fields(words, "options", options_of(request))
   return words
 end
 
----@param arch string or "interpreter"
+--- Returns the command of the worker for an architecture.
+---@param arch string an architecture, or "interpreter"
 ---@return table
 function M.worker(arch)
-  return python.worker(python.folder .. "kiln_triton.py", arch)
+  return python.worker(SCRIPT, arch)
 end
 
+--- Returns the variables for a plan's `env`, in which false unsets a variable.
 ---@param request kiln.Request
 ---@return table
 function M.variables(request)
@@ -146,9 +147,8 @@ function M.variables(request)
     variables[name] = false
   end
   variables.TRITON_INTERPRET = request.interpret and "1" or false
-  variables.TRITON_DISABLE_LINE_INFO = os.getenv "TRITON_DISABLE_LINE_INFO"
-    or request.debug and "0"
-    or "1"
+  local default = request.debug and "0" or "1"
+  variables.TRITON_DISABLE_LINE_INFO = os.getenv "TRITON_DISABLE_LINE_INFO" or default
   return variables
 end
 

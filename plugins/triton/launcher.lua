@@ -1,119 +1,255 @@
--- A compiled Triton kernel, launched through kiln.device as Triton's own launcher would.
+-- Launches a compiled Triton kernel through kiln.device, as Triton's own launcher would, but with
+-- no Python. Each kernel gets a generated `launch` method, in which LuaJIT allocates nothing. The
+-- method checks the arguments, and turns them into those that the binary takes (see
+-- lib/triton/abi.lua).
+local abi = require "kiln.plugins.lib.triton.abi"
+local arguments = require "kiln.plugins.triton.arguments"
 local kiln = require "kiln"
-local launches = require "kiln.plugins.triton.launches"
-local layouts = require "kiln.plugins.lib.triton.layouts"
 local scratch = require "kiln.plugins.triton.scratch"
+local types = require "kiln.plugins.lib.triton.types"
+
+local codegen = kiln.util.codegen
 
 jit.on(true, true)
 
 local M = {}
 
---- A parameter that is not compiled in.
+--- A parameter of the Python function that is not compiled in.
 ---@class kiln.TritonParameter
 ---@field name string
 ---@field type string
----@field multiple_of integer
----@field value? number|boolean if it is known, so that a launch does not give it
+---@field multiple_of integer what the compiler assumed that the value or the address divides by
+---@field value? number|boolean the value, if that is known and so a launch does not give it
 ---@field tensor_map? kiln.TritonTensorMap
 
---- The interpreter's has only the first four.
+--- The content of kernel.json. For the interpreter it has only the first four fields.
 ---@class kiln.TritonMetadata
 ---@field name string
----@field triton string the version
+---@field triton string Triton's version
 ---@field parameters kiln.TritonParameter[]
 ---@field rounds_descriptors boolean whether this Triton's descriptors have round_f32_to_tf32
 ---@field symbol string
 ---@field arch string
----@field sizes integer[] of the binary's own parameters, in bytes
+---@field sizes integer[] the size of each of the binary's parameters, in bytes
 ---@field num_warps integer
 ---@field num_stages integer
 ---@field num_ctas integer
 ---@field warp_size integer
----@field shared integer
----@field global_scratch_size integer for each block
+---@field shared integer bytes of shared memory
+---@field global_scratch_size integer bytes for each block
 ---@field global_scratch_align integer
----@field profile_scratch_size integer
+---@field profile_scratch_size integer bytes for each block
 ---@field profile_scratch_align integer
 ---@field launch_cooperative_grid boolean
----@field launch_pdl boolean
+---@field launch_pdl boolean whether the kernel may overlap the one before it
 
 ---@class kiln.TritonKernel
 ---@field name string
 ---@field metadata kiln.TritonMetadata
 ---@field binary kiln.Kernel
----@field options table the binary's kiln.Launch
----@field needs_device boolean for scratch or a tensor map
----@field launch fun(kernel: kiln.TritonKernel, launch: kiln.TritonLaunch, ...) queues it
+---@field options table the kiln.Launch that all of the binary's launches use
+---@field needs_device boolean whether a launch must find its device, for scratch or a tensor map
+---@field launch fun(kernel: kiln.TritonKernel, launch: kiln.TritonLaunch, ...) queues the kernel
 local Kernel = {}
 Kernel.__index = Kernel
 
---- Its raw function handle and its module's. This loads it.
----@param device? kiln.Device
+--- Loads the kernel on a device, and returns the driver's handles.
+---@param device? kiln.Device by default the current one
 ---@return ffi.cdata* function
 ---@return ffi.cdata* module
 function Kernel:handle(device)
   return self.binary:handle(device)
 end
 
---- The bytes of `scratch` that a launch needs; for most kernels, none.
----@param grid integer|integer[]
+--- Returns the bytes of `scratch` that a launch needs. Most kernels need none.
+---@param grid integer|integer[] the launch's grid
 ---@return number
 function Kernel:scratch_size(grid)
-  local x, y, z = launches.extents(grid)
+  local x, y, z = arguments.extents(grid)
   return scratch.size(self.metadata, x * y * z * self.metadata.num_ctas)
 end
 
+--- Fills in `kernel.options` for a launch, and provides its scratch memory.
 ---@param kernel kiln.TritonKernel
 ---@param launch kiln.TritonLaunch
----@return kiln.Device?
+---@return kiln.Device? device only if the kernel `needs_device`
 ---@return ffi.cdata*|false global_scratch
 ---@return ffi.cdata*|false profile_scratch
 local function prepare(kernel, launch)
-  launches.check(launch)
-  local facts, options = kernel.metadata, kernel.options
-  local grid, x, y, z = options.grid, launches.extents(launch.grid)
-  grid[1], grid[2], grid[3] = x * facts.num_ctas, y, z
-  options.stream, options.device = launch.stream or nil, launch.device or nil
+  local metadata = kernel.metadata
+  local options = kernel.options
+  local grid = options.grid
+  local x, y, z = arguments.extents(launch.grid)
+  grid[1], grid[2], grid[3] = x * metadata.num_ctas, y, z
+  options.stream = launch.stream or nil
+  options.device = launch.device or nil
   if not kernel.needs_device then return nil, false, false end
   local device, stream = kernel.binary:locate(options)
   local blocks = grid[1] * y * z
-  if scratch.size(facts, blocks) == 0 then return device, false, false end
-  -- The stream's last kernel may still be using the stream's scratch.
-  options.overlap = facts.launch_pdl and type(launch.scratch) == "table"
-  local global, profile = scratch.provide(facts, blocks, device, stream, launch.scratch)
+  if scratch.size(metadata, blocks) == 0 then return device, false, false end
+  -- The stream's previous kernel may still be using the stream's scratch.
+  options.overlap = metadata.launch_pdl and type(launch.scratch) == "table"
+  local global, profile = scratch.provide(metadata, blocks, device, stream, launch.scratch)
   return device, global, profile
 end
 
---- For kiln.jit, which chose the kernel by its arguments. To check them again would make the launch
---- of one with many too long for the JIT.
----@param kernel kiln.TritonKernel
-function M.trust(kernel)
-  kernel.launch = select(2, layouts.of(kernel.metadata, prepare, true))
+local LAUNCH = [[
+local arguments, prepare = ...
+return function(kernel, launch, $parameters)
+  $check_launch
+  local parameters, options = kernel.metadata.parameters, kernel.options
+  local device, global_scratch, profile_scratch = prepare(kernel, launch)
+  $take_listed
+  if $is_miscounted then arguments.reject_count(kernel) end
+  $checks
+  kernel.binary:launch(options, $values)
+end]]
+
+--- This is the code for each of the binary's parameters, by its role.
+---@type table<kiln.TritonRole, string>
+local VALUES = {
+  value = "$argument",
+  bits = "arguments.$type(kernel, parameters[$index], $argument)",
+  tensor_map = "arguments.tensor_map(kernel, parameters[$index], $argument, device)",
+  data = "$argument.tensor",
+  shape = "$argument.tensor.shape[$dimension]",
+  stride = "$argument.tensor.strides[$dimension]",
+  pads_with_nan = '$argument.padding == "nan"',
+  rounds_to_tf32 = "$argument.round_f32_to_tf32",
+  global_scratch = "global_scratch",
+  profile_scratch = "profile_scratch",
+}
+
+--- Returns the code for each parameter's value, and how many of the values a launch gives.
+---@param parameters kiln.TritonParameter[]
+---@return string[]
+---@return integer
+local function argument_names(parameters)
+  local names = {}
+  local count = 0
+  for i, parameter in ipairs(parameters) do
+    if parameter.value == nil then
+      count = count + 1
+      names[i] = "a" .. count
+    else
+      names[i] = ("parameters[%d].value"):format(i)
+    end
+  end
+  return names, count
 end
 
----@param kind "cuda"|"rocm"
----@param bytes string
----@param facts kiln.TritonMetadata
+--- Returns the statements that check the arguments.
+---@param parameters kiln.TritonParameter[]
+---@param names string[] the code for each one's value
+---@param checks_multiples boolean
+---@return string
+local function check_code(parameters, names, checks_multiples)
+  local checks = {}
+  for i, parameter in ipairs(parameters) do
+    local kind = types.parse(parameter.type)
+    local operands = ("kernel, parameters[%d], %s"):format(i, names[i])
+    if parameter.multiple_of > 1 and checks_multiples then
+      local format = "arguments.check_multiple(%s, %d)"
+      table.insert(checks, format:format(operands, parameter.multiple_of))
+    end
+    if kind.form == "descriptor" then
+      table.insert(checks, ("arguments.check_descriptor(%s)"):format(operands))
+    elseif kind.form == "number" and not kind.dtype.is_native then
+      table.insert(checks, ("arguments.check_narrow(%s)"):format(operands))
+    end
+  end
+  return table.concat(checks, "\n")
+end
+
+--- Returns the expressions for the binary's arguments.
+---@param metadata kiln.TritonMetadata
+---@param names string[] the code for each parameter's value
+---@return string
+local function value_code(metadata, names)
+  local values = {}
+  for i, slot in ipairs(abi.slots(metadata)) do
+    local parameter = metadata.parameters[slot.index]
+    values[i] = codegen.fill(VALUES[slot.role], {
+      argument = names[slot.index],
+      index = slot.index,
+      dimension = slot.dimension,
+      type = parameter and types.parse(parameter.type).dtype.name,
+    })
+  end
+  return table.concat(values, ", ")
+end
+
+local launch_methods = {} ---@type table<string, function> by their code, which kernels may share
+
+--- Returns a kernel's `launch` method.
+---@param metadata kiln.TritonMetadata
+---@param is_for_jit boolean whether to leave out the checks that kiln.jit has already made
+---@return function
+local function launch_method(metadata, is_for_jit)
+  local names, count = argument_names(metadata.parameters)
+  local parts = codegen.launch_parts(count)
+  parts.check_launch = is_for_jit and "" or "arguments.check_launch(launch)"
+  parts.checks = check_code(metadata.parameters, names, not is_for_jit)
+  parts.values = value_code(metadata, names)
+  local code = codegen.fill(LAUNCH, parts)
+  launch_methods[code] = launch_methods[code] or codegen.compile("launch", code)(arguments, prepare)
+  return launch_methods[code]
+end
+
+--- Returns a copy of a kernel for kiln.jit, which chose the kernel by its arguments' alignment, and
+--- which makes the launch's table itself. Checking those again would make a launch with many
+--- arguments too long for LuaJIT to compile.
+---@param kernel kiln.TritonKernel
 ---@return kiln.TritonKernel
-function M.load(kind, bytes, facts)
-  local signature, launch = layouts.of(facts, prepare)
-  local spec = { signature = signature, symbol = facts.symbol }
-  local image = { bytes = bytes, arch = { facts.arch } }
-  local binary = kiln.device.module(kind, image, { [facts.name] = spec })[facts.name]
-  layouts.check(facts, binary)
+function M.for_jit(kernel)
+  local copy = setmetatable({}, Kernel)
+  for field, value in pairs(kernel) do
+    copy[field] = value
+  end
+  copy.launch = launch_method(kernel.metadata, true)
+  return copy
+end
+
+--- Raises an error unless kiln would pass arguments of the sizes that the binary takes. A later
+--- Triton may have parameters that kiln does not know of, and a driver accepts any bytes.
+---@param metadata kiln.TritonMetadata
+---@param binary kiln.Kernel
+local function check_sizes(metadata, binary)
+  local sizes = {}
+  for i, parameter in ipairs(binary.parameters) do
+    sizes[i] = parameter.size
+  end
+  local ours = table.concat(sizes, " ")
+  local theirs = table.concat(metadata.sizes, " ")
+  if ours == theirs then return end
+  local format = "%s takes arguments of %s bytes from Triton %s, and kiln would pass %s"
+  kiln.fail("load", format, metadata.name, theirs, metadata.triton, ours)
+end
+
+--- Returns a kernel to launch. No device is needed until it is launched.
+---@param kind "cuda"|"rocm"
+---@param bytes string the binary
+---@param metadata kiln.TritonMetadata
+---@return kiln.TritonKernel
+function M.load(kind, bytes, metadata)
+  local signature = abi.signature(metadata)
+  local spec = { signature = signature, symbol = metadata.symbol }
+  local image = { bytes = bytes, arch = { metadata.arch } }
+  local binary = kiln.device.module(kind, image, { [metadata.name] = spec })[metadata.name]
+  check_sizes(metadata, binary)
   return setmetatable({
-    name = facts.name,
-    metadata = facts,
+    name = metadata.name,
+    metadata = metadata,
     binary = binary,
-    launch = launch,
-    needs_device = scratch.size(facts, 1) > 0 or signature:find "kiln_tensor_map" ~= nil,
+    launch = launch_method(metadata, false),
+    needs_device = scratch.size(metadata, 1) > 0 or signature:find "kiln_tensor_map" ~= nil,
     options = {
       grid = { 1, 1, 1 },
-      block = facts.num_warps * facts.warp_size,
-      shared = facts.shared,
-      cluster = facts.num_ctas > 1 and facts.num_ctas or nil,
-      cooperative = facts.launch_cooperative_grid,
-      overlap = facts.launch_pdl,
+      block = metadata.num_warps * metadata.warp_size,
+      shared = metadata.shared,
+      cluster = metadata.num_ctas > 1 and metadata.num_ctas or nil,
+      cooperative = metadata.launch_cooperative_grid,
+      overlap = metadata.launch_pdl,
     },
   }, Kernel)
 end

@@ -1,5 +1,6 @@
--- The memory that some Triton kernels need beside their arguments. A stream runs one kernel at a
--- time, so each stream has one buffer, which all kernels share and which only grows.
+-- Provides the scratch memory that some Triton kernels need beside their arguments. A stream runs
+-- one kernel at a time, so each stream has one buffer, which all kernels share and which only
+-- grows.
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -7,22 +8,27 @@ jit.on(true, true)
 
 local M = {}
 
-local ADDRESS, OPAQUE = ffi.typeof "uintptr_t", ffi.typeof "void *"
-local STREAMS_MAX = 64 -- kiln is not told when a stream of the caller's is destroyed.
+local ADDRESS = ffi.typeof "uintptr_t"
+local OPAQUE = ffi.typeof "void *"
 
+-- kiln is not told when a caller destroys its own stream, so at this many it frees all the buffers.
+local STREAMS_MAX = 64
+
+--- Each device has a pool of buffers, by stream id.
 ---@type table<kiln.Device, { count: integer, buffers: table<number, kiln.Buffer> }>
 local pools = {}
 
---- The bytes for a grid of so many blocks, with room to align each part.
----@param facts kiln.TritonMetadata
+--- Returns the bytes that a launch of so many blocks needs, with room to align both of its parts.
+---@param metadata kiln.TritonMetadata
 ---@param blocks number
 ---@return number
-function M.size(facts, blocks)
-  local bytes = blocks * (facts.global_scratch_size + facts.profile_scratch_size)
-  return bytes > 0 and bytes + facts.global_scratch_align + facts.profile_scratch_align - 2 or 0
+function M.size(metadata, blocks)
+  local bytes = blocks * (metadata.global_scratch_size + metadata.profile_scratch_size)
+  if bytes == 0 then return 0 end
+  return bytes + (metadata.global_scratch_align - 1) + (metadata.profile_scratch_align - 1)
 end
 
---- As `device:call`, in a form that the JIT compiles.
+--- Does what `device:call` does, but without `...`, so that LuaJIT compiles it.
 ---@param device kiln.Device
 ---@param action string
 ---@return any
@@ -35,26 +41,30 @@ local function call(device, action, a, b, c)
   return result
 end
 
+--- Gives a device an empty pool. Any buffers that it had are freed, once no kernel is using them.
 ---@param device kiln.Device
 ---@return table
-local function renew_pool(device)
-  if pools[device] then device:sync() end
-  for _, buffer in pairs(pools[device] and pools[device].buffers or {}) do
-    buffer:free()
+local function reset_pool(device)
+  if pools[device] then
+    device:sync()
+    for _, buffer in pairs(pools[device].buffers) do
+      buffer:free()
+    end
   end
   pools[device] = { count = 0, buffers = {} }
   return pools[device]
 end
 
+--- Gives a stream a new buffer, which is at least twice the size of its old one.
 ---@param device kiln.Device
 ---@param stream ffi.cdata*?
----@param id number
+---@param id number the stream's id
 ---@param bytes number
 ---@return kiln.Buffer
 local function grow(device, stream, id, bytes)
   local pool = pools[device]
   if not pool or pool.count == STREAMS_MAX and not pool.buffers[id] then
-    pool = renew_pool(device)
+    pool = reset_pool(device)
   end
   local old = pool.buffers[id]
   pool.buffers[id] = device:buffer("uint8_t", math.max(bytes, old and 2 * old.bytes or 0))
@@ -67,24 +77,24 @@ local function grow(device, stream, id, bytes)
   return pool.buffers[id]
 end
 
---- A graph would keep its address, and might be replayed on any stream, or after it is freed.
+--- Returns a stream's buffer. A graph may not capture that buffer: the graph would keep its
+--- address, and might be replayed on another stream, or after the buffer is freed.
 ---@param device kiln.Device
 ---@param stream ffi.cdata*?
 ---@param bytes number
 ---@return kiln.Buffer
 local function buffer_of(device, stream, bytes)
   if call(device, "is_capturing", stream) then
-    kiln.fail(
-      "usage",
-      "to capture this kernel in a graph, give its launch `scratch` of %d bytes",
-      bytes
-    )
+    local format = "to capture this kernel in a graph, give its launch `scratch` of %d bytes"
+    kiln.fail("usage", format, bytes)
   end
   local id = call(device, "stream_id", stream)
   local buffer = pools[device] and pools[device].buffers[id]
-  return buffer and buffer.bytes >= bytes and buffer or grow(device, stream, id, bytes)
+  if buffer and buffer.bytes >= bytes then return buffer end
+  return (grow(device, stream, id, bytes))
 end
 
+--- Checks the `scratch` that a launch was given, and returns it.
 ---@param given any
 ---@param device kiln.Device
 ---@param bytes number
@@ -92,15 +102,13 @@ end
 local function checked(given, device, bytes)
   local is_buffer = type(given) == "table" and given.what == "buffer" and given.handle
   if not (is_buffer and given.device == device and given.bytes >= bytes) then
-    kiln.fail(
-      "usage",
-      "`scratch` must be a buffer of at least %d bytes on the launch's device",
-      bytes
-    )
+    local format = "`scratch` must be a buffer of at least %d bytes on the launch's device"
+    kiln.fail("usage", format, bytes)
   end
   return given
 end
 
+--- Rounds an address up to a multiple of a power of two.
 ---@param address any
 ---@param alignment integer
 ---@return any
@@ -108,26 +116,24 @@ local function aligned(address, alignment)
   return address + bit.band(-address, alignment - 1)
 end
 
---- A launch's global scratch and its profile scratch, which is zeroed.
----@param facts kiln.TritonMetadata
+--- Returns a launch's global scratch, and its profile scratch, which is zeroed. Either may be null.
+---@param metadata kiln.TritonMetadata
 ---@param blocks number
 ---@param device kiln.Device
 ---@param stream ffi.cdata*?
----@param given? kiln.Buffer
+---@param given? kiln.Buffer the launch's own `scratch`
 ---@return ffi.cdata* global
 ---@return ffi.cdata* profile
-function M.provide(facts, blocks, device, stream, given)
-  local bytes = M.size(facts, blocks)
+function M.provide(metadata, blocks, device, stream, given)
+  local bytes = M.size(metadata, blocks)
   local buffer = given and checked(given, device, bytes) or buffer_of(device, stream, bytes)
-  local global_bytes, profile_bytes =
-    blocks * facts.global_scratch_size, blocks * facts.profile_scratch_size
-  local start = aligned(ffi.cast(ADDRESS, buffer.handle), facts.global_scratch_align)
+  local global_bytes = blocks * metadata.global_scratch_size
+  local profile_bytes = blocks * metadata.profile_scratch_size
+  local start = aligned(ffi.cast(ADDRESS, buffer.handle), metadata.global_scratch_align)
   local global = ffi.cast(OPAQUE, global_bytes > 0 and start or 0)
-  local profile = ffi.cast(
-    OPAQUE,
-    profile_bytes > 0 and aligned(start + global_bytes, facts.profile_scratch_align) or 0
-  )
-  if profile_bytes > 0 then call(device, "clear", profile, profile_bytes, stream) end
+  if profile_bytes == 0 then return global, (ffi.cast(OPAQUE, 0)) end
+  local profile = ffi.cast(OPAQUE, aligned(start + global_bytes, metadata.profile_scratch_align))
+  call(device, "clear", profile, profile_bytes, stream)
   return global, profile
 end
 

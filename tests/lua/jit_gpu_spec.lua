@@ -1,4 +1,4 @@
--- kiln.jit on devices: for real wherever there is one, and against the stand-in drivers.
+-- Tests kiln.jit on any real device that is present, and against the mock drivers.
 local dlpack = require "support.dlpack"
 local ffi = require "ffi"
 local gpu = require "support.gpu"

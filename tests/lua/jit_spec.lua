@@ -1,4 +1,4 @@
--- kiln.jit on the CPU: specialisation, calls, captures, saving and hooks.
+-- Tests kiln.jit on the CPU: specialisation, calls, captures, saving and hooks.
 local dlpack = require "support.dlpack"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -25,7 +25,7 @@ local function wide(name, base, extra)
   return ffi.new(name, base) + extra
 end
 
---- What a call is specialised on, which a hook sees before anything is built.
+--- Returns what a call is specialised on, which a hook sees before anything is built.
 local function classes(parameters, ...)
   local kernel, texts = define(parameters, ""), {}
   kernel:on("before_compile", function(variant)

@@ -1,4 +1,4 @@
--- The worker that backends written in Python share.
+-- Tests the warm worker that backends with a Python script share, and calls into it.
 local ffi = require "ffi"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"

@@ -1,4 +1,4 @@
--- What a template knows of a variable ends with the variable's block.
+-- Tests that a template forgets a variable's type at the end of the variable's block.
 local kiln = require "kiln"
 
 require "support.sandbox"(before_each, after_each)

@@ -1,4 +1,4 @@
--- kiln.template: rendering, layouts, calls and errors, and the same numbers on every backend.
+-- Tests kiln.template's rendering, layouts, calls and errors, and that every backend agrees.
 local disk = require "support.disk"
 local dlpack = require "support.dlpack"
 local ffi = require "ffi"
@@ -77,7 +77,7 @@ local function listed(array, count)
   return list
 end
 
---- The tests of what an instance computes. `options` are those that choose its backend.
+--- Defines the tests of what an instance computes. `options` are those that choose its backend.
 local function computes(it, options)
   --- Runs an instance on arguments that are host tensors, and gives the bits of one as a list.
   local function run(source, named, output, extra)
@@ -120,7 +120,7 @@ local function computes(it, options)
     assert.same({ 1, 0.5, 2 }, run(source, named, "out", { epilogue = "value - 16777216" }))
   end)
 
-  --- Several epilogues in one kernel, each on its own value, since a build takes long.
+  --- Checks several epilogues in one kernel, each on its own value, since a build takes long.
   local function choose(cases, from, to)
     local epilogue, values, numbers = "0", {}, {}
     for i, case in ipairs(cases) do
@@ -251,7 +251,7 @@ local function computes(it, options)
   end)
 end
 
---- A mistake after a loop and a helper of many lines, and the line that it is on.
+--- This template has a mistake after a loop, and after a helper that takes several lines.
 local MISTAKE, MISTAKE_LINE =
   [[
 $(signature("x[N]", "out[N]"))
@@ -387,7 +387,7 @@ describe("a template", function()
     assert.is_false(require("kiln.kernel.template").is_template {})
   end)
 
-  it("has loops, conditions, parameters and its layouts' facts", function()
+  it("has loops, conditions, parameters and its layouts' sizes and types", function()
     local source =
       "% for _, n in ipairs(LIST) do\n  % if n > 1 then\n$(n / 2) $(-n) $(OFF)\n  % end\n% end"
     assert.equal("1 (-2) 0\n1.5 (-3) 0", rendered(source, { LIST = { 1, 2, 3 }, OFF = false }))

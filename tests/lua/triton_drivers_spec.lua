@@ -1,4 +1,4 @@
--- What a Triton kernel's launch asks of the CUDA and HIP drivers, seen by a stand-in for each.
+-- Tests what a Triton kernel's launch asks of the CUDA and HIP drivers, using a mock of each.
 local descriptors = require "kiln.plugins.lib.triton.descriptors"
 local disk = require "support.disk"
 local ffi = require "ffi"
@@ -59,14 +59,14 @@ end
 
 local backends_folder
 
---- A path among the vendors' tools and headers that come with Triton.
+--- Returns a path among the vendors' tools and headers that come with Triton.
 local function bundled(name)
   local script = "import sysconfig; print(sysconfig.get_path('purelib') + '/triton/backends/')"
   backends_folder = backends_folder or process.run { toolchains.python "triton", "-c", script }
   return backends_folder .. name
 end
 
---- The sizes of a binary's parameters, as the vendor's own tools see them.
+--- Returns the sizes of a binary's parameters, as the vendor's own tools see them.
 local function sizes_of(artifact)
   local sizes = {}
   if artifact:outputs()[1] == "kernel.cubin" then
@@ -84,7 +84,7 @@ local function sizes_of(artifact)
   return sizes
 end
 
---- The bytes of each argument that the driver reads when `action` launches, and all its calls.
+--- Returns the bytes of each argument that the driver reads when `action` launches, and its calls.
 local function arguments_of(driver, artifact, action)
   ffi.fill(driver.settings.sizes, ffi.sizeof(driver.settings.sizes))
   for i, size in ipairs(sizes_of(artifact)) do
@@ -409,8 +409,9 @@ template <class R, class... Ts> constexpr size_t shape_of(R (*)(Ts...)) { return
 template <class T> constexpr T *ours = nullptr;
 ]]
 
-  --- It uses the headers that come with Triton, since ROCm 5's lack all this.
-  local function objections(vendor, head, checks)
+  --- Returns a compiler's errors for some checks. It uses Triton's headers, since ROCm 5's lack
+  --- these.
+  local function compile_errors(vendor, head, checks)
     local structures = require("kiln.plugins.lib.gpu.driver").STRUCTURES
     local file = box:write("check.cpp", head .. "\n" .. structures .. LAYOUT .. checks)
     local folder = "-I" .. bundled(vendor .. "/include")
@@ -422,7 +423,7 @@ template <class T> constexpr T *ours = nullptr;
     map = map:format(ffi.sizeof "struct kiln_tensor_map", ffi.alignof "struct kiln_tensor_map")
     local cuda =
       "#include <cuda.h>\nusing Config = CUlaunchConfig; using Attribute = CUlaunchAttribute;"
-    assert.equal("", objections("nvidia", cuda, map))
+    assert.equal("", compile_errors("nvidia", cuda, map))
 
     local later, checks = require("kiln.plugins.rocm.driver").later, {}
     for _, each in pairs(later.functions) do
@@ -435,7 +436,7 @@ template <class T> constexpr T *ours = nullptr;
     end
     local hip = "#define __HIP_PLATFORM_AMD__\n#include <hip/hip_runtime_api.h>\n"
       .. "using Config = HIP_LAUNCH_CONFIG; using Attribute = hipLaunchAttribute;"
-    assert.equal("", objections("amd", hip, table.concat(checks, "\n")))
+    assert.equal("", compile_errors("amd", hip, table.concat(checks, "\n")))
   end)
 end)
 
@@ -445,7 +446,7 @@ describe("an fp16 argument", function()
       "unsigned short half(double x) { union { _Float16 h; unsigned short u; } v = { x }; return v.u; }"
     local half =
       kiln.load("c", { source = source, functions = { half = "uint16_t (double)" } }).half
-    local convert = require("kiln.plugins.lib.triton.arguments").fp16
+    local convert = require("kiln.plugins.triton.arguments").fp16
     for exponent = -27, 16 do
       for _, fraction in ipairs {
         0,

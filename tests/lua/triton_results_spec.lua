@@ -1,4 +1,4 @@
--- Triton kernels that really run: in the interpreter, and on a GPU where there is one.
+-- Tests the results of Triton kernels, in the interpreter and on a GPU if there is one.
 local descriptors = require "kiln.plugins.lib.triton.descriptors"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -87,7 +87,7 @@ local function product_of(a, b, m, n, k)
   return expected
 end
 
---- Where kernels run: a device, or with none, the interpreter.
+--- A place is where kernels run: a device, or else the interpreter.
 local function new_place(device)
   local place = { interpret = not device, arch = device and device.arch }
   function place.memory(element, list)

@@ -1,4 +1,4 @@
--- Building Triton kernels, with no GPU.
+-- Tests building Triton kernels, which needs no GPU.
 local disk = require "support.disk"
 local ffi = require "ffi"
 local gpu = require "support.gpu"

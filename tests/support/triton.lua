@@ -5,7 +5,7 @@ local toolchains = require "support.toolchains"
 
 local VERSIONS = { "triton", "triton-3.6" }
 
---- `define` gets an `it` for one version, and that version's name. `busted` is the spec's globals.
+--- Calls `define` with an `it` for each version, and its name. `busted` is the spec's globals.
 return function(busted, box, define)
   local cache = disk.temporary_folder()
   busted.teardown(function()

@@ -1,10 +1,15 @@
--- kiln.template's dialects for C, C++, CUDA, HIP and OpenCL, over the bodies of kiln.jit.
+-- Writes C, C++, CUDA, HIP or OpenCL for kiln.template, as the body of a kiln.jit kernel. The
+-- targets differ only in their tiles, their 16-bit floats and the names of their maths functions.
+-- `new` is public, and docs/guides/templates.md says what each field of a dialect must give.
 local kiln = require "kiln"
 local text = require "kiln.plugins.lib.jit.text"
 
+local fill = kiln.util.codegen.fill
+
 local M = {}
 
--- It rounds to even, as hardware does, and keeps a NaN from rounding to infinity.
+-- These helpers convert bf16 where the language lacks it. They round to even, as hardware does, and
+-- keep a NaN from rounding to infinity.
 local BFLOAT = [[
 union kiln_word { unsigned bits; float number; };
 kiln_helper float kiln_from_bf16(unsigned short bits) {
@@ -17,8 +22,9 @@ kiln_helper unsigned short kiln_to_bf16(float number) {
   return number != number ? 0x7fff : (word.bits + 0x7fff + (word.bits >> 16 & 1)) >> 16;
 }]]
 
--- NVRTC has no __typeof__, and in OpenCL the comma drops an address space. Only an integer makes 1
--- of 1.5; an unsigned one may be too large for a long.
+-- This chooses a statement by the type of a value. NVRTC has no __typeof__, and in OpenCL the comma
+-- drops an address space. Only an integer type converts 1.5 to 1, and an unsigned value that is too
+-- large for a long is taken as a double.
 local BY_TYPE = [[
 {
 #ifdef __CUDACC_RTC__
@@ -35,19 +41,20 @@ else if (sizeof $name > 4) $double
 else $other
 }]]
 
--- How an element is read and written. The types that C lacks go through a float.
+-- These are the ways to load and store an element. A type that C lacks goes through a float.
 local PLAIN = { load = "$pointer[$offset]", store = "$pointer[$offset] = $value" }
 local BITS = {
   load = "kiln_from_bf16($pointer[$offset].bits)",
   store = "$pointer[$offset].bits = kiln_to_bf16($value)",
 }
 local CONVERTED = { load = "(float)$pointer[$offset]", store = PLAIN.store }
-local HALF = { -- These need no extension, as arithmetic on a half does.
+local HALF = { -- Unlike arithmetic on a half, these need no OpenCL extension.
   load = "vload_half($offset, $pointer)",
   store = "vstore_half($value, $offset, $pointer)",
 }
 
--- `math` names a function of the C library for a float and for a double, with no header.
+-- Each target has a way to access fp16 and bf16. Its `math` has formats that name a function of the
+-- C library for each type, in a way that needs no header.
 local TARGETS = {
   cpu = { fp16 = CONVERTED, bf16 = BITS, math = { fp32 = "__builtin_%sf", fp64 = "__builtin_%s" } },
   cuda = { fp16 = CONVERTED, bf16 = CONVERTED, math = { fp32 = "%sf", fp64 = "%s" } },
@@ -55,6 +62,7 @@ local TARGETS = {
   opencl = { fp16 = HALF, bf16 = BITS, math = { fp32 = "%s", fp64 = "%s" } },
 }
 
+-- All targets share these fields of the dialect.
 local common = {
   language = "c",
   booleans = { [true] = "1", [false] = "0" },
@@ -68,29 +76,25 @@ function common.kernel(_, _, body)
 end
 
 function common.type(name)
-  return name == "i1" and "int"
-    or text.TYPES[name]
+  if name == "i1" then return "int" end
+  return text.TYPES[name]
     or kiln.fail("usage", "C has no arithmetic on %s: load it as fp32, and store that", name)
 end
 
 function common.cast(code, name)
   if name == "i1" then return ("((%s) != 0)"):format(code) end
-  return ("(%s)%s"):format(common.type(name), code:find "^[%w_]+$" and code or "(" .. code .. ")")
+  local operand = code:find "^[%w_]+$" and code or "(" .. code .. ")"
+  return ("(%s)%s"):format(common.type(name), operand)
 end
 
 function common.number(digits, name)
   local class = kiln.dtype(name).class
   if class ~= "float" or not text.TYPES[name] then
-    return common.cast(
-      digits:find "^%d+$" and digits .. (class == "uint" and "UL" or "L") or digits,
-      name
-    )
+    if digits:find "^%d+$" then digits = digits .. (class == "uint" and "UL" or "L") end
+    return common.cast(digits, name)
   end
-  return ("(%s%s%s)"):format(
-    digits,
-    digits:find "[.e]" and "" or ".0",
-    name == "fp32" and "f" or ""
-  )
+  if not digits:find "[.e]" then digits = digits .. ".0" end
+  return ("(%s%s)"):format(digits, name == "fp32" and "f" or "")
 end
 
 function common.select(condition, yes, no)
@@ -115,7 +119,8 @@ end
 
 function common.by_type(name, value, whole, double, other)
   local parts = { name = name, value = value, whole = whole, double = double, other = other }
-  return (BY_TYPE:gsub("%$(%l+)", parts))
+  parts.name_type = name .. "_type"
+  return fill(BY_TYPE, parts)
 end
 
 function common.loop(name, from, before, step)
@@ -123,23 +128,26 @@ function common.loop(name, from, before, step)
   return format:format(name, from, name, step > 0 and "<" or ">", before, name, step)
 end
 
---- One thread has nested loops, which a compiler can vectorise.
+--- Opens a tile on the CPU, as nested loops that a compiler can vectorise.
 ---@param tile kiln.Tile
 ---@return string
 local function nested_tile(tile)
-  return text.join(tile, "\n", function(axis, i)
-    local first = ("program_id(%d) * %d"):format(i - 1, axis.size)
-    return (
-      ("for (long @ = %s; @ < %s + %d; @++)"):format(first, first, axis.size):gsub("@", axis.name)
-    )
-  end) .. " {"
+  local loops = text.join(tile, "\n", function(axis, i)
+    return fill("for (long $name = $first; $name < $first + $size; $name++)", {
+      name = axis.name,
+      first = ("program_id(%d) * %d"):format(i - 1, axis.size),
+      size = ("%d"):format(axis.size),
+    })
+  end)
+  return loops .. " {"
 end
 
---- A block's threads take neighbouring elements.
+--- Opens a tile on a GPU, as one loop in which a block's threads take neighbouring elements.
 ---@param tile kiln.Tile
 ---@return string
 local function shared_tile(tile)
-  local lines, count = {}, 1
+  local lines = {}
+  local count = 1
   for i = #tile, 1, -1 do
     local format = "  long %s = program_id(%d) * %d + kiln_item / %d %% %d;"
     lines[i] = format:format(tile[i].name, i - 1, tile[i].size, count, tile[i].size)
@@ -150,34 +158,36 @@ local function shared_tile(tile)
   return loop:format(count) .. table.concat(lines, "\n")
 end
 
----@param kind "cpu"|"cuda"|"rocm"|"opencl"
+--- Returns a new dialect, which serves one rendering.
+---@param kind "cpu"|"cuda"|"rocm"|"opencl" what the kernel runs on
 ---@return kiln.TemplateDialect
 function M.new(kind)
   local target = TARGETS[kind]
-  local dialect = setmetatable(
-    { tile = kind == "cpu" and nested_tile or shared_tile },
-    { __index = common }
-  )
+  local dialect = setmetatable({}, { __index = common })
+  dialect.tile = kind == "cpu" and nested_tile or shared_tile
 
+  --- Returns the unmasked code to "load" an element, or to "store" a value in it.
   local function element(access, action, value)
-    local form = kiln.dtype(access.type).is_native and PLAIN
-      or target[access.type]
-      or kiln.fail("usage", "only Triton's templates can load and store %s", access.type)
+    local form = kiln.dtype(access.type).is_native and PLAIN or target[access.type]
+    if not form then
+      kiln.fail("usage", "only Triton's templates can load and store %s", access.type)
+    end
     if form == BITS then dialect.helpers = BFLOAT end
     value = value and common.cast(value, form == PLAIN and access.type or "fp32")
     local parts = { pointer = access.pointer, offset = access.offset, value = value }
-    return (form[action]:gsub("%$(%l+)", parts))
+    return fill(form[action], parts)
   end
 
   function dialect.load(access, name, other)
     local loaded = common.cast(element(access, "load"), name)
-    return access.mask and common.select(access.mask, loaded, common.cast(other, name)) or loaded
+    if not access.mask then return loaded end
+    return common.select(access.mask, loaded, common.cast(other, name))
   end
 
   function dialect.store(access, value)
-    return (access.mask and "if (" .. access.mask .. ") " or "")
-      .. element(access, "store", value)
-      .. ";"
+    local statement = element(access, "store", value) .. ";"
+    if not access.mask then return statement end
+    return ("if (%s) %s"):format(access.mask, statement)
   end
 
   function dialect.call(name, float, operand)

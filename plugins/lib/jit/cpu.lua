@@ -1,7 +1,11 @@
--- kiln.jit for C and C++: the grid's programs are spread over OpenMP's threads.
+-- Opens C and C++ to kiln.jit. The kernel's body becomes a function of one program, and an exported
+-- function spreads the grid's programs over OpenMP's threads. The grid and the arguments reach that
+-- function in one structure, since the FFI can pass only so many arguments.
 local ffi = require "ffi"
 local kiln = require "kiln"
 local text = require "kiln.plugins.lib.jit.text"
+
+local codegen = kiln.util.codegen
 
 local M = {}
 
@@ -17,7 +21,8 @@ struct kiln_grid { long kiln_id[3], kiln_size[3]; };
 #define kiln_global
 #define kiln_shared]]
 
--- A lone program is spared OpenMP, which costs a hundred calls even when it starts no thread.
+-- This follows the body. A grid of one program skips OpenMP, which costs as much as a hundred calls
+-- even when it starts no thread.
 local ENTRY = [[
 $includes
 struct kiln_arguments { long size[3]; $fields };
@@ -43,7 +48,8 @@ void kiln_run_$name(const struct kiln_arguments *kiln_a) {
 }
 ]]
 
--- An exception that left a parallel region would end the process.
+-- These parts of ENTRY depend on the language. An exception that left a parallel region would end
+-- the process, so C++ catches it and throws it again afterwards.
 local PARTS = {
   c = { includes = "", linkage = "", before = "", try = "", catch = "", after = "" },
   ["c++"] = {
@@ -57,8 +63,8 @@ local PARTS = {
 }
 
 ---@param language string
----@return kiln.JitDialect
-local function dialect_of(language)
+---@return kiln.JitSyntax
+local function syntax_of(language)
   return {
     types = { i1 = language == "c" and "_Bool" or "bool", fp16 = "_Float16" },
     prelude = PRELUDE,
@@ -67,69 +73,66 @@ local function dialect_of(language)
   }
 end
 
----@param language string
+--- Returns the request for a variant.
+---@param language string "c" or "c++"
 ---@param variant kiln.JitVariant
 ---@return table
 function M.request(language, variant)
-  local dialect, passed = dialect_of(language), text.passed(variant)
+  local syntax = syntax_of(language)
+  local passed = text.passed(variant)
   local parts = setmetatable({
     name = variant.name,
     fields = text.join(passed, " ", function(parameter, i)
-      return ("%s kiln_%d;"):format(text.type_of(dialect, parameter), i)
+      return ("%s kiln_%d;"):format(text.type_of(syntax, parameter), i)
     end),
-    arguments = text.join(passed, "", function(_, i)
-      return ", kiln_a->kiln_" .. i
-    end),
+    arguments = codegen.each(#passed, ", kiln_a->kiln_@", ""),
   }, { __index = PARTS[language] })
   local head = ("static inline void kiln_body_%s(const struct kiln_grid kiln_at"):format(parts.name)
-  local request = text.request(dialect, variant, head, (ENTRY:gsub("%$(%l+)", parts)))
-  request.functions, request.openmp =
-    { ["kiln_run_" .. variant.name] = "void (void *)" }, request.openmp ~= false
+  local request = text.request(syntax, variant, head, codegen.fill(ENTRY, parts))
+  request.functions = { ["kiln_run_" .. variant.name] = "void (void *)" }
+  request.openmp = request.openmp ~= false
   return request
 end
 
 local LAUNCH = [[
-local run, values, refuse = ...
-return function(_, launch%s)
+local run, values, reject = ...
+return function(_, launch$parameters)
   local x, y, z = launch.grid[1], launch.grid[2], launch.grid[3]
-  if launch.stream or launch.device or x * y * z >= 2 ^ 62 then refuse(launch) end
+  if launch.stream or launch.device or x * y * z >= 2 ^ 62 then reject(launch) end
   values.x, values.y, values.z = x, y, z
-  %s
+  $stores
   run(values)
 end]]
 
+--- Raises the error for a launch that LAUNCH has found wrong.
 ---@param launch kiln.Launch
-local function refuse(launch)
-  local is_placed = launch.stream or launch.device
-  kiln.fail(
-    "usage",
-    is_placed and "a kernel for the CPU takes no stream or device"
-      or "this grid has too many programs"
-  )
+local function reject(launch)
+  if launch.stream or launch.device then
+    kiln.fail("usage", "a kernel for the CPU takes no stream or device")
+  end
+  kiln.fail("usage", "this grid has too many programs")
 end
 
-local structures = {} ---@type table<string, ffi.ctype*> The FFI never frees a type.
+-- The FFI never frees a type, so variants with the same fields share one.
+local structures = {} ---@type table<string, ffi.ctype*>
 
---- The arguments go in a structure, since the FFI passes only so many.
+--- Returns the object that launches a variant.
 ---@param artifact kiln.Artifact
 ---@param variant kiln.JitVariant
 ---@return table
 function M.load(artifact, variant)
   local passed = text.passed(variant)
   local fields = text.join(passed, " ", function(parameter, i)
-    local name, is_pointer = text.element(parameter.type)
-    return ("%s a%d;"):format(is_pointer and "void *" or kiln.dtype(name).c, i)
+    return ("%s a%d;"):format(text.ffi_type(parameter), i)
   end)
   structures[fields] = structures[fields]
     or ffi.typeof("struct { int64_t x, y, z; " .. fields .. " }")
-  local names = text.join(passed, "", function(_, i)
-    return ", a" .. i
-  end)
-  local chunk =
-    assert(loadstring(LAUNCH:format(names, (names:gsub(", (%w+)", "values.%1 = %1 "))), "=launch"))
-  return {
-    launch = chunk(artifact:load()["kiln_run_" .. variant.name], structures[fields](), refuse),
-  }
+  local chunk = codegen.compile("launch", LAUNCH, {
+    parameters = codegen.each(#passed, ", a@", ""),
+    stores = codegen.each(#passed, "values.a@ = a@"),
+  })
+  local run = artifact:load()["kiln_run_" .. variant.name]
+  return { launch = chunk(run, structures[fields](), reject) }
 end
 
 return M

@@ -1,10 +1,11 @@
--- kiln.jit for CUDA, HIP and OpenCL: a program is a block, and each of its threads runs the body.
+-- Opens CUDA, HIP and OpenCL to kiln.jit. The kernel's body becomes that of a GPU kernel, so a
+-- program is a block, and each of the block's threads runs the body.
 local kiln = require "kiln"
 local text = require "kiln.plugins.lib.jit.text"
 
 local M = {}
 
--- Functions, since a constant named x would get into a macro.
+-- program_id and its like are functions, since a user's constant named x would break a macro.
 local CUDA_PRELUDE = [[
 #define kiln_axis(name, three) static inline __device__ long name(int axis) { \
   return axis == 0 ? (long)three.x : axis == 1 ? (long)three.y : (long)three.z; }
@@ -32,8 +33,9 @@ local OPENCL_PRELUDE = [[
 local ALIGNED = "NAME = (TYPE)__builtin_assume_aligned(NAME, 16);"
 local CUDA_HEAD = 'extern "C" __global__ void __launch_bounds__(THREADS) NAME('
 
----@type table<string, kiln.JitDialect|{ head: string }>
-local DIALECTS = {
+--- `head` begins the kernel's declaration.
+---@type table<string, kiln.JitSyntax|{ head: string }>
+local SYNTAXES = {
   cuda = {
     types = { i1 = "bool", fp16 = "__half", bf16 = "__nv_bfloat16" },
     headers = { fp16 = "#include <cuda_fp16.h>\n", bf16 = "#include <cuda_bf16.h>\n" },
@@ -49,7 +51,7 @@ local DIALECTS = {
     aligned = ALIGNED,
     multiple = "__builtin_assume(NAME % 16 == 0);",
   },
-  -- It has no bool for a kernel, and no hint that every compiler knows.
+  -- An OpenCL kernel cannot take a bool, and no hint of alignment is known to every compiler.
   opencl = {
     types = { i1 = "unsigned char", fp16 = "half" },
     memory = "__global ",
@@ -59,12 +61,14 @@ local DIALECTS = {
   },
 }
 
---- The kernel's `block` or `shared`: a value, a constant's name, or a function of the constants.
+--- Returns a variant's `block` or `shared`. The kernel may give a value, a constant's name, or a
+--- function of the constants.
 ---@param variant kiln.JitVariant
 ---@param field string
 ---@return any
 local function size_of(variant, field)
-  local given, constants = variant.request[field], setmetatable({}, { __index = variant.constants })
+  local given = variant.request[field]
+  local constants = setmetatable({}, { __index = variant.constants })
   for _, parameter in ipairs(variant.parameters) do
     if parameter.constant then constants[parameter.name] = parameter.value end
   end
@@ -74,39 +78,44 @@ local function size_of(variant, field)
     or kiln.fail("usage", "%s: '%s' names %s, which is no constant", variant.name, field, given)
 end
 
+--- Returns the number of threads in a variant's block.
 ---@param variant kiln.JitVariant
 ---@return integer
 local function threads_of(variant)
-  local block, threads = size_of(variant, "block") or 1, 1
+  local block = size_of(variant, "block") or 1
+  local threads = 1
   for _, size in ipairs(type(block) == "table" and block or { block }) do
-    threads = type(size) == "number" and size >= 1 and size % 1 == 0 and threads * size
-      or kiln.fail("usage", "%s: 'block' must be one to three whole numbers", variant.name)
+    if not kiln.util.ranges.is_integer(size, 1) then
+      kiln.fail("usage", "%s: 'block' must be one to three whole numbers", variant.name)
+    end
+    threads = threads * size
   end
   return threads
 end
 
----@param kind string
+--- Returns the request for a variant.
+---@param kind string "cuda", "rocm" or "opencl"
 ---@param variant kiln.JitVariant
 ---@return table
 function M.request(kind, variant)
-  local dialect, symbol = DIALECTS[kind], "kiln_body_" .. variant.name
-  local head = dialect.head:gsub("THREADS", threads_of(variant)):gsub("NAME", symbol)
-  local request = text.request(dialect, variant, head, "")
-  local signature = text.join(text.passed(variant), ", ", function(parameter)
-    local name, is_pointer = text.element(parameter.type)
-    return is_pointer and "void *" or kiln.dtype(name).c
-  end)
-  request.functions, request.block, request.shared =
-    { [symbol] = "void (" .. signature .. ")" }, nil, nil
+  local syntax = SYNTAXES[kind]
+  local symbol = "kiln_body_" .. variant.name
+  local head = syntax.head:gsub("THREADS", threads_of(variant)):gsub("NAME", symbol)
+  local request = text.request(syntax, variant, head, "")
+  local signature = text.join(text.passed(variant), ", ", text.ffi_type)
+  request.functions = { [symbol] = "void (" .. signature .. ")" }
+  request.block = nil -- This and `shared` are for the launch, and are not the backend's options.
+  request.shared = nil
   return request
 end
 
+--- Returns the kernel that launches a variant, and sets the size of the variant's launches.
 ---@param artifact kiln.Artifact
 ---@param variant kiln.JitVariant
 ---@return kiln.Kernel
 function M.load(artifact, variant)
-  variant.launch.block, variant.launch.shared =
-    size_of(variant, "block") or 1, size_of(variant, "shared")
+  variant.launch.block = size_of(variant, "block") or 1
+  variant.launch.shared = size_of(variant, "shared")
   return artifact:load()["kiln_body_" .. variant.name]
 end
 

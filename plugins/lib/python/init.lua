@@ -1,13 +1,23 @@
--- For backends whose compiler is a Python library. docs/guides/workers.md describes it.
+-- Helps a backend whose compiler is a Python library. It names the warm worker that runs the
+-- backend's script (kiln_serve.py), and calls into that worker with copies of host memory
+-- (kiln_arrays.py). This module is public: docs/guides/workers.md describes it.
+--
+-- A call reaches the job on its standard input, and the job's standard output is the reply:
+--
+--   request  = JSON newline segment...
+--   JSON     = { "arguments": [ argument, ... ], "segments": [ SIZE, ... ] }
+--   argument = [ "plain", VALUE ]
+--            | [ "tensor", { "type", "size", "shape", "strides", "segment", "offset" } ]
+--   reply    = segment...
+--
+-- A segment is a range of the caller's memory. Tensors that overlap share a segment, so that they
+-- alias in Python as they do here. `segment` counts from 0, and `offset` is in bytes within it.
 local ffi = require "ffi"
-local json = require "dkjson"
 local kiln = require "kiln"
 
 local M = {}
 
-M.folder = kiln.plugin_file "lib/python/"
-
---- For a backend's `env`: what Python, and the tools that choose one, honour.
+--- For a backend's `env`: the variables that Python honours, and the tools that choose a Python.
 M.env = {
   "PYTHONPATH",
   "PYTHONHOME",
@@ -17,8 +27,8 @@ M.env = {
   "LD_LIBRARY_PATH",
 }
 
---- For a plan's `env`. A step's HOME is private, so the user's own packages have to be named; and
---- the threads that NumPy would start do not survive a fork.
+--- Returns the variables for a plan's `env`. A step's HOME is private, so the folder of the user's
+--- own packages has to be named. The threads that NumPy would start do not survive a fork.
 ---@return table<string, string?>
 function M.variables()
   local home = os.getenv "HOME"
@@ -30,18 +40,21 @@ function M.variables()
   }
 end
 
---- For a plan's `worker`. The script defines `job`, and perhaps `warm`, which gets the rest.
----@param script string an absolute path
+local SERVER = kiln.plugin_file "lib/python/kiln_serve.py"
+
+--- Returns the command for a plan's `worker`.
+---@param script string the absolute path of a Python file that defines `job`, and perhaps `warm`
+---@param ... string the arguments for `warm`
 ---@return table
 function M.worker(script, ...)
-  return { kiln.config.python, "-B", M.folder .. "kiln_serve.py", script, ... }
+  return { kiln.config.python, "-B", SERVER, script, ... }
 end
 
---- The text of a request's `source` or `file`, and the `origin` for kiln_modules.load.
----@param request kiln.Request
----@param backend string
+--- Reads a request's Python module.
+---@param request kiln.Request has one of `source` and `file`
+---@param backend string the backend's name, for a message
 ---@return string text
----@return string origin
+---@return string origin the file's path, or "" for a `source`, as kiln_modules.load takes it
 function M.source(request, backend)
   if (request.source == nil) == (request.file == nil) then
     kiln.fail("usage", "%s needs one of 'source' and 'file'", backend)
@@ -49,162 +62,169 @@ function M.source(request, backend)
   return request.source or kiln.files.read(request.file), request.file or ""
 end
 
----@class kiln.Segment
----@field from number an address
----@field before number
----@field is_writable? boolean
+local NOT_FINITE = { inf = "Infinity", ["-inf"] = "-Infinity", nan = "NaN" }
 
---- A number with every digit, as Python would write it. A whole one is an integer, unless it is an
---- FFI float or double, or -0.
+--- Returns a number as Python's JSON spells it, with every digit. A whole number is an integer,
+--- unless it is -0 or an FFI float or double.
 ---@param value any
----@return string? text nil if it is no number, or another of the FFI's
----@return boolean? is_integer
-function M.number(value)
-  if ffi.istype("int64_t", value) or ffi.istype("uint64_t", value) then
-    return tostring(value):match "^%-?%d+", true
-  elseif type(value) == "number" and value % 1 == 0 and 1 / value ~= -math.huge then
-    return ("%.0f"):format(value), true
-  elseif type(value) == "number" or ffi.istype("float", value) or ffi.istype("double", value) then
-    return (("%.17g"):format(tonumber(value)):gsub("^%-?%d+$", "%0.0")), false
+---@return string? text nil unless the value is a Lua number, a 64-bit integer, a float or a double
+function M.json_number(value)
+  if kiln.util.ranges.is_int64(value) then return (tostring(value):match "^%-?%d+") end
+  if type(value) == "number" and value % 1 == 0 and 1 / value ~= -math.huge then
+    return ("%.0f"):format(value)
+  end
+  if type(value) == "number" or ffi.istype("float", value) or ffi.istype("double", value) then
+    local text = ("%.17g"):format(tonumber(value)):gsub("^%-?%d+$", "%0.0")
+    return NOT_FINITE[text] or text
   end
   return nil
 end
 
---- Whether it is a table with no keys but 1, 2 and so on.
----@param list any
+--- Returns plain data as JSON from which Python reads the very same numbers.
+---@param value any
+---@param format? fun(value: any): string? is used in place of `json_number`
+---@return string
+function M.json(value, format)
+  return kiln.util.json.encode(value, { format = format or M.json_number, keep_bytes = true })
+end
+
+--- Says whether a value is a table with no keys but 1, 2 and so on.
+---@param value any
 ---@return boolean
-function M.is_list(list)
-  if type(list) ~= "table" then return false end
+function M.is_list(value)
+  if type(value) ~= "table" then return false end
   local count = 0
-  for _ in pairs(list) do
+  for _ in pairs(value) do
     count = count + 1
-    if list[count] == nil then return false end
+    if value[count] == nil then return false end
   end
   return true
 end
 
----@param tensor kiln.Tensor
----@return number
-local function address_of(tensor)
-  return tonumber(ffi.cast("uintptr_t", tensor.data)) --[[@as number]]
-end
+--- A range of host memory that a call copies.
+---@class kiln.Segment
+---@field first number the address of its first byte
+---@field limit number the address after its last byte
+---@field is_writable? boolean
 
-local NOT_FINITE = { inf = "Infinity", ["-inf"] = "-Infinity", nan = "NaN" }
+--- The memory of one of a call's tensors.
+---@class kiln.TensorSpan: kiln.Segment
+---@field tensor kiln.Tensor keeps the memory alive
+---@field fields table what Python is told about the tensor
 
---- The same, as Python's JSON spells it.
----@param value any
----@return string?
-function M.json_number(value)
-  local text = M.number(value)
-  return NOT_FINITE[text] or text
-end
-
-local Exact = {}
-
-function Exact.__tojson(number)
-  return number[1]
-end
-
---- A copy whose numbers reach Python as they are. dkjson would round them, or write null.
----@param value any
----@param copies table<table, table> those made so far, so that dkjson can report a cycle
----@return any
-local function exact(value, copies)
-  local digits = M.json_number(value)
-  if digits then return setmetatable({ digits }, Exact) end
-  if type(value) ~= "table" then return value end
-  if copies[value] then return copies[value] end
+--- Copies a list of integers without any -0, which Python would read as a float.
+---@param list integer[]
+---@return integer[]
+local function integers(list)
   local copy = {}
-  copies[value] = copy
-  for key, item in pairs(value) do
-    copy[key] = exact(item, copies)
+  for i, number in ipairs(list) do
+    copy[i] = number == 0 and 0 or number
   end
-  return setmetatable(copy, getmetatable(value))
+  return copy
 end
 
+--- Returns one argument of a call, as the request's JSON has it.
 ---@param value any
----@param position integer
----@return table # its kind, and what Python gets
----@return kiln.Segment? memory that it takes
-local function encode(value, position)
-  local digits, is_integer = M.number(value)
-  if digits then
-    return { is_integer and "integer" or "float", digits }
-  elseif type(value) ~= "cdata" and not (type(value) == "table" and value.what) then
-    return { "plain", value == nil and json.null or exact(value, {}) }
-  end
+---@param position integer for a message
+---@return table argument
+---@return kiln.TensorSpan? span the argument's memory, if it is a tensor
+local function encode_argument(value, position)
+  local is_memory = type(value) == "cdata" and not M.json_number(value)
+    or type(value) == "table" and value.what
+  if not is_memory then return { "plain", value == nil and kiln.util.json.null or value } end
   local tensor = kiln.tensor(value)
   if not (tensor.shape and tensor.type and tensor:is_on "host") then
     local remedy = "give an FFI array, or kiln.tensor(pointer, { shape = ... })"
     kiln.fail("usage", "argument %d must be host memory of a known size: %s", position, remedy)
   end
-  local from, before = tensor:extent()
-  local given = { type = tensor.type, size = kiln.dtype(tensor.type).size, offset = -from }
-  given.shape, given.strides = tensor.shape, tensor.strides
-  from, before = address_of(tensor) + from, address_of(tensor) + before
-  return { "tensor", given }, { from = from, before = before, given = given, tensor = tensor }
+  local address = tonumber(ffi.cast("uintptr_t", tensor.data))
+  local first, limit = tensor:extent()
+  local fields = {
+    type = tensor.type,
+    size = kiln.dtype(tensor.type).size,
+    shape = integers(tensor.shape),
+    strides = integers(tensor.strides),
+    offset = -first,
+  }
+  local span = {
+    first = address + first,
+    limit = address + limit,
+    is_writable = not tensor.read_only,
+    tensor = tensor,
+    fields = fields,
+  }
+  return { "tensor", fields }, span
 end
 
---- Joins those that overlap, so that arguments alias in Python as they do here.
----@param spans table[]
+--- Joins the spans that overlap into segments, and tells each tensor where it is in its segment.
+---@param spans kiln.TensorSpan[]
 ---@return kiln.Segment[]
-local function join(spans)
-  local segments = {}
+local function join_spans(spans)
   table.sort(spans, function(a, b)
-    return a.from < b.from
+    return a.first < b.first
   end)
+  local segments = {}
   for _, span in ipairs(spans) do
-    local last = segments[#segments]
-    if not last or span.from >= last.before then
-      last = { from = span.from, before = span.before }
-      segments[#segments + 1] = last
+    local segment = segments[#segments]
+    if not segment or span.first >= segment.limit then
+      segment = { first = span.first, limit = span.limit }
+      table.insert(segments, segment)
     end
-    last.before = math.max(last.before, span.before)
-    last.is_writable = last.is_writable or not span.tensor.read_only
-    span.given.segment, span.given.offset = #segments - 1, span.given.offset + span.from - last.from
+    segment.limit = math.max(segment.limit, span.limit)
+    segment.is_writable = segment.is_writable or span.is_writable
+    span.fields.segment = #segments - 1
+    span.fields.offset = span.fields.offset + span.first - segment.first
   end
   return segments
 end
 
---- Writes only the bytes that have changed, since other tasks may have written the rest meanwhile.
+--- Writes only the bytes that the job changed, since other tasks may have written the rest
+--- meanwhile.
 ---@param address number
----@param before string
----@param after string
-local function apply(address, before, after)
+---@param before string what the job was given
+---@param after string what it gave back
+local function write_changes(address, before, after)
   local memory = ffi.cast("uint8_t *", address) ---@type any
   for i = 1, #after do
     if after:byte(i) ~= before:byte(i) then memory[i - 1] = after:byte(i) end
   end
 end
-jit.on(apply)
+jit.on(write_changes)
 
---- Runs a job in a worker, uncached, on a copy of some arguments, which kiln_arrays.arguments gives
---- it. What it writes to their memory is copied back.
+--- Runs a job in a worker, uncached, on a copy of some arguments. The job gets them from
+--- `kiln_arrays.arguments`, and what it writes to their memory is copied back.
 ---@param command table as for kiln.run, with a `worker`
----@param ... any numbers, plain data, and host memory of a known size
+---@param ... any the arguments: numbers, plain data, and host memory of a known size
 function M.call(command, ...)
-  local arguments, spans, sizes, parts = {}, {}, {}, { "" }
+  local arguments = {}
+  local spans = {}
   for i = 1, select("#", ...) do
-    arguments[i], spans[#spans + 1] = encode(select(i, ...), i)
+    local argument, span = encode_argument(select(i, ...), i)
+    arguments[i] = argument
+    if span then table.insert(spans, span) end
   end
-  local segments = join(spans)
+  local segments = join_spans(spans)
+  local sizes = {}
+  local contents = {}
   for i, segment in ipairs(segments) do
-    sizes[i] = segment.before - segment.from
-    parts[i + 1] = ffi.string(ffi.cast("char *", segment.from), sizes[i])
+    sizes[i] = segment.limit - segment.first
+    contents[i] = ffi.string(ffi.cast("char *", segment.first), sizes[i])
   end
-  parts[1] = json.encode { arguments = arguments, segments = sizes } .. "\n"
-  command.stdin = table.concat(parts)
-  local ran, at = kiln.run(command), 0
-  if ran.status ~= 0 or #ran.stdout ~= #command.stdin - #parts[1] then
+  local header = M.json { arguments = arguments, segments = sizes } .. "\n"
+  command.stdin = table.concat { header, unpack(contents) }
+
+  local ran = kiln.run(command)
+  if ran.status ~= 0 or #ran.stdout ~= #command.stdin - #header then
     kiln.fail("exception", "%sthe call in Python ended with status %d", ran.stderr, ran.status)
   end
   io.stderr:write(ran.stderr)
+  local position = 0
   for i, segment in ipairs(segments) do
-    local bytes = ran.stdout:sub(at + 1, at + sizes[i])
-    if segment.is_writable and bytes ~= parts[i + 1] then
-      apply(segment.from, parts[i + 1], bytes)
+    local bytes = ran.stdout:sub(position + 1, position + sizes[i])
+    if segment.is_writable and bytes ~= contents[i] then
+      write_changes(segment.first, contents[i], bytes)
     end
-    at = at + sizes[i]
+    position = position + sizes[i]
   end
 end
 

@@ -1,4 +1,5 @@
-"""The worker's side of a call with host memory: see `call` in python.lua."""
+"""Receives the arguments of `python.call`, with a copy of their memory, and sends that memory back
+when the job is done. init.lua, beside this file, has the caller's side and the format."""
 
 from __future__ import annotations
 
@@ -15,8 +16,8 @@ _NUMPY_TYPES = {"i1": "bool", "fp16": "float16", "fp32": "float32", "fp64": "flo
 
 
 class Tensor(NamedTuple):
-    """`array` is a NumPy view of `storage`, which tensors that overlap share. A type that NumPy
-    lacks is held as unsigned integers."""
+    """An argument that is memory. `array` is a NumPy view that begins `offset` bytes into
+    `storage`, which tensors that overlap share. A type that NumPy lacks is held as its bits."""
 
     type: str
     array: Any
@@ -26,26 +27,25 @@ class Tensor(NamedTuple):
 
 def _tensor(given: dict[str, Any], segments: list[bytearray]) -> Tensor:
     numpy = kiln_modules.need("numpy", "numpy")
-    name, size, storage = given["type"], given["size"], segments[given["segment"]]
+    name = given["type"]
+    size = given["size"]
+    storage = segments[given["segment"]]
     dtype = _NUMPY_TYPES.get(name) or f"{'i' if name[0] == 'i' else 'u'}{size}"
     strides = [stride * size for stride in given["strides"]]
     array = numpy.ndarray(given["shape"], dtype, storage, given["offset"], strides)
     return Tensor(name, array, storage, given["offset"])
 
 
-def _argument(kind: str, given: Any, segments: list[bytearray]) -> Any:
-    if kind == "tensor":
-        return _tensor(given, segments)
-    return int(given) if kind == "integer" else float(given) if kind == "float" else given
-
-
 @contextmanager
 def arguments() -> Iterator[list[Any]]:
-    """The call's arguments. What is written to its tensors goes back to the caller, and so what the
-    job prints goes to standard error."""
+    """Gives the call's arguments. The tensors' memory goes back to the caller on standard output,
+    so whatever the job prints goes to standard error."""
     header = json.loads(sys.stdin.buffer.readline())
     segments = [bytearray(sys.stdin.buffer.read(size)) for size in header["segments"]]
-    with os.fdopen(os.dup(1), "wb") as answer:
+    with os.fdopen(os.dup(1), "wb") as reply:
         os.dup2(2, 1)
-        yield [_argument(kind, given, segments) for kind, given in header["arguments"]]
-        answer.writelines(segments)
+        yield [
+            _tensor(given, segments) if kind == "tensor" else given
+            for kind, given in header["arguments"]
+        ]
+        reply.writelines(segments)

@@ -1,4 +1,5 @@
-"""For a worker's script: importing a compiler and the user's module, and reporting what fails."""
+"""Helps a worker's script to import a compiler and the user's module, and to report what fails.
+`need`, `load`, `entry` and `Refusal` are public: docs/guides/workers.md describes them."""
 
 from __future__ import annotations
 
@@ -13,16 +14,16 @@ import traceback
 from types import CodeType, ModuleType
 from typing import Any
 
-HERE = os.path.dirname(__file__)
-PLUGINS = os.path.dirname(HERE)
+# All of kiln's own scripts are under this folder, which ends in a slash.
+PLUGINS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 
 class Refusal(Exception):
-    """Its message is all that the user needs to see."""
+    """Fails a job with a message and no traceback, for a mistake that the message explains."""
 
 
 def need(module: str, package: str) -> Any:
-    """Imports a module, or says how to install its package."""
+    """Imports `module`, or fails with a message that says to install `package` with pip."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as missing:
@@ -40,7 +41,8 @@ class _SourceLoader(importlib.machinery.SourceFileLoader):
 
 
 class _Neighbours:
-    """Finds modules in a folder without listing it, which would make all its names an input."""
+    """Finds modules in a folder without listing it. A listing would make each name in the folder a
+    dependency of the build."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -62,17 +64,19 @@ class _Neighbours:
 
 
 def _use_neighbours(folder: str) -> None:
+    """Has imports from a folder go through `_Neighbours`."""
     finders: dict[str, Any] = sys.path_importer_cache
     finders[folder] = _Neighbours(folder)
 
 
 def load(name: str, staged: str, origin: str = "") -> ModuleType:
-    """Runs a staged file as a module. If it is a copy of the file `origin`, messages name that, and
-    it can import its neighbours, as it could if it were run as a script."""
+    """Runs the file `staged` as the module `name`. If the file is a copy of `origin`, messages name
+    `origin`, and the module can import the files beside `origin`, as a script could."""
     with tokenize.open(staged) as file:
         text = file.read()
     module = ModuleType(name)
-    module.__file__ = path = origin or staged
+    path = origin or staged
+    module.__file__ = path
     linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
     if origin:
         _use_neighbours(os.path.dirname(origin))
@@ -83,7 +87,7 @@ def load(name: str, staged: str, origin: str = "") -> ModuleType:
 
 
 def entry(module: ModuleType, name: str) -> Any:
-    """A callable of the module's, or a refusal that lists what it has."""
+    """Returns the module's callable `name`, or fails with a list of the callables that it has."""
     found = {
         key: value
         for key, value in vars(module).items()
@@ -96,6 +100,7 @@ def entry(module: ModuleType, name: str) -> Any:
 
 
 def _is_users(path: str) -> bool:
+    """Says whether a file is the user's, and not kiln's, Python's or an installed package's."""
     return not (
         path.startswith((PLUGINS, "<", os.path.dirname(os.__file__))) or "-packages/" in path
     )
@@ -110,7 +115,8 @@ def report(failure: BaseException) -> None:
     places = [f"{each.filename}:{each.lineno}: " for each in frames if _is_users(each.filename)]
     cause = str(failure)
     if isinstance(failure, SyntaxError):
-        places, cause = [f"{failure.filename}:{failure.lineno}: "], failure.msg
+        places = [f"{failure.filename}:{failure.lineno}: "]
+        cause = failure.msg
     print("".join(places[-1:]), type(failure).__name__, ": ", cause, sep="", file=sys.stderr)
     shown = [each for each in frames if not each.filename.startswith((PLUGINS, "<frozen"))]
     print(*traceback.format_list(shown), sep="", end="", file=sys.stderr)

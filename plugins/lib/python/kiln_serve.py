@@ -1,9 +1,10 @@
-"""The warm worker for compilers that are Python libraries (docs/guides/workers.md).
+"""Serves as the warm worker for a compiler that is a Python library. It loads the compiler once,
+and forks for each job. docs/guides/workers.md has the protocol.
 
 kiln_serve.py SCRIPT [ARGUMENT...] [--once JOB-ARGUMENT...]
 
 SCRIPT defines job(*arguments), which each fork calls, and perhaps warm(*arguments), which loads the
-compiler beforehand.
+compiler beforehand. With --once, the worker runs that one job and exits.
 """
 
 from __future__ import annotations
@@ -16,18 +17,19 @@ from typing import NoReturn
 
 import kiln_modules
 
-CHANNEL = 3
+CHANNEL = 3  # The runner talks to the worker on this descriptor.
 
 Job = Callable[..., object]
 
 
 def run_and_exit(job: Job, arguments: list[str]) -> NoReturn:
-    """Skips the interpreter's own tidying up, which can take longer than the job."""
+    """Runs a job, and exits without the interpreter's cleanup, which can outlast the job."""
     status = 1
     try:
         job(*arguments)
         status = 0
-    except MemoryError:  # A refusal would be cached; a killed job is run again, alone.
+    except MemoryError:
+        # An ordinary failure would be cached, whereas a killed job is run again, alone.
         os.kill(os.getpid(), signal.SIGKILL)
     except BaseException as failure:  # noqa: BLE001
         kiln_modules.report(failure)
@@ -40,6 +42,7 @@ def run_and_exit(job: Job, arguments: list[str]) -> NoReturn:
 
 
 def enter_job(folder: str, home: str, streams: list[str]) -> None:
+    """Gives a new fork the job's own process group, standard streams, folder and home."""
     os.setpgid(0, 0)
     os.close(CHANNEL)
     for number, path in enumerate(streams):
@@ -48,19 +51,26 @@ def enter_job(folder: str, home: str, streams: list[str]) -> None:
         os.close(file)
     os.chdir(folder)
     os.environ.update(HOME=home, TMPDIR=home)
-    if "tempfile" in sys.modules:  # It remembers the worker's.
+    if "tempfile" in sys.modules:  # That module remembers the worker's TMPDIR.
         vars(sys.modules["tempfile"])["tempdir"] = None
 
 
 def start(job: Job, fields: list[str]) -> int:
-    def enter_and_work() -> None:
-        enter_job(fields[0], fields[1], fields[2:5])
-        job(*fields[5:])
+    """Forks a job, given the fields of a `run` message, and returns its process id."""
+    folder, home, stdin, stdout, stderr, *arguments = fields
 
-    return os.fork() or run_and_exit(enter_and_work, [])
+    def enter_and_run() -> None:
+        enter_job(folder, home, [stdin, stdout, stderr])
+        job(*arguments)
+
+    child = os.fork()
+    if child == 0:
+        run_and_exit(enter_and_run, [])
+    return child
 
 
 def read_fields() -> Iterator[str]:
+    """Yields each NUL-terminated field that the runner sends, until the channel closes."""
     rest = b""
     while chunk := os.read(CHANNEL, 1 << 16):
         *fields, rest = (rest + chunk).split(b"\0")
@@ -68,14 +78,15 @@ def read_fields() -> Iterator[str]:
 
 
 def serve(job: Job) -> None:
+    """Replies to each `run` with a process id, and to each `wait` with that process's status."""
     sys.stdout.flush()
     sys.stderr.flush()
     os.write(CHANNEL, b"ready\n")
     incoming = read_fields()
     for verb in incoming:
         fields = [next(incoming) for _ in range(int(next(incoming)))]
-        answer = start(job, fields) if verb == "run" else os.waitpid(int(fields[0]), 0)[1]
-        os.write(CHANNEL, b"%d\n" % answer)
+        reply = start(job, fields) if verb == "run" else os.waitpid(int(fields[0]), 0)[1]
+        os.write(CHANNEL, b"%d\n" % reply)
     os._exit(0)
 
 
@@ -83,8 +94,9 @@ def main(script: str, *words: str) -> None:
     split = words.index("--once") if "--once" in words else len(words)
     try:
         names = vars(kiln_modules.load("kiln_backend", script, script))
-        # Every module that is sought here in vain would be more inputs to check for each job.
-        sys.path.sort(key=lambda folder: folder == kiln_modules.HERE)
+        # kiln's folders go last. Each module that is sought in them in vain would add dependencies,
+        # which every cache hit has to check.
+        sys.path.sort(key=lambda folder: folder.startswith(kiln_modules.PLUGINS))
         if "warm" in names:
             names["warm"](*words[:split])
     except kiln_modules.Refusal as refusal:

@@ -152,7 +152,13 @@ end
 --- Raises an error for a misspelt option.
 ---@param launch table
 function Kernel.check_options(launch)
-  errors.check_fields("a launch", launch, LAUNCH_FIELDS)
+  -- errors.check_fields is not compiled. If a valid launch called it, the traces through that
+  -- launch would be abandoned for good, so it only words the error.
+  for field in pairs(launch) do
+    if type(field) ~= "number" and not LAUNCH_FIELDS[field] then
+      errors.check_fields("a launch", launch, LAUNCH_FIELDS)
+    end
+  end
 end
 
 --- Whether a value can be one dimension of a grid, a block or a cluster.

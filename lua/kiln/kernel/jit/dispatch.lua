@@ -91,8 +91,6 @@ local PASS = {
   as_given = ", a@",
 }
 
-M.each = codegen.each
-
 --- Returns the statement that gives parameter "@" its default, or "" if it has no default.
 ---@param parameter kiln.JitParameter
 ---@return string

@@ -1,4 +1,4 @@
--- The backends that compile with the CuTe DSL. With no GPU, objects are inspected and linked.
+-- Tests the backends that compile with the CuTe DSL. With no GPU, it inspects and links objects.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local toolchains = require "support.toolchains"
@@ -67,7 +67,7 @@ local function gemm(changes)
   )
 end
 
---- The SM in the header of an object's cubin. Its place depends on the ELF ABI's version.
+--- Reads the SM from the header of an object's cubin, where its place depends on the ABI's version.
 local function device_code_of(artifact)
   local header = assert(disk.read(artifact:path()):match("\127ELF" .. ("."):rep(60), 2))
   assert.equal(190, header:byte(19)) -- EM_CUDA

@@ -1,4 +1,5 @@
-"""Runs a Triton kernel on the CPU, in Triton's own interpreter."""
+"""Runs a Triton kernel on the CPU, in Triton's own interpreter. It gives each argument the type
+that a compiled kernel would have, and stops any access outside the arguments' memory."""
 
 from __future__ import annotations
 
@@ -19,16 +20,18 @@ from triton.runtime import interpreter
 
 
 def _scalar(kind: str, value: Any) -> Any:
-    """Left to itself, the interpreter would choose a type by the value."""
+    """Returns a scalar of a given type. The interpreter itself would choose a type by the value."""
     dtype = tl.str_to_ty(kind, None)
-    if kind == "bf16":  # NumPy lacks it, so it is held as bits.
+    if kind == "bf16":  # NumPy lacks bf16, so the interpreter holds its bits.
         value = numpy.float32(value).view(numpy.uint32) >> 16
     data = numpy.array([value], interpreter._get_np_dtype(dtype))
     return tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
 
 
 def _descriptor(kind: str, tensor: kiln_arrays.Tensor, padding: str, rounds: bool) -> Any:
-    array, block = tensor.array, json.loads(kind[kind.index("[") : -1])
+    """Returns the interpreter's descriptor for a type such as "tensordesc<fp16[64,64]>"."""
+    array = tensor.array
+    block = json.loads(kind[kind.index("[") : -1])
     strides = [_scalar("i64", stride // array.itemsize) for stride in array.strides[:-1]]
     descriptor = TritonSemantic(interpreter.interpreter_builder).make_tensor_descriptor(
         _scalar("*" + tensor.type, array.ctypes.data),
@@ -42,7 +45,8 @@ def _descriptor(kind: str, tensor: kiln_arrays.Tensor, padding: str, rounds: boo
 
 
 def _take(argument: Argument, values: list[Any]) -> Any:
-    """A descriptor takes three of a call's values, and an argument that is known takes none."""
+    """Makes an argument from the next of a call's values, which it removes from the list. A
+    descriptor takes three values, and an argument whose value is known takes none."""
     value: Any = values.pop(0) if argument.value is None else argument.value
     if argument.type.startswith("tensordesc"):
         return _descriptor(argument.type, value, values.pop(0), values.pop(0))
@@ -51,7 +55,8 @@ def _take(argument: Argument, values: list[Any]) -> Any:
 
 
 def _constants(kernel: kernels.Kernel) -> dict[str, Any]:
-    """The interpreter would make a tensor of any number whose parameter is not annotated."""
+    """Returns the kernel's constants. A number whose parameter is not annotated is wrapped in
+    tl.constexpr, since the interpreter would make a tensor of it."""
     plain = [
         each.name
         for each in kernels.declaration_of(kernel.function).params
@@ -64,6 +69,7 @@ def _constants(kernel: kernels.Kernel) -> dict[str, Any]:
 
 
 def _explain(failure: BaseException) -> str:
+    """Returns a failure's root cause, at the last place in the user's code."""
     chain = kernels.causes(failure)
     places = [
         f"{frame.filename}:{frame.lineno}: "
@@ -76,23 +82,26 @@ def _explain(failure: BaseException) -> str:
 
 
 def _allow_loops() -> None:
-    """Triton 3.6 takes a loop's bound by int() of an array, which NumPy refuses from 2.4 on."""
+    """Works around Triton 3.6 and 3.7, which take a loop's bound by int() of an array. NumPy
+    forbids that from 2.4 on."""
     patch = interpreter._patch_lang_tensor
 
-    def patch_and_mend(tensor: Any, scope: Any) -> None:
+    def patch_with_index(tensor: Any, scope: Any) -> None:
         patch(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
-    interpreter._patch_lang_tensor = patch_and_mend
+    interpreter._patch_lang_tensor = patch_with_index
 
 
-def _guard_memory(values: list[Any]) -> None:
-    """The interpreter reads and writes whatever addresses it is given."""
+def _check_accesses(values: list[Any]) -> None:
+    """Checks each load, store and atomic against the arguments' memory. The interpreter itself
+    reads and writes whatever addresses it is given."""
     tensors = [each for each in values if isinstance(each, kiln_arrays.Tensor)]
     spans = [(each.array.ctypes.data - each.offset, len(each.storage)) for each in tensors]
     builder = interpreter.interpreter_builder
 
-    def guard(method: str, pointers_at: int, mask_at: int | None) -> None:
+    def wrap(method: str, pointers_at: int, mask_at: int | None) -> None:
+        """Wraps a method whose pointers and mask are at those positions among its arguments."""
         access = getattr(builder, method)
 
         def checked(*given: Any, **hints: Any) -> Any:
@@ -106,24 +115,28 @@ def _guard_memory(values: list[Any]) -> None:
 
         setattr(builder, method, checked)
 
-    guard("create_masked_load", 0, 1)
-    guard("create_masked_store", 0, 2)
-    guard("create_atomic_rmw", 1, 3)
-    guard("create_atomic_cas", 0, None)
+    wrap("create_masked_load", 0, 1)
+    wrap("create_masked_store", 0, 2)
+    wrap("create_atomic_rmw", 1, 3)
+    wrap("create_atomic_cas", 0, None)
 
 
 class Interpreter:
+    """Checks kernels and runs them."""
+
     def __init__(self) -> None:
         if triton.__version__.startswith(("3.6.", "3.7.")):
             _allow_loops()
 
     def build(self, request: Request) -> None:
+        """Checks the request's kernel against its signature, and writes kernel.json."""
         Path("kernel.json").write_text(json.dumps(kernels.load(request).describe()))
 
     def launch(self, request: Request) -> None:
+        """Runs the kernel on the grid and the arguments that interpreter.lua sends."""
         with kiln_arrays.arguments() as (grid, *values):
             kernel = kernels.load(request)
-            _guard_memory(values)
+            _check_accesses(values)
             arguments = {each.name: _take(each, values) for each in kernel.arguments}
             try:
                 kernel.function[tuple(grid)](**arguments, **_constants(kernel))

@@ -1,4 +1,5 @@
-"""Finds a request's Triton kernel, and binds its parameters to types and values."""
+"""Imports a request's module, finds its Triton kernel, and gives each of the kernel's parameters a
+type or a constant value. The compiler and the interpreter both start from the result."""
 
 from __future__ import annotations
 
@@ -18,7 +19,7 @@ from kiln_modules import Refusal
 from triton.runtime.jit import JITFunction, KernelInterface
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-STAGED = "kernel.py"
+STAGED = "kernel.py"  # The plan stages the module under this name.
 
 Request = dict[str, Any]
 
@@ -38,11 +39,14 @@ class Argument:
 
 @dataclass
 class Kernel:
+    """A function under @triton.jit, whose parameters are each an argument or a constant."""
+
     function: Any
     arguments: list[Argument]
     constants: dict[str, Any]
 
     def describe(self) -> dict[str, Any]:
+        """Returns the fields of kernel.json that do not depend on an architecture."""
         return {
             "name": self.function.__name__,
             "triton": triton.__version__,
@@ -52,20 +56,22 @@ class Kernel:
 
 
 def declaration_of(function: Any) -> JITFunction:
-    """An interpreted function keeps the decorator's options, but does not read them."""
+    """Returns a function as a JITFunction, which knows its parameters. An interpreted function
+    keeps the decorator's options, but does not read them."""
     if isinstance(function, JITFunction):
         return function
     return JITFunction(function.fn, **function.kwargs)
 
 
 def place_of(function: JITFunction, line: int = 1) -> str:
-    """Triton counts a function's lines from its `def`."""
+    """Returns "file:line" for a line of a function, counted from its `def` as Triton counts."""
     starts = [text.lstrip().startswith("def ") for text in function.raw_src]
     first = function.starting_line_number + starts.index(True)
     return f"{function.fn.__code__.co_filename}:{first + line - 1}"
 
 
 def constant(value: Any) -> Any:
+    """Converts a constant from JSON. A list becomes a tuple, and "tl.float16" that type."""
     if isinstance(value, list):
         return tuple(map(constant, value))
     is_name = isinstance(value, str) and value.startswith("tl.")
@@ -74,6 +80,7 @@ def constant(value: Any) -> Any:
 
 
 def _run(module: ModuleType, staged: str, path: str) -> None:
+    """Runs a staged file in a module. Triton reads a function's source back by its `path`."""
     with tokenize.open(staged) as file:
         lines = file.readlines()
     linecache.cache[path] = (0, None, lines, path)
@@ -81,8 +88,9 @@ def _run(module: ModuleType, staged: str, path: str) -> None:
 
 
 def _load(request: Request) -> ModuleType:
-    """The globals, the helpers and the source share one module, which begins empty."""
-    folder, origin = request.get("folder", ""), request["origin"]
+    """Returns one module that has the request's globals, then its helpers, and then its source."""
+    folder = request.get("folder", "")
+    origin = request["origin"]
     module = kiln_modules.load("kiln_kernel", os.devnull, origin)
     module.__file__ = origin or STAGED
     vars(module).update(triton=triton, tl=tl)
@@ -95,18 +103,22 @@ def _load(request: Request) -> ModuleType:
 
 
 def _find(module: ModuleType, name: str) -> Any:
+    """Returns the module's kernel `name`, or fails with a list of the kernels that it has."""
     found = {key: each for key, each in vars(module).items() if isinstance(each, KernelInterface)}
     if name not in found:
         names = ", ".join(sorted(found)) or "no function under @triton.jit"
         raise Refusal(f"{module.__file__} has no kernel '{name}'; it has: {names}")
     function = found[name]
-    while isinstance(function.fn, KernelInterface):  # Under an autotuner, or heuristics.
+    while isinstance(function.fn, KernelInterface):  # Unwrap an autotuner or heuristics.
         function = function.fn
     return function
 
 
 def _check_names(function: JITFunction, request: Request) -> None:
-    names, listed = function.arg_names, request.get("parameters")
+    """Raises ValueError if the request names a parameter that the function lacks, or if kiln.jit's
+    `parameters` leave one out or have another order."""
+    names = function.arg_names
+    listed = request.get("parameters")
     if listed is not None:
         needed = [each.name for each in function.params if each.name in listed or _is_needed(each)]
         if listed != needed:
@@ -119,11 +131,13 @@ def _check_names(function: JITFunction, request: Request) -> None:
 
 
 def _is_needed(parameter: Any) -> bool:
+    """Says whether a parameter has no default."""
     return parameter.default is inspect.Parameter.empty
 
 
 def _argument(parameter: Any, given: str) -> Argument:
-    """As in Triton, a number's annotation overrides the type that it was given."""
+    """Returns the argument for a parameter whose type in the signature is `given`, or "". As in
+    Triton, a number's annotation overrides that type."""
     kind, _, multiple = given.partition(":")
     annotated = re.sub("u1$", "i1", parameter.annotation_type)
     if not kind or (annotated and "*" not in annotated + kind):
@@ -135,23 +149,30 @@ def _argument(parameter: Any, given: str) -> Argument:
     return Argument(parameter.name, kind, int(multiple) if is_divisible else 1)
 
 
+def _keeps_type(parameter: Any, kind: str, value: Any) -> bool:
+    """Says whether a 1 or a boolean that has a type must stay an argument, and not be compiled in.
+
+    kiln.jit gives such a value with its type, and it becomes a constant only where that changes
+    nothing. Python's 1 acts as an i32, except in the interpreter, and ~True is -2.
+    """
+    if value not in (0, 1):
+        return False
+    acts_differently = kind != "i32" or os.environ.get("TRITON_INTERPRET")
+    return bool(acts_differently or parameter.do_not_specialize or parameter.annotation_type)
+
+
 def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
-    name, values = parameter.name, request["constants"]
+    """Adds a parameter to the kernel's constants or to its arguments, or raises ValueError."""
+    name = parameter.name
+    values = request["constants"]
     kind = request["signature"].get(name, "")
     is_typed = kind not in ("", "none")
     if parameter.is_constexpr and is_typed:
         remedy = "declare it `constant`" if "parameters" in request else "put it in `constants`"
         raise ValueError(f"takes '{name}' as a tl.constexpr: {remedy}")
-    # A 1 or a boolean that comes with its type is only offered as a constant. Python's 1 acts as an
-    # i32, but in the interpreter as no tensor; and ~True is -2.
-    is_offer = is_typed and values.get(name) in (0, 1)
-    is_unlike = kind != "i32" or os.environ.get("TRITON_INTERPRET")
-    is_declined = is_offer and (
-        is_unlike or parameter.do_not_specialize or parameter.annotation_type
-    )
     if kind == "none":
         kernel.constants[name] = None
-    elif name in values and not is_declined:
+    elif name in values and not (is_typed and _keeps_type(parameter, kind, values[name])):
         kernel.constants[name] = constant(values[name])
     elif not is_typed and not _is_needed(parameter):
         kernel.constants[name] = parameter.default
@@ -164,7 +185,8 @@ def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
 
 
 def _bind_all(function: Any, request: Request) -> Kernel:
-    kernel, declaration = Kernel(function, [], {}), declaration_of(function)
+    kernel = Kernel(function, [], {})
+    declaration = declaration_of(function)
     try:
         if declaration.is_gluon():
             raise ValueError("is written in Gluon, which kiln does not compile")
@@ -177,13 +199,16 @@ def _bind_all(function: Any, request: Request) -> Kernel:
 
 
 def load(request: Request) -> Kernel:
-    return _bind_all(_find(_load(request), request["kernel"]), request)
+    """Returns the request's kernel, with all of its parameters bound."""
+    function = _find(_load(request), request["kernel"])
+    return _bind_all(function, request)
 
 
 def causes(failure: BaseException) -> list[BaseException]:
-    """It, and what it was raised from, outermost first."""
+    """Returns an exception and those that it was raised from, outermost first."""
     return [failure, *(causes(failure.__cause__) if failure.__cause__ else [])]
 
 
 def is_tritons(path: str) -> bool:
+    """Says whether a file is part of Triton itself."""
     return path.startswith(os.path.dirname(triton.__file__) + os.sep)

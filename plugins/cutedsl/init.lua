@@ -1,6 +1,8 @@
--- NVIDIA's CuTe DSL: a launcher and its kernels, as an object to link and a header.
-local cute = require "kiln.plugins.lib.cute"
-local hosted = require "kiln.plugins.lib.hosted"
+-- The backend for NVIDIA's CuTe DSL. It compiles a @cute.jit function, and the kernels that the
+-- function launches, into an object to link and a header. kiln_cutedsl.py does the compiling.
+local backend = require "kiln.plugins.lib.python.backend"
+local cute = require "kiln.plugins.lib.python.cute"
+local kiln = require "kiln"
 
 local EXAMPLE = [=[
 import cutlass.cute as cute
@@ -21,8 +23,9 @@ local function example(source)
   return { source = source, entry = "clear", arguments = arguments, arch = "sm_90a" }
 end
 
-return hosted.backend {
+return backend.new {
   name = "cutedsl",
+  script = kiln.plugin_file "cutedsl/kiln_cutedsl.py",
   packages = "nvidia-cutlass-dsl",
   options = cute.options {
     flags = { type = "list", default = {}, doc = "the options of cute.compile" },

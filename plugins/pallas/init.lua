@@ -1,8 +1,10 @@
--- JAX's Pallas: a function that calls kernels, as StableHLO. One for the CPU can be called.
-local hosted = require "kiln.plugins.lib.hosted"
+-- The backend for JAX's Pallas. kiln_pallas.py exports a function that calls kernels as StableHLO.
+-- An export for the CPU can be loaded, and each call of it then runs in the Python worker.
+local backend = require "kiln.plugins.lib.python.backend"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
 
+local SCRIPT = kiln.plugin_file "pallas/kiln_pallas.py"
 local PACKAGES = "jax absl-py flatbuffers"
 
 local EXAMPLE = [[
@@ -21,9 +23,10 @@ local function example(source)
   return { source = source, entry = "double", arguments = { { type = "fp32", shape = { 8 } } } }
 end
 
---- A call's last arguments are room for its results, which would otherwise be dropped in silence.
----@param inputs integer
-local function refuse_read_only(inputs, ...)
+--- Raises an error if the memory for a result is read-only. The result would silently be dropped.
+---@param inputs integer how many arguments come before those for the results
+---@param ... any the call's arguments
+local function check_results(inputs, ...)
   for i = inputs + 1, select("#", ...) do
     if kiln.tensor((select(i, ...))).read_only then
       kiln.fail("usage", "pallas: argument %d is for a result, but is read-only", i)
@@ -31,30 +34,32 @@ local function refuse_read_only(inputs, ...)
   end
 end
 
---- What runs is the export, and not the module, whose helpers may have changed since.
+--- Returns a function that runs the export. It does not run the module, whose imports may have
+--- changed since the build.
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
 ---@return function
 local function load(artifact, request)
   if not request.arguments or request.platform ~= "cpu" then
-    kiln.fail(
-      "usage",
-      "pallas: only a request with 'arguments', for the platform cpu, can be loaded"
-    )
+    local message = "pallas: only a request with 'arguments', for the platform cpu, can be loaded"
+    kiln.fail("usage", message)
   end
-  local worker = hosted.worker("pallas", PACKAGES)
+  local worker = python.worker(SCRIPT, PACKAGES)
   return function(...)
-    refuse_read_only(#request.arguments, ...)
-    local path = artifact:path "kernel.jax"
-    python.call(
-      { "call", path, worker = worker, env = python.variables(), timeout = request.timeout },
-      ...
-    )
+    check_results(#request.arguments, ...)
+    python.call({
+      "call",
+      artifact:path "kernel.jax",
+      worker = worker,
+      env = python.variables(),
+      timeout = request.timeout,
+    }, ...)
   end
 end
 
-return hosted.backend {
+return backend.new {
   name = "pallas",
+  script = SCRIPT,
   packages = PACKAGES,
   options = {
     platform = {

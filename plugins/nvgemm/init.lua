@@ -1,6 +1,7 @@
--- NVIDIA's universal GEMM: one of CUTLASS's operators, chosen for a problem, as an object.
-local cute = require "kiln.plugins.lib.cute"
-local hosted = require "kiln.plugins.lib.hosted"
+-- The backend for NVIDIA's universal GEMM. The entry point describes a matrix multiplication, and
+-- kiln_nvgemm.py compiles one of CUTLASS's operators that fits it into an object and a header.
+local backend = require "kiln.plugins.lib.python.backend"
+local cute = require "kiln.plugins.lib.python.cute"
 local kiln = require "kiln"
 
 local EXAMPLE = [[
@@ -11,7 +12,7 @@ def gemm(a, b, out):
     return GemmArguments(a, b, out, accumulator_type=cutlass.Float32)
 ]]
 
----@param rows integer of the product
+---@param rows integer the product's rows; only 256 fits the operands
 ---@return table
 local function example(rows)
   local square = { type = "fp16", shape = { 256, 256 } }
@@ -19,8 +20,9 @@ local function example(rows)
   return { source = EXAMPLE, entry = "gemm", arguments = arguments, arch = "sm_80" }
 end
 
-return hosted.backend {
+return backend.new {
   name = "nvgemm",
+  script = kiln.plugin_file "nvgemm/kiln_nvgemm.py",
   packages = "nvidia-cutlass-operators",
   options = cute.options {
     operator = { type = "string", default = "", doc = "its name, or a part of it" },
@@ -28,7 +30,7 @@ return hosted.backend {
   },
   target = function(request)
     local count = request.multiprocessors
-    if count and (count < 1 or count % 1 ~= 0) then
+    if count and not kiln.util.ranges.is_integer(count, 1) then
       kiln.fail("usage", "nvgemm: 'multiprocessors' must be a whole number above 0")
     end
     local settings = { operator = request.operator, multiprocessors = count }

@@ -1,4 +1,4 @@
--- Pallas: exports for accelerators, and interpreted kernels against plain loops.
+-- Tests Pallas's exports for accelerators, and compares its interpreted kernels with plain loops.
 local disk = require "support.disk"
 local ffi = require "ffi"
 local kiln = require "kiln"

@@ -1,4 +1,4 @@
--- What the backends over Python packages have in common.
+-- Tests what the Python-based backends cutedsl, nvgemm and pallas have in common.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local toolchains = require "support.toolchains"
@@ -9,7 +9,7 @@ local needing = toolchains.needing(it, pending)
 local PACKAGES =
   { cutedsl = "nvidia-cutlass-dsl", nvgemm = "nvidia-cutlass-operators", pallas = "jax" }
 
--- As it is imported, it prints how many threads the worker has.
+-- As this module is imported, it prints how many threads the worker has.
 local COUNTS_THREADS = [[
 import os
 print(len(os.listdir(f"/proc/{os.getppid()}/task")))
@@ -60,7 +60,7 @@ for backend, package in pairs(PACKAGES) do
   end)
 end
 
-describe("a hosted backend", function()
+describe("a Python-based backend", function()
   local function tensor(fields)
     fields.type, fields.shape = fields.type or "fp32", fields.shape or { 8 }
     return { arguments = { "i32", fields } }
@@ -89,6 +89,17 @@ describe("a hosted backend", function()
       assert.matches(message, failure.message, 1, true)
     end)
   end
+
+  needing "pallas"("passes a table whose keys are not strings as a dict", function()
+    box:setenv("KILN_PYTHON", toolchains.python "pallas")
+    local artifact = kiln.build("pallas", {
+      source = "def show(**constants): print(constants)",
+      entry = "show",
+      arguments = {},
+      constants = { items = { [0] = {}, [2.5] = { items = true } } },
+    })
+    assert.equal("{'items': {0: (), 2.5: {'items': True}}}\n", artifact.log)
+  end)
 
   needing "pallas"("passes constants exactly", function()
     box:setenv("KILN_PYTHON", toolchains.python "pallas")

@@ -1,4 +1,5 @@
-"""The worker's script for pallas.lua."""
+"""The worker's script for the pallas backend. A `build` job traces the entry point with
+`jax.export`, and a `call` job runs such an export on the caller's memory."""
 
 from __future__ import annotations
 
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import kiln_arrays
-import kiln_hosted
 import kiln_modules
-from kiln_hosted import Argument, Metadata, Order
+import kiln_requests
 from kiln_modules import Refusal
+from kiln_requests import Argument, Metadata, Request
 
+# These are JAX's names for kiln's types.
 TYPES = {
     "i1": "bool",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
@@ -31,13 +33,14 @@ TRITON_CALL = "__gpu$xla.gpu.triton"
 
 
 def warm(packages: str) -> None:
-    """Only imports: the first trace starts threads, which would not survive a fork."""
+    """Imports JAX, but traces nothing: the first trace starts threads, which a fork would lose."""
     os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_COMPILATION_CACHE="false")
     for module in ("jax.experimental.pallas.tpu", "jax.extend", "flatbuffers"):
         kiln_modules.need(module, packages)
 
 
-def stand_in(argument: Argument, scope: Any) -> Any:
+def mock(argument: Argument, scope: Any) -> Any:
+    """Returns the shape and type to trace with. Named sizes become symbols in `scope`."""
     import jax
 
     if argument.layout != "row":
@@ -47,19 +50,21 @@ def stand_in(argument: Argument, scope: Any) -> Any:
 
 
 def describe(value: Any) -> dict[str, Any]:
+    """Returns an abstract value's type and shape, in kiln's terms."""
     shape = [size if isinstance(size, int) else str(size) for size in value.shape]
     return {"type": KILN_TYPES.get(value.dtype.name, value.dtype.name), "shape": shape}
 
 
-def compile_entry(entry: Any, order: Order) -> Metadata:
+def compile_entry(entry: Any, request: Request) -> Metadata:
     import jax
 
-    platform, scope = order.settings["platform"], jax.export.SymbolicScope()
+    platform = request.settings["platform"]
+    scope = jax.export.SymbolicScope()
     exported = jax.export.export(
-        jax.jit(functools.partial(entry, **order.constants)),
+        jax.jit(functools.partial(entry, **request.constants)),
         platforms=[platform],
         disabled_checks=[jax.export.DisabledSafetyCheck.custom_call(TRITON_CALL)],
-    )(*(stand_in(argument, scope) for argument in order.arguments or ()))
+    )(*(mock(argument, scope) for argument in request.arguments or ()))
     Path("kernel.mlir").write_text(exported.mlir_module())
     Path("kernel.jax").write_bytes(exported.serialize())
     return {"platform": platform, "results": [describe(each) for each in exported.out_avals]}
@@ -69,17 +74,18 @@ def build(origin: str) -> None:
     import jax
     from jax.experimental.pallas import tpu
 
-    order = kiln_hosted.read_order()
-    jax.extend.source_info_util.register_exclusion(kiln_modules.HERE)
-    if any(argument.type.endswith("64") for argument in order.arguments or ()):
-        jax.config.update("jax_enable_x64", True)  # Or they would be narrowed in silence.
-    if order.settings.get("platform") == "cpu":
-        tpu.set_tpu_interpret_mode(True)  # It overrides `interpret` in every kind of kernel.
-    kiln_hosted.build(order, origin, compile_entry)
+    request = kiln_requests.read()
+    # This keeps kiln's own frames out of the locations that the export records.
+    jax.extend.source_info_util.register_exclusion(kiln_modules.PLUGINS)
+    if any(argument.type.endswith("64") for argument in request.arguments or ()):
+        jax.config.update("jax_enable_x64", True)  # JAX would silently narrow those types.
+    if request.settings.get("platform") == "cpu":
+        tpu.set_tpu_interpret_mode(True)  # This overrides `interpret` in every kind of kernel.
+    kiln_requests.build(request, origin, compile_entry)
 
 
 def as_array(value: Any, expected: Any, position: int) -> Any:
-    """A view of a tensor, which must have the expected type, and sizes where they are known."""
+    """Returns a view of a tensor, which must have the expected type and any known sizes."""
     wanted = describe(expected)
     if isinstance(value, kiln_arrays.Tensor) and value.type == wanted["type"]:
         array = value.array.view(expected.dtype)
@@ -92,6 +98,7 @@ def as_array(value: Any, expected: Any, position: int) -> Any:
 
 
 def as_input(value: Any, expected: Any, position: int) -> Any:
+    """Is like `as_array`, but also takes a number where a scalar is expected."""
     from jax import numpy
 
     is_real = numpy.issubdtype(expected.dtype, numpy.floating)
@@ -106,16 +113,22 @@ def call(path: str) -> None:
 
     jax.config.update("jax_enable_x64", True)
     exported = jax.export.deserialize(bytearray(Path(path).read_bytes()))
-    count, total = len(exported.in_avals), len(exported.in_avals) + len(exported.out_avals)
+    count = len(exported.in_avals)
+    total = count + len(exported.out_avals)
     with kiln_arrays.arguments() as values:
         if len(values) != total:
             raise Refusal(f"it takes {total} arguments, the last {total - count} for its results")
         inputs = [as_input(values[i], each, i + 1) for i, each in enumerate(exported.in_avals)]
-        # JAX may borrow an input's memory for a result, and the two lists may overlap.
+        # The inputs are copied: JAX may reuse an input's memory for a result, and the caller's
+        # memory for a result may overlap an input.
         results = jax.block_until_ready(exported.call(*(each.copy() for each in inputs)))
         for i, result in enumerate(jax.tree.leaves(results), count):
             as_array(values[i], result, i + 1)[...] = result
 
 
-def job(verb: str, path: str) -> None:
-    (call if verb == "call" else build)(path)
+def job(action: str, path: str) -> None:
+    """`path` is the export to call, or the origin of the module to build."""
+    if action == "call":
+        call(path)
+    else:
+        build(path)

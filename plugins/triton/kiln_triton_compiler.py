@@ -1,4 +1,5 @@
-"""Compiles a Triton kernel for a GPU that need not be there, and says how to launch it."""
+"""Compiles a Triton kernel for a GPU that need not be present. Beside the binary it writes
+kernel.json, which has all that launcher.lua needs to launch the kernel without Triton."""
 
 from __future__ import annotations
 
@@ -21,7 +22,8 @@ from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.errors import PTXASError
 from triton.runtime.jit import JITFunction
 
-# KiB for one block. On any other architecture, it is the launch that finds a kernel too big.
+# These are the limits for one block, by a pattern of architectures. On any other architecture,
+# only the launch finds that a kernel is too big. Shared memory is in KiB.
 SHARED_LIMITS = {
     "sm_75|gfx9(0.|4.)|gfx1[01]..|gfx120.": 64,
     "sm_7[02]": 96,
@@ -33,8 +35,8 @@ SHARED_LIMITS = {
 TENSOR_MEMORY_LIMITS = {"sm_10[013]|sm_110": 512}
 THREADS_LIMIT = 1024
 
-# What Triton reports, and what a vendor or version that does not report it has.
-LAUNCH_FACTS = {
+# These fields of Triton's metadata go into kernel.json. Not every vendor or version has them all.
+LAUNCH_DEFAULTS = {
     "num_warps": 1,
     "num_stages": 0,
     "num_ctas": 1,
@@ -49,10 +51,10 @@ LAUNCH_FACTS = {
 }
 
 
-# The worker builds this first, so that each job finds Triton's lazy work done.
-REHEARSAL = """
+# The worker builds this kernel first, so that each job finds Triton's lazy set-up already done.
+WARM_UP = """
 @triton.jit
-def rehearsal(x, n):
+def warm_up(x, n):
     at = tl.program_id(0) * 128 + tl.arange(0, 128)
     for _ in range(n):
         values = tl.load(x + at, mask=at < n, other=0).to(tl.float32)
@@ -60,8 +62,9 @@ def rehearsal(x, n):
 """
 
 
-class Outputs:
-    """Stands in for Triton's cache. It never has anything, and it writes only what is kept."""
+class MockCache:
+    """Takes the place of Triton's cache. It always misses, and it writes only the files that become
+    the artifact's outputs."""
 
     KEPT = (".cubin", ".ptx", ".hsaco", ".amdgcn", ".json")
 
@@ -69,6 +72,7 @@ class Outputs:
         self.folder = folder
 
     def manager(self, key: str, **debugging: bool) -> Any:
+        """Leaves Triton its own manager for dumping and overriding stages."""
         return triton.runtime.cache.FileCacheManager(key, **debugging) if debugging else self
 
     def get_group(self, name: str) -> None:
@@ -92,6 +96,7 @@ def _target(arch: str) -> GPUTarget:
 
 
 def _source(kernel: Kernel) -> ASTSource:
+    """Returns the kernel with its types, constants and divisors, as `triton.compile` takes it."""
     names = kernel.function.arg_names
     types = dict.fromkeys(names, "constexpr") | {each.name: each.type for each in kernel.arguments}
     hints = {
@@ -103,16 +108,18 @@ def _source(kernel: Kernel) -> ASTSource:
 
 
 def _explain(failure: CompilationError) -> str:
-    """The cause at the last place in the user's code, and then the calls that led there. An error
-    holds its function's text, and nothing else that says which function that is."""
+    """Returns the cause at the last place in the user's code, and then the calls that led there."""
+    # An error has its function's text, and nothing else that says which function that is.
     functions = {id(each.src): each for each in gc.get_objects() if type(each) is JITFunction}
-    places, cause = [], ""
+    places = []
+    cause = ""
     for each in kernels.causes(failure):
         if not isinstance(each, CompilationError):
             cause = f"{type(each).__name__}: {each}"
             break
         cause = each.error_message or cause or type(each).__name__
-        function, line = functions.get(id(each.src)), getattr(each.node, "lineno", 1)
+        function = functions.get(id(each.src))
+        line = getattr(each.node, "lineno", 1)
         if function and not kernels.is_tritons(function.fn.__code__.co_filename):
             places.append((kernels.place_of(function, line), each.src.split("\n")[line - 1]))
     if not places:
@@ -121,8 +128,8 @@ def _explain(failure: CompilationError) -> str:
     return "\n".join(f"{at}: {note}\n{text}" for (at, text), note in zip(reversed(places), notes))
 
 
-def _share_fate(failure: PTXASError) -> None:
-    """A refusal is cached, and that ptxas was killed must not be."""
+def _die_if_killed(failure: PTXASError) -> None:
+    """Dies of the signal that killed ptxas, if one did. An ordinary failure would be cached."""
     ending = failure.__context__
     if isinstance(ending, subprocess.CalledProcessError) and ending.returncode < 0:
         os.kill(os.getpid(), -ending.returncode)
@@ -132,11 +139,12 @@ def _limit(limits: dict[str, int], arch: str) -> float:
     return next((limits[archs] for archs in limits if re.fullmatch(archs, arch)), float("inf"))
 
 
-def _check_resources(kernel: Kernel, facts: dict[str, Any], arch: str) -> None:
+def _check_resources(kernel: Kernel, reported: dict[str, Any], arch: str) -> None:
+    """Fails if the kernel needs more of something than the architecture has."""
     for resource, needed, limit in (
-        ("bytes of shared memory", facts["shared"], _limit(SHARED_LIMITS, arch) * 1024),
-        ("columns of tensor memory", facts.get("tmem_size"), _limit(TENSOR_MEMORY_LIMITS, arch)),
-        ("threads", facts["num_warps"] * facts["warp_size"], THREADS_LIMIT),
+        ("bytes of shared memory", reported["shared"], _limit(SHARED_LIMITS, arch) * 1024),
+        ("columns of tensor memory", reported.get("tmem_size"), _limit(TENSOR_MEMORY_LIMITS, arch)),
+        ("threads", reported["num_warps"] * reported["warp_size"], THREADS_LIMIT),
     ):
         if (needed or 0) > limit:
             raise Refusal(
@@ -145,9 +153,10 @@ def _check_resources(kernel: Kernel, facts: dict[str, Any], arch: str) -> None:
             )
 
 
-def _add_tensor_maps(parameters: list[dict[str, Any]], facts: dict[str, Any], arch: str) -> None:
+def _add_tensor_maps(parameters: list[dict[str, Any]], reported: dict[str, Any], arch: str) -> None:
+    """Gives each descriptor the layout of its tensor map, if the kernel takes tensor maps."""
     descriptors = [each for each in parameters if each["type"].startswith("tensordesc")]
-    for parameter, tensor_map in zip(descriptors, facts.get("tensordesc_meta") or []):
+    for parameter, tensor_map in zip(descriptors, reported.get("tensordesc_meta") or []):
         if "swizzle" not in tensor_map:
             raise Refusal(
                 f"kiln cannot make tensor descriptors for {arch}: make them in the kernel"
@@ -156,50 +165,65 @@ def _add_tensor_maps(parameters: list[dict[str, Any]], facts: dict[str, Any], ar
 
 
 def _sizes_in_ptx(text: str) -> list[int]:
+    """Returns the bytes of each of the entry point's parameters."""
     declared = text.partition(".entry ")[2].partition(")")[0]
     found = re.findall(r"\.param.*? \.[busf](\d+) [^\[\n]*(?:\[(\d+))?", declared)
     return [(int(bits) + 7) // 8 * int(count or 1) for bits, count in found]
 
 
 def _sizes_in_amdgcn(text: str) -> list[int]:
+    """Returns the same, without the hidden parameters that the driver supplies."""
     return list(map(int, re.findall(r"\.size: +(\d+)\s+\.value_kind: +(?!hidden)\w", text)))
 
 
 class Compiler:
+    """Builds kernels for one architecture."""
+
     def __init__(self, arch: str) -> None:
-        self.arch, self.target = arch, _target(arch)
+        self.arch = arch
+        self.target = _target(arch)
         self.known_options = vars(make_backend(self.target).parse_options({}))
-        # This would hash all of Triton, to make a key that nothing here uses.
+        # The original would hash all of Triton, to make a key that nothing here uses.
         triton.runtime.cache.triton_key = lambda: ""
         request: Request = {"constants": {}, "globals": {}, "options": {}, "origin": ""}
-        request.update(kernel="rehearsal", signature={"x": "*fp32:16", "n": "i32"})
+        request.update(kernel="warm_up", signature={"x": "*fp32:16", "n": "i32"})
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, kernels.STAGED).write_text(REHEARSAL)
+            Path(folder, kernels.STAGED).write_text(WARM_UP)
             self.build(request | {"folder": folder})
 
     def compile(self, kernel: Kernel, options: dict[str, Any], folder: str) -> Any:
+        """Runs Triton's compiler, which writes its outputs in `folder`."""
         for name in options.keys() - self.known_options.keys():
             names = ", ".join(sorted(self.known_options))
             raise Refusal(f"Triton has no option '{name}' for {self.arch}; it has: {names}")
         options = {name: kernels.constant(value) for name, value in options.items()}
         if kernel.function.debug or triton.knobs.runtime.debug:
             options["debug"] = True
-        triton.knobs.cache.manager_class = Outputs(folder).manager
+        triton.knobs.cache.manager_class = MockCache(folder).manager
         try:
             return triton.compile(_source(kernel), self.target, options)
         except CompilationError as failure:
             raise Refusal(_explain(failure)) from None
         except PTXASError as failure:
-            _share_fate(failure)
+            _die_if_killed(failure)
             raise
 
     def build(self, request: Request) -> None:
-        kernel, folder = kernels.load(request), request.get("folder", ".")
+        """Compiles the request's kernel, and writes kernel.json."""
+        kernel = kernels.load(request)
+        folder = request.get("folder", ".")
         compiled = self.compile(kernel, request["options"], folder)
-        facts, texts = compiled.metadata._asdict(), compiled.asm
-        _check_resources(kernel, facts, self.arch)
+        reported = compiled.metadata._asdict()
+        texts = compiled.asm
+        _check_resources(kernel, reported, self.arch)
         sizes = _sizes_in_ptx(texts["ptx"]) if "ptx" in texts else _sizes_in_amdgcn(texts["amdgcn"])
-        metadata = kernel.describe() | {"symbol": facts["name"], "arch": self.arch, "sizes": sizes}
-        metadata |= {name: facts.get(name) or default for name, default in LAUNCH_FACTS.items()}
-        _add_tensor_maps(metadata["parameters"], facts, self.arch)
+        metadata = kernel.describe() | {
+            "symbol": reported["name"],
+            "arch": self.arch,
+            "sizes": sizes,
+        }
+        metadata |= {
+            name: reported.get(name) or default for name, default in LAUNCH_DEFAULTS.items()
+        }
+        _add_tensor_maps(metadata["parameters"], reported, self.arch)
         Path(folder, "kernel.json").write_text(json.dumps(metadata))

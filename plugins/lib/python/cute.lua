@@ -1,10 +1,12 @@
--- What the hosted backends that compile with the CuTe DSL share.
+-- Has the options and outputs that cutedsl and nvgemm share, since both compile with NVIDIA's CuTe
+-- DSL into an object and a header. kiln_cute.py is what their scripts share.
 local gpu = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 
 local M = {}
 
----@param backend string
+--- Returns the request's architecture, or else the current device's.
+---@param backend string the backend's name, for a message
 ---@param request kiln.Request
 ---@return string
 local function arch_of(backend, request)
@@ -13,25 +15,26 @@ local function arch_of(backend, request)
     or kiln.fail("usage", "%s: 'arch' is like sm_80 or sm_90a, not '%s'", backend, arch)
 end
 
---- What to compile: an object and its header.
----@param backend string
+--- Returns what a request is to be compiled into.
+---@param backend string the backend's name, for a message
 ---@param request kiln.Request
----@param settings table the backend's own
----@return kiln.HostedTarget
+---@param settings table the backend's own settings, to which the shared ones are added
+---@return kiln.PythonTarget
 function M.target(backend, request, settings)
   if request.prefix and not request.prefix:find "^[%a_][%w_]*$" then
     kiln.fail("usage", "%s: 'prefix' must be a name in C, not '%s'", backend, request.prefix)
   end
-  settings.arch, settings.prefix = arch_of(backend, request), request.prefix or request.entry
-  settings.cpu = kiln.cpu.signature -- The launcher is compiled for this processor.
+  settings.arch = arch_of(backend, request)
+  settings.prefix = request.prefix or request.entry
+  settings.cpu = kiln.cpu.signature -- The object's launcher is compiled for this processor.
   return {
     outputs = { "kernel.o", "kernel.h" },
     settings = settings,
-    env = { CUTE_DSL_ARCH = settings.arch }, -- A module may ask for it as it is imported.
+    env = { CUTE_DSL_ARCH = settings.arch }, -- A module may read this as it is imported.
   }
 end
 
---- The options that `target` reads, added to a backend's own.
+--- Adds the options that `target` reads to a backend's own, and returns them all.
 ---@param options table<string, kiln.Option>
 ---@return table<string, kiln.Option>
 function M.options(options)
