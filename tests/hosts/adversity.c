@@ -1,4 +1,4 @@
-/* Bad timing, lost runners, and scripts and callbacks that ask too much. */
+/* These hosts meet bad timing, lost runners, and scripts and callbacks that misbehave. */
 #include "host.h"
 
 #include <dirent.h>
@@ -34,7 +34,8 @@ static void read_of_engine(const char *name, char *text, size_t size) {
   closedir(threads);
 }
 
-/* It must have been started by the engine's thread, so by a job that nobody waited for FOREVER. */
+/* Finds the runner among the children of the engine's thread. So the job that started the runner
+ * must not have been waited for with KILN_FOREVER, which may do the work on the waiting thread. */
 static pid_t find_runner(void) {
   char children[64];
   read_of_engine("children", children, sizeof children);
@@ -59,7 +60,7 @@ SCENARIO(goes_on_when_the_runner_is_killed_or_idles_out) {
   kiln_close(engine);
 }
 
-/* Whether there comes a while in which the engine's thread does not run at all. */
+/* Whether the engine's thread soon stops running altogether for a while. */
 static bool comes_to_rest(void) {
   char before[4096], after[4096];
   for (int tries = 0; tries < 100; tries++) {
@@ -141,7 +142,7 @@ static void linger(void *context, const kiln_value *arguments, size_t count, kil
   for (volatile int i = 0; i < 500000; i++) continue;
 }
 
-SCENARIO(gets_its_turn_at_an_engine_that_is_never_idle) {
+SCENARIO(gets_the_lock_of_an_engine_that_is_never_idle) {
   enum { TURNS = 20, ROUNDS_MAX = 5000 };
   kiln_engine *engine = open_engine();
   CHECK(kiln_define(engine, "linger", linger, NULL, &error));
@@ -214,7 +215,7 @@ SCENARIO(unloads_what_loads_as_one_function) {
   kiln_close(engine);
 }
 
-SCENARIO(closes_with_orders_that_nobody_has_read) {
+SCENARIO(closes_with_messages_still_queued) {
   for (int round = 0; round < 4; round++) {
     kiln_engine *engine = open_engine();
     for (int i = 0; i < 50; i++) {

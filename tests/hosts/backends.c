@@ -1,4 +1,5 @@
-/* Backends and services other than C's. A scenario's first word is the toolchain that it needs. */
+/* These hosts use the backends and services other than the C backend. A scenario's first word names
+ * the toolchain that it needs. */
 #include "host.h"
 
 #include <dlpack/dlpack.h>

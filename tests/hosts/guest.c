@@ -1,4 +1,4 @@
-/* Hosts with habits of their own. */
+/* These hosts fork, handle signals and change their process's state. kiln must not disturb them. */
 #include "host.h"
 
 #include <fcntl.h>
@@ -90,7 +90,7 @@ static void *call_spread(void *kernel) {
   return NULL;
 }
 
-/* That runtime takes a lock before a fork, which each parallel region needs. */
+/* Before a fork, LLVM's OpenMP takes a lock that each parallel region needs. */
 SCENARIO(forks_while_a_call_uses_the_openmp_of_llvm) {
   static const char SOURCE[] =
       "#include <fcntl.h>\n#include <unistd.h>\n"
@@ -121,7 +121,8 @@ SCENARIO(has_closed_its_standard_descriptors) {
   kiln_close(engine);
 }
 
-/* Each open descriptor, as 1 if a program that the host runs would inherit it, and else 1000. */
+/* Counts the open descriptors: 1 for each that a child program would inherit, and 1000 for others.
+ */
 static int weigh_descriptors(void) {
   int weight = 0;
   for (int fd = 0; fd < 1024; fd++) {

@@ -24,18 +24,18 @@ void offer(const char *name, void (*scenario)(void));
 _Noreturn void give_up(const char *file, int line, const char *what);
 
 kiln_engine *open_engine(void);
-/* Of a C function `value` that returns this number. */
+/* Makes a request for a C function `value` that returns this number. */
 kiln_request *constant(int number);
-/* Of a shell command whose output is "out". */
+/* Submits a shell command whose output is "out". */
 kiln_job *submit_shell(kiln_engine *engine, const char *command);
 /* Calls a job's `value`, and releases it. */
 int value_of(kiln_job *job);
-/* Whether `error` is of a kind and holds some words. Frees it. */
+/* Whether `error` is of a kind and holds some words. The error is then freed. */
 bool failed_with(const char *kind, const char *words);
-/* Whether a job fails so. Releases it. */
+/* Whether a job fails with such an error. The job is then released. */
 bool fails_with(kiln_job *job, const char *kind, const char *words);
 bool is_text(const kiln_value *value, const char *text);
 int count_lines(const char *path, const char *words);
-/* Waits for a file to be there. */
+/* Waits for a file to exist. */
 void await_file(const char *path);
 void touch(const char *path);

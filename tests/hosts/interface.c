@@ -1,4 +1,4 @@
-/* Each part of kiln.h. */
+/* These hosts exercise each part of kiln.h. */
 #include "host.h"
 
 #include <dlpack/dlpack.h>
@@ -234,7 +234,7 @@ SCENARIO(serves_an_event_loop) {
   kiln_close(engine);
 }
 
-static void hold_turn(void *context, const kiln_value *arguments, size_t count, kiln_reply *reply) {
+static void hold_lock(void *context, const kiln_value *arguments, size_t count, kiln_reply *reply) {
   (void)context, (void)arguments, (void)count, (void)reply;
   touch("held");
   await_file("go");
@@ -242,7 +242,7 @@ static void hold_turn(void *context, const kiln_value *arguments, size_t count, 
 
 SCENARIO(only_enqueues_and_keeps_the_folder_and_environment_of_that_moment) {
   kiln_engine *engine = open_engine();
-  CHECK(kiln_define(engine, "hold", hold_turn, NULL, &error));
+  CHECK(kiln_define(engine, "hold", hold_lock, NULL, &error));
   kiln_release(kiln_run(engine, "require('kiln').host.hold()", NULL, 0));
   await_file("held");
   CHECK(mkdir("inner", 0700) == 0 && chdir("inner") == 0);

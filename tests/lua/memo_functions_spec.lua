@@ -1,9 +1,10 @@
--- A memo rests on its function: the code, and what that captures.
+-- A memo's key includes its function's code, and what that function captures.
 local kiln = require "kiln"
 
 local box = require "support.sandbox"(before_each, after_each)
 
---- The value and the outcome, in a new process, of a memo of the `compute` that a text defines.
+--- Runs a memo of the `compute` that a text defines, in a new process. Returns its value and
+--- outcome.
 local function run(text)
   return box:run(
     text .. '\nlocal value, report = kiln.memo("k", compute) print(value, report.outcome)'
@@ -149,7 +150,7 @@ it("a memo that calls a tuned kernel hits in another process, until the kernel c
   assert.equal("2\tmiss", run(text:format(2)))
 end)
 
-it("what a memo's function changes by itself does not make it another", function()
+it("a change that a memo's function makes to its own captures does not count", function()
   local calls, log = 0, {}
   local function compute()
     calls = calls + 1
@@ -161,7 +162,7 @@ it("what a memo's function changes by itself does not make it another", function
   assert.same({ 2, 2 }, { calls, #log })
 end)
 
-it("what another task changes meanwhile does", function()
+it("a change that another task makes during the computation counts", function()
   local n = 1
   local function compute()
     local seen = n

@@ -1,4 +1,4 @@
--- The guarded cache, and kiln.store.
+-- kiln.memo caches computations under guards, and kiln.store keeps strings by name.
 local disk = require "support.disk"
 local kiln = require "kiln"
 
@@ -8,7 +8,8 @@ local function never()
   error "computed"
 end
 
---- The function is in a memo's key. This one's stays the same, whatever a test has it do.
+--- A memo's key includes its function. This function's digest is the same whatever a test has it
+--- do.
 local function indirect(sizes)
   return debug.getregistry().computation(sizes)
 end
@@ -83,7 +84,7 @@ describe("a memo", function()
     ["does not hold for its value, 4"] = { n = { max = 3 } },
     ["a guard is a table, not a function"] = print,
   } do
-    it("refuses a guard: " .. message, function()
+    it("rejects a bad guard: " .. message, function()
       assert.matches(
         message,
         box.failure(memo, "k", { n = 4 }, constant(1, guard)).message,
@@ -151,7 +152,7 @@ describe("a memo", function()
       )
     end)
 
-    it("is out of date when one of them is, and so is a memo around it", function()
+    it("is stale when one of its artifacts is, and so is a memo around it", function()
       local function outer()
         return memo("k", compute).answer
       end
@@ -276,7 +277,7 @@ describe("a memo's requests", function()
     end
   end)
 
-  it("tie it to its folder if they were made before it", function()
+  it("tie the memo to its folder if they predate the computation", function()
     local earlier = kiln.build("greeting", {})
     memo("k", constant(earlier))
     assert.equal(earlier.digest, memo("k", never).digest)
@@ -295,7 +296,7 @@ describe("a memo's requests", function()
     assert.equal("cached", kiln.build("greeting", { env = { LICENCE_KEY = "other" } }).outcome)
   end)
 
-  it("are lacking for what kiln.find gives, which says so", function()
+  it("cannot include an artifact from kiln.find, and the report says so", function()
     local found = kiln.find(kiln.build("lua", { source = "return 1" }).key)
     local _, report = memo("k", constant(found))
     assert.equal("bypass", report.outcome)

@@ -148,7 +148,7 @@ def test_tritons_interpreter() -> None:
 
 
 class StandIn:
-    """The stand-in for CUDA's driver, with PyTorch's current stream on device N at 0x50 + N."""
+    """The mock of CUDA's driver, with PyTorch's current stream on device N at 0x50 + N."""
 
     def __init__(self, monkeypatch: pytest.MonkeyPatch) -> None:
         home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))

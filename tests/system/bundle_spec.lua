@@ -223,8 +223,8 @@ describe("a bundle", function()
       assert(late:read() == require("kiln.base.files").read(late:path()))
       print(counter(1, "again"):wait():load().f(), counter(198, "again"):wait():load().f(),
         late:load().f(), user:load().g())
-      local recipe = require("kiln.pickle.reducers").recipe(libraries[190])
-      assert(require("kiln.base.files").read(recipe[2]) == all[190]:wait():read())
+      local reduction = require("kiln.pickle.reducers").reduce(libraries[190])
+      assert(require("kiln.base.files").read(reduction[2]) == all[190]:wait():read())
       kiln.close(libraries[197])
       print(all[197]:wait():load().f())]]
     local writable = { KILN_CACHE_DIR = box:path "live-cache" }

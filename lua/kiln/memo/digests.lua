@@ -1,46 +1,54 @@
--- What a memo's function rests on: its code, and all that it captures, in modules too.
+-- Computes the digest of a memo's function, so that a stored value is not reused after the function
+-- has changed. The digest covers the function's code, everything that it captures, and the modules
+-- that it requires. kiln.pickle.pickler does the walk, and this module says how kiln's own objects
+-- and modules count.
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
 local core = require "kiln.base.core"
-local dtypes = require "kiln.kernel.dtypes"
+local ctypes = require "kiln.base.ctypes"
 local ffi = require "ffi"
 local files = require "kiln.base.files"
 local futures = require "kiln.async.futures"
 local library = require "kiln.load.library"
-local makers = require "kiln.pickle.reducers"
-local packer = require "kiln.pickle.pickler"
+local pickler = require "kiln.pickle.pickler"
+local reducers = require "kiln.pickle.reducers"
 local tasks = require "kiln.async.tasks"
 
 local M = {}
 
 local BUILT_IN = " kiln _G bit coroutine debug ffi io jit math os package string table "
 
---- kiln's modules and LuaJIT's count by their names, and any other by what it holds.
----@param module any
+--- Whether a module counts by its content. kiln's modules and LuaJIT's count by their names, but
+--- the helpers of a user's backend are the user's code.
+---@param module any its name
 ---@return boolean
-local function is_opened(module)
+local function is_transparent(module)
   if backends.find_helper(module) then return true end
   return not BUILT_IN:find((" %s "):format(tostring(module):match "^[^.]*"), 1, true)
 end
 
-local named, named_of = {}, 0
+local cached_names = {}
+local cached_count = 0 -- how many modules were loaded when `cached_names` was made
 
---- Naming every function takes far longer than a hit, so it is done again only for a new module.
----@return table<any, string[]>
+--- Returns the values that count by their names. Finding them takes far longer than a cache hit
+--- does, so it is done again only after another module has been loaded.
+---@return table<any, kiln.Reduction>
 local function names()
   local count = 0
   for _ in pairs(package.loaded) do
     count = count + 1
   end
-  if count ~= named_of then
-    named, named_of = makers.modules(is_opened), count
+  if count ~= cached_count then
+    cached_names = reducers.modules_for_digest(is_transparent)
+    cached_count = count
   end
-  return named
+  return cached_names
 end
 
 local contents = setmetatable({}, { __mode = "k" }) ---@type table<kiln.LibraryState, string>
 
---- A library's path would differ between caches, and stay the same if it were rebuilt in place.
+--- A library counts by its content. Its path would differ between caches, and would stay the same
+--- if the library were rebuilt in place. A system library, which has no path, counts by its name.
 ---@param state kiln.LibraryState
 ---@return string
 local function content_of(state)
@@ -54,19 +62,18 @@ end
 --- A structure or an array counts by its bytes, and an enum or a complex number by its text.
 --- Pointers and types do not count, since their addresses and numbers differ between processes.
 ---@param value any
----@return any[]?
+---@return kiln.Reduction?
 local function content_of_cdata(value)
   local size = type(value) == "cdata" and ffi.sizeof(value)
-  if not size or dtypes.c_type(value):find "%*" or tostring(value):find "^ctype<" then
-    return nil
-  end
+  if not size or ctypes.name(value):find "%*" or ctypes.is_type(value) then return nil end
   local is_memory, bytes = pcall(ffi.string, value, size)
   return { "cdata", is_memory and bytes or tostring(value) }
 end
 
---- A tuned kernel counts by its definition and its winners so far. Its dispatcher holds addresses.
+--- A tuned kernel counts by its definition and its winners so far. Its dispatcher cannot count,
+--- because that holds addresses.
 ---@param value any
----@return any[]?
+---@return kiln.Reduction?
 local function content_of_tuned(value)
   local class = type(value) == "table" and debug.getmetatable(value)
   local tuned = class and rawget(class, "tuned") ---@type kiln.Tuned?
@@ -78,9 +85,10 @@ local function content_of_tuned(value)
   return { "tuned", tuned.kernel, tuned.spec, winners }
 end
 
+--- Returns what stands for a value in the digest, or nil if the pickler should walk the value.
 ---@param value any
----@return any[]?
-local function recipe_of(value)
+---@return kiln.Reduction?
+local function reduce(value)
   if futures.is_future(value) then
     local result, failure = value:try()
     return { "future", failure == nil, result }
@@ -89,14 +97,15 @@ local function recipe_of(value)
   if artifact then return { "artifact", artifact.digest, output } end
   local state, name = library.behind(value)
   if state then return { "library", content_of(state), state.functions, name } end
-  return makers.recipe(value) or content_of_cdata(value) or content_of_tuned(value)
+  return reducers.reduce(value) or content_of_cdata(value) or content_of_tuned(value)
 end
 
---- A module is not run for the sake of a digest: until it is loaded, its file's code stands for it.
+--- Returns what stands for a required module. A digest must not run a module, so until the module
+--- is loaded, the code of its file stands for it.
 ---@param name string
 ---@return any
 local function module_of(name)
-  if not is_opened(name) then return name end
+  if not is_transparent(name) then return name end
   if package.loaded[name] then return package.loaded[name] end
   if package.preload[name] then return package.preload[name] end
   local path = backends.find_helper(name) or package.searchpath(name, package.path)
@@ -106,39 +115,44 @@ end
 ---@param compute function
 ---@return string
 local function digest_now(compute)
-  local modules, required = nil, {}
   local is_lua = debug.getinfo(compute, "S").what ~= "C"
-  return packer.fingerprint(compute, function(value)
-    if is_lua and rawequal(value, compute) then return nil end -- Most need no names at all.
-    modules = modules or names()
-    return modules[value] or recipe_of(value)
-  end, function(name)
+  local named -- This is fetched late, because most functions capture nothing that needs it.
+  local function reduce_or_name(value)
+    if is_lua and rawequal(value, compute) then return nil end
+    named = named or names()
+    return named[value] or reduce(value)
+  end
+  local required = {}
+  local function module_once(name)
     required[name] = required[name] or module_of(name)
     return required[name]
-  end)
+  end
+  return pickler.fingerprint(compute, reduce_or_name, module_once)
 end
 
-local origins = {} ---@type table<string, string> by the digest that a computation left behind
+--- Maps the digest that a function had after a computation to the digest that it had before.
+local originals = {} ---@type table<string, string>
 
---- Raises an error that says why, if there is none.
+--- Returns a function's digest, or raises an error that says why it has none.
 ---@param compute function
----@return string
+---@return string digest 16 raw bytes
 function M.digest(compute)
   local digest = digest_now(compute)
-  return origins[digest] or digest
+  return originals[digest] or digest
 end
 
---- To be called before a computation; what it gives, after. A counter or a table that the function
---- has changed by itself does not make it another. If other tasks ran, the change may be theirs.
----@param compute function
----@param digest string
----@return fun()
-function M.watch(compute, digest)
-  local is_alone, resumed = next(futures.waiters) == nil, tasks.resumed
+--- Lets a function keep its digest when it changes what it captures, such as a counter or a table
+--- of its own. If other tasks ran meanwhile, the change may be theirs, and so it counts.
+---@param compute function a function that is about to be called
+---@param digest string its digest now
+---@return fun() finish to be called when `compute` has returned
+function M.ignore_own_changes(compute, digest)
+  local is_alone = next(futures.waiters) == nil
+  local resumed = tasks.resumed
   return function()
     if not (is_alone or tasks.resumed == resumed) then return end
     local after = digest_now(compute)
-    if after ~= digest then origins[after] = digest end
+    if after ~= digest then originals[after] = digest end
   end
 end
 

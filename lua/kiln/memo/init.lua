@@ -1,50 +1,62 @@
--- The guarded cache: any computation under a key, with a variant for each guard.
+-- kiln.memo caches the value of any Lua computation, such as one that chooses and builds kernels.
 --
--- A variant is its guard, and its value with the requests behind that (kiln.replays).
+-- A value is stored under a digest of the caller's key and of the function (kiln.memo.digests). The
+-- sizes are not in that digest, because one value often serves many sizes. Instead a key has a
+-- "variant" for each guard (kiln.base.guards), and a lookup takes a variant whose guard the sizes
+-- satisfy. A variant also holds the requests that the computation made, and is valid only while
+-- those have the same results (kiln.memo.replays).
+--
+-- A lookup tries the bundle, then the local caches, and then the remote cache.
 local artifacts = require "kiln.engine.artifacts"
+local blobs = require "kiln.store.blobs"
 local caches = require "kiln.store"
-local computations = require "kiln.memo.digests"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
+local digests = require "kiln.memo.digests"
 local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
 local guards = require "kiln.base.guards"
 local plain = require "kiln.base.plain"
 local replays = require "kiln.memo.replays"
 local scopes = require "kiln.base.scopes"
-local texts = require "kiln.store.blobs"
 
 ---@class kiln.MemoReport
 ---@field outcome "hit"|"guard miss"|"miss"|"bypass"
----@field reason? string why it was bypassed, or a variant was out of date
----@field key? string
+---@field reason? string why the cache was bypassed, or why a variant was stale
+---@field key? string in hexadecimal
 ---@field guard? kiln.Guard
----@field artifacts kiln.Artifact[] those that the computation used
+---@field artifacts kiln.Artifact[] the artifacts that the computation used
 ---@field seconds number how long the computation took, now or when it was stored
----@field time_saved number
+---@field time_saved number in seconds
+
+--- A variant as it is stored.
+---@class kiln.Variant
+---@field log string its encoded guard, which is stored in the `log` of a cache entry
+---@field seconds number how long the computation took
+---@field text? string its value and requests, from `replays.pack`
+
+--- The digests that a memo is stored under.
+---@class kiln.MemoKeys
+---@field key string
+---@field code string the digest of its function
+---@field codeless string its key in a bundle that was recorded without digests of functions
 
 local NO_SIZES = {}
-local FORMAT = "memo 2" -- in every key, so that variants in an older form are not read
+local FORMAT = "memo 2" -- This is in every key, so that variants in an older form are not read.
 
---- In a key, an artifact is its content.
----@param value any
----@return table?
-local function by_digest(value)
-  local artifact, output = artifacts.behind(value)
-  return artifact and { output and value.digest or artifact.digest }
-end
-
---- A memo around this one rests on the same requests.
+--- Gives some requests to the memo that encloses this one, if any, since it depends on them too.
 ---@param used kiln.Made[]
 local function pass_outwards(used)
   local outer = scopes.current().used
-  for i = 1, outer and #used or 0 do
-    table.insert(outer --[[@as table]], used[i])
+  if not outer then return end
+  for _, made in ipairs(used) do
+    table.insert(outer, made)
   end
 end
 
---- The requests of a variant that proves out of date are nothing to a memo around this one.
----@param text string?
+--- Returns a variant's value, or raises an error if the variant is stale. An enclosing memo gets
+--- the replayed requests only if the variant proves valid.
+---@param text string? nil if it could not be read
 ---@param report kiln.MemoReport
 ---@return any
 local function restore(text, report)
@@ -56,42 +68,44 @@ local function restore(text, report)
   return value
 end
 
---- A variant as it is kept.
----@class kiln.Variant
----@field log string its guard, encoded
----@field seconds number
----@field text? string
-
---- One whose requests set variables would give their values away, so no bundle gets it.
+--- Adds a variant to the bundle that is being recorded, if there is one. A variant whose requests
+--- set variables is left out, because it would give their values away.
 ---@param key string
 ---@param variant kiln.Variant
-local function note_use(key, variant)
+local function record(key, variant)
   if not config.values.record or replays.has_variables(variant.text) then return end
   require("kiln.bundle.recorder").memo(key, variant)
 end
 
+--- Tries one variant. Like the `find` functions below, it says in the report whether it succeeded.
 ---@param key string
 ---@param variant kiln.Variant
----@param read fun(): string? gives its text
+---@param read fun(): string? reads the variant's text, which is needed only if its guard is met
 ---@param sizes kiln.Sizes
 ---@param report kiln.MemoReport
 ---@return any value if the outcome is now "hit"
 local function try_variant(key, variant, read, sizes, report)
-  local guard, start = plain.restore(core.decode(variant.log)[1]), core.now()
+  local guard = plain.restore(core.decode(variant.log)[1])
+  local start = core.now()
   if not guards.holds(guard, sizes) then
-    report.outcome = report.reason and report.outcome or "guard miss"
+    -- If an earlier variant was stale, the outcome stays "miss", with that reason.
+    if not report.reason then report.outcome = "guard miss" end
     return nil
   end
   variant.text = read()
   local ok, result = pcall(restore, variant.text, report)
   if not ok then
     errors.pass_interrupt(result)
-    report.outcome, report.reason = "miss", tostring(result)
+    report.outcome = "miss"
+    report.reason = tostring(result)
     return nil
   end
-  report.outcome, report.guard, report.seconds, report.reason = "hit", guard, variant.seconds, nil
+  report.outcome = "hit"
+  report.reason = nil
+  report.guard = guard
+  report.seconds = variant.seconds
   report.time_saved = math.max(0, variant.seconds - (core.now() - start))
-  note_use(key, variant)
+  record(key, variant)
   return result
 end
 
@@ -99,11 +113,12 @@ end
 ---@param sizes kiln.Sizes
 ---@param report kiln.MemoReport
 ---@return any value if the outcome is now "hit"
-local function recall_bundled(key, sizes, report)
+local function find_in_bundle(key, sizes, report)
   for _, variant in ipairs(require("kiln.bundle").memos(key)) do
-    local value = try_variant(key, variant --[[@as kiln.Variant]], function()
+    local function read()
       return variant.text
-    end, sizes, report)
+    end
+    local value = try_variant(key, variant --[[@as kiln.Variant]], read, sizes, report)
     if report.outcome == "hit" then return value end
   end
   return nil
@@ -114,66 +129,120 @@ end
 ---@param sizes kiln.Sizes
 ---@param report kiln.MemoReport
 ---@return any value if the outcome is now "hit"
-local function recall(cache, key, sizes, report)
-  for _, record in ipairs(core.decode(cache.store:records(key))) do
-    local entry = cache.store:describe(record)
-    local value = try_variant(key, entry --[[@as kiln.Variant]], function()
-      return texts.read(cache.store, record, entry)
-    end, sizes, report)
+local function find_in_cache(cache, key, sizes, report)
+  for _, encoded in ipairs(core.decode(cache.store:records(key))) do
+    local entry = cache.store:describe(encoded)
+    local function read()
+      return blobs.read(cache.store, encoded, entry)
+    end
+    local value = try_variant(key, entry --[[@as kiln.Variant]], read, sizes, report)
     if report.outcome == "hit" then return value end
   end
   return nil
 end
 
+---@param keys kiln.MemoKeys
+---@param sizes kiln.Sizes
+---@param report kiln.MemoReport
+---@return any value if the outcome is now "hit"
+local function find(keys, sizes, report)
+  if config.values.bundle then
+    for _, key in ipairs { keys.key, keys.codeless } do
+      local value = find_in_bundle(key, sizes, report)
+      if report.outcome == "hit" then return value end
+    end
+  end
+  for _, cache in ipairs(caches.readable()) do
+    local value = find_in_cache(cache, keys.key, sizes, report)
+    if report.outcome == "hit" then return value end
+  end
+  if not caches.can_keep() then return nil end
+  local is_fetched = require("kiln.remote").fetch(keys.key)
+  if not is_fetched then return nil end
+  return find_in_cache(caches.for_misses(), keys.key, sizes, report)
+end
+
+--- Says in the report why the value is not cached.
 ---@param report kiln.MemoReport
 ---@param what string
 ---@param failure any
 local function bypass(report, what, failure)
   errors.pass_interrupt(failure)
-  report.outcome, report.reason = "bypass", ("%s: %s"):format(what, failure)
+  report.outcome = "bypass"
+  report.reason = ("%s: %s"):format(what, failure)
 end
 
---- The digests that a memo is kept under.
----@class kiln.MemoKeys
----@field key string
----@field code string of its function
----@field codeless string its key in a bundle that was recorded without functions' digests
-
----@param keys kiln.MemoKeys?
----@param sizes kiln.Sizes
+--- Calls the function, and collects the requests that it makes.
 ---@param compute function
+---@param sizes kiln.Sizes
 ---@param report kiln.MemoReport
----@return any
-local function compute_and_keep(keys, sizes, compute, report)
-  local key, note_changes = keys and keys.key, keys and computations.watch(compute, keys.code)
-  local used, start = {}, core.now()
-  local caller = { cwd = core.cwd(), patch = scopes.current().patch }
+---@return any value
+---@return kiln.Made[] used
+local function run(compute, sizes, report)
+  local used = {}
+  local start = core.now()
   local value, guard = scopes.with("used", used, compute, plain.copy(sizes))
-  report.seconds, report.guard = core.now() - start, guard == nil and plain.copy(sizes) or guard
-  guards.check(report.guard, sizes)
+  report.seconds = core.now() - start
+  if guard == nil then guard = plain.copy(sizes) end
+  guards.check(guard, sizes)
+  report.guard = guard
   pass_outwards(used)
   for _, made in ipairs(used) do
     report.artifacts[#report.artifacts + 1] = made.future:try()
   end
-  if not key then return value end
-  errors.pass_interrupt(select(2, pcall(note_changes --[[@as function]])))
-  local ok, packed = pcall(replays.pack, value, used, caller)
-  if not ok then bypass(report, "its result cannot be kept", packed) end
+  return value, used
+end
+
+--- Stores a new variant in the bundle that is being recorded, the cache and the remote cache.
+---@param key string
+---@param text string from `replays.pack`
+---@param report kiln.MemoReport
+local function store(key, text, report)
   local log = core.encode { plain.canonical(report.guard) }
+  record(key, { log = log, seconds = report.seconds, text = text })
+  if not caches.can_keep() then return end
+  local guard_digest = core.hash(log)
   local details = { backend = "memo", log = log, seconds = report.seconds }
-  if ok then note_use(key, { log = log, seconds = report.seconds, text = packed }) end
-  local is_kept = ok and caches.can_keep() and texts.keep(key, core.hash(log), details, packed)
-  if is_kept and not replays.has_variables(packed) then
-    require("kiln.remote").share(key, core.hash(log))
+  local is_stored = blobs.keep(key, guard_digest, details, text)
+  if is_stored and not replays.has_variables(text) then
+    require("kiln.remote").share(key, guard_digest)
+  end
+end
+
+---@param keys kiln.MemoKeys
+---@param compute function
+---@param sizes kiln.Sizes
+---@param report kiln.MemoReport
+---@return any value
+local function run_and_store(keys, compute, sizes, report)
+  local finish = digests.ignore_own_changes(compute, keys.code)
+  local caller = { cwd = core.cwd(), patch = scopes.current().patch }
+  local value, used = run(compute, sizes, report)
+  local _, failure = pcall(finish)
+  errors.pass_interrupt(failure)
+  local ok, text = pcall(replays.pack, value, used, caller)
+  if ok then
+    store(keys.key, text, report)
+  else
+    bypass(report, "its result cannot be kept", text)
   end
   return value
+end
+
+--- This hook for `plain.canonical` replaces an artifact in a key, or one of its outputs, by the
+--- digest of its content.
+---@param value any
+---@return table?
+local function by_digest(value)
+  local artifact, output = artifacts.behind(value)
+  return artifact and { output and value.digest or artifact.digest }
 end
 
 ---@param key any
 ---@param sizes kiln.Sizes
 ---@param compute function
 ---@param report kiln.MemoReport
----@return kiln.MemoKeys?
+---@return kiln.MemoKeys? keys nil if the cache must be bypassed
 local function keys_of(key, sizes, compute, report)
   local settings = config.values
   if not settings.cache then
@@ -181,50 +250,40 @@ local function keys_of(key, sizes, compute, report)
   end
   local ok, canonical = pcall(plain.canonical, key, by_digest)
   if not ok then return bypass(report, "its key cannot be hashed", canonical) end
-  local has_code, code = pcall(computations.digest, compute)
+  local has_code, code = pcall(digests.digest, compute)
   if not has_code then return bypass(report, "its function cannot be hashed", code) end
   local codeless = core.digest(FORMAT, canonical, plain.sorted_keys(sizes), settings.salt)
   return { key = core.digest(codeless, code), code = code, codeless = codeless }
 end
 
---- The value of `compute(sizes)`, from the cache if a variant's guard holds for these sizes.
---- `compute` may return a guard too; without one, its value serves these sizes only.
----@param key any plain data and artifacts: what the value depends on, beside `compute` itself
----@param sizes kiln.Sizes
----@param compute fun(sizes: kiln.Sizes): any, kiln.Guard?
----@return any
+--- Returns the value of `compute(sizes)`, from the cache if the sizes satisfy a variant's guard.
+---@param key any plain data and artifacts: all that the value depends on, apart from `compute`
+---@param sizes kiln.Sizes the integers that a guard may test, by name
+---@param compute fun(sizes: kiln.Sizes): any, kiln.Guard? returns the value, and perhaps a guard.
+---Without a guard, the value serves only these sizes.
+---@return any value
 ---@return kiln.MemoReport
 ---@overload fun(key: any, compute: fun(): any): any, kiln.MemoReport
 return function(key, sizes, compute)
   if compute == nil then
-    sizes, compute = NO_SIZES, sizes --[[@as function]]
+    compute = sizes --[[@as function]]
+    sizes = NO_SIZES
   end
   if type(compute) ~= "function" then
     errors.raise("usage", "kiln.memo needs a function to call")
   end
   guards.check_sizes(sizes)
   if config.values.trace then require "kiln.base.chrome_trace" end
-  local report, value = { outcome = "miss", artifacts = {}, seconds = 0, time_saved = 0 }, nil
+  local report = { outcome = "miss", artifacts = {}, seconds = 0, time_saved = 0 }
   local keys = keys_of(key, sizes, compute, report)
-  local digest = keys and keys.key
-  report.key = digest and core.hex(digest)
-  for _, each in ipairs(keys and config.values.bundle and { digest, keys.codeless } or NO_SIZES) do
-    if report.outcome ~= "hit" then value = recall_bundled(each, sizes, report) end
+  local value
+  if keys then
+    report.key = core.hex(keys.key)
+    value = find(keys, sizes, report)
+    if report.outcome ~= "hit" then value = run_and_store(keys, compute, sizes, report) end
+  else
+    value = run(compute, sizes, report)
   end
-  for _, cache in ipairs(digest and report.outcome ~= "hit" and caches.readable() or NO_SIZES) do
-    if report.outcome ~= "hit" then
-      value = recall(cache, digest --[[@as string]], sizes, report)
-    end
-  end
-  if
-    digest
-    and report.outcome ~= "hit"
-    and caches.can_keep()
-    and require("kiln.remote").fetch(digest)
-  then
-    value = recall(caches.for_misses(), digest, sizes, report)
-  end
-  if report.outcome ~= "hit" then value = compute_and_keep(keys, sizes, compute, report) end
   events.emit("memo", report)
   return value, report
 end

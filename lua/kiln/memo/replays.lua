@@ -1,8 +1,16 @@
--- A memo's value, with the requests that its computation made. Making those again restores their
--- artifacts, and shows that each would still come out the same.
+-- Stores a memo's value together with the requests that its computation made, and replays those
+-- requests on a cache hit. The replay restores the artifacts in the value. It also shows that each
+-- request still has the same result, which a changed header or compiler would upset.
 --
--- A request is kept as its caller wrote it, with only the patches made inside the computation. So
--- it is checked and planned afresh, under the folder, settings and device of whoever replays it.
+-- A request is stored as its caller wrote it, with only the settings that were patched inside the
+-- computation. So it is checked and planned afresh, under the folder, settings and device of
+-- whoever replays it. The stored text is in the wire encoding:
+--
+--   text      = { recorded... }, value, [the only folder that it serves]
+--   recorded  = { request, the other fields of a kiln.Recorded }
+--
+-- The value and both parts of a recorded request are in canonical form (see kiln.base.plain). In
+-- those, an artifact is the position of its request, followed for an output by the output's name.
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
 local config = require "kiln.base.config"
@@ -18,28 +26,29 @@ local M = {}
 
 local FAILED = "failed"
 
---- What a computation was called under.
+--- The working folder and the patched settings with which a computation was called.
 ---@class kiln.Caller
 ---@field cwd? string
 ---@field patch? table
 
---- A request as it is kept.
+--- A request as it is stored.
 ---@class kiln.Recorded
 ---@field backend string
 ---@field request any in canonical form
----@field patch table<string, any>
----@field result string a digest, or FAILED
+---@field patch table<string, any> the settings that the computation had patched
+---@field result string the artifact's digest, or FAILED for a compile error
 ---@field cwd? string where it was made, if not in the caller's folder
----@field is_checked? boolean it was made before the computation, and only this form of it is left
+---@field is_checked? boolean whether it is in checked form, because it predates the computation
 
+--- The requests that are being collected for one value.
 ---@class kiln.Replay
 ---@field caller kiln.Caller
----@field list kiln.Recorded[] each after those that it refers to
----@field places table<kiln.Request, integer>
----@field folder? string the only one that it serves, if some request cannot be moved to another
+---@field list kiln.Recorded[] in which each request follows those that it refers to
+---@field positions table<kiln.Request, integer> of the requests in `list`
+---@field folder? string the only working folder in which all the requests mean the same
 
 ---@param env table?
-local function refuse_secrets(env)
+local function reject_secrets(env)
   for name, value in pairs(env or {}) do
     if value and type(name) == "string" and environment.is_secret(name) then
       errors.raise("usage", "a request gives a value to the secret %s", name)
@@ -47,7 +56,8 @@ local function refuse_secrets(env)
   end
 end
 
---- An object, such as a device, cannot be kept; what `plan` put in its place can.
+--- Returns a request as its caller wrote it. An object such as a device cannot be stored, so the
+--- plain value that the backend's `plan` put in its place is used.
 ---@param made kiln.Made
 ---@return table
 local function as_written(made)
@@ -60,38 +70,40 @@ local function as_written(made)
   return given
 end
 
-local by_place
+local by_position
 
+--- Adds a request, after any that it refers to, unless it has been added already.
 ---@param replay kiln.Replay
 ---@param made kiln.Made
----@param result string
----@return integer
+---@param result string a digest, or FAILED
+---@return integer position
 local function add_request(replay, made, result)
-  if replay.places[made.request] then return replay.places[made.request] end
+  if replay.positions[made.request] then return replay.positions[made.request] end
   if not made.backend.plan then
     errors.raise("usage", "an artifact from kiln.find has no request to make again")
   end
-  local request, caller = as_written(made), replay.caller
-  scopes.with("patch", made.patch, refuse_secrets, request.env)
-  local is_rooted = not made.given or made.request.cwd ~= caller.cwd
-  if is_rooted then replay.folder = caller.cwd or "" end
+  local request = as_written(made)
+  local caller = replay.caller
+  scopes.with("patch", made.patch, reject_secrets, request.env)
+  local needs_folder = not made.given or made.request.cwd ~= caller.cwd
+  if needs_folder then replay.folder = caller.cwd or "" end
   local recorded = {
     backend = made.backend.name,
-    request = plain.canonical(request, by_place(replay)),
+    request = plain.canonical(request, by_position(replay)),
     patch = config.patched_since(made.patch, caller.patch),
     result = result,
-    cwd = is_rooted and made.request.cwd or nil,
+    cwd = needs_folder and made.request.cwd or nil,
     is_checked = not made.given or nil,
   }
   table.insert(replay.list, recorded)
-  replay.places[made.request] = #replay.list
+  replay.positions[made.request] = #replay.list
   return #replay.list
 end
 
---- In a value or a request, an artifact is the place of its own request.
+--- Returns the hook for `plain.canonical` that replaces an artifact by the position of its request.
 ---@param replay kiln.Replay
 ---@return fun(value: any): table?
-function by_place(replay)
+function by_position(replay)
   return function(value)
     local artifact, output = artifacts.behind(value)
     if not artifact then return nil end
@@ -116,14 +128,14 @@ local function from_list(item)
   return recorded
 end
 
---- Raises an error that says why, if these cannot be kept. Only a refusal is a result; other
---- failures say nothing of what would happen next time.
----@param value any
----@param used kiln.Made[]
+--- Returns the text to store, or raises an error that says why there is none. A compile error
+--- counts as a request's result. Any other failure says nothing of what would happen next time.
+---@param value any the computation's value
+---@param used kiln.Made[] the requests that the computation made
 ---@param caller kiln.Caller
 ---@return string
 function M.pack(value, used, caller)
-  local replay, items = { caller = caller, list = {}, places = {} }, {}
+  local replay = { caller = caller, list = {}, positions = {} }
   for _, made in ipairs(used) do
     local artifact, failure = made.future:try()
     if artifact or (failure and failure.kind == "compile") then
@@ -132,14 +144,15 @@ function M.pack(value, used, caller)
       errors.raise("usage", "a request failed in a way that may not repeat (%s)", failure.kind)
     end
   end
-  local packed = plain.canonical(value, by_place(replay))
+  local packed = plain.canonical(value, by_position(replay))
+  local items = {}
   for i, recorded in ipairs(replay.list) do
     items[i] = to_list(recorded)
   end
   return core.encode { items, packed, replay.folder }
 end
 
---- Whether any of the requests sets variables, so that they must stay on this machine.
+--- Whether any of the requests sets variables, whose values must not leave this machine.
 ---@param text string from `pack`
 ---@return boolean
 function M.has_variables(text)
@@ -153,38 +166,44 @@ end
 ---@param revive fun(reference: table): any
 ---@return kiln.Future
 local function resubmit(recorded, revive)
-  local backend, request = backends.get(recorded.backend), plain.restore(recorded.request, revive)
+  local backend = backends.get(recorded.backend)
+  local request = plain.restore(recorded.request, revive)
   if recorded.is_checked then return engine.start(backend, request) end
   return engine.start(backend, options.check(backend, request, recorded.cwd), request)
 end
 
+--- Waits for a replayed request, and raises an error unless it has the recorded result.
 ---@param recorded kiln.Recorded
 ---@param future kiln.Future
----@return kiln.Artifact?
+---@return kiln.Artifact? artifact nil if the result is a compile error
 local function confirm(recorded, future)
   local artifact, failure = future:try()
-  local result = artifact and artifact.digest or failure and failure.kind == "compile" and FAILED
+  local result = artifact and artifact.digest
+  if failure and failure.kind == "compile" then result = FAILED end
   if result == recorded.result then return artifact end
   local change = result and "has another result" or "fails: " .. tostring(failure)
   error(errors.new("usage", "a %s request that it made now %s", recorded.backend, change))
 end
 
---- Makes the requests again, all at once. Raises an error that says why, if it is out of date.
+--- Replays the requests, all at once, and returns the value. If the text is stale, this raises an
+--- error that says why.
 ---@param text string from `pack`
 ---@return any value
----@return kiln.Artifact[]
+---@return kiln.Artifact[] artifacts those of the replayed requests
 function M.unpack(text)
   local list, packed, folder = unpack(core.decode(text))
   if folder and folder ~= core.cwd() then errors.raise("usage", "it was computed in %s", folder) end
-  local made, restored = {}, {}
+  local made = {}
   local function revive(reference)
-    local artifact = made[reference[1]]:wait()
-    return reference[2] and artifact:file(reference[2]) or artifact
+    local position, output = unpack(reference)
+    local artifact = made[position]:wait()
+    return output and artifact:file(output) or artifact
   end
   for i, item in ipairs(list) do
     list[i] = from_list(item)
     made[i] = config.overlay(list[i].patch, resubmit, list[i], revive)
   end
+  local restored = {}
   for i, future in ipairs(made) do
     restored[#restored + 1] = confirm(list[i], future)
   end

@@ -1,48 +1,58 @@
--- Turns a value into a parcel (kiln.parcels), or into a digest of one.
+-- Walks a value and all that it refers to, and writes the nodes that kiln.pickle describes. The one
+-- walk serves three purposes:
+--
+-- * `pack` makes a pickle, and fails on anything that cannot be rebuilt.
+-- * `digest` hashes the nodes, with each function's bytecode replaced by a digest that ignores its
+--   names and line numbers. Tuning results are stored under such digests.
+-- * `fingerprint` is a digest for kiln.memo. It also follows the modules that a function requires,
+--   and leaves out the parts of a captured table that the function cannot read.
 local bytecode = require "kiln.pickle.bytecode"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
-local makers = require "kiln.pickle.reducers"
 local plain = require "kiln.base.plain"
+local reducers = require "kiln.pickle.reducers"
 
 local M = {}
 
----@class kiln.Packer
+---@class kiln.Pickler
 ---@field nodes table[]
----@field indexes table<any, integer>
----@field recipe_of fun(value: any): any[]?
+---@field indexes table<any, integer> the node of each value that has been seen
+---@field reduce fun(value: any): kiln.Reduction?
 ---@field for_digest boolean
----@field module_of? fun(name: string): any for a fingerprint
----@field is_sketch? boolean whether it takes only enough of a value to sort it by
+---@field module_of? fun(name: string): any gives a module by name; only a fingerprint has this
+---@field is_sort_key? boolean whether to describe only enough of a value to sort by
 
-local SKETCH_NODES = 64
+local SORT_KEY_NODES = 64
 
 local reference
 
---- Lua orders objects by their addresses, which differ between processes.
----@param packer kiln.Packer
+--- Sorts the keys of a table that are objects, by a digest of each key and its value. Lua's own
+--- order follows their addresses, which differ between processes.
+---@param pickler kiln.Pickler
 ---@param value table
----@param keys any[] those of it that are objects
-local function sort_by_content(packer, value, keys)
-  local sketches = {}
+---@param keys any[] its keys that are objects
+local function sort_by_content(pickler, value, keys)
+  local digests = {}
   for _, key in ipairs(keys) do
-    local sketch = plain.copy(packer)
-    sketch.is_sketch, sketch.nodes = true, {}
-    sketch.indexes = setmetatable({}, { __index = packer.indexes })
-    local entry = { reference(sketch, key, ""), reference(sketch, rawget(value, key), "") }
-    sketches[key] = core.digest(entry, sketch.nodes)
+    local scratch = plain.copy(pickler)
+    scratch.is_sort_key = true
+    scratch.nodes = {}
+    scratch.indexes = setmetatable({}, { __index = pickler.indexes })
+    local entry = { reference(scratch, key, ""), reference(scratch, rawget(value, key), "") }
+    digests[key] = core.digest(entry, scratch.nodes)
   end
   table.sort(keys, function(a, b)
-    return sketches[a] < sketches[b]
+    return digests[a] < digests[b]
   end)
 end
 
---- Plain keys come first, and all are in order, so that equal tables have one digest.
----@param packer kiln.Packer
+--- Returns a table's keys in an order that gives equal tables equal digests. Plain keys come first.
+---@param pickler kiln.Pickler
 ---@param value table
 ---@return any[]
-local function keys_of(packer, value)
-  local simple, others = {}, {}
+local function keys_of(pickler, value)
+  local simple = {}
+  local others = {}
   for key in next, value do
     local is_simple = type(key) == "string" or type(key) == "number" or type(key) == "boolean"
     if is_simple then
@@ -52,48 +62,52 @@ local function keys_of(packer, value)
     end
   end
   local keys = plain.sorted_keys(simple)
-  if packer.is_sketch then return keys end
-  if packer.for_digest and others[2] then sort_by_content(packer, value, others) end
+  if pickler.is_sort_key then return keys end
+  if pickler.for_digest and others[2] then sort_by_content(pickler, value, others) end
   for _, key in ipairs(others) do
     keys[#keys + 1] = key
   end
   return keys
 end
 
----@param packer kiln.Packer
----@param identity any
+--- Returns the index of a node, and adds the node if it is new. The index is reserved before
+--- `describe` is called, so that a cycle finds it.
+---@param pickler kiln.Pickler
+---@param identity any what the node stands for
 ---@param describe fun(): table
 ---@return integer
-local function node_for(packer, identity, describe)
-  if packer.indexes[identity] then return packer.indexes[identity] end
-  local index = #packer.nodes + 1
-  if packer.is_sketch and index > SKETCH_NODES then return 0 end
-  packer.indexes[identity], packer.nodes[index] = index, {}
-  packer.nodes[index] = describe()
+local function node_for(pickler, identity, describe)
+  if pickler.indexes[identity] then return pickler.indexes[identity] end
+  local index = #pickler.nodes + 1
+  if pickler.is_sort_key and index > SORT_KEY_NODES then return 0 end
+  pickler.indexes[identity] = index
+  pickler.nodes[index] = {}
+  pickler.nodes[index] = describe()
   return index
 end
 
----@param packer kiln.Packer
+---@param pickler kiln.Pickler
 ---@param value table
 ---@param path string
 ---@return table
-local function table_node(packer, value, path)
-  local node = { "table", reference(packer, debug.getmetatable(value), path) }
-  for _, key in ipairs(keys_of(packer, value)) do
-    node[#node + 1] = reference(packer, key, path)
+local function table_node(pickler, value, path)
+  local node = { "table", reference(pickler, debug.getmetatable(value), path) }
+  for _, key in ipairs(keys_of(pickler, value)) do
+    node[#node + 1] = reference(pickler, key, path)
     local inner = type(key) == "string" and path .. "." .. key or path
-    node[#node + 1] = reference(packer, rawget(value, key), inner)
+    node[#node + 1] = reference(pickler, rawget(value, key), inner)
   end
   return node
 end
 
---- In a fingerprint, a table of which a function reads only certain fields is only those.
----@param packer kiln.Packer
+--- In a fingerprint, returns only those fields of a table that a function reads. If a missing field
+--- might come from a metatable, the whole table counts.
+---@param pickler kiln.Pickler
 ---@param value any
----@param keys table<any, true>|false|nil
+---@param keys table<any, true>|false|nil the fields that it reads, if those are all known
 ---@return any
-local function narrowed(packer, value, keys)
-  if not (packer.module_of and keys and type(value) == "table") then return value end
+local function narrowed(pickler, value, keys)
+  if not (pickler.module_of and keys and type(value) == "table") then return value end
   local fields = {}
   for key in pairs(keys) do
     fields[key] = rawget(value, key)
@@ -102,29 +116,33 @@ local function narrowed(packer, value, keys)
   return fields
 end
 
---- An upvalue's node. In a fingerprint, which functions share it is apart from what this one reads
---- of it, which for a counter or a flag that it only sets is nothing.
----@param packer kiln.Packer
+--- Returns the index of an upvalue's node. In a fingerprint that node says only which functions
+--- share the upvalue, and it is paired with what this function reads of the value. A function reads
+--- nothing of a counter or of a flag that it only sets.
+---@param pickler kiln.Pickler
 ---@param value function
 ---@param code kiln.Code
----@param i integer
+---@param i integer the upvalue's number
 ---@return integer|table
-local function upvalue_node(packer, value, code, i)
+local function upvalue_node(pickler, value, code, i)
   local name, held = debug.getupvalue(value, i)
-  local shared = node_for(packer, debug.upvalueid(value, i), function()
-    return { "shared", not packer.module_of and reference(packer, held, name) or nil }
+  local shared = node_for(pickler, debug.upvalueid(value, i), function()
+    if pickler.module_of then return { "shared" } end
+    return { "shared", reference(pickler, held, name) }
   end)
-  if not packer.module_of or code.fields[i] == nil then return shared end
-  return { shared, reference(packer, narrowed(packer, held, code.fields[i]), name) }
+  if not pickler.module_of or code.fields[i] == nil then return shared end
+  return { shared, reference(pickler, narrowed(pickler, held, code.fields[i]), name) }
 end
 
---- The code that a function reaches by names alone: modules, and methods added to strings.
----@param packer kiln.Packer
+--- Returns references to the code that a function reaches by a name alone: the modules that it
+--- requires, and the methods that a program has added to strings.
+---@param pickler kiln.Pickler
 ---@param value function
 ---@param code kiln.Code
 ---@return any[]
-local function reached_by_name(packer, value, code)
-  local found, modules = {}, plain.copy(code.modules)
+local function reached_by_name(pickler, value, code)
+  local found = {}
+  local modules = plain.copy(code.modules)
   for i = 1, debug.getinfo(value, "u").nups do
     local _, held = debug.getupvalue(value, i)
     if rawequal(held, require) then
@@ -132,130 +150,136 @@ local function reached_by_name(packer, value, code)
     end
   end
   for _, name in ipairs(modules) do
-    found[#found + 1] = reference(packer, packer.module_of(name), name)
+    found[#found + 1] = reference(pickler, pickler.module_of(name), name)
   end
   for _, name in ipairs(code.keys) do
     local method = rawget(string, name)
     if type(method) == "function" and debug.getinfo(method, "S").what ~= "C" then
-      found[#found + 1] = reference(packer, method, name)
+      found[#found + 1] = reference(pickler, method, name)
     end
   end
   return found
 end
 
----@param packer kiln.Packer
+---@param pickler kiln.Pickler
 ---@param value function
 ---@return table
-local function function_node(packer, value)
-  local code, upvalues, globals = bytecode.inspect(value), {}, getfenv(value)
+local function function_node(pickler, value)
+  local code = bytecode.inspect(value)
+  local globals = getfenv(value)
+  local upvalues = {}
   for i = 1, debug.getinfo(value, "u").nups do
-    upvalues[i] = upvalue_node(packer, value, code, i)
+    upvalues[i] = upvalue_node(pickler, value, code, i)
   end
-  local environment = node_for(packer, "environment " .. tostring(globals), function()
-    return { "shared", { "nil" } }
+  local environment = node_for(pickler, "environment " .. tostring(globals), function()
+    return { "shared", plain.canonical(nil) }
   end)
-  local text = packer.for_digest and code.digest or string.dump(value)
+  local text = pickler.for_digest and code.digest or string.dump(value)
   local node = { "function", text, upvalues, environment }
   for _, name in ipairs(code.globals) do
     node[#node + 1] = name
-    node[#node + 1] = reference(packer, narrowed(packer, globals[name], code.fields[name]), name)
+    node[#node + 1] = reference(pickler, narrowed(pickler, globals[name], code.fields[name]), name)
   end
-  if not packer.module_of then return node end
+  if not pickler.module_of then return node end
   node[#node + 1] = code.bindings
-  node[#node + 1] = reached_by_name(packer, value, code)
+  node[#node + 1] = reached_by_name(pickler, value, code)
   return node
 end
 
----@param packer kiln.Packer
+--- Returns the node for a value that is not a string, number, boolean or nil.
+---@param pickler kiln.Pickler
 ---@param value any
 ---@param path string
 ---@return table
-local function describe(packer, value, path)
-  local recipe = packer.recipe_of(value)
-  if recipe then
+local function describe(pickler, value, path)
+  local reduction = pickler.reduce(value)
+  if reduction then
     local node = { "made" }
-    for i, item in ipairs(recipe) do
-      node[i + 1] = reference(packer, item, path)
+    for i, item in ipairs(reduction) do
+      node[i + 1] = reference(pickler, item, path)
     end
     return node
   end
-  if type(value) == "table" then return table_node(packer, value, path) end
+  if type(value) == "table" then return table_node(pickler, value, path) end
   if type(value) == "function" and debug.getinfo(value, "S").what ~= "C" then
-    return function_node(packer, value)
+    return function_node(pickler, value)
   end
-  if packer.for_digest then return { type(value) } end
+  if pickler.for_digest then return { type(value) } end
   local format = "'%s' is a %s, which cannot be sent to another process: make it inside the "
     .. "function that uses it, or for a shared library, use kiln.library"
   return errors.raise("usage", format, path, tostring(value):gsub(": .*", ""))
 end
 
----@param packer kiln.Packer
+--- Returns a reference to a value, and adds the nodes that the value needs.
+---@param pickler kiln.Pickler
 ---@param value any
----@param path string how the user would name it
+---@param path string how the user would name the value, for an error
 ---@return any
-function reference(packer, value, path)
+function reference(pickler, value, path)
   local kind = type(value)
   if kind == "string" or kind == "number" then return value end
-  if kind == "nil" or kind == "boolean" then return { tostring(value) } end
-  return {
-    node_for(packer, value, function()
-      return describe(packer, value, path)
-    end),
-  }
+  if kind == "nil" or kind == "boolean" then return plain.canonical(value) end
+  local index = node_for(pickler, value, function()
+    return describe(pickler, value, path)
+  end)
+  return { index }
 end
 
 ---@param value any
 ---@param for_digest boolean
----@param recipe_of fun(value: any): any[]?
+---@param reduce fun(value: any): kiln.Reduction?
 ---@param module_of? fun(name: string): any
 ---@return string
-local function encode(value, for_digest, recipe_of, module_of)
-  local packer = {
+local function encode(value, for_digest, reduce, module_of)
+  local pickler = {
     nodes = {},
     indexes = {},
     for_digest = for_digest,
-    recipe_of = recipe_of,
+    reduce = reduce,
     module_of = module_of,
   }
-  return core.encode { reference(packer, value, "a value"), packer.nodes }
+  return core.encode { reference(pickler, value, "a value"), pickler.nodes }
 end
 
----@param modules table<any, string[]> what goes by its name
----@return fun(value: any): any[]?
-local function recipes_with(modules)
+---@param modules table<any, kiln.Reduction> the values that are reduced to their names
+---@return fun(value: any): kiln.Reduction?
+local function reducer_with(modules)
   return function(value)
-    return modules[value] or makers.recipe(value)
+    return modules[value] or reducers.reduce(value)
   end
 end
 
---- Raises an error that names anything which cannot travel.
+--- Returns a value's pickle, or raises an error that names the part that cannot be pickled.
 ---@param value any
 ---@return string
 function M.pack(value)
-  return encode(value, false, recipes_with(makers.modules()))
+  return encode(value, false, reducer_with(reducers.modules()))
 end
 
---- The same in any process for the same code and captured values, whatever their names and lines.
---- Of what cannot travel, only the type counts.
+--- Returns a digest that is the same in any process for the same code and captured values, whatever
+--- their names and line numbers. Of a value that cannot be pickled, only the type counts.
 ---@param value any
----@param opened? any a part of it whose module, if it has one, counts by its code and not its name
----@return string
-function M.digest(value, opened)
-  local modules = makers.modules()
-  local own = modules[opened]
-  for member, recipe in pairs(own and modules or {}) do
-    if recipe[2] == own[2] then modules[member] = nil end
+---@param by_content? any a part of the value. If a module exports it, that module counts by its
+---code and not by its name.
+---@return string digest in hexadecimal
+function M.digest(value, by_content)
+  local modules = reducers.modules_for_digest()
+  local module_name = modules[by_content] and modules[by_content][2]
+  if module_name then
+    for member, reduction in pairs(modules) do
+      if reduction[2] == module_name then modules[member] = nil end
+    end
   end
-  return core.hex(core.hash(encode(value, true, recipes_with(modules))))
+  return core.hex(core.hash(encode(value, true, reducer_with(modules))))
 end
 
---- A digest that follows functions into the modules that they require, with the caller's recipes.
+--- Returns a digest that follows functions into the modules that they require.
 ---@param value any
----@param recipe_of fun(value: any): any[]? gives what stands for a value, if not itself
+---@param reduce fun(value: any): kiln.Reduction? gives what stands for a value, if anything does
 ---@param module_of fun(name: string): any gives what stands for a module
----@return string
-function M.fingerprint(value, recipe_of, module_of)
-  return core.hash(encode(value, true, recipe_of, module_of))
+---@return string digest 16 raw bytes
+function M.fingerprint(value, reduce, module_of)
+  return core.hash(encode(value, true, reduce, module_of))
 end
 
 return M

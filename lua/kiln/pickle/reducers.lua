@@ -1,6 +1,11 @@
--- What cannot be copied to another process, but can be made again there. A recipe is a maker's name
--- and its arguments; kiln.parcels carries it out.
+-- Some values cannot be copied to another process, but can be made again there: modules, loaded
+-- libraries, artifacts, kernels, devices and FFI values. A reducer turns such a value into a
+-- "reduction", which is the name of one of kiln.pickle's constructors followed by its arguments.
+--
+-- Reductions are also hashed into the digests that tuning results and memos are stored under, so
+-- their spelling is a stored format.
 local artifacts = require "kiln.engine.artifacts"
+local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local ffi = require "ffi"
 local library = require "kiln.load.library"
@@ -8,28 +13,33 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
---- Numbers and arrays of them. Other types rest on declarations that the other process lacks.
----@param value any
----@return any[]?
-local function of_cdata(value)
-  local name = dtypes.c_type(value)
-  local dtype = dtypes.find(name:gsub("^const ", ""):match "^([%w_ ]-)%f[%W] ?[^%w_ ]" or name)
+---@alias kiln.Reduction any[]
+
+--- Reduces numbers, arrays of numbers, and their types. Other FFI types depend on declarations that
+--- the other process lacks.
+---@param value ffi.cdata*
+---@return kiln.Reduction?
+local function reduce_cdata(value)
+  local name = ctypes.name(value)
+  local element = name:gsub("^const ", ""):match "^([%w_ ]-)%f[%W] ?[^%w_ ]"
+  local dtype = dtypes.find(element or name)
   if not (dtype and dtype.is_native) then return nil end
-  if tostring(value):find "^ctype<" then return { "ctype", name } end
+  if ctypes.is_type(value) then return { "ctype", name } end
   if name:find "[*(&]" then return nil end
   if name:find "%]$" then return { "array", name, ffi.string(value, ffi.sizeof(value)) } end
   return { "number", name, ffi.string(ffi.new(name .. "[1]", value), dtype.size) }
 end
 
----@param value any
----@return any[]?
-local function of_object(value)
+--- Reduces artifacts, kiln.jit kernels and devices.
+---@param value table
+---@return kiln.Reduction?
+local function reduce_object(value)
   local artifact, output = artifacts.behind(value)
   if artifact then
     local request = artifacts.origin(artifact).request
     return { "artifact", artifact.backend, request, artifact.digest, output }
   end
-  local class = type(value) == "table" and getmetatable(value)
+  local class = getmetatable(value)
   if type(class) ~= "table" then return nil end
   local state = rawget(class, "state") ---@type kiln.JitState?
   if type(state) == "table" and state.definition then
@@ -37,61 +47,107 @@ local function of_object(value)
     spec.file = state.definition.request.file
     return { "kernel", spec, state.definition.cwd or false, state.definition.text }
   end
-  return rawget(value, "driver")
-    and rawget(value, "context")
-    and { "device", value.kind, value.index }
+  if rawget(value, "driver") and rawget(value, "context") then
+    return { "device", value.kind, value.index }
+  end
+  return nil
 end
 
+--- Returns the reduction of a value other than a module or its members, or nil if it has none.
 ---@param value any
----@return any[]?
-function M.recipe(value)
-  if type(value) == "cdata" then return of_cdata(value) end
+---@return kiln.Reduction?
+function M.reduce(value)
+  if type(value) == "cdata" then return reduce_cdata(value) end
   local state, name = library.behind(value)
   if state then return { "library", state.path, state.functions, name } end
-  return type(value) == "table" and of_object(value) or nil
+  if type(value) == "table" then return reduce_object(value) end
+  return nil
 end
 
 ---@param a string
 ---@param b string
 ---@return boolean
 local function is_shorter(a, b)
-  return #a < #b or #a == #b and a < b
+  if #a ~= #b then return #a < #b end
+  return a < b
 end
 
----@param module string
----@param value any
----@param is_c_only? boolean
+--- Whether a module's member is reduced to its name, and not copied.
+---@param module string the module's name
+---@param member any
+---@param is_c_only boolean whether only functions written in C are
 ---@return boolean
-local function is_known_by_name(module, value, is_c_only)
-  local kind = type(value)
+local function is_known_by_name(module, member, is_c_only)
+  local kind = type(member)
   if module == "_G" or is_c_only then
-    return kind == "function" and debug.getinfo(value, "S").what == "C"
+    return kind == "function" and debug.getinfo(member, "S").what == "C"
   end
   return kind == "function" or kind == "userdata" or kind == "table" and module == "kiln"
 end
 
---- A recipe for each loaded module and its functions. Of several names, the shortest is taken.
---- Where any are opened, only kiln's Lua functions get one, since a program may add to LuaJIT's.
----@param opens? fun(module: string): boolean picks those that get none themselves
----@return table<any, string[]>
-function M.modules(opens)
-  local recipes, names = {}, plain.sorted_keys(package.loaded)
-  table.sort(names, is_shorter)
-  for _, name in ipairs(names) do
-    local module, is_opened = package.loaded[name], opens and opens(name)
-    if not is_opened then recipes[module] = recipes[module] or { "module", name } end
-    local is_c_only = is_opened or opens and not tostring(name):find "^kiln%f[.%z]"
-    for field, value in next, type(module) == "table" and module or {} do
-      local is_named = type(field) == "string" and is_known_by_name(name, value, is_c_only)
-      local earlier = is_named and recipes[value]
-      if
-        earlier == nil or earlier and earlier[2] == name and is_shorter(field, earlier[3] or "")
-      then
-        recipes[value] = { "module", name, field }
+--- Adds the members of one module, except those that an earlier module has already named.
+---@param reductions table<any, kiln.Reduction>
+---@param name string
+---@param module table
+---@param is_c_only boolean
+local function name_members(reductions, name, module, is_c_only)
+  for field, member in next, module do
+    if type(field) == "string" and is_known_by_name(name, member, is_c_only) then
+      local earlier = reductions[member]
+      if not earlier or earlier[2] == name and is_shorter(field, earlier[3] or "") then
+        reductions[member] = { "module", name, field }
       end
     end
   end
-  return recipes
+end
+
+---@param modules table<string, any> by name
+---@param is_transparent? fun(name: string): boolean
+---@return table<any, kiln.Reduction>
+local function name_modules(modules, is_transparent)
+  local reductions = {}
+  local names = plain.sorted_keys(modules)
+  table.sort(names, is_shorter)
+  for _, name in ipairs(names) do
+    local module = modules[name]
+    local is_named = not (is_transparent and is_transparent(name))
+    if is_named and not reductions[module] then reductions[module] = { "module", name } end
+    -- A program may add Lua functions of its own to LuaJIT's modules, such as `string`.
+    local is_kilns = is_named and tostring(name):find "^kiln%f[.%z]"
+    local is_c_only = is_transparent ~= nil and not is_kilns
+    if type(module) == "table" then name_members(reductions, name, module, is_c_only) end
+  end
+  return reductions
+end
+
+--- Returns a reduction for each loaded module and each of its functions: { "module", name, field }.
+--- A value with several names gets the shortest, so that the order of loading does not matter.
+---@return table<any, kiln.Reduction>
+function M.modules()
+  return name_modules(package.loaded)
+end
+
+--- Adds the modules that defined kiln's public functions in the first release. A stored digest
+--- names a function such as kiln.device.open after its module, and must still match wherever the
+--- function is defined now. These names are shorter than the present ones, so they are preferred.
+---@param modules table<string, any>
+---@param kiln table the public module
+local function add_first_names(modules, kiln)
+  modules["kiln.device"] = kiln.device
+  modules["kiln.lines"] = kiln.lines
+  modules["kiln.texts"] = kiln.store
+  modules["kiln.files"] =
+    { absolute = kiln.files.absolute, kind = kiln.files.kind, read_text = kiln.files.read }
+end
+
+--- Like `modules`, but with names that are fit to be stored, and not to be required.
+---@param is_transparent? fun(name: string): boolean picks the modules that count by their content,
+---and so get no reduction. If it is given, only kiln's own Lua functions are reduced to names.
+---@return table<any, kiln.Reduction>
+function M.modules_for_digest(is_transparent)
+  local modules = plain.copy(package.loaded)
+  if type(modules.kiln) == "table" then add_first_names(modules, modules.kiln) end
+  return name_modules(modules, is_transparent)
 end
 
 return M

@@ -86,14 +86,14 @@ end
 ---@param options table the options of the launch, such as `grid`
 ---@param place kiln.PythonPlace
 function M.launch(kernel, arguments, count, options, place)
-  local is_halide = kernel.features ~= nil
-  if not is_halide then
+  local is_pipeline = kernel.features ~= nil
+  if not is_pipeline then
     -- A kernel takes false for a null pointer. A pipeline takes nil for an argument's default.
     for i = 1, count do
       if type(arguments[i]) == "nil" then arguments[i] = false end
     end
   end
-  check_strides(arguments, is_halide)
+  check_strides(arguments, is_pipeline)
   add_place(options, device_kind(kernel), place)
   if kernel.check_options then kernel.check_options(options) end
   kernel:launch(options, unpack(arguments, 1, count))

@@ -1,16 +1,17 @@
--- Sending functions, and what they capture, to another process.
+-- Pickling sends functions, with what they capture, to another process, and gives them digests.
+local core = require "kiln.base.core"
 local ffi = require "ffi"
 local kiln = require "kiln"
-local parcels = require "kiln.pickle"
+local pickle = require "kiln.pickle"
 
 local box = require "support.sandbox"(before_each, after_each)
 
 local function elsewhere(action)
-  box:write("parcel", parcels.pack(action))
-  return box:run [[print(require("kiln.pickle").unpack(disk.read "parcel")())]]
+  box:write("pickle", pickle.pack(action))
+  return box:run [[print(require("kiln.pickle").unpack(disk.read "pickle")())]]
 end
 
-describe("a parcel", function()
+describe("a pickle", function()
   it("carries tables with cycles and classes, and upvalues that functions share", function()
     local Counter = {}
     Counter.__index = Counter
@@ -72,9 +73,9 @@ describe("a parcel", function()
     )
   end)
 
-  it("names what cannot travel", function()
+  it("names the part that cannot be pickled", function()
     local settings = { memory = ffi.cast("float *", 16), file = io.stdout }
-    local failure = box.failure(parcels.pack, function()
+    local failure = box.failure(pickle.pack, function()
       return settings
     end)
     assert.matches("'settings.memory' is a cdata<float %*>, which cannot be sent", failure.message)
@@ -91,19 +92,34 @@ describe("a digest", function()
     end]]
 
   local function digest(...)
-    return parcels.digest(loadstring(TEXT:format(...))())
+    return pickle.digest(loadstring(TEXT:format(...))())
   end
 
   it("is the same in other processes, on other lines, and once the code is hot", function()
     local hot = loadstring("\n\n" .. TEXT:format(1, 2))()
     hot(1000)
-    assert.equal(digest(1, 2), parcels.digest(hot))
+    assert.equal(digest(1, 2), pickle.digest(hot))
     box:write("text.lua", TEXT:format(1, 2))
     for _ = 1, 4 do
       assert.equal(
         digest(1, 2),
         box:run [[print(require("kiln.pickle").digest(dofile "text.lua"))]]
       )
+    end
+  end)
+
+  it("names kiln's functions as the first release did, wherever their modules now are", function()
+    local RELEASED = {
+      ["device.open"] = { "kiln.device", "open" },
+      ["files.absolute"] = { "kiln.files", "absolute" },
+      ["files.read"] = { "kiln.files", "read_text" },
+      ["lines.map"] = { "kiln.lines", "map" },
+      ["store.get"] = { "kiln.texts", "get" },
+    }
+    for path, name in pairs(RELEASED) do
+      local group, field = path:match "(.*)%.(.*)"
+      local nodes = { { "made", "module", unpack(name) } }
+      assert.equal(core.hex(core.digest({ 1 }, nodes)), pickle.digest(kiln[group][field]), path)
     end
   end)
 
