@@ -1,4 +1,4 @@
--- The c and cpp backends' options.
+-- These tests check the options of the c and cpp backends.
 local disk = require "support.disk"
 local ffi = require "ffi"
 local kiln = require "kiln"

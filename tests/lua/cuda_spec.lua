@@ -1,4 +1,4 @@
--- What the cuda backend makes, with the real NVRTC and nvcc.
+-- These tests check what the cuda backend builds, with the real NVRTC and nvcc.
 local gpu = require "support.gpu"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -107,7 +107,7 @@ describe("cuda", function()
     assert.is_false(gpu.holds(library, ".text._Z5halvef"))
   end)
 
-  it("refuses what cannot be made", function()
+  it("rejects what cannot be made", function()
     for message, request in pairs {
       ["is like sm_90"] = { arch = "gfx90a" },
       ["is for one arch"] = { arch = { "sm_80", "sm_90" }, output = "cubin" },

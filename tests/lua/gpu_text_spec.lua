@@ -1,4 +1,4 @@
--- What becomes of a user's text in the GPU compilers, two of which hand it to a shell.
+-- A user's text must reach the GPU compilers unchanged, although two of them pass it to a shell.
 local disk = require "support.disk"
 local gpu = require "support.gpu"
 local needing = require("support.toolchains").needing(it, pending)
@@ -10,7 +10,7 @@ for compiler, backend in pairs { nvrtc = "cuda", nvcc = "cuda", hiprtc = "rocm",
   describe(compiler, function()
     local it, build = needing(backend), gpu.builder(backend, compiler)
 
-    it("refuses a signature that is not the kernel's", function()
+    it("rejects a signature that is not the kernel's", function()
       local failure = box.failure(build, { functions = { scale = "void (float *, int)" } })
       assert.matches("the parameters of scale are not those declared", failure.log)
     end)
@@ -67,7 +67,7 @@ for compiler, backend in pairs { nvcc = "cuda", hipcc = "rocm" } do
       assert.matches("_fatbin", gpu.readelf(artifact, "-S"))
     end)
 
-    it("refuses what its shell would run", function()
+    it("rejects what its shell would run", function()
       local command = "touch " .. box:path "ran"
       local requests = {
         { libs = { "$(" .. command .. ")/x.a" } },

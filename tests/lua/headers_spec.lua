@@ -1,4 +1,4 @@
--- Automatic precompiled headers.
+-- These tests check when headers are precompiled, and that doing so changes no result.
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"

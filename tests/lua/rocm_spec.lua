@@ -1,4 +1,4 @@
--- What the rocm backend makes, with the real hipRTC and hipcc.
+-- These tests check what the rocm backend builds, with the real hipRTC and hipcc.
 local gpu = require "support.gpu"
 local kiln = require "kiln"
 local process = require "support.process"

@@ -36,7 +36,7 @@ describe("kernels with their own libstdc++ work side by side, given", function()
   end
 end)
 
-describe("a kernel is refused if it would share statics that a wrapper linked in:", function()
+describe("a kernel is rejected if it would share statics that a wrapper linked in:", function()
   local function wrapper(words)
     local path = box:write("wrapper", ('#!/bin/sh\nexec g++ "$@" %s'):format(words))
     process.run { "chmod", "+x", path }

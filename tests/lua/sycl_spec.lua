@@ -1,4 +1,4 @@
--- The sycl backend, with Intel's compiler and whatever device its runtime finds.
+-- This test runs the sycl backend, with Intel's compiler and whatever device its runtime finds.
 local disk = require "support.disk"
 local toolchains = require "support.toolchains"
 

@@ -1,4 +1,4 @@
--- Compiles through a real distccd.
+-- These tests compile through a real distccd.
 local disk = require "support.disk"
 local fleet = require "support.fleet"
 local it = require("support.toolchains").needing(it, pending) "distcc"
@@ -64,7 +64,7 @@ for _, compiler in ipairs { "g++", "clang++" } do
   end)
 end
 
-it("is used only when asked for, and its results are kept apart", function()
+it("is used only when asked for, and its results are cached apart", function()
   serve()
   assert.equal("1 compiled, sum 1", batch(1))
   assert.equal(0, far_compiles())
@@ -109,7 +109,7 @@ it("sees edited and shadowing headers", function()
   assert_far_compiles(3)
 end)
 
-it("links objects and libraries, and passes on the far compiler's words", function()
+it("links objects and libraries, and passes on the remote compiler's messages", function()
   serve()
   local artifact = kiln.build("c", {
     source = "#include <math.h>\nint n(void); int f(double x) { int idle; return cbrt(x) + n(); }",
@@ -171,7 +171,7 @@ it("has more compiles in flight than this machine has slots", function()
   assert_far_compiles(6)
 end)
 
-it("refuses an object from another version of the compiler, and does not keep it", function()
+it("rejects an object from another version of the compiler, and does not cache it", function()
   serve()
   wrap_far_compiler(
     [[for word; do case $word in *.i) echo 'asm(".ident \"GCC: 1.0\"");' >> $word; esac; done]],
@@ -188,7 +188,7 @@ it("refuses an object from another version of the compiler, and does not keep it
   assert_far_compiles(4)
 end)
 
-it("warns of a server that refuses what compiles here", function()
+it("warns of a server that rejects what compiles here", function()
   serve()
   wrap_far_compiler("", "-fno-such-flag")
   local printed, warnings = batch(1, { KILN_C_DISTCC = 2 })
@@ -196,7 +196,7 @@ it("warns of a server that refuses what compiles here", function()
   assert.matches("^kiln: distcc cannot be used [^\n]*%-fno%-such%-flag[^\n]*\n$", warnings)
 end)
 
-it("is refused a count that is not one, as is any plan that is done elsewhere", function()
+it("rejects a bad count of jobs, as does any plan that is done elsewhere", function()
   local failure = box.failure(kiln.build, "c", { source = "", distcc = -1 })
   assert.matches("'distcc' must be a count", failure.message)
   failure = box.failure(kiln.build, "command", { steps = {}, outputs = {}, elsewhere = {} })

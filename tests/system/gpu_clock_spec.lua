@@ -1,9 +1,9 @@
--- The compilers that run as libraries keep nothing that expands __DATE__, __TIME__ or __TIMESTAMP__.
+-- The compilers that run as libraries cache nothing that expands a macro such as __TIME__.
 local needing = require("support.toolchains").needing(it, pending)
 
 local box = require "support.sandbox"(before_each, after_each)
 
--- `try` builds a kernel that reads a string, and prints how that went and whether it was kept.
+-- `try` builds a kernel that reads a string, and prints how that went and whether it was cached.
 local PRELUDE = [[
   local backend = ...
   local TARGETS = { cuda = { "nvrtc", "sm_90" }, rocm = { "hiprtc", "gfx90a" }, opencl = {} }
@@ -54,7 +54,7 @@ for _, backend in ipairs { "cuda", "rocm", "opencl" } do
       )
     end)
 
-    needing(backend)("keeps a refusal, unless the time had a part in it", function()
+    needing(backend)("caches a failure, unless the time had a part in it", function()
       assert.same(
         { "plain: compile, kept", "timed: compile, gone" },
         run(

@@ -1,4 +1,4 @@
--- Packages, as the programs that have no kiln meet them.
+-- These tests build packages, and use them from programs that have no kiln.
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
@@ -160,7 +160,7 @@ int main(int count, char **words) {
     assert.equal(EXPECTED, process.run { "built/main", "moved, here" })
   end)
 
-  it("follows its files, and hits while they stand", function()
+  it("follows its files, and hits while they are unchanged", function()
     local request = { kernels = { f = returning "N" }, constants = {} }
     request.kernels.f.flags = { "-include", box:write("n.h", "#define N 1") }
     request.constants.a = { file = box:write("a", "a") }
@@ -181,7 +181,7 @@ int main(int count, char **words) {
     end
   end)
 
-  it("refuses a file of constants that is missing, cut short or another build's", function()
+  it("rejects a file of constants that is missing, cut short or another build's", function()
     kiln
       .build("package", { name = "demo", constants = constant("beside", "old").constants })
       :save "old"
@@ -365,7 +365,7 @@ describe("kiln package", function()
     assert.matches("libdemo.so is there too", box:kiln("package", "demo.lua", "-o", "out").stderr)
   end)
 
-  it("refuses sources whose header has endless names, and carries one that has two", function()
+  it("rejects sources whose header has endless names, and carries one that has two", function()
     local function submit(header)
       box:write("inc/n.h", "#ifndef N\n#define N 1\n" .. header .. "#endif\n")
       local kernel = {

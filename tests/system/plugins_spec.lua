@@ -1,4 +1,4 @@
--- The kit for backend authors, and the commands that go with it.
+-- These tests check the tools for backend authors, and the commands that go with them.
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
@@ -114,7 +114,7 @@ describe("a mistake in a plugin", function()
 end)
 
 describe("kiln doctor", function()
-  it("tries the cache, watching and each backend, and says what to install", function()
+  it("tries the cache, tracing and each backend, and says what to install", function()
     local found, status = marks("doctor", "--json")
     assert.same(
       { "ok", "ok", "ok", 0 },
@@ -131,7 +131,7 @@ describe("kiln doctor", function()
     assert.matches("apt install g++", found["backend cpp says"], 1, true)
   end)
 
-  it("sees that watching is impossible", function()
+  it("sees that tracing is impossible", function()
     assert.matches(
       "warn +watching",
       process.run { "strace", "-f", "-o", "/dev/null", disk.kiln, "doctor" }
@@ -189,7 +189,7 @@ describe("kiln build", function()
     assert.is_nil(ran.stdout:find "\200")
   end)
 
-  it("refuses a mistaken command line, and to lose a file", function()
+  it("rejects a mistaken command line, and never loses a file", function()
     box:write("a.c", "int main(void) {}")
     box:write("x/a.c", "")
     box:write("main", "int main(void) {}")
