@@ -11,27 +11,43 @@
 
 enum { SUPERVISOR_FD = 3, CANNOT_START = 127 };
 
-/* Where the parts of a message lie on Lua's stack. A "run" message has these fields and then the
- * step's arguments. The only field of a "wait" message is a pid. */
+/* The positions of a message's words. A "run" message has these, and then the step's arguments. The
+ * only field of a "wait" message is a pid. */
 enum { VERB = 1, COUNT, FOLDER, HOME, STDIN_PATH, STDOUT_PATH, STDERR_PATH, FIRST_ARGUMENT };
 enum { PID = COUNT + 1 };
 
-/* Pushes the next NUL-terminated word. The worker exits when the supervisor closes the socket. */
-static void push_word(lua_State *L, FILE *socket) {
+/* The current message is a list of words, at this place on Lua's stack. */
+enum { MESSAGE = 1 };
+
+/* Returns a word of the message, or "" if the message is shorter. */
+static const char *word_at(lua_State *L, int position) {
+  lua_rawgeti(L, MESSAGE, position);
+  const char *word = luaL_optstring(L, -1, "");
+  lua_pop(L, 1);
+  return word;
+}
+
+static int number_at(lua_State *L, int position) {
+  return (int)strtol(word_at(L, position), NULL, 10);
+}
+
+/* Reads the next NUL-terminated word. The worker exits when the supervisor closes the socket. */
+static void receive_word(lua_State *L, FILE *socket, int position) {
   char *word = NULL;
   size_t capacity = 0;
-  luaL_checkstack(L, 1, "a step has too many arguments");
   if (getdelim(&word, &capacity, '\0', socket) < 0 || feof(socket)) exit(EXIT_SUCCESS);
   lua_pushstring(L, word);
+  lua_rawseti(L, MESSAGE, position);
   free(word);
 }
 
-/* Replaces the stack with the parts of the next message. */
 static void receive_message(lua_State *L, FILE *socket) {
   lua_settop(L, 0);
-  push_word(L, socket);
-  push_word(L, socket);
-  for (lua_Integer left = lua_tointeger(L, COUNT); left > 0; left--) push_word(L, socket);
+  lua_newtable(L);
+  receive_word(L, socket, VERB);
+  receive_word(L, socket, COUNT);
+  int last = COUNT + number_at(L, COUNT);
+  for (int position = COUNT + 1; position <= last; position++) receive_word(L, socket, position);
 }
 
 static void redirect(int stream, const char *path, int flags) {
@@ -43,21 +59,20 @@ static void redirect(int stream, const char *path, int flags) {
 /* Gives a new fork the process group, streams, folder and variables of its step. */
 static void become_step(lua_State *L) {
   setpgid(0, 0);
-  redirect(STDIN_FILENO, luaL_checkstring(L, STDIN_PATH), O_RDONLY);
-  redirect(STDOUT_FILENO, luaL_checkstring(L, STDOUT_PATH), O_WRONLY);
-  redirect(STDERR_FILENO, luaL_checkstring(L, STDERR_PATH), O_WRONLY);
-  if (chdir(luaL_checkstring(L, FOLDER)) != 0) _exit(CANNOT_START);
-  setenv("HOME", luaL_checkstring(L, HOME), 1);
-  setenv("TMPDIR", luaL_checkstring(L, HOME), 1);
+  redirect(STDIN_FILENO, word_at(L, STDIN_PATH), O_RDONLY);
+  redirect(STDOUT_FILENO, word_at(L, STDOUT_PATH), O_WRONLY);
+  redirect(STDERR_FILENO, word_at(L, STDERR_PATH), O_WRONLY);
+  if (chdir(word_at(L, FOLDER)) != 0) _exit(CANNOT_START);
+  setenv("HOME", word_at(L, HOME), 1);
+  setenv("TMPDIR", word_at(L, HOME), 1);
 }
 
 static void push_arguments(lua_State *L) {
-  int last = lua_gettop(L);
-  luaL_checkstack(L, 2, "a step has too many arguments");
+  int last = (int)lua_objlen(L, MESSAGE);
   lua_newtable(L);
-  for (int i = FIRST_ARGUMENT; i <= last; i++) {
-    lua_pushvalue(L, i);
-    lua_rawseti(L, -2, i - FIRST_ARGUMENT + 1);
+  for (int position = FIRST_ARGUMENT; position <= last; position++) {
+    lua_rawgeti(L, MESSAGE, position);
+    lua_rawseti(L, -2, position - FIRST_ARGUMENT + 1);
   }
 }
 
@@ -71,12 +86,12 @@ static int fork_for_steps(lua_State *L) {
   for (;;) {
     int answer = 0;
     receive_message(L, socket);
-    const char *verb = lua_tostring(L, VERB);
+    const char *verb = word_at(L, VERB);
     if (kiln__equal(verb, "run")) {
       answer = fork();
       if (answer == 0) break;
     } else if (kiln__equal(verb, "wait")) {
-      (void)TEMP_FAILURE_RETRY(waitpid((pid_t)lua_tointeger(L, PID), &answer, 0));
+      (void)TEMP_FAILURE_RETRY(waitpid(number_at(L, PID), &answer, 0));
     }
     dprintf(SUPERVISOR_FD, "%d\n", answer);
   }

@@ -39,10 +39,9 @@ local EXIT_SECONDS = 4 -- The host waits a little longer than this for the helpe
 -- same batch mostly ask for different leases.
 local SHUFFLE_SECONDS = 10
 
---- A "submit" or "fetch" request. The last six fields are only for a "submit".
----@class kiln.RemoteRequest: kiln.LeasedLookup
+--- A "submit" or "fetch" request. The fields from `future` on are only for a "submit".
+---@class kiln.RemoteRequest: kiln.LeasedLookup, kiln.Query
 ---@field id number
----@field takes_declared boolean whether an entry whose inputs were only declared will do
 ---@field is_closed? boolean whether it has had its reply, or has been cancelled
 ---@field future? kiln.Future of the runner's reply, once it is running
 ---@field job? string the job's message
