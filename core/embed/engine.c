@@ -505,7 +505,7 @@ void kiln_return(kiln_reply *reply, const kiln_value *value) {
 }
 
 void kiln_raise(kiln_reply *reply, const char *message) {
-  kiln__put_name(begin_reply(reply, false), message);
+  kiln__put_required_text(begin_reply(reply, false), message);
 }
 
 /* Returns the callback's reply, which is empty if memory ran out. */
@@ -711,7 +711,7 @@ kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer 
 kiln_job *kiln_run(kiln_engine *engine, const char *script, const kiln_value *arguments,
                    size_t count) {
   kiln__buffer rest = {0};
-  kiln__put_name(&rest, script);
+  kiln__put_required_text(&rest, script);
   kiln__put_arguments(&rest, arguments, count);
   return kiln__enqueue_job(engine, "run", &rest, NULL);
 }

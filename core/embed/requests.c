@@ -19,7 +19,7 @@ struct kiln_request {
 kiln_request *kiln_request_new(const char *backend) {
   kiln_request *request = calloc(1, sizeof *request);
   if (!request) return NULL;
-  kiln__put_name(&request->encoded, backend);
+  kiln__put_required_text(&request->encoded, backend);
   request->edits = kiln__open_list(&request->encoded);
   return request;
 }
@@ -28,7 +28,7 @@ kiln_request *kiln_request_new(const char *backend) {
 static size_t open_edit(kiln_request *request, const char *verb, const char *option) {
   size_t edit = kiln__open_list(&request->encoded);
   kiln__put_text(&request->encoded, verb);
-  kiln__put_name(&request->encoded, option);
+  kiln__put_required_text(&request->encoded, option);
   return edit;
 }
 
@@ -36,7 +36,7 @@ static void edit_with_text(kiln_request *request, const char *verb, const char *
                            const char *text) {
   if (!request) return;
   size_t edit = open_edit(request, verb, option);
-  kiln__put_name(&request->encoded, text);
+  kiln__put_required_text(&request->encoded, text);
   kiln__close_list(&request->encoded, edit);
 }
 

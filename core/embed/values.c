@@ -108,7 +108,7 @@ void kiln__put_value(kiln__buffer *out, const kiln_value *value) {
   put_nested(out, value ? value : &(kiln_value){.type = KILN_NIL}, 0);
 }
 
-void kiln__put_name(kiln__buffer *out, const char *text) {
+void kiln__put_required_text(kiln__buffer *out, const char *text) {
   if (text)
     kiln__put_text(out, text);
   else

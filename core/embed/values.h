@@ -21,7 +21,7 @@ void *kiln__take_address(kiln__reader *in);
 /* Appends a value. NULL stands for nil. */
 void kiln__put_value(kiln__buffer *out, const kiln_value *value);
 /* Appends a text that is required, so NULL is a mistake. */
-void kiln__put_name(kiln__buffer *out, const char *text);
+void kiln__put_required_text(kiln__buffer *out, const char *text);
 /* Appends a list of the values and then their count, which Lua needs if the last ones are nil. */
 void kiln__put_arguments(kiln__buffer *out, const kiln_value *values, size_t count);
 
