@@ -112,6 +112,7 @@ describe("a digest", function()
     local RELEASED = {
       ["device.open"] = { "kiln.device", "open" },
       ["files.absolute"] = { "kiln.files", "absolute" },
+      ["files.kind"] = { "kiln.core", "kind" },
       ["files.read"] = { "kiln.files", "read_text" },
       ["lines.map"] = { "kiln.lines", "map" },
       ["store.get"] = { "kiln.texts", "get" },

@@ -136,8 +136,8 @@ local function add_first_names(modules, kiln)
   modules["kiln.device"] = kiln.device
   modules["kiln.lines"] = kiln.lines
   modules["kiln.texts"] = kiln.store
-  modules["kiln.files"] =
-    { absolute = kiln.files.absolute, kind = kiln.files.kind, read_text = kiln.files.read }
+  modules["kiln.files"] = { absolute = kiln.files.absolute, read_text = kiln.files.read }
+  modules["kiln.core"] = { kind = kiln.files.kind }
 end
 
 --- Like `modules`, but with names that are fit to be stored, and not to be required.
