@@ -1,8 +1,11 @@
--- kiln's public interface. docs/reference/lua.md describes it.
+-- This is kiln's public interface, which docs/reference/lua.md describes. It gathers functions from
+-- the layers below, and joins the optional features to the engine. Every process loads this file,
+-- so a feature that a cache hit does not need is loaded when it is first called.
 require "kiln.base.loader"
 
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
+local blobs = require "kiln.store.blobs"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local engine = require "kiln.engine"
@@ -16,18 +19,19 @@ local lines = require "kiln.base.lines"
 local plain = require "kiln.base.plain"
 local scopes = require "kiln.base.scopes"
 local tasks = require "kiln.async.tasks"
-local texts = require "kiln.store.blobs"
 
---- No step reads what a plan reads for itself, so a bundle that is being recorded is told of it.
+--- Implements kiln.files.read. Tracing cannot see what a plan reads for itself, so a bundle that is
+--- being recorded is told of the file.
 ---@param path string
 ---@return string
 local function read_text(path)
-  local text, on_read = files.read_text(path), scopes.current().on_read
+  local text = files.read_text(path)
+  local on_read = scopes.current().on_read
   if on_read then on_read(files.absolute(path)) end
   return text
 end
 
---- The same goes for a file that a plan seeks and does not find.
+--- Implements kiln.files.kind. A bundle that is being recorded is told of a file that is absent.
 ---@param path string
 ---@return string? kind
 ---@return string? reason
@@ -39,7 +43,6 @@ local function kind_of(path)
   return nil, reason
 end
 
--- Bundles and remote caches are loaded only if they are used.
 extensions.add_resolver(function()
   if config.values.bundle or config.values.record then return require "kiln.bundle" end
 end)
@@ -71,7 +74,7 @@ local kiln = {
   close = library.close,
 
   hash = plain.hash,
-  store = { get = texts.get, put = texts.put },
+  store = { get = blobs.get, put = blobs.put },
   which = files.which,
   files = { absolute = files.absolute, kind = kind_of, read = read_text },
   lines = { map = lines.map, translate = lines.translate },
@@ -87,37 +90,35 @@ local kiln = {
 }
 
 --- Submits a request and waits for it.
----@param backend string
----@param request table
+---@param backend string the backend's name, such as "cpp"
+---@param request table the backend's options, such as `source` and `flags`
 ---@return kiln.Artifact
 function kiln.build(backend, request)
   return engine.submit(backend, request):wait()
 end
 
 --- Submits a request, waits for it and loads it.
----@param backend string
----@param request table
----@return any
+---@param backend string the backend's name, such as "cpp"
+---@param request table the backend's options, such as `source` and `functions`
+---@return any loaded what the backend makes of the outputs, such as a table of functions
 function kiln.load(backend, request)
   return artifacts.load_verified(kiln.build(backend, request))
 end
 
--- The modules behind these are loaded when they are first called.
-
---- Why a request would miss: a line for each thing that changed. Empty for a hit.
----@param backend string
----@param request table
----@return string[]
+--- Says why a request would be a cache miss, and builds nothing.
+---@param backend string the backend's name
+---@param request table the backend's options
+---@return string[] reasons a line for each thing that changed; empty for a cache hit
 function kiln.explain(backend, request)
   return require "kiln.engine.dry_run"(backend, request)
 end
 
---- The value of `compute(sizes)`, from the cache if a variant's guard holds for these sizes.
----@param key any plain data and artifacts: all else that the value depends on
----@param sizes kiln.Sizes
----@param compute fun(sizes: kiln.Sizes): any, kiln.Guard?
----@return any
----@return kiln.MemoReport
+--- Returns `compute(sizes)`, from the cache if a stored value's guard holds for these sizes.
+---@param key any plain data and artifacts that cover all else that the value depends on
+---@param sizes kiln.Sizes named numbers that guards may test
+---@param compute fun(sizes: kiln.Sizes): any, kiln.Guard? returns the value, and when it is valid
+---@return any value
+---@return kiln.MemoReport report whether it was a hit, and the time that it saved
 ---@overload fun(key: any, compute: fun(): any): any, kiln.MemoReport
 function kiln.memo(key, sizes, compute)
   return require "kiln.memo"(key, sizes, compute)
@@ -136,44 +137,44 @@ local function add_tune_method()
   require("kiln.kernel.jit").methods.tune = tune_kernel
 end
 
---- A kernel that is called as `kernel[grid](...)`, and specialised to its arguments.
----@param spec kiln.JitSpec
+--- Defines a kernel that is called as `kernel[grid](...)`, and is specialised to its arguments.
+---@param spec kiln.JitSpec the backend, the source and the parameters
 ---@return kiln.JitKernel
 function kiln.jit(spec)
   add_tune_method()
   return require("kiln.kernel.jit").define(spec)
 end
 
---- Kernel source with parameters, loops and conditions, for any layout of its arguments.
----@param spec kiln.TemplateSpec
+--- Defines kernel source with parameters, loops and conditions, for any layout of its arguments.
+---@param spec kiln.TemplateSpec the backend, the template's text, and its inputs and outputs
 ---@return kiln.Template
 function kiln.template(spec)
   add_tune_method()
   return require("kiln.kernel.template").define(spec)
 end
 
---- Finds the fastest of some candidates that is also right.
----@param spec kiln.TuneSpec
+--- Autotunes: finds the fastest candidate whose results are right.
+---@param spec kiln.TuneSpec the candidates, the arguments to run them on, and a reference
 ---@return kiln.Tuning
 function kiln.tune(spec)
   return require("kiln.tune").run(spec)
 end
 
---- A function that picks among equivalent candidates when it is first called.
----@param spec kiln.TuneSpec
+--- Returns a function that autotunes among equivalent candidates when it is first called.
+---@param spec kiln.TuneSpec as for kiln.tune
 ---@return kiln.Multi
 function kiln.multi(spec)
   return require("kiln.tune.dispatchers").multi(spec)
 end
 
---- A function that calls whichever choice was tuned for the nearest shapes.
----@param choices (kiln.Tuning|kiln.Hinted)[]
+--- Returns a function that calls whichever choice was tuned for the shapes nearest its arguments'.
+---@param choices (kiln.Tuning|kiln.Hinted)[] results of kiln.tune, or functions with their shapes
 ---@return kiln.Nearest
 function kiln.nearest(choices)
   return require("kiln.tune.dispatchers").nearest(choices)
 end
 
---- The winners that are stored: list, export, import, pin, unpin and forget.
+--- Manages the stored results of autotuning, with list, export, import, pin, unpin and forget.
 ---@type kiln.Winners
 kiln.winners = setmetatable({}, {
   __index = function(_, name)
@@ -206,22 +207,23 @@ setmetatable(kiln.util, {
   end,
 })
 
---- One description of an FFI array or pointer, a buffer or a DLPack tensor; perhaps laid out anew.
----@param memory ffi.cdata*|kiln.Buffer|kiln.Tensor|string or a type, for new memory
----@param layout? kiln.TensorLayout
+--- Describes memory as a tensor, without copying it, or allocates a new tensor.
+---@param memory ffi.cdata*|kiln.Buffer|kiln.Tensor|string an FFI array or pointer, a buffer or a
+---DLPack tensor; or the name of a type, for new memory
+---@param layout? kiln.TensorLayout the shape and strides, in place of the memory's own
 ---@return kiln.Tensor
 function kiln.tensor(memory, layout)
   return require("kiln.kernel.tensors").new(memory, layout)
 end
 
---- The type of number that a name means: "fp32", "float32" and "float" are one.
----@param name string
+--- Returns the type of number that a name means.
+---@param name string any usual spelling: "fp32", "float32" and "float" are the same type
 ---@return kiln.Dtype
 function kiln.dtype(name)
   return require("kiln.kernel.dtypes").get(name)
 end
 
---- Runs a program in the pool, uncached, and waits for it.
+--- Runs a program in one of the runner's slots, uncached, and waits for it.
 ---@param command table its argument list, and options such as stdin, cwd, env and timeout
 ---@return kiln.Ran
 function kiln.run(command)
@@ -229,15 +231,15 @@ function kiln.run(command)
 end
 
 --- Prepares what requests like this one will need: a worker, or a precompiled header.
----@param backend string
----@param request table
----@return kiln.Future
+---@param backend string the backend's name
+---@param request table a request like the ones to come; it is not built
+---@return kiln.Future future of whether anything is now ready
 function kiln.warm(backend, request)
   return require("kiln.engine.commands").warm(backend, request)
 end
 
---- Makes this process a warm worker. It does not return.
----@param job fun(...: string): integer?
+--- Makes this process a warm worker, which forks for each step. It does not return.
+---@param job fun(...: string): integer? takes a step's arguments, and returns its exit status
 function kiln.serve(job)
   require "kiln.engine.worker"(job)
 end

@@ -17,11 +17,23 @@ typedef struct {
   int status;
 } invocation;
 
+/* LuaJIT collects whenever its heap has doubled, so a small script would spend a tenth of its time
+ * collecting a few hundred kilobytes. The first collection waits for a heap of about this size. */
+enum { FIRST_COLLECTION_KILOBYTES = 4096 };
+
+static void delay_first_collection(lua_State *L) {
+  int percent = 100 * FIRST_COLLECTION_KILOBYTES / lua_gc(L, LUA_GCCOUNT, 0);
+  int usual = lua_gc(L, LUA_GCSETPAUSE, percent);
+  lua_gc(L, LUA_GCRESTART, -1); /* With -1, LuaJIT sets the next threshold from the pause. */
+  lua_gc(L, LUA_GCSETPAUSE, usual);
+}
+
 /* Runs under lua_cpcall, so that a Lua error is printed and does not abort the process. */
 static int run(lua_State *L) {
   invocation *call = lua_touserdata(L, 1);
   char program[PATH_MAX];
   luaL_openlibs(L);
+  delay_first_collection(L);
   if (!realpath("/proc/self/exe", program)) return luaL_error(L, "cannot read /proc/self/exe");
   if (luaL_loadbuffer(L, START, sizeof START - 1, "=kiln")) return lua_error(L);
   lua_pushstring(L, program);

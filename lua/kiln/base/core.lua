@@ -88,18 +88,24 @@
 ---@field survey_logs fun(self: kiln.Store, kind: string): string
 ---Returns the encoded name, size and modification time of each log of a kind.
 
+--- The connection to a runner, or to another process that takes a runner's messages.
 ---@class kiln.Runner
 ---@field send fun(self: kiln.Runner, message: string): boolean
 ---@field receive fun(self: kiln.Runner, seconds: number): string?, boolean message, lost
 ---@field stop fun(self: kiln.Runner)
 ---@field descriptor fun(self: kiln.Runner): integer
 
+--- A shared library that has been loaded.
 ---@class kiln.Handle
 ---@field symbol fun(self: kiln.Handle, name: string): lightuserdata?
+---Returns the address of a symbol that the library itself defines.
 ---@field reaches fun(self: kiln.Handle, name: string): boolean
+---Says whether the library, or any that it needs, defines a symbol.
 ---@field mentions fun(self: kiln.Handle, name: string): boolean
+---Says whether a name is in the library's table of dynamic strings.
 ---@field pin fun(self: kiln.Handle, name: string)
----@field adopt_openmp fun(self: kiln.Handle): boolean
+---Keeps whichever library defines a symbol loaded for the life of the process.
+---@field adopt_openmp fun(self: kiln.Handle): boolean See core/loader/openmp.h.
 ---@field close fun(self: kiln.Handle)
 
 --- A read-only file in memory, at /proc/self/fd/DESCRIPTOR until it is closed or collected.
@@ -110,27 +116,30 @@
 ---@class kiln.Core
 ---@field version string
 ---@field prefix string where kiln is installed
----@field helper string
+---@field helper string the path of kiln-runner
 ---@field encode fun(items: table): string
+---Encodes strings, numbers and lists, as core/base/wire.h says.
 ---@field decode fun(encoded: string): table
 ---@field encode_message fun(items: table): string Like `encode`, but it also takes booleans, and
 ---tables whose field `wire` is "nil", "integer", "map" or "extension". See core/lua/codec.c.
 ---@field decode_message fun(encoded: string, revive: function): ... Returns each item. `revive`
 ---gets the name and items of each extension, and "integer" and the bytes of a large integer.
----@field flatten fun(value: any): any[], boolean, any Nested lists as one, without nil and false;
----whether its items are all strings without NULs; and any key that it left out, as being no index.
+---@field flatten fun(value: any): any[], boolean, any
+---Joins nested lists into one, without nil and false. It also returns whether all the items are
+---strings without NULs, and any key that it left out for not being an index.
 ---@field hash fun(bytes: string): string
----@field digest fun(...: any): string The hash of their encoding.
+---@field digest fun(...: any): string Hashes the encoding of its arguments.
 ---@field hex fun(digest: string): string
----@field now fun(): number
+---@field now fun(): number seconds on a steady clock
 ---@field time fun(): number seconds since 1970
 ---@field sleep fun(seconds: number)
 ---@field wait_readable fun(descriptors: integer[], seconds: number)
 ---Waits until one is readable, the time is up or a signal comes.
 ---@field pid fun(): integer
----@field as_utf8 fun(bytes: string): string with U+FFFD for each byte that is not
+---@field as_utf8 fun(bytes: string): string Replaces each byte that is not UTF-8 with U+FFFD.
 ---@field make_parents fun(path: string): boolean?, string
----@field make_private_file fun(path: string): boolean?, string an empty one, in place of any
+---@field make_private_file fun(path: string): boolean?, string
+---Makes an empty file that only this user can read, in place of any that is there.
 ---@field make_executable fun(path: string): boolean?, string
 ---@field descriptor_limit fun(): integer how many descriptors the process may have open
 ---@field user fun(): integer
@@ -143,7 +152,7 @@
 ---@field stat_hash fun(path: string, will_read?: boolean): string?
 ---Returns a hash that any change to a file will change, or nil if timestamps cannot promise that.
 ---@field cpu_leaf fun(leaf: integer, subleaf: integer): integer, integer, integer, integer
----The words that CPUID or getauxval gives.
+---Returns the words that CPUID or getauxval gives.
 ---@field cpu_state fun(): integer XCR0, or 0
 ---@field kind fun(path: string): ("file"|"program"|"folder"|"special")?, string
 ---@field is_on_network fun(path: string): boolean
@@ -156,7 +165,7 @@
 ---Makes a memfd that nothing can change, or returns nil, the reason and errno. The name is only a
 ---label in /proc, of at most 249 bytes.
 ---@field open_store fun(folder: string, helper: string, nested: boolean): kiln.Store?, string, any
----The store, its root and whether it is writable; or nil, the reason and errno.
+---Returns the store, its root and whether it is writable; or nil, the reason and errno.
 ---@field open_pack fun(path: string): { load: fun(self: any, module: string): function? }
 ---@field output_matches fun(path: string, digest: string): boolean
 ---@field start_runner fun(program: string, ...: string): kiln.Runner?, string
@@ -164,8 +173,8 @@
 ---Serves as a warm worker. It returns only in the fork for a step, with the step's arguments.
 ---@field exit_step fun(status: integer) Flushes the streams and ends that fork.
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
----The handle and whether it stands alone; or nil, a problem, and its subject. The problem is
----"unloadable", "outdated", "shadowed" or "shared".
+---Returns the handle and whether the library needs no other; or nil, a problem and its subject. The
+---problem is "unloadable", "outdated", "shadowed" or "shared".
 ---@field is_library_loaded fun(path: string): boolean
 ---Whether the dynamic loader has a library by this name, whichever file is there now.
 ---@field replace_needed fun(elf: string, from: string, to: string): string?

@@ -1,16 +1,19 @@
--- Dynamic scopes: what a piece of code, and every task that it starts, runs under.
+-- A scope holds state that applies to a piece of code and to every task that it starts, such as the
+-- settings that kiln.config.patch has changed. Tasks take turns, so a global variable would leak
+-- from one to another; each coroutine has its own scope instead. A scope is never changed in place.
 local core = require "kiln.base.core"
 local lines = require "kiln.base.lines"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
+--- A request that a memo's function has made.
 ---@class kiln.Made
 ---@field future kiln.Future
 ---@field backend kiln.Backend
 ---@field request kiln.Request
 ---@field given? table a copy of what the caller wrote, before it was checked and planned
----@field patch? table
+---@field patch? table the settings that were patched
 
 --- A copy of a host's environment.
 ---@class kiln.Variables
@@ -20,14 +23,16 @@ local M = {}
 ---@class kiln.Scope
 ---@field patch? table<string, any> settings that are patched
 ---@field used? kiln.Made[] where a memo collects the requests made
----@field stages? kiln.Artifact[] with a bundle, what the plan that is running has built
----@field on_read? fun(path: string) in a recording, told of each file that a plan reads
----@field on_absence? fun(path: string) and of each that it seeks and does not find
+---@field stages? kiln.Artifact[] with a bundle, collects what the running plan has built
+---@field on_read? fun(path: string) in a recording, is told of each file that a plan reads
+---@field on_absence? fun(path: string) is told of each file that a plan does not find
 ---@field variables? kiln.Variables in a host, its environment when it asked for this work
 
-local MAIN = {}
+local MAIN = {} -- This stands for the main coroutine, which Lua 5.1 cannot name.
 local scopes = setmetatable({ [MAIN] = {} }, { __mode = "k" }) ---@type table<any, kiln.Scope>
-local innermost = MAIN ---@type any the task whose own coroutines have no scope but its
+
+-- This is the coroutine of the task that is running. Coroutines that a user makes share its scope.
+local innermost = MAIN ---@type any
 
 ---@return kiln.Scope
 function M.current()
@@ -62,11 +67,12 @@ end
 ---@return any ...
 function M.resume(thread, scope, ...)
   local outer = innermost
-  innermost, scopes[thread] = thread, scope or scopes[thread]
+  innermost = thread
+  if scope then scopes[thread] = scope end
   return leave(outer, coroutine.resume(thread, ...))
 end
 
---- Lets go of the scope of a coroutine that has no more to do in it.
+--- Lets go of the scope of a coroutine that has ended.
 ---@param thread thread
 function M.forget(thread)
   scopes[thread] = nil
@@ -82,16 +88,18 @@ local function restore(thread, outer, ok, ...)
   return ...
 end
 
---- Calls `body(...)` in the current scope with one field changed. An error has to be caught to
---- change it back, so a string is given its traceback first.
----@param field string
+--- Calls `body(...)` in a copy of the current scope that has one field changed. An error must be
+--- caught to restore the scope, so it is given its traceback before the stack is unwound.
+---@param field string a field of kiln.Scope
 ---@param value any
 ---@param body function
 ---@return any ...
 function M.with(field, value, body, ...)
-  local thread, current = coroutine.running() or MAIN, M.current()
-  local outer, scope = scopes[thread], plain.copy(current)
-  scopes[thread], scope[field] = scope, value
+  local thread = coroutine.running() or MAIN
+  local outer = scopes[thread]
+  local scope = plain.copy(M.current())
+  scope[field] = value
+  scopes[thread] = scope
   return restore(thread, outer, xpcall(body, lines.traceback, ...))
 end
 
