@@ -93,10 +93,12 @@ local function prepare(kernel, launch)
   return device, global, profile
 end
 
+-- kiln.jit's launches are checked too. The loop in `check_launch` ends one trace and begins
+-- another, so that a call with many arguments fits LuaJIT's limits, and takes half the time.
 local LAUNCH = [[
 local arguments, prepare = ...
 return function(kernel, launch, $parameters)
-  $check_launch
+  arguments.check_launch(launch)
   local parameters, options = kernel.metadata.parameters, kernel.options
   local device, global_scratch, profile_scratch = prepare(kernel, launch)
   $take_listed
@@ -183,22 +185,20 @@ local launch_methods = {} ---@type table<string, function> by their code, which 
 
 --- Returns a kernel's `launch` method.
 ---@param metadata kiln.TritonMetadata
----@param is_for_jit boolean whether to leave out the checks that kiln.jit has already made
+---@param checks_multiples boolean whether to check the arguments that must be multiples
 ---@return function
-local function launch_method(metadata, is_for_jit)
+local function launch_method(metadata, checks_multiples)
   local names, count = argument_names(metadata.parameters)
   local parts = codegen.launch_parts(count)
-  parts.check_launch = is_for_jit and "" or "arguments.check_launch(launch)"
-  parts.checks = check_code(metadata.parameters, names, not is_for_jit)
+  parts.checks = check_code(metadata.parameters, names, checks_multiples)
   parts.values = value_code(metadata, names)
   local code = codegen.fill(LAUNCH, parts)
   launch_methods[code] = launch_methods[code] or codegen.compile("launch", code)(arguments, prepare)
   return launch_methods[code]
 end
 
---- Returns a copy of a kernel for kiln.jit, which chose the kernel by its arguments' alignment, and
---- which makes the launch's table itself. Checking those again would make a launch with many
---- arguments too long for LuaJIT to compile.
+--- Returns a copy of a kernel for kiln.jit, which chose the kernel by its arguments' alignment.
+--- Checking that again would make a launch with many arguments too long for LuaJIT to compile.
 ---@param kernel kiln.TritonKernel
 ---@return kiln.TritonKernel
 function M.for_jit(kernel)
@@ -206,7 +206,7 @@ function M.for_jit(kernel)
   for field, value in pairs(kernel) do
     copy[field] = value
   end
-  copy.launch = launch_method(kernel.metadata, true)
+  copy.launch = launch_method(kernel.metadata, false)
   return copy
 end
 
@@ -241,7 +241,7 @@ function M.load(kind, bytes, metadata)
     name = metadata.name,
     metadata = metadata,
     binary = binary,
-    launch = launch_method(metadata, false),
+    launch = launch_method(metadata, true),
     needs_device = scratch.size(metadata, 1) > 0 or signature:find "kiln_tensor_map" ~= nil,
     options = {
       grid = { 1, 1, 1 },
