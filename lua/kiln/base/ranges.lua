@@ -84,7 +84,7 @@ end
 ---@param most? number the default is 2^53
 ---@return boolean
 function M.is_integer(value, least, most)
-  if type(value) ~= "number" or floor(value) ~= value then return false end
+  if type(value) ~= "number" or value % 1 ~= 0 then return false end
   return value >= (least or -2 ^ 53) and value <= (most or 2 ^ 53)
 end
 

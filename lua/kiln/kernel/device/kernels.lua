@@ -14,6 +14,7 @@ jit.on(true, true)
 
 local M = {}
 
+local SIZE_MAX = 2 ^ 32 - 1 -- Drivers take each size as an unsigned int.
 local is_integer = ranges.is_integer
 
 --- A binary, and whatever else a driver needs to say why it will not load.
@@ -161,11 +162,13 @@ function Kernel.check_options(launch)
   end
 end
 
---- Whether a value can be one dimension of a grid, a block or a cluster.
----@param size any
+--- Whether three values can be the dimensions of a grid, a block or a cluster.
+---@param x any
+---@param y any
+---@param z any
 ---@return boolean
-local function is_extent(size)
-  return (is_integer(size, 0, 2 ^ 32 - 1))
+local function are_dimensions(x, y, z)
+  return is_integer(x, 0, SIZE_MAX) and is_integer(y, 0, SIZE_MAX) and (is_integer(z, 0, SIZE_MAX))
 end
 
 --- Returns the three dimensions of a number or a list. The first is false if the list is too long.
@@ -234,7 +237,7 @@ local function attributes_of(kernel, launch)
   if not kernel.driver.has_launch_attributes then
     local format = "a launch on %s cannot have a `cluster`, be `cooperative` or `overlap`"
     errors.raise("usage", format, kernel.module.kind)
-  elseif not (is_extent(x) and is_extent(y) and is_extent(z)) then
+  elseif not are_dimensions(x, y, z) then
     errors.raise("usage", "to launch %s, cluster must be one to three whole numbers", kernel.name)
   end
   attributes.x, attributes.y, attributes.z = x, y, z
@@ -253,9 +256,11 @@ local function queue(kernel, launch, context, device)
   local shared = launch.shared or 0
   local x, y, z = dimensions(launch.grid)
   local w, h, d = dimensions(launch.block)
-  local is_grid = is_extent(x) and is_extent(y) and is_extent(z)
-  local is_block = is_extent(w) and is_extent(h) and is_extent(d)
-  if not (is_grid and is_block and is_extent(shared)) then reject_dimensions(kernel, launch) end
+  if
+    not (are_dimensions(x, y, z) and are_dimensions(w, h, d) and is_integer(shared, 0, SIZE_MAX))
+  then
+    reject_dimensions(kernel, launch)
+  end
   local stream = objects.handle_of(launch.stream, "stream")
 
   local count = kernel.launches
