@@ -124,7 +124,7 @@ function kiln.memo(key, sizes, compute)
   return require "kiln.memo"(key, sizes, compute)
 end
 
---- Implements `kernel:tune`, which docs/guides/tuning.md describes.
+--- Implements `kernel:tune`, which docs/reference/tuning.md describes.
 ---@param kernel kiln.JitKernel
 ---@param spec kiln.TunedSpec the constants to choose, and how to benchmark them
 ---@return kiln.JitKernel tuned a kernel that chooses those constants itself

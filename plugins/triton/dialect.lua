@@ -1,5 +1,5 @@
 -- Writes Triton's Python for kiln.template. A tile's indices are blocks of numbers, where in C they
--- are loop variables. docs/guides/templates.md says what each field of a dialect must give.
+-- are loop variables. docs/reference/backends.md says what each field of a dialect must give.
 local kiln = require "kiln"
 local text = require "kiln.plugins.lib.jit.text"
 

@@ -13,7 +13,7 @@ local plain = require "kiln.base.plain"
 
 local M = {}
 
---- A backend, as docs/guides/writing-a-backend.md describes it.
+--- A backend, as docs/reference/backends.md describes it.
 ---@class kiln.Backend
 ---@field name string
 ---@field options table<string, kiln.Option> what a request may hold

@@ -1,6 +1,6 @@
 -- Writes C, C++, CUDA, HIP or OpenCL for kiln.template, as the body of a kiln.jit kernel. The
 -- targets differ only in their tiles, their 16-bit floats and the names of their maths functions.
--- `new` is public, and docs/guides/templates.md says what each field of a dialect must give.
+-- `new` is public, and docs/reference/backends.md says what each field of a dialect must give.
 local kiln = require "kiln"
 local text = require "kiln.plugins.lib.jit.text"
 

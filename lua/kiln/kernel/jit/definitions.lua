@@ -33,7 +33,7 @@ M.UNSET = "\0unset"
 ---@field place_of? fun(line: integer): string gives the "file:line" of a line of generated source
 ---@field [string] any
 
---- A backend's `jit` field. docs/guides/jit.md describes it.
+--- A backend's `jit` field. docs/reference/backends.md describes it.
 ---@class kiln.JitBackend
 ---@field request fun(variant: kiln.JitVariant): table
 ---@field load fun(artifact: kiln.Artifact, variant: kiln.JitVariant): { launch: function }

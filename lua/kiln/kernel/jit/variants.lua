@@ -21,7 +21,7 @@ local M = {}
 ---@field constant boolean whether the parameter was declared constant
 ---@field passed boolean whether a launch passes the argument
 
---- One specialised form of a kernel. docs/guides/jit.md describes it for backends.
+--- One specialised form of a kernel. docs/reference/backends.md describes it for backends.
 ---@class kiln.JitVariant
 ---@field name string
 ---@field parameters kiln.JitArgument[]

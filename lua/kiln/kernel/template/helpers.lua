@@ -1,6 +1,6 @@
 -- Supplies the names that a template's Lua sees: its parameters, sizes and arguments, a little of
 -- Lua's library, and the helpers such as `load`, `store` and `tile`. A helper checks its arguments,
--- and returns code that the backend's dialect writes. docs/guides/templates.md lists the helpers.
+-- and returns code that the backend's dialect writes. docs/reference/templates.md lists them all.
 local accesses = require "kiln.kernel.template.accesses"
 local captures = require "kiln.kernel.jit.captures"
 local core = require "kiln.base.core"
