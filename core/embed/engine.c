@@ -624,7 +624,10 @@ static void free_engine(kiln_engine *engine) {
   pthread_mutex_lock(&engines_lock);
   LIST_REMOVE(engine, link);
   pthread_mutex_unlock(&engines_lock);
-  while (!LIST_EMPTY(&engine->jobs)) free_job(LIST_FIRST(&engine->jobs));
+  for (kiln_job *job = LIST_FIRST(&engine->jobs), *next; job; job = next) {
+    next = LIST_NEXT(job, link);
+    free_job(job);
+  }
   if (engine->wake_fd.fd >= 0) close(engine->wake_fd.fd);
   if (engine->notify_fd.fd >= 0) close(engine->notify_fd.fd);
   pthread_cond_destroy(&engine->job_finished);

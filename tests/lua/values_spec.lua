@@ -13,6 +13,7 @@ describe("the canonical form", function()
       return { 7 }
     end)
     assert.same({ { "true" }, {}, 1, "x", "inner", { { 7 } }, "name", { "false" } }, form)
+    assert.same({ { "false" }, 0, { "true" }, 1 }, plain.canonical { [true] = 1, [false] = 0 })
     assert.same({ "nil" }, plain.canonical(nil))
   end)
 

@@ -57,7 +57,7 @@ end
 
 ---@param value any
 ---@param leaf fun(value: any): any
----@param join fun(keys: any[], items: any[]): any
+---@param join fun(items: any[]): any
 ---@param depth integer how many tables are around the value
 ---@return any
 local function fold(value, leaf, join, depth)
@@ -68,28 +68,29 @@ local function fold(value, leaf, join, depth)
   local keys = M.sorted_keys(value)
   local items = {}
   for i = 1, #keys do
-    items[i] = fold(value[keys[i]], leaf, join, depth + 1)
+    items[2 * i - 1] = keys[i]
+    items[2 * i] = fold(value[keys[i]], leaf, join, depth + 1)
   end
-  return join(keys, items)
+  return join(items)
 end
 
 --- Converts a value from its leaves up. Raises an error if it is too deep or has a bad key.
 ---@param value any
----@param leaf fun(value: any): any converts an object, or anything that is not a table
----@param join fun(keys: any[], items: any[]): any converts a table, given its keys in order and
----its values, which have been converted
+---@param leaf fun(value: any): any converts an object or anything that is not a table, and
+---never gives nil for a value in a table
+---@param join fun(items: any[]): any converts a table. It gets a new list, in which each key, in
+---order, is followed by its converted value.
 ---@return any
 function M.fold(value, leaf, join)
   return fold(value, leaf, join, 0)
 end
 
----@param keys any[]
----@param items any[]
+---@param items any[] keys and values
 ---@return table
-local function rebuild(keys, items)
+local function rebuild(items)
   local copy = {}
-  for i = 1, #keys do
-    copy[keys[i]] = items[i]
+  for i = 1, #items, 2 do
+    copy[items[i]] = items[i + 1]
   end
   return copy
 end
@@ -112,16 +113,16 @@ local function canonical_leaf(value)
   return errors.raise("usage", "a %s is not plain data", kind)
 end
 
----@param keys any[]
----@param items any[]
+--- Of the keys, only booleans differ from their forms, and those are first in order.
+---@param items any[] keys and values
 ---@return table
-local function canonical_table(keys, items)
-  local form = {}
-  for i = 1, #keys do
-    form[2 * i - 1] = canonical_leaf(keys[i])
-    form[2 * i] = items[i]
+local function canonical_table(items)
+  local i = 1
+  while type(items[i]) == "boolean" do
+    items[i] = canonical_leaf(items[i])
+    i = i + 2
   end
-  return form
+  return items
 end
 
 --- Returns a value's canonical form. Raises an error if the value is not plain data.

@@ -128,26 +128,19 @@ local function write_leaf(value)
   return NIL
 end
 
----@param keys any[]
----@return boolean
-local function are_indexes(keys)
-  for i = 1, #keys do
-    if keys[i] ~= i then return false end
-  end
-  return true
-end
-
----@param keys any[]
----@param items any[]
+--- A table is a list if its keys are 1, 2, 3 and so on, and is otherwise a map.
+---@param items table each key, followed by its value
 ---@return table
-local function write_table(keys, items)
-  if are_indexes(keys) then return items end
-  local map = { wire = "map" }
-  for i = 1, #keys do
-    map[2 * i - 1] = keys[i]
-    map[2 * i] = items[i]
+local function write_table(items)
+  local list = {}
+  for i = 1, #items / 2 do
+    if items[2 * i - 1] ~= i then
+      items.wire = "map"
+      return items
+    end
+    list[i] = items[2 * i]
   end
-  return map
+  return list
 end
 
 --- Returns a value in the form that `core.encode_message` takes. A function becomes nil.
