@@ -190,9 +190,7 @@ end
 ---@param known kiln.Fields
 ---@return string? mistake
 local function find_mistake_in_field(subject, field, value, known)
-  local is_item = type(field) == "number"
-  if is_item and known[1] == true then return nil end
-  local types = not is_item and known[field]
+  local types = type(field) ~= "number" and known[field]
   if not types then
     return ("%s has no field '%s'; %s"):format(subject, field, M.suggest(field, known))
   end
@@ -213,8 +211,11 @@ function M.find_field_mistake(subject, given, known)
     return ("%s must be a table, not a %s"):format(subject, type(given))
   end
   for field, value in pairs(given) do
-    local mistake = known[field] ~= true and find_mistake_in_field(subject, field, value, known)
-    if mistake then return mistake, field end
+    -- Most fields take any value, and are passed without a call.
+    if known[field] ~= true and not (type(field) == "number" and known[1] == true) then
+      local mistake = find_mistake_in_field(subject, field, value, known)
+      if mistake then return mistake, field end
+    end
   end
   return nil
 end

@@ -105,8 +105,6 @@ add("fp8e5", 8, E5M2, false, "float8e5", "float8_e5m2")
 add("fp8e5b16", 8, E5M2FNUZ, false, "float8e5b16", "float8_e5m2fnuz")
 add("fp8e4b15", 8, nil, false, "float8e4b15")
 
-M.c_type = require("kiln.base.ctypes").name
-
 --- Returns the type that a name means, or nil.
 ---@param spelling any such as "fp32", "float32" or "float", which are one type
 ---@return kiln.Dtype?

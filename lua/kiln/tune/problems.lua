@@ -4,6 +4,7 @@
 --
 -- A problem's digest is part of the keys of stored timings and winners, so the fields of a
 -- kiln.Problem, and of all that it holds, must not change.
+local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
@@ -82,7 +83,7 @@ local function read_scalar(name, descriptor)
     end
   end
   local kind = type(value)
-  local cdata_type = kind == "cdata" and dtypes.find(dtypes.c_type(value))
+  local cdata_type = kind == "cdata" and dtypes.find(ctypes.name(value))
   if cdata_type then
     argument.type = cdata_type.name
     argument.is_cdata = true

@@ -6,6 +6,7 @@ local environment = require "kiln.base.environment"
 local errors = require "kiln.base.errors"
 local parts = require "kiln.engine.plan.parts"
 local plain = require "kiln.base.plain"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
 
@@ -79,7 +80,7 @@ local NONE = {}
 local function check_elsewhere(elsewhere)
   parts.check_fields("elsewhere", elsewhere, ELSEWHERE_FIELDS)
   local jobs = elsewhere.jobs
-  if type(jobs) ~= "number" or jobs < 1 or jobs % 1 ~= 0 then
+  if not ranges.is_integer(jobs, 1) then
     errors.raise("plugin", "elsewhere: jobs must be a whole number above 0, not %s", jobs)
   end
 end

@@ -12,12 +12,14 @@ local classes = require "kiln.kernel.jit.classes"
 local codegen = require "kiln.base.codegen"
 local errors = require "kiln.base.errors"
 local plain = require "kiln.base.plain"
+local ranges = require "kiln.base.ranges"
 
 jit.on(true, true)
 
 local M = {}
 
-local GRID_FIELDS = { stream = true, device = true }
+local GRID_FIELDS = { [1] = true, stream = true, device = true }
+local is_integer = ranges.is_integer
 
 -- The generated code tests for nil with `type`, because a null pointer equals nil. It stores a
 -- stream or a device only if that has changed, because storing nil calls C even in compiled code.
@@ -153,7 +155,7 @@ end
 local function extent(kernel, size)
   local number = size
   if type(size) == "cdata" then number = tonumber(size) end
-  if type(number) ~= "number" or not (number >= 0 and number < 2 ^ 32 and number % 1 == 0) then
+  if not is_integer(number, 0, 2 ^ 32 - 1) then
     local format = "%s: a grid is one to three whole numbers, or a function that gives them, not %s"
     errors.raise("usage", format, kernel.definition.name, tostring(size))
   end
@@ -200,15 +202,10 @@ function M.sizes(kernel, grid, values)
   return { extents(kernel, grid(M.by_name(kernel.definition, values))) }
 end
 
---- Raises an error for a misspelt field of a grid. It runs for each new grid, so it is compiled,
---- unlike `errors.check_fields`.
+--- Raises an error for a misspelt field of a grid.
 ---@param grid any
 function M.check_grid(grid)
-  for field in pairs(type(grid) == "table" and grid or GRID_FIELDS) do
-    if type(field) ~= "number" and not GRID_FIELDS[field] then
-      errors.unknown("a grid has no field", field, GRID_FIELDS)
-    end
-  end
+  if type(grid) == "table" then errors.check_fields("a grid", grid, GRID_FIELDS) end
 end
 
 --- Generates a kernel's dispatcher.

@@ -6,6 +6,7 @@ local classes = require "kiln.kernel.jit.classes"
 local errors = require "kiln.base.errors"
 local layouts = require "kiln.kernel.template.layouts"
 local plain = require "kiln.base.plain"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
 
@@ -76,7 +77,7 @@ local function add_size(self, size)
   local known = self.constants[size]
   if self.used[size] then
     errors.raise("usage", "'%s' names both an argument and a size", size)
-  elseif known ~= nil and (type(known) ~= "number" or known % 1 ~= 0) then
+  elseif known ~= nil and not ranges.is_integer(known) then
     errors.raise("usage", "the size '%s' cannot be %s", size, tostring(known))
   end
   self.sizes[size] = true

@@ -220,7 +220,7 @@ end
 ---@param names string[] the environment variables that the backend passes to steps
 ---@return kiln.Plan? plan nil if the unit must be built locally
 function M.plan(unit, text, jobs, names)
-  if jobs < 0 or jobs % 1 ~= 0 then
+  if not kiln.util.ranges.is_integer(jobs, 0) then
     kiln.fail("usage", "'distcc' must be a count of compiles, not %s", jobs)
   end
   local flags = remote_flags.sort(unit)
