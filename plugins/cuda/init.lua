@@ -145,7 +145,7 @@ local drivers = {} ---@type table<string, kiln.Driver> by the library's path
 ---@return kiln.Driver
 local function driver()
   local path = kiln.config.cuda.driver
-  drivers[path] = drivers[path] or require("kiln.plugins.lib.gpu.cuda").open(path)
+  drivers[path] = drivers[path] or require("kiln.plugins.cuda.driver").open(path)
   return drivers[path]
 end
 

@@ -10,6 +10,11 @@ local opencl = require "kiln.plugins.opencl.driver"
 local results = require "kiln.plugins.lib.results"
 local types = require "kiln.plugins.opencl.types"
 
+-- PoCL writes the name of its copy of the source into the binary, so that name must be relative.
+-- The plan's `env` would not do, because a request's `env` overrides it.
+local libc = kiln.library("libc.so.6", { setenv = "int (const char *, const char *, int)" })
+libc.setenv("POCL_CACHE_DIR", "pocl", 1)
+
 local path, arch, source = ...
 local driver, api = opencl.open(path)
 local K = opencl.constants

@@ -5,8 +5,6 @@ local kiln = require "kiln"
 local types = require "kiln.plugins.opencl.types"
 
 local BUILD_SCRIPT = kiln.plugin_file "opencl/build.lua"
--- PoCL writes the name of its copy of the source into the binary, so that name must be relative.
-local VARIABLES = { POCL_CACHE_DIR = "pocl" }
 
 local options =
   common.options { device = { type = "any", doc = "a device or its index; by default the first" } }
@@ -46,7 +44,6 @@ local function plan(request)
     files = { ["kernel.cl"] = unit.macros .. unit.origin .. unit.text },
     steps = { { builder, device.arch, "kernel.cl", flags } },
     outputs = { "kernel.bin", "parameters" },
-    env = VARIABLES,
     inputs = reads_no_header and { BUILD_SCRIPT } or nil,
   }
   return common.with_source_check(build, unit, request)

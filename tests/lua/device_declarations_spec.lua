@@ -25,7 +25,7 @@ template <class T> constexpr T *ours = nullptr;
 ]]
 
 local VENDORS = {
-  cuda = { "lib.gpu.cuda", "#include <cuda.h>" },
+  cuda = { "cuda.driver", "#include <cuda.h>" },
   rocm = {
     "rocm.driver",
     [[

@@ -6,6 +6,13 @@ local process = require "support.process"
 
 local COMPILERS = "gcc g%+%+ clang gfortran icpx nvcc nvrtc hipcc hiprtc triton halide"
 
+-- The manual gives these modules' names, so they stay where they are.
+local PUBLIC_LIBRARIES = {
+  ["plugins/lib/dialects/c.lua"] = true,
+  ["plugins/lib/python/init.lua"] = true,
+  ["plugins/lib/triton/descriptors.lua"] = true,
+}
+
 --- The text of each file under some folders, by its path from the root.
 local function sources(pattern, ...)
   local texts = {}
@@ -117,6 +124,53 @@ end
 local function plugin_of(path)
   return path:match "^plugins/([^/.]+)"
 end
+
+--- Maps each plugin file to the files that it uses. Beside the modules that it requires, those are
+--- the scripts and data of plugins/lib whose names its code mentions.
+local function plugin_uses()
+  local graph = lua_imports()
+  local code = sources("*.*", "plugins")
+  for path, text in pairs(code) do
+    code[path] = text:gsub(path:find "%.lua$" and "%-%-[^\n]*" or "#[^\n]*", "")
+  end
+  for used in pairs(sources("*.*", "plugins/lib")) do
+    local name = used:match "([^/]*)%.py$" or used:match "lib/.*"
+    for path, text in pairs(code) do
+      if text:find(name, 1, true) then add_edge(graph, path, used) end
+    end
+  end
+  return graph
+end
+
+--- Lists the backends that use each file, directly or through other files.
+local function users_by_file(graph)
+  local users = {}
+  local function visit(path, backend)
+    users[path] = users[path] or {}
+    if users[path][backend] then return end
+    users[path][backend] = true
+    for target in pairs(graph[path] or {}) do
+      visit(target, backend)
+    end
+  end
+  for path in pairs(graph) do
+    local backend = plugin_of(path)
+    if backend and backend ~= "lib" then visit(path, backend) end
+  end
+  return users
+end
+
+it("plugins/lib holds only public modules, and what two backends share", function()
+  local users = users_by_file(plugin_uses())
+  local unshared = {}
+  for _, path in ipairs(plain.sorted_keys(sources("*.*", "plugins/lib"))) do
+    local backends = plain.sorted_keys(users[path] or {})
+    if #backends < 2 and not PUBLIC_LIBRARIES[path] then
+      table.insert(unshared, ("%s is used by %s"):format(path, backends[1] or "no backend"))
+    end
+  end
+  assert.equal("", table.concat(unshared, "\n"))
+end)
 
 describe("imports", function()
   it("form no cycle among Lua's files or folders", function()

@@ -101,7 +101,7 @@ end
 ---@param wanted kiln.TritonTensorMap
 ---@return integer
 local function element_type(descriptor, wanted)
-  local K = require("kiln.plugins.lib.gpu.cuda").constants
+  local K = require "kiln.plugins.lib.gpu.tensor_map_types"
   local renumbered = {
     [8] = K.CU_TENSOR_MAP_DATA_TYPE_FLOAT32_FTZ,
     [9] = K.CU_TENSOR_MAP_DATA_TYPE_FLOAT64,
