@@ -146,7 +146,7 @@ for _, compiler in ipairs { "gcc", "clang" } do
     it("does not keep a build during which a probed header came", function()
       local gate = probe.gate():shut()
       local wrapper =
-        '#!/bin/sh\n%s "$@" || exit\ncase "$*" in *-E*|*-###*|*random-seed*) ;; *) %s;; esac\n'
+        '#!/bin/sh\n%s "$@" || exit\ncase "$*" in *" -E "*|*-###*|*random-seed*) ;; *) %s;; esac\n'
       box:write("cc", wrapper:format(compiler, gate.command))
       local request = {
         compiler = "./cc",
