@@ -18,6 +18,7 @@ local FP32 = kiln.dtype "fp32"
 
 local band, cast = bit.band, ffi.cast ---@type function, function
 local encode_float = kiln.util.floats.encode
+local is_integer = kiln.util.ranges.is_integer
 local single = ffi.new "union { float number; uint32_t bits; }" ---@type any
 
 --- A launch's options. The arguments follow this table, or are its own list.
@@ -40,12 +41,6 @@ function M.check_launch(launch)
   end
 end
 
----@param size any
----@return boolean
-local function is_extent(size)
-  return type(size) == "number" and size >= 0 and size % 1 == 0
-end
-
 --- Checks a launch's grid, and returns its three sizes.
 ---@param grid any
 ---@return integer x
@@ -56,7 +51,7 @@ function M.extents(grid)
   if type(grid) == "table" then
     x, y, z = not grid[4] and grid[1], grid[2] or 1, grid[3] or 1
   end
-  if not (is_extent(x) and is_extent(y) and is_extent(z)) then
+  if not (is_integer(x, 0) and is_integer(y, 0) and is_integer(z, 0)) then
     kiln.fail("usage", "a launch's `grid` must be one to three whole numbers")
   end
   return x, y, z

@@ -6,8 +6,11 @@
 -- Each size has a table of tests, or a number that it must equal. Any other size may have any
 -- value.
 local errors = require "kiln.base.errors"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
+
+local is_integer = ranges.is_integer
 
 ---@alias kiln.Sizes table<string, integer>
 ---@alias kiln.Guard table<string, integer|table<string, integer|string>>
@@ -28,12 +31,6 @@ local TESTS = {
     return value == bound
   end,
 }
-
----@param value any
----@return boolean
-local function is_integer(value)
-  return type(value) == "number" and value % 1 == 0 and math.abs(value) <= 2 ^ 53
-end
 
 --- Raises an error unless `sizes` is a table of integers by name.
 ---@param sizes any

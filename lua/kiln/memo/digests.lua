@@ -65,7 +65,11 @@ end
 ---@return kiln.Reduction?
 local function content_of_cdata(value)
   local size = type(value) == "cdata" and ffi.sizeof(value)
-  if not size or ctypes.name(value):find "%*" or ctypes.is_type(value) then return nil end
+  if not size or ctypes.is_type(value) then return nil end
+  local described = ctypes.describe(value)
+  local _, pointers =
+    ctypes.innermost(described.kind == "reference" and described.element or described)
+  if pointers > 0 then return nil end
   local is_memory, bytes = pcall(ffi.string, value, size)
   return { "cdata", is_memory and bytes or tostring(value) }
 end

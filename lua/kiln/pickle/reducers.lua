@@ -21,12 +21,15 @@ local M = {}
 ---@return kiln.Reduction?
 local function reduce_cdata(value)
   local name = ctypes.name(value)
-  local element = name:gsub("^const ", ""):match "^([%w_ ]-)%f[%W] ?[^%w_ ]"
-  local dtype = dtypes.find(element or name)
+  local described = ctypes.describe(value)
+  local element, pointers = ctypes.innermost(described)
+  local dtype = dtypes.find(element.name)
   if not (dtype and dtype.is_native) then return nil end
   if ctypes.is_type(value) then return { "ctype", name } end
-  if name:find "[*(&]" then return nil end
-  if name:find "%]$" then return { "array", name, ffi.string(value, ffi.sizeof(value)) } end
+  if pointers > 0 then return nil end
+  if described.kind == "array" then
+    return { "array", name, ffi.string(value, ffi.sizeof(value)) }
+  end
   return { "number", name, ffi.string(ffi.new(name .. "[1]", value), dtype.size) }
 end
 

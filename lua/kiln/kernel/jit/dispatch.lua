@@ -18,7 +18,7 @@ jit.on(true, true)
 
 local M = {}
 
-local GRID_FIELDS = { [1] = true, stream = true, device = true }
+local GRID_FIELDS = { stream = true, device = true }
 local is_integer = ranges.is_integer
 
 -- The generated code tests for nil with `type`, because a null pointer equals nil. It stores a
@@ -202,10 +202,16 @@ function M.sizes(kernel, grid, values)
   return { extents(kernel, grid(M.by_name(kernel.definition, values))) }
 end
 
---- Raises an error for a misspelt field of a grid.
+--- Raises an error for a misspelt field of a grid. This runs in each call with a new table for its
+--- grid, which `errors.check_fields` would make a third slower.
 ---@param grid any
 function M.check_grid(grid)
-  if type(grid) == "table" then errors.check_fields("a grid", grid, GRID_FIELDS) end
+  if type(grid) ~= "table" then return end
+  for field in pairs(grid) do
+    if type(field) ~= "number" and not GRID_FIELDS[field] then
+      errors.unknown("a grid has no field", field, GRID_FIELDS)
+    end
+  end
 end
 
 --- Generates a kernel's dispatcher.
