@@ -1,6 +1,7 @@
 -- Collects the user's own headers that a kernel includes, for a package of sources to carry. Each
 -- folder of the search path becomes a folder in the package, so that the compiler there finds the
 -- same headers by the same rules.
+local includes = require "kiln.plugins.lib.source.includes"
 local kiln = require "kiln"
 
 local M = {}
@@ -12,16 +13,8 @@ local NESTED_COPIES_MAX = 3
 ---@param path string
 ---@return string?
 local function within(path)
-  local parts = {}
-  for part in path:gmatch "[^/]+" do
-    if part == ".." then
-      if not parts[1] then return nil end
-      table.remove(parts)
-    elseif part ~= "." then
-      table.insert(parts, part)
-    end
-  end
-  return table.concat(parts, "/")
+  local normalized, is_within = includes.normalize(path)
+  return is_within and normalized or nil
 end
 
 --- Finds the header that an include names, as the compiler would.

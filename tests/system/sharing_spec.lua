@@ -1,4 +1,4 @@
--- Many processes, one cache: claims on keys, shared slots, and holders that die or stop.
+-- Many processes, one cache: build locks, shared slots, and holders that die or stop.
 local jobs = require "support.jobs"
 local process = require "support.process"
 
@@ -103,7 +103,7 @@ describe("the slots", function()
 end)
 
 describe("a live builder", function()
-  it("keeps its claim and its slot however slow it is, and delays no reader", function()
+  it("keeps its build lock and its slot however slow it is, and delays no reader", function()
     box:setenv("KILN_JOBS", 1)
     fate(asking_for "warm")
     local builder = asking_for("slow", "sleep 3; note slept; pass go")

@@ -175,15 +175,18 @@ describe("during a build", function()
     assert.same({ "aab compiled", "aa compiled" }, { result, again() })
   end)
 
-  it("a folder may be swapped and swapped back, which leaves its files' stamps alone", function()
-    local function swap()
-      assert(os.rename("a", "c") and os.rename("b", "a") and os.rename("c", "b"))
+  it(
+    "a folder may be swapped and swapped back, which leaves its files' timestamps alone",
+    function()
+      local function swap()
+        assert(os.rename("a", "c") and os.rename("b", "a") and os.rename("c", "b"))
+      end
+      box:write("a/in", "1")
+      box:write("b/in", "2")
+      local result, again = race("cat $BOX/a/in", swap, swap)
+      assert.same({ "12 compiled", "11 compiled" }, { result, again() })
     end
-    box:write("a/in", "1")
-    box:write("b/in", "2")
-    local result, again = race("cat $BOX/a/in", swap, swap)
-    assert.same({ "12 compiled", "11 compiled" }, { result, again() })
-  end)
+  )
 
   it("a header that the compiler has read may be edited", function()
     local gate = probe.gate():shut()

@@ -47,7 +47,7 @@ end
 ---@param job kiln.Job
 ---@return boolean
 local function wants_tracing(job)
-  if not config.values.watch or job.only_looks then return false end
+  if not config.values.watch or job.lookup_only then return false end
   if config.values.record then return true end
   return job.keep or job.worker[1] ~= nil
 end
@@ -95,7 +95,7 @@ local function encode_job(job, origins, shortcut, shortcut_env)
     watch = wants_tracing(job),
     keep = job.keep,
     alone = job.alone,
-    lookup_only = job.only_looks,
+    lookup_only = job.lookup_only,
   }
 end
 
@@ -127,7 +127,7 @@ end
 ---@return string? first_key the prerequisite's key, if there is a prerequisite
 function M.of(job, expects_more)
   local shortcut
-  if job.keep and job.plan.shortcut and not job.only_looks then
+  if job.keep and job.plan.shortcut and not job.lookup_only then
     shortcut = job.plan.shortcut(job.plan, expects_more)
   end
   if not shortcut then return encode_job(job, job.origins) end

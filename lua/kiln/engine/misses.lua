@@ -47,7 +47,7 @@ end
 function M.find_checked(job, cache)
   if not (job.plan.check and cache.writable and has_fingerprint(cache, job.key)) then return nil end
   local lookup = plain.copy(job)
-  lookup.only_looks = true
+  lookup.lookup_only = true
   local message = messages.of(lookup)
   local record = await_reply(runner.of(cache):submit(job.request.priority or 0, message)).record
   if cache.store:describe(record).dependency_source == "none" then return nil end

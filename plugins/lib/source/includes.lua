@@ -166,4 +166,22 @@ function M.may_include(text, name)
   return directives.has_computed_include
 end
 
+--- Removes "." and ".." from a path, and any leading slash, without looking at the file system.
+---@param path string
+---@return string normalized
+---@return boolean is_within false if a ".." would have left the folder that the path starts in
+function M.normalize(path)
+  local names = {}
+  local is_within = true
+  for name in path:gmatch "[^/]+" do
+    if name == ".." then
+      is_within = is_within and names[1] ~= nil
+      table.remove(names)
+    elseif name ~= "." then
+      table.insert(names, name)
+    end
+  end
+  return table.concat(names, "/"), is_within
+end
+
 return M

@@ -65,22 +65,6 @@ local function search_folders(request, flags)
   return folders
 end
 
---- Gives one spelling for a path. Without it, a search through headers that include each other by
---- ".." would never end.
----@param path string
----@return string
-local function normalized(path)
-  local names = {}
-  for name in path:gmatch "[^/]+" do
-    if name == ".." then
-      table.remove(names)
-    elseif name ~= "." then
-      table.insert(names, name)
-    end
-  end
-  return table.concat(names, "/")
-end
-
 --- Tells whether a text, or any header that it reaches, may define a file test. The search follows
 --- every include to every file that it could mean, whatever the conditions around it.
 ---@param directives kiln.Directives
@@ -93,7 +77,8 @@ local function reaches_file_test(directives, own_folder, folders, seen)
   for _, name in ipairs(directives.headers) do
     for i = 0, #folders do
       local path = kiln.files.absolute(name, folders[i] or own_folder)
-      local spelling = normalized(path)
+      -- Headers that include each other by ".." would otherwise get ever longer paths.
+      local spelling = includes.normalize(path)
       local kind = not seen[spelling] and kiln.files.kind(path)
       local header = (kind == "file" or kind == "program") and scan_file(path)
       seen[spelling] = true

@@ -57,7 +57,7 @@ local M = {}
 ---@field context kiln.Context
 ---@field keep boolean whether it may be looked up and kept
 ---@field alone? boolean whether it takes every slot
----@field only_looks? boolean whether it is only checked and looked up, and never built
+---@field lookup_only? boolean whether it is only checked and looked up, and never built
 ---@field backend kiln.Backend
 ---@field request kiln.Request
 

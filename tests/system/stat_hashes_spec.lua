@@ -1,4 +1,4 @@
--- A stamp vouches only for what cannot have changed, and is not given up needlessly.
+-- Tests that a stat hash is trusted only where it must show a change, and always there.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local map = require "support.mapping"
