@@ -51,7 +51,7 @@ end
 ---@return string? mark
 local function check_tracing()
   if not kiln.config.watch then return "turned off by the setting watch", "warn" end
-  if commands.can_watch() then return "steps are watched with ptrace" end
+  if commands.can_watch() then return "steps are traced with ptrace" end
   local effect = "C and C++ hits are slower, and other results are not kept"
   local advice = "see Yama's ptrace_scope, or the container's profile"
   return ("ptrace or seccomp is refused, so %s; %s"):format(effect, advice), "warn"
