@@ -6,7 +6,7 @@ local kiln = require "kiln"
 local modules = setmetatable({}, { __mode = "v" }) ---@type table<string, any> shared ones, by key
 
 --- Writes a line map as text. The numbers are padded so that sorting the text sorts the lines.
----@param lines table<integer, string> the place that generated the source from each line on
+---@param lines table<integer, string> such as { [3] = "gen.lua:12" }, from line 3 to the next key
 ---@return string map a line "NUMBER PLACE" for each entry
 local function encode_map(lines)
   local list = {}
@@ -81,10 +81,11 @@ return {
   options = {
     source = { type = "text", doc = "the module's text" },
     key = { type = "string", doc = "in place of source, the key of a module built before" },
-    lines = { type = "table", default = {}, doc = "from which line on, which place generated it" },
+    lines = { type = "table", default = {}, doc = "line numbers and their generator's places" },
     values = { type = "table", doc = "globals for the module; not in the key" },
   },
   examples = { good = { source = "return 1" }, bad = { source = "return return" } },
+  -- A module runs on any CPU, and `values` only matter when it is loaded.
   bundle = { cpu = false, ignores = { "values" } },
   plan = plan,
   load = load_module,

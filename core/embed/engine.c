@@ -115,7 +115,7 @@ static bool is_running_lua(const kiln_engine *engine) {
 }
 
 /* Whether this thread may wait for an engine, which may be NULL. A thread that runs the engine's
- * Lua would wait for itself. A callback of another engine might wait for one that waits for it. */
+ * Lua would wait for itself. Two engines whose callbacks waited for each other would deadlock. */
 static bool may_wait(const kiln_engine *engine) {
   if (engine && is_running_lua(engine)) return false;
   return !(has_callback_key && pthread_getspecific(callback_key));
@@ -337,8 +337,8 @@ static bool ensure_thread(kiln_engine *engine) {
 
 /* Sending messages **************************************************************************** */
 
-/* Returns false if there is no memory or thread for the message. A release depends on no
- * environment, and never fails. This needs the state lock. */
+/* Returns false if there is no memory or thread for the message. The message of kiln_release
+ * needs no copy of the environment, so queueing it never fails. This needs the state lock. */
 static bool add_to_queue(kiln_engine *engine, kiln__queued *queued) {
   bool has_thread = ensure_thread(engine);
   if (!queued->is_release && !has_thread) return false;
@@ -418,7 +418,8 @@ static bool tell(kiln_engine *engine, kiln__buffer *message, kiln_error **error)
 static pthread_mutex_t engines_lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, kiln_engine) engines;
 
-/* The handlers may be registered several times, and only the outermost call of each acts. */
+/* The fork handlers may be registered several times (see register_fork_handlers). So only the first
+ * call before a fork takes the locks, and only the last call after it releases them. */
 static _Atomic pthread_t forking_thread;
 static int fork_depth;
 
@@ -481,8 +482,10 @@ static void after_fork_in_child(void) {
   after_fork();
 }
 
-/* A fork must take the Lua locks before any lock that Lua may need, and it runs the newest handler
- * first. So this is called again whenever a kernel brings in a library with handlers of its own. */
+/* A thread that is running Lua may need a lock of another library, such as OpenMP's. If a fork took
+ * that lock and then waited for the Lua lock, the two would deadlock, so kiln's handler must run
+ * first. fork runs the most recently registered handler first. So this function is called again
+ * whenever a kernel brings in a library that registers handlers. */
 __attribute__((constructor)) static void register_fork_handlers(void) {
   pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }

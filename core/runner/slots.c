@@ -35,7 +35,8 @@ static unsigned size_locked(int fd, off_t start) {
   return (unsigned)lock_on(fd, start).l_len;
 }
 
-/* Returns the slot that has the heartbeat of this slot's holder, or 0 if the slot is free. */
+/* Returns the first slot of the lock that covers a slot, or 0 if the slot is free. A holder's
+ * heartbeat is at that first slot. The two differ only for a job that has locked all the slots. */
 static unsigned holder_of(int fd, unsigned slot) {
   return (unsigned)lock_on(fd, slot).l_start;
 }
@@ -75,7 +76,8 @@ static unsigned count_reserved(kiln__slots *slots, int fd) {
   return reserved;
 }
 
-/* Returns the slot that it locked, or 0. Each stopped holder makes one more slot available. */
+/* Locks a free slot among the first `width` that another runner has not reserved, and returns it or
+ * 0. A stopped holder's slot does not count, so both ranges grow by one for each. */
 static unsigned take_slot(kiln__slots *slots, int fd, unsigned width) {
   unsigned reserved = count_reserved(slots, fd);
   for (unsigned slot = 1; slot <= width && slot <= KILN__SLOTS_MAX; slot++) {
@@ -141,6 +143,7 @@ kiln__grant kiln__lease_slot(kiln__slots *slots, unsigned width, kiln__digest ke
     return KILN__NO_SLOT;
   }
   kiln__heartbeat(*lease);
+  /* The lock's length tells others whose heartbeat to watch. */
   if (!lock(fd, build_lock, lease->slot)) {
     close(fd);
     return KILN__KEY_LOCKED;

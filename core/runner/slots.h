@@ -5,7 +5,7 @@
  *   what         first byte             length
  *   slot N       N, counted from 1      1
  *   build lock   derived from the key   the number of its holder's slot
- *   reservation  RESERVATION            how many slots its holder is waiting for
+ *   reservation  RESERVATION            how many slots, from the first, its holder may use
  *
  * The length carries a number because F_OFD_GETLK reports a lock's range, but not its owner.
  *

@@ -21,6 +21,8 @@ void kiln__note_needs(kiln__index *index, const kiln__entry *entry) {
   }
 }
 
+/* Marks the manifests that an entry uses. Like every visitor of a scan, it returns false to have
+ * the record deleted, which it does for one that is malformed. */
 static bool mark_manifests(void *context, kiln__bytes key, kiln__bytes record) {
   collection *self = context;
   kiln__entry entry;
@@ -51,8 +53,8 @@ static bool has_entries(void *index, kiln__bytes key, kiln__bytes summary) {
   return kiln__scan_range(index, KILN__ENTRIES, (kiln__range){key, key.size, 1}, keep, NULL);
 }
 
-/* Digests are cheap to compute again. Their keys are hashes, so keeping the first records keeps a
- * random sample. */
+/* Caps the digest cache (digests.h), whose content can be computed again from the files. Its keys
+ * are hashes, so keeping the first records keeps a random sample. */
 static bool has_room_for_digests(void *context, kiln__bytes key, kiln__bytes value) {
   (void)key, (void)value;
   return ((collection *)context)->digest_records++ < DIGEST_RECORDS_MAX;
@@ -61,6 +63,7 @@ static bool has_room_for_digests(void *context, kiln__bytes key, kiln__bytes val
 void kiln__collect_garbage(kiln__pass *pass) {
   collection self = {.pass = pass, .start = kiln__clock(CLOCK_REALTIME)};
   kiln__pass_scan(pass, KILN__ENTRIES, mark_manifests, &self);
+  /* A tombstone is an entry that is no longer served, but has not been evicted yet. */
   kiln__pass_scan(pass, KILN__TOMBSTONES, mark_manifests, &self);
   kiln__pass_scan(pass, KILN__MANIFESTS, is_manifest_needed, &self);
   kiln__pass_scan(pass, KILN__NEEDS, is_manifest_needed, &self);

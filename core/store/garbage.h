@@ -14,8 +14,8 @@
 #include "store/entry.h"
 #include "store/pass.h"
 
-/* Records that an entry needs its manifests now. Call it within the transaction that adds the
- * entry. */
+/* Records that an entry needs its manifests now: its own, and those of a prerequisite that it was
+ * built on. Call it within the transaction that adds the entry. */
 void kiln__note_needs(kiln__index *index, const kiln__entry *entry);
 /* Deletes the records that no entry needs, and limits the size of the digest cache. */
 void kiln__collect_garbage(kiln__pass *pass);

@@ -10,7 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
-/* A replacement can be left to the next writer, so it waits only briefly for the lock. */
+/* Shortening a log is never urgent, since the next writer will try again. So it waits only briefly
+ * for the lock. */
 static const double REPLACE_TIMEOUT = 0.05;
 /* An old file is kept this long if the kernel will not say whether it is open. */
 enum { GRACE_SECONDS = 60 };
@@ -51,7 +52,8 @@ static bool is_current(const kiln__store *store, kiln__log log, const struct sta
 }
 
 /* Appends to the log whatever follows the first `size` bytes of its old file, and returns whether
- * the old file can be deleted. After a crash, the old file may still be the log itself. */
+ * the old file can be deleted. A replacement links the old file into retired/ before it renames the
+ * new one over it, so after a crash in between, the old file is still the log itself. */
 static bool carry_over(const kiln__store *store, kiln__log log, const char *path, int fd,
                        off_t size) {
   struct stat info;

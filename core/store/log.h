@@ -7,10 +7,10 @@
  *   v1/logs/draft                   the next content of a log that is being replaced
  *   v1/logs/retired/SIZE.KIND.NAME  the old file of a log that was replaced when it had SIZE bytes
  *
- * Writers lock the folder `logs`. But writers of the first release do not, nor does a writer whose
- * wait for the lock has timed out. So someone may append to a log's old file after it has been
- * replaced. The old file is therefore kept under retired/. Once nobody has it open, whatever
- * follows its first SIZE bytes is carried over to the new log. */
+ * Writers lock the folder `logs`. But kiln 0.1.0, which may share the cache, does not, nor does a
+ * writer whose wait for the lock has timed out. So someone may append to a log's old file after it
+ * has been replaced. The old file is therefore kept under retired/. Once nobody has it open,
+ * whatever follows its first SIZE bytes is carried over to the new log. */
 #pragma once
 
 #include "store/store.h"

@@ -10,6 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* The filter knows call numbers below NUMBERS. Each takes at most two instructions, and the third
+ * share is for the few calls that are tested by their arguments. */
 enum { NUMBERS = 512, CODE_MAX = 3 * NUMBERS };
 
 typedef struct {
@@ -35,11 +37,11 @@ static void decide(program *out, uint32_t action) {
 }
 
 /* Stops a call only if its argument has one of row->bits set. BPF tests a 64-bit argument in
- * halves, and both architectures store the low half first. */
+ * halves, and both x86-64 and AArch64 store the low half first. */
 static void put_conditional(program *out, const kiln__call_row *row) {
   size_t argument = offsetof(struct seccomp_data, args) + (size_t)row->argument * sizeof(uint64_t);
-  jump(out, BPF_JEQ, (uint32_t)row->number, 0,
-       6); /* Any other call skips the six instructions below. */
+  /* Any other call skips the six instructions that follow this one. */
+  jump(out, BPF_JEQ, (uint32_t)row->number, 0, 6);
   load(out, argument);
   jump(out, BPF_JSET, (uint32_t)row->bits, 3, 0);
   load(out, argument + sizeof(uint32_t));
@@ -48,8 +50,8 @@ static void put_conditional(program *out, const kiln__call_row *row) {
   decide(out, SECCOMP_RET_TRACE);
 }
 
-/* Emits one test for each run of call numbers that are treated alike. A short filter is quick to
- * install. */
+/* Emits one test for each run of call numbers that are treated alike, in ascending order. A number
+ * above the last run falls through to whatever follows. A short filter is quick to install. */
 static void put_passing(program *out) {
   bool passes[NUMBERS] = {0};
   for (size_t i = 0; i < KILN__PASSING_COUNT; i++) passes[KILN__PASSING_CALLS[i]] = true;

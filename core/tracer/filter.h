@@ -3,5 +3,5 @@
 #pragma once
 
 /* Installs the filter in this process and its future descendants. It is safe to call between fork
- * and exec. */
+ * and exec. If Linux refuses the filter, the tracer notices that execve causes no stop. */
 void kiln__install_filter(void);

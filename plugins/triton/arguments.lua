@@ -2,7 +2,8 @@
 -- its arguments beyond their C types. The code that launcher.lua generates calls most of these
 -- functions with the kernel, a parameter and a value.
 --
--- None of them ends in a tail call when it succeeds, since LuaJIT abandons a trace after 15.
+-- None of them ends in a tail call when it succeeds, since LuaJIT abandons a trace that has made
+-- 15 tail calls.
 local descriptors = require "kiln.plugins.lib.triton.descriptors"
 local ffi = require "ffi"
 local kiln = require "kiln"
@@ -21,16 +22,17 @@ local encode_float = kiln.util.floats.encode
 local is_integer = kiln.util.ranges.is_integer
 local single = ffi.new "union { float number; uint32_t bits; }" ---@type any
 
---- A launch's options. The arguments follow this table, or are its own list.
+--- A launch's options, as in `launch({ grid = 1 }, a, b)` or `launch { grid = 1, a, b }`.
 ---@class kiln.TritonLaunch
 ---@field grid integer|integer[] how many programs to run
 ---@field stream? kiln.Stream|ffi.cdata*|integer
 ---@field device? kiln.Device by default the stream's, or else the current one
 ---@field scratch? kiln.Buffer memory to use in place of the stream's own: see scratch.lua
 
---- Raises an error for a misspelt option. Unlike `util.check_fields`, this is compiled.
+--- Raises an error for a misspelt option. Unlike `util.check_fields`, the JIT can compile this.
 ---@param launch any
 function M.check_launch(launch)
+  -- kiln's tensors and buffers are tables too, and have the field `what`.
   if type(launch) ~= "table" or launch.what then
     kiln.fail("usage", "a launch begins with a table: kernel:launch({ grid = 1 }, ...)")
   end
@@ -48,8 +50,8 @@ end
 ---@return integer z
 function M.extents(grid)
   local x, y, z = grid, 1, 1
-  if type(grid) == "table" then
-    x, y, z = not grid[4] and grid[1], grid[2] or 1, grid[3] or 1
+  if type(grid) == "table" and not grid[4] then
+    x, y, z = grid[1], grid[2] or 1, grid[3] or 1
   end
   if not (is_integer(x, 0) and is_integer(y, 0) and is_integer(z, 0)) then
     kiln.fail("usage", "a launch's `grid` must be one to three whole numbers")
@@ -81,7 +83,7 @@ end
 --- value that is neither is left for the check of its type.
 function M.check_multiple(kernel, parameter, value, divisor)
   if type(value) == "table" then value = value.handle or value.data end
-  local remainder = value == true and 1 or 0
+  local remainder = value == true and 1 or 0 -- `true` is passed as the integer 1.
   if type(value) == "number" then
     remainder = value % divisor
   elseif type(value) == "cdata" then
@@ -94,7 +96,7 @@ end
 --- Checks a value for an fp16 or a bf16, which the FFI has no type for.
 function M.check_narrow(kernel, parameter, value)
   if type(value) ~= "number" then M.reject(kernel, parameter, "must be a number") end
-  local dtype = parameter.type == "fp16" and FP16 or FP32
+  local dtype = parameter.type == "fp16" and FP16 or FP32 -- A bf16 has the range of an fp32.
   if not dtype.holds(value) then M.reject(kernel, parameter, "cannot be %s", value) end
 end
 
@@ -119,7 +121,8 @@ function M.check_descriptor(kernel, parameter, value)
   end
 end
 
---- Checks that a descriptor's memory is on the launch's device, and returns its CUtensorMap.
+--- Checks that a descriptor's memory is on the launch's device, and returns its CUtensorMap. The
+--- descriptor remembers the device, so that the next launch there skips the check.
 function M.tensor_map(kernel, parameter, descriptor, device)
   local tensor = descriptor.tensor
   if tensor.device and not tensor.source.handle then

@@ -1,8 +1,9 @@
 """Futures of artifacts, which work with concurrent.futures, and the thread that completes them.
 
 A signal handler may raise an exception in the main thread at any point, which could leave a future
-half finished. So the main thread only changes a future's state, with a single assignment. The
-completer's thread, in which no handler runs, does everything that must follow.
+half finished. So finishing a future takes effect with a single assignment, to its state. The
+completer's thread, in which no handler runs, then wakes the waiters and runs any callbacks that
+are left.
 """
 
 import _thread
@@ -45,7 +46,7 @@ def artifact_of(bridge: Bridge, job: Job) -> Artifact:
 
 class _Waiters(list[Any]):
     """The waiters of `wait` and `as_completed`. Each gets a lock and an event that survive an
-    interrupt. The swap is safe, because a waiter is added while all its futures are locked."""
+    interrupt. Replacing its own is safe, because it is added while all its futures are locked."""
 
     def append(self, waiter: Any) -> None:
         waiter.lock = Lock()
@@ -56,7 +57,7 @@ class _Waiters(list[Any]):
 class Future(concurrent.futures.Future[Artifact], Packed):
     """A future of an artifact. Unlike a standard future, it can be cancelled while it runs.
 
-    Another request may hold it in place of its artifact.
+    It can be an input of another request, such as one of its `objects`, before it has finished.
     """
 
     _condition: Any
@@ -95,7 +96,10 @@ class Future(concurrent.futures.Future[Artifact], Packed):
             raise TimeoutError
 
     def _fetch_result(self, failures: type[Exception] = Error) -> None:
-        """Finishes the future from its job, which is done. Several threads may do so at once."""
+        """Finishes the future from its job, which is done. Several threads may do so at once.
+
+        An exception of the class `failures` becomes the future's. Any other reaches the caller.
+        """
         try:
             artifact = artifact_of(self._bridge, self._job)
         except failures as error:
@@ -125,7 +129,8 @@ class Future(concurrent.futures.Future[Artifact], Packed):
 
     def _invoke_callbacks(self, logged: type[BaseException] = Exception) -> None:
         """Calls each callback once. `map` takes a callback and calls it without running any Python
-        in between, so an interrupt cannot lose one."""
+        in between, so an interrupt cannot lose one. An exception of the class `logged` is logged,
+        and any other, such as KeyboardInterrupt in the main thread, reaches the caller."""
         calls = map(operator.call, self._uncalled, itertools.repeat(self))
         while operator.length_hint(self._uncalled):
             try:
@@ -162,7 +167,8 @@ class Completer:
         self._pending[job.address] = future
         self._wake()
         if job.is_done():
-            # The thread may have seen the job before it had a future. Nothing waits for it yet.
+            # The thread may have seen the job before it had a future. The future is new, so it has
+            # no waiters or callbacks to tell.
             future._fetch_result()
             self._pending.pop(job.address, None)
         return future
@@ -210,8 +216,8 @@ class Completer:
                 self._complete(address)
 
     def _sweep(self) -> None:
-        """Checks every future, to find those that kiln_next will not return: the parent of a fork
-        took the job, or an interrupt came at the wrong moment."""
+        """Checks every future, to find finished jobs that the engine will not report again. It may
+        have reported one before this process was forked, or just before an interrupt."""
         for address in list(self._pending):
             self._complete(address)
 

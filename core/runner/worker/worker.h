@@ -1,6 +1,6 @@
-/* A supervisor's handle on its warm worker. A warm worker (a fork server) loads a compiler once,
- * and forks for each step. This file starts and stops the worker, speaks its protocol, and checks
- * that no step has changed the folder that all the steps share.
+/* The handle that a supervisor (supervisor.h) has on its warm worker. A warm worker (a fork server)
+ * loads a compiler once, and forks for each step. This file starts and stops the worker, speaks its
+ * protocol, and checks that no step has changed the folder that all the steps share.
  *
  * The worker has a socket as descriptor 3. docs/guides/workers.md describes the protocol in full:
  *
@@ -37,9 +37,9 @@ void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes re
 kiln__outcome kiln__worker_stop(kiln__worker *worker);
 /* Appends what the worker has printed so far. */
 void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log);
-/* The worker's folder is in the store, so its files are not recorded as inputs, and a file that one
- * step left there could affect the next step unnoticed. If the folder has changed in any way, this
- * marks the worker's results as uncacheable and returns false. */
+/* The worker's folder is in the cache folder, whose files are never recorded as dependencies. So a
+ * file that one step left there could affect the next step unnoticed. If the folder has changed in
+ * any way, this marks the worker's results as uncacheable and returns false. */
 bool kiln__worker_check_folder(kiln__worker *worker);
 /* Sends a message. `fields` is a list of texts. */
 void kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields);

@@ -1,5 +1,6 @@
 -- Optional features join a request's path here, so that the engine need not name them. A resolver
 -- sees a request before it is planned, and a remote takes a cache miss before it is built locally.
+-- kiln.lua registers one of each: a bundle is a resolver, and a remote cache is a remote.
 -- Each is registered as a function that selects it, so its code is loaded only if it is used.
 local M = {}
 
@@ -11,15 +12,17 @@ local M = {}
 ---@field has fun(backend: kiln.Backend, request: kiln.Request): boolean
 ---Says whether it would answer a request itself.
 ---@field is_serving fun(): boolean
----Says whether it is meant to answer requests, so that preparing to compile them would be a waste.
+---Says whether it is meant to answer requests, and not only to observe them, as a recording does.
+---If so, preparing to compile them would be a waste.
 
---- Both methods return a future of a reply, as the runner gives. Its `record` is "" if `fetch`
---- found nothing.
+--- Both methods return a future of a kiln.Reply. Its `record` is the entry, which is then in the
+--- local cache, or is "" if `fetch` found nothing.
 ---@class kiln.Remote
----@field submit fun(self: any, priority: number, main: string, first?: string): kiln.Future
----Fetches a job's entry, or else builds the job locally and shares the entry.
+---@field submit fun(self: any, priority: number, job: string, first?: string): kiln.Future
+---Fetches a job's entry, or else builds the job locally and shares the entry. `job` is the job's
+---message, and `first` that of a job to build before it, as kiln.engine.messages encodes them.
 ---@field fetch fun(self: any, key: string, search_path: string, declared: boolean): kiln.Future
----Fetches an entry, and builds nothing.
+---Fetches an entry, and builds nothing. The last two arguments are as in kiln.Query.
 
 local resolver_selectors = {} ---@type (fun(): kiln.Resolver?)[]
 local remote_selectors = {} ---@type (fun(cache: kiln.Cache): kiln.Remote?)[]

@@ -12,7 +12,7 @@ local ranges = require "kiln.base.ranges"
 local M = {}
 
 local ALIGNMENT = 64
-local LARGEST = 2 ^ 1023 -- Any finite size or stride is left for the check of bounds.
+local LARGEST = 2 ^ 1023 -- Sizes and strides need only be finite, since bounds are checked later.
 local BYTES = ffi.typeof "char *"
 local OPAQUE = ffi.typeof "void *"
 local LAYOUT_FIELDS = { type = true, shape = true, strides = true, offset = true }
@@ -25,7 +25,7 @@ local DLPACK_READ_ONLY = 1 -- DLPACK_FLAG_BITMASK_READ_ONLY
 
 local HOST = { host = true }
 local ANYWHERE = {} -- Nothing is known about a bare pointer, so it is trusted.
-local NOWHERE = {}
+local NOWHERE = {} -- This differs from ANYWHERE only by its identity.
 
 ---@type table<integer, kiln.Places> by DLDeviceType
 local DLPACK_PLACES = {
@@ -65,7 +65,7 @@ function M.reaches(places, own_index, kind, index)
   if reach == "own" then return index == nil or index == own_index end
   return reach == true or places == ANYWHERE
 end
-jit.on(M.reaches)
+jit.on(M.reaches) -- The JIT is off for kiln's modules, except for functions that launches call.
 
 --- Whether code on the host, or on some device, can use the tensor. A bare pointer is trusted.
 ---@param kind string "host", or a kind of device such as "cuda"
@@ -131,7 +131,7 @@ local function has_field(value, field)
   end))
 end
 
---- The host program declares DLPack's structures, so they are recognised by their fields.
+--- The user's code declares DLPack's structures, so they are recognised by their fields.
 ---@param value ffi.cdata* a structure, or a pointer to one
 ---@return kiln.Memory?
 local function dlpack_memory_of(value)
@@ -185,7 +185,7 @@ jit.on(M.address_in)
 
 ---@param value any one of DLPack's structures
 ---@param form string
----@return table fields a tensor's
+---@return table fields those of a kiln.Tensor
 local function from_dlpack(value, form)
   local given, read_only = M.open_dlpack(value, form)
   local places = DLPACK_PLACES[tonumber(given.device.device_type)] or NOWHERE
@@ -225,7 +225,7 @@ local function make_flat(tensor, bytes)
 end
 
 ---@param buffer kiln.Buffer
----@return table fields a tensor's
+---@return table fields those of a kiln.Tensor
 local function from_buffer(buffer)
   if not buffer.handle then errors.raise("usage", "this buffer has been freed") end
   local memory = M.memory_of(buffer.element.pointer)
@@ -242,7 +242,7 @@ end
 --- An array of arrays has a dimension for each level.
 ---@param value ffi.cdata* an array or a pointer
 ---@param memory kiln.Memory
----@return table fields a tensor's
+---@return table fields those of a kiln.Tensor
 local function from_ffi(value, memory)
   local is_array = memory.form == "array"
   local tensor = {
@@ -258,7 +258,8 @@ local function from_ffi(value, memory)
   if array.kind == "reference" then
     array = array.element --[[@as kiln.CType]]
   end
-  -- The outermost length is what remains, because the type of a variable-length array lacks it.
+  -- The type of a variable-length array lacks its outermost length, so that is worked out from
+  -- the size.
   local row = array.element
   while row and row.kind == "array" do
     shape[1] = shape[1] / math.max(row.length, 1)
@@ -288,7 +289,7 @@ end
 --- Allocates zeroed host memory. An FFI array would not be aligned for vector instructions.
 ---@param dtype kiln.Dtype
 ---@param layout any
----@return table fields a tensor's
+---@return table fields those of a kiln.Tensor
 local function allocate(dtype, layout)
   if type(layout) ~= "table" or not layout.shape then
     errors.raise("usage", 'a new tensor needs a shape, as in kiln.tensor("fp32", { shape = 8 })')
@@ -314,7 +315,7 @@ end
 
 ---@param value any what `new` was given, if that is not a tensor
 ---@param layout any
----@return table fields a tensor's
+---@return table fields those of a kiln.Tensor
 local function describe(value, layout)
   if type(value) == "string" then return allocate(dtypes.get(value), layout) end
   if type(value) == "table" and value.what == "buffer" then return from_buffer(value) end
@@ -329,8 +330,8 @@ local function describe(value, layout)
   return from_dlpack(value, memory.form)
 end
 
---- Adjusts the shape and strides to a new element type. As in NumPy, the last dimension takes up a
---- change of size.
+--- Adjusts the shape and strides to a new element type. As in NumPy, the last dimension grows or
+--- shrinks to cover the same bytes.
 ---@param tensor kiln.Tensor
 ---@param dtype kiln.Dtype
 local function resize_elements(tensor, dtype)

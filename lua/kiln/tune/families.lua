@@ -19,7 +19,7 @@ local M = {}
 
 local COMMON_FIELDS = { name = "string", space = "table", parameters = "table", where = "function" }
 
---- A search strategy sees this as a candidate's `entrant`.
+--- A candidate has its family in the field `entrant`, which keeps that name because it is public.
 ---@class kiln.CandidateFamily
 ---@field kind kiln.FamilyKind
 ---@field name string
@@ -27,10 +27,10 @@ local COMMON_FIELDS = { name = "string", space = "table", parameters = "table", 
 ---@field axes kiln.Axis[] the parameters that vary
 ---@field parameters table<string, any> the parameters that are fixed
 ---@field where? function tells whether a point of the space is a candidate
----@field device? string the kind of device that it runs on, if not the host
+---@field device? string the kind of device that it runs on, if not the CPU
 
---- All that a trial process needs to run one candidate: either `kernel` or `call` is set. The
---- digest of an entry with a `call` is stored, so the names of the fields must not change.
+--- All that a trial process needs to run one candidate: either `kernel` or `call` is set. Stored
+--- timings are found by a digest of this table, so the names of its fields must not change.
 ---@class kiln.TrialEntry
 ---@field kernel? kiln.JitKernel
 ---@field grid? number[]
@@ -40,14 +40,14 @@ local COMMON_FIELDS = { name = "string", space = "table", parameters = "table", 
 ---@field backend? string set if `call` takes what this backend loads for `request`
 ---@field request? table
 ---@field parameters? table<string, any>
----@field digest? string the digest of the artifact that the host built
+---@field digest? string the digest of the artifact, by which the trial knows that it has the same
 
 --- What a candidate is built for.
 ---@class kiln.TuneTarget
----@field problem kiln.Problem
+---@field problem kiln.Problem the types and sizes of the session's arguments
 ---@field mocks table<string, any> the arguments by name, with no memory behind their tensors
 ---@field device? kiln.Device
----@field lacks_grid? boolean set if the family's grid is meant for another problem than this
+---@field lacks_grid? boolean set if the candidate is only built, so that its grid is not evaluated
 
 ---@class kiln.FamilyKind
 ---@field fields table<string, string> the types of the fields that only this kind has
@@ -55,7 +55,7 @@ local COMMON_FIELDS = { name = "string", space = "table", parameters = "table", 
 ---@field identify fun(given: table): string?, string?
 ---Checks an item, and returns its default name and its kind of device.
 ---@field build fun(candidate: kiln.Candidate, target: kiln.TuneTarget): kiln.TrialEntry, any
----Builds a candidate. The second result is what its code digest is taken of.
+---Builds a candidate. The second result identifies its code, so that an edit is noticed.
 ---@field bind fun(candidate: kiln.Candidate, problem: kiln.Problem): fun(named: table): any
 ---Makes the function that runs the winner on arguments by name.
 
@@ -113,7 +113,7 @@ function KINDS.kernel.build(candidate, target)
 end
 
 -- The call of a winning kernel is generated, so that it has no loop and the JIT compiles it into
--- its caller.
+-- its caller. Each of the values ends in a comma, which the last `nil` absorbs.
 local CALL_BY_NAME = [[
 local run, launcher, on_stream, fixed, complete, check = ...
 return function(a)
@@ -126,13 +126,13 @@ function KINDS.kernel.bind(candidate, problem)
   local state = kernels.state_of(candidate.entrant.given.kernel)
   local grid = candidate.entrant.given.grid
   local mocks = problems.mocks(problem)
-  local missing_tests = { "false" }
+  local absence_checks = { "false" }
   local values = {}
   for i, parameter in ipairs(state.definition.parameters) do
     local is_fixed = candidate.parameters[parameter.name] ~= nil
     values[i] = ("%s[%q],"):format(is_fixed and "fixed" or "a", parameter.name)
     if not is_fixed and type(mocks[parameter.name]) ~= "nil" then
-      table.insert(missing_tests, ('type(a[%q]) == "nil"'):format(parameter.name))
+      table.insert(absence_checks, ('type(a[%q]) == "nil"'):format(parameter.name))
     end
   end
   local function on_stream(stream)
@@ -144,7 +144,7 @@ function KINDS.kernel.bind(candidate, problem)
     return shapes.complete_and_check(problem, named)
   end
   local chunk = codegen.compile("dispatch", CALL_BY_NAME, {
-    is_incomplete = table.concat(missing_tests, " or "),
+    is_incomplete = table.concat(absence_checks, " or "),
     values = table.concat(values, " "),
   })
   local check = shapes.checker(problem)

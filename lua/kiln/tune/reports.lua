@@ -50,14 +50,14 @@ local function main_line(reason)
 end
 
 ---@param tuning kiln.Tuning
----@param count integer how many of the fastest to show, and how many of those that lost
+---@param count integer how many of the fastest to show, and how many of those that failed
 ---@return string
 function M.ranking(tuning, count)
   local lines = { ("%s: %s on %s"):format(tuning.name, tuning.problem, tuning.device) }
-  local timed_count, lost_count = 0, 0
+  local timed_count, failed_count = 0, 0
   for _, row in ipairs(tuning.rows) do
-    if row.reason and lost_count + 1 <= count then
-      lost_count = lost_count + 1
+    if row.reason and failed_count + 1 <= count then
+      failed_count = failed_count + 1
       table.insert(lines, ("  %16s  %s: %s"):format(row.status, row.name, main_line(row.reason)))
     elseif not row.reason and timed_count + 1 <= count then
       timed_count = timed_count + 1

@@ -18,16 +18,16 @@ local DEFAULT_RANKING_LENGTH = 10
 ---@field seconds? number the median time of one call
 ---@field spread? number half the distance between the quartiles of the samples
 ---@field samples? integer
----@field reason? string why the candidate lost
+---@field reason? string why the candidate failed
 ---@field stored boolean whether the result comes from an earlier tuning session
 
 ---@class kiln.Tuning
 ---@field name string
 ---@field problem string the arguments, such as "n=8 x=fp32[2,4]"
 ---@field device string
----@field outcome "tuned"|"recalled"|"pinned"
+---@field outcome "tuned"|"recalled"|"pinned" "recalled" means that a stored winner was reused
 ---@field winner kiln.Row
----@field rows kiln.Row[] the winner, then the others by their times, then those that lost
+---@field rows kiln.Row[] the winner, then the others by their times, then those that failed
 ---@field trials integer how many candidates were run to get this result
 ---@field seconds number how long the tuning took
 ---@field sizes table<string, integer[]> the shape of each tensor
@@ -56,7 +56,7 @@ local function new_row(candidate, result)
   }
 end
 
---- Makes a row for each candidate that has a result, from the fastest to those that lost.
+--- Makes a row for each candidate that has a result, from the fastest to those that failed.
 ---@param candidates kiln.Candidate[]
 ---@param winner? kiln.Candidate comes first, whether or not it has a result
 ---@return kiln.Row[]
@@ -124,9 +124,9 @@ function Tuning:__call(arguments)
   end
   return (self.run(arguments))
 end
-jit.on(Tuning.__call)
+jit.on(Tuning.__call) -- LuaJIT's compiler is off for kiln's modules, but users call this in loops.
 
---- Returns a table, as text, of the fastest candidates and of why others lost.
+--- Returns a table, as text, of the fastest candidates and of why others failed.
 ---@param count? integer how many of each to show; 10 by default
 ---@return string
 function Tuning:ranking(count)

@@ -389,8 +389,9 @@ function Session:dropped_too_soon()
   return list
 end
 
---- If every candidate has lost, returns those whose losses come from the store. A stored loss may
---- have been caused by mistaken inputs, so it is tried again before the session gives up.
+--- If every candidate has failed, returns those whose failures come from the store. A stored
+--- failure may have been caused by mistaken inputs, so it is tried again before the session gives
+--- up.
 ---@return kiln.Candidate[]
 function Session:stored_losers()
   local list = {}
@@ -413,7 +414,7 @@ function Session:choose_winner()
   return self:choose_winner()
 end
 
---- Raises the error that says why each candidate lost.
+--- Raises the error that says why each candidate failed.
 ---@return any never
 function Session:raise_no_winner()
   local name = self.spec.name

@@ -17,8 +17,8 @@ local BUDGET_SPENT = {} -- Raising this value ends a strategy.
 ---@class kiln.Search
 ---@field candidates kiln.Candidate[]
 ---@field measure fun(candidates: kiln.Candidate[]): number[]
----Returns the seconds of each candidate, or math.huge for one that lost. It ends the strategy once
----the budget is spent.
+---Returns the seconds of each candidate, or math.huge for one that failed. It ends the strategy
+---once the budget is spent.
 ---@field neighbours fun(candidate: kiln.Candidate, parameter?: string): kiln.Candidate[]
 ---Returns the candidates that are one step away, along one parameter or along any.
 ---@field trades fun(candidate: kiln.Candidate): kiln.Candidate[]
@@ -81,8 +81,8 @@ local function improve(search, best, others)
   return found
 end
 
---- A candidate that lost has no time to descend from. Returns `start` if it works, or else its best
---- neighbour, or else the first candidate of its family that works.
+--- A candidate that failed has no time to descend from. Returns `start` if it works, or else its
+--- best neighbour, or else the first candidate of its family that works.
 ---@param search kiln.Search
 ---@param start kiln.Candidate
 ---@return kiln.Candidate?

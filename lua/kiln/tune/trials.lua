@@ -38,7 +38,7 @@ local STDERR_BYTES_SHOWN = 300
 ---@field seconds? number the median time of one call; only a candidate that passed has one
 ---@field spread? number half the distance between the quartiles of the samples
 ---@field samples? integer
----@field reason? string why the candidate lost
+---@field reason? string why the candidate failed
 ---@field timeout? number the timeout that a hung candidate exceeded
 ---@field is_chance? boolean whether the machine may have been at fault; the result is not reused
 ---@field changed? boolean[] for the run that made the golden output, which blocks it changed

@@ -13,10 +13,10 @@ local M = {}
 ---| "data" # a descriptor's memory
 ---| "shape" # one of a descriptor's sizes
 ---| "stride" # one of a descriptor's strides
----| "pads_with_nan"
----| "rounds_to_tf32"
----| "global_scratch"
----| "profile_scratch"
+---| "pads_with_nan" # whether a descriptor reads NaN, and not zero, outside its shape
+---| "rounds_to_tf32" # whether a descriptor rounds fp32 to tf32, in versions of Triton that can
+---| "global_scratch" # memory that the kernel's own code needs
+---| "profile_scratch" # memory for Triton's profiler
 
 --- One of the binary's parameters.
 ---@class kiln.TritonSlot
@@ -26,7 +26,8 @@ local M = {}
 ---@field dimension? integer which size or stride it is
 
 --- Adds a descriptor's slots. It is passed as a tensor map if the hardware has those, and otherwise
---- as all that would make one. Its shape and strides follow either form.
+--- as its address, shape, strides and options. Triton then passes the shape and strides once more
+--- in both cases, so the second form has them twice.
 ---@param slots kiln.TritonSlot[]
 ---@param metadata kiln.TritonMetadata
 ---@param index integer

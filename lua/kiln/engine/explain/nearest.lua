@@ -1,7 +1,7 @@
 -- Explaining a cache miss means finding the earlier request that is most like it, and saying how
 -- the two differ. The cache compares summaries of plans, and a bundle compares options. This file
--- has what they share: a difference that has a distance, the search for the least distance, and the
--- comparison of two texts of which only digests of the lines were kept.
+-- has what they share: a list of changes with a total weight, the search for the lightest such
+-- list, and the comparison of two texts of which only digests of the lines were kept.
 local plain = require "kiln.base.plain"
 
 local M = {}
@@ -21,7 +21,7 @@ function M.new_difference()
 end
 
 --- Adds one change.
----@param weight number 1 for a small change
+---@param weight number 1 for a small change, such as one flag, and more for a larger one
 ---@param format string its sentence, as for string.format
 function Difference:add(weight, format, ...)
   table.insert(self.lines, format:format(...))

@@ -59,7 +59,9 @@ local function run(launcher, $all)
 end
 ]]
 
--- These test that a captured field still has its value. Only `is_same` can tell 0 from -0.
+-- These test that a constant which was compiled into the kernel still has its value in the user's
+-- table. In each template, codegen.each puts a position in place of "@". Only `is_same` can tell 0
+-- from -0.
 local CHECK_CAPTURE = [[
 if captured[@].owner[captured[@].key] ~= captured[@].value then slow.check_captures(kernel) end]]
 local CHECK_CAPTURED_ZERO = [[
@@ -84,7 +86,8 @@ local RUN_VARIANT = [[
 local loaded, convert = ...
 return function(launch, $all) loaded:launch(launch$passed) end]]
 
--- How each kind of argument is passed. The commonest case is written out, to save a trace a call.
+-- How each kind of argument is passed. The commonest case is inline, since LuaJIT would otherwise
+-- have one more function call to compile for each argument.
 local PASS = {
   memory = ', type(a@) == "table" and (a@.data or a@.handle) or convert.memory(a@)',
   number = ', type(a@) == "number" and a@ or convert.number(a@)',
@@ -109,11 +112,12 @@ end
 ---for each parameter and each of the backend's keywords, and `$own`, which lacks the keywords.
 ---@return function chunk
 function M.generate(template, definition, parts)
+  -- One more name than there are parameters catches a surplus argument.
   parts.all = codegen.each(#definition.parameters + 1, "a@", ", ")
   parts.own = codegen.each(definition.count, "a@,", " ")
   parts.first = definition.count > 0 and "a1" or "extra"
-  -- LuaJIT cannot tell that storing the grid leaves another list's first three items alone, and
-  -- would load those again for each call. So the first three parameters have variables.
+  -- Each call writes grid[1] to grid[3]. LuaJIT cannot prove that `parameters` is another table, so
+  -- it would load parameters[1] to parameters[3] again each time. The locals p1 to p3 avoid that.
   local code = codegen.fill(template .. ENTRY, parts):gsub("parameters%[([123])%]", "p%1")
   return codegen.compile("dispatch", code)
 end

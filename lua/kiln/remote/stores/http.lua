@@ -1,7 +1,7 @@
 -- A remote cache on an HTTP server: http(s)://[USER:PASSWORD@]HOST[:PORT][/PATH]
 --
 -- It uses Bazel's cache protocol, which is GET and PUT on PATH/ac/NAME and PATH/cas/NAME. The
--- protocol has no atomic add and no delete.
+-- protocol has no atomic add and no delete, so leases over it are only a best effort (leases.lua).
 local native = require "kiln.remote.native"
 
 local M = {}
@@ -30,7 +30,8 @@ function M.open(address, settings)
     options.token = settings.remote_token
   end
   local new_client = native.load "http"
-  return setmetatable({ base = address.label, client = new_client(options) }, M)
+  local base = address.label -- This is the URL without its user and password.
+  return setmetatable({ base = base, client = new_client(options) }, M)
 end
 
 --- Bazel takes both 204 and 404 for a cache miss.
@@ -48,11 +49,12 @@ local function record_response(operation, response)
 end
 
 ---@param operations kiln.Operation[]
----@param patience kiln.Patience
+---@param patience kiln.Patience the timeouts
 function M:exchange(operations, patience)
   local requests = {}
   for i, operation in ipairs(operations) do
     local url = ("%s/%s/%s"):format(self.base, operation.kind, operation.name)
+    -- A request with a body is a PUT, and expects no content back.
     requests[i] = { url = url, body = operation.value, limit = operation.limit or 0 }
   end
   -- A connection carries one request at a time, so a large batch takes several round trips.
@@ -61,7 +63,7 @@ function M:exchange(operations, patience)
   local ok, reason = self.client:exchange(requests, seconds, patience.silence)
   if not ok then error(reason, 0) end
   for i, operation in ipairs(operations) do
-    record_response(operation, requests[i])
+    record_response(operation, requests[i]) -- The client has added the response to the request.
   end
 end
 
