@@ -220,6 +220,32 @@ describe("a task", function()
   end)
 end)
 
+it("an interrupt at any instruction of a hit is raised, and spoils no later hit", function()
+  local script = [[
+    local request = { source = "int interrupted;" }
+    kiln.build("c", request)
+    kiln.build("c", request)
+    local has_fired
+    local function interrupt()
+      debug.sethook()
+      has_fired = true
+      error("interrupted!", 0)
+    end
+    local count, lost = 0, 0
+    repeat
+      count, has_fired = count + 1, false
+      local ok, failure = pcall(function()
+        debug.sethook(interrupt, "", count)
+        kiln.build("c", request)
+        debug.sethook()
+      end)
+      if has_fired and (ok or not tostring(failure):find "interrupted!") then lost = lost + 1 end
+      assert(kiln.build("c", request).outcome == "cached")
+    until not has_fired
+    print(count > 500, lost)]]
+  assert.equal("true\t0", box:run(script))
+end)
+
 it("a batch goes on after an interrupt while it is looked up", function()
   local request = { source = "int interrupted;" }
   kiln.build("c", request)

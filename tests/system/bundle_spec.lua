@@ -231,6 +231,36 @@ describe("a bundle", function()
     assert.equal("2\t199\t200\t201\n197", bundles.round_trip(box, script, writable))
   end)
 
+  it("takes no further copy to load again a library that cannot be unloaded", function()
+    local script = [[
+      local limits, calls = require "posix.sys.resource", nil
+      local source = "static int calls; int f(void) { return ++calls; }"
+      local request = { source = source, flags = { "-Wl,-z,nodelete" }, functions = { f = "int ()" } }
+      kiln.build("c", request)
+      limits.setrlimit(limits.RLIMIT_NOFILE, { rlim_cur = 32, rlim_max = 32 })
+      for _ = 1, 50 do
+        calls = kiln.load("c", request).f()
+        collectgarbage()
+        collectgarbage()
+      end
+      print(calls)]]
+    record(script)
+    assert.equal("50", serve(script))
+  end)
+
+  it("unpacks an entry once, however often it is used", function()
+    local script = [[
+      local paths = {}
+      for _ = 1, 5 do
+        paths[kiln.build("lua", { source = "return 1" }):file().path] = true
+        collectgarbage()
+        collectgarbage()
+      end
+      print(#kiln.util.sorted_keys(paths))]]
+    local writable = { KILN_CACHE_DIR = box:path "live-cache" }
+    assert.equal("1", bundles.round_trip(box, script, writable))
+  end)
+
   it("says what to do when descriptors run out and nothing can be written", function()
     local script = [[
       local limits, all = require "posix.sys.resource", {}

@@ -47,6 +47,16 @@ function M.when_idle(action)
   table.insert(idle_actions, action)
 end
 
+--- Says whether an action that was given to `when_idle` has yet to be called.
+---@param action fun()
+---@return boolean
+function M.is_queued_for_idle(action)
+  for i = 1, #idle_actions do
+    if idle_actions[i] == action then return true end
+  end
+  return false
+end
+
 --- Calls `action` after a delay.
 ---@param seconds number
 ---@param action fun()
@@ -66,6 +76,7 @@ function M.add_source(source)
 end
 
 --- An action leaves the queue before it runs, so it may run the loop itself, or raise an error.
+--- An interrupt between any two of these statements leaves at worst an empty place in the queue.
 local function run_queued()
   while head <= tail or idle_actions[1] do
     if head > tail then
@@ -75,10 +86,11 @@ local function run_queued()
       queue[head] = nil
       queue[head + 1] = nil
       head = head + 2
-      action(argument)
+      if action then action(argument) end
     end
   end
-  head, tail = 1, 0
+  head = 1
+  tail = 0
 end
 
 local function queue_deferred()

@@ -49,10 +49,13 @@ local resume
 ---@param result any
 local function after_resume(task, thread, was_resumed, ok, result)
   if not was_resumed then return futures.settle(task, false, ok) end
-  if task.awaited then return end
-  -- A body that calls coroutine.yield by itself lets other work run.
-  if coroutine.status(thread) ~= "dead" then return loop.later(resume, task) end
+  if coroutine.status(thread) ~= "dead" then
+    -- A body that calls coroutine.yield by itself lets other work run.
+    if not task.awaited then loop.later(resume, task) end
+    return
+  end
   task.thread = nil
+  task.awaited = nil -- An interrupt may have ended the body just as it began to wait.
   task_of[thread] = nil
   scopes.forget(thread)
   futures.settle(task, ok, result)

@@ -25,24 +25,45 @@ local ENFILE, EMFILE = 23, 24
 ---@field memfd? kiln.Memfd nil if the copy is on disk
 ---@field pid? integer the process that the memfd's path names
 
+--- The copies that have been made of one entry's outputs.
+---@class kiln.EntryCopies
+---@field by_name table<string, kiln.OutputCopy>
+---@field folder? string where the outputs have been unpacked, if they have
+---@field users integer how many kiln.BundledOutputs have them
+
 ---@class kiln.BundledOutputs: kiln.ArtifactSource
 ---@field archive kiln.Archive
 ---@field entry kiln.BundledEntry
 ---@field links table<string, kiln.Artifact> the artifacts that the entry was linked to, by the path
 ---that each had when the entry was built
----@field copies table<string, kiln.OutputCopy> by the output's name
+---@field copies kiln.EntryCopies
+---@field finalizer userdata releases the copies
 ---@field members? table<string, string> the archive's member for each file, once one is needed
----@field folder? string where the outputs have been unpacked, if they have
 local Outputs = {}
 Outputs.__index = Outputs
 
 -- Artifacts of one entry share its copies, so that they share its libraries' static variables, as
 -- artifacts from a cache do.
----@type table<string, kiln.BundledOutputs>
-local in_use = setmetatable({}, { __mode = "v" })
+local copies_of = {} ---@type table<string, kiln.EntryCopies>
 
 -- These memfds are kept open only so that their numbers are not used again.
 local set_aside = {} ---@type kiln.Memfd[]
+
+--- Closes an entry's memfds once nothing uses them. A library that could not be unloaded keeps its
+--- memfd, and a folder is kept too, so that using the entry again takes no further copy.
+---@param id string
+local function release(id)
+  local copies = copies_of[id]
+  copies.users = copies.users - 1
+  if copies.users > 0 then return end
+  for name, copy in pairs(copies.by_name) do
+    if copy.memfd and not core.is_library_loaded(copy.path) then
+      copy.memfd:close()
+      copies.by_name[name] = nil
+    end
+  end
+  if not (copies.folder or next(copies.by_name)) then copies_of[id] = nil end
+end
 
 --- Returns the source of a bundled entry's files.
 ---@param archive kiln.Archive
@@ -51,12 +72,15 @@ local set_aside = {} ---@type kiln.Memfd[]
 ---@return kiln.BundledOutputs
 function M.of(archive, entry, links)
   local id = entry.key .. entry.digest
-  local self = in_use[id]
-  if not self then
-    self = setmetatable({ archive = archive, entry = entry, links = links, copies = {} }, Outputs)
-    in_use[id] = self
+  local copies = copies_of[id] or { by_name = {}, users = 0 }
+  copies.users = copies.users + 1
+  copies_of[id] = copies
+  local self = { archive = archive, entry = entry, links = links, copies = copies }
+  self.finalizer = newproxy(true)
+  getmetatable(self.finalizer).__gc = function()
+    release(id)
   end
-  return self
+  return setmetatable(self, Outputs)
 end
 
 function Outputs:peek()
@@ -113,23 +137,24 @@ end
 ---@param digest string
 ---@return string
 function Outputs:on_disk(name, digest)
-  if not (self.folder and core.output_matches(self.folder .. "/" .. name, digest)) then
+  local copies = self.copies
+  if not (copies.folder and core.output_matches(copies.folder .. "/" .. name, digest)) then
     local scratch, reason = caches.for_misses().store:scratch()
     local folder = scratch and core.temporary_folder(scratch .. "/bundled-")
     if not folder then
       return errors.raise("system", "cannot unpack %s from the bundle: %s", name, reason)
     end
     self:save(folder)
-    self.folder = folder
+    copies.folder = folder
   end
-  return self.folder .. "/" .. name
+  return copies.folder .. "/" .. name
 end
 
 --- Copies some bytes into a memfd. The path names this process, so that other processes can open
 --- it.
 ---
---- The dynamic loader knows a library by its path, and a library that cannot be unloaded outlives
---- its memfd. Loading that path again would give the old code, so such a number is set aside.
+--- The dynamic loader knows a library by its path, so a path that still names a loaded library
+--- would give the old code. Such a number is set aside.
 ---@param bytes string
 ---@return kiln.OutputCopy? copy nil if there is no free descriptor
 local function copy_to_memory(bytes)
@@ -169,7 +194,8 @@ function Outputs:is_linked()
 end
 
 --- A library or program that was linked to an artifact needs it by its path in the recording
---- machine's cache. Returns the file with that artifact's present path in its place.
+--- machine's cache. Returns the file with that artifact's present path in its place. An output that
+--- does not need the artifact, such as one that is no ELF file, stays as it is.
 ---@param bytes string
 ---@return string
 function Outputs:relinked(bytes)
@@ -209,12 +235,13 @@ end
 ---@param digest string
 ---@return string
 function Outputs:path(name, digest)
-  if not self.copies[name] then
+  local by_name = self.copies.by_name
+  if not by_name[name] then
     local bytes = self:read(name)
     if not bytes then return self:on_disk(name, digest) end
-    self.copies[name] = self:new_copy(name, digest, self:relinked(bytes))
+    by_name[name] = self:new_copy(name, digest, self:relinked(bytes))
   end
-  local copy = self.copies[name]
+  local copy = by_name[name]
   if not copy.memfd then return self:on_disk(name, digest) end
   local is_inherited = copy.pid ~= core.pid() -- The parent of a fork may have ended.
   if is_inherited then return "/proc/self/fd/" .. copy.memfd:descriptor() end

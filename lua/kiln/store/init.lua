@@ -29,6 +29,7 @@ local ENOTEMPTY = 39
 ---@class kiln.LookupBatch
 ---@field queries kiln.Query[]
 ---@field closed kiln.Future finishes when no more queries may join
+---@field close fun() closes and runs it
 ---@field hits? table<integer, string> records by their queries' positions, once it has run
 
 -- Caches are never closed, since pins point into them.
@@ -255,18 +256,20 @@ local function hits_of(cache, batch)
   return batch.hits
 end
 
---- Opens a batch, which closes and runs once no other task can run. Its tasks are woken before it
---- runs, so if the user interrupts the run, the first of them runs it again.
+--- Opens a batch, which closes and runs once no other task can run. The user may interrupt any of
+--- this. So the batch is offered to others only while it is sure to close, and its tasks are woken
+--- before it runs, so that the first of them can run it again.
 ---@param cache kiln.Cache
 ---@return kiln.LookupBatch
 local function open_batch(cache)
   local batch = { queries = {}, closed = futures.new() }
-  cache.batch = batch
-  loop.when_idle(function()
+  batch.close = function()
     cache.batch = nil
     futures.settle(batch.closed, true, nil)
     hits_of(cache, batch)
-  end)
+  end
+  loop.when_idle(batch.close)
+  cache.batch = batch
   return batch
 end
 
@@ -279,7 +282,8 @@ end
 ---@return string? record of the entry that is a cache hit
 function M.lookup(cache, key, search_path, context)
   if not cache.store:may_have(key) then return nil end
-  local batch = cache.batch or open_batch(cache)
+  local batch = cache.batch
+  if not (batch and loop.is_queued_for_idle(batch.close)) then batch = open_batch(cache) end
   local position = #batch.queries + 1
   batch.queries[position] = {
     key = key,

@@ -129,7 +129,8 @@ local function detail(store, record, lines)
   shown.inputs = {}
   add("key", shown.key)
   add("kernel", shown.backend .. " " .. shown.name)
-  add("result", ("%s in %.3f s, %s"):format(shown.verdict, shown.seconds, shown.basis))
+  local source = shown.basis == "watched" and "traced" or shown.basis
+  add("result", ("%s in %.3f s, %s"):format(shown.verdict, shown.seconds, source))
   for i, output in ipairs(core.decode(entry.outputs)) do
     local name = unpack(output)
     shown.outputs[i] = entry.folder .. "/" .. name
