@@ -124,7 +124,7 @@ function dialect.tile(tile)
 end
 
 -- Triton's interpreter differs from its compiler in two ways, which this dialect makes up for.
-local interpreted = setmetatable({}, { __index = dialect })
+local interpreted = setmetatable({}, { __index = dialect }) ---@type table
 
 --- Makes a condition a boolean. The interpreter gives a comparison of scalars its operands' type.
 ---@param condition string

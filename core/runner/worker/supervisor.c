@@ -52,15 +52,15 @@ static struct {
   int signals; /* a signalfd for SIGCHLD */
 } supervisor;
 
-/* Loops over the calls in order of arrival. The body may free the call that it is given. */
-#define FOR_EACH_CALL(call)                                                                        \
+/* Loops over the calls in order of arrival, as the variable `call`. The body may free it. */
+#define FOR_EACH_CALL()                                                                            \
   for (worker_call *call = TAILQ_FIRST(&supervisor.calls), *next;                                  \
        call && (next = TAILQ_NEXT(call, link), true); call = next)
 
 /* ---- Calls ---- */
 
 static worker_call *first_at(call_stage stage) {
-  FOR_EACH_CALL(call) {
+  FOR_EACH_CALL() {
     if (call->stage == stage) return call;
   }
   return NULL;
@@ -115,7 +115,7 @@ static void kill_step(const worker_call *call) {
 }
 
 static void distrust_worker(void) {
-  FOR_EACH_CALL(call) {
+  FOR_EACH_CALL() {
     call->trusts_worker = false;
   }
 }
@@ -163,7 +163,7 @@ static void drop_worker(const char *fault) {
   kiln__worker_read_log(&supervisor.worker, &log);
   kiln__outcome outcome = kiln__worker_stop(&supervisor.worker);
   if (!fault[0]) outcome = KILLED;
-  FOR_EACH_CALL(call) {
+  FOR_EACH_CALL() {
     if (call->stage != QUEUED || call->trusts_worker) fail_call(call, outcome, fault, &log);
   }
   kiln__buffer_free(&log);
@@ -185,7 +185,7 @@ static void on_worker_exit(void) {
 
 static void start_worker(const worker_call *first) {
   kiln__worker_start(&supervisor.worker, &supervisor.store, kiln__view(&first->message));
-  FOR_EACH_CALL(call) {
+  FOR_EACH_CALL() {
     call->trusts_worker = call->request.traced == first->request.traced;
   }
   if (supervisor.worker.process.pid <= 0) on_worker_exit();
@@ -282,7 +282,7 @@ static void read_from_worker(void) {
  * worker has reported its pid. By then it leads a process group, unlike a helper of the worker's
  * own. */
 static worker_call *owner_of(pid_t pid, pid_t subtree) {
-  FOR_EACH_CALL(call) {
+  FOR_EACH_CALL() {
     if (call->pid > 0 && (call->pid == subtree || call->pid == pid)) return call;
   }
   worker_call *forking = first_at(FORKING);
@@ -348,7 +348,7 @@ static bool is_readable(int fd) {
 
 /* Notes the steps that have ended. It handles at most one cancellation, which may free any call. */
 static void check_calls(void) {
-  FOR_EACH_CALL(call) {
+  FOR_EACH_CALL() {
     if (call->stage == RUNNING && is_readable(call->pidfd)) {
       kill_step(call); /* This ends whatever the step left running. */
       call->stage = ENDED;
@@ -369,7 +369,7 @@ static size_t list_sources(struct pollfd *sources) {
   sources[CHANNEL] = (struct pollfd){STDIN_FILENO, POLLIN, 0};
   sources[SIGNALS] = (struct pollfd){supervisor.signals, POLLIN, 0};
   sources[WORKER] = (struct pollfd){has_worker ? supervisor.worker.socket : -1, POLLIN, 0};
-  FOR_EACH_CALL(call) {
+  FOR_EACH_CALL() {
     if (!call->cancelled) sources[count++] = (struct pollfd){call->fds.socket, POLLIN, 0};
     if (call->stage == RUNNING) sources[count++] = (struct pollfd){call->pidfd, POLLIN, 0};
   }

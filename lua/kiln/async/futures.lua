@@ -262,7 +262,7 @@ function M.completed(futures)
     total = total + 1
     M.subscribe(future, {
       notify = function()
-        finished[#finished + 1] = { key, future }
+        finished[#finished + 1] = { key = key, future = future }
         M.settle(next_finish, true, nil)
       end,
     })
@@ -275,7 +275,7 @@ function M.completed(futures)
       next_finish:wait()
     end
     given = given + 1
-    return unpack(finished[given])
+    return finished[given].key, finished[given].future
   end
 end
 

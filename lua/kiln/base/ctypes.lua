@@ -79,9 +79,8 @@ function M.is_type(value)
   return type(value) == "cdata" and tostring(value):find "^ctype<" ~= nil
 end
 
----@alias kiln.CKind
----| "void" | "bool" | "integer" | "float" | "enum" | "complex" | "vector"
----| "array" | "pointer" | "reference" | "struct" | "union" | "function"
+---@alias kiln.CScalarKind "void"|"bool"|"integer"|"float"|"enum"|"complex"|"vector"
+---@alias kiln.CKind kiln.CScalarKind|"array"|"pointer"|"reference"|"struct"|"union"|"function"
 
 --- What a C type is made of. Typedefs are seen through. Do not change it: it is shared.
 ---@class kiln.CType
@@ -161,7 +160,7 @@ function M.innermost(described)
   local pointers = 0
   while described.element and described.kind ~= "complex" and described.kind ~= "vector" do
     if described.kind ~= "array" then pointers = pointers + 1 end
-    described = described.element
+    described = described.element --[[@as kiln.CType]]
   end
   return described, pointers
 end

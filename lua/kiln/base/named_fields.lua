@@ -6,7 +6,7 @@ local plain = require "kiln.base.plain"
 local M = {}
 
 --- Returns a message. Its fields are sorted, because the runner finds equal jobs by their bytes.
----@param fields table<string, string|number|boolean|table> a table is encoded as a list
+---@param fields table<string, any> strings, numbers, booleans, and tables to encode as lists
 ---@return string
 function M.encode(fields)
   local map = { wire = "map" }

@@ -85,7 +85,7 @@ end
 ---@return boolean
 function M.is_integer(value, least, most)
   if type(value) ~= "number" or value % 1 ~= 0 then return false end
-  return value >= (least or -2 ^ 53) and value <= (most or 2 ^ 53)
+  return value >= (least or -(2 ^ 53)) and value <= (most or 2 ^ 53)
 end
 
 return M

@@ -33,7 +33,7 @@ local function split_list(list)
     return ("_"):rep(#nested)
   end)
   for from, to in masked:gmatch "()[^,%s][^,]*()" do
-    declarations[#declarations + 1] = text:sub(from, to - 1):match "^(.-)%s*$"
+    declarations[#declarations + 1] = text:sub(from --[[@as integer]], to - 1):match "^(.-)%s*$"
   end
   return declarations
 end

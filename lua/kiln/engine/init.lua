@@ -142,7 +142,7 @@ function M.find(key)
     if entry and entry.status == "built" then
       return artifacts.new("cached", {
         source = outputs,
-        backend = { name = entry.backend, load = refuse_load },
+        backend = { name = entry.backend, load = refuse_load } --[[@as any]],
         request = { name = entry.name ~= "" and entry.name or nil },
       })
     end

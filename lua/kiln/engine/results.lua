@@ -17,6 +17,7 @@ end
 ---@param outputs kiln.StoredOutputs
 ---@param outcome string
 ---@param finished? number
+---@return any never
 local function raise_failure(job, outputs, outcome, finished)
   local entry = outputs:describe()
   local is_replayed = outcome ~= "compiled"

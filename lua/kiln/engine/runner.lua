@@ -39,7 +39,7 @@ M.client_pid = nil ---@type integer?
 
 ---@class kiln.RunnerClient: kiln.Source
 ---@field argv string[] the command that starts the process
----@field remote_settings? table for a remote helper, in canonical form
+---@field remote_settings? any for a remote helper, in canonical form
 ---@field on_lost? fun(failure: kiln.Error) may take over the open requests when the client gives up
 ---@field runner? kiln.Runner the connection to the process
 ---@field configuration? string the latest "configure" message
@@ -205,7 +205,7 @@ end
 
 --- Returns a client that starts its process at the first request.
 ---@param argv string[] the process's command, to which the client's pid is appended
----@param remote_settings? table for a remote helper, in canonical form
+---@param remote_settings? any for a remote helper, in canonical form
 ---@return kiln.RunnerClient
 function M.new(argv, remote_settings)
   local client = setmetatable({

@@ -131,9 +131,10 @@ function Helper:cancel(request)
 end
 
 --- The handler of each kind of message from the host.
----@type table<string, fun(self: kiln.RemoteHelper, message: table)>
 local HANDLERS = {}
 
+---@param self kiln.RemoteHelper
+---@param message table
 function HANDLERS.configure(self, message)
   local settings = { jobs = message.jobs, memory = message.memory, idle = message.idle }
   config.assign_all(settings, "the host")
@@ -144,10 +145,14 @@ function HANDLERS.configure(self, message)
   self.leases = leases.new(self.connection)
 end
 
+---@param self kiln.RemoteHelper
+---@param message table
 function HANDLERS.fetch(self, message)
   self:open_request(message.id, message.key, message.search_path, message.takes_declared)
 end
 
+---@param self kiln.RemoteHelper
+---@param message table
 function HANDLERS.submit(self, message)
   local job = named_fields.decode(message.job)
   local request = self:open_request(message.id, job.key, job.search_path, not job.watch)
@@ -164,6 +169,8 @@ function HANDLERS.submit(self, message)
   end
 end
 
+---@param self kiln.RemoteHelper
+---@param message table
 function HANDLERS.share(self, message)
   local store = self.cache.store
   for _, record in ipairs(core.decode(store:records(message.key))) do
@@ -173,6 +180,8 @@ function HANDLERS.share(self, message)
   send_reply(message.id, { record = "" })
 end
 
+---@param self kiln.RemoteHelper
+---@param message table
 function HANDLERS.cancel(self, message)
   local request = self.requests[message.id]
   if request then self:cancel(request) end

@@ -137,7 +137,7 @@ local function result_of_death(ran, timeout)
     return { status = "hung", timeout = timeout, reason = ("it ran for over %g s"):format(timeout) }
   end
   local reason = "it ended the process, with status " .. ran.status
-  if signal > 0 then reason = "it died of " .. (SIGNAL_NAMES[signal] or "signal " .. signal) end
+  if signal > 0 then reason = "it died of " .. (SIGNAL_NAMES[signal] or ("signal " .. signal)) end
   local last_output = ran.stderr:sub(-STDERR_BYTES_SHOWN):match "^%s*(.-)%s*$"
   if last_output ~= "" then reason = reason .. ": " .. last_output end
   -- SIGKILL comes from outside, as when the machine runs out of memory.

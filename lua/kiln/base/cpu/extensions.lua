@@ -56,7 +56,7 @@ M.all = {}
 for arch, rows in pairs(ROWS) do
   M.all[arch] = {}
   for _, row in ipairs(rows) do
-    local leaf, subleaf, word, state, bits = unpack(row)
+    local leaf, subleaf, word, state, bits = unpack(row --[[@as any]])
     for name, place in bits:gmatch "(%S+)=(%d+)" do
       M.all[arch][name] =
         { leaf = leaf, subleaf = subleaf, word = word, bit = tonumber(place, 10), state = state }

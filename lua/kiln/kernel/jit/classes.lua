@@ -25,7 +25,7 @@ local holds, tonumber, type = ranges.holds, tonumber, type
 --- What a variant may assume about one argument. Each class is one table, and so can be a key.
 ---@class kiln.JitClass
 ---@field type string such as "i32", "*fp32", or "*kfp32" if what it points to is read-only
----@field multiple_of_16? whether an integer or an address is one
+---@field multiple_of_16? boolean whether an integer or an address is one
 ---@field value? number|boolean
 ---@field null? true
 

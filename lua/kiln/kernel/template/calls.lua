@@ -121,7 +121,7 @@ local function bind_defaults(call, memory)
   local layout = memory.layout
   local tensor = memory.tensor
   if not tensor then return end
-  local sizes, actual = {}, {}
+  local sizes, actual = {}, {} ---@type any, any
   if memory.is_view and layout.strides then
     sizes, actual = layout.strides, tensor.strides
   elseif tensor.shape and #layout.shape == 1 and not (layout.strides or layout.offset) then
