@@ -118,7 +118,10 @@ static bool stage_files(kiln__attempt *attempt, const char *folder, kiln__reader
 static bool stage_prerequisite(kiln__attempt *attempt) {
   kiln__path folder, target, link;
   if (!attempt->first) return true;
-  kiln__entry_folder(attempt->store, attempt->first->id, folder);
+  if (attempt->first_folder)
+    kiln__format(folder, "%s", attempt->first_folder);
+  else
+    kiln__entry_folder(attempt->store, attempt->first->id, folder);
   for (kiln__reader outputs = attempt->first->outputs; kiln__more(&outputs);) {
     kiln__reader output = kiln__take_list(&outputs);
     const char *name = kiln__take_text(&output);

@@ -19,6 +19,7 @@ typedef struct {
   int supervisor; /* the channel to the supervisor of the spec's worker, or -1 */
   bool traced;
   const kiln__entry *first; /* the prerequisite whose outputs are staged too, or NULL */
+  const char *first_folder; /* where those outputs are, if they are not in the entry's folder */
 
   kiln__reader worker;
   kiln__status status;

@@ -27,6 +27,8 @@ struct kiln__child {
   double wake_at, kill_at; /* when the process gets SIGCONT, and when it gets SIGKILL */
   uv_write_t write;
   int open_handles;
+  const char *role;    /* "job" or "group", as main.c takes it */
+  kiln__bytes message; /* what the process is sent */
   kiln__child_callback *callback;
   void *context;
 };
@@ -90,7 +92,7 @@ static int spawn(kiln__child *child, const kiln__store *store, const kiln__job *
                  kiln__slot_lease lease, kiln__tracing tracing) {
   kiln__path folder, slot, mode;
   char *args[] = {(char *)store->helper,
-                  "job",
+                  (char *)child->role,
                   kiln__store_folder(store, folder),
                   kiln__format(slot, "%u", lease.slot),
                   kiln__format(mode, "%d", tracing),
@@ -111,8 +113,8 @@ static void on_written(uv_write_t *write, int status) {
   close_handle(write->handle);
 }
 
-static int send_job(kiln__child *child, kiln__bytes job) {
-  uv_buf_t text = uv_buf_init((char *)job.at, (unsigned)job.size);
+static int send_message(kiln__child *child) {
+  uv_buf_t text = uv_buf_init((char *)child->message.at, (unsigned)child->message.size);
   return uv_write(&child->write, (uv_stream_t *)&child->input, &text, 1, on_written);
 }
 
@@ -131,11 +133,12 @@ static void start_timer(kiln__child *child, double timeout) {
   uv_timer_start(&child->timer, on_tick, TICK_MILLISECONDS, TICK_MILLISECONDS);
 }
 
-kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job,
-                               kiln__slot_lease lease, kiln__tracing tracing,
-                               kiln__child_callback *callback, void *context) {
+/* `initial` has the child's role, message and callback. `job` gives its timeout and its workers. */
+static kiln__child *start(const kiln__child *initial, const kiln__store *store,
+                          const kiln__job *job, kiln__slot_lease lease, kiln__tracing tracing) {
   kiln__child *child = kiln__allocate(sizeof *child);
-  *child = (kiln__child){.open_handles = HANDLES, .callback = callback, .context = context};
+  *child = *initial;
+  child->open_handles = HANDLES;
   uv_pipe_init(uv_default_loop(), &child->input, 0);
   uv_pipe_init(uv_default_loop(), &child->output.pipe, 0);
   start_timer(child, job->timeout);
@@ -149,8 +152,24 @@ kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job,
     return child;
   }
   if (kiln__start_reading(&child->output, on_output) != 0) close_handle(&child->output.pipe);
-  if (send_job(child, job->message) != 0) close_handle(&child->input);
+  if (send_message(child) != 0) close_handle(&child->input);
   return child;
+}
+
+kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job,
+                               kiln__slot_lease lease, kiln__tracing tracing,
+                               kiln__child_callback *callback, void *context) {
+  kiln__child child = {
+      .role = "job", .message = job->message, .callback = callback, .context = context};
+  return start(&child, store, job, lease, tracing);
+}
+
+kiln__child *kiln__child_start_group(const kiln__store *store, const kiln__job *unit,
+                                     kiln__bytes members, kiln__slot_lease lease,
+                                     kiln__child_callback *callback, void *context) {
+  kiln__child child = {
+      .role = "group", .message = members, .callback = callback, .context = context};
+  return start(&child, store, unit, lease, KILN__TRACEABLE);
 }
 
 void kiln__child_cancel(kiln__child *child) {

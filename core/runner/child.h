@@ -17,5 +17,10 @@ typedef void kiln__child_callback(void *context, kiln__bytes reply);
 kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job,
                                kiln__slot_lease lease, kiln__tracing tracing,
                                kiln__child_callback *callback, void *context);
+/* Starts a job process for a group. `unit` is the group's shared job, and `members` has a text for
+ * each member's job. Both must stay valid until the callback. */
+kiln__child *kiln__child_start_group(const kiln__store *store, const kiln__job *unit,
+                                     kiln__bytes members, kiln__slot_lease lease,
+                                     kiln__child_callback *callback, void *context);
 /* Asks the process to end its steps and clean up, and kills it if it does not do so soon. */
 void kiln__child_cancel(kiln__child *child);

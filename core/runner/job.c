@@ -20,6 +20,8 @@
 
 /* How many times a job is retried after its scratch folder, or some staged files, disappeared. */
 enum { LOST_FOLDERS_MAX = 10, LOST_FILES_MAX = 2 };
+/* How many times a unit is run without the members that its log has blamed. */
+enum { UNIT_RERUNS_MAX = 3 };
 
 typedef struct {
   kiln__store store;
@@ -29,6 +31,7 @@ typedef struct {
   bool resists_tracing; /* This job cannot be traced, although other jobs can. */
   int supervisor, shortcut_supervisor;
   double start;
+  uint64_t group_size; /* how many jobs share the unit, if `job` is being built from one */
   unsigned lost_folders, lost_files, eviction_round;
   kiln__check_result first_check; /* what the plan's check gave before the lookup */
   kiln__buffer reply;             /* It stays empty until the job has a final result. */
@@ -46,6 +49,7 @@ static void set_reply(job_process *self, kiln__reply reply) {
   reply.untraceable = self->tracing == KILN__UNTRACEABLE && !self->resists_tracing;
   reply.finished = kiln__now();
   reply.repairs = self->store.repairs;
+  reply.group_size = self->group_size;
   kiln__reply_write(&self->reply, &reply);
 }
 
@@ -208,10 +212,9 @@ static void list_if_uncached(job_process *self, const kiln__entry *entry) {
 
 /* Stores the attempt's result and sets the reply. If the result could not be stored but a retry may
  * succeed, the reply stays empty. */
-static void publish(job_process *self, kiln__attempt *attempt) {
+static void publish(job_process *self, kiln__attempt *attempt, kiln__dependency_source source) {
   kiln__buffer manifest_ids = {0};
   hide_secrets(&attempt->log, self->job.secrets);
-  kiln__dependency_source source = conclude(self, attempt);
   list_manifests(attempt, &manifest_ids);
   if (manifest_ids.failed) source = KILN__UNCACHED;
   kiln__entry entry = make_entry(self, attempt, source, kiln__view(&manifest_ids));
@@ -232,38 +235,46 @@ static void publish(job_process *self, kiln__attempt *attempt) {
 
 /* ---- Choosing what to run ---- */
 
+/* Returns an attempt that has not run yet, at the job's shortcut or at any other spec. */
+static kiln__attempt new_attempt(job_process *self, bool is_shortcut, const kiln__entry *first) {
+  return (kiln__attempt){.store = &self->store,
+                         .job = &self->job,
+                         .watchdog = &self->watchdog,
+                         .supervisor = is_shortcut ? self->shortcut_supervisor : self->supervisor,
+                         .traced = kiln__is_traced(&self->job, self->tracing),
+                         .first = first};
+}
+
 /* Makes one attempt, at the job's own spec or at its shortcut. A shortcut's failure is never
  * reported, because only the plan's own steps define the result. */
 static void try_spec(job_process *self, const kiln__build_spec *spec, const kiln__entry *first) {
   bool is_shortcut = spec == &self->job.shortcut;
-  kiln__attempt attempt = {.store = &self->store,
-                           .job = &self->job,
-                           .watchdog = &self->watchdog,
-                           .supervisor = is_shortcut ? self->shortcut_supervisor : self->supervisor,
-                           .traced = kiln__is_traced(&self->job, self->tracing),
-                           .first = first};
+  kiln__attempt attempt = new_attempt(self, is_shortcut, first);
   kiln__attempt_run(&attempt, *spec);
   self->resists_tracing |= attempt.resists_tracing;
   if (attempt.untraceable) {
     self->tracing = KILN__UNTRACEABLE;
   } else if (!self->watchdog.cancelled) {
     bool will_retry = prepare_retry(self, &attempt);
-    if (!will_retry && (attempt.status == KILN__BUILT || !is_shortcut)) publish(self, &attempt);
+    if (!will_retry && (attempt.status == KILN__BUILT || !is_shortcut))
+      publish(self, &attempt, conclude(self, &attempt));
   }
   kiln__attempt_free(&attempt);
 }
 
-/* The runner builds the shortcut's prerequisite as a separate job, so here it is only looked up. */
+/* Says whether the job has a shortcut that it can take now. The runner builds a shortcut's
+ * prerequisite as a separate job, so here that is only looked up, and read into `first`. */
+static bool prepare_shortcut(job_process *self, kiln__entry *first, kiln__buffer *room) {
+  if (!kiln__takes_shortcut(&self->job, self->tracing)) return false;
+  if (!self->job.needs_first) return true;
+  kiln__bytes record = look_up(self, self->job.first_key, room);
+  return kiln__entry_read(record, first) && first->status == KILN__BUILT;
+}
+
 static void try_shortcut(job_process *self, kiln__buffer *room) {
   kiln__entry first;
-  if (!kiln__takes_shortcut(&self->job, self->tracing)) return;
-  if (!self->job.needs_first) {
-    try_spec(self, &self->job.shortcut, NULL);
-    return;
-  }
-  kiln__bytes record = look_up(self, self->job.first_key, room);
-  if (kiln__entry_read(record, &first) && first.status == KILN__BUILT)
-    try_spec(self, &self->job.shortcut, &first);
+  if (prepare_shortcut(self, &first, room))
+    try_spec(self, &self->job.shortcut, self->job.needs_first ? &first : NULL);
 }
 
 /* Leaves the reply empty if the job is cancelled, finds tracing impossible, or is to be retried. */
@@ -283,11 +294,163 @@ static void find_or_build(job_process *self) {
   kiln__buffer_free(&room);
 }
 
+/* ---- Groups ---- */
+
+typedef struct {
+  kiln__job job;
+  bool is_left_out; /* The job is to be built alone. */
+} member_job;
+
+typedef struct {
+  member_job *members;
+  size_t count;
+  size_t remaining; /* how many members have not been left out */
+} job_group;
+
+static void leave_out(job_group *group, member_job *member) {
+  member->is_left_out = true;
+  group->remaining--;
+}
+
+/* Another process may have built a member before this one got its build lock. */
+static void leave_out_hits(job_process *self, job_group *group) {
+  kiln__snapshot snapshot = {.store = &self->store};
+  kiln__buffer room = {0};
+  kiln__query query = {.ignores_outputs = true};
+  for (member_job *each = group->members; each < group->members + group->count; each++)
+    if (kiln__job_lookup(&each->job, self->tracing, &snapshot, each->job.key, query, &room).size)
+      leave_out(group, each);
+  kiln__buffer_free(&room);
+  kiln__snapshot_clear(&snapshot);
+}
+
+/* Leaves out the members that a unit's log names, and says whether there were any. */
+static bool leave_out_blamed(job_group *group, const kiln__buffer *log) {
+  size_t before = group->remaining;
+  for (member_job *each = group->members; each < group->members + group->count; each++) {
+    const char *name = each->job.group.name;
+    if (!each->is_left_out && log->size && memmem(log->at, log->size, name, strlen(name)))
+      leave_out(group, each);
+  }
+  return group->remaining < before;
+}
+
+/* Appends the remaining members' files to a list of files, and then the file of their texts. */
+static void put_members_files(const job_group *group, kiln__buffer *files) {
+  kiln__buffer texts = {0};
+  for (const member_job *each = group->members; each < group->members + group->count; each++) {
+    if (each->is_left_out) continue;
+    kiln__bytes own = kiln__rest(each->job.group.spec.files);
+    kiln__append(files, own.at, own.size);
+    kiln__append(&texts, each->job.group.text.at, each->job.group.text.size);
+  }
+  size_t file = kiln__open_list(files);
+  kiln__put_text(files, "kiln-members");
+  kiln__put_bytes(files, kiln__view(&texts));
+  kiln__close_list(files, file);
+  files->failed |= texts.failed;
+  kiln__buffer_free(&texts);
+}
+
+static void attempt_unit(kiln__attempt *attempt, kiln__build_spec spec, const job_group *group) {
+  kiln__buffer files = {0};
+  kiln__append(&files, spec.files.at, kiln__rest(spec.files).size);
+  put_members_files(group, &files);
+  spec.files = kiln__read(kiln__view(&files));
+  if (files.failed)
+    kiln__attempt_fail(attempt, KILN__FAILED, "cannot stage a group: %s", strerror(ENOMEM));
+  else
+    kiln__attempt_run(attempt, spec);
+  kiln__buffer_free(&files);
+}
+
+/* Runs the unit until it succeeds and blames nobody. Returns false if that cannot be had, or if the
+ * result could not be cached. Otherwise the caller frees `unit`. */
+static bool build_unit(job_process *self, job_group *group, kiln__attempt *unit, kiln__entry *first,
+                       kiln__buffer *room) {
+  bool takes_shortcut = prepare_shortcut(self, first, room);
+  for (int reruns = 0; reruns <= UNIT_RERUNS_MAX && group->remaining > 1; reruns++) {
+    bool needs_first = takes_shortcut && self->job.needs_first;
+    *unit = new_attempt(self, takes_shortcut, needs_first ? first : NULL);
+    attempt_unit(unit, takes_shortcut ? self->job.shortcut : self->job.spec, group);
+    bool has_blamed = leave_out_blamed(group, &unit->log);
+    if (!has_blamed && unit->status == KILN__BUILT && conclude(self, unit) == KILN__TRACED)
+      return true;
+    kiln__attempt_free(unit);
+    if (self->watchdog.progress.interrupted || (!has_blamed && !takes_shortcut)) return false;
+    if (!has_blamed) takes_shortcut = false;
+  }
+  return false;
+}
+
+/* Builds self->job from a unit, and publishes it if all goes well. The unit stands in for a
+ * prerequisite, so its outputs are staged, its log begins the job's, and its dependencies count. */
+static void build_member(job_process *self, const kiln__attempt *unit) {
+  kiln__entry shared = {.inputs = unit->first ? unit->first->inputs : kiln__read(kiln__text("")),
+                        .outputs = kiln__read(kiln__view(&unit->outputs)),
+                        .log = kiln__view(&unit->log)};
+  kiln__attempt attempt = new_attempt(self, false, &shared);
+  attempt.supervisor = -1;
+  attempt.first_folder = unit->kept;
+  kiln__append(&attempt.manifest, unit->manifest.at, unit->manifest.size);
+  kiln__attempt_run(&attempt, self->job.group.spec);
+  if (unit->memory > attempt.memory) attempt.memory = unit->memory;
+  bool is_clean = attempt.status == KILN__BUILT && attempt.log.size == unit->log.size;
+  if (is_clean && conclude(self, &attempt) == KILN__TRACED) publish(self, &attempt, KILN__TRACED);
+  if (attempt.status != KILN__BUILT) self->reply.size = 0; /* The store failed it. */
+  kiln__attempt_free(&attempt);
+}
+
+/* Builds a group whose unit is self->job, and writes the members' replies to self->reply. */
+static void build_group(job_process *self, job_group *group) {
+  kiln__attempt unit;
+  kiln__entry first;
+  kiln__buffer room = {0};
+  kiln__buffer replies = {0};
+  leave_out_hits(self, group);
+  if (build_unit(self, group, &unit, &first, &room)) {
+    double share_of_unit = (kiln__now() - self->start) / (double)group->remaining;
+    self->group_size = group->remaining;
+    for (member_job *each = group->members; each < group->members + group->count; each++) {
+      self->job = each->job;
+      self->start = kiln__now() - share_of_unit;
+      if (!each->is_left_out && !self->watchdog.progress.interrupted) build_member(self, &unit);
+      kiln__put_bytes(&replies, kiln__view(&self->reply));
+      kiln__buffer_free(&self->reply);
+    }
+    kiln__attempt_free(&unit);
+  }
+  kiln__buffer_free(&room);
+  self->reply = replies;
+}
+
+/* Reads the members' jobs, and their unit. Returns false if any is malformed. */
+static bool read_group(kiln__bytes message, job_group *group, kiln__job *unit) {
+  kiln__buffer members = {0};
+  bool ok = true;
+  for (kiln__reader in = kiln__read(message); ok && kiln__more(&in);) {
+    member_job member = {0};
+    ok = kiln__job_read(kiln__take_bytes(&in), &member.job) && member.job.group.unit.size;
+    kiln__append(&members, &member, sizeof member);
+  }
+  group->members = (member_job *)members.at;
+  group->count = group->remaining = members.size / sizeof(member_job);
+  if (!ok || members.failed || !group->count) return false;
+  return kiln__job_read(group->members[0].job.group.unit, unit);
+}
+
+/* ---- The process ---- */
+
+static bool start_up(job_process *self, const char *folder, const char *helper,
+                     kiln__slot_lease lease) {
+  return kiln__watchdog_start(&self->watchdog, lease, self->job.timeout) &&
+         kiln__store_open(&self->store, folder, helper) && self->store.writable;
+}
+
 static void run_job(job_process *self, const char *folder, const char *helper,
                     kiln__slot_lease lease) {
   kiln__path reason;
-  if (!kiln__watchdog_start(&self->watchdog, lease, self->job.timeout) ||
-      !kiln__store_open(&self->store, folder, helper) || !self->store.writable) {
+  if (!start_up(self, folder, helper, lease)) {
     kiln__format(reason, "cannot start a job in %s: %s", folder, strerror(errno));
     kiln__reply_failure(&self->reply, &self->job, KILN__FAILED, reason);
     return;
@@ -306,18 +469,25 @@ static int take_over(int fd) {
   return fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? fd : -1;
 }
 
-int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__tracing tracing) {
+int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__tracing tracing,
+                   bool is_group) {
   static job_process self; /* It is static because the watchdog's thread outlives this function. */
   static kiln__buffer message;
+  static job_group group;
   self.supervisor = take_over(KILN__SUPERVISOR_FD);
   self.shortcut_supervisor = take_over(KILN__SHORTCUT_SUPERVISOR_FD);
   kiln__slot_lease lease = {.fd = slot ? take_over(KILN__SLOT_LEASE_FD) : -1, .slot = slot};
   if (!tie_to_runner() || !kiln__read_all(STDIN_FILENO, &message)) return EXIT_FAILURE;
-  if (!kiln__job_read(kiln__view(&message), &self.job)) return EXIT_FAILURE;
+  bool is_read = is_group ? read_group(kiln__view(&message), &group, &self.job)
+                          : kiln__job_read(kiln__view(&message), &self.job);
+  if (!is_read) return EXIT_FAILURE;
   if (!freopen("/dev/null", "r", stdin)) return EXIT_FAILURE;
   self.tracing = tracing;
   self.start = kiln__now();
-  run_job(&self, folder, helper, lease);
+  if (!is_group)
+    run_job(&self, folder, helper, lease);
+  else if (start_up(&self, folder, helper, lease))
+    build_group(&self, &group);
   kiln__store_close(&self.store);
   /* A stopped runner may leave the reply unread, so the lease is released first. Its descriptor is
    * replaced rather than closed, because the watchdog still writes heartbeats to that number. */

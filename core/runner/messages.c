@@ -24,6 +24,17 @@ static bool read_shortcut(kiln__fields *parent, kiln__job *job) {
   return !in.cursor.bad;
 }
 
+static bool read_membership(kiln__fields *parent, kiln__membership *group) {
+  if (!kiln__has_field(parent, "group")) return true;
+  kiln__fields in = kiln__read_fields(kiln__take_bytes(kiln__field(parent, "group")));
+  group->unit = kiln__take_bytes(kiln__field(&in, "unit"));
+  group->name = kiln__take_text(kiln__field(&in, "name"));
+  group->text = kiln__take_bytes(kiln__field(&in, "text"));
+  group->spec.files = kiln__take_list(kiln__field(&in, "files"));
+  group->spec.steps = kiln__read(kiln__take_bytes(kiln__field(&in, "steps")));
+  return !in.cursor.bad;
+}
+
 static bool read_check(kiln__fields *parent, kiln__check *check) {
   if (!kiln__has_field(parent, "check")) return true;
   kiln__fields in = kiln__read_fields(kiln__take_bytes(kiln__field(parent, "check")));
@@ -39,6 +50,7 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->key = kiln__take_digest(kiln__field(&in, "key"));
   if (!read_plan(kiln__take_bytes(kiln__field(&in, "plan")), job)) return false;
   if (!read_shortcut(&in, job) || !read_check(&in, &job->check)) return false;
+  if (!read_membership(&in, &job->group)) return false;
   job->search = kiln__take_list(kiln__field(&in, "search"));
   job->origins = kiln__take_list(kiln__field(&in, "origins"));
   job->unkeyed = kiln__take_list(kiln__field(&in, "unkeyed"));
@@ -91,6 +103,8 @@ void kiln__reply_write(kiln__buffer *out, const kiln__reply *reply) {
   kiln__put_number(kiln__put_field(out, "memory"), (double)reply->memory);
   kiln__put_number(kiln__put_field(out, "repairs"), (double)reply->repairs);
   kiln__put_number(kiln__put_field(out, "finished"), reply->finished);
+  if (reply->group_size)
+    kiln__put_number(kiln__put_field(out, "group_size"), (double)reply->group_size);
   kiln__close_list(out, start);
 }
 
@@ -102,6 +116,8 @@ bool kiln__reply_read(kiln__bytes message, kiln__reply *reply) {
   reply->memory = kiln__take_count(kiln__field(&in, "memory"));
   reply->repairs = kiln__take_count(kiln__field(&in, "repairs"));
   reply->finished = kiln__take_number(kiln__field(&in, "finished"));
+  bool is_grouped = kiln__has_field(&in, "group_size");
+  reply->group_size = is_grouped ? kiln__take_count(kiln__field(&in, "group_size")) : 0;
   return !in.cursor.bad;
 }
 

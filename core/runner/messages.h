@@ -8,13 +8,14 @@
  *            | kind="submit" id priority job first?     `first` is the shortcut's prerequisite job
  *            | kind="cancel" id
  *   response = kind="reply" id, and a reply's fields    one for each submit that is not cancelled
- *   reply    = record outcome untraceable? memory repairs finished
+ *   reply    = record outcome untraceable? memory repairs finished group_size?
  *   outcome  = "compiled" | "cached"
  *
- *   job      = key plan shortcut? check? search origins unkeyed secrets search_path backend name
- *              timeout max_size max_entries summary remote_jobs source_suffixes zone_paths
+ *   job      = key plan shortcut? group? check? search origins unkeyed secrets search_path backend
+ *              name timeout max_size max_entries summary remote_jobs source_suffixes zone_paths
  *              watch? keep? alone? lookup_only?
  *   shortcut = files steps worker first_key? needs_watching?
+ *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
  *
  * The parts below are positional, because a job's key is the hash of these very bytes. The host
@@ -46,6 +47,15 @@ typedef struct {
   kiln__reader unkeyed; /* variables that replace the job's unkeyed ones */
 } kiln__check;
 
+/* Says how a job may be built in a group. Jobs whose `unit` messages are equal can share one run of
+ * the unit, and each then makes its own outputs from the unit's. */
+typedef struct {
+  kiln__bytes unit;      /* a job's message; empty if the job is never built in a group */
+  const char *name;      /* A unit's log that holds this name blames this job. */
+  kiln__bytes text;      /* this job's part of the unit's file "kiln-members" */
+  kiln__build_spec spec; /* Its files are staged for the unit too. */
+} kiln__membership;
+
 /* The runner's unit of work. Every field points into `message`, which must outlive the job. */
 typedef struct {
   kiln__bytes message;
@@ -67,6 +77,7 @@ typedef struct {
   kiln__digest first_key;
   bool needs_watching; /* The shortcut declares fewer inputs than the plan, so it must be traced. */
   kiln__check check;   /* It has no steps if the plan has no check. */
+  kiln__membership group;
 
   bool watch;       /* The steps should be traced. */
   bool keep;        /* The job may be looked up in the cache, and its result cached. */
@@ -104,12 +115,13 @@ kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__
 
 /* The result of a job, whether it succeeded or failed. */
 typedef struct {
-  kiln__bytes record; /* the entry, as in store/entry.h */
-  bool compiled;      /* A job process ran the steps to produce the entry. */
-  bool untraceable;   /* Tracing turned out to be impossible on this machine. */
-  uint64_t memory;    /* the peak resident size of any process of the steps, in bytes */
-  uint64_t repairs;   /* how many times the job process had to repair the store */
-  double finished;    /* when the job ended, on the monotonic clock */
+  kiln__bytes record;  /* the entry, as in store/entry.h */
+  bool compiled;       /* A job process ran the steps to produce the entry. */
+  bool untraceable;    /* Tracing turned out to be impossible on this machine. */
+  uint64_t memory;     /* the peak resident size of any process of the steps, in bytes */
+  uint64_t repairs;    /* how many times the job process had to repair the store */
+  double finished;     /* when the job ended, on the monotonic clock */
+  uint64_t group_size; /* how many jobs shared its unit, or 0 if it was built alone */
 } kiln__reply;
 
 void kiln__reply_write(kiln__buffer *out, const kiln__reply *reply);

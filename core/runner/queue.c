@@ -11,12 +11,22 @@
 
 enum {
   RETRIES_MAX = 2,            /* for a job that was killed */
-  FAST_POLL_MILLISECONDS = 1, /* while this queue has reserved the next free slot */
+  FAST_POLL_MILLISECONDS = 1, /* while this queue gathers a group, or has reserved a slot */
   SLOW_POLL_MILLISECONDS = 10,
 };
 
 /* A waiting request is looked up at least this often, since the presence filter may be wrong. */
 static const double LOOKUP_SECONDS = 0.1;
+
+/* A request that may join a group waits until no more have come for QUIET_SECONDS, but no longer
+ * than GATHER_SECONDS in all. */
+static const double QUIET_SECONDS = 0.005;
+static const double GATHER_SECONDS = 0.05;
+
+/* Each member's steps read the whole unit's outputs, and a unit's memory grows with its files. */
+enum { MEMBERS_MAX = 64, GROUP_BYTES_MAX = 2 << 20 };
+
+typedef struct request_group request_group;
 
 /* A submitted job, together with the prerequisite of its shortcut if that is to be built first. */
 typedef struct {
@@ -30,13 +40,28 @@ typedef struct {
   double looked_up_at;
   bool cancelled;
   kiln__child *child;
-  char message[]; /* The two jobs point into this. */
+  double arrived_at;
+  bool may_group;       /* Its job has a unit, and no group has left it out. */
+  kiln__digest unit_id; /* the hash of that unit's message */
+  request_group *group; /* the group that is building it now, or NULL */
+  char message[];       /* The two jobs point into this. */
 } build_request;
+
+/* The requests that one job process builds together. */
+struct request_group {
+  kiln__queue *queue;
+  kiln__job unit;
+  kiln__buffer jobs; /* what the process is sent */
+  size_t count;
+  build_request *members[MEMBERS_MAX];
+};
 
 /* What came of trying to start a request. */
 typedef enum {
   HANDLED,    /* It has started, has had its reply, or waits for one of this queue's jobs. */
+  GROUPED,    /* It has started, and has taken other requests out of the queue with it. */
   KEY_LOCKED, /* Another process is building its key. */
+  GATHERING,  /* It waits briefly for more requests to group with. */
   NO_ROOM,    /* The throttle allows no more jobs. */
   NO_TOKEN,   /* make's jobserver allows no more jobs. */
   NO_SLOT,    /* Every slot of the store is leased. */
@@ -59,9 +84,14 @@ static build_request *after(const build_request *request) {
   return (build_request *)TAILQ_NEXT(&request->node, link);
 }
 
+/* Returns the key that a request is building, or is to build next. */
+static kiln__digest next_key(const build_request *request) {
+  return request->group ? request->main.key : request->next->key;
+}
+
 static bool has_key(const kiln__nodes *list, kiln__digest key) {
   for (const build_request *each = head_of(list); each; each = after(each))
-    if (kiln__same(each->next->key, key)) return true;
+    if (kiln__same(next_key(each), key)) return true;
   return false;
 }
 
@@ -95,16 +125,34 @@ bool kiln__queue_submit(kiln__queue *queue, kiln__bytes message) {
     free(request);
     return false;
   }
+  request->arrived_at = kiln__now();
+  request->may_group = request->main.group.unit.size > 0;
+  if (request->may_group) {
+    request->unit_id = kiln__hash(request->main.group.unit);
+    queue->groupable_at = request->arrived_at;
+  }
   kiln__snapshot_clear(&queue->snapshot);
   kiln__pending_add(&queue->waiting, &request->node, true);
   return true;
 }
 
 /* A cancelled job runs on for as long as any waiting request wants its key. */
+static bool is_unwanted(const build_request *request) {
+  return request->cancelled && !has_key(&request->queue->waiting.order, next_key(request));
+}
+
+static bool is_group_unwanted(const request_group *group) {
+  for (size_t i = 0; i < group->count; i++)
+    if (!is_unwanted(group->members[i])) return false;
+  return true;
+}
+
 static void stop_cancelled_jobs(kiln__queue *queue) {
-  for (build_request *each = head_of(&queue->running); each; each = after(each))
-    if (each->cancelled && !has_key(&queue->waiting.order, each->next->key))
+  for (build_request *each = head_of(&queue->running); each; each = after(each)) {
+    if (each->group && each != each->group->members[0]) continue;
+    if (each->group ? is_group_unwanted(each->group) : is_unwanted(each))
       kiln__child_cancel(each->child);
+  }
 }
 
 void kiln__queue_cancel(kiln__queue *queue, double id) {
@@ -211,6 +259,36 @@ static void on_child_ended(void *context, kiln__bytes reply) {
   kiln__queue_dispatch(queue);
 }
 
+/* Delivers a member's reply. A member with none goes back to wait, and is then built alone. */
+static void finish_member(build_request *member, kiln__bytes reply) {
+  kiln__queue *queue = member->queue;
+  TAILQ_REMOVE(&queue->running, &member->node, link);
+  if (reply.size) learn_from_reply(queue, reply);
+  if (member->cancelled) {
+    free(member);
+  } else if (reply.size) {
+    deliver(member, reply);
+    free(member);
+  } else {
+    member->group = NULL;
+    member->may_group = false;
+    kiln__pending_add(&queue->waiting, &member->node, false);
+  }
+}
+
+static void on_group_ended(void *context, kiln__bytes replies) {
+  request_group *group = context;
+  kiln__queue *queue = group->queue;
+  kiln__reader in = kiln__read(replies);
+  if (!replies.size) kiln__store_sweep(queue->store); /* The process may have been killed. */
+  queue->running_count--;
+  queue->group_count--;
+  for (size_t i = 0; i < group->count; i++) finish_member(group->members[i], kiln__take_bytes(&in));
+  kiln__buffer_free(&group->jobs);
+  free(group);
+  kiln__queue_dispatch(queue);
+}
+
 /* ---- Starting jobs ---- */
 
 /* A prerequisite's outputs may be large, so only the job that uses them verifies them. */
@@ -262,12 +340,30 @@ static bool has_room_for(const build_request *request) {
   return queue->running_count < kiln__throttle_width(&queue->throttle);
 }
 
-static void start(build_request *request, kiln__slot_lease lease) {
+/* Takes a make token, a slot and the build lock on a key. Returns HANDLED if it has them all. */
+static start_result lease_for(build_request *request, kiln__digest key, kiln__slot_lease *lease) {
+  kiln__queue *queue = request->queue;
+  *lease = (kiln__slot_lease){.fd = -1};
+  if (!has_room_for(request)) return NO_ROOM;
+  if (!kiln__jobserver_fit(&queue->jobserver, queue->running_count + 1)) return NO_TOKEN;
+  if (borrows_slot(queue)) return HANDLED;
+  unsigned width = request->next->alone ? KILN__EXCLUSIVE : (unsigned)queue->throttle.jobs;
+  kiln__grant grant = kiln__lease_slot(&queue->slots, width, key, lease);
+  if (grant == KILN__KEY_LOCKED) return KEY_LOCKED;
+  return grant == KILN__NO_SLOT ? NO_SLOT : HANDLED;
+}
+
+static void mark_running(build_request *request) {
   kiln__queue *queue = request->queue;
   kiln__pending_remove(&queue->waiting, &request->node);
   TAILQ_INSERT_TAIL(&queue->running, &request->node, link);
-  queue->running_count++;
   request->started = queue->arrivals;
+}
+
+static void start(build_request *request, kiln__slot_lease lease) {
+  kiln__queue *queue = request->queue;
+  mark_running(request);
+  queue->running_count++;
   request->child = kiln__child_start(queue->store, request->next, lease, queue->tracing,
                                      on_child_ended, request);
 }
@@ -276,8 +372,117 @@ static bool is_key_running(const build_request *request) {
   return has_key(&request->queue->running, request->next->key);
 }
 
+/* ---- Starting groups ---- */
+
+/* Only tracing shows what a unit depends on. */
+static bool can_group(const build_request *request) {
+  if (!request->may_group || runs_alone(request)) return false;
+  return kiln__is_traced(&request->main, request->queue->tracing);
+}
+
+static bool is_gathering(const build_request *request) {
+  double now = kiln__now();
+  return now - request->queue->groupable_at < QUIET_SECONDS &&
+         now - request->arrived_at < GATHER_SECONDS;
+}
+
+/* Returns how many members a new group should have, so that the waiting requests that may group
+ * are divided evenly among the slots that have no group yet. */
+static size_t fair_group_size(const kiln__queue *queue) {
+  uint64_t width = kiln__throttle_width(&queue->throttle);
+  uint64_t groups = width > queue->group_count ? width - queue->group_count : 1;
+  uint64_t waiting = 0;
+  for (const build_request *each = head_of(&queue->waiting.order); each; each = after(each)) {
+    if (can_group(each)) waiting++;
+    if (waiting == groups * MEMBERS_MAX) break;
+  }
+  return (waiting + groups - 1) / groups;
+}
+
+/* Returns the next waiting request after `previous` that may share the leader's unit, or NULL. */
+static build_request *next_mate(const build_request *leader, const build_request *previous) {
+  for (build_request *each = after(previous); each; each = after(each)) {
+    if (each->node.priority != leader->node.priority) break;
+    bool is_mate = can_group(each) && kiln__same(each->unit_id, leader->unit_id);
+    if (is_mate && !kiln__same(each->main.key, leader->main.key)) return each;
+  }
+  return NULL;
+}
+
+static bool has_member_with(const request_group *group, kiln__digest key) {
+  for (size_t i = 0; i < group->count; i++)
+    if (kiln__same(group->members[i]->main.key, key)) return true;
+  return false;
+}
+
+static size_t bytes_in_unit(const build_request *request) {
+  return kiln__rest(request->main.group.spec.files).size + request->main.group.text.size;
+}
+
+/* Adds the mates of a group's first member, each with its build lock, up to a fair size. */
+static void add_mates(request_group *group, kiln__slot_lease lease) {
+  kiln__queue *queue = group->queue;
+  const build_request *leader = group->members[0];
+  size_t size = fair_group_size(queue);
+  size_t bytes = bytes_in_unit(leader);
+  for (build_request *each = next_mate(leader, leader); each; each = next_mate(leader, each)) {
+    if (group->count >= size || bytes + bytes_in_unit(each) > GROUP_BYTES_MAX) break;
+    kiln__digest key = each->main.key;
+    if (has_member_with(group, key) || has_key(&queue->running, key)) continue;
+    if (!kiln__lock_key(&queue->slots, lease, key)) continue;
+    group->members[group->count++] = each;
+    bytes += bytes_in_unit(each);
+  }
+}
+
+/* Starts a request with its mates, or by itself if none can join. `lease` has its key's lock. */
+static void start_group(build_request *leader, kiln__slot_lease lease) {
+  kiln__queue *queue = leader->queue;
+  request_group *group = kiln__allocate(sizeof *group);
+  group->queue = queue;
+  group->members[group->count++] = leader;
+  if (kiln__job_read(leader->main.group.unit, &group->unit)) add_mates(group, lease);
+  if (group->count == 1) {
+    free(group);
+    leader->next = &leader->main;
+    start(leader, lease);
+    return;
+  }
+  for (size_t i = 0; i < group->count; i++) {
+    mark_running(group->members[i]);
+    group->members[i]->group = group;
+    kiln__put_bytes(&group->jobs, group->members[i]->main.message);
+  }
+  queue->running_count++;
+  queue->group_count++;
+  leader->child = kiln__child_start_group(queue->store, &group->unit, kiln__view(&group->jobs),
+                                          lease, on_group_ended, group);
+}
+
+/* ---- Dispatching ---- */
+
+static bool has_company(const build_request *request) {
+  return next_mate(request, request) && fair_group_size(request->queue) > 1;
+}
+
+/* A request that starts with company skips the prerequisite of its own shortcut. */
+static start_result try_start_group(build_request *request) {
+  kiln__slot_lease lease;
+  if (has_key(&request->queue->running, request->main.key)) return HANDLED;
+  if (is_worth_looking_up(request) && reply_if_cached(request)) {
+    drop_waiting(request);
+    return HANDLED;
+  }
+  start_result result = lease_for(request, request->main.key, &lease);
+  if (result != HANDLED) return result;
+  start_group(request, lease);
+  return GROUPED;
+}
+
 static start_result try_start(build_request *request) {
   kiln__queue *queue = request->queue;
+  if (can_group(request) && is_gathering(request)) return GATHERING;
+  if (can_group(request) && has_company(request)) return try_start_group(request);
   if (!kiln__takes_shortcut(&request->main, queue->tracing)) request->next = &request->main;
   if (is_key_running(request)) return HANDLED;
   if (is_worth_looking_up(request) && reply_if_cached(request)) {
@@ -285,21 +490,15 @@ static start_result try_start(build_request *request) {
     return HANDLED;
   }
   if (is_key_running(request)) return HANDLED; /* The lookup may have skipped the prerequisite. */
-  if (!has_room_for(request)) return NO_ROOM;
-  if (!kiln__jobserver_fit(&queue->jobserver, queue->running_count + 1)) return NO_TOKEN;
-  kiln__slot_lease lease = {.fd = -1};
-  if (!borrows_slot(queue)) {
-    unsigned width = request->next->alone ? KILN__EXCLUSIVE : (unsigned)queue->throttle.jobs;
-    kiln__grant grant = kiln__lease_slot(&queue->slots, width, request->next->key, &lease);
-    if (grant == KILN__KEY_LOCKED) return KEY_LOCKED;
-    if (grant == KILN__NO_SLOT) return NO_SLOT;
-  }
-  start(request, lease);
-  return HANDLED;
+  kiln__slot_lease lease;
+  start_result result = lease_for(request, request->next->key, &lease);
+  if (result == HANDLED) start(request, lease);
+  return result;
 }
 
 static kiln__bytes key_of(const build_request *request) {
-  return (kiln__bytes){(const char *)&request->next->key, sizeof(kiln__digest)};
+  const kiln__job *job = request->may_group ? &request->main : request->next;
+  return kiln__raw(&job->key);
 }
 
 static void on_retry(uv_timer_t *timer) {
@@ -315,7 +514,8 @@ void kiln__queue_dispatch(kiln__queue *queue) {
     next = after(each);
     if (kiln__map_find(&locked_keys, key_of(each))) continue;
     last = try_start(each);
-    if (last == HANDLED) continue;
+    if (last == GROUPED) next = head_of(&queue->waiting.order);
+    if (last == HANDLED || last == GROUPED) continue;
     if (last != KEY_LOCKED) break;
     kiln__map_add(&locked_keys, key_of(each), 0);
     met_locked_key = true;
@@ -324,8 +524,9 @@ void kiln__queue_dispatch(kiln__queue *queue) {
   if (last != NO_SLOT) kiln__drop_reservation(&queue->slots);
   kiln__jobserver_fit(&queue->jobserver, queue->running_count);
   uv_timer_stop(&queue->retry);
-  if (met_locked_key || last == NO_TOKEN || last == NO_SLOT) {
-    uint64_t delay = queue->slots.has_reservation ? FAST_POLL_MILLISECONDS : SLOW_POLL_MILLISECONDS;
+  if (met_locked_key || last == GATHERING || last == NO_TOKEN || last == NO_SLOT) {
+    bool is_urgent = last == GATHERING || queue->slots.has_reservation;
+    uint64_t delay = is_urgent ? FAST_POLL_MILLISECONDS : SLOW_POLL_MILLISECONDS;
     uv_timer_start(&queue->retry, on_retry, delay, 0);
   }
 }

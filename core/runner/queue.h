@@ -4,7 +4,11 @@
  *
  * Equal requests are never merged. If a key is already being built, a second request waits and then
  * does a normal lookup. It is validated like any cache hit, so it notices an edit that was made
- * between the two requests. */
+ * between the two requests.
+ *
+ * Requests whose jobs have equal units (messages.h) are built in groups, one group for each slot.
+ * Such a request is held for a moment while more keep arriving, so that a batch is divided evenly.
+ * Any member that its group does not build is then built alone. */
 #pragma once
 
 #include "runner/jobserver.h"
@@ -27,9 +31,11 @@ typedef struct {
   kiln__snapshot snapshot; /* Each submit clears it, so it is never older than a request. */
   kiln__pending waiting;
   kiln__nodes running;
-  uint64_t running_count;
-  uint64_t arrivals; /* how many requests have been submitted */
-  uv_timer_t retry;  /* Locks and tokens that other processes free must be polled for. */
+  uint64_t running_count; /* how many job processes run; a group is one */
+  uint64_t group_count;   /* how many of those are groups */
+  double groupable_at;    /* when the last request came that may join a group */
+  uint64_t arrivals;      /* how many requests have been submitted */
+  uv_timer_t retry;       /* Locks and tokens that other processes free must be polled for. */
 } kiln__queue;
 
 /* Initialises a zeroed queue. */

@@ -152,3 +152,9 @@ kiln__grant kiln__lease_slot(kiln__slots *slots, unsigned width, kiln__digest ke
   kiln__drop_reservation(slots);
   return KILN__GRANTED;
 }
+
+bool kiln__lock_key(kiln__slots *slots, kiln__slot_lease lease, kiln__digest key) {
+  if (lease.fd < 0) return true;
+  off_t build_lock = free_build_lock(slots, lease.fd, key);
+  return build_lock && lock(lease.fd, build_lock, lease.slot);
+}

@@ -53,6 +53,8 @@ typedef struct {
  * it tries to reserve the next one. */
 kiln__grant kiln__lease_slot(kiln__slots *slots, unsigned width, kiln__digest key,
                              kiln__slot_lease *lease);
+/* Adds the build lock on another key to a lease. Returns false if a live job has that lock. */
+bool kiln__lock_key(kiln__slots *slots, kiln__slot_lease lease, kiln__digest key);
 /* Call this when no longer waiting for a slot. */
 void kiln__drop_reservation(kiln__slots *slots);
 /* The holder of a lease calls this several times a second. */

@@ -65,6 +65,7 @@ class Artifact(Proxy, kind="artifact"):
         self.log: str = descriptor["log"]
         self.seconds: float = descriptor["seconds"]
         self.not_kept: str | None = descriptor.get("not_kept")
+        self.group_size: int | None = descriptor.get("group_size")
         self.name: str | None = descriptor.get("name")
         self.backend: str = descriptor["backend"]
         self.outputs: list[str] = descriptor["outputs"]

@@ -9,6 +9,7 @@ local SLOWEST_KEPT = 10
 ---@field misses integer requests that had to be run
 ---@field compiles integer misses that succeeded
 ---@field not_kept integer compiles whose results could not be cached
+---@field grouped integer compiles that shared a unit with others
 ---@field failures integer
 ---@field time_spent number seconds that the misses took, added up
 ---@field time_saved number seconds that the hits took when they were built
@@ -20,6 +21,7 @@ local totals = {
   misses = 0,
   compiles = 0,
   not_kept = 0,
+  grouped = 0,
   failures = 0,
   time_spent = 0,
   time_saved = 0,
@@ -50,6 +52,7 @@ end)
 events.on("compile", function(artifact)
   totals.compiles = totals.compiles + 1
   if artifact.not_kept then totals.not_kept = totals.not_kept + 1 end
+  if artifact.group_size then totals.grouped = totals.grouped + 1 end
   count_miss(artifact)
 end)
 

@@ -50,6 +50,7 @@ local M = {}
 ---@field seconds number how long it took to build
 ---@field not_kept? string why it was not kept in the cache, if it was not
 ---@field finished? number when it was compiled, on a steady clock
+---@field group_size? integer how many requests it was compiled with, itself included, if any
 ---@field package origin kiln.Origin
 local Artifact = {}
 Artifact.__index = Artifact

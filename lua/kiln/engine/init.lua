@@ -18,6 +18,8 @@ local tasks = require "kiln.async.tasks"
 
 local M = {}
 
+local HIT = { outcome = "cached" }
+
 --- Starts a request and returns at once. A request that the backend's options reject raises an
 --- error here; any later failure is the future's.
 ---@param name string the backend's name, such as "cpp"
@@ -73,7 +75,7 @@ function M.build(backend, request, context)
   if not job then return assert(handed_back) end
 
   local outputs = M.look_up(job)
-  if outputs.record then return results.artifact(job, outputs, "cached", M.rebuild) end
+  if outputs.record then return results.artifact(job, outputs, HIT, M.rebuild) end
 
   local misses = require "kiln.engine.misses"
   local reply = misses.submit(job, outputs.cache)
@@ -81,7 +83,7 @@ function M.build(backend, request, context)
     return M.start(backend, request):wait()
   end
   outputs.record = reply.record
-  return results.artifact(job, outputs, reply.outcome, M.rebuild, reply.finished)
+  return results.artifact(job, outputs, reply, M.rebuild)
 end
 
 --- Asks a backend for its plan, and checks and hashes the plan. A backend may instead hand back the

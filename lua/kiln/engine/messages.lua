@@ -1,9 +1,10 @@
 -- Turns a job into the message that tells the runner how to build it. core/runner/messages.h has
--- the grammar. The parts of a plan that only a cache miss needs, such as its shortcut and its
--- check, are worked out here, so that a cache hit never pays for them.
+-- the grammar. The parts of a plan that only a cache miss needs, such as its shortcut, group
+-- and check, are worked out here, so that a cache hit never pays for them.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local environment = require "kiln.base.environment"
+local errors = require "kiln.base.errors"
 local named_fields = require "kiln.base.named_fields"
 local parts = require "kiln.engine.plan.parts"
 local plain = require "kiln.base.plain"
@@ -14,6 +15,8 @@ local M = {}
 
 local NONE = {}
 local CHECK_FIELDS = { steps = true, outputs = true, env = true }
+local GROUP_FIELDS = { unit = "table", files = "table", text = "string", steps = "table" }
+local NAME_DIGITS = 16 -- A member of a group is named after this much of its key.
 
 -- Files with these suffixes go through a C preprocessor, which has macros for the date and time.
 -- core/deps/time_macros.h says how the tracer notices that those were used.
@@ -65,21 +68,29 @@ local function encode_check(job)
   }
 end
 
+--- The parts of a job's message that make a miss quicker, and are not in its key.
+---@class kiln.FastPaths
+---@field origins string[][] the digest and path of each artifact's file that is staged
+---@field shortcut? string the encoded shortcut
+---@field env? table the shortcut's variables
+---@field first? kiln.Job the shortcut's prerequisite
+---@field builds_first? boolean whether that is to be built if it is not in the cache
+---@field group? string the encoded group
+
 ---@param job kiln.Job
----@param origins string[][] the digest and path of each artifact's file that is staged
----@param shortcut? string the encoded shortcut
----@param shortcut_env? table variables that only affect speed, and are not keyed
+---@param fast kiln.FastPaths
 ---@return string
-local function encode_job(job, origins, shortcut, shortcut_env)
+local function encode_job(job, fast)
   local settings = config.values
   local elsewhere = job.plan.elsewhere or NONE
   return named_fields.encode {
     key = job.key,
     plan = core.encode { job.files } .. job.encoded,
-    shortcut = shortcut,
+    shortcut = fast.shortcut,
+    group = fast.group,
     search = search_folders(job),
-    origins = origins,
-    unkeyed = environment.unkeyed(job.environment, elsewhere.env or NONE, shortcut_env or NONE),
+    origins = fast.origins,
+    unkeyed = environment.unkeyed(job.environment, elsewhere.env or NONE, fast.env or NONE),
     secrets = job.environment.secrets,
     search_path = job.environment.path,
     backend = job.backend.name,
@@ -87,7 +98,7 @@ local function encode_job(job, origins, shortcut, shortcut_env)
     timeout = job.request.timeout or settings.timeout,
     max_size = settings.max_size,
     max_entries = settings.max_entries,
-    summary = job.keep and summaries.summary(job) or "",
+    summary = job.keep and not job.is_unit and summaries.summary(job) or "",
     remote_jobs = elsewhere.jobs or 0,
     check = encode_check(job),
     source_suffixes = SOURCE_SUFFIXES,
@@ -99,24 +110,69 @@ local function encode_job(job, origins, shortcut, shortcut_env)
   }
 end
 
+--- Asks a job's plan for its shortcut.
 ---@param job kiln.Job
----@param shortcut kiln.Shortcut
----@param first_key? string the key of the shortcut's prerequisite
----@return string
-local function encode_job_with_shortcut(job, shortcut, first_key)
+---@param expects_more? boolean
+---@return kiln.FastPaths
+local function shortcut_of(job, expects_more)
+  local has_shortcut = job.keep and job.plan.shortcut and not job.only_looks
+  local shortcut = has_shortcut and job.plan.shortcut(job.plan, expects_more)
+  if not shortcut then return { origins = job.origins } end
+
+  local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
   local files = job.files
   local origins = plain.copy(job.origins)
   if shortcut.files then
     files, origins = parts.files(shortcut.files, origins)
   end
   local encoded = named_fields.encode {
-    first_key = first_key,
+    first_key = first and first.key,
     files = files,
     steps = parts.steps(shortcut.steps).encoded,
     worker = shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.worker,
     needs_watching = not not shortcut.needs_watching,
   }
-  return encode_job(job, origins, encoded, shortcut.env)
+  return {
+    origins = origins,
+    shortcut = encoded,
+    env = shortcut.env,
+    first = first,
+    builds_first = first and not shortcut.if_built,
+  }
+end
+
+--- The runner groups jobs whose units have equal messages, so a unit's has nothing of one request
+--- alone, such as its name.
+---@param job kiln.Job
+---@param plan kiln.Plan
+---@return string
+local function encode_unit(job, plan)
+  local unit = plans.prepare(plan, job.backend, job.request, job.context)
+  unit.request = plain.copy(job.request)
+  unit.request.name = nil
+  unit.is_unit = true
+  return encode_job(unit, shortcut_of(unit))
+end
+
+--- Asks a job's plan how it may be built in a group.
+---@param job kiln.Job
+---@return string?
+local function encode_group(job)
+  if not (job.keep and job.plan.group and wants_tracing(job)) then return nil end
+  local name = "kiln_" .. core.hex(job.key):sub(1, NAME_DIGITS)
+  local group = job.plan.group(job.plan, name)
+  if not group then return nil end
+  parts.check_fields("a group", group, GROUP_FIELDS)
+  local files, origins = parts.files(group.files or NONE)
+  if origins[1] then errors.raise("plugin", "a group's files must be strings") end
+  if not group.unit then errors.raise("plugin", "a group needs a unit") end
+  return named_fields.encode {
+    unit = encode_unit(job, group.unit),
+    name = name,
+    files = files,
+    text = group.text or "",
+    steps = parts.steps(group.steps).encoded,
+  }
 end
 
 --- Returns the messages for a job, and for the prerequisite of its shortcut.
@@ -126,17 +182,13 @@ end
 ---@return string? first the prerequisite, if the runner is to build it
 ---@return string? first_key the prerequisite's key, if there is a prerequisite
 function M.of(job, expects_more)
-  local shortcut
-  if job.keep and job.plan.shortcut and not job.lookup_only then
-    shortcut = job.plan.shortcut(job.plan, expects_more)
-  end
-  if not shortcut then return encode_job(job, job.origins) end
-  if not shortcut.first then return encode_job_with_shortcut(job, shortcut) end
-
-  local first = plans.prepare(shortcut.first, job.backend, job.request)
-  local main = encode_job_with_shortcut(job, shortcut, first.key)
-  if shortcut.if_built then return main, nil, first.key end
-  return main, encode_job(first, first.origins, nil, shortcut.env), first.key
+  local fast = shortcut_of(job, expects_more)
+  fast.group = not expects_more and encode_group(job) or nil
+  local main = encode_job(job, fast)
+  local first = fast.first
+  if not first then return main end
+  if not fast.builds_first then return main, nil, first.key end
+  return main, encode_job(first, { origins = first.origins, env = fast.env }), first.key
 end
 
 return M

@@ -62,11 +62,11 @@ end
 --- Returns the artifact for a job's entry, or raises the failure that the entry records.
 ---@param job kiln.Job
 ---@param outputs kiln.StoredOutputs with the entry's record
----@param outcome "compiled"|"cached"|"remote"
+---@param reply { outcome: string, finished: number?, group_size: integer? } how the entry was got
 ---@param rebuild fun(origin: kiln.Origin): kiln.Artifact repeats the request, after damage
----@param finished? number when the runner finished the job, on a steady clock
 ---@return kiln.Artifact
-function M.artifact(job, outputs, outcome, rebuild, finished)
+function M.artifact(job, outputs, reply, rebuild)
+  local outcome = reply.outcome
   local artifact = artifacts.new(outcome, {
     source = outputs,
     backend = job.backend,
@@ -74,9 +74,10 @@ function M.artifact(job, outputs, outcome, rebuild, finished)
     patch = job.context.patch,
     rebuild = rebuild,
   })
-  if not artifact then return raise_failure(job, outputs, outcome, finished) end
+  if not artifact then return raise_failure(job, outputs, outcome, reply.finished) end
   if outcome ~= "cached" then note_new_entry(job, outputs, artifact) end
-  if finished then artifact.finished = finished end
+  if reply.finished then artifact.finished = reply.finished end
+  if reply.group_size then artifact.group_size = reply.group_size end
   events.emit(outcome == "compiled" and "compile" or "hit", artifact)
   return artifact
 end

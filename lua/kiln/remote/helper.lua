@@ -46,6 +46,7 @@ local SHUFFLE_SECONDS = 10
 ---@field future? kiln.Future of the runner's reply, once it is running
 ---@field job? string the job's message
 ---@field first? string the message of the job's prerequisite
+---@field may_group? boolean whether the runner may build it in a group
 ---@field priority number
 ---@field order number its place among requests of equal priority, which differs between nodes
 ---@field queue kiln.LeaseQueue
@@ -158,6 +159,7 @@ function HANDLERS.submit(self, message)
   local request = self:open_request(message.id, job.key, job.search_path, not job.watch)
   request.job = message.job
   request.first = message.first
+  request.may_group = job.group ~= nil
   request.priority = message.priority
   request.order = core.now() + math.random() * SHUFFLE_SECONDS
   request.wait_limit = math.min(job.timeout, WAIT_SECONDS_MAX)

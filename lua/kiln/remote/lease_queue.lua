@@ -9,6 +9,9 @@ local M = {}
 -- After this many nodes have leased a key and shared nothing, this node builds the key itself.
 local HOLDERS_MAX = 2
 local LEASES_PER_SLOT = 2
+-- The runner can group only the jobs that it is given, so one that may be grouped takes this
+-- fraction of a lease's room.
+local GROUPED_WEIGHT = 1 / 16
 
 ---@class kiln.LeaseQueue
 ---@field width integer how many jobs the runner does at once
@@ -47,14 +50,20 @@ local function has_waited_enough(request)
   return former_holders >= HOLDERS_MAX or core.now() - request.held_since > request.wait_limit
 end
 
+---@param request kiln.RemoteRequest
+---@return number
+local function weight_of(request)
+  return request.may_group and GROUPED_WEIGHT or 1
+end
+
 --- Returns how many more leases may be taken for requests as urgent as this one. Running jobs of a
 --- lower priority do not count, because the runner will put this request before them.
 ---@param request kiln.RemoteRequest
----@return integer
+---@return number
 function Queue:room_for(request)
   local room = LEASES_PER_SLOT * self.width
   for other in pairs(self.running) do
-    if other.priority >= request.priority then room = room - 1 end
+    if other.priority >= request.priority then room = room - weight_of(other) end
   end
   return room
 end
@@ -65,6 +74,7 @@ end
 ---@return kiln.RemoteRequest[] to_lease these stay in the queue until they start
 function Queue:choose(can_lease)
   local to_build, to_lease, staying = {}, {}, {}
+  local taken = 0
   while self.waiting[1] do
     local request = table.remove(self.waiting)
     if is_waiting(request) and (not can_lease or has_waited_enough(request)) then
@@ -72,7 +82,8 @@ function Queue:choose(can_lease)
     elseif is_waiting(request) then
       table.insert(staying, request)
       if not request.holder then
-        if #to_lease >= self:room_for(request) then break end
+        if taken >= self:room_for(request) then break end
+        taken = taken + weight_of(request)
         table.insert(to_lease, request)
       end
     end

@@ -19,6 +19,7 @@ local M = {}
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
 ---@field shortcut? fun(plan: kiln.Plan, expects_more?: boolean): kiln.Shortcut? called on a miss
+---@field group? fun(plan: kiln.Plan, name: string): kiln.Group? called on a miss
 ---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
 ---@field elsewhere? kiln.Elsewhere
 
@@ -44,6 +45,15 @@ local M = {}
 ---@field needs_watching? boolean whether it declares too few dependencies to run untraced
 ---@field steps kiln.Step[]|kiln.Steps
 
+--- Says how a request may be built together with others, with the same result. Requests whose units
+--- are equal share one run of the unit. A request whose `name` appears in the unit's log, or whose
+--- own `steps` fail or print anything, is built alone instead.
+---@class kiln.Group
+---@field unit kiln.Plan the shared work
+---@field files? table<string, string> staged for the unit and for `steps`, under unique names
+---@field text? string this request's part of the file "kiln-members", which the unit gets
+---@field steps kiln.Step[]|kiln.Steps make the plan's outputs from the unit's, which are staged
+
 --- A job is a checked plan, ready to be looked up or run.
 ---@class kiln.Job
 ---@field key string
@@ -57,7 +67,8 @@ local M = {}
 ---@field context kiln.Context
 ---@field keep boolean whether it may be looked up and kept
 ---@field alone? boolean whether it takes every slot
----@field lookup_only? boolean whether it is only checked and looked up, and never built
+---@field only_looks? boolean whether it is only checked and looked up, and never built
+---@field is_unit? boolean whether it is a group's shared work, which leaves no entry
 ---@field backend kiln.Backend
 ---@field request kiln.Request
 
@@ -69,6 +80,7 @@ local PLAN_FIELDS = {
   inputs = true,
   search = true,
   shortcut = true,
+  group = true,
   check = true,
   worker = true,
   elsewhere = true,

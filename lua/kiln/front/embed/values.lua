@@ -9,7 +9,7 @@ local M = {}
 
 local NIL = { wire = "nil" }
 local ARTIFACT_FIELDS =
-  { "key", "digest", "outcome", "log", "seconds", "not_kept", "name", "backend" }
+  { "key", "digest", "outcome", "log", "seconds", "not_kept", "group_size", "name", "backend" }
 local ERROR_FIELDS = { "kind", "message", "command", "log" }
 
 -- Integers and addresses travel as eight bytes, and this union converts them.
