@@ -197,8 +197,10 @@ static void finish(job_process *self, const kiln__attempt *attempt, const kiln__
   if (entry->source != KILN__UNCACHED) store_summary(self);
   kiln__keep_within(&self->store, self->job.bounds);
   kiln__entry_write(&record, entry);
-  set_reply(self, (kiln__reply){
-                      .record = kiln__view(&record), .compiled = true, .memory = attempt->memory});
+  set_reply(self, (kiln__reply){.record = kiln__view(&record),
+                                .compiled = true,
+                                .memory = attempt->memory,
+                                .first_seconds = attempt->first ? attempt->first->seconds : 0});
   kiln__buffer_free(&record);
 }
 

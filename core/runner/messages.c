@@ -20,6 +20,9 @@ static bool read_shortcut(kiln__fields *parent, kiln__job *job) {
   job->shortcut.worker = kiln__take_list(kiln__field(&in, "worker"));
   job->needs_first = kiln__has_field(&in, "first_key");
   if (job->needs_first) job->first_key = kiln__take_digest(kiln__field(&in, "first_key"));
+  job->payback.min_waiting = kiln__take_count(kiln__field(&in, "min_waiting"));
+  job->payback.cost = kiln__take_number(kiln__field(&in, "cost"));
+  job->payback.saving = kiln__take_number(kiln__field(&in, "saving"));
   job->needs_watching = kiln__flag(&in, "needs_watching");
   return !in.cursor.bad;
 }
@@ -103,6 +106,8 @@ void kiln__reply_write(kiln__buffer *out, const kiln__reply *reply) {
   kiln__put_number(kiln__put_field(out, "memory"), (double)reply->memory);
   kiln__put_number(kiln__put_field(out, "repairs"), (double)reply->repairs);
   kiln__put_number(kiln__put_field(out, "finished"), reply->finished);
+  if (reply->first_seconds > 0)
+    kiln__put_number(kiln__put_field(out, "first_seconds"), reply->first_seconds);
   if (reply->group_size)
     kiln__put_number(kiln__put_field(out, "group_size"), (double)reply->group_size);
   kiln__close_list(out, start);
@@ -116,6 +121,8 @@ bool kiln__reply_read(kiln__bytes message, kiln__reply *reply) {
   reply->memory = kiln__take_count(kiln__field(&in, "memory"));
   reply->repairs = kiln__take_count(kiln__field(&in, "repairs"));
   reply->finished = kiln__take_number(kiln__field(&in, "finished"));
+  bool used_first = kiln__has_field(&in, "first_seconds");
+  reply->first_seconds = used_first ? kiln__take_number(kiln__field(&in, "first_seconds")) : 0;
   bool is_grouped = kiln__has_field(&in, "group_size");
   reply->group_size = is_grouped ? kiln__take_count(kiln__field(&in, "group_size")) : 0;
   return !in.cursor.bad;

@@ -8,13 +8,13 @@
  *            | kind="submit" id priority job first?     `first` is the shortcut's prerequisite job
  *            | kind="cancel" id
  *   response = kind="reply" id, and a reply's fields    one for each submit that is not cancelled
- *   reply    = record outcome untraceable? memory repairs finished group_size?
+ *   reply    = record outcome untraceable? memory repairs finished first_seconds? group_size?
  *   outcome  = "compiled" | "cached"
  *
  *   job      = key plan shortcut? group? check? search origins unkeyed secrets search_path backend
  *              name timeout max_size max_entries summary remote_jobs source_suffixes zone_paths
  *              watch? keep? alone? lookup_only?
- *   shortcut = files steps worker first_key? needs_watching?
+ *   shortcut = files steps worker min_waiting cost saving first_key? needs_watching?
  *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
  *
@@ -40,6 +40,13 @@ typedef struct {
   kiln__reader files, steps;
   kiln__reader worker; /* the command of the worker that runs the warm steps; may be empty */
 } kiln__build_spec;
+
+/* When a shortcut's prerequisite is worth building, and worth waiting for. */
+typedef struct {
+  uint64_t min_waiting; /* It is built only once this many requests wait for it. */
+  double cost;          /* the seconds that it is expected to take, or 0 if that is not known */
+  double saving;        /* the seconds that it is expected to save each job, or 0 */
+} kiln__payback;
 
 /* Steps that tell whether an untraced entry is still valid. They run on the plan's files. */
 typedef struct {
@@ -75,6 +82,7 @@ typedef struct {
   kiln__build_spec shortcut; /* It has no steps if the plan has no shortcut. */
   bool needs_first;          /* The shortcut builds on the outputs of the entry at `first_key`. */
   kiln__digest first_key;
+  kiln__payback payback;
   bool needs_watching; /* The shortcut declares fewer inputs than the plan, so it must be traced. */
   kiln__check check;   /* It has no steps if the plan has no check. */
   kiln__membership group;
@@ -115,13 +123,14 @@ kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__
 
 /* The result of a job, whether it succeeded or failed. */
 typedef struct {
-  kiln__bytes record;  /* the entry, as in store/entry.h */
-  bool compiled;       /* A job process ran the steps to produce the entry. */
-  bool untraceable;    /* Tracing turned out to be impossible on this machine. */
-  uint64_t memory;     /* the peak resident size of any process of the steps, in bytes */
-  uint64_t repairs;    /* how many times the job process had to repair the store */
-  double finished;     /* when the job ended, on the monotonic clock */
-  uint64_t group_size; /* how many jobs shared its unit, or 0 if it was built alone */
+  kiln__bytes record;   /* the entry, as in store/entry.h */
+  bool compiled;        /* A job process ran the steps to produce the entry. */
+  bool untraceable;     /* Tracing turned out to be impossible on this machine. */
+  uint64_t memory;      /* the peak resident size of any process of the steps, in bytes */
+  uint64_t repairs;     /* how many times the job process had to repair the store */
+  double finished;      /* when the job ended, on the monotonic clock */
+  double first_seconds; /* how long the prerequisite that it used took to build, or 0 */
+  uint64_t group_size;  /* how many jobs shared its unit, or 0 if it was built alone */
 } kiln__reply;
 
 void kiln__reply_write(kiln__buffer *out, const kiln__reply *reply);

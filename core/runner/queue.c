@@ -40,7 +40,7 @@ typedef struct {
   double looked_up_at;
   bool cancelled;
   kiln__child *child;
-  double arrived_at;
+  double arrived_at, started_at;
   bool may_group;       /* Its job has a unit, and no group has left it out. */
   kiln__digest unit_id; /* the hash of that unit's message */
   request_group *group; /* the group that is building it now, or NULL */
@@ -58,13 +58,14 @@ struct request_group {
 
 /* What came of trying to start a request. */
 typedef enum {
-  HANDLED,    /* It has started, has had its reply, or waits for one of this queue's jobs. */
-  GROUPED,    /* It has started, and has taken other requests out of the queue with it. */
-  KEY_LOCKED, /* Another process is building its key. */
-  GATHERING,  /* It waits briefly for more requests to group with. */
-  NO_ROOM,    /* The throttle allows no more jobs. */
-  NO_TOKEN,   /* make's jobserver allows no more jobs. */
-  NO_SLOT,    /* Every slot of the store is leased. */
+  HANDLED,      /* It has started, has had its reply, or waits for one of this queue's jobs. */
+  GROUPED,      /* It has started, and has taken other requests out of the queue with it. */
+  KEY_LOCKED,   /* Another process is building its key. */
+  GATHERING,    /* It waits briefly for more requests to group with. */
+  NEARLY_READY, /* It waits for a prerequisite that is expected to end soon. */
+  NO_ROOM,      /* The throttle allows no more jobs. */
+  NO_TOKEN,     /* make's jobserver allows no more jobs. */
+  NO_SLOT,      /* Every slot of the store is leased. */
 } start_result;
 
 void kiln__queue_init(kiln__queue *queue, kiln__store *store, kiln__reply_sender *send_reply) {
@@ -358,6 +359,7 @@ static void mark_running(build_request *request) {
   kiln__pending_remove(&queue->waiting, &request->node);
   TAILQ_INSERT_TAIL(&queue->running, &request->node, link);
   request->started = queue->arrivals;
+  request->started_at = kiln__now();
 }
 
 static void start(build_request *request, kiln__slot_lease lease) {
@@ -479,6 +481,31 @@ static start_result try_start_group(build_request *request) {
   return GROUPED;
 }
 
+/* Starts a request without its prerequisite. Its job still takes the shortcut if it finds that the
+ * prerequisite has been built. A request that cannot start now keeps its prerequisite. */
+static start_result try_start_main(build_request *request) {
+  kiln__slot_lease lease;
+  if (has_key(&request->queue->running, request->main.key)) return HANDLED;
+  request->next = &request->main;
+  start_result result = lease_for(request, request->main.key, &lease);
+  if (result == HANDLED)
+    start(request, lease);
+  else
+    request->next = &request->first;
+  return result;
+}
+
+/* Whether enough requests wait for this request's prerequisite to repay the time that it takes. */
+static bool is_prerequisite_in_demand(const build_request *request) {
+  uint64_t wanted = request->main.payback.min_waiting;
+  uint64_t count = 0;
+  const kiln__nodes *waiting = &request->queue->waiting.order;
+  for (const build_request *each = head_of(waiting); each && count < wanted; each = after(each))
+    if (kiln__same(each->next->key, request->first.key) && !can_group(each)) count++;
+  /* A request that could group is here only because it has no company. */
+  return count + can_group(request) >= wanted;
+}
+
 static start_result try_start(build_request *request) {
   kiln__queue *queue = request->queue;
   if (can_group(request) && is_gathering(request)) return GATHERING;
@@ -490,9 +517,38 @@ static start_result try_start(build_request *request) {
     return HANDLED;
   }
   if (is_key_running(request)) return HANDLED; /* The lookup may have skipped the prerequisite. */
+  if (!has_room_for(request)) return NO_ROOM;
+  if (request->next == &request->first && !is_prerequisite_in_demand(request))
+    return try_start_main(request);
   kiln__slot_lease lease;
   start_result result = lease_for(request, request->next->key, &lease);
   if (result == HANDLED) start(request, lease);
+  return result;
+}
+
+/* Whether a request's prerequisite is so nearly built that waiting for it is quicker. */
+static bool is_worth_waiting(const build_request *request) {
+  kiln__payback payback = request->main.payback;
+  for (const build_request *each = head_of(&request->queue->running); each; each = after(each)) {
+    if (!kiln__same(next_key(each), request->first.key)) continue;
+    double left = each->started_at + payback.cost - kiln__now();
+    return left > 0 && left < payback.saving;
+  }
+  return false;
+}
+
+/* Gives the slots that nothing else can use to requests whose prerequisites are still being built,
+ * here or by another process. */
+static start_result use_idle_slots(kiln__queue *queue) {
+  start_result result = HANDLED;
+  for (build_request *each = head_of(&queue->waiting.order), *next; each; each = next) {
+    next = after(each);
+    if (each->next != &each->first || (can_group(each) && has_company(each))) continue;
+    if (!has_room_for(each)) return NO_ROOM;
+    start_result last = is_worth_waiting(each) ? NEARLY_READY : try_start_main(each);
+    if (last == NO_ROOM || last == NO_TOKEN || last == NO_SLOT) return last;
+    if (last != HANDLED) result = last;
+  }
   return result;
 }
 
@@ -521,10 +577,11 @@ void kiln__queue_dispatch(kiln__queue *queue) {
     met_locked_key = true;
   }
   kiln__map_free(&locked_keys);
+  if (last == HANDLED || last == GROUPED || last == KEY_LOCKED) last = use_idle_slots(queue);
   if (last != NO_SLOT) kiln__drop_reservation(&queue->slots);
   kiln__jobserver_fit(&queue->jobserver, queue->running_count);
   uv_timer_stop(&queue->retry);
-  if (met_locked_key || last == GATHERING || last == NO_TOKEN || last == NO_SLOT) {
+  if (met_locked_key || (last != HANDLED && last != NO_ROOM)) {
     bool is_urgent = last == GATHERING || queue->slots.has_reservation;
     uint64_t delay = is_urgent ? FAST_POLL_MILLISECONDS : SLOW_POLL_MILLISECONDS;
     uv_timer_start(&queue->retry, on_retry, delay, 0);

@@ -192,7 +192,7 @@ describe("with Debian's Halide", function()
     box:setenv("KILN_PYTHON", halide.DEBIAN.python)
   end)
 
-  it("g++ builds generators too, the second with a precompiled Halide.h", function()
+  it("g++ builds generators too, the fourth with a precompiled Halide.h", function()
     local request, is_precompiled = { name = "g++", compiler = "g++", flags = { "-H" } }, {}
     local stop = kiln.on("compile", function(artifact)
       if artifact.name == "g++" and artifact.backend == "cpp" then
@@ -201,10 +201,12 @@ describe("with Debian's Halide", function()
     end)
     request.source = halide.CPP
     halide.check_scale(build(request):load(), 1)
-    request.source = halide.CPP:gsub("x %+ 1, y", "x, y, y")
-    assert.matches("^generator.cpp:9: ", box.failure(build, request).message)
+    for i = 2, 4 do
+      request.source = halide.CPP:gsub("x %+ 1, y", "x, y, " .. i)
+      assert.matches("^generator.cpp:9: ", box.failure(build, request).message)
+    end
     stop()
-    assert.same({ false, true }, is_precompiled)
+    assert.same({ false, false, false, true }, is_precompiled)
   end)
 
   it("a generator's own templates see the overloads that follow its headers", function()

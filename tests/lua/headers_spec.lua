@@ -2,6 +2,7 @@
 local disk = require "support.disk"
 local json = require "dkjson"
 local kiln = require "kiln"
+local payback = require "kiln.plugins.lib.cc.payback"
 local prefix = require "kiln.plugins.lib.source.prefix"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -46,13 +47,11 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
 
       it("a header that warns, as PyTorch's do, is used, and its warning is in the log", function()
         write_header(1, '#pragma GCC diagnostic ignored "-Wunused"\n#warning from the header\n')
-        local artifact
-        for number = 1, 2 do
-          local warned = request(number)
-          warned.flags = { "-Wall" }
-          warned.source = warned.source .. "\n#warning from the kernel"
-          artifact = kiln.build(backend, warned)
-        end
+        local warned = request(1)
+        warned.flags = { "-Wall" }
+        warned.source = warned.source .. "\n#warning from the kernel"
+        kiln.warm(backend, warned):wait()
+        local artifact = kiln.build(backend, warned)
         assert.is_true(used_header(artifact))
         assert.matches(
           "warning: [^\n]*from the header.*warning: [^\n]*from the kernel",
@@ -85,28 +84,27 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
         write_header(2)
         artifact = kiln.build(backend, request(0))
         assert.same({ 2, false, 1 }, { artifact:load().f(), used_header(artifact), header_count() })
-        assert.is_true(used_header(kiln.build(backend, request(1))))
       end)
 
       it("a batch shares one, and an edit to what is in it is seen", function()
         for round, value in ipairs { 10, 20 } do
           write_header(value)
           local futures = {}
-          for i = 1, 4 do
+          -- The second batch may have to repay the greatest price that a measurement can set.
+          for i = 1, round == 1 and 8 or 36 do
             futures[i] = kiln.submit(backend, request(i))
           end
           for i, artifact in ipairs(kiln.wait(futures)) do
             assert.equal(value + i, artifact:load().f())
-            assert.equal(i > 1 or round > 1, used_header(artifact))
           end
+          assert.is_true(used_header(kiln.build(backend, request(100))))
           assert.equal(round, header_count())
         end
       end)
 
       it("it serves on when its files are touched", function()
         write_header(10)
-        kiln.build(backend, request(1))
-        kiln.build(backend, request(2))
+        kiln.warm(backend, request(1)):wait()
         require("support.process").run { "touch", "-d", "2001-01-01", "include/value.h" }
         assert.is_true(used_header(kiln.build(backend, request(3))))
       end)
@@ -118,12 +116,7 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
         local warned =
           request(2, start .. "#warning here\nenum { LINE = __LINE__ };\n#define VALUE LINE\n")
         warned.flags[3] = "-Wall"
-        kiln.build(backend, {
-          source = start,
-          include_dirs = { "include" },
-          compiler = warned.compiler,
-          flags = warned.flags,
-        })
+        kiln.warm(backend, warned):wait()
         local artifact = kiln.build(backend, warned)
         assert.is_true(used_header(artifact))
         assert.matches("kernel%.cp*:6:2: warning", artifact.log)
@@ -139,12 +132,14 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
         for i = 1, 3 do
           local asked = request(i)
           asked.flags = { "-fvisibility=hidden", "-w" }
+          if i == 2 then kiln.warm(backend, asked):wait() end
           assert.equal(i, kiln.load(backend, asked).f())
         end
         write_header(0, '#pragma GCC diagnostic error "-Wunused-variable"')
         for i = 1, 3 do
           local asked = request(i, "#include <value.h>\nvoid g(void) { int unused; }\n")
           asked.flags = {}
+          if i == 2 then kiln.warm(backend, asked):wait() end
           assert.equal("compile", box.failure(kiln.build, backend, asked).kind)
         end
       end)
@@ -165,6 +160,7 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
             local asked =
               request(0, ("#include <value.h>\n%s\n#define VALUE SEEN // %d\n"):format(probe, i))
             asked.flags, asked.isa = { "-w" }, "scalar"
+            if i == 2 then kiln.warm(backend, asked):wait() end
             seen[i] = kiln.load(backend, asked).f()
           end
           assert.equal(seen[1], seen[2])
@@ -180,12 +176,71 @@ describe("a precompiled header", function()
     return kiln.build("c", { source = source })
   end
 
+  for compiler, sources in pairs { gcc = 4, clang = 2 } do
+    it(("is built by %s for source %d, when they come singly"):format(compiler, sources), function()
+      for i = 1, sources do
+        assert.equal(0, header_count())
+        kiln.build(
+          "c",
+          { source = "#include <stdio.h>\nint n = " .. i .. ";", compiler = compiler }
+        )
+      end
+      assert.equal(1, header_count())
+    end)
+  end
+
+  it("is not built for a batch that is too small to repay it", function()
+    local futures = {}
+    for i = 1, 3 do
+      futures[i] = kiln.submit("c", { source = "#include <stdio.h>\nint n = " .. i .. ";" })
+    end
+    kiln.wait(futures)
+    assert.equal(0, header_count())
+  end)
+
+  it("is priced by what was measured for it", function()
+    local jobs = kiln.config.jobs
+    for name, cost in pairs { cheap = 1, dear = 20 } do
+      payback.record(name, { seconds = 2 })
+      payback.record(name, { seconds = 1, first_seconds = cost })
+    end
+    assert.same({ waiting = 1, cost = 1, saving = 1 }, payback.of("cheap", "gcc"))
+    assert.equal(19 + (jobs - 1) * 10, payback.of("dear", "clang").waiting)
+    for _ = 1, 16 do
+      payback.record("dear", { seconds = 9, group_size = 16 })
+    end
+    assert.equal(18 + (jobs - 1) * 10, payback.of("dear", "clang").waiting)
+    for _ = 1, 17 do
+      payback.record("dear", { seconds = 3 })
+    end
+    assert.equal(1, payback.of("dear", "clang").waiting)
+  end)
+
+  it("has clang instantiate the standard library's templates, and no others", function()
+    local driver = 'clang++ -### "$@" 2>&1 | grep -c pch-instantiate >> %s; exec clang++ "$@"'
+    local function instantiates(header, folders)
+      local log = box:write("runs", "")
+      local request = {
+        source = ("#include <%s>\n"):format(header),
+        include_dirs = folders,
+        compiler = { "sh", "-c", driver:format(log), "-" },
+      }
+      kiln.warm("cpp", request):wait()
+      return disk.read(log):find "1" ~= nil
+    end
+    box:write("own/vector", "")
+    assert.is_true(instantiates "vector")
+    assert.is_false(instantiates "ext/algorithm")
+    assert.is_false(instantiates("vector", { "own" }))
+  end)
+
   it("covers what differing sources have in common, and is not made anew for each", function()
     for i, includes in ipairs {
       "stdio math time",
       "stdio math errno",
       "stdio math time",
       "stdio math",
+      "stdio math errno",
     } do
       build(includes, i)
     end
@@ -194,7 +249,7 @@ describe("a precompiled header", function()
 
   it("is built though a header leaves a warning silenced", function()
     box:write("quiet.h", '#pragma GCC diagnostic push\n#pragma GCC diagnostic ignored "-Wshadow"\n')
-    for i = 1, 2 do
+    for i = 1, 4 do
       kiln.build(
         "c",
         { source = "#include <quiet.h>\nint n = " .. i .. ";", include_dirs = { "." } }
@@ -204,13 +259,13 @@ describe("a precompiled header", function()
   end)
 
   for watch, count in pairs { [true] = 1, [false] = 0 } do
-    local name = "that leaves a pragma in force is tried %d times for four kernels (watch = %s)"
+    local name = "that leaves a pragma in force is tried %d times for six kernels (watch = %s)"
     it(name:format(count, watch), function()
       box:write("packed.h", "#pragma pack(1)\n")
       local compiler =
         box:write("cc", '#!/bin/sh\necho "$*" >> ' .. box:path "runs" .. '; exec gcc "$@"')
       kiln.config.patch({ watch = watch }, function()
-        for i = 1, 4 do
+        for i = 1, 6 do
           local source =
             '#include <packed.h>\n_Static_assert(sizeof(struct { char c; int i; }) == 5, "%d");'
           kiln.build(
@@ -227,7 +282,7 @@ describe("a precompiled header", function()
   end
 
   it("passes its inputs on to a kernel's entry, which outlives it", function()
-    build("stdio", 1)
+    kiln.warm("c", { source = "#include <stdio.h>" }):wait()
     local key = build("stdio", 2).key
     for _, folder in ipairs(disk.list(box.cache .. "/v1/objects")) do
       if disk.exists(folder .. "/kiln-prefix.h.gch") then disk.remove(folder) end

@@ -17,6 +17,7 @@ local function outcome(request, header, body, backend)
     local text = ("%s%s\n// %d\n"):format(header and "#include <h.h>\n" or "", body, i)
     request.source = not request.file and text or nil
     if request.file then box:write(request.file, text) end
+    if i == 2 then kiln.warm(backend or "c", request):wait() end
     local artifact, failure = kiln.submit(backend or "c", request):try()
     local log = (artifact or failure).log
     results[i] = { artifact and artifact:load().f() or "refused", (log:gsub("ran [^\n]*\n", "")) }

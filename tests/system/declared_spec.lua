@@ -180,7 +180,7 @@ describe("with watching off", function()
     end
     for value = 1, 2 do
       probe.define(box:path "a.h", value)
-      for i = 1, 3 do
+      for i = 1, 5 do
         assert.equal(value .. " compiled", build(i))
       end
     end

@@ -96,13 +96,13 @@ describe("with a remote,", function()
   it(
     "a kernel that was built on a precompiled header is shared, and still depends on it",
     function()
-      local first = { KILN_CACHE_DIR = box:path "nodes/first" }
-      assert.equal("4 compiled, sum 10", fleet.start(box, url, fleet.BATCH, first, 4):output())
+      local first = { KILN_CACHE_DIR = box:path "nodes/first", KILN_JOBS = "1" }
+      assert.equal("8 compiled, sum 36", fleet.start(box, url, fleet.BATCH, first, 8):output())
       assert.matches("%.gch", process.run { "find", first.KILN_CACHE_DIR })
       disk.remove(first.KILN_CACHE_DIR)
-      assert.equal("4 remote, sum 10", fleet.start(box, url, fleet.BATCH, {}, 4):output())
+      assert.equal("8 remote, sum 36", fleet.start(box, url, fleet.BATCH, {}, 8):output())
       probe.define(box:path "value.h", 2)
-      assert.equal("4 compiled, sum 14", fleet.start(box, url, fleet.BATCH, {}, 4):output())
+      assert.equal("8 compiled, sum 44", fleet.start(box, url, fleet.BATCH, {}, 8):output())
     end
   )
 

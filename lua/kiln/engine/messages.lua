@@ -75,6 +75,7 @@ end
 ---@field env? table the shortcut's variables
 ---@field first? kiln.Job the shortcut's prerequisite
 ---@field builds_first? boolean whether that is to be built if it is not in the cache
+---@field on_built? fun(build: kiln.Measurement) the shortcut's
 ---@field group? string the encoded group
 
 ---@param job kiln.Job
@@ -125,12 +126,16 @@ local function shortcut_of(job, expects_more)
   if shortcut.files then
     files, origins = parts.files(shortcut.files, origins)
   end
+  local payback = shortcut.payback or NONE
   local encoded = named_fields.encode {
     first_key = first and first.key,
     files = files,
     steps = parts.steps(shortcut.steps).encoded,
     worker = shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.worker,
     needs_watching = not not shortcut.needs_watching,
+    min_waiting = payback.waiting or 1,
+    cost = payback.cost or 0,
+    saving = payback.saving or 0,
   }
   return {
     origins = origins,
@@ -138,6 +143,7 @@ local function shortcut_of(job, expects_more)
     env = shortcut.env,
     first = first,
     builds_first = first and not shortcut.if_built,
+    on_built = shortcut.on_built,
   }
 end
 
@@ -181,14 +187,16 @@ end
 ---@return string main the job itself
 ---@return string? first the prerequisite, if the runner is to build it
 ---@return string? first_key the prerequisite's key, if there is a prerequisite
+---@return fun(build: kiln.Measurement)? on_built the shortcut's
 function M.of(job, expects_more)
   local fast = shortcut_of(job, expects_more)
   fast.group = not expects_more and encode_group(job) or nil
   local main = encode_job(job, fast)
   local first = fast.first
-  if not first then return main end
-  if not fast.builds_first then return main, nil, first.key end
-  return main, encode_job(first, { origins = first.origins, env = fast.env }), first.key
+  if not first then return main, nil, nil, fast.on_built end
+  if not fast.builds_first then return main, nil, first.key, fast.on_built end
+  local first_message = encode_job(first, { origins = first.origins, env = fast.env })
+  return main, first_message, first.key, fast.on_built
 end
 
 return M

@@ -85,12 +85,28 @@ end
 ---@param remote kiln.Remote|false
 ---@return kiln.Future future of the reply
 ---@return kiln.Pin? first_pin keeps the prerequisite in the cache
+---@return fun(build: kiln.Measurement)? on_built the shortcut's
 local function send(job, cache, remote)
-  local main, first, first_key = backends.call(job.backend, messages.of, job)
+  local main, first, first_key, on_built = backends.call(job.backend, messages.of, job)
   local first_pin = first_key and cache.store:pin(first_key)
   local priority = job.request.priority or 0
   local builder = remote or runner.of(cache)
-  return builder:submit(priority, main, first), first_pin
+  return builder:submit(priority, main, first), first_pin, on_built
+end
+
+--- Says how long a job took, if it has just been compiled here without error.
+---@param cache kiln.Cache
+---@param reply kiln.Reply
+---@return kiln.Measurement?
+local function measure(cache, reply)
+  if reply.outcome ~= "compiled" then return nil end
+  local entry = cache.store:describe(reply.record)
+  if entry.status ~= "built" then return nil end
+  return {
+    seconds = entry.seconds,
+    first_seconds = reply.first_seconds,
+    group_size = reply.group_size,
+  }
 end
 
 ---@param job kiln.Job
@@ -99,7 +115,7 @@ end
 ---@return kiln.Reply
 local function build(job, cache, remote)
   events.emit("miss", results.event_details(job))
-  local future, first_pin = send(job, cache, remote)
+  local future, first_pin, on_built = send(job, cache, remote)
 
   -- Thousands of jobs may be waiting, so each lets go of what its message has replaced.
   job.plan = nil
@@ -108,6 +124,8 @@ local function build(job, cache, remote)
 
   local reply = await_reply(future)
   if first_pin then first_pin:release() end
+  local measurement = on_built and measure(cache, reply)
+  if measurement then backends.call(job.backend, on_built, measurement) end
   return reply
 end
 

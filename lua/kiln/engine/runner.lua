@@ -32,6 +32,7 @@ M.client_pid = nil ---@type integer?
 ---@field id? integer the id of the request
 ---@field repairs? integer how many times the job process had to repair the store
 ---@field finished? number when the job ended, on the monotonic clock
+---@field first_seconds? number how long the shortcut's prerequisite took, if the job used it
 ---@field group_size? integer how many requests were built together, if it was built in a group
 
 ---@class kiln.OpenRequest

@@ -6,7 +6,7 @@ local kiln = require "kiln"
 local M = {}
 
 local INCLUDES_MAX = 64
--- A header is built once this many other sources have begun the same way.
+-- A header is chosen once this many other sources have begun the same way.
 local SHARERS = 1
 -- If a shorter header exists, a longer one needs this many.
 local SHARERS_TO_EXTEND = 4
@@ -68,9 +68,9 @@ end
 
 --- Gives a name in the cache to each run of includes, from the first alone to all of them.
 ---@param includes kiln.Include[]
----@param context any
+---@param context any plain data: all else that a header would depend on
 ---@return string[]
-local function names_of(includes, context)
+function M.names(includes, context)
   local names = {}
   local name = kiln.hash(context)
   for length, include in ipairs(includes) do
@@ -89,11 +89,11 @@ end
 ---@return boolean is_lone whether the header was expected, but no other source has used it
 function M.shared_length(includes, source, context)
   local digest = kiln.hash(source)
-  local built = 0 -- the length of the longest header that exists
+  local built = 0 -- the length of the longest header that has been chosen
   local is_lone = false
-  local wanted = 0 -- the length of the longest header that is in demand and does not exist
+  local wanted = 0 -- the length of the longest header that is in demand and not yet chosen
   local wanted_name
-  for length, name in ipairs(names_of(includes, context)) do
+  for length, name in ipairs(M.names(includes, context)) do
     local sharers = count_sharer("sources that begin " .. name, digest)
     if kiln.store.get("header for " .. name) then
       built = length
@@ -112,7 +112,7 @@ end
 ---@param context any plain data: all else that the header would depend on
 ---@return integer length the number of includes
 function M.expect(includes, context)
-  kiln.store.put("header for " .. names_of(includes, context)[#includes], "")
+  kiln.store.put("header for " .. M.names(includes, context)[#includes], "")
   return #includes
 end
 

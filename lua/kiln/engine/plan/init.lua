@@ -39,11 +39,25 @@ local M = {}
 ---@class kiln.Shortcut
 ---@field first? kiln.Plan a shared prerequisite, whose outputs are staged too
 ---@field if_built? boolean whether to take the shortcut only if `first` is already in the cache
+---@field payback? kiln.Payback when `first` is worth building; by default it always is
+---@field on_built? fun(build: kiln.Measurement) called once the request is compiled, by any route
 ---@field files? table<string, string|kiln.File> replaces the plan's
 ---@field worker? string[] replaces the plan's
 ---@field env? table variables that change only speed, for `first` too; they are not keyed
 ---@field needs_watching? boolean whether it declares too few dependencies to run untraced
 ---@field steps kiln.Step[]|kiln.Steps
+
+--- Says when a shortcut's prerequisite is worth building, and worth waiting for.
+---@class kiln.Payback
+---@field waiting? integer it is built only once this many requests wait for it
+---@field cost? number the seconds that it is expected to take
+---@field saving? number the seconds that it is expected to save each request
+
+--- How long a request took to compile.
+---@class kiln.Measurement
+---@field seconds number
+---@field first_seconds? number how long the shortcut's prerequisite took, if that was used
+---@field group_size? integer how many requests were built together, if it was built in a group
 
 --- Says how a request may be built together with others, with the same result. Requests whose units
 --- are equal share one run of the unit. A request whose `name` appears in the unit's log, or whose
