@@ -26,8 +26,11 @@ typedef struct {
   kiln__reader argv, depfiles;
   const char *program; /* what messages call the step */
   const char *input, *output, *errors, *status;
+  const char *command; /* a file whose lines go before `argv` */
   kiln__path folder;
-  bool warm; /* The step runs in a fork of the worker. */
+  bool warm;         /* The step runs in a fork of the worker. */
+  bool is_fallback;  /* The step runs only if the one before it has failed. */
+  bool has_fallback; /* The next step is a fallback. */
 } build_step;
 
 /* ---- Failures ---- */
@@ -136,6 +139,10 @@ static bool stage_prerequisite(kiln__attempt *attempt) {
 
 /* ---- Executing one step ---- */
 
+static const char *take_optional_text(kiln__reader *in) {
+  return kiln__more(in) ? kiln__take_text(in) : "";
+}
+
 static void take_step(const kiln__attempt *attempt, kiln__reader *steps, build_step *step) {
   kiln__reader in = kiln__take_list(steps);
   step->argv = kiln__take_list(&in);
@@ -145,13 +152,38 @@ static void take_step(const kiln__attempt *attempt, kiln__reader *steps, build_s
   step->status = kiln__take_text(&in);
   const char *folder = kiln__take_text(&in);
   step->warm = kiln__take_bytes(&in).size > 0;
-  step->errors = kiln__more(&in) ? kiln__take_text(&in) : "";
+  step->errors = take_optional_text(&in);
+  step->command = take_optional_text(&in);
+  step->is_fallback = take_optional_text(&in)[0] != '\0';
   if (folder[0] == '/')
     kiln__join(step->folder, "", folder + 1);
   else
     kiln__join(step->folder, attempt->work, folder);
-  kiln__reader words = step->warm ? attempt->worker : step->argv;
-  step->program = kiln__take_text(&words);
+}
+
+static bool starts_with_fallback(const kiln__attempt *attempt, kiln__reader steps) {
+  build_step step;
+  if (!kiln__more(&steps)) return false;
+  take_step(attempt, &steps, &step);
+  return step.is_fallback;
+}
+
+/* Puts the lines of the step's `command` file before its arguments, which then lie in `room`.
+ * Returns false if the file is empty or cannot be read. */
+static bool read_command(const kiln__attempt *attempt, build_step *step, kiln__buffer *room) {
+  kiln__path path;
+  kiln__buffer text = {0};
+  bool ok = kiln__read_file(kiln__join(path, attempt->work, step->command), &text) && text.size;
+  for (size_t start = 0; ok && start < text.size;) {
+    const char *end = memchr(text.at + start, '\n', text.size - start);
+    size_t size = end ? (size_t)(end - text.at) - start : text.size - start;
+    kiln__put_bytes(room, (kiln__bytes){text.at + start, size});
+    start += size + 1;
+  }
+  kiln__buffer_free(&text);
+  kiln__append(room, step->argv.at, kiln__rest(step->argv).size);
+  step->argv = kiln__read(kiln__view(room));
+  return ok && !room->failed;
 }
 
 /* An earlier step may have left a named pipe at the path, and a plain open would block for ever. */
@@ -374,8 +406,14 @@ static void declare_programs(kiln__attempt *attempt, const build_step *step) {
   }
 }
 
-static bool run_step(kiln__attempt *attempt, const build_step *step, int64_t start) {
-  attempt->step++;
+typedef enum { STEP_DONE, STEP_FAILED, STEP_NEEDS_FALLBACK } step_result;
+
+/* A fallback makes what the step before it would have made, so that step's failure and its messages
+ * are forgotten. */
+static step_result run_command(kiln__attempt *attempt, build_step *step, int64_t start) {
+  size_t log_size = attempt->log.size;
+  kiln__reader words = step->warm ? attempt->worker : step->argv;
+  step->program = kiln__take_text(&words);
   if (!attempt->traced && !step->warm) declare_programs(attempt, step);
   kiln__outcome outcome = execute(attempt, step);
   kiln__watchdog_take_log(attempt->watchdog, &attempt->log);
@@ -383,9 +421,28 @@ static bool run_step(kiln__attempt *attempt, const build_step *step, int64_t sta
   if (outcome.shortage && !outcome.is_short_elsewhere) attempt->shortage = outcome.shortage;
   if (outcome.memory > attempt->memory) attempt->memory = outcome.memory;
   if (write_status(attempt, step, outcome)) outcome.status = 0;
-  if (!judge(attempt, step->program, outcome)) return false;
+  bool can_go_on =
+      attempt->status == KILN__BUILT && !attempt->untraceable && !is_interrupted(attempt);
+  if (step->has_fallback && can_go_on && (outcome.status || outcome.error)) {
+    attempt->log.size = log_size;
+    return STEP_NEEDS_FALLBACK;
+  }
+  if (!judge(attempt, step->program, outcome)) return STEP_FAILED;
   declare_depfiles(attempt, step, start);
-  return true;
+  return STEP_DONE;
+}
+
+static step_result run_step(kiln__attempt *attempt, build_step *step, int64_t start) {
+  kiln__buffer room = {0};
+  step_result result = STEP_FAILED;
+  if (!step->command[0] || read_command(attempt, step, &room))
+    result = run_command(attempt, step, start);
+  else if (step->has_fallback)
+    result = STEP_NEEDS_FALLBACK;
+  else
+    kiln__attempt_fail(attempt, KILN__FAILED, "%s holds no command", step->command);
+  kiln__buffer_free(&room);
+  return result;
 }
 
 /* Starts the worker, and waits until it is ready. kiln.warm asks for this with a stepless plan. */
@@ -416,11 +473,15 @@ static bool run_steps(kiln__attempt *attempt, kiln__reader steps) {
   for (kiln__reader inputs = attempt->job->inputs; kiln__more(&inputs);)
     kiln__declare_tree(&attempt->recorder, kiln__take_text(&inputs), interrupted);
   if (*interrupted) return time_out(attempt, "reading its inputs");
-  while (kiln__more(&steps)) {
+  for (step_result last = STEP_DONE; kiln__more(&steps);) {
     build_step step;
     take_step(attempt, &steps, &step);
+    attempt->step++;
+    if (step.is_fallback && last == STEP_DONE) continue;
+    step.has_fallback = starts_with_fallback(attempt, steps);
     attempt->declares |= kiln__more(&step.depfiles);
-    if (!run_step(attempt, &step, start)) return false;
+    last = run_step(attempt, &step, start);
+    if (last == STEP_FAILED) return false;
   }
   attempt->step = 0;
   return true;

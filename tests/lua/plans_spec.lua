@@ -125,6 +125,38 @@ describe("a plan", function()
     assert.equal("plain\n", disk.read(with_shortcut("false", "b"):path()))
   end)
 
+  local function by_shortcut(steps, files)
+    local plan = shell "echo plain > out"
+    function plan.shortcut()
+      return { steps = steps, files = files }
+    end
+    local artifact = build(plan)
+    return disk.read(artifact:path()), artifact.log
+  end
+
+  it("reads the first words of a shortcut's step from a file", function()
+    local steps = { { "last", command = "words", stdout = "out" } }
+    assert.equal("<a b><><last>", (by_shortcut(steps, { words = "printf\n<%s>\na b\n\n" })))
+  end)
+
+  it("fails a shortcut whose command's file is empty", function()
+    local steps = { { "touch", "out", command = "words" } }
+    assert.equal("plain\n", (by_shortcut(steps, { words = "" })))
+  end)
+
+  it("runs a fallback only after a failure, whose messages it drops", function()
+    local text, log = by_shortcut {
+      { "sh", "-c", "echo first; echo 1 > out" },
+      { "sh", "-c", "echo 2 >> out", fallback = true },
+      { "sh", "-c", "echo 3 >> out", fallback = true },
+      { "sh", "-c", "echo dropped; exit 1" },
+      { command = "absent", fallback = true },
+      { "kiln-no-such-program", fallback = true },
+      { "sh", "-c", "echo last; echo 4 >> out", fallback = true },
+    }
+    assert.same({ "1\n4\n", "first\nlast\n" }, { text, log })
+  end)
+
   it("gives a shortcut's variables to it and to what it builds on", function()
     local plan = shell "echo plain > out"
     function plan.shortcut()

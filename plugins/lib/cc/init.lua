@@ -2,8 +2,9 @@
 -- compiler driver, and loads the resulting library.
 --
 -- units.lua writes that command. The other modules of this folder load only when they are needed:
--- shortcuts.lua precompiles headers, distcc/ compiles on other machines, checks/ validates entries
--- where steps cannot be traced, and targets.lua works out which CPU the code is for.
+-- shortcuts.lua precompiles headers, driver.lua runs the driver's commands without it, distcc/
+-- compiles on other machines, checks/ validates entries where steps cannot be traced, and
+-- targets.lua works out which CPU the code is for.
 local ffi = require "ffi"
 local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.cc.isa"
@@ -66,13 +67,14 @@ do
   M.env[#M.env + 1] = name
 end
 
---- Makes a plan's `shortcut`, which tries a precompiled header on a cache miss.
+--- Makes a plan's `shortcut`, which tries a precompiled header, or else to do without the driver.
 ---@param unit kiln.Unit
 ---@return function
 local function shortcut_for(unit)
   return function(plan, expects_more)
     local text = plan.files[unit.source] --[[@as string]]
     return require("kiln.plugins.lib.cc.shortcuts").choose(unit, text, expects_more)
+      or require("kiln.plugins.lib.cc.driver").shortcut(unit, expects_more)
   end
 end
 

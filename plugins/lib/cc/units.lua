@@ -225,6 +225,15 @@ function M.step(unit, extra)
   return step
 end
 
+--- Gives the step that links a unit whose source has been compiled already.
+---@param unit kiln.Unit
+---@param object string the name of the source's object
+---@param extra? table more flags
+---@return kiln.Step
+function M.link_step(unit, object, extra)
+  return command_line(unit, { object }, "", extra)
+end
+
 --- Gives the steps that compile a source as if it were in `unit.folder`. No flag sets the folder of
 --- the source alone, but a compiler takes its standard input for a file in the current folder. So
 --- the compiler runs in that folder, and xargs puts the scratch folder's path into its command.

@@ -19,6 +19,8 @@ local M = {}
 ---@field cwd? string where to run it, in place of the scratch folder itself
 ---@field warm? boolean whether the plan's worker runs it; then all its words are arguments
 ---@field depfile? string|string[] files in which it declares its dependencies, in make's syntax
+---@field command? string a file whose lines are the step's first words; not for a plan's own steps
+---@field fallback? boolean whether it runs only if the step before fails; not for those either
 
 --- A step that has been checked.
 ---@class kiln.CheckedStep
@@ -28,13 +30,16 @@ local M = {}
 ---@field stderr? string
 ---@field status? string
 ---@field cwd? string
+---@field command? string
 ---@field is_warm boolean
+---@field is_fallback boolean
 ---@field depfiles string[]
 
 --- A list of steps that has been checked and encoded.
 ---@class kiln.Steps
 ---@field list kiln.CheckedStep[]
 ---@field is_warm boolean whether any step needs a worker
+---@field is_for_shortcut boolean whether any step has a field that a plan's own steps may not have
 ---@field encoded string
 local Steps = {}
 
@@ -47,6 +52,8 @@ local STEP_FIELDS = {
   cwd = true,
   depfile = true,
   warm = true,
+  command = true,
+  fallback = true,
 }
 local NONE = {}
 
@@ -159,7 +166,7 @@ local function check_step(step)
     if type(key) == "number" then words[key] = value end
   end
   local argv = check_arguments(words, "steps")
-  if not (argv[1] or step.warm) then mistake "steps: a step names no program" end
+  if not (argv[1] or step.warm or step.command) then mistake "steps: a step names no program" end
   return {
     argv = argv,
     depfiles = M.names(step.depfile, "depfile"),
@@ -168,16 +175,18 @@ local function check_step(step)
     stderr = optional_name "stderr",
     status = optional_name "status",
     cwd = cwd,
+    command = optional_name "command",
     is_warm = step.warm and true or false,
+    is_fallback = step.fallback and true or false,
   }
 end
 
---- Stored keys are hashes of this list, so its order must not change. `stderr` is left out when it
---- is not set, since the first release's steps had no such field.
+--- Stored keys are hashes of this list, so its order must not change. The fields from `stderr` on
+--- are left out when they are not set, since the first release's steps did not have them.
 ---@param step kiln.CheckedStep
 ---@return table
 local function as_list(step)
-  return {
+  local list = {
     step.argv,
     step.stdout or "",
     step.depfiles,
@@ -187,6 +196,12 @@ local function as_list(step)
     step.is_warm and "warm" or "",
     step.stderr,
   }
+  if step.command or step.is_fallback then
+    if not step.stderr then table.insert(list, "") end
+    table.insert(list, step.command or "")
+    table.insert(list, step.is_fallback and "fallback" or "")
+  end
+  return list
 end
 
 --- Checks and encodes a list of steps. A backend can do this once and use the result in many plans.
@@ -199,11 +214,13 @@ function M.steps(steps)
     local is_index = type(key) == "number" and key >= 1 and key % 1 == 0
     if not is_index then mistake("steps: expected a list, not a table with the key '%s'", key) end
   end
-  local checked = { list = {}, is_warm = false }
+  local checked = { list = {}, is_warm = false, is_for_shortcut = false }
   local lists = {}
   for i = 1, table.maxn(steps) do
     if steps[i] then
       local step = check_step(steps[i])
+      if step.is_fallback and not lists[1] then mistake "steps: the first cannot be a fallback" end
+      if step.command or step.is_fallback then checked.is_for_shortcut = true end
       table.insert(checked.list, step)
       table.insert(lists, as_list(step))
       checked.is_warm = checked.is_warm or step.is_warm

@@ -1,0 +1,63 @@
+# Asks a compiler's driver which commands it would run, and writes them to the files that driver.lua
+# names. A file is left empty unless its command is sure to do what the driver would.
+#
+# Usage: sh driver.sh SOURCE OUTPUT COMPILER ARGUMENT...
+# shellcheck shell=sh
+source=$1
+output=$2
+shift 2
+
+# Empties the commands' files.
+clear_commands() {
+  for file in kiln-compile kiln-assemble kiln-link kiln-link-alone; do : >$file; done
+}
+
+give_up() {
+  clear_commands
+  rm -f "$output"
+  exit 0
+}
+
+# Runs the command in a file, less the object.
+link_nothing() {
+  grep -v -x -F kiln-object.o "$1" | xargs -d '\n' env
+}
+
+clear_commands
+command -v readelf >/dev/null || give_up
+
+# A script or a launcher may set variables that -### does not show, so only a real driver will do.
+driver=$(command -v "$1") || give_up
+[ "$(head -c 4 "$driver")" = "$(printf '\177ELF')" ] || give_up
+
+# clang would name the scratch folder in its commands.
+PWD=/proc/self/cwd "$@" -### >kiln-listing 2>&1 || give_up
+
+# Only gcc's driver has the name of this variable in it, as it is what sets it.
+if ! grep -q -F COLLECT_LTO_WRAPPER "$driver"; then
+  awk -f kiln-driver.awk kiln-listing || give_up
+  # clang is its own compiler proper.
+  read -r compiler <kiln-compile || give_up
+  # shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef.
+  [ "$compiler" -ef "$driver" ] || give_up
+  : >kiln-link-alone # clang always links libc.
+  exit 0
+fi
+
+# gcc links through collect2, which says what linker it finds only when it is run. So the driver
+# links a library with no source.
+for word; do
+  shift
+  [ "$word" = "$source" ] || set -- "$@" "$word"
+done
+"$@" -Wl,-v >/dev/null 2>kiln-collected || give_up
+linker=$(sed -n '/^collect2 version /{n;s/ -.*//p;}' kiln-collected)
+[ -x "$linker" ] || give_up
+LINKER=$linker awk -f kiln-driver.awk kiln-listing || give_up
+
+# If the libraries leave no trace in that library, they are linked only as needed.
+mv "$output" kiln-expected || give_up
+if ! { link_nothing kiln-link-alone && cmp "$output" kiln-expected; } >/dev/null 2>&1; then
+  : >kiln-link-alone
+fi
+rm -f "$output"
