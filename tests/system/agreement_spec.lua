@@ -1,5 +1,7 @@
 -- Seeded random kernels give the same value and the same warnings by a shortcut, by their plain
 -- steps and from the bare compiler, whatever their flags, folders, comments and pragmas.
+local artifacts = require "kiln.engine.artifacts"
+local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
 
@@ -134,6 +136,12 @@ local function by_bare_compiler(compiler, round)
   return result(ran.status == 0 and library, ran.stderr)
 end
 
+--- Tells whether a kernel was built by its driver's commands. Only those steps run readelf.
+local function went_without_driver(artifact)
+  local source = artifacts.origin(artifact).source
+  return source.store:dependencies(source.record):find("readelf", 1, true) ~= nil
+end
+
 --- The launcher prints its command, which shows whether a precompiled header was used.
 local function by_kiln(request)
   local artifact = kiln.submit("c", request):try()
@@ -164,5 +172,25 @@ for seed, compiler in ipairs { "gcc", "clang" } do
     end
     assert.is_true(shortcuts >= ROUNDS / 4, shortcuts .. " shortcuts")
     assert.is_true(shortcuts < ROUNDS, "none was declined")
+  end)
+
+  it(compiler .. " and the commands that it would run agree", function()
+    math.randomseed(seed)
+    box:setenv("C_INCLUDE_PATH", box:path "older")
+    local direct = 0
+    for number = 1, ROUNDS / 2 do
+      local round = new_round(number)
+      -- A source that does not begin with an include has no header to precompile.
+      disk.write(round.file, "int leading;\n" .. disk.read(round.file))
+      local expected = by_bare_compiler(compiler, round)
+      round.compiler = compiler
+      kiln.warm("c", round):wait()
+      local artifact = kiln.submit("c", round):try()
+      local about = ("round %d, with %s"):format(number, table.concat(round.flags, " "))
+      assert.equal(expected, result(artifact and artifact:path(), artifact and artifact.log), about)
+      direct = direct + (artifact and went_without_driver(artifact) and 1 or 0)
+    end
+    assert.is_true(direct >= ROUNDS / 8, direct .. " went without the driver")
+    assert.is_true(direct < ROUNDS / 2, "none was declined")
   end)
 end

@@ -1,5 +1,6 @@
--- A library that is built without the compiler's driver is the one that the driver would build, byte
--- for byte, with the same log.
+-- A library that is built without the compiler's driver is the one that the driver would build,
+-- byte for byte, with the same log.
+local artifacts = require "kiln.engine.artifacts"
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -17,10 +18,9 @@ end
 
 --- Only the steps that do without the driver run readelf.
 local function went_without_driver(artifact)
-  for _, input in ipairs(artifact and artifact:inputs() or {}) do
-    if (input.path or ""):find "readelf$" then return true end
-  end
-  return false
+  if not artifact then return false end
+  local source = artifacts.origin(artifact).source
+  return source.store:dependencies(source.record):find("readelf", 1, true) ~= nil
 end
 
 --- Builds a request both ways, and tells whether it was built without the driver.
@@ -66,10 +66,14 @@ for _, compiler in ipairs { "gcc", "clang" } do
       end
     end)
 
-    it("leaves errors and the linker's warnings to the driver", function()
+    it("leaves errors to the driver", function()
       assert.is_false(compare_c "int f(void) { return; } int broken = ;")
       assert.is_false(compare_c "int absent(void); int f(void) { return absent(); }")
-      assert.is_false(compare_c "__attribute__((weak)) char *gets(char *); void f() { gets(0); }")
+    end)
+
+    it("gives the linker's warnings", function()
+      assert.is_true(compare_c "char *gets(char *); void f(char *s) { gets(s); }")
+      assert.is_true(compare_c "__attribute__((weak)) char *gets(char *); void f() { gets(0); }")
     end)
 
     it("leaves flags for the linker to the driver", function()

@@ -23,16 +23,21 @@ local ASSEMBLE = "kiln-assemble"
 local LINK = "kiln-link"
 local LINK_ALONE = "kiln-link-alone" -- with no libraries, and no undefined symbols allowed
 
-local CHOSEN = "kiln-link-chosen" -- LINK_ALONE if that suits the object, and otherwise empty
 local SYMBOLS = "kiln-symbols"
+local ALLOWED = ".allowed" -- A link's file with this suffix is empty unless the link suits OBJECT.
 
--- These patterns match the lines of readelf's output that rule out a link with no libraries. A weak
--- reference or a common symbol would not fail that link, and yet a library may have a say in it.
-local MAY_USE_LIBRARY = " WEAK .* UND | COM "
-local USES_LIBRARY = " UND [^ ]| COM "
-local CHOOSE_LINK = [[
-FILENAME == symbols { if ($0 ~ pattern && $NF != "_GLOBAL_OFFSET_TABLE_") exit; next }
-{ print }
+-- This awk program reads the object's symbols, and copies the commands that suit it. The linker
+-- gives its warnings about weak references only when the driver has loaded its plugin. A common
+-- symbol would not fail a link with no libraries, and yet a library may have a say in it. If all of
+-- the object is linked, any undefined symbol would fail that link, so it is not tried.
+local CHOOSE_LINKS = [[
+function allow(file, is_allowed,    word) {
+  printf "" > (file suffix)
+  while (is_allowed && (getline word < file) > 0) print word > (file suffix)
+}
+/ WEAK .* UND / { is_weak = 1 }
+/ COM / || (is_whole && / UND [^ ]/ && $NF != "_GLOBAL_OFFSET_TABLE_") { uses_library = 1 }
+END { allow(link, !is_weak); allow(link_alone, !is_weak && !uses_library) }
 ]]
 
 -- The driver tells the compiler and the linker about offloading through their environment.
@@ -88,19 +93,20 @@ local function probe(unit)
   }
 end
 
---- Gives the steps that decide whether the object may be linked with no libraries.
----@param pattern string matches the symbols that rule that out
+--- Gives the steps that decide which ways to link suit OBJECT.
+---@param is_whole boolean false if a link may discard some of the object
 ---@return kiln.Step list_symbols
 ---@return kiln.Step choose
-local function choosing_steps(pattern)
-  local variables = { "-v", "symbols=" .. SYMBOLS, "-v", "pattern=" .. pattern }
+local function choosing_steps(is_whole)
+  local variables = {
+    { "-v", "link=" .. LINK, "-v", "link_alone=" .. LINK_ALONE, "-v", "suffix=" .. ALLOWED },
+    { "-v", is_whole and "is_whole=1" or "is_whole=0" },
+  }
   return { "readelf", "-sW", M.OBJECT, stdout = SYMBOLS }, {
     "awk",
     variables,
-    CHOOSE_LINK,
+    CHOOSE_LINKS,
     SYMBOLS,
-    LINK_ALONE,
-    stdout = CHOSEN,
   }
 end
 
@@ -114,11 +120,11 @@ function M.prepare_links(unit, plan)
   for name, text in pairs(probing.files) do
     plan.files[name] = text
   end
-  for _, step in ipairs { probing.steps[1], choosing_steps(MAY_USE_LIBRARY) } do
+  for _, step in ipairs { probing.steps[1], choosing_steps(false) } do
     table.insert(plan.steps, step)
   end
-  table.insert(plan.outputs, CHOSEN)
-  table.insert(plan.outputs, LINK)
+  table.insert(plan.outputs, LINK_ALONE .. ALLOWED)
+  table.insert(plan.outputs, LINK .. ALLOWED)
 end
 
 --- Gives the steps that link OBJECT into the unit's output, as quickly as its flags allow. They are
@@ -135,8 +141,8 @@ function M.link(unit, arguments)
   if not is_simple(unit) then return { by_driver, unit.last_step } end
   by_driver.fallback = true
   return {
-    { arguments, command = CHOSEN },
-    { arguments, command = LINK, fallback = true },
+    { arguments, command = LINK_ALONE .. ALLOWED },
+    { arguments, command = LINK .. ALLOWED, fallback = true },
     by_driver,
   }
 end
@@ -155,25 +161,15 @@ local function count_miss(command)
   return misses[name] >= MISSES_TO_PAY
 end
 
-local direct_steps ---@type kiln.Steps? They are the same for every unit.
-
 --- Gives the shortcut that builds a unit without its driver, or nil if its flags rule that out.
 ---@param unit kiln.Unit
 ---@param expects_more? boolean true under kiln.warm, which probes before any demand
 ---@return kiln.Shortcut?
 function M.shortcut(unit, expects_more)
   if not is_simple(unit) then return nil end
-  if not direct_steps then
-    -- The one object is all in use, so any undefined symbol would fail a link with no libraries.
-    local list_symbols, choose = choosing_steps(USES_LIBRARY)
-    direct_steps = kiln.steps {
-      { command = COMPILE },
-      { command = ASSEMBLE },
-      list_symbols,
-      choose,
-      { command = CHOSEN },
-      { command = LINK, fallback = true },
-    }
+  local steps = { { command = COMPILE }, { command = ASSEMBLE }, choosing_steps(true) }
+  for _, step in ipairs(M.link(unit, {})) do
+    table.insert(steps, step)
   end
   local first = probe(unit)
   first.files[unit.source] = ""
@@ -182,7 +178,7 @@ function M.shortcut(unit, expects_more)
   return {
     first = first,
     if_built = not is_worth_probing,
-    steps = direct_steps,
+    steps = steps,
     needs_watching = true,
   }
 end

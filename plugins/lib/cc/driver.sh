@@ -33,8 +33,8 @@ driver=$(command -v "$1") || give_up
 # clang would name the scratch folder in its commands.
 PWD=/proc/self/cwd "$@" -### >kiln-listing 2>&1 || give_up
 
-# Only gcc's driver has the name of this variable in it, as it is what sets it.
-if ! grep -q -F COLLECT_LTO_WRAPPER "$driver"; then
+# gcc's driver has this message in it, and a program that only starts that driver does not.
+if ! grep -q -F 'Using built-in specs' "$driver"; then
   awk -f kiln-driver.awk kiln-listing || give_up
   # clang is its own compiler proper.
   read -r compiler <kiln-compile || give_up
