@@ -18,8 +18,8 @@ enum {
 /* A waiting request is looked up at least this often, since the presence filter may be wrong. */
 static const double LOOKUP_SECONDS = 0.1;
 
-/* A request that may join a group waits until no more have come for QUIET_SECONDS, but no longer
- * than GATHER_SECONDS in all. */
+/* A request that needs company, for a group or to repay a prerequisite, waits until no more have
+ * come for QUIET_SECONDS, but no longer than GATHER_SECONDS in all. */
 static const double QUIET_SECONDS = 0.005;
 static const double GATHER_SECONDS = 0.05;
 
@@ -61,7 +61,7 @@ typedef enum {
   HANDLED,      /* It has started, has had its reply, or waits for one of this queue's jobs. */
   GROUPED,      /* It has started, and has taken other requests out of the queue with it. */
   KEY_LOCKED,   /* Another process is building its key. */
-  GATHERING,    /* It waits briefly for more requests to group with. */
+  GATHERING,    /* It waits briefly for more requests like it. */
   NEARLY_READY, /* It waits for a prerequisite that is expected to end soon. */
   NO_ROOM,      /* The throttle allows no more jobs. */
   NO_TOKEN,     /* make's jobserver allows no more jobs. */
@@ -128,10 +128,9 @@ bool kiln__queue_submit(kiln__queue *queue, kiln__bytes message) {
   }
   request->arrived_at = kiln__now();
   request->may_group = request->main.group.unit.size > 0;
-  if (request->may_group) {
-    request->unit_id = kiln__hash(request->main.group.unit);
-    queue->groupable_at = request->arrived_at;
-  }
+  if (request->may_group) request->unit_id = kiln__hash(request->main.group.unit);
+  if (request->may_group || request->main.payback.min_waiting > 1)
+    queue->company_at = request->arrived_at;
   kiln__snapshot_clear(&queue->snapshot);
   kiln__pending_add(&queue->waiting, &request->node, true);
   return true;
@@ -384,7 +383,7 @@ static bool can_group(const build_request *request) {
 
 static bool is_gathering(const build_request *request) {
   double now = kiln__now();
-  return now - request->queue->groupable_at < QUIET_SECONDS &&
+  return now - request->queue->company_at < QUIET_SECONDS &&
          now - request->arrived_at < GATHER_SECONDS;
 }
 
@@ -519,7 +518,7 @@ static start_result try_start(build_request *request) {
   if (is_key_running(request)) return HANDLED; /* The lookup may have skipped the prerequisite. */
   if (!has_room_for(request)) return NO_ROOM;
   if (request->next == &request->first && !is_prerequisite_in_demand(request))
-    return try_start_main(request);
+    return is_gathering(request) ? GATHERING : try_start_main(request);
   kiln__slot_lease lease;
   start_result result = lease_for(request, request->next->key, &lease);
   if (result == HANDLED) start(request, lease);

@@ -33,7 +33,7 @@ typedef struct {
   kiln__nodes running;
   uint64_t running_count; /* how many job processes run; a group is one */
   uint64_t group_count;   /* how many of those are groups */
-  double groupable_at;    /* when the last request came that may join a group */
+  double company_at;      /* when the last request came that needs company */
   uint64_t arrivals;      /* how many requests have been submitted */
   uv_timer_t retry;       /* Locks and tokens that other processes free must be polled for. */
 } kiln__queue;
