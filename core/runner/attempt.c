@@ -607,8 +607,13 @@ bool kiln__attempt_lost_folder(const kiln__attempt *attempt) {
   return !kiln__within(attempt->folder, scratch) || access(attempt->folder, F_OK) != 0;
 }
 
+void kiln__attempt_leave_folder(kiln__attempt *attempt, kiln__path folder) {
+  kiln__format(folder, "%s", attempt->folder);
+  attempt->folder[0] = '\0';
+}
+
 void kiln__attempt_free(kiln__attempt *attempt) {
-  kiln__remove_tree(attempt->folder);
+  if (attempt->folder[0]) kiln__remove_tree(attempt->folder);
   kiln__recorder_free(&attempt->recorder);
   kiln__buffer_free(&attempt->log);
   kiln__buffer_free(&attempt->manifest);

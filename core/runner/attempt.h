@@ -46,5 +46,7 @@ bool kiln__attempt_fail(kiln__attempt *attempt, kiln__status status, const char 
     __attribute__((format(printf, 3, 4)));
 /* Whether the scratch folder has been removed, as happens when the user deletes the cache. */
 bool kiln__attempt_lost_folder(const kiln__attempt *attempt);
+/* Gives the scratch folder's path, and makes it the caller's task to remove that folder. */
+void kiln__attempt_leave_folder(kiln__attempt *attempt, kiln__path folder);
 /* Removes the scratch folder, and frees the attempt's memory. */
 void kiln__attempt_free(kiln__attempt *attempt);

@@ -1,5 +1,6 @@
-/* The runner's handle on one job process (job.h). It starts the process, sends it the job, collects
- * the reply, and kills the process if it outstays its timeout or a cancellation. */
+/* The runner's handle on one job process (job.h). It sends the process a job, collects the reply,
+ * and kills the process if it outstays its timeout or a cancellation. A process that has finished a
+ * job is kept for a short while, and is given the next. */
 #pragma once
 
 #include "runner/messages.h"
@@ -9,18 +10,20 @@
 
 typedef struct kiln__child kiln__child;
 
-/* Called once the process has ended. `reply` is whatever the process wrote, and may be empty. */
+/* Called once the job has ended. `reply` is empty if the process died without giving one. */
 typedef void kiln__child_callback(void *context, kiln__bytes reply);
 
-/* Starts a job process, and hands it the lease. `job` must stay valid until the callback, which is
+/* Gives a job and its lease to a job process. `job` must stay valid until the callback, which is
  * called even if the process could not be started. */
 kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job,
                                kiln__slot_lease lease, kiln__tracing tracing,
                                kiln__child_callback *callback, void *context);
-/* Starts a job process for a group. `unit` is the group's shared job, and `members` has a text for
+/* Gives a group to a job process. `unit` is the group's shared job, and `members` has a text for
  * each member's job. Both must stay valid until the callback. */
 kiln__child *kiln__child_start_group(const kiln__store *store, const kiln__job *unit,
                                      kiln__bytes members, kiln__slot_lease lease,
                                      kiln__child_callback *callback, void *context);
 /* Asks the process to end its steps and clean up, and kills it if it does not do so soon. */
 void kiln__child_cancel(kiln__child *child);
+/* Ends the processes that have no job. */
+void kiln__dismiss_idle_children(void);

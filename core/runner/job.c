@@ -5,15 +5,16 @@
 #include "deps/manifest.h"
 #include "runner/attempt.h"
 #include "runner/check.h"
+#include "runner/packets.h"
 #include "store/publish.h"
 #include "store/room.h"
 #include "store/timeline.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -23,10 +24,11 @@ enum { LOST_FOLDERS_MAX = 10, LOST_FILES_MAX = 2 };
 /* How many times a unit is run without the members that its log has blamed. */
 enum { UNIT_RERUNS_MAX = 3 };
 
+/* What the process knows about its current assignment. */
 typedef struct {
-  kiln__store store;
+  kiln__store *store;
   kiln__job job;
-  kiln__watchdog watchdog;
+  kiln__watchdog *watchdog;
   kiln__tracing tracing;
   bool resists_tracing; /* This job cannot be traced, although other jobs can. */
   int supervisor, shortcut_supervisor;
@@ -35,10 +37,11 @@ typedef struct {
   unsigned lost_folders, lost_files, eviction_round;
   kiln__check_result first_check; /* what the plan's check gave before the lookup */
   kiln__buffer reply;             /* It stays empty until the job has a final result. */
+  kiln__path last_folder; /* a scratch folder to remove once the reply has been sent, or "" */
 } job_process;
 
 static kiln__bytes look_up(job_process *self, kiln__digest key, kiln__buffer *room) {
-  kiln__snapshot snapshot = {.store = &self->store};
+  kiln__snapshot snapshot = {.store = self->store};
   kiln__query query = {.fingerprint = self->first_check.fingerprint};
   kiln__bytes record = kiln__job_lookup(&self->job, self->tracing, &snapshot, key, query, room);
   kiln__snapshot_clear(&snapshot);
@@ -48,7 +51,7 @@ static kiln__bytes look_up(job_process *self, kiln__digest key, kiln__buffer *ro
 static void set_reply(job_process *self, kiln__reply reply) {
   reply.untraceable = self->tracing == KILN__UNTRACEABLE && !self->resists_tracing;
   reply.finished = kiln__now();
-  reply.repairs = self->store.repairs;
+  reply.repairs = self->store->repairs;
   reply.group_size = self->group_size;
   kiln__reply_write(&self->reply, &reply);
 }
@@ -69,7 +72,7 @@ static bool needs_check(const job_process *self) {
 static void repeat_check(job_process *self, kiln__recorder *recorder) {
   kiln__check_result after = self->first_check;
   if (!after.uncacheable_reason[0] && !recorder->uncacheable_reason[0])
-    after = kiln__run_check(&self->store, &self->job, &self->watchdog);
+    after = kiln__run_check(self->store, &self->job, self->watchdog);
   if (after.uncacheable_reason[0])
     kiln__mark_uncacheable(recorder, "its steps were not traced, and", after.uncacheable_reason);
   else if (!kiln__same(after.fingerprint, self->first_check.fingerprint))
@@ -142,7 +145,7 @@ static void list_manifests(const kiln__attempt *attempt, kiln__buffer *ids) {
 /* Makes the attempt's outputs read-only, and describes them as an entry. */
 static kiln__entry make_entry(const job_process *self, const kiln__attempt *attempt,
                               kiln__dependency_source source, kiln__bytes manifest_ids) {
-  uint64_t output_bytes = kiln__make_read_only(&self->store, attempt->kept);
+  uint64_t output_bytes = kiln__make_read_only(self->store, attempt->kept);
   kiln__entry entry = {.id.key = self->job.key,
                        .status = attempt->status,
                        .source = source,
@@ -168,14 +171,14 @@ static void store_summary(job_process *self) {
   kiln__append(&summary, self->job.summary.at, self->job.summary.size);
   kiln__append(&summary, self->job.spec.steps.at, kiln__rest(self->job.spec.steps).size);
   if (!summary.failed)
-    kiln__store_put(&self->store, KILN__SUMMARIES, self->job.key, kiln__view(&summary));
+    kiln__store_put(self->store, KILN__SUMMARIES, self->job.key, kiln__view(&summary));
   kiln__buffer_free(&summary);
 }
 
 /* Returns true if the store failed the attempt, by being deleted or full, and a retry may succeed.
  * If the disk is full, this evicts entries to make room. */
 static bool prepare_retry(job_process *self, const kiln__attempt *attempt) {
-  if (self->watchdog.progress.interrupted) return false;
+  if (self->watchdog->progress.interrupted) return false;
   if (kiln__attempt_lost_folder(attempt)) {
     self->lost_folders++;
     return self->lost_folders <= LOST_FOLDERS_MAX;
@@ -186,16 +189,16 @@ static bool prepare_retry(job_process *self, const kiln__attempt *attempt) {
     return true;
   }
   if (attempt->shortage)
-    return kiln__make_room(&self->store, attempt->shortage, &self->eviction_round);
+    return kiln__make_room(self->store, attempt->shortage, &self->eviction_round);
   bool has_failed = attempt->status == KILN__STEP_FAILED || attempt->status == KILN__FAILED;
   if (!has_failed || !attempt->recorder.uncacheable_reason[0]) return false;
-  return kiln__make_room_in_case(&self->store);
+  return kiln__make_room_in_case(self->store);
 }
 
 static void finish(job_process *self, const kiln__attempt *attempt, const kiln__entry *entry) {
   kiln__buffer record = {0};
   if (entry->source != KILN__UNCACHED) store_summary(self);
-  kiln__keep_within(&self->store, self->job.bounds);
+  kiln__keep_within(self->store, self->job.bounds);
   kiln__entry_write(&record, entry);
   set_reply(self, (kiln__reply){.record = kiln__view(&record),
                                 .compiled = true,
@@ -207,9 +210,9 @@ static void finish(job_process *self, const kiln__attempt *attempt, const kiln__
 /* Lists a build that was not cached, so that the user can ask why, unless caching is off. */
 static void list_if_uncached(job_process *self, const kiln__entry *entry) {
   if (!self->job.keep || entry->source != KILN__UNCACHED || entry->status != KILN__BUILT) return;
-  if (!kiln__begin(&self->store, KILN__WRITE)) return;
-  kiln__timeline_add(&self->store.index, entry);
-  kiln__end(&self->store);
+  if (!kiln__begin(self->store, KILN__WRITE)) return;
+  kiln__timeline_add(&self->store->index, entry);
+  kiln__end(self->store);
 }
 
 /* Stores the attempt's result and sets the reply. If the result could not be stored but a retry may
@@ -220,7 +223,7 @@ static void publish(job_process *self, kiln__attempt *attempt, kiln__dependency_
   list_manifests(attempt, &manifest_ids);
   if (manifest_ids.failed) source = KILN__UNCACHED;
   kiln__entry entry = make_entry(self, attempt, source, kiln__view(&manifest_ids));
-  bool is_stored = attempt->kept[0] && kiln__publish(&self->store, &entry, attempt->kept,
+  bool is_stored = attempt->kept[0] && kiln__publish(self->store, &entry, attempt->kept,
                                                      kiln__view(&attempt->manifest));
   if (is_stored) {
     list_if_uncached(self, &entry);
@@ -239,9 +242,9 @@ static void publish(job_process *self, kiln__attempt *attempt, kiln__dependency_
 
 /* Returns an attempt that has not run yet, at the job's shortcut or at any other spec. */
 static kiln__attempt new_attempt(job_process *self, bool is_shortcut, const kiln__entry *first) {
-  return (kiln__attempt){.store = &self->store,
+  return (kiln__attempt){.store = self->store,
                          .job = &self->job,
-                         .watchdog = &self->watchdog,
+                         .watchdog = self->watchdog,
                          .supervisor = is_shortcut ? self->shortcut_supervisor : self->supervisor,
                          .traced = kiln__is_traced(&self->job, self->tracing),
                          .first = first};
@@ -256,11 +259,13 @@ static void try_spec(job_process *self, const kiln__build_spec *spec, const kiln
   self->resists_tracing |= attempt.resists_tracing;
   if (attempt.untraceable) {
     self->tracing = KILN__UNTRACEABLE;
-  } else if (!self->watchdog.cancelled) {
+  } else if (!self->watchdog->cancelled) {
     bool will_retry = prepare_retry(self, &attempt);
     if (!will_retry && (attempt.status == KILN__BUILT || !is_shortcut))
       publish(self, &attempt, conclude(self, &attempt));
   }
+  if (self->reply.size && attempt.status == KILN__BUILT)
+    kiln__attempt_leave_folder(&attempt, self->last_folder);
   kiln__attempt_free(&attempt);
 }
 
@@ -284,7 +289,7 @@ static void find_or_build(job_process *self) {
   kiln__buffer room = {0};
   kiln__tracing tracing = self->tracing;
   if (needs_check(self))
-    self->first_check = kiln__run_check(&self->store, &self->job, &self->watchdog);
+    self->first_check = kiln__run_check(self->store, &self->job, self->watchdog);
   kiln__bytes record = look_up(self, self->job.key, &room);
   if (record.size)
     set_reply(self, (kiln__reply){.record = record});
@@ -316,7 +321,7 @@ static void leave_out(job_group *group, member_job *member) {
 
 /* Another process may have built a member before this one got its build lock. */
 static void leave_out_hits(job_process *self, job_group *group) {
-  kiln__snapshot snapshot = {.store = &self->store};
+  kiln__snapshot snapshot = {.store = self->store};
   kiln__buffer room = {0};
   kiln__query query = {.ignores_outputs = true};
   for (member_job *each = group->members; each < group->members + group->count; each++)
@@ -379,7 +384,7 @@ static bool build_unit(job_process *self, job_group *group, kiln__attempt *unit,
     if (!has_blamed && unit->status == KILN__BUILT && conclude(self, unit) == KILN__TRACED)
       return true;
     kiln__attempt_free(unit);
-    if (self->watchdog.progress.interrupted || (!has_blamed && !takes_shortcut)) return false;
+    if (self->watchdog->progress.interrupted || (!has_blamed && !takes_shortcut)) return false;
     if (!has_blamed) takes_shortcut = false;
   }
   return false;
@@ -416,7 +421,7 @@ static void build_group(job_process *self, job_group *group) {
     for (member_job *each = group->members; each < group->members + group->count; each++) {
       self->job = each->job;
       self->start = kiln__now() - share_of_unit;
-      if (!each->is_left_out && !self->watchdog.progress.interrupted) build_member(self, &unit);
+      if (!each->is_left_out && !self->watchdog->progress.interrupted) build_member(self, &unit);
       kiln__put_bytes(&replies, kiln__view(&self->reply));
       kiln__buffer_free(&self->reply);
     }
@@ -443,56 +448,111 @@ static bool read_group(kiln__bytes message, job_group *group, kiln__job *unit) {
 
 /* ---- The process ---- */
 
-static bool start_up(job_process *self, const char *folder, const char *helper,
-                     kiln__slot_lease lease) {
-  return kiln__watchdog_start(&self->watchdog, lease, self->job.timeout) &&
-         kiln__store_open(&self->store, folder, helper) && self->store.writable;
+static void run_job(job_process *self) {
+  while (!self->reply.size && !self->reply.failed && !self->watchdog->cancelled)
+    find_or_build(self);
 }
 
-static void run_job(job_process *self, const char *folder, const char *helper,
-                    kiln__slot_lease lease) {
-  kiln__path reason;
-  if (!start_up(self, folder, helper, lease)) {
-    kiln__format(reason, "cannot start a job in %s: %s", folder, strerror(errno));
-    kiln__reply_failure(&self->reply, &self->job, KILN__FAILED, reason);
-    return;
+static void close_if_open(int fd) {
+  if (fd >= 0) close(fd);
+}
+
+/* Waits for the runner's next assignment. Returns false if there will be none. A descriptor that
+ * was not sent is -1. */
+static bool receive(const kiln__watchdog *watchdog, kiln__assignment *assignment,
+                    int fds[KILN__ASSIGNED_FDS], kiln__buffer *message) {
+  enum { RUNNER, SIGNALS, SOURCES };
+  struct pollfd sources[SOURCES] = {
+      [RUNNER] = {KILN__JOB_SOCKET, POLLIN, 0}, [SIGNALS] = {watchdog->signals, POLLIN, 0}};
+  int sent[KILN__PACKET_FDS_MAX] = {-1, -1, -1};
+  if (TEMP_FAILURE_RETRY(poll(sources, SOURCES, -1)) < 0 || sources[SIGNALS].revents) return false;
+  if (kiln__receive_packet(KILN__JOB_SOCKET, assignment, sizeof *assignment, sent) < 0)
+    return false;
+  for (int i = 0, next = 0; i < KILN__ASSIGNED_FDS; i++)
+    fds[i] = assignment->sent_fds & (1U << i) ? sent[next++] : -1;
+  if (!kiln__reserve(message, assignment->size)) return false;
+  while (message->size < assignment->size) {
+    size_t rest = assignment->size - message->size;
+    ssize_t size = TEMP_FAILURE_RETRY(read(KILN__JOB_SOCKET, message->at + message->size, rest));
+    if (size <= 0) return false;
+    message->size += (size_t)size;
   }
-  while (!self->reply.size && !self->reply.failed && !self->watchdog.cancelled) find_or_build(self);
+  return true;
+}
+
+/* Builds what a message asks for, and leaves the reply in self->reply. `failure` says why the
+ * process cannot build anything, or is "". Returns false if the message is malformed. */
+static bool handle(job_process *self, kiln__bytes message, bool is_group, kiln__slot_lease lease,
+                   const char *failure) {
+  job_group group = {0};
+  bool is_read =
+      is_group ? read_group(message, &group, &self->job) : kiln__job_read(message, &self->job);
+  kiln__watchdog_begin_job(self->watchdog, lease, is_read ? self->job.timeout : INFINITY);
+  self->store->repairs = 0;
+  self->start = kiln__now();
+  if (is_read && failure[0] && !is_group)
+    kiln__reply_failure(&self->reply, &self->job, KILN__FAILED, failure);
+  else if (is_read && !failure[0] && is_group)
+    build_group(self, &group);
+  else if (is_read && !failure[0])
+    run_job(self);
+  /* A stopped runner may leave the reply unread, so the lease is released first. */
+  kiln__watchdog_end_job(self->watchdog);
+  close_if_open(self->supervisor);
+  close_if_open(self->shortcut_supervisor);
+  free(group.members);
+  return is_read;
+}
+
+static bool send_result(const kiln__buffer *reply, bool is_last) {
+  kiln__result result = {.size = reply->failed ? 0 : reply->size, .is_last = is_last};
+  kiln__buffer whole = {0};
+  kiln__append(&whole, &result, sizeof result);
+  kiln__append(&whole, reply->at, result.size);
+  bool is_sent = !whole.failed && kiln__write_all(KILN__JOB_SOCKET, kiln__view(&whole));
+  kiln__buffer_free(&whole);
+  return is_sent;
+}
+
+/* Takes one assignment, and returns whether the process can take another. An interruption cannot be
+ * undone, so it is the end of the process. */
+static bool take_assignment(kiln__store *store, kiln__watchdog *watchdog, const char *failure) {
+  kiln__assignment assignment;
+  int fds[KILN__ASSIGNED_FDS];
+  kiln__buffer message = {0};
+  bool goes_on = receive(watchdog, &assignment, fds, &message);
+  if (goes_on) {
+    job_process self = {.store = store,
+                        .watchdog = watchdog,
+                        .tracing = assignment.tracing,
+                        .supervisor = fds[KILN__SUPERVISOR_FD],
+                        .shortcut_supervisor = fds[KILN__SHORTCUT_SUPERVISOR_FD]};
+    kiln__slot_lease lease = {.fd = fds[KILN__SLOT_LEASE_FD], .slot = assignment.slot};
+    bool is_read = handle(&self, kiln__view(&message), assignment.is_group, lease, failure);
+    bool is_last = !is_read || failure[0] || watchdog->progress.interrupted;
+    goes_on = send_result(&self.reply, is_last) && !is_last;
+    if (self.last_folder[0]) kiln__remove_tree(self.last_folder);
+    kiln__buffer_free(&self.reply);
+  }
+  kiln__buffer_free(&message);
+  return goes_on;
 }
 
 /* Asks for SIGTERM when the runner dies. Returns false if the runner has died already. */
 static bool tie_to_runner(void) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  return poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, 0) <= 0;
+  return poll(&(struct pollfd){.fd = KILN__JOB_SOCKET}, 1, 0) <= 0;
 }
 
-/* Keeps the steps from inheriting a descriptor. Returns the descriptor, or -1 if it is closed. */
-static int take_over(int fd) {
-  return fcntl(fd, F_SETFD, FD_CLOEXEC) == 0 ? fd : -1;
-}
-
-int kiln__job_main(const char *folder, const char *helper, unsigned slot, kiln__tracing tracing,
-                   bool is_group) {
-  static job_process self; /* It is static because the watchdog's thread outlives this function. */
-  static kiln__buffer message;
-  static job_group group;
-  self.supervisor = take_over(KILN__SUPERVISOR_FD);
-  self.shortcut_supervisor = take_over(KILN__SHORTCUT_SUPERVISOR_FD);
-  kiln__slot_lease lease = {.fd = slot ? take_over(KILN__SLOT_LEASE_FD) : -1, .slot = slot};
-  if (!tie_to_runner() || !kiln__read_all(STDIN_FILENO, &message)) return EXIT_FAILURE;
-  bool is_read = is_group ? read_group(kiln__view(&message), &group, &self.job)
-                          : kiln__job_read(kiln__view(&message), &self.job);
-  if (!is_read) return EXIT_FAILURE;
-  if (!freopen("/dev/null", "r", stdin)) return EXIT_FAILURE;
-  self.tracing = tracing;
-  self.start = kiln__now();
-  if (!is_group)
-    run_job(&self, folder, helper, lease);
-  else if (start_up(&self, folder, helper, lease))
-    build_group(&self, &group);
-  kiln__store_close(&self.store);
-  /* A stopped runner may leave the reply unread, so the lease is released first. Its descriptor is
-   * replaced rather than closed, because the watchdog still writes heartbeats to that number. */
-  if (lease.fd >= 0) dup2(STDIN_FILENO, lease.fd);
-  return kiln__write_all(STDOUT_FILENO, kiln__view(&self.reply)) ? EXIT_SUCCESS : EXIT_FAILURE;
+int kiln__job_main(const char *folder, const char *helper) {
+  static kiln__store store;
+  static kiln__watchdog watchdog; /* Its thread outlives this function. */
+  kiln__path failure = "";
+  if (fcntl(KILN__JOB_SOCKET, F_SETFD, FD_CLOEXEC) != 0 || !tie_to_runner()) return EXIT_FAILURE;
+  bool is_open = kiln__watchdog_start(&watchdog) && kiln__store_open(&store, folder, helper);
+  if (!is_open || !store.writable)
+    kiln__format(failure, "cannot start a job in %s: %s", folder, strerror(errno));
+  while (take_assignment(&store, &watchdog, failure)) continue;
+  if (is_open) kiln__store_close(&store);
+  return EXIT_SUCCESS;
 }

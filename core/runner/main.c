@@ -1,9 +1,8 @@
 /* kiln-runner is the program that does a host's builds, so that the host never forks, traces or
- * waits for a compiler itself. The library starts it; users do not. It has five roles:
+ * waits for a compiler itself. The library starts it; users do not. It has four roles:
  *
  *   kiln-runner serve FOLDER OUTER CLIENT   the runner, which queues one host's jobs (server.h)
- *   kiln-runner job FOLDER SLOT TRACING     the process that runs one job (job.h)
- *   kiln-runner group FOLDER SLOT TRACING   the process that runs a group of jobs (job.h)
+ *   kiln-runner job FOLDER                  a process that runs one job at a time (job.h)
  *   kiln-runner supervise FOLDER            the tracer of one warm worker (worker/supervisor.h)
  *   kiln-runner repair FOLDER               rebuilds a damaged index (store/repair.h)
  *
@@ -38,12 +37,7 @@ int main(int argc, char **argv) {
     pid_t client = (pid_t)strtol(argv[4], NULL, 10);
     return kiln__serve_main(folder, outer, helper, client);
   }
-  bool is_group = kiln__equal(role, "group");
-  if ((is_group || kiln__equal(role, "job")) && argc == 5) {
-    unsigned slot = (unsigned)strtoul(argv[3], NULL, 10);
-    kiln__tracing tracing = (kiln__tracing)strtoul(argv[4], NULL, 10);
-    return kiln__job_main(folder, helper, slot, tracing, is_group);
-  }
+  if (kiln__equal(role, "job")) return kiln__job_main(folder, helper);
   if (kiln__equal(role, "supervise")) return kiln__supervisor_main(folder, helper);
   if (kiln__equal(role, "repair")) return repair_main(folder);
   return EXIT_FAILURE;

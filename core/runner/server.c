@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/procfs.h"
+#include "runner/child.h"
 #include "runner/queue.h"
 #include "runner/uv_helpers.h"
 #include "runner/worker/pool.h"
@@ -58,6 +59,7 @@ static void shut_down(void) {
   kiln__queue_cancel_all(&runner.local_queue);
   kiln__queue_cancel_all(&runner.remote_queue);
   dispatch();
+  kiln__dismiss_idle_children();
   kiln__dismiss_supervisors();
 }
 

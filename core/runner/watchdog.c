@@ -5,6 +5,7 @@
 #include "tracer/descendants.h"
 
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -68,21 +69,22 @@ static void *run_thread(void *context) {
       watchdog->cancelled = true;
       sources[SIGNALS].fd = -1; /* The signal is never read, so it would wake every poll. */
     }
-    if (watchdog->cancelled || kiln__now() > watchdog->deadline) interrupt(&watchdog->progress);
-    if (!is_step_stopped(watchdog, &last)) kiln__heartbeat(watchdog->lease);
+    bool is_stopped = is_step_stopped(watchdog, &last);
     pthread_mutex_lock(&watchdog->lock);
+    if (watchdog->cancelled || kiln__now() > watchdog->deadline) interrupt(&watchdog->progress);
+    if (!is_stopped && watchdog->lease.fd >= 0) kiln__heartbeat(watchdog->lease);
     read_output(watchdog);
     pthread_mutex_unlock(&watchdog->lock);
   }
   return NULL;
 }
 
-bool kiln__watchdog_start(kiln__watchdog *watchdog, kiln__slot_lease lease, double timeout) {
+bool kiln__watchdog_start(kiln__watchdog *watchdog) {
   sigset_t termination;
   pthread_t thread;
   int ends[2];
-  *watchdog = (kiln__watchdog){
-      .lease = lease, .lock = PTHREAD_MUTEX_INITIALIZER, .deadline = kiln__now() + timeout};
+  *watchdog =
+      (kiln__watchdog){.lease.fd = -1, .lock = PTHREAD_MUTEX_INITIALIZER, .deadline = INFINITY};
   sigemptyset(&termination);
   sigaddset(&termination, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &termination, NULL);
@@ -92,6 +94,23 @@ bool kiln__watchdog_start(kiln__watchdog *watchdog, kiln__slot_lease lease, doub
   watchdog->log_writer = ends[1];
   if (fcntl(watchdog->log_reader, F_SETFL, O_NONBLOCK) != 0) return false;
   return pthread_create(&thread, NULL, run_thread, watchdog) == 0;
+}
+
+void kiln__watchdog_begin_job(kiln__watchdog *watchdog, kiln__slot_lease lease, double timeout) {
+  pthread_mutex_lock(&watchdog->lock);
+  watchdog->lease = lease;
+  watchdog->deadline = kiln__now() + timeout;
+  pthread_mutex_unlock(&watchdog->lock);
+  /* The steps share the pipe's flags, so one of an earlier job may have made it non-blocking. */
+  fcntl(watchdog->log_writer, F_SETFL, 0);
+}
+
+void kiln__watchdog_end_job(kiln__watchdog *watchdog) {
+  pthread_mutex_lock(&watchdog->lock);
+  if (watchdog->lease.fd >= 0) close(watchdog->lease.fd);
+  watchdog->lease.fd = -1;
+  watchdog->deadline = INFINITY;
+  pthread_mutex_unlock(&watchdog->lock);
 }
 
 void kiln__watchdog_take_log(kiln__watchdog *watchdog, kiln__buffer *log) {

@@ -11,18 +11,22 @@
 enum { KILN__LOG_MAX = 1 << 20 };
 
 typedef struct {
-  kiln__slot_lease lease;
   kiln__progress progress;
   atomic_bool cancelled;      /* SIGTERM has arrived. */
   int log_reader, log_writer; /* the pipe that the steps write their output to */
   int signals;                /* a signalfd for SIGTERM */
+  pthread_mutex_t lock;       /* It protects the fields below. */
+  kiln__slot_lease lease;
   double deadline;
-  pthread_mutex_t lock;    /* It protects the fields below. */
   kiln__buffer head, tail; /* the start and the end of the output */
   uint64_t dropped;        /* how many bytes between those two were dropped */
 } kiln__watchdog;
 
-/* Starts the thread, which runs until the process exits. `timeout` is in seconds. */
-bool kiln__watchdog_start(kiln__watchdog *watchdog, kiln__slot_lease lease, double timeout);
+/* Starts the thread, which runs until the process exits. */
+bool kiln__watchdog_start(kiln__watchdog *watchdog);
+/* Takes over a job's lease, and starts its timeout, which is in seconds. */
+void kiln__watchdog_begin_job(kiln__watchdog *watchdog, kiln__slot_lease lease, double timeout);
+/* Releases the lease, and stops the timeout. */
+void kiln__watchdog_end_job(kiln__watchdog *watchdog);
 /* Moves the output so far to the end of `log`. Output beyond KILN__LOG_MAX loses its middle. */
 void kiln__watchdog_take_log(kiln__watchdog *watchdog, kiln__buffer *log);

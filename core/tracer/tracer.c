@@ -2,6 +2,7 @@
 #include "tracer/tracer.h"
 
 #include "base/procfs.h"
+#include "deps/programs.h"
 #include "tracer/descendants.h"
 #include "tracer/faults.h"
 #include "tracer/filter.h"
@@ -53,6 +54,7 @@ static void exec_command(const kiln__command *command, int channel) {
   if (is_ready) {
     if (command->traced) kiln__install_filter();
     environ = command->env;
+    if (command->program) execvp(command->program, command->argv);
     execvp(command->argv[0], command->argv);
   }
   int error = errno;
@@ -216,10 +218,36 @@ kiln__outcome kiln__finish(kiln__process *process) {
   return process->outcome;
 }
 
+static const char *search_path_of(const kiln__command *command) {
+  for (char **variable = command->env; *variable; variable++)
+    if (kiln__starts(*variable, "PATH=")) return *variable + strlen("PATH=");
+  return "";
+}
+
+/* Searches PATH as execvp would, and records the misses. The child would have to stop for the
+ * tracer in each folder. Returns NULL if the search is left to the child. */
+static const char *find_program(const kiln__command *command, kiln__recorder *recorder,
+                                kiln__path path) {
+  kiln__path folder;
+  const char *name = command->argv[0];
+  const char *search_path = search_path_of(command);
+  if (!name || !name[0] || strchr(name, '/')) return NULL;
+  while (kiln__next_folder(&search_path, folder) && folder[0] == '/') {
+    kiln__join(path, folder, name);
+    kiln__note(recorder, getpid(), path, KILN__PROBES);
+    if (access(path, F_OK) == 0) return path;
+    if (errno != ENOENT) return NULL;
+  }
+  return NULL;
+}
+
 kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
                         kiln__progress *progress) {
   kiln__process process;
-  kiln__start(&process, command);
+  kiln__path program;
+  kiln__command located = *command;
+  if (command->traced) located.program = find_program(command, recorder, program);
+  kiln__start(&process, &located);
   if (process.pid > 0) progress->pid = process.pid;
   if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
   while (process.pid > 0 && !process.has_ended) {

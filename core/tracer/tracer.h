@@ -13,7 +13,8 @@
 
 typedef struct {
   char **argv, **env;
-  const char *folder;           /* the working folder */
+  const char *program; /* the first file that a search of PATH would try to run, if it is known */
+  const char *folder;  /* the working folder */
   int streams[4], stream_count; /* the descriptors that become 0, 1, 2 and so on */
   bool traced;
 } kiln__command;

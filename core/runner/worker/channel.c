@@ -2,8 +2,8 @@
 #include "runner/worker/channel.h"
 
 #include "base/named_fields.h"
+#include "runner/packets.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -74,39 +74,17 @@ static bool read_reply(kiln__bytes message, kiln__call_reply *reply) {
 
 /* ---- The descriptors ---- */
 
-/* A packet with a call's descriptors. They must come with at least one byte of data. */
-typedef struct {
-  struct msghdr header;
-  struct iovec body;
-  char byte;
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(kiln__call_fds))];
-} fd_packet;
-
-static void init_packet(fd_packet *packet) {
-  *packet = (fd_packet){.body = {&packet->byte, 1}};
-  packet->header = (struct msghdr){.msg_iov = &packet->body,
-                                   .msg_iovlen = 1,
-                                   .msg_control = packet->control,
-                                   .msg_controllen = sizeof packet->control};
-}
-
+/* Descriptors must come with at least one byte of data. */
 static bool send_fds(int channel, kiln__call_fds fds) {
-  fd_packet packet;
-  init_packet(&packet);
-  struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
-  *rights = (struct cmsghdr){
-      .cmsg_len = CMSG_LEN(sizeof fds), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  memcpy(CMSG_DATA(rights), &fds, sizeof fds);
-  return sendmsg(channel, &packet.header, MSG_NOSIGNAL) == 1;
+  const int list[] = {fds.memfd, fds.socket};
+  return kiln__send_packet(channel, (kiln__bytes){"", 1}, list, KILN__COUNT(list));
 }
 
 static bool receive_fds(int channel, kiln__call_fds *fds) {
-  fd_packet packet;
-  init_packet(&packet);
-  if (TEMP_FAILURE_RETRY(recvmsg(channel, &packet.header, MSG_CMSG_CLOEXEC)) != 1) return false;
-  struct cmsghdr *rights = CMSG_FIRSTHDR(&packet.header);
-  if (!rights || rights->cmsg_len != CMSG_LEN(sizeof *fds)) return false;
-  memcpy(fds, CMSG_DATA(rights), sizeof *fds);
+  char byte;
+  int list[KILN__PACKET_FDS_MAX];
+  if (kiln__receive_packet(channel, &byte, 1, list) != 2) return false;
+  *fds = (kiln__call_fds){.memfd = list[0], .socket = list[1]};
   return true;
 }
 
