@@ -20,12 +20,12 @@
  *
  * The parts below are positional, because a job's key is the hash of these very bytes. The host
  * encodes them once, for both the key and the message. They cannot change without invalidating
- * every cache, which is why `stderr`, a later addition, is left out unless it is given.
+ * every cache, which is why a step's later additions are left out unless one is given.
  *
  *   plan     = text of: files steps worker outputs env inputs, and then items that are only keyed
  *   files    = list of [name content] or [name "" digest]; `origins` has the path for a digest
  *   origins  = list of [digest path]
- *   steps    = text of: [argv stdout depfiles stdin status folder warm stderr?]...
+ *   steps    = text of: [argv stdout depfiles stdin status folder warm stderr? command? fallback?]...
  *              in which "" stands for a field that is not given
  */
 #pragma once

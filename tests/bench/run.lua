@@ -10,6 +10,8 @@ local CASES = {
   "again",
   "headers",
   "tiny",
+  "lone",
+  "miss",
   "real",
   "scale",
   "growth_store",

@@ -174,6 +174,7 @@ describe("a plan", function()
     ["'../x' must be a plain name"] = { files = { ["../x"] = "" }, steps = {}, outputs = {} },
     ["'/etc/passwd' must be a plain name"] = { steps = {}, outputs = { "/etc/passwd" } },
     ["a step must be a table, not a string"] = { steps = { "gcc -c x.c" }, outputs = {} },
+    ["cannot have a command"] = { steps = { { command = "words" } }, outputs = {} },
     ["names no program"] = { steps = { {} }, outputs = {} },
     ["argument 2 must be a string, not a function"] = { steps = { { "ls", print } }, outputs = {} },
   } do

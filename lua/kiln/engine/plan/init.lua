@@ -126,6 +126,9 @@ function M.prepare(plan, backend, request, context)
   if steps.is_warm and not worker[1] then
     errors.raise("plugin", "a step is warm, but the plan has no worker")
   end
+  if steps.is_for_shortcut then
+    errors.raise("plugin", "a plan's own steps cannot have a command or be a fallback")
+  end
   if not plan.outputs then errors.raise("plugin", "a plan must list its outputs") end
   if plan.elsewhere then check_elsewhere(plan.elsewhere) end
 
