@@ -25,8 +25,9 @@
  *   plan     = text of: files steps worker outputs env inputs, and then items that are only keyed
  *   files    = list of [name content] or [name "" digest]; `origins` has the path for a digest
  *   origins  = list of [digest path]
- *   steps    = text of: [argv stdout depfiles stdin status folder warm stderr? command? fallback?]...
+ *   steps    = text of: [argv stdout depfiles stdin status folder warm later?]...
  *              in which "" stands for a field that is not given
+ *   later    = stderr | stderr command fallback
  */
 #pragma once
 
