@@ -2,9 +2,9 @@
 -- compiler driver, and loads the resulting library.
 --
 -- units.lua writes that command. The other modules of this folder load only when they are needed:
--- shortcuts.lua precompiles headers, driver.lua runs the driver's commands without it, distcc/
--- compiles on other machines, checks/ validates entries where steps cannot be traced, and
--- targets.lua works out which CPU the code is for.
+-- shortcuts.lua precompiles headers, driver.lua runs the driver's commands without it, groups/
+-- compiles several sources at once, distcc/ compiles on other machines, checks/ validates entries
+-- where steps cannot be traced, and targets.lua works out which CPU the code is for.
 local ffi = require "ffi"
 local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.cc.isa"
@@ -42,6 +42,7 @@ M.options = {
   openmp = { type = "boolean", doc = "whether to use OpenMP" },
   isa = { type = "list", choices = isas.names, doc = "an instruction set, or a list to pick from" },
   output = { type = "string", default = "shared", choices = { "shared", "object", "executable" } },
+  group = { type = "boolean", doc = "whether it may be compiled together with other requests" },
   distcc = { type = "number", doc = "how many compiles distcc may have in flight; 0 for none" },
 }
 
@@ -75,6 +76,16 @@ local function shortcut_for(unit)
     local text = plan.files[unit.source] --[[@as string]]
     return require("kiln.plugins.lib.cc.shortcuts").choose(unit, text, expects_more)
       or require("kiln.plugins.lib.cc.driver").shortcut(unit, expects_more)
+  end
+end
+
+--- Makes a plan's `group`, which lets a cache miss be compiled together with others.
+---@param unit kiln.Unit
+---@return function
+local function group_for(unit)
+  return function(plan, name)
+    local text = plan.files[unit.source] --[[@as string]]
+    return require("kiln.plugins.lib.cc.groups").of(unit, text, name)
   end
 end
 
@@ -112,6 +123,7 @@ local function plan(language, request)
   if is_plain then unit.check = unit.check or check_for(unit) end
   if is_plain and text then
     unit.shortcut = unit.shortcut or shortcut_for(unit)
+    if request.group then unit.group = unit.group or group_for(unit) end
     local distributed = distcc_plan(unit, request, text)
     if distributed then return distributed end
   end
@@ -127,6 +139,7 @@ local function plan(language, request)
     search = not unit.check and unit.search or nil,
     check = unit.check,
     shortcut = unit.shortcut,
+    group = unit.group,
   }
 end
 
@@ -245,7 +258,7 @@ function M.backend(language)
       return probe(language)
     end,
     bundle = {
-      ignores = { "distcc" },
+      ignores = { "distcc", "group" },
       cpu = function(_, request)
         return require("kiln.plugins.lib.cc.targets").needs(language, request)
       end,

@@ -27,6 +27,7 @@ local M = {}
 ---@field steps table the plan's `steps`
 ---@field search fun(): table the plan's `search`
 ---@field shortcut? function the plan's `shortcut`
+---@field group? function the plan's `group`
 ---@field check? function the plan's `check`
 ---@field outputs string[] the plan's `outputs`
 ---@field env table the plan's `env`

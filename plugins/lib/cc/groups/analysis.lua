@@ -36,6 +36,7 @@ local M = {}
 M.FORBIDDEN = set_of [[
   _Pragma asm __asm __asm__ __COUNTER__ __INCLUDE_LEVEL__ __BASE_FILE__ __PRETTY_FUNCTION__ typeid
   constructor destructor __constructor__ __destructor__ __builtin_COLUMN __builtin_dump_struct
+  __FILE_NAME__
 ]]
 --- These would show that a function has been renamed.
 M.FUNCTION_NAMES = set_of "__func__ __FUNCTION__ __builtin_FUNCTION"
@@ -97,6 +98,7 @@ local function count_prefix(directives)
   local has_include = false
   for i, directive in ipairs(directives) do
     if directive.position > 0 or not IN_PREFIX[directive.name] then break end
+    if directive.name == "line" and depth > 0 then break end
     if OPENS[directive.name] then depth = depth + 1 end
     if directive.name == "endif" then depth = depth - 1 end
     has_include = has_include or directive.name == "include"
@@ -128,7 +130,12 @@ end
 ---@param at integer the position of `inline`
 local function check_inline(words, at)
   at = at - 1
-  while words[at + 1] and words[at] ~= "(" and words[at] ~= "constexpr" and words[at] ~= "operator" do
+  while
+    words[at + 1]
+    and words[at] ~= "("
+    and words[at] ~= "constexpr"
+    and words[at] ~= "operator"
+  do
     at = at + 1
     expect(not SEPARATORS[words[at]])
   end
@@ -178,7 +185,9 @@ local function can_come_first(self, include)
   end
   for _, words in ipairs(lists) do
     for _, word in ipairs(words) do
-      if USES_EXCEPTION[word] or word:find "^_+GLIBC" or word:find "^__cpp_lib" then return false end
+      if USES_EXCEPTION[word] or word:find "^_+GLIBC" or word:find "^__cpp_lib" then
+        return false
+      end
     end
   end
   return true
@@ -298,19 +307,35 @@ local function may_be_hook(self, found, declaration, own_tags)
   return false
 end
 
---- Tells whether a function's `extern "C"` can be left out with no effect but on its symbol. That
---- keeps its __func__, which a macro for its name would not.
+--- Tells whether a declaration's specifiers are known to name no class.
 ---@param declaration kiln.Declaration
----@param counts table<string, integer> how often each name is declared
 ---@return boolean
-local function can_unlink(declaration, counts)
-  local has = declaration.has
-  local has_own_linkage = has.C and not declaration.scope.is_c
+local function has_simple_type(declaration)
   for _, name in ipairs(declaration.types) do
     if not NUMBER_TYPES[name] then return false end
   end
-  local is_plain = not (has.static or has.inline or has.constexpr or has.template or has.tagged)
-  return has_own_linkage and is_plain and not has["&"] and counts[declaration.name] == 1
+  return not (declaration.has.tagged or declaration.has.auto or declaration.has["&"])
+end
+
+--- Tells whether a function's `extern "C"` can be left out with no effect but on its symbol. That
+--- keeps its __func__, which a macro for its name would not.
+---@param self kiln.Analysis
+---@param declaration kiln.Declaration
+---@param counts table<string, integer> how often each name is declared
+---@return boolean
+local function can_unlink(self, declaration, counts)
+  local has = declaration.has
+  if not has.C or declaration.scope.is_c or counts[declaration.name] > 1 then return false end
+  if has.static or has.inline or has.constexpr or has.template then return false end
+  -- The function's head is written twice, on one line.
+  for _, directive in ipairs(self.tokens.directives) do
+    local position = directive.position
+    if position >= declaration.first and position < declaration.body then return false end
+  end
+  for at = declaration.first, declaration.body do
+    if self.tokens.words[at] == "=" then return false end
+  end
+  return has_simple_type(declaration)
 end
 
 --- Decides how a function or a variable of C++ is kept apart. Its namespace does that unless it has
@@ -324,8 +349,9 @@ local function place_in_namespace(self, declaration, counts)
   if declaration.kind == "variable" then
     expect(not has.extern and (has.constexpr or not has.template))
     expect(not has.C or has.static or scope.is_c and (has.const or has.constexpr))
+    declaration.may_be_object = not (declaration.is_pointer or has_simple_type(declaration))
     if not has.constexpr then table.insert(self.variables, declaration) end
-  elseif can_unlink(declaration, counts) and not (scope.is_nested or scope.is_internal) then
+  elseif can_unlink(self, declaration, counts) and not (scope.is_nested or scope.is_internal) then
     table.insert(self.unlinked, declaration)
   elseif has.C or not is_private then
     -- A macro among the specifiers may give the function C linkage. Its symbol will show that.
@@ -349,7 +375,7 @@ local function check_declarations(self, found)
   end
   for _, declaration in ipairs(found) do
     local name, kind = declaration.name, declaration.kind
-    expect(name ~= "main" and not name:find "^_" and not self.definitions[name])
+    expect(name ~= "main" and not name:find "^_[%u_]" and not self.definitions[name])
     expect(kind ~= "function" or has_body[name])
     for _, type_name in ipairs(declaration.types) do
       add_type(self, type_name, declaration.has, {})
@@ -383,16 +409,16 @@ local function check_renaming(self, tested)
 end
 
 ---@param self kiln.Analysis
----@param defines string[][]
+---@param defines kiln.MovedDefine[]
 local function analyse(self, defines)
   local words = self.tokens.words
   local found = declarations.read(words, self.is_cpp)
-  expect(found) ---@cast found -nil
+  expect(found and found[1]) ---@cast found -nil
   self.usings = found.usings
   check_words(self, words)
-  for _, definition in ipairs(defines) do
-    check_words(self, definition)
-    add_definition(self, definition)
+  for _, define in ipairs(defines) do
+    check_words(self, define.words)
+    add_definition(self, define.words)
   end
   for _, directive in ipairs(self.tokens.directives) do
     if directive.name == "define" then add_definition(self, directive.words) end
@@ -419,8 +445,10 @@ function M.begin(text, is_cpp)
   if not tokens then return nil end
   local self = { text = text, is_cpp = is_cpp, tokens = tokens }
   self.prefix_count = count_prefix(tokens.directives)
-  for field in ([[mentions definitions macros late early live names tags renamed unlinked variables
-    types hooks]]):gmatch "%S+" do
+  for field in
+    ([[mentions definitions macros late early live names tags renamed unlinked variables
+    types hooks]]):gmatch "%S+"
+  do
     self[field] = {}
   end
   return self
@@ -428,7 +456,7 @@ end
 
 --- Completes an analysis, and tells whether the source can be in a group.
 ---@param self kiln.Analysis
----@param defines string[][] the tokens of the macros that the request defines for this source only
+---@param defines kiln.MovedDefine[] the macros that the request defines for this source only
 ---@return boolean
 function M.finish(self, defines)
   local is_safe, failure = pcall(analyse, self, defines)

@@ -19,6 +19,9 @@ local M = {}
 ---@field last? integer where a variable's whole declaration ends
 ---@field parameters? integer where a function's parameters open
 ---@field body? integer where a function's body opens
+---@field is_pointer? boolean whether a variable is known to be a pointer, or an array of them
+---@field has_initialiser? boolean
+---@field may_be_object? boolean whether a variable may have a destructor; the analysis sets this
 
 ---@class kiln.Scope
 ---@field is_nested? boolean whether it is within a namespace that has a name
@@ -229,6 +232,7 @@ function Parser:declarator(at, head)
   at, name = self:specifiers(at, head)
   if not name and words[at] == ";" then return at end
   local is_function = name and words[at] == "(" and not head.has.typedef
+  local is_pointer = not name or words[at - 2] == "*"
   if not name then
     expect(words[at] == "(" and words[at + 1] == "*")
     local inner = at + 1
@@ -251,6 +255,8 @@ function Parser:declarator(at, head)
     return self.closers[at]
   end
   expect(words[at] ~= "{" or self.is_cpp)
+  declaration.is_pointer = is_pointer
+  declaration.has_initialiser = not ENDS_ITEM[words[at]]
   return self:seek(at, ENDS_ITEM)
 end
 

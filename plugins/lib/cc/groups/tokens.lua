@@ -147,7 +147,8 @@ function M.read(text, is_cpp)
       last = end_of_gap(text, at)
     elseif KINDS[code] ~= "blank" then
       local is_header = directive and directive.name == "include" and find(text, "^<", at)
-      last = is_header and select(2, find(text, "^<[^>\n\\]*>", at)) or end_of_token(text, at, is_cpp)
+      last = is_header and select(2, find(text, "^<[^>\n\\]*>", at))
+        or end_of_token(text, at, is_cpp)
       local word = sub(text, at, last or at)
       if word == "#" and begins_line then
         directive =

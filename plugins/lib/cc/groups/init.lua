@@ -1,0 +1,238 @@
+-- Groups for C and C++. Sources that have the same flags and begin with the same includes are
+-- compiled as one translation unit, and then each is linked into a library of its own.
+--
+-- A group must change no behaviour, and three things see to that. analysis.lua reads the source, and
+-- declines whatever it does not know to be safe. members.lua fences the source off, and adds probes
+-- that make the compiler check it against the headers. check.awk then judges the diagnostics and the
+-- object. A source that fails any of them is compiled alone.
+local analyses = require "kiln.plugins.lib.cc.groups.analysis"
+local group_flags = require "kiln.plugins.lib.cc.groups.flags"
+local kiln = require "kiln"
+local members = require "kiln.plugins.lib.cc.groups.members"
+local units = require "kiln.plugins.lib.cc.units"
+
+local M = {}
+
+local SHARED_OBJECT = "kiln-group.o"
+local OWN_OBJECT = "kiln-member.o"
+local EXPORTS = "kiln-exports"
+local MEMBER_NAME = "kiln_" .. ("%x"):rep(16)
+
+-- A library hides its neighbours' symbols, and those of inline functions and templates. The linker
+-- can then discard whatever the library's own code does not use.
+local VERSION_SCRIPT = ("{ local: _Z*; kiln_%s_*; };\n"):format(("[0-9a-f]"):rep(16))
+
+-- Without this flag, gcc would let a member use a neighbour's identical function, and its lines.
+local OWN_CODE = "-fno-ipa-icf"
+local SEPARABLE = { "-ffunction-sections", "-fdata-sections", OWN_CODE }
+
+-- GNU ld gives discarded code addresses from 0 in the debugging information. The code that is kept
+-- goes above those, so that no address seems to be a neighbour's.
+local ABOVE_DISCARDED = "--section-start=.init=0x1000000"
+
+-- This follows the headers. Each forbidden word becomes an error, since a header's macro could bring
+-- it into a member unseen; `__asm` is left with one form, for KILN_SYMBOL. gcc reports unused
+-- constants only in the main file, unless it is told otherwise.
+local SUPPORT = [[
+#pragma GCC system_header
+#define KILN_QUOTE(...) #__VA_ARGS__
+#define KILN_HAS(c, ...) __builtin_strchr(KILN_QUOTE(__VA_ARGS__), c)
+#define KILN_DECLARES_NOTHING(name) !(KILN_HAS(';', name) || KILN_HAS('{', name))
+#define KILN_TRIVIAL(name) static_assert(__has_trivial_destructor(decltype(name)), "")
+#ifdef __clang__
+#define KILN_CONSTANT __attribute__((__require_constant_initialization__))
+#else
+#define KILN_CONSTANT __constinit
+#endif
+#if $warns && !defined __clang__ && !defined __cplusplus
+#pragma GCC diagnostic warning "-Wunused-const-variable"
+#endif
+$traps
+#undef __asm
+#define __asm __asm KILN_LABEL
+#define KILN_LABEL(key, name) (name)
+#define KILN_SYMBOL(name) __asm(key, name)
+]]
+
+local scripts = {} ---@type table<string, string> the awk programs that have been read
+
+---@param name string
+---@return string
+local function script(name)
+  scripts[name] = scripts[name] or kiln.files.read(kiln.plugin_file("lib/cc/groups/" .. name))
+  return scripts[name]
+end
+
+---@param words table<string, true>
+---@return string
+local function traps_for(words)
+  local lines = {}
+  for word in pairs(words) do
+    lines[#lines + 1] = ("#undef %s\n#define %s @\n"):format(word, word)
+  end
+  table.sort(lines)
+  return table.concat(lines)
+end
+
+local TRAPS = traps_for(analyses.FORBIDDEN)
+local TRAPS_IN_C = TRAPS .. traps_for(analyses.FUNCTION_NAMES)
+
+---@param headers string[]
+---@return string
+local function includes_of(headers)
+  local lines = {}
+  for i, header in ipairs(headers) do
+    lines[i] = ("#include %s\n"):format(header)
+  end
+  return table.concat(lines)
+end
+
+--- Gives a source that reads a member's headers, with no comments or line numbers, so that it is the
+--- same for all that can share a unit. It fails to preprocess if a later header looks at one of the
+--- member's macros, and its output must end at the marker.
+---@param analysis kiln.Analysis
+---@param defines kiln.MovedDefine[]
+---@return string
+local function headers_of(analysis, defines)
+  local lines = { '#include "kiln-poison.h"' }
+  for i = 1, analysis.prefix_count do
+    local directive = analysis.tokens.directives[i]
+    if directive.name ~= "line" then
+      table.insert(lines, analysis.text:sub(directive.from, directive.to))
+    end
+  end
+  local is_poisoned = {}
+  for _, define in ipairs(defines) do
+    is_poisoned[define.name] = true
+  end
+  for _, name in ipairs(analysis.live) do
+    local format = "#ifdef %s\n#error\n#endif\n#pragma GCC poison %s"
+    if not is_poisoned[name] then table.insert(lines, format:format(name, name)) end
+  end
+  table.insert(lines, includes_of(analysis.early) .. "kiln_end_of_headers")
+  table.insert(lines, includes_of(analysis.late))
+  return table.concat(lines, "\n")
+end
+
+--- Gives a source's first #line directive.
+---@param analysis kiln.Analysis
+---@return kiln.Directive?
+local function first_line_directive(analysis)
+  for _, directive in ipairs(analysis.tokens.directives) do
+    if directive.name == "line" then return directive end
+  end
+  return nil
+end
+
+--- Tells whether a member would get all of its warnings. gcc checks no indentation after a #line,
+--- even a neighbour's, and KILN_TRIVIAL counts as a use of a variable.
+---@param analysis kiln.Analysis
+---@return boolean
+local function keeps_warnings(analysis)
+  for _, variable in ipairs(analysis.variables) do
+    if variable.may_be_object then return false end
+  end
+  local directive = first_line_directive(analysis)
+  return not directive or directive.position == 0
+end
+
+--- Gives the compiler and its flags, for all the members.
+---@param unit kiln.Unit
+---@param flags kiln.GroupFlags
+---@param define_flags string[]
+---@return table
+local function command_of(unit, flags, define_flags)
+  local programs = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
+  local folders = {}
+  for i, folder in ipairs(unit.request.include_dirs or {}) do
+    folders[i] = { "-I", folder }
+  end
+  return { programs, flags.own, unit.common, folders, define_flags, flags.given }
+end
+
+--- Gives the plan that a group shares.
+---@param unit kiln.Unit
+---@param analysis kiln.Analysis
+---@param flags kiln.GroupFlags
+---@param defines kiln.MovedDefine[]
+---@param command table
+---@return kiln.Plan
+local function shared_plan(unit, analysis, flags, defines, command)
+  local headers = headers_of(analysis, defines)
+  local has_prefix = analysis.prefix_count > 0
+  local has_late_headers = analysis.early[1] or analysis.late[1]
+  local checks_headers = has_late_headers or has_prefix and (defines[1] or analysis.hooks[1])
+  -- A header may have a warning that a neighbour hides, as by using its static function. So headers
+  -- that can give warnings are also compiled by themselves, and must give the same.
+  local has_own_headers = flags.has_headers or headers:find "\n%s*#%s*include%s*[^%s<]"
+  local may_warn = has_prefix and flags.warns and has_own_headers
+  local preprocess = { "-w", "-E", "-P", "-dD", "-x", unit.language.x_name, "kiln-headers.h" }
+  local headers_only = { "-DKILN_HEADERS_ONLY", "-S", unit.source, "-o", "kiln-headers.s" }
+  local compile = { SEPARABLE, "@kiln-flags", "-c", unit.source, "-o", SHARED_OBJECT }
+  local steps = {
+    { "awk", "-f", "kiln-split.awk", "-v", "main=" .. unit.source, "kiln-members" },
+    checks_headers and { command, preprocess, "-o", "kiln-headers.i" } or false,
+    may_warn and { command, headers_only, stderr = "kiln-headers.log" } or false,
+    { command, compile, stderr = "kiln-group.log", status = "kiln-status" },
+    { "awk", "-f", "kiln-check.awk", "-v", "object=" .. SHARED_OBJECT },
+  }
+  local env = units.variables(unit.env.PWD ~= nil)
+  env.CCC_OVERRIDE_OPTIONS = env.CCC_OVERRIDE_OPTIONS .. " x" .. OWN_CODE
+  local support = kiln.util.codegen.fill(SUPPORT, {
+    warns = flags.warns and 1 or 0,
+    traps = analysis.is_cpp and TRAPS or TRAPS_IN_C,
+  })
+  return {
+    files = {
+      ["kiln-split.awk"] = script "split.awk",
+      ["kiln-check.awk"] = script "check.awk",
+      ["kiln-headers.h"] = headers,
+      ["kiln-support.h"] = includes_of(analysis.early) .. support,
+      -- This file only keeps the members that have a #line apart from those that have none.
+      ["kiln-has-lines"] = flags.warns and first_line_directive(analysis) and "" or nil,
+    },
+    steps = steps,
+    outputs = { SHARED_OBJECT },
+    env = env,
+  }
+end
+
+--- Gives the steps that make one member's library from the group's object.
+---@param unit kiln.Unit
+---@param analysis kiln.Analysis
+---@param flags kiln.GroupFlags
+---@param name string
+---@return kiln.Step[]
+local function member_steps(unit, analysis, flags, name)
+  local arguments = { "--gc-sections", "--version-script=" .. EXPORTS }
+  if flags.has_debug_info then table.insert(arguments, ABOVE_DISCARDED) end
+  return {
+    { "objcopy", members.symbol_arguments(analysis, name), SHARED_OBJECT, OWN_OBJECT },
+    units.link_step(unit, OWN_OBJECT, "-Wl," .. table.concat(arguments, ",")),
+  }
+end
+
+--- Says how to build a source in a group, or returns nil if it must be compiled alone.
+---@param unit kiln.Unit
+---@param text string the source
+---@param name string the member's name
+---@return kiln.Group?
+function M.of(unit, text, name)
+  local request = unit.request
+  if request.output ~= "shared" or unit.object_names[1] or unit.last_step then return nil end
+  if text:find(members.SECTION, 1, true) or text:find(MEMBER_NAME) then return nil end
+  local flags = group_flags.read(unit)
+  local analysis = flags and analyses.begin(text, unit.language.x_name == "c++")
+  if not (flags and analysis) then return nil end
+  local defines, define_flags = group_flags.divide_defines(request, analysis, flags)
+  if not analyses.finish(analysis, defines) then return nil end
+  if flags.warns and not keeps_warnings(analysis) then return nil end
+  return {
+    unit = shared_plan(unit, analysis, flags, defines, command_of(unit, flags, define_flags)),
+    files = { [EXPORTS] = VERSION_SCRIPT },
+    text = members.text(analysis, name, unit.source, defines),
+    steps = member_steps(unit, analysis, flags, name),
+  }
+end
+
+return M

@@ -1,0 +1,50 @@
+# Writes the files of a group's translation unit, from the members' texts that members.lua makes.
+#
+#   text      = { section }
+#   section   = "kiln-section" KIND NAME [ ARGUMENT ] newline { line }
+#
+#   prefix    the source up to its last leading #include. The first member's begins the file `main`.
+#             ARGUMENT is its digest, which goes in kiln-layouts.
+#   poison    directives for kiln-poison.h
+#   code      the member's code, for the file that ARGUMENT names
+#   body      what brings that code into `main`
+#   probes    code that is compiled after every member's
+
+function end_section() {
+  if (is_own_file) close(file)
+  is_own_file = 0
+  file = ""
+}
+
+function begin_member(name, layout) {
+  print name, layout > "kiln-layouts"
+  print "-ffile-prefix-map=" name "-=" > "kiln-flags"
+  if (!members++) file = main
+}
+
+function begin_body() {
+  file = main
+  if (!bodies++) print "#ifndef KILN_HEADERS_ONLY\n#include \"kiln-support.h\"" > main
+}
+
+function begin_own_file(path) {
+  file = path
+  is_own_file = 1
+}
+
+$1 == "kiln-section" {
+  end_section()
+  if ($2 == "prefix") begin_member($3, $4)
+  if ($2 == "poison") file = "kiln-poison.h"
+  if ($2 == "code") begin_own_file($4)
+  if ($2 == "body") begin_body()
+  if ($2 == "probes") {
+    begin_own_file($3 ".h")
+    probes = probes "#include \"" file "\"\n"
+  }
+  next
+}
+
+file != "" { print > file }
+
+END { print probes "#endif" > main }
