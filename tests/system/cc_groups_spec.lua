@@ -295,6 +295,19 @@ for _, family in ipairs { "gcc", "clang" } do
       assert.equal("9/1 0/1", values("cpp", sources, common))
     end)
 
+    it("a group uses a precompiled header that is in the cache", function()
+      header "enum { BASE = 10 };"
+      -- The launcher defines a macro where a group's command has the header's flags.
+      local script = 'case "$*" in *kiln-flags*.h.flags*) exec "$@" -DQUICK=100;; esac; exec "$@"'
+      local compiler = { "sh", "-c", script, "-", family }
+      local SOURCE = "#include <lib.h>\nint f(void) { return QUICK + BASE + %d; }"
+      local common = { include_dirs = "include", compiler = compiler }
+      kiln
+        .warm("c", { source = SOURCE:format(0), include_dirs = "include", compiler = compiler })
+        :wait()
+      assert.equal("111/2 112/2", values("c", { SOURCE:format(1), SOURCE:format(2) }, common))
+    end)
+
     it("a late #include that adds anything is not skipped", function()
       box:write(
         "include/again.h",

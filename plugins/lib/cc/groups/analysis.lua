@@ -1,6 +1,6 @@
--- Decides whether a source can share a translation unit, and what must be done to keep it apart from
--- its neighbours there. Only what is known to be safe is allowed. What depends on the headers cannot
--- be decided here, so it is listed for the compiler to check.
+-- Decides whether a source can share a translation unit, and what must be done to keep it apart
+-- from its neighbours there. Only what is known to be safe is allowed. What depends on the headers
+-- cannot be decided here, so it is listed for the compiler to check.
 local declarations = require "kiln.plugins.lib.cc.groups.declarations"
 local set_of = require("kiln.plugins.lib.flags").set_of
 local tokenizer = require "kiln.plugins.lib.cc.groups.tokens"

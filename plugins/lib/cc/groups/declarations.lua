@@ -172,7 +172,8 @@ function Parser:tagged_type(at, head)
   return self:after(at)
 end
 
---- Records the tags and enumerators that C gives file scope, however deep they are in a declaration.
+--- Records the tags and enumerators that C gives file scope, however deep they are in a
+--- declaration.
 ---@param from integer
 ---@param to integer
 ---@param head table

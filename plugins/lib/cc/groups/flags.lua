@@ -1,5 +1,5 @@
--- Decides whether a request's flags allow a group, and which of its macros can move from the command
--- line into its own text, so that requests which differ only in those can share a command.
+-- Decides whether a request's flags allow a group, and which of its macros can move from the
+-- command line into its own text, so that requests which differ only in those can share a command.
 local flag_reader = require "kiln.plugins.lib.flags"
 local sources = require "kiln.plugins.lib.source"
 local stages = require "kiln.plugins.lib.flags.stages"
@@ -120,8 +120,8 @@ local function has_word(text, name)
   return text:find("%f[%w_]" .. name .. "%f[^%w_]") ~= nil
 end
 
---- Divides a request's `defines` between its member and the command line. The unit later proves that
---- no header sees those that move, so this choice affects only which requests share a group.
+--- Divides a request's `defines` between its member and the command line. The unit later proves
+--- that no header sees those that move, so this choice affects only which requests share a group.
 ---@param request kiln.Request
 ---@param analysis kiln.Analysis
 ---@param flags kiln.GroupFlags

@@ -1,20 +1,21 @@
 -- Groups for C and C++. Sources that have the same flags and begin with the same includes are
 -- compiled as one translation unit, and then each is linked into a library of its own.
 --
--- A group must change no behaviour, and three things see to that. analysis.lua reads the source, and
--- declines whatever it does not know to be safe. members.lua fences the source off, and adds probes
--- that make the compiler check it against the headers. check.awk then judges the diagnostics and the
--- object. A source that fails any of them is compiled alone.
+-- A group must change no behaviour, and three things see to that. analysis.lua reads the source,
+-- and declines whatever it does not know to be safe. members.lua fences the source off, and adds
+-- probes that make the compiler check it against the headers. check.awk then judges the diagnostics
+-- and the object. A source that fails any of them is compiled alone.
 local analyses = require "kiln.plugins.lib.cc.groups.analysis"
+local driver = require "kiln.plugins.lib.cc.driver"
 local group_flags = require "kiln.plugins.lib.cc.groups.flags"
 local kiln = require "kiln"
 local members = require "kiln.plugins.lib.cc.groups.members"
+local shortcuts = require "kiln.plugins.lib.cc.shortcuts"
 local units = require "kiln.plugins.lib.cc.units"
 
 local M = {}
 
 local SHARED_OBJECT = "kiln-group.o"
-local OWN_OBJECT = "kiln-member.o"
 local EXPORTS = "kiln-exports"
 local MEMBER_NAME = "kiln_" .. ("%x"):rep(16)
 
@@ -30,8 +31,8 @@ local SEPARABLE = { "-ffunction-sections", "-fdata-sections", OWN_CODE }
 -- goes above those, so that no address seems to be a neighbour's.
 local ABOVE_DISCARDED = "--section-start=.init=0x1000000"
 
--- This follows the headers. Each forbidden word becomes an error, since a header's macro could bring
--- it into a member unseen; `__asm` is left with one form, for KILN_SYMBOL. gcc reports unused
+-- This follows the headers. Each forbidden word becomes an error, since a header's macro could
+-- bring it into a member unseen; `__asm` is left with one form, for KILN_SYMBOL. gcc reports unused
 -- constants only in the main file, unless it is told otherwise.
 local SUPPORT = [[
 #pragma GCC system_header
@@ -87,9 +88,9 @@ local function includes_of(headers)
   return table.concat(lines)
 end
 
---- Gives a source that reads a member's headers, with no comments or line numbers, so that it is the
---- same for all that can share a unit. It fails to preprocess if a later header looks at one of the
---- member's macros, and its output must end at the marker.
+--- Gives a source that reads a member's headers, with no comments or line numbers, so that it is
+--- the same for all that can share a unit. It fails to preprocess if a later header looks at one of
+--- the member's macros, and its output must end at the marker.
 ---@param analysis kiln.Analysis
 ---@param defines kiln.MovedDefine[]
 ---@return string
@@ -136,80 +137,122 @@ local function keeps_warnings(analysis)
   return not directive or directive.position == 0
 end
 
---- Gives the compiler and its flags, for all the members.
----@param unit kiln.Unit
----@param flags kiln.GroupFlags
----@param define_flags string[]
+--- All that is known of one request that can be in a group.
+---@class kiln.GroupMember
+---@field name string
+---@field unit kiln.Unit
+---@field analysis kiln.Analysis
+---@field flags kiln.GroupFlags
+---@field defines kiln.MovedDefine[] the macros that only this member may see
+---@field define_flags string[] the flags for the request's other macros
+---@field header? kiln.Header a precompiled header that is in the cache already
+
+--- Gives the compiler and the flags that all the members share.
+---@param member kiln.GroupMember
 ---@return table
-local function command_of(unit, flags, define_flags)
+local function command_of(member)
+  local unit, flags = member.unit, member.flags
   local programs = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
   local folders = {}
   for i, folder in ipairs(unit.request.include_dirs or {}) do
     folders[i] = { "-I", folder }
   end
-  return { programs, flags.own, unit.common, folders, define_flags, flags.given }
+  return { programs, flags.own, unit.common, folders, member.define_flags, flags.given }
+end
+
+--- Tells whether the headers must be preprocessed, to prove that they cannot see what is a
+--- member's.
+---@param member kiln.GroupMember
+---@return boolean
+local function needs_proof(member)
+  local analysis = member.analysis
+  if analysis.early[1] or analysis.late[1] then return true end
+  return analysis.prefix_count > 0 and (member.defines[1] or analysis.hooks[1]) ~= nil
+end
+
+--- Tells whether the headers may have a warning that a neighbour hides, as by using a static
+--- function of theirs. They are then also compiled by themselves, and must give the same warnings.
+---@param member kiln.GroupMember
+---@return boolean
+local function may_hide_warning(member)
+  local analysis = member.analysis
+  for i = 1, member.flags.warns and analysis.prefix_count or 0 do
+    local directive = analysis.tokens.directives[i]
+    local is_system = not member.flags.has_headers and (directive.words[1] or ""):find "^<[^/]"
+    if directive.name == "include" and not is_system then return true end
+  end
+  return false
+end
+
+--- Gives the plan that compiles a group and judges the result.
+---@param member kiln.GroupMember
+---@param header? kiln.Header a precompiled header to use
+---@return kiln.Plan
+local function compile_plan(member, header)
+  local unit, analysis = member.unit, member.analysis
+  local command = command_of(member)
+  local source = { header and header.flags or false, unit.source }
+  local files = {
+    ["kiln-split.awk"] = script "split.awk",
+    ["kiln-check.awk"] = script "check.awk",
+    ["kiln-headers.h"] = headers_of(analysis, member.defines),
+    ["kiln-support.h"] = includes_of(analysis.early) .. kiln.util.codegen.fill(SUPPORT, {
+      warns = member.flags.warns and 1 or 0,
+      traps = analysis.is_cpp and TRAPS or TRAPS_IN_C,
+    }),
+  }
+  -- This file only keeps the members that have a #line apart from those that have none.
+  if member.flags.warns and first_line_directive(analysis) then files["kiln-has-lines"] = "" end
+  for name, text in pairs(header and header.files or {}) do
+    files[name] = text
+  end
+
+  local variables =
+    { "-v", "main=" .. unit.source, "-v", header and "start=rest" or "start=prefix" }
+  local steps = { { "awk", "-f", "kiln-split.awk", variables, "kiln-members" } }
+  if needs_proof(member) then
+    local input = { "-x", unit.language.x_name, "kiln-headers.h" }
+    table.insert(steps, { command, "-w", "-E", "-P", "-dD", input, "-o", "kiln-headers.i" })
+  end
+  if may_hide_warning(member) then
+    local arguments = { "-DKILN_HEADERS_ONLY", "-S", source, "-o", "kiln-headers.s" }
+    table.insert(steps, { command, arguments, stderr = "kiln-headers.log" })
+  end
+  local arguments = { SEPARABLE, "@kiln-flags", "-c", source, "-o", driver.OBJECT }
+  table.insert(steps, { command, arguments, stderr = "kiln-group.log", status = "kiln-status" })
+  table.insert(steps, { "awk", "-f", "kiln-check.awk", "-v", "object=" .. driver.OBJECT })
+  local plan = { files = files, steps = steps, outputs = { SHARED_OBJECT } }
+  driver.prepare_links(unit, plan)
+  table.insert(steps, { "mv", driver.OBJECT, SHARED_OBJECT })
+  return plan
 end
 
 --- Gives the plan that a group shares.
----@param unit kiln.Unit
----@param analysis kiln.Analysis
----@param flags kiln.GroupFlags
----@param defines kiln.MovedDefine[]
----@param command table
+---@param member kiln.GroupMember
 ---@return kiln.Plan
-local function shared_plan(unit, analysis, flags, defines, command)
-  local headers = headers_of(analysis, defines)
-  local has_prefix = analysis.prefix_count > 0
-  local has_late_headers = analysis.early[1] or analysis.late[1]
-  local checks_headers = has_late_headers or has_prefix and (defines[1] or analysis.hooks[1])
-  -- A header may have a warning that a neighbour hides, as by using its static function. So headers
-  -- that can give warnings are also compiled by themselves, and must give the same.
-  local has_own_headers = flags.has_headers or headers:find "\n%s*#%s*include%s*[^%s<]"
-  local may_warn = has_prefix and flags.warns and has_own_headers
-  local preprocess = { "-w", "-E", "-P", "-dD", "-x", unit.language.x_name, "kiln-headers.h" }
-  local headers_only = { "-DKILN_HEADERS_ONLY", "-S", unit.source, "-o", "kiln-headers.s" }
-  local compile = { SEPARABLE, "@kiln-flags", "-c", unit.source, "-o", SHARED_OBJECT }
-  local steps = {
-    { "awk", "-f", "kiln-split.awk", "-v", "main=" .. unit.source, "kiln-members" },
-    checks_headers and { command, preprocess, "-o", "kiln-headers.i" } or false,
-    may_warn and { command, headers_only, stderr = "kiln-headers.log" } or false,
-    { command, compile, stderr = "kiln-group.log", status = "kiln-status" },
-    { "awk", "-f", "kiln-check.awk", "-v", "object=" .. SHARED_OBJECT },
-  }
-  local env = units.variables(unit.env.PWD ~= nil)
-  env.CCC_OVERRIDE_OPTIONS = env.CCC_OVERRIDE_OPTIONS .. " x" .. OWN_CODE
-  local support = kiln.util.codegen.fill(SUPPORT, {
-    warns = flags.warns and 1 or 0,
-    traps = analysis.is_cpp and TRAPS or TRAPS_IN_C,
-  })
-  return {
-    files = {
-      ["kiln-split.awk"] = script "split.awk",
-      ["kiln-check.awk"] = script "check.awk",
-      ["kiln-headers.h"] = headers,
-      ["kiln-support.h"] = includes_of(analysis.early) .. support,
-      -- This file only keeps the members that have a #line apart from those that have none.
-      ["kiln-has-lines"] = flags.warns and first_line_directive(analysis) and "" or nil,
-    },
-    steps = steps,
-    outputs = { SHARED_OBJECT },
-    env = env,
-  }
+local function shared_plan(member)
+  local plan = compile_plan(member)
+  plan.env = units.variables(member.unit.env.PWD ~= nil)
+  plan.env.CCC_OVERRIDE_OPTIONS = plan.env.CCC_OVERRIDE_OPTIONS .. " x" .. OWN_CODE
+  local header = member.header
+  if not header then return plan end
+  function plan.shortcut()
+    local quick = compile_plan(member, header)
+    return { first = header.first, files = quick.files, steps = quick.steps, env = header.env }
+  end
+  return plan
 end
 
 --- Gives the steps that make one member's library from the group's object.
----@param unit kiln.Unit
----@param analysis kiln.Analysis
----@param flags kiln.GroupFlags
----@param name string
+---@param member kiln.GroupMember
 ---@return kiln.Step[]
-local function member_steps(unit, analysis, flags, name)
+local function member_steps(member)
   local arguments = { "--gc-sections", "--version-script=" .. EXPORTS }
-  if flags.has_debug_info then table.insert(arguments, ABOVE_DISCARDED) end
-  return {
-    { "objcopy", members.symbol_arguments(analysis, name), SHARED_OBJECT, OWN_OBJECT },
-    units.link_step(unit, OWN_OBJECT, "-Wl," .. table.concat(arguments, ",")),
-  }
+  if member.flags.has_debug_info then table.insert(arguments, ABOVE_DISCARDED) end
+  local renames = members.symbol_arguments(member.analysis, member.name)
+  local steps = driver.link(member.unit, arguments)
+  table.insert(steps, 1, { "objcopy", renames, SHARED_OBJECT, driver.OBJECT })
+  return steps
 end
 
 --- Says how to build a source in a group, or returns nil if it must be compiled alone.
@@ -227,11 +270,21 @@ function M.of(unit, text, name)
   local defines, define_flags = group_flags.divide_defines(request, analysis, flags)
   if not analyses.finish(analysis, defines) then return nil end
   if flags.warns and not keeps_warnings(analysis) then return nil end
+  local member = {
+    name = name,
+    unit = unit,
+    analysis = analysis,
+    flags = flags,
+    defines = defines,
+    define_flags = define_flags,
+    -- A header is built for all of a request's macros, so it suits a group only if none has moved.
+    header = not defines[1] and shortcuts.built_header(unit, text) or nil,
+  }
   return {
-    unit = shared_plan(unit, analysis, flags, defines, command_of(unit, flags, define_flags)),
+    unit = shared_plan(member),
     files = { [EXPORTS] = VERSION_SCRIPT },
-    text = members.text(analysis, name, unit.source, defines),
-    steps = member_steps(unit, analysis, flags, name),
+    text = members.text(member),
+    steps = member_steps(member),
   }
 end
 

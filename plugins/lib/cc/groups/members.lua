@@ -18,6 +18,8 @@ M.SECTION = "kiln-section"
 local MEMBER = [[
 kiln-section prefix $name $layout
 $prefix
+kiln-section rest $name
+$rest
 kiln-section poison $name
 $poison
 kiln-section code $name $file
@@ -199,12 +201,10 @@ local function fences_of(analysis, name, defines)
 end
 
 --- Gives the text that a source adds to its group.
----@param analysis kiln.Analysis
----@param name string the member's name
----@param source string the name of the file that the source would be compiled as
----@param defines kiln.MovedDefine[] the request's macros that only this member may see
+---@param member kiln.GroupMember
 ---@return string
-function M.text(analysis, name, source, defines)
+function M.text(member)
+  local analysis, name, defines = member.analysis, member.name, member.defines
   local last_of_prefix = analysis.tokens.directives[analysis.prefix_count]
   local prefix = analysis.text:sub(1, last_of_prefix and last_of_prefix.to or 0)
   local unseen = { unpack(analysis.hooks) }
@@ -214,9 +214,10 @@ function M.text(analysis, name, source, defines)
   local before, after = fences_of(analysis, name, defines)
   return fill(MEMBER, {
     name = name,
-    file = name .. "-" .. source,
+    file = name .. "-" .. member.unit.source,
     layout = kiln.hash(prefix),
     prefix = prefix,
+    rest = member.header and member.header.rest:sub(1, #prefix) or "",
     poison = each(unseen, "#pragma GCC poison $1"),
     code = code_of(analysis, name),
     before = before,

@@ -3,12 +3,14 @@
 #   text      = { section }
 #   section   = "kiln-section" KIND NAME [ ARGUMENT ] newline { line }
 #
-#   prefix    the source up to its last leading #include. The first member's begins the file `main`.
-#             ARGUMENT is its digest, which goes in kiln-layouts.
+#   prefix    the source up to its last leading #include. ARGUMENT is its digest, for kiln-layouts.
+#   rest      the same, less the includes that a precompiled header has
 #   poison    directives for kiln-poison.h
 #   code      the member's code, for the file that ARGUMENT names
 #   body      what brings that code into `main`
 #   probes    code that is compiled after every member's
+#
+# The file `main` begins with the first member's section of the kind `start`, "prefix" or "rest".
 
 function end_section() {
   if (is_own_file) close(file)
@@ -19,7 +21,6 @@ function end_section() {
 function begin_member(name, layout) {
   print name, layout > "kiln-layouts"
   print "-ffile-prefix-map=" name "-=" > "kiln-flags"
-  if (!members++) file = main
 }
 
 function begin_body() {
@@ -35,6 +36,7 @@ function begin_own_file(path) {
 $1 == "kiln-section" {
   end_section()
   if ($2 == "prefix") begin_member($3, $4)
+  if ($2 == start && !members++) file = main
   if ($2 == "poison") file = "kiln-poison.h"
   if ($2 == "code") begin_own_file($4)
   if ($2 == "body") begin_body()

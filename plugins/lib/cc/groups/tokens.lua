@@ -24,7 +24,8 @@ local NEWLINE, SLASH, BACKSLASH, STAR = byte("\n/\\*", 1, 4)
 local PAIRS = { ["::"] = true, ["->"] = true, ["##"] = true }
 local DIGRAPHS = { ["<%"] = true, ["%>"] = true, ["%:"] = true, ["<:"] = true, [":>"] = true }
 
---- The kind of token that each byte begins. Any other byte is allowed only in comments and literals.
+--- The kind of token that each byte begins. Any other byte is allowed only in comments and
+--- literals.
 local KINDS = {} ---@type table<integer, string>
 for kind, pattern in pairs {
   name = "[A-Za-z_]",
