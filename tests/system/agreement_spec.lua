@@ -1,9 +1,10 @@
 -- Seeded random kernels give the same value and the same warnings by a shortcut, by their plain
--- steps and from the bare compiler, whatever their flags, folders, comments and pragmas.
+-- steps, in a group and from the bare compiler, whatever their flags, folders, comments and pragmas.
 local artifacts = require "kiln.engine.artifacts"
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
+local together = require "support.together"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -192,5 +193,94 @@ for seed, compiler in ipairs { "gcc", "clang" } do
     end
     assert.is_true(direct >= ROUNDS / 8, direct .. " went without the driver")
     assert.is_true(direct < ROUNDS / 2, "none was declined")
+  end)
+end
+
+local BATCHES = 3
+local BATCH_SIZE = 8
+local GROUP_FLAGS = { {}, { "-Wall" }, { "-O0", "-g" }, { "-Wall", "-Wextra", "-funsigned-char" } }
+local GROUP_HEADER = [[
+#define X 1
+#define NEXT __COUNTER__
+static inline int shared(int x) { static int calls; return x + calls++; }
+]]
+-- Each part of a kernel is one of these, with a random number for "@". The parts of different
+-- kernels have the same names, and each defines the `PART` that its kernel adds up.
+local HARMLESS_PARTS = {
+  "static int state = @;\n#define PART state++\n",
+  "struct s { char c[@]; int i; };\n#define PART sizeof(struct s)\n",
+  "typedef struct { char c; long i[@]; } item;\n#define PART sizeof(item)\n",
+  "enum { LOW = @, HIGH };\n#define PART HIGH\n",
+  "static int helper(int x) { return x * @; }\n#define PART helper(N)\n",
+  "#undef X\n#define X @\n#define PART X\n",
+  "#ifndef LIMIT\n#define LIMIT @\n#endif\n#define PART LIMIT\n",
+  "int table[] = { @, N };\n#define PART table[0] + table[1]\n",
+  "static int call(void) { return shared(@); }\n#define PART call()\n",
+  '// #pragma pack(1) isn\'t here\nstatic const char text[] = "/* @ }";\n#define PART text[3]\n',
+  "#line @\nstatic int line(void) { return __LINE__; }\n#define PART line()\n",
+}
+local RISKY_PARTS = {
+  "#pragma pack(1)\n#define PART @\n",
+  '_Pragma("pack(2)")\n#define PART @\n',
+  "#define PART __COUNTER__\n",
+  "#define PART NEXT\n",
+  "static int spare;\n#define PART @\n",
+  "static const int never = @;\n#define PART 0\n",
+  "static int shared(double x) { return x + @; }\n#define PART shared(1)\n",
+  "#define PART sizeof __func__\n",
+  "#define PART state + HIGH\n",
+  "#pragma GCC poison helper\n#define PART @\n",
+}
+
+local function random_kernel(linkage)
+  local pieces = { pick(COMMENTS), "#include <lib.h>\n" }
+  local calls = {}
+  local is_used = {}
+  for i = 1, 4 do
+    local part = pick(math.random(12) == 1 and RISKY_PARTS or HARMLESS_PARTS)
+    if not is_used[part] then
+      local text = part:gsub("@", math.random(9))
+      local format = "%sstatic int part%d(void) { return PART; }\n#undef PART\n"
+      table.insert(pieces, format:format(text, i))
+      table.insert(calls, ("  sum = sum * 31 + part%d();\n"):format(i))
+    end
+    is_used[part] = true
+  end
+  local format = "%s%sint f(void) {\n  int sum = X + N + __LINE__;\n%s  return sum;\n}\n"
+  return format:format(table.concat(pieces), linkage, table.concat(calls))
+end
+
+for seed, pair in ipairs { "c gcc", "c clang", "cpp g++", "cpp clang++" } do
+  local backend, compiler = pair:match "(%S+) (%S+)"
+  it("groups and " .. compiler .. " agree", function()
+    math.randomseed(seed)
+    box:setenv("KILN_JOBS", 1)
+    box:write("include/lib.h", GROUP_HEADER)
+    local grouped = 0
+    for batch = 1, BATCHES do
+      local flags = { "-Iinclude", unpack(GROUP_FLAGS[(seed + batch) % #GROUP_FLAGS + 1]) }
+      local requests = {}
+      for i = 1, BATCH_SIZE do
+        local text = random_kernel(backend == "cpp" and 'extern "C" ' or "")
+        local file = box:write(("%d/%d.%s"):format(batch, i, backend), text)
+        requests[i] = { file = file, flags = flags, defines = { N = i }, compiler = compiler }
+        requests[i].group = true
+      end
+      local futures = together(function()
+        local started = {}
+        for i, request in ipairs(requests) do
+          started[i] = kiln.submit(backend, request)
+        end
+        return started
+      end)
+      for i, request in ipairs(requests) do
+        local artifact = futures[i]:try()
+        local round = { file = request.file, flags = { "-DN=" .. i, unpack(flags) } }
+        local found = result(artifact and artifact:path(), artifact and artifact.log)
+        assert.equal(by_bare_compiler(compiler, round), found, kiln.files.read(request.file))
+        grouped = grouped + (artifact and artifact.group_size and 1 or 0)
+      end
+    end
+    assert.is_true(grouped >= BATCHES * BATCH_SIZE / 4, grouped .. " grouped")
   end)
 end

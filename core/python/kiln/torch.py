@@ -128,6 +128,7 @@ def _request(
         "compiler": compiler,
         "flags": flags,
         "defaults": False,
+        "group": True,
     }
 
 

@@ -171,6 +171,7 @@ local WINNER = {
   pinned = "boolean?",
   portable_uses = "table?",
   code = "string?",
+  grouped_code = "string?",
   check = "string?",
   search = "string?",
   tried_on = "table?",

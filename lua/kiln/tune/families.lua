@@ -8,6 +8,7 @@ local dispatch = require "kiln.kernel.jit.dispatch"
 local engine = require "kiln.engine"
 local errors = require "kiln.base.errors"
 local fields = require "kiln.tune.fields"
+local grouping = require "kiln.engine.grouping"
 local kernels = require "kiln.kernel.jit"
 local parameters = require "kiln.tune.parameters"
 local pickle = require "kiln.pickle"
@@ -92,6 +93,8 @@ local function build_kernel(candidate, target, entry, grid)
     settings[field] = variant.request[field]
   end
   candidate.artifact = artifact
+  candidate.keyed_code =
+    pickle.digest { artifact.key, candidate.parameters, entry.keywords, settings }
   entry.digest = artifact.digest
   return entry, { artifact.digest, candidate.parameters, entry.keywords, settings }
 end
@@ -258,7 +261,9 @@ end
 function KINDS.backend.build(candidate, target)
   local given = candidate.entrant.given
   local request = request_for(candidate, target.mocks)
-  candidate.artifact = engine.submit(given.backend, request):wait()
+  local submitted = grouping.by_default(backends.get(given.backend), request)
+  candidate.artifact = engine.submit(given.backend, submitted):wait()
+  candidate.keyed_code = pickle.digest { candidate.artifact.key, given.call, candidate.parameters }
   local entry = {
     backend = given.backend,
     request = request,

@@ -12,16 +12,20 @@
 --   timings, winners, winner_log, logs   store what was found
 --   results, reports, html               present it
 -- tuned_kernels and dispatchers build kernel:tune, kiln.multi and kiln.nearest on top of this file.
+local artifacts = require "kiln.engine.artifacts"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local dependencies = require "kiln.tune.dependencies"
 local errors = require "kiln.base.errors"
+local futures = require "kiln.async.futures"
+local grouping = require "kiln.engine.grouping"
 local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
 local results = require "kiln.tune.results"
 local search_spaces = require "kiln.tune.search_space"
 local sessions = require "kiln.tune.session"
 local specs = require "kiln.tune.spec"
+local tasks = require "kiln.async.tasks"
 local winners = require "kiln.tune.winners"
 
 local M = {}
@@ -64,6 +68,61 @@ local function code_digest(request, candidates)
   return plain.hash(parts)
 end
 
+--- Returns a digest of the code that a winner and the reference have when each is compiled alone.
+---@param request kiln.TuneRequest
+---@param space kiln.SearchSpace
+---@param winner kiln.Candidate
+---@return string
+local function ungrouped_digest(request, space, winner)
+  local builds = { tasks.start(space.rebuilt_alone, space, winner) }
+  if space.reference then builds[2] = tasks.start(space.rebuilt_alone, space, space.reference) end
+  return code_digest(request, futures.wait(builds))
+end
+
+--- Tells whether a winner and the reference have the code that a record has.
+---@param request kiln.TuneRequest
+---@param space kiln.SearchSpace
+---@param record kiln.Winner
+---@param winner kiln.Candidate
+---@return boolean
+local function has_same_code(request, space, record, winner)
+  local digest = code_digest(request, { winner, space.reference })
+  if digest == record.code or digest == record.grouped_code then return true end
+  return ungrouped_digest(request, space, winner) == record.code
+end
+
+--- Describes what some candidates were built from. Unlike their code, this is the same whichever
+--- groups they were compiled in.
+---@param request kiln.TuneRequest
+---@param candidates kiln.Candidate[]
+---@return kiln.CandidateSources
+local function sources_of(request, candidates)
+  local keyed = {}
+  local values = {}
+  for i, candidate in ipairs(candidates) do
+    local artifact = candidate.artifact
+    local has_groups = artifact and artifacts.origin(artifact).request.group == true
+    keyed[i] =
+      { code = has_groups and candidate.keyed_code or candidate.code, entry = candidate.entry }
+    if artifact and has_groups then grouping.add_dependencies(values, artifact) end
+  end
+  return { digest = code_digest(request, keyed), dependencies = values }
+end
+
+--- Tells whether the candidates that a session measured are as they were.
+---@param request kiln.TuneRequest
+---@param record kiln.Winner
+---@param tried kiln.Candidate[]
+---@return boolean
+local function has_same_evidence(request, record, tried)
+  if record.evidence == code_digest(request, tried) then return true end
+  local before = record.sources
+  if not before then return false end
+  local now = sources_of(request, tried)
+  return now.digest == before.digest
+    and grouping.have_same_inputs(before.dependencies, now.dependencies)
+end
+
 --- Returns the search space that a stored winner was chosen from. With a tuning key, the session
 --- may have run on another problem than this one.
 ---@param request kiln.TuneRequest
@@ -94,7 +153,7 @@ local function validate(request, space, record, is_strict)
   end
   if is_strict and record.search ~= search_digest(space) then return nil end
   space:build { winner, space.reference }
-  if record.code ~= code_digest(request, { winner, space.reference }) then
+  if not has_same_code(request, space, record, winner) then
     return nil, "or the reference has changed since"
   end
   local used = record.own_uses or record.portable_uses or record.uses or {}
@@ -108,7 +167,7 @@ local function validate(request, space, record, is_strict)
     tried[i] = space.candidates[index]
   end
   space:build(tried)
-  if record.evidence ~= code_digest(request, tried) then return nil end
+  if not has_same_evidence(request, record, tried) then return nil end
   if not dependencies.are_valid(record.uses) then return nil end
   return tried
 end
@@ -221,7 +280,9 @@ local function complete_record(record, request, session, winner)
   end
   record.check = sessions.verification_digest(request.spec, request.initializers)
   record.search = search_digest(session.space)
-  record.code = code_digest(request, { winner, session.space.reference })
+  record.code = ungrouped_digest(request, session.space, winner)
+  local timed_code = code_digest(request, { winner, session.space.reference })
+  if timed_code ~= record.code then record.grouped_code = timed_code end
   record.own_uses = winner.result.uses or {}
   record.portable_uses = dependencies.portable(record.own_uses)
   record.tried_on = request.tuning_key and request.problem
@@ -229,6 +290,8 @@ local function complete_record(record, request, session, winner)
   local measured, indexes = session:measured()
   record.tried = indexes
   record.evidence = code_digest(request, measured)
+  local sources = sources_of(request, measured)
+  if next(sources.dependencies) then record.sources = sources end
   record.uses = {}
   for _, candidate in ipairs(measured) do
     for name, digest in pairs(candidate.result.uses or {}) do

@@ -19,6 +19,7 @@ local VALUE_TYPES = { number = true, string = true, boolean = true }
 ---@field order integer its position among all candidates, as they were listed
 ---@field entry? kiln.TrialEntry set once it is built
 ---@field code? string a digest of what it runs, set once it is built
+---@field keyed_code? string the same, but of its artifact's key in place of that artifact's bytes
 ---@field artifact? kiln.Artifact
 ---@field result? kiln.TrialResult
 

@@ -1,19 +1,25 @@
 -- The search space of a tuning session: every candidate that a spec gives for one problem. This
 -- file expands and filters the candidates, opens their devices, and builds them on demand.
+local config = require "kiln.base.config"
 local cpu = require "kiln.base.cpu"
 local devices = require "kiln.kernel.device"
 local errors = require "kiln.base.errors"
 local families = require "kiln.tune.families"
 local futures = require "kiln.async.futures"
+local grouping = require "kiln.engine.grouping"
 local machine = require "kiln.base.machine"
 local parameters = require "kiln.tune.parameters"
 local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
+local scopes = require "kiln.base.scopes"
 local tasks = require "kiln.async.tasks"
 
 local M = {}
 
 local SUGGESTIONS_MAX = 200 -- A misspelt name is compared with this many candidates.
+
+-- Under these settings, a request is always compiled by its plan's own steps.
+local ALONE = { cache = false, bundle = false, record = false }
 
 --- Where a family's candidates run: the host, or some devices that are alike.
 ---@class kiln.DeviceGroup
@@ -201,6 +207,27 @@ local function build_or_lose(space, candidate)
   if is_error and failure.kind == "miss" then error(failure, 0) end
   local reason = is_error and failure.message or tostring(failure)
   candidate.result = { status = "unbuilt", reason = reason }
+end
+
+--- Returns a copy of a candidate that has been compiled again, with no group and no cache. Its
+--- `code` is then the same on any machine. If it cannot be compiled here, the candidate itself is
+--- returned.
+---@param candidate kiln.Candidate one that has been built
+---@return kiln.Candidate
+function SearchSpace:rebuilt_alone(candidate)
+  if not (candidate.artifact and grouping.may_be_grouped(candidate.artifact)) then
+    return candidate
+  end
+  if config.values.compile == "never" then return candidate end
+  local alone = plain.copy(candidate)
+  local again = plain.copy(candidate)
+  -- A memo must not collect these requests.
+  local ok, failure = pcall(scopes.with, "used", false, function()
+    config.overlay(ALONE, build_or_raise, self, alone)
+    build_or_raise(self, again) -- This shows whether a header has been edited in the meantime.
+  end)
+  if not ok then errors.pass_interrupt(failure) end
+  return ok and again.code == candidate.code and alone or candidate
 end
 
 --- Builds candidates in parallel. A candidate that does not build gets the result "unbuilt".

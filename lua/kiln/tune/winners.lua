@@ -9,6 +9,10 @@ local winner_log = require "kiln.tune.winner_log"
 ---@class kiln.Winners
 local M = {}
 
+---@class kiln.CandidateSources
+---@field digest string a digest of the candidates, with cache keys in place of compiled code
+---@field dependencies kiln.DependencyValues
+
 --- The stored record of a winner. The names of its fields are part of stored formats.
 ---@class kiln.Winner
 ---@field key string a digest of the spec's name, the problem or tuning key, and the devices
@@ -23,12 +27,14 @@ local M = {}
 ---@field replaces? string|false the id of the record before it, or false for whichever is current
 ---@field time? number when it was stored, in seconds since 1970
 ---@field is_summary? boolean whether the records before it have been dropped
----@field code? string a digest of the code of the winner and of the reference
+---@field code? string a digest of the code of the winner and of the reference, compiled alone
+---@field grouped_code? string the same for the code that was timed, if a group made that differ
 ---@field check? string a digest of how candidates were verified
 ---@field search? string a digest of the candidates' names and of the search options
 ---@field tried_on? kiln.Problem the problem that the trials ran on, if the key does not fix it
 ---@field tried? integer[] the indexes of the measured candidates; nil if the record was imported
 ---@field evidence? string a digest of the code of the measured candidates
+---@field sources? kiln.CandidateSources what those were built from, if they may have been grouped
 ---@field uses? kiln.TrialDependencies those of all the measured candidates
 ---@field own_uses? kiln.TrialDependencies those of the winner and the reference
 ---@field portable_uses? kiln.TrialDependencies those of `own_uses` that another machine can check
@@ -39,14 +45,22 @@ local KEY_PATTERN = "^" .. ("%x"):rep(32) .. "$"
 
 local LISTED_FIELDS =
   { "key", "name", "problem", "device", "winner", "parameters", "seconds", "pinned" }
-local EXPORTED_FIELDS =
-  core.flatten { LISTED_FIELDS, "code", "check", "search", "tried_on", "portable_uses" }
+local EXPORTED_FIELDS = core.flatten {
+  LISTED_FIELDS,
+  "code",
+  "grouped_code",
+  "check",
+  "search",
+  "tried_on",
+  "portable_uses",
+}
 -- The other exported fields are strings, and must be present.
 local OPTIONAL_TYPES = {
   parameters = "table",
   seconds = "number",
   pinned = "boolean",
   code = "string",
+  grouped_code = "string",
   check = "string",
   search = "string",
   tried_on = "table",

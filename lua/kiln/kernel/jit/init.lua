@@ -191,9 +191,11 @@ end
 ---@param specialization kiln.Specialization
 ---@param hash string the specialisation's
 ---@param device? kiln.Device
+---@param is_early? boolean as for `submit`
 ---@return kiln.JitVariant
-local function build(state, specialization, hash, device)
+local function build(state, specialization, hash, device, is_early)
   local variant = variants.describe(state.definition, specialization, device)
+  variant.may_have_company = is_early
   if not emit(state, "before_compile", variant) then
     local format = "%s has no variant for these arguments, and a hook forbids building one"
     errors.raise("miss", format, variant.name)
@@ -209,11 +211,12 @@ end
 ---@param state kiln.JitState
 ---@param place kiln.JitPlace
 ---@param specialization kiln.Specialization
+---@param is_early? boolean whether no call is waiting for the variant, so that it may join a group
 ---@return kiln.Future
-local function submit(state, place, specialization)
+local function submit(state, place, specialization, is_early)
   local hash = plain.hash(specialization)
   local shared = place.futures[hash]
-    or tasks.start(build, state, specialization, hash, place.device)
+    or tasks.start(build, state, specialization, hash, place.device, is_early)
   shared.starter = nil -- The build belongs to no task, so none cancels it.
   place.futures[hash] = shared
   return tasks.start(function()
@@ -261,7 +264,7 @@ function Kernel:warm(...)
   local state = M.state_of(self)
   local place = place_to_build(state)
   local values = M.values_of(state, ...)
-  return submit(state, place, specializations.of_values(state.definition, values, place))
+  return submit(state, place, specializations.of_values(state.definition, values, place), true)
 end
 
 --- Compiles the variant for some arguments. Nothing is loaded, so none of the kernel's code runs.
@@ -275,6 +278,7 @@ function M.compile(state, values, device)
   local place = place_to_build(state, device)
   local specialization = specializations.of_values(definition, values, place)
   local variant = variants.describe(definition, specialization, place.device)
+  variant.may_have_company = true
   return variants.compile(definition, variant), variant
 end
 
@@ -300,7 +304,7 @@ function Kernel:preload(json, device)
   local state = M.state_of(self)
   local builds = {}
   for i, specialization in ipairs(specializations.decode(state.definition, json)) do
-    builds[i] = submit(state, place_to_build(state, device), specialization)
+    builds[i] = submit(state, place_to_build(state, device), specialization, true)
   end
   return tasks.start(futures.wait, builds)
 end

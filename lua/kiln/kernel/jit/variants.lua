@@ -6,6 +6,7 @@ local dispatch = require "kiln.kernel.jit.dispatch"
 local engine = require "kiln.engine"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
+local grouping = require "kiln.engine.grouping"
 local lines = require "kiln.base.lines"
 local options = require "kiln.engine.options"
 local plain = require "kiln.base.plain"
@@ -30,6 +31,8 @@ local M = {}
 ---@field constants table<string, any> the captured constants
 ---@field request table the kernel's other fields, and any that the call set
 ---@field device? kiln.Device
+---@field may_have_company? boolean whether other variants are likely to be built at the same time
+---@field built_from? kiln.DependencyValues for a kernel's first variant, if it may be grouped
 ---@field artifact? kiln.Artifact set once the variant is built, as are the next two
 ---@field run? function launches the variant, given a kiln.Launch and a value for each parameter
 ---@field launch? kiln.Launch the table that all of its launches use
@@ -123,9 +126,22 @@ function M.compile(definition, variant)
   check_definition(definition)
   local backend = definition.backend
   local given = backend.jit.request(variant)
+  if variant.may_have_company then given = grouping.by_default(backend, given) end
   local request = options.check(backend, given, definition.cwd)
   local artifact, failure = engine.start(backend, request, given):try()
   return artifact or raise_translated(definition, failure)
+end
+
+--- Tells whether nothing has been edited since a kernel's first variant was built. A grouped
+--- variant comes out differently once its entry is lost, so then its dependencies are compared.
+---@param first kiln.JitVariant
+---@param now kiln.Artifact the result of compiling it again
+---@return boolean
+local function is_unedited(first, now)
+  local before = assert(first.artifact)
+  if now:path() == before:path() then return true end
+  if not first.built_from or now.key ~= before.key then return false end
+  return grouping.have_same_inputs(first.built_from, grouping.add_dependencies({}, now))
 end
 
 --- Raises an error if an edit to a header or an imported module would make a new variant disagree
@@ -138,7 +154,7 @@ local function check_earlier_variants(definition, earlier)
   for i, variant in ipairs(earlier) do
     local before = assert(variant.artifact)
     local now = M.compile(definition, variant)
-    if i == 1 and now:path() == before:path() then return end
+    if i == 1 and is_unedited(variant, now) then return end
     if now.digest ~= before.digest then
       local format =
         "what %s is built from has changed since it was first called (%s): define it again"
@@ -146,7 +162,9 @@ local function check_earlier_variants(definition, earlier)
     end
   end
   -- The edit made no difference. With the new entry, the next check is a single lookup again.
-  earlier[1].artifact = M.compile(definition, earlier[1])
+  local first = earlier[1]
+  first.artifact = M.compile(definition, first)
+  first.built_from = first.built_from and grouping.add_dependencies({}, first.artifact)
 end
 
 --- Wraps a variant's `run` to translate the places in its errors. An interpreter finds a kernel's
@@ -169,6 +187,9 @@ function M.build(definition, variant, earlier)
   local artifact = M.compile(definition, variant)
   check_earlier_variants(definition, { unpack(earlier) }) -- Other tasks may add to the list.
   variant.artifact = artifact
+  if not earlier[1] and grouping.is_offered(definition.backend) then
+    variant.built_from = grouping.add_dependencies({}, artifact)
+  end
   variant.launch = { grid = { 1, 1, 1 }, block = 1 }
   local loaded = definition.backend.jit.load(artifact, variant)
   local wants_tensors = definition.target.tensors

@@ -140,11 +140,10 @@ end
 --- All that is known of one request that can be in a group.
 ---@class kiln.GroupMember
 ---@field name string
----@field unit kiln.Unit
+---@field unit kiln.Unit the request's, less the macros in `defines`
 ---@field analysis kiln.Analysis
 ---@field flags kiln.GroupFlags
 ---@field defines kiln.MovedDefine[] the macros that only this member may see
----@field define_flags string[] the flags for the request's other macros
 ---@field header? kiln.Header a precompiled header that is in the cache already
 
 --- Gives the compiler and the flags that all the members share.
@@ -153,11 +152,20 @@ end
 local function command_of(member)
   local unit, flags = member.unit, member.flags
   local programs = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
-  local folders = {}
+  return { programs, flags.own, unit.common, unit.preprocessor, flags.given }
+end
+
+--- Gives a unit that has only some of another's macros.
+---@param unit kiln.Unit
+---@param define_flags string[]
+---@return kiln.Unit
+local function with_defines(unit, define_flags)
+  local preprocessor = {}
   for i, folder in ipairs(unit.request.include_dirs or {}) do
-    folders[i] = { "-I", folder }
+    preprocessor[i] = { "-I", folder }
   end
-  return { programs, flags.own, unit.common, folders, member.define_flags, flags.given }
+  table.insert(preprocessor, define_flags)
+  return setmetatable({ preprocessor = preprocessor }, { __index = unit })
 end
 
 --- Tells whether the headers must be preprocessed, to prove that they cannot see what is a
@@ -272,11 +280,10 @@ function M.of(unit, text, name)
   if flags.warns and not keeps_warnings(analysis) then return nil end
   local member = {
     name = name,
-    unit = unit,
+    unit = with_defines(unit, define_flags),
     analysis = analysis,
     flags = flags,
     defines = defines,
-    define_flags = define_flags,
     -- A header is built for all of a request's macros, so it suits a group only if none has moved.
     header = not defines[1] and shortcuts.built_header(unit, text) or nil,
   }
