@@ -262,8 +262,7 @@ for seed, pair in ipairs { "c gcc", "c clang", "cpp g++", "cpp clang++" } do
       local requests = {}
       for i = 1, BATCH_SIZE do
         local text = random_kernel(backend == "cpp" and 'extern "C" ' or "")
-        local file = box:write(("%d/%d.%s"):format(batch, i, backend), text)
-        requests[i] = { file = file, flags = flags, defines = { N = i }, compiler = compiler }
+        requests[i] = { source = text, flags = flags, defines = { N = i }, compiler = compiler }
         requests[i].group = true
       end
       local futures = together(function()
@@ -275,9 +274,10 @@ for seed, pair in ipairs { "c gcc", "c clang", "cpp g++", "cpp clang++" } do
       end)
       for i, request in ipairs(requests) do
         local artifact = futures[i]:try()
-        local round = { file = request.file, flags = { "-DN=" .. i, unpack(flags) } }
+        local file = box:write(("%d/%d.%s"):format(batch, i, backend), request.source)
+        local round = { file = file, flags = { "-DN=" .. i, unpack(flags) } }
         local found = result(artifact and artifact:path(), artifact and artifact.log)
-        assert.equal(by_bare_compiler(compiler, round), found, kiln.files.read(request.file))
+        assert.equal(by_bare_compiler(compiler, round), found, request.source)
         grouped = grouped + (artifact and artifact.group_size and 1 or 0)
       end
     end

@@ -128,7 +128,8 @@ describe("tuning's candidates", function()
   it("are not tuned again when their entries are lost, but are when a loser changes", function()
     local SCRIPT = [[
       local tuning = require "support.tuning"
-      local kernel = tuning.kernel { flags = { "-g" }, header = '#include <unistd.h>\n#include "%s"' }
+      local header = '#include <unistd.h>\n#include "%s"'
+      local kernel = tuning.kernel { group = true, flags = { "-g" }, header = header }
       local candidates = { { kernel = kernel, grid = 1, space = { NAP = { 20, 0, 30, 40 } } } }
       print(kiln.tune(tuning.spec(nil, { candidates = candidates })).outcome)]]
     local script = SCRIPT:format(box:write("nap.h", "#define usleep(n) usleep(n)\n"))

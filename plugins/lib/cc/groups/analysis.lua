@@ -10,7 +10,7 @@ local is_name = tokenizer.is_name
 local M = {}
 
 --- A set of strings that is also a list of them, in the order in which they were added.
----@alias kiln.Names table<string|integer, string|true>
+---@alias kiln.Names table
 
 ---@class kiln.Analysis
 ---@field text string the source
