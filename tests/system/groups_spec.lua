@@ -3,6 +3,7 @@ local disk = require "support.disk"
 local jobs = require "support.jobs"
 local kiln = require "kiln"
 local probe = require "support.probe"
+local together = require "support.together"
 
 local box = jobs.sandbox(before_each, after_each)
 
@@ -65,18 +66,14 @@ end)
 
 --- Submits requests while every slot is taken, so that they wait together however slow the host is.
 local function submit_together(requests)
-  local gate = probe.gate():shut()
-  local blocker = kiln.task(kiln.run, { "sh", "-c", gate.command, alone = true, priority = 1 })
-  gate:await(blocker)
-  local futures = {}
-  for i, request in ipairs(requests) do
-    futures[i] =
-      kiln.submit("capitals", type(request) == "string" and { text = request } or request)
-  end
-  futures[1]:try(0.1) -- Keys that have entries are looked up before they are sent.
-  gate:open()
-  blocker:wait()
-  return futures
+  return together(function()
+    local futures = {}
+    for i, request in ipairs(requests) do
+      futures[i] =
+        kiln.submit("capitals", type(request) == "string" and { text = request } or request)
+    end
+    return futures
+  end)
 end
 
 --- Gives each result as its output and the size of its group, or as its error's first line.

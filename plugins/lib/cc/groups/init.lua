@@ -55,14 +55,8 @@ $traps
 #define KILN_SYMBOL(name) __asm(key, name)
 ]]
 
-local scripts = {} ---@type table<string, string> the awk programs that have been read
-
----@param name string
----@return string
-local function script(name)
-  scripts[name] = scripts[name] or kiln.files.read(kiln.plugin_file("lib/cc/groups/" .. name))
-  return scripts[name]
-end
+local SPLIT = kiln.files.read(kiln.plugin_file "lib/cc/groups/split.awk")
+local CHECK = kiln.files.read(kiln.plugin_file "lib/cc/groups/check.awk")
 
 ---@param words table<string, true>
 ---@return string
@@ -201,8 +195,8 @@ local function compile_plan(member, header)
   local command = command_of(member)
   local source = { header and header.flags or false, unit.source }
   local files = {
-    ["kiln-split.awk"] = script "split.awk",
-    ["kiln-check.awk"] = script "check.awk",
+    ["kiln-split.awk"] = SPLIT,
+    ["kiln-check.awk"] = CHECK,
     ["kiln-headers.h"] = headers_of(analysis, member.defines),
     ["kiln-support.h"] = includes_of(analysis.early) .. kiln.util.codegen.fill(SUPPORT, {
       warns = member.flags.warns and 1 or 0,
