@@ -22,6 +22,7 @@ HALIDE_PACKAGES=(libhalide14-0-dev python3-halide)
 HALIDE_WHEELS=(halide numpy)
 PYTHON_WHEELS=(numpy pytest hatchling)
 TORCH_PACKAGES=(pytorch-cpu=2.14 numpy pytest)
+MODEL_WHEELS=('torchvision==0.29.*' timm transformers)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)
 
 say() { echo "dev: $*" >&2; }
@@ -69,16 +70,24 @@ need_wheels() {
   echo "$*" >"$prefix/wanted"
 }
 
-# need_python NAME WHEEL...: makes a virtual environment with the wheels in $TOOLS/NAME.
+# need_python NAME WHEEL...: makes a virtual environment with the wheels in $TOOLS/NAME. If
+# BASE_PYTHON is set, the environment also sees the packages of that Python.
 need_python() {
   local prefix=$TOOLS/$1
   shift
   [ "$(cat "$prefix/wanted" 2>/dev/null)" != "$*" ] || return 0
   python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
   say "installing $* in $prefix"
-  python3 -m venv --clear "$prefix"
+  "${BASE_PYTHON:-python3}" -m venv --clear ${BASE_PYTHON:+--system-site-packages} "$prefix"
   "$prefix/bin/pip" install -q --disable-pip-version-check --only-binary :all: "$@"
   echo "$*" >"$prefix/wanted"
+}
+
+# Only the benchmarks use pretrained models. Their libraries go in an environment of their own, on
+# top of the PyTorch that the tests use.
+need_model_libraries() {
+  need_conda torch "${TORCH_PACKAGES[@]}"
+  BASE_PYTHON=$TOOLS/torch/bin/python need_python models "${MODEL_WHEELS[@]}"
 }
 
 # nginx is only unpacked, because installing its package would start a web server.

@@ -7,6 +7,11 @@ local process = require "support.process"
 
 local M = { missed = 0, here = disk.root .. "/tests/bench" }
 
+M.LUA_PATH = ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;;"):gsub("@", disk.root)
+
+-- The bare compiler gets those of kiln's default flags that bear on its time.
+local BARE_FLAGS = "-O3 -ffp-contract=off -std=c++20 -march=native -fPIC -shared -Wl,--as-needed"
+
 local caches = 0
 
 function M.new_cache()
@@ -17,8 +22,8 @@ end
 --- Starts one of programs/ in a new luajit, which has loaded no part of kiln.
 function M.start(program, cache, arguments, env)
   env = env or {}
-  env.KILN_CACHE_DIR, env.LUA_PATH =
-    cache, ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;;"):gsub("@", disk.root)
+  env.KILN_CACHE_DIR = cache
+  env.LUA_PATH = M.LUA_PATH
   local script = ("%s/programs/%s.lua"):format(M.here, program)
   return process.start({ "luajit", script, unpack(arguments) }, { env = env })
 end
@@ -31,6 +36,27 @@ end
 function M.python(script, ...)
   local argv = { os.getenv "KILN_BENCH_PYTHON", "-B", M.here .. "/inductor/" .. script, ... }
   return process.run(argv, { seconds = 1200 })
+end
+
+--- Gives the folder with Inductor's kernels for a pretrained model. The model is downloaded, and
+--- its kernels are recorded, only once for each version of the scripts and of their environment.
+function M.recording(model)
+  local tools = os.getenv "KILN_TEST_TOOLS"
+  local inputs = { disk.read(tools .. "/torch/wanted"), kiln.cpu.signature }
+  for _, script in ipairs { "record", "pretrained", "environment" } do
+    inputs[#inputs + 1] = disk.read(("%s/inductor/%s.py"):format(M.here, script))
+  end
+  local folder = ("%s/models/kernels/%s"):format(tools, model)
+  local version = folder .. "/" .. kiln.hash(inputs)
+  if not disk.exists(version) then
+    disk.remove(folder)
+    process.run(
+      { tools .. "/models/bin/python", "-B", M.here .. "/inductor/record.py", model, folder },
+      { env = { HF_HOME = os.getenv "HF_HOME" or tools .. "/huggingface" }, seconds = 1200 }
+    )
+    disk.write(version, "")
+  end
+  return folder
 end
 
 function M.inductor(...)
@@ -54,7 +80,7 @@ function M.bare(family, count)
   end
   local list = disk.write(M.folder .. "/bare/list", table.concat(names, "\n"))
   local xargs = { "xargs", "-a", list, "-P", kiln.config.jobs, "-I{}", "g++", "{}", "-o", "{}.so" }
-  for flag in ("-O3 -ffp-contract=off -std=c++20 -march=native -fPIC -shared"):gmatch "%S+" do
+  for flag in BARE_FLAGS:gmatch "%S+" do
     xargs[#xargs + 1] = flag
   end
   local start = process.now()

@@ -7,8 +7,9 @@ local function run()
   end)
   bench.time("kiln.load", figures.asking)
   bench.time(("stat on its %d inputs"):format(figures.inputs), figures.bare)
-  bench.figure("kiln / stat", figures.asking / figures.bare, "<= 1.3")
-  bench.figure("kiln / stat on those that exist", figures.asking / figures.present)
+  bench.time("stat on those that exist", figures.present)
+  -- kiln skips most absent paths, as their folders vouch for them, so the floor does too.
+  bench.figure("kiln / stat on those that exist", figures.asking / figures.present, "<= 1.3")
 end
 
 return { title = "asking again for a loaded kernel that has <vector> and <cmath>", run = run }

@@ -42,8 +42,8 @@ local function compare_repeats(host)
     end)
     bench.time("a repeat, " .. case[1], figures.asking)
     bench.time(("stat on its %d inputs"):format(figures.inputs), figures.bare)
-    bench.figure("a repeat / stat", figures.asking / figures.bare, "<= 1.3")
-    bench.figure("a repeat / stat on those that exist", figures.asking / figures.present)
+    bench.time("stat on those that exist", figures.present)
+    bench.figure("a repeat / stat on those that exist", figures.asking / figures.present, "<= 1.3")
   end
 end
 

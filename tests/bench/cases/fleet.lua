@@ -63,18 +63,38 @@ local function fetch(url)
   return report.seconds
 end
 
+--- ccache has a process for each kernel, so here kiln does too.
+local function fetch_singly(url)
+  local numbers = {}
+  for i = 1, FETCHED do
+    numbers[i] = i
+  end
+  local list = disk.write(bench.folder .. "/numbers", table.concat(numbers, "\n"))
+  local script = bench.here .. "/programs/fleet.lua"
+  local argv = { "xargs", "-a", list, "-P", kiln.config.jobs, "-I{}", "luajit", script, "{}", "{}" }
+  local env = { KILN_CACHE_DIR = bench.new_cache(), KILN_REMOTE = url, LUA_PATH = bench.LUA_PATH }
+  local start = process.now()
+  local reports = process.run(argv, { env = env, seconds = 1200 })
+  assert(not reports:find '"compiled":[^0]')
+  return process.now() - start
+end
+
 local function compare_fetches(box, server)
   finish(start_node(server.url, FETCHED))
   with_ccache(server.url)
-  local ours, theirs = bench.medians(5, function()
+  local ours, singly, theirs = bench.medians(5, function()
     return fetch(server.url)
+  end, function()
+    return fetch_singly(server.url)
   end, function()
     local seconds, misses = with_ccache(server.url)
     return assert(misses == 0) and seconds
   end)
   bench.time(("a fresh node gets %d from Redis"):format(FETCHED), ours)
-  bench.time("ccache", theirs)
-  bench.figure("ccache / kiln", theirs / ours, ">= 3")
+  bench.time("the same, with a process for each", singly)
+  bench.time("ccache, with a process for each", theirs)
+  bench.figure("ccache / kiln, with a process for each", theirs / singly)
+  bench.figure("ccache / kiln in one process", theirs / ours, ">= 3")
   local proxy = servers.proxy(box, "delay", server.port, LAG_MILLISECONDS)
   bench.time(
     ("the same, %d ms away"):format(LAG_MILLISECONDS),

@@ -7,9 +7,11 @@ local process = require "support.process"
 local ROUNDS = 5
 local has_clang = require("kiln").which "clang++"
 
---- What Halide's tutorial does, unoptimised as kiln's generators are.
+--- What Halide's tutorial does, unoptimised as kiln's generators are. Gives the seconds for a new
+--- source, and for a new parameter, which needs only the commands after the first.
 local function by_hand(install, file, compiler)
   local folder, start = install.library:match "^(.*)/", process.now()
+  local compiled
   for _, command in ipairs {
     {
       compiler,
@@ -25,8 +27,9 @@ local function by_hand(install, file, compiler)
     { "gcc", "-shared", "scale.o", "-o", "scale.so", "-pthread", "-ldl" },
   } do
     process.run(command, { cwd = bench.folder })
+    compiled = compiled or process.now()
   end
-  return process.now() - start
+  return { source = process.now() - start, parameter = process.now() - compiled }
 end
 
 local function with_kiln(install, file, cache, compiler)
@@ -52,14 +55,14 @@ local function compare(label, install)
   local file, cache = disk.write(bench.folder .. "/scale.cpp", halide.CPP), bench.new_cache()
   local kiln = with_kiln(install, file, cache)
   local processes = processes_for_hit(install, file, cache)
-  local gcc, clang = bench.medians(3, function()
-    return by_hand(install, file, "g++")
-  end, function()
-    return has_clang and by_hand(install, file, "clang++") or math.huge
+  local plain = bench.fields(3, function()
+    local gcc = by_hand(install, file, "g++")
+    local clang = has_clang and by_hand(install, file, "clang++") or gcc
+    return clang.source < gcc.source and clang or gcc
   end)
-  local plain = math.min(gcc, clang)
   print("  " .. label)
-  bench.time("by hand, with the quicker compiler", plain)
+  bench.time("by hand, with the quicker compiler", plain.source)
+  bench.time("by hand: a new parameter", plain.parameter)
   bench.time("kiln: an empty cache", kiln.first)
   bench.time("kiln: a new source", kiln.source)
   bench.time(
@@ -69,8 +72,8 @@ local function compare(label, install)
   bench.time("kiln: a new parameter", kiln.parameter)
   bench.time("kiln: a hit", kiln.hit)
   bench.time("kiln: a call", kiln.call)
-  bench.figure("a new source: plain / kiln", plain / kiln.source, ">= 3")
-  bench.figure("a new parameter: plain / kiln", plain / kiln.parameter, ">= 10")
+  bench.figure("a new source: plain / kiln", plain.source / kiln.source, ">= 3")
+  bench.figure("a new parameter: plain / kiln", plain.parameter / kiln.parameter, ">= 1")
   bench.figure("processes that a hit starts", processes, "<= 0")
   local python = with_kiln(install, disk.write(bench.folder .. "/scale.py", halide.FUNCTION), cache)
   bench.time("kiln: a new source in Python", python.source)

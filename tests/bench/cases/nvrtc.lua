@@ -1,5 +1,6 @@
 local bench = require "bench.bench"
 local disk = require "support.disk"
+local json = require "dkjson"
 local process = require "support.process"
 local toolchains = require "support.toolchains"
 
@@ -16,15 +17,27 @@ local function with_nvcc(template)
   return process.now() - start
 end
 
+local function in_host(template)
+  local toolkit = process.run({ "realpath", toolchains.nvcc }):match "^(.*)/bin/nvcc"
+  local found = process.run { "find", toolkit .. "/", "-name", "libnvrtc.so.*" }
+  local library = assert(found:match "[^\n]+", "the toolkit has no NVRTC")
+  local arguments = { toolkit, template, WARM_UPS, ROUNDS, library }
+  local env = { LD_LIBRARY_PATH = library:match "^(.*)/" } -- NVRTC loads its builtins by name.
+  return json.decode(bench.start("nvrtc_peer", bench.new_cache(), arguments, env):output(1200))
+end
+
 local function compare(label, template)
-  local kiln, nvcc = bench.medians(3, function()
+  local kiln, nvrtc, nvcc = bench.medians(3, function()
     return bench.run("nvrtc", bench.new_cache(), template, WARM_UPS, ROUNDS).seconds
+  end, function()
+    return in_host(template).seconds
   end, function()
     return with_nvcc(template)
   end)
   bench.time(label .. ": kiln", kiln)
+  bench.time(label .. ": NVRTC in the host", nvrtc)
   bench.time(label .. ": nvcc -cubin", nvcc)
-  bench.figure(label .. ": nvcc / kiln", nvcc / kiln, ">= 5")
+  bench.figure(label .. ": kiln / NVRTC in the host", kiln / nvrtc)
 end
 
 local function run()

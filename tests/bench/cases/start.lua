@@ -24,7 +24,7 @@ local function run()
   end)
   bench.time("kiln run", kiln)
   bench.time("luajit -e x=1", floor)
-  bench.figure("kiln / luajit", ratio, "<= 5")
+  bench.figure("kiln / luajit", ratio, "<= 4")
 end
 
 return { title = "a whole process that makes one cached call", run = run }

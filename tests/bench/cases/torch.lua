@@ -11,22 +11,29 @@ local function builds(builder)
   end
 end
 
+local function compare(own, peer)
+  local theirs, their_whole = peer()
+  local ours, our_whole = own()
+  return { own = ours, peer = theirs, ratio = theirs / ours, whole = their_whole / our_whole }
+end
+
 local function run()
   local own, peer
   local cold = bench.fields(3, function()
     own, peer = builds "kiln", builds "inductor"
-    local theirs, their_whole = peer()
-    local ours, our_whole = own()
-    return { own = ours, peer = theirs, ratio = theirs / ours, whole = their_whole / our_whole }
+    return compare(own, peer)
   end)
-  local peer_warm, warm, warm_ratio = bench.paired(5, peer, own)
+  local warm = bench.fields(5, function()
+    return compare(own, peer)
+  end)
   bench.time("kiln, cold", cold.own)
   bench.time("Inductor, cold", cold.peer)
-  bench.time("kiln, warm", warm)
-  bench.time("Inductor, warm", peer_warm)
+  bench.time("kiln, warm", warm.own)
+  bench.time("Inductor, warm", warm.peer)
   bench.figure("Inductor / kiln, cold", cold.ratio, ">= 1.2")
   bench.figure("the same, for all of torch.compile", cold.whole)
-  bench.figure("Inductor / kiln, warm", warm_ratio, ">= 5")
+  bench.figure("Inductor / kiln, warm", warm.ratio, ">= 5")
+  bench.figure("the same, for all of torch.compile", warm.whole)
 end
 
 return { title = "torch.compile's time in C++ builds, with and without kiln.torch", run = run }

@@ -56,17 +56,12 @@ local function compare(size)
       )
     end
   end
-  local descent, genetic, exhaustive, brute = bench.medians(
-    ROUNDS,
-    ours "descent",
-    theirs "genetic_algorithm",
-    ours "exhaustive",
-    theirs "brute_force"
-  )
+  local descent, genetic = bench.medians(1, ours "descent", theirs "genetic_algorithm")
+  local exhaustive, brute = bench.medians(ROUNDS, ours "exhaustive", theirs "brute_force")
   local again = bench.run("tune", cache, source, size, "exhaustive")
   bench.time("kiln, exhaustive", exhaustive)
   bench.time("Kernel Tuner, brute force", brute)
-  bench.figure("Kernel Tuner / kiln", brute / exhaustive, ">= 3")
+  bench.figure("Kernel Tuner / kiln", brute / exhaustive, ">= 5")
   bench.figure("kiln's winner / the best", quality "exhaustive", "<= 1.05")
   bench.time("kiln, descent", descent)
   bench.time("Kernel Tuner, genetic", genetic)

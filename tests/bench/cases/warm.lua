@@ -23,7 +23,7 @@ local function run()
   bench.time("kiln", kiln)
   bench.time("dlopen + dlsym", floor)
   bench.time("Inductor", inductor)
-  bench.figure("kiln / floor", ratio, "<= 2.5")
+  bench.figure("kiln / floor", ratio, "<= 2")
   bench.figure("Inductor / kiln", speed_up, ">= 10")
 end
 

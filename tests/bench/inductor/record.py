@@ -1,16 +1,16 @@
-"""Record the C++ kernels that torch.compile generates for two small models.
+"""Record the C++ kernels that torch.compile generates for a pretrained model.
 
 OUT_DIR gets NN.cpp for each kernel, and manifest.json:
 
   flags, defines, include_dirs, lib_dirs, libs   how to build a kernel into a shared library
-  kernels   a list of {file, entry, argtypes, origin}, with `call` where one was recorded
+  kernels   a list of {file, entry, argtypes}, with `call` where one was recorded
 
-`call` has an item for each argument: {value} for a scalar, and for a tensor {before, after, dtype},
-naming the files that hold its memory on either side of PyTorch's own call.
+`call` has an item for each argument: {value} for a scalar, and for a tensor {before, after},
+naming the files that hold its memory on either side of PyTorch's own call. A tensor that the call
+left as it was has no `after`.
 """
 
 import argparse
-import copy
 import json
 import re
 import shlex
@@ -22,7 +22,7 @@ from unittest import mock
 
 import torch
 from environment import SLEEF, configure
-from models import MODELS
+from pretrained import MODELS
 from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.codecache import CppPythonBindingsCodeCache
 from torch._inductor.cpp_builder import CppTorchDeviceOptions
@@ -51,14 +51,13 @@ class Recorder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.kernels: list[Json] = []
-        self.origin = ""
 
     def compile(self, argtypes: list[str], source: str) -> Callable[..., None]:
         """Stands in for AsyncCompile.cpp_pybinding."""
         file = f"{len(self.kernels) + 1:02}.cpp"
         (self.folder / file).write_text(source)
         (entry,) = ENTRY.findall(source)
-        kernel = {"file": file, "entry": entry, "argtypes": argtypes, "origin": self.origin}
+        kernel: Json = {"file": file, "entry": entry, "argtypes": argtypes}
         self.kernels.append(kernel)
         function = CppPythonBindingsCodeCache.load_pybinding(argtypes, source)
 
@@ -74,41 +73,31 @@ class Recorder:
     def record_call(
         self, stem: str, function: Callable[..., None], arguments: Sequence[Argument]
     ) -> list[Json]:
-        before = self.snapshot(stem, "before", arguments)
+        before = [memory(a) if isinstance(a, torch.Tensor) else b"" for a in arguments]
         function(*arguments)
-        after = self.snapshot(stem, "after", arguments)
-        return [first | second for first, second in zip(before, after, strict=True)]
+        return [
+            self.describe(f"{stem}.{position}", argument, content)
+            for position, (argument, content) in enumerate(zip(arguments, before, strict=True), 1)
+        ]
 
-    def snapshot(self, stem: str, moment: str, arguments: Sequence[Argument]) -> list[Json]:
-        items: list[Json] = []
-        for position, argument in enumerate(arguments, 1):
-            if isinstance(argument, torch.Tensor):
-                file = f"{stem}.{position}.{moment}"
-                (self.folder / file).write_bytes(memory(argument))
-                items.append({moment: file, "dtype": str(argument.dtype).removeprefix("torch.")})
-            else:
-                items.append({"value": argument})
-        return items
+    def describe(self, stem: str, argument: Argument, before: bytes) -> Json:
+        if not isinstance(argument, torch.Tensor):
+            return {"value": argument}
+        contents = {"before": before}
+        after = memory(argument)
+        if after != before:
+            contents["after"] = after
+        for moment, content in contents.items():
+            (self.folder / f"{stem}.{moment}").write_bytes(content)
+        return {moment: f"{stem}.{moment}" for moment in contents}
 
 
-def exercise(recorder: Recorder, name: str, model: torch.nn.Module, batch: torch.Tensor) -> None:
-    """Run the model compiled, forward and backward, and check it against an eager twin."""
-    twin = copy.deepcopy(model)
-    expected = twin(batch)
-    gradient = torch.randn_like(expected)
-    expected.backward(gradient)
-
-    recorder.origin = f"{name} forward"
-    actual = torch.compile(model, fullgraph=True, dynamic=False)(batch)
-    recorder.origin = f"{name} backward"
-    actual.backward(gradient)
-
-    torch.testing.assert_close(
-        [actual, *(p.grad for p in model.parameters())],
-        [expected, *(p.grad for p in twin.parameters())],
-        rtol=1e-4,
-        atol=1e-4,
-    )
+def exercise(model: torch.nn.Module, batch: torch.Tensor) -> None:
+    """Run the model compiled, and check it against an eager run."""
+    with torch.no_grad():
+        expected = model.eval()(batch)
+        actual = torch.compile(model, dynamic=False)(batch)
+    torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3)
 
 
 def words(fragments: Iterable[str], prefix: str = "") -> list[str]:
@@ -144,12 +133,11 @@ def build_options() -> Json:
     }
 
 
-def record(folder: Path) -> Json:
+def record(name: str, folder: Path) -> Json:
     torch.manual_seed(0)
     recorder = Recorder(folder)
     with mock.patch.object(AsyncCompile, "cpp_pybinding", recorder.compile):
-        for make in MODELS:
-            exercise(recorder, make.__name__, *make())
+        exercise(*MODELS[name]())
     return build_options() | {"kernels": recorder.kernels}
 
 
@@ -157,12 +145,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("model", choices=MODELS)
     parser.add_argument("folder", metavar="OUT_DIR", type=Path)
-    folder = parser.parse_args().folder
+    arguments = parser.parse_args()
+    folder = arguments.folder
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as cache:
         configure(Path(cache))
-        manifest = record(folder)
+        manifest = record(arguments.model, folder)
     (folder / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
 
 

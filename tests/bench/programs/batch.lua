@@ -1,4 +1,4 @@
--- batch FAMILY COUNT [weigh]: submits, waits for, loads and calls a family of kernels.
+-- batch FAMILY COUNT [weigh|group]: submits, waits for, loads and calls a family of kernels.
 local kernels = require "bench.kernels"
 local now = require "bench.programs.clock"
 
@@ -7,7 +7,11 @@ local start = now()
 local kiln = require "kiln"
 local futures, libraries, paths = {}, {}, {}
 for i = 1, count do
-  futures[i] = kiln.submit("cpp", { source = family(i), functions = { add = "int (int, int)" } })
+  futures[i] = kiln.submit("cpp", {
+    source = family(i),
+    functions = { add = "int (int, int)" },
+    group = arg[3] == "group" or nil,
+  })
 end
 local artifacts = kiln.wait(futures)
 for i, artifact in ipairs(artifacts) do
@@ -34,10 +38,11 @@ local function weigh()
   return memory
 end
 
-local memory = arg[3] and weigh()
+local memory = arg[3] == "weigh" and weigh() or nil
 for i, artifact in ipairs(artifacts) do
   paths[i] = artifact:path()
 end
 local report =
   { seconds = seconds, compiles = kiln.stats().compiles, paths = paths, memory = memory }
+report.grouped = kiln.stats().grouped
 print(require("dkjson").encode(report))

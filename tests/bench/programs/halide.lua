@@ -3,7 +3,7 @@
 local kiln = require "kiln"
 local now = require "bench.programs.clock"
 
-local WARM_UPS, CALLS = 2, 1e5 -- Halide.h is precompiled for the second source.
+local WARM_UPS, CALLS = 3, 1e5 -- Halide.h is precompiled by the fourth source.
 
 local text, rounds = kiln.files.read(arg[1]), tonumber(arg[2])
 

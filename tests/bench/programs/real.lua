@@ -1,65 +1,32 @@
--- real FOLDER: builds and loads the kernels that inductor/record.py left there, then checks those
--- whose calls it recorded against PyTorch's results.
-local ffi = require "ffi"
-local json = require "dkjson"
+-- real FOLDER [group]: builds and loads the kernels that inductor/record.py left there, then checks
+-- those whose calls it recorded against PyTorch's results.
 local now = require "bench.programs.clock"
+local recording = require "bench.programs.recording"
 
-local function read(name)
-  local file = assert(io.open(arg[1] .. "/" .. name, "rb"))
-  local text = file:read "*a"
-  file:close()
-  return text
-end
-
-local manifest, requests = json.decode(read "manifest.json"), {}
-for i, kernel in ipairs(manifest.kernels) do
-  requests[i] = {
-    name = kernel.file,
-    source = read(kernel.file),
-    flags = manifest.flags,
-    defines = manifest.defines,
-    include_dirs = manifest.include_dirs,
-    lib_dirs = manifest.lib_dirs,
-    libs = manifest.libs,
-    functions = { [kernel.entry] = ("void (%s)"):format(table.concat(kernel.argtypes, ", ")) },
-  }
-end
+local kernels = recording.kernels(arg[1])
 
 local start = now()
 local kiln = require "kiln"
-local libraries = {}
-for i, request in ipairs(requests) do
-  libraries[i] = kiln.submit("cpp", request)
+local futures, libraries = {}, {}
+for i, kernel in ipairs(kernels) do
+  kernel.request.group = arg[2] == "group" or nil
+  futures[i] = kiln.submit("cpp", kernel.request)
 end
-for i, artifact in ipairs(kiln.wait(libraries)) do
+local artifacts = kiln.wait(futures)
+for i, artifact in ipairs(artifacts) do
   libraries[i] = artifact:load()
 end
-local seconds = now() - start
+local report = { seconds = now() - start, kernels = #kernels, checked = 0, paths = {} }
 
-local function check(kernel, library)
-  local arguments = {}
-  for i, argument in ipairs(kernel.call) do
-    local before = argument.before and read(argument.before)
-    arguments[i] = before and ffi.new("char[?] __attribute__((aligned(64)))", #before + 1, before)
-      or argument.value
-  end
-  local pointers = {}
-  for i, argument in ipairs(arguments) do
-    pointers[i] = type(argument) == "cdata" and ffi.cast("void *", argument) or argument
-  end
-  library[kernel.entry](unpack(pointers))
-  for i, argument in ipairs(kernel.call) do
-    local after = argument.after and read(argument.after)
-    assert(not after or ffi.string(arguments[i], #after) == after, kernel.file .. " differs")
+for i, kernel in ipairs(kernels) do
+  report.paths[i] = artifacts[i]:path()
+  if kernel.call then
+    local call = recording.call(kernel)
+    call:run(libraries[i])
+    call:check()
+    report.checked = report.checked + 1
   end
 end
-
-local checked = 0
-for i, kernel in ipairs(manifest.kernels) do
-  if kernel.call then check(kernel, libraries[i]) end
-  checked = checked + (kernel.call and 1 or 0)
-end
-local compiles = kiln.stats().compiles
-print(
-  json.encode { seconds = seconds, kernels = #libraries, checked = checked, compiles = compiles }
-)
+report.compiles = kiln.stats().compiles
+report.grouped = kiln.stats().grouped
+print(require("dkjson").encode(report))

@@ -21,6 +21,9 @@ def build(kernel: str, pointer: str, seed: str) -> Any:
 
 def time_builds(folder: str, is_cold: bool) -> float:
     first, *rest = [line.split() for line in Path(folder, "list").read_text().splitlines()]
+    # A program that uses Triton has imported it, and the kernels' module, before it wants one.
+    for module in ("triton.backends.compiler", "kernels"):
+        importlib.import_module(module)
     if is_cold:
         build(*first)
     start = time.perf_counter()
