@@ -119,7 +119,7 @@ local function plan(language, request)
   local text, folder = sources.of(request, language.name)
   local unit = units.of(language, request, text, folder)
   -- Only a plain command may be split into stages, or run with other flags.
-  local is_plain = not (language.required_flags or folder)
+  local is_plain = not (language.required_flags or folder or unit.is_tcc)
   if is_plain then unit.check = unit.check or check_for(unit) end
   if is_plain and text then
     unit.shortcut = unit.shortcut or shortcut_for(unit)
@@ -129,7 +129,7 @@ local function plan(language, request)
   end
   -- Declaring some inputs would make an untraced build cacheable, so the plan declares none unless
   -- its depfiles list the rest.
-  local has_depfiles = not (unit.flags.has_sources or folder)
+  local has_depfiles = not (unit.flags.has_sources or folder or unit.is_tcc)
   return {
     files = units.files(unit, text),
     steps = unit.steps,

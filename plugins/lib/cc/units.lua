@@ -18,6 +18,7 @@ local M = {}
 ---@field flags kiln.Flags the request's `flags`
 ---@field compiler string[] the program, with any launcher before it and flags after it
 ---@field own_flags kiln.Flags the flags among the compiler's words
+---@field is_tcc boolean whether the compiler is tcc, whose own linker takes few of GNU ld's flags
 ---@field common table flags for compiling and linking, which precede the caller's
 ---@field preprocessor table the -I and -D flags for `include_dirs` and `defines`
 ---@field source string the staged file's name
@@ -112,6 +113,15 @@ function M.compiler(language, request)
   return command, flags
 end
 
+--- Tells whether a compiler is tcc. That goes by its name, as kiln never runs one just to ask.
+---@param compiler string[] the programs, and then any flags
+---@param own_flags kiln.Flags those flags
+---@return boolean
+local function is_tcc(compiler, own_flags)
+  local program = compiler[#compiler - #own_flags.list]
+  return ("/" .. program):find "[/-]tcc$" ~= nil
+end
+
 --- Tells whether some flags make the compiler write its current folder into the output.
 ---@param flags kiln.Flags
 ---@return boolean
@@ -177,6 +187,7 @@ end
 local function output_flags(unit)
   local request = unit.request
   if request.output == "object" then return { "-c" } end
+  if unit.is_tcc then return { request.output == "shared" and { "-shared", OWN_SYMBOLS } } end
   local resolves_all = request.defaults and not needs_host(unit)
   return {
     request.output == "shared" and { "-shared", OWN_SYMBOLS, resolves_all and "-Wl,-z,defs" },
@@ -197,6 +208,7 @@ local function command_line(unit, source, at, extra)
   for i, name in ipairs(unit.object_names) do
     objects[i] = name:find "^/" and name or at .. name
   end
+  local libraries = request.output ~= "object" and sources.library_flags(request, unit.is_tcc)
   return {
     unit.compiler,
     unit.common,
@@ -205,7 +217,7 @@ local function command_line(unit, source, at, extra)
     source,
     objects,
     unit.flags.list,
-    request.output ~= "object" and { sources.library_flags(request), unit.language.libraries },
+    request.output ~= "object" and { libraries, unit.language.libraries },
     extra or false,
     "-o",
     at .. OUTPUTS[request.output],
@@ -217,6 +229,8 @@ end
 ---@param extra? table flags that a shortcut adds
 ---@return kiln.Step
 function M.step(unit, extra)
+  -- tcc's depfile would leave out the system's headers and libraries.
+  if unit.is_tcc then return command_line(unit, unit.has_text and { unit.source }, "") end
   local source = unit.has_text and { "-MD", "-MF", "kernel.d", unit.source }
   local step = command_line(unit, source, "", extra)
   -- If the flags name more sources, each would overwrite the depfile of the one before.
@@ -301,6 +315,7 @@ local function new_unit(language, request, flags, folder, source)
     flags = flags,
     compiler = compiler,
     own_flags = own_flags,
+    is_tcc = is_tcc(compiler, own_flags),
     common = {
       request.defaults and { OPTIMISED, language.standard },
       isa_flags(request, flags),
@@ -321,6 +336,7 @@ local function new_unit(language, request, flags, folder, source)
   if flag_reader.find(flags.driver, NAMES_LANGUAGE) then
     kiln.fail("usage", "-x has no effect: the backend sets the language")
   end
+  if unit.is_tcc and request.openmp then kiln.fail("usage", "tcc does not have OpenMP") end
   unit.object_names, unit.objects = sources.objects(request)
   if request.libs or request.objects or flags.list[1] or own_flags.list[1] then
     local statics = require "kiln.plugins.lib.statics"

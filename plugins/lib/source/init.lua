@@ -120,16 +120,19 @@ end
 
 --- Gives the flags that make the dynamic loader search a folder.
 ---@param folder string
+---@param lacks_xlinker? boolean
 ---@return string[]
-local function run_path(folder)
+local function run_path(folder, lacks_xlinker)
+  if lacks_xlinker then return { "-Wl,-rpath=" .. folder } end
   return { "-Xlinker", "-rpath", "-Xlinker", folder } -- -Wl would split the path at a comma.
 end
 
 --- Gives the flags that link one item of `libs`.
 ---@param item any an artifact, a future, a path, or a name such as "m", "-lm" or "libz.so.1"
 ---@param cwd string?
+---@param lacks_xlinker? boolean
 ---@return string|table
-local function library_flag(item, cwd)
+local function library_flag(item, cwd, lacks_xlinker)
   local path
   if type(item) ~= "string" then
     path = artifact_of(item, "libs"):path()
@@ -138,19 +141,20 @@ local function library_flag(item, cwd)
   else
     return "-l" .. item:gsub("^%-l", ""):gsub("^.*%.so[.%d]*$", ":%0")
   end
-  return { path, run_path(path:match "^(.*/)") }
+  return { path, run_path(path:match "^(.*/)", lacks_xlinker) }
 end
 
 --- Gives the flags that link a request's `libs`, and that let the dynamic loader find them.
 ---@param request kiln.Request
+---@param lacks_xlinker? boolean whether the compiler has no -Xlinker flag, as tcc has not
 ---@return table flags nested lists
-function M.library_flags(request)
+function M.library_flags(request, lacks_xlinker)
   local list = {}
   for i, folder in ipairs(request.lib_dirs or NONE) do
-    list[i] = { "-L", folder, run_path(folder) }
+    list[i] = { "-L", folder, run_path(folder, lacks_xlinker) }
   end
   for _, item in ipairs(request.libs or NONE) do
-    list[#list + 1] = library_flag(item, request.cwd)
+    list[#list + 1] = library_flag(item, request.cwd, lacks_xlinker)
   end
   return list
 end
