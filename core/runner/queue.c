@@ -19,9 +19,12 @@ enum {
 static const double LOOKUP_SECONDS = 0.1;
 
 /* A request that needs company, for a group or to repay a prerequisite, waits until no more have
- * come for QUIET_SECONDS, but no longer than GATHER_SECONDS in all. */
+ * come for QUIET_SECONDS, but no longer than GATHER_SECONDS in all. Once another request has
+ * followed it, a batch is under way, and the pause may last BATCH_QUIET_SECONDS. A host takes some
+ * milliseconds to submit a large kernel, and a batch that is cut short is divided unevenly. */
 static const double QUIET_SECONDS = 0.005;
-static const double GATHER_SECONDS = 0.05;
+static const double BATCH_QUIET_SECONDS = 0.02;
+static const double GATHER_SECONDS = 0.15;
 
 /* Each member's steps read the whole unit's outputs, and a unit's memory grows with its files. */
 enum { MEMBERS_MAX = 64, GROUP_BYTES_MAX = 2 << 20 };
@@ -383,8 +386,8 @@ static bool can_group(const build_request *request) {
 
 static bool is_gathering(const build_request *request) {
   double now = kiln__now();
-  return now - request->queue->company_at < QUIET_SECONDS &&
-         now - request->arrived_at < GATHER_SECONDS;
+  double quiet = after(request) ? BATCH_QUIET_SECONDS : QUIET_SECONDS;
+  return now - request->queue->company_at < quiet && now - request->arrived_at < GATHER_SECONDS;
 }
 
 /* Returns how many members a new group should have, so that the waiting requests that may group
