@@ -116,7 +116,7 @@ end
 ---@param expects_more? boolean
 ---@return kiln.FastPaths
 local function shortcut_of(job, expects_more)
-  local has_shortcut = job.keep and job.plan.shortcut and not job.only_looks
+  local has_shortcut = job.keep and job.plan.shortcut and not job.lookup_only
   local shortcut = has_shortcut and job.plan.shortcut(job.plan, expects_more)
   if not shortcut then return { origins = job.origins } end
 

@@ -81,7 +81,7 @@ local M = {}
 ---@field context kiln.Context
 ---@field keep boolean whether it may be looked up and kept
 ---@field alone? boolean whether it takes every slot
----@field only_looks? boolean whether it is only checked and looked up, and never built
+---@field lookup_only? boolean whether it is only checked and looked up, and never built
 ---@field is_unit? boolean whether it is a group's shared work, which leaves no entry
 ---@field backend kiln.Backend
 ---@field request kiln.Request
