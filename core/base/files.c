@@ -225,6 +225,16 @@ static bool remove_child(void *context, const char *path, const char *name) {
   return true;
 }
 
+static bool remove_or_stop(void *context, const char *path, const char *name) {
+  (void)context, (void)name;
+  return kiln__remove_tree(path);
+}
+
+bool kiln__empty_folder(const char *path) {
+  struct stat info;
+  return lstat(path, &info) == 0 && S_ISDIR(info.st_mode) && kiln__each_in(path, remove_or_stop, NULL);
+}
+
 bool kiln__remove_tree(const char *path) {
   struct stat info;
   if (lstat(path, &info) != 0) return errno == ENOENT;

@@ -57,3 +57,5 @@ bool kiln__copy_tree_unless(const atomic_bool *interrupted, const char *from, co
 /* Removes whatever is at `path`, and succeeds if nothing is there. On failure it still removes as
  * much as it can. */
 bool kiln__remove_tree(const char *path);
+/* Removes all that is in a folder. It fails on a link, which could lead to the user's own files. */
+bool kiln__empty_folder(const char *path);

@@ -21,6 +21,8 @@ enum { SIGNAL_STATUS = 128 };  /* A shell adds this to a signal's number to make
 enum { REASON_MAX = 1000 };    /* bytes of a reason that a step gives */
 enum { CLOCK_WAITS_MAX = 50 }; /* milliseconds to wait for the coarse clock to tick */
 
+static const char KEPT[] = "kept";
+
 /* One step of a plan. File names are relative to the work folder, and "" if not given. */
 typedef struct {
   kiln__reader argv, depfiles;
@@ -117,24 +119,27 @@ static bool stage_files(kiln__attempt *attempt, const char *folder, kiln__reader
   return true;
 }
 
-/* The prerequisite's outputs are linked rather than copied, as they are large and only read. */
-static bool stage_prerequisite(kiln__attempt *attempt) {
-  kiln__path folder, target, link;
-  if (!attempt->first) return true;
-  if (attempt->first_folder)
-    kiln__format(folder, "%s", attempt->first_folder);
-  else
-    kiln__entry_folder(attempt->store, attempt->first->id, folder);
-  for (kiln__reader outputs = attempt->first->outputs; kiln__more(&outputs);) {
+/* Another build's outputs are linked rather than copied, as they are large and only read. */
+static bool stage_links(kiln__attempt *attempt, const char *folder, kiln__reader outputs) {
+  kiln__path target, link;
+  while (kiln__more(&outputs)) {
     kiln__reader output = kiln__take_list(&outputs);
     const char *name = kiln__take_text(&output);
     kiln__join(link, attempt->work, name);
     kiln__join(target, folder, name);
-    if (!kiln__make_parents(link, 0777) || symlink(target, link) != 0)
-      return cannot(attempt, "stage", name);
+    if (strchr(name, '/')) kiln__make_parents(link, 0777);
+    if (symlink(target, link) != 0) return cannot(attempt, "stage", name);
   }
-  kiln__append(&attempt->log, attempt->first->log.at, attempt->first->log.size);
   return true;
+}
+
+static bool stage_prerequisite(kiln__attempt *attempt) {
+  kiln__path folder;
+  const kiln__entry *first = attempt->first;
+  if (!first) return true;
+  kiln__append(&attempt->log, first->log.at, first->log.size);
+  return stage_links(attempt, kiln__entry_folder(attempt->store, first->id, folder),
+                     first->outputs);
 }
 
 /* ---- Executing one step ---- */
@@ -198,7 +203,7 @@ static int open_output(const kiln__attempt *attempt, const char *name) {
   kiln__path path;
   if (!name[0]) return fcntl(attempt->watchdog->log_writer, F_DUPFD_CLOEXEC, 0);
   kiln__join(path, attempt->work, name);
-  kiln__make_parents(path, 0777);
+  if (strchr(name, '/')) kiln__make_parents(path, 0777);
   return open_without_blocking(path, O_WRONLY | O_CREAT | O_TRUNC);
 }
 
@@ -529,17 +534,17 @@ static bool keep_output(kiln__attempt *attempt, const char *name) {
   return list_output(attempt, name);
 }
 
-static bool make_empty_kept_folder(kiln__attempt *attempt) {
+static bool make_empty_kept_folder(kiln__attempt *attempt, const char *name) {
   attempt->outputs.size = 0;
-  kiln__join(attempt->kept, attempt->folder, "kept");
+  kiln__join(attempt->kept, attempt->folder, name);
   kiln__remove_tree(attempt->kept);
   if (!kiln__store_mkdir(attempt->store, attempt->kept))
     return cannot(attempt, "keep", "the outputs");
   return true;
 }
 
-static bool keep_outputs(kiln__attempt *attempt) {
-  if (!make_empty_kept_folder(attempt)) return false;
+static bool keep_outputs(kiln__attempt *attempt, const char *folder_name) {
+  if (!make_empty_kept_folder(attempt, folder_name)) return false;
   for (kiln__reader outputs = attempt->job->outputs; kiln__more(&outputs);)
     if (!keep_output(attempt, kiln__take_text(&outputs))) return false;
   return true;
@@ -547,7 +552,8 @@ static bool keep_outputs(kiln__attempt *attempt) {
 
 /* A failure keeps the staged files, so that the user can rerun the command in its report. */
 static bool keep_staged_files(kiln__attempt *attempt, kiln__reader files) {
-  if (!make_empty_kept_folder(attempt) || !stage_files(attempt, attempt->kept, files)) return false;
+  if (!make_empty_kept_folder(attempt, KEPT)) return false;
+  if (!stage_files(attempt, attempt->kept, files)) return false;
   while (kiln__more(&files)) {
     kiln__reader file = kiln__take_list(&files);
     if (!list_output(attempt, kiln__take_text(&file))) return false;
@@ -592,11 +598,38 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   if (!make_folders(attempt)) return;
   attempt->recorder.scratch = attempt->folder;
   bool ok = stage_files(attempt, attempt->work, spec.files) && stage_prerequisite(attempt) &&
-            run_steps(attempt, spec.steps) && keep_outputs(attempt);
+            run_steps(attempt, spec.steps) && keep_outputs(attempt, KEPT);
   read_not_kept_file(attempt);
   if (ok) return;
   attempt->lost_files = attempt->step && !are_still_staged(attempt, spec.files);
   if (!keep_staged_files(attempt, spec.files)) attempt->kept[0] = '\0';
+}
+
+/* The member's attempt is a copy of the unit's, which takes the recorder back at the end. The
+ * folders are emptied and used again, since making and removing them is slow on some disks. */
+bool kiln__attempt_run_member(kiln__attempt *unit, const kiln__job *member,
+                              kiln__member_outputs *kept) {
+  kiln__path home;
+  kiln__build_spec spec = member->group.spec;
+  kiln__attempt attempt = *unit;
+  attempt.job = member;
+  attempt.worker = spec.worker;
+  attempt.supervisor = -1;
+  attempt.log = attempt.outputs = (kiln__buffer){0};
+  bool ok = kiln__empty_folder(attempt.work) &&
+            kiln__empty_folder(kiln__join(home, attempt.folder, "home")) &&
+            stage_files(&attempt, attempt.work, spec.files) &&
+            stage_links(&attempt, unit->kept, kiln__read(kiln__view(&unit->outputs))) &&
+            run_steps(&attempt, spec.steps) && keep_outputs(&attempt, member->group.name);
+  read_not_kept_file(&attempt);
+  ok = ok && !attempt.log.size;
+  kiln__buffer_free(&attempt.log);
+  kiln__format(kept->folder, "%s", attempt.kept);
+  kept->outputs = attempt.outputs;
+  unit->recorder = attempt.recorder;
+  unit->manifest = attempt.manifest;
+  unit->memory = attempt.memory;
+  return ok;
 }
 
 /* A store that was deleted and created again gives this process a different scratch folder. */

@@ -5,6 +5,7 @@
  *   FOLDER/work   where the files are staged and the steps run
  *   FOLDER/home   the steps' HOME and TMPDIR
  *   FOLDER/kept   the outputs, or after a failure the staged files; it becomes the entry's folder
+ *   FOLDER/NAME   likewise for each member, if the attempt is at a group's unit
  */
 #pragma once
 
@@ -19,7 +20,6 @@ typedef struct {
   int supervisor; /* the channel to the supervisor of the spec's worker, or -1 */
   bool traced;
   const kiln__entry *first; /* the prerequisite whose outputs are staged too, or NULL */
-  const char *first_folder; /* where those outputs are, if they are not in the entry's folder */
 
   kiln__reader worker;
   kiln__status status;
@@ -41,6 +41,17 @@ typedef struct {
 
 /* Runs the spec. `status` tells the result. */
 void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec);
+/* Where an attempt has put the outputs of one of its group's members. */
+typedef struct {
+  kiln__path folder;
+  kiln__buffer outputs; /* [name, digest] for each file in the folder */
+} kiln__member_outputs;
+
+/* Runs a member's steps on the outputs of a unit that has been built. Their dependencies are added
+ * to the unit's, so the tools that every member runs are examined only once. Returns true if the
+ * steps succeeded and printed nothing. Either way the caller frees `kept->outputs`. */
+bool kiln__attempt_run_member(kiln__attempt *unit, const kiln__job *member,
+                              kiln__member_outputs *kept);
 /* Records a failure, unless an earlier one is recorded. Always returns false. */
 bool kiln__attempt_fail(kiln__attempt *attempt, kiln__status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -305,6 +305,7 @@ static void find_or_build(job_process *self) {
 
 typedef struct {
   kiln__job job;
+  kiln__member_outputs kept;
   bool is_left_out; /* The job is to be built alone. */
 } member_job;
 
@@ -381,8 +382,8 @@ static bool build_unit(job_process *self, job_group *group, kiln__attempt *unit,
     *unit = new_attempt(self, takes_shortcut, needs_first ? first : NULL);
     attempt_unit(unit, takes_shortcut ? self->job.shortcut : self->job.spec, group);
     bool has_blamed = leave_out_blamed(group, &unit->log);
-    if (!has_blamed && unit->status == KILN__BUILT && conclude(self, unit) == KILN__TRACED)
-      return true;
+    bool is_cacheable = unit->traced && !unit->recorder.uncacheable_reason[0];
+    if (!has_blamed && unit->status == KILN__BUILT && is_cacheable) return true;
     kiln__attempt_free(unit);
     if (self->watchdog->progress.interrupted || (!has_blamed && !takes_shortcut)) return false;
     if (!has_blamed) takes_shortcut = false;
@@ -390,22 +391,37 @@ static bool build_unit(job_process *self, job_group *group, kiln__attempt *unit,
   return false;
 }
 
-/* Builds self->job from a unit, and publishes it if all goes well. The unit stands in for a
- * prerequisite, so its outputs are staged, its log begins the job's, and its dependencies count. */
-static void build_member(job_process *self, const kiln__attempt *unit) {
-  kiln__entry shared = {.inputs = unit->first ? unit->first->inputs : kiln__read(kiln__text("")),
-                        .outputs = kiln__read(kiln__view(&unit->outputs)),
-                        .log = kiln__view(&unit->log)};
-  kiln__attempt attempt = new_attempt(self, false, &shared);
-  attempt.supervisor = -1;
-  attempt.first_folder = unit->kept;
-  kiln__append(&attempt.manifest, unit->manifest.at, unit->manifest.size);
-  kiln__attempt_run(&attempt, self->job.group.spec);
-  if (unit->memory > attempt.memory) attempt.memory = unit->memory;
-  bool is_clean = attempt.status == KILN__BUILT && attempt.log.size == unit->log.size;
-  if (is_clean && conclude(self, &attempt) == KILN__TRACED) publish(self, &attempt, KILN__TRACED);
-  if (attempt.status != KILN__BUILT) self->reply.size = 0; /* The store failed it. */
-  kiln__attempt_free(&attempt);
+/* Runs each member's steps, and returns whether their results can be cached. */
+static bool build_members(job_process *self, job_group *group, kiln__attempt *unit) {
+  for (member_job *each = group->members; each < group->members + group->count; each++) {
+    if (self->watchdog->progress.interrupted || unit->recorder.uncacheable_reason[0]) return false;
+    if (!each->is_left_out && !kiln__attempt_run_member(unit, &each->job, &each->kept))
+      leave_out(group, each);
+  }
+  return conclude(self, unit) == KILN__TRACED;
+}
+
+/* Publishes the unit's attempt with a member's outputs in place of its own. The reply stays empty
+ * if the store fails. */
+static void publish_member(job_process *self, const kiln__attempt *unit, const member_job *member) {
+  kiln__attempt attempt = *unit;
+  self->job = member->job;
+  attempt.outputs = member->kept.outputs;
+  kiln__format(attempt.kept, "%s", member->kept.folder);
+  publish(self, &attempt, KILN__TRACED);
+  if (attempt.status != KILN__BUILT) self->reply.size = 0;
+}
+
+static void publish_members(job_process *self, const job_group *group, const kiln__attempt *unit) {
+  kiln__buffer replies = {0};
+  double share_of_time = (kiln__now() - self->start) / (double)group->remaining;
+  for (const member_job *each = group->members; each < group->members + group->count; each++) {
+    self->start = kiln__now() - share_of_time;
+    if (!each->is_left_out) publish_member(self, unit, each);
+    kiln__put_bytes(&replies, kiln__view(&self->reply));
+    kiln__buffer_free(&self->reply);
+  }
+  self->reply = replies;
 }
 
 /* Builds a group whose unit is self->job, and writes the members' replies to self->reply. */
@@ -413,22 +429,16 @@ static void build_group(job_process *self, job_group *group) {
   kiln__attempt unit;
   kiln__entry first;
   kiln__buffer room = {0};
-  kiln__buffer replies = {0};
   leave_out_hits(self, group);
   if (build_unit(self, group, &unit, &first, &room)) {
-    double share_of_unit = (kiln__now() - self->start) / (double)group->remaining;
     self->group_size = group->remaining;
-    for (member_job *each = group->members; each < group->members + group->count; each++) {
-      self->job = each->job;
-      self->start = kiln__now() - share_of_unit;
-      if (!each->is_left_out && !self->watchdog->progress.interrupted) build_member(self, &unit);
-      kiln__put_bytes(&replies, kiln__view(&self->reply));
-      kiln__buffer_free(&self->reply);
-    }
+    if (build_members(self, group, &unit)) publish_members(self, group, &unit);
+    kiln__attempt_leave_folder(&unit, self->last_folder);
     kiln__attempt_free(&unit);
   }
+  for (member_job *each = group->members; each < group->members + group->count; each++)
+    kiln__buffer_free(&each->kept.outputs);
   kiln__buffer_free(&room);
-  self->reply = replies;
 }
 
 /* Reads the members' jobs, and their unit. Returns false if any is malformed. */

@@ -26,6 +26,10 @@ static const double QUIET_SECONDS = 0.005;
 static const double BATCH_QUIET_SECONDS = 0.02;
 static const double GATHER_SECONDS = 0.15;
 
+/* A cancelled member may be the one that keeps its unit from ending. So the unit goes on only for as
+ * long again as it has run, or for this long if that is more. Its other members then start anew. */
+static const double CANCEL_GRACE_SECONDS = 1;
+
 /* Each member's steps read the whole unit's outputs, and a unit's memory grows with its files. */
 enum { MEMBERS_MAX = 64, GROUP_BYTES_MAX = 2 << 20 };
 
@@ -55,6 +59,8 @@ struct request_group {
   kiln__queue *queue;
   kiln__job unit;
   kiln__buffer jobs; /* what the process is sent */
+  double stop_at;    /* when it is stopped because a member was cancelled, or 0 */
+  bool is_stopped;
   size_t count;
   build_request *members[MEMBERS_MAX];
 };
@@ -144,18 +150,28 @@ static bool is_unwanted(const build_request *request) {
   return request->cancelled && !has_key(&request->queue->waiting.order, next_key(request));
 }
 
-static bool is_group_unwanted(const request_group *group) {
-  for (size_t i = 0; i < group->count; i++)
-    if (!is_unwanted(group->members[i])) return false;
-  return true;
+/* Stops a group that has unwanted members, if it is time to. Returns true if that is yet to come. */
+static bool stop_group_if_due(request_group *group) {
+  const build_request *leader = group->members[0];
+  double now = kiln__now();
+  size_t unwanted = 0;
+  for (size_t i = 0; i < group->count; i++) unwanted += is_unwanted(group->members[i]);
+  if (!unwanted) return false;
+  if (!group->stop_at) group->stop_at = now + fmax(CANCEL_GRACE_SECONDS, now - leader->started_at);
+  if (unwanted < group->count && now < group->stop_at) return true;
+  group->is_stopped = true;
+  kiln__child_cancel(leader->child);
+  return false;
 }
 
-static void stop_cancelled_jobs(kiln__queue *queue) {
+/* Returns true if some job is to be stopped later. */
+static bool stop_cancelled_jobs(kiln__queue *queue) {
+  bool is_any_due = false;
   for (build_request *each = head_of(&queue->running); each; each = after(each)) {
-    if (each->group && each != each->group->members[0]) continue;
-    if (each->group ? is_group_unwanted(each->group) : is_unwanted(each))
-      kiln__child_cancel(each->child);
+    if (!each->group && is_unwanted(each)) kiln__child_cancel(each->child);
+    if (each->group && each == each->group->members[0]) is_any_due |= stop_group_if_due(each->group);
   }
+  return is_any_due;
 }
 
 void kiln__queue_cancel(kiln__queue *queue, double id) {
@@ -262,7 +278,8 @@ static void on_child_ended(void *context, kiln__bytes reply) {
   kiln__queue_dispatch(queue);
 }
 
-/* Delivers a member's reply. A member with none goes back to wait, and is then built alone. */
+/* Delivers a member's reply. A member with none goes back to wait, and is then built alone, unless
+ * its group was stopped for another member's sake. */
 static void finish_member(build_request *member, kiln__bytes reply) {
   kiln__queue *queue = member->queue;
   TAILQ_REMOVE(&queue->running, &member->node, link);
@@ -273,8 +290,8 @@ static void finish_member(build_request *member, kiln__bytes reply) {
     deliver(member, reply);
     free(member);
   } else {
+    member->may_group = member->group->is_stopped;
     member->group = NULL;
-    member->may_group = false;
     kiln__pending_add(&queue->waiting, &member->node, false);
   }
 }
@@ -567,7 +584,7 @@ void kiln__queue_dispatch(kiln__queue *queue) {
   start_result last = HANDLED;
   kiln__map locked_keys = {0}; /* Each build lock is tested once, however many wait for it. */
   bool met_locked_key = false;
-  stop_cancelled_jobs(queue);
+  bool has_job_to_stop = stop_cancelled_jobs(queue);
   for (build_request *each = head_of(&queue->waiting.order), *next; each; each = next) {
     next = after(each);
     if (kiln__map_find(&locked_keys, key_of(each))) continue;
@@ -583,7 +600,7 @@ void kiln__queue_dispatch(kiln__queue *queue) {
   if (last != NO_SLOT) kiln__drop_reservation(&queue->slots);
   kiln__jobserver_fit(&queue->jobserver, queue->running_count);
   uv_timer_stop(&queue->retry);
-  if (met_locked_key || (last != HANDLED && last != NO_ROOM)) {
+  if (met_locked_key || has_job_to_stop || (last != HANDLED && last != NO_ROOM)) {
     bool is_urgent = last == GATHERING || queue->slots.has_reservation;
     uint64_t delay = is_urgent ? FAST_POLL_MILLISECONDS : SLOW_POLL_MILLISECONDS;
     uv_timer_start(&queue->retry, on_retry, delay, 0);

@@ -103,7 +103,9 @@ static size_t add_manifest(kiln__index *index, const kiln__entry *entry, kiln__b
   kiln__note_needs(index, entry);
   if (inputs.bad || !manifest.at) return 0;
   bool is_new = !kiln__get(index, KILN__MANIFESTS, kiln__raw(&id), &stored);
-  kiln__put(index, KILN__MANIFESTS, kiln__raw(&id), manifest);
+  /* Manifests with one id can differ in their stat hashes, of which the newest are the best. */
+  if (is_new || stored.size != manifest.size || memcmp(stored.at, manifest.at, manifest.size) != 0)
+    kiln__put(index, KILN__MANIFESTS, kiln__raw(&id), manifest);
   return is_new ? manifest.size : 0;
 }
 

@@ -10,6 +10,8 @@ jit.on(true, true)
 ---@class kiln.util.Ranges
 local M = {}
 
+local EXACT_MAX = 2 ^ 53 -- A double holds every integer up to this one.
+
 local INT64 = ffi.typeof "int64_t"
 local UINT64 = ffi.typeof "uint64_t"
 local abs, floor, tobit, type = math.abs, math.floor, bit.tobit, type
@@ -85,7 +87,7 @@ end
 ---@return boolean
 function M.is_integer(value, least, most)
   if type(value) ~= "number" or value % 1 ~= 0 then return false end
-  return value >= (least or -(2 ^ 53)) and value <= (most or 2 ^ 53)
+  return value >= (least or -EXACT_MAX) and value <= (most or EXACT_MAX)
 end
 
 return M

@@ -17,6 +17,8 @@ local NONE = {}
 local CHECK_FIELDS = { steps = true, outputs = true, env = true }
 local GROUP_FIELDS = { unit = "table", files = "table", text = "string", steps = "table" }
 local NAME_DIGITS = 16 -- A member of a group is named after this much of its key.
+-- One member that never ends holds up the others until their unit runs out of time.
+local UNIT_SHARE_OF_TIMEOUT = 0.1
 
 -- Files with these suffixes go through a C preprocessor, which has macros for the date and time.
 -- core/deps/time_macros.h says how the tracer notices that those were used.
@@ -156,6 +158,7 @@ local function encode_unit(job, plan)
   local unit = plans.prepare(plan, job.backend, job.request, job.context)
   unit.request = plain.copy(job.request)
   unit.request.name = nil
+  unit.request.timeout = (job.request.timeout or config.values.timeout) * UNIT_SHARE_OF_TIMEOUT
   unit.is_unit = true
   return encode_job(unit, shortcut_of(unit))
 end

@@ -125,7 +125,7 @@ local function build(job, cache, remote)
   local reply = await_reply(future)
   if first_pin then first_pin:release() end
   local measurement = on_built and measure(cache, reply)
-  if measurement then backends.call(job.backend, on_built, measurement) end
+  if on_built and measurement then backends.call(job.backend, on_built, measurement) end
   return reply
 end
 

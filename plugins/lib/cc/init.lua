@@ -2,7 +2,7 @@
 -- compiler driver, and loads the resulting library.
 --
 -- units.lua writes that command. The other modules of this folder load only when they are needed:
--- shortcuts.lua precompiles headers, driver.lua runs the driver's commands without it, groups/
+-- shortcuts.lua precompiles headers, driver/ runs the driver's commands without it, groups/
 -- compiles several sources at once, distcc/ compiles on other machines, checks/ validates entries
 -- where steps cannot be traced, and targets.lua works out which CPU the code is for.
 local ffi = require "ffi"

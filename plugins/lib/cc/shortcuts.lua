@@ -4,6 +4,7 @@
 -- The result must be what the plain step would give. Wherever it might differ, the fast path is
 -- declined or is made to fail, and then the plain step runs. pragmas.awk judges the header,
 -- and payback.lua decides when it is worth building.
+local driver = require "kiln.plugins.lib.cc.driver"
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
 local payback = require "kiln.plugins.lib.cc.payback"
@@ -133,6 +134,7 @@ end
 ---@field text string the source
 ---@field includes kiln.Include[] its leading includes
 ---@field command table the compiler and its flags
+---@field plain_unit kiln.Unit the unit as it would be with nothing to link but its source
 ---@field staged_name string the source's staged name if a #line gives it another, or else ""
 ---@field context table all that a header depends on, besides its includes
 
@@ -154,6 +156,7 @@ local function user_of(unit, text)
     text = text,
     includes = includes,
     command = command,
+    plain_unit = units.without_linking(unit, own_flags, flags),
     staged_name = staged_name,
     context = { command, unit.language.x_name, staged_name },
   }
@@ -177,6 +180,7 @@ local function header_of(user, length)
   local directives, rest = prefix.split(user.text, user.includes, length)
   local text = ('%s#line 1 "%s"\n%s'):format(ONLY_PRECOMPILED, unit.source, directives)
   local first = header_plan(unit, user.command, text, user.staged_name)
+  driver.add_probe(first, user.plain_unit)
   if is_standard_library(unit, user.includes, length) then
     first.env.CCC_OVERRIDE_OPTIONS = first.env.CCC_OVERRIDE_OPTIONS .. INSTANTIATES_TEMPLATES
   end
@@ -210,6 +214,16 @@ end
 local function family_of(unit)
   local program = unit.compiler[#unit.compiler - #unit.own_flags.list]
   return program:find "clang[^/]*$" and "clang" or "gcc"
+end
+
+---@param unit kiln.Unit
+---@param header kiln.Header
+---@return kiln.Step[]
+local function steps_with(unit, header)
+  if not driver.suits(unit) then return { units.step(unit, header.flags), unit.last_step } end
+  local steps = { units.compile_step(unit, driver.OBJECT, header.flags) }
+  driver.add_link_steps(steps, unit)
+  return steps
 end
 
 --- Gives the steps that build a source with a precompiled header, or nil if none is safe or no
@@ -246,7 +260,7 @@ function M.choose(unit, text, expects_more)
       payback.record(name, build)
     end,
     files = files,
-    steps = { units.step(unit, header.flags), unit.last_step },
+    steps = steps_with(unit, header),
     env = header.env,
   }
 end

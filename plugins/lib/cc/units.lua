@@ -240,6 +240,16 @@ function M.step(unit, extra)
   return step
 end
 
+--- Gives the step that compiles a unit's source into an object.
+---@param unit kiln.Unit
+---@param object string the object's name
+---@param extra table more flags
+---@return kiln.Step
+function M.compile_step(unit, object, extra)
+  local command = { unit.compiler, unit.common, unit.preprocessor, unit.flags.list, extra }
+  return { command, "-c", unit.source, "-o", object }
+end
+
 --- Gives the step that links a unit whose source has been compiled already.
 ---@param unit kiln.Unit
 ---@param object string the name of the source's object
@@ -247,6 +257,24 @@ end
 ---@return kiln.Step
 function M.link_step(unit, object, extra)
   return command_line(unit, { object }, "", extra)
+end
+
+--- Gives a unit that makes a library of the same source, and links nothing more.
+---@param unit kiln.Unit
+---@param own_flags string[] the words of the compiler's own flags that are not for linking
+---@param flags string[] likewise for the request's `flags`
+---@return kiln.Unit
+function M.without_linking(unit, own_flags, flags)
+  local request = unit.request
+  local compiler = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
+  return setmetatable({
+    request = { output = "shared", defaults = request.defaults, openmp = request.openmp },
+    compiler = table.move(own_flags, 1, #own_flags, #compiler + 1, compiler),
+    own_flags = flag_reader.read(own_flags, request.cwd),
+    flags = flag_reader.read(flags, request.cwd),
+    outputs = { OUTPUTS.shared },
+    object_names = {},
+  }, { __index = unit })
 end
 
 --- Gives the steps that compile a source as if it were in `unit.folder`. No flag sets the folder of

@@ -224,7 +224,7 @@ local function compile_plan(member, header)
   table.insert(steps, { command, arguments, stderr = "kiln-group.log", status = "kiln-status" })
   table.insert(steps, { "awk", "-f", "kiln-check.awk", "-v", "object=" .. driver.OBJECT })
   local plan = { files = files, steps = steps, outputs = { SHARED_OBJECT } }
-  driver.prepare_links(unit, plan)
+  driver.add_group_link(plan, unit)
   table.insert(steps, { "mv", driver.OBJECT, SHARED_OBJECT })
   return plan
 end
@@ -252,7 +252,7 @@ local function member_steps(member)
   local arguments = { "--gc-sections", "--version-script=" .. EXPORTS }
   if member.flags.has_debug_info then table.insert(arguments, ABOVE_DISCARDED) end
   local renames = members.symbol_arguments(member.analysis, member.name)
-  local steps = driver.link(member.unit, arguments)
+  local steps = driver.member_steps(member.unit, arguments)
   table.insert(steps, 1, { "objcopy", renames, SHARED_OBJECT, driver.OBJECT })
   return steps
 end

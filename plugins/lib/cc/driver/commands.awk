@@ -1,6 +1,6 @@
 # Reads what `gcc -###` or `clang -###` printed, and writes each command to a file, with one word on
-# each line. It fails on anything that it does not know. driver.sh runs it, and for gcc sets LINKER
-# to the program that collect2 would run.
+# each line. It fails on anything that it does not know. commands.sh runs it, and for gcc sets
+# LINKER to the program that collect2 would run. If LINKS_ONLY is set, only the links will be used.
 
 function refuse() {
   is_refused = 1
@@ -48,7 +48,8 @@ function write_command(command, file, omitted,    i, word) {
     if (command == count && word == "-plugin") {
       i++
     } else if (word !~ /^-plugin-opt=/ && (omitted == "" || word !~ omitted)) {
-      if (word ~ /^-flto|^-f(openmp|openacc)$/ || index(word, ENVIRON["TMPDIR"])) refuse()
+      if (word ~ /^-flto/ || index(word, ENVIRON["TMPDIR"])) refuse()
+      if (word ~ /^-f(openmp|openacc)$/ && ENVIRON["LINKS_ONLY"] == "") refuse()
       print word > file
     }
   }

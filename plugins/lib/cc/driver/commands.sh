@@ -1,11 +1,10 @@
-# Asks a compiler's driver which commands it would run, and writes them to the files that driver.lua
+# Asks a compiler's driver which commands it would run, and writes them to the files that init.lua
 # names. A file is left empty unless its command is sure to do what the driver would.
 #
-# Usage: sh driver.sh SOURCE OUTPUT COMPILER ARGUMENT...
+# Usage: sh commands.sh SOURCE COMPILER ARGUMENT...
 # shellcheck shell=sh
 source=$1
-output=$2
-shift 2
+shift
 
 # Empties the commands' files.
 clear_commands() {
@@ -14,13 +13,7 @@ clear_commands() {
 
 give_up() {
   clear_commands
-  rm -f "$output"
   exit 0
-}
-
-# Runs the command in a file, less the object.
-link_nothing() {
-  grep -v -x -F kiln-object.o "$1" | xargs -d '\n' env
 }
 
 clear_commands
@@ -35,29 +28,20 @@ PWD=/proc/self/cwd "$@" -### >kiln-listing 2>&1 || give_up
 
 # gcc's driver has this message in it, and a program that only starts that driver does not.
 if ! grep -q -F 'Using built-in specs' "$driver"; then
-  awk -f kiln-driver.awk kiln-listing || give_up
+  awk -f kiln-commands.awk kiln-listing || give_up
   # clang is its own compiler proper.
   read -r compiler <kiln-compile || give_up
   # shellcheck disable=SC3013 # dash, bash and BusyBox all have -ef.
   [ "$compiler" -ef "$driver" ] || give_up
-  : >kiln-link-alone # clang always links libc.
   exit 0
 fi
 
-# gcc links through collect2, which says what linker it finds only when it is run. So the driver
-# links a library with no source.
+# gcc links through collect2, which says what linker it finds only when it is run.
 for word; do
   shift
   [ "$word" = "$source" ] || set -- "$@" "$word"
 done
-"$@" -Wl,-v >/dev/null 2>kiln-collected || give_up
-linker=$(sed -n '/^collect2 version /{n;s/ -.*//p;}' kiln-collected)
-[ -x "$linker" ] || give_up
-LINKER=$linker awk -f kiln-driver.awk kiln-listing || give_up
-
-# If the libraries leave no trace in that library, they are linked only as needed.
-mv "$output" kiln-expected || give_up
-if ! { link_nothing kiln-link-alone && cmp "$output" kiln-expected; } >/dev/null 2>&1; then
-  : >kiln-link-alone
-fi
-rm -f "$output"
+"$@" -Wl,--version >/dev/null 2>kiln-collected || give_up
+LINKER=$(sed -n '/^collect2 version /{n;s/ -.*//p;}' kiln-collected)
+[ -x "$LINKER" ] || give_up
+LINKER=$LINKER awk -f kiln-commands.awk kiln-listing || give_up
