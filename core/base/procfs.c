@@ -83,13 +83,16 @@ bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_vis
   kiln__buffer maps = {0};
   bool is_read = kiln__read_file(path, &maps);
   kiln__append(&maps, "", 1);
+  const char *previous = "";
   for (char *rest = maps.failed ? NULL : maps.at; rest;) {
     char *line = strsep(&rest, "\n");
     const char *file = strchr(line, '/');
     if (!file) continue;
     uint64_t start = strtoull(line, &line, 16);
     uint64_t end = strtoull(line + 1, NULL, 16);
-    visit(context, file, start <= address && address < end);
+    bool holds_address = start <= address && address < end;
+    if (holds_address || !kiln__equal(file, previous)) visit(context, file, holds_address);
+    previous = file;
   }
   kiln__buffer_free(&maps);
   return is_read;

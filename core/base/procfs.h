@@ -26,8 +26,8 @@ pid_t kiln__procfs_parent(pid_t number);
 long kiln__procfs_field(const char *path, const char *label);
 /* A visitor gets the path of a mapped file, and whether the mapping contains `address`. */
 typedef void kiln__mapping_visitor(void *context, const char *file, bool holds_address);
-/* Calls `visit` on each file mapping in the "maps" file at `path`. Returns false if that file
- * cannot be read. */
+/* Calls `visit` on each mapped file in the "maps" file at `path`, and again for the mapping that
+ * holds `address`. Returns false if the "maps" file cannot be read. */
 bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_visitor *visit,
                            void *context);
 /* Whether this process is the parent or tracer of `pid`. If so, the id has not been reused for an

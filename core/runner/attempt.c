@@ -119,15 +119,20 @@ static bool stage_files(kiln__attempt *attempt, const char *folder, kiln__reader
   return true;
 }
 
-/* Another build's outputs are linked rather than copied, as they are large and only read. */
+/* Another build's outputs are linked rather than copied, as they are large and only read. A
+ * relative `folder` is relative to the work folder. */
 static bool stage_links(kiln__attempt *attempt, const char *folder, kiln__reader outputs) {
   kiln__path target, link;
   while (kiln__more(&outputs)) {
     kiln__reader output = kiln__take_list(&outputs);
     const char *name = kiln__take_text(&output);
     kiln__join(link, attempt->work, name);
-    kiln__join(target, folder, name);
-    if (strchr(name, '/')) kiln__make_parents(link, 0777);
+    bool is_nested = strchr(name, '/');
+    if (is_nested && folder[0] != '/')
+      kiln__format(target, "%s/%s/%s", attempt->work, folder, name);
+    else
+      kiln__join(target, folder, name);
+    if (is_nested) kiln__make_parents(link, 0777);
     if (symlink(target, link) != 0) return cannot(attempt, "stage", name);
   }
   return true;
@@ -609,9 +614,10 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
  * folders are emptied and used again, since making and removing them is slow on some disks. */
 bool kiln__attempt_run_member(kiln__attempt *unit, const kiln__job *member,
                               kiln__member_outputs *kept) {
-  kiln__path home;
+  kiln__path home, outputs;
   kiln__build_spec spec = member->group.spec;
   kiln__attempt attempt = *unit;
+  kiln__join(outputs, "..", KEPT); /* A link this short needs no block of the disk. */
   attempt.job = member;
   attempt.worker = spec.worker;
   attempt.supervisor = -1;
@@ -619,7 +625,7 @@ bool kiln__attempt_run_member(kiln__attempt *unit, const kiln__job *member,
   bool ok = kiln__empty_folder(attempt.work) &&
             kiln__empty_folder(kiln__join(home, attempt.folder, "home")) &&
             stage_files(&attempt, attempt.work, spec.files) &&
-            stage_links(&attempt, unit->kept, kiln__read(kiln__view(&unit->outputs))) &&
+            stage_links(&attempt, outputs, kiln__read(kiln__view(&unit->outputs))) &&
             run_steps(&attempt, spec.steps) && keep_outputs(&attempt, member->group.name);
   read_not_kept_file(&attempt);
   ok = ok && !attempt.log.size;

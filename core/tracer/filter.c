@@ -10,9 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* The filter knows call numbers below NUMBERS. Each takes at most two instructions, and the third
- * share is for the few calls that are tested by their arguments. */
-enum { NUMBERS = 512, CODE_MAX = 3 * NUMBERS };
+/* The filter knows call numbers below NUMBERS, and has a bit for each. */
+enum { NUMBERS = 512, WORD_SHIFT = 5, WORD_BITS = 1 << WORD_SHIFT, WORDS = NUMBERS / WORD_BITS };
+enum { CODE_MAX = 256 };
 
 typedef struct {
   struct sock_filter code[CODE_MAX];
@@ -23,8 +23,12 @@ static void put(program *out, struct sock_filter instruction) {
   out->code[out->size++] = instruction;
 }
 
+static void operate(program *out, uint16_t code, uint32_t operand) {
+  put(out, (struct sock_filter)BPF_STMT(code, operand));
+}
+
 static void load(program *out, size_t offset) {
-  put(out, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)offset));
+  operate(out, BPF_LD | BPF_W | BPF_ABS, (uint32_t)offset);
 }
 
 /* `if_so` and `if_not` are how many instructions to skip. */
@@ -33,7 +37,7 @@ static void jump(program *out, uint16_t test, uint32_t value, uint8_t if_so, uin
 }
 
 static void decide(program *out, uint32_t action) {
-  put(out, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, action));
+  operate(out, BPF_RET | BPF_K, action);
 }
 
 /* Stops a call only if its argument has one of row->bits set. BPF tests a 64-bit argument in
@@ -50,22 +54,43 @@ static void put_conditional(program *out, const kiln__call_row *row) {
   decide(out, SECCOMP_RET_TRACE);
 }
 
-/* Emits one test for each run of call numbers that are treated alike, in ascending order. A number
- * above the last run falls through to whatever follows. A short filter is quick to install. */
+/* Puts in the register X the bit that stands for the call within its word. */
+static void put_bit_of_call(program *out) {
+  load(out, offsetof(struct seccomp_data, nr));
+  operate(out, BPF_ALU | BPF_AND | BPF_K, WORD_BITS - 1);
+  operate(out, BPF_MISC | BPF_TAX, 0);
+  operate(out, BPF_LD | BPF_IMM, 1);
+  operate(out, BPF_ALU | BPF_LSH | BPF_X, 0);
+  operate(out, BPF_MISC | BPF_TAX, 0);
+}
+
+/* Looks the call up in a bitmap of those that pass. The accumulator must hold the call's number.
+ *
+ * A chain of comparisons would take ten times as long to install. The kernel runs such a filter on
+ * every call number, to remember which always pass, but it gives up at the first arithmetic. */
 static void put_passing(program *out) {
-  bool passes[NUMBERS] = {0};
-  for (size_t i = 0; i < KILN__PASSING_COUNT; i++) passes[KILN__PASSING_CALLS[i]] = true;
-  for (uint32_t end = 1; end < NUMBERS; end++) {
-    if (passes[end] == passes[end - 1]) continue;
-    jump(out, BPF_JGE, end, 1, 0);
-    decide(out, passes[end - 1] ? SECCOMP_RET_ALLOW : SECCOMP_RET_TRACE);
+  enum { PER_WORD = 3 };
+  uint32_t words[WORDS] = {0};
+  for (size_t i = 0; i < KILN__PASSING_COUNT; i++) {
+    int number = KILN__PASSING_CALLS[i];
+    words[number / WORD_BITS] |= 1U << (number % WORD_BITS);
   }
+  operate(out, BPF_ALU | BPF_RSH | BPF_K, WORD_SHIFT);
+  for (uint32_t i = 0; i < WORDS; i++) {
+    uint8_t to_end = (uint8_t)((WORDS - 1 - i) * PER_WORD);
+    jump(out, BPF_JEQ, i, 0, PER_WORD - 1);
+    operate(out, BPF_MISC | BPF_TXA, 0);
+    jump(out, BPF_JSET, words[i], to_end + 1, to_end);
+  }
+  decide(out, SECCOMP_RET_TRACE);
+  decide(out, SECCOMP_RET_ALLOW);
 }
 
 static void compose(program *out) {
   load(out, offsetof(struct seccomp_data, arch));
   jump(out, BPF_JEQ, KILN__NATIVE_ARCH, 1, 0);
   decide(out, SECCOMP_RET_TRACE);
+  put_bit_of_call(out);
   load(out, offsetof(struct seccomp_data, nr));
   /* Files opened through io_uring would go unseen. Programs fall back when it is absent. */
   jump(out, BPF_JEQ, SYS_io_uring_setup, 0, 1);
@@ -73,7 +98,6 @@ static void compose(program *out) {
   for (size_t i = 0; i < KILN__STOPPING_COUNT; i++)
     if (KILN__STOPPING_CALLS[i].bits) put_conditional(out, &KILN__STOPPING_CALLS[i]);
   put_passing(out);
-  decide(out, SECCOMP_RET_TRACE);
 }
 
 void kiln__install_filter(void) {

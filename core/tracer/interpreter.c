@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 enum { SHEBANG_MAX = 256 };
+enum { SEGMENTS_MAX = 65536 / sizeof(Elf64_Phdr) }; /* The kernel runs no program with more. */
 
 static void read_shebang(const char *line, kiln__path interpreter) {
   const char *name = line + strspn(line, " \t");
@@ -13,10 +14,12 @@ static void read_shebang(const char *line, kiln__path interpreter) {
 }
 
 static void read_elf_interpreter(int fd, const Elf64_Ehdr *header, kiln__path interpreter) {
-  Elf64_Phdr segment;
-  for (size_t i = 0; i < header->e_phnum; i++) {
-    off_t place = (off_t)(header->e_phoff + i * sizeof segment);
-    if (pread(fd, &segment, sizeof segment, place) != sizeof segment) return;
+  Elf64_Phdr segments[SEGMENTS_MAX];
+  size_t count = header->e_phnum < SEGMENTS_MAX ? header->e_phnum : SEGMENTS_MAX;
+  ssize_t total = (ssize_t)(count * sizeof *segments);
+  if (pread(fd, segments, (size_t)total, (off_t)header->e_phoff) != total) return;
+  for (size_t i = 0; i < count; i++) {
+    Elf64_Phdr segment = segments[i];
     if (segment.p_type != PT_INTERP || segment.p_filesz >= PATH_MAX) continue;
     ssize_t size = pread(fd, interpreter, segment.p_filesz, (off_t)segment.p_offset);
     interpreter[size < 0 ? 0 : size] = '\0';

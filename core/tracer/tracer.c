@@ -1,16 +1,14 @@
-/* The ptrace event loop: it forks the command, attaches to it, and dispatches each stop. */
+/* The ptrace event loop: it starts the command, attaches to it, and dispatches each stop. */
 #include "tracer/tracer.h"
 
 #include "base/procfs.h"
 #include "deps/programs.h"
 #include "tracer/descendants.h"
 #include "tracer/faults.h"
-#include "tracer/filter.h"
 #include "tracer/paths.h"
 #include "tracer/stops.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -27,41 +25,6 @@ static const long OPTIONS = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_
 /* PTRACE_O_TRACESYSGOOD marks a system call stop with this signal number. */
 enum { CALL_STOP = SIGTRAP | 0x80 };
 
-/* Gives the streams the numbers 0, 1, 2 and so on. Every descriptor is first moved above those
- * numbers, so that placing one stream cannot overwrite another. */
-static bool place_streams(const kiln__command *command, int *channel) {
-  int lifted[KILN__COUNT(command->streams)];
-  int count = command->stream_count;
-  *channel = fcntl(*channel, F_DUPFD_CLOEXEC, count);
-  for (int i = 0; i < count; i++) lifted[i] = fcntl(command->streams[i], F_DUPFD_CLOEXEC, count);
-  for (int i = 0; i < count; i++)
-    if (dup2(lifted[i], i) < 0) return false;
-  return true;
-}
-
-/* Runs in the child. It waits on `channel` until the tracer has attached, and sends errno back
- * there if the command cannot be started. */
-static void exec_command(const kiln__command *command, int channel) {
-  sigset_t none;
-  char go;
-  sigemptyset(&none);
-  pthread_sigmask(SIG_SETMASK, &none, NULL);
-  signal(SIGPIPE, SIG_DFL);
-  signal(SIGXFSZ, SIG_DFL);
-  bool is_ready = read(channel, &go, 1) == 1;
-  if (is_ready) is_ready = chdir(command->folder) == 0;
-  if (is_ready) is_ready = place_streams(command, &channel);
-  if (is_ready) {
-    if (command->traced) kiln__install_filter();
-    environ = command->env;
-    if (command->program) execvp(command->program, command->argv);
-    execvp(command->argv[0], command->argv);
-  }
-  int error = errno;
-  (void)!write(channel, &error, sizeof error);
-  _exit(127);
-}
-
 static void give_up_tracing(kiln__process *process) {
   process->outcome.untraceable = true;
   kill(process->pid, SIGKILL);
@@ -73,21 +36,15 @@ static bool attach(pid_t pid) {
 }
 
 void kiln__start(kiln__process *process, const kiln__command *command) {
-  int ends[2] = {-1, -1};
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  pid_t pid = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
-  if (pid == 0) {
-    close(ends[0]);
-    exec_command(command, ends[1]);
-  }
-  *process = (kiln__process){.pid = pid, .channel = ends[0], .traced = command->traced};
-  if (pid < 0) process->outcome.error = errno;
-  close(ends[1]);
-  if (pid < 0) return;
-  if (command->traced && !attach(pid))
+  *process = (kiln__process){.traced = command->traced};
+  process->pid = kiln__make_child(command, &process->channel, &process->stack);
+  if (process->pid < 0)
+    process->outcome.error = errno;
+  else if (command->traced && !attach(process->pid))
     give_up_tracing(process);
   else
-    send(ends[0], "", 1, MSG_NOSIGNAL);
+    send(process->channel, "", 1, MSG_NOSIGNAL);
 }
 
 /* Returns the PTRACE_EVENT_ code in a wait status, or 0. */
@@ -212,16 +169,12 @@ static void kill_remaining(void) {
 kiln__outcome kiln__finish(kiln__process *process) {
   kill_remaining();
   kiln__buffer_free(&process->threads);
+  free(process->stack);
+  process->stack = NULL;
   if (process->pid == 0) return process->outcome;
   recv(process->channel, &process->outcome.error, sizeof process->outcome.error, MSG_DONTWAIT);
   close(process->channel);
   return process->outcome;
-}
-
-static const char *search_path_of(const kiln__command *command) {
-  for (char **variable = command->env; *variable; variable++)
-    if (kiln__starts(*variable, "PATH=")) return *variable + strlen("PATH=");
-  return "";
 }
 
 /* Searches PATH as execvp would, and records the misses. The child would have to stop for the
@@ -230,7 +183,7 @@ static const char *find_program(const kiln__command *command, kiln__recorder *re
                                 kiln__path path) {
   kiln__path folder;
   const char *name = command->argv[0];
-  const char *search_path = search_path_of(command);
+  const char *search_path = kiln__search_path_of(command);
   if (!name || !name[0] || strchr(name, '/')) return NULL;
   while (kiln__next_folder(&search_path, folder) && folder[0] == '/') {
     kiln__join(path, folder, name);
@@ -247,6 +200,7 @@ kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
   kiln__path program;
   kiln__command located = *command;
   if (command->traced) located.program = find_program(command, recorder, program);
+  located.shares_memory = true;
   kiln__start(&process, &located);
   if (process.pid > 0) progress->pid = process.pid;
   if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);

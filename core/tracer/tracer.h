@@ -7,22 +7,16 @@
 #pragma once
 
 #include "deps/recorder.h"
+#include "tracer/command.h"
 #include "tracer/outcome.h"
 
 #include <stdatomic.h>
-
-typedef struct {
-  char **argv, **env;
-  const char *program; /* the first file that a search of PATH would try to run, if it is known */
-  const char *folder;  /* the working folder */
-  int streams[4], stream_count; /* the descriptors that become 0, 1, 2 and so on */
-  bool traced;
-} kiln__command;
 
 /* A command that has been started, with all its descendants. The structure starts as {0}. */
 typedef struct {
   pid_t pid;
   int channel; /* a socket that releases the child, and brings back the errno of a failed exec */
+  void *stack; /* the child's, until it calls exec */
   bool traced, saw_call, has_ended;
   pid_t stopped;        /* a process that a signal has stopped, or 0 */
   pid_t born;           /* the process or thread that the last event created, or 0 */

@@ -190,6 +190,21 @@ function M.has_same_fields(a, b)
   return true
 end
 
+--- Whether two values are equal. Plain tables are compared by their contents, at every depth.
+---@param a any with no cycle
+---@param b any
+---@return boolean
+function M.is_equal(a, b)
+  if type(a) ~= "table" or type(b) ~= "table" or M.is_object(a) then return M.is_same(a, b) end
+  for key, value in next, a do
+    if not M.is_equal(value, b[key]) then return false end
+  end
+  for key in next, b do
+    if a[key] == nil then return false end
+  end
+  return true
+end
+
 --- Returns a shallow copy of a table, with the same metatable.
 ---@generic T: table
 ---@param original T

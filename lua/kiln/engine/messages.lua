@@ -163,6 +163,32 @@ local function encode_unit(job, plan)
   return encode_job(unit, shortcut_of(unit))
 end
 
+--- The unit that was last encoded, with all that its message came from.
+---@type { backend: kiln.Backend?, context: kiln.Context?, inputs: table?, message: string? }
+local last_unit = {}
+
+--- Gives a unit's message. The requests of a batch have equal units, so the last message is reused.
+---@param job kiln.Job
+---@param plan kiln.Plan
+---@return string
+local function unit_message(job, plan)
+  local backend, request = job.backend, job.request
+  -- A plan's functions could answer differently each time.
+  if type(plan) ~= "table" or plan.shortcut or plan.search then return encode_unit(job, plan) end
+  local key = backend.key and backend.key(request)
+  local inputs = { plan, key = key, env = request.env, cwd = request.cwd, timeout = request.timeout }
+  local is_like_last = backend == last_unit.backend and job.context == last_unit.context
+  if not (is_like_last and plain.is_equal(last_unit.inputs, inputs)) then
+    last_unit = {
+      message = encode_unit(job, plan),
+      backend = backend,
+      context = job.context,
+      inputs = plain.deep_copy(inputs),
+    }
+  end
+  return last_unit.message
+end
+
 --- Asks a job's plan how it may be built in a group.
 ---@param job kiln.Job
 ---@return string?
@@ -176,7 +202,7 @@ local function encode_group(job)
   if origins[1] then errors.raise("plugin", "a group's files must be strings") end
   if not group.unit then errors.raise("plugin", "a group needs a unit") end
   return named_fields.encode {
-    unit = encode_unit(job, group.unit),
+    unit = unit_message(job, group.unit),
     name = name,
     files = files,
     text = group.text or "",
