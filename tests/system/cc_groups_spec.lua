@@ -230,6 +230,50 @@ for _, family in ipairs { "gcc", "clang" } do
       assert.equal("8/1 16/1 24/1", values("c", requests "WIDE", { include_dirs = "include" }))
     end)
 
+    it("code that a known conditional leaves out keeps no source from a group", function()
+      local SOURCE = [[
+        #include <stddef.h>
+        #ifndef N
+        enum { N = 4 };
+        #endif
+        #if 0
+        #pragma pack(1)
+        #if UNKNOWN
+        {
+        #else
+        #endif
+        #elif defined UNKNOWN
+        enum { BASE = 0 };
+        #else
+        enum { BASE = 100 };
+        #endif
+        #if defined(__cplusplus)
+        extern "C" {
+        #endif
+        int g(void) { return N; }
+        #if !defined __cplusplus
+        #else
+        }
+        #endif
+        #ifdef __cplusplus
+        extern "C"
+        #endif
+        int f(void) { return BASE * g() + __LINE__; }]]
+      for _, backend in ipairs { "c", "cpp" } do
+        local requests = {}
+        for i = 1, 2 do
+          requests[i] = { source = SOURCE, defines = { N = i } }
+        end
+        assert.equal("127/2 227/2", values(backend, requests))
+      end
+    end)
+
+    it("a C++ compiler builds a request for C alone", function()
+      local SOURCE = '#ifdef __cplusplus\nextern "C"\n#endif\nint f(void) { return %d; }'
+      local common = { compiler = CXX[family], flags = { "-w" } }
+      assert.equal("1/1 2/1", values("c", { SOURCE:format(1), SOURCE:format(2) }, common))
+    end)
+
     it("a C source that its headers could tell from one alone is compiled alone", function()
       header [[
         #define TEXT_OF(x) #x
@@ -350,6 +394,12 @@ describe("a request has no group", function()
       "#ifdef A\nint f(void) {\n#else\nint g(void) {\n#endif\n}}",
       "static\n#if A\nint x;\n#else\nlong y;\n#endif",
       "int x;\n#if A\n#include <stdio.h>\n#endif",
+      "int x;\n#ifndef __cplusplus\n#pragma pack(1)\n#endif",
+      "#define __cplusplus\nint x;\n#ifdef __cplusplus\n#pragma pack(1)\n#endif",
+      "int x;\n#if 0\n#elifndef A\n#pragma pack(1)\n#endif",
+      "int x;\n#if 0\n#elif A\n#pragma pack(1)\n#endif",
+      "int x;\n#if 0",
+      "int x;\n#endif",
       "int lo\\\nng_name;",
       "int x; // joined \\\nint y;",
       "int x<:2:>;",

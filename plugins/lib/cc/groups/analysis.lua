@@ -1,6 +1,7 @@
 -- Decides whether a source can share a translation unit, and what must be done to keep it apart
 -- from its neighbours there. Only what is known to be safe is allowed. What depends on the headers
 -- cannot be decided here, so it is listed for the compiler to check.
+local conditionals = require "kiln.plugins.lib.cc.groups.conditionals"
 local declarations = require "kiln.plugins.lib.cc.groups.declarations"
 local set_of = require("kiln.plugins.lib.flags").set_of
 local tokenizer = require "kiln.plugins.lib.cc.groups.tokens"
@@ -15,7 +16,7 @@ local M = {}
 ---@class kiln.Analysis
 ---@field text string the source
 ---@field is_cpp boolean
----@field tokens kiln.Tokens
+---@field tokens kiln.Tokens from which `finish` removes the code that is known to be dead
 ---@field prefix_count integer how many directives the prefix has, up to its last #include
 ---@field mentions table<string, true> every token after the prefix
 ---@field definitions table<string, string[][]> the tokens of each definition of each macro
@@ -408,9 +409,23 @@ local function check_renaming(self, tested)
   end
 end
 
+--- Leaves out the code that is known to be dead. A probe checks that the language is as assumed.
+---@param self kiln.Analysis
+---@param defines kiln.MovedDefine[]
+local function remove_dead_code(self, defines)
+  local is_defined = { __cplusplus = self.is_cpp }
+  for _, define in ipairs(defines) do
+    is_defined[define.name] = true
+  end
+  local live = conditionals.resolve(self.tokens, self.prefix_count, is_defined)
+  expect(live) ---@cast live -nil
+  self.tokens = live
+end
+
 ---@param self kiln.Analysis
 ---@param defines kiln.MovedDefine[]
 local function analyse(self, defines)
+  remove_dead_code(self, defines)
   local words = self.tokens.words
   local found = declarations.read(words, self.is_cpp)
   expect(found and found[1]) ---@cast found -nil

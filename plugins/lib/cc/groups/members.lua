@@ -39,6 +39,8 @@ kiln-section probes $name
 $probes
 ]]
 
+local IS_CPP = "#ifndef __cplusplus\n#error\n#endif"
+local IS_C = "#ifdef __cplusplus\n#error\n#endif"
 local NOT_A_MACRO = "#if defined $1 || __has_builtin($1)\n#error\n#endif"
 local ONLY_A_TYPE = "#ifdef $1\nenum { $name_type_$1 = 1 / KILN_DECLARES_NOTHING($1) };\n#endif"
 local UNDECLARED_IN_C = "extern struct kiln_probe $1;"
@@ -81,6 +83,15 @@ local function blank(source, from, to)
   return { from = from, to = to, text = source:sub(from, to):gsub("[^\n]", " ") }
 end
 
+--- Gives the edit that blanks one token of code, and none of the directives that may follow it.
+---@param analysis kiln.Analysis
+---@param position integer
+---@return kiln.SourceEdit
+local function blank_token(analysis, position)
+  local from = analysis.tokens.starts[position]
+  return blank(analysis.text, from, from + #analysis.tokens.words[position] - 1)
+end
+
 ---@param at integer
 ---@param text string
 ---@return kiln.SourceEdit
@@ -116,9 +127,10 @@ local function add_declaration_edits(analysis, name, edits)
   for _, declaration in ipairs(analysis.unlinked) do
     local first = declaration.first
     local head = table.concat(words, " ", first + 2, declaration.body - 1)
-    local edit = blank(analysis.text, starts[first], starts[first + 2] - 1)
+    local edit = blank_token(analysis, first)
     edit.text = ('%s KILN_SYMBOL("%s_%s");%s'):format(head, name, declaration.name, edit.text)
     table.insert(edits, edit)
+    table.insert(edits, blank_token(analysis, first + 1))
   end
   local is_marked = {}
   for _, variable in ipairs(analysis.variables) do
@@ -152,14 +164,18 @@ local function code_of(analysis, name)
   return table.concat(pieces) .. analysis.text:sub(at)
 end
 
---- Gives the code that fails to compile if the headers know any of a member's top-level names, or
---- if one of their macros hides a declaration among the member's.
+--- Gives the code that fails to compile if the headers know any of a member's top-level names, if
+--- one of their macros hides a declaration among the member's, or if the language is another.
 ---@param analysis kiln.Analysis
 ---@param name string
 ---@return string
 local function probes_of(analysis, name)
   local names = analysis.names
-  local probes = { each(names, NOT_A_MACRO), each(analysis.types, ONLY_A_TYPE, name) }
+  local probes = {
+    analysis.is_cpp and IS_CPP or IS_C,
+    each(names, NOT_A_MACRO),
+    each(analysis.types, ONLY_A_TYPE, name),
+  }
   if analysis.is_cpp then
     probes[#probes + 1] = fill(UNDECLARED_IN_CPP:gsub("%$name_", name .. "_"), {
       declarations = each(names, "typedef kiln_probe $1;"),
