@@ -339,6 +339,17 @@ for _, family in ipairs { "gcc", "clang" } do
       assert.equal("9/1 0/1", values("cpp", sources, common))
     end)
 
+    it("a kernel that redefines a header's macro is warned", function()
+      header "#define SIZE 1"
+      local built = build("c", {
+        "#include <lib.h>\n#define SIZE 2\nint f(void) { return SIZE; }",
+        "#include <lib.h>\n#ifndef SIZE\n#define SIZE 3\n#endif\nint f(void) { return SIZE; }",
+        "#include <lib.h>\n#undef SIZE\n#define SIZE 4\nint f(void) { return SIZE; }",
+      }, { include_dirs = "include" })
+      assert.matches("redefined", built[1].log)
+      assert.same({ 2, 2 }, { built[2].group_size, built[3].group_size })
+    end)
+
     it("a group uses a precompiled header that is in the cache", function()
       header "enum { BASE = 10 };"
       -- The launcher defines a macro where a group's command has the header's flags.
@@ -428,6 +439,12 @@ describe("a request has no group", function()
       end
     end)
   end
+
+  it("if a group would hide one of its warnings", function()
+    assert.is_true(has_group("c", { source = "int x;\n", flags = { "-Wshadow", "-pedantic" } }))
+    assert.is_false(has_group("cpp", { source = "int x;\n", flags = { "-Wshadow" } }))
+    assert.is_false(has_group("c", { source = "int x;", flags = { "-pedantic" } }))
+  end)
 
   it("if its flags or its output do not suit one", function()
     for _, request in ipairs {

@@ -21,6 +21,7 @@ local M = {}
 ---@field mentions table<string, true> every token after the prefix
 ---@field definitions table<string, string[][]> the tokens of each definition of each macro
 ---@field macros kiln.Names the macros that are defined or undefined after the prefix
+---@field fresh kiln.Names those that are defined with no test or #undef first, and so must be new
 ---@field late kiln.Names the headers that are included after code, and must add nothing
 ---@field early kiln.Names those that can be included before the code instead
 ---@field live kiln.Names the source's macros that may be defined at either kind of #include
@@ -235,6 +236,8 @@ local function check_directives(self, found)
     check_words(self, words)
     if name == "define" or name == "undef" then
       expect(is_name(words[1]))
+      local is_first_mention = not (self.macros[words[1]] or tested[words[1]])
+      if name == "define" and is_first_mention then add(self.fresh, words[1]) end
       add(self.macros, words[1])
       defined[words[1]] = (name == "define" or open[1]) and true or nil
     elseif name == "include" then
@@ -434,6 +437,7 @@ local function analyse(self, defines)
   for _, define in ipairs(defines) do
     check_words(self, define.words)
     add_definition(self, define.words)
+    add(self.fresh, define.name)
   end
   for _, directive in ipairs(self.tokens.directives) do
     if directive.name == "define" then add_definition(self, directive.words) end
@@ -461,8 +465,8 @@ function M.begin(text, is_cpp)
   local self = { text = text, is_cpp = is_cpp, tokens = tokens }
   self.prefix_count = count_prefix(tokens.directives)
   for field in
-    ([[mentions definitions macros late early live names tags renamed unlinked variables
-    types hooks]]):gmatch "%S+"
+    ([[mentions definitions macros fresh late early live names tags renamed unlinked
+    variables types hooks]]):gmatch "%S+"
   do
     self[field] = {}
   end

@@ -22,7 +22,7 @@ local FOR_LINKER = set_of [[
 ]]
 -- A member gets each of these warnings in a group if it would get it alone.
 local WARNINGS = set_of [[
-  all extra pedantic shadow conversion sign-conversion float-conversion double-promotion
+  all extra pedantic conversion sign-conversion float-conversion double-promotion
   sign-compare return-type uninitialized format format-security vla undef cast-align cast-qual
   unused unused-variable unused-parameter unused-function implicit-function-declaration
 ]]
@@ -33,6 +33,7 @@ local NONE = {}
 ---@field own string[] the words of the compiler's own flags, without those for linking
 ---@field given string[] likewise for the request's `flags`
 ---@field warns boolean whether more than the default warnings are on
+---@field is_pedantic boolean
 ---@field has_debug_info boolean
 ---@field has_headers boolean whether it names a folder of headers that are not the system's
 
@@ -44,6 +45,16 @@ local function warning_of(flag)
   if flag.name:find "^%-pedantic" then return "pedantic" end
   if flag.kind or flag.name == "-Werror" or flag.name == "-Wfatal-errors" then return nil end
   return not flag.name:find "^%-Wno%-" and flag.name:match "^%-W(.*)" or nil
+end
+
+--- Tells whether a member would get a warning as it does alone. Within a namespace, compilers do not
+--- see that a name shadows a global one.
+---@param warning string
+---@param unit kiln.Unit
+---@return boolean
+local function is_kept(warning, unit)
+  if warning == "shadow" then return unit.language.x_name ~= "c++" end
+  return WARNINGS[warning] ~= nil
 end
 
 --- Gives the words of the flags that are for compiling, or nil unless every flag suits a group.
@@ -75,14 +86,16 @@ function M.read(unit)
   if not (own and given) then return nil end
   local request = unit.request
   local search_path = (request.env or NONE).CPATH or os.getenv "CPATH"
-  local found = { own = own, given = given, warns = false, has_debug_info = false }
+  local found =
+    { own = own, given = given, warns = false, is_pedantic = false, has_debug_info = false }
   found.has_headers = (request.include_dirs or search_path) ~= nil
   local is_silent, has_odd_warning
   for _, flags in ipairs { unit.own_flags, unit.flags } do
     for _, flag in ipairs(flags.driver) do
       local warning = warning_of(flag)
       if warning then found.warns = true end
-      if warning and not WARNINGS[warning] then has_odd_warning = true end
+      if warning and not is_kept(warning, unit) then has_odd_warning = true end
+      if warning == "pedantic" then found.is_pedantic = true end
       if flag.name == "-w" then is_silent = true end
       if flag.name:find "^%-g" then found.has_debug_info = true end
       if flag.name == "-I" then found.has_headers = true end

@@ -120,10 +120,13 @@ local function first_line_directive(analysis)
 end
 
 --- Tells whether a member would get all of its warnings. gcc checks no indentation after a #line,
---- even a neighbour's, and KILN_TRIVIAL counts as a use of a variable.
+--- even a neighbour's, KILN_TRIVIAL counts as a use of a variable, and a member's last line always
+--- gets a newline.
 ---@param analysis kiln.Analysis
+---@param flags kiln.GroupFlags
 ---@return boolean
-local function keeps_warnings(analysis)
+local function keeps_warnings(analysis, flags)
+  if flags.is_pedantic and analysis.text:sub(-1) ~= "\n" then return false end
   for _, variable in ipairs(analysis.variables) do
     if variable.may_be_object then return false end
   end
@@ -271,7 +274,7 @@ function M.of(unit, text, name)
   if not (flags and analysis) then return nil end
   local defines, define_flags = group_flags.divide_defines(request, analysis, flags)
   if not analyses.finish(analysis, defines) then return nil end
-  if flags.warns and not keeps_warnings(analysis) then return nil end
+  if flags.warns and not keeps_warnings(analysis, flags) then return nil end
   local member = {
     name = name,
     unit = with_defines(unit, define_flags),

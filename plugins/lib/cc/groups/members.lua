@@ -41,6 +41,8 @@ $probes
 
 local IS_CPP = "#ifndef __cplusplus\n#error\n#endif"
 local IS_C = "#ifdef __cplusplus\n#error\n#endif"
+-- Once a macro has been pushed, clang does not warn that it is redefined.
+local NEW_MACRO = "#ifdef $1\n#error\n#endif"
 local NOT_A_MACRO = "#if defined $1 || __has_builtin($1)\n#error\n#endif"
 local ONLY_A_TYPE = "#ifdef $1\nenum { $name_type_$1 = 1 / KILN_DECLARES_NOTHING($1) };\n#endif"
 local UNDECLARED_IN_C = "extern struct kiln_probe $1;"
@@ -173,6 +175,7 @@ local function probes_of(analysis, name)
   local names = analysis.names
   local probes = {
     analysis.is_cpp and IS_CPP or IS_C,
+    each(analysis.fresh, NEW_MACRO),
     each(names, NOT_A_MACRO),
     each(analysis.types, ONLY_A_TYPE, name),
   }
