@@ -350,6 +350,34 @@ for _, family in ipairs { "gcc", "clang" } do
       assert.same({ 2, 2 }, { built[2].group_size, built[3].group_size })
     end)
 
+    it("a using-directive in a function finds what it finds alone", function()
+      header "inline int pick(int) { return 4; }\nnamespace lib { inline int best(int) { return 5; } }"
+      for helper, body in pairs {
+        ["namespace own { inline int pick(char) { return 0; } }"] = "using namespace own; return pick(1);",
+        ["inline int best(char) { return 0; }"] = "using namespace lib; return best(1) - 1;",
+      } do
+        local source = ('%s extern "C" int f() { %s }'):format(helper, body)
+        local found =
+          among_others("cpp", "#include <lib.h>\n", source, { include_dirs = "include" })
+        assert.equal("1/2 4/1 2/2", found, source)
+      end
+    end)
+
+    it("a C++ function that is renamed keeps its name for the headers", function()
+      header [[
+        #define WHERE __func__
+        struct Base { int step() { return 7; } };
+        template <class T> int call(T t) { return t(Base()); }]]
+      for body, expected in pairs {
+        ["return sizeof WHERE;"] = " 2/1 ",
+        ["return call([](auto x) { if constexpr (requires { x.step(); }) return 7; return 0; });"] = " 7/1 ",
+      } do
+        local source = ('extern "C" { int step() { return 0; } int f() { %s } }'):format(body)
+        local common = { include_dirs = "include", flags = { "-std=c++20" } }
+        assert.matches(expected, among_others("cpp", "#include <lib.h>\n", source, common))
+      end
+    end)
+
     it("a group uses a precompiled header that is in the cache", function()
       header "enum { BASE = 10 };"
       -- The launcher defines a macro where a group's command has the header's flags.
@@ -429,6 +457,7 @@ describe("a request has no group", function()
       "static int f() { extern int x; return x; }",
       'static const char *s = R"(text)";',
       "static const char *f() { return __PRETTY_FUNCTION__; }",
+      "static int f() { return std::source_location::current().column(); }",
     },
   }
   for backend, sources in pairs(SOURCES) do

@@ -18,7 +18,7 @@ local M = {}
 ---@field is_cpp boolean
 ---@field tokens kiln.Tokens from which `finish` removes the code that is known to be dead
 ---@field prefix_count integer how many directives the prefix has, up to its last #include
----@field mentions table<string, true> every token after the prefix
+---@field mentions table<string, integer> how often each token occurs after the prefix
 ---@field definitions table<string, string[][]> the tokens of each definition of each macro
 ---@field macros kiln.Names the macros that are defined or undefined after the prefix
 ---@field fresh kiln.Names those that are defined with no test or #undef first, and so must be new
@@ -31,14 +31,14 @@ local M = {}
 ---@field unlinked kiln.Declaration[] the functions that must lose their `extern "C"`
 ---@field variables kiln.Declaration[] the variables of C++, which must need no code to set them up
 ---@field types kiln.Names identifiers that were taken for types, and may be the headers' macros
----@field hooks kiln.Names functions that a header's template could find by their arguments' types
----@field usings string[] the using-directives
+---@field hooks kiln.Names names that the headers must not mention, as a template could look for them
+---@field usings kiln.Names the using-directives, wherever they are
 
 --- These would act beyond their source, or would show that it has company.
 M.FORBIDDEN = set_of [[
   _Pragma asm __asm __asm__ __COUNTER__ __INCLUDE_LEVEL__ __BASE_FILE__ __PRETTY_FUNCTION__ typeid
   constructor destructor __constructor__ __destructor__ __builtin_COLUMN __builtin_dump_struct
-  __FILE_NAME__
+  __FILE_NAME__ source_location __builtin_source_location
 ]]
 --- These would show that a function has been renamed.
 M.FUNCTION_NAMES = set_of "__func__ __FUNCTION__ __builtin_FUNCTION"
@@ -143,12 +143,25 @@ local function check_inline(words, at)
   end
 end
 
+--- Notes a using-directive. Even within a function it puts names beside the global ones, where the
+--- member's own would hide them. The probe for that fails if the namespace is the source's own.
+---@param self kiln.Analysis
+---@param words string[]
+---@param at integer the position of `using`
+local function add_using(self, words, at)
+  local last = at + 1
+  while is_name(words[last + 1]) or words[last + 1] == "::" do
+    last = last + 1
+  end
+  add(self.usings, table.concat(words, " ", at, last) .. ";")
+end
+
 --- Checks the tokens of the code or of a directive, and notes that they are mentioned.
 ---@param self kiln.Analysis
 ---@param words string[]
 local function check_words(self, words)
   for i, word in ipairs(words) do
-    self.mentions[word] = true
+    self.mentions[word] = (self.mentions[word] or 0) + 1
     expect(not (M.FORBIDDEN[word] or NOT_SHARED[word]))
     if word == "__attribute__" or word == "__attribute" then
       check_attributes(words, i + 2)
@@ -156,6 +169,8 @@ local function check_words(self, words)
       check_attributes(words, i + 1)
     elseif word == "inline" and self.is_cpp then
       check_inline(words, i)
+    elseif word == "using" and words[i + 1] == "namespace" then
+      add_using(self, words, i)
     end
   end
 end
@@ -361,6 +376,8 @@ local function place_in_namespace(self, declaration, counts)
     -- A macro among the specifiers may give the function C linkage. Its symbol will show that.
     expect(not scope.is_nested and (has.C or declaration.types[1]))
     add(self.renamed, declaration.name)
+    -- The macro would also replace the name of a method, which a header's template may call.
+    if self.mentions[declaration.name] > 1 then add(self.hooks, declaration.name) end
   end
 end
 
@@ -432,7 +449,6 @@ local function analyse(self, defines)
   local words = self.tokens.words
   local found = declarations.read(words, self.is_cpp)
   expect(found and found[1]) ---@cast found -nil
-  self.usings = found.usings
   check_words(self, words)
   for _, define in ipairs(defines) do
     check_words(self, define.words)
@@ -466,7 +482,7 @@ function M.begin(text, is_cpp)
   self.prefix_count = count_prefix(tokens.directives)
   for field in
     ([[mentions definitions macros fresh late early live names tags renamed unlinked
-    variables types hooks]]):gmatch "%S+"
+    variables types hooks usings]]):gmatch "%S+"
   do
     self[field] = {}
   end

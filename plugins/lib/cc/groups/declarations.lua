@@ -33,7 +33,6 @@ local M = {}
 ---@field words string[] the tokens
 ---@field closers table<integer, integer> where each bracket closes
 ---@field is_cpp boolean
----@field usings string[] the using-directives
 ---@field boundaries table<integer, true> the numbers of tokens after which a declaration may begin
 local Parser = {}
 Parser.__index = Parser
@@ -299,13 +298,8 @@ function Parser:using(at, head)
     self:add(words[at + 1], "type", head)
     return last + 1
   end
-  local text = table.concat(words, " ", at, last)
-  expect(not text:find "," and words[at + 1] ~= "enum")
-  if words[at + 1] == "namespace" then
-    table.insert(self.usings, text)
-  else
-    self:add(words[last - 1], "type", head)
-  end
+  expect(not table.concat(words, " ", at, last):find "," and words[at + 1] ~= "enum")
+  if words[at + 1] ~= "namespace" then self:add(words[last - 1], "type", head) end
   return last + 1
 end
 
@@ -362,7 +356,7 @@ end
 function M.read(words, is_cpp)
   local closers = M.pair_brackets(words)
   if not closers then return nil end
-  local parser = { words = words, closers = closers, is_cpp = is_cpp, usings = {}, boundaries = {} }
+  local parser = { words = words, closers = closers, is_cpp = is_cpp, boundaries = {} }
   local is_read, failure = pcall(Parser.block, setmetatable(parser, Parser), 0, {})
   if not is_read and failure ~= UNKNOWN_FORM then error(failure, 0) end
   return is_read and parser or nil

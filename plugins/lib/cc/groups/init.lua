@@ -70,7 +70,7 @@ local function traps_for(words)
 end
 
 local TRAPS = traps_for(analyses.FORBIDDEN)
-local TRAPS_IN_C = TRAPS .. traps_for(analyses.FUNCTION_NAMES)
+local TRAPS_IF_RENAMED = TRAPS .. traps_for(analyses.FUNCTION_NAMES)
 
 ---@param headers string[]
 ---@return string
@@ -203,7 +203,7 @@ local function compile_plan(member, header)
     ["kiln-headers.h"] = headers_of(analysis, member.defines),
     ["kiln-support.h"] = includes_of(analysis.early) .. kiln.util.codegen.fill(SUPPORT, {
       warns = member.flags.warns and 1 or 0,
-      traps = analysis.is_cpp and TRAPS or TRAPS_IN_C,
+      traps = analysis.renamed[1] and TRAPS_IF_RENAMED or TRAPS,
     }),
   }
   -- This file only keeps the members that have a #line apart from those that have none.
