@@ -378,6 +378,18 @@ for _, family in ipairs { "gcc", "clang" } do
       end
     end)
 
+    it("a header's template sees a kernel's own type as it does alone", function()
+      header [[
+        namespace lib {
+          template <class T> int weight(const T &) { return 0; }
+          template <class T> int total(T &t) { return weight(t); }
+        }
+        template <class T> int weight(T &) { return 7; }]]
+      local source = 'extern "C" int f() { struct Item {} item; return lib::total(item); }'
+      local found = among_others("cpp", "#include <lib.h>\n", source, { include_dirs = "include" })
+      assert.equal("1/2 7/1 2/2", found)
+    end)
+
     it("a group uses a precompiled header that is in the cache", function()
       header "enum { BASE = 10 };"
       -- The launcher defines a macro where a group's command has the header's flags.

@@ -38,6 +38,7 @@ local STANDARD_HEADERS = flag_reader.set_of [[
   source_location span sstream stack stdexcept stop_token streambuf string string_view system_error
   thread tuple type_traits typeindex typeinfo unordered_map unordered_set utility valarray variant
   vector version assert.h float.h limits.h math.h stddef.h stdint.h stdio.h stdlib.h string.h time.h
+  arm_neon.h ctype.h errno.h immintrin.h inttypes.h omp.h stdbool.h unistd.h x86intrin.h
 ]]
 
 local pragma_check ---@type string? the text of pragmas.awk, once it has been read
@@ -72,10 +73,10 @@ end
 --- Says whether a header would hold only the standard library. Only then may its templates be
 --- instantiated early, since another library's could miss an overload that a source declares later.
 ---@param unit kiln.Unit
----@param includes kiln.Include[]
+---@param includes { header: string }[]
 ---@param length integer how many of the includes the header has
 ---@return boolean
-local function is_standard_library(unit, includes, length)
+function M.is_standard_library(unit, includes, length)
   local request = unit.request
   if unit.language.x_name ~= "c++" then return false end
   -- A folder of the caller's could have a file with a standard name.
@@ -181,7 +182,7 @@ local function header_of(user, length)
   local text = ('%s#line 1 "%s"\n%s'):format(ONLY_PRECOMPILED, unit.source, directives)
   local first = header_plan(unit, user.command, text, user.staged_name)
   driver.add_probe(first, user.plain_unit)
-  if is_standard_library(unit, user.includes, length) then
+  if M.is_standard_library(unit, user.includes, length) then
     first.env.CCC_OVERRIDE_OPTIONS = first.env.CCC_OVERRIDE_OPTIONS .. INSTANTIATES_TEMPLATES
   end
   return {

@@ -32,6 +32,7 @@ local M = {}
 ---@field variables kiln.Declaration[] the variables of C++, which must need no code to set them up
 ---@field types kiln.Names identifiers that were taken for types, and may be the headers' macros
 ---@field hooks kiln.Names names that the headers must not mention, as a template could look for them
+---@field defines_type? boolean whether it defines a class or a named enumeration, in any scope
 ---@field usings kiln.Names the using-directives, wherever they are
 
 --- These would act beyond their source, or would show that it has company.
@@ -70,6 +71,7 @@ local NUMBER_TYPES = set_of [[
   uint32_t uint64_t
 ]]
 local ENDS_PARAMETER = set_of ", ) [ ="
+local FOLLOWS_DEFINED_TAG = set_of "{ : ( <"
 local SEPARATORS = set_of "; { } ="
 -- kiln.jit includes this header after a kernel's body. Code can use it only through these words.
 local EXCEPTION = "<exception>"
@@ -143,6 +145,20 @@ local function check_inline(words, at)
   end
 end
 
+--- Tells whether a keyword such as `struct` may begin a type's definition. A plain list of constants
+--- does not count, and nor do the structures that kiln.jit writes for its own use.
+---@param words string[]
+---@param at integer the position of the keyword
+---@return boolean
+local function may_define_type(words, at)
+  local name = words[at + 1]
+  if words[at] == "enum" and name == "{" then return words[at - 1] == "typedef" end
+  if name == "{" or name == "[" or name == ":" then return true end
+  if not is_name(name) or name:find "^kiln_" then return false end
+  local after = is_name(words[at + 2]) and words[at + 3] or words[at + 2]
+  return FOLLOWS_DEFINED_TAG[after] ~= nil
+end
+
 --- Notes a using-directive. Even within a function it puts names beside the global ones, where the
 --- member's own would hide them. The probe for that fails if the namespace is the source's own.
 ---@param self kiln.Analysis
@@ -171,6 +187,8 @@ local function check_words(self, words)
       check_inline(words, i)
     elseif word == "using" and words[i + 1] == "namespace" then
       add_using(self, words, i)
+    elseif declarations.TAGS[word] and may_define_type(words, i) then
+      self.defines_type = true
     end
   end
 end

@@ -134,6 +134,24 @@ local function keeps_warnings(analysis, flags)
   return not directive or directive.position == 0
 end
 
+--- Tells whether a header's template could tell that a member's type is in a namespace. It would miss
+--- the global functions that it finds through that type alone, and would spell the type otherwise.
+--- The standard library does neither.
+---@param unit kiln.Unit
+---@param analysis kiln.Analysis
+---@return boolean
+local function may_show_namespace(unit, analysis)
+  if not (analysis.is_cpp and analysis.defines_type) then return false end
+  local includes = {}
+  for i = 1, analysis.prefix_count do
+    local directive = analysis.tokens.directives[i]
+    if directive.name == "include" then
+      table.insert(includes, { header = (directive.words[1] or ""):match "^<(.*)>$" or "" })
+    end
+  end
+  return includes[1] ~= nil and not shortcuts.is_standard_library(unit, includes, #includes)
+end
+
 --- All that is known of one request that can be in a group.
 ---@class kiln.GroupMember
 ---@field name string
@@ -275,6 +293,7 @@ function M.of(unit, text, name)
   local defines, define_flags = group_flags.divide_defines(request, analysis, flags)
   if not analyses.finish(analysis, defines) then return nil end
   if flags.warns and not keeps_warnings(analysis, flags) then return nil end
+  if may_show_namespace(unit, analysis) then return nil end
   local member = {
     name = name,
     unit = with_defines(unit, define_flags),
