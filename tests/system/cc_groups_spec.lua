@@ -390,6 +390,19 @@ for _, family in ipairs { "gcc", "clang" } do
       assert.equal("1/2 7/1 2/2", found)
     end)
 
+    it("a call to a missing function is an error, even from one that nothing calls", function()
+      header "int missing(void);"
+      local common = { include_dirs = "include", flags = { "-O0" } }
+      local SOURCE = "%s int spare(void) { return missing(); } int f(void) { return 3; }"
+      local hidden = SOURCE:format '__attribute__((visibility("hidden")))'
+      assert.equal("1/2 compile 2/2", among_others("c", "#include <lib.h>\n", hidden, common))
+      local expected = family == "gcc" and "1/2 compile 2/2" or "1/2 3/1 2/2"
+      assert.equal(
+        expected,
+        among_others("c", "#include <lib.h>\n", SOURCE:format "static", common)
+      )
+    end)
+
     it("a group uses a precompiled header that is in the cache", function()
       header "enum { BASE = 10 };"
       -- The launcher defines a macro where a group's command has the header's flags.

@@ -33,6 +33,7 @@ local M = {}
 ---@field types kiln.Names identifiers that were taken for types, and may be the headers' macros
 ---@field hooks kiln.Names names that the headers must not mention, as a template could look for them
 ---@field defines_type? boolean whether it defines a class or a named enumeration, in any scope
+---@field has_unused_static? boolean whether nothing mentions one of its static functions
 ---@field usings kiln.Names the using-directives, wherever they are
 
 --- These would act beyond their source, or would show that it has company.
@@ -418,6 +419,10 @@ local function check_declarations(self, found)
     expect(kind ~= "function" or has_body[name])
     for _, type_name in ipairs(declaration.types) do
       add_type(self, type_name, declaration.has, {})
+    end
+    local is_static = declaration.has.static or declaration.scope.is_internal
+    if kind == "function" and is_static and not declaration.has.inline then
+      self.has_unused_static = self.has_unused_static or self.mentions[name] == counts[name]
     end
     if not self.is_cpp then
       expect(kind ~= "variable" or not declaration.has.extern)

@@ -294,6 +294,8 @@ function M.of(unit, text, name)
   if not analyses.finish(analysis, defines) then return nil end
   if flags.warns and not keeps_warnings(analysis, flags) then return nil end
   if may_show_namespace(unit, analysis) then return nil end
+  -- gcc would compile that function, and only a group's link would drop it and its errors.
+  if flags.is_unoptimised and analysis.has_unused_static then return nil end
   local member = {
     name = name,
     unit = with_defines(unit, define_flags),
