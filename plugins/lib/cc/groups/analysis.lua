@@ -31,7 +31,7 @@ local M = {}
 ---@field unlinked kiln.Declaration[] the functions that must lose their `extern "C"`
 ---@field variables kiln.Declaration[] the variables of C++, which must need no code to set them up
 ---@field types kiln.Names identifiers that were taken for types, and may be the headers' macros
----@field hooks kiln.Names names that the headers must not mention, as a template could look for them
+---@field hooks kiln.Names names that the headers must not mention, as a template may seek them
 ---@field defines_type? boolean whether it defines a class or a named enumeration, in any scope
 ---@field has_unused_static? boolean whether nothing mentions one of its static functions
 ---@field usings kiln.Names the using-directives, wherever they are
@@ -146,8 +146,8 @@ local function check_inline(words, at)
   end
 end
 
---- Tells whether a keyword such as `struct` may begin a type's definition. A plain list of constants
---- does not count, and nor do the structures that kiln.jit writes for its own use.
+--- Tells whether a keyword such as `struct` may begin a type's definition. A plain list of
+--- constants does not count, and nor do the structures that kiln.jit writes for its own use.
 ---@param words string[]
 ---@param at integer the position of the keyword
 ---@return boolean

@@ -48,8 +48,8 @@ local function warning_of(flag)
   return not flag.name:find "^%-Wno%-" and flag.name:match "^%-W(.*)" or nil
 end
 
---- Tells whether a member would get a warning as it does alone. Within a namespace, compilers do not
---- see that a name shadows a global one.
+--- Tells whether a member would get a warning as it does alone. Within a namespace, compilers do
+--- not see that a name shadows a global one.
 ---@param warning string
 ---@param unit kiln.Unit
 ---@return boolean

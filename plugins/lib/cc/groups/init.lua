@@ -134,9 +134,9 @@ local function keeps_warnings(analysis, flags)
   return not directive or directive.position == 0
 end
 
---- Tells whether a header's template could tell that a member's type is in a namespace. It would miss
---- the global functions that it finds through that type alone, and would spell the type otherwise.
---- The standard library does neither.
+--- Tells whether a header's template could tell that a member's type is in a namespace. It would
+--- miss the global functions that argument-dependent lookup finds through that type, and would
+--- spell the type otherwise. The standard library does neither.
 ---@param unit kiln.Unit
 ---@param analysis kiln.Analysis
 ---@return boolean
