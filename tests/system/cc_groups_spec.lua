@@ -232,7 +232,7 @@ for _, family in ipairs { "gcc", "clang" } do
 
     it("code that a known conditional leaves out keeps no source from a group", function()
       local SOURCE = [[
-        #include <stddef.h>
+        /* A tuner defines N. */ #include <stddef.h>
         #ifndef N
         enum { N = 4 };
         #endif

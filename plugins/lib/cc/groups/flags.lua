@@ -155,7 +155,10 @@ function M.divide_defines(request, analysis, flags)
     end
   end
   -- A header could reach a macro through another, which the proof would not notice.
-  local others = { analysis.text:sub(1, last_of_prefix and last_of_prefix.to or 0) }
+  local others = {}
+  for i = 1, analysis.prefix_count do
+    others[i] = table.concat(analysis.tokens.directives[i].words, " ")
+  end
   for _, words in ipairs { kept, flags.own, flags.given } do
     for _, word in ipairs(words) do
       others[#others + 1] = word:gsub("^%-[DU]", "")
