@@ -41,6 +41,12 @@ describe("variants that are warmed together", function()
     end)
   end
 
+  it("are a group in C++ with a header of the user's", function()
+    local include = ('#include "%s"'):format(box:write("h.h", "#define V 10\n"))
+    probe.age()
+    assert.equal(3, warm(define { backend = "cpp", header = include }))
+  end)
+
   it("are built alone under group = false", function()
     assert.is_nil(warm(define { backend = "c", group = false }))
   end)
