@@ -232,7 +232,8 @@ static bool remove_or_stop(void *context, const char *path, const char *name) {
 
 bool kiln__empty_folder(const char *path) {
   struct stat info;
-  return lstat(path, &info) == 0 && S_ISDIR(info.st_mode) && kiln__each_in(path, remove_or_stop, NULL);
+  return lstat(path, &info) == 0 && S_ISDIR(info.st_mode) &&
+         kiln__each_in(path, remove_or_stop, NULL);
 }
 
 bool kiln__remove_tree(const char *path) {

@@ -26,8 +26,9 @@ static const double QUIET_SECONDS = 0.005;
 static const double BATCH_QUIET_SECONDS = 0.02;
 static const double GATHER_SECONDS = 0.15;
 
-/* A cancelled member may be the one that keeps its unit from ending. So the unit goes on only for as
- * long again as it has run, or for this long if that is more. Its other members then start anew. */
+/* A cancelled member may be the one that keeps its unit from ending. So the unit goes on only for
+ * as long again as it has run, or for this long if that is more. Its other members then start anew.
+ */
 static const double CANCEL_GRACE_SECONDS = 1;
 
 /* Each member's steps read the whole unit's outputs, and a unit's memory grows with its files. */
@@ -150,7 +151,8 @@ static bool is_unwanted(const build_request *request) {
   return request->cancelled && !has_key(&request->queue->waiting.order, next_key(request));
 }
 
-/* Stops a group that has unwanted members, if it is time to. Returns true if that is yet to come. */
+/* Stops a group that has unwanted members, if it is time to. Returns true if that is yet to come.
+ */
 static bool stop_group_if_due(request_group *group) {
   const build_request *leader = group->members[0];
   double now = kiln__now();
@@ -169,7 +171,8 @@ static bool stop_cancelled_jobs(kiln__queue *queue) {
   bool is_any_due = false;
   for (build_request *each = head_of(&queue->running); each; each = after(each)) {
     if (!each->group && is_unwanted(each)) kiln__child_cancel(each->child);
-    if (each->group && each == each->group->members[0]) is_any_due |= stop_group_if_due(each->group);
+    if (each->group && each == each->group->members[0])
+      is_any_due |= stop_group_if_due(each->group);
   }
   return is_any_due;
 }

@@ -24,7 +24,9 @@ local MEMBER = [[
   case $(cat $1) in
     noisy) echo "a warning";;
     unlinkable) exit 1;;
+    untidy) touch left "$HOME/left";;
   esac
+  [ "$(cat $1)" = untidy ] || [ ! -e left -a ! -e "$HOME/left" ] || exit
   cat header parts/$1 > out]]
 local ALONE = 'cat "$1" > out; tr a-z A-Z < text >> out; [ -z "$2" ] || echo "$2"'
 
@@ -122,6 +124,10 @@ describe("requests that wait together", function()
     assert.same(expected, results { "a", "b", "c", "d", "e", "f" })
   end)
 
+  it("do not see each other's scratch files", function()
+    assert.same({ "1 UNTIDY/2", "1 B/2" }, results { "untidy", "b" })
+  end)
+
   it("build a repeated key once", function()
     local before = kiln.stats().compiles
     assert.same({ "1 A/2", "1 A/1", "1 B/2", "1 B/1" }, results { "a", "a", "b", "b" })
@@ -168,6 +174,14 @@ describe("cancelling", function()
     futures[2]:cancel()
     assert.equal("1 A", futures[1]:wait():read())
     assert.equal("1 C", futures[3]:wait():read())
+  end)
+
+  it("a member that never ends lets the others share a new unit", function()
+    local futures = submit_together { "a", "stuck", "c" }
+    assert.equal("timeout", select(2, futures[1]:try(0.5)).kind)
+    futures[2]:cancel()
+    local artifact = futures[1]:wait(60)
+    assert.same({ "1 A", 2 }, { artifact:read(), artifact.group_size })
   end)
 
   it("every member frees the slot", function()

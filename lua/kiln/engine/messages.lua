@@ -176,7 +176,8 @@ local function unit_message(job, plan)
   -- A plan's functions could answer differently each time.
   if type(plan) ~= "table" or plan.shortcut or plan.search then return encode_unit(job, plan) end
   local key = backend.key and backend.key(request)
-  local inputs = { plan, key = key, env = request.env, cwd = request.cwd, timeout = request.timeout }
+  local inputs =
+    { plan, key = key, env = request.env, cwd = request.cwd, timeout = request.timeout }
   local is_like_last = backend == last_unit.backend and job.context == last_unit.context
   if not (is_like_last and plain.is_equal(last_unit.inputs, inputs)) then
     last_unit = {
