@@ -396,11 +396,55 @@ for _, family in ipairs { "gcc", "clang" } do
       local SOURCE = "%s int spare(void) { return missing(); } int f(void) { return 3; }"
       local hidden = SOURCE:format '__attribute__((visibility("hidden")))'
       assert.equal("1/2 compile 2/2", among_others("c", "#include <lib.h>\n", hidden, common))
-      local expected = family == "gcc" and "1/2 compile 2/2" or "1/2 3/1 2/2"
+      local expected = family == "gcc" and "1/2 compile 2/2" or "1/3 3/3 2/3"
       assert.equal(
         expected,
         among_others("c", "#include <lib.h>\n", SOURCE:format "static", common)
       )
+    end)
+
+    it("a header's template still finds a function that takes a converted argument", function()
+      header [[
+        enum Mode { FAST = 3 };
+        template <class T> int describe(T mode) {
+          if constexpr (requires { score(mode); }) return score(mode);
+          return -1;
+        }]]
+      local source = [[
+        static int score(int mode) { return mode * 2; }
+        extern "C" int f() { return describe(FAST); }]]
+      local found = among_others("cpp", "#include <lib.h>\n", source, { include_dirs = "include" })
+      assert.equal("1/2 6/1 2/2", found)
+    end)
+
+    it("a member takes the versions of libraries' symbols that it takes alone", function()
+      local SOURCE = [[
+        #include <cmath>
+        #include <cstring>
+        #include <mutex>
+        #include <stdexcept>
+        static std::once_flag *flag() { static std::once_flag once; return &once; }
+        extern "C" int f() {
+          volatile double x = 0;
+          char text[64];
+          volatile int size = 3;
+          std::memcpy(text, "no", size);
+          std::call_once(*flag(), [&] { x = std::exp(x) + %d; });
+          try { throw std::runtime_error(text); } catch (std::exception &) { return x; }
+        }]]
+      local function imports(artifact)
+        return run("nm", "-D", "--undefined-only", artifact:path())
+      end
+      local grouped = build("cpp", { SOURCE:format(1), SOURCE:format(2) })
+      local alone = build("cpp", { SOURCE:format(3) })[1]
+      assert.same({ 2, 3 }, { grouped[2].group_size, grouped[2]:load().f() })
+      assert.matches("exp@GLIBC", imports(alone))
+      assert.equal(imports(alone), imports(grouped[2]))
+    end)
+
+    it("a member links what only a static library has", function()
+      local source = "static void leave(void) {} int f(void) { return atexit(leave) + 5; }"
+      assert.equal("1/3 5/3 2/3", among_others("c", "#include <stdlib.h>\n", source))
     end)
 
     it("a group uses a precompiled header that is in the cache", function()

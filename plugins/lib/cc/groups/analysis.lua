@@ -32,8 +32,8 @@ local M = {}
 ---@field variables kiln.Declaration[] the variables of C++, which must need no code to set them up
 ---@field types kiln.Names identifiers that were taken for types, and may be the headers' macros
 ---@field hooks kiln.Names names that the headers must not mention, as a template may seek them
+---@field helpers kiln.Names the other functions of C++, which only a conversion could lead it to
 ---@field defines_type? boolean whether it defines a class or a named enumeration, in any scope
----@field has_unused_static? boolean whether nothing mentions one of its static functions
 ---@field usings kiln.Names the using-directives, wherever they are
 
 --- These would act beyond their source, or would show that it has company.
@@ -420,10 +420,6 @@ local function check_declarations(self, found)
     for _, type_name in ipairs(declaration.types) do
       add_type(self, type_name, declaration.has, {})
     end
-    local is_static = declaration.has.static or declaration.scope.is_internal
-    if kind == "function" and is_static and not declaration.has.inline then
-      self.has_unused_static = self.has_unused_static or self.mentions[name] == counts[name]
-    end
     if not self.is_cpp then
       expect(kind ~= "variable" or not declaration.has.extern)
       add(kind == "tag" and self.tags or self.names, name)
@@ -433,8 +429,9 @@ local function check_declarations(self, found)
     end
     if self.is_cpp and not declaration.scope.is_nested then
       add(self.names, name)
-      local is_hook = kind == "function" and may_be_hook(self, found, declaration, own_tags)
-      if is_hook then add(self.hooks, name) end
+      if kind == "function" then
+        add(may_be_hook(self, found, declaration, own_tags) and self.hooks or self.helpers, name)
+      end
     end
   end
 end
@@ -505,7 +502,7 @@ function M.begin(text, is_cpp)
   self.prefix_count = count_prefix(tokens.directives)
   for field in
     ([[mentions definitions macros fresh late early live names tags renamed unlinked
-    variables types hooks usings]]):gmatch "%S+"
+    variables types hooks helpers usings]]):gmatch "%S+"
   do
     self[field] = {}
   end

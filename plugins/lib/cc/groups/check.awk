@@ -73,7 +73,7 @@ function plain_name(symbol, owner,    rest, size) {
   return substr(rest, RLENGTH + size + 1) == "E" ? substr(rest, RLENGTH + 1, size) : ""
 }
 
-function check_symbol(symbol, type, binding, visibility, section,    owner, plain, is_own) {
+function check_symbol(symbol, type, binding, section,    owner, plain, is_own) {
   owner = owner_of(symbol)
   if (binding != "LOCAL") is_global[symbol] = 1
   # Such a variable guards an initialiser that every member's library would run.
@@ -88,8 +88,6 @@ function check_symbol(symbol, type, binding, visibility, section,    owner, plai
   # So may a static that a header's template has for one of the member's types.
   is_own = symbol !~ /^_Z/ || symbol ~ ("^_Z(GV)?Z*N[KL]?" NAME_LENGTH owner)
   if ((type == "OBJECT" || type == "TLS") && !is_own) blame(owner)
-  # The linker may discard a hidden definition, and with it an error that it gives alone.
-  if (binding == "GLOBAL" && visibility == "HIDDEN") blame(owner)
 }
 
 function check_object(    command, key, parts) {
@@ -98,7 +96,7 @@ function check_object(    command, key, parts) {
     if (sub(/^ *\[ *[1-9][0-9]*\] /, "")) {
       if ($1 !~ SECTIONS) fail("the section " $1 " cannot be divided")
     } else if ($1 ~ /^[0-9]+:$/ && NF >= 8 && $4 != "SECTION" && $4 != "FILE") {
-      check_symbol($NF, $4, $5, $6, $(NF - 1))
+      check_symbol($NF, $4, $5, $(NF - 1))
     }
   }
   if (close(command) != 0) fail("readelf failed")

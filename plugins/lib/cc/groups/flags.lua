@@ -34,7 +34,6 @@ local NONE = {}
 ---@field given string[] likewise for the request's `flags`
 ---@field warns boolean whether more than the default warnings are on
 ---@field is_pedantic boolean
----@field is_unoptimised? boolean
 ---@field has_debug_info boolean
 ---@field has_headers boolean whether it names a folder of headers that are not the system's
 
@@ -98,7 +97,6 @@ function M.read(unit)
       if warning and not is_kept(warning, unit) then has_odd_warning = true end
       if warning == "pedantic" then found.is_pedantic = true end
       if flag.name == "-w" then is_silent = true end
-      if flag.name:find "^%-O" then found.is_unoptimised = flag.name == "-O0" end
       if flag.name:find "^%-g" then found.has_debug_info = true end
       if flag.name == "-I" then found.has_headers = true end
     end

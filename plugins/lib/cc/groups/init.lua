@@ -40,6 +40,12 @@ local SUPPORT = [[
 #define KILN_HAS(c, ...) __builtin_strchr(KILN_QUOTE(__VA_ARGS__), c)
 #define KILN_DECLARES_NOTHING(name) !(KILN_HAS(';', name) || KILN_HAS('{', name))
 #define KILN_TRIVIAL(name) static_assert(__has_trivial_destructor(decltype(name)), "")
+#ifdef __cplusplus
+template <class... T> struct kiln_sought {
+  static_assert(sizeof(kiln_sought<T...> *) == 0, "");
+  typedef void type;
+};
+#endif
 #ifdef __clang__
 #define KILN_CONSTANT __attribute__((__require_constant_initialization__))
 #else
@@ -294,8 +300,6 @@ function M.of(unit, text, name)
   if not analyses.finish(analysis, defines) then return nil end
   if flags.warns and not keeps_warnings(analysis, flags) then return nil end
   if may_show_namespace(unit, analysis) then return nil end
-  -- gcc would compile that function, and only a group's link would drop it and its errors.
-  if flags.is_unoptimised and analysis.has_unused_static then return nil end
   local member = {
     name = name,
     unit = with_defines(unit, define_flags),

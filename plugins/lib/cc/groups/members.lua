@@ -22,6 +22,8 @@ kiln-section rest $name
 $rest
 kiln-section poison $name
 $poison
+kiln-section traps $name
+$traps
 kiln-section code $name $file
 $code
 kiln-section body $name
@@ -58,6 +60,9 @@ struct $1 { int kiln_field; };
 local UNDECLARED_IN_CPP = [[
 namespace $name_names { struct kiln_probe; $declarations }
 namespace $name_uses { using namespace $name_names; $usings $uses }]]
+-- A header's template could find a global function by its arguments' types, and convert those. In a
+-- group it finds this declaration instead, which is an error to consider.
+local NOT_SOUGHT = "template <class... T> typename kiln_sought<T...>::type $1(T &&...);"
 
 --- Writes a line for each of some names.
 ---@param names string[]
@@ -238,6 +243,7 @@ function M.text(member)
     prefix = prefix,
     rest = member.header and member.header.rest:sub(1, #prefix) or "",
     poison = each(unseen, "#pragma GCC poison $1"),
+    traps = each(analysis.prefix_count > 0 and analysis.helpers or {}, NOT_SOUGHT),
     code = code_of(analysis, name),
     before = before,
     after = after,
