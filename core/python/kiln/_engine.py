@@ -8,7 +8,8 @@ from . import _c, _libraries  # noqa: F401 (importing it registers the proxy Lib
 from ._bridge import Bridge
 from ._futures import Completer, Future, artifact_of
 from ._jobs import Job
-from ._kernels import JitKernel, is_float
+from ._kernels import JitKernel
+from ._launches import is_float
 from ._objects import Artifact, Object
 from ._values import Float, Message
 

@@ -156,6 +156,7 @@ local function classify(object)
   local state = library.behind(object)
   if state then return "library", describe_library(object, state) end
   if class.state then return "jit", describe_jit(class.state.definition) end
+  if class.tuned then return "jit", describe_jit(class.tuned.state.definition) end
   if class.what == "buffer" then return "buffer" end
   if is_kernel(object) and type(object.launch) == "function" then return "kernel" end
   local module = describe_module(object)

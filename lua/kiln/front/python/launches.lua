@@ -99,14 +99,16 @@ function M.launch(kernel, arguments, count, options, place)
   kernel:launch(options, unpack(arguments, 1, count))
 end
 
---- Launches a kiln.jit kernel.
+--- Launches a kiln.jit kernel, tuned or not.
 ---@param kernel kiln.JitKernel
 ---@param grid any a list of extents, or a single extent
 ---@param values table<string, any> the arguments, by name
 ---@param place kiln.PythonPlace
 function M.run_jit(kernel, grid, values, place)
   local options = type(grid) == "table" and grid or { grid }
-  add_place(options, getmetatable(kernel).state.definition.target.device, place)
+  local class = getmetatable(kernel)
+  local state = class.state or class.tuned.state
+  add_place(options, state.definition.target.device, place)
   local launch = kernel[options]
   check_strides(values)
   launch(values)
