@@ -5,12 +5,14 @@ lua/kiln/front/python/descriptors.lua describes it.
 """
 
 import ctypes
+import functools
 import logging
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from . import _c
+from ._callables import Callables
 from ._jobs import Handle, Job
 from ._values import Message, Packed
 
@@ -45,6 +47,7 @@ class Bridge:
         self._module.wait()
         exports: Any = self._module.result()
         self._has_warnings = ctypes.c_bool.from_address(exports["has_warnings"])
+        self.callables = Callables(self, exports["has_dropped"])
 
     def call(self, verb: str, *arguments: object) -> Any:
         """Calls a verb, waits for it, and returns its result."""
@@ -52,11 +55,27 @@ class Bridge:
 
     def send(self, verb: str, message: Message) -> Any:
         """Like `call`, for arguments that are already packed."""
+        self.callables.adopt(self, message)
         try:
-            job = self._finish(verb, message)
-            reply = job.result()
+            return self.reply_of(self.finish(verb, message))
         finally:
             self.report_warnings()
+
+    def start(self, verb: str, message: Message) -> Job:
+        """Calls a verb, and returns its job as soon as it waits. Any Python function that it calls
+        must be served with `callables.serve`."""
+        job = Job(self.engine, message.views)
+        return job.start(_c.call, *self._call_of(verb, message))
+
+    def finish(self, verb: str, message: Message, views: object = None, serves: bool = True) -> Job:
+        """Calls a verb, and returns its job once it has ended."""
+        job = Job(self.engine, views or message.views)
+        serve = functools.partial(self.callables.serve, self) if serves else None
+        return job.finish(_c.call, *self._call_of(verb, message), serve=serve)
+
+    def reply_of(self, job: Job) -> Any:
+        """Returns the result of a verb whose job has ended, or raises its error."""
+        reply = self.callables.result_of(job)
         if isinstance(reply, dict):
             return self._revive(reply["value"], job)
         self._release_later(job)
@@ -69,14 +88,13 @@ class Bridge:
         fork holds the GIL while it waits for that lock.
         """
         if self._has_warnings:
-            messages: Any = self._finish("take_warnings", Message()).result()
+            messages: Any = self.finish("take_warnings", Message()).result()
             for message in messages:
                 _log.warning("%s", message)
 
-    def _finish(self, verb: str, message: Message, views: object = None) -> Job:
-        job = Job(self.engine, views or message.views)
-        module = self._module.address
-        return job.finish(_c.call, module, verb.encode(), message.values, message.count)
+    def _call_of(self, verb: str, message: Message) -> tuple[object, ...]:
+        """Returns the arguments of kiln_call."""
+        return self._module.address, verb.encode(), message.values, message.count
 
     def _release_later(self, job: Job) -> None:
         """A release wakes the engine's thread, so jobs with no object are released in batches."""
@@ -96,5 +114,7 @@ class Bridge:
             return value
         if _KIND not in value:
             return {key: self._revive(item, call) for key, item in value.items()}
-        job = self._finish("take", Message(call, value["index"]), call.kept)
+        if value[_KIND] == "callable":
+            return self.callables[value["descriptor"]]
+        job = self.finish("take", Message(call, value["index"]), call.kept)
         return Proxy._classes[value[_KIND]](self, job, value.get("descriptor"))

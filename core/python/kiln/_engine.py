@@ -81,6 +81,9 @@ class Engine:
     def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
         """Makes a kiln_request, and submits it with `begin`, which is Job.start or Job.finish."""
         messages = {name: Message(value) for name, value in _keeping_floats(options).items()}
+        for name, message in messages.items():
+            if message.callables:
+                raise TypeError(f"the option '{name}' of a request cannot hold a function")
         request = _c.request_new(backend.encode())
         for name, message in messages.items():
             _c.request_put(request, name.encode(), message.values)

@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 from . import _c, _calls, _errors, _values
 
@@ -50,9 +50,10 @@ class Handle:
 class Job(_values.Packed):
     """A kiln_job. When it is passed to Lua, it arrives as the job's future."""
 
-    def __init__(self, engine: Handle, kept: object = None) -> None:
+    def __init__(self, engine: Handle, kept: Any = None) -> None:
         self.engine = engine
         self.kept = kept  # This is the memory that the job may still use.
+        self.raised: list[Exception] = []  # These came from Python functions that it called.
         self._started: list[int] = []  # This holds the job's address once there is one.
         # Unlike __del__, this keeps the engine open even if it and the job are in one cycle.
         _when_collected(self, _release, engine, self._started)
@@ -94,12 +95,18 @@ class Job(_values.Packed):
         self.engine.run("(...):cancel()", self)
         return True
 
-    def finish(self, function: Callable[..., int], *arguments: object) -> Self:
-        """Starts the job and waits for it. If the wait is interrupted, the job is cancelled, and it
-        has stopped using its arguments before this method raises."""
+    def finish(
+        self,
+        function: Callable[..., int],
+        *arguments: object,
+        serve: Callable[["Job"], None] | None = None,
+    ) -> Self:
+        """Starts the job and waits for it, with `serve` if that is given. If the wait is
+        interrupted, the job is cancelled, and it has stopped using its arguments before this method
+        raises."""
         try:
             _awaited[self] = threading.get_ident()
-            self.start(function, *arguments).wait()
+            (serve or Job.wait)(self.start(function, *arguments))
         except BaseException:
             if self.cancel():
                 _c.wait(self.address, _c.FOREVER, None)

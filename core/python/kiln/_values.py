@@ -1,11 +1,11 @@
 """Packs Python's values into the kiln_value structures of kiln.h, and reads them back."""
 
 import ctypes
+import itertools
 import os
 import struct
 import sys
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Callable, Iterable, Mapping
 from typing import NoReturn
 
 from ._calls import (
@@ -26,6 +26,8 @@ from ._calls import (
 # The fields of a kiln_value are its type, size, integer, number and pointer.
 _LAYOUT = struct.Struct("iNqdP")
 _DEPTH_MAX = 30
+
+_callable_numbers = itertools.count(1)
 
 pack = _LAYOUT.pack
 
@@ -52,6 +54,7 @@ class Message:
     def __init__(self, *values: object) -> None:
         self.gpu: int | None = None  # This is the device of the first tensor that is on a GPU.
         self.views: list[object] = []  # These must outlive the job, because tensors are not copied.
+        self.callables: dict[int, Callable[..., object]] = {}  # Lua knows these by number.
         self._blocks: list[object] = []  # These must last until libkiln has copied the values.
         self.values = b""
         self.count = 0
@@ -81,7 +84,8 @@ class Message:
         if isinstance(value, (list, tuple)):
             return self._point(LIST, len(value), self._pack_all(value, depth))
         if isinstance(value, dict):
-            return self._point(TABLE, len(value), self._pack_all(chain(*value.items()), depth))
+            items = itertools.chain(*value.items())
+            return self._point(TABLE, len(value), self._pack_all(items, depth))
         return pack(NIL, 0, 0, 0, 0) if value is None else self._pack_other(value, depth)
 
     def _pack_other(self, value: object, depth: int) -> bytes:
@@ -98,6 +102,10 @@ class Message:
             return self._pack(os.fspath(value), depth)
         if isinstance(value, Mapping):
             return self._pack(dict(value), depth)
+        if callable(value) and not isinstance(value, type):
+            number = next(_callable_numbers)
+            self.callables[number] = value
+            return self._pack({"\0callable": number}, depth)
         raise TypeError(f"kiln cannot pass a value of type {type(value).__name__} to Lua")
 
     def _pack_tensor(self, holder: object, address: int, read_only: int, gpu: int | None) -> bytes:

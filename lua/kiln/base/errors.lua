@@ -20,6 +20,7 @@ local M = {}
 ---| "system" # the operating system reported an error
 ---| "tune" # no autotuning candidate ran correctly
 ---| "script" # to a host: a script raised an error of its own
+---| "python" # a Python function that Lua called raised an exception
 ---| "task" # from `kiln.wait`: a task raised an error of its own
 
 ---@class kiln.Error

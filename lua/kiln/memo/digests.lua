@@ -122,7 +122,7 @@ local function digest_now(compute)
   local is_lua = debug.getinfo(compute, "S").what ~= "C"
   local named -- This is fetched late, because most functions capture nothing that needs it.
   local function reduce_or_name(value)
-    if is_lua and rawequal(value, compute) then return nil end
+    if is_lua and rawequal(value, compute) then return reducers.reduce_foreign(value) end
     named = named or names()
     return named[value] or reduce(value)
   end

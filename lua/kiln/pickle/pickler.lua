@@ -193,6 +193,9 @@ end
 ---@return table
 local function describe(pickler, value, path)
   local reduction = pickler.reduce(value)
+  if reduction and reduction[1] == "foreign" and not pickler.for_digest then
+    errors.raise("usage", "'%s' is the host's function, and cannot go to another process", path)
+  end
   if reduction then
     local node = { "made" }
     for i, item in ipairs(reduction) do

@@ -56,6 +56,23 @@ local function reduce_object(value)
   return nil
 end
 
+---@type table<function, fun(wrapper: function): string>
+local foreign = setmetatable({}, { __mode = "k" })
+
+--- Registers a function that only calls one of the host's. It has a digest, but no pickle.
+---@param wrapper function
+---@param digest_of fun(wrapper: function): string returns the digest of the host's function
+function M.add_foreign(wrapper, digest_of)
+  foreign[wrapper] = digest_of
+end
+
+--- Returns the reduction of a function that `add_foreign` has registered, and nil for any other.
+---@param value any
+---@return kiln.Reduction?
+function M.reduce_foreign(value)
+  return foreign[value] and { "foreign", foreign[value](value) }
+end
+
 --- Returns the reduction of a value other than a module or its members, or nil if it has none.
 ---@param value any
 ---@return kiln.Reduction?
@@ -64,7 +81,7 @@ function M.reduce(value)
   local state, name = library.behind(value)
   if state then return { "library", state.path, state.functions, name } end
   if type(value) == "table" then return reduce_object(value) end
-  return nil
+  return M.reduce_foreign(value)
 end
 
 ---@param a string

@@ -7,6 +7,7 @@
 local kiln = require "kiln"
 
 local artifacts = require "kiln.engine.artifacts"
+local callables = require "kiln.front.python.callables"
 local config = require "kiln.base.config"
 local descriptors = require "kiln.front.python.descriptors"
 local ffi = require "ffi"
@@ -20,6 +21,7 @@ local VERBS = {
   explain = kiln.explain,
   jit = kiln.jit,
   load_verified = artifacts.load_verified,
+  reply = callables.reply,
   stats = kiln.stats,
   launch = launches.launch,
   run_jit = launches.run_jit,
@@ -65,41 +67,57 @@ function VERBS.configure(settings)
   config.assign_all(settings, "the engine's settings")
 end
 
+--- Returns a digest of a Lua object, for the digest of a Python function that uses the object.
+function VERBS.digest(value)
+  return require("kiln.memo.digests").digest(function()
+    return value
+  end)
+end
+
 --- Returns the text for an object's `repr`.
 function VERBS.show(value)
   local what = type(value) == "table" and rawget(getmetatable(value) or {}, "what")
   return what and "kiln " .. what or tostring(value)
 end
 
---- Replaces each future in a value by its result, in place.
+--- Replaces each future in a value by its result, and each mark of a Python function by a Lua
+--- function, in place.
 ---@param value any
 ---@return any
 local function resolve(value)
   if type(value) ~= "table" then return value end
   if futures.is_future(value) then return (value:wait()) end
   if plain.is_object(value) then return value end
+  if value["\0callable"] then return callables.wrap(value["\0callable"]) end
   for key, item in pairs(value) do
     value[key] = resolve(item)
   end
   return value
 end
 
---- Wraps a verb for Python. A result that is a table is returned with the objects behind its
---- handles. They are held by a function, which reaches the host as nil.
+--- Prepares a result for Python. A table is returned with the objects behind its handles. They are
+--- held by a function, which reaches the host as nil.
+---@param result any
+---@return any
+local function reply_with(result)
+  local value, objects = descriptors.with_handles(result)
+  if type(value) ~= "table" then return value end
+  return {
+    value = value,
+    objects = function()
+      return objects
+    end,
+  }
+end
+
+--- Wraps a verb for Python.
 ---@param verb function
 ---@return function
 local function export(verb)
   return function(...)
+    callables.begin_call()
     local arguments = resolve { ... }
-    local result = verb(unpack(arguments, 1, select("#", ...)))
-    local value, objects = descriptors.with_handles(result)
-    if type(value) ~= "table" then return value end
-    return {
-      value = value,
-      objects = function()
-        return objects
-      end,
-    }
+    return reply_with((verb(unpack(arguments, 1, select("#", ...)))))
   end
 end
 
@@ -115,6 +133,21 @@ end
 function exports.take(call, index)
   return call:wait().objects()[index]
 end
+
+--- Gives Lua the outcome of the last Python function that a call needed, if there was one, and
+--- returns the call's next request. Returns nil once the call has ended.
+---@param call kiln.Future? nil for the requests that belong to no call
+---@param id? integer the request that is answered; this and the rest are as for `callables.reply`
+---@param ok? boolean
+---@param value? any
+---@return table?
+function exports.exchange(call, id, ok, value)
+  if id then callables.reply(id, ok == true, resolve(value)) end
+  return reply_with(callables.next_request(call))
+end
+
+exports.has_dropped = callables.has_dropped
+exports.take_dropped = callables.take_dropped
 
 -- Warnings wait here for Python, which reads the flag through its address after every call.
 local warnings = {}

@@ -5,6 +5,7 @@
 --
 -- The kind picks a subclass of Proxy in core/python/kiln. No ordinary table has the key "\0kind".
 local artifacts = require "kiln.engine.artifacts"
+local callables = require "kiln.front.python.callables"
 local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local library = require "kiln.load.library"
@@ -150,6 +151,8 @@ end
 ---@return string kind
 ---@return any descriptor
 local function classify(object)
+  local number = callables.number_of(object)
+  if number then return "callable", number end
   local class = type(object) == "table" and getmetatable(object)
   if type(class) ~= "table" then return "object" end
   if artifacts.is_artifact(object) then return "artifact", object end

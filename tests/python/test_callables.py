@@ -1,0 +1,146 @@
+"""Python's functions, as Lua calls them and as their digests see them."""
+
+import gc
+import os
+import sys
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from shared import ADD, eventually, output
+
+import kiln
+from kiln._digests import digest
+
+DIGEST = "return require('kiln.front.python.callables').digest(...)"
+
+
+def test_a_function_runs_on_the_thread_that_waits_and_may_use_kiln() -> None:
+    def add(a: int, nothing: None, b: dict[str, int]) -> object:
+        return [kiln.load("c", **ADD).add(a, b["b"]), nothing is None, threading.get_ident()]
+
+    script = """local kiln, f = require "kiln", ...
+        return kiln.task(function() return f(1, nil, { b = 2 }) end):wait()"""
+    assert kiln.run(script, add) == [3, True, threading.get_ident()]
+    assert kiln.run("return ...", add) is add
+    assert kiln.run("return (...)(function(x) return x + 1 end)", lambda f: f(1)) == 2
+    assert kiln.run("return (...)()(5)", lambda: lambda x: 2 * x) == 10
+    assert kiln.run("return (...)().shape", lambda: np.zeros((2, 3))) == [2, 3]
+
+
+def test_threads_serve_their_own_calls() -> None:
+    script = "local f, seen = ..., {}; for i = 1, 50 do seen[f()] = true end; return seen"
+    wrong = []
+
+    def work() -> None:
+        name = threading.current_thread().name
+        if kiln.run(script, lambda: threading.current_thread().name) != {name: True}:
+            wrong.append(name)
+
+    kiln.default_engine()
+    threads = [threading.Thread(target=work) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not wrong
+
+
+@pytest.mark.parametrize("raised", [KeyError("k"), KeyboardInterrupt(), kiln.Error("limit", "m")])
+def test_an_exception_comes_out_as_itself(raised: BaseException) -> None:
+    def fail() -> None:
+        raise raised
+
+    for script in ("(...)()", "error('in a step: ' .. select(2, pcall(...)))"):
+        with pytest.raises(type(raised)) as caught:
+            kiln.run(script, fail)
+        assert caught.value is raised
+
+
+def test_lua_can_catch_an_exception() -> None:
+    script = "local _, e = pcall(...); return { e.kind, e.message }"
+    assert kiln.run(script, lambda: 1 // 0)[0] == "python"
+    assert "cannot pass" in kiln.run(script, object().__reduce__)[1]
+    with pytest.raises(kiln.UsageError, match="unable to wait"):
+        kiln.run("local f = ...; return (('a'):gsub('a', f))", str.upper)
+
+
+def test_a_task_that_outlives_its_call_is_served_even_after_a_fork() -> None:
+    seen: list[str] = []
+    start = kiln.run(
+        "local f = ...; return function(x) require('kiln').task(f, x) end", seen.append
+    )
+    start("parent")
+    assert eventually(lambda: seen == ["parent"])
+    child = os.fork()
+    if not child:
+        start("child")
+        os._exit(0 if eventually(lambda: "child" in seen) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_functions_and_engines_are_let_go() -> None:
+    before = set(threading.enumerate())
+    engine = kiln.Engine()
+
+    def function() -> None: ...
+
+    held = weakref.ref(function)
+    engine.run("(...)()", function)
+    del function
+    assert eventually(lambda: engine.run("collectgarbage()") or not held())
+    handle = weakref.ref(engine._bridge.engine)
+    engine = kiln.Engine()
+    assert eventually(lambda: gc.collect() < 0 or not handle())
+    assert eventually(lambda: set(threading.enumerate()) <= before)
+
+
+PROGRAM = """
+import functools, numpy as np, helper
+LIMIT, TABLE, UNUSED = 1, np.arange(3), 0
+class Shape:
+    def area(self): return 2
+@functools.cache
+def inner(x): return x + 3 if x in {"a", "b", "c"} else inner(x)
+def make(captured):
+    def f(x, scale=5, *, shift=6.0):
+        import late
+        return [inner(y) + LIMIT + TABLE + captured + helper.used() for y in Shape().area()]
+    return f
+f = make({"k": 7})
+"""
+EDITS = [("1,", "1.0,"), ("arange(3)", "arange(4)"), ("return 2", "return 0"), ("+ 3", "- 3"),
+         ('"c"', '"d"'), ("=5", "=0"), ("6.0", "-6.0"), (": 7", ": 8"), ("scale", "s")]  # fmt: skip
+
+
+def test_a_digest_sees_edits_and_nothing_else(monkeypatch: pytest.MonkeyPatch) -> None:
+    def digest_of(program: str, helper: str = "def used(): return 1", late: str = "") -> Any:
+        Path("helper.py").write_text(helper)
+        Path("late.py").write_text(late)
+        sys.modules.pop("helper", None)
+        scope: dict[str, Any] = {"__name__": "__main__"}
+        exec(program, scope)  # noqa: S102
+        assert kiln.run(DIGEST, scope["f"]) == digest(scope["f"])
+        return digest(scope["f"])
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    first = digest_of(PROGRAM)
+    Path("main.py").write_text(f"{PROGRAM}import kiln._digests as d; print(d.digest(f))")
+    assert output(sys.executable, "-B", "main.py").strip() == first
+    assert digest_of("\n\n" + PROGRAM.replace("3), 0", "3), 1")) == first
+    assert digest_of(PROGRAM, "def used(): return 1\ndef other(): pass") == first
+    edited = [digest_of(PROGRAM.replace(old, new)) for old, new in EDITS]
+    edited += [digest_of(PROGRAM, "def used(): return 22"), digest_of(PROGRAM, late="x = 1")]
+    assert len({first, *edited}) == len(edited) + 1
+
+
+def test_lua_digests_see_through_to_python() -> None:
+    script = "local f = ...; return require('kiln.pickle').digest { f }"
+    one, same, other = (kiln.run(script, f) for f in (lambda: 1, lambda: 1, lambda: 2))
+    assert one == same != other
+    built = [kiln.load("c", source=f"int x = {n};") for n in (1, 1, 2)]
+    one, same, other = (digest(lambda library=library: library) for library in built)
+    assert one == same != other
