@@ -11,6 +11,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from . import _c
 from ._engine import Engine
 from ._errors import CompileError, Error, UsageError
+from ._events import Listener
 from ._futures import Future
 from ._kernels import JitKernel, Kernel, strided
 from ._libraries import Library, address
@@ -18,8 +19,9 @@ from ._objects import Artifact, Buffer, Object
 
 __all__ = [
     "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "JitKernel", "Kernel",
-    "Library", "Object", "UsageError", "address", "build", "configure", "default_engine", "device",
-    "explain", "jit", "load", "run", "stats", "strided", "submit", "warm",
+    "Library", "Listener", "Object", "UsageError", "address", "build", "configure",
+    "default_engine", "device", "explain", "find", "jit", "load", "on", "run", "setting",
+    "settings", "stats", "strided", "submit", "warm",
 ]  # fmt: skip
 __version__: str = _c.version().decode()
 
@@ -48,10 +50,14 @@ def _of_default(method: Callable[Concatenate[Engine, _P], _R]) -> Callable[_P, _
 submit = _of_default(Engine.submit)
 build = _of_default(Engine.build)
 load = _of_default(Engine.load)
+find = _of_default(Engine.find)
 explain = _of_default(Engine.explain)
 warm = _of_default(Engine.warm)
 jit = _of_default(Engine.jit)
 device = _of_default(Engine.device)
 run = _of_default(Engine.run)
 configure = _of_default(Engine.configure)
+settings = _of_default(Engine.settings)
+setting = _of_default(Engine.setting)
+on = _of_default(Engine.on)
 stats = _of_default(Engine.stats)

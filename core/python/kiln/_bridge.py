@@ -4,23 +4,29 @@ Lua replies with a handle in place of each object. A handle is a dictionary with
 lua/kiln/front/python/descriptors.lua describes it.
 """
 
+import contextlib
 import ctypes
 import functools
-import logging
 import sys
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from . import _c
 from ._callables import Callables
+from ._events import Events
 from ._jobs import Handle, Job
+from ._progress import Bar
 from ._values import Message, Packed
 
 _KIND = "\0kind"
 _FINISHED_MAX = 64
 _START = "return require 'kiln.front.python.bridge'(...)"
 
-_log = logging.getLogger("kiln")
+# This has the scope of each engine that the running thread or asyncio task has given one.
+_scopes: ContextVar[Mapping["Bridge", Job]] = ContextVar("scopes", default=MappingProxyType({}))
 
 
 class Proxy(Packed):
@@ -46,8 +52,10 @@ class Bridge:
         self._module = self.engine.run(_START, sys.executable or "python3", settings)
         self._module.wait()
         exports: Any = self._module.result()
-        self._has_warnings = ctypes.c_bool.from_address(exports["has_warnings"])
         self.callables = Callables(self, exports["has_dropped"])
+        self.events = Events(exports["has_events"])
+        self._bar_address: int = exports["bar"]
+        self.engine.attendant = weakref.WeakMethod(self._attend)
 
     def call(self, verb: str, *arguments: object) -> Any:
         """Calls a verb, waits for it, and returns its result."""
@@ -59,19 +67,19 @@ class Bridge:
         try:
             return self.reply_of(self.finish(verb, message))
         finally:
-            self.report_warnings()
+            self.events.deliver(self)
 
     def start(self, verb: str, message: Message) -> Job:
         """Calls a verb, and returns its job as soon as it waits. Any Python function that it calls
         must be served with `callables.serve`."""
         job = Job(self.engine, message.views)
-        return job.start(_c.call, *self._call_of(verb, message))
+        return job.start(_c.call, *self.call_of(verb, message))
 
     def finish(self, verb: str, message: Message, views: object = None, serves: bool = True) -> Job:
         """Calls a verb, and returns its job once it has ended."""
         job = Job(self.engine, views or message.views)
         serve = functools.partial(self.callables.serve, self) if serves else None
-        return job.finish(_c.call, *self._call_of(verb, message), serve=serve)
+        return job.finish(_c.call, *self.call_of(verb, message), serve=serve)
 
     def reply_of(self, job: Job) -> Any:
         """Returns the result of a verb whose job has ended, or raises its error."""
@@ -81,20 +89,31 @@ class Bridge:
         self._release_later(job)
         return reply
 
-    def report_warnings(self) -> None:
-        """Logs the warnings that Lua has collected.
+    def is_in_scope(self) -> bool:
+        """Whether this thread or task is inside a `within`."""
+        return self in _scopes.get()
 
-        A callback could deadlock: it would need the GIL while it held the engine's lock, and a
-        fork holds the GIL while it waits for that lock.
-        """
-        if self._has_warnings:
-            messages: Any = self.finish("take_warnings", Message()).result()
-            for message in messages:
-                _log.warning("%s", message)
+    @contextlib.contextmanager
+    def within(self, scope: Job) -> Iterator[None]:
+        """Makes this thread or task call Lua through `scope`, which is the job of a table from
+        bridge.lua's `exports_in_scope`."""
+        token = _scopes.set({**_scopes.get(), self: scope})
+        try:
+            yield
+        finally:
+            _scopes.reset(token)
 
-    def _call_of(self, verb: str, message: Message) -> tuple[object, ...]:
+    def _attend(self, bar: Bar) -> None:
+        """Keeps the user informed during a wait. A listener may print, so the bar is erased."""
+        if self.events.are_queued:
+            bar.show("")
+            self.events.deliver(self)
+        bar.show(ctypes.string_at(self._bar_address).decode())
+
+    def call_of(self, verb: str, message: Message) -> tuple[object, ...]:
         """Returns the arguments of kiln_call."""
-        return self._module.address, verb.encode(), message.values, message.count
+        module = _scopes.get().get(self, self._module)
+        return module.address, verb.encode(), message.values, message.count
 
     def _release_later(self, job: Job) -> None:
         """A release wakes the engine's thread, so jobs with no object are released in batches."""

@@ -21,7 +21,6 @@ from ._values import Message
 if TYPE_CHECKING:
     from ._bridge import Bridge
 
-_RECHECK_SECONDS = 0.05
 _EXCEPTIONS_KEPT = 16
 
 
@@ -58,7 +57,7 @@ class Callables:
         reply = Message(call)
         while not call.is_done():
             if not self._functions:
-                call.wait(_RECHECK_SECONDS)
+                call.wait(unless=lambda: bool(self._functions))
                 continue
             exchange = bridge.finish("exchange", reply, call.kept, serves=False)
             reply = Message(call)

@@ -1,11 +1,14 @@
 """The Engine class, through which a program makes all its requests."""
 
+import contextlib
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from . import _c, _libraries  # noqa: F401 (importing it registers the proxy Library)
 from ._bridge import Bridge
+from ._errors import UsageError
+from ._events import Listener
 from ._futures import Completer, Future, artifact_of
 from ._jobs import Job
 from ._kernels import JitKernel
@@ -38,6 +41,11 @@ class Engine:
     def load(self, backend: str, /, **options: object) -> Any:
         """Builds a request and loads its artifact. For C and C++ the result is a Library."""
         return self._bridge.call("load_verified", self.build(backend, **options))
+
+    def find(self, key: str) -> Artifact | None:
+        """Returns the artifact with a `key`, if it is cached and still valid. It cannot be loaded."""
+        artifact: Artifact | None = self._bridge.call("find", key)
+        return artifact
 
     def explain(self, backend: str, /, **options: object) -> list[str]:
         """Returns the reasons why a request would be a cache miss, or none for a cache hit."""
@@ -74,6 +82,30 @@ class Engine:
         """Changes the settings that are given as keywords. If any is wrong, none changes."""
         self._bridge.call("configure", settings)
 
+    @contextlib.contextmanager
+    def settings(self, /, **settings: object) -> Iterator[None]:
+        """Changes the settings that are given as keywords, for the length of a `with` block.
+
+        The change applies to this thread or asyncio task, and to the requests and asyncio tasks
+        that it starts in the block, however long those take.
+        """
+        for name, value in settings.items():
+            if value is None:
+                raise UsageError("usage", f"kiln.settings needs a value for {name}, not None")
+        scope = self._bridge.finish("patch", Message(settings))
+        scope.result()
+        with self._bridge.within(scope):
+            yield
+
+    def setting(self, name: str) -> Any:
+        """Returns the value that a setting, such as "jobs" or "cpp.compiler", has here and now."""
+        return self._bridge.call("setting", name)
+
+    def on(self, event: str, function: Callable[[Any], object]) -> Listener:
+        """Calls `function` at each "hit", "miss", "compile", "failure", "load", "memo" or
+        "warning", until the listener that is returned is called, or its `with` block ends."""
+        return Listener(self._bridge, event, function)
+
     def stats(self) -> dict[str, Any]:
         """Returns the engine's counters, such as its cache hits and compiles."""
         return dict(self._bridge.call("stats"))
@@ -84,6 +116,11 @@ class Engine:
         for name, message in messages.items():
             if message.callables:
                 raise TypeError(f"the option '{name}' of a request cannot hold a function")
+        if self._bridge.is_in_scope():
+            whole = Message(backend, _keeping_floats(options))
+            return begin(
+                Job(self._bridge.engine, whole), _c.call, *self._bridge.call_of("build", whole)
+            )
         request = _c.request_new(backend.encode())
         for name, message in messages.items():
             _c.request_put(request, name.encode(), message.values)

@@ -23,7 +23,7 @@ from typing import Any
 from . import _c
 from ._bridge import Bridge
 from ._errors import Error
-from ._jobs import Job
+from ._jobs import Handle, Job
 from ._locks import Event, Lock
 from ._objects import Artifact
 from ._values import Packed
@@ -41,16 +41,19 @@ def artifact_of(bridge: Bridge, job: Job) -> Artifact:
     try:
         return Artifact(bridge, job, job.result())
     finally:
-        bridge.report_warnings()
+        bridge.events.deliver(bridge)
 
 
 class _Waiters(list[Any]):
     """The waiters of `wait` and `as_completed`. Each gets a lock and an event that survive an
     interrupt. Replacing its own is safe, because it is added while all its futures are locked."""
 
+    def __init__(self, engine: Handle) -> None:
+        self._engine = engine
+
     def append(self, waiter: Any) -> None:
         waiter.lock = Lock()
-        waiter.event = Event()
+        waiter.event = Event(self._engine.wait_in_slices)
         super().append(waiter)
 
 
@@ -69,7 +72,7 @@ class Future(concurrent.futures.Future[Artifact], Packed):
         self._job = job
         self._packed = job._packed
         self._condition = Lock()
-        self._waiters = _Waiters()
+        self._waiters = _Waiters(bridge.engine)
         # Each of these tells one waiter that the future has ended. The completer calls them.
         self._notices: list[Callable[[Future], None]] = []
         self._uncalled = iter(self._done_callbacks)

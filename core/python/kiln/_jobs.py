@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from . import _c, _calls, _errors, _values
+from ._progress import Bar
 
 # A wait returns to Python this often, so that signal handlers can run.
 _SLICE_SECONDS = 0.05
@@ -34,6 +35,8 @@ class Handle:
     """An open kiln_engine."""
 
     def __init__(self) -> None:
+        # This gives the function that a waiting thread calls between its slices, if there is one.
+        self.attendant: Callable[[], Callable[[Bar], None] | None] = lambda: None
         try:
             self.address: int = _c.checked(_c.open_engine, None)
         except _errors.Error as error:
@@ -45,6 +48,21 @@ class Handle:
         """Enqueues a Lua script, and returns its job without waiting."""
         message = _values.Message(*arguments)
         return Job(self).start(_c.run, self.address, script.encode(), message.values, message.count)
+
+    def wait_in_slices(self, wait: Callable[[float], bool], seconds: float | None) -> bool:
+        """Calls `wait` with short time limits until it returns True, or until `seconds` have
+        passed. In between, the thread shows progress and calls listeners."""
+        deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
+        bar = Bar()
+        try:
+            while (left := deadline - time.monotonic()) > 0:
+                if attend := self.attendant():
+                    attend(bar)
+                if wait(min(left, _SLICE_SECONDS)):
+                    return True
+            return False
+        finally:
+            bar.show("")
 
 
 class Job(_values.Packed):
@@ -77,15 +95,17 @@ class Job(_values.Packed):
     def is_done(self) -> bool:
         return bool(_c.status(self.address, 0, None) != _calls.PENDING)
 
-    def wait(self, seconds: float | None = None) -> bool:
-        """Waits for at most `seconds`, or without limit, and returns whether the job is done."""
-        deadline = time.monotonic() + (float("inf") if seconds is None else seconds)
-        while not self.is_done():
-            left = deadline - time.monotonic()
-            if left <= 0:
-                return False
-            _c.wait(self.address, min(left, _SLICE_SECONDS), None)
-        return True
+    def wait(self, seconds: float | None = None, unless: Callable[[], bool] = bool) -> bool:
+        """Waits for at most `seconds`, or without limit, and returns whether the job is done.
+        The wait also ends soon after `unless` starts to return True."""
+
+        def wait_briefly(limit: float) -> bool:
+            return _c.wait(self.address, limit, None) != _calls.PENDING or unless()
+
+        if self.is_done():
+            return True
+        self.engine.wait_in_slices(wait_briefly, seconds)
+        return self.is_done()
 
     def cancel(self) -> bool:
         """Enqueues the job's cancellation. Returns False if the job was never started."""

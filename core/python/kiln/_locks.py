@@ -11,6 +11,7 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
 from types import FrameType
 
 _PAUSE_SECONDS = 0.00005
@@ -58,6 +59,14 @@ class Lock:
         own = [each for each in self._acquisitions.copy() if each.thread == thread]
         self._acquisitions.remove(own[-1])
 
+    def is_wanted(self) -> bool:
+        """Whether any thread may own the lock."""
+        return bool(self._acquisitions)
+
+    def is_nested(self) -> bool:
+        """Whether the caller, which is inside a `with` of the lock, has taken it a second time."""
+        return self._acquisitions[0].frame is not sys._getframe(1)
+
     def _take(self, acquisition: _Acquisition) -> None:
         self._acquisitions.append(acquisition)
         while (first := self._acquisitions[0]) is not acquisition:
@@ -73,7 +82,8 @@ class Lock:
 class Event:
     """An event that wakes one waiting thread each time that it is set."""
 
-    def __init__(self) -> None:
+    def __init__(self, wait_in_slices: Callable[[Callable[[float], bool], float | None], bool]):
+        self._wait_in_slices = wait_in_slices
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def set(self) -> None:
@@ -83,5 +93,11 @@ class Event:
         """Does nothing, because `wait` has already consumed what `set` put."""
 
     def wait(self, seconds: float | None) -> None:
-        with contextlib.suppress(queue.Empty):
-            self._wakes.get(timeout=None if seconds is None else max(seconds, 0))
+        self._wait_in_slices(self._wait_briefly, seconds)
+
+    def _wait_briefly(self, seconds: float) -> bool:
+        try:
+            self._wakes.get(timeout=seconds)
+        except queue.Empty:
+            return False
+        return True

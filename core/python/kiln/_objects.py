@@ -78,6 +78,16 @@ class Artifact(Proxy, kind="artifact"):
         """Returns the path of the output with that name, or of the first. The file is read-only."""
         return Path(self._bridge.call("path", self, output))
 
+    def read(self, output: str | None = None) -> bytes:
+        """Returns the content of the output with that name, or of the first."""
+        content: str = self._invoke("read", output)
+        return content.encode(errors="surrogateescape")
+
+    def file(self, output: str | None = None) -> Object:
+        """Returns what stands for one output, or for the first, in another request's `files`."""
+        file: Object = self._invoke("file", output)
+        return file
+
     def save(self, folder: str | Path) -> Path:
         """Copies the outputs into `folder`, and returns the path of the first copy."""
         return Path(self._invoke("save", Path(folder).absolute()))

@@ -13,11 +13,24 @@ local CLEAR_LINE = "\r\27[K"
 
 local is_showing = false
 
+--- Where a bar is drawn. A host that has a screen of its own replaces this.
+---@class kiln.ProgressDisplay
+---@field is_watched fun(): boolean whether a person would see a bar
+---@field draw fun(text: string) replaces the bar's text; an empty text erases the bar
+M.display = {
+  is_watched = function()
+    return core.is_terminal(STDERR) and os.getenv "TERM" ~= "dumb"
+  end,
+  draw = function(text)
+    io.stderr:write(CLEAR_LINE, text)
+  end,
+}
+
 --- Starts a progress bar, unless there is no terminal, the setting is off or a bar is showing.
 ---@param count fun(): integer, integer returns how many things are done, and out of how many
 ---@return fun()? stop erases the bar
 function M.start(count)
-  if is_showing or not core.is_terminal(STDERR) or os.getenv "TERM" == "dumb" then return nil end
+  if is_showing or not M.display.is_watched() then return nil end
   if not config.values.progress then return nil end
   local cancel_timer
   local has_drawn = false
@@ -25,7 +38,7 @@ function M.start(count)
     local done, total = count()
     local filled = math.floor(WIDTH * done / total)
     local bar = ("#"):rep(filled) .. ("."):rep(WIDTH - filled)
-    io.stderr:write(CLEAR_LINE, ("kiln [%s] %d/%d"):format(bar, done, total))
+    M.display.draw(("kiln [%s] %d/%d"):format(bar, done, total))
     has_drawn = true
     cancel_timer = loop.after(REDRAW_SECONDS, draw, true)
   end
@@ -34,7 +47,7 @@ function M.start(count)
   return function()
     cancel_timer()
     is_showing = false
-    if has_drawn then io.stderr:write(CLEAR_LINE) end
+    if has_drawn then M.display.draw "" end
   end
 end
 

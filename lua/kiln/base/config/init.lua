@@ -164,6 +164,8 @@ local function resolve(name)
   return slot.fallback.value, slot.fallback.source
 end
 
+M.resolve = resolve
+
 --- Assigns a setting. If the current patch has the setting, the assignment ends with the patch.
 ---@param name string
 ---@param value any nil undoes an assignment
@@ -265,6 +267,15 @@ function M.overlay(changes, body, ...)
   return scopes.with("patch", patch, body, ...)
 end
 
+--- Checks some settings, and calls `body(...)` with them laid over the current patch.
+---@param values table as for `kiln.config.patch`
+---@param source string where they came from, for an error
+---@param body function
+---@return any ...
+function M.patch_all(values, source, body, ...)
+  return M.overlay(read_all(values, source), body, ...)
+end
+
 --- Whether `patch` is `layer`, or was laid over it.
 ---@param patch table?
 ---@param layer table
@@ -311,7 +322,7 @@ end
 ---@return any ... its results
 function functions.patch(values, body, ...)
   if type(body) ~= "function" then errors.raise("usage", "patch takes settings and a function") end
-  return M.overlay(read_all(values, "patch"), body, ...)
+  return M.patch_all(values, "patch", body, ...)
 end
 
 --- Whether a setting belongs to a backend that fails to load, which is given as a warning. Such a

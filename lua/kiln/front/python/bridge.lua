@@ -10,19 +10,24 @@ local artifacts = require "kiln.engine.artifacts"
 local callables = require "kiln.front.python.callables"
 local config = require "kiln.base.config"
 local descriptors = require "kiln.front.python.descriptors"
-local ffi = require "ffi"
+local events = require "kiln.front.python.events"
 local futures = require "kiln.async.futures"
 local launches = require "kiln.front.python.launches"
 local plain = require "kiln.base.plain"
+local scopes = require "kiln.base.scopes"
 
 local VERBS = {
   address = kiln.address,
   device = kiln.device.open,
   explain = kiln.explain,
+  find = kiln.find,
   jit = kiln.jit,
   load_verified = artifacts.load_verified,
   reply = callables.reply,
   stats = kiln.stats,
+  listen = events.listen,
+  unlisten = events.unlisten,
+  take_events = events.take,
   launch = launches.launch,
   run_jit = launches.run_jit,
   transfer = launches.transfer,
@@ -72,6 +77,10 @@ function VERBS.digest(value)
   return require("kiln.memo.digests").digest(function()
     return value
   end)
+end
+
+function VERBS.setting(name)
+  return (config.resolve(name))
 end
 
 --- Returns the text for an object's `repr`.
@@ -149,27 +158,40 @@ end
 exports.has_dropped = callables.has_dropped
 exports.take_dropped = callables.take_dropped
 
--- Warnings wait here for Python, which reads the flag through its address after every call.
-local warnings = {}
-local has_warnings = ffi.new "bool[1]"
-exports.has_warnings = has_warnings
+--- Makes a request within a scope, which kiln_submit cannot do. The artifact is not given a handle,
+--- so that Python can treat this job as it does a request's.
+exports.build = kiln.build
 
-function exports.take_warnings()
-  local taken = warnings
-  warnings = {}
-  has_warnings[0] = false
-  return taken
+--- Returns a table like `exports`, whose members run with the present settings, and give their
+--- requests to the present memo. Python calls through such a table inside a `with kiln.settings`.
+---@return table<string, function>
+local function exports_in_scope()
+  local scope = scopes.current()
+  local function index(_, name)
+    return function(...)
+      return scopes.with("used", scope.used, scopes.with, "patch", scope.patch, exports[name], ...)
+    end
+  end
+  return setmetatable({}, { __index = index })
 end
+
+---@param settings table
+---@return table<string, function>
+function exports.patch(settings)
+  return config.patch_all(settings, "kiln.settings", exports_in_scope)
+end
+
+exports.has_events = events.has_events
+exports.bar = events.bar
 
 --- Sets up an engine for Python, and returns the table whose members Python calls.
 ---@param python string the running interpreter, which becomes the default of the setting `python`
 ---@param settings table the engine's settings, by name
 ---@return table
 return function(python, settings)
-  kiln.on("warning", function(warning)
-    table.insert(warnings, warning.message)
-    has_warnings[0] = true
-  end)
+  events.listen(0, "warning")
+  events.show_progress()
+  config.values.progress = nil -- kiln_open has turned it off, since libkiln must not print.
   local setting = plain.copy(require("kiln.base.config.builtin").python)
   setting.default = python
   config.declare { python = setting }
