@@ -1,5 +1,6 @@
 -- Tests how candidates are timed, chosen and searched for, on made-up clocks.
 local benchmark = require "kiln.tune.benchmark"
+local candidates = require "kiln.tune.candidates"
 local ffi = require "ffi"
 local numbers = require "kiln.tune.numbers"
 local parameters = require "kiln.tune.parameters"
@@ -98,24 +99,21 @@ describe("a strategy", function()
   local SPACE = { a = { 1, 2, 3, 4, 5, 6, 7, 8, 9 }, b = { 1, 2, 3, 4, 5, 6, 7, 8, 9 } }
 
   --- Gives the best name that it measured, and all in order.
-  local function search(strategy, cost, budget, where)
-    local session =
-      { candidates = {}, by_name = {}, spec = { strategy = strategy, budget = budget or {} } }
-    local family =
-      { name = "k", axes = parameters.axes("k", SPACE), parameters = {}, where = where }
-    parameters.enumerate(session.candidates, family, {})
-    local names = {}
-    for _, candidate in ipairs(session.candidates) do
-      session.by_name[candidate.name] = candidate
-    end
+  local function search(strategy, cost, budget, where, space)
+    local axes = parameters.axes("k", space or SPACE)
+    local family = { name = "k", axes = axes, parameters = {}, where = where }
+    local spec = { name = "s", strategy = strategy, budget = budget or {}, families = { family } }
+    local session = { candidates = candidates.new(spec, {}), spec = spec }
+    local names, measured = {}, {}
     function session.measure(_, list)
       for _, candidate in ipairs(list) do
         names[#names + 1] = candidate.name
+        measured[#measured + 1] = candidate
         candidate.result = { seconds = cost(candidate.parameters), spread = 0 }
       end
     end
     strategies.run(session)
-    return benchmark.choose(session.candidates).name, names
+    return benchmark.choose(measured).name, names
   end
 
   local function bowl(p)
@@ -153,6 +151,70 @@ describe("a strategy", function()
     assert.are_not.equal("k a=1 b=2", names[2])
     assert.same(names, select(2, search(strategies.BUILT_IN.random, bowl, { trials = 20 })))
     assert.equal(next_number, math.random())
+  end)
+
+  it("random comes to every candidate once", function()
+    local _, names = search(strategies.BUILT_IN.random, bowl)
+    local _, all = search(strategies.BUILT_IN.exhaustive, bowl)
+    table.sort(names)
+    assert.same(all, names)
+  end)
+
+  describe("in a large space", function()
+    local values = {}
+    for i = 1, 100 do
+      values[i] = i
+    end
+    local LARGE = { a = values, b = values, c = values }
+
+    it("tests only the points that it comes to", function()
+      local function cost(p)
+        return 1.1 ^ (math.abs(p.a - 8) + math.abs(p.b - 72) + math.abs(p.c - 30))
+      end
+      local best = {}
+      for name, strategy in pairs(strategies.BUILT_IN) do
+        local tested = 0
+        local function where(p)
+          tested = tested + 1
+          return p.c % 3 == 0
+        end
+        local names
+        best[name], names = search(strategy, cost, { trials = 200 }, where, LARGE)
+        assert.is_true(tested < 10000 and #names <= 200, name)
+        for _, each in ipairs(names) do
+          assert.equal(0, each:match "c=(%d+)" % 3)
+        end
+      end
+      assert.same({ "k a=8 b=72 c=30", "k a=1 b=6 c=30" }, { best.descent, best.exhaustive })
+    end)
+
+    it("is given all the candidates if they can be listed, and otherwise a sample", function()
+      local counts = {}
+      local function count(given)
+        table.insert(counts, #given.candidates)
+        given.measure { given.candidates[1] }
+      end
+      search(count, bowl, { trials = 1 }, nil, LARGE)
+      search(count, bowl, { trials = 1 }, function(p)
+        return p.a == 5 and p.b < 20
+      end, { a = values, b = values, c = { unpack(values, 1, 11) } })
+      assert.same({ 1000, 209 }, counts)
+    end)
+
+    it("needs a budget, and a candidate", function()
+      local _, failure = pcall(search, strategies.BUILT_IN.random, bowl, nil, nil, LARGE)
+      assert.matches("give it a `budget`", failure.message)
+      local space = { a = values, b = values, c = { unpack(values, 1, 11) } }
+      _, failure = pcall(
+        search,
+        strategies.BUILT_IN.random,
+        bowl,
+        { trials = 1 },
+        function() end,
+        space
+      )
+      assert.matches("`where` leaves no candidate", failure.message)
+    end)
   end)
 end)
 

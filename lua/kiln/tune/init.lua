@@ -4,15 +4,18 @@
 -- This file decides whether a stored winner is still valid, and otherwise runs a tuning session.
 -- The rest of the folder, in the order in which a session uses it:
 --   spec, problems, shapes               check the caller's input, and describe the arguments
---   families, parameters, search_space   expand `candidates`, and build them
+--   families, parameters, candidates,    expand `candidates`, and build them
+--     search_space
 --   session, strategies                  choose which candidates to measure
 --   inputs, trials                       write the arguments, and start trial processes
 --   trial_process, workspaces, compare,  verify and time candidates, in a process that may crash
 --     benchmark, dependencies
 --   timings, winners, winner_log, logs   store what was found
 --   results, reports, html               present it
--- tuned_kernels and dispatchers build kernel:tune, kiln.multi and kiln.nearest on top of this file.
+-- tuned_kernels and dispatchers build kernel:tune, kiln.multi and kiln.nearest on top of this file,
+-- and callbacks says how the functions of a host such as Python take part.
 local artifacts = require "kiln.engine.artifacts"
+local candidate_sets = require "kiln.tune.candidates"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local dependencies = require "kiln.tune.dependencies"
@@ -37,17 +40,6 @@ local M = {}
 ---@field initializers table<string, kiln.Initializer> by the name of a tensor argument
 ---@field tuning_key? string names the calls that share a winner, if more than this problem does
 ---@field pointers_on? kiln.Device where the caller's bare pointers point
-
---- Returns a digest of which candidates there are, and of the search options.
----@param space kiln.SearchSpace
----@return string
-local function search_digest(space)
-  local names = {}
-  for i, candidate in ipairs(space.candidates) do
-    names[i] = candidate.name
-  end
-  return plain.hash { names, space.spec.search_options }
-end
 
 --- Returns a digest of the code that some candidates run. With a tuning key the grids are left out,
 --- because each call that shares the winner brings its own.
@@ -124,17 +116,22 @@ local function has_same_evidence(request, record, tried)
 end
 
 --- Returns the search space that a stored winner was chosen from. With a tuning key, the session
---- may have run on another problem than this one.
+--- may have run on another problem than this one. And kiln 0.1.0 listed the candidates of even a
+--- large space.
 ---@param request kiln.TuneRequest
 ---@param space kiln.SearchSpace the search space for this request's problem
 ---@param record kiln.Winner
 ---@return kiln.SearchSpace
 local function original_space(request, space, record)
-  if not record.tried_on or plain.hash(record.tried_on) == plain.hash(request.problem) then
-    return space
+  local problem = record.tried_on or request.problem
+  local is_other_problem = record.tried_on and plain.hash(problem) ~= plain.hash(request.problem)
+  local original = is_other_problem and search_spaces.new(request.spec, problem) or space
+  if not original.candidates.list and candidate_sets.was_listed(record.search) then
+    local ok, listed = pcall(search_spaces.new, request.spec, problem, true) ---@type boolean, any
+    if not (ok or errors.is_error(listed) and listed.kind == "limit") then error(listed, 0) end
+    if ok then original = listed end
   end
-  local original = search_spaces.new(request.spec, record.tried_on)
-  original.lacks_grid = true
+  original.lacks_grid = is_other_problem
   return original
 end
 
@@ -146,12 +143,12 @@ end
 ---@return kiln.Candidate[]? checked the candidates that were checked, or nil if the winner is stale
 ---@return string? change what has happened to the winner itself, for an error message
 local function validate(request, space, record, is_strict)
-  local winner = space.by_name[record.winner]
+  local winner = space.candidates:find(record.winner)
   if not winner then return nil, "is no longer a candidate" end
   if record.check ~= sessions.verification_digest(request.spec, request.initializers) then
     return nil, "was verified in another way"
   end
-  if is_strict and record.search ~= search_digest(space) then return nil end
+  if is_strict and record.search ~= space.candidates.digest then return nil end
   space:build { winner, space.reference }
   if not has_same_code(request, space, record, winner) then
     return nil, "or the reference has changed since"
@@ -163,8 +160,8 @@ local function validate(request, space, record, is_strict)
   if not (is_strict and record.tried) then return { winner } end
 
   local tried = {}
-  for i, index in ipairs(record.tried) do
-    tried[i] = space.candidates[index]
+  for i, number in ipairs(record.tried) do
+    tried[i] = space.candidates:numbered(number)
   end
   space:build(tried)
   if not has_same_evidence(request, record, tried) then return nil end
@@ -205,7 +202,7 @@ local function recall(request, space, record)
   if record.pinned then
     return (results.new("pinned", space, build_named(space, record.winner, "pinned winner")))
   end
-  if not space.by_name[record.winner] then return nil, "is no longer a candidate" end
+  if not space.candidates:find(record.winner) then return nil, "is no longer a candidate" end
   local original = original_space(request, space, record)
   local tried, change = validate(request, original, record, config.values.tune ~= "never")
   if not tried then return nil, change end
@@ -213,7 +210,7 @@ local function recall(request, space, record)
   for _, candidate in ipairs(tried) do
     candidate.result = candidate.result or session:stored_result(candidate)
   end
-  local winner = original.by_name[record.winner]
+  local winner = original:named(record.winner, "winner")
   winner.result = winner.result or implied_result(record)
   return (results.new("recalled", original, winner, tried))
 end
@@ -279,7 +276,7 @@ local function complete_record(record, request, session, winner)
     record.parameters[axis.name] = winner.parameters[axis.name]
   end
   record.check = sessions.verification_digest(request.spec, request.initializers)
-  record.search = search_digest(session.space)
+  record.search = session.candidates.digest
   record.code = ungrouped_digest(request, session.space, winner)
   local timed_code = code_digest(request, { winner, session.space.reference })
   if timed_code ~= record.code then record.grouped_code = timed_code end
@@ -287,8 +284,11 @@ local function complete_record(record, request, session, winner)
   record.portable_uses = dependencies.portable(record.own_uses)
   record.tried_on = request.tuning_key and request.problem
 
-  local measured, indexes = session:measured()
-  record.tried = indexes
+  local measured = session:measured()
+  record.tried = {}
+  for i, candidate in ipairs(measured) do
+    record.tried[i] = session.candidates:number_of(candidate)
+  end
   record.evidence = code_digest(request, measured)
   local sources = sources_of(request, measured)
   if next(sources.dependencies) then record.sources = sources end
@@ -317,7 +317,7 @@ local function tune(request, space, record, stale)
   if tuning then
     record_for_bundle(agreed)
   else
-    tuning = results.new("tuned", space, winner, (session:measured()))
+    tuning = results.new("tuned", space, winner, session:measured())
     record_for_bundle(record)
   end
   tuning.trials = session.trial_count

@@ -2,6 +2,7 @@
 -- processes map. A tensor's elements are random, come from its `fill`, or are copied from the
 -- caller's memory.
 local buffers = require "kiln.tune.buffers"
+local callbacks = require "kiln.tune.callbacks"
 local devices = require "kiln.kernel.device"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
@@ -16,6 +17,7 @@ local M = {}
 -- Random integers stay below this, because a kernel may use them as indexes or multiply them.
 local RANDOM_INTEGER_LIMIT = 8
 local NAN = 0 / 0
+local CALLBACK_CHUNK = 2 ^ 14 -- A callback is asked for this many elements at once.
 
 --- Returns the value of the element with an index, counted from 0 in row-major order.
 ---@alias kiln.ElementGenerator fun(index: integer, random: fun(): number): any
@@ -56,12 +58,30 @@ local function random_generator(class)
   end
 end
 
+--- Makes a generator of a `fill` that is a callback. It must be asked for the elements in order.
+---@param argument kiln.Argument
+---@param callback function
+---@return kiln.ElementGenerator
+local function callback_generator(argument, callback)
+  local count = 1
+  for _, size in ipairs(argument.shape or {}) do
+    count = count * size
+  end
+  local values = {}
+  return function(index)
+    local offset = index % CALLBACK_CHUNK
+    if offset == 0 then values = callback(index, math.min(CALLBACK_CHUNK, count - index)) end
+    return values[offset + 1]
+  end
+end
+
 ---@param argument kiln.Argument
 ---@param fill any "random", a value, or a function like a kiln.ElementGenerator
 ---@return kiln.ElementGenerator
 local function generator_for(argument, fill)
   local dtype = dtypes.get(argument.type)
   if fill == "random" then return random_generator(dtype.class) end
+  if callbacks.is_callback(fill) then fill = callback_generator(argument, fill) end
   return function(index, random)
     local value = fill
     if type(fill) == "function" then value = fill(index, random) end

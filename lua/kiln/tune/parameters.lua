@@ -1,27 +1,14 @@
 -- The parameters of a candidate family form a grid, with one axis for each parameter in its
--- `space`. This file checks a `space`, lists the candidates at its points, and steps between
--- neighbours.
+-- `space`. This file checks a `space`, and converts among the ways to say which point is meant: by
+-- its coordinates, its values, its candidate's name, or its index. Indexes count from 1 as an
+-- odometer does, with the last axis changing fastest.
 local errors = require "kiln.base.errors"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
 local POINTS_MAX = 1e7 -- This bounds one family's space, before `where` narrows it.
-local CANDIDATES_MAX = 1e5 -- This bounds all families together, after `where`.
 local VALUE_TYPES = { number = true, string = true, boolean = true }
-
---- One point of a family's space. A search strategy may read the first four fields.
----@class kiln.Candidate
----@field name string such as "square BLOCK=16"
----@field parameters table<string, any> both the fixed and the varying ones
----@field entrant kiln.CandidateFamily its family
----@field point integer[] for each axis, the index of the candidate's value
----@field order integer its position among all candidates, as they were listed
----@field entry? kiln.TrialEntry set once it is built
----@field code? string a digest of what it runs, set once it is built
----@field keyed_code? string the same, but of its artifact's key in place of that artifact's bytes
----@field artifact? kiln.Artifact
----@field result? kiln.TrialResult
 
 ---@class kiln.Axis
 ---@field name string
@@ -52,13 +39,22 @@ local function check_values(subject, name, values)
   end
 end
 
+---@param axes kiln.Axis[]
+---@return integer count how many points the grid has
+function M.size(axes)
+  local count = 1
+  for _, axis in ipairs(axes) do
+    count = count * #axis.values
+  end
+  return count
+end
+
 --- Checks a `space`, and returns its axes in the order of their names.
 ---@param subject string what an error calls the space's owner
 ---@param space table<string, any[]>
 ---@return kiln.Axis[]
 function M.axes(subject, space)
   local axes = {}
-  local points = 1
   for i, name in ipairs(plain.sorted_keys(space)) do
     local values = space[name]
     if type(name) ~= "string" or type(values) ~= "table" or type(values[1]) == "nil" then
@@ -66,8 +62,8 @@ function M.axes(subject, space)
     end
     check_values(subject, name, values)
     axes[i] = { name = name, values = plain.copy(values) }
-    points = points * #values
   end
+  local points = M.size(axes)
   if points > POINTS_MAX then
     local format = "%s: a space has at most %d points, not %.0f"
     errors.raise("limit", format, subject, POINTS_MAX, points)
@@ -75,81 +71,90 @@ function M.axes(subject, space)
   return axes
 end
 
---- Moves a point on to the next, as an odometer does: the last axis changes fastest.
 ---@param axes kiln.Axis[]
----@param point integer[]
----@return boolean has_wrapped whether the point was the last, and is now the first again
-local function advance(axes, point)
+---@param index integer
+---@return integer[] point for each axis, the index of the point's value
+function M.point_at(axes, index)
+  local point = {}
+  local rest = index - 1
   for i = #axes, 1, -1 do
-    point[i] = point[i] % #axes[i].values + 1
-    if point[i] > 1 then return false end
+    local length = #axes[i].values
+    point[i] = rest % length + 1
+    rest = math.floor(rest / length)
   end
-  return true
+  return point
+end
+
+--- Returns the parameters at a point, both the fixed and the varying ones.
+---@param family kiln.CandidateFamily
+---@param index integer
+---@return table<string, any>
+function M.values_at(family, index)
+  local values = plain.copy(family.parameters)
+  local rest = index - 1
+  for i = #family.axes, 1, -1 do
+    local axis = family.axes[i]
+    values[axis.name] = axis.values[rest % #axis.values + 1]
+    rest = math.floor(rest / #axis.values)
+  end
+  return values
+end
+
+---@param axis kiln.Axis
+---@param value any
+---@return string text what a candidate's name says of the value
+local function name_part(axis, value)
+  return " " .. axis.name .. "=" .. M.show(value)
 end
 
 ---@param family kiln.CandidateFamily
 ---@param values table<string, any> the candidate's parameters
 ---@return string
-local function candidate_name(family, values)
-  local words = { family.name }
-  for _, axis in ipairs(family.axes) do
-    table.insert(words, axis.name .. "=" .. M.show(values[axis.name]))
+function M.candidate_name(family, values)
+  local parts = { family.name }
+  for i, axis in ipairs(family.axes) do
+    parts[i + 1] = name_part(axis, values[axis.name])
   end
-  return table.concat(words, " ")
+  return table.concat(parts)
 end
 
---- Appends a family's candidates to a list.
----@param list kiln.Candidate[]
+--- Finds the point whose candidate has a name. One value's text may be the start of another's, so
+--- each that fits is tried.
 ---@param family kiln.CandidateFamily
----@param arguments table<string, any> what the family's `where` is given as the arguments
-function M.enumerate(list, family, arguments)
-  local point = {}
-  for i = 1, #family.axes do
-    point[i] = 1
+---@param name string
+---@return integer? index
+function M.index_named(family, name)
+  local function match(rest, depth, before)
+    local axis = family.axes[depth]
+    if not axis then return rest == "" and before + 1 or nil end
+    for i, value in ipairs(axis.values) do
+      local part = name_part(axis, value)
+      local index = rest:sub(1, #part) == part
+        and match(rest:sub(#part + 1), depth + 1, before * #axis.values + i - 1)
+      if index then return index end
+    end
+    return nil
   end
-  repeat
-    local values = plain.copy(family.parameters)
-    for i, axis in ipairs(family.axes) do
-      values[axis.name] = axis.values[point[i]]
-    end
-    if not family.where or family.where(values, arguments) then
-      table.insert(list, {
-        name = candidate_name(family, values),
-        parameters = values,
-        entrant = family,
-        point = { unpack(point) },
-        order = #list + 1,
-      })
-    end
-    if #list > CANDIDATES_MAX then
-      local format = "a tuning session has at most %d candidates: narrow it with `where`"
-      errors.raise("limit", format, CANDIDATES_MAX)
-    end
-    local has_wrapped = advance(family.axes, point)
-  until has_wrapped
+  if name:sub(1, #family.name) ~= family.name then return nil end
+  return match(name:sub(#family.name + 1), 1, 0)
 end
 
---- Makes a function that finds the next candidate in a direction, passing over the points that are
---- not candidates. A direction maps the index of an axis to 1 or -1.
----@param candidates kiln.Candidate[]
----@return fun(from: kiln.Candidate, direction: table<integer, integer>): kiln.Candidate?
-function M.navigator(candidates)
-  local by_family = {}
-  for _, candidate in ipairs(candidates) do
-    by_family[candidate.entrant] = by_family[candidate.entrant] or {}
-    by_family[candidate.entrant][table.concat(candidate.point, " ")] = candidate
-  end
-  return function(from, direction)
-    local by_point = by_family[from.entrant]
-    local point = { unpack(from.point) }
-    while true do
-      for axis, step in pairs(direction) do
-        point[axis] = point[axis] + step
-        if point[axis] < 1 or point[axis] > #from.entrant.axes[axis].values then return nil end
-      end
-      local found = by_point[table.concat(point, " ")]
-      if found then return found end
+--- Makes the sequence of the indexes of the points that lie in a direction, up to the grid's edge.
+---@param axes kiln.Axis[]
+---@param from integer[] the point to start after
+---@param direction table<integer, integer> maps the index of an axis to 1 or -1
+---@return kiln.PointSequence
+function M.ray(axes, from, direction)
+  local steps = 0
+  return function()
+    steps = steps + 1
+    local before = 0
+    for i, axis in ipairs(axes) do
+      local coordinate = from[i] + steps * (direction[i] or 0)
+      if coordinate < 1 or coordinate > #axis.values then return nil end
+      before = before * #axis.values + coordinate - 1
     end
+    return before + 1
   end
 end
 

@@ -1,5 +1,6 @@
 -- The search space of a tuning session: every candidate that a spec gives for one problem. This
--- file expands and filters the candidates, opens their devices, and builds them on demand.
+-- file opens the candidates' devices, and builds the candidates on demand.
+local candidate_sets = require "kiln.tune.candidates"
 local config = require "kiln.base.config"
 local cpu = require "kiln.base.cpu"
 local devices = require "kiln.kernel.device"
@@ -8,7 +9,6 @@ local families = require "kiln.tune.families"
 local futures = require "kiln.async.futures"
 local grouping = require "kiln.engine.grouping"
 local machine = require "kiln.base.machine"
-local parameters = require "kiln.tune.parameters"
 local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
 local scopes = require "kiln.base.scopes"
@@ -32,8 +32,7 @@ local ALONE = { cache = false, bundle = false, record = false }
 ---@field spec kiln.CheckedSpec
 ---@field problem kiln.Problem
 ---@field mocks table<string, any> the arguments by name, with no memory behind their tensors
----@field candidates kiln.Candidate[] those that `only`, `except` and `cap` leave
----@field by_name table<string, kiln.Candidate> all candidates, filtered out or not
+---@field candidates kiln.CandidateSet
 ---@field reference? kiln.Candidate
 ---@field groups table<string, kiln.DeviceGroup> by the kind of device, or "host"
 ---@field lacks_grid? boolean set if the spec's grids are meant for another problem than this
@@ -97,86 +96,42 @@ function SearchSpace:describe_devices()
   return identities, table.concat(plain.sorted_keys(labels), "; ")
 end
 
----@param name string
----@param patterns any a Lua pattern, a list of them, or nil
----@return boolean
-local function matches_any(name, patterns)
-  for _, pattern in ipairs(type(patterns) == "table" and patterns or { patterns }) do
-    local ok, found = pcall(string.find, name, pattern)
-    if not ok then errors.raise("usage", "'%s' is no Lua pattern: %s", pattern, found) end
-    if found then return true end
-  end
-  return false
-end
-
---- Applies `only`, `except` and `cap`. The cap takes candidates evenly from the whole list.
----@param all kiln.Candidate[]
----@param spec kiln.CheckedSpec
----@return kiln.Candidate[]
-local function filter(all, spec)
-  local matching = {}
-  for _, candidate in ipairs(all) do
-    local is_included = not spec.only or matches_any(candidate.name, spec.only)
-    if is_included and not matches_any(candidate.name, spec.except) then
-      table.insert(matching, candidate)
-    end
-  end
-  if not matching[1] then
-    local cause = all[1] and "`only` and `except` leave" or "`where` leaves"
-    errors.raise("usage", "%s: %s no candidate", spec.name, cause)
-  end
-  local count = math.min(math.floor(spec.cap or #matching), #matching)
-  local capped = {}
-  for i = 1, count do
-    capped[i] = matching[1 + math.floor((i - 1) * (#matching - 1) / math.max(count - 1, 1))]
-  end
-  return capped
-end
-
 --- Returns the candidate with a name, or raises an error that suggests another name.
 ---@param name string
 ---@param role string what the error calls the candidate, such as "reference"
 ---@return kiln.Candidate
 function SearchSpace:named(name, role)
-  if self.by_name[name] then return self.by_name[name] end
+  local found = self.candidates:find(name)
+  if found then return found end
   local names = {}
-  for i = 1, math.min(#self.candidates, SUGGESTIONS_MAX) do
-    names[i] = self.candidates[i].name
+  for i, candidate in ipairs(self.candidates:in_order()(SUGGESTIONS_MAX)) do
+    names[i] = candidate.name
   end
+  if not names[1] then self.candidates:raise_empty() end
   local suggestion = errors.nearest(name, names) or names[1]
   local format = "%s: its %s '%s' is no candidate, as '%s' is"
   return errors.raise("usage", format, self.spec.name, role, name, suggestion)
 end
 
---- Expands a spec's families into candidates. Nothing is built yet.
+--- Makes the search space for a problem. Nothing is built yet.
 ---@param spec kiln.CheckedSpec
 ---@param problem kiln.Problem
+---@param must_list? boolean whether to list all the candidates, however many points there are
 ---@return kiln.SearchSpace
-function M.new(spec, problem)
+function M.new(spec, problem, must_list)
+  local mocks = problems.mocks(problem)
   local self = setmetatable({
     spec = spec,
     problem = problem,
-    mocks = problems.mocks(problem),
-    by_name = {},
+    mocks = mocks,
+    candidates = candidate_sets.new(spec, mocks, must_list),
     groups = {},
   }, SearchSpace)
-  local all = {}
   for _, family in ipairs(spec.families) do
-    parameters.enumerate(all, family, self.mocks)
     self:devices_for(family)
   end
-  for _, candidate in ipairs(all) do
-    if self.by_name[candidate.name] then
-      local format = "%s has two candidates called '%s': give one a `name`"
-      errors.raise("usage", format, spec.name, candidate.name)
-    end
-    self.by_name[candidate.name] = candidate
-  end
-  self.candidates = filter(all, spec)
   if spec.reference_family then
-    local references = {}
-    parameters.enumerate(references, spec.reference_family, self.mocks)
-    self.reference = references[1]
+    self.reference = candidate_sets.first_of(spec.reference_family, mocks)
   elseif spec.reference then
     self.reference = self:named(spec.reference --[[@as string]], "reference")
   end

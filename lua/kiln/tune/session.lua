@@ -29,8 +29,7 @@ local REASONS_MAX = 50 -- An error lists this many losers.
 ---@class kiln.TuningSession
 ---@field space kiln.SearchSpace
 ---@field spec kiln.CheckedSpec
----@field candidates kiln.Candidate[] those of the search space
----@field by_name table<string, kiln.Candidate> that of the search space
+---@field candidates kiln.CandidateSet those of the search space
 ---@field initializers table<string, kiln.Initializer>
 ---@field pointers_on? kiln.Device where the caller's bare pointers point
 ---@field verification string a digest of all that a result depends on, beside the candidate
@@ -79,7 +78,6 @@ function M.new(space, initializers, pointers_on)
     space = space,
     spec = space.spec,
     candidates = space.candidates,
-    by_name = space.by_name,
     initializers = initializers,
     pointers_on = pointers_on,
     verification = plain.hash {
@@ -96,18 +94,17 @@ function M.new(space, initializers, pointers_on)
   }, Session)
 end
 
---- Lists the candidates that the strategy has asked about and that have a result.
+--- Lists the candidates that the strategy has asked about and that have a result, in their order.
 ---@return kiln.Candidate[]
----@return integer[] indexes their positions in the search space
 function Session:measured()
-  local list, indexes = {}, {}
-  for i, candidate in ipairs(self.candidates) do
-    if self.requested[candidate] and candidate.result then
-      table.insert(list, candidate)
-      table.insert(indexes, i)
-    end
+  local list = {}
+  for candidate in pairs(self.requested) do
+    if candidate.result then table.insert(list, candidate) end
   end
-  return list, indexes
+  table.sort(list, function(a, b)
+    return a.order < b.order
+  end)
+  return list
 end
 
 ---@param candidates kiln.Candidate[] each with a result
@@ -461,7 +458,7 @@ end
 --- Runs the session under a progress bar, and cleans up however it ends.
 ---@return kiln.Candidate winner
 function Session:run()
-  local total = math.min(#self.candidates, self.spec.budget.trials or math.huge)
+  local total = math.min(self.candidates.size, self.spec.budget.trials or math.huge)
   local stop_bar = progress.start(function()
     return #self:measured(), total
   end)

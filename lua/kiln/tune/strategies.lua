@@ -4,18 +4,23 @@
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local numbers = require "kiln.tune.numbers"
-local parameters = require "kiln.tune.parameters"
 local plain = require "kiln.base.plain"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
 
 local GAIN_MIN = 1.01 -- Descent takes a smaller speed-up for noise.
-local RANDOM_BATCH = 16
+local BATCH_SIZE = 16
+local SAMPLE_SIZE = 1000 -- A sample of this size stands for a large set.
+local STREAM_COUNT_MAX = 1e5
 local BUDGET_SPENT = {} -- Raising this value ends a strategy.
 
 --- What a strategy is given.
 ---@class kiln.Search
----@field candidates kiln.Candidate[]
+---@field candidates kiln.Candidate[] all of them, or a sample if there are too many to list
+---@field is_large boolean whether candidates are found only as the search comes to them
+---@field next kiln.CandidateStream returns the next candidates in their listed order
+---@field sample kiln.CandidateStream returns random candidates that it has not returned before
 ---@field measure fun(candidates: kiln.Candidate[]): number[]
 ---Returns the seconds of each candidate, or math.huge for one that failed. It ends the strategy
 ---once the budget is spent.
@@ -25,31 +30,34 @@ local BUDGET_SPENT = {} -- Raising this value ends a strategy.
 ---Returns the candidates that have one parameter a step up, and another a step down.
 ---@field random fun(): number Returns a number between 0 and 1, from a sequence that `seed` fixes.
 
+--- Measures all the candidates of a stream, in batches.
+---@param search kiln.Search
+---@param stream kiln.CandidateStream
+---@param size integer
+local function measure_all(search, stream, size)
+  repeat
+    local batch = stream(size)
+    search.measure(batch)
+  until #batch < size
+end
+
 ---@param search kiln.Search
 local function exhaustive(search)
+  if search.is_large then return measure_all(search, search.next, BATCH_SIZE) end
   search.measure(search.candidates)
 end
 
---- Measures the candidates in the order of a Fisher-Yates shuffle.
 ---@param search kiln.Search
 local function random(search)
-  local shuffled = {}
-  for i, candidate in ipairs(search.candidates) do
-    local index = math.ceil(search.random() * i)
-    shuffled[i] = shuffled[index]
-    shuffled[index] = candidate
-  end
-  for first = 1, #shuffled, RANDOM_BATCH do
-    search.measure { unpack(shuffled, first, math.min(first + RANDOM_BATCH - 1, #shuffled)) }
-  end
+  measure_all(search, search.sample, BATCH_SIZE)
 end
 
 --- Returns, for each family, the candidate that is nearest the middle of its space.
----@param search kiln.Search
+---@param pool kiln.Candidate[] the candidates to choose from
 ---@return kiln.Candidate[]
-local function middles(search)
+local function middles(pool)
   local list, indexes, distances = {}, {}, {}
-  for _, candidate in ipairs(search.candidates) do
+  for _, candidate in ipairs(pool) do
     local family = candidate.entrant
     local distance = 0
     for i, axis in ipairs(family.axes) do
@@ -85,12 +93,13 @@ end
 --- best neighbour, or else the first candidate of its family that works.
 ---@param search kiln.Search
 ---@param start kiln.Candidate
+---@param pool kiln.Candidate[] the candidates to choose that last from
 ---@return kiln.Candidate?
-local function find_working(search, start)
+local function find_working(search, start, pool)
   if search.measure({ start })[1] < math.huge then return start end
   local neighbour = improve(search, start, search.neighbours(start))
   if neighbour then return neighbour end
-  for _, candidate in ipairs(search.candidates) do
+  for _, candidate in ipairs(pool) do
     local found = candidate.entrant == start.entrant and improve(search, start, { candidate })
     if found then return found end
   end
@@ -101,10 +110,11 @@ end
 --- once, because tile sizes trade off against each other along a ridge.
 ---@param search kiln.Search
 local function descent(search)
-  local starts = middles(search)
+  local pool = search.is_large and search.sample(SAMPLE_SIZE) or search.candidates
+  local starts = middles(pool)
   search.measure(starts)
   for _, start in ipairs(starts) do
-    local best = find_working(search, start)
+    local best = find_working(search, start, pool)
     while best do
       local before = best
       for _, axis in ipairs(start.entrant.axes) do
@@ -130,7 +140,7 @@ local function budgeted_measure(session)
   return function(candidates)
     local new = {}
     for _, candidate in ipairs(candidates) do
-      if type(candidate) ~= "table" or session.by_name[candidate.name] ~= candidate then
+      if type(candidate) ~= "table" or session.candidates.by_name[candidate.name] ~= candidate then
         errors.raise("usage", "a strategy measures a list of items from search.candidates")
       end
       if not is_counted[candidate] and #new < trials_left then
@@ -139,7 +149,7 @@ local function budgeted_measure(session)
       end
     end
     trials_left = trials_left - #new
-    session.first_round_only = #candidates < #session.candidates
+    session.first_round_only = #candidates < session.candidates.size
     session:measure(new)
     local times = {}
     for i, candidate in ipairs(candidates) do
@@ -150,21 +160,55 @@ local function budgeted_measure(session)
   end
 end
 
+--- Makes a search's `next` or `sample`, which checks its argument.
+---@param name string
+---@param stream kiln.CandidateStream
+---@return kiln.CandidateStream
+local function checked_stream(name, stream)
+  return function(count)
+    if not ranges.is_integer(count, 1, STREAM_COUNT_MAX) then
+      local format = "a search's `%s` takes a count from 1 to %d, not %s"
+      errors.raise("usage", format, name, STREAM_COUNT_MAX, plain.show(count))
+    end
+    return stream(count)
+  end
+end
+
+--- Makes the list that is a search's `candidates`. Of a large set it is a sample, if the whole
+--- would be too long.
+---@param session kiln.TuningSession
+---@return kiln.Candidate[]
+local function list_candidates(session)
+  local set = session.candidates
+  if set.list then return plain.copy(set.list) end
+  local count = math.max(SAMPLE_SIZE, math.min(session.spec.budget.trials or 0, STREAM_COUNT_MAX))
+  return set:list_all() or set:at_random(numbers.random(plain.hash(session.spec.seed)))(count)
+end
+
 ---@param session kiln.TuningSession
 ---@return kiln.Search
 local function new_search(session)
-  local step = parameters.navigator(session.candidates)
+  local set = session.candidates
   local search = {
-    candidates = plain.copy(session.candidates),
+    is_large = not set.list,
     measure = budgeted_measure(session),
+    next = checked_stream("next", set:in_order()),
     random = numbers.random(plain.hash(session.spec.seed)),
   }
+  search.sample = checked_stream("sample", set:at_random(search.random))
+  -- In a large set, only a strategy that reads `candidates` pays for the list.
+  local class = {}
+  function class.__index(_, field)
+    if field == "candidates" then search.candidates = list_candidates(session) end
+    return rawget(search, field)
+  end
+  if set.list then search.candidates = list_candidates(session) end
   function search.neighbours(candidate, parameter)
     local list = {}
     for i, axis in ipairs(candidate.entrant.axes) do
       if not parameter or parameter == axis.name then
-        list[#list + 1] = step(candidate, { [i] = -1 })
-        list[#list + 1] = step(candidate, { [i] = 1 })
+        list[#list + 1] = set:step(candidate, { [i] = -1 })
+        list[#list + 1] = set:step(candidate, { [i] = 1 })
       end
     end
     return list
@@ -173,12 +217,12 @@ local function new_search(session)
     local list = {}
     for up = 1, #candidate.entrant.axes do
       for down = 1, #candidate.entrant.axes do
-        if up ~= down then list[#list + 1] = step(candidate, { [up] = 1, [down] = -1 }) end
+        if up ~= down then list[#list + 1] = set:step(candidate, { [up] = 1, [down] = -1 }) end
       end
     end
     return list
   end
-  return search
+  return setmetatable(search, class)
 end
 
 --- Runs a session's strategy until it returns or the budget is spent.
@@ -188,6 +232,8 @@ function M.run(session)
   local ok, failure = pcall(session.spec.strategy, new_search(session))
   session.first_round_only = false
   if not ok and failure ~= BUDGET_SPENT then error(failure, 0) end
+  local set = session.candidates
+  if not (next(set.made) or set:in_order()(1)[1]) then set:raise_empty() end
 end
 
 return M

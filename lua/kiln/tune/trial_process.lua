@@ -49,6 +49,7 @@ local LOOP_UPVALUES_MAX = 50 -- LuaJIT allows a function 60 upvalues.
 ---@field first_round_only? boolean
 ---
 ---@field report string the path of the file to report to
+---@field computed? string[] for a reference that has run in the host, the files of its blocks
 ---@field own_artifacts table<string, true> the digests of the candidates' own artifacts
 ---@field has_functions boolean whether the candidates run Lua code of the caller's
 ---@field path string the host's package.path
@@ -207,7 +208,11 @@ end
 
 ---@param entry kiln.TrialEntry
 function Trial:run_reference(entry)
-  self:first_run(1, entry)
+  if self.computed then
+    self.workspace:load(self.computed)
+  else
+    self:first_run(1, entry)
+  end
   local changed, fault = self.workspace:save_as_golden()
   local status = changed and "timed" or "wrong"
   self:report_result(1, { status = status, reason = fault, changed = changed })

@@ -2,9 +2,11 @@
 -- candidates, and reads the results from its report. If the process dies, this file works out which
 -- candidate to blame, and starts another process for the rest.
 local backends = require "kiln.engine.backends"
+local callbacks = require "kiln.tune.callbacks"
 local commands = require "kiln.engine.commands"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
+local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
 local json = require "kiln.base.json"
 local pickle = require "kiln.pickle"
@@ -88,7 +90,7 @@ local function write_request(path, request, batch)
   local entries = {}
   request.own_artifacts = {}
   for i, candidate in ipairs(batch) do
-    entries[i] = candidate.entry
+    entries[i] = request.computed and {} or candidate.entry
     if candidate.entry.digest then request.own_artifacts[candidate.entry.digest] = true end
   end
   request.report = path .. ".report"
@@ -98,6 +100,21 @@ local function write_request(path, request, batch)
   request.settings = settings_to_pass()
   local payload = { backends = scripted_backends(entries[1]), entries = pickle.pack(entries) }
   files.write(path, core.encode { pickle.pack(request), pickle.pack(payload) })
+end
+
+--- Runs a reference that is a callback, on copies of the arguments' files. The trial process then
+--- only checks what the callback has left there, and saves that as the golden output.
+---@param request kiln.TrialRequest
+---@param callback function
+local function run_callback(request, callback)
+  request.computed = {}
+  for index in ipairs(request.problem.blocks) do
+    local path = ("%s/computed-%d"):format(request.folder, index)
+    local ok, reason = core.copy(request.folder .. "/initial-" .. index, path)
+    if not ok then errors.raise("system", "cannot copy the reference's arguments: %s", reason) end
+    request.computed[index] = path
+  end
+  callback(request.problem, request.computed)
 end
 
 --- Runs one trial process to its end.
@@ -204,6 +221,7 @@ function M.run(request, batch, alone, on_result)
     request.best_seconds = math.min(request.best_seconds, result.seconds or math.huge)
     on_result(candidate, result)
   end
+  if callbacks.is_callback(batch[1].entry.call) then run_callback(request, batch[1].entry.call) end
   while batch[1] do
     local lines, ran = run_process(request, batch, alone)
     local progress = read_report(batch, lines, add_result)

@@ -30,9 +30,9 @@ local M = {}
 ---@field code? string a digest of the code of the winner and of the reference, compiled alone
 ---@field grouped_code? string the same for the code that was timed, if a group made that differ
 ---@field check? string a digest of how candidates were verified
----@field search? string a digest of the candidates' names and of the search options
+---@field search? string a digest of which candidates there are, and of the search options
 ---@field tried_on? kiln.Problem the problem that the trials ran on, if the key does not fix it
----@field tried? integer[] the indexes of the measured candidates; nil if the record was imported
+---@field tried? integer[] the numbers of the measured candidates; nil if the record was imported
 ---@field evidence? string a digest of the code of the measured candidates
 ---@field sources? kiln.CandidateSources what those were built from, if they may have been grouped
 ---@field uses? kiln.TrialDependencies those of all the measured candidates

@@ -96,6 +96,14 @@ function Workspace:reset()
   end
 end
 
+--- Fills the host's memory from files.
+---@param paths string[] one for each block, with its red zones
+function Workspace:load(paths)
+  for index, region in ipairs(self.regions) do
+    ffi.copy(region.host.start, buffers.open(region.block, paths[index]).start, region.host.size)
+  end
+end
+
 --- Tells whether a run both reads a region and may write it.
 ---@param region kiln.WorkspaceRegion
 ---@return boolean
