@@ -320,6 +320,7 @@ function M.open(path)
     contexts = function(check)
       return contexts(api, check)
     end,
+    context_functions = { "context_id", "push", "pop" },
     extend = function(driver, check)
       extend(api, driver, check)
     end,

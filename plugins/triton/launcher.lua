@@ -181,6 +181,26 @@ local function value_code(metadata, names)
   return table.concat(values, ", ")
 end
 
+--- Describes the launch that has just been queued, if the binary took its arguments as they were.
+---@return kiln.NativeLaunch?
+function Kernel:native()
+  local native = not self.needs_device and self.binary:native(self.options)
+  if not native then return nil end
+  local parameters = self.metadata.parameters
+  local names = argument_names(parameters)
+  native.sources = {}
+  native.divisors = {}
+  for i, slot in ipairs(abi.slots(self.metadata)) do
+    if slot.role == "value" then
+      native.sources[i] = tonumber(names[slot.index]:match "^a(%d+)$")
+      native.divisors[i] = parameters[slot.index].multiple_of
+    elseif slot.index then
+      return nil
+    end
+  end
+  return native
+end
+
 local launch_methods = {} ---@type table<string, function> by their code, which kernels may share
 
 --- Returns a kernel's `launch` method.

@@ -55,17 +55,18 @@ def gated(name: str = "gate") -> dict[str, Any]:
 
 
 class Exported:
-    """An array that has only DLPack, and may claim to be on a CUDA device."""
+    """An array that has only DLPack, and may claim to be on a CUDA or ROCm device."""
 
-    def __init__(self, array: Any, cuda: int | None = None) -> None:
-        self.array, self.cuda = array, cuda
+    def __init__(self, array: Any, cuda: int | None = None, rocm: int | None = None) -> None:
+        self.array = array
+        self.device = [2, cuda] if rocm is None else [10, rocm]
 
     def __dlpack__(self, **options: object) -> object:
         capsule = self.array.__dlpack__(**options)
-        if self.cuda is not None:
+        if self.device[1] is not None:
             prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
             managed = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(
                 capsule, b"dltensor_versioned"
             )
-            (ctypes.c_int32 * 2).from_address(managed + 40)[:] = [2, self.cuda]
+            (ctypes.c_int32 * 2).from_address(managed + 40)[:] = self.device
         return capsule

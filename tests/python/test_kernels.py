@@ -1,10 +1,6 @@
 """kiln.jit, Halide, OpenCL, Triton and CUDA, on PyTorch's tensors."""
 
 # mypy: allow-untyped-decorators
-import ctypes
-import os
-import shutil
-import struct
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +8,8 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
-from shared import ROOT, Exported, output, python_with
+from shared import Exported, python_with
+from stand_in import StandIn
 
 import kiln
 
@@ -145,37 +142,6 @@ def test_tritons_interpreter() -> None:
         x, 0.25, grid=1
     )
     assert x.tolist() == [2, 2, 0.5, 0.5]
-
-
-class StandIn:
-    """The mock of CUDA's driver, with PyTorch's current stream on device N at 0x50 + N."""
-
-    def __init__(self, monkeypatch: pytest.MonkeyPatch) -> None:
-        home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-        if not shutil.which(home / "bin" / "nvcc"):
-            pytest.skip("needs the CUDA toolkit")
-        path = Path("driver.so").absolute()
-        sources = [ROOT / "tests/support" / name for name in ("gpu_driver.c", "gpu_cuda.c")]
-        output(
-            "gcc", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{home}/include", *sources, "-o", path
-        )
-        monkeypatch.setenv("KILN_CUDA_DRIVER", str(path))
-        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-        monkeypatch.setattr(
-            torch.cuda, "current_stream", lambda i: SimpleNamespace(cuda_stream=0x50 + i)
-        )
-        self.driver = ctypes.CDLL(str(path))
-        self.driver.gpu_calls.restype = ctypes.c_char_p
-        (ctypes.c_int * 5).in_dll(self.driver, "gpu_settings")[3:] = [8, 4]
-        self.memory = np.zeros(4, np.float32)
-
-    def launch(self) -> tuple[str, int, float]:
-        """The shape and stream of the last launch, and its two arguments."""
-        lines = self.driver.gpu_calls().decode().splitlines()
-        last = max(i for i, line in enumerate(lines) if line.startswith("cuLaunchKernel"))
-        given = bytes.fromhex("".join(line.split()[1] for line in lines[last - 2 : last]))
-        address, number = struct.unpack("Pf", given)
-        return lines[last].removeprefix("cuLaunchKernel "), address, number
 
 
 def test_cuda_launches_go_to_the_tensors_device_and_torchs_stream(

@@ -1,6 +1,6 @@
 """The package's native module, whose source is core/python/native."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeAlias
 
 # The members of kiln_type.
@@ -43,3 +43,62 @@ def view(array: object, /) -> tuple[object, int, int, int | None] | None:
     The tuple has an object that keeps the memory in place, the address of a DLTensor that is valid
     while that object lives, whether the memory is read-only, and the index of its GPU, if any.
     """
+
+def route(
+    *,
+    name: str,
+    error: type[Exception],
+    known: dict[str, object],
+    function: int,
+    frame: bytes,
+    fields: list[Sequence[int]],
+    driver: Sequence[int] = ...,
+    block: Sequence[int] = ...,
+    shared: int = ...,
+    context: int = ...,
+    context_id: int = ...,
+) -> object:
+    """Returns a route for a launcher's `_launch` to return, or None if it is too large.
+
+    `name` and `error` are for a C++ exception, as in `function`. `known` has the arguments that a
+    grid function gets and the call leaves out. `frame` is the structure of arguments as Lua filled
+    it. Each of its `fields` is the position of the argument that fills it, or -1, and then its
+    offset, DLPack code, bits and divisor. On the host, `function` is called with the frame's
+    address. On a GPU it is a handle, and `driver` has the addresses of a kiln__driver's functions.
+    """
+
+class Resource:
+    def __init__(self, identity: int, handle: int, is_freed: int, /) -> None:
+        """`is_freed` is the address of a flag, which must last as long as this object."""
+
+# Given the tensors' GPU and the options `device` and `stream`, this returns the device, the stream,
+# and the stream to use if that is None.
+_Place: TypeAlias = Callable[[int | None, Any, Any], tuple[object, object, object]]
+_Extent: TypeAlias = int | Sequence[int]
+
+class Launcher:
+    """A subclass has a method `_launch`, which gets each launch that has no route."""
+
+    def __init__(self, place: _Place, /) -> None: ...
+    def launch(
+        self, /, *arguments: object, device: object = None, stream: object = None, **options: object
+    ) -> None: ...
+
+class JitLauncher:
+    """Like a Launcher, but `_launch` gets the grid before the arguments."""
+
+    def __init__(
+        self,
+        place: _Place,
+        names: tuple[str, ...],
+        count: int,
+        exact: Container[str],
+        is_hooked: int,
+        /,
+    ) -> None:
+        """The first `count` of `names` may be given by position. The values of those in `exact` are
+        traits. `is_hooked` is the address of a flag that turns all routes off."""
+
+    def __getitem__(
+        self, grid: _Extent | Callable[[dict[str, Any]], _Extent], /
+    ) -> Callable[..., None]: ...

@@ -1,20 +1,23 @@
 """Launches kernels. The proxies in _kernels.py inherit their calls from the classes here.
 
-A launch works out its device and stream from the arguments, as a PyTorch user expects, and
-lua/kiln/front/python/launches.lua carries it out.
+A launch starts in C, and stays there if one like it has been made before: see
+core/python/native/launchers.h. Otherwise C calls `_launch`, which has
+lua/kiln/front/python/launches.lua make the launch, and returns the route that Lua took.
 
 A kernel from Lua's `kernel:tune` needs no code of its own. descriptors.lua describes it as a "jit"
-like any other, so it becomes a JitKernel, and its calls take the same route.
+like any other, so it becomes a JitKernel. The values that it is tuned on are among the traits by
+which C finds a route.
 """
 
 import ctypes
 import numbers
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeAlias, TypeGuard
 
+from . import _calls
 from ._bridge import Bridge
+from ._errors import Error
 from ._jobs import Job
 from ._objects import Object
 from ._values import Float, Message
@@ -25,7 +28,7 @@ Grid: TypeAlias = Extent | Callable[[dict[str, Any]], Extent]
 
 def _stream_of(stream: Any) -> object:
     """Converts a stream of PyTorch's or CuPy's to its raw handle."""
-    if isinstance(stream, Object | int | None):
+    if stream is None or isinstance(stream, (int, Object)):
         return stream
     if hasattr(stream, "__cuda_stream__"):
         _version, handle = stream.__cuda_stream__()
@@ -33,45 +36,61 @@ def _stream_of(stream: Any) -> object:
     return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
 
 
-def _index_of(device: Any) -> object:
-    """Converts a device of PyTorch's to its index."""
+def _current_stream(torch: Any, index: int) -> object:
+    """Returns the handle of PyTorch's current stream. The private function, which PyTorch's own
+    generated code uses, is many times quicker than the public one."""
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+    return raw(index) if raw else _stream_of(torch.cuda.current_stream(index))
+
+
+def _place(gpu: int | None, device: Any, stream: Any) -> tuple[object, object, object]:
+    """Says where a launch runs. The device defaults to `gpu`, which is that of the tensors, or else
+    to that of the stream.
+
+    Returns the device, the stream that was given, and if none was then PyTorch's current stream.
+    """
     torch = sys.modules.get("torch")
-    if not torch or not isinstance(device, torch.device):
-        return device
-    return torch.cuda.current_device() if device.index is None else device.index
+    if device is None:
+        if not isinstance(stream, Object):
+            device = getattr(stream, "device_index", None) if gpu is None else gpu
+    elif torch and isinstance(device, torch.device):
+        device = torch.cuda.current_device() if device.index is None else device.index
+    if stream is not None:
+        return device, _stream_of(stream), None
+    if torch and isinstance(device, int) and torch.cuda.is_initialized():
+        return device, None, _current_stream(torch, device)
+    return device, None, None
 
 
-def _place(message: Message, device: object, stream: object) -> dict[str, object]:
-    """Says where a launch runs. The device defaults to that of the tensors, or else of the stream.
-    The stream defaults to PyTorch's current stream on that device."""
-    torch = sys.modules.get("torch")
-    if device is None and not isinstance(stream, Object):
-        device = getattr(stream, "device_index", None) if message.gpu is None else message.gpu
-    device = _index_of(device)
-    implied = None
-    if stream is None and torch and isinstance(device, int) and torch.cuda.is_initialized():
-        implied = torch.cuda.current_stream(device)
-    return {"device": device, "stream": _stream_of(stream), "implied": _stream_of(implied)}
+def _send(bridge: Bridge, verb: str, message: Message, device: object, stream: object) -> Any:
+    """Has Lua make a launch, and returns its description of the route, if there is one."""
+    device, stream, implied = _place(message.gpu, device, stream)
+    message.add({"device": device, "stream": stream, "implied": implied})
+    return bridge.send(verb, message)
 
 
-class Launches(Object, kind="kernel"):
+def _route(described: dict[str, Any], known: dict[str, object]) -> object:
+    frame = bytes.fromhex(described.pop("frame"))
+    fields = list(described.pop("fields"))
+    return _calls.route(frame=frame, fields=fields, error=Error, known=known, **described)
+
+
+class Launches(Object, _calls.Launcher, kind="kernel"):
     """Gives a kernel its `launch` method."""
 
-    def launch(
+    def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
+        super().__init__(bridge, job, descriptor)
+        _calls.Launcher.__init__(self, _place)
+
+    def _launch(
         self, /, *arguments: object, device: object = None, stream: object = None, **options: object
-    ) -> None:
-        """Launches the kernel with these arguments.
-
-        `device` and `stream` say where it runs, and default to the tensors' device and PyTorch's
-        current stream. The other keywords are the options of a launch in Lua, such as `grid` and
-        `block`.
-        """
+    ) -> object:
         message = Message(self, arguments, len(arguments), options)
-        message.add(_place(message, device, stream))
-        self._bridge.send("launch", message)
+        described = _send(self._bridge, "launch", message, device, stream)
+        return _route(described, {}) if described else None
 
 
-class JitLaunches(Object, kind="jit"):
+class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
     """Lets a kernel be called as `kernel[grid](...)`."""
 
     __iter__ = None  # Otherwise Python would iterate through __getitem__, for ever.
@@ -81,11 +100,17 @@ class JitLaunches(Object, kind="jit"):
         self._names: list[str] = descriptor["names"]
         self._defaults = dict(descriptor["defaults"])
         self._narrow = set(descriptor["narrow"])
+        native = descriptor["native"]
+        _calls.JitLauncher.__init__(
+            self,
+            _place,
+            tuple(native["names"]),
+            len(self._names),
+            native["exact"],
+            native["is_hooked"],
+        )
 
-    def __getitem__(self, grid: Grid) -> Callable[..., None]:
-        return partial(self._launch, grid)
-
-    def _launch(self, grid: Grid, /, *arguments: object, **named: object) -> None:
+    def _launch(self, grid: Grid, /, *arguments: object, **named: object) -> object:
         # A parameter of the kernel takes precedence over an option of the same name.
         device = None if "device" in self._names else named.pop("device", None)
         stream = None if "stream" in self._names else named.pop("stream", None)
@@ -93,8 +118,10 @@ class JitLaunches(Object, kind="jit"):
         if callable(grid) and not isinstance(grid, Object):
             grid = grid(self._defaults | values)
         message = Message(self, grid, self._exactly(values))
-        message.add(_place(message, device, stream))
-        self._bridge.send("run_jit", message)
+        described = _send(self._bridge, "run_jit", message, device, stream)
+        if not described or isinstance(grid, Object):  # Only Lua can call a grid function of Lua's.
+            return None
+        return _route(described, self._defaults | dict(described.pop("chosen", ())))
 
     def _bind(self, arguments: tuple[object, ...], named: dict[str, object]) -> dict[str, object]:
         """Returns all the arguments by name."""

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from . import _calls
 from ._bridge import Bridge, Proxy
 from ._jobs import Job
 
@@ -24,9 +25,11 @@ class Object(Proxy, kind="object"):
         return self._bridge.call("call", self, *one_table(arguments, named))
 
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # Python probes for such names, and `repr` would call Lua.
+            raise AttributeError(f"a kiln object has no '{name}'", name=name, obj=self)
         # Lua replies with True for a method, and otherwise with a list of the field if there is
         # one.
-        found = [] if name.startswith("_") else self._bridge.call("get", self, name)
+        found = self._bridge.call("get", self, name)
         if found is True:
             method = vars(self)[name] = partial(_call_method, self._bridge, self._job, name)
             return method
@@ -38,7 +41,15 @@ class Object(Proxy, kind="object"):
         return f"<{self._bridge.call('show', self)}>"
 
 
-class Buffer(Object, kind="buffer"):
+class Resource(Object, _calls.Resource, kind="resource"):
+    """A device, or one of its buffers or streams, which a launch can use without asking Lua."""
+
+    def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
+        super().__init__(bridge, job, descriptor)
+        _calls.Resource.__init__(self, *descriptor)
+
+
+class Buffer(Resource, kind="buffer"):
     """Memory on a device. `write` and `read` return only when the copy is complete."""
 
     def write(self, source: object, stream: object = None) -> "Buffer":

@@ -2,6 +2,8 @@
  * returns false. */
 #include "arguments.h"
 
+#include "calls.h"
+
 #include <math.h>
 #include <stdio.h>
 
@@ -66,14 +68,10 @@ static bool to_integer(const kiln__parameter *parameter, PyObject *value, kiln__
     if (!PyErr_ExceptionMatches(PyExc_TypeError)) return false;
     return bits == 1 ? to_boolean(parameter, value, word) : reject_type(parameter, value);
   }
-  bool fits;
   word->integer = (uint64_t)integer;
-  if (parameter->code == DL_INT)
-    fits = !overflow && (integer < 0 ? ~integer : integer) >> (bits - 1) == 0;
-  else if (overflow)
-    fits = bits == 64 && read_unsigned(value, &word->integer);
-  else
-    fits = integer >= 0 && integer >> (bits - 1) <= 1;
+  bool fits = overflow
+                  ? parameter->code == DL_UINT && bits == 64 && read_unsigned(value, &word->integer)
+                  : kiln__integer_fits(integer, parameter->code, bits);
   return fits || reject_size(parameter, value);
 }
 

@@ -8,8 +8,8 @@
 enum { DL_CPU = 1, DL_CUDA = 2, DL_CUDA_HOST = 3 };
 enum { DL_ROCM = 10, DL_ROCM_HOST = 11, DL_CUDA_MANAGED = 13 };
 /* Type codes. DL_OTHER is kiln's own, for an element that DLPack cannot describe. */
-enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_BFLOAT = 4, DL_COMPLEX = 5, DL_BOOL = 6 };
-enum { DL_OTHER = 255 };
+enum { DL_INT = 0, DL_UINT = 1, DL_FLOAT = 2, DL_HANDLE = 3, DL_BFLOAT = 4, DL_COMPLEX = 5 };
+enum { DL_BOOL = 6, DL_OTHER = 255 };
 /* The major version that kiln reads, and a flag of dl_versioned. */
 enum { DL_MAJOR = 1, DL_READ_ONLY = 1 };
 

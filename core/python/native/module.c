@@ -1,8 +1,11 @@
 /* kiln._calls is the package's only native code. It turns a loaded C function into one of Python's
- * built-in functions, so that a call involves neither ctypes nor Lua. It also exports the numbers
- * of kiln.h's enums. _calls.pyi describes its interface. */
+ * built-in functions, so that a call involves neither ctypes nor Lua. It also has the launchers
+ * of kernels, and exports the numbers of kiln.h's enums. _calls.pyi describes its interface. */
 #include "arguments.h"
+#include "calls.h"
 #include "kiln.h"
+#include "launchers.h"
+#include "routes.h"
 
 typedef struct {
   PyMethodDef method;
@@ -29,21 +32,6 @@ static PyObject *value_of(const kiln__parameter *result, kiln__word word) {
                                 : PyLong_FromUnsignedLongLong(raised >> spare);
 }
 
-/* Makes the call, and lets other threads run meanwhile. */
-static PyObject *run(const function *self, kiln__word *frame) {
-  char what[KILN__WHAT_MAX];
-  PyThreadState *thread = PyEval_SaveThread();
-  bool has_returned = kiln__call(&self->target, frame, what);
-  PyEval_RestoreThread(thread);
-  if (has_returned) return value_of(&self->result, *frame);
-  PyObject *message =
-      PyUnicode_FromFormat("%s threw a C++ exception: %s", self->method.ml_name, what);
-  PyObject *error = message ? PyObject_CallFunction(self->error, "sN", "exception", message) : NULL;
-  if (error) PyErr_SetObject(self->error, error);
-  Py_XDECREF(error);
-  return NULL;
-}
-
 static PyObject *call(PyObject *capsule, PyObject *const *values, Py_ssize_t count) {
   const function *self = PyCapsule_GetPointer(capsule, NULL);
   if (count != self->count)
@@ -56,9 +44,9 @@ static PyObject *call(PyObject *capsule, PyObject *const *values, Py_ssize_t cou
   held.list_count = 0;
   for (Py_ssize_t i = 0; ok && i < count; i++)
     ok = kiln__convert(&self->parameters[i], values[i], &frame[self->parameters[i].word], &held);
-  PyObject *result = ok ? run(self, frame) : NULL;
+  ok = ok && kiln__run(&self->target, frame, self->method.ml_name, self->error);
   kiln__release_views(&held);
-  return result;
+  return ok ? value_of(&self->result, *frame) : NULL;
 }
 
 static bool read_parameter(PyObject *tuple, kiln__parameter *parameter) {
@@ -146,12 +134,15 @@ PyMODINIT_FUNC PyInit__calls(void);
 PyMODINIT_FUNC PyInit__calls(void) {
   static PyMethodDef methods[] = {
       {"function", new_function, METH_VARARGS, NULL},
+      {"route", (PyCFunction)(void (*)(void))kiln__new_route, METH_VARARGS | METH_KEYWORDS, NULL},
       {"view", kiln__view_for_lua, METH_O, NULL},
       {NULL, NULL, 0, NULL},
   };
   static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "kiln._calls",
                                .m_methods = methods};
   PyObject *made = PyModule_Create(&module);
-  if (made && !add_constants(made)) Py_CLEAR(made);
+  bool ok = made && add_constants(made) && kiln__add_resource_type(made) &&
+            kiln__add_launcher_types(made);
+  if (!ok) Py_CLEAR(made);
   return made;
 }

@@ -154,6 +154,17 @@ bool kiln__is_on_host(const kiln__buffer_view *view) {
          where == DL_CUDA_MANAGED;
 }
 
+bool kiln__is_on_gpu(const kiln__buffer_view *view) {
+  return view->tensor.device_type == DL_CUDA || view->tensor.device_type == DL_ROCM;
+}
+
+bool kiln__has_whole_strides(const kiln__buffer_view *view) {
+  const Py_buffer *buffer = &view->buffer;
+  for (int i = 0; buffer->obj && buffer->strides && i < buffer->ndim; i++)
+    if (buffer->strides[i] % buffer->itemsize != 0) return false;
+  return true;
+}
+
 bool kiln__is_contiguous(const kiln__buffer_view *view) {
   const dl_tensor *tensor = &view->tensor;
   if (view->buffer.obj) return PyBuffer_IsContiguous(&view->buffer, 'C');
@@ -188,11 +199,11 @@ typedef struct {
  * count elements. */
 static bool lay_out(owned_view *owned) {
   const Py_buffer *buffer = &owned->view.buffer;
-  bool fits = buffer->ndim <= RANK_MAX && owned->view.tensor.type.code != DL_OTHER;
+  bool fits = buffer->ndim <= RANK_MAX && owned->view.tensor.type.code != DL_OTHER &&
+              kiln__has_whole_strides(&owned->view);
   for (int i = 0; fits && i < buffer->ndim; i++) {
     owned->shape[i] = buffer->shape[i];
     owned->strides[i] = buffer->strides ? buffer->strides[i] / buffer->itemsize : 0;
-    fits = !buffer->strides || buffer->strides[i] % buffer->itemsize == 0;
   }
   owned->view.tensor.shape = owned->shape;
   owned->view.tensor.strides = buffer->strides ? owned->strides : NULL;
@@ -209,9 +220,8 @@ static void free_owned_view(PyObject *capsule) {
 }
 
 /* Returns the index of the GPU that a tensor is on, or None. */
-static PyObject *gpu_of(const dl_tensor *tensor) {
-  bool is_on_gpu = tensor->device_type == DL_CUDA || tensor->device_type == DL_ROCM;
-  return is_on_gpu ? PyLong_FromLong(tensor->device_id) : Py_NewRef(Py_None);
+static PyObject *gpu_of(const kiln__buffer_view *view) {
+  return kiln__is_on_gpu(view) ? PyLong_FromLong(view->tensor.device_id) : Py_NewRef(Py_None);
 }
 
 PyObject *kiln__view_for_lua(PyObject *module, PyObject *object) {
@@ -227,7 +237,7 @@ PyObject *kiln__view_for_lua(PyObject *module, PyObject *object) {
   PyObject *holder = ok ? PyCapsule_New(owned, NULL, free_owned_view) : NULL;
   if (holder)
     return Py_BuildValue("NNiN", holder, PyLong_FromVoidPtr(&view->tensor), view->is_read_only,
-                         gpu_of(&view->tensor));
+                         gpu_of(view));
   kiln__release_view(view);
   PyMem_Free(owned);
   return NULL;

@@ -25,6 +25,10 @@ void kiln__release_view(kiln__buffer_view *view);
 
 /* Whether the processor can reach the memory. */
 bool kiln__is_on_host(const kiln__buffer_view *view);
+/* Whether the memory belongs to one GPU. */
+bool kiln__is_on_gpu(const kiln__buffer_view *view);
+/* Whether the elements are whole elements apart, as those of a DLTensor must be. */
+bool kiln__has_whole_strides(const kiln__buffer_view *view);
 /* Whether the elements are in row-major order with no gaps. */
 bool kiln__is_contiguous(const kiln__buffer_view *view);
 /* Whether the object is like one of NumPy's scalars, whose memory is the scalar's own bytes. */

@@ -191,6 +191,21 @@ local function choose(tuned, place, grid, values)
   return leaf.choice
 end
 
+--- Returns the choice for a call that has been made.
+---@param tuned kiln.Tuned
+---@param grid any what the kernel was indexed with
+---@param arguments table<string, any> the call's arguments, by name
+---@return table<string, any> chosen the values of the chosen parameters, by name
+function M.chosen(tuned, grid, arguments)
+  local state = tuned.state
+  local values = kernels.values_of(state, arguments)
+  for i, role in ipairs(tuned.roles) do
+    if role == "chosen" then values[i] = nil end
+  end
+  local leaf = find_leaf(tuned, state.host or kernels.slow.locate(state, grid), values)
+  return dispatch.by_name(state.definition, leaf.choice)
+end
+
 --- Gives each parameter its role. Raises an error if the spec names a parameter that does not
 --- exist.
 ---@param definition kiln.JitDefinition

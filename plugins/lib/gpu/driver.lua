@@ -31,6 +31,7 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field name string
 ---@field api table<string, any> the vendor's functions, by kiln's names for them
 ---@field contexts fun(check: function): table gives `open`, `adopt`, `current`, `enter` and `leave`
+---@field context_functions string[] those in `api` that `contexts` uses in a launch
 ---@field extend fun(driver: table, check: function) adds `stream_id`, and any other functions
 ---@field arch fun(index: integer, check: function): string gives a device's architecture
 ---@field error_text fun(status: integer): string is called once for each failure
@@ -149,6 +150,10 @@ local function add_kernels(driver, vendor, check, get)
     local handle = get("void *", "find", module, kernel.symbol)
     local shared = attribute and get("int", "get_attribute", attribute, handle) or math.huge
     return { handle = handle, shared = shared }
+  end
+  driver.native = { launch = launch }
+  for _, name in ipairs(vendor.context_functions) do
+    driver.native[name] = api[name]
   end
   driver.has_launch_attributes = true
   function driver.launch(_, func, arguments, x, y, z, w, h, d, shared, stream, launch_attributes)

@@ -131,8 +131,17 @@ function M.load(artifact, variant)
     parameters = codegen.each(#passed, ", a@", ""),
     stores = codegen.each(#passed, "values.a@ = a@"),
   })
-  local run = artifact:load()["kiln_run_" .. variant.name]
-  return { launch = chunk(run, structures[fields](), reject) }
+  local name = "kiln_run_" .. variant.name
+  local library = artifact:load()
+  local values = structures[fields]()
+  local function native()
+    local types = {}
+    for i, parameter in ipairs(passed) do
+      types[i] = text.ffi_type(parameter)
+    end
+    return { name = name, address = kiln.address(library, name), values = values, types = types }
+  end
+  return { launch = chunk(library[name], values, reject), native = native }
 end
 
 return M

@@ -14,6 +14,7 @@ local events = require "kiln.front.python.events"
 local futures = require "kiln.async.futures"
 local launches = require "kiln.front.python.launches"
 local plain = require "kiln.base.plain"
+local routes = require "kiln.front.python.routes"
 local scopes = require "kiln.base.scopes"
 
 local VERBS = {
@@ -21,7 +22,7 @@ local VERBS = {
   device = kiln.device.open,
   explain = kiln.explain,
   find = kiln.find,
-  jit = kiln.jit,
+  jit = routes.define,
   load_verified = artifacts.load_verified,
   reply = callables.reply,
   stats = kiln.stats,

@@ -10,6 +10,7 @@ local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local library = require "kiln.load.library"
 local plain = require "kiln.base.plain"
+local routes = require "kiln.front.python.routes"
 local signatures = require "kiln.base.signatures"
 
 local M = {}
@@ -112,10 +113,12 @@ end
 
 --- The descriptor's `narrow` names the parameters to which Triton would pass a Python float as an
 --- fp32.
----@param definition kiln.JitDefinition
+---@param kernel kiln.JitKernel
 ---@return table
-local function describe_jit(definition)
-  local descriptor = { names = {}, defaults = {}, narrow = {} }
+local function describe_jit(kernel)
+  local definition = routes.behind(kernel).definition
+  local descriptor =
+    { names = {}, defaults = {}, narrow = {}, native = routes.describe_jit(kernel) }
   for i = 1, definition.count do
     local parameter = definition.parameters[i]
     descriptor.names[i] = parameter.name
@@ -158,9 +161,9 @@ local function classify(object)
   if artifacts.is_artifact(object) then return "artifact", object end
   local state = library.behind(object)
   if state then return "library", describe_library(object, state) end
-  if class.state then return "jit", describe_jit(class.state.definition) end
-  if class.tuned then return "jit", describe_jit(class.tuned.state.definition) end
-  if class.what == "buffer" then return "buffer" end
+  if class.state or class.tuned then return "jit", describe_jit(object) end
+  local resource = routes.describe_resource(object)
+  if resource then return class.what == "buffer" and "buffer" or "resource", resource end
   if is_kernel(object) and type(object.launch) == "function" then return "kernel" end
   local module = describe_module(object)
   if module then return "library", module end

@@ -2,6 +2,7 @@
 -- Python's conventions: the device and stream follow the tensors, None is a null pointer, and an
 -- array must be contiguous unless the caller says otherwise.
 local kiln = require "kiln"
+local routes = require "kiln.front.python.routes"
 
 local M = {}
 
@@ -85,6 +86,7 @@ end
 ---@param count integer the number of arguments, some of which may be nil
 ---@param options table the options of the launch, such as `grid`
 ---@param place kiln.PythonPlace
+---@return table? route by which Python can repeat the launch
 function M.launch(kernel, arguments, count, options, place)
   local is_pipeline = kernel.features ~= nil
   if not is_pipeline then
@@ -97,6 +99,7 @@ function M.launch(kernel, arguments, count, options, place)
   add_place(options, device_kind(kernel), place)
   if kernel.check_options then kernel.check_options(options) end
   kernel:launch(options, unpack(arguments, 1, count))
+  return routes.of_launch(kernel, options)
 end
 
 --- Launches a kiln.jit kernel, tuned or not.
@@ -104,14 +107,14 @@ end
 ---@param grid any a list of extents, or a single extent
 ---@param values table<string, any> the arguments, by name
 ---@param place kiln.PythonPlace
+---@return table? route by which Python can repeat the launch
 function M.run_jit(kernel, grid, values, place)
   local options = type(grid) == "table" and grid or { grid }
-  local class = getmetatable(kernel)
-  local state = class.state or class.tuned.state
-  add_place(options, state.definition.target.device, place)
+  add_place(options, routes.behind(kernel).definition.target.device, place)
   local launch = kernel[options]
   check_strides(values)
-  launch(values)
+  local variant = launch(values)
+  return routes.of_jit_call(kernel, variant, options, values)
 end
 
 --- Builds the variant of a kiln.jit kernel for some arguments, and waits for it.

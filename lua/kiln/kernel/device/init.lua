@@ -56,6 +56,8 @@ local M = {}
 ---the context, the function handle, the arguments' addresses, three dimensions of the grid, three
 ---of the block, the bytes of shared memory, the stream, and perhaps kiln.LaunchAttributes.
 ---@field has_launch_attributes? boolean whether `launch` takes launch attributes
+---@field native? table<string, ffi.cdata*> the C functions by which a host can launch without Lua:
+---`launch`, and either `context_id`, `push` and `pop`, or `get_device` and `set_device`
 
 ---@param kind string
 ---@return kiln.Driver

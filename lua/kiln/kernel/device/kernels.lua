@@ -218,6 +218,27 @@ function Kernel:locate(launch)
   return devices[context], (objects.handle_of(launch.stream, "stream"))
 end
 
+--- Describes the launch that has just been queued, if the driver's plain launch can repeat it.
+---@param launch kiln.Launch
+---@return kiln.NativeLaunch?
+function Kernel:native(launch)
+  local context = locate(self, launch)
+  local driver = assert(self.driver).native
+  if not driver or launch.cluster or launch.cooperative or launch.overlap then return nil end
+  local types = {}
+  for i, parameter in ipairs(self.parameters) do
+    types[i] = parameter.type
+  end
+  local block = { dimensions(launch.block) }
+  return {
+    name = self.name,
+    address = self.functions[context].handle,
+    values = self.values,
+    types = types,
+    gpu = { driver = driver, context = context, block = block, shared = launch.shared or 0 },
+  }
+end
+
 --- How a launch is scheduled, if that is not in the usual way.
 ---@class kiln.LaunchAttributes
 ---@field x integer the dimensions of a cluster, in blocks; 0 for no cluster

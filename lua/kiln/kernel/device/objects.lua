@@ -25,6 +25,7 @@ Device.__index = Device
 ---@field handle ffi.cdata*? the raw handle; nil once it is freed
 ---@field owner? ffi.cdata* what `M.owner` returned, unless the handle was adopted
 ---@field releaser? string the name of the driver's function that frees the handle
+---@field is_freed? any a C flag, which a host that keeps a copy of the handle adds and reads
 
 ---@class kiln.Buffer: kiln.Resource
 ---@field count integer its number of elements
@@ -136,6 +137,7 @@ local function free(self)
   local owner = self.owner
   self.handle = nil
   self.owner = nil
+  if self.is_freed then self.is_freed[0] = true end
   if not owner then return end
   ffi.gc(owner, nil)
   self.device:call(assert(self.releaser), handle)

@@ -13,6 +13,7 @@ local captures = require "kiln.kernel.jit.captures"
 local definitions = require "kiln.kernel.jit.definitions"
 local dispatch = require "kiln.kernel.jit.dispatch"
 local errors = require "kiln.base.errors"
+local ffi = require "ffi"
 local futures = require "kiln.async.futures"
 local plain = require "kiln.base.plain"
 local specializations = require "kiln.kernel.jit.specializations"
@@ -39,6 +40,7 @@ local HOOKS = { "before_run", "before_compile", "after_compile", "before_launch"
 ---@field driver? kiln.Driver
 ---@field places table<any, kiln.JitPlace> by device context; `none` is for building with no device
 ---@field hooks table<string, function[]> by event; an event with no hooks is absent
+---@field is_hooked any a C flag for whether each call has hooks, which other threads may read
 ---@field built table<string, kiln.Specialization> what `save` writes, by hash
 ---@field variants kiln.JitVariant[] those built so far, in order
 ---@field run function dispatches a call that has a value for each parameter and keyword
@@ -309,26 +311,36 @@ function Kernel:preload(json, device)
   return tasks.start(futures.wait, builds)
 end
 
+--- Replaces an event's hooks. A list is never changed, because one of its hooks may be running.
+---@param state kiln.JitState
+---@param event string
+---@param list function[]
+local function set_hooks(state, event, list)
+  local hooks = state.hooks
+  hooks[event] = list[1] and list or nil
+  state.is_hooked[0] = (hooks.before_run or hooks.before_launch or hooks.after_launch) ~= nil
+end
+
 --- Adds a hook, which is called at each such event.
 ---@param event "before_run"|"before_compile"|"after_compile"|"before_launch"|"after_launch"
 ---@param hook fun(details: table): boolean? may return false from `before_compile`, to forbid that
 ---@return fun() remove a function that removes the hook
 function Kernel:on(event, hook)
-  local hooks = M.state_of(self).hooks
+  local state = M.state_of(self)
   if not plain.contains(HOOKS, event) then
     errors.unknown("there is no hook", event, HOOKS)
   elseif type(hook) ~= "function" then
     errors.raise("usage", "a hook is a function")
   end
-  -- A list is replaced and never changed, because one of its hooks may be running.
-  hooks[event] = { unpack(hooks[event] or {}) }
-  table.insert(hooks[event], hook)
+  local list = { unpack(state.hooks[event] or {}) }
+  table.insert(list, hook)
+  set_hooks(state, event, list)
   return function()
     local others = {}
-    for _, other in ipairs(hooks[event] or {}) do
+    for _, other in ipairs(state.hooks[event] or {}) do
       if other ~= hook then table.insert(others, other) end
     end
-    hooks[event] = others[1] and others or nil
+    set_hooks(state, event, others)
   end
 end
 
@@ -372,6 +384,7 @@ function M.define(spec)
     spec = plain.deep_copy(spec),
     places = {},
     hooks = {},
+    is_hooked = ffi.new "bool[1]",
     built = {},
     variants = {},
   }

@@ -33,7 +33,8 @@ local M = {}
 ---@field device? kiln.Device
 ---@field may_have_company? boolean whether other variants are likely to be built at the same time
 ---@field built_from? kiln.DependencyValues for a kernel's first variant, if it may be grouped
----@field artifact? kiln.Artifact set once the variant is built, as are the next two
+---@field artifact? kiln.Artifact set once the variant is built, as are the next three
+---@field loaded? table what the backend's `jit.load` returned
 ---@field run? function launches the variant, given a kiln.Launch and a value for each parameter
 ---@field launch? kiln.Launch the table that all of its launches use
 
@@ -191,9 +192,9 @@ function M.build(definition, variant, earlier)
     variant.built_from = grouping.add_dependencies({}, artifact)
   end
   variant.launch = { grid = { 1, 1, 1 }, block = 1 }
-  local loaded = definition.backend.jit.load(artifact, variant)
+  variant.loaded = definition.backend.jit.load(artifact, variant)
   local wants_tensors = definition.target.tensors
-  local run = dispatch.variant_runner(variant.parameters, loaded, wants_tensors)
+  local run = dispatch.variant_runner(variant.parameters, variant.loaded, wants_tensors)
   variant.run = wants_tensors and translating_errors(definition, run) or run
   table.insert(earlier, variant)
 end

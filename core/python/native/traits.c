@@ -1,0 +1,253 @@
+/* Reads the arguments of a launch and their traits, as traits.h describes. */
+#include "traits.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+/* lua/kiln/kernel/jit/classes.lua specialises on multiples of this. */
+enum { ALIGNMENT = 16 };
+
+/* The flags of a number. Memory has the first two as well. */
+enum { IS_ZERO = 1, IS_MULTIPLE = 2, IS_ONE = 4, FITS_32_BITS = 8, FITS_63_BITS = 16 };
+/* The other flags of memory. */
+enum { IS_READ_ONLY = 4, IS_STRIDED = 8, IS_ELEMENT_ALIGNED = 16, HAS_NO_SHAPE = 32 };
+
+/* What the key has for each value. It has no padding, as keys are compared by their bytes. */
+typedef struct {
+  PyTypeObject *type;
+  uint8_t position, flags, code, bits;
+  int16_t device_type, device_id;
+} record;
+
+static PyTypeObject *resource_type;
+
+static int init_resource(PyObject *object, PyObject *given, PyObject *named) {
+  kiln__resource *self = (kiln__resource *)object;
+  kiln__word flag;
+  (void)named;
+  if (!PyArg_ParseTuple(given, "KKK", &self->identity, &self->handle, &flag.integer)) return -1;
+  self->is_freed = flag.pointer;
+  return 0;
+}
+
+bool kiln__add_resource_type(PyObject *module) {
+  static PyType_Slot slots[] = {{Py_tp_init, (void *)init_resource}, {0, NULL}};
+  static PyType_Spec spec = {"kiln._calls.Resource", sizeof(kiln__resource), 0,
+                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
+  resource_type = (PyTypeObject *)PyType_FromSpec(&spec);
+  return resource_type && PyModule_AddType(module, resource_type) == 0;
+}
+
+void kiln__start_traits(kiln__traits *traits) {
+  traits->size = 0; /* The arrays are left uninitialised, because they are large. */
+  traits->gpu = -1;
+  traits->type_count = 0;
+  traits->view_count = 0;
+}
+
+void kiln__release_traits(kiln__traits *traits) {
+  while (traits->view_count) kiln__release_view(&traits->views[--traits->view_count]);
+}
+
+bool kiln__add_bytes(kiln__traits *traits, const void *bytes, size_t size) {
+  if (size > KILN__KEY_MAX - traits->size) return false;
+  memcpy(traits->key + traits->size, bytes, size);
+  traits->size += size;
+  return true;
+}
+
+static bool add_record(kiln__traits *traits, const record *added) {
+  traits->types[traits->type_count++] = added->type;
+  return kiln__add_bytes(traits, added, sizeof *added);
+}
+
+bool kiln__add_type(kiln__traits *traits, int position, PyObject *value) {
+  return add_record(traits, &(record){.type = Py_TYPE(value), .position = (uint8_t)position});
+}
+
+/* Clears an exception that is about the value, because Lua's route has better words for it. */
+static bool leave_to_lua(void) {
+  if (PyErr_ExceptionMatches(PyExc_TypeError) || PyErr_ExceptionMatches(PyExc_ValueError) ||
+      PyErr_ExceptionMatches(PyExc_BufferError) || PyErr_ExceptionMatches(PyExc_OverflowError))
+    PyErr_Clear();
+  return false;
+}
+
+static bool read_integer(PyObject *value, kiln__argument *argument) {
+  int overflow;
+  argument->word.integer = (uint64_t)PyLong_AsLongLongAndOverflow(value, &overflow);
+  argument->form = overflow ? KILN__UNSIGNED : KILN__SIGNED;
+  if (!overflow) return true;
+  argument->word.integer = PyLong_AsUnsignedLongLong(value);
+  return !PyErr_Occurred() || leave_to_lua();
+}
+
+/* Reads one of NumPy's scalars from its memory. */
+static bool read_scalar(const dl_tensor *scalar, kiln__argument *argument) {
+  int code = scalar->type.code;
+  int bits = scalar->type.bits;
+  kiln__word word = {0};
+  if (bits == 0 || bits > 64) return false;
+  memcpy(&word, scalar->data, (size_t)bits / 8);
+  if (code == DL_FLOAT) {
+    *argument = (kiln__argument){KILN__REAL, {.wide = bits == 32 ? word.narrow : word.wide}};
+    return bits >= 32;
+  }
+  int spare = 64 - bits;
+  if (code == DL_INT) word.integer = (uint64_t)((int64_t)(word.integer << spare) >> spare);
+  bool is_large = code == DL_UINT && word.integer > INT64_MAX;
+  *argument = (kiln__argument){is_large ? KILN__UNSIGNED : KILN__SIGNED, word};
+  return code == DL_INT || code == DL_UINT || code == DL_BOOL;
+}
+
+static int address_flags(uint64_t address) {
+  return (address == 0 ? IS_ZERO : 0) | (address % ALIGNMENT == 0 ? IS_MULTIPLE : 0);
+}
+
+static uint8_t number_flags(const kiln__argument *number) {
+  if (number->form == KILN__REAL) {
+    double real = number->word.wide;
+    bool is_narrow = fabs(real) <= FLT_MAX;
+    return (real == 0 ? IS_ZERO : 0) | (real == 1 ? IS_ONE : 0) | (is_narrow ? FITS_32_BITS : 0);
+  }
+  int64_t integer = (int64_t)number->word.integer;
+  int flags = address_flags(number->word.integer) | (integer == 1 ? IS_ONE : 0);
+  if (number->form == KILN__UNSIGNED) return (uint8_t)flags;
+  bool is_narrow = integer >= INT32_MIN && integer <= INT32_MAX;
+  return (uint8_t)(flags | FITS_63_BITS | (is_narrow ? FITS_32_BITS : 0));
+}
+
+static bool add_number(kiln__traits *traits, record *added, bool is_exact,
+                       const kiln__argument *number) {
+  added->flags = number_flags(number);
+  if (!add_record(traits, added)) return false;
+  return !is_exact || kiln__add_bytes(traits, &number->word, sizeof number->word);
+}
+
+static bool add_text(kiln__traits *traits, const record *added, PyObject *value) {
+  Py_ssize_t size;
+  const char *text = PyUnicode_AsUTF8AndSize(value, &size);
+  if (!text) return leave_to_lua();
+  return add_record(traits, added) && kiln__add_bytes(traits, &size, sizeof size) &&
+         kiln__add_bytes(traits, text, (size_t)size);
+}
+
+static bool add_resource(kiln__traits *traits, record *added, const kiln__resource *resource,
+                         kiln__argument *argument) {
+  if (!resource->is_freed || *resource->is_freed) return false;
+  *argument = (kiln__argument){KILN__ADDRESS, {.integer = resource->handle}};
+  added->flags |= (uint8_t)address_flags(resource->handle);
+  return add_record(traits, added) &&
+         kiln__add_bytes(traits, &resource->identity, sizeof resource->identity);
+}
+
+static bool add_memory(kiln__traits *traits, record *added, const kiln__buffer_view *view,
+                       kiln__argument *argument) {
+  const dl_tensor *tensor = &view->tensor;
+  uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
+  unsigned element_size = tensor->type.bits / 8U;
+  if (tensor->type.code == DL_OTHER || tensor->type.lanes != 1 || !element_size) return false;
+  if (!(added->flags & IS_STRIDED ? kiln__has_whole_strides(view) : kiln__is_contiguous(view)))
+    return false;
+  *argument = (kiln__argument){KILN__ADDRESS, {.integer = address}};
+  added->flags |= (uint8_t)address_flags(address);
+  if (view->is_read_only) added->flags |= IS_READ_ONLY;
+  if ((address & (element_size - 1)) == 0) added->flags |= IS_ELEMENT_ALIGNED;
+  if (tensor->rank == 0) added->flags |= HAS_NO_SHAPE;
+  added->code = tensor->type.code;
+  added->bits = tensor->type.bits;
+  added->device_type = (int16_t)tensor->device_type;
+  added->device_id = (int16_t)tensor->device_id;
+  if (traits->gpu < 0 && kiln__is_on_gpu(view)) traits->gpu = tensor->device_id;
+  return added->device_type == tensor->device_type && added->device_id == tensor->device_id &&
+         add_record(traits, added);
+}
+
+/* Returns what kiln.strided has wrapped in a dictionary, or NULL for any other value. */
+static PyObject *unwrap_strided(PyObject *value) {
+  static const char MARK[] = "\0strided";
+  PyObject *key, *wrapped;
+  Py_ssize_t at = 0, size = 0;
+  if (!PyDict_CheckExact(value) || PyDict_Size(value) != 1) return NULL;
+  PyDict_Next(value, &at, &key, &wrapped);
+  const char *text = PyUnicode_AsUTF8AndSize(key, &size);
+  if (!text) PyErr_Clear();
+  return text && size == sizeof MARK - 1 && memcmp(text, MARK, sizeof MARK) == 0 ? wrapped : NULL;
+}
+
+/* An array of no dimensions may look like a scalar, but it claims to be a sequence. */
+static bool is_number(PyObject *value, const kiln__buffer_view *view) {
+  return kiln__is_scalar(view) && !PySequence_Check(value);
+}
+
+/* Adds a value that is none of Python's own numbers and strings. */
+static bool add_object(kiln__traits *traits, record *added, PyObject *value, bool is_exact,
+                       kiln__argument *argument) {
+  PyObject *wrapped = unwrap_strided(value);
+  if (wrapped) {
+    value = wrapped;
+    added->type = Py_TYPE(value);
+    added->flags = IS_STRIDED;
+  }
+  if (PyObject_TypeCheck(value, resource_type))
+    return add_resource(traits, added, (const kiln__resource *)value, argument);
+  kiln__buffer_view *view = &traits->views[traits->view_count];
+  if (!kiln__get_view(value, view)) return PyErr_Occurred() && leave_to_lua();
+  traits->view_count++;
+  if (!is_number(value, view)) return !is_exact && add_memory(traits, added, view, argument);
+  return !wrapped && read_scalar(&view->tensor, argument) &&
+         add_number(traits, added, is_exact, argument);
+}
+
+bool kiln__add_argument(kiln__traits *traits, int position, PyObject *value, bool is_exact,
+                        kiln__argument *argument) {
+  record added = {.type = Py_TYPE(value), .position = (uint8_t)position};
+  if (PyLong_Check(value))
+    return read_integer(value, argument) && add_number(traits, &added, is_exact, argument);
+  if (PyFloat_Check(value)) {
+    *argument = (kiln__argument){KILN__REAL, {.wide = PyFloat_AsDouble(value)}};
+    return add_number(traits, &added, is_exact, argument);
+  }
+  if (value == Py_None) {
+    *argument = (kiln__argument){KILN__NONE, {0}};
+    return add_record(traits, &added);
+  }
+  if (PyUnicode_CheckExact(value)) {
+    *argument = (kiln__argument){KILN__TEXT, {0}};
+    return add_text(traits, &added, value);
+  }
+  return add_object(traits, &added, value, is_exact, argument);
+}
+
+/* Reads one of NumPy's integers. */
+static bool read_integer_scalar(PyObject *value, kiln__argument *argument) {
+  kiln__buffer_view view;
+  if (!PyObject_CheckBuffer(value)) return false;
+  if (!kiln__get_view(value, &view)) return PyErr_Occurred() && leave_to_lua();
+  bool ok = is_number(value, &view) && view.tensor.type.code <= DL_UINT &&
+            read_scalar(&view.tensor, argument);
+  kiln__release_view(&view);
+  return ok;
+}
+
+static bool read_extent(PyObject *value, uint32_t *extent) {
+  kiln__argument number;
+  if (!(PyLong_CheckExact(value) ? read_integer : read_integer_scalar)(value, &number))
+    return false;
+  *extent = (uint32_t)number.word.integer;
+  return number.word.integer <= UINT32_MAX;
+}
+
+bool kiln__read_extents(PyObject *value, uint32_t extents[3]) {
+  extents[1] = extents[2] = 1;
+  if (!PyTuple_CheckExact(value) && !PyList_CheckExact(value)) return read_extent(value, extents);
+  Py_ssize_t count = PySequence_Size(value);
+  bool ok = count >= 1 && count <= 3;
+  for (Py_ssize_t i = 0; ok && i < count; i++) {
+    PyObject *item = PySequence_GetItem(value, i);
+    ok = item && read_extent(item, &extents[i]);
+    Py_XDECREF(item);
+  }
+  return ok;
+}
