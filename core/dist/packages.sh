@@ -21,6 +21,7 @@ PALLAS_WHEELS=(jax absl-py flatbuffers)
 HALIDE_PACKAGES=(libhalide14-0-dev python3-halide)
 HALIDE_WHEELS=(halide numpy)
 PYTHON_WHEELS=(numpy pytest hatchling)
+JUPYTER_WHEELS=(ipykernel)
 TORCH_PACKAGES=(pytorch-cpu=2.14 numpy pytest)
 MODEL_WHEELS=('torchvision==0.29.*' timm transformers)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)
@@ -107,6 +108,7 @@ need_python_toolchains() {
   need_python pallas "${PALLAS_WHEELS[@]}"
   need_python halide "${HALIDE_WHEELS[@]}"
   need_python python "${PYTHON_WHEELS[@]}"
+  need_python jupyter "${JUPYTER_WHEELS[@]}"
   need_conda torch "${TORCH_PACKAGES[@]}"
 }
 

@@ -15,6 +15,7 @@ from torch._inductor import codecache, config, exc
 
 import kiln
 import kiln.torch
+from kiln import _inductor
 
 HEADER = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 
@@ -117,5 +118,5 @@ def test_flags_follow_inductors_settings(engine: kiln.Engine) -> None:
     for is_unsafe in (False, True, False):
         with config.patch({"cpp.enable_unsafe_math_opt_flag": is_unsafe}):
             library = codecache.CppCodeCache.load('extern "C" int one() { return 1; }')
-        outcomes.append(kiln.torch._loaded[library.key].outcome)
+        outcomes.append(_inductor._loaded[library.key].outcome)
     assert outcomes == ["compiled", "compiled", "cached"]

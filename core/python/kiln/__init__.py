@@ -5,8 +5,9 @@ them.
 """
 
 import functools
+import importlib
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
 from . import _c
 from ._engine import Engine
@@ -17,11 +18,15 @@ from ._kernels import JitKernel, Kernel, strided
 from ._libraries import Library, address
 from ._objects import Artifact, Buffer, Object
 
+if TYPE_CHECKING:
+    from ._memos import Guarded, memo
+    from ._templates import Instance, Template
+
 __all__ = [
-    "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "JitKernel", "Kernel",
-    "Library", "Listener", "Object", "UsageError", "address", "build", "configure",
-    "default_engine", "device", "explain", "find", "jit", "load", "on", "run", "setting",
-    "settings", "stats", "strided", "submit", "warm",
+    "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "Guarded", "Instance",
+    "JitKernel", "Kernel", "Library", "Listener", "Object", "Template", "UsageError", "address",
+    "build", "configure", "default_engine", "device", "explain", "find", "jit", "load", "memo",
+    "on", "run", "setting", "settings", "stats", "strided", "submit", "template", "warm",
 ]  # fmt: skip
 __version__: str = _c.version().decode()
 
@@ -35,6 +40,25 @@ _engines: dict[str, Engine] = {}
 def default_engine() -> Engine:
     """Returns the engine behind this module's functions, and opens it if this is the first use."""
     return _engines.get("default") or _engines.setdefault("default", Engine())
+
+
+# Most programs use none of these names, so their modules are imported at the first use.
+_LAZY = {
+    "Guarded": "._memos",
+    "memo": "._memos",
+    "Instance": "._templates",
+    "Template": "._templates",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'kiln' has no attribute '{name}'", name=name)
+        return getattr(importlib.import_module(_LAZY[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_LAZY]
 
 
 def _of_default(method: Callable[Concatenate[Engine, _P], _R]) -> Callable[_P, _R]:
@@ -54,6 +78,7 @@ find = _of_default(Engine.find)
 explain = _of_default(Engine.explain)
 warm = _of_default(Engine.warm)
 jit = _of_default(Engine.jit)
+template = _of_default(Engine.template)
 device = _of_default(Engine.device)
 run = _of_default(Engine.run)
 configure = _of_default(Engine.configure)

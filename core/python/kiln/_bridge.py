@@ -104,10 +104,8 @@ class Bridge:
             _scopes.reset(token)
 
     def _attend(self, bar: Bar) -> None:
-        """Keeps the user informed during a wait. A listener may print, so the bar is erased."""
-        if self.events.are_queued:
-            bar.show("")
-            self.events.deliver(self)
+        """Keeps the user informed during a wait."""
+        self.events.deliver(self)
         bar.show(ctypes.string_at(self._bar_address).decode())
 
     def call_of(self, verb: str, message: Message) -> tuple[object, ...]:

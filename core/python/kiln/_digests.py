@@ -29,13 +29,17 @@ _IGNORED = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__
             "__slotnames__", "__dataclass_fields__", "__annotations__"}  # fmt: skip
 
 
-def digest(value: object) -> str:
-    """Returns the digest, in hexadecimal, of a function or any other value as it is now."""
-    return _Digester({}).digest(value)
+def digest(value: object, is_strict: bool = False) -> str:
+    """Returns the digest, in hexadecimal, of a function or any other value as it is now.
+
+    If it `is_strict`, an object that cannot be pickled is an error, since its state may be hidden.
+    """
+    return _Digester({}, is_strict).digest(value)
 
 
 class _Digester:
-    def __init__(self, seen: dict[int, tuple[int, object]]) -> None:
+    def __init__(self, seen: dict[int, tuple[int, object]], is_strict: bool) -> None:
+        self._is_strict = is_strict
         self._hash = hashlib.blake2b(digest_size=16)
         # This has the order in which each object was met, and keeps its id from being reused.
         self._seen = seen
@@ -65,10 +69,14 @@ class _Digester:
         elif id(value) in self._seen:
             self._write(f"again {self._seen[id(value)][0]}")
         elif kind in (set, frozenset):
-            return ("set", *sorted(_Digester(dict(self._seen)).digest(item) for item in value))
+            digests = (_Digester(dict(self._seen), self._is_strict).digest(x) for x in value)
+            return ("set", *sorted(digests))
         else:
             self._seen[id(value)] = (len(self._seen), value)
-            return (_parts(value),)
+            parts = _parts(value)
+            if self._is_strict and parts[0] == "opaque":
+                raise TypeError(f"kiln cannot tell one {kind.__name__} from another by its value")
+            return (parts,)
         return ()
 
 

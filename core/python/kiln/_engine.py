@@ -3,18 +3,21 @@
 import contextlib
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _c, _libraries  # noqa: F401 (importing it registers the proxy Library)
 from ._bridge import Bridge
 from ._errors import UsageError
 from ._events import Listener
-from ._futures import Completer, Future, artifact_of
+from ._futures import Future, artifact_of, completer_of
 from ._jobs import Job
 from ._kernels import JitKernel
 from ._launches import is_float
 from ._objects import Artifact, Object
 from ._values import Float, Message
+
+if TYPE_CHECKING:
+    from ._templates import Template
 
 Parameter: TypeAlias = str | Mapping[str, object]
 
@@ -28,7 +31,7 @@ class Engine:
 
     def __init__(self, **settings: object) -> None:
         self._bridge = Bridge(settings)
-        self._completer = Completer(self._bridge)
+        self._completer = completer_of(self._bridge)
 
     def submit(self, backend: str, /, **options: object) -> Future:
         """Starts a request, and returns a future of its artifact without waiting."""
@@ -67,7 +70,17 @@ class Engine:
         listed = [_parameter(each) for each in parameters]
         spec = _keeping_floats(fields) | {"backend": backend, "name": name, "parameters": listed}
         kernel: JitKernel = self._bridge.call("jit", spec)
-        return kernel
+        return kernel._made_by(None, "jit", backend, name, parameters, **fields)
+
+    def template(self, /, name: str, **fields: object) -> "Template":
+        """Defines kernel source with parameters, loops and conditions.
+
+        The keywords are the fields of Lua's kiln.template: `source` or `file`, `grid`, and defaults
+        for `instantiate`. `grid` is given a dictionary of the parameters, sizes and scalars.
+        """
+        from ._templates import Template
+
+        return Template._define(self._bridge, fields | {"name": name})
 
     def device(self, kind: str, index: int | None = None) -> Object:
         """Opens a "cuda", "rocm" or "opencl" device. `index` defaults to the current device."""

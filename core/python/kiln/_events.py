@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _errors
 from ._locks import Lock
+from ._progress import screen
 
 if TYPE_CHECKING:
     from ._bridge import Bridge
@@ -43,7 +44,7 @@ class Events:
     """An engine's listeners. It keeps no reference to their bridge, which would be a cycle."""
 
     def __init__(self, flag_address: int) -> None:
-        self.are_queued = ctypes.c_bool.from_address(flag_address)
+        self._are_queued = ctypes.c_bool.from_address(flag_address)
         self._lock = Lock()
         self._numbers = itertools.count(1)
         # bridge.lua has made listener 0, so as not to miss a warning about the settings.
@@ -69,11 +70,11 @@ class Events:
     def deliver(self, bridge: "Bridge") -> None:
         """Calls the listeners of the queued events. If another thread is doing so, this waits for
         it, so that a call never returns before its own events have been heard."""
-        if not (self.are_queued or self._lock.is_wanted()):
+        if not (self._are_queued or self._lock.is_wanted()):
             return
         with self._lock:
             # When a listener calls kiln, the outer delivery takes the new events in their turn.
-            while self.are_queued and not self._lock.is_nested():
+            while self._are_queued and not self._lock.is_nested():
                 for queued in bridge.call("take_events"):
                     self._tell(queued["listener"], queued["details"])
 
@@ -82,6 +83,7 @@ class Events:
         event, function = self._listeners.get(number, ("", None))
         if not function:
             return
+        screen.show("")  # The listener may print.
         try:
             function(details_of(event, given))
         except Exception:  # noqa: BLE001 (it is logged)

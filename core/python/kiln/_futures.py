@@ -162,7 +162,6 @@ class Completer:
         self._bridge = bridge
         self._pending: dict[int, Future] = {}
         self._serving = threading.Lock()  # The thread holds this. The main thread never does.
-        _completers.add(self)
 
     def watch(self, job: Job) -> Future:
         """Returns a future for a job that has been started."""
@@ -235,11 +234,17 @@ class Completer:
         self._wake()
 
 
-_completers: weakref.WeakSet[Completer] = weakref.WeakSet()
+# These are by the id of their bridge. A bridge that kept its completer would be in a cycle.
+_completers: weakref.WeakValueDictionary[int, Completer] = weakref.WeakValueDictionary()
+
+
+def completer_of(bridge: Bridge) -> Completer:
+    """Returns an engine's completer, which lives while its Engine or its thread does."""
+    return _completers.get(id(bridge)) or _completers.setdefault(id(bridge), Completer(bridge))
 
 
 def _resume_all() -> None:
-    for completer in _completers:
+    for completer in _completers.values():
         completer._resume_in_child()
 
 

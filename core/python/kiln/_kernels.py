@@ -3,8 +3,11 @@
 Their launches are in _launches.py, and this file has their other methods.
 """
 
+from ._futures import Future, completer_of
 from ._launches import JitLaunches, Launches
 from ._objects import one_table
+from ._recipes import Definition
+from ._values import Message
 
 
 def strided(tensor: object) -> object:
@@ -20,9 +23,20 @@ class Kernel(Launches, kind="kernel"):
         self.launch(*one_table(arguments, named))
 
 
-class JitKernel(JitLaunches, kind="jit"):
+class JitKernel(JitLaunches, Definition, kind="jit"):
     """A kernel that is called as `kernel[grid](...)`, and is specialised to its arguments."""
 
-    def warm(self, /, *arguments: object, **named: object) -> None:
-        """Builds the variant for these arguments. A type's name may stand for any of them."""
-        self._bridge.call("warm", self, self._exactly(self._bind(arguments, named)))
+    def warm(self, /, *arguments: object, **named: object) -> Future:
+        """Builds the variant for these arguments, and returns a future of its artifact.
+
+        A type's name may stand for any argument. With `wait=False` the build goes on after this
+        returns, so that many variants build at once, and in groups.
+        """
+        # A parameter of the kernel takes precedence over an option of the same name.
+        should_wait = "wait" in self._names or named.pop("wait", True)
+        variant = self._bridge.call("warm", self, self._exactly(self._bind(arguments, named)))
+        job = self._bridge.start("await_variant", Message(variant))
+        future = completer_of(self._bridge).watch(job)
+        if should_wait:
+            future.result()
+        return future

@@ -10,6 +10,8 @@ import sys
 import time
 from typing import Any
 
+from ._locks import Lock
+
 _CLEAR_LINE = "\r\033[K"
 
 # This holds the notebook's output for the bars of the cell that is running, by the cell's number.
@@ -17,21 +19,36 @@ _CLEAR_LINE = "\r\033[K"
 _outputs: dict[int, Any] = {}
 
 
+class _Screen:
+    """The one line that all threads and engines draw on."""
+
+    def __init__(self) -> None:
+        self._line = ""
+        self._lock = Lock()
+
+    def show(self, line: str) -> None:
+        if line != self._line:
+            with self._lock, contextlib.suppress(OSError, ValueError):  # The stream may be closed.
+                self._line = line
+                _draw(line)
+
+
+screen = _Screen()
+
+
 class Bar:
-    """What one wait has on the screen."""
+    """One wait's use of the screen."""
 
     def __init__(self) -> None:
         self._start = time.monotonic()
-        self._shown = ""
+        self._has_drawn = False
 
     def show(self, text: str) -> None:
         """Draws the text, with the seconds that the wait has taken. An empty text erases it."""
-        seconds = int(time.monotonic() - self._start)
-        line = f"{text}  {seconds} s" if text and seconds else text
-        if line != self._shown:
-            self._shown = line
-            with contextlib.suppress(OSError, ValueError):  # The stream may have been closed.
-                _draw(line)
+        if text or self._has_drawn:
+            self._has_drawn = bool(text)
+            seconds = int(time.monotonic() - self._start)
+            screen.show(f"{text}  {seconds} s" if text and seconds else text)
 
 
 def _draw(line: str) -> None:

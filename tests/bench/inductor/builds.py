@@ -19,6 +19,7 @@ from torch._inductor.cpp_builder import CppTorchDeviceOptions
 from torch._inductor.cpu_vec_isa import pick_vec_isa
 
 import kiln.torch
+from kiln import _inductor
 
 spans: list[float] = []
 
@@ -40,8 +41,8 @@ def main() -> None:
     arguments = parser.parse_args()
     configure(arguments.cache / "inductor")
     if arguments.builder == "kiln":
-        kiln.torch._begin_header = timed(kiln.torch._begin_header)
-        kiln.torch._begin_kernel = timed(kiln.torch._begin_kernel)
+        _inductor._begin_header = timed(_inductor._begin_header)
+        _inductor._begin_kernel = timed(_inductor._begin_kernel)
         timed(lambda: kiln.torch.install(kiln.Engine(cache_dir=arguments.cache / "kiln")))()
 
     # Probing the CPU and the compiler, and the imports behind that, are not the cache's work.

@@ -26,6 +26,7 @@ local VERBS = {
   load_verified = artifacts.load_verified,
   reply = callables.reply,
   stats = kiln.stats,
+  template = kiln.template,
   listen = events.listen,
   unlisten = events.unlisten,
   take_events = events.take,
@@ -78,6 +79,22 @@ function VERBS.digest(value)
   return require("kiln.memo.digests").digest(function()
     return value
   end)
+end
+
+function VERBS.instantiate(template, spec)
+  return require("kiln.front.python.templates").instantiate(template, spec)
+end
+
+function VERBS.bind_instance(instance, named)
+  return require("kiln.front.python.templates").bind(instance, named)
+end
+
+function VERBS.layouts_of(instance)
+  return require("kiln.front.python.templates").layouts_of(instance)
+end
+
+function VERBS.parameters_of(kernel)
+  return require("kiln.front.python.operators").parameters_of(kernel)
 end
 
 function VERBS.setting(name)
@@ -180,6 +197,17 @@ end
 ---@return table<string, function>
 function exports.patch(settings)
   return config.patch_all(settings, "kiln.settings", exports_in_scope)
+end
+
+exports.memo = export(function(...)
+  return require("kiln.front.python.memos").run(exports_in_scope, ...)
+end)
+
+--- Waits for a variant, and returns its artifact as `build` does.
+---@param warming kiln.Future the job of what the verb `warm` returned
+---@return kiln.Artifact
+function exports.await_variant(warming)
+  return warming:wait():wait().artifact
 end
 
 exports.has_events = events.has_events

@@ -117,12 +117,13 @@ function M.run_jit(kernel, grid, values, place)
   return routes.of_jit_call(kernel, variant, options, values)
 end
 
---- Builds the variant of a kiln.jit kernel for some arguments, and waits for it.
+--- Starts to build the variant of a kiln.jit kernel for some arguments.
 ---@param kernel kiln.JitKernel
 ---@param values table<string, any> the arguments, by name
+---@return kiln.Future variant
 function M.warm(kernel, values)
   check_strides(values, true)
-  kernel:warm(values):wait()
+  return kernel:warm(values)
 end
 
 --- Returns why an array cannot be copied to or from a buffer, or nil if it can.

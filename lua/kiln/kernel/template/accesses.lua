@@ -1,6 +1,7 @@
 -- Writes a template's loads and stores. Each turns a list of indices into an offset by the layout's
 -- strides, and into a mask that is true within its shape. A store first applies the epilogue, for
 -- which it loads the epilogue's other operands at the same indices.
+local classes = require "kiln.kernel.jit.classes"
 local dtypes = require "kiln.kernel.dtypes"
 local epilogues = require "kiln.kernel.template.epilogues"
 local errors = require "kiln.base.errors"
@@ -138,11 +139,13 @@ end
 ---@return kiln.Term
 local function constant_term(name, value)
   if type(value) == "boolean" then return { type = "i64", number = value and 1 or 0 } end
+  local is_float = classes.float_type(value) ~= nil
+  if is_float then value = tonumber(value) end
   if type(value) ~= "number" or value ~= value or math.abs(value) == math.huge then
     errors.raise("usage", "the epilogue's '%s' is not a finite number", name)
   end
   local is_whole = ranges.is_integer(value) and not plain.is_negative_zero(value)
-  return { type = is_whole and "i64" or "fp32", number = value }
+  return { type = is_whole and not is_float and "i64" or "fp32", number = value }
 end
 
 --- Returns the value of a name in an epilogue, or nil if the name is an argument that is memory.

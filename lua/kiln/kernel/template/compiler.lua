@@ -65,11 +65,14 @@ local function check_divisors(code)
   return table.concat(tokens)
 end
 
---- Translates one `$(…)`. A literal -0.0 keeps its sign, which a computed one may lose.
+--- Translates one `$(…)`. A literal -0.0 keeps its sign, which a computed one may lose. A lone name
+--- is passed beside its value, so that a parameter that is a whole float is written as a float.
 ---@param bracketed string the expression, with its brackets
 ---@return string code
 local function translate_expression(bracketed)
   if plain.is_negative_zero(tonumber(bracketed:sub(2, -2))) then return '"(-0.0)"' end
+  local name = bracketed:match "^%( *([%a_][%w_]*) *%)$"
+  if name then return ("kiln_show(%s, %q)"):format(name, name) end
   return "kiln_show" .. bracketed
 end
 

@@ -3,6 +3,7 @@
 -- and returns code that the backend's dialect writes. docs/reference/templates.md lists them all.
 local accesses = require "kiln.kernel.template.accesses"
 local captures = require "kiln.kernel.jit.captures"
+local classes = require "kiln.kernel.jit.classes"
 local core = require "kiln.base.core"
 local dtypes = require "kiln.kernel.dtypes"
 local epilogues = require "kiln.kernel.template.epilogues"
@@ -261,9 +262,12 @@ end
 ---@param target table<string, string> the values of `backend` and `language`
 ---@param name string
 ---@return any
+---@return boolean? is_float whether it was given as an FFI float, on which Lua has no arithmetic
 local function lookup(state, target, name)
   local signature = state.signature
-  if signature.constants[name] ~= nil then return signature.constants[name] end
+  local constant = signature.constants[name]
+  if classes.float_type(constant) then return tonumber(constant), true end
+  if constant ~= nil then return constant end
   if signature.declared[name] then return name end
   if helpers[name] then
     return function(...)
@@ -295,7 +299,7 @@ end
 ---@param dialect kiln.TemplateDialect
 ---@param signature kiln.TemplateSignature gets the arguments that the template uses
 ---@param spec kiln.InstanceSpec
----@return fun(name: string): any lookup gives the value of each of the template's global names
+---@return fun(name: string): any, boolean? lookup gives the value of each global name
 ---@return fun() check_complete is to be called once the template has run
 function M.new(dialect, signature, spec)
   local state = {

@@ -152,24 +152,30 @@ end
 
 --- Renders a template. The globals that it sets last for this rendering only.
 ---@param text kiln.TemplateText
----@param lookup fun(name: string): any gives the value of each global that the template reads
+---@param lookup fun(name: string): any, boolean? gives the value of each global that the template
+---reads, and whether that is a float even if it is whole
 ---@param dialect kiln.TemplateDialect
 ---@return string body
 ---@return integer[] origins the template line for each line of the body
 function M.render(text, lookup, dialect)
   local values_read = {}
+  local is_float = {}
   local globals = setmetatable({}, {
     __index = function(_, name)
-      values_read[name] = lookup(name)
+      values_read[name], is_float[name] = lookup(name)
       return values_read[name]
     end,
   })
 
   -- In Lua, `-i` and `i * -4` are -0 when `i` is 0. Such a result may be an index, so it is written
   -- as the integer 0, unless the template has read a -0 from which it could have come.
-  local function show(value)
+  local function show(value, name)
     if plain.is_negative_zero(value) and not has_negative_zero(values_read, {}) then value = 0 end
-    return M.show(dialect, value)
+    local code = M.show(dialect, value)
+    if is_float[name] and value == values_read[name] then
+      code = code:gsub("^(%(?%-?%d+)(%)?)$", "%1.0%2")
+    end
+    return code
   end
 
   local output = { lines = {}, origins = {} }

@@ -1,0 +1,124 @@
+"""The proxies of kiln.template's templates and instances.
+
+Lua renders a template, and checks each call against the layouts. The launch itself is an ordinary
+call of the instance's kernel, so that it finds its device and stream as any other does.
+"""
+
+import operator
+from collections.abc import Mapping
+from typing import Any, Self
+
+from ._bridge import Bridge
+from ._engine import _exact, _keeping_floats
+from ._futures import Future
+from ._kernels import JitKernel, strided
+from ._launches import Extent
+from ._objects import Object
+from ._recipes import Definition, Recipe
+
+_PLACE = ("device", "stream")
+
+
+def _for_lua(fields: dict[str, Any]) -> dict[str, object]:
+    """Protects the floats among the parameters too, since they become constants of the kernel."""
+    for name in ("arguments", "parameters"):
+        if not isinstance(fields.get(name, {}), Mapping):
+            raise TypeError(f"'{name}' is a dictionary by name, not {type(fields[name]).__name__}")
+    return _keeping_floats(fields) | {"parameters": _exact(fields.get("parameters", {}))}
+
+
+class _Configured(Definition, kind="configured"):
+    """A definition that keeps its fields as Python gave them, for the grid function."""
+
+    _fields: dict[str, Any]
+
+    @classmethod
+    def _adopt(cls, made: Object, fields: Mapping[str, object]) -> Self:
+        adopted = cls(made._bridge, made._job, None)
+        adopted._fields = dict(fields)
+        return adopted
+
+
+class Template(_Configured, kind="template"):
+    """Kernel source with parameters, loops and conditions, for any layout of its arguments."""
+
+    @classmethod
+    def _define(cls, bridge: Bridge, fields: dict[str, Any]) -> Self:
+        made = bridge.call("template", _for_lua(fields))
+        kept = fields | {"parameters": dict(fields.get("parameters", {}))}
+        return cls._adopt(made, kept)._made_by(None, "template", **fields)
+
+    def instantiate(self, backend: str | None = None, **fields: Any) -> "Instance":
+        """Renders the template for a backend. Nothing is built until the instance is called.
+
+        `arguments` maps each argument's name to its layout, or to an array that has that layout.
+        The other keywords, such as `parameters` and `epilogue`, are as in Lua.
+        """
+        given = fields if backend is None else fields | {"backend": backend}
+        for required in ("backend", "arguments"):
+            if required not in given and required not in self._fields:
+                raise TypeError(
+                    f"instantiate needs '{required}', for which {self!r} has no default"
+                )
+        made = self._bridge.call("instantiate", self, _for_lua(given))
+        parameters = {**self._fields["parameters"], **fields.get("parameters", {})}
+        grid = fields.get("grid", self._fields["grid"])
+        instance = Instance._adopt(made, {"grid": grid, "parameters": parameters})
+        # An array stands only for its layout, so the recipe does not keep it.
+        layouts = {"arguments": dict(self._bridge.call("layouts_of", made))}
+        instance._made_by(self, "instantiate", **given | layouts)
+        instance.kernel._recipe = Recipe(operator.attrgetter("kernel"), instance._recipe)
+        return instance
+
+    def __repr__(self) -> str:
+        return f"<kiln template {self.name}>"
+
+
+class Instance(_Configured, kind="instance"):
+    """A rendered template. `source` is its text, and `kernel` is its kiln.jit kernel."""
+
+    source: str
+    kernel: JitKernel
+
+    @classmethod
+    def _adopt(cls, made: Object, fields: Mapping[str, object]) -> Self:
+        instance = super()._adopt(made, fields)
+        instance.source = made.source
+        instance.kernel = made.kernel
+        return instance
+
+    def __call__(self, /, *positional: object, **named: object) -> None:
+        """Runs the kernel. The keywords are its arguments, any sizes that no array has, and a
+        `device` and `stream` as for any launch."""
+        if positional:
+            raise TypeError(f"{self!r} takes its arguments by name")
+        grid, keywords = self.bind(**named)
+        self.kernel[grid](**keywords)
+
+    def bind(self, /, **named: object) -> tuple[Extent, dict[str, Any]]:
+        """Checks a call, so that `instance.kernel[grid](**keywords)` can make it many times."""
+        values, keywords = self._check(named)
+        place = {name: named[name] for name in _PLACE if name in named.keys() - values.keys()}
+        return self._fields["grid"](values), keywords | place
+
+    def warm(self, /, *, wait: bool = True, **named: object) -> Future:
+        """Builds the variant for these arguments, as a kernel's `warm` does."""
+        _values, keywords = self._check(named)
+        return self.kernel.warm(**keywords, wait=wait)
+
+    def _check(self, named: dict[str, object]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns what the grid function is given, and the kernel's arguments."""
+        given = {name: value for name, value in named.items() if name not in _PLACE}
+        bound = self._bridge.call("bind_instance", self, given)
+        values = self._fields["parameters"] | dict(bound["sizes"])
+        keywords = dict(bound["keywords"])
+        for name, variable in dict(bound["scalars"]).items():
+            values[name] = keywords[variable] = named[name]
+        for name, variable in dict(bound["memories"]).items():
+            # Lua has checked the strides against the layout.
+            memory = named[name]
+            keywords[variable] = memory if isinstance(memory, str) else strided(memory)
+        return values, keywords
+
+    def __repr__(self) -> str:
+        return f"<kiln instance of {self.kernel!r}>"

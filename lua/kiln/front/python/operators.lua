@@ -1,0 +1,40 @@
+-- Describes a kernel's parameters for core/python/kiln/_operators.py, which makes a schema of them.
+local ffi = require "ffi"
+
+local M = {}
+
+local KINDS = { int = "integer", uint = "integer", bool = "boolean", float = "float" }
+
+---@param parameter kiln.JitParameter
+---@return string? kind nil if the parameter's type is not declared
+local function kind_of(parameter)
+  local family = parameter.family
+  if family and family.is_pointer then return "pointer" end
+  if family and family.dtype then return KINDS[family.dtype.class] end
+  if ffi.istype("double", parameter.default) then return "float" end
+  return nil
+end
+
+--- Lists the parameters that a caller gives, which are all but those that tuning chooses.
+---@param kernel kiln.JitKernel
+---@return { name: string, kind: string?, constant: boolean, default: any }[]
+function M.parameters_of(kernel)
+  local class = getmetatable(kernel)
+  local definition = (class.tuned or class).state.definition ---@type kiln.JitDefinition
+  local roles = class.tuned and class.tuned.roles or {}
+  local list = {}
+  for i = 1, definition.count do
+    local parameter = definition.parameters[i]
+    if roles[i] ~= "chosen" then
+      table.insert(list, {
+        name = parameter.name,
+        kind = kind_of(parameter),
+        constant = parameter.constant,
+        default = parameter.default,
+      })
+    end
+  end
+  return list
+end
+
+return M
