@@ -79,7 +79,8 @@ CUresult cuGetErrorName(CUresult status, const char **name) {
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return *value = ARCHS[device] / 10, 0;
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return *value = ARCHS[device] % 10, 0;
-  return GPU_INVALID_VALUE;
+  if (which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) return *value = SHARED_MAX, 0;
+  return *value = 0, 0;
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
@@ -187,7 +188,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
-  if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return GPU_INVALID_VALUE;
+  if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) return *value = 1024, 0;
+  if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return *value = 0, 0;
   return *value = (int)((gpu_object *)function)->shared_max, 0;
 }
 
@@ -239,6 +241,24 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
   return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ,
                         config->blockDimX, config->blockDimY, config->blockDimZ,
                         config->sharedMemBytes, config->hStream, arguments, extra);
+}
+
+/* Only Triton's own launcher, which a benchmark runs, needs these five. */
+CUresult cuPointerGetAttribute(void *data, CUpointer_attribute which, CUdeviceptr pointer) {
+  if (which != CU_POINTER_ATTRIBUTE_DEVICE_POINTER) return GPU_INVALID_VALUE;
+  return *(CUdeviceptr *)data = pointer, 0;
+}
+CUresult cuGetErrorString(CUresult status, const char **text) {
+  return cuGetErrorName(status, text);
+}
+CUresult cuFuncSetCacheConfig(CUfunction function, CUfunc_cache config) {
+  return WORK("%p %d", function, config);
+}
+CUresult cuCtxGetLimit(size_t *value, CUlimit which) {
+  return *value = 0, WORK("%d", which);
+}
+CUresult cuCtxSetLimit(CUlimit which, size_t value) {
+  return WORK("%d %zu", which, value);
 }
 
 static bool fits_map(CUtensorMapDataType type, cuuint32_t rank, const cuuint64_t *shape,

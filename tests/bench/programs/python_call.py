@@ -27,8 +27,6 @@ bare_axpy.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_float, ctypes.c
 bare_axpy.restype = None
 x, y, u, v = np.zeros(8, np.float32), np.zeros(8, np.float32), torch.zeros(8), torch.zeros(8)
 at_x, at_y = x.ctypes.data, y.ctypes.data
-kernel = kiln.jit("c", "axpy", ["y", "x", "a"], source="*y += a * *x;", openmp=False)
-kernel[1](y, x, 2.0)
 
 
 def seconds(statement: str, count: int = 20_000) -> float:
@@ -36,4 +34,4 @@ def seconds(statement: str, count: int = 20_000) -> float:
 
 
 figures = {kind: [seconds(statement) for statement in pair] for kind, pair in CALLS.items()}
-print(json.dumps(figures | {"jit": seconds("kernel[1](y, x, 2.0)", 1000)}))
+print(json.dumps(figures))
