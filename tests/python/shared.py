@@ -59,7 +59,7 @@ class Exported:
 
     def __init__(self, array: Any, cuda: int | None = None, rocm: int | None = None) -> None:
         self.array = array
-        self.device = [2, cuda] if rocm is None else [10, rocm]
+        self.device: Any = [2, cuda] if rocm is None else [10, rocm]
 
     def __dlpack__(self, **options: object) -> object:
         capsule = self.array.__dlpack__(**options)

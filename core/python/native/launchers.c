@@ -14,8 +14,9 @@ enum { ROUTES_MAX = 4096, ARGUMENTS_MAX = KILN__VALUES_MAX - FIRST_ARGUMENT };
 
 typedef struct {
   PyObject base;
-  PyObject *routes;               /* Capsules of routes, by the keys of their traits. */
-  PyObject *types;                /* A set that keeps alive each type whose address is in a key. */
+  PyObject *routes; /* Capsules of routes, by the keys of their traits. */
+  PyObject
+      *types; /* Each type whose address is in a key, by that address, which must not be reused. */
   PyObject *positions;            /* The position of the value that each keyword gives. */
   PyObject *names;                /* A tuple of the names of the parameters. */
   PyObject *place;                /* The function that works out a launch's device and stream. */
@@ -172,18 +173,24 @@ static PyObject *launch_in_lua(launcher *self, const call *made) {
   return route;
 }
 
-static bool keep_route(launcher *self, const kiln__traits *traits, PyObject *capsule) {
-  if (PyDict_Size(self->routes) >= ROUTES_MAX) PyDict_Clear(self->routes);
-  for (int i = 0; i < traits->type_count; i++)
-    if (PySet_Add(self->types, (PyObject *)traits->types[i]) < 0) return false;
-  PyObject *key = key_of(traits);
-  bool ok = key && PyDict_SetItem(self->routes, key, capsule) == 0;
+/* Stores a value under a key, and releases the key. The key is NULL if making it has failed. */
+static bool put(PyObject *dictionary, PyObject *key, PyObject *value) {
+  bool ok = key && PyDict_SetItem(dictionary, key, value) == 0;
   Py_XDECREF(key);
   return ok;
 }
 
+static void keep_route(launcher *self, const kiln__traits *traits, PyObject *capsule) {
+  if (PyDict_Size(self->routes) >= ROUTES_MAX) PyDict_Clear(self->routes);
+  for (int i = 0; i < traits->type_count; i++) {
+    PyObject *type = (PyObject *)traits->types[i];
+    if (!put(self->types, PyLong_FromVoidPtr(type), type)) return;
+  }
+  put(self->routes, key_of(traits), capsule);
+}
+
 /* Keeps the route that Lua has just taken. The call is read again, because the driver may not have
- * been known before. If an argument has changed meanwhile, nobody knows which traits Lua saw. */
+ * been known before. If an argument has changed meanwhile, the traits that Lua saw are unknown. */
 static void learn(launcher *self, reading *read, PyObject *capsule) {
   const kiln__route *route = PyCapsule_GetPointer(capsule, NULL);
   size_t size = read->arguments_size;
@@ -252,7 +259,7 @@ static int set_up(launcher *self, int option_count, PyObject *place, PyObject *n
   self->place = Py_NewRef(place);
   self->names = Py_NewRef(names);
   self->positions = PyDict_New();
-  self->types = self->positions ? PySet_New(NULL) : NULL;
+  self->types = self->positions ? PyDict_New() : NULL;
   bool ok = self->types;
   for (int i = 0; ok && i < option_count; i++) {
     PyObject *name = PyUnicode_InternFromString(OPTIONS[i]);
