@@ -134,13 +134,14 @@ packages "libarchive"
 target("kiln-guard", "SharedLib", "lib/kiln", { "core/loader/catch.cpp" })
 language "C++"
 buildoptions { "-std=c++17 -g0 -fno-sanitize=all" }
+linkoptions { "-Wl,-z,nodelete" } -- Python calls it after the engine that loaded it has closed.
 
 -- The Python extension takes Python's symbols from whichever Python loads it, from 3.11 on.
-target("python-calls", "SharedLib", "make/lib", { "core/python/native/*.c*" })
-language "C++"
+target("python-calls", "SharedLib", "make/lib", { "core/python/native/*.c" })
 targetname "_calls.abi3"
 targetprefix ""
 defines { "Py_LIMITED_API=0x030b0000" }
+buildoptions { "-fexceptions" } -- A kernel's exceptions pass through frames.c.
 buildoptions { "-isystem '$(PYTHON_INCLUDE)'" } -- tree.mk sets the variable.
 
 c_target("kiln-runner", "ConsoleApp", "libexec/kiln", { "core/runner/main.c" })

@@ -5,9 +5,9 @@
 // The x86-64 and AArch64 ABIs assign integer and floating-point arguments independently. So one
 // wrapper that forwards N integers and the eight floating-point registers serves every signature
 // with N integers or pointers and at most eight floats or doubles, in any order.
-#include "loader/exceptions.h"
-
 #include <cstdint>
+#include <cstdio>
+#include <exception>
 #include <utility>
 
 namespace {
@@ -23,6 +23,34 @@ struct Call {
   char what[500];
 };
 
+// Writes the text of the exception that is being handled to `what`. Call it from `catch (...)`.
+//
+// An exception that is not C++'s own is thrown on. It is a Lua error from a callback on its way
+// back to Lua, or the unwinding of a thread that is ending.
+[[gnu::cold, gnu::noinline]] void describe_exception(char *what, std::size_t size) {
+  if (!std::current_exception()) throw;
+  try {
+    throw;
+  } catch (const std::exception &exception) {
+    std::snprintf(what, size, "%s", exception.what());
+  } catch (const char *text) {
+    std::snprintf(what, size, "%s", text);
+  } catch (...) {
+    std::snprintf(what, size, "not a std::exception");
+  }
+}
+
+// Throws and catches one exception. A kernel may contain a private copy of the unwinder, whose
+// exceptions pass through the shared unwinder's routines to be caught by kiln. Those routines abort
+// unless the shared unwinder has run before.
+[[gnu::constructor]] void warm_unwinder() {
+  try {
+    throw 0;
+  } catch (int) {
+    return;
+  }
+}
+
 template <std::size_t> using Integer = std::uint64_t;
 using F = double;
 
@@ -32,7 +60,7 @@ Result wrapper(Call *call, F a, F b, F c, F d, F e, F f, F g, F h, Integer<I>...
   try {
     return reinterpret_cast<Target>(call->target)(a, b, c, d, e, f, g, h, integers...);
   } catch (...) {
-    kiln::describe_exception(call->what, sizeof call->what);
+    describe_exception(call->what, sizeof call->what);
     call->threw = 1;
     return 0;
   }
@@ -54,9 +82,22 @@ void *pick_wrapper(std::size_t count, std::index_sequence<N...>) {
 // Returns the wrapper for a function with so many integer or pointer arguments, or null if there
 // are too many. The wrapper takes a Call, followed by the function's own arguments.
 extern "C" [[gnu::visibility("default")]] void *kiln_guard(int integers, bool returns_float) {
-  [[maybe_unused]] static const bool warm = kiln::warm_unwinder();
   auto counts = std::make_index_sequence<INTEGERS_MAX + 1>();
   auto count = static_cast<std::size_t>(integers);
   return returns_float ? pick_wrapper<double>(count, counts)
                        : pick_wrapper<std::uint64_t>(count, counts);
+}
+
+// Calls `body(first, second)`, for a caller that is written in C. If that throws, this returns
+// false and writes the exception's text to `what`, which has `size` bytes.
+extern "C" [[gnu::visibility("default")]] bool kiln_catch(void (*body)(const void *, void *),
+                                                          const void *first, void *second,
+                                                          char *what, std::size_t size) {
+  try {
+    body(first, second);
+    return true;
+  } catch (...) {
+    describe_exception(what, size);
+    return false;
+  }
 }

@@ -141,6 +141,8 @@ def test_lua_digests_see_through_to_python() -> None:
     script = "local f = ...; return require('kiln.pickle').digest { f }"
     one, same, other = (kiln.run(script, f) for f in (lambda: 1, lambda: 1, lambda: 2))
     assert one == same != other
-    built = [kiln.load("c", source=f"int x = {n};") for n in (1, 1, 2)]
-    one, same, other = (digest(lambda library=library: library) for library in built)
-    assert one == same != other
+    sources = [f"int f(void) {{ return {n}; }}" for n in (1, 1, 2)]
+    built = [kiln.load("c", source=text, functions={"f": "int (void)"}) for text in sources]
+    for used in (built, [library.f for library in built]):
+        one, same, other = (digest(lambda value=value: value) for value in used)
+        assert one == same != other

@@ -14,12 +14,12 @@ from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from . import _c
+from . import _c, _calls
 from ._callables import Callables
 from ._events import Events
 from ._jobs import Handle, Job
 from ._progress import Bar
-from ._values import Message, Packed
+from ._values import Data, Message, Packed, restore
 
 _KIND = "\0kind"
 _FINISHED_MAX = 64
@@ -49,7 +49,9 @@ class Bridge:
     def __init__(self, settings: Mapping[str, object]) -> None:
         self.engine = Handle()
         self._finished: list[Job] = []
-        self._module = self.engine.run(_START, sys.executable or "python3", settings)
+        self._module = self.engine.run(
+            _START, sys.executable or "python3", settings, _calls.CATCHER
+        )
         self._module.wait()
         exports: Any = self._module.result()
         self.callables = Callables(self, exports["has_dropped"])
@@ -60,6 +62,10 @@ class Bridge:
     def call(self, verb: str, *arguments: object) -> Any:
         """Calls a verb, waits for it, and returns its result."""
         return self.send(verb, Message(*arguments))
+
+    def call_script(self, verb: str, *arguments: object) -> Any:
+        """Like `call`, for a verb that passes the arguments to the user's own Lua."""
+        return self.send(verb, Data(*arguments))
 
     def send(self, verb: str, message: Message) -> Any:
         """Like `call`, for arguments that are already packed."""
@@ -78,6 +84,7 @@ class Bridge:
     def finish(self, verb: str, message: Message, views: object = None, serves: bool = True) -> Job:
         """Calls a verb, and returns its job once it has ended."""
         job = Job(self.engine, views or message.views)
+        job.is_script = verb == "run"
         serve = functools.partial(self.callables.serve, self) if serves else None
         return job.finish(_c.call, *self.call_of(verb, message), serve=serve)
 
@@ -130,7 +137,11 @@ class Bridge:
         if not isinstance(value, dict):
             return value
         if _KIND not in value:
-            return {key: self._revive(item, call) for key, item in value.items()}
+            return restore({key: self._revive(item, call) for key, item in value.items()})
+        if value[_KIND] == "float":
+            return float(value["descriptor"])
+        if value[_KIND] == "complex":
+            return complex(*value["descriptor"])
         if value[_KIND] == "callable":
             return self.callables[value["descriptor"]]
         job = self.finish("take", Message(call, value["index"]), call.kept)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from . import _c
 from ._errors import Error
 from ._jobs import Job
-from ._values import Message
+from ._values import Data, Message
 
 if TYPE_CHECKING:
     from ._bridge import Bridge
@@ -54,13 +54,13 @@ class Callables:
 
     def serve(self, bridge: "Bridge", call: Job) -> None:
         """Runs the functions that a call needs, until the call has ended."""
-        reply = Message(call)
+        reply = Data(call)
         while not call.is_done():
             if not self._functions:
                 call.wait(unless=lambda: bool(self._functions))
                 continue
             exchange = bridge.finish("exchange", reply, call.kept, serves=False)
-            reply = Message(call)
+            reply = Data(call)
             request = bridge.reply_of(exchange)
             if request:
                 self._answer(request, reply, call.raised)
@@ -102,7 +102,7 @@ class Callables:
     def answer_in_background(self, bridge: "Bridge", fetch: Job) -> None:
         """Carries out the request that is the result of `fetch`."""
         request = bridge.reply_of(fetch)
-        reply = Message()
+        reply: Message = Data()
         try:
             self._answer(request, reply, self._raised)
         except BaseException as exception:  # noqa: BLE001 (Lua would wait for ever)

@@ -19,6 +19,7 @@ UNSIGNED: int
 
 PENDING: int  # KILN_PENDING
 PARAMETERS_MAX: int
+CATCHER: int  # The address of kiln__catch, which core/python/native/frames.h describes.
 
 # A label for errors, how many pointers lead to the element, the element's DLPack code and bits, and
 # whether the element is const.
@@ -36,6 +37,9 @@ def function(
 ) -> Callable[..., Any]:
     """Wraps the C function at `address`. The wrapper keeps `owner` alive, and raises
     `error("exception", message)` if the function throws."""
+
+def owner(function: object, /) -> Any:
+    """Returns the `owner` of a wrapper that `function` has made, and None for anything else."""
 
 def view(array: object, /) -> tuple[object, int, int, int | None] | None:
     """Describes an array's memory for Lua, or returns None if it is no buffer or DLPack tensor.

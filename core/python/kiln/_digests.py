@@ -18,9 +18,11 @@ from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from . import _calls
 from ._bridge import Proxy
 from ._engine import Engine
 from ._futures import Future
+from ._jobs import Job
 
 _INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
 _LITERALS = (type(None), type(...), bool, float, complex, str)
@@ -92,6 +94,8 @@ def _parts(value: Any) -> tuple[object, ...]:
         return _function_parts(value)
     if kind is MethodType:
         return "method", value.__func__, value.__self__
+    if kind is BuiltinFunctionType and (library := _calls.owner(value)):
+        return "loaded", value.__name__, _digest_in_lua(library)
     if kind is BuiltinFunctionType:
         return "builtin", value.__name__, value.__self__
     if kind is property:
@@ -107,11 +111,20 @@ def _parts(value: Any) -> tuple[object, ...]:
     if isinstance(value, Future):
         return "future", value.result()
     if isinstance(value, Proxy):
-        return "lua", value._bridge.call("digest", value)
+        return "lua", _digest_in_lua(value._job)
     if torch and isinstance(value, torch.Tensor):
         flat = value.detach().cpu().resolve_conj().contiguous().reshape(-1).view(torch.uint8)
         return "tensor", str(value.dtype), tuple(value.shape), flat.numpy().tobytes()
     return _object_parts(value)
+
+
+def _digest_in_lua(job: Job) -> object:
+    """Returns the digest of the Lua object that is a job's result."""
+    script = """local object = (...):wait()
+        return require("kiln.memo.digests").digest(function() return object end)"""
+    digesting = job.engine.run(script, job)
+    digesting.wait()
+    return digesting.result()
 
 
 def _object_parts(value: Any) -> tuple[object, ...]:

@@ -1,25 +1,27 @@
 """The Engine class, through which a program makes all its requests."""
 
 import contextlib
+import ctypes
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _c, _libraries  # noqa: F401 (importing it registers the proxy Library)
 from ._bridge import Bridge
-from ._errors import UsageError
+from ._errors import UsageError, require
 from ._events import Listener
 from ._futures import Future, artifact_of, completer_of
 from ._jobs import Job
 from ._kernels import JitKernel
-from ._launches import is_float
 from ._objects import Artifact, Object
-from ._values import Float, Message
+from ._values import Float, Message, Option, exact_float, is_float
 
 if TYPE_CHECKING:
     from ._templates import Template
 
 Parameter: TypeAlias = str | Mapping[str, object]
+
+_BACKEND_RULE = 'a backend is named by a string, such as "cpp"'
 
 
 class Engine:
@@ -67,6 +69,9 @@ class Engine:
         dictionary of a `name` and other fields. The keywords are the other fields of Lua's
         kiln.jit, such as `source`.
         """
+        require(backend, str, _BACKEND_RULE)
+        if isinstance(parameters, (str, bytes, Mapping)) or not isinstance(parameters, Iterable):
+            require(parameters, list, "a kernel's parameters are a list")
         listed = [_parameter(each) for each in parameters]
         spec = _keeping_floats(fields) | {"backend": backend, "name": name, "parameters": listed}
         kernel: JitKernel = self._bridge.call("jit", spec)
@@ -84,12 +89,14 @@ class Engine:
 
     def device(self, kind: str, index: int | None = None) -> Object:
         """Opens a "cuda", "rocm" or "opencl" device. `index` defaults to the current device."""
+        require(kind, str, 'a kind of device is a string, such as "cuda"')
         device: Object = self._bridge.call("device", kind, index)
         return device
 
     def run(self, script: str, /, *arguments: object) -> Any:
         """Runs the Lua text `script` with the arguments as `...`, and returns its first result."""
-        return self._bridge.call("run", script, *arguments)
+        require(script, (str, bytes), "a script is a string")
+        return self._bridge.call_script("run", script, *arguments)
 
     def configure(self, /, **settings: object) -> None:
         """Changes the settings that are given as keywords. If any is wrong, none changes."""
@@ -125,10 +132,8 @@ class Engine:
 
     def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
         """Makes a kiln_request, and submits it with `begin`, which is Job.start or Job.finish."""
-        messages = {name: Message(value) for name, value in _keeping_floats(options).items()}
-        for name, message in messages.items():
-            if message.callables:
-                raise TypeError(f"the option '{name}' of a request cannot hold a function")
+        require(backend, str, _BACKEND_RULE)
+        messages = {name: Option(name, value) for name, value in _keeping_floats(options).items()}
         if self._bridge.is_in_scope():
             whole = Message(backend, _keeping_floats(options))
             return begin(
@@ -145,13 +150,21 @@ def _parameter(given: Parameter) -> object:
     """In Lua, a parameter's name is the first item of its table."""
     if isinstance(given, str):
         return given
-    return {1 if field == "name" else field: _exact(value) for field, value in given.items()}
+    require(given, Mapping, "a parameter is a name or a dictionary")
+    fields = {1 if field == "name" else field: _exact(value) for field, value in given.items()}
+    if given.get("default", False) is None:
+        fields["default"] = ctypes.c_void_p()
+    return fields
 
 
 def _keeping_floats(options: dict[str, object]) -> dict[str, object]:
-    """Protects the floats of options that are compiled in. Lua would take 2.0 for the integer 2."""
+    """Protects the floats of options that are compiled in. Lua would take 2.0 for the integer 2.
+    Raises an error for a None that Lua would drop from one of an option's dictionaries."""
     kept = dict(options)
     for name, value in options.items():
+        for key, item in value.items() if isinstance(value, Mapping) else ():
+            if item is None:
+                raise TypeError(f"{name}[{key!r}] cannot be None: give a value, or leave it out")
         if name in ("constants", "globals"):
             kept[name] = _exact(value)
         elif name == "defines" and isinstance(value, Mapping):
@@ -164,7 +177,7 @@ def _keeping_floats(options: dict[str, object]) -> dict[str, object]:
 def _literal(value: object) -> object:
     """Returns C's spelling of a float or a large integer, which a Lua number would change."""
     if is_float(value):
-        return repr(float(value))
+        return repr(exact_float(value))
     if not isinstance(value, numbers.Integral) or abs(int(value)) < 2**53:
         return value
     whole = int(value)

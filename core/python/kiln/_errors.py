@@ -32,3 +32,18 @@ class CompileError(Error):
 def of_kind(kind: str, *texts: str) -> Error:
     """Makes the exception for a kiln_error's kind, message, command and log."""
     return {"usage": UsageError, "compile": CompileError}.get(kind, Error)(kind, *texts)
+
+
+def reword(error: Error) -> None:
+    """Puts the message of a mistake, which has come from Lua, in Python's terms."""
+    if error.kind in ("usage", "limit"):
+        from . import _terms
+
+        error.message = _terms.reword(error.message)
+        error.args = (error.kind, error.message, error.command, error.log)
+
+
+def require(value: object, kind: type | tuple[type, ...], rule: str) -> None:
+    """Raises a TypeError, which begins with `rule`, unless the value is of that kind."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{rule}, not {'None' if value is None else type(value).__name__}")

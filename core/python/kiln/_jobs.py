@@ -71,6 +71,7 @@ class Job(_values.Packed):
     def __init__(self, engine: Handle, kept: Any = None) -> None:
         self.engine = engine
         self.kept = kept  # This is the memory that the job may still use.
+        self.is_script = False  # The errors of the user's own Lua stay in Lua's terms.
         self.raised: list[Exception] = []  # These came from Python functions that it called.
         self._started: list[int] = []  # This holds the job's address once there is one.
         # Unlike __del__, this keeps the engine open even if it and the job are in one cycle.
@@ -136,7 +137,12 @@ class Job(_values.Packed):
         return self
 
     def result(self) -> object:
-        return _values.read(_c.checked(_c.result, self.address))
+        try:
+            return _values.read(_c.checked(_c.result, self.address))
+        except _errors.Error as error:
+            if not self.is_script:
+                _errors.reword(error)
+            raise
 
 
 # The jobs that are in `finish`, each with the thread that waits for it.

@@ -13,14 +13,14 @@ import ctypes
 import numbers
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeGuard
+from typing import Any, TypeAlias
 
 from . import _calls
 from ._bridge import Bridge
-from ._errors import Error
+from ._errors import Error, UsageError
 from ._jobs import Job
 from ._objects import Object
-from ._values import Float, Message
+from ._values import Float, Message, exact_float, is_float, typed
 
 Extent: TypeAlias = int | Sequence[int]
 Grid: TypeAlias = Extent | Callable[[dict[str, Any]], Extent]
@@ -62,6 +62,16 @@ def _place(gpu: int | None, device: Any, stream: Any) -> tuple[object, object, o
     return device, None, None
 
 
+def _check_extent(name: str, extent: object) -> None:
+    """Raises an error for what Lua would misread: it takes a missing size for 1, and an array or a
+    dictionary for a list of options."""
+    if name not in ("grid", "block", "cluster") or extent is None or isinstance(extent, Object):
+        return
+    sizes = extent if isinstance(extent, (list, tuple)) else [extent]
+    if not all(isinstance(size, numbers.Real) for size in sizes):
+        raise UsageError("usage", f"a {name} is one to three whole numbers, not {extent!r}")
+
+
 def _send(bridge: Bridge, verb: str, message: Message, device: object, stream: object) -> Any:
     """Has Lua make a launch, and returns its description of the route, if there is one."""
     device, stream, implied = _place(message.gpu, device, stream)
@@ -85,6 +95,8 @@ class Launches(Object, _calls.Launcher, kind="kernel"):
     def _launch(
         self, /, *arguments: object, device: object = None, stream: object = None, **options: object
     ) -> object:
+        for name, value in options.items():
+            _check_extent(name, value)
         message = Message(self, arguments, len(arguments), options)
         described = _send(self._bridge, "launch", message, device, stream)
         return _route(described, {}) if described else None
@@ -101,6 +113,7 @@ class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
         self._defaults = dict(descriptor["defaults"])
         self._narrow = set(descriptor["narrow"])
         native = descriptor["native"]
+        self._exact = set(native["exact"])
         _calls.JitLauncher.__init__(
             self,
             _place,
@@ -117,6 +130,7 @@ class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
         values = self._bind(arguments, named)
         if callable(grid) and not isinstance(grid, Object):
             grid = grid(self._defaults | values)
+        _check_extent("grid", grid)
         message = Message(self, grid, self._exactly(values))
         described = _send(self._bridge, "run_jit", message, device, stream)
         if not described or isinstance(grid, Object):  # Only Lua can call a grid function of Lua's.
@@ -134,25 +148,27 @@ class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
         return values | named
 
     def _exactly(self, values: dict[str, object]) -> dict[str, object]:
-        return {name: _argument(value, name in self._narrow) for name, value in values.items()}
+        return {
+            name: _argument(value, name in self._narrow, name in self._exact)
+            for name, value in values.items()
+        }
 
 
-def _argument(value: object, is_narrow: bool) -> object:
+def _argument(value: object, is_narrow: bool, is_exact: bool = True) -> object:
     """Gives an argument the type that the kernel should see. None is a null pointer.
 
-    A float is an fp64, unless the parameter `is_narrow`, which means that Triton would make it an
-    fp32. Lua already takes a plain fraction for an fp32 there, so only a whole float is wrapped.
+    A scalar of NumPy's has its own type, unless it `is_exact`, which means that its value chooses
+    the variant. Any other float is an fp64, unless the parameter `is_narrow`, which means that
+    Triton would make it an fp32. Lua takes a plain number for an fp32 there unless an integer type
+    holds it.
     """
     if value is None:
         return ctypes.c_void_p()
+    if not (is_exact or isinstance(value, float)):
+        return typed(value)
     if not is_float(value):
         return value
-    number = float(value)
+    number = exact_float(value)
     if not is_narrow:
         return Float(number)
-    return Float(number, 4) if number.is_integer() else number
-
-
-def is_float(value: object) -> TypeGuard[float]:
-    """Whether a value is a real number of Python's or NumPy's that is not of an integer type."""
-    return isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral)
+    return Float(number, 4) if number.is_integer() and abs(number) < 2**64 else number

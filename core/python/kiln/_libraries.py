@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from . import _calls
 from ._bridge import Bridge, Proxy
-from ._errors import Error, UsageError
+from ._errors import Error, UsageError, require
 from ._jobs import Job
 
 
@@ -35,6 +35,8 @@ class Library(Proxy, kind="library"):
 def address(library: Library, name: str) -> int:
     """Returns the address of the function or variable `name`, which is valid while `library` is
     reachable."""
+    require(library, Library, "kiln.address takes a Library")
+    require(name, str, "a symbol's name is a string")
     return int(library._bridge.call("address", library, name))
 
 

@@ -15,14 +15,14 @@ def one_table(arguments: tuple[object, ...], named: dict[str, Any]) -> tuple[obj
 
 
 def _call_method(bridge: Bridge, job: Job, name: str, /, *arguments: object, **named: Any) -> Any:
-    return bridge.call("call_method", job, name, *one_table(arguments, named))
+    return bridge.call_script("call_method", job, name, *one_table(arguments, named))
 
 
 class Object(Proxy, kind="object"):
     """A Lua function, or an object such as a device, with its Lua fields and methods."""
 
     def __call__(self, /, *arguments: object, **named: object) -> Any:
-        return self._bridge.call("call", self, *one_table(arguments, named))
+        return self._bridge.call_script("call", self, *one_table(arguments, named))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):  # Python probes for such names, and `repr` would call Lua.

@@ -75,7 +75,21 @@ static bool to_integer(const kiln__parameter *parameter, PyObject *value, kiln__
   return fits || reject_size(parameter, value);
 }
 
+/* NumPy would convert such a number to a float, and drop its imaginary part. */
+static bool is_complex(PyObject *value) {
+  kiln__buffer_view view;
+  if (!PyObject_CheckBuffer(value) || PyFloat_Check(value)) return false;
+  if (!kiln__get_view(value, &view)) {
+    PyErr_Clear();
+    return false;
+  }
+  bool has_two_parts = view.tensor.type.code == DL_COMPLEX;
+  kiln__release_view(&view);
+  return has_two_parts;
+}
+
 static bool to_float(const kiln__parameter *parameter, PyObject *value, kiln__word *word) {
+  if (!PyFloat_CheckExact(value) && is_complex(value)) return reject_type(parameter, value);
   double number = PyFloat_AsDouble(value);
   word->wide = number;
   if (parameter->bits == 32) word->narrow = (float)number;

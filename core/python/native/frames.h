@@ -7,6 +7,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #if defined __x86_64__
@@ -39,14 +40,13 @@ typedef struct {
   bool returns_float, uses_stack;
 } kiln__target;
 
-#ifdef __cplusplus
-extern "C" {
-#endif
+/* This is kiln_catch of core/loader/catch.cpp. Lua stores its address here when it first loads a
+ * library that can throw. Linking to it would load the system's C++ runtime with the package, and
+ * a kernel that needs a newer one could then not be loaded. */
+typedef bool kiln__catcher(void (*body)(const void *, void *), const void *first, void *second,
+                           char *what, size_t size);
+extern kiln__catcher *volatile kiln__catch;
 
 /* Calls the target, and leaves its result in the frame's first word. If the target throws, this
  * returns false and writes the exception's text to `what`, which has KILN__WHAT_MAX bytes. */
 bool kiln__call(const kiln__target *target, kiln__word *frame, char *what);
-
-#ifdef __cplusplus
-}
-#endif

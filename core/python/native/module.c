@@ -111,6 +111,15 @@ static PyObject *new_function(PyObject *module, PyObject *given) {
   return made;
 }
 
+/* Implements _calls.owner. The owner is the last of new_function's arguments. */
+static PyObject *owner_of(PyObject *module, PyObject *callable) {
+  (void)module;
+  PyCFunction code = PyCFunction_Check(callable) ? PyCFunction_GetFunction(callable) : NULL;
+  if (code != (PyCFunction)(void (*)(void))call) return Py_NewRef(Py_None);
+  const function *self = PyCapsule_GetPointer(PyCFunction_GetSelf(callable), NULL);
+  return Py_XNewRef(PyTuple_GetItem(self->given, PyTuple_Size(self->given) - 1));
+}
+
 static bool add_constants(PyObject *module) {
   static const struct {
     const char *name;
@@ -126,7 +135,7 @@ static bool add_constants(PyObject *module) {
   };
   for (size_t i = 0; i < sizeof CONSTANTS / sizeof *CONSTANTS; i++)
     if (PyModule_AddIntConstant(module, CONSTANTS[i].name, CONSTANTS[i].value) < 0) return false;
-  return true;
+  return PyModule_AddIntConstant(module, "CATCHER", (long)(uintptr_t)&kiln__catch) == 0;
 }
 
 PyMODINIT_FUNC PyInit__calls(void);
@@ -135,6 +144,7 @@ PyMODINIT_FUNC PyInit__calls(void) {
   static PyMethodDef methods[] = {
       {"function", new_function, METH_VARARGS, NULL},
       {"route", (PyCFunction)(void (*)(void))kiln__new_route, METH_VARARGS | METH_KEYWORDS, NULL},
+      {"owner", owner_of, METH_O, NULL},
       {"view", kiln__view_for_lua, METH_O, NULL},
       {NULL, NULL, 0, NULL},
   };

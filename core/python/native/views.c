@@ -208,7 +208,10 @@ static bool lay_out(owned_view *owned) {
   owned->view.tensor.shape = owned->shape;
   owned->view.tensor.strides = buffer->strides ? owned->strides : NULL;
   if (!fits)
-    PyErr_Format(PyExc_TypeError, "a tensor is of native numbers, whole elements apart; not '%s'",
+    PyErr_Format(PyExc_TypeError,
+                 "an array must hold numbers in this machine's byte order, a whole number of "
+                 "elements apart; "
+                 "this one has the format '%s'",
                  format_of(buffer));
   return fits;
 }

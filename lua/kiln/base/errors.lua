@@ -78,6 +78,22 @@ function M.pass_interrupt(failure)
   end
 end
 
+--- Says what a value is, for a message. Unlike `type`, it tells a list, a tensor and a buffer from
+--- other tables, and an FFI number from other FFI values.
+---@param value any
+---@return string noun which can follow "a"
+function M.type_of(value)
+  local kind = type(value)
+  if kind == "cdata" and tonumber(value) then
+    if tostring(value):find "LL$" then return "64-bit integer" end
+    return tostring(value):find "^cdata" and "number" or "complex number"
+  end
+  if kind ~= "table" then return kind end
+  local class = getmetatable(value)
+  local what = type(class) == "table" and rawget(class, "what")
+  return what or (rawget(value, 1) ~= nil and "list" or kind)
+end
+
 --- Returns the edit distance between two words, where swapping two neighbours counts as one edit.
 ---@param a string
 ---@param b string
@@ -198,7 +214,7 @@ local function find_mistake_in_field(subject, field, value, known)
   if type(types) ~= "string" or types == "any" or types:find(type(value), 1, true) then
     return nil
   end
-  return ("%s: '%s' must be a %s, not a %s"):format(subject, field, types, type(value))
+  return ("%s: '%s' must be a %s, not a %s"):format(subject, field, types, M.type_of(value))
 end
 
 --- Looks for a field that a table should not have, or whose value has the wrong type.
@@ -209,7 +225,7 @@ end
 ---@return any field the field at fault
 function M.find_field_mistake(subject, given, known)
   if type(given) ~= "table" then
-    return ("%s must be a table, not a %s"):format(subject, type(given))
+    return ("%s must be a table, not a %s"):format(subject, M.type_of(given))
   end
   for field, value in pairs(given) do
     -- Most fields take any value, and are passed without a call.

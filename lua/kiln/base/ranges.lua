@@ -14,6 +14,8 @@ local EXACT_MAX = 2 ^ 53 -- A double holds every integer up to this one.
 
 local INT64 = ffi.typeof "int64_t"
 local UINT64 = ffi.typeof "uint64_t"
+local COMPLEX64 = ffi.typeof "complex float"
+local COMPLEX128 = ffi.typeof "complex double"
 local abs, floor, tobit, type = math.abs, math.floor, bit.tobit, type
 
 --- The numbers that one C type can hold.
@@ -53,6 +55,14 @@ function M.is_int64(value)
   return ffi.istype(INT64, value) or (ffi.istype(UINT64, value))
 end
 local is_int64 = M.is_int64
+
+--- Whether a value is a complex number of the FFI. Beware that `tonumber` gives its real part.
+---@param value any
+---@return boolean
+function M.is_complex(value)
+  local is_pair = ffi.istype(COMPLEX128, value) or ffi.istype(COMPLEX64, value)
+  return is_pair and tonumber(value) ~= nil -- An array of two floats passes the first test.
+end
 
 --- A 64-bit integer is compared in its own type, because the nearest double may be out of range.
 ---@param range kiln.Range of an integer type

@@ -53,7 +53,7 @@ local function read_strings(value)
     if type(item) == "number" then
       list[i] = plain.digits(item)
     elseif type(item) ~= "string" then
-      return nil, "a list of strings, with no " .. type(item)
+      return nil, "a list of strings, with no " .. errors.type_of(item)
     end
   end
   return list
@@ -64,7 +64,9 @@ end
 local function exactly(kind)
   return function(value)
     if value ~= value then return nil, ("a %s, not NaN"):format(kind) end
-    if type(value) ~= kind then return nil, ("a %s, not a %s"):format(kind, type(value)) end
+    if type(value) ~= kind then
+      return nil, ("a %s, not a %s"):format(kind, errors.type_of(value))
+    end
     return value
   end
 end
@@ -110,7 +112,7 @@ end
 
 --- A table is copied, since the caller may change it before the artifact is loaded.
 function M.TYPES.table(value)
-  if type(value) ~= "table" then return nil, "a table, not a " .. type(value) end
+  if type(value) ~= "table" then return nil, "a table, not a " .. errors.type_of(value) end
   return (plain.copy(value))
 end
 

@@ -1,6 +1,6 @@
 -- The table of element types that kernels and tensors have. C, NumPy, PyTorch, Triton and DLPack
 -- each name them differently. This module maps every spelling to one description, which goes by
--- Triton's name.
+-- Triton's name, or by NumPy's for the complex types that Triton lacks.
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local ranges = require "kiln.base.ranges"
@@ -11,9 +11,11 @@ local M = {}
 ---@field name string such as "fp32"
 ---@field c string its type for the FFI; a type that C lacks is a structure with the field `bits`
 ---@field size integer in bytes
----@field class "int"|"uint"|"bool"|"float"
+---@field class "int"|"uint"|"bool"|"float"|"complex"
+---@field part? kiln.Dtype the type of a complex number's real and imaginary parts
 ---@field index integer its position in `all`
----@field is_native boolean whether C has the type
+---@field is_integer boolean whether it is an integer or a boolean
+---@field is_native boolean whether it is one of C's integer or real types
 ---@field dlpack_code? integer its DLDataTypeCode, if DLPack has the type
 ---@field range kiln.Range
 ---@field holds fun(value: any): boolean false for a number that would wrap, truncate or overflow
@@ -35,6 +37,8 @@ local FLOAT_RANGES = {
   fp8e4b15 = ranges.float(1.875, 3),
 }
 
+local COMPLEX_PARTS = { complex64 = "fp32", complex128 = "fp64" }
+
 ---@param code integer a DLDataTypeCode
 ---@param bits integer
 ---@return integer
@@ -44,10 +48,11 @@ end
 
 ---@param name string
 ---@param bits integer
----@return "int"|"uint"|"bool"|"float" class
+---@return "int"|"uint"|"bool"|"float"|"complex" class
 ---@return kiln.Range
 local function classify(name, bits)
   if FLOAT_RANGES[name] then return "float", FLOAT_RANGES[name] end
+  if COMPLEX_PARTS[name] then return "complex", FLOAT_RANGES[COMPLEX_PARTS[name]] end
   if name == "i1" then return "bool", ranges.integer(1, false) end
   if name:find "^u" then return "uint", ranges.integer(bits, false) end
   return "int", ranges.integer(bits, true)
@@ -67,11 +72,14 @@ local function add(name, bits, dlpack_code, c, ...)
     size = bits / 8,
     class = class,
     index = #M.all + 1,
-    is_native = c ~= false,
+    part = by_spelling[COMPLEX_PARTS[name]],
+    is_integer = range.least ~= nil,
+    is_native = c ~= false and class ~= "complex",
     dlpack_code = dlpack_code,
     range = range,
     holds = function(value)
-      return (ranges.holds(range, value))
+      if not ranges.is_complex(value) then return (ranges.holds(range, value)) end
+      return class == "complex" and ranges.holds(range, value.re) and ranges.holds(range, value.im)
     end,
   }
   jit.on(dtype.holds)
@@ -83,7 +91,7 @@ local function add(name, bits, dlpack_code, c, ...)
 end
 
 -- DLPack's type codes.
-local INT, UINT, FLOAT, BFLOAT, BOOL = 0, 1, 2, 4, 6
+local INT, UINT, FLOAT, BFLOAT, COMPLEX, BOOL = 0, 1, 2, 4, 5, 6
 local E4M3FN, E4M3FNUZ, E5M2, E5M2FNUZ = 10, 11, 12, 13
 
 add("i1", 8, BOOL, "bool", "int1", "u1")
@@ -104,12 +112,22 @@ add("fp8e4b8", 8, E4M3FNUZ, false, "float8e4b8", "float8_e4m3fnuz")
 add("fp8e5", 8, E5M2, false, "float8e5", "float8_e5m2")
 add("fp8e5b16", 8, E5M2FNUZ, false, "float8e5b16", "float8_e5m2fnuz")
 add("fp8e4b15", 8, nil, false, "float8e4b15")
+add("complex64", 64, COMPLEX, "complex float", "float _Complex", "std::complex<float>")
+add("complex128", 128, COMPLEX, "complex double", "double _Complex", "std::complex<double>")
 
 --- Returns the type that a name means, or nil.
 ---@param spelling any such as "fp32", "float32" or "float", which are one type
 ---@return kiln.Dtype?
 function M.find(spelling)
   return by_spelling[spelling]
+end
+
+--- Returns the type that an FFI type is, or nil.
+---@param described kiln.CType
+---@return kiln.Dtype?
+function M.of_ctype(described)
+  local part = described.kind == "complex" and described.element
+  return by_spelling[part and "complex " .. part.name or described.name]
 end
 
 --- Returns the type that a name means, or raises a usage error.
@@ -130,6 +148,9 @@ end
 function M.of_dlpack(dtype)
   local found = dtype.lanes == 1 and by_dlpack[dlpack_key(dtype.code, dtype.bits)]
   if found then return found end
+  if dtype.lanes == 1 and dtype.code == FLOAT then
+    return errors.raise("usage", "floats of %d bits are not supported", dtype.bits)
+  end
   local format = "DLPack's type with code %d, %d bits and %d lanes is not supported"
   return errors.raise("usage", format, dtype.code, dtype.bits, dtype.lanes)
 end

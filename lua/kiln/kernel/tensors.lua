@@ -147,7 +147,7 @@ end
 function M.memory_of(value)
   local described = ctypes.describe(value)
   local innermost = ctypes.innermost(described)
-  local dtype = dtypes.find(innermost.name)
+  local dtype = dtypes.of_ctype(innermost)
   if innermost.kind == "struct" and not dtype then return dlpack_memory_of(value) end
   if not dtype and innermost.kind ~= "void" then return nil end
   -- A row of a matrix is a reference to an array.

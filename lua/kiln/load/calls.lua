@@ -125,10 +125,15 @@ end
 
 local catcher ---@type kiln.Catcher?
 
+--- A host that calls functions by their addresses may set this to a `void **`. It gets the address
+--- of kiln_catch before any function that can throw is loaded.
+M.catcher_slot = nil ---@type any
+
 ---@return kiln.Catcher
 local function load_catcher()
   local handle, _, reason = core.open_library(core.prefix .. "/lib/kiln/libkiln-guard.so", false)
   if not handle then error(errors.new("load", reason)) end
+  if M.catcher_slot then M.catcher_slot[0] = handle:symbol "kiln_catch" end
   return {
     handle = handle,
     thunk_for = ffi.cast("void *(*)(int, bool)", handle:symbol "kiln_guard") --[[@as any]],
@@ -143,12 +148,12 @@ end
 ---@param address lightuserdata
 ---@return function
 local function wrap_catching(state, name, signature, address)
-  catcher = catcher or load_catcher()
+  local loaded = assert(catcher)
   local shape = signatures.shape(signature)
-  local entry = shape and catcher.thunk_for(shape.integers, shape.returns_float)
+  local entry = shape and loaded.thunk_for(shape.integers, shape.returns_float)
   if not shape or entry == nil then return wrap_interpreted(state, name, signature, address) end
   local thunk = ffi.cast(shape.pointer, entry) ---@type any
-  local call = catcher.Call(address) ---@type any
+  local call = loaded.Call(address) ---@type any
   local check = assert(signature.check)
   return function(...)
     if not state.handle then raise_closed(name) end
@@ -171,6 +176,7 @@ end
 ---@return function
 function M.wrap(state, name, signature, address, may_throw)
   signature.check = signature.check or new_checker(signature)
+  if may_throw and not catcher then catcher = load_catcher() end
   local wrap = may_throw and wrap_catching or wrap_direct
   -- A library that is handed a callback may keep it, and call it from any of its functions. The
   -- callback may throw, and if it is written in Lua then a compiled call would end the process.

@@ -59,7 +59,7 @@ local function content_of(state)
   return contents[state]
 end
 
---- A structure or an array counts by its bytes, and an enum or a complex number by its text.
+--- A structure or an array counts by its bytes, and an enum by its text.
 --- Pointers and types do not count, since their addresses and numbers differ between processes.
 ---@param value any
 ---@return kiln.Reduction?

@@ -23,8 +23,8 @@ local function reduce_cdata(value)
   local name = ctypes.name(value)
   local described = ctypes.describe(value)
   local element, pointers = ctypes.innermost(described)
-  local dtype = dtypes.find(element.name)
-  if not (dtype and dtype.is_native) then return nil end
+  local dtype = dtypes.of_ctype(element)
+  if not (dtype and (dtype.is_native or element == described and dtype.part)) then return nil end
   if ctypes.is_type(value) then return { "ctype", name } end
   if pointers > 0 then return nil end
   if described.kind == "array" then

@@ -14,6 +14,8 @@ jit.on(true, true)
 
 local M = {}
 
+local COMPLEX = ffi.typeof "complex double"
+
 -- Random integers stay below this, because a kernel may use them as indexes or multiply them.
 local RANDOM_INTEGER_LIMIT = 8
 local NAN = 0 / 0
@@ -54,6 +56,7 @@ local function random_generator(class)
   local limit = class == "bool" and 2 or RANDOM_INTEGER_LIMIT
   return function(_, random)
     if class == "float" then return random() * 2 - 1 end
+    if class == "complex" then return COMPLEX(random() * 2 - 1, random() * 2 - 1) end
     return math.floor(random() * limit)
   end
 end
@@ -131,7 +134,7 @@ local function initialize(argument, initializer, address, pointers_on)
   local fill = initializer.fill
   if fill == nil and argument.output then
     -- An integer has no NaN, but the filler that a buffer starts with is as unlikely as any value.
-    if dtypes.get(argument.type).class ~= "float" then return end
+    if dtypes.get(argument.type).is_integer then return end
     fill = NAN
   elseif fill == nil and initializer.tensor then
     return copy_to_host(initializer.tensor, address, pointers_on)

@@ -9,7 +9,7 @@ jit.on(true, true)
 local M = {}
 
 --- Makes functions that get and set the element at an index, counted from 0. A boolean is got as a
---- number, and a 64-bit integer as cdata.
+--- number, and a 64-bit integer or a complex number as cdata.
 ---@param type_name string the elements' type, such as "fp16"
 ---@param address any the address of element 0
 ---@return fun(index: integer): any get

@@ -10,7 +10,6 @@ local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local fields = require "kiln.tune.fields"
 local plain = require "kiln.base.plain"
-local ranges = require "kiln.base.ranges"
 local shapes = require "kiln.tune.shapes"
 local specializations = require "kiln.kernel.jit.specializations"
 local tensors = require "kiln.kernel.tensors"
@@ -83,15 +82,13 @@ local function read_scalar(name, descriptor)
     end
   end
   local kind = type(value)
-  local cdata_type = kind == "cdata" and dtypes.find(ctypes.name(value))
+  local cdata_type = kind == "cdata" and dtypes.of_ctype(ctypes.describe(value))
   if cdata_type then
     argument.type = cdata_type.name
     argument.is_cdata = true
   end
-  if ranges.is_int64(value) then
-    argument.number = tostring(value)
-  elseif kind == "number" or cdata_type then
-    argument.number = plain.digits(tonumber(value) or 0)
+  if kind == "number" or cdata_type then
+    argument.number = specializations.text_of(value)
   elseif kind == "cdata" and value == nil then
     argument.null = true
   elseif kind == "boolean" or kind == "string" then
@@ -266,7 +263,7 @@ function M.of_call(named, declared)
     check_descriptor(name, declared[name] or {})
     local descriptor = plain.copy(declared[name] or {})
     local element_type = shapes.is_memory(value) and (descriptor.type or tensors.new(value).type)
-    local is_float = element_type and dtypes.get(element_type).class == "float"
+    local is_float = element_type and not dtypes.get(element_type).is_integer
     if descriptor.fill == "given" then
       descriptor.fill = nil
     elseif descriptor.fill == nil and is_float and not descriptor.output then

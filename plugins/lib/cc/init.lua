@@ -228,6 +228,9 @@ local function add_plain_features(backend, language)
     request = function(variant)
       return require("kiln.plugins.lib.jit.cpu").request(language.x_name, variant)
     end,
+    fallback = function(variant)
+      return require("kiln.plugins.lib.jit.cpu").fallback(language.x_name, variant)
+    end,
     load = function(artifact, variant)
       return require("kiln.plugins.lib.jit.cpu").load(artifact, variant)
     end,

@@ -169,7 +169,9 @@ function M.new(kind)
   --- Returns the unmasked code to "load" an element, or to "store" a value in it.
   local function element(access, action, value)
     local form = kiln.dtype(access.type).is_native and PLAIN or target[access.type]
-    if not form then
+    if kiln.dtype(access.type).part then
+      kiln.fail("usage", "a template cannot load or store %s: use kiln.jit", access.type)
+    elseif not form then
       kiln.fail("usage", "only Triton's templates can load and store %s", access.type)
     end
     if form == BITS then dialect.helpers = BFLOAT end

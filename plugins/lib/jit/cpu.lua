@@ -62,23 +62,65 @@ local PARTS = {
   },
 }
 
----@param language string
+-- This is for a C body that is compiled as C++.
+PARTS["c as c++"] = setmetatable({ linkage = 'extern "C"' }, { __index = PARTS.c })
+local C_KEYWORDS = "#define restrict __restrict\n#define _Bool bool\n"
+
+local C_COMPLEX = [[
+#include <complex.h>
+#define kiln_complex(re, im) __builtin_complex((double)(re), (double)(im))
+]]
+local CPP_COMPLEX = "#include <complex>\n#define kiln_complex std::complex<double>\n"
+
+-- Few compilers have a bf16 of their own. This one computes as a float, and rounds to even when it
+-- is assigned to.
+local BFLOAT = [[
+struct kiln_bf16 {
+  unsigned short bits;
+  kiln_bf16() = default;
+  template <class T> kiln_bf16(T value) {
+    float number = (float)value;
+    unsigned word;
+    __builtin_memcpy(&word, &number, 4);
+    bits = number != number ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
+  }
+  operator float() const {
+    unsigned word = (unsigned)bits << 16;
+    float number;
+    __builtin_memcpy(&number, &word, 4);
+    return number;
+  }
+  template <class T> kiln_bf16 &operator+=(T other) { return *this = (float)*this + other; }
+  template <class T> kiln_bf16 &operator-=(T other) { return *this = (float)*this - other; }
+  template <class T> kiln_bf16 &operator*=(T other) { return *this = (float)*this * other; }
+  template <class T> kiln_bf16 &operator/=(T other) { return *this = (float)*this / other; }
+};
+]]
+
+---@param language string a key of PARTS
 ---@return kiln.JitSyntax
 local function syntax_of(language)
+  local is_cpp = language == "c++"
+  local complex = is_cpp and "std::complex<%s>" or "%s _Complex"
   return {
-    types = { i1 = language == "c" and "_Bool" or "bool", fp16 = "_Float16" },
+    types = {
+      i1 = language == "c" and "_Bool" or "bool",
+      fp16 = "_Float16",
+      complex64 = complex:format "float",
+      complex128 = complex:format "double",
+    },
+    complex = is_cpp and CPP_COMPLEX or C_COMPLEX,
     prelude = PRELUDE,
     aligned = "NAME = (TYPE)__builtin_assume_aligned(NAME, 16);",
     multiple = "NAME &= ~(TYPE)15;",
   }
 end
 
---- Returns the request for a variant.
----@param language string "c" or "c++"
+---@param language string a key of PARTS
+---@param syntax kiln.JitSyntax
 ---@param variant kiln.JitVariant
 ---@return table
-function M.request(language, variant)
-  local syntax = syntax_of(language)
+local function request_in(language, syntax, variant)
   local passed = text.passed(variant)
   local parts = setmetatable({
     name = variant.name,
@@ -92,6 +134,40 @@ function M.request(language, variant)
   request.functions = { ["kiln_run_" .. variant.name] = "void (void *)" }
   request.openmp = request.openmp ~= false
   return request
+end
+
+--- Returns the request for a variant.
+---@param language string "c" or "c++"
+---@param variant kiln.JitVariant
+---@return table
+function M.request(language, variant)
+  return request_in(language, syntax_of(language), variant)
+end
+
+--- Returns a request in which bf16 has arithmetic, or nil if the variant has no bf16. That takes
+--- C++, which not every C body is. So the plain request comes first, and a body that only moves
+--- bf16 or uses its bits stays in its own language.
+---@param language string "c" or "c++"
+---@param variant kiln.JitVariant
+---@return table? request
+---@return string? backend
+function M.fallback(language, variant)
+  local types = text.join(variant.parameters, " ", function(parameter)
+    return parameter.type or ""
+  end)
+  if not types:find "bf16" then return nil end
+  local is_c = language == "c"
+  if is_c then language = "c as c++" end
+  local syntax = syntax_of(language)
+  syntax.types.bf16 = "struct kiln_bf16"
+  syntax.headers = { bf16 = (is_c and C_KEYWORDS or "") .. BFLOAT }
+  local request = request_in(language, syntax, variant)
+  if is_c then
+    request.std = nil
+    request.flags = { request.flags, "-fpermissive", "-fno-exceptions" }
+    request.libs = { request.libs, "m" }
+  end
+  return request, "cpp"
 end
 
 local LAUNCH = [[

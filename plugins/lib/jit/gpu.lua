@@ -30,6 +30,14 @@ local OPENCL_PRELUDE = [[
 #define kiln_global __global
 #define kiln_shared __local]]
 
+-- The check of a kernel's signature (kiln.plugins.lib.gpu.common) would take these for integers.
+local HIP_COMPLEX = [[
+#define kiln_complex(re, im) __builtin_complex((double)(re), (double)(im))
+template <class kiln_T> struct kiln_class_;
+template <> struct kiln_class_<float _Complex> { enum { kiln_value = 4 }; };
+template <> struct kiln_class_<double _Complex> { enum { kiln_value = 4 }; };
+]]
+
 local ALIGNED = "NAME = (TYPE)__builtin_assume_aligned(NAME, 16);"
 local CUDA_HEAD = 'extern "C" __global__ void __launch_bounds__(THREADS) NAME('
 
@@ -37,7 +45,14 @@ local CUDA_HEAD = 'extern "C" __global__ void __launch_bounds__(THREADS) NAME('
 ---@type table<string, kiln.JitSyntax|{ head: string }>
 local SYNTAXES = {
   cuda = {
-    types = { i1 = "bool", fp16 = "__half", bf16 = "__nv_bfloat16" },
+    types = {
+      i1 = "bool",
+      fp16 = "__half",
+      bf16 = "__nv_bfloat16",
+      complex64 = "cuda::std::complex<float>",
+      complex128 = "cuda::std::complex<double>",
+    },
+    complex = "#include <cuda/std/complex>\n#define kiln_complex cuda::std::complex<double>\n",
     headers = { fp16 = "#include <cuda_fp16.h>\n", bf16 = "#include <cuda_bf16.h>\n" },
     prelude = CUDA_PRELUDE,
     head = CUDA_HEAD,
@@ -45,7 +60,13 @@ local SYNTAXES = {
     multiple = "__builtin_assume(NAME % 16 == 0);",
   },
   rocm = {
-    types = { i1 = "bool", fp16 = "_Float16" },
+    types = {
+      i1 = "bool",
+      fp16 = "_Float16",
+      complex64 = "float _Complex",
+      complex128 = "double _Complex",
+    },
+    complex = HIP_COMPLEX,
     prelude = CUDA_PRELUDE,
     head = CUDA_HEAD,
     aligned = ALIGNED,

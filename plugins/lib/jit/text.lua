@@ -28,6 +28,7 @@ local GENERATED = '#line 1 "the code around the kernel"'
 ---@class kiln.JitSyntax
 ---@field types table<string, string> the types that it has beside TYPES
 ---@field headers? table<string, string> the #include line that a type needs
+---@field complex? string declares the complex types, and kiln_complex(re, im), which makes a value
 ---@field memory? string the qualifier of what a pointer points to
 ---@field prelude string defines program_id and the rest
 ---@field aligned? string says that the pointer NAME, of type TYPE, is a multiple of 16
@@ -95,6 +96,9 @@ local function literal(name, value)
   elseif kind == "string" then
     return value
   end
+  if kiln.util.ranges.is_complex(value) then
+    return ("kiln_complex(%s, %s)"):format(literal(name, value.re), literal(name, value.im))
+  end
   if kind == "cdata" and not kiln.util.ranges.is_int64(value) then
     local float_type = kiln.util.ctypes.describe(value).name
     return ("((%s)%s)"):format(float_type, literal(name, tonumber(value)))
@@ -148,19 +152,41 @@ local function assumptions(syntax, parameter)
   return text .. " " .. hint:gsub("NAME", name):gsub("TYPE", full)
 end
 
+--- Whether a variant has a parameter or a constant that is complex.
+---@param variant kiln.JitVariant
+---@return boolean
+local function has_complex(variant)
+  for _, parameter in ipairs(variant.parameters) do
+    if parameter.type and parameter.type:find "complex" then return true end
+  end
+  for _, value in pairs(variant.constants) do
+    if kiln.util.ranges.is_complex(value) then return true end
+  end
+  return false
+end
+
 --- Returns the headers and structures for those of the variant's types that C lacks.
 ---@param syntax kiln.JitSyntax
 ---@param variant kiln.JitVariant
 ---@return string
 local function declarations(syntax, variant)
   local seen = {}
-  return M.join(variant.parameters, "", function(parameter)
-    local name = parameter.type and M.element(parameter.type)
-    if not name or seen[name] then return "" end
-    seen[name] = true
-    if syntax.types[name] or TYPES[name] then return (syntax.headers or {})[name] or "" end
-    return ("struct kiln_%s { %s bits; };\n"):format(name, TYPES["u" .. 8 * kiln.dtype(name).size])
-  end)
+  local complex = has_complex(variant) and syntax.complex or ""
+  return complex
+    .. M.join(variant.parameters, "", function(parameter)
+      local name = parameter.type and M.element(parameter.type)
+      if not name or seen[name] then return "" end
+      seen[name] = true
+      if syntax.types[name] or TYPES[name] then return (syntax.headers or {})[name] or "" end
+      local part = kiln.dtype(name).part
+      if part then
+        return ("struct kiln_%s { %s real, imag; };\n"):format(name, TYPES[part.name])
+      end
+      return ("struct kiln_%s { %s bits; };\n"):format(
+        name,
+        TYPES["u" .. 8 * kiln.dtype(name).size]
+      )
+    end)
 end
 
 --- Returns a user's text between #line directives, so that errors in it name its own lines.

@@ -44,6 +44,9 @@ end
 local function parse(text)
   local bare, divisor = text:match "^(.*):(%d+)$"
   local parsed = parse_bare(bare or text)
+  if parsed.dtype.part then
+    kiln.fail("usage", "Triton has no %s: pass the real and imaginary parts", parsed.dtype.name)
+  end
   if not divisor then return parsed end
   local is_integer = parsed.form == "number" and parsed.dtype.class ~= "float"
   local is_power_of_two = math.frexp(tonumber(divisor) or 0) == 0.5

@@ -77,6 +77,10 @@ return {
   pass_env = { type = "names", default = {}, doc = "variables for every step, in the key" },
   secret_env = { type = "names", default = {}, doc = "variables kept out of keys and logs" },
   plugin_path = { type = "paths", default = {}, doc = "folders of backends and remote stores" },
-  python = { type = "string", default = "python3", doc = "the Python that workers run in" },
+  python = {
+    type = "string",
+    default = os.getenv "KILN_DEFAULT_PYTHON" or "python3", -- `python -m kiln` sets the variable.
+    doc = "the Python that workers run in",
+  },
   max_libraries = { type = "count", default = 10000, doc = "the most libraries loaded at once" },
 }

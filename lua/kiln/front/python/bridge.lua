@@ -11,8 +11,8 @@ local callables = require "kiln.front.python.callables"
 local config = require "kiln.base.config"
 local descriptors = require "kiln.front.python.descriptors"
 local events = require "kiln.front.python.events"
-local futures = require "kiln.async.futures"
 local launches = require "kiln.front.python.launches"
+local marks = require "kiln.front.python.marks"
 local plain = require "kiln.base.plain"
 local routes = require "kiln.front.python.routes"
 local scopes = require "kiln.base.scopes"
@@ -74,13 +74,6 @@ function VERBS.configure(settings)
   config.assign_all(settings, "the engine's settings")
 end
 
---- Returns a digest of a Lua object, for the digest of a Python function that uses the object.
-function VERBS.digest(value)
-  return require("kiln.memo.digests").digest(function()
-    return value
-  end)
-end
-
 function VERBS.instantiate(template, spec)
   return require("kiln.front.python.templates").instantiate(template, spec)
 end
@@ -107,21 +100,6 @@ function VERBS.show(value)
   return what and "kiln " .. what or tostring(value)
 end
 
---- Replaces each future in a value by its result, and each mark of a Python function by a Lua
---- function, in place.
----@param value any
----@return any
-local function resolve(value)
-  if type(value) ~= "table" then return value end
-  if futures.is_future(value) then return (value:wait()) end
-  if plain.is_object(value) then return value end
-  if value["\0callable"] then return callables.wrap(value["\0callable"]) end
-  for key, item in pairs(value) do
-    value[key] = resolve(item)
-  end
-  return value
-end
-
 --- Prepares a result for Python. A table is returned with the objects behind its handles. They are
 --- held by a function, which reaches the host as nil.
 ---@param result any
@@ -143,7 +121,7 @@ end
 local function export(verb)
   return function(...)
     callables.begin_call()
-    local arguments = resolve { ... }
+    local arguments = marks.resolve { ... }
     return reply_with((verb(unpack(arguments, 1, select("#", ...)))))
   end
 end
@@ -169,7 +147,7 @@ end
 ---@param value? any
 ---@return table?
 function exports.exchange(call, id, ok, value)
-  if id then callables.reply(id, ok == true, resolve(value)) end
+  if id then callables.reply(id, ok == true, marks.resolve(value)) end
   return reply_with(callables.next_request(call))
 end
 
@@ -216,8 +194,10 @@ exports.bar = events.bar
 --- Sets up an engine for Python, and returns the table whose members Python calls.
 ---@param python string the running interpreter, which becomes the default of the setting `python`
 ---@param settings table the engine's settings, by name
+---@param catcher_slot integer the address of kiln__catch, in core/python/native/frames.h
 ---@return table
-return function(python, settings)
+return function(python, settings, catcher_slot)
+  require("kiln.load.calls").catcher_slot = require("ffi").cast("void **", catcher_slot)
   events.listen(0, "warning")
   events.show_progress()
   config.values.progress = nil -- kiln_open has turned it off, since libkiln must not print.

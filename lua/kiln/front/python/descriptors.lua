@@ -4,19 +4,22 @@
 --   { ["\0kind"] = kind, index = the object's number, descriptor = what the proxy needs to know }
 --
 -- The kind picks a subclass of Proxy in core/python/kiln. No ordinary table has the key "\0kind".
+-- The kinds "float" and "complex" have no proxy: they are numbers that kiln.h would change.
 local artifacts = require "kiln.engine.artifacts"
 local callables = require "kiln.front.python.callables"
 local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local library = require "kiln.load.library"
+local marks = require "kiln.front.python.marks"
 local plain = require "kiln.base.plain"
+local ranges = require "kiln.base.ranges"
 local routes = require "kiln.front.python.routes"
 local signatures = require "kiln.base.signatures"
 
 local M = {}
 
 -- These are the DLDataTypeCodes of what a pointer may point to, although kiln has no dtype for it.
-local DL_FLOAT, DL_OPAQUE_HANDLE, DL_COMPLEX = 2, 3, 5
+local DL_FLOAT, DL_OPAQUE_HANDLE = 2, 3
 
 --- A parameter or a result, as core/python/native/arguments.h needs it.
 ---@class kiln.PythonType
@@ -29,7 +32,7 @@ local DL_FLOAT, DL_OPAQUE_HANDLE, DL_COMPLEX = 2, 3, 5
 ---@param element kiln.CType
 ---@return kiln.Dtype?
 local function dtype_of(element)
-  return dtypes.find(element.kind == "enum" and "int" or element.name)
+  return element.kind == "enum" and dtypes.get "int" or dtypes.of_ctype(element)
 end
 
 --- Returns DLPack's code and bits for a type. No array has the type that stands for a function, so
@@ -39,7 +42,6 @@ end
 ---@return integer bits
 local function dlpack_type(element)
   if element.kind == "function" then return DL_OPAQUE_HANDLE, 64 end
-  if element.kind == "complex" then return DL_COMPLEX, 8 * element.size end
   if element.name == "long double" then return DL_FLOAT, 128 end
   local dtype = dtype_of(element)
   if not (dtype and dtype.dlpack_code) then return 0, 0 end
@@ -184,18 +186,34 @@ local function needs_handle(leaf)
   return described.element.kind == "function" or described.element.kind == "array"
 end
 
+--- Returns the handle of a number that kiln.h would give to Python as an integer, or as its real
+--- part. A Lua number is taken for a float where Lua numbers skip integers.
+---@param leaf any
+---@return table?
+local function number_handle(leaf)
+  if type(leaf) == "number" then
+    return math.abs(leaf) > 2 ^ 53 and { ["\0kind"] = "float", descriptor = leaf } or nil
+  end
+  if type(leaf) ~= "cdata" or ctypes.is_type(leaf) then return nil end
+  if ranges.is_complex(leaf) then
+    return { ["\0kind"] = "complex", descriptor = { leaf.re, leaf.im } }
+  end
+  local is_float = ctypes.describe(leaf).kind == "float"
+  return is_float and { ["\0kind"] = "float", descriptor = leaf } or nil
+end
+
 --- Returns a copy of a value with handles in place of its objects.
 ---@param value any
 ---@return any copy
 ---@return any[] objects by the `index` of their handles
 function M.with_handles(value)
   local objects = {}
-  local copy = plain.map(value, function(leaf)
-    if not needs_handle(leaf) then return leaf end
+  local copy = plain.fold(value, function(leaf)
+    if not needs_handle(leaf) then return number_handle(leaf) or leaf end
     local kind, descriptor = classify(leaf)
     table.insert(objects, leaf)
     return { ["\0kind"] = kind, index = #objects, descriptor = descriptor }
-  end)
+  end, marks.copy_with_form)
   return copy, objects
 end
 

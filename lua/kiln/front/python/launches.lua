@@ -80,6 +80,26 @@ local function check_strides(arguments, allows_strides)
   end
 end
 
+--- Raises an error if an argument that is None is for a number, which would take false for 0.
+---@param kernel table
+---@param index integer the argument's position
+local function check_none(kernel, index)
+  local passed = kernel.parameters
+  local is_in_metadata = kernel.metadata and kernel.metadata.parameters
+  if is_in_metadata then -- A Triton kernel is not given the arguments that are compiled in.
+    passed = {}
+    for _, parameter in ipairs(kernel.metadata.parameters) do
+      if parameter.value == nil then table.insert(passed, parameter) end
+    end
+  end
+  local parameter = passed and passed[index]
+  if not parameter then return end
+  local declared = is_in_metadata and parameter.type or parameter.text
+  if parameter.class == "pointer" or declared == "none" or declared:find "^%*" then return end
+  local format = "argument %d of %s is declared as '%s', and cannot be None"
+  kiln.fail("usage", format, index, kernel.name, declared)
+end
+
 --- Launches a GPU or Triton kernel, or runs a Halide pipeline.
 ---@param kernel table
 ---@param arguments any[]
@@ -92,7 +112,10 @@ function M.launch(kernel, arguments, count, options, place)
   if not is_pipeline then
     -- A kernel takes false for a null pointer. A pipeline takes nil for an argument's default.
     for i = 1, count do
-      if type(arguments[i]) == "nil" then arguments[i] = false end
+      if type(arguments[i]) == "nil" then
+        check_none(kernel, i)
+        arguments[i] = false
+      end
     end
   end
   check_strides(arguments, is_pipeline)

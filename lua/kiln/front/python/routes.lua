@@ -112,7 +112,16 @@ local defined = setmetatable({}, { __mode = "k" }) ---@type table<kiln.JitState,
 ---@return kiln.JitKernel
 function M.define(spec)
   local kernel = kiln.jit(spec)
-  defined[M.behind(kernel)] = true
+  local state = M.behind(kernel)
+  defined[state] = true
+  -- A default that is a fraction gets the type that it would have as an argument from Python.
+  for _, parameter in ipairs(state.definition.parameters) do
+    local is_fraction = type(parameter.default) == "number" and parameter.default % 1 ~= 0
+    local has_type = parameter.family or parameter.constant or state.definition.target.divides_truly
+    if is_fraction and not has_type then
+      parameter.default = ffi.new("double", parameter.default)
+    end
+  end
   return kernel
 end
 

@@ -27,13 +27,14 @@ local holds, is_int64 = ranges.holds, ranges.is_int64
 ---@field is_opaque? boolean whether it points to void, and so takes memory of any type
 ---@field is_read_only? boolean whether it points to const
 ---@field pointer? ffi.ctype* a pointer to its type, if it is a structure or the like
+---@field complex? kiln.Dtype its type, if it is a complex number
 ---@field bounds? kiln.Bounds
 ---@field range? kiln.Range
 
 ---@param value ffi.cdata*
 ---@return string
 local function describe_cdata(value)
-  if is_int64(value) then return tostring(value) end
+  if tonumber(value) then return plain.show(value) end
   local memory = tensors.memory_of(value)
   if memory and memory.form ~= "array" and memory.form ~= "pointer" then
     return "a DLPack tensor: give kiln.tensor of it"
@@ -56,7 +57,7 @@ local function describe(value)
   end
   if kind == "number" or kind == "nil" or kind == "boolean" then return plain.show(value) end
   if kind == "cdata" then return describe_cdata(value) end
-  return "a " .. kind
+  return "a " .. errors.type_of(value)
 end
 
 ---@param kernel kiln.Kernel
@@ -149,6 +150,10 @@ function CHECKS.other(kernel, index, parameter, value)
   if ffi.istype(parameter.type, value) and not ffi.istype(parameter.pointer, value) then
     return value
   end
+  if parameter.complex and (type(value) == "number" or ranges.is_complex(value)) then
+    if not parameter.complex.holds(value) then reject(kernel, index, plain.show(value)) end
+    return value
+  end
   if type(value) ~= "table" or value.what then reject(kernel, index, describe(value)) end
   local ok, made = pcall(parameter.type, value)
   if not ok then reject(kernel, index, "this table: " .. made) end
@@ -170,7 +175,9 @@ local function prepare(parameter)
     parameter.is_opaque = innermost.kind == "void"
     parameter.is_read_only = innermost.is_const
   elseif parameter.class == "other" then
+    local described = ctypes.describe(parameter.type)
     parameter.pointer = ffi.typeof("$ *", parameter.type)
+    parameter.complex = described.kind == "complex" and dtypes.of_ctype(described) or nil
   end
   parameter.bounds = ctypes.bounds(parameter.type)
   parameter.range = parameter.bounds and parameter.bounds.range

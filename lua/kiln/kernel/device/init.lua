@@ -89,7 +89,11 @@ local function open_context(kind, driver, which)
     return driver.adopt(require("ffi").cast("void *", which))
   end
   if type(which) ~= "number" then
-    errors.raise("usage", "a device is named by its index or a context, not a %s", type(which))
+    errors.raise(
+      "usage",
+      "a device is named by its index or a context, not a %s",
+      errors.type_of(which)
+    )
   end
   local count = driver.count()
   if not require("kiln.base.ranges").is_integer(which, 0, count - 1) then

@@ -304,7 +304,7 @@ local function check_memory(buffer, memory)
     -- How much lies behind a pointer is the caller's affair.
     size = ctypes.describe(memory).kind == "pointer" and math.huge or ffi.sizeof(memory) or 0
   else
-    errors.raise("usage", "expected an array or a pointer, not a %s", type(memory))
+    errors.raise("usage", "expected an array or a pointer, not a %s", errors.type_of(memory))
   end
   if size < buffer.bytes then
     errors.raise("usage", "the buffer has %d bytes, but that has only %d", buffer.bytes, size)
@@ -318,6 +318,16 @@ end
 local function array_of(buffer, list)
   if #list > buffer.count then
     errors.raise("usage", "the buffer holds %d elements, and the list has %d", buffer.count, #list)
+  end
+  if type(next(list)) == "string" and #list == 0 then
+    errors.raise("usage", "expected a list of elements, not a %s", errors.type_of(list))
+  end
+  local is_complex = ctypes.describe(buffer.element.array).element.kind == "complex"
+  for i = 1, table.maxn(list) do
+    local item = list[i]
+    if type(item) == "nil" or not is_complex and ranges.is_complex(item) then
+      errors.raise("usage", "a buffer of %s cannot hold %s", buffer.element.name, tostring(item))
+    end
   end
   local misfit = ctypes.misfit(ctypes.bounds(buffer.element.array), list)
   if misfit then

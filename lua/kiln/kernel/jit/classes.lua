@@ -21,6 +21,7 @@ local M = {}
 
 local OPAQUE = ffi.typeof "void *"
 local ADDRESS = ffi.typeof "uintptr_t"
+local COMPLEX = ffi.typeof "complex double"
 local NULL = OPAQUE()
 local band, cast = bit.band, ffi.cast ---@type function, function
 local holds, tonumber, type = ranges.holds, tonumber, type
@@ -40,6 +41,7 @@ local holds, tonumber, type = ranges.holds, tonumber, type
 ---@field read_only? boolean
 ---@field range? kiln.Range the values that a number may have
 ---@field is_integer? boolean
+---@field is_complex? boolean
 ---@field any kiln.JitClass assumes only the type
 ---@field multiple kiln.JitClass for a multiple of 16
 ---@field one kiln.JitClass for 1 or true
@@ -70,7 +72,9 @@ for _, dtype in ipairs(dtypes.all) do
   const_pointers[name] =
     add_family("*k" .. name, { dtype = dtype, is_pointer = true, read_only = true })
   if dtype.is_native then
-    add_family(name, { dtype = dtype, range = dtype.range, is_integer = dtype.class ~= "float" })
+    add_family(name, { dtype = dtype, range = dtype.range, is_integer = dtype.is_integer })
+  elseif dtype.part then
+    add_family(name, { dtype = dtype, range = dtype.range, is_complex = true })
   end
 end
 
@@ -113,7 +117,11 @@ local function reject_value(parameter, value)
   if type(value) == "nil" then return reject(parameter, "is missing") end
   local kind = type(value)
   local is_shown = kind == "number" or kind == "boolean" or kind == "cdata"
-  return reject(parameter, "cannot be %s", is_shown and plain.show(value) or "a " .. kind)
+  return reject(
+    parameter,
+    "cannot be %s",
+    is_shown and plain.show(value) or "a " .. errors.type_of(value)
+  )
 end
 
 --- Classifies an integer that is known to fit its type.
@@ -154,9 +162,22 @@ end
 local function of_wide(parameter, value, own)
   local family = parameter.family or own
   local number = tonumber(value) --[[@as number]]
+  if family ~= own and not (family.range and holds(family.range, value)) then
+    reject_value(parameter, value)
+  end
   if family ~= I64 and family ~= U64 then return (of_number(parameter, number, family)) end
-  if family ~= own and not holds(family.range, value) then reject_value(parameter, value) end
   return (of_integer(parameter, family, number, band(value, 15)))
+end
+
+--- Classifies a complex number, which only a complex type can take.
+---@param parameter kiln.JitParameter
+---@param value any
+---@param own kiln.JitFamily the family of the value's own type
+---@return kiln.JitClass
+local function of_complex(parameter, value, own)
+  local family = parameter.family or own
+  if not (family.is_complex and family.dtype.holds(value)) then reject_value(parameter, value) end
+  return family.any
 end
 
 --- Returns the family for some memory: the declared one if the memory fits that, or else its own.
@@ -245,7 +266,7 @@ local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily>
 ---@param value ffi.cdata*
 ---@return any
 local function add_ctype(parameter, value)
-  local dtype = dtypes.find(ctypes.describe(value).name)
+  local dtype = dtypes.of_ctype(ctypes.describe(value))
   local known = dtype and families[dtype.name] or tensors.memory_of(value)
   by_ctype[tonumber(ffi.typeof(value))] = known
   return known or reject_value(parameter, value)
@@ -266,6 +287,7 @@ local function of_cdata(parameter, value, place)
   end
   if form then return (of_dlpack(parameter, value, form, place)) end
   if known == I64 or known == U64 then return (of_wide(parameter, value, known)) end
+  if known.is_complex then return (of_complex(parameter, value, known)) end
   local number = tonumber(value) --[[@as number]]
   return (of_number(parameter, number, parameter.family or known))
 end
@@ -340,18 +362,23 @@ function convert.wide(value)
   return (known == I64 or known == U64) and value or convert.number(value)
 end
 
+function convert.complex(value)
+  return ranges.is_complex(value) and value or COMPLEX(convert.number(value), 0)
+end
+
 function convert.flag(value)
   return convert.number(value) == 1
 end
 
 --- Names the function in `convert` for a type. A backend's own type has none.
 ---@param text string the type
----@return ("memory"|"flag"|"wide"|"number")?
+---@return ("memory"|"flag"|"wide"|"complex"|"number")?
 function M.conversion_for(text)
   local family = M.family(text)
   if family.is_pointer then return "memory" end
   if family == I1 then return "flag" end
   if family == I64 or family == U64 then return "wide" end
+  if family.is_complex then return "complex" end
   return family.dtype and "number"
 end
 
@@ -377,12 +404,21 @@ function M.float_type(value)
   return nil
 end
 
+--- Returns the type of an FFI complex number, or nil.
+---@param value any
+---@return string?
+function M.complex_type(value)
+  if not ranges.is_complex(value) then return nil end
+  return ffi.istype(COMPLEX, value) and "complex128" or "complex64"
+end
+
 --- Says whether a value can be compiled in: a string, a boolean, or any number but NaN.
 ---@param value any
 ---@return boolean
 function M.is_constant(value)
   local kind = type(value)
   if kind == "number" or M.float_type(value) then return tonumber(value) == tonumber(value) end
+  if ranges.is_complex(value) then return value.re == value.re and value.im == value.im end
   return kind == "string" or kind == "boolean" or (ranges.is_int64(value))
 end
 
@@ -401,6 +437,8 @@ function M.of_constant(parameter, value)
   if kind == "string" or kind == "boolean" then return value end
   if not M.is_constant(value) then reject_value(parameter, value) end
   -- FFI numbers are compared by identity, so their key is a text that no user's string will equal.
+  local complex = M.complex_type(value)
+  if complex then return ("\0%s %a %a"):format(complex, value.re, value.im) end
   local float = M.float_type(value)
   return "\0" .. (float and ("%s %a"):format(float, tonumber(value)) or tostring(value))
 end

@@ -37,6 +37,8 @@ M.UNSET = "\0unset"
 ---@class kiln.JitBackend
 ---@field request fun(variant: kiln.JitVariant): table
 ---@field load fun(artifact: kiln.Artifact, variant: kiln.JitVariant): { launch: function }
+---@field fallback? fun(variant: kiln.JitVariant): table?, string? gives a request to try if the
+---first fails, and the name of its backend
 ---@field target? fun(request: table): kiln.JitTarget by default the kernel runs on the host
 ---@field fields? string[] what a kernel may have beside the backend's options
 ---@field keywords? string[] the options and fields that a call may set
@@ -190,9 +192,11 @@ end
 ---@param spec kiln.JitSpec
 ---@return kiln.JitDefinition
 function M.read(spec)
-  if type(spec) ~= "table" or not (spec.backend and captures.is_name(spec.name)) then
+  if type(spec) ~= "table" or not (spec.backend and spec.name) then
     local example = '{ backend = "cpp", name = "add", source = ... }'
     errors.raise("usage", "kiln.jit takes a table like %s", example)
+  elseif not captures.is_name(spec.name) then
+    errors.raise("usage", "a kernel's name must be an identifier, not '%s'", spec.name)
   end
   local backend = backends.get(spec.backend)
   if not backend.jit then

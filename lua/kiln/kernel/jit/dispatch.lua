@@ -92,6 +92,7 @@ local PASS = {
   memory = ', type(a@) == "table" and (a@.data or a@.handle) or convert.memory(a@)',
   number = ', type(a@) == "number" and a@ or convert.number(a@)',
   wide = ', type(a@) == "number" and a@ or convert.wide(a@)',
+  complex = ", convert.complex(a@)",
   flag = ", convert.flag(a@)",
   as_given = ", a@",
 }
@@ -158,7 +159,7 @@ end
 ---@return number
 local function extent(kernel, size)
   local number = size
-  if type(size) == "cdata" then number = tonumber(size) end
+  if type(size) == "cdata" and not ranges.is_complex(size) then number = tonumber(size) end
   if not is_integer(number, 0, 2 ^ 32 - 1) then
     local format = "%s: a grid is one to three whole numbers, or a function that gives them, not %s"
     errors.raise("usage", format, kernel.definition.name, tostring(size))

@@ -6,12 +6,14 @@
 --                  "value"?: STRING or BOOLEAN, "number"?: STRING }
 --
 -- A variant has one assumption for each parameter, in order. A number is saved as text, because
--- readers of JSON round it; the text of a 64-bit integer ends in LL or ULL.
+-- readers of JSON round it; the text of a 64-bit integer ends in LL or ULL, and that of a complex
+-- number is its two parts with a comma between them.
 local classes = require "kiln.kernel.jit.classes"
 local definitions = require "kiln.kernel.jit.definitions"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local plain = require "kiln.base.plain"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
 
@@ -29,6 +31,17 @@ local FIELD_ORDER = { "format", "kernel", "variants", "name", "type", "multiple_
 
 ---@alias kiln.Specialization kiln.Assumption[]
 
+--- Returns a number's text, from which `value` gets the number back exactly.
+---@param number any a Lua number or an FFI number
+---@return string
+function M.text_of(number)
+  if ranges.is_int64(number) then return tostring(number) end
+  if ranges.is_complex(number) then
+    return plain.digits(number.re) .. "," .. plain.digits(number.im)
+  end
+  return plain.digits(tonumber(number) or 0)
+end
+
 ---@param parameter kiln.JitParameter
 ---@param class table the argument's class, or a table with only a `type`
 ---@param value any the argument's value, or nil if the variant does not know it
@@ -40,10 +53,8 @@ local function new_assumption(parameter, class, value)
     multiple_of_16 = class.multiple_of_16,
     null = class.null,
   }
-  if type(value) == "number" then
-    assumption.number = plain.digits(value)
-  elseif type(value) == "cdata" then
-    assumption.number = tostring(value)
+  if type(value) == "number" or type(value) == "cdata" then
+    assumption.number = M.text_of(value)
   else
     assumption.value = value
   end
@@ -58,8 +69,8 @@ end
 local function of_constant(parameter, value, place)
   classes.of_constant(parameter, value)
   if not parameter.family then
-    local float = classes.float_type(value)
-    return new_assumption(parameter, { type = float }, float and tonumber(value) or value)
+    local own_type = classes.float_type(value) or classes.complex_type(value)
+    return new_assumption(parameter, { type = own_type }, value)
   end
   local class = classes.of_argument(parameter, value, place)
   local convert = classes.convert[classes.conversion_for(class.type)]
@@ -121,6 +132,8 @@ end
 ---@return any
 function M.value(assumption)
   if not assumption.number then return assumption.value end
+  local real, imaginary = assumption.number:match "^(.*),(.*)$"
+  if real then return ffi.new("complex double", tonumber(real), tonumber(imaginary)) end
   return parse_int64(assumption.number) or tonumber(assumption.number)
 end
 
@@ -145,6 +158,7 @@ local function restore_assumption(parameter, saved)
   if parameter.constant then
     if saved.type == "fp32" then value = ffi.new("float", value) end
     if saved.type == "fp64" then value = ffi.new("double", value) end
+    if saved.type == "complex64" then value = ffi.new("complex float", value) end
     return of_constant(parameter, value, { kind = "host", tree = {}, futures = {} })
   end
   local family = classes.family(saved.type)

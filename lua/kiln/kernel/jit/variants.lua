@@ -1,5 +1,6 @@
 -- Builds and loads one variant of a kernel. The backend's `jit.request` turns the variant into an
 -- ordinary request, and its `jit.load` turns the artifact into something to launch.
+local backends = require "kiln.engine.backends"
 local captures = require "kiln.kernel.jit.captures"
 local config = require "kiln.base.config"
 local dispatch = require "kiln.kernel.jit.dispatch"
@@ -119,6 +120,18 @@ local function check_definition(definition)
   end
 end
 
+---@param definition kiln.JitDefinition
+---@param variant kiln.JitVariant
+---@param backend kiln.Backend
+---@param given table a request for that backend
+---@return kiln.Artifact?
+---@return kiln.Error?
+local function try_request(definition, variant, backend, given)
+  if variant.may_have_company then given = grouping.by_default(backend, given) end
+  local request = options.check(backend, given, definition.cwd)
+  return engine.start(backend, request, given):try()
+end
+
 --- Compiles a variant, or finds it in the cache, without loading it.
 ---@param definition kiln.JitDefinition
 ---@param variant kiln.JitVariant
@@ -126,10 +139,14 @@ end
 function M.compile(definition, variant)
   check_definition(definition)
   local backend = definition.backend
-  local given = backend.jit.request(variant)
-  if variant.may_have_company then given = grouping.by_default(backend, given) end
-  local request = options.check(backend, given, definition.cwd)
-  local artifact, failure = engine.start(backend, request, given):try()
+  local artifact, failure = try_request(definition, variant, backend, backend.jit.request(variant))
+  if not artifact and backend.jit.fallback then
+    local given, name = backend.jit.fallback(variant)
+    if given then
+      artifact, failure =
+        try_request(definition, variant, backends.get(name or backend.name), given)
+    end
+  end
   return artifact or raise_translated(definition, failure)
 end
 
