@@ -1,5 +1,6 @@
 """Python's functions, as Lua calls them and as their digests see them."""
 
+# mypy: allow-untyped-decorators
 import gc
 import os
 import sys

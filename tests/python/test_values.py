@@ -1,5 +1,6 @@
 """Values keep their meaning between Python, Lua and kernels, or are refused in Python's terms."""
 
+# mypy: allow-untyped-decorators
 import decimal
 import fractions
 import math
@@ -7,6 +8,7 @@ import random
 import re
 import struct
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pytest
@@ -91,7 +93,7 @@ def echo(**fields: object) -> Callable[..., bytes]:
     def run(*value: object) -> bytes:
         out = np.zeros(17, np.uint8)
         kernel[1](out, *value)
-        return out[1 : 1 + out[0]].tobytes()
+        return bytes(out[1 : 1 + out[0]])
 
     return run
 
@@ -119,7 +121,7 @@ def test_a_constant_or_a_default_keeps_every_bit() -> None:
 
 @pytest.mark.parametrize("backend", ["c", "cpp"])
 def test_complex_arrays_and_numbers(backend: str) -> None:
-    parameters = ["x", {"name": "a", "type": np.complex64}]
+    parameters: list[Any] = ["x", {"name": "a", "type": np.complex64}]
     source = "x[0] *= x[0]; x[1] = (x_type)a + (x_type)UNIT;"
     kernel = kiln.jit(backend, "k", parameters, source=source, constants={"UNIT": 1j})
     for dtype in (np.complex64, np.complex128):
@@ -228,7 +230,7 @@ def test_a_device_takes_complex_numbers_and_no_none_for_a_number() -> None:
     except kiln.Error:
         pytest.skip("needs OpenCL")
     buffer = device.buffer(np.complex64, [1j, 2])
-    parameters = ["x", {"name": "a", "type": "complex64"}]
+    parameters: list[Any] = ["x", {"name": "a", "type": "complex64"}]
     kiln.jit("opencl", "k", parameters, source="x[0].real = x[0].imag + a.imag;")[1](buffer, 3j)
     assert buffer.read(np.zeros(2, np.complex64)).tolist() == [4 + 1j, 2]
     for items in ([1, None, 2], [1, 1j, 2], np.zeros(3)):
