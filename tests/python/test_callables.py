@@ -83,6 +83,21 @@ def test_a_task_that_outlives_its_call_is_served_even_after_a_fork() -> None:
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_a_reply_reaches_a_task_whose_call_has_ended_meanwhile() -> None:
+    script = """local kiln, f = require "kiln", ...
+        gate = require("kiln.async.futures").new()
+        task = kiln.task(f)
+        gate:try()"""
+    kiln.run(script, lambda: kiln.run("gate:cancel()") or 7)
+    assert kiln.run("return task:wait(60)") == 7
+
+
+def test_the_function_of_a_cancelled_task_is_not_called() -> None:
+    seen: list[int] = []
+    kiln.run("local f = ...; require('kiln').task(f, 1):cancel(); f(2)", seen.append)
+    assert seen == [2]
+
+
 def test_functions_and_engines_are_let_go() -> None:
     before = set(threading.enumerate())
     engine = kiln.Engine()

@@ -7,6 +7,7 @@ task that has outlived its call, gets a new thread.
 
 import collections
 import ctypes
+import os
 import threading
 import traceback
 import weakref
@@ -55,8 +56,9 @@ class Callables:
     def serve(self, bridge: "Bridge", call: Job) -> None:
         """Runs the functions that a call needs, until the call has ended."""
         reply = Data(call)
-        while not call.is_done():
-            if not self._functions:
+        request = None
+        while request or not call.is_done():  # The task that made the request may outlive the call.
+            if not (request or self._functions):
                 call.wait(unless=lambda: bool(self._functions))
                 continue
             exchange = bridge.finish("exchange", reply, call.kept, serves=False)
@@ -75,7 +77,8 @@ class Callables:
         try:
             return job.result()
         except Error as error:
-            cause = _find_cause(error, [*self._raised, *job.raised])
+            earlier = self._raised if error.kind == "python" else ()
+            cause = _find_cause(error, [*earlier, *job.raised])
             if cause is None:
                 raise
         finally:
@@ -119,7 +122,10 @@ def _text_of(exception: BaseException) -> str:
 
 
 def _find_cause(error: Error, raised: Iterable[Exception]) -> Exception | None:
-    """Returns the latest exception whose text is in the error's message."""
+    """Returns the latest exception whose text is in the error's message. A compiler that is
+    written in Python may have raised one just like it."""
+    if error.kind == "compile":
+        return None
     causes = [exception for exception in raised if _text_of(exception) in error.message]
     return causes[-1] if causes else None
 
@@ -129,15 +135,18 @@ class _Listener:
 
     def __init__(self, bridge: "Bridge") -> None:
         self._bridge = weakref.ref(bridge)
-        self._thread: threading.Thread | None = None
+        self._threads: dict[int, threading.Thread] = {}  # The key is the id of the process.
         self._waiting: list[Job] = []  # This holds the job that fetches the next request.
         weakref.finalize(bridge, _cancel_all, self._waiting).atexit = False  # type: ignore[misc]
 
     def ensure_running(self) -> None:
         """In the child of a fork, a new thread takes over the job of the parent's."""
-        if not (self._thread and (self._thread.is_alive() or self._thread.ident is None)):
-            self._thread = threading.Thread(target=self._listen, name="kiln callables", daemon=True)
-            self._thread.start()
+        process = os.getpid()
+        if process in self._threads:
+            return
+        thread = threading.Thread(target=self._listen, name="kiln callables", daemon=True)
+        if self._threads.setdefault(process, thread) is thread:  # Other threads may race this one.
+            thread.start()
 
     def _listen(self) -> None:
         while self._advance():

@@ -81,12 +81,19 @@ end
 ---@param call kiln.Future? the call's task, or nil for the background mailbox
 ---@return kiln.PythonRequest?
 function M.next_request(call)
+  if call and not mailboxes[call] then mailboxes[call] = true end
   local mailbox = mailbox_of(call)
-  while not (mailbox.requests[1] or mailbox.is_closed) do
-    mailbox.arrival = futures.new()
-    mailbox.arrival:wait()
+  while not mailbox.is_closed do
+    local request = table.remove(mailbox.requests, 1)
+    if not request then
+      local arrival = futures.new()
+      mailbox.arrival = arrival
+      arrival:wait()
+    elseif replies[request.id] then -- Otherwise its task has been cancelled.
+      return request
+    end
   end
-  return table.remove(mailbox.requests, 1)
+  return nil
 end
 
 --- Resumes the task that made a request.
@@ -109,13 +116,18 @@ local function ask(callable, action, ...)
     errors.raise("usage", "a Python function cannot be called here, where Lua is unable to wait")
   end
   last_id = last_id + 1
+  local id = last_id
   local reply = futures.new()
-  replies[last_id] = reply
+  reply.starter = task
+  function reply.on_cancel()
+    replies[id] = nil
+  end
+  replies[id] = reply
   local mailbox = mailbox_of(task)
   if mailbox.is_closed then mailbox = background end
   local count = select("#", ...)
   mailbox:post {
-    id = last_id,
+    id = id,
     callable = callable,
     action = action,
     arguments = { ... },
