@@ -158,6 +158,7 @@ MISTAKES = {
     "build(functions=['f'])": '{"add": "int (int, int)"}',
     "build(functions={'f': 'void (FILE *)'})": "void * for a pointer to any other type",
     "build(defines={'A': None})": "defines['A'] cannot be None",
+    "kiln.build('pallas', arguments=[{'shape': (2, None)}])": "'shape' cannot hold None",
     "kiln.build(None)": "named by a string",
     "kiln.configure(jobs=2**60)": "not 1152921504606846976",
     "kiln.configure(cache=3)": "True or False",
@@ -196,6 +197,8 @@ def test_mistakes_are_put_in_pythons_terms() -> None:
 def test_the_users_own_words_are_not_reworded() -> None:
     own = "k: 'a table' is not /a/nil/true.h or \"false\", and the kernel's nil_count is 1x2LL"
     assert reword(own) == own
+    in_template = "template t:1: attempt to index a nil value"
+    assert reword(in_template) == in_template
     example = '{ "x", { "n", type = "i32" }, { n = 8, on = true, shape = { 1, "N" } }, ... }'
     spelt = '["x", {"name": "n", "type": "i32"}, {"n": 8, "on": True, "shape": [1, "N"]}, ...]'
     assert reword(example) == spelt

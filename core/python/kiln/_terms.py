@@ -23,6 +23,9 @@ _ADVICE = {
     "'<eof>'": "the end",
 }
 
+# A message with one of these is about a template's own code, which is Lua.
+_ABOUT_LUA = ("attempt to ", "the type of what is stored")
+
 _WORDS = {
     "not a nil": "not None",
     "be a nil": "be None",
@@ -58,6 +61,8 @@ _TOKENS = re.compile(r'"[^"]*"|[{},=]|[^\s{},="]+')
 
 def reword(message: str) -> str:
     """Returns a message of Lua's in Python's terms."""
+    if any(words in message for words in _ABOUT_LUA):
+        return message
     for lua, python in _ADVICE.items():
         message = message.replace(lua, python)
     return _PARTS.sub(_reword_part, message)

@@ -104,6 +104,13 @@ class Message:
         return self._point(LIST, len(items), self._pack_all(items, depth))
 
     def _pack_dict(self, items: dict[Any, object], depth: int) -> bytes:
+        for name in ("shape", "strides"):
+            sizes = items.get(name)
+            if isinstance(sizes, (list, tuple)) and any(size is None for size in sizes):
+                raise TypeError(f"'{name}' cannot hold None: give each dimension a size or a name")
+        return self._pack_table(items, depth)
+
+    def _pack_table(self, items: dict[Any, object], depth: int) -> bytes:
         for key in items:
             if type(key) is not str:
                 _check_key(key)
@@ -186,7 +193,7 @@ class Data(Message):
         return self._pack_with_form(by_position, kind, depth) or super()._pack_list(items, depth)
 
     def _pack_dict(self, items: dict[Any, object], depth: int) -> bytes:
-        return self._pack_with_form(items, "dict", depth) or super()._pack_dict(items, depth)
+        return self._pack_with_form(items, "dict", depth) or self._pack_table(items, depth)
 
     def _pack_mark(self, name: str, content: object, depth: int) -> bytes:
         mark = Message()  # A mark needs no form.
@@ -201,7 +208,7 @@ class Data(Message):
         usual_kind = "list" if _is_sequence(items) else "dict"
         if kind == usual_kind and not (nones or floats or raw):
             return None
-        return super()._pack_dict({**items, _FORM: [kind, nones, floats, raw]}, depth)
+        return self._pack_table({**items, _FORM: [kind, nones, floats, raw]}, depth)
 
 
 def _is_sequence(items: dict[Any, object]) -> bool:

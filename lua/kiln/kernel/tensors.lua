@@ -321,7 +321,7 @@ local function describe(value, layout)
   if type(value) == "table" and value.what == "buffer" then return from_buffer(value) end
   local memory = type(value) == "cdata" and M.memory_of(value)
   if not memory then
-    local given = type(value) == "cdata" and ctypes.name(value) or type(value)
+    local given = type(value) == "cdata" and ctypes.name(value) or errors.type_of(value)
     local format =
       "expected an FFI array or pointer of numbers, a buffer or a DLPack tensor, not a %s"
     return errors.raise("usage", format, given)
