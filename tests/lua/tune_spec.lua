@@ -34,11 +34,11 @@ describe("a tuning session", function()
       end
       assert.matches("holds fp64, not fp32", refusal(kiln.tensor("fp64", { shape = 4 })))
       assert.matches(
-        "has 2 in dimension 1, where n is 4",
+        "has the shape %[2%], where n is 4",
         refusal(kiln.tensor("fp32", { shape = 2 }))
       )
       assert.matches(
-        "stride 2",
+        "strides %[2%], not %[1%]",
         refusal(kiln.tensor(ffi.new "float[8]", { shape = 4, strides = 2 }))
       )
     end

@@ -83,11 +83,11 @@ describe("a winning kernel that is given all its arguments", function()
     local result, y = tuning.run { NAP = { 0 } }, kiln.tensor("fp32", { shape = 4 })
     local numbers = ffi.new("float[8]", 1, 2, 3, 4, 5, 6, 7, 8)
     for message, x in pairs {
-      ["the stride 2"] = kiln.tensor(numbers, { shape = { 4 }, strides = { 2 } }),
-      ["has 3 in dimension 1"] = kiln.tensor(numbers, { shape = { 3 } }),
+      ["the strides %[2%]"] = kiln.tensor(numbers, { shape = { 4 }, strides = { 2 } }),
+      ["has the shape %[3%]"] = kiln.tensor(numbers, { shape = { 3 } }),
       ["has 2 dimensions"] = kiln.tensor(numbers, { shape = { 2, 2 } }),
       ["holds i32"] = kiln.tensor("i32", { shape = 4 }),
-      ["the stride 0"] = dlpack.floats("DLTensor", numbers, { 4 }, { 0 }),
+      ["the strides %[0%]"] = dlpack.floats("DLTensor", numbers, { 4 }, { 0 }),
     } do
       assert.matches(message, box.failure(result, { x = x, y = y, n = 4 }).message)
     end

@@ -17,16 +17,20 @@ from ._futures import Future
 from ._kernels import JitKernel, Kernel, strided
 from ._libraries import Library, address
 from ._objects import Artifact, Buffer, Object
+from ._winners import Winners
 
 if TYPE_CHECKING:
     from ._memos import Guarded, memo
+    from ._strategies import Search
     from ._templates import Instance, Template
+    from ._tuning import TunedKernel, Tuning
 
 __all__ = [
     "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "Guarded", "Instance",
-    "JitKernel", "Kernel", "Library", "Listener", "Object", "Template", "UsageError", "address",
-    "build", "configure", "default_engine", "device", "explain", "find", "jit", "load", "memo",
-    "on", "run", "setting", "settings", "stats", "strided", "submit", "template", "warm",
+    "JitKernel", "Kernel", "Library", "Listener", "Object", "Search", "Template", "TunedKernel",
+    "Tuning", "UsageError", "Winners", "address", "build", "configure", "default_engine", "device",
+    "explain", "find", "jit", "load", "memo", "on", "run", "setting", "settings", "stats",
+    "strided", "submit", "template", "tune", "warm", "winners",
 ]  # fmt: skip
 __version__: str = _c.version().decode()
 
@@ -48,6 +52,9 @@ _LAZY = {
     "memo": "._memos",
     "Instance": "._templates",
     "Template": "._templates",
+    "Search": "._strategies",
+    "TunedKernel": "._tuning",
+    "Tuning": "._tuning",
 }
 
 if not TYPE_CHECKING:
@@ -79,6 +86,8 @@ explain = _of_default(Engine.explain)
 warm = _of_default(Engine.warm)
 jit = _of_default(Engine.jit)
 template = _of_default(Engine.template)
+tune = _of_default(Engine.tune)
+winners = Winners(lambda: default_engine()._bridge)
 device = _of_default(Engine.device)
 run = _of_default(Engine.run)
 configure = _of_default(Engine.configure)

@@ -144,5 +144,7 @@ class Bridge:
             return complex(*value["descriptor"])
         if value[_KIND] == "callable":
             return self.callables[value["descriptor"]]
+        if value[_KIND] not in Proxy._classes:
+            from . import _tuning  # noqa: F401 (only its proxies are registered this late)
         job = self.finish("take", Message(call, value["index"]), call.kept)
         return Proxy._classes[value[_KIND]](self, job, value.get("descriptor"))

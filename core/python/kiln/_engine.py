@@ -15,9 +15,11 @@ from ._jobs import Job
 from ._kernels import JitKernel
 from ._objects import Artifact, Object
 from ._values import Float, Message, Option, exact_float, is_float
+from ._winners import Winners
 
 if TYPE_CHECKING:
     from ._templates import Template
+    from ._tuning import Tuning
 
 Parameter: TypeAlias = str | Mapping[str, object]
 
@@ -86,6 +88,21 @@ class Engine:
         from ._templates import Template
 
         return Template._define(self._bridge, fields | {"name": name})
+
+    def tune(self, /, name: str, candidates: Sequence[object], **fields: Any) -> "Tuning":
+        """Finds the fastest candidate that gives the right answer, and stores it under `name`.
+
+        Each of `candidates` is a dictionary, such as of a `kernel`, its `grid` and a `space`. The
+        keywords are the other fields of Lua's kiln.tune, such as `arguments` and `reference`.
+        """
+        from ._tuning import tune
+
+        return tune(self._bridge, fields | {"name": name, "candidates": candidates})
+
+    @property
+    def winners(self) -> Winners:
+        """The winners that tuning has stored in the engine's cache."""
+        return Winners(lambda: self._bridge)
 
     def device(self, kind: str, index: int | None = None) -> Object:
         """Opens a "cuda", "rocm" or "opencl" device. `index` defaults to the current device."""

@@ -1,12 +1,18 @@
 """The exceptions that an engine's errors become."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class Error(Exception):
     """An error from kiln.
 
     `kind` is the same as in Lua, such as "usage" or "timeout". For a failed build, `command`
-    repeats the build in a shell, and `log` is the toolchain's output.
+    repeats the build in a shell, and `log` is the toolchain's output. If every candidate of
+    kiln.tune has failed, `rows` has a row for each.
     """
+
+    rows: Sequence[dict[str, Any]] = ()
 
     def __init__(self, kind: str, message: str, command: str = "", log: str = "") -> None:
         super().__init__(kind, message, command, log)

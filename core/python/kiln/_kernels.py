@@ -3,11 +3,16 @@
 Their launches are in _launches.py, and this file has their other methods.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from ._futures import Future, completer_of
 from ._launches import JitLaunches, Launches
 from ._objects import one_table
 from ._recipes import Definition
 from ._values import Message
+
+if TYPE_CHECKING:
+    from ._tuning import TunedKernel
 
 
 def strided(tensor: object) -> object:
@@ -40,3 +45,12 @@ class JitKernel(JitLaunches, Definition, kind="jit"):
         if should_wait:
             future.result()
         return future
+
+    def tune(self, /, **fields: Any) -> "TunedKernel":
+        """Returns a kernel that chooses the constants in `space` itself, by timing them.
+
+        The keywords are the fields of Lua's kernel:tune, such as `space`, `key` and `where`.
+        """
+        from ._tuning import tune_kernel
+
+        return tune_kernel(self, fields)

@@ -4,9 +4,8 @@ A launch starts in C, and stays there if one like it has been made before: see
 core/python/native/launchers.h. Otherwise C calls `_launch`, which has
 lua/kiln/front/python/launches.lua make the launch, and returns the route that Lua took.
 
-A kernel from Lua's `kernel:tune` needs no code of its own. descriptors.lua describes it as a "jit"
-like any other, so it becomes a JitKernel. The values that it is tuned on are among the traits by
-which C finds a route.
+A tuned kernel, from _tuning.py, is launched in the same way. The values that it is tuned on are
+among the traits by which C finds a route.
 """
 
 import ctypes
@@ -128,14 +127,18 @@ class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
         device = None if "device" in self._names else named.pop("device", None)
         stream = None if "stream" in self._names else named.pop("stream", None)
         values = self._bind(arguments, named)
-        if callable(grid) and not isinstance(grid, Object):
-            grid = grid(self._defaults | values)
-        _check_extent("grid", grid)
-        message = Message(self, grid, self._exactly(values))
+        message = Message(self, self._sizes(grid, values), self._exactly(values))
         described = _send(self._bridge, "run_jit", message, device, stream)
         if not described or isinstance(grid, Object):  # Only Lua can call a grid function of Lua's.
             return None
         return _route(described, self._defaults | dict(described.pop("chosen", ())))
+
+    def _sizes(self, grid: Grid, values: dict[str, object]) -> object:
+        """Returns the grid that Lua is given for a call with these arguments."""
+        if callable(grid) and not isinstance(grid, Object):
+            grid = grid(self._defaults | values)
+        _check_extent("grid", grid)
+        return grid
 
     def _bind(self, arguments: tuple[object, ...], named: dict[str, object]) -> dict[str, object]:
         """Returns all the arguments by name."""

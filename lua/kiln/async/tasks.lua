@@ -20,6 +20,7 @@ local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this function o
 ---@field depth integer how many tasks it was started within, itself included
 ---@field awaited? kiln.Future what it is waiting for
 ---@field batches? table<kiln.Batch, true> the sets of futures that it is waiting for as a whole
+---@field cleanups? table<function, kiln.Scope> what is started, in which scope, if it is cancelled
 local Task = futures.subclass()
 Task.depth = 1
 
@@ -105,6 +106,25 @@ function Task:on_cancel()
   self.awaited = nil
   if awaited and awaited.starter == self then awaited:cancel() end
   futures.abandon_batches(self)
+  for cleanup, scope in pairs(self.cleanups or {}) do
+    M.start_in(scope, cleanup)
+  end
+end
+
+--- A cancelled task does not unwind, so not even `pcall` lets it clean up. This calls `body`, and
+--- then `cleanup` however that ends: if the running task is cancelled, in a task of its own.
+---@param cleanup fun()
+---@param body function
+---@return any result the first result of `body(...)`
+function M.with_cleanup(cleanup, body, ...)
+  local task = M.current() or {} ---@type table
+  task.cleanups = task.cleanups or {}
+  task.cleanups[cleanup] = scopes.current()
+  local ok, result = pcall(body, ...)
+  task.cleanups[cleanup] = nil
+  cleanup()
+  if not ok then error(result, 0) end
+  return result
 end
 
 --- Runs `body(...)` in a scope until it first waits.

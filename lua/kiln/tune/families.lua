@@ -253,6 +253,7 @@ local function request_for(candidate, mocks)
   if next(candidate.parameters) then request.defines = plain.copy(given.defines or {}) end
   for name, value in pairs(candidate.parameters) do
     if type(value) == "boolean" then value = value and 1 or 0 end
+    if type(value) == "cdata" then value = parameters.show(value) end
     request.defines[name] = value
   end
   return request

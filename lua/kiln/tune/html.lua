@@ -1,5 +1,5 @@
 -- Renders a tuning result as one self-contained HTML page: an SVG plot of time against each
--- parameter, and a table of every candidate.
+-- parameter, and a table of every candidate. A notebook shows only the start of that table.
 local core = require "kiln.base.core"
 local parameters = require "kiln.tune.parameters"
 local plain = require "kiln.base.plain"
@@ -46,10 +46,16 @@ pre { margin: 0; white-space: pre-wrap; overflow-wrap: anywhere; font-size: 12px
 </style></head><body>
 <h1>$name</h1><p>$problem on $device; $summary.</p><p>The winner is <b>$winner</b>.</p>
 <section>$plots</section>
+$table</body></html>
+]]
+
+local TABLE = [[
 <table><tr><th>Candidate<th class="number">Time<th class="number">Spread<th class="number">Speed
 <th class="number">Samples<th>Status
-$rows</table></body></html>
-]]
+$rows</table>]]
+
+-- An excerpt goes inside another page, such as a notebook, and so it has no styles.
+local EXCERPT = "<p><b>$name</b>: $problem on $device; $summary.</p>\n$table"
 
 ---@param value any
 ---@return string
@@ -96,8 +102,8 @@ end
 local function plot(rows, name, winner)
   local columns, plotted = {}, {}
   for _, row in ipairs(rows) do
-    local value = row.parameters[name]
-    if value ~= nil and type(value) ~= "cdata" then
+    local value = parameters.as_plain(row.parameters[name])
+    if value ~= nil then
       columns[value] = columns[value] or {}
       table.insert(columns[value], row)
       table.insert(plotted, row)
@@ -163,23 +169,42 @@ local function table_row(row, winner)
   return ("<tr><td>%s%s<td>%s%s"):format(escaped(row.name), numbers, escaped(row.status), reason)
 end
 
+--- Returns the parts that both a page and an excerpt have.
 ---@param tuning kiln.Tuning
----@return string html
-function M.page(tuning)
+---@param count integer how many rows to show
+---@return table<string, string>
+local function common_parts(tuning, count)
   local rows = {}
-  for i, row in ipairs(tuning.rows) do
-    rows[i] = table_row(row, tuning.winner)
+  for i = 1, math.min(count, #tuning.rows) do
+    rows[i] = table_row(tuning.rows[i], tuning.winner)
   end
-  local parts = {
+  if #tuning.rows > count then
+    table.insert(rows, ('<tr><td colspan="6">and %d more'):format(#tuning.rows - count))
+  end
+  return {
     name = escaped(tuning.name),
     problem = escaped(tuning.problem),
     device = escaped(tuning.device),
     summary = reports.summary(tuning),
+    table = TABLE:gsub("%$(%l+)", { rows = table.concat(rows, "\n") }),
     winner = escaped(tuning.winner.name),
-    plots = plots(tuning),
-    rows = table.concat(rows, "\n"),
   }
+end
+
+---@param tuning kiln.Tuning
+---@return string html
+function M.page(tuning)
+  local parts = common_parts(tuning, #tuning.rows)
+  parts.plots = plots(tuning)
   return (PAGE:gsub("%$(%l+)", parts))
+end
+
+--- Returns a heading and a table of the first rows.
+---@param tuning kiln.Tuning
+---@param count integer how many rows to show
+---@return string html
+function M.excerpt(tuning, count)
+  return (EXCERPT:gsub("%$(%l+)", common_parts(tuning, count)))
 end
 
 return M

@@ -22,6 +22,7 @@ local dependencies = require "kiln.tune.dependencies"
 local errors = require "kiln.base.errors"
 local futures = require "kiln.async.futures"
 local grouping = require "kiln.engine.grouping"
+local parameters = require "kiln.tune.parameters"
 local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
 local results = require "kiln.tune.results"
@@ -273,7 +274,7 @@ local function complete_record(record, request, session, winner)
   record.seconds = winner.result.seconds
   record.parameters = {}
   for _, axis in ipairs(winner.entrant.axes) do
-    record.parameters[axis.name] = winner.parameters[axis.name]
+    record.parameters[axis.name] = parameters.as_plain(winner.parameters[axis.name])
   end
   record.check = sessions.verification_digest(request.spec, request.initializers)
   record.search = session.candidates.digest

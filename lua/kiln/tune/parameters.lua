@@ -3,7 +3,9 @@
 -- its coordinates, its values, its candidate's name, or its index. Indexes count from 1 as an
 -- odometer does, with the last axis changing fastest.
 local errors = require "kiln.base.errors"
+local ffi = require "ffi"
 local plain = require "kiln.base.plain"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
 
@@ -14,11 +16,25 @@ local VALUE_TYPES = { number = true, string = true, boolean = true }
 ---@field name string
 ---@field values any[]
 
---- Formats a parameter's value, giving a number all the digits that it needs.
+--- Returns a parameter's value as data that can be stored. An FFI number becomes a Lua number, or
+--- text if it is a 64-bit integer.
+---@param value any
+---@return any
+function M.as_plain(value)
+  if type(value) ~= "cdata" then return value end
+  return not ranges.is_int64(value) and tonumber(value) or tostring(value)
+end
+
+--- Formats a parameter's value, giving a number all the digits that it needs. A whole FFI float has
+--- a decimal point, because a kernel does not take it for an integer.
 ---@param value any
 ---@return string
 function M.show(value)
-  return type(value) == "number" and plain.digits(value) or tostring(value)
+  local simple = M.as_plain(value)
+  if type(simple) ~= "number" then return tostring(simple) end
+  local is_float = type(value) == "cdata"
+    and (ffi.istype("double", value) or ffi.istype("float", value))
+  return (plain.digits(simple):gsub("^%-?%d+$", is_float and "%0.0" or "%0"))
 end
 
 --- Values must differ as text, because candidates are known by names that contain them.
@@ -28,7 +44,7 @@ end
 local function check_values(subject, name, values)
   local seen = {}
   for _, value in ipairs(values) do
-    if not VALUE_TYPES[type(value)] then
+    if not (VALUE_TYPES[type(value)] or type(value) == "cdata" and tonumber(value)) then
       errors.raise("usage", "%s: the values of %s are numbers, strings and booleans", subject, name)
     end
     local text = M.show(value)

@@ -125,7 +125,7 @@ function M.json(tuning)
   end
   for _, row in ipairs(report.rows) do
     for name, value in pairs(row.parameters) do
-      if type(value) == "cdata" then row.parameters[name] = tostring(value) end
+      row.parameters[name] = parameters.as_plain(value)
     end
     json.object(row.parameters)
   end

@@ -39,7 +39,7 @@ local REASONS_MAX = 50 -- An error lists this many losers.
 ---@field has_run table<kiln.Candidate, true> the candidates that have had a trial
 ---@field trial_count integer how many candidates have had a trial
 ---@field folder? string holds the arguments and the golden output, once a trial has needed them
----@field cleaner? ffi.cdata* removes the folder when it is collected, should the task be cancelled
+---@field cleaner? ffi.cdata* removes the folder when it is collected, should Lua be closed first
 ---@field golden? kiln.TrialResult the result of the run that made the golden output
 ---@field golden_source? kiln.Candidate the candidate that made the golden output
 ---@field agreement_group? string what new results get as their `family`
@@ -462,11 +462,11 @@ function Session:run()
   local stop_bar = progress.start(function()
     return #self:measured(), total
   end)
-  local ok, winner = pcall(self.search, self)
-  self:close()
-  if stop_bar then stop_bar() end
-  if not ok then error(winner, 0) end
-  return winner
+  local function clean_up()
+    if stop_bar then stop_bar() end
+    self:close()
+  end
+  return tasks.with_cleanup(clean_up, self.search, self)
 end
 
 return M

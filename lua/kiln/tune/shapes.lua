@@ -151,14 +151,16 @@ local function find_mismatch(argument, tensor, named)
   local declared = argument.declared or {}
   for i, size in ipairs(declared.shape or {}) do
     if type(size) == "string" and shape[i] ~= resolve_size(argument.name, size, named) then
-      return ("has %d in dimension %d, where %s is %s"):format(shape[i], i, size, named[size])
+      local format = "has the shape [%s], where %s is %s"
+      return format:format(table.concat(shape, ", "), size, plain.show(named[size]))
     end
   end
   local strides = resolve(argument.name, declared.strides, named)
   if not strides and argument.is_dense then strides = tensors.row_major(shape) end
   for i, stride in ipairs(strides or {}) do
     if shape[i] > 1 and tensor.strides[i] ~= stride then
-      return ("has the stride %d in dimension %d, not %d"):format(tensor.strides[i], i, stride)
+      local format = "has the strides [%s], not [%s]"
+      return format:format(table.concat(tensor.strides, ", "), table.concat(strides or {}, ", "))
     end
   end
   return nil

@@ -90,6 +90,11 @@ function VERBS.parameters_of(kernel)
   return require("kiln.front.python.operators").parameters_of(kernel)
 end
 
+--- Calls a function of kiln.front.python.tuning, which most programs never load.
+function VERBS.tuning(name, ...)
+  return require("kiln.front.python.tuning")[name](...)
+end
+
 function VERBS.setting(name)
   return (config.resolve(name))
 end

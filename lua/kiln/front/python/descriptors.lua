@@ -132,6 +132,16 @@ local function describe_jit(kernel)
   return descriptor
 end
 
+---@param tuning kiln.Tuning
+---@return table
+local function describe_tuning(tuning)
+  local descriptor = {}
+  for _, field in ipairs { "name", "problem", "device", "outcome", "trials", "seconds" } do
+    descriptor[field] = tuning[field]
+  end
+  return descriptor
+end
+
 ---@param value any
 ---@return boolean
 local function is_kernel(value)
@@ -163,7 +173,9 @@ local function classify(object)
   if artifacts.is_artifact(object) then return "artifact", object end
   local state = library.behind(object)
   if state then return "library", describe_library(object, state) end
-  if class.state or class.tuned then return "jit", describe_jit(object) end
+  if class.state then return "jit", describe_jit(object) end
+  if class.tuned then return "tuned", describe_jit(object) end
+  if rawget(object, "tuned_for") then return "tuning", describe_tuning(object) end
   local resource = routes.describe_resource(object)
   if resource then return class.what == "buffer" and "buffer" or "resource", resource end
   if is_kernel(object) and type(object.launch) == "function" then return "kernel" end

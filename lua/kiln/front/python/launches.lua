@@ -43,6 +43,7 @@ local function add_place(options, kind, place)
   options.stream = place.stream
   if not place.stream and kind and kind ~= "opencl" then options.stream = place.implied end
 end
+M.add_place = add_place
 
 ---@param value any
 ---@return boolean

@@ -146,10 +146,11 @@ function Template:instantiate(spec)
   jit_spec.parameters = signature:jit_parameters()
   local source, body_line = dialect.kernel(spec.name, jit_spec.parameters, body)
   jit_spec.source = source
+  local text = self.text -- A kernel may be pickled, which its template's grid need not allow.
   function jit_spec.place_of(line)
     -- An error in the code around the body is blamed on the body's nearest line.
     local line_of_body = math.max(1, math.min(line - body_line + 1, #origins))
-    return render.place_of(self.text, origins[line_of_body])
+    return render.place_of(text, origins[line_of_body])
   end
   local kernel = kernels.define(jit_spec)
   local instance = { kernel = kernel, source = source, signature = signature, grid = spec.grid }
