@@ -171,6 +171,8 @@ MISTAKES = {
     "k[1](x, 1j)": "cannot be (0+1j)",
     "k[1]([1.0], 1)": "cannot be a list",
     "k[1](x.astype('f4'), 1)": "give a view",
+    "k.tune(space={'n': [1]}, key='n')": "'key' must be a list, not a string",
+    "tune(x={'value': x, 'shape': [[1]]})": "cannot be a list",
     "k[None](x, 1)": "not None",
     "k[1, None](x, 1)": "not (1, None)",
     "k[1j](x, 1)": "not 1j",
@@ -187,6 +189,8 @@ def test_mistakes_are_put_in_pythons_terms() -> None:
         "k": kiln.jit("c", "k", parameters, source=""),
         "half": kiln.load("c", source=source, functions={"half": "double (double)"}).half,
     }  # fmt: skip
+    candidates = [{"kernel": scope["k"], "grid": 1}]
+    scope["tune"] = lambda **given: kiln.tune(name="t", candidates=candidates, arguments=given)
     for code, expected in MISTAKES.items():
         with pytest.raises((kiln.UsageError, TypeError)) as caught:
             eval(code, scope)

@@ -18,13 +18,24 @@ _ADVICE = {
     'kiln.load("cpp", { ... })': 'kiln.load("cpp", source=...)',
     "; call its methods with a colon": "",
     "a table of its arguments by name": "its arguments by name",
-    "'steps' must be a table": "'steps' must be a list",
+    "pass a kiln.tensor, or": "pass an array, or",
     "cannot convert 'table'": "cannot convert 'list'",
     "'<eof>'": "the end",
 }
 
 # A message with one of these is about a template's own code, which is Lua.
 _ABOUT_LUA = ("attempt to ", "the type of what is stored")
+
+# A field that must be a table must be a dictionary, unless it is one of these.
+_FIELDS = {
+    "candidates": "a list",
+    "helpers": "a list",
+    "kernel": "a kernel",
+    "key": "a list",
+    "steps": "a list",
+    "template": "a template",
+}
+_ADVICE |= {f"'{name}' must be a table": f"'{name}' must be {to}" for name, to in _FIELDS.items()}
 
 _WORDS = {
     "not a nil": "not None",

@@ -46,7 +46,11 @@ end
 ---@param scalars table<string, any>
 ---@return number
 local function resolve_size(name, size, scalars)
-  if type(size) ~= "string" then return size end
+  if type(size) == "number" then return size end
+  if type(size) ~= "string" then
+    local format = "the sizes of '%s' are numbers and names, and cannot be a %s"
+    errors.raise("usage", format, name, errors.type_of(size))
+  end
   local number = not M.is_memory(scalars[size]) and tonumber(scalars[size])
   return number
     or errors.raise("usage", "'%s' has the size %s, but no argument gives that", name, size)
