@@ -105,6 +105,9 @@ describe("a strategy", function()
     local spec = { name = "s", strategy = strategy, budget = budget or {}, families = { family } }
     local session = { candidates = candidates.new(spec, {}), spec = spec }
     local names, measured = {}, {}
+    function session.is_out_of_time()
+      return spec.budget.seconds == 0 and names[1] ~= nil
+    end
     function session.measure(_, list)
       for _, candidate in ipairs(list) do
         names[#names + 1] = candidate.name
@@ -186,6 +189,15 @@ describe("a strategy", function()
         end
       end
       assert.same({ "k a=8 b=72 c=30", "k a=1 b=6 c=30" }, { best.descent, best.exhaustive })
+    end)
+
+    it("stops testing points when its time is spent", function()
+      local tested = 0
+      local _, names = search(strategies.BUILT_IN.exhaustive, bowl, { seconds = 0 }, function()
+        tested = tested + 1
+        return tested == 1
+      end, LARGE)
+      assert.same({ 1, 1 }, { #names, tested })
     end)
 
     it("is given all the candidates if they can be listed, and otherwise a sample", function()

@@ -349,6 +349,19 @@ def is_small(parameters: Named, arguments: Named) -> bool:
     return bool(parameters["BLOCK"] * 5 <= len(arguments["x"]))
 
 
+def test_a_value_of_the_wrong_kind_is_rejected_at_once() -> None:
+    with pytest.raises(TypeError, match=r"like reference\(arguments\), not one of \(x, y, n\)"):
+        kiln.tune(**spec(reference=lambda x, y, n: None))
+    with pytest.raises(TypeError, match="comes from kiln.jit"):
+        kiln.tune(**spec(family={"kernel": "double"}))
+    with pytest.raises(TypeError, match="a list of names"):
+        doubler().tune(space={"BLOCK": [8]}, key="n")
+    with pytest.raises(kiln.UsageError, match="'x' from its call"):
+        doubler().tune(space={"BLOCK": [8]}, arguments={"x": np.zeros(3)})
+    with pytest.raises(TypeError, match="cannot be warmed"):
+        doubler().tune(space={"BLOCK": [8]}).warm("*fp32", "*fp32", 3)
+
+
 def test_a_tuned_kernel_changes_the_callers_data_once() -> None:
     source = (
         "for (long i = 0; i < B; i++) if (program_id(0) * B + i < n) x[program_id(0) * B + i]++;"

@@ -68,6 +68,10 @@ def for_session(fields: Mapping[str, Any]) -> dict[str, Any]:
 def for_kernel(kernel: JitLaunches, fields: Mapping[str, Any]) -> dict[str, Any]:
     """Converts the fields of kernel.tune."""
     spec = _common(fields)
+    require(spec.get("key", ()), (list, tuple), "`key` is a list of names")
+    for name, given in _named(spec, "arguments").items():
+        if _value_of(given) is not _ABSENT:
+            raise UsageError("usage", f"a tuned kernel takes the value of '{name}' from its call")
     own = {field: spec[field] for field in ("space", "where") if field in spec}
     family = _family(own | {"kernel": kernel})
     spec |= {field: family[field] for field in own}
@@ -84,9 +88,12 @@ def _common(fields: Mapping[str, Any]) -> dict[str, Any]:
     if is_pythons(strategy := spec.get("strategy")):
         spec["strategy"] = _adapter("strategy", strategy, partial(_strategies.run, strategy))
     if is_pythons(reference := spec.get("reference")):
-        spec["reference"] = _adapter("reference", reference, partial(_run_reference, reference))
+        run = partial(_run_reference, _with_two(reference, "reference(arguments)"))
+        spec["reference"] = _adapter("reference", reference, run)
     elif isinstance(reference, Mapping):
         spec["reference"] = _family(reference)
+    elif reference is not None:
+        require(reference, (str, Proxy), "a reference is a function, a dictionary or a name")
     return spec
 
 
@@ -94,15 +101,23 @@ def _adapter(role: str, given: object, run: Callable[..., object]) -> dict[str, 
     return {"\0role": role, "given": given, "run": run}
 
 
-def _with_two(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+def _with_two(function: Callable[..., Any], usage: str) -> Callable[[Any, Any], Any]:
     """Lets a function do without its second parameter, as one of Lua's may."""
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
+    if _accepts(function, 1):
+        return lambda first, _: function(first)
+    if _accepts(function, 2):
         return function
+    raise TypeError(f"expected a function like {usage}, not one of {inspect.signature(function)}")
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
     except ValueError:  # Some built-in functions have no signature.
         pass
-    return lambda first, _: function(first)
+    return True
 
 
 def _family(item: object) -> Any:
@@ -116,17 +131,30 @@ def _family(item: object) -> Any:
     if not isinstance(item, Mapping):
         return item
     family = {field: value for field, value in item.items() if value is not None}
+    if "kernel" in family:
+        require(family["kernel"], JitLaunches, "a candidate's `kernel` comes from kiln.jit")
+    if "template" in family:
+        require(family["template"], Proxy, "a candidate's `template` comes from kiln.template")
     space = {name: _listed(name, values) for name, values in _named(family, "space").items()}
     fixed = _named(family, "parameters")
     if is_pythons(where := family.get("where")):
-        run = partial(_run_where, _with_two(where), sorted(space.items(), reverse=True), fixed)
+        run = partial(
+            _run_where,
+            _with_two(where, "where(parameters, arguments)"),
+            dict(sorted(space.items())),
+            fixed,
+        )
         family["where"] = _adapter("where", where, run)
     if "kernel" in family and is_pythons(family.get("grid")):
         family["grid"] = grid_adapter(family["grid"])
     elif "kernel" in family:
         _check_extent("grid", family.get("grid"))
     if is_pythons(request := family.get("request")):
-        family["request"] = _adapter("request", request, partial(_run_request, _with_two(request)))
+        family["request"] = _adapter(
+            "request",
+            request,
+            partial(_run_request, _with_two(request, "request(parameters, arguments)")),
+        )
     elif isinstance(request, Mapping):
         family["request"] = _keeping_floats(dict(request))
     convert = partial(_parameter, family)
@@ -220,20 +248,19 @@ def _run_request(request: Callable[[Any, Any], Any], parameters: Any, described:
 
 def _run_where(
     where: Callable[[Any, Any], object],
-    axes: list[tuple[str, list[Any]]],
+    space: dict[str, list[Any]],
     fixed: dict[str, Any],
     indexes: list[int],
     described: Mapping[str, Any],
 ) -> list[int]:
-    """Returns those indexes of points that `where` accepts. lua/kiln/tune/parameters.lua says how
-    points are numbered, and `axes` starts with the one that changes fastest."""
+    """Returns those indexes of points that `where` accepts. `space` is in the order of the axes."""
     arguments = _arrays.stand_ins(described, _given.get())
+    lengths = [len(values) for values in space.values()]
     accepted = []
     for index in indexes:
         parameters = fixed.copy()
-        rest = index - 1
-        for name, values in axes:
-            rest, position = divmod(rest, len(values))
+        point = _strategies.point_at(lengths, index)
+        for (name, values), position in zip(space.items(), point, strict=True):
             parameters[name] = values[position]
         if where(parameters, arguments):
             accepted.append(index)
@@ -243,7 +270,7 @@ def _run_where(
 def _run_reference(reference: Callable[..., object], described: Mapping[str, Any]) -> None:
     with _arrays.mapped(described, _given.get()) as arguments:
         passed = arguments.copy()
-        _with_two(reference)(passed, {})
+        reference(passed, {})
         for name in dict(described["tensors"]):
             if passed.get(name, arguments[name]) is not arguments[name]:
                 advice = f"write it in place, as in arguments['{name}'][...] = result"
@@ -255,7 +282,7 @@ class _Filler:
 
     def __init__(self, name: str, fill: Callable[..., object]) -> None:
         self._name = name
-        self._fill = _with_two(fill)
+        self._fill = _with_two(fill, "fill(index, random)")
         self._generator = random.Random()
 
     def __call__(self, first: int, count: int) -> list[object]:

@@ -1,11 +1,11 @@
 """What a search strategy that is written in Python is given.
 
-Each operation is a method of a PythonSearch in lua/kiln/front/python/tuning.lua.
+Each operation is carried out by a PythonSearch in lua/kiln/front/python/tuning.lua.
 """
 
 import functools
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ._errors import UsageError
@@ -26,7 +26,7 @@ class Search(Mapping[str, Any]):
     def __init__(self, state: Object, is_large: bool, seed: float) -> None:
         self._state = state
         self._by_name: dict[str, Candidate] = {}
-        self._families: dict[int, dict[str, Any]] = {}
+        self._families: list[dict[str, Any]] = []
         self.is_large = is_large
         self.random: Callable[[], float] = random.Random(seed).random
 
@@ -49,9 +49,9 @@ class Search(Mapping[str, Any]):
     def measure(self, candidates: Iterable[Candidate]) -> list[float]:
         """Returns each candidate's time in seconds, or infinity if it failed. Once the budget is
         spent, this does not return, and the search is over."""
-        seconds = self._state.measure([self._name_of(each) for each in candidates])
-        if seconds is False:
-            raise _SearchOver
+        if isinstance(candidates, Mapping):
+            raise TypeError("measure takes a list of candidates, and not one alone")
+        seconds = self._perform("measure", [self._name_of(each) for each in candidates])
         return [float(each) for each in seconds]
 
     def next(self, count: int) -> list[Candidate]:
@@ -76,20 +76,41 @@ class Search(Mapping[str, Any]):
             raise UsageError("usage", f"{candidate!r} is not one of this search's candidates")
         return name
 
-    def _receive(self, method: str, *arguments: object) -> list[Candidate]:
-        return [self._candidate(each) for each in getattr(self._state, method)(*arguments)]
+    def _perform(self, operation: str, *arguments: object) -> Any:
+        result = self._state.perform(operation, *arguments)
+        if result is False:
+            raise _SearchOver
+        return result
 
-    def _candidate(self, described: dict[str, Any]) -> Candidate:
-        """Returns the same dictionary for a candidate each time."""
-        if "entrant" in described:
-            self._families[described["family"]] = described["entrant"]
-        candidate = {
-            "name": described["name"],
-            "parameters": dict(described["parameters"]),
-            "entrant": self._families[described["family"]],
-            "point": tuple(index - 1 for index in described["point"]),
-        }
-        return self._by_name.setdefault(described["name"], candidate)
+    def _receive(self, operation: str, *arguments: object) -> list[Candidate]:
+        """Performs an operation that gives candidates. Each is always the same dictionary."""
+        given = self._perform(operation, *arguments)
+        for family in given["new_families"]:
+            self._families.append(family | {"parameters": dict(family["parameters"])})
+        for name, number, index in zip(
+            given["names"], given["families"], given["indexes"], strict=True
+        ):
+            if name not in self._by_name:
+                self._by_name[name] = _candidate(name, self._families[number], index)
+        return [self._by_name[name] for name in given["names"]]
+
+
+def _candidate(name: str, family: dict[str, Any], index: int) -> Candidate:
+    axes = family["axes"]
+    point = point_at([len(axis["values"]) for axis in axes], index)
+    varying = {axis["name"]: axis["values"][at] for axis, at in zip(axes, point, strict=True)}
+    parameters = family["parameters"] | varying
+    return {"name": name, "parameters": parameters, "entrant": family, "point": point}
+
+
+def point_at(lengths: Sequence[int], index: int) -> tuple[int, ...]:
+    """Returns the position on each axis of a point that lua/kiln/tune/parameters.lua has numbered."""
+    point = []
+    rest = index - 1
+    for length in reversed(lengths):
+        rest, position = divmod(rest, length)
+        point.append(position)
+    return tuple(reversed(point))
 
 
 def run(strategy: Callable[[Search], object], state: Object, is_large: bool, seed: float) -> None:

@@ -5,6 +5,7 @@ the fields.
 """
 
 import functools
+import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,7 +22,10 @@ from ._values import Message
 _NOTEBOOK_ROWS = 20
 _CHECKED_CALLS_MAX = 4096
 _PLACE = ("device", "stream")
-_OPTIONAL_FIELDS = dict.fromkeys(("seconds", "spread", "samples", "reason"))
+_EMPTY_ROW = dict.fromkeys(
+    ("name", "entrant", "parameters", "device", "status", "seconds", "spread", "samples",
+     "stored", "reason")
+)  # fmt: skip
 
 
 def tune(bridge: Bridge, fields: Mapping[str, Any]) -> "Tuning":
@@ -46,8 +50,8 @@ def tune_kernel(kernel: JitKernel, fields: Mapping[str, Any]) -> "TunedKernel":
 
 
 def _row(described: dict[str, Any]) -> dict[str, Any]:
-    """Gives a row every field, so that a list of rows makes a table."""
-    return _OPTIONAL_FIELDS | described | {"parameters": dict(described["parameters"])}
+    """Gives a row every field in one order, so that a list of rows makes a table."""
+    return _EMPTY_ROW | described | {"parameters": dict(described["parameters"])}
 
 
 class Tuning(Proxy, kind="tuning"):
@@ -81,7 +85,7 @@ class Tuning(Proxy, kind="tuning"):
 
     def ranking(self, count: int = 10) -> str:
         """Returns a text table of the best `count` candidates, and of why others failed."""
-        return self._report("ranking", count.__index__())
+        return self._report("ranking", operator.index(count))
 
     def csv(self) -> str:
         """Returns every row as CSV, with a column for each parameter."""

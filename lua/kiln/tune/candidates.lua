@@ -25,7 +25,8 @@ local LARGE_PREFIX = "large "
 ---@field parameters table<string, any> both the fixed and the varying ones
 ---@field entrant kiln.CandidateFamily its family
 ---@field point integer[] for each axis, the index of the candidate's value
----@field order integer the number of its point
+---@field index integer the index of its point in its family's space
+---@field order integer the number of its point among all
 ---@field position? integer its index in the set's `list`
 ---@field entry? kiln.TrialEntry set once it is built
 ---@field code? string a digest of what it runs, set once it is built
@@ -48,6 +49,7 @@ local LARGE_PREFIX = "large "
 ---@field made table<integer, kiln.Candidate> the candidates that have been made, by their `order`
 ---@field by_name table<string, kiln.Candidate> the same by their names
 ---@field has_passed_where? boolean whether `where` has accepted any point
+---@field check_time? fun() is called between tests, and raises an error to end a search
 ---@field digest string identifies the candidates and the search options
 local Set = {}
 Set.__index = Set
@@ -106,8 +108,14 @@ function Set:get(order)
     errors.raise("usage", format, self.spec.name, name)
   end
   local point = parameters.point_at(family.axes, index)
-  self.made[order] =
-    { name = name, parameters = values, entrant = family, point = point, order = order }
+  self.made[order] = {
+    name = name,
+    parameters = values,
+    entrant = family,
+    point = point,
+    index = index,
+    order = order,
+  }
   self.by_name[name] = self.made[order]
   return self.made[order]
 end
@@ -159,6 +167,7 @@ end
 ---@param count integer how many points to test
 ---@return boolean has_more whether the sequence may have more
 function Set:test(passed, family, sequence, count)
+  if self.check_time then self.check_time() end
   local indexes = {}
   for index in sequence do
     table.insert(indexes, index)
@@ -376,7 +385,8 @@ end
 ---@return kiln.CandidateSet
 function M.new(spec, arguments, must_list)
   local self = number_points(spec, arguments)
-  local is_large = self.size > LISTED_MAX and next(spec.budget) ~= nil and not spec.cap
+  local tries_few = next(spec.budget) ~= nil or spec.winner ~= nil
+  local is_large = self.size > LISTED_MAX and tries_few and not spec.cap
   if is_large and not must_list then
     self.digest = large_digest(spec)
   else

@@ -12,6 +12,7 @@ local M = {}
 local GAIN_MIN = 1.01 -- Descent takes a smaller speed-up for noise.
 local BATCH_SIZE = 16
 local SAMPLE_SIZE = 1000 -- A sample of this size stands for a large set.
+local STARTS_MAX = 100 -- Descent chooses its start in a large set from a sample of this size.
 local STREAM_COUNT_MAX = 1e5
 local BUDGET_SPENT = {} -- Raising this value ends a strategy.
 
@@ -30,26 +31,27 @@ local BUDGET_SPENT = {} -- Raising this value ends a strategy.
 ---Returns the candidates that have one parameter a step up, and another a step down.
 ---@field random fun(): number Returns a number between 0 and 1, from a sequence that `seed` fixes.
 
---- Measures all the candidates of a stream, in batches.
+--- Measures all the candidates of a stream, in batches. In a large set the first batches are small,
+--- because `where` may accept so few points that finding a whole batch would spend the budget.
 ---@param search kiln.Search
 ---@param stream kiln.CandidateStream
----@param size integer
-local function measure_all(search, stream, size)
-  repeat
-    local batch = stream(size)
+local function measure_all(search, stream)
+  local batch = stream(search.is_large and 1 or BATCH_SIZE)
+  while batch[1] do
     search.measure(batch)
-  until #batch < size
+    batch = stream(math.min(4 * #batch, BATCH_SIZE))
+  end
 end
 
 ---@param search kiln.Search
 local function exhaustive(search)
-  if search.is_large then return measure_all(search, search.next, BATCH_SIZE) end
+  if search.is_large then return measure_all(search, search.next) end
   search.measure(search.candidates)
 end
 
 ---@param search kiln.Search
 local function random(search)
-  measure_all(search, search.sample, BATCH_SIZE)
+  measure_all(search, search.sample)
 end
 
 --- Returns, for each family, the candidate that is nearest the middle of its space.
@@ -110,7 +112,7 @@ end
 --- once, because tile sizes trade off against each other along a ridge.
 ---@param search kiln.Search
 local function descent(search)
-  local pool = search.is_large and search.sample(SAMPLE_SIZE) or search.candidates
+  local pool = search.is_large and search.sample(STARTS_MAX) or search.candidates
   local starts = middles(pool)
   search.measure(starts)
   for _, start in ipairs(starts) do
@@ -229,10 +231,14 @@ end
 ---@param session kiln.TuningSession
 function M.run(session)
   session.deadline = core.now() + (session.spec.budget.seconds or math.huge)
+  local set = session.candidates
+  function set.check_time()
+    if session:is_out_of_time() then error(BUDGET_SPENT) end
+  end
   local ok, failure = pcall(session.spec.strategy, new_search(session))
+  set.check_time = nil
   session.first_round_only = false
   if not ok and failure ~= BUDGET_SPENT then error(failure, 0) end
-  local set = session.candidates
   if not (next(set.made) or set:in_order()(1)[1]) then set:raise_empty() end
 end
 

@@ -85,67 +85,69 @@ function ROLES.reference(run)
   end)
 end
 
---- A search that a Python strategy is making. Python calls its methods, each in a task of its own,
+--- A search that a Python strategy is making. Python calls `perform`, each time in a new task,
 --- and knows a candidate by its name.
 ---@class kiln.PythonSearch
 ---@field search? kiln.Search nil once the search is over
 ---@field by_name table<string, kiln.Candidate> the candidates that Python has been given
----@field families table<kiln.CandidateFamily, integer> the numbers of those candidates' families
+---@field families table<kiln.CandidateFamily, integer> the numbers of their families, from 0
 ---@field family_count integer
 ---@field failure? any what has ended the search, such as its budget
 local PythonSearch = {}
 PythonSearch.__index = PythonSearch
 
----@return kiln.Search
-function PythonSearch:live()
-  return self.search or errors.raise("usage", "this search is over")
-end
-
---- Describes candidates for Python. Only the first candidate of a family describes the family.
+--- Describes candidates for Python, which works out their parameters from their indexes. There may
+--- be very many, so each field is a list. Only the families that are new to Python are described.
 ---@param candidates kiln.Candidate[]
----@return table[]
+---@return table
 function PythonSearch:give(candidates)
-  local list = {}
+  local given = { names = {}, families = {}, indexes = {}, new_families = {} }
   for i, candidate in ipairs(candidates) do
     local family = candidate.entrant
-    list[i] = { name = candidate.name, parameters = candidate.parameters, point = candidate.point }
     if not self.families[family] then
-      self.family_count = self.family_count + 1
       self.families[family] = self.family_count
-      list[i].entrant = { name = family.name, axes = family.axes }
+      self.family_count = self.family_count + 1
+      local described = { name = family.name, axes = family.axes, parameters = family.parameters }
+      table.insert(given.new_families, described)
     end
-    list[i].family = self.families[family]
+    given.names[i] = candidate.name
+    given.families[i] = self.families[family]
+    given.indexes[i] = candidate.index
     self.by_name[candidate.name] = candidate
   end
-  return list
+  return given
 end
 
-function PythonSearch:candidates()
-  return self:give(self:live().candidates)
+--- Each of these takes the search, and carries out one of its operations.
+local OPERATIONS = {} ---@type table<string, function>
+
+function OPERATIONS.candidates(self)
+  return self:give(self.search.candidates)
 end
 
----@param stream "next"|"sample"
----@param count integer
-function PythonSearch:draw(stream, count)
-  return self:give(self:live()[stream](count))
+function OPERATIONS.draw(self, stream, count)
+  return self:give(self.search[stream](count))
 end
 
----@param relation "neighbours"|"trades"
----@param name string a candidate's
----@param parameter? string
-function PythonSearch:near(relation, name, parameter)
-  return self:give(self:live()[relation](self.by_name[name], parameter))
+function OPERATIONS.near(self, relation, name, parameter)
+  return self:give(self.search[relation](self.by_name[name], parameter))
 end
 
---- An error of Lua's is kept until the strategy has ended, so that it loses none of its fields.
----@param names string[]
----@return number[]|false seconds false if the strategy must end
-function PythonSearch:measure(names)
+function OPERATIONS.measure(self, names)
   local candidates = {}
   for i, name in ipairs(names) do
     candidates[i] = self.by_name[name]
   end
-  local ok, result = pcall(self:live().measure, candidates) ---@type boolean, any
+  return self.search.measure(candidates)
+end
+
+--- An error of Lua's, such as a spent budget, ends the strategy. It is kept here until then, so
+--- that it loses none of its fields.
+---@param operation string
+---@return any result false if the strategy must end
+function PythonSearch:perform(operation, ...)
+  if not self.search then errors.raise("usage", "this search is over") end
+  local ok, result = pcall(OPERATIONS[operation], self, ...) ---@type boolean, any
   if ok then return result end
   if errors.is_error(result) and result.kind == "python" then error(result, 0) end
   self.failure = self.failure or result
