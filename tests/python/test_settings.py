@@ -100,6 +100,16 @@ def test_a_wrong_setting_is_an_error(given: dict[str, object], message: str) -> 
         pass
 
 
+def test_none_undoes_a_change(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("KILN_SALT", "inherited")
+    kiln.configure(salt="mine", c={"distcc": 3})
+    with pytest.raises(kiln.UsageError, match="jbos"):
+        kiln.configure(salt=None, jbos=None)
+    assert kiln.setting("salt") == "mine"
+    kiln.configure(salt=None, c={"distcc": None})
+    assert kiln.setting("salt") == "inherited" and not kiln.setting("c.distcc")
+
+
 def test_listeners_hear_of_a_call_before_it_returns() -> None:
     heard: list[Any] = []
     with kiln.on("miss", heard.append), kiln.on("compile", heard.append):

@@ -62,6 +62,14 @@ def test_an_array_stands_for_its_layout() -> None:
         instance(x=x.copy(), out=out)
 
 
+def test_a_number_stands_for_a_scalar() -> None:
+    source = '$(signature("x[N]", "a", "b", "c")) x[0] = a / b; x[1] = sizeof c + c;'
+    arguments = {"x": np.zeros(2), "a": 1.0, "b": 2, "c": np.float32(0.5)}
+    template = kiln.template("scalars", source=source, grid=lambda given: given["b"] - 1)
+    template.instantiate("c", arguments=arguments)(**arguments)
+    assert np.array_equal(arguments["x"], [0.5, 4.5])
+
+
 def test_a_whole_float_parameter_is_a_float() -> None:
     source = '$(signature("x[N]")) x[0] = 1 / HALF; x[1] = 1 / $(HALF); x[2] = $(HALF * 2);'
     x = np.zeros(3)

@@ -116,8 +116,9 @@ class Engine:
         return self._bridge.call_script("run", script, *arguments)
 
     def configure(self, /, **settings: object) -> None:
-        """Changes the settings that are given as keywords. If any is wrong, none changes."""
-        self._bridge.call("configure", settings)
+        """Changes the settings that are given as keywords. If any is wrong, none changes. A
+        value of None undoes an earlier change."""
+        self._bridge.call("configure", *_split_settings(settings))
 
     @contextlib.contextmanager
     def settings(self, /, **settings: object) -> Iterator[None]:
@@ -126,10 +127,10 @@ class Engine:
         The change applies to this thread or asyncio task, and to the requests and asyncio tasks
         that it starts in the block, however long those take.
         """
-        for name, value in settings.items():
-            if value is None:
-                raise UsageError("usage", f"kiln.settings needs a value for {name}, not None")
-        scope = self._bridge.finish("patch", Message(settings))
+        values, unset = _split_settings(settings)
+        if unset:
+            raise UsageError("usage", f"kiln.settings needs a value for {unset[0]}, not None")
+        scope = self._bridge.finish("patch", Message(values))
         scope.result()
         with self._bridge.within(scope):
             yield
@@ -161,6 +162,18 @@ class Engine:
             _c.request_put(request, name.encode(), message.values)
         engine = self._bridge.engine
         return begin(Job(engine, list(messages.values())), _c.submit, engine.address, request)
+
+
+def _split_settings(settings: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:
+    """Returns the settings that have values, and the names of those that are None, by full name."""
+    flat: dict[str, object] = {}
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            flat |= {f"{name}.{inner}": item for inner, item in value.items()}
+        else:
+            flat[name] = value
+    values = {name: value for name, value in flat.items() if value is not None}
+    return values, [name for name in flat if name not in values]
 
 
 def _parameter(given: Parameter) -> object:

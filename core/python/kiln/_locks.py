@@ -6,7 +6,6 @@ an interrupt could leave any of the standard locks held for ever.
 """
 
 import contextlib
-import inspect
 import queue
 import sys
 import threading
@@ -15,6 +14,7 @@ from collections.abc import Callable
 from types import FrameType
 
 _PAUSE_SECONDS = 0.00005
+_CO_GENERATOR = 0x20  # `inspect` has this flag too, but is slow to import.
 
 
 class _Acquisition:
@@ -33,7 +33,7 @@ class _Acquisition:
             frame = frame.f_back
         # A generator that yields during the walk loses its link to its caller. The rest of the
         # stack is then unseen, so the function may still be running.
-        return not frame and not flags & inspect.CO_GENERATOR
+        return not frame and not flags & _CO_GENERATOR
 
 
 class Lock:

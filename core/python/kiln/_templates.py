@@ -4,12 +4,14 @@ Lua renders a template, and checks each call against the layouts. The launch its
 call of the instance's kernel, so that it finds its device and stream as any other does.
 """
 
+import numbers
 import operator
 from collections.abc import Mapping
 from typing import Any, Self
 
 from ._bridge import Bridge
 from ._engine import _exact, _keeping_floats
+from ._errors import UsageError
 from ._futures import Future
 from ._kernels import JitKernel, strided
 from ._launches import Extent
@@ -17,6 +19,7 @@ from ._objects import Object
 from ._recipes import Definition, Recipe
 
 _PLACE = ("device", "stream")
+_SCALAR_TYPES = {bool: "i1", int: "i64", float: "fp64"}
 
 
 def _for_lua(fields: dict[str, Any]) -> dict[str, object]:
@@ -24,7 +27,17 @@ def _for_lua(fields: dict[str, Any]) -> dict[str, object]:
     for name in ("arguments", "parameters"):
         if not isinstance(fields.get(name, {}), Mapping):
             raise TypeError(f"'{name}' is a dictionary by name, not {type(fields[name]).__name__}")
-    return _keeping_floats(fields) | {"parameters": _exact(fields.get("parameters", {}))}
+    changed = {"parameters": _exact(fields.get("parameters", {}))}
+    if "arguments" in fields:
+        changed["arguments"] = {name: _layout(x) for name, x in fields["arguments"].items()}
+    return _keeping_floats(fields) | changed
+
+
+def _layout(given: Any) -> object:
+    """A number stands for the layout of a scalar, as an array does for its own."""
+    if getattr(given, "shape", None) == () and isinstance(given, numbers.Number):
+        return {"type": given.dtype.name}  # type: ignore[attr-defined]
+    return {"type": _SCALAR_TYPES[type(given)]} if type(given) in _SCALAR_TYPES else given
 
 
 class _Configured(Definition, kind="configured"):
@@ -44,6 +57,10 @@ class Template(_Configured, kind="template"):
 
     @classmethod
     def _define(cls, bridge: Bridge, fields: dict[str, Any]) -> Self:
+        if not str(fields["name"]).isidentifier():
+            raise UsageError(
+                "usage", f"a template's name is an identifier, unlike {fields['name']!r}"
+            )
         made = bridge.call("template", _for_lua(fields))
         kept = fields | {"parameters": dict(fields.get("parameters", {}))}
         return cls._adopt(made, kept)._made_by(None, "template", **fields)
@@ -63,9 +80,9 @@ class Template(_Configured, kind="template"):
         made = self._bridge.call("instantiate", self, _for_lua(given))
         parameters = {**self._fields["parameters"], **fields.get("parameters", {})}
         grid = fields.get("grid", self._fields["grid"])
-        instance = Instance._adopt(made, {"grid": grid, "parameters": parameters})
         # An array stands only for its layout, so the recipe does not keep it.
         layouts = {"arguments": dict(self._bridge.call("layouts_of", made))}
+        instance = Instance._adopt(made, {"grid": grid, "parameters": parameters, **layouts})
         instance._made_by(self, "instantiate", **given | layouts)
         instance.kernel._recipe = Recipe(operator.attrgetter("kernel"), instance._recipe)
         return instance
@@ -97,8 +114,10 @@ class Instance(_Configured, kind="instance"):
 
     def bind(self, /, **named: object) -> tuple[Extent, dict[str, Any]]:
         """Checks a call, so that `instance.kernel[grid](**keywords)` can make it many times."""
+        # An argument of the template takes precedence over an option of the same name.
+        options = named.keys() - self._fields["arguments"].keys()
+        place = {name: named.pop(name) for name in _PLACE if name in options}
         values, keywords = self._check(named)
-        place = {name: named[name] for name in _PLACE if name in named.keys() - values.keys()}
         return self._fields["grid"](values), keywords | place
 
     def warm(self, /, *, wait: bool = True, **named: object) -> Future:
@@ -108,8 +127,7 @@ class Instance(_Configured, kind="instance"):
 
     def _check(self, named: dict[str, object]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns what the grid function is given, and the kernel's arguments."""
-        given = {name: value for name, value in named.items() if name not in _PLACE}
-        bound = self._bridge.call("bind_instance", self, given)
+        bound = self._bridge.call("bind_instance", self, named)
         values = self._fields["parameters"] | dict(bound["sizes"])
         keywords = dict(bound["keywords"])
         for name, variable in dict(bound["scalars"]).items():

@@ -264,6 +264,12 @@ function File.__index(file, field)
   return M.origin(file.artifact).source:on_disk(file.name, digest)
 end
 
+---@param file kiln.File
+---@return string
+function File.__tostring(file)
+  return ("kiln file %s of %s"):format(file.name, file.artifact.name or file.artifact.key)
+end
+
 --- Copies the outputs into a folder.
 ---@param folder string where the copies go; it is made if need be
 ---@return string path of the first output's copy

@@ -70,8 +70,16 @@ function VERBS.warm_for(backend, request)
   kiln.warm(backend, request)
 end
 
-function VERBS.configure(settings)
+---@param settings table
+---@param unset? string[] the settings whose assignments are to be undone
+function VERBS.configure(settings, unset)
+  for _, name in ipairs(unset or {}) do
+    config.resolve(name) -- An unknown name is an error before anything has changed.
+  end
   config.assign_all(settings, "the engine's settings")
+  for _, name in ipairs(unset or {}) do
+    config.values[name] = nil
+  end
 end
 
 function VERBS.instantiate(template, spec)
