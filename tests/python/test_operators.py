@@ -2,6 +2,7 @@
 
 # mypy: allow-untyped-decorators, allow-subclassing-any
 import copy
+import pickle
 from typing import Any
 
 import pytest
@@ -66,6 +67,27 @@ def test_an_operator_may_have_several_outputs_and_constants() -> None:
     op = kiln.torch.custom_op("test::ends", kernel, 1, outputs=outputs)
     x = torch.tensor([3, 7])
     assert [int(each) for each in op(x) + op(x, "-")] == [4, 8, 2, 6]
+
+
+def test_defaults_keep_their_types_and_a_tensor_may_be_optional() -> None:
+    defaults = {"bias": None, "by": 2.0}
+    parameters = ["x", "out", *({"name": name, "default": x} for name, x in defaults.items())]
+    kernel = kiln.jit("c", "f", parameters, source="*out = 4 * (*x / by) + (bias ? *bias : 0);")
+    op = kiln.torch.custom_op("test::defaults", kernel, 1, outputs={"out": "x"})
+    x = torch.tensor([3])
+    assert [int(op(x)), int(op(x, x)), int(op(x, None, 4.0))] == [6, 9, 3]
+    with pytest.raises(kiln.UsageError, match="namespace::name"):
+        kiln.torch.custom_op("defaults", kernel, 1, mutates="out")
+
+
+def test_a_tuned_kernel_can_be_pickled_and_be_an_operator() -> None:
+    parameters: list[Any] = ["x", {"name": "STEP", "constant": True}]
+    kernel = kiln.jit("c", "bump", parameters, source="x[program_id(0)] += STEP / STEP;")
+    tuned = pickle.loads(pickle.dumps(kernel.tune(space={"STEP": [1, 2]})))
+    op = kiln.torch.custom_op("test::bump", tuned, lambda given: len(given["x"]), mutates="x")
+    x = torch.zeros(2)
+    torch.compile(lambda x: op(x), fullgraph=True, backend="aot_eager")(x)
+    assert x.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(

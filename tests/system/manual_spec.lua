@@ -191,6 +191,14 @@ it("has no page that the README does not link to", function()
   end
 end)
 
+it("has a Python example in the README and in each guide", function()
+  for _, page in ipairs(manual.pages()) do
+    if page == "README.md" or page:find "^docs/guides/" then
+      assert.is_truthy(manual.read(page):find "\n```python\n[^`]*import kiln", page)
+    end
+  end
+end)
+
 describe("the reference", function()
   local reference = ""
   for _, page in ipairs(manual.pages()) do

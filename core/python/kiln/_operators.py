@@ -84,11 +84,17 @@ class _Operator:
         # These have the type of each of the operator's own parameters, and any default.
         self._types: dict[str, type] = {}
         self._defaults: dict[str, object] = {}
+        self._optional: set[str] = set()
         for each, parameter in described.items():
             if each not in outputs and each not in computed:
                 self._types[each] = types.get(each) or _infer_type(parameter)
-                if "default" in parameter:
-                    self._defaults[each] = parameter["default"]
+                if parameter["is_optional"]:
+                    self._optional.add(each)
+                    self._defaults[each] = None
+                elif "default" in parameter:
+                    is_float = self._types[each] is float
+                    default = parameter["default"]
+                    self._defaults[each] = float(default) if is_float else default
                 else:  # A schema can give defaults only to its last parameters.
                     self._defaults.clear()
         self._check()
@@ -97,6 +103,8 @@ class _Operator:
         raise UsageError("usage", f"{self._name}: {mistake}")
 
     def _check(self) -> None:
+        if self._name.count("::") != 1:
+            self._reject('an operator is named as "namespace::name"')
         if not (self._mutates or self._outputs):
             self._reject("say what the kernel writes, in `mutates` or `outputs`")
         for name, kind in self._types.items():
@@ -111,8 +119,9 @@ class _Operator:
         declarations: list[str] = []
         for name, kind in self._types.items():
             alias = f"(a{len(declarations)}!)" if name in self._mutates else ""
+            optional = "?" if name in self._optional else ""
             default = f"={self._defaults[name]!r}" if name in self._defaults else ""
-            declarations.append(f"{_SCHEMA_TYPES[kind]}{alias} {name}{default}")
+            declarations.append(f"{_SCHEMA_TYPES[kind]}{alias}{optional} {name}{default}")
         results = ", ".join(["Tensor"] * len(self._outputs))
         return f"({', '.join(declarations)}) -> ({results})"
 
@@ -125,7 +134,7 @@ class _Operator:
         values = self._prepare(given)
         self._kernel[self._grid](**values)
         for name in self._mutates:
-            if not given[name].is_contiguous():
+            if given[name] is not None and not given[name].is_contiguous():
                 given[name].copy_(values[name])
         return self._result(values)
 

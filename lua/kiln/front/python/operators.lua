@@ -5,11 +5,20 @@ local M = {}
 
 local KINDS = { int = "integer", uint = "integer", bool = "boolean", float = "float" }
 
+---@class kiln.PythonParameter
+---@field name string
+---@field kind? "pointer"|"integer"|"float"|"boolean"
+---@field constant boolean
+---@field default any
+---@field is_optional boolean whether its default is a null pointer, which is None in Python
+
 ---@param parameter kiln.JitParameter
 ---@return string? kind nil if the parameter's type is not declared
 local function kind_of(parameter)
   local family = parameter.family
-  if family and family.is_pointer then return "pointer" end
+  if family and family.is_pointer or ffi.istype("void *", parameter.default) then
+    return "pointer"
+  end
   if family and family.dtype then return KINDS[family.dtype.class] end
   if ffi.istype("double", parameter.default) then return "float" end
   return nil
@@ -17,7 +26,7 @@ end
 
 --- Lists the parameters that a caller gives, which are all but those that tuning chooses.
 ---@param kernel kiln.JitKernel
----@return { name: string, kind: string?, constant: boolean, default: any }[]
+---@return kiln.PythonParameter[]
 function M.parameters_of(kernel)
   local class = getmetatable(kernel)
   local definition = (class.tuned or class).state.definition ---@type kiln.JitDefinition
@@ -31,6 +40,7 @@ function M.parameters_of(kernel)
         kind = kind_of(parameter),
         constant = parameter.constant,
         default = parameter.default,
+        is_optional = ffi.istype("void *", parameter.default),
       })
     end
   end
