@@ -15,6 +15,7 @@ _ADVICE = {
     "give kiln.tensor(pointer, { shape = ... })": "give an array",
     "give an FFI array, or kiln.tensor(pointer, { shape = ... })": "give an array",
     "an FFI array or pointer of numbers, a buffer or a DLPack tensor": "an array or a buffer",
+    "a buffer, not a table": "a buffer, not a list or dictionary",
     'kiln.load("cpp", { ... })': 'kiln.load("cpp", source=...)',
     "; call its methods with a colon": "",
     "a table of its arguments by name": "its arguments by name",

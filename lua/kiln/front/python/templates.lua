@@ -6,7 +6,6 @@ local plain = require "kiln.base.plain"
 local M = {}
 
 local ATTRIBUTES = { dimension = "shape", stride = "strides" }
-local LAYOUT_EXAMPLE = '{"type": "fp32", "shape": [8, "N"]}, or an array'
 
 --- Calls a function, and rewords its error for Python, which counts dimensions from 0.
 ---@param body function
@@ -20,7 +19,6 @@ local function in_python_terms(body, ...)
   failure.message = failure.message:gsub("(%l+) (%d+) of '([%w_]+)'", function(what, number, name)
     return ATTRIBUTES[what] and ("%s.%s[%d]"):format(name, ATTRIBUTES[what], number - 1)
   end)
-  failure.message = failure.message:gsub("a layout like %b{}", "a layout like " .. LAYOUT_EXAMPLE)
   error(failure, 0)
 end
 
