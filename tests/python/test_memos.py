@@ -29,8 +29,8 @@ def test_the_arguments_are_the_key_and_values_keep_their_types() -> None:
         calls.append(extra)
         return value
 
-    values = [1, 1.0, True, None, (1,), [1], {}, [], "a", b"a", -0.0, 0.0, math.nan, 2**70, {1j}]
-    values += [np.arange(3), np.arange(3.0), np.float32(2), b"\xff" * 3]
+    values: list[Any] = [1, 1.0, True, None, (1,), [1], {}, [], "a", b"a", -0.0, 0.0, math.nan]
+    values += [2**70, {1j}, np.arange(3), np.arange(3.0), np.float32(2), b"\xff" * 3]
     for _ in range(2):
         assert [repr(echo(value)) for value in values] == list(map(repr, values))
     assert echo(value=1, extra=0) == 1 and len(calls) == len(values)
@@ -52,7 +52,7 @@ print(answer())
 
 def test_a_guard_lets_a_value_serve_other_sizes(outcomes: list[str]) -> None:
     @kiln.memo(sizes=["n"])
-    def tile(kind: str, n: int) -> Any:
+    def tile(kind: str, n: Any) -> Any:
         return 1 if n % 16 else kiln.Guarded(16, n={"multiple_of": 16, "max": 4096})
 
     found = [tile("a", 64), tile("a", np.int64(128)), tile("a", 100), tile("a", 101), tile("b", 64)]

@@ -71,7 +71,11 @@ def test_an_operator_may_have_several_outputs_and_constants() -> None:
 
 def test_defaults_keep_their_types_and_a_tensor_may_be_optional() -> None:
     defaults = {"bias": None, "by": 2.0}
-    parameters = ["x", "out", *({"name": name, "default": x} for name, x in defaults.items())]
+    parameters: list[Any] = [
+        "x",
+        "out",
+        *({"name": name, "default": x} for name, x in defaults.items()),
+    ]
     kernel = kiln.jit("c", "f", parameters, source="*out = 4 * (*x / by) + (bias ? *bias : 0);")
     op = kiln.torch.custom_op("test::defaults", kernel, 1, outputs={"out": "x"})
     x = torch.tensor([3])
