@@ -91,10 +91,14 @@ class Bridge:
     def reply_of(self, job: Job) -> Any:
         """Returns the result of a verb whose job has ended, or raises its error."""
         reply = self.callables.result_of(job)
-        if isinstance(reply, dict):
-            return self._revive(reply["value"], job)
-        self._release_later(job)
-        return reply
+        if not isinstance(reply, dict):
+            self._release_later(job)
+            return reply
+        value = reply["value"]
+        if isinstance(value, dict) and value.get(_KIND) == "library":
+            # Lua takes this job for the library: see `libraries` in marks.lua.
+            return Proxy._classes["library"](self, job, value["descriptor"])
+        return self._revive(value, job)
 
     def is_in_scope(self) -> bool:
         """Whether this thread or task is inside a `within`."""

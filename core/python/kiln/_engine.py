@@ -14,7 +14,7 @@ from ._futures import Future, artifact_of, completer_of
 from ._jobs import Job
 from ._kernels import JitKernel
 from ._objects import Artifact, Object
-from ._values import Float, Message, Option, exact_float, is_float
+from ._values import Float, Message, Option, Request, exact_float, is_float
 from ._winners import Winners
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ class Engine:
 
     def load(self, backend: str, /, **options: object) -> Any:
         """Builds a request and loads its artifact. For C and C++ the result is a Library."""
-        return self._bridge.call("load_verified", self.build(backend, **options))
+        require(backend, str, _BACKEND_RULE)
+        return self._bridge.send("load", Request(backend, _keeping_floats(options)))
 
     def find(self, key: str) -> Artifact | None:
         """Returns the artifact with a `key`, if it is cached and still valid. It cannot be loaded."""
@@ -151,12 +152,12 @@ class Engine:
     def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
         """Makes a kiln_request, and submits it with `begin`, which is Job.start or Job.finish."""
         require(backend, str, _BACKEND_RULE)
-        messages = {name: Option(name, value) for name, value in _keeping_floats(options).items()}
         if self._bridge.is_in_scope():
-            whole = Message(backend, _keeping_floats(options))
+            whole = Request(backend, _keeping_floats(options))
             return begin(
                 Job(self._bridge.engine, whole), _c.call, *self._bridge.call_of("build", whole)
             )
+        messages = {name: Option(name, value) for name, value in _keeping_floats(options).items()}
         request = _c.request_new(backend.encode())
         for name, message in messages.items():
             _c.request_put(request, name.encode(), message.values)

@@ -1,6 +1,7 @@
 """Loaded libraries. Python calls their functions directly, with no engine or lock involved."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -8,6 +9,9 @@ from . import _calls
 from ._bridge import Bridge, Proxy
 from ._errors import Error, UsageError, require
 from ._jobs import Job
+
+# This has what each engine has said about the types in each signature.
+_types: weakref.WeakKeyDictionary[Bridge, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 class Library(Proxy, kind="library"):
@@ -20,7 +24,7 @@ class Library(Proxy, kind="library"):
         super().__init__(bridge, job, descriptor)
         for name, entry in dict(descriptor).items():
             if entry:
-                vars(self)[name] = _function(name, entry, job)
+                vars(self)[name] = _function(bridge, job, name, *entry)
             else:  # The member is a GPU kernel.
                 vars(self)[name] = bridge.call("get", job, name)[0]
 
@@ -40,18 +44,21 @@ def address(library: Library, name: str) -> int:
     return int(library._bridge.call("address", library, name))
 
 
-def _function(name: str, entry: dict[str, Any], owner: Job) -> Callable[..., Any]:
-    """Makes a callable from a descriptor. If Python cannot pass a type, the callable raises."""
-    result, *parameters = entry.get("types") or [None]
+def _function(
+    bridge: Bridge, owner: Job, name: str, signature: str, entry: int
+) -> Callable[..., Any]:
+    """Wraps the function at the address `entry`. If Python cannot pass a type, the wrapper raises."""
+    known = _types.setdefault(bridge, {})
+    if signature not in known:
+        known[signature] = bridge.call("types_of", signature) or [None]
+    result, *parameters = known[signature]
     if not result or len(parameters) > _calls.PARAMETERS_MAX:
         return functools.partial(_unsupported, name)
     listed = tuple(
         _parameter(f"argument {position} of {name} ({each['text']})", each)
         for position, each in enumerate(parameters, 1)
     )
-    return _calls.function(
-        name, entry["signature"], entry["address"], _parameter("", result), listed, Error, owner
-    )
+    return _calls.function(name, signature, entry, _parameter("", result), listed, Error, owner)
 
 
 def _parameter(label: str, declared: dict[str, Any]) -> tuple[str, int, int, int, bool]:

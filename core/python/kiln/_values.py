@@ -179,6 +179,16 @@ class Option(Message):
         raise TypeError(f"the option '{self._name}' of a request cannot hold {what}")
 
 
+class Request(Option):
+    """A backend's name, and then the name and the value of each option of a request."""
+
+    def __init__(self, backend: str, options: Mapping[str, object]) -> None:
+        super().__init__("backend", backend)
+        for name, value in options.items():
+            self._name = name
+            self.add(name, value)
+
+
 class Data(Message):
     """Values for the user's own Lua, which may give them back.
 

@@ -63,14 +63,19 @@ end
 local function compare_loads(python)
   local env = {}
   local paths = run_program(python, "python_load", env, LOADS, "paths")
-  local own, peer, ratio = bench.paired(31, function()
-    return run_program(python, "python_load", env, LOADS)
-  end, function()
-    return run_program(python, "python_load", env, LOADS, unpack(paths))
-  end)
+  local function measure(...)
+    local arguments = { ... }
+    return function()
+      return run_program(python, "python_load", env, LOADS, unpack(arguments))
+    end
+  end
+  local own, peer, ratio = bench.paired(31, measure "kiln", measure("ctypes", unpack(paths)))
+  local stat, _, stat_ratio = bench.paired(11, measure "stat", measure("ctypes", unpack(paths)))
   bench.time(LOADS .. " cached kernels, one at a time", own)
   bench.time("ctypes.CDLL", peer)
+  bench.time("stat on their inputs, once for each request", stat)
   bench.figure("kiln / ctypes", ratio, "<= 3")
+  bench.figure("its floor: (ctypes + stat) / ctypes", 1 + stat_ratio)
 end
 
 local function run()

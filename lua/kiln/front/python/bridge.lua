@@ -6,7 +6,6 @@
 -- kiln.front.python.descriptors), and Python then calls `take` to make a job of each.
 local kiln = require "kiln"
 
-local artifacts = require "kiln.engine.artifacts"
 local callables = require "kiln.front.python.callables"
 local config = require "kiln.base.config"
 local descriptors = require "kiln.front.python.descriptors"
@@ -23,10 +22,10 @@ local VERBS = {
   explain = kiln.explain,
   find = kiln.find,
   jit = routes.define,
-  load_verified = artifacts.load_verified,
   reply = callables.reply,
   stats = kiln.stats,
   template = kiln.template,
+  types_of = descriptors.types_of,
   listen = events.listen,
   unlisten = events.unlisten,
   take_events = events.take,
@@ -120,12 +119,14 @@ end
 local function reply_with(result)
   local value, objects = descriptors.with_handles(result)
   if type(value) ~= "table" then return value end
-  return {
+  local reply = {
     value = value,
     objects = function()
       return objects
     end,
   }
+  if value["\0kind"] == "library" then marks.libraries[reply] = result end
+  return reply
 end
 
 --- Wraps a verb for Python.
@@ -167,9 +168,33 @@ end
 exports.has_dropped = callables.has_dropped
 exports.take_dropped = callables.take_dropped
 
+--- Returns a request's table, from the name and the value of each option. An input that is a future
+--- stays one, as it does through kiln_submit.
+---@return table
+local function request_of(...)
+  local listed = { ... }
+  local request = {}
+  for i = 1, select("#", ...), 2 do
+    request[listed[i]] = listed[i + 1]
+  end
+  return request
+end
+
+--- Builds and loads in one call, which for a cache hit ends without leaving the caller's thread.
+---@param backend string
+---@return any
+function exports.load(backend, ...)
+  callables.begin_call()
+  return reply_with(kiln.load(backend, request_of(...)))
+end
+
 --- Makes a request within a scope, which kiln_submit cannot do. The artifact is not given a handle,
 --- so that Python can treat this job as it does a request's.
-exports.build = kiln.build
+---@param backend string
+---@return kiln.Artifact
+function exports.build(backend, ...)
+  return kiln.build(backend, request_of(...))
+end
 
 --- Returns a table like `exports`, whose members run with the present settings, and give their
 --- requests to the present memo. Python calls through such a table inside a `with kiln.settings`.

@@ -79,10 +79,10 @@ local function describe_type(declaration)
 end
 
 --- Returns the type of the result and then those of the parameters, or nil if Python cannot pass
---- one of them.
+--- one of them. The FFI never frees a type, so Python asks only once about each signature.
 ---@param signature string
 ---@return kiln.PythonType[]?
-local function describe_types(signature)
+function M.types_of(signature)
   local parts = signatures.split(signature)
   if not parts or parts.is_variadic then return nil end
   local types = { describe_type(parts.result:match "^%s*(.-)%s*$") }
@@ -96,19 +96,14 @@ local function describe_types(signature)
   return types
 end
 
--- The FFI never frees a type, so each signature is parsed once.
-local types_by_signature = {} ---@type table<string, kiln.PythonType[]?>
-
 ---@param loaded table
 ---@param state kiln.LibraryState
----@return table<string, table> descriptor the signature, address and types of each function
+---@return table<string, any[]> descriptor the signature and address of each function
 local function describe_library(loaded, state)
   local descriptor = {}
   for name, given in pairs(state.functions) do
     local text = signatures.parse(name, given).text
-    types_by_signature[text] = types_by_signature[text] or describe_types(text)
-    local address = library.address(loaded, name)
-    descriptor[name] = { signature = text, address = address, types = types_by_signature[text] }
+    descriptor[name] = { text, library.address(loaded, name) }
   end
   return descriptor
 end

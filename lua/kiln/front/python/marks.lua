@@ -17,6 +17,10 @@ local FORM = "\0form"
 
 local forms = setmetatable({}, { __mode = "k" }) ---@type table<table, table>
 
+--- The library in each reply that is only a library. The job of that call then stands for the
+--- library, which saves each load a call of `take`.
+M.libraries = setmetatable({}, { __mode = "kv" }) ---@type table<table, table>
+
 local READERS = { callable = callables.wrap } ---@type table<string, fun(content: any): any>
 
 function READERS.number(content)
@@ -28,7 +32,10 @@ end
 ---@return any
 function M.resolve(value)
   if type(value) ~= "table" then return value end
-  if futures.is_future(value) then return (value:wait()) end
+  if futures.is_future(value) then
+    local result = value:wait()
+    return M.libraries[result] or result
+  end
   if plain.is_object(value) then return value end
   if value["\0mark"] then return READERS[value["\0mark"]](value.content) end
   if value[FORM] then
