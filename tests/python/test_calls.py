@@ -193,3 +193,12 @@ def test_code_lasts_as_long_as_its_functions(keeps_engine: bool) -> None:
 def test_negative_zero_keeps_its_sign_through_lua() -> None:
     zeros = kiln.run("return { ..., tonumber '-0.0', 0 }", -0.0)
     assert list(map(repr, zeros)) == ["-0.0", "-0.0", "0"]
+
+
+def test_a_load_takes_what_a_build_does_and_its_library_crosses_back() -> None:
+    part = kiln.submit("c", source=ADD["source"], output="object")
+    source = "int add(int, int); int twice(int a) { return add(a, a); }"
+    library = kiln.load("c", source=source, objects=[part], functions={"twice": "int (int)"})
+    assert library.twice(2) == 4 and kiln.run("return (...)[1].twice(3)", [library]) == 6
+    with pytest.raises(TypeError, match="'flags' of a request cannot hold a function"):
+        kiln.load("c", source=source, flags=[print])
