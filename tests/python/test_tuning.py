@@ -38,7 +38,7 @@ def constant(name: str, default: object = 0) -> Named:
 
 def doubler() -> kiln.JitKernel:
     """y = 2x, after a nap of NAP milliseconds. HOW makes it fail in one of three ways."""
-    parameters = ["x", "y", "n", constant("BLOCK", 16), constant("HOW"), constant("NAP")]
+    parameters: list[Any] = ["x", "y", "n", constant("BLOCK", 16), constant("HOW"), constant("NAP")]
     return kiln.jit("c", "double", parameters, source=SOURCE, header="#include <unistd.h>")
 
 
@@ -205,7 +205,12 @@ print(kiln.tune(**t.spec({{"BLOCK": [8, 16]}})).outcome)"""
 def test_a_fill_gets_every_index_and_must_give_what_the_type_holds() -> None:
     def run(fill: Callable[..., object]) -> Any:
         seen = []
-        fields = spec(reference=lambda a: (seen.append(a["counts"]), double(a)))
+
+        def reference(a: Named) -> None:
+            seen.append(a["counts"])
+            double(a)
+
+        fields = spec(reference=reference)
         fields["arguments"]["counts"] = {"type": "i32", "shape": (200, 100), "fill": fill}
         kiln.tune(**fields)
         return seen[0]
@@ -254,7 +259,7 @@ def test_a_million_points_are_searched_under_a_budget(strategy: str) -> None:
             file.write(".")
         return bool((p["A"] + p["BLOCK"]) % 3 == 0)
 
-    parameters = ["x", "y", "n", *map(constant, ["A", "B", "BLOCK", "HOW", "NAP"])]
+    parameters: list[Any] = ["x", "y", "n", *map(constant, ["A", "B", "BLOCK", "HOW", "NAP"])]
     kernel = kiln.jit("c", "k", parameters, source=SOURCE, header="#include <unistd.h>")
     space = {"A": range(100), "B": np.arange(100), "BLOCK": range(1, 101)}
     family = {"kernel": kernel, "where": where}
