@@ -33,6 +33,19 @@ describe("tcc", function()
     assert.equal(1, kiln.load("c", { source = source, functions = { f = "int (void)" } }).f())
   end)
 
+  it("builds a kiln.jit kernel with aligned arguments, a grid and an infinite constant", function()
+    local kernel = kiln.jit {
+      name = "fill",
+      backend = "c",
+      compiler = "tcc",
+      parameters = { "y", "n", { "TOP", type = "fp64", constant = true } },
+      source = "y[program_id(0)] = program_id(0) && __TINYC__ ? n : TOP;",
+    }
+    local y = require("ffi").new "double[2] __attribute__((aligned(16)))"
+    kernel[2](y, 32, math.huge)
+    assert.same({ math.huge, 32 }, { y[0], y[1] })
+  end)
+
   it("has its result cached until a header changes", function()
     box:write("include/n.h", "#define N 1\n")
     local source = "#include <n.h>\nint f(void) { return N; }"

@@ -226,7 +226,8 @@ local function add_plain_features(backend, language)
   backend.jit = {
     fields = { "header" },
     request = function(variant)
-      return require("kiln.plugins.lib.jit.cpu").request(language.x_name, variant)
+      local is_tcc = units.names_tcc(language, variant.request)
+      return require("kiln.plugins.lib.jit.cpu").request(language.x_name, variant, is_tcc)
     end,
     fallback = function(variant)
       return require("kiln.plugins.lib.jit.cpu").fallback(language.x_name, variant)

@@ -122,6 +122,15 @@ local function is_tcc(compiler, own_flags)
   return ("/" .. program):find "[/-]tcc$" ~= nil
 end
 
+--- Tells whether a kernel's variants will be compiled by tcc.
+---@param language kiln.Language
+---@param fields table the kernel's options, as its author gave them
+---@return boolean
+function M.names_tcc(language, fields)
+  local compiler = type(fields.compiler) == "table" and fields.compiler or { fields.compiler }
+  return is_tcc(M.compiler(language, { compiler = compiler, cwd = "/" }))
+end
+
 --- Tells whether some flags make the compiler write its current folder into the output.
 ---@param flags kiln.Flags
 ---@return boolean

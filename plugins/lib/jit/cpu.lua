@@ -139,9 +139,17 @@ end
 --- Returns the request for a variant.
 ---@param language string "c" or "c++"
 ---@param variant kiln.JitVariant
+---@param is_tcc boolean whether the compiler is tcc, which has no OpenMP and few of gcc's built-ins
 ---@return table
-function M.request(language, variant)
-  return request_in(language, syntax_of(language), variant)
+function M.request(language, variant, is_tcc)
+  local syntax = syntax_of(language)
+  if is_tcc then
+    syntax.aligned = ""
+    syntax.prelude = PRELUDE:gsub("__builtin_inf%(%)", "(1e308 * 10)")
+  end
+  local request = request_in(language, syntax, variant)
+  if is_tcc then request.openmp = variant.request.openmp end
+  return request
 end
 
 --- Returns a request in which bf16 has arithmetic, or nil if the variant has no bf16. That takes
