@@ -28,14 +28,16 @@ def step_has_ended() -> bool:
 @pytest.mark.filterwarnings("ignore:.*was damaged")
 def test_a_held_artifact_is_verified_at_each_use() -> None:
     artifact = kiln.build("c", **ADD)
-    path = artifact.path()
-    sound = path.read_bytes()
+    sound = artifact.read()
     uses: list[Callable[[], object]] = [artifact.path, lambda: artifact.save("to"), artifact.load]
     for use in uses:
+        path = artifact.path()
         path.chmod(0o700)
         path.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+        compiles = kiln.stats()["compiles"]
         use()
-        assert path.read_bytes() == sound
+        assert kiln.stats()["compiles"] == compiles + 1
+        assert artifact.read() == sound
 
 
 def test_an_artifact_describes_itself() -> None:
