@@ -19,7 +19,7 @@ function M.kernels(folder)
     kernel.request = {
       name = kernel.file,
       source = read(folder .. "/" .. kernel.file),
-      flags = manifest.flags,
+      flags = { manifest.flags, "-w" }, -- Inductor discards the warnings too.
       defines = manifest.defines,
       include_dirs = manifest.include_dirs,
       lib_dirs = manifest.lib_dirs,
