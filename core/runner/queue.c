@@ -27,8 +27,7 @@ static const double BATCH_QUIET_SECONDS = 0.02;
 static const double GATHER_SECONDS = 0.15;
 
 /* A cancelled member may be the one that keeps its unit from ending. So the unit goes on only for
- * as long again as it has run, or for this long if that is more. Its other members then start anew.
- */
+ * as long again as it has run, or for this long if that is more. The others then start anew. */
 static const double CANCEL_GRACE_SECONDS = 1;
 
 /* Each member's steps read the whole unit's outputs, and a unit's memory grows with its files. */
@@ -87,12 +86,13 @@ void kiln__queue_init(kiln__queue *queue, kiln__store *store, kiln__reply_sender
   queue->retry.data = queue;
 }
 
+/* clang's analyser does not see that TAILQ_REMOVE takes a node out of its list. */
 static build_request *head_of(const kiln__nodes *list) {
-  return (build_request *)TAILQ_FIRST(list);
+  return (build_request *)TAILQ_FIRST(list); // NOLINT(*-unix.Malloc)
 }
 
 static build_request *after(const build_request *request) {
-  return (build_request *)TAILQ_NEXT(&request->node, link);
+  return (build_request *)TAILQ_NEXT(&request->node, link); // NOLINT(*-unix.Malloc)
 }
 
 /* Returns the key that a request is building, or is to build next. */
@@ -151,8 +151,7 @@ static bool is_unwanted(const build_request *request) {
   return request->cancelled && !has_key(&request->queue->waiting.order, next_key(request));
 }
 
-/* Stops a group that has unwanted members, if it is time to. Returns true if that is yet to come.
- */
+/* Stops a group with unwanted members, if it is time. Returns true if that is yet to come. */
 static bool stop_group_if_due(request_group *group) {
   const build_request *leader = group->members[0];
   double now = kiln__now();

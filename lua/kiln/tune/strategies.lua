@@ -182,7 +182,8 @@ end
 ---@return kiln.Candidate[]
 local function list_candidates(session)
   local set = session.candidates
-  if set.list then return plain.copy(set.list) end
+  local listed = set.list
+  if listed then return plain.copy(listed) end
   local count = math.max(SAMPLE_SIZE, math.min(session.spec.budget.trials or 0, STREAM_COUNT_MAX))
   return set:list_all() or set:at_random(numbers.random(plain.hash(session.spec.seed)))(count)
 end

@@ -121,18 +121,22 @@ end
 --- Each of these takes the search, and carries out one of its operations.
 local OPERATIONS = {} ---@type table<string, function>
 
+---@param self kiln.PythonSearch
 function OPERATIONS.candidates(self)
   return self:give(self.search.candidates)
 end
 
+---@param self kiln.PythonSearch
 function OPERATIONS.draw(self, stream, count)
   return self:give(self.search[stream](count))
 end
 
+---@param self kiln.PythonSearch
 function OPERATIONS.near(self, relation, name, parameter)
   return self:give(self.search[relation](self.by_name[name], parameter))
 end
 
+---@param self kiln.PythonSearch
 function OPERATIONS.measure(self, names)
   local candidates = {}
   for i, name in ipairs(names) do
