@@ -165,6 +165,17 @@ describe("a kernel", function()
     refused("declare a type for 'size'", kernel[1], x, 0.5)
   end)
 
+  it("does not take -0 for the integer 0, unless an integer type is declared", function()
+    local x, minus_zero = ffi.new "double[1]", -1 / math.huge
+    local untyped = define({ "x", "n" }, "x[0] = n;")
+    untyped[1](x, 0)
+    refused("declare a type for 'n'", untyped[1], x, minus_zero)
+    for type_name, reciprocal in pairs { fp32 = -math.huge, i32 = math.huge } do
+      define({ "x", { "n", type = type_name } }, "x[0] = n;")[1](x, minus_zero)
+      assert.equal(reciprocal, 1 / x[0])
+    end
+  end)
+
   it("builds one variant for each class, and gives right results in a compiled loop", function()
     local kernel, seen, count = define(PARAMETERS, STORE), {}, 0
     local integers, integer_at = new "i64"

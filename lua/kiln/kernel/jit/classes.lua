@@ -138,13 +138,15 @@ local function of_integer(parameter, family, number, remainder)
 end
 
 --- Classifies a Lua number. With no family, it takes the first of i32, i64, u64 and fp32 to fit.
+--- No integer type fits -0, whose sign it would lose.
 ---@param parameter kiln.JitParameter
 ---@param value number
 ---@param family? kiln.JitFamily
 ---@return kiln.JitClass
 local function of_number(parameter, value, family)
   if not family then
-    family = holds(I32.range, value) and I32
+    family = value == 0 and 1 / value < 0 and FP32
+      or holds(I32.range, value) and I32
       or holds(I64.range, value) and I64
       or holds(U64.range, value) and U64
       or FP32
