@@ -137,6 +137,7 @@ def test_a_digest_sees_edits_and_nothing_else(monkeypatch: pytest.MonkeyPatch) -
         Path("helper.py").write_text(helper)
         Path("late.py").write_text(late)
         sys.modules.pop("helper", None)
+        sys.modules.pop("late", None)
         scope: dict[str, Any] = {"__name__": "__main__"}
         exec(program, scope)  # noqa: S102
         assert kiln.run(DIGEST, scope["f"]) == digest(scope["f"])
@@ -151,6 +152,59 @@ def test_a_digest_sees_edits_and_nothing_else(monkeypatch: pytest.MonkeyPatch) -
     edited = [digest_of(PROGRAM.replace(old, new)) for old, new in EDITS]
     edited += [digest_of(PROGRAM, "def used(): return 22"), digest_of(PROGRAM, late="x = 1")]
     assert len({first, *edited}) == len(edited) + 1
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "def used(): pass\nused.scale = @",
+        "used = functools.update_wrapper(functools.partial(max, @), lambda: 0)",
+        "class C: pass\nused = functools.update_wrapper(C(), max); used.scale = @",
+        "used = functools.singledispatch(max); used.register(int, lambda x: @)",
+        "class Meta(type): scale = @\nclass used(metaclass=Meta): pass",
+        "class Own(property): pass\nused = Own(lambda self: @)",
+        "used = numpy.frompyfunc(lambda x: @, 1, 1)",
+        "used = numpy.zeros(4)[::@][:2]",
+        "used = re.compile('@')",
+        "used = struct.Struct('@i')",
+        "used = types.MappingProxyType({'scale': @})",
+        "used = {'scale': @}.values()",
+        "used = memoryview(b'@')",
+        "used = compile('@', '', 'eval')",
+        "used = contextvars.ContextVar('scale'); used.set(@)",
+    ],
+)
+def test_a_digest_sees_the_state_of_what_a_function_uses(program: str) -> None:
+    def digest_of(number: str) -> str:
+        scope: dict[str, Any] = {"__name__": "__main__"}
+        imports = "import contextvars, functools, numpy, re, struct, types"
+        exec(f"{imports}\n{program.replace('@', number)}\nf = lambda: used", scope)  # noqa: S102
+        return digest(scope["f"])
+
+    assert digest_of("1") == digest_of("1") != digest_of("2")
+
+
+def test_a_digest_follows_imports_to_the_code_that_is_loaded() -> None:
+    Path("mine").mkdir()
+    Path("mine/first.py").write_text("def f():\n  from . import second\n  return second.g()")
+    Path("mine/second.py").write_text("from .third import N\ndef g(): return N")
+    script = """import kiln, mine.first, sys
+if sys.argv[1:]:
+    import mine.third
+    open("mine/third.py", "w").write("N = 333")
+print(kiln.memo(mine.first.f)())"""
+    for number in ("1", "22"):
+        Path("mine/third.py").write_text(f"N = {number}")
+        assert output(sys.executable, "-B", "-c", script).strip() == number
+    assert output(sys.executable, "-B", "-c", script, "edit").strip() == "22"
+    assert output(sys.executable, "-B", "-c", script).strip() == "333"
+
+
+def test_a_function_that_is_a_key_may_use_what_cannot_be_pickled() -> None:
+    lock = threading.Lock()
+    assert digest(lambda: lock.locked(), is_strict=True)
+    with pytest.raises(TypeError, match="cannot tell one lock"):
+        digest([lambda: 0, lock], is_strict=True)
 
 
 def test_lua_digests_see_through_to_python() -> None:

@@ -3,19 +3,34 @@
 A digest covers a function's code, defaults and captured values, and the globals that it uses, and
 it follows those into the user's other functions, classes and modules. It leaves out the function's
 name, file and line numbers, so moving a function changes nothing. Code that is installed, such as
-NumPy, counts by its name and version. Any other object counts as pickle would store it, or by its
-class if it cannot be pickled.
+NumPy, counts by its name and version. Any other object counts as pickle would store it, or if it
+cannot be pickled then by its class, its attributes and the functions that it holds.
+
+The user's modules count by their members as they are loaded, and not by their files. Otherwise old
+code that is still running would store its results under the digest of a file that has been edited.
 """
 
+import copyreg
 import dis
 import functools
+import gc
 import hashlib
 import importlib.util
 import os
+import struct
 import sys
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator, MappingView
+from contextvars import ContextVar
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 from . import _calls
@@ -29,12 +44,23 @@ _LITERALS = (type(None), type(...), bool, float, complex, str)
 # These attributes of a class are Python's own records, or say only where the class is.
 _IGNORED = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "_abc_impl",
             "__slotnames__", "__dataclass_fields__", "__annotations__"}  # fmt: skip
+# These give the state of the objects of Python's own that pickle cannot store.
+_STATES: dict[type, Callable[[Any], object]] = {
+    CodeType: lambda code: _inspect(code)[0],
+    ContextVar: lambda variable: variable.get(None),
+    MappingProxyType: dict,
+    MappingView: tuple,
+    memoryview: lambda view: (view.format, view.shape, view.tobytes()),
+    struct.Struct: lambda layout: layout.format,
+    weakref.ref: lambda reference: reference(),
+}
 
 
 def digest(value: object, is_strict: bool = False) -> str:
     """Returns the digest, in hexadecimal, of a function or any other value as it is now.
 
     If it `is_strict`, an object that cannot be pickled is an error, since its state may be hidden.
+    That does not apply to the objects that a function or a class uses.
     """
     return _Digester({}, is_strict).digest(value)
 
@@ -73,6 +99,8 @@ class _Digester:
         elif kind in (set, frozenset):
             digests = (_Digester(dict(self._seen), self._is_strict).digest(x) for x in value)
             return ("set", *sorted(digests))
+        elif self._is_strict and isinstance(value, (FunctionType, type)):
+            self._write(_Digester(self._seen, is_strict=False).digest(value))
         else:
             self._seen[id(value)] = (len(self._seen), value)
             parts = _parts(value)
@@ -85,6 +113,7 @@ class _Digester:
 def _parts(value: Any) -> tuple[object, ...]:
     """Returns what an object counts as."""
     kind = type(value)
+    numpy = sys.modules.get("numpy")
     torch = sys.modules.get("torch")
     if kind is list:
         return "list", *value
@@ -103,7 +132,7 @@ def _parts(value: Any) -> tuple[object, ...]:
     if kind is functools.cached_property:
         return "property", value.func
     if isinstance(value, ModuleType):
-        return _module_parts(value.__name__, vars(value).get("__file__"))
+        return _module_parts(value)
     if isinstance(value, type):
         return _class_parts(value)
     if isinstance(value, Engine):
@@ -113,9 +142,23 @@ def _parts(value: Any) -> tuple[object, ...]:
     if isinstance(value, Proxy):
         return "lua", _digest_in_lua(value._job)
     if torch and isinstance(value, torch.Tensor):
-        flat = value.detach().cpu().resolve_conj().contiguous().reshape(-1).view(torch.uint8)
-        return "tensor", str(value.dtype), tuple(value.shape), flat.numpy().tobytes()
+        return _tensor_parts(torch, value)
+    if numpy and isinstance(value, numpy.ndarray):
+        return "array", value.strides, _object_parts(value)
     return _object_parts(value)
+
+
+def _tensor_parts(torch: Any, tensor: Any) -> tuple[object, ...]:
+    """The layout and the device count too, since a function may choose a kernel by them."""
+    parts = ("tensor", f"{tensor.dtype} {tensor.device} {tensor.layout}", tuple(tensor.shape))
+    if tensor.layout != torch.strided:
+        listed = tensor.detach().to_sparse().coalesce()
+        return *parts, listed.indices(), listed.values()
+    content = b""
+    if not tensor.is_meta:
+        dense = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
+        content = dense.reshape(-1).view(torch.uint8).numpy().tobytes()
+    return *parts, tensor.stride(), tensor.requires_grad, content
 
 
 def _digest_in_lua(job: Job) -> object:
@@ -128,43 +171,78 @@ def _digest_in_lua(job: Job) -> object:
 
 
 def _object_parts(value: Any) -> tuple[object, ...]:
-    """A decorator's result, such as Numba's, counts as the function that it wraps."""
+    """The result of an installed decorator, such as Numba's, counts as the function that it wraps,
+    since its other state is usually a cache."""
     if isinstance(value, (staticmethod, classmethod)):
         return "wrapper", type(value), value.__func__
     wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
-    if wrapped is not None:
+    is_partial = isinstance(value, functools.partial)
+    if wrapped is not None and _is_installed_class(type(value)) and not is_partial:
         return "wrapper", type(value), wrapped
     try:
-        reduced = value.__reduce_ex__(4)
+        reducer: Any = copyreg.dispatch_table.get(type(value))
+        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     except Exception:  # noqa: BLE001 (an object may refuse in any way)
-        return "opaque", type(value), getattr(value, "__dict__", None)
+        for kind, state_of in _STATES.items():
+            if isinstance(value, kind):
+                return "state", type(value), state_of(value)
+        return "opaque", type(value), getattr(value, "__dict__", None), _functions_in(value)
     if isinstance(reduced, str):
-        return "named", type(value), reduced
+        return "named", type(value), reduced, _functions_in(value)
     return "object", *(tuple(x) if isinstance(x, Iterator) else x for x in reduced)
+
+
+def _functions_in(value: object) -> tuple[object, ...]:
+    """Returns the functions that an object holds directly, as the result of numpy.frompyfunc does."""
+    return tuple(each for each in gc.get_referents(value) if isinstance(each, FunctionType))
 
 
 def _is_installed(path: str | None) -> bool:
     return not path or path.startswith(_INSTALLED) or "-packages" + os.sep in path
 
 
+def _is_installed_module(module: ModuleType) -> bool:
+    members = vars(module)
+    if module.__name__ == "__main__":  # In a notebook, this module has no file.
+        return False
+    return _is_installed(members.get("__file__") or next(iter(members.get("__path__", ())), None))
+
+
+def _is_installed_class(value: type) -> bool:
+    module = sys.modules.get(value.__module__)
+    return module is not None and _is_installed_module(module)
+
+
 def _version_of(module: str | None) -> str:
-    package = sys.modules.get((module or "").partition(".")[0])
-    return str(vars(package).get("__version__")) if package else ""
+    name = (module or "").partition(".")[0]
+    version = getattr(sys.modules.get(name), "__dict__", {}).get("__version__")
+    return str(version) if version else _recorded_version(name)
 
 
-def _module_parts(name: str, path: str | None) -> tuple[object, ...]:
-    if path and not _is_installed(path) and os.path.isfile(path):
+@functools.cache
+def _recorded_version(package: str) -> str:
+    """Returns the version that pip has recorded for a package, without importing the package."""
+    if not package or package in sys.stdlib_module_names:
+        return ""
+    from importlib import metadata  # It takes long to import.
+
+    return next((each.version for each in metadata.distributions(name=package)), "")
+
+
+def _module_parts(module: ModuleType) -> tuple[object, ...]:
+    if _is_installed_module(module):
+        return "module", module.__name__, _version_of(module.__name__)
+    path = vars(module).get("__file__") or ""
+    if path.endswith(".so") and os.path.isfile(path):
         return "module", Path(path).read_bytes()
-    return "module", name, _version_of(name)
+    return "module", *(member for member in vars(module).items() if member[0][:2] != "__")
 
 
 def _class_parts(value: type) -> tuple[object, ...]:
-    module = sys.modules.get(value.__module__)
-    is_main = value.__module__ == "__main__"  # In a notebook, this module has no file.
-    if module and not is_main and _is_installed(vars(module).get("__file__")):
+    if _is_installed_class(value):
         return "class", value.__module__, value.__qualname__, _version_of(value.__module__)
     members = [member for member in vars(value).items() if member[0] not in _IGNORED]
-    return "class", value.__bases__, *members
+    return "class", type(value), value.__bases__, *members
 
 
 def _function_parts(function: FunctionType) -> tuple[object, ...]:
@@ -177,6 +255,8 @@ def _function_parts(function: FunctionType) -> tuple[object, ...]:
             captured.append(None)
     if _is_installed(code.co_filename):
         module = function.__globals__.get("__name__")
+        if module == "functools" and "registry" in vars(function):
+            return "singledispatch", vars(function)["registry"]
         wrapped = [each for each in captured if not isinstance(each, (dict, list, set))]
         return "installed", module, code.co_qualname, _version_of(module), *wrapped
     form, names, global_names, imports = _inspect(code)
@@ -187,45 +267,64 @@ def _function_parts(function: FunctionType) -> tuple[object, ...]:
         form,
         function.__defaults__,
         function.__kwdefaults__,
+        vars(function),
         tuple(_narrowed(each, names) for each in captured),
         tuple(used),
-        tuple(map(_imported, imports)),
+        tuple(_narrowed(_imported(each, scope), names) for each in imports),
     )
 
 
 def _narrowed(value: object, names: tuple[str, ...], path: tuple[object, ...] = ()) -> object:
     """Of a module of the user's, returns the members that a function with these names may use."""
-    if not isinstance(value, ModuleType) or value in path:
+    if not isinstance(value, ModuleType) or value in path or _is_installed_module(value):
+        return value
+    if "getattr" in names or "vars" in names:  # The function may then use any member.
         return value
     members = vars(value)
-    if _is_installed(members.get("__file__") or next(iter(members.get("__path__", ())), None)):
-        return value
     used = [name for name in names if name in members]
     return tuple((name, _narrowed(members[name], names, (*path, value))) for name in used) or value
 
 
-def _imported(name: str) -> tuple[object, ...]:
-    """Describes a module that a function imports, in the same way before and after the import."""
-    try:
-        top = importlib.util.find_spec(name.partition(".")[0])
-        if top and not _is_installed(top.origin):
-            spec = importlib.util.find_spec(name)
-            return _module_parts(name, spec.origin if spec else None)
-    except (ImportError, ValueError):
-        pass
-    return "module", name
-
-
 _Names = tuple[str, ...]
+# An import statement has a number of leading dots, the names that it takes, and a module's name.
+_Import = tuple[int, _Names, str]
 
 
-def _inspect(code: CodeType) -> tuple[object, _Names, _Names, _Names]:
-    """Returns the form of some code, and then the names, the globals and the modules that it or any
-    code inside it uses."""
+def _imported(statement: _Import, scope: dict[str, Any]) -> object:
+    """Returns the module that a function's import statement gives, if that is the user's. An
+    installed module may be slow to import, so only its name and version are returned."""
+    level, taken, name = statement
+    package = name.partition(".")[0]
+    try:
+        if level or not _is_installed_package(package):
+            return __import__(name, scope, None, taken, level)
+    except Exception:  # noqa: BLE001 (the function will meet the same error, if it gets that far)
+        return "missing", name
+    return "module", name, _recorded_version(package)
+
+
+def _is_installed_package(name: str) -> bool:
+    """Answers without importing the package. One that does not exist is not installed."""
+    if name in sys.modules:
+        return _is_installed_module(sys.modules[name])
+    spec = importlib.util.find_spec(name)
+    if not spec:
+        return False
+    path = spec.origin if spec.has_location else None
+    return _is_installed(path or next(iter(spec.submodule_search_locations or ()), None))
+
+
+def _inspect(code: CodeType) -> tuple[object, _Names, _Names, list[_Import]]:
+    """Returns the form of some code, and then the names, the globals and the import statements of
+    it and of any code inside it."""
     names = list(code.co_names)
-    instructions = list(dis.get_instructions(code))
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
     global_names = [i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    imports = [i.argval for i in instructions if i.opname == "IMPORT_NAME"]
+    imports = [
+        (level.argval, taken.argval or (), i.argval)
+        for level, taken, i in zip(instructions, instructions[1:], instructions[2:], strict=False)
+        if i.opname == "IMPORT_NAME"
+    ]
     constants = []
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -236,7 +335,7 @@ def _inspect(code: CodeType) -> tuple[object, _Names, _Names, _Names]:
         constants.append(constant)
     counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
     form = (code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, counts)
-    return (form, *constants), _unique(names), _unique(global_names), _unique(imports)
+    return (form, *constants), _unique(names), _unique(global_names), imports
 
 
 def _unique(names: list[str]) -> _Names:
