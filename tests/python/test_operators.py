@@ -84,6 +84,29 @@ def test_defaults_keep_their_types_and_a_tensor_may_be_optional() -> None:
         kiln.torch.custom_op("defaults", kernel, 1, mutates="out")
 
 
+def test_a_write_that_is_not_declared_is_an_error() -> None:
+    parameters: list[Any] = ["x", "y", {"name": "z", "type": "const float *"}]
+    kernel = kiln.jit("c", "swap", parameters, source="*y = *x; *x = *z;")
+    with pytest.raises(kiln.UsageError, match="cannot write 'z'"):
+        kiln.torch.custom_op("test::swap", kernel, 1, mutates=["x", "y", "z"])
+    op = kiln.torch.custom_op("test::swap", kernel, 1, mutates=["y"])
+    nan = torch.tensor(float("nan"))
+    y = torch.zeros(1)
+    op(y, y, nan)  # A write to x cannot be told from one to y here.
+    for _ in range(2):
+        with pytest.raises(kiln.UsageError, match="has written 'x'"):
+            op(torch.ones(1), y, nan)
+
+
+def test_an_operator_takes_a_complex_number_and_a_default_that_a_schema_lacks() -> None:
+    parameters: list[Any] = ["x", {"name": "by", "type": "complex128"}]
+    parameters.append({"name": "least", "default": float("-inf")})
+    kernel = kiln.jit("c", "turn", parameters, source="if (least < 0) *x *= by;")
+    x = torch.tensor([1j])
+    kiln.torch.custom_op("test::turn", kernel, 1, mutates="x")(x, 2j, -1.0)
+    assert x.item() == -2
+
+
 def test_a_tuned_kernel_can_be_pickled_and_be_an_operator() -> None:
     parameters: list[Any] = ["x", {"name": "STEP", "constant": True}]
     kernel = kiln.jit("c", "bump", parameters, source="x[program_id(0)] += STEP / STEP;")

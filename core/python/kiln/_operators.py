@@ -2,9 +2,11 @@
 
 torch.compile cannot look inside a kernel. It needs the operator's schema, which says what is
 written, and a function that makes the outputs without running anything. Both are derived here from
-the kernel's parameters.
+the kernel's parameters. A write that the schema leaves out would give wrong results silently, so the
+first launch is checked for one.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
@@ -15,8 +17,13 @@ from ._launches import Grid
 
 Rule: TypeAlias = Callable[[dict[str, Any]], Any]
 
-_SCHEMA_TYPES = {torch.Tensor: "Tensor", int: "SymInt", float: "float", bool: "bool", str: "str"}
-_KINDS: dict[str, type] = {"pointer": torch.Tensor, "integer": int, "float": float, "boolean": bool}
+_SCHEMA_TYPES = {
+    torch.Tensor: "Tensor", int: "SymInt", float: "float", complex: "complex", bool: "bool",
+    str: "str",
+}  # fmt: skip
+_KINDS: dict[str, type] = {
+    "pointer": torch.Tensor, "integer": int, "float": float, "complex": complex, "boolean": bool,
+}  # fmt: skip
 
 
 def custom_op(
@@ -58,6 +65,18 @@ def _infer_type(parameter: dict[str, Any]) -> type:
     return int if parameter["constant"] else torch.Tensor
 
 
+def _fits_schema(default: object) -> bool:
+    """Whether PyTorch can read a default back from its `repr`."""
+    if isinstance(default, float):
+        return math.isfinite(default)
+    return isinstance(default, str) or isinstance(default, int) and default < 2**63
+
+
+def _bytes_of(tensor: Any) -> Any:
+    """Views a contiguous tensor as bytes, in which a NaN equals itself."""
+    return tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)
+
+
 class _Operator:
     """The arguments of `custom_op`, and the functions that PyTorch is given."""
 
@@ -81,6 +100,9 @@ class _Operator:
         for each in [*mutates, *outputs, *computed, *types]:
             if each not in described:
                 self._reject(f"the kernel has no parameter '{each}', only {', '.join(described)}")
+        for each in [*mutates, *outputs]:
+            if described[each].get("is_read_only"):
+                self._reject(f"the kernel cannot write '{each}', which it declares as const")
         # These have the type of each of the operator's own parameters, and any default.
         self._types: dict[str, type] = {}
         self._defaults: dict[str, object] = {}
@@ -91,12 +113,15 @@ class _Operator:
                 if parameter["is_optional"]:
                     self._optional.add(each)
                     self._defaults[each] = None
-                elif "default" in parameter:
+                elif _fits_schema(parameter.get("default")):
                     is_float = self._types[each] is float
                     default = parameter["default"]
                     self._defaults[each] = float(default) if is_float else default
                 else:  # A schema can give defaults only to its last parameters.
                     self._defaults.clear()
+        # These are the tensors that the kernel has not yet been seen to leave unchanged.
+        tensors = {each for each, kind in self._types.items() if kind is torch.Tensor}
+        self._unverified = frozenset(tensors.difference(mutates))
         self._check()
 
     def _reject(self, mistake: str) -> NoReturn:
@@ -109,7 +134,7 @@ class _Operator:
             self._reject("say what the kernel writes, in `mutates` or `outputs`")
         for name, kind in self._types.items():
             if kind not in _SCHEMA_TYPES:
-                self._reject(f"'{name}' must be a Tensor, int, float, bool or str, not {kind!r}")
+                self._reject(f"'{name}' must be a Tensor, a number, bool or str, not {kind!r}")
         likes = [each for each in self._outputs.values() if not callable(each)]
         for name in [*self._mutates, *likes]:
             if self._types.get(name) is not torch.Tensor:
@@ -132,11 +157,33 @@ class _Operator:
     def run(self, *arguments: object, **named: object) -> object:
         given = self._bind(arguments, named)
         values = self._prepare(given)
+        copies = self._copy_unverified(values)
         self._kernel[self._grid](**values)
+        for name, copy in copies.items():
+            if not torch.equal(_bytes_of(values[name]), copy):
+                self._reject(f"the kernel has written '{name}', so `mutates` must list it")
+            self._unverified -= {name}
         for name in self._mutates:
             if given[name] is not None and not given[name].is_contiguous():
                 given[name].copy_(values[name])
         return self._result(values)
+
+    def _copy_unverified(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Returns the bytes of each tensor that the kernel must not write, unless an earlier launch
+        has shown that it does not. A tensor that shares memory with a written one may change."""
+        copies = {}
+        for name in self._unverified:
+            tensor = values[name]
+            if tensor is None or not tensor.numel():
+                continue
+            # A comparison waits for the GPU, which is not allowed while a graph is being captured.
+            if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+                continue
+            written = [values[each] for each in self._mutates if values[each] is not None]
+            memory = tensor.untyped_storage().data_ptr()
+            if all(each.untyped_storage().data_ptr() != memory for each in written):
+                copies[name] = _bytes_of(tensor).clone()
+        return copies
 
     def _bind(self, arguments: tuple[object, ...], named: dict[str, object]) -> dict[str, Any]:
         return self._defaults | dict(zip(self._types, arguments, strict=False)) | named

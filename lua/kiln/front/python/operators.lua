@@ -3,12 +3,14 @@ local ffi = require "ffi"
 
 local M = {}
 
-local KINDS = { int = "integer", uint = "integer", bool = "boolean", float = "float" }
+local KINDS =
+  { int = "integer", uint = "integer", bool = "boolean", float = "float", complex = "complex" }
 
 ---@class kiln.PythonParameter
 ---@field name string
----@field kind? "pointer"|"integer"|"float"|"boolean"
+---@field kind? "pointer"|"integer"|"float"|"complex"|"boolean"
 ---@field constant boolean
+---@field is_read_only? boolean whether it is declared as a pointer to const
 ---@field default any
 ---@field is_optional boolean whether its default is a null pointer, which is None in Python
 
@@ -39,6 +41,7 @@ function M.parameters_of(kernel)
         name = parameter.name,
         kind = kind_of(parameter),
         constant = parameter.constant,
+        is_read_only = parameter.family and parameter.family.read_only,
         default = parameter.default,
         is_optional = ffi.istype("void *", parameter.default),
       })
