@@ -75,6 +75,43 @@ def test_a_view_with_strides_must_be_marked() -> None:
     assert x.tolist() == [1, 0, 1, 0]
 
 
+def test_a_grid_function_gets_the_callers_own_values() -> None:
+    defaults = {"by": 2.0, "other": None, "narrow": np.float32(0.5), "small": np.int8(3)}
+    parameters: list[Any] = ["x", *({"name": name, "default": x} for name, x in defaults.items())]
+    kernel = kiln.jit("c", "f", parameters, source="*x = 10 * sizeof narrow + sizeof small;")
+    x = np.zeros(4)[::2]
+    seen: list[dict[str, Any]] = []
+
+    def grid(given: dict[str, Any]) -> int:
+        seen.append(given)
+        return 1
+
+    for _ in ("in Lua", "in C"):
+        kernel[grid](kiln.strided(x), device=torch.device("cpu"))
+        kernel[grid](kiln.strided(x))
+    assert x[0] == 41 and len(seen) == 4
+    assert all(given[name] is own for given in seen for name, own in (defaults | {"x": x}).items())
+
+
+def test_a_mask_or_a_unit_is_not_dropped() -> None:
+    read = kiln.load("c", source="void f(void *x) {}", functions={"f": "void (void *)"}).f
+    scale, masked = kiln.jit("c", **SCALE), np.ma.array([1.0, 2.0], mask=[True, False])
+    for call in (read, lambda x: scale[1](x, 1), lambda x: kiln.run("", x)):
+        call(masked.data)
+        with pytest.raises(TypeError, match="masked array.*filled"):
+            call(masked)
+    with pytest.raises(TypeError, match="timedelta64"):
+        scale[1](masked.data, np.timedelta64(5, "ns"))
+
+
+def test_a_memo_tells_tensors_apart_by_more_than_their_values() -> None:
+    x = torch.zeros(2, 2)
+    tensors = [x, x.t(), x.clone().requires_grad_(), x.to("meta"), x.to_sparse(), x + 1]
+    tensors += [(x + 1).to_sparse(), torch.tensor(1j).conj().imag]
+    position = kiln.memo(lambda tensor: [id(each) for each in tensors].index(id(tensor)))
+    assert [position(each) for each in tensors] == list(range(len(tensors)))
+
+
 def test_jit_keeps_floats_and_integers_apart() -> None:
     scale = kiln.jit("c", **SCALE)
     for by, expected in ((2.0, 4), (0.5, 16), (np.float32(4), 2), (2, 0), (2**63, 0)):

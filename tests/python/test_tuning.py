@@ -119,6 +119,8 @@ def test_a_result_is_called_by_keywords_and_checks_every_call() -> None:
         result(x=x, y=y, BLOCK=4)
     with pytest.raises(TypeError, match="no argument 'z'"):
         result(x=x, y=y, z=1)
+    with pytest.raises(TypeError, match="an array for 'x', not with None"):
+        result(x=None, y=y)
     with pytest.raises(TypeError, match="by name"):
         result(x, y)
 

@@ -14,7 +14,7 @@ from ._futures import Future, artifact_of, completer_of
 from ._jobs import Job
 from ._kernels import JitKernel
 from ._objects import Artifact, Object
-from ._values import Float, Message, Option, Request, exact_float, is_float
+from ._values import Float, Message, Option, Request, exact_float, is_float, typed
 from ._winners import Winners
 
 if TYPE_CHECKING:
@@ -75,9 +75,14 @@ class Engine:
         require(backend, str, _BACKEND_RULE)
         if isinstance(parameters, (str, bytes, Mapping)) or not isinstance(parameters, Iterable):
             require(parameters, list, "a kernel's parameters are a list")
+        parameters = list(parameters)
         listed = [_parameter(each) for each in parameters]
         spec = _keeping_floats(fields) | {"backend": backend, "name": name, "parameters": listed}
         kernel: JitKernel = self._bridge.call("jit", spec)
+        for each in parameters:
+            if not isinstance(each, str) and "default" in each:
+                # A grid function gets the caller's own default, and not Lua's copy.
+                kernel._defaults[str(each.get("name"))] = each["default"]
         return kernel._made_by(None, "jit", backend, name, parameters, **fields)
 
     def template(self, /, name: str, **fields: object) -> "Template":
@@ -183,8 +188,11 @@ def _parameter(given: Parameter) -> object:
         return given
     require(given, Mapping, "a parameter is a name or a dictionary")
     fields = {1 if field == "name" else field: _exact(value) for field, value in given.items()}
-    if given.get("default", False) is None:
+    default = given.get("default", False)
+    if default is None:
         fields["default"] = ctypes.c_void_p()
+    elif hasattr(default, "dtype") and not (isinstance(default, float) or given.get("constant")):
+        fields["default"] = typed(default)
     return fields
 
 

@@ -19,7 +19,7 @@ from ._bridge import Bridge
 from ._errors import Error, UsageError
 from ._jobs import Job
 from ._objects import Object
-from ._values import Float, Message, exact_float, is_float, typed
+from ._values import Float, Message, exact_float, is_float, typed, unwrapped
 
 Extent: TypeAlias = int | Sequence[int]
 Grid: TypeAlias = Extent | Callable[[dict[str, Any]], Extent]
@@ -49,6 +49,8 @@ def _place(gpu: int | None, device: Any, stream: Any) -> tuple[object, object, o
     Returns the device, the stream that was given, and if none was then PyTorch's current stream.
     """
     torch = sys.modules.get("torch")
+    if torch and isinstance(device, torch.device) and device.type == "cpu":
+        device = None
     if device is None:
         if not isinstance(stream, Object):
             device = getattr(stream, "device_index", None) if gpu is None else gpu
@@ -136,7 +138,7 @@ class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
     def _sizes(self, grid: Grid, values: dict[str, object]) -> object:
         """Returns the grid that Lua is given for a call with these arguments."""
         if callable(grid) and not isinstance(grid, Object):
-            grid = grid(self._defaults | values)
+            grid = grid(self._defaults | {name: unwrapped(x) for name, x in values.items()})
         _check_extent("grid", grid)
         return grid
 

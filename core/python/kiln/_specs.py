@@ -19,8 +19,8 @@ from ._bridge import Proxy
 from ._engine import _exact, _keeping_floats
 from ._errors import UsageError, require
 from ._launches import JitLaunches, _argument, _check_extent
+from ._values import unwrapped
 
-_STRIDED = "\0strided"
 _ABSENT = object()
 
 # These are the caller's own arguments, in the session that this thread is waiting for. An adapter
@@ -42,11 +42,6 @@ def tuning_on(arguments: Mapping[str, Any]) -> Iterator[None]:
 def _value_of(given: object) -> object:
     given = unwrapped(given)
     return unwrapped(given.get("value", _ABSENT)) if isinstance(given, Mapping) else given
-
-
-def unwrapped(value: object) -> object:
-    """Undoes kiln.strided. A session needs no such promise, since it checks each candidate."""
-    return value[_STRIDED] if isinstance(value, dict) and _STRIDED in value else value
 
 
 def is_pythons(value: object) -> TypeGuard[Callable[..., Any]]:
@@ -210,7 +205,7 @@ def _arguments(
     """Converts the field `arguments`. `convert` is for a value that is given no type."""
     converted: dict[str, object] = {}
     for name, given in arguments.items():
-        plain = unwrapped(given)
+        plain = unwrapped(given)  # A session accepts any strides, since it checks each candidate.
         descriptor = dict(plain) if isinstance(plain, Mapping) else {"value": plain}
         if "value" in descriptor:
             value = unwrapped(descriptor["value"])

@@ -7,7 +7,7 @@ the fields.
 import functools
 import operator
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,8 +16,8 @@ from ._bridge import Bridge, Proxy
 from ._errors import Error
 from ._jobs import Job
 from ._kernels import JitKernel, strided
-from ._launches import Extent, Grid, _place
-from ._values import Message
+from ._launches import Grid, _place
+from ._values import Message, unwrapped
 
 _NOTEBOOK_ROWS = 20
 _CHECKED_CALLS_MAX = 4096
@@ -46,6 +46,7 @@ def tune_kernel(kernel: JitKernel, fields: Mapping[str, Any]) -> "TunedKernel":
     """Implements JitKernel.tune."""
     spec = _specs.for_kernel(kernel, fields)
     tuned: TunedKernel = kernel._bridge.call("tuning", "tune_kernel", kernel, spec)
+    tuned._defaults = kernel._defaults
     return tuned._made_by(kernel, "tune", **fields)
 
 
@@ -116,10 +117,6 @@ class Tuning(Proxy, kind="tuning"):
         return f"<kiln tuning of {self.name}, won by {self.winner['name']}>"
 
 
-def _on_unwrapped(grid: Callable[[dict[str, Any]], Extent], named: dict[str, Any]) -> Extent:
-    return grid({name: _specs.unwrapped(value) for name, value in named.items()})
-
-
 class _Winner:
     """Calls the winner of a session.
 
@@ -134,8 +131,6 @@ class _Winner:
         self._tensors = set(described["tensors"])
         self._sizes = set(described["sizes"])
         self._strided: list[str] = described["strided"]
-        if self._strided and _specs.is_pythons(self._grid):
-            self._grid = functools.partial(_on_unwrapped, self._grid)
         self._arguments = self._tensors | set(described["scalars"])
         self._is_template: bool = described["is_template"]
         self._taken = set(described["taken"])  # These are the keywords that the kernel takes.
@@ -154,7 +149,7 @@ class _Winner:
             if key is not None:
                 self._checked[key] = others
         for name in self._strided:
-            named[name] = strided(_specs.unwrapped(named[name]))
+            named[name] = strided(unwrapped(named[name]))
         taken = self._taken
         self._kernel[self._grid](**{name: named[name] for name in named if name in taken}, **others)
         return None
@@ -175,11 +170,13 @@ class _Winner:
 
     def _check(self, tuning: Tuning, named: dict[str, Any]) -> dict[str, object]:
         """Checks a call, and returns the kernel's arguments that it leaves out."""
-        for name in named:
+        for name, value in named.items():
             if name in self._chosen and name not in self._arguments:
                 raise TypeError(f"{tuning!r} chooses '{name}' itself")
             if name not in self._arguments and name not in self._taken:
                 raise TypeError(f"{tuning!r} has no argument '{name}'")
+            if name in self._tensors and value is None:
+                raise TypeError(f"{tuning!r} was tuned with an array for '{name}', not with None")
         given = {name: named[name] for name in named.keys() & self._arguments}
         sizes = tuning._bridge.call("tuning", "check_call", tuning, self._for_lua(given))
         return {
@@ -197,9 +194,7 @@ class _Winner:
 
     def _for_lua(self, named: dict[str, Any]) -> dict[str, object]:
         families = [{"template": True}] if self._is_template else []
-        return {
-            name: _specs.scalar(families, name, _specs.unwrapped(named[name])) for name in named
-        }
+        return {name: _specs.scalar(families, name, unwrapped(named[name])) for name in named}
 
 
 class TunedKernel(JitKernel, kind="tuned"):

@@ -30,6 +30,7 @@ _LAYOUT = struct.Struct("iNqdP")
 _DEPTH_MAX = 30
 _EXACT_LIMIT = 2**53  # From here on, a Lua number skips integers.
 _FORM = "\0form"
+_STRIDED = "\0strided"
 _BUILT_IN_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 
 _callable_numbers = count(1)
@@ -123,6 +124,8 @@ class Message:
     def _pack_other(self, value: object, depth: int) -> bytes:
         """Packs the less common types."""
         numpy = sys.modules.get("numpy")
+        if numpy and isinstance(value, numpy.timedelta64):  # NumPy makes it a kind of integer.
+            raise TypeError("kiln cannot pass a timedelta64 without losing its unit: give an int")
         if numpy and isinstance(value, (numpy.integer, numpy.bool_)):
             return self._pack(value.item(), depth)
         if is_float(value):
@@ -319,6 +322,11 @@ def typed(value: Any) -> object:
     if is_numpy and value.dtype.kind == "f":
         return Float(exact_float(value), 4 if value.dtype.itemsize <= 4 else 8)
     return value
+
+
+def unwrapped(value: object) -> object:
+    """Undoes kiln.strided, and returns any other value as it is."""
+    return value[_STRIDED] if isinstance(value, dict) and _STRIDED in value else value
 
 
 def _pack_integer(value: int) -> bytes:

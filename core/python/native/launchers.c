@@ -127,8 +127,10 @@ static PyObject *key_of(const kiln__traits *traits) {
 static PyObject *compute_grid(const launcher *self, const kiln__route *route, const reading *read) {
   PyObject *named = PyDict_Copy(kiln__known_arguments(route));
   for (int i = FIRST_ARGUMENT; named && i < read->count; i++) {
+    if (!read->values[i]) continue;
     PyObject *name = PyTuple_GetItem(self->names, i - FIRST_ARGUMENT);
-    if (read->values[i] && PyDict_SetItem(named, name, read->values[i]) < 0) Py_CLEAR(named);
+    PyObject *wrapped = kiln__unwrap_strided(read->values[i]);
+    if (PyDict_SetItem(named, name, wrapped ? wrapped : read->values[i]) < 0) Py_CLEAR(named);
   }
   PyObject *grid = named ? PyObject_CallFunctionObjArgs(read->values[GRID], named, NULL) : NULL;
   Py_XDECREF(named);

@@ -164,8 +164,7 @@ static bool add_memory(kiln__traits *traits, record *added, const kiln__buffer_v
          add_record(traits, added);
 }
 
-/* Returns what kiln.strided has wrapped in a dictionary, or NULL for any other value. */
-static PyObject *unwrap_strided(PyObject *value) {
+PyObject *kiln__unwrap_strided(PyObject *value) {
   static const char MARK[] = "\0strided";
   PyObject *key, *wrapped;
   Py_ssize_t at = 0, size = 0;
@@ -184,7 +183,7 @@ static bool is_number(PyObject *value, const kiln__buffer_view *view) {
 /* Adds a value that is none of Python's own numbers and strings. */
 static bool add_object(kiln__traits *traits, record *added, PyObject *value, bool is_exact,
                        kiln__argument *argument) {
-  PyObject *wrapped = unwrap_strided(value);
+  PyObject *wrapped = kiln__unwrap_strided(value);
   if (wrapped) {
     value = wrapped;
     added->type = Py_TYPE(value);

@@ -56,6 +56,9 @@ bool kiln__add_resource_type(PyObject *module);
 void kiln__start_traits(kiln__traits *traits);
 void kiln__release_traits(kiln__traits *traits);
 
+/* Returns what kiln.strided has wrapped in a dictionary, borrowed, or NULL for any other value. */
+PyObject *kiln__unwrap_strided(PyObject *value);
+
 /* These return false for what only Lua can deal with. They set an exception only if it is one that
  * the caller must see, such as an interrupt. */
 bool kiln__add_bytes(kiln__traits *traits, const void *bytes, size_t size);

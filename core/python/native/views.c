@@ -125,9 +125,26 @@ static bool view_tensor(PyObject *object, kiln__buffer_view *view) {
   return read_versioned(view->exchanged, view) && has_values(object, view);
 }
 
+/* Raises an error for one of NumPy's masked arrays, whose buffer has its data without its mask.
+ * Only a class that is written in Python can be one, so an ordinary array costs one test. */
+static bool check_unmasked(PyObject *object) {
+  if (PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_IMMUTABLETYPE) return true;
+  PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy.ma");
+  PyObject *masked = module ? PyObject_GetAttrString(module, "MaskedArray") : NULL;
+  if (!masked) PyErr_Clear(); /* Another thread may still be importing the module. */
+  bool is_masked =
+      masked && PyType_Check(masked) && PyObject_TypeCheck(object, (PyTypeObject *)masked);
+  Py_XDECREF(masked);
+  if (is_masked)
+    PyErr_SetString(PyExc_TypeError,
+                    "a masked array would lose its mask: give its filled() or its data");
+  return !is_masked;
+}
+
 bool kiln__get_view(PyObject *object, kiln__buffer_view *view) {
   *view = (kiln__buffer_view){0};
   if (PyObject_CheckBuffer(object)) {
+    if (!check_unmasked(object)) return false;
     if (view_buffer(object, view)) return true;
     /* An array on a GPU may have a buffer that fails, and a DLPack tensor that does not. */
     PyObject *kind, *failure, *traceback;

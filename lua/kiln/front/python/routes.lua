@@ -145,8 +145,9 @@ local function is_repeatable(state)
     return false
   end
   for _, parameter in ipairs(definition.parameters) do
-    -- A null pointer equals nil.
-    if parameter.default ~= nil and not classes.is_constant(parameter.default) then return false end
+    local default = parameter.default
+    local is_plain = classes.is_constant(default) or tonumber(default)
+    if default ~= nil and not is_plain then return false end -- A null pointer equals nil.
   end
   return true
 end
