@@ -369,6 +369,30 @@ def test_a_value_of_the_wrong_kind_is_rejected_at_once() -> None:
         doubler().tune(space={"BLOCK": [8]}).warm("*fp32", "*fp32", 3)
 
 
+def test_threads_that_tune_for_one_key_share_one_choice() -> None:
+    both_tuning = threading.Barrier(2)
+    blocks_of = {"first": 8, "second": 32}
+
+    def where(parameters: Named) -> bool:
+        if parameters["BLOCK"] == 8:
+            both_tuning.wait(60)
+        return bool(parameters["BLOCK"] == blocks_of[threading.current_thread().name])
+
+    tuned = doubler().tune(space={"BLOCK": [8, 32]}, where=where, verify=False)
+    threads = [
+        threading.Thread(target=tuned[blocks], args=(*arrays(), 40), name=name)
+        for name in blocks_of
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    x, y = arrays()
+    tuned[blocks](x, y, 40)
+    assert (y == 2 * x).all()
+    assert len(tuned.results()) == 1
+
+
 def test_a_tuned_kernel_changes_the_callers_data_once() -> None:
     source = (
         "for (long i = 0; i < B; i++) if (program_id(0) * B + i < n) x[program_id(0) * B + i]++;"

@@ -183,6 +183,9 @@ local function choose(tuned, place, grid, values)
     tuning_key = tuning_key,
     pointers_on = place.device,
   }
+  -- Another task may have chosen meanwhile. A choice never changes, since a launch that is under
+  -- way, and any route that Python has kept, must agree with it.
+  if leaf.choice then return leaf.choice end
   if tuning then table.insert(tuned.results, tuning) end
   leaf.choice = {}
   for name, value in pairs(chosen) do
