@@ -125,6 +125,24 @@ def test_a_result_is_called_by_keywords_and_checks_every_call() -> None:
         result(x, y)
 
 
+def test_a_result_insists_on_the_strides_that_it_was_tuned_with() -> None:
+    kernel = kiln.jit("c", "second", ["x", "y"], source="*y = x[2];")
+    x, y = np.arange(6.0), np.zeros(1)
+    result = kiln.tune(
+        name="second",
+        arguments={"x": x[:4:2], "y": y},
+        reference=lambda a: np.copyto(a["y"], a["x"][1]),
+        candidates=[{"kernel": kernel, "grid": 1}],
+    )
+    result(x=x[1:5:2], y=y)
+    assert y[0] == 3
+    from_lua = kiln.run("local result = ...; return function(named) result(named) end", result)
+    for call in (result, from_lua):
+        for other in (x[:2], x[::3]):
+            with pytest.raises(kiln.UsageError, match=r"has the strides \[.\], not \[2\]"):
+                call(x=other, y=y)
+
+
 def test_the_reference_runs_here_on_copies_of_the_callers_arrays() -> None:
     x, y = np.arange(12.0).reshape(3, 4)[::-1, ::2], np.zeros(6)
     x.flags.writeable = False

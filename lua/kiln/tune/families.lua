@@ -172,8 +172,7 @@ end
 local function template_layout(argument, value)
   local declared = argument.declared
   if declared then
-    local strides = declared.strides
-    if not (strides or argument.is_dense) then strides = argument.strides end
+    local strides = shapes.required_strides(argument)
     return { type = argument.type, shape = declared.shape or argument.shape, strides = strides }
   end
   if argument.type then return { type = argument.type } end

@@ -138,6 +138,15 @@ function M.complete(problem, given)
   return named
 end
 
+--- Returns the strides that an argument must have, or nil if it must be dense whatever its shape.
+---@param argument kiln.Argument
+---@return table? strides numbers, and the names of sizes
+function M.required_strides(argument)
+  local declared = argument.declared and argument.declared.strides
+  if declared or argument.is_dense then return declared end
+  return argument.strides
+end
+
 --- Says how a tensor differs from the one that the winner was verified on, other than in its sizes.
 ---@param argument kiln.Argument
 ---@param tensor kiln.Tensor
@@ -159,12 +168,12 @@ local function find_mismatch(argument, tensor, named)
       return format:format(table.concat(shape, ", "), size, plain.show(named[size]))
     end
   end
-  local strides = resolve(argument.name, declared.strides, named)
-  if not strides and argument.is_dense then strides = tensors.row_major(shape) end
-  for i, stride in ipairs(strides or {}) do
+  local strides = resolve(argument.name, M.required_strides(argument), named)
+    or tensors.row_major(shape)
+  for i, stride in ipairs(strides) do
     if shape[i] > 1 and tensor.strides[i] ~= stride then
       local format = "has the strides [%s], not [%s]"
-      return format:format(table.concat(tensor.strides, ", "), table.concat(strides or {}, ", "))
+      return format:format(table.concat(tensor.strides, ", "), table.concat(strides, ", "))
     end
   end
   return nil
@@ -199,6 +208,7 @@ end
 ---@return string
 local function mismatch_test(argument)
   local declared = argument.declared or {}
+  local strides = M.required_strides(argument)
   local rank = #argument.shape
   local function code_of(size)
     return type(size) == "string" and ("a[%q]"):format(size) or ("%d"):format(size)
@@ -210,11 +220,8 @@ local function mismatch_test(argument)
     if type(size) == "string" then
       table.insert(tests, ("t.shape[%d] ~= (%s or t.shape[%d])"):format(i, code_of(size), i))
     end
-    local stride = (declared.strides or {})[i]
-    if stride or argument.is_dense then
-      local expected = stride and code_of(stride) or dense_stride
-      table.insert(tests, ("t.shape[%d] > 1 and t.strides[%d] ~= %s"):format(i, i, expected))
-    end
+    local expected = strides and code_of(strides[i]) or dense_stride
+    table.insert(tests, ("t.shape[%d] > 1 and t.strides[%d] ~= %s"):format(i, i, expected))
     dense_stride = ("%s * t.shape[%d]"):format(dense_stride, i)
   end
   local format = "t.type and t.type ~= %q or t.shape and (%s)"
