@@ -68,6 +68,8 @@ def test_a_number_stands_for_a_scalar() -> None:
     template = kiln.template("scalars", source=source, grid=lambda given: given["b"] - 1)
     template.instantiate("c", arguments=arguments)(**arguments)
     assert np.array_equal(arguments["x"], [0.5, 4.5])
+    flags = [template.instantiate("c", arguments=arguments | {"c": c}) for c in (True, np.True_)]
+    assert flags[0].source == flags[1].source
 
 
 def test_a_whole_float_parameter_is_a_float() -> None:

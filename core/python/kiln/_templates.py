@@ -4,7 +4,6 @@ Lua renders a template, and checks each call against the layouts. The launch its
 call of the instance's kernel, so that it finds its device and stream as any other does.
 """
 
-import numbers
 import operator
 from collections.abc import Mapping
 from typing import Any, Self
@@ -17,9 +16,10 @@ from ._kernels import JitKernel, strided
 from ._launches import Extent
 from ._objects import Object
 from ._recipes import Definition, Recipe
+from ._values import is_numpy_scalar
 
 _PLACE = ("device", "stream")
-_SCALAR_TYPES = {bool: "i1", int: "i64", float: "fp64"}
+_SCALAR_TYPES = {bool: "i1", int: "i64", float: "fp64", complex: "complex128"}
 
 
 def _for_lua(fields: dict[str, Any]) -> dict[str, object]:
@@ -35,8 +35,8 @@ def _for_lua(fields: dict[str, Any]) -> dict[str, object]:
 
 def _layout(given: Any) -> object:
     """A number stands for the layout of a scalar, as an array does for its own."""
-    if getattr(given, "shape", None) == () and isinstance(given, numbers.Number):
-        return {"type": given.dtype.name}  # type: ignore[attr-defined]
+    if is_numpy_scalar(given):
+        return {"type": given.dtype.name}
     return {"type": _SCALAR_TYPES[type(given)]} if type(given) in _SCALAR_TYPES else given
 
 

@@ -21,6 +21,7 @@ _ADVICE = {
     "a table of its arguments by name": "its arguments by name",
     "pass a kiln.tensor, or": "pass an array, or",
     "cannot convert 'table'": "cannot convert 'list'",
+    "NaN; if it adds to that": "NaN, so write that in place; if it adds to that",
     "'<eof>'": "the end",
 }
 

@@ -139,7 +139,7 @@ class Message:
         dtype = _name_of_dtype(value)
         if dtype:
             return self._pack(dtype, depth)
-        tensor = None if isinstance(value, type) or _is_numpy_scalar(value) else view(value)
+        tensor = None if isinstance(value, type) or is_numpy_scalar(value) else view(value)
         if tensor:
             return self._pack_tensor(*tensor)
         if isinstance(value, os.PathLike):
@@ -271,7 +271,7 @@ def _reject(value: object) -> TypeError:
     return TypeError(message)
 
 
-def _is_numpy_scalar(value: object) -> bool:
+def is_numpy_scalar(value: object) -> bool:
     numpy = sys.modules.get("numpy")
     return bool(numpy and isinstance(value, numpy.generic))
 
@@ -312,7 +312,7 @@ def exact_float(value: Any) -> float:
 def typed(value: Any) -> object:
     """Wraps a complex number, or a scalar of NumPy's, so that Lua sees its type. A float16 becomes
     a float32, since a kernel takes no narrower number. Any other value is returned as it is."""
-    is_numpy = _is_numpy_scalar(value)
+    is_numpy = is_numpy_scalar(value)
     if isinstance(value, complex) or is_numpy and value.dtype.kind == "c":
         is_narrow = is_numpy and value.dtype.itemsize == 8
         parts = exact_float(value.real), exact_float(value.imag)
