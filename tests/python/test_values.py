@@ -171,7 +171,7 @@ MISTAKES = {
     "k[1](x, 1j)": "cannot be (0+1j)",
     "k[1]([1.0], 1)": "cannot be a list",
     "k[1](x.astype('f4'), 1)": "give a view",
-    "k.tune(space={'n': [1]}, key='n')": "'key' must be a list, not a string",
+    "k.tune(space={'n': [1]}, key='n')": "`key` is a list of names, not str",
     "tune(x={'value': x, 'shape': [[1]]})": "cannot be a list",
     "k[None](x, 1)": "not None",
     "k[1, None](x, 1)": "not (1, None)",
