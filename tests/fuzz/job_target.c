@@ -15,6 +15,8 @@ bool parse(kiln__bytes input) {
       job.search,     job.shortcut.files, job.shortcut.steps, job.origins,       job.unkeyed,
       job.secrets,    job.spec.worker,    job.check.steps,    job.check.outputs, job.check.unkeyed};
   for (size_t i = 0; i < KILN__COUNT(lists); i++) copy_items(lists[i], &out);
+  copy_items(job.group.spec.files, &out);
+  copy_items(job.group.spec.steps, &out);
   kiln__buffer_free(&out);
   return true;
 }
@@ -48,6 +50,19 @@ static void put_shortcut(kiln__buffer *out) {
   put_list(kiln__put_field(out, "files"));
   put_nested(kiln__put_field(out, "steps"), put_list);
   put_list(kiln__put_field(out, "worker"));
+  kiln__put_number(kiln__put_field(out, "min_waiting"), 1);
+  kiln__put_number(kiln__put_field(out, "cost"), 1);
+  kiln__put_number(kiln__put_field(out, "saving"), 1);
+  kiln__close_list(out, start);
+}
+
+static void put_group(kiln__buffer *out) {
+  size_t start = kiln__open_message(out);
+  kiln__put_text(kiln__put_field(out, "unit"), "unit");
+  kiln__put_text(kiln__put_field(out, "name"), "name");
+  kiln__put_text(kiln__put_field(out, "text"), "text");
+  put_list(kiln__put_field(out, "files"));
+  put_nested(kiln__put_field(out, "steps"), put_list);
   kiln__close_list(out, start);
 }
 
@@ -68,6 +83,7 @@ void put_seed(kiln__buffer *out) {
   kiln__put_digest(kiln__put_field(out, "key"), (kiln__digest){{1}});
   put_nested(kiln__put_field(out, "plan"), put_plan);
   put_nested(kiln__put_field(out, "shortcut"), put_shortcut);
+  put_nested(kiln__put_field(out, "group"), put_group);
   put_nested(kiln__put_field(out, "check"), put_check);
   for (size_t i = 0; i < KILN__COUNT(LISTS); i++) put_list(kiln__put_field(out, LISTS[i]));
   for (size_t i = 0; i < KILN__COUNT(TEXTS); i++)

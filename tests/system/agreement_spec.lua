@@ -204,6 +204,8 @@ local GROUP_HEADER = [[
 #define NEXT __COUNTER__
 static inline int shared(int x) { static int calls; return x + calls++; }
 ]]
+-- A C++ source that has types of its own is grouped only if it includes standard headers alone.
+local STANDARD_START = "#include <stdlib.h>\n" .. GROUP_HEADER:gsub("#define NEXT.-\n", "")
 -- Each part of a kernel is one of these, with a random number for "@". The parts of different
 -- kernels have the same names, and each defines the `PART` that its kernel adds up.
 local HARMLESS_PARTS = {
@@ -232,8 +234,8 @@ local RISKY_PARTS = {
   "#pragma GCC poison helper\n#define PART @\n",
 }
 
-local function random_kernel(linkage)
-  local pieces = { pick(COMMENTS), "#include <lib.h>\n" }
+local function random_kernel(start, linkage)
+  local pieces = { pick(COMMENTS), start }
   local calls = {}
   local is_used = {}
   for i = 1, 4 do
@@ -261,7 +263,8 @@ for seed, pair in ipairs { "c gcc", "c clang", "cpp g++", "cpp clang++" } do
       local flags = { "-Iinclude", unpack(GROUP_FLAGS[(seed + batch) % #GROUP_FLAGS + 1]) }
       local requests = {}
       for i = 1, BATCH_SIZE do
-        local text = random_kernel(backend == "cpp" and 'extern "C" ' or "")
+        local start = batch == 2 and STANDARD_START or "#include <lib.h>\n"
+        local text = random_kernel(start, backend == "cpp" and 'extern "C" ' or "")
         requests[i] = { source = text, flags = flags, defines = { N = i }, compiler = compiler }
         requests[i].group = true
       end
