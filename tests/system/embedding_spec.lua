@@ -17,8 +17,13 @@ local function passes(argv, env)
   assert.same({ 0, "", "" }, { ended.status, ended.stdout, ended.stderr })
 end
 
--- ThreadSanitizer cannot follow a thread that a fork of several has started, or one that is cancelled.
-local BEYOND_TSAN = { "^forks", "^cancels", "^has_small" }
+-- These are the scenarios that each sanitizer cannot run. ThreadSanitizer cannot follow a thread
+-- that a fork of several has started, or one that is cancelled. ASan's allocator stays locked in a
+-- child if another thread was allocating at the fork.
+local BEYOND = {
+  ["/threads"] = { "^forks", "^cancels", "^has_small" },
+  ["/sanitize"] = { "^forks_while" },
+}
 
 for label, build in pairs {
   plainly = { "" },
@@ -31,7 +36,7 @@ for label, build in pairs {
     local command = build[1] == "/threads" and { "setarch", "-R", path } or { path }
     for name in process.run(command):gmatch "%S+" do
       local is_beyond = false
-      for _, pattern in ipairs(build[1] == "/threads" and BEYOND_TSAN or {}) do
+      for _, pattern in ipairs(BEYOND[build[1]] or {}) do
         is_beyond = is_beyond or name:find(pattern)
       end
       if not is_beyond then
