@@ -50,7 +50,14 @@ local MAY_OFFLOAD = flag_reader.set_of "-fopenmp -fopenmp="
 local MISSES_TO_PAY = 4
 local COMMANDS_MAX = 1000 -- how many commands have their misses counted
 
-local scripts = {} ---@type table<string, string> the files of this folder that have been read
+local SCRIPTS = {
+  ["commands.sh"] = kiln.files.read(kiln.plugin_file "lib/cc/driver/commands.sh"),
+  ["commands.awk"] = kiln.files.read(kiln.plugin_file "lib/cc/driver/commands.awk"),
+  ["no_libraries.sh"] = kiln.files.read(kiln.plugin_file "lib/cc/driver/no_libraries.sh"),
+  ["stubs.sh"] = kiln.files.read(kiln.plugin_file "lib/cc/driver/stubs.sh"),
+  ["stubs.awk"] = kiln.files.read(kiln.plugin_file "lib/cc/driver/stubs.awk"),
+}
+
 local misses = {} ---@type table<string, integer> how many builds each command has had
 local command_count = 0
 
@@ -85,8 +92,7 @@ end
 ---@param names string[]
 local function stage(plan, names)
   for _, name in ipairs(names) do
-    scripts[name] = scripts[name] or kiln.files.read(kiln.plugin_file("lib/cc/driver/" .. name))
-    plan.files["kiln-" .. name] = scripts[name]
+    plan.files["kiln-" .. name] = SCRIPTS[name]
   end
 end
 
