@@ -150,6 +150,38 @@ it("a memo that calls a tuned kernel hits in another process, until the kernel c
   assert.equal("2\tmiss", run(text:format(2)))
 end)
 
+describe("a memo depends on the header of a variant that was built before it ran", function()
+  for what, form in pairs {
+    ["in a kernel"] = { "", "kernel[1]" },
+    ["in a tuned kernel"] = { ":tune { space = { B = { 1 } }, verify = false }", "kernel[1]" },
+    ["in a kernel that has been given its grid"] = { "[1]", "kernel" },
+  } do
+    it(what, function()
+      local template = [[
+        local kernel = kiln.jit {
+          backend = "c",
+          name = "k",
+          parameters = { "x", { "B", constant = true, default = 1 } },
+          flags = { "-include", "n.h" },
+          source = "*x = N;",
+        }%s
+        local function compute()
+          local x = kiln.tensor("i32", { shape = 1 })
+          %s(x)
+          return x:pointer()[0]
+        end
+        compute()]]
+      local text = template:format(unpack(form))
+      box:write("n.h", "#define N 1\n")
+      assert.equal("1\tmiss", run(text))
+      assert.equal("1\thit", run(text))
+      box:write("n.h", "#define N 2\n")
+      assert.equal("2\tmiss", run(text))
+      assert.equal("2\thit", run(text))
+    end)
+  end
+end)
+
 it("a change that a memo's function makes to its own captures does not count", function()
   local calls, log = 0, {}
   local function compute()

@@ -88,6 +88,27 @@ def test_a_value_depends_on_the_builds_that_made_it(outcomes: list[str]) -> None
     assert outcomes == ["miss"] * 3 + ["hit"] * 2 + ["miss"] * 3
 
 
+@pytest.mark.parametrize("is_captured", [True, False])
+def test_a_value_depends_on_a_variant_that_was_built_earlier(
+    outcomes: list[str], is_captured: bool
+) -> None:
+    def read(kernel: Any) -> int:
+        x = np.zeros(1, np.int32)
+        kernel[1](x)
+        return int(x[0])
+
+    def read_warmed() -> int:
+        flags = ["-include", "n.h"]
+        kernel = kiln.jit("c", name="k", parameters=["x"], flags=flags, source="*x = N;")
+        read(kernel)
+        return kiln.memo(lambda: read(kernel))() if is_captured else kiln.memo(read)(kernel)
+
+    for number in (1, 1, 2):
+        Path("n.h").write_text(f"#define N {number}\n")
+        assert read_warmed() == number
+    assert outcomes == ["miss", "hit", "miss"]
+
+
 def test_what_cannot_be_kept_is_computed_each_time(
     outcomes: list[str], caplog: pytest.LogCaptureFixture
 ) -> None:

@@ -56,18 +56,22 @@ _STATES: dict[type, Callable[[Any], object]] = {
 }
 
 
-def digest(value: object, is_strict: bool = False) -> str:
+def digest(value: object, is_strict: bool = False, proxies: list[Proxy] | None = None) -> str:
     """Returns the digest, in hexadecimal, of a function or any other value as it is now.
 
     If it `is_strict`, an object that cannot be pickled is an error, since its state may be hidden.
-    That does not apply to the objects that a function or a class uses.
+    That does not apply to the objects that a function or a class uses. The proxies of Lua's objects
+    that the value holds are added to `proxies`.
     """
-    return _Digester({}, is_strict).digest(value)
+    return _Digester({}, is_strict, [] if proxies is None else proxies).digest(value)
 
 
 class _Digester:
-    def __init__(self, seen: dict[int, tuple[int, object]], is_strict: bool) -> None:
+    def __init__(
+        self, seen: dict[int, tuple[int, object]], is_strict: bool, proxies: list[Proxy]
+    ) -> None:
         self._is_strict = is_strict
+        self._proxies = proxies
         self._hash = hashlib.blake2b(digest_size=16)
         # This has the order in which each object was met, and keeps its id from being reused.
         self._seen = seen
@@ -77,6 +81,11 @@ class _Digester:
         while stack:
             stack.extend(reversed(self._visit(stack.pop())))
         return self._hash.hexdigest()
+
+    def _digest_apart(
+        self, value: object, seen: dict[int, tuple[int, object]], is_strict: bool
+    ) -> str:
+        return _Digester(seen, is_strict, self._proxies).digest(value)
 
     def _write(self, tag: str, content: bytes = b"") -> None:
         self._hash.update(f"{tag} {len(content)} ".encode())
@@ -97,12 +106,14 @@ class _Digester:
         elif id(value) in self._seen:
             self._write(f"again {self._seen[id(value)][0]}")
         elif kind in (set, frozenset):
-            digests = (_Digester(dict(self._seen), self._is_strict).digest(x) for x in value)
+            digests = (self._digest_apart(x, dict(self._seen), self._is_strict) for x in value)
             return ("set", *sorted(digests))
         elif self._is_strict and isinstance(value, (FunctionType, type)):
-            self._write(_Digester(self._seen, is_strict=False).digest(value))
+            self._write(self._digest_apart(value, self._seen, is_strict=False))
         else:
             self._seen[id(value)] = (len(self._seen), value)
+            if isinstance(value, Proxy):
+                self._proxies.append(value)
             parts = _parts(value)
             if self._is_strict and parts[0] == "opaque":
                 raise TypeError(f"kiln cannot tell one {kind.__name__} from another by its value")
@@ -164,7 +175,7 @@ def _tensor_parts(torch: Any, tensor: Any) -> tuple[object, ...]:
 def _digest_in_lua(job: Job) -> object:
     """Returns the digest of the Lua object that is a job's result."""
     script = """local object = (...):wait()
-        return require("kiln.memo.digests").digest(function() return object end)"""
+        return (require("kiln.memo.digests").digest(function() return object end))"""
     digesting = job.engine.run(script, job)
     digesting.wait()
     return digesting.result()

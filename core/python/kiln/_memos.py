@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from . import Artifact, Engine, Object, UsageError, default_engine
+from ._bridge import Proxy
 from ._digests import digest
 
 _P = ParamSpec("_P")
@@ -86,8 +87,9 @@ class _Memo:
         bound = self._signature.bind(*arguments, **named)
         bound.apply_defaults()
         sizes = {name: self._size(name, bound.arguments.pop(name)) for name in self._sizes}
-        key = digest(bound.arguments, is_strict=True)
-        code = digest(self.__wrapped__)
+        proxies: list[Proxy] = []
+        key = digest(bound.arguments, is_strict=True, proxies=proxies)
+        code = digest(self.__wrapped__, proxies=proxies)
         code = self._originals.get(code, code)
         bridge = (self._engine or default_engine())._bridge
         computed = []
@@ -99,7 +101,8 @@ class _Memo:
             if not isinstance(result, Guarded):
                 result = Guarded(result, **sizes)
             computed.append(result.value)
-            return {"guard": result.guard, **self._pack(result.value)}
+            objects = [x for x in proxies if isinstance(x, Object) and x._bridge is bridge]
+            return {"guard": result.guard, "objects": objects, **self._pack(result.value)}
 
         try:
             stored = bridge.call("memo", key, sizes, code, compute)
@@ -107,6 +110,7 @@ class _Memo:
         finally:
             # Lua keeps `compute` until its next collection, and need not keep these too.
             arguments, named = (), {}
+            proxies.clear()
 
     def _size(self, name: str, value: Any) -> int:
         try:

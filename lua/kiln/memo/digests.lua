@@ -89,6 +89,15 @@ local function content_of_tuned(value)
   return { "tuned", tuned.kernel, tuned.spec, winners }
 end
 
+--- The result of `kernel[grid]` counts as that kernel and that grid.
+---@param value any
+---@return kiln.Reduction?
+local function content_of_launcher(value)
+  local class = type(value) == "table" and debug.getmetatable(value)
+  local kernel = class and rawget(class, "launches")
+  return kernel and { "launcher", kernel, rawget(value, "grid") } or nil
+end
+
 --- Returns what stands for a value in the digest, or nil if the pickler should walk the value.
 ---@param value any
 ---@return kiln.Reduction?
@@ -101,7 +110,10 @@ local function reduce(value)
   if artifact then return { "artifact", artifact.digest, output } end
   local state, name = library.behind(value)
   if state then return { "library", content_of(state), state.functions, name } end
-  return reducers.reduce(value) or content_of_cdata(value) or content_of_tuned(value)
+  return reducers.reduce(value)
+    or content_of_cdata(value)
+    or content_of_tuned(value)
+    or content_of_launcher(value)
 end
 
 --- Returns what stands for a required module. A digest must not run a module, so until the module
@@ -117,21 +129,27 @@ local function module_of(name)
 end
 
 ---@param compute function
----@return string
+---@return string digest
+---@return kiln.JitState[] kernels those that the function can reach
 local function digest_now(compute)
+  local kernels = {}
   local is_lua = debug.getinfo(compute, "S").what ~= "C"
   local named -- This is fetched late, because most functions capture nothing that needs it.
   local function reduce_or_name(value)
     if is_lua and rawequal(value, compute) then return reducers.reduce_foreign(value) end
     named = named or names()
-    return named[value] or reduce(value)
+    local reduction = named[value] or reduce(value)
+    if reduction and reduction[1] == "kernel" then
+      table.insert(kernels, getmetatable(value).state)
+    end
+    return reduction
   end
   local required = {}
   local function module_once(name)
     required[name] = required[name] or module_of(name)
     return required[name]
   end
-  return pickler.fingerprint(compute, reduce_or_name, module_once)
+  return pickler.fingerprint(compute, reduce_or_name, module_once), kernels
 end
 
 --- Maps the digest that a function had after a computation to the digest that it had before.
@@ -140,9 +158,11 @@ local originals = {} ---@type table<string, string>
 --- Returns a function's digest, or raises an error that says why it has none.
 ---@param compute function
 ---@return string digest 16 raw bytes
+---@return kiln.JitState[] kernels those that the function can reach. The digest has their
+---definitions, but not the headers or compilers that their variants depend on.
 function M.digest(compute)
-  local digest = digest_now(compute)
-  return originals[digest] or digest
+  local digest, kernels = digest_now(compute)
+  return originals[digest] or digest, kernels
 end
 
 --- Lets a function keep its digest when it changes what it captures, such as a counter or a table

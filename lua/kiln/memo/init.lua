@@ -39,6 +39,7 @@ local scopes = require "kiln.base.scopes"
 ---@class kiln.MemoKeys
 ---@field key string
 ---@field code string the digest of its function
+---@field kernels kiln.JitState[] the kernels that its function can reach
 ---@field codeless string its key in a bundle that was recorded without digests of functions
 
 local NO_SIZES = {}
@@ -220,6 +221,7 @@ local function run_and_store(keys, compute, sizes, report)
   local value, used = run(compute, sizes, report)
   local _, failure = pcall(finish)
   errors.pass_interrupt(failure)
+  replays.add_variants(used, keys.kernels)
   local ok, text = pcall(replays.pack, value, used, caller)
   if ok then
     store(keys.key, text, report)
@@ -250,10 +252,10 @@ local function keys_of(key, sizes, compute, report)
   end
   local ok, canonical = pcall(plain.canonical, key, by_digest)
   if not ok then return bypass(report, "its key cannot be hashed", canonical) end
-  local has_code, code = pcall(digests.digest, compute)
+  local has_code, code, kernels = pcall(digests.digest, compute)
   if not has_code then return bypass(report, "its function cannot be hashed", code) end
   local codeless = core.digest(FORMAT, canonical, plain.sorted_keys(sizes), settings.salt)
-  return { key = core.digest(codeless, code), code = code, codeless = codeless }
+  return { key = core.digest(codeless, code), code = code, kernels = kernels, codeless = codeless }
 end
 
 --- Returns the value of `compute(sizes)`, from the cache if the sizes satisfy a variant's guard.

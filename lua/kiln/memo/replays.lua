@@ -18,6 +18,7 @@ local core = require "kiln.base.core"
 local engine = require "kiln.engine"
 local environment = require "kiln.base.environment"
 local errors = require "kiln.base.errors"
+local futures = require "kiln.async.futures"
 local options = require "kiln.engine.options"
 local plain = require "kiln.base.plain"
 local scopes = require "kiln.base.scopes"
@@ -109,6 +110,26 @@ function by_position(replay)
     if not artifact then return nil end
     local origin = artifacts.origin(artifact) --[[@as kiln.Made]]
     return { add_request(replay, origin, artifact.digest), output }
+  end
+end
+
+--- Adds the requests of some kernels' variants to those that a computation made. A call to a
+--- variant that is already loaded makes no request, so the computation may have used any of them.
+---@param used kiln.Made[]
+---@param kernels kiln.JitState[]
+function M.add_variants(used, kernels)
+  for _, kernel in ipairs(kernels) do
+    for _, variant in ipairs(kernel.variants) do
+      local origin = artifacts.origin(assert(variant.artifact))
+      local future = futures.new()
+      futures.settle(future, true, variant.artifact)
+      table.insert(used, {
+        future = future,
+        backend = origin.backend,
+        request = origin.request,
+        patch = origin.patch,
+      })
+    end
   end
 end
 

@@ -101,13 +101,16 @@ local function table_node(pickler, value, path)
 end
 
 --- In a fingerprint, returns only those fields of a table that a function reads. If a missing field
---- might come from a metatable, the whole table counts.
+--- might come from a metatable, the whole table counts. An object of kiln's, such as a kernel,
+--- always counts as its reduction, because its fields may be caches.
 ---@param pickler kiln.Pickler
 ---@param value any
 ---@param keys table<any, true>|false|nil the fields that it reads, if those are all known
 ---@return any
 local function narrowed(pickler, value, keys)
   if not (pickler.module_of and keys and type(value) == "table") then return value end
+  local reduction = debug.getmetatable(value) and pickler.reduce(value)
+  if reduction and reduction[1] ~= "module" then return value end
   local fields = {}
   for key in pairs(keys) do
     fields[key] = rawget(value, key)

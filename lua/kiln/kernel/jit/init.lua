@@ -371,7 +371,8 @@ function M.indexable(name, call, methods, state)
   function class.__tostring()
     return "kiln kernel " .. name
   end
-  return setmetatable({}, class)
+  Launcher.launches = setmetatable({}, class) -- kiln.memo takes a launcher's digest from this.
+  return Launcher.launches
 end
 
 --- Defines a kernel. Nothing is built until the kernel is called or warmed.
