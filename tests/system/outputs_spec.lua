@@ -132,6 +132,25 @@ describe("a flipped bit", function()
     assert.equal("sound", word_in(kiln.load("handing_back", {})))
   end)
 
+  it("is mended if the output is lost while its backend loads it", function()
+    local losses = 1
+    kiln.backend {
+      name = "losing",
+      plan = function()
+        return { files = { a = "sound" }, steps = {}, outputs = { "a" } }
+      end,
+      load = function(artifact)
+        local path = artifact:path()
+        if losses > 0 then os.remove(path) end
+        losses = losses - 1
+        return (kiln.files.read(path))
+      end,
+    }
+    assert.equal("sound", kiln.load("losing", {}))
+    losses = math.huge
+    assert.matches("No such file", tostring(box.failure(kiln.load, "losing", {})))
+  end)
+
   it("is mended in what was unpacked from a bundle", function()
     local request = [[
       local request = { files = { a = "sound" }, steps = {}, outputs = { "a" } }

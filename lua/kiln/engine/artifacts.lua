@@ -282,10 +282,12 @@ function Artifact:save(folder)
 end
 
 --- Has the backend load outputs that have just been verified. The backend's own calls of `path` do
---- not hash them again.
+--- not hash them again. Outputs can still be lost meanwhile, as when a full disk has refused their
+--- pin and another process evicts them. A failed load therefore verifies them once more.
 ---@param artifact kiln.Artifact
+---@param is_retry? boolean
 ---@return any
-local function load_by_backend(artifact)
+local function load_by_backend(artifact, is_retry)
   local origin = artifact.origin
   if not origin.backend.load then
     errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", artifact.backend)
@@ -293,7 +295,12 @@ local function load_by_backend(artifact)
   origin.loading = coroutine.running() or true
   local ok, loaded = pcall(origin.backend.load, artifact, origin.request)
   origin.loading = nil
-  if not ok then error(loaded, 0) end
+  if not ok then
+    errors.pass_interrupt(loaded)
+    local has_rebuilt = not is_retry and ensure_intact(artifact)
+    if has_rebuilt then return load_by_backend(artifact, true) end
+    error(loaded, 0)
+  end
   library.keep_with(loaded, origin)
   events.emit("load", artifact)
   return loaded
