@@ -1,6 +1,7 @@
 /* The ptrace event loop: it starts the command, attaches to it, and dispatches each stop. */
 #include "tracer/tracer.h"
 
+#include "base/clock.h"
 #include "base/procfs.h"
 #include "deps/programs.h"
 #include "tracer/descendants.h"
@@ -9,6 +10,7 @@
 #include "tracer/stops.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -24,6 +26,9 @@ static const long OPTIONS = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEEXEC | PTRACE_
 
 /* PTRACE_O_TRACESYSGOOD marks a system call stop with this signal number. */
 enum { CALL_STOP = SIGTRAP | 0x80 };
+
+/* This is how long the tracer polls for the next stop before it sleeps. */
+enum { POLL_NANOSECONDS = 300000 };
 
 static void give_up_tracing(kiln__process *process) {
   process->outcome.untraceable = true;
@@ -194,6 +199,18 @@ static const char *find_program(const kiln__command *command, kiln__recorder *re
   return NULL;
 }
 
+/* Stops come in bursts, and in a virtual machine it can take longer to wake an idle core than to
+ * handle a stop. So the tracer polls briefly, and yields to anything else that could run. */
+static void poll_for_event(void) {
+  int64_t deadline = kiln__clock(CLOCK_MONOTONIC) + POLL_NANOSECONDS;
+  while (kiln__clock(CLOCK_MONOTONIC) < deadline) {
+    siginfo_t event = {0};
+    int status = waitid(P_ALL, 0, &event, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL);
+    if (status != 0 || event.si_pid) return;
+    sched_yield();
+  }
+}
+
 kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
                         kiln__progress *progress) {
   kiln__process process;
@@ -205,6 +222,7 @@ kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
   if (process.pid > 0) progress->pid = process.pid;
   if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
   while (process.pid > 0 && !process.has_ended) {
+    if (command->traced) poll_for_event();
     kiln__follow_one(&process, -1, recorder, &process.outcome);
     progress->stopped = process.stopped;
   }
