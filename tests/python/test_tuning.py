@@ -463,6 +463,7 @@ def test_ctrl_c_ends_the_trial_and_leaves_nothing(strategy: object) -> None:
     def raises(a: Named) -> None:
         raise KeyboardInterrupt
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         kiln.tune(**spec(family={"kernel": stuck, "grid": 1}, strategy=strategy))
