@@ -171,6 +171,8 @@ describe("-0.0 keeps its sign", function()
     end
     assert.equal(-INF, run("out[0] = $(Z);", { Z = NEGATIVE_ZERO }))
     assert.equal(INF, run("out[0] = $(Z);", { Z = 0 }))
+    assert.equal(-INF, run("out[0] = Z;", { Z = NEGATIVE_ZERO }))
+    assert.equal(1 / 0.2, run("out[0] = Z + $(Z);", { Z = 0.1 }))
     assert.equal(-INF, run "out[$(-i)] = $(-0.0);")
     assert.equal(-INF, run '$(store("out", -i, -0.0))')
   end)

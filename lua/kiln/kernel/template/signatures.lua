@@ -4,6 +4,7 @@
 local captures = require "kiln.kernel.jit.captures"
 local classes = require "kiln.kernel.jit.classes"
 local errors = require "kiln.base.errors"
+local ffi = require "ffi"
 local layouts = require "kiln.kernel.template.layouts"
 local plain = require "kiln.base.plain"
 local ranges = require "kiln.base.ranges"
@@ -171,10 +172,22 @@ local function declared_type(self, layout)
   return nil
 end
 
+--- Makes a double of a Lua number that no integer type holds. kiln.jit would ask for the type of
+--- such a constant, which a template has no way to declare.
+---@param value any
+---@return any
+local function with_type(value)
+  if type(value) ~= "number" then return value end
+  local is_integer = ranges.is_integer(value, -2 ^ 63, 2 ^ 64) and value < 2 ^ 64
+  if is_integer and 1 / value ~= -math.huge then return value end
+  return ffi.new("double", value)
+end
+
 --- Returns the kernel's parameters as kiln.jit takes them: the arguments with their offsets, then
 --- the sizes that come with a call, and then the constants.
+---@param target kiln.JitTarget
 ---@return table[]
-function Signature:jit_parameters()
+function Signature:jit_parameters(target)
   local list = {}
   for _, layout in ipairs(self.arguments) do
     table.insert(list, { self:variable(layout.name), type = declared_type(self, layout) })
@@ -187,6 +200,7 @@ function Signature:jit_parameters()
     local value = self.constants[name]
     if classes.is_constant(value) then
       local kind = self.sizes[name] and "i64" or nil
+      if not (kind or target.divides_truly) then value = with_type(value) end
       table.insert(list, { name, type = kind, constant = true, default = value })
     end
   end
