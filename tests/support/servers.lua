@@ -19,7 +19,7 @@ end
 function M.free_port()
   local fd = assert(socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0))
   assert(socket.bind(fd, loopback(0)))
-  local port = assert(socket.getsockname(fd)).port
+  local port = posix.port_of(fd)
   posix.unistd.close(fd)
   return port
 end

@@ -233,7 +233,7 @@ describe("a step is not kept if it", function()
       local fd = socket.socket(to.family, %d, 0)
       assert(%s) print "sent"]]
     local place = address.path and ("path = %q"):format(address.path)
-      or 'addr = "127.0.0.1", port = ' .. socket.getsockname(server).port
+      or 'addr = "127.0.0.1", port = ' .. posix.port_of(server)
     box:write("client.lua", client:format(address.family, place, kind, send))
     is_never_kept(probe.script "luajit $BOX/client.lua", "sent")
   end
