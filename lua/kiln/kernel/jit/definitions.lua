@@ -148,6 +148,14 @@ local function known_fields(backend)
   return known
 end
 
+--- Asks a backend where a kernel with some fields runs.
+---@param backend kiln.Backend
+---@param fields table
+---@return kiln.JitTarget
+function M.target_of(backend, fields)
+  return backend.jit.target and backend.jit.target(fields) or {}
+end
+
 --- Returns a copy of the spec's fields that are for the backend.
 ---@param spec kiln.JitSpec
 ---@param backend kiln.Backend
@@ -206,7 +214,7 @@ function M.read(spec)
   local definition = {
     name = spec.name,
     backend = backend,
-    target = backend.jit.target and backend.jit.target(request) or {},
+    target = M.target_of(backend, request),
     request = request,
     text = request.file and files.read_text(request.file)
       or files.as_text(request.source, "the source"),

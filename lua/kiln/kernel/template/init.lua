@@ -143,8 +143,7 @@ function Template:instantiate(spec)
   check_complete()
 
   local jit_spec = new_jit_spec(spec, backend, dialect)
-  local target = backend.jit.target and backend.jit.target(jit_spec) or {}
-  jit_spec.parameters = signature:jit_parameters(target)
+  jit_spec.parameters = signature:jit_parameters(definitions.target_of(backend, jit_spec))
   local source, body_line = dialect.kernel(spec.name, jit_spec.parameters, body)
   jit_spec.source = source
   local text = self.text -- A kernel may be pickled, which its template's grid need not allow.

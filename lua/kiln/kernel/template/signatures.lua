@@ -11,6 +11,9 @@ local ranges = require "kiln.base.ranges"
 
 local M = {}
 
+local INT64 = ranges.integer(64, true)
+local UINT64 = ranges.integer(64, false)
+
 --- Two sizes that each call must give the same value.
 ---@class kiln.SizeEquation
 ---@field wanted kiln.TemplateSize
@@ -178,8 +181,8 @@ end
 ---@return any
 local function with_type(value)
   if type(value) ~= "number" then return value end
-  local is_integer = ranges.is_integer(value, -2 ^ 63, 2 ^ 64) and value < 2 ^ 64
-  if is_integer and 1 / value ~= -math.huge then return value end
+  local is_integer = ranges.holds(INT64, value) or ranges.holds(UINT64, value)
+  if is_integer and not plain.is_negative_zero(value) then return value end
   return ffi.new("double", value)
 end
 
