@@ -31,15 +31,25 @@ local function add_spec(name, tree, label)
   add(name .. label, argv, { KILN_TEST_TREE = tree, LUA_PATH = disk.root .. "/tests/?.lua;;" })
 end
 
-local function add_python(path)
-  local name = path:match "(python/test_[^/]*)%.py$"
-  if not name then return end
-  local needed = disk.read(path):find "\nimport torch\n" and "torch" or "python"
-  local python = toolchains.python(needed)
+local function add_pytest(name, path, toolchain)
+  local python = toolchains.python(toolchain)
   local pytest = { python, "-B", "-m", "pytest", path, "--basetemp", scratch .. "/" .. #suites }
   local skip = { "echo", "ok 1 - # SKIP needs ./dev setup all" }
   local folders = ("@/build/python:@/tests/bench/inductor"):gsub("@", disk.root)
   add(name, python and pytest or skip, { PYTHONPATH = folders })
+end
+
+--- A file's imports say which Python it needs. One that imports Triton runs with each Triton.
+local function add_python(path)
+  local name = path:match "(python/test_[^/]*)%.py$"
+  if not name then return end
+  local text = disk.read(path)
+  if text:find "\nimport triton\n" or text:find "\nimport real_kernels\n" then
+    add_pytest(name, path, "kernels")
+    add_pytest(name .. " (3.6)", path, "kernels-3.6")
+  else
+    add_pytest(name, path, text:find "\nimport torch\n" and "torch" or "python")
+  end
 end
 
 local function find_suites()

@@ -16,6 +16,7 @@ CUDA_WHEELS='cuda-toolkit[nvcc,nvvm,crt,nvrtc,cudart,cccl]==13.0.*'
 CUTLASS_WHEEL=nvidia-cutlass==4.2.0.0
 TRITON_WHEELS=(triton numpy)
 OLDEST_TRITON_WHEELS=('triton==3.6.*' numpy)
+KERNEL_WHEELS=('liger-kernel==0.8.7' 'fla-core==0.6.2')
 CUTEDSL_WHEELS=('nvidia-cutlass-dsl==4.9.*' 'nvidia-cutlass-operators==0.3.*')
 PALLAS_WHEELS=(jax absl-py flatbuffers)
 HALIDE_PACKAGES=(libhalide14-0-dev python3-halide)
@@ -91,6 +92,14 @@ need_model_libraries() {
   BASE_PYTHON=$TOOLS/torch/bin/python need_python models "${MODEL_WHEELS[@]}"
 }
 
+# Two packages of real Triton kernels, with each Triton, on top of the PyTorch that the tests use.
+need_real_kernels() {
+  local BASE_PYTHON=$TOOLS/torch/bin/python
+  need_conda torch "${TORCH_PACKAGES[@]}"
+  need_python kernels "${TRITON_WHEELS[@]}" "${KERNEL_WHEELS[@]}"
+  need_python kernels-3.6 "${OLDEST_TRITON_WHEELS[@]}" "${KERNEL_WHEELS[@]}"
+}
+
 # nginx is only unpacked, because installing its package would start a web server.
 need_nginx() {
   local prefix=$TOOLS/nginx package
@@ -109,7 +118,7 @@ need_python_toolchains() {
   need_python halide "${HALIDE_WHEELS[@]}"
   need_python python "${PYTHON_WHEELS[@]}"
   need_python jupyter "${JUPYTER_WHEELS[@]}"
-  need_conda torch "${TORCH_PACKAGES[@]}"
+  need_real_kernels
 }
 
 need_python_headers() {

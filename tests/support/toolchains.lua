@@ -29,6 +29,8 @@ end
 for _, name in ipairs {
   "triton",
   "triton-3.6",
+  "kernels",
+  "kernels-3.6",
   "cutedsl",
   "nvgemm",
   "pallas",
