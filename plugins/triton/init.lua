@@ -13,6 +13,21 @@ local OUTPUTS = {
   cuda = { "kernel.cubin", "kernel.ptx", "kernel.json" },
   rocm = { "kernel.hsaco", "kernel.amdgcn", "kernel.json" },
 }
+-- These options are for the front end, so they mean nothing once it has run.
+local FRONT_END_OPTIONS = {
+  "source",
+  "file",
+  "signature",
+  "constants",
+  "globals",
+  "helpers",
+  "options",
+  "num_warps",
+  "num_stages",
+  "num_ctas",
+  "debug",
+  "interpret",
+}
 local EXAMPLE = [[
 @triton.jit
 def clear(x, BLOCK: tl.constexpr):
@@ -58,11 +73,38 @@ local function arch_of(request)
     or kiln.fail("usage", "triton: 'arch' is like sm_90 or gfx942, not '%s'", arch)
 end
 
+--- Plans the rest of a compile whose front end has run in a Python host (kiln_triton_front.py).
+---@param request kiln.Request
+---@return kiln.Plan
+local function plan_lowered(request)
+  local lowered = request.lowered
+  for _, name in ipairs(FRONT_END_OPTIONS) do
+    if request[name] then kiln.fail("usage", "triton: 'lowered' cannot go with '%s'", name) end
+  end
+  local has_texts = type(lowered.ir) == "string" and type(lowered.context) == "string"
+  if not (has_texts and python.is_list(lowered.stages) and lowered.stages[1]) then
+    kiln.fail("usage", "triton: 'lowered' must have ir, context and stages")
+  end
+  local stages = lowered.stages
+  local outputs = { "kernel." .. stages[#stages], "kernel.json", "triton.json", "kernel.source" }
+  for i = 1, #stages - 1 do
+    table.insert(outputs, "kernel." .. stages[i])
+  end
+  return {
+    worker = jobs.worker(arch_of(request)),
+    files = { ["lowered.mlir"] = lowered.ir, ["lowered.json"] = lowered.context },
+    steps = { { "finish", warm = true } },
+    outputs = outputs,
+    env = jobs.variables(request),
+  }
+end
+
 --- Plans a build. For the interpreter, a build only checks the source against the signature, and
 --- the artifact holds the source and its helpers.
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
+  if request.lowered then return plan_lowered(request) end
   local files = { ["kernel.py"] = python.source(request, "triton") }
   local labels = {}
   for i, helper in ipairs(request.helpers or {}) do
@@ -94,6 +136,7 @@ local function load(artifact, request)
   if request.interpret then
     return require("kiln.plugins.triton.interpreter").load(artifact, request, metadata)
   end
+  if metadata.unfit then kiln.fail("load", "%s", metadata.unfit) end
   local binary = artifact:read()
   return require("kiln.plugins.triton.launcher").load(kind_of(metadata.arch), binary, metadata)
 end
@@ -140,6 +183,7 @@ return {
     globals = { type = "table", doc = "values that the module has as tl.constexpr" },
     helpers = { type = "table", doc = "for kiln.jit: labelled sources that run first" },
     parameters = { type = "list", doc = "for kiln.jit: the names that the kernel must take" },
+    lowered = { type = "table", doc = "for Python: the front end's result, in place of a module" },
   },
   env = jobs.env,
   bundle = {

@@ -12,8 +12,8 @@ local SCRIPT = kiln.plugin_file "triton/kiln_triton.py"
 -- A request has these among its own fields, and the rest of Triton's options in `options`.
 local OWN_OPTIONS = { "num_warps", "num_stages", "num_ctas", "debug" }
 
--- These say where Triton's own cache is, or would override the request. They are kept out of both
--- the job and the key.
+-- These are for Triton's own cache and autotuner, or would override the request. They are kept out
+-- of both the job and the key.
 local WITHHELD = {
   "TRITON_HOME",
   "TRITON_CACHE_DIR",
@@ -21,6 +21,8 @@ local WITHHELD = {
   "TRITON_REMOTE_CACHE_BACKEND",
   "TRITON_STORE_BINARY_ONLY",
   "TRITON_OVERRIDE_ARCH",
+  "TRITON_CACHE_AUTOTUNING",
+  "TRITON_PRINT_AUTOTUNING",
 }
 
 --- For the backend's `env`: the variables that Triton and its LLVM honour.
@@ -33,6 +35,7 @@ M.env = {
   "PTXAS_OPTIONS",
   "DISABLE_PTXAS_OPT",
   "DISABLE_LLVM_OPT",
+  "USE_IR_LOC",
   "DISABLE_MMA_*",
   "ALLOW_LHS_TMEM_LAYOUT_CONVERSION",
   unpack(python.env),
@@ -147,6 +150,10 @@ function M.variables(request)
     variables[name] = false
   end
   variables.TRITON_INTERPRET = request.interpret and "1" or false
+  if request.lowered then
+    variables.TRITON_OVERRIDE_ARCH = nil -- The front end has heeded this, so the stages must too.
+    return variables
+  end
   local default = request.debug and "0" or "1"
   variables.TRITON_DISABLE_LINE_INFO = os.getenv "TRITON_DISABLE_LINE_INFO" or default
   return variables

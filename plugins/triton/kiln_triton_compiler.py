@@ -1,9 +1,12 @@
-"""Compiles a Triton kernel for a GPU that need not be present. Beside the binary it writes
-kernel.json, which has all that launcher.lua needs to launch the kernel without Triton."""
+"""Compiles a Triton kernel for a GPU that need not be present, starting from the result of the front
+end (kiln_triton_front.py). Beside Triton's own files it writes kernel.json, which has all that
+launcher.lua needs to launch the kernel without Triton."""
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import hashlib
 import json
 import os
 import re
@@ -12,15 +15,23 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import kiln_triton_front as front
 import kiln_triton_kernels as kernels
 import triton
 import triton.runtime.cache
 from kiln_modules import Refusal
 from kiln_triton_kernels import Kernel, Request
-from triton.backends.compiler import GPUTarget
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.errors import PTXASError
 from triton.runtime.jit import JITFunction
+
+# A request that has been through the front end is staged under these names.
+STAGED_IR = "lowered.mlir"
+STAGED_CONTEXT = "lowered.json"
+
+Context = dict[str, Any]
 
 # These are the limits for one block, by a pattern of architectures. On any other architecture,
 # only the launch finds that a kernel is too big. Shared memory is in KiB.
@@ -63,10 +74,8 @@ def warm_up(x, n):
 
 
 class MockCache:
-    """Takes the place of Triton's cache. It always misses, and it writes only the files that become
-    the artifact's outputs."""
-
-    KEPT = (".cubin", ".ptx", ".hsaco", ".amdgcn", ".json")
+    """Takes the place of Triton's cache. It always misses, and it writes each file in one folder,
+    under the name that the file has as an output."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -81,18 +90,34 @@ class MockCache:
     def put_group(self, name: str, group: dict[str, str]) -> None:
         pass
 
+    def get_file(self, name: str) -> str:
+        suffix = Path(name).suffix
+        return str(Path(self.folder, "triton.json" if suffix == ".json" else "kernel" + suffix))
+
     def put(self, data: Any, name: str, binary: bool = True) -> str:
-        if not name.endswith(self.KEPT):
-            return os.devnull
-        path = Path(self.folder, "kernel" + Path(name).suffix)
-        path.write_bytes(data if isinstance(data, bytes) else data.encode())
-        return str(path)
+        path = self.get_file(name)
+        Path(path).write_bytes(data if isinstance(data, bytes) else str(data).encode())
+        return path
 
 
-def _target(arch: str) -> GPUTarget:
-    if arch.startswith("sm_"):
-        return GPUTarget("cuda", int(arch[3:]), 32)
-    return GPUTarget("hip", arch, 64 if arch.startswith("gfx9") else 32)
+class LoweredSource(ASTSource):  # type: ignore[misc]
+    """Gives `triton.compile` the front end's result where it expects a function. Given the path of
+    the IR instead, Triton would skip the first stage."""
+
+    def __init__(self, path: Path, context: Context) -> None:
+        self.path = path
+        self.name = context["name"]
+        self.ext = context["stage"]
+        self.language = Language[context["language"]]
+        self.digest: str = context["hash"] or hashlib.sha256(path.read_bytes()).hexdigest()
+
+    def hash(self) -> str:
+        return self.digest
+
+    def make_ir(self, target: Any, options: Any, functions: Any, modules: Any, context: Any) -> Any:
+        module = ir.parse_mlir_module(str(self.path), context)
+        module.context = context
+        return module
 
 
 def _source(kernel: Kernel) -> ASTSource:
@@ -121,7 +146,7 @@ def _explain(failure: CompilationError) -> str:
         function = functions.get(id(each.src))
         line = getattr(each.node, "lineno", 1)
         if function and not kernels.is_tritons(function.fn.__code__.co_filename):
-            places.append((kernels.place_of(function, line), each.src.split("\n")[line - 1]))
+            places.append((front.place_of(function, line), each.src.split("\n")[line - 1]))
     if not places:
         return str(failure)
     notes = [cause] + ["called from here"] * (len(places) - 1)
@@ -139,18 +164,16 @@ def _limit(limits: dict[str, int], arch: str) -> float:
     return next((limits[archs] for archs in limits if re.fullmatch(archs, arch)), float("inf"))
 
 
-def _check_resources(kernel: Kernel, reported: dict[str, Any], arch: str) -> None:
-    """Fails if the kernel needs more of something than the architecture has."""
+def _check_resources(reported: dict[str, Any], arch: str) -> None:
+    """Raises ValueError if the kernel needs more of something than the architecture has."""
     for resource, needed, limit in (
         ("bytes of shared memory", reported["shared"], _limit(SHARED_LIMITS, arch) * 1024),
         ("columns of tensor memory", reported.get("tmem_size"), _limit(TENSOR_MEMORY_LIMITS, arch)),
         ("threads", reported["num_warps"] * reported["warp_size"], THREADS_LIMIT),
     ):
         if (needed or 0) > limit:
-            raise Refusal(
-                f"{kernels.place_of(kernel.function)}: {kernel.function.__name__} needs {needed} "
-                f"{resource}, and {arch} has {limit}: use smaller blocks, or fewer stages or warps"
-            )
+            remedy = "use smaller blocks, or fewer stages or warps"
+            raise ValueError(f"needs {needed} {resource}, and {arch} has {limit}: {remedy}")
 
 
 def _add_tensor_maps(parameters: list[dict[str, Any]], reported: dict[str, Any], arch: str) -> None:
@@ -158,9 +181,8 @@ def _add_tensor_maps(parameters: list[dict[str, Any]], reported: dict[str, Any],
     descriptors = [each for each in parameters if each["type"].startswith("tensordesc")]
     for parameter, tensor_map in zip(descriptors, reported.get("tensordesc_meta") or []):
         if "swizzle" not in tensor_map:
-            raise Refusal(
-                f"kiln cannot make tensor descriptors for {arch}: make them in the kernel"
-            )
+            remedy = "make them in the kernel"
+            raise ValueError(f"takes descriptors, which kiln cannot make for {arch}: {remedy}")
         parameter["tensor_map"] = tensor_map
 
 
@@ -176,54 +198,105 @@ def _sizes_in_amdgcn(text: str) -> list[int]:
     return list(map(int, re.findall(r"\.size: +(\d+)\s+\.value_kind: +(?!hidden)\w", text)))
 
 
+def _describe(compiled: Any, context: Context, arch: str) -> dict[str, Any]:
+    """Returns the content of kernel.json. If kiln cannot launch the kernel, `unfit` says why."""
+    reported = compiled.metadata._asdict()
+    texts = compiled.asm
+    sizes = _sizes_in_ptx(texts["ptx"]) if "ptx" in texts else _sizes_in_amdgcn(texts["amdgcn"])
+    metadata = kernels.describe(context["name"], context["parameters"])
+    metadata |= {"symbol": reported["name"], "arch": arch, "sizes": sizes}
+    metadata |= {name: reported.get(name) or default for name, default in LAUNCH_DEFAULTS.items()}
+    try:
+        _check_resources(reported, arch)
+        _add_tensor_maps(metadata["parameters"], reported, arch)
+    except ValueError as reason:
+        metadata["unfit"] = f"{context['name']} {reason}"
+    return metadata
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+
+
+def _adopt(context: Context) -> tuple[Any, dict[str, Any]]:
+    """Sets Triton's knobs as they were for the front end, and returns the target and the options.
+    Fails if this process would not compile as the front end's would have."""
+    if (context["triton"], context["home"]) != (triton.__version__, front.HOME):
+        raise Refusal(
+            f"the caller has Triton {context['triton']} in {context['home']}, but the worker has "
+            f"{triton.__version__} in {front.HOME}: set KILN_PYTHON to the caller's Python"
+        )
+    for group, values in context["knobs"].items():
+        vars(getattr(triton.knobs, group)).update(values)
+    target = GPUTarget(**context["target"])
+    options = {name: _as_tuples(value) for name, value in context["options"].items()}
+    for name, value in vars(make_backend(target).parse_options(dict(options))).items():
+        if value != options[name]:
+            raise Refusal(
+                f"Triton's option '{name}' is {options[name]!r} for the caller, but {value!r} in "
+                "the worker: set Triton's variables before it is imported"
+            )
+    return target, options
+
+
 class Compiler:
     """Builds kernels for one architecture."""
 
     def __init__(self, arch: str) -> None:
         self.arch = arch
-        self.target = _target(arch)
+        self.target = front.target_of(arch)
         self.known_options = vars(make_backend(self.target).parse_options({}))
         # The original would hash all of Triton, to make a key that nothing here uses.
         triton.runtime.cache.triton_key = lambda: ""
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """If the user's variables make every compile fail, each job is left to report that."""
         request: Request = {"constants": {}, "globals": {}, "options": {}, "origin": ""}
         request.update(kernel="warm_up", signature={"x": "*fp32:16", "n": "i32"})
-        with tempfile.TemporaryDirectory() as folder:
+        knobs = triton.knobs.compilation
+        with tempfile.TemporaryDirectory() as folder, knobs.scope(), contextlib.suppress(Exception):
+            knobs.dump_ir = False
+            knobs.override = False
             Path(folder, kernels.STAGED).write_text(WARM_UP)
             self.build(request | {"folder": folder})
 
-    def compile(self, kernel: Kernel, options: dict[str, Any], folder: str) -> Any:
-        """Runs Triton's compiler, which writes its outputs in `folder`."""
-        for name in options.keys() - self.known_options.keys():
+    def _options(self, kernel: Kernel, given: dict[str, Any]) -> dict[str, Any]:
+        for name in given.keys() - self.known_options.keys():
             names = ", ".join(sorted(self.known_options))
             raise Refusal(f"Triton has no option '{name}' for {self.arch}; it has: {names}")
-        options = {name: kernels.constant(value) for name, value in options.items()}
-        if kernel.function.debug or triton.knobs.runtime.debug:
-            options["debug"] = True
-        triton.knobs.cache.manager_class = MockCache(folder).manager
+        options = {name: kernels.constant(value) for name, value in given.items()}
+        return front.with_knobs(kernel.function, options)
+
+    def build(self, request: Request) -> None:
+        """Runs the front end on a kernel of the request's module, and then compiles the result."""
+        kernel = kernels.load(request)
+        folder = request.get("folder", ".")
+        arguments = _source(kernel), self.target, self._options(kernel, request["options"])
+        parameters = kernel.describe()["parameters"]
+        context = front.context_of(*arguments, strict=True, parameters=parameters)
+        Path(folder, STAGED_CONTEXT).write_text(context)
         try:
-            return triton.compile(_source(kernel), self.target, options)
+            Path(folder, STAGED_IR).write_text(front.lower(*arguments))
         except CompilationError as failure:
             raise Refusal(_explain(failure)) from None
+        self.finish(request)
+
+    def finish(self, request: Request) -> None:
+        """Compiles the front end's result, which is in the request's folder."""
+        folder = request.get("folder", ".")
+        context = json.loads(Path(folder, STAGED_CONTEXT).read_text())
+        target, options = _adopt(context)
+        if triton.knobs.compilation.always_compile:
+            Path(folder, "kiln-not-kept").write_text("TRITON_ALWAYS_COMPILE is set")
+        triton.knobs.cache.manager_class = MockCache(folder).manager
+        source = LoweredSource(Path(folder, STAGED_IR), context)
+        try:
+            compiled = triton.compile(source, target, options)
         except PTXASError as failure:
             _die_if_killed(failure)
             raise
-
-    def build(self, request: Request) -> None:
-        """Compiles the request's kernel, and writes kernel.json."""
-        kernel = kernels.load(request)
-        folder = request.get("folder", ".")
-        compiled = self.compile(kernel, request["options"], folder)
-        reported = compiled.metadata._asdict()
-        texts = compiled.asm
-        _check_resources(kernel, reported, self.arch)
-        sizes = _sizes_in_ptx(texts["ptx"]) if "ptx" in texts else _sizes_in_amdgcn(texts["amdgcn"])
-        metadata = kernel.describe() | {
-            "symbol": reported["name"],
-            "arch": self.arch,
-            "sizes": sizes,
-        }
-        metadata |= {
-            name: reported.get(name) or default for name, default in LAUNCH_DEFAULTS.items()
-        }
-        _add_tensor_maps(metadata["parameters"], reported, self.arch)
+        metadata = _describe(compiled, context, self.arch)
+        if "unfit" in metadata and context["strict"]:
+            raise Refusal(f"{context['place']}: {metadata['unfit']}")
         Path(folder, "kernel.json").write_text(json.dumps(metadata))

@@ -16,6 +16,7 @@ import kiln_modules
 import triton
 import triton.language as tl
 from kiln_modules import Refusal
+from kiln_triton_front import place_of
 from triton.runtime.jit import JITFunction, KernelInterface
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -46,13 +47,17 @@ class Kernel:
     constants: dict[str, Any]
 
     def describe(self) -> dict[str, Any]:
-        """Returns the fields of kernel.json that do not depend on an architecture."""
-        return {
-            "name": self.function.__name__,
-            "triton": triton.__version__,
-            "parameters": [each.describe() for each in self.arguments],
-            "rounds_descriptors": hasattr(TensorDescriptor, "round_f32_to_tf32"),
-        }
+        return describe(self.function.__name__, [each.describe() for each in self.arguments])
+
+
+def describe(name: str, parameters: list[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the fields of kernel.json that do not depend on an architecture."""
+    return {
+        "name": name,
+        "triton": triton.__version__,
+        "parameters": parameters,
+        "rounds_descriptors": hasattr(TensorDescriptor, "round_f32_to_tf32"),
+    }
 
 
 def declaration_of(function: Any) -> JITFunction:
@@ -61,13 +66,6 @@ def declaration_of(function: Any) -> JITFunction:
     if isinstance(function, JITFunction):
         return function
     return JITFunction(function.fn, **function.kwargs)
-
-
-def place_of(function: JITFunction, line: int = 1) -> str:
-    """Returns "file:line" for a line of a function, counted from its `def` as Triton counts."""
-    starts = [text.lstrip().startswith("def ") for text in function.raw_src]
-    first = function.starting_line_number + starts.index(True)
-    return f"{function.fn.__code__.co_filename}:{first + line - 1}"
 
 
 def constant(value: Any) -> Any:

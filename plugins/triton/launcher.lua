@@ -42,6 +42,7 @@ local M = {}
 ---@field profile_scratch_align integer
 ---@field launch_cooperative_grid boolean
 ---@field launch_pdl boolean whether the kernel may overlap the one before it
+---@field unfit? string why kiln cannot launch the kernel, if it cannot
 
 ---@class kiln.TritonKernel
 ---@field name string

@@ -1,0 +1,1 @@
+../../../plugins/triton/kiln_triton_front.py
