@@ -133,13 +133,16 @@ end
 ---@return string[]
 local function changes_between(store, old, new)
   local later = {}
+  local answers = {} -- A worker and its job each have their own query about ld.so.cache.
   for _, dependency in ipairs(dependencies_of(store, new)) do
     later[subject_of(dependency)] = dependency
+    answers[dependency.kind .. dependency.value .. dependency.path] = true
   end
   local lines = {}
   for _, before in ipairs(dependencies_of(store, old)) do
     local after = later[subject_of(before)]
-    if after and contradicts(before, after) then
+    local is_unchanged = answers[before.kind .. before.value .. before.path]
+    if after and not is_unchanged and contradicts(before, after) then
       table.insert(lines, describe_change(before.path, before.kind, after.kind ~= ABSENT))
     end
   end
