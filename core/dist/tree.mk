@@ -112,6 +112,7 @@ $(PRINTED_BY_KILN): $(TREE)/bin/kiln $(PACK) core/include/kiln.h
 
 PACKAGE := build/python/kiln
 PACKAGE_TREE := $(addprefix build/,bin lib libexec share)
+HOOKS := core/python/_kiln_hooks.py core/python/kiln_hooks.pth # These lie beside the package.
 PYTHON_MODULE := build/make/lib/_calls.abi3.so
 PYTHON_INCLUDE ?= $(shell '$(PYTHON)' -c 'import sysconfig; print(sysconfig.get_path("include"))')
 
@@ -123,12 +124,14 @@ python: all
 ifeq ($(MAKECMDGOALS),$(PACKAGE)/py.typed)
 # py.typed is copied last, and stands for the whole package. A wheel cannot hold a symbolic link.
 $(PACKAGE)/py.typed: $(PYTHON_MODULE) $(shell find core/python/kiln $(PACKAGE_TREE) -type d) \
-  $(wildcard core/python/kiln/*.py*) $(shell find $(filter-out %/share,$(PACKAGE_TREE)) -type f)
+  $(wildcard core/python/kiln/*.py*) $(HOOKS) \
+  $(shell find $(filter-out %/share,$(PACKAGE_TREE)) -type f)
 	rm -rf $(PACKAGE)
 	mkdir -p $(PACKAGE)/tree
 	cp -R $(PACKAGE_TREE) $(PACKAGE)/tree
 	rm $(PACKAGE)/tree/lib/libkiln.so
 	cp core/python/kiln/*.py core/python/kiln/*.pyi $(PYTHON_MODULE) $(PACKAGE)
+	cp $(HOOKS) $(dir $(PACKAGE))
 	cp core/python/kiln/py.typed $@
 endif
 

@@ -17,4 +17,5 @@ class BuildHook(BuildHookInterface):  # type: ignore[misc]
         subprocess.run([Path(self.root, "dev"), "python"], env=environment, check=True)
         platform = sysconfig.get_platform().replace("-", "_")
         build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")
-        build_data["force_include"]["build/python/kiln"] = "kiln"
+        for name in ("kiln", "_kiln_hooks.py", "kiln_hooks.pth"):
+            build_data["force_include"][f"build/python/{name}"] = name

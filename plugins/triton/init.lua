@@ -93,7 +93,7 @@ local function plan_lowered(request)
   return {
     worker = jobs.worker(arch_of(request)),
     files = { ["lowered.mlir"] = lowered.ir, ["lowered.json"] = lowered.context },
-    steps = { { "finish", warm = true } },
+    steps = { { "finish", lowered.words or {}, warm = true } },
     outputs = outputs,
     env = jobs.variables(request),
   }

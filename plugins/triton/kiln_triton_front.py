@@ -19,7 +19,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import triton
@@ -112,7 +112,7 @@ def _knobs() -> dict[str, dict[str, Any]]:
     return found
 
 
-def _parse(source: Any, target: Any, options: Options | None) -> tuple[Any, Any]:
+def parse(source: Any, target: Any, options: Options | None) -> tuple[Any, Any]:
     """Returns Triton's backend for a target, and the backend's form of the options."""
     backend = make_backend(target)
     return backend, backend.parse_options({**(options or {}), **source.parse_options()})
@@ -135,7 +135,7 @@ def context_of(
     parameters: list[Parameter] | None = None,
 ) -> str:
     """Returns all that a compile needs besides the IR. The arguments are `request_for`'s."""
-    _, parsed = _parse(source, target, options)
+    _, parsed = parse(source, target, options)
     is_named_by_hash = knobs.compilation.dump_ir or knobs.compilation.override
     context = {
         "name": source.name,
@@ -159,7 +159,7 @@ def context_of(
 
 def lower(source: Any, target: Any, options: Options | None) -> str:
     """Runs the front end, and returns the IR. A mistake in the kernel raises Triton's own error."""
-    backend, parsed = _parse(source, target, options)
+    backend, parsed = parse(source, target, options)
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -182,6 +182,20 @@ def _check_portable(backend: Any, parsed: Any) -> None:
         raise Unsupported("Triton's global sanitizer needs the device as it compiles")
 
 
+def _words(source: Any, parsed: Any) -> list[str]:
+    """Spells out the simple types, constants and options, as the words of a job. The job does not
+    need them, but kiln.explain can then name the one that changed."""
+    names = source.fn.arg_names
+    constants = {names[path[0]]: x for path, x in source.constants.items() if len(path) == 1}
+    tables = {"signature": source.signature, "constants": constants, "options": vars(parsed)}
+    return [
+        f"{table}.{name}={json.dumps(value)}"
+        for table, values in tables.items()
+        for name, value in sorted(values.items())
+        if type(value) in (bool, int, float, str) and value != "constexpr"
+    ]
+
+
 def request_for(
     source: Any,
     target: Any,
@@ -189,15 +203,17 @@ def request_for(
     *,
     strict: bool = False,
     parameters: list[Parameter] | None = None,
+    lower: Callable[[Any, Any, Options | None], str] = lower,
 ) -> dict[str, Any]:
     """Runs the front end, and returns the request with which the triton backend does the rest.
 
     `source`, `target` and `options` are those of triton.compile, and `source` is an ASTSource. With
     `strict`, a kernel that kiln cannot launch fails to build, and otherwise only to load.
-    `parameters` describes a launch's arguments, in place of what the signature says.
+    `parameters` describes a launch's arguments, in place of what the signature says. `lower` may be
+    a cached form of the function with that name.
     """
     arch = arch_of(target)
-    backend, parsed = _parse(source, target, options)
+    backend, parsed = parse(source, target, options)
     _check_portable(backend, parsed)
     stages: dict[str, object] = {}
     backend.add_stages(stages, parsed, source.language)
@@ -206,6 +222,7 @@ def request_for(
         "context": context_of(source, target, options, strict=strict, parameters=parameters),
         "ir": lower(source, target, options),
         "stages": names[names.index(source.ext) :],
+        "words": _words(source, parsed),
     }
     return {"kernel": source.name, "arch": arch, "lowered": lowered}
 

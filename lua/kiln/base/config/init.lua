@@ -234,7 +234,8 @@ end
 ---@return string[]
 function M.misspelt_variables()
   local complaints = {}
-  local variables = { KILN_CONFIG = true, KILN_DEFAULT_PYTHON = true, KILN_DEPTH = true }
+  local variables =
+    { KILN_CONFIG = true, KILN_DEFAULT_PYTHON = true, KILN_DEPTH = true, KILN_HOOKS = true }
   for _, slot in pairs(slots) do
     variables[slot.variable] = true
   end
