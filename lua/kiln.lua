@@ -76,7 +76,7 @@ local kiln = {
   hash = plain.hash,
   store = { get = blobs.get, put = blobs.put },
   which = files.which,
-  files = { absolute = files.absolute, kind = kind_of, read = read_text },
+  files = { absolute = files.absolute, kind = kind_of, list = files.list, read = read_text },
   lines = { map = lines.map, translate = lines.translate },
   traceback = lines.traceback,
   cpu = require "kiln.base.cpu",

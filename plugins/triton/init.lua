@@ -2,11 +2,13 @@
 -- binary with no Python at all. docs/backends/triton.md is the user's guide.
 --
 --   jobs.lua, kiln_triton*.py                  build a request, or interpret a kernel
+--   modules.lua                                decides where a request's module is imported
 --   launcher.lua, arguments.lua, scratch.lua   launch a compiled kernel
 --   interpreter.lua                            launches a kernel on the CPU
 --   variants.lua, dialect.lua                  serve kiln.jit and kiln.template
 local jobs = require "kiln.plugins.triton.jobs"
 local kiln = require "kiln"
+local modules = require "kiln.plugins.triton.modules"
 local python = require "kiln.plugins.lib.python"
 
 local OUTPUTS = {
@@ -95,8 +97,18 @@ local function plan_lowered(request)
     files = { ["lowered.mlir"] = lowered.ir, ["lowered.json"] = lowered.context },
     steps = { { "finish", lowered.words or {}, warm = true } },
     outputs = outputs,
-    env = jobs.variables(request),
+    env = jobs.variables(request, false),
   }
+end
+
+--- Plans a survey of the variables that a module reads (modules.lua).
+---@param request kiln.Request
+---@param arch string
+---@return kiln.Plan
+local function plan_survey(request, arch)
+  local worker, env = modules.worker(request, arch, request.survey)
+  local steps = { { "survey", warm = true } }
+  return { worker = worker, steps = steps, outputs = { "variables" }, env = env }
 end
 
 --- Plans a build. For the interpreter, a build only checks the source against the signature, and
@@ -105,20 +117,26 @@ end
 ---@return kiln.Plan
 local function plan(request)
   if request.lowered then return plan_lowered(request) end
-  local files = { ["kernel.py"] = python.source(request, "triton") }
+  local arch = request.interpret and "interpreter" or arch_of(request)
+  if request.survey then return plan_survey(request, arch) end
+  local source = python.source(request, "triton")
+  local files = { ["kernel.py"] = source }
   local labels = {}
   for i, helper in ipairs(request.helpers or {}) do
     files[helper.label] = helper.source
     labels[i] = helper.label
   end
-  local arch = request.interpret and "interpreter" or arch_of(request)
+  local words = jobs.words(request)
+  local import, declared = modules.prepare(request, arch, source)
+  if declared[1] then table.insert(words, jobs.word("variables", declared)) end
+  local worker, env = modules.worker(request, arch, import)
   return {
-    worker = jobs.worker(arch),
+    worker = worker,
     files = files,
-    steps = { { "build", jobs.words(request), warm = true } },
+    steps = { { "build", words, warm = true } },
     outputs = request.interpret and { "kernel.py", "kernel.json", unpack(labels) }
       or OUTPUTS[kind_of(arch)],
-    env = jobs.variables(request),
+    env = env,
   }
 end
 
@@ -184,6 +202,10 @@ return {
     helpers = { type = "table", doc = "for kiln.jit: labelled sources that run first" },
     parameters = { type = "list", doc = "for kiln.jit: the names that the kernel must take" },
     lowered = { type = "table", doc = "for Python: the front end's result, in place of a module" },
+    survey = { type = "table", doc = "for the backend itself: a module whose variables to list" },
+  },
+  settings = {
+    path = { type = "paths", doc = "folders to import from; in Python, sys.path" },
   },
   env = jobs.env,
   bundle = {

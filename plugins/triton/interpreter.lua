@@ -99,7 +99,7 @@ end
 ---@param metadata kiln.TritonMetadata
 ---@return kiln.InterpretedKernel
 function M.load(artifact, request, metadata)
-  local env = jobs.variables(request)
+  local env = jobs.variables(request, true)
   for name, value in pairs(request.env or {}) do
     env[name] = value
   end

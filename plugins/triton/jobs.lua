@@ -1,6 +1,7 @@
 -- Turns a Triton request into a job for kiln_triton.py: the worker's command, the job's words and
 -- its environment. After the action, each word is FIELD=JSON or TABLE.NAME=JSON. The words are part
 -- of the cache key, so equal requests must give equal words.
+local ffi = require "ffi"
 local kiln = require "kiln"
 local python = require "kiln.plugins.lib.python"
 local types = require "kiln.plugins.lib.triton.types"
@@ -58,6 +59,8 @@ end
 local function format_value(value)
   local kind = type(value)
   if kind == "boolean" or kind == "string" then return nil end
+  if rawequal(value, kiln.util.json.null) then return "null" end
+  if ffi.istype("void *", value) and value == nil then return "null" end -- This is Python's None.
   if kind == "table" then
     if not python.is_list(value) then check_names(value) end
     return nil
@@ -67,12 +70,19 @@ local function format_value(value)
     or kiln.fail("usage", "triton: a constant or an option cannot be %s", tostring(value))
 end
 
+--- Returns a value as JSON for the worker.
+---@param value any
+---@return string
+function M.json(value)
+  return python.json(value, format_value)
+end
+
 --- Returns one word of a job.
 ---@param field string
 ---@param value any
 ---@return string
 function M.word(field, value)
-  return field .. "=" .. python.json(value, format_value)
+  return field .. "=" .. M.json(value)
 end
 
 --- Returns the request's types as Triton spells them. A "constexpr" has only a value.
@@ -136,24 +146,75 @@ end
 
 --- Returns the command of the worker for an architecture.
 ---@param arch string an architecture, or "interpreter"
+---@param origin? string the file of the module that the worker imports
 ---@return table
-function M.worker(arch)
-  return python.worker(SCRIPT, arch)
+function M.worker(arch, origin)
+  return python.worker(SCRIPT, arch, origin)
+end
+
+--- Returns the names of the packages' metadata in a folder. Python's own folders need none.
+---@param folder string
+---@return string[]
+local function metadata_in(folder)
+  local names = {}
+  if folder:find "%-packages$" or folder:find "/lib/python%d" then return names end
+  for _, name in ipairs(kiln.files.list(folder)) do
+    if name:find "%.dist%-info$" or name:find "%.egg%-info$" then table.insert(names, name) end
+  end
+  table.sort(names)
+  return names
+end
+
+--- Returns the folders to import from, as kiln_imports.search takes them. They are not left in
+--- PYTHONPATH, because Python lists those as it starts, and any new file there would be a miss.
+---@param request kiln.Request
+---@param has_imports boolean
+---@return string|false json
+local function search_path(request, has_imports)
+  local folders = { unpack(has_imports and kiln.config.triton.path or {}) }
+  local inherited = (request.env or {}).PYTHONPATH == nil and os.getenv "PYTHONPATH" or ""
+  for folder in (inherited == "" and "" or inherited .. ":"):gmatch "([^:]*):" do
+    table.insert(folders, kiln.files.absolute(folder, request.cwd))
+  end
+  local entries = {}
+  local is_listed = {}
+  for _, folder in ipairs(folders) do
+    if not is_listed[folder] then table.insert(entries, { folder, metadata_in(folder) }) end
+    is_listed[folder] = true
+  end
+  return entries[1] ~= nil and python.json(entries)
+end
+
+--- Gives a job the folders for Triton's dumps and overrides. The defaults are in the user's home.
+---@param variables table
+---@param cwd string?
+local function add_debugging_folders(variables, cwd)
+  local home = os.getenv "TRITON_HOME" or os.getenv "HOME" or "/"
+  for _, use in ipairs { "DUMP", "OVERRIDE" } do
+    local name = ("TRITON_%s_DIR"):format(use)
+    local folder = os.getenv(name) or home .. "/.triton/" .. use:lower()
+    local is_used = os.getenv("TRITON_KERNEL_" .. use) ~= nil
+    variables[name] = is_used and kiln.files.absolute(folder, cwd) or nil
+  end
 end
 
 --- Returns the variables for a plan's `env`, in which false unsets a variable.
 ---@param request kiln.Request
+---@param has_imports boolean whether the job may import anything but Triton
 ---@return table
-function M.variables(request)
+function M.variables(request, has_imports)
   local variables = python.variables() --[[@as table]]
   for _, name in ipairs(WITHHELD) do
     variables[name] = false
   end
   variables.TRITON_INTERPRET = request.interpret and "1" or false
+  variables.PYTHONPATH = false
+  variables.KILN_WORKER_FOLDERS = search_path(request, has_imports)
   if request.lowered then
     variables.TRITON_OVERRIDE_ARCH = nil -- The front end has heeded this, so the stages must too.
     return variables
   end
+  add_debugging_folders(variables, request.cwd)
   local default = request.debug and "0" or "1"
   variables.TRITON_DISABLE_LINE_INFO = os.getenv "TRITON_DISABLE_LINE_INFO" or default
   return variables

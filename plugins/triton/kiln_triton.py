@@ -5,8 +5,10 @@ from __future__ import annotations
 
 import gc
 import json
+import os
 from typing import Any
 
+import kiln_imports
 import kiln_modules
 
 OLDEST = (3, 6)  # This is the oldest Triton that kiln supports.
@@ -15,10 +17,20 @@ OLDEST = (3, 6)  # This is the oldest Triton that kiln supports.
 engine: Any = None
 
 
-def warm(arch: str) -> None:
-    """Imports Triton for an architecture, or for "interpreter"."""
+def take_variable(name: str) -> Any:
+    """Returns the JSON in a variable that is meant only for the worker, or None."""
+    return json.loads(os.environ.pop(name, "null"))
+
+
+def warm(arch: str, origin: str = "") -> None:
+    """Imports Triton for an architecture, or for "interpreter". It then imports the module that
+    modules.lua has described, if there is one. `origin` is that module's file."""
     global engine
     gc.disable()  # Importing makes little garbage, but many objects for a collection to scan.
+    folders = take_variable("KILN_WORKER_FOLDERS") or []
+    kiln_imports.search(folders)
+    if folders:  # This is for any Python that the module starts.
+        os.environ.setdefault("PYTHONPATH", ":".join(folder for folder, _ in folders))
     version = kiln_modules.need("triton", "triton").__version__
     if tuple(map(int, version.split(".")[:2])) < OLDEST:
         raise kiln_modules.Refusal(f"Triton {version} is too old: run `pip install -U triton`")
@@ -31,6 +43,11 @@ def warm(arch: str) -> None:
         from kiln_triton_compiler import Compiler
 
         engine = Compiler(arch)
+    module = take_variable("KILN_WORKER_MODULE")
+    if module:
+        import kiln_triton_modules
+
+        kiln_triton_modules.preload(module, origin)
     gc.collect()
     gc.freeze()  # A job's collections would otherwise copy every page of the worker's objects.
     gc.enable()
@@ -48,4 +65,9 @@ def read_request(words: tuple[str, ...]) -> dict[str, Any]:
 
 
 def job(action: str, *words: str) -> None:
-    getattr(engine, action)(read_request(words))
+    if action == "survey":
+        import kiln_triton_modules
+
+        kiln_triton_modules.survey()
+    else:
+        getattr(engine, action)(read_request(words))

@@ -12,6 +12,7 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ import kiln_triton_kernels as kernels
 import triton
 import triton.runtime.cache
 from kiln_modules import Refusal
-from kiln_triton_kernels import Kernel, Request
+from kiln_triton_kernels import Kernel
+from kiln_triton_modules import STAGED, Request, constant, keyed_variables_only
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource, CompilationError, make_backend
@@ -120,6 +122,28 @@ class LoweredSource(ASTSource):  # type: ignore[misc]
         return module
 
 
+class MockDriver:
+    """Is Triton's driver, if there is one, but for another target."""
+
+    def __init__(self, target: Any) -> None:
+        self.get_current_target = lambda: target
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(triton.runtime.driver.default, name)
+
+
+@contextlib.contextmanager
+def _targeting(target: Any) -> Iterator[None]:
+    """Makes tl.target_info describe a target, and not this machine's GPU."""
+    drivers = triton.runtime.driver
+    before = dict(vars(drivers))
+    drivers.set_active(MockDriver(target))
+    try:
+        yield
+    finally:
+        vars(drivers).update(before)
+
+
 def _source(kernel: Kernel) -> ASTSource:
     """Returns the kernel with its types, constants and divisors, as `triton.compile` takes it."""
     names = kernel.function.arg_names
@@ -135,6 +159,7 @@ def _source(kernel: Kernel) -> ASTSource:
 def _explain(failure: CompilationError) -> str:
     """Returns the cause at the last place in the user's code, and then the calls that led there."""
     # An error has its function's text, and nothing else that says which function that is.
+    gc.unfreeze()  # The worker's objects would otherwise be left out.
     functions = {id(each.src): each for each in gc.get_objects() if type(each) is JITFunction}
     places = []
     cause = ""
@@ -258,28 +283,33 @@ class Compiler:
         with tempfile.TemporaryDirectory() as folder, knobs.scope(), contextlib.suppress(Exception):
             knobs.dump_ir = False
             knobs.override = False
-            Path(folder, kernels.STAGED).write_text(WARM_UP)
+            Path(folder, STAGED).write_text(WARM_UP)
             self.build(request | {"folder": folder})
 
     def _options(self, kernel: Kernel, given: dict[str, Any]) -> dict[str, Any]:
         for name in given.keys() - self.known_options.keys():
             names = ", ".join(sorted(self.known_options))
             raise Refusal(f"Triton has no option '{name}' for {self.arch}; it has: {names}")
-        options = {name: kernels.constant(value) for name, value in given.items()}
+        options = {name: constant(value) for name, value in given.items()}
         return front.with_knobs(kernel.function, options)
 
-    def build(self, request: Request) -> None:
-        """Runs the front end on a kernel of the request's module, and then compiles the result."""
-        kernel = kernels.load(request)
+    def _lower(self, kernel: Kernel, request: Request) -> None:
+        """Writes the front end's result in the request's folder."""
         folder = request.get("folder", ".")
         arguments = _source(kernel), self.target, self._options(kernel, request["options"])
         parameters = kernel.describe()["parameters"]
         context = front.context_of(*arguments, strict=True, parameters=parameters)
         Path(folder, STAGED_CONTEXT).write_text(context)
         try:
-            Path(folder, STAGED_IR).write_text(front.lower(*arguments))
+            with _targeting(self.target):
+                Path(folder, STAGED_IR).write_text(front.lower(*arguments))
         except CompilationError as failure:
             raise Refusal(_explain(failure)) from None
+
+    def build(self, request: Request) -> None:
+        """Runs the front end on a kernel of the request's module, and then compiles the result."""
+        with keyed_variables_only(request):
+            self._lower(kernels.load(request), request)
         self.finish(request)
 
     def finish(self, request: Request) -> None:

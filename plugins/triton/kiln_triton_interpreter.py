@@ -14,7 +14,8 @@ import kiln_triton_kernels as kernels
 import numpy
 import triton
 import triton.language as tl
-from kiln_triton_kernels import Argument, Request
+from kiln_triton_kernels import Argument
+from kiln_triton_modules import Request, keyed_variables_only
 from triton.language.semantic import TritonSemantic
 from triton.runtime import interpreter
 
@@ -130,7 +131,9 @@ class Interpreter:
 
     def build(self, request: Request) -> None:
         """Checks the request's kernel against its signature, and writes kernel.json."""
-        Path("kernel.json").write_text(json.dumps(kernels.load(request).describe()))
+        with keyed_variables_only(request):
+            kernel = kernels.load(request)
+        Path("kernel.json").write_text(json.dumps(kernel.describe()))
 
     def launch(self, request: Request) -> None:
         """Runs the kernel on the grid and the arguments that interpreter.lua sends."""

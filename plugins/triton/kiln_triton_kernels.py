@@ -1,28 +1,22 @@
-"""Imports a request's module, finds its Triton kernel, and gives each of the kernel's parameters a
-type or a constant value. The compiler and the interpreter both start from the result."""
+"""Finds a request's Triton kernel in its module, and gives each of the kernel's parameters a type
+or a constant value. The compiler and the interpreter both start from the result."""
 
 from __future__ import annotations
 
 import inspect
-import linecache
 import os
 import re
-import tokenize
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-import kiln_modules
+import kiln_triton_modules as modules
 import triton
-import triton.language as tl
 from kiln_modules import Refusal
 from kiln_triton_front import place_of
+from kiln_triton_modules import Request, constant
 from triton.runtime.jit import JITFunction, KernelInterface
 from triton.tools.tensor_descriptor import TensorDescriptor
-
-STAGED = "kernel.py"  # The plan stages the module under this name.
-
-Request = dict[str, Any]
 
 
 @dataclass
@@ -66,38 +60,6 @@ def declaration_of(function: Any) -> JITFunction:
     if isinstance(function, JITFunction):
         return function
     return JITFunction(function.fn, **function.kwargs)
-
-
-def constant(value: Any) -> Any:
-    """Converts a constant from JSON. A list becomes a tuple, and "tl.float16" that type."""
-    if isinstance(value, list):
-        return tuple(map(constant, value))
-    is_name = isinstance(value, str) and value.startswith("tl.")
-    named = getattr(tl, value[3:], None) if is_name else None
-    return named if isinstance(named, tl.dtype) else value
-
-
-def _run(module: ModuleType, staged: str, path: str) -> None:
-    """Runs a staged file in a module. Triton reads a function's source back by its `path`."""
-    with tokenize.open(staged) as file:
-        lines = file.readlines()
-    linecache.cache[path] = (0, None, lines, path)
-    exec(compile("".join(lines), path, "exec", dont_inherit=True), vars(module))  # noqa: S102
-
-
-def _load(request: Request) -> ModuleType:
-    """Returns one module that has the request's globals, then its helpers, and then its source."""
-    folder = request.get("folder", "")
-    origin = request["origin"]
-    module = kiln_modules.load("kiln_kernel", os.devnull, origin)
-    module.__file__ = origin or STAGED
-    vars(module).update(triton=triton, tl=tl)
-    for name, value in request["globals"].items():
-        setattr(module, name, tl.constexpr(constant(value)))
-    for label in request.get("helpers", []):
-        _run(module, os.path.join(folder, label), label)
-    _run(module, os.path.join(folder, STAGED), module.__file__)
-    return module
 
 
 def _find(module: ModuleType, name: str) -> Any:
@@ -198,7 +160,7 @@ def _bind_all(function: Any, request: Request) -> Kernel:
 
 def load(request: Request) -> Kernel:
     """Returns the request's kernel, with all of its parameters bound."""
-    function = _find(_load(request), request["kernel"])
+    function = _find(modules.load(request), request["kernel"])
     return _bind_all(function, request)
 
 
@@ -209,4 +171,4 @@ def causes(failure: BaseException) -> list[BaseException]:
 
 def is_tritons(path: str) -> bool:
     """Says whether a file is part of Triton itself."""
-    return path.startswith(os.path.dirname(triton.__file__) + os.sep)
+    return path.startswith(modules.TRITON + os.sep)

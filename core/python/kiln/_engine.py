@@ -3,6 +3,8 @@
 import contextlib
 import ctypes
 import numbers
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -36,6 +38,7 @@ class Engine:
     def __init__(self, **settings: object) -> None:
         self._bridge = Bridge(settings)
         self._completer = completer_of(self._bridge)
+        self._shared_path: list[str] | None = None  # This is sys.path as the engine last heard it.
 
     def submit(self, backend: str, /, **options: object) -> Future:
         """Starts a request, and returns a future of its artifact without waiting."""
@@ -48,7 +51,7 @@ class Engine:
     def load(self, backend: str, /, **options: object) -> Any:
         """Builds a request and loads its artifact. For C and C++ the result is a Library."""
         require(backend, str, _BACKEND_RULE)
-        return self._bridge.send("load", Request(backend, _keeping_floats(options)))
+        return self._bridge.send("load", Request(backend, self._options(backend, options)))
 
     def find(self, key: str) -> Artifact | None:
         """Returns the artifact with a `key`, if it is cached and still valid. It cannot be loaded."""
@@ -57,11 +60,11 @@ class Engine:
 
     def explain(self, backend: str, /, **options: object) -> list[str]:
         """Returns the reasons why a request would be a cache miss, or none for a cache hit."""
-        return list(self._bridge.call("explain", backend, _keeping_floats(options)))
+        return list(self._bridge.call("explain", backend, self._options(backend, options)))
 
     def warm(self, backend: str, /, **options: object) -> None:
         """Begins to prepare what requests like this one will need, and returns at once."""
-        self._bridge.call("warm_for", backend, _keeping_floats(options))
+        self._bridge.call("warm_for", backend, self._options(backend, options))
 
     def jit(
         self, backend: str, /, name: str, parameters: Sequence[Parameter], **fields: object
@@ -77,7 +80,8 @@ class Engine:
             require(parameters, list, "a kernel's parameters are a list")
         parameters = list(parameters)
         listed = [_parameter(each) for each in parameters]
-        spec = _keeping_floats(fields) | {"backend": backend, "name": name, "parameters": listed}
+        spec = self._options(backend, fields)
+        spec |= {"backend": backend, "name": name, "parameters": listed}
         kernel: JitKernel = self._bridge.call("jit", spec)
         for each in parameters:
             if not isinstance(each, str) and "default" in each:
@@ -154,15 +158,28 @@ class Engine:
         """Returns the engine's counters, such as its cache hits and compiles."""
         return dict(self._bridge.call("stats"))
 
+    def _options(self, backend: str, options: dict[str, object]) -> dict[str, object]:
+        """Prepares a request's options for Lua. A Triton kernel is Python too, so it can be given
+        None, and its module imports from where this program does."""
+        if backend != "triton" or "lowered" in options:
+            return _keeping_floats(options)
+        if sys.path != self._shared_path and self.setting("python") == sys.executable:
+            self._shared_path = list(sys.path)
+            self.configure(triton={"path": [os.path.abspath(each) for each in sys.path]})
+        tables = options.keys() & {"constants", "globals", "options"}
+        given = {name: _with_nulls(options[name]) for name in tables if options[name] is not None}
+        return _keeping_floats(options | given)
+
     def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
         """Makes a kiln_request, and submits it with `begin`, which is Job.start or Job.finish."""
         require(backend, str, _BACKEND_RULE)
+        options = self._options(backend, options)
         if self._bridge.is_in_scope():
-            whole = Request(backend, _keeping_floats(options))
+            whole = Request(backend, options)
             return begin(
                 Job(self._bridge.engine, whole), _c.call, *self._bridge.call_of("build", whole)
             )
-        messages = {name: Option(name, value) for name, value in _keeping_floats(options).items()}
+        messages = {name: Option(name, value) for name, value in options.items()}
         request = _c.request_new(backend.encode())
         for name, message in messages.items():
             _c.request_put(request, name.encode(), message.values)
@@ -204,13 +221,22 @@ def _keeping_floats(options: dict[str, object]) -> dict[str, object]:
         for key, item in value.items() if isinstance(value, Mapping) else ():
             if item is None:
                 raise TypeError(f"{name}[{key!r}] cannot be None: give a value, or leave it out")
-        if name in ("constants", "globals"):
-            kept[name] = _exact(value)
+        if name in ("constants", "globals") and value is not None:
+            kept[name] = _exact(_with_nulls(value))
         elif name == "defines" and isinstance(value, Mapping):
             kept[name] = {key: _literal(x) for key, x in value.items()}
         elif name == "helpers" and isinstance(value, (list, tuple)):
             kept[name] = [_keeping_floats(x) if isinstance(x, dict) else x for x in value]
     return kept
+
+
+def _with_nulls(value: object) -> object:
+    """Replaces each None in a value, at any depth, by a null pointer, which a Lua table can hold."""
+    if isinstance(value, Mapping):
+        return {key: _with_nulls(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_with_nulls(item) for item in value]
+    return ctypes.c_void_p() if value is None else value
 
 
 def _literal(value: object) -> object:

@@ -19,7 +19,7 @@ from ._bridge import Bridge
 from ._errors import Error, UsageError
 from ._jobs import Job
 from ._objects import Object
-from ._values import Float, Message, exact_float, is_float, typed, unwrapped
+from ._values import Float, Message, WholeFloat, exact_float, is_float, typed, unwrapped
 
 Extent: TypeAlias = int | Sequence[int]
 Grid: TypeAlias = Extent | Callable[[dict[str, Any]], Extent]
@@ -176,4 +176,6 @@ def _argument(value: object, is_narrow: bool, is_exact: bool = True) -> object:
     number = exact_float(value)
     if not is_narrow:
         return Float(number)
-    return Float(number, 4) if number.is_integer() and abs(number) < 2**64 else number
+    if not (number.is_integer() and abs(number) < 2**64):
+        return number
+    return Float(number, 4) if ctypes.c_float(number).value == number else WholeFloat(number)

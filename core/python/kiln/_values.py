@@ -54,6 +54,14 @@ class Float(Packed):
         self._packed = pack(FLOAT, size, 0, number, 0)
 
 
+class WholeFloat:
+    """A whole number that an fp32 would round. A kernel takes it for an fp32, unless the kernel's own
+    source declares a wider type, and then it has every digit."""
+
+    def __init__(self, number: float) -> None:
+        self.number = number
+
+
 class Number:
     """A number that Lua gets as an FFI number of a given type. A complex number has two parts."""
 
@@ -130,6 +138,8 @@ class Message:
             return self._pack(value.item(), depth)
         if is_float(value):
             return self._pack(exact_float(value), depth)
+        if isinstance(value, WholeFloat):
+            return self._pack_mark("whole_float", value.number, depth)
         if isinstance(value, Number):
             return self._pack_mark("number", [value.dtype, *value.parts], depth)
         if isinstance(value, complex) or numpy and isinstance(value, numpy.complexfloating):

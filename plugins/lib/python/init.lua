@@ -96,7 +96,7 @@ function M.is_list(value)
   local count = 0
   for _ in pairs(value) do
     count = count + 1
-    if value[count] == nil then return false end
+    if type(value[count]) == "nil" then return false end -- A null pointer is equal to nil.
   end
   return true
 end

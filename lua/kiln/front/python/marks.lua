@@ -3,6 +3,7 @@
 --
 --   { ["\0mark"] = "callable", content = the function's number }
 --   { ["\0mark"] = "number", content = { a type's name, the number or its two parts } }
+--   { ["\0mark"] = "whole_float", content = a whole number that is no integer to a kernel }
 --
 -- A table may also come with a *form* under the key "\0form", which says what Python needs in order
 -- to make the same container again. The form is hidden from Lua, and goes back with that table.
@@ -25,6 +26,10 @@ local READERS = { callable = callables.wrap } ---@type table<string, fun(content
 
 function READERS.number(content)
   return ffi.new(require("kiln.kernel.dtypes").get(content[1]).c, unpack(content, 2))
+end
+
+function READERS.whole_float(content)
+  return require("kiln.kernel.jit.classes").whole_float(content)
 end
 
 --- Replaces each future in a value by its result, and each mark by what it stands for, in place.

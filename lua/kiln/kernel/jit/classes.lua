@@ -137,8 +137,9 @@ local function of_integer(parameter, family, number, remainder)
   return family.any
 end
 
---- Classifies a Lua number. With no family, it takes the first of i32, i64, u64 and fp32 to fit.
---- No integer type fits -0, whose sign it would lose.
+--- Classifies a Lua number. With no family, it takes the first of i32, i64 and u64 to fit, or else
+--- fp32, whose range the launch checks, since a Triton kernel may declare a wider type. No integer
+--- type fits -0, whose sign it would lose.
 ---@param parameter kiln.JitParameter
 ---@param value number
 ---@param family? kiln.JitFamily
@@ -149,7 +150,8 @@ local function of_number(parameter, value, family)
       or holds(I32.range, value) and I32
       or holds(I64.range, value) and I64
       or holds(U64.range, value) and U64
-      or FP32
+      or nil
+    if not family then return FP32.any end
   end
   if not (family.range and holds(family.range, value)) then reject_value(parameter, value) end
   if not family.is_integer then return family.any end
@@ -262,6 +264,17 @@ end
 -- What each FFI type is, by its number: a kind of memory, or a number's family. The FFI never frees
 -- a type, so the numbers are never reused.
 local by_ctype = {} ---@type table<number, kiln.Memory|kiln.JitFamily>
+
+-- No other value has this FFI type, so it can mean a double that is classified as an fp32.
+local WHOLE_FLOAT = ffi.typeof "const volatile double"
+by_ctype[tonumber(WHOLE_FLOAT)] = FP32
+
+--- Boxes a whole number so that it is classified as a fraction would be, and is not rounded.
+---@param number number
+---@return ffi.cdata*
+function M.whole_float(number)
+  return WHOLE_FLOAT(number)
+end
 
 --- Adds a value's FFI type to `by_ctype`, and returns the entry.
 ---@param parameter kiln.JitParameter
