@@ -82,7 +82,8 @@ def _leaves(source: Any, path: tuple[int, ...], name: str, kind: Any) -> Iterato
             yield from _leaves(source, (*path, index), f"{name}[{index}]", item)
         return
     divisor = dict(source.attrs.get(path, ())).get("tt.divisibility", 1)
-    yield {"name": name, "type": "i1" if kind == "u1" else kind, "multiple_of": divisor}
+    spelt = "i1" if kind == "u1" else kind.replace(" ", "")
+    yield {"name": name, "type": spelt, "multiple_of": divisor}
 
 
 def _parameters(source: Any) -> list[Parameter]:

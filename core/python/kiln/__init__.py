@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ._memos import Guarded, memo
     from ._strategies import Search
     from ._templates import Instance, Template
+    from ._triton_kernels import TritonKernel as TritonKernel
     from ._tuning import TunedKernel, Tuning
 
 __all__ = [
@@ -53,6 +54,7 @@ _LAZY = {
     "Instance": "._templates",
     "Template": "._templates",
     "Search": "._strategies",
+    "TritonKernel": "._triton_kernels",
     "TunedKernel": "._tuning",
     "Tuning": "._tuning",
 }
@@ -84,7 +86,10 @@ load = _of_default(Engine.load)
 find = _of_default(Engine.find)
 explain = _of_default(Engine.explain)
 warm = _of_default(Engine.warm)
-jit = _of_default(Engine.jit)
+if TYPE_CHECKING:
+    jit = Engine().jit  # The type of `_of_default` would keep only one of the overloads.
+else:
+    jit = _of_default(Engine.jit)
 template = _of_default(Engine.template)
 tune = _of_default(Engine.tune)
 winners = Winners(lambda: default_engine()._bridge)

@@ -98,10 +98,14 @@ class JitLauncher:
         count: int,
         exact: Container[str],
         is_hooked: int,
+        immutable: tuple[type, ...] = (),
+        takes_strides: bool = False,
         /,
     ) -> None:
         """The first `count` of `names` may be given by position. The values of those in `exact` are
-        traits. `is_hooked` is the address of a flag that turns all routes off."""
+        traits. `is_hooked` is the address of a flag that turns all routes off. An exact value may be
+        an instance of an `immutable` class, and its identity is then the trait. With
+        `takes_strides`, all memory is taken as if kiln.strided had wrapped it."""
 
     def __getitem__(
         self, grid: _Extent | Callable[[dict[str, Any]], _Extent], /

@@ -6,7 +6,7 @@ import numbers
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from . import _c, _libraries  # noqa: F401 (importing it registers the proxy Library)
 from ._bridge import Bridge
@@ -21,6 +21,7 @@ from ._winners import Winners
 
 if TYPE_CHECKING:
     from ._templates import Template
+    from ._triton_kernels import TritonKernel
     from ._tuning import Tuning
 
 Parameter: TypeAlias = str | Mapping[str, object]
@@ -66,16 +67,34 @@ class Engine:
         """Begins to prepare what requests like this one will need, and returns at once."""
         self._bridge.call("warm_for", backend, self._options(backend, options))
 
+    @overload
+    def jit(
+        self, function: Callable[..., object], /, *, arch: str | None = None
+    ) -> "TritonKernel": ...
+    @overload
     def jit(
         self, backend: str, /, name: str, parameters: Sequence[Parameter], **fields: object
-    ) -> JitKernel:
+    ) -> JitKernel: ...
+    def jit(self, subject: Any, /, *arguments: Any, **fields: Any) -> "JitKernel | TritonKernel":
         """Defines a kernel that is compiled for the arguments that it is called with.
 
-        `backend` compiles it, and `name` is its name. Each of `parameters` is a name, or a
-        dictionary of a `name` and other fields. The keywords are the other fields of Lua's
-        kiln.jit, such as `source`.
+        In `jit(backend, name, parameters, **fields)`, `backend` compiles it, and `name` is its
+        name. Each of `parameters` is a name, or a dictionary of a `name` and other fields. The
+        keywords are the other fields of Lua's kiln.jit, such as `source`.
+
+        In `jit(function, arch=None)`, `function` is under @triton.jit, and may have an autotuner
+        and heuristics. `arch` is what to build for, and by default that of each call's device.
         """
-        require(backend, str, _BACKEND_RULE)
+        if arguments or isinstance(subject, str) or "triton" not in sys.modules:
+            require(subject, str, _BACKEND_RULE)
+            return self._jit_from_source(subject, *arguments, **fields)
+        from ._triton_kernels import define
+
+        return define(self, subject, **fields)
+
+    def _jit_from_source(
+        self, backend: str, /, name: str, parameters: Sequence[Parameter], **fields: object
+    ) -> JitKernel:
         if isinstance(parameters, (str, bytes, Mapping)) or not isinstance(parameters, Iterable):
             require(parameters, list, "a kernel's parameters are a list")
         parameters = list(parameters)

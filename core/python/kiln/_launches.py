@@ -93,14 +93,17 @@ class Launches(Object, _calls.Launcher, kind="kernel"):
         super().__init__(bridge, job, descriptor)
         _calls.Launcher.__init__(self, _place)
 
-    def _launch(
+    def _launch(self, /, *arguments: object, **options: object) -> object:
+        described = self._launch_in_lua(*arguments, **options)
+        return _route(described, {}) if described else None
+
+    def _launch_in_lua(
         self, /, *arguments: object, device: object = None, stream: object = None, **options: object
-    ) -> object:
+    ) -> Any:
         for name, value in options.items():
             _check_extent(name, value)
         message = Message(self, arguments, len(arguments), options)
-        described = _send(self._bridge, "launch", message, device, stream)
-        return _route(described, {}) if described else None
+        return _send(self._bridge, "launch", message, device, stream)
 
 
 class JitLaunches(Object, _calls.JitLauncher, kind="jit"):

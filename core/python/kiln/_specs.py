@@ -60,18 +60,23 @@ def for_session(fields: Mapping[str, Any]) -> dict[str, Any]:
     return spec
 
 
-def for_kernel(kernel: JitLaunches, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Converts the fields of kernel.tune."""
+def for_calls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts the fields of sessions that take their arguments from a kernel's calls."""
     spec = _common(fields)
-    require(spec.get("key", ()), (list, tuple), "`key` is a list of names")
     for name, given in _named(spec, "arguments").items():
         if _value_of(given) is not _ABSENT:
             raise UsageError("usage", f"a tuned kernel takes the value of '{name}' from its call")
-    own = {field: spec[field] for field in ("space", "where") if field in spec}
-    family = _family(own | {"kernel": kernel})
-    spec |= {field: family[field] for field in own}
     spec["arguments"] = _arguments(_named(spec, "arguments"), lambda name, value: value)
     return spec
+
+
+def for_kernel(kernel: JitLaunches, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Converts the fields of kernel.tune."""
+    spec = for_calls(fields)
+    require(spec.get("key", ()), (list, tuple), "`key` is a list of names")
+    own = {field: spec[field] for field in ("space", "where") if field in spec}
+    family = _family(own | {"kernel": kernel})
+    return spec | {field: family[field] for field in own}
 
 
 def _common(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -81,10 +86,10 @@ def _common(fields: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError("give `except_` or `except`, but not both")
         spec["except"] = spec.pop("except_")
     if is_pythons(strategy := spec.get("strategy")):
-        spec["strategy"] = _adapter("strategy", strategy, partial(_strategies.run, strategy))
+        spec["strategy"] = adapter("strategy", strategy, partial(_strategies.run, strategy))
     if is_pythons(reference := spec.get("reference")):
-        run = partial(_run_reference, _with_two(reference, "reference(arguments)"))
-        spec["reference"] = _adapter("reference", reference, run)
+        run = partial(_run_reference, with_two(reference, "reference(arguments)"))
+        spec["reference"] = adapter("reference", reference, run)
     elif isinstance(reference, Mapping):
         spec["reference"] = _family(reference)
     elif reference is not None:
@@ -92,11 +97,12 @@ def _common(fields: Mapping[str, Any]) -> dict[str, Any]:
     return spec
 
 
-def _adapter(role: str, given: object, run: Callable[..., object]) -> dict[str, object]:
+def adapter(role: str, given: object, run: Callable[..., object]) -> dict[str, object]:
+    """Returns what Lua is sent in place of the function `given`, which `run` calls."""
     return {"\0role": role, "given": given, "run": run}
 
 
-def _with_two(function: Callable[..., Any], usage: str) -> Callable[[Any, Any], Any]:
+def with_two(function: Callable[..., Any], usage: str) -> Callable[[Any, Any], Any]:
     """Lets a function do without its second parameter, as one of Lua's may."""
     if _accepts(function, 1):
         return lambda first, _: function(first)
@@ -135,20 +141,20 @@ def _family(item: object) -> Any:
     if is_pythons(where := family.get("where")):
         run = partial(
             _run_where,
-            _with_two(where, "where(parameters, arguments)"),
+            with_two(where, "where(parameters, arguments)"),
             dict(sorted(space.items())),
             fixed,
         )
-        family["where"] = _adapter("where", where, run)
+        family["where"] = adapter("where", where, run)
     if "kernel" in family and is_pythons(family.get("grid")):
         family["grid"] = grid_adapter(family["grid"])
     elif "kernel" in family:
         _check_extent("grid", family.get("grid"))
     if is_pythons(request := family.get("request")):
-        family["request"] = _adapter(
+        family["request"] = adapter(
             "request",
             request,
-            partial(_run_request, _with_two(request, "request(parameters, arguments)")),
+            partial(_run_request, with_two(request, "request(parameters, arguments)")),
         )
     elif isinstance(request, Mapping):
         family["request"] = _keeping_floats(dict(request))
@@ -217,14 +223,14 @@ def _arguments(
                 raise UsageError("usage", message)
             descriptor["value"] = value if "type" in descriptor else convert(name, value)
         if is_pythons(fill := descriptor.get("fill")):
-            descriptor["fill"] = _adapter("fill", fill, _Filler(name, fill))
+            descriptor["fill"] = adapter("fill", fill, _Filler(name, fill))
         converted[name] = descriptor
     return converted
 
 
 def grid_adapter(grid: Callable[[dict[str, Any]], object]) -> dict[str, object]:
     """Returns the adapter of a kernel's grid function."""
-    return _adapter("grid", grid, partial(_run_grid, grid))
+    return adapter("grid", grid, partial(_run_grid, grid))
 
 
 def _run_grid(grid: Callable[[dict[str, Any]], object], described: Mapping[str, Any]) -> object:
@@ -277,7 +283,7 @@ class _Filler:
 
     def __init__(self, name: str, fill: Callable[..., object]) -> None:
         self._name = name
-        self._fill = _with_two(fill, "fill(index, random)")
+        self._fill = with_two(fill, "fill(index, random)")
         self._generator = random.Random()
 
     def __call__(self, first: int, count: int) -> list[object]:

@@ -4,10 +4,11 @@ Lua does the tuning. _specs.py prepares what it is given, and docs/reference/tun
 the fields.
 """
 
+import contextlib
 import functools
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -28,17 +29,23 @@ _EMPTY_ROW = dict.fromkeys(
 )  # fmt: skip
 
 
-def tune(bridge: Bridge, fields: Mapping[str, Any]) -> "Tuning":
-    """Implements Engine.tune."""
-    spec = _specs.for_session(fields)
+@contextlib.contextmanager
+def rows_in_errors() -> Iterator[Callable[[list[Any]], None]]:
+    """Gives the function that Lua calls if every candidate fails. The error then has the rows."""
     failed: list[Any] = []
     try:
-        with _specs.tuning_on(fields.get("arguments") or {}):
-            result: Tuning = bridge.call("tuning", "tune", spec, failed.extend)
+        yield failed.extend
     except Error as error:
         if failed:
             error.rows = [_row(each) for each in failed]
         raise
+
+
+def tune(bridge: Bridge, fields: Mapping[str, Any]) -> "Tuning":
+    """Implements Engine.tune."""
+    spec = _specs.for_session(fields)
+    with _specs.tuning_on(fields.get("arguments") or {}), rows_in_errors() as take_rows:
+        result: Tuning = bridge.call("tuning", "tune", spec, take_rows)
     return result
 
 

@@ -17,9 +17,11 @@ typedef struct {
   PyObject *routes; /* Capsules of routes, by the keys of their traits. */
   PyObject
       *types; /* Each type whose address is in a key, by that address, which must not be reused. */
-  PyObject *positions;            /* The position of the value that each keyword gives. */
-  PyObject *names;                /* A tuple of the names of the parameters. */
-  PyObject *place;                /* The function that works out a launch's device and stream. */
+  PyObject *positions; /* The position of the value that each keyword gives. */
+  PyObject *names;     /* A tuple of the names of the parameters. */
+  PyObject *place;     /* The function that works out a launch's device and stream. */
+  PyObject *immutable; /* This and the next are as in kiln__traits. */
+  bool takes_strides;
   Py_ssize_t count;               /* How many arguments may be given by position. */
   const volatile bool *is_hooked; /* Lua sets this while the kernel has hooks to call. */
   kiln__driver driver;            /* It is known from the first route. */
@@ -183,9 +185,12 @@ static bool put(PyObject *dictionary, PyObject *key, PyObject *value) {
 }
 
 static void keep_route(launcher *self, const kiln__traits *traits, PyObject *capsule) {
-  if (PyDict_Size(self->routes) >= ROUTES_MAX) PyDict_Clear(self->routes);
+  if (PyDict_Size(self->routes) >= ROUTES_MAX) {
+    PyDict_Clear(self->routes);
+    PyDict_Clear(self->types);
+  }
   for (int i = 0; i < traits->type_count; i++) {
-    PyObject *type = (PyObject *)traits->types[i];
+    PyObject *type = traits->types[i];
     if (!put(self->types, PyLong_FromVoidPtr(type), type)) return;
   }
   put(self->routes, key_of(traits), capsule);
@@ -210,6 +215,8 @@ static void learn(launcher *self, reading *read, PyObject *capsule) {
 static PyObject *dispatch(launcher *self, call made) {
   reading read;
   PyObject *computed = NULL;
+  read.traits.immutable = self->immutable;
+  read.traits.takes_strides = self->takes_strides;
   kiln__start_traits(&read.traits);
   bool may_route = self->routes && !(self->is_hooked && *self->is_hooked);
   bool is_read = may_route && bind(self, &made, &read) && read_arguments(self, &read);
@@ -289,11 +296,15 @@ static int init_launcher(PyObject *object, PyObject *given, PyObject *named) {
 static int init_jit_launcher(PyObject *object, PyObject *given, PyObject *named) {
   launcher *self = (launcher *)object;
   PyObject *place, *names, *exact;
+  PyObject *immutable = NULL;
+  int takes_strides = false;
   kiln__word flag;
   (void)named;
-  if (!PyArg_ParseTuple(given, "OO!nOK", &place, &PyTuple_Type, &names, &self->count, &exact,
-                        &flag.integer))
+  if (!PyArg_ParseTuple(given, "OO!nOK|O!p", &place, &PyTuple_Type, &names, &self->count, &exact,
+                        &flag.integer, &PyTuple_Type, &immutable, &takes_strides))
     return -1;
+  if (!self->immutable) self->immutable = Py_XNewRef(immutable);
+  self->takes_strides = takes_strides;
   self->is_hooked = flag.pointer;
   for (Py_ssize_t i = 0; i < PyTuple_Size(names) && i < ARGUMENTS_MAX; i++) {
     int is_exact = PySequence_Contains(exact, PyTuple_GetItem(names, i));
@@ -305,7 +316,7 @@ static int init_jit_launcher(PyObject *object, PyObject *given, PyObject *named)
 
 static int traverse(PyObject *object, visitproc visit, void *arg) {
   const launcher *self = (const launcher *)object;
-  PyObject *owned[] = {(PyObject *)Py_TYPE(object), self->types, self->place};
+  PyObject *owned[] = {(PyObject *)Py_TYPE(object), self->types, self->place, self->immutable};
   for (size_t i = 0; i < sizeof owned / sizeof(PyObject *); i++) Py_VISIT(owned[i]);
   return 0;
 }
@@ -313,7 +324,8 @@ static int traverse(PyObject *object, visitproc visit, void *arg) {
 static void free_launcher(PyObject *object) {
   const launcher *self = (const launcher *)object;
   PyTypeObject *type = Py_TYPE(object);
-  PyObject *owned[] = {self->routes, self->types, self->positions, self->names, self->place};
+  PyObject *owned[] = {self->routes, self->types, self->positions,
+                       self->names,  self->place, self->immutable};
   PyObject_GC_UnTrack(object);
   for (size_t i = 0; i < sizeof owned / sizeof(PyObject *); i++) Py_XDECREF(owned[i]);
   PyObject_GC_Del(object);

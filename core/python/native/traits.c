@@ -15,7 +15,7 @@ enum { IS_READ_ONLY = 4, IS_STRIDED = 8, IS_ELEMENT_ALIGNED = 16, HAS_NO_SHAPE =
 
 /* What the key has for each value. It has no padding, as keys are compared by their bytes. */
 typedef struct {
-  PyTypeObject *type;
+  PyObject *type; /* An immutable object stands here itself, in place of its type. */
   uint8_t position, flags, code, bits;
   int16_t device_type, device_id;
 } record;
@@ -57,13 +57,17 @@ bool kiln__add_bytes(kiln__traits *traits, const void *bytes, size_t size) {
   return true;
 }
 
+static PyObject *type_of(PyObject *value) {
+  return (PyObject *)Py_TYPE(value);
+}
+
 static bool add_record(kiln__traits *traits, const record *added) {
   traits->types[traits->type_count++] = added->type;
   return kiln__add_bytes(traits, added, sizeof *added);
 }
 
 bool kiln__add_type(kiln__traits *traits, int position, PyObject *value) {
-  return add_record(traits, &(record){.type = Py_TYPE(value), .position = (uint8_t)position});
+  return add_record(traits, &(record){.type = type_of(value), .position = (uint8_t)position});
 }
 
 /* Clears an exception that is about the value, because Lua's route has better words for it. */
@@ -148,6 +152,7 @@ static bool add_memory(kiln__traits *traits, record *added, const kiln__buffer_v
   uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
   unsigned element_size = tensor->type.bits / 8U;
   if (tensor->type.code == DL_OTHER || tensor->type.lanes != 1 || !element_size) return false;
+  if (traits->takes_strides) added->flags |= IS_STRIDED;
   if (!(added->flags & IS_STRIDED ? kiln__has_whole_strides(view) : kiln__is_contiguous(view)))
     return false;
   *argument = (kiln__argument){KILN__ADDRESS, {.integer = address}};
@@ -186,7 +191,7 @@ static bool add_object(kiln__traits *traits, record *added, PyObject *value, boo
   PyObject *wrapped = kiln__unwrap_strided(value);
   if (wrapped) {
     value = wrapped;
-    added->type = Py_TYPE(value);
+    added->type = type_of(value);
     added->flags = IS_STRIDED;
   }
   if (PyObject_TypeCheck(value, resource_type))
@@ -201,7 +206,7 @@ static bool add_object(kiln__traits *traits, record *added, PyObject *value, boo
 
 bool kiln__add_argument(kiln__traits *traits, int position, PyObject *value, bool is_exact,
                         kiln__argument *argument) {
-  record added = {.type = Py_TYPE(value), .position = (uint8_t)position};
+  record added = {.type = type_of(value), .position = (uint8_t)position};
   if (PyLong_Check(value))
     return read_integer(value, argument) && add_number(traits, &added, is_exact, argument);
   if (PyFloat_Check(value)) {
@@ -213,8 +218,13 @@ bool kiln__add_argument(kiln__traits *traits, int position, PyObject *value, boo
     return add_record(traits, &added);
   }
   if (PyUnicode_CheckExact(value)) {
-    *argument = (kiln__argument){KILN__TEXT, {0}};
+    *argument = (kiln__argument){KILN__CONSTANT, {0}};
     return add_text(traits, &added, value);
+  }
+  if (is_exact && traits->immutable && PyObject_IsInstance(value, traits->immutable) == 1) {
+    *argument = (kiln__argument){KILN__CONSTANT, {0}};
+    added.type = value;
+    return add_record(traits, &added);
   }
   return add_object(traits, &added, value, is_exact, argument);
 }

@@ -25,7 +25,7 @@ typedef enum {
   KILN__UNSIGNED, /* A larger one. */
   KILN__REAL,
   KILN__ADDRESS, /* An array, a tensor or a resource. */
-  KILN__TEXT
+  KILN__CONSTANT /* A string, or an object that is known by its identity. */
 } kiln__form;
 
 typedef struct {
@@ -42,11 +42,14 @@ typedef struct {
 
 /* The traits of one launch. It also holds the views that keep the arguments' memory in place. */
 typedef struct {
+  PyObject *immutable; /* The classes whose instances may be exact values, in a tuple, or NULL. */
+  bool takes_strides;  /* Whether any memory may have strides. The launcher sets these two. */
   size_t size;
   int gpu; /* The device of the first tensor that is on a GPU, or -1. */
   int type_count, view_count;
   char key[KILN__KEY_MAX];
-  PyTypeObject *types[KILN__VALUES_MAX]; /* The key has their addresses. */
+  PyObject
+      *types[KILN__VALUES_MAX]; /* The key has their addresses. An immutable value is here too. */
   kiln__buffer_view views[KILN__VALUES_MAX];
 } kiln__traits;
 

@@ -226,6 +226,7 @@ KINDS.backend = {
     request = "table or function",
     call = "function",
     device = "string",
+    grid = "number or table",
   },
 }
 
@@ -271,14 +272,17 @@ function KINDS.backend.build(candidate, target)
     parameters = candidate.parameters,
     digest = candidate.artifact.digest,
   }
-  return entry, entry
+  local code = plain.copy(entry)
+  entry.grid = given.grid
+  return entry, code
 end
 
 function KINDS.backend.bind(candidate, problem)
   local call = candidate.entrant.given.call
+  local grid = candidate.entrant.given.grid
   local loaded = candidate.artifact:load()
   return function(named)
-    return call(loaded, shapes.complete_and_check(problem, named), candidate.parameters)
+    return call(loaded, shapes.complete_and_check(problem, named), candidate.parameters, grid)
   end
 end
 

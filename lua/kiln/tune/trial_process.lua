@@ -125,7 +125,7 @@ function Trial:load(entry)
   if entry.backend then
     local artifact = engine.submit(entry.backend, entry.request):wait()
     check_same_code(entry, artifact)
-    return new_loop(entry.call, { artifact:load(), named, entry.parameters }, 3)
+    return new_loop(entry.call, { artifact:load(), named, entry.parameters, entry.grid }, 4)
   end
   if entry.call then return new_loop(entry.call, { named, entry.parameters }, 2) end
   local state = kernels.state_of(entry.kernel)

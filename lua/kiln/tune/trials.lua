@@ -63,6 +63,7 @@ local function settings_to_pass()
       values[setting.name] = setting.value
     end
   end
+  values.python = config.values.python -- A Python host makes itself the default.
   values.trace = false
   values.progress = false
   return values

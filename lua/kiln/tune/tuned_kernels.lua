@@ -155,16 +155,27 @@ end
 
 --- Tunes for a call. If the call changes none of its arguments, no candidate can be verified. The
 --- first candidate is then used with a warning, and no winner is stored.
----@param request kiln.TuneRequest
+---@param spec kiln.CheckedSpec
+---@param descriptors table<string, table> the call's arguments, from `problems.of_call`
+---@param tuning_key string
+---@param device? kiln.Device
 ---@return kiln.Tuning?
----@return table<string, any> chosen the values of the chosen parameters
-local function tune_or_warn(request)
+---@return { name: string, parameters: table<string, any> } chosen
+function M.tune_or_warn(spec, descriptors, tuning_key, device)
+  local problem, initializers = problems.read(descriptors)
+  local request = {
+    spec = spec,
+    problem = problem,
+    initializers = initializers,
+    tuning_key = tuning_key,
+    pointers_on = device,
+  }
   local ok, result = pcall(tune.resolve, request) ---@type boolean, any
-  if ok then return result, result.winner.parameters end
+  if ok then return result, result.winner end
   local idle = errors.is_error(result) and result.changes_nothing --[[@as kiln.Candidate?]]
-  if not idle or idle.entrant == request.spec.reference_family then error(result, 0) end
+  if not idle or idle.entrant == spec.reference_family then error(result, 0) end
   events.warn("%s", result.message)
-  return nil, idle.parameters
+  return nil, idle
 end
 
 --- The slow path of a call: makes the choice for its tuning key, and puts that in the tree.
@@ -175,20 +186,15 @@ end
 ---@return any[] choice
 local function choose(tuned, place, grid, values)
   local leaf, tuning_key = find_leaf(tuned, place, values)
-  local problem, initializers = problems.read(descriptors_of(tuned, values))
-  local tuning, chosen = tune_or_warn {
-    spec = session_spec(tuned, grid, place.device),
-    problem = problem,
-    initializers = initializers,
-    tuning_key = tuning_key,
-    pointers_on = place.device,
-  }
+  local spec = session_spec(tuned, grid, place.device)
+  local tuning, chosen =
+    M.tune_or_warn(spec, descriptors_of(tuned, values), tuning_key, place.device)
   -- Another task may have chosen meanwhile. A choice never changes, since a launch that is under
   -- way, and any route that Python has kept, must agree with it.
   if leaf.choice then return leaf.choice end
   if tuning then table.insert(tuned.results, tuning) end
   leaf.choice = {}
-  for name, value in pairs(chosen) do
+  for name, value in pairs(chosen.parameters) do
     leaf.choice[tuned.state.definition.positions[name]] = value
   end
   return leaf.choice

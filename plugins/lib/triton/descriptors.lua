@@ -22,6 +22,7 @@ local OPTIONS = { padding = true, round_f32_to_tf32 = true }
 ---@field device? kiln.Device the last device that was found to reach the tensor
 ---@field maps table<kiln.TritonTensorMap, ffi.cdata*> the tensor maps made of it so far
 local Descriptor = {}
+Descriptor.__index = Descriptor -- This makes a descriptor an object, which a host does not copy.
 
 --- How a compiled kernel wants a descriptor's tensor map. The fields are Triton's.
 ---@class kiln.TritonTensorMap

@@ -22,6 +22,7 @@ local plain = require "kiln.base.plain"
 local problems = require "kiln.tune.problems"
 local reducers = require "kiln.pickle.reducers"
 local shapes = require "kiln.tune.shapes"
+local specs = require "kiln.tune.spec"
 
 local M = {}
 
@@ -204,18 +205,62 @@ local function keep_float(descriptor)
   end
 end
 
+--- Calls a function that runs a session, and returns its results.
+---@param take_rows fun(rows: kiln.Row[]) is called before the error, if every candidate has failed
+---@param run function
+---@return any
+---@return any
+local function with_rows(take_rows, run, ...)
+  local ok, result, other = pcall(run, ...) ---@type boolean, any, any
+  if ok then return result, other end
+  if errors.is_error(result) and result.rows then take_rows(result.rows) end
+  error(result, 0)
+end
+
 --- Implements kiln.tune.
 ---@param spec table
----@param take_rows fun(rows: kiln.Row[]) is called before the error, if every candidate has failed
+---@param take_rows fun(rows: kiln.Row[]) as for `with_rows`
 ---@return kiln.Tuning
 function M.tune(spec, take_rows)
   for _, descriptor in pairs(spec.arguments) do
     keep_float(descriptor)
   end
-  local ok, result = pcall(kiln.tune, adapt(spec)) ---@type boolean, any
-  if ok then return result end
-  if errors.is_error(result) and result.rows then take_rows(result.rows) end
-  error(result, 0)
+  return (with_rows(take_rows, kiln.tune, adapt(spec)))
+end
+
+--- Raises an error for a mistake in a spec that will be given its candidates and its name later.
+---@param spec table
+function M.check_fields(spec)
+  if spec.candidates then errors.raise("usage", "a tuned kernel has no field 'candidates'") end
+  spec.name = spec.name or "a tuned kernel"
+  spec.candidates = { error }
+  specs.read(adapt(spec))
+end
+
+--- Returns a function that adds any result that it is given to a list, and returns that list.
+---@return fun(result: kiln.Tuning?): kiln.Tuning[]
+function M.new_results()
+  local results = {}
+  return function(result)
+    results[#results + 1] = result
+    return results
+  end
+end
+
+--- Chooses among candidates for one call, as a tuned kernel does among its own.
+---@param spec table whose `arguments` say only what the call does not
+---@param call { named: table<string, any>, tuning_key: string, device: kiln.Device }
+---@param add_result function from `new_results`
+---@param take_rows fun(rows: kiln.Row[]) as for `with_rows`
+---@return string name the winner's
+function M.tune_call(spec, call, add_result, take_rows)
+  spec.devices = spec.devices or { call.device }
+  local checked = specs.read(adapt(spec))
+  local named = problems.of_call(call.named, spec.arguments)
+  local run = require("kiln.tune.tuned_kernels").tune_or_warn
+  local tuning, chosen = with_rows(take_rows, run, checked, named, call.tuning_key, call.device)
+  add_result(tuning)
+  return chosen.name
 end
 
 --- Implements kernel.tune.
