@@ -62,6 +62,8 @@ def tuned(blocks: tuple[int, ...] = BLOCKS, **options: Any) -> Any:
 
 
 def main() -> None:
+    modules: dict[str, Any] = sys.modules
+    modules["torch"] = None  # Triton 3.6 would spend seconds importing it.
     launched = use_driver()
     outcomes = []
 
