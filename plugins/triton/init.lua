@@ -225,8 +225,12 @@ return {
   jit = {
     keywords = { "num_warps", "num_stages", "num_ctas" },
     target = function(request)
-      if request.interpret then return { tensors = true, divides_truly = true } end
-      return { device = kind_of(request.arch or native_arch()), divides_truly = true }
+      return {
+        device = not request.interpret and kind_of(request.arch or native_arch()) or nil,
+        tensors = request.interpret or nil,
+        divides_truly = true,
+        has_tuples = true,
+      }
     end,
     request = function(variant)
       return require("kiln.plugins.triton.variants").request(variant)

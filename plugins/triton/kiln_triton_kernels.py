@@ -15,7 +15,7 @@ import triton
 from kiln_modules import Refusal
 from kiln_triton_front import place_of
 from kiln_triton_modules import Request, constant
-from triton.runtime.jit import JITFunction, KernelInterface
+from triton.runtime.jit import JITFunction, KernelInterface, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -121,6 +121,21 @@ def _keeps_type(parameter: Any, kind: str, value: Any) -> bool:
     return bool(acts_differently or parameter.do_not_specialize or parameter.annotation_type)
 
 
+def _bind_default(kernel: Kernel, parameter: Any) -> None:
+    """Binds a parameter that has been left out. As in Triton, a number is an argument like any
+    other, unless it is a tl.constexpr. kernel.json cannot hold an integer that a double rounds."""
+    value = parameter.default
+    is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**53)
+    kind = re.sub("^u1$", "i1", mangle_type(value)) if is_number else ""
+    is_one = kind == "i32" and value == 1 and not _keeps_type(parameter, kind, value)
+    if parameter.is_constexpr or is_one or not is_number:
+        kernel.constants[parameter.name] = value
+        return
+    is_multiple = kind in ("i32", "i64") and value % 16 == 0
+    kernel.arguments.append(_argument(parameter, kind + ":16" if is_multiple else kind))
+    kernel.arguments[-1].value = value
+
+
 def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
     """Adds a parameter to the kernel's constants or to its arguments, or raises ValueError."""
     name = parameter.name
@@ -135,7 +150,7 @@ def _bind(kernel: Kernel, parameter: Any, request: Request) -> None:
     elif name in values and not (is_typed and _keeps_type(parameter, kind, values[name])):
         kernel.constants[name] = constant(values[name])
     elif not is_typed and not _is_needed(parameter):
-        kernel.constants[name] = parameter.default
+        _bind_default(kernel, parameter)
     elif is_typed or parameter.annotation_type:
         kernel.arguments.append(_argument(parameter, kind))
         kernel.arguments[-1].value = values.get(name)

@@ -15,12 +15,12 @@ local function value_of(parameter)
   return parameter.value
 end
 
---- Returns a parameter's entry in `signature`. A constant has none.
+--- Returns a parameter's entry in `signature`. A constant has none, unless it is None.
 ---@param parameter kiln.JitArgument
 ---@return string?
 local function type_of(parameter)
-  if parameter.constant then return nil end
   if parameter.null then return "none" end
+  if parameter.constant then return nil end
   return parameter.type .. (parameter.multiple_of_16 and ":16" or "")
 end
 

@@ -172,6 +172,8 @@ def _argument(value: object, is_narrow: bool, is_exact: bool = True) -> object:
     """
     if value is None:
         return ctypes.c_void_p()
+    if isinstance(value, (tuple, list)):
+        return [_argument(item, False) for item in value]
     if not (is_exact or isinstance(value, float)):
         return typed(value)
     if not is_float(value):

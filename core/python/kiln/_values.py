@@ -287,7 +287,11 @@ def is_numpy_scalar(value: object) -> bool:
 
 
 def _name_of_dtype(value: object) -> str | None:
-    """Returns the name of a dtype of NumPy's or PyTorch's, or of a class that stands for one."""
+    """Returns the name of a dtype of NumPy's, PyTorch's or Triton's, or of a class that stands for
+    one. Triton's is named as a constant of the triton backend is."""
+    language = sys.modules.get("triton.language")
+    if language and type(value) is getattr(language, "dtype", None):
+        return f"tl.{language.dtype.codegen_name(value)}"
     numpy = sys.modules.get("numpy")
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.dtype):

@@ -4,6 +4,7 @@
 --
 -- A problem's digest is part of the keys of stored timings and winners, so the fields of a
 -- kiln.Problem, and of all that it holds, must not change.
+local classes = require "kiln.kernel.jit.classes"
 local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
@@ -47,6 +48,7 @@ local MOCK_ADDRESS = ffi.cast("char *", 2 ^ 46)
 ---@field is_cdata? boolean whether that number is passed as an FFI number
 ---@field value? boolean|string a scalar that is not a number
 ---@field null? boolean whether the scalar is a null pointer
+---@field items? kiln.Assumption[] the items of a kernel's constant that is a list
 
 --- A stretch of memory that holds one tensor, or several that overlap. Its type and name are those
 --- of the tensor that starts first.
@@ -93,6 +95,8 @@ local function read_scalar(name, descriptor)
     argument.null = true
   elseif kind == "boolean" or kind == "string" then
     argument.value = value
+  elseif classes.is_tuple(value) then
+    argument.items = specializations.of_untyped(name, value).items
   else
     errors.raise("usage", "the argument '%s' needs a type and a shape, or a value", name)
   end

@@ -223,8 +223,11 @@ end
 ---@param place kiln.JitPlace
 local function reject_place(parameter, place)
   local device = place.device
-  local where = device and ("%s device %d"):format(device.kind, device.index) or "the host"
-  reject(parameter, "is not in the memory of %s, where the kernel runs", where)
+  local format = "is not in the memory of %s, where the kernel runs"
+  if device then reject(parameter, format, ("%s device %d"):format(device.kind, device.index)) end
+  if place.kind == "host" then reject(parameter, format, "the host") end
+  local advice = ': to build with no device, give its type, such as "*fp32"'
+  reject(parameter, format .. advice, ("a %s device"):format(place.kind))
 end
 
 --- Classifies a null pointer, which is a pointer to i8 unless its type is declared.
@@ -439,6 +442,35 @@ end
 
 local NEGATIVE_ZERO = {} -- As keys of a table, 0 and -0 would be the same.
 
+--- Says whether a value is a null pointer of no type, which is how Python's None arrives.
+---@param value any
+---@return boolean
+function M.is_null(value)
+  return ffi.istype(OPAQUE, value) and value == nil
+end
+
+--- Says whether a value is a plain list with no gaps.
+---@param value any
+---@return boolean
+function M.is_tuple(value)
+  if type(value) ~= "table" or plain.is_object(value) then return false end
+  return #plain.sorted_keys(value) == #value
+end
+
+--- Returns the key of a constant that is a list.
+---@param parameter kiln.JitParameter
+---@param items any[]
+---@return string
+local function of_tuple(parameter, items)
+  local keys = {}
+  for i = 1, #items do
+    local key = M.of_constant(parameter, items[i])
+    local format = type(key) == "number" and "%a" or type(key) == "string" and "%q" or "%s"
+    keys[i] = format:format(key)
+  end
+  return "\0(" .. table.concat(keys, ",") .. ")"
+end
+
 --- Returns a key that is the same for equal constants, or raises an error for what is no constant.
 ---@param parameter kiln.JitParameter
 ---@param value any
@@ -450,6 +482,8 @@ function M.of_constant(parameter, value)
     return value
   end
   if kind == "string" or kind == "boolean" then return value end
+  if parameter.takes_tuples and M.is_null(value) then return "\0null" end
+  if parameter.takes_tuples and M.is_tuple(value) then return (of_tuple(parameter, value)) end
   if not M.is_constant(value) then reject_value(parameter, value) end
   -- FFI numbers are compared by identity, so their key is a text that no user's string will equal.
   local complex = M.complex_type(value)

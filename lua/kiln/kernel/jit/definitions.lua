@@ -49,6 +49,7 @@ M.UNSET = "\0unset"
 ---@field opaque? boolean whether pointers are handles, which say nothing of alignment
 ---@field tensors? boolean whether a launch wants memory as it was given, and not as an address
 ---@field divides_truly? boolean whether 1 / 2 is a half, so that a fraction needs no declared type
+---@field has_tuples? boolean whether a constant may be a list or a null pointer
 
 ---@class kiln.JitParameter
 ---@field kernel string the kernel's name, for messages
@@ -56,6 +57,7 @@ M.UNSET = "\0unset"
 ---@field family? kiln.JitFamily the declared type
 ---@field default any
 ---@field constant boolean whether its value is compiled in
+---@field takes_tuples? boolean whether that value may be a list or a null pointer
 ---@field is_option? boolean whether it is a backend's keyword, which sets an option of the request
 ---@field specialize boolean whether 1, null and each boolean get variants
 ---@field align boolean whether integers that are multiples of 16 get a variant
@@ -98,6 +100,7 @@ local function add_parameter(definition, given)
     family = fields.type and classes.family(fields.type),
     default = fields.default,
     constant = fields.constant or false,
+    takes_tuples = fields.constant and not fields.type and definition.target.has_tuples,
     specialize = specialize,
     align = align,
     align_memory = align and not definition.target.opaque,
@@ -128,6 +131,7 @@ local function add_parameters(definition, list)
     if not definition.positions[name] and definition.captures.constants[name] == nil then
       local keyword = add_parameter(definition, { name, constant = true, default = M.UNSET })
       keyword.is_option = true
+      keyword.takes_tuples = nil
     end
   end
 end

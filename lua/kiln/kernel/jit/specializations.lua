@@ -3,7 +3,8 @@
 --
 --   saved      = { "format": 1, "kernel": NAME, "variants": [ [ assumption, ... ], ... ] }
 --   assumption = { "name": NAME, "type"?: TYPE, "multiple_of_16"?: true, "null"?: true,
---                  "value"?: STRING or BOOLEAN, "number"?: STRING }
+--                  "value"?: STRING or BOOLEAN, "number"?: STRING, "items"?: [ item, ... ] }
+--   item       = an assumption with no name, for one item of a constant that is a list
 --
 -- A variant has one assumption for each parameter, in order. A number is saved as text, because
 -- readers of JSON round it; the text of a 64-bit integer ends in LL or ULL, and that of a complex
@@ -22,12 +23,13 @@ local FIELD_ORDER = { "format", "kernel", "variants", "name", "type", "multiple_
 
 --- What a variant assumes about one argument.
 ---@class kiln.Assumption
----@field name string the parameter's
+---@field name? string the parameter's; an item has none
 ---@field type? string
 ---@field multiple_of_16? true
 ---@field null? true
 ---@field value? string|boolean the argument's value, if that is known and is no number
 ---@field number? string the argument's value, if that is a known number
+---@field items? kiln.Assumption[] the argument's items, if it is a constant list
 
 ---@alias kiln.Specialization kiln.Assumption[]
 
@@ -42,7 +44,7 @@ function M.text_of(number)
   return plain.digits(tonumber(number) or 0)
 end
 
----@param parameter kiln.JitParameter
+---@param parameter { name: string? }
 ---@param class table the argument's class, or a table with only a `type`
 ---@param value any the argument's value, or nil if the variant does not know it
 ---@return kiln.Assumption
@@ -61,6 +63,23 @@ local function new_assumption(parameter, class, value)
   return assumption
 end
 
+--- Returns the assumption that fixes a constant of no declared type, which has been checked.
+---@param name string?
+---@param value any
+---@return kiln.Assumption
+function M.of_untyped(name, value)
+  if classes.is_null(value) then return { name = name, null = true } end
+  if type(value) ~= "table" then
+    local own_type = classes.float_type(value) or classes.complex_type(value)
+    return new_assumption({ name = name }, { type = own_type }, value)
+  end
+  local items = {}
+  for i = 1, #value do
+    items[i] = M.of_untyped(nil, value[i])
+  end
+  return { name = name, items = items }
+end
+
 --- Checks a constant parameter's value, and returns the assumption that fixes it.
 ---@param parameter kiln.JitParameter
 ---@param value any
@@ -68,10 +87,7 @@ end
 ---@return kiln.Assumption
 local function of_constant(parameter, value, place)
   classes.of_constant(parameter, value)
-  if not parameter.family then
-    local own_type = classes.float_type(value) or classes.complex_type(value)
-    return new_assumption(parameter, { type = own_type }, value)
-  end
+  if not parameter.family then return M.of_untyped(parameter.name, value) end
   local class = classes.of_argument(parameter, value, place)
   local convert = classes.convert[classes.conversion_for(class.type)]
   return new_assumption(parameter, parameter.family.any, convert(value))
@@ -127,10 +143,29 @@ local function parse_int64(text)
   return value
 end
 
+local BOXES = { fp32 = "float", fp64 = "double", complex64 = "complex float" }
+
+--- Returns the constant that an assumption was made from, with its type.
+---@param assumption kiln.Assumption
+---@return any
+local function constant_of(assumption)
+  if assumption.null then return ffi.new "void *" end
+  local box = BOXES[assumption.type]
+  if box then return ffi.new(box, M.value(assumption)) end
+  return M.value(assumption)
+end
+
 --- Returns the value that an assumption fixes, or nil if it fixes none.
 ---@param assumption kiln.Assumption
 ---@return any
 function M.value(assumption)
+  if assumption.items then
+    local items = {}
+    for i, item in ipairs(assumption.items) do
+      items[i] = constant_of(item)
+    end
+    return items
+  end
   if not assumption.number then return assumption.value end
   local real, imaginary = assumption.number:match "^(.*),(.*)$"
   if real then return ffi.new("complex double", tonumber(real), tonumber(imaginary)) end
@@ -156,10 +191,7 @@ local function restore_assumption(parameter, saved)
   local value = M.value(saved)
   if parameter.is_option and value == nil then return { name = saved.name } end
   if parameter.constant then
-    if saved.type == "fp32" then value = ffi.new("float", value) end
-    if saved.type == "fp64" then value = ffi.new("double", value) end
-    if saved.type == "complex64" then value = ffi.new("complex float", value) end
-    return of_constant(parameter, value, { kind = "host", tree = {}, futures = {} })
+    return of_constant(parameter, constant_of(saved), { kind = "host", tree = {}, futures = {} })
   end
   local family = classes.family(saved.type)
   if parameter.family and parameter.family ~= family then return nil end
