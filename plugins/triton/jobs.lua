@@ -149,7 +149,9 @@ end
 ---@param origin? string the file of the module that the worker imports
 ---@return table
 function M.worker(arch, origin)
-  return python.worker(SCRIPT, arch, origin)
+  local command = python.worker(SCRIPT, arch, origin)
+  table.insert(command, 2, "-S") -- kiln_imports.search does what this flag skips.
+  return command
 end
 
 --- Returns the names of the packages' metadata in a folder. Python's own folders need none.

@@ -29,6 +29,7 @@ def warm(arch: str, origin: str = "") -> None:
     gc.disable()  # Importing makes little garbage, but many objects for a collection to scan.
     folders = take_variable("KILN_WORKER_FOLDERS") or []
     kiln_imports.search(folders)
+    kiln_modules.put_plugins_last()
     if folders:  # This is for any Python that the module starts.
         os.environ.setdefault("PYTHONPATH", ":".join(folder for folder, _ in folders))
     version = kiln_modules.need("triton", "triton").__version__

@@ -146,6 +146,24 @@ print(metadata.version("mine"), bool(util.find_spec("extra")))]]
     assert.equal("compiled: 2 True", result(request))
   end)
 
+  it("is not rebuilt for a log in a project that is installed as editable", function()
+    process.run { "python3", "-m", "venv", "--without-pip", box:path "env" }
+    local where = "import sysconfig; print(sysconfig.get_path('purelib'), end='')"
+    local function packages_of(python)
+      return box:spawn({ python, "-c", where }):output()
+    end
+    local packages = packages_of(box:path "env/bin/python"):sub(#box:path "env" - 2)
+    local origin = '{"url": "file://%s", "dir_info": {"editable": true}}'
+    box:write(packages .. "/mine-1.dist-info/METADATA", "Name: mine\nVersion: 1")
+    box:write(packages .. "/mine-1.dist-info/direct_url.json", origin:format(box:path "project"))
+    box:write(packages .. "/mine.pth", box:path "project\n" .. packages_of(kiln.config.python))
+    box:write("project/mine.py", "print('mine')")
+    box:setenv("KILN_PYTHON", box:path "env/bin/python")
+    assert.equal("compiled: mine", result { source = "import mine" .. KERNEL })
+    box:write("project/run1.log", "")
+    assert.equal("cached: mine", result { source = "import mine" .. KERNEL })
+  end)
+
   it("is compiled for the request's target, with None and with Triton's knobs", function()
     local body = "    tl.static_print(tl.target_info.cuda_capability_geq(9, 0), N)"
     local request = { source = KERNEL:gsub("= 0", "= 0, N: tl.constexpr = 1") .. body }

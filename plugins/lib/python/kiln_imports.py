@@ -6,7 +6,9 @@ from __future__ import annotations
 
 import importlib.machinery
 import importlib.util
+import json
 import os
+import site
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -100,9 +102,24 @@ def _use_known_metadata() -> None:
     finder.find_distributions = staticmethod(find_distributions)
 
 
+def _editable_projects() -> Iterator[str]:
+    """Yields the folder of each project that is installed with `pip install -e`."""
+    from importlib import metadata
+    from urllib import parse
+
+    for each in metadata.distributions(path=list(filter(is_installed, sys.path))):
+        origin = json.loads(each.read_text("direct_url.json") or "{}")
+        if origin.get("dir_info", {}).get("editable"):
+            yield parse.unquote(parse.urlsplit(origin["url"]).path)
+
+
 def search(folders: Sequence[tuple[str, list[str]]]) -> None:
-    """Puts folders at the start of sys.path, as PYTHONPATH would. Each comes with the names of its
-    .dist-info and .egg-info entries. From now on no import lists a folder of the user's."""
+    """Completes sys.path in a Python that was started with -S, and so has not yet seen the folders
+    in any .pth file. From now on no import lists a folder of the user's.
+
+    `folders` go first, as if they were in PYTHONPATH. Each comes with the names of its .dist-info
+    and .egg-info entries.
+    """
     for folder, names in folders:
         if any(name.endswith(".dist-info") for name in names):
             _installed.append(folder)
@@ -111,11 +128,17 @@ def search(folders: Sequence[tuple[str, list[str]]]) -> None:
     given = [folder for folder, _ in folders]
     sys.path[:] = given + [folder for folder in sys.path if folder not in given]
     sys.path_hooks.insert(0, _finder_for)
+    before = set(sys.path)
+    site.main()
     _use_known_metadata()
+    # An editable project's metadata is with the installed packages.
+    added = [folder for folder in sys.path if folder not in before and not is_installed(folder)]
+    for project in _editable_projects() if added else ():
+        assume_no_metadata(*(each for each in added if (each + "/").startswith(project + "/")))
 
 
 def assume_no_metadata(*folders: str) -> None:
-    """Hides any metadata in folders that are in sys.path only for the sake of one file."""
+    """Hides any metadata in folders that are in sys.path only for the sake of their modules."""
     for folder in folders:
         if not is_installed(folder):
             _metadata.setdefault(folder, [])

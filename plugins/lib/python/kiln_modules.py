@@ -33,6 +33,12 @@ def need(module: str, package: str) -> Any:
         ) from None
 
 
+def put_plugins_last() -> None:
+    """Moves kiln's folders to the end of sys.path. Each module that is sought in them in vain would
+    add dependencies, which every cache hit has to check."""
+    sys.path.sort(key=lambda folder: folder.startswith(PLUGINS))
+
+
 def load(name: str, staged: str, origin: str = "") -> ModuleType:
     """Runs the file `staged` as the module `name`. If the file is a copy of `origin`, messages name
     `origin`, and the module can import the files beside `origin`, as a script could."""

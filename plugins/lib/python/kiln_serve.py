@@ -94,9 +94,7 @@ def main(script: str, *words: str) -> None:
     split = words.index("--once") if "--once" in words else len(words)
     try:
         names = vars(kiln_modules.load("kiln_backend", script, script))
-        # kiln's folders go last. Each module that is sought in them in vain would add dependencies,
-        # which every cache hit has to check.
-        sys.path.sort(key=lambda folder: folder.startswith(kiln_modules.PLUGINS))
+        kiln_modules.put_plugins_last()
         if "warm" in names:
             names["warm"](*words[:split])
     except kiln_modules.Refusal as refusal:
