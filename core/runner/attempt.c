@@ -268,6 +268,7 @@ static kiln__outcome call_worker(kiln__attempt *attempt, const kiln__buffer *arg
   kiln__call_reply reply = {0};
   kiln__call_request request = {.job = attempt->job->message,
                                 .worker = attempt->worker,
+                                .preloads = attempt->preloads,
                                 .traced = attempt->traced,
                                 .arguments = kiln__read(kiln__view(arguments))};
   if (!arguments->failed && kiln__call_supervisor(attempt->supervisor, &request,
@@ -597,6 +598,7 @@ static bool are_still_staged(const kiln__attempt *attempt, kiln__reader files) {
 
 void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   attempt->worker = spec.worker;
+  attempt->preloads = spec.preloads;
   attempt->recorder.before.store = attempt->store;
   attempt->recorder.search_path = attempt->job->search_path;
   if (attempt->traced) attempt->recorder.time_macros = attempt->job->time_macros;

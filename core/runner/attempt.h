@@ -21,7 +21,7 @@ typedef struct {
   bool traced;
   const kiln__entry *first; /* the prerequisite whose outputs are staged too, or NULL */
 
-  kiln__reader worker;
+  kiln__reader worker, preloads;
   kiln__status status;
   kiln__path reason;    /* why the attempt failed */
   uint64_t step;        /* the step that is running or that failed, counted from 1; or 0 */

@@ -52,6 +52,8 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   *job = (kiln__job){.message = message};
   job->key = kiln__take_digest(kiln__field(&in, "key"));
   if (!read_plan(kiln__take_bytes(kiln__field(&in, "plan")), job)) return false;
+  if (kiln__has_field(&in, "preloads"))
+    job->spec.preloads = kiln__take_list(kiln__field(&in, "preloads"));
   if (!read_shortcut(&in, job) || !read_check(&in, &job->check)) return false;
   if (!read_membership(&in, &job->group)) return false;
   job->search = kiln__take_list(kiln__field(&in, "search"));

@@ -11,9 +11,9 @@
  *   reply    = record outcome untraceable? memory repairs finished first_seconds? group_size?
  *   outcome  = "compiled" | "cached"
  *
- *   job      = key plan shortcut? group? check? search origins unkeyed secrets search_path backend
- *              name timeout max_size max_entries summary remote_jobs source_suffixes zone_paths
- *              watch? keep? alone? lookup_only?
+ *   job      = key plan preloads? shortcut? group? check? search origins unkeyed secrets
+ *              search_path backend name timeout max_size max_entries summary remote_jobs
+ *              source_suffixes zone_paths watch? keep? alone? lookup_only?
  *   shortcut = files steps worker min_waiting cost saving first_key? needs_watching?
  *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
@@ -39,7 +39,8 @@
 /* One way to make a plan's outputs: either the plan's own steps, or its shortcut (fast path). */
 typedef struct {
   kiln__reader files, steps;
-  kiln__reader worker; /* the command of the worker that runs the warm steps; may be empty */
+  kiln__reader worker;   /* the command of the worker that runs the warm steps; may be empty */
+  kiln__reader preloads; /* texts that lead to the child of that worker which should run them */
 } kiln__build_spec;
 
 /* When a shortcut's prerequisite is worth building, and worth waiting for. */

@@ -2,14 +2,16 @@
 -- binary with no Python at all. docs/backends/triton.md is the user's guide.
 --
 --   jobs.lua, kiln_triton*.py                  build a request, or interpret a kernel
---   modules.lua                                decides where a request's module is imported
+--   preloads.lua, variables.lua                have a module imported once, with its variables
 --   launcher.lua, arguments.lua, scratch.lua   launch a compiled kernel
 --   interpreter.lua                            launches a kernel on the CPU
 --   variants.lua, dialect.lua                  serve kiln.jit and kiln.template
+--   live.lua                                   serves Python's kiln.jit of a Triton function
 local jobs = require "kiln.plugins.triton.jobs"
 local kiln = require "kiln"
-local modules = require "kiln.plugins.triton.modules"
+local preloads = require "kiln.plugins.triton.preloads"
 local python = require "kiln.plugins.lib.python"
+local variables = require "kiln.plugins.triton.variables"
 
 local OUTPUTS = {
   cuda = { "kernel.cubin", "kernel.ptx", "kernel.json" },
@@ -101,14 +103,16 @@ local function plan_lowered(request)
   }
 end
 
---- Plans a survey of the variables that a module reads (modules.lua).
+--- Returns the names in a request's `env`, which are keyed whether or not they are set.
 ---@param request kiln.Request
----@param arch string
----@return kiln.Plan
-local function plan_survey(request, arch)
-  local worker, env = modules.worker(request, arch, request.survey)
-  local steps = { { "survey", warm = true } }
-  return { worker = worker, steps = steps, outputs = { "variables" }, env = env }
+---@return string[]
+local function names_in_env(request)
+  local names = {}
+  for key, value in pairs(request.env or {}) do
+    table.insert(names, type(key) == "number" and value or key)
+  end
+  table.sort(names)
+  return names
 end
 
 --- Plans a build. For the interpreter, a build only checks the source against the signature, and
@@ -118,7 +122,7 @@ end
 local function plan(request)
   if request.lowered then return plan_lowered(request) end
   local arch = request.interpret and "interpreter" or arch_of(request)
-  if request.survey then return plan_survey(request, arch) end
+  if request.survey then return variables.plan_survey(request, arch) end
   local source = python.source(request, "triton")
   local files = { ["kernel.py"] = source }
   local labels = {}
@@ -127,11 +131,20 @@ local function plan(request)
     labels[i] = helper.label
   end
   local words = jobs.words(request)
-  local import, declared = modules.prepare(request, arch, source)
-  if declared[1] then table.insert(words, jobs.word("variables", declared)) end
-  local worker, env = modules.worker(request, arch, import)
+  if request.env then table.insert(words, jobs.word("variables", names_in_env(request))) end
+  local module = preloads.module_of(request, source)
+  local env
+  if variables.needs_survey(module) then
+    env = variables.env(request, variables.find(request, arch, module))
+    table.insert(words, jobs.word("surveyed", true))
+  else
+    env = jobs.variables(request, false)
+  end
   return {
-    worker = worker,
+    worker = jobs.worker(arch),
+    preloads = function()
+      return preloads.all(module)
+    end,
     files = files,
     steps = { { "build", words, warm = true } },
     outputs = request.interpret and { "kernel.py", "kernel.json", unpack(labels) }

@@ -4,6 +4,7 @@ local arguments = require "kiln.plugins.triton.arguments"
 local ffi = require "ffi"
 local jobs = require "kiln.plugins.triton.jobs"
 local kiln = require "kiln"
+local preloads = require "kiln.plugins.triton.preloads"
 local python = require "kiln.plugins.lib.python"
 local types = require "kiln.plugins.lib.triton.types"
 
@@ -15,6 +16,7 @@ local M = {}
 ---@field artifact kiln.Artifact holds the kernel's source
 ---@field request kiln.Request
 ---@field worker table the worker's command
+---@field preloads string[]
 ---@field words string[] describe the request to each job
 ---@field env table the worker's variables
 local Kernel = {}
@@ -88,6 +90,7 @@ function Kernel:launch(launch, ...)
   local values = values_of(self, select("#", ...) > 0 and { ... } or launch)
   local folder = jobs.word("folder", self.artifact:file().path:match "^.*/")
   local job = { "launch", folder, self.words, worker = self.worker, env = self.env }
+  job.preloads = self.preloads
   job.timeout = self.request.timeout
   job.priority = self.request.priority
   python.call(job, grid, unpack(values))
@@ -109,6 +112,7 @@ function M.load(artifact, request, metadata)
     artifact = artifact,
     request = request,
     worker = jobs.worker "interpreter",
+    preloads = preloads.all(preloads.module_of(request, artifact:read "kernel.py")),
     words = jobs.words(request),
     env = env,
   }, Kernel)

@@ -146,10 +146,9 @@ end
 
 --- Returns the command of the worker for an architecture.
 ---@param arch string an architecture, or "interpreter"
----@param origin? string the file of the module that the worker imports
 ---@return table
-function M.worker(arch, origin)
-  local command = python.worker(SCRIPT, arch, origin)
+function M.worker(arch)
+  local command = python.worker(SCRIPT, arch)
   table.insert(command, 2, "-S") -- kiln_imports.search does what this flag skips.
   return command
 end

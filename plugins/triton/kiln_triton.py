@@ -3,9 +3,11 @@ Triton's interpreter. jobs.lua writes the words of each job."""
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import json
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import kiln_imports
@@ -22,11 +24,23 @@ def take_variable(name: str) -> Any:
     return json.loads(os.environ.pop(name, "null"))
 
 
-def warm(arch: str, origin: str = "") -> None:
-    """Imports Triton for an architecture, or for "interpreter". It then imports the module that
-    modules.lua has described, if there is one. `origin` is that module's file."""
+@contextlib.contextmanager
+def loading() -> Iterator[None]:
+    """Keeps the garbage collector away from what the block loads. Importing makes little garbage
+    but many objects to scan, and a job's collections would copy every page of them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@loading()
+def warm(arch: str) -> None:
+    """Imports Triton for an architecture, or for "interpreter"."""
     global engine
-    gc.disable()  # Importing makes little garbage, but many objects for a collection to scan.
+    os.environ.update(take_variable("KILN_WORKER_VARIABLES") or {})
     folders = take_variable("KILN_WORKER_FOLDERS") or []
     kiln_imports.search(folders)
     kiln_modules.put_plugins_last()
@@ -44,14 +58,13 @@ def warm(arch: str, origin: str = "") -> None:
         from kiln_triton_compiler import Compiler
 
         engine = Compiler(arch)
-    module = take_variable("KILN_WORKER_MODULE")
-    if module:
-        import kiln_triton_modules
 
-        kiln_triton_modules.preload(module, origin)
-    gc.collect()
-    gc.freeze()  # A job's collections would otherwise copy every page of the worker's objects.
-    gc.enable()
+
+@loading()
+def preload(text: str) -> None:
+    import kiln_triton_modules
+
+    kiln_triton_modules.preload(text)
 
 
 def read_request(words: tuple[str, ...]) -> dict[str, Any]:

@@ -1,5 +1,5 @@
-"""Imports the Python module of a Triton request. A worker may import it beforehand, and each of its
-jobs then starts with it. modules.lua decides that, and says how the module gets its variables."""
+"""Imports the Python module of a Triton request. Child workers normally do that beforehand, by the
+preloads that preloads.lua describes. A job that finds another module loaded imports its own."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import codecs
 import contextlib
 import importlib.util
 import io
+import json
 import linecache
 import os
 import re
@@ -15,7 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import kiln_imports
 import kiln_triton_variables as variables
@@ -35,18 +36,23 @@ class Definition:
     """All that makes a module. Its globals are set, then its helpers run, and then its source."""
 
     origin: str  # This is the source's file, or "".
-    globals: str  # This is a repr, since 1, 1.0 and True are equal.
+    globals: dict[str, Any]
     helpers: list[tuple[str, bytes]]
     source: bytes
 
+    def identity(self) -> object:
+        """Returns what is equal only for the same module. Python holds 1, 1.0 and True equal."""
+        return self.origin, repr(sorted(self.globals.items())), self.helpers, self.source
 
-class Preloaded:
-    """What the worker has imported for its jobs."""
 
-    definition: Definition | None = None
+class Loaded:
+    """What this process and its ancestors have imported."""
+
+    preloads: ClassVar[list[str]] = []
+    variables: ClassVar[set[str]] = set()  # The imports have read these, or their text names them.
+    identity: object = None
     module: ModuleType | None = None
-    output = ""  # Each job's log starts with what the import printed.
-    variables: frozenset[str] = frozenset()
+    output = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")
 
 
 def constant(value: Any) -> Any:
@@ -61,70 +67,87 @@ def constant(value: Any) -> Any:
 def _run(module: ModuleType, source: bytes, path: str) -> None:
     """Runs a source in a module. Triton reads a function's text back by its `path`."""
     text = importlib.util.decode_source(source)
+    Loaded.variables.update(variables.named_in(source, path))
     linecache.cache[path] = (0, None, io.StringIO(text).readlines(), path)
     exec(compile(text, path, "exec", dont_inherit=True), vars(module))  # noqa: S102
 
 
-def _name_file(definition: Definition) -> str:
-    """Lets a file import its package and its neighbours, and returns its name as a module."""
-    is_relative = re.search(rb"^\s*from\s+\.", definition.source, re.MULTILINE)
-    root, name = kiln_imports.locate(definition.origin, bool(is_relative))
-    folder = os.path.dirname(definition.origin)
-    stem = Path(definition.origin).stem
-    if "." in stem or not all(map(str.isidentifier, name.split(".")[:-1])):
-        root, name = folder, ANONYMOUS
-    if root == folder or root not in sys.path:
-        sys.path.insert(0, root)
-    if root != folder:
-        sys.path.append(folder)  # A package's own files must not hide any other module.
-    kiln_imports.assume_no_metadata(root, folder)
-    package, dot, _ = name.rpartition(".")
-    return package + dot + ANONYMOUS if name in sys.modules else name
+def _is_imported(name: str, definition: Definition) -> bool:
+    """Says whether something else, such as its package, has imported this very module."""
+    if definition.globals or definition.helpers:
+        return False
+    if getattr(sys.modules.get(name), "__file__", None) != definition.origin:
+        return False
+    return Path(definition.origin).read_bytes().removeprefix(codecs.BOM_UTF8) == definition.source
 
 
-def _import(definition: Definition, values: dict[str, Any]) -> ModuleType:
+def _import(definition: Definition) -> ModuleType:
     path = definition.origin or STAGED
 
     def fill(module: ModuleType) -> None:
+        if definition.origin:
+            kiln_imports.add_neighbours(definition.origin)
         vars(module).update(triton=triton, tl=tl)
-        for name, value in values.items():
+        for name, value in definition.globals.items():
             setattr(module, name, tl.constexpr(constant(value)))
         for label, source in definition.helpers:
             _run(module, source, label)
         _run(module, definition.source, path)
 
-    name = _name_file(definition) if definition.origin else ANONYMOUS
-    sys.modules.pop(name, None)
+    name = ANONYMOUS
+    if definition.origin:
+        is_relative = re.search(rb"^\s*from\s+\.", definition.source, re.MULTILINE)
+        root, name = kiln_imports.locate(definition.origin, bool(is_relative), ANONYMOUS)
+        kiln_imports.add_root(root)
+        if _is_imported(name, definition):
+            Loaded.variables.update(variables.named_in(definition.source, path))
+            return sys.modules[name]
+        if name in sys.modules:
+            package, dot, _ = name.rpartition(".")
+            name = package + dot + ANONYMOUS
+    if name.endswith(ANONYMOUS):
+        sys.modules.pop(name, None)
     return kiln_imports.import_as(name, path, fill)
 
 
-def _show(values: dict[str, Any]) -> str:
-    return repr(sorted(values.items()))
+def _define(definition: Definition) -> ModuleType:
+    """Returns a module, which is imported unless it has been."""
+    if not Loaded.module or Loaded.identity != definition.identity():
+        Loaded.module = _import(definition)
+        Loaded.identity = definition.identity()
+    return Loaded.module
 
 
-def preload(described: dict[str, Any], origin: str) -> None:
-    """Imports the module that modules.lua has described. If that fails, each job imports the module
-    for itself, and so fails with the usual report."""
-    os.environ.update(described.get("verbatim", {}))
-    values = described.get("globals") or {}
-    helpers = [(each["label"], os.fsencode(each["source"])) for each in described["helpers"]]
-    output = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")
-    with variables.watch(TRITON) as names, contextlib.suppress(BaseException):
-        source = Path(origin).read_bytes() if origin else os.fsencode(described["source"])
-        definition = Definition(
-            origin, _show(values), helpers, source.removeprefix(codecs.BOM_UTF8)
-        )
+def _carry_out(action: str, subject: Any) -> None:
+    if action == "root":
+        kiln_imports.add_root(subject)
+    elif action == "imports":
+        # The module's own import will meet any failure again, and report it at the user's line.
+        with contextlib.suppress(ImportError):
+            exec(subject, {})  # noqa: S102
+    else:
+        helpers = [(label, os.fsencode(source)) for label, source in subject["helpers"]]
+        values = subject["globals"] or {}
+        _define(Definition(subject["origin"], values, helpers, os.fsencode(subject["source"])))
+
+
+def preload(text: str) -> None:
+    """Carries out a preload. What that prints is kept, for each job's log to start with."""
+    output = Loaded.output
+    with variables.watch(TRITON, Loaded.variables):
         with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-            Preloaded.module = _import(definition, values)
-        Preloaded.definition = definition
-        output.seek(0)
-        Preloaded.output = output.read()
-    Preloaded.variables = frozenset(names)
+            _carry_out(*json.loads(text))
+    Loaded.preloads.append(text)
 
 
 def survey() -> None:
-    """Lists the variables that the worker's import has read, each ended by a NUL."""
-    names = "".join(name + "\0" for name in sorted(Preloaded.variables))
+    """Lists the variables that the staged preloads read, each ended by a NUL. An import may fail
+    for lack of one, so a failure is left for the build to report."""
+    texts = os.fsdecode(Path("preloads").read_bytes()).split("\n")
+    with contextlib.suppress(Exception, SystemExit):
+        for text in texts[len(Loaded.preloads) :]:
+            preload(text)
+    names = "".join(name + "\0" for name in sorted(Loaded.variables))
     Path("variables").write_bytes(os.fsencode(names))
 
 
@@ -133,26 +156,28 @@ def load(request: Request) -> ModuleType:
     folder = request.get("folder", "")
     helpers = [(label, Path(folder, label).read_bytes()) for label in request.get("helpers", [])]
     source = Path(folder, STAGED).read_bytes()
-    definition = Definition(request["origin"], _show(request["globals"]), helpers, source)
-    print(Preloaded.output, end="")
-    if Preloaded.module and definition == Preloaded.definition:
-        return Preloaded.module
-    return _import(definition, request["globals"])
+    Loaded.output.seek(0)
+    print(Loaded.output.read(), end="")
+    with variables.watch(TRITON, Loaded.variables):
+        return _define(Definition(request["origin"], request["globals"], helpers, source))
 
 
 @contextlib.contextmanager
 def keyed_variables_only(request: Request) -> Iterator[None]:
     """Fails if the block reads a variable that the caller may have, but that the job was not given.
     That failure replaces any other, which the missing variable may have caused."""
-    known = {*Preloaded.variables, *request.get("variables", ()), *os.environ}
-    with variables.watch(TRITON) as names:
-        try:
+    read: set[str] = set()
+    try:
+        with variables.watch(TRITON, read):
             yield
-        finally:
-            missed = sorted(x for x in names - known if not x.startswith("TRITON_"))
-            if missed and variables.ALL not in known:
-                listed = ", ".join(f'"{name}"' for name in missed)
-                raise Refusal(
-                    f"{request['kernel']} reads variables as it is compiled, and kiln finds only "
-                    f"those that an import reads: add {listed} to the request's `env`"
-                ) from None
+    finally:
+        known = {*request.get("variables", ()), *os.environ}
+        if request.get("surveyed"):
+            known |= Loaded.variables
+        missed = sorted(x for x in (read | Loaded.variables) - known if not x.startswith("TRITON_"))
+        if missed and variables.ALL not in known:
+            listed = ", ".join(f'"{name}"' for name in missed)
+            raise Refusal(
+                f"{request['kernel']} reads variables as it is compiled, and kiln finds only "
+                f"those that an import reads: add {listed} to the request's `env`"
+            ) from None

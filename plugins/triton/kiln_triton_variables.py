@@ -3,6 +3,7 @@ tracing cannot see it, and a worker has only the variables that are in its jobs'
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import os
 import sys
@@ -16,6 +17,7 @@ ALL = "*"  # This stands for every variable, once the user's own code has listed
 # These modules read a variable for their caller.
 _AGENTS = ("os", "posixpath", "collections.abc", "_collections_abc")
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen")
+_Environment: Any = type(os.environ)
 
 
 def _reader() -> str:
@@ -27,14 +29,14 @@ def _reader() -> str:
 
 
 @contextlib.contextmanager
-def watch(compiler: str) -> Iterator[set[str]]:
-    """Gives a set, which collects the names that are read within the block.
+def watch(compiler: str, names: set[str]) -> Iterator[None]:
+    """Adds to `names` the variables that are read within the block. If blocks are nested, only the
+    innermost gets them.
 
     It leaves out those that the files in the folder `compiler` read, which the backend declares.
     It also leaves out the standard library's, which are about the user and the terminal.
     """
-    names: set[str] = set()
-    ordinary: Any = type(os.environ)
+    outer = type(os.environ)
 
     def counts(path: str) -> bool:
         is_standard = path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path
@@ -43,18 +45,36 @@ def watch(compiler: str) -> Iterator[set[str]]:
     def get(self: Any, name: str | bytes) -> Any:
         if isinstance(name, (str, bytes)) and counts(_reader()):
             names.add(os.fsdecode(name))
-        return ordinary.__getitem__(self, name)
+        return _Environment.__getitem__(self, name)
 
     def iterate(self: Any) -> Any:
         # Common packages list the variables as they are imported, and would have no cache hits.
         path = _reader()
         if counts(path) and not kiln_imports.is_installed(path):
             names.add(ALL)
-        return ordinary.__iter__(self)
+        return _Environment.__iter__(self)
 
-    watched = type(ordinary.__name__, (ordinary,), {"__getitem__": get, "__iter__": iterate})
+    members = {"__getitem__": get, "__iter__": iterate}
+    watched = type(_Environment.__name__, (_Environment,), members)
     os.environ.__class__ = os.environb.__class__ = watched
     try:
-        yield names
+        yield
     finally:
-        os.environ.__class__ = os.environb.__class__ = ordinary
+        os.environ.__class__ = os.environb.__class__ = outer
+
+
+def named_in(source: bytes, path: str) -> Iterator[str]:
+    """Yields the names that a source spells out for os.environ or os.getenv. An import does not
+    read those in a function that runs only as the kernel is compiled."""
+    if b"environ" not in source and b"getenv" not in source:
+        return
+    for node in ast.walk(ast.parse(source, path)):
+        if isinstance(node, ast.Call) and node.args:
+            reader, name = node.func, node.args[0]
+        elif isinstance(node, ast.Subscript):
+            reader, name = node.value, node.slice
+        else:
+            continue
+        is_text = isinstance(name, ast.Constant) and isinstance(name.value, str)
+        if is_text and ast.unparse(reader).endswith(("environ", "environ.get", "getenv")):
+            yield ast.literal_eval(name)

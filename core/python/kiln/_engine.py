@@ -183,11 +183,17 @@ class Engine:
         if backend != "triton" or "lowered" in options:
             return _keeping_floats(options)
         if sys.path != self._shared_path and self.setting("python") == sys.executable:
-            self._shared_path = list(sys.path)
-            self.configure(triton={"path": [os.path.abspath(each) for each in sys.path]})
+            self._share_path()
         tables = options.keys() & {"constants", "globals", "options"}
         given = {name: _with_nulls(options[name]) for name in tables if options[name] is not None}
         return _keeping_floats(options | given)
+
+    def _share_path(self) -> None:
+        """Puts sys.path at the end of the setting triton.path, in place of what it was before."""
+        shared = [os.path.abspath(each) for each in self._shared_path or ()]
+        own = [each for each in self.setting("triton.path") or () if each not in shared]
+        self._shared_path = list(sys.path)
+        self.configure(triton={"path": [*own, *map(os.path.abspath, sys.path)]})
 
     def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
         """Makes a kiln_request, and submits it with `begin`, which is Job.start or Job.finish."""

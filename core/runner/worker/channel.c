@@ -20,6 +20,7 @@ static void write_request(kiln__buffer *out, const kiln__call_request *request) 
   size_t start = kiln__open_message(out);
   kiln__put_bytes(kiln__put_field(out, "job"), request->job);
   kiln__put_list(kiln__put_field(out, "worker"), request->worker);
+  kiln__put_list(kiln__put_field(out, "preloads"), request->preloads);
   kiln__put_boolean(kiln__put_field(out, "traced"), request->traced);
   kiln__put_list(kiln__put_field(out, "arguments"), request->arguments);
   kiln__close_list(out, start);
@@ -29,6 +30,7 @@ bool kiln__call_request_read(kiln__bytes message, kiln__call_request *request) {
   kiln__fields in = kiln__read_fields(message);
   request->job = kiln__take_bytes(kiln__field(&in, "job"));
   request->worker = kiln__take_list(kiln__field(&in, "worker"));
+  request->preloads = kiln__take_list(kiln__field(&in, "preloads"));
   request->traced = kiln__flag(&in, "traced");
   request->arguments = kiln__take_list(kiln__field(&in, "arguments"));
   return !in.cursor.bad;

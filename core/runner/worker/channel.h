@@ -8,7 +8,7 @@
  *
  * Both messages have named fields (base/named_fields.h), and "?" marks a flag:
  *
- *   request = job worker traced? arguments
+ *   request = job worker preloads traced? arguments
  *   reply   = untraceable? resists_tracing? is_short_elsewhere? error status signal crash shortage
  *             memory fault uncacheable_reason manifest log
  */
@@ -19,6 +19,7 @@
 typedef struct {
   kiln__bytes job;     /* the job's message */
   kiln__reader worker; /* the worker's command */
+  kiln__reader preloads;
   bool traced;
   /* The fields of the worker's "run" message. With none, the call only waits for the worker. */
   kiln__reader arguments;

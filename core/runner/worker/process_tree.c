@@ -11,6 +11,7 @@
 
 typedef struct {
   pid_t pid, subtree;
+  bool is_ready; /* The process is a child worker that has said "ready". */
 } member;
 
 static member *members_of(const kiln__process_tree *tree) {
@@ -37,10 +38,22 @@ static bool is_process(pid_t pid) {
   return syscall(SYS_tgkill, pid, pid, 0) == 0;
 }
 
+static bool is_ready_worker(const kiln__process_tree *tree, pid_t subtree) {
+  if (subtree == KILN__TREE_ROOT) return tree->is_ready;
+  const member *first = find(tree, subtree);
+  return first && first->is_ready;
+}
+
+void kiln__process_tree_note_ready(kiln__process_tree *tree, pid_t subtree) {
+  member *first = find(tree, subtree);
+  if (first) first->is_ready = true;
+  if (subtree == KILN__TREE_ROOT) tree->is_ready = true;
+}
+
 /* Returns the subtree that the new member belongs to. */
 static pid_t add_member(kiln__process_tree *tree, pid_t pid, pid_t parents_subtree) {
-  member added = {pid, parents_subtree};
-  if (parents_subtree == KILN__TREE_ROOT && tree->is_ready && is_process(pid))
+  member added = {.pid = pid, .subtree = parents_subtree};
+  if (is_ready_worker(tree, parents_subtree) && is_process(pid))
     added.subtree = tree->newest_subtree = pid;
   kiln__append(&tree->members, &added, sizeof added);
   if (tree->members.failed) exit(EXIT_FAILURE);

@@ -5,7 +5,8 @@
  *
  * The root of the tree is everything that started before the worker was ready, such as a script
  * that wraps the worker. A subtree is a later child of the root together with its descendants, and
- * is identified by that child's pid. */
+ * is identified by that child's pid. If that is a child worker, then its own later children start
+ * subtrees in the same way. */
 #pragma once
 
 #include "base/buffer.h"
@@ -21,7 +22,7 @@ enum {
 /* Initialise it to zero, and set `worker`. */
 typedef struct {
   pid_t worker, newest_subtree;
-  bool is_ready; /* The worker has said "ready", so its new children start subtrees. */
+  bool is_ready; /* The root has said "ready", so its new children start subtrees. */
   kiln__buffer members;
 } kiln__process_tree;
 
@@ -29,5 +30,7 @@ typedef struct {
 pid_t kiln__subtree_of(kiln__process_tree *tree, pid_t pid);
 /* Call this once that event has been handled. `born` is the process that it created, or 0. */
 void kiln__process_tree_update(kiln__process_tree *tree, pid_t pid, pid_t born);
+/* Notes that the worker of a subtree, or of the root, has said "ready". */
+void kiln__process_tree_note_ready(kiln__process_tree *tree, pid_t subtree);
 /* Kills every process of a subtree, including any that those are about to create. */
 void kiln__kill_subtree(kiln__process_tree *tree, pid_t subtree);

@@ -4,7 +4,11 @@
  *
  * Whatever a step's fork and its descendants touch is a dependency of that step (process_tree.h).
  * Whatever else is touched is a dependency of the worker, and so of every step. The supervisor
- * replaces the worker when one of those dependencies changes, or when the worker's folder does. */
+ * replaces the worker when one of those dependencies changes, or when the worker's folder does.
+ *
+ * A job's preloads lead down a tree of child workers, each of which is a fork of the one before. A
+ * step runs in the last of them, and depends on what they all have touched. Only a stale child and
+ * its descendants are replaced, so what the root and the other children have loaded stays warm. */
 #pragma once
 
 /* Serves the channel that is standard input until no process holds its other end, and returns the

@@ -1,6 +1,7 @@
 /* Starts a warm worker in a folder of its own, and speaks its protocol. */
 #include "runner/worker/worker.h"
 
+#include "base/procfs.h"
 #include "deps/declared.h"
 #include "runner/exec_args.h"
 #include "runner/worker/channel.h"
@@ -8,6 +9,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -15,7 +17,7 @@
 enum {
   CHUNK = 4096, /* It also bounds the length of a line from the worker. */
   LOG_MAX = 1 << 20,
-  SEND_SECONDS = 5,
+  SEND_MILLISECONDS = 5000,
   SMALL_FILE_MAX = 1 << 16,
   BACKDATE_SECONDS = 4, /* It is longer than the timestamp tick of any file system. */
 };
@@ -63,30 +65,62 @@ static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv
   close(nothing);
 }
 
+/* Gives a new worker its folder and its recorder. `call` and `job` point into its `request`. */
+static bool prepare(kiln__worker *worker, kiln__store *store, kiln__bytes request,
+                    kiln__call_request *call, kiln__job *job) {
+  *worker =
+      (kiln__worker){.state = KILN__STARTING, .requests = -1, .answers = -1, .far_ends = {-1, -1}};
+  kiln__append(&worker->request, request.at, request.size);
+  if (!kiln__call_request_read(kiln__view(&worker->request), call)) return false;
+  if (!kiln__job_read(call->job, job)) return false;
+  worker->traced = call->traced;
+  worker->recorder.before.store = store;
+  worker->recorder.search_path = job->search_path;
+  return make_folder(worker, store);
+}
+
 void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes request) {
   kiln__call_request call;
   kiln__job job;
-  int ends[2] = {-1, -1};
-  *worker = (kiln__worker){.state = KILN__STARTING};
-  kiln__append(&worker->request, request.at, request.size);
-  bool is_valid = kiln__call_request_read(kiln__view(&worker->request), &call) &&
-                  kiln__job_read(call.job, &job);
-  worker->traced = call.traced;
-  if (is_valid && make_folder(worker, store) &&
+  int ends[2];
+  if (prepare(worker, store, request, &call, &job) &&
       socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0) {
-    worker->recorder.before.store = store;
-    worker->recorder.search_path = job.search_path;
+    worker->answers = ends[0];
+    worker->requests = fcntl(ends[0], F_DUPFD_CLOEXEC, 0);
+    fcntl(worker->requests, F_SETFL, O_NONBLOCK);
     declare_inputs(worker, job, call.worker);
     launch(worker, &job, call.worker, ends[1]);
     close(ends[1]);
   } else {
     worker->process.outcome.error = errno;
   }
-  worker->socket = ends[0];
   worker->tree.worker = worker->process.pid;
-  /* A worker that does not read must not block its supervisor for ever. */
-  setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){SEND_SECONDS, 0},
-             sizeof(struct timeval));
+}
+
+/* Opens a pipe, and gives its two ends. */
+static bool open_pipe(int *reader, int *writer) {
+  int ends[2];
+  if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0) return false;
+  *reader = ends[0];
+  *writer = ends[1];
+  return true;
+}
+
+bool kiln__worker_prepare_child(kiln__worker *child, kiln__store *store, kiln__bytes request,
+                                const char *text, kiln__buffer *fields) {
+  kiln__call_request call;
+  kiln__job job;
+  kiln__path path, name;
+  if (!prepare(child, store, request, &call, &job)) return false;
+  if (!open_pipe(&child->far_ends[0], &child->requests)) return false;
+  if (!open_pipe(&child->answers, &child->far_ends[1])) return false;
+  kiln__put_text(fields, child->folder);
+  for (size_t i = 0; i < KILN__COUNT(child->far_ends); i++) {
+    kiln__format(name, "fd/%d", child->far_ends[i]);
+    kiln__put_text(fields, kiln__procfs_path(path, getpid(), name));
+  }
+  kiln__put_text(fields, text);
+  return !fields->failed;
 }
 
 void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log) {
@@ -141,10 +175,12 @@ bool kiln__worker_check_folder(kiln__worker *worker) {
   return false;
 }
 
-kiln__outcome kiln__worker_stop(kiln__worker *worker) {
+void kiln__worker_free(kiln__worker *worker) {
   kiln__path path;
-  kiln__outcome outcome = kiln__finish(&worker->process);
-  close(worker->socket);
+  close(worker->requests);
+  close(worker->answers);
+  close(worker->far_ends[0]);
+  close(worker->far_ends[1]);
   if (worker->folder[0]) unlink(log_path(worker, path));
   kiln__remove_tree(worker->folder);
   kiln__buffer_free(&worker->tree.members);
@@ -152,6 +188,11 @@ kiln__outcome kiln__worker_stop(kiln__worker *worker) {
   kiln__buffer_free(&worker->received);
   kiln__buffer_free(&worker->request);
   *worker = (kiln__worker){0};
+}
+
+kiln__outcome kiln__worker_stop(kiln__worker *worker) {
+  kiln__outcome outcome = kiln__finish(&worker->process);
+  kiln__worker_free(worker);
   return outcome;
 }
 
@@ -161,7 +202,18 @@ static size_t count_texts(kiln__reader texts) {
   return count;
 }
 
-void kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields) {
+/* A worker that does not read must not block its supervisor for ever. */
+static bool write_in_time(int fd, kiln__bytes bytes) {
+  for (size_t done = 0; done < bytes.size;) {
+    if (poll(&(struct pollfd){fd, POLLOUT, 0}, 1, SEND_MILLISECONDS) <= 0) return false;
+    ssize_t size = write(fd, bytes.at + done, bytes.size - done);
+    if (size < 0) return false;
+    done += (size_t)size;
+  }
+  return true;
+}
+
+bool kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields) {
   kiln__buffer message = {0};
   kiln__path count;
   kiln__append(&message, verb, strlen(verb) + 1);
@@ -171,16 +223,20 @@ void kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fiel
     kiln__bytes field = kiln__take_bytes(&fields);
     kiln__append(&message, field.at, field.size + 1);
   }
-  if (message.failed || !kiln__write_all(worker->socket, kiln__view(&message)))
-    shutdown(worker->socket, SHUT_RDWR);
+  bool is_sent = !message.failed && write_in_time(worker->requests, kiln__view(&message));
   kiln__buffer_free(&message);
+  return is_sent;
 }
 
-bool kiln__worker_receive(kiln__worker *worker) {
+void kiln__worker_receive(kiln__worker *worker) {
   char *room = worker->received.size < CHUNK ? kiln__reserve(&worker->received, CHUNK) : NULL;
-  ssize_t size = room ? read(worker->socket, room, CHUNK) : 0;
-  worker->received.size += size > 0 ? (size_t)size : 0;
-  return size > 0;
+  ssize_t size = room ? read(worker->answers, room, CHUNK) : 0;
+  if (size > 0) {
+    worker->received.size += (size_t)size;
+    return;
+  }
+  close(worker->answers);
+  worker->answers = -1;
 }
 
 static kiln__line parse_line(kiln__worker *worker, const char *line, long *number) {
@@ -190,7 +246,6 @@ static kiln__line parse_line(kiln__worker *worker, const char *line, long *numbe
     return end > line && !*end ? KILN__NUMBER_LINE : KILN__WRONG_LINE;
   if (!kiln__equal(line, "ready")) return KILN__WRONG_LINE;
   worker->state = KILN__READY;
-  worker->tree.is_ready = true;
   backdate(NULL, worker->folder, "");
   worker->folder_digest = digest_of_folder(worker);
   return KILN__READY_LINE;

@@ -8,7 +8,10 @@
  *   from the worker  "ready" LF at first, and then a decimal number and LF for each message
  *
  * "run" is answered with the pid of a fork, and "wait" with that fork's wait status. The protocol
- * is this simple so that a worker can be written in any language, even in a shell. */
+ * is this simple so that a worker can be written in any language, even in a shell.
+ *
+ * "preload" asks for a child worker: a fork that loads something more, and then serves steps in
+ * turn. A child speaks the same protocol on two pipes, which it opens through /proc. */
 #pragma once
 
 #include "runner/messages.h"
@@ -20,31 +23,41 @@ typedef enum { KILN__NO_WORKER, KILN__STARTING, KILN__READY } kiln__worker_state
 /* Initialise it to zero. */
 typedef struct {
   kiln__worker_state state;
-  kiln__process process;
   kiln__recorder recorder; /* the worker's own dependencies, which every step inherits */
+  int requests, answers;   /* the supervisor's ends of the channel */
+  int far_ends[2];         /* a child's ends, which stay open for it to find in /proc */
+  kiln__buffer received;   /* what the worker has answered, and is not yet parsed */
+  kiln__buffer request;    /* a copy of the call that started it; the recorder points into this */
+  kiln__path folder;       /* the worker's current folder and HOME */
+  kiln__digest folder_digest; /* the state of the folder when the worker became ready */
+
+  /* Only the root worker has these. Its children are processes in its tree. */
+  kiln__process process;
   kiln__process_tree tree;
   bool traced;
-  int socket;
-  kiln__buffer received; /* what the worker has written to the socket, and is not yet parsed */
-  kiln__buffer request;  /* a copy of the call that started it; the recorder points into this */
-  kiln__path folder;     /* the worker's current folder and HOME */
-  kiln__digest folder_digest; /* the state of the folder when the worker became ready */
 } kiln__worker;
 
-/* Starts the worker that a call's request names. If that fails, `process.pid` is not above 0. */
+/* Starts the root worker that a request names. If that fails, `process.pid` is not above 0. */
 void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes request);
-/* Kills the worker and all its descendants, and returns how it ended. */
+/* Kills the root worker and all its descendants, and returns how it ended. */
 kiln__outcome kiln__worker_stop(kiln__worker *worker);
-/* Appends what the worker has printed so far. */
+/* Makes a folder and a channel for a child worker, and adds to `fields` those of the "preload"
+ * message that will start it. Returns false on failure. The caller frees the child either way. */
+bool kiln__worker_prepare_child(kiln__worker *child, kiln__store *store, kiln__bytes request,
+                                const char *text, kiln__buffer *fields);
+/* Removes the folder of a worker that has ended, and frees the handle's memory. */
+void kiln__worker_free(kiln__worker *worker);
+/* Appends what the root worker has printed so far. */
 void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log);
 /* The worker's folder is in the cache folder, whose files are never recorded as dependencies. So a
  * file that one step left there could affect the next step unnoticed. If the folder has changed in
  * any way, this marks the worker's results as uncacheable and returns false. */
 bool kiln__worker_check_folder(kiln__worker *worker);
-/* Sends a message. `fields` is a list of texts. */
-void kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields);
-/* Reads what the worker has written. Returns false if the worker has closed its socket. */
-bool kiln__worker_receive(kiln__worker *worker);
+/* Sends a message, and returns false if the worker does not take it. `fields` is a list of texts.
+ */
+bool kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields);
+/* Reads what the worker has written. Once that has closed its end, `answers` is -1. */
+void kiln__worker_receive(kiln__worker *worker);
 
 typedef enum { KILN__NO_LINE, KILN__READY_LINE, KILN__NUMBER_LINE, KILN__WRONG_LINE } kiln__line;
 

@@ -34,6 +34,7 @@ local RUN = {
     stdin = { type = "string" },
     cwd = { type = "path" },
     worker = { type = "list" },
+    preloads = { type = "list" },
     alone = { type = "boolean" },
   },
   plan = error,
@@ -107,6 +108,9 @@ function M.run(command)
   local job = plans.prepare({
     files = { stdin = request.stdin or "" },
     worker = request.worker,
+    preloads = request.preloads and function()
+      return request.preloads
+    end,
     steps = { step },
     outputs = { "stdout", "status" },
     env = { LC_ALL = os.getenv "LC_ALL" or false },

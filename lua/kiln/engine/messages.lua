@@ -89,6 +89,7 @@ local function encode_job(job, fast)
   return named_fields.encode {
     key = job.key,
     plan = core.encode { job.files } .. job.encoded,
+    preloads = job.plan.preloads and parts.arguments(job.plan.preloads(), "preloads"),
     shortcut = fast.shortcut,
     group = fast.group,
     search = search_folders(job),

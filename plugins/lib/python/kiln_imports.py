@@ -144,28 +144,39 @@ def assume_no_metadata(*folders: str) -> None:
             _metadata.setdefault(folder, [])
 
 
-def locate(path: str, is_relative: bool) -> tuple[str, str]:
-    """Returns the folder from which Python would import a file, and the module's name there.
+def add_root(folder: str) -> None:
+    """Lets imports find what is in a folder, before anything that is installed."""
+    assume_no_metadata(folder)
+    if not (is_installed(folder) and folder in sys.path):
+        sys.path[:] = [folder, *(each for each in sys.path if each != folder)]
+
+
+def add_neighbours(path: str) -> None:
+    """Lets a file import the files beside it. Those of a package must not hide any other module."""
+    folder = os.path.dirname(path)
+    assume_no_metadata(folder)
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
+def locate(path: str, is_relative: bool, anonymous: str) -> tuple[str, str]:
+    """Returns the folder from which Python would import a file, and the module's name there. That
+    ends in `anonymous` if the file's own name would not do.
 
     A folder with no __init__.py is a package only if the file `is_relative`, which means that it
     has a relative import, and the folder is below one in sys.path.
     """
     folder, name = os.path.split(os.path.splitext(path)[0])
-    parts = [] if name == "__init__" else [name]
-
-    def climb() -> None:
-        nonlocal folder
-        folder, package = os.path.split(folder)
+    parts = [] if name == "__init__" else [anonymous if "." in name else name]
+    roots = [root for root in sys.path if is_relative and root and folder.startswith(root + "/")]
+    nearest = max(roots, key=len, default=folder)
+    while len(folder) > len(nearest) or os.path.isfile(os.path.join(folder, "__init__.py")):
+        above, package = os.path.split(folder)
+        if not package.isidentifier():
+            break
+        folder = above
         parts.insert(0, package)
-
-    while folder != "/" and os.path.isfile(os.path.join(folder, "__init__.py")):
-        climb()
-    if is_relative:
-        roots = [root for root in sys.path if root and path.startswith(root + "/")]
-        nearest = max((x for x in roots if x != os.path.dirname(path)), key=len, default=folder)
-        while len(folder) > len(nearest):
-            climb()
-    return folder, ".".join(parts)
+    return folder, ".".join(parts) or anonymous
 
 
 class _Substitute:

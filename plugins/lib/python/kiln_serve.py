@@ -4,29 +4,31 @@ and forks for each job. docs/guides/workers.md has the protocol.
 kiln_serve.py SCRIPT [ARGUMENT...] [--once JOB-ARGUMENT...]
 
 SCRIPT defines job(*arguments), which each fork calls, and perhaps warm(*arguments), which loads the
-compiler beforehand. With --once, the worker runs that one job and exits.
+compiler beforehand. If its plans have preloads, it also defines preload(text), which a child worker
+calls. With --once, the worker runs that one job and exits.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import kiln_modules
 
-CHANNEL = 3  # The runner talks to the worker on this descriptor.
+CHANNEL = 3  # The runner talks to the root worker on this descriptor.
 
-Job = Callable[..., object]
+Script = dict[str, Any]  # These are the names that the script defines.
 
 
-def run_and_exit(job: Job, arguments: list[str]) -> NoReturn:
+def run_and_exit(job: Callable[[], object]) -> NoReturn:
     """Runs a job, and exits without the interpreter's cleanup, which can outlast the job."""
     status = 1
     try:
-        job(*arguments)
+        job()
         status = 0
     except MemoryError:
         # An ordinary failure would be cached, whereas a killed job is run again, alone.
@@ -41,52 +43,73 @@ def run_and_exit(job: Job, arguments: list[str]) -> NoReturn:
             os._exit(status)
 
 
-def enter_job(folder: str, home: str, streams: list[str]) -> None:
-    """Gives a new fork the job's own process group, standard streams, folder and home."""
-    os.setpgid(0, 0)
-    os.close(CHANNEL)
-    for number, path in enumerate(streams):
-        file = os.open(path, os.O_WRONLY if number else os.O_RDONLY)
-        os.dup2(file, number)
-        os.close(file)
+def enter(folder: str, home: str) -> None:
+    """Gives a new fork its own folder and home."""
     os.chdir(folder)
     os.environ.update(HOME=home, TMPDIR=home)
     if "tempfile" in sys.modules:  # That module remembers the worker's TMPDIR.
         vars(sys.modules["tempfile"])["tempdir"] = None
 
 
-def start(job: Job, fields: list[str]) -> int:
-    """Forks a job, given the fields of a `run` message, and returns its process id."""
+def do_job(script: Script, fields: list[str]) -> None:
+    """Does what a `run` message asks of a fork."""
     folder, home, stdin, stdout, stderr, *arguments = fields
+    for number, path in enumerate((stdin, stdout, stderr)):
+        file = os.open(path, os.O_WRONLY if number else os.O_RDONLY)
+        os.dup2(file, number)
+        os.close(file)
+    enter(folder, home)
+    script["job"](*arguments)
 
-    def enter_and_run() -> None:
-        enter_job(folder, home, [stdin, stdout, stderr])
-        job(*arguments)
+
+def become_child_worker(script: Script, fields: list[str]) -> None:
+    """Does what a `preload` message asks of a fork."""
+    folder, requests, answers, text = fields
+    enter(folder, folder)
+    script["preload"](text)
+    serve(script, os.open(requests, os.O_RDONLY), os.open(answers, os.O_WRONLY))
+
+
+def fork(channel: set[int], action: Callable[[], None]) -> int:
+    """Runs an action in a fork that has its own process group, and returns its process id."""
+
+    def leave_and_act() -> None:
+        os.setpgid(0, 0)
+        for descriptor in channel:
+            os.close(descriptor)
+        action()
 
     child = os.fork()
     if child == 0:
-        run_and_exit(enter_and_run, [])
+        run_and_exit(leave_and_act)
     return child
 
 
-def read_fields() -> Iterator[str]:
+def read_fields(requests: int) -> Iterator[str]:
     """Yields each NUL-terminated field that the runner sends, until the channel closes."""
-    rest = b""
-    while chunk := os.read(CHANNEL, 1 << 16):
-        *fields, rest = (rest + chunk).split(b"\0")
-        yield from map(os.fsdecode, fields)
+    pieces: list[bytes] = []
+    while chunk := os.read(requests, 1 << 16):
+        *endings, rest = chunk.split(b"\0")
+        for ending in endings:
+            yield os.fsdecode(b"".join([*pieces, ending]))
+            pieces.clear()
+        pieces.append(rest)
 
 
-def serve(job: Job) -> None:
-    """Replies to each `run` with a process id, and to each `wait` with that process's status."""
+def serve(script: Script, requests: int, answers: int) -> NoReturn:
+    """Replies to each `wait` with a process's status, and to the other verbs with a fork's id."""
+    actions = {"run": do_job, "preload": become_child_worker}
     sys.stdout.flush()
     sys.stderr.flush()
-    os.write(CHANNEL, b"ready\n")
-    incoming = read_fields()
+    os.write(answers, b"ready\n")
+    incoming = read_fields(requests)
     for verb in incoming:
         fields = [next(incoming) for _ in range(int(next(incoming)))]
-        reply = start(job, fields) if verb == "run" else os.waitpid(int(fields[0]), 0)[1]
-        os.write(CHANNEL, b"%d\n" % reply)
+        if verb == "wait":
+            reply = os.waitpid(int(fields[0]), 0)[1]
+        else:
+            reply = fork({requests, answers}, functools.partial(actions[verb], script, fields))
+        os.write(answers, b"%d\n" % reply)
     os._exit(0)
 
 
@@ -100,8 +123,8 @@ def main(script: str, *words: str) -> None:
     except kiln_modules.Refusal as refusal:
         sys.exit(str(refusal))
     if split < len(words):
-        run_and_exit(names["job"], list(words[split + 1 :]))
-    serve(names["job"])
+        run_and_exit(functools.partial(names["job"], *words[split + 1 :]))
+    serve(names, CHANNEL, CHANNEL)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ local M = {}
 ---@field inputs? string[] files and folders that matter, even if no step is seen to use them
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
+---@field preloads? fun(): string[] called on a miss, for what forks of the worker should load first
 ---@field shortcut? fun(plan: kiln.Plan, expects_more?: boolean): kiln.Shortcut? called on a miss
 ---@field group? fun(plan: kiln.Plan, name: string): kiln.Group? called on a miss
 ---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
@@ -97,6 +98,7 @@ local PLAN_FIELDS = {
   group = true,
   check = true,
   worker = true,
+  preloads = true,
   elsewhere = true,
 }
 local ELSEWHERE_FIELDS = { jobs = true, env = true }

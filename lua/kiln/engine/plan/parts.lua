@@ -134,10 +134,11 @@ function M.files(staged, origins)
   return list, origins or NONE
 end
 
+--- Checks the words of a command, and returns them as one list of strings.
 ---@param words table nested lists of strings and numbers
 ---@param field string the plan's field, for the message
 ---@return string[]
-local function check_arguments(words, field)
+function M.arguments(words, field)
   local argv, are_all_words = flatten(words, field)
   if are_all_words then return argv end
   for i, word in ipairs(argv) do
@@ -165,7 +166,7 @@ local function check_step(step)
   for key, value in pairs(step) do
     if type(key) == "number" then words[key] = value end
   end
-  local argv = check_arguments(words, "steps")
+  local argv = M.arguments(words, "steps")
   if not (argv[1] or step.warm or step.command) then mistake "steps: a step names no program" end
   return {
     argv = argv,
@@ -250,7 +251,7 @@ end
 ---@param cwd string? the folder that a relative path starts from
 ---@return string[]
 function M.worker(words, cwd)
-  local argv = check_arguments(words, "worker")
+  local argv = M.arguments(words, "worker")
   if argv[1] and argv[1]:find("/", 1, true) then argv[1] = files.absolute(argv[1], cwd) end
   return argv
 end
