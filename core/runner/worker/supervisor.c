@@ -2,6 +2,7 @@
  * as traced processes report their events. */
 #include "runner/worker/supervisor.h"
 
+#include "base/clock.h"
 #include "runner/uv_helpers.h"
 #include "runner/worker/channel.h"
 #include "runner/worker/worker.h"
@@ -20,6 +21,8 @@
 
 enum { EXIT_MILLISECONDS = 1000 }; /* how long a worker that has closed its socket gets to exit */
 enum { CHILDREN_MAX = 32 };        /* how many child workers are kept */
+/* When children must go, each second that one took to load makes up for this many of disuse. */
+enum { COST_WEIGHT = 100 };
 
 static const kiln__outcome KILLED = {.status = W_EXITCODE(0, SIGKILL)};
 
@@ -36,7 +39,9 @@ typedef struct {
   kiln__worker worker;
   kiln__digest preload;
   kiln__buffer fields; /* those of its "preload" message */
-  uint64_t last_use;   /* the number of the latest call that came to it */
+  double born;
+  double last_use;     /* when a call last came to it */
+  double cost;         /* the seconds that it took to load */
   bool is_retired;     /* No further call may come to it. */
 } child_worker;
 
@@ -177,6 +182,16 @@ static void inherit_outcome(worker_call *call, worker_call *server) {
   if (call->outcome.status) kiln__note_failure(&call->recorder, &worker_of(server)->recorder);
 }
 
+/* Adds a recorder's dependencies to a manifest, and returns false if they are uncacheable. The
+ * recorder is given a manifest of its own, since it would check all that was there already. */
+static bool add_dependencies(kiln__recorder *recorder, kiln__buffer *manifest) {
+  kiln__buffer own = {0};
+  bool is_cacheable = kiln__recorder_finish(recorder, &own);
+  kiln__append(manifest, own.at, own.size);
+  kiln__buffer_free(&own);
+  return is_cacheable;
+}
+
 /* Gives a call the outcome and the dependencies of a worker and of its ancestors. Returns the
  * reason why the call's result is uncacheable, or "". */
 // NOLINTNEXTLINE(misc-no-recursion)
@@ -186,7 +201,7 @@ static const char *inherit(worker_call *call, worker_call *server, kiln__buffer 
   if (!kiln__worker_check_folder(worker) && !server) distrust_worker();
   inherit_outcome(call, server);
   if (uncacheable_reason[0]) return uncacheable_reason;
-  kiln__recorder_finish(&worker->recorder, manifest);
+  add_dependencies(&worker->recorder, manifest);
   return worker->recorder.uncacheable_reason;
 }
 
@@ -196,8 +211,9 @@ static void complete_call(worker_call *call) {
   kiln__check_scratch(&(kiln__stop){.recorder = &call->recorder, .outcome = &call->outcome});
   if (call->outcome.status) kiln__note_failure(&call->recorder, &call->recorder);
   const char *uncacheable_reason = inherit(call, call->server, &manifest);
-  if (!uncacheable_reason[0] && !kiln__recorder_finish(&call->recorder, &manifest))
+  if (!uncacheable_reason[0] && !add_dependencies(&call->recorder, &manifest))
     uncacheable_reason = call->recorder.uncacheable_reason;
+  if (manifest.failed) uncacheable_reason = "the supervisor ran out of memory";
   end_call(call, &(kiln__call_reply){.outcome = call->outcome,
                                      .fault = "",
                                      .uncacheable_reason = uncacheable_reason,
@@ -265,6 +281,7 @@ static worker_call *add_child(const worker_call *call, const char *text) {
   child_worker *child = kiln__allocate(sizeof *child);
   added->child = child;
   added->server = call->server;
+  child->born = kiln__now();
   child->preload = kiln__hash(kiln__text(text));
   if (kiln__worker_prepare_child(&child->worker, &supervisor.store, kiln__view(&call->message),
                                  text, &child->fields))
@@ -282,7 +299,7 @@ static void descend(worker_call *call) {
     call->preloads = (kiln__reader){0};
     return;
   }
-  next->child->last_use = call->number;
+  next->child->last_use = kiln__now();
   call->server = next;
 }
 
@@ -298,10 +315,19 @@ static void leave_stale_child(worker_call *call) {
   call->preloads = call->request.preloads;
 }
 
+static double worth_of(const child_worker *child) {
+  return child->last_use + COST_WEIGHT * child->cost;
+}
+
+static void on_child_ready(worker_call *server) {
+  server->child->cost = kiln__now() - server->child->born;
+  kiln__process_tree_note_ready(&supervisor.worker.tree, server->pid);
+}
+
 /* Returns a child worker that nothing uses and that should end, or NULL. One that is still loading
  * has lost its callers, and may be hung. */
 static worker_call *unwanted_child(void) {
-  worker_call *oldest = NULL;
+  worker_call *least = NULL;
   size_t count = 0;
   FOR_EACH_CALL() {
     const child_worker *child = call->child;
@@ -309,9 +335,9 @@ static worker_call *unwanted_child(void) {
     count++;
     if (first_served_by(call)) continue;
     if (child->is_retired || child->worker.state != KILN__READY) return call;
-    if (!oldest || child->last_use < oldest->child->last_use) oldest = call;
+    if (!least || worth_of(child) < worth_of(least->child)) least = call;
   }
-  return count > CHILDREN_MAX ? oldest : NULL;
+  return count > CHILDREN_MAX ? least : NULL;
 }
 
 static worker_call *first_child_of_root(void) {
@@ -490,7 +516,7 @@ static void read_from_child(worker_call *server) {
   if (line == KILN__WRONG_LINE || worker->answers < 0)
     kill_child(server);
   else if (line == KILN__READY_LINE)
-    kiln__process_tree_note_ready(&supervisor.worker.tree, server->pid);
+    on_child_ready(server);
   else if (line == KILN__NUMBER_LINE)
     on_answer(server, number);
 }
