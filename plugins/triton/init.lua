@@ -77,6 +77,17 @@ local function arch_of(request)
     or kiln.fail("usage", "triton: 'arch' is like sm_90 or gfx942, not '%s'", arch)
 end
 
+---@param text string
+---@param pattern string matches one item
+---@return string[]
+local function split(text, pattern)
+  local items = {}
+  for item in text:gmatch(pattern) do
+    table.insert(items, item)
+  end
+  return items
+end
+
 --- Plans the rest of a compile whose front end has run in a Python host (kiln_triton_front.py).
 ---@param request kiln.Request
 ---@return kiln.Plan
@@ -85,34 +96,27 @@ local function plan_lowered(request)
   for _, name in ipairs(FRONT_END_OPTIONS) do
     if request[name] then kiln.fail("usage", "triton: 'lowered' cannot go with '%s'", name) end
   end
-  local has_texts = type(lowered.ir) == "string" and type(lowered.context) == "string"
-  if not (has_texts and python.is_list(lowered.stages) and lowered.stages[1]) then
-    kiln.fail("usage", "triton: 'lowered' must have ir, context and stages")
+  for _, name in ipairs { "ir", "context", "stages", "words", "variables" } do
+    if type(lowered[name]) ~= "string" then
+      kiln.fail("usage", "triton: 'lowered' lacks %s", name)
+    end
   end
-  local stages = lowered.stages
+  local stages = split(lowered.stages, "%S+")
   local outputs = { "kernel." .. stages[#stages], "kernel.json", "triton.json", "kernel.source" }
   for i = 1, #stages - 1 do
     table.insert(outputs, "kernel." .. stages[i])
   end
+  local env = jobs.variables(request, false)
+  for _, name in ipairs(split(lowered.variables, "%S+")) do
+    if env[name] == nil then env[name] = os.getenv(name) end
+  end
   return {
     worker = jobs.worker(arch_of(request)),
     files = { ["lowered.mlir"] = lowered.ir, ["lowered.json"] = lowered.context },
-    steps = { { "finish", lowered.words or {}, warm = true } },
+    steps = { { "finish", split(lowered.words, "[^\n]+"), warm = true } },
     outputs = outputs,
-    env = jobs.variables(request, false),
+    env = env,
   }
-end
-
---- Returns the names in a request's `env`, which are keyed whether or not they are set.
----@param request kiln.Request
----@return string[]
-local function names_in_env(request)
-  local names = {}
-  for key, value in pairs(request.env or {}) do
-    table.insert(names, type(key) == "number" and value or key)
-  end
-  table.sort(names)
-  return names
 end
 
 --- Plans a build. For the interpreter, a build only checks the source against the signature, and
@@ -131,7 +135,7 @@ local function plan(request)
     labels[i] = helper.label
   end
   local words = jobs.words(request)
-  if request.env then table.insert(words, jobs.word("variables", names_in_env(request))) end
+  if request.env then table.insert(words, jobs.word("variables", variables.declared(request))) end
   local module = preloads.module_of(request, source)
   local env
   if variables.needs_survey(module) then
@@ -228,6 +232,7 @@ return {
     end,
   },
   plan = plan,
+  retry = variables.retry,
   metadata = read_metadata,
   load = load,
   probe = probe,

@@ -83,5 +83,7 @@ def job(action: str, *words: str) -> None:
         import kiln_triton_modules
 
         kiln_triton_modules.survey()
+    elif action == "finish":  # Its words are only for kiln.explain.
+        engine.finish(".")
     else:
         getattr(engine, action)(read_request(words))

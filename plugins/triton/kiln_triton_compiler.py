@@ -22,7 +22,7 @@ import triton
 import triton.runtime.cache
 from kiln_modules import Refusal
 from kiln_triton_kernels import Kernel
-from kiln_triton_modules import STAGED, Request, constant, keyed_variables_only
+from kiln_triton_modules import Request, constant, keyed_variables_only
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource, CompilationError, make_backend
@@ -63,16 +63,8 @@ LAUNCH_DEFAULTS = {
     "launch_pdl": False,
 }
 
-
-# The worker builds this kernel first, so that each job finds Triton's lazy set-up already done.
-WARM_UP = """
-@triton.jit
-def warm_up(x, n):
-    at = tl.program_id(0) * 128 + tl.arange(0, 128)
-    for _ in range(n):
-        values = tl.load(x + at, mask=at < n, other=0).to(tl.float32)
-        tl.store(x + at, tl.exp(values - tl.max(values)) / tl.sum(values), mask=at < n)
-"""
+# The worker compiles this IR first, so that each job finds the stages' lazy set-up already done.
+WARM_UP = "module { tt.func public @warm_up() { tt.return } }"
 
 
 class MockCache:
@@ -277,14 +269,14 @@ class Compiler:
 
     def _warm_up(self) -> None:
         """If the user's variables make every compile fail, each job is left to report that."""
-        request: Request = {"constants": {}, "globals": {}, "options": {}, "origin": ""}
-        request.update(kernel="warm_up", signature={"x": "*fp32:16", "n": "i32"})
+        context = {"name": "warm_up", "stage": "ttir", "language": "TRITON", "hash": "warm_up"}
         knobs = triton.knobs.compilation
         with tempfile.TemporaryDirectory() as folder, knobs.scope(), contextlib.suppress(Exception):
             knobs.dump_ir = False
             knobs.override = False
-            Path(folder, STAGED).write_text(WARM_UP)
-            self.build(request | {"folder": folder})
+            Path(folder, STAGED_IR).write_text(WARM_UP)
+            triton.knobs.cache.manager_class = MockCache(folder).manager
+            triton.compile(LoweredSource(Path(folder, STAGED_IR), context), self.target)
 
     def _options(self, kernel: Kernel, given: dict[str, Any]) -> dict[str, Any]:
         for name in given.keys() - self.known_options.keys():
@@ -296,13 +288,14 @@ class Compiler:
     def _lower(self, kernel: Kernel, request: Request) -> None:
         """Writes the front end's result in the request's folder."""
         folder = request.get("folder", ".")
-        arguments = _source(kernel), self.target, self._options(kernel, request["options"])
-        parameters = kernel.describe()["parameters"]
-        context = front.context_of(*arguments, strict=True, parameters=parameters)
+        work = front.Compile(
+            _source(kernel), self.target, self._options(kernel, request["options"])
+        )
+        context = work.context(strict=True, parameters=kernel.describe()["parameters"])
         Path(folder, STAGED_CONTEXT).write_text(context)
         try:
             with _targeting(self.target):
-                Path(folder, STAGED_IR).write_text(front.lower(*arguments))
+                Path(folder, STAGED_IR).write_text(work.lower())
         except CompilationError as failure:
             raise Refusal(_explain(failure)) from None
 
@@ -310,11 +303,10 @@ class Compiler:
         """Runs the front end on a kernel of the request's module, and then compiles the result."""
         with keyed_variables_only(request):
             self._lower(kernels.load(request), request)
-        self.finish(request)
+        self.finish(request.get("folder", "."))
 
-    def finish(self, request: Request) -> None:
-        """Compiles the front end's result, which is in the request's folder."""
-        folder = request.get("folder", ".")
+    def finish(self, folder: str) -> None:
+        """Compiles the front end's result, which is in a folder."""
         context = json.loads(Path(folder, STAGED_CONTEXT).read_text())
         target, options = _adopt(context)
         if triton.knobs.compilation.always_compile:

@@ -24,11 +24,12 @@ from typing import Any
 
 import triton
 from triton import knobs
-from triton._C.libtriton import ir
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import filter_traceback, make_backend
 
-HOME = os.path.dirname(os.path.realpath(triton.__file__))
+ROOT = os.path.dirname(triton.__file__) + os.sep  # The names of Triton's files start with this.
+HOME = os.path.realpath(ROOT)
 
 # The stages read these groups of knobs. The others are for launching, caching and profiling.
 KNOB_GROUPS = ("compilation", "language", "runtime", "nvidia", "amd")
@@ -113,12 +114,6 @@ def _knobs() -> dict[str, dict[str, Any]]:
     return found
 
 
-def parse(source: Any, target: Any, options: Options | None) -> tuple[Any, Any]:
-    """Returns Triton's backend for a target, and the backend's form of the options."""
-    backend = make_backend(target)
-    return backend, backend.parse_options({**(options or {}), **source.parse_options()})
-
-
 def _with_absolute_paths(parsed: Any) -> dict[str, Any]:
     options = dict(vars(parsed))
     options["extern_libs"] = [(name, os.path.abspath(path)) for name, path in parsed.extern_libs]
@@ -127,108 +122,109 @@ def _with_absolute_paths(parsed: Any) -> dict[str, Any]:
     return options
 
 
-def context_of(
-    source: Any,
-    target: Any,
-    options: Options | None,
-    *,
-    strict: bool = False,
-    parameters: list[Parameter] | None = None,
-) -> str:
-    """Returns all that a compile needs besides the IR. The arguments are `request_for`'s."""
-    _, parsed = parse(source, target, options)
-    is_named_by_hash = knobs.compilation.dump_ir or knobs.compilation.override
-    context = {
-        "name": source.name,
-        "place": place_of(source.fn) if strict else "",
-        "triton": triton.__version__,
-        "home": HOME,
-        "target": vars(target),
-        "options": _with_absolute_paths(parsed),
-        "language": source.language.name,
-        "stage": source.ext,
-        "knobs": _knobs(),
-        "hash": source.hash() if is_named_by_hash else "",
-        "parameters": _parameters(source) if parameters is None else parameters,
-        "strict": strict,
-    }
-    try:
-        return json.dumps(context, sort_keys=True, default=os.fspath)
-    except TypeError as failure:
-        raise Unsupported(f"an option or a knob is not plain data: {failure}") from None
+def _is_tritons(function: Any) -> bool:
+    """Says whether a function's code is in Triton's own files."""
+    code = getattr(getattr(function, "__func__", function), "__code__", None)
+    return bool(code and code.co_filename.startswith(ROOT))
 
 
-def lower(source: Any, target: Any, options: Options | None) -> str:
-    """Runs the front end, and returns the IR. A mistake in the kernel raises Triton's own error."""
-    backend, parsed = parse(source, target, options)
-    context = ir.context()
-    ir.load_dialects(context)
-    backend.load_dialects(context)
-    functions = backend.get_codegen_implementation(parsed)
-    try:
-        return str(source.make_ir(target, parsed, functions, backend.get_module_map(), context))
-    except Exception as failure:
-        filter_traceback(failure)
-        raise
+def _variables() -> list[str]:
+    """Returns the names of the variables that are set, and that this Triton's stages read."""
+    groups = [getattr(knobs, name) for name in KNOB_GROUPS]
+    names = {knob.key for group in groups for knob in group.knob_descriptors.values()}
+    return sorted({*get_cache_invalidating_env_vars(), *names.intersection(os.environ)})
 
 
-def _check_portable(backend: Any, parsed: Any) -> None:
-    """Raises Unsupported if the stages would use something that only this process has."""
-    if getattr(knobs.runtime, "add_stages_inspection_hook", None):
-        raise Unsupported("knobs.runtime.add_stages_inspection_hook changes Triton's stages")
-    registry = sys.modules.get("triton._instrumentation")
-    if getattr(backend, "instrumentation", None) or getattr(registry, "_callbacks", None):
-        raise Unsupported("a profiler has added its passes to Triton's")
-    if "gsan" in getattr(parsed, "instrumentation_mode", ""):
-        raise Unsupported("Triton's global sanitizer needs the device as it compiles")
+class Compile:
+    """The arguments of one call of triton.compile, whose `source` is an ASTSource."""
 
+    def __init__(self, source: Any, target: Any, options: Options | None) -> None:
+        self.source = source
+        self.target = target
+        self.backend = make_backend(target)
+        self.options = self.backend.parse_options({**(options or {}), **source.parse_options()})
 
-def _words(source: Any, parsed: Any) -> list[str]:
-    """Spells out the simple types, constants and options, as the words of a job. The job does not
-    need them, but kiln.explain can then name the one that changed."""
-    names = source.fn.arg_names
-    constants = {names[path[0]]: x for path, x in source.constants.items() if len(path) == 1}
-    tables = {"signature": source.signature, "constants": constants, "options": vars(parsed)}
-    return [
-        f"{table}.{name}={json.dumps(value)}"
-        for table, values in tables.items()
-        for name, value in sorted(values.items())
-        if type(value) in (bool, int, float, str) and value != "constexpr"
-    ]
+    def lower(self) -> str:
+        """Runs the front end, and returns the IR. A mistake raises Triton's own error."""
+        context = ir.context()
+        ir.load_dialects(context)
+        self.backend.load_dialects(context)
+        functions = self.backend.get_codegen_implementation(self.options)
+        modules = self.backend.get_module_map()
+        try:
+            return str(self.source.make_ir(self.target, self.options, functions, modules, context))
+        except Exception as failure:
+            filter_traceback(failure)
+            raise
 
+    def context(self, strict: bool, parameters: list[Parameter]) -> str:
+        """Returns all that the stages need besides the IR."""
+        source = self.source
+        is_named_by_hash = knobs.compilation.dump_ir or knobs.compilation.override
+        context = {
+            "name": source.name,
+            "place": place_of(source.fn) if strict else "",
+            "triton": triton.__version__,
+            "home": HOME,
+            "target": vars(self.target),
+            "options": _with_absolute_paths(self.options),
+            "language": source.language.name,
+            "stage": source.ext,
+            "knobs": _knobs(),
+            "hash": source.hash() if is_named_by_hash else "",
+            "parameters": parameters,
+            "strict": strict,
+        }
+        try:
+            return json.dumps(context, sort_keys=True, default=os.fspath)
+        except TypeError as failure:
+            raise Unsupported(f"an option or a knob is not plain data: {failure}") from None
 
-def request_for(
-    source: Any,
-    target: Any,
-    options: Options | None,
-    *,
-    strict: bool = False,
-    parameters: list[Parameter] | None = None,
-    lower: Callable[[Any, Any, Options | None], str] = lower,
-) -> dict[str, Any]:
-    """Runs the front end, and returns the request with which the triton backend does the rest.
+    def request(self, lower: Callable[[], str], strict: bool = False) -> dict[str, Any]:
+        """Returns the request with which the triton backend runs the stages.
 
-    `source`, `target` and `options` are those of triton.compile, and `source` is an ASTSource. With
-    `strict`, a kernel that kiln cannot launch fails to build, and otherwise only to load.
-    `parameters` describes a launch's arguments, in place of what the signature says. `lower` may be
-    a cached form of the function with that name.
-    """
-    arch = arch_of(target)
-    backend, parsed = parse(source, target, options)
-    _check_portable(backend, parsed)
-    stages: dict[str, object] = {}
-    backend.add_stages(stages, parsed, source.language)
-    names = list(stages)
-    lowered = {
-        "context": context_of(source, target, options, strict=strict, parameters=parameters),
-        "ir": lower(source, target, options),
-        "stages": names[names.index(source.ext) :],
-        "words": _words(source, parsed),
-    }
-    return {"kernel": source.name, "arch": arch, "lowered": lowered}
+        `lower` is the method of that name, or a cached form of it. With `strict`, a kernel that
+        kiln cannot launch fails to build, and otherwise only to load.
+        """
+        arch = arch_of(self.target)
+        lowered = {
+            "stages": " ".join(self._stages()),
+            "context": self.context(strict, _parameters(self.source)),
+            "words": "\n".join(self._words()),
+            "variables": " ".join(_variables()),
+            "ir": lower(),
+        }
+        return {"kernel": self.source.name, "arch": arch, "lowered": lowered}
 
+    def _stages(self) -> list[str]:
+        """Returns the names of the stages. Raises Unsupported if they would use something that only
+        this process has."""
+        backend = self.backend
+        if getattr(knobs.runtime, "add_stages_inspection_hook", None):
+            raise Unsupported("knobs.runtime.add_stages_inspection_hook changes Triton's stages")
+        registry = sys.modules.get("triton._instrumentation")
+        if getattr(backend, "instrumentation", None) or getattr(registry, "_callbacks", None):
+            raise Unsupported("a profiler has added its passes to Triton's")
+        if "gsan" in getattr(self.options, "instrumentation_mode", ""):
+            raise Unsupported("Triton's global sanitizer needs the device as it compiles")
+        stages: dict[str, object] = {}
+        backend.add_stages(stages, self.options, self.source.language)
+        methods = [name for name in dir(backend) if name.startswith("make_")]
+        if not all(_is_tritons(getattr(backend, name)) for name in ("add_stages", *methods)):
+            raise Unsupported("the program has replaced one of Triton's stages")
+        names = list(stages)
+        return names[names.index(self.source.ext) :]
 
-def warm_request(target: Any) -> dict[str, Any]:
-    """Returns a request for kiln.warm, which starts the worker that `request_for`'s will use."""
-    lowered = {"context": "", "ir": "", "stages": ["binary"]}
-    return {"kernel": "", "arch": arch_of(target), "lowered": lowered}
+    def _words(self) -> list[str]:
+        """Spells out the simple types, constants and options, as the words of a job. The job does
+        not need them, but kiln.explain can then name the one that changed."""
+        source = self.source
+        names = source.fn.arg_names
+        constants = {names[path[0]]: x for path, x in source.constants.items() if len(path) == 1}
+        tables = {"signature": source.signature, "constants": constants}
+        return [
+            f"{table}.{name}={value!r}"
+            for table, values in (*tables.items(), ("options", vars(self.options)))
+            for name, value in values.items()
+            if type(value) in (bool, int, float, str) and value != "constexpr"
+        ]

@@ -4,6 +4,7 @@ or a constant value. The compiler and the interpreter both start from the result
 from __future__ import annotations
 
 import inspect
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ import triton
 from kiln_modules import Refusal
 from kiln_triton_front import place_of
 from kiln_triton_modules import Request, constant
-from triton.runtime.jit import JITFunction, KernelInterface, mangle_type
+from triton.runtime.jit import JITFunction, KernelInterface
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 
@@ -26,7 +27,7 @@ class Argument:
     name: str
     type: str
     multiple_of: int = 1
-    value: int | None = None
+    value: float | None = None
 
     def describe(self) -> dict[str, Any]:
         return {field: value for field, value in vars(self).items() if value is not None}
@@ -121,14 +122,23 @@ def _keeps_type(parameter: Any, kind: str, value: Any) -> bool:
     return bool(acts_differently or parameter.do_not_specialize or parameter.annotation_type)
 
 
+def _type_of(value: object) -> str:
+    """Returns the type that Triton gives a number, or "" for anything else. That includes an
+    infinity and an integer which a double would round, as kernel.json cannot hold those."""
+    if isinstance(value, bool):
+        return "i1"
+    if isinstance(value, int) and abs(value) < 2**53:
+        return "i32" if -(2**31) <= value < 2**31 else "i64"
+    return "fp32" if isinstance(value, float) and math.isfinite(value) else ""
+
+
 def _bind_default(kernel: Kernel, parameter: Any) -> None:
     """Binds a parameter that has been left out. As in Triton, a number is an argument like any
-    other, unless it is a tl.constexpr. kernel.json cannot hold an integer that a double rounds."""
+    other, unless it is a tl.constexpr."""
     value = parameter.default
-    is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**53)
-    kind = re.sub("^u1$", "i1", mangle_type(value)) if is_number else ""
+    kind = _type_of(value)
     is_one = kind == "i32" and value == 1 and not _keeps_type(parameter, kind, value)
-    if parameter.is_constexpr or is_one or not is_number:
+    if parameter.is_constexpr or is_one or not kind:
         kernel.constants[parameter.name] = value
         return
     is_multiple = kind in ("i32", "i64") and value % 16 == 0

@@ -49,7 +49,7 @@ class Loaded:
     """What this process and its ancestors have imported."""
 
     preloads: ClassVar[list[str]] = []
-    variables: ClassVar[set[str]] = set()  # The imports have read these, or their text names them.
+    variables: ClassVar[set[str]] = set()  # The imports have read these.
     identity: object = None
     module: ModuleType | None = None
     output = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")
@@ -67,7 +67,6 @@ def constant(value: Any) -> Any:
 def _run(module: ModuleType, source: bytes, path: str) -> None:
     """Runs a source in a module. Triton reads a function's text back by its `path`."""
     text = importlib.util.decode_source(source)
-    Loaded.variables.update(variables.named_in(source, path))
     linecache.cache[path] = (0, None, io.StringIO(text).readlines(), path)
     exec(compile(text, path, "exec", dont_inherit=True), vars(module))  # noqa: S102
 
@@ -100,7 +99,6 @@ def _import(definition: Definition) -> ModuleType:
         root, name = kiln_imports.locate(definition.origin, bool(is_relative), ANONYMOUS)
         kiln_imports.add_root(root)
         if _is_imported(name, definition):
-            Loaded.variables.update(variables.named_in(definition.source, path))
             return sys.modules[name]
         if name in sys.modules:
             package, dot, _ = name.rpartition(".")
@@ -119,7 +117,9 @@ def _define(definition: Definition) -> ModuleType:
 
 
 def _carry_out(action: str, subject: Any) -> None:
-    if action == "root":
+    if action == "front end":
+        importlib.import_module("triton.compiler.code_generator")
+    elif action == "root":
         kiln_imports.add_root(subject)
     elif action == "imports":
         # The module's own import will meet any failure again, and report it at the user's line.
@@ -133,10 +133,10 @@ def _carry_out(action: str, subject: Any) -> None:
 
 def preload(text: str) -> None:
     """Carries out a preload. What that prints is kept, for each job's log to start with."""
-    output = Loaded.output
-    with variables.watch(TRITON, Loaded.variables):
-        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
-            _carry_out(*json.loads(text))
+    stdout = contextlib.redirect_stdout(Loaded.output)
+    stderr = contextlib.redirect_stderr(Loaded.output)
+    with variables.watch(TRITON, Loaded.variables), stdout, stderr:
+        _carry_out(*json.loads(text))
     Loaded.preloads.append(text)
 
 
@@ -162,10 +162,16 @@ def load(request: Request) -> ModuleType:
         return _define(Definition(request["origin"], request["globals"], helpers, source))
 
 
+def _could_be_passed(name: str) -> bool:
+    """Triton's own variables are always passed or withheld, and no variable has = in its name."""
+    return bool(re.fullmatch(r"[^=\0]+", name)) and not name.startswith("TRITON_")
+
+
 @contextlib.contextmanager
 def keyed_variables_only(request: Request) -> Iterator[None]:
     """Fails if the block reads a variable that the caller may have, but that the job was not given.
-    That failure replaces any other, which the missing variable may have caused."""
+    That failure replaces any other, which the missing variable may have caused. variables.lua reads
+    its message, and tries again."""
     read: set[str] = set()
     try:
         with variables.watch(TRITON, read):
@@ -174,10 +180,6 @@ def keyed_variables_only(request: Request) -> Iterator[None]:
         known = {*request.get("variables", ()), *os.environ}
         if request.get("surveyed"):
             known |= Loaded.variables
-        missed = sorted(x for x in (read | Loaded.variables) - known if not x.startswith("TRITON_"))
+        missed = sorted(x for x in (read | Loaded.variables) - known if _could_be_passed(x))
         if missed and variables.ALL not in known:
-            listed = ", ".join(f'"{name}"' for name in missed)
-            raise Refusal(
-                f"{request['kernel']} reads variables as it is compiled, and kiln finds only "
-                f"those that an import reads: add {listed} to the request's `env`"
-            ) from None
+            raise Refusal(f"\nthe job lacks these variables: {json.dumps(missed)}") from None

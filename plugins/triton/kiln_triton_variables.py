@@ -3,7 +3,6 @@ tracing cannot see it, and a worker has only the variables that are in its jobs'
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import os
 import sys
@@ -61,20 +60,3 @@ def watch(compiler: str, names: set[str]) -> Iterator[None]:
         yield
     finally:
         os.environ.__class__ = os.environb.__class__ = outer
-
-
-def named_in(source: bytes, path: str) -> Iterator[str]:
-    """Yields the names that a source spells out for os.environ or os.getenv. An import does not
-    read those in a function that runs only as the kernel is compiled."""
-    if b"environ" not in source and b"getenv" not in source:
-        return
-    for node in ast.walk(ast.parse(source, path)):
-        if isinstance(node, ast.Call) and node.args:
-            reader, name = node.func, node.args[0]
-        elif isinstance(node, ast.Subscript):
-            reader, name = node.value, node.slice
-        else:
-            continue
-        is_text = isinstance(name, ast.Constant) and isinstance(name.value, str)
-        if is_text and ast.unparse(reader).endswith(("environ", "environ.get", "getenv")):
-            yield ast.literal_eval(name)

@@ -4,6 +4,7 @@
 --
 -- A preload is the JSON of a list, which kiln_triton_modules.py carries out:
 --
+--   ["front end", ""]    loads Triton's front end, which a Python host's requests do not need
 --   ["root", FOLDER]     puts the folder that the module is imported from in sys.path
 --   ["imports", TEXT]    runs import statements that the module would start with
 --   ["module", MODULE]   imports the module itself
@@ -138,6 +139,7 @@ function M.before(module)
     table.insert(preloads, jobs.json { action, text })
   end
 
+  add("front end", "")
   local own_package
   if module.origin ~= "" then
     local root, packages = M.locate(module.origin)

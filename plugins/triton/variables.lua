@@ -4,6 +4,9 @@
 -- A job has only the variables that are in its key, and reading one takes no system call that could
 -- be traced. So a *survey*, which is a cached job, imports the module and lists what that read. If
 -- this process has any of those, the survey is repeated with them, until no new one turns up.
+--
+-- A function may read a variable later, as the kernel is compiled. The job then fails with the
+-- variable's name, and the request is tried again with that in its `env`.
 local jobs = require "kiln.plugins.triton.jobs"
 local kiln = require "kiln"
 local preloads = require "kiln.plugins.triton.preloads"
@@ -18,8 +21,8 @@ local NEVER_PASSED = { "HOME", "TMPDIR", "PATH", "LC_ALL", "_", "OLDPWD", "SHLVL
 -- These packages read no variable but those that the backend declares.
 local DECLARED = { triton = true, math = true, typing = true, __future__ = true }
 
---- Says whether a module may import anything else. One that cannot needs no survey. Its job checks
---- that too, and fails if a variable is read after all.
+--- Says whether a module may import anything else. One that cannot needs no survey. If it reads a
+--- variable after all, its job asks for that as for one that is read late.
 ---@param module kiln.TritonModule
 ---@return boolean
 function M.needs_survey(module)
@@ -117,9 +120,40 @@ end
 function M.find(request, arch, module)
   local names = {}
   local imports = preloads.before(module)
-  if imports[1] then add_names(request, arch, imports, names) end
+  if imports[2] then add_names(request, arch, imports, names) end
   add_names(request, arch, preloads.all(module), names)
   return names
+end
+
+--- Returns the names in a request's `env`, which are keyed whether or not they are set.
+---@param request kiln.Request
+---@return string[]
+function M.declared(request)
+  local names = {}
+  for key, value in pairs(request.env or {}) do
+    table.insert(names, type(key) == "number" and value or key)
+  end
+  table.sort(names)
+  return names
+end
+
+--- Is the backend's `retry`: it adds the variables that a job lacked to the request's `env`.
+---@param request kiln.Request
+---@param failure kiln.Error
+---@return table? changes
+function M.retry(request, failure)
+  local list = (failure.log or ""):match "\nthe job lacks these variables: (%[[^\n]*)\n$"
+  local names = list and kiln.util.json.decode(list)
+  if not names then return nil end
+  local env = {}
+  for key, value in pairs(request.env or {}) do
+    if value == names[1] then return nil end -- The message is the module's own.
+    env[key] = value
+  end
+  for _, name in ipairs(names) do
+    table.insert(env, name)
+  end
+  return { env = env }
 end
 
 return M

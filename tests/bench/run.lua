@@ -25,6 +25,7 @@ local CASES = {
   "launch",
   "dispatch",
   "triton",
+  "triton_real",
   "halide",
   "tune",
   "embed",

@@ -60,6 +60,33 @@ describe("a Triton kernel's module", function()
     assert.equal(first, result { source = "import heavy" .. KERNEL:gsub("x, C%)", "x, C + 1)") })
   end)
 
+  it("shares its package's import with the package's other files", function()
+    box:write("pkg/__init__.py", NOISY .. "from . import first")
+    local first =
+      box:write("pkg/first.py", "import triton, triton.language as tl\n" .. NOISY .. KERNEL)
+    local second = box:write("pkg/second.py", NOISY .. KERNEL)
+    local printed = result { file = first }
+    assert.matches("^compiled: %x+\n%x+$", printed)
+    assert.matches("^" .. printed .. "\n%x+$", result { file = second })
+    assert.matches("^" .. printed .. "\n%x+$", result { file = first, globals = { G = 1 } })
+  end)
+
+  it("runs its imports in their own order, and never one from a string", function()
+    for _, name in ipairs { "one", "two", "never" } do
+      box:write(("lib/%s.py"):format(name), "x = y = 0\nprint(__name__)")
+    end
+    box:setenv("PYTHONPATH", box:path "lib")
+    for source, expected in pairs {
+      ['"""\nimport never\n"""\nfrom two import (\n  x,\n  y,\n)\nimport one'] = "two\none",
+      ['"""\\"""\nimport never\n"""\nimport one'] = "one",
+      ["import one; print(1)\nimport two"] = "one\n1\ntwo",
+      ["import one\r\nprint(1)\r\nimport two # import never\r\n"] = "one\n1\ntwo",
+      ["if False:\n    import never\nimport \\\n  one"] = "one",
+    } do
+      assert.equal("compiled: " .. expected, result { source = source .. KERNEL })
+    end
+  end)
+
   it("may lie in a package that imports it", function()
     box:write("pkg/__init__.py", "from .ops import add")
     box:write("pkg/types.py", "N = 4")
@@ -108,15 +135,21 @@ describe("a Triton kernel's module", function()
     assert.equal("compiled: ['my_flag']", result { source = source })
   end)
 
-  it("is never compiled without a variable that is read only then", function()
+  it("gets a variable that is read only as it is compiled", function()
     local late = "@triton.constexpr_function\ndef size():\n    return os.environ['MY_SIZE']"
     box:write("sizes.py", "import os, triton\n" .. late)
     local text = "from sizes import size" .. KERNEL .. "    tl.static_print(size())"
     local request = { file = box:write("k.py", text), arch = "sm_90" }
     box:setenv("MY_SIZE", "8")
-    assert.matches('add "MY_SIZE" to the request\'s `env`', box.failure(build, request).message)
-    request.env = { "MY_SIZE" }
-    assert.equal("compiled: 8", result(request))
+    assert.same({ "compiled: 8", "cached: 8" }, { result(request), result(request) })
+    box:setenv("MY_SIZE", "9")
+    assert.equal("compiled: 9", result(request))
+    box:setenv("MY_SIZE", nil)
+    assert.matches("KeyError: 'MY_SIZE'", box.failure(build, request).message)
+
+    box:setenv("MY_SIZE", "7")
+    local hidden = "print(triton.knobs.os.getenv('MY_SIZE'))"
+    assert.equal("compiled: 7", result { source = hidden .. KERNEL })
   end)
 
   it("is cached though its import leaves shared memory", function()
@@ -128,6 +161,21 @@ describe("a Triton kernel's module", function()
     assert.equal("compiled: ", result { source = source })
     assert.is_true(disk.exists(name))
     assert.equal("cached: ", result { source = source })
+
+    -- OpenMP reads and replaces what a dead process with the same id has left.
+    local replace = [[
+import os
+try:
+    open(NAME, "x")
+except FileExistsError:
+    open(NAME).read()
+    os.remove(NAME)
+    open(NAME, "x").write("mine")]]
+    source = ("NAME = '%s'\n"):format(name) .. replace .. KERNEL
+    assert.same(
+      { "compiled: ", "cached: " },
+      { result { source = source }, result { source = source } }
+    )
   end)
 
   it("is not rebuilt for a log on PYTHONPATH, but is for a module or a version there", function()

@@ -5,6 +5,7 @@ test that imports this file at its top runs in the environments `kernels` and `k
 """
 
 import contextlib
+import copy
 import importlib
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,6 +22,7 @@ from triton.runtime.jit import JITFunction, KernelInterface
 
 ARCH = "sm_90"
 TARGET = GPUTarget("cuda", 90, 32)
+WIDTH, HEADS = 4096, 32  # These are the sizes of a model with seven billion parameters.
 
 
 @dataclass
@@ -55,6 +57,17 @@ class Launch:
                 for name, rule in layer.values.items():
                     named[name] = rule(dict(zip(function.arg_names, self.arguments)) | named)
         return Launch(function, self.grid, self.arguments, named)
+
+    def with_first_config(self) -> Any:
+        """Returns the kernel under copies of its decorators, which have only one config."""
+        *decorators, kernel = self.layers
+        for layer in reversed(decorators):
+            copied = copy.copy(layer)
+            copied.fn = kernel
+            if isinstance(layer, Autotuner):
+                copied.configs = layer.configs[:1]
+            kernel = copied
+        return kernel
 
     def warmup(self) -> Any:
         """Has Triton compile the launch. An autotuner gives a list, with one for each config."""
@@ -104,8 +117,8 @@ def _run_liger() -> None:
     def train(path: str, *arguments: Any) -> None:
         _train("liger_kernel.ops." + path, *arguments)
 
-    x, y, weight = _floats(8, 256), _floats(8, 256), _floats(256)
-    heads, angles = _floats(2, 4, 16, 64), torch.ones(1, 16, 64)
+    x, y, weight = _floats(8, WIDTH), _floats(8, WIDTH), _floats(WIDTH)
+    heads, angles = _floats(2, HEADS, 16, WIDTH // HEADS), torch.ones(1, 16, WIDTH // HEADS)
     train("swiglu:LigerSiLUMulFunction", x, y)
     train("geglu:LigerGELUMulFunction", x, y)
     train("relu_squared:LigerReLUSquaredFunction", x)
@@ -123,8 +136,8 @@ def _run_liger() -> None:
 
 
 def _run_fla() -> None:
-    x, heads = _floats(2, 64, 128), _floats(1, 64, 2, 32)
-    gates = torch.ones(1, 64, 2)
+    x, heads = _floats(2, 64, WIDTH), _floats(1, 64, HEADS, WIDTH // HEADS)
+    gates = torch.ones(1, 64, HEADS)
     _train("fla.modules.activations:sigmoid", x)
     _train("fla.modules.activations:logsigmoid", x)
     _train("fla.modules.token_shift:token_shift", x)

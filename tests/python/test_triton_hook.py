@@ -173,6 +173,12 @@ def test_a_worker_that_fails_leaves_the_kernel_to_triton(
     with engine.settings(python="false"):
         assert [artifact_of(warm(BLOCK=block)) for block in (2, 4)] == [None, None]
     assert len(caplog.messages) == 1
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KILN_JOBS", "many")
+        kiln.triton.install()
+        assert artifact_of(warm()) is None
+    assert "KILN_JOBS" in caplog.messages[1]
+    kiln.triton.install(engine)
     with engine.settings(compile="never"), pytest.raises(kiln.Error) as failure:
         warm()
     assert failure.value.kind == "miss"
@@ -219,12 +225,13 @@ def module(monkeypatch: pytest.MonkeyPatch) -> Iterator[Any]:
 def test_the_front_end_runs_again_only_after_a_change(
     module: Any, engine: kiln.Engine, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    from kiln import _triton_front, _triton_requests
+    from kiln._triton_front import Compile
+    from kiln._triton_requests import Requests
 
-    def ir_of(request_for: Any, *first: object, block: object = 1) -> str:
+    def arguments() -> tuple[Any, Any, Any]:
         signature = {"x": "*fp32", "n": "i32", "BLOCK": "constexpr"}
-        source = triton.compiler.ASTSource(triton.jit(module.plain), signature, {"BLOCK": block})
-        return str(request_for(*first, source, triton_program.TARGET, {})["lowered"]["ir"])
+        source = triton.compiler.ASTSource(triton.jit(module.plain), signature, {"BLOCK": 1})
+        return source, triton_program.TARGET, {}
 
     moved = os.path.abspath(shutil.copy("kernels.py", "moved.py"))
     changes = [
@@ -240,11 +247,11 @@ def test_the_front_end_runs_again_only_after_a_change(
     seen = set()
     for owner, name, value in changes:
         monkeypatch.setattr(owner, name, value, raising=False)
-        expected = ir_of(_triton_front.request_for)
-        outcomes: list[Any] = []
-        with engine.on("memo", outcomes.append):
-            assert [ir_of(_triton_requests.request_for, engine) for _ in "ab"] == [expected] * 2
-        assert [each.outcome for each in outcomes] == ["miss", "hit"]
+        expected = Compile(*arguments()).lower()
+        for must_lower in (True, False):
+            requests = Requests(engine)
+            assert requests.make(*arguments())["lowered"]["ir"] == expected
+            assert requests.has_lowered == must_lower
         assert expected not in seen, name
         seen.add(expected)
 

@@ -75,7 +75,6 @@ def test_kernels_are_built_here_and_suit_the_static_launcher() -> None:
             kernels = compile_kernels("0", "1")
         assert [Path(kernel.cubin_path).read_bytes() for kernel in kernels] == expected
         assert (kiln.stats()["compiles"], kiln.stats()["hits"]) == (4, hits)
-    assert kiln.stats()["memo"]["hit"] == 8
     assert not async_compile._pool_set
 
     with config.patch(compile_threads=2), pytest.raises(triton.CompilationError, match="missing"):

@@ -63,7 +63,8 @@ def tuned(blocks: tuple[int, ...] = BLOCKS, **options: Any) -> Any:
 
 def main() -> None:
     modules: dict[str, Any] = sys.modules
-    modules["torch"] = None  # Triton 3.6 would spend seconds importing it.
+    # Triton 3.6 would spend seconds importing PyTorch, only to learn the type of its tensors.
+    modules["torch"] = SimpleNamespace(Tensor=type("Tensor", (), {}))
     launched = use_driver()
     outcomes = []
 

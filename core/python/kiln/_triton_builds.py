@@ -3,9 +3,8 @@ first half runs the front end and submits a request, and the second makes a Comp
 
 import concurrent.futures
 import contextlib
-import functools
 import hashlib
-import logging
+import os
 import sys
 import time
 import weakref
@@ -17,57 +16,56 @@ from triton import knobs
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
-from . import Artifact, Engine, Error, Future
+from . import Artifact, Engine, Future
 from ._triton_front import Unsupported
-from ._triton_requests import request_for
+from ._triton_requests import Requests
 
 # This keeps each kernel's files in the cache. It is not an attribute, since Inductor pickles those.
 artifacts: weakref.WeakKeyDictionary[Any, Artifact] = weakref.WeakKeyDictionary()
 
 # With any of these knobs, the user wants to watch Triton compile, or to step in.
 _DEBUGGING_KNOBS = ("always_compile", "dump_ir", "override", "use_ir_loc")
-# Errors of these kinds come from the job, and Triton may either raise its own or succeed.
-_JOB_ERRORS = ("compile", "toolchain")
 _NAME_MAX = 150  # Triton cuts a kernel's name to this length in the names of its files.
 
 
-def start(engine: Engine, source: Any, target: Any, options: dict[str, Any]) -> "Build | None":
-    """Starts to build a kernel, from the arguments of triton.compile. Returns None if Triton must
-    compile the kernel itself."""
-    if not isinstance(source, ASTSource):
-        return None
+def _prepare(
+    engine: Engine, requests: Requests, source: Any, target: Any, options: Any
+) -> "Build | None":
+    """Runs the front end on the arguments of triton.compile. Returns None if Triton must compile
+    the kernel itself."""
     if any(getattr(knobs.compilation, name, None) for name in _DEBUGGING_KNOBS):
         return None
     began = time.monotonic()
-    source.hash()  # Triton learns here which globals must not change before a later launch.
     try:
-        request = request_for(engine, source, target, options)
+        request = requests.make(source, target, options)
     except Unsupported:
         return None
-    front_seconds = time.monotonic() - began
-    return Build(source, engine.submit("triton", name=source.name, **request), front_seconds)
+    return Build(engine, source, request, time.monotonic() - began)
 
 
 class Build:
-    def __init__(self, source: Any, future: Future, front_seconds: float) -> None:
-        self.future = future
+    """A kernel that has been through the front end."""
+
+    def __init__(self, engine: Engine, source: Any, request: Any, front_seconds: float) -> None:
+        self.future: Future | None = None
+        self._engine = engine
         self._source = source
+        self._request = request
         self._front_seconds = front_seconds
 
-    def finish(self, compile_in_triton: Callable[[], Any]) -> Any:
-        """Waits, and returns the CompiledKernel. If the job has failed, Triton compiles the kernel
-        again, so that the program gets the very exception that it would have had without kiln."""
+    def submit(self) -> Future:
+        """Submits the request, unless that has been done."""
+        if not self.future:
+            self.future = self._engine.submit("triton", name=self._source.name, **self._request)
+        return self.future
+
+    def finish(self) -> Any:
+        """Waits, and returns the CompiledKernel."""
+        future = self.submit()
         try:
-            return self._kernel_of(self.future.result())
-        except Error as error:
-            if error.kind not in _JOB_ERRORS:
-                raise
-            reason = (error.log.strip() or error.message).splitlines()[-1]
+            return self._kernel_of(future.result())
         finally:
-            self.future.cancel()  # The wait may have been interrupted.
-        kernel = compile_in_triton()
-        _warn_once(reason)
-        return kernel
+            future.cancel()  # The wait may have been interrupted.
 
     def _kernel_of(self, artifact: Artifact) -> Any:
         key = hashlib.sha256(artifact.digest.encode()).hexdigest()
@@ -100,7 +98,7 @@ class Build:
             others = ["triton.json"]
         # Triton tells files apart by their suffixes, which a bundle's in-memory files do not have.
         # Inductor's fast launcher looks for the binary in Triton's cache, and nowhere else.
-        folder = None if artifact.outcome == "bundled" else artifact.path().parent
+        folder = None if artifact.outcome == "bundled" else os.path.dirname(artifact.path())
         is_inductors = self._source.fn.__module__.startswith("torch._inductor.")
         files = {}
         for output in (binary, *others):
@@ -109,7 +107,7 @@ class Build:
                 cache = get_cache_manager(key)
                 files[name] = cache.get_file(name) or cache.put(artifact.read(output), name)
             else:
-                files[name] = str(folder / output)
+                files[name] = f"{folder}/{output}"
         return files
 
 
@@ -119,11 +117,6 @@ def _suffix(output: str) -> str:
 
 def _microseconds(seconds: float) -> int:
     return int(seconds * 1e6)
-
-
-@functools.cache
-def _warn_once(reason: str) -> None:
-    logging.getLogger("kiln").warning("Triton is compiling what kiln could not: %s", reason)
 
 
 class _Started(BaseException):
@@ -139,18 +132,34 @@ class Batch:
     def __init__(self) -> None:
         self.has_started = False
         self._builds: dict[object, Build | None] = {}
+        self._requests: Requests | None = None
 
     def start(self, call: Callable[[Any], object], items: Iterable[object]) -> None:
         """Runs `call` on each item as far as triton.compile, and starts that build. An error is
-        ignored, since the real call will meet it again."""
+        ignored, since the real call will meet it again.
+
+        While the front end's results are all stored, the builds are likely to be cache hits. They
+        are then submitted together, which checks the compiler's files only once for many.
+        """
         self.has_started = True
-        with self._entered(is_starting=True):
+        with self._entered(is_starting=True), contextlib.suppress(Exception):
             for item in items:
                 with contextlib.suppress(_Started, Exception):
                     call(item)
+                if self._requests and self._requests.has_lowered:
+                    self._submit()
+            self._submit()
+        self._requests = None
+
+    def _submit(self) -> None:
+        for build in filter(None, self._builds.values()):
+            build.submit()
+
+    def _futures(self) -> list[Future]:
+        return [build.future for build in self._builds.values() if build and build.future]
 
     def wait(self) -> None:
-        concurrent.futures.wait([build.future for build in self._builds.values() if build])
+        concurrent.futures.wait(self._futures())
 
     def serving(self) -> contextlib.AbstractContextManager[None]:
         """In this block, triton.compile takes the batch's builds. An exception cancels the rest."""
@@ -162,8 +171,8 @@ class Batch:
         try:
             yield
         except BaseException:
-            for build in filter(None, self._builds.values()):
-                build.future.cancel()
+            for future in self._futures():
+                future.cancel()
             raise
         finally:
             Batch._current.reset(token)
@@ -174,15 +183,18 @@ class Batch:
 
     @staticmethod
     def build_for(engine: Engine, source: Any, target: Any, options: Any) -> Build | None:
-        """Does what `start` does, unless the running thread's batch already has that build."""
+        """Returns the running thread's batch's build for the arguments of triton.compile, or else a
+        new one. Returns None if Triton must compile the kernel itself."""
         batch, is_starting = Batch._current.get()
-        begin = functools.partial(start, engine, source, target, options)
-        if not (batch and isinstance(source, ASTSource)):
-            return begin()
+        if not isinstance(source, ASTSource):
+            return None
         # Triton's hash takes the constant 1 for "1", and a repr takes a function by its name.
-        key = id(source.fn), source.hash(), repr((source.constants, target, options))
-        if key not in batch._builds:
-            batch._builds[key] = begin()
-        if is_starting:
+        key = batch and (id(source.fn), source.hash(), repr((source.constants, target, options)))
+        if batch and is_starting:
+            batch._requests = batch._requests or Requests(engine)
+            if key not in batch._builds:
+                batch._builds[key] = _prepare(engine, batch._requests, source, target, options)
             raise _Started
-        return batch._builds.pop(key)
+        if batch and key in batch._builds:
+            return batch._builds.pop(key)
+        return _prepare(engine, Requests(engine), source, target, options)

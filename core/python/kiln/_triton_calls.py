@@ -19,12 +19,13 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature, mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from . import _calls, _triton_front, _triton_requests
+from . import _calls, _triton_front
 from ._engine import Engine
 from ._errors import UsageError
 from ._kernels import Kernel, strided
 from ._launches import Grid, _place, _route
 from ._objects import Buffer, Object, Resource
+from ._triton_requests import Requests
 
 Source: TypeAlias = tuple[Any, Any, dict[str, Any]]  # These are the arguments of triton.compile.
 
@@ -268,9 +269,8 @@ class Function:
 
     def request_for(self, source: Source) -> Any:
         """Runs Triton's front end, and returns the request that does the rest."""
-        self.function.cache_key  # noqa: B018 (this fills in the function's `used_global_vals`)
         try:
-            return _triton_requests.request_for(self.engine, *source, strict=True)
+            return Requests(self.engine).make(*source, strict=True)
         except _triton_front.Unsupported as reason:
             raise UsageError("usage", f"kiln cannot compile {self.name}: {reason}") from None
 

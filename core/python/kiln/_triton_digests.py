@@ -27,8 +27,8 @@ from triton.compiler import ASTSource
 from triton.runtime import JITFunction
 
 from . import _triton_front
+from ._triton_front import ROOT, Compile
 
-_ROOT = os.path.dirname(triton.__file__) + os.sep
 _LITERALS = (type(None), bool, int, str, bytes)
 # These attributes of a JITFunction reach the IR. Not every version of Triton has them all.
 _ATTRIBUTES = ("src", "raw_src", "starting_line_number", "file_name", "def_file_line_number",
@@ -42,25 +42,36 @@ class _OpaqueError(Exception):
     """The kernel uses something whose effect on the front end cannot be described."""
 
 
-def digest(source: Any, target: object, options: Any) -> str | None:
-    """Returns the digest of the arguments of triton.compile, or None if they have none."""
-    # The front end may ask the driver for its target. To start a driver here could start CUDA.
-    driver = getattr(triton.runtime.driver, "_active", None)
-    installation = _installation()
-    if not (driver and installation and type(source) is ASTSource):
-        return None
-    if getattr(source.fn, "_repr", True) or "repr" in vars(source.fn):
-        return None  # A function of the user's names the kernel.
-    describer = _Describer()
-    try:
-        function = describer.describe(source.fn)
-        constants = describer.describe(list(source.constants.items()))
-        signature = describer.describe(list(source.signature.items()))
-    except (_OpaqueError, RecursionError):
-        return None
-    _, parsed = _triton_front.parse(source, target, options)
-    context = (installation, _knobs(), driver.get_current_target(), target, vars(parsed))
-    return _hash((context, function, constants, signature, source.attrs))
+class Digester:
+    """Digests compiles. It describes each kernel's function only once, so it must not outlast the
+    moment in which it was made."""
+
+    def __init__(self) -> None:
+        self._functions: dict[int, tuple[Any, str]] = {}  # Each keeps its function alive.
+
+    def digest(self, work: Compile) -> str | None:
+        """Returns the digest of what the front end would read, or None if that is not known."""
+        source = work.source
+        # The front end may ask the driver for its target. To start a driver here could start CUDA.
+        driver = getattr(triton.runtime.driver, "_active", None)
+        installation = _installation()
+        if not (driver and installation and type(source) is ASTSource):
+            return None
+        if getattr(source.fn, "_repr", True) or "repr" in vars(source.fn):
+            return None  # A function of the user's names the kernel.
+        try:
+            function = self._digest_of(source.fn)
+            bound = _Describer().describe([*source.constants.items(), *source.signature.items()])
+        except (_OpaqueError, RecursionError):
+            return None
+        targets = driver.get_current_target(), work.target
+        options = vars(work.options)
+        return _hash((installation, _knobs(), targets, options, function, bound, source.attrs))
+
+    def _digest_of(self, function: Any) -> str:
+        if id(function) not in self._functions:
+            self._functions[id(function)] = function, _hash(_Describer().describe(function))
+        return self._functions[id(function)][1]
 
 
 def _hash(value: object) -> str:
@@ -77,10 +88,12 @@ def _knobs() -> object:
 def _installation() -> str | None:
     """Returns a digest of the state of Triton's code. Returns None if that has changed since this
     process started, as the process may then be running other code than the files hold."""
-    states = sorted(_states_in(_ROOT))
+    states = sorted(_states_in(ROOT))
     if max(changed for *_, changed in states) >= _start_time():
         return None
-    return _hash((sys.version, states, Path(_triton_front.__file__).read_bytes()))
+    return _hash(
+        (sys.version, triton.__version__, states, Path(_triton_front.__file__).read_bytes())
+    )
 
 
 def _states_in(folder: str) -> Iterator[tuple[str, int, int, int]]:
@@ -169,7 +182,7 @@ def _is_fixed(value: Any) -> bool:
     # A program's wrapper may have taken the name and the place of one of Triton's functions.
     function: Any = getattr(value, "fn", value)
     return all(
-        type(each) is FunctionType and each.__code__.co_filename.startswith(_ROOT)
+        type(each) is FunctionType and each.__code__.co_filename.startswith(ROOT)
         for each in (function, inspect.unwrap(function))
     )
 

@@ -7,6 +7,7 @@ replaces the public function itself, under each name that Triton has for it.
 
 import functools
 import inspect
+import logging
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,11 +18,14 @@ from triton.runtime import JITFunction
 
 from _kiln_hooks import when_imported
 
-from . import Engine, _triton_inductor, _triton_sweeps, default_engine
+from . import Engine, Error, _triton_inductor, _triton_sweeps, default_engine
 from ._patches import Patches
 from ._triton_builds import Batch
 
 _HOMES = (triton, triton.compiler, triton.compiler.compiler)
+
+# The user has asked for errors of these kinds, by a setting or by cancelling.
+_WANTED_ERRORS = ("miss", "timeout", "cancelled")
 
 # This maps each wrapper of triton.compile, even one that was uninstalled, to what it wraps.
 _originals: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
@@ -64,11 +68,27 @@ class Hook:
         *others: object,
         **named: object,
     ) -> Any:
+        """If kiln fails, Triton compiles the kernel. So a mistake in it raises the very exception
+        that it would without kiln, and a fault of kiln's own does not break the program."""
         target = target or triton.runtime.driver.active.get_current_target()
-        engine = self._engine or default_engine()
-        build = Batch.build_for(engine, src, target, options or {})
-        in_triton = functools.partial(original, src, target, options, *others, **named)
-        return build.finish(in_triton) if build else in_triton()
+        reason = None
+        try:
+            build = Batch.build_for(self._engine or default_engine(), src, target, options or {})
+            if build:
+                return build.finish()
+        except Error as error:
+            if error.kind in _WANTED_ERRORS or Batch.is_starting():
+                raise
+            reason = (error.log.strip() or error.message).splitlines()[-1]
+        kernel = original(src, target, options, *others, **named)
+        if reason:
+            _warn_once(reason)
+        return kernel
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    logging.getLogger("kiln").warning("Triton is compiling what kiln could not: %s", reason)
 
 
 # At its first launch, a JITFunction keeps triton.compile as an attribute. A property takes

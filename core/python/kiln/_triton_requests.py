@@ -1,28 +1,36 @@
 """Makes the request for a live Triton function, without running the front end if that has been run
-on the same inputs before. The IR is kept as a memo, under the digest from _triton_digests.py."""
+on the same inputs before. The IR is kept in kiln.store, under its digest from _triton_digests.py.
+"""
 
-import functools
 from typing import Any
 
-from . import Engine, _triton_front
-from ._triton_digests import digest
+from . import Engine
+from ._triton_digests import Digester
+from ._triton_front import Compile
 
 
-def request_for(engine: Engine, source: Any, target: Any, options: Any, **named: Any) -> Any:
-    """Does what _triton_front.request_for does, with the cache of `engine`."""
-    lower = functools.partial(_lower, engine)
-    return _triton_front.request_for(source, target, options, lower=lower, **named)
+class Requests:
+    """Makes the requests of one moment, in which the program changes none of its functions."""
 
+    def __init__(self, engine: Engine) -> None:
+        self.has_lowered = False  # This says whether the front end has had to run.
+        self._engine = engine
+        self._digester = Digester()
 
-def _lower(engine: Engine, source: Any, target: Any, options: Any) -> str:
-    key = digest(source, target, options)
-    if not key:
-        return _triton_front.lower(source, target, options)
-    computed: list[str] = []
+    def make(self, source: Any, target: Any, options: Any, strict: bool = False) -> Any:
+        """Returns the request for the arguments of triton.compile. `strict` is Compile.request's."""
+        source.hash()  # Triton learns here which globals must not change before a later launch.
+        work = Compile(source, target, options)
+        return work.request(lambda: self._lower(work), strict)
 
-    def compute(scope: object) -> dict[str, object]:
-        computed.append(_triton_front.lower(source, target, options))
-        return {"stored": {"text": computed[0]}}
-
-    stored = engine._bridge.call("memo", key, {}, "triton front end", compute)
-    return computed[0] if computed else str(stored["text"])
+    def _lower(self, work: Compile) -> str:
+        digest = self._digester.digest(work)
+        name = f"Triton's front end {digest}"
+        text: str | None = digest and self._engine._bridge.call("store_get", name)
+        if text:
+            return text
+        self.has_lowered = True
+        text = work.lower()
+        if digest:
+            self._engine._bridge.call("store_put", name, text)
+        return text

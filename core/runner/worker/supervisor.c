@@ -40,9 +40,9 @@ typedef struct {
   kiln__digest preload;
   kiln__buffer fields; /* those of its "preload" message */
   double born;
-  double last_use;     /* when a call last came to it */
-  double cost;         /* the seconds that it took to load */
-  bool is_retired;     /* No further call may come to it. */
+  double last_use; /* when a call last came to it */
+  double cost;     /* the seconds that it took to load */
+  bool is_retired; /* No further call may come to it. */
 } child_worker;
 
 /* One call from a job process, from its arrival to its reply. A child worker is also a fork that
@@ -182,16 +182,6 @@ static void inherit_outcome(worker_call *call, worker_call *server) {
   if (call->outcome.status) kiln__note_failure(&call->recorder, &worker_of(server)->recorder);
 }
 
-/* Adds a recorder's dependencies to a manifest, and returns false if they are uncacheable. The
- * recorder is given a manifest of its own, since it would check all that was there already. */
-static bool add_dependencies(kiln__recorder *recorder, kiln__buffer *manifest) {
-  kiln__buffer own = {0};
-  bool is_cacheable = kiln__recorder_finish(recorder, &own);
-  kiln__append(manifest, own.at, own.size);
-  kiln__buffer_free(&own);
-  return is_cacheable;
-}
-
 /* Gives a call the outcome and the dependencies of a worker and of its ancestors. Returns the
  * reason why the call's result is uncacheable, or "". */
 // NOLINTNEXTLINE(misc-no-recursion)
@@ -201,7 +191,8 @@ static const char *inherit(worker_call *call, worker_call *server, kiln__buffer 
   if (!kiln__worker_check_folder(worker) && !server) distrust_worker();
   inherit_outcome(call, server);
   if (uncacheable_reason[0]) return uncacheable_reason;
-  add_dependencies(&worker->recorder, manifest);
+  if (kiln__worker_update_manifest(worker))
+    kiln__append(manifest, worker->manifest.at, worker->manifest.size);
   return worker->recorder.uncacheable_reason;
 }
 
@@ -211,23 +202,14 @@ static void complete_call(worker_call *call) {
   kiln__check_scratch(&(kiln__stop){.recorder = &call->recorder, .outcome = &call->outcome});
   if (call->outcome.status) kiln__note_failure(&call->recorder, &call->recorder);
   const char *uncacheable_reason = inherit(call, call->server, &manifest);
-  if (!uncacheable_reason[0] && !add_dependencies(&call->recorder, &manifest))
+  if (!uncacheable_reason[0] && !kiln__recorder_finish(&call->recorder, &manifest))
     uncacheable_reason = call->recorder.uncacheable_reason;
-  if (manifest.failed) uncacheable_reason = "the supervisor ran out of memory";
   end_call(call, &(kiln__call_reply){.outcome = call->outcome,
                                      .fault = "",
                                      .uncacheable_reason = uncacheable_reason,
                                      .manifest = kiln__view(&manifest),
                                      .log = kiln__text("")});
   kiln__buffer_free(&manifest);
-}
-
-/* Whether none of a worker's dependencies has changed. */
-static bool is_valid(kiln__worker *worker) {
-  kiln__buffer manifest = {0};
-  bool is_finished = kiln__recorder_finish(&worker->recorder, &manifest);
-  kiln__buffer_free(&manifest);
-  return is_finished;
 }
 
 /* ---- Child workers ---- */
@@ -305,7 +287,8 @@ static void descend(worker_call *call) {
 
 /* A child worker that started after the call arrived cannot be stale. */
 static bool can_child_serve(const worker_call *call) {
-  return call->server->number > call->number || is_valid(worker_of(call->server));
+  return call->server->number > call->number ||
+         kiln__worker_update_manifest(worker_of(call->server));
 }
 
 /* Sends a call back to the root. The stale child first finishes its running steps. */
@@ -392,7 +375,8 @@ static void start_worker(const worker_call *first) {
 /* Whether the worker is traced as the call requires, and none of its dependencies has changed. */
 static bool can_worker_serve(const worker_call *call) {
   if (call->trusts_worker) return true;
-  return call->request.traced == supervisor.worker.traced && is_valid(&supervisor.worker);
+  return call->request.traced == supervisor.worker.traced &&
+         kiln__worker_update_manifest(&supervisor.worker);
 }
 
 static bool has_running_step(void) {

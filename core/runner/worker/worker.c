@@ -3,6 +3,7 @@
 
 #include "base/procfs.h"
 #include "deps/declared.h"
+#include "deps/manifest.h"
 #include "runner/exec_args.h"
 #include "runner/worker/channel.h"
 #include "store/digests.h"
@@ -175,6 +176,27 @@ bool kiln__worker_check_folder(kiln__worker *worker) {
   return false;
 }
 
+/* Whether the last manifest is still exact. Checking it takes a third of the time that making a new
+ * one does. Only a stat hash shows that a file was changed and changed back. */
+static bool is_manifest_current(kiln__worker *worker) {
+  const kiln__recorder *recorder = &worker->recorder;
+  if (!worker->manifest.size || worker->uses != recorder->uses) return false;
+  if (!kiln__has_all_stat_hashes(kiln__view(&worker->manifest))) return false;
+  kiln__snapshot now = {.store = recorder->before.store};
+  bool is_touched = false;
+  bool is_stale = kiln__check_manifest(&now, recorder->search_path, &worker->manifest, &is_touched);
+  kiln__snapshot_clear(&now);
+  return !is_stale && !is_touched;
+}
+
+bool kiln__worker_update_manifest(kiln__worker *worker) {
+  if (worker->recorder.uncacheable_reason[0]) return false;
+  if (is_manifest_current(worker)) return true;
+  worker->manifest.size = 0;
+  worker->uses = worker->recorder.uses;
+  return kiln__recorder_finish(&worker->recorder, &worker->manifest);
+}
+
 void kiln__worker_free(kiln__worker *worker) {
   kiln__path path;
   close(worker->requests);
@@ -185,6 +207,7 @@ void kiln__worker_free(kiln__worker *worker) {
   kiln__remove_tree(worker->folder);
   kiln__buffer_free(&worker->tree.members);
   kiln__recorder_free(&worker->recorder);
+  kiln__buffer_free(&worker->manifest);
   kiln__buffer_free(&worker->received);
   kiln__buffer_free(&worker->request);
   *worker = (kiln__worker){0};

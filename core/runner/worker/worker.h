@@ -24,11 +24,13 @@ typedef enum { KILN__NO_WORKER, KILN__STARTING, KILN__READY } kiln__worker_state
 typedef struct {
   kiln__worker_state state;
   kiln__recorder recorder; /* the worker's own dependencies, which every step inherits */
-  int requests, answers;   /* the supervisor's ends of the channel */
-  int far_ends[2];         /* a child's ends, which stay open for it to find in /proc */
-  kiln__buffer received;   /* what the worker has answered, and is not yet parsed */
-  kiln__buffer request;    /* a copy of the call that started it; the recorder points into this */
-  kiln__path folder;       /* the worker's current folder and HOME */
+  kiln__buffer manifest;   /* those dependencies, as of `uses` uses of paths */
+  uint64_t uses;
+  int requests, answers; /* the supervisor's ends of the channel */
+  int far_ends[2];       /* a child's ends, which stay open for it to find in /proc */
+  kiln__buffer received; /* what the worker has answered, and is not yet parsed */
+  kiln__buffer request;  /* a copy of the call that started it; the recorder points into this */
+  kiln__path folder;     /* the worker's current folder and HOME */
   kiln__digest folder_digest; /* the state of the folder when the worker became ready */
 
   /* Only the root worker has these. Its children are processes in its tree. */
@@ -53,6 +55,9 @@ void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log);
  * file that one step left there could affect the next step unnoticed. If the folder has changed in
  * any way, this marks the worker's results as uncacheable and returns false. */
 bool kiln__worker_check_folder(kiln__worker *worker);
+/* Brings `manifest` up to date. Returns false if a dependency has changed, or if the worker's
+ * results are uncacheable for another reason. */
+bool kiln__worker_update_manifest(kiln__worker *worker);
 /* Sends a message, and returns false if the worker does not take it. `fields` is a list of texts.
  */
 bool kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields);

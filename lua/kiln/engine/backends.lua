@@ -18,6 +18,7 @@ local M = {}
 ---@field name string
 ---@field options table<string, kiln.Option> what a request may hold
 ---@field plan fun(request: kiln.Request): kiln.Plan|kiln.Future|kiln.Artifact
+---@field retry? fun(request: kiln.Request, failure: kiln.Error): table? options to try instead
 ---@field load? fun(artifact: kiln.Artifact, request: kiln.Request): any
 ---@field key? fun(request: kiln.Request): any what matters to the result and is not a file
 ---@field env? string[] variables that its steps get; a name may end in "*"
@@ -34,6 +35,7 @@ local FIELDS = {
   name = "string",
   options = "table",
   plan = "function",
+  retry = "function",
   load = "function",
   key = "function",
   env = "table",

@@ -65,12 +65,12 @@ function M.resolve(backend, request, context)
   return M.build(backend, request, context)
 end
 
---- Plans a request, looks it up, and on a cache miss has it built. This must run in a task.
+--- Plans a request, looks it up, and on a cache miss has it built.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
----@param context? kiln.Context the current context, if the caller has it at hand
+---@param context? kiln.Context
 ---@return kiln.Artifact
-function M.build(backend, request, context)
+local function build(backend, request, context)
   local job, handed_back = M.plan(backend, request, context)
   if not job then return assert(handed_back) end
 
@@ -84,6 +84,26 @@ function M.build(backend, request, context)
   end
   outputs.record = reply.record
   return results.artifact(job, outputs, reply, M.rebuild)
+end
+
+--- Builds a request. If its steps fail, the backend may change its options and have it built again.
+--- This must run in a task.
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@param context? kiln.Context the current context, if the caller has it at hand
+---@return kiln.Artifact
+function M.build(backend, request, context)
+  if not backend.retry then return build(backend, request, context) end
+  local ok, result = pcall(build, backend, request, context) ---@type boolean, any
+  if ok then return result end
+  local is_rejected = errors.is_error(result) and result.kind == "compile"
+  local changes = is_rejected and backends.call(backend, backend.retry, request, result)
+  if not changes then error(result, 0) end
+  local revised = plain.copy(request)
+  for name, value in pairs(changes) do
+    revised[name] = value
+  end
+  return M.build(backend, revised, context)
 end
 
 --- Asks a backend for its plan, and checks and hashes the plan. A backend may instead hand back the
