@@ -182,4 +182,4 @@ def keyed_variables_only(request: Request) -> Iterator[None]:
             known |= Loaded.variables
         missed = sorted(x for x in (read | Loaded.variables) - known if _could_be_passed(x))
         if missed and variables.ALL not in known:
-            raise Refusal(f"\nthe job lacks these variables: {json.dumps(missed)}") from None
+            raise Refusal(f"the job lacks these variables: {json.dumps(missed)}") from None

@@ -142,7 +142,7 @@ end
 ---@param failure kiln.Error
 ---@return table? changes
 function M.retry(request, failure)
-  local list = (failure.log or ""):match "\nthe job lacks these variables: (%[[^\n]*)\n$"
+  local list = (failure.log or ""):match "the job lacks these variables: (%[[^\n]*)"
   local names = list and kiln.util.json.decode(list)
   if not names then return nil end
   local env = {}

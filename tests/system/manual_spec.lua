@@ -16,6 +16,8 @@ local needing = toolchains.needing(it, pending)
 -- What shows that a block needs a toolchain. Workers run in the first of them that is a Python.
 local SIGNS = {
   { "triton", '"triton"' },
+  { "triton", "import triton" },
+  { "triton", "import kiln.triton" },
   { "halide", '"halide"' },
   { "cutedsl", '"cutedsl"' },
   { "nvgemm", '"nvgemm"' },
