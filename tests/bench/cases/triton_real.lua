@@ -17,7 +17,7 @@ local function measure(way, work, cache)
     PYTHONPATH = ("@/build/python:@/tests/python"):gsub("@", disk.root),
   }
   local printed = process.run(argv, { env = env, seconds = 1200 })
-  local seconds, compiles, hits = printed:match "(%S+) (%d+) (%d+)\n$"
+  local seconds, compiles, hits = printed:match "(%S+) (%d+) (%d+)%s*$"
   return tonumber(seconds), tonumber(compiles), tonumber(hits)
 end
 
