@@ -135,15 +135,9 @@ local function plan(request)
     labels[i] = helper.label
   end
   local words = jobs.words(request)
-  if request.env then table.insert(words, jobs.word("variables", variables.declared(request))) end
   local module = preloads.module_of(request, source)
-  local env
-  if variables.needs_survey(module) then
-    env = variables.env(request, variables.find(request, arch, module))
-    table.insert(words, jobs.word("surveyed", true))
-  else
-    env = jobs.variables(request, false)
-  end
+  local env, keyed = variables.find(request, arch, module)
+  files.variables = keyed
   return {
     worker = jobs.worker(arch),
     preloads = function()

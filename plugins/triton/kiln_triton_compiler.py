@@ -301,7 +301,7 @@ class Compiler:
 
     def build(self, request: Request) -> None:
         """Runs the front end on a kernel of the request's module, and then compiles the result."""
-        with keyed_variables_only(request):
+        with keyed_variables_only():
             self._lower(kernels.load(request), request)
         self.finish(request.get("folder", "."))
 

@@ -131,7 +131,7 @@ class Interpreter:
 
     def build(self, request: Request) -> None:
         """Checks the request's kernel against its signature, and writes kernel.json."""
-        with keyed_variables_only(request):
+        with keyed_variables_only():
             kernel = kernels.load(request)
         Path("kernel.json").write_text(json.dumps(kernel.describe()))
 

@@ -48,11 +48,10 @@ class Definition:
 class Loaded:
     """What this process and its ancestors have imported."""
 
-    preloads: ClassVar[list[str]] = []
     variables: ClassVar[set[str]] = set()  # The imports have read these.
     identity: object = None
     module: ModuleType | None = None
-    output = io.TextIOWrapper(io.BytesIO(), "utf-8", "backslashreplace")
+    output = b""  # Each job's log starts with what the preloads printed.
 
 
 def constant(value: Any) -> Any:
@@ -123,7 +122,7 @@ def _carry_out(action: str, subject: Any) -> None:
         kiln_imports.add_root(subject)
     elif action == "imports":
         # The module's own import will meet any failure again, and report it at the user's line.
-        with contextlib.suppress(ImportError):
+        with contextlib.suppress(Exception):
             exec(subject, {})  # noqa: S102
     else:
         helpers = [(label, os.fsencode(source)) for label, source in subject["helpers"]]
@@ -132,21 +131,28 @@ def _carry_out(action: str, subject: Any) -> None:
 
 
 def preload(text: str) -> None:
-    """Carries out a preload. What that prints is kept, for each job's log to start with."""
-    stdout = contextlib.redirect_stdout(Loaded.output)
-    stderr = contextlib.redirect_stderr(Loaded.output)
-    with variables.watch(TRITON, Loaded.variables), stdout, stderr:
-        _carry_out(*json.loads(text))
-    Loaded.preloads.append(text)
+    """Carries out a preload in a child worker. The child fails if the rest of the import could not
+    go on in a fork, which would lack its threads. A GPU's driver also starts threads."""
+    action, subject = json.loads(text)
+    with open(os.memfd_create("output"), "rb") as output:
+        os.dup2(output.fileno(), sys.stdout.fileno())
+        os.dup2(output.fileno(), sys.stderr.fileno())
+        with variables.watch(TRITON, Loaded.variables):
+            _carry_out(action, subject)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        output.seek(0)
+        Loaded.output += output.read()
+    if action == "imports" and len(os.listdir("/proc/self/task")) > 1:
+        raise Refusal("an import has started threads")
 
 
 def survey() -> None:
     """Lists the variables that the staged preloads read, each ended by a NUL. An import may fail
     for lack of one, so a failure is left for the build to report."""
-    texts = os.fsdecode(Path("preloads").read_bytes()).split("\n")
-    with contextlib.suppress(Exception, SystemExit):
-        for text in texts[len(Loaded.preloads) :]:
-            preload(text)
+    for text in os.fsdecode(Path("preloads").read_bytes()).split("\n"):
+        with variables.watch(TRITON, Loaded.variables), contextlib.suppress(Exception, SystemExit):
+            _carry_out(*json.loads(text))
     names = "".join(name + "\0" for name in sorted(Loaded.variables))
     Path("variables").write_bytes(os.fsencode(names))
 
@@ -156,8 +162,7 @@ def load(request: Request) -> ModuleType:
     folder = request.get("folder", "")
     helpers = [(label, Path(folder, label).read_bytes()) for label in request.get("helpers", [])]
     source = Path(folder, STAGED).read_bytes()
-    Loaded.output.seek(0)
-    print(Loaded.output.read(), end="")
+    os.write(sys.stderr.fileno(), Loaded.output)
     with variables.watch(TRITON, Loaded.variables):
         return _define(Definition(request["origin"], request["globals"], helpers, source))
 
@@ -168,18 +173,16 @@ def _could_be_passed(name: str) -> bool:
 
 
 @contextlib.contextmanager
-def keyed_variables_only(request: Request) -> Iterator[None]:
-    """Fails if the block reads a variable that the caller may have, but that the job was not given.
-    That failure replaces any other, which the missing variable may have caused. variables.lua reads
-    its message, and tries again."""
+def keyed_variables_only() -> Iterator[None]:
+    """Fails if the block or a preload reads a variable that is not in the staged list of those that
+    are keyed. That failure replaces any other, which the missing variable may have caused.
+    variables.lua reads its message, and tries again."""
     read: set[str] = set()
     try:
         with variables.watch(TRITON, read):
             yield
     finally:
-        known = {*request.get("variables", ()), *os.environ}
-        if request.get("surveyed"):
-            known |= Loaded.variables
+        known = {*os.fsdecode(Path("variables").read_bytes()).split("\0"), *os.environ}
         missed = sorted(x for x in (read | Loaded.variables) - known if _could_be_passed(x))
         if missed and variables.ALL not in known:
             raise Refusal(f"the job lacks these variables: {json.dumps(missed)}") from None

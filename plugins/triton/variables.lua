@@ -25,7 +25,7 @@ local DECLARED = { triton = true, math = true, typing = true, __future__ = true 
 --- variable after all, its job asks for that as for one that is read late.
 ---@param module kiln.TritonModule
 ---@return boolean
-function M.needs_survey(module)
+local function needs_survey(module)
   if module.origin ~= "" and select(2, preloads.locate(module.origin))[1] then return true end
   local statements, rest = preloads.leading_imports(preloads.text_of(module))
   for _, statement in ipairs(statements) do
@@ -38,7 +38,7 @@ end
 ---@param request kiln.Request
 ---@param names string[]
 ---@return table
-function M.env(request, names)
+local function env_for(request, names)
   local own = jobs.variables(request, true)
   local env = { names[1] == ALL and ALL or nil }
   local verbatim = {}
@@ -77,7 +77,7 @@ function M.plan_survey(request, arch)
     files = { preloads = table.concat(survey.preloads, "\n") },
     steps = { { "survey", warm = true } },
     outputs = { "variables" },
-    env = M.env(request, survey.names),
+    env = env_for(request, survey.names),
   }
 end
 
@@ -86,8 +86,9 @@ end
 ---@param arch string
 ---@param list string[] the preloads
 ---@param names string[]
+---@return string read the names of all that they read, each ended by a NUL
 local function add_names(request, arch, list, names)
-  local env = M.env(request, names)
+  local env = env_for(request, names)
   local artifact = kiln.build("triton", {
     survey = { preloads = list, names = names },
     name = "the import of " .. (request.file or request.name or "a source"),
@@ -99,42 +100,47 @@ local function add_names(request, arch, list, names)
     timeout = request.timeout,
     priority = request.priority,
   })
-  for name in artifact:read():gmatch "%Z+" do
+  local read = artifact:read()
+  for name in read:gmatch "%Z+" do
     if name == ALL and not env[1] then
       table.insert(names, 1, ALL)
     elseif env[name] == nil and os.getenv(name) then
       table.insert(names, name)
     end
   end
-  for name in pairs(M.env(request, names)) do
+  for name in pairs(env_for(request, names)) do
     if env[name] == nil then return add_names(request, arch, list, names) end
   end
+  return read
 end
 
---- Returns the names of this process's variables that a module reads. The imports that it starts
---- with are surveyed first, because that survey outlasts an edit to the module, and serves others.
+--- Returns the names in a request's `env`, each ended by a NUL.
+---@param request kiln.Request
+---@return string
+local function declared_names(request)
+  local names = {}
+  for key, value in pairs(request.env or {}) do
+    table.insert(names, tostring(type(key) == "number" and value or key) .. "\0")
+  end
+  table.sort(names)
+  return table.concat(names)
+end
+
+--- Finds the variables that a module reads. The imports that it starts with are surveyed first,
+--- because that survey outlasts an edit to the module, and serves other modules.
 ---@param request kiln.Request
 ---@param arch string an architecture, or "interpreter"
 ---@param module kiln.TritonModule
----@return string[]
+---@return table env for the plan
+---@return string keyed the names that the plan's key covers, set or not, each ended by a NUL
 function M.find(request, arch, module)
+  local declared = declared_names(request)
+  if not needs_survey(module) then return jobs.variables(request, false), declared end
   local names = {}
   local imports = preloads.before(module)
   if imports[2] then add_names(request, arch, imports, names) end
-  add_names(request, arch, preloads.all(module), names)
-  return names
-end
-
---- Returns the names in a request's `env`, which are keyed whether or not they are set.
----@param request kiln.Request
----@return string[]
-function M.declared(request)
-  local names = {}
-  for key, value in pairs(request.env or {}) do
-    table.insert(names, type(key) == "number" and value or key)
-  end
-  table.sort(names)
-  return names
+  local read = add_names(request, arch, preloads.all(module), names)
+  return env_for(request, names), read .. declared
 end
 
 --- Is the backend's `retry`: it adds the variables that a job lacked to the request's `env`.

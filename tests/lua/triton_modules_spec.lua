@@ -129,6 +129,25 @@ describe("a Triton kernel's module", function()
     assert.equal("compiled: c 1", result { file = file })
   end)
 
+  it("gets its variables though its package cannot be imported alone", function()
+    box:write("pkg/__init__.py", "from . import k")
+    local text =
+      "import faulthandler, os\nfaulthandler.enable()\ntl.constexpr\nprint(os.getenv('MY_A'))"
+    box:setenv("MY_A", "a")
+    assert.equal("compiled: a", result { file = box:write("pkg/k.py", text .. KERNEL) })
+  end)
+
+  it("can use the threads and the home of what it imports", function()
+    local pool = "from concurrent.futures import *\npool = ThreadPoolExecutor(1)\npool.submit(int)"
+    box:write("lib/threads.py", pool)
+    box:write("lib/homes.py", "import os\nCACHE = os.path.expanduser('~/mine')")
+    box:setenv("PYTHONPATH", box:path "lib")
+    local text = "import homes\nimport threads\nhomes.os.mkdir(homes.CACHE)\n"
+    local source = text .. "print(threads.pool.submit(abs, -1).result())" .. KERNEL
+    local request = { source = source, timeout = 60 }
+    assert.same({ "compiled: 1", "cached: 1" }, { result(request), result(request) })
+  end)
+
   it("gets every variable if it lists them", function()
     local source = "import os\nprint([x for x in os.environ if x.startswith('my_')])" .. KERNEL
     box:setenv("my_flag", "1")

@@ -184,6 +184,16 @@ def test_a_worker_that_fails_leaves_the_kernel_to_triton(
     assert failure.value.kind == "miss"
 
 
+def test_a_fault_in_the_hook_leaves_the_kernel_to_triton(
+    caplog: pytest.LogCaptureFixture, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(fill, "__module__", None)
+    assert artifact_of(warm())
+    monkeypatch.delattr("kiln._triton_builds.Build.finish")
+    assert artifact_of(warm()) is None
+    assert "AttributeError" in caplog.text
+
+
 def test_debugging_knobs_work(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("TRITON_KERNEL_DUMP", "1")
     monkeypatch.setenv("TRITON_DUMP_DIR", "dumps")

@@ -107,6 +107,9 @@ describe("a worker's children", function()
     box:write("a", "A")
     assert.same({ "A B: compiled", "A c: compiled" }, { result { A, B }, result { A, C } })
     assert.same({ A, B, C, B, A, B, C }, (children()))
+    assert.is_true(process.eventually(function()
+      return count_alive() == 3
+    end))
   end)
 
   it("do not get the dependencies of their steps", function()
@@ -118,10 +121,21 @@ describe("a worker's children", function()
     assert.same({ A }, (children()))
   end)
 
-  it("leave a step to their parent if they fail", function()
-    for _, fault in ipairs { "1 / 0", "os.abort()", "os._exit(0)" } do
-      assert.equal("a: compiled", result { A, fault, B })
+  it("are skipped if they fail, until what they read has changed", function()
+    local fussy = C .. "; assert loaded[-1] == 'C'"
+    for _, fault in ipairs { fussy, "os.abort()", "os._exit(0)" } do
+      assert.equal("a b: compiled", result { A, fault, B })
+      assert.equal("a b: compiled", result({ A, fault, B }, "pass"))
     end
+    assert.equal(5, #children())
+    box:write("c", "C")
+    assert.equal("a C b: compiled", result({ A, fussy, B }, "0"))
+  end)
+
+  it("are skipped if a later one writes in their folder", function()
+    local preloads = { A, "home = os.getcwd()", 'open(globals().get("home", ".") + "/x", "w")' }
+    assert.same({ "a: compiled", "a: cached" }, { result(preloads), result(preloads) })
+    assert.equal("a: compiled", result(preloads, "pass"))
     assert.equal(4, #children())
   end)
 

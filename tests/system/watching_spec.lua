@@ -62,6 +62,11 @@ describe("a file", function()
     end, 2)
   end)
 
+  it("is no input in a temporary folder in /dev/shm", function()
+    local build = probe.script "d=$(mktemp -d -p /dev/shm); echo 1 >$d/x; cat $d/x; rm -r $d"
+    assert.same({ "1 compiled", "1 cached" }, { build(), (build()) })
+  end)
+
   it("is an input when it is so large that another thread reads it", function()
     local path = box:write("in", ("1"):rep(2 ^ 25))
     probe.age()

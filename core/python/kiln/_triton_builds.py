@@ -99,7 +99,7 @@ class Build:
         # Triton tells files apart by their suffixes, which a bundle's in-memory files do not have.
         # Inductor's fast launcher looks for the binary in Triton's cache, and nowhere else.
         folder = None if artifact.outcome == "bundled" else os.path.dirname(artifact.path())
-        is_inductors = self._source.fn.__module__.startswith("torch._inductor.")
+        is_inductors = str(self._source.fn.__module__).startswith("torch._inductor.")
         files = {}
         for output in (binary, *others):
             name = f"{self._source.name[:_NAME_MAX]}.{_suffix(output)}"

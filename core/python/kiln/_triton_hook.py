@@ -80,6 +80,10 @@ class Hook:
             if error.kind in _WANTED_ERRORS or Batch.is_starting():
                 raise
             reason = (error.log.strip() or error.message).splitlines()[-1]
+        except Exception as error:
+            if isinstance(error, triton.CompilationError) or Batch.is_starting():
+                raise
+            reason = repr(error)
         kernel = original(src, target, options, *others, **named)
         if reason:
             _warn_once(reason)

@@ -22,6 +22,7 @@ _sweeps: weakref.WeakKeyDictionary[Any, tuple[list[Any], Batch]] = weakref.WeakK
 # During a `warmup`, this has its autotuner, and a function that is given the configurations.
 _warming: ContextVar[tuple[Any, Any]] = ContextVar("warming", default=(None, None))
 
+# Looking these up makes the import fail on a Triton that lacks one.
 _WRAPPED = (Autotuner.prune_configs, Autotuner.warmup, Autotuner._bench, JITFunction._call_hook)
 
 

@@ -1,6 +1,6 @@
 """Has kiln build and cache the kernels of an unchanged Triton program. Triton still launches them.
 
-docs/backends/triton.md is the user's guide.
+docs/guides/triton.md is the user's guide.
 """
 
 import functools

@@ -32,6 +32,7 @@ typedef enum {
   RUNNING,
   ENDED,   /* The fork has exited. */
   REAPING, /* The worker has been sent "wait", and has not yet answered with a status. */
+  BURIED,  /* The call is the tombstone of a child worker, and has no process. */
 } call_stage;
 
 /* What a call has if its fork is a child worker. */
@@ -40,9 +41,10 @@ typedef struct {
   kiln__digest preload;
   kiln__buffer fields; /* those of its "preload" message */
   double born;
-  double last_use; /* when a call last came to it */
-  double cost;     /* the seconds that it took to load */
-  bool is_retired; /* No further call may come to it. */
+  double last_use;   /* when a call last came to it */
+  double cost;       /* the seconds that it took to load */
+  bool is_retired;   /* No further call may come to it. */
+  bool is_tombstone; /* It was of no use, so calls skip its preload until it is stale. */
 } child_worker;
 
 /* One call from a job process, from its arrival to its reply. A child worker is also a fork that
@@ -188,7 +190,10 @@ static void inherit_outcome(worker_call *call, worker_call *server) {
 static const char *inherit(worker_call *call, worker_call *server, kiln__buffer *manifest) {
   kiln__worker *worker = worker_of(server);
   const char *uncacheable_reason = server ? inherit(call, server->server, manifest) : "";
-  if (!kiln__worker_check_folder(worker) && !server) distrust_worker();
+  if (kiln__worker_has_changed_folder(worker)) {
+    kiln__mark_uncacheable(&worker->recorder, "a job", "changed the folder that all jobs share");
+    if (!server) distrust_worker();
+  }
   inherit_outcome(call, server);
   if (uncacheable_reason[0]) return uncacheable_reason;
   if (kiln__worker_update_manifest(worker))
@@ -221,17 +226,24 @@ static worker_call *first_served_by(const worker_call *server) {
   return NULL;
 }
 
-/* Ends a child worker's descendants. The steps that they were running count as killed. Preloads
- * affect only speed, so a call that was waiting is left to the child's parent, where its step can
- * meet and report whatever ended the child. */
+static void return_to_root(worker_call *call) {
+  call->server = NULL;
+  call->preloads = call->request.preloads;
+}
+
+/* Ends a child worker's descendants. The steps that they were running count as killed. A call that
+ * was waiting starts again if it `can_skip` the child. Otherwise it gives up its preloads, since a
+ * new child might end in the same way. */
 // NOLINTNEXTLINE(misc-no-recursion)
-static void release_calls(worker_call *server) {
-  server->child->is_retired = true;
+static void release_calls(worker_call *server, bool can_skip) {
+  server->child->is_retired = !can_skip;
   for (worker_call *call = first_served_by(server); call; call = first_served_by(server)) {
     kill_step(call);
     if (call->child) {
-      release_calls(call);
+      release_calls(call, can_skip);
       free_call(call);
+    } else if (call->stage == QUEUED && can_skip) {
+      return_to_root(call);
     } else if (call->stage == QUEUED) {
       call->server = server->server;
       call->preloads = (kiln__reader){0};
@@ -244,7 +256,7 @@ static void release_calls(worker_call *server) {
 /* Kills a child worker that has started. Its call ends once the process has. */
 static void kill_child(worker_call *server) {
   server->cancelled = true;
-  release_calls(server);
+  release_calls(server, server->child->is_tombstone);
   kill_step(server);
 }
 
@@ -272,39 +284,52 @@ static worker_call *add_child(const worker_call *call, const char *text) {
   return NULL;
 }
 
-/* Takes a call to the child worker for its next preload. */
+/* A child worker that started after the call arrived cannot be stale. */
+static bool is_current(worker_call *server, const worker_call *call) {
+  return server->number > call->number || kiln__worker_update_manifest(worker_of(server));
+}
+
+/* Takes a call to the child worker for its next preload, or else skips that preload. */
 static void descend(worker_call *call) {
   const char *text = kiln__take_text(&call->preloads);
   worker_call *next = find_child(call->server, kiln__hash(kiln__text(text)));
-  if (!next) next = add_child(call, text);
-  if (!next) {
-    call->preloads = (kiln__reader){0};
-    return;
+  if (next && next->child->is_tombstone && !is_current(next, call)) {
+    next->child->is_retired = true;
+    next = NULL;
   }
+  if (!next) next = add_child(call, text);
+  if (!next) return;
   next->child->last_use = kiln__now();
-  call->server = next;
+  if (!next->child->is_tombstone) call->server = next;
 }
 
-/* A child worker that started after the call arrived cannot be stale. */
-static bool can_child_serve(const worker_call *call) {
-  return call->server->number > call->number ||
-         kiln__worker_update_manifest(worker_of(call->server));
-}
-
-/* Sends a call back to the root. The stale child first finishes its running steps. */
+/* The stale child first finishes its running steps. */
 static void leave_stale_child(worker_call *call) {
   call->server->child->is_retired = true;
-  call->server = NULL;
-  call->preloads = call->request.preloads;
+  return_to_root(call);
 }
 
 static double worth_of(const child_worker *child) {
   return child->last_use + COST_WEIGHT * child->cost;
 }
 
+/* A preload may write under a HOME that an earlier one has remembered. That would make every step
+ * uncacheable, so the two are left to load in one child. */
 static void on_child_ready(worker_call *server) {
   server->child->cost = kiln__now() - server->child->born;
   kiln__process_tree_note_ready(&supervisor.worker.tree, server->pid);
+  for (worker_call *above = server->server; above; above = above->server) {
+    if (!kiln__worker_has_changed_folder(worker_of(above))) continue;
+    above->child->is_tombstone = true;
+    kill_child(above);
+    return;
+  }
+}
+
+/* Whether any call could still come to a child worker. */
+static bool is_reachable(const worker_call *server) {
+  while (server && !server->child->is_retired) server = server->server;
+  return !server;
 }
 
 /* Returns a child worker that nothing uses and that should end, or NULL. One that is still loading
@@ -314,10 +339,11 @@ static worker_call *unwanted_child(void) {
   size_t count = 0;
   FOR_EACH_CALL() {
     const child_worker *child = call->child;
-    if (!child || call->stage != RUNNING || call->cancelled) continue;
+    bool is_alive = call->stage == RUNNING && !call->cancelled;
+    if (!child || !(is_alive || call->stage == BURIED)) continue;
     count++;
     if (first_served_by(call)) continue;
-    if (child->is_retired || child->worker.state != KILN__READY) return call;
+    if (!is_reachable(call) || (is_alive && child->worker.state != KILN__READY)) return call;
     if (!least || worth_of(child) < worth_of(least->child)) least = call;
   }
   return count > CHILDREN_MAX ? least : NULL;
@@ -338,7 +364,7 @@ static void drop_worker(const char *fault) {
   kiln__buffer log = {0};
   kiln__worker_read_log(&supervisor.worker, &log);
   for (worker_call *child = first_child_of_root(); child; child = first_child_of_root()) {
-    release_calls(child);
+    release_calls(child, false);
     kill_step(child);
     free_call(child);
   }
@@ -422,7 +448,7 @@ static bool advance_queued(worker_call *call) {
     start_worker(call);
   } else if (call->child) {
     ask(call, "preload", kiln__read(kiln__view(&call->child->fields)), FORKING);
-  } else if (call->server && !can_child_serve(call)) {
+  } else if (call->server && !is_current(call->server, call)) {
     leave_stale_child(call);
   } else if (!call->server && !can_worker_serve(call)) {
     if (has_running_step()) return false; /* The stale worker first finishes its running steps. */
@@ -450,7 +476,10 @@ static bool advance(void) {
   worker_call *queued = next_queued();
   if (queued) return advance_queued(queued);
   worker_call *unwanted = unwanted_child();
-  if (unwanted) kill_child(unwanted);
+  if (unwanted && unwanted->stage == BURIED)
+    free_call(unwanted);
+  else if (unwanted)
+    kill_child(unwanted);
   return unwanted != NULL;
 }
 
@@ -460,10 +489,14 @@ static void on_answer(const worker_call *server, long number) {
   if (!call || call->server != server) return;
   if (call->stage == REAPING) {
     call->outcome.status = (int)number;
-    if (call->child)
-      free_call(call);
-    else
+    if (!call->child) {
       complete_call(call);
+    } else if (call->child->is_tombstone) {
+      call->stage = BURIED;
+      call->pid = 0;
+    } else {
+      free_call(call);
+    }
     return;
   }
   call->pid = (pid_t)number;
@@ -587,9 +620,13 @@ static int source_of(const worker_call *call) {
   return is_loading || (asked && asked->server == call) ? call->child->worker.answers : -1;
 }
 
-/* Notes that a call's fork has ended. */
+/* Notes that a call's fork has ended. A child worker that failed to load leaves a tombstone. */
 static void on_fork_exit(worker_call *call) {
-  if (call->child) release_calls(call);
+  child_worker *child = call->child;
+  if (child && !call->cancelled) {
+    child->is_tombstone = child->worker.state != KILN__READY;
+    release_calls(call, child->is_tombstone);
+  }
   kill_step(call); /* This ends whatever the fork left running. */
   call->stage = ENDED;
 }

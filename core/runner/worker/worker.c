@@ -170,10 +170,8 @@ static kiln__digest digest_of_folder(const kiln__worker *worker) {
   return digest;
 }
 
-bool kiln__worker_check_folder(kiln__worker *worker) {
-  if (kiln__same(digest_of_folder(worker), worker->folder_digest)) return true;
-  kiln__mark_uncacheable(&worker->recorder, "a job", "changed the folder that all jobs share");
-  return false;
+bool kiln__worker_has_changed_folder(const kiln__worker *worker) {
+  return !kiln__same(digest_of_folder(worker), worker->folder_digest);
 }
 
 /* Whether the last manifest is still exact. Checking it takes a third of the time that making a new

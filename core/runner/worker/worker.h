@@ -52,9 +52,9 @@ void kiln__worker_free(kiln__worker *worker);
 /* Appends what the root worker has printed so far. */
 void kiln__worker_read_log(const kiln__worker *worker, kiln__buffer *log);
 /* The worker's folder is in the cache folder, whose files are never recorded as dependencies. So a
- * file that one step left there could affect the next step unnoticed. If the folder has changed in
- * any way, this marks the worker's results as uncacheable and returns false. */
-bool kiln__worker_check_folder(kiln__worker *worker);
+ * file that one step left there could affect the next step unnoticed. This says whether the
+ * folder has changed in any way since the worker became ready. */
+bool kiln__worker_has_changed_folder(const kiln__worker *worker);
 /* Brings `manifest` up to date. Returns false if a dependency has changed, or if the worker's
  * results are uncacheable for another reason. */
 bool kiln__worker_update_manifest(kiln__worker *worker);
