@@ -22,6 +22,8 @@ return {
     search = { type = "paths", doc = "folders where a file could shadow one in a depfile" },
     worker = { type = "items", doc = "a warm worker, for the steps marked warm" },
     elsewhere = { type = "table", doc = "for steps that hand their work to other machines" },
+    caches = { type = "table", doc = "folders that the tools keep from build to build, by name" },
+    noise = { type = "paths", doc = "paths that the tools use, and that do not affect the result" },
   },
   examples = {
     good = {
@@ -47,6 +49,8 @@ return {
       search = request.search,
       worker = request.worker,
       elsewhere = request.elsewhere,
+      caches = request.caches,
+      noise = request.noise,
     }
   end,
 }

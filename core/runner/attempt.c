@@ -81,6 +81,16 @@ static bool make_folders(kiln__attempt *attempt) {
   return true;
 }
 
+/* This comes before the files are staged, so that they are newer than all that an earlier job left
+ * in a tool cache. Tools such as cargo and make go by the times of files. */
+static bool open_tool_caches(kiln__attempt *attempt) {
+  if (!kiln__more(&attempt->job->tool_caches)) return true;
+  kiln__mark_failure_uncacheable(&attempt->recorder, "a tool cache", "was damaged");
+  const char *failed =
+      kiln__tool_caches_open(&attempt->tool_caches, attempt->store, attempt->job, attempt->work);
+  return !failed || cannot(attempt, "set up the tool cache", failed);
+}
+
 /* Returns the path of the artifact's file that has this digest, or "". */
 static const char *origin_of(const kiln__job *job, kiln__digest digest) {
   for (kiln__reader origins = job->origins; kiln__more(&origins);) {
@@ -231,7 +241,8 @@ static kiln__outcome run_as_process(kiln__attempt *attempt, const build_step *st
                                     const char *home, const int streams[STREAMS]) {
   kiln__exec_args args;
   kiln__outcome outcome = {.error = ENOMEM};
-  if (kiln__exec_args_make(&args, attempt->job, step->argv, home)) {
+  kiln__bytes variables = kiln__view(&attempt->tool_caches.variables);
+  if (kiln__exec_args_make(&args, attempt->job, step->argv, home, variables)) {
     kiln__command command = {.argv = args.argv,
                              .env = args.env,
                              .folder = step->folder,
@@ -601,11 +612,14 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   attempt->preloads = spec.preloads;
   attempt->recorder.before.store = attempt->store;
   attempt->recorder.search_path = attempt->job->search_path;
+  attempt->recorder.noise = attempt->job->noise;
   if (attempt->traced) attempt->recorder.time_macros = attempt->job->time_macros;
   if (!make_folders(attempt)) return;
   attempt->recorder.scratch = attempt->folder;
-  bool ok = stage_files(attempt, attempt->work, spec.files) && stage_prerequisite(attempt) &&
-            run_steps(attempt, spec.steps) && keep_outputs(attempt, KEPT);
+  bool ok = open_tool_caches(attempt) && stage_files(attempt, attempt->work, spec.files) &&
+            stage_prerequisite(attempt) && run_steps(attempt, spec.steps) &&
+            keep_outputs(attempt, KEPT);
+  kiln__tool_caches_close(&attempt->tool_caches, attempt->store);
   read_not_kept_file(attempt);
   if (ok) return;
   attempt->lost_files = attempt->step && !are_still_staged(attempt, spec.files);

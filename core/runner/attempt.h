@@ -10,6 +10,7 @@
 #pragma once
 
 #include "runner/messages.h"
+#include "runner/tool_caches.h"
 #include "runner/watchdog.h"
 
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
   bool lost_files;      /* The attempt failed, and some of the staged files have disappeared. */
   kiln__buffer log;
   kiln__recorder recorder;
+  kiln__tool_caches tool_caches; /* They are held only while the attempt runs. */
   kiln__buffer manifest; /* what a supervisor recorded; the caller adds the recorder's share */
   kiln__path folder, work;
   kiln__path kept;      /* It is "" if nothing could be kept. */

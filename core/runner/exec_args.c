@@ -20,10 +20,11 @@ static bool has_variable(kiln__reader variables, const char *prefix) {
   return false;
 }
 
-/* Adds a variable unless the job sets it. `prefix` is the name followed by "=". */
+/* Adds a variable unless it is set already. `prefix` is the name followed by "=". */
 static void add_default(kiln__buffer *defaults, const kiln__job *job, const char *prefix,
                         const char *value) {
   if (has_variable(job->env, prefix) || has_variable(job->unkeyed, prefix)) return;
+  if (has_variable(kiln__read(kiln__view(defaults)), prefix)) return;
   kiln__buffer variable = {0};
   kiln__append(&variable, prefix, strlen(prefix));
   kiln__append(&variable, value, strlen(value));
@@ -33,8 +34,9 @@ static void add_default(kiln__buffer *defaults, const kiln__job *job, const char
 }
 
 bool kiln__exec_args_make(kiln__exec_args *args, const kiln__job *job, kiln__reader argv,
-                          const char *home) {
+                          const char *home, kiln__bytes extra) {
   *args = (kiln__exec_args){0};
+  kiln__append(&args->defaults, extra.at, extra.size);
   add_default(&args->defaults, job, "PATH=", job->search_path);
   add_default(&args->defaults, job, "HOME=", home);
   add_default(&args->defaults, job, "TMPDIR=", home);

@@ -9,8 +9,8 @@ typedef struct {
   kiln__buffer arguments, variables, defaults;
 } kiln__exec_args;
 
-/* `home` becomes HOME and TMPDIR, unless the job sets those. Returns false if memory runs out; the
- * caller must free `args` in either case. */
+/* `extra` has more variables, as wire texts. `home` becomes HOME and TMPDIR, unless those are set.
+ * Returns false if memory runs out; the caller must free `args` in either case. */
 bool kiln__exec_args_make(kiln__exec_args *args, const kiln__job *job, kiln__reader argv,
-                          const char *home);
+                          const char *home, kiln__bytes extra);
 void kiln__exec_args_free(kiln__exec_args *args);

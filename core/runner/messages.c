@@ -49,13 +49,17 @@ static bool read_check(kiln__fields *parent, kiln__check *check) {
 
 bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   kiln__fields in = kiln__read_fields(message);
-  *job = (kiln__job){.message = message};
+  *job = (kiln__job){.message = message, .noise = kiln__read(kiln__text(""))};
   job->key = kiln__take_digest(kiln__field(&in, "key"));
   if (!read_plan(kiln__take_bytes(kiln__field(&in, "plan")), job)) return false;
   if (kiln__has_field(&in, "preloads"))
     job->spec.preloads = kiln__take_list(kiln__field(&in, "preloads"));
   if (!read_shortcut(&in, job) || !read_check(&in, &job->check)) return false;
   if (!read_membership(&in, &job->group)) return false;
+  if (kiln__has_field(&in, "noise")) {
+    job->noise = kiln__take_list(kiln__field(&in, "noise"));
+    job->tool_caches = kiln__take_list(kiln__field(&in, "tool_caches"));
+  }
   job->search = kiln__take_list(kiln__field(&in, "search"));
   job->origins = kiln__take_list(kiln__field(&in, "origins"));
   job->unkeyed = kiln__take_list(kiln__field(&in, "unkeyed"));

@@ -18,6 +18,9 @@
  *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
  *
+ * A job may also have both `noise`, a list of patterns, and `tool_caches`, a list of
+ * [name identity shared variable link] in which "" stands for a field that is not given.
+ *
  * The parts below are positional, because a job's key is the hash of these very bytes. The host
  * encodes them once, for both the key and the message. They cannot change without invalidating
  * every cache, which is why a step's later additions are left out unless one is given.
@@ -74,6 +77,7 @@ typedef struct {
   kiln__reader env, unkeyed, secrets; /* lists of NAME=VALUE; only `env` is part of the key */
   kiln__reader search;                /* folders where a new file could shadow one in a depfile */
   kiln__reader origins;
+  kiln__reader tool_caches, noise;
   const char *search_path; /* the PATH that the steps get */
   const char *backend, *name;
   kiln__bytes summary; /* a description of the plan, which is stored for kiln.explain */

@@ -130,10 +130,9 @@ static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes mani
   return kiln__end(store);
 }
 
-/* Indexes an entry, evicting if the disk is full. That eviction would delete the entry's own
- * folder, which has no record yet. The requester has pinned the key, but its pin may not have
- * fitted on the disk, so the key is pinned here too. */
-static bool index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes manifest) {
+/* An eviction would delete the entry's own folder, which has no record yet. The requester has
+ * pinned the key, but its pin may not have fitted on the disk, so the key is pinned here too. */
+bool kiln__index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes manifest) {
   for (unsigned round = 0; !add_to_index(store, *entry, manifest);) {
     size_t pin = kiln__pin(store, entry->id.key);
     bool has_room = kiln__make_room(store, store->index.error, &round);
@@ -165,7 +164,7 @@ bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder,
     if (!move_into_place(store, entry, folder)) return false;
   }
   kiln__entry_touch(store, entry->id);
-  bool is_indexed = index_entry(store, entry, manifest);
+  bool is_indexed = kiln__index_entry(store, entry, manifest);
   if (is_indexed || entry->source == KILN__UNCACHED) return true;
   entry->source = KILN__UNCACHED;
   if (entry->status == KILN__BUILT) entry->reason = "the cache's index could not be written";

@@ -15,6 +15,8 @@ uint64_t kiln__make_read_only(const kiln__store *store, const char *folder);
  * the entry gets another variant. */
 bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder,
                    kiln__bytes manifest);
+/* Indexes an entry whose folder is in place, evicting others if the disk is full. */
+bool kiln__index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes manifest);
 /* Deletes an entry and its folder. No other process may be using the entry. */
 void kiln__delete_entry(kiln__store *store, kiln__entry_id id);
 /* Stops serving an entry whose outputs are damaged, and counts the damage in store->repairs. */

@@ -23,9 +23,10 @@ static TAILQ_HEAD(, supervisor) supervisors = TAILQ_HEAD_INITIALIZER(supervisors
 
 /* Jobs share a worker only if they would all start it in the same way. */
 static kiln__digest identity_of(const kiln__job *job, kiln__reader worker) {
-  kiln__digest parts[] = {kiln__hash(kiln__rest(worker)), kiln__hash(kiln__rest(job->env)),
-                          kiln__hash(kiln__rest(job->secrets)), kiln__hash(kiln__rest(job->inputs)),
-                          kiln__hash(kiln__text(job->search_path))};
+  kiln__digest parts[] = {
+      kiln__hash(kiln__rest(worker)),           kiln__hash(kiln__rest(job->env)),
+      kiln__hash(kiln__rest(job->secrets)),     kiln__hash(kiln__rest(job->inputs)),
+      kiln__hash(kiln__text(job->search_path)), kiln__hash(kiln__rest(job->noise))};
   return kiln__hash((kiln__bytes){(const char *)parts, sizeof parts});
 }
 

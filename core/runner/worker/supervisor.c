@@ -121,6 +121,7 @@ static bool accept_call(void) {
   if (!kiln__job_read(call->request.job, &job)) return false;
   call->recorder.before.store = &supervisor.store;
   call->recorder.search_path = job.search_path;
+  call->recorder.noise = job.noise;
   if (call->request.traced) call->preloads = call->request.preloads;
   return true;
 }

@@ -52,7 +52,8 @@ static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv
   kiln__path path;
   int log = open(log_path(worker, path), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  if (kiln__exec_args_make(&args, job, argv, worker->folder) && log >= 0 && nothing >= 0)
+  if (kiln__exec_args_make(&args, job, argv, worker->folder, kiln__text("")) && log >= 0 &&
+      nothing >= 0)
     kiln__start(&worker->process, &(kiln__command){.argv = args.argv,
                                                    .env = args.env,
                                                    .folder = worker->folder,
@@ -77,6 +78,7 @@ static bool prepare(kiln__worker *worker, kiln__store *store, kiln__bytes reques
   worker->traced = call->traced;
   worker->recorder.before.store = store;
   worker->recorder.search_path = job->search_path;
+  worker->recorder.noise = job->noise;
   return make_folder(worker, store);
 }
 

@@ -86,12 +86,15 @@ end
 local function encode_job(job, fast)
   local settings = config.values
   local elsewhere = job.plan.elsewhere or NONE
+  local tool_state = job.tool_state
   return named_fields.encode {
     key = job.key,
     plan = core.encode { job.files } .. job.encoded,
     preloads = job.plan.preloads and parts.arguments(job.plan.preloads(), "preloads"),
     shortcut = fast.shortcut,
     group = fast.group,
+    tool_caches = tool_state and tool_state.caches,
+    noise = tool_state and require("kiln.engine.plan.tool_state").patterns(tool_state.noise),
     search = search_folders(job),
     origins = fast.origins,
     unkeyed = environment.unkeyed(job.environment, elsewhere.env or NONE, fast.env or NONE),

@@ -23,6 +23,8 @@ local M = {}
 ---@field group? fun(plan: kiln.Plan, name: string): kiln.Group? called on a miss
 ---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
 ---@field elsewhere? kiln.Elsewhere
+---@field caches? table<string, kiln.ToolCache> folders that its tools keep from build to build
+---@field noise? string[] paths that its tools use, and that do not affect the result
 
 --- A check is run on the plan's files where the plan's own steps cannot be traced. An entry built
 --- there is a hit only while the check's outputs, and the files in its depfiles, are unchanged.
@@ -78,6 +80,7 @@ local M = {}
 ---@field steps kiln.Steps
 ---@field worker string[]
 ---@field environment kiln.Environment
+---@field tool_state? kiln.ToolState present if the plan has `caches` or `noise`
 ---@field encoded string everything in the key but the files
 ---@field context kiln.Context
 ---@field keep boolean whether it may be looked up and kept
@@ -99,6 +102,8 @@ local PLAN_FIELDS = {
   check = true,
   worker = true,
   preloads = true,
+  caches = true,
+  noise = true,
   elsewhere = true,
 }
 local ELSEWHERE_FIELDS = { jobs = true, env = true }
@@ -121,7 +126,12 @@ end
 ---@return kiln.Job
 function M.prepare(plan, backend, request, context)
   parts.check_fields("a plan", plan, PLAN_FIELDS)
-  local variables = environment.of(backend, plan.env, request, context or contexts.current())
+  context = context or contexts.current()
+  local tool_state
+  if plan.caches or plan.noise then
+    tool_state = require("kiln.engine.plan.tool_state").check(plan, request, context.salt)
+  end
+  local variables = environment.of(backend, (tool_state or plan).env, request, context)
   local extra_key = backend.key and backend.key(request)
   local steps = parts.steps(plan.steps)
   local worker = plan.worker and parts.worker(plan.worker, request.cwd) or NONE
@@ -145,6 +155,7 @@ function M.prepare(plan, backend, request, context)
     variables.context.salt,
     plan.elsewhere and "elsewhere" or nil,
   }
+  if tool_state then encoded = encoded .. core.encode { tool_state.caches, tool_state.noise } end
   local files, origins = parts.files(plan.files or NONE)
   return {
     key = core.digest(files, core.hash(encoded)),
@@ -154,6 +165,7 @@ function M.prepare(plan, backend, request, context)
     steps = steps,
     worker = worker,
     environment = variables,
+    tool_state = tool_state,
     encoded = encoded,
     context = variables.context,
     keep = variables.context.cache,

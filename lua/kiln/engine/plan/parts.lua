@@ -231,15 +231,17 @@ function M.steps(steps)
   return setmetatable(checked, Steps)
 end
 
---- Checks a plan's `inputs` or `search`, and makes the paths absolute.
+--- Checks a plan's `inputs`, `search` or `noise`, and makes the paths absolute.
 ---@param paths any nested lists of paths, or nil
 ---@param cwd string? the folder that relative paths start from
+---@param field? string the plan's field, for the message
 ---@return string[]
-function M.paths(paths, cwd)
+function M.paths(paths, cwd, field)
   if not paths then return NONE end
-  local list = flatten(paths, "inputs and search")
+  field = field or "inputs and search"
+  local list = flatten(paths, field)
   for i, path in ipairs(list) do
-    if type(path) ~= "string" then mistake("inputs and search hold paths, not a %s", type(path)) end
+    if type(path) ~= "string" then mistake("%s: expected paths, not a %s", field, type(path)) end
     list[i] = files.absolute(path, cwd)
   end
   return list

@@ -4,6 +4,7 @@ local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
+local plain = require "kiln.base.plain"
 local report = require "kiln.front.cli.report"
 
 local M = {}
@@ -79,6 +80,20 @@ end
 ---@type table<string, fun(cache: kiln.Cache, arguments: table): table, string[]>
 local actions = {}
 
+--- Returns the bytes in each tool cache, over all its folders (core/store/tool_cache.h).
+---@param store kiln.Store
+---@return table<string, number> sizes by name
+local function tool_cache_sizes(store)
+  local sizes = {}
+  for _, record in ipairs(core.decode(store:records(nil, true))) do
+    local entry = store:describe(record)
+    if entry.backend == "tool cache" then
+      sizes[entry.name] = (sizes[entry.name] or 0) + entry.bytes
+    end
+  end
+  return sizes
+end
+
 function actions.stats(cache)
   local bytes, entries = cache.store:totals()
   local stats = {
@@ -93,6 +108,11 @@ function actions.stats(cache)
     ("entries  %d of %d"):format(entries, stats.max_entries),
     ("size     %s of %s"):format(report.size(bytes), report.size(stats.max_size)),
   }
+  local sizes = tool_cache_sizes(cache.store)
+  stats.tool_caches = next(sizes) and sizes or nil
+  for _, name in ipairs(plain.sorted_keys(sizes)) do
+    table.insert(lines, ("         %s in the tool cache %s"):format(report.size(sizes[name]), name))
+  end
   return stats, lines
 end
 
