@@ -50,6 +50,12 @@ extensions.add_remote(function(cache)
   return require("kiln.remote").select(cache)
 end)
 
+-- These hosts' loops are joined unasked: nginx's coroutines are unsafe as tasks, and nothing else
+-- would run the loop in an editor. Their threads have globals of the same names, but no loop.
+local ngx, vim = rawget(_G, "ngx"), rawget(_G, "vim")
+if type(ngx) == "table" and ngx.get_phase then require "kiln.async.hosts.nginx" end
+if type(vim) == "table" and rawget(vim, "api") then require "kiln.async.hosts.neovim" end
+
 ---@class kiln
 local kiln = {
   version = core.version,
@@ -103,6 +109,18 @@ end
 ---@return any loaded what the backend makes of the outputs, such as a table of functions
 function kiln.load(backend, request)
   return artifacts.load_verified(kiln.build(backend, request))
+end
+
+--- Returns a descriptor for a host's event loop. It is readable whenever `kiln.poll` has work.
+---@return integer
+function kiln.fd()
+  return require("kiln.async.polling").fd()
+end
+
+--- Lets requests, tasks and callbacks go on as far as they can without waiting.
+---@return boolean is_busy whether any of them is unfinished
+function kiln.poll()
+  return require("kiln.async.polling").poll()
 end
 
 --- Says why a request would be a cache miss, and builds nothing.

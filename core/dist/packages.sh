@@ -25,6 +25,8 @@ PYTHON_WHEELS=(numpy pytest hatchling)
 JUPYTER_WHEELS=(ipykernel)
 TORCH_PACKAGES=(pytorch-cpu=2.14 numpy pytest)
 MODEL_WHEELS=('torchvision==0.29.*' timm transformers)
+NGINX_LUA_PACKAGES=(libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache
+  libluajit2-5.1-2 libpcre3)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)
 
 say() { echo "dev: $*" >&2; }
@@ -100,14 +102,28 @@ need_real_kernels() {
   need_python kernels-3.6 "${OLDEST_TRITON_WHEELS[@]}" "${KERNEL_WHEELS[@]}"
 }
 
-# nginx is only unpacked, because installing its package would start a web server.
-need_nginx() {
-  local prefix=$TOOLS/nginx package
-  [ ! -x "$prefix/usr/sbin/nginx" ] && command -v apt-get >/dev/null || return 0
-  say "unpacking nginx in $prefix"
+# need_unpacked NAME PACKAGE...: unpacks Debian's packages in $TOOLS/NAME, and installs none.
+need_unpacked() {
+  local prefix=$TOOLS/$1 package
+  shift
+  [ "$(cat "$prefix/wanted" 2>/dev/null)" != "$*" ] && command -v apt-get >/dev/null || return 0
+  say "unpacking $1 in $prefix"
   mkdir -p "$prefix"
-  (cd "$prefix" && apt-get download -qq nginx nginx-light 2>/dev/null)
+  (cd "$prefix" && apt-get download -qq "$@" 2>/dev/null)
   for package in "$prefix"/*.deb; do dpkg -x "$package" "$prefix"; done
+  echo "$*" >"$prefix/wanted"
+}
+
+# Installing nginx would start a web server.
+need_nginx() {
+  need_unpacked nginx nginx nginx-light
+}
+
+# These programs have event loops that kiln joins. Installing nginx's Lua module would replace the
+# system's LuaJIT.
+need_lua_hosts() {
+  need_unpacked nginx-lua "${NGINX_LUA_PACKAGES[@]}"
+  need_conda neovim nvim
 }
 
 need_python_toolchains() {

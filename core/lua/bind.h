@@ -21,6 +21,7 @@ void kiln__bind_codec(lua_State *L);
 void kiln__bind_stat_hashes(lua_State *L);
 void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);
+void kiln__bind_poller(lua_State *L);
 void kiln__bind_worker(lua_State *L);
 void kiln__bind_loader(lua_State *L);
 void kiln__bind_memfd(lua_State *L);

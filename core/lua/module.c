@@ -10,6 +10,7 @@ int luaopen_kiln_core(lua_State *L) {
   kiln__bind_stat_hashes(L);
   kiln__bind_store(L);
   kiln__bind_client(L);
+  kiln__bind_poller(L);
   kiln__bind_worker(L);
   kiln__bind_loader(L);
   kiln__bind_memfd(L);

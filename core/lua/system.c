@@ -53,6 +53,12 @@ static int wait_readable(lua_State *L) {
   return 0;
 }
 
+/* LuaJIT has coroutine.isyieldable, but a host may replace that library with one that lacks it. */
+static int can_yield(lua_State *L) {
+  lua_pushboolean(L, lua_isyieldable(L));
+  return 1;
+}
+
 static int user(lua_State *L) {
   lua_pushnumber(L, geteuid());
   return 1;
@@ -204,6 +210,7 @@ void kiln__bind_system(lua_State *L) {
       {"time", wall_time},
       {"sleep", sleep_for},
       {"wait_readable", wait_readable},
+      {"can_yield", can_yield},
       {"user", user},
       {"pid", process_id},
       {"make_parents", make_parents},

@@ -12,6 +12,9 @@ local M = {}
 M.nginx = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/nginx/usr/sbin/nginx")
   or kiln.which "nginx"
 
+local LUA_MODULE = (os.getenv "KILN_TEST_TOOLS" or "") .. "/nginx-lua"
+M.has_lua_module = M.nginx and disk.exists(LUA_MODULE .. "/usr/lib/nginx/modules")
+
 local function loopback(port)
   return { family = socket.AF_INET, addr = "127.0.0.1", port = port }
 end
@@ -68,6 +71,64 @@ function M.http(box, directives)
   server.url, server.folder =
     ("http%s://127.0.0.1:%d/cache"):format(is_secure and "s" or "", port), folder
   return server
+end
+
+local NGINX_WITH_LUA = [[
+  load_module MODULE/usr/lib/nginx/modules/ndk_http_module.so;
+  load_module MODULE/usr/lib/nginx/modules/ngx_http_lua_module.so;
+  daemon off; pid nginx.pid; error_log errors.log warn; user root;
+  env PATH; env KILN_CACHE_DIR; env KILN_IDLE; env KILN_JOBS=4;
+  events { worker_connections 1024; }
+  http {
+    access_log off; client_body_temp_path t;
+    proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+    lua_package_path "%s/share/lua/5.1/?.lua;MODULE/usr/share/lua/5.1/?.lua;;";
+    %s
+    server { listen 127.0.0.1:%d; %s }
+  }]]
+
+local Request = {}
+Request.__index = Request
+
+--- Waits for the reply, and returns its body without the last newline.
+function Request:body()
+  local parts = {}
+  repeat
+    parts[#parts + 1] = assert(socket.recv(self.fd, 65536))
+  until parts[#parts] == ""
+  posix.unistd.close(self.fd)
+  local body = table.concat(parts):match "^HTTP/1.1 200 .-\r\n\r\n(.-)\n?$"
+  return body or error(table.concat(parts) .. self.server:errors(), 2)
+end
+
+--- Starts nginx with its Lua module and one worker process. `send(path)` starts a request, `get`
+--- returns a reply's body, and `errors` returns the log.
+function M.lua_http(box, locations, http_directives)
+  local port, folder = M.free_port(), disk.make_folder(box:path "nginx-lua")
+  local settings = NGINX_WITH_LUA:gsub("MODULE", (LUA_MODULE:gsub("%%", "%%%%%%%%")))
+    :format(disk.tree, http_directives or "", port, locations)
+  local file = disk.write(folder .. "/nginx.conf", settings)
+  local libraries =
+    process.run { "sh", "-c", 'printf %s: "$0"/lib/*-gnu "$0"/usr/lib/*-gnu', LUA_MODULE }
+  local argv = { "setsid", M.nginx, "-p", folder, "-e", "stderr", "-c", file }
+  local server = box:spawn(argv, { env = { LD_LIBRARY_PATH = libraries:sub(1, -2) } })
+  function server:signal(name) -- Its worker would outlive it.
+    if not self.status then process.signal(-self.pid, name) end
+  end
+  function server:errors()
+    return disk.read(folder .. "/errors.log") or ""
+  end
+  function server:send(path)
+    local fd = assert(socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0))
+    assert(socket.setsockopt(fd, socket.SOL_SOCKET, socket.SO_RCVTIMEO, 120, 0))
+    assert(socket.connect(fd, loopback(port)))
+    assert(socket.send(fd, ("GET %s HTTP/1.0\r\n\r\n"):format(path)))
+    return setmetatable({ fd = fd, server = self }, Request)
+  end
+  function server:get(path)
+    return self:send(path):body()
+  end
+  return await_port(server, port)
 end
 
 --- Starts distccd. It looks for compilers first in `server.folder`, which anyone may use because

@@ -7,6 +7,7 @@ local M = {}
 M.nvcc = kiln.which((os.getenv "CUDA_HOME" or "/usr/local/cuda") .. "/bin/nvcc")
   or kiln.which "nvcc"
 M.icpx = kiln.which(os.getenv "SYCLCXX" or "icpx")
+M.neovim = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/neovim/bin/nvim")
 
 local LACKING = {
   cuda = not M.nvcc and "needs the CUDA toolkit",
@@ -17,6 +18,8 @@ local LACKING = {
   redis = not (kiln.which "redis-server" or kiln.which "redis-check-rdb") and "needs Redis",
   distcc = not kiln.which "distccd" and "needs distcc",
   nginx = not require("support.servers").nginx and "needs nginx",
+  ["nginx-lua"] = not require("support.servers").has_lua_module and "needs nginx's Lua module",
+  neovim = not M.neovim and "needs Neovim",
   sycl = not M.icpx and "optional: needs icpx",
 }
 

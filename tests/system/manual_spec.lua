@@ -28,6 +28,8 @@ local SIGNS = {
   { "rocm", '"rocm"' },
   { "opencl", '"opencl"' },
   { "nginx", "dav_methods" },
+  { "nginx-lua", "_by_lua" },
+  { "neovim", "nvim " },
   { "distcc", "DISTCC_HOSTS" },
 }
 local IS_QUOTED = { text = true, output = true }
@@ -85,6 +87,10 @@ function RUNNERS.sh(text)
 end
 
 function RUNNERS.nginx(text, state)
+  if text:find "_by_lua" then
+    state.printed = servers.lua_http(box, ("location / { %s }"):format(text)):get "/"
+    return
+  end
   local block = text:gsub("/srv", disk.make_folder(box:path "srv"))
   local undone = "dav_methods off; create_full_put_path off;"
   state.nginx = servers.http(box, ("location / { %s %s }"):format(undone, block))
@@ -94,6 +100,9 @@ end
 local function prepare(section, needs)
   box:setenv("HOME", disk.make_folder(box:path "home"))
   box:setenv("PATH", disk.tree .. "/bin:" .. os.getenv "PATH")
+  if needs.neovim then
+    box:setenv("PATH", os.getenv "PATH" .. ":" .. toolchains.neovim:match "^(.*)/")
+  end
   box:setenv("PKG_CONFIG_PATH", disk.tree .. "/lib/pkgconfig")
   box:setenv("PYTHONPATH", disk.root .. "/build/python")
   box:setenv("KILN_PYTHON", needs.interpreter)

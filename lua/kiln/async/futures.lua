@@ -15,8 +15,10 @@ local M = {}
 ---@field package subscribers? kiln.Subscriber[]
 ---@field starter? kiln.Future the task that started it, whose cancellation cancels it too
 ---@field on_cancel? fun(future: kiln.Future) stops the work behind it
+---@field on_done fun(self: kiln.Future, callback: kiln.DoneCallback) is added by kiln.async.tasks
 local Future = { is_future = true }
 Future.__index = Future
+M.methods = Future
 
 ---@return kiln.Future
 function M.new()
@@ -75,11 +77,19 @@ end
 ---@type table<thread, { await: fun(self: any, future: kiln.Future, seconds?: number): boolean }>
 M.waiters = setmetatable({}, { __mode = "kv" })
 
+--- How the coroutines of a host that schedules its own, such as nginx, wait for a future.
+---@class kiln.HostWaiter
+---@field can_suspend fun(): boolean Says whether the running code may yield to the host.
+---@field suspend fun(future: kiln.Future, seconds?: number)
+
+M.host = nil ---@type kiln.HostWaiter?
+
 ---@param future kiln.Future
 ---@param seconds? number
 local function suspend(future, seconds)
   local waiter = M.waiters[coroutine.running() or false]
   if waiter and waiter:await(future, seconds) then return end
+  if M.host and M.host.can_suspend() then return M.host.suspend(future, seconds) end
   loop.run_until(is_settled, future, seconds)
 end
 

@@ -1,5 +1,6 @@
 -- The event loop. It has no thread of its own, and runs only while someone waits for a future or
--- polls one. Each iteration runs the queued actions, and then waits for a timer or a source.
+-- polls one, or when a host's loop steps it. Each iteration runs the queued actions, and then waits
+-- for a timer or a source.
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 
@@ -23,6 +24,22 @@ local idle_actions = {} ---@type fun()[]
 local timers = {} ---@type table<{ deadline: number, action: fun(), is_cosmetic: boolean? }, true>
 local sources = {} ---@type kiln.Source[]
 
+local wakers = {} ---@type fun()[]
+
+--- Adds a function that has a host's loop call `step` soon.
+---@param waker fun() is called, perhaps often, whenever there may be new work
+function M.on_work(waker)
+  table.insert(wakers, waker)
+end
+
+--- Tells the host's loop that there may be new work. This must follow any code that runs tasks,
+--- since they may have set timers or made sources busy.
+function M.wake()
+  for i = 1, #wakers do
+    wakers[i]()
+  end
+end
+
 --- Queues the call `action(argument)`.
 ---@param action fun(argument: any)
 ---@param argument any
@@ -30,6 +47,7 @@ function M.soon(action, argument)
   queue[tail + 1] = action
   queue[tail + 2] = argument
   tail = tail + 2
+  if wakers[1] then M.wake() end
 end
 
 --- Calls `action(argument)` after the next poll, so that an action that keeps repeating itself
@@ -78,6 +96,7 @@ end
 --- An action leaves the queue before it runs, so it may run the loop itself, or raise an error.
 --- An interrupt between any two of these statements leaves at worst an empty place in the queue.
 local function run_queued()
+  local wakes_host = wakers[1] and (head <= tail or idle_actions[1])
   while head <= tail or idle_actions[1] do
     if head > tail then
       table.remove(idle_actions, 1)()
@@ -91,6 +110,7 @@ local function run_queued()
   end
   head = 1
   tail = 0
+  if wakes_host then M.wake() end
 end
 
 local function queue_deferred()
@@ -131,6 +151,7 @@ local function poll_sources()
   for _, source in ipairs(sources) do
     if source:is_busy() and source:poll() then had_news = true end
   end
+  if had_news then M.wake() end -- A source may have a new descriptor.
   return had_news
 end
 
@@ -145,14 +166,20 @@ end
 
 --- Says whether nothing is left that could finish a future.
 ---@return boolean
-local function is_deadlocked()
+function M.is_idle()
   for _, source in ipairs(sources) do
     if source:is_busy() then return false end
   end
   for timer in pairs(timers) do
     if not timer.is_cosmetic then return false end
   end
-  return not deferred[1]
+  return head > tail and not deferred[1] and not idle_actions[1]
+end
+
+--- Raises an error if a wait for an unfinished future could never end.
+function M.check_for_deadlock()
+  if not M.is_idle() then return end
+  errors.raise("cycle", "this wait cannot end: the tasks that it needs are waiting on each other")
 end
 
 --- Runs one iteration without waiting, for a host that does the waiting itself.
@@ -177,17 +204,12 @@ function M.run_until(is_done, argument, seconds)
   local deadline = seconds and core.now() + seconds or math.huge
   run_queued()
   while not is_done(argument) do
-    if not seconds and is_deadlocked() then
-      errors.raise(
-        "cycle",
-        "this wait cannot end: the tasks that it needs are waiting on each other"
-      )
-    end
+    if not seconds then M.check_for_deadlock() end
     local timeout = math.min(deadline - core.now(), queue_due_timers())
     await_news(deferred[1] and 0 or timeout)
     queue_deferred()
     run_queued()
-    if core.now() >= deadline then return end
+    if core.now() >= deadline then break end
   end
 end
 

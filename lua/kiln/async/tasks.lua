@@ -1,6 +1,8 @@
 -- A task is a function that runs in a coroutine of its own, and is also the future of its result.
 -- When a task waits for a future, its coroutine yields, so many tasks can wait side by side.
+local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
+local events = require "kiln.base.events"
 local futures = require "kiln.async.futures"
 local lines = require "kiln.base.lines"
 local loop = require "kiln.async.loop"
@@ -13,7 +15,7 @@ M.resumed = 0
 
 local DEPTH_MAX = 100
 
-local can_yield = rawget(coroutine, "isyieldable") -- LuaJIT has this function of Lua 5.3.
+local coroutines = scopes.coroutines
 
 ---@class kiln.Task: kiln.Future
 ---@field thread? thread its coroutine, until it has finished or been cancelled
@@ -50,7 +52,7 @@ local resume
 ---@param result any
 local function after_resume(task, thread, was_resumed, ok, result)
   if not was_resumed then return futures.settle(task, false, ok) end
-  if coroutine.status(thread) ~= "dead" then
+  if coroutines.status(thread) ~= "dead" then
     -- A body that calls coroutine.yield by itself lets other work run.
     if not task.awaited then loop.later(resume, task) end
     return
@@ -80,7 +82,7 @@ function Task:await(future, seconds)
     if link == self then errors.raise("cycle", "tasks are waiting for each other in a cycle") end
     link = link.awaited --[[@as kiln.Task?]]
   end
-  if not can_yield() then return false end
+  if not core.can_yield() then return false end
   local cancel_timer = seconds and loop.after(seconds, function()
     self:notify(future)
   end)
@@ -127,13 +129,12 @@ function M.with_cleanup(cleanup, body, ...)
   return result
 end
 
---- Runs `body(...)` in a scope until it first waits.
+---@param starter kiln.Task?
 ---@param scope kiln.Scope
 ---@param body function
----@return kiln.Future future of the body's first result
-function M.start_in(scope, body, ...)
-  local starter = M.current()
-  local thread = coroutine.create(protect)
+---@return kiln.Future
+local function start(starter, scope, body, ...)
+  local thread = coroutines.create(protect)
   local task = setmetatable({ thread = thread, starter = starter }, Task) --[[@as kiln.Task]]
   if starter then task.depth = starter.depth + 1 end
   if task.depth > DEPTH_MAX then
@@ -141,7 +142,16 @@ function M.start_in(scope, body, ...)
   end
   task_of[thread] = task
   after_resume(task, thread, scopes.resume(thread, scope, body, ...))
+  if not starter then loop.wake() end
   return task
+end
+
+--- Runs `body(...)` in a scope until it first waits.
+---@param scope kiln.Scope
+---@param body function
+---@return kiln.Future future of the body's first result
+function M.start_in(scope, body, ...)
+  return start(M.current(), scope, body, ...)
 end
 
 --- Starts a task, which runs at once until it first waits.
@@ -152,5 +162,45 @@ function M.start(body, ...)
   if type(body) ~= "function" then errors.raise("usage", "kiln.task needs a function to run") end
   return M.start_in(scopes.current(), body, ...)
 end
+
+---@alias kiln.DoneCallback fun(result: any, failure: any)
+
+--- Calls a finished future's callback, from a task. A host replaces this, to call it from wherever
+--- the host's own API may be used.
+---@type fun(callback: kiln.DoneCallback, result: any, failure: any)
+M.deliver = function(callback, result, failure)
+  local ok, mistake = xpcall(callback, lines.traceback, result, failure)
+  if ok then return end
+  errors.pass_interrupt(mistake)
+  events.warn("a future's callback failed: %s", mistake)
+end
+
+---@param future kiln.Future
+local function finish(future)
+  futures.settle(future, true, nil)
+end
+
+---@param future kiln.Future
+---@param callback kiln.DoneCallback
+local function deliver_when_done(future, callback)
+  local has_returned = futures.new()
+  loop.soon(finish, has_returned)
+  has_returned:wait()
+  M.deliver(callback, future:try())
+end
+
+--- Has a function called once when a future has finished, and never before this call returns. The
+--- function belongs to no task, patch or memo of the caller's, since it may outlive them all.
+---@param future kiln.Future
+---@param callback kiln.DoneCallback gets what `future:try()` returns
+local function on_done(future, callback)
+  if type(callback) ~= "function" then
+    errors.raise("usage", "future:on_done needs a function to call")
+  end
+  start(nil, { variables = scopes.current().variables }, deliver_when_done, future, callback)
+end
+
+futures.methods.on_done = on_done
+Task.on_done = on_done
 
 return M

@@ -95,6 +95,12 @@
 ---@field stop fun(self: kiln.Runner)
 ---@field descriptor fun(self: kiln.Runner): integer
 
+--- One descriptor that stands for a timer and for other descriptors.
+---@class kiln.Poller
+---@field descriptor fun(self: kiln.Poller): integer
+---@field arm fun(self: kiln.Poller, seconds: number, ...: integer): boolean?, string
+---Has the descriptor become readable after a delay, or as soon as any of the others is.
+
 --- A shared library that has been loaded.
 ---@class kiln.Handle
 ---@field symbol fun(self: kiln.Handle, name: string): lightuserdata?
@@ -135,6 +141,8 @@
 ---@field sleep fun(seconds: number)
 ---@field wait_readable fun(descriptors: integer[], seconds: number)
 ---Waits until one is readable, the time is up or a signal comes.
+---@field open_poller fun(): kiln.Poller?, string
+---@field can_yield fun(): boolean Says whether the caller could yield its coroutine.
 ---@field pid fun(): integer
 ---@field as_utf8 fun(bytes: string): string Replaces each byte that is not UTF-8 with U+FFFD.
 ---@field make_parents fun(path: string): boolean?, string

@@ -45,15 +45,21 @@ function M.emit(event, details)
   end
 end
 
---- Gives a warning, unless one has been given for the same cause. The warning goes to standard
---- error if nothing listens for warnings.
+--- Shows a warning to the user. A host that has a screen of its own replaces this.
+---@type fun(text: string)
+M.show_warning = function(text)
+  io.stderr:write(text, "\n")
+end
+
+--- Gives a warning, unless one has been given for the same cause. The warning is shown to the user
+--- if nothing listens for warnings.
 ---@param cause string identifies the problem, whose message may vary
 ---@param format string as for `string.format`
 function M.warn_of(cause, format, ...)
   if warned[cause] then return end
   warned[cause] = true
   local message = format:format(...)
-  if #listeners.warning == 0 then io.stderr:write("kiln: ", message, "\n") end
+  if #listeners.warning == 0 then M.show_warning("kiln: " .. message) end
   M.emit("warning", { message = message })
 end
 

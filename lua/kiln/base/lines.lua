@@ -56,15 +56,16 @@ function M.find(script, text)
   return newlines + 1
 end
 
--- The last result of `traceback`, and the coroutine that it describes.
+-- The last result of `traceback`, and the coroutine that it describes, which may be the host's and
+-- so is held weakly.
 local last_traced ---@type string?
-local last_thread ---@type thread?
+local last = setmetatable({}, { __mode = "v" }) ---@type { thread: thread|false|nil }
 
 --- Whether an error was caught and raised again, and already shows this coroutine's stack.
 ---@param message any
 ---@return boolean
 function M.is_traced(message)
-  return message ~= nil and message == last_traced and coroutine.running() == last_thread
+  return message ~= nil and message == last_traced and last.thread == (coroutine.running() or false)
 end
 
 --- A message handler for xpcall. It adds a traceback to a string, as debug.traceback does, and
@@ -74,7 +75,7 @@ end
 function M.traceback(message)
   if (message ~= nil and type(message) ~= "string") or M.is_traced(message) then return message end
   last_traced = M.translate(debug.traceback(message or "", 2))
-  last_thread = coroutine.running()
+  last.thread = coroutine.running() or false
   return last_traced
 end
 

@@ -34,9 +34,23 @@ local scopes = setmetatable({ [MAIN] = {} }, { __mode = "k" }) ---@type table<an
 -- This is the coroutine of the task that is running. Coroutines that a user makes share its scope.
 local innermost = MAIN ---@type any
 
+--- The functions that tasks are made of. A host with coroutines of its own kind replaces them.
+---@class kiln.Coroutines
+---@field create fun(body: function): thread
+---@field resume fun(thread: thread, ...): boolean, ...
+---@field status fun(thread: thread): string
+---@field running fun(): any Returns what stands for the running coroutine, or nil for the main one.
+local coroutines = {
+  create = coroutine.create,
+  resume = coroutine.resume,
+  status = coroutine.status,
+  running = coroutine.running,
+}
+M.coroutines = coroutines
+
 ---@return kiln.Scope
 function M.current()
-  return scopes[coroutine.running() or MAIN] or scopes[innermost]
+  return scopes[coroutines.running() or MAIN] or scopes[innermost]
 end
 
 --- Returns the environment that the running code must use: in a host its scope's, and otherwise
@@ -69,7 +83,7 @@ function M.resume(thread, scope, ...)
   local outer = innermost
   innermost = thread
   if scope then scopes[thread] = scope end
-  return leave(outer, coroutine.resume(thread, ...))
+  return leave(outer, coroutines.resume(thread, ...))
 end
 
 --- Lets go of the scope of a coroutine that has ended.
@@ -95,7 +109,7 @@ end
 ---@param body function
 ---@return any ...
 function M.with(field, value, body, ...)
-  local thread = coroutine.running() or MAIN
+  local thread = coroutines.running() or MAIN
   local outer = scopes[thread]
   local scope = plain.copy(M.current())
   scope[field] = value

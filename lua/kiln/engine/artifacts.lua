@@ -9,6 +9,7 @@ local files = require "kiln.base.files"
 local futures = require "kiln.async.futures"
 local library = require "kiln.load.library"
 local plain = require "kiln.base.plain"
+local scopes = require "kiln.base.scopes"
 
 local M = {}
 
@@ -38,7 +39,7 @@ local M = {}
 ---@field first_path? string the first output's path, if the source gave it
 ---@field digests? table<string, string> the outputs' digests by name, once they have been needed
 ---@field first_name? string the first output's name, which is set with `digests`
----@field loading? thread|true the coroutine in which the backend is loading the verified outputs
+---@field loading? any the coroutine in which the backend is loading the verified outputs
 
 ---@class kiln.Artifact
 ---@field key string the cache key, in hexadecimal
@@ -211,7 +212,7 @@ end
 ---@param name? string
 local function ensure_output_intact(artifact, name)
   local origin = artifact.origin
-  local is_verified = origin.loading == (coroutine.running() or true)
+  local is_verified = origin.loading == (scopes.coroutines.running() or true)
   if is_verified then return end
   if name ~= nil then
     local _, digest = find_output(artifact, name)
@@ -292,7 +293,7 @@ local function load_by_backend(artifact, is_retry)
   if not origin.backend.load then
     errors.raise("usage", "%s artifacts cannot be loaded: use :path() or :save()", artifact.backend)
   end
-  origin.loading = coroutine.running() or true
+  origin.loading = scopes.coroutines.running() or true
   local ok, loaded = pcall(origin.backend.load, artifact, origin.request)
   origin.loading = nil
   if not ok then

@@ -166,7 +166,8 @@ function M.digest(compute)
 end
 
 --- Lets a function keep its digest when it changes what it captures, such as a counter or a table
---- of its own. If other tasks ran meanwhile, the change may be theirs, and so it counts.
+--- of its own. If other tasks ran meanwhile, the change may be theirs, and so it counts. It always
+--- counts where a host may run other code at any yield.
 ---@param compute function a function that is about to be called
 ---@param digest string its digest now
 ---@return fun() finish to be called when `compute` has returned
@@ -174,6 +175,7 @@ function M.ignore_own_changes(compute, digest)
   local is_alone = next(futures.waiters) == nil
   local resumed = tasks.resumed
   return function()
+    if futures.host and futures.host.can_suspend() then return end
     if not (is_alone or tasks.resumed == resumed) then return end
     local after = digest_now(compute)
     if after ~= digest then originals[after] = digest end

@@ -5,14 +5,13 @@
 -- task posts a request to a mailbox and waits, and core/python/kiln/_callables.py fetches the
 -- request and sends the reply. Each call that a Python thread is waiting for has a mailbox, so that
 -- a function runs on the thread that led to it. All other work shares the background mailbox.
+local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local futures = require "kiln.async.futures"
 local tasks = require "kiln.async.tasks"
 
 local M = {}
-
-local can_yield = rawget(coroutine, "isyieldable")
 
 ---@class kiln.PythonRequest
 ---@field id integer the number of the request
@@ -112,7 +111,7 @@ end
 ---@return any
 local function ask(callable, action, ...)
   local task = tasks.current()
-  if not (task and can_yield()) then
+  if not (task and core.can_yield()) then
     errors.raise("usage", "a Python function cannot be called here, where Lua is unable to wait")
   end
   last_id = last_id + 1
