@@ -71,7 +71,7 @@ def in_terminal(text: str) -> bytes:
 )
 def test_a_terminal_shows_a_bar_and_then_erases_it(wait: str) -> None:
     shown = in_terminal(script(wait))
-    assert b"kiln [###############...............] 1/2" in shown
+    assert b"kiln [##########..........] 1/2 " in shown
     assert shown.endswith(b"\r\033[K") and b"\n" not in shown
 
 

@@ -90,7 +90,7 @@ local function suspend(future, seconds)
   local waiter = M.waiters[coroutine.running() or false]
   if waiter and waiter:await(future, seconds) then return end
   if M.host and M.host.can_suspend() then return M.host.suspend(future, seconds) end
-  loop.run_until(is_settled, future, seconds)
+  progress.during(loop.run_until, is_settled, future, seconds)
 end
 
 --- Does whatever can be done without waiting, and says whether the future has finished.
@@ -158,6 +158,16 @@ local function gather(value, failed, path)
   return results, failures
 end
 
+--- Outside a task, the waits for all the futures share one progress bar.
+---@param futures table
+---@param failed kiln.Future[]
+---@return any results
+---@return any errors
+local function gather_as_one_wait(futures, failed)
+  if M.waiters[coroutine.running() or false] then return gather(futures, failed, {}) end
+  return progress.during(gather, futures, failed, {})
+end
+
 ---@param value any
 ---@param found kiln.Future[]
 ---@param seen table<table, true>
@@ -174,32 +184,43 @@ local function futures_in(value, found, seen)
   return found
 end
 
+--- Returns a future's result if it has one by now. Unlike `try`, this never runs the loop.
+---@param future kiln.Future
+---@return any
+function M.result(future)
+  return future.state == "done" and future.value or nil
+end
+
+--- Tells whether one of the futures in a table has failed with a certain error.
 ---@param futures table
----@return fun()? stop
-local function show_progress(futures)
-  return progress.start(function()
-    local all = futures_in(futures, {}, {})
-    local done = 0
-    for _, future in ipairs(all) do
-      if future.state then done = done + 1 end
-    end
-    return done, #all
-  end)
+---@param failure any
+---@return boolean
+function M.has_failed_with(futures, failure)
+  for _, future in ipairs(futures_in(futures, {}, {})) do
+    if future.state == "failed" and future.value == failure then return true end
+  end
+  return false
+end
+
+--- Shows a future's work in the progress bar, until it finishes.
+---@param future kiln.Future
+---@param label string what the bar calls the work
+function M.show_progress(future, label)
+  local subscriber = progress.add(label)
+  if subscriber then M.subscribe(future, subscriber) end
 end
 
 --- A batch is a table of futures that are waited for together. A task awaits one at a time, so it
 --- records the batch in order that cancelling the task can cancel them all.
 ---@class kiln.Batch
 ---@field futures table
----@field stop_bar? fun()
 ---@field task? kiln.Task
 
 ---@param futures table
----@param stop_bar? fun()
 ---@return kiln.Batch
-local function open_batch(futures, stop_bar)
+local function open_batch(futures)
   local task = M.waiters[coroutine.running() or false] --[[@as kiln.Task?]]
-  local batch = { futures = futures, stop_bar = stop_bar, task = task }
+  local batch = { futures = futures, task = task }
   if task then
     task.batches = task.batches or {}
     task.batches[batch] = true
@@ -210,7 +231,6 @@ end
 ---@param batch kiln.Batch
 local function close_batch(batch)
   if batch.task then batch.task.batches[batch] = nil end
-  if batch.stop_bar then batch.stop_bar() end
 end
 
 --- Cancels the futures that a cancelled task had started and was waiting for in a batch.
@@ -240,18 +260,22 @@ local function as_error(failure)
 end
 
 --- Waits for all the futures in a table. If any fail, it raises the first error once all have
---- finished, with the fields `results` and `errors` added.
+--- finished, with the others' messages and the fields `results` and `errors` added.
 ---@param futures table futures at any depth, beside any other values
 ---@return any results a table of the same shape, with results in place of the futures
 function M.wait(futures)
   if type(futures) ~= "table" then errors.raise("usage", "kiln.wait takes a table of futures") end
-  local batch = open_batch(futures, show_progress(futures))
+  local batch = open_batch(futures)
   local failed = {}
-  local ok, results, failures = pcall(gather, futures, failed, {})
+  local ok, results, failures = pcall(gather_as_one_wait, futures, failed)
   close_batch(batch)
   if not ok then error(results, 0) end
   if not failed[1] then return results end
-  local first = as_error(failed[1].value)
+  local all = {}
+  for i, future in ipairs(failed) do
+    all[i] = as_error(future.value)
+  end
+  local first = errors.join(all)
   first.results = results
   first.errors = failures
   error(first)

@@ -12,6 +12,7 @@ local M = {}
 ---@field patch table? the settings that the scope has patched
 ---@field revision integer counts the changes to the settings
 ---@field trace string?
+---@field compile_commands string?
 ---@field salt string
 ---@field cache boolean
 ---@field cache_dir string
@@ -29,6 +30,7 @@ local function take_snapshot(environment, patch)
     patch = patch,
     revision = config.revision,
     trace = settings.trace,
+    compile_commands = settings.compile_commands,
     salt = settings.salt,
     cache = settings.cache,
     cache_dir = settings.cache_dir,

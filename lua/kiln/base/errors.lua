@@ -31,12 +31,18 @@ local M = {}
 ---@field reasons? string[] why the request missed the cache
 ---@field results? table from `kiln.wait`: the results of the futures that succeeded
 ---@field errors? table from `kiln.wait`: each failure, in its future's place
+---@field all? kiln.Error[] if several things failed, each different error
 ---@field rows? kiln.Row[] of a "tune" error: what became of each candidate
 ---@field cause? any of a "task" error: what was raised
 local Error = {}
 
 function Error:__tostring()
-  return self.command and self.message .. "\nto repeat it: " .. self.command or self.message
+  if not self.command then return self.message end
+  return ("%s\nto repeat %s: %s"):format(
+    self.message,
+    self.all and "the first" or "it",
+    self.command
+  )
 end
 
 --- An error can be joined to a string, as a plain error message can.
@@ -60,6 +66,32 @@ end
 ---@return any never
 function M.raise(kind, format, ...)
   error(M.new(kind, format, ...))
+end
+
+--- Returns one error for several. It is like the first, but has all their messages. An error that
+--- has spread through several stages of a pipeline is counted once.
+---@param list kiln.Error[]
+---@return kiln.Error
+function M.join(list)
+  local all = {}
+  local messages = {}
+  local is_listed = {}
+  for _, failure in ipairs(list) do
+    for _, each in ipairs(failure.all or { failure }) do
+      if not is_listed[each.message] then
+        table.insert(all, each)
+        table.insert(messages, each.message)
+      end
+      is_listed[each.message] = true
+    end
+  end
+  if not all[2] then return list[1] end
+  local joined = M.new(all[1].kind, "%s\n\n%d errors in all", table.concat(messages, "\n\n"), #all)
+  for field, value in pairs(all[1]) do
+    if joined[field] == nil then joined[field] = value end
+  end
+  joined.all = all
+  return joined
 end
 
 --- Whether a value is one of kiln's errors.

@@ -24,6 +24,7 @@ local M = {}
 ---@field env? string[] variables that its steps get; a name may end in "*"
 ---@field probe? fun(): string what `kiln doctor` shows; or an error
 ---@field metadata? fun(artifact: kiln.Artifact, request: kiln.Request): table
+---@field compile_command? fun(request: kiln.Request, keep: function): kiln.CompileCommand?
 ---@field driver? fun(): kiln.Driver its devices, for kiln.device
 ---@field jit? kiln.JitBackend how kiln.jit builds and launches with it
 ---@field dialect? fun(spec: kiln.InstanceSpec): kiln.TemplateDialect for kiln.template
@@ -41,6 +42,7 @@ local FIELDS = {
   env = "table",
   probe = "function",
   metadata = "function",
+  compile_command = "function",
   driver = "function",
   jit = "table",
   dialect = "function",

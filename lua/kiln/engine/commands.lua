@@ -11,10 +11,12 @@ local errors = require "kiln.base.errors"
 local extensions = require "kiln.engine.extensions"
 local failures = require "kiln.engine.failures"
 local files = require "kiln.base.files"
+local futures = require "kiln.async.futures"
 local messages = require "kiln.engine.messages"
 local options = require "kiln.engine.options"
 local plain = require "kiln.base.plain"
 local plans = require "kiln.engine.plan"
+local results = require "kiln.engine.results"
 local runner = require "kiln.engine.runner"
 local tasks = require "kiln.async.tasks"
 
@@ -53,12 +55,13 @@ end
 ---@param cache kiln.Cache
 ---@param key string the job's key
 ---@param message string the job's message
----@param request kiln.Request
+---@param job kiln.Job what the work is for
 ---@return string record
 ---@return kiln.Pin pin keeps the entry's files until the caller releases it
-local function await_record(cache, key, message, request)
+local function await_record(cache, key, message, job)
   local pin = cache.store:pin(key)
-  local future = runner.of(cache):submit(request.priority or 0, message)
+  local future = runner.of(cache):submit(job.request.priority or 0, message)
+  futures.show_progress(future, results.label(job))
   future.starter = tasks.current()
   return future:wait().record, pin
 end
@@ -71,7 +74,7 @@ local function run_uncached(job)
   local cache = caches.for_misses()
   job.key = unique_key()
   job.keep = false
-  local record, pin = await_record(cache, job.key, messages.of(job), job.request)
+  local record, pin = await_record(cache, job.key, messages.of(job), job)
   local entry = cache.store:describe(record)
   local contents = {}
   for _, output in ipairs(core.decode(entry.outputs)) do
@@ -129,7 +132,7 @@ function M.can_watch()
   local job = plans.prepare(plan, backend, options.check(backend, {}))
   job.key = unique_key()
   job.keep = true
-  local record, pin = await_record(cache, job.key, messages.of(job), job.request)
+  local record, pin = await_record(cache, job.key, messages.of(job), job)
   cache.store:forget(record)
   pin:release()
   return cache.store:describe(record).dependency_source == "watched"
@@ -156,7 +159,7 @@ local function build_prerequisite(job)
   local _, first, first_key = messages.of(job, true)
   if not (first and first_key) then return false end
   local cache = caches.for_misses()
-  local record, pin = await_record(cache, first_key, first, job.request)
+  local record, pin = await_record(cache, first_key, first, job)
   pin:release()
   local entry = cache.store:describe(record)
   return entry.status == "built" and entry.dependency_source ~= "none"

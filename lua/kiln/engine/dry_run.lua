@@ -37,6 +37,7 @@ end
 return function(name, request)
   local backend = backends.get(name)
   request = options.check(backend, request)
+  engine.read_inputs(request)
   local resolver = extensions.resolver(contexts.current())
   if resolver and resolver.has(backend, request) then return {} end
 

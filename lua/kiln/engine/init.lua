@@ -54,15 +54,35 @@ function M.start(backend, request, given)
   return made.future
 end
 
+--- Waits for the artifacts that a request has in place of text, and reads them.
+---@param request kiln.Request
+function M.read_inputs(request)
+  if request.made_from then require("kiln.engine.inputs").read_texts(request) end
+end
+
 --- Offers a request to the registered resolver, if the settings enable one, or else builds it.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@param context kiln.Context
 ---@return kiln.Artifact
 function M.resolve(backend, request, context)
+  M.read_inputs(request)
   local resolver = extensions.resolver(context)
   if resolver then return resolver.request(backend, request, M.build) end
   return M.build(backend, request, context)
+end
+
+--- Describes a job in the trace and in the compilation database, if the settings ask for those.
+---@param job kiln.Job
+local function report(job)
+  local context = job.context
+  if context.trace then
+    local inputs = require("kiln.engine.inputs").keys(job)
+    require("kiln.base.chrome_trace").set_inputs(results.event_details(job).key, inputs)
+  end
+  if context.compile_commands then
+    require("kiln.engine.compile_commands").add(job, context.compile_commands)
+  end
 end
 
 --- Plans a request, looks it up, and on a cache miss has it built.
@@ -73,6 +93,7 @@ end
 local function build(backend, request, context)
   local job, handed_back = M.plan(backend, request, context)
   if not job then return assert(handed_back) end
+  report(job)
 
   local outputs = M.look_up(job)
   if outputs.record then return results.artifact(job, outputs, HIT, M.rebuild) end
@@ -114,7 +135,9 @@ end
 ---@return kiln.Job? job
 ---@return kiln.Artifact? handed_back
 function M.plan(backend, request, context)
-  local plan = backends.call(backend, backend.plan, request)
+  M.read_inputs(request)
+  local ok, plan = pcall(backends.call, backend, backend.plan, request)
+  if not ok then require("kiln.engine.inputs").raise(request, plan) end
   if getmetatable(plan) then
     if futures.is_future(plan) then plan = plan:wait() end
     if artifacts.is_artifact(plan) then

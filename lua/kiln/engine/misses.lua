@@ -8,6 +8,7 @@ local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local events = require "kiln.base.events"
 local extensions = require "kiln.engine.extensions"
+local futures = require "kiln.async.futures"
 local messages = require "kiln.engine.messages"
 local plain = require "kiln.base.plain"
 local results = require "kiln.engine.results"
@@ -122,6 +123,7 @@ local function build(job, cache, remote)
   job.files = nil
   collectgarbage("step", PLAN_KILOBYTES)
 
+  futures.show_progress(future, results.label(job))
   local reply = await_reply(future)
   if first_pin then first_pin:release() end
   local measurement = on_built and measure(cache, reply)

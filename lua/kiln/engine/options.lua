@@ -1,9 +1,11 @@
 -- Checks a request against the options that its backend declares, so that a mistake is reported
 -- where the request is made. The backend gets a copy with defaults filled in, nested lists joined
 -- and paths made absolute.
+local artifacts = require "kiln.engine.artifacts"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
+local futures = require "kiln.async.futures"
 local library = require "kiln.load.library"
 local plain = require "kiln.base.plain"
 
@@ -23,6 +25,7 @@ local M = {}
 ---@field timeout? number in seconds
 ---@field priority? number a higher one is built sooner
 ---@field cwd? string the caller's folder when the request was made
+---@field made_from? table<string, kiln.File> the outputs given in place of text, by option
 ---@field [string] any
 
 --- Every backend has these options.
@@ -84,7 +87,17 @@ M.TYPES = {
   end,
 }
 
+--- Tells whether a value is the result of another request, or will be.
+---@param value any
+---@return boolean
+local function is_result(value)
+  if type(value) ~= "table" then return false end
+  return futures.is_future(value) or artifacts.is_artifact(value) or artifacts.is_file(value)
+end
+
+--- engine/inputs.lua later replaces an artifact by its text.
 function M.TYPES.text(value)
+  if is_result(value) then return value end
   local text, expected = M.TYPES.string(value)
   return text and files.as_text(text, "the source"), expected
 end
@@ -97,6 +110,9 @@ function M.TYPES.list(value)
 end
 
 function M.TYPES.path(value, cwd)
+  if is_result(value) then
+    return nil, "a path; give an artifact as 'source', or give its :path()"
+  end
   local path, expected = M.TYPES.string(value)
   return path and files.absolute(path, cwd), expected
 end
@@ -230,6 +246,10 @@ function M.check(backend, given, cwd)
   local request = { cwd = cwd or core.cwd() }
   for name, value in pairs(given) do
     request[name] = read(backend, name, value, request.cwd)
+    if is_result(value) and (backend.options[name] or M.COMMON[name]).type == "text" then
+      request.made_from = request.made_from or {}
+      request.made_from[name] = value
+    end
   end
   for name, fallback in pairs(fallbacks[backend] or fallbacks_of(backend)) do
     if request[name] == nil then request[name] = fill_in(backend, name, fallback, request.cwd) end

@@ -6,6 +6,18 @@ local events = require "kiln.base.events"
 
 local M = {}
 
+--- Returns what a person would call a job: its name, or else its source file's or its program's.
+---@param job kiln.Job
+---@return string
+function M.label(job)
+  local request = job.request
+  if request.name then return request.name end
+  if type(request.file) == "string" then return request.file:match "[^/]*$" end
+  local step = job.steps.list[1]
+  if not step or step.is_warm then return job.backend.name end
+  return step.argv[1]:match "[^/]*$"
+end
+
 --- Returns the fields that identify a job in a "miss" or "failure" event.
 ---@param job kiln.Job
 ---@return table

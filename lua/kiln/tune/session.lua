@@ -459,7 +459,7 @@ end
 ---@return kiln.Candidate winner
 function Session:run()
   local total = math.min(self.candidates.size, self.spec.budget.trials or math.huge)
-  local stop_bar = progress.start(function()
+  local stop_bar = progress.count(function()
     return #self:measured(), total
   end)
   local function clean_up()

@@ -65,6 +65,7 @@ local function settings_to_pass()
   end
   values.python = config.values.python -- A Python host makes itself the default.
   values.trace = false
+  values.compile_commands = false
   values.progress = false
   return values
 end

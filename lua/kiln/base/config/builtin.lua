@@ -38,6 +38,10 @@ return {
     doc = "whether long waits show a bar on a terminal",
   },
   trace = { type = "path", doc = "a file to write a Chrome trace to; %p is the process id" },
+  compile_commands = {
+    type = "path",
+    doc = "a compile_commands.json to write; %p is the process id",
+  },
   max_size = { type = "size", default = 5 * 2 ^ 30, doc = "the most that the cache holds" },
   max_entries = { type = "count", default = 200000, doc = "the most entries in the cache" },
   jobs = {

@@ -404,6 +404,7 @@ M.declare(require "kiln.base.config.builtin")
 ---@field tune "auto"|"never"
 ---@field progress boolean
 ---@field trace string?
+---@field compile_commands string?
 ---@field max_size number
 ---@field max_entries integer
 ---@field jobs integer

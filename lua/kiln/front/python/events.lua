@@ -4,9 +4,7 @@
 -- lock, during every wait and after every call.
 local events = require "kiln.base.events"
 local ffi = require "ffi"
-local futures = require "kiln.async.futures"
 local progress = require "kiln.async.progress"
-local tasks = require "kiln.async.tasks"
 local values = require "kiln.front.embed.values"
 
 local M = {}
@@ -59,34 +57,10 @@ function M.take()
   return taken
 end
 
---- Counts the builds since the engine was last idle. Python waits for one future at a time, so no
---- wait knows how much work there is.
-local builds = { done = 0, total = 0 }
-local stop_bar ---@type fun()?
-
-local function count_builds()
-  return builds.done, builds.total
-end
-
---- A request's task calls this when it ends.
-function builds.notify()
-  builds.done = builds.done + 1
-  if builds.done < builds.total then return end
-  builds.done = 0
-  builds.total = 0
-  if stop_bar then stop_bar() end
-  stop_bar = nil
-end
-
-local function add_build()
-  builds.total = builds.total + 1
-  stop_bar = stop_bar or progress.start(count_builds)
-  futures.subscribe(assert(tasks.current()), builds)
-end
-
---- Makes `bar` the place where progress is drawn, and shows the progress of all cache misses.
+--- Makes `bar` the place where progress is drawn.
 function M.show_progress()
   progress.display = {
+    host_waits = true,
     is_watched = function()
       return true
     end,
@@ -94,7 +68,6 @@ function M.show_progress()
       ffi.copy(M.bar, text:sub(1, BAR_BYTES - 1))
     end,
   }
-  events.on("miss", add_build)
 end
 
 return M
