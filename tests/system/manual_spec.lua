@@ -138,7 +138,7 @@ local function check_output(block, printed)
   for line in block.text:gmatch "[^\n]+" do
     local pattern = "\n" .. line:gsub("%p", "%%%0"):gsub("…", "[^\n]*") .. "\n"
     local report = ("%s: '%s' is not in:\n%s"):format(block.place, line, printed)
-    assert.is_truthy(("\n" .. printed):find(pattern), report)
+    assert.is_truthy(("\n" .. printed .. "\n"):find(pattern), report)
   end
 end
 

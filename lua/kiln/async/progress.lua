@@ -14,6 +14,15 @@ local LINE_WIDTH = 70 -- A line that wraps cannot be erased.
 local STDERR = 2
 local CLEAR_LINE = "\r\27[K"
 
+local function never()
+  return false
+end
+
+--- Turns the bar off for good, in a host that would be harmed by one.
+function M.disable()
+  M.display.is_watched = never
+end
+
 --- Where a bar is drawn. A host that has a screen of its own replaces this.
 ---@class kiln.ProgressDisplay
 ---@field is_watched fun(): boolean whether a person would see a bar

@@ -165,15 +165,19 @@ end
 
 ---@alias kiln.DoneCallback fun(result: any, failure: any)
 
---- Calls a finished future's callback, from a task. A host replaces this, to call it from wherever
---- the host's own API may be used.
----@type fun(callback: kiln.DoneCallback, result: any, failure: any)
-M.deliver = function(callback, result, failure)
+---@param callback kiln.DoneCallback
+---@param result any
+---@param failure any
+local function call_back(callback, result, failure)
   local ok, mistake = xpcall(callback, lines.traceback, result, failure)
   if ok then return end
   errors.pass_interrupt(mistake)
   events.warn("a future's callback failed: %s", mistake)
 end
+
+--- Calls a finished future's callback, from a task. A host replaces this, to call it from wherever
+--- the host's own API may be used.
+M.deliver = call_back
 
 ---@param future kiln.Future
 local function finish(future)

@@ -45,11 +45,13 @@ function M.emit(event, details)
   end
 end
 
---- Shows a warning to the user. A host that has a screen of its own replaces this.
----@type fun(text: string)
-M.show_warning = function(text)
+---@param text string
+local function write_line(text)
   io.stderr:write(text, "\n")
 end
+
+--- Shows a warning to the user. A host that has a screen of its own replaces this.
+M.show_warning = write_line
 
 --- Gives a warning, unless one has been given for the same cause. The warning is shown to the user
 --- if nothing listens for warnings.

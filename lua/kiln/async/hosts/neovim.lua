@@ -21,23 +21,26 @@ local function on_readable()
   end)
 end
 
-loop.on_work(function()
+local function start_watching()
   if watcher then return end
   watcher = assert(uv.new_poll(polling.fd()))
   watcher:start("r", on_readable)
-end)
+end
 
-function tasks.deliver(callback, result, failure)
+---@param callback kiln.DoneCallback
+local function schedule_callback(callback, result, failure)
   vim.schedule(function()
     callback(result, failure)
   end)
 end
 
-function events.show_warning(text)
-  if vim.in_fast_event() then return vim.schedule_wrap(events.show_warning)(text) end
+---@param text string
+local function notify(text)
+  if vim.in_fast_event() then return vim.schedule_wrap(notify)(text) end
   vim.notify(text, vim.log.levels.WARN)
 end
 
-function progress.display.is_watched()
-  return false
-end
+loop.on_work(start_watching)
+tasks.deliver = schedule_callback
+events.show_warning = notify
+progress.disable()

@@ -101,9 +101,8 @@ local function start_timer()
   if ngx.timer.at(0, run_while_busy) then last_tick = core.now() end
 end
 
-loop.on_work(start_timer)
-
-function tasks.deliver(callback, result, failure)
+---@param callback kiln.DoneCallback
+local function queue_callback(callback, result, failure)
   table.insert(callbacks, function()
     callback(result, failure)
   end)
@@ -136,8 +135,8 @@ local waiter = {
     until future:ready()
   end,
 }
-futures.host = waiter
 
-function progress.display.is_watched()
-  return false
-end
+loop.on_work(start_timer)
+tasks.deliver = queue_callback
+futures.host = waiter
+progress.disable()
