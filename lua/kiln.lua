@@ -128,7 +128,15 @@ end
 ---@param request table the backend's options
 ---@return string[] reasons a line for each thing that changed; empty for a cache hit
 function kiln.explain(backend, request)
-  return require "kiln.engine.dry_run"(backend, request)
+  return require("kiln.engine.dry_run").explain(backend, request)
+end
+
+--- Says what a request would stage, run and keep, and builds nothing.
+---@param backend string the backend's name
+---@param request table the backend's options
+---@return kiln.PlanView plan plain data, whose field `text` is for printing
+function kiln.plan(backend, request)
+  return require("kiln.engine.dry_run").plan(backend, request)
 end
 
 --- Returns `compute(sizes)`, from the cache if a stored value's guard holds for these sizes.

@@ -881,6 +881,10 @@ const kiln_value *kiln_result(kiln_job *job, kiln_error **error) {
 }
 
 /* Lua is asked every time, because it verifies the output, and a rebuild may move the output. */
+const kiln_value *kiln_commands(kiln_job *job, kiln_error **error) {
+  return ask_once(job, "commands", NULL, error);
+}
+
 const char *kiln_path(kiln_job *job, const char *output, kiln_error **error) {
   kiln_value *value = ask_about(job, "path", output, error);
   if (!value) return NULL;

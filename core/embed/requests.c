@@ -81,6 +81,10 @@ kiln_job *kiln_submit(kiln_engine *engine, kiln_request *request) {
   return submit(engine, "submit", request);
 }
 
+kiln_job *kiln_plan(kiln_engine *engine, kiln_request *request) {
+  return submit(engine, "plan", request);
+}
+
 kiln_job *kiln_load(kiln_engine *engine, kiln_request *request) {
   return submit(engine, "load", request);
 }

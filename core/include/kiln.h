@@ -4,10 +4,10 @@
  * takes a function's address, an output or an error, and then it releases the job. It can also run
  * Lua scripts in the engine. docs/guides/embedding.md has examples.
  *
- * Host     kiln never exits, prints or aborts. It does not fork its host, or change the host's
- *          signal handlers, locale, floating-point mode or working folder. An engine has one
- *          thread, with all signals blocked. From its first cache miss it also has one child
- *          process, which the host may reap.
+ * Host     kiln never exits or aborts, and prints only for the setting `verbose`. It does not fork
+ *          its host, or change the host's signal handlers, locale, floating-point mode or working
+ *          folder. An engine has one thread, with all signals blocked. From its first cache miss it
+ *          also has one child process, which the host may reap.
  * Threads  Any thread with 256 KB of stack may call any function. Nothing may use an object during
  *          or after its kiln_release or kiln_close. A function that "enqueues" never waits for the
  *          engine. The others take the engine's lock, and so they wait while a script computes.
@@ -117,6 +117,9 @@ KILN_API void kiln_request_free(kiln_request *request);
 KILN_API kiln_job *kiln_submit(kiln_engine *engine, kiln_request *request);
 /* Like kiln_submit, but the job also loads what it has built, so that kiln_symbol need not. */
 KILN_API kiln_job *kiln_load(kiln_engine *engine, kiln_request *request);
+/* Like kiln_submit, but the job builds nothing. Its result is a table of what the request would do,
+ * as from Lua's kiln.plan, in which "text" is for printing. */
+KILN_API kiln_job *kiln_plan(kiln_engine *engine, kiln_request *request);
 /* Enqueues the Lua text `script`, which runs as a task and gets the `count` arguments as `...`. */
 KILN_API kiln_job *kiln_run(kiln_engine *engine, const char *script, const kiln_value *arguments,
                             size_t count);
@@ -136,7 +139,7 @@ typedef enum kiln_status { KILN_OK, KILN_FAILED, KILN_PENDING } kiln_status;
  * it never does. */
 KILN_API kiln_status kiln_wait(kiln_job *job, double seconds, kiln_error **error);
 
-/* The next four functions wait for the job first, and fail if the job does. */
+/* The next five functions wait for the job first, and fail if the job does. */
 
 /* Returns the address of the function or variable `name` in the library that a job has built. */
 KILN_API void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error);
@@ -144,6 +147,8 @@ KILN_API void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error);
  * artifact's "key", "digest", "outcome", "log", "seconds" and "outputs". If the artifact could not
  * be cached, "not_kept" says why. */
 KILN_API const kiln_value *kiln_result(kiln_job *job, kiln_error **error);
+/* Returns a list of the shell commands that make the artifact of a request's job. */
+KILN_API const kiln_value *kiln_commands(kiln_job *job, kiln_error **error);
 /* Returns the path of the output with the name `output`. NULL names the first output. */
 KILN_API const char *kiln_path(kiln_job *job, const char *output, kiln_error **error);
 /* Returns an output's content, aligned as by malloc, and sets *size unless `size` is NULL. */
@@ -180,7 +185,8 @@ KILN_API void kiln_raise(kiln_reply *reply, const char *message);
 KILN_API bool kiln_define(kiln_engine *engine, const char *name, kiln_callback *callback,
                           void *context, kiln_error **error);
 /* Calls `callback` with one table for each event of a kind. `event` is "hit", "miss", "compile",
- * "failure", "load", "memo" or "warning". A warning's "message" is what kiln would have printed. */
+ * "failure", "load", "memo", "warning" or "verbose". The last two have a "message", which kiln
+ * would otherwise have printed. */
 KILN_API bool kiln_on(kiln_engine *engine, const char *event, kiln_callback *callback,
                       void *context, kiln_error **error);
 

@@ -6,6 +6,7 @@
 #include "base/procfs.h"
 #include "deps/declared.h"
 #include "runner/exec_args.h"
+#include "runner/scratch.h"
 #include "runner/worker/channel.h"
 
 #include <errno.h>
@@ -25,6 +26,7 @@ static const char KEPT[] = "kept";
 
 /* One step of a plan. File names are relative to the work folder, and "" if not given. */
 typedef struct {
+  kiln__reader fields; /* the whole step, as the job's message has it */
   kiln__reader argv, depfiles;
   const char *program; /* what messages call the step */
   const char *input, *output, *errors, *status;
@@ -165,6 +167,7 @@ static const char *take_optional_text(kiln__reader *in) {
 
 static void take_step(const kiln__attempt *attempt, kiln__reader *steps, build_step *step) {
   kiln__reader in = kiln__take_list(steps);
+  step->fields = in;
   step->argv = kiln__take_list(&in);
   step->output = kiln__take_text(&in);
   step->depfiles = kiln__take_list(&in);
@@ -363,8 +366,8 @@ static bool judge_success(kiln__attempt *attempt, kiln__outcome outcome) {
 static bool judge(kiln__attempt *attempt, const char *program, kiln__outcome outcome) {
   if (attempt->untraceable)
     return kiln__attempt_fail(attempt, KILN__FAILED, "cannot trace %s", program);
-  if (outcome.status == 0 && !outcome.error) return judge_success(attempt, outcome);
   if (is_interrupted(attempt)) return time_out(attempt, program);
+  if (outcome.status == 0 && !outcome.error) return judge_success(attempt, outcome);
   bool is_missing = outcome.error == ENOENT || outcome.error == EACCES || outcome.error == ENOTDIR;
   if (outcome.error)
     return kiln__attempt_fail(attempt, is_missing ? KILN__MISSING : KILN__FAILED,
@@ -437,6 +440,7 @@ static step_result run_command(kiln__attempt *attempt, build_step *step, int64_t
   kiln__reader words = step->warm ? attempt->worker : step->argv;
   step->program = kiln__take_text(&words);
   if (!attempt->traced && !step->warm) declare_programs(attempt, step);
+  kiln__watchdog_note_step(attempt->watchdog, step->fields, step->argv, attempt->worker);
   kiln__outcome outcome = execute(attempt, step);
   kiln__watchdog_take_log(attempt->watchdog, &attempt->log);
   note_tracing(attempt, outcome);
@@ -535,13 +539,26 @@ static bool copy_output(kiln__attempt *attempt, const char *name, const char *fr
   return kiln__attempt_fail(attempt, KILN__FAILED, "the output %s holds a cycle of links", name);
 }
 
+/* Fails the attempt if an output is missing. What the steps wrote instead often shows why. */
+static bool has_all_outputs(kiln__attempt *attempt, kiln__reader staged) {
+  kiln__path path, written;
+  struct stat info;
+  for (kiln__reader outputs = attempt->job->outputs; kiln__more(&outputs);) {
+    const char *name = kiln__take_text(&outputs);
+    if (lstat(kiln__join(path, attempt->work, name), &info) == 0) continue;
+    return kiln__attempt_fail(attempt, KILN__FAILED,
+                              "the steps did not write the output %s; they wrote %s", name,
+                              kiln__list_written(written, attempt->work, staged));
+  }
+  return true;
+}
+
 static bool keep_output(kiln__attempt *attempt, const char *name) {
   kiln__path from, to;
   struct stat info;
   kiln__join(from, attempt->work, name);
   kiln__join(to, attempt->kept, name);
-  if (lstat(from, &info) != 0)
-    return kiln__attempt_fail(attempt, KILN__FAILED, "the steps did not write the output %s", name);
+  if (lstat(from, &info) != 0) return cannot(attempt, "keep", name);
   bool is_plain_file = S_ISREG(info.st_mode) && info.st_nlink == 1 && !strchr(name, '/');
   if (is_plain_file) {
     if (rename(from, to) != 0) return cannot(attempt, "keep", name);
@@ -617,8 +634,9 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   if (!make_folders(attempt)) return;
   attempt->recorder.scratch = attempt->folder;
   bool ok = open_tool_caches(attempt) && stage_files(attempt, attempt->work, spec.files) &&
-            stage_prerequisite(attempt) && run_steps(attempt, spec.steps) &&
-            keep_outputs(attempt, KEPT);
+            stage_prerequisite(attempt) && run_steps(attempt, spec.steps);
+  if (attempt->job->keep_scratch) kiln__copy_scratch(attempt->folder, attempt->job->keep_scratch);
+  ok = ok && has_all_outputs(attempt, spec.files) && keep_outputs(attempt, KEPT);
   kiln__tool_caches_close(&attempt->tool_caches, attempt->store);
   read_not_kept_file(attempt);
   if (ok) return;

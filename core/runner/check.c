@@ -27,6 +27,7 @@ kiln__check_result kiln__run_check(kiln__store *store, const kiln__job *job,
   kiln__check_result result = {0};
   kiln__job check_job = *job;
   check_job.outputs = job->check.outputs;
+  check_job.keep_scratch = NULL;
   check_job.unkeyed = job->check.unkeyed;
   kiln__build_spec spec = {.files = job->spec.files, .steps = job->check.steps};
   kiln__attempt attempt = {

@@ -32,6 +32,8 @@ struct kiln__child {
   int open_handles;
   kiln__child_callback *callback; /* It is NULL while the process has no job. */
   void *context;
+  kiln__child_callback *on_note;
+  void *note_context;
 };
 
 static LIST_HEAD(, kiln__child) living;
@@ -67,7 +69,7 @@ static void end_job(kiln__child *child) {
   if (read_result(&received, &result))
     reply = (kiln__bytes){received.at + sizeof result, result.size};
   child->socket.received = (kiln__buffer){0};
-  child->callback = NULL;
+  child->callback = child->on_note = NULL;
   child->idle_until = kiln__now() + IDLE_SECONDS;
   child->wake_at = child->kill_at = INFINITY;
   if (callback) callback(child->context, reply);
@@ -88,9 +90,21 @@ static void close_handle(void *handle) {
   if (!uv_is_closing(handle)) uv_close(handle, on_closed);
 }
 
+/* Passes on the notes that have been received whole, and drops them from the socket's buffer. */
+static void take_notes(kiln__child *child) {
+  kiln__buffer *received = &child->socket.received;
+  kiln__result result;
+  while (read_result(received, &result) && result.is_note) {
+    kiln__bytes note = {received->at + sizeof result, result.size};
+    if (child->on_note) child->on_note(child->note_context, note);
+    kiln__consume(received, sizeof result + result.size);
+  }
+}
+
 static void on_input(kiln__input_pipe *socket, bool ended) {
   kiln__child *child = socket->pipe.data;
   kiln__result result;
+  take_notes(child);
   bool is_whole = read_result(&socket->received, &result);
   if (ended || (is_whole && result.is_last)) child->is_ending = true;
   if (ended) close_handle(&socket->pipe);
@@ -212,6 +226,11 @@ kiln__child *kiln__child_start_group(const kiln__store *store, const kiln__job *
   child->callback = callback;
   child->context = context;
   return child;
+}
+
+void kiln__child_hear_notes(kiln__child *child, kiln__child_callback *on_note, void *context) {
+  child->on_note = on_note;
+  child->note_context = context;
 }
 
 void kiln__child_cancel(kiln__child *child) {

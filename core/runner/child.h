@@ -23,6 +23,8 @@ kiln__child *kiln__child_start(const kiln__store *store, const kiln__job *job,
 kiln__child *kiln__child_start_group(const kiln__store *store, const kiln__job *unit,
                                      kiln__bytes members, kiln__slot_lease lease,
                                      kiln__child_callback *callback, void *context);
+/* Has `on_note` called with each note of the process's present job, and with `context`. */
+void kiln__child_hear_notes(kiln__child *child, kiln__child_callback *on_note, void *context);
 /* Asks the process to end its steps and clean up, and kills it if it does not do so soon. */
 void kiln__child_cancel(kiln__child *child);
 /* Ends the processes that have no job. */

@@ -490,6 +490,25 @@ static bool receive(const kiln__watchdog *watchdog, kiln__assignment *assignment
   return true;
 }
 
+static bool send_to_runner(kiln__result header, kiln__bytes body) {
+  kiln__buffer whole = {0};
+  header.size = body.size;
+  kiln__append(&whole, &header, sizeof header);
+  kiln__append(&whole, body.at, body.size);
+  bool is_sent = !whole.failed && kiln__write_all(KILN__JOB_SOCKET, kiln__view(&whole));
+  kiln__buffer_free(&whole);
+  return is_sent;
+}
+
+static bool send_result(const kiln__buffer *reply, bool is_last) {
+  kiln__bytes body = reply->failed ? kiln__text("") : kiln__view(reply);
+  return send_to_runner((kiln__result){.is_last = is_last}, body);
+}
+
+static void send_note(kiln__bytes note) {
+  send_to_runner((kiln__result){.is_note = true}, note);
+}
+
 /* Builds what a message asks for, and leaves the reply in self->reply. `failure` says why the
  * process cannot build anything, or is "". Returns false if the message is malformed. */
 static bool handle(job_process *self, kiln__bytes message, bool is_group, kiln__slot_lease lease,
@@ -497,7 +516,8 @@ static bool handle(job_process *self, kiln__bytes message, bool is_group, kiln__
   job_group group = {0};
   bool is_read =
       is_group ? read_group(message, &group, &self->job) : kiln__job_read(message, &self->job);
-  kiln__watchdog_begin_job(self->watchdog, lease, is_read ? self->job.timeout : INFINITY);
+  kiln__watchdog_begin_job(self->watchdog, lease, is_read ? self->job.timeout : INFINITY,
+                           is_read && self->job.verbose ? send_note : NULL);
   self->store->repairs = 0;
   self->start = kiln__now();
   if (is_read && failure[0] && !is_group)
@@ -512,16 +532,6 @@ static bool handle(job_process *self, kiln__bytes message, bool is_group, kiln__
   close_if_open(self->shortcut_supervisor);
   free(group.members);
   return is_read;
-}
-
-static bool send_result(const kiln__buffer *reply, bool is_last) {
-  kiln__result result = {.size = reply->failed ? 0 : reply->size, .is_last = is_last};
-  kiln__buffer whole = {0};
-  kiln__append(&whole, &result, sizeof result);
-  kiln__append(&whole, reply->at, result.size);
-  bool is_sent = !whole.failed && kiln__write_all(KILN__JOB_SOCKET, kiln__view(&whole));
-  kiln__buffer_free(&whole);
-  return is_sent;
 }
 
 /* Takes one assignment, and returns whether the process can take another. An interruption cannot be

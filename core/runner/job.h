@@ -12,7 +12,7 @@
  * Both ends of its socket are the same program, so the headers are plain structures:
  *
  *   from the runner = (kiln__assignment message)...   the header is a packet (packets.h)
- *   to the runner   = (kiln__result reply)...
+ *   to the runner   = (kiln__result note | kiln__result reply)...
  */
 #pragma once
 
@@ -38,8 +38,9 @@ typedef struct {
 } kiln__assignment;
 
 typedef struct {
-  uint64_t size;    /* of the reply that follows */
-  uint64_t is_last; /* The process takes no more jobs, and is about to exit. */
+  uint64_t size;    /* of the reply or note that follows */
+  uint32_t is_note; /* The job goes on. */
+  uint32_t is_last; /* The process takes no more jobs, and is about to exit. */
 } kiln__result;
 
 /* Handles jobs until the socket closes or SIGTERM arrives, and returns the exit status. `folder` is

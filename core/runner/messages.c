@@ -78,6 +78,9 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->keep = kiln__flag(&in, "keep");
   job->alone = kiln__flag(&in, "alone");
   job->lookup_only = kiln__flag(&in, "lookup_only");
+  job->verbose = kiln__flag(&in, "verbose");
+  if (kiln__has_field(&in, "keep_scratch"))
+    job->keep_scratch = kiln__take_text(kiln__field(&in, "keep_scratch"));
   return !in.cursor.bad;
 }
 
@@ -97,7 +100,7 @@ bool kiln__takes_shortcut(const kiln__job *job, kiln__tracing tracing) {
 
 kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__snapshot *snapshot,
                              kiln__digest key, kiln__query query, kiln__buffer *room) {
-  if (!job->keep) return kiln__text("");
+  if (!job->keep || job->keep_scratch) return kiln__text("");
   snapshot->traced = tracing == KILN__TRACED_FROM_OUTSIDE;
   query.search_path = job->search_path;
   query.source = job->watch ? KILN__TRACED : KILN__DECLARED;

@@ -8,12 +8,14 @@
  *            | kind="submit" id priority job first?     `first` is the shortcut's prerequisite job
  *            | kind="cancel" id
  *   response = kind="reply" id, and a reply's fields    one for each submit that is not cancelled
+ *            | kind="note" id, and a note's fields      any number before a verbose job's reply
+ *   note     = step argv worker | output                a step starts, or has printed something
  *   reply    = record outcome untraceable? memory repairs finished first_seconds? group_size?
  *   outcome  = "compiled" | "cached"
  *
  *   job      = key plan preloads? shortcut? group? check? search origins unkeyed secrets
  *              search_path backend name timeout max_size max_entries summary remote_jobs
- *              source_suffixes zone_paths watch? keep? alone? lookup_only?
+ *              source_suffixes zone_paths watch? keep? alone? lookup_only? verbose? keep_scratch?
  *   shortcut = files steps worker min_waiting cost saving first_key? needs_watching?
  *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
@@ -97,6 +99,9 @@ typedef struct {
   bool keep;        /* The job may be looked up in the cache, and its result cached. */
   bool alone;       /* No other job of any user of the store may run at the same time. */
   bool lookup_only; /* The job is checked and looked up, but never built. */
+  bool verbose;     /* Its process sends notes while it runs. */
+  /* A folder to copy the scratch folder to, or NULL. Such a job is built even if it is cached. */
+  const char *keep_scratch;
   /* If other machines do the job's work, this many such jobs may run at once. Otherwise it is 0. */
   uint64_t remote_jobs;
 } kiln__job;

@@ -228,7 +228,7 @@ static void deliver(const build_request *request, kiln__bytes message) {
     kiln__reply_failure(&failure, &request->main, KILN__KILLED, "its job process was killed");
     message = kiln__view(&failure);
   }
-  request->queue->send_reply(request->node.id, message);
+  request->queue->send_reply("reply", request->node.id, message);
   kiln__buffer_free(&failure);
 }
 
@@ -383,12 +383,19 @@ static void mark_running(build_request *request) {
   request->started_at = kiln__now();
 }
 
+/* A group's notes go to its first member. */
+static void pass_note(void *context, kiln__bytes note) {
+  const build_request *request = context;
+  request->queue->send_reply("note", request->node.id, note);
+}
+
 static void start(build_request *request, kiln__slot_lease lease) {
   kiln__queue *queue = request->queue;
   mark_running(request);
   queue->running_count++;
   request->child = kiln__child_start(queue->store, request->next, lease, queue->tracing,
                                      on_child_ended, request);
+  kiln__child_hear_notes(request->child, pass_note, request);
 }
 
 static bool is_key_running(const build_request *request) {
@@ -480,6 +487,7 @@ static void start_group(build_request *leader, kiln__slot_lease lease) {
   queue->group_count++;
   leader->child = kiln__child_start_group(queue->store, &group->unit, kiln__view(&group->jobs),
                                           lease, on_group_ended, group);
+  kiln__child_hear_notes(leader->child, pass_note, leader);
 }
 
 /* ---- Dispatching ---- */

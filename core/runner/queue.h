@@ -19,7 +19,8 @@
 
 #include <uv.h>
 
-typedef void kiln__reply_sender(double id, kiln__bytes reply);
+/* Sends the host a response (messages.h), whose `kind` is "reply" or "note". */
+typedef void kiln__reply_sender(const char *kind, double id, kiln__bytes body);
 
 typedef struct {
   kiln__store *store;

@@ -30,11 +30,11 @@ static struct {
   double idle_seconds, last_busy;
 } runner;
 
-static void send_reply(double id, kiln__bytes reply) {
+static void send_reply(const char *kind, double id, kiln__bytes body) {
   kiln__buffer message = {0}, framed = {0};
-  kiln__bytes fields = kiln__read_fields(reply).pairs;
+  kiln__bytes fields = kiln__read_fields(body).pairs;
   size_t start = kiln__open_message(&message);
-  kiln__put_text(kiln__put_field(&message, "kind"), "reply");
+  kiln__put_text(kiln__put_field(&message, "kind"), kind);
   kiln__put_number(kiln__put_field(&message, "id"), id);
   kiln__append(&message, fields.at, fields.size);
   kiln__close_list(&message, start);

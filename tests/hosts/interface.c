@@ -33,6 +33,23 @@ SCENARIO(builds_loads_and_then_hits) {
   }
 }
 
+SCENARIO(shows_a_plan_and_builds_only_when_allowed) {
+  kiln_engine *engine = open_engine();
+  const kiln_value *plan = kiln_result(kiln_plan(engine, constant(7)), &error);
+  CHECK(kiln_get(plan, "cached")->type == KILN_BOOLEAN && !kiln_get(plan, "cached")->integer);
+  const char *command = kiln_get(plan, "commands")->items->text;
+  CHECK(strstr(command, "gcc") && strstr(kiln_get(plan, "text")->text, command));
+  CHECK(fails_with(kiln_plan(engine, kiln_request_new("cp")), "usage", "no backend 'cp'"));
+  kiln_request *request = constant(7);
+  kiln_request_set(request, "only_if_cached", "true");
+  CHECK(fails_with(kiln_submit(engine, request), "miss", "only_if_cached"));
+  CHECK(is_text(kiln_commands(kiln_submit(engine, constant(7)), &error)->items, command));
+  request = constant(7);
+  kiln_request_set(request, "only_if_cached", "true");
+  CHECK(value_of(kiln_submit(engine, request)) == 7);
+  kiln_close(engine);
+}
+
 SCENARIO(verifies_an_output_each_time_that_its_path_is_taken) {
   kiln_engine *engine = open_engine();
   kiln_job *job = submit_shell(engine, "echo sound > out");

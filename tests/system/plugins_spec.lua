@@ -13,6 +13,7 @@ local function marks(...)
   for _, finding in ipairs(json.decode(ran.stdout) or error(ran.stderr)) do
     found[finding.subject] = finding.mark
     found[finding.subject .. " says"] = finding.detail
+    found[finding.subject .. " remedy"] = finding.remedy
   end
   return found, ran.status
 end
@@ -52,6 +53,7 @@ describe("kiln plugin check", function()
     ["hits on repeat"] = '"cmp in /dev/null > out # " .. os.clock()',
     ["has stable keys"] = '"cmp in /dev/null > out # " .. require("posix.unistd").getpid()',
     ["leaks no paths"] = '"cmp in /dev/null && pwd > out"',
+    ["overlaps builds"] = [['cmp in /dev/null && mkdir "$LOCK" && sleep 1 && rmdir "$LOCK" && : > out']],
     ["surfaces errors"] = '"cmp in /dev/null > out; true"',
   } do
     it("fails a backend unless it " .. subject, function()
@@ -59,13 +61,32 @@ describe("kiln plugin check", function()
         "poor.lua",
         ([[return { name = "poor", options = { source = { type = "text" } },
         plan = function(request)
-          return { files = { ["in"] = request.source }, steps = { { "sh", "-c", %s } }, outputs = { "out" } }
+          return { files = { ["in"] = request.source }, steps = { { "sh", "-c", %s } }, outputs = { "out" },
+            env = { "LOCK" } }
         end }]]):format(script)
       )
+      box:setenv("LOCK", box:path "lock")
+      box:setenv("TMPDIR", box.folder)
       local found, status = marks("plugin", "check", "poor", "--json")
       assert.same({ "ok", "FAIL", 1 }, { found.builds, found[subject], status })
+      assert.is_string(found[subject .. " remedy"])
+      assert.is_nil(found["builds remedy"])
     end)
   end
+
+  it("prints a remedy, and a command that works after it has exited", function()
+    box:setenv("TMPDIR", box.folder)
+    box:write(
+      "poor.lua",
+      [[return { name = "poor", options = { source = { type = "text" } }, plan = function()
+        return { files = { ["in"] = "staged" }, steps = { { "cat", "in" } }, outputs = { "out" } }
+      end }]]
+    )
+    local report = box:kiln("plugin", "check", "poor").stdout
+    assert.matches("to mend it: Run the steps by hand", report)
+    local command = report:match "to repeat it: ([^\n]*)"
+    assert.equal("staged", box:spawn({ "sh", "-c", command }):output())
+  end)
 end)
 
 describe("a mistake in a plugin", function()

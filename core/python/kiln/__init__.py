@@ -16,7 +16,7 @@ from ._events import Listener
 from ._futures import Future
 from ._kernels import JitKernel, Kernel, strided
 from ._libraries import Library, address
-from ._objects import Artifact, Buffer, Object
+from ._objects import Artifact, Buffer, Object, Plan
 from ._winners import Winners
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Artifact", "Buffer", "CompileError", "Engine", "Error", "Future", "Guarded", "Instance",
-    "JitKernel", "Kernel", "Library", "Listener", "Object", "Search", "Template", "TunedKernel",
-    "Tuning", "UsageError", "Winners", "address", "build", "configure", "default_engine", "device",
-    "explain", "find", "jit", "load", "memo", "on", "run", "setting", "settings", "stats",
-    "strided", "submit", "template", "tune", "warm", "winners",
+    "JitKernel", "Kernel", "Library", "Listener", "Object", "Plan", "Search", "Template",
+    "TunedKernel", "Tuning", "UsageError", "Winners", "address", "build", "configure",
+    "default_engine", "device", "explain", "find", "jit", "load", "memo", "on", "plan", "run",
+    "setting", "settings", "stats", "strided", "submit", "template", "tune", "warm", "winners",
 ]  # fmt: skip
 __version__: str = _c.version().decode()
 
@@ -85,6 +85,7 @@ build = _of_default(Engine.build)
 load = _of_default(Engine.load)
 find = _of_default(Engine.find)
 explain = _of_default(Engine.explain)
+plan = _of_default(Engine.plan)
 warm = _of_default(Engine.warm)
 if TYPE_CHECKING:
     jit = Engine().jit  # The type of `_of_default` would keep only one of the overloads.

@@ -15,7 +15,7 @@ from ._events import Listener
 from ._futures import Future, artifact_of, completer_of
 from ._jobs import Job
 from ._kernels import JitKernel
-from ._objects import Artifact, Object
+from ._objects import Artifact, Object, Plan
 from ._values import Float, Message, Option, Request, exact_float, is_float, typed
 from ._winners import Winners
 
@@ -62,6 +62,10 @@ class Engine:
     def explain(self, backend: str, /, **options: object) -> list[str]:
         """Returns the reasons why a request would be a cache miss, or none for a cache hit."""
         return list(self._bridge.call("explain", backend, self._options(backend, options)))
+
+    def plan(self, backend: str, /, **options: object) -> Plan:
+        """Returns what a request would stage, run and keep, and builds nothing."""
+        return Plan(self._bridge.call("plan", backend, self._options(backend, options)))
 
     def warm(self, backend: str, /, **options: object) -> None:
         """Begins to prepare what requests like this one will need, and returns at once."""
@@ -169,8 +173,8 @@ class Engine:
         return self._bridge.call("setting", name)
 
     def on(self, event: str, function: Callable[[Any], object]) -> Listener:
-        """Calls `function` at each "hit", "miss", "compile", "failure", "load", "memo" or
-        "warning", until the listener that is returned is called, or its `with` block ends."""
+        """Calls `function` at each "hit", "miss", "compile", "failure", "load", "memo", "warning"
+        or "verbose", until the listener that is returned is called, or its `with` block ends."""
         return Listener(self._bridge, event, function)
 
     def stats(self) -> dict[str, Any]:

@@ -19,7 +19,12 @@ if TYPE_CHECKING:
     from ._bridge import Bridge
 
 # Lua leaves out a field that has no value, and Python gives it as None.
-_OPTIONAL_FIELDS = {"miss": ["name"], "failure": ["name"], "memo": ["key", "reason", "guard"]}
+_OPTIONAL_FIELDS = {
+    "miss": ["name"],
+    "verbose": ["name"],
+    "failure": ["name"],
+    "memo": ["key", "reason", "guard"],
+}
 
 _log = logging.getLogger("kiln")
 

@@ -65,6 +65,29 @@ class Buffer(Resource, kind="buffer"):
         return into
 
 
+class Plan:
+    """What a request would do. Printing it shows all but the content of its files."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self.backend: str = fields["backend"]
+        self.name: str | None = fields.get("name")
+        self.key: str = fields["key"]
+        self.cached: bool = fields["cached"]
+        self.reasons: list[str] = list(fields["reasons"])
+        self.stage_of: str | None = fields.get("stage_of")
+        self.files: dict[str, str] = dict(fields["files"])
+        self.artifacts: dict[str, str] = dict(fields["artifacts"])
+        self.env: list[str] = list(fields["env"])
+        self.steps: list[list[str]] = [list(step) for step in fields["steps"]]
+        self.commands: list[str] = list(fields["commands"])
+        self.outputs: list[str] = list(fields["outputs"])
+        self.inputs: list[str] = list(fields["inputs"])
+        self.text: str = fields["text"]
+
+    def __repr__(self) -> str:
+        return self.text
+
+
 class Artifact(Proxy, kind="artifact"):
     """What a request built. Its cache entry is pinned while it, or what it loads as, is alive."""
 
@@ -76,6 +99,7 @@ class Artifact(Proxy, kind="artifact"):
         self.log: str = descriptor["log"]
         self.seconds: float = descriptor["seconds"]
         self.not_kept: str | None = descriptor.get("not_kept")
+        self.scratch: Path | None = Path(descriptor["scratch"]) if "scratch" in descriptor else None
         self.group_size: int | None = descriptor.get("group_size")
         self.name: str | None = descriptor.get("name")
         self.backend: str = descriptor["backend"]
@@ -106,6 +130,10 @@ class Artifact(Proxy, kind="artifact"):
     def metadata(self) -> dict[str, Any]:
         """Returns the metadata that the backend recorded for the artifact."""
         return dict(self._invoke("metadata"))
+
+    def commands(self) -> list[str]:
+        """Returns the steps of the artifact's plan, each as a shell command."""
+        return list(self._invoke("commands"))
 
     def explain(self) -> list[str]:
         """Returns the reasons why the request was a cache miss."""

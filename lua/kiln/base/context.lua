@@ -13,6 +13,8 @@ local M = {}
 ---@field revision integer counts the changes to the settings
 ---@field trace string?
 ---@field compile_commands string?
+---@field verbose boolean
+---@field keep_scratch string? nil where compiling is forbidden
 ---@field salt string
 ---@field cache boolean
 ---@field cache_dir string
@@ -25,12 +27,16 @@ local last = {} ---@type any
 ---@return kiln.Context
 local function take_snapshot(environment, patch)
   local settings = config.values
+  local keep_scratch = settings.keep_scratch
+  if keep_scratch and settings.compile == "never" then keep_scratch = nil end
   return {
     environment = environment,
     patch = patch,
     revision = config.revision,
     trace = settings.trace,
     compile_commands = settings.compile_commands,
+    verbose = settings.verbose,
+    keep_scratch = keep_scratch,
     salt = settings.salt,
     cache = settings.cache,
     cache_dir = settings.cache_dir,

@@ -28,6 +28,7 @@ local M = {}
 ---@field message string
 ---@field command? string repeats a failed build when pasted into a shell
 ---@field log? string what the toolchain printed
+---@field scratch? string the copy of its scratch folder that the setting keep_scratch asked for
 ---@field reasons? string[] why the request missed the cache
 ---@field results? table from `kiln.wait`: the results of the futures that succeeded
 ---@field errors? table from `kiln.wait`: each failure, in its future's place

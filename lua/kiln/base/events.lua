@@ -5,11 +5,19 @@ local errors = require "kiln.base.errors"
 
 local M = {}
 
----@alias kiln.Event "hit"|"miss"|"compile"|"failure"|"load"|"memo"|"warning"
+---@alias kiln.Event "hit"|"miss"|"compile"|"failure"|"load"|"memo"|"warning"|"verbose"
 
 ---@type table<string, function[]>
-local listeners =
-  { hit = {}, miss = {}, compile = {}, failure = {}, load = {}, memo = {}, warning = {} }
+local listeners = {
+  hit = {},
+  miss = {},
+  compile = {},
+  failure = {},
+  load = {},
+  memo = {},
+  warning = {},
+  verbose = {},
+}
 local warned = {} ---@type table<string, true> by cause
 
 --- Adds a listener for an event.
@@ -28,6 +36,12 @@ function M.on(event, listener)
     end
     listeners[event] = others
   end
+end
+
+---@param event kiln.Event
+---@return boolean
+function M.has_listeners(event)
+  return listeners[event][1] ~= nil
 end
 
 --- Calls an event's listeners. An error in a listener becomes a warning, and does not fail the
@@ -61,7 +75,7 @@ function M.warn_of(cause, format, ...)
   if warned[cause] then return end
   warned[cause] = true
   local message = format:format(...)
-  if #listeners.warning == 0 then M.show_warning("kiln: " .. message) end
+  if not M.has_listeners "warning" then M.show_warning("kiln: " .. message) end
   M.emit("warning", { message = message })
 end
 

@@ -24,6 +24,7 @@ local M = {}
 ---@field patch? table<string, any> settings that are patched
 ---@field used? kiln.Made[] where a memo collects the requests made
 ---@field stages? kiln.Artifact[] with a bundle, collects what the running plan has built
+---@field only_if_cached? boolean whether the request that is being planned has that option
 ---@field on_read? fun(path: string) in a recording, is told of each file that a plan reads
 ---@field on_absence? fun(path: string) is told of each file that a plan does not find
 ---@field variables? kiln.Variables in a host, its environment when it asked for this work

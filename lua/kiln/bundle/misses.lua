@@ -152,7 +152,7 @@ function M.raise(archive, captured, reasons, failure)
   local is_noted, obstacle = pcall(note, captured)
   local last_line = "It is noted for the next `kiln bundle record`."
   if not is_noted then last_line = ("It is not noted for the next bundle: %s"):format(obstacle) end
-  local kind, cause = "miss", "the setting compile is never"
+  local kind, cause = "miss", require("kiln.engine.misses").prohibition()
   if config.values.compile ~= "never" then
     kind, cause = failure.kind, "cannot be built: " .. failure.message
   end

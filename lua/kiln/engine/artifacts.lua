@@ -27,6 +27,7 @@ local M = {}
 ---@field read? fun(self: any, name: string): string? Returns an output's bytes without a path.
 ---@field save fun(self: any, folder: string)
 ---@field explain fun(self: any): string[]
+---@field commands? fun(self: any): string[]? Returns the plan's commands, if it has kept them.
 
 --- The private half of an artifact.
 ---@class kiln.Origin
@@ -35,6 +36,8 @@ local M = {}
 ---@field request kiln.Request
 ---@field patch? table the settings that were patched when the request was made
 ---@field rebuild? fun(origin: kiln.Origin): kiln.Artifact repeats the request, if that is possible
+---@field steps? kiln.Steps the plan's, if it was made
+---@field worker? string[] the plan's, if it has one
 ---@field inner? kiln.Artifact what the backend handed back, if it made no plan
 ---@field first_path? string the first output's path, if the source gave it
 ---@field digests? table<string, string> the outputs' digests by name, once they have been needed
@@ -50,6 +53,7 @@ local M = {}
 ---@field backend string
 ---@field seconds number how long it took to build
 ---@field not_kept? string why it was not kept in the cache, if it was not
+---@field scratch? string the copy of its scratch folder that the setting keep_scratch asked for
 ---@field finished? number when it was compiled, on a steady clock
 ---@field group_size? integer how many requests it was compiled with, itself included, if any
 ---@field package origin kiln.Origin
@@ -331,6 +335,19 @@ function Artifact:metadata()
   local origin = self.origin
   if origin.backend.metadata then return origin.backend.metadata(self, origin.request) end
   return origin.inner and origin.inner:metadata() or {}
+end
+
+--- Returns the steps of the artifact's plan, each as a shell command for the scratch folder.
+---@return string[]
+function Artifact:commands()
+  local origin = self.origin
+  if origin.steps then
+    return require("kiln.engine.shell").commands(origin.steps.list, origin.worker)
+  end
+  local commands = origin.source.commands and origin.source:commands()
+  if commands then return commands end
+  local format = "%s came from a bundle or another cache without its commands: use kiln.plan"
+  return errors.raise("usage", format, self.name or self.key)
 end
 
 --- Says why the artifact had to be built, whenever that was.

@@ -84,9 +84,7 @@ local function run_uncached(job)
   cache.store:forget(record)
   pin:release()
   if entry.status == "built" then return contents, entry.log end
-  local failure = failures.describe(job, entry)
-  failure.command = nil -- It would refer to the entry's files, which are gone.
-  error(failure)
+  error(failures.describe(job, entry))
 end
 
 --- Runs a program in a compile slot, with the caller's folder and environment, and waits for it.

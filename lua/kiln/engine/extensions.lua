@@ -18,7 +18,7 @@ local M = {}
 --- Both methods return a future of a kiln.Reply. Its `record` is the entry, which is then in the
 --- local cache, or is "" if `fetch` found nothing.
 ---@class kiln.Remote
----@field submit fun(self: any, priority: number, job: string, first?: string): kiln.Future
+---@field submit fun(self: any, priority: number, job: string, first?: string): kiln.ReplyFuture
 ---Fetches a job's entry, or else builds the job locally and shares the entry. `job` is the job's
 ---message, and `first` that of a job to build before it, as kiln.engine.messages encodes them.
 ---@field fetch fun(self: any, key: string, search_path: string, declared: boolean): kiln.Future

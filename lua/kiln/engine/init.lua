@@ -4,6 +4,7 @@
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
+local config = require "kiln.base.config"
 local contexts = require "kiln.base.context"
 local errors = require "kiln.base.errors"
 local extensions = require "kiln.engine.extensions"
@@ -39,6 +40,7 @@ function M.start(backend, request, given)
   local scope = scopes.current()
   local context = contexts.current(scope)
   if context.trace then require "kiln.base.chrome_trace" end
+  if context.verbose then require "kiln.engine.verbose" end
   if not scope.used then return tasks.start_in(scope, M.resolve, backend, request, context) end
 
   -- A memo collects this request, but not the requests that its plan makes in turn.
@@ -60,12 +62,28 @@ function M.read_inputs(request)
   if request.made_from then require("kiln.engine.inputs").read_texts(request) end
 end
 
+--- Carries out the option only_if_cached. Compiling is then forbidden to the request, and to those
+--- that its plan makes. The option is removed, so that no backend or bundle takes it for an input.
+---@param backend kiln.Backend
+---@param request kiln.Request
+---@return kiln.Artifact
+local function resolve_with_option(backend, request)
+  local is_set = request.only_if_cached
+  request.only_if_cached = nil
+  local function resolve()
+    return M.resolve(backend, request, contexts.current())
+  end
+  if not is_set then return resolve() end
+  return config.overlay({ compile = "never" }, scopes.with, "only_if_cached", true, resolve)
+end
+
 --- Offers a request to the registered resolver, if the settings enable one, or else builds it.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@param context kiln.Context
 ---@return kiln.Artifact
 function M.resolve(backend, request, context)
+  if request.only_if_cached ~= nil then return resolve_with_option(backend, request) end
   M.read_inputs(request)
   local resolver = extensions.resolver(context)
   if resolver then return resolver.request(backend, request, M.build) end
@@ -152,7 +170,9 @@ end
 ---@param job kiln.Job
 ---@return kiln.StoredOutputs
 function M.look_up(job)
-  if not job.keep then return stored.pin(caches.for_misses(), job.key) end
+  if not job.keep or job.context.keep_scratch then
+    return stored.pin(caches.for_misses(), job.key)
+  end
   local search_path = job.environment.path
   local outputs = stored.find(caches.current(job.context), job.key, search_path, job.context)
   if outputs.record or outputs.cache == caches.for_misses() then return outputs end

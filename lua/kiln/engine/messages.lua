@@ -114,6 +114,8 @@ local function encode_job(job, fast)
     keep = job.keep,
     alone = job.alone,
     lookup_only = job.lookup_only,
+    verbose = settings.verbose or nil,
+    keep_scratch = job.keep_scratch,
   }
 end
 
@@ -122,7 +124,7 @@ end
 ---@param expects_more? boolean
 ---@return kiln.FastPaths
 local function shortcut_of(job, expects_more)
-  local has_shortcut = job.keep and job.plan.shortcut and not job.lookup_only
+  local has_shortcut = job.keep and job.plan.shortcut and not (job.lookup_only or job.keep_scratch)
   local shortcut = has_shortcut and job.plan.shortcut(job.plan, expects_more)
   if not shortcut then return { origins = job.origins } end
 
@@ -198,7 +200,9 @@ end
 ---@param job kiln.Job
 ---@return string?
 local function encode_group(job)
-  if not (job.keep and job.plan.group and wants_tracing(job)) then return nil end
+  if job.keep_scratch or not (job.keep and job.plan.group and wants_tracing(job)) then
+    return nil
+  end
   local name = "kiln_" .. core.hex(job.key):sub(1, NAME_DIGITS)
   local group = job.plan.group(job.plan, name)
   if not group then return nil end

@@ -13,6 +13,7 @@ local messages = require "kiln.engine.messages"
 local plain = require "kiln.base.plain"
 local results = require "kiln.engine.results"
 local runner = require "kiln.engine.runner"
+local scopes = require "kiln.base.scopes"
 local tasks = require "kiln.async.tasks"
 
 local M = {}
@@ -21,6 +22,17 @@ local PLAN_KILOBYTES = 64 -- This is about how much garbage a miss leaves.
 local RESTARTS_MAX = 3
 
 local restarts = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Request, integer>
+
+--- The job that each "miss" error is about, by the error's `reasons`, which its copies share.
+---@type table<string[], kiln.Job>
+M.jobs = setmetatable({}, { __mode = "k" })
+
+--- Says what forbids compiling, for the message of a "miss" error.
+---@return string
+function M.prohibition()
+  if scopes.current().only_if_cached then return "the request has only_if_cached" end
+  return "the setting compile is never"
+end
 
 --- Waits for the runner's reply. Cancelling the current task cancels the runner's work too.
 ---@param future kiln.Future
@@ -55,13 +67,16 @@ function M.find_checked(job, cache)
   return record
 end
 
+--- A caller who asks "only if cached" expects misses and is in a hurry, so none is explained.
 ---@param job kiln.Job
 local function raise_miss(job)
-  local reasons = require("kiln.engine.explain").job(job)
   local subject = job.request.name or job.backend.name .. " kernel"
-  local format = "%s is not in the cache, and the setting compile is never:\n  %s"
-  local failure = errors.new("miss", format, subject, table.concat(reasons, "\n  "))
+  local failure = errors.new("miss", "%s is not in the cache, and %s", subject, M.prohibition())
+  if scopes.current().only_if_cached then error(failure) end
+  local reasons = require("kiln.engine.explain").job(job)
+  failure.message = failure.message .. ":\n  " .. table.concat(reasons, "\n  ")
   failure.reasons = reasons
+  M.jobs[reasons] = job
   error(failure)
 end
 
@@ -84,7 +99,7 @@ end
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@param remote kiln.Remote|false
----@return kiln.Future future of the reply
+---@return kiln.ReplyFuture future of the reply
 ---@return kiln.Pin? first_pin keeps the prerequisite in the cache
 ---@return fun(build: kiln.Measurement)? on_built the shortcut's
 local function send(job, cache, remote)
@@ -110,21 +125,41 @@ local function measure(cache, reply)
   }
 end
 
+--- Makes a new folder, within the setting keep_scratch, for a copy of a job's scratch folder.
+---@param job kiln.Job
+---@return string
+local function make_kept_folder(job)
+  local label = job.request.name or job.backend.name
+  local prefix = ("%s/%.80s-"):format(job.context.keep_scratch, (label:gsub("[^%w_.-]", "_")))
+  local _, obstacle = core.make_parents(prefix)
+  local folder, reason = core.temporary_folder(prefix)
+  if not folder then
+    local format = "cannot make a folder in %s, which the setting keep_scratch names: %s"
+    return errors.raise("system", format, job.context.keep_scratch, obstacle or reason)
+  end
+  events.warn("the scratch folder of %s will be kept in %s/work", label, folder)
+  return folder
+end
+
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@param remote kiln.Remote|false
 ---@return kiln.Reply
 local function build(job, cache, remote)
   events.emit("miss", results.event_details(job))
+  if job.context.keep_scratch then job.keep_scratch = make_kept_folder(job) end
   local future, first_pin, on_built = send(job, cache, remote)
+  local finish_telling = job.context.verbose and require("kiln.engine.verbose").follow(job, future)
 
   -- Thousands of jobs may be waiting, so each lets go of what its message has replaced.
+  job.has_files = job.files[1] ~= nil
   job.plan = nil
   job.files = nil
   collectgarbage("step", PLAN_KILOBYTES)
 
   futures.show_progress(future, results.label(job))
   local reply = await_reply(future)
+  if finish_telling then finish_telling() end
   if first_pin then first_pin:release() end
   local measurement = on_built and measure(cache, reply)
   if on_built and measurement then backends.call(job.backend, on_built, measurement) end
@@ -136,7 +171,7 @@ end
 ---@param cache kiln.Cache a writable cache, which receives the entry
 ---@return kiln.Reply
 function M.submit(job, cache)
-  local remote = extensions.remote(cache)
+  local remote = not job.context.keep_scratch and extensions.remote(cache)
   local reply
   if config.values.compile == "never" then
     reply = fetch(job, cache, remote)

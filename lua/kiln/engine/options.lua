@@ -24,6 +24,7 @@ local M = {}
 ---@field env? table variables for the steps
 ---@field timeout? number in seconds
 ---@field priority? number a higher one is built sooner
+---@field only_if_cached? boolean whether a miss is an error; it is removed before planning
 ---@field cwd? string the caller's folder when the request was made
 ---@field made_from? table<string, kiln.File> the outputs given in place of text, by option
 ---@field [string] any
@@ -35,6 +36,7 @@ M.COMMON = {
   env = { type = "table" },
   timeout = { type = "number" },
   priority = { type = "number" },
+  only_if_cached = { type = "boolean" },
 }
 
 ---@param value any

@@ -34,6 +34,8 @@ local function raise_failure(job, outputs, outcome, finished)
   local entry = outputs:describe()
   local is_replayed = outcome ~= "compiled"
   local failure = require("kiln.engine.failures").describe(job, entry, is_replayed)
+  failure.command = require("kiln.engine.repeats").command(job, entry)
+  failure.scratch = job.keep_scratch
   if not job.keep then outputs.store:forget(outputs.record) end
   local details = M.event_details(job)
   details.error = failure
@@ -62,6 +64,7 @@ end
 ---@param artifact kiln.Artifact
 local function note_new_entry(job, outputs, artifact)
   local entry = outputs.store:describe(outputs.record)
+  artifact.scratch = job.keep_scratch
   if not job.keep then
     outputs:delete_when_collected()
   elseif entry.dependency_source == "none" then
@@ -85,8 +88,10 @@ function M.artifact(job, outputs, reply, rebuild)
     request = job.request,
     patch = job.context.patch,
     rebuild = rebuild,
+    steps = job.steps,
   })
   if not artifact then return raise_failure(job, outputs, outcome, reply.finished) end
+  if job.worker[1] then artifacts.origin(artifact).worker = job.worker end
   if outcome ~= "cached" then note_new_entry(job, outputs, artifact) end
   if reply.finished then artifact.finished = reply.finished end
   if reply.group_size then artifact.group_size = reply.group_size end

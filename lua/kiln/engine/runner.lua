@@ -35,9 +35,12 @@ M.client_pid = nil ---@type integer?
 ---@field first_seconds? number how long the shortcut's prerequisite took, if the job used it
 ---@field group_size? integer how many requests were built together, if it was built in a group
 
+---@class kiln.ReplyFuture: kiln.Future
+---@field on_note? fun(note: table) is called with each note of a verbose job, before the reply
+
 ---@class kiln.OpenRequest
 ---@field message string
----@field future kiln.Future
+---@field future kiln.ReplyFuture
 
 ---@class kiln.RunnerClient: kiln.Source
 ---@field argv string[] the command that starts the process
@@ -92,6 +95,9 @@ function Client:handle_message(encoded)
     events.warn("%s", message.text)
   elseif message.kind == "fatal" then
     self.fatal_error = message.text
+  elseif message.kind == "note" then
+    local request = self.requests[message.id]
+    if request and request.future.on_note then request.future.on_note(message) end
   else
     self.starts = 0
     local future = self:take(message.id)
@@ -174,7 +180,7 @@ end
 
 --- Sends a request, starting the process if need be.
 ---@param request table its `kind` and other fields; this function adds the `id`
----@return kiln.Future future of a kiln.Reply
+---@return kiln.ReplyFuture future of a kiln.Reply
 function Client:send(request)
   -- A runner with nothing to do is free to exit, so that does not count as dying.
   if self.request_count == 0 then self.starts = 0 end
@@ -184,7 +190,7 @@ function Client:send(request)
   local id = last_id
   request.id = id
   local message = named_fields.encode(request)
-  local future = futures.new()
+  local future = futures.new() --[[@as kiln.ReplyFuture]]
   function future.on_cancel()
     self:cancel(id)
   end
@@ -200,7 +206,7 @@ end
 ---@param priority number higher priorities start sooner
 ---@param main string the job's message, from kiln.engine.messages
 ---@param first? string the message of a prerequisite that is to be built before it
----@return kiln.Future future of a kiln.Reply
+---@return kiln.ReplyFuture future of a kiln.Reply
 function Client:submit(priority, main, first)
   return self:send { kind = "submit", priority = priority, job = main, first = first }
 end

@@ -81,6 +81,10 @@ function StoredOutputs:save(folder)
   end
 end
 
+function StoredOutputs:commands()
+  return require("kiln.engine.explain.summaries").commands(self.store, self:describe().key)
+end
+
 function StoredOutputs:explain()
   return require("kiln.engine.explain").entry(self.store, self.record)
 end

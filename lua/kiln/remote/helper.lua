@@ -288,7 +288,12 @@ end
 ---@param request kiln.RemoteRequest
 function Helper:build(request)
   local job = request.job --[[@as string]]
-  request.future = runner.of(self.cache):submit(request.priority, job, request.first)
+  local build = runner.of(self.cache):submit(request.priority, job, request.first)
+  function build.on_note(note)
+    note.id = request.id
+    native.post(named_fields.encode(note))
+  end
+  request.future = build
   request.queue.running[request] = true
   local function notify(_, future)
     local reply, failure = future:try()

@@ -69,6 +69,7 @@ local function handle_locally(cache, open)
   local request = named_fields.decode(open.message)
   if request.kind ~= "submit" then return futures.settle(open.future, true, { record = "" }) end
   local build = runner.of(cache):submit(request.priority, request.job, request.first)
+  build.on_note = open.future.on_note
   function open.future.on_cancel()
     build:cancel()
   end

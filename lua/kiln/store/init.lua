@@ -118,6 +118,8 @@ local function private_cache()
   error(errors.new("system", format, private_folder(), reason))
 end
 
+M.private = private_cache
+
 --- Returns the cache that takes builds when caching is off. It lies in this process's scratch
 --- folder, so all of it goes when the process does.
 ---@return kiln.Cache

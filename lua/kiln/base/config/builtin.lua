@@ -37,6 +37,11 @@ return {
     default = true,
     doc = "whether long waits show a bar on a terminal",
   },
+  verbose = { type = "boolean", default = false, doc = "whether to show commands and output" },
+  keep_scratch = {
+    type = "path",
+    doc = "a folder for copies of scratch folders; all is built anew",
+  },
   trace = { type = "path", doc = "a file to write a Chrome trace to; %p is the process id" },
   compile_commands = {
     type = "path",

@@ -7,6 +7,7 @@
 local core = require "kiln.base.core"
 local nearest = require "kiln.engine.explain.nearest"
 local plain = require "kiln.base.plain"
+local shell = require "kiln.engine.shell"
 
 local M = {}
 
@@ -85,6 +86,21 @@ function M.read(encoded)
   local summary = plain.restore(table.remove(items, 1))
   summary.words = core.flatten(items)
   return summary
+end
+
+--- Returns the commands of a key's plan, if the store has its summary.
+---@param store kiln.Store
+---@param key string
+---@return string[]?
+function M.commands(store, key)
+  local encoded = store:summary(key)
+  if not encoded then return nil end
+  local items = core.decode(encoded)
+  local commands = {}
+  for i = 2, #items do
+    table.insert(commands, shell.command(shell.read_step(items[i])))
+  end
+  return commands
 end
 
 ---@param text string

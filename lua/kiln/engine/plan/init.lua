@@ -86,6 +86,8 @@ local M = {}
 ---@field keep boolean whether it may be looked up and kept
 ---@field alone? boolean whether it takes every slot
 ---@field lookup_only? boolean whether it is only checked and looked up, and never built
+---@field keep_scratch? string the folder that its scratch folder is to be copied to
+---@field has_files? boolean whether it stages any file; this is set when it lets go of `files`
 ---@field is_unit? boolean whether it is a group's shared work, which leaves no entry
 ---@field backend kiln.Backend
 ---@field request kiln.Request

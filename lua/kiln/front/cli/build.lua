@@ -3,6 +3,7 @@
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
+local json = require "kiln.base.json"
 local kiln = require "kiln"
 local report = require "kiln.front.cli.report"
 local requests = require "kiln.front.cli.requests"
@@ -19,6 +20,11 @@ function M.declare(command)
   command:argument("backend", "Such as c or cpp.")
   command:argument("files", "Each is built by itself."):args "+"
   command:option("-o --output", "A folder to copy the results to, named after the files.")
+  command:flag("-n --dry-run", "Print each file's plan, and build nothing.")
+  command:flag("-v --verbose", "Show each command and its output as it runs.")
+  command
+    :option("--keep-scratch", "Build anew, and copy the scratch folders here.")
+    :argname "<folder>"
   requests.declare(command)
   report.declare(command)
 end
@@ -81,12 +87,30 @@ local function build(arguments, path)
     key = artifact.key,
     path = place,
     log = artifact.log,
+    scratch = artifact.scratch,
   }
 end
 
 ---@param arguments table
----@return integer
+local function print_plans(arguments)
+  local plans, texts = {}, {}
+  for i, path in ipairs(arguments.files) do
+    local plan =
+      kiln.plan(arguments.backend, requests.for_file(arguments.backend, path, arguments.set))
+    json.object(plan.files)
+    json.object(plan.artifacts)
+    plans[i] = plan
+    texts[i] = plan.text
+  end
+  report.print(arguments, plans, texts)
+end
+
+---@param arguments table
+---@return integer?
 function M.run(arguments)
+  if arguments.dry_run then return print_plans(arguments) end
+  kiln.config.verbose = arguments.verbose
+  kiln.config.keep_scratch = arguments.keep_scratch
   if arguments.output then check_distinct_stems(arguments.files) end
   local builds = {}
   for i, path in ipairs(arguments.files) do
@@ -106,7 +130,8 @@ function M.run(arguments)
       status = math.max(status, failure.kind == "usage" and MISUSE or FAILURE)
     else
       results[i] = result
-      message = result.log
+      local was_shown = kiln.config.verbose and result.outcome == "compiled"
+      message = was_shown and "" or result.log
       lines[#lines + 1] = ("%-8s  %s"):format(result.outcome, result.path or NOT_KEPT)
     end
     if not (arguments.json or is_printed[message]) then io.stderr:write(message) end

@@ -117,7 +117,7 @@ end
 ---@param words string[]
 ---@param folder string where each kiln process under the command records what it uses
 local function run_recorded(words, folder)
-  local joined = require("kiln.engine.failures").joined
+  local joined = require("kiln.engine.shell").joined
   local line = ("export KILN_RECORD=%s; exec %s"):format(joined { folder }, joined(words))
   local status = os.execute(line) ---@type any
   if status == 0 or status == true then return end

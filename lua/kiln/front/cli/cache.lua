@@ -5,7 +5,9 @@ local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local plain = require "kiln.base.plain"
+local repeats = require "kiln.engine.repeats"
 local report = require "kiln.front.cli.report"
+local summaries = require "kiln.engine.explain.summaries"
 
 local M = {}
 
@@ -151,6 +153,10 @@ local function detail(store, record, lines)
   add("kernel", shown.backend .. " " .. shown.name)
   local source = shown.basis == "watched" and "traced" or shown.basis
   add("result", ("%s in %.3f s, %s"):format(shown.verdict, shown.seconds, source))
+  shown.commands = summaries.commands(store, entry.key) or {}
+  for _, command in ipairs(shown.commands) do
+    add("command", command)
+  end
   for i, output in ipairs(core.decode(entry.outputs)) do
     local name = unpack(output)
     shown.outputs[i] = entry.folder .. "/" .. name
@@ -227,6 +233,7 @@ end
 function actions.clear(cache)
   local others = {}
   for _, private in ipairs(caches.private_caches()) do
+    core.remove(repeats.folder(private))
     local removed = private ~= cache and evict(private, 0, 0).removed or 0
     if removed > 0 then
       table.insert(others, ("removed %d more from %s"):format(removed, private.folder))

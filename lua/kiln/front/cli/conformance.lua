@@ -12,6 +12,7 @@ local requests = require "kiln.front.cli.requests"
 local M = {}
 
 local OTHER_PROCESSES = 4
+local OVERLAPPING_BUILDS = 2
 local NONSENSE = "?! this (is not ] source }\n"
 
 -- This script repeats a request in a new process, where `pairs` visits keys in another order.
@@ -21,6 +22,34 @@ local name, request = unpack(plain.restore(core.decode(io.read "*a")[1]))
 local artifact = require("kiln").build(name, request)
 io.write(artifact.key, " ", artifact.outcome)]]
 
+local NOT_KEPT = "Keep the steps' writes in the scratch folder, HOME or TMPDIR. If the tool has a "
+  .. "cache of its own, or writes files that do not matter, declare those in the plan's `caches` "
+  .. "or `noise`."
+
+--- What to do about each way in which a check can fail.
+local REMEDIES = {
+  toolchain = "Install the program, or put it on PATH.",
+  build = "Run the steps by hand, and mend the plan or the good example. `kiln build` shows a plan "
+    .. "with --dry-run, and keeps what its steps wrote with --keep-scratch.",
+  not_kept = NOT_KEPT,
+  repeats = "Make `plan` give the same files, steps and variables each time, with no time, counter "
+    .. "or temporary path, and keep the steps from changing what they read.",
+  keys = "Sort the keys of any table that `plan` goes through with pairs (kiln.util.sorted_keys), "
+    .. "and keep process ids, addresses and times out of the plan.",
+  outputs = "Name files relative to the scratch folder, and have the tool leave its working folder "
+    .. "out of what it writes. Most have a flag that strips or remaps paths.",
+  cache_path = "Stage another artifact with artifact:file(), and keep its path out of the plan.",
+  overlap = "Give each build files of its own: use the scratch folder or TMPDIR in place of a "
+    .. "fixed path, and no shared lock, port or server. "
+    .. NOT_KEPT,
+  load = "Have `load` return what the user is to call, such as kiln.library(artifact:path(), ...).",
+  status = "Have a step exit with a status other than 0 when the tool rejects its source. In a "
+    .. "shell script, begin with `set -e`. Or choose a bad example that the tool does reject.",
+  kind = "Leave it to a step to reject the source, by exiting with a status other than 0, or raise "
+    .. 'kiln.fail("compile", ...).',
+  log = "Let the tool's messages reach the log: do not redirect them with `stderr` or `stdout`.",
+}
+
 --- What the checks of one backend share.
 ---@class kiln.Conformance
 ---@field name string the backend's name
@@ -28,6 +57,8 @@ io.write(artifact.key, " ", artifact.outcome)]]
 ---@field good table a request that must build
 ---@field bad table? a request that must fail to compile
 ---@field artifact kiln.Artifact what the first check built
+---@field is_repeatable? boolean whether two builds, one after the other, had the same outputs
+---@field remedy string what to do if the running check fails at this point
 
 ---@param condition any
 ---@param format string
@@ -39,7 +70,8 @@ end
 local CHECKS = {}
 
 --- Adds a check. Its action raises an error if the check fails. Otherwise the action returns a
---- detail to show, or else nil and the reason why the check was skipped.
+--- detail to show, or else nil and the reason why the check was skipped. Before each thing that may
+--- fail, it sets the trial's `remedy`.
 ---@param subject string
 ---@param action fun(trial: kiln.Conformance): string?, string?
 local function check(subject, action)
@@ -47,17 +79,23 @@ local function check(subject, action)
 end
 
 check("builds", function(trial)
-  trial.artifact = kiln.build(trial.name, trial.good)
+  trial.remedy = REMEDIES.build
+  local artifact, failure = kiln.submit(trial.name, trial.good):try()
+  if failure and failure.kind == "toolchain" then trial.remedy = REMEDIES.toolchain end
+  trial.artifact = artifact or error(failure, 0)
   return table.concat(trial.artifact:outputs(), ", ")
 end)
 
 check("hits on repeat", function(trial)
+  trial.remedy = trial.artifact.not_kept and REMEDIES.not_kept or REMEDIES.repeats
   local again = kiln.build(trial.name, trial.good)
   expect(again.outcome == "cached", "it was built again: %s", table.concat(again:explain(), "; "))
   return ""
 end)
 
 check("has stable keys", function(trial)
+  if trial.artifact.not_kept then return nil, "its result was not kept" end
+  trial.remedy = REMEDIES.keys
   local script = trial.folder .. "/again.lua"
   files.write(script, ASK_AGAIN)
   for _ = 1, OTHER_PROCESSES do
@@ -87,19 +125,39 @@ local function find_text(path, text)
 end
 
 check("leaks no paths", function(trial)
+  trial.remedy = REMEDIES.outputs
   for _, name in ipairs(trial.artifact:outputs()) do
     local leaking = find_text(trial.artifact:path(name), trial.folder)
     expect(not leaking, "%s holds a scratch or cache path", name)
   end
+  trial.remedy = REMEDIES.cache_path
   local elsewhere =
     kiln.config.patch({ cache_dir = trial.folder .. "/other" }, kiln.build, trial.name, trial.good)
   expect(elsewhere.key == trial.artifact.key, "its key differs in another cache")
-  if elsewhere.digest == trial.artifact.digest then return "" end
-  return "but its outputs differ from build to build"
+  trial.is_repeatable = elsewhere.digest == trial.artifact.digest
+  return trial.is_repeatable and "" or "but its outputs differ from build to build"
+end)
+
+-- Equal requests would wait for each other, so each of these builds has a salt of its own.
+check("overlaps builds", function(trial)
+  trial.remedy = REMEDIES.overlap
+  local builds = {}
+  for i = 1, OVERLAPPING_BUILDS do
+    local settings = { salt = "overlap " .. i, jobs = OVERLAPPING_BUILDS }
+    builds[i] = kiln.config.patch(settings, kiln.submit, trial.name, trial.good)
+  end
+  for _, artifact in ipairs(kiln.wait(builds)) do
+    local is_kept = trial.artifact.not_kept or not artifact.not_kept
+    expect(is_kept, "beside another build, it was not kept: %s", artifact.not_kept)
+    local is_same = artifact.digest == trial.artifact.digest
+    expect(is_same or not trial.is_repeatable, "beside another build, its outputs differ")
+  end
+  return ""
 end)
 
 check("loads", function(trial)
   if not backends.get(trial.name).load then return nil, "it has no load" end
+  trial.remedy = REMEDIES.load
   expect(trial.artifact:load() ~= nil, "load returned nothing")
   return ""
 end)
@@ -107,9 +165,12 @@ end)
 check("surfaces errors", function(trial)
   if not trial.bad then return nil, "give examples.bad, or --bad" end
   for _ = 1, 2 do -- The second time, the failure comes from the cache.
+    trial.remedy = REMEDIES.kind
     local artifact, failure = kiln.submit(trial.name, trial.bad):try()
+    if artifact then trial.remedy = REMEDIES.status end
     expect(not artifact, "the bad example was built")
     expect(failure and failure.kind == "compile", "the error is not of kind compile: %s", failure)
+    trial.remedy = REMEDIES.log
     expect(failure and failure.log ~= "", "the toolchain's message is missing")
   end
   return ""
@@ -132,7 +193,7 @@ local function new_trial(arguments, name, folder)
   if not good then
     errors.raise("usage", "%s needs examples = { good = REQUEST, bad = REQUEST }", name)
   end
-  return { name = name, folder = folder, good = good, bad = bad }
+  return { name = name, folder = folder, good = good, bad = bad, remedy = "" }
 end
 
 ---@param trial kiln.Conformance
@@ -144,6 +205,7 @@ local function run_checks(trial)
     local mark = "FAIL"
     if ok then mark = detail and "ok" or "skip" end
     findings[i] = { subject = each.subject, detail = tostring(detail or why_skipped), mark = mark }
+    if not ok then findings[i].remedy = trial.remedy end
     if not trial.artifact then break end -- Every later check needs the first build.
   end
   return findings
@@ -160,6 +222,16 @@ local function locate(wanted)
   return name
 end
 
+--- Says whether a finding has a command to paste, which needs the files in the temporary caches.
+---@param findings kiln.Finding[]
+---@return boolean
+local function has_command(findings)
+  for _, finding in ipairs(findings) do
+    if finding.detail:find "\nto repeat " then return true end
+  end
+  return false
+end
+
 --- Runs the suite on the backend that the command line names.
 ---@param arguments table
 ---@return kiln.Finding[]
@@ -172,7 +244,13 @@ function M.check(arguments)
     local trial = new_trial(arguments, name, core.real_path(folder) or folder)
     return kiln.config.patch(settings, run_checks, trial)
   end)
-  core.remove(folder)
+  if
+    ok and has_command(result --[[@as kiln.Finding[] ]])
+  then
+    kiln.warn("%s is left in place, since a command to repeat a failure needs it", folder)
+  else
+    core.remove(folder)
+  end
   if not ok then error(result, 0) end
   return result
 end

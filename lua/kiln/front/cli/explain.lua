@@ -114,7 +114,7 @@ local function future_builds(arguments)
   local found = {}
   for i, path in ipairs(arguments.files) do
     local request = requests.for_file(arguments.subject, path, arguments.set)
-    local reasons = dry_run(arguments.subject, request)
+    local reasons = dry_run.explain(arguments.subject, request)
     found[i] = {
       title = path .. (reasons[1] and " would miss, because" or " would hit"),
       file = path,

@@ -6,6 +6,7 @@ local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
 local report = require "kiln.front.cli.report"
+local shell = require "kiln.engine.shell"
 
 local M = {}
 
@@ -84,8 +85,8 @@ local function new(arguments)
   local source = TEMPLATE:gsub("%u%u+", { NAME = name, GROUP = group, VARIABLE = group:upper() })
   files.write(path, source)
   print("wrote " .. path)
-  print(("check it with: kiln plugin check %s"):format(path))
-  print(("use it with:   export KILN_PLUGIN_PATH=%s"):format(path:match "^(.*)/"))
+  print(("check it with: kiln plugin check %s"):format(shell.quote(path)))
+  print(("use it with:   export KILN_PLUGIN_PATH=%s"):format(shell.quote(path:match "^(.*)/")))
 end
 
 ---@param arguments table

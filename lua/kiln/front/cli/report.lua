@@ -5,6 +5,7 @@ local core = require "kiln.base.core"
 local M = {}
 
 local KEY_DIGITS = 6
+local LINE_WIDTH = 100
 local STANDARD_OUTPUT = 1
 local COLOURS = { ok = "32", FAIL = "31", warn = "33", skip = "2" } -- ANSI codes, by mark.
 
@@ -13,6 +14,7 @@ local COLOURS = { ok = "32", FAIL = "31", warn = "33", skip = "2" } -- ANSI code
 ---@field mark "ok"|"FAIL"|"warn"|"skip"
 ---@field subject string what was checked
 ---@field detail string
+---@field remedy? string how to mend a failure
 
 --- Gives a subcommand the option --json.
 ---@param command table
@@ -47,13 +49,27 @@ local function wants_colour()
   return core.is_terminal(STANDARD_OUTPUT)
 end
 
+--- Breaks a sentence into indented lines, each of which begins with a newline.
+---@param text string
+---@return string
+local function wrapped(text)
+  local lines = { "" }
+  for word in text:gmatch "%S+" do
+    if #lines == 1 or #lines[#lines] + #word >= LINE_WIDTH then table.insert(lines, "     ") end
+    lines[#lines] = lines[#lines] .. " " .. word
+  end
+  return table.concat(lines, "\n")
+end
+
 ---@param finding kiln.Finding
 ---@return string
 local function line_of(finding)
   local mark = ("%-4s"):format(finding.mark)
   if wants_colour() then mark = ("\27[%sm%s\27[0m"):format(COLOURS[finding.mark], mark) end
   local line = ("%s  %-22s %s"):format(mark, finding.subject, finding.detail:gsub("\n", "\n      "))
-  return (line:gsub("%s+$", ""))
+  line = line:gsub("%s+$", "")
+  if not finding.remedy then return line end
+  return line .. wrapped("to mend it: " .. finding.remedy)
 end
 
 --- Prints findings, and returns the exit status: 1 if any check failed.

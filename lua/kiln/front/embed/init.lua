@@ -52,13 +52,11 @@ function VERBS.open(assignments)
   config.assign_all(settings, "kiln_open")
 end
 
---- Submits a kiln_request. core/embed/requests.c describes its parts.
----@param backend_name string
+--- Returns the options of a kiln_request. core/embed/requests.c describes its parts.
+---@param backend kiln.Backend
 ---@param edits any[][]
----@param folder string?
----@return kiln.Future
-local function submit(backend_name, edits, folder)
-  local backend = backends.get(backend_name)
+---@return table
+local function options_of(backend, edits)
   local given = {}
   for _, edit in ipairs(edits) do
     local verb, option, value = unpack(edit, 1, 3)
@@ -69,7 +67,22 @@ local function submit(backend_name, edits, folder)
       options.add_text(given, backend, option, value)
     end
   end
-  return engine.start(backend, options.check(backend, given, folder))
+  return given
+end
+
+---@param backend_name string
+---@param edits any[][]
+---@param folder string?
+---@return kiln.Future
+local function submit(backend_name, edits, folder)
+  local backend = backends.get(backend_name)
+  return engine.start(backend, options.check(backend, options_of(backend, edits), folder))
+end
+
+function VERBS.plan(id, address, backend_name, edits, folder)
+  local given = options_of(backends.get(backend_name), edits)
+  local plan = require("kiln.engine.dry_run").plan
+  jobs.start(id, address, tasks.start(plan, backend_name, given, folder))
 end
 
 function VERBS.submit(id, address, ...)
@@ -116,10 +129,20 @@ function VERBS.symbol(id, name)
   return library.address(jobs.subject(jobs.get(id)), name)
 end
 
-function VERBS.path(id, output)
+---@param id number
+---@return kiln.Artifact
+local function artifact_of(id)
   local artifact = VERBS.result(id)
   if not artifacts.is_artifact(artifact) then errors.raise("usage", "this job has no artifact") end
-  return artifact:file(output).path
+  return artifact
+end
+
+function VERBS.path(id, output)
+  return artifact_of(id):file(output).path
+end
+
+function VERBS.commands(id)
+  return artifact_of(id):commands()
 end
 
 function VERBS.bytes(id, output)

@@ -8,8 +8,18 @@ local plain = require "kiln.base.plain"
 local M = {}
 
 local NIL = { wire = "nil" }
-local ARTIFACT_FIELDS =
-  { "key", "digest", "outcome", "log", "seconds", "not_kept", "group_size", "name", "backend" }
+local ARTIFACT_FIELDS = {
+  "key",
+  "digest",
+  "outcome",
+  "log",
+  "seconds",
+  "not_kept",
+  "scratch",
+  "group_size",
+  "name",
+  "backend",
+}
 local ERROR_FIELDS = { "kind", "message", "command", "log" }
 
 -- Integers and addresses travel as eight bytes, and this union converts them.

@@ -22,6 +22,7 @@ local VERBS = {
   explain = kiln.explain,
   find = kiln.find,
   jit = routes.define,
+  plan = kiln.plan,
   reply = callables.reply,
   stats = kiln.stats,
   store_get = kiln.store.get,
