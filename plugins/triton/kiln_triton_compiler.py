@@ -268,12 +268,12 @@ class Compiler:
         self._warm_up()
 
     def _warm_up(self) -> None:
-        """If the user's variables make every compile fail, each job is left to report that."""
+        """If the user's variables make every compile fail, each job is left to report that. If
+        they ask for a dump, that must not start with this kernel's."""
+        if any("DUMP" in name for name in front.variables()):
+            return
         context = {"name": "warm_up", "stage": "ttir", "language": "TRITON", "hash": "warm_up"}
-        knobs = triton.knobs.compilation
-        with tempfile.TemporaryDirectory() as folder, knobs.scope(), contextlib.suppress(Exception):
-            knobs.dump_ir = False
-            knobs.override = False
+        with tempfile.TemporaryDirectory() as folder, contextlib.suppress(Exception):
             Path(folder, STAGED_IR).write_text(WARM_UP)
             triton.knobs.cache.manager_class = MockCache(folder).manager
             triton.compile(LoweredSource(Path(folder, STAGED_IR), context), self.target)

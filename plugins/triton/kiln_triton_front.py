@@ -128,7 +128,7 @@ def _is_tritons(function: Any) -> bool:
     return bool(code and code.co_filename.startswith(ROOT))
 
 
-def _variables() -> list[str]:
+def variables() -> list[str]:
     """Returns the names of the variables that are set, and that this Triton's stages read."""
     groups = [getattr(knobs, name) for name in KNOB_GROUPS]
     names = {knob.key for group in groups for knob in group.knob_descriptors.values()}
@@ -191,7 +191,7 @@ class Compile:
             "stages": " ".join(self._stages()),
             "context": self.context(strict, _parameters(self.source)),
             "words": "\n".join(self._words()),
-            "variables": " ".join(_variables()),
+            "variables": " ".join(variables()),
             "ir": lower(),
         }
         return {"kernel": self.source.name, "arch": arch, "lowered": lowered}

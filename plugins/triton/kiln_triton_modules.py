@@ -3,6 +3,7 @@ preloads that preloads.lua describes. A job that finds another module loaded imp
 
 from __future__ import annotations
 
+import ast
 import codecs
 import contextlib
 import importlib.util
@@ -94,8 +95,9 @@ def _import(definition: Definition) -> ModuleType:
 
     name = ANONYMOUS
     if definition.origin:
-        is_relative = re.search(rb"^\s*from\s+\.", definition.source, re.MULTILINE)
-        root, name = kiln_imports.locate(definition.origin, bool(is_relative), ANONYMOUS)
+        nodes = ast.walk(ast.parse(definition.source, path))
+        depth = max((x.level for x in nodes if isinstance(x, ast.ImportFrom)), default=0)
+        root, name = kiln_imports.locate(definition.origin, depth, ANONYMOUS)
         kiln_imports.add_root(root)
         if _is_imported(name, definition):
             return sys.modules[name]

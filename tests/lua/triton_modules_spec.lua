@@ -103,6 +103,12 @@ describe("a Triton kernel's module", function()
     assert.equal("compiled: pkg.ops.add 6 5", result { file = file })
   end)
 
+  it("may lie in a folder that only its relative imports show to be a package", function()
+    box:write("top/sizes.py", "N = 4")
+    local file = box:write("top/ops/add.py", "from ..sizes import N\nprint(__name__, N)" .. KERNEL)
+    assert.equal("compiled: top.ops.add 4", result { file = file })
+  end)
+
   it("may lie in a namespace package, and list that", function()
     box:write("src/space/util.py", "")
     local listing = "[each.name for each in pkgutil.iter_modules(space.__path__)]"

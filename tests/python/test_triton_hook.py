@@ -18,6 +18,7 @@ import triton_program
 from shared import ROOT, output
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.language.extra import cuda
 from triton.runtime.errors import OutOfResources, PTXASError
 from triton_program import FLOATS, fill, tuned, use_driver
 
@@ -199,10 +200,14 @@ def test_debugging_knobs_work(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("TRITON_DUMP_DIR", "dumps")
     warm()
     assert list(Path("dumps").glob("*/fill.ttgir"))
+    monkeypatch.delenv("TRITON_KERNEL_DUMP")
+    monkeypatch.setenv("TRITON_DUMP_PTXAS_LOG", "1")
+    assert artifact_of(warm()) is None
 
 
 MODULE = """
 import triton, triton.language as tl, settings
+from triton.language.extra import libdevice
 
 TYPE = tl.float16
 SCALE = tl.constexpr(2)
@@ -217,6 +222,7 @@ def from_file():
 
 def plain(x, n, BLOCK: tl.constexpr):
     tl.store(x, helper(tl.load(x).to(TYPE)) * SCALE + settings.BIAS + tl.exp(tl.load(x)))
+    tl.store(x + 1, libdevice.exp(tl.load(x).sigmoid()))
 
 def computed(x, n, BLOCK: tl.constexpr):
     tl.store(x, from_file())
@@ -253,6 +259,8 @@ def test_the_front_end_runs_again_only_after_a_change(
         (module.helper, "_src", module.helper.src.replace("+", "-")),
         (module.plain, "__code__", module.plain.__code__.replace(co_filename=moved)),
         (tl, "exp", tl.log),
+        (tl.tensor, "sigmoid", tl.tensor.sqrt),
+        (cuda.libdevice, "exp", cuda.libdevice.fast_expf),
     ]
     seen = set()
     for owner, name, value in changes:
@@ -264,6 +272,12 @@ def test_the_front_end_runs_again_only_after_a_change(
             assert requests.has_lowered == must_lower
         assert expected not in seen, name
         seen.add(expected)
+
+    monkeypatch.setattr(tl.tensor, "sigmoid", lambda self: self)
+    for _ in range(2):
+        requests = Requests(engine)
+        requests.make(*arguments())
+        assert requests.has_lowered
 
 
 def test_a_constexpr_function_always_runs(module: Any) -> None:
@@ -337,6 +351,17 @@ def test_the_variable_loads_nothing_until_it_is_needed(hooked: dict[str, str]) -
     """
     printed = stderr_of(script, hooked | {"KILN_HOOKS": "triton, tritn"})
     assert printed == "KILN_HOOKS: there is no hook 'tritn'; there are: triton, torch\n"
+
+
+def test_the_variable_and_the_call_go_together(hooked: dict[str, str]) -> None:
+    script = """if True:
+        import kiln.triton
+        assert kiln.triton.install()
+        kiln.triton.uninstall()
+        import triton
+        assert not hasattr(triton.compile, "__wrapped__")
+    """
+    assert stderr_of(script, hooked) == ""
 
 
 @pytest.mark.parametrize(

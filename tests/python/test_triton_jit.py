@@ -126,6 +126,15 @@ def test_a_repeated_call_stays_in_c_and_is_specialised_as_in_triton(gpu: Gpu, bo
     assert len(loads) == 6
 
 
+def test_a_number_is_cast_to_a_float_as_in_triton(gpu: Gpu) -> None:
+    kernel, x = kiln.jit(fill), OnGpu()
+    for by, passed in ((0.5, 0.5), (-1e300, float("-inf")), (1.5, 1.5)):
+        assert gpu.last("Pif", kernel[1], x, 3, by)[-1] == passed
+    for wide in (True, torch.tensor(2.5), 3, 4):
+        given = Pair(x, 3), (1, (0.25, tl.constexpr(9))), None, True, wide, x
+        assert gpu.last("Pif?dP", kiln.jit(mixed)[1], *given)[-2] == wide
+
+
 def test_the_device_and_the_stream_follow_the_tensors(gpu: Gpu) -> None:
     kernel = kiln.jit(fill)
     for _ in range(2):
@@ -324,6 +333,17 @@ def test_a_space_tunes_a_bare_function(gpu: Gpu) -> None:
     kernel = kiln.jit(fill).tune(space, where=lambda point: point["num_warps"] == 2, verify=False)
     assert gpu.last("", kernel[1], OnGpu(), 3) == ("1,1,1 64,1,1 0 0x50",)
     assert len(kernel.results()[0].rows) == 2
+
+
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (16, 24, 32)], key=[])
+@triton.jit
+def ranged(x, SEED: tl.constexpr, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), SEED % 7)
+
+
+def test_a_configuration_that_does_not_compile_is_reported(gpu: Gpu, caplog) -> None:
+    kiln.jit(ranged).tune(verify=False)[1](OnGpu(), 2**70)
+    assert "ranged is tuned without BLOCK=24" in caplog.text
 
 
 def test_warming_needs_no_device() -> None:

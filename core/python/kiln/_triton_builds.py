@@ -17,13 +17,13 @@ from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
 from . import Artifact, Engine, Future
-from ._triton_front import Unsupported
+from ._triton_front import Unsupported, variables
 from ._triton_requests import Requests
 
 # This keeps each kernel's files in the cache. It is not an attribute, since Inductor pickles those.
 artifacts: weakref.WeakKeyDictionary[Any, Artifact] = weakref.WeakKeyDictionary()
 
-# With any of these knobs, the user wants to watch Triton compile, or to step in.
+# With any of these knobs, or a variable that asks for a dump, the user wants to watch Triton compile, or to step in.
 _DEBUGGING_KNOBS = ("always_compile", "dump_ir", "override", "use_ir_loc")
 _NAME_MAX = 150  # Triton cuts a kernel's name to this length in the names of its files.
 
@@ -34,6 +34,8 @@ def _prepare(
     """Runs the front end on the arguments of triton.compile. Returns None if Triton must compile
     the kernel itself."""
     if any(getattr(knobs.compilation, name, None) for name in _DEBUGGING_KNOBS):
+        return None
+    if any("DUMP" in name for name in variables()):
         return None
     began = time.monotonic()
     try:
@@ -95,7 +97,7 @@ class Build:
         """Returns the paths of the kernel's files, by the names that Triton would give them."""
         binary, *others = (name for name in artifact.outputs if name != "kernel.json")
         if knobs.compilation.store_binary_only:
-            others = ["triton.json"]
+            others = ["triton.json", "kernel.source"]
         # Triton tells files apart by their suffixes, which a bundle's in-memory files do not have.
         # Inductor's fast launcher looks for the binary in Triton's cache, and nowhere else.
         folder = None if artifact.outcome == "bundled" else os.path.dirname(artifact.path())

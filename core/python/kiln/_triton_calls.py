@@ -33,6 +33,7 @@ Source: TypeAlias = tuple[Any, Any, dict[str, Any]]  # These are the arguments o
 _COMMON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _IMMUTABLE = (tl.dtype, JITFunction)
 _DESCRIPTORS_MAX = 1024
+_FP32_MAX = float.fromhex("0x1.fffffep127")
 _ABSENT = object()
 _option_knobs = operator.attrgetter(
     *(name for name in _triton_front.OPTION_KNOBS if hasattr(knobs.compilation, name))
@@ -290,6 +291,10 @@ class Function:
         if kind[0] == "*":
             memory = memory_of(kind, value)
             return memory if isinstance(memory, (ctypes.c_void_p, type(None))) else strided(memory)
+        if kind in ("fp32", "fp64") and type(value) is not float:
+            value = float(value)
+        if kind == "fp32" and abs(value) > _FP32_MAX:
+            return ctypes.c_float(value).value  # Triton's launcher makes an infinity of it too.
         if not isinstance(value, TensorDescriptor):
             return value
         if gpu_of(value) != device.index:
@@ -397,6 +402,10 @@ class _Launcher(_calls.JitLauncher):
         if not (memory and self._has_usual_parameters) or given.keys() - self._readable:
             return False
         if any(isinstance(x, ctypes.c_void_p) for x in values):
+            return False
+        if any(
+            type(x) is float and x is not was for (_, _, was), x in zip(passed, values, strict=True)
+        ):
             return False
         return all(
             name in memory

@@ -10,21 +10,23 @@ import ast
 import functools
 import hashlib
 import inspect
+import operator
 import os
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import BuiltinFunctionType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, ClassVar
 
 import triton
 import triton.language as tl
 from triton import knobs
 from triton._C.libtriton import get_cache_invalidating_env_vars
 from triton.compiler import ASTSource
-from triton.runtime import JITFunction
+from triton.language.semantic import TritonSemantic
+from triton.runtime.jit import JITCallable, JITFunction
 
 from . import _triton_front
 from ._triton_front import ROOT, Compile
@@ -34,6 +36,8 @@ _LITERALS = (type(None), bool, int, str, bytes)
 _ATTRIBUTES = ("src", "raw_src", "starting_line_number", "file_name", "def_file_line_number",
                "def_file_col_number", "__module__", "__qualname__", "_fn_name", "noinline")  # fmt: skip
 _ABSENT = object()
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_LANGUAGE = (tl.core, tl.math, tl.standard, tl.tensor, TritonSemantic)
 
 _Path = tuple[str, ...]  # This is a name and its attributes, as in tl.math.exp.
 
@@ -60,13 +64,15 @@ class Digester:
         if getattr(source.fn, "_repr", True) or "repr" in vars(source.fn):
             return None  # A function of the user's names the kernel.
         try:
+            language = _language(work.backend.get_module_map().values())
             function = self._digest_of(source.fn)
             bound = _Describer().describe([*source.constants.items(), *source.signature.items()])
         except (_OpaqueError, RecursionError):
             return None
         targets = driver.get_current_target(), work.target
         options = vars(work.options)
-        return _hash((installation, _knobs(), targets, options, function, bound, source.attrs))
+        compiler = installation, language, _knobs(), targets, options
+        return _hash((compiler, function, bound, source.attrs))
 
     def _digest_of(self, function: Any) -> str:
         if id(function) not in self._functions:
@@ -82,6 +88,40 @@ def _knobs() -> object:
     variables = sorted(get_cache_invalidating_env_vars().items())
     mode = knobs.compilation.instrumentation_mode
     return variables, mode, knobs.runtime.debug, knobs.language.knobs, knobs.compilation.knobs
+
+
+def _language(mapped: Iterable[ModuleType]) -> str:
+    """Returns a digest of the functions that a kernel can reach without naming them, such as the
+    methods of a tensor, since a program may have replaced one. `mapped` are the modules that the
+    backend puts in the place of others."""
+    owners = (*_LANGUAGE, *mapped)
+    members = [value for owner in owners for value in vars(owner).values()]
+    if not (len(members) == len(_Last.members) and all(map(operator.is_, members, _Last.members))):
+        functions = [(name, _origin(x)) for owner in owners for name, x in vars(owner).items()]
+        _Last.digest = _hash([(name, origin) for name, origin in functions if origin])
+        _Last.members = members
+    return _Last.digest
+
+
+class _Last:
+    """The members that `_language` last met, and their digest."""
+
+    members: ClassVar[list[object]] = []
+    digest = ""
+
+
+def _origin(value: object) -> object:
+    """Returns where a function was defined, or None for any other value."""
+    function = value.fn if isinstance(value, JITCallable) else value
+    if type(function) is not FunctionType:
+        return None
+    codes = [getattr(each, "__code__", None) for each in (function, inspect.unwrap(function))]
+    places = [(code.co_filename, code.co_firstlineno) for code in codes if code]
+    for path, _ in places:
+        is_standard = path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path
+        if not (is_standard or path.startswith((ROOT, "<frozen "))):
+            raise _OpaqueError
+    return places
 
 
 @functools.cache

@@ -6,9 +6,11 @@ plugins/triton/live.lua makes that launch.
 """
 
 import ctypes
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.runtime.jit import mangle_type
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -20,7 +22,12 @@ from ._tuning import rows_in_errors
 
 def _plain(value: object) -> object:
     """Returns a value as a report shows it."""
-    return value if type(value) in (bool, int, float, str) else str(value)
+    return value if _is_plain(value) else str(value)
+
+
+def _is_plain(value: Any) -> bool:
+    """Says whether Lua has a value that is exactly this one."""
+    return type(value) in (bool, float, str) or (type(value) is int and abs(value) < 2**63)
 
 
 def name_of(keywords: Mapping[str, object]) -> str:
@@ -67,13 +74,23 @@ class Trials:
             self._add_call(binding)
         sources = [self._source_of(*each) for each in binding.passed()]
         source = function.source_of(binding)
+
+        def request(*_: object) -> Any:
+            try:
+                return function.request_for(source)
+            except CompilationError as mistake:
+                if not isinstance(mistake, CompileTimeAssertionFailure):
+                    message = "%s is tuned without %s, which does not compile: %s"
+                    logging.getLogger("kiln").warning(message, function.name, name, mistake)
+                raise
+
         self._candidates.append(
             {
                 "name": name,
                 "parameters": {key: _plain(value) for key, value in keywords.items()},
                 "backend": "triton",
                 "device": self._device.kind,
-                "request": _specs.adapter("request", name, lambda *_: function.request_for(source)),
+                "request": _specs.adapter("request", name, request),
                 "call": function.lua["trial"](sources),
                 "grid": sizes_of(grid, binding.originals),
             }
@@ -88,13 +105,7 @@ class Trials:
             if name not in self._given:
                 continue
             words.append(_word(name, value, specialization, name in self._keys))
-            if specialization[0] == "constexpr" and type(value) in (
-                bool,
-                int,
-                float,
-                str,
-                type(None),
-            ):
+            if specialization[0] == "constexpr" and (value is None or _is_plain(value)):
                 self._add_argument(name, value, {}, value)
         self._tuning_key = " ".join(words)
 

@@ -21,8 +21,8 @@ def install(engine: Engine | None = None) -> bool:
     If Triton is missing or does not fit, this warns, changes nothing, and returns False.
     """
     global _hook
-    uninstall()
     module = _hook_module()
+    uninstall()
     if module:
         _hook = module.Hook(engine)
     return bool(module)
@@ -51,6 +51,7 @@ def artifact_of(kernel: Any) -> Artifact | None:
 def _hook_module() -> Any:
     """Imports the hook's code, or else warns. That import looks up all that the hook needs."""
     try:
+        importlib.import_module("triton")  # Under KILN_HOOKS, this itself calls `install`.
         return importlib.import_module("._triton_hook", __package__)
     except (ImportError, AttributeError) as error:
         logging.getLogger("kiln").warning("kiln.triton leaves this Triton alone: %s", error)

@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import importlib.machinery
 import importlib.util
+import itertools
 import json
 import os
 import site
@@ -159,18 +160,22 @@ def add_neighbours(path: str) -> None:
         sys.path.append(folder)
 
 
-def locate(path: str, is_relative: bool, anonymous: str) -> tuple[str, str]:
+def locate(path: str, depth: int, anonymous: str) -> tuple[str, str]:
     """Returns the folder from which Python would import a file, and the module's name there. That
     ends in `anonymous` if the file's own name would not do.
 
-    A folder with no __init__.py is a package only if the file `is_relative`, which means that it
-    has a relative import, and the folder is below one in sys.path.
+    `depth` is the most dots in any of the file's relative imports. A folder with no __init__.py is a
+    package only if there is such an import, and the folder is within its reach or below one in
+    sys.path.
     """
     folder, name = os.path.split(os.path.splitext(path)[0])
     parts = [] if name == "__init__" else [anonymous if "." in name else name]
-    roots = [root for root in sys.path if is_relative and root and folder.startswith(root + "/")]
+    roots = [root for root in sys.path if depth and root and folder.startswith(root + "/")]
     nearest = max(roots, key=len, default=folder)
-    while len(folder) > len(nearest) or os.path.isfile(os.path.join(folder, "__init__.py")):
+    for climbed in itertools.count():
+        has_marker = os.path.isfile(os.path.join(folder, "__init__.py"))
+        if not (has_marker or climbed < depth or len(folder) > len(nearest)):
+            break
         above, package = os.path.split(folder)
         if not package.isidentifier():
             break
