@@ -137,6 +137,14 @@ need_python_toolchains() {
   need_real_kernels
 }
 
+# Toolchains that have caches of their own. Rust and Java are often installed in other ways.
+need_other_languages() {
+  need_conda go go-nocgo
+  need_conda zig zig=0.15
+  command -v cargo >/dev/null || need_packages cargo
+  command -v javac >/dev/null || need_packages default-jdk-headless
+}
+
 need_python_headers() {
   PYTHON=${PYTHON:-python3}
   command -v "$PYTHON" >/dev/null || need_packages python3-dev

@@ -27,6 +27,7 @@ local CASES = {
   "triton",
   "triton_real",
   "halide",
+  "tools",
   "tune",
   "embed",
   "fleet",

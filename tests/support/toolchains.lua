@@ -9,7 +9,16 @@ M.nvcc = kiln.which((os.getenv "CUDA_HOME" or "/usr/local/cuda") .. "/bin/nvcc")
 M.icpx = kiln.which(os.getenv "SYCLCXX" or "icpx")
 M.neovim = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/neovim/bin/nvim")
 
+local TOOLS = os.getenv "KILN_TEST_TOOLS" or ""
+
+--- A PATH that also has go and zig.
+M.path = ("%s:%s/go/bin:%s/zig/bin"):format(os.getenv "PATH", TOOLS, TOOLS)
+
 local LACKING = {
+  go = not kiln.which(TOOLS .. "/go/bin/go") and "needs go",
+  zig = not kiln.which(TOOLS .. "/zig/bin/zig") and "needs zig",
+  rust = not kiln.which "cargo" and "needs cargo",
+  java = not kiln.which "javac" and "needs javac",
   cuda = not M.nvcc and "needs the CUDA toolkit",
   cutlass = not (M.nvcc and os.getenv "CUTLASS_PATH") and "needs CUTLASS and the CUDA toolkit",
   rocm = not kiln.which "hipcc" and "needs hipcc",
@@ -26,7 +35,7 @@ local LACKING = {
 --- The Python that `./dev setup all` made for a toolchain, if it has.
 function M.python(name)
   name = name == "nvgemm" and "cutedsl" or name
-  return kiln.which(("%s/%s/bin/python"):format(os.getenv "KILN_TEST_TOOLS" or "", name))
+  return kiln.which(("%s/%s/bin/python"):format(TOOLS, name))
 end
 
 for _, name in ipairs {

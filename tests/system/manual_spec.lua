@@ -31,6 +31,8 @@ local SIGNS = {
   { "nginx-lua", "_by_lua" },
   { "neovim", "nvim " },
   { "distcc", "DISTCC_HOSTS" },
+  { "go", '"go"' },
+  { "java", '"javac"' },
 }
 local IS_QUOTED = { text = true, output = true }
 local READERS = { ["CMakeLists.txt"] = "cmake " }
@@ -99,7 +101,7 @@ end
 --- As after installing, with a mock GPU driver.
 local function prepare(section, needs)
   box:setenv("HOME", disk.make_folder(box:path "home"))
-  box:setenv("PATH", disk.tree .. "/bin:" .. os.getenv "PATH")
+  box:setenv("PATH", disk.tree .. "/bin:" .. toolchains.path)
   if needs.neovim then
     box:setenv("PATH", os.getenv "PATH" .. ":" .. toolchains.neovim:match "^(.*)/")
   end

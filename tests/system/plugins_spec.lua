@@ -25,7 +25,8 @@ describe("kiln plugin check", function()
     if name ~= "lib" then paths[#paths + 1] = name end
   end
   for _, path in ipairs(paths) do
-    needing(path)("passes " .. path:match "[^/]*$", function()
+    needing(path:match "([^/.]*)[^/]*$")("passes " .. path:match "[^/]*$", function()
+      box:setenv("PATH", toolchains.path)
       box:setenv("KILN_PYTHON", toolchains.python(path))
       local ran = box:kiln("plugin", "check", path)
       assert.equal(0, ran.status, ran.stdout .. ran.stderr)
