@@ -24,6 +24,7 @@ return {
     elsewhere = { type = "table", doc = "for steps that hand their work to other machines" },
     caches = { type = "table", doc = "folders that the tools keep from build to build, by name" },
     noise = { type = "paths", doc = "paths that the tools use, and that do not affect the result" },
+    side_outputs = { type = "boolean", doc = "whether to work as if in the caller's folder" },
   },
   examples = {
     good = {
@@ -49,6 +50,7 @@ return {
       search = request.search,
       worker = request.worker,
       elsewhere = request.elsewhere,
+      side_outputs = request.side_outputs or nil,
       caches = request.caches,
       noise = request.noise,
     }

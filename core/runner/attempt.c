@@ -7,6 +7,7 @@
 #include "deps/declared.h"
 #include "runner/exec_args.h"
 #include "runner/scratch.h"
+#include "runner/side_outputs.h"
 #include "runner/worker/channel.h"
 
 #include <errno.h>
@@ -78,7 +79,7 @@ static bool make_folders(kiln__attempt *attempt) {
   kiln__join(attempt->work, attempt->folder, "work");
   kiln__join(home, attempt->folder, "home");
   if (!kiln__store_mkdir(attempt->store, attempt->folder) || mkdir(attempt->work, 0700) != 0 ||
-      mkdir(home, 0700) != 0)
+      mkdir(home, 0700) != 0 || (attempt->job->side.has_view && !kiln__make_view(attempt)))
     return cannot(attempt, "make", "a scratch folder");
   return true;
 }
@@ -584,6 +585,20 @@ static bool keep_outputs(kiln__attempt *attempt, const char *folder_name) {
   return true;
 }
 
+/* Adds the side outputs as the last output, if there are any. */
+static bool keep_side_outputs(kiln__attempt *attempt, kiln__reader staged) {
+  kiln__buffer side = {0};
+  kiln__path culprit, path;
+  if (!attempt->job->side.is_kept) return true;
+  bool ok = kiln__pack_side_outputs(attempt, staged, &side, culprit);
+  if (ok && side.size)
+    ok = kiln__write_file(kiln__join(path, attempt->kept, KILN__SIDE_OUTPUTS), kiln__view(&side)) &&
+         list_output(attempt, KILN__SIDE_OUTPUTS);
+  if (!ok) cannot(attempt, "keep", culprit);
+  kiln__buffer_free(&side);
+  return ok;
+}
+
 /* A failure keeps the staged files, so that the user can rerun the command in its report. */
 static bool keep_staged_files(kiln__attempt *attempt, kiln__reader files) {
   if (!make_empty_kept_folder(attempt, KEPT)) return false;
@@ -636,12 +651,14 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   bool ok = open_tool_caches(attempt) && stage_files(attempt, attempt->work, spec.files) &&
             stage_prerequisite(attempt) && run_steps(attempt, spec.steps);
   if (attempt->job->keep_scratch) kiln__copy_scratch(attempt->folder, attempt->job->keep_scratch);
-  ok = ok && has_all_outputs(attempt, spec.files) && keep_outputs(attempt, KEPT);
+  ok = ok && has_all_outputs(attempt, spec.files) && keep_outputs(attempt, KEPT) &&
+       keep_side_outputs(attempt, spec.files);
   kiln__tool_caches_close(&attempt->tool_caches, attempt->store);
   read_not_kept_file(attempt);
   if (ok) return;
   attempt->lost_files = attempt->step && !are_still_staged(attempt, spec.files);
-  if (!keep_staged_files(attempt, spec.files)) attempt->kept[0] = '\0';
+  if (!keep_staged_files(attempt, spec.files) || !keep_side_outputs(attempt, spec.files))
+    attempt->kept[0] = '\0';
 }
 
 /* The member's attempt is a copy of the unit's, which takes the recorder back at the end. The
@@ -688,6 +705,7 @@ void kiln__attempt_leave_folder(kiln__attempt *attempt, kiln__path folder) {
 void kiln__attempt_free(kiln__attempt *attempt) {
   if (attempt->folder[0]) kiln__remove_tree(attempt->folder);
   kiln__recorder_free(&attempt->recorder);
+  kiln__side_uses_free(&attempt->side);
   kiln__buffer_free(&attempt->log);
   kiln__buffer_free(&attempt->manifest);
   kiln__buffer_free(&attempt->outputs);

@@ -2,7 +2,7 @@
  * the steps while recording what they depend on, and collects the outputs. A job (job.h) may need
  * several attempts: one for its shortcut, one for its own steps, and more if the store fails it.
  *
- *   FOLDER/work   where the files are staged and the steps run
+ *   FOLDER/work   where the files are staged and the steps run, or a view of it (side_outputs.h)
  *   FOLDER/home   the steps' HOME and TMPDIR
  *   FOLDER/kept   the outputs, or after a failure the staged files; it becomes the entry's folder
  *   FOLDER/NAME   likewise for each member, if the attempt is at a group's unit
@@ -34,6 +34,7 @@ typedef struct {
   bool lost_files;      /* The attempt failed, and some of the staged files have disappeared. */
   kiln__buffer log;
   kiln__recorder recorder;
+  kiln__side_uses side;
   kiln__tool_caches tool_caches; /* They are held only while the attempt runs. */
   kiln__buffer manifest; /* what a supervisor recorded; the caller adds the recorder's share */
   kiln__path folder, work;

@@ -29,6 +29,7 @@ kiln__check_result kiln__run_check(kiln__store *store, const kiln__job *job,
   check_job.outputs = job->check.outputs;
   check_job.keep_scratch = NULL;
   check_job.unkeyed = job->check.unkeyed;
+  check_job.side.is_kept = false;
   kiln__build_spec spec = {.files = job->spec.files, .steps = job->check.steps};
   kiln__attempt attempt = {
       .store = store, .job = &check_job, .watchdog = watchdog, .supervisor = -1};

@@ -60,6 +60,9 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
     job->noise = kiln__take_list(kiln__field(&in, "noise"));
     job->tool_caches = kiln__take_list(kiln__field(&in, "tool_caches"));
   }
+  job->side.has_view = kiln__has_field(&in, "side_except");
+  job->side.is_kept = job->side.has_view;
+  if (job->side.has_view) job->side.except = kiln__take_list(kiln__field(&in, "side_except"));
   job->search = kiln__take_list(kiln__field(&in, "search"));
   job->origins = kiln__take_list(kiln__field(&in, "origins"));
   job->unkeyed = kiln__take_list(kiln__field(&in, "unkeyed"));

@@ -23,6 +23,8 @@
  * A job may also have both `noise`, a list of patterns, and `tool_caches`, a list of
  * [name identity shared variable link] in which "" stands for a field that is not given.
  *
+ * A job that keeps side outputs has `side_except`, the names in the work folder that are none.
+ *
  * The parts below are positional, because a job's key is the hash of these very bytes. The host
  * encodes them once, for both the key and the message. They cannot change without invalidating
  * every cache, which is why a step's later additions are left out unless one is given.
@@ -70,6 +72,13 @@ typedef struct {
   kiln__build_spec spec; /* Its files are staged for the unit too. */
 } kiln__membership;
 
+/* What a job does about side outputs (side_outputs.h). */
+typedef struct {
+  bool has_view;       /* Its work folder stands for the caller's. */
+  bool is_kept;        /* Its side outputs become part of the entry. */
+  kiln__reader except; /* the names that its steps write for their own use */
+} kiln__side_policy;
+
 /* The runner's unit of work. Every field points into `message`, which must outlive the job. */
 typedef struct {
   kiln__bytes message;
@@ -94,6 +103,7 @@ typedef struct {
   bool needs_watching; /* The shortcut declares fewer inputs than the plan, so it must be traced. */
   kiln__check check;   /* It has no steps if the plan has no check. */
   kiln__membership group;
+  kiln__side_policy side;
 
   bool watch;       /* The steps should be traced. */
   bool keep;        /* The job may be looked up in the cache, and its result cached. */

@@ -7,6 +7,7 @@
  *   v1/live/NAME, NAME.d/    one process's pins, and its scratch folder (liveness.h)
  *   v1/slots, v1/far-slots   compile slots and build locks (runner/slots.h)
  *   v1/tool-locks            locks on the entries that are tools' own caches (tool_cache.h)
+ *   v1/writers               who is writing side outputs in place (deps/side_uses.h)
  *   v1/logs/                 logs, which eviction leaves alone (log.h)
  *   v1/boot                  a symbolic link to "boot-ID": the boot that last used the index
  *

@@ -64,7 +64,8 @@ static void note_open_to_write(const kiln__stop *at, target file, uint64_t flags
     note(at, file, creates ? KILN__APPENDS : KILN__WRITES);
     note(at, file, KILN__OVERWRITES);
   } else if ((flags & O_ACCMODE) == O_WRONLY) {
-    note(at, file, creates ? KILN__APPENDS : KILN__WRITES);
+    kiln__use creating = flags & O_APPEND ? KILN__EXTENDS : KILN__APPENDS;
+    note(at, file, creates ? creating : KILN__WRITES);
   } else {
     note(at, file, creates ? KILN__UPDATES : KILN__READS);
     if ((flags & O_ACCMODE) == O_RDWR) note(at, file, KILN__WRITES);

@@ -104,6 +104,7 @@ class Artifact(Proxy, kind="artifact"):
         self.name: str | None = descriptor.get("name")
         self.backend: str = descriptor["backend"]
         self.outputs: list[str] = descriptor["outputs"]
+        self.side_outputs: list[Path] = [Path(each) for each in descriptor.get("side_outputs", ())]
 
     def load(self) -> Any:
         """Loads the artifact as its backend defines: as a Library, a Kernel or any other value."""

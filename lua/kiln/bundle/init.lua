@@ -161,6 +161,10 @@ local function serve(archive, record, captured, request)
   origin.source = outputs.of(archive, record.entries[1], links)
   origin.patch = scopes.current().patch
   local artifact = assert(artifacts.new("bundled", origin))
+  local kept = record.entries[1].outputs
+  if kept[1] and kept[#kept][1] == artifacts.SIDE_OUTPUTS then
+    artifact.side_outputs = require("kiln.engine.side_outputs").serve(origin.source, request.cwd)
+  end
   for i = #chain - 1, 1, -1 do
     artifact = artifacts.handed_back(artifact, chain[i].backend, chain[i].request)
   end

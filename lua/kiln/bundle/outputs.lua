@@ -5,6 +5,7 @@
 -- short, outputs are unpacked into the cache's scratch folder instead, if there is one. So is
 -- anything that must be a real file or folder.
 local archives = require "kiln.bundle.archives"
+local artifacts = require "kiln.engine.artifacts"
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -123,10 +124,10 @@ end
 function Outputs:save(folder)
   for _, node in ipairs(self.entry.tree) do
     local path = folder .. "/" .. node.path
-    if node.member then
-      files.write(path, self.archive:read(node.member))
-    else
+    if not node.member then
       core.make_parents(path .. "/.")
+    elseif node.path ~= artifacts.SIDE_OUTPUTS then
+      files.write(path, self.archive:read(node.member))
     end
     if node.is_program then core.make_executable(path) end
   end

@@ -13,6 +13,9 @@ local scopes = require "kiln.base.scopes"
 
 local M = {}
 
+--- The name of an entry's last output, if that holds its side outputs. Users never see it.
+M.SIDE_OUTPUTS = "kiln-side"
+
 --- Where an artifact's files are. Outputs are identified by their names and digests.
 ---@class kiln.ArtifactSource
 ---@field peek fun(self: any): string?, string, string, number, string?
@@ -54,6 +57,7 @@ local M = {}
 ---@field seconds number how long it took to build
 ---@field not_kept? string why it was not kept in the cache, if it was not
 ---@field scratch? string the copy of its scratch folder that the setting keep_scratch asked for
+---@field side_outputs? string[] the paths at which its side outputs have been put, if it has any
 ---@field finished? number when it was compiled, on a steady clock
 ---@field group_size? integer how many requests it was compiled with, itself included, if any
 ---@field package origin kiln.Origin
@@ -117,6 +121,16 @@ function M.entry(artifact)
   return artifact.origin.source:describe()
 end
 
+--- Lists the name and digest of each output that an entry's plan names. A failure has the staged
+--- files instead.
+---@param entry kiln.Entry
+---@return string[][]
+function M.outputs_of(entry)
+  local outputs = core.decode(entry.outputs)
+  if outputs[1] and outputs[#outputs][1] == M.SIDE_OUTPUTS then table.remove(outputs) end
+  return outputs
+end
+
 ---@param value any
 ---@return boolean
 function M.is_artifact(value)
@@ -147,7 +161,7 @@ end
 ---@return string[]
 function Artifact:outputs()
   local names = {}
-  for i, output in ipairs(core.decode(M.entry(self).outputs)) do
+  for i, output in ipairs(M.outputs_of(M.entry(self))) do
     names[i] = output[1]
   end
   return names
@@ -156,7 +170,7 @@ end
 ---@param origin kiln.Origin
 local function index_outputs(origin)
   origin.digests = {}
-  for _, output in ipairs(core.decode(origin.source:describe().outputs)) do
+  for _, output in ipairs(M.outputs_of(origin.source:describe())) do
     local name, digest = unpack(output)
     origin.first_name = origin.first_name or name
     origin.digests[name] = digest

@@ -49,6 +49,9 @@ local function plan_only(backend, request)
   local never = { compile = "never" }
   ---@type boolean, any, any
   local ok, result, handed_back = pcall(config.overlay, never, engine.plan, backend, request)
+  if ok and result and result.side_except then
+    return require("kiln.engine.side_outputs").last_job(result, engine.look_up)
+  end
   if ok then return result, handed_back end
   if errors.is_error(result) and result.reasons then return nil, nil, result end
   error(result, 0)

@@ -19,7 +19,7 @@ local tasks = require "kiln.async.tasks"
 
 local M = {}
 
-local HIT = { outcome = "cached" }
+local HIT = { outcome = "cached" } --[[@as kiln.Reply]]
 
 --- Starts a request and returns at once. A request that the backend's options reject raises an
 --- error here; any later failure is the future's.
@@ -103,7 +103,23 @@ local function report(job)
   end
 end
 
---- Plans a request, looks it up, and on a cache miss has it built.
+--- Looks a job up, and on a cache miss has it built. It gives nothing if the job's request must be
+--- planned again.
+---@param job kiln.Job
+---@return kiln.StoredOutputs? outputs
+---@return kiln.Reply? reply
+local function obtain(job)
+  local outputs = M.look_up(job)
+  if outputs.record then return outputs, HIT end
+
+  local misses = require "kiln.engine.misses"
+  local reply = misses.submit(job, outputs.cache)
+  if misses.should_start_again(job, outputs.cache, reply) then return nil end
+  outputs.record = reply.record
+  return outputs, reply
+end
+
+--- Plans a request, and gives the artifact of the plan's entry.
 ---@param backend kiln.Backend
 ---@param request kiln.Request
 ---@param context? kiln.Context
@@ -113,16 +129,14 @@ local function build(backend, request, context)
   if not job then return assert(handed_back) end
   report(job)
 
-  local outputs = M.look_up(job)
-  if outputs.record then return results.artifact(job, outputs, HIT, M.rebuild) end
-
-  local misses = require "kiln.engine.misses"
-  local reply = misses.submit(job, outputs.cache)
-  if misses.should_start_again(job, outputs.cache, reply) then
-    return M.start(backend, request):wait()
+  local outputs, reply, side_outputs
+  if job.side_except then
+    job, outputs, reply, side_outputs = require("kiln.engine.side_outputs").obtain(job, obtain)
+  else
+    outputs, reply = obtain(job)
   end
-  outputs.record = reply.record
-  return results.artifact(job, outputs, reply, M.rebuild)
+  if not (outputs and reply) then return M.start(backend, request):wait() end
+  return results.artifact(job, outputs, reply, M.rebuild, side_outputs)
 end
 
 --- Builds a request. If its steps fail, the backend may change its options and have it built again.

@@ -48,13 +48,13 @@ local function search_folders(job)
 end
 
 --- Tracing has a cost, so it is done only if something will use the dependencies: the cache, a
---- worker that must notice when it is stale, or a bundle that is being recorded.
+--- worker that must notice when it is stale, a bundle that is being recorded, or side outputs.
 ---@param job kiln.Job
 ---@return boolean
 local function wants_tracing(job)
   if not config.values.watch or job.lookup_only then return false end
   if config.values.record then return true end
-  return job.keep or job.worker[1] ~= nil
+  return job.keep or job.worker[1] ~= nil or job.side_except ~= nil
 end
 
 ---@param job kiln.Job
@@ -95,6 +95,7 @@ local function encode_job(job, fast)
     group = fast.group,
     tool_caches = tool_state and tool_state.caches,
     noise = tool_state and require("kiln.engine.plan.tool_state").patterns(tool_state.noise),
+    side_except = job.side_except,
     search = search_folders(job),
     origins = fast.origins,
     unkeyed = environment.unkeyed(job.environment, elsewhere.env or NONE, fast.env or NONE),
@@ -203,6 +204,7 @@ local function encode_group(job)
   if job.keep_scratch or not (job.keep and job.plan.group and wants_tracing(job)) then
     return nil
   end
+  if job.side_except then return nil end -- Nothing would show which member a side output is for.
   local name = "kiln_" .. core.hex(job.key):sub(1, NAME_DIGITS)
   local group = job.plan.group(job.plan, name)
   if not group then return nil end

@@ -7,6 +7,7 @@
 --
 --   repeats/DAY/HASH.sh   a script; DAY is counted from 1970
 --   repeats/DAY/HASH/     its staged files, if the entry that has them is about to be deleted
+local artifacts = require "kiln.engine.artifacts"
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -68,7 +69,7 @@ end
 ---@return string[]?
 local function write_inline(entry)
   local commands = {}
-  for _, output in ipairs(core.decode(entry.outputs)) do
+  for _, output in ipairs(artifacts.outputs_of(entry)) do
     local name = "./" .. output[1]
     local path = entry.folder .. "/" .. output[1]
     local text = core.kind(path) == "file" and files.read(path, COMMAND_BYTES_MAX + 1)

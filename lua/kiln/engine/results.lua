@@ -79,8 +79,9 @@ end
 ---@param outputs kiln.StoredOutputs with the entry's record
 ---@param reply { outcome: string, finished: number?, group_size: integer? } how the entry was got
 ---@param rebuild fun(origin: kiln.Origin): kiln.Artifact repeats the request, after damage
+---@param side_outputs? string[] the paths of the side outputs that have been put in place
 ---@return kiln.Artifact
-function M.artifact(job, outputs, reply, rebuild)
+function M.artifact(job, outputs, reply, rebuild, side_outputs)
   local outcome = reply.outcome
   local artifact = artifacts.new(outcome, {
     source = outputs,
@@ -93,6 +94,7 @@ function M.artifact(job, outputs, reply, rebuild)
   if not artifact then return raise_failure(job, outputs, outcome, reply.finished) end
   if job.worker[1] then artifacts.origin(artifact).worker = job.worker end
   if outcome ~= "cached" then note_new_entry(job, outputs, artifact) end
+  if side_outputs then artifact.side_outputs = side_outputs end
   if reply.finished then artifact.finished = reply.finished end
   if reply.group_size then artifact.group_size = reply.group_size end
   events.emit(outcome == "compiled" and "compile" or "hit", artifact)

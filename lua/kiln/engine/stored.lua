@@ -1,5 +1,6 @@
 -- The outputs of an entry in a local cache, which are the usual source of an artifact's files. They
 -- are pinned, so that eviction spares them for as long as this object is reachable.
+local artifacts = require "kiln.engine.artifacts"
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -74,7 +75,7 @@ end
 StoredOutputs.on_disk = StoredOutputs.path
 
 function StoredOutputs:save(folder)
-  for _, output in ipairs(core.decode(self:describe().outputs)) do
+  for _, output in ipairs(artifacts.outputs_of(self:describe())) do
     local name = output[1]
     local ok, reason = core.copy(self:path(name), folder .. "/" .. name)
     if not ok then errors.raise("system", "cannot save %s in %s: %s", name, folder, reason) end

@@ -1,6 +1,9 @@
 -- Parses a caller's gcc-style flags. Steps run in a scratch folder, so this module makes the
 -- relative paths in the flags absolute, including those in response files and those that the driver
 -- passes on to its tools. It also notes the files and folders that the flags name.
+--
+-- Whether an unknown flag's operand is a path can only be guessed. A plan with side outputs has no
+-- need to guess, since the engine watches which relative paths its steps use.
 local kiln = require "kiln"
 local syntax = require "kiln.plugins.lib.flags.syntax"
 
@@ -25,6 +28,7 @@ local PATH_WORDS = M.set_of [[
 ]]
 -- The driver preprocesses inputs that have these suffixes.
 local SOURCE_SUFFIXES = M.set_of "c cc cp cpp cxx c++ C CPP S sx"
+local OTHER_INPUT_SUFFIXES = M.set_of "a o so s cu"
 -- These flags pass one word on to a tool, whatever commas the word holds.
 local PASSES_WORD = {
   preprocessor = "-Xpreprocessor",
@@ -44,6 +48,8 @@ local TOOLS = { "preprocessor", "compiler", "assembler", "linker" }
 ---@field linker kiln.Flag[] likewise for the linker
 ---@field files string[] the files that the flags name
 ---@field folders string[] the folders that the flags add to a search path
+---@field guesses string[] the operands that may be relative paths, and were left as they are
+---@field is_watched? boolean whether the flags are for a plan that can have side outputs
 ---@field cwd? string the caller's folder
 ---@field has_sources? boolean whether the flags name source files to compile
 ---@field depends_on_files? boolean whether parsing looked at a file, and so may differ next time
@@ -135,19 +141,34 @@ local function may_name_path(flag)
   return flag.operand:find "[./]" ~= nil
 end
 
+--- Tells whether a word that seems to be an input could be the operand of the flag before it, as in
+--- `-Map k.map`.
+---@param flag kiln.Flag
+---@param before kiln.Flag?
+---@return boolean
+local function may_be_operand(flag, before)
+  if flag.name ~= "" or not before or before.operand then return false end
+  local suffix = flag.operand:gsub("%.so%.[%d.]+$", ".so"):match "%.([^.]*)$"
+  return not (SOURCE_SUFFIXES[suffix] or OTHER_INPUT_SUFFIXES[suffix])
+end
+
 --- Makes a flag's operand absolute, if it is a path.
 ---@param flags kiln.Flags
 ---@param flag kiln.Flag
-local function make_absolute(flags, flag)
+---@param before kiln.Flag? the flag before it
+local function make_absolute(flags, flag, before)
   local given = flag.operand
   if not given then return end
-  if flag.kind == "folder" then
+  local is_guess = may_be_operand(flag, before) or not flag.kind and may_name_path(flag)
+  if is_guess and flags.is_watched and given:find "^[^/]" then
+    table.insert(flags.guesses, given)
+  elseif flag.kind == "folder" then
     flag.operand = folder(flags, given)
   elseif flag.kind == "folders" then
     flag.operand = given:gsub("[^:]+", function(path)
       return folder(flags, path)
     end)
-  elseif flag.kind == "file" or not flag.kind and may_name_path(flag) then
+  elseif flag.kind == "file" or is_guess then
     flag.operand = if_present(flags, given)
   end
   local words = flag.words
@@ -211,8 +232,8 @@ local function read_passed(flags, tool)
     end
   end
   local parsed = syntax.parse(words, tool)
-  for _, flag in ipairs(parsed) do
-    make_absolute(flags, flag)
+  for i, flag in ipairs(parsed) do
+    make_absolute(flags, flag, parsed[i - 1])
   end
   words = syntax.words(parsed)
   for i, carrier in ipairs(carriers) do
@@ -224,14 +245,15 @@ end
 --- Parses flags, and makes the paths in them absolute.
 ---@param words table nested lists
 ---@param cwd string? the folder that relative paths start from; by default the current one
+---@param is_watched? boolean whether they are for a plan that uses side_outputs.lua
 ---@return kiln.Flags
-function M.read(words, cwd)
-  local flags = { files = {}, folders = {}, cwd = cwd }
+function M.read(words, cwd, is_watched)
+  local flags = { files = {}, folders = {}, guesses = {}, cwd = cwd, is_watched = is_watched }
   flags.driver = syntax.parse(expand(flags, words, {}, 0), "driver")
-  for _, flag in ipairs(flags.driver) do
-    make_absolute(flags, flag)
-    -- The depfile is kiln's, and must name system headers too.
-    if flag.name == "-MMD" then flag.words[1] = "-MD" end
+  for i, flag in ipairs(flags.driver) do
+    make_absolute(flags, flag, flags.driver[i - 1])
+    -- With no side outputs the depfile is kiln's, and must name system headers too.
+    if flag.name == "-MMD" and not is_watched then flag.words[1] = "-MD" end
     if flag.name == "" and SOURCE_SUFFIXES[flag.operand:match "%.([^.]*)$"] then
       flags.has_sources = true
     end

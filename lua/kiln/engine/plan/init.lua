@@ -23,6 +23,7 @@ local M = {}
 ---@field group? fun(plan: kiln.Plan, name: string): kiln.Group? called on a miss
 ---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
 ---@field elsewhere? kiln.Elsewhere
+---@field side_outputs? kiln.SideOutputs|true makes the scratch folder stand for the caller's
 ---@field caches? table<string, kiln.ToolCache> folders that its tools keep from build to build
 ---@field noise? string[] paths that its tools use, and that do not affect the result
 
@@ -32,6 +33,12 @@ local M = {}
 ---@field steps kiln.Step[]|kiln.Steps
 ---@field outputs string[]
 ---@field env? table more variables for its steps
+
+--- Says which files in the scratch folder do not stand for the caller's.
+---@class kiln.SideOutputs
+---@field except? string[] files and folders that the steps write for their own use
+---@field may_find? fun(path: string): boolean whether a relative path may lead to the caller's file
+---@field guesses? string[] relative paths that the steps may use, for where they are not traced
 
 --- Declares that other machines do a plan's work, and that its key covers all that they are given.
 ---@class kiln.Elsewhere
@@ -81,6 +88,7 @@ local M = {}
 ---@field worker string[]
 ---@field environment kiln.Environment
 ---@field tool_state? kiln.ToolState present if the plan has `caches` or `noise`
+---@field side_except? string[] present if the plan has `side_outputs`
 ---@field encoded string everything in the key but the files
 ---@field context kiln.Context
 ---@field keep boolean whether it may be looked up and kept
@@ -107,8 +115,10 @@ local PLAN_FIELDS = {
   caches = true,
   noise = true,
   elsewhere = true,
+  side_outputs = true,
 }
 local ELSEWHERE_FIELDS = { jobs = true, env = true }
+local SIDE_OUTPUT_FIELDS = { except = "table", may_find = "function", guesses = "table" }
 local NONE = {}
 
 ---@param elsewhere kiln.Elsewhere
@@ -118,6 +128,20 @@ local function check_elsewhere(elsewhere)
   if not ranges.is_integer(jobs, 1) then
     errors.raise("plugin", "elsewhere: jobs must be a whole number above 0, not %s", jobs)
   end
+end
+
+--- Lists the names that are no side outputs, though the steps may write them.
+---@param side kiln.SideOutputs|true
+---@param steps kiln.Steps
+---@return string[]
+local function side_except(side, steps)
+  if side == true then side = NONE end
+  parts.check_fields("side_outputs", side, SIDE_OUTPUT_FIELDS)
+  local names = { side.except or NONE }
+  for _, step in ipairs(steps.list) do
+    table.insert(names, { step.stdout, step.stderr, step.status, step.depfiles })
+  end
+  return parts.names(names, "side_outputs")
 end
 
 --- Checks a plan and works out its key.
@@ -158,6 +182,8 @@ function M.prepare(plan, backend, request, context)
     plan.elsewhere and "elsewhere" or nil,
   }
   if tool_state then encoded = encoded .. core.encode { tool_state.caches, tool_state.noise } end
+  local except = plan.side_outputs and side_except(plan.side_outputs, steps) or nil
+  if except then encoded = encoded .. core.encode { "side outputs", except } end
   local files, origins = parts.files(plan.files or NONE)
   return {
     key = core.digest(files, core.hash(encoded)),
@@ -168,6 +194,7 @@ function M.prepare(plan, backend, request, context)
     worker = worker,
     environment = variables,
     tool_state = tool_state,
+    side_except = except,
     encoded = encoded,
     context = variables.context,
     keep = variables.context.cache,

@@ -231,6 +231,21 @@ function M.steps(steps)
   return setmetatable(checked, Steps)
 end
 
+--- Gives the steps that run one list and then another.
+---@param first kiln.Step[]|kiln.Steps
+---@param second kiln.Step[]|kiln.Steps
+---@return kiln.Steps
+function M.joined_steps(first, second)
+  local head = M.steps(first)
+  local tail = M.steps(second)
+  return setmetatable({
+    list = table.move(tail.list, 1, #tail.list, #head.list + 1, { unpack(head.list) }),
+    is_warm = head.is_warm or tail.is_warm,
+    is_for_shortcut = head.is_for_shortcut or tail.is_for_shortcut,
+    encoded = head.encoded .. tail.encoded,
+  }, Steps)
+end
+
 --- Checks a plan's `inputs`, `search` or `noise`, and makes the paths absolute.
 ---@param paths any nested lists of paths, or nil
 ---@param cwd string? the folder that relative paths start from

@@ -125,7 +125,7 @@ end
 local function deliver(artifact, folder, may_replace_any)
   local path = ("%s/.%s.kiln"):format(folder, artifact.name)
   local digests = {}
-  for _, output in ipairs(core.decode(artifacts.entry(artifact).outputs)) do
+  for _, output in ipairs(artifacts.outputs_of(artifacts.entry(artifact))) do
     local name, digest = unpack(output)
     digests[name] = core.hex(digest)
   end

@@ -125,6 +125,7 @@ local function summarise(object)
   if not artifacts.is_artifact(object) then return nil end
   local summary = pick(object, ARTIFACT_FIELDS)
   summary.outputs = object:outputs()
+  summary.side_outputs = object.side_outputs
   return summary
 end
 

@@ -1,0 +1,25 @@
+/* Side outputs are the files that a plan's steps write besides its outputs, as when a user's flag
+ * asks for a report. This module packs them into one file, which becomes the entry's last output.
+ * So they are verified, shared and bundled as any output is. The host unpacks that file for each
+ * request, in lua/kiln/engine/side_outputs.lua.
+ *
+ *   side    = watched [file...] [sought...] [stray...]
+ *   watched = "watched" | ""        without tracing, only the files in the view are known
+ *   file    = [path how content]    `how` has "a" if it is appended, and "x" if it is executable
+ *   sought  = a path that was looked for, not found and never written
+ *   stray   = a path that could not be written, because its folder was absent
+ *
+ * These are wire items (base/wire.h), and brackets mark a list. A path in the view
+ * (deps/side_uses.h) is relative to the work folder, and only a file's path can be absolute. */
+#pragma once
+
+#include "runner/attempt.h"
+
+#define KILN__SIDE_OUTPUTS "kiln-side"
+
+/* Makes the attempt's work folder the top of a view, and moves `work` to the view's bottom. */
+bool kiln__make_view(kiln__attempt *attempt);
+/* Appends the attempt's side outputs to `side`, or nothing if there is nothing to tell. `staged`
+ * is the list of staged files. On failure, `culprit` is the file that could not be read. */
+bool kiln__pack_side_outputs(kiln__attempt *attempt, kiln__reader staged, kiln__buffer *side,
+                             kiln__path culprit);

@@ -1,0 +1,135 @@
+-- Side outputs: what steps write besides their outputs, and what they seek by relative paths.
+local bundles = require "support.bundles"
+local disk = require "support.disk"
+local kiln = require "kiln"
+local posix = require "support.posix"
+local probe = require "support.probe"
+
+local box = require "support.sandbox"(before_each, after_each)
+
+local function enter(name)
+  posix.unistd.chdir(disk.make_folder(box:path(name)))
+end
+
+local function request_for(script)
+  return { steps = { { "sh", "-c", script } }, outputs = { "out" }, side_outputs = true }
+end
+
+local function run(script)
+  probe.age()
+  return kiln.build("command", request_for(script))
+end
+
+describe("a plan with side outputs", function()
+  it("puts them in each caller's folder, and keeps them out of its outputs", function()
+    local script = "echo 1 >out; echo 2 >note; mkdir d; echo 3 >d/x; chmod +x d/x; : >gone; rm gone"
+    for folder, outcome in ("a compiled b cached"):gmatch "(%a) (%a+)" do
+      enter(folder)
+      local artifact = run(script)
+      local paths = { box:path(folder .. "/d/x"), box:path(folder .. "/note") }
+      assert.same({ outcome, paths }, { artifact.outcome, artifact.side_outputs })
+      assert.same({ "program", "2\n" }, { kiln.files.kind "d/x", disk.read "note" })
+      assert.same({ "./d", "./note" }, disk.list ".")
+      artifact:save "saved"
+      assert.same({ { "out" }, { "saved/out" } }, { artifact:outputs(), disk.list "saved" })
+    end
+  end)
+
+  it("restores a file that it wrote by an absolute path, though it looked first", function()
+    local path = disk.make_folder(box:path "reports") .. "/map"
+    local script = ("test -d %s; echo map >%s; : >out"):format(path, path)
+    assert.equal("compiled", run(script).outcome)
+    os.remove(path)
+    assert.same({ "cached", "map\n" }, { run(script).outcome, disk.read(path) })
+  end)
+
+  it("appends what it appended", function()
+    local far = box:write("far", "old\n")
+    box:write("near", "old\n")
+    local script = ("echo new >>near; echo new >>%s; : >out"):format(far)
+    assert.same({ "compiled", "cached" }, { run(script).outcome, run(script).outcome })
+    assert.same({ "old\nnew\nnew\n", "old\nnew\nnew\n" }, { disk.read "near", disk.read(far) })
+  end)
+
+  it("finds the caller's files, and notices when they change or appear", function()
+    local script = "cat one ../up/two sub/three >out 2>/dev/null; true"
+    enter "here"
+    assert.equal("", run(script):read())
+    box:write("here/one", "1")
+    box:write("up/two", "2")
+    assert.equal("12", run(script):read())
+    assert.same({}, kiln.explain("command", request_for(script)))
+    box:write("up/two", "II")
+    box:write("here/sub/three", "3")
+    assert.not_same({}, kiln.explain("command", request_for(script)))
+    assert.equal("1II3", run(script):read())
+    assert.equal("cached", run(script).outcome)
+    enter "other/here"
+    assert.equal("", run(script):read())
+  end)
+
+  it("writes into the caller's folders, and fails where there are none", function()
+    local script = "set -e; echo 1 >logs/a; echo 2 >../../b; : >out"
+    enter "x/y"
+    assert.equal("compile", box.failure(run, script).kind)
+    disk.make_folder(box:path "x/y/logs")
+    run(script)
+    assert.same({ "1\n", "2\n" }, { disk.read "logs/a", disk.read(box:path "b") })
+  end)
+
+  it("never takes the caller's file for its output", function()
+    box:write("out", "mine")
+    assert.equal("compile", box.failure(run, "cat out").kind)
+    assert.equal("mine", disk.read "out")
+  end)
+
+  it("keeps those of a failure", function()
+    for _ = 1, 2 do
+      assert.equal("compile", box.failure(run, "echo why >log; exit 1").kind)
+      assert.equal("why\n", disk.read "log")
+      os.remove "log"
+    end
+  end)
+
+  it("warns of one that cannot be written", function()
+    disk.make_folder(box:path "note")
+    assert.is_nil(run("echo 1 >note; : >out").side_outputs)
+    assert.matches("side output .*/note could not be written: Is a directory", box.warnings[1])
+  end)
+
+  it("is not kept if another build wrote the same file meanwhile", function()
+    box:setenv("KILN_JOBS", 2)
+    local function submit(word, other)
+      local script = "echo %s >$0/same; : >$0/%s; until [ -e $0/%s ]; do sleep 0.02; done; : >out"
+      local request = request_for(script:format(word, word, other))
+      table.insert(request.steps[1], box.folder)
+      request.noise = { "a", "b" }
+      return kiln.submit("command", request)
+    end
+    for _, artifact in ipairs(kiln.wait { submit("a", "b"), submit("b", "a") }) do
+      assert.matches("same was written by another build", artifact.not_kept)
+    end
+  end)
+
+  local BUILD = [[
+    local steps = { { "sh", "-c", "echo 1 >out; echo 2 >note" } }
+    local artifact = kiln.build("command", { steps = steps, outputs = { "out" }, side_outputs = true })
+    artifact:save "saved"
+    print(artifact.outcome, io.open("note"):read(), #kiln.files.list "saved") ]]
+
+  it("gets them from a remote cache", function()
+    local env = { KILN_REMOTE = "file://" .. disk.make_folder(box:path "remote") }
+    assert.equal("compiled\t2\t1", box:run(BUILD, { env = env }))
+    env.KILN_CACHE_DIR = box:path "second"
+    local cwd = disk.make_folder(box:path "there")
+    assert.equal("remote\t2\t1", box:run(BUILD, { env = env, cwd = cwd }))
+  end)
+
+  it("gets them from a bundle", function()
+    disk.make_folder(box:path "build")
+    bundles.record(box, BUILD):output()
+    local env = { KILN_BUNDLE = box:path "app.tar", KILN_COMPILE = "never" }
+    local cwd = disk.make_folder(box:path "there")
+    assert.equal("bundled\t2\t1", box:run(BUILD, { env = env, cwd = cwd }))
+  end)
+end)
