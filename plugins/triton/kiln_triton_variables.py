@@ -35,7 +35,7 @@ def watch(compiler: str, names: set[str]) -> Iterator[None]:
     It leaves out those that the files in the folder `compiler` read, which the backend declares.
     It also leaves out the standard library's, which are about the user and the terminal.
     """
-    outer = type(os.environ)
+    outer: Any = type(os.environ)
 
     def counts(path: str) -> bool:
         is_standard = path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path

@@ -47,7 +47,7 @@ local function env_for(request, names)
     env[name] = value
     -- kiln takes such a variable for a list of paths, and would make "1" absolute.
     local is_altered = value and name:find "PATH$" and not value:find "^/"
-    if is_altered and own[name] == nil and not kiln.files.kind(value) then
+    if is_altered and own[name] == nil and not kiln.files.kind(value or "") then
       verbatim[name] = value
     end
   end

@@ -86,7 +86,7 @@ def test_what_a_worker_cannot_do_is_an_error(monkeypatch: pytest.MonkeyPatch) ->
     monkeypatch.setattr(front, "HOME", "/elsewhere")
     with pytest.raises(kiln.CompileError, match="in /elsewhere, but the worker has"):
         kiln.build("triton", **request_for(source(), TARGET, {}))
-    backend = type(front.make_backend(TARGET))
+    backend = type(triton.compiler.make_backend(TARGET))
     monkeypatch.setattr(backend, "make_ptx", lambda *_: "")
     with pytest.raises(front.Unsupported, match="has replaced one of Triton's stages"):
         request_for(source(), TARGET, {})
