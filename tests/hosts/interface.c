@@ -88,7 +88,7 @@ SCENARIO(reports_each_mistake) {
   CHECK(fails_with(kiln_run(engine, "", loop, 1), "usage", "holds itself"));
   kiln_job *job = with_option(engine, "source", "oops");
   CHECK(!kiln_symbol(job, "value", &error) && strstr(error->log, "kernel.c:1"));
-  CHECK(strstr(error->command, "gcc") && failed_with("compile", "error"));
+  CHECK(count_lines(error->command + strlen("sh "), "gcc") && failed_with("compile", "error"));
   CHECK(fails_with(kiln_call(job, NULL, NULL, 0), "compile", "error"));
   kiln_request_free(constant(1));
   kiln_close(engine);

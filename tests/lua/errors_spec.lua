@@ -33,8 +33,8 @@ describe("a compile error", function()
     local step = { "env", "printenv", "SPACK_TOKEN", "SPACK_odd-name", "GIVEN", "UNSET" }
     local request = { steps = { step }, outputs = {}, env = { "SPACK_*", GIVEN = "in view" } }
     local failure = box.failure(kiln.build, "command", request)
-    assert.not_matches("ecret", failure.command)
-    assert.matches("'GIVEN=in view'", failure.command)
+    assert.not_matches("ecret", box.commands(failure))
+    assert.matches("'GIVEN=in view'", box.commands(failure))
     local pasted = process.start(
       { "bash", "-c", failure.command },
       { env = { TMPDIR = box.folder } }

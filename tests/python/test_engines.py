@@ -82,7 +82,7 @@ def test_errors_name_their_cause() -> None:
     with pytest.raises(kiln.CompileError, match="expected expression") as caught:
         kiln.build("c", source="int broken = ;")
     error = pickle.loads(pickle.dumps(caught.value))
-    assert error.kind == "compile" and "gcc" in error.command and "broken" in error.log
+    assert error.kind == "compile" and error.command.startswith("sh ") and "broken" in error.log
     assert isinstance(kiln.submit("c", sorce="").exception(), kiln.UsageError)
     with pytest.raises(kiln.UsageError, match="did you mean 'jobs'"):
         kiln.Engine(jobz=1)

@@ -62,6 +62,12 @@ function Sandbox.failure(action, ...)
   return failure
 end
 
+--- What an error's command runs: the command itself, or the script that it names.
+function Sandbox.commands(failure)
+  local script = failure.command:match "^sh '?(.-)'?$"
+  return script and disk.read(script) or failure.command
+end
+
 function Sandbox:enter()
   self.folder, self.origin = disk.temporary_folder(), posix.unistd.getcwd()
   self.cache = self:path "cache"

@@ -174,17 +174,24 @@ describe("a failure's command", function()
             { "wc", "-c", "../big", "words", "absent", cwd = "d" } },
           outputs = {},
         }):try()).command)]],
-        { env = { KILN_CACHE = cache, TMPDIR = box.folder } }
+        { env = { KILN_CACHE = cache, KILN_KEEP_SCRATCH = cache == "false" and "kept" or nil } }
       )
-      assert.is_true(#command < #box.folder + 60, command)
+      assert.is_true(#command < #box.folder + 70, command)
       local pasted = paste(command)
       assert.equal(1, pasted.status)
       assert.matches("100000 ../big%s+2501 words", pasted.stdout)
       box:setenv("TMPDIR", box.folder)
       box:kiln("cache", "clear")
-      assert.is_falsy(disk.exists(command:match "/.*"))
+      assert.equal(cache == "false", not not disk.exists(command:match "/.*"))
     end)
   end
+
+  it("gives way to advice, if it is long and nothing may be saved", function()
+    local request = script("exit 1", { files = { big = ("x"):rep(2000) } })
+    local _, failure = kiln.config.patch({ cache = false }, kiln.submit, "command", request):try()
+    assert.is_nil(failure.command)
+    assert.matches("set keep_scratch%)$", failure.message)
+  end)
 
   it("gives the tool its caches", function()
     local caches = { a = { env = "A" }, b = { link = "b" } }
@@ -196,7 +203,7 @@ describe("a failure's command", function()
     box:setenv("TOKEN", "hush")
     box:setenv("KILN_SECRET_ENV", "TOKEN")
     local command = box.failure(kiln.build, "command", script "echo $TOKEN; exit 1").command
-    assert.not_matches("hush", command)
+    assert.not_matches("hush", box.commands { command = command })
     assert.equal("hush\n", paste(command).stdout)
   end)
 end)

@@ -1,12 +1,12 @@
 -- Makes the command that repeats a failed build, for the user to paste. It runs the plan's steps up
 -- to the one that failed, in a new folder with a copy of the staged files.
 --
--- A command that would be too long to read is saved as a script, and the user gets `sh SCRIPT`. A
--- script may hold a request's variables, so it goes in the user's private cache, and never in one
--- that others share. There it is kept for a few days:
+-- A command that would be too long to read is saved as a script, and the user gets `sh SCRIPT`. The
+-- script is v1/repeats/DAY/HASH.sh, where DAY is counted from 1970, and is kept for a few days. It
+-- may hold a request's variables, so if others share the cache it goes in the private one.
 --
---   repeats/DAY/HASH.sh   a script; DAY is counted from 1970
---   repeats/DAY/HASH/     its staged files, if the entry that has them is about to be deleted
+-- With caching off, nothing may outlast the process. The command then has to spell out the files
+-- too, unless the setting keep_scratch has given the job a folder to save them in.
 local artifacts = require "kiln.engine.artifacts"
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
@@ -16,7 +16,9 @@ local shell = require "kiln.engine.shell"
 
 local M = {}
 
-local COMMAND_BYTES_MAX = 500
+local COMMAND_BYTES_MAX = 300
+local UNSAVED_BYTES_MAX = 1000 -- This is the limit where no script can be saved.
+local NO_COMMAND = "(for a command that repeats it, turn the cache on or set keep_scratch)"
 local DAYS_KEPT = 3
 local DAY_SECONDS = 86400
 local HASH_DIGITS = 12
@@ -72,8 +74,8 @@ local function write_inline(entry)
   for _, output in ipairs(artifacts.outputs_of(entry)) do
     local name = "./" .. output[1]
     local path = entry.folder .. "/" .. output[1]
-    local text = core.kind(path) == "file" and files.read(path, COMMAND_BYTES_MAX + 1)
-    if not text or #text > COMMAND_BYTES_MAX or text:find "[%z\1-\9\11-\31]" then return nil end
+    local text = core.kind(path) == "file" and files.read(path, UNSAVED_BYTES_MAX + 1)
+    if not text or #text > UNSAVED_BYTES_MAX or text:find "[%z\1-\9\11-\31]" then return nil end
     local folder = name:match "^%./.*/"
     if folder then table.insert(commands, "mkdir -p " .. shell.quote(folder)) end
     table.insert(commands, ("printf %%s %s > %s"):format(shell.quote(text), shell.quote(name)))
@@ -95,60 +97,62 @@ local function chain(stage, steps, separator)
   return table.concat(core.flatten { 'cd "$(mktemp -d)"', stage, steps }, separator)
 end
 
---- Returns the folder of saved scripts in a private cache.
----@param cache kiln.Cache
----@return string
-function M.folder(cache)
-  return cache.folder .. "/repeats"
-end
-
 --- Returns the folder for today's scripts, after deleting those of earlier days that have expired.
 ---@return string
 local function todays_folder()
-  local folder = M.folder(caches.private())
+  local cache = caches.current()
+  if not (cache.writable and cache.store:is_private()) then cache = caches.private() end
   local today = math.floor(core.time() / DAY_SECONDS)
-  for _, day in ipairs(files.list(folder)) do
-    if (tonumber(day) or today) < today - DAYS_KEPT then core.remove(folder .. "/" .. day) end
+  for _, day in ipairs(files.list(cache.repeats)) do
+    local has_expired = (tonumber(day) or today) < today - DAYS_KEPT
+    if has_expired then core.remove(cache.repeats .. "/" .. day) end
   end
-  return ("%s/%d"):format(folder, today)
+  return ("%s/%d"):format(cache.repeats, today)
 end
 
 --- Saves a script, unless an equal failure has saved it already, and returns its path.
+---@param job kiln.Job one that is cached, or has a folder from keep_scratch
 ---@param entry kiln.Entry
 ---@param steps string[]
----@param is_lasting boolean whether the entry's files will stay where they are
 ---@return string
-local function save_script(entry, steps, is_lasting)
-  local hash = core.hex(core.digest(is_lasting and entry.folder or entry.outputs, steps))
-  local base = todays_folder() .. "/" .. hash:sub(1, HASH_DIGITS)
-  local path = base .. ".sh"
-  if core.kind(path) then return path end
-  assert(core.make_parents(path))
-  local stage = {}
-  if entry.outputs ~= "" then
-    if not is_lasting then assert(core.copy(entry.folder, base)) end
-    stage = copy_from(is_lasting and entry.folder or base)
+local function save_script(job, entry, steps)
+  local staged = entry.folder
+  local path
+  if job.keep_scratch then
+    staged = job.keep_scratch .. "/staged"
+    path = job.keep_scratch .. "/repeat.sh"
+    if entry.outputs ~= "" then assert(core.copy(entry.folder, staged)) end
+  else
+    local hash = core.hex(core.digest(staged, steps)):sub(1, HASH_DIGITS)
+    path = ("%s/%s.sh"):format(todays_folder(), hash)
   end
+  if core.kind(path) then return path end
+  local stage = entry.outputs ~= "" and copy_from(staged) or {}
+  assert(core.make_parents(path))
   files.write(path, "exec < /dev/null\n" .. chain(stage, steps, " &&\n") .. "\n", true)
   return path
 end
 
---- Returns the command that repeats a failure. There is none if the staged files cannot be had.
+--- Gives a failure the command that repeats it, or says in its message why there is none.
+---@param failure kiln.Error
 ---@param job kiln.Job
 ---@param entry kiln.Entry the entry that records the failure
----@return string?
-function M.command(job, entry)
+function M.add_command(failure, job, entry)
   local has_files = entry.outputs ~= ""
-  if job.has_files and not has_files then return nil end
+  if job.has_files and not has_files then return end -- The machine failed to keep them.
   local steps = step_commands(job, entry.step > 0 and entry.step or #job.steps.list)
-  -- With caching off the entry is about to be deleted, so the command cannot copy from there.
   local stage = has_files and job.keep and copy_from(entry.folder) or write_inline(entry)
   local inline = stage and ("(%s) < /dev/null"):format(chain(stage, steps, " && "))
-  if inline and #inline <= COMMAND_BYTES_MAX then return inline end
-  local is_saved, path = pcall(save_script, entry, steps, job.keep)
-  if is_saved then return "sh " .. shell.quote(path) end
-  errors.pass_interrupt(path)
-  return inline
+  local can_save = job.keep or job.keep_scratch
+  if inline and #inline <= (can_save and COMMAND_BYTES_MAX or UNSAVED_BYTES_MAX) then
+    failure.command = inline
+  elseif can_save then
+    local is_saved, path = pcall(save_script, job, entry, steps)
+    if not is_saved then errors.pass_interrupt(path) end
+    failure.command = is_saved and "sh " .. shell.quote(path) or inline
+  else
+    failure.message = failure.message .. "\n" .. NO_COMMAND
+  end
 end
 
 return M

@@ -34,7 +34,7 @@ local function raise_failure(job, outputs, outcome, finished)
   local entry = outputs:describe()
   local is_replayed = outcome ~= "compiled"
   local failure = require("kiln.engine.failures").describe(job, entry, is_replayed)
-  failure.command = require("kiln.engine.repeats").command(job, entry)
+  require("kiln.engine.repeats").add_command(failure, job, entry)
   failure.scratch = job.keep_scratch
   if not job.keep then outputs.store:forget(outputs.record) end
   local details = M.event_details(job)

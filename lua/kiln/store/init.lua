@@ -19,6 +19,7 @@ local ENOTEMPTY = 39
 ---@field folder string
 ---@field objects string the folder of its entries' outputs
 ---@field logs string the folder of its append-only logs
+---@field repeats string the folder of its scripts that repeat failures
 ---@field store kiln.Store
 ---@field writable boolean
 ---@field outer? string for a transient cache, the cache in whose scratch folder it lies
@@ -64,6 +65,7 @@ local function open(folder)
     folder = folder,
     objects = root .. "/objects/",
     logs = root .. "/logs/",
+    repeats = root .. "/repeats",
     store = store,
     writable = writable,
     repairs = 0,

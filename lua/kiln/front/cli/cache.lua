@@ -5,7 +5,6 @@ local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local plain = require "kiln.base.plain"
-local repeats = require "kiln.engine.repeats"
 local report = require "kiln.front.cli.report"
 local summaries = require "kiln.engine.explain.summaries"
 
@@ -233,13 +232,14 @@ end
 function actions.clear(cache)
   local others = {}
   for _, private in ipairs(caches.private_caches()) do
-    core.remove(repeats.folder(private))
+    core.remove(private.repeats)
     local removed = private ~= cache and evict(private, 0, 0).removed or 0
     if removed > 0 then
       table.insert(others, ("removed %d more from %s"):format(removed, private.folder))
     end
   end
   local result, lines = evict(cache, 0, 0)
+  core.remove(cache.repeats)
   return result, (core.flatten { lines, others })
 end
 
