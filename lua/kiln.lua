@@ -71,6 +71,7 @@ local kiln = {
   backend = backends.register,
   options = backends.options,
   plugin_file = backends.file,
+  has_relative_file = require("kiln.engine.options").has_relative_file,
   steps = require("kiln.engine.plan.parts").steps,
   fail = errors.raise,
   suggest = errors.suggest,

@@ -1,5 +1,6 @@
 /* The Lua methods by which remote caches and bundles move a store's entries between machines. An
  * entry travels as a result archive (store/archive.h), and its manifests travel beside it. */
+#include "deps/adoption.h"
 #include "deps/lookup.h"
 #include "lua/bind.h"
 #include "store/archive.h"
@@ -43,13 +44,15 @@ static int export_manifests(lua_State *L) {
   return ok;
 }
 
-/* store:admit_manifest(manifest, search_path) stores another machine's manifest if it is valid on
- * this one, and returns whether it was. */
+/* store:admit_manifest(manifest, search_path, [checkout]) stores another machine's manifest if it
+ * is valid on this one, or would be in that checkout, and returns whether it was. */
 static int admit_manifest(lua_State *L) {
   kiln__snapshot *snapshot = kiln__check_snapshot(L);
   kiln__bytes manifest = kiln__check_bytes(L, 2);
   const char *search_path = luaL_checkstring(L, 3);
-  lua_pushboolean(L, kiln__admit_manifest(snapshot, search_path, manifest));
+  const char *checkout = luaL_optstring(L, 4, NULL);
+  lua_pushboolean(L, checkout ? kiln__admit_for_adoption(snapshot, search_path, manifest, checkout)
+                              : kiln__admit_manifest(snapshot, search_path, manifest));
   return 1;
 }
 

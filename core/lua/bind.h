@@ -30,9 +30,11 @@ void kiln__bind_trial(lua_State *L);
 
 /* The store's methods are defined in several files. */
 extern const luaL_Reg kiln__ENTRY_METHODS[], kiln__ARCHIVE_METHODS[], kiln__LOG_METHODS[];
+extern const luaL_Reg kiln__ADOPTION_METHODS[];
 /* These return the store that is the first argument, and its view of the file system. */
 kiln__store *kiln__check_store(lua_State *L);
 kiln__snapshot *kiln__check_snapshot(lua_State *L);
+kiln__store *kiln__check_store_at(lua_State *L, int index);
 
 /* Adds methods to a class, and first creates the class if it is new. */
 void kiln__define_class(lua_State *L, const char *name, const luaL_Reg *methods);

@@ -154,6 +154,7 @@ static void put_dependencies(kiln__snapshot *now, const char *search_path, kiln_
     kiln__dependency dependency;
     kiln__bytes path = kiln__take_bytes(&in);
     kiln__take_fixed(&in, &dependency, sizeof dependency);
+    if (dependency.kind == KILN__CHECKOUT) continue;
     if (!with_queries && kiln__is_query(dependency.kind)) continue;
     if (search_path && !is_stale(now, search_path, path, dependency)) continue;
     size_t triple = kiln__open_list(out);

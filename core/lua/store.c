@@ -1,5 +1,5 @@
 /* Binds the store, and pins on its keys, as Lua objects. The store has more methods in entries.c,
- * archives.c and logs.c, and lua/kiln/base/core.lua documents them all. */
+ * archives.c, adoptions.c and logs.c, and lua/kiln/base/core.lua documents them all. */
 #include "base/exit.h"
 #include "deps/lookup.h"
 #include "lua/bind.h"
@@ -27,6 +27,10 @@ static store_object *check_object(lua_State *L) {
 
 kiln__store *kiln__check_store(lua_State *L) {
   return &check_object(L)->store;
+}
+
+kiln__store *kiln__check_store_at(lua_State *L, int index) {
+  return &((store_object *)luaL_checkudata(L, index, STORE))->store;
 }
 
 kiln__snapshot *kiln__check_snapshot(lua_State *L) {
@@ -247,6 +251,7 @@ void kiln__bind_store(lua_State *L) {
   kiln__define_class(L, STORE, kiln__ENTRY_METHODS);
   kiln__define_class(L, STORE, kiln__ARCHIVE_METHODS);
   kiln__define_class(L, STORE, kiln__LOG_METHODS);
+  kiln__define_class(L, STORE, kiln__ADOPTION_METHODS);
   kiln__define_class(L, PIN, PIN_METHODS);
   lua_pushcfunction(L, open_store);
   lua_setfield(L, -2, "open_store");

@@ -646,6 +646,9 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   attempt->recorder.search_path = attempt->job->search_path;
   attempt->recorder.noise = attempt->job->noise;
   if (attempt->traced) attempt->recorder.time_macros = attempt->job->time_macros;
+  /* A worker's supervisor does not follow the ways into a checkout. */
+  if (attempt->traced && attempt->job->checkout && !kiln__more(&spec.worker))
+    attempt->recorder.checkout = kiln__checkout_at(attempt->job->checkout);
   if (!make_folders(attempt)) return;
   attempt->recorder.scratch = attempt->folder;
   bool ok = open_tool_caches(attempt) && stage_files(attempt, attempt->work, spec.files) &&

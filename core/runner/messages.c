@@ -77,6 +77,8 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->remote_jobs = kiln__take_count(kiln__field(&in, "remote_jobs"));
   job->time_macros.suffixes = kiln__take_list(kiln__field(&in, "source_suffixes"));
   job->time_macros.zone_paths = kiln__take_list(kiln__field(&in, "zone_paths"));
+  if (kiln__has_field(&in, "checkout"))
+    job->checkout = kiln__take_text(kiln__field(&in, "checkout"));
   job->watch = kiln__flag(&in, "watch");
   job->keep = kiln__flag(&in, "keep");
   job->alone = kiln__flag(&in, "alone");

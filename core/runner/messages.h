@@ -16,6 +16,7 @@
  *   job      = key plan preloads? shortcut? group? check? search origins unkeyed secrets
  *              search_path backend name timeout max_size max_entries summary remote_jobs
  *              source_suffixes zone_paths watch? keep? alone? lookup_only? verbose? keep_scratch?
+ *              checkout?
  *   shortcut = files steps worker min_waiting cost saving first_key? needs_watching?
  *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
@@ -95,6 +96,7 @@ typedef struct {
   double timeout;
   kiln__bounds bounds;
   kiln__time_macros time_macros;
+  const char *checkout; /* the folder that the entry may be moved from (deps/checkout.h), or NULL */
 
   kiln__build_spec shortcut; /* It has no steps if the plan has no shortcut. */
   bool needs_first;          /* The shortcut builds on the outputs of the entry at `first_key`. */

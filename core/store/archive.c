@@ -146,20 +146,23 @@ static bool publish_from(kiln__store *store, kiln__entry *entry, kiln__reader no
   return kiln__publish(store, entry, folder, (kiln__bytes){0});
 }
 
-bool kiln__unpack_archive(kiln__store *store, kiln__bytes archive, kiln__digest key) {
-  kiln__entry entry;
-  kiln__reader nodes;
+bool kiln__publish_nodes(kiln__store *store, kiln__entry *entry, kiln__reader nodes) {
   kiln__path scratch, folder;
   kiln__hex name;
-  if (!kiln__read_archive(archive, key, &entry, &nodes)) {
-    errno = EBADMSG;
-    return false;
-  }
   if (!kiln__scratch(store, scratch)) return false;
   kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique()));
-  bool ok = publish_from(store, &entry, nodes, folder);
+  bool ok = publish_from(store, entry, nodes, folder);
   int error = errno;
   kiln__remove_tree(folder);
   errno = error;
   return ok;
+}
+
+bool kiln__unpack_archive(kiln__store *store, kiln__bytes archive, kiln__digest key) {
+  kiln__entry entry;
+  kiln__reader nodes;
+  if (kiln__read_archive(archive, key, &entry, &nodes))
+    return kiln__publish_nodes(store, &entry, nodes);
+  errno = EBADMSG;
+  return false;
 }

@@ -23,6 +23,8 @@ bool kiln__pack_archive(kiln__store *store, kiln__bytes record, kiln__buffer *ar
  * its nodes; both borrow from `archive`. */
 bool kiln__read_archive(kiln__bytes archive, kiln__digest key, kiln__entry *entry,
                         kiln__reader *nodes);
+/* Publishes an entry whose outputs are some well-formed nodes, and sets its variant and size. */
+bool kiln__publish_nodes(kiln__store *store, kiln__entry *entry, kiln__reader nodes);
 /* Publishes an archive's entry in the store, if its outputs match the digests in its record. errno
  * is EBADMSG if the archive is at fault. */
 bool kiln__unpack_archive(kiln__store *store, kiln__bytes archive, kiln__digest key);

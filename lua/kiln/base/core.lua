@@ -32,6 +32,12 @@
 ---@field search_path string the PATH that the steps would get
 ---@field takes_declared boolean whether an entry with only declared dependencies may be a hit
 
+--- What came of trying to adopt an entry. See core/deps/adoption.h.
+---@class kiln.Adoption
+---@field obstacle? string what keeps the entry from serving
+---@field culprit string the file that the obstacle is about
+---@field record string the copy's, if one was made
+
 ---@class kiln.Store
 ---@field pin fun(self: kiln.Store, key: string): kiln.Pin
 ---@field may_have fun(self: kiln.Store, key: string): boolean Is false if the key has no entries.
@@ -67,8 +73,12 @@
 ---Stores a result archive. It returns whether that worked, and whether the archive is malformed.
 ---@field export_manifests fun(self: kiln.Store, record: string): string?
 ---Returns an entry's manifests, encoded, in the form that other machines can use.
----@field admit_manifest fun(self: kiln.Store, manifest: string, search_path: string): boolean
----Stores another machine's manifest if it is valid here, and says whether it is.
+---@field admit_manifest fun(self: kiln.Store, manifest: string, path: string, to?: string): boolean
+---Stores another machine's manifest if it is valid here under a PATH, or would be once moved to
+---the checkout `to`, and says whether it did.
+---@field adopt fun(self: kiln.Store, source: kiln.Store, record: string, ...): kiln.Adoption
+---Takes the entry's checkout, another and a PATH, and checks the entry for use in the latter. If a
+---key, a name and a summary follow, it also copies the entry.
 ---@field clear_snapshot fun(self: kiln.Store) Makes `admit_manifest` examine files afresh.
 ---@field keep_within fun(self: kiln.Store, bytes: number, entries: number)
 ---Evicts entries if the store is over these limits.

@@ -154,6 +154,8 @@ local function build_prerequisite(job)
   if config.values.compile == "never" then return false end
   local resolver = extensions.resolver(contexts.current())
   if resolver and resolver.is_serving() then return false end
+  -- Entries that inherit the prerequisite's manifest can be shared only if that has the checkout.
+  require("kiln.engine.checkouts").search(job, caches.for_misses())
   local _, first, first_key = messages.of(job, true)
   if not (first and first_key) then return false end
   local cache = caches.for_misses()

@@ -3,6 +3,7 @@
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
+local checkouts = require "kiln.engine.checkouts"
 local commands = require "kiln.engine.commands"
 local config = require "kiln.base.config"
 local contexts = require "kiln.base.context"
@@ -30,7 +31,7 @@ local function would_hit(job)
     if caches.lookup(cache, job.key, job.environment.path) then return true end
     if misses.find_checked(job, cache) and takes_checked() then return true end
   end
-  return false
+  return checkouts.would_adopt(job)
 end
 
 ---@param job kiln.Job

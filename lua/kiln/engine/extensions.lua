@@ -15,14 +15,16 @@ local M = {}
 ---Says whether it is meant to answer requests, and not only to observe them, as a recording does.
 ---If so, preparing to compile them would be a waste.
 
---- Both methods return a future of a kiln.Reply. Its `record` is the entry, which is then in the
---- local cache, or is "" if `fetch` found nothing.
+--- The first two methods return a future of a kiln.Reply. Its `record` is the entry, which is then
+--- in the local cache, or is "" if `fetch` found nothing.
 ---@class kiln.Remote
 ---@field submit fun(self: any, priority: number, job: string, first?: string): kiln.ReplyFuture
 ---Fetches a job's entry, or else builds the job locally and shares the entry. `job` is the job's
 ---message, and `first` that of a job to build before it, as kiln.engine.messages encodes them.
----@field fetch fun(self: any, key: string, search_path: string, declared: boolean): kiln.Future
----Fetches an entry, and builds nothing. The last two arguments are as in kiln.Query.
+---@field fetch fun(self: any, key: string, path: string, declared: boolean, to?: string): any
+---Fetches an entry, and builds nothing. `path` and `declared` are as in kiln.Query. With `to`, it
+---fetches the entries that would be valid in that checkout, and its reply tells nothing.
+---@field share fun(self: any, key: string, variant: string) Uploads an entry in the background.
 
 local resolver_selectors = {} ---@type (fun(): kiln.Resolver?)[]
 local remote_selectors = {} ---@type (fun(cache: kiln.Cache): kiln.Remote?)[]

@@ -111,6 +111,7 @@ local function encode_job(job, fast)
     check = encode_check(job),
     source_suffixes = SOURCE_SUFFIXES,
     zone_paths = zone_paths(job.environment),
+    checkout = job.checkout,
     watch = wants_tracing(job),
     keep = job.keep,
     alone = job.alone,
@@ -130,6 +131,7 @@ local function shortcut_of(job, expects_more)
   if not shortcut then return { origins = job.origins } end
 
   local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
+  if first then first.checkout = job.checkout end
   local files = job.files
   local origins = plain.copy(job.origins)
   if shortcut.files then
@@ -167,6 +169,7 @@ local function encode_unit(job, plan)
   unit.request.name = nil
   unit.request.timeout = (job.request.timeout or config.values.timeout) * UNIT_SHARE_OF_TIMEOUT
   unit.is_unit = true
+  unit.checkout = job.checkout
   return encode_job(unit, shortcut_of(unit))
 end
 
@@ -185,6 +188,7 @@ local function unit_message(job, plan)
   local key = backend.key and backend.key(request)
   local inputs =
     { plan, key = key, env = request.env, cwd = request.cwd, timeout = request.timeout }
+  inputs.checkout = job.checkout
   local is_like_last = backend == last_unit.backend and job.context == last_unit.context
   if not (is_like_last and plain.is_equal(last_unit.inputs, inputs)) then
     last_unit = {

@@ -171,13 +171,17 @@ end
 ---@param cache kiln.Cache a writable cache, which receives the entry
 ---@return kiln.Reply
 function M.submit(job, cache)
-  local remote = not job.context.keep_scratch and extensions.remote(cache)
-  local reply
-  if config.values.compile == "never" then
+  local must_build = job.context.keep_scratch
+  local remote = not must_build and extensions.remote(cache)
+  local checkouts = job.plan.checkout and not must_build and require "kiln.engine.checkouts"
+  local search = checkouts and checkouts.search(job, cache)
+  local reply = search and checkouts.adopt(search, remote)
+  if not reply and config.values.compile == "never" then
     reply = fetch(job, cache, remote)
-  else
+  elseif not reply then
     reply = build(job, cache, remote)
   end
+  if search then checkouts.offer(search, reply, remote) end
   caches.report_damage(cache, reply.repairs)
   return reply
 end

@@ -236,6 +236,16 @@ local function fill_in(backend, name, fallback, cwd)
   return read(backend, name, fallback.default, cwd)
 end
 
+-- This is no field of a request, because backends and bundles go through all of its fields.
+local has_relative_file = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Request, true>
+
+--- Says whether the caller gave a request's option `file` as a relative path.
+---@param request kiln.Request as the backend got it
+---@return boolean
+function M.has_relative_file(request)
+  return has_relative_file[request] or false
+end
+
 --- Returns a checked copy of a request, or raises an error that names the option at fault.
 ---@param backend kiln.Backend
 ---@param given table the request as the caller wrote it
@@ -252,6 +262,7 @@ function M.check(backend, given, cwd)
       request.made_from = request.made_from or {}
       request.made_from[name] = value
     end
+    if name == "file" and request.file ~= value then has_relative_file[request] = true end
   end
   for name, fallback in pairs(fallbacks[backend] or fallbacks_of(backend)) do
     if request[name] == nil then request[name] = fill_in(backend, name, fallback, request.cwd) end

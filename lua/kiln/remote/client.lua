@@ -39,6 +39,7 @@ local JUNK = "holds junk, which is passed over"
 ---@class kiln.RemoteLookup
 ---@field key string
 ---@field search_path string the PATH that the job's steps would get
+---@field checkout? string where entries are to be valid, in place of their own checkouts
 ---@field index? string the key's index, as last read from the remote
 ---@field seen table<string, true> the hashes of the archives that have been considered already
 
@@ -188,15 +189,17 @@ end
 --- Says whether this machine's files match all of a variant's manifests. The store keeps each
 --- manifest that they match.
 ---@param variant kiln.RemoteVariant
----@param search_path string
+---@param lookup kiln.RemoteLookup
 ---@param validity table<string, boolean> remembers the results for one batch
 ---@return boolean
-function Client:is_valid_here(variant, search_path, validity)
+function Client:is_valid_here(variant, lookup, validity)
+  local search_path, checkout = lookup.search_path, lookup.checkout
   for _, blob in ipairs(variant.manifests) do
-    local query = blob.hash .. search_path
+    local query = blob.hash .. search_path .. "\0" .. (checkout or "")
     if validity[query] == nil then
       local manifest = self.manifests[blob.hash]
-      validity[query] = manifest ~= nil and self.store:admit_manifest(manifest, search_path)
+      validity[query] = manifest ~= nil
+        and self.store:admit_manifest(manifest, search_path, checkout)
     end
     if not validity[query] then return false end
   end
@@ -235,8 +238,7 @@ function Client:import(lookups)
   local archives = {}
   local validity = {}
   for _, variant in ipairs(variants) do
-    local search_path = lookup_of[variant.archive].search_path
-    if self:is_valid_here(variant, search_path, validity) then
+    if self:is_valid_here(variant, lookup_of[variant.archive], validity) then
       table.insert(archives, variant.archive)
     end
   end

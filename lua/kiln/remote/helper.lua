@@ -149,7 +149,9 @@ end
 ---@param self kiln.RemoteHelper
 ---@param message table
 function HANDLERS.fetch(self, message)
-  self:open_request(message.id, message.key, message.search_path, message.takes_declared)
+  local request =
+    self:open_request(message.id, message.key, message.search_path, message.takes_declared)
+  request.checkout = message.checkout
 end
 
 ---@param self kiln.RemoteHelper

@@ -5,7 +5,7 @@
 -- The helper takes the runner's requests (core/runner/messages.h), and these besides:
 --
 --   kind="configure" ... remote    The runner's request, with the remote's settings added.
---   kind="fetch" id key search_path takes_declared?
+--   kind="fetch" id key search_path takes_declared? checkout?
 --                                  Imports the key's entries, and builds nothing. The reply's
 --                                  `record` is "" if none is valid here.
 --   kind="share" id key variant    Uploads an entry. The reply does not wait for the upload.
@@ -52,13 +52,18 @@ function RemoteCache:submit(priority, main, first)
   return self.helper:submit(priority, main, first)
 end
 
-function RemoteCache:fetch(key, search_path, takes_declared)
+function RemoteCache:fetch(key, search_path, takes_declared, checkout)
   return self.helper:send {
     kind = "fetch",
     key = key,
     search_path = search_path,
     takes_declared = takes_declared,
+    checkout = checkout,
   }
+end
+
+function RemoteCache:share(key, variant)
+  self.helper:send { kind = "share", key = key, variant = variant }
 end
 
 --- Settles a request that was meant for a lost helper: a job is built locally, and anything else
@@ -150,7 +155,7 @@ end
 ---@param variant string the 16-byte digest that tells it from the key's other blobs
 function M.share(key, variant)
   local remote = M.select(caches.for_misses())
-  if remote then remote.helper:send { kind = "share", key = key, variant = variant } end
+  if remote then remote:share(key, variant) end
 end
 
 --- A document is a blob that has a name, and whose latest version replaces the earlier ones.

@@ -101,6 +101,19 @@ local function check_for(unit)
   end
 end
 
+--- Makes a plan's `checkout`, unless the request names no files of the caller's.
+---@param unit kiln.Unit
+---@param request kiln.Request
+---@param text? string the source as the caller wrote it
+---@return function?
+local function checkout_for(unit, request, text)
+  local has_paths = request.file or request.include_dirs or request.objects or request.flags
+  if not has_paths or unit.is_tcc or unit.language.required_flags then return nil end
+  return function()
+    return require("kiln.plugins.lib.cc.checkouts").of(unit, request, text)
+  end
+end
+
 --- Compiles a unit through distcc, if the request or the settings ask for that.
 ---@param unit kiln.Unit
 ---@param request kiln.Request
@@ -116,7 +129,7 @@ end
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(language, request)
-  local text, folder = sources.of(request, language.name)
+  local text, folder, original = sources.of(request, language.name)
   local unit = units.of(language, request, text, folder)
   -- Only a plain command may be split into stages, or run with other flags.
   local is_plain = not (language.required_flags or folder or unit.is_tcc)
@@ -140,6 +153,7 @@ local function plan(language, request)
     check = unit.check,
     shortcut = unit.shortcut,
     group = unit.group,
+    checkout = checkout_for(unit, request, original or request.source),
   }
 end
 

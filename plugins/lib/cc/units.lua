@@ -24,6 +24,7 @@ local M = {}
 ---@field source string the staged file's name
 ---@field has_text boolean false if the request only links objects
 ---@field folder? string where the source must be compiled, to find what it includes
+---@field relative_to? string the folder that __FILE__ is relative to, if `file` was given so
 ---@field last_step? kiln.Step a step to run on the linked output
 ---@field steps table the plan's `steps`
 ---@field search fun(): table the plan's `search`
@@ -50,6 +51,9 @@ local NAMES_CPU = { ["-mcpu="] = true }
 local NAMES_LANGUAGE = { ["-x"] = true }
 local SCRATCH = "kiln-scratch-folder"
 local NONE = {}
+
+--- These flags change the paths that __FILE__ gives.
+M.MAPS_MACROS = flag_reader.set_of "-ffile-prefix-map= -fmacro-prefix-map="
 
 -- One command line serves gcc and clang, so kiln never runs a compiler just to ask which it is.
 -- clang's driver reads these edits from CCC_OVERRIDE_OPTIONS, and gcc ignores that variable.
@@ -305,6 +309,20 @@ local function steps_in_folder(unit)
   }
 end
 
+--- If a request's `file` is a relative path, makes __FILE__ relative too, as the bare compiler's
+--- is. The result then has nothing of the caller's folder. The caller's own map takes precedence.
+---@param unit kiln.Unit
+local function keep_paths_relative(unit)
+  local cwd = unit.request.cwd
+  if unit.is_tcc or not (cwd and kiln.has_relative_file(unit.request)) then return end
+  if cwd == "/" or cwd:find "[=%c]" then return end
+  for _, flags in ipairs { unit.own_flags, unit.flags } do
+    if flag_reader.find(flags.driver, M.MAPS_MACROS) then return end
+  end
+  unit.relative_to = cwd
+  table.insert(unit.common, "-fmacro-prefix-map=" .. cwd .. "/=")
+end
+
 --- Gives the files to stage for a unit.
 ---@param unit kiln.Unit
 ---@param text? string the source
@@ -357,8 +375,8 @@ local function new_unit(language, request, flags, folder, source)
       request.defaults and { OPTIMISED, language.standard },
       isa_flags(request, flags),
       { "-fPIC", OWN_STATICS, LITERAL_PATHS },
-      request.openmp and "-fopenmp",
-      language.required_flags,
+      request.openmp and "-fopenmp" or false,
+      language.required_flags or false,
     },
     preprocessor = {
       each_with("-I", request.include_dirs),
@@ -370,6 +388,7 @@ local function new_unit(language, request, flags, folder, source)
     outputs = { OUTPUTS[request.output] },
     env = M.variables(records_folder(flags) or records_folder(own_flags)),
   }
+  keep_paths_relative(unit)
   if flag_reader.find(flags.driver, NAMES_LANGUAGE) then
     kiln.fail("usage", "-x has no effect: the backend sets the language")
   end
@@ -426,6 +445,9 @@ local function is_like_last(language, request)
     and language == last.language
     and os.getenv(language.compiler_variable) == last_compiler
     and are_equal(request, last.request, NOT_IN_COMMAND)
+    and (
+      not request.file or kiln.has_relative_file(request) == kiln.has_relative_file(last.request)
+    )
 end
 
 --- Gives a request's compiler and flags. They are not parsed again if it has just been planned.

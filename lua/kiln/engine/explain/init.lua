@@ -290,6 +290,7 @@ end
 function M.job(job)
   if not config.values.cache then return { "the setting cache is false" } end
   local store = cache_with_history(job.key).store
+  if job.unshared and store:records(job.key) == "" then return { job.unshared } end
   return explain {
     store = store,
     key = job.key,

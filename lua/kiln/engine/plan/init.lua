@@ -22,6 +22,7 @@ local M = {}
 ---@field shortcut? fun(plan: kiln.Plan, expects_more?: boolean): kiln.Shortcut? called on a miss
 ---@field group? fun(plan: kiln.Plan, name: string): kiln.Group? called on a miss
 ---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
+---@field checkout? fun(plan: kiln.Plan): kiln.Checkout? called on a miss
 ---@field elsewhere? kiln.Elsewhere
 ---@field side_outputs? kiln.SideOutputs|true makes the scratch folder stand for the caller's
 ---@field caches? table<string, kiln.ToolCache> folders that its tools keep from build to build
@@ -92,6 +93,8 @@ local M = {}
 ---@field encoded string everything in the key but the files
 ---@field context kiln.Context
 ---@field keep boolean whether it may be looked up and kept
+---@field checkout? string the folder of its checkout, once a miss has asked for that
+---@field unshared? string why the result of another checkout does not serve, if one was tried
 ---@field alone? boolean whether it takes every slot
 ---@field lookup_only? boolean whether it is only checked and looked up, and never built
 ---@field keep_scratch? string the folder that its scratch folder is to be copied to
@@ -110,6 +113,7 @@ local PLAN_FIELDS = {
   shortcut = true,
   group = true,
   check = true,
+  checkout = true,
   worker = true,
   preloads = true,
   caches = true,

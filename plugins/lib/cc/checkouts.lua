@@ -1,0 +1,135 @@
+-- Says when another checkout of the same files may take a C or C++ request's result.
+--
+-- kiln itself finds a checkout's path where an output has it as it is. But a program can also take
+-- the size or a hash of __FILE__, and an optimiser can break it into pieces. So either __FILE__
+-- must be free of the checkout's path, or the preprocessor must show that nothing uses it.
+local sources = require "kiln.plugins.lib.source"
+local stages = require "kiln.plugins.lib.flags.stages"
+local units = require "kiln.plugins.lib.cc.units"
+
+local M = {}
+
+local NONE = {}
+local MAPS_MACROS = units.MAPS_MACROS
+
+-- With these flags, each way to a file's path is a call of a macro with too few arguments. That is
+-- an error wherever it is expanded, even in an argument that is then turned into a string.
+local FORBIDS_PATHS = { "-E", "-w", "-Dkiln_path(a,b)=" }
+for name in ("__FILE__ __BASE_FILE__ __builtin_FILE __builtin_source_location"):gmatch "%S+" do
+  table.insert(FORBIDS_PATHS, { "-U" .. name, ("-D%s=kiln_path()"):format(name) })
+end
+
+--- Lists all of a unit's flags.
+---@param unit kiln.Unit
+---@return kiln.Flag[]
+local function flags_of(unit)
+  local list = { unpack(unit.own_flags.driver) }
+  return table.move(unit.flags.driver, 1, #unit.flags.driver, #list + 1, list)
+end
+
+--- Says whether a flag may put a path into an output in a form that kiln would not find. Debug
+--- information, and an object for link-time optimisation, may be compressed.
+---@param unit kiln.Unit
+---@param flag kiln.Flag
+---@return boolean
+local function may_hide_path(unit, flag)
+  if flag.name:find "^%-flto" then return unit.request.output == "object" end
+  return not stages.of(flag) or flag.name:find "^%-g" ~= nil and flag.name ~= "-g0"
+end
+
+---@param path string
+---@param folder string
+---@return boolean
+local function is_within(path, folder)
+  return (path .. "/"):sub(1, #folder + 1) == folder .. "/"
+end
+
+--- Lists the folders of a request's files, headers and libraries, each up to any "..".
+---@param unit kiln.Unit
+---@param request kiln.Request
+---@return string[]
+local function named_folders(unit, request)
+  local folders = {}
+  local function add(paths, are_files)
+    for _, path in ipairs(paths or NONE) do
+      local folder = are_files and path:match "^(/.*)/" or not are_files and path
+      if folder and not is_within(folder, "/usr") then
+        table.insert(folders, ((folder .. "/"):gsub("/%.%./.*", ""):gsub("/+$", "")))
+      end
+    end
+  end
+  add({ request.file }, true)
+  add(request.include_dirs)
+  add(unit.flags.folders)
+  add(unit.flags.files, true)
+  add(unit.object_names, true)
+  return folders
+end
+
+--- Guesses the checkout of a request that gives absolute paths. It is the first of their folders,
+--- widened to take in those that are near it. A wrong guess costs only a cache miss.
+---@param unit kiln.Unit
+---@param request kiln.Request
+---@return string?
+local function guess_folder(unit, request)
+  local folders = named_folders(unit, request)
+  local guess = folders[1]
+  if not guess then return nil end
+  local is_in_cwd = request.cwd and is_within(guess, request.cwd)
+  local limit = is_in_cwd and request.cwd or guess:match "^(.*)/" or ""
+  for _, folder in ipairs(folders) do
+    while is_within(folder, limit) and not is_within(folder, guess) do
+      guess = guess:match "^(.*)/"
+    end
+  end
+  return guess
+end
+
+--- Gives the folder that the flags take out of __FILE__, if they take out the request's own files.
+---@param unit kiln.Unit
+---@param guess string the folder of those files
+---@return string?
+local function mapped_folder(unit, guess)
+  for _, flag in ipairs(flags_of(unit)) do
+    local old = MAPS_MACROS[flag.name] and flag.operand:match "^(/[^=]-)/*=[^=]*$"
+    if old and is_within(guess, old) then return old end
+  end
+  return nil
+end
+
+--- Says whether a folder's path is data for the program: in its text, in a macro, or as what a
+--- prefix map puts into __FILE__.
+---@param unit kiln.Unit
+---@param text string
+---@param folder string
+---@return boolean
+local function is_data(unit, text, folder)
+  local data = sources.defines(unit.request.defines)
+  for _, flag in ipairs(flags_of(unit)) do
+    if flag.name == "-D" then table.insert(data, flag.operand) end
+    if MAPS_MACROS[flag.name] then table.insert(data, flag.operand:match "=.*" or "") end
+  end
+  return (text:find(folder, 1, true) or table.concat(data, " "):find(folder, 1, true)) ~= nil
+end
+
+--- Gives a plan's checkout, or nil if its result is not to be shared.
+---@param unit kiln.Unit
+---@param request kiln.Request
+---@param text? string the source as the caller wrote it
+---@return kiln.Checkout?
+function M.of(unit, request, text)
+  for _, flag in ipairs(flags_of(unit)) do
+    if may_hide_path(unit, flag) then return nil end
+  end
+  local guess = unit.relative_to or guess_folder(unit, request)
+  if not guess then return nil end
+  local mapped = unit.relative_to or mapped_folder(unit, guess)
+  local folder = mapped or guess
+  if is_data(unit, text or "", folder) then return nil end
+  if mapped or not unit.has_text then return { folder = folder } end
+  if unit.folder then return nil end
+  local proof = { units.compile_step(unit, "/dev/null", FORBIDS_PATHS) }
+  return { folder = folder, proof = proof }
+end
+
+return M
