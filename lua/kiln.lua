@@ -81,7 +81,7 @@ local kiln = {
   close = library.close,
 
   hash = plain.hash,
-  store = { get = blobs.get, put = blobs.put },
+  store = { get = blobs.get, put = blobs.put, file = blobs.file },
   which = files.which,
   files = { absolute = files.absolute, kind = kind_of, list = files.list, read = read_text },
   lines = { map = lines.map, translate = lines.translate },

@@ -179,14 +179,16 @@ static int dependencies(lua_State *L) {
   return 1;
 }
 
-/* Publishes an entry whose only output is a file named "text". */
+/* Publishes an entry whose only output is a file with this text. */
 static bool publish_text(kiln__store *store, kiln__entry *entry, kiln__bytes text) {
   kiln__path scratch, folder, file;
   kiln__hex name;
+  kiln__reader outputs = entry->outputs;
+  kiln__reader output = kiln__take_list(&outputs);
   if (!kiln__scratch(store, scratch)) return false;
   kiln__join(folder, scratch, kiln__to_hex(name, kiln__unique()));
-  bool ok =
-      kiln__store_mkdir(store, folder) && kiln__write_file(kiln__join(file, folder, "text"), text);
+  kiln__join(file, folder, kiln__take_text(&output));
+  bool ok = kiln__store_mkdir(store, folder) && kiln__write_file(file, text);
   if (ok) entry->bytes = kiln__make_read_only(store, folder) + entry->log.size;
   ok = ok && kiln__publish(store, entry, folder, kiln__text(""));
   int error = errno;

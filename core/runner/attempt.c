@@ -31,7 +31,8 @@ typedef struct {
   kiln__reader argv, depfiles;
   const char *program; /* what messages call the step */
   const char *input, *output, *errors, *status;
-  const char *command; /* a file whose lines go before `argv` */
+  const char *command;       /* a file whose lines go before `argv` */
+  kiln__reader replacements; /* pairs of such a line and the word to put in its place */
   kiln__path folder;
   bool warm;         /* The step runs in a fork of the worker. */
   bool is_fallback;  /* The step runs only if the one before it has failed. */
@@ -179,6 +180,7 @@ static void take_step(const kiln__attempt *attempt, kiln__reader *steps, build_s
   step->errors = take_optional_text(&in);
   step->command = take_optional_text(&in);
   step->is_fallback = take_optional_text(&in)[0] != '\0';
+  step->replacements = kiln__more(&in) ? kiln__take_list(&in) : kiln__read(kiln__text(""));
   if (folder[0] == '/')
     kiln__join(step->folder, "", folder + 1);
   else
@@ -192,6 +194,15 @@ static bool starts_with_fallback(const kiln__attempt *attempt, kiln__reader step
   return step.is_fallback;
 }
 
+static kiln__bytes replaced(kiln__reader replacements, kiln__bytes line) {
+  while (kiln__more(&replacements)) {
+    kiln__bytes old = kiln__take_bytes(&replacements);
+    kiln__bytes word = kiln__take_bytes(&replacements);
+    if (old.size == line.size && memcmp(old.at, line.at, line.size) == 0) return word;
+  }
+  return line;
+}
+
 /* Puts the lines of the step's `command` file before its arguments, which then lie in `room`.
  * Returns false if the file is empty or cannot be read. */
 static bool read_command(const kiln__attempt *attempt, build_step *step, kiln__buffer *room) {
@@ -201,7 +212,7 @@ static bool read_command(const kiln__attempt *attempt, build_step *step, kiln__b
   for (size_t start = 0; ok && start < text.size;) {
     const char *end = memchr(text.at + start, '\n', text.size - start);
     size_t size = end ? (size_t)(end - text.at) - start : text.size - start;
-    kiln__put_bytes(room, (kiln__bytes){text.at + start, size});
+    kiln__put_bytes(room, replaced(step->replacements, (kiln__bytes){text.at + start, size}));
     start += size + 1;
   }
   kiln__buffer_free(&text);

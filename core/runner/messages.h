@@ -35,7 +35,7 @@
  *   origins  = list of [digest path]
  *   steps    = text of: [argv stdout depfiles stdin status folder warm later?]...
  *              in which "" stands for a field that is not given
- *   later    = stderr | stderr command fallback
+ *   later    = stderr | stderr command fallback [(line word)...]?
  */
 #pragma once
 

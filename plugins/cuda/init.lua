@@ -92,7 +92,7 @@ local function plan(request)
   local toolkit = toolkits.find()
   local target = target_of(request)
   local cutlass = request.cutlass and toolkits.cutlass_folders() or nil
-  local unit = common.unit(request, "cuda", "kernel.cu", cutlass)
+  local unit = common.unit(request, "cuda", ".cu", cutlass)
   local flags = {
     request.defaults and "-std=c++20",
     request.debug and "-lineinfo",
@@ -161,6 +161,7 @@ return {
   bundle = common.bundle(target_of),
   plan = plan,
   metadata = metadata,
+  alias = common.alias,
   driver = driver,
   dialect = function()
     return require("kiln.plugins.lib.dialects.c").new "cuda"

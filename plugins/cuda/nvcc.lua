@@ -7,17 +7,16 @@ local statics = require "kiln.plugins.lib.statics"
 
 local M = {}
 
-local SOURCE = common.STAGED .. ".cu"
 local LINKED = "kiln-toolkit"
--- Each output has its file, whether the host's linker makes it, and its flags.
+-- Each output has its file's suffix, whether the host's linker makes it, and its flags.
 local OUTPUTS = {
-  cubin = { file = "kernel.cubin", "-cubin" },
-  ptx = { file = "kernel.ptx", "-ptx" },
-  ltoir = { file = "kernel.ltoir", "-ltoir" },
-  fatbin = { file = "kernel.fatbin", "-fatbin" },
-  object = { file = "kernel.o", "-c" },
-  shared = { file = "kernel.so", links = true, "-shared", "-Xlinker", "-Bsymbolic" },
-  executable = { file = "kernel", links = true },
+  cubin = { suffix = ".cubin", "-cubin" },
+  ptx = { suffix = ".ptx", "-ptx" },
+  ltoir = { suffix = ".ltoir", "-ltoir" },
+  fatbin = { suffix = ".fatbin", "-fatbin" },
+  object = { suffix = ".o", "-c" },
+  shared = { suffix = ".so", links = true, "-shared", "-Xlinker", "-Bsymbolic" },
+  executable = { suffix = "", links = true },
 }
 local HOST_FLAGS = { "-Xcompiler", "-fPIC", "-Xcompiler", "-fno-gnu-unique" }
 
@@ -149,7 +148,7 @@ local function compiler_arguments(unit, request, target)
   return {
     { { unpack(output) }, target_flags(target, request.lto) },
     common.is_host_code(target.output) and { request.defaults and "-O3", HOST_FLAGS },
-    { common.prefixed("-I", unit.folders), unit.flags.list, "-o", output.file },
+    { common.prefixed("-I", unit.folders), unit.flags.list, "-o", unit.stem .. output.suffix },
   }
 end
 
@@ -164,7 +163,7 @@ end
 ---@return kiln.Plan
 function M.plan(program, flags, toolkit, unit, request, target)
   local output = OUTPUTS[target.output]
-  local source = (request.source or request.file) and SOURCE
+  local source = (request.source or request.file) and unit.source
   local objects, staged = sources.objects(request)
   local prepare ---@type kiln.Step[]?
   if output.links and request.lto and program == toolkit.nvcc then
@@ -172,18 +171,18 @@ function M.plan(program, flags, toolkit, unit, request, target)
   end
   if prepare then program = LINKED .. "/bin/nvcc" end
   local files = staged --[[@as table]]
-  files[SOURCE] = source and common.staged_text(unit, request)
+  files[unit.source] = source and common.staged_text(unit, request)
   local step = {
     { program, flags, compiler_arguments(unit, request, target) },
     { source, output.links and linker_arguments(toolkit, request, objects) },
   }
   local depfiles = { source and "kernel.d" or false, output.links and "link.d" }
   local with_depfiles = { step, source and { "-MD", "-MF", "kernel.d" }, depfile = depfiles }
-  local last_step = statics.step(request, output.file, unit.flags)
+  local last_step = statics.step(request, unit.stem .. output.suffix, unit.flags)
   return {
     files = files,
     steps = followed_by(prepare, with_depfiles, last_step),
-    outputs = { output.file },
+    outputs = { unit.stem .. output.suffix },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     shortcut = function()

@@ -104,12 +104,13 @@ function M.plan(toolkit, unit, request, target, flags)
     common.prefixed("-I", toolkit.headers),
   }
   local names = common.prefixed("--name=", common.kernel_names(request))
-  local job = { KINDS[output], SOURCE, "kernel." .. output, names, "--no-cache", options }
+  local file = unit.stem .. "." .. output
+  local job = { KINDS[output], SOURCE, file, names, "--no-cache", options }
   return {
     worker = worker(toolkit, WARM_UP, { arch }),
     files = { [SOURCE] = common.staged_text(unit, request) },
     steps = { { job, "--depfile=kernel.d", warm = true, depfile = "kernel.d" } },
-    outputs = { "kernel." .. output, "names" },
+    outputs = { file, "names" },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders },
     shortcut = function()

@@ -4,6 +4,7 @@ local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local types = require "kiln.plugins.opencl.types"
 
+local BINARY = "kernel.bin" -- what the script writes
 local BUILD_SCRIPT = kiln.plugin_file "opencl/build.lua"
 
 local options =
@@ -26,7 +27,7 @@ end
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(request)
-  local unit = common.unit(request, "opencl", "kernel.cl")
+  local unit = common.unit(request, "opencl", ".cl")
   local device = device_of(request)
   local flags = {
     request.debug and "-g",
@@ -40,10 +41,14 @@ local function plan(request)
   local builder = { kiln.program, "run", BUILD_SCRIPT, kiln.config.opencl.driver }
   -- Where steps are not traced, the driver's version is enough if there is no header to miss.
   local reads_no_header = not unit.text:find "include" and not unit.flags.list[1]
+  local output = unit.stem .. ".bin"
   local build = {
     files = { ["kernel.cl"] = unit.macros .. unit.origin .. unit.text },
-    steps = { { builder, device.arch, "kernel.cl", flags } },
-    outputs = { "kernel.bin", "parameters" },
+    steps = {
+      { builder, device.arch, "kernel.cl", flags },
+      output ~= BINARY and { "mv", BINARY, output },
+    },
+    outputs = { output, "parameters" },
     inputs = reads_no_header and { BUILD_SCRIPT } or nil,
   }
   return common.with_source_check(build, unit, request)
@@ -130,6 +135,7 @@ return {
     ignores = { "device", "driver" },
   },
   plan = plan,
+  alias = common.alias,
   load = load,
   metadata = metadata,
   driver = driver,

@@ -6,13 +6,12 @@ local statics = require "kiln.plugins.lib.statics"
 
 local M = {}
 
-local SOURCE = common.STAGED .. ".hip"
--- Each output has its file, whether the host's linker makes it, and its flags.
+-- Each output has its file's suffix, whether the host's linker makes it, and its flags.
 local OUTPUTS = {
-  code = { file = "kernel.co", "--genco" },
-  object = { file = "kernel.o", "-c", "-fPIC" },
-  shared = { file = "kernel.so", links = true, "-shared", "-fPIC", "-Wl,-Bsymbolic" },
-  executable = { file = "kernel", links = true },
+  code = { suffix = ".co", "--genco" },
+  object = { suffix = ".o", "-c", "-fPIC" },
+  shared = { suffix = ".so", links = true, "-shared", "-fPIC", "-Wl,-Bsymbolic" },
+  executable = { suffix = "", links = true },
 }
 local RUNTIME = "#include <hip/hip_runtime.h>\n" -- what hipRTC has built in
 
@@ -49,14 +48,15 @@ end
 ---@param step table the command that builds
 ---@param command table the compiler and its flags
 ---@param target kiln.GpuTarget
----@param has_text boolean false if the request only links objects
+---@param source string|false the staged source, unless the request only links objects
 ---@return kiln.Step[]
-local function steps_with_depfiles(step, command, target, has_text)
+local function steps_with_depfiles(step, command, target, source)
+  local has_text = source ~= false
   local depfiles = { has_text and "kernel.d", OUTPUTS[target.output].links and "link.d" }
   local steps = { { step, has_text and { "-MD", "-MF", "kernel.d" }, depfile = depfiles } }
   local has_more_passes = has_text and (target.output ~= "code" or target.archs[2])
   for i, arch in ipairs(has_more_passes and target.archs or {}) do
-    local pass = { "--offload-arch=" .. arch, "--cuda-device-only", "-E", SOURCE, "-o", "device.i" }
+    local pass = { "--offload-arch=" .. arch, "--cuda-device-only", "-E", source, "-o", "device.i" }
     steps[i + 1] = { command, pass, "-MD", "-MF", i .. ".d", depfile = i .. ".d" }
   end
   return steps
@@ -78,18 +78,25 @@ function M.plan(program, flags, unit, request, target)
   local linked = output.links and { sources.library_flags(request), "-Wl,--dependency-file=link.d" }
   check_words { flags, objects, linked }
   local files = staged --[[@as table]]
-  files[SOURCE] = has_text and RUNTIME .. common.staged_text(unit, request) or nil
+  files[unit.source] = has_text and RUNTIME .. common.staged_text(unit, request) or nil
   local step = {
     { program, flags, { unpack(output) }, common.prefixed("--offload-arch=", target.archs) },
-    { has_text and SOURCE, output.links and { "-x", "none" }, objects, linked, "-o", output.file },
+    {
+      has_text and unit.source,
+      output.links and { "-x", "none" },
+      objects,
+      linked,
+      "-o",
+      unit.stem .. output.suffix,
+    },
   }
-  local steps = steps_with_depfiles(step, { program, flags }, target, has_text)
-  local last_step = statics.step(request, output.file, unit.flags)
+  local steps = steps_with_depfiles(step, { program, flags }, target, has_text and unit.source)
+  local last_step = statics.step(request, unit.stem .. output.suffix, unit.flags)
   steps[#steps + 1] = last_step
   return {
     files = files,
     steps = steps,
-    outputs = { output.file },
+    outputs = { unit.stem .. output.suffix },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     shortcut = function()

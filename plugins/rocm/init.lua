@@ -114,8 +114,8 @@ local function hiprtc_plan(library, unit, request, flags)
   return {
     worker = { kiln.program, "run", script, "hiprtc", library, WARM_UP, arch },
     files = { [SOURCE] = common.staged_text(unit, request) },
-    steps = { { "Code", SOURCE, "kernel.co", names, arch, flags, warm = true } },
-    outputs = { "kernel.co", "names" },
+    steps = { { "Code", SOURCE, unit.stem .. ".co", names, arch, flags, warm = true } },
+    outputs = { unit.stem .. ".co", "names" },
   }
 end
 
@@ -123,7 +123,7 @@ end
 ---@return kiln.Plan
 local function plan(request)
   local folders = request.composable_kernel and composable_kernel_folders() or nil
-  local unit = common.unit(request, "rocm", "kernel.hip", folders)
+  local unit = common.unit(request, "rocm", ".hip", folders)
   local flags = {
     request.defaults and { "-O3", "-std=c++17" },
     request.debug and { "-gline-tables-only", "-fdebug-compilation-dir=." },
@@ -182,6 +182,7 @@ return {
   },
   bundle = common.bundle(target_of),
   plan = plan,
+  alias = common.alias,
   driver = driver,
   dialect = function()
     return require("kiln.plugins.lib.dialects.c").new "rocm"

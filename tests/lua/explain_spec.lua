@@ -78,7 +78,7 @@ describe("an explanation", function()
     request.flags, request.source = { "-g" }, request.source:gsub("return", "return -")
     probe.define(box:path "second/v.h", 2)
     assert.same({
-      "the source kernel.c changed at line 3: return - VALUE;",
+      "the source mine.c changed at line 3: return - VALUE;",
       "the command no longer has -O1",
       box:path "second/v.h changed",
     }, kiln.explain("c", request))
@@ -97,7 +97,7 @@ describe("an explanation", function()
   it("compares a kernel with the entry of the same name, however unlike", function()
     kiln.build("c", { name = "mine", source = "int a;\n", flags = { "-g" } })
     local lines = kiln.explain("c", { name = "mine", source = "int unrelated;", flags = { "-g" } })
-    assert.same({ "the source kernel.c changed at line 1: int unrelated;" }, lines)
+    assert.same({ "the source mine.c changed at line 1: int unrelated;" }, lines)
   end)
 
   it("gives a file's own name and line", function()

@@ -35,7 +35,8 @@ end
 call("c", "c", { source = "int f(int x) { return x + 1; }" })
 call("cpp", "cpp", { source = 'extern "C" int f(int x) { return x + 2; }' })
 call("c options", "c", {
-  name = "named",
+  -- A name is now in the key, but a bundle serves the request as it is written.
+  name = (os.getenv "KILN_BUNDLE" or not os.getenv "KILN_COMPILE") and "named" or nil,
   source = "#include <stdlib.h>\nint f(int x) { return abs(x) + N + M; }",
   flags = { "-O2", "-Wall", "-D", "M=1" },
   defines = { N = 2 },

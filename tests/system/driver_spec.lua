@@ -25,6 +25,7 @@ end
 
 --- Builds a request both ways, and tells whether it was built without the driver.
 local function compare(backend, request)
+  box:setenv("KILN_KEEP_SOURCES", "false") -- The two ways use different caches.
   -- No shortcut is taken for what is not to be kept.
   local expected = kiln.config.patch({ cache = false }, outcome, backend, request)
   kiln.warm(backend, request):wait()

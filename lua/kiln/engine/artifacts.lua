@@ -177,6 +177,15 @@ local function index_outputs(origin)
   end
 end
 
+--- Returns the other name that a backend gives to an artifact's first output.
+---@param origin kiln.Origin
+---@param first_name string
+---@return string?
+local function alias_of(origin, first_name)
+  if origin.backend.alias then return origin.backend.alias(first_name, origin.request) end
+  return origin.inner and alias_of(origin.inner.origin, first_name)
+end
+
 --- Returns an output's name and digest, or raises an error that suggests a name.
 ---@param artifact kiln.Artifact
 ---@param name? string the first output is meant if this is nil
@@ -185,7 +194,10 @@ end
 local function find_output(artifact, name)
   local origin = artifact.origin
   if not origin.digests then index_outputs(origin) end
-  if name == nil then name = origin.first_name end
+  local first = origin.first_name
+  if name == nil or first and not origin.digests[name] and name == alias_of(origin, first) then
+    name = first
+  end
   if name and origin.digests[name] then return name, origin.digests[name] end
   local hint = errors.suggest(name, artifact:outputs())
   error(errors.new("usage", "this artifact has no output '%s'; %s", name or "", hint))
@@ -233,8 +245,8 @@ local function ensure_output_intact(artifact, name)
   local is_verified = origin.loading == (scopes.coroutines.running() or true)
   if is_verified then return end
   if name ~= nil then
-    local _, digest = find_output(artifact, name)
-    if name ~= origin.first_name and origin.source:verify_output(name, digest) then return end
+    local found, digest = find_output(artifact, name)
+    if found ~= origin.first_name and origin.source:verify_output(found, digest) then return end
   end
   ensure_intact(artifact)
 end

@@ -25,6 +25,7 @@ local M = {}
 ---@field probe? fun(): string what `kiln doctor` shows; or an error
 ---@field metadata? fun(artifact: kiln.Artifact, request: kiln.Request): table
 ---@field compile_command? fun(request: kiln.Request, keep: function): kiln.CompileCommand?
+---@field alias? fun(output: string, request: kiln.Request): string its first output's other name
 ---@field driver? fun(): kiln.Driver its devices, for kiln.device
 ---@field jit? kiln.JitBackend how kiln.jit builds and launches with it
 ---@field dialect? fun(spec: kiln.InstanceSpec): kiln.TemplateDialect for kiln.template
@@ -43,6 +44,7 @@ local FIELDS = {
   probe = "function",
   metadata = "function",
   compile_command = "function",
+  alias = "function",
   driver = "function",
   jit = "table",
   dialect = "function",

@@ -13,17 +13,19 @@ local M = {}
 local INLINE_MAX = 1024
 local INLINE = "="
 local IN_ENTRY = "@"
+local NAME_MAX = 255
 
 --- Keeps a blob as an entry, in place of any with the same key and variant.
 ---@param key string
 ---@param variant string 16 bytes that tell the blobs under one key apart
----@param details { backend: string, log: string?, seconds: number? } fields for the entry
+---@param details { backend: string, log: string?, seconds: number?, file: string? } fields for the
+---entry, and the name of its one file
 ---@param blob string
 ---@return boolean is_stored
 function M.keep(key, variant, details, blob)
   local store = caches.for_misses().store
   local pin = store:pin(key)
-  local outputs = core.encode { { "text", core.hash(blob) } }
+  local outputs = core.encode { { details.file or "text", core.hash(blob) } }
   local log = details.log or ""
   local seconds = details.seconds or 0
   local is_stored = store:keep(key, variant, details.backend, log, outputs, blob, seconds)
@@ -82,6 +84,62 @@ function M.put(name, value)
   local is_stored = store:put(key, is_long and IN_ENTRY or INLINE .. value)
   store:keep_within(config.values.max_size, config.values.max_entries)
   return is_stored
+end
+
+local pins = setmetatable({}, { __mode = "k" }) ---@type table<table, kiln.Pin[]> by owner
+
+--- Returns the path of a file that `M.file` has kept in a cache, if it is intact.
+---@param cache kiln.Cache
+---@param key string
+---@param name string
+---@param owner? table
+---@return string?
+local function find_file(cache, key, name, owner)
+  local store = cache.store
+  local pin = store:pin(key)
+  local record = core.decode(store:records(key))[1]
+  local is_intact = record and store:verify(record)
+  if is_intact and owner then
+    pins[owner] = pins[owner] or {}
+    table.insert(pins[owner], pin)
+  else
+    pin:release()
+  end
+  if not is_intact then return nil end
+  store:touch(record)
+  return store:describe(record).folder .. "/" .. name
+end
+
+--- Takes the digest out of any path in a text that `M.file` has given.
+---@param text string
+---@return string
+function M.without_file_digests(text)
+  if not text:find("/objects/", 1, true) then return text end
+  return (text:gsub("/objects/(%x+)%-%1/", "/objects/.../"))
+end
+
+--- Keeps a text as a read-only file in the cache. Its path depends only on the cache's folder, the
+--- name and the text, so a file that has been evicted comes back to the same place.
+---@param name string the file's name, with no folder
+---@param text string its content
+---@param owner? table the file is not evicted while this is reachable
+---@return string? path nil if the cache cannot take the file
+function M.file(name, text, owner)
+  if type(name) ~= "string" or name:find "[/%z]" or name:find "^%.?%.?$" or #name > NAME_MAX then
+    errors.raise("usage", "a stored file's name is a string with no folder, not '%s'", name)
+  end
+  if type(text) ~= "string" then errors.raise("usage", "a stored file's text is a string") end
+  local key = core.digest("file", name, text)
+  local path = config.values.cache and find_file(caches.current(), key, name, owner)
+  if path then return path end
+  local cache = caches.for_misses()
+  local pin = cache.store:pin(key)
+  path = find_file(cache, key, name, owner)
+  if not path and M.keep(key, key, { backend = "store", file = name }, text) then
+    path = find_file(cache, key, name, owner)
+  end
+  pin:release()
+  return path
 end
 
 return M

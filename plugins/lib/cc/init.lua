@@ -9,6 +9,7 @@ local ffi = require "ffi"
 local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.cc.isa"
 local kiln = require "kiln"
+local names = require "kiln.plugins.lib.source.names"
 local sources = require "kiln.plugins.lib.source"
 local units = require "kiln.plugins.lib.cc.units"
 
@@ -18,7 +19,7 @@ local M = {}
 ---@class kiln.Language
 ---@field name string the backend's name
 ---@field x_name string the language's name for the compiler's -x flag
----@field source string the staged file's name
+---@field source string the staged file's name, for a request with no name
 ---@field compiler string the default compiler
 ---@field compiler_variable string the environment variable that names another compiler
 ---@field standard string[] default flags that choose the language's standard
@@ -97,7 +98,9 @@ local function check_for(unit)
     local checks = require "kiln.plugins.lib.cc.checks"
     local source = unit.has_text and unit.source or nil
     local links = unit.request.output ~= "object"
-    return checks.of(units.step(unit), source, unit.outputs[1], links)
+    -- The output's own name could be that of one of the check's files.
+    local checked = setmetatable({ outputs = unit.shared.outputs }, { __index = unit })
+    return checks.of(units.step(checked), source, checked.outputs[1], links)
   end
 end
 
@@ -130,7 +133,8 @@ end
 ---@return kiln.Plan
 local function plan(language, request)
   local text, folder, original = sources.of(request, language.name)
-  local unit = units.of(language, request, text, folder)
+  local unit
+  unit, text = units.of(language, request, text, folder)
   -- Only a plain command may be split into stages, or run with other flags.
   local is_plain = not (language.required_flags or folder or unit.is_tcc)
   if is_plain then unit.check = unit.check or check_for(unit) end
@@ -272,6 +276,7 @@ function M.backend(language)
     load = function(artifact, request)
       return load(language, artifact, request)
     end,
+    alias = names.alias,
     probe = function()
       return probe(language)
     end,
@@ -284,7 +289,7 @@ function M.backend(language)
     examples = {
       good = {
         source = "#include <math.h>\ndouble root(double x) { return sqrt(x); }",
-        flags = { "-g" },
+        flags = { "-Wall" },
       },
       bad = { source = "int broken = ;" },
     },

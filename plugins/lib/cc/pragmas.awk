@@ -9,7 +9,7 @@
 #   header        the name of the header's text. HEADER.gch is emptied if it must not be used.
 #   messages      the file of what the compiler said of the header
 #   strict        flags that make warnings errors. HEADER.flags gets them if its users need them.
-#   stand_in      the name that __BASE_FILE__ has in the header, if its users' may be another
+#   stand_in      the name that __BASE_FILE__ has in the header, which its users need not have
 
 BEGIN {
   END_OF_WORD = "([^A-Za-z0-9_]|$)"

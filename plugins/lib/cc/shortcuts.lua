@@ -93,13 +93,12 @@ function M.is_standard_library(unit, includes, length)
 end
 
 --- Gives the plan that precompiles a header. Its warnings begin the log of each kernel that uses
---- it.
----@param unit kiln.Unit
+--- it. Sources of any name share it, so it is not used if it expands __BASE_FILE__.
+---@param unit kiln.Unit a shared unit
 ---@param command table the compiler and its flags
 ---@param header string the header's text
----@param staged_name string the source's staged name if a #line gives it another, or else ""
 ---@return kiln.Plan
-local function header_plan(unit, command, header, staged_name)
+local function header_plan(unit, command, header)
   local language = unit.language.x_name
   local rename = ("-fmacro-prefix-map=%s=%s"):format(HEADER, unit.source)
   local input = ("%s -x %s-header %s"):format(rename, language, HEADER)
@@ -108,7 +107,7 @@ local function header_plan(unit, command, header, staged_name)
   local check =
     { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
   local strict = table.concat(strict_flags(unit), " ")
-  local for_users = { "-v", "strict=" .. strict, "-v", "stand_in=" .. staged_name }
+  local for_users = { "-v", "strict=" .. strict, "-v", "stand_in=" .. unit.source }
   pragma_check = pragma_check or kiln.files.read(kiln.plugin_file "lib/cc/pragmas.awk")
   return {
     files = {
@@ -136,7 +135,6 @@ end
 ---@field includes kiln.Include[] its leading includes
 ---@field command table the compiler and its flags
 ---@field plain_unit kiln.Unit the unit as it would be with nothing to link but its source
----@field staged_name string the source's staged name if a #line gives it another, or else ""
 ---@field context table all that a header depends on, besides its includes
 
 --- Describes a source, or gives nil if no header is safe for it.
@@ -151,15 +149,13 @@ local function user_of(unit, text)
   if not own_flags or not flags then return nil end
   local programs = { unpack(unit.compiler, 1, #unit.compiler - #unit.own_flags.list) }
   local command = { programs, own_flags, unit.common, unit.preprocessor, flags }
-  local staged_name = text:find "^#line" and unit.source or ""
   return {
     unit = unit,
     text = text,
     includes = includes,
     command = command,
     plain_unit = units.without_linking(unit, own_flags, flags),
-    staged_name = staged_name,
-    context = { command, unit.language.x_name, staged_name },
+    context = { command, unit.language.x_name },
   }
 end
 
@@ -177,10 +173,10 @@ end
 ---@param length integer how many includes
 ---@return kiln.Header
 local function header_of(user, length)
-  local unit = user.unit
+  local unit = user.unit.shared
   local directives, rest = prefix.split(user.text, user.includes, length)
   local text = ('%s#line 1 "%s"\n%s'):format(ONLY_PRECOMPILED, unit.source, directives)
-  local first = header_plan(unit, user.command, text, user.staged_name)
+  local first = header_plan(unit, user.command, text)
   driver.add_probe(first, user.plain_unit)
   if M.is_standard_library(unit, user.includes, length) then
     first.env.CCC_OVERRIDE_OPTIONS = first.env.CCC_OVERRIDE_OPTIONS .. INSTANTIATES_TEMPLATES

@@ -2,11 +2,13 @@
 -- which holds everything about the build but its source text.
 --
 -- Working out a unit costs more than the rest of a cache hit. Programs tend to submit many sources
--- with the same options, so the last unit is kept and reused.
+-- with the same options, so the last unit is kept and reused. A request's own unit adds only its
+-- names to that shared one.
 local flag_reader = require "kiln.plugins.lib.flags"
 local includes = require "kiln.plugins.lib.source.includes"
 local isas = require "kiln.plugins.lib.cc.isa"
 local kiln = require "kiln"
+local names = require "kiln.plugins.lib.source.names"
 local sources = require "kiln.plugins.lib.source"
 
 local M = {}
@@ -21,7 +23,15 @@ local M = {}
 ---@field is_tcc boolean whether the compiler is tcc, whose own linker takes few of GNU ld's flags
 ---@field common table flags for compiling and linking, which precede the caller's
 ---@field preprocessor table the -I and -D flags for `include_dirs` and `defines`
+---@field shared kiln.Unit the same with the default names, and with no steps
+---@field inherited table the metatable of the units that add names to `shared`
 ---@field source string the staged file's name
+---@field real_path? string the file that debug information and coverage name in place of `source`
+---@field path_map? string[] the flags that make them do so
+---@field is_inspected boolean whether the flags are for a debugger, a profiler or coverage
+---@field has_debug_info boolean
+---@field has_coverage boolean
+---@field has_path_maps boolean whether the request's flags rename files in the output
 ---@field has_text boolean false if the request only links objects
 ---@field folder? string where the source must be compiled, to find what it includes
 ---@field relative_to? string the folder that __FILE__ is relative to, if `file` was given so
@@ -36,7 +46,10 @@ local M = {}
 ---@field objects table<string, kiln.File> the objects to stage, by name
 ---@field object_names string[] all the objects, as the command names them
 
-local OUTPUTS = { shared = "kernel.so", object = "kernel.o", executable = "kernel" }
+local SUFFIXES = { shared = ".so", object = ".o", executable = "" }
+local CPP_SUFFIXES = flag_reader.set_of ".cc .cp .cxx .c++ .C .CPP"
+local COVERAGE = flag_reader.set_of "--coverage -coverage -ftest-coverage -fcoverage-mapping"
+local PATH_MAPS = flag_reader.set_of "-ffile-prefix-map= -fdebug-prefix-map="
 local OPTIMISED = { "-O3", "-ffp-contract=off" }
 -- Without this flag, kernels would share the statics of their inline functions.
 local OWN_STATICS = "-fno-gnu-unique"
@@ -226,6 +239,7 @@ local function command_line(unit, source, at, extra)
     unit.compiler,
     unit.common,
     unit.preprocessor,
+    unit.path_map or false,
     output_flags(unit),
     source,
     objects,
@@ -233,7 +247,7 @@ local function command_line(unit, source, at, extra)
     request.output ~= "object" and { libraries, unit.language.libraries },
     extra or false,
     "-o",
-    at .. OUTPUTS[request.output],
+    at .. unit.outputs[1],
   }
 end
 
@@ -260,7 +274,7 @@ end
 ---@return kiln.Step
 function M.compile_step(unit, object, extra)
   local command = { unit.compiler, unit.common, unit.preprocessor, unit.flags.list, extra }
-  return { command, "-c", unit.source, "-o", object }
+  return { command, unit.path_map or false, "-c", unit.source, "-o", object }
 end
 
 --- Gives the step that links a unit whose source has been compiled already.
@@ -272,7 +286,7 @@ function M.link_step(unit, object, extra)
   return command_line(unit, { object }, "", extra)
 end
 
---- Gives a unit that makes a library of the same source, and links nothing more.
+--- Gives a unit that makes a library of a source with the default name, and links nothing more.
 ---@param unit kiln.Unit
 ---@param own_flags string[] the words of the compiler's own flags that are not for linking
 ---@param flags string[] likewise for the request's `flags`
@@ -285,9 +299,9 @@ function M.without_linking(unit, own_flags, flags)
     compiler = table.move(own_flags, 1, #own_flags, #compiler + 1, compiler),
     own_flags = flag_reader.read(own_flags, request.cwd),
     flags = flag_reader.read(flags, request.cwd),
-    outputs = { OUTPUTS.shared },
+    outputs = { names.DEFAULT .. SUFFIXES.shared },
     object_names = {},
-  }, { __index = unit })
+  }, { __index = unit.shared })
 end
 
 --- Gives the steps that compile a source as if it were in `unit.folder`. No flag sets the folder of
@@ -356,14 +370,18 @@ function M.search(unit)
   return folders
 end
 
+--- Makes the unit that requests with the same options share.
 ---@param language kiln.Language
 ---@param request kiln.Request
 ---@param flags kiln.Flags the request's `flags`
 ---@param folder string? where the source must be compiled
----@param source string the staged file's name
 ---@return kiln.Unit
-local function new_unit(language, request, flags, folder, source)
+local function new_unit(language, request, flags, folder)
   local compiler, own_flags = M.compiler(language, request)
+  local function has_any(set)
+    return (flag_reader.find(flags.driver, set) or flag_reader.find(own_flags.driver, set)) ~= nil
+  end
+  local is_inspected = records_folder(flags) or records_folder(own_flags)
   local unit = {
     language = language,
     request = request,
@@ -382,13 +400,19 @@ local function new_unit(language, request, flags, folder, source)
       each_with("-I", request.include_dirs),
       define_flags(request),
     },
-    source = source,
+    source = language.source,
     folder = folder,
     has_text = (request.source or request.file) ~= nil,
-    outputs = { OUTPUTS[request.output] },
-    env = M.variables(records_folder(flags) or records_folder(own_flags)),
+    outputs = { names.DEFAULT .. SUFFIXES[request.output] },
+    env = M.variables(is_inspected),
+    is_inspected = is_inspected,
+    has_debug_info = is_inspected and names.asks_for_debug_info(own_flags.list, flags.list),
+    has_coverage = has_any(COVERAGE),
+    has_path_maps = has_any(PATH_MAPS),
   }
   keep_paths_relative(unit)
+  unit.shared = unit
+  unit.inherited = { __index = unit }
   if flag_reader.find(flags.driver, NAMES_LANGUAGE) then
     kiln.fail("usage", "-x has no effect: the backend sets the language")
   end
@@ -398,7 +422,6 @@ local function new_unit(language, request, flags, folder, source)
     local statics = require "kiln.plugins.lib.statics"
     unit.last_step = statics.step(request, unit.outputs[1], own_flags, flags)
   end
-  unit.steps = kiln.steps(folder and steps_in_folder(unit) or { M.step(unit), unit.last_step })
   function unit.search()
     return M.search(unit)
   end
@@ -432,7 +455,7 @@ local function read_flags(request)
   return flag_reader.read(request.flags or NONE, request.cwd)
 end
 
-local last ---@type kiln.Unit?
+local last ---@type kiln.Unit? the shared unit that was made last
 local last_compiler ---@type string? the value of CC, or its like, when `last` was made
 local last_edits ---@type string? the value of CCC_OVERRIDE_OPTIONS when `last` was made
 
@@ -471,22 +494,18 @@ local function links_artifacts(request)
   return false
 end
 
---- Gives the unit for a request. The last unit is reused while all that it came from is the same.
+--- Gives a request's shared unit. The last one is reused while all that it came from is the same.
 ---@param language kiln.Language
 ---@param request kiln.Request
 ---@param text string? the source
 ---@param folder string? where the source must be compiled, to find what it includes
 ---@return kiln.Unit
-function M.of(language, request, text, folder)
-  -- A quoted include would find the staged file before the user's own of that name.
-  local source = language.source
-  if text and includes.may_include(text, source) then source = "kiln-" .. source end
+local function shared_unit(language, request, text, folder)
   local edits = os.getenv "CCC_OVERRIDE_OPTIONS"
   if
     last
     and edits == last_edits
     and folder == last.folder
-    and source == last.source
     and last.has_text == (text ~= nil)
     and is_like_last(language, request)
     and not links_artifacts(request)
@@ -495,10 +514,99 @@ function M.of(language, request, text, folder)
   then
     return last
   end
-  last = new_unit(language, request, read_flags(request), folder, source)
+  last = new_unit(language, request, read_flags(request), folder)
   last_compiler = os.getenv(language.compiler_variable)
   last_edits = edits
   return last
+end
+
+--- Gives the flags that make debug information, and clang's coverage, name a source's real file.
+---@param shared kiln.Unit
+---@param source string the staged file's name
+---@param path string
+---@return string[]
+local function path_map(shared, source, path)
+  local map = ("-prefix-map=%s=%s"):format(source, path)
+  return { (shared.has_coverage and "-ffile" or "-fdebug") .. map }
+end
+
+local last_named ---@type kiln.Unit?
+
+--- Adds names to a shared unit.
+---@param shared kiln.Unit
+---@param source string the staged file's name
+---@param output string
+---@param real_path? string
+---@return kiln.Unit
+local function named_unit(shared, source, output, real_path)
+  local unit = last_named
+  if unit and unit.shared == shared and unit.source == source then
+    if unit.outputs[1] == output and unit.real_path == real_path then return unit end
+  end
+  unit = setmetatable({ source = source, outputs = { output } }, shared.inherited)
+  unit.real_path = real_path
+  unit.path_map = real_path and path_map(shared, source, real_path)
+  if shared.last_step then
+    unit.last_step = require("kiln.plugins.lib.statics").rebinding(output)
+  end
+  unit.steps = kiln.steps(unit.folder and steps_in_folder(unit) or { M.step(unit), unit.last_step })
+  last_named = unit
+  return unit
+end
+
+--- Gives the suffix for a staged source. It is the file's own, if that means the same language.
+---@param language kiln.Language
+---@param file? string
+---@return string
+local function suffix_of(language, file)
+  local own = file and language.x_name == "c++" and file:match "%.[^./]*$"
+  return CPP_SUFFIXES[own] and own --[[@as string]] or language.source:sub(#names.DEFAULT + 1)
+end
+
+--- Lets debuggers and coverage tools find a source. A flag renames the staged file where it can,
+--- because a #line would also change __FILE__ and diagnostics. gcov follows only a #line.
+---@param shared kiln.Unit
+---@param request kiln.Request
+---@param text string
+---@param name string the source's name
+---@return string text
+---@return string? real_path the file to name in place of the staged one, by a flag
+local function locate(shared, request, text, name)
+  local path = request.file
+  if not path then
+    text = names.keep_parts(request, text)
+    path = names.keep(request, name, text)
+  end
+  if not path then return text end
+  local can_map = not (shared.is_tcc or shared.folder or path:find "[=%c]")
+  if request.file then return text, can_map and not shared.has_path_maps and path or nil end
+  if shared.has_coverage or not can_map then text = sources.placed(path, text) end
+  return text, can_map and path or nil
+end
+
+--- Gives the unit for a request.
+---@param language kiln.Language
+---@param request kiln.Request
+---@param text string? the source
+---@param folder string? where the source must be compiled, to find what it includes
+---@return kiln.Unit
+---@return string? text the source to stage
+function M.of(language, request, text, folder)
+  local shared = shared_unit(language, request, text, folder)
+  local stem, output_stem = names.stems(request, shared.is_inspected)
+  local name = stem .. suffix_of(language, request.file)
+  local source = name
+  local real_path
+  if text and (shared.has_debug_info or shared.has_coverage) then
+    text, real_path = locate(shared, request, text, name)
+  end
+  -- A quoted include would find the staged file before the user's own of that name.
+  if text and includes.may_include(text, name) then
+    source = "kiln-" .. name
+    local lacks_name = not (request.file or real_path or stem == names.DEFAULT)
+    if lacks_name and not text:find "^#line" then text = sources.placed(name, text) end
+  end
+  return named_unit(shared, source, output_stem .. SUFFIXES[request.output], real_path), text
 end
 
 return M

@@ -1,7 +1,9 @@
 -- The parts of a backend that CUDA, ROCm and OpenCL share: their options, the text that they give
 -- to a compiler, the choice of an architecture, and finding and loading the kernels in a binary.
 local flag_reader = require "kiln.plugins.lib.flags"
+local includes = require "kiln.plugins.lib.source.includes"
 local kiln = require "kiln"
+local names = require "kiln.plugins.lib.source.names"
 local sources = require "kiln.plugins.lib.source"
 
 local M = {}
@@ -9,9 +11,12 @@ local M = {}
 --- The script of the warm worker for NVRTC and hipRTC.
 M.RTC_WORKER = kiln.plugin_file "lib/gpu/rtc_worker.lua"
 
---- The staged source's name, without its suffix. A quoted include is first sought beside the staged
---- source, so this must be a name that no user's file has.
+--- The staged source's name, without its suffix, where its own will not do. A quoted include is
+--- first sought beside the staged source, so this must be a name that no user's file has.
 M.STAGED = "kiln-staged-source"
+
+--- A backend's `alias`.
+M.alias = names.alias
 
 --- The variables for a compiler's step. ccache is off, as it would hide the compiler's inputs, and
 --- this PWD keeps scratch paths out of line information.
@@ -139,6 +144,8 @@ end
 ---@class kiln.GpuUnit
 ---@field macros string the request's `defines`, as directives
 ---@field origin string a #line that names the source
+---@field source string the name to stage the source under, for a compiler that records it
+---@field stem string the output's name, without its suffix
 ---@field text string the source, or an #include of a `file` that must be compiled where it is
 ---@field original? string the text of that `file` when it was submitted
 ---@field flags kiln.Flags
@@ -169,10 +176,10 @@ end
 --- Reads a request's source, macros, flags and folders.
 ---@param request kiln.Request
 ---@param backend string the backend's name, for errors
----@param file_name string what diagnostics call a source that was given as text
+---@param suffix string that of the language's sources, such as ".cu"
 ---@param extra_folders? string[] folders of headers to search after the request's own
 ---@return kiln.GpuUnit
-function M.unit(request, backend, file_name, extra_folders)
+function M.unit(request, backend, suffix, extra_folders)
   local text, own_folder, original = sources.of(request, backend)
   -- These compilers cannot read a source as if from another folder, so they read it where it is.
   if own_folder then text = inclusion_of(request.file) end
@@ -182,12 +189,24 @@ function M.unit(request, backend, file_name, extra_folders)
       folders[#folders + 1] = folder
     end
   end
+  local flags = flag_reader.read(request.flags or {}, request.cwd)
+  local has_debug_info = request.debug or names.asks_for_debug_info(flags.list)
+  local stem, output_stem = names.stems(request, has_debug_info)
+  local name = stem .. suffix
+  local kept
+  if has_debug_info and request.source then
+    text = names.keep_parts(request, request.source)
+    kept = names.keep(request, name, text)
+  end
+  local has_own_name = stem ~= names.DEFAULT and not includes.may_include(text or "", name)
   return {
     macros = macro_lines(request.defines),
-    origin = ('#line 1 "%s"\n'):format(file_name),
+    origin = sources.placed(kept or name, ""),
+    source = has_own_name and name or M.STAGED .. suffix,
+    stem = output_stem,
     text = text or "",
     original = own_folder and original,
-    flags = flag_reader.read(request.flags or {}, request.cwd),
+    flags = flags,
     folders = folders,
   }
 end

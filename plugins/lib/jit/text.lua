@@ -22,7 +22,7 @@ local TYPES = {
 }
 M.TYPES = TYPES
 
-local GENERATED = '#line 1 "the code around the kernel"'
+local GENERATED = require("kiln.plugins.lib.source.names").GENERATED
 
 --- How one language differs from the others.
 ---@class kiln.JitSyntax

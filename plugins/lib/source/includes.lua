@@ -158,7 +158,8 @@ end
 ---@param name string
 ---@return boolean
 function M.may_include(text, name)
-  if not text:find(name, 1, true) and names_all(text) then return false end
+  local start = text:match '^#line 1 "[^\n]*"\n()' or 1
+  if not text:find(name, start, true) and names_all(text) then return false end
   local directives = M.scan(text)
   for _, quoted in ipairs(directives.names) do
     if quoted.name:gsub("%f[^/%z]%./+", "") == name then return true end

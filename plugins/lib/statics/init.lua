@@ -71,6 +71,13 @@ local function links_foreign_code(request, given)
   return false
 end
 
+--- Gives the step that makes a library's unique symbols weak.
+---@param output string the linked file's name
+---@return kiln.Step
+function M.rebinding(output)
+  return { kiln.program, "run", kiln.plugin_file "lib/statics/rebind.lua", output }
+end
+
 --- Gives the step to run on a request's output once it is linked, or nil if none is needed.
 ---@param request kiln.Request
 ---@param output string the linked file's name
@@ -78,8 +85,7 @@ end
 ---@return kiln.Step?
 function M.step(request, output, ...)
   if request.output ~= "shared" or not links_foreign_code(request, { ... }) then return nil end
-  local script = kiln.plugin_file "lib/statics/rebind.lua"
-  return { kiln.program, "run", script, output }
+  return M.rebinding(output)
 end
 
 return M

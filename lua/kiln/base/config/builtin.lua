@@ -19,6 +19,11 @@ end
 return {
   cache_dir = { type = "path", default = default_cache_dir, doc = "where the cache is" },
   cache = { type = "boolean", default = true, doc = "false builds afresh, in a temporary cache" },
+  keep_sources = {
+    type = "boolean",
+    default = true,
+    doc = "whether debug information names a copy, in the cache, of a source given as text",
+  },
   salt = { type = "string", default = "", doc = "text that goes into every key" },
   compile = {
     type = "string",

@@ -400,6 +400,7 @@ M.declare(require "kiln.base.config.builtin")
 ---@field cache_dir string
 ---@field cache boolean
 ---@field salt string
+---@field keep_sources boolean
 ---@field compile "auto"|"never"
 ---@field tune "auto"|"never"
 ---@field progress boolean

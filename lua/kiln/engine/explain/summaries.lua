@@ -4,6 +4,7 @@
 --
 -- A stored summary is the wire encoding of a kiln.PlanSummary without `words`, followed by the
 -- encoded steps.
+local blobs = require "kiln.store.blobs"
 local core = require "kiln.base.core"
 local nearest = require "kiln.engine.explain.nearest"
 local plain = require "kiln.base.plain"
@@ -64,6 +65,7 @@ function M.summary(job)
   local summary = { files = {}, env = {}, rest = {} }
   for _, file in ipairs(job.files) do
     local name, text, artifact_digest = unpack(file)
+    text = blobs.without_file_digests(text) -- A kept source moves with each edit.
     summary.files[name] = {
       digest = artifact_digest or core.hash(text),
       lines = not artifact_digest and line_digests(text) or nil,
@@ -85,6 +87,9 @@ function M.read(encoded)
   local items = core.decode(encoded)
   local summary = plain.restore(table.remove(items, 1))
   summary.words = core.flatten(items)
+  for i, word in ipairs(summary.words) do
+    summary.words[i] = blobs.without_file_digests(word)
+  end
   return summary
 end
 

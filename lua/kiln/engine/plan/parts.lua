@@ -20,6 +20,7 @@ local M = {}
 ---@field warm? boolean whether the plan's worker runs it; then all its words are arguments
 ---@field depfile? string|string[] files in which it declares its dependencies, in make's syntax
 ---@field command? string a file whose lines are the step's first words; not for a plan's own steps
+---@field replace? table<string, string> words to put in place of some of those lines
 ---@field fallback? boolean whether it runs only if the step before fails; not for those either
 
 --- A step that has been checked.
@@ -31,6 +32,7 @@ local M = {}
 ---@field status? string
 ---@field cwd? string
 ---@field command? string
+---@field replacements? string[] a line of `command` and the word to put in its place, and so on
 ---@field is_warm boolean
 ---@field is_fallback boolean
 ---@field depfiles string[]
@@ -53,6 +55,7 @@ local STEP_FIELDS = {
   depfile = true,
   warm = true,
   command = true,
+  replace = true,
   fallback = true,
 }
 local NONE = {}
@@ -153,6 +156,22 @@ function M.arguments(words, field)
   return argv
 end
 
+---@param step kiln.Step one with a `replace`
+---@return string[]
+local function check_replacements(step)
+  if not step.command or type(step.replace) ~= "table" then
+    mistake "steps: 'replace' is a table of words, for a step with a 'command'"
+  end
+  local list = {}
+  for line, word in pairs(step.replace) do
+    if type(line) ~= "string" or type(word) ~= "string" then
+      mistake "steps: 'replace' maps strings to strings"
+    end
+    table.insert(list, { line, word })
+  end
+  return M.arguments(list, "replace")
+end
+
 ---@param step kiln.Step
 ---@return kiln.CheckedStep
 local function check_step(step)
@@ -177,6 +196,7 @@ local function check_step(step)
     status = optional_name "status",
     cwd = cwd,
     command = optional_name "command",
+    replacements = step.replace and check_replacements(step) or nil,
     is_warm = step.warm and true or false,
     is_fallback = step.fallback and true or false,
   }
@@ -201,6 +221,7 @@ local function as_list(step)
     if not step.stderr then table.insert(list, "") end
     table.insert(list, step.command or "")
     table.insert(list, step.is_fallback and "fallback" or "")
+    list[#list + 1] = step.replacements
   end
   return list
 end

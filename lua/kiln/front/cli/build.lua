@@ -59,7 +59,8 @@ local function save(artifact, path, folder)
   local names = artifact:outputs()
   local target = files.absolute(folder) .. "/" .. stem(path)
   if #names ~= 1 then return artifact:save(target) end
-  target = target .. (names[1]:match "%.[^./]*$" or "")
+  local is_stem_alone = #names[1] == #stem(path) and stem(path):find(".", 1, true)
+  target = target .. (not is_stem_alone and names[1]:match "%.[^./]*$" or "")
   if core.real_path(target) == core.real_path(path) then
     errors.raise("usage", "the result would overwrite %s: choose another folder", path)
   end

@@ -86,6 +86,11 @@ local function translate_places(definition, message)
   for _, helper in ipairs(definition.captures.helpers) do
     texts[helper.label] = helper.source
   end
+  -- With debug information, a text has the name of its copy in the cache.
+  message = message:gsub('/[^\n:"]-/objects/%x+%-%x+/([%w_]+%.[%w_]+)', function(name)
+    local label = name == definition.name .. ".body" and "kernel.body" or name
+    return texts[label] and label
+  end)
   local translated = message:gsub("%f[%w_/](%l+%.[%w_]+)[:(](%d+)%)?", function(label, line)
     if not texts[label] then return nil end
     if definition.place_of and label:find "^kernel" then

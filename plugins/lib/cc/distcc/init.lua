@@ -14,7 +14,6 @@ local units = require "kiln.plugins.lib.cc.units"
 
 local M = {}
 
-local OBJECT = "kernel.o"
 local PREPROCESSED = { c = "kernel.i", ["c++"] = "kernel.ii" }
 
 -- With the user's HOME, distcc finds its list of hosts, and shares their slots among all compiles.
@@ -46,6 +45,7 @@ local has_warned = false
 ---@field names string[] the environment variables that the backend passes to steps
 ---@field flags kiln.SortedFlags
 ---@field text_name string the file name of the preprocessed text
+---@field object_name string
 
 --- Builds one stage through the `command` backend, with the request's name, variables and limits.
 ---@param build kiln.Distribution
@@ -148,14 +148,15 @@ end
 ---@return kiln.Artifact?
 ---@return kiln.Error?
 local function compile(build, preprocessed, flags, version, jobs)
+  local unit, object = build.unit, build.object_name
   return try_stage(build, {
     files = { [build.text_name] = preprocessed, version = version .. "\n" },
     steps = {
-      { "distcc", build.unit.compiler, flags, "-c", build.text_name, "-o", OBJECT },
-      { "readelf", "-p", ".comment", OBJECT, stdout = "comments" },
+      { "distcc", unit.compiler, flags, unit.path_map, "-c", build.text_name, "-o", object },
+      { "readelf", "-p", ".comment", object, stdout = "comments" },
       { "awk", SAME_VERSION, "version", "comments" },
     },
-    outputs = { OBJECT },
+    outputs = { object },
     env = NO_FALLBACK,
     elsewhere = { jobs = jobs, env = DISTCC_ENV },
   })
@@ -193,10 +194,11 @@ end
 ---@return kiln.Plan
 local function link_plan(unit, object, log)
   local files = units.files(unit)
-  files[OBJECT] = object:file()
+  local file = object:file()
+  files[file.name] = file
   files.log = log
   local linked = setmetatable(
-    { has_text = false, object_names = { OBJECT, unpack(unit.object_names) } },
+    { has_text = false, object_names = { file.name, unpack(unit.object_names) } },
     { __index = unit }
   )
   return {
@@ -227,6 +229,8 @@ function M.plan(unit, text, jobs, names)
   if not flags then return nil end
   local build =
     { unit = unit, names = names, flags = flags, text_name = PREPROCESSED[unit.language.x_name] }
+  local is_object = unit.request.output == "object"
+  build.object_name = is_object and unit.outputs[1] or unit.source:gsub("[^.]*$", "o", 1)
   local version, verbose_log = probe(build)
   if not version then return nil end
   local resolved = remote_flags.resolve(flags, verbose_log)

@@ -106,9 +106,17 @@ local function commands_step(unit)
   return { "sh", "kiln-commands.sh", unit.source, command }
 end
 
+--- Gives the `replace` of a step that runs a probed command. A probe uses the default names, so
+--- that it serves kernels of any name.
+---@param unit kiln.Unit
+---@return table<string, string>
+local function own_names(unit)
+  return { [unit.shared.source] = unit.source, [unit.shared.outputs[1]] = unit.outputs[1] }
+end
+
 --- Extends a plan so that its outputs are all that `M.add_link_steps` needs for some units.
 ---@param plan kiln.Plan one with `files`, `outputs` and a plain list of `steps`, which all grow
----@param unit kiln.Unit one with the same command as those units
+---@param unit kiln.Unit one with the same command as those units, and the default names
 function M.add_probe(plan, unit)
   if not M.suits(unit) then return end
   stage(plan, { "commands.sh", "commands.awk", "no_libraries.sh" })
@@ -134,8 +142,8 @@ function M.add_link_steps(steps, unit)
   by_driver.fallback = true
   table.insert(steps, { "readelf", "-sW", M.OBJECT, stdout = SYMBOLS })
   table.insert(steps, { "awk", variables, "-v", "suffix=" .. ALLOWED, CHOOSE_LINKS, SYMBOLS })
-  table.insert(steps, { command = LINK_ALONE .. ALLOWED })
-  table.insert(steps, { command = LINK .. ALLOWED, fallback = true })
+  table.insert(steps, { command = LINK_ALONE .. ALLOWED, replace = own_names(unit) })
+  table.insert(steps, { command = LINK .. ALLOWED, replace = own_names(unit), fallback = true })
   table.insert(steps, by_driver)
 end
 
@@ -143,7 +151,7 @@ end
 --- needs. It first links all of OBJECT, since a member's link discards the code that is not used,
 --- and with it the errors and warnings that such code would give alone.
 ---@param plan kiln.Plan one with `files`, `outputs` and a plain list of `steps`, which all grow
----@param unit kiln.Unit
+---@param unit kiln.Unit one with the default names
 function M.add_group_link(plan, unit)
   table.insert(plan.steps, units.link_step(unit, M.OBJECT, { "-Wl,--fatal-warnings" }))
   if not is_simple(unit) then return end
@@ -167,7 +175,7 @@ function M.member_steps(unit, arguments)
   local by_driver = units.link_step(unit, M.OBJECT, for_driver)
   if not is_simple(unit) then return { by_driver, unit.last_step } end
   by_driver.fallback = true
-  return { { arguments, command = LINK_ALONE }, by_driver }
+  return { { arguments, command = LINK_ALONE, replace = own_names(unit) }, by_driver }
 end
 
 --- Counts a cache miss, and tells whether its command has had enough of them to be worth a probe.
@@ -191,8 +199,9 @@ end
 function M.shortcut(unit, expects_more)
   if not M.suits(unit) then return nil end
   local first = { files = {}, steps = {}, outputs = {}, env = unit.env }
-  local steps = { { command = COMPILE }, { command = ASSEMBLE } }
-  M.add_probe(first, unit)
+  local compile = { unit.path_map, command = COMPILE, replace = own_names(unit) }
+  local steps = { compile, { command = ASSEMBLE } }
+  M.add_probe(first, unit.shared)
   M.add_link_steps(steps, unit)
   local is_worth_probing = expects_more or count_miss(first.steps)
   return {

@@ -162,6 +162,7 @@ end
 ---@class kiln.GroupMember
 ---@field name string
 ---@field unit kiln.Unit the request's, less the macros in `defines`
+---@field shared kiln.Unit the same with the default names, for the work that members share
 ---@field analysis kiln.Analysis
 ---@field flags kiln.GroupFlags
 ---@field defines kiln.MovedDefine[] the macros that only this member may see
@@ -218,7 +219,7 @@ end
 ---@param header? kiln.Header a precompiled header to use
 ---@return kiln.Plan
 local function compile_plan(member, header)
-  local unit, analysis = member.unit, member.analysis
+  local unit, analysis = member.shared, member.analysis
   local command = command_of(member)
   local source = { header and header.flags or false, unit.source }
   local files = {
@@ -279,8 +280,9 @@ local function member_steps(member)
   local arguments = { "--gc-sections", "--version-script=" .. EXPORTS }
   if member.flags.has_debug_info then table.insert(arguments, ABOVE_DISCARDED) end
   local renames = members.symbol_arguments(member.analysis, member.name)
+  local file_symbol = ("--redefine-sym=%s=%s"):format(member.shared.source, member.unit.source)
   local steps = driver.member_steps(member.unit, arguments)
-  table.insert(steps, 1, { "objcopy", renames, SHARED_OBJECT, driver.OBJECT })
+  table.insert(steps, 1, { "objcopy", renames, file_symbol, SHARED_OBJECT, driver.OBJECT })
   return steps
 end
 
@@ -303,6 +305,7 @@ function M.of(unit, text, name)
   local member = {
     name = name,
     unit = with_defines(unit, define_flags),
+    shared = with_defines(unit.shared, define_flags),
     analysis = analysis,
     flags = flags,
     defines = defines,

@@ -18,6 +18,8 @@ M.SECTION = "kiln-section"
 local MEMBER = [[
 kiln-section prefix $name $layout
 $prefix
+kiln-section flags $name
+$flags
 kiln-section rest $name
 $rest
 kiln-section poison $name
@@ -224,6 +226,16 @@ local function fences_of(analysis, name, defines)
   return table.concat(before, "\n"), table.concat(after, "\n")
 end
 
+--- Gives the flag, as a response file spells it, that names a member's real file in debug
+--- information.
+---@param file string the name of the member's code in the group
+---@param real_path? string
+---@return string
+local function flags_of(file, real_path)
+  if not real_path then return "" end
+  return ("-fdebug-prefix-map=%s=%s"):format(file, (real_path:gsub("[%s\"'\\]", "\\%0")))
+end
+
 --- Gives the text that a source adds to its group.
 ---@param member kiln.GroupMember
 ---@return string
@@ -236,9 +248,11 @@ function M.text(member)
     table.insert(unseen, define.name)
   end
   local before, after = fences_of(analysis, name, defines)
+  local file = name .. "-" .. member.unit.source
   return fill(MEMBER, {
     name = name,
-    file = name .. "-" .. member.unit.source,
+    file = file,
+    flags = flags_of(file, member.unit.real_path),
     layout = kiln.hash(prefix),
     prefix = prefix,
     rest = member.header and member.header.rest:sub(1, #prefix) or "",

@@ -4,6 +4,7 @@
 #   section   = "kiln-section" KIND NAME [ ARGUMENT ] newline { line }
 #
 #   prefix    the source up to its last leading #include. ARGUMENT is its digest, for kiln-layouts.
+#   flags     more flags for the compiler
 #   rest      the same, less the includes that a precompiled header has
 #   poison    directives for kiln-poison.h
 #   traps     declarations for kiln-traps.h
@@ -42,6 +43,7 @@ $1 == "kiln-section" {
   end_section()
   if ($2 == "prefix") begin_member($3, $4)
   if ($2 == start && !members++) file = main
+  if ($2 == "flags") file = "kiln-flags"
   if ($2 == "poison") file = "kiln-poison.h"
   if ($2 == "traps") file = "kiln-traps.h"
   if ($2 == "code") begin_own_file($4)
