@@ -650,6 +650,12 @@ static bool are_still_staged(const kiln__attempt *attempt, kiln__reader files) {
   return access(attempt->work, F_OK) == 0;
 }
 
+static void keep_scratch_if_asked(const kiln__attempt *attempt) {
+  kiln__path home;
+  const char *to = attempt->job->keep_scratch;
+  if (to) kiln__copy_scratch(attempt->work, kiln__join(home, attempt->folder, "home"), to);
+}
+
 void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   attempt->worker = spec.worker;
   attempt->preloads = spec.preloads;
@@ -664,7 +670,7 @@ void kiln__attempt_run(kiln__attempt *attempt, kiln__build_spec spec) {
   attempt->recorder.scratch = attempt->folder;
   bool ok = open_tool_caches(attempt) && stage_files(attempt, attempt->work, spec.files) &&
             stage_prerequisite(attempt) && run_steps(attempt, spec.steps);
-  if (attempt->job->keep_scratch) kiln__copy_scratch(attempt->folder, attempt->job->keep_scratch);
+  keep_scratch_if_asked(attempt);
   ok = ok && has_all_outputs(attempt, spec.files) && keep_outputs(attempt, KEPT) &&
        keep_side_outputs(attempt, spec.files);
   kiln__tool_caches_close(&attempt->tool_caches, attempt->store);

@@ -70,6 +70,8 @@ static bool copy_node(void *folder, const char *from, const char *name) {
   return true;
 }
 
-void kiln__copy_scratch(const char *from, const char *to) {
-  if (kiln__empty_folder(to)) kiln__each_in(from, copy_node, (void *)to);
+void kiln__copy_scratch(const char *work, const char *home, const char *to) {
+  if (!kiln__empty_folder(to)) return;
+  copy_node((void *)to, work, "work");
+  copy_node((void *)to, home, "home");
 }

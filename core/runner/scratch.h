@@ -8,6 +8,6 @@
 /* Puts in `text` the names of the files below `folder`, or "nothing". It leaves out links, and the
  * files in the list `staged`. A long list is cut short, with a count of the rest. */
 char *kiln__list_written(kiln__path text, const char *folder, kiln__reader staged);
-/* Makes the folder `to` a copy of `from`, as far as it can. Links stay links, since they may lead
- * to the user's whole project. */
-void kiln__copy_scratch(const char *from, const char *to);
+/* Replaces what is in the folder `to` by copies of the work folder and the steps' HOME, as far as
+ * it can. Links stay links, since they may lead to the user's whole project. */
+void kiln__copy_scratch(const char *work, const char *home, const char *to);

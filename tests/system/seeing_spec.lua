@@ -142,7 +142,7 @@ describe("keep_scratch", function()
   end)
 
   it("keeps a failure's folder, even if the failure is cached", function()
-    local request = script "echo half > part; exit 1"
+    local request = script("echo half > part; exit 1", { side_outputs = true })
     box.failure(kiln.build, "command", request)
     local _, failure = keeping(request)
     assert.equal("half\n", disk.read(failure.scratch .. "/work/part"))
@@ -191,6 +191,17 @@ describe("a failure's command", function()
     local _, failure = kiln.config.patch({ cache = false }, kiln.submit, "command", request):try()
     assert.is_nil(failure.command)
     assert.matches("set keep_scratch%)$", failure.message)
+  end)
+
+  it("finds the caller's files, and writes nothing beside its own folder", function()
+    box:write("above", "found\n")
+    disk.make_folder(box:path "temporary")
+    require("support.posix").unistd.chdir(disk.make_folder(box:path "here"))
+    local request = script("cat ../above; exit 1", { side_outputs = true })
+    local command = box.failure(kiln.build, "command", request).command
+    local pasted = box:spawn({ "sh", "-c", command }, { env = { TMPDIR = box:path "temporary" } })
+    assert.equal("found\n", pasted:wait().stdout)
+    assert.equal(1, #disk.list(box:path "temporary"))
   end)
 
   it("gives the tool its caches", function()

@@ -104,6 +104,7 @@ function M.run(command)
     end
   end
   local request = options.check(RUN, given_options)
+  if request.only_if_cached then errors.raise("usage", "kiln.run is never cached") end
   step.cwd = request.cwd
   step.warm = request.worker ~= nil
   local job = plans.prepare({
@@ -173,6 +174,7 @@ end
 function M.warm(name, request)
   local backend = backends.get(name)
   request = options.check(backend, request)
+  request.only_if_cached = nil -- It is about the requests that follow.
   return tasks.start(function()
     local job = engine.plan(backend, request)
     if not job then return false end

@@ -40,6 +40,12 @@ local function file_lines(view)
   return lines
 end
 
+---@param value any
+---@return string?
+local function name_function(value)
+  return type(value) == "function" and "function" or nil
+end
+
 --- Describes the rest of a plan. Its functions are called only on a miss, so they are just named.
 ---@param plan kiln.Plan
 ---@return string[]
@@ -50,7 +56,7 @@ local function other_lines(plan)
     if type(value) == "function" then
       table.insert(functions, field)
     elseif value and not VIEWED[field] then
-      table.insert(lines, field .. " = " .. json.encode(value))
+      table.insert(lines, field .. " = " .. json.encode(value, { format = name_function }))
     end
   end
   if functions[1] then table.insert(lines, "on a miss: " .. table.concat(functions, ", ")) end

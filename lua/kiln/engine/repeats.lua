@@ -19,6 +19,7 @@ local M = {}
 local COMMAND_BYTES_MAX = 300
 local UNSAVED_BYTES_MAX = 1000 -- This is the limit where no script can be saved.
 local NO_COMMAND = "(for a command that repeats it, turn the cache on or set keep_scratch)"
+local VIEW = "1/2/3/4/5/6/7/8" -- This is as deep as the view of core/deps/side_uses.h.
 local DAYS_KEPT = 3
 local DAY_SECONDS = 86400
 local HASH_DIGITS = 12
@@ -89,12 +90,15 @@ local function copy_from(folder)
   return { "cp -R " .. shell.quote(folder .. "/.") .. " .", "chmod -R u+w ." }
 end
 
+--- The steps of a plan with side outputs may use "../", which must stay within the new folder.
+---@param job kiln.Job
 ---@param stage string[] the commands that put the staged files in the current folder
 ---@param steps string[]
 ---@param separator string
 ---@return string
-local function chain(stage, steps, separator)
-  return table.concat(core.flatten { 'cd "$(mktemp -d)"', stage, steps }, separator)
+local function chain(job, stage, steps, separator)
+  local descend = job.side_except and { "mkdir -p " .. VIEW, "cd " .. VIEW }
+  return table.concat(core.flatten { 'cd "$(mktemp -d)"', descend, stage, steps }, separator)
 end
 
 --- Returns the folder for today's scripts, after deleting those of earlier days that have expired.
@@ -129,7 +133,7 @@ local function save_script(job, entry, steps)
   if core.kind(path) then return path end
   local stage = entry.outputs ~= "" and copy_from(staged) or {}
   assert(core.make_parents(path))
-  files.write(path, "exec < /dev/null\n" .. chain(stage, steps, " &&\n") .. "\n", true)
+  files.write(path, "exec < /dev/null\n" .. chain(job, stage, steps, " &&\n") .. "\n", true)
   return path
 end
 
@@ -142,7 +146,7 @@ function M.add_command(failure, job, entry)
   if job.has_files and not has_files then return end -- The machine failed to keep them.
   local steps = step_commands(job, entry.step > 0 and entry.step or #job.steps.list)
   local stage = has_files and job.keep and copy_from(entry.folder) or write_inline(entry)
-  local inline = stage and ("(%s) < /dev/null"):format(chain(stage, steps, " && "))
+  local inline = stage and ("(%s) < /dev/null"):format(chain(job, stage, steps, " && "))
   local can_save = job.keep or job.keep_scratch
   if inline and #inline <= (can_save and COMMAND_BYTES_MAX or UNSAVED_BYTES_MAX) then
     failure.command = inline
