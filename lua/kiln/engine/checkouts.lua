@@ -277,6 +277,7 @@ end
 ---@param reply kiln.Reply
 ---@param remote kiln.Remote|false
 function M.offer(search, reply, remote)
+  if reply.outcome == "cached" then return end
   local store = search.cache.store
   local entry = store:describe(reply.record)
   if entry.status ~= "built" or entry.dependency_source ~= "watched" then return end
