@@ -1,5 +1,6 @@
 -- Writes the plans that run nvcc. nvcc pastes its arguments into shell commands with little
 -- quoting, so every word is first checked for characters that the shell would act on.
+local checkouts = require "kiln.plugins.lib.source.checkouts"
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local sources = require "kiln.plugins.lib.source"
@@ -152,6 +153,24 @@ local function compiler_arguments(unit, request, target)
   }
 end
 
+--- Lets other checkouts share a cubin or PTX whose `file` is relative. Other outputs may be
+--- compressed, which would hide a path from kiln.
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param target kiln.GpuTarget
+---@return string[]? flags that make __FILE__ relative
+---@return function? checkout the plan's
+local function sharing(unit, request, target)
+  if target.output ~= "cubin" and target.output ~= "ptx" then return nil end
+  local folder, flag = checkouts.relative_paths(request, unit.flags)
+  if not folder or folder:find(UNSAFE_BARE) or folder:find "[%s,[]" then return nil end
+  local function checkout()
+    if checkouts.is_data(folder, request, unit.as_written, unit.flags.driver) then return nil end
+    return { folder = folder }
+  end
+  return { "-Xcompiler", flag }, checkout
+end
+
 --- Gives the plan for a request. Writing a depfile takes nvcc as long again as the compile, so the
 --- plan has a fast path without one, which is taken wherever steps are traced.
 ---@param program string the path of nvcc
@@ -172,8 +191,9 @@ function M.plan(program, flags, toolkit, unit, request, target)
   if prepare then program = LINKED .. "/bin/nvcc" end
   local files = staged --[[@as table]]
   files[unit.source] = source and common.staged_text(unit, request)
+  local relative_paths, checkout = sharing(unit, request, target)
   local step = {
-    { program, flags, compiler_arguments(unit, request, target) },
+    { program, flags, relative_paths or false, compiler_arguments(unit, request, target) },
     { source, output.links and linker_arguments(toolkit, request, objects) },
   }
   local depfiles = { source and "kernel.d" or false, output.links and "link.d" }
@@ -184,6 +204,7 @@ function M.plan(program, flags, toolkit, unit, request, target)
     steps = followed_by(prepare, with_depfiles, last_step),
     outputs = { unit.stem .. output.suffix },
     env = common.VARIABLES,
+    checkout = checkout,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     shortcut = function()
       return { steps = followed_by(prepare, step, last_step), needs_watching = true }

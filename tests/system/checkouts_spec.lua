@@ -142,6 +142,19 @@ describe("another checkout", function()
     assert.same({ ["compiled 20"] = 4 }, outcomes("b", { from = 10 }))
   end)
 
+  needing "cuda"("hits with nvcc, unless it has line information", function()
+    local source =
+      '#include "k.h"\n__device__ char name[] = __FILE__;\n__global__ void f(int *x) { *x = K; }'
+    check_out({ ["src/k.cu"] = source, ["src/k.h"] = "#define K 1\n" }, "a", "b")
+    local function outcome(checkout, debug)
+      posix.unistd.chdir(box:path(checkout))
+      local request = { file = "src/k.cu", compiler = "nvcc", arch = "sm_90", debug = debug }
+      return kiln.build("cuda", request).outcome
+    end
+    assert.same({ "compiled", "cached" }, { outcome "a", outcome "b" })
+    assert.same({ "compiled", "compiled" }, { outcome("a", true), outcome("b", true) })
+  end)
+
   it("hits through a remote cache, and passes over what differs", function()
     check_out(PLAIN, "a", "b", "c")
     box:write("c/src/k.h", "#define K 2\n")

@@ -3,14 +3,13 @@
 -- kiln itself finds a checkout's path where an output has it as it is. But a program can also take
 -- the size or a hash of __FILE__, and an optimiser can break it into pieces. So either __FILE__
 -- must be free of the checkout's path, or the preprocessor must show that nothing uses it.
-local sources = require "kiln.plugins.lib.source"
+local checkouts = require "kiln.plugins.lib.source.checkouts"
 local stages = require "kiln.plugins.lib.flags.stages"
 local units = require "kiln.plugins.lib.cc.units"
 
 local M = {}
 
 local NONE = {}
-local MAPS_MACROS = units.MAPS_MACROS
 
 -- With these flags, each way to a file's path is a call of a macro with too few arguments. That is
 -- an error wherever it is expanded, even in an argument that is then turned into a string.
@@ -27,14 +26,15 @@ local function flags_of(unit)
   return table.move(unit.flags.driver, 1, #unit.flags.driver, #list + 1, list)
 end
 
---- Says whether a flag may put a path into an output in a form that kiln would not find. Debug
---- information, and an object for link-time optimisation, may be compressed.
+--- Says whether a flag may put a path into an output in a form that kiln would not find. An object
+--- for link-time optimisation may be compressed.
 ---@param unit kiln.Unit
 ---@param flag kiln.Flag
 ---@return boolean
 local function may_hide_path(unit, flag)
   if flag.name:find "^%-flto" then return unit.request.output == "object" end
-  return not stages.of(flag) or flag.name:find "^%-g" ~= nil and flag.name ~= "-g0"
+  if flag.kind == "assembler" and (flag.operand or ""):find "%-g" then return true end
+  return not stages.of(flag)
 end
 
 ---@param path string
@@ -91,25 +91,10 @@ end
 ---@return string?
 local function mapped_folder(unit, guess)
   for _, flag in ipairs(flags_of(unit)) do
-    local old = MAPS_MACROS[flag.name] and flag.operand:match "^(/[^=]-)/*=[^=]*$"
+    local old = checkouts.MAPS_MACROS[flag.name] and flag.operand:match "^(/[^=]-)/*=[^=]*$"
     if old and is_within(guess, old) then return old end
   end
   return nil
-end
-
---- Says whether a folder's path is data for the program: in its text, in a macro, or as what a
---- prefix map puts into __FILE__.
----@param unit kiln.Unit
----@param text string
----@param folder string
----@return boolean
-local function is_data(unit, text, folder)
-  local data = sources.defines(unit.request.defines)
-  for _, flag in ipairs(flags_of(unit)) do
-    if flag.name == "-D" then table.insert(data, flag.operand) end
-    if MAPS_MACROS[flag.name] then table.insert(data, flag.operand:match "=.*" or "") end
-  end
-  return (text:find(folder, 1, true) or table.concat(data, " "):find(folder, 1, true)) ~= nil
 end
 
 --- Gives a plan's checkout, or nil if its result is not to be shared.
@@ -118,6 +103,7 @@ end
 ---@param text? string the source as the caller wrote it
 ---@return kiln.Checkout?
 function M.of(unit, request, text)
+  if unit.has_debug_info then return nil end -- Debug information may be compressed.
   for _, flag in ipairs(flags_of(unit)) do
     if may_hide_path(unit, flag) then return nil end
   end
@@ -125,7 +111,7 @@ function M.of(unit, request, text)
   if not guess then return nil end
   local mapped = unit.relative_to or mapped_folder(unit, guess)
   local folder = mapped or guess
-  if is_data(unit, text or "", folder) then return nil end
+  if checkouts.is_data(folder, request, text, flags_of(unit)) then return nil end
   if mapped or not unit.has_text then return { folder = folder } end
   if unit.folder then return nil end
   local proof = { units.compile_step(unit, "/dev/null", FORBIDS_PATHS) }

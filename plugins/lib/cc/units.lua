@@ -65,9 +65,6 @@ local NAMES_LANGUAGE = { ["-x"] = true }
 local SCRATCH = "kiln-scratch-folder"
 local NONE = {}
 
---- These flags change the paths that __FILE__ gives.
-M.MAPS_MACROS = flag_reader.set_of "-ffile-prefix-map= -fmacro-prefix-map="
-
 -- One command line serves gcc and clang, so kiln never runs a compiler just to ask which it is.
 -- clang's driver reads these edits from CCC_OVERRIDE_OPTIONS, and gcc ignores that variable.
 local CLANG_EDITS = "# x-fno-gnu-unique x-fno-canonical-system-headers"
@@ -323,18 +320,14 @@ local function steps_in_folder(unit)
   }
 end
 
---- If a request's `file` is a relative path, makes __FILE__ relative too, as the bare compiler's
---- is. The result then has nothing of the caller's folder. The caller's own map takes precedence.
+--- Makes __FILE__ relative if the request's `file` is.
 ---@param unit kiln.Unit
 local function keep_paths_relative(unit)
-  local cwd = unit.request.cwd
-  if unit.is_tcc or not (cwd and kiln.has_relative_file(unit.request)) then return end
-  if cwd == "/" or cwd:find "[=%c]" then return end
-  for _, flags in ipairs { unit.own_flags, unit.flags } do
-    if flag_reader.find(flags.driver, M.MAPS_MACROS) then return end
-  end
-  unit.relative_to = cwd
-  table.insert(unit.common, "-fmacro-prefix-map=" .. cwd .. "/=")
+  if unit.is_tcc or not unit.request.file then return end
+  local checkouts = require "kiln.plugins.lib.source.checkouts"
+  local folder, flag = checkouts.relative_paths(unit.request, unit.own_flags, unit.flags)
+  unit.relative_to = folder
+  table.insert(unit.common, flag or false)
 end
 
 --- Gives the files to stage for a unit.

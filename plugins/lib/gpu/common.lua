@@ -148,6 +148,7 @@ end
 ---@field stem string the output's name, without its suffix
 ---@field text string the source, or an #include of a `file` that must be compiled where it is
 ---@field original? string the text of that `file` when it was submitted
+---@field as_written? string the source as the caller wrote it
 ---@field flags kiln.Flags
 ---@field folders string[] the folders of headers
 
@@ -206,6 +207,7 @@ function M.unit(request, backend, suffix, extra_folders)
     stem = output_stem,
     text = text or "",
     original = own_folder and original,
+    as_written = original or request.source,
     flags = flags,
     folders = folders,
   }
