@@ -80,9 +80,13 @@ static bool make_folders(kiln__attempt *attempt) {
   kiln__join(attempt->work, attempt->folder, "work");
   kiln__join(home, attempt->folder, "home");
   if (!kiln__store_mkdir(attempt->store, attempt->folder) || mkdir(attempt->work, 0700) != 0 ||
-      mkdir(home, 0700) != 0 || (attempt->job->side.has_view && !kiln__make_view(attempt)))
+      mkdir(home, 0700) != 0)
     return cannot(attempt, "make", "a scratch folder");
-  return true;
+  if (!attempt->job->side.has_view) return true;
+  attempt->side.store = attempt->store;
+  attempt->recorder.side = &attempt->side;
+  return kiln__make_view(&attempt->side, attempt->work) ||
+         cannot(attempt, "make", "a scratch folder");
 }
 
 /* This comes before the files are staged, so that they are newer than all that an earlier job left
@@ -601,7 +605,12 @@ static bool keep_side_outputs(kiln__attempt *attempt, kiln__reader staged) {
   kiln__buffer side = {0};
   kiln__path culprit, path;
   if (!attempt->job->side.is_kept) return true;
-  bool ok = kiln__pack_side_outputs(attempt, staged, &side, culprit);
+  kiln__side_run run = {.job = attempt->job,
+                        .recorder = &attempt->recorder,
+                        .work = attempt->work,
+                        .staged = staged,
+                        .traced = attempt->traced};
+  bool ok = kiln__pack_side_outputs(run, &side, culprit);
   if (ok && side.size)
     ok = kiln__write_file(kiln__join(path, attempt->kept, KILN__SIDE_OUTPUTS), kiln__view(&side)) &&
          list_output(attempt, KILN__SIDE_OUTPUTS);

@@ -7,29 +7,27 @@
 enum { LEVEL_SIZE = sizeof KILN__VIEW_LEVEL - 1 };
 
 typedef struct {
-  kiln__attempt *attempt;
-  kiln__reader staged;
+  kiln__side_run run;
+  const kiln__side_uses *uses;
   kiln__buffer files, sought, strays;
   char *culprit;
 } packer;
 
-bool kiln__make_view(kiln__attempt *attempt) {
+bool kiln__make_view(kiln__side_uses *uses, kiln__path work) {
   kiln__path above;
-  attempt->side.store = attempt->store;
-  kiln__format(attempt->side.view, "%s", attempt->work);
-  attempt->recorder.side = &attempt->side;
+  kiln__format(uses->view, "%s", work);
   for (int i = 0; i < KILN__VIEW_DEPTH; i++) {
-    kiln__format(above, "%s", attempt->work);
-    if (mkdir(kiln__format(attempt->work, "%s" KILN__VIEW_LEVEL, above), 0700) != 0) return false;
+    kiln__format(above, "%s", work);
+    if (mkdir(kiln__format(work, "%s" KILN__VIEW_LEVEL, above), 0700) != 0) return false;
   }
   return true;
 }
 
 /* Gives a path in the view as it is reached from the work folder. */
-static const char *relative_name(const kiln__attempt *attempt, const char *path, kiln__path name) {
+static const char *relative_name(const packer *self, const char *path, kiln__path name) {
   static const char UPS[] = "../../../../../../../../";
   _Static_assert(sizeof UPS - 1 == 3 * (size_t)KILN__VIEW_DEPTH, "one for each level");
-  const char *rest = path + strlen(attempt->side.view);
+  const char *rest = path + strlen(self->uses->view);
   int ups = KILN__VIEW_DEPTH;
   for (; ups && kiln__starts(rest, KILN__VIEW_LEVEL "/"); ups--) rest += LEVEL_SIZE;
   return kiln__format(name, "%.*s%s", 3 * ups, UPS, rest + (rest[0] == '/'));
@@ -44,18 +42,18 @@ static bool is_within_any(const char *name, kiln__reader names) {
 /* Whether a name in the view is the plan's own, or kiln's, and so stands for no file of the
  * caller's. */
 static bool is_reserved(const packer *self, const char *name) {
-  const kiln__job *job = self->attempt->job;
-  for (kiln__reader staged = self->staged; kiln__more(&staged);) {
+  const kiln__job *job = self->run.job;
+  for (kiln__reader staged = self->run.staged; kiln__more(&staged);) {
     kiln__reader file = kiln__take_list(&staged);
     if (kiln__within(name, kiln__take_text(&file))) return true;
   }
-  return kiln__starts(name, "kiln-") || is_within_any(name, job->outputs) ||
+  return kiln__equal(name, "kiln-not-kept") || is_within_any(name, job->outputs) ||
          is_within_any(name, job->side.except);
 }
 
 /* Adds a regular file. Of a file that the steps have only extended, it adds the new part. */
 static bool add_file(packer *self, const char *path, const char *name, const struct stat *info) {
-  const kiln__side_use *use = kiln__map_find(&self->attempt->side.paths, kiln__text(path));
+  const kiln__side_use *use = kiln__map_find(&self->uses->paths, kiln__text(path));
   bool is_appended = use && use->is_extended && use->old_size <= info->st_size;
   kiln__buffer content = {0};
   kiln__path how;
@@ -80,8 +78,8 @@ static bool scan(void *context, const char *path, const char *base_name) {
   struct stat info;
   (void)base_name;
   if (lstat(path, &info) != 0) return true;
-  if (kiln__within(self->attempt->work, path)) return kiln__each_in(path, scan, self);
-  if (is_reserved(self, relative_name(self->attempt, path, name))) return true;
+  if (kiln__within(self->run.work, path)) return kiln__each_in(path, scan, self);
+  if (is_reserved(self, relative_name(self, path, name))) return true;
   if (S_ISDIR(info.st_mode)) return kiln__each_in(path, scan, self);
   return !S_ISREG(info.st_mode) || add_file(self, path, name, &info);
 }
@@ -92,8 +90,8 @@ static bool add_outer_file(packer *self, const kiln__side_use *use) {
   struct stat info;
   if (lstat(path, &info) != 0 || !S_ISREG(info.st_mode)) return true;
   bool ok = add_file(self, path, path, &info);
-  if (kiln__is_contested(&self->attempt->side, use))
-    kiln__mark_uncacheable(&self->attempt->recorder, path,
+  if (kiln__is_contested(self->uses, use))
+    kiln__mark_uncacheable(self->run.recorder, path,
                            "was written by another build at the same time");
   return ok;
 }
@@ -101,16 +99,16 @@ static bool add_outer_file(packer *self, const kiln__side_use *use) {
 static bool add_use(packer *self, const kiln__side_use *use) {
   const char *path = kiln__map_key(use).at;
   kiln__path name;
-  if (!kiln__within(path, self->attempt->side.view)) return add_outer_file(self, use);
-  if (use->is_written || is_reserved(self, relative_name(self->attempt, path, name))) return true;
+  if (!kiln__within(path, self->uses->view)) return add_outer_file(self, use);
+  if (use->is_written || is_reserved(self, relative_name(self, path, name))) return true;
   kiln__put_text(use->is_stray ? &self->strays : &self->sought, name);
   return true;
 }
 
 /* The uses are sorted, so that equal results have equal digests. */
 static bool add_uses(packer *self) {
-  void **uses = kiln__map_sorted(&self->attempt->side.paths);
-  bool ok = uses && !self->attempt->side.failed;
+  void **uses = kiln__map_sorted(&self->uses->paths);
+  bool ok = uses && !self->uses->failed;
   if (!ok) errno = ENOMEM;
   for (void **each = uses; ok && *each; each++) ok = add_use(self, *each);
   free(uses);
@@ -123,13 +121,12 @@ static void move_list(kiln__buffer *side, kiln__buffer *items) {
   kiln__buffer_free(items);
 }
 
-bool kiln__pack_side_outputs(kiln__attempt *attempt, kiln__reader staged, kiln__buffer *side,
-                             kiln__path culprit) {
-  packer self = {.attempt = attempt, .staged = staged, .culprit = culprit};
+bool kiln__pack_side_outputs(kiln__side_run run, kiln__buffer *side, kiln__path culprit) {
+  packer self = {.run = run, .uses = run.recorder->side, .culprit = culprit};
   kiln__format(culprit, "the side outputs");
-  bool ok = kiln__each_in(attempt->side.view, scan, &self) && add_uses(&self);
-  bool has_news = !attempt->traced || self.files.size || self.sought.size || self.strays.size;
-  kiln__put_text(side, attempt->traced ? "watched" : "");
+  bool ok = kiln__each_in(self.uses->view, scan, &self) && add_uses(&self);
+  bool has_news = !run.traced || self.files.size || self.sought.size || self.strays.size;
+  kiln__put_text(side, run.traced ? "watched" : "");
   move_list(side, &self.files);
   move_list(side, &self.sought);
   move_list(side, &self.strays);

@@ -13,13 +13,24 @@
  * (deps/side_uses.h) is relative to the work folder, and only a file's path can be absolute. */
 #pragma once
 
-#include "runner/attempt.h"
+#include "deps/recorder.h"
+#include "runner/messages.h"
 
 #define KILN__SIDE_OUTPUTS "kiln-side"
 
-/* Makes the attempt's work folder the top of a view, and moves `work` to the view's bottom. */
-bool kiln__make_view(kiln__attempt *attempt);
-/* Appends the attempt's side outputs to `side`, or nothing if there is nothing to tell. `staged`
- * is the list of staged files. On failure, `culprit` is the file that could not be read. */
-bool kiln__pack_side_outputs(kiln__attempt *attempt, kiln__reader staged, kiln__buffer *side,
-                             kiln__path culprit);
+/* Makes the folder `work` the top of the view that `uses` watches, and then sets `work` to the
+ * view's bottom. */
+bool kiln__make_view(kiln__side_uses *uses, kiln__path work);
+
+/* Steps that have run in a view. */
+typedef struct {
+  const kiln__job *job;
+  kiln__recorder *recorder; /* Its `side` is set. */
+  const char *work;
+  kiln__reader staged; /* the list of staged files */
+  bool traced;
+} kiln__side_run;
+
+/* Appends a run's side outputs to `side`, or nothing if there is nothing to tell. On failure,
+ * `culprit` is what could not be read. */
+bool kiln__pack_side_outputs(kiln__side_run run, kiln__buffer *side, kiln__path culprit);

@@ -125,15 +125,15 @@ local function linked_toolkit(toolkit)
   }
 end
 
---- Copies a list of steps, and adds one or two more.
+--- Copies a list of steps, and adds some more.
 ---@param steps kiln.Step[]?
----@param step kiln.Step
----@param last kiln.Step?
+---@param ... kiln.Step?
 ---@return kiln.Step[]
-local function followed_by(steps, step, last)
+local function followed_by(steps, ...)
   local list = { unpack(steps or {}) }
-  list[#list + 1] = step
-  list[#list + 1] = last
+  for i = 1, select("#", ...) do
+    list[#list + 1] = select(i, ...)
+  end
   return list
 end
 
@@ -182,6 +182,7 @@ end
 ---@return kiln.Plan
 function M.plan(program, flags, toolkit, unit, request, target)
   local output = OUTPUTS[target.output]
+  local side = common.side_outputs(unit, request, { LINKED })
   local source = (request.source or request.file) and unit.source
   local objects, staged = sources.objects(request)
   local prepare ---@type kiln.Step[]?
@@ -201,13 +202,14 @@ function M.plan(program, flags, toolkit, unit, request, target)
   local last_step = statics.step(request, unit.stem .. output.suffix, unit.flags)
   return {
     files = files,
-    steps = followed_by(prepare, with_depfiles, last_step),
+    steps = followed_by(prepare, side.has_depfile and step or with_depfiles, side.step, last_step),
     outputs = { unit.stem .. output.suffix },
     env = common.VARIABLES,
     checkout = checkout,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
+    side_outputs = side.field,
     shortcut = function()
-      return { steps = followed_by(prepare, step, last_step), needs_watching = true }
+      return { steps = followed_by(prepare, step, side.step, last_step), needs_watching = true }
     end,
   }
 end

@@ -65,7 +65,7 @@ end
 --- Gives the plan for a request. Its fast path writes no depfiles, and is taken where steps are
 --- traced.
 ---@param program string the path of hipcc
----@param flags table the flags that hipRTC would take too
+---@param flags table the flags that hipRTC would take too, before the request's own
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
@@ -73,6 +73,8 @@ end
 function M.plan(program, flags, unit, request, target)
   common.reject_name_expressions(request, "hipcc")
   local output = OUTPUTS[target.output]
+  local side = common.side_outputs(unit, request, { "device.i" })
+  flags = { flags, unit.flags.list }
   local has_text = (request.source or request.file) ~= nil
   local objects, staged = sources.objects(request)
   local linked = output.links and { sources.library_flags(request), "-Wl,--dependency-file=link.d" }
@@ -90,7 +92,8 @@ function M.plan(program, flags, unit, request, target)
       unit.stem .. output.suffix,
     },
   }
-  local steps = steps_with_depfiles(step, { program, flags }, target, has_text and unit.source)
+  local steps = side.has_depfile and { step, side.step }
+    or steps_with_depfiles(step, { program, flags }, target, has_text and unit.source)
   local last_step = statics.step(request, unit.stem .. output.suffix, unit.flags)
   steps[#steps + 1] = last_step
   return {
@@ -99,8 +102,9 @@ function M.plan(program, flags, unit, request, target)
     outputs = { unit.stem .. output.suffix },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
+    side_outputs = side.field,
     shortcut = function()
-      return { steps = { step, last_step }, needs_watching = true }
+      return { steps = { step, side.step or false, last_step }, needs_watching = true }
     end,
   }
 end

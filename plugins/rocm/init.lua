@@ -129,10 +129,9 @@ local function plan(request)
     request.debug and { "-gline-tables-only", "-fdebug-compilation-dir=." },
     request.fast_math and { "-ffast-math", "-fgpu-flush-denormals-to-zero" },
     common.prefixed("-I", unit.folders),
-    unit.flags.list,
   }
   local library = choose_hiprtc(unit, request)
-  if library then return hiprtc_plan(library, unit, request, flags) end
+  if library then return hiprtc_plan(library, unit, request, { flags, unit.flags.list }) end
   local is_named = request.compiler and request.compiler ~= "hipcc"
   local program = is_named and common.named_compiler(request) or find_hipcc()
   local hipcc_plan = hipcc.plan(program, flags, unit, request, target_of(request))

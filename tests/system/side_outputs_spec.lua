@@ -4,6 +4,8 @@ local disk = require "support.disk"
 local kiln = require "kiln"
 local posix = require "support.posix"
 local probe = require "support.probe"
+local process = require "support.process"
+local needing = require("support.toolchains").needing(it, pending)
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -132,4 +134,140 @@ describe("a plan with side outputs", function()
     local cwd = disk.make_folder(box:path "there")
     assert.equal("bundled\t2\t1", box:run(BUILD, { env = env, cwd = cwd }))
   end)
+end)
+
+local SOURCE = "int f(int x) { int local = 0; while (x--) local += x % 3 ? x : 1; return local; }\n"
+
+local function names_in(folder)
+  local names = kiln.files.list(folder)
+  table.sort(names)
+  return names
+end
+
+for _, compiler in ipairs { "gcc", "clang" } do
+  local function build(flags, more)
+    local request = more or {}
+    request.file = not request.source and box:path "src/k.c" or nil
+    request.compiler = compiler
+    request.flags = flags
+    probe.age()
+    return kiln.build("c", request)
+  end
+
+  describe("with " .. compiler, function()
+    before_each(function()
+      box:write("src/k.c", SOURCE)
+    end)
+
+    for _, flags in ipairs {
+      { "-g", "-gsplit-dwarf", "-fstack-usage", "--coverage", "-MMD", "-Wl,-Map,k.map" },
+      { "-save-temps", "-fsave-optimization-record", "-Wl,-Map=k.map", "-MD", "-MF", "deps" },
+    } do
+      it(table.concat(flags, " ") .. " leave what the bare compiler does, on a hit too", function()
+        enter "bare"
+        process.run { compiler, "-shared", "-fPIC", "../src/k.c", "-o", "k.so", unpack(flags) }
+        os.remove "k.so"
+        local expected = names_in "."
+        enter "first"
+        assert.same({ "compiled", expected }, { build(flags).outcome, names_in "." })
+        assert.equal("cached", build(flags).outcome)
+        enter "second"
+        assert.same({ "cached", expected }, { build(flags).outcome, names_in "." })
+        assert.same({}, box.warnings)
+      end)
+    end
+
+    it("a depfile names the real source, and a map may have an absolute path", function()
+      local map = disk.make_folder(box:path "maps") .. "/k.map"
+      local flags = { "-MMD", "-MF", "maps/k.d", "-Wl,-Map=" .. map }
+      build(flags)
+      assert.equal("cached", build(flags).outcome)
+      os.remove(map)
+      assert.same({ "cached", true }, { build(flags).outcome, disk.exists(map) })
+      local rule = disk.read("maps/k.d"):gsub("%s*\\\n", "")
+      assert.equal(("k.so: %s\n"):format(box:path "src/k.c"), rule)
+      build({ "-MMD" }, { source = SOURCE })
+      assert.equal("kernel.so:\n", disk.read "kernel.d")
+    end)
+
+    it("a flag finds its file, but an include does not find the caller's", function()
+      box:write("inc/v.h", "#define V 1\n")
+      box:write("v.h", "#define V 2\n")
+      box:write("kept", "f\n")
+      local request =
+        { source = '#include "v.h"\nint f(void) { return V; }', functions = { f = "int (void)" } }
+      local flags = { "-Iinc", "-Wl,--retain-symbols-file=kept" }
+      assert.equal(1, build(flags, request):load().f())
+      assert.equal("cached", build(flags, request).outcome)
+      box:write("kept", "g\n")
+      assert.equal("compiled", build(flags, request).outcome)
+      box:setenv("KILN_WATCH", "false")
+      box:write("kept", "h\n")
+      assert.equal("compiled", build(flags, request).outcome)
+      assert.equal("cached", build(flags, request).outcome)
+      box:write("kept", "i\n")
+      assert.equal("compiled", build(flags, request).outcome)
+    end)
+  end)
+end
+
+describe("several kernels", function()
+  local SCRIPT = [[
+    for _, name in ipairs { "a", "b" } do
+      local request = { file = name .. ".c", flags = { unpack(arg) }, functions = { f = "int (int)" } }
+      local artifact = kiln.build("c", request)
+      artifact:load().f(5)
+      io.write(artifact.outcome, artifact.log, " ")
+    end ]]
+  local function run_with(...)
+    probe.age()
+    return box:run(SCRIPT, { arguments = { ... } })
+  end
+
+  before_each(function()
+    box:write("a.c", SOURCE)
+    box:write("b.c", "int f(int x) {\n  if (x > 9)\n    return 1;\n  return 2;\n}\n")
+  end)
+
+  it("have their own coverage", function()
+    run_with("--coverage", "-O0")
+    local report = process.run { "gcov", "-t", "a.so-a.gcda", "b.so-b.gcda" }
+    assert.matches("%d:%s+1:int f%(int x%) { int local", report)
+    assert.matches("#####:%s+3:%s+return 1;", report)
+  end)
+
+  for _, place in ipairs { "", "=profiles" } do
+    it("are guided by their own latest profiles with -fprofile-use" .. place, function()
+      local use = "-fprofile-use" .. place
+      assert.matches("profile count data file not found", run_with(use))
+      run_with("-fprofile-generate" .. place)
+      assert.matches("^compiled compiled ?$", run_with(use))
+      assert.matches("^cached cached ?$", run_with(use))
+      run_with("-fprofile-generate" .. place)
+      assert.matches("^compiled compiled ?$", run_with(use))
+    end)
+  end
+end)
+
+it("gdb finds split debug information", function()
+  local request = { file = box:write("k.c", SOURCE), flags = { "-g", "-O0", "-gsplit-dwarf" } }
+  local library = kiln.build("c", request):save "out"
+  assert.matches("Symbol local", process.run { "gdb", "-batch", "-ex", "info scope f", library })
+end)
+
+needing "cuda"("nvcc's temporaries and depfile are kept", function()
+  local request = {
+    source = "__global__ void f() {}",
+    compiler = "nvcc",
+    arch = "sm_90",
+    flags = { "--keep", "--keep-dir", "kept", "-MMD" },
+  }
+  for folder, outcome in ("a compiled a cached"):gmatch "(%a) (%a+)" do
+    disk.remove(box:path(folder))
+    enter(folder)
+    disk.make_folder(box:path(folder .. "/kept"))
+    assert.equal(outcome, kiln.build("cuda", request).outcome)
+    assert.same({ "kept", "kernel.d" }, names_in ".")
+    assert.matches("%.entry", disk.read "kept/kernel.ptx")
+  end
 end)

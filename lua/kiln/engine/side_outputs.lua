@@ -3,8 +3,8 @@
 -- core/runner/side_outputs.h has the format in which an entry keeps both.
 --
 -- The caller's folder is not in the key, since most builds use nothing there. So a plan first runs
--- with none of the caller's files. If it sought one that exists, it is run again with a link to that
--- file, and so on. Each of these rounds has a key and an entry of its own.
+-- with none of the caller's files. If it sought one that exists, it is run again with a link to
+-- that file, and so on. Each of these rounds has a key and an entry of its own.
 local artifacts = require "kiln.engine.artifacts"
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
@@ -162,6 +162,29 @@ function Rounds:layout(cwd)
   return steps
 end
 
+---@param plan kiln.Plan
+---@return boolean
+local function declares_inputs(plan)
+  for _, step in ipairs(parts.steps(plan.steps).list) do
+    if step.depfiles[1] then return true end
+  end
+  return plan.check ~= nil or parts.paths(plan.inputs, "/")[1] ~= nil
+end
+
+--- Wraps a plan's `shortcut` or `check`, so that its steps come after some others.
+---@param first kiln.Step[]
+---@param describe function
+---@return function
+local function preceded_by(first, describe)
+  return function(...)
+    local given = describe(...)
+    if type(given) ~= "table" then return given end
+    local copy = plain.copy(given)
+    copy.steps = parts.joined_steps(first, given.steps)
+    return copy
+  end
+end
+
 --- Gives the job for the links and folders that are now known.
 ---@param last kiln.Job
 ---@return kiln.Job
@@ -170,14 +193,10 @@ function Rounds:job(last)
   local layout = self:layout(last.request.cwd)
   local plan = plain.copy(given)
   plan.steps = parts.joined_steps(layout, given.steps)
-  plan.inputs = { given.inputs or NONE, self.inputs }
-  plan.shortcut = nil
-  plan.check = given.check
-    and function()
-      local check = plain.copy(given.check(given))
-      check.steps = parts.joined_steps(layout, check.steps)
-      return check
-    end
+  -- A plan that declares nothing is not cached without tracing, and must not seem to declare all.
+  if declares_inputs(given) then plan.inputs = { given.inputs or NONE, self.inputs } end
+  plan.shortcut = given.shortcut and preceded_by(layout, given.shortcut)
+  plan.check = given.check and preceded_by(layout, given.check)
   return plans.prepare(plan, last.backend, last.request, last.context)
 end
 

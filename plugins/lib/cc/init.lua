@@ -146,7 +146,7 @@ local function plan(language, request)
   end
   -- Declaring some inputs would make an untraced build cacheable, so the plan declares none unless
   -- its depfiles list the rest.
-  local has_depfiles = not (unit.flags.has_sources or folder or unit.is_tcc)
+  local has_depfiles = units.has_depfiles(unit)
   return {
     files = units.files(unit, text),
     steps = unit.steps,
@@ -158,6 +158,7 @@ local function plan(language, request)
     shortcut = unit.shortcut,
     group = unit.group,
     checkout = checkout_for(unit, request, original or request.source),
+    side_outputs = units.side_outputs(unit, text),
   }
 end
 

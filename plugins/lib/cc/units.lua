@@ -32,9 +32,11 @@ local M = {}
 ---@field has_debug_info boolean
 ---@field has_coverage boolean
 ---@field has_path_maps boolean whether the request's flags rename files in the output
+---@field has_side_outputs boolean whether a flag may write more files, or name a relative path
 ---@field has_text boolean false if the request only links objects
 ---@field folder? string where the source must be compiled, to find what it includes
 ---@field relative_to? string the folder that __FILE__ is relative to, if `file` was given so
+---@field depfile? string the depfile that the request's flags ask for
 ---@field last_step? kiln.Step a step to run on the linked output
 ---@field steps table the plan's `steps`
 ---@field search fun(): table the plan's `search`
@@ -62,6 +64,7 @@ local SYSTEM_SEARCH = { "/usr/local/include", "/usr/local/lib" }
 local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH" }
 local NAMES_CPU = { ["-mcpu="] = true }
 local NAMES_LANGUAGE = { ["-x"] = true }
+local SIDE_OUTPUTS = "kiln.plugins.lib.side_outputs" -- A request with no flags never loads it.
 local SCRATCH = "kiln-scratch-folder"
 local NONE = {}
 
@@ -248,6 +251,15 @@ local function command_line(unit, source, at, extra)
   }
 end
 
+--- Tells whether a unit's depfiles, with its check if it has one, show all that it depends on.
+---@param unit kiln.Unit
+---@return boolean
+function M.has_depfiles(unit)
+  -- If the flags name more sources, each would overwrite the depfile of the one before.
+  if unit.flags.has_sources or unit.folder or unit.is_tcc then return false end
+  return not (unit.has_side_outputs and unit.language.required_flags)
+end
+
 --- Gives the step that compiles and links a unit.
 ---@param unit kiln.Unit
 ---@param extra? table flags that a shortcut adds
@@ -255,11 +267,12 @@ end
 function M.step(unit, extra)
   -- tcc's depfile would leave out the system's headers and libraries.
   if unit.is_tcc then return command_line(unit, unit.has_text and { unit.source }, "") end
-  local source = unit.has_text and { "-MD", "-MF", "kernel.d", unit.source }
+  local depfile_flags = not unit.depfile and { "-MD", "-MF", "kernel.d" }
+  local source = unit.has_text and { depfile_flags, unit.source }
   local step = command_line(unit, source, "", extra)
-  -- If the flags name more sources, each would overwrite the depfile of the one before.
-  if not unit.flags.has_sources then
-    step.depfile = { unit.has_text and "kernel.d", unit.request.output ~= "object" and "link.d" }
+  if M.has_depfiles(unit) then
+    local links = unit.request.output ~= "object"
+    step.depfile = { unit.has_text and depfile_flags and "kernel.d", links and "link.d" }
   end
   return step
 end
@@ -343,6 +356,15 @@ function M.files(unit, text)
   return files
 end
 
+--- Gives the `side_outputs` of a unit's plan, if it needs any.
+---@param unit kiln.Unit
+---@param text? string the staged source
+---@return kiln.SideOutputs?
+function M.side_outputs(unit, text)
+  if not unit.has_side_outputs then return nil end
+  return require(SIDE_OUTPUTS).of(text, { not unit.depfile and "kernel.d", "link.d" }, unit.flags)
+end
+
 --- Lists the folders where a new header or library could shadow one that is in use.
 ---@param unit kiln.Unit
 ---@return table folders nested lists
@@ -375,6 +397,8 @@ local function new_unit(language, request, flags, folder)
     return (flag_reader.find(flags.driver, set) or flag_reader.find(own_flags.driver, set)) ~= nil
   end
   local is_inspected = records_folder(flags) or records_folder(own_flags)
+  local has_flags = flags.list[1] or own_flags.list[1]
+  local has_side_outputs = has_flags and require(SIDE_OUTPUTS).are_needed(own_flags, flags) or false
   local unit = {
     language = language,
     request = request,
@@ -397,7 +421,8 @@ local function new_unit(language, request, flags, folder)
     folder = folder,
     has_text = (request.source or request.file) ~= nil,
     outputs = { names.DEFAULT .. SUFFIXES[request.output] },
-    env = M.variables(is_inspected),
+    env = M.variables(is_inspected or has_side_outputs),
+    has_side_outputs = has_side_outputs,
     is_inspected = is_inspected,
     has_debug_info = is_inspected and names.asks_for_debug_info(own_flags.list, flags.list),
     has_coverage = has_any(COVERAGE),
@@ -411,7 +436,7 @@ local function new_unit(language, request, flags, folder)
   end
   if unit.is_tcc and request.openmp then kiln.fail("usage", "tcc does not have OpenMP") end
   unit.object_names, unit.objects = sources.objects(request)
-  if request.libs or request.objects or flags.list[1] or own_flags.list[1] then
+  if request.libs or request.objects or has_flags then
     local statics = require "kiln.plugins.lib.statics"
     unit.last_step = statics.step(request, unit.outputs[1], own_flags, flags)
   end
@@ -443,9 +468,10 @@ local function are_equal(a, b, ignored)
 end
 
 ---@param request kiln.Request
+---@param folder? string where the source must be compiled, and relative paths would go astray
 ---@return kiln.Flags
-local function read_flags(request)
-  return flag_reader.read(request.flags or NONE, request.cwd)
+local function read_flags(request, folder)
+  return flag_reader.read(request.flags or NONE, request.cwd, not folder)
 end
 
 local last ---@type kiln.Unit? the shared unit that was made last
@@ -503,11 +529,13 @@ local function shared_unit(language, request, text, folder)
     and is_like_last(language, request)
     and not links_artifacts(request)
     and not last.own_flags.depends_on_files
-    and (not last.flags.depends_on_files or are_equal(read_flags(request), last.flags, NONE))
+    and (
+      not last.flags.depends_on_files or are_equal(read_flags(request, folder), last.flags, NONE)
+    )
   then
     return last
   end
-  last = new_unit(language, request, read_flags(request), folder)
+  last = new_unit(language, request, read_flags(request, folder), folder)
   last_compiler = os.getenv(language.compiler_variable)
   last_edits = edits
   return last
@@ -521,6 +549,15 @@ end
 local function path_map(shared, source, path)
   local map = ("-prefix-map=%s=%s"):format(source, path)
   return { (shared.has_coverage and "-ffile" or "-fdebug") .. map }
+end
+
+--- Gives the steps for a unit that is compiled in the scratch folder.
+---@param unit kiln.Unit
+---@return kiln.Step[]
+local function plain_steps(unit)
+  local renames = unit.depfile
+    and require(SIDE_OUTPUTS).depfile_step(unit.depfile, unit.source, unit.request.file)
+  return { M.step(unit), renames or false, unit.last_step }
 end
 
 local last_named ---@type kiln.Unit?
@@ -538,11 +575,14 @@ local function named_unit(shared, source, output, real_path)
   end
   unit = setmetatable({ source = source, outputs = { output } }, shared.inherited)
   unit.real_path = real_path
+  if shared.has_side_outputs and shared.has_text then
+    unit.depfile = require(SIDE_OUTPUTS).depfile(shared.flags, output)
+  end
   unit.path_map = real_path and path_map(shared, source, real_path)
   if shared.last_step then
     unit.last_step = require("kiln.plugins.lib.statics").rebinding(output)
   end
-  unit.steps = kiln.steps(unit.folder and steps_in_folder(unit) or { M.step(unit), unit.last_step })
+  unit.steps = kiln.steps(unit.folder and steps_in_folder(unit) or plain_steps(unit))
   last_named = unit
   return unit
 end

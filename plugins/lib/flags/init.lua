@@ -160,8 +160,8 @@ local function make_absolute(flags, flag, before)
   local given = flag.operand
   if not given then return end
   local is_guess = may_be_operand(flag, before) or not flag.kind and may_name_path(flag)
-  if is_guess and flags.is_watched and given:find "^[^/]" then
-    table.insert(flags.guesses, given)
+  if is_guess and flags.is_watched then
+    if given:find "^[^/]" then table.insert(flags.guesses, given) end
   elseif flag.kind == "folder" then
     flag.operand = folder(flags, given)
   elseif flag.kind == "folders" then

@@ -213,6 +213,36 @@ function M.unit(request, backend, suffix, extra_folders)
   }
 end
 
+--- What a compiler driver's plan needs for the side outputs that a request's flags may ask for.
+---@class kiln.GpuSideOutputs
+---@field field? kiln.SideOutputs the plan's `side_outputs`
+---@field has_depfile? boolean whether the flags ask for a depfile, which then replaces kiln's
+---@field step? kiln.Step a step to follow the compile
+
+--- Prepares a unit for nvcc or hipcc, whose plans can have side outputs. This changes its `flags`,
+--- and perhaps its `source`, after which saved temporaries are named.
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param except table the files that the plan's steps write for their own use, besides depfiles
+---@return kiln.GpuSideOutputs
+function M.side_outputs(unit, request, except)
+  if not request.flags then return {} end
+  local side_outputs = require "kiln.plugins.lib.side_outputs"
+  unit.flags = flag_reader.read(request.flags, request.cwd, true)
+  if not side_outputs.are_needed(unit.flags) then return {} end
+  local name = names.DEFAULT .. unit.source:match "%.%a+$"
+  if unit.stem == names.DEFAULT and not includes.may_include(unit.text, name) then
+    unit.source = name
+  end
+  local has_text = request.source or request.file
+  local depfile = has_text and side_outputs.depfile(unit.flags, unit.stem .. ".o")
+  return {
+    field = side_outputs.of(unit.text, { except, "link.d" }, unit.flags),
+    has_depfile = depfile and true,
+    step = depfile and side_outputs.depfile_step(depfile, unit.source, request.file) or nil,
+  }
+end
+
 --- Makes a plan fail if its `file` is compiled in place and has changed since it was submitted.
 ---@param plan kiln.Plan
 ---@param unit kiln.GpuUnit

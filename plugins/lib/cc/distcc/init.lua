@@ -212,6 +212,7 @@ local function link_plan(unit, object, log)
     env = unit.env,
     inputs = unit.flags.files,
     search = units.search(unit),
+    side_outputs = units.side_outputs(unit),
   }
 end
 

@@ -69,6 +69,7 @@ local function is_simple(unit)
   local request = unit.request
   if request.output ~= "shared" then return false end
   if request.libs or request.lib_dirs or request.objects then return false end
+  if unit.flags.guesses[1] then return false end -- These steps' files would be side outputs.
   if #unit.compiler - #unit.own_flags.list > 1 then return false end
   for _, flags in ipairs { unit.own_flags, unit.flags } do
     for _, flag in ipairs(flags.driver) do
