@@ -138,19 +138,36 @@ check("leaks no paths", function(trial)
   return trial.is_repeatable and "" or "but its outputs differ from build to build"
 end)
 
--- Equal requests would wait for each other, so each of these builds has a salt of its own.
+--- Submits a copy of the good example that has a key of its own, as equal requests would wait for
+--- each other. The salt makes its stages miss too.
+---@param trial kiln.Conformance
+---@param number integer
+---@param cache_dir string
+---@return kiln.Future
+local function submit_copy(trial, number, cache_dir)
+  local request = plain.copy(trial.good)
+  request.env = plain.copy(request.env or {})
+  request.env.PLUGIN_CHECK_COPY = number
+  local settings = { salt = "overlap", jobs = OVERLAPPING_BUILDS, cache_dir = cache_dir }
+  return kiln.config.patch(settings, kiln.submit, trial.name, request)
+end
+
 check("overlaps builds", function(trial)
   trial.remedy = REMEDIES.overlap
   local builds = {}
   for i = 1, OVERLAPPING_BUILDS do
-    local settings = { salt = "overlap " .. i, jobs = OVERLAPPING_BUILDS }
-    builds[i] = kiln.config.patch(settings, kiln.submit, trial.name, trial.good)
+    builds[i] = submit_copy(trial, i, kiln.config.cache_dir)
   end
-  for _, artifact in ipairs(kiln.wait(builds)) do
+  local built = kiln.wait(builds)
+  if built[1].key == built[2].key then return nil, "its key ignores the request's env" end
+  for i, artifact in ipairs(built) do
     local is_kept = trial.artifact.not_kept or not artifact.not_kept
     expect(is_kept, "beside another build, it was not kept: %s", artifact.not_kept)
-    local is_same = artifact.digest == trial.artifact.digest
-    expect(is_same or not trial.is_repeatable, "beside another build, its outputs differ")
+    -- Outputs may differ only because they hold the key, which building the copy alone will show.
+    if trial.is_repeatable and artifact.digest ~= trial.artifact.digest then
+      local alone = submit_copy(trial, i, trial.folder .. "/other"):wait()
+      expect(alone.digest == artifact.digest, "beside another build, its outputs differ")
+    end
   end
   return ""
 end)
