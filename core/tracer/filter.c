@@ -4,6 +4,7 @@
 #include "tracer/syscalls.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
@@ -54,6 +55,16 @@ static void put_conditional(program *out, const kiln__call_row *row) {
   decide(out, SECCOMP_RET_TRACE);
 }
 
+/* Lets a call pass if the low half of an argument has this value. The accumulator must hold the
+ * call's number, and holds it again afterwards. */
+static void put_exception(program *out, uint32_t number, size_t argument, uint32_t value) {
+  jump(out, BPF_JEQ, number, 0, 4);
+  load(out, offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t));
+  jump(out, BPF_JEQ, value, 0, 1);
+  decide(out, SECCOMP_RET_ALLOW);
+  load(out, offsetof(struct seccomp_data, nr));
+}
+
 /* Puts in the register X the bit that stands for the call within its word. */
 static void put_bit_of_call(program *out) {
   load(out, offsetof(struct seccomp_data, nr));
@@ -95,6 +106,8 @@ static void compose(program *out) {
   /* Files opened through io_uring would go unseen. Programs fall back when it is absent. */
   jump(out, BPF_JEQ, SYS_io_uring_setup, 0, 1);
   decide(out, SECCOMP_RET_ERRNO | ENOSYS);
+  /* F_SETFL has the bit of the commands that lock, and Go uses it twice on each file it opens. */
+  put_exception(out, SYS_fcntl, 1, F_SETFL);
   for (size_t i = 0; i < KILN__STOPPING_COUNT; i++)
     if (KILN__STOPPING_CALLS[i].bits) put_conditional(out, &KILN__STOPPING_CALLS[i]);
   put_passing(out);
