@@ -1,6 +1,7 @@
 /* Decodes the arguments and flags of open, execve, rename and the other calls that take a path. */
 #include "tracer/paths.h"
 
+#include "deps/pseudo.h"
 #include "store/digests.h"
 #include "tracer/faults.h"
 #include "tracer/interpreter.h"
@@ -72,7 +73,9 @@ static void note_open_to_write(const kiln__stop *at, target file, uint64_t flags
   }
 }
 
+/* A process's status file in /proc shows its affinity. */
 static void note_open(const kiln__stop *at, target file, uint64_t flags) {
+  at->thread->uses_affinity = kiln__is_pseudo(file.path);
   if (flags & O_PATH)
     note(at, file, KILN__PROBES);
   else if (flags & (O_ACCMODE | O_CREAT | O_TRUNC))
@@ -161,6 +164,7 @@ static void note_use(const kiln__stop *at, target file, int action, uint64_t nex
     if (next & W_OK) note(at, file, KILN__WRITES);
     break;
   case KILN__EXECUTES:
+    at->thread->uses_affinity = true; /* The thread may come out of the call with another id. */
     note_program(at, file.path, 0);
     break;
   case KILN__LISTS:

@@ -26,11 +26,12 @@ static void note_namespaces(const kiln__stop *at, uint64_t flags) {
 /* A child made with CLONE_UNTRACED has no tracer, so every call that the filter stops fails in
  * it. */
 static void note_clone(const kiln__stop *at, const kiln__call_row *row) {
-  uint64_t flags = at->thread->args[0];
+  uint64_t flags = row->action == KILN__FORKS ? 0 : at->thread->args[0];
   if (row->action == KILN__CLONES_BY_STRUCTURE) kiln__peek_at(at, flags, &flags, sizeof flags);
   note_namespaces(at, flags);
   at->outcome->resists_tracing |= (flags & CLONE_UNTRACED) != 0;
   at->thread->wants_result = true;
+  at->thread->uses_affinity = true;
 }
 
 /* Checks the user or group ids in arguments 0 to `last`. An id of -1 means "unchanged". */
@@ -69,6 +70,7 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
   case KILN__UNSHARES:
     note_namespaces(at, args[0]);
     break;
+  case KILN__FORKS:
   case KILN__CLONES:
   case KILN__CLONES_BY_STRUCTURE:
     note_clone(at, row);
@@ -89,6 +91,10 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
   case KILN__SETS_LIMIT:
     thread->wants_result = true;
     thread->sets_limit = row->action == KILN__SETS_LIMIT;
+    break;
+  case KILN__USES_AFFINITY:
+    thread->uses_affinity = true;
+    thread->uses_others_affinity = (pid_t)args[0] && (pid_t)args[0] != thread->pid;
     break;
   case KILN__SIGNALS:
     at->outcome->has_sent_kill |= (int)args[row->argument] == SIGKILL;

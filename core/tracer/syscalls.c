@@ -65,8 +65,8 @@ const kiln__call_row KILN__STOPPING_CALLS[] = {
     {SYS_utime, KILN__WRITES, NONE, 0, 0},
     {SYS_utimes, KILN__WRITES, NONE, 0, 0},
     {SYS_futimesat, KILN__WRITES, 0, 1, 0},
-    {SYS_fork, KILN__ALLOCATES, NONE, NONE, 0},
-    {SYS_vfork, KILN__ALLOCATES, NONE, NONE, 0},
+    {SYS_fork, KILN__FORKS, NONE, NONE, 0},
+    {SYS_vfork, KILN__FORKS, NONE, NONE, 0},
 #endif
     /* Paths. */
     {SYS_openat, KILN__OPENS, 0, 1, 0},
@@ -154,6 +154,9 @@ const kiln__call_row KILN__STOPPING_CALLS[] = {
     {SYS_setresgid, KILN__SETS_GROUP, NONE, 2, 0},
     {SYS_seccomp, KILN__FILTERS, NONE, 1, SECCOMP_FILTER_FLAG_NEW_LISTENER},
     {SYS_ptrace, KILN__TRACES, NONE, NONE, 0},
+    /* What the tracer changes for a while (affinity.h). */
+    {SYS_sched_getaffinity, KILN__USES_AFFINITY, NONE, 0, 0},
+    {SYS_sched_setaffinity, KILN__USES_AFFINITY, NONE, 0, 0},
     /* Signs that the machine has failed a step. */
     {SYS_mmap, KILN__ALLOCATES, NONE, 1, HUGE_SIZE},
     {SYS_mprotect, KILN__ALLOCATES, NONE, 1, HUGE_SIZE},
@@ -217,7 +220,7 @@ const int KILN__PASSING_CALLS[] = {
     /* Scheduling, and the machine. */
     SYS_sched_yield, SYS_sched_setparam, SYS_sched_getparam, SYS_sched_setscheduler,
     SYS_sched_getscheduler, SYS_sched_get_priority_max, SYS_sched_get_priority_min,
-    SYS_sched_rr_get_interval, SYS_sched_setaffinity, SYS_sched_getaffinity, SYS_sched_setattr,
-    SYS_sched_getattr, SYS_getpriority, SYS_setpriority, SYS_ioprio_set, SYS_ioprio_get, SYS_getcpu,
-    SYS_uname, SYS_sysinfo, SYS_getrandom};
+    SYS_sched_rr_get_interval, SYS_sched_setattr, SYS_sched_getattr, SYS_getpriority,
+    SYS_setpriority, SYS_ioprio_set, SYS_ioprio_get, SYS_getcpu, SYS_uname, SYS_sysinfo,
+    SYS_getrandom};
 const size_t KILN__PASSING_COUNT = KILN__COUNT(KILN__PASSING_CALLS);

@@ -36,6 +36,7 @@ enum {
   KILN__CHANGES_VIEW,  /* changes mounts, the root folder or namespaces */
   KILN__SHARES_BY_KEY, /* uses System V or POSIX IPC */
   KILN__UNSHARES,
+  KILN__FORKS,
   KILN__CLONES,
   KILN__CLONES_BY_STRUCTURE,
   KILN__SETS_USER,
@@ -45,6 +46,7 @@ enum {
   KILN__ALLOCATES, /* may fail for lack of memory, processes or disk space */
   KILN__LOCKS,
   KILN__SETS_LIMIT,
+  KILN__USES_AFFINITY,
   KILN__SIGNALS,
   KILN__RETURNS_FROM_HANDLER,
   KILN__FAILS, /* exits with a status other than 0 */

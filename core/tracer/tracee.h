@@ -15,6 +15,8 @@ typedef struct {
   bool expects_absence;      /* The recorder found nothing at the call's path. */
   uint64_t folder_stat_hash; /* the stat hash of the folder that the call lists, or 0 */
   bool sets_limit;           /* The call sets a resource limit. */
+  bool uses_affinity;        /* The call may read or set its affinity, or pass that on. */
+  bool uses_others_affinity; /* The call reads or sets another thread's. */
   uint64_t loader_site;      /* the instruction by which its dynamic loader opens files, or 0 */
   int fault;                 /* a fault, such as SIGSEGV, whose handler has not returned; or 0 */
 } kiln__thread;

@@ -113,6 +113,7 @@ static void resume(kiln__process *process, kiln__stop *at, int status) {
     kiln__check_signal(at, signal);
   else
     kiln__note_call(at);
+  if (process->affinity) kiln__affinity_note_stop(process->affinity, at->thread);
   bool sees_result = at->thread->wants_result || at->outcome->sees_all_results;
   ptrace(sees_result ? PTRACE_SYSCALL : PTRACE_CONT, at->thread->pid, 0, (long)signal);
 }
@@ -133,6 +134,7 @@ static void note_stop(kiln__process *process, pid_t pid, kiln__stop at, int stat
 static void note_exit(kiln__process *process, pid_t pid, kiln__outcome *outcome, int status) {
   kiln__thread *thread = find_thread(process, pid);
   kiln__check_exit(outcome, thread, status);
+  if (process->affinity) kiln__affinity_restore(process->affinity);
   if (!thread) return;
   process->threads.size -= sizeof *thread;
   memmove(thread, process->threads.at + process->threads.size, sizeof *thread);
@@ -200,13 +202,15 @@ static const char *find_program(const kiln__command *command, kiln__recorder *re
 }
 
 /* Stops come in bursts, and in a virtual machine it can take longer to wake an idle core than to
- * handle a stop. So the tracer polls briefly, and yields to anything else that could run. */
-static void poll_for_event(void) {
+ * handle a stop. So the tracer polls briefly, and yields to anything else that could run. Returns
+ * false if the burst is over. */
+static bool poll_for_event(void) {
   int64_t deadline = kiln__clock(CLOCK_MONOTONIC) + POLL_NANOSECONDS;
-  while (kiln__clock(CLOCK_MONOTONIC) < deadline) {
+  for (;;) {
     siginfo_t event = {0};
     int status = waitid(P_ALL, 0, &event, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL);
-    if (status != 0 || event.si_pid) return;
+    if (status != 0 || event.si_pid) return true;
+    if (kiln__clock(CLOCK_MONOTONIC) >= deadline) return false;
     sched_yield();
   }
 }
@@ -214,15 +218,17 @@ static void poll_for_event(void) {
 kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
                         kiln__progress *progress) {
   kiln__process process;
+  kiln__affinity affinity = {0};
   kiln__path program;
   kiln__command located = *command;
   if (command->traced) located.program = find_program(command, recorder, program);
   located.shares_memory = true;
   kiln__start(&process, &located);
+  process.affinity = &affinity;
   if (process.pid > 0) progress->pid = process.pid;
   if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
   while (process.pid > 0 && !process.has_ended) {
-    if (command->traced) poll_for_event();
+    if (command->traced && !poll_for_event()) kiln__affinity_restore(&affinity);
     kiln__follow_one(&process, -1, recorder, &process.outcome);
     progress->stopped = process.stopped;
   }

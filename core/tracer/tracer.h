@@ -7,6 +7,7 @@
 #pragma once
 
 #include "deps/recorder.h"
+#include "tracer/affinity.h"
 #include "tracer/command.h"
 #include "tracer/outcome.h"
 
@@ -22,6 +23,7 @@ typedef struct {
   pid_t born;           /* the process or thread that the last event created, or 0 */
   kiln__buffer threads; /* a kiln__thread for each live thread that the tracer has seen */
   kiln__outcome outcome;
+  kiln__affinity *affinity; /* NULL unless the caller ends each burst, as kiln__run does */
 } kiln__process;
 
 /* Starts a command. On failure process->pid is not above 0. */

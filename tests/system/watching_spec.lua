@@ -315,3 +315,41 @@ describe("a watched step", function()
     assert.equal("ran compiled", run_c(source, { "-D_GNU_SOURCE" }))
   end)
 end)
+
+describe("a thread that shares the tracer's core", function()
+  local PROGRAM = [[
+    #define _GNU_SOURCE
+    #include <pthread.h>
+    #include <sched.h>
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <string.h>
+    #include <sys/wait.h>
+    #include <unistd.h>
+    static void burst(void) { for (int i = 0; i < 50; i++) access("/", F_OK); }
+    static void *show(void *thread) {
+      cpu_set_t cores;
+      sched_getaffinity((pid_t)(long)thread, sizeof cores, &cores);
+      dprintf(1, "%d\n", CPU_COUNT(&cores));
+      return NULL;
+    }
+    int main(void) {
+      char line[4096];
+      pthread_t other;
+      burst(), show(0);
+      burst();
+      if (!fork()) _exit(show(0) != NULL);
+      wait(NULL);
+      burst(), pthread_create(&other, NULL, show, 0), pthread_join(other, NULL);
+      burst();
+      FILE *status = fopen("/proc/self/status", "r");
+      while (fgets(line, sizeof line, status))
+        if (strstr(line, "Cpus_allowed_list")) dprintf(1, "%s", line);
+      pthread_create(&other, NULL, show, (void *)(long)getpid()), burst(), pthread_join(other, NULL);
+    }]]
+
+  it("never sees that it does", function()
+    process.run { "gcc", "-pthread", box:write("cores.c", PROGRAM), "-o", box:path "cores" }
+    assert.equal(process.run { box:path "cores" } .. " compiled", probe.script "$BOX/cores"())
+  end)
+end)

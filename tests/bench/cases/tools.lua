@@ -6,13 +6,39 @@ local toolchains = require "support.toolchains"
 
 local ROUNDS = 7
 
-local GO = 'package main\nimport "fmt"\nfunc main() { fmt.Println(%d) }\n'
+-- Each source is a small matrix product with a number in it.
+local GO = [[
+package main
+import "fmt"
+func product(c, a, b []float32, n int) {
+  for i := range n { for k := range n { for j := range n {
+    c[i*n+j] += %d * a[i*n+k] * b[k*n+j]
+  } } }
+}
+func main() { m := make([]float32, 16); product(m, m, m, 4); fmt.Println(m) }]]
+local ZIG = [[
+export fn product(c: [*]f32, a: [*]const f32, b: [*]const f32, n: usize) void {
+  for (0..n) |i| for (0..n) |k| for (0..n) |j| { c[i*n+j] += %d * a[i*n+k] * b[k*n+j]; };
+}]]
+local RUST = [[
+#[no_mangle] pub unsafe extern "C" fn product(c: *mut f32, a: *const f32, b: *const f32, n: usize) {
+  for i in 0..n { for k in 0..n { for j in 0..n {
+    *c.add(i*n+j) += %d.0 * *a.add(i*n+k) * *b.add(k*n+j);
+  } } }
+}]]
+local JAVA = [[
+class K {
+  static void product(float[] c, float[] a, float[] b, int n) {
+    for (int i = 0; i < n; i++) for (int k = 0; k < n; k++) for (int j = 0; j < n; j++)
+      c[i*n+j] += %d * a[i*n+k] * b[k*n+j];
+  }
+}]]
 local CARGO_MANIFEST = [[
 package = { name = "kernel", version = "0.0.0", edition = "2021" }
 lib = { path = "kernel.rs", crate-type = ["cdylib"] }
 ]]
 
--- Each tool has a source with a number in it. One with no example backend runs as a command.
+-- A tool with no example backend runs as a command.
 local TOOLS = {
   {
     file = "kernel.go",
@@ -23,19 +49,19 @@ local TOOLS = {
   },
   {
     file = "kernel.zig",
-    source = "export fn f() i32 { return %d; }",
+    source = ZIG,
     command = "zig build-lib -dynamic -OReleaseFast -fstrip kernel.zig",
     backend = "zig",
   },
   {
     file = "kernel.rs",
-    source = '#[no_mangle] pub extern "C" fn f() -> i32 { %d }',
+    source = RUST,
     command = "cargo build --release --offline --quiet --target-dir=target",
     backend = "rust",
   },
   {
     file = "K.java",
-    source = "class K { int x = %d; }",
+    source = JAVA,
     command = "javac K.java",
     output = "K.class",
     noise = "/tmp/hsperfdata_*",
