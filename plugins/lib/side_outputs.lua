@@ -46,17 +46,21 @@ end
 --- Gives a plan's `side_outputs`.
 ---@param text string? the staged source
 ---@param except table the files that the plan's steps write for their own use, in nested lists
----@param flags kiln.Flags the request's, read with `is_watched`
+---@param ... kiln.Flags the request's, read with `is_watched`
 ---@return kiln.SideOutputs
-function M.of(text, except, flags)
+function M.of(text, except, ...)
+  local guesses = {}
+  for _, flags in ipairs { ... } do
+    table.move(flags.guesses, 1, #flags.guesses, #guesses + 1, guesses)
+  end
   -- The source is only staged in the work folder, so its includes must not find the caller's files.
   local function may_find(path)
-    for _, guess in ipairs(flags.guesses) do
+    for _, guess in ipairs(guesses) do
       if path == guess:gsub("^%./+", ""):gsub("/+$", "") then return true end
     end
     return not (text and includes.may_include(text, (path:gsub("%.gch$", ""))))
   end
-  return { except = except, guesses = flags.guesses, may_find = may_find }
+  return { except = except, guesses = guesses, may_find = may_find }
 end
 
 --- Gives the depfile that the caller asks for, if any. A compiler writes only one, so kiln then

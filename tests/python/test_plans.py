@@ -41,3 +41,10 @@ def test_verbose_lines_and_a_kept_scratch_folder() -> None:
         artifact = kiln.build("command", **REQUEST)
     assert lines[:2] == [f"[shout] $ {COMMAND}", "[shout] QUIET"]
     assert artifact.scratch and (artifact.scratch / "work/in").read_text() == "quiet\n"
+
+
+def test_side_outputs_are_listed(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(tmp_path)
+    artifact = kiln.build("c", name="k", source="int f(void) { return 0; }", flags=["-Wl,-Map=m"])
+    assert (artifact.outputs, artifact.side_outputs) == (["k.so"], [tmp_path / "m"])
+    assert kiln.build("command", **REQUEST).side_outputs == []

@@ -249,6 +249,19 @@ describe("several kernels", function()
   end
 end)
 
+it("a remote cache serves a request whose first round fails, with no compiling", function()
+  box:write("kept", "f\n")
+  local script = [[
+    local compiler = { "gcc", "-Wl,--retain-symbols-file=kept" }
+    print(kiln.build("c", { source = "int f;", compiler = compiler }).outcome) ]]
+  local env = { KILN_REMOTE = "file://" .. disk.make_folder(box:path "remote") }
+  probe.age()
+  assert.equal("compiled", box:run(script, { env = env }))
+  env.KILN_CACHE_DIR = box:path "second"
+  env.KILN_COMPILE = "never"
+  assert.equal("remote", box:run(script, { env = env }))
+end)
+
 it("gdb finds split debug information", function()
   local request = { file = box:write("k.c", SOURCE), flags = { "-g", "-O0", "-gsplit-dwarf" } }
   local library = kiln.build("c", request):save "out"

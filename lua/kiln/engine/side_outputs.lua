@@ -267,6 +267,26 @@ function Rounds:after(job, record)
   return is_new and self:job(job) or nil
 end
 
+--- Gets a round's entry. A first round that lacks an input fails, and a remote cache has no
+--- failures. So where compiling is forbidden, a miss is followed by the round that the plan's
+--- guesses suggest.
+---@param job kiln.Job
+---@param obtain fun(job: kiln.Job): kiln.StoredOutputs?, kiln.Reply?
+---@return kiln.Job job the one that the entry is for
+---@return kiln.StoredOutputs? outputs
+---@return kiln.Reply? reply
+function Rounds:obtain(job, obtain)
+  local guesses = self.policy.guesses or NONE
+  if not guesses[1] then return job, obtain(job) end
+  local ok, result, reply = pcall(obtain, job) ---@type boolean, any, any
+  if ok then return job, result, reply end
+  local is_miss = errors.is_error(result) and result.kind == "miss"
+  for _, path in ipairs(is_miss and guesses or NONE) do
+    if self:add_link(path, job.request.cwd) then return self:obtain(self:job(job), obtain) end
+  end
+  error(result, 0)
+end
+
 --- Follows a job's rounds as far as the cache has them, and builds nothing.
 ---@param job kiln.Job
 ---@param look_up fun(job: kiln.Job): kiln.StoredOutputs
@@ -293,7 +313,8 @@ end
 function M.obtain(job, obtain)
   local rounds = rounds_of(job)
   while true do
-    local outputs, reply = obtain(job)
+    local outputs, reply
+    job, outputs, reply = rounds:obtain(job, obtain)
     if not (outputs and reply) then return job end
     local record = read(outputs)
     local following = rounds:after(job, record)

@@ -114,12 +114,13 @@ end
 --- Gives the command that starts a request's compiler, with its relative paths made absolute.
 ---@param language kiln.Language
 ---@param request kiln.Request
+---@param is_watched? boolean whether the command is for a plan that can have side outputs
 ---@return string[] words the programs, such as `ccache gcc`, and then any flags
 ---@return kiln.Flags flags the flags that the words end with
-function M.compiler(language, request)
+function M.compiler(language, request, is_watched)
   local words = compiler_words(language, request)
   local count = flag_reader.count_programs(words)
-  local flags = flag_reader.read({ unpack(words, count + 1) }, request.cwd)
+  local flags = flag_reader.read({ unpack(words, count + 1) }, request.cwd, is_watched)
   local command = {}
   for i = 1, count do
     local path = words[i]:find "^[^-].*/" and kiln.files.absolute(words[i], request.cwd)
@@ -362,7 +363,8 @@ end
 ---@return kiln.SideOutputs?
 function M.side_outputs(unit, text)
   if not unit.has_side_outputs then return nil end
-  return require(SIDE_OUTPUTS).of(text, { not unit.depfile and "kernel.d", "link.d" }, unit.flags)
+  local except = { not unit.depfile and "kernel.d", "link.d" }
+  return require(SIDE_OUTPUTS).of(text, except, unit.own_flags, unit.flags)
 end
 
 --- Lists the folders where a new header or library could shadow one that is in use.
@@ -392,7 +394,7 @@ end
 ---@param folder string? where the source must be compiled
 ---@return kiln.Unit
 local function new_unit(language, request, flags, folder)
-  local compiler, own_flags = M.compiler(language, request)
+  local compiler, own_flags = M.compiler(language, request, not folder)
   local function has_any(set)
     return (flag_reader.find(flags.driver, set) or flag_reader.find(own_flags.driver, set)) ~= nil
   end
@@ -576,7 +578,8 @@ local function named_unit(shared, source, output, real_path)
   unit = setmetatable({ source = source, outputs = { output } }, shared.inherited)
   unit.real_path = real_path
   if shared.has_side_outputs and shared.has_text then
-    unit.depfile = require(SIDE_OUTPUTS).depfile(shared.flags, output)
+    local depfile = require(SIDE_OUTPUTS).depfile
+    unit.depfile = depfile(shared.flags, output) or depfile(shared.own_flags, output)
   end
   unit.path_map = real_path and path_map(shared, source, real_path)
   if shared.last_step then

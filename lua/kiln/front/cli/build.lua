@@ -89,6 +89,7 @@ local function build(arguments, path)
     path = place,
     log = artifact.log,
     scratch = artifact.scratch,
+    side_outputs = artifact.side_outputs,
   }
 end
 

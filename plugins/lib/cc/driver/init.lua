@@ -69,9 +69,9 @@ local function is_simple(unit)
   local request = unit.request
   if request.output ~= "shared" then return false end
   if request.libs or request.lib_dirs or request.objects then return false end
-  if unit.flags.guesses[1] then return false end -- These steps' files would be side outputs.
   if #unit.compiler - #unit.own_flags.list > 1 then return false end
   for _, flags in ipairs { unit.own_flags, unit.flags } do
+    if flags.guesses[1] then return false end -- The fast path's files would be side outputs.
     for _, flag in ipairs(flags.driver) do
       local stage = stages.of(flag)
       if stage ~= "preprocess" and stage ~= "compile" then return false end
