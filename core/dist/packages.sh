@@ -126,6 +126,26 @@ need_lua_hosts() {
   need_conda neovim nvim
 }
 
+# need_sources PACKAGE: unpacks the upstream sources of a Debian package into $TOOLS/sources/PACKAGE.
+# Few systems list any deb-src, so apt gets lists of its own, for the mirrors that the system uses.
+need_sources() {
+  local prefix=$TOOLS/sources/$1 work
+  [ ! -d "$prefix" ] && command -v apt-get >/dev/null || return 0
+  say "unpacking the sources of $1 in $prefix"
+  mkdir -p "$TOOLS/sources"
+  work=$(mktemp -d "$prefix.XXXXXX")
+  mkdir -p "$work/lists/partial" "$work/tree"
+  # shellcheck disable=SC2016  # These are apt's own variables.
+  apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) main' \
+    'Component: main' | grep -E '/(debian|ubuntu|ubuntu-ports)/ ' | sort -u >"$work/sources.list"
+  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+  (cd "$work" && "${apt[@]}" update && "${apt[@]}" source --download-only "$1") >/dev/null
+  tar -xf "$work"/*.orig.tar.* -C "$work/tree" --strip-components=1 --no-same-owner
+  mv "$work/tree" "$prefix"
+  rm -rf "$work"
+}
+
 need_python_toolchains() {
   need_python triton "${TRITON_WHEELS[@]}"
   need_python triton-3.6 "${OLDEST_TRITON_WHEELS[@]}"
@@ -189,6 +209,7 @@ need_test_packages() {
   [ "$(uname -m)" != x86_64 ] || cross=(g++-aarch64-linux-gnu qemu-user)
   need_build_packages "${TEST_PACKAGES[@]}" "${REMOTE_PACKAGES[@]}" "${cross[@]}"
   need_nginx
+  need_sources lua5.4
   runtime=libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev
   if apt-cache show "$runtime" >/dev/null 2>&1; then need_packages "$runtime"; fi
 }

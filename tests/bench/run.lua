@@ -13,6 +13,7 @@ local CASES = {
   "lone",
   "miss",
   "real",
+  "project",
   "scale",
   "growth_store",
   "call",

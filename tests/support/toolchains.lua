@@ -8,6 +8,7 @@ M.nvcc = kiln.which((os.getenv "CUDA_HOME" or "/usr/local/cuda") .. "/bin/nvcc")
   or kiln.which "nvcc"
 M.icpx = kiln.which(os.getenv "SYCLCXX" or "icpx")
 M.neovim = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/neovim/bin/nvim")
+M.lua_sources = (os.getenv "KILN_TEST_TOOLS" or "") .. "/sources/lua5.4"
 
 local TOOLS = os.getenv "KILN_TEST_TOOLS" or ""
 
@@ -19,6 +20,7 @@ local LACKING = {
   zig = not kiln.which(TOOLS .. "/zig/bin/zig") and "needs zig",
   rust = not kiln.which "cargo" and "needs cargo",
   java = not kiln.which "javac" and "needs javac",
+  ["lua-sources"] = not disk.exists(M.lua_sources) and "needs the sources of lua5.4",
   cuda = not M.nvcc and "needs the CUDA toolkit",
   cutlass = not (M.nvcc and os.getenv "CUTLASS_PATH") and "needs CUTLASS and the CUDA toolkit",
   rocm = not kiln.which "hipcc" and "needs hipcc",

@@ -20,6 +20,8 @@ local sources = require "kiln.bundle.sources"
 
 local M = {}
 
+local CONTENT_OPTIONS = { env = true, files = true, headers = true, made_from = true }
+
 --- What came of a request.
 ---@class kiln.RequestOutcome
 ---@field request kiln.Request as planning left it
@@ -144,7 +146,7 @@ local function options_for_loading(backend, request)
   local kept = {}
   for name, value in pairs(request) do
     local kind = identities.type_of(backend, name)
-    local is_content = name == "env" or name == "files" or kind == "text"
+    local is_content = CONTENT_OPTIONS[name] or kind == "text"
     local holds_artifacts = kind == "items" and not plain_digest(value)
     if not (is_content or holds_artifacts) then kept[name] = value end
   end

@@ -128,8 +128,10 @@ function M.TYPES.paths(value, cwd)
   return list
 end
 
---- A table is copied, since the caller may change it before the artifact is loaded.
+--- A table is copied, since the caller may change it before the artifact is loaded. A lone artifact
+--- stands for a list of one, as it does among items.
 function M.TYPES.table(value)
+  if is_result(value) then return { value } end
   if type(value) ~= "table" then return nil, "a table, not a " .. errors.type_of(value) end
   return (plain.copy(value))
 end

@@ -32,7 +32,7 @@ end
 ---@param flag kiln.Flag
 ---@return boolean
 local function may_hide_path(unit, flag)
-  if flag.name:find "^%-flto" then return unit.request.output == "object" end
+  if flag.name:find "^%-flto" then return not units.links(unit.request) end
   if flag.kind == "assembler" and (flag.operand or ""):find "%-g" then return true end
   return not stages.of(flag)
 end

@@ -4,7 +4,8 @@
 -- units.lua writes that command. The other modules of this folder load only when they are needed:
 -- shortcuts.lua precompiles headers, driver/ runs the driver's commands without it, groups/
 -- compiles several sources at once, distcc/ compiles on other machines, checks/ validates entries
--- where steps cannot be traced, and targets.lua works out which CPU the code is for.
+-- where steps cannot be traced, and targets.lua works out which CPU the code is for. headers.lua,
+-- assembly.lua and static_libraries.lua each implement one option.
 local ffi = require "ffi"
 local flag_reader = require "kiln.plugins.lib.flags"
 local isas = require "kiln.plugins.lib.cc.isa"
@@ -25,24 +26,32 @@ local M = {}
 ---@field standard string[] default flags that choose the language's standard
 ---@field libraries string[] flags for the libraries that every kernel links
 ---@field required_flags? string[] flags that change the language, and so rule out shortcuts
+---@field is_assembly? boolean whether assembly.lua derived it from a backend's language
 ---@field debian_package? string the package with the compiler, if that has another name
 
 ---@type table<string, kiln.Option>
 M.options = {
-  source = { type = "text", doc = "the source text" },
+  source = { type = "text", doc = "the source text, or an artifact that has it" },
   file = { type = "path", doc = "a file to read it from, at submit" },
   functions = { type = "functions", doc = "names and C signatures of what to load" },
   flags = { type = "list", doc = "compiler flags, after the defaults" },
   defaults = { type = "boolean", default = true, doc = "false drops the default flags" },
   defines = { type = "table", doc = "macros: NAME = value, or a list" },
   include_dirs = { type = "paths", doc = "folders of headers" },
+  headers = { type = "table", doc = "more headers: NAME = text, or artifacts" },
+  assembly = { type = "boolean", doc = "whether it is assembly; by default, by its suffix" },
   lib_dirs = { type = "paths", doc = "folders of libraries, searched when loading too" },
   libs = { type = "items", doc = "libraries: names, paths or artifacts" },
   objects = { type = "items", doc = "object files to link in: paths, artifacts or futures" },
   compiler = { type = "items", doc = "a program, or a list of it and its first arguments" },
+  archiver = { type = "items", doc = "likewise, what makes a static library" },
   openmp = { type = "boolean", doc = "whether to use OpenMP" },
   isa = { type = "list", choices = isas.names, doc = "an instruction set, or a list to pick from" },
-  output = { type = "string", default = "shared", choices = { "shared", "object", "executable" } },
+  output = {
+    type = "string",
+    default = "shared",
+    choices = { "shared", "object", "static", "executable" },
+  },
   group = { type = "boolean", doc = "whether it may be compiled together with other requests" },
   distcc = { type = "number", doc = "how many compiles distcc may have in flight; 0 for none" },
 }
@@ -97,7 +106,7 @@ local function check_for(unit)
   return function()
     local checks = require "kiln.plugins.lib.cc.checks"
     local source = unit.has_text and unit.source or nil
-    local links = unit.request.output ~= "object"
+    local links = units.links(unit.request)
     -- The output's own name could be that of one of the check's files.
     local checked = setmetatable({ outputs = unit.shared.outputs }, { __index = unit })
     return checks.of(units.step(checked), source, checked.outputs[1], links)
@@ -128,17 +137,46 @@ local function distcc_plan(unit, request, text)
   return require("kiln.plugins.lib.cc.distcc").plan(unit, text, jobs, M.env)
 end
 
+local ASSEMBLY_SUFFIXES = { [".s"] = true, [".S"] = true, [".sx"] = true }
+
+--- Gives the language of a request's source, which is the backend's own unless it is assembly.
+---@param language kiln.Language the backend's
+---@param request kiln.Request
+---@return kiln.Language
+local function language_of(language, request)
+  local output = request.made_from and request.made_from.source
+  local path = request.file or output and output.name
+  local suffix = path and path:match "%.%a+$"
+  local is_assembly = request.assembly
+  if is_assembly == nil then is_assembly = ASSEMBLY_SUFFIXES[suffix] end
+  if not is_assembly then return language end
+  return require("kiln.plugins.lib.cc.assembly").language(language, suffix ~= ".s")
+end
+
 ---@param language kiln.Language
 ---@param request kiln.Request
 ---@return kiln.Plan
 local function plan(language, request)
+  language = language_of(language, request)
   local text, folder, original = sources.of(request, language.name)
+  if original and language.x_name == "assembler" then
+    text = require("kiln.plugins.lib.cc.assembly").placed(request.file, original)
+    folder = nil
+  end
   local unit
   unit, text = units.of(language, request, text, folder)
   -- Only a plain command may be split into stages, or run with other flags.
-  local is_plain = not (language.required_flags or folder or unit.is_tcc)
+  local is_static = request.output == "static"
+  local is_plain = not (
+    language.required_flags
+    or language.is_assembly
+    or folder
+    or unit.is_tcc
+    or is_static
+  )
   if is_plain then unit.check = unit.check or check_for(unit) end
-  if is_plain and text then
+  -- The steps that are shared between requests would lack this one's headers.
+  if is_plain and text and not unit.header_flags then
     unit.shortcut = unit.shortcut or shortcut_for(unit)
     if request.group then unit.group = unit.group or group_for(unit) end
     local distributed = distcc_plan(unit, request, text)
@@ -146,13 +184,12 @@ local function plan(language, request)
   end
   -- Declaring some inputs would make an untraced build cacheable, so the plan declares none unless
   -- its depfiles list the rest.
-  local has_depfiles = units.has_depfiles(unit)
-  return {
+  local planned = {
     files = units.files(unit, text),
     steps = unit.steps,
     outputs = unit.outputs,
     env = unit.env,
-    inputs = has_depfiles and unit.flags.files[1] and unit.flags.files or nil,
+    inputs = unit.flags.files[1] and units.has_depfiles(unit) and unit.flags.files or nil,
     search = not unit.check and unit.search or nil,
     check = unit.check,
     shortcut = unit.shortcut,
@@ -160,6 +197,33 @@ local function plan(language, request)
     checkout = checkout_for(unit, request, original or request.source),
     side_outputs = units.side_outputs(unit, text),
   }
+  if not is_static then return planned end
+  return require("kiln.plugins.lib.cc.static_libraries").plan(planned, unit, request)
+end
+
+--- Gives the command that would compile a request's source where it is, for clang's tools.
+---@param language kiln.Language
+---@param request kiln.Request
+---@param keep fun(files: table): string
+---@return kiln.CompileCommand?
+local function compile_command(language, request, keep)
+  if not (request.file or request.source) then return nil end
+  language = language_of(language, request)
+  local unit = units.of(language, request, request.source or "")
+  local file = request.file
+  if not file then
+    local name = unit.source:gsub("^kiln%-", "")
+    file = keep { [name] = request.source } .. name
+  end
+  local arguments = { unit.compiler }
+  for _, flags in ipairs(unit.common) do
+    if flags ~= units.FOR_GCC then table.insert(arguments, flags) end
+  end
+  if unit.header_flags then
+    table.insert(arguments, { "-I", keep(require("kiln.plugins.lib.cc.headers").of(request)) })
+  end
+  table.insert(arguments, { unit.preprocessor, unit.flags.list, "-x", language.x_name, "-c", file })
+  return { file = file, arguments = arguments }
 end
 
 --- Puts this CPU in the key, unless the request names an instruction set and no flag or wrapper can
@@ -211,7 +275,8 @@ end
 ---@return table
 local function load(language, artifact, request)
   if request.output ~= "shared" then
-    kiln.fail("usage", "an %s cannot be loaded: use kiln.build and artifact:path()", request.output)
+    local what = request.output == "static" and "a static library" or "an " .. request.output
+    kiln.fail("usage", "%s cannot be loaded: use kiln.build and artifact:path()", what)
   end
   local isa = request.isa and isas.choose(request.isa)
   if isa and isas.lacking(isa) then
@@ -278,6 +343,9 @@ function M.backend(language)
       return load(language, artifact, request)
     end,
     alias = names.alias,
+    compile_command = function(request, keep)
+      return compile_command(language, request, keep)
+    end,
     probe = function()
       return probe(language)
     end,

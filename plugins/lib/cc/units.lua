@@ -45,10 +45,11 @@ local M = {}
 ---@field check? function the plan's `check`
 ---@field outputs string[] the plan's `outputs`
 ---@field env table the plan's `env`
----@field objects table<string, kiln.File> the objects to stage, by name
+---@field objects table<string, string|kiln.File> the objects, libraries and headers to stage
+---@field header_flags? fun(at: string): table gives the flags for the request's `headers`
 ---@field object_names string[] all the objects, as the command names them
 
-local SUFFIXES = { shared = ".so", object = ".o", executable = "" }
+local SUFFIXES = { shared = ".so", object = ".o", static = ".o", executable = "" }
 local CPP_SUFFIXES = flag_reader.set_of ".cc .cp .cxx .c++ .C .CPP"
 local COVERAGE = flag_reader.set_of "--coverage -coverage -ftest-coverage -fcoverage-mapping"
 local PATH_MAPS = flag_reader.set_of "-ffile-prefix-map= -fdebug-prefix-map="
@@ -60,6 +61,8 @@ local OWN_SYMBOLS = "-Wl,-Bsymbolic"
 -- Without this flag, gcc resolves the links in a header's path. That hides the links from the
 -- depfile, and accounts for most of the system calls that are traced.
 local LITERAL_PATHS = "-fno-canonical-system-headers"
+--- These flags are in every command, and clang's tools do not know them.
+M.FOR_GCC = { OWN_STATICS, LITERAL_PATHS }
 local SYSTEM_SEARCH = { "/usr/local/include", "/usr/local/lib" }
 local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH" }
 local NAMES_CPU = { ["-mcpu="] = true }
@@ -88,23 +91,25 @@ function M.variables(hides_folder)
   }
 end
 
---- Gives the words of the request's `compiler`, or else of a variable such as CC, or the default.
----@param language kiln.Language
+--- Gives the words of an option that names a program, or else of a variable, or else the default.
 ---@param request kiln.Request
+---@param option string such as "compiler"
+---@param variable string such as "CC"
+---@param default string
 ---@return string[]
-local function compiler_words(language, request)
-  local words = { unpack(request.compiler or NONE) }
+function M.program_words(request, option, variable, default)
+  local words = { unpack(request[option] or NONE) }
   if not words[1] then
-    local value = os.getenv(language.compiler_variable) or ""
+    local value = os.getenv(variable) or ""
     local is_path_with_spaces = value:find "%s" and kiln.which(value)
     for word in value:gmatch(is_path_with_spaces and ".+" or "%S+") do
       words[#words + 1] = word
     end
   end
-  words[1] = words[1] or language.compiler
+  words[1] = words[1] or default
   for i, word in ipairs(words) do
     if type(word) ~= "string" and (i == 1 or type(word) ~= "number") then
-      kiln.fail("usage", "'compiler' must be a program's name, or a list of it and its arguments")
+      kiln.fail("usage", "'%s' must be a program's name, or a list of it and its arguments", option)
     end
     words[i] = tostring(word)
   end
@@ -118,7 +123,7 @@ end
 ---@return string[] words the programs, such as `ccache gcc`, and then any flags
 ---@return kiln.Flags flags the flags that the words end with
 function M.compiler(language, request, is_watched)
-  local words = compiler_words(language, request)
+  local words = M.program_words(request, "compiler", language.compiler_variable, language.compiler)
   local count = flag_reader.count_programs(words)
   local flags = flag_reader.read({ unpack(words, count + 1) }, request.cwd, is_watched)
   local command = {}
@@ -208,12 +213,19 @@ local function needs_host(unit)
   return false
 end
 
+--- Tells whether a request's command runs the linker.
+---@param request kiln.Request
+---@return boolean
+function M.links(request)
+  return request.output ~= "object" and request.output ~= "static"
+end
+
 --- Gives the flags that choose between an object, a shared library and an executable.
 ---@param unit kiln.Unit
 ---@return table
 local function output_flags(unit)
   local request = unit.request
-  if request.output == "object" then return { "-c" } end
+  if not M.links(request) then return { "-c" } end
   if unit.is_tcc then return { request.output == "shared" and { "-shared", OWN_SYMBOLS } } end
   local resolves_all = request.defaults and not needs_host(unit)
   return {
@@ -232,20 +244,21 @@ end
 local function command_line(unit, source, at, extra)
   local request = unit.request
   local objects = {}
-  for i, name in ipairs(unit.object_names) do
+  local links = M.links(request)
+  for i, name in ipairs(links and unit.object_names or NONE) do
     objects[i] = name:find "^/" and name or at .. name
   end
-  local libraries = request.output ~= "object" and sources.library_flags(request, unit.is_tcc)
   return {
     unit.compiler,
     unit.common,
+    unit.header_flags and unit.header_flags(at) or false,
     unit.preprocessor,
     unit.path_map or false,
     output_flags(unit),
     source,
     objects,
     unit.flags.list,
-    request.output ~= "object" and { libraries, unit.language.libraries },
+    links and { sources.library_flags(request, unit.is_tcc, at), unit.language.libraries },
     extra or false,
     "-o",
     at .. unit.outputs[1],
@@ -258,6 +271,7 @@ end
 function M.has_depfiles(unit)
   -- If the flags name more sources, each would overwrite the depfile of the one before.
   if unit.flags.has_sources or unit.folder or unit.is_tcc then return false end
+  if unit.language.is_assembly then return false end -- No depfile lists what an assembler reads.
   return not (unit.has_side_outputs and unit.language.required_flags)
 end
 
@@ -272,7 +286,7 @@ function M.step(unit, extra)
   local source = unit.has_text and { depfile_flags, unit.source }
   local step = command_line(unit, source, "", extra)
   if M.has_depfiles(unit) then
-    local links = unit.request.output ~= "object"
+    local links = M.links(unit.request)
     step.depfile = { unit.has_text and depfile_flags and "kernel.d", links and "link.d" }
   end
   return step
@@ -284,7 +298,8 @@ end
 ---@param extra table more flags
 ---@return kiln.Step
 function M.compile_step(unit, object, extra)
-  local command = { unit.compiler, unit.common, unit.preprocessor, unit.flags.list, extra }
+  local headers = unit.header_flags and unit.header_flags "" or false
+  local command = { unit.compiler, unit.common, headers, unit.preprocessor, unit.flags.list, extra }
   return { command, unit.path_map or false, "-c", unit.source, "-o", object }
 end
 
@@ -400,7 +415,10 @@ local function new_unit(language, request, flags, folder)
   end
   local is_inspected = records_folder(flags) or records_folder(own_flags)
   local has_flags = flags.list[1] or own_flags.list[1]
-  local has_side_outputs = has_flags and require(SIDE_OUTPUTS).are_needed(own_flags, flags) or false
+  -- Assembly names files by relative paths, as a flag may.
+  local has_side_outputs = language.is_assembly
+    or has_flags and require(SIDE_OUTPUTS).are_needed(own_flags, flags)
+    or false
   local unit = {
     language = language,
     request = request,
@@ -411,7 +429,8 @@ local function new_unit(language, request, flags, folder)
     common = {
       request.defaults and { OPTIMISED, language.standard },
       isa_flags(request, flags),
-      { "-fPIC", OWN_STATICS, LITERAL_PATHS },
+      "-fPIC",
+      M.FOR_GCC,
       request.openmp and "-fopenmp" or false,
       language.required_flags or false,
     },
@@ -438,6 +457,9 @@ local function new_unit(language, request, flags, folder)
   end
   if unit.is_tcc and request.openmp then kiln.fail("usage", "tcc does not have OpenMP") end
   unit.object_names, unit.objects = sources.objects(request)
+  if request.output == "static" then unit.objects = {} end -- The archiver's step stages them.
+  if M.links(request) then sources.stage_libraries(request, unit.objects) end
+  if request.headers then require("kiln.plugins.lib.cc.headers").add_to(unit) end
   if request.libs or request.objects or has_flags then
     local statics = require "kiln.plugins.lib.statics"
     unit.last_step = statics.step(request, unit.outputs[1], own_flags, flags)
@@ -530,6 +552,7 @@ local function shared_unit(language, request, text, folder)
     and last.has_text == (text ~= nil)
     and is_like_last(language, request)
     and not links_artifacts(request)
+    and not (request.headers and last.has_debug_info) -- Each request keeps its own copies.
     and not last.own_flags.depends_on_files
     and (
       not last.flags.depends_on_files or are_equal(read_flags(request, folder), last.flags, NONE)
@@ -553,10 +576,11 @@ local function path_map(shared, source, path)
   return { (shared.has_coverage and "-ffile" or "-fdebug") .. map }
 end
 
---- Gives the steps for a unit that is compiled in the scratch folder.
+--- Lists the steps that make a unit's output.
 ---@param unit kiln.Unit
 ---@return kiln.Step[]
-local function plain_steps(unit)
+function M.steps(unit)
+  if unit.folder then return steps_in_folder(unit) end
   local renames = unit.depfile
     and require(SIDE_OUTPUTS).depfile_step(unit.depfile, unit.source, unit.request.file)
   return { M.step(unit), renames or false, unit.last_step }
@@ -585,7 +609,7 @@ local function named_unit(shared, source, output, real_path)
   if shared.last_step then
     unit.last_step = require("kiln.plugins.lib.statics").rebinding(output)
   end
-  unit.steps = kiln.steps(unit.folder and steps_in_folder(unit) or plain_steps(unit))
+  unit.steps = kiln.steps(M.steps(unit))
   last_named = unit
   return unit
 end

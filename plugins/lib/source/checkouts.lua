@@ -25,7 +25,7 @@ function M.relative_paths(request, ...)
   return cwd, "-fmacro-prefix-map=" .. cwd .. "/="
 end
 
---- Says whether a folder's path is data for the program: in its text, in a macro, or as what a
+--- Says whether a folder's path is data for the program: in its texts, in a macro, or as what a
 --- prefix map puts into __FILE__.
 ---@param folder string
 ---@param request kiln.Request
@@ -35,6 +35,9 @@ end
 function M.is_data(folder, request, text, flags)
   local data = sources.defines(request.defines)
   table.insert(data, text or "")
+  for _, header in pairs(request.headers or {}) do
+    if type(header) == "string" then table.insert(data, header) end
+  end
   for _, flag in ipairs(flags) do
     if M.MAPS_MACROS[flag.name] then
       table.insert(data, flag.operand:match "=.*" or "")

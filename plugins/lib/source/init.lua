@@ -30,6 +30,7 @@ function M.of_file(request, text)
 end
 
 local NONE = {}
+local TAKES_OBJECTS = { shared = true, executable = true, static = true }
 
 --- Gives a request's source text, if it has any. A `file` is read now, because a generator may
 --- reuse the name for its next kernel.
@@ -44,7 +45,7 @@ function M.of(request, backend)
     kiln.fail("usage", "%s takes 'source' or 'file', not both", backend)
   elseif not (request.source or request.file or has_objects) then
     kiln.fail("usage", "%s needs 'source', 'file' or 'objects'", backend)
-  elseif has_objects and request.output ~= "shared" and request.output ~= "executable" then
+  elseif has_objects and not TAKES_OBJECTS[request.output] then
     kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
   end
   if not request.file then return request.source end
@@ -86,16 +87,18 @@ function M.defines(defines)
   return table.move(named, 1, #named, #list + 1, list)
 end
 
---- Gives the artifact that an item of `libs` or `objects` stands for, waiting for it if need be.
----@param item any
+--- Gives the output that an option's item stands for, waiting for it if need be.
+---@param item any an artifact:file(), or an artifact or its future, which means the first output
 ---@param option string the option's name, for errors
----@return kiln.Artifact
-local function artifact_of(item, option)
+---@return kiln.File
+function M.file_of(item, option)
   if type(item) == "table" and item.wait then item = item:wait() end
+  if type(item) == "table" and item.artifact then return item end
   if type(item) ~= "table" or not item.outcome then
-    kiln.fail("usage", "'%s' holds paths, artifacts and futures, not a %s", option, type(item))
+    local format = "'%s' holds %s, artifacts and futures, not a %s"
+    kiln.fail("usage", format, option, option == "headers" and "texts" or "paths", type(item))
   end
-  return item
+  return item:file()
 end
 
 --- Gives a request's objects to link.
@@ -109,8 +112,7 @@ function M.objects(request)
     if type(item) == "string" then
       names[i] = kiln.files.absolute(item, request.cwd)
     else
-      local is_file = type(item) == "table" and item.artifact
-      local file = is_file and item or artifact_of(item, "objects"):file()
+      local file = M.file_of(item, "objects")
       names[i] = ("%d-%s"):format(i, file.name:match "[^/]*$")
       staged[names[i]] = file
     end
@@ -135,7 +137,8 @@ end
 local function library_flag(item, cwd, lacks_xlinker)
   local path
   if type(item) ~= "string" then
-    path = artifact_of(item, "libs"):path()
+    local file = M.file_of(item, "libs")
+    path = file.artifact:path(file.name)
   elseif item:find "/" or item:find "%.a$" then
     path = kiln.files.absolute(item, cwd)
   else
@@ -144,17 +147,41 @@ local function library_flag(item, cwd, lacks_xlinker)
   return { path, run_path(path:match "^(.*/)", lacks_xlinker) }
 end
 
+--- Gives the name under which an item of `libs` is staged, if it is a static library's artifact.
+---@param index integer the item's
+---@param item any
+---@return string? name
+---@return kiln.File? file
+local function staged_library(index, item)
+  local file = type(item) ~= "string" and M.file_of(item, "libs")
+  if not (file and file.name:find "%.a$") then return nil end
+  return ("kiln-libs/%d/%s"):format(index, file.name:match "[^/]*$"), file
+end
+
+--- Stages the static libraries among the artifacts in `libs`. Nothing needs them once they are
+--- linked, so their paths in the cache can stay out of the key.
+---@param request kiln.Request
+---@param files table<string, string|kiln.File> gains them
+function M.stage_libraries(request, files)
+  for i, item in ipairs(request.libs or NONE) do
+    local name, file = staged_library(i, item)
+    if name then files[name] = file end
+  end
+end
+
 --- Gives the flags that link a request's `libs`, and that let the dynamic loader find them.
 ---@param request kiln.Request
 ---@param lacks_xlinker? boolean whether the compiler has no -Xlinker flag, as tcc has not
+---@param at? string if `stage_libraries` is used, what the command puts before a staged name
 ---@return table flags nested lists
-function M.library_flags(request, lacks_xlinker)
+function M.library_flags(request, lacks_xlinker, at)
   local list = {}
   for i, folder in ipairs(request.lib_dirs or NONE) do
     list[i] = { "-L", folder, run_path(folder, lacks_xlinker) }
   end
-  for _, item in ipairs(request.libs or NONE) do
-    list[#list + 1] = library_flag(item, request.cwd, lacks_xlinker)
+  for i, item in ipairs(request.libs or NONE) do
+    local staged = at and staged_library(i, item)
+    list[#list + 1] = staged and at .. staged or library_flag(item, request.cwd, lacks_xlinker)
   end
   return list
 end

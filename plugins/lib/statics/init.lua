@@ -55,6 +55,7 @@ end
 local function links_foreign_code(request, given)
   local names, staged = sources.objects(request)
   for _, name in ipairs(names) do
+    if name:find "%.a$" then return true end -- Any backend's archive may hold foreign objects.
     if not (staged[name] and OWN_BACKENDS[staged[name].artifact.backend]) then return true end
   end
   local all = {}
