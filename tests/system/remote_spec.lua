@@ -185,17 +185,23 @@ describe("a remote", function()
     for _, path in ipairs(files_in(box:path "share")) do
       sound[path] = disk.read(path)
     end
+    local needed = 0
     for path, text in pairs(sound) do
       for other, its_text in pairs(sound) do -- A repair leaves an index that names another archive.
         disk.write(other, its_text)
       end
       disk.write(path, text .. "\255")
-      assert.matches(
-        "^1 compiled, sum 1; kiln: the remote cache [^\n]* holds junk[^\n]*\n$",
-        build(url)
-      )
-      assert.equal(REMOTE, build(url))
+      local result = build(url)
+      if result ~= REMOTE then -- The other files are for other checkouts.
+        assert.matches(
+          "^1 compiled, sum 1; kiln: the remote cache [^\n]* holds junk[^\n]*\n$",
+          result
+        )
+        assert.equal(REMOTE, build(url))
+        needed = needed + 1
+      end
     end
+    assert.equal(3, needed)
   end)
 
   it("that strangers can write to is not used, unless entries are signed", function()
@@ -348,7 +354,7 @@ needing "nginx"("an HTTP cache holds valid Bazel messages, according to protoc",
     )
     assert.equal("", rest)
   end
-  assert.equal(3, blobs)
+  assert.equal(4, blobs)
   assert.is_nil(disk.read(server.folder .. "/access.log"):find '"DELETE')
 end)
 

@@ -256,7 +256,13 @@ end
 function M.adopt(search, remote)
   local record = find(search)
   local outcome = record and "cached" or "remote"
-  if remote and not record then record = fetch(search, remote) end
+  if remote and not record then
+    -- The job's own key comes first, so that a plain remote hit takes no more exchanges.
+    local job = search.job
+    local reply = remote:fetch(job.key, job.environment.path, caches.takes_declared()):wait()
+    if reply.record ~= "" then return reply end
+    record = fetch(search, remote)
+  end
   if not record then return nil end
   search.cache.store:keep_within(config.values.max_size, config.values.max_entries)
   return { record = record, outcome = outcome }
