@@ -31,11 +31,16 @@ local SEPARABLE = { "-ffunction-sections", "-fdata-sections", OWN_CODE }
 -- goes above those, so that no address seems to be a neighbour's.
 local ABOVE_DISCARDED = "--section-start=.init=0x1000000"
 
+-- binutils 2.40, and so perf, takes the first file of a line table for the unit's main file. This
+-- function is discarded, and only keeps a member's file from being the first.
+local FIRST_IN_LINE_TABLE = "__attribute__((__used__)) static void kiln_first(void) {}"
+
 -- This follows the headers. Each forbidden word becomes an error, since a header's macro could
 -- bring it into a member unseen; `__asm` is left with one form, for KILN_SYMBOL. gcc reports unused
 -- constants only in the main file, unless it is told otherwise.
 local SUPPORT = [[
 #pragma GCC system_header
+$first
 #define KILN_QUOTE(...) #__VA_ARGS__
 #define KILN_HAS(c, ...) __builtin_strchr(KILN_QUOTE(__VA_ARGS__), c)
 #define KILN_DECLARES_NOTHING(name) !(KILN_HAS(';', name) || KILN_HAS('{', name))
@@ -227,6 +232,7 @@ local function compile_plan(member, header)
     ["kiln-check.awk"] = CHECK,
     ["kiln-headers.h"] = headers_of(analysis, member.defines),
     ["kiln-support.h"] = includes_of(analysis.early) .. kiln.util.codegen.fill(SUPPORT, {
+      first = member.flags.has_debug_info and FIRST_IN_LINE_TABLE or "",
       warns = member.flags.warns and 1 or 0,
       traps = analysis.renamed[1] and TRAPS_IF_RENAMED or TRAPS,
     }),
