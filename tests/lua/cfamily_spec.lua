@@ -169,6 +169,7 @@ for _, compiler in ipairs { "gcc", "clang" } do
     end)
 
     it("leaves no scratch or cache path in the output, even with debug information", function()
+      box:setenv("KILN_KEEP_SOURCES", "false")
       local request = { source = "const char *f(void) { return __FILE__; }", flags = { "-g" } }
       local first = kiln.build("c", request)
       box:setenv("KILN_CACHE_DIR", box:path "another")
@@ -317,11 +318,11 @@ describe("a request's", function()
     )
   end)
 
-  it("name and functions are not in the key", function()
+  it("functions are not in the key", function()
     local first = kiln.build("c", { source = "int f(void) { return 1; }", name = "a" })
     local second =
-      kiln.build("c", { source = "int f(void) { return 1; }", name = "b", functions = F })
-    assert.same({ first.key, "cached", "b" }, { second.key, second.outcome, second.name })
+      kiln.build("c", { source = "int f(void) { return 1; }", name = "a", functions = F })
+    assert.same({ first.key, "cached", "a" }, { second.key, second.outcome, second.name })
   end)
 end)
 

@@ -39,7 +39,7 @@ for _, compiler in ipairs { "nvrtc", "nvcc" } do
     end)
 
     it("keeps line information only if asked", function()
-      local artifact = make { debug = true }
+      local artifact = kiln.config.patch({ keep_sources = false }, make, { debug = true })
       assert.matches("debug_line", gpu.readelf(artifact, "-S"))
       assert.is_false(gpu.holds(artifact, box.cache))
       assert.not_matches("debug_line", gpu.readelf(make {}, "-S"))

@@ -89,6 +89,7 @@ describe("the compiler's own flags", function()
   end)
 
   it("leave no scratch path in debug information", function()
+    box:setenv("KILN_KEEP_SOURCES", "false")
     local artifact = kiln.build("c", { source = "int n;", compiler = { "gcc", "-g" } })
     assert.is_nil(disk.read(artifact:path()):find(box.cache, 1, true))
   end)

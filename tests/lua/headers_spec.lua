@@ -23,7 +23,7 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
           source = (start or "#include <value.h>\n#include <stddef.h>\n")
             .. (backend == "cpp" and 'extern "C" ' or "")
             .. ("int f(void) { return VALUE + %d; }\n"):format(number)
-            .. '#ifdef __cplusplus\nextern "C"\n#endif\nconst char *from(void) { return FROM; }',
+            .. '#ifdef __cplusplus\nextern "C"\n#endif\nconst char *from(void) { return __BASE_FILE__; }',
           include_dirs = { "include" },
           compiler = { "sh", "-c", 'echo "ran $*" >&2; exec "$@" -H', "-", compiler },
           flags = { "-g", "-Wall", "-Werror", "-Wl,-O1" },
@@ -33,7 +33,7 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
 
       -- It has no include guard.
       local function write_header(value, extra)
-        local text = "enum { VALUE = %d };\nstatic const char FROM[] = __BASE_FILE__;\n%s"
+        local text = "enum { VALUE = %d };\n%s"
         box:write("include/value.h", text:format(value, extra or ""))
       end
 

@@ -4,7 +4,7 @@ local kiln = require "kiln"
 local box = require "support.sandbox"(before_each, after_each)
 
 -- This wrapper logs only a kernel's command. In a header's log, its line would count as a warning.
-local LOGS_COMMAND = 'case "$*" in *kernel.so*) echo "ran $*" >&2; esac; exec "$@"'
+local LOGS_COMMAND = 'case "$*" in *.so*) echo "ran $*" >&2; esac; exec "$@"'
 
 --- What three kernels that begin alike give, and whether the last used a precompiled header. The
 --- first is built plainly, so the others must agree with it.
@@ -166,9 +166,10 @@ for compiler, for_cpp in pairs { gcc = "g++", clang = "clang++" } do
       assert.equal(2, (outcome({ compiler = for_cpp }, header, body, "cpp")))
     end)
 
-    it("a use of the name of a source that is a file", function()
+    it("a use of the name of a source", function()
       local header = "enum { LENGTH = sizeof __BASE_FILE__ };\n"
       outcome({ compiler = compiler, file = "a.c" }, header, "int f(void) { return LENGTH; }")
+      outcome({ compiler = compiler, name = "b" }, header, "int f(void) { return LENGTH; }")
     end)
 
     it("the standard library, intrinsics and OpenMP in it, and it is precompiled", function()

@@ -133,7 +133,7 @@ describe("a file's folder", function()
   it("is not entered for a condition whose macros ask for nothing", function()
     local text = "#include <stdio.h>\n#include <math.h>\n#if EOF < 0\n#error\n#endif"
     local failure = box.failure(kiln.build, "c", { file = box:write("src/k.c", text) })
-    assert.matches(" kernel%.c ", box.commands(failure))
+    assert.matches(" k%.c ", box.commands(failure))
   end)
 
   it("may have a quote in its name", function()

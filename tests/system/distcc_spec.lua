@@ -121,12 +121,14 @@ it("links objects and libraries, and passes on the remote compiler's messages", 
         distcc = 2,
       }),
     },
+    name = "mine",
     flags = { "-Wall", "-g", "-l", "m" },
     functions = { f = "int (double)" },
     distcc = 2,
   })
   assert.equal(42, artifact:load().f(8))
-  assert.matches("kernel.c:2:.*unused variable", artifact.log)
+  assert.matches("^mine.c.*:2:.*unused variable", artifact.log)
+  assert.matches("cbrt", process.run { "gdb", "-nx", "-batch", "-ex", "list f", artifact:path() })
   assert_far_compiles(2)
   local failure = box.failure(kiln.build, "c", { source = "int broken = ;", distcc = 2 })
   assert.matches("^kernel.c:1:14: error.*gcc exited with status 1", failure.message)

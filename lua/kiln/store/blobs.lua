@@ -118,6 +118,13 @@ function M.without_file_digests(text)
   return (text:gsub("/objects/(%x+)%-%1/", "/objects/.../"))
 end
 
+--- Says whether `M.file` has kept any file for an owner.
+---@param owner table
+---@return boolean
+function M.has_files(owner)
+  return pins[owner] ~= nil
+end
+
 --- Keeps a text as a read-only file in the cache. Its path depends only on the cache's folder, the
 --- name and the text, so a file that has been evicted comes back to the same place.
 ---@param name string the file's name, with no folder

@@ -1,5 +1,7 @@
 -- The search space of a tuning session: every candidate that a spec gives for one problem. This
 -- file opens the candidates' devices, and builds the candidates on demand.
+local artifacts = require "kiln.engine.artifacts"
+local blobs = require "kiln.store.blobs"
 local candidate_sets = require "kiln.tune.candidates"
 local config = require "kiln.base.config"
 local cpu = require "kiln.base.cpu"
@@ -18,8 +20,9 @@ local M = {}
 
 local SUGGESTIONS_MAX = 200 -- A misspelt name is compared with this many candidates.
 
--- Under these settings, a request is always compiled by its plan's own steps.
-local ALONE = { cache = false, bundle = false, record = false }
+-- Under these settings, a request is always compiled by its plan's own steps, and its output
+-- names no file in the cache.
+local ALONE = { cache = false, bundle = false, record = false, keep_sources = false }
 
 --- Where a family's candidates run: the host, or some devices that are alike.
 ---@class kiln.DeviceGroup
@@ -170,9 +173,10 @@ end
 ---@param candidate kiln.Candidate one that has been built
 ---@return kiln.Candidate
 function SearchSpace:rebuilt_alone(candidate)
-  if not (candidate.artifact and grouping.may_be_grouped(candidate.artifact)) then
-    return candidate
-  end
+  local artifact = candidate.artifact
+  if not artifact then return candidate end
+  local names_cache = blobs.has_files(artifacts.origin(artifact).request)
+  if not (names_cache or grouping.may_be_grouped(artifact)) then return candidate end
   if config.values.compile == "never" then return candidate end
   local alone = plain.copy(candidate)
   local again = plain.copy(candidate)

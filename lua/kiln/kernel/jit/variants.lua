@@ -1,6 +1,8 @@
 -- Builds and loads one variant of a kernel. The backend's `jit.request` turns the variant into an
 -- ordinary request, and its `jit.load` turns the artifact into something to launch.
+local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
+local blobs = require "kiln.store.blobs"
 local captures = require "kiln.kernel.jit.captures"
 local config = require "kiln.base.config"
 local dispatch = require "kiln.kernel.jit.dispatch"
@@ -155,6 +157,17 @@ function M.compile(definition, variant)
   return artifact or raise_translated(definition, failure)
 end
 
+--- Tells whether two builds of a variant differ because each names its source in another cache.
+---@param before kiln.Artifact
+---@param now kiln.Artifact
+---@return boolean
+local function is_source_elsewhere(before, now)
+  local old, new = artifacts.origin(before), artifacts.origin(now)
+  local old_source = old.source --[[@as kiln.StoredOutputs]]
+  local new_source = new.source --[[@as kiln.StoredOutputs]]
+  return blobs.has_files(old.request) and old_source.store ~= new_source.store
+end
+
 --- Tells whether nothing has been edited since a kernel's first variant was built. A grouped
 --- variant comes out differently once its entry is lost, so then its dependencies are compared.
 ---@param first kiln.JitVariant
@@ -163,8 +176,10 @@ end
 local function is_unedited(first, now)
   local before = assert(first.artifact)
   if now:path() == before:path() then return true end
-  if not first.built_from or now.key ~= before.key then return false end
-  return grouping.have_same_inputs(first.built_from, grouping.add_dependencies({}, now))
+  local has_moved = is_source_elsewhere(before, now)
+  if not (has_moved or first.built_from and now.key == before.key) then return false end
+  local built_from = first.built_from or grouping.add_dependencies({}, before)
+  return grouping.have_same_inputs(built_from, grouping.add_dependencies({}, now))
 end
 
 --- Raises an error if an edit to a header or an imported module would make a new variant disagree

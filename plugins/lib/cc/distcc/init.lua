@@ -138,6 +138,15 @@ local function may_read_files(preprocessed)
   return directive ~= ""
 end
 
+--- Gives a unit's `path_map` in a form that travels. distcc's server takes any argument that ends
+--- as a source's name does for the source, so the suffix is left off both sides of the map.
+---@param unit kiln.Unit
+---@return string|false
+local function remote_path_map(unit)
+  local flag, suffix, path = (unit.path_map or { "" })[1]:match "^(.-=.-%.)([%w+]+)(=.*%.)%2$"
+  return suffix ~= nil and flag .. path
+end
+
 --- Compiles the preprocessed text remotely. The plan itself checks the remote compiler's version,
 --- so that an object from another version is never cached.
 ---@param build kiln.Distribution
@@ -152,7 +161,16 @@ local function compile(build, preprocessed, flags, version, jobs)
   return try_stage(build, {
     files = { [build.text_name] = preprocessed, version = version .. "\n" },
     steps = {
-      { "distcc", unit.compiler, flags, unit.path_map, "-c", build.text_name, "-o", object },
+      {
+        "distcc",
+        unit.compiler,
+        flags,
+        remote_path_map(unit),
+        "-c",
+        build.text_name,
+        "-o",
+        object,
+      },
       { "readelf", "-p", ".comment", object, stdout = "comments" },
       { "awk", SAME_VERSION, "version", "comments" },
     },
