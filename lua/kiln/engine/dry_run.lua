@@ -80,7 +80,7 @@ function M.explain(name, request)
   if resolver and resolver.has(backend, request) then return {} end
 
   local job, _, miss = plan_only(backend, request)
-  if miss then return miss.reasons end
+  if miss then return assert(miss.reasons) end
   return job and reasons_for(job) or {}
 end
 

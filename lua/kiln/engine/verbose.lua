@@ -63,7 +63,8 @@ function M.follow(job, future)
       finish()
       local step = shell.read_step(note.step)
       step.argv = note.argv
-      return tell_masked("$ " .. shell.command(step, note.worker))
+      tell_masked("$ " .. shell.command(step, note.worker))
+      return
     end
     for text, newline in note.output:gmatch "([^\n]*)(\n?)" do
       unfinished = unfinished .. text

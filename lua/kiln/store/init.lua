@@ -120,6 +120,7 @@ local function private_cache()
   error(errors.new("system", format, private_folder(), reason))
 end
 
+--- Returns the cache that only this user can use, and makes it if need be.
 M.private = private_cache
 
 --- Returns the cache that takes builds when caching is off. It lies in this process's scratch
