@@ -104,7 +104,7 @@ describe("a mistaken request", function()
     ["request is a table"] = { "c", "int n;" },
     ["no option 'soruce'; did you mean 'source'"] = { "c", { soruce = "" } },
     ["no option 'include'; did you mean 'include_dirs'"] = { "c", { include = {} } },
-    ["no option 'zzzzzz'; there are: compiler, defaults"] = { "c", { zzzzzz = 1 } },
+    ["no option 'zzzzzz'; there are: archiver, assembly"] = { "c", { zzzzzz = 1 } },
     ["'source' must be a string, not a table"] = { "c", { source = {} } },
     ["'flags' must be a list with one item for each"] = { "c", { source = "", flags = "-O2 -g" } },
     ["'flags' must be a list, not a table with the key 'O'"] = { "c", { flags = { O = 2 } } },
