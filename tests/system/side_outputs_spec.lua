@@ -190,6 +190,21 @@ for _, compiler in ipairs { "gcc", "clang" } do
       assert.equal("kernel.so:\n", disk.read "kernel.d")
     end)
 
+    it("a source whose include is a macro has the same side outputs", function()
+      box:write("src/h.h", "")
+      box:write("src/k.c", '#define H "h.h"\n#include H\n' .. SOURCE)
+      enter "here"
+      assert.equal("compiled", build({ "-MMD", "-MF", "deps", "--coverage" }).outcome)
+      assert.same({ "deps", compiler == "gcc" and "k.so-k.gcno" or "k.gcno" }, names_in ".")
+      assert.matches("^k.so:[%s\\]+/%S+/src/k.c[%s\\]+/%S+/src/h.h\n$", disk.read "deps")
+    end)
+
+    it("a static library's object is no side output", function()
+      enter "here"
+      build({ "-fstack-usage" }, { output = "static" })
+      assert.same({ "k.su" }, names_in ".")
+    end)
+
     it("a flag finds its file, but an include does not find the caller's", function()
       box:write("inc/v.h", "#define V 1\n")
       box:write("v.h", "#define V 2\n")

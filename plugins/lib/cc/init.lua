@@ -165,6 +165,7 @@ local function plan(language, request)
   end
   local unit
   unit, text = units.of(language, request, text, folder)
+  if folder and units.is_in_place(unit) then text = original end
   -- Only a plain command may be split into stages, or run with other flags.
   local is_static = request.output == "static"
   local is_plain = not (

@@ -272,7 +272,9 @@ function M.has_depfiles(unit)
   -- If the flags name more sources, each would overwrite the depfile of the one before.
   if unit.flags.has_sources or unit.folder or unit.is_tcc then return false end
   if unit.language.is_assembly then return false end -- No depfile lists what an assembler reads.
-  return not (unit.has_side_outputs and unit.language.required_flags)
+  -- Only a check shows the files of flags that may have side outputs, and these plans have none.
+  local lacks_check = unit.language.required_flags or unit.request.output == "static"
+  return not (unit.has_side_outputs and lacks_check)
 end
 
 --- Gives the step that compiles and links a unit.
@@ -409,7 +411,7 @@ end
 ---@param folder string? where the source must be compiled
 ---@return kiln.Unit
 local function new_unit(language, request, flags, folder)
-  local compiler, own_flags = M.compiler(language, request, not folder)
+  local compiler, own_flags = M.compiler(language, request, true)
   local function has_any(set)
     return (flag_reader.find(flags.driver, set) or flag_reader.find(own_flags.driver, set)) ~= nil
   end
@@ -492,10 +494,9 @@ local function are_equal(a, b, ignored)
 end
 
 ---@param request kiln.Request
----@param folder? string where the source must be compiled, and relative paths would go astray
 ---@return kiln.Flags
-local function read_flags(request, folder)
-  return flag_reader.read(request.flags or NONE, request.cwd, not folder)
+local function read_flags(request)
+  return flag_reader.read(request.flags or NONE, request.cwd, true)
 end
 
 local last ---@type kiln.Unit? the shared unit that was made last
@@ -554,13 +555,11 @@ local function shared_unit(language, request, text, folder)
     and not links_artifacts(request)
     and not (request.headers and last.has_debug_info) -- Each request keeps its own copies.
     and not last.own_flags.depends_on_files
-    and (
-      not last.flags.depends_on_files or are_equal(read_flags(request, folder), last.flags, NONE)
-    )
+    and (not last.flags.depends_on_files or are_equal(read_flags(request), last.flags, NONE))
   then
     return last
   end
-  last = new_unit(language, request, read_flags(request, folder), folder)
+  last = new_unit(language, request, read_flags(request), folder)
   last_compiler = os.getenv(language.compiler_variable)
   last_edits = edits
   return last
@@ -576,10 +575,28 @@ local function path_map(shared, source, path)
   return { (shared.has_coverage and "-ffile" or "-fdebug") .. map }
 end
 
+--- Tells whether the compiler reads the request's `file` itself. It does if the source needs its
+--- folder, while side outputs need the compiler to run in the scratch folder.
+---@param unit kiln.Unit
+---@return boolean
+function M.is_in_place(unit)
+  return unit.folder ~= nil and unit.has_side_outputs
+end
+
+---@param unit kiln.Unit one that `M.is_in_place`, whose staged source is the file's own text
+---@return kiln.Step[]
+local function steps_in_place(unit)
+  local file = unit.request.file
+  local check = sources.unchanged_step(file, unit.source)
+  local source = { "-x", unit.language.x_name, file, "-x", "none" }
+  return { check, command_line(unit, source, ""), check, unit.last_step }
+end
+
 --- Lists the steps that make a unit's output.
 ---@param unit kiln.Unit
 ---@return kiln.Step[]
 function M.steps(unit)
+  if M.is_in_place(unit) then return steps_in_place(unit) end
   if unit.folder then return steps_in_folder(unit) end
   local renames = unit.depfile
     and require(SIDE_OUTPUTS).depfile_step(unit.depfile, unit.source, unit.request.file)

@@ -251,8 +251,7 @@ end
 function M.with_source_check(plan, unit, request)
   if not unit.original then return plan end
   local copy = M.STAGED .. ".submitted"
-  local check =
-    { kiln.program, "run", kiln.plugin_file "lib/gpu/unchanged.lua", request.file, copy }
+  local check = sources.unchanged_step(request.file, copy)
   plan.files[copy] = unit.original
   plan.shortcut = nil
   table.insert(plan.steps, 1, check)

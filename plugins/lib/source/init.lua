@@ -54,6 +54,14 @@ function M.of(request, backend)
   return text, folder, original
 end
 
+--- Gives the step that fails if a source, which is compiled in place, is not as it was submitted.
+---@param file string
+---@param copy string the staged file that has the submitted text
+---@return kiln.Step
+function M.unchanged_step(file, copy)
+  return { kiln.program, "run", kiln.plugin_file "lib/source/unchanged.lua", file, copy }
+end
+
 --- Writes a number so that the compiler reads the same value.
 ---@param number number
 ---@return string

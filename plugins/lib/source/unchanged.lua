@@ -8,7 +8,7 @@ local path, copy = ...
 ---@return string?
 local function read(name)
   local file = io.open(name, "rb")
-  return file and file:read "*a"
+  return file and (file:read("*a"):gsub("^\239\187\191", "")) -- The copy has no byte-order mark.
 end
 
 if read(path) ~= read(copy) then
