@@ -169,7 +169,8 @@ local function encode_unit(job, plan)
   unit.request.name = nil
   unit.request.timeout = (job.request.timeout or config.values.timeout) * UNIT_SHARE_OF_TIMEOUT
   unit.is_unit = true
-  unit.checkout = job.checkout
+  -- A checkout that only the member names would keep it apart from the members of other folders.
+  if job.checkout and unit.encoded:find(job.checkout, 1, true) then unit.checkout = job.checkout end
   return encode_job(unit, shortcut_of(unit))
 end
 
