@@ -33,7 +33,8 @@ local function read(source)
   local outputs = core.decode(source:describe().outputs)
   local name, digest = unpack(outputs[#outputs] or NONE)
   if name ~= artifacts.SIDE_OUTPUTS then return nil end
-  local bytes, reason = source.read and source:read(name), nil
+  local bytes = source.read and source:read(name)
+  local reason
   if not bytes then
     bytes, reason = files.read(source:path(name, digest))
   end
@@ -86,7 +87,8 @@ local function place(record, cwd, outcome)
     local name, how, content = unpack(file)
     local path = files.absolute(name, cwd)
     local was_written_in_place = path == name
-    local ok, failure = true, nil
+    local ok = true
+    local failure
     if not (was_written_in_place and outcome == "compiled") then
       if was_written_in_place and outcome ~= "bundled" then tell_writers(path) end
       ok, failure = pcall(write, path, how, content)
