@@ -33,6 +33,7 @@ local OTHER_PARTS = {
   "what the backend keys besides its plan, such as the CPU,",
   "the setting salt",
   "the worker",
+  "the declaration of tool caches or noise",
 }
 
 ---@class kiln.FileSummary
@@ -75,7 +76,8 @@ function M.summary(job)
   for _, variable in ipairs(variables) do
     summary.env[variable:match "^[^=]*"] = core.hash(variable)
   end
-  for i, part in ipairs { outputs, inputs, key, salt, worker } do
+  local tools = job.tool_state and { job.plan.caches or {}, job.tool_state.noise }
+  for i, part in ipairs { outputs, inputs, key, salt, worker, tools and plain.canonical(tools) } do
     summary.rest[i] = core.digest(part):sub(1, SHORT_DIGEST_SIZE)
   end
   return core.encode { plain.canonical(summary) }

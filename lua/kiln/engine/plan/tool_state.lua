@@ -34,7 +34,7 @@ end
 ---@param cache kiln.ToolCache
 local function check_cache(name, cache)
   if type(name) ~= "string" or not name:find "^%w[%w_.+-]*$" or #name > NAME_SIZE_MAX then
-    mistake(name, 'is not a short, plain name; write { go = { env = "GOCACHE" } }')
+    mistake(name, "is not a short, plain name; the field maps such names to tool caches")
   end
   parts.check_fields(("the tool cache '%s'"):format(name), cache, CACHE_FIELDS)
   if not (cache.env or cache.link) then
@@ -87,7 +87,8 @@ function M.check(plan, request, salt)
   for i, name in ipairs(plain.sorted_keys(caches)) do
     local cache = caches[name]
     local variable = cache.env
-    if cache.link then check_link(name, cache.link, plan.files or NONE) end
+    local link = cache.link
+    if link then check_link(name, link, plan.files or NONE) end
     if variable then
       if mentions(state.env, variable) or mentions(request.env or NONE, variable) then
         mistake(name, "sets the variable %s, which is given another value too", variable)
@@ -98,7 +99,7 @@ function M.check(plan, request, salt)
     end
     local sharing = cache.shared and "shared" or ""
     local identity = core.digest("tool cache", name, sharing, salt)
-    state.caches[i] = { name, identity, sharing, variable or "", cache.link or "" }
+    state.caches[i] = { name, identity, sharing, variable or "", link or "" }
   end
   return state
 end
