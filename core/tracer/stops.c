@@ -43,9 +43,8 @@ static void note_identity(const kiln__stop *at, int last, uint32_t own) {
   }
 }
 
-static void note_row(const kiln__stop *at, const kiln__call_row *row) {
-  kiln__thread *thread = at->thread;
-  const uint64_t *args = thread->args;
+static void note_socket_call(const kiln__stop *at, const kiln__call_row *row) {
+  const uint64_t *args = at->thread->args;
   switch (row->action) {
   case KILN__ADDRESSES:
     kiln__note_address(at, args[row->argument], args[row->argument + 1]);
@@ -57,8 +56,21 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
   case KILN__BINDS:
     kiln__note_bind(at, (int)args[0], args[1], args[2]);
     break;
-  case KILN__RECEIVES:
+  default:
     kiln__note_receive(at, (int)args[0]);
+  }
+}
+
+static void note_row(const kiln__stop *at, const kiln__call_row *row) {
+  kiln__thread *thread = at->thread;
+  const uint64_t *args = thread->args;
+  switch (row->action) {
+  case KILN__ADDRESSES:
+  case KILN__SENDS_MESSAGE:
+  case KILN__SENDS_MESSAGES:
+  case KILN__BINDS:
+  case KILN__RECEIVES:
+    note_socket_call(at, row);
     break;
   case KILN__CHANGES_VIEW:
     report_changed_view(at);
