@@ -4,7 +4,7 @@ local process = require "support.process"
 local toolchains = require "support.toolchains"
 
 local ROUNDS = 3
-local SWEEPS = { "chunk_fwd_kernel_h", "fused_recurrent_hgrn_fwd_kernel", "logsigmoid_bwd_kernel" }
+local SWEEPS = { "chunk_fwd_kernel_h", "fused_recurrent_hgrn_fwd_kernel" }
 
 --- Runs one way of compiling in a new process, with both kinds of cache in the folder `cache`.
 local function measure(way, work, cache)
