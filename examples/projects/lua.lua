@@ -19,6 +19,7 @@ table.sort(names)
 for _, name in ipairs(names) do
   local stem = name:match "^(.*)%.c$"
   local request = { file = "src/" .. name, flags = FLAGS, defaults = false, output = "object" }
+  request.priority = #kiln.files.read(request.file) -- The longest compile should not start last.
   local object = stem and kiln.submit("c", request)
   if mains[stem] then
     mains[stem] = object

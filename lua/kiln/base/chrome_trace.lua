@@ -23,6 +23,7 @@ local ARROW_TAIL, ARROW_HEAD = "s", "f" -- The format calls an arrow a flow.
 ---@field pid integer
 
 local traces = {} ---@type table<string, kiln.Trace> by path
+local labels = {} ---@type table<string, string> by key
 local inputs = {} ---@type table<string, string[]> by the key of the job that uses them
 
 ---@param trace kiln.Trace
@@ -107,7 +108,7 @@ local function record(event, details)
   if not path then return end
   traces[path] = traces[path] or start(path, pid)
   local trace = traces[path]
-  local name = details.name or details.backend
+  local name = details.name or labels[details.key] or details.backend
   local item = {
     cat = event,
     args = { key = details.key, backend = details.backend, outcome = details.outcome },
@@ -131,10 +132,12 @@ local function record(event, details)
   if is_result then draw_arrows(trace, details.key, item) end
 end
 
---- Notes the artifacts that a job uses.
+--- Notes what a job's events do not say.
 ---@param key string the job's key, in hexadecimal
----@param keys string[] the artifacts' keys
-function M.set_inputs(key, keys)
+---@param label string what to call it, if its request has no name
+---@param keys string[] the keys of the artifacts that it uses
+function M.describe(key, label, keys)
+  labels[key] = label
   inputs[key] = keys[1] and keys or nil
 end
 

@@ -96,7 +96,11 @@ local function report(job)
   local context = job.context
   if context.trace then
     local inputs = require("kiln.engine.inputs").keys(job)
-    require("kiln.base.chrome_trace").set_inputs(results.event_details(job).key, inputs)
+    require("kiln.base.chrome_trace").describe(
+      results.event_details(job).key,
+      results.label(job),
+      inputs
+    )
   end
   if context.compile_commands then
     require("kiln.engine.compile_commands").add(job, context.compile_commands)

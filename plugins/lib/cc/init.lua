@@ -164,7 +164,7 @@ local function plan(language, request)
     folder = nil
   end
   local unit
-  unit, text = units.of(language, request, text, folder)
+  unit, text = units.of(language, request, text, folder, original)
   if folder and units.is_in_place(unit) then text = original end
   -- Only a plain command may be split into stages, or run with other flags.
   local is_static = request.output == "static"

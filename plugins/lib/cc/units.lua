@@ -666,9 +666,10 @@ end
 ---@param request kiln.Request
 ---@param text string? the source
 ---@param folder string? where the source must be compiled, to find what it includes
+---@param original string? the text of a `file` as it was read, which has been scanned already
 ---@return kiln.Unit
 ---@return string? text the source to stage
-function M.of(language, request, text, folder)
+function M.of(language, request, text, folder, original)
   local shared = shared_unit(language, request, text, folder)
   local stem, output_stem = names.stems(request, shared.is_inspected)
   local name = stem .. suffix_of(language, request.file)
@@ -678,7 +679,8 @@ function M.of(language, request, text, folder)
     text, real_path = locate(shared, request, text, name)
   end
   -- A quoted include would find the staged file before the user's own of that name.
-  if text and includes.may_include(text, name) then
+  local may_clash = not original or includes.may_include(original, name)
+  if text and may_clash and includes.may_include(text, name) then
     source = "kiln-" .. name
     local lacks_name = not (request.file or real_path or stem == names.DEFAULT)
     if lacks_name and not text:find "^#line" then text = sources.placed(name, text) end

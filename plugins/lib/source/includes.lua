@@ -9,6 +9,7 @@ local M = {}
 local INCLUDES = { include = true, include_next = true, import = true, embed = true }
 local FILE_TESTS = { __has_include = true, __has_include_next = true, __has_embed = true }
 local OPERATORS = { defined = true, ["and"] = true, ["or"] = true, ["not"] = true }
+local REMEMBERED_BYTES_MIN = 2048 -- A shorter text is scanned about as quickly as it is recalled.
 local SPLICE = "\\[ \t]*\r?\n" -- a backslash that continues a line
 
 --- A file's name in quotes.
@@ -69,10 +70,9 @@ local function defines_file_test(line)
   return false
 end
 
---- Scans a text's preprocessor directives.
 ---@param text string
 ---@return kiln.Directives
-function M.scan(text)
+local function scan(text)
   local directives = { names = {}, headers = {}, tested = {} }
   directives.has_computed_include = text:find "%?%?[=/]" ~= nil -- A trigraph may hide a directive.
   local code = require("kiln.plugins.lib.source.lexer").without_comments((text:gsub(SPLICE, "")))
@@ -93,6 +93,14 @@ function M.scan(text)
     end
   end
   return directives
+end
+
+--- Scans a text's preprocessor directives.
+---@param text string
+---@return kiln.Directives
+function M.scan(text)
+  if #text < REMEMBERED_BYTES_MIN then return scan(text) end
+  return require("kiln.plugins.lib.source.scans").recall(text, scan)
 end
 
 --- Makes a function that maps a position in the text with its continued lines joined to a position

@@ -12,9 +12,6 @@ local SYSTEM_FOLDERS = { "/usr/local/include", "/usr/include" }
 local VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH" }
 local NONE = {}
 
--- Scanning a header takes much longer than reading it, so scans are remembered by their text.
-local scans = setmetatable({}, { __mode = "v" }) ---@type table<string, kiln.Directives>
-
 ---@param path string
 ---@return kiln.Directives?
 local function scan_file(path)
@@ -22,9 +19,7 @@ local function scan_file(path)
   if not file then return nil end
   local text = file:read "*a" or ""
   file:close()
-  local directives = scans[text] or includes.scan(text)
-  scans[text] = directives
-  return directives
+  return includes.scan(text)
 end
 
 --- Writes the directives that a request's macros and flags stand for.
