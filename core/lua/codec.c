@@ -6,6 +6,7 @@
 
 #include <iconv.h>
 #include <math.h>
+#include <string.h>
 
 enum { DEPTH_MAX = 64, ITEMS_MAX = 1 << 24 };
 
@@ -318,6 +319,27 @@ static int hash(lua_State *L) {
   return 1;
 }
 
+/* Takes a text, a size and a count. Joins that many bytes of the hash of each line with its
+ * newline, for at most that many lines. */
+static int hash_lines(lua_State *L) {
+  kiln__bytes text = kiln__check_bytes(L, 1);
+  size_t size = (size_t)luaL_checkint(L, 2);
+  int count = luaL_checkint(L, 3);
+  luaL_argcheck(L, size <= sizeof(kiln__digest), 2, "longer than a hash");
+  luaL_Buffer out;
+  luaL_buffinit(L, &out);
+  for (; text.size > 0 && count > 0; count--) {
+    const char *newline = memchr(text.at, '\n', text.size);
+    kiln__bytes line = {text.at, newline ? (size_t)(newline - text.at) + 1 : text.size};
+    kiln__digest digest = kiln__hash(line);
+    luaL_addlstring(&out, kiln__raw(&digest).at, size);
+    text.at += line.size;
+    text.size -= line.size;
+  }
+  luaL_pushresult(&out);
+  return 1;
+}
+
 static int hex(lua_State *L) {
   kiln__hex text;
   lua_pushstring(L, kiln__to_hex(text, kiln__check_digest(L, 1)));
@@ -353,6 +375,7 @@ void kiln__bind_codec(lua_State *L) {
       {"decode_message", decode_message},
       {"flatten", flatten},
       {"hash", hash},
+      {"hash_lines", hash_lines},
       {"hex", hex},
       {"digest", digest_of},
       {"as_utf8", as_utf8},

@@ -179,6 +179,26 @@ describe("a static library", function()
     assert.same(link(), kiln.config.patch({ cache_dir = box:path "other" }, link))
   end)
 
+  it(
+    "is what ar makes, for plain objects, other CPUs' and those for link-time optimisation",
+    function()
+      local requests = { {}, { flags = "-flto" }, { flags = "-flto", compiler = "clang" } }
+      if kiln.which "aarch64-linux-gnu-gcc" then
+        table.insert(requests, { compiler = "aarch64-linux-gnu-gcc", isa = "neon" })
+      end
+      for _, request in ipairs(requests) do
+        request.source, request.output = "int f(void) { return 1; }", "object"
+        local member = kiln.build("c", request)
+        disk.remove "bare.a"
+        process.run { "ar", "qcsD", "bare.a", member:path() }
+        assert.equal(
+          disk.read "bare.a",
+          kiln.build("c", { objects = member, output = "static" }):read()
+        )
+      end
+    end
+  )
+
   it("follows an object that is a path", function()
     for n = 1, 2 do
       box:write("f.o", object("f", ("int f(void) { return %d; }"):format(n)):wait():read())
@@ -196,6 +216,26 @@ describe("a static library", function()
     assert.matches("cannot hold libkernel.a", refusal { objects = inner })
     assert.matches("cannot have 'libs'", refusal { source = "int a;", libs = "m" })
     assert.matches("cannot be loaded", box.failure(inner.load, inner).message)
+  end)
+end)
+
+describe("a long file", function()
+  it("finds the same headers when its scan is recalled by another process", function()
+    box:write("src/a.h", "#define A 1")
+    box:write("src/b.h", '#define HAS __has_include("c.h")\n' .. ("\n"):rep(3000))
+    box:write("src/c.h", "")
+    local padding = "/*" .. ("\\\n"):rep(2000) .. "*/\n"
+    box:write("src/plain.c", padding .. '#include "a.h"\nint f(void) { return A; }')
+    box:write(
+      "src/tests.c",
+      padding .. '#include "b.h"\n#if HAS\nint f(void) { return 2; }\n#endif'
+    )
+    local script = [[for _, file in ipairs { "src/plain.c", "src/tests.c" } do
+      local artifact = kiln.build("c", { file = file, functions = { f = "int (void)" } })
+      io.write(artifact:load().f(), artifact.outcome)
+    end]]
+    assert.equal("1compiled2compiled", box:run(script))
+    assert.equal("1cached2cached", box:run(script))
   end)
 end)
 

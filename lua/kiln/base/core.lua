@@ -144,6 +144,8 @@
 ---Joins nested lists into one, without nil and false. It also returns whether all the items are
 ---strings without NULs, and any key that it left out for not being an index.
 ---@field hash fun(bytes: string): string
+---@field hash_lines fun(text: string, size: integer, lines_max: integer): string
+---Joins the first `size` bytes of each line's hash.
 ---@field digest fun(...: any): string Hashes the encoding of its arguments.
 ---@field hex fun(digest: string): string
 ---@field now fun(): number seconds on a steady clock

@@ -9,6 +9,9 @@ local M = {}
 -- `q` keeps members that have the same name, `c` and `s` make the archive and its index, and `D`
 -- leaves out times and owners.
 local OPERATION = "qcsD"
+-- GNU ar otherwise loads every compiler's plugin, which takes twenty times as long as its work.
+local WITHOUT_PLUGINS = "--target=default"
+local PORTABLE_CODE = { ".gnu.lto_", ".llvm.lto", ".llvmbc" } -- These begin the names of sections.
 
 --- Stages a request's objects, each in a folder of its own so that it keeps its name.
 ---@param request kiln.Request
@@ -44,6 +47,21 @@ local function archiver(request)
   return words
 end
 
+--- Tells whether an archiver can list the symbols of some objects without a compiler's plugin. That
+--- is so unless an object has code for link-time optimisation.
+---@param files table<string, kiln.File>
+---@return boolean
+local function are_machine_code(files)
+  for _, file in pairs(files) do
+    local bytes = file.artifact:read(file.name)
+    if not bytes:find "^\127ELF" then return false end
+    for _, section in ipairs(PORTABLE_CODE) do
+      if bytes:find(section, 1, true) then return false end
+    end
+  end
+  return true
+end
+
 --- Turns the plan for a unit's object into the plan for its static library.
 ---@param plan kiln.Plan
 ---@param unit kiln.Unit
@@ -59,7 +77,8 @@ function M.plan(plan, unit, request)
   local object = unit.outputs[1]
   local library = ("lib%s.a"):format(object:gsub("^lib(.+%.o)$", "%1"):sub(1, -#".o" - 1))
   local members, paths = stage_members(request, plan.files --[[@as table]])
-  local archive = { archiver(request), OPERATION, library, unit.has_text and object, members }
+  local program = archiver(request)
+  local archive = { program, OPERATION, library, unit.has_text and object, members }
   plan.outputs = { library }
   if not unit.has_text then
     plan.steps = { archive }
@@ -67,6 +86,15 @@ function M.plan(plan, unit, request)
     -- Where steps cannot be traced, nothing shows the result more cheaply than making it does.
     function plan.check()
       return { steps = { archive }, outputs = { library } }
+    end
+    function plan.shortcut()
+      if table.concat(program, " ") ~= "ar" or paths[1] then return nil end
+      if
+        not are_machine_code(plan.files --[[@as table]])
+      then
+        return nil
+      end
+      return { steps = { { program, WITHOUT_PLUGINS, OPERATION, library, members } } }
     end
     return plan
   end

@@ -103,17 +103,32 @@ function M.scan(text)
   return require("kiln.plugins.lib.source.scans").recall(text, scan)
 end
 
+--- Finds the next splice. A plain search for its backslash is many times quicker than a pattern's.
+---@param text string
+---@param start integer
+---@return integer? from
+---@return integer? to
+local function find_splice(text, start)
+  local at = text:find("\\", start, true)
+  while at do
+    local from, to = text:find("^" .. SPLICE, at)
+    if from then return from, to end
+    at = text:find("\\", at + 1, true)
+  end
+  return nil
+end
+
 --- Makes a function that maps a position in the text with its continued lines joined to a position
 --- in the original text. The function must be given positions in rising order.
 ---@param text string
 ---@return fun(place: integer): integer
 local function unjoiner(text)
   local removed = 0
-  local from, to = text:find(SPLICE)
+  local from, to = find_splice(text, 1)
   return function(place)
     while from and from <= place + removed do
       removed = removed + to - from + 1
-      from, to = text:find(SPLICE, to + 1)
+      from, to = find_splice(text, to + 1)
     end
     return place + removed
   end

@@ -47,17 +47,6 @@ local OTHER_PARTS = {
 ---@field env table<string, string> a digest of each variable, by name
 ---@field rest string[] a short digest of each of the OTHER_PARTS
 
----@param text string
----@return string
-local function line_digests(text)
-  local digests = {}
-  for line in text:gmatch "[^\n]*\n?" do
-    if #digests == LINES_MAX or line == "" then break end
-    digests[#digests + 1] = core.hash(line):sub(1, SHORT_DIGEST_SIZE)
-  end
-  return table.concat(digests)
-end
-
 --- Encodes the summary of a job's plan, apart from its steps.
 ---@param job kiln.Job
 ---@return string
@@ -69,7 +58,7 @@ function M.summary(job)
     text = blobs.without_file_digests(text) -- A kept source moves with each edit.
     summary.files[name] = {
       digest = artifact_digest or core.hash(text),
-      lines = not artifact_digest and line_digests(text) or nil,
+      lines = not artifact_digest and core.hash_lines(text, SHORT_DIGEST_SIZE, LINES_MAX) or nil,
       origin = text:match '^#line 1 "([^\n]*)"\n',
     }
   end
