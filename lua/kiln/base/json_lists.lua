@@ -7,9 +7,9 @@ local M = {}
 
 ---@class kiln.JsonList
 ---@field path string
----@field private file file*? nil if the file cannot be written
----@field private closing string
----@field private separator string what precedes the next value
+---@field package file file*? nil if the file cannot be written
+---@field package closing string
+---@field package separator string what precedes the next value
 local List = {}
 List.__index = List
 
@@ -52,8 +52,8 @@ end
 ---@return kiln.JsonList
 function M.create(path, opening, closing)
   local file, reason = io.open(path, "wb")
-  local list = { path = path, file = file, closing = "\n" .. closing .. "\n", separator = "\n" }
-  setmetatable(list, List)
+  local fields = { path = path, file = file, closing = "\n" .. closing .. "\n", separator = "\n" }
+  local list = setmetatable(fields, List) --[[@as kiln.JsonList]]
   if file then
     list:write(opening)
   else

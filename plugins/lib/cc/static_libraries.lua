@@ -102,7 +102,9 @@ function M.plan(plan, unit, request)
   table.insert(steps, archive)
   table.insert(steps, { "rm", object }) -- It would otherwise be taken for a side output.
   plan.steps = steps
-  if units.has_depfiles(unit) then plan.inputs = { plan.inputs or false, paths } end
+  if units.has_depfiles(unit) then
+    plan.inputs = { plan.inputs or false, paths } --[[@as table]]
+  end
   return plan
 end
 
