@@ -49,7 +49,7 @@ def test_an_artifact_describes_itself() -> None:
         "add",
         None,
     )
-    assert first.digest == again.digest and first.outputs == ["kernel.so"]
+    assert first.digest == again.digest and first.outputs == ["add.so"]
     assert first.save("saved").read_bytes() == first.path().read_bytes()
     assert first.metadata() == {} and first.explain() and kiln.explain("c", **ADD) == []
     assert kiln.stats()["compiles"] == 1

@@ -100,7 +100,7 @@ def test_kernels_may_be_compiled_apart_from_their_caller(engine: kiln.Engine) ->
 
 
 def test_a_compile_error_is_torchs_own_error(engine: kiln.Engine) -> None:
-    with pytest.raises(exc.CppCompileError, match=r"kernel.cpp:2:.*expected primary-expression"):
+    with pytest.raises(exc.CppCompileError, match=r"inductor.cpp:2:.*expected primary-expression"):
         codecache.CppPythonBindingsCodeCache.load_pybinding([], f"{HEADER}int broken = ;")
 
 
