@@ -603,7 +603,22 @@ function M.steps(unit)
   return { M.step(unit), renames or false, unit.last_step }
 end
 
-local last_named ---@type kiln.Unit?
+local NAMED_MAX = 1000
+local named = {} ---@type table<string, kiln.Unit> recent units of `named_from`, by their outputs
+local named_count = 0
+local named_from ---@type kiln.Unit?
+
+--- Keeps a unit for later requests of its name, since encoding steps takes a third of a cache hit.
+---@param unit kiln.Unit
+local function remember(unit)
+  named_count = named_count + 1
+  if named_count > NAMED_MAX or unit.shared ~= named_from then
+    named_from = unit.shared
+    named = {}
+    named_count = 1
+  end
+  named[unit.outputs[1]] = unit
+end
 
 --- Adds names to a shared unit.
 ---@param shared kiln.Unit
@@ -612,9 +627,9 @@ local last_named ---@type kiln.Unit?
 ---@param real_path? string
 ---@return kiln.Unit
 local function named_unit(shared, source, output, real_path)
-  local unit = last_named
-  if unit and unit.shared == shared and unit.source == source then
-    if unit.outputs[1] == output and unit.real_path == real_path then return unit end
+  local unit = named[output]
+  if unit and unit.shared == shared and unit.source == source and unit.real_path == real_path then
+    return unit
   end
   unit = setmetatable({ source = source, outputs = { output } }, shared.inherited)
   unit.real_path = real_path
@@ -627,7 +642,7 @@ local function named_unit(shared, source, output, real_path)
     unit.last_step = require("kiln.plugins.lib.statics").rebinding(output)
   end
   unit.steps = kiln.steps(M.steps(unit))
-  last_named = unit
+  remember(unit)
   return unit
 end
 
