@@ -1,4 +1,5 @@
 -- Compilers, linkers, debuggers and artifact:save call a kernel by its file or its name.
+local artifacts = require "kiln.engine.artifacts"
 local disk = require "support.disk"
 local gpu = require "support.gpu"
 local kiln = require "kiln"
@@ -117,19 +118,16 @@ for _, compiler in ipairs { "gcc", "clang" } do
     end)
 
     for route, opening in pairs { ["no driver"] = "", ["a header"] = "#include <math.h>\n" } do
-      it("a warmed build with " .. route .. " serves any name, and changes nothing", function()
+      it("a warmed build with " .. route .. " serves any name", function()
         local named = request("mine", source(34, opening))
         local plain = kiln.build("c", named)
         local expected = plain:read()
         os.remove(plain:path())
         kiln.warm("c", request(nil, source(1, opening))):wait()
-        local ran = {}
-        local stop = kiln.on("compile", function(artifact)
-          table.insert(ran, artifact)
-        end)
         local again = kiln.build("c", named)
-        stop()
-        assert.equal(1, #ran)
+        -- Only the steps that do without the driver run readelf.
+        local stored = artifacts.origin(again).source
+        assert.truthy(stored.store:dependencies(stored.record):find("readelf", 1, true))
         assert.matches("x %* 34", listing(again))
         assert_file_symbol("mine.c", again)
         if opening == "" then assert.is_true(expected == again:read()) end
@@ -192,6 +190,12 @@ describe("a kept source", function()
     end
     local one, other = build_in(box:path "one"), build_in(box:path "other")
     assert.same({ one.key, one.digest }, { other.key, other.digest })
+  end)
+
+  it("is what gcov shows", function()
+    local made = { name = "mine", source = source(37), flags = { "--coverage", "-O0" } }
+    kiln.build("c", made)
+    assert.matches("x %* 37", run("sh", "-c", "gcov -t *.gcno 2>&1"))
   end)
 
   it("needs a plain name", function()
