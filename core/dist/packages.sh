@@ -7,7 +7,7 @@ BUILD_PACKAGES=(g++ make pkg-config luajit libluajit-5.1-dev libuv1-dev liblmdb-
   libhiredis-dev libcurl4-openssl-dev libzstd-dev libssl-dev libarchive-dev
   lua-argparse lua-dkjson)
 TEST_PACKAGES=(clang libomp-dev libcmocka-dev lua-busted lua-posix libdlpack-dev gfortran ccache strace
-  libopenblas0 liblua5.4-dev libjemalloc2 cmake luarocks man-db zsh fish squashfs-tools erofs-utils
+  gdb libopenblas0 liblua5.4-dev libjemalloc2 cmake luarocks man-db zsh fish squashfs-tools erofs-utils
   llvm elfutils patchelf tcc)
 REMOTE_PACKAGES=(redis-tools protobuf-compiler zstd openssl ca-certificates distcc)
 LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)

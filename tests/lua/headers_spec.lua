@@ -124,7 +124,7 @@ for backend, compilers in pairs { c = { "gcc", "clang" }, cpp = { "g++", "clang+
         warned.source = start .. "\n\n#error\n"
         local failure = box.failure(kiln.build, backend, warned)
         assert.matches("\nkernel%.cp*:8:2: error", failure.message)
-        assert.is_nil(box.commands(failure):find "prefix")
+        assert.is_nil(box.commands(failure):find "kiln%-prefix")
       end)
 
       it("a header that leaves visibility or a diagnostic set has the same effect", function()

@@ -205,9 +205,9 @@ describe("a bundle", function()
   it("loads more libraries than there are descriptors, and each still has one state", function()
     local script = [[
       local limits, all = require "posix.sys.resource", {}
-      local function counter(i, name)
+      local function counter(i, openmp) -- With false, it is another request for the same entry.
         return kiln.submit("c", { source = ("int f(void) { static int n = %d; return n++; }"):format(i),
-          name = name, defaults = false, flags = { "-nostdlib" }, functions = { f = "int (void)" } })
+          openmp = openmp, defaults = false, flags = { "-nostdlib" }, functions = { f = "int (void)" } })
       end
       for i = 1, 200 do all[i] = counter(i) end
       kiln.wait(all)
@@ -221,7 +221,7 @@ describe("a bundle", function()
       end
       local late = all[199]:wait()
       assert(late:read() == require("kiln.base.files").read(late:path()))
-      print(counter(1, "again"):wait():load().f(), counter(198, "again"):wait():load().f(),
+      print(counter(1, false):wait():load().f(), counter(198, false):wait():load().f(),
         late:load().f(), user:load().g())
       local reduction = require("kiln.pickle.reducers").reduce(libraries[190])
       assert(require("kiln.base.files").read(reduction[2]) == all[190]:wait():read())
