@@ -202,17 +202,18 @@ static const char *find_program(const kiln__command *command, kiln__recorder *re
 }
 
 /* Stops come in bursts, and in a virtual machine it can take longer to wake an idle core than to
- * handle a stop. So the tracer polls briefly, and yields to anything else that could run. Returns
- * false if the burst is over. */
-static bool poll_for_event(void) {
+ * handle a stop. So the tracer polls briefly, and yields to anything else that could run. */
+bool kiln__burst_goes_on(kiln__process *process) {
   int64_t deadline = kiln__clock(CLOCK_MONOTONIC) + POLL_NANOSECONDS;
   for (;;) {
     siginfo_t event = {0};
     int status = waitid(P_ALL, 0, &event, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL);
     if (status != 0 || event.si_pid) return true;
-    if (kiln__clock(CLOCK_MONOTONIC) >= deadline) return false;
+    if (kiln__clock(CLOCK_MONOTONIC) >= deadline) break;
     sched_yield();
   }
+  kiln__affinity_restore(process->affinity);
+  return false;
 }
 
 kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
@@ -228,7 +229,7 @@ kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
   if (process.pid > 0) progress->pid = process.pid;
   if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
   while (process.pid > 0 && !process.has_ended) {
-    if (command->traced && !poll_for_event()) kiln__affinity_restore(&affinity);
+    if (command->traced) kiln__burst_goes_on(&process);
     kiln__follow_one(&process, -1, recorder, &process.outcome);
     progress->stopped = process.stopped;
   }

@@ -23,7 +23,7 @@ typedef struct {
   pid_t born;           /* the process or thread that the last event created, or 0 */
   kiln__buffer threads; /* a kiln__thread for each live thread that the tracer has seen */
   kiln__outcome outcome;
-  kiln__affinity *affinity; /* NULL unless the caller ends each burst, as kiln__run does */
+  kiln__affinity *affinity; /* NULL unless the caller ends each burst, with kiln__burst_goes_on */
 } kiln__process;
 
 /* Starts a command. On failure process->pid is not above 0. */
@@ -33,6 +33,9 @@ void kiln__start(kiln__process *process, const kiln__command *command);
  * `outcome`. */
 void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
                       kiln__outcome *outcome);
+/* Polls briefly for the next event, without handling it. If none comes, this ends the burst of
+ * stops and returns false. */
+bool kiln__burst_goes_on(kiln__process *process);
 /* Kills whatever is left of the command's process tree, and returns the outcome. */
 kiln__outcome kiln__finish(kiln__process *process);
 

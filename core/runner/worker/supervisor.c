@@ -13,8 +13,10 @@
 #include <unistd.h>
 
 enum { EXIT_MILLISECONDS = 1000 }; /* how long a worker that has closed its socket gets to exit */
+enum { EVENTS_PER_TURN = 16 };     /* A burst of stops must not keep the calls waiting. */
 
 static int signals; /* a signalfd for SIGCHLD */
+static bool is_in_burst;
 
 /* ---- The root worker's life ---- */
 
@@ -236,16 +238,21 @@ static void follow(pid_t pid) {
   if (worker->process.has_ended) on_worker_exit();
 }
 
-/* WNOWAIT leaves each process unreaped, so that /proc can still tell which subtree it is in. */
-static void follow_processes(void) {
+/* Handles some events, and returns whether more are waiting. WNOWAIT leaves each process unreaped,
+ * so that /proc can still tell which subtree it is in. */
+static bool follow_processes(void) {
+  kiln__worker *worker = &kiln__supervisor.worker;
   struct signalfd_siginfo signal;
   (void)!read(signals, &signal, sizeof signal);
-  for (;;) {
+  for (int i = 0; i < EVENTS_PER_TURN; i++) {
     siginfo_t event = {0};
-    if (waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) return;
-    if (!event.si_pid) return;
-    follow(event.si_pid);
+    if (waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) return false;
+    if (event.si_pid)
+      follow(event.si_pid);
+    else if (!worker->traced || !kiln__burst_goes_on(&worker->process))
+      return false;
   }
+  return true;
 }
 
 /* ---- The event loop ---- */
@@ -334,16 +341,17 @@ static bool serve_once(void) {
   struct pollfd *sources =
       kiln__allocate((FIXED_SOURCES + 2 * kiln__supervisor.call_count) * sizeof *sources);
   bool is_exiting = worker->state == KILN__READY && worker->answers < 0;
-  int ready = poll(sources, list_sources(sources), is_exiting ? EXIT_MILLISECONDS : -1);
+  int timeout = is_exiting ? EXIT_MILLISECONDS : -1;
+  int ready = poll(sources, list_sources(sources), is_in_burst ? 0 : timeout);
   bool has_call = sources[CHANNEL].revents;
   bool has_signal = sources[SIGNALS].revents;
   bool has_answer = sources[WORKER].revents;
   free(sources);
-  if (ready == 0) drop_worker("closed its channel");
+  if (ready == 0 && !is_in_burst) drop_worker("closed its channel");
   if (has_answer) read_from_root();
-  if (has_signal) follow_processes();
+  if (has_signal || is_in_burst) is_in_burst = follow_processes();
   /* Most wake-ups are only for a traced system call. They move no call, and must be quick. */
-  bool only_traced = has_signal && ready == 1;
+  bool only_traced = ready == (has_signal ? 1 : 0);
   if (only_traced && worker->state != KILN__NO_WORKER) return true;
   while (check_calls()) continue;
   if (has_call && !kiln__queue_next_call()) return false;

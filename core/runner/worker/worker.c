@@ -97,6 +97,7 @@ void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes re
   } else {
     worker->process.outcome.error = errno;
   }
+  worker->process.affinity = &worker->affinity;
   worker->tree.worker = worker->process.pid;
 }
 
@@ -214,6 +215,7 @@ void kiln__worker_free(kiln__worker *worker) {
 }
 
 kiln__outcome kiln__worker_stop(kiln__worker *worker) {
+  kiln__affinity_restore(&worker->affinity);
   kiln__outcome outcome = kiln__finish(&worker->process);
   kiln__worker_free(worker);
   return outcome;

@@ -35,6 +35,7 @@ typedef struct {
 
   /* Only the root worker has these. Its children are processes in its tree. */
   kiln__process process;
+  kiln__affinity affinity;
   kiln__process_tree tree;
   bool traced;
 } kiln__worker;
