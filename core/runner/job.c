@@ -115,23 +115,28 @@ static kiln__dependency_source conclude(job_process *self, kiln__attempt *attemp
 
 /* ---- Publishing ---- */
 
-static void mask(kiln__buffer *log, const char *secret) {
+static void mask(kiln__buffer *log, kiln__bytes original, const char *secret) {
   size_t size = strlen(secret);
-  if (!size || !log->size) return;
-  char *end = log->at + log->size;
-  char *found = memmem(log->at, log->size, secret, size);
+  if (!size || !original.size) return;
+  const char *end = original.at + original.size;
+  const char *found = memmem(original.at, original.size, secret, size);
   while (found) {
-    memset(found, '*', size);
+    memset(log->at + (found - original.at), '*', size);
     found = memmem(found + size, (size_t)(end - found) - size, secret, size);
   }
 }
 
-/* Overwrites the values of the secret variables wherever a step has printed them. */
+/* Overwrites the values of the secret variables wherever a step has printed them. They are sought
+ * in a copy, because one may be part of another. */
 static void hide_secrets(kiln__buffer *log, kiln__reader secrets) {
+  kiln__buffer original = {0};
+  if (kiln__more(&secrets)) kiln__append(&original, log->at, log->size);
+  if (original.failed) log->size = 0;
   while (kiln__more(&secrets)) {
     const char *equals = strchr(kiln__take_text(&secrets), '=');
-    if (equals) mask(log, equals + 1);
+    if (equals) mask(log, kiln__view(&original), equals + 1);
   }
+  kiln__buffer_free(&original);
 }
 
 /* Puts the ids of an entry's manifests: the attempt's own, and then its prerequisite's. */

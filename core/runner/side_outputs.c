@@ -10,6 +10,7 @@ typedef struct {
   kiln__side_run run;
   const kiln__side_uses *uses;
   kiln__buffer files, sought, strays;
+  kiln__buffer links; /* the name and the resolved target of each link in the view */
   char *culprit;
 } packer;
 
@@ -61,8 +62,10 @@ static bool add_file(packer *self, const char *path, const char *name, const str
   size_t skipped = is_appended && (size_t)use->old_size <= content.size ? (size_t)use->old_size : 0;
   size_t file = kiln__open_list(&self->files);
   kiln__put_text(&self->files, name);
-  kiln__put_text(&self->files, kiln__format(how, "%s%s", is_appended ? "a" : "",
-                                            info->st_mode & S_IXUSR ? "x" : ""));
+  kiln__put_text(&self->files, kiln__format(how, "%s%s%s%s", is_appended ? "a" : "",
+                                            info->st_mode & S_IXUSR ? "x" : "",
+                                            kiln__within(path, self->uses->view) ? "" : "i",
+                                            use && use->is_probed ? "p" : ""));
   kiln__put_bytes(&self->files,
                   (kiln__bytes){content.at ? content.at + skipped : "", content.size - skipped});
   kiln__close_list(&self->files, file);
@@ -74,22 +77,48 @@ static bool add_file(packer *self, const char *path, const char *name, const str
 /* Links are not followed, as they lead to the caller's files or to another entry's. */
 static bool scan(void *context, const char *path, const char *base_name) {
   packer *self = context;
-  kiln__path name;
+  kiln__path name, target;
   struct stat info;
   (void)base_name;
   if (lstat(path, &info) != 0) return true;
   if (kiln__within(self->run.work, path)) return kiln__each_in(path, scan, self);
   if (is_reserved(self, relative_name(self, path, name))) return true;
   if (S_ISDIR(info.st_mode)) return kiln__each_in(path, scan, self);
+  if (S_ISLNK(info.st_mode) && realpath(path, target)) {
+    kiln__put_text(&self->links, name);
+    kiln__put_text(&self->links, target);
+  }
   return !S_ISREG(info.st_mode) || add_file(self, path, name, &info);
+}
+
+/* A file behind one of the view's links is named as the steps reached it, so that a bundle can put
+ * it in another folder. */
+static const char *name_of_outer(const packer *self, const char *path, kiln__path name) {
+  for (kiln__reader links = kiln__read(kiln__view(&self->links)); kiln__more(&links);) {
+    const char *link = kiln__take_text(&links);
+    const char *target = kiln__take_text(&links);
+    if (kiln__within(path, target)) return kiln__format(name, "%s%s", link, path + strlen(target));
+  }
+  return path;
+}
+
+/* Whether what a file holds after a write depends on what it held before. */
+static bool builds_on_old_content(const kiln__side_use *use) {
+  return use->is_written && !use->is_discarded && !use->is_extended;
 }
 
 /* Adds a file that a step has written in place, unless it is gone again. */
 static bool add_outer_file(packer *self, const kiln__side_use *use) {
   const char *path = kiln__map_key(use).at;
+  kiln__path name;
   struct stat info;
   if (lstat(path, &info) != 0 || !S_ISREG(info.st_mode)) return true;
-  bool ok = add_file(self, path, path, &info);
+  if (builds_on_old_content(use)) {
+    if (kiln__hash_stat(&info) != use->old_stat_hash)
+      kiln__mark_uncacheable(self->run.recorder, path, "was edited by a step, and not replaced");
+    return true;
+  }
+  bool ok = add_file(self, path, name_of_outer(self, path, name), &info);
   if (kiln__is_contested(self->uses, use))
     kiln__mark_uncacheable(self->run.recorder, path,
                            "was written by another build at the same time");
@@ -100,8 +129,13 @@ static bool add_use(packer *self, const kiln__side_use *use) {
   const char *path = kiln__map_key(use).at;
   kiln__path name;
   if (!kiln__within(path, self->uses->view)) return add_outer_file(self, use);
-  if (use->is_written || is_reserved(self, relative_name(self, path, name))) return true;
-  kiln__put_text(use->is_stray ? &self->strays : &self->sought, name);
+  if (is_reserved(self, relative_name(self, path, name))) return true;
+  struct stat info;
+  bool is_edited = builds_on_old_content(use) && kiln__kind_of(path, &info) == KILN__FILE;
+  if (use->is_stray && !use->is_written)
+    kiln__put_text(&self->strays, name);
+  else if (!use->is_written || use->is_read || is_edited)
+    kiln__put_text(&self->sought, name);
   return true;
 }
 
@@ -130,6 +164,8 @@ bool kiln__pack_side_outputs(kiln__side_run run, kiln__buffer *side, kiln__path 
   move_list(side, &self.files);
   move_list(side, &self.sought);
   move_list(side, &self.strays);
+  side->failed |= self.links.failed;
+  kiln__buffer_free(&self.links);
   if (!has_news) side->size = 0;
   if (side->failed) errno = ENOMEM;
   return ok && !side->failed;

@@ -5,8 +5,10 @@
  *
  *   side    = watched [file...] [sought...] [stray...]
  *   watched = "watched" | ""        without tracing, only the files in the view are known
- *   file    = [path how content]    `how` has "a" if it is appended, and "x" if it is executable
- *   sought  = a path that was looked for, not found and never written
+ *   file    = [path how content]
+ *   how     = "a" if it is appended, "x" if it is executable, "i" if it was written in place, and
+ *             "p" if it was probed for before it was written
+ *   sought  = a path that was not found, and whose content would have mattered
  *   stray   = a path that could not be written, because its folder was absent
  *
  * These are wire items (base/wire.h), and brackets mark a list. A path in the view

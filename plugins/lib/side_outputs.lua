@@ -17,6 +17,8 @@ local ASKS_FOR_DEPFILE = flag_reader.set_of [[
   -MD -MMD --write-dependencies --write-user-dependencies --generate-dependencies-with-compile
   --generate-nonsystem-dependencies-with-compile
 ]]
+-- This sed script drops the request's `headers` from a depfile, since they are in no folder.
+local WITHOUT_STAGED_HEADERS = [[s/ kiln-headers\/\(\\ \|[^ \n]\)*//g]]
 local NAMES_DEPFILE = { ["-MF"] = true }
 
 --- Tells whether some flags are all known to write nothing and to name no relative path.
@@ -96,7 +98,8 @@ function M.depfile_step(depfile, staged, file)
   local pattern = for_make(staged):gsub("[][\\/.*^$]", "\\%0")
   local replacement = file and " " .. for_make(file):gsub("[\\/&\n]", "\\%0") or ""
   local script = ("s/ %s\\([ \\n]\\)/%s\\1/"):format(pattern, replacement)
-  return { "sed", "-i", "-z", "--follow-symlinks", "-e", script, "--", depfile }
+  local scripts = { "-e", script, "-e", WITHOUT_STAGED_HEADERS }
+  return { "sed", "-i", "-z", "--follow-symlinks", scripts, "--", depfile }
 end
 
 return M

@@ -45,6 +45,30 @@ describe("a plan with side outputs", function()
     assert.same({ "cached", "map\n" }, { run(script).outcome, disk.read(path) })
   end)
 
+  it("leaves the caller's files as the bare steps would", function()
+    for name, script in pairs {
+      touched = "touch touched",
+      tested = "test -f tested || echo default >tested",
+      read = "cat read >copy 2>/dev/null; cat copy >read; rm copy",
+      far = "touch " .. box:path "far",
+    } do
+      for _, content in ipairs { "first", "second" } do
+        box:write(name, content)
+        run(script .. "; : >out")
+        assert.equal(content, disk.read(name), name)
+      end
+    end
+  end)
+
+  it("names a file behind a link as the steps did", function()
+    local script = "test -d logs && echo 1 >logs/a; : >out"
+    disk.make_folder(box:path "logs")
+    local side = disk.read(run(script):path():gsub("out$", "kiln-side") .. "")
+    assert.is_nil((side:find(box.folder, 1, true)))
+    os.remove "logs/a"
+    assert.same({ "cached", "1\n" }, { run(script).outcome, disk.read "logs/a" })
+  end)
+
   it("appends what it appended", function()
     local far = box:write("far", "old\n")
     box:write("near", "old\n")
@@ -171,7 +195,8 @@ for _, compiler in ipairs { "gcc", "clang" } do
         enter "first"
         assert.same({ "compiled", expected }, { build(flags).outcome, names_in "." })
         assert.equal("cached", build(flags).outcome)
-        enter "second"
+        disk.remove(box:path "first")
+        enter(flags[2] == "-gsplit-dwarf" and "first" or "second") -- The library names its .dwo's folder.
         assert.same({ "cached", expected }, { build(flags).outcome, names_in "." })
         assert.same({}, box.warnings)
       end)
@@ -280,7 +305,8 @@ end)
 it("gdb finds split debug information", function()
   local request = { file = box:write("k.c", SOURCE), flags = { "-g", "-O0", "-gsplit-dwarf" } }
   local library = kiln.build("c", request):save "out"
-  assert.matches("Symbol local", process.run { "gdb", "-batch", "-ex", "info scope f", library })
+  local gdb = { "gdb", "-batch", "-cd=/", "-ex", "info scope f", kiln.files.absolute(library) }
+  assert.matches("Symbol local", process.run(gdb))
 end)
 
 needing "cuda"("nvcc's temporaries and depfile are kept", function()
@@ -298,4 +324,28 @@ needing "cuda"("nvcc's temporaries and depfile are kept", function()
     assert.same({ "kept", "kernel.d" }, names_in ".")
     assert.matches("%.entry", disk.read "kept/kernel.ptx")
   end
+end)
+
+it(
+  "a side output replaces neither the request's file nor an object that was not asked for",
+  function()
+    box:write("u.i", "int u;")
+    kiln.build("c", { file = "u.i", output = "object", flags = "-save-temps" })
+    box:write("k.o", "mine")
+    local request = { file = box:write("k.c", "int k;"), output = "static", archiver = "false" }
+    request.flags = "-fstack-usage"
+    assert.equal("compile", box.failure(kiln.build, "c", request).kind)
+    assert.same({ "int u;", "mine" }, { disk.read "u.i", disk.read "k.o" })
+  end
+)
+
+it("a depfile may be called link.d, and names no header that is in no folder", function()
+  box:write("link.c", '#include "a.h"')
+  kiln.build("c", { file = "link.c", headers = { ["a.h"] = "int a;" }, flags = "-MMD" })
+  assert.matches("^link.so:[%s\\]+%S*link.c[%s\\]*$", disk.read "link.d")
+end)
+
+it("assembly that gets no depfile builds with a flag that asks for one", function()
+  local request = { file = box:write("k.s", ".byte 1\n"), output = "object", flags = "-MMD" }
+  assert.is_nil(kiln.build("c", request).side_outputs)
 end)

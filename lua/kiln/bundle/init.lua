@@ -163,7 +163,7 @@ local function serve(archive, record, captured, request)
   local artifact = assert(artifacts.new("bundled", origin))
   local kept = record.entries[1].outputs
   if kept[1] and kept[#kept][1] == artifacts.SIDE_OUTPUTS then
-    artifact.side_outputs = require("kiln.engine.side_outputs").serve(origin.source, request.cwd)
+    artifact.side_outputs = require("kiln.engine.side_outputs").serve(origin.source, request)
   end
   for i = #chain - 1, 1, -1 do
     artifact = artifacts.handed_back(artifact, chain[i].backend, chain[i].request)

@@ -76,20 +76,24 @@ local function write(path, how, content)
   if how:find "x" then core.make_executable(path) end
 end
 
---- A file that cannot be written costs only a warning, since the outputs themselves are sound.
+--- A file that cannot be written costs only a warning, since the outputs themselves are sound. A
+--- compiler that is given a copy of the request's `file` may make a file of the original's name.
 ---@param record kiln.SideRecord
----@param cwd string? the caller's folder
+---@param request kiln.Request
 ---@param outcome string
 ---@return string[]? paths nil if there are none
-local function place(record, cwd, outcome)
+local function place(record, request, outcome)
   local paths = {}
   for _, file in ipairs(record.files) do
     local name, how, content = unpack(file)
-    local path = files.absolute(name, cwd)
-    local was_written_in_place = path == name
+    local path = files.absolute(name, request.cwd)
+    local was_written_in_place = how:find "i"
     local ok = true
     local failure
-    if not (was_written_in_place and outcome == "compiled") then
+    if path == request.file then
+      ok = false
+      failure = " it is the request's own file"
+    elseif not (was_written_in_place and outcome == "compiled") then
       if was_written_in_place and outcome ~= "bundled" then tell_writers(path) end
       ok, failure = pcall(write, path, how, content)
     end
@@ -106,11 +110,11 @@ end
 
 --- Puts the side outputs of a bundled entry in place.
 ---@param source kiln.ArtifactSource
----@param cwd string? the caller's folder
+---@param request kiln.Request
 ---@return string[]? paths nil if there are none
-function M.serve(source, cwd)
+function M.serve(source, request)
   local record = read(source)
-  return record and place(record, cwd, "bundled")
+  return record and place(record, request, "bundled")
 end
 
 ---- Finding the caller's files ----
@@ -266,6 +270,13 @@ function Rounds:after(job, record)
   for _, path in ipairs(record.sought) do
     if self:add_link(path, cwd) then is_new = true end
   end
+  -- Many tools probe for a file that they will overwrite anyway. The steps must decide that only if
+  -- the caller has something else there than they would write.
+  for _, file in ipairs(record.files) do
+    local path, how, content = unpack(file)
+    local differs = how:find "p" and files.read(files.absolute(path, cwd), #content + 1) ~= content
+    if differs and self:add_link(path, cwd) then is_new = true end
+  end
   return is_new and self:job(job) or nil
 end
 
@@ -321,7 +332,7 @@ function M.obtain(job, obtain)
     local record = read(outputs)
     local following = rounds:after(job, record)
     if not following then
-      return job, outputs, reply, record and place(record, job.request.cwd, reply.outcome)
+      return job, outputs, reply, record and place(record, job.request, reply.outcome)
     end
     if not job.keep then outputs.store:forget(outputs.record) end
     outputs.pin:release()

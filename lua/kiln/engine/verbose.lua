@@ -36,6 +36,9 @@ local function secret_patterns(job)
       table.insert(patterns, (line:gsub("%p", "%%%0")))
     end
   end
+  table.sort(patterns, function(a, b) -- One secret may be part of another.
+    return #a > #b
+  end)
   return patterns
 end
 

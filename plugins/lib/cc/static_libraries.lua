@@ -100,7 +100,8 @@ function M.plan(plan, unit, request)
   end
   local steps = units.steps(unit)
   table.insert(steps, archive)
-  table.insert(steps, { "rm", object }) -- It would otherwise be taken for a side output.
+  local side_outputs = plan.side_outputs --[[@as kiln.SideOutputs?]]
+  if side_outputs then side_outputs.except = { side_outputs.except, object } end
   plan.steps = steps
   if units.has_depfiles(unit) then
     plan.inputs = { plan.inputs or false, paths } --[[@as table]]

@@ -31,6 +31,7 @@ local M = {}
 ---@field is_inspected boolean whether the flags are for a debugger, a profiler or coverage
 ---@field has_debug_info boolean
 ---@field has_coverage boolean
+---@field splits_dwarf boolean
 ---@field has_path_maps boolean whether the request's flags rename files in the output
 ---@field has_side_outputs boolean whether a flag may write more files, or name a relative path
 ---@field has_text boolean false if the request only links objects
@@ -231,7 +232,7 @@ local function output_flags(unit)
   return {
     request.output == "shared" and { "-shared", OWN_SYMBOLS, resolves_all and "-Wl,-z,defs" },
     request.defaults and "-Wl,--as-needed",
-    not unit.folder and "-Wl,--dependency-file=link.d",
+    not unit.folder and unit.depfile ~= "link.d" and "-Wl,--dependency-file=link.d",
   }
 end
 
@@ -271,6 +272,7 @@ end
 function M.has_depfiles(unit)
   -- If the flags name more sources, each would overwrite the depfile of the one before.
   if unit.flags.has_sources or unit.folder or unit.is_tcc then return false end
+  if unit.depfile == "link.d" then return false end -- The caller's has the name of the linker's.
   if unit.language.is_assembly then return false end -- No depfile lists what an assembler reads.
   -- Only a check shows the files of flags that may have side outputs, and these plans have none.
   local lacks_check = unit.language.required_flags or unit.request.output == "static"
@@ -380,7 +382,7 @@ end
 ---@return kiln.SideOutputs?
 function M.side_outputs(unit, text)
   if not unit.has_side_outputs then return nil end
-  local except = { not unit.depfile and "kernel.d", "link.d" }
+  local except = { not unit.depfile and "kernel.d", unit.depfile ~= "link.d" and "link.d" }
   return require(SIDE_OUTPUTS).of(text, except, unit.own_flags, unit.flags)
 end
 
@@ -449,6 +451,7 @@ local function new_unit(language, request, flags, folder)
     is_inspected = is_inspected,
     has_debug_info = is_inspected and names.asks_for_debug_info(own_flags.list, flags.list),
     has_coverage = has_any(COVERAGE),
+    splits_dwarf = has_any { ["-gsplit-dwarf"] = true },
     has_path_maps = has_any(PATH_MAPS),
   }
   keep_paths_relative(unit)
@@ -566,13 +569,19 @@ local function shared_unit(language, request, text, folder)
 end
 
 --- Gives the flags that make debug information, and clang's coverage, name a source's real file.
+--- A debugger seeks a .dwo in the compiler's folder, so that must then be the caller's.
 ---@param shared kiln.Unit
 ---@param source string the staged file's name
 ---@param path string
 ---@return string[]
 local function path_map(shared, source, path)
   local map = ("-prefix-map=%s=%s"):format(source, path)
-  return { (shared.has_coverage and "-ffile" or "-fdebug") .. map }
+  local flags = { (shared.has_coverage and "-ffile" or "-fdebug") .. map }
+  local folder = shared.splits_dwarf and shared.request.cwd
+  if folder and not folder:find "=" then
+    table.insert(flags, "-fdebug-prefix-map=/proc/self/cwd=" .. folder)
+  end
+  return flags
 end
 
 --- Tells whether the compiler reads the request's `file` itself. It does if the source needs its
@@ -600,6 +609,10 @@ function M.steps(unit)
   if unit.folder then return steps_in_folder(unit) end
   local renames = unit.depfile
     and require(SIDE_OUTPUTS).depfile_step(unit.depfile, unit.source, unit.request.file)
+  if renames and unit.language.is_assembly then -- Only preprocessed assembly gets a depfile.
+    renames.status = "kiln-sed.status"
+    renames.stderr = "kiln-sed.log"
+  end
   return { M.step(unit), renames or false, unit.last_step }
 end
 
