@@ -13,6 +13,7 @@ import linecache
 import os
 import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -136,7 +137,7 @@ def preload(text: str) -> None:
     """Carries out a preload in a child worker. The child fails if the rest of the import could not
     go on in a fork, which would lack its threads. A GPU's driver also starts threads."""
     action, subject = json.loads(text)
-    with open(os.memfd_create("output"), "rb") as output:
+    with tempfile.TemporaryFile() as output:
         os.dup2(output.fileno(), sys.stdout.fileno())
         os.dup2(output.fileno(), sys.stderr.fileno())
         with variables.watch(TRITON, Loaded.variables):

@@ -139,6 +139,13 @@ def k(x, wide: tl.float64, narrow):
         kernel[1](x, 0.5, 2e50)
 
 
+def test_a_module_that_imports_torch_is_imported_once() -> None:
+    text = "import torch\nimport os\nprint(os.getpid())\n@triton.jit\ndef k(C: tl.constexpr): pass"
+    request = {"source": text, "kernel": "k", "arch": "sm_90"}
+    logs = {kiln.build("triton", **request, constants={"C": value}).log for value in (1, 2)}
+    assert len(logs) == 1 and logs != {""}
+
+
 def test_a_module_imports_from_sys_path(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     for name in ("first", "second"):
         (tmp_path / name).mkdir()

@@ -46,9 +46,10 @@ end
 ---@param path string the database's
 ---@return string? entry as JSON, or nil if the request compiles nothing
 local function entry_of(job, path)
-  local command = job.backend.compile_command(job.request, function(contents)
+  local function keep_files(contents)
     return keep(path, contents)
-  end) ---@type kiln.CompileCommand?
+  end
+  local command = job.backend.compile_command(job.request, keep_files) ---@type kiln.CompileCommand?
   if not command then return nil end
   if type(command.file) ~= "string" then
     errors.raise("plugin", "compile_command must return a table with a file and arguments")

@@ -19,7 +19,7 @@ local tasks = require "kiln.async.tasks"
 
 local M = {}
 
-local HIT = { outcome = "cached" } --[[@as kiln.Reply]]
+local HIT = { outcome = "cached", record = "" } ---@type kiln.Reply
 
 --- Starts a request and returns at once. A request that the backend's options reject raises an
 --- error here; any later failure is the future's.

@@ -173,6 +173,7 @@ end
 function M.submit(job, cache)
   local must_build = job.context.keep_scratch
   local remote = not must_build and extensions.remote(cache)
+  ---@type any
   local checkouts = job.plan.checkout and not must_build and require "kiln.engine.checkouts"
   local search = checkouts and checkouts.search(job, cache)
   local reply = search and checkouts.adopt(search, remote)

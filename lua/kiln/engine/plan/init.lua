@@ -15,7 +15,7 @@ local M = {}
 ---@field steps kiln.Step[]|kiln.Steps
 ---@field outputs string[] the names of the files and folders to keep
 ---@field env? table variables for the steps
----@field inputs? string[] files and folders that matter, even if no step is seen to use them
+---@field inputs? table files and folders that matter, even if no step is seen to use them
 ---@field search? string[]|fun(): string[] folders where a new file could shadow one in a depfile
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
 ---@field preloads? fun(): string[] called on a miss, for what forks of the worker should load first
@@ -37,7 +37,7 @@ local M = {}
 
 --- Says which files in the scratch folder do not stand for the caller's.
 ---@class kiln.SideOutputs
----@field except? string[] files and folders that the steps write for their own use
+---@field except? table files and folders that the steps write for their own use, in nested lists
 ---@field may_find? fun(path: string): boolean whether a relative path may lead to the caller's file
 ---@field guesses? string[] relative paths that the steps may use, for where they are not traced
 
