@@ -90,7 +90,10 @@ local function compile(request, install, compiler, stage, has_own_folders)
     instantiates_early and "-fpch-instantiate-templates" or {},
     stage.flags or {},
   }
-  return stages.submit(request, "cpp", stage)
+  -- A generator's line tables are only for messages, and must not name a file in the cache.
+  return kiln.config.patch({ keep_sources = false }, function()
+    return stages.submit(request, "cpp", stage)
+  end)
 end
 
 ---@param request kiln.Request

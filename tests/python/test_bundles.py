@@ -10,7 +10,7 @@ SCRIPT = f"""
 import multiprocessing, kiln
 
 def work(name):
-    artifact = kiln.build("c", name=name, **{ADD!r})
+    artifact = kiln.build("c", **{ADD!r})
     print(name, artifact.outcome, artifact.load().add(1, 2), flush=True)
 
 work("parent")

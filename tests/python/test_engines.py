@@ -42,13 +42,10 @@ def test_a_held_artifact_is_verified_at_each_use() -> None:
 
 def test_an_artifact_describes_itself() -> None:
     assert kiln.explain("c", **ADD)
-    first, again = kiln.build("c", name="add", **ADD), kiln.submit("c", **ADD).result()
-    assert (first.outcome, again.outcome, first.name, again.name) == (
-        "compiled",
-        "cached",
-        "add",
-        None,
-    )
+    first = kiln.build("c", name="add", **ADD)
+    again = kiln.submit("c", name="add", **ADD).result()
+    assert (first.outcome, again.outcome) == ("compiled", "cached")
+    assert (first.name, kiln.build("c", **ADD).name) == ("add", None)
     assert first.digest == again.digest and first.outputs == ["add.so"]
     assert first.save("saved").read_bytes() == first.path().read_bytes()
     assert first.metadata() == {} and first.explain() and kiln.explain("c", **ADD) == []

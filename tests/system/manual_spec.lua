@@ -108,6 +108,7 @@ local function prepare(section, needs)
   box:setenv("PKG_CONFIG_PATH", disk.tree .. "/lib/pkgconfig")
   box:setenv("PYTHONPATH", disk.root .. "/build/python")
   box:setenv("KILN_PYTHON", needs.interpreter)
+  box:setenv("TRITON_DEFAULT_FP_FUSION", "1") -- Triton 3.9 warns unless this is set.
   box:setenv "LUA_PATH"
   if needs.cuda then stand_in.install(box, "cuda") end
   for _, builder in ipairs { "./dev ", "luarocks ", " gmake" } do
