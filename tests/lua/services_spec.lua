@@ -142,13 +142,13 @@ describe("an event", function()
       end)
     end
     kiln.build("c", { name = "a", source = "int a;" })
-    kiln.load("c", { name = "b", source = "int a;" })
+    kiln.load("c", { name = "a", source = "int a;" })
     kiln.submit("c", { name = "c", source = "oops" }):try()
     for _, stop in ipairs(stops) do
       stop()
     end
     kiln.build("c", { name = "d", source = "int a;" })
-    assert.same({ "miss a", "compile a", "hit b", "load b", "miss c", "failure c" }, heard)
+    assert.same({ "miss a", "compile a", "hit a", "load a", "miss c", "failure c" }, heard)
     assert.matches("a compile listener failed", box.warnings[1])
     assert.matches("did you mean 'compile'", box.failure(kiln.on, "compiled", print).message)
   end)
