@@ -100,7 +100,8 @@ def _knobs() -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {}
     for name in KNOB_GROUPS:
         group = getattr(knobs, name)
-        found[name] = {key: x for key, x in vars(group).items() if key in group.knob_descriptors}
+        known = group.knob_descriptors
+        found[name] = {key: value for key, value in vars(group).items() if key in known}
     # Triton reads this variable only once, as it is imported.
     found["compilation"]["instrumentation_mode"] = knobs.compilation.instrumentation_mode
     # An artifact has every stage.

@@ -17,7 +17,7 @@ from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
 from . import Artifact, Engine, Future
-from ._triton_front import Unsupported, variables
+from ._triton_front import Unsupported
 from ._triton_requests import Requests
 
 # This keeps each kernel's files in the cache. It is not an attribute, since Inductor pickles those.
@@ -35,12 +35,12 @@ def _prepare(
     the kernel itself."""
     if any(getattr(knobs.compilation, name, None) for name in _DEBUGGING_KNOBS):
         return None
-    if any("DUMP" in name for name in variables()):
-        return None
     began = time.monotonic()
     try:
         request = requests.make(source, target, options)
     except Unsupported:
+        return None
+    if "DUMP" in request["lowered"]["variables"]:
         return None
     return Build(engine, source, request, time.monotonic() - began)
 

@@ -52,6 +52,7 @@ class Digester:
 
     def __init__(self) -> None:
         self._functions: dict[int, tuple[Any, str]] = {}  # Each keeps its function alive.
+        self._language = ""
 
     def digest(self, work: Compile) -> str | None:
         """Returns the digest of what the front end would read, or None if that is not known."""
@@ -64,14 +65,14 @@ class Digester:
         if getattr(source.fn, "_repr", True) or "repr" in vars(source.fn):
             return None  # A function of the user's names the kernel.
         try:
-            language = _language(work.backend.get_module_map().values())
+            self._language = self._language or _language(work.backend.get_module_map().values())
             function = self._digest_of(source.fn)
             bound = _Describer().describe([*source.constants.items(), *source.signature.items()])
         except (_OpaqueError, RecursionError):
             return None
         targets = driver.get_current_target(), work.target
         options = vars(work.options)
-        compiler = installation, language, _knobs(), targets, options
+        compiler = installation, self._language, _knobs(), targets, options
         return _hash((compiler, function, bound, source.attrs))
 
     def _digest_of(self, function: Any) -> str:
