@@ -49,7 +49,7 @@ def test_an_artifact_describes_itself() -> None:
     assert first.digest == again.digest and first.outputs == ["add.so"]
     assert first.save("saved").read_bytes() == first.path().read_bytes()
     assert first.metadata() == {} and first.explain() and kiln.explain("c", **ADD) == []
-    assert kiln.stats()["compiles"] == 1
+    assert kiln.stats()["compiles"] == 2
     for made in (first, first.load(), kiln.run("return print"), kiln.submit("c", **ADD)):
         for duplicate in (pickle.dumps, copy.copy):
             with pytest.raises(TypeError, match="cannot be copied or pickled"):
