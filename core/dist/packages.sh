@@ -8,7 +8,7 @@ BUILD_PACKAGES=(g++ make pkg-config luajit libluajit-5.1-dev libuv1-dev liblmdb-
   lua-argparse lua-dkjson)
 TEST_PACKAGES=(clang libomp-dev libcmocka-dev lua-busted lua-posix libdlpack-dev gfortran ccache strace
   gdb libopenblas0 liblua5.4-dev libjemalloc2 cmake luarocks man-db zsh fish squashfs-tools erofs-utils
-  llvm elfutils patchelf tcc)
+  llvm elfutils patchelf tcc ninja-build)
 REMOTE_PACKAGES=(redis-tools protobuf-compiler zstd openssl ca-certificates distcc)
 LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
 GPU_PACKAGES=(hipcc libamdhip64-dev rocm-device-libs pocl-opencl-icd ocl-icd-opencl-dev)
@@ -25,6 +25,9 @@ PYTHON_WHEELS=(numpy pytest hatchling)
 JUPYTER_WHEELS=(ipykernel)
 TORCH_PACKAGES=(pytorch-cpu=2.14 numpy pytest)
 MODEL_WHEELS=('torchvision==0.29.*' timm transformers)
+BUILD_HOST_WHEELS=(meson 'apache-tvm-ffi==0.1.*' click einops nvidia-ml-py requests tabulate tqdm)
+FLASHINFER_WHEEL='flashinfer-python==0.7.*'
+LAUNCHERS=(ccache sccache)
 NGINX_LUA_PACKAGES=(libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache
   libluajit2-5.1-2 libpcre3)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)
@@ -102,6 +105,21 @@ need_real_kernels() {
   need_python kernels-3.6 "${OLDEST_TRITON_WHEELS[@]}" "${KERNEL_WHEELS[@]}"
 }
 
+# The builds that kiln-cc is tested under. FlashInfer comes without its dependencies, which include
+# a CUDA build of PyTorch; those that it needs to compile are among the other wheels.
+need_build_hosts() {
+  need_conda torch "${TORCH_PACKAGES[@]}"
+  BASE_PYTHON=$TOOLS/torch/bin/python need_python build-hosts "${BUILD_HOST_WHEELS[@]}"
+  need_wheels flashinfer --no-deps --no-compile "$FLASHINFER_WHEEL"
+}
+
+# Real projects, which are built by a plain makefile, by CMake and by configure.
+need_projects() {
+  need_sources lua5.4
+  need_sources pugixml
+  need_sources pcre2
+}
+
 # need_unpacked NAME PACKAGE...: unpacks Debian's packages in $TOOLS/NAME, and installs none.
 need_unpacked() {
   local prefix=$TOOLS/$1 package
@@ -155,6 +173,7 @@ need_python_toolchains() {
   need_python python "${PYTHON_WHEELS[@]}"
   need_python jupyter "${JUPYTER_WHEELS[@]}"
   need_real_kernels
+  need_build_hosts
 }
 
 # Toolchains that have caches of their own. Rust and Java are often installed in other ways.
@@ -209,7 +228,7 @@ need_test_packages() {
   [ "$(uname -m)" != x86_64 ] || cross=(g++-aarch64-linux-gnu qemu-user)
   need_build_packages "${TEST_PACKAGES[@]}" "${REMOTE_PACKAGES[@]}" "${cross[@]}"
   need_nginx
-  need_sources lua5.4
+  need_projects
   runtime=libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev
   if apt-cache show "$runtime" >/dev/null 2>&1; then need_packages "$runtime"; fi
 }

@@ -4,6 +4,7 @@ local json = require "dkjson"
 local kernels = require "bench.kernels"
 local kiln = require "kiln"
 local process = require "support.process"
+local toolchains = require "support.toolchains"
 
 local M = { missed = 0, here = disk.root .. "/tests/bench" }
 
@@ -11,6 +12,9 @@ M.LUA_PATH = ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;;"):gsub("@", disk.root
 
 -- The bare compiler gets those of kiln's default flags that bear on its time.
 local BARE_FLAGS = "-O3 -ffp-contract=off -std=c++20 -march=native -fPIC -shared -Wl,--as-needed"
+
+M.ccache = toolchains.launchers .. "/ccache"
+M.sccache = toolchains.launchers .. "/sccache"
 
 local caches = 0
 

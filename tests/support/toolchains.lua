@@ -8,9 +8,14 @@ M.nvcc = kiln.which((os.getenv "CUDA_HOME" or "/usr/local/cuda") .. "/bin/nvcc")
   or kiln.which "nvcc"
 M.icpx = kiln.which(os.getenv "SYCLCXX" or "icpx")
 M.neovim = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/neovim/bin/nvim")
-M.lua_sources = (os.getenv "KILN_TEST_TOOLS" or "") .. "/sources/lua5.4"
 
 local TOOLS = os.getenv "KILN_TEST_TOOLS" or ""
+
+M.sources = TOOLS .. "/sources"
+M.lua_sources = M.sources .. "/lua5.4"
+M.flashinfer = TOOLS .. "/flashinfer"
+--- The folder of the benchmarks' peers, ccache and sccache.
+M.launchers = TOOLS .. "/launchers/bin"
 
 --- A PATH that also has go and zig.
 M.path = ("%s:%s/go/bin:%s/zig/bin"):format(os.getenv "PATH", TOOLS, TOOLS)
@@ -21,6 +26,9 @@ local LACKING = {
   rust = not kiln.which "cargo" and "needs cargo",
   java = not kiln.which "javac" and "needs javac",
   ["lua-sources"] = not disk.exists(M.lua_sources) and "needs the sources of lua5.4",
+  pugixml = not disk.exists(M.sources .. "/pugixml") and "needs the sources of pugixml",
+  pcre2 = not disk.exists(M.sources .. "/pcre2") and "needs the sources of pcre2",
+  flashinfer = not (M.nvcc and disk.exists(M.flashinfer)) and "needs FlashInfer and nvcc",
   cuda = not M.nvcc and "needs the CUDA toolkit",
   cutlass = not (M.nvcc and os.getenv "CUTLASS_PATH") and "needs CUTLASS and the CUDA toolkit",
   rocm = not kiln.which "hipcc" and "needs hipcc",
@@ -51,6 +59,7 @@ for _, name in ipairs {
   "halide",
   "python",
   "torch",
+  "build-hosts",
 } do
   LACKING[name] = not M.python(name) and "needs a Python with " .. name
 end

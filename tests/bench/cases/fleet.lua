@@ -41,7 +41,7 @@ local function with_ccache(url)
     "-P",
     kiln.config.jobs,
     "-I{}",
-    "ccache",
+    bench.ccache,
     "g++",
     "-O3",
     "-fPIC",
@@ -53,7 +53,7 @@ local function with_ccache(url)
   local env, start = { CCACHE_DIR = bench.new_cache(), CCACHE_REMOTE_STORAGE = url }, process.now()
   process.run(argv, { env = env, seconds = 1200 })
   local seconds, statistics =
-    process.now() - start, process.run({ "ccache", "--print-stats" }, { env = env })
+    process.now() - start, process.run({ bench.ccache, "--print-stats" }, { env = env })
   return seconds, tonumber(statistics:match "\ncache_miss\t(%d+)")
 end
 

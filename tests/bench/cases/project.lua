@@ -12,7 +12,7 @@ local SHORT_ROUNDS = 7
 -- kiln always adds -fPIC.
 local RULES = [[
 rule cc
-  command = ccache gcc -fPIC -std=gnu99 -O2 -Wall -Wextra -DLUA_COMPAT_5_3 -DLUA_USE_LINUX $
+  command = '%s' gcc -fPIC -std=gnu99 -O2 -Wall -Wextra -DLUA_COMPAT_5_3 -DLUA_USE_LINUX $
     -MD -MF $out.d -c $in -o $out
   depfile = $out.d
   deps = gcc
@@ -25,7 +25,7 @@ build out/luac: link out/luac.o out/liblua.a
 ]]
 
 local function ninja_file(tree)
-  local lines, members = { RULES }, {}
+  local lines, members = { RULES:format(bench.ccache) }, {}
   for _, path in ipairs(disk.list(tree .. "/src")) do
     local stem = path:match "([^/]*)%.c$"
     if stem then table.insert(lines, ("build out/%s.o: cc src/%s.c"):format(stem, stem)) end
