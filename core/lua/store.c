@@ -3,9 +3,12 @@
 #include "base/exit.h"
 #include "deps/lookup.h"
 #include "lua/bind.h"
+#include "store/counters.h"
 #include "store/evict.h"
 #include "store/outputs.h"
 #include "store/room.h"
+
+#include <stdio.h>
 
 static const char STORE[] = "kiln.Store";
 static const char PIN[] = "kiln.Pin";
@@ -14,6 +17,7 @@ typedef struct {
   kiln__store store;
   kiln__snapshot snapshot;
   kiln__fallback fallback;
+  kiln__counter_row row;
 } store_object;
 
 typedef struct {
@@ -54,6 +58,7 @@ static int close_store(lua_State *L) {
   store_object *self = check_object(L);
   kiln__snapshot_clear(&self->snapshot);
   kiln__fallback_close(&self->fallback);
+  kiln__release_row(&self->row);
   kiln__store_close(&self->store);
   return 0;
 }
@@ -173,6 +178,31 @@ static int totals(lua_State *L) {
   return 2;
 }
 
+/* A kiln inside another's step counts nothing, since the step would then depend on the counters. */
+static int count(lua_State *L) {
+  enum { FIRST_VALUE = 4 };
+  store_object *self = check_object(L);
+  const char *name = luaL_checkstring(L, 2);
+  kiln__counts added = {0};
+  snprintf(added.note, sizeof added.note, "%s", luaL_checkstring(L, 3));
+  for (int i = 0; i < KILN__COUNTERS; i++) added.values[i] = luaL_optnumber(L, FIRST_VALUE + i, 0);
+  if (!self->snapshot.traced) kiln__count(&self->store, &self->row, name, &added);
+  return 0;
+}
+
+static int counts(lua_State *L) {
+  kiln__counts sums = kiln__read_counts(kiln__check_store(L), luaL_checkstring(L, 2));
+  lua_pushstring(L, sums.note);
+  for (int i = 0; i < KILN__COUNTERS; i++) lua_pushnumber(L, sums.values[i]);
+  return 1 + KILN__COUNTERS;
+}
+
+static int counters_folder(lua_State *L) {
+  kiln__path folder;
+  lua_pushstring(L, kiln__join(folder, kiln__check_store(L)->root, "counters"));
+  return 1;
+}
+
 /* Returns a table's value for the key in argument 2, or nothing. */
 static int get_from(lua_State *L, kiln__table table) {
   kiln__buffer value = {0};
@@ -232,6 +262,9 @@ void kiln__bind_store(lua_State *L) {
       {"repairs", repairs},
       {"prune", prune},
       {"totals", totals},
+      {"count", count},
+      {"counts", counts},
+      {"counters_folder", counters_folder},
       {"summary", get_summary},
       {"get", get_blob},
       {"put", put_blob},

@@ -9,6 +9,7 @@
  *   v1/tool-locks            locks on the entries that are tools' own caches (tool_cache.h)
  *   v1/writers               who is writing side outputs in place (deps/side_uses.h)
  *   v1/logs/                 logs, which eviction leaves alone (log.h)
+ *   v1/counters/             hits, misses and the like, over all processes (counters.h)
  *   v1/repeats/              scripts that repeat failures (lua/kiln/engine/repeats.lua)
  *   v1/boot                  a symbolic link to "boot-ID": the boot that last used the index
  *

@@ -44,7 +44,8 @@ describe("the cache", function()
     local entries = store.report("stats").entries
     assert.is_true(entries >= 180 and entries <= 200, entries)
     local _, files = process.run({ "find", box.cache .. "/v1", "-mindepth", 1 }):gsub("[^\n]+", "")
-    assert.equal(2 * entries + #{ "boot", "index", "live", "objects", "roster", "slots" }, files)
+    local fixed = { "boot", "counters", "totals", "index", "live", "objects", "roster", "slots" }
+    assert.equal(2 * entries + #fixed, files)
   end)
 
   it("counts short values, and drops them only when it outgrows its size", function()

@@ -84,6 +84,11 @@
 ---Evicts entries if the store is over these limits.
 ---@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean
 ---@field totals fun(self: kiln.Store): number, number Returns the bytes and the number of entries.
+---@field count fun(self: kiln.Store, name: string, note: string, ...: number)
+---Adds to a set of counters. See core/store/counters.h.
+---@field counts fun(self: kiln.Store, name: string): string, number, number, number, number
+---Returns a set's note and sums.
+---@field counters_folder fun(self: kiln.Store): string
 ---@field repair fun(self: kiln.Store)
 ---@field repairs fun(self: kiln.Store): integer Counts the damage that this process has met.
 ---@field is_private fun(self: kiln.Store): boolean Says whether no group shares the store.

@@ -2,9 +2,45 @@
 -- listeners are told which.
 local artifacts = require "kiln.engine.artifacts"
 local core = require "kiln.base.core"
+local counters = require "kiln.store.counters"
 local events = require "kiln.base.events"
+local loop = require "kiln.async.loop"
 
 local M = {}
+
+-- A batch's hits are added to the cache's counters together, so that they share one write.
+local uncounted = { cache = nil, hits = 0, seconds = 0 }
+
+local function flush_hits()
+  local cache, hits, seconds = uncounted.cache, uncounted.hits, uncounted.seconds
+  uncounted.hits = 0
+  uncounted.seconds = 0
+  if cache and hits > 0 then counters.hit(cache, seconds, false, hits) end
+end
+
+--- Adds a finished request to the counters that all of the cache's processes share.
+---@param job kiln.Job
+---@param outputs kiln.StoredOutputs
+---@param outcome string
+---@param seconds number how long its entry took to build
+local function count(job, outputs, outcome, seconds)
+  local cache = outputs.cache
+  if outcome == "cached" then
+    if cache ~= uncounted.cache then flush_hits() end
+    if not loop.is_queued_for_idle(flush_hits) then loop.when_idle(flush_hits) end
+    uncounted.cache = cache
+    uncounted.hits = uncounted.hits + 1
+    uncounted.seconds = uncounted.seconds + seconds
+  elseif outcome ~= "compiled" then
+    counters.hit(cache, seconds, true)
+  elseif not job.keep then
+    counters.uncached(cache, "its plan or the settings ask that it not be kept")
+  else
+    local entry = outputs.store:describe(outputs.record)
+    if entry.dependency_source ~= "none" then return counters.miss(cache) end
+    counters.uncached(cache, entry.reason)
+  end
+end
 
 --- Returns what a person would call a job: its name, or else its source file's or its program's.
 ---@param job kiln.Job
@@ -36,6 +72,7 @@ local function raise_failure(job, outputs, outcome, finished)
   local failure = require("kiln.engine.failures").describe(job, entry, is_replayed)
   require("kiln.engine.repeats").add_command(failure, job, entry)
   failure.scratch = job.keep_scratch
+  count(job, outputs, outcome, entry.seconds)
   if not job.keep then outputs.store:forget(outputs.record) end
   local details = M.event_details(job)
   details.error = failure
@@ -97,6 +134,7 @@ function M.artifact(job, outputs, reply, rebuild, side_outputs)
   if side_outputs then artifact.side_outputs = side_outputs end
   if reply.finished then artifact.finished = reply.finished end
   if reply.group_size then artifact.group_size = reply.group_size end
+  count(job, outputs, outcome, artifact.seconds)
   events.emit(outcome == "compiled" and "compile" or "hit", artifact)
   return artifact
 end

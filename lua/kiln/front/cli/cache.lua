@@ -3,6 +3,7 @@
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
+local counters = require "kiln.store.counters"
 local errors = require "kiln.base.errors"
 local plain = require "kiln.base.plain"
 local report = require "kiln.front.cli.report"
@@ -32,7 +33,8 @@ local DEPENDENCY_KINDS = {
 ---@param command table
 function M.declare(command)
   command:description("Inspect or maintain the cache."):command_target "action"
-  local stats = command:command("stats", "Show the cache's size and limits.")
+  local stats = command:command("stats", "Show the cache's hits, misses, size and limits.")
+  stats:flag("-z --zero", "Zero the counts of hits, misses and uncached runs.")
   local list = command:command("list", "List its entries, most recently used first.")
   local show = command:command("show", "Show an entry's outputs, dependencies and log.")
   show:argument("key", "A key, its first six digits or more, or a kernel's name.")
@@ -95,19 +97,58 @@ local function tool_cache_sizes(store)
   return sizes
 end
 
-function actions.stats(cache)
-  local bytes, entries = cache.store:totals()
-  local stats = {
-    folder = cache.folder,
-    entries = entries,
-    bytes = bytes,
-    max_entries = config.values.max_entries,
-    max_size = config.values.max_size,
-  }
+---@param seconds number
+---@return string
+local function duration(seconds)
+  if seconds < 60 then return ("%.1f s"):format(seconds) end
+  if seconds < 3600 then return ("%d min %d s"):format(seconds / 60, seconds % 60) end
+  return ("%d h %d min"):format(seconds / 3600, seconds % 3600 / 60)
+end
+
+---@param counts kiln.CacheCounts
+---@return string[]
+local function count_lines(counts)
+  local hits = ("hits     %d"):format(counts.hits)
+  if counts.hit_rate then
+    hits = ("%s of %d (%.1f%%)"):format(hits, counts.hits + counts.misses, 100 * counts.hit_rate)
+  end
+  if counts.remote_hits > 0 then
+    hits = ("%s: %d local, %d remote"):format(hits, counts.local_hits, counts.remote_hits)
+  end
   local lines = {
+    "zeroed   " .. (counts.zeroed and os.date("%F %T", counts.zeroed) or "never"),
+    hits,
+    ("misses   %d"):format(counts.misses),
+    "saved    " .. duration(counts.time_saved),
+    ("uncached %d"):format(counts.uncached),
+  }
+  for _, each in ipairs(counts.reasons) do
+    table.insert(lines, ("         %d: %s"):format(each.count, each.reason))
+  end
+  return lines
+end
+
+---@param cache kiln.Cache
+local function zero_counters(cache)
+  require_writable(cache)
+  local ok, reason = counters.zero(cache)
+  if not ok then
+    errors.raise("system", "cannot zero the counts in %s: %s", cache.folder, reason)
+  end
+end
+
+function actions.stats(cache, arguments)
+  if arguments.zero then zero_counters(cache) end
+  local stats = counters.read(cache) ---@type table
+  stats.folder = cache.folder
+  stats.bytes, stats.entries = cache.store:totals()
+  stats.max_entries = config.values.max_entries
+  stats.max_size = config.values.max_size
+  local lines = core.flatten {
     "folder   " .. cache.folder,
-    ("entries  %d of %d"):format(entries, stats.max_entries),
-    ("size     %s of %s"):format(report.size(bytes), report.size(stats.max_size)),
+    count_lines(stats),
+    ("entries  %d of %d"):format(stats.entries, stats.max_entries),
+    ("size     %s of %s"):format(report.size(stats.bytes), report.size(stats.max_size)),
   }
   local sizes = tool_cache_sizes(cache.store)
   stats.tool_caches = next(sizes) and sizes or nil
