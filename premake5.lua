@@ -85,7 +85,7 @@ when()
 
 c_target("core", "StaticLib", "make/lib", { "core/**.c" })
 local exclude = removefiles or excludes
-exclude { "core/lua/**", "core/python/**", "core/cli/*", "core/embed/**", "core/runner/main.c" }
+exclude { "core/lua/**", "core/python/**", "core/cli/**", "core/embed/**", "core/runner/main.c" }
 buildoptions(pkg_config "--cflags libuv lmdb libxxhash")
 
 -- The public library needs only the C library, and loads the interpreter for itself.
@@ -150,6 +150,10 @@ uses_core "libuv lmdb"
 c_target("kiln-command", "ConsoleApp", "bin", { "core/cli/*.c" })
 targetname "kiln"
 packages "luajit"
+
+-- A build starts kiln-cc for every command, so the core is linked in and need not be loaded.
+c_target("kiln-cc", "ConsoleApp", "bin", { "core/cli/cc/*.c", "core/lua/*.c" })
+uses_core "lmdb luajit"
 
 c_target("core-tests", "ConsoleApp", "tests", { "tests/core/*.c" })
 uses_core "libuv lmdb cmocka"

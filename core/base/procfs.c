@@ -101,3 +101,9 @@ bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_vis
 bool kiln__can_wait_for(pid_t pid) {
   return waitid(P_PID, (id_t)pid, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }
+
+bool kiln__is_this_program(const struct stat *file) {
+  struct stat own;
+  return stat("/proc/self/exe", &own) == 0 && file->st_dev == own.st_dev &&
+         file->st_ino == own.st_ino;
+}

@@ -33,3 +33,5 @@ bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_vis
 /* Whether this process is the parent or tracer of `pid`. If so, the id has not been reused for an
  * unrelated process. */
 bool kiln__can_wait_for(pid_t pid);
+/* Whether a file is the program that this process runs. */
+bool kiln__is_this_program(const struct stat *file);

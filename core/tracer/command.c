@@ -38,22 +38,27 @@ static bool place_streams(const kiln__command *command, int *channel) {
   return true;
 }
 
+static void set_signals(const kiln__command *command) {
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, command->signal_mask ? command->signal_mask : &none, NULL);
+  if (command->signal_mask) return;
+  signal(SIGPIPE, SIG_DFL);
+  signal(SIGXFSZ, SIG_DFL);
+}
+
 static int run_child(void *context) {
   const child_start *start = context;
   const kiln__command *command = start->command;
   int channel = start->own_end;
-  sigset_t none;
   char go;
   close(start->parents_end);
-  sigemptyset(&none);
-  pthread_sigmask(SIG_SETMASK, &none, NULL);
-  signal(SIGPIPE, SIG_DFL);
-  signal(SIGXFSZ, SIG_DFL);
+  set_signals(command);
   bool is_ready = read(channel, &go, 1) == 1;
   if (is_ready) is_ready = chdir(command->folder) == 0;
   if (is_ready) is_ready = place_streams(command, &channel);
   if (is_ready) {
-    if (command->traced) kiln__install_filter();
+    if (command->traced) kiln__install_filter(command->inherited);
     if (command->program) execvpe(command->program, command->argv, command->env);
     execvpe(command->argv[0], command->argv, command->env);
   }

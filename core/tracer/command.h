@@ -2,7 +2,9 @@
  * arranges its folder, its streams and its filter, and then calls exec. */
 #pragma once
 
-#include <stdbool.h>
+#include "deps/in_place.h"
+
+#include <signal.h>
 #include <sys/types.h>
 
 typedef struct {
@@ -15,6 +17,10 @@ typedef struct {
    * The caller must then keep the command, and do nothing but follow the child, since the two share
    * even errno. */
   bool shares_memory;
+  /* These two are set for a command that runs in place, which also keeps the signals that this
+   * process ignores. */
+  const kiln__inherited *inherited;
+  const sigset_t *signal_mask;
 } kiln__command;
 
 /* Returns the value of PATH among a command's variables, or "". */

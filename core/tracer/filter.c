@@ -13,7 +13,7 @@
 
 /* The filter knows call numbers below NUMBERS, and has a bit for each. */
 enum { NUMBERS = 512, WORD_SHIFT = 5, WORD_BITS = 1 << WORD_SHIFT, WORDS = NUMBERS / WORD_BITS };
-enum { CODE_MAX = 256 };
+enum { CODE_MAX = 512 };
 
 typedef struct {
   struct sock_filter code[CODE_MAX];
@@ -65,6 +65,19 @@ static void put_exception(program *out, uint32_t number, size_t argument, uint32
   load(out, offsetof(struct seccomp_data, nr));
 }
 
+/* Stops a call if its descriptor is standard input, or in the range of the other inherited ones.
+ * The accumulator must hold the call's number, and holds it again afterwards. */
+static void put_descriptor(program *out, const kiln__descriptor_row *row,
+                           const kiln__inherited *inherited) {
+  jump(out, BPF_JEQ, (uint32_t)row->number, 0, 6);
+  load(out, offsetof(struct seccomp_data, args) + (size_t)row->argument * sizeof(uint64_t));
+  jump(out, BPF_JEQ, STDIN_FILENO, 2, 0);
+  jump(out, BPF_JGE, (uint32_t)inherited->lowest, 0, 2);
+  jump(out, BPF_JGT, (uint32_t)inherited->highest, 1, 0);
+  decide(out, SECCOMP_RET_TRACE);
+  load(out, offsetof(struct seccomp_data, nr));
+}
+
 /* Puts in the register X the bit that stands for the call within its word. */
 static void put_bit_of_call(program *out) {
   load(out, offsetof(struct seccomp_data, nr));
@@ -97,7 +110,7 @@ static void put_passing(program *out) {
   decide(out, SECCOMP_RET_ALLOW);
 }
 
-static void compose(program *out) {
+static void compose(program *out, const kiln__inherited *inherited) {
   load(out, offsetof(struct seccomp_data, arch));
   jump(out, BPF_JEQ, KILN__NATIVE_ARCH, 1, 0);
   decide(out, SECCOMP_RET_TRACE);
@@ -108,14 +121,16 @@ static void compose(program *out) {
   decide(out, SECCOMP_RET_ERRNO | ENOSYS);
   /* F_SETFL has the bit of the commands that lock, and Go uses it twice on each file it opens. */
   put_exception(out, SYS_fcntl, 1, F_SETFL);
+  for (size_t i = 0; inherited && i < KILN__DESCRIPTOR_COUNT; i++)
+    put_descriptor(out, &KILN__DESCRIPTOR_CALLS[i], inherited);
   for (size_t i = 0; i < KILN__STOPPING_COUNT; i++)
     if (KILN__STOPPING_CALLS[i].bits) put_conditional(out, &KILN__STOPPING_CALLS[i]);
   put_passing(out);
 }
 
-void kiln__install_filter(void) {
+void kiln__install_filter(const kiln__inherited *inherited) {
   program filter = {0};
-  compose(&filter);
+  compose(&filter, inherited);
   struct sock_fprog whole = {filter.size, filter.code};
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   /* Without SPEC_ALLOW, older kernels slow a filtered process with Spectre mitigations. */

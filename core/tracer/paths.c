@@ -73,8 +73,11 @@ static void note_open_to_write(const kiln__stop *at, target file, uint64_t flags
   }
 }
 
-/* A process's status file in /proc shows its affinity. */
+/* A process's status file in /proc shows its affinity. A shell opens its terminal as it starts,
+ * without blocking, only to learn whether it has one. */
 static void note_open(const kiln__stop *at, target file, uint64_t flags) {
+  if (at->recorder->in_place && kiln__equal(file.path, "/dev/tty") && !(flags & O_NONBLOCK))
+    kiln__mark_uncacheable(at->recorder, "a program", "opened the terminal");
   at->thread->uses_affinity = kiln__is_pseudo(file.path);
   if (flags & O_PATH)
     note(at, file, KILN__PROBES);
@@ -117,6 +120,7 @@ static void note_program(const kiln__stop *at, const char *path, int depth) {
   note(at, (target){path, 0}, KILN__READS);
   if (stat(path, &info) != 0 || !S_ISREG(info.st_mode)) return;
   at->thread->wants_result = true;
+  kiln__recorder_add(at->recorder, &at->recorder->executed, kiln__text(path), 0);
   kiln__program_kind kind = kiln__read_interpreter(path, interpreter);
   if (kind != KILN__SCRIPT) at->outcome->resists_tracing |= grants_privilege(path, &info);
   if (kind == KILN__FOREIGN_BINARY)

@@ -1,6 +1,7 @@
 /* Dispatches on the action that syscalls.c gives each system call. */
 #include "tracer/stops.h"
 
+#include "tracer/descriptors.h"
 #include "tracer/faults.h"
 #include "tracer/paths.h"
 #include "tracer/sockets.h"
@@ -124,7 +125,7 @@ static void note_row(const kiln__stop *at, const kiln__call_row *row) {
 
 static void note_stopping_call(const kiln__stop *at) {
   kiln__path complaint;
-  bool is_known = false;
+  bool is_known = kiln__note_descriptor_call(at);
   for (size_t i = 0; i < KILN__STOPPING_COUNT; i++) {
     if ((uint64_t)KILN__STOPPING_CALLS[i].number != at->thread->number) continue;
     is_known = true;
@@ -164,6 +165,7 @@ bool kiln__note_call(kiln__stop *at) {
     note_stopping_call(at);
   } else if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {
     begin_call(at->thread, info.entry.nr, info.entry.args);
+    kiln__note_descriptor_call(at);
   } else if (info.op == PTRACE_SYSCALL_INFO_EXIT) {
     end_call(at, info.exit.rval, info.exit.is_error);
   }

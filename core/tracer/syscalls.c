@@ -1,4 +1,4 @@
-/* The two tables of system calls. Those under `#ifdef SYS_open` exist on x86-64 but not on
+/* The tables of system calls. Those under `#ifdef SYS_open` exist on x86-64 but not on
  * AArch64. */
 #include "tracer/syscalls.h"
 
@@ -224,3 +224,24 @@ const int KILN__PASSING_CALLS[] = {
     SYS_setpriority, SYS_ioprio_set, SYS_ioprio_get, SYS_getcpu, SYS_uname, SYS_sysinfo,
     SYS_getrandom};
 const size_t KILN__PASSING_COUNT = KILN__COUNT(KILN__PASSING_CALLS);
+
+const kiln__descriptor_row KILN__DESCRIPTOR_CALLS[] = {
+#ifdef SYS_open
+    {SYS_dup2, KILN__COPIES_DESCRIPTOR, 0},
+#endif
+    {SYS_dup, KILN__COPIES_DESCRIPTOR, 0},      {SYS_dup3, KILN__COPIES_DESCRIPTOR, 0},
+    {SYS_fcntl, KILN__COPIES_DESCRIPTOR, 0},    {SYS_read, KILN__READS_DESCRIPTOR, 0},
+    {SYS_readv, KILN__READS_DESCRIPTOR, 0},     {SYS_pread64, KILN__READS_DESCRIPTOR, 0},
+    {SYS_preadv, KILN__READS_DESCRIPTOR, 0},    {SYS_preadv2, KILN__READS_DESCRIPTOR, 0},
+    {SYS_recvfrom, KILN__READS_DESCRIPTOR, 0},  {SYS_recvmsg, KILN__READS_DESCRIPTOR, 0},
+    {SYS_splice, KILN__READS_DESCRIPTOR, 0},    {SYS_tee, KILN__READS_DESCRIPTOR, 0},
+    {SYS_vmsplice, KILN__READS_DESCRIPTOR, 0},  {SYS_copy_file_range, KILN__READS_DESCRIPTOR, 0},
+    {SYS_sendfile, KILN__READS_DESCRIPTOR, 1},  {SYS_mmap, KILN__READS_DESCRIPTOR, 4},
+    {SYS_write, KILN__WRITES_DESCRIPTOR, 0},    {SYS_writev, KILN__WRITES_DESCRIPTOR, 0},
+    {SYS_pwrite64, KILN__WRITES_DESCRIPTOR, 0}, {SYS_pwritev, KILN__WRITES_DESCRIPTOR, 0},
+    {SYS_pwritev2, KILN__WRITES_DESCRIPTOR, 0}, {SYS_sendto, KILN__WRITES_DESCRIPTOR, 0},
+    {SYS_sendmsg, KILN__WRITES_DESCRIPTOR, 0},  {SYS_ftruncate, KILN__WRITES_DESCRIPTOR, 0},
+    {SYS_sendfile, KILN__WRITES_DESCRIPTOR, 0}, {SYS_tee, KILN__WRITES_DESCRIPTOR, 1},
+    {SYS_splice, KILN__WRITES_DESCRIPTOR, 2},   {SYS_copy_file_range, KILN__WRITES_DESCRIPTOR, 2},
+};
+const size_t KILN__DESCRIPTOR_COUNT = KILN__COUNT(KILN__DESCRIPTOR_CALLS);

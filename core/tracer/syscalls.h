@@ -67,3 +67,14 @@ extern const size_t KILN__STOPPING_COUNT;
  * has. */
 extern const int KILN__PASSING_CALLS[];
 extern const size_t KILN__PASSING_COUNT;
+
+/* Describes a call that matters if it is made on an inherited descriptor (descriptors.h). A call
+ * with two descriptors has two rows. */
+typedef struct {
+  int number;
+  enum { KILN__READS_DESCRIPTOR, KILN__WRITES_DESCRIPTOR, KILN__COPIES_DESCRIPTOR } action;
+  int argument; /* the argument that holds the descriptor */
+} kiln__descriptor_row;
+
+extern const kiln__descriptor_row KILN__DESCRIPTOR_CALLS[];
+extern const size_t KILN__DESCRIPTOR_COUNT;

@@ -216,24 +216,47 @@ bool kiln__burst_goes_on(kiln__process *process) {
   return false;
 }
 
-kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
-                        kiln__progress *progress) {
-  kiln__process process;
+/* Such a command will be run again without tracing, so the less it has done the better. */
+static bool must_start_again(const kiln__process *process, const kiln__command *command) {
+  return process->outcome.resists_tracing && command->inherited && !command->inherited->is_used;
+}
+
+void kiln__follow(kiln__process *process, const kiln__command *command, kiln__recorder *recorder,
+                  kiln__progress *progress) {
   kiln__affinity affinity = {0};
   kiln__path program;
   kiln__command located = *command;
   if (command->traced) located.program = find_program(command, recorder, program);
   located.shares_memory = true;
-  kiln__start(&process, &located);
-  process.affinity = &affinity;
-  if (process.pid > 0) progress->pid = process.pid;
-  if (process.pid > 0 && progress->interrupted) kill(process.pid, SIGKILL);
-  while (process.pid > 0 && !process.has_ended) {
-    if (command->traced) kiln__burst_goes_on(&process);
-    kiln__follow_one(&process, -1, recorder, &process.outcome);
-    progress->stopped = process.stopped;
+  kiln__start(process, &located);
+  process->affinity = &affinity;
+  if (process->pid > 0) progress->pid = process->pid;
+  if (process->pid > 0 && progress->interrupted) kill(process->pid, SIGKILL);
+  while (process->pid > 0 && !process->has_ended) {
+    if (command->traced) kiln__burst_goes_on(process);
+    kiln__follow_one(process, -1, recorder, &process->outcome);
+    progress->stopped = process->stopped;
+    if (!process->has_ended && must_start_again(process, command)) give_up_tracing(process);
   }
+  process->affinity = NULL;
   progress->stopped = 0;
   progress->pid = 0;
+}
+
+bool kiln__follow_descendants(kiln__process *process, kiln__recorder *recorder, bool waits) {
+  int options = WEXITED | WSTOPPED | WNOWAIT | __WALL | (waits ? 0 : WNOHANG);
+  for (;;) {
+    siginfo_t event = {0};
+    if (TEMP_FAILURE_RETRY(waitid(P_ALL, 0, &event, options)) != 0) return false;
+    if (!event.si_pid) return true;
+    kiln__follow_one(process, event.si_pid, recorder, &process->outcome);
+    if (!waits && event.si_code == CLD_TRAPPED) return true;
+  }
+}
+
+kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
+                        kiln__progress *progress) {
+  kiln__process process;
+  kiln__follow(&process, command, recorder, progress);
   return kiln__finish(&process);
 }

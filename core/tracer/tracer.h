@@ -46,6 +46,13 @@ typedef struct {
   atomic_bool interrupted; /* Set this before killing, in case `pid` is not set yet. */
 } kiln__progress;
 
+/* Starts a command, and follows it until its first process exits. A command that runs in place and
+ * resists tracing is killed at once, unless it has used an inherited descriptor. */
+void kiln__follow(kiln__process *process, const kiln__command *command, kiln__recorder *recorder,
+                  kiln__progress *progress);
+/* Follows the descendants of a command that has exited, and returns whether any is still alive.
+ * With `waits`, it goes on until none is. */
+bool kiln__follow_descendants(kiln__process *process, kiln__recorder *recorder, bool waits);
 /* Starts a command, follows it until it exits, and finishes it. */
 kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
                         kiln__progress *progress);

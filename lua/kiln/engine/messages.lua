@@ -10,6 +10,7 @@ local parts = require "kiln.engine.plan.parts"
 local plain = require "kiln.base.plain"
 local plans = require "kiln.engine.plan"
 local summaries = require "kiln.engine.explain.summaries"
+local time_macros = require "kiln.engine.time_macros"
 
 local M = {}
 
@@ -19,25 +20,6 @@ local GROUP_FIELDS = { unit = "table", files = "table", text = "string", steps =
 local NAME_DIGITS = 16 -- A member of a group is named after this much of its key.
 -- One member that never ends holds up the others until their unit runs out of time.
 local UNIT_SHARE_OF_TIMEOUT = 0.1
-
--- Files with these suffixes go through a C preprocessor, which has macros for the date and time.
--- core/deps/time_macros.h says how the tracer notices that those were used.
-local SOURCE_SUFFIXES = {}
-for suffix in ("c h cc cp cpp cxx c++ C hh hpp hxx cu cuh hip cl m mm S F F90"):gmatch "%S+" do
-  table.insert(SOURCE_SUFFIXES, "." .. suffix)
-end
-
---- Returns the paths where the C library looks for a step's time zone, according to tzset(3).
----@param variables kiln.Environment
----@return string[]
-local function zone_paths(variables)
-  local paths = { "/etc/localtime", "/usr/share/zoneinfo" }
-  for _, variable in ipairs(variables.keyed) do
-    local path = variable:match "^TZ=:?(/.+)" or variable:match "^TZDIR=(/.-)/*$"
-    if path then table.insert(paths, path) end
-  end
-  return paths
-end
 
 ---@param job kiln.Job
 ---@return string[]
@@ -109,8 +91,8 @@ local function encode_job(job, fast)
     summary = job.keep and not job.is_unit and summaries.summary(job) or "",
     remote_jobs = elsewhere.jobs or 0,
     check = encode_check(job),
-    source_suffixes = SOURCE_SUFFIXES,
-    zone_paths = zone_paths(job.environment),
+    source_suffixes = time_macros.SOURCE_SUFFIXES,
+    zone_paths = time_macros.zone_paths(job.environment.keyed),
     checkout = job.checkout,
     watch = wants_tracing(job),
     keep = job.keep,

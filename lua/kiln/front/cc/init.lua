@@ -1,0 +1,44 @@
+-- kiln-cc puts kiln's cache under another build system: `kiln-cc COMPILER ARGUMENT...` restores
+-- what that command did before, or else runs it and records what it does. core/cli/cc/main.c starts
+-- this module, and runs the command bare if the module returns, or fails, without having done so.
+local caches = require "kiln.store"
+local config = require "kiln.base.config"
+local events = require "kiln.base.events"
+local hits = require "kiln.front.cc.hits"
+local invocations = require "kiln.front.cc.invocations"
+
+local M = {}
+
+--- A configure script takes anything on standard error for the compiler's complaint. So trouble
+--- with the cache is left for `kiln cache stats` to report.
+local function stay_silent() end
+
+---@param argv string[] the command
+local function run(argv)
+  local invocation, reason = invocations.describe(argv)
+  if not invocation then
+    return require("kiln.store.counters").uncached(caches.for_misses(), assert(reason))
+  end
+  for _, cache in ipairs(caches.readable()) do
+    if hits.serve(invocation, cache) then return end
+  end
+  collectgarbage "restart"
+  require("kiln.front.cc.miss").handle(invocation, caches.for_misses())
+end
+
+---@param argv string[] the command
+local function run_if_enabled(argv)
+  if not config.values.verbose then events.show_warning = stay_silent end
+  if config.values.cache then run(argv) end
+end
+
+--- A mistake in the settings is the user's to mend, and so is shown.
+---@param argv string[] the command
+function M.main(argv)
+  local ok, failure = pcall(run_if_enabled, argv) ---@type boolean, any
+  if ok then return end
+  local is_about_cache = type(failure) == "table" and failure.kind == "system"
+  if not is_about_cache or events.show_warning ~= stay_silent then error(tostring(failure), 0) end
+end
+
+return M

@@ -1,0 +1,129 @@
+-- Describes a call of kiln-cc, and gives its cache keys.
+--
+-- Reading a variable takes no system call, so the tracer cannot tell which ones a command used.
+-- Every variable is therefore part of the key, unless the plugin kiln.plugins.compilers knows each
+-- program that ran and what it reads. That is known only after the run. So an invocation has three
+-- keys, a result is stored under the first that covers its inputs, and a lookup tries them all:
+--
+--   quiet      the arguments, the folder, the umask, and the variables that known programs read
+--   printing   those, and the terminal and the variables that change only what is printed
+--   whole      those, and every other variable, and the processor
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local environment = require "kiln.base.environment"
+local native = require "kiln.front.cc.native"
+
+local M = {}
+
+---@alias kiln.KeyLevel "quiet"|"printing"|"whole"
+
+---@type kiln.KeyLevel[]
+M.LEVELS = { "quiet", "printing", "whole" }
+M.BACKEND = "cc" -- Entries are listed under this name.
+
+local PLUGIN = "kiln.plugins.compilers"
+
+---@class kiln.Invocation
+---@field argv string[]
+---@field folder string the real path of the current folder
+---@field variables table<string, string> by name
+---@field env string[] the same, as NAME=value in the caller's order
+---@field keys table<kiln.KeyLevel, string> those that have been computed
+
+--- Loads a module of the plugin that knows the usual compilers.
+---@param name? string its name within the plugin
+---@return any
+function M.plugin(name)
+  return require(name and PLUGIN .. "." .. name or PLUGIN)
+end
+
+--- Describes this process's invocation, or returns nil and why no key could cover it.
+---@param argv string[]
+---@return kiln.Invocation?
+---@return string? reason
+function M.describe(argv)
+  local folder = core.cwd()
+  if not folder then return nil, "the current folder has been removed" end
+  local variables, env = {}, {}
+  for variable in core.environment():gmatch "%Z+" do
+    local name, value = variable:match "^([^=]*)=?(.*)$"
+    if variables[name] then return nil, "a variable is set twice" end
+    variables[name] = value
+    table.insert(env, variable)
+  end
+  if not variables.PATH then return nil, "PATH is not set" end
+  return { argv = argv, folder = folder, variables = variables, env = env, keys = {} }
+end
+
+--- A manifest says which programs PATH found, but only by their absolute paths.
+---@param search_path string
+---@return boolean
+local function has_relative_folder(search_path)
+  return (":" .. search_path .. ":"):find ":[^/]" ~= nil
+end
+
+--- Returns the first level of key that has a variable.
+---@param name string
+---@param value string
+---@param invocation kiln.Invocation
+---@return kiln.KeyLevel
+local function level_of(name, value, invocation)
+  if name == "PATH" then return has_relative_folder(value) and "quiet" or "whole" end
+  local use = M.plugin().variable(name, invocation)
+  if use == "result" then return "quiet" end
+  return use == "messages" and "printing" or "whole"
+end
+
+--- Lists the variables that one level adds to the key, as NAME=value, sorted. Secrets are in no
+--- key, and nor is the address of make's jobserver, which is new for each build.
+---@param invocation kiln.Invocation
+---@param level kiln.KeyLevel
+---@return string[]
+function M.variables(invocation, level)
+  local list = {}
+  for name, value in pairs(invocation.variables) do
+    if level_of(name, value, invocation) == level and not environment.is_secret(name) then
+      if name == "MAKEFLAGS" or name == "MFLAGS" then
+        value = value:gsub("(%-%-jobserver%-%a+=)%S*", "%1")
+      end
+      table.insert(list, name .. "=" .. value)
+    end
+  end
+  table.sort(list)
+  return list
+end
+
+---@return string
+local function processor()
+  return require("kiln.base.cpu").signature
+end
+
+--- Lists what one level adds to the key.
+---@param invocation kiln.Invocation
+---@param level kiln.KeyLevel
+---@return table
+function M.key_parts(invocation, level)
+  local variables = M.variables(invocation, level)
+  if level == "whole" then return { variables, processor() } end
+  if level == "printing" then
+    local is_merged, input, output, errors = native.streams()
+    return { variables, is_merged and "merged" or "", input, output, errors }
+  end
+  local cpu = M.plugin().depends_on_cpu(invocation) and processor() or ""
+  return { variables, cpu, invocation.argv, invocation.folder, native.umask(), config.values.salt }
+end
+
+local BELOW = { printing = "quiet", whole = "printing" }
+
+---@param invocation kiln.Invocation
+---@param level kiln.KeyLevel
+---@return string
+function M.key(invocation, level)
+  if not invocation.keys[level] then
+    local below = BELOW[level] and M.key(invocation, BELOW[level]) or M.BACKEND
+    invocation.keys[level] = core.digest(below, M.key_parts(invocation, level))
+  end
+  return invocation.keys[level]
+end
+
+return M
