@@ -17,13 +17,18 @@ static bool applies(const kiln__thread *call) {
 
 static void note_descriptor(const kiln__stop *at, const kiln__descriptor_row *row) {
   kiln__path link;
-  kiln__descriptor_link(at, (int)at->thread->args[row->argument], link);
+  kiln__inherited *inherited = &at->recorder->in_place->inherited;
+  int fd = (int)at->thread->args[row->argument];
   bool writes = row->action == KILN__WRITES_DESCRIPTOR;
-  if (!kiln__is_inherited(&at->recorder->in_place->inherited, link, writes)) return;
-  if (row->action == KILN__COPIES_DESCRIPTOR)
+  if (!kiln__may_be_inherited(inherited, fd) ||
+      !kiln__is_inherited(inherited, kiln__descriptor_link(at, fd, link), writes))
+    return;
+  if (row->action == KILN__COPIES_DESCRIPTOR) {
+    inherited->has_copy = true;
     at->outcome->sees_all_results = true;
-  else
+  } else {
     kiln__note_inherited_use(at->recorder);
+  }
 }
 
 bool kiln__note_descriptor_call(const kiln__stop *at) {
