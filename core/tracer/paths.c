@@ -56,15 +56,18 @@ static kiln__use use_of_reading(const kiln__stop *at, const char *path) {
   return KILN__READS;
 }
 
+/* A file that a command in place creates is its output, even if it would not have emptied an older
+ * one. Only a file that is opened for appending may be others' too. */
 static void note_open_to_write(const kiln__stop *at, target file, uint64_t flags) {
   bool creates = flags & O_CREAT;
+  bool makes_output = at->recorder->in_place && creates && !(flags & O_APPEND);
   kiln__check_destination(at, file.path);
   if (creates && (flags & O_EXCL)) {
     note(at, file, KILN__CREATES);
   } else if (flags & O_TRUNC) {
     note(at, file, creates ? KILN__APPENDS : KILN__WRITES);
     note(at, file, KILN__OVERWRITES);
-  } else if ((flags & O_ACCMODE) == O_WRONLY) {
+  } else if ((flags & O_ACCMODE) == O_WRONLY && !makes_output) {
     kiln__use creating = flags & O_APPEND ? KILN__EXTENDS : KILN__APPENDS;
     note(at, file, creates ? creating : KILN__WRITES);
   } else {

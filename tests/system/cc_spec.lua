@@ -62,6 +62,7 @@ describe("a hit restores", function()
 
   local SCRIPTS = {
     ["folders, links and modes"] = "mkdir -p a/b; echo x >a/b/f; ln -s b/f a/l; chmod 700 a/b a/b/f",
+    ["a stamp"] = "touch stamp",
     ["a removal"] = "rm old",
     ["an overwritten file"] = "echo new >old",
     ["a file that was renamed into place"] = "echo new >draft; mv draft old",
