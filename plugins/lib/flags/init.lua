@@ -54,33 +54,6 @@ local TOOLS = { "preprocessor", "compiler", "assembler", "linker" }
 ---@field has_sources? boolean whether the flags name source files to compile
 ---@field depends_on_files? boolean whether parsing looked at a file, and so may differ next time
 
---- Splits a response file as gcc does: at white space, minding quotes and backslashes.
----@param text string
----@return string[]
-local function split(text)
-  local words = {}
-  local word ---@type string[]? the characters of the word that is being read
-  local quote ---@type string? the quote that is open
-  local is_escaped = false
-  for char in (text .. " "):gmatch "." do
-    local is_syntax = char == "\\" or char == quote or not quote and char:find "[%s'\"]"
-    if is_escaped or not is_syntax then
-      word = word or {}
-      word[#word + 1] = char
-      is_escaped = false
-    elseif char == "\\" then
-      is_escaped = true
-    elseif char:find "['\"]" then
-      word = word or {}
-      quote = not quote and char or nil
-    elseif word then
-      words[#words + 1] = table.concat(word)
-      word = nil
-    end
-  end
-  return words
-end
-
 --- Flattens words, and replaces each @FILE by its words. The compiler cannot be left to read a
 --- response file, since the paths in it are relative too.
 ---@param flags kiln.Flags
@@ -100,7 +73,12 @@ local function expand(flags, words, into, depth)
       kiln.fail("limit", "the response file %s includes itself", name)
     else
       flags.depends_on_files = true
-      expand(flags, split(kiln.files.read(kiln.files.absolute(name, flags.cwd))), into, depth + 1)
+      expand(
+        flags,
+        syntax.split(kiln.files.read(kiln.files.absolute(name, flags.cwd))),
+        into,
+        depth + 1
+      )
     end
   end
   return into

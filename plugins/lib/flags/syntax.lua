@@ -139,6 +139,33 @@ local function first_flag(tool, word, following)
   return flag
 end
 
+--- Splits a response file as gcc does: at white space, minding quotes and backslashes.
+---@param text string
+---@return string[]
+function M.split(text)
+  local words = {}
+  local word ---@type string[]? the characters of the word that is being read
+  local quote ---@type string? the quote that is open
+  local is_escaped = false
+  for char in (text .. " "):gmatch "." do
+    local is_syntax = char == "\\" or char == quote or not quote and char:find "[%s'\"]"
+    if is_escaped or not is_syntax then
+      word = word or {}
+      word[#word + 1] = char
+      is_escaped = false
+    elseif char == "\\" then
+      is_escaped = true
+    elseif char:find "['\"]" then
+      word = word or {}
+      quote = not quote and char or nil
+    elseif word then
+      words[#words + 1] = table.concat(word)
+      word = nil
+    end
+  end
+  return words
+end
+
 --- Groups a command line's words into flags.
 ---@param words string[]
 ---@param tool kiln.Tool|"driver" the program that would read the words
