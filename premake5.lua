@@ -32,6 +32,14 @@ local function packages(names)
   end
 end
 
+--- The compiler prints a library's bare name if it has no such file.
+local function has_archive(name)
+  local pipe = assert(io.popen(("cc -print-file-name=lib%s.a"):format(name)))
+  local path = pipe:read "*l" or ""
+  pipe:close()
+  return path:find "^/" ~= nil
+end
+
 -- Each configuration builds into a folder that is laid out as an installation prefix.
 local TREES = { release = "build", sanitize = "build/sanitize", threads = "build/threads" }
 
@@ -151,8 +159,19 @@ c_target("kiln-command", "ConsoleApp", "bin", { "core/cli/*.c" })
 targetname "kiln"
 packages "luajit"
 
--- A build starts kiln-cc for every command, so the core is linked in and need not be loaded.
-c_target("kiln-cc", "ConsoleApp", "bin", { "core/cli/cc/*.c", "core/lua/*.c" })
+-- A build starts kiln-cc for every command, and loading shared libraries would be a third of a hit.
+-- So it is linked statically where the system has the archives for that.
+local CC = "core/cli/cc/"
+c_target("kiln-cc", "ConsoleApp", "bin", { CC .. "main.c", CC .. "tree.c", CC .. "bare.c" })
+uses_core "lmdb"
+if has_archive "c" and has_archive "lmdb" then
+  when "release"
+  linkoptions { "-static-pie" }
+  when()
+end
+
+local CC_LUA = { CC .. "lua_main.c", CC .. "native.c", CC .. "bare.c", "core/lua/*.c" }
+c_target("kiln-cc-lua", "ConsoleApp", "libexec/kiln", CC_LUA)
 uses_core "lmdb luajit"
 
 c_target("core-tests", "ConsoleApp", "tests", { "tests/core/*.c" })

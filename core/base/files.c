@@ -244,3 +244,9 @@ bool kiln__remove_tree(const char *path) {
   bool is_removed = kiln__each_in(path, remove_child, NULL) && rmdir(path) == 0;
   return is_removed || errno == ENOENT;
 }
+
+mode_t kiln__umask(void) {
+  mode_t mask = umask(0);
+  umask(mask);
+  return mask;
+}

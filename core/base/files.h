@@ -41,6 +41,8 @@ typedef bool kiln__visitor(void *context, const char *path, const char *name);
 /* Calls `visit` on each name in a folder, in byte order. Returns false if the folder cannot be read
  * or if `visit` stops early. */
 bool kiln__each_in(const char *folder, kiln__visitor *visit, void *context);
+/* Returns the umask. No other thread may be creating a file. */
+mode_t kiln__umask(void);
 /* Makes a folder with exactly this mode, whatever the umask. A name that exists is no failure. */
 bool kiln__make_folder(const char *path, mode_t mode);
 /* Opens a file to read and write, and returns its descriptor or -1. A new file gets exactly the

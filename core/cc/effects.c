@@ -26,12 +26,6 @@ static char *name_of(const collector *self, const char *path, kiln__path name) {
   return kiln__format(name, "%s", path);
 }
 
-static mode_t default_file_mode(void) {
-  mode_t mask = umask(0);
-  umask(mask);
-  return DEFFILEMODE & ~mask;
-}
-
 static bool was_written(void *uses, const char *path, const char *name) {
   const kiln__side_use *use = kiln__map_find(&((kiln__side_uses *)uses)->paths, kiln__text(path));
   (void)name;
@@ -59,7 +53,7 @@ static const char *find_obstacle(const collector *self, const char *path,
     return "is too large to keep";
   bool is_old_file = old && old->kind == KILN__FILE && old->info.st_ino == now->info.st_ino &&
                      kiln__ownership_of(self->recorder, path) != KILN__RENEWED;
-  if (is_old_file && (now->info.st_mode & ALLPERMS) != default_file_mode())
+  if (is_old_file && (now->info.st_mode & ALLPERMS) != (DEFFILEMODE & ~kiln__umask()))
     return "may have kept the mode of the file that it overwrote";
   return NULL;
 }

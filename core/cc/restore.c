@@ -2,6 +2,8 @@
  * the files their names. */
 #include "cc/restore.h"
 
+#include "cc/output.h"
+#include "deps/lookup.h"
 #include "store/publish.h"
 
 #include <errno.h>
@@ -9,6 +11,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 typedef struct {
@@ -28,7 +31,15 @@ static kiln__bytes map_file(const char *path) {
   return at == MAP_FAILED ? kiln__text("") : (kiln__bytes){at, size};
 }
 
-bool kiln__load_effects(kiln__store *store, const kiln__entry *entry, kiln__effects *effects) {
+/* The effects are hashed when they are loaded, so the lookup need not read them. */
+kiln__bytes kiln__find_effects(kiln__snapshot *snapshot, kiln__digest key, const char *search_path,
+                               kiln__buffer *room) {
+  kiln__query query = {.search_path = search_path, .source = KILN__TRACED, .ignores_outputs = true};
+  return kiln__lookup(snapshot, query, key, room);
+}
+
+/* Maps an entry's effects for the life of the process, or invalidates the entry. */
+static bool load_effects(kiln__store *store, const kiln__entry *entry, kiln__effects *effects) {
   kiln__path folder, path;
   kiln__reader outputs = entry->outputs;
   kiln__reader output = kiln__take_list(&outputs);
@@ -108,7 +119,7 @@ static void tell_other_writers(kiln__side_uses *uses, const char *name, const ch
                       KILN__SIDE_DISCARDS);
 }
 
-bool kiln__restore(kiln__store *store, kiln__reader changes, const char *folder) {
+static bool make_changes(kiln__store *store, kiln__reader changes, const char *folder) {
   kiln__buffer list = {0};
   kiln__side_uses uses = {.store = store};
   sigset_t all, usual;
@@ -133,4 +144,12 @@ bool kiln__restore(kiln__store *store, kiln__reader changes, const char *folder)
   kiln__side_uses_free(&uses);
   kiln__buffer_free(&list);
   return ok;
+}
+
+int kiln__restore(kiln__store *store, const kiln__entry *entry, const char *folder) {
+  kiln__effects effects;
+  if (!load_effects(store, entry, &effects) || !make_changes(store, effects.changes, folder))
+    return -1;
+  int error = kiln__output_replay(effects.output) ? 0 : errno;
+  return kiln__status_after_output(W_EXITCODE(effects.status, 0), error);
 }

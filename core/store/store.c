@@ -31,12 +31,12 @@ static bool make_layout(const kiln__store *store, gid_t group) {
          kiln__store_mkdir(store, kiln__join(path, store->root, "live"));
 }
 
-/* Creates the cache folder if need be, and sets store->root and store->mode from it. `info`
+/* Creates the cache folder if it `may_create`, and sets store->root and store->mode from it. `info`
  * receives the cache folder's stat. */
-static bool locate(kiln__store *store, const char *folder, struct stat *info) {
+static bool locate(kiln__store *store, const char *folder, bool may_create, struct stat *info) {
   kiln__path real;
   if (!realpath(folder, real)) {
-    if (!kiln__make_parents(kiln__join(real, folder, ""), 0700)) return false;
+    if (!may_create || !kiln__make_parents(kiln__join(real, folder, ""), 0700)) return false;
     if (!realpath(folder, real)) return false;
   }
   kiln__join(store->root, real[1] ? real : "", "v1");
@@ -57,7 +57,7 @@ static void open_presence_filter(kiln__store *store) {
 static bool try_to_set_up(kiln__store *store, const char *folder) {
   struct stat info;
   kiln__path live;
-  if (!locate(store, folder, &info)) return false;
+  if (!locate(store, folder, true, &info)) return false;
   if (!kiln__is_trusted(store->root)) {
     errno = EPERM;
     return false;
@@ -102,11 +102,34 @@ bool kiln__store_open(kiln__store *store, const char *folder, const char *helper
   return set_up(store, folder);
 }
 
+/* Gives the path of the link that names the boot which last used the index, and its two targets. */
+static void read_boot_link(const kiln__store *store, kiln__path link, kiln__path last,
+                           kiln__path now) {
+  kiln__format(now, "boot-%s", store->boot);
+  kiln__read_link(kiln__join(link, store->root, "boot"), last);
+}
+
+bool kiln__store_reopen(kiln__store *store, const char *folder) {
+  struct stat info;
+  kiln__path link, last, now;
+  store->presence.fd = -1;
+  if (!locate(store, folder, false, &info) || !kiln__is_trusted(store->root)) return false;
+  read_boot(store);
+  read_boot_link(store, link, last, now);
+  store->writable =
+      (info.st_mode & 0222) && faccessat(AT_FDCWD, store->root, W_OK, AT_EACCESS) == 0;
+  store->is_reopened = true;
+  return store->writable && kiln__equal(last, now);
+}
+
 /* Checks before each use that the store is still there. A deleted cache is created again. A cache
  * that someone else has put in its place goes through the same checks as at opening. */
 static bool is_usable(kiln__store *store, kiln__access access) {
   kiln__path folder;
   if (!store->writable) return access == KILN__READ;
+  if (store->is_reopened && access == KILN__READ) return true;
+  if (store->is_reopened) kiln__index_close(&store->index); /* It was mapped only for reading. */
+  store->is_reopened = false;
   if (kiln__liveness_check(&store->liveness)) return true;
   bool usable =
       set_up(store, kiln__store_folder(store, folder)) && (store->writable || access == KILN__READ);
@@ -150,10 +173,9 @@ void kiln__store_repair(kiln__store *store) {
 /* Nothing is synced, so after a power cut the index may hold pages of different ages. */
 static void repair_after_reboot(kiln__store *store) {
   kiln__path link, last, now;
-  kiln__format(now, "boot-%s", store->boot);
-  bool used = kiln__read_link(kiln__join(link, store->root, "boot"), last);
+  read_boot_link(store, link, last, now);
   if (kiln__equal(last, now)) return;
-  if (used) {
+  if (last[0]) {
     kiln__store_repair(store);
     store->repairs--; /* This repair was only a precaution, so no damage is reported. */
   }
@@ -177,7 +199,8 @@ void kiln__store_recover(kiln__store *store) {
 
 bool kiln__begin(kiln__store *store, kiln__access access) {
   if (!is_usable(store, access)) return false;
-  kiln__index_config config = {store->root, store->mode, store->writable, &store->liveness};
+  bool may_write = store->writable && !store->is_reopened;
+  kiln__index_config config = {store->root, store->mode, may_write, &store->liveness};
   if (kiln__index_begin(&store->index, config, access)) return true;
   if (!store->index.damaged) return false;
   kiln__store_repair(store);

@@ -32,6 +32,7 @@ typedef struct {
   char boot[37];     /* the kernel's boot id, or "" if that is hidden */
   mode_t mode;       /* the mode of its folders, which follows that of the cache folder */
   bool writable;
+  bool is_reopened; /* It was opened by kiln__store_reopen, and has not written yet. */
   unsigned repairs; /* how many times this process has met damage */
   kiln__presence presence;
   kiln__index index;
@@ -42,6 +43,10 @@ typedef struct {
  * written is opened for reading. Fails with EPERM if untrusted users could write to it (trust.h),
  * and with ENOTEMPTY if files that are not kiln's are in the way (layout.h). */
 bool kiln__store_open(kiln__store *store, const char *folder, const char *helper);
+/* Opens a store that has been opened and recovered since the machine started, for a process that
+ * may only read the index. It has no liveness file until it writes, and it never repairs. The
+ * structure must start as zeros. */
+bool kiln__store_reopen(kiln__store *store, const char *folder);
 /* Gives the path of the cache folder. */
 char *kiln__store_folder(const kiln__store *store, kiln__path folder);
 void kiln__store_close(kiln__store *store);

@@ -158,6 +158,46 @@ describe("a miss follows a change to", function()
   end)
 end)
 
+describe("a hit without Lua", function()
+  local function starts_lua(...)
+    local log = box:path "log"
+    process.run { "strace", "-o", log, "-e", "trace=execve", cc.program, "gcc", "-c", "a.c", ... }
+    return disk.read(log):find "kiln%-cc%-lua" ~= nil
+  end
+
+  before_each(function()
+    box:write("a.c", WARNS)
+  end)
+
+  for _, flag in ipairs { "-O1", "-Wall", "-march=native" } do
+    it("serves a compile with " .. flag, function()
+      assert.equal("miss", outcome { "gcc", "-c", "a.c", flag })
+      assert.equal(
+        "hit",
+        cc.outcome(box, function()
+          assert.is_false(starts_lua(flag))
+        end)
+      )
+    end)
+  end
+
+  it("follows the first command in a new environment", function()
+    assert.equal("miss", outcome { "gcc", "-c", "a.c" })
+    box:setenv("CI_JOB_ID", 2)
+    assert.same({ true, false }, { starts_lua(), starts_lua() })
+  end)
+
+  it("heeds a settings file that appears or changes", function()
+    for _, salt in ipairs { "", "a", "b" } do
+      if salt ~= "" then box:write("config/kiln/config.lua", ("salt = %q"):format(salt)) end
+      assert.equal("miss", outcome { "gcc", "-c", "a.c" })
+      process.eventually(function()
+        return not starts_lua()
+      end)
+    end
+  end)
+end)
+
 it("a job's own temporary folder costs no hit", function()
   box:write("a.c", MAIN)
   for job, expected in ipairs { "miss", "hit" } do
@@ -227,7 +267,7 @@ print(os.read(os.dup(0), 1).decode())']],
       shell('strace -f -o /dev/null "$0" gcc -c a.c && rm a.o'):output()
     end
     assert.matches("^uncached: .*cannot be traced", cc.outcome(box, under_strace))
-    assert.equal("miss", outcome { "gcc", "-c", "a.c" })
+    shell('"$0" gcc -c a.c'):output()
     assert.equal("hit", cc.outcome(box, under_strace))
   end)
 
@@ -337,7 +377,7 @@ describe("as the bare command does, kiln-cc", function()
         assert.same({ 0, 4, "" }, { made.status, #made.stdout, made.stderr })
       end
     end)
-    assert.equal("miss, miss, hit, hit", counted)
+    assert.matches("^miss, hit, uncached", counted) -- gcc's own make lists the temporary folder.
   end)
 end)
 

@@ -1,19 +1,22 @@
-/* kiln-cc runs a command through the cache. It is a LuaJIT with the core linked in, and
- * kiln.front.cc does the work. This file finds the command, and runs it bare whenever that module
- * declines, fails or crashes, so that no fault of the cache's can break a build. */
+/* kiln-cc runs a command through the cache. A build starts it for every command, so this program is
+ * small and has no Lua. It finds the command, and serves a hit if Lua has left the prefixes of its
+ * keys (cc/prefixes.h). Everything else it hands to kiln-cc-lua (lua_main.c). */
 #include "base/procfs.h"
-#include "cli/cc/native.h"
+#include "cc/prefixes.h"
+#include "cc/proxy.h"
+#include "cc/restore.h"
+#include "cli/cc/bare.h"
+#include "cli/cc/tree.h"
 #include "deps/programs.h"
-#include "lua/bind.h"
+#include "kiln.h"
+#include "store/counters.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <lualib.h>
-#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { USAGE_STATUS = 2, CANNOT_RUN_STATUS = 126, NOT_FOUND_STATUS = 127 };
+enum { USAGE_STATUS = 2, NOT_FOUND_STATUS = 127 };
 
 static const char NAME[] = "kiln-cc";
 static const char USAGE[] =
@@ -21,38 +24,8 @@ static const char USAGE[] =
     "Runs a command, or restores its result from kiln's cache. A link to\n"
     "kiln-cc that is named after a compiler runs that compiler. See\n"
     "`kiln cache stats` for what was cached, and `kiln explain` for why not.\n";
-static const char START[] =
-    "local program, argv = ...\n"
-    "package.path = program:match '^(.*)/[^/]*/' .. '/share/lua/5.1/?.lua;' .. package.path\n"
-    "require 'kiln.base.loader'\n"
-    "require('kiln.front.cc').main(argv)\n";
 
 static char **command;
-static sigset_t signal_mask;
-
-/* Ends this process, and runs the command bare if nothing else has. */
-static _Noreturn void finish(void) {
-  kiln__end_if_done();
-  sigprocmask(SIG_SETMASK, &signal_mask, NULL);
-  execvp(command[0], command);
-  int error = errno;
-  fprintf(stderr, "%s: cannot run %s: %s\n", NAME, command[0], strerror(error));
-  _exit(error == ENOENT ? NOT_FOUND_STATUS : CANNOT_RUN_STATUS);
-}
-
-/* LMDB trusts its pages, so a damaged index can crash its reader. The next process repairs it. */
-static void on_crash(int number) {
-  (void)number;
-  finish(); // NOLINT(bugprone-signal-handler,cert-*)
-}
-
-static void survive_crashes(void) {
-  struct sigaction action = {.sa_handler = on_crash, .sa_flags = SA_RESETHAND};
-  sigaction(SIGSEGV, &action, NULL);
-  sigaction(SIGBUS, &action, NULL);
-  sigaction(SIGABRT, &action, NULL);
-  sigaction(SIGFPE, &action, NULL);
-}
 
 /* Returns the first program of this name on PATH that is no kiln-cc. A compiler finds its passes
  * from its own path, so it is run by that path and not by its name. */
@@ -98,41 +71,61 @@ static bool has_all_streams(void) {
   return true;
 }
 
-static void preload(lua_State *L, const char *name, lua_CFunction open) {
-  lua_getglobal(L, "package");
-  lua_getfield(L, -1, "preload");
-  lua_pushcfunction(L, open);
-  lua_setfield(L, -2, name);
-  lua_pop(L, 2);
+static _Noreturn void hand_to_lua(int signal) {
+  kiln__path tree, program;
+  kiln__buffer argv = {0};
+  (void)signal;
+  kiln__restore_signal_mask();
+  kiln__append(&argv, (const char *[]){NAME, tree}, 2 * sizeof(char *));
+  for (char **word = command; *word; word++) kiln__append(&argv, word, sizeof *word);
+  kiln__append(&argv, &(char *){NULL}, sizeof(char *));
+  if (kiln__find_tree(tree) && !argv.failed)
+    execv(kiln__join(program, tree, "libexec/kiln/kiln-cc-lua"), (char **)argv.at);
+  fprintf(stderr, "%s: cannot start the rest of kiln's installation\n", NAME);
+  kiln__run_bare(command);
 }
 
-/* A hit ends before it has made much garbage, so the collector is stopped until a miss. */
-static int run(lua_State *L) {
-  kiln__path program;
-  lua_gc(L, LUA_GCSTOP, 0);
-  luaL_openlibs(L);
-  preload(L, "kiln.native", luaopen_kiln_core);
-  preload(L, "kiln.native.cc", kiln__open_cc);
-  if (!kiln__read_link("/proc/self/exe", program)) return 0;
-  if (luaL_loadbuffer(L, START, sizeof START - 1, "=kiln-cc")) return lua_error(L);
-  lua_pushstring(L, program);
-  lua_newtable(L);
-  for (int i = 0; command[i]; i++) {
-    lua_pushstring(L, command[i]);
-    lua_rawseti(L, -2, i + 1);
+/* Only Lua reads the settings. If this is the wrong folder, Lua has left no prefixes in it. */
+static const char *guess_cache_folder(kiln__path folder) {
+  if (getenv("KILN_CACHE_DIR")) return getenv("KILN_CACHE_DIR");
+  if (getenv("XDG_CACHE_HOME")) return kiln__join(folder, getenv("XDG_CACHE_HOME"), "kiln");
+  return getenv("HOME") ? kiln__join(folder, getenv("HOME"), ".cache/kiln") : "";
+}
+
+/* lua/kiln/store/counters.lua gives the counters' order. */
+static void count_hit(const kiln__store *store, double seconds) {
+  kiln__counter_row row = {0};
+  kiln__count(store, &row, "totals", &(kiln__counts){.values = {1, 0, 0, seconds}});
+}
+
+/* Ends this process if the command is a hit. */
+static void serve(kiln__store *store, const char *folder) {
+  static kiln__snapshot snapshot;
+  static kiln__buffer prefixes_room, record_room;
+  snapshot.store = store;
+  kiln__reader prefixes = kiln__recall_prefixes(store, folder, &prefixes_room);
+  while (kiln__more(&prefixes)) {
+    kiln__entry entry;
+    kiln__digest key = kiln__command_key(kiln__take_digest(&prefixes), command, folder);
+    kiln__bytes record = kiln__find_effects(&snapshot, key, getenv("PATH"), &record_room);
+    int status = kiln__entry_read(record, &entry) ? kiln__restore(store, &entry, folder) : -1;
+    if (status < 0) continue;
+    count_hit(store, entry.seconds);
+    kiln__liveness_leave(&store->liveness);
+    kiln__end_as(status);
   }
-  lua_call(L, 2, 0);
-  return 0;
 }
 
 int main(int argc, char **argv) {
+  static kiln__store store;
+  kiln__path folder, cache;
   (void)argc;
   command = find_command(argv);
-  sigprocmask(SIG_BLOCK, NULL, &signal_mask);
-  lua_State *L = has_all_streams() && !is_nested() ? luaL_newstate() : NULL;
-  if (!L) finish();
-  survive_crashes();
-  if (lua_cpcall(L, run, NULL)) fprintf(stderr, "%s: %s\n", NAME, lua_tostring(L, -1));
-  lua_close(L);
-  finish();
+  if (!has_all_streams() || is_nested()) kiln__run_bare(command);
+  kiln__on_crash(hand_to_lua);
+  if (getcwd(folder, sizeof folder) && kiln__store_reopen(&store, guess_cache_folder(cache))) {
+    serve(&store, folder);
+    kiln__store_close(&store);
+  }
+  hand_to_lua(0);
 }

@@ -2,14 +2,12 @@
 #include "cli/cc/native.h"
 
 #include "base/named_fields.h"
+#include "cc/prefixes.h"
 #include "cc/restore.h"
 #include "cc/run.h"
-#include "deps/lookup.h"
 #include "lua/bind.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,41 +30,47 @@ static void set_status(int wait_status) {
 /* ---- Hits ---- */
 
 static int get_umask(lua_State *L) {
-  mode_t mask = umask(0);
-  umask(mask);
-  lua_pushnumber(L, mask);
+  lua_pushnumber(L, kiln__umask());
   return 1;
 }
 
 static int streams(lua_State *L) {
-  lua_pushboolean(L, kiln__is_output_merged());
-  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
-    struct winsize size;
-    lua_pushnumber(L, ioctl(fd, TIOCGWINSZ, &size) == 0 ? size.ws_col : -1);
-  }
-  return 4;
+  kiln__streams described = kiln__describe_streams();
+  lua_pushboolean(L, described.is_merged);
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) lua_pushnumber(L, described.widths[fd]);
+  return 1 + KILN__COUNT(described.widths);
 }
 
-/* The effects are hashed when they are restored, so the lookup need not read them. */
+static int has_prefixes(lua_State *L) {
+  kiln__buffer room = {0};
+  kiln__reader prefixes =
+      kiln__recall_prefixes(kiln__check_store(L), luaL_checkstring(L, 2), &room);
+  lua_pushboolean(L, kiln__more(&prefixes));
+  kiln__buffer_free(&room);
+  return 1;
+}
+
+static int remember_prefixes(lua_State *L) {
+  kiln__remember_prefixes(kiln__check_store(L), luaL_checkstring(L, 2),
+                          kiln__read(kiln__check_bytes(L, 3)), kiln__read(kiln__check_bytes(L, 4)));
+  return 0;
+}
+
 static int find(lua_State *L) {
   kiln__buffer room = {0};
-  kiln__snapshot *snapshot = kiln__check_snapshot(L);
-  kiln__query query = {
-      .search_path = luaL_checkstring(L, 3), .source = KILN__TRACED, .ignores_outputs = true};
-  kiln__bytes record = kiln__lookup(snapshot, query, kiln__check_digest(L, 2), &room);
+  kiln__bytes record = kiln__find_effects(kiln__check_snapshot(L), kiln__check_digest(L, 2),
+                                          luaL_checkstring(L, 3), &room);
   kiln__push_bytes(L, record);
+  kiln__buffer_free(&room);
   return record.size > 0;
 }
 
 static int restore(lua_State *L) {
-  kiln__store *store = kiln__check_store(L);
   kiln__entry entry;
-  kiln__effects effects;
   luaL_argcheck(L, kiln__entry_read(kiln__check_bytes(L, 2), &entry), 2, "not a record");
-  if (!kiln__load_effects(store, &entry, &effects)) return 0;
-  if (!kiln__restore(store, effects.changes, luaL_checkstring(L, 3))) return 0;
-  int error = kiln__output_replay(effects.output) ? 0 : errno;
-  set_status(kiln__status_after_output(W_EXITCODE(effects.status, 0), error));
+  int restored = kiln__restore(kiln__check_store(L), &entry, luaL_checkstring(L, 3));
+  if (restored < 0) return 0;
+  set_status(restored);
   lua_pushnumber(L, entry.seconds);
   return 1;
 }
@@ -226,9 +230,17 @@ static int finish(lua_State *L) {
 int kiln__open_cc(lua_State *L) {
   static const luaL_Reg METHODS[] = {{"publish", publish}, {"finish", finish}, {NULL, NULL}};
   static const luaL_Reg FUNCTIONS[] = {
-      {"umask", get_umask}, {"streams", streams},         {"find", find},
-      {"restore", restore}, {"start_proxy", start_proxy}, {"wait_for_slot", wait_for_slot},
-      {"fail", fail},       {"run", run_command},         {NULL, NULL},
+      {"umask", get_umask},
+      {"has_prefixes", has_prefixes},
+      {"remember_prefixes", remember_prefixes},
+      {"streams", streams},
+      {"find", find},
+      {"restore", restore},
+      {"start_proxy", start_proxy},
+      {"wait_for_slot", wait_for_slot},
+      {"fail", fail},
+      {"run", run_command},
+      {NULL, NULL},
   };
   kiln__define_class(L, RUN, METHODS);
   lua_newtable(L);

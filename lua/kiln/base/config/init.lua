@@ -107,23 +107,23 @@ local function read_all(values, source)
   return scopes.with("patch", patch, read_flat, flat, source)
 end
 
---- Returns the path of the user's settings file, if there is one. The current folder is never
---- searched, because it may be anyone's.
----@return string?
-local function user_path()
+--- Returns where the user's settings file is sought. The current folder is never searched, because
+--- it may be anyone's.
+---@return string? path
+---@return boolean is_named whether KILN_CONFIG names the file, which must then exist
+function M.user_path()
   local named = os.getenv "KILN_CONFIG" or ""
-  if named ~= "" then return files.absolute(named) end
+  if named ~= "" then return files.absolute(named), true end
   local folder = files.user_folder("XDG_CONFIG_HOME", ".config")
-  if not folder then return nil end
-  local path = folder .. "/config.lua"
-  return files.kind(path) and path or nil
+  return folder and folder .. "/config.lua", false
 end
 
 --- Reads the user's file, and checks kiln's own settings in it. A backend's settings are checked
 --- when the backend is loaded, so that reading the file loads no backend.
 ---@return { path: string?, values: table<string, any> }
 local function read_user_file()
-  local path = user_path()
+  local path, is_named = M.user_path()
+  if path and not (is_named or files.kind(path)) then path = nil end
   local values = path and by_full_name(require("kiln.base.config.file").read(path)) or {}
   for name, value in pairs(values) do
     if path and not tostring(name):find "%." then read_flat({ [name] = value }, path) end

@@ -1,6 +1,6 @@
 -- kiln-cc puts kiln's cache under another build system: `kiln-cc COMPILER ARGUMENT...` restores
--- what that command did before, or else runs it and records what it does. core/cli/cc/main.c starts
--- this module, and runs the command bare if the module returns, or fails, without having done so.
+-- what that command did before, or else runs it and records what it does. Most hits never come here
+-- (core/cli/cc/main.c). If this module returns or fails without a result, the command is run bare.
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local events = require "kiln.base.events"
@@ -19,6 +19,7 @@ local function run(argv)
   if not invocation then
     return require("kiln.store.counters").uncached(caches.for_misses(), assert(reason))
   end
+  invocations.remember_prefixes(invocation, caches.current())
   for _, cache in ipairs(caches.readable()) do
     if hits.serve(invocation, cache) then return end
   end

@@ -113,17 +113,49 @@ function M.key_parts(invocation, level)
   return { variables, cpu, invocation.argv, invocation.folder, native.umask(), config.values.salt }
 end
 
-local BELOW = { printing = "quiet", whole = "printing" }
+--- Returns the hash of all that a level's key has, apart from the arguments and the folder.
+---@param invocation kiln.Invocation
+---@param level kiln.KeyLevel
+---@param cpu? string stands for what the first level has of the processor
+---@return string
+local function prefix(invocation, level, cpu)
+  local parts = M.key_parts(invocation, level)
+  if level ~= "quiet" then
+    return core.digest(prefix(invocation, level == "whole" and "printing" or "quiet", cpu), parts)
+  end
+  local variables, own_cpu, _, _, umask, salt = unpack(parts)
+  return core.digest(M.BACKEND, variables, cpu or own_cpu, umask, salt)
+end
 
+--- core/cc/prefixes.c makes the same key from a prefix.
 ---@param invocation kiln.Invocation
 ---@param level kiln.KeyLevel
 ---@return string
 function M.key(invocation, level)
-  if not invocation.keys[level] then
-    local below = BELOW[level] and M.key(invocation, BELOW[level]) or M.BACKEND
-    invocation.keys[level] = core.digest(below, M.key_parts(invocation, level))
-  end
+  invocation.keys[level] = invocation.keys[level]
+    or core.digest(prefix(invocation, level), invocation.argv, invocation.folder)
   return invocation.keys[level]
+end
+
+--- Lets later commands in the same folder and environment hit without Lua (core/cc/prefixes.h).
+--- Their arguments decide whether the processor is in their keys, so there are prefixes for both.
+---@param invocation kiln.Invocation
+---@param cache kiln.Cache
+function M.remember_prefixes(invocation, cache)
+  if config.values.verbose or native.has_prefixes(cache.store, invocation.folder) then return end
+  local prefixes = {}
+  for _, cpu in ipairs { "", processor() } do
+    for _, level in ipairs(M.LEVELS) do
+      table.insert(prefixes, prefix(invocation, level, cpu))
+    end
+  end
+  local paths = { core.prefix .. "/lib/kiln/modules.pack", (config.user_path()) }
+  native.remember_prefixes(
+    cache.store,
+    invocation.folder,
+    core.encode(prefixes),
+    core.encode(paths)
+  )
 end
 
 return M

@@ -1,5 +1,5 @@
 -- Declares the types of what core/cli/cc/native.c gives to kiln-cc. That module exists only in the
--- kiln-cc program. If neither `restore`, `run` nor `fail` has given the command a status by the
+-- kiln-cc-lua program. If neither `restore`, `run` nor `fail` has given the command a status by the
 -- time that Lua returns, the program runs the command bare.
 
 --- Says how to run a command. It is sent as named fields.
@@ -49,6 +49,9 @@
 ---@field streams fun(): boolean, integer, integer, integer
 ---Returns whether standard output and error are one file, and then the width of each standard
 ---stream's terminal, which is -1 if it has none.
+---@field has_prefixes fun(store: kiln.Store, folder: string): boolean
+---@field remember_prefixes fun(store: kiln.Store, folder: string, prefixes: string, paths: string)
+---These two are described in core/cc/prefixes.h. The lists are encoded.
 ---@field find fun(store: kiln.Store, key: string, search_path: string): string?
 ---Returns the record of the key's valid entry.
 ---@field restore fun(store: kiln.Store, record: string, folder: string): number?
