@@ -19,3 +19,5 @@ class BuildHook(BuildHookInterface):  # type: ignore[misc]
         build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")
         for name in ("kiln", "_kiln_hooks.py", "kiln_hooks.pth"):
             build_data["force_include"][f"build/python/{name}"] = name
+        # A build starts kiln-cc for every command, so it must not be a Python script.
+        build_data["shared_scripts"]["build/bin/kiln-cc"] = "kiln-cc"

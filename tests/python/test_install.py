@@ -1,6 +1,7 @@
 """pip installs a copy of the checkout, and the package then works without it."""
 
 # mypy: allow-untyped-decorators
+import json
 import os
 import shutil
 import sys
@@ -23,6 +24,21 @@ def copy_checkout(folder: Path) -> Path:
     return folder
 
 
+def check_commands(prefix: Path, environment: dict[str, str]) -> None:
+    """kiln-cc is a native program that finds its tree, by its own name and through a link."""
+    launcher, link = prefix / "bin/kiln-cc", prefix / "cc"
+    assert launcher.read_bytes().startswith(b"\x7fELF")
+    link.symlink_to(launcher)
+    environment = environment | {"KILN_CACHE_DIR": str(prefix / "cache")}
+    Path("main.c").write_text("int main(void) { return 0; }")
+    for command in ([launcher, "cc"], [link]) * 2:
+        output(*command, "main.c", "-o", "main", env=environment)
+        output("./main")
+        os.remove("main")
+    stats = json.loads(output(prefix / "bin/kiln", "cache", "stats", "--json", env=environment))
+    assert stats["hits"] >= 2 and stats["hits"] + stats["misses"] == 4
+
+
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_pip_install(way: str, tmp_path: Path) -> None:
     checkout, site = copy_checkout(tmp_path / "checkout"), tmp_path / "site"
@@ -38,3 +54,15 @@ def test_pip_install(way: str, tmp_path: Path) -> None:
     assert output(sys.executable, "-c", script, env=installed) == f"{site}/kiln/__init__.py 3\n"
     assert kiln.__version__ in output(sys.executable, "-m", "kiln", "--version", env=installed)
     assert (site / "kiln/py.typed").exists()
+    check_commands(site, installed)
+
+    if way == "wheel":
+        venv = tmp_path / "venv"
+        output(sys.executable, "-m", "venv", venv)
+        plain = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        output(venv / "bin/pip", "install", *OFFLINE, source, env=plain)
+        # This stands for an older kiln that another Python has under the same prefix.
+        for other in ("kiln", "lib/python3.11/dist-packages/kiln"):
+            (venv / other / "tree/bin").mkdir(parents=True)
+            (venv / other / "tree/bin/kiln-cc").write_text("older")
+        check_commands(venv, plain)

@@ -1,4 +1,5 @@
 -- Each way to install kiln, from a copy of the checkout that is gone when kiln is used.
+local cc = require "support.cc"
 local checkouts = require "support.checkout"
 local disk = require "support.disk"
 local kiln = require "kiln"
@@ -33,10 +34,23 @@ teardown(function()
   disk.remove(folder)
 end)
 
+local function outcome_of_two(argv)
+  return cc.outcome(box, function()
+    process.run(argv)
+    process.run(argv)
+  end)
+end
+
 describe("an installed tree that has been moved", function()
   it("has a command that may be linked to", function()
     process.run { "ln", "-s", prefix .. "/bin/kiln", "kiln" }
     assert.equal("3", process.run { "./kiln", "run", box:write("add.lua", ADD) })
+  end)
+
+  it("has kiln-cc, which may be linked to under a compiler's name", function()
+    process.run { "ln", "-s", prefix .. "/bin/kiln-cc", "cc" }
+    box:write("three.c", "int three = 3;")
+    assert.equal("miss, hit", outcome_of_two { "./cc", "-c", "three.c" })
   end)
 
   it("serves a C host through pkg-config", function()
@@ -110,6 +124,11 @@ describe("the rock", function()
       "3",
       process.run({ "sh", "-c", script, rocks, ADD }, { env = { LUA_PATH = false } })
     )
+  end)
+
+  it("has kiln-cc", function()
+    box:write("three.c", "int three = 3;")
+    assert.equal("miss, hit", outcome_of_two { rocks .. "/bin/kiln-cc", "cc", "-c", "three.c" })
   end)
 
   it("has the command, which finds the rocks beside it", function()
