@@ -92,6 +92,19 @@ function M.bare(family, count)
   return process.now() - start
 end
 
+--- Seconds that a command takes, as a whole process. hyperfine does not poll for the end of a
+--- process, which would blur the short times.
+---@param command string
+---@param options { cwd: string, env: table<string, string> }
+---@param flags? string[] hyperfine's flags, for the median of more than one run
+---@return number
+function M.hyperfine(command, options, flags)
+  local report = M.folder .. "/report.json"
+  local argv = { "hyperfine", "-N", command, "--export-json", report, unpack(flags or { "-r1" }) }
+  process.start(argv, options):output(600)
+  return json.decode(disk.read(report)).results[1].median
+end
+
 function M.median(list)
   table.sort(list)
   return list[math.ceil(#list / 2)]

@@ -14,6 +14,8 @@ local CASES = {
   "miss",
   "real",
   "project",
+  "cc_hit",
+  "cc_projects",
   "scale",
   "growth_store",
   "call",

@@ -52,12 +52,9 @@ local function measurements(argv, cache_variable)
   local cache, tree
   local edits = 0
   local function build(folder)
-    -- hyperfine does not poll for the end of a process, which would blur the short times.
-    local report = bench.folder .. "/report.json"
-    local command = { "hyperfine", "-N", "--runs=1", "--export-json", report, argv }
-    process.run(command, { cwd = folder, env = { [cache_variable] = cache }, seconds = 600 })
+    local seconds = bench.hyperfine(argv, { cwd = folder, env = { [cache_variable] = cache } })
     assert(process.run { folder .. "/out/lua", "-e", "print(6 * 7)" } == "42")
-    return require("dkjson").decode(disk.read(report)).results[1].mean
+    return seconds
   end
   return {
     cold = function()
