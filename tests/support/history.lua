@@ -1,10 +1,12 @@
 -- Random changes to a small project in the current folder, judged by the bare compiler.
+local cc = require "support.cc"
 local disk = require "support.disk"
 local kiln = require "kiln"
 local plain = require "kiln.base.plain"
 local posix = require "support.posix"
 local probe = require "support.probe"
 local process = require "support.process"
+local store = require "support.store"
 
 local M = {}
 
@@ -112,6 +114,10 @@ local HARMLESS = {
   make_a_link_anew = shell 'ln -sfn "$(readlink current)" current',
   edit_and_undo = shell "cp second/inner.h old; : > second/inner.h; cp old second/inner.h",
   add_neighbours = shell "mktemp -p first; mktemp -p second; mktemp -p early",
+}
+
+-- These are harmless too, except to a script under kiln-cc, which may read any variable.
+local HARMLESS_VARIABLES = {
   lengthen_path = function(digit)
     put_first_on_path(at(tostring(digit)))
   end,
@@ -144,9 +150,19 @@ local function set_up()
   end
 end
 
-local function bare_result()
-  local compiler = process.start { "wrapped-cc", "main.c", "-o", "main", unpack(FLAGS) }
-  return compiler:wait().status == 0 and process.run { "./main" } or "refused"
+-- This compiles and links with the command that its arguments make up, and runs the program.
+local BUILD = ('"$@" -c main.c FLAGS && "$@" main.o -o main FLAGS && exec ./main'):gsub(
+  "FLAGS",
+  table.concat(FLAGS, " ")
+)
+
+---@param command string[]
+local function start_build(command)
+  return process.start { "sh", "-c", BUILD, "sh", unpack(command) }
+end
+
+local function result_of(build)
+  return build:wait().status == 0 and build.stdout or "refused"
 end
 
 function M.submit()
@@ -163,7 +179,7 @@ function M.report(future)
   return failure.kind == "compile" and "refused -" or error(failure)
 end
 
--- The two ways to ask. Each returns functions for whether there is an answer, and for the answer.
+-- The ways to ask. Each returns functions for whether there is an answer, and for the answer.
 local function ask_here()
   local future = M.submit()
   return function()
@@ -180,6 +196,22 @@ local function ask_anew()
     return child:has_ended()
   end, function()
     return child:output()
+  end
+end
+
+--- The outputs of the last build, which was a bare one, are left in place half of the time. A
+--- script may act on what it finds there, so that is no harmless change for one.
+local function ask_launcher(history)
+  local must_be_alike = history.client == "script" and history.twin
+  if must_be_alike or math.random(2) == 1 then process.run { "rm", "-f", "main", "main.o" } end
+  store.report("stats", "--zero")
+  local build = start_build { cc.program, unpack(history.compiler) }
+  return function()
+    return build:has_ended()
+  end, function()
+    local result, counted = result_of(build), store.report "stats"
+    if result == "refused" then return "refused -" end
+    return result .. (counted.hits == 2 and " cached" or " compiled")
   end
 end
 
@@ -204,8 +236,8 @@ end
 
 function History:check(must_hit)
   if math.random(2) == 1 then probe.age() end
-  local result, outcome = select(2, self.ask())():match "(%S+) (%S+)"
-  local expected = bare_result()
+  local result, outcome = select(2, self:ask())():match "(%S+) (%S+)"
+  local expected = result_of(start_build(self.compiler))
   table.insert(self.log, ("  kiln: %s %s; bare: %s"):format(result, outcome, expected))
   if result ~= expected or (must_hit and outcome == "compiled") then
     error(("seed %d went wrong:\n%s"):format(self.seed, table.concat(self.log, "\n")), 0)
@@ -216,7 +248,7 @@ end
 --- Makes a change after the compiler has read its inputs, if it runs, and before it ends.
 function History:race()
   local gate = probe.gate():shut()
-  local is_answered, answer = self.ask()
+  local is_answered, answer = self:ask()
   process.eventually(function()
     return is_answered() or gate:is_reached()
   end)
@@ -226,30 +258,41 @@ function History:race()
   answer()
 end
 
-function History:step(is_twin)
+function History:step()
   self:deal(CHANGES)
   if math.random(3) == 1 then self:race() end
   if self:check() == "refused" then
     self:apply(CHANGES, "broken_header")
     self:check()
   end
-  for _ = 1, is_twin and 2 or 0 do
-    self:deal(HARMLESS)
+  for _ = 1, self.twin and 2 or 0 do
+    self:deal(self.harmless)
     self:check(true)
   end
 end
 
 --- Raises an error, with the history, at the first wrong result; with `twin`, at the first needless
---- miss too. `anew` makes each request from a new process.
----@param options { seed: integer, steps: integer, anew: boolean, twin: boolean }
+--- miss too. The `client` is the library in this process ("here") or in a new one each time
+--- ("anew"), or kiln-cc in front of the wrapper ("script") or of the compiler itself ("compiler").
+---@param options { seed: integer, steps: integer, client: string, twin: boolean }
 function M.run(options)
   local history = setmetatable({ seed = options.seed, log = {}, decks = {} }, History)
-  history.ask = options.anew and ask_anew or ask_here
+  local client = options.client
+  history.client = client
+  history.twin = options.twin
+  history.ask = ({ here = ask_here, anew = ask_anew })[client] or ask_launcher
+  history.compiler = client == "compiler" and { "gcc", "-DWRAPPER=0" } or { "wrapped-cc" }
+  history.harmless = {}
+  for _, changes in ipairs { HARMLESS, client ~= "script" and HARMLESS_VARIABLES or nil } do
+    for name, change in pairs(changes) do
+      history.harmless[name] = change
+    end
+  end
   math.randomseed(options.seed)
   set_up()
   history:check()
   for _ = 1, options.steps do
-    history:step(options.twin)
+    history:step()
   end
 end
 

@@ -4,7 +4,7 @@ local probe = require "support.probe"
 
 local box = require "support.sandbox"(before_each, after_each)
 
-local SCRIPT = [[require("support.history").run { seed = %d, steps = %d, anew = %s, twin = %s }]]
+local SCRIPT = [[require("support.history").run { seed = %d, steps = %d, client = %q, twin = %s }]]
 
 local seed = tonumber(os.getenv "KILN_TEST_SEED" or 0) * 100
 
@@ -17,7 +17,7 @@ for _, setting in ipairs {
     for _, anew in ipairs { false, true } do
       local function run(steps, twin)
         seed = seed + 1
-        local script = SCRIPT:format(seed, steps, anew, twin)
+        local script = SCRIPT:format(seed, steps, anew and "anew" or "here", twin)
         return function()
           box:run(script, setting)
         end
@@ -26,5 +26,19 @@ for _, setting in ipairs {
       it("is never stale " .. place, run(setting.steps, false))
       it("hits after harmless changes " .. place, run(setting.wrapper and 2 or 5, true))
     end
+  end)
+end
+
+for _, client in ipairs { "compiler", "script" } do
+  describe(("through kiln-cc and a %s, a random history"):format(client), function()
+    local function run(steps, twin)
+      seed = seed + 1
+      local script = SCRIPT:format(seed, steps, client, twin)
+      return function()
+        box:run(script)
+      end
+    end
+    it("is never stale", run(24, false))
+    it("hits after harmless changes", run(5, true))
   end)
 end
