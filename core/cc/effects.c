@@ -79,6 +79,7 @@ static bool put_change(const collector *self, const char *path, const kiln__stat
 /* Adds a written path if it has changed. Returns why the result is uncacheable, or NULL. */
 static const char *collect(const collector *self, const kiln__side_use *use) {
   const char *path = kiln__map_key(use).at;
+  if (self->recorder->scratch && kiln__within(path, self->recorder->scratch)) return NULL;
   const kiln__stat_entry *old = kiln__map_find(&self->recorder->before.paths, kiln__text(path));
   kiln__stat_entry now = {0};
   now.kind = kiln__kind_of(path, &now.info);

@@ -75,6 +75,7 @@ bool kiln__job_read(kiln__bytes message, kiln__job *job) {
   job->bounds.entries = kiln__take_count(kiln__field(&in, "max_entries"));
   job->summary = kiln__take_bytes(kiln__field(&in, "summary"));
   job->remote_jobs = kiln__take_count(kiln__field(&in, "remote_jobs"));
+  job->background = kiln__flag(&in, "background");
   job->time_macros.suffixes = kiln__take_list(kiln__field(&in, "source_suffixes"));
   job->time_macros.zone_paths = kiln__take_list(kiln__field(&in, "zone_paths"));
   if (kiln__has_field(&in, "checkout"))

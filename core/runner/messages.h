@@ -16,7 +16,7 @@
  *   job      = key plan preloads? shortcut? group? check? search origins unkeyed secrets
  *              search_path backend name timeout max_size max_entries summary remote_jobs
  *              source_suffixes zone_paths watch? keep? alone? lookup_only? verbose? keep_scratch?
- *              checkout?
+ *              checkout? background?
  *   shortcut = files steps worker min_waiting cost saving first_key? needs_watching?
  *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
@@ -116,6 +116,7 @@ typedef struct {
   const char *keep_scratch;
   /* If other machines do the job's work, this many such jobs may run at once. Otherwise it is 0. */
   uint64_t remote_jobs;
+  bool background; /* Nothing waits for the job, so it takes the first of those slots. */
 } kiln__job;
 
 /* Returns false if the message is malformed. */

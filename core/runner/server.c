@@ -80,8 +80,8 @@ static bool configure(kiln__fields *request) {
 static bool submit(kiln__fields *request, kiln__bytes message) {
   kiln__job job;
   if (!kiln__job_read(kiln__take_bytes(kiln__field(request, "job")), &job)) return false;
-  if (!job.remote_jobs) return kiln__queue_submit(&runner.local_queue, message);
-  runner.remote_queue.throttle.jobs = within_slots(job.remote_jobs);
+  if (!job.remote_jobs && !job.background) return kiln__queue_submit(&runner.local_queue, message);
+  runner.remote_queue.throttle.jobs = job.remote_jobs ? within_slots(job.remote_jobs) : 1;
   return kiln__queue_submit(&runner.remote_queue, message);
 }
 

@@ -2,6 +2,7 @@
 local disk = require "support.disk"
 local json = require "dkjson"
 local posix = require "support.posix"
+local process = require "support.process"
 
 local M = {}
 
@@ -34,6 +35,21 @@ function M.outcome(box, action)
     table.insert(words, "uncached: " .. each.reason)
   end
   return table.concat(words, ", ")
+end
+
+--- Waits for the processes that kiln-cc has left to build headers, for commands below a folder.
+function M.await_headers(folder)
+  local function is_builder(pid_folder)
+    local cwd = posix.unistd.readlink(pid_folder .. "/cwd") or ""
+    if cwd:find(folder, 1, true) ~= 1 then return false end
+    local is_read, command = pcall(disk.read, pid_folder .. "/cmdline")
+    return is_read and command:find "builder%.lua" ~= nil
+  end
+  for _, pid_folder in ipairs(disk.list "/proc") do
+    process.eventually(function()
+      return not is_builder(pid_folder)
+    end, "a header to be built", 600)
+  end
 end
 
 --- Maps each path below a folder to its kind, mode and content.

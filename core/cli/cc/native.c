@@ -2,12 +2,14 @@
 #include "cli/cc/native.h"
 
 #include "base/named_fields.h"
+#include "base/spawn.h"
 #include "cc/prefixes.h"
 #include "cc/restore.h"
 #include "cc/run.h"
 #include "lua/bind.h"
 
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -121,6 +123,8 @@ static void read_spec(lua_State *L, kiln__bytes message, kiln__run_in_place *run
   recorder->noise = kiln__take_list(kiln__field(&fields, "noise"));
   recorder->time_macros.suffixes = kiln__take_list(kiln__field(&fields, "source_suffixes"));
   recorder->time_macros.zone_paths = kiln__take_list(kiln__field(&fields, "zone_paths"));
+  if (kiln__has_field(&fields, "scratch"))
+    recorder->scratch = kiln__take_text(kiln__field(&fields, "scratch"));
   if (kiln__has_field(&fields, "checkout"))
     recorder->checkout = kiln__checkout_at(kiln__take_text(kiln__field(&fields, "checkout")));
   if (fields.cursor.bad || !run->argv[0]) luaL_error(L, "a run's spec is malformed");
@@ -166,6 +170,7 @@ static void describe(lua_State *L, const kiln__run_in_place *run) {
   lua_newtable(L);
   set_flag(L, "has_run", run->has_run);
   set_flag(L, "has_succeeded", run->has_run && run->status == 0);
+  set_flag(L, "was_signalled", run->has_run && WIFSIGNALED(run->status));
   set_flag(L, "has_printed", run->output.copy.size > 0);
   set_flag(L, "has_listed_temporary", run->in_place.has_listed_temporary);
   kiln__set_number(L, "seconds", run->seconds);
@@ -221,6 +226,33 @@ static int publish(lua_State *L) {
   return 2;
 }
 
+/* What a held command leaves running ends with this process, as nothing would check its work. */
+static int adopt_status(lua_State *L) {
+  kiln__run_in_place *run = luaL_checkudata(L, 1, RUN);
+  run->lingers = false;
+  kiln__set_status(proxy, run->status);
+  return 0;
+}
+
+/* Another run may then write the same files without seeming to race with this one. */
+static int discard(lua_State *L) {
+  kiln__run_in_place *run = luaL_checkudata(L, 1, RUN);
+  kiln__side_uses_free(&run->side);
+  run->side = (kiln__side_uses){0};
+  return 0;
+}
+
+static int detach(lua_State *L) {
+  kiln__spawned child;
+  char **argv = as_vector(L, kiln__read(kiln__check_bytes(L, 1)));
+  if (argv[0] && kiln__spawn(&child, (const char *const *)argv, -1)) {
+    setpriority(PRIO_PROCESS, (id_t)child.pid, PRIO_MAX);
+    kiln__disown(&child);
+  }
+  free(argv);
+  return 0;
+}
+
 static int finish(lua_State *L) {
   kiln__run_in_place *run = luaL_checkudata(L, 1, RUN);
   if (run->lingers) kiln__outlive_command(run);
@@ -228,7 +260,11 @@ static int finish(lua_State *L) {
 }
 
 int kiln__open_cc(lua_State *L) {
-  static const luaL_Reg METHODS[] = {{"publish", publish}, {"finish", finish}, {NULL, NULL}};
+  static const luaL_Reg METHODS[] = {{"publish", publish},
+                                     {"adopt_status", adopt_status},
+                                     {"discard", discard},
+                                     {"finish", finish},
+                                     {NULL, NULL}};
   static const luaL_Reg FUNCTIONS[] = {
       {"umask", get_umask},
       {"has_prefixes", has_prefixes},
@@ -240,6 +276,7 @@ int kiln__open_cc(lua_State *L) {
       {"wait_for_slot", wait_for_slot},
       {"fail", fail},
       {"run", run_command},
+      {"detach", detach},
       {NULL, NULL},
   };
   kiln__define_class(L, RUN, METHODS);

@@ -90,6 +90,7 @@ local function encode_job(job, fast)
     max_entries = settings.max_entries,
     summary = job.keep and not job.is_unit and summaries.summary(job) or "",
     remote_jobs = elsewhere.jobs or 0,
+    background = job.background,
     check = encode_check(job),
     source_suffixes = time_macros.SOURCE_SUFFIXES,
     zone_paths = time_macros.zone_paths(job.environment.keyed),

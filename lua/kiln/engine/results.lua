@@ -24,6 +24,7 @@ end
 ---@param outcome string
 ---@param seconds number how long its entry took to build
 local function count(job, outputs, outcome, seconds)
+  if job.background then return end
   local cache = outputs.cache
   if outcome == "cached" then
     if cache ~= uncounted.cache then flush_hits() end

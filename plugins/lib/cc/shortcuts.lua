@@ -2,25 +2,23 @@
 -- source begins with are compiled once, and shared with other sources that begin the same way.
 --
 -- The result must be what the plain step would give. Wherever it might differ, the fast path is
--- declined or is made to fail, and then the plain step runs. pragmas.awk judges the header,
+-- declined or is made to fail, and then the plain step runs. precompiled.lua builds the header,
 -- and payback.lua decides when it is worth building.
 local driver = require "kiln.plugins.lib.cc.driver"
 local flag_reader = require "kiln.plugins.lib.flags"
-local kiln = require "kiln"
 local payback = require "kiln.plugins.lib.cc.payback"
+local precompiled = require "kiln.plugins.lib.cc.precompiled"
 local prefix = require "kiln.plugins.lib.source.prefix"
 local stages = require "kiln.plugins.lib.flags.stages"
 local units = require "kiln.plugins.lib.cc.units"
 
 local M = {}
 
-local HEADER = "kiln-prefix.h" -- A source's quoted includes would find a commoner name.
+local HEADER = precompiled.HEADER
 -- A compiler that cannot use the precompiled form may quietly include the text instead.
 local ONLY_PRECOMPILED = '#if __INCLUDE_LEVEL__\n#include "kiln: not precompiled"\n#endif\n'
 -- These flags put a file's text before the source's own.
 local PRECEDES_SOURCE = flag_reader.set_of "-include -imacros"
--- These flags make the preprocessor print each macro and each _Pragma, for pragmas.awk.
-local SHOWS_PRAGMAS = '-dD -U_Pragma "-D_Pragma(text)=kiln_pragma text"'
 
 -- Writing a precompiled header, and linking to the C++ library, are a sixth quicker on huge pages.
 -- A small build is slower.
@@ -40,8 +38,6 @@ local STANDARD_HEADERS = flag_reader.set_of [[
   vector version assert.h float.h limits.h math.h stddef.h stdint.h stdio.h stdlib.h string.h time.h
   arm_neon.h ctype.h errno.h immintrin.h inttypes.h omp.h stdbool.h unistd.h x86intrin.h
 ]]
-
-local pragma_check ---@type string? the text of pragmas.awk, once it has been read
 
 --- Gives the flags for compiling a header, or nil unless every flag is known to be safe. Linker
 --- flags are left out, because they would make the driver try to link the header.
@@ -92,42 +88,6 @@ function M.is_standard_library(unit, includes, length)
   return true
 end
 
---- Gives the plan that precompiles a header. Its warnings begin the log of each kernel that uses
---- it. Sources of any name share it, so it is not used if it expands __BASE_FILE__.
----@param unit kiln.Unit a shared unit
----@param command table the compiler and its flags
----@param header string the header's text
----@return kiln.Plan
-local function header_plan(unit, command, header)
-  local language = unit.language.x_name
-  local rename = ("-fmacro-prefix-map=%s=%s"):format(HEADER, unit.source)
-  local input = ("%s -x %s-header %s"):format(rename, language, HEADER)
-  local precompile = ("%s -o %s.gch\n"):format(input, HEADER)
-  local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
-  local check =
-    { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
-  local strict = table.concat(strict_flags(unit), " ")
-  local for_users = { "-v", "strict=" .. strict, "-v", "stand_in=" .. unit.source }
-  pragma_check = pragma_check or kiln.files.read(kiln.plugin_file "lib/cc/pragmas.awk")
-  return {
-    files = {
-      [HEADER] = header,
-      ["kiln-endings"] = precompile .. preprocess,
-      ["pragmas.awk"] = pragma_check,
-    },
-    steps = {
-      -- Kernels are waiting for the header, so it is compiled and preprocessed side by side.
-      { "xargs", "-P", 2, "-L", 1, command, stdin = "kiln-endings", stderr = "prefix.log" },
-      { "cat", "prefix.log" },
-      { check, for_users, "prefix.i", stdout = "kiln-probe" },
-      { command, "-w", "-E", "-x", language, "kiln-probe", "-o", "probe.i" },
-      { check, "-v", "is_probed=1", "probe.i" },
-    },
-    outputs = { HEADER .. ".gch", HEADER .. ".flags" },
-    env = units.variables(true),
-  }
-end
-
 --- A source, with what any header for it depends on.
 ---@class kiln.HeaderUser
 ---@field unit kiln.Unit
@@ -176,7 +136,14 @@ local function header_of(user, length)
   local unit = user.unit.shared
   local directives, rest = prefix.split(user.text, user.includes, length)
   local text = ('%s#line 1 "%s"\n%s'):format(ONLY_PRECOMPILED, unit.source, directives)
-  local first = header_plan(unit, user.command, text)
+  local first = precompiled.plan {
+    command = user.command,
+    language = unit.language.x_name,
+    text = text,
+    stand_in = unit.source,
+    strict = strict_flags(unit),
+    env = units.variables(true),
+  }
   driver.add_probe(first, user.plain_unit)
   if M.is_standard_library(unit, user.includes, length) then
     first.env.CCC_OVERRIDE_OPTIONS = first.env.CCC_OVERRIDE_OPTIONS .. INSTANTIATES_TEMPLATES

@@ -71,6 +71,11 @@ return {
   timeout = { type = "seconds", default = 3600, doc = "the limit for a request without one" },
   idle = { type = "seconds", default = 30, doc = "how long the runner outlives its last job" },
   watch = { type = "boolean", default = true, doc = "whether to trace the files that steps read" },
+  precompile_after = {
+    type = "number",
+    default = 4,
+    doc = "seconds of compiling after which kiln-cc may precompile headers",
+  },
   remote = { type = "string", is_secret = true, doc = "the URL of a cache that machines share" },
   remote_read_only = { type = "boolean", default = false, doc = "whether to only read the remote" },
   remote_token = {

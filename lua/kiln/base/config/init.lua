@@ -413,6 +413,7 @@ M.declare(require "kiln.base.config.builtin")
 ---@field timeout number
 ---@field idle number
 ---@field watch boolean
+---@field precompile_after number
 ---@field remote string?
 ---@field bundle string?
 ---@field record string?

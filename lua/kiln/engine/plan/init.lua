@@ -24,6 +24,7 @@ local M = {}
 ---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
 ---@field checkout? fun(plan: kiln.Plan): kiln.Checkout? called on a miss
 ---@field elsewhere? kiln.Elsewhere
+---@field background? boolean whether it runs beside the `jobs` compiles, and not as one of them
 ---@field side_outputs? kiln.SideOutputs|true makes the scratch folder stand for the caller's
 ---@field caches? table<string, kiln.ToolCache> folders that its tools keep from build to build
 ---@field noise? string[] paths that its tools use, and that do not affect the result
@@ -96,6 +97,7 @@ local M = {}
 ---@field checkout? string the folder of its checkout, once a miss has asked for that
 ---@field unshared? string why the result of another checkout does not serve, if one was tried
 ---@field alone? boolean whether it takes every slot
+---@field background? boolean the plan's
 ---@field lookup_only? boolean whether it is only checked and looked up, and never built
 ---@field keep_scratch? string the folder that its scratch folder is to be copied to
 ---@field has_files? boolean whether it stages any file; this is set when it lets go of `files`
@@ -119,6 +121,7 @@ local PLAN_FIELDS = {
   caches = true,
   noise = true,
   elsewhere = true,
+  background = true,
   side_outputs = true,
 }
 local ELSEWHERE_FIELDS = { jobs = true, env = true }
@@ -199,6 +202,7 @@ function M.prepare(plan, backend, request, context)
     environment = variables,
     tool_state = tool_state,
     side_except = except,
+    background = plan.background,
     encoded = encoded,
     context = variables.context,
     keep = variables.context.cache,

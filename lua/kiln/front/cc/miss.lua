@@ -6,6 +6,7 @@ local hits = require "kiln.front.cc.hits"
 local invocations = require "kiln.front.cc.invocations"
 local native = require "kiln.front.cc.native"
 local runs = require "kiln.front.cc.runs"
+local shortcuts = require "kiln.front.cc.shortcuts"
 
 local M = {}
 
@@ -18,7 +19,7 @@ local function build(invocation, cache)
     store:clear_snapshot() -- Another process may have built it meanwhile.
     if hits.serve(invocation, cache) then return end
   end
-  local run = runs.run(cache, runs.spec(invocation))
+  local run = shortcuts.run(invocation, cache, runs.spec(invocation))
   local record, reason = runs.publish(invocation, cache, run)
   if record then
     counters.miss(cache)

@@ -14,12 +14,14 @@
 ---@field source_suffixes string[] see kiln.engine.time_macros
 ---@field zone_paths string[] likewise
 ---@field checkout? string see core/deps/checkout.h
+---@field scratch? string a folder in the store, whose files are no effects of the command
 ---@field holds_output? boolean whether its output and status are kept from the caller
 
 --- What came of running a command.
 ---@class kiln.Run
 ---@field has_run boolean whether it ran to its end; otherwise it is yet to be run bare
 ---@field has_succeeded boolean
+---@field was_signalled boolean whether a signal ended it
 ---@field has_printed boolean
 ---@field has_listed_temporary boolean whether it read the names in the temporary folder
 ---@field seconds number
@@ -41,6 +43,8 @@
 ---@class kiln.NativeRun
 ---@field publish fun(self: kiln.NativeRun, entry_spec: string): string?, string
 ---Returns the entry's record, or nil and why the result is uncacheable.
+---@field adopt_status fun(self: kiln.NativeRun) Gives the caller the status of a run that was held.
+---@field discard fun(self: kiln.NativeRun) Gives up a run that was held.
 ---@field finish fun(self: kiln.NativeRun)
 ---Lets the caller go on, and waits for whatever the command left running.
 
@@ -63,6 +67,8 @@
 ---@field wait_for_slot fun(store: kiln.Store, jobs: integer, key: string): boolean
 ---Takes a slot and a build lock for the rest of the process, and says whether it had to wait.
 ---@field run fun(store: kiln.Store, run_spec: string): kiln.Run
+---@field detach fun(argv: string)
+---Starts an encoded command at the lowest priority, with none of the caller's descriptors.
 ---@field fail fun() Gives the command the status 1, without running it.
 
 ---@type kiln.NativeCc

@@ -1,0 +1,59 @@
+-- Plans the build of a precompiled header, for the C backends and for kiln-cc. pragmas.awk judges
+-- the header, and empties it if it would not mean what its text does.
+local kiln = require "kiln"
+
+local M = {}
+
+M.HEADER = "kiln-prefix.h" -- A source's quoted includes would find a commoner name.
+
+local HEADER = M.HEADER
+-- These flags make the preprocessor print each macro and each _Pragma, for pragmas.awk.
+local SHOWS_PRAGMAS = '-dD -U_Pragma "-D_Pragma(text)=kiln_pragma text"'
+
+local pragma_check ---@type string? the text of pragmas.awk, once it has been read
+
+---@class kiln.PrecompiledSpec
+---@field command table the compiler and its flags
+---@field language string as for -x
+---@field text string the header
+---@field stand_in string the value of __BASE_FILE__; a header that expands it is not used
+---@field strict string[] the flags that stop a compile at its first warning
+---@field env table
+---@field path? string a lasting copy of the text, as clang's users need the file that it compiled
+
+--- Gives the plan that precompiles a header. Its log has the header's warnings. Its outputs are
+--- HEADER.gch, and HEADER.flags, a response file for the compiles that use it.
+---@param spec kiln.PrecompiledSpec
+---@return kiln.Plan
+function M.plan(spec)
+  local command = spec.command
+  local rename = ("-fmacro-prefix-map=%s=%s"):format(HEADER, spec.stand_in)
+  local input = ("%s -x %s-header"):format(rename, spec.language)
+  local path = spec.path and spec.path:gsub("[%s'\"\\]", "\\%0") or HEADER
+  local precompile = ("%s %s -o %s.gch\n"):format(input, path, HEADER)
+  local preprocess = ("-w -E %s %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input, HEADER)
+  local check =
+    { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
+  local strict = table.concat(spec.strict, " ")
+  local for_users = { "-v", "strict=" .. strict, "-v", "stand_in=" .. spec.stand_in }
+  pragma_check = pragma_check or kiln.files.read(kiln.plugin_file "lib/cc/pragmas.awk")
+  return {
+    files = {
+      [HEADER] = spec.text,
+      ["kiln-endings"] = precompile .. preprocess,
+      ["pragmas.awk"] = pragma_check,
+    },
+    steps = {
+      -- Kernels are waiting for the header, so it is compiled and preprocessed side by side.
+      { "xargs", "-P", 2, "-L", 1, command, stdin = "kiln-endings", stderr = "prefix.log" },
+      { "cat", "prefix.log" },
+      { check, for_users, "prefix.i", stdout = "kiln-probe" },
+      { command, "-w", "-E", "-x", spec.language, "kiln-probe", "-o", "probe.i" },
+      { check, "-v", "is_probed=1", "probe.i" },
+    },
+    outputs = { HEADER .. ".gch", HEADER .. ".flags" },
+    env = spec.env,
+  }
+end
+
+return M
