@@ -32,6 +32,28 @@ static void set_signals(posix_spawnattr_t *attributes) {
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
 }
 
+static kiln__spawned identify(pid_t pid) {
+  return (kiln__spawned){pid, kiln__lift((int)syscall(SYS_pidfd_open, pid, 0))};
+}
+
+bool kiln__fork(kiln__spawned *child, int input) {
+  pid_t pid = fork();
+  if (pid < 0) return false;
+  if (pid > 0) {
+    *child = identify(pid);
+    return true;
+  }
+  int null = kiln__lift(open("/dev/null", O_RDWR | O_CLOEXEC));
+  dup2(input, STDIN_FILENO);
+  if (null >= 0) {
+    dup2(null, STDOUT_FILENO);
+    dup2(null, STDERR_FILENO);
+    close(null);
+  }
+  *child = (kiln__spawned){.pid = 0, .pidfd = -1};
+  return true;
+}
+
 bool kiln__spawn(kiln__spawned *child, const char *const argv[], int input) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
@@ -42,7 +64,7 @@ bool kiln__spawn(kiln__spawned *child, const char *const argv[], int input) {
       posix_spawn(&pid, argv[0], &actions, &attributes, (char *const *)argv, kiln__environment());
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
-  if (!error) *child = (kiln__spawned){pid, kiln__lift((int)syscall(SYS_pidfd_open, pid, 0))};
+  if (!error) *child = identify(pid);
   errno = error;
   return !error;
 }

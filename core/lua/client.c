@@ -18,6 +18,20 @@ static int start_runner(lua_State *L) {
   return kiln__client_start(client, argv) ? 1 : kiln__push_result(L, false);
 }
 
+/* Returns the connection in the parent, and nil and true in the child. */
+static int fork_runner(lua_State *L) {
+  pid_t pid = kiln__client_fork(kiln__new_object(L, RUNNER, sizeof(kiln__client)));
+  if (pid > 0) return 1;
+  lua_pushnil(L);
+  lua_pushboolean(L, pid == 0);
+  return 2;
+}
+
+static int detach(lua_State *L) {
+  kiln__client_detach(check_client(L));
+  return 0;
+}
+
 static int stop(lua_State *L) {
   kiln__client_stop(check_client(L));
   return 0;
@@ -56,10 +70,12 @@ static int descriptor(lua_State *L) {
 
 void kiln__bind_client(lua_State *L) {
   static const luaL_Reg METHODS[] = {
-      {"send", send_message},     {"receive", receive}, {"stop", stop},
-      {"descriptor", descriptor}, {"__gc", stop},       {NULL, NULL},
+      {"send", send_message}, {"receive", receive}, {"stop", stop}, {"descriptor", descriptor},
+      {"detach", detach},     {"__gc", stop},       {NULL, NULL},
   };
   kiln__define_class(L, RUNNER, METHODS);
   lua_pushcfunction(L, start_runner);
   lua_setfield(L, -2, "start_runner");
+  lua_pushcfunction(L, fork_runner);
+  lua_setfield(L, -2, "fork_runner");
 }

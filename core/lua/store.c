@@ -272,6 +272,7 @@ void kiln__bind_store(lua_State *L) {
       {"digest", digest_of_file},
       {"is_private", is_private},
       {"set_fallback", set_fallback},
+      {"close", close_store},
       {"__gc", close_store},
       {NULL, NULL},
   };

@@ -6,9 +6,11 @@
 #include "lua/bind.h"
 
 #include <fcntl.h>
+#include <lualib.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 static const char BLOCK[] = "kiln.Block";
@@ -83,6 +85,13 @@ static int make_private_file(lua_State *L) {
 
 static int make_executable(lua_State *L) {
   return kiln__push_result(L, chmod(luaL_checkstring(L, 1), 0755) == 0);
+}
+
+/* LuaJIT's file handles begin with their FILE pointer, as those of Lua 5.1 do. */
+static int try_lock(lua_State *L) {
+  FILE *file = *(FILE **)luaL_checkudata(L, 1, LUA_FILEHANDLE);
+  lua_pushboolean(L, file && flock(fileno(file), LOCK_EX | LOCK_NB) == 0);
+  return 1;
 }
 
 static int descriptor_limit(lua_State *L) {
@@ -216,6 +225,7 @@ void kiln__bind_system(lua_State *L) {
       {"make_parents", make_parents},
       {"make_private_file", make_private_file},
       {"make_executable", make_executable},
+      {"try_lock", try_lock},
       {"descriptor_limit", descriptor_limit},
       {"cores", cores},
       {"is_terminal", is_terminal},

@@ -14,17 +14,31 @@ enum { EXIT_SECONDS = 5 }; /* how long a runner gets to clean up */
  * goes to another thread. */
 enum { WAIT_MAX_SECONDS = 1 };
 
-bool kiln__client_start(kiln__client *client, const char *const argv[]) {
+/* Starts argv[0], or forks if `argv` is NULL. Returns as fork does. */
+static pid_t start(kiln__client *client, const char *const argv[]) {
   int ends[2];
-  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return -1;
   int ours = kiln__lift(ends[0]);
   int theirs = kiln__lift(ends[1]);
-  kiln__spawned runner;
-  bool ok = ours >= 0 && theirs >= 0 && kiln__spawn(&runner, argv, theirs);
+  kiln__spawned runner = {.pid = -1};
+  if (ours >= 0 && theirs >= 0) {
+    if (argv)
+      kiln__spawn(&runner, argv, theirs);
+    else
+      kiln__fork(&runner, theirs);
+  }
   if (theirs >= 0) close(theirs);
-  if (!ok && ours >= 0) close(ours);
-  if (ok) *client = (kiln__client){.runner = runner, .owner = getpid(), .socket = ours};
-  return ok;
+  if (runner.pid <= 0 && ours >= 0) close(ours);
+  if (runner.pid > 0) *client = (kiln__client){.runner = runner, .owner = getpid(), .socket = ours};
+  return runner.pid;
+}
+
+bool kiln__client_start(kiln__client *client, const char *const argv[]) {
+  return start(client, argv) > 0;
+}
+
+pid_t kiln__client_fork(kiln__client *client) {
+  return start(client, NULL);
 }
 
 /* A fork of the host inherits the client, but must leave the runner to its parent. */
@@ -32,16 +46,25 @@ static bool is_connected(const kiln__client *client) {
   return client->owner == getpid();
 }
 
-void kiln__client_stop(kiln__client *client) {
-  if (is_connected(client)) {
-    shutdown(client->socket, SHUT_RDWR); /* A fork may hold a copy of the socket. */
-    kiln__reap(&client->runner, EXIT_SECONDS);
-  } else if (client->owner) {
-    kiln__disown(&client->runner);
-  }
+static void disconnect(kiln__client *client) {
   if (client->owner) close(client->socket);
   kiln__buffer_free(&client->inbox);
   *client = (kiln__client){0};
+}
+
+void kiln__client_detach(kiln__client *client) {
+  if (client->owner) kiln__disown(&client->runner);
+  disconnect(client);
+}
+
+void kiln__client_stop(kiln__client *client) {
+  if (!is_connected(client)) {
+    kiln__client_detach(client);
+    return;
+  }
+  shutdown(client->socket, SHUT_RDWR); /* A fork may hold a copy of the socket. */
+  kiln__reap(&client->runner, EXIT_SECONDS);
+  disconnect(client);
 }
 
 bool kiln__client_send(kiln__client *client, kiln__bytes framed) {

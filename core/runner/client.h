@@ -19,6 +19,11 @@ typedef enum { KILN__RECEIVED, KILN__NO_MESSAGE, KILN__LOST } kiln__reception;
 
 /* Returns false, with errno set, if the program cannot be started. */
 bool kiln__client_start(kiln__client *client, const char *const argv[]);
+/* Forks a runner, whose end of the socket is its standard input and whose other standard streams
+ * are /dev/null. Returns as fork does. Only kiln's own programs may call this, and no host. */
+pid_t kiln__client_fork(kiln__client *client);
+/* Disconnects, and leaves the runner to go on by itself. */
+void kiln__client_detach(kiln__client *client);
 /* Disconnects, and waits for the runner to end its jobs and clean up. In a fork of the host, this
  * only closes the fork's copy of the socket. */
 void kiln__client_stop(kiln__client *client);

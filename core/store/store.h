@@ -10,6 +10,7 @@
  *   v1/writers               who is writing side outputs in place (deps/side_uses.h)
  *   v1/logs/                 logs, which eviction leaves alone (log.h)
  *   v1/counters/             hits, misses and the like, over all processes (counters.h)
+ *   v1/uploads-REMOTE/       entries that are yet to be uploaded (lua/kiln/remote/uploads.lua)
  *   v1/repeats/              scripts that repeat failures (lua/kiln/engine/repeats.lua)
  *   v1/boot                  a symbolic link to "boot-ID": the boot that last used the index
  *

@@ -89,6 +89,7 @@
 ---@field counts fun(self: kiln.Store, name: string): string, number, number, number, number
 ---Returns a set's note and sums.
 ---@field counters_folder fun(self: kiln.Store): string
+---@field close fun(self: kiln.Store) Is for a fork, which exits without closing its Lua state.
 ---@field repair fun(self: kiln.Store)
 ---@field repairs fun(self: kiln.Store): integer Counts the damage that this process has met.
 ---@field is_private fun(self: kiln.Store): boolean Says whether no group shares the store.
@@ -108,6 +109,7 @@
 ---@field send fun(self: kiln.Runner, message: string): boolean
 ---@field receive fun(self: kiln.Runner, seconds: number): string?, boolean message, lost
 ---@field stop fun(self: kiln.Runner)
+---@field detach fun(self: kiln.Runner) Disconnects, and leaves the process to go on by itself.
 ---@field descriptor fun(self: kiln.Runner): integer
 
 --- One descriptor that stands for a timer and for other descriptors.
@@ -194,6 +196,9 @@
 ---@field open_pack fun(path: string): { load: fun(self: any, module: string): function? }
 ---@field output_matches fun(path: string, digest: string): boolean
 ---@field start_runner fun(program: string, ...: string): kiln.Runner?, string
+---@field fork_runner fun(): kiln.Runner?, boolean
+---Forks, and returns the connection to the child. The child gets nil and true.
+---@field try_lock fun(file: file*): boolean Locks an open file or folder, unless it is locked.
 ---@field fork_for_steps fun(): string[]
 ---Serves as a warm worker. It returns only in the fork for a step, with the step's arguments.
 ---@field exit_step fun(status: integer) Flushes the streams and ends that fork.

@@ -15,29 +15,16 @@
 local addresses = require "kiln.remote.addresses"
 local blobs = require "kiln.store.blobs"
 local caches = require "kiln.store"
-local config = require "kiln.base.config"
 local core = require "kiln.base.core"
-local environment = require "kiln.base.environment"
 local events = require "kiln.base.events"
 local futures = require "kiln.async.futures"
 local named_fields = require "kiln.base.named_fields"
 local plain = require "kiln.base.plain"
+local remote_settings = require "kiln.remote.settings"
 local runner = require "kiln.engine.runner"
 
 local M = {}
 
--- The helper is sent these settings, together with the URL.
-local HELPER_SETTINGS = {
-  "remote_read_only",
-  "remote_token",
-  "remote_secret",
-  "remote_ca",
-  "remote_timeout",
-  "remote_lease",
-  "max_size",
-  "max_entries",
-  "plugin_path",
-}
 local HELPER_SCRIPT = core.prefix .. "/share/lua/5.1/kiln/remote/main.lua"
 
 ---@class kiln.RemoteCache: kiln.Remote
@@ -105,26 +92,12 @@ local function new_remote(cache, settings)
   return remote
 end
 
---- A kiln inside another kiln's step has no remote, because using a socket would make that step
---- uncacheable.
----@return string?
-local function remote_url()
-  if not config.values.cache or environment.depth > 0 then return nil end
-  local url = config.values.remote or caches.shared_folder()
-  if not url or url == "" then return nil end
-  return url
-end
-
 --- Returns the remote that the current settings put behind a local cache, if there is one.
 ---@param cache kiln.Cache
 ---@return kiln.RemoteCache?
 function M.select(cache)
-  local url = remote_url()
-  if not url then return nil end
-  local settings = { remote = url }
-  for _, name in ipairs(HELPER_SETTINGS) do
-    if config.values[name] ~= "" then settings[name] = config.values[name] end
-  end
+  local settings = remote_settings.current()
+  if not settings then return nil end
   local identity = core.encode { cache.folder, plain.canonical(settings) }
   remotes[identity] = remotes[identity] or new_remote(cache, settings)
   if remotes[identity].is_lost then return nil end

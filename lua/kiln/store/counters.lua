@@ -4,6 +4,7 @@
 --   totals   local hits, remote hits, misses and seconds saved
 --   DIGEST   the runs that were not cached for one cause, with one such reason as its note
 --   other    the same, for all the causes that came after the first CAUSES_MAX
+--   remote   how often kiln-cc had trouble with a remote, with one such trouble as its note
 --   zeroed   no counts, and the time of the last zeroing as its note
 --
 -- kiln-cc loads this file on a hit, so it requires nothing else.
@@ -12,6 +13,7 @@ local core = require "kiln.base.core"
 local M = {}
 
 local CAUSES_MAX = 50
+local FIXED_SETS = { totals = true, remote = true, zeroed = true }
 
 ---@class kiln.CacheCounts
 ---@field hits integer
@@ -22,6 +24,8 @@ local CAUSES_MAX = 50
 ---@field time_saved number the seconds that the hits took when they were built
 ---@field uncached integer
 ---@field reasons { reason: string, count: integer }[] the commonest first
+---@field remote_errors integer
+---@field remote_error? string one of them
 ---@field zeroed? number in seconds since 1970
 
 --- Counts cache hits.
@@ -41,6 +45,13 @@ function M.miss(cache)
   cache.store:count("totals", "", 0, 0, 1)
 end
 
+--- Counts a remote's failure, which there is nobody to warn of.
+---@param cache { store: kiln.Store }
+---@param trouble string
+function M.remote_error(cache, trouble)
+  cache.store:count("remote", trouble, 1)
+end
+
 --- Returns what is left of a reason without its paths and numbers.
 ---@param reason string
 ---@return string
@@ -54,7 +65,7 @@ end
 local function list_causes(cache)
   local names, count = {}, 0
   for _, name in ipairs(core.decode(core.list(cache.store:counters_folder()) or "")) do
-    if name ~= "totals" and name ~= "zeroed" then
+    if not FIXED_SETS[name] then
       names[name] = true
       count = count + 1
     end
@@ -79,6 +90,7 @@ end
 ---@return kiln.CacheCounts
 function M.read(cache)
   local _, local_hits, remote_hits, misses, time_saved = cache.store:counts "totals"
+  local remote_error, remote_errors = cache.store:counts "remote"
   local hits = local_hits + remote_hits
   local reasons, uncached = {}, 0
   for name in pairs((list_causes(cache))) do
@@ -99,6 +111,8 @@ function M.read(cache)
     time_saved = time_saved,
     uncached = uncached,
     reasons = reasons,
+    remote_errors = remote_errors,
+    remote_error = remote_errors > 0 and core.as_utf8(remote_error) or nil,
     zeroed = tonumber((cache.store:counts "zeroed")),
   }
 end

@@ -44,7 +44,8 @@ function M.declare(command)
   prune:option("--max-size", "In place of the setting, such as 1G.")
   prune:option("--max-entries", "In place of the setting.")
   local clear = command:command("clear", "Evict every entry that no live process is using.")
-  for _, action in ipairs { stats, list, show, verify, prune, clear } do
+  local flush = command:command("flush", "Wait for kiln-cc's uploads to the remote cache.")
+  for _, action in ipairs { stats, list, show, verify, prune, clear, flush } do
     report.declare(action)
   end
 end
@@ -124,6 +125,9 @@ local function count_lines(counts)
   }
   for _, each in ipairs(counts.reasons) do
     table.insert(lines, ("         %d: %s"):format(each.count, each.reason))
+  end
+  if counts.remote_error then
+    table.insert(lines, ("errors   %d: %s"):format(counts.remote_errors, counts.remote_error))
   end
   return lines
 end
@@ -282,6 +286,15 @@ function actions.clear(cache)
   local result, lines = evict(cache, 0, 0)
   core.remove(cache.repeats)
   return result, (core.flatten { lines, others })
+end
+
+function actions.flush()
+  local settings = require("kiln.remote.settings").current()
+  local left = settings and require("kiln.remote.uploads").flush(caches.for_misses(), settings) or 0
+  if left > 0 then
+    errors.raise("system", "%d results could not be uploaded; see kiln cache stats", left)
+  end
+  return { left = left }, { "nothing is waiting to be uploaded" }
 end
 
 ---@param arguments table
