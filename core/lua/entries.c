@@ -219,11 +219,32 @@ static int keep(lua_State *L) {
   return 1;
 }
 
+/* The arguments are key, backend, name and reason. The timeline lists only entries that name a
+ * manifest, so this names one that does not exist. */
+static int note_uncached(lua_State *L) {
+  kiln__buffer inputs = {0};
+  kiln__entry entry = {.id.key = kiln__check_digest(L, 2),
+                       .source = KILN__UNCACHED,
+                       .outputs = kiln__read(kiln__text("")),
+                       .backend = luaL_checkstring(L, 3),
+                       .name = luaL_checkstring(L, 4),
+                       .reason = luaL_checkstring(L, 5),
+                       .log = kiln__text(""),
+                       .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
+                       .revision = KILN__REVISION};
+  kiln__store *store = kiln__check_store(L);
+  kiln__put_digest(&inputs, (kiln__digest){0});
+  entry.inputs = kiln__read(kiln__view(&inputs));
+  kiln__note_uncached(store, &entry);
+  kiln__buffer_free(&inputs);
+  return 0;
+}
+
 const luaL_Reg kiln__ENTRY_METHODS[] = {
     {"records", records},     {"neighbours", neighbours},
     {"describe", describe},   {"peek", peek},
     {"last_used", last_used}, {"verify", verify},
     {"is_whole", is_whole},   {"touch", touch},
     {"forget", forget},       {"dependencies", dependencies},
-    {"keep", keep},           {NULL, NULL},
+    {"keep", keep}, {"note_uncached", note_uncached},          {NULL, NULL},
 };

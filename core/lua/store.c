@@ -215,6 +215,12 @@ static int get_summary(lua_State *L) {
   return get_from(L, KILN__SUMMARIES);
 }
 
+static int put_summary(lua_State *L) {
+  kiln__store *store = kiln__check_store(L);
+  kiln__store_put(store, KILN__SUMMARIES, kiln__check_digest(L, 2), kiln__check_bytes(L, 3));
+  return 0;
+}
+
 static int get_blob(lua_State *L) {
   return get_from(L, KILN__BLOBS);
 }
@@ -266,6 +272,7 @@ void kiln__bind_store(lua_State *L) {
       {"counts", counts},
       {"counters_folder", counters_folder},
       {"summary", get_summary},
+      {"put_summary", put_summary},
       {"get", get_blob},
       {"put", put_blob},
       {"scratch", scratch},

@@ -130,6 +130,20 @@ static bool add_to_index(kiln__store *store, kiln__entry entry, kiln__bytes mani
   return kiln__end(store);
 }
 
+void kiln__note_uncached(kiln__store *store, const kiln__entry *entry) {
+  kiln__index *index = &store->index;
+  kiln__buffer copy = {0};
+  kiln__bytes record;
+  kiln__entry earlier;
+  if (!kiln__begin(store, KILN__WRITE)) return;
+  if (kiln__get(index, KILN__TOMBSTONES, kiln__raw_id(&entry->id), &record))
+    kiln__append(&copy, record.at, record.size);
+  if (kiln__entry_read(kiln__view(&copy), &earlier)) kiln__timeline_remove(index, &earlier);
+  kiln__timeline_add(index, entry);
+  if (kiln__end(store)) add_to_index(store, *entry, (kiln__bytes){0});
+  kiln__buffer_free(&copy);
+}
+
 /* An eviction would delete the entry's own folder, which has no record yet. The requester has
  * pinned the key, but its pin may not have fitted on the disk, so the key is pinned here too. */
 bool kiln__index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes manifest) {

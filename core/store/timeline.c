@@ -22,19 +22,34 @@ static timeline_key timeline_key_of(const kiln__entry *entry, const char *backen
   return (timeline_key){kiln__hash64(parts, sizeof parts), age_of(entry), entry->id.key};
 }
 
+typedef void timeline_edit(kiln__index *index, timeline_key key);
+
 static void add(kiln__index *index, timeline_key key) {
   kiln__put(index, KILN__TIMELINE, (kiln__bytes){(const char *)&key, sizeof key}, kiln__text(""));
 }
 
-static void add_under(kiln__index *index, const kiln__entry *entry, const char *backend) {
-  add(index, timeline_key_of(entry, backend, ""));
-  if (entry->name[0]) add(index, timeline_key_of(entry, backend, entry->name));
+static void drop(kiln__index *index, timeline_key key) {
+  kiln__drop(index, KILN__TIMELINE, (kiln__bytes){(const char *)&key, sizeof key});
+}
+
+static void edit_under(kiln__index *index, const kiln__entry *entry, const char *backend,
+                       timeline_edit *edit) {
+  edit(index, timeline_key_of(entry, backend, ""));
+  if (entry->name[0]) edit(index, timeline_key_of(entry, backend, entry->name));
+}
+
+static void edit_all(kiln__index *index, const kiln__entry *entry, timeline_edit *edit) {
+  if (!kiln__more(&entry->inputs)) return; /* A blob has no plan to compare. */
+  edit_under(index, entry, "", edit);
+  if (entry->source != KILN__UNCACHED) edit_under(index, entry, entry->backend, edit);
 }
 
 void kiln__timeline_add(kiln__index *index, const kiln__entry *entry) {
-  if (!kiln__more(&entry->inputs)) return; /* A blob has no plan to compare. */
-  add_under(index, entry, "");
-  if (entry->source != KILN__UNCACHED) add_under(index, entry, entry->backend);
+  edit_all(index, entry, add);
+}
+
+void kiln__timeline_remove(kiln__index *index, const kiln__entry *entry) {
+  edit_all(index, entry, drop);
 }
 
 typedef struct {

@@ -16,8 +16,9 @@
 
 #include "store/entry.h"
 
-/* Adds an entry to the timeline, within a write transaction. */
+/* These add an entry to the timeline and remove one, within a write transaction. */
 void kiln__timeline_add(kiln__index *index, const kiln__entry *entry);
+void kiln__timeline_remove(kiln__index *index, const kiln__entry *entry);
 /* Whether the entry that a timeline record lists still exists. This is a kiln__record_visitor whose
  * context is the index. */
 bool kiln__timeline_is_valid(void *index, kiln__bytes key, kiln__bytes value);

@@ -63,6 +63,9 @@
 ---@field keep fun(self: kiln.Store, key: string, ...): boolean Is for kiln.store.blobs.
 ---@field summary fun(self: kiln.Store, key: string): string?
 ---Returns what kiln.explain remembered of a key's plan.
+---@field put_summary fun(self: kiln.Store, key: string, summary: string)
+---@field note_uncached fun(self: kiln.Store, key: string, ...: string)
+---Takes a backend, name and reason, and records a run that has left nothing to keep.
 ---@field get fun(self: kiln.Store, name: string): string?
 ---@field put fun(self: kiln.Store, name: string, value: string): boolean
 ---@field digest fun(self: kiln.Store, path: string): string?

@@ -48,6 +48,7 @@ local JUNK = "holds junk, which is passed over"
 ---@field store kiln.Store
 ---@field manifests table<string, string> those that have been downloaded, by their blobs' hashes
 ---@field manifest_count integer
+---@field objection? fun(archive: string): string? says what is wrong with an archive, if anything
 local Client = {}
 Client.__index = Client
 
@@ -246,6 +247,8 @@ function Client:import(lookups)
   local imported = {}
   self:download(archives, ARCHIVE_BYTES_MAX, function(blob, archive)
     local lookup = lookup_of[blob]
+    local objection = self.objection and self.objection(archive)
+    if objection then return self.connection:warn_once(objection) end
     local ok, is_malformed = self.store:unpack(lookup.key, archive)
     if is_malformed then self.connection:warn_once(JUNK) end
     -- A lookup's archives are adjacent, so this lists it only once.

@@ -66,15 +66,15 @@ function Downloader:fetch(request)
 end
 
 --- Answers the parent's requests until it has gone. This runs in the fork.
----@param store kiln.Store
----@param settings table
-local function serve(store, settings)
+---@param remote kiln.DirectRemote
+local function serve(remote)
   local native = require "kiln.remote.native"
   local downloader = setmetatable({ indexes = {} }, Downloader)
-  local connection = require("kiln.remote.connection").new(settings, function(message)
+  local connection = require("kiln.remote.connection").new(remote.settings, function(message)
     downloader.trouble = message
   end)
-  downloader.client = require("kiln.remote.client").new(connection, store)
+  downloader.client = require("kiln.remote.client").new(connection, remote.cache.store)
+  downloader.client.objection = remote.objection
   repeat
     local request, is_lost = native.receive(math.huge)
     if request then
@@ -90,18 +90,18 @@ end
 ---@field is_paused boolean
 ---@field trouble? string what went wrong, for the verbose mode
 ---@field upcoming string[] keys whose indexes are read with the next request's
+---@field objection? fun(archive: string): string? as for kiln.RemoteClient
 ---@field downloader? kiln.Runner
 local DirectRemote = {}
 DirectRemote.__index = DirectRemote
 
----@param cache kiln.Cache
----@param settings table
+---@param remote kiln.DirectRemote
 ---@return kiln.Runner?
-local function fork_downloader(cache, settings)
+local function fork_downloader(remote)
   local downloader, is_child = core.fork_runner()
   if is_child ~= true then return downloader end
-  pcall(serve, cache.store, settings)
-  cache.store:close()
+  pcall(serve, remote)
+  remote.cache.store:close()
   return core.exit_step(0)
 end
 
@@ -109,7 +109,7 @@ end
 ---@param request table
 ---@return table reply
 function DirectRemote:ask(request)
-  self.downloader = self.downloader or fork_downloader(self.cache, self.settings)
+  self.downloader = self.downloader or fork_downloader(self)
   local is_lost = not (self.downloader and self.downloader:send(named_fields.encode(request)))
   local encoded
   while not (encoded or is_lost) do

@@ -170,6 +170,7 @@ end
 ---@field key string
 ---@field backend string
 ---@field name string the request's, or ""
+---@field names? string[] for a command, the names that it may have; no other is like it
 ---@field time number only entries that were built before this count
 ---@field takes_declared boolean whether an entry that was built without tracing would have been a
 ---hit
@@ -189,6 +190,7 @@ end
 ---@param old kiln.Past
 ---@return boolean
 local function has_same_name(miss, old)
+  if miss.names then return true end
   return old.name == miss.name and old.name ~= ""
 end
 
@@ -198,9 +200,12 @@ end
 ---@return kiln.Past[]
 local function recent_entries(miss)
   local store = miss.store
-  local keys = store:neighbours(miss.backend, "", miss.time, SAME_BACKEND_MAX)
-  if miss.name ~= "" then
-    keys = store:neighbours(miss.backend, miss.name, miss.time, SAME_NAME_MAX) .. keys
+  local keys = ""
+  for _, name in ipairs(miss.names or { miss.name }) do
+    if name ~= "" then keys = keys .. store:neighbours(miss.backend, name, miss.time, SAME_NAME_MAX) end
+  end
+  if not miss.names then
+    keys = keys .. store:neighbours(miss.backend, "", miss.time, SAME_BACKEND_MAX)
   end
   local list, seen = {}, {}
   for _, key in ipairs(core.decode(keys)) do
@@ -250,11 +255,24 @@ local function why_passed_over(miss, old)
   return "an input differed for a while, or its entry was not ready when it was looked for"
 end
 
+--- Returns the last entry or tombstone under any of the keys that the miss was looked up by.
+---@param miss kiln.ExplainedMiss
+---@param tombstones boolean
+---@return kiln.Past?
+local function last_of(miss, tombstones)
+  local last
+  for _, key in ipairs(miss.summary and miss.summary.keys or { miss.key }) do
+    local entry = M.history(miss.store, key, miss.time, tombstones)[1]
+    if entry and not (last and last.created > entry.created) then last = entry end
+  end
+  return last
+end
+
 ---@param miss kiln.ExplainedMiss
 ---@return string[]
 local function explain(miss)
-  local last = M.history(miss.store, miss.key, miss.time)[1]
-  local tombstone = M.history(miss.store, miss.key, miss.time, true)[1]
+  local last = last_of(miss, false)
+  local tombstone = last_of(miss, true)
   if tombstone and not (last and last.created > tombstone.created) then
     if tombstone.dependency_source == "none" then
       return { "its last result was not kept: " .. tombstone.reason }
@@ -306,6 +324,30 @@ function M.job(job)
   }
 end
 
+--- Says why a command of kiln-cc is a cache miss.
+---@param backend string
+---@param names string[] those that its entry might get
+---@param summary kiln.PlanSummary
+---@param search_path string
+---@return string[] reasons a sentence for each
+function M.command(backend, names, summary, search_path)
+  local key = assert(summary.keys)[1]
+  local store = cache_with_history(key).store
+  return explain {
+    store = store,
+    key = key,
+    backend = backend,
+    name = "",
+    names = names,
+    time = math.huge,
+    takes_declared = false,
+    summary = summary,
+    changes = function(old)
+      return changes_since(store, old, search_path)
+    end,
+  }
+end
+
 --- Says why an entry had to be built, and if it was not kept, why not.
 ---@param store kiln.Store
 ---@param record string the entry as the store encodes it
@@ -314,14 +356,18 @@ function M.entry(store, record)
   local entry = store:describe(record) --[[@as kiln.Past]]
   entry.record = record
   local is_kept = entry.dependency_source ~= "none"
+  local has_outputs = entry.outputs ~= "" or store:last_used(record) > 0
+  if not (is_kept or has_outputs) then return { "this result was not kept: " .. entry.reason } end
+  local summary = stored_summary(store, entry.key)
   local lines = explain {
     store = store,
     key = entry.key,
     backend = entry.backend,
     name = entry.name,
+    names = summary and summary.keys and { entry.name },
     time = entry.created,
     takes_declared = entry.dependency_source == "declared" or not (is_kept or config.values.watch),
-    summary = stored_summary(store, entry.key),
+    summary = summary,
     changes = function(old)
       if is_kept then return changes_between(store, old, entry) end
       -- This entry has no manifest to compare with, so the files as they are now must do.

@@ -46,6 +46,14 @@ local OTHER_PARTS = {
 ---@field words string[] the words of all the steps
 ---@field env table<string, string> a digest of each variable, by name
 ---@field rest string[] a short digest of each of the OTHER_PARTS
+---@field keys? string[] for a command of kiln-cc, all the keys under which it is looked up
+---@field levels? kiln.LevelSummary[] what each of those adds, up to the key of this summary
+---@field restores? string[] the files that the command left
+
+--- Both fields hold digests. The keys of `parts` are phrases, such as "the umask".
+---@class kiln.LevelSummary
+---@field env table<string, string>
+---@field parts table<string, string>
 
 --- Encodes the summary of a job's plan, apart from its steps.
 ---@param job kiln.Job
@@ -70,6 +78,18 @@ function M.summary(job)
     summary.rest[i] = core.digest(part):sub(1, SHORT_DIGEST_SIZE)
   end
   return core.encode { plain.canonical(summary) }
+end
+
+--- Encodes the whole summary of a command that has no plan.
+---@param argv string[]
+---@param fields { keys: string[], levels: kiln.LevelSummary[], restores: string[] }
+---@return string
+function M.of_command(argv, fields)
+  local summary = plain.copy(fields)
+  summary.files = {}
+  summary.env = {}
+  summary.rest = {}
+  return core.encode { plain.canonical(summary), { argv, "", {}, "", "", "", "", "" } }
 end
 
 ---@param encoded string what `summary` returned, followed by the encoded steps
@@ -219,6 +239,19 @@ local function compare_variables(difference, old, new)
   end
 end
 
+--- A level that only one of two commands has was no reason for the other to miss.
+---@param difference kiln.Difference
+---@param old kiln.LevelSummary[]
+---@param new kiln.LevelSummary[]
+local function compare_levels(difference, old, new)
+  for i = 1, math.min(#old, #new) do
+    compare_variables(difference, old[i].env, new[i].env)
+    for _, part in ipairs(nearest.names_in(old[i].parts, new[i].parts)) do
+      if old[i].parts[part] ~= new[i].parts[part] then difference:add(1, "%s changed", part) end
+    end
+  end
+end
+
 --- Says how a new plan differs from an old one.
 ---@param old kiln.PlanSummary
 ---@param new kiln.PlanSummary
@@ -229,6 +262,7 @@ function M.compare(old, new, texts)
   compare_files(difference, old.files, new.files, texts or {})
   compare_words(difference, old.words, new.words)
   compare_variables(difference, old.env, new.env)
+  compare_levels(difference, old.levels or {}, new.levels or {})
   for i, part in ipairs(OTHER_PARTS) do
     if old.rest[i] ~= new.rest[i] then difference:add(1, "%s changed", part) end
   end
