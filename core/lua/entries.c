@@ -241,10 +241,17 @@ static int note_uncached(lua_State *L) {
 }
 
 const luaL_Reg kiln__ENTRY_METHODS[] = {
-    {"records", records},     {"neighbours", neighbours},
-    {"describe", describe},   {"peek", peek},
-    {"last_used", last_used}, {"verify", verify},
-    {"is_whole", is_whole},   {"touch", touch},
-    {"forget", forget},       {"dependencies", dependencies},
-    {"keep", keep}, {"note_uncached", note_uncached},          {NULL, NULL},
+    {"records", records},
+    {"neighbours", neighbours},
+    {"describe", describe},
+    {"peek", peek},
+    {"last_used", last_used},
+    {"verify", verify},
+    {"is_whole", is_whole},
+    {"touch", touch},
+    {"forget", forget},
+    {"dependencies", dependencies},
+    {"keep", keep},
+    {"note_uncached", note_uncached},
+    {NULL, NULL},
 };

@@ -17,8 +17,8 @@ bool kiln__publish(kiln__store *store, kiln__entry *entry, const char *folder,
                    kiln__bytes manifest);
 /* Indexes an entry whose folder is in place, evicting others if the disk is full. */
 bool kiln__index_entry(kiln__store *store, const kiln__entry *entry, kiln__bytes manifest);
-/* Records, for `kiln explain`, a run that has left no outputs to keep. The entry becomes a tombstone
- * with no folder, in place of any earlier one of its id. */
+/* Records, for `kiln explain`, a run that has left no outputs to keep. The entry becomes a
+ * tombstone with no folder, in place of any earlier one of its id. */
 void kiln__note_uncached(kiln__store *store, const kiln__entry *entry);
 /* Deletes an entry and its folder. No other process may be using the entry. */
 void kiln__delete_entry(kiln__store *store, kiln__entry_id id);

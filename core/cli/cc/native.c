@@ -253,6 +253,30 @@ static int detach(lua_State *L) {
   return 0;
 }
 
+static bool contains(const kiln__buffer *buffer, kiln__bytes text) {
+  return buffer->size && memmem(buffer->at, buffer->size, text.at, text.size);
+}
+
+/* A text may be split between two chunks of output, so each stream's chunks are joined first. */
+static int has_text(lua_State *L) {
+  const kiln__run_in_place *run = luaL_checkudata(L, 1, RUN);
+  kiln__bytes text = kiln__check_bytes(L, 2);
+  bool is_found = contains(&run->changes, text);
+  for (uint64_t fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+    kiln__buffer stream = {0};
+    for (kiln__reader in = kiln__read(kiln__view(&run->output.copy)); kiln__more(&in);) {
+      kiln__reader chunk = kiln__take_list(&in);
+      if (kiln__take_count(&chunk) != fd) continue;
+      kiln__bytes bytes = kiln__take_bytes(&chunk);
+      kiln__append(&stream, bytes.at, bytes.size);
+    }
+    is_found = is_found || stream.failed || contains(&stream, text);
+    kiln__buffer_free(&stream);
+  }
+  lua_pushboolean(L, is_found);
+  return 1;
+}
+
 static int finish(lua_State *L) {
   kiln__run_in_place *run = luaL_checkudata(L, 1, RUN);
   if (run->lingers) kiln__outlive_command(run);
@@ -260,11 +284,9 @@ static int finish(lua_State *L) {
 }
 
 int kiln__open_cc(lua_State *L) {
-  static const luaL_Reg METHODS[] = {{"publish", publish},
-                                     {"adopt_status", adopt_status},
-                                     {"discard", discard},
-                                     {"finish", finish},
-                                     {NULL, NULL}};
+  static const luaL_Reg METHODS[] = {{"publish", publish}, {"adopt_status", adopt_status},
+                                     {"discard", discard}, {"has_text", has_text},
+                                     {"finish", finish},   {NULL, NULL}};
   static const luaL_Reg FUNCTIONS[] = {
       {"umask", get_umask},
       {"has_prefixes", has_prefixes},

@@ -202,7 +202,9 @@ local function recent_entries(miss)
   local store = miss.store
   local keys = ""
   for _, name in ipairs(miss.names or { miss.name }) do
-    if name ~= "" then keys = keys .. store:neighbours(miss.backend, name, miss.time, SAME_NAME_MAX) end
+    if name ~= "" then
+      keys = keys .. store:neighbours(miss.backend, name, miss.time, SAME_NAME_MAX)
+    end
   end
   if not miss.names then
     keys = keys .. store:neighbours(miss.backend, "", miss.time, SAME_BACKEND_MAX)

@@ -119,6 +119,18 @@ function M.commands(store, key)
   return commands
 end
 
+--- Returns a command of kiln-cc and the files that it left, if the store has its key's summary.
+---@param store kiln.Store
+---@param key string
+---@return string? command
+---@return string[]? restores
+function M.command(store, key)
+  local encoded = store:summary(key)
+  if not encoded then return nil end
+  local summary, step = unpack(core.decode(encoded))
+  return shell.command(shell.read_step(step)), plain.restore(summary).restores
+end
+
 ---@param text string
 ---@param number integer
 ---@return string quotation a colon and that line of the text, or ""

@@ -1,5 +1,6 @@
 -- Looks an invocation of kiln-cc up, and restores its result. A build runs this file for every
 -- command, so it loads as little as it can.
+local config = require "kiln.base.config"
 local counters = require "kiln.store.counters"
 local invocations = require "kiln.front.cc.invocations"
 local native = require "kiln.front.cc.native"
@@ -14,19 +15,25 @@ local M = {}
 ---@return boolean
 function M.restore(invocation, cache, record, is_remote)
   local seconds = native.restore(cache.store, record, invocation.folder)
-  if seconds then counters.hit(cache, seconds, is_remote or false) end
-  return seconds ~= nil
+  if not seconds then return false end
+  counters.hit(cache, seconds, is_remote)
+  if is_remote then require("kiln.front.cc.explain").remember(invocation, cache, record) end
+  if config.values.verbose then
+    invocations.tell(cache.store:describe(record).name, is_remote and "remote hit" or "hit")
+  end
+  return true
 end
 
 --- Restores an invocation's result if a cache has it, and says whether it did.
 ---@param invocation kiln.Invocation
 ---@param cache kiln.Cache
+---@param is_remote? boolean as for `restore`
 ---@return boolean
-function M.serve(invocation, cache)
+function M.serve(invocation, cache, is_remote)
   for _, level in ipairs(invocations.LEVELS) do
     local key = invocations.key(invocation, level)
     local record = native.find(cache.store, key, invocation.variables.PATH)
-    if record and M.restore(invocation, cache, record) then return true end
+    if record and M.restore(invocation, cache, record, is_remote) then return true end
   end
   return false
 end

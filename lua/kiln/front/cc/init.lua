@@ -13,11 +13,22 @@ local M = {}
 --- with the cache is left for `kiln cache stats` to report.
 local function stay_silent() end
 
+--- Leaves a command that cannot be looked up to be run bare, unless the settings forbid that.
+---@param argv string[] the command
+---@param reason string
+local function decline(argv, reason)
+  if config.values.compile == "never" then
+    return require("kiln.front.cc.outcomes").refuse { reason }
+  end
+  invocations.tell(argv[1]:match "[^/]*$", "not cached: " .. reason)
+end
+
 ---@param argv string[] the command
 local function run(argv)
   local invocation, reason = invocations.describe(argv)
   if not invocation then
-    return require("kiln.store.counters").uncached(caches.for_misses(), assert(reason))
+    require("kiln.store.counters").uncached(caches.for_misses(), assert(reason))
+    return decline(argv, assert(reason))
   end
   invocations.remember_prefixes(invocation, caches.current())
   for _, cache in ipairs(caches.readable()) do
@@ -30,7 +41,8 @@ end
 ---@param argv string[] the command
 local function run_if_enabled(argv)
   if not config.values.verbose then events.show_warning = stay_silent end
-  if config.values.cache then run(argv) end
+  if not config.values.cache then return decline(argv, "the setting cache is false") end
+  run(argv)
 end
 
 --- A mistake in the settings is the user's to mend, and so is shown.
@@ -39,7 +51,8 @@ function M.main(argv)
   local ok, failure = pcall(run_if_enabled, argv) ---@type boolean, any
   if ok then return end
   local is_about_cache = type(failure) == "table" and failure.kind == "system"
-  if not is_about_cache or events.show_warning ~= stay_silent then error(tostring(failure), 0) end
+  if not is_about_cache then error(tostring(failure), 0) end
+  decline(argv, failure.message)
 end
 
 return M

@@ -23,6 +23,24 @@ M.BACKEND = "cc" -- Entries are listed under this name.
 
 local PLUGIN = "kiln.plugins.compilers"
 
+-- These settings say only where results are kept and when commands run. If they were in a key,
+-- asking why a command missed would make it miss, and no machines would share a script's result.
+local UNKEYED = {
+  KILN_CACHE_DIR = true,
+  KILN_COMPILE = true,
+  KILN_JOBS = true,
+  KILN_MAX_ENTRIES = true,
+  KILN_MAX_SIZE = true,
+  KILN_REMOTE = true,
+  KILN_REMOTE_CA = true,
+  KILN_REMOTE_READ_ONLY = true,
+  KILN_REMOTE_SECRET = true,
+  KILN_REMOTE_TIMEOUT = true,
+  KILN_REMOTE_TOKEN = true,
+  KILN_VERBOSE = true,
+  KILN_WATCH = true,
+}
+
 ---@class kiln.Invocation
 ---@field argv string[]
 ---@field folder string the real path of the current folder
@@ -35,6 +53,13 @@ local PLUGIN = "kiln.plugins.compilers"
 ---@return any
 function M.plugin(name)
   return require(name and PLUGIN .. "." .. name or PLUGIN)
+end
+
+--- Tells the user how a command ended, if the setting verbose asks for that.
+---@param name string
+---@param text string
+function M.tell(name, text)
+  if config.values.verbose then io.stderr:write(("kiln-cc: %s: %s\n"):format(name, text)) end
 end
 
 --- Describes this process's invocation, or returns nil and why no key could cover it.
@@ -82,7 +107,8 @@ end
 function M.variables(invocation, level)
   local list = {}
   for name, value in pairs(invocation.variables) do
-    if level_of(name, value, invocation) == level and not environment.is_secret(name) then
+    local is_at_level = not UNKEYED[name] and level_of(name, value, invocation) == level
+    if is_at_level and not environment.is_secret(name) then
       if name == "MAKEFLAGS" or name == "MFLAGS" then
         value = value:gsub("(%-%-jobserver%-%a+=)%S*", "%1")
       end
@@ -97,6 +123,20 @@ end
 local function processor()
   return require("kiln.base.cpu").signature
 end
+
+--- What `kiln explain` calls each item of `key_parts`. It compares the others in detail.
+---@type table<kiln.KeyLevel, (string|false)[]>
+M.PART_NAMES = {
+  quiet = { false, "the processor", false, "the current folder", "the umask", "the setting salt" },
+  printing = {
+    false,
+    "whether standard output and error are one file",
+    "the terminal of standard input",
+    "the terminal of standard output",
+    "the terminal of standard error",
+  },
+  whole = { false, "the processor" },
+}
 
 --- Lists what one level adds to the key.
 ---@param invocation kiln.Invocation

@@ -5,6 +5,8 @@ local counters = require "kiln.store.counters"
 local hits = require "kiln.front.cc.hits"
 local invocations = require "kiln.front.cc.invocations"
 local native = require "kiln.front.cc.native"
+local outcomes = require "kiln.front.cc.outcomes"
+local remotes = require "kiln.front.cc.remotes"
 local runs = require "kiln.front.cc.runs"
 local shortcuts = require "kiln.front.cc.shortcuts"
 
@@ -13,7 +15,8 @@ local M = {}
 --- Runs in the proxy's child.
 ---@param invocation kiln.Invocation
 ---@param cache kiln.Cache
-local function build(invocation, cache)
+---@param remote kiln.DirectRemote?
+local function build(invocation, cache, remote)
   local store = cache.store
   if native.wait_for_slot(store, config.values.jobs, invocations.key(invocation, "quiet")) then
     store:clear_snapshot() -- Another process may have built it meanwhile.
@@ -22,9 +25,10 @@ local function build(invocation, cache)
   local run = shortcuts.run(invocation, cache, runs.spec(invocation))
   local record, reason = runs.publish(invocation, cache, run)
   if record then
-    counters.miss(cache)
+    outcomes.miss(invocation, cache, record, remote and remote.trouble)
+    if remote then remotes.share(remote, record) end
   else
-    counters.uncached(cache, assert(reason))
+    outcomes.uncached(invocation, cache, runs.name_of(invocation, run), assert(reason))
   end
   run.native:finish()
 end
@@ -32,8 +36,21 @@ end
 ---@param invocation kiln.Invocation
 ---@param cache kiln.Cache a writable cache, which receives the entry
 function M.handle(invocation, cache)
-  if not config.values.watch then return counters.uncached(cache, "the setting watch is false") end
-  if native.start_proxy() then build(invocation, cache) end
+  local remote = remotes.select(invocation, cache)
+  local is_served = remote and remotes.serve(invocation, remote)
+  if remote then remote:close() end
+  if is_served then return end
+  if config.values.compile == "never" then
+    counters.miss(cache)
+    local reasons = require("kiln.front.cc.explain").miss(invocation)
+    table.insert(reasons, remote and remote.trouble)
+    outcomes.refuse(reasons)
+  elseif not config.values.watch then
+    local program = invocation.argv[1]:match "[^/]*$"
+    outcomes.uncached(invocation, cache, program, "the setting watch is false")
+  elseif native.start_proxy() then
+    build(invocation, cache, remote)
+  end
 end
 
 return M

@@ -45,6 +45,8 @@
 ---Returns the entry's record, or nil and why the result is uncacheable.
 ---@field adopt_status fun(self: kiln.NativeRun) Gives the caller the status of a run that was held.
 ---@field discard fun(self: kiln.NativeRun) Gives up a run that was held.
+---@field has_text fun(self: kiln.NativeRun, text: string): boolean
+---Says whether a text is in what the command printed, or in the files that it left.
 ---@field finish fun(self: kiln.NativeRun)
 ---Lets the caller go on, and waits for whatever the command left running.
 

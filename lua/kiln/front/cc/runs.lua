@@ -6,6 +6,7 @@ local invocations = require "kiln.front.cc.invocations"
 local named_fields = require "kiln.base.named_fields"
 local native = require "kiln.front.cc.native"
 local plain = require "kiln.base.plain"
+local secrets = require "kiln.front.cc.secrets"
 local time_macros = require "kiln.engine.time_macros"
 
 local M = {}
@@ -58,7 +59,7 @@ end
 ---@param invocation kiln.Invocation
 ---@param run kiln.Run
 ---@return string
-local function name_of(invocation, run)
+function M.name_of(invocation, run)
   local argv = invocation.argv
   for i = 2, #argv do
     local path = argv[i]:find "^[^-]" and core.real_path(argv[i])
@@ -75,6 +76,8 @@ end
 ---@return string? reason
 function M.publish(invocation, cache, run)
   if run.uncacheable_reason then return nil, run.uncacheable_reason end
+  local secret_reason = secrets.uncacheable_reason(invocation, run)
+  if secret_reason then return nil, secret_reason end
   local review = invocations.plugin("review").review(invocation, run)
   if review.uncacheable_reason then return nil, review.uncacheable_reason end
   if run.has_listed_temporary and not review.lists_temporary_folder then
@@ -85,7 +88,7 @@ function M.publish(invocation, cache, run)
   local record, reason = run.native:publish(named_fields.encode {
     key = invocations.key(invocation, level),
     backend = invocations.BACKEND,
-    name = name_of(invocation, run),
+    name = M.name_of(invocation, run),
     inherited_manifests = {},
     ignores_old_outputs = review.is_known,
   })

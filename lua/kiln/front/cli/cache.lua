@@ -11,6 +11,7 @@ local summaries = require "kiln.engine.explain.summaries"
 
 local M = {}
 
+local CC_BACKEND = "cc" -- The entries of kiln-cc have this backend.
 local UNBOUNDED = 2 ^ 53
 
 -- What `show` calls each kind of dependency. core/deps/manifest.h defines the letters.
@@ -55,7 +56,13 @@ end
 ---@return table summary its field names are those of --json, and so are public
 local function summarise(store, record)
   local entry = store:describe(record)
+  local command, restores
+  if entry.backend == CC_BACKEND then
+    command, restores = summaries.command(store, entry.key)
+  end
   return {
+    command = command,
+    restores = restores,
     key = core.hex(entry.key),
     backend = entry.backend,
     name = entry.name,
@@ -175,6 +182,10 @@ function actions.list(cache)
     local size = report.size(entry.bytes)
     local format = "%.12s  %s  %9s  %-7s  %-8s %s"
     lines[i] = format:format(entry.key, used, size, entry.verdict, entry.backend, entry.name)
+    if entry.command then lines[i] = lines[i] .. ": " .. entry.command end
+    if entry.restores and entry.restores[1] then
+      lines[i] = lines[i] .. " -> " .. table.concat(entry.restores, " ")
+    end
   end
   return list, lines
 end
@@ -200,6 +211,12 @@ local function detail(store, record, lines)
   shown.commands = summaries.commands(store, entry.key) or {}
   for _, command in ipairs(shown.commands) do
     add("command", command)
+  end
+  if entry.backend == CC_BACKEND then
+    shown.restores = require("kiln.front.cc.effects").paths(entry)
+    for _, path in ipairs(shown.restores) do
+      add("restores", path)
+    end
   end
   for i, output in ipairs(core.decode(entry.outputs)) do
     local name = unpack(output)

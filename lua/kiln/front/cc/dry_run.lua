@@ -1,0 +1,44 @@
+-- Implements `kiln-cc --explain`, which says what a command would find in the local cache. It runs,
+-- restores and counts nothing. It is not part of `kiln explain`, because a command's keys depend on
+-- the process that is asked: on its variables, its streams and its umask.
+local caches = require "kiln.store"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local explain = require "kiln.front.cc.explain"
+local invocations = require "kiln.front.cc.invocations"
+local native = require "kiln.front.cc.native"
+
+local M = {}
+
+---@param invocation kiln.Invocation
+---@return kiln.Entry?
+local function find(invocation)
+  for _, cache in ipairs(caches.readable()) do
+    for _, level in ipairs(invocations.LEVELS) do
+      local key = invocations.key(invocation, level)
+      local record = native.find(cache.store, key, invocation.variables.PATH)
+      if record then return cache.store:describe(record) end
+    end
+  end
+  return nil
+end
+
+---@param argv string[] the command
+---@return string title
+---@return string[] reasons
+local function describe(argv)
+  local title = "the command would miss, because"
+  if not config.values.cache then return title, { "the setting cache is false" } end
+  local invocation, reason = invocations.describe(argv)
+  if not invocation then return title, { reason } end
+  local entry = find(invocation)
+  if not entry then return title, explain.miss(invocation) end
+  return ("the command would hit %.12s %s"):format(core.hex(entry.key), entry.name), {}
+end
+
+---@param argv string[] the command
+function M.main(argv)
+  io.stdout:write(table.concat(core.flatten { describe(argv) }, "\n  "), "\n")
+end
+
+return M
