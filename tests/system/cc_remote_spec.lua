@@ -198,6 +198,7 @@ describe("kiln-cc's remote", function()
     tell "unpause"
     process.eventually(function()
       new_machine()
+      os.remove "a.o"
       return cc.run(box, COMPILE, { env = { KILN_COMPILE = "never" } }).stderr == ""
     end, "the upload")
   end)

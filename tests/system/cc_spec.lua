@@ -322,7 +322,7 @@ describe("as the bare command does, kiln-cc", function()
     end)
     running:signal "TERM"
     assert.same({ 7, "ready\ncaught\n" }, { running:wait().status, running.stdout })
-    assert.equal(0, cc.stats(box).entries)
+    assert.equal("[]", box:kiln("cache", "list", "--json"):output())
   end)
 
   for name, status in pairs { INT = 130, TERM = 143, KILL = 137 } do

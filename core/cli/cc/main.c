@@ -20,10 +20,11 @@ enum { USAGE_STATUS = 2, NOT_FOUND_STATUS = 127 };
 
 static const char NAME[] = "kiln-cc";
 static const char USAGE[] =
-    "usage: kiln-cc COMPILER ARGUMENT...\n\n"
+    "usage: kiln-cc [--explain] COMPILER ARGUMENT...\n\n"
     "Runs a command, or restores its result from kiln's cache. A link to\n"
     "kiln-cc that is named after a compiler runs that compiler. See\n"
-    "`kiln cache stats` for what was cached, and `kiln explain` for why not.\n";
+    "`kiln cache stats` for what was cached, and `kiln explain` for why not.\n"
+    "With --explain, it says whether the command would hit, and runs nothing.\n";
 
 static char **command;
 
@@ -51,7 +52,8 @@ static char **find_command(char **argv) {
     return argv;
   }
   const char *first = argv[0] && argv[1] ? argv[1] : "-";
-  if (first[0] != '-') return argv + 1;
+  /* This option stays as the first word, so that nothing can hit or be run, and Lua takes it. */
+  if (first[0] != '-' || (kiln__equal(first, "--explain") && argv[2])) return argv + 1;
   bool asks_for_help = kiln__equal(first, "--help") || kiln__equal(first, "-h");
   if (kiln__equal(first, "--version")) exit(printf("%s %s\n", NAME, KILN_VERSION) < 0);
   fputs(USAGE, asks_for_help ? stdout : stderr);

@@ -36,9 +36,17 @@ local function describe(argv)
   return ("the command would hit %.12s %s"):format(core.hex(entry.key), entry.name), {}
 end
 
----@param argv string[] the command
+--- Prints the answer and exits, since returning would have the command run.
+---@param argv string[] the option, and then the command
 function M.main(argv)
-  io.stdout:write(table.concat(core.flatten { describe(argv) }, "\n  "), "\n")
+  table.remove(argv, 1)
+  local ok, title, reasons = pcall(describe, argv)
+  if ok then
+    io.stdout:write(table.concat(core.flatten { title, reasons }, "\n  "), "\n")
+  else
+    io.stderr:write("kiln-cc: ", tostring(title), "\n")
+  end
+  os.exit(ok and 0 or 1, true)
 end
 
 return M

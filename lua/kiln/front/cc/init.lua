@@ -48,6 +48,7 @@ end
 --- A mistake in the settings is the user's to mend, and so is shown.
 ---@param argv string[] the command
 function M.main(argv)
+  if argv[1] == "--explain" then return require("kiln.front.cc.dry_run").main(argv) end
   local ok, failure = pcall(run_if_enabled, argv) ---@type boolean, any
   if ok then return end
   local is_about_cache = type(failure) == "table" and failure.kind == "system"

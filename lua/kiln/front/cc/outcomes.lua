@@ -32,8 +32,9 @@ end
 function M.uncached(invocation, cache, name, reason)
   name, reason = unpack(secrets.masked(invocation, { name, reason }))
   counters.uncached(cache, reason)
-  cache.store:note_uncached(invocations.key(invocation, "quiet"), invocations.BACKEND, name, reason)
+  -- Any eviction removes such notes, as they have no folder, so it comes first.
   cache.store:keep_within(config.values.max_size, config.values.max_entries)
+  cache.store:note_uncached(invocations.key(invocation, "quiet"), invocations.BACKEND, name, reason)
   invocations.tell(name, "not cached: " .. reason)
 end
 
