@@ -15,6 +15,7 @@ local CASES = {
   "real",
   "project",
   "cc_hit",
+  "cc_remote",
   "cc_projects",
   "scale",
   "growth_store",

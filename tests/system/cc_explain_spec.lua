@@ -75,10 +75,10 @@ it("kiln-cc --explain says what a command would find, and runs nothing", functio
   assert.matches("\n  the command now has %-g$", ask("gcc", "-g", unpack(COMPILE, 2)))
   box:write("a.h", "")
   assert.matches("\n  /.*/a.h changed$", ask(unpack(COMPILE)))
-  box:setenv("KILN_JOBS", "many")
-  assert.matches("KILN_JOBS", cc.run(box, { "--explain", unpack(COMPILE) }).stderr)
+  box:setenv("KILN_CACHE", "maybe")
+  assert.matches("KILN_CACHE", cc.run(box, { "--explain", unpack(COMPILE) }).stderr)
   assert.is_false(disk.exists "a.o")
-  box:setenv "KILN_JOBS"
+  box:setenv "KILN_CACHE"
   assert.same({ 0, 1 }, { cc.stats(box).hits, cc.stats(box).misses })
 end)
 

@@ -5,6 +5,7 @@ local disk = require "support.disk"
 local needing = require("support.toolchains").needing(it, pending)
 local process = require "support.process"
 local servers = require "support.servers"
+local store = require "support.store"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -74,6 +75,20 @@ for name, new_url in pairs(URLS) do
     assert.are_not.equal(object, disk.read "a.o")
   end)
 end
+
+it("kiln-cc shares a cache folder that is on a network", function()
+  local env = store.fault(box, "nfs", "/home").env
+  env.KILN_CACHE_DIR = disk.make_folder(box:path "home") .. "/cache"
+  env.KILN_VERBOSE = "1"
+  for i, expected in ipairs { "miss", "remote hit" } do
+    env.TMPDIR = disk.make_folder(box:path("machines/tmp" .. i))
+    os.remove "a.o"
+    assert.matches("a.c: " .. expected, cc.run(box, COMPILE, { env = env }).stderr)
+    assert.matches("a.c: hit", cc.run(box, COMPILE, { env = env }).stderr)
+    box:spawn({ disk.kiln, "cache", "flush" }, { env = env }):output()
+  end
+  assert.same({ box:path "home/cache/shared" }, disk.list(box:path "home/cache"))
+end)
 
 describe("kiln-cc's remote", function()
   before_each(function()
@@ -193,6 +208,7 @@ describe("kiln-cc's remote", function()
     end
     box:setenv("KILN_REMOTE", server.url)
     box:setenv("KILN_REMOTE_TIMEOUT", 600)
+    box:setenv("PWD", box.folder) -- The shell would set it, and compilers read it.
     tell("pause", 600000, "write")
     box:spawn({ "sh", "-c", '"$0" "$@" 3>&1 | cat', cc.program, unpack(COMPILE) }):output()
     tell "unpause"
