@@ -11,7 +11,7 @@ static const char *const OBSTACLES[] = {
     [KILN__NAMED_BY_OUTPUT] = "named by output",
 };
 
-enum { SOURCE = 2, RECORD, OLD_FOLDER, FOLDER, SEARCH_PATH, KEY, NAME, SUMMARY };
+enum { SOURCE = 2, RECORD, OLD_FOLDER, FOLDER, SEARCH_PATH, KEY, NAME, SUMMARY, OUTPUT };
 
 static int adopt(lua_State *L) {
   kiln__adoption adoption = {.snapshot = kiln__check_snapshot(L),
@@ -23,6 +23,7 @@ static int adopt(lua_State *L) {
   kiln__digest key = copies ? kiln__check_digest(L, KEY) : (kiln__digest){0};
   const char *name = copies ? luaL_checkstring(L, NAME) : "";
   kiln__bytes summary = copies ? kiln__check_bytes(L, SUMMARY) : kiln__text("");
+  if (!lua_isnoneornil(L, OUTPUT)) adoption.output = kiln__check_bytes(L, OUTPUT);
   kiln__buffer record = {0};
   kiln__obstacle obstacle = kiln__prepare_adoption(&adoption, kiln__check_bytes(L, RECORD));
   if (!obstacle && copies) {
@@ -32,9 +33,10 @@ static int adopt(lua_State *L) {
       obstacle = KILN__UNUSABLE;
   }
   kiln__adoption_free(&adoption);
-  lua_createtable(L, 0, 3);
+  lua_createtable(L, 0, 4);
   if (obstacle) kiln__set_bytes(L, "obstacle", kiln__text(OBSTACLES[obstacle]));
   kiln__set_bytes(L, "culprit", kiln__text(adoption.culprit));
+  kiln__set_bytes(L, "base", kiln__text(adoption.move.old_base));
   kiln__push_buffer(L, &record);
   lua_setfield(L, -2, "record");
   return 1;

@@ -34,7 +34,8 @@ local LIBRARIES = [[
   ld libc libm libdl librt libpthread libutil libgcc_s libstdc++ libc++ libc++abi libunwind
   libatomic libz libzstd liblzma libgmp libmpfr libmpc libisl libiconv libcharset libbfd libopcodes
   libctf libsframe libjansson libfl liblto_plugin libdep LLVMgold libLLVM libclang libedit libffi
-  libtinfo libtinfow libncurses libncursesw libbsd libmd libxml2 libicuuc libicudata libicui18n libz3
+  libtinfo libtinfow libncurses libncursesw libbsd libmd libxml2 libicuuc libicudata libicui18n
+  libz3
 ]]
 
 ---@param list string words with white space between them

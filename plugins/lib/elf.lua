@@ -25,12 +25,21 @@ M.SYMBOL = ffi.typeof [[struct {
 ---@param offset number the record's position in the file
 ---@return any
 function M.read(file, kind, offset)
-  local record = kind()
-  local size = assert(ffi.sizeof(kind))
   assert(file:seek("set", offset))
-  local bytes = file:read(size)
-  assert(bytes and #bytes == size, "the library is cut short")
-  ffi.copy(record, bytes, size)
+  local bytes = file:read(assert(ffi.sizeof(kind)))
+  return (assert(M.decode(bytes or "", kind, 0), "the library is cut short"))
+end
+
+--- Reads one record from a file's content, or returns nil if that is cut short.
+---@param content string
+---@param kind ffi.ctype* one of the structures above
+---@param offset number
+---@return any
+function M.decode(content, kind, offset)
+  local size = assert(ffi.sizeof(kind))
+  if offset + size > #content then return nil end
+  local record = kind()
+  ffi.copy(record, content:sub(offset + 1, offset + size), size)
   return record
 end
 

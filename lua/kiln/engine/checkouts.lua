@@ -1,15 +1,11 @@
 -- Lets a cache miss take the result that another checkout of the same files has built.
 --
--- A plan's key holds the paths of its checkout, and a cache hit knows nothing of this file. On a
--- miss, the plan is hashed again without the checkout's folder, which gives its "portable key".
--- The store lists the ordinary keys that have been built under each portable key. An entry of one
+-- A cache hit knows nothing of this file. On a miss, the plan is hashed again without the
+-- checkout's folder, to find the builds of other checkouts (kiln.store.checkouts). An entry of one
 -- of those is adopted (core/deps/adoption.h) if it is what this checkout would build.
---
--- A remote cache has the same list, as one blob (kiln.store.blobs) for each ordinary key. The
--- blob's variant is that key, and its log is the folder.
 local backends = require "kiln.engine.backends"
-local blobs = require "kiln.store.blobs"
 local caches = require "kiln.store"
+local checkouts = require "kiln.store.checkouts"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
@@ -26,7 +22,6 @@ local tasks = require "kiln.async.tasks"
 local M = {}
 
 local CHECKOUT_FIELDS = { folder = "string", proof = "table" }
-local KEYS_MAX = 8 -- A portable key lists this many ordinary keys, the latest first.
 
 -- These say why the entry of another checkout, whose folder is the first argument, does not serve.
 local OBSTACLES = {
@@ -64,18 +59,8 @@ local function without_folder(value, folder)
     return list
   end
   if type(value) ~= "string" then return value end
-  local pieces = {}
-  local kept = 1
-  local first, last = value:find(folder, 1, true)
-  while first do
-    if not value:find("^[%w_.+-]", last + 1) then
-      table.insert(pieces, value:sub(kept, first - 1))
-      kept = last + 1
-    end
-    first, last = value:find(folder, last + 1, true)
-  end
-  if kept == 1 then return value end
-  table.insert(pieces, value:sub(kept))
+  local pieces = checkouts.split(value, folder)
+  if not pieces[2] then return value end
   return { -1, pieces } -- No list in a plan begins with this number.
 end
 
@@ -88,20 +73,6 @@ local function portable_key(job, folder)
   return core.digest("checkout", without_folder({ job.files, keyed }, folder))
 end
 
---- Says whether a plan names a folder above its checkout, as `-I /home` does. A step could put a
---- path in the checkout together from that, which would look as if it came from the plan.
----@param job kiln.Job
----@param folder string
----@return boolean
-local function names_folder_above(job, folder)
-  local above = folder:match "^(.+)/"
-  while above do
-    if job.encoded:find(above:gsub("%p", "%%%0") .. "/*[%z:]") then return true end
-    above = above:match "^(.+)/"
-  end
-  return false
-end
-
 --- Asks a job's plan for its checkout, and has the job's steps recorded with regard to it.
 ---@param job kiln.Job
 ---@param cache kiln.Cache
@@ -112,8 +83,7 @@ local function start_search(job, cache)
   parts.check_fields("a checkout", checkout, CHECKOUT_FIELDS)
   if not checkout.folder then errors.raise("plugin", "a checkout needs a folder") end
   local folder = files.absolute(checkout.folder, job.request.cwd):gsub("/+$", "")
-  if folder == "" or files.is_system(folder) or core.real_path(folder) ~= folder then return nil end
-  if names_folder_above(job, folder) then return nil end
+  if not checkouts.is_usable(folder, job.encoded) then return nil end
   job.checkout = folder
   local key = portable_key(job, folder)
   return { job = job, cache = cache, folder = folder, proof = checkout.proof, portable_key = key }
@@ -126,13 +96,6 @@ end
 function M.search(job, cache)
   if not (job.keep and job.plan.checkout) then return nil end
   return (backends.call(job.backend, start_search, job, cache))
-end
-
----@param store kiln.Store
----@param search kiln.CheckoutSearch
----@return string[][] builds the key and the folder of each
-local function listed_builds(store, search)
-  return core.decode(store:get(search.portable_key) or "")
 end
 
 local cleared_at = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Store, number>
@@ -219,7 +182,7 @@ end
 ---@return string? record the copy's, which is "" in a dry run
 local function find(search)
   for _, cache in ipairs(caches.readable()) do
-    for _, build in ipairs(listed_builds(cache.store, search)) do
+    for _, build in ipairs(checkouts.local_builds(cache.store, search.portable_key)) do
       local key, folder = unpack(build)
       local record = key ~= search.job.key and try_key(search, cache.store, key, folder)
       if record then return record end
@@ -235,9 +198,8 @@ end
 local function fetch(search, remote)
   local store = search.cache.store
   remote:fetch(search.portable_key, "", false):wait()
-  for _, blob in ipairs(core.decode(store:records(search.portable_key))) do
-    local build = store:describe(blob)
-    local key, folder = build.variant, build.log
+  for _, build in ipairs(checkouts.remote_builds(store, search.portable_key)) do
+    local key, folder = unpack(build)
     if key ~= search.job.key then
       local pin = store:pin(key)
       remote:fetch(key, search.job.environment.path, false, search.folder):wait()
@@ -285,18 +247,8 @@ end
 function M.offer(search, reply, remote)
   if reply.outcome == "cached" then return end
   local store = search.cache.store
-  local entry = store:describe(reply.record)
-  if entry.status ~= "built" or entry.dependency_source ~= "watched" then return end
-  local builds = { { entry.key, search.folder } }
-  for _, build in ipairs(listed_builds(store, search)) do
-    if build[1] ~= entry.key and #builds < KEYS_MAX then table.insert(builds, build) end
-  end
-  store:put(search.portable_key, core.encode(builds))
-  if not remote or reply.outcome ~= "compiled" then return end
-  local details = { backend = "checkout", log = search.folder }
-  if blobs.keep(search.portable_key, entry.key, details, "") then
-    remote:share(search.portable_key, entry.key)
-  end
+  local told = reply.outcome == "compiled" and remote
+  checkouts.offer(store, search.portable_key, store:describe(reply.record), search.folder, told)
 end
 
 return M

@@ -4,6 +4,7 @@
 -- the size or a hash of __FILE__, and an optimiser can break it into pieces. So either __FILE__
 -- must be free of the checkout's path, or the preprocessor must show that nothing uses it.
 local checkouts = require "kiln.plugins.lib.source.checkouts"
+local paths = require "kiln.plugins.lib.flags.paths"
 local stages = require "kiln.plugins.lib.flags.stages"
 local units = require "kiln.plugins.lib.cc.units"
 
@@ -11,12 +12,7 @@ local M = {}
 
 local NONE = {}
 
--- With these flags, each way to a file's path is a call of a macro with too few arguments. That is
--- an error wherever it is expanded, even in an argument that is then turned into a string.
-local FORBIDS_PATHS = { "-E", "-w", "-Dkiln_path(a,b)=" }
-for name in ("__FILE__ __BASE_FILE__ __builtin_FILE __builtin_source_location"):gmatch "%S+" do
-  table.insert(FORBIDS_PATHS, { "-U" .. name, ("-D%s=kiln_path()"):format(name) })
-end
+local is_within = paths.is_within
 
 --- Lists all of a unit's flags.
 ---@param unit kiln.Unit
@@ -37,21 +33,14 @@ local function may_hide_path(unit, flag)
   return not stages.of(flag)
 end
 
----@param path string
----@param folder string
----@return boolean
-local function is_within(path, folder)
-  return (path .. "/"):sub(1, #folder + 1) == folder .. "/"
-end
-
 --- Lists the folders of a request's files, headers and libraries, each up to any "..".
 ---@param unit kiln.Unit
 ---@param request kiln.Request
 ---@return string[]
 local function named_folders(unit, request)
   local folders = {}
-  local function add(paths, are_files)
-    for _, path in ipairs(paths or NONE) do
+  local function add(list, are_files)
+    for _, path in ipairs(list or NONE) do
       local folder = are_files and path:match "^(/.*)/" or not are_files and path
       if folder and not is_within(folder, "/usr") then
         table.insert(folders, ((folder .. "/"):gsub("/%.%./.*", ""):gsub("/+$", "")))
@@ -85,18 +74,6 @@ local function guess_folder(unit, request)
   return guess
 end
 
---- Gives the folder that the flags take out of __FILE__, if they take out the request's own files.
----@param unit kiln.Unit
----@param guess string the folder of those files
----@return string?
-local function mapped_folder(unit, guess)
-  for _, flag in ipairs(flags_of(unit)) do
-    local old = checkouts.MAPS_MACROS[flag.name] and flag.operand:match "^(/[^=]-)/*=[^=]*$"
-    if old and is_within(guess, old) then return old end
-  end
-  return nil
-end
-
 --- Gives a plan's checkout, or nil if its result is not to be shared.
 ---@param unit kiln.Unit
 ---@param request kiln.Request
@@ -109,12 +86,12 @@ function M.of(unit, request, text)
   end
   local guess = unit.relative_to or guess_folder(unit, request)
   if not guess then return nil end
-  local mapped = unit.relative_to or mapped_folder(unit, guess)
+  local mapped = unit.relative_to or paths.mapped_folder(flags_of(unit), guess)
   local folder = mapped or guess
   if checkouts.is_data(folder, request, text, flags_of(unit)) then return nil end
   if mapped or not unit.has_text then return { folder = folder } end
   if unit.folder then return nil end
-  local proof = { units.compile_step(unit, "/dev/null", FORBIDS_PATHS) }
+  local proof = { units.compile_step(unit, "/dev/null", paths.FORBIDS_PATHS) }
   return { folder = folder, proof = proof }
 end
 

@@ -7,20 +7,9 @@
 local kiln = require "kiln"
 local syntax = require "kiln.plugins.lib.flags.syntax"
 
-local M = { words = syntax.words }
+local M = { words = syntax.words, set_of = syntax.set_of }
 
 local RESPONSE_DEPTH_MAX = 16
-
---- Makes a set from a list of words.
----@param words string the words, with white space between them
----@return table<string, true>
-function M.set_of(words)
-  local set = {}
-  for word in words:gmatch "%S+" do
-    set[word] = true
-  end
-  return set
-end
 
 -- An unknown flag's bare operand, such as "all", may be a path only if its name has one of these.
 local PATH_WORDS = M.set_of [[

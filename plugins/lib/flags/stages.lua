@@ -1,7 +1,7 @@
 -- Says which stage of a build a compiler flag affects. Only flags that are known to read and write
 -- nothing else are listed. A build can be split into stages, for a precompiled header or for
 -- distcc, only if all its flags are listed here.
-local set_of = require("kiln.plugins.lib.flags").set_of
+local set_of = require("kiln.plugins.lib.flags.syntax").set_of
 
 local M = {}
 

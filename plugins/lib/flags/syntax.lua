@@ -18,6 +18,17 @@ local M = {}
 ---@field spellings table<string, { name: string, kind: kiln.OperandKind?, is_separate: boolean }>
 ---@field joined string[] the spellings that an operand may follow at once, the longest first
 
+--- Makes a set from a list of words.
+---@param words string the words, with white space between them
+---@return table<string, true>
+function M.set_of(words)
+  local set = {}
+  for word in words:gmatch "%S+" do
+    set[word] = true
+  end
+  return set
+end
+
 --- Builds a tool's syntax from its table of flags. Each list in the table follows this grammar:
 ---
 ---   list      = entry { " " entry }

@@ -2,12 +2,10 @@
 -- made relative to, and the test of whether a program has that folder's path as data.
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
+local paths = require "kiln.plugins.lib.flags.paths"
 local sources = require "kiln.plugins.lib.source"
 
 local M = {}
-
---- These flags change the paths that __FILE__ gives.
-M.MAPS_MACROS = flag_reader.set_of "-ffile-prefix-map= -fmacro-prefix-map="
 
 --- If a request's `file` is a relative path, makes __FILE__ relative too, as the bare compiler's
 --- is. The result then has nothing of the caller's folder. The caller's own map takes precedence.
@@ -20,7 +18,7 @@ function M.relative_paths(request, ...)
   if not (cwd and kiln.has_relative_file(request)) then return nil end
   if cwd == "/" or cwd:find "[=%c]" then return nil end
   for _, flags in ipairs { ... } do
-    if flag_reader.find(flags.driver, M.MAPS_MACROS) then return nil end
+    if flag_reader.find(flags.driver, paths.MAPS_MACROS) then return nil end
   end
   return cwd, "-fmacro-prefix-map=" .. cwd .. "/="
 end
@@ -38,14 +36,7 @@ function M.is_data(folder, request, text, flags)
   for _, header in pairs(request.headers or {}) do
     if type(header) == "string" then table.insert(data, header) end
   end
-  for _, flag in ipairs(flags) do
-    if M.MAPS_MACROS[flag.name] then
-      table.insert(data, flag.operand:match "=.*" or "")
-    elseif flag.name == "-D" or not flag.kind then
-      table.insert(data, table.concat(flag.words, " "))
-    end
-  end
-  return table.concat(data, " "):find(folder, 1, true) ~= nil
+  return table.concat(data, " "):find(folder, 1, true) ~= nil or paths.is_data(folder, flags)
 end
 
 return M

@@ -1,0 +1,271 @@
+-- Lets a cache miss of kiln-cc take the result that another checkout of the same files has built
+-- (kiln.store.checkouts). The plugin names the checkout, and says how each output is moved. This
+-- file rewrites the entry's effects accordingly, and checks that no other mention of the old
+-- checkout is left. Only runs of known programs are shared, as any other could hide a path.
+local caches = require "kiln.store"
+local checkouts = require "kiln.store.checkouts"
+local config = require "kiln.base.config"
+local core = require "kiln.base.core"
+local files = require "kiln.base.files"
+local hits = require "kiln.front.cc.hits"
+local invocations = require "kiln.front.cc.invocations"
+local native = require "kiln.front.cc.native"
+local runs = require "kiln.front.cc.runs"
+
+local M = {}
+
+local LEVELS = { "quiet", "printing" } ---@type kiln.KeyLevel[]
+local FILE = "f"
+local HOLE = "\0" -- It stands for the checkout in a portable key. No argument or variable has it.
+
+--- An invocation's search for the results of other checkouts.
+---@class kiln.CommandSearch
+---@field invocation kiln.Invocation
+---@field cache kiln.Cache gets the copy of an entry
+---@field checkout kiln.CommandCheckout
+---@field portable_keys string[] one for each of LEVELS
+---@field fetched table<string, kiln.Pin> by key, for the builds that a remote cache has listed
+---@field is_proven? boolean what the proof gave, once it has run
+
+--- Copies an invocation without its checkout's folder. A PWD that names another folder than the
+--- current one, as under `make -C`, is ignored by compilers, and so is left out.
+---@param invocation kiln.Invocation
+---@param folder string
+---@return kiln.Invocation
+local function without_folder(invocation, folder)
+  local function cut(text)
+    return table.concat(checkouts.split(text, folder), HOLE)
+  end
+  local argv, variables = {}, {}
+  for i, word in ipairs(invocation.argv) do
+    argv[i] = cut(word)
+  end
+  for name, value in pairs(invocation.variables) do
+    variables[name] = cut(value)
+  end
+  variables.PATH = invocation.variables.PATH -- The programs that it finds are not moved.
+  if core.real_path(invocation.variables.PWD or "") ~= invocation.folder or not variables.PWD then
+    variables.PWD = cut(invocation.folder)
+  end
+  return { argv = argv, folder = cut(invocation.folder), variables = variables, env = {}, keys = {} }
+end
+
+--- Returns the search for an invocation that has missed, if its result can be shared.
+---@param invocation kiln.Invocation
+---@param cache kiln.Cache
+---@return kiln.CommandSearch?
+function M.search(invocation, cache)
+  local program = core.real_path(files.which(invocation.argv[1]) or "")
+  if not program or invocation.folder == "/" then return nil end
+  local _, _, output, errors = native.streams()
+  local checkout = invocations.plugin("checkouts").of(invocation, program, output + errors > -2)
+  if not checkout then return nil end
+  local variables = {}
+  for _, variable in ipairs(invocations.variables(invocation, "quiet")) do
+    if not variable:find "^PWD=" then table.insert(variables, variable) end
+  end
+  local words = table.concat(invocation.argv, "\0") .. "\0" .. table.concat(variables, "\0") .. "\0"
+  if not checkouts.is_usable(checkout.folder, words) then return nil end
+  local portable = without_folder(invocation, checkout.folder)
+  local keys = {}
+  for i, level in ipairs(LEVELS) do
+    keys[i] = core.digest("checkout", invocations.key(portable, level), checkout.salt)
+  end
+  return {
+    invocation = invocation,
+    cache = cache,
+    checkout = checkout,
+    portable_keys = keys,
+    fetched = {},
+  }
+end
+
+-- ---- Moving effects ----
+
+--- Makes a function that rewrites the paths in a text. It gives nil if the text has the old base in
+--- any other way, or if a tool might have quoted the new path.
+---@param old string the old checkout
+---@param base string its base (core/deps/checkout.h)
+---@param new string
+---@return fun(text: string): string?
+local function text_mover(old, base, new)
+  return function(text)
+    local pieces = checkouts.split(text, old)
+    if pieces[2] and (old .. new):find "[^%w/_.+-]" then return nil end
+    for i, piece in ipairs(pieces) do
+      local ending = piece:sub(-16):gsub("\27%[[%d;]*[mK]$", " ")
+      if pieces[i + 1] and ending:find "[%w/_.+-]$" then return nil end
+      if checkouts.split(piece, base)[2] then return nil end
+    end
+    return table.concat(pieces, new)
+  end
+end
+
+--- Rewrites what a command printed. A path may have been read in two chunks, so they are joined.
+---@param chunks table[] see core/cc/output.h
+---@param move fun(text: string): string?
+---@param is_wrapped? boolean whether another path could move the breaks in it
+---@return table[]?
+local function move_output(chunks, move, is_wrapped)
+  local joined = {}
+  for _, chunk in ipairs(chunks) do
+    local last = joined[#joined]
+    if last and last[1] == chunk[1] then
+      last[2] = last[2] .. chunk[2]
+    else
+      table.insert(joined, chunk)
+    end
+  end
+  if joined[3] then return nil end -- The other stream may have cut a path in two.
+  for _, chunk in ipairs(joined) do
+    local moved = move(chunk[2])
+    if not moved or is_wrapped and moved ~= chunk[2] then return nil end
+    chunk[2] = moved
+  end
+  return joined
+end
+
+--- Gives the effects (core/cc/effects.h) that a command would have had in this checkout, or nil.
+---@param effects string
+---@param checkout kiln.CommandCheckout
+---@param old string the checkout that they are from
+---@param base string its base
+---@return string?
+local function move_effects(effects, checkout, old, base)
+  local status, chunks, changes = unpack(core.decode(effects))
+  local move = text_mover(old, base, checkout.folder)
+  for _, change in ipairs(changes) do
+    local path, kind, _, content = unpack(change)
+    local moved = kind ~= FILE and content or checkout.move_file(content, move)
+    if not moved or path:find(base, 1, true) == 1 then return nil end
+    if moved == content and checkouts.split(content, base)[2] then return nil end
+    change[4] = moved
+  end
+  local output = move_output(chunks, move, checkout.wraps_messages)
+  return output and core.encode { status, output, changes }
+end
+
+-- ---- Adopting ----
+
+--- Names the note that an entry's result has been shown not to use its checkout's path.
+---@param entry kiln.Entry
+---@return string
+local function proof_key(entry)
+  return core.digest("proven", entry.key, entry.variant)
+end
+
+---@param search kiln.CommandSearch
+---@param source kiln.Store
+---@param entry kiln.Entry
+---@return boolean
+local function prove(search, source, entry)
+  if not search.checkout.proof or source:get(proof_key(entry)) then return true end
+  if search.is_proven == nil then
+    local spec = runs.spec(search.invocation)
+    spec.argv = search.checkout.proof
+    spec.holds_output = true
+    search.is_proven = runs.run(search.cache, spec).has_succeeded
+    search.cache.store:clear_snapshot() -- The proof may have seen an edit.
+  end
+  return search.is_proven
+end
+
+--- Copies one entry of another checkout to a key, if it is what this checkout would build.
+---@param search kiln.CommandSearch
+---@param source kiln.Store
+---@param record string
+---@param old string the entry's checkout
+---@param key string
+---@return string? record the copy's
+local function adopt(search, source, record, old, key)
+  local invocation, store = search.invocation, search.cache.store
+  local function try(...)
+    return store:adopt(source, record, old, search.checkout.folder, invocation.variables.PATH, ...)
+  end
+  local trial = try(nil, nil, nil, "")
+  if trial.obstacle then return nil end
+  local entry = source:describe(record)
+  local effects = require("kiln.store.blobs").read(source, record, entry)
+  local ok, moved = pcall(move_effects, effects, search.checkout, old, trial.base)
+  if not (ok and moved and prove(search, source, entry)) then return nil end
+  local copy = try(key, entry.name, "", moved)
+  if copy.obstacle then return nil end
+  if search.checkout.proof then store:put(proof_key(store:describe(copy.record)), "1") end
+  return copy.record
+end
+
+--- Adopts and restores one of the builds that a store lists, and says whether it did.
+---@param search kiln.CommandSearch
+---@param source kiln.Store
+---@param builds string[][]
+---@param key string the invocation's own
+---@return boolean
+local function serve_builds(search, source, builds, key)
+  for _, build in ipairs(builds) do
+    local old_key, old = unpack(build)
+    for _, record in ipairs(old_key ~= key and core.decode(source:records(old_key)) or {}) do
+      local copy = search.is_proven ~= false and adopt(search, source, record, old, key)
+      local is_remote = search.fetched[old_key] ~= nil
+      if copy and hits.restore(search.invocation, search.cache, copy, is_remote) then
+        M.offer(search, copy)
+        search.cache.store:keep_within(config.values.max_size, config.values.max_entries)
+        return true
+      end
+    end
+  end
+  return false
+end
+
+--- Downloads those builds of other checkouts whose dependencies are the same in this one.
+---@param search kiln.CommandSearch
+---@param remote kiln.DirectRemote
+function M.fetch(search, remote)
+  local store = search.cache.store
+  remote:import(search.portable_keys, "")
+  local keys = {}
+  for i, portable_key in ipairs(search.portable_keys) do
+    local known = { [invocations.key(search.invocation, LEVELS[i])] = true }
+    for _, build in ipairs(checkouts.remote_builds(store, portable_key)) do
+      local key = build[1]
+      if not known[key] and store:records(key) == "" then search.fetched[key] = store:pin(key) end
+      if not known[key] then table.insert(keys, key) end
+    end
+  end
+  if keys[1] then remote:import(keys, search.invocation.variables.PATH, search.checkout.folder) end
+end
+
+--- Restores another checkout's result, and says whether it did. If the search has a proof, which is
+--- a command to run, this must be called behind the proxy.
+---@param search kiln.CommandSearch
+---@return boolean
+function M.serve(search)
+  for i, portable_key in ipairs(search.portable_keys) do
+    local key = invocations.key(search.invocation, LEVELS[i])
+    for _, cache in ipairs(caches.readable()) do
+      for _, list in ipairs { checkouts.local_builds, checkouts.remote_builds } do
+        local builds = list(cache.store, portable_key)
+        local pin = builds[1] and search.cache.store:pin(key)
+        local is_served = pin and serve_builds(search, cache.store, builds, key)
+        if pin then pin:release() end
+        if is_served then return true end
+      end
+    end
+  end
+  return false
+end
+
+--- Lets other checkouts find an entry of the search's invocation.
+---@param search kiln.CommandSearch
+---@param record string
+---@param remote? kiln.DirectRemote
+function M.offer(search, record, remote)
+  local store = search.cache.store
+  local entry = store:describe(record)
+  for i, level in ipairs(LEVELS) do
+    if entry.key == invocations.key(search.invocation, level) then
+      checkouts.offer(store, search.portable_keys[i], entry, search.checkout.folder, remote)
+    end
+  end
+end
+
+return M
