@@ -3,34 +3,26 @@
 local M = {}
 
 local BREAK = " \\\n"
+local INDENTS = { gcc = " ", clang = "  " }
+local WIDTH = 73 -- A word goes on a new line if it would end beyond this column.
 
---- Says where a compiler breaks a rule's lines.
----@class kiln.DepfileStyle
----@field width integer a word goes on a new line if it would end beyond this column
----@field indent string what a new line begins with
-
----@type table<string, kiln.DepfileStyle>
-local STYLES = {
-  gcc = { width = 73, indent = " " },
-  clang = { width = 73, indent = "  " },
-}
-
---- Writes a rule with one or more targets. Neither compiler counts the colon before it breaks, and
---- clang counts a new line's indent as one wider before a prerequisite.
+--- Writes a rule. Neither compiler counts the colon before it breaks a line. clang lets targets run
+--- one column further, and counts the indent before a prerequisite as one column wider than it is.
 ---@param words string[] the last target has its colon
----@param style kiln.DepfileStyle
+---@param compiler "gcc"|"clang"
 ---@return string
-local function wrap(words, style)
+local function wrap(words, compiler)
   local parts = { words[1] }
   local column = #words[1]
   local is_target = not words[1]:find ":$"
   for i = 2, #words do
     local word = words[i]
     local size = #word:gsub(":$", "")
-    local slack = style == STYLES.clang and is_target and 1 or 0
-    if column + 1 + size > style.width + slack then
-      table.insert(parts, BREAK .. style.indent .. word)
-      column = #style.indent + #word + (style == STYLES.clang and not is_target and 1 or 0)
+    local width = compiler == "clang" and is_target and WIDTH + 1 or WIDTH
+    if column + 1 + size > width then
+      table.insert(parts, BREAK .. INDENTS[compiler] .. word)
+      column = #INDENTS[compiler] + #word
+      if compiler == "clang" and not is_target then column = column + 1 end
     else
       table.insert(parts, " " .. word)
       column = column + 1 + #word
@@ -55,7 +47,7 @@ function M.move(text, compiler, move)
         for word in rule:gmatch "[^ ]+" do
           table.insert(words, word)
         end
-        return words[1] and wrap(words, STYLES[compiler])
+        return words[1] and wrap(words, compiler)
       end)
     )
   end

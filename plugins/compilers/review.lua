@@ -16,9 +16,12 @@ local UNKNOWN_OPTIONS = {
   "%%:getenv",
   "%-fmodules",
   "%-fmodule%-mapper",
-  "=jobserver",
+  "%-flto=jobserver",
+  "%-%-driver%-mode=cl",
   "%-%-config[%w-]*[=%s]~",
 }
+-- clang reads further variables when it compiles for these systems.
+local OTHER_SYSTEMS = "apple darwin macos windows msvc scei sie aix zos xcore nec"
 -- With one of these a driver prints its PATH, or the names of its temporary files.
 local VERBOSE = { "%-v", "%-###", "%-%-verbose", "%-%-?dryrun" }
 -- With one of these a tool reports on its own speed or size.
@@ -52,6 +55,17 @@ local function is_verbose(text)
   local own = text:gsub("%-Xptxas%s+%S+", ""):gsub("%-%-ptxas%-options%s+%S+", "")
   for _, flag in ipairs(VERBOSE) do
     if own:find("%s" .. flag .. "%s") then return true end
+  end
+  return false
+end
+
+---@param text string
+---@return boolean
+local function targets_other_system(text)
+  for target in text:gmatch "%-target[=%s]+(%S+)" do
+    for system in OTHER_SYSTEMS:gmatch "%S+" do
+      if target:find("%f[%w]" .. system) then return true end
+    end
   end
   return false
 end
@@ -108,6 +122,7 @@ local function reads_only_listed(invocation, run, kinds, text)
   local variables = invocation.variables
   if (variables.LD_PRELOAD or "") ~= "" or (variables.LD_AUDIT or "") ~= "" then return false end
   if find_option(text, UNKNOWN_OPTIONS) or is_verbose(text) then return false end
+  if targets_other_system(text) then return false end
   local is_native = text:find "%-[%w-]+=native" or text:find "%snative%s"
   if is_native and not compilers.depends_on_cpu(invocation) then return false end
   if kinds.lto and run.has_printed then return false end -- It may have warned about MAKEFLAGS.
@@ -161,7 +176,6 @@ end
 
 ---@class kiln.Review
 ---@field is_known boolean
----@field kinds table<string, true> the kinds of the programs of a known run (programs.lua)
 ---@field lists_temporary_folder boolean whether a listing of that folder was only to tidy up
 ---@field uncacheable_reason? string
 
@@ -180,7 +194,6 @@ function M.review(invocation, run)
   end
   return {
     is_known = kinds ~= nil and reads_only_listed(invocation, run, kinds, text),
-    kinds = kinds or {},
     lists_temporary_folder = has_nvcc,
     uncacheable_reason = find_uncacheable_reason(run, text),
   }

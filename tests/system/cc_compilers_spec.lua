@@ -125,6 +125,22 @@ describe("a run of the usual compilers", function()
     assert.truthy(disk.read("out"):find "v = 2")
   end)
 
+  it("keeps the members that a static library already has", function()
+    assert.equal("miss", run("ar rc out a.c", {}))
+    shell "rm out; ar rc out warns.c"
+    cc.run(box, words "ar rc out a.c"):output()
+    assert.equal("warns.c\na.c\n", shell "ar t out")
+  end)
+
+  it("misses on a terminal of another name, if it printed", function()
+    local function on_terminal(name)
+      local command = ("script -qec '%s gcc -Wall -c warns.c' /dev/null"):format(cc.program)
+      return shell(command, { TERM = name, GCC_COLORS = false })
+    end
+    assert.truthy(on_terminal("xterm"):find("\27[", 1, true))
+    assert.falsy(on_terminal("dumb"):find("\27[", 1, true))
+  end)
+
   it("misses when PWD spells the folder otherwise", function()
     shell "ln -s . link"
     local linked = { PWD = box:path "link" }

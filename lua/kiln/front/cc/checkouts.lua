@@ -47,7 +47,8 @@ local function without_folder(invocation, folder)
   if core.real_path(invocation.variables.PWD or "") ~= invocation.folder or not variables.PWD then
     variables.PWD = cut(invocation.folder)
   end
-  return { argv = argv, folder = cut(invocation.folder), variables = variables, env = {}, keys = {} }
+  local cwd = cut(invocation.folder)
+  return { argv = argv, folder = cwd, variables = variables, env = {}, keys = {} }
 end
 
 --- Returns the search for an invocation that has missed, if its result can be shared.
@@ -207,6 +208,7 @@ local function serve_builds(search, source, builds, key)
       local copy = search.is_proven ~= false and adopt(search, source, record, old, key)
       local is_remote = search.fetched[old_key] ~= nil
       if copy and hits.restore(search.invocation, search.cache, copy, is_remote) then
+        require("kiln.front.cc.explain").remember(search.invocation, search.cache, copy)
         M.offer(search, copy)
         search.cache.store:keep_within(config.values.max_size, config.values.max_entries)
         return true
