@@ -83,7 +83,7 @@ describe("another checkout", function()
       ["-IROOT/include -c ROOT/src/measures.c"] = "miss",
       ["-I../include -g -c ../src/plain.c"] = "miss",
       ["-I../include -g -gz -c ../src/plain.c"] = "miss",
-      ["-I../include -g -flto -c ../src/plain.c"] = "miss",
+      ["-I../include -g -flto -frandom-seed=1 -c ../src/plain.c"] = "miss",
       ["-I../include --coverage -frandom-seed=1 -c ../src/plain.c"] = "miss",
       ["-I../include -Wl,-rpath,ROOT/build ../src/main.c ../src/plain.c"] = "miss",
     } do
