@@ -45,6 +45,16 @@ local function named_files(words)
   return paths
 end
 
+--- Reads a file of options. A spec file loses what is only its own syntax, which a reader would take
+--- for a shell's, or for the name of a plugin.
+---@param path string
+---@return string
+local function read_options(path)
+  local text = M.read(path)
+  if not (path:find "specs?$" and text:find "^%*[%w_]+:\n") then return text end
+  return (text:gsub("%-plugin%s+%%%(linker_plugin_file%)", ""):gsub("[$;|&]", " "))
+end
+
 --- Gives the text of all the options that a run had beyond its arguments.
 ---@param invocation kiln.Invocation
 ---@param run kiln.Run
@@ -71,7 +81,7 @@ function M.hidden(invocation, run)
   local seen = {}
   for _, path in ipairs(paths) do
     -- A device may never end, and its reader's result is uncacheable anyway.
-    if not seen[path] and not path:find "^/dev/" then add(M.read(path)) end
+    if not seen[path] and not path:find "^/dev/" then add(read_options(path)) end
     seen[path] = true
   end
   return table.concat(texts, "\n")

@@ -125,6 +125,11 @@ describe("a run of the usual compilers", function()
     assert.truthy(disk.read("out"):find "v = 2")
   end)
 
+  it("hits in another job with gcc's own specs in a file, as conda-forge has them", function()
+    shell "gcc -dumpspecs >specs"
+    assert.equal("miss, hit", in_two_jobs "gcc -B. a.c -o out")
+  end)
+
   it("keeps the members that a static library already has", function()
     assert.equal("miss", run("ar rc out a.c", {}))
     shell "rm out; ar rc out warns.c"

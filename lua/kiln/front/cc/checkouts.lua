@@ -26,6 +26,7 @@ local HOLE = "\0" -- It stands for the checkout in a portable key. No argument o
 ---@field portable_keys string[] one for each of LEVELS
 ---@field fetched table<string, kiln.Pin> by key, for the builds that a remote cache has listed
 ---@field is_proven? boolean what the proof gave, once it has run
+---@field is_interrupted? boolean whether the caller signalled the proof, which ends the command too
 
 --- Copies an invocation without its checkout's folder. A PWD that names another folder than the
 --- current one, as under `make -C`, is ignored by compilers, and so is left out.
@@ -165,7 +166,10 @@ local function prove(search, source, entry)
     local spec = runs.spec(search.invocation)
     spec.argv = search.checkout.proof
     spec.holds_output = true
-    search.is_proven = runs.run(search.cache, spec).has_succeeded
+    local run = runs.run(search.cache, spec)
+    search.is_proven = run.has_succeeded
+    search.is_interrupted = run.was_signalled
+    if run.was_signalled then run.native:adopt_status() end
     search.cache.store:clear_snapshot() -- The proof may have seen an edit.
   end
   return search.is_proven
@@ -236,8 +240,8 @@ function M.fetch(search, remote)
   if keys[1] then remote:import(keys, search.invocation.variables.PATH, search.checkout.folder) end
 end
 
---- Restores another checkout's result, and says whether it did. If the search has a proof, which is
---- a command to run, this must be called behind the proxy.
+--- Restores another checkout's result, and says whether the command is done. If the search has a
+--- proof, which is a command to run, this must be called behind the proxy.
 ---@param search kiln.CommandSearch
 ---@return boolean
 function M.serve(search)
@@ -249,7 +253,7 @@ function M.serve(search)
         local pin = builds[1] and search.cache.store:pin(key)
         local is_served = pin and serve_builds(search, cache.store, builds, key)
         if pin then pin:release() end
-        if is_served then return true end
+        if is_served or search.is_interrupted then return true end
       end
     end
   end
