@@ -36,6 +36,7 @@
 ---@class kiln.Adoption
 ---@field obstacle? string what keeps the entry from serving
 ---@field culprit string the file that the obstacle is about
+---@field base string the base of the entry's checkout
 ---@field record string the copy's, if one was made
 
 ---@class kiln.Store
@@ -81,7 +82,8 @@
 ---the checkout `to`, and says whether it did.
 ---@field adopt fun(self: kiln.Store, source: kiln.Store, record: string, ...): kiln.Adoption
 ---Takes the entry's checkout, another and a PATH, and checks the entry for use in the latter. If a
----key, a name and a summary follow, it also copies the entry.
+---key, a name and a summary follow, it also copies the entry. A last argument replaces the content
+---of its one output.
 ---@field clear_snapshot fun(self: kiln.Store) Makes `admit_manifest` examine files afresh.
 ---@field keep_within fun(self: kiln.Store, bytes: number, entries: number)
 ---Evicts entries if the store is over these limits.

@@ -169,7 +169,11 @@ local function prove(search, source, entry)
     local run = runs.run(search.cache, spec)
     search.is_proven = run.has_succeeded
     search.is_interrupted = run.was_signalled
-    if run.was_signalled then run.native:adopt_status() end
+    if run.was_signalled then
+      run.native:adopt_status()
+    else
+      run.native:discard()
+    end
     search.cache.store:clear_snapshot() -- The proof may have seen an edit.
   end
   return search.is_proven

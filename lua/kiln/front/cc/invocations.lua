@@ -96,6 +96,7 @@ local function level_of(name, value, invocation)
   if name == "PATH" then return has_relative_folder(value) and "quiet" or "whole" end
   local use = M.plugin().variable(name, invocation)
   if use == "result" then return "quiet" end
+  if use == "terminal" and math.max(select(2, native.streams())) >= 0 then return "printing" end
   return use == "messages" and "printing" or "whole"
 end
 
