@@ -15,7 +15,6 @@ local M = {}
 
 local set_of = syntax.set_of
 
-local ARCHIVERS = set_of "binutils gcc_ar llvm_ar"
 local SOURCE_SUFFIXES = set_of "c cc cp cpp cxx c++ C CPP s S sx"
 local LANGUAGES = set_of "c c++ assembler assembler-with-cpp none"
 local OUTPUT_FLAGS = set_of "-c -o -MD -MMD -MP -MF -MT -MQ"
@@ -278,7 +277,7 @@ end
 function M.of(invocation, program, has_terminal)
   local kind = programs.kind_by_name(program)
   if kind == "gcc" or kind == "clang" then return of_compiler(invocation, kind, has_terminal) end
-  if not ARCHIVERS[kind] then return nil end
+  if not programs.ARCHIVERS[kind] then return nil end
   local inputs = {}
   for i = 2, #invocation.argv do
     table.insert(inputs, { name = "", operand = invocation.argv[i], words = {} })

@@ -45,8 +45,8 @@ local function named_files(words)
   return paths
 end
 
---- Reads a file of options. A spec file loses what is only its own syntax, which a reader would take
---- for a shell's, or for the name of a plugin.
+--- Reads a file of options. A spec file loses what is only its own syntax, which a reader would
+--- take for a shell's, or for the name of a plugin.
 ---@param path string
 ---@return string
 local function read_options(path)

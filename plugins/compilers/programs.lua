@@ -30,6 +30,9 @@ local KINDS = {
   launcher = { names = "kiln-cc", marker = "KILN_DEPTH" },
 }
 
+--- These kinds make static libraries.
+M.ARCHIVERS = { binutils = true, gcc_ar = true, llvm_ar = true }
+
 local LIBRARIES = [[
   ld libc libm libdl librt libpthread libutil libgcc_s libstdc++ libc++ libc++abi libunwind
   libatomic libz libzstd liblzma libgmp libmpfr libmpc libisl libiconv libcharset libbfd libopcodes

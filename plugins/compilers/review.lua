@@ -174,8 +174,19 @@ local function find_uncacheable_reason(run, text)
   return nil
 end
 
+--- An archiver only probes its output's path, but adds to a library that it finds there.
+---@param kinds table<string, true>
+---@return boolean
+local function has_archiver(kinds)
+  for kind in pairs(kinds) do
+    if programs.ARCHIVERS[kind] then return true end
+  end
+  return false
+end
+
 ---@class kiln.Review
 ---@field is_known boolean
+---@field ignores_old_outputs boolean whether it would write the same whatever was at their paths
 ---@field lists_temporary_folder boolean whether a listing of that folder was only to tidy up
 ---@field uncacheable_reason? string
 
@@ -192,8 +203,10 @@ function M.review(invocation, run)
   for _, path in ipairs(run.programs) do
     has_nvcc = has_nvcc or path:find "/nvcc$" ~= nil
   end
+  local is_known = kinds ~= nil and reads_only_listed(invocation, run, kinds, text)
   return {
-    is_known = kinds ~= nil and reads_only_listed(invocation, run, kinds, text),
+    is_known = is_known,
+    ignores_old_outputs = is_known and not has_archiver(kinds or {}),
     lists_temporary_folder = has_nvcc,
     uncacheable_reason = find_uncacheable_reason(run, text),
   }
