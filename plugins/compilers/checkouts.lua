@@ -20,6 +20,11 @@ local LANGUAGES = set_of "c c++ assembler assembler-with-cpp none"
 local OUTPUT_FLAGS = set_of "-c -o -MD -MMD -MP -MF -MT -MQ"
 local SYSTEM_FOLDER_FLAGS = set_of "-isystem -idirafter -isysroot --sysroot"
 local SEARCH_VARIABLES = { "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH" }
+-- With these options a tool lays paths out in columns, or makes symbols of them.
+local RECASTS_PATHS = {
+  assembler = { ",%-a", ",%-%-?MD" },
+  linker = { ",%-M,", ",%-%-?Map", "print%-map", "binary," },
+}
 local SHF_COMPRESSED = 0x800
 
 --- What lets a command's result be shared.
@@ -128,6 +133,11 @@ local function is_plain(flag)
   if flag.kind and not flag.operand then return false end
   if flag.name == "-x" then return LANGUAGES[flag.operand] ~= nil end
   if flag.name:find "^%-flto" then return false end
+  for _, pattern in ipairs(RECASTS_PATHS[flag.kind] or {}) do
+    if ("," .. flag.operand .. ","):find(pattern) then return false end
+  end
+  -- A compiler wraps a depfile's target as one word, even if it has spaces.
+  if flag.name:find "^%-M[TQ]" and flag.operand:find "%s" then return false end
   return OUTPUT_FLAGS[flag.name] or is_source(flag) or stages.of(flag) ~= nil
 end
 
@@ -251,9 +261,6 @@ local function of_compiler(invocation, compiler, has_terminal)
   end
   local text = table.concat(syntax.words(flags), " ")
   if has_sources and text:find("-dependency-file", 1, true) then return nil end
-  if text:find "[%s,]%-%-?M[ ,]" or text:find "[%s,]%-%-?Map" or text:find "print%-map" then
-    return nil -- A linker's map is laid out in columns.
-  end
   local folder = guess_folder(invocation.folder, flags)
   if paths.is_data(folder, flags) or maps_part_of_path(folder, flags) then return nil end
   local minds_length = has_relative_system_folder(flags, variables)

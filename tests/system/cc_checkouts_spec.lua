@@ -81,6 +81,7 @@ describe("another checkout", function()
       ["-I../include ../src/main.c ../src/plain.c"] = "hit",
       ["-IROOT/include -c ROOT/src/names.c"] = "miss",
       ["-IROOT/include -c ROOT/src/measures.c"] = "miss",
+      ["-shared -nostdlib -Wl,-z,noexecstack,-b,binary,ROOT/include/c.h"] = "miss",
       ["-I../include -g -c ../src/plain.c"] = "miss",
       ["-I../include -g -gz -c ../src/plain.c"] = "miss",
       ["-I../include -g -flto -frandom-seed=1 -c ../src/plain.c"] = "miss",
@@ -109,6 +110,13 @@ describe("another checkout", function()
       end)
       assert.equal("miss", outcome)
     end
+  end)
+
+  it("is named by --explain", function()
+    observe(FIRST, "gcc -I../include -c ../src/plain.c", cc.program)
+    local ended = observe(SECOND, "--explain gcc -I../include -c ../src/plain.c", cc.program)
+    assert.truthy(ended[2]:find("would hit, from the checkout " .. box:path(FIRST), 1, true))
+    assert.is_nil(ended[4]["build/plain.o"])
   end)
 
   it("on another machine hits through a remote cache", function()

@@ -134,7 +134,7 @@ describe("a run of the usual compilers", function()
     assert.equal("miss", run("ar rc out a.c", {}))
     shell "rm out; ar rc out warns.c"
     cc.run(box, words "ar rc out a.c"):output()
-    assert.equal("warns.c\na.c\n", shell "ar t out")
+    assert.equal("warns.c\na.c", shell "ar t out")
   end)
 
   it("misses on a terminal of another name, if it printed", function()

@@ -12,12 +12,10 @@ local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
 local futures = require "kiln.async.futures"
 local loop = require "kiln.async.loop"
-local messages = require "kiln.engine.messages"
 local parts = require "kiln.engine.plan.parts"
 local plans = require "kiln.engine.plan"
-local runner = require "kiln.engine.runner"
 local summaries = require "kiln.engine.explain.summaries"
-local tasks = require "kiln.async.tasks"
+local uncached = require "kiln.engine.uncached"
 
 local M = {}
 
@@ -122,15 +120,7 @@ local function run_proof(search)
   local job = search.job
   local plan = { files = job.plan.files, steps = search.proof, outputs = {}, env = job.plan.env }
   local proof = backends.call(job.backend, plans.prepare, plan, job.backend, job.request)
-  proof.keep = false
-  local cache = caches.for_misses()
-  local pin = cache.store:pin(proof.key)
-  local future = runner.of(cache):submit(job.request.priority or 0, (messages.of(proof)))
-  future.starter = tasks.current()
-  local record = future:wait().record
-  cache.store:forget(record)
-  pin:release()
-  return cache.store:describe(record).status == "built"
+  return uncached.run(proof).status == "built"
 end
 
 --- Tries one entry of another checkout.

@@ -10,15 +10,12 @@ local engine = require "kiln.engine"
 local errors = require "kiln.base.errors"
 local extensions = require "kiln.engine.extensions"
 local failures = require "kiln.engine.failures"
-local files = require "kiln.base.files"
-local futures = require "kiln.async.futures"
 local messages = require "kiln.engine.messages"
 local options = require "kiln.engine.options"
 local plain = require "kiln.base.plain"
 local plans = require "kiln.engine.plan"
-local results = require "kiln.engine.results"
-local runner = require "kiln.engine.runner"
 local tasks = require "kiln.async.tasks"
+local uncached = require "kiln.engine.uncached"
 
 local M = {}
 
@@ -42,47 +39,12 @@ local RUN = {
   plan = error,
 }
 
-local key_count = 0
-
---- Returns a key that no other job has, so that equal commands do not wait for one build lock.
----@return string
-local function unique_key()
-  key_count = key_count + 1
-  return core.digest(core.pid(), core.now(), key_count)
-end
-
---- Has the runner do one job, and waits for the result.
----@param cache kiln.Cache
----@param key string the job's key
----@param message string the job's message
----@param job kiln.Job what the work is for
----@return string record
----@return kiln.Pin pin keeps the entry's files until the caller releases it
-local function await_record(cache, key, message, job)
-  local pin = cache.store:pin(key)
-  local future = runner.of(cache):submit(job.request.priority or 0, message)
-  futures.show_progress(future, results.label(job))
-  future.starter = tasks.current()
-  return future:wait().record, pin
-end
-
 --- Runs a job that is neither looked up nor cached. A failure is raised.
 ---@param job kiln.Job
 ---@return table<string, string> contents of its outputs, by name
 ---@return string log
 local function run_uncached(job)
-  local cache = caches.for_misses()
-  job.key = unique_key()
-  job.keep = false
-  local record, pin = await_record(cache, job.key, messages.of(job), job)
-  local entry = cache.store:describe(record)
-  local contents = {}
-  for _, output in ipairs(core.decode(entry.outputs)) do
-    local name = unpack(output)
-    contents[name] = files.read(entry.folder .. "/" .. name)
-  end
-  cache.store:forget(record)
-  pin:release()
+  local entry, contents = uncached.run(job)
   if entry.status == "built" then return contents, entry.log end
   error(failures.describe(job, entry))
 end
@@ -129,9 +91,9 @@ function M.can_watch()
   local backend = { name = RUN.name, options = {}, plan = error }
   local plan = { steps = { { core.prefix .. "/bin/kiln", "--version" } }, outputs = {} }
   local job = plans.prepare(plan, backend, options.check(backend, {}))
-  job.key = unique_key()
+  job.key = uncached.unique_key()
   job.keep = true
-  local record, pin = await_record(cache, job.key, messages.of(job), job)
+  local record, pin = uncached.await_record(cache, job.key, messages.of(job), job)
   cache.store:forget(record)
   pin:release()
   return cache.store:describe(record).dependency_source == "watched"
@@ -160,7 +122,7 @@ local function build_prerequisite(job)
   local _, first, first_key = messages.of(job, true)
   if not (first and first_key) then return false end
   local cache = caches.for_misses()
-  local record, pin = await_record(cache, first_key, first, job)
+  local record, pin = uncached.await_record(cache, first_key, first, job)
   pin:release()
   local entry = cache.store:describe(record)
   return entry.status == "built" and entry.dependency_source ~= "none"

@@ -60,7 +60,8 @@ function M.search(invocation, cache)
   local program = core.real_path(files.which(invocation.argv[1]) or "")
   if not program or invocation.folder == "/" then return nil end
   local _, _, output, errors = native.streams()
-  local checkout = invocations.plugin("checkouts").of(invocation, program, output + errors > -2)
+  local has_terminal = math.max(output, errors) >= 0
+  local checkout = invocations.plugin("checkouts").of(invocation, program, has_terminal)
   if not checkout then return nil end
   local variables = {}
   for _, variable in ipairs(invocations.variables(invocation, "quiet")) do
@@ -179,51 +180,95 @@ local function prove(search, source, entry)
   return search.is_proven
 end
 
---- Copies one entry of another checkout to a key, if it is what this checkout would build.
+--- An entry of another checkout, whose dependencies are the same in this one.
+---@class kiln.CommandCandidate
+---@field source kiln.Store
+---@field record string
+---@field entry kiln.Entry
+---@field folder string its checkout
+---@field effects string as they would be in this checkout
+---@field key string the invocation's key of the same level
+
+--- Calls the store's `adopt` for a candidate, with any further arguments of that.
 ---@param search kiln.CommandSearch
----@param source kiln.Store
----@param record string
----@param old string the entry's checkout
----@param key string
----@return string? record the copy's
-local function adopt(search, source, record, old, key)
-  local invocation, store = search.invocation, search.cache.store
-  local function try(...)
-    return store:adopt(source, record, old, search.checkout.folder, invocation.variables.PATH, ...)
-  end
-  local trial = try(nil, nil, nil, "")
-  if trial.obstacle then return nil end
-  local entry = source:describe(record)
-  local effects = require("kiln.store.blobs").read(source, record, entry)
-  local ok, moved = pcall(move_effects, effects, search.checkout, old, trial.base)
-  if not (ok and moved and prove(search, source, entry)) then return nil end
-  local copy = try(key, entry.name, "", moved)
-  if copy.obstacle then return nil end
-  if search.checkout.proof then store:put(proof_key(store:describe(copy.record)), "1") end
-  return copy.record
+---@param candidate kiln.CommandCandidate
+---@return kiln.Adoption
+local function try(search, candidate, ...)
+  local source, record, old = candidate.source, candidate.record, candidate.folder
+  local search_path = search.invocation.variables.PATH
+  return search.cache.store:adopt(source, record, old, search.checkout.folder, search_path, ...)
 end
 
---- Adopts and restores one of the builds that a store lists, and says whether it did.
+--- Gives a candidate its effects, and says whether it serves as far as only its entry can tell.
 ---@param search kiln.CommandSearch
----@param source kiln.Store
----@param builds string[][]
----@param key string the invocation's own
+---@param candidate kiln.CommandCandidate
 ---@return boolean
-local function serve_builds(search, source, builds, key)
-  for _, build in ipairs(builds) do
-    local old_key, old = unpack(build)
-    for _, record in ipairs(old_key ~= key and core.decode(source:records(old_key)) or {}) do
-      local copy = search.is_proven ~= false and adopt(search, source, record, old, key)
-      local is_remote = search.fetched[old_key] ~= nil
-      if copy and hits.restore(search.invocation, search.cache, copy, is_remote) then
-        require("kiln.front.cc.explain").remember(search.invocation, search.cache, copy)
-        M.offer(search, copy)
-        search.cache.store:keep_within(config.values.max_size, config.values.max_entries)
-        return true
+local function prepare(search, candidate)
+  local trial = try(search, candidate, nil, nil, nil, "")
+  if trial.obstacle then return false end
+  local blobs = require "kiln.store.blobs"
+  local effects = blobs.read(candidate.source, candidate.record, candidate.entry)
+  local ok, moved = pcall(move_effects, effects, search.checkout, candidate.folder, trial.base)
+  candidate.effects = ok and moved or ""
+  return candidate.effects ~= ""
+end
+
+--- Offers each candidate to a function until that accepts one, and returns that candidate.
+---@param search kiln.CommandSearch
+---@param accept fun(search: kiln.CommandSearch, candidate: kiln.CommandCandidate): boolean
+---@return kiln.CommandCandidate?
+local function find(search, accept)
+  local function find_in(source, builds, key)
+    for _, build in ipairs(builds) do
+      local old_key, folder = unpack(build)
+      for _, record in ipairs(old_key ~= key and core.decode(source:records(old_key)) or {}) do
+        if search.is_proven == false then return nil end
+        local entry = source:describe(record)
+        local candidate = {
+          source = source,
+          record = record,
+          entry = entry,
+          folder = folder,
+          effects = "",
+          key = key,
+        }
+        if prepare(search, candidate) and accept(search, candidate) then return candidate end
       end
     end
+    return nil
   end
-  return false
+  for i, portable_key in ipairs(search.portable_keys) do
+    local key = invocations.key(search.invocation, LEVELS[i])
+    for _, cache in ipairs(caches.readable()) do
+      local found = find_in(cache.store, checkouts.local_builds(cache.store, portable_key), key)
+        or find_in(cache.store, checkouts.remote_builds(cache.store, portable_key), key)
+      if found then return found end
+    end
+  end
+  return nil
+end
+
+--- Copies a candidate to the invocation's key and restores it, and says whether it could.
+---@param search kiln.CommandSearch
+---@param candidate kiln.CommandCandidate
+---@return boolean
+local function adopt(search, candidate)
+  local cache, entry = search.cache, candidate.entry
+  if not prove(search, candidate.source, entry) then return false end
+  local pin = cache.store:pin(candidate.key)
+  local copy = try(search, candidate, candidate.key, entry.name, "", candidate.effects)
+  local is_remote = search.fetched[entry.key] ~= nil
+  local is_restored = not copy.obstacle
+    and hits.restore(search.invocation, cache, copy.record, is_remote)
+  if is_restored then
+    local proven = search.checkout.proof and proof_key(cache.store:describe(copy.record))
+    if proven then cache.store:put(proven, "1") end
+    require("kiln.front.cc.explain").remember(search.invocation, cache, copy.record)
+    M.offer(search, copy.record)
+    cache.store:keep_within(config.values.max_size, config.values.max_entries)
+  end
+  pin:release()
+  return is_restored
 end
 
 --- Downloads those builds of other checkouts whose dependencies are the same in this one.
@@ -234,11 +279,12 @@ function M.fetch(search, remote)
   remote:import(search.portable_keys, "")
   local keys = {}
   for i, portable_key in ipairs(search.portable_keys) do
-    local known = { [invocations.key(search.invocation, LEVELS[i])] = true }
     for _, build in ipairs(checkouts.remote_builds(store, portable_key)) do
       local key = build[1]
-      if not known[key] and store:records(key) == "" then search.fetched[key] = store:pin(key) end
-      if not known[key] then table.insert(keys, key) end
+      if key ~= invocations.key(search.invocation, LEVELS[i]) then
+        table.insert(keys, key)
+        if store:records(key) == "" then search.fetched[key] = store:pin(key) end
+      end
     end
   end
   if keys[1] then remote:import(keys, search.invocation.variables.PATH, search.checkout.folder) end
@@ -249,19 +295,17 @@ end
 ---@param search kiln.CommandSearch
 ---@return boolean
 function M.serve(search)
-  for i, portable_key in ipairs(search.portable_keys) do
-    local key = invocations.key(search.invocation, LEVELS[i])
-    for _, cache in ipairs(caches.readable()) do
-      for _, list in ipairs { checkouts.local_builds, checkouts.remote_builds } do
-        local builds = list(cache.store, portable_key)
-        local pin = builds[1] and search.cache.store:pin(key)
-        local is_served = pin and serve_builds(search, cache.store, builds, key)
-        if pin then pin:release() end
-        if is_served or search.is_interrupted then return true end
-      end
-    end
-  end
-  return false
+  return find(search, adopt) ~= nil or search.is_interrupted == true
+end
+
+--- Returns the checkout whose result would serve, provided that any proof succeeds.
+---@param search kiln.CommandSearch
+---@return string?
+function M.would_serve(search)
+  local candidate = find(search, function()
+    return true
+  end)
+  return candidate and candidate.folder
 end
 
 --- Lets other checkouts find an entry of the search's invocation.

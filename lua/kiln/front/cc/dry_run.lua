@@ -2,6 +2,7 @@
 -- restores and counts nothing. It is not part of `kiln explain`, because a command's keys depend on
 -- the process that is asked: on its variables, its streams and its umask.
 local caches = require "kiln.store"
+local checkouts = require "kiln.front.cc.checkouts"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local explain = require "kiln.front.cc.explain"
@@ -32,6 +33,12 @@ local function describe(argv)
   local invocation, reason = invocations.describe(argv)
   if not invocation then return title, { reason } end
   local entry = find(invocation)
+  local search = not entry and checkouts.search(invocation, caches.current())
+  local folder = search and checkouts.would_serve(search)
+  if search and folder then
+    local condition = search.checkout.proof and "unless its source uses __FILE__" or nil
+    return "the command would hit, from the checkout " .. folder, { condition }
+  end
   if not entry then return title, explain.miss(invocation) end
   return ("the command would hit %.12s %s"):format(core.hex(entry.key), entry.name), {}
 end
