@@ -39,6 +39,14 @@ static bool has_chosen_time(const collector *self, const struct stat *info) {
   return age < 0 || age > self->seconds + 2;
 }
 
+/* A new folder inherits the set-group-ID bit, and will again when it is restored. */
+static bool has_special_mode(const char *path, const kiln__stat_entry *now) {
+  kiln__path parent;
+  struct stat above = {0};
+  if (now->kind == KILN__FOLDER) stat(kiln__join(parent, path, ".."), &above);
+  return (now->info.st_mode & (S_ISUID | S_ISGID | S_ISVTX)) != (above.st_mode & S_ISGID);
+}
+
 /* Returns why what is at an own path could not be restored exactly, or NULL. `old` is NULL for a
  * path in a folder that the command made. */
 static const char *find_obstacle(const collector *self, const char *path,
@@ -46,6 +54,8 @@ static const char *find_obstacle(const collector *self, const char *path,
   if (now->kind == KILN__SPECIAL || now->kind == KILN__DENIED) return "is not an ordinary file";
   if (now->kind == KILN__FOLDER && !kiln__each_in(path, was_written, self->recorder->side))
     return "has files that the command was not seen to write";
+  if (now->kind != KILN__ABSENT && has_special_mode(path, now))
+    return "was given a set-ID or sticky bit";
   if (now->kind != KILN__FILE) return NULL;
   if (now->info.st_nlink > 1) return "has several hard links";
   if (has_chosen_time(self, &now->info)) return "was given another time than the present";

@@ -53,13 +53,13 @@ static bool load_effects(kiln__store *store, const kiln__entry *entry, kiln__eff
 }
 
 /* Nothing shows whether the command would write into what is at a path, or replace it. The two come
- * to the same only for a writable file with one name and the right mode. */
+ * to the same only for a writable file of this user's, with one name and the right mode. */
 static bool may_replace(const kiln__change *change, kiln__kind kind, const struct stat *info) {
   if (kind == KILN__ABSENT) return true;
   if (change->kind == KILN__FOLDER) return false;
   if (change->kind != KILN__FILE) return kind == KILN__FILE || kind == KILN__LINK;
   return kind == KILN__FILE && info->st_nlink == 1 && (info->st_mode & ALLPERMS) == change->mode &&
-         faccessat(AT_FDCWD, change->path, W_OK, AT_EACCESS) == 0;
+         info->st_uid == geteuid() && faccessat(AT_FDCWD, change->path, W_OK, AT_EACCESS) == 0;
 }
 
 /* Gives the path of another name in the same folder. */
@@ -80,12 +80,20 @@ static bool write_new_file(prepared *item) {
          fchmod(item->fd, change->mode) == 0 && (!item->name[0] || fdatasync(item->fd) == 0);
 }
 
+/* mkdir applies the umask, and may inherit the set-group-ID bit, which chmod would clear. */
+static bool make_folder(const kiln__change *change) {
+  struct stat info;
+  if (mkdir(change->path, change->mode) != 0 || stat(change->path, &info) != 0) return false;
+  return (info.st_mode & ACCESSPERMS) == change->mode ||
+         chmod(change->path, change->mode | (info.st_mode & S_ISGID)) == 0;
+}
+
 static bool prepare(prepared *item) {
   struct stat info;
   kiln__kind kind = kiln__kind_of(item->change.path, &info);
   item->is_occupied = kind != KILN__ABSENT;
   if (!may_replace(&item->change, kind, &info)) return false;
-  if (item->change.kind == KILN__FOLDER) return mkdir(item->change.path, item->change.mode) == 0;
+  if (item->change.kind == KILN__FOLDER) return make_folder(&item->change);
   return item->change.kind != KILN__FILE || write_new_file(item);
 }
 

@@ -31,6 +31,7 @@ local CHANGES = {
 -- These are for a path that still exists.
 local CHANGES_IN_PLACE = {
   c = "%s says otherwise of a library that was sought",
+  m = "the mode of %s changed",
   e = "the extended attributes of %s changed",
   o = "%s, or this user's access to it, changed",
   x = "%s, or this user's access to it, changed",
