@@ -76,6 +76,15 @@ static void keep(kiln__output *output, int fd, kiln__bytes bytes) {
   kiln__close_list(&output->copy, chunk);
 }
 
+/* Returns the bytes without those at their start that have been passed on before. */
+static kiln__bytes without_repeated(kiln__bytes bytes, kiln__bytes *repeated) {
+  size_t same = 0;
+  while (same < bytes.size && same < repeated->size && bytes.at[same] == repeated->at[same]) same++;
+  if (same) *repeated = (kiln__bytes){repeated->at + same, repeated->size - same};
+  if (same < bytes.size) repeated->size = 0;
+  return (kiln__bytes){bytes.at + same, bytes.size - same};
+}
+
 /* Passes on all that a channel holds. If that fails the channel is closed, so that the command's
  * next write fails too. */
 static void drain(kiln__output *output, int channel) {
@@ -87,7 +96,8 @@ static void drain(kiln__output *output, int channel) {
     kiln__bytes bytes = {room, size > 0 ? (size_t)size : 0};
     total += bytes.size;
     if (bytes.size) keep(output, channel + 1, bytes);
-    if (bytes.size && (output->is_held || print(channel + 1, bytes))) continue;
+    kiln__bytes fresh = without_repeated(bytes, &output->repeated[channel]);
+    if (bytes.size && (output->is_held || print(channel + 1, fresh))) continue;
     if (bytes.size) output->error = errno;
     close(*reader);
     *reader = -1;
@@ -106,6 +116,20 @@ bool kiln__output_relay(kiln__output *output, double seconds) {
   bool goes_on = output->readers[0] >= 0 || output->readers[1] >= 0;
   pthread_mutex_unlock(&output->lock);
   return goes_on;
+}
+
+void kiln__output_rewind(kiln__output *output) {
+  static kiln__buffer printed[KILN__CHANNELS_MAX];
+  kiln__output_relay(output, 0);
+  pthread_mutex_lock(&output->lock);
+  for (kiln__reader copy = kiln__read(kiln__view(&output->copy)); kiln__more(&copy);) {
+    kiln__reader chunk = kiln__take_list(&copy);
+    int channel = kiln__take_count(&chunk) == STDOUT_FILENO ? 0 : 1;
+    kiln__bytes bytes = kiln__take_bytes(&chunk);
+    kiln__append(&printed[channel], bytes.at, bytes.size);
+  }
+  for (int i = 0; i < KILN__CHANNELS_MAX; i++) output->repeated[i] = kiln__view(&printed[i]);
+  pthread_mutex_unlock(&output->lock);
 }
 
 bool kiln__output_replay(kiln__reader copy) {

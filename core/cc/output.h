@@ -21,7 +21,9 @@ typedef struct {
   int readers[KILN__CHANNELS_MAX];
   pthread_mutex_t lock; /* It protects `readers`, and the fields below. */
   kiln__buffer copy;    /* It has failed if the output was too long to keep. */
-  int error;            /* the errno with which passing it on failed, or 0 */
+  /* what an earlier start of the command has printed on each channel, and is yet to repeat */
+  kiln__bytes repeated[KILN__CHANNELS_MAX];
+  int error; /* the errno with which passing it on failed, or 0 */
 } kiln__output;
 
 /* Whether this process's standard output and error lead to one file. */
@@ -32,6 +34,9 @@ void kiln__output_close_streams(kiln__output *output);
 /* Waits up to `seconds` for output, and passes on what there is. Returns false once every channel
  * has ended. Several threads may call this. */
 bool kiln__output_relay(kiln__output *output, double seconds);
+/* Prepares for the command to start again. What it prints is not passed on for as long as that only
+ * repeats its first output. */
+void kiln__output_rewind(kiln__output *output);
 /* Prints a copy. On failure the reason is in errno. */
 bool kiln__output_replay(kiln__reader copy);
 /* Returns the wait status to end with, if passing a command's output on has met this errno or 0.

@@ -36,15 +36,16 @@ static bool is_ignored(int number) {
 
 /* A terminal sends its keys' signals to the whole process group, so the command has those already.
  * Once the command has ended, a signal comes too late to matter. */
-static void forward(const kiln__proxy *proxy, const struct signalfd_siginfo *received) {
+static void forward(kiln__proxy *proxy, const struct signalfd_siginfo *received) {
   int number = (int)received->ssi_signo;
   pid_t command = proxy->progress.pid;
   bool is_from_key = received->ssi_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
+  if (!is_ignored(number)) proxy->is_signalled = true;
   if (command && !is_from_key) kill(command, number);
   if (!command && !proxy->has_status && !is_ignored(number)) kiln__end_as(W_EXITCODE(0, number));
 }
 
-static void wait_for_child(const kiln__proxy *proxy, int signals, int release) {
+static void wait_for_child(kiln__proxy *proxy, int signals, int release) {
   enum { SIGNALS, RELEASE, SOURCES };
   struct pollfd sources[SOURCES] = {
       [SIGNALS] = {signals, POLLIN, 0}, [RELEASE] = {release, POLLIN, 0}};
@@ -90,6 +91,15 @@ kiln__proxy *kiln__start_proxy(int *status) {
 void kiln__set_status(kiln__proxy *proxy, int status) {
   proxy->status = status;
   proxy->has_status = true;
+}
+
+/* A signal to the group may end the command before the parent has read it. */
+bool kiln__was_signalled(const kiln__proxy *proxy) {
+  sigset_t pending;
+  sigpending(&pending);
+  for (size_t i = 0; i < KILN__COUNT(FORWARDED); i++)
+    if (sigismember(&pending, FORWARDED[i]) && !is_ignored(FORWARDED[i])) return true;
+  return proxy->is_signalled;
 }
 
 void kiln__release_proxy(kiln__proxy *proxy) {

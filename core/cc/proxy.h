@@ -15,7 +15,8 @@ typedef struct {
   int release;          /* The parent waits until the child closes this pipe. */
   int status;           /* the command's wait status */
   atomic_bool has_status;
-  atomic_bool lingers; /* The child goes on after the parent has ended. */
+  atomic_bool is_signalled; /* The parent has received a signal. */
+  atomic_bool lingers;      /* The child goes on after the parent has ended. */
 } kiln__proxy;
 
 /* Forks, and returns at once in the child. In the parent it returns NULL when the child has done,
@@ -23,6 +24,8 @@ typedef struct {
 kiln__proxy *kiln__start_proxy(int *status);
 /* Has the parent end with a wait status, once the child exits or releases it. */
 void kiln__set_status(kiln__proxy *proxy, int status);
+/* Whether a signal that the caller heeds has been sent to the parent, or to its process group. */
+bool kiln__was_signalled(const kiln__proxy *proxy);
 /* Lets the parent end while the child goes on. */
 void kiln__release_proxy(kiln__proxy *proxy);
 /* Ends this process as a wait status says, by exiting or by a signal. */

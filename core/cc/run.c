@@ -74,6 +74,16 @@ static bool set_up(kiln__run_in_place *run) {
          kiln__output_open(&run->output) && pthread_create(&run->thread, NULL, relay, run) == 0;
 }
 
+/* The caller could run the command again, but would repeat what it has printed. */
+static void start_again_untraced(kiln__run_in_place *run, kiln__command *command) {
+  kiln__finish(&run->process);
+  kiln__output_rewind(&run->output);
+  run->in_place.inherited.is_used = true; /* No use will be seen from now on. */
+  command->traced = false;
+  kiln__follow(&run->process, command, &run->recorder, &run->proxy->progress);
+  run->process.outcome.resists_tracing = true;
+}
+
 static kiln__outcome trace(kiln__run_in_place *run) {
   kiln__command command = {
       .argv = run->argv,
@@ -85,6 +95,9 @@ static kiln__outcome trace(kiln__run_in_place *run) {
       .inherited = &run->in_place.inherited,
       .signal_mask = &run->proxy->signal_mask};
   kiln__follow(&run->process, &command, &run->recorder, &run->proxy->progress);
+  if (run->process.outcome.untraceable && run->process.outcome.resists_tracing &&
+      !run->output.is_held)
+    start_again_untraced(run, &command);
   kiln__outcome outcome = run->process.outcome;
   run->lingers =
       !outcome.untraceable && kiln__follow_descendants(&run->process, &run->recorder, false);
@@ -98,7 +111,8 @@ static kiln__outcome trace(kiln__run_in_place *run) {
 
 /* Returns why a command that has run would not do the same again, as far as its end shows. */
 static const char *complaint_about(const kiln__run_in_place *run, kiln__outcome outcome) {
-  if (WIFSIGNALED(outcome.status) || outcome.crash || (outcome.status && outcome.signal))
+  bool has_crashed = WIFSIGNALED(outcome.status) || outcome.crash;
+  if (has_crashed || (outcome.status && outcome.signal) || kiln__was_signalled(run->proxy))
     return "met a signal";
   if (run->lingers) return "left a process running";
   if (run->output.error) return "printed what could not be passed on";
