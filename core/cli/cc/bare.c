@@ -20,10 +20,15 @@ void kiln__run_bare(char **command) {
 }
 
 void kiln__on_crash(void (*hand_on)(int)) {
-  static const int CRASHES[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE};
+  static const int CRASHES[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGXFSZ};
   struct sigaction action = {.sa_handler = hand_on, .sa_flags = SA_RESETHAND};
   sigprocmask(SIG_BLOCK, NULL, &signal_mask);
-  for (size_t i = 0; i < KILN__COUNT(CRASHES); i++) sigaction(CRASHES[i], &action, NULL);
+  for (size_t i = 0; i < KILN__COUNT(CRASHES); i++) {
+    struct sigaction usual;
+    sigaction(CRASHES[i], &action, &usual);
+    /* The command must inherit a signal as ignored. */
+    if (usual.sa_handler == SIG_IGN) sigaction(CRASHES[i], &usual, NULL);
+  }
 }
 
 void kiln__restore_signal_mask(void) {

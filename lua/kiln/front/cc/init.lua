@@ -23,9 +23,26 @@ local function decline(argv, reason)
   invocations.tell(argv[1]:match "[^/]*$", "not cached: " .. reason)
 end
 
+--- A traced command prints to a pipe, in which an assembler or a linker cannot seek. They would
+--- fail, and then remove their output's path.
+---@param argv string[] the command
+---@return boolean
+local function names_own_output(argv)
+  for _, word in ipairs(argv) do
+    if word:find "/dev/stdout$" or word:find "/dev/fd/1$" or word:find "/proc/self/fd/1$" then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param argv string[] the command
 local function run(argv)
   local invocation, reason = invocations.describe(argv)
+  if names_own_output(argv) then
+    invocation = nil
+    reason = "an argument names standard output as a file"
+  end
   if not invocation then
     require("kiln.store.counters").uncached(caches.for_misses(), assert(reason))
     return decline(argv, assert(reason))
