@@ -369,7 +369,7 @@ describe("as the bare command does, kiln-cc", function()
   it("passes make's jobserver on", function()
     box:write("a.c", MAIN)
     box:write("inner.mk", "all: a b\na b:\n\t@echo $@")
-    local rule = "all:\n\t+@%s make -s -f inner.mk\n\t+@%s gcc -flto=jobserver a.c"
+    local rule = "all:\n\t+@%s make -s -f inner.mk\n\t+@%s gcc -flto=jobserver a.c -o /dev/null"
     box:write("Makefile", rule:format(cc.program, cc.program))
     local counted = cc.outcome(box, function()
       for _ = 1, 2 do
