@@ -17,6 +17,7 @@ local CASES = {
   "cc_hit",
   "cc_remote",
   "cc_projects",
+  "cc_extension",
   "scale",
   "growth_store",
   "call",
