@@ -61,101 +61,120 @@ local function compare(compiler, flags, text, name)
   return shown:find '/bin/sh"' ~= nil
 end
 
-for _, compiler in ipairs { "gcc", "clang" } do
-  local function uses_header(flags, text)
-    return compare(compiler, flags, text or USER:format(#box.children))
-  end
+local function uses_header(flags, text)
+  return compare("gcc", flags, text or USER:format(#box.children))
+end
 
-  describe("with " .. compiler .. ", a precompiled header", function()
-    it("serves the standard library to another source", function()
-      local text = "#include <vector> // a\n\n#include <cassert>\n#include <string>\n"
-        .. '#include <cmath>\nauto f(int n) { assert(n); return std::vector<std::string>(n, "%s"); }'
-      local flags = "-O2 -fPIC -Wall -MD"
-      assert.is_false(compare(compiler, flags, text:format "a", "main.cc"))
-      assert.is_true(compare(compiler, flags, text:format "b", "main.cc"))
-    end)
+describe("a precompiled header", function()
+  it("serves the standard library to another source", function()
+    local text = "#include <vector> // a\n\n#include <cassert>\n#include <string>\n"
+      .. '#include <cmath>\nauto f(int n) { assert(n); return std::vector<std::string>(n, "%s"); }'
+    local flags = "-O2 -fPIC -Wall -MD"
+    assert.is_false(compare("gcc", flags, text:format "a", "main.cc"))
+    assert.is_true(compare("gcc", flags, text:format "b", "main.cc"))
+  end)
 
-    it("leaves every kind of depfile as it would be", function()
-      assert.is_false(uses_header "")
-      for _, flags in ipairs { "", "-MMD", "-MD -MP -MF deps", "-MD -MT a$b -MQ c$d" } do
-        assert.is_true(uses_header(flags), flags)
-      end
-    end)
-
-    it("is shared despite a macro, unless it mentions the macro", function()
-      local text = "#include <lib.h>\nint NAME(void) { return scaled(1); }\n"
-      assert.is_false(uses_header("-DNAME=a -DSCALE=3", text))
-      assert.is_true(uses_header("-DNAME=b -DSCALE=3", text))
-      assert.is_false(uses_header("-DNAME=b -DSCALE=4", text))
-      assert.is_false(uses_header("-DNAME=b", text))
-    end)
-
-    it("is not used where it tests a macro without mentioning it", function()
-      box:write(
-        "include/lib.h",
-        "#define CAT(a) a##ST\n#if CAT(FA)\n#define SCALE 5\n#endif\n" .. LIBRARY
-      )
-      assert.is_false(uses_header "-DFAST=0")
-      assert.is_true(uses_header "-DFAST=0" or compiler == "gcc") -- gcc may notice for itself.
-      assert.is_false(uses_header "-DFAST=1")
-    end)
-
-    it("follows edits to its files, and files that shadow them", function()
-      local argv = command(compiler, "-o kept.o", box:write("kept.c", USER:format(1)))
-      local function outcome()
-        return cc.outcome(box, function()
-          cc.run(box, argv):output()
-          cc.await_headers(box.folder)
-        end)
-      end
-      assert.is_false(uses_header "")
-      for scale, path in ipairs { "include/lib.h", "first/lib.h" } do
-        box:write("kept.c", USER:format(scale))
-        assert.equal("miss", outcome())
-        box:write(path, ("#define SCALE 1%d\n"):format(scale) .. LIBRARY)
-        assert.is_false(uses_header "")
-        assert.is_true(uses_header "")
-        assert.equal("miss", outcome())
-      end
-    end)
-
-    it("shows nothing of itself beside a warning or an error", function()
-      assert.is_false(uses_header "-Wall")
-      assert.is_false(uses_header("-Wall", "#include <lib.h>\nvoid f(void) { int unused; }\n"))
-      assert.is_false(uses_header("-Wall", "#include <lib.h>\noops\n"))
-      assert.is_false(uses_header "-Wall -MD -MF absent/deps")
-      assert.is_true(uses_header "-Wall")
-    end)
-
-    it("does not hide a copy of a file that has #pragma once", function()
-      box:write("include/lib.h", '#include "a/once.h"\n' .. LIBRARY)
-      for time, name in ipairs { "a", "b" } do
-        local path = box:write("include/" .. name .. "/once.h", '#pragma once\n#include "own.h"\n')
-        process.run { "touch", "-d", "@" .. time, path }
-        box:write("include/" .. name .. "/own.h", ("int %s = 1;\n"):format(name))
-      end
-      local text = "#include <lib.h>\nint c;\n#include <b/once.h>\n"
-      assert.is_false(uses_header "")
-      assert.is_true(uses_header "")
-      assert.equal(compiler == "clang", uses_header("", text))
-    end)
-
-    local UNSAFE = {
-      ["with debug information"] = { "-g", LIBRARY },
-      ["for a file that has no guard"] = { "", '#include "more.h"\nasm("nop");\n' },
-      ["for a pragma that outlasts it"] = { "", LIBRARY .. "#pragma pack(1)\n" },
-      ["for the name of the source"] = { "", LIBRARY .. "const char *name = __BASE_FILE__;\n" },
-    }
-    for title, case in pairs(UNSAFE) do
-      it("is not used " .. title, function()
-        box:write("include/more.h", LIBRARY)
-        box:write("include/lib.h", case[2])
-        assert.is_false(uses_header(case[1]))
-        assert.is_false(uses_header(case[1]))
-      end)
+  it("keeps the order of its own definitions and initialisers", function()
+    box:write(
+      "include/lib.h",
+      [[
+#pragma once
+int next();
+int first = next();
+namespace { struct Own { Own() { next(); } } own; }
+template <class T> struct Box { static int n; virtual const char *name() { return "box"; } };
+template <class T> int Box<T>::n = next();
+template struct Box<long>;
+inline int last = Box<int>::n + *Box<char>().name();
+]]
+    )
+    for _, level in ipairs { "-O0", "-O3" } do
+      assert.is_false(compare("g++", level, "#include <lib.h>\nint a = last;\n", "main.cc"))
+      assert.is_true(compare("g++", level, "#include <lib.h>\nint b = Box<bool>::n;\n", "main.cc"))
     end
   end)
-end
+
+  it("leaves every kind of depfile as it would be", function()
+    assert.is_false(uses_header "")
+    for _, flags in ipairs { "", "-MMD", "-MD -MP -MF deps", "-MD -MT a$b -MQ c$d" } do
+      assert.is_true(uses_header(flags), flags)
+    end
+  end)
+
+  it("is shared despite a macro, unless it mentions the macro", function()
+    local text = "#include <lib.h>\nint NAME(void) { return scaled(1); }\n"
+    assert.is_false(uses_header("-DNAME=a -DSCALE=3", text))
+    assert.is_true(uses_header("-DNAME=b -DSCALE=3", text))
+    assert.is_false(uses_header("-DNAME=b -DSCALE=4", text))
+    assert.is_false(uses_header("-DNAME=b", text))
+  end)
+
+  it("is not used where it tests a macro without mentioning it", function()
+    box:write(
+      "include/lib.h",
+      "#define CAT(a) a##len\n#if CAT(str)\n#define SCALE 5\n#endif\n" .. LIBRARY
+    )
+    -- gcc would itself notice a macro whose name it did not know at the start.
+    assert.is_false(uses_header "-Dstrlen=0")
+    assert.is_true(uses_header "-Dstrlen=0")
+    assert.is_false(uses_header "-Dstrlen=1")
+  end)
+
+  it("follows edits to its files, and files that shadow them", function()
+    local argv = command("gcc", "-o kept.o", box:write("kept.c", USER:format(1)))
+    local function outcome()
+      return cc.outcome(box, function()
+        cc.run(box, argv):output()
+        cc.await_headers(box.folder)
+      end)
+    end
+    assert.is_false(uses_header "")
+    for scale, path in ipairs { "include/lib.h", "first/lib.h" } do
+      box:write("kept.c", USER:format(scale))
+      assert.equal("miss", outcome())
+      box:write(path, ("#define SCALE 1%d\n"):format(scale) .. LIBRARY)
+      assert.is_false(uses_header "")
+      assert.is_true(uses_header "")
+      assert.equal("miss", outcome())
+    end
+  end)
+
+  it("shows nothing of itself beside a warning or an error", function()
+    assert.is_false(uses_header "-Wall")
+    assert.is_false(uses_header("-Wall", "#include <lib.h>\nvoid f(void) { int unused; }\n"))
+    assert.is_false(uses_header("-Wall", "#include <lib.h>\noops\n"))
+    assert.is_false(uses_header "-Wall -MD -MF absent/deps")
+    assert.is_true(uses_header "-Wall")
+  end)
+
+  it("does not hide a copy of a file that has #pragma once", function()
+    box:write("include/lib.h", '#include "a/once.h"\n' .. LIBRARY)
+    for time, name in ipairs { "a", "b" } do
+      local path = box:write("include/" .. name .. "/once.h", '#pragma once\n#include "own.h"\n')
+      process.run { "touch", "-d", "@" .. time, path }
+      box:write("include/" .. name .. "/own.h", ("int %s = 1;\n"):format(name))
+    end
+    local text = "#include <lib.h>\nint c;\n#include <b/once.h>\n"
+    assert.is_false(uses_header "")
+    assert.is_true(uses_header "")
+    assert.is_false(uses_header("", text))
+  end)
+
+  local UNSAFE = {
+    ["with debug information"] = { "-g", LIBRARY },
+    ["for a file that has no guard"] = { "", '#include "more.h"\nasm("nop");\n' },
+    ["for a pragma that outlasts it"] = { "", LIBRARY .. "#pragma pack(1)\n" },
+    ["for the name of the source"] = { "", LIBRARY .. "const char *name = __BASE_FILE__;\n" },
+  }
+  for title, case in pairs(UNSAFE) do
+    it("is not used " .. title, function()
+      box:write("include/more.h", LIBRARY)
+      box:write("include/lib.h", case[2])
+      assert.is_false(uses_header(case[1]))
+      assert.is_false(uses_header(case[1]))
+    end)
+  end
+end)
 
 describe("no header is built", function()
   it("for a quick compile", function()
@@ -169,6 +188,13 @@ describe("no header is built", function()
     compare("gcc", "", USER:format(1))
     assert.equal(1, #entries "cc-header") -- This is the measurement.
     assert.is_false(compare("gcc", "", USER:format(2)))
+  end)
+
+  it("by clang, whatever it is called", function()
+    local link = box:path "first/cc"
+    posix.unistd.link(require("kiln").which "clang", link, true)
+    assert.is_false(compare(link, "", USER:format(1)))
+    assert.is_false(compare(link, "", USER:format(2)))
   end)
 
   it("by a script", function()

@@ -5,7 +5,6 @@ local ledgers = require "kiln.plugins.compilers.headers.ledgers"
 local precompiled = require "kiln.plugins.lib.cc.precompiled"
 local prefix = require "kiln.plugins.lib.source.prefix"
 local preprocessed = require "kiln.plugins.compilers.headers.preprocessed"
-local units = require "kiln.plugins.lib.cc.units"
 
 local HEADER = precompiled.HEADER
 -- Parsing the headers must take this many seconds, and this share of a usual compile.
@@ -16,6 +15,8 @@ local TEXT_SHARE_MIN = 0.9
 -- A header is up to this many times as large as its text, and may fill this share of the cache.
 local GROWTH_MAX = 50
 local CACHE_SHARE_MAX = 0.25
+-- A driver called cc may be clang, and then this fails the survey.
+local ONLY_GCC = "#ifdef __clang__\n#error not gcc\n#endif\n"
 -- The wall clock says little at a low priority, so a shell reports the processor's time.
 local TIMED = { "sh", "-c", '"$@" && times', "sh" }
 
@@ -45,7 +46,6 @@ kiln.backend {
 ---@return kiln.Artifact
 local function build(plan)
   plan.background = true
-  plan.env = units.variables(false)
   local name = request.includes[1].header
   return kiln.build("cc-header", { plan = plan, env = context.variables, name = name })
 end
@@ -56,7 +56,7 @@ end
 local function survey()
   local command = { context.command, request.macros, "-x", context.language, HEADER }
   local artifact = build {
-    files = { [HEADER] = prefix.directives(request.includes, #request.includes) },
+    files = { [HEADER] = prefix.directives(request.includes, #request.includes) .. ONLY_GCC },
     steps = {
       { command, "-E", "-dD", "-o", "once.i" },
       { TIMED, command, "-fsyntax-only", stdout = "times" },
@@ -127,10 +127,8 @@ local function build_header(length, macros)
     command = command,
     language = context.language,
     text = text,
-    path = assert(kiln.store.file(HEADER, text, request)),
     stand_in = "kiln-source",
     strict = {},
-    env = {},
   }
   plan.files["twice.h"] = text .. text
   local steps = plan.steps --[[@as kiln.Step[] ]]

@@ -1,5 +1,9 @@
--- Recognises a command that could use a precompiled header: gcc or clang compiling one source to an
--- object, with only flags under which the object is known to stay the same, byte for byte.
+-- Recognises a command that could use a precompiled header: gcc compiling one source to an object,
+-- with only flags under which the object is known to stay the same, byte for byte.
+--
+-- gcc's header is an image of its memory, so it goes on as if it had just read the text. clang
+-- replays its header's declarations in another order, which can move code and static initialisers,
+-- and it loses some warnings. So clang gets no header.
 local compilers = require "kiln.plugins.compilers"
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
@@ -10,20 +14,14 @@ local syntax = require "kiln.plugins.lib.flags.syntax"
 local M = {}
 
 local set_of = flag_reader.set_of
-local DRIVERS = { cc = "c", gcc = "c", clang = "c" }
-for name in pairs(set_of "c++ g++ clang++") do
-  DRIVERS[name] = "c++"
-end
+local DRIVERS = { cc = "c", gcc = "c", ["c++"] = "c++", ["g++"] = "c++" }
 local CXX_SUFFIXES = set_of "cc cp cpp cxx c++ C CPP"
 local DEPFILE_FLAGS = set_of "-MD -MMD -MP -MF -MT -MQ"
-local HARMLESS_LOCAL_FLAGS = set_of "-pipe -target -fno-lto -fno-ident"
--- These put text before the source's own, change the order of the code, or warn of what a
--- precompiled header hides.
-local UNSAFE_FLAGS =
-  set_of "-include -imacros -fpch-instantiate-templates -fsanitize= -Wunused-macros -Weverything"
+local HARMLESS_LOCAL_FLAGS = set_of "-pipe -fno-lto -fno-ident"
+-- These put text before the source's own, or give a result that depends on more than its tokens.
+local UNSAFE_FLAGS = set_of "-include -imacros -fsanitize= -Wunused-macros"
 -- These variables add flags or outputs that the command does not show.
-local UNSAFE_VARIABLES =
-  set_of "CCC_OVERRIDE_OPTIONS DEPENDENCIES_OUTPUT SUNPRO_DEPENDENCIES GCC_COMPARE_DEBUG"
+local UNSAFE_VARIABLES = set_of "DEPENDENCIES_OUTPUT SUNPRO_DEPENDENCIES GCC_COMPARE_DEBUG"
 
 ---@class kiln.Compile
 ---@field compiler string
@@ -43,7 +41,7 @@ local UNSAFE_VARIABLES =
 ---@field variables table<string, string>
 ---@field cpu string the processor, if the flags ask about it
 
---- With debug information, both compilers write another object when a header is precompiled.
+--- With debug information, gcc writes another object when a header is precompiled.
 ---@param flag kiln.Flag
 ---@return boolean
 local function is_safe(flag)

@@ -84,12 +84,11 @@ local function script_for(compile, header, scratch)
   local command = { compile.compiler, unpack(syntax.words(compile.flags)) }
   local to_text = { "-E", "-dD", compile.source, "-o", scratch .. "/source.i" }
   local to_object = { "-c", compile.source, "-o", compile.object, "-MD", "-MF", scratch .. "/read" }
-  -- For `-include NAME`, a compiler uses NAME.gch. NAME itself is absent, so it cannot fall back.
+  -- For `-include NAME`, gcc uses NAME.gch. NAME itself is absent, so it cannot fall back.
   local path = header.artifact:path(HEADER .. ".gch"):gsub("%.gch$", "")
-  local with_header = { "-include", path, header.artifact:read(HEADER .. ".flags"):match "%S+" }
   return ("%s & %s && : >%s; compiled=$?; wait $! && exit $compiled"):format(
     command_line(command, compile.depfile_flags, to_text),
-    command_line(command, with_header, to_object),
+    command_line(command, { "-include", path }, to_object),
     command_line { scratch .. "/compiled" }
   )
 end
@@ -130,7 +129,6 @@ end
 local function shortcut_with(compile, header)
   local shortcut = { launcher = SHELL }
   function shortcut.argv(scratch)
-    kiln.store.file(HEADER, prefix.directives(compile.includes, header.length), shortcut)
     return { SHELL, "-c", script_for(compile, header, scratch) }
   end
   function shortcut.conclude(scratch, has_succeeded)

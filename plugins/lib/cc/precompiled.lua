@@ -18,8 +18,7 @@ local pragma_check ---@type string? the text of pragmas.awk, once it has been re
 ---@field text string the header
 ---@field stand_in string the value of __BASE_FILE__; a header that expands it is not used
 ---@field strict string[] the flags that stop a compile at its first warning
----@field env table
----@field path? string a lasting copy of the text, as clang's users need the file that it compiled
+---@field env? table
 
 --- Gives the plan that precompiles a header. Its log has the header's warnings. Its outputs are
 --- HEADER.gch, and HEADER.flags, a response file for the compiles that use it.
@@ -28,10 +27,9 @@ local pragma_check ---@type string? the text of pragmas.awk, once it has been re
 function M.plan(spec)
   local command = spec.command
   local rename = ("-fmacro-prefix-map=%s=%s"):format(HEADER, spec.stand_in)
-  local input = ("%s -x %s-header"):format(rename, spec.language)
-  local path = spec.path and spec.path:gsub("[%s'\"\\]", "\\%0") or HEADER
-  local precompile = ("%s %s -o %s.gch\n"):format(input, path, HEADER)
-  local preprocess = ("-w -E %s %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input, HEADER)
+  local input = ("%s -x %s-header %s"):format(rename, spec.language, HEADER)
+  local precompile = ("%s -o %s.gch\n"):format(input, HEADER)
+  local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
   local check =
     { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
   local strict = table.concat(spec.strict, " ")
