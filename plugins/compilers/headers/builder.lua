@@ -15,6 +15,8 @@ local TEXT_SHARE_MIN = 0.9
 -- A header is up to this many times as large as its text, and may fill this share of the cache.
 local GROWTH_MAX = 50
 local CACHE_SHARE_MAX = 0.25
+-- Building a header takes as long as this many parses. A stale one waits until that has been spent.
+local COST_IN_PARSES = 2
 -- A driver called cc may be clang, and then this fails the survey.
 local ONLY_GCC = "#ifdef __clang__\n#error not gcc\n#endif\n"
 -- The wall clock says little at a low priority, so a shell reports the processor's time.
@@ -168,4 +170,5 @@ ledgers.update(name, function(ledger)
     if macro then ledger.unmentioned[macro] = unmentioned[macro] end
   end
   ledger.credit = 0
+  ledger.due = math.min(ledger.due, COST_IN_PARSES * seconds)
 end)

@@ -85,7 +85,8 @@ local function script_for(compile, header, scratch)
   local to_text = { "-E", "-dD", compile.source, "-o", scratch .. "/source.i" }
   local to_object = { "-c", compile.source, "-o", compile.object, "-MD", "-MF", scratch .. "/read" }
   -- For `-include NAME`, gcc uses NAME.gch. NAME itself is absent, so it cannot fall back.
-  local path = header.artifact:path(HEADER .. ".gch"):gsub("%.gch$", "")
+  -- The lookup has just hashed the large output, and asking for its path would do so again.
+  local path = header.artifact:path(HEADER .. ".flags"):gsub("%.flags$", "")
   return ("%s & %s && : >%s; compiled=$?; wait $! && exit $compiled"):format(
     command_line(command, compile.depfile_flags, to_text),
     command_line(command, { "-include", path }, to_object),
