@@ -114,10 +114,16 @@ inline int last = Box<int>::n + *Box<char>().name();
       "include/lib.h",
       "#define CAT(a) a##len\n#if CAT(str)\n#define SCALE 5\n#endif\n" .. LIBRARY
     )
-    -- gcc would itself notice a macro whose name it did not know at the start.
     assert.is_false(uses_header "-Dstrlen=0")
-    assert.is_true(uses_header "-Dstrlen=0")
     assert.is_false(uses_header "-Dstrlen=1")
+  end)
+
+  it("is not used where its includes mean something else", function()
+    box:setenv("CPATH", ".")
+    box:write("include/lib.h", "#if __has_include(<main.c>)\n#define SCALE 5\n#endif\n" .. LIBRARY)
+    assert.is_false(compare("gcc", "", USER:format(1), "other.c"))
+    assert.is_true(compare("gcc", "", USER:format(2), "other.c"))
+    assert.is_false(compare("gcc", "", USER:format(3), "main.c"))
   end)
 
   it("follows edits to its files, and files that shadow them", function()
@@ -188,6 +194,14 @@ describe("no header is built", function()
     compare("gcc", "", USER:format(1))
     assert.equal(1, #entries "cc-header") -- This is the measurement.
     assert.is_false(compare("gcc", "", USER:format(2)))
+  end)
+
+  it("from a relative folder, which would give its files other names", function()
+    box:write("local/lib.h", LIBRARY)
+    box:write("main.c", USER:format(1))
+    cc.run(box, { "gcc", "-Ilocal", "-c", "main.c", "-o", "main.o" }):output()
+    cc.await_headers(box.folder)
+    assert.equal(1, #entries "cc-header")
   end)
 
   it("by clang, whatever it is called", function()

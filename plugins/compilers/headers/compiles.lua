@@ -142,9 +142,10 @@ function M.of(invocation)
   local object = sorted["-o"][1].operand --[[@as string]]
   local language = language_of(invocation.argv[1], source)
   local depfile_flags = depfile_words(sorted.depfile, object)
-  local are_files = kiln.files.kind(source) == "file"
-    and (kiln.files.kind(object) or "file") == "file"
-  if not (language and depfile_flags and are_files) or object == "-" then return nil end
+  -- A wrong object is removed, so it must not be a device or a name such as /dev/stdout.
+  local is_removable = object:find "%.%w+$" and (kiln.files.kind(object) or "file") == "file"
+  if not (language and depfile_flags and is_removable) then return nil end
+  if kiln.files.kind(source) ~= "file" then return nil end
   local is_readable, text = pcall(kiln.files.read, source)
   local includes = is_readable and prefix.leading_includes(text) or {}
   local context = includes[1] and context_of(invocation, sorted.others, language)
