@@ -36,6 +36,14 @@ static kiln__spawned identify(pid_t pid) {
   return (kiln__spawned){pid, kiln__lift((int)syscall(SYS_pidfd_open, pid, 0))};
 }
 
+static void drop_signal_handlers(void) {
+  for (int number = 1; number < NSIG; number++) {
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+      (void)signal(number, SIG_DFL);
+  }
+}
+
 bool kiln__fork(kiln__spawned *child, int input) {
   pid_t pid = fork();
   if (pid < 0) return false;
@@ -43,6 +51,7 @@ bool kiln__fork(kiln__spawned *child, int input) {
     *child = identify(pid);
     return true;
   }
+  drop_signal_handlers();
   int null = kiln__lift(open("/dev/null", O_RDWR | O_CLOEXEC));
   dup2(input, STDIN_FILENO);
   if (null >= 0) {

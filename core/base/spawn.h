@@ -16,8 +16,8 @@ typedef struct {
  * `input`, or /dev/null if `input` is negative. It inherits no other descriptor. On failure the
  * reason is in errno. */
 bool kiln__spawn(kiln__spawned *child, const char *const argv[], int input);
-/* Forks a child whose standard streams are as kiln__spawn would leave them. The child sees a pid
- * of 0. A host must never be forked, so this is only for kiln's own programs. */
+/* Forks a child that has no signal handlers, and whose standard streams are as kiln__spawn would
+ * leave them. The child sees a pid of 0. This is only for kiln's own programs, and never a host. */
 bool kiln__fork(kiln__spawned *child, int input);
 /* Waits for the child to exit, and kills it after `seconds`. The host may have reaped it
  * already. */

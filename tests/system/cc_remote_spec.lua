@@ -84,6 +84,7 @@ it("kiln-cc shares a cache folder that is on a network", function()
     env.TMPDIR = disk.make_folder(box:path("machines/tmp" .. i))
     os.remove "a.o"
     assert.matches("a.c: " .. expected, cc.run(box, COMPILE, { env = env }).stderr)
+    os.remove "a.o"
     assert.matches("a.c: hit", cc.run(box, COMPILE, { env = env }).stderr)
     box:spawn({ disk.kiln, "cache", "flush" }, { env = env }):output()
   end
@@ -159,6 +160,7 @@ describe("kiln-cc's remote", function()
     assert.is_false(is_taken({ "new", "d", 0, "" }, { "new/../../x", "f", 0, "" }))
     assert.is_false(is_taken { "l", "l", 0, "../x" })
     assert.is_false(is_taken { "up", "l", 0, "x" })
+    assert.is_false(is_taken { "l", "link", 0, "../x" })
     assert.is_false(is_taken "junk")
   end)
 

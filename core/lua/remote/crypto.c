@@ -2,6 +2,7 @@
  * Bazel's protocol names blobs by SHA-256, and a signature must resist forgery. */
 #include "lua/remote/remote.h"
 
+#define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
 #include <zstd.h>
@@ -15,10 +16,14 @@ static int push_hex(lua_State *L, const kiln__digest halves[HALVES]) {
   return 1;
 }
 
+/* OpenSSL 3's newer functions first load its providers, which would slow each remote hit of
+ * kiln-cc by a few milliseconds. */
 static int sha256(lua_State *L) {
   kiln__digest digest[HALVES];
   kiln__bytes bytes = kiln__check_bytes(L, 1);
-  if (!SHA256((const unsigned char *)bytes.at, bytes.size, (unsigned char *)digest))
+  SHA256_CTX state;
+  if (!SHA256_Init(&state) || !SHA256_Update(&state, bytes.at, bytes.size) ||
+      !SHA256_Final((unsigned char *)digest, &state))
     return luaL_error(L, "OpenSSL has no SHA-256");
   return push_hex(L, digest);
 }

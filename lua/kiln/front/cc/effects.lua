@@ -95,7 +95,7 @@ local function find_stray_path(invocation, effects)
     local given, kind, _, content = unpack(change)
     local path = files.absolute(given, invocation.folder)
     local folder, name = split_real(path, new_folders)
-    if not folder or name:find "^%.?%.?$" or given:find "%z" then return given end
+    if not folder or name:find "^%.?%.?$" or given:find "%z" or #kind ~= 1 then return given end
     local real = folder:gsub("/$", "") .. "/" .. name
     if not is_visible_in(real, invocation.folder) then
       stems = stems or named_stems(invocation)
