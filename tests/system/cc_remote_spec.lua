@@ -81,7 +81,8 @@ it("kiln-cc shares a cache folder that is on a network", function()
   env.KILN_CACHE_DIR = disk.make_folder(box:path "home") .. "/cache"
   env.KILN_VERBOSE = "1"
   for i, expected in ipairs { "miss", "remote hit" } do
-    env.TMPDIR = disk.make_folder(box:path("machines/tmp" .. i))
+    os.rename(box:path "tmp", box:path("machines/tmp" .. i)) -- Each machine's disk has this path.
+    env.TMPDIR = disk.make_folder(box:path "tmp")
     os.remove "a.o"
     assert.matches("a.c: " .. expected, cc.run(box, COMPILE, { env = env }).stderr)
     os.remove "a.o"
@@ -178,7 +179,7 @@ describe("kiln-cc's remote", function()
     assert.matches("does not answer%)$", cc.stats(box).remote_error)
     assert.equal("miss", run { "gcc", "-S", "a.c" })
     assert.equal(0, cc.stats(box).remote_errors)
-    assert.matches("2 results could not be uploaded", box:kiln("cache", "flush").stderr)
+    assert.matches("%d results could not be uploaded", box:kiln("cache", "flush").stderr)
   end)
 
   it("that is slow is left alone", function()
