@@ -126,6 +126,16 @@ inline int last = Box<int>::n + *Box<char>().name();
     assert.is_false(compare("gcc", "", USER:format(3), "main.c"))
   end)
 
+  it("gives way to one of the caller's", function()
+    assert.is_false(uses_header "-MD")
+    box:write(
+      "other.h",
+      "#define SCALE 7\n#ifndef OTHER\n#define OTHER\n#include <lib.h>\n#endif\n"
+    )
+    process.run { "gcc", "-Iinclude", "other.h", "-o", "first/lib.h.gch" }
+    assert.is_false(uses_header "-MD")
+  end)
+
   it("follows edits to its files, and files that shadow them", function()
     local argv = command("gcc", "-o kept.o", box:write("kept.c", USER:format(1)))
     local function outcome()

@@ -170,5 +170,7 @@ ledgers.update(name, function(ledger)
     if macro then ledger.unmentioned[macro] = unmentioned[macro] end
   end
   ledger.credit = 0
-  ledger.due = math.min(ledger.due, COST_IN_PARSES * seconds)
+  if header.outcome == "compiled" then
+    ledger.due = math.min(ledger.due, COST_IN_PARSES * seconds)
+  end
 end)

@@ -82,7 +82,8 @@ end
 ---@return string
 local function script_for(compile, header, scratch)
   local command = { compile.compiler, unpack(syntax.words(compile.flags)) }
-  local to_text = { "-E", "-dD", compile.source, "-o", scratch .. "/source.i" }
+  -- With -fpch-preprocess the text shows if the real command would use a header of the caller's.
+  local to_text = { "-E", "-dD", "-fpch-preprocess", compile.source, "-o", scratch .. "/source.i" }
   local to_object = { "-c", compile.source, "-o", compile.object, "-MD", "-MF", scratch .. "/read" }
   -- For `-include NAME`, gcc uses NAME.gch. NAME itself is absent, so it cannot fall back.
   -- The lookup has just hashed the large output, and asking for its path would do so again.

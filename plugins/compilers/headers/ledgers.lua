@@ -9,26 +9,26 @@ local M = {}
 
 ---@class kiln.IncludesLedger
 ---@field seconds number what compiles without a header have taken since one was last tried
----@field compiles integer how many those were
+---@field compiles number how many those were
 ---@field due number the least `seconds` for another try
----@field credit integer how many more of a header's results were used than were thrown away
+---@field credit number how many more of a header's results were used than were thrown away
 ---@field unmentioned table<string, true> macros that the headers do not mention
 
 --- The stored form is "SECONDS COMPILES DUE CREDIT MACRO...".
 ---@param name string from prefix.names
 ---@return kiln.IncludesLedger
 function M.read(name)
-  local stored = kiln.store.get("compiles that begin " .. name) or "0 0 0 0 "
+  local stored = kiln.store.get("compiles that begin " .. name) or ""
   local seconds, compiles, due, credit, macros = stored:match "^(%S+) (%S+) (%S+) (%S+) (.*)$"
   local unmentioned = {}
-  for macro in macros:gmatch "%S+" do
+  for macro in (macros or ""):gmatch "%S+" do
     unmentioned[macro] = true
   end
   return {
-    seconds = tonumber(seconds),
-    compiles = tonumber(compiles),
-    due = tonumber(due),
-    credit = tonumber(credit),
+    seconds = tonumber(seconds) or 0,
+    compiles = tonumber(compiles) or 0,
+    due = tonumber(due) or 0,
+    credit = tonumber(credit) or 0,
     unmentioned = unmentioned,
   }
 end
