@@ -65,11 +65,18 @@ static int keep_within(lua_State *L) {
   return 0;
 }
 
+/* store:allow_entries_per_key(count) replaces the usual limit, for this process. */
+static int allow_entries_per_key(lua_State *L) {
+  kiln__check_store(L)->entries_per_key = (size_t)luaL_checkinteger(L, 2);
+  return 0;
+}
+
 const luaL_Reg kiln__ARCHIVE_METHODS[] = {
     {"pack", pack},
     {"unpack", unpack},
     {"export_manifests", export_manifests},
     {"admit_manifest", admit_manifest},
     {"keep_within", keep_within},
+    {"allow_entries_per_key", allow_entries_per_key},
     {NULL, NULL},
 };

@@ -91,7 +91,8 @@ static bool count_variant(void *context, kiln__bytes key, kiln__bytes record) {
 static void limit_variants(kiln__store *store, kiln__digest key) {
   variants seen = {.store = store};
   kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), count_variant, &seen);
-  if (seen.count >= ENTRIES_PER_KEY) make_tombstone(&store->index, seen.oldest);
+  size_t limit = store->entries_per_key ? store->entries_per_key : ENTRIES_PER_KEY;
+  if (seen.count >= limit) make_tombstone(&store->index, seen.oldest);
 }
 
 /* Stores an entry's own manifest. Returns how many bytes that adds to the index, which is 0 if

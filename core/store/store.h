@@ -33,8 +33,9 @@ typedef struct {
   char boot[37];     /* the kernel's boot id, or "" if that is hidden */
   mode_t mode;       /* the mode of its folders, which follows that of the cache folder */
   bool writable;
-  bool is_reopened; /* It was opened by kiln__store_reopen, and has not written yet. */
-  unsigned repairs; /* how many times this process has met damage */
+  bool is_reopened;       /* It was opened by kiln__store_reopen, and has not written yet. */
+  unsigned repairs;       /* how many times this process has met damage */
+  size_t entries_per_key; /* what a key may have when this process adds one, or 0 for the usual */
   kiln__presence presence;
   kiln__index index;
   kiln__liveness liveness;

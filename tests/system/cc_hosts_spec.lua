@@ -59,6 +59,7 @@ end
 
 before_each(function()
   box:setenv "XDG_CACHE_HOME"
+  box:setenv("KILN_PRECOMPILE_AFTER", "inf") -- A header's build would outlast the test.
   box:write("half.c", "int half(void) { return 21; }\n")
   box:write(
     "main.cpp",

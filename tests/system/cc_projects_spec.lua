@@ -50,6 +50,13 @@ local function build(project)
   return { configured = configured, built = built, files = cc.tree(box:path "build") }
 end
 
+it("hits on many probes, as configure's, that differ only in a file's text", function()
+  local script = 'for n in $(seq 40); do echo "int n = $n;" >probe.c; "$0" cc -c probe.c; done'
+  disk.make_folder(box:path "build")
+  assert.equal(40, count({ "sh", "-ec", script, cc.program }).misses)
+  assert.equal(40, count({ "sh", "-ec", script, cc.program }).hits)
+end)
+
 for _, project in ipairs(projects) do
   needing(project.name)(project.name .. " is the same bare, cold and warm", function()
     -- The bare build's launcher has the same name, so that even the makefiles can be compared.
@@ -66,6 +73,7 @@ for _, project in ipairs(projects) do
     assert.same({}, warm.built.reasons)
     assert.equal(total(cold.built), warm.built.hits)
     assert.equal(total(cold.configured) - project.unrepeatable, warm.configured.hits)
+    cc.await_headers(box.folder)
     assert.matches(project.passed, run(project.test), 1, true)
   end)
 end

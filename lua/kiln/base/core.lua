@@ -87,6 +87,8 @@
 ---@field clear_snapshot fun(self: kiln.Store) Makes `admit_manifest` examine files afresh.
 ---@field keep_within fun(self: kiln.Store, bytes: number, entries: number)
 ---Evicts entries if the store is over these limits.
+---@field allow_entries_per_key fun(self: kiln.Store, count: integer)
+---Replaces the usual limit, for what this process publishes.
 ---@field prune fun(self: kiln.Store, bytes: number, entries: number): boolean
 ---@field totals fun(self: kiln.Store): number, number Returns the bytes and the number of entries.
 ---@field count fun(self: kiln.Store, name: string, note: string, ...: number)

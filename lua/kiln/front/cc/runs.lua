@@ -11,6 +11,12 @@ local time_macros = require "kiln.engine.time_macros"
 
 local M = {}
 
+-- A configure script runs one command on many contents of one file, so all those entries have one
+-- key. If they did not all fit, each would be evicted before its next turn. A lookup tries every
+-- entry, so only quick commands, whose manifests are short, may have so many.
+local QUICK_SECONDS = 1
+local QUICK_ENTRIES_PER_KEY = 256
+
 --- Finds make's jobserver, which is two descriptors or a named pipe. Its tokens change no result.
 ---@param makeflags string
 ---@return integer[] descriptors
@@ -85,6 +91,7 @@ function M.publish(invocation, cache, run)
   end
   local level = "whole"
   if review.is_known then level = run.has_printed and "printing" or "quiet" end
+  if run.seconds < QUICK_SECONDS then cache.store:allow_entries_per_key(QUICK_ENTRIES_PER_KEY) end
   local record, reason = run.native:publish(named_fields.encode {
     key = invocations.key(invocation, level),
     backend = invocations.BACKEND,
