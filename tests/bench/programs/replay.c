@@ -1,7 +1,6 @@
 /* The floor for a compiler launcher: `replay COMPILER ARGUMENT...` checks no input. The first time
  * that it sees a command, it runs it and keeps the files that -o and -MF name in $REPLAY_DIR. After
  * that it only copies them back. */
-#define _GNU_SOURCE
 #include <fcntl.h>
 #include <limits.h>
 #include <stdbool.h>
