@@ -47,6 +47,7 @@ local UNKEYED = {
 ---@field variables table<string, string> by name
 ---@field env string[] the same, as NAME=value in the caller's order
 ---@field keys table<kiln.KeyLevel, string> those that have been computed
+---@field keyed? table<kiln.KeyLevel, string[]> the variables of each, once they are known
 
 --- Loads a module of the plugin that knows the usual compilers.
 ---@param name? string its name within the plugin
@@ -106,18 +107,22 @@ end
 ---@param level kiln.KeyLevel
 ---@return string[]
 function M.variables(invocation, level)
-  local list = {}
+  if invocation.keyed then return invocation.keyed[level] end
+  local keyed = { quiet = {}, printing = {}, whole = {} }
   for name, value in pairs(invocation.variables) do
-    local is_at_level = not UNKEYED[name] and level_of(name, value, invocation) == level
-    if is_at_level and not environment.is_secret(name) then
+    if not UNKEYED[name] and not environment.is_secret(name) then
+      local list = keyed[level_of(name, value, invocation)]
       if name == "MAKEFLAGS" or name == "MFLAGS" then
         value = value:gsub("(%-%-jobserver%-%a+=)%S*", "%1")
       end
       table.insert(list, name .. "=" .. value)
     end
   end
-  table.sort(list)
-  return list
+  for _, list in pairs(keyed) do
+    table.sort(list)
+  end
+  invocation.keyed = keyed
+  return keyed[level]
 end
 
 ---@return string
