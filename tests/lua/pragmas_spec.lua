@@ -198,3 +198,18 @@ it("a precompiled header that gcc passes over is not read as text", function()
     { outcome({ compiler = wrapper }, header, "int f(void) { return LEVEL; }") }
   )
 end)
+
+describe("a header's initialisers run in their order", function()
+  local ONE = "int next();\nnamespace { int first = next(); }\n"
+  local BODY = 'static int n; int next() { return ++n; } extern "C" int f() { return first; }'
+  for compiler, allows_two in pairs { ["g++"] = true, ["clang++"] = false } do
+    it("with " .. compiler, function()
+      local two = ONE .. "int second = next();\n"
+      assert.same({ 1, allows_two }, { outcome({ compiler = compiler }, two, BODY, "cpp") })
+    end)
+
+    it("and one alone is precompiled by " .. compiler, function()
+      assert.same({ 1, true }, { outcome({ compiler = compiler }, ONE, BODY, "cpp") })
+    end)
+  end
+end)

@@ -6,6 +6,9 @@
 # themselves, and writes a probe: C that asks the preprocessor about the pragmas found there. It is
 # then run again, with `is_probed` set, on what the preprocessor made of the probe.
 #
+# clang also reorders the code that a precompiled header runs at start-up, so there may be only one
+# piece of that. HEADER.order gets the flags that make clang show the pieces, for the second run.
+#
 #   header        the name of the header's text. HEADER.gch is emptied if it must not be used.
 #   messages      the file of what the compiler said of the header
 #   strict        flags that make warnings errors. HEADER.flags gets them if its users need them.
@@ -167,6 +170,11 @@ function flags_for_users(    line) {
   return has_silenced || has_silenced_any && diagnostic_depth ? strict : ""
 }
 
+function flags_for_order() {
+  if (!("__clang__" in defined)) return "-E /dev/null"
+  return "-include " header " -S -emit-llvm -fno-lto -Xclang -disable-llvm-passes /dev/null"
+}
+
 function conclude(    name, path) {
   for (name in depth) if (depth[name]) refuse()
   if (is_packed || awaits_string) refuse()
@@ -181,6 +189,8 @@ function conclude(    name, path) {
 }
 
 is_probed {
+  if (/^define .*@__cxx_global_var_init/) initialisers++
+  if ($1 == "@llvm.global_ctors" && $5 != "[1") is_reordered = 1
   if ($2 == "kiln_expects") missing = $3 + 1
   if ($1 == "#pragma" && missing != "") missing--
   next
@@ -214,6 +224,8 @@ sub(/^[ \t]*#[ \t]*pragma/, "") {
 
 END {
   if (!is_probed) print flags_for_users() > (header ".flags")
+  if (!is_probed) print flags_for_order() > (header ".order")
   if (!is_probed && !is_refused) conclude()
-  if (is_probed && (missing == "" || missing > 0)) printf "" > (header ".gch")
+  if (initialisers > 1) is_reordered = 1
+  if (is_probed && (missing == "" || missing > 0 || is_reordered)) printf "" > (header ".gch")
 }
