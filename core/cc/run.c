@@ -166,7 +166,6 @@ static bool store_entry(kiln__run_in_place *run, kiln__entry entry, kiln__bytes 
   kiln__buffer outputs = {0}, ids = {0};
   kiln__path folder;
   kiln__put_digest(&ids, kiln__manifest_id(manifest));
-  kiln__append(&ids, entry.inputs.at, kiln__rest(entry.inputs).size);
   bool ok = !ids.failed && keep_effects(run, folder, &outputs);
   if (ok) {
     entry.status = run->status ? KILN__STEP_FAILED : KILN__BUILT;

@@ -40,8 +40,8 @@ bool kiln__wait_for_slot(kiln__store *store, unsigned width, kiln__digest key,
 /* Runs the command, and collects its changes. Unless its output is held, the proxy gets its status.
  * If it could not be run, or its result cannot be cached, the recorder has the reason. */
 void kiln__run_command(kiln__run_in_place *run);
-/* Stores the result. The caller sets the entry's key, backend and name, and its `inputs` to the ids
- * of any manifests to inherit. Appends the entry's record, or else gives the recorder a reason. */
+/* Stores the result. The caller sets the entry's key, backend and name. Appends the entry's record,
+ * or else gives the recorder a reason. */
 bool kiln__publish_run(kiln__run_in_place *run, kiln__entry entry, kiln__buffer *record);
 /* Releases the proxy, and goes on tracing what the command left running until that has ended. */
 void kiln__outlive_command(kiln__run_in_place *run);

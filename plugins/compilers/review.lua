@@ -1,7 +1,7 @@
 -- Judges a run of kiln-cc after it has ended. A run is "known" if it can have read only the
--- variables that init.lua lists. Any doubt makes it unknown, which costs only cache hits, since its
--- key then has every variable. This file also finds the results that depend on a clock.
-local compilers = require "kiln.plugins.compilers"
+-- variables that variables.lua lists. Any doubt makes it unknown, which costs only cache hits,
+-- since its key then has every variable. This file also finds the results that depend on a clock.
+local compilers = require "kiln.plugins.compilers.variables"
 local options = require "kiln.plugins.compilers.options"
 local programs = require "kiln.plugins.compilers.programs"
 

@@ -1,6 +1,6 @@
 -- kiln-cc knows which variables the usual compilers read, and takes nothing else for one of them.
 local cc = require "support.cc"
-local compilers = require "kiln.plugins.compilers"
+local compilers = require "kiln.plugins.compilers.variables"
 local disk = require "support.disk"
 local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
@@ -8,7 +8,7 @@ local nvcc = require("support.toolchains").nvcc
 
 local box = require "support.sandbox"(before_each, after_each)
 
--- plugins/compilers/init.lua says why these change no result.
+-- plugins/compilers/variables.lua says why these change no result.
 local HARMLESS = " PATH TMPDIR TMP TEMP TEMPDIR MAKE MAKEFLAGS HOME XDG_CACHE_HOME "
 
 before_each(function()

@@ -214,7 +214,6 @@ static int publish(lua_State *L) {
   kiln__entry entry = {.id.key = kiln__take_digest(kiln__field(&fields, "key"))};
   entry.backend = kiln__take_text(kiln__field(&fields, "backend"));
   entry.name = kiln__take_text(kiln__field(&fields, "name"));
-  entry.inputs = kiln__take_list(kiln__field(&fields, "inherited_manifests"));
   run->in_place.ignores_old_outputs = kiln__flag(&fields, "ignores_old_outputs");
   if (fields.cursor.bad) return luaL_error(L, "an entry's spec is malformed");
   if (kiln__publish_run(run, entry, &record)) {

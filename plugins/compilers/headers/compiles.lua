@@ -4,7 +4,7 @@
 -- gcc's header is an image of its memory, so it goes on as if it had just read the text. clang
 -- replays its header's declarations in another order, which can move code and static initialisers,
 -- and it loses some warnings. So clang gets no header.
-local compilers = require "kiln.plugins.compilers"
+local compilers = require "kiln.plugins.compilers.variables"
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
 local prefix = require "kiln.plugins.lib.source.prefix"

@@ -50,10 +50,10 @@ local UNKEYED = {
 ---@field keyed? table<kiln.KeyLevel, string[]> the variables of each, once they are known
 
 --- Loads a module of the plugin that knows the usual compilers.
----@param name? string its name within the plugin
+---@param name string its name within the plugin
 ---@return any
 function M.plugin(name)
-  return require(name and PLUGIN .. "." .. name or PLUGIN)
+  return require(PLUGIN .. "." .. name)
 end
 
 --- Tells the user how a command ended, if the setting verbose asks for that.
@@ -95,7 +95,7 @@ end
 ---@return kiln.KeyLevel
 local function level_of(name, value, invocation)
   if name == "PATH" then return has_relative_folder(value) and "quiet" or "whole" end
-  local use = M.plugin().variable(name, invocation)
+  local use = M.plugin("variables").variable(name, invocation)
   if use == "result" then return "quiet" end
   if use == "terminal" and math.max(select(2, native.streams())) >= 0 then return "printing" end
   return use == "messages" and "printing" or "whole"
@@ -155,7 +155,7 @@ function M.key_parts(invocation, level)
     local is_merged, input, output, errors = native.streams()
     return { variables, is_merged and "merged" or "", input, output, errors }
   end
-  local cpu = M.plugin().depends_on_cpu(invocation) and processor() or ""
+  local cpu = M.plugin("variables").depends_on_cpu(invocation) and processor() or ""
   return { variables, cpu, invocation.argv, invocation.folder, native.umask(), config.values.salt }
 end
 

@@ -37,7 +37,6 @@
 ---@field key string
 ---@field backend string
 ---@field name string
----@field inherited_manifests string[] the ids of more manifests that must be valid
 ---@field ignores_old_outputs boolean see core/deps/in_place.h
 
 ---@class kiln.NativeRun

@@ -96,7 +96,6 @@ function M.publish(invocation, cache, run)
     key = invocations.key(invocation, level),
     backend = invocations.BACKEND,
     name = M.name_of(invocation, run),
-    inherited_manifests = {},
     ignores_old_outputs = review.ignores_old_outputs,
   })
   if record then cache.store:keep_within(config.values.max_size, config.values.max_entries) end

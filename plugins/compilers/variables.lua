@@ -1,6 +1,5 @@
 -- Tells kiln-cc which variables the usual toolchains read: gcc, clang, nvcc, their linkers and
 -- archivers, and the C library beneath them. review.lua decides whether a run was of only those.
--- A cache hit loads this file, so it requires nothing.
 --
 -- These are read too, and are in no list:
 --
