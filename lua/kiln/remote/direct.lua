@@ -173,7 +173,7 @@ end
 function M.select(cache)
   local settings = remote_settings.current()
   if not settings then return nil end
-  local is_valid, failure = pcall(addresses.store_of, settings)
+  local is_valid, failure = pcall(addresses.store_of, settings) ---@type boolean, any
   if not is_valid then
     outages.count(cache, failure.message)
     return nil

@@ -85,7 +85,7 @@ end
 ---@param fields { keys: string[], levels: kiln.LevelSummary[], restores: string[] }
 ---@return string
 function M.of_command(argv, fields)
-  local summary = plain.copy(fields)
+  local summary = plain.copy(fields) ---@type table
   summary.files = {}
   summary.env = {}
   summary.rest = {}
