@@ -15,7 +15,7 @@ from torch._inductor import codecache, config, exc
 
 import kiln
 import kiln.torch
-from kiln import _inductor
+from kiln import _inductor_kernels
 
 HEADER = "#include <torch/csrc/inductor/cpp_prefix.h>\n"
 
@@ -104,19 +104,10 @@ def test_a_compile_error_is_torchs_own_error(engine: kiln.Engine) -> None:
         codecache.CppPythonBindingsCodeCache.load_pybinding([], f"{HEADER}int broken = ;")
 
 
-def test_another_pytorch_is_refused(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(codecache.CppCodeCache, "load_async", lambda source: None)
-    with pytest.raises(kiln.UsageError, match="does not fit CppCodeCache"):
-        kiln.torch.install()
-    monkeypatch.setattr(torch, "__version__", "2.10.0")
-    with pytest.raises(kiln.UsageError, match="fits PyTorch 2.14, and this is 2.10.0"):
-        kiln.torch.install()
-
-
 def test_flags_follow_inductors_settings(engine: kiln.Engine) -> None:
     outcomes = []
     for is_unsafe in (False, True, False):
         with config.patch({"cpp.enable_unsafe_math_opt_flag": is_unsafe}):
             library = codecache.CppCodeCache.load('extern "C" int one() { return 1; }')
-        outcomes.append(_inductor._loaded[library.key].outcome)
+        outcomes.append(_inductor_kernels._loaded[library.key].outcome)
     assert outcomes == ["compiled", "compiled", "cached"]

@@ -2,12 +2,13 @@
 
 from . import Engine
 from ._operators import custom_op
+from ._patches import Patches
 
 __all__ = ["custom_op", "install"]
 
 
 def install(engine: Engine | None = None) -> None:
     """Makes Inductor get its C++ libraries from `engine`, or from the default engine."""
-    from . import _inductor  # This is slow to import, and fits only one version of PyTorch.
+    from . import _inductor_kernels  # This is slow to import.
 
-    _inductor.install(engine)
+    _inductor_kernels.install(Patches(), engine)

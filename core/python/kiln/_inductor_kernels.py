@@ -18,20 +18,18 @@ import torch
 from torch._inductor import codecache, compile_fx, config, cpp_builder, cpu_vec_isa, exc
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
-from . import Artifact, CompileError, Engine, Future, UsageError, default_engine
+from . import Artifact, CompileError, Engine, Future, default_engine
+from ._patches import Patches
 
-_VERSION = "2.14"
 # Each kernel's Python binding includes these at its end, where a precompiled header cannot help.
 # They are included at the start as well.
 _BINDING_HEADERS = ("Python.h", "sstream")
 
 # Python never unloads a module, so the artifacts of loaded modules stay pinned.
 _loaded: dict[str, Artifact] = {}
-# These are the wrappers that _precede has made, so that a second `install` replaces them.
-_hooks: set[Callable[..., Any]] = set()
 
 
-def install(engine: Engine | None) -> None:
+def install(patches: Patches, engine: Engine | None) -> None:
     """Makes Inductor get its C++ libraries from `engine`, or from the default engine."""
 
     def load_async(
@@ -61,26 +59,23 @@ def install(engine: Engine | None) -> None:
         return functools.cache(lambda: _load(cls, future))
 
     _check_fit(load_async)
-    codecache.CppCodeCache.load_async = classmethod(load_async)
-    _precede(compile_fx, "run_pre_grad_passes", functools.partial(_begin_header, engine))
-    _precede(PythonWrapperCodegen, "define_kernel", _begin_kernel)
+    patches.put(codecache.CppCodeCache, "load_async", classmethod(load_async))
+    _precede(patches, compile_fx, "run_pre_grad_passes", functools.partial(_begin_header, engine))
+    _precede(patches, PythonWrapperCodegen, "define_kernel", _begin_kernel)
 
 
-def _precede(owner: object, name: str, head_start: Callable[..., None]) -> None:
+def _precede(patches: Patches, owner: object, name: str, head_start: Callable[..., None]) -> None:
     """Makes `head_start` run before each call of a function, with the same arguments.
 
     Its errors are ignored, since the work is done again, and fails again, when a kernel is needed.
     """
-    original = inspect.unwrap(getattr(owner, name), stop=lambda each: each not in _hooks)
 
-    @functools.wraps(original)
-    def hook(*arguments: object, **named: object) -> Any:
+    def hook(original: Callable[..., Any], *arguments: object, **named: object) -> Any:
         with contextlib.suppress(Exception):
             head_start(*arguments, **named)
         return original(*arguments, **named)
 
-    _hooks.add(hook)
-    setattr(owner, name, hook)
+    patches.wrap(owner, name, hook)
 
 
 def _begin_header(engine: Engine | None, graph: object, inputs: Sequence[object]) -> None:
@@ -105,12 +100,9 @@ def _begin_kernel(wrapper: object, name: str, body: str, *_: object, **__: objec
 
 def _check_fit(replacement: Callable[..., object]) -> None:
     """Raises an error unless this PyTorch has the expected hook, which changes in most releases."""
-    found = str(torch.__version__)
     ours = list(inspect.signature(replacement).parameters)[1:]
-    if not found.startswith(_VERSION + "."):
-        raise UsageError("usage", f"kiln.torch fits PyTorch {_VERSION}, and this is {found}")
     if list(inspect.signature(codecache.CppCodeCache.load_async).parameters) != ours:
-        raise UsageError("usage", f"kiln.torch does not fit CppCodeCache in this PyTorch, {found}")
+        raise AttributeError("CppCodeCache.load_async has other parameters")
 
 
 def _request(
