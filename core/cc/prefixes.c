@@ -40,8 +40,30 @@ static kiln__digest name_of(const kiln__store *store, const char *folder) {
   kiln__put_text(&parts, folder);
   kiln__put_number(&parts, kiln__umask());
   kiln__put_bytes(&parts, (kiln__bytes){(const char *)&streams, sizeof streams});
-  put_vector(&parts, environ);
+  for (char **variable = environ; *variable; variable++)
+    kiln__put_bytes(&parts, (kiln__bytes){*variable, strcspn(*variable, "=")});
   return hash_and_free(&parts);
+}
+
+static kiln__digest hash_values(kiln__bytes mask) {
+  kiln__buffer values = {0};
+  size_t count = 0;
+  for (; environ[count]; count++)
+    if (count < mask.size && mask.at[count] == '1') kiln__put_text(&values, environ[count]);
+  values.failed |= count != mask.size;
+  return hash_and_free(&values);
+}
+
+static void put_groups(kiln__buffer *blob, kiln__reader groups) {
+  size_t list = kiln__open_list(blob);
+  while (kiln__more(&groups)) {
+    kiln__reader given = kiln__take_list(&groups);
+    size_t group = kiln__open_list(blob);
+    kiln__append(blob, given.at, kiln__rest(given).size);
+    kiln__put_digest(blob, hash_values(kiln__take_bytes(&given)));
+    kiln__close_list(blob, group);
+  }
+  kiln__close_list(blob, list);
 }
 
 static uint64_t stat_hash_of(const char *path, bool *is_racy) {
@@ -51,11 +73,11 @@ static uint64_t stat_hash_of(const char *path, bool *is_racy) {
   return kiln__hash_stat(&info);
 }
 
-void kiln__remember_prefixes(kiln__store *store, const char *folder, kiln__reader prefixes,
+void kiln__remember_prefixes(kiln__store *store, const char *folder, kiln__reader groups,
                              kiln__reader paths) {
   kiln__buffer blob = {0};
   bool is_racy = false;
-  kiln__put_list(&blob, prefixes);
+  put_groups(&blob, groups);
   size_t files = kiln__open_list(&blob);
   while (kiln__more(&paths)) {
     const char *path = kiln__take_text(&paths);
@@ -69,18 +91,37 @@ void kiln__remember_prefixes(kiln__store *store, const char *folder, kiln__reade
   kiln__buffer_free(&blob);
 }
 
-kiln__reader kiln__recall_prefixes(kiln__store *store, const char *folder, kiln__buffer *room) {
+static bool are_unchanged(kiln__reader files) {
   bool is_racy = false;
-  kiln__store_get(store, KILN__BLOBS, name_of(store, folder), room);
-  kiln__reader in = kiln__read(kiln__view(room));
-  kiln__reader prefixes = kiln__take_list(&in);
-  for (kiln__reader files = kiln__take_list(&in); kiln__more(&files);) {
+  while (kiln__more(&files)) {
     uint64_t stat_hash;
     const char *path = kiln__take_text(&files);
     kiln__take_fixed(&files, &stat_hash, sizeof stat_hash);
-    if (stat_hash != stat_hash_of(path, &is_racy)) return kiln__read(kiln__text(""));
+    if (stat_hash != stat_hash_of(path, &is_racy)) return false;
   }
-  return prefixes;
+  return true;
+}
+
+/* Appends a group's prefixes if it holds, and returns whether it does. */
+static bool recall_group(kiln__reader group, kiln__buffer *prefixes) {
+  kiln__bytes mask = kiln__take_bytes(&group);
+  kiln__bytes list = kiln__rest(kiln__take_list(&group));
+  if (!kiln__same(kiln__take_digest(&group), hash_values(mask))) return false;
+  kiln__append(prefixes, list.at, list.size);
+  return true;
+}
+
+bool kiln__recall_prefixes(kiln__store *store, const char *folder, kiln__buffer *prefixes) {
+  kiln__buffer blob = {0};
+  bool is_found = kiln__store_get(store, KILN__BLOBS, name_of(store, folder), &blob);
+  kiln__reader in = kiln__read(kiln__view(&blob));
+  kiln__reader groups = kiln__take_list(&in);
+  bool is_current = is_found && are_unchanged(kiln__take_list(&in));
+  bool all_hold = is_current;
+  while (is_current && kiln__more(&groups))
+    all_hold &= recall_group(kiln__take_list(&groups), prefixes);
+  kiln__buffer_free(&blob);
+  return all_hold;
 }
 
 kiln__digest kiln__command_key(kiln__digest prefix, char **argv, const char *folder) {

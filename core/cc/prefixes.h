@@ -4,10 +4,13 @@
  * settings and the environment, by rules that only Lua has. But the commands of a build share their
  * environment, so Lua works the prefixes out for the first, and stores them for the others:
  *
- *   name = the hash of all that a prefix can depend on in this process
- *   blob = [prefix...] [(path stat-hash)...]      the paths are of files that Lua's answer rests on
+ *   name  = the hash of the folder, the umask, the streams and the variables' names
+ *   blob  = [group...] [(path stat-hash)...]     the paths are of files that Lua's answer rests on
+ *   group = [mask [prefix...] digest]
  *
- * These are wire items. An absent file has the stat hash 0. */
+ * These are wire items. A group's mask has a byte for each variable, which is "1" if its prefixes
+ * may depend on the variable's value. The group holds while those values have its digest, so a new
+ * job's id need not cost a start of Lua. An absent file has the stat hash 0. */
 #pragma once
 
 #include "store/store.h"
@@ -19,10 +22,11 @@ typedef struct {
 } kiln__streams;
 
 kiln__streams kiln__describe_streams(void);
-/* Stores the prefixes for this process's surroundings. `paths` are wire texts. */
-void kiln__remember_prefixes(kiln__store *store, const char *folder, kiln__reader prefixes,
+/* Stores groups, given without their digests, for this process's surroundings. `paths` are wire
+ * texts. */
+void kiln__remember_prefixes(kiln__store *store, const char *folder, kiln__reader groups,
                              kiln__reader paths);
-/* Returns the prefixes that were stored for the same surroundings, or none. They lie in `room`. */
-kiln__reader kiln__recall_prefixes(kiln__store *store, const char *folder, kiln__buffer *room);
+/* Appends the prefixes of the stored groups that hold here. Returns whether all of them do. */
+bool kiln__recall_prefixes(kiln__store *store, const char *folder, kiln__buffer *prefixes);
 /* Returns the key that lua/kiln/front/cc/invocations.lua gives to a command. */
 kiln__digest kiln__command_key(kiln__digest prefix, char **argv, const char *folder);

@@ -185,7 +185,18 @@ describe("a hit without Lua", function()
     assert.equal("miss", outcome { "gcc", "-c", "a.c" })
     box:setenv("CI_JOB_ID", 2)
     assert.same({ true, false }, { starts_lua(), starts_lua() })
+    box:setenv("CI_JOB_ID", 3)
+    assert.is_false(starts_lua())
   end)
+
+  for _, name in ipairs { "CPATH", "KILN_SALT", "PWD" } do
+    it("heeds a new value of " .. name, function()
+      box:setenv(name, box.folder)
+      assert.equal("miss", outcome { "gcc", "-c", "a.c" })
+      box:setenv(name, box.folder .. "/.")
+      assert.equal("miss", outcome { "gcc", "-c", "a.c" })
+    end)
+  end
 
   it("heeds a settings file that appears or changes", function()
     for _, salt in ipairs { "", "a", "b" } do

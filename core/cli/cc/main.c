@@ -105,8 +105,8 @@ static void serve(kiln__store *store, const char *folder) {
   static kiln__snapshot snapshot;
   static kiln__buffer prefixes_room, record_room;
   snapshot.store = store;
-  kiln__reader prefixes = kiln__recall_prefixes(store, folder, &prefixes_room);
-  while (kiln__more(&prefixes)) {
+  kiln__recall_prefixes(store, folder, &prefixes_room);
+  for (kiln__reader prefixes = kiln__read(kiln__view(&prefixes_room)); kiln__more(&prefixes);) {
     kiln__entry entry;
     kiln__digest key = kiln__command_key(kiln__take_digest(&prefixes), command, folder);
     kiln__bytes record = kiln__find_effects(&snapshot, key, getenv("PATH"), &record_room);

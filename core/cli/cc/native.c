@@ -45,9 +45,7 @@ static int streams(lua_State *L) {
 
 static int has_prefixes(lua_State *L) {
   kiln__buffer room = {0};
-  kiln__reader prefixes =
-      kiln__recall_prefixes(kiln__check_store(L), luaL_checkstring(L, 2), &room);
-  lua_pushboolean(L, kiln__more(&prefixes));
+  lua_pushboolean(L, kiln__recall_prefixes(kiln__check_store(L), luaL_checkstring(L, 2), &room));
   kiln__buffer_free(&room);
   return 1;
 }

@@ -7,9 +7,9 @@ local process = require "support.process"
 local ROUNDS = 7
 local RUNS = 100
 
-local function time(launcher, prefix, flags)
+local function time(launcher, prefix)
   local command = ("%s '%s' gcc -O2 -c tiny.c -o tiny.o"):format(prefix, launcher.program)
-  return bench.hyperfine(command, { cwd = bench.folder .. "/tiny", env = launcher.env }, flags)
+  return bench.hyperfine(command, { cwd = bench.folder .. "/tiny", env = launcher.env })
 end
 
 --- The commands of a build share their environment, as those of one xargs do.
@@ -17,15 +17,14 @@ local function in_a_build(launcher)
   return time(launcher, "xargs -a lines -I{}") / RUNS
 end
 
---- hyperfine gives each run a variable of random length. kiln-cc then has to start Lua, as it does
---- for the first command of a build.
-local function in_a_new_environment(launcher)
-  return time(launcher, "", { "--warmup=1", "--runs=25" })
+--- kiln-cc starts Lua for the first command that has these names of variables, in this folder.
+local function first_of_a_build(launcher)
+  return time(launcher, ("xargs -a lines -I{} env JOB_%d_{}=1"):format(math.random(1e9))) / RUNS
 end
 
 local function run()
   disk.write(bench.folder .. "/tiny/tiny.c", "int add(int a, int b) { return a + b; }\n")
-  disk.write(bench.folder .. "/tiny/lines", ("line\n"):rep(RUNS))
+  disk.write(bench.folder .. "/tiny/lines", process.run { "seq", RUNS })
   process.sleep(1) -- ccache does not trust a file from the current second.
   launchers.with_sccache(function(sccache)
     local all = { launchers.kiln(), launchers.ccache(), sccache, launchers.floor() }
@@ -35,7 +34,7 @@ local function run()
       end)
       bench.figure(label .. ": kiln-cc / ccache", ratio, goal)
     end
-    compare("a new environment", in_a_new_environment)
+    compare("the first of a build", first_of_a_build)
     compare("in a build", in_a_build, "<= 1")
   end)
 end

@@ -183,25 +183,36 @@ function M.key(invocation, level)
   return invocation.keys[level]
 end
 
+--- Says whether the first two levels can depend on a variable's value. They can through the
+--- settings too, and the level of a variable that names folders depends on its value.
+---@param variable string as NAME=value
+---@param invocation kiln.Invocation
+---@return boolean
+local function may_reach_known_levels(variable, invocation)
+  local name = variable:match "^[^=]*"
+  if name:find "^KILN_" or name:find "^XDG_C" or name == "HOME" then return true end
+  if name == "PATH" or name == "PWD" then return true end
+  return level_of(name, invocation.variables[name], invocation) ~= "whole"
+end
+
 --- Lets later commands in the same folder and environment hit without Lua (core/cc/prefixes.h).
 --- Their arguments decide whether the processor is in their keys, so there are prefixes for both.
 ---@param invocation kiln.Invocation
 ---@param cache kiln.Cache
 function M.remember_prefixes(invocation, cache)
   if config.values.verbose or native.has_prefixes(cache.store, invocation.folder) then return end
-  local prefixes = {}
+  local known, whole, mask = {}, {}, {}
   for _, cpu in ipairs { "", processor() } do
     for _, level in ipairs(M.LEVELS) do
-      table.insert(prefixes, prefix(invocation, level, cpu))
+      table.insert(level == "whole" and whole or known, prefix(invocation, level, cpu))
     end
   end
-  local paths = { core.prefix .. "/lib/kiln/modules.pack", (config.user_path()) }
-  native.remember_prefixes(
-    cache.store,
-    invocation.folder,
-    core.encode(prefixes),
-    core.encode(paths)
-  )
+  for i, variable in ipairs(invocation.env) do
+    mask[i] = may_reach_known_levels(variable, invocation) and "1" or "0"
+  end
+  local groups = core.encode { { table.concat(mask), known }, { ("1"):rep(#mask), whole } }
+  local paths = core.encode { core.prefix .. "/lib/kiln/modules.pack", (config.user_path()) }
+  native.remember_prefixes(cache.store, invocation.folder, groups, paths)
 end
 
 return M

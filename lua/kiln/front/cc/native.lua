@@ -55,7 +55,7 @@
 ---Returns whether standard output and error are one file, and then the width of each standard
 ---stream's terminal, which is -1 if it has none.
 ---@field has_prefixes fun(store: kiln.Store, folder: string): boolean
----@field remember_prefixes fun(store: kiln.Store, folder: string, prefixes: string, paths: string)
+---@field remember_prefixes fun(store: kiln.Store, folder: string, groups: string, paths: string)
 ---These two are described in core/cc/prefixes.h. The lists are encoded.
 ---@field find fun(store: kiln.Store, key: string, search_path: string): string?
 ---Returns the record of the key's valid entry.
