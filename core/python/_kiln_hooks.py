@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 # This maps the name of each hook to the module after whose import it is installed.
-_SUBJECTS = {"triton": "triton", "torch": "torch._inductor.compile_fx"}
+_SUBJECTS = {"triton": "triton", "torch": "torch"}
 
 
 class _Finder:

@@ -11,7 +11,7 @@ class Patches:
     """Replacements that are undone together."""
 
     def __init__(self) -> None:
-        self._made: list[tuple[object, str, object, object]] = []
+        self._undoers: list[Callable[[], object]] = []
         self._is_undone = False
 
     def wrap(self, owner: object, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -30,17 +30,25 @@ class Patches:
         return wrapper
 
     def put(self, owner: object, name: str, value: object) -> None:
-        self._made.append((owner, name, vars(owner).get(name, _ABSENT), value))
+        original = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
+        self.on_undo(functools.partial(_restore, owner, name, original, value))
+
+    def on_undo(self, function: Callable[[], object]) -> None:
+        """Has `undo` call `function`, to undo a change of another kind."""
+        self._undoers.append(function)
 
     def undo(self) -> None:
         """Restores each attribute, unless the program has replaced it again."""
         self._is_undone = True
-        while self._made:
-            owner, name, original, value = self._made.pop()
-            if vars(owner).get(name) is not value:
-                continue
-            if original is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
+        while self._undoers:
+            self._undoers.pop()()
+
+
+def _restore(owner: object, name: str, original: object, value: object) -> None:
+    if vars(owner).get(name) is not value:
+        return
+    if original is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, original)
