@@ -36,7 +36,16 @@ local function add_pytest(name, path, toolchain)
   local pytest = { python, "-B", "-m", "pytest", path, "--basetemp", scratch .. "/" .. #suites }
   local skip = { "echo", "ok 1 - # SKIP needs ./dev setup all" }
   local folders = ("@/build/python:@/tests/bench/inductor"):gsub("@", disk.root)
-  add(name, python and pytest or skip, { PYTHONPATH = folders })
+  add(name, python and pytest or skip, { PYTHONPATH = folders, HF_HOME = toolchains.models })
+end
+
+--- A test of torch.compile runs with PyPI's newest PyTorch, or with each in KILN_TEST_TORCH.
+local function add_torch(name, path)
+  local versions = os.getenv "KILN_TEST_TORCH" or ""
+  if versions == "" then add_pytest(name, path, "pypi-torch") end
+  for version in versions:gmatch "%S+" do
+    add_pytest(("%s (%s)"):format(name, version), path, "pypi-torch-" .. version)
+  end
 end
 
 --- A file's imports say which Python it needs. One that imports Triton runs with each Triton.
@@ -47,6 +56,8 @@ local function add_python(path)
   if text:find "\nimport triton\n" or text:find "\nimport real_kernels\n" then
     add_pytest(name, path, "kernels")
     add_pytest(name .. " (3.6)", path, "kernels-3.6")
+  elseif name:find "^python/test_torch" then
+    add_torch(name, path)
   else
     add_pytest(name, path, text:find "\nimport torch\n" and "torch" or "python")
   end

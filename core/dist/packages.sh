@@ -24,6 +24,7 @@ HALIDE_WHEELS=(halide numpy)
 PYTHON_WHEELS=(numpy pytest hatchling)
 JUPYTER_WHEELS=(ipykernel)
 TORCH_PACKAGES=(pytorch-cpu=2.14 numpy pytest)
+PYPI_TORCH_WHEELS=(numpy pytest timm transformers)
 MODEL_WHEELS=('torchvision==0.29.*' timm transformers)
 BUILD_HOST_WHEELS=(meson 'apache-tvm-ffi==0.1.*' click einops nvidia-ml-py requests tabulate tqdm)
 FLASHINFER_WHEEL='flashinfer-python==0.7.*'
@@ -90,8 +91,14 @@ need_python() {
   echo "$*" >"$prefix/wanted"
 }
 
-# Only the benchmarks use pretrained models. Their libraries go in an environment of their own, on
-# top of the PyTorch that the tests use.
+# need_pypi_torch [VERSION]: installs PyPI's newest PyTorch, or a release such as 2.11, with the
+# libraries of pretrained models. Each takes 6 GB, so pip keeps no second copy in its cache.
+need_pypi_torch() {
+  PIP_NO_CACHE_DIR=1 need_python "pypi-torch${1:+-$1}" "torch${1:+==$1.*}" "${PYPI_TORCH_WHEELS[@]}"
+}
+
+# The benchmarks record the kernels of pretrained models with conda's PyTorch. The models' libraries
+# go in an environment of their own, on top of it.
 need_model_libraries() {
   need_conda torch "${TORCH_PACKAGES[@]}"
   BASE_PYTHON=$TOOLS/torch/bin/python need_python models "${MODEL_WHEELS[@]}"
@@ -174,6 +181,7 @@ need_python_toolchains() {
   need_python jupyter "${JUPYTER_WHEELS[@]}"
   need_real_kernels
   need_build_hosts
+  need_pypi_torch
 }
 
 # Toolchains that have caches of their own. Rust and Java are often installed in other ways.

@@ -4,6 +4,7 @@ local json = require "dkjson"
 local kernels = require "bench.kernels"
 local kiln = require "kiln"
 local process = require "support.process"
+local servers = require "support.servers"
 local toolchains = require "support.toolchains"
 
 local M = { missed = 0, here = disk.root .. "/tests/bench" }
@@ -37,11 +38,6 @@ function M.run(program, cache, ...)
   return json.decode(M.start(program, cache, { ... }):output(1200))
 end
 
-function M.python(script, ...)
-  local argv = { os.getenv "KILN_BENCH_PYTHON", "-B", M.here .. "/inductor/" .. script, ... }
-  return process.run(argv, { seconds = 1200 })
-end
-
 --- Gives the folder with Inductor's kernels for a pretrained model. The model is downloaded, and
 --- its kernels are recorded, only once for each version of the scripts and of their environment.
 function M.recording(model)
@@ -56,7 +52,7 @@ function M.recording(model)
     disk.remove(folder)
     process.run(
       { tools .. "/models/bin/python", "-B", M.here .. "/inductor/record.py", model, folder },
-      { env = { HF_HOME = os.getenv "HF_HOME" or tools .. "/huggingface" }, seconds = 1200 }
+      { env = { HF_HOME = toolchains.models }, seconds = 1200 }
     )
     disk.write(version, "")
   end
@@ -64,7 +60,28 @@ function M.recording(model)
 end
 
 function M.inductor(...)
-  return json.decode(M.python("peer.py", ...):match "[^\n]*$").seconds
+  local argv = { os.getenv "KILN_BENCH_PYTHON", "-B", M.here .. "/inductor/peer.py", ... }
+  return json.decode(process.run(argv, { seconds = 1200 }):match "[^\n]*$").seconds
+end
+
+--- Calls a function with the URL of a new Redis on loopback, and returns its result.
+---@param use fun(url: string): any
+---@return any
+function M.with_redis(use)
+  local folder = disk.make_folder(M.new_cache())
+  local server = servers.redis {
+    path = function(_, name)
+      return folder .. "/" .. name
+    end,
+    spawn = function(_, argv)
+      return process.start(argv)
+    end,
+  }
+  local ok, result = pcall(use, server.url)
+  server:signal "KILL"
+  server:wait()
+  assert(ok, result)
+  return result
 end
 
 --- Seconds that a new C process takes to dlopen, dlsym and call these libraries.

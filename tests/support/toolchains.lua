@@ -14,6 +14,8 @@ local TOOLS = os.getenv "KILN_TEST_TOOLS" or ""
 M.sources = TOOLS .. "/sources"
 M.lua_sources = M.sources .. "/lua5.4"
 M.flashinfer = TOOLS .. "/flashinfer"
+--- The folder that pretrained models are downloaded to.
+M.models = os.getenv "HF_HOME" or TOOLS .. "/huggingface"
 --- The folder of the benchmarks' peers, ccache and sccache.
 M.launchers = TOOLS .. "/launchers/bin"
 
@@ -59,6 +61,7 @@ for _, name in ipairs {
   "halide",
   "python",
   "torch",
+  "pypi-torch",
   "build-hosts",
 } do
   LACKING[name] = not M.python(name) and "needs a Python with " .. name

@@ -4,7 +4,6 @@ local bench = require "bench.bench"
 local disk = require "support.disk"
 local launchers = require "bench.launchers"
 local process = require "support.process"
-local servers = require "support.servers"
 
 local ROUNDS = 3
 local RUNS = 20
@@ -38,21 +37,10 @@ local function run()
     disk.write(bench.folder .. "/remote/" .. name, text)
   end
   process.sleep(1) -- ccache does not trust a file from the current second.
-  local server = servers.redis {
-    path = function(_, name)
-      return bench.folder .. "/remote/" .. name
-    end,
-    spawn = function(_, argv)
-      return process.start(argv)
-    end,
-  }
-  local ok, failure = pcall(function()
-    compare("tiny.c", server.url)
-    compare("map.cpp", server.url)
+  bench.with_redis(function(url)
+    compare("tiny.c", url)
+    compare("map.cpp", url)
   end)
-  server:signal "KILL"
-  server:wait()
-  assert(ok, failure)
 end
 
 return { title = "a remote hit of kiln-cc from Redis, beside ccache", run = run }

@@ -1,39 +1,90 @@
+-- The whole first call of a pretrained model under torch.compile, with and without kiln.torch, on
+-- PyPI's newest PyTorch. inductor/first_call.py says what is timed, and what each state is.
+-- KILN_BENCH_MODEL chooses one model, and KILN_BENCH_ROUNDS asks for the medians of more rounds.
 local bench = require "bench.bench"
+local disk = require "support.disk"
 local json = require "dkjson"
+local process = require "support.process"
+local toolchains = require "support.toolchains"
 
----@param builder "kiln"|"inductor"
----@return fun(): number, number
-local function builds(builder)
-  local cache = bench.new_cache()
-  return function()
-    local report = json.decode(bench.python("builds.py", builder, cache):match "[^\n]*$")
-    return report.seconds, report.whole
-  end
+local CHOSEN = os.getenv "KILN_BENCH_MODEL"
+local MODELS = CHOSEN and { CHOSEN } or { "distilgpt2", "resnet18", "whisper" }
+local ROUNDS = tonumber(os.getenv "KILN_BENCH_ROUNDS") or 1
+-- Warm calls differ little, so one pair would show only noise.
+local WARM_PAIRS = 3
+-- A new node must be this much faster than stock PyTorch, or else this near the floor.
+local NODE_GAIN, NODE_OVER_FLOOR = 2.8, 1.2
+
+---@param model string
+---@param side "stock"|"kiln"
+---@param state "empty"|"node"|"floor"|"warm"
+---@param remote? string a remote cache's URL
+---@return number seconds
+local function first_call(model, side, state, remote)
+  local script = bench.here .. "/inductor/first_call.py"
+  local python = toolchains.python "pypi-torch"
+  local argv = { python, "-B", script, model, side, state, "--folder", bench.folder }
+  local env = { HF_HOME = toolchains.models, KILN_REMOTE = remote }
+  return json.decode(process.run(argv, { env = env, seconds = 600 }):match "[^\n]*$").seconds
 end
 
-local function compare(own, peer)
-  local theirs, their_whole = peer()
-  local ours, our_whole = own()
-  return { own = ours, peer = theirs, ratio = theirs / ours, whole = their_whole / our_whole }
+---@param model string
+---@return table<string, number>
+local function round(model)
+  local times = {}
+  times.stock = first_call(model, "stock", "empty")
+  times.empty = first_call(model, "kiln", "empty")
+  times.node = first_call(model, "kiln", "node")
+  times.floor = first_call(model, "stock", "floor")
+  times.stock_warm, times.warm, times.warm_gain = bench.paired(WARM_PAIRS, function()
+    return first_call(model, "stock", "warm")
+  end, function()
+    return first_call(model, "kiln", "warm")
+  end)
+  return times
+end
+
+--- Times a node whose own caches are all empty, after another has filled a Redis on loopback.
+---@param model string
+---@return number seconds
+local function through_remote(model)
+  return bench.with_redis(function(url)
+    first_call(model, "kiln", "empty", url)
+    local cache = ("%s/%s/kiln/kiln"):format(bench.folder, model)
+    local env = { KILN_CACHE_DIR = cache, KILN_REMOTE = url }
+    process.run({ disk.kiln, "cache", "flush" }, { env = env })
+    return first_call(model, "kiln", "empty", url)
+  end)
+end
+
+---@param label string
+---@param seconds number
+---@param times table<string, number>
+local function report_node(label, seconds, times)
+  local gain = times.stock / seconds
+  local is_enough = gain >= NODE_GAIN
+  bench.time("kiln, " .. label, seconds)
+  bench.figure("stock / kiln, " .. label, gain, is_enough and ">= " .. NODE_GAIN or nil)
+  local floor_goal = not is_enough and "<= " .. NODE_OVER_FLOOR or nil
+  bench.figure("kiln / floor, " .. label, seconds / times.floor, floor_goal)
 end
 
 local function run()
-  local own, peer
-  local cold = bench.fields(3, function()
-    own, peer = builds "kiln", builds "inductor"
-    return compare(own, peer)
-  end)
-  local warm = bench.fields(5, function()
-    return compare(own, peer)
-  end)
-  bench.time("kiln, cold", cold.own)
-  bench.time("Inductor, cold", cold.peer)
-  bench.time("kiln, warm", warm.own)
-  bench.time("Inductor, warm", warm.peer)
-  bench.figure("Inductor / kiln, cold", cold.ratio, ">= 1.2")
-  bench.figure("the same, for all of torch.compile", cold.whole)
-  bench.figure("Inductor / kiln, warm", warm.ratio, ">= 5")
-  bench.figure("the same, for all of torch.compile", warm.whole)
+  for i, model in ipairs(MODELS) do
+    local times = bench.fields(ROUNDS, function()
+      return round(model)
+    end)
+    print("  " .. model)
+    bench.time("stock, from empty caches", times.stock)
+    bench.time("kiln, from empty caches", times.empty)
+    bench.figure("stock / kiln, from empty caches", times.stock / times.empty, ">= 2")
+    bench.time("the floor", times.floor)
+    report_node("a new node", times.node, times)
+    if i == 1 then report_node("a new node, through Redis", through_remote(model), times) end
+    bench.time("stock, warm", times.stock_warm)
+    bench.time("kiln, warm", times.warm)
+    bench.figure("stock / kiln, warm", times.warm_gain, ">= 1")
+  end
 end
 
-return { title = "torch.compile's time in C++ builds, with and without kiln.torch", run = run }
+return { title = "a model's first call under torch.compile, beside stock PyTorch", run = run }

@@ -1,4 +1,4 @@
-"""The pretrained models whose kernels the benchmark compiles. Their libraries download them."""
+"""The pretrained models that the benchmarks and tests compile. Their libraries download them."""
 
 import importlib
 
@@ -8,8 +8,9 @@ from torch import nn
 
 # Both libraries come to import torchvision, whose wheel is built for CUDA. With a PyTorch for CPUs
 # its operators do not load, and its import fails unless they are declared. No model calls them.
-for operator in ("nms", "qnms"):
-    torch.library.define(f"torchvision::{operator}", "(Tensor a, Tensor b, float limit) -> Tensor")
+if torch.version.cuda is None:
+    for operator in ("nms", "qnms"):
+        torch.library.define(f"torchvision::{operator}", "(Tensor a, Tensor b, float c) -> Tensor")
 
 
 def distilgpt2() -> tuple[nn.Module, torch.Tensor]:
@@ -24,4 +25,9 @@ def resnet18() -> tuple[nn.Module, torch.Tensor]:
     return model, torch.randn(2, 3, 224, 224)
 
 
-MODELS = {make.__name__: make for make in (distilgpt2, resnet18)}
+def whisper() -> tuple[nn.Module, torch.Tensor]:
+    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    return encoder, torch.randn(1, 80, 3000)  # It takes only 30 s of sound, in 80 bands.
+
+
+MODELS = {make.__name__: make for make in (distilgpt2, resnet18, whisper)}
