@@ -158,4 +158,17 @@ function M.proxy(box, ...)
   )
 end
 
+--- For each kind of remote cache, a function that sets one up and returns its URL.
+M.URLS = {
+  redis = function(box)
+    return M.redis(box).url
+  end,
+  nginx = function(box)
+    return M.http(box).url
+  end,
+  folder = function(box)
+    return "file://" .. box:path "a%20share"
+  end,
+}
+
 return M

@@ -48,21 +48,9 @@ local function run_elsewhere(argv)
   return outcome
 end
 
-local URLS = {
-  redis = function()
-    return servers.redis(box).url
-  end,
-  nginx = function()
-    return servers.http(box).url
-  end,
-  folder = function()
-    return "file://" .. box:path "share"
-  end,
-}
-
-for name, new_url in pairs(URLS) do
+for name, new_url in pairs(servers.URLS) do
   needing(name)("kiln-cc gets through " .. name .. " what another machine built", function()
-    box:setenv("KILN_REMOTE", new_url())
+    box:setenv("KILN_REMOTE", new_url(box))
     assert.equal("miss", run_elsewhere())
     local object = disk.read "a.o"
     assert.equal("remote hit", run_elsewhere())
@@ -94,7 +82,7 @@ end)
 
 describe("kiln-cc's remote", function()
   before_each(function()
-    box:setenv("KILN_REMOTE", URLS.folder())
+    box:setenv("KILN_REMOTE", servers.URLS.folder(box))
   end)
 
   it("serves what printed, and what a script made", function()

@@ -22,7 +22,7 @@ describe("kiln plugin check", function()
   local paths = disk.list(disk.root .. "/examples/backends")
   for _, path in ipairs(disk.list(disk.root .. "/plugins")) do
     local name = path:match "[^/]*$":gsub("%.lua$", "")
-    if name ~= "lib" then paths[#paths + 1] = name end
+    if name ~= "lib" and name ~= "compilers" then paths[#paths + 1] = name end
   end
   for _, path in ipairs(paths) do
     needing(path:match "([^/.]*)[^/]*$")("passes " .. path:match "[^/]*$", function()

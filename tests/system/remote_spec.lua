@@ -33,24 +33,12 @@ local function files_in(folder)
   return list
 end
 
-local URLS = {
-  redis = function()
-    return servers.redis(box).url
-  end,
-  nginx = function()
-    return servers.http(box).url
-  end,
-  folder = function()
-    return "file://" .. box:path "a%20share"
-  end,
-}
-
-for name, new_url in pairs(URLS) do
+for name, new_url in pairs(servers.URLS) do
   describe("through " .. name, function()
     local it = needing(name)
 
     it("a node gets what another built, if its inputs are the same", function()
-      local url, env = new_url(), { KILN_CACHE_DIR = box:path "nodes/one" }
+      local url, env = new_url(box), { KILN_CACHE_DIR = box:path "nodes/one" }
       assert.equal(COMPILED, build(url))
       assert.equal(REMOTE, build(url, env))
       assert.equal("1 cached, sum 1", build(url, env))
@@ -62,7 +50,7 @@ for name, new_url in pairs(URLS) do
     end)
 
     it("nodes that start cold together build each kernel about once", function()
-      local url, nodes, compiled = new_url(), {}, 0
+      local url, nodes, compiled = new_url(box), {}, 0
       for i = 1, 4 do
         nodes[i] = fleet.start(box, url, fleet.BATCH, { KILN_JOBS = 1 }, 20)
       end
@@ -74,7 +62,7 @@ for name, new_url in pairs(URLS) do
     end)
 
     it("a node waits for a lease's live holder, and not for a dead one", function()
-      local url, env = new_url(), { KILN_REMOTE_LEASE = 1 }
+      local url, env = new_url(box), { KILN_REMOTE_LEASE = 1 }
       local script = [[
         local jobs = require "support.jobs"
         local future = jobs.submit("slow", "pass go")
