@@ -124,13 +124,13 @@ python: all
 ifeq ($(MAKECMDGOALS),$(PACKAGE)/py.typed)
 # py.typed is copied last, and stands for the whole package. A wheel cannot hold a symbolic link.
 $(PACKAGE)/py.typed: $(PYTHON_MODULE) $(shell find core/python/kiln $(PACKAGE_TREE) -type d) \
-  $(wildcard core/python/kiln/*.py*) $(HOOKS) \
+  $(wildcard core/python/kiln/*.py* core/python/kiln/*.h) $(HOOKS) \
   $(shell find $(filter-out %/share,$(PACKAGE_TREE)) -type f)
 	rm -rf $(PACKAGE)
 	mkdir -p $(PACKAGE)/tree
 	cp -R $(PACKAGE_TREE) $(PACKAGE)/tree
 	rm $(PACKAGE)/tree/lib/libkiln.so
-	cp core/python/kiln/*.py core/python/kiln/*.pyi $(PYTHON_MODULE) $(PACKAGE)
+	cp core/python/kiln/*.py core/python/kiln/*.pyi core/python/kiln/*.h $(PYTHON_MODULE) $(PACKAGE)
 	cp $(HOOKS) $(dir $(PACKAGE))
 	cp core/python/kiln/py.typed $@
 endif

@@ -1,0 +1,33 @@
+"""Tells whether PyTorch has been asked for real compiles, which kiln's cache must then not serve."""
+
+import functools
+import gc
+import inspect
+import os
+
+from torch._inductor import config, utils
+
+
+def are_disabled() -> bool:
+    """Tells whether `force_disable_caches` is set, or a `fresh_cache` block is open."""
+    if config.force_disable_caches:
+        return True
+    # fresh_cache sets both variables in this way, which spares other programs the search.
+    folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR", "")
+    return os.environ.get("TRITON_CACHE_DIR") == os.path.join(folder, "triton") and _is_fresh(
+        folder
+    )
+
+
+@functools.cache
+def _is_fresh(folder: str) -> bool:
+    """Tells whether an open `fresh_cache` block made a folder.
+
+    The block may have begun before kiln was imported, so no wrapper could have seen it. But its
+    generator is suspended for as long as it is open, and has the folder in a variable.
+    """
+    return any(
+        any(isinstance(value, str) and value == folder for value in variables.values())
+        for each in gc.get_referrers(inspect.unwrap(utils.fresh_cache))
+        if inspect.isgenerator(each) and (variables := inspect.getgeneratorlocals(each))
+    )

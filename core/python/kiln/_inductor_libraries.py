@@ -1,0 +1,192 @@
+"""Builds Inductor's C++ libraries with kiln, from the commands that Inductor would have run.
+
+A copy of each library goes where Inductor would have put it, so that the folder serves a process
+without kiln. A marker beside the copy says that it is kiln's. kiln never loads such a copy, since
+only its own cache knows whether a header or the compiler has changed.
+"""
+
+import contextlib
+import os
+import shlex
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch._inductor import async_compile
+
+from . import Artifact, Engine, Error, Future, _inductor_binding, _inductor_caches, default_engine
+
+# Python never unloads a module, so the artifacts of loaded modules stay pinned.
+_loaded: dict[str, Artifact] = {}
+
+
+class Command(NamedTuple):
+    """One run of the compiler that Inductor has prepared."""
+
+    words: list[str]
+    sources: list[str]
+    output: str
+    header: str | None  # what Inductor would have precompiled, and included first
+
+    @classmethod
+    def of(cls, builder: Any, sources: str | list[str], header: str | None) -> "Command":
+        words = shlex.split(builder.get_command_line())
+        listed = [sources] if isinstance(sources, str) else sources
+        return cls(words, listed, builder.get_target_file_path(), header)
+
+    def request(self, source: str | None = None, *headers: str) -> dict[str, Any]:
+        """Returns a "cpp" request with this command's compiler and flags. The headers are included
+        at the start of the source, where a group or a precompiled header can share them."""
+        start = self.words.index(self.sources[0])
+        flags = self.words[start + len(self.sources) :]
+        for operand in filter(None, (self.output, self.header)):
+            at = flags.index(operand)
+            del flags[at - 1 : at + 1]
+        flags = [flag for flag in flags if flag not in ("-c", "-shared")]
+        # Inductor shows no warnings, and its headers would fill each kernel's log with them.
+        flags += ["-w", f"-I{_inductor_binding.HEADER.parent}"]
+        request = {"name": "inductor", "compiler": self.words[:start], "defaults": False}
+        if source is not None:
+            includes = "".join(f"#include <{name}>\n" for name in (self.header, *headers) if name)
+            request["source"] = f"{includes}#line 1\n{source}"
+        return request | {"flags": flags, "group": True}
+
+
+def is_stocks(binary: str) -> bool:
+    """Tells whether Inductor has a library of its own making at a path."""
+    return os.path.exists(binary) and not _marker_of(binary).exists()
+
+
+def _marker_of(binary: str) -> Path:
+    return Path(binary + ".kiln")
+
+
+class Library:
+    """A library that Inductor has asked for. Calling it returns the loaded library."""
+
+    def __init__(
+        self, queue: "Queue", cache: Any, commands: list[Command], by_stock: Callable[[], Any]
+    ) -> None:
+        """`commands` are one that makes the library, or several for objects and then their link.
+        `by_stock` is Inductor's function that runs them and loads the library."""
+        self._queue = queue
+        self._cache = cache
+        self._by_stock = by_stock
+        self._binary = commands[-1].output
+        self._is_fresh = _inductor_caches.are_disabled()
+        self._objects = [self._request(each) for each in commands[:-1]]
+        self._main = commands[-1].request() if self._objects else self._request(commands[-1])
+        self._futures: list[Future] = []
+        self._module: Any = None
+        queue.add(self)
+
+    def _request(self, command: Command) -> dict[str, Any]:
+        (path,) = command.sources
+        source = Path(path).read_text(encoding="utf-8")
+        # With this comment no entry matches, and yet groups and precompiled headers still serve.
+        nonce = f"// {uuid.uuid4()}\n" if self._is_fresh else ""
+        if shorter := _inductor_binding.replace(self._cache, source):
+            return command.request(shorter + nonce, _inductor_binding.HEADER.name)
+        return command.request(source + nonce)
+
+    def submit(self, engine: Engine) -> None:
+        unshared = engine.settings(remote_read_only=True)
+        with unshared if self._is_fresh else contextlib.nullcontext():
+            objects = [engine.submit("cpp", **each, output="object") for each in self._objects]
+            self._futures = [*objects, engine.submit("cpp", **self._main, objects=objects)]
+
+    def renew(self) -> None:
+        """Makes the next call build the library again, if it has been loaded and is now stale."""
+        if self._module is not None and not (self._futures and self._is_valid()):
+            self._module = None
+            self._queue.add(self)
+
+    def _is_valid(self) -> bool:
+        # Unlike a second request, this lookup does not count as a cache hit.
+        with contextlib.suppress(Error):
+            built = [future.result() for future in self._futures]
+            found = [self._queue.engine.find(artifact.key) for artifact in built]
+            return all(now and now.digest == then.digest for now, then in zip(found, built))
+        return False
+
+    def __call__(self) -> Any:
+        module = self._module
+        if module is None:
+            module = self._module = self._load()
+        return module
+
+    def _load(self) -> Any:
+        """Leaves to Inductor whatever kiln fails at, so that a compile error is Inductor's own."""
+        self._queue.flush()
+        try:
+            if not self._futures:
+                self.submit(self._queue.engine)
+            artifact = self._futures[-1].result()
+            path = artifact.path()
+        except Error as error:
+            self._futures = []
+            if error.kind == "miss":
+                raise  # The user has forbidden compiling.
+            self._remove_copy()
+            return self._by_stock()
+        with contextlib.suppress(OSError):
+            self._put_copy(path.read_bytes())
+        _loaded[artifact.digest] = artifact
+        try:
+            # PyTorch reuses a module by its key, so that must change whenever the code does.
+            return self._cache._load_library(str(path), artifact.digest)
+        except (ImportError, OSError):
+            return self._by_stock()  # The cache may be on a file system that forbids running code.
+
+    def _put_copy(self, content: bytes) -> None:
+        binary = Path(self._binary)
+        # Nothing would find a fresh build's entry again, so its copy counts as Inductor's own.
+        if not self._is_fresh:
+            _marker_of(self._binary).touch()
+        if binary.exists() and binary.read_bytes() == content:
+            return
+        temporary = binary.with_name(f"{uuid.uuid4()}.tmp")
+        try:
+            temporary.write_bytes(content)
+            temporary.chmod(0o755)
+            temporary.replace(binary)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def _remove_copy(self) -> None:
+        if _marker_of(self._binary).exists():
+            Path(self._binary).unlink(missing_ok=True)
+            _marker_of(self._binary).unlink(missing_ok=True)
+
+
+class Queue:
+    """Holds libraries back, so that they reach the engine together and are compiled in groups."""
+
+    def __init__(self, engine: Engine | None) -> None:
+        self._engine = engine
+        self._held: list[Library] = []
+        self._lock = threading.RLock()
+
+    @property
+    def engine(self) -> Engine:
+        return self._engine or default_engine()
+
+    def add(self, library: Library) -> None:
+        with self._lock:
+            self._held.append(library)
+
+    def flush(self) -> None:
+        """Submits every library. One that cannot be submitted tries again when it is needed."""
+        with self._lock:
+            held, self._held = self._held, []
+            if not held:
+                return
+            with contextlib.suppress(Error), self.engine.settings(jobs=self.width()):
+                for library in held:
+                    library.submit(self.engine)
+
+    def width(self) -> int:
+        """Returns how many compiles both kiln's `jobs` and `compile_threads` allow at once."""
+        return int(min(self.engine.setting("jobs"), max(async_compile.get_compile_threads(), 1)))
