@@ -192,13 +192,14 @@ end
 
 ---@param program string
 ---@param flags kiln.Flag[]
+---@param forbids string[] the flags that make the preprocessor fail
 ---@return string[]
-local function proof_of(program, flags)
+local function proof_of(program, flags, forbids)
   local argv = { program }
   for _, flag in ipairs(flags) do
     if not OUTPUT_FLAGS[flag.name] then table.move(flag.words, 1, #flag.words, #argv + 1, argv) end
   end
-  table.move(paths.FORBIDS_PATHS, 1, #paths.FORBIDS_PATHS, #argv + 1, argv)
+  table.move(forbids, 1, #forbids, #argv + 1, argv)
   table.insert(argv, "-o/dev/null")
   return argv
 end
@@ -264,13 +265,15 @@ local function of_compiler(invocation, compiler, has_terminal)
   local folder = guess_folder(invocation.folder, flags)
   if paths.is_data(folder, flags) or maps_part_of_path(folder, flags) then return nil end
   local minds_length = has_relative_system_folder(flags, variables)
+  local is_mapped = paths.mapped_folder(flags, folder) == folder
   local needs_proof = has_sources
-    and paths.mapped_folder(flags, folder) ~= folder
+    and (compiler == "clang" or not is_mapped)
     and (minds_length or may_see_path(folder, flags, variables))
+  local forbids = is_mapped and paths.FORBIDS_SIGNATURES or paths.FORBIDS_PATHS
   return {
     folder = folder,
     salt = minds_length and tostring(#folder) or "",
-    proof = needs_proof and proof_of(invocation.argv[1], flags) or nil,
+    proof = needs_proof and proof_of(invocation.argv[1], flags, forbids) or nil,
     wraps_messages = wraps_messages,
     move_file = mover_of(compiler, not has_sources),
   }

@@ -19,6 +19,12 @@ local FILES = {
   ["src/warns.c"] = '#include "a.h"\nint f(void) { int unused; return B; }\n',
   ["src/names.c"] = '#include "a.h"\nconst char *name = __FILE__;\n',
   ["src/measures.c"] = '#include "a.h"\nint size = sizeof __FILE__;\n',
+  ["src/asserts.c"] = "#include <assert.h>\nvoid f(int n) { assert(n); }\n",
+  ["src/signature.cc"] = [[
+template <class T> constexpr int measure(T) { return sizeof __PRETTY_FUNCTION__; }
+constexpr int SIZE = measure([] {});
+int size = SIZE;
+]],
   ["src/Makefile"] = [[
 VPATH = $(dir $(MAKEFILE_LIST))
 CFLAGS = -MMD -MP -I$(VPATH)../include
@@ -78,6 +84,7 @@ describe("another checkout", function()
       ["-IROOT/include -MD -c ROOT/src/plain.c -o ROOT/src/plain.o"] = "hit",
       ["-IROOT/include -Wall -fdiagnostics-color -c ROOT/src/warns.c"] = "hit",
       ["-IROOT/include -g -ffile-prefix-map=ROOT=. -c ROOT/src/measures.c"] = "hit",
+      ["-ffile-prefix-map=ROOT=. -c ROOT/src/asserts.c"] = "hit",
       ["-I../include ../src/main.c ../src/plain.c"] = "hit",
       ["-IROOT/include -c ROOT/src/names.c"] = "miss",
       ["-IROOT/include -c ROOT/src/measures.c"] = "miss",
@@ -93,6 +100,12 @@ describe("another checkout", function()
       end)
     end
   end
+
+  it("misses if clang can name a lambda by its path", function()
+    local command = "clang -std=c++17 -c ROOT/src/signature.cc"
+    assert.equal("miss", compare(command))
+    assert.equal("miss", compare(command .. " -ffile-prefix-map=ROOT=."))
+  end)
 
   it("misses if a prefix map leaves part of its path", function()
     local command = "gcc -I../include -ffile-prefix-map=%s=. -c ROOT/src/names.c"

@@ -6,13 +6,29 @@ local M = {}
 --- These flags change the paths that __FILE__ gives.
 M.MAPS_MACROS = set_of "-ffile-prefix-map= -fmacro-prefix-map="
 
---- With these flags, each way to a file's path is a call of a macro with too few arguments. That is
---- an error wherever it is expanded, even in an argument that is then turned into a string.
-M.FORBIDS_PATHS = { "-E", "-w", "-Dkiln_path(a,b)=" }
-for name in ("__FILE__ __BASE_FILE__ __builtin_FILE __builtin_source_location"):gmatch "%S+" do
-  table.insert(M.FORBIDS_PATHS, "-U" .. name)
-  table.insert(M.FORBIDS_PATHS, ("-D%s=kiln_path()"):format(name))
+--- Gives flags that make each of some names a call of a macro with too few arguments. That is an
+--- error wherever it is expanded, even in an argument that is then turned into a string.
+---@param names string with spaces between them
+---@param ... string further flags
+---@return string[]
+local function forbidding(names, ...)
+  local flags = { "-E", "-w", "-Dkiln_path(a,b)=", ... }
+  for name in names:gmatch "%S+" do
+    table.insert(flags, "-U" .. name)
+    table.insert(flags, ("-D%s=kiln_path()"):format(name))
+  end
+  return flags
 end
+
+-- In a function's signature, clang calls a lambda or an unnamed type by its file's unmapped path.
+local SIGNATURES = "__PRETTY_FUNCTION__ __builtin_source_location"
+
+--- With these flags, the preprocessor fails on each way to a file's path.
+M.FORBIDS_PATHS = forbidding("__FILE__ __BASE_FILE__ __builtin_FILE " .. SIGNATURES)
+
+--- With these flags, it fails on the ways that a prefix map leaves open. `assert` may pass, since
+--- it hands the whole text to the C library, and so a path in that shows in the object.
+M.FORBIDS_SIGNATURES = forbidding(SIGNATURES, "-D__assert_fail(...)=")
 
 ---@param path string
 ---@param folder string

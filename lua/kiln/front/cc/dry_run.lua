@@ -36,7 +36,7 @@ local function describe(argv)
   local search = not entry and checkouts.search(invocation, caches.current())
   local folder = search and checkouts.would_serve(search)
   if search and folder then
-    local condition = search.checkout.proof and "unless its source uses __FILE__" or nil
+    local condition = search.checkout.proof and "unless its source uses its path, as by __FILE__"
     return "the command would hit, from the checkout " .. folder, { condition }
   end
   if not entry then return title, explain.miss(invocation) end
