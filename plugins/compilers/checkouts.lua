@@ -33,6 +33,7 @@ local SHF_COMPRESSED = 0x800
 ---@field salt string what else must be the same in two checkouts
 ---@field proof? string[] a command that succeeds only if the result does not use the folder's path
 ---@field wraps_messages? boolean whether the length of a path may move the breaks in messages
+---@field allows? fun(run: kiln.Run): boolean says whether what a run read lets it be shared
 ---@field move_file fun(content: string, move: fun(text: string): string?): string?
 ---Gives an output as it would be in the other checkout, or nil. `move` rewrites a text's paths.
 
@@ -190,6 +191,30 @@ local function has_relative_system_folder(flags, variables)
   return lists:find ":[^/:]" ~= nil
 end
 
+--- A pragma can make a system header of any file, and so of those that it includes from its own
+--- folder. This gives a test that no file which a relative path may have led to has that pragma.
+---@param cwd string
+---@param flags kiln.Flag[]
+---@return (fun(run: kiln.Run): boolean)? test nil if no path is relative
+local function pragma_test(cwd, flags)
+  local top ---@type string?
+  for _, flag in ipairs(flags) do
+    local is_path = is_source(flag) or stages.of(flag) == "preprocess" and flag.name:find "^%-[Ii]"
+    if is_path and flag.operand:find "^[^/]" then
+      local common = common_folder(cwd, flag.operand)
+      if not top or #common < #top then top = common end
+    end
+  end
+  if not top then return nil end
+  return function(run)
+    for _, path in ipairs(run.reads) do
+      local text = paths.is_within(path, top) and options.read(path) or ""
+      if text:find("system_header", 1, true) then return false end
+    end
+    return true
+  end
+end
+
 ---@param program string
 ---@param flags kiln.Flag[]
 ---@param forbids string[] the flags that make the preprocessor fail
@@ -269,11 +294,13 @@ local function of_compiler(invocation, compiler, has_terminal)
   local needs_proof = has_sources
     and (compiler == "clang" or not is_mapped)
     and (minds_length or may_see_path(folder, flags, variables))
+  local may_shorten = compiler == "gcc" and has_sources and not minds_length
   local forbids = is_mapped and paths.FORBIDS_SIGNATURES or paths.FORBIDS_PATHS
   return {
     folder = folder,
     salt = minds_length and tostring(#folder) or "",
     proof = needs_proof and proof_of(invocation.argv[1], flags, forbids) or nil,
+    allows = may_shorten and pragma_test(invocation.folder, flags) or nil,
     wraps_messages = wraps_messages,
     move_file = mover_of(compiler, not has_sources),
   }

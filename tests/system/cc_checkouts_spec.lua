@@ -19,6 +19,8 @@ local FILES = {
   ["src/warns.c"] = '#include "a.h"\nint f(void) { int unused; return B; }\n',
   ["src/names.c"] = '#include "a.h"\nconst char *name = __FILE__;\n',
   ["src/measures.c"] = '#include "a.h"\nint size = sizeof __FILE__;\n',
+  ["include/system.h"] = ('#pragma GCC system_header\n#include "%sc.h"\n'):format(("./"):rep(99)),
+  ["src/system.c"] = '#include "system.h"\n',
   ["src/asserts.c"] = "#include <assert.h>\nvoid f(int n) { assert(n); }\n",
   ["src/signature.cc"] = [[
 template <class T> constexpr int measure(T) { return sizeof __PRETTY_FUNCTION__; }
@@ -105,6 +107,12 @@ describe("another checkout", function()
     local command = "clang -std=c++17 -c ROOT/src/signature.cc"
     assert.equal("miss", compare(command))
     assert.equal("miss", compare(command .. " -ffile-prefix-map=ROOT=."))
+  end)
+
+  it("misses if gcc may shorten the name of a header to its real path", function()
+    assert.equal("miss", compare "gcc -I../include -MD -c ../src/system.c")
+    local long = ("long"):rep(60)
+    assert.equal("miss", compare("gcc -I../include -MD -MP -c ../src/system.c", long, "short"))
   end)
 
   it("misses if a prefix map leaves part of its path", function()

@@ -32,7 +32,9 @@ local function build(invocation, cache, remote, search)
   if record then
     outcomes.miss(invocation, cache, record, remote and remote.trouble)
     if remote then remotes.share(remote, record) end
-    if search then checkouts.offer(search, record, remote) end
+    if search and (not search.checkout.allows or search.checkout.allows(run)) then
+      checkouts.offer(search, record, remote)
+    end
   else
     outcomes.uncached(invocation, cache, runs.name_of(invocation, run), assert(reason))
   end
