@@ -105,14 +105,14 @@ end
 
 -- ---- Judging the flags ----
 
---- Parses a driver's arguments. It gives nil for a response file that names another.
+--- Parses a driver's arguments. It gives nil for a response file that is a pipe, or names another.
 ---@param argv string[]
 ---@return kiln.Flag[]?
 local function parse(argv)
   local words = {}
   for i = 2, #argv do
     local name = argv[i]:match "^@(.+)"
-    if name and (name:find "^/dev/" or name:find "^/proc/") then return nil end
+    if name and not options.is_rereadable(name) then return nil end
     for _, word in ipairs(name and syntax.split(options.read(name)) or { argv[i] }) do
       if word:find "^@" or word:find ",@" then return nil end
       table.insert(words, word)

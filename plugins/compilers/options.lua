@@ -11,6 +11,15 @@ local VARIABLES = [[
 -- The operand of each of these flags is a file of options, or several with commas between them.
 local FILE_FLAGS = { "%-specs", "%-%-config", "%-%-options%-file", "%-optf" }
 
+--- Says whether a path can be read without waiting, or taking its text from another reader.
+---@param path string
+---@return boolean
+function M.is_rereadable(path)
+  if path:find "^/dev/" or path:find "^/proc/" then return false end
+  local kind = require("kiln").files.kind(path) -- Most hits from other checkouts need not load it.
+  return kind == "file" or kind == "program"
+end
+
 --- Reads a file, or as much as a limit allows. A file that cannot be read seems empty.
 ---@param path string
 ---@param limit? integer
@@ -80,8 +89,7 @@ function M.hidden(invocation, run)
   end
   local seen = {}
   for _, path in ipairs(paths) do
-    -- A device may never end, and its reader's result is uncacheable anyway.
-    if not seen[path] and not path:find "^/dev/" then add(read_options(path)) end
+    if not seen[path] and M.is_rereadable(path) then add(read_options(path)) end
     seen[path] = true
   end
   return table.concat(texts, "\n")

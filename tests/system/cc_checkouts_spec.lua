@@ -133,6 +133,11 @@ describe("another checkout", function()
     end
   end)
 
+  it("is not sought by reading a response file that is a pipe", function()
+    local script = 'mkfifo flags; echo -I../include >flags & "$0" clang @flags -c ../src/plain.c'
+    box:spawn({ "sh", "-c", script, cc.program }, { cwd = check_out(FIRST) .. "/build" }):output()
+  end)
+
   it("is named by --explain", function()
     observe(FIRST, "gcc -I../include -c ../src/plain.c", cc.program)
     local ended = observe(SECOND, "--explain gcc -I../include -c ../src/plain.c", cc.program)
