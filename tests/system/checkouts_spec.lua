@@ -69,6 +69,23 @@ describe("another checkout", function()
     assert.equal("cached 31", build "a")
   end)
 
+  it("hits with clang, unless that can name a lambda by its path", function()
+    local text = [[
+template <class T> constexpr int measure(T) { return sizeof __PRETTY_FUNCTION__; }
+constexpr int SIZE = measure([] {});
+extern "C" int f() { return SIZE; }
+]]
+    check_out(PLAIN, "a", "longer")
+    check_out({ ["src/k.cc"] = text }, "a", "longer")
+    build("a", { compiler = "clang" })
+    assert.equal("cached 11", build("longer", { compiler = "clang" }))
+    local function size_in(checkout)
+      local options = { file = "src/k.cc", compiler = "clang++", flags = { "-std=c++17" } }
+      return kiln.load("cpp", request_in(checkout, options)).f()
+    end
+    assert.equal(size_in "a" + #"longer" - #"a", size_in "longer")
+  end)
+
   it("is told where it differs", function()
     check_out(PLAIN, "a", "b")
     box:write("b/src/k.h", "#define K 2\n")

@@ -74,6 +74,14 @@ local function guess_folder(unit, request)
   return guess
 end
 
+--- Says whether a unit's compiler is named as only gcc is. One that is called cc may be clang.
+---@param unit kiln.Unit
+---@return boolean
+local function is_gcc(unit)
+  local program = unit.compiler[#unit.compiler - #unit.own_flags.list]
+  return program:find "%f[%w]g[c+][c+][%d.-]*$" ~= nil
+end
+
 --- Gives a plan's checkout, or nil if its result is not to be shared.
 ---@param unit kiln.Unit
 ---@param request kiln.Request
@@ -89,9 +97,10 @@ function M.of(unit, request, text)
   local mapped = unit.relative_to or paths.mapped_folder(flags_of(unit), guess)
   local folder = mapped or guess
   if checkouts.is_data(folder, request, text, flags_of(unit)) then return nil end
-  if mapped or not unit.has_text then return { folder = folder } end
+  if mapped and is_gcc(unit) or not unit.has_text then return { folder = folder } end
   if unit.folder then return nil end
-  local proof = { units.compile_step(unit, "/dev/null", paths.FORBIDS_PATHS) }
+  local forbids = mapped and paths.FORBIDS_SIGNATURES or paths.FORBIDS_PATHS
+  local proof = { units.compile_step(unit, "/dev/null", forbids) }
   return { folder = folder, proof = proof }
 end
 
