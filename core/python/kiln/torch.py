@@ -32,6 +32,7 @@ class _Part(NamedTuple):
 # torch.compile imports compile_fx before it traces anything.
 _PARTS = {
     "torch._inductor.compile_fx": [
+        _Part("_inductor_probes", "the probes of instruction sets"),
         _Part("_inductor_kernels", "the C++ kernels of graphs"),
     ],
 }
