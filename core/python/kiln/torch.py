@@ -87,4 +87,4 @@ def _warn_once(left_out: str) -> None:
 
 
 # This imports PyTorch, which calls `install` under KILN_HOOKS. So it comes last.
-from ._operators import custom_op  # noqa: E402
+from ._operators import custom_op
