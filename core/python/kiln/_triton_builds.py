@@ -16,7 +16,7 @@ from triton import knobs
 from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime.cache import get_cache_manager
 
-from . import Artifact, Engine, Future
+from . import Artifact, Engine, Future, _inductor_caches
 from ._triton_front import Unsupported
 from ._triton_requests import Requests
 
@@ -34,6 +34,8 @@ def _prepare(
     """Runs the front end on the arguments of triton.compile. Returns None if Triton must compile
     the kernel itself."""
     if any(getattr(knobs.compilation, name, None) for name in _DEBUGGING_KNOBS):
+        return None
+    if _inductor_caches.are_disabled():
         return None
     began = time.monotonic()
     try:

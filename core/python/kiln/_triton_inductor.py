@@ -18,6 +18,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from . import _inductor_caches
 from ._patches import Patches
 from ._triton_builds import Batch
 
@@ -41,7 +42,7 @@ def install(patches: Patches) -> None:
 
 def _triton(original: Callable[..., Any], compiler: Any, /, *arguments: Any, **named: Any) -> Any:
     # With one thread, Inductor's callers expect a kernel and not a future.
-    if sys.modules[MODULE].get_compile_threads() > 1:
+    if sys.modules[MODULE].get_compile_threads() > 1 and not _inductor_caches.are_disabled():
         compiler = copy.copy(compiler)
         compiler.use_process_pool = lambda: True
         compiler.process_pool = lambda: SimpleNamespace(submit=_submit)

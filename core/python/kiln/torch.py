@@ -20,7 +20,8 @@ __all__ = ["custom_op", "install", "uninstall"]
 class _Part(NamedTuple):
     """A module with `install(patches, engine)`, which raises if this PyTorch lacks what it needs.
 
-    `fallback` may name a module of the same kind that uses only public settings.
+    `fallback` may name a module of the same kind that uses only public settings. That is installed
+    if none of the parts that name it fits.
     """
 
     module: str
@@ -33,8 +34,13 @@ class _Part(NamedTuple):
 _PARTS = {
     "torch._inductor.compile_fx": [
         _Part("_inductor_probes", "the probes of instruction sets"),
-        _Part("_inductor_kernels", "the C++ kernels of graphs"),
+        _Part("_inductor_kernels", "the C++ kernels of graphs", "_inductor_settings"),
+        _Part("_inductor_commands", "AOTInductor's builds", "_inductor_settings"),
+        _Part("_inductor_templates", "CUTLASS and ROCm kernels"),
+        _Part("_inductor_children", "builds in Inductor's child processes"),
     ],
+    "torch.utils.cpp_extension": [_Part("_torch_extensions", "cpp_extension's builds")],
+    "triton": [_Part("_torch_triton", "Triton kernels")],
 }
 
 _installed = Patches()
@@ -58,13 +64,12 @@ def uninstall() -> None:
 
 
 def _install(parts: list[_Part], engine: Engine | None) -> None:
-    left_out = []
-    for part in parts:
-        error = _try_to_install(part.module, engine)
-        if error:
-            left_out.append(f"{part.covers} ({error})")
-            if part.fallback:
-                _try_to_install(part.fallback, engine)
+    errors = {part: _try_to_install(part.module, engine) for part in parts}
+    needless = {part.fallback for part in parts if not errors[part]}
+    for fallback in {part.fallback for part in parts} - needless:
+        if fallback:
+            _try_to_install(fallback, engine)
+    left_out = [f"{part.covers} ({error})" for part, error in errors.items() if error]
     if left_out:
         _warn_once("; ".join(left_out))
 
