@@ -16,7 +16,7 @@ from typing import Any
 
 import pytest
 import torch
-import torch._inductor.compile_fx
+import torch._inductor.compile_fx  # noqa: F401 (the parts wait for this module)
 from shared import ROOT, output, python
 from torch._inductor import autotune_process, codecache, config, cpp_builder, exc, utils
 from torch._inductor.compile_worker import subproc_pool
@@ -148,6 +148,7 @@ def test_a_cutlass_kernel_hits(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(codecache.CUDACodeCache, "_source_code_extra", lambda: "")
     for expected in ((0, 1), (1, 0)):
         utils.clear_caches()
+        codecache.CUDACodeCache.write.cache_clear()
         shutil.rmtree("inductor", ignore_errors=True)
         path = codecache.CUDACodeCache.compile("__global__ void nothing() {}", "o")[0]
         assert (b"nothing" in Path(path).read_bytes(), counts()) == (True, expected)
@@ -260,7 +261,9 @@ def test_the_variable_covers_extensions(first: str) -> None:
         import {first}, torch.utils.cpp_extension as extensions
         print(type(extensions.subprocess).__name__)
     """
-    assert output(sys.executable, "-c", script, env=os.environ | {"KILN_HOOKS": "torch"}) == "_View\n"
+    assert (
+        output(sys.executable, "-c", script, env=os.environ | {"KILN_HOOKS": "torch"}) == "_View\n"
+    )
 
 
 @needs_triton

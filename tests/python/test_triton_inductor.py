@@ -15,6 +15,7 @@ from torch._inductor.runtime import triton_helpers, triton_heuristics
 from triton_program import use_driver
 
 import kiln
+import kiln.torch
 import kiln.triton
 
 # This has the form that Inductor gives a kernel for an H100. It has two configurations.
@@ -81,6 +82,17 @@ def test_kernels_are_built_here_and_suit_the_static_launcher() -> None:
         compile_kernels("missing")
 
 
+def test_kernels_are_tritons_own_where_torch_disables_caches() -> None:
+    kiln.torch.install()
+    with config.patch(compile_threads=1):
+        with config.patch(force_disable_caches=True):
+            assert len(compile_kernels("0")) == 2
+        assert kiln.stats()["compiles"] == 0
+        compile_kernels("0")
+    kiln.torch.uninstall()
+    assert kiln.stats()["compiles"] == 2
+
+
 def test_the_variable_installs_both_hooks() -> None:
     script = f"""if True:
         import site; site.addsitedir({str(ROOT / "build/python")!r})
@@ -89,6 +101,6 @@ def test_the_variable_installs_both_hooks() -> None:
         print(codecache.CppCodeCache.load_async.__module__)
         print(async_compile.AsyncCompile.triton.__code__.co_filename)
     """
-    environment = os.environ | {"KILN_HOOKS": "triton,torch"}
+    environment = os.environ | {"KILN_HOOKS": "torch"}
     cpp, gpu = output(sys.executable, "-c", script, env=environment).split()
-    assert (cpp, Path(gpu).name) == ("kiln._inductor", "_patches.py")
+    assert (cpp, Path(gpu).name) == ("kiln._inductor_kernels", "_patches.py")

@@ -14,8 +14,10 @@ from collections.abc import Callable
 from typing import Any
 
 from . import Engine, Error, _inductor_caches, torch
-from ._torch_commands import own_settings
 from ._patches import Patches
+from ._torch_commands import own_settings
+
+_Settings = tuple[tuple[str, str], ...]  # Each is a name and a value's text.
 
 # The pool's other jobs run no compiler that kiln.torch covers, or are taken over by kiln.triton.
 _GRAPH_JOBS = "torch._inductor.compile_fx_subproc"
@@ -43,38 +45,46 @@ def install(patches: Patches, engine: Engine | None) -> None:
 
 
 def _wrap(engine: Engine | None, job: Callable[..., Any]) -> Callable[..., Any]:
-    # With that variable, the child does not get this process's sys.path, and may not find kiln.
-    if _inductor_caches.are_disabled() or "TORCH_CUSTOM_PYTHONPATH" in os.environ:
+    # With this variable, the child does not get this process's sys.path, and may not find kiln.
+    if "TORCH_CUSTOM_PYTHONPATH" in os.environ:
         return job
-    try:
-        settings = tuple((each.name, each.text) for each in own_settings(engine))
-    except Error:
-        return job
+    settings = None
+    if not _inductor_caches.are_disabled():
+        with contextlib.suppress(Error):
+            settings = tuple((each.name, each.text) for each in own_settings(engine))
     return functools.partial(_run, os.getpid(), settings, job)
 
 
 def _run(
     parent: int,
-    settings: tuple[tuple[str, str], ...],
+    settings: _Settings | None,
     job: Callable[..., Any],
     /,
     *arguments: object,
     **named: object,
 ) -> Any:
+    """Runs a job under an engine with these settings, or without kiln if there are none."""
     if os.getpid() == parent:  # The pool is one of threads.
         return job(*arguments, **named)
-    importlib.import_module("torch._inductor.compile_fx")  # The parts wait for this module.
-    logger = logging.getLogger("kiln")
-    logger.disabled = True  # The parent has already said what does not fit.
-    with contextlib.suppress(Error):
-        torch.install(_engine_with(settings))
-    logger.disabled = False
+    torch.uninstall()  # KILN_HOOKS may have installed it.
+    if settings is not None:
+        _install_quietly(settings)
     try:
         return job(*arguments, **named)
     finally:
         torch.uninstall()
 
 
+def _install_quietly(settings: _Settings) -> None:
+    """Gives no warning, since the parent has already said what does not fit."""
+    importlib.import_module("torch._inductor.compile_fx")  # The parts wait for this module.
+    logger = logging.getLogger("kiln")
+    logger.disabled = True
+    with contextlib.suppress(Error):
+        torch.install(_engine_with(settings))
+    logger.disabled = False
+
+
 @functools.lru_cache(maxsize=1)
-def _engine_with(settings: tuple[tuple[str, str], ...]) -> Engine:
+def _engine_with(settings: _Settings) -> Engine:
     return Engine(**dict(settings))

@@ -7,8 +7,8 @@ from typing import Any
 from torch._inductor import cpp_builder
 
 from . import Engine
-from ._torch_commands import intercept, run_cached
 from ._patches import Patches
+from ._torch_commands import intercept, run_cached
 
 
 def install(patches: Patches, engine: Engine | None) -> None:

@@ -6,8 +6,8 @@ import shlex
 from torch._inductor import config
 
 from . import Engine
-from ._torch_commands import KILN_CC, own_settings, without_launcher
 from ._patches import Patches
+from ._torch_commands import KILN_CC, own_settings, without_launcher
 
 
 def install(patches: Patches, engine: Engine | None) -> None:

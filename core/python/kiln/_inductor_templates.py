@@ -5,8 +5,8 @@ import functools
 from torch._inductor import codecache
 
 from . import Engine
-from ._torch_commands import intercept, run_cached
 from ._patches import Patches
+from ._torch_commands import intercept, run_cached
 
 
 def install(patches: Patches, engine: Engine | None) -> None:

@@ -75,6 +75,8 @@ def intercept(
 ) -> None:
     """Makes the calls of subprocess.NAME in the function `caller` go to `replacement`, which is
     given the original and then the arguments. No other call is affected."""
+    if not os.access(KILN_CC, os.X_OK):
+        raise OSError(f"{KILN_CC} cannot be run")
     function = inspect.unwrap(caller)
     if not {"subprocess", name} <= set(function.__code__.co_names):
         raise AttributeError(f"its {function.__qualname__} does not call subprocess.{name}")

@@ -18,13 +18,13 @@ from typing import Any
 from torch.utils import cpp_extension
 
 from . import Engine, Error, _inductor_caches
-from ._torch_commands import KILN_CC, environment_for, intercept, without_launcher
 from ._patches import Patches
+from ._torch_commands import KILN_CC, environment_for, intercept, without_launcher
 
 # A tool that uses ninja's own syntax is left alone.
 _TOOL = re.compile(r"^(cxx|nvcc|sycl) = ([^$\n]+)$", re.MULTILINE)
 # The compiler gets the PATH that it would have had, without the folder of the scripts.
-_SCRIPT = '#!/bin/sh\nPATH=${{PATH#*:}}\nexec {} "$@"\n'
+_OWN_PATH = "PATH=${PATH#*:}"
 
 
 def install(patches: Patches, engine: Engine | None) -> None:
@@ -61,10 +61,13 @@ def _cover_tool(folder: Path, line: re.Match[str]) -> str:
     if "=" in words[0]:  # The shell takes it for a variable.
         return line[0]
     if "/" in words[0]:
-        return f"{line[1]} = {shlex.quote(KILN_CC).replace('$', '$$')} {line[2]}"
+        if Path(words[0]).resolve().name == "kiln-cc":
+            return line[0]
+        launcher = f"{_OWN_PATH} {shlex.quote(KILN_CC)}".replace("$", "$$")
+        return f"{line[1]} = {launcher} {line[2]}"
     prefix = [KILN_CC] if without_launcher(words) != words else [KILN_CC, words[0]]
     script = folder / words[0]
-    script.write_text(_SCRIPT.format(shlex.join(prefix)))
+    script.write_text(f'#!/bin/sh\n{_OWN_PATH}\nexec {shlex.join(prefix)} "$@"\n')
     script.chmod(0o700)
     return line[0]
 

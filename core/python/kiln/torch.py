@@ -7,6 +7,7 @@ in parts that fit or fail on their own. docs/guides/torch-compile.md is the user
 import functools
 import importlib
 import logging
+import sys
 from typing import NamedTuple
 
 from _kiln_hooks import when_imported
@@ -52,8 +53,13 @@ def install(engine: Engine | None = None) -> None:
     Whatever does not fit this PyTorch is left out, with a warning.
     """
     uninstall()
+    ready = []  # These are installed together, so that one warning serves for them all.
     for subject, parts in _PARTS.items():
-        _installed.on_undo(when_imported(subject, functools.partial(_install, parts, engine)))
+        if sys.modules.get(subject):
+            ready += parts
+        else:
+            _installed.on_undo(when_imported(subject, functools.partial(_install, parts, engine)))
+    _install(ready, engine)
 
 
 def uninstall() -> None:
