@@ -8,11 +8,12 @@ and returns a Library (_inductor_libraries.py) in place of that function.
 import ast
 import contextlib
 import contextvars
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-from torch._inductor import async_compile, codecache, cpp_builder
+from torch._inductor import async_compile, codecache, compile_fx, cpp_builder
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
 from . import Engine
@@ -66,8 +67,9 @@ def install(patches: Patches, engine: Engine | None) -> None:
     patches.put(base, "load_async", classmethod(load_async))
     patches.wrap(cpp_builder.CppBuilder, "__init__", note_builder)
     patches.wrap(codecache, "_precompile_header", _skip_header)
-    _precede(patches, PythonWrapperCodegen, "define_kernel", _note_kernel)
-    _precede(patches, PythonWrapperCodegen, "generate", lambda *_, **__: queue.flush())
+    _precede(patches, compile_fx, "run_pre_grad_passes", lambda *_: queue.begin_header())
+    _precede(patches, PythonWrapperCodegen, "define_kernel", functools.partial(_note_kernel, queue))
+    _precede(patches, PythonWrapperCodegen, "generate", lambda *_: queue.flush_early(True))
 
 
 def _signature(function: Callable[..., Any], *needed: str) -> inspect.Signature:
@@ -109,21 +111,23 @@ def _library_for(queue: Queue, cache: Any, builders: list[dict[str, Any]], by_st
 def _precede(patches: Patches, owner: object, name: str, head_start: Callable[..., None]) -> None:
     """Makes `head_start` run before each call of a function, if this PyTorch has that function.
 
-    Its errors are ignored, since the work is done again, and fails again, when a kernel is needed.
+    It is given the positional arguments. Its errors are ignored, since the work is done again, and
+    fails again, when a kernel is needed.
     """
 
     def hook(original: Callable[..., Any], *arguments: object, **named: object) -> Any:
         with contextlib.suppress(Exception):
-            head_start(*arguments, **named)
+            head_start(*arguments)
         return original(*arguments, **named)
 
     if hasattr(owner, name):
         patches.wrap(owner, name, hook)
 
 
-def _note_kernel(wrapper: object, name: str, body: str, *_: object, **__: object) -> None:
+def _note_kernel(queue: Queue, wrapper: object, name: str, body: str, *_: object) -> None:
     """Asks for a kernel as soon as Inductor has written it. Inductor itself asks only when it has
     written the whole graph, by running the Python text in each `body`."""
     if body.startswith("async_compile.cpp_pybinding("):
         call: Any = ast.parse(body, mode="eval").body
         codecache.CppPythonBindingsCodeCache.load_pybinding_async(*map(ast.literal_eval, call.args))
+        queue.flush_early(is_complete=False)

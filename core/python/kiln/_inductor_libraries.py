@@ -9,6 +9,7 @@ import contextlib
 import os
 import shlex
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,13 @@ from . import Artifact, Engine, Error, Future, _inductor_binding, _inductor_cach
 
 # Python never unloads a module, so the artifacts of loaded modules stay pinned.
 _loaded: dict[str, Artifact] = {}
+
+# Each group parses Inductor's header, which takes about this long. So kernels that are written
+# within this time of each other are best compiled together.
+_HOLD_SECONDS = 1.5
+# Precompiling that header costs as much as it saves in three graphs, and is not done in time for
+# the graph that starts it. So it waits until this many batches have needed the compiler.
+_BATCHES_BEFORE_HEADER = 2
 
 
 class Command(NamedTuple):
@@ -134,6 +142,8 @@ class Library:
         with contextlib.suppress(OSError):
             self._put_copy(path.read_bytes())
         _loaded[artifact.digest] = artifact
+        if artifact.outcome == "compiled" and not self._objects:
+            self._queue.note_compiled(self._main)
         try:
             # PyTorch reuses a module by its key, so that must change whenever the code does.
             return self._cache._load_library(str(path), artifact.digest)
@@ -167,7 +177,11 @@ class Queue:
     def __init__(self, engine: Engine | None) -> None:
         self._engine = engine
         self._held: list[Library] = []
+        self._held_since = 0.0
         self._lock = threading.RLock()
+        self._batches = 0
+        self._compiled_batches: set[int] = set()
+        self._last_compiled: dict[str, Any] | None = None
 
     @property
     def engine(self) -> Engine:
@@ -175,7 +189,15 @@ class Queue:
 
     def add(self, library: Library) -> None:
         with self._lock:
+            if not self._held:
+                self._held_since = time.monotonic()
             self._held.append(library)
+
+    def flush_early(self, is_complete: bool) -> None:
+        """Starts building while Inductor goes on, if that is allowed and a batch is ready."""
+        is_ready = is_complete or time.monotonic() - self._held_since > _HOLD_SECONDS
+        if is_ready and async_compile.get_compile_threads() > 1:
+            self.flush()
 
     def flush(self) -> None:
         """Submits every library. One that cannot be submitted tries again when it is needed."""
@@ -183,9 +205,23 @@ class Queue:
             held, self._held = self._held, []
             if not held:
                 return
+            self._batches += 1
             with contextlib.suppress(Error), self.engine.settings(jobs=self.width()):
                 for library in held:
                     library.submit(self.engine)
+
+    def note_compiled(self, request: dict[str, Any]) -> None:
+        self._compiled_batches.add(self._batches)
+        self._last_compiled = request
+
+    def begin_header(self) -> None:
+        """Starts to precompile the header of the latest kernel, if enough have been compiled."""
+        if len(self._compiled_batches) < _BATCHES_BEFORE_HEADER or not self._last_compiled:
+            return
+        request, self._last_compiled = self._last_compiled, None
+        if self.width() > 1:
+            with self.engine.settings(jobs=self.width()):
+                self.engine.warm("cpp", **request)
 
     def width(self) -> int:
         """Returns how many compiles both kiln's `jobs` and `compile_threads` allow at once."""

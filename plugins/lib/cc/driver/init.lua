@@ -64,8 +64,9 @@ local command_count = 0
 --- Tells whether a unit makes a library from its source alone, by a compiler with no launcher, and
 --- with flags that only the compiler proper acts on.
 ---@param unit kiln.Unit
+---@param may_link? boolean whether flags for linking are allowed too, as those of a group are
 ---@return boolean
-local function is_simple(unit)
+local function is_simple(unit, may_link)
   local request = unit.request
   if request.output ~= "shared" then return false end
   if request.libs or request.lib_dirs or request.objects then return false end
@@ -74,7 +75,8 @@ local function is_simple(unit)
     if flags.guesses[1] then return false end -- The fast path's files would be side outputs.
     for _, flag in ipairs(flags.driver) do
       local stage = stages.of(flag)
-      if stage ~= "preprocess" and stage ~= "compile" then return false end
+      local is_allowed = stage == "preprocess" or stage == "compile" or may_link and stage == "link"
+      if not is_allowed then return false end
     end
   end
   return true
@@ -155,7 +157,7 @@ end
 ---@param unit kiln.Unit one with the default names
 function M.add_group_link(plan, unit)
   table.insert(plan.steps, units.link_step(unit, M.OBJECT, { "-Wl,--fatal-warnings" }))
-  if not is_simple(unit) then return end
+  if not is_simple(unit, true) then return end
   stage(plan, { "commands.sh", "commands.awk", "stubs.sh", "stubs.awk" })
   -- No member has code to offload, since check.awk allows no section that could hold it.
   table.insert(plan.steps, { "env", "LINKS_ONLY=1", commands_step(unit) })
@@ -174,7 +176,7 @@ function M.member_steps(unit, arguments)
     for_driver[i] = { "-Xlinker", argument }
   end
   local by_driver = units.link_step(unit, M.OBJECT, for_driver)
-  if not is_simple(unit) then return { by_driver, unit.last_step } end
+  if not is_simple(unit, true) then return { by_driver, unit.last_step } end
   by_driver.fallback = true
   return { { arguments, command = LINK_ALONE, replace = own_names(unit) }, by_driver }
 end

@@ -2,8 +2,8 @@
 # it needs. kiln-stubs.s gets a definition of every symbol that it takes from those. NAME.map gets
 # the version script that exports one library's share of the symbols, and hides the rest.
 #
-# A symbol with no version does not say where it comes from, so no stub has it. A link that needs
-# such a symbol fails, and is then left to the driver.
+# A symbol with no version does not say where it comes from, so no stub has it. The loader will
+# seek it in every library, and kiln-link-alone is extended so that the linker leaves it undefined.
 
 function refuse() {
   is_refused = 1
@@ -22,6 +22,10 @@ $1 ~ /^[0-9]+:$/ && / UND .*@/ {
   symbols_at[$9] = symbols_at[$9] symbol "; "
   print ($4 == "TLS" ? ".section .tbss" : ".bss") > "kiln-stubs.s"
   printf ".globl %s\n.type %s, STT_%s\n%s: .zero 1\n", symbol, symbol, $4, symbol > "kiln-stubs.s"
+}
+
+$1 ~ /^[0-9]+:$/ && NF == 8 && $5 == "GLOBAL" && $7 == "UND" && $8 !~ /@/ {
+  print "--ignore-unresolved-symbol=" $8 >> "kiln-link-alone"
 }
 
 $4 == "File:" { library = $5 }
