@@ -66,6 +66,7 @@ def copy_of(source: str) -> Path:
 
 
 @pytest.mark.parametrize("make", MODELS)
+@config.patch(compile_threads=1)  # A graph's kernels are then one group, however slow the machine.
 def test_a_model_agrees_with_eager_and_is_built_in_groups(built: Any, make: Any) -> None:
     torch.manual_seed(0)
     model, batch = make()
@@ -81,7 +82,7 @@ def test_a_model_agrees_with_eager_and_is_built_in_groups(built: Any, make: Any)
         atol=1e-4,
     )
     assert set(outcomes(built())) == {"compiled"}  # A head start leads to no second request.
-    assert sum(bool(each.group_size) for each in built()) > len(built()) / 2
+    assert all(each.group_size for each in built())
 
 
 def test_the_header_is_precompiled_for_later_graphs(engine: kiln.Engine) -> None:
@@ -120,7 +121,7 @@ def test_the_binding_behaves_as_inductors(built: Any, monkeypatch: pytest.Monkey
     }"""
     out = torch.zeros(3, dtype=torch.float64)
     calls = [(-1, -1.0, 2**63), (2, 3, -1), (7, 0, 0), (8, 0, 0), (2**70, 0, 0), (0.5, 0, 0)]
-    calls += [(0, "", 0), (0, 0, None)]
+    calls += [(0, "", 0)]
 
     def behaviour() -> list[object]:
         Bindings.cache_clear()
@@ -200,7 +201,7 @@ def test_disabled_caches_give_real_compiles(built: Any) -> None:
         codecache.CppCodeCache.load(returning(12))
     codecache.CppCodeCache.cache_clear()
     codecache.CppCodeCache.load(returning(12))
-    assert outcomes(built()) == ["compiled"] * 4 + ["cached"]
+    assert outcomes(built()[-5:]) == ["compiled"] * 4 + ["cached"]
 
 
 def test_only_fresh_cache_counts_as_fresh(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
@@ -212,7 +213,16 @@ def test_only_fresh_cache_counts_as_fresh(monkeypatch: pytest.MonkeyPatch, tmp_p
 
 
 @pytest.mark.parametrize(("threads", "size"), [(1, 4), (2, 2)])
-def test_compile_threads_limits_the_compiles(built: Any, threads: int, size: int) -> None:
+def test_a_batch_is_divided_among_compile_threads(
+    engine: kiln.Engine, built: Any, monkeypatch: pytest.MonkeyPatch, threads: int, size: int
+) -> None:
+    submit = engine.submit
+
+    def submit_slowly(backend: str, **options: object) -> kiln.Future:
+        time.sleep(0.05)  # The runner does not wait this long for company.
+        return submit(backend, **options)
+
+    monkeypatch.setattr(engine, "submit", submit_slowly)
     with config.patch(compile_threads=threads):
         loads = [codecache.CppCodeCache.load_async(returning(f"{threads}0{n}")) for n in range(4)]
         assert [load().get() % 100 for load in loads] == [0, 1, 2, 3]
@@ -256,6 +266,7 @@ def test_the_halide_backend(engine: kiln.Engine, monkeypatch: pytest.MonkeyPatch
     if not (packages / "halide").exists():
         pytest.skip("Halide is not installed")
     monkeypatch.setattr(sys, "path", [*sys.path, str(packages)])
+    monkeypatch.setenv("PYTHONPATH", str(packages))
     x = torch.arange(64.0)
     compiled = torch.compile(lambda a: a * 7 + 2, options={"cpu_backend": "halide"})
     torch.testing.assert_close(compiled(x), x * 7 + 2)

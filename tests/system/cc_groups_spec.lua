@@ -442,6 +442,30 @@ for _, family in ipairs { "gcc", "clang" } do
       assert.equal(imports(alone), imports(grouped[2]))
     end)
 
+    it("members take from the libraries that flags name, and most need no driver", function()
+      local function library(name, output, value)
+        local source = ("int %s(void) { return %d; }"):format(name, value)
+        return kiln.build("c", { name = name, source = source, output = output }):read()
+      end
+      box:write("lib/libshared.so", library("shared", "shared", 4))
+      box:write("lib/libarchived.a", library("archived", "static", 5))
+      box:write("include/lib.h", "int shared(void), archived(void);")
+      probe.age()
+      local folder = kiln.files.absolute "lib"
+      local flags = { "-L", folder, "-Wl,-rpath," .. folder, "-lshared", "-larchived" }
+      local by_driver = 0
+      local stop = kiln.on("verbose", function(event)
+        if event.message:find "%-Xlinker %-%-gc%-sections" then by_driver = by_driver + 1 end
+      end)
+      local found = kiln.config.patch({ verbose = true }, function()
+        local SOURCE = "#include <lib.h>\nint f(void) { return %s; }"
+        local sources = { SOURCE:format "shared()", SOURCE:format "archived()", SOURCE:format "6" }
+        return values("c", sources, { flags = flags, include_dirs = "include" })
+      end)
+      stop()
+      assert.same({ "4/3 5/3 6/3", 1 }, { found, by_driver })
+    end)
+
     it("a member links what only a static library has", function()
       local source = "static void leave(void) {} int f(void) { return atexit(leave) + 5; }"
       assert.equal("1/3 5/3 2/3", among_others("c", "#include <stdlib.h>\n", source))

@@ -168,6 +168,16 @@ class Engine:
         with self._bridge.within(scope):
             yield
 
+    @contextlib.contextmanager
+    def _batch(self) -> Iterator[None]:
+        """Starts a block's builds together at its end, so that they are divided evenly into groups.
+        The block must wait for none of them."""
+        try:
+            self._bridge.call("hold_misses", True)
+            yield
+        finally:
+            self._bridge.call("hold_misses", False)
+
     def setting(self, name: str) -> Any:
         """Returns the value that a setting, such as "jobs" or "cpp.compiler", has here and now."""
         return self._bridge.call("setting", name)

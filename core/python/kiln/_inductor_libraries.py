@@ -206,9 +206,10 @@ class Queue:
             if not held:
                 return
             self._batches += 1
-            with contextlib.suppress(Error), self.engine.settings(jobs=self.width()):
+            engine = self.engine
+            with contextlib.suppress(Error), engine.settings(jobs=self.width()), engine._batch():
                 for library in held:
-                    library.submit(self.engine)
+                    library.submit(engine)
 
     def note_compiled(self, request: dict[str, Any]) -> None:
         self._compiled_batches.add(self._batches)

@@ -41,6 +41,7 @@ M.client_pid = nil ---@type integer?
 ---@class kiln.OpenRequest
 ---@field message string
 ---@field future kiln.ReplyFuture
+---@field is_held? boolean whether it waits for M.release
 
 ---@class kiln.RunnerClient: kiln.Source
 ---@field argv string[] the command that starts the process
@@ -57,6 +58,7 @@ Client.__index = Client
 
 local clients = {} ---@type table<kiln.Cache, kiln.RunnerClient>
 local last_id = 0
+local holders ---@type table<kiln.RunnerClient, true>? while M.hold is in force, those that hold any
 
 function Client:is_busy()
   return self.request_count > 0
@@ -140,7 +142,8 @@ function Client:restart()
   self.runner = runner
   runner:send(self.configuration)
   for _, id in ipairs(plain.sorted_keys(self.requests)) do
-    runner:send(self.requests[id].message)
+    local request = self.requests[id]
+    if not request.is_held then runner:send(request.message) end
   end
 end
 
@@ -194,12 +197,38 @@ function Client:send(request)
   function future.on_cancel()
     self:cancel(id)
   end
-  self.requests[id] = { message = message, future = future }
+  self.requests[id] = { message = message, future = future, is_held = holders ~= nil }
   self.request_count = self.request_count + 1
+  if holders then holders[self] = true end
 
-  local is_sent = self.runner and self.runner:send(message)
+  local is_sent = self.runner and (holders or self.runner:send(message))
   if not is_sent then self:restart() end
   return future
+end
+
+function Client:send_held()
+  local is_sent = self.runner ~= nil
+  for _, id in ipairs(plain.sorted_keys(self.requests)) do
+    local request = self.requests[id]
+    if request.is_held then is_sent = is_sent and self.runner:send(request.message) end
+    request.is_held = false
+  end
+  if not is_sent and self:is_busy() then self:restart() end
+end
+
+--- Keeps new requests from their runners until M.release. A runner waits only some milliseconds for
+--- a request's company, and a busy host may take longer than that to plan the next request.
+function M.hold()
+  holders = holders or {}
+end
+
+--- Sends the requests that have been held, one straight after another.
+function M.release()
+  local released = holders or {}
+  holders = nil
+  for client in pairs(released) do
+    client:send_held()
+  end
 end
 
 --- Asks for a job to be found or built.

@@ -72,6 +72,13 @@ function VERBS.warm_for(backend, request)
   kiln.warm(backend, request)
 end
 
+---@param is_held boolean whether the requests that miss from now on wait to be sent together
+function VERBS.hold_misses(is_held)
+  local runner = require "kiln.engine.runner"
+  if is_held then return runner.hold() end
+  runner.release()
+end
+
 ---@param settings table
 ---@param unset? string[] the settings whose assignments are to be undone
 function VERBS.configure(settings, unset)
