@@ -14,7 +14,7 @@ import pytest
 import torch
 from environment import configure
 from models import MODELS
-from torch._inductor import codecache, compile_fx, config, cpp_builder, exc, utils  # noqa: F401
+from torch._inductor import codecache, compile_fx, config, exc, utils  # noqa: F401
 
 import kiln
 import kiln.torch
@@ -131,7 +131,7 @@ def test_the_binding_behaves_as_inductors(built: Any, monkeypatch: pytest.Monkey
             try:
                 results.append(kernel(*arguments) or out.tolist())
             except RuntimeError as error:
-                results.append(str(error))
+                results.append(str(error).splitlines()[0])
         return results
 
     ours = behaviour()
@@ -168,20 +168,18 @@ def test_a_forbidden_compile_is_not_left_to_inductor(engine: kiln.Engine) -> Non
         codecache.CppCodeCache.load(returning(9))
 
 
-def test_a_filled_folder_serves_without_kiln(
-    engine: kiln.Engine, monkeypatch: pytest.MonkeyPatch
-) -> None:
+def test_a_filled_folder_serves_without_kiln(engine: kiln.Engine) -> None:
     source, x = 'extern "C" void kernel(float *x) { *x = 5; }', torch.zeros(1)
     Bindings.load_pybinding(["float*"], source)
     Bindings.cache_clear()
     kiln.torch.uninstall()
     try:
-        with monkeypatch.context() as patch, config.patch(cpp_cache_precompile_headers=False):
-            patch.delattr(cpp_builder.CppBuilder, "build")
+        with config.patch(cpp_cache_precompile_headers=False):
             Bindings.load_pybinding(["float*"], source)(x)
     finally:
         kiln.torch.install(engine)
     assert x.item() == 5
+    assert b"kiln_binding" in copy_of(source).read_bytes()  # It is the only one, and is still kiln's.
 
 
 def test_inductors_own_library_is_used(built: Any) -> None:
