@@ -179,7 +179,9 @@ def test_a_filled_folder_serves_without_kiln(engine: kiln.Engine) -> None:
     finally:
         kiln.torch.install(engine)
     assert x.item() == 5
-    assert b"kiln_binding" in copy_of(source).read_bytes()  # It is the only one, and is still kiln's.
+    assert (
+        b"kiln_binding" in copy_of(source).read_bytes()
+    )  # It is the only one, and is still kiln's.
 
 
 def test_inductors_own_library_is_used(built: Any) -> None:

@@ -443,23 +443,20 @@ for _, family in ipairs { "gcc", "clang" } do
     end)
 
     it("members take from the libraries that flags name, and most need no driver", function()
-      local function library(name, output, value)
-        local source = ("int %s(void) { return %d; }"):format(name, value)
-        return kiln.build("c", { name = name, source = source, output = output }):read()
-      end
-      box:write("lib/libshared.so", library("shared", "shared", 4))
-      box:write("lib/libarchived.a", library("archived", "static", 5))
-      box:write("include/lib.h", "int shared(void), archived(void);")
+      local library = kiln.build("c", { source = "int shared(void) { return 4; }" })
+      box:write("lib/libshared.so", library:read())
+      box:write("include/lib.h", "#include <stdlib.h>\nint shared(void);")
       probe.age()
       local folder = kiln.files.absolute "lib"
-      local flags = { "-L", folder, "-Wl,-rpath," .. folder, "-lshared", "-larchived" }
+      local flags = { "-L", folder, "-Wl,-rpath," .. folder, "-lshared" }
       local by_driver = 0
       local stop = kiln.on("verbose", function(event)
         if event.message:find "%-Xlinker %-%-gc%-sections" then by_driver = by_driver + 1 end
       end)
       local found = kiln.config.patch({ verbose = true }, function()
         local SOURCE = "#include <lib.h>\nint f(void) { return %s; }"
-        local sources = { SOURCE:format "shared()", SOURCE:format "archived()", SOURCE:format "6" }
+        local archived = SOURCE:format "shared() == 4 ? 5 : atexit(abort)" -- Only an archive has atexit.
+        local sources = { SOURCE:format "shared()", archived, SOURCE:format "6" }
         return values("c", sources, { flags = flags, include_dirs = "include" })
       end)
       stop()
