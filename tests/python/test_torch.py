@@ -168,20 +168,18 @@ def test_a_forbidden_compile_is_not_left_to_inductor(engine: kiln.Engine) -> Non
         codecache.CppCodeCache.load(returning(9))
 
 
+@config.patch(cpp_cache_precompile_headers=False)  # Inductor would take seconds over its header.
 def test_a_filled_folder_serves_without_kiln(engine: kiln.Engine) -> None:
     source, x = 'extern "C" void kernel(float *x) { *x = 5; }', torch.zeros(1)
     Bindings.load_pybinding(["float*"], source)
     Bindings.cache_clear()
     kiln.torch.uninstall()
     try:
-        with config.patch(cpp_cache_precompile_headers=False):
-            Bindings.load_pybinding(["float*"], source)(x)
+        Bindings.load_pybinding(["float*"], source)(x)
     finally:
         kiln.torch.install(engine)
     assert x.item() == 5
-    assert (
-        b"kiln_binding" in copy_of(source).read_bytes()
-    )  # It is the only one, and is still kiln's.
+    assert b"kiln_binding" in copy_of(source).read_bytes()
 
 
 def test_inductors_own_library_is_used(built: Any) -> None:

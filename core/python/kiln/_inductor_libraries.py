@@ -109,6 +109,7 @@ class Library:
         """Makes the next call build the library again, if it has been loaded and is now stale."""
         if self._module is not None and not (self._futures and self._is_valid()):
             self._module = None
+            self._futures = []
             self._queue.add(self)
 
     def _is_valid(self) -> bool:
