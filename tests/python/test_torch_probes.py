@@ -5,6 +5,7 @@ import contextlib
 import multiprocessing
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -14,6 +15,7 @@ import pytest
 import torch
 import torch._inductor.compile_fx
 from torch._inductor import config, cpu_vec_isa, utils
+from torch._inductor.runtime import triton_compat
 
 import kiln
 import kiln.torch
@@ -92,7 +94,8 @@ def libraries(folder: str) -> set[Path]:
     return {each.relative_to(folder) for each in Path(folder).glob("*/*.so*")}
 
 
-def test_the_real_probes_pass_and_serve_a_process_without_kiln() -> None:
+@pytest.mark.skipif(Path(sys.prefix, "lib/libsleef.so").exists(), reason="stock's probes fail here")
+def test_the_real_probes_pass_and_serve_a_new_folder() -> None:
     cpu_vec_isa.VecISA._avx_code = REAL_CODE
     first = node("inductor", "kiln")
     assert first.pick[0] != "INVALID_VEC_ISA"
@@ -195,27 +198,59 @@ def test_a_fresh_cache_probes_afresh() -> None:
     assert len(fresh.compiles) == first.stats["compiles"]
 
 
-def trace_and_give_up() -> None:
-    """Checks which frames begin the probes. None gets as far as Inductor."""
-    names: list[object] = []
+def trace(device: str, **options: Any) -> None:
+    """Has Dynamo begin a frame, and give up before it gets as far as Inductor."""
+
+    def frame(x: torch.Tensor) -> None:
+        x.sin()
+        torch._dynamo.graph_break()
+
+    torch._dynamo.reset()
+    with contextlib.suppress(torch._dynamo.exc.Unsupported):
+        torch.compile(frame, fullgraph=True, **options)(torch.ones(1, device=device))
+
+
+def record_requests() -> dict[str, kiln.Future]:
+    futures = {}
     engine: Any = kiln.default_engine()
     submit = engine.submit
-    engine.submit = lambda kind, **options: names.append(options["name"]) or submit(kind, **options)
 
-    def trace(device: str, **options: Any) -> list[object]:
-        def frame(x: torch.Tensor) -> None:
-            x.sin()
-            torch._dynamo.graph_break()
+    def recorded(backend: str, **options: Any) -> kiln.Future:
+        futures[options["name"]] = submit(backend, **options)
+        return futures[options["name"]]
 
-        torch._dynamo.reset()
-        with contextlib.suppress(torch._dynamo.exc.Unsupported):
-            torch.compile(frame, fullgraph=True, **options)(torch.ones(1, device=device))
-        return names
+    engine.submit = recorded
+    return futures
 
-    assert trace("cpu", backend="eager") == trace("meta") == []
-    assert trace("cpu", options={"cpp.simdlen": 256}) == ["probe of avx2"]
+
+def trace_several_frames() -> None:
+    futures = record_requests()
+    trace("cpu", backend="eager")
+    trace("meta")
+    assert not futures
+    trace("cpu", options={"cpp.simdlen": 256})
+    assert futures.keys() - {"Triton's key"} == {"probe of avx2"}
+    with config.patch({"cpp.simdlen": 256}):
+        assert str(cpu_vec_isa.pick_vec_isa()) == "avx2"
 
 
 def test_a_frame_of_cpu_tensors_begins_the_probes_which_count_once() -> None:
-    stats = node("inductor", "kiln", {"cpp.simdlen": 256}, trace_and_give_up).stats
-    assert (stats["compiles"], stats["hits"]) == (1, 0)
+    ours = node("inductor", "kiln", program=trace_several_frames)
+    assert (ours.compiles, ours.stats["hits"]) == ([], 0)
+
+
+def get_tritons_key() -> None:
+    futures = record_requests()
+    trace("cpu")
+    futures["Triton's key"].result()
+    key = triton_compat.triton_key()
+    kiln.torch.uninstall()
+    assert triton_compat.triton_key.cache_info().misses == 0
+    assert key == triton_compat.triton_key()
+
+
+@pytest.mark.skipif(not triton_compat.HAS_TRITON, reason="this PyTorch has no Triton")
+def test_tritons_key_is_stocks_and_is_cached() -> None:
+    for counter in ("compiles", "hits"):
+        stats = node("inductor", "kiln", {"cpp.vec_isa_ok": False}, get_tritons_key).stats
+        assert stats[counter] == 1

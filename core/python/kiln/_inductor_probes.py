@@ -8,26 +8,24 @@ Inductor's own code still decides which probes there are and what follows from t
 learn that ahead of time, it is run on copies of the instruction sets whose probes all pass.
 """
 
-import contextlib
 import copy
 import fnmatch
 import functools
 import inspect
-import logging
 import os
 import shlex
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch._dynamo.variables.builder import VariableBuilder
 from torch._inductor import async_compile, codecache, config, cpp_builder, cpu_vec_isa
 
 from . import Artifact, Engine, Future, default_engine
 from ._inductor_caches import are_disabled
+from ._inductor_frames import on_first_cpu_frame, or_stock
 from ._patches import Patches
 
 _NEEDS = {
@@ -45,6 +43,8 @@ local kiln = require "kiln"
 return { kiln.cpu.signature, require("kiln.plugins.lib.cc").env }"""
 # Inductor marks a library that has loaded with an empty file. kiln's marker has this text.
 _MARK = "kiln\n"
+# Loads have been known to hang. Inductor then gets its turn, and has a limit of its own.
+_TIMEOUT_SECONDS = 120
 
 
 class _Probe(NamedTuple):
@@ -67,9 +67,11 @@ def install(patches: Patches, engine: Engine | None) -> None:
             getattr(owner, name)
     if list(inspect.signature(cpu_vec_isa.VecISA.check_build).parameters) != ["self", "code"]:
         raise AttributeError("VecISA.check_build has other parameters")
+    if inspect.signature(cpu_vec_isa.pick_vec_isa).parameters:
+        raise AttributeError("pick_vec_isa has parameters")
     prober = _Prober(engine)
     patches.wrap(cpu_vec_isa.VecISA, "check_build", prober.check_build)
-    patches.wrap(VariableBuilder, "wrap_tensor", prober.wrap_tensor)
+    on_first_cpu_frame(patches, prober.look_ahead)
     for name, module in list(sys.modules.items()):
         is_inductors = name.startswith("torch._inductor.")
         if is_inductors and vars(module).get("pick_vec_isa") is prober.stock_pick:
@@ -86,37 +88,23 @@ class _Prober:
         self._list_afresh = self._stock_list.__wrapped__
         self._begun: dict[str, Future] = {}
         self._answers: dict[int, bool] = {}  # These are by the id of an instruction set.
-        self._has_looked_ahead = False
 
     @property
     def engine(self) -> Engine:
         return self._engine or default_engine()
 
-    def wrap_tensor(self, stock: Callable[..., Any], builder: Any, value: Any) -> Any:
-        """Begins the probes when Dynamo first meets a CPU tensor in a frame for Inductor."""
-        if not self._has_looked_ahead and type(value) in (torch.Tensor, torch.nn.Parameter):
-            with _or_stock():
-                backend = builder.tx.output.compiler_fn
-                if value.is_cpu and backend.__name__ == "inductor":
-                    self._has_looked_ahead = True
-                    with config.patch(getattr(backend, "config", {})):
-                        self._look_ahead()
-        return stock(builder, value)
-
-    def _look_ahead(self) -> None:
-        if self._can_choose() and (candidate := self._choose()):
-            self._begin(candidate)
+    def look_ahead(self) -> None:
+        if self._can_choose():
+            self._begin(self._choose())
 
     def pick(self, stock: Callable[[], Any]) -> Any:
         """Returns what pick_vec_isa would, and probes no instruction set that it passes over."""
         if not self._can_choose():
             return stock()
-        while candidate := self._choose():
-            if id(candidate.isa) in self._answers:
-                return candidate.isa
-            self._begin(candidate)
-            self._answers[id(candidate.isa)] = bool(candidate.isa)
-        return cpu_vec_isa.invalid_vec_isa
+        while self._is_untried(isa := self._choose()):
+            self._begin(isa)
+            self._answers[id(isa)] = bool(isa)
+        return isa
 
     def _can_choose(self) -> bool:
         """Says whether Inductor has yet to probe several instruction sets, as it does on x86."""
@@ -128,36 +116,39 @@ class _Prober:
             and bool(self._candidates)
         )
 
-    def _choose(self) -> _Candidate | None:
+    def _choose(self) -> Any:
         """Returns what Inductor picks among the candidates that have not failed."""
-        left = [each for each in self._candidates if self._answers.get(id(each.isa), True)]
-        isas = [each.isa for each in left]
-        picked = _call_with(self.stock_pick, valid_vec_isa_list=lambda: isas)
-        return next((each for each in left if each.isa is picked), None)
+        left = [each.isa for key, each in self._candidates.items() if self._answers.get(key, True)]
+        return _call_with(self.stock_pick, valid_vec_isa_list=lambda: left)
+
+    def _is_untried(self, isa: Any) -> bool:
+        return id(isa) in self._candidates and id(isa) not in self._answers
 
     @functools.cached_property
-    def _candidates(self) -> list[_Candidate]:
-        with _or_stock():
+    def _candidates(self) -> dict[int, _Candidate]:
+        """The candidates in Inductor's order, by the ids of their instruction sets."""
+        with or_stock():
             if cpu_vec_isa.x86_isa_checker():
                 mocks = [_passing(isa) for isa in cpu_vec_isa.supported_vec_isa_list]
                 accepted = _call_with(self._list_afresh, supported_vec_isa_list=mocks)
-                return [mock.candidate for mock in accepted]
-        return []
+                return {id(mock.candidate.isa): mock.candidate for mock in accepted}
+        return {}
 
-    def _begin(self, candidate: _Candidate) -> None:
-        """Submits a candidate's probes, or as many as `compile_threads` lets run at once."""
-        with _or_stock():
+    def _begin(self, isa: Any) -> None:
+        """Submits an instruction set's probes, to run as many at once as `compile_threads` says."""
+        with or_stock():
             threads = async_compile.get_compile_threads()
-            if threads <= 1 or are_disabled() or id(candidate.isa) in self._answers:
+            if threads <= 1 or are_disabled() or not self._is_untried(isa):
                 return
-            limit = threads if threads < self.engine.setting("jobs") else None
-            for probe in candidate.probes[:limit]:
-                if not _has_stock_answer(_library_of(probe)):
-                    self._submit(probe)
+            probes = self._candidates[id(isa)].probes
+            with self.engine.settings(jobs=min(threads, self.engine.setting("jobs"))):
+                for probe in probes:
+                    if not _has_stock_answer(_library_of(probe)):
+                        self._submit(probe)
 
     def check_build(self, stock: Callable[[Any, str], bool], isa: Any, code: str) -> bool:
         answer = None
-        with _or_stock():
+        with or_stock():
             answer = None if are_disabled() else self._answer(_Probe(isa, code))
         return stock(isa, code) if answer is None else answer
 
@@ -213,6 +204,7 @@ class _Prober:
             "outputs": ["probe"],
             "env": {name: os.environ[name] for name in names},
             "priority": 1,
+            "timeout": _TIMEOUT_SECONDS,
         }
 
     @functools.cached_property
@@ -222,17 +214,9 @@ class _Prober:
         return cpu, patterns
 
 
-@contextlib.contextmanager
-def _or_stock() -> Iterator[None]:
-    """Drops an error, as Inductor can still do the work. It reports those that are not kiln's."""
-    try:
-        yield
-    except Exception:
-        logging.getLogger("kiln").debug("a probe is left to Inductor", exc_info=True)
-
-
 def _call_with(function: Any, **names: object) -> Any:
     """Calls a function as if some of its module's globals had other values."""
+    function.__globals__.setdefault("__warningregistry__", {})  # A warning then appears only once.
     scope = function.__globals__ | names
     return types.FunctionType(function.__code__, scope, closure=function.__closure__)()
 

@@ -35,6 +35,7 @@ class _Part(NamedTuple):
 _PARTS = {
     "torch._inductor.compile_fx": [
         _Part("_inductor_probes", "the probes of instruction sets"),
+        _Part("_inductor_triton_key", "the hash of Triton's files"),
         _Part("_inductor_kernels", "the C++ kernels of graphs", "_inductor_settings"),
         _Part("_inductor_commands", "AOTInductor's builds", "_inductor_settings"),
         _Part("_inductor_templates", "CUTLASS and ROCm kernels"),
