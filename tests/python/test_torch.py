@@ -227,6 +227,15 @@ def test_a_batch_is_divided_among_compile_threads(
     assert [each.group_size for each in built()[-4:]] == [size] * 4
 
 
+def test_a_groups_members_are_linked_without_pytorchs_libraries(engine: kiln.Engine) -> None:
+    events: list[Any] = []
+    with engine.on("verbose", events.append), engine.settings(verbose=True, jobs=1):
+        for load in [codecache.CppCodeCache.load_async(returning(n)) for n in (31, 32)]:
+            load()
+    links = [each.message for each in events if "--gc-sections" in each.message]
+    assert ["-ltorch" in link for link in links] == [False, False]
+
+
 def test_an_unknown_submit_fn_orders_the_build(built: Any) -> None:
     header, jobs = Path("later.h").absolute(), list[Callable[[], None]]()
     source = f'#include "{header}"\n{returning("LATER")}'

@@ -103,7 +103,8 @@ class Library:
         unshared = engine.settings(remote_read_only=True)
         with unshared if self._is_fresh else contextlib.nullcontext():
             objects = [engine.submit("cpp", **each, output="object") for each in self._objects]
-            self._futures = [*objects, engine.submit("cpp", **self._main, objects=objects)]
+            # Even an empty list of objects would rule out a group's quick links.
+            self._futures = [*objects, engine.submit("cpp", **self._main, objects=objects or None)]
 
     def renew(self) -> None:
         """Makes the next call build the library again, if it has been loaded and is now stale."""
