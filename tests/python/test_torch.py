@@ -250,6 +250,7 @@ def test_kernels_may_be_compiled_apart_from_their_caller(built: Any) -> None:
     main = 'int inner(); extern "C" int outer() { return inner() + 1; }'
     library = codecache.CppCodeCache.load(main, optimized_code="int inner() { return 41; }")
     assert (library.outer(), len(built())) == (42, 3)
+    assert copy_of(main).with_suffix(".o").read_bytes() == built()[0].read()
 
 
 def test_cpp_wrapper(built: Any) -> None:

@@ -36,6 +36,7 @@ def install(patches: Patches, engine: Engine | None) -> None:
         cpp_builder.CppBuilder.__init__, "self", "sources", "BuildOption", "output_dir"
     )
     _signature(codecache._precompile_header, "header")
+    _signature(codecache.write_atomic)
     _signature(base._load_library, "path", "key")
     _signature(async_compile.get_compile_threads)
     queue = Queue(engine)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torch._inductor import async_compile
+from torch._inductor import async_compile, codecache
 
 from . import Artifact, Engine, Error, Future, _inductor_binding, _inductor_caches, default_engine
 
@@ -82,7 +82,8 @@ class Library:
         self._queue = queue
         self._cache = cache
         self._by_stock = by_stock
-        self._binary = commands[-1].output
+        self._outputs = [Path(each.output) for each in commands]
+        self._marker = _marker_of(commands[-1].output)
         self._is_fresh = _inductor_caches.are_disabled()
         self._objects = [self._request(each) for each in commands[:-1]]
         self._main = commands[-1].request() if self._objects else self._request(commands[-1])
@@ -139,10 +140,10 @@ class Library:
             self._futures = []
             if error.kind == "miss":
                 raise  # The user has forbidden compiling.
-            self._remove_copy()
+            self._remove_copies()
             return self._by_stock()
-        with contextlib.suppress(OSError):
-            self._put_copy(path.read_bytes())
+        with contextlib.suppress(OSError, Error):
+            self._put_copies()
         _loaded[artifact.digest] = artifact
         if artifact.outcome == "compiled" and not self._objects:
             self._queue.note_compiled(self._main)
@@ -152,25 +153,20 @@ class Library:
         except (ImportError, OSError):
             return self._by_stock()  # The cache may be on a file system that forbids running code.
 
-    def _put_copy(self, content: bytes) -> None:
-        binary = Path(self._binary)
+    def _put_copies(self) -> None:
+        """Copies the objects too, since some versions of Inductor build any that is missing."""
         # Nothing would find a fresh build's entry again, so its copy counts as Inductor's own.
         if not self._is_fresh:
-            _marker_of(self._binary).touch()
-        if binary.exists() and binary.read_bytes() == content:
-            return
-        temporary = binary.with_name(f"{uuid.uuid4()}.tmp")
-        try:
-            temporary.write_bytes(content)
-            temporary.chmod(0o755)
-            temporary.replace(binary)
-        finally:
-            temporary.unlink(missing_ok=True)
+            self._marker.touch()
+        for output, future in zip(self._outputs, self._futures):
+            content = future.result().path().read_bytes()
+            if not output.exists() or output.read_bytes() != content:
+                codecache.write_atomic(str(output), content)
 
-    def _remove_copy(self) -> None:
-        if _marker_of(self._binary).exists():
-            Path(self._binary).unlink(missing_ok=True)
-            _marker_of(self._binary).unlink(missing_ok=True)
+    def _remove_copies(self) -> None:
+        if self._marker.exists():
+            for path in (*self._outputs, self._marker):
+                path.unlink(missing_ok=True)
 
 
 class Queue:
