@@ -120,7 +120,14 @@ def test_the_binding_behaves_as_inductors(built: Any, monkeypatch: pytest.Monkey
       out[0] = n, out[1] = f, out[2] = p;
     }"""
     out = torch.zeros(3, dtype=torch.float64)
-    calls = [(-1, -1.0, 2**63), (2, 3, -1), (7, 0, 0), (8, 0, 0), (2**70, 0, 0), (0.5, 0, 0)]
+    calls: list[Any] = [
+        (-1, -1.0, 2**63),
+        (2, 3, -1),
+        (7, 0, 0),
+        (8, 0, 0),
+        (2**70, 0, 0),
+        (0.5, 0, 0),
+    ]
     calls += [(0, "", 0)]
 
     def behaviour() -> list[object]:

@@ -41,7 +41,7 @@ def install(patches: Patches, engine: Engine | None) -> None:
     _signature(async_compile.get_compile_threads)
     queue = Queue(engine)
 
-    def load_async(cls: Any, *arguments: object, **named: object) -> Any:
+    def load_async(cls: Any, /, *arguments: object, **named: object) -> Any:
         call = signature.bind(cls, *arguments, **named)
         if cls not in caches or call.arguments.pop("submit_fn", None) not in unordered:
             return original(cls, *arguments, **named)
