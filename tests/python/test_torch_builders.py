@@ -25,6 +25,7 @@ from torch.utils import cpp_extension
 import kiln
 import kiln.torch
 import kiln.triton
+from kiln import _inductor_children
 
 ANSWER = 'extern "C" int answer() { return 42; }\n'
 DISABLERS = [functools.partial(config.patch, force_disable_caches=True), utils.fresh_cache]
@@ -229,10 +230,21 @@ def pipelined_pool() -> Iterator[Callable[[Callable[[], int]], object]]:
         pool._shutdown()
 
 
-@pytest.mark.parametrize("child", [tuning_process, pipelined_pool])
-def test_a_child_that_autotunes_follows_its_parent(child: Callable[[], Any]) -> None:
+@contextlib.contextmanager
+def graph_pool() -> Iterator[Callable[[Callable[[], int]], object]]:
+    """The pool that compiles whole graphs, which is made to take this module's jobs for those."""
+    module = importlib.import_module(_inductor_children._GRAPH_JOBS)
+    pool = module._SubprocessFxCompile.process_pool()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_inductor_children, "_GRAPH_JOBS", __name__)
+        yield lambda job: pool.submit(job).result()
+    pool.shutdown()
+
+
+@pytest.mark.parametrize("child", [tuning_process, pipelined_pool, graph_pool])
+def test_a_child_process_follows_its_parent(child: Callable[[], Any]) -> None:
     with child() as call:
-        assert (call(build), counts()) == (42, (0, 1))
+        assert (build(), counts()) == (42, (0, 1))
         assert (call(build), counts()) == (42, (1, 0))
         with config.patch(force_disable_caches=True):
             assert (call(build), counts()) == (42, (0, 0))

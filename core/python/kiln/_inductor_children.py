@@ -68,16 +68,19 @@ def _run(
         return job(*arguments, **named)
     torch.uninstall()  # KILN_HOOKS may have installed it.
     if settings is not None:
-        _install_quietly(settings)
+        _install(settings)
     try:
         return job(*arguments, **named)
     finally:
         torch.uninstall()
 
 
-def _install_quietly(settings: _Settings) -> None:
-    """Gives no warning, since the parent has already said what does not fit."""
+def _install(settings: _Settings) -> None:
+    """Installs kiln.torch with no warning, since the parent has said what does not fit."""
     importlib.import_module("torch._inductor.compile_fx")  # The parts wait for this module.
+    # Inductor makes this empty where the parent has none, which would give each build another key.
+    if os.environ.get("LD_LIBRARY_PATH") == "":
+        del os.environ["LD_LIBRARY_PATH"]
     logger = logging.getLogger("kiln")
     logger.disabled = True
     with contextlib.suppress(Error):
