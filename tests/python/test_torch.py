@@ -82,7 +82,8 @@ def test_a_model_agrees_with_eager_and_is_built_in_groups(built: Any, make: Any)
         atol=1e-4,
     )
     assert set(outcomes(built())) == {"compiled"}  # A head start leads to no second request.
-    assert all(each.group_size for each in built())
+    # In PyTorch 2.11 a norm's kernel has a static to initialise, which rules out its group.
+    assert (any if torch.__version__ < "2.12" else all)(each.group_size for each in built())
 
 
 def test_the_header_is_precompiled_for_later_graphs(engine: kiln.Engine) -> None:
