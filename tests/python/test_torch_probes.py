@@ -211,7 +211,7 @@ def trace(device: str, **options: Any) -> None:
 
 
 def record_requests() -> dict[str, kiln.Future]:
-    futures = {}
+    futures: dict[str, kiln.Future] = {}
     engine: Any = kiln.default_engine()
     submit = engine.submit
 
