@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 # Each model gets a corner of its usual input. The second corner is for dynamic shapes.
-CORNERS = {
+CORNERS: dict[str, list[tuple[int, ...]]] = {
     "distilgpt2": [(2, 8), (2, 13)],
     "resnet18": [(2, 3, 64, 64), (3, 3, 64, 64)],
     "whisper": [(1, 80, 3000), (2, 80, 3000)],
