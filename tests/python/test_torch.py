@@ -82,9 +82,7 @@ def test_a_model_agrees_with_eager_and_is_built_in_groups(built: Any, make: Any)
         atol=1e-4,
     )
     assert set(outcomes(built())) == {"compiled"}  # A head start leads to no second request.
-    # A graph may have only one kernel that is free of Welford's method.
-    others = [each for each in built() if b"WelfordHelper" not in each.read()]
-    assert sum(not each.group_size for each in others) <= 1 < len(others)
+    assert sum(not each.group_size for each in built()) <= 1 < len(built())
 
 
 def test_the_header_is_precompiled_for_later_graphs(engine: kiln.Engine) -> None:

@@ -339,6 +339,15 @@ for _, family in ipairs { "gcc", "clang" } do
       assert.equal("9/1 0/1", values("cpp", sources, common))
     end)
 
+    it("with pure_statics, each kernel has a template's static of its own", function()
+      header [[
+        inline volatile int seed = 9;
+        template <class T> struct Holder { static inline int value = seed; };]]
+      local source = '#include <lib.h>\nextern "C" int f() { return Holder<int>::value += %d; }'
+      local common = { include_dirs = "include", pure_statics = true }
+      assert.equal("10/2 11/2", values("cpp", { source:format(1), source:format(2) }, common))
+    end)
+
     it("a kernel that redefines a header's macro is warned", function()
       header "#define SIZE 1"
       local built = build("c", {

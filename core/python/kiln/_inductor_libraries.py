@@ -28,9 +28,6 @@ _HOLD_SECONDS = 1.5
 # Precompiling that header costs as much as it saves in three graphs, and is not done in time for
 # the graph that starts it. So it waits until this many batches have needed the compiler.
 _BATCHES_BEFORE_HEADER = 2
-# This template has a static to initialise. A group would find that out, but could not tell whose
-# it is, and so would compile every member again. A wrong guess here costs only time.
-_SPOILS_GROUP = "WelfordHelper<"
 
 
 class Command(NamedTuple):
@@ -62,7 +59,8 @@ class Command(NamedTuple):
         if source is not None:
             includes = "".join(f"#include <{name}>\n" for name in (self.header, *headers) if name)
             request["source"] = f"{includes}#line 1\n{source}"
-        return request | {"flags": flags, "group": _SPOILS_GROUP not in (source or "")}
+        # The statics of Inductor's templates are tables of constants.
+        return request | {"flags": flags, "group": True, "pure_statics": True}
 
 
 def is_stocks(binary: str) -> bool:

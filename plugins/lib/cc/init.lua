@@ -53,6 +53,7 @@ M.options = {
     choices = { "shared", "object", "static", "executable" },
   },
   group = { type = "boolean", doc = "whether it may be compiled together with other requests" },
+  pure_statics = { type = "boolean", doc = "whether templates' statics have no side effects" },
   distcc = { type = "number", doc = "how many compiles distcc may have in flight; 0 for none" },
 }
 
@@ -351,7 +352,7 @@ function M.backend(language)
       return probe(language)
     end,
     bundle = {
-      ignores = { "distcc", "group" },
+      ignores = { "distcc", "group", "pure_statics" },
       cpu = function(_, request)
         return require("kiln.plugins.lib.cc.targets").needs(language, request)
       end,

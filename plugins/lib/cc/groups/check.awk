@@ -1,6 +1,7 @@
 # Judges the compiling of a group, whose result is the file `object`. It prints the name of each
 # member that must be built alone, and fails if the fault is not one member's. Otherwise it prints
-# the headers' warnings, with which every member's log begins.
+# the headers' warnings, with which every member's log begins. With `has_pure_statics`, the
+# members have promised that running each other's initialisers of templates' statics is harmless.
 
 BEGIN {
   NAME_LENGTH = 21
@@ -77,7 +78,8 @@ function check_symbol(symbol, type, binding, section,    owner, plain, is_own) {
   owner = owner_of(symbol)
   if (binding != "LOCAL") is_global[symbol] = 1
   # Such a variable guards an initialiser that every member's library would run.
-  if (symbol ~ /^_ZGV[^Z]/ && owner == "") fail("a template has a static to initialise")
+  if (symbol ~ /^_ZGV[^Z]/ && owner == "" && !has_pure_statics)
+    fail("a template has a static to initialise")
   if (owner == "") {
     if (binding == "GLOBAL" && section != "UND" && symbol !~ /^\./) fail(symbol " has no owner")
     return

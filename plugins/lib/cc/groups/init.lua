@@ -256,7 +256,8 @@ local function compile_plan(member, header)
   end
   local arguments = { SEPARABLE, "@kiln-flags", "-c", source, "-o", driver.OBJECT }
   table.insert(steps, { command, arguments, stderr = "kiln-group.log", status = "kiln-status" })
-  table.insert(steps, { "awk", "-f", "kiln-check.awk", "-v", "object=" .. driver.OBJECT })
+  local promise = member.unit.request.pure_statics and { "-v", "has_pure_statics=1" } or false
+  table.insert(steps, { "awk", "-f", "kiln-check.awk", "-v", "object=" .. driver.OBJECT, promise })
   local plan = { files = files, steps = steps, outputs = { SHARED_OBJECT } }
   driver.add_group_link(plan, unit)
   table.insert(steps, { "mv", driver.OBJECT, SHARED_OBJECT })
