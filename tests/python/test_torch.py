@@ -170,6 +170,21 @@ def test_a_copy_is_not_loaded_once_its_source_fails(engine: kiln.Engine) -> None
         codecache.CppCodeCache.load(source)
 
 
+def test_only_kilns_own_failure_gives_a_warning(
+    engine: kiln.Engine, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
+) -> None:
+    with pytest.raises(exc.CppCompileError):
+        codecache.CppCodeCache.load(returning("="))
+    monkeypatch.setenv("KILN_JOBS", "many")
+    kiln.torch.install(kiln.Engine(cache_dir=Path("misconfigured").absolute()))
+    try:
+        assert [codecache.CppCodeCache.load(returning(n)).get() for n in (41, 42)] == [41, 42]
+    finally:
+        kiln.torch.install(engine)
+    (warning,) = (each.getMessage() for each in caplog.records if each.name == "kiln")
+    assert "KILN_JOBS" in warning
+
+
 def test_a_forbidden_compile_is_not_left_to_inductor(engine: kiln.Engine) -> None:
     with engine.settings(compile="never"), pytest.raises(kiln.Error, match="not in the cache"):
         codecache.CppCodeCache.load(returning(9))

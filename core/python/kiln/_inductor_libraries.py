@@ -6,6 +6,7 @@ only its own cache knows whether a header or the compiler has changed.
 """
 
 import contextlib
+import logging
 import os
 import shlex
 import threading
@@ -131,8 +132,8 @@ class Library:
 
     def _load(self) -> Any:
         """Leaves to Inductor whatever kiln fails at, so that a compile error is Inductor's own."""
-        self._queue.flush()
         try:
+            self._queue.flush()
             if not self._futures:
                 self.submit(self._queue.engine)
             artifact = self._futures[-1].result()
@@ -142,7 +143,7 @@ class Library:
             if error.kind == "miss":
                 raise  # The user has forbidden compiling.
             self._remove_copies()
-            return self._by_stock()
+            return self._leave_to_stock(error)
         with contextlib.suppress(OSError, Error):
             self._put_copies()
         _loaded[artifact.digest] = artifact
@@ -151,8 +152,14 @@ class Library:
         try:
             # PyTorch reuses a module by its key, so that must change whenever the code does.
             return self._cache._load_library(str(path), artifact.digest)
-        except (ImportError, OSError):
-            return self._by_stock()  # The cache may be on a file system that forbids running code.
+        except (ImportError, OSError) as error:
+            return self._leave_to_stock(error)  # The cache's file system may forbid running code.
+
+    def _leave_to_stock(self, error: Exception) -> Any:
+        """Has Inductor load the library. Only if that works was the `error` kiln's own."""
+        module = self._by_stock()
+        self._queue.warn_once(error)
+        return module
 
     def _put_copies(self) -> None:
         """Copies the objects too, since some versions of Inductor build any that is missing."""
@@ -181,6 +188,7 @@ class Queue:
         self._batches = 0
         self._compiled_batches: set[int] = set()
         self._last_compiled: dict[str, Any] | None = None
+        self._has_warned = False
 
     @property
     def engine(self) -> Engine:
@@ -209,6 +217,11 @@ class Queue:
             with contextlib.suppress(Error), engine.settings(jobs=self.width()), engine._batch():
                 for library in held:
                     library.submit(engine)
+
+    def warn_once(self, error: Exception) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("kiln").warning("kiln.torch leaves kernels to Inductor: %s", error)
 
     def note_compiled(self, request: dict[str, Any]) -> None:
         self._compiled_batches.add(self._batches)
