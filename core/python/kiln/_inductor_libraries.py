@@ -9,7 +9,6 @@ import contextlib
 import logging
 import os
 import shlex
-import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 from torch._inductor import async_compile, codecache
 
 from . import Artifact, Engine, Error, Future, _inductor_binding, _inductor_caches, default_engine
+from ._locks import Lock
 
 # Python never unloads a module, so the artifacts of loaded modules stay pinned.
 _loaded: dict[str, Artifact] = {}
@@ -184,7 +184,7 @@ class Queue:
         self._engine = engine
         self._held: list[Library] = []
         self._held_since = 0.0
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._batches = 0
         self._compiled_batches: set[int] = set()
         self._last_compiled: dict[str, Any] | None = None
