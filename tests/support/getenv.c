@@ -1,12 +1,15 @@
 /* A preloaded library that appends each name given to getenv to the file LOG, which is a macro.
  * Allocators read variables too, so it calls nothing that allocates. */
-#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
+
+#ifndef LOG
+#define LOG "getenv.log"
+#endif
 
 char *getenv(const char *name) {
   int error = errno;

@@ -48,7 +48,9 @@ describe("the list of variables", function()
   local function assert_listed(script, expected)
     local source = debug.getinfo(cc.run, "S").source:match "^@(.*/)" .. "getenv.c"
     local log = ('-DLOG="%s"'):format(box:path "log")
-    box:spawn({ "gcc", "-shared", "-fPIC", log, source, "-o", "getenv.so" }):output()
+    box
+      :spawn({ "gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", log, source, "-o", "getenv.so" })
+      :output()
     shell("export LD_PRELOAD=$PWD/getenv.so; " .. script)
     local names = disk.read(box:path "log")
     assert.truthy(names:find(expected, 1, true))
