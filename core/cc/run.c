@@ -80,7 +80,7 @@ static void start_again_untraced(kiln__run_in_place *run, kiln__command *command
   kiln__output_rewind(&run->output);
   run->in_place.inherited.is_used = true; /* No use will be seen from now on. */
   command->traced = false;
-  kiln__follow(&run->process, command, &run->recorder, &run->proxy->progress);
+  kiln__follow_command(&run->process, command, &run->recorder, &run->proxy->progress);
   run->process.outcome.resists_tracing = true;
 }
 
@@ -94,7 +94,7 @@ static kiln__outcome trace(kiln__run_in_place *run) {
       .traced = true,
       .inherited = &run->in_place.inherited,
       .signal_mask = &run->proxy->signal_mask};
-  kiln__follow(&run->process, &command, &run->recorder, &run->proxy->progress);
+  kiln__follow_command(&run->process, &command, &run->recorder, &run->proxy->progress);
   if (run->process.outcome.untraceable && run->process.outcome.resists_tracing &&
       !run->output.is_held)
     start_again_untraced(run, &command);

@@ -221,8 +221,8 @@ static bool must_start_again(const kiln__process *process, const kiln__command *
   return process->outcome.resists_tracing && command->inherited && !command->inherited->is_used;
 }
 
-void kiln__follow(kiln__process *process, const kiln__command *command, kiln__recorder *recorder,
-                  kiln__progress *progress) {
+void kiln__follow_command(kiln__process *process, const kiln__command *command,
+                          kiln__recorder *recorder, kiln__progress *progress) {
   kiln__affinity affinity = {0};
   kiln__path program;
   kiln__command located = *command;
@@ -257,6 +257,6 @@ bool kiln__follow_descendants(kiln__process *process, kiln__recorder *recorder, 
 kiln__outcome kiln__run(const kiln__command *command, kiln__recorder *recorder,
                         kiln__progress *progress) {
   kiln__process process;
-  kiln__follow(&process, command, recorder, progress);
+  kiln__follow_command(&process, command, recorder, progress);
   return kiln__finish(&process);
 }

@@ -48,8 +48,8 @@ typedef struct {
 
 /* Starts a command, and follows it until its first process exits. A command that runs in place and
  * resists tracing is killed at once, unless it has used an inherited descriptor. */
-void kiln__follow(kiln__process *process, const kiln__command *command, kiln__recorder *recorder,
-                  kiln__progress *progress);
+void kiln__follow_command(kiln__process *process, const kiln__command *command,
+                          kiln__recorder *recorder, kiln__progress *progress);
 /* Follows the descendants of a command that has exited, and returns whether any is still alive.
  * With `waits`, it goes on until none is. */
 bool kiln__follow_descendants(kiln__process *process, kiln__recorder *recorder, bool waits);
