@@ -175,3 +175,15 @@ describe("for kiln-cc, the setting", function()
     assert.same({ 8, true, true }, { stats.misses, stats.bytes <= 2 ^ 20, stats.entries > 0 })
   end)
 end)
+
+describe("kiln cache show, of an entry of kiln-cc,", function()
+  it("names the kind of every input, a file's mode included", function()
+    cc.run(box, { "cp", "a.h", "copy.h" })
+    local key = store.report("list")[1].key
+    local kinds = {}
+    for _, input in ipairs(store.report("show", key)[1].inputs) do
+      kinds[assert(input.kind, input.path)] = true
+    end
+    assert.is_true(kinds.mode)
+  end)
+end)

@@ -26,6 +26,7 @@ local DEPENDENCY_KINDS = {
   p = "program",
   w = "written",
   o = "closed",
+  m = "mode",
   e = "attributes",
   k = "pseudo-file",
   c = "libraries",
