@@ -118,16 +118,20 @@ bool kiln__output_relay(kiln__output *output, double seconds) {
   return goes_on;
 }
 
-void kiln__output_rewind(kiln__output *output) {
-  static kiln__buffer printed[KILN__CHANNELS_MAX];
-  kiln__output_relay(output, 0);
-  pthread_mutex_lock(&output->lock);
+void kiln__output_join(const kiln__output *output, kiln__buffer printed[KILN__CHANNELS_MAX]) {
   for (kiln__reader copy = kiln__read(kiln__view(&output->copy)); kiln__more(&copy);) {
     kiln__reader chunk = kiln__take_list(&copy);
     int channel = kiln__take_count(&chunk) == STDOUT_FILENO ? 0 : 1;
     kiln__bytes bytes = kiln__take_bytes(&chunk);
     kiln__append(&printed[channel], bytes.at, bytes.size);
   }
+}
+
+void kiln__output_rewind(kiln__output *output) {
+  static kiln__buffer printed[KILN__CHANNELS_MAX];
+  kiln__output_relay(output, 0);
+  pthread_mutex_lock(&output->lock);
+  kiln__output_join(output, printed);
   for (int i = 0; i < KILN__CHANNELS_MAX; i++) output->repeated[i] = kiln__view(&printed[i]);
   pthread_mutex_unlock(&output->lock);
 }

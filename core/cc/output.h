@@ -34,6 +34,8 @@ void kiln__output_close_streams(kiln__output *output);
 /* Waits up to `seconds` for output, and passes on what there is. Returns false once every channel
  * has ended. Several threads may call this. */
 bool kiln__output_relay(kiln__output *output, double seconds);
+/* Appends what the copy has of each channel to that channel's buffer. It takes no lock. */
+void kiln__output_join(const kiln__output *output, kiln__buffer printed[KILN__CHANNELS_MAX]);
 /* Prepares for the command to start again. What it prints is not passed on for as long as that only
  * repeats its first output. */
 void kiln__output_rewind(kiln__output *output);

@@ -166,7 +166,6 @@ static void describe(lua_State *L, const kiln__run_in_place *run) {
   kiln__buffer texts = {0};
   kiln__path path;
   lua_newtable(L);
-  set_flag(L, "has_run", run->has_run);
   set_flag(L, "has_succeeded", run->has_run && run->status == 0);
   set_flag(L, "was_signalled", run->has_run && WIFSIGNALED(run->status));
   set_flag(L, "has_printed", run->output.copy.size > 0);
@@ -259,16 +258,11 @@ static int has_text(lua_State *L) {
   const kiln__run_in_place *run = luaL_checkudata(L, 1, RUN);
   kiln__bytes text = kiln__check_bytes(L, 2);
   bool is_found = contains(&run->changes, text);
-  for (uint64_t fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
-    kiln__buffer stream = {0};
-    for (kiln__reader in = kiln__read(kiln__view(&run->output.copy)); kiln__more(&in);) {
-      kiln__reader chunk = kiln__take_list(&in);
-      if (kiln__take_count(&chunk) != fd) continue;
-      kiln__bytes bytes = kiln__take_bytes(&chunk);
-      kiln__append(&stream, bytes.at, bytes.size);
-    }
-    is_found = is_found || stream.failed || contains(&stream, text);
-    kiln__buffer_free(&stream);
+  kiln__buffer printed[KILN__CHANNELS_MAX] = {0};
+  kiln__output_join(&run->output, printed);
+  for (int i = 0; i < KILN__CHANNELS_MAX; i++) {
+    is_found = is_found || printed[i].failed || contains(&printed[i], text);
+    kiln__buffer_free(&printed[i]);
   }
   lua_pushboolean(L, is_found);
   return 1;

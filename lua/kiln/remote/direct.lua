@@ -8,7 +8,6 @@
 --   kind="reply" imported? is_down? trouble?
 local addresses = require "kiln.remote.addresses"
 local core = require "kiln.base.core"
-local futures = require "kiln.async.futures"
 local named_fields = require "kiln.base.named_fields"
 local outages = require "kiln.remote.outages"
 local remote_settings = require "kiln.remote.settings"
@@ -83,7 +82,6 @@ local function serve(remote)
   until is_lost
 end
 
---- It has those methods of kiln.Remote that build nothing.
 ---@class kiln.DirectRemote
 ---@field cache kiln.Cache
 ---@field settings table
@@ -147,15 +145,9 @@ function DirectRemote:import(keys, search_path, checkout)
   return reply.imported == true
 end
 
-function DirectRemote:fetch(key, search_path, takes_declared, checkout)
-  local query = { key = key, search_path = search_path, takes_declared = takes_declared }
-  local is_imported = self:import({ key }, search_path, checkout)
-  local record = is_imported and not checkout and self.cache.store:lookup({ query })[1]
-  local future = futures.new()
-  futures.settle(future, true, { record = record or "", outcome = "remote" })
-  return future
-end
-
+--- Has an entry uploaded, unless the remote is read-only.
+---@param key string
+---@param variant string
 function DirectRemote:share(key, variant)
   if self.settings.remote_read_only then return end
   require("kiln.remote.uploads").add(self.cache, self.settings, key, variant)

@@ -6,9 +6,8 @@
 --   other    the same, for all the causes that came after the first CAUSES_MAX
 --   remote   how often kiln-cc had trouble with a remote, with one such trouble as its note
 --   zeroed   no counts, and the time of the last zeroing as its note
---
--- kiln-cc loads this file on a hit, so it requires nothing else.
 local core = require "kiln.base.core"
+local files = require "kiln.base.files"
 
 local M = {}
 
@@ -64,7 +63,7 @@ end
 ---@return integer count
 local function list_causes(cache)
   local names, count = {}, 0
-  for _, name in ipairs(core.decode(core.list(cache.store:counters_folder()) or "")) do
+  for _, name in ipairs(files.list(cache.store:counters_folder())) do
     if not FIXED_SETS[name] then
       names[name] = true
       count = count + 1
@@ -125,7 +124,7 @@ function M.zero(cache)
   -- The folder is emptied and not removed, since other processes may be adding files to it.
   local folder = cache.store:counters_folder()
   if core.kind(folder) ~= "folder" then core.remove(folder) end
-  for _, name in ipairs(core.decode(core.list(folder) or "")) do
+  for _, name in ipairs(files.list(folder)) do
     local ok, reason = core.remove(folder .. "/" .. name)
     if not ok then return nil, reason end
   end

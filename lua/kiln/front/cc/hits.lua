@@ -1,5 +1,5 @@
--- Looks an invocation of kiln-cc up, and restores its result. A build runs this file for every
--- command, so it loads as little as it can.
+-- Looks an invocation of kiln-cc up, and restores its result. Most hits are served in C before Lua
+-- starts, and this file serves the rest.
 local config = require "kiln.base.config"
 local counters = require "kiln.store.counters"
 local invocations = require "kiln.front.cc.invocations"

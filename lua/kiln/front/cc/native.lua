@@ -19,7 +19,6 @@
 
 --- What came of running a command.
 ---@class kiln.Run
----@field has_run boolean whether it ran to its end; otherwise it is yet to be run bare
 ---@field has_succeeded boolean
 ---@field was_signalled boolean whether a signal ended it
 ---@field has_printed boolean
