@@ -35,10 +35,14 @@ LINT_TOOLS=(stylua lua-language-server ruff mypy)
 
 say() { echo "dev: $*" >&2; }
 
-# need_packages PACKAGE...: installs the Debian packages that are missing. This is the only place
-# that uses sudo. With KILN_DEV_INSTALL=never it names them and fails instead.
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# need_packages PACKAGE...: installs the Debian packages that are missing. With
+# KILN_DEV_INSTALL=never it names them and fails instead.
 need_packages() {
-  local missing=() as_root=() installed package
+  local missing=() installed package
   if ! command -v apt-get >/dev/null; then
     say "this is not Debian or Ubuntu; assuming that the likes of these are installed: $*"
     return
@@ -50,9 +54,8 @@ need_packages() {
   [ ${#missing[@]} -gt 0 ] || return 0
   [ "${KILN_DEV_INSTALL:-}" != never ] || { say "first install ${missing[*]}"; return 1; }
   say "installing ${missing[*]}"
-  [ "$(id -u)" = 0 ] || as_root=(sudo)
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
