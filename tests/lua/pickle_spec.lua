@@ -124,6 +124,15 @@ describe("a digest", function()
     end
   end)
 
+  it("covers the fields that a constructor computes, alike in every release of LuaJIT", function()
+    local function digest_of(fields)
+      return pickle.digest(loadstring("local a = ... return { " .. fields .. " }"))
+    end
+    assert.equal("1cde1d64aad5d8110661536ea01343ed", digest_of "grid = a.n, size = 1")
+    assert.are_not.equal(digest_of "grid = a.n, size = 1", digest_of "grid = a.n, size = 2")
+    assert.are_not.equal(digest_of "grid = a.n", digest_of "block = a.n")
+  end)
+
   it("changes with what is captured, and with an inner function", function()
     assert.are_not.equal(digest(1, 2), digest(2, 2))
     assert.are_not.equal(digest(1, 2), digest(1, 2.5))

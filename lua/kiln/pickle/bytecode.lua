@@ -150,6 +150,19 @@ local function note_reads(prototype, position, reads, is_outermost)
   end
 end
 
+--- Returns the constant fields of a table constructor. From March 2025 on, LuaJIT also keeps the
+--- keys whose values are computed, with the table itself as their value. The instructions that set
+--- those fields name them anyway.
+---@param constructor table
+---@return table
+local function constant_fields(constructor)
+  local fields = {}
+  for key, value in pairs(constructor) do
+    if value ~= constructor then fields[key] = value end
+  end
+  return fields
+end
+
 --- Returns a function's instructions and constants as plain data, to be hashed.
 ---@param prototype any
 ---@param reads kiln.Reads collects what the function reads
@@ -166,6 +179,8 @@ local function describe(prototype, reads, is_outermost)
     local constant = util.funck(prototype, index) ---@type any
     if type(constant) == "proto" then
       constant = describe(constant, reads)
+    elseif type(constant) == "table" then
+      constant = constant_fields(constant)
     elseif type(constant) == "cdata" then
       constant = tostring(constant)
     end
