@@ -278,10 +278,11 @@ static kiln__line parse_line(kiln__worker *worker, const char *line, long *numbe
 
 kiln__line kiln__worker_take_line(kiln__worker *worker, long *number) {
   kiln__bytes received = kiln__view(&worker->received);
-  char *newline = memchr(received.at, '\n', received.size);
+  const char *newline = memchr(received.at, '\n', received.size);
   if (!newline) return KILN__NO_LINE;
-  *newline = '\0';
+  size_t length = (size_t)(newline - received.at);
+  worker->received.at[length] = '\0';
   kiln__line line = parse_line(worker, received.at, number);
-  kiln__consume(&worker->received, (size_t)(newline + 1 - received.at));
+  kiln__consume(&worker->received, length + 1);
   return line;
 }
