@@ -11,7 +11,7 @@ TEST_PACKAGES=(clang libomp-dev libcmocka-dev lua-busted lua-posix libdlpack-dev
   llvm elfutils patchelf tcc ninja-build)
 REMOTE_PACKAGES=(redis-tools protobuf-compiler zstd openssl ca-certificates distcc)
 LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
-GPU_PACKAGES=(hipcc libamdhip64-dev rocm-device-libs pocl-opencl-icd ocl-icd-opencl-dev)
+GPU_PACKAGES=(hipcc libamdhip64-dev pocl-opencl-icd ocl-icd-opencl-dev)
 CUDA_WHEELS='cuda-toolkit[nvcc,nvvm,crt,nvrtc,cudart,cccl]==13.0.*'
 CUTLASS_WHEEL=nvidia-cutlass==4.2.0.0
 TRITON_WHEELS=(triton numpy)
@@ -29,8 +29,7 @@ MODEL_WHEELS=('torchvision==0.29.*' timm transformers)
 BUILD_HOST_WHEELS=(meson 'apache-tvm-ffi==0.1.*' click einops nvidia-ml-py requests tabulate tqdm)
 FLASHINFER_WHEEL='flashinfer-python==0.7.*'
 LAUNCHERS=(ccache sccache)
-NGINX_LUA_PACKAGES=(libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache
-  libluajit2-5.1-2 libpcre3)
+NGINX_LUA_PACKAGES=(libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)
 
 say() { echo "dev: $*" >&2; }
@@ -57,6 +56,21 @@ need_packages() {
   as_root apt-get update -qq
   as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# offered PACKAGE...: prints those of the packages that this release of Debian has.
+offered() {
+  local package
+  for package in "$@"; do
+    [ -z "$(apt-cache show "$package" 2>/dev/null)" ] || echo "$package"
+  done
+}
+
+# need_offered PACKAGE...: installs packages that only some releases have.
+need_offered() {
+  local packages
+  mapfile -t packages < <(offered "$@")
+  [ ${#packages[@]} = 0 ] || need_packages "${packages[@]}"
 }
 
 # need_conda NAME PACKAGE...: installs tools that Debian lacks from conda-forge into $TOOLS/NAME.
@@ -147,10 +161,12 @@ need_nginx() {
   need_unpacked nginx nginx nginx-light
 }
 
-# These programs have event loops that kiln joins. Installing nginx's Lua module would replace the
-# system's LuaJIT.
+# These programs have event loops that kiln joins. On Debian 12, nginx's Lua module needs two more
+# libraries, and installing them would replace the system's LuaJIT.
 need_lua_hosts() {
-  need_unpacked nginx-lua "${NGINX_LUA_PACKAGES[@]}"
+  local libraries
+  mapfile -t libraries < <(offered libluajit2-5.1-2 libpcre3)
+  need_unpacked nginx-lua "${NGINX_LUA_PACKAGES[@]}" "${libraries[@]}"
   need_conda neovim nvim
 }
 
@@ -211,6 +227,7 @@ has_nvcc() {
 
 need_gpu_toolchains() {
   need_packages "${GPU_PACKAGES[@]}"
+  need_offered rocm-device-libs # After Debian 12 the name has a version, and hipcc depends on it.
   need_wheels cutlass --no-deps "$CUTLASS_WHEEL"
   has_nvcc || need_wheels cuda "$CUDA_WHEELS"
 }
@@ -235,11 +252,10 @@ need_build_packages() {
 
 # The cross compiler and emulator let an x86 machine run the NEON and SVE tests.
 need_test_packages() {
-  local cross=() runtime
+  local cross=()
   [ "$(uname -m)" != x86_64 ] || cross=(g++-aarch64-linux-gnu qemu-user)
   need_build_packages "${TEST_PACKAGES[@]}" "${REMOTE_PACKAGES[@]}" "${cross[@]}"
   need_nginx
   need_projects
-  runtime=libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev
-  if apt-cache show "$runtime" >/dev/null 2>&1; then need_packages "$runtime"; fi
+  need_offered "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
 }
