@@ -1,6 +1,7 @@
 /* Parses the text files in /proc, and translates between PID namespaces. */
 #include "base/procfs.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 
 enum { LEVELS_MAX = 33 };          /* PID namespaces nest 32 deep. */
 enum { PIDFD_OF_THREAD = O_EXCL }; /* This is PIDFD_THREAD, which Linux has from 6.9. */
+enum { REMEMBERED = 64 };          /* how many of search_for_number's answers are kept */
 
 /* Reads the integers that follow "label:" on a line of a file, and returns their count. */
 static int read_numbers(const char *path, const char *label, long numbers[LEVELS_MAX]) {
@@ -53,14 +55,56 @@ bool kiln__has_procfs(void) {
   return access("/proc/self/status", R_OK) == 0;
 }
 
+/* Whether the process or thread with this number has this pid, in this process's namespace. */
+static bool has_pid(pid_t number, pid_t pid) {
+  kiln__path path, own, other;
+  return kiln__procfs_pid(number) == pid && kiln__read_link("/proc/self/ns/pid", own) &&
+         kiln__read_link(kiln__format(path, "/proc/%d/ns/pid", number), other) &&
+         kiln__equal(own, other);
+}
+
+typedef struct {
+  pid_t pid, number;
+} translation;
+
+static bool try_thread(void *context, const char *path, const char *name) {
+  translation *sought = context;
+  pid_t number = (pid_t)strtol(name, NULL, 10);
+  (void)path;
+  if (has_pid(number, sought->pid)) sought->number = number;
+  return !sought->number;
+}
+
+/* Most of the processes are outside this namespace, and so have no pid in it. */
+static bool try_process(void *context, const char *path, const char *name) {
+  const translation *sought = context;
+  kiln__path threads;
+  pid_t number = (pid_t)strtol(name, NULL, 10);
+  if (number > 0 && kiln__procfs_pid(number))
+    kiln__each_in(kiln__join(threads, path, "task"), try_thread, context);
+  return !sought->number;
+}
+
+/* Searches all of /proc for a pid. That is slow, so the latest answers are tried first. */
+static pid_t search_for_number(pid_t pid) {
+  static _Atomic pid_t latest[REMEMBERED];
+  _Atomic pid_t *remembered = &latest[(unsigned)pid % REMEMBERED];
+  pid_t guess = *remembered;
+  if (guess && has_pid(guess, pid)) return guess;
+  translation sought = {.pid = pid};
+  kiln__each_in("/proc", try_process, &sought);
+  *remembered = sought.number;
+  return sought.number;
+}
+
 /* A pidfd's fdinfo gives the process's id in the namespace of the /proc through which it is
- * read. */
+ * read. A sandbox may refuse pidfds, and a thread has none before Linux 6.9. */
 pid_t kiln__procfs_number(pid_t pid) {
   kiln__path path;
   if (namespace_depth() == 0) return pid;
   int fd = (int)syscall(SYS_pidfd_open, pid, PIDFD_OF_THREAD);
   if (fd < 0) fd = (int)syscall(SYS_pidfd_open, pid, 0);
-  if (fd < 0) return 0;
+  if (fd < 0) return errno == ESRCH || pid <= 0 ? 0 : search_for_number(pid);
   long number = kiln__procfs_field(kiln__format(path, "/proc/self/fdinfo/%d", fd), "Pid");
   close(fd);
   return number > 0 ? (pid_t)number : 0;

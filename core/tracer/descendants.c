@@ -59,14 +59,24 @@ bool kiln__kill_children(void) {
   return are_listed;
 }
 
-static bool is_stopped(pid_t pid) {
+/* Returns the letter by which /proc gives a process's state, or 0 if the process is gone. */
+static char state_of(pid_t pid) {
   kiln__buffer room = {0};
   kiln__path thread;
   /* The state follows the program's name, which is in parentheses and may itself contain one. */
   const char *after_name = strrchr(read_thread_file(first_thread(thread, pid), "stat", &room), ')');
-  bool stopped = after_name && kiln__starts(after_name, ") T");
+  char state = '\0';
+  if (after_name && after_name[1]) state = after_name[2];
   kiln__buffer_free(&room);
-  return stopped;
+  return state;
+}
+
+/* The first thread is a zombie as soon as it exits, even if others go on. */
+bool kiln__has_exited(pid_t pid) {
+  kiln__path status;
+  char state = state_of(pid);
+  if (state != 'Z') return !state && kill(pid, 0) != 0;
+  return kiln__procfs_field(kiln__procfs_path(status, pid, "status"), "Threads") <= 1;
 }
 
 pid_t kiln__creator_of(pid_t pid) {
@@ -100,7 +110,7 @@ bool kiln__has_stopped_descendant(pid_t pid) {
   char *children = read_thread_file(first_thread(thread, pid), "children", &room);
   bool found = false;
   for (pid_t child; !found && (child = take_child(&children));)
-    found = is_stopped(child) || kiln__has_stopped_descendant(child);
+    found = state_of(child) == 'T' || kiln__has_stopped_descendant(child);
   kiln__buffer_free(&room);
   return found;
 }

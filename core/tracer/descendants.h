@@ -13,6 +13,8 @@ void kiln__end_children(bool (*is_spared)(pid_t));
 bool kiln__kill_children(void);
 /* Whether a signal has stopped any process below `pid`. */
 bool kiln__has_stopped_descendant(pid_t pid);
+/* Whether a process has exited, reaped or not. It need not be a child of this one. */
+bool kiln__has_exited(pid_t pid);
 /* Returns a thread's process, or a process's parent. Returns 0 if `pid` is gone. */
 pid_t kiln__creator_of(pid_t pid);
 /* Kills a process that has not been reaped yet, and all its descendants. */

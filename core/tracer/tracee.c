@@ -15,10 +15,35 @@ static void report_hidden(const kiln__stop *at) {
     kiln__mark_uncacheable(at->recorder, "a program", "hid the paths it used");
 }
 
+/* Reads the thread's file "mem", and gives a bad address the errno that process_vm_readv does. */
+static ssize_t read_through_procfs(pid_t pid, uint64_t address, void *room, size_t size) {
+  kiln__path path;
+  int fd = open(kiln__procfs_path(path, pid, "mem"), O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return -1;
+  ssize_t got = pread(fd, room, size, (off_t)address);
+  int error = errno == EIO || errno == EINVAL ? EFAULT : errno;
+  close(fd);
+  errno = error;
+  return got;
+}
+
+/* A sandbox may refuse process_vm_readv with any errno. Linux refuses it too for a thread that
+ * hides its memory, but then the file in /proc is closed as well. */
+static ssize_t read_memory(pid_t pid, uint64_t address, void *room, size_t size) {
+  static bool is_refused;
+  if (!is_refused) {
+    struct iovec local = {room, size}, remote = {(void *)address, size}; // NOLINT(*-int-to-ptr)
+    ssize_t got = process_vm_readv(pid, &local, 1, &remote, 1, 0);
+    if (got >= 0 || errno == EFAULT || errno == ESRCH) return got;
+  }
+  ssize_t got = read_through_procfs(pid, address, room, size);
+  is_refused |= got > 0;
+  return got;
+}
+
 /* A bad address (EFAULT) hides nothing, because the thread's own call will fail on it too. */
 size_t kiln__peek_at(const kiln__stop *at, uint64_t address, void *room, size_t size) {
-  struct iovec local = {room, size}, remote = {(void *)address, size}; // NOLINT(*-int-to-ptr)
-  ssize_t got = process_vm_readv(at->thread->pid, &local, 1, &remote, 1, 0);
+  ssize_t got = read_memory(at->thread->pid, address, room, size);
   if (got < 0 && errno != EFAULT) report_hidden(at);
   return got < 0 ? 0 : (size_t)got;
 }

@@ -47,7 +47,7 @@ typedef struct kiln__call {
   bool cancelled;
   kiln__call_stage stage;
   pid_t pid; /* the worker's fork that runs the step, or 0 */
-  int pidfd;
+  int pidfd; /* the fork's, or -1 where a sandbox refuses pidfds */
   kiln__recorder recorder;
   kiln__outcome outcome;
 } kiln__call;

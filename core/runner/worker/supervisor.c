@@ -2,8 +2,10 @@
  * traced processes report their events. */
 #include "runner/worker/supervisor.h"
 
+#include "base/procfs.h"
 #include "runner/uv_helpers.h"
 #include "runner/worker/children.h"
+#include "tracer/descendants.h"
 
 #include <poll.h>
 #include <stdlib.h>
@@ -14,9 +16,11 @@
 
 enum { EXIT_MILLISECONDS = 1000 }; /* how long a worker that has closed its socket gets to exit */
 enum { EVENTS_PER_TURN = 16 };     /* A burst of stops must not keep the calls waiting. */
+enum { CHECK_MILLISECONDS = 5 };   /* how often /proc is asked whether a fork has exited */
 
 static int signals; /* a signalfd for SIGCHLD */
 static bool is_in_burst;
+static bool has_seen_exit; /* A traced fork has exited since the calls were last checked. */
 
 /* ---- The root worker's life ---- */
 
@@ -167,8 +171,10 @@ static void on_answer(const kiln__call *server, long number) {
   call->pid = (pid_t)number;
   call->pidfd = number > 1 ? (int)syscall(SYS_pidfd_open, call->pid, 0) : -1;
   call->stage = KILN__RUNNING;
-  if (call->pidfd < 0)
+  if (call->pidfd < 0 && (number <= 1 || kill(call->pid, 0) != 0))
     drop_worker("did not answer 'run' with the id of a process");
+  else if (call->pidfd < 0 && !kiln__has_procfs())
+    drop_worker("cannot be supervised with neither pidfd_open nor /proc");
   else if (call->cancelled)
     kiln__kill_step(call);
 }
@@ -234,6 +240,7 @@ static void follow(pid_t pid) {
     kiln__follow_one(&worker->process, pid, &worker->recorder, &worker->process.outcome);
   else
     kiln__follow_one(&worker->process, pid, &worker->recorder, &(kiln__outcome){0});
+  has_seen_exit |= owner && owner->pid == pid && owner->pidfd < 0 && !kiln__can_wait_for(pid);
   kiln__process_tree_update(&worker->tree, pid, worker->process.born);
   if (worker->process.has_ended) on_worker_exit();
 }
@@ -292,6 +299,23 @@ static int source_of(const kiln__call *call) {
   return is_loading || (asked && asked->server == call) ? call->child->worker.answers : -1;
 }
 
+/* Without a pidfd, the supervisor learns of a fork's exit as its tracer, or else from /proc. The
+ * pid cannot be reused meanwhile, since the worker reaps the fork only when it is asked to. */
+static bool has_fork_exited(const kiln__call *call) {
+  if (call->pidfd >= 0) return is_readable(call->pidfd);
+  return kiln__supervisor.worker.traced ? !kiln__can_wait_for(call->pid)
+                                        : kiln__has_exited(call->pid);
+}
+
+/* Whether a fork could exit without waking the supervisor. */
+static bool has_silent_fork(void) {
+  if (kiln__supervisor.worker.traced) return false;
+  KILN__FOR_EACH_CALL() {
+    if (call->stage == KILN__RUNNING && call->pidfd < 0) return true;
+  }
+  return false;
+}
+
 /* Notes that a call's fork has ended. A child worker that failed to load leaves a tombstone. */
 static void on_fork_exit(kiln__call *call) {
   kiln__child *child = call->child;
@@ -306,7 +330,7 @@ static void on_fork_exit(kiln__call *call) {
 /* Handles one event of a call, which may free any call. Returns false if there is none. */
 static bool check_calls(void) {
   KILN__FOR_EACH_CALL() {
-    if (call->stage == KILN__RUNNING && is_readable(call->pidfd))
+    if (call->stage == KILN__RUNNING && has_fork_exited(call))
       on_fork_exit(call);
     else if (!is_readable(source_of(call)))
       continue;
@@ -341,18 +365,21 @@ static bool serve_once(void) {
   struct pollfd *sources =
       kiln__allocate((FIXED_SOURCES + 2 * kiln__supervisor.call_count) * sizeof *sources);
   bool is_exiting = worker->state == KILN__READY && worker->answers < 0;
-  int timeout = is_exiting ? EXIT_MILLISECONDS : -1;
+  bool must_check = !is_exiting && has_silent_fork();
+  int timeout = must_check ? CHECK_MILLISECONDS : -1;
+  if (is_exiting) timeout = EXIT_MILLISECONDS;
   int ready = poll(sources, list_sources(sources), is_in_burst ? 0 : timeout);
   bool has_call = sources[CHANNEL].revents;
   bool has_signal = sources[SIGNALS].revents;
   bool has_answer = sources[WORKER].revents;
   free(sources);
-  if (ready == 0 && !is_in_burst) drop_worker("closed its channel");
+  if (is_exiting && ready == 0 && !is_in_burst) drop_worker("closed its channel");
   if (has_answer) read_from_root();
   if (has_signal || is_in_burst) is_in_burst = follow_processes();
   /* Most wake-ups are only for a traced system call. They move no call, and must be quick. */
-  bool only_traced = ready == (has_signal ? 1 : 0);
+  bool only_traced = ready == (has_signal ? 1 : 0) && !has_seen_exit && !must_check;
   if (only_traced && worker->state != KILN__NO_WORKER) return true;
+  has_seen_exit = false;
   while (check_calls()) continue;
   if (has_call && !kiln__queue_next_call()) return false;
   while (advance()) continue;
