@@ -8,12 +8,13 @@ local LARGE_BYTES = 8 * 2 ^ 20
 
 ---@class kiln.ToolKind
 ---@field names string without any target or version
----@field marker? string a text that the program has
+---@field marker? string a text that the program has. It must be a message, or a name that is passed
+---to a function: a text that is only copied may have been compiled into instructions.
 ---@field may_be_large? boolean whether a large file passes without the marker
 
 ---@type table<string, kiln.ToolKind>
 local KINDS = {
-  gcc = { names = "gcc g++ cc c++ cpp gfortran", marker = "COLLECT_GCC_OPTIONS" },
+  gcc = { names = "gcc g++ cc c++ cpp gfortran", marker = "braced spec" },
   pass = { names = "cc1 cc1plus cc1obj cc1objplus f951 lto1", may_be_large = true },
   collect2 = { names = "collect2", marker = "COLLECT_GCC_OPTIONS" },
   lto = { names = "lto-wrapper", marker = "COLLECT_GCC_OPTIONS" },
