@@ -257,5 +257,6 @@ need_test_packages() {
   need_build_packages "${TEST_PACKAGES[@]}" "${REMOTE_PACKAGES[@]}" "${cross[@]}"
   need_nginx
   need_projects
+  command -v ld.gold >/dev/null || need_offered binutils-gold
   need_offered "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
 }

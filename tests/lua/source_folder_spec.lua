@@ -54,6 +54,7 @@ for _, compiler in ipairs { "gcc", "clang" } do
           box:write("a, b=c/src/k.c", "#error it was read at submit")
           local _, breaks = source:gsub("\n", "")
           assert.equal(21 + (breaks + 1) * 100, future:wait():load().f())
+          assert.is_nil(future:wait().log:find "unused%-command%-line")
         end)
       end
     end
@@ -90,6 +91,21 @@ describe("a file's folder", function()
       assert.equal(3, #disk.list(box:path "src"))
     end)
   end
+
+  it("is entered for a source that is linked with files from `libs` or `flags`", function()
+    local archive = kiln.build("c", { source = "int ten = 10;", output = "static" })
+    box:write("src/n.h", "extern int ten;")
+    local file = box:write("src/k.c", '#define H "n.h"\n#include H\nint f(void) { return ten; }')
+    for _, request in ipairs {
+      { libs = { archive } },
+      { libs = { archive:path() } },
+      { flags = { archive:path() } },
+    } do
+      request.file = file
+      request.functions = F
+      assert.equal(10, kiln.load("c", request).f())
+    end
+  end)
 
   it("is left for the compiler that PATH now gives", function()
     box:write("src/n.h", "")

@@ -334,13 +334,34 @@ function M.without_linking(unit, own_flags, flags)
   }, { __index = unit.shared })
 end
 
+--- Tells whether a unit's command has inputs after its source.
+---@param unit kiln.Unit
+---@return boolean
+local function has_more_inputs(unit)
+  if flag_reader.find(unit.flags.driver, { [""] = true }) then return true end
+  if not M.links(unit.request) then return false end
+  for _, item in ipairs(unit.request.libs or NONE) do
+    if sources.is_library_file(item) then return true end
+  end
+  return unit.object_names[1] ~= nil
+end
+
+--- Gives the arguments for a source whose name may not show its language. `-x none` keeps that
+--- language from later inputs, but a current clang warns of it if there are none.
+---@param unit kiln.Unit
+---@param path string
+---@return table
+local function with_language(unit, path)
+  return { "-x", unit.language.x_name, path, has_more_inputs(unit) and { "-x", "none" } }
+end
+
 --- Gives the steps that compile a source as if it were in `unit.folder`. No flag sets the folder of
 --- the source alone, but a compiler takes its standard input for a file in the current folder. So
 --- the compiler runs in that folder, and xargs puts the scratch folder's path into its command.
 ---@param unit kiln.Unit
 ---@return kiln.Step[]
 local function steps_in_folder(unit)
-  local source = { "-x", unit.language.x_name, "-", "-x", "none" }
+  local source = with_language(unit, "-")
   local with_scratch = { "xargs", "-a", SCRATCH, "-d", "\n", "-I", SCRATCH }
   -- By itself, env would take a compiler with "=" in its path for a variable.
   local in_folder = { "env", "-C", unit.folder, "nice", "-n", 0 }
@@ -597,7 +618,7 @@ end
 local function steps_in_place(unit)
   local file = unit.request.file
   local check = sources.unchanged_step(file, unit.source)
-  local source = { "-x", unit.language.x_name, file, "-x", "none" }
+  local source = with_language(unit, file)
   return { check, command_line(unit, source, ""), check, unit.last_step }
 end
 

@@ -137,6 +137,13 @@ local function run_path(folder, lacks_xlinker)
   return { "-Xlinker", "-rpath", "-Xlinker", folder } -- -Wl would split the path at a comma.
 end
 
+--- Tells whether an item of `libs` is a file, and not a name for the linker to search for.
+---@param item any
+---@return boolean
+function M.is_library_file(item)
+  return type(item) ~= "string" or item:find "/" ~= nil or item:find "%.a$" ~= nil
+end
+
 --- Gives the flags that link one item of `libs`.
 ---@param item any an artifact, a future, a path, or a name such as "m", "-lm" or "libz.so.1"
 ---@param cwd string?
@@ -147,7 +154,7 @@ local function library_flag(item, cwd, lacks_xlinker)
   if type(item) ~= "string" then
     local file = M.file_of(item, "libs")
     path = file.artifact:path(file.name)
-  elseif item:find "/" or item:find "%.a$" then
+  elseif M.is_library_file(item) then
     path = kiln.files.absolute(item, cwd)
   else
     return "-l" .. item:gsub("^%-l", ""):gsub("^.*%.so[.%d]*$", ":%0")
