@@ -1,15 +1,22 @@
-/* A Lua module over libcurl that makes many HTTP requests at once, for the http:// remote cache.
+/* A Lua module over libcurl that makes many HTTP requests at once, for http:// and s3:// caches.
  *
  *   client = open(options)     The options are `user`, `password`, `token`, `authorities` (a file
- *                              of trusted certificates) and `connections`.
+ *                              of trusted certificates), `certificate` and `key` (the files of the
+ *                              client's own) and `connections`.
  *   ok, reason = client:exchange(requests, seconds, silence)
  *
- * A request has a `url`, a `limit` on the size of its response, and for a PUT a `body`. The
- * exchange sets each request's `status` and `answer`. It fails if it takes more than `seconds`, or
- * if the server is silent for more than `silence` seconds. */
+ * A request has a `method` (GET, HEAD or PUT), a `url`, a list of `headers`, a `limit` on the size
+ * of its response, and for a PUT a `body`. If it has a `scope`, such as "aws:amz:REGION:s3", it is
+ * signed by AWS's Signature Version 4 with its `key` and `secret`.
+ *
+ * The exchange sets each request's `status`, `answer`, and `fields`, which has the response's
+ * headers by their names in lower case. If the server hung up on a request, `failure` says how. The
+ * exchange fails if it takes more than `seconds`, or if the server is silent for more than
+ * `silence`. */
 #include "base/clock.h"
 #include "lua/bind.h"
 
+#include <ctype.h>
 #include <curl/curl.h>
 #include <unistd.h>
 
@@ -19,6 +26,10 @@ enum {
   ERROR_PAGE_MAX =
       1 << 16, /* A response may exceed its limit by this much, to fit an error page. */
   TICK_MILLISECONDS = 50,
+  /* libcurl asks before it sends a body of over a megabyte, so that the server can refuse it. It
+   * sends the body anyway after this long. */
+  CONTINUE_MILLISECONDS = 200,
+  FIRST_ERROR_STATUS = 300,
 };
 
 static const char CLIENT[] = "kiln.Http";
@@ -26,11 +37,12 @@ static const char CLIENT[] = "kiln.Http";
 typedef struct {
   CURLM *pool;
   CURL *prototype; /* Each request starts as a copy of this handle. */
-  struct curl_slist *headers;
 } client;
 
 typedef struct {
   CURL *handle;
+  struct curl_slist *headers;
+  CURLcode result;
   kiln__buffer answer;
   size_t limit;
 } transfer;
@@ -54,7 +66,6 @@ static int close_client(lua_State *L) {
   client *self = luaL_checkudata(L, 1, CLIENT);
   curl_multi_cleanup(self->pool);
   curl_easy_cleanup(self->prototype);
-  curl_slist_free_all(self->headers);
   return 0;
 }
 
@@ -75,54 +86,94 @@ static int open_client(lua_State *L) {
   lua_getfield(L, 1, "connections");
   long connections = (long)lua_tointeger(L, -1);
   client *self = kiln__new_object(L, CLIENT, sizeof *self);
-  self->headers = curl_slist_append(NULL, "Content-Type: application/octet-stream");
   self->pool = curl_multi_init();
   self->prototype = curl_easy_init();
-  /* The empty header spares each PUT a wait for "100 Continue". */
-  bool has_headers = self->headers && curl_slist_append(self->headers, "Expect:");
-  if (!self->pool || !self->prototype || !has_headers) return luaL_error(L, "libcurl cannot start");
+  if (!self->pool || !self->prototype) return luaL_error(L, "libcurl cannot start");
   curl_multi_setopt(self->pool, CURLMOPT_MAX_HOST_CONNECTIONS, connections);
   curl_multi_setopt(self->pool, CURLMOPT_MAXCONNECTS, connections);
   curl_easy_setopt(self->prototype, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(self->prototype, CURLOPT_USERAGENT, "kiln/" KILN_VERSION);
-  curl_easy_setopt(self->prototype, CURLOPT_HTTPHEADER, self->headers);
+  curl_easy_setopt(self->prototype, CURLOPT_EXPECT_100_TIMEOUT_MS, (long)CONTINUE_MILLISECONDS);
   curl_easy_setopt(self->prototype, CURLOPT_WRITEFUNCTION, on_data);
   curl_easy_setopt(self->prototype, CURLOPT_USERNAME, string_field(L, 1, "user", NULL));
   curl_easy_setopt(self->prototype, CURLOPT_PASSWORD, string_field(L, 1, "password", NULL));
   curl_easy_setopt(self->prototype, CURLOPT_XOAUTH2_BEARER, token);
   if (token) curl_easy_setopt(self->prototype, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+  curl_easy_setopt(self->prototype, CURLOPT_SSLCERT, string_field(L, 1, "certificate", NULL));
+  curl_easy_setopt(self->prototype, CURLOPT_SSLKEY, string_field(L, 1, "key", NULL));
   set_authorities(self->prototype, authorities);
   return 1;
+}
+
+/* Sets the headers of the request that is on top of the stack. */
+static bool set_headers(lua_State *L, transfer *item) {
+  bool ok = true;
+  lua_getfield(L, -1, "headers");
+  for (int i = 1; ok && i <= (int)lua_objlen(L, -1); i++) {
+    lua_rawgeti(L, -1, i);
+    struct curl_slist *longer = curl_slist_append(item->headers, lua_tostring(L, -1));
+    lua_pop(L, 1);
+    ok = longer != NULL;
+    if (ok) item->headers = longer;
+  }
+  lua_pop(L, 1);
+  return ok && curl_easy_setopt(item->handle, CURLOPT_HTTPHEADER, item->headers) == CURLE_OK;
+}
+
+/* Has the request on top of the stack signed, if it asks for that. A libcurl that was built without
+ * signing must fail here, because it would send the secret as a password. */
+static bool set_signing(lua_State *L, CURL *handle) {
+  const char *scope = string_field(L, -1, "scope", NULL);
+  if (!scope) return true;
+  curl_easy_setopt(handle, CURLOPT_USERNAME, string_field(L, -1, "key", NULL));
+  curl_easy_setopt(handle, CURLOPT_PASSWORD, string_field(L, -1, "secret", NULL));
+  return curl_easy_setopt(handle, CURLOPT_AWS_SIGV4, scope) == CURLE_OK;
 }
 
 /* Starts the request that is on top of the stack. */
 static bool start_transfer(lua_State *L, client *self, transfer *item) {
   size_t size = 0;
   const char *body = string_field(L, -1, "body", &size);
+  const char *method = string_field(L, -1, "method", NULL);
   lua_getfield(L, -1, "limit");
   item->limit = (size_t)lua_tonumber(L, -1);
   lua_pop(L, 1);
   item->handle = curl_easy_duphandle(self->prototype);
-  if (!item->handle) return false;
+  if (!item->handle || !method || !set_headers(L, item) || !set_signing(L, item->handle))
+    return false;
   curl_easy_setopt(item->handle, CURLOPT_URL, string_field(L, -1, "url", NULL));
   curl_easy_setopt(item->handle, CURLOPT_WRITEDATA, item);
+  curl_easy_setopt(item->handle, CURLOPT_PRIVATE, item);
+  curl_easy_setopt(item->handle, CURLOPT_CUSTOMREQUEST, method);
+  curl_easy_setopt(item->handle, CURLOPT_NOBODY, (long)kiln__equal(method, "HEAD"));
   if (body) {
     curl_easy_setopt(item->handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)size);
     curl_easy_setopt(item->handle, CURLOPT_POSTFIELDS, body);
-    curl_easy_setopt(item->handle, CURLOPT_CUSTOMREQUEST, "PUT");
   }
   return curl_multi_add_handle(self->pool, item->handle) == CURLM_OK;
 }
 
-/* Returns why the transfers did not all succeed, or NULL if they did. */
+/* Records how a transfer has ended. Returns why the whole exchange must fail, or NULL. A server may
+ * hang up on one request and still serve the others. */
+static const char *end_transfer(const CURLMsg *done) {
+  void *item = NULL;
+  CURLcode result = done->data.result;
+  curl_easy_getinfo(done->easy_handle, CURLINFO_PRIVATE, &item);
+  ((transfer *)item)->result = result;
+  bool has_hung_up = result == CURLE_SEND_ERROR || result == CURLE_RECV_ERROR ||
+                     result == CURLE_GOT_NOTHING || result == CURLE_PARTIAL_FILE;
+  if (result == CURLE_OK || has_hung_up) return NULL;
+  return result == CURLE_WRITE_ERROR ? "it sends too much" : curl_easy_strerror(result);
+}
+
+/* Returns why the transfers did not all end, or NULL if they did. */
 static const char *run_transfers(CURLM *pool, double deadline, double silence) {
   double last_activity = kiln__now();
   for (int running = 1, active = 1, queued; running;) {
     if (curl_multi_perform(pool, &running) != CURLM_OK) return "libcurl has failed";
     for (const CURLMsg *done; (done = curl_multi_info_read(pool, &queued));) {
-      CURLcode result = done->data.result;
-      if (result != CURLE_OK)
-        return result == CURLE_WRITE_ERROR ? "it sends too much" : curl_easy_strerror(result);
+      const char *reason = end_transfer(done);
+      if (reason) return reason;
     }
     if (active) last_activity = kiln__now();
     if (running && (kiln__now() > deadline || kiln__now() - last_activity > silence))
@@ -132,13 +183,33 @@ static const char *run_transfers(CURLM *pool, double deadline, double silence) {
   return NULL;
 }
 
+static void push_fields(lua_State *L, CURL *handle) {
+  lua_newtable(L);
+  struct curl_header *header = NULL;
+  while ((header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header))) {
+    luaL_Buffer name;
+    luaL_buffinit(L, &name);
+    for (const char *at = header->name; *at; at++) luaL_addchar(&name, tolower((unsigned char)*at));
+    luaL_pushresult(&name);
+    lua_pushstring(L, header->value);
+    lua_rawset(L, -3);
+  }
+}
+
 /* Stores the response in the request that is on top of the stack, and frees the transfer. */
 static void finish_transfer(lua_State *L, client *self, transfer *item) {
   long status = 0;
   if (!item->handle) return;
   curl_easy_getinfo(item->handle, CURLINFO_RESPONSE_CODE, &status);
+  push_fields(L, item->handle);
+  lua_setfield(L, -2, "fields");
+  /* A server that has refused a request need not read the rest of it. */
+  bool has_failed = item->result != CURLE_OK && status < FIRST_ERROR_STATUS;
+  lua_pushstring(L, has_failed ? curl_easy_strerror(item->result) : NULL);
+  lua_setfield(L, -2, "failure");
   curl_multi_remove_handle(self->pool, item->handle);
   curl_easy_cleanup(item->handle);
+  curl_slist_free_all(item->headers);
   kiln__set_number(L, "status", (double)status);
   kiln__set_bytes(L, "answer", kiln__view(&item->answer));
   kiln__buffer_free(&item->answer);

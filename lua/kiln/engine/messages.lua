@@ -114,7 +114,10 @@ local function shortcut_of(job, expects_more)
   if not shortcut then return { origins = job.origins } end
 
   local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
-  if first then first.checkout = job.checkout end
+  if first then
+    first.checkout = job.checkout
+    first.is_prerequisite = true
+  end
   local files = job.files
   local origins = plain.copy(job.origins)
   if shortcut.files then

@@ -21,14 +21,18 @@ local native = require "kiln.remote.native"
 local M = {}
 
 local FORMAT = "kiln 1 "
-local VARIANTS_MAX = 8 -- in an index
 local MANIFESTS_MAX = 8 -- of a variant
 local MANIFESTS_KEPT = 256 -- in memory, to spare downloading them again
 local INDEX_BYTES_MAX = 2 ^ 16
 local MANIFEST_BYTES_MAX = 2 ^ 24
 local ARCHIVE_BYTES_MAX = 2 ^ 29
+local UPDATES_MAX = 8 -- attempts to write an index that other nodes are writing too
+local UPDATE_SECONDS = 0.05 -- The pause between those is random, and no longer than this.
 local DOWNLOAD_BYTES = 2 ^ 24 -- About this much is downloaded before it is processed.
 local JUNK = "holds junk, which is passed over"
+
+--- The most variants that an index lists.
+M.VARIANTS_MAX = 8
 
 ---@class kiln.RemoteVariant
 ---@field name string the variant's digest, in hexadecimal
@@ -76,6 +80,14 @@ function M.get_operation(what, key)
   return { verb = "get", kind = "ac", name = M.name_of(what, key), limit = INDEX_BYTES_MAX }
 end
 
+--- Returns what a put's `replaces` must be, if the put is to replace only what a get has found.
+---@param get kiln.Operation
+---@return string|false|nil
+function M.version_of(get)
+  if not get.answer then return false end
+  return get.version
+end
+
 --- Returns the path under which an index lists a variant's archive. It includes any signature.
 ---@param key string
 ---@param variant kiln.RemoteVariant
@@ -91,6 +103,15 @@ function Client:archive_path(key, variant)
   return path .. "-" .. native.sign(secret, table.concat(words, " "))
 end
 
+--- Says whether a variant has the signature that this node requires, if it requires one.
+---@param key string
+---@param variant kiln.RemoteVariant
+---@return boolean
+function Client:is_trusted(key, variant)
+  if not self.connection.settings.remote_secret then return true end
+  return variant.archive.path == self:archive_path(key, variant)
+end
+
 --- Returns the variants in an index, the newest first. Items beyond the limits are ignored.
 ---@param index string?
 ---@return kiln.RemoteVariant[]
@@ -102,7 +123,7 @@ function Client:variants_in(index)
     local name, part = blob.path:match "^(%x+)/(%l+)"
     local last = variants[#variants]
     if part == "crate" then
-      local fits = #variants < VARIANTS_MAX and blob.size <= ARCHIVE_BYTES_MAX
+      local fits = #variants < M.VARIANTS_MAX and blob.size <= ARCHIVE_BYTES_MAX
       if fits then table.insert(variants, { name = name, archive = blob, manifests = {} }) end
     elseif part == "facts" and last and last.name == name then
       local fits = #last.manifests < MANIFESTS_MAX and blob.size <= MANIFEST_BYTES_MAX
@@ -116,10 +137,9 @@ end
 ---@param lookup kiln.RemoteLookup
 ---@return kiln.RemoteVariant[]
 function Client:new_variants(lookup)
-  local needs_signature = self.connection.settings.remote_secret
   local variants = {}
   for _, variant in ipairs(self:variants_in(lookup.index)) do
-    if needs_signature and variant.archive.path ~= self:archive_path(lookup.key, variant) then
+    if not self:is_trusted(lookup.key, variant) then
       self.connection:warn_once "has entries that are not signed with remote_secret"
     elseif not lookup.seen[variant.archive.hash] then
       lookup.seen[variant.archive.hash] = true
@@ -287,7 +307,8 @@ function Client:pack(record, puts)
   return variant
 end
 
---- Returns an index that lists new variants, followed by as many of the old index's as fit.
+--- Returns an index that lists new variants, followed by as many of the old index's as fit. It is
+--- indirect only where the loss of one variant would hide others, as 0.1.0 cannot read that form.
 ---@param newest kiln.RemoteVariant[]
 ---@param old_index string?
 ---@return string
@@ -297,7 +318,7 @@ function Client:extend_index(newest, old_index)
   local count = 0
   for _, variants in ipairs { newest, self:variants_in(old_index) } do
     for _, variant in ipairs(variants) do
-      if not is_listed[variant.name] and count < VARIANTS_MAX then
+      if not is_listed[variant.name] and count < M.VARIANTS_MAX then
         is_listed[variant.name] = true
         count = count + 1
         table.insert(blobs, variant.archive)
@@ -305,21 +326,140 @@ function Client:extend_index(newest, old_index)
       end
     end
   end
-  return indexes.encode(blobs)
+  return indexes.encode(blobs, count > 1 and self.connection.store.checks_blobs)
+end
+
+--- Reads some keys' indexes, after any other operations and in the same exchange.
+---@param keys table<string, any>
+---@param operations kiln.Operation[]
+---@return table<string, kiln.Operation> gets by key
+function Client:read_indexes(keys, operations)
+  local gets = {}
+  for key in pairs(keys) do
+    gets[key] = M.get_operation("index", key)
+    table.insert(operations, gets[key])
+  end
+  self.connection:exchange(operations)
+  return gets
+end
+
+--- Adds variants to the indexes that have been read. Where a store has versions, an index that
+--- another node has changed since is read and extended again.
+---@param variants table<string, kiln.RemoteVariant[]> by key, the newest first
+---@param gets table<string, kiln.Operation> by key
+---@return integer count how many of the variants are now listed
+function Client:update_indexes(variants, gets)
+  local count = 0
+  for _ = 1, UPDATES_MAX do
+    if not self.connection:is_writable() then return count end
+    local keys, puts, outdated = {}, {}, {}
+    for key, get in pairs(gets) do
+      local put = { verb = "put", kind = "ac", name = get.name, replaces = M.version_of(get) }
+      put.value = self:extend_index(variants[key], get.answer)
+      table.insert(keys, key)
+      table.insert(puts, put)
+    end
+    self.connection:exchange(puts)
+    if not self.connection:is_up() then return count end
+    for i, put in ipairs(puts) do
+      outdated[keys[i]] = put.is_outdated
+      if not (put.is_outdated or put.refusal) then count = count + #variants[keys[i]] end
+    end
+    if not next(outdated) then return count end
+    core.sleep(math.random() * UPDATE_SECONDS)
+    gets = self:read_indexes(outdated, {})
+  end
+  self.connection:warn_once("has an index that keeps changing, so a result stays here", "upload")
+  return count
+end
+
+---@param variant kiln.RemoteVariant
+---@return kiln.RemoteBlob[]
+local function blobs_of(variant)
+  return { variant.archive, unpack(variant.manifests) }
+end
+
+--- Returns the blobs with which an index lists an entry, if it lists the entry and is trusted.
+---@param entry kiln.Entry
+---@param index string?
+---@return kiln.RemoteBlob[]?
+function Client:listed_blobs(entry, index)
+  for _, variant in ipairs(self:variants_in(index)) do
+    local is_same = variant.name == core.hex(entry.variant)
+    if is_same and self:is_trusted(entry.key, variant) then return blobs_of(variant) end
+  end
+  return nil
+end
+
+--- Returns those of some entries that the remote lacks. An index may outlive its blobs, so a second
+--- exchange asks for those.
+---@param records string[]
+---@return string[] records
+function Client:lacking(records)
+  local entries, keys = {}, {}
+  for i, record in ipairs(records) do
+    entries[i] = self.store:describe(record)
+    keys[entries[i].key] = true
+  end
+  local index_gets = self:read_indexes(keys, {})
+  local listed, probes, probe_of = {}, {}, {}
+  for i, entry in ipairs(entries) do
+    listed[i] = self:listed_blobs(entry, index_gets[entry.key].answer)
+    for _, blob in ipairs(listed[i] or {}) do
+      if not probe_of[blob.hash] then
+        probe_of[blob.hash] =
+          { verb = "get", kind = "cas", name = blob.hash, limit = blob.size, is_probe = true }
+        table.insert(probes, probe_of[blob.hash])
+      end
+    end
+  end
+  self.connection:exchange(probes)
+  local lacking = {}
+  for i, record in ipairs(records) do
+    local is_whole = listed[i] ~= nil
+    for _, blob in ipairs(listed[i] or {}) do
+      if not probe_of[blob.hash].answer then is_whole = false end
+    end
+    if not is_whole then table.insert(lacking, record) end
+  end
+  return lacking
+end
+
+--- Takes out of a list the variants that have a blob which the remote has refused.
+---@param variants kiln.RemoteVariant[]
+---@param puts table<string, kiln.Operation> by hash
+---@return kiln.Operation? refused one of those blobs' puts
+local function drop_refused(variants, puts)
+  local refused
+  for i = #variants, 1, -1 do
+    for _, blob in ipairs(blobs_of(variants[i])) do
+      if puts[blob.hash].refusal then
+        refused = puts[blob.hash]
+        table.remove(variants, i)
+        break
+      end
+    end
+  end
+  return refused
 end
 
 --- Uploads entries. The first exchange puts the blobs and reads the old indexes, and the second
---- puts the new indexes, so that no index ever names a blob that is missing.
+--- puts the new indexes, so that no index ever names a blob that is missing. An index is put even
+--- if its new variants were refused, which shows whether the remote refuses all writes.
 ---@param records string[] the entries, with the oldest first
+---@return integer uploaded how many of the entries the remote now has
+---@return integer failed how many it lacks, not counting those of a kind that is not shared
 function Client:export(records)
   local blob_puts = {}
   local new_variants = {} ---@type table<string, kiln.RemoteVariant[]> by key, the newest first
+  local count = 0
   for _, record in ipairs(records) do
     local variant = self:pack(record, blob_puts)
     if variant then
       local key = self.store:describe(record).key
       new_variants[key] = new_variants[key] or {}
       table.insert(new_variants[key], 1, variant)
+      count = count + 1
     end
   end
 
@@ -327,20 +467,17 @@ function Client:export(records)
   for _, put in pairs(blob_puts) do
     table.insert(operations, put)
   end
-  local index_gets = {}
-  for key in pairs(new_variants) do
-    index_gets[key] = M.get_operation("index", key)
-    table.insert(operations, index_gets[key])
+  local index_gets = self:read_indexes(new_variants, operations)
+  local refused
+  for _, variants in pairs(new_variants) do
+    refused = drop_refused(variants, blob_puts) or refused
   end
-  self.connection:exchange(operations)
-  if not self.connection:is_writable() then return end
-
-  local index_puts = {}
-  for key, get in pairs(index_gets) do
-    local index = self:extend_index(new_variants[key], get.answer)
-    table.insert(index_puts, { verb = "put", kind = "ac", name = get.name, value = index })
+  local uploaded = self:update_indexes(new_variants, index_gets)
+  if refused and self.connection:is_writable() then
+    local format = "refuses an upload of %d bytes (%s), so that result stays here"
+    self.connection:warn_once(format:format(#refused.value, refused.refusal), "upload")
   end
-  self.connection:exchange(index_puts)
+  return uploaded, count - uploaded
 end
 
 return M

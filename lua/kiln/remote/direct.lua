@@ -93,27 +93,37 @@ end
 local DirectRemote = {}
 DirectRemote.__index = DirectRemote
 
----@param remote kiln.DirectRemote
----@return kiln.Runner?
-local function fork_downloader(remote)
-  local downloader, is_child = core.fork_runner()
-  if is_child ~= true then return downloader end
-  pcall(serve, remote)
-  remote.cache.store:close()
+--- Calls `body(...)` in a fork that may use a connection, and may post messages to this process.
+---@param cache kiln.Cache the cache that it writes to
+---@param body function
+---@return kiln.Runner? fork
+function M.fork(cache, body, ...)
+  local fork, is_child = core.fork_runner()
+  if is_child ~= true then return fork end
+  pcall(body, ...)
+  cache.store:close()
   return core.exit_step(0)
+end
+
+--- Waits for a fork's next message. If that is not of the kind "reply", its `text` says why.
+---@param fork kiln.Runner?
+---@return table
+function M.await_reply(fork)
+  while fork do
+    local encoded, is_lost = fork:receive(math.huge)
+    if encoded then return named_fields.decode(encoded) end
+    if is_lost then break end
+  end
+  return { text = "its process died" }
 end
 
 --- Sends the downloader a request, and waits for the reply. A downloader that dies is an outage.
 ---@param request table
 ---@return table reply
 function DirectRemote:ask(request)
-  self.downloader = self.downloader or fork_downloader(self)
-  local is_lost = not (self.downloader and self.downloader:send(named_fields.encode(request)))
-  local encoded
-  while not (encoded or is_lost) do
-    encoded, is_lost = self.downloader:receive(math.huge)
-  end
-  local reply = encoded and named_fields.decode(encoded) or { text = "its downloader died" }
+  self.downloader = self.downloader or M.fork(self.cache, serve, self)
+  local is_sent = self.downloader and self.downloader:send(named_fields.encode(request))
+  local reply = M.await_reply(is_sent and self.downloader or nil)
   if reply.kind == "reply" then return reply end
   local label = addresses.parse(self.settings.remote).label
   local trouble = ("the remote cache %s cannot be used (%s)"):format(label, reply.text)

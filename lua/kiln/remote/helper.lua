@@ -55,6 +55,7 @@ local SHUFFLE_SECONDS = 10
 ---@class kiln.Upload
 ---@field key string whose lease is released afterwards
 ---@field record? string the entry to upload, if there is one
+---@field bytes number the entry's size
 ---@field pin kiln.Pin
 
 ---@class kiln.RemoteHelper
@@ -100,10 +101,21 @@ function Helper:reply(request, reply)
 end
 
 --- Queues an entry for upload. The key's lease is released after that, even if there is no entry.
+--- Very large entries go last, since the program may exit before all are done.
 ---@param key string
 ---@param record? string
 function Helper:queue_upload(key, record)
-  table.insert(self.uploads, { key = key, record = record, pin = self.cache.store:pin(key) })
+  local store = self.cache.store
+  local bytes = record and store:describe(record).bytes or 0
+  local place = #self.uploads + 1
+  while place > 1 and self.uploads[place - 1].bytes > math.max(bytes, UPLOAD_BYTES) do
+    place = place - 1
+  end
+  table.insert(
+    self.uploads,
+    place,
+    { key = key, record = record, bytes = bytes, pin = store:pin(key) }
+  )
 end
 
 ---@param id number
@@ -236,14 +248,12 @@ end
 function Helper:upload_some()
   local records, keys, pins = {}, {}, {}
   local bytes = 0
-  while self.uploads[1] and bytes < UPLOAD_BYTES do
+  while self.uploads[1] and (not keys[1] or bytes + self.uploads[1].bytes <= UPLOAD_BYTES) do
     local upload = table.remove(self.uploads, 1)
     table.insert(keys, upload.key)
     table.insert(pins, upload.pin)
-    if upload.record then
-      table.insert(records, upload.record)
-      bytes = bytes + self.cache.store:describe(upload.record).bytes
-    end
+    if upload.record then table.insert(records, upload.record) end
+    bytes = bytes + upload.bytes
   end
   if self.connection:is_writable() then self.client:export(records) end
   self.leases:release(keys)

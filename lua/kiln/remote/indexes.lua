@@ -10,6 +10,10 @@
 -- A protobuf field is a varint tag, which is its number times 8 plus its wire type, and then its
 -- value. A varint has seven bits in each byte, lowest first, and the top bit marks all but the
 -- last.
+--
+-- bazel-remote hides an ActionResult as soon as it has evicted any blob that the result names. An
+-- "indirect" index escapes that check. Each of its files has the digest of the empty blob, which a
+-- server always has, and the path blob/HASH/SIZE/PATH.
 local M = {}
 
 local ACTION_RESULT = { output_files = 2 }
@@ -20,6 +24,8 @@ local VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5 -- the wire types
 local WIDTHS = { [FIXED64] = 8, [FIXED32] = 4 }
 local VARINT_BYTES_MAX = 10
 local HASH_DIGITS = 64
+
+M.EMPTY_HASH = "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 ---@class kiln.RemoteBlob
 ---@field path string its name in the index
@@ -50,10 +56,15 @@ local function integer_field(number, value)
 end
 
 ---@param blobs kiln.RemoteBlob[]
+---@param is_indirect? boolean
 ---@return string index
-function M.encode(blobs)
+function M.encode(blobs, is_indirect)
   local fields = {}
   for i, blob in ipairs(blobs) do
+    if is_indirect then
+      local path = ("blob/%s/%d/%s"):format(blob.hash, blob.size, blob.path)
+      blob = { path = path, hash = M.EMPTY_HASH, size = 0 }
+    end
     local digest = bytes_field(DIGEST.hash, blob.hash)
       .. integer_field(DIGEST.size_bytes, blob.size)
     local file = bytes_field(OUTPUT_FILE.path, blob.path) .. bytes_field(OUTPUT_FILE.digest, digest)
@@ -131,6 +142,8 @@ local function read_blobs(bytes)
       size = first_value(digest, DIGEST.size_bytes) or 0,
     }
     assert(type(blob.path) == "string" and type(blob.size) == "number")
+    local hash, size, path = blob.path:match "^blob/(%x+)/(%d+)/(.*)$"
+    if hash then blob = { path = path, hash = hash, size = tonumber(size) } end
     assert(#blob.hash == HASH_DIGITS and blob.hash:find "^[0-9a-f]*$")
     blobs[i] = blob
   end

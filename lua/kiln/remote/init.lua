@@ -13,9 +13,9 @@
 -- A reply's `outcome` is "remote" if its entry came from the remote cache. The helper may also send
 -- warnings and a fatal error, which kiln.engine.runner describes.
 local addresses = require "kiln.remote.addresses"
-local blobs = require "kiln.store.blobs"
 local caches = require "kiln.store"
 local core = require "kiln.base.core"
+local documents = require "kiln.remote.documents"
 local events = require "kiln.base.events"
 local futures = require "kiln.async.futures"
 local named_fields = require "kiln.base.named_fields"
@@ -131,23 +131,13 @@ function M.share(key, variant)
   if remote then remote:share(key, variant) end
 end
 
---- A document is a blob that has a name, and whose latest version replaces the earlier ones.
----@param name string
----@return string
-local function document_key(name)
-  return core.digest("document", name)
-end
-
 --- Returns the text of a document, if there is a remote and it has that document.
 ---@param name string
 ---@return string?
 function M.get(name)
-  local key = document_key(name)
-  local store = caches.for_misses().store
+  local key = documents.key(name)
   if not M.fetch(key) then return nil end
-  local record = core.decode(store:records(key))[1]
-  if not record then return nil end
-  return blobs.read(store, record, store:describe(record))
+  return documents.read(caches.for_misses().store, key)
 end
 
 --- Replaces a document in the remote, in the background.
@@ -155,8 +145,8 @@ end
 ---@param text string
 function M.put(name, text)
   if not M.is_set() then return end
-  local key = document_key(name)
-  local is_stored = blobs.keep(key, key, { backend = "document" }, text)
+  local key = documents.key(name)
+  local is_stored = documents.keep(key, text)
   if is_stored then M.share(key, key) end
 end
 

@@ -1,6 +1,7 @@
 -- Leases let the nodes of a cluster build each key only once. A node takes a key's lease before it
 -- builds, and the others wait for its result. The holder keeps renewing the lease, and any node may
 -- take one that has expired. A lease only saves work: if a race is lost, a key is built twice.
+-- Where a store has versions, each write names the version that it replaces, and no race is lost.
 --
 -- A lease is stored under ac/ as an index (indexes.lua), since a Bazel server accepts nothing else
 -- there. The index lists the empty blob, under this path:
@@ -10,11 +11,9 @@
 local clients = require "kiln.remote.client"
 local core = require "kiln.base.core"
 local indexes = require "kiln.remote.indexes"
-local native = require "kiln.remote.native"
 
 local M = {}
 
-local EMPTY_HASH = native.sha256 ""
 local RACE_SECONDS = 0.01 -- This and a round trip is how long a rival's put may take to arrive.
 local RENEWALS = 3 -- in the life of a lease
 
@@ -25,13 +24,14 @@ local RENEWALS = 3 -- in the life of a lease
 ---@field holders table<string, true> all the other nodes that have held it
 ---@field held_since? number when the first of those was seen
 ---@field lease? string the lease as last read
+---@field lease_version? string|false that value's version, or false if there was no value
 ---@field lease_since? number when that value was first seen
 
 ---@class kiln.Leases
 ---@field connection kiln.Connection
 ---@field name string this node's name as a holder
 ---@field seconds number how long a lease lasts
----@field held table<string, true> the keys whose leases this node holds
+---@field held table<string, { version: string? }> the leases that this node holds, by key
 ---@field renewed_at number
 local Leases = {}
 Leases.__index = Leases
@@ -51,16 +51,18 @@ end
 --- Returns the operation that writes this node's lease on a key.
 ---@param verb "put"|"add"|"delete"
 ---@param key string
+---@param replaces? string|false as for a kiln.Operation
 ---@param expiry? number by default, a full term from now
 ---@return kiln.Operation
-function Leases:write_operation(verb, key, expiry)
+function Leases:write_operation(verb, key, replaces, expiry)
   local path = ("lease/%s/%.3f"):format(self.name, expiry or core.time() + self.seconds)
   return {
     verb = verb,
     kind = "ac",
     name = clients.name_of("lease", key),
-    value = indexes.encode { { path = path, hash = EMPTY_HASH, size = 0 } },
+    value = indexes.encode { { path = path, hash = indexes.EMPTY_HASH, size = 0 } },
     seconds = self.seconds,
+    replaces = replaces,
   }
 end
 
@@ -110,19 +112,21 @@ function Leases:refresh(lookups, should_add)
   self.connection:exchange(operations)
   for i, lookup in ipairs(lookups) do
     lookup.index = index_gets[i].answer
+    lookup.lease_version = clients.version_of(lease_gets[i])
     self:observe(lookup, lease_gets[i].answer)
   end
 end
 
 --- Takes the leases that nobody holds, where an atomic add is unavailable or met an expired lease.
---- Each lease is put, and then read back once any rival's put must have arrived too.
+--- Each lease is put, and then read back once any rival's put must have arrived too. That wait is
+--- kept even where there are versions, because some servers accept a condition and ignore it.
 ---@param lookups kiln.LeasedLookup[]
 function Leases:put_free(lookups)
   local free, puts = {}, {}
   for _, lookup in ipairs(lookups) do
     if not (lookup.has_lease or lookup.holder) then
       table.insert(free, lookup)
-      table.insert(puts, self:write_operation("put", lookup.key))
+      table.insert(puts, self:write_operation("put", lookup.key, lookup.lease_version))
     end
   end
   if not free[1] then return end
@@ -137,9 +141,13 @@ function Leases:acquire(lookups)
   local store = self.connection.store
   self:refresh(lookups, store and store.can_add)
   if self.connection:is_writable() then self:put_free(lookups) end
+  local won = {}
   for _, lookup in ipairs(lookups) do
-    self.held[lookup.key] = lookup.has_lease or nil
+    self.held[lookup.key] = lookup.has_lease and { version = lookup.lease_version } or nil
+    if lookup.has_lease then table.insert(won, lookup) end
   end
+  -- Another server may have read an index just before the last holder uploaded and released it.
+  if store and store.is_sharded then self:refresh(won) end
 end
 
 --- Gives up the leases that this node holds on these keys. A store that cannot delete is given an
@@ -150,7 +158,7 @@ function Leases:release(keys)
   for _, key in ipairs(keys) do
     if self.held[key] then
       local verb = self.connection.store.can_add and "delete" or "put"
-      table.insert(operations, self:write_operation(verb, key, 0))
+      table.insert(operations, self:write_operation(verb, key, self.held[key].version, 0))
     end
     self.held[key] = nil
   end
@@ -162,12 +170,17 @@ end
 function Leases:renew()
   local period = self.seconds / RENEWALS
   if core.now() >= self.renewed_at + period then
-    local puts = {}
-    for key in pairs(self.held) do
-      table.insert(puts, self:write_operation("put", key))
+    local keys, puts = {}, {}
+    for key, lease in pairs(self.held) do
+      table.insert(keys, key)
+      table.insert(puts, self:write_operation("put", key, lease.version))
     end
     self.renewed_at = core.now()
     self.connection:exchange(puts)
+    for i, put in ipairs(puts) do
+      if put.version then self.held[keys[i]].version = put.version end
+      if put.is_outdated then self.held[keys[i]] = nil end
+    end
   end
   if not next(self.held) then return math.huge end
   return self.renewed_at + period - core.now()

@@ -4,6 +4,7 @@
 local addresses = require "kiln.remote.addresses"
 local core = require "kiln.base.core"
 local counters = require "kiln.store.counters"
+local plain = require "kiln.base.plain"
 
 local M = {}
 
@@ -21,6 +22,7 @@ function M.identity(settings)
     settings.remote_secret or "",
     settings.remote_ca or ""
   )
+  if settings.aws then credentials = core.digest(credentials, plain.canonical(settings.aws)) end
   return core.hex(place):sub(1, 16) .. core.hex(credentials):sub(1, 4)
 end
 
@@ -53,12 +55,19 @@ function M.resume(cache, settings)
   if M.is_paused(cache, settings) then cache.store:put(key_of(settings), "0") end
 end
 
+--- Returns a connection's warning without its consequence, which speaks of kernels.
+---@param message string
+---@return string
+function M.cause(message)
+  return (message:gsub("%), so [^()]*$", ")"))
+end
+
 --- Counts a remote's trouble.
 ---@param cache kiln.Cache
 ---@param message string a connection's warning
----@return string trouble the warning without its consequence, which speaks of kernels
+---@return string trouble its cause
 function M.count(cache, message)
-  local trouble = message:gsub("%), so [^()]*$", ")")
+  local trouble = M.cause(message)
   counters.remote_error(cache, trouble)
   return trouble
 end

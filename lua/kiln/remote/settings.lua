@@ -18,6 +18,13 @@ local NAMES = {
   "plugin_path",
 }
 
+--- Says whether a remote's URL is that of a bucket, which also takes settings from AWS's variables.
+---@param url string?
+---@return boolean
+function M.is_s3(url)
+  return url ~= nil and url:find "^%s*[sS]3://" ~= nil
+end
+
 --- Returns the current remote's settings, if there is a remote. A kiln inside another kiln's step
 --- has none, because using a socket would make that step uncacheable.
 ---@return table?
@@ -29,6 +36,7 @@ function M.current()
   for _, name in ipairs(NAMES) do
     if config.values[name] ~= "" then settings[name] = config.values[name] end
   end
+  if M.is_s3(url) then settings.aws = require("kiln.remote.aws").variables() end
   return settings
 end
 

@@ -3,7 +3,8 @@
 -- A key holds the paths of its checkout. Hashing the same things without the checkout's folder
 -- gives a "portable key", under which the store lists the ordinary keys that have been built.
 -- A remote cache has the same list, as one blob (kiln.store.blobs) for each ordinary key. The
--- blob's variant is that key, and its log is the folder.
+-- blob's variant is that key, and its log is the folder. With no remote, the store only notes each
+-- ordinary key's portable key, so that the blob can be made if the cache is pushed to one later.
 local core = require "kiln.base.core"
 local files = require "kiln.base.files"
 
@@ -69,6 +70,29 @@ function M.remote_builds(store, portable_key)
   return builds
 end
 
+---@param portable_key string
+---@param key string
+---@param folder string
+---@return boolean is_stored
+local function keep_blob(portable_key, key, folder)
+  local details = { backend = "checkout", log = folder }
+  return require("kiln.store.blobs").keep(portable_key, key, details, "")
+end
+
+---@param key string
+---@return string
+local function note_name(key)
+  return core.digest("portable key", key)
+end
+
+--- Makes the blob that lists a key in a remote cache, if the key was offered when there was none.
+---@param store kiln.Store
+---@param key string
+function M.prepare_sharing(store, key)
+  local portable_key, folder = unpack(core.decode(store:get(note_name(key)) or ""))
+  if portable_key then keep_blob(portable_key, key, folder) end
+end
+
 --- Lists an entry's key under its portable key, if others may adopt the entry.
 ---@param store kiln.Store
 ---@param portable_key string
@@ -82,9 +106,9 @@ function M.offer(store, portable_key, entry, folder, remote)
     if build[1] ~= entry.key and #builds < KEYS_MAX then table.insert(builds, build) end
   end
   store:put(portable_key, core.encode(builds))
-  if not remote then return end
-  local details = { backend = "checkout", log = folder }
-  if require("kiln.store.blobs").keep(portable_key, entry.key, details, "") then
+  if not remote then
+    store:put(note_name(entry.key), core.encode { portable_key, folder })
+  elseif keep_blob(portable_key, entry.key, folder) then
     remote:share(portable_key, entry.key)
   end
 end

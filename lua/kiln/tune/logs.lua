@@ -93,12 +93,20 @@ function M.append(kind, name, lines, timeout)
   if not ok then events.warn("cannot store what tuning has found: %s", reason) end
 end
 
+--- Returns the name of the document that is a log's copy in a remote cache.
+---@param kind string
+---@param name string
+---@return string
+function M.document_name(kind, name)
+  return kind .. "/" .. name
+end
+
 --- Returns the remote cache's copy of a log, or "" if there is none.
 ---@param kind string
 ---@param name string
 ---@return string
 function M.download(kind, name)
-  return caches.can_keep() and remote.get(kind .. "/" .. name) or ""
+  return caches.can_keep() and remote.get(M.document_name(kind, name)) or ""
 end
 
 --- Replaces the remote cache's copy of a log.
@@ -106,7 +114,7 @@ end
 ---@param name string
 ---@param text string
 function M.upload(kind, name, text)
-  remote.put(kind .. "/" .. name, text)
+  remote.put(M.document_name(kind, name), text)
 end
 
 --- Lists a cache's logs of one kind, the most recently written first.

@@ -60,18 +60,34 @@ local function parse(log)
   return lines
 end
 
+---@param name string
 ---@return string log the lines of all local caches
-function Timings:read_log()
+local function read_log(name)
   local parts = {}
   for i, cache in ipairs(logs.caches()) do
-    parts[i] = logs.read(cache, KIND, self.name)
+    parts[i] = logs.read(cache, KIND, name)
   end
   return table.concat(parts)
 end
 
+--- Returns the lines of one log for which another has no counterpart.
+---@param log string
+---@param other string
+---@return string[]
+local function lines_beyond(log, other)
+  local known, new = {}, {}
+  for _, line in ipairs(parse(other)) do
+    known[line.slot] = true
+  end
+  for _, line in ipairs(parse(log)) do
+    if not known[line.slot] then table.insert(new, line.text) end
+  end
+  return new
+end
+
 function Timings:load()
   self.lines = {}
-  for _, line in ipairs(parse(self:read_log())) do
+  for _, line in ipairs(parse(read_log(self.name))) do
     self.lines[line.id] = self.lines[line.id] or {}
     table.insert(self.lines[line.id], line)
   end
@@ -103,13 +119,7 @@ end
 function Timings:pull()
   local remote_log = logs.download(KIND, self.name)
   if remote_log == "" then return false end
-  local known, new = {}, {}
-  for _, line in ipairs(parse(self:read_log())) do
-    known[line.slot] = true
-  end
-  for _, line in ipairs(parse(remote_log)) do
-    if not known[line.slot] then table.insert(new, line.text) end
-  end
+  local new = lines_beyond(remote_log, read_log(self.name))
   if not new[1] then return false end
   logs.append(KIND, self.name, new)
   self.has_grown = true
@@ -232,7 +242,21 @@ function Timings:close()
     self:compact(cache, math.min(room * SHARE_OF_ONE_LOG, LOG_BYTES_MAX))
     self:evict_others(cache, room)
   end
-  if will_upload then logs.upload(KIND, self.name, self:read_log()) end
+  if will_upload then logs.upload(KIND, self.name, read_log(self.name)) end
+end
+
+--- Lists what there is to push to a remote cache.
+---@return kiln.PushedDocument[]
+function M.documents()
+  local list = {}
+  for i, name in ipairs(logs.names(KIND)) do
+    local function merge(remote_log)
+      local new = lines_beyond(read_log(name), remote_log)
+      return new[1] and remote_log .. table.concat(new)
+    end
+    list[i] = { name = logs.document_name(KIND, name), merge = merge }
+  end
+  return list
 end
 
 --- Removes all stored timings.

@@ -188,6 +188,31 @@ function M.add(record)
   if remote.is_set() then logs.upload(KIND, key, (read_chain(key))) end
 end
 
+--- Returns a remote log with a key's local records added, unless they would not change its winner.
+--- So a remote's winner gives way only to a record that has replaced it, or is a later summary.
+---@param key string
+---@param remote_log string
+---@return string?
+local function extend_remote(key, remote_log)
+  local text = remote_log .. table.concat(lines_to_merge(remote_log, (read_chain(key))))
+  local before, after = follow(remote_log), follow(text)
+  if (before and before.id) == (after and after.id) then return nil end
+  return text
+end
+
+--- Lists what there is to push to a remote cache.
+---@return kiln.PushedDocument[]
+function M.documents()
+  local list = {}
+  for key in pairs(M.all()) do
+    local function merge(remote_log)
+      return extend_remote(key, remote_log)
+    end
+    table.insert(list, { name = logs.document_name(KIND, key), merge = merge })
+  end
+  return list
+end
+
 --- Moves some keys' current records to their shard. The shard is read before the logs, so replacing
 --- it fails if another process has put newer records there.
 ---@param cache kiln.Cache

@@ -46,6 +46,7 @@ local OTHER_PARTS = {
 ---@field words string[] the words of all the steps
 ---@field env table<string, string> a digest of each variable, by name
 ---@field rest string[] a short digest of each of the OTHER_PARTS
+---@field is_auxiliary? boolean whether the plan is a prerequisite, or runs in the background
 ---@field keys? string[] for a command of kiln-cc, all the keys under which it is looked up
 ---@field levels? kiln.LevelSummary[] what each of those adds, up to the key of this summary
 ---@field restores? string[] the files that the command left
@@ -61,6 +62,7 @@ local OTHER_PARTS = {
 function M.summary(job)
   local _, worker, outputs, variables, inputs, key, salt = unpack(core.decode(job.encoded))
   local summary = { files = {}, env = {}, rest = {} }
+  summary.is_auxiliary = job.is_prerequisite or job.background or nil
   for _, file in ipairs(job.files) do
     local name, text, artifact_digest = unpack(file)
     text = blobs.without_file_digests(text) -- A kept source moves with each edit.
@@ -102,6 +104,15 @@ function M.read(encoded)
     summary.words[i] = blobs.without_file_digests(word)
   end
   return summary
+end
+
+--- Says whether a key's plan only makes other builds on this machine quicker.
+---@param store kiln.Store
+---@param key string
+---@return boolean
+function M.is_auxiliary(store, key)
+  local encoded = store:summary(key)
+  return encoded ~= nil and plain.restore(core.decode(encoded)[1]).is_auxiliary == true
 end
 
 --- Returns the commands of a key's plan, if the store has its summary.

@@ -98,6 +98,7 @@ local M = {}
 ---@field unshared? string why the result of another checkout does not serve, if one was tried
 ---@field alone? boolean whether it takes every slot
 ---@field background? boolean the plan's
+---@field is_prerequisite? boolean whether it is the prerequisite of another job's shortcut
 ---@field lookup_only? boolean whether it is only checked and looked up, and never built
 ---@field keep_scratch? string the folder that its scratch folder is to be copied to
 ---@field has_files? boolean whether it stages any file; this is set when it lets go of `files`

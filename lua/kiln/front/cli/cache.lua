@@ -1,5 +1,6 @@
 -- kiln cache: shows what the cache holds, checks it for damage, and evicts entries. Each action
--- returns its report twice: as data for --json, and as lines for people.
+-- returns its report twice: as data for --json, and as lines for people. An action that has partly
+-- failed returns the reason too.
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -47,7 +48,8 @@ function M.declare(command)
   prune:option("--max-entries", "In place of the setting.")
   local clear = command:command("clear", "Evict every entry that no live process is using.")
   local flush = command:command("flush", "Wait for kiln-cc's uploads to the remote cache.")
-  for _, action in ipairs { stats, list, show, verify, prune, clear, flush } do
+  local push = command:command("push", "Upload whatever the remote cache lacks.")
+  for _, action in ipairs { stats, list, show, verify, prune, clear, flush, push } do
     report.declare(action)
   end
 end
@@ -89,7 +91,7 @@ local function prune(cache, max_size, max_entries)
   errors.raise("system", format, cache.folder)
 end
 
----@type table<string, fun(cache: kiln.Cache, arguments: table): table, string[]>
+---@type table<string, fun(cache: kiln.Cache, arguments: table): table, string[], string?>
 local actions = {}
 
 --- Returns the bytes in each tool cache, over all its folders (core/store/tool_cache.h).
@@ -315,9 +317,15 @@ function actions.flush()
   return { left = left }, { "nothing is waiting to be uploaded" }
 end
 
+function actions.push()
+  return require("kiln.front.cli.push").run()
+end
+
 ---@param arguments table
 function M.run(arguments)
-  report.print(arguments, actions[arguments.action](caches.current(), arguments))
+  local data, lines, failure = actions[arguments.action](caches.current(), arguments)
+  report.print(arguments, data, lines)
+  if failure then errors.raise("system", "%s", failure) end
 end
 
 return M

@@ -1,13 +1,13 @@
 -- A remote cache on an HTTP server: http(s)://[USER:PASSWORD@]HOST[:PORT][/PATH]
 --
--- It uses Bazel's cache protocol, which is GET and PUT on PATH/ac/NAME and PATH/cas/NAME. The
--- protocol has no atomic add and no delete, so leases over it are only a best effort (leases.lua).
-local native = require "kiln.remote.native"
+-- It uses Bazel's cache protocol, which is GET, HEAD and PUT on PATH/ac/NAME and PATH/cas/NAME. The
+-- protocol has no conditional write and no delete, so leases over it are only a best effort
+-- (leases.lua).
+local http = require "kiln.remote.http"
 
-local M = {}
+local M = { checks_blobs = true }
 M.__index = M
 
-local CONNECTIONS = 32
 local NO_CONTENT = 204
 local NOT_FOUND = 404
 
@@ -18,30 +18,31 @@ local NOT_FOUND = 404
 ---@return kiln.RemoteStore
 function M.open(address, settings)
   if address.path:find "[?#]" then error("its URL cannot have a query", 0) end
-  local options = {
-    user = address.user,
-    password = address.password,
-    authorities = settings.remote_ca,
-    connections = CONNECTIONS,
-  }
+  local options = { user = address.user, authorities = settings.remote_ca }
   if address.user then
     options.password = address.password or settings.remote_token
   else
     options.token = settings.remote_token
   end
-  local new_client = native.load "http"
   local base = address.label -- This is the URL without its user and password.
-  return setmetatable({ base = base, client = new_client(options) }, M)
+  return setmetatable({ base = base, client = http.new(options) }, M)
 end
 
---- Bazel takes both 204 and 404 for a cache miss.
 ---@param operation kiln.Operation
----@param response { status: integer, answer: string }
-local function record_response(operation, response)
+---@return kiln.HttpRequest
+function M:request(operation)
+  return http.request(self.base, operation)
+end
+
+--- Bazel takes both 204 and 404 for a cache miss. It never sends HEAD, which a server may reject.
+---@param operation kiln.Operation
+---@param response kiln.HttpRequest
+function M.record(_, operation, response)
   local status = response.status
   local is_get = operation.verb == "get"
   if is_get and (status == NO_CONTENT or status == NOT_FOUND) then return end
-  if status < 200 or status >= 300 then
+  if not http.is_success(response) then
+    if operation.is_probe then return end
     operation.refusal = "it says " .. status
   elseif is_get then
     operation.answer = response.answer
@@ -51,20 +52,7 @@ end
 ---@param operations kiln.Operation[]
 ---@param patience kiln.Patience the timeouts
 function M:exchange(operations, patience)
-  local requests = {}
-  for i, operation in ipairs(operations) do
-    local url = ("%s/%s/%s"):format(self.base, operation.kind, operation.name)
-    -- A request with a body is a PUT, and expects no content back.
-    requests[i] = { url = url, body = operation.value, limit = operation.limit or 0 }
-  end
-  -- A connection carries one request at a time, so a large batch takes several round trips.
-  local round_trips = math.ceil(#requests / CONNECTIONS)
-  local seconds = patience.answer * round_trips + patience.transfer
-  local ok, reason = self.client:exchange(requests, seconds, patience.silence)
-  if not ok then error(reason, 0) end
-  for i, operation in ipairs(operations) do
-    record_response(operation, requests[i]) -- The client has added the response to the request.
-  end
+  self.client:exchange(self, operations, patience)
 end
 
 return M
