@@ -30,6 +30,9 @@ BUILD_HOST_WHEELS=(meson 'apache-tvm-ffi==0.1.*' click einops nvidia-ml-py reque
 FLASHINFER_WHEEL='flashinfer-python==0.7.*'
 LAUNCHERS=(ccache sccache)
 NGINX_LUA_PACKAGES=(libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache)
+DIST_PACKAGES=(cmake dpkg-dev unzip)
+DIST_WHEELS=('auditwheel>=6.5' hatchling patchelf)
+OLD_GLIBC_PACKAGES=(sysroot_linux-64=2.28 libgcc libstdcxx)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)
 
 say() { echo "dev: $*" >&2; }
@@ -170,21 +173,29 @@ need_lua_hosts() {
   need_conda neovim nvim
 }
 
+# get_sources FOLDER ARGUMENT...: runs `apt-get source` in a folder. Few systems list any deb-src,
+# so apt gets lists of its own, for the mirrors that the system uses.
+get_sources() {
+  local work=$1
+  mkdir -p "$work/lists/partial"
+  # shellcheck disable=SC2016  # These are apt's own variables.
+  apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) main' \
+    'Component: main' | grep -E '/(debian|debian-security|ubuntu|ubuntu-ports)/ ' |
+    sort -u >"$work/sources.list"
+  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
+    -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+  (cd "$work" && "${apt[@]}" update && "${apt[@]}" source "${@:2}") >/dev/null
+}
+
 # need_sources PACKAGE: unpacks the upstream sources of a Debian package into $TOOLS/sources/PACKAGE.
-# Few systems list any deb-src, so apt gets lists of its own, for the mirrors that the system uses.
 need_sources() {
   local prefix=$TOOLS/sources/$1 work
   [ ! -d "$prefix" ] && command -v apt-get >/dev/null || return 0
   say "unpacking the sources of $1 in $prefix"
   mkdir -p "$TOOLS/sources"
   work=$(mktemp -d "$prefix.XXXXXX")
-  mkdir -p "$work/lists/partial" "$work/tree"
-  # shellcheck disable=SC2016  # These are apt's own variables.
-  apt-get indextargets --no-release-info --format 'deb-src $(REPO_URI) $(RELEASE) main' \
-    'Component: main' | grep -E '/(debian|ubuntu|ubuntu-ports)/ ' | sort -u >"$work/sources.list"
-  local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
-    -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
-  (cd "$work" && "${apt[@]}" update && "${apt[@]}" source --download-only "$1") >/dev/null
+  mkdir "$work/tree"
+  get_sources "$work" --download-only "$1"
   tar -xf "$work"/*.orig.tar.* -C "$work/tree" --strip-components=1 --no-same-owner
   mv "$work/tree" "$prefix"
   rm -rf "$work"
@@ -219,6 +230,18 @@ need_python_headers() {
   PYTHON_INCLUDE=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))')
   [ -f "$PYTHON_INCLUDE/Python.h" ] || need_packages python3-dev
   export PYTHON PYTHON_INCLUDE
+}
+
+# Code that is compiled against a newer system's headers cannot be linked against glibc 2.28.
+can_make_dist() {
+  grep -qx VERSION_CODENAME=bookworm /etc/os-release && [ "$(uname -m)" = x86_64 ]
+}
+
+need_dist_tools() {
+  need_build_packages "${DIST_PACKAGES[@]}"
+  need_conda old-glibc "${OLD_GLIBC_PACKAGES[@]}"
+  need_python dist "${DIST_WHEELS[@]}"
+  PYTHON=$TOOLS/dist/bin/python need_python_headers
 }
 
 has_nvcc() {
