@@ -119,7 +119,7 @@ uses_core "lmdb"
 for name, libraries in pairs {
   remote = "libzstd libcrypto lmdb",
   http = "libcurl",
-  redis = "hiredis",
+  tls = "libssl libcrypto",
 } do
   c_target(
     "remote-" .. name,

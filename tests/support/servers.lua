@@ -9,6 +9,10 @@ local socket = require "posix.sys.socket"
 
 local M = {}
 
+local function flatten(lists)
+  return (require("kiln.base.core").flatten(lists))
+end
+
 M.nginx = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/nginx/usr/sbin/nginx")
   or kiln.which "nginx"
 
@@ -39,16 +43,103 @@ local function await_port(server, port)
   return server
 end
 
---- Starts Redis, with any further arguments. `box` needs only `spawn` and `path`. Only Debian's
---- redis-tools is installed, so that no service starts; its redis-server is a link to one of those.
-function M.redis(box, ...)
-  local port, program = M.free_port(), box:path "redis-server"
+--- Makes a certificate and its key, and returns their paths. With no `issuer`, it is an authority.
+--- `names` is a list of its subjectAltNames, such as "IP:127.0.0.1,DNS:localhost".
+function M.certificate(box, name, issuer, names)
+  local files = { certificate = box:path(name .. ".pem"), key = box:path(name .. ".key") }
+  local argv = {
+    { "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes" },
+    { "-subj", "/CN=" .. name, "-keyout", files.key, "-out", files.certificate },
+    issuer and { "-CA", issuer.certificate, "-CAkey", issuer.key } or {},
+    names and { "-addext", "subjectAltName=" .. names } or {},
+  }
+  process.run(flatten(argv))
+  return files
+end
+
+--- Runs one command with redis-cli, and returns what that prints.
+local function run_command(server, ...)
+  return process.run(flatten { "redis-cli", "-h", "127.0.0.1", "-p", server.plain_port, ... })
+end
+
+--- Starts Redis. `box` needs only `spawn` and `path`. The options are further arguments, and `tls`,
+--- a certificate. With that, `port` speaks TLS, and `plain_port` is left for the test's own use.
+--- Only Debian's redis-tools is installed, so that no service starts; its redis-server is a link to
+--- one of those programs.
+local function start_redis(box, options)
+  local plain_port, program = M.free_port(), box:path "redis-server"
+  local port = options.tls and M.free_port() or plain_port
   posix.unistd.link(kiln.which "redis-server" or kiln.which "redis-check-rdb", program, true)
+  local folder = disk.make_folder(box:path("redis-" .. port))
   local argv =
-    { program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", box:path "", ... }
-  local server = await_port(box:spawn(argv), port)
-  server.url = "redis://127.0.0.1:" .. port
+    { program, "--bind", "127.0.0.1", "--port", plain_port, "--save", "", "--dir", folder }
+  if options.tls then
+    table.insert(argv, { "--tls-port", port, "--tls-auth-clients", "no" })
+    table.insert(argv, { "--tls-cert-file", options.tls.certificate })
+    table.insert(argv, { "--tls-key-file", options.tls.key })
+  end
+  local server = await_port(box:spawn(flatten { argv, { unpack(options) } }), port)
+  server.url = ("redis%s://127.0.0.1:%d"):format(options.tls and "s" or "", port)
+  server.plain_port, server.command = plain_port, run_command
   return server
+end
+
+--- Starts Redis, with any further arguments.
+function M.redis(box, ...)
+  return start_redis(box, { ... })
+end
+
+--- Starts Redis with TLS and a certificate, and with any further arguments.
+function M.rediss(box, certificate, ...)
+  return start_redis(box, { tls = certificate, ... })
+end
+
+--- Waits until a Redis server's reply to a command matches a pattern.
+function M.await_reply(server, pattern, ...)
+  local command = { ... }
+  process.eventually(function()
+    return server:command(command):find(pattern) or process.sleep(0.1)
+  end, pattern)
+end
+
+--- Starts a Redis Cluster, and returns its nodes, each with its `id`. The options are further
+--- arguments, `tls`, and `spares`, how many nodes with no slots follow the three that have them.
+function M.redis_cluster(box, options)
+  options = options or {}
+  local nodes = {}
+  for i = 1, 3 + (options.spares or 0) do
+    local bus_port = M.free_port()
+    local node = start_redis(box, {
+      tls = options.tls,
+      { "--cluster-enabled", "yes", "--cluster-port", bus_port, "--cluster-node-timeout", 60000 },
+      { "--repl-diskless-sync-delay", 0, unpack(options) },
+      -- The nodes then announce their TLS ports, and use TLS among themselves.
+      options.tls and { "--tls-cluster", "yes", "--tls-ca-cert-file", options.tls.authority } or {},
+    })
+    node.id, node.bus_port = node:command("cluster", "myid"), bus_port
+    if i <= 3 then
+      node.first_slot, node.last_slot = (i - 1) * 5462, math.min(i * 5462, 16384) - 1
+      node:command("cluster", "addslotsrange", node.first_slot, node.last_slot)
+    end
+    node:command("cluster", "set-config-epoch", i)
+    for _, other in ipairs(nodes) do
+      node:command("cluster", "meet", "127.0.0.1", other.port, other.bus_port)
+    end
+    nodes[i] = node
+  end
+  for _, node in ipairs(nodes) do
+    M.await_reply(node, "cluster_state:ok.*cluster_known_nodes:" .. #nodes, "cluster", "info")
+  end
+  return nodes
+end
+
+--- Makes a certificate for a server on loopback, and has kiln trust its authority.
+function M.trusted_certificate(box, names)
+  local authority = M.certificate(box, "authority")
+  local files = M.certificate(box, "server", authority, names or "IP:127.0.0.1")
+  files.authority = authority.certificate
+  box:setenv("KILN_REMOTE_CA", authority.certificate)
+  return files, authority
 end
 
 local NGINX = [[
@@ -162,6 +253,12 @@ end
 M.URLS = {
   redis = function(box)
     return M.redis(box).url
+  end,
+  rediss = function(box)
+    return M.rediss(box, (M.trusted_certificate(box))).url
+  end,
+  ["redis-cluster"] = function(box)
+    return M.redis_cluster(box)[1].url
   end,
   nginx = function(box)
     return M.http(box).url

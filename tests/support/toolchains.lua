@@ -44,6 +44,9 @@ local LACKING = {
   sycl = not M.icpx and "optional: needs icpx",
 }
 
+LACKING.rediss = LACKING.redis
+LACKING["redis-cluster"] = LACKING.redis
+
 --- The Python that `./dev setup all` made for a toolchain, if it has.
 function M.python(name)
   name = name == "nvgemm" and "cutedsl" or name

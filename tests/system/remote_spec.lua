@@ -216,7 +216,7 @@ describe("a remote", function()
 
   it("with a mistaken URL is an error that does not quote it", function()
     for given, message in pairs {
-      ["rediss://:hunter2@host"] = "did you mean 'redis'",
+      ["redsi://:hunter2@host"] = "did you mean 'redis'",
       hunter2 = "must be a URL",
     } do
       local ended = fleet.start(box, given, fleet.BATCH, {}, 1):wait()

@@ -103,5 +103,6 @@ int luaopen_kiln_remote(lua_State *L) {
   luaL_setfuncs(L, FUNCTIONS, 0);
   luaL_setfuncs(L, kiln__CRYPTO_FUNCTIONS, 0);
   luaL_setfuncs(L, kiln__FOLDER_FUNCTIONS, 0);
+  luaL_setfuncs(L, kiln__SOCKET_FUNCTIONS, 0);
   return 1;
 }

@@ -7,4 +7,4 @@
 
 KILN_API int luaopen_kiln_remote(lua_State *L);
 
-extern const luaL_Reg kiln__CRYPTO_FUNCTIONS[], kiln__FOLDER_FUNCTIONS[];
+extern const luaL_Reg kiln__CRYPTO_FUNCTIONS[], kiln__FOLDER_FUNCTIONS[], kiln__SOCKET_FUNCTIONS[];

@@ -1,6 +1,18 @@
--- Loads the remote helper's C modules, whose sources are in core/lua/remote, http and redis. They
+-- Loads the remote helper's C modules, whose sources are in core/lua/remote, http and tls. They
 -- link large libraries, so they are kept apart from the core and only the helper loads them.
 local core = require "kiln.base.core"
+
+--- A connection that never blocks. A call that fails returns nil and a reason.
+---@class kiln.Transport
+---@field send fun(self: any, bytes: string, start: integer): integer?, string?
+---Sends what it can of the bytes after the first `start`, and returns how many that was.
+---@field receive fun(self: any): string?, string?
+---Returns what has arrived, which may be empty. Returns nothing if the connection has ended.
+---@field close fun(self: any)
+
+---@class kiln.Socket: kiln.Transport
+---@field descriptor fun(self: any): integer
+---@field is_connected fun(self: any): boolean?, string?
 
 ---@class kiln.Native
 ---@field post fun(message: string)
@@ -29,7 +41,13 @@ local core = require "kiln.base.core"
 ---@field stat_file fun(path: string): number?, number
 ---Returns a regular file's size and modification time.
 ---@field touch fun(path: string)
----@field load fun(name: "http"|"redis"): function
+---@field resolve fun(host: string, port: integer): string[]?, string?
+---Returns a host's addresses, or nil and a reason.
+---@field connect fun(address: string): kiln.Socket?, string?
+---Starts connecting. The socket has room to send once that has succeeded or failed.
+---@field poll fun(streams: table[], seconds: number): boolean[]
+---Waits until a stream's `descriptor` has input, or room if it `is_sending`. Says which are ready.
+---@field load fun(name: "http"|"tls"): function
 ---Loads another C module.
 
 ---@param name string

@@ -85,6 +85,8 @@ return {
   },
   remote_secret = { type = "string", is_secret = true, doc = "the key that signs remote entries" },
   remote_ca = { type = "path", doc = "the CA certificates to trust for the remote" },
+  remote_cert = { type = "path", doc = "the client certificate to show the remote" },
+  remote_key = { type = "path", doc = "the private key of remote_cert" },
   remote_timeout = { type = "seconds", default = 3, doc = "the time limit for a remote call" },
   remote_lease = {
     type = "seconds",

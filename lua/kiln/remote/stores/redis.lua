@@ -1,14 +1,23 @@
--- A remote cache in Redis: redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
+-- A remote cache in Redis or a Redis Cluster: redis(s)://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]
 --
--- Each value is a string under the key kiln:KIND:NAME, and an exchange is one pipeline of commands.
--- The server's own eviction policy bounds the size.
-local native = require "kiln.remote.native"
+-- Each value is a string under the key kiln:KIND:NAME, and an exchange is one pipeline of commands
+-- for each server. The servers' own eviction policy bounds the size.
+local nodes = require "kiln.remote.redis.nodes"
+local streams = require "kiln.remote.streams"
 
 local M = { can_add = true }
 M.__index = M
 
 local DEFAULT_PORT = 6379
-local FRAMING_BYTES = 512 -- Each reply may be this much larger than the value that it carries.
+local PORT_MAX = 65535
+local CLUSTER_ERRORS = { MOVED = true, ASK = true, TRYAGAIN = true, CLUSTERDOWN = true }
+-- A cluster replaces a dead node within seconds, so it is left alone only briefly at first.
+local FAILOVER_SECONDS = 5
+
+---@class kiln.RedisRequest
+---@field command string[] its second word is its only key
+---@field limit integer the most bytes that the value in its reply may have
+---@field reply? any
 
 --- Returns the commands that start a connection. A lone name before the URL's "@" is a password.
 ---@param address kiln.Address
@@ -32,13 +41,14 @@ end
 ---@param settings table
 ---@return kiln.RemoteStore
 function M.open(address, settings)
-  local host, port = address.authority:match "^(.-):(%d+)$"
+  local host, digits = address.authority:match "^(.-):(%d+)$"
   host = host or address.authority
-  return setmetatable({
-    host = host:match "^%[(.*)%]$" or host, -- An IPv6 address comes in brackets.
-    port = tonumber(port) or DEFAULT_PORT,
-    handshake = handshake_for(address, settings),
-  }, M)
+  host = host:match "^%[(.*)%]$" or host -- An IPv6 address comes in brackets.
+  local port = tonumber(digits or DEFAULT_PORT) --[[@as integer]]
+  if port > PORT_MAX then error("its port must be at most " .. PORT_MAX, 0) end
+  local access = { host = host, handshake = handshake_for(address, settings) }
+  if address.scheme == "rediss" then access.tls = streams.tls_context(settings) end
+  return setmetatable({ seed = nodes.new(host, port, access) }, M)
 end
 
 ---@param operation kiln.Operation
@@ -56,79 +66,54 @@ local function command_for(operation)
   return command
 end
 
---- Describes an error reply by its code alone, since its text may quote a command and a password.
----@param reply { error: string }
----@return string
-local function describe_error(reply)
-  return "it says " .. (reply.error:match "^%u+" or "no")
-end
-
---- Connects, and sends the handshake followed by some commands. Raises an error if that fails.
----@param commands string[][]
----@param limits { seconds: number, silence: number, bytes: number }
----@return any[] replies to `commands`
-function M:connect(commands, limits)
-  local connect = native.load "redis"
-  local connection, reason = connect(self.host, self.port, limits.silence)
-  if not connection then error(reason, 0) end
-  local pipeline = { unpack(self.handshake) }
-  table.move(commands, 1, #commands, #pipeline + 1, pipeline)
-  local replies, failure = connection:exchange(pipeline, limits)
-  if not replies then error(failure, 0) end
-  for _, command in ipairs(self.handshake) do
-    local reply = table.remove(replies, 1)
-    if type(reply) == "table" then error(describe_error(reply) .. " to " .. command[1], 0) end
+--- Sends all the requests to the server in the URL, and sets their replies.
+---@param requests kiln.RedisRequest[]
+---@param patience kiln.Patience
+---@return boolean is_cluster whether a reply shows that the server is part of a cluster
+function M:ask_seed(requests, patience)
+  local commands, replies = {}, {}
+  local bytes = 0
+  for i, request in ipairs(requests) do
+    commands[i] = request.command
+    bytes = bytes + request.limit
   end
-  self.connection = connection
-  return replies
-end
+  local failure = streams.run({
+    function()
+      replies = self.seed:call(commands, bytes, patience)
+    end,
+  })[1]
+  if failure then error(type(failure) == "table" and failure.reason or failure, 0) end
 
---- Reads go in the same pipeline as the handshake, which saves a round trip. Writes wait for the
---- handshake to succeed, because they might otherwise go to the wrong database.
----@param commands string[][]
----@param limits { seconds: number, silence: number, bytes: number }
----@param only_reads boolean
----@return any[]? replies
----@return string? reason
-function M:send(commands, limits, only_reads)
-  if not self.connection then
-    if only_reads then return self:connect(commands, limits) end
-    self:connect({}, limits)
+  local is_cluster = false
+  for i, request in ipairs(requests) do
+    request.reply = replies[i]
+    local code = nodes.error_code(replies[i])
+    if CLUSTER_ERRORS[code] then is_cluster = true end
+    -- After a failover, the server's name leads a new connection to the new primary.
+    if code == "READONLY" then self.seed:disconnect() end
   end
-  return self.connection:exchange(commands, limits)
+  return is_cluster
 end
 
 ---@param operations kiln.Operation[]
 ---@param patience kiln.Patience
 function M:exchange(operations, patience)
-  local limits = {
-    seconds = patience.answer + patience.transfer,
-    silence = patience.silence,
-    bytes = FRAMING_BYTES * (#self.handshake + #operations),
-  }
-  local commands = {}
-  local only_reads = true
+  local requests = {}
   for i, operation in ipairs(operations) do
-    commands[i] = command_for(operation)
-    limits.bytes = limits.bytes + (operation.limit or 0)
-    if operation.verb ~= "get" then only_reads = false end
+    requests[i] = { command = command_for(operation), limit = operation.limit or 0 }
   end
-
-  local was_connected = self.connection ~= nil
-  local replies, reason = self:send(commands, limits, only_reads)
-  if not replies then
-    self.connection:close()
-    self.connection = nil
-    -- A server may close an idle connection, so an old connection is replaced unless it timed out.
-    local timed_out = tostring(reason):find "does not answer"
-    if not was_connected or timed_out then error(reason, 0) end
-    return self:exchange(operations, patience)
+  if not self.cluster and self:ask_seed(requests, patience) then
+    self.cluster = require("kiln.remote.redis.cluster").new(self.seed)
+    self.is_sharded = true
+    self.recovery_seconds = FAILOVER_SECONDS
   end
+  if self.cluster then self.cluster:exchange(requests, patience) end
 
   for i, operation in ipairs(operations) do
-    local reply = replies[i]
-    if type(reply) == "table" then
-      operation.refusal = describe_error(reply)
+    local reply = requests[i].reply
+    local code = nodes.error_code(reply)
+    if code then
+      operation.refusal = "it says " .. code
     elseif type(reply) == "string" and operation.verb == "get" then
       operation.answer = reply
     end
