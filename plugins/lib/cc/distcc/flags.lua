@@ -69,14 +69,17 @@ end
 ---@return string[]
 local function for_clang(flags, command)
   local list = { "-Qunused-arguments" }
+  local has_march = false
   for _, flag in ipairs(flags.compile) do
     if not (targets.says_native { flag } or flag.name == "-fno-gnu-unique") then
       append(flag.words, list)
+      has_march = has_march or flag.name == "-march="
     end
   end
   if not flags.is_native then return list end
-  -- Given no -march, the driver would ask for generic tuning.
-  append({ "-Xclang", "-tune-cpu", "-Xclang", command:match " %-target%-cpu (%S+)" }, list)
+  if not has_march then -- The driver would then ask for generic tuning.
+    append({ "-Xclang", "-tune-cpu", "-Xclang", command:match " %-target%-cpu (%S+)" }, list)
+  end
   for option, value in command:gmatch " (%-t%l+%-[cf]%l+) (%S+)" do
     local is_mistakable = value:find "^%-[lxo]"
     append(is_mistakable and { "-mno" .. value } or { "-Xclang", option, "-Xclang", value }, list)
