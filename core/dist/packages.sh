@@ -142,9 +142,10 @@ need_build_hosts() {
 
 # Real projects, which are built by a plain makefile, by CMake and by configure.
 need_projects() {
-  need_sources lua5.4
-  need_sources pugixml
-  need_sources pcre2
+  local project
+  for project in lua5.4 pugixml pcre2; do
+    need_sources "$project" || say "the mirror lacks the sources of $project, whose tests will skip"
+  done
 }
 
 # need_unpacked NAME PACKAGE...: unpacks Debian's packages in $TOOLS/NAME, and installs none.
@@ -195,7 +196,7 @@ need_sources() {
   mkdir -p "$TOOLS/sources"
   work=$(mktemp -d "$prefix.XXXXXX")
   mkdir "$work/tree"
-  get_sources "$work" --download-only "$1"
+  get_sources "$work" --download-only "$1" || { rm -rf "$work"; return 1; }
   tar -xf "$work"/*.orig.tar.* -C "$work/tree" --strip-components=1 --no-same-owner
   mv "$work/tree" "$prefix"
   rm -rf "$work"

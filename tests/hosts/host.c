@@ -12,6 +12,12 @@ static struct {
 } scenarios[SCENARIOS_MAX];
 static int count;
 
+/* From gcc 13 on, libgcc keeps LuaJIT's unwind tables under locks that ThreadSanitizer cannot see.
+ */
+const char *__tsan_default_suppressions(void) {
+  return "called_from_lib:libgcc_s.so";
+}
+
 void offer(const char *name, void (*scenario)(void)) {
   scenarios[count].name = name;
   scenarios[count++].run = scenario;

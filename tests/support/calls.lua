@@ -16,7 +16,9 @@ function M.can_run(argv)
   return process.start({ "env", unpack(argv) }):wait().status == 0
 end
 
-M.is_root = posix.unistd.geteuid() == 0 and M.can_run { "setpriv", "--reuid=1", "true" }
+--- Whether kiln can be run as other users. They cannot reach a checkout in root's home folder.
+M.is_root = posix.unistd.geteuid() == 0
+  and M.can_run { "setpriv", "--reuid=1", "test", "-x", disk.kiln }
 
 --- Makes an `it` whose tests are pending unless `is_possible`.
 ---@param it function

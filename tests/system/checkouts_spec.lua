@@ -83,7 +83,8 @@ extern "C" int f() { return SIZE; }
       local options = { file = "src/k.cc", compiler = "clang++", flags = { "-std=c++17" } }
       return kiln.load("cpp", request_in(checkout, options)).f()
     end
-    assert.equal(size_in "a" + #"longer" - #"a", size_in "longer")
+    size_in "a" -- clang 14 gives the lambda's full path, and clang 19 a relative one.
+    assert.equal(kiln.config.patch({ cache = false }, size_in, "longer"), size_in "longer")
   end)
 
   it("is told where it differs", function()

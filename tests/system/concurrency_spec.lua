@@ -165,10 +165,10 @@ end)
 describe("make's jobserver", function()
   local BATCH = [[kiln.wait(jobs.batch("a" .. (arg[1] or ""), 6, "pass go; sleep 0.02"))]]
 
-  local function make(width, recipe, script)
+  local function make(width, recipe, script, option)
     box:write("s.lua", 'kiln = require "kiln" ' .. jobs.PRELUDE .. script)
     box:write("Makefile", ("all: x y\nx y:\n\t%s%q run s.lua $@\n"):format(recipe, disk.kiln))
-    return box:spawn { "make", "-s", "-j" .. width }
+    return box:spawn { "make", "-s", "-j" .. width, option }
   end
 
   local function assert_width(width, host)
@@ -186,8 +186,11 @@ describe("make's jobserver", function()
     assert_width(3, make(3, "+", BATCH))
   end)
 
-  it("is not used in a recipe that lacks a +", function()
-    assert_width(8, make(2, "", BATCH))
+  -- From make 4.4 on, the jobserver is by default a named pipe, which every recipe can open.
+  local has_styles = process.run({ "make", "--help" }):find "%-%-jobserver%-style"
+
+  it("is not used in a recipe that make has closed it for", function()
+    assert_width(8, make(2, "", BATCH, has_styles and "--jobserver-style=pipe"))
   end)
 
   it("is not confused with the host's own pipe under the same numbers", function()

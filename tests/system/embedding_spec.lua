@@ -62,6 +62,8 @@ describe("a host that links", function()
     return process.run { "pkg-config", "--cflags-only-I", package }:match "%S+"
   end
   local LUA, LUAJIT = '-DWITH_LUA="Lua 5.4"', '-DWITH_LUA="LuaJIT"'
+  local has_uv_a = process.run({ "gcc", "-print-file-name=libuv_a.a" }):find "^/"
+  local STATIC_LIBUV = has_uv_a and "-l:libuv_a.a" or "-l:libuv.a"
 
   for what, words in pairs {
     ["Lua 5.4"] = { LUA, flags "lua5.4", "-llua5.4" },
@@ -81,7 +83,7 @@ describe("a host that links", function()
       "-rdynamic",
       "-l:libluajit-5.1.a",
     },
-    ["libuv in, and exports it"] = { "-no-pie", "-rdynamic", "-l:libuv_a.a" },
+    ["libuv in, and exports it"] = { "-no-pie", "-rdynamic", STATIC_LIBUV },
   } do
     it(what .. " is not disturbed", function()
       passes {

@@ -8,7 +8,8 @@ local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
 
-local it_as_root = calls.optional(it, pending, calls.is_root, "root and setpriv")
+local it_as_root =
+  calls.optional(it, pending, calls.is_root, "root, and a checkout for all to read")
 
 -- The kind of error that a second try gives, whether it was replayed, and its message.
 local function second_try(submit)
