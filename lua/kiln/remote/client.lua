@@ -344,32 +344,33 @@ function Client:read_indexes(keys, operations)
 end
 
 --- Adds variants to the indexes that have been read. Where a store has versions, an index that
---- another node has changed since is read and extended again.
+--- another node has changed since is read and extended again. The last attempt has no condition,
+--- in case the server's conditions do not work.
 ---@param variants table<string, kiln.RemoteVariant[]> by key, the newest first
 ---@param gets table<string, kiln.Operation> by key
 ---@return integer count how many of the variants are now listed
 function Client:update_indexes(variants, gets)
   local count = 0
-  for _ = 1, UPDATES_MAX do
-    if not self.connection:is_writable() then return count end
+  for attempt = 1, UPDATES_MAX do
+    if not self.connection:is_writable() then break end
     local keys, puts, outdated = {}, {}, {}
     for key, get in pairs(gets) do
-      local put = { verb = "put", kind = "ac", name = get.name, replaces = M.version_of(get) }
+      local put = { verb = "put", kind = "ac", name = get.name }
+      if attempt < UPDATES_MAX then put.replaces = M.version_of(get) end
       put.value = self:extend_index(variants[key], get.answer)
       table.insert(keys, key)
       table.insert(puts, put)
     end
     self.connection:exchange(puts)
-    if not self.connection:is_up() then return count end
+    if not self.connection:is_up() then break end
     for i, put in ipairs(puts) do
       outdated[keys[i]] = put.is_outdated
       if not (put.is_outdated or put.refusal) then count = count + #variants[keys[i]] end
     end
-    if not next(outdated) then return count end
+    if not next(outdated) then break end
     core.sleep(math.random() * UPDATE_SECONDS)
     gets = self:read_indexes(outdated, {})
   end
-  self.connection:warn_once("has an index that keeps changing, so a result stays here", "upload")
   return count
 end
 
