@@ -240,6 +240,71 @@ function M.distcc(box, jobs)
   return server
 end
 
+M.minio = kiln.which((os.getenv "KILN_TEST_TOOLS" or "") .. "/minio/bin/minio")
+
+--- Has kiln reach S3 at an endpoint on loopback, with made-up keys and nothing of the user's own.
+function M.use_s3(box, endpoint)
+  for name in pairs(posix.stdlib.getenv()) do
+    if name:find "^AWS_" then box:setenv(name) end
+  end
+  box:setenv("AWS_CONFIG_FILE", box:path "aws/config")
+  box:setenv("AWS_SHARED_CREDENTIALS_FILE", box:path "aws/credentials")
+  box:setenv("AWS_ENDPOINT_URL", endpoint)
+  box:setenv("AWS_ACCESS_KEY_ID", "MADEUPKEY")
+  box:setenv("AWS_SECRET_ACCESS_KEY", "made/up+hunter2")
+end
+
+--- Starts MinIO with one bucket, and has kiln use it. `env` has further variables for the server,
+--- and `certificate` turns TLS on.
+function M.s3(box, env, certificate)
+  local port = M.free_port()
+  local folder = box:path("minio-" .. port)
+  local endpoint = ("http%s://127.0.0.1:%d"):format(certificate and "s" or "", port)
+  disk.make_folder(folder .. "/data/bucket")
+  if certificate then
+    disk.write(folder .. "/certs/public.crt", disk.read(certificate.certificate))
+    disk.write(folder .. "/certs/private.key", disk.read(certificate.key))
+  end
+  M.use_s3(box, endpoint)
+  local argv = {
+    "env",
+    "-i",
+    "HOME=" .. folder,
+    "MINIO_ROOT_USER=" .. os.getenv "AWS_ACCESS_KEY_ID",
+    "MINIO_ROOT_PASSWORD=" .. os.getenv "AWS_SECRET_ACCESS_KEY",
+    "MINIO_UPDATE=off",
+    "MINIO_CALLHOME_ENABLE=off",
+    "MINIO_BROWSER=off",
+    "MINIO_DOMAIN=localhost",
+    "MINIO_API_ODIRECT=off",
+    "MINIO_CI_CD=on", -- It then reserves little memory, and accepts a folder on the root disk.
+  }
+  for name, value in pairs(env or {}) do
+    table.insert(argv, name .. "=" .. value)
+  end
+  local words = { M.minio, "server", "--address", "127.0.0.1:" .. port, "-S", folder .. "/certs" }
+  table.move(words, 1, #words, #argv + 1, argv)
+  table.insert(argv, folder .. "/data")
+  local server = await_port(box:spawn(argv), port)
+  process.eventually(function() -- It listens before it is ready.
+    local health = endpoint .. "/minio/health/cluster"
+    local probe = process.start { "curl", "-qfsk", "--noproxy", "*", health }
+    return pcall(probe.output, probe) or process.sleep(0.1)
+  end, "MinIO to be ready")
+  server.url, server.endpoint, server.folder =
+    "s3://bucket/kiln", endpoint, folder .. "/data/bucket"
+  return server
+end
+
+--- Starts tests/support/store_mocks.py in one of its modes. Its values are under `server.folder`.
+function M.mock_store(box, ...)
+  local port = M.free_port()
+  local folder, script = box:path("mock-" .. port), disk.root .. "/tests/support/store_mocks.py"
+  local server = await_port(box:spawn { "python3", "-B", script, port, folder, ... }, port)
+  server.url, server.folder = "http://127.0.0.1:" .. port, folder
+  return server
+end
+
 --- Starts tests/support/proxy.py in one of its modes.
 function M.proxy(box, ...)
   local port = M.free_port()
@@ -262,6 +327,9 @@ M.URLS = {
   end,
   nginx = function(box)
     return M.http(box).url
+  end,
+  s3 = function(box)
+    return M.s3(box).url
   end,
   folder = function(box)
     return "file://" .. box:path "a%20share"

@@ -40,6 +40,7 @@ local LACKING = {
   distcc = not kiln.which "distccd" and "needs distcc",
   nginx = not require("support.servers").nginx and "needs nginx",
   ["nginx-lua"] = not require("support.servers").has_lua_module and "needs nginx's Lua module",
+  s3 = not (require("support.servers").minio and kiln.which "curl") and "needs MinIO and curl",
   neovim = not M.neovim and "needs Neovim",
   sycl = not M.icpx and "optional: needs icpx",
 }

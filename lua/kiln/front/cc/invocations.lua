@@ -12,6 +12,7 @@ local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local environment = require "kiln.base.environment"
 local native = require "kiln.front.cc.native"
+local secrets = require "kiln.front.cc.secrets"
 
 local M = {}
 
@@ -36,9 +37,7 @@ local UNKEYED = {
   KILN_REMOTE_CERT = true,
   KILN_REMOTE_KEY = true,
   KILN_REMOTE_READ_ONLY = true,
-  KILN_REMOTE_SECRET = true,
   KILN_REMOTE_TIMEOUT = true,
-  KILN_REMOTE_TOKEN = true,
   KILN_VERBOSE = true,
   KILN_WATCH = true,
 }
@@ -112,7 +111,7 @@ function M.variables(invocation, level)
   if invocation.keyed then return invocation.keyed[level] end
   local keyed = { quiet = {}, printing = {}, whole = {} }
   for name, value in pairs(invocation.variables) do
-    if not UNKEYED[name] and not environment.is_secret(name) then
+    if not (UNKEYED[name] or environment.is_secret(name) or secrets.is_credential(name)) then
       local list = keyed[level_of(name, value, invocation)]
       if name == "MAKEFLAGS" or name == "MFLAGS" then
         value = value:gsub("(%-%-jobserver%-%a+=)%S*", "%1")

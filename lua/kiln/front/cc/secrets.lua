@@ -1,11 +1,21 @@
 -- Keeps secrets out of what kiln-cc stores. They are the values of the variables in the setting
 -- secret_env, and the remote's credentials. The engine masks a secret in a log, but a hit of
 -- kiln-cc must print what the command would, so a result that has a secret is not cached at all.
+local config = require "kiln.base.config"
 local environment = require "kiln.base.environment"
 
 local M = {}
 
 local CREDENTIALS = { KILN_REMOTE_TOKEN = true, KILN_REMOTE_SECRET = true }
+
+--- Says whether a variable holds credentials for the remote.
+---@param name string
+---@return boolean
+function M.is_credential(name)
+  if not name:find "^AWS_" then return CREDENTIALS[name] == true end
+  return require("kiln.remote.settings").is_s3(config.values.remote)
+    and require("kiln.remote.aws").CREDENTIALS[name] == true
+end
 
 ---@param invocation kiln.Invocation
 ---@return string[] values the longest first, since one may be part of another
@@ -15,7 +25,7 @@ local function values_in(invocation)
   for name, value in pairs(invocation.variables) do
     local is_named = environment.is_secret(name)
     local has_password = name == "KILN_REMOTE" and value:find("@", 1, true)
-    if value ~= "" and (is_named or has_password or CREDENTIALS[name]) then
+    if value ~= "" and (is_named or has_password or M.is_credential(name)) then
       table.insert(values, value)
     end
     has_named = has_named or is_named
