@@ -283,7 +283,9 @@ describe("rediss://", function()
       assert.matches("%(its certificate is not trusted: .*; see remote_ca%)", refused)
     end
     assert.is_nil(server:command("info", "commandstats"):find "cmdstat_auth")
-    assert.same({ COMPILED, REMOTE }, { fleet.build(box, named), fleet.build(box, named) })
+    assert.equal(COMPILED, fleet.build(box, named))
+    local env = { KILN_REMOTE_CA = false, SSL_CERT_FILE = certificate.authority }
+    assert.equal(REMOTE, fleet.build(box, named, env))
   end)
 
   it("tells the server which name it wants", function()

@@ -288,23 +288,19 @@ describe("credentials", function()
   end)
 
   needing "nginx"("go only to a server whose certificate is trusted, and is its own", function()
-    local key, certificate = box:path "key.pem", box:path "certificate.pem"
-    local words =
-      "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=kiln"
-    os.execute(
-      ("%s -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem 2>log"):format(
-        words
-      )
-    )
-    local url = servers.http(
-      box,
-      ("ssl_certificate %s; ssl_certificate_key %s;"):format(certificate, key)
-    ).url
-    local trusting = { KILN_REMOTE_CA = certificate }
-    assert.matches("^1 compiled.*certificate", build(url))
-    assert.matches("^1 compiled.*certificate", build(url:gsub("127.0.0.1", "localhost"), trusting))
-    assert.equal(COMPILED, build(url, trusting))
-    assert.equal(REMOTE, build(url, trusting))
+    local files, authority = servers.trusted_certificate(box)
+    local client = servers.certificate(box, "client", authority)
+    local directives = [[ssl_certificate %s; ssl_certificate_key %s;
+      ssl_client_certificate %s; ssl_verify_client on;]]
+    local url =
+      servers.http(box, directives:format(files.certificate, files.key, files.authority)).url
+    assert.matches("^1 compiled.*it says 400", build(url))
+    box:setenv("KILN_REMOTE_CERT", client.certificate)
+    box:setenv("KILN_REMOTE_KEY", client.key)
+    assert.matches("^1 compiled.*certificate", build(url, { KILN_REMOTE_CA = false }))
+    assert.matches("^1 compiled.*certificate", build((url:gsub("127.0.0.1", "localhost"))))
+    assert.equal(COMPILED, build(url))
+    assert.equal(REMOTE, build(url, { KILN_REMOTE_CA = false, SSL_CERT_FILE = files.authority }))
   end)
 end)
 

@@ -101,6 +101,8 @@ static int open_client(lua_State *L) {
   if (token) curl_easy_setopt(self->prototype, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
   curl_easy_setopt(self->prototype, CURLOPT_SSLCERT, string_field(L, 1, "certificate", NULL));
   curl_easy_setopt(self->prototype, CURLOPT_SSLKEY, string_field(L, 1, "key", NULL));
+  /* Without a passphrase, OpenSSL would ask at the terminal for that of an encrypted key. */
+  curl_easy_setopt(self->prototype, CURLOPT_KEYPASSWD, "");
   set_authorities(self->prototype, authorities);
   return 1;
 }

@@ -22,10 +22,20 @@ M.SETTINGS = { authorities = "remote_ca", certificate = "remote_cert", key = "re
 ---@field certificate? string this machine's own, which is followed by its key unless `key` is set
 ---@field key? string
 
+--- OpenSSL's variable SSL_CERT_FILE overrides the system's choice.
+---@return string?
+local function system_bundle()
+  for _, path in ipairs { os.getenv "SSL_CERT_FILE" or "", unpack(SYSTEM_BUNDLES) } do
+    if files.read(path, 1) then return path end
+  end
+  return nil
+end
+
 --- Returns the files that the settings name, or raises a string if one of them cannot be read.
 ---@param settings table
+---@param authorities? string a store's own choice, which gives way only to remote_ca
 ---@return kiln.Certificates
-function M.options(settings)
+function M.options(settings, authorities)
   local options = {}
   for option, setting in pairs(M.SETTINGS) do
     local path = settings[setting]
@@ -35,9 +45,7 @@ function M.options(settings)
     options[option] = path
   end
   if options.key and not options.certificate then error("remote_key needs remote_cert", 0) end
-  for _, path in ipairs(SYSTEM_BUNDLES) do
-    if not options.authorities and files.read(path, 1) then options.authorities = path end
-  end
+  options.authorities = options.authorities or authorities or system_bundle()
   return options
 end
 

@@ -22,6 +22,9 @@ function M.identity(settings)
     settings.remote_secret or "",
     settings.remote_ca or ""
   )
+  if settings.remote_cert then
+    credentials = core.digest(credentials, settings.remote_cert, settings.remote_key or "")
+  end
   if settings.aws then credentials = core.digest(credentials, plain.canonical(settings.aws)) end
   return core.hex(place):sub(1, 16) .. core.hex(credentials):sub(1, 4)
 end

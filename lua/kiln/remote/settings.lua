@@ -11,6 +11,8 @@ local NAMES = {
   "remote_token",
   "remote_secret",
   "remote_ca",
+  "remote_cert",
+  "remote_key",
   "remote_timeout",
   "remote_lease",
   "max_size",

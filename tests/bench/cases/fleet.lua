@@ -3,8 +3,10 @@ local disk = require "support.disk"
 local json = require "dkjson"
 local kernels = require "bench.kernels"
 local kiln = require "kiln"
+local posix = require "support.posix"
 local process = require "support.process"
 local servers = require "support.servers"
+local toolchains = require "support.toolchains"
 
 local NODES, SHARED, FETCHED, LAG_MILLISECONDS = 16, 100, 200, 20
 
@@ -79,7 +81,8 @@ local function fetch_singly(url)
   return process.now() - start
 end
 
-local function compare_fetches(box, server)
+local function compare_fetches(box)
+  local server = servers.redis(box)
   finish(start_node(server.url, FETCHED))
   with_ccache(server.url)
   local ours, singly, theirs = bench.medians(5, function()
@@ -95,39 +98,124 @@ local function compare_fetches(box, server)
   bench.time("ccache, with a process for each", theirs)
   bench.figure("ccache / kiln, with a process for each", theirs / singly)
   bench.figure("ccache / kiln in one process", theirs / ours, ">= 3")
-  local proxy = servers.proxy(box, "delay", server.port, LAG_MILLISECONDS)
-  bench.time(
-    ("the same, %d ms away"):format(LAG_MILLISECONDS),
-    fetch("redis://127.0.0.1:" .. proxy.port)
-  )
-  bench.figure("round trips", select(2, proxy:printed():gsub("\n", "")), "<= 9")
 end
 
-local function run()
-  local started = {}
-  local box = {
-    path = function(_, name)
-      return bench.folder .. "/" .. name
-    end,
-    spawn = function(_, argv)
-      started[#started + 1] = process.start(argv)
-      return started[#started]
-    end,
-  }
-  local ok, failure = pcall(function()
-    local server, label = servers.redis(box), ("%d cold nodes, %d kernels: "):format(NODES, SHARED)
-    bench.figure(label .. "Redis", start_cold(server.url), "<= 105")
-    bench.figure(label .. "a folder", start_cold("file://" .. box:path "share"), "<= 105")
-    if servers.nginx then
-      bench.figure(label .. "nginx", start_cold(servers.http(box).url), "<= 105")
+--- Starts a proxy that delays what goes to any of some servers, and returns it with its ports.
+local function lagging_proxy(box, far_servers)
+  local ports, arguments = {}, { far_servers[1].port, LAG_MILLISECONDS }
+  for i = 2, #far_servers do
+    ports[i] = servers.free_port()
+    table.insert(arguments, ports[i])
+    table.insert(arguments, far_servers[i].port)
+  end
+  local proxy = servers.proxy(box, "delay", unpack(arguments))
+  ports[1] = proxy.port
+  return proxy, ports
+end
+
+local function with_port(url, port)
+  return (url:gsub("127.0.0.1:%d+", "127.0.0.1:" .. port))
+end
+
+--- Puts a proxy before a store's servers. Returns it, and the URL that leads through it.
+local function move_away(box, far_servers)
+  local proxy, ports = lagging_proxy(box, far_servers)
+  local first = far_servers[1]
+  if first.endpoint then box:setenv("AWS_ENDPOINT_URL", with_port(first.endpoint, proxy.port)) end
+  if first.id then -- A cluster's nodes must name the proxy's ports as their own.
+    local setting = first.url:find "^rediss" and "tls-port" or "port"
+    for i, node in ipairs(far_servers) do
+      node:command("config", "set", "cluster-announce-" .. setting, ports[i])
     end
-    compare_fetches(box, server)
-  end)
+    for _, node in ipairs(far_servers) do
+      for i, other in ipairs(far_servers) do
+        local port = node.port == node.plain_port and ports[i] or other.plain_port
+        servers.await_reply(node, "\n" .. port .. "\n", "cluster", "slots")
+      end
+    end
+  end
+  return proxy, with_port(first.url, proxy.port)
+end
+
+local function nginx_with_tls(box)
+  local files = servers.trusted_certificate(box)
+  local directives = "ssl_certificate %s; ssl_certificate_key %s;"
+  return servers.http(box, directives:format(files.certificate, files.key))
+end
+
+-- Each store has a name, the toolchain that it needs, and a function that returns its servers.
+-- stylua: ignore
+local STORES = {
+  { "Redis", "redis", function(box) return { servers.redis(box) } end },
+  { "Redis with TLS", "redis", function(box)
+    return { servers.rediss(box, (servers.trusted_certificate(box))) }
+  end },
+  { "Redis Cluster", "redis", servers.redis_cluster },
+  { "Redis Cluster with TLS", "redis", function(box)
+    return servers.redis_cluster(box, { tls = servers.trusted_certificate(box) })
+  end },
+  { "nginx", "nginx", function(box) return { servers.http(box) } end },
+  { "nginx with TLS", "nginx", function(box) return { nginx_with_tls(box) } end },
+  { "a mock of bazel-remote", "", function(box)
+    return { servers.mock_store(box, "bazel", 2 ^ 30) }
+  end },
+  { "S3, as MinIO", "s3", function(box) return { servers.s3(box) } end },
+  { "a folder", "", function(box) return { { url = "file://" .. box:path "share" } } end },
+}
+
+--- The round trips include those of TLS, but not TCP's own handshakes.
+local function measure_store(box, name, start)
+  local far_servers = start(box)
+  local url = far_servers[1].url
+  print("  " .. name)
+  bench.figure(
+    ("  compiles, as %d cold nodes want %d"):format(NODES, SHARED),
+    start_cold(url),
+    "<= 105"
+  )
+  if not far_servers[1].port then return end
+  finish(start_node(url, FETCHED))
+  local proxy, far_url = move_away(box, far_servers)
+  local seconds = fetch(far_url)
+  bench.time(("  a fresh node gets %d, %d ms away"):format(FETCHED, LAG_MILLISECONDS), seconds)
+  bench.figure("  round trips", select(2, proxy:printed():gsub("\n", "")), "<= 9")
+end
+
+--- Calls a function with a sandbox of its own, whose servers and variables go when it returns.
+local function in_box(action, ...)
+  local started, variables = {}, {}
+  local box = { folder = disk.make_folder(bench.new_cache()) }
+  function box:path(name)
+    return self.folder .. "/" .. name
+  end
+  function box.spawn(_, argv, options)
+    table.insert(started, process.start(argv, options))
+    return started[#started]
+  end
+  function box.setenv(_, name, value)
+    if variables[name] == nil then variables[name] = os.getenv(name) or false end
+    posix.stdlib.setenv(name, value and tostring(value) or nil)
+  end
+  local ok, failure = pcall(action, box, ...)
   for _, server in ipairs(started) do
     server:signal "KILL"
     server:wait()
   end
+  for name, value in pairs(variables) do
+    posix.stdlib.setenv(name, value or nil)
+  end
   assert(ok, failure)
+end
+
+local function run()
+  for _, store in ipairs(STORES) do
+    local name, toolchain, start = unpack(store)
+    local function measure()
+      in_box(measure_store, name, start)
+    end
+    toolchains.needing(measure, print)(toolchain)(name)
+  end
+  in_box(compare_fetches)
 end
 
 return { title = "compiles in a fleet, and fetching beside ccache", run = run }

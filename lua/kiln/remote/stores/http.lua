@@ -3,6 +3,7 @@
 -- It uses Bazel's cache protocol, which is GET, HEAD and PUT on PATH/ac/NAME and PATH/cas/NAME. The
 -- protocol has no conditional write and no delete, so leases over it are only a best effort
 -- (leases.lua).
+local certificates = require "kiln.remote.certificates"
 local http = require "kiln.remote.http"
 
 local M = { checks_blobs = true }
@@ -18,7 +19,8 @@ local NOT_FOUND = 404
 ---@return kiln.RemoteStore
 function M.open(address, settings)
   if address.path:find "[?#]" then error("its URL cannot have a query", 0) end
-  local options = { user = address.user, authorities = settings.remote_ca }
+  local options = address.scheme == "https" and certificates.options(settings) or {} ---@type table
+  options.user = address.user
   if address.user then
     options.password = address.password or settings.remote_token
   else

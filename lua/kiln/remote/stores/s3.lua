@@ -10,6 +10,7 @@
 -- requires. So a request here has a path in canonical form, no query, no such header, and the hash.
 local addresses = require "kiln.remote.addresses"
 local aws = require "kiln.remote.aws"
+local certificates = require "kiln.remote.certificates"
 local core = require "kiln.base.core"
 local http = require "kiln.remote.http"
 local native = require "kiln.remote.native"
@@ -100,7 +101,7 @@ function M.open(address, settings)
     credentials = found.credentials,
     read_at = core.now(),
     has_conditions = true,
-    client = http.new { authorities = settings.remote_ca or found.authorities },
+    client = http.new(certificates.options(settings, found.authorities)),
   }, M)
   self:set_region(found.region)
   return self
