@@ -4,7 +4,7 @@
 
 TOOLS=${KILN_DEV_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/kiln-dev}
 BUILD_PACKAGES=(g++ make pkg-config luajit libluajit-5.1-dev libuv1-dev liblmdb-dev libxxhash-dev
-  libhiredis-dev libcurl4-openssl-dev libzstd-dev libssl-dev libarchive-dev
+  libcurl4-openssl-dev libzstd-dev libssl-dev libarchive-dev
   lua-argparse lua-dkjson)
 TEST_PACKAGES=(clang libomp-dev libcmocka-dev lua-busted lua-posix libdlpack-dev gfortran ccache strace
   gdb libopenblas0 liblua5.4-dev libjemalloc2 cmake luarocks man-db zsh fish squashfs-tools erofs-utils
