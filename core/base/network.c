@@ -2,10 +2,12 @@
 #include "base/network.h"
 
 #include "base/files.h"
+#include "base/gvisor.h"
 
 #include <errno.h>
 #include <stdint.h>
 #include <sys/statfs.h>
+#include <unistd.h>
 
 static const uint32_t TYPES[] = {
     0x6969,     /* NFS */
@@ -21,6 +23,13 @@ static const uint32_t TYPES[] = {
     0x6b414653, /* the kernel's AFS */
 };
 
+/* Sandboxes that share a volume do not see each other's locks. */
+static bool is_writable_volume(const char *path) {
+  struct stat info;
+  return kiln__is_gvisor() && access(path, W_OK) == 0 && stat(path, &info) == 0 &&
+         kiln__is_gvisor_volume(info.st_dev);
+}
+
 bool kiln__is_on_network(const char *path) {
   struct statfs mount;
   kiln__path nearest;
@@ -31,5 +40,5 @@ bool kiln__is_on_network(const char *path) {
   }
   for (size_t i = 0; i < KILN__COUNT(TYPES); i++)
     if ((uint32_t)mount.f_type == TYPES[i]) return true;
-  return false;
+  return is_writable_volume(nearest);
 }

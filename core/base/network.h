@@ -1,5 +1,5 @@
 /* Recognises network file systems. The index is unsafe on them, because it relies on flock and on a
- * shared mapping. */
+ * shared mapping. A volume of a gVisor sandbox counts as one too. */
 #pragma once
 
 #include <stdbool.h>

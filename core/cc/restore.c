@@ -67,12 +67,12 @@ static char *beside(const char *path, const char *name, kiln__path room) {
   return kiln__format(room, "%.*s%s", (int)(basename(path) - path), path, name);
 }
 
-/* NFS, among others, cannot make a file without a name. */
+/* NFS, among others, cannot make a file without a name. gVisor's overlay ignores the flag. */
 static bool write_new_file(prepared *item) {
   kiln__path path;
   const kiln__change *change = &item->change;
   item->fd = open(beside(change->path, ".", path), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-  if (item->fd < 0 && errno == EOPNOTSUPP) {
+  if (item->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR)) {
     beside(change->path, kiln__to_hex(item->name, kiln__unique()), path);
     item->fd = open(path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
   }

@@ -1,6 +1,7 @@
 /* Locks, updates and sums the rows that counters.h describes. */
 #include "store/counters.h"
 
+#include "base/locks.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -47,7 +48,7 @@ static void write_row(const kiln__counter_row *row) {
 static off_t lock_free_row(int fd) {
   for (off_t i = getpid() % FIRST_ROWS; i < ROWS_MAX; i++) {
     struct flock lock = {.l_type = F_WRLCK, .l_start = i * (off_t)sizeof(stored_row), .l_len = 1};
-    if (fcntl(fd, F_OFD_SETLK, &lock) == 0) return lock.l_start;
+    if (kiln__set_lock(fd, lock)) return lock.l_start;
     if (errno != EAGAIN && errno != EACCES) break;
   }
   return -1;

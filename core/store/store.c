@@ -1,12 +1,14 @@
 /* Opens the store, and wraps each transaction with the checks and repairs that it needs. */
 #include "store/store.h"
 
+#include "base/gvisor.h"
 #include "base/spawn.h"
 #include "store/layout.h"
 #include "store/trust.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -87,10 +89,13 @@ static bool set_up(kiln__store *store, const char *folder) {
   }
 }
 
+/* Older releases of gVisor have no boot id. */
 static void read_boot(kiln__store *store) {
   kiln__buffer name = {0};
   kiln__read_file("/proc/sys/kernel/random/boot_id", &name);
   if (name.size >= sizeof store->boot) memcpy(store->boot, name.at, sizeof store->boot - 1);
+  int64_t sandbox = name.size ? 0 : kiln__gvisor_id();
+  if (sandbox) (void)snprintf(store->boot, sizeof store->boot, "%jd", (intmax_t)sandbox);
   kiln__buffer_free(&name);
 }
 

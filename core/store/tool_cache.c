@@ -2,6 +2,7 @@
 #include "store/tool_cache.h"
 
 #include "base/clock.h"
+#include "base/locks.h"
 #include "store/evict.h"
 #include "store/publish.h"
 
@@ -23,7 +24,7 @@ static double time_of_day(void) {
 static bool lock(const kiln__tool_cache *cache, short type) {
   off_t byte = (off_t)(kiln__hash64(&cache->id, sizeof cache->id) >> 2);
   struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
-  return fcntl(cache->locks, F_OFD_SETLK, &range) == 0;
+  return kiln__set_lock(cache->locks, range);
 }
 
 /* The latest measurement of a folder. It is all zeros if there has been none. */

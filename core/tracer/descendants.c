@@ -1,4 +1,4 @@
-/* Walks /proc/PID/task/TID/children. */
+/* Walks /proc/PID/task/TID/children, or searches all of /proc where a kernel has no such lists. */
 #include "tracer/descendants.h"
 
 #include "base/procfs.h"
@@ -23,6 +23,33 @@ static char *first_thread(kiln__path path, pid_t pid) {
   return kiln__format(path, "/proc/%d/task/%d", number, number);
 }
 
+typedef struct {
+  long parent;
+  kiln__buffer *list;
+} family;
+
+static bool add_if_child(void *context, const char *path, const char *name) {
+  const family *sought = context;
+  pid_t number = (pid_t)strtol(name, NULL, 10);
+  (void)path;
+  if (number <= 0 || kiln__procfs_parent(number) != sought->parent) return true;
+  kiln__append(sought->list, name, strlen(name));
+  kiln__append(sought->list, " ", 1);
+  return true;
+}
+
+/* Lists the numbers of a thread's children in `room`. A search finds those of its whole process. */
+static char *read_children(const char *thread, kiln__buffer *room) {
+  kiln__path status;
+  if (access("/proc/thread-self/children", R_OK) == 0)
+    return read_thread_file(thread, "children", room);
+  family sought = {kiln__procfs_field(kiln__join(status, thread, "status"), "Tgid"), room};
+  room->size = 0;
+  if (sought.parent) kiln__each_in("/proc", add_if_child, &sought);
+  kiln__append(room, "", 1);
+  return room->failed ? "" : room->at;
+}
+
 /* Returns the pid of the next child in a list that still exists, or 0 at the end of the list. */
 static pid_t take_child(char **list) {
   for (long number; (number = strtol(*list, list, 10)) > 0;) {
@@ -44,7 +71,7 @@ void kiln__end_children(bool (*is_spared)(pid_t)) {
   kiln__path thread;
   for (bool ended_one = true; ended_one;) {
     ended_one = false;
-    char *children = read_thread_file(first_thread(thread, getpid()), "children", &room);
+    char *children = read_children(first_thread(thread, getpid()), &room);
     for (pid_t pid; (pid = take_child(&children));) ended_one |= !is_spared(pid) && end_child(pid);
   }
   kiln__buffer_free(&room);
@@ -52,11 +79,10 @@ void kiln__end_children(bool (*is_spared)(pid_t)) {
 
 bool kiln__kill_children(void) {
   kiln__buffer room = {0};
-  bool are_listed = access("/proc/thread-self/children", R_OK) == 0;
-  char *children = read_thread_file("/proc/thread-self", "children", &room);
+  char *children = read_children("/proc/thread-self", &room);
   for (pid_t pid; (pid = take_child(&children));) kill(pid, SIGKILL);
   kiln__buffer_free(&room);
-  return are_listed;
+  return kiln__has_procfs();
 }
 
 /* Returns the letter by which /proc gives a process's state, or 0 if the process is gone. */
@@ -89,7 +115,7 @@ pid_t kiln__creator_of(pid_t pid) {
 static bool kill_children_of(void *context, const char *thread, const char *name) {
   kiln__buffer room = {0};
   (void)context, (void)name;
-  char *children = read_thread_file(thread, "children", &room);
+  char *children = read_children(thread, &room);
   for (pid_t child; (child = take_child(&children));) kiln__kill_tree(child);
   kiln__buffer_free(&room);
   return true;
@@ -107,7 +133,7 @@ void kiln__kill_tree(pid_t pid) {
 bool kiln__has_stopped_descendant(pid_t pid) {
   kiln__buffer room = {0};
   kiln__path thread;
-  char *children = read_thread_file(first_thread(thread, pid), "children", &room);
+  char *children = read_children(first_thread(thread, pid), &room);
   bool found = false;
   for (pid_t child; !found && (child = take_child(&children));)
     found = state_of(child) == 'T' || kiln__has_stopped_descendant(child);

@@ -8,8 +8,7 @@
 /* Kills and reaps this process's children, except those for which `is_spared` is true. A subreaper
  * then inherits the grandchildren, which are ended in turn. */
 void kiln__end_children(bool (*is_spared)(pid_t));
-/* Kills this thread's children without reaping them. Returns false if /proc does not list
- * children. */
+/* Kills this thread's children without reaping them. Returns false if there is no /proc. */
 bool kiln__kill_children(void);
 /* Whether a signal has stopped any process below `pid`. */
 bool kiln__has_stopped_descendant(pid_t pid);

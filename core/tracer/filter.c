@@ -78,14 +78,16 @@ static void put_descriptor(program *out, const kiln__descriptor_row *row,
   load(out, offsetof(struct seccomp_data, nr));
 }
 
-/* Puts in the register X the bit that stands for the call within its word. */
+/* Stores in memory the bit that stands for the call within its word. gVisor swaps the two
+ * instructions that copy one register to the other, so values go through memory. */
 static void put_bit_of_call(program *out) {
   load(out, offsetof(struct seccomp_data, nr));
   operate(out, BPF_ALU | BPF_AND | BPF_K, WORD_BITS - 1);
-  operate(out, BPF_MISC | BPF_TAX, 0);
+  operate(out, BPF_ST, 0);
+  operate(out, BPF_LDX | BPF_MEM, 0);
   operate(out, BPF_LD | BPF_IMM, 1);
   operate(out, BPF_ALU | BPF_LSH | BPF_X, 0);
-  operate(out, BPF_MISC | BPF_TAX, 0);
+  operate(out, BPF_ST, 0);
 }
 
 /* Looks the call up in a bitmap of those that pass. The accumulator must hold the call's number.
@@ -103,7 +105,7 @@ static void put_passing(program *out) {
   for (uint32_t i = 0; i < WORDS; i++) {
     uint8_t to_end = (uint8_t)((WORDS - 1 - i) * PER_WORD);
     jump(out, BPF_JEQ, i, 0, PER_WORD - 1);
-    operate(out, BPF_MISC | BPF_TXA, 0);
+    operate(out, BPF_LD | BPF_MEM, 0);
     jump(out, BPF_JSET, words[i], to_end + 1, to_end);
   }
   decide(out, SECCOMP_RET_TRACE);

@@ -47,11 +47,49 @@ void kiln__note_messages(const kiln__stop *at, uint64_t address, uint64_t count)
   }
 }
 
-/* Whether the kernel's name for the socket's protocol, such as "UDPv6", starts with `prefix`. */
+/* The tables of sockets in /proc, and how many fields come before the inode in their rows. */
+static const struct {
+  const char *protocol, *table;
+  int fields;
+} TABLES[] = {{"UNIX", "net/unix", 6}, {"TCP", "net/tcp", 9}, {"TCP", "net/tcp6", 9}};
+
+static bool lists_inode(const char *table, int fields, ino_t inode) {
+  kiln__buffer text = {0};
+  bool is_listed = false;
+  kiln__read_file(table, &text);
+  kiln__append(&text, "", 1);
+  for (char *rest = text.failed ? NULL : text.at; rest && !is_listed;) {
+    const char *field = strsep(&rest, "\n");
+    for (int i = 0; i < fields; i++) {
+      field += strspn(field, " ");
+      field += strcspn(field, " ");
+    }
+    is_listed = strtoull(field, NULL, 10) == inode;
+  }
+  kiln__buffer_free(&text);
+  return is_listed;
+}
+
+static bool is_in_table(const kiln__stop *at, const char *link, const char *protocol) {
+  kiln__path table;
+  struct stat info;
+  if (stat(link, &info) != 0 || !S_ISSOCK(info.st_mode) || !info.st_ino) return false;
+  for (size_t i = 0; i < KILN__COUNT(TABLES); i++) {
+    if (!kiln__equal(TABLES[i].protocol, protocol)) continue;
+    kiln__procfs_path(table, at->thread->pid, TABLES[i].table);
+    if (lists_inode(table, TABLES[i].fields, info.st_ino)) return true;
+  }
+  return false;
+}
+
+/* Whether the kernel's name for the socket's protocol, such as "UDPv6", starts with `prefix`.
+ * gVisor has no such names. */
 static bool has_protocol(const kiln__stop *at, int fd, const char *prefix) {
   kiln__path link;
   char name[32] = "";
-  getxattr(kiln__descriptor_link(at, fd, link), "system.sockprotoname", name, sizeof name - 1);
+  kiln__descriptor_link(at, fd, link);
+  if (getxattr(link, "system.sockprotoname", name, sizeof name - 1) < 0)
+    return is_in_table(at, link, prefix);
   return kiln__starts(name, prefix);
 }
 

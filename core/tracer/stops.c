@@ -4,12 +4,12 @@
 #include "tracer/descriptors.h"
 #include "tracer/faults.h"
 #include "tracer/paths.h"
+#include "tracer/registers.h"
 #include "tracer/sockets.h"
 
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/ptrace.h>
 #include <unistd.h>
 
 enum { X32_CALLS = 0x40000000 }; /* The calls of the x32 ABI are numbered from here. */
@@ -139,6 +139,7 @@ static void note_stopping_call(const kiln__stop *at) {
 
 static void begin_call(kiln__thread *thread, uint64_t number, const uint64_t args[6]) {
   *thread = (kiln__thread){.pid = thread->pid,
+                           .stage = thread->stage,
                            .number = number,
                            .loader_site = thread->loader_site,
                            .fault = thread->fault};
@@ -152,15 +153,13 @@ static void end_call(const kiln__stop *at, int64_t value, bool has_failed) {
   begin_call(at->thread, UINT64_MAX, (uint64_t[6]){0});
 }
 
-bool kiln__note_call(kiln__stop *at) {
+bool kiln__note_call(kiln__stop *at, bool is_filtered) {
   struct __ptrace_syscall_info info = {0};
-  if (ptrace(PTRACE_GET_SYSCALL_INFO, at->thread->pid, sizeof info, &info) < 0)
-    return errno == ESRCH;
+  if (!kiln__read_call(at->thread, is_filtered, &info)) return errno == ESRCH;
   at->site = info.instruction_pointer;
-  bool is_filtered = info.op == PTRACE_SYSCALL_INFO_SECCOMP;
   if (info.arch != KILN__NATIVE_ARCH || (is_filtered && info.seccomp.nr >= X32_CALLS)) {
     kiln__mark_uncacheable(at->recorder, "a program", "is for another architecture");
-  } else if (is_filtered) {
+  } else if (info.op == PTRACE_SYSCALL_INFO_SECCOMP) {
     begin_call(at->thread, info.seccomp.nr, info.seccomp.args);
     note_stopping_call(at);
   } else if (info.op == PTRACE_SYSCALL_INFO_ENTRY) {

@@ -5,6 +5,6 @@
 
 #include "tracer/tracee.h"
 
-/* Handles a call that is about to be made, or that has just returned. Returns false if the kernel
- * does not say which call it is. */
-bool kiln__note_call(kiln__stop *at);
+/* Handles a call that is about to be made, or that has just returned. `is_filtered` says whether
+ * the filter stopped it. Returns false if the kernel does not say which call it is. */
+bool kiln__note_call(kiln__stop *at, bool is_filtered);

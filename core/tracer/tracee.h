@@ -7,9 +7,13 @@
 #include "deps/recorder.h"
 #include "tracer/outcome.h"
 
+/* How far a thread has come in a system call, as far as the tracer has seen (registers.h). */
+typedef enum { KILN__BETWEEN_CALLS, KILN__FILTERED, KILN__ENTERED } kiln__call_progress;
+
 /* What the tracer remembers about a thread from one stop to the next. */
 typedef struct {
   pid_t pid;
+  kiln__call_progress stage;
   uint64_t number, args[6];  /* its latest system call */
   bool wants_result;         /* The thread must stop again when that call returns. */
   bool expects_absence;      /* The recorder found nothing at the call's path. */

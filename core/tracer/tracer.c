@@ -85,7 +85,7 @@ static kiln__thread *thread_of(kiln__process *process, pid_t pid) {
 static void note_event(kiln__process *process, kiln__stop *at, int event) {
   if (event == PTRACE_EVENT_SECCOMP) {
     process->saw_call = true;
-    if (!kiln__note_call(at)) give_up_tracing(process);
+    if (!kiln__note_call(at, true)) give_up_tracing(process);
   } else if (event == PTRACE_EVENT_EXEC) {
     /* If the first execve caused no stop, the filter was refused or another seccomp listener takes
      * the calls first. */
@@ -112,9 +112,10 @@ static void resume(kiln__process *process, kiln__stop *at, int status) {
   else if (signal)
     kiln__check_signal(at, signal);
   else
-    kiln__note_call(at);
+    kiln__note_call(at, false);
   if (process->affinity) kiln__affinity_note_stop(process->affinity, at->thread);
   bool sees_result = at->thread->wants_result || at->outcome->sees_all_results;
+  if (!sees_result) at->thread->stage = KILN__BETWEEN_CALLS;
   ptrace(sees_result ? PTRACE_SYSCALL : PTRACE_CONT, at->thread->pid, 0, (long)signal);
 }
 
@@ -161,20 +162,31 @@ void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorde
   process->has_ended = true;
 }
 
+/* Waits for an event as waitpid does. A tracee that has stopped is killed, as it may be new. */
+static pid_t reap_or_kill(int options) {
+  int status = 0;
+  pid_t pid = waitpid(-1, &status, __WALL | options);
+  if (pid > 0 && WIFSTOPPED(status)) kill(pid, SIGKILL);
+  return pid;
+}
+
 /* This process is a subreaper and inherits each orphan, so the process tree is killed one
- * generation at a time. */
-static void kill_remaining(void) {
+ * generation at a time. Older releases of gVisor have no subreapers, and there an orphan is known
+ * only as a tracee. A thread that calls exec vanishes without an event, so its id may be reused. */
+static void kill_remaining(const kiln__process *process) {
+  const kiln__thread *threads = (const kiln__thread *)process->threads.at;
+  for (size_t i = 0; i < process->threads.size / sizeof *threads; i++)
+    if (kiln__can_wait_for(threads[i].pid)) kill(threads[i].pid, SIGKILL);
   for (;;) {
-    pid_t reaped = waitpid(-1, NULL, __WALL | WNOHANG);
-    if (reaped < 0) return;
-    if (reaped > 0) continue;
-    if (!kiln__kill_children()) return;
-    if (waitpid(-1, NULL, __WALL) < 0) return;
+    pid_t pid = reap_or_kill(WNOHANG);
+    if (pid < 0) return;
+    if (pid > 0) continue;
+    if (!kiln__kill_children() || reap_or_kill(0) < 0) return;
   }
 }
 
 kiln__outcome kiln__finish(kiln__process *process) {
-  kill_remaining();
+  kill_remaining(process);
   kiln__buffer_free(&process->threads);
   free(process->stack);
   process->stack = NULL;

@@ -86,7 +86,7 @@ end
 
 --- Rewrites a file in place, and puts its modification time back.
 function M.edit_in_disguise(path, text)
-  local time = process.run { "stat", "-c", "%y", path }
+  local time = process.run { "date", "-r", path, "+@%s.%N" } -- Older gVisor cannot run `stat`.
   disk.write(path, text)
   process.run { "touch", "-d", time, path }
 end
