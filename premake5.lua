@@ -94,6 +94,7 @@ when()
 c_target("core", "StaticLib", "make/lib", { "core/**.c" })
 local exclude = removefiles or excludes
 exclude { "core/lua/**", "core/python/**", "core/cli/**", "core/embed/**", "core/runner/main.c" }
+exclude { "core/dist/**" }
 buildoptions(pkg_config "--cflags libuv lmdb libxxhash")
 
 -- The public library needs only the C library, and loads the interpreter for itself.

@@ -324,14 +324,12 @@ static void *run_thread(void *engine) {
 /* Starts the engine's thread if it has none, and returns whether it now has one. The thread blocks
  * all signals, so that the host's handlers run on the host's threads. This needs the state lock. */
 static bool ensure_thread(kiln_engine *engine) {
-  pthread_attr_t attributes;
-  sigset_t all;
+  sigset_t all, before;
   if (engine->has_thread || engine->is_closing) return engine->has_thread;
   sigfillset(&all);
-  pthread_attr_init(&attributes);
-  pthread_attr_setsigmask_np(&attributes, &all);
-  engine->has_thread = pthread_create(&engine->thread, &attributes, run_thread, engine) == 0;
-  pthread_attr_destroy(&attributes);
+  pthread_sigmask(SIG_SETMASK, &all, &before); /* A new thread inherits its creator's mask. */
+  engine->has_thread = pthread_create(&engine->thread, NULL, run_thread, engine) == 0;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
   return engine->has_thread;
 }
 

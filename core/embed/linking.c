@@ -6,6 +6,13 @@
 
 static const char LUAJIT[] = "libluajit-5.1.so.2", LMDB[] = "liblmdb.so.0";
 
+/* The portable build links LuaJIT and LMDB into the interpreter, and hides their symbols. */
+#ifdef KILN_PORTABLE
+static const bool IS_LUA_HIDDEN = true;
+#else
+static const bool IS_LUA_HIDDEN = false;
+#endif
+
 static kiln__path own_path;
 
 /* This runs when libkiln is loaded, because the name that it was loaded by may be relative, and the
@@ -36,7 +43,7 @@ static bool has_sanitizer(void) {
 
 bool kiln__link(kiln__linkage *linkage, kiln__path error) {
   kiln__path folder, path;
-  bool clashes = has_other_lua();
+  bool clashes = !IS_LUA_HIDDEN && has_other_lua();
   if (clashes && has_sanitizer()) {
     kiln__format(error,
                  "the host exports another Lua, and its sanitizer forbids keeping that apart");

@@ -7,6 +7,7 @@
 // with N integers or pointers and at most eight floats or doubles, in any order.
 #include <cstdint>
 #include <cstdio>
+#include <cxxabi.h>
 #include <exception>
 #include <utility>
 
@@ -26,10 +27,14 @@ struct Call {
 // Writes the text of the exception that is being handled to `what`. Call it from `catch (...)`.
 //
 // An exception that is not C++'s own is thrown on. It is a Lua error from a callback on its way
-// back to Lua, or the unwinding of a thread that is ending.
+// back to Lua, or the unwinding of a thread that is ending. std::current_exception would
+// tell too, but needs the C++ runtime of GCC 11.
 [[gnu::cold, gnu::noinline]] void describe_exception(char *what, std::size_t size) {
-  if (!std::current_exception()) throw;
   try {
+    throw;
+  } catch (const abi::__foreign_exception &) {
+    throw;
+  } catch (const abi::__forced_unwind &) {
     throw;
   } catch (const std::exception &exception) {
     std::snprintf(what, size, "%s", exception.what());

@@ -1,13 +1,11 @@
 """pip installs a copy of the checkout, and the package then works without it."""
 
-# mypy: allow-untyped-decorators
 import json
 import os
 import shutil
 import sys
 from pathlib import Path
 
-import pytest
 from shared import ADD, ROOT, output
 
 import kiln
@@ -39,13 +37,9 @@ def check_commands(prefix: Path, environment: dict[str, str]) -> None:
     assert stats["hits"] >= 2 and stats["hits"] + stats["misses"] == 4
 
 
-@pytest.mark.parametrize("way", ["wheel", "git"])
-def test_pip_install(way: str, tmp_path: Path) -> None:
+def test_pip_install(tmp_path: Path) -> None:
     checkout, site = copy_checkout(tmp_path / "checkout"), tmp_path / "site"
-    source: str | Path = f"git+{checkout.as_uri()}"
-    if way == "wheel":
-        output(sys.executable, "-m", "pip", "wheel", *OFFLINE, checkout)
-        (source,) = tmp_path.glob(f"kiln-{kiln.__version__}-cp311-abi3-linux_*.whl")
+    source = f"git+{checkout.as_uri()}"
     output(sys.executable, "-m", "pip", "install", *OFFLINE, "--target", site, source)
     shutil.rmtree(checkout)
 
@@ -54,15 +48,5 @@ def test_pip_install(way: str, tmp_path: Path) -> None:
     assert output(sys.executable, "-c", script, env=installed) == f"{site}/kiln/__init__.py 3\n"
     assert kiln.__version__ in output(sys.executable, "-m", "kiln", "--version", env=installed)
     assert (site / "kiln/py.typed").exists()
+    assert (site / f"kiln_jit-{kiln.__version__}.dist-info").exists()
     check_commands(site, installed)
-
-    if way == "wheel":
-        venv = tmp_path / "venv"
-        output(sys.executable, "-m", "venv", venv)
-        plain = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        output(venv / "bin/pip", "install", *OFFLINE, source, env=plain)
-        # This stands for an older kiln that another Python has under the same prefix.
-        for other in ("kiln", "lib/python3.11/dist-packages/kiln"):
-            (venv / other / "tree/bin").mkdir(parents=True)
-            (venv / other / "tree/bin/kiln-cc").write_text("older")
-        check_commands(venv, plain)

@@ -42,6 +42,7 @@ local LACKING = {
   ["nginx-lua"] = not require("support.servers").has_lua_module and "needs nginx's Lua module",
   s3 = not (require("support.servers").minio and kiln.which "curl") and "needs MinIO and curl",
   neovim = not M.neovim and "needs Neovim",
+  dist = not disk.exists(TOOLS .. "/roots/dist/wanted") and "needs Debian 12 and ./dev setup all",
   sycl = not M.icpx and "optional: needs icpx",
 }
 

@@ -40,7 +40,9 @@ class Handle:
         try:
             self.address: int = _c.checked(_c.open_engine, None)
         except _errors.Error as error:
-            error.add_note(f"On Debian and Ubuntu, kiln needs these packages: {_PACKAGES}")
+            error.add_note(
+                f"If it was built from source, kiln needs these Debian packages: {_PACKAGES}"
+            )
             raise
         _when_collected(self, _c.close_engine, self.address)
 
