@@ -9,6 +9,8 @@ local native = require "kiln.remote.native"
 local M = {}
 
 local LINE_BYTES_MAX = 2 ^ 16
+local ADDRESS_SHARE = 0.5 -- of the time to connect, for an address that is not the last
+local SILENT = "it does not answer"
 
 ---@class kiln.TlsContext
 ---@field start fun(self: any, descriptor: integer, server_name: string?): kiln.TlsSession
@@ -72,37 +74,47 @@ function Stream:limit(limits)
   self.bytes_left = limits.bytes
 end
 
---- Waits until the socket is ready.
+--- Waits until the socket is ready, and says whether that came in time.
 ---@param is_sending boolean
----@param complaint? string the reason to give for a timeout
-function Stream:wait(is_sending, complaint)
+---@param share number how much of the time that is left it may take, at most 1
+---@return boolean
+function Stream:poll(is_sending, share)
   local now = core.now()
   self.is_sending = is_sending
-  self.wakes_at = math.min(self.deadline, now + self.silence)
-  if now < self.deadline and coroutine.yield(self) then return end
-  error { kind = "timeout", reason = complaint or "it does not answer" }
+  self.wakes_at = now + share * math.min(self.deadline - now, self.silence)
+  return now < self.deadline and coroutine.yield(self)
 end
 
---- Connects to the first of a host's addresses that accepts.
+--- Waits until the socket is ready, or raises a timeout.
+---@param is_sending boolean
+---@param reason? string
+function Stream:wait(is_sending, reason)
+  if not self:poll(is_sending, 1) then error { kind = "timeout", reason = reason or SILENT } end
+end
+
+--- Connects to the first of a host's addresses that accepts. One that is silent leaves time for the
+--- next, since a cluster's name may still lead to a node that has died.
 ---@param host string
 ---@param port integer
 function Stream:connect(host, port)
   local start = core.now()
   local addresses, reason = native.resolve(host, port)
   self.deadline = self.deadline + core.now() - start -- The resolver has its own timeouts.
-  for _, address in ipairs(addresses or {}) do
+  addresses = addresses or {}
+  for i, address in ipairs(addresses) do
     local socket, refusal = native.connect(address)
     reason = refusal
     if socket then
       self.socket = socket
       self.descriptor = socket:descriptor()
-      self:wait(true)
-      reason = select(2, socket:is_connected())
+      local has_answered = self:poll(true, i < #addresses and ADDRESS_SHARE or 1)
+      reason = SILENT
+      if has_answered then reason = select(2, socket:is_connected()) end
       if not reason then return end
       socket:close()
     end
   end
-  error { kind = "refused", reason = reason }
+  error { kind = reason == SILENT and "timeout" or "refused", reason = reason }
 end
 
 ---@param host string

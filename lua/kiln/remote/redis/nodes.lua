@@ -106,6 +106,9 @@ function Node:connect(stream)
   if not self.access.tls then return end
   local hosts = { self.host }
   if self.access.host ~= self.host then table.insert(hosts, self.access.host) end
+  for i, host in ipairs(hosts) do
+    hosts[i] = host:gsub("%.$", "") -- A name's final dot is only for the resolver.
+  end
   stream:secure(self.access.tls, hosts, TRY_PLAIN)
 end
 
