@@ -2,6 +2,7 @@
 -- With KILN_TEST_STRICT, a skipped test fails unless its reason begins "optional:".
 package.path = arg[0]:gsub("run%.lua$", "?.lua;") .. package.path
 local disk = require "support.disk"
+local gvisor = require "support.gvisor"
 local kiln = require "kiln"
 local process = require "support.process"
 local toolchains = require "support.toolchains"
@@ -14,21 +15,32 @@ local ALSO_SANITIZED =
 local reports, scratch = disk.temporary_folder(), disk.temporary_folder()
 local suites = {}
 
-local function add(name, argv, env)
-  local is_wanted = #arg == 0
+local function is_wanted(name)
   for _, word in ipairs(arg) do
-    is_wanted = is_wanted or name:find(word, 1, true)
+    if name:find(word, 1, true) then return true end
   end
-  env.ASAN_OPTIONS = ("log_path=%s/%d"):format(reports, #suites + 1)
-  env.UBSAN_OPTIONS = env.ASAN_OPTIONS
-  if is_wanted then suites[#suites + 1] = { name = name, argv = argv, env = env } end
+  return #arg == 0
 end
 
-local function add_spec(name, tree, label)
+local function add(name, argv, env)
+  env.ASAN_OPTIONS = ("log_path=%s/%d"):format(reports, #suites + 1)
+  env.UBSAN_OPTIONS = env.ASAN_OPTIONS
+  if is_wanted(name) then suites[#suites + 1] = { name = name, argv = argv, env = env } end
+end
+
+---@param wrap? fun(argv: string[]): string[] makes the command that runs the spec's own
+local function add_spec(name, tree, label, wrap)
   local busted = kiln.which "busted"
   local argv = { tree .. "/bin/kiln", "run", busted, "-o", "TAP", "--no-auto-insulate" }
   argv[#argv + 1] = ("%s/tests/%s.lua"):format(disk.root, name)
+  if wrap and is_wanted(name .. label) then argv = wrap(argv) end
   add(name .. label, argv, { KILN_TEST_TREE = tree, LUA_PATH = disk.root .. "/tests/?.lua;;" })
+end
+
+local function under_gvisor(argv)
+  local lacking = gvisor.lacking()
+  if lacking then return { "echo", "ok 1 - # SKIP " .. lacking } end
+  return gvisor.wrapper(scratch .. "/runsc", "overlay", unpack(argv))
 end
 
 local function add_pytest(name, path, toolchain)
@@ -64,10 +76,11 @@ local function add_python(path)
 end
 
 local function find_suites()
+  local release, sanitized = disk.root .. "/build", disk.root .. "/build/sanitize"
+  add_spec("system/staleness_spec", release, " (gvisor)", under_gvisor)
   for _, path in ipairs(disk.list(disk.root .. "/tests/python")) do
     add_python(path)
   end
-  local release, sanitized = disk.root .. "/build", disk.root .. "/build/sanitize"
   for _, folder in ipairs { "system", "lua" } do
     for _, path in ipairs(disk.list(disk.root .. "/tests/" .. folder)) do
       local name = path:match "([^/]*/[^/]*_spec)%.lua$"

@@ -282,5 +282,5 @@ need_test_packages() {
   need_nginx
   need_projects
   command -v ld.gold >/dev/null || need_offered binutils-gold
-  need_offered "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev"
+  need_offered "libclang-rt-$(clang -dumpversion | cut -d. -f1)-dev" runsc
 }
