@@ -21,6 +21,7 @@ return {
     inputs = { type = "paths", doc = "files and folders that matter even if no step uses them" },
     search = { type = "paths", doc = "folders where a file could shadow one in a depfile" },
     worker = { type = "items", doc = "a warm worker, for the steps marked warm" },
+    check = { type = "table", doc = "steps that validate a result where steps are not traced" },
     elsewhere = { type = "table", doc = "for steps that hand their work to other machines" },
     caches = { type = "table", doc = "folders that the tools keep from build to build, by name" },
     noise = { type = "paths", doc = "paths that the tools use, and that do not affect the result" },
@@ -49,6 +50,9 @@ return {
       inputs = request.inputs,
       search = request.search,
       worker = request.worker,
+      check = request.check and function()
+        return request.check
+      end,
       elsewhere = request.elsewhere,
       side_outputs = request.side_outputs or nil,
       caches = request.caches,

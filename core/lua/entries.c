@@ -72,7 +72,10 @@ static int describe(lua_State *L) {
   kiln__set_number(L, "step", (double)entry.step);
   lua_pushboolean(L, kiln__entry_is_suspect(entry));
   lua_setfield(L, -2, "is_suspect");
-  if (!kiln__same(entry.fingerprint, (kiln__digest){0}))
+  bool is_reported = kiln__same(entry.fingerprint, KILN__REPORTED);
+  lua_pushboolean(L, is_reported);
+  lua_setfield(L, -2, "is_reported");
+  if (!is_reported && !kiln__same(entry.fingerprint, (kiln__digest){0}))
     kiln__set_bytes(L, "fingerprint", kiln__raw(&entry.fingerprint));
   set_outputs(L, entry.outputs);
   return 1;

@@ -115,13 +115,15 @@ static kiln__keyed_query pop_query(lua_State *L) {
   lua_getfield(L, -1, "key");
   lua_getfield(L, -2, "search_path");
   lua_getfield(L, -3, "takes_declared");
-  luaL_checktype(L, -2, LUA_TSTRING);
+  lua_getfield(L, -4, "is_untraceable");
+  luaL_checktype(L, -3, LUA_TSTRING);
   kiln__keyed_query query = {
-      .key = kiln__check_digest(L, -3),
-      .query.search_path = lua_tostring(L, -2),
-      .query.source = lua_toboolean(L, -1) ? KILN__DECLARED : KILN__TRACED,
+      .key = kiln__check_digest(L, -4),
+      .query.search_path = lua_tostring(L, -3),
+      .query.source = lua_toboolean(L, -2) ? KILN__DECLARED : KILN__TRACED,
+      .query.is_untraceable = lua_toboolean(L, -1),
   };
-  lua_pop(L, 4);
+  lua_pop(L, 5);
   return query;
 }
 

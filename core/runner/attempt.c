@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/procfs.h"
 #include "deps/declared.h"
+#include "deps/report.h"
 #include "runner/exec_args.h"
 #include "runner/scratch.h"
 #include "runner/side_outputs.h"
@@ -18,10 +19,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { STREAMS = 3 };          /* standard input, output and error */
-enum { SIGNAL_STATUS = 128 };  /* A shell adds this to a signal's number to make an exit status. */
-enum { REASON_MAX = 1000 };    /* bytes of a reason that a step gives */
-enum { CLOCK_WAITS_MAX = 50 }; /* milliseconds to wait for the coarse clock to tick */
+enum { STREAMS = 3 };         /* standard input, output and error */
+enum { SIGNAL_STATUS = 128 }; /* A shell adds this to a signal's number to make an exit status. */
+enum { REASON_MAX = 1000 };   /* bytes of a reason that a step gives */
 
 static const char KEPT[] = "kept";
 
@@ -280,6 +280,8 @@ static void apply_call_reply(kiln__attempt *attempt, const kiln__call_reply *rep
   kiln__append(&attempt->manifest, reply->manifest.at, reply->manifest.size);
   if (reply->uncacheable_reason[0])
     kiln__mark_uncacheable(&attempt->recorder, "in the worker,", reply->uncacheable_reason);
+  attempt->worker_reports = reply->has_report;
+  if (!attempt->report_gap[0]) kiln__format(attempt->report_gap, "%s", reply->report_gap);
   if (!reply->fault[0] || reply->outcome.error || reply->outcome.untraceable) return;
   if (is_interrupted(attempt))
     kiln__attempt_fail(attempt, KILN__TIMED_OUT, "its worker %s when its %g s ran out",
@@ -438,12 +440,26 @@ static void declare_depfiles(kiln__attempt *attempt, const build_step *step, int
   kiln__buffer_free(&files);
 }
 
+/* Records what a finished step that was not traced has reported, which only a warm one can do. */
+static void take_report(kiln__attempt *attempt, const build_step *step, int64_t start) {
+  kiln__path home;
+  char *gap = attempt->report_gap;
+  if (!step->warm || !attempt->worker_reports) {
+    attempt->has_silent_step = true;
+    return;
+  }
+  kiln__join(home, attempt->folder, "home");
+  if (!kiln__take_report(&attempt->recorder, home, start, gap) && !gap[0])
+    kiln__format(gap, "ended a job without a report");
+}
+
 /* A launcher runs its arguments, so any word before the first option may be a program. */
 static void declare_programs(kiln__attempt *attempt, const build_step *step) {
+  kiln__path path;
   for (kiln__reader argv = step->argv; kiln__more(&argv);) {
     const char *word = kiln__take_text(&argv);
     if (word[0] == '-') return;
-    kiln__declare_program(&attempt->recorder, step->folder, word);
+    kiln__declare_program(&attempt->recorder, step->folder, word, path);
   }
 }
 
@@ -471,6 +487,7 @@ static step_result run_command(kiln__attempt *attempt, build_step *step, int64_t
   }
   if (!judge(attempt, step->program, outcome)) return STEP_FAILED;
   declare_depfiles(attempt, step, start);
+  if (!attempt->traced) take_report(attempt, step, start);
   return STEP_DONE;
 }
 
@@ -495,20 +512,9 @@ static bool warm_up(kiln__attempt *attempt) {
   return judge(attempt, kiln__take_text(&worker), outcome);
 }
 
-/* Returns the time at which the steps start. The inputs of an untraced step are examined only after
- * it has run, so an edit from now on must get a later timestamp. Files are stamped by the coarse
- * clock, so this waits for that clock to pass the start. */
-static int64_t start_time(bool traced) {
-  int64_t start = kiln__clock(CLOCK_REALTIME);
-  if (traced) return start;
-  for (int i = 0; i < CLOCK_WAITS_MAX && kiln__clock(CLOCK_REALTIME_COARSE) <= start; i++)
-    kiln__sleep(0.001);
-  return start;
-}
-
 /* Runs the steps in order until one fails, recording what they use and what the plan declares. */
 static bool run_steps(kiln__attempt *attempt, kiln__reader steps) {
-  int64_t start = start_time(attempt->traced);
+  int64_t start = attempt->traced ? kiln__clock(CLOCK_REALTIME) : kiln__untraced_start();
   const atomic_bool *interrupted = &attempt->watchdog->progress.interrupted;
   attempt->declares = kiln__more(&attempt->job->inputs);
   if (!kiln__more(&steps) && kiln__more(&attempt->worker)) return warm_up(attempt);

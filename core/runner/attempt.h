@@ -24,14 +24,17 @@ typedef struct {
 
   kiln__reader worker, preloads;
   kiln__status status;
-  kiln__path reason;    /* why the attempt failed */
-  uint64_t step;        /* the step that is running or that failed, counted from 1; or 0 */
-  uint64_t memory;      /* the peak resident size of any process of the steps, in bytes */
-  int shortage;         /* the error with which the machine failed it, such as ENOSPC; or 0 */
-  bool untraceable;     /* The attempt was abandoned, because a step could not be traced. */
-  bool resists_tracing; /* The step itself was the cause, so other jobs can still be traced. */
-  bool declares;        /* The plan lists some inputs, or a step has a depfile. */
-  bool lost_files;      /* The attempt failed, and some of the staged files have disappeared. */
+  kiln__path reason;     /* why the attempt failed */
+  uint64_t step;         /* the step that is running or that failed, counted from 1; or 0 */
+  uint64_t memory;       /* the peak resident size of any process of the steps, in bytes */
+  int shortage;          /* the error with which the machine failed it, such as ENOSPC; or 0 */
+  bool untraceable;      /* The attempt was abandoned, because a step could not be traced. */
+  bool resists_tracing;  /* The step itself was the cause, so other jobs can still be traced. */
+  bool declares;         /* The plan lists some inputs, or a step has a depfile. */
+  bool lost_files;       /* The attempt failed, and some of the staged files have disappeared. */
+  bool worker_reports;   /* The worker is not traced, and has made a report (deps/report.h). */
+  bool has_silent_step;  /* A step ran that was not traced, and whose worker, if any, makes none. */
+  kiln__path report_gap; /* what the worker or a job did whose inputs no report has, or "" */
   kiln__buffer log;
   kiln__recorder recorder;
   kiln__side_uses side;

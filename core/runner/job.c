@@ -80,12 +80,25 @@ static void repeat_check(job_process *self, kiln__recorder *recorder) {
                            "changed during the build, or depend on the time");
 }
 
+/* Whether each step ran in a worker that has reported all the step's inputs. A prerequisite's
+ * may only have been declared. */
+static bool is_reported(const kiln__attempt *attempt) {
+  if (attempt->first) return false;
+  return attempt->worker_reports && !attempt->has_silent_step && !attempt->report_gap[0];
+}
+
 /* A plan seldom declares everything that its steps use. So its declarations are trusted only if the
  * user has turned tracing off, and never in place of a check. */
 static void judge_untraced(job_process *self, kiln__attempt *attempt) {
   kiln__recorder *recorder = &attempt->recorder;
-  if (needs_check(self))
+  bool trusts_declarations = !self->job.watch && attempt->declares && !needs_check(self);
+  if (attempt->report_gap[0] && !trusts_declarations)
+    kiln__mark_uncacheable(recorder, "its steps were not traced, and its worker",
+                           attempt->report_gap);
+  else if (needs_check(self))
     repeat_check(self, recorder);
+  else if (is_reported(attempt))
+    return;
   else if (self->resists_tracing)
     kiln__mark_uncacheable(recorder, "its steps",
                            "use ptrace or a privileged program, and so cannot be traced");
@@ -166,6 +179,8 @@ static kiln__entry make_entry(const job_process *self, const kiln__attempt *atte
                        .name = self->job.name,
                        .revision = KILN__REVISION,
                        .fingerprint = self->first_check.fingerprint};
+  if (source == KILN__DECLARED && is_reported(attempt) && !needs_check(self))
+    entry.fingerprint = KILN__REPORTED;
   entry.id.variant = kiln__variant_of(&entry);
   return entry;
 }

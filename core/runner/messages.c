@@ -110,6 +110,7 @@ kiln__bytes kiln__job_lookup(const kiln__job *job, kiln__tracing tracing, kiln__
   snapshot->traced = tracing == KILN__TRACED_FROM_OUTSIDE;
   query.search_path = job->search_path;
   query.source = job->watch ? KILN__TRACED : KILN__DECLARED;
+  query.is_untraceable = tracing == KILN__UNTRACEABLE;
   return kiln__lookup(snapshot, query, key, room);
 }
 

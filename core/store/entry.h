@@ -55,6 +55,10 @@ typedef struct {
 
 enum { KILN__REVISION = 1 };
 
+/* An untraced entry has this fingerprint if its plan has no check, and its worker reported all its
+ * dependencies. No check gives it, so a kiln that knows nothing of reports never uses the entry. */
+#define KILN__REPORTED ((kiln__digest){"worker's report"})
+
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry);
 /* Returns false if the record is malformed. */
 bool kiln__entry_read(kiln__bytes record, kiln__entry *entry);

@@ -139,7 +139,7 @@ local function cpp_generator(request, text)
   }
 end
 
---- These plans declare no inputs, since what Python imports can be seen only by tracing.
+--- These plans declare no inputs, since only tracing or the worker's report shows those.
 ---@param request kiln.Request
 ---@param text string
 ---@return kiln.HalideGenerator

@@ -18,7 +18,9 @@ from types import ModuleType
 from typing import Any
 
 import kiln_modules
+import kiln_reports
 
+kiln_reports.trust("halide", __name__)
 hl = kiln_modules.need("halide", "halide")
 
 # The source is staged as generator.py, but that module name would hide a neighbour of that name.
@@ -209,7 +211,11 @@ def generate(origin: str, wanted: str, params: str, *words: str) -> None:
     """Runs a generator. `origin` is the source's real path or "", and `params` is JSON."""
     generator = choose(generators_of(load(origin)), wanted)
     run = run_class if inspect.isclass(generator) else run_function
-    run(generator, json.loads(params), Command(words))
+    command = Command(words)
+    # An autoscheduler's option may name a file, such as its weights.
+    values = (*command.values.values(), os.environ.get("HL_WEIGHTS_DIR", ""))
+    kiln_reports.uses(*(value for value in values if value.startswith("/")))
+    run(generator, json.loads(params), command)
 
 
 JOBS: dict[str, Callable[..., None]] = {

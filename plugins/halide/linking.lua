@@ -13,12 +13,30 @@ local M = {}
 
 local CC = { compiler = "gcc", compiler_variable = "CC" } ---@type any
 local LIBRARY_FLAGS = { "-shared", "-Wl,-Bsymbolic,-z,defs,-z,noexecstack,--as-needed" }
+local LIST_INPUTS = "-Wl,--dependency-file=link.d"
 local LIST_RENAMES = '/^halide_/ { print $1, "kiln_" $1 }'
 
 ---@param request kiln.Request
 ---@return string[]
 local function compiler(request)
   return (units.compiler(CC, { cwd = request.cwd }))
+end
+
+--- Returns the check for steps that run binutils on staged files, and then link a library.
+---@param request kiln.Request
+---@param words table the compiler's arguments, but for its output
+---@param source string? the staged source among them
+---@return kiln.Check
+local function link_check(request, words, source)
+  local command = { compiler(request), LIBRARY_FLAGS, LIST_INPUTS, words, "-o", "checked.so" }
+  local check = require("kiln.plugins.lib.cc.checks").of(command, source, "checked.so", true)
+  -- A check depends on each program that it names.
+  check.steps = {
+    { "nm", "--version" },
+    { "objcopy", "--version" },
+    unpack(check.steps, 1, table.maxn(check.steps)),
+  }
+  return check
 end
 
 --- Returns the stage that links the runtime's object and hooks.c into a library. The library is
@@ -43,6 +61,11 @@ local function library_stage(request, object)
       { cc, LIBRARY_FLAGS, naming_flags, "-s", "both.o", "-pthread", "-ldl", "-lm", "-o", name },
     },
     outputs = { name, "renames" },
+    check = link_check(
+      request,
+      { "-O2", "-fPIC", "hooks.c", "-pthread", "-ldl", "-lm" },
+      "hooks.c"
+    ),
     env = units.variables(false),
   }
 end
@@ -79,6 +102,11 @@ function M.add_to(plan, request, runtime)
   table.insert(plan.steps, { "objcopy", "--redefine-syms=renames", "pipeline.o", "renamed.o" })
   local objects = { "renamed.o", name, "-lm" }
   table.insert(plan.steps, { compiler(request), LIBRARY_FLAGS, objects, "-o", "pipeline.so" })
+  if not plan.worker then return end
+  -- The worker reports the generator's inputs, so a check need show only the linker's.
+  function plan.check()
+    return link_check(request, { name, "-lm" })
+  end
 end
 
 return M

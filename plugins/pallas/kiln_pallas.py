@@ -10,6 +10,7 @@ from typing import Any
 
 import kiln_arrays
 import kiln_modules
+import kiln_reports
 import kiln_requests
 from kiln_modules import Refusal
 from kiln_requests import Argument, Metadata, Request
@@ -35,6 +36,7 @@ TRITON_CALL = "__gpu$xla.gpu.triton"
 def warm(packages: str) -> None:
     """Imports JAX, but traces nothing: the first trace starts threads, which a fork would lose."""
     os.environ.update(JAX_PLATFORMS="cpu", JAX_ENABLE_COMPILATION_CACHE="false")
+    kiln_reports.trust("jax", "jaxlib")
     for module in ("jax.experimental.pallas.tpu", "jax.extend", "flatbuffers"):
         kiln_modules.need(module, packages)
 

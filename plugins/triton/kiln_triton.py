@@ -12,6 +12,7 @@ from typing import Any
 
 import kiln_imports
 import kiln_modules
+import kiln_reports
 
 OLDEST = (3, 6)  # This is the oldest Triton that kiln supports.
 
@@ -46,6 +47,7 @@ def warm(arch: str) -> None:
     kiln_modules.put_plugins_last()
     if folders:  # This is for any Python that the module starts.
         os.environ.setdefault("PYTHONPATH", ":".join(folder for folder, _ in folders))
+    kiln_reports.trust("triton", programs=("ptxas*",))
     version = kiln_modules.need("triton", "triton").__version__
     if tuple(map(int, version.split(".")[:2])) < OLDEST:
         raise kiln_modules.Refusal(f"Triton {version} is too old: run `pip install -U triton`")

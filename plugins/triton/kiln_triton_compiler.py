@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import kiln_reports
 import kiln_triton_front as front
 import kiln_triton_kernels as kernels
 import triton
@@ -309,6 +310,8 @@ class Compiler:
         """Compiles the front end's result, which is in a folder."""
         context = json.loads(Path(folder, STAGED_CONTEXT).read_text())
         target, options = _adopt(context)
+        # LLVM reads libraries such as libdevice by itself.
+        kiln_reports.uses(*dict(options.get("extern_libs") or ()).values())
         if triton.knobs.compilation.always_compile:
             Path(folder, "kiln-not-kept").write_text("TRITON_ALWAYS_COMPILE is set")
         triton.knobs.cache.manager_class = MockCache(folder).manager

@@ -153,13 +153,6 @@ describe("kiln doctor", function()
     assert.matches("apt install g++", found["backend cpp says"], 1, true)
   end)
 
-  it("sees that tracing is impossible", function()
-    assert.matches(
-      "warn +watching",
-      process.run { "strace", "-f", "-o", "/dev/null", disk.kiln, "doctor" }
-    )
-  end)
-
   it("uses colour only on a terminal, and not under NO_COLOR", function()
     local function has_colour(env, argv)
       env.TERM = "xterm"

@@ -76,6 +76,7 @@ void kiln__fail_call(kiln__call *call, kiln__outcome outcome, const char *fault,
   end_call(call, &(kiln__call_reply){.outcome = outcome,
                                      .fault = fault,
                                      .uncacheable_reason = "",
+                                     .report_gap = "",
                                      .manifest = kiln__text(""),
                                      .log = kiln__view(log)});
 }
@@ -135,6 +136,8 @@ void kiln__complete_call(kiln__call *call) {
   end_call(call, &(kiln__call_reply){.outcome = call->outcome,
                                      .fault = "",
                                      .uncacheable_reason = uncacheable_reason,
+                                     .has_report = kiln__supervisor.worker.has_report,
+                                     .report_gap = kiln__supervisor.worker.report_gap,
                                      .manifest = kiln__view(&manifest),
                                      .log = kiln__text("")});
   kiln__buffer_free(&manifest);

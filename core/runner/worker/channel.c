@@ -50,6 +50,8 @@ static void write_reply(kiln__buffer *out, const kiln__call_reply *reply) {
   kiln__put_number(kiln__put_field(out, "memory"), (double)outcome->memory);
   kiln__put_text(kiln__put_field(out, "fault"), reply->fault);
   kiln__put_text(kiln__put_field(out, "uncacheable_reason"), reply->uncacheable_reason);
+  kiln__put_boolean(kiln__put_field(out, "has_report"), reply->has_report);
+  kiln__put_text(kiln__put_field(out, "report_gap"), reply->report_gap);
   kiln__put_bytes(kiln__put_field(out, "manifest"), reply->manifest);
   kiln__put_bytes(kiln__put_field(out, "log"), reply->log);
   kiln__close_list(out, start);
@@ -69,6 +71,8 @@ static bool read_reply(kiln__bytes message, kiln__call_reply *reply) {
   outcome->memory = kiln__take_count(kiln__field(&in, "memory"));
   reply->fault = kiln__take_text(kiln__field(&in, "fault"));
   reply->uncacheable_reason = kiln__take_text(kiln__field(&in, "uncacheable_reason"));
+  reply->has_report = kiln__flag(&in, "has_report");
+  reply->report_gap = kiln__take_text(kiln__field(&in, "report_gap"));
   reply->manifest = kiln__take_bytes(kiln__field(&in, "manifest"));
   reply->log = kiln__take_bytes(kiln__field(&in, "log"));
   return !in.cursor.bad;

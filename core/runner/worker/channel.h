@@ -10,7 +10,7 @@
  *
  *   request = job worker preloads traced? arguments
  *   reply   = untraceable? resists_tracing? is_short_elsewhere? error status signal crash shortage
- *             memory fault uncacheable_reason manifest log
+ *             memory fault uncacheable_reason has_report? report_gap manifest log
  */
 #pragma once
 
@@ -29,6 +29,8 @@ typedef struct {
   kiln__outcome outcome;
   const char *fault;              /* what the worker itself did wrong, or "" */
   const char *uncacheable_reason; /* or "" */
+  bool has_report;                /* The worker has reported its own dependencies. */
+  const char *report_gap;         /* what that report lacks (deps/report.h), or "" */
   kiln__bytes manifest;           /* the dependencies of both the worker and the step */
   kiln__bytes log;                /* what the worker printed, if it failed */
 } kiln__call_reply;

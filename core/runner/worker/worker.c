@@ -4,6 +4,7 @@
 #include "base/procfs.h"
 #include "deps/declared.h"
 #include "deps/manifest.h"
+#include "deps/report.h"
 #include "runner/exec_args.h"
 #include "runner/worker/channel.h"
 #include "store/digests.h"
@@ -36,23 +37,29 @@ static bool make_folder(kiln__worker *worker, kiln__store *store) {
   return mkdir(worker->folder, 0700) == 0;
 }
 
-/* Records the plan's inputs. An untraced worker also depends on its program, and on any files among
- * its arguments. */
-static void declare_inputs(kiln__worker *worker, kiln__job job, kiln__reader argv) {
-  while (kiln__more(&job.inputs))
-    kiln__declare_tree(&worker->recorder, kiln__take_text(&job.inputs), NULL);
-  if (worker->traced) return;
-  kiln__declare_program(&worker->recorder, worker->folder, kiln__take_text(&argv));
+/* An untraced worker depends on its program, and on any files among its arguments. The rest it is
+ * asked to report, by `variables`. They name the program, since that may be a wrapper whose inputs
+ * the worker cannot see. */
+static void prepare_untraced(kiln__worker *worker, kiln__reader argv, kiln__buffer *variables) {
+  kiln__path program, variable;
+  kiln__declare_program(&worker->recorder, worker->folder, kiln__take_text(&argv), program);
   while (kiln__more(&argv))
     kiln__note(&worker->recorder, getpid(), kiln__take_text(&argv), KILN__PROBES);
+  kiln__put_text(variables, "KILN_WORKER_REPORT=" KILN__REPORT_FILE);
+  kiln__put_text(variables, kiln__format(variable, "KILN_WORKER_PROGRAM=%.4000s", program));
+  worker->start = kiln__untraced_start();
 }
 
 static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv, int socket) {
   kiln__exec_args args;
   kiln__path path;
+  kiln__buffer variables = {0};
+  for (kiln__reader inputs = job->inputs; kiln__more(&inputs);)
+    kiln__declare_tree(&worker->recorder, kiln__take_text(&inputs), NULL);
+  if (!worker->traced) prepare_untraced(worker, argv, &variables);
   int log = open(log_path(worker, path), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  if (kiln__exec_args_make(&args, job, argv, worker->folder, kiln__text("")) && log >= 0 &&
+  if (kiln__exec_args_make(&args, job, argv, worker->folder, kiln__view(&variables)) && log >= 0 &&
       nothing >= 0)
     kiln__start(&worker->process, &(kiln__command){.argv = args.argv,
                                                    .env = args.env,
@@ -63,6 +70,7 @@ static void launch(kiln__worker *worker, const kiln__job *job, kiln__reader argv
   else
     worker->process.outcome.error = errno;
   kiln__exec_args_free(&args);
+  kiln__buffer_free(&variables);
   close(log);
   close(nothing);
 }
@@ -91,7 +99,6 @@ void kiln__worker_start(kiln__worker *worker, kiln__store *store, kiln__bytes re
     worker->answers = ends[0];
     worker->requests = fcntl(ends[0], F_DUPFD_CLOEXEC, 0);
     fcntl(worker->requests, F_SETFL, O_NONBLOCK);
-    declare_inputs(worker, job, call.worker);
     launch(worker, &job, call.worker, ends[1]);
     close(ends[1]);
   } else {
@@ -271,6 +278,9 @@ static kiln__line parse_line(kiln__worker *worker, const char *line, long *numbe
     return end > line && !*end ? KILN__NUMBER_LINE : KILN__WRONG_LINE;
   if (!kiln__equal(line, "ready")) return KILN__WRONG_LINE;
   worker->state = KILN__READY;
+  if (!worker->traced)
+    worker->has_report =
+        kiln__take_report(&worker->recorder, worker->folder, worker->start, worker->report_gap);
   backdate(NULL, worker->folder, "");
   worker->folder_digest = digest_of_folder(worker);
   return KILN__READY_LINE;

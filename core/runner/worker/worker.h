@@ -38,6 +38,9 @@ typedef struct {
   kiln__affinity affinity;
   kiln__process_tree tree;
   bool traced;
+  int64_t start;         /* If it is not traced, this is when it started. */
+  bool has_report;       /* It is not traced, and has reported its dependencies (deps/report.h). */
+  kiln__path report_gap; /* what that report lacks, or "" */
 } kiln__worker;
 
 /* Starts the root worker that a request names. If that fails, `process.pid` is not above 0. */

@@ -21,6 +21,7 @@
 ---@field seconds number how long it took to build
 ---@field created number in seconds since 1970
 ---@field is_suspect boolean whether the first release may have kept it wrongly
+---@field is_reported boolean whether it was built without tracing, and rests on its worker's report
 ---@field fingerprint? string what its plan's check gave, if it was built without tracing
 
 --- A pin protects a key's entries from eviction, until it is released or collected.
@@ -30,6 +31,7 @@
 ---@class kiln.Query
 ---@field key string
 ---@field search_path string the PATH that the steps would get
+---@field is_untraceable? boolean whether an entry that rests on its worker's report may be a hit
 ---@field takes_declared boolean whether an entry with only declared dependencies may be a hit
 
 --- What came of trying to adopt an entry. See core/deps/adoption.h.

@@ -5,7 +5,6 @@ local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local contexts = require "kiln.base.context"
-local core = require "kiln.base.core"
 local engine = require "kiln.engine"
 local errors = require "kiln.base.errors"
 local extensions = require "kiln.engine.extensions"
@@ -82,21 +81,6 @@ function M.run(command)
   job.alone = request.alone
   local contents, log = run_uncached(job)
   return { status = tonumber(contents.status), stdout = contents.stdout, stderr = log }
-end
-
---- Says whether steps can be traced on this machine. Only running a step can tell.
----@return boolean
-function M.can_watch()
-  local cache = caches.for_misses()
-  local backend = { name = RUN.name, options = {}, plan = error }
-  local plan = { steps = { { core.prefix .. "/bin/kiln", "--version" } }, outputs = {} }
-  local job = plans.prepare(plan, backend, options.check(backend, {}))
-  job.key = uncached.unique_key()
-  job.keep = true
-  local record, pin = uncached.await_record(cache, job.key, messages.of(job), job)
-  cache.store:forget(record)
-  pin:release()
-  return cache.store:describe(record).dependency_source == "watched"
 end
 
 --- Starts a job's worker, by running the same plan with no steps.

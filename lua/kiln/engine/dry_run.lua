@@ -4,7 +4,6 @@ local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local checkouts = require "kiln.engine.checkouts"
-local commands = require "kiln.engine.commands"
 local config = require "kiln.base.config"
 local contexts = require "kiln.base.context"
 local engine = require "kiln.engine"
@@ -13,6 +12,7 @@ local explain = require "kiln.engine.explain"
 local extensions = require "kiln.engine.extensions"
 local misses = require "kiln.engine.misses"
 local options = require "kiln.engine.options"
+local uncached = require "kiln.engine.uncached"
 
 local M = {}
 
@@ -20,7 +20,7 @@ local M = {}
 --- tracing works, it would build a traced entry instead.
 ---@return boolean
 local function takes_checked()
-  return caches.takes_declared() or config.values.compile == "never" or not commands.can_watch()
+  return caches.takes_declared() or config.values.compile == "never" or not uncached.can_watch()
 end
 
 ---@param job kiln.Job

@@ -15,6 +15,7 @@ local results = require "kiln.engine.results"
 local runner = require "kiln.engine.runner"
 local scopes = require "kiln.base.scopes"
 local tasks = require "kiln.async.tasks"
+local uncached = require "kiln.engine.uncached"
 
 local M = {}
 
@@ -44,21 +45,28 @@ end
 
 ---@param cache kiln.Cache
 ---@param key string
+---@param field string
 ---@return boolean
-local function has_fingerprint(cache, key)
+local function has_entry_with(cache, key, field)
   for _, record in ipairs(core.decode(cache.store:records(key))) do
-    if cache.store:describe(record).fingerprint then return true end
+    if cache.store:describe(record)[field] then return true end
   end
   return false
 end
 
---- Looks for an entry that was built without tracing, and builds nothing. Such an entry is valid
---- only if its plan's check gives the same fingerprint, and only the runner can run that check.
+--- Looks for an entry that was built without tracing, and builds nothing. Such an entry may
+--- need its plan's check, which only the runner can run. Or it rests on a worker's report, and
+--- serves only once a step has shown that tracing is impossible.
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@return string? record
 function M.find_checked(job, cache)
-  if not (job.plan.check and cache.writable and has_fingerprint(cache, job.key)) then return nil end
+  if job.worker[1] and has_entry_with(cache, job.key, "is_reported") then
+    if not config.values.watch or uncached.can_watch() then return nil end
+    return caches.lookup(cache, job.key, job.environment.path)
+  end
+  if not (job.plan.check and cache.writable) then return nil end
+  if not has_entry_with(cache, job.key, "fingerprint") then return nil end
   local lookup = plain.copy(job)
   lookup.lookup_only = true
   local message = messages.of(lookup)

@@ -8,6 +8,7 @@
 --
 --   kind="warning" text    The host shows the text to the user.
 --   kind="fatal" text      The process is exiting, and starting another would not help.
+local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local environment = require "kiln.base.environment"
@@ -30,6 +31,7 @@ M.client_pid = nil ---@type integer?
 ---@field record string the entry, or "" if a remote had nothing to fetch
 ---@field outcome "cached"|"compiled"|"remote"
 ---@field id? integer the id of the request
+---@field untraceable? boolean whether the job found that steps cannot be traced on this machine
 ---@field repairs? integer how many times the job process had to repair the store
 ---@field finished? number when the job ended, on the monotonic clock
 ---@field first_seconds? number how long the shortcut's prerequisite took, if the job used it
@@ -102,6 +104,7 @@ function Client:handle_message(encoded)
     if request and request.future.on_note then request.future.on_note(message) end
   else
     self.starts = 0
+    if message.untraceable then caches.is_untraceable = true end
     local future = self:take(message.id)
     if future then futures.settle(future, true, message) end
   end

@@ -4,6 +4,8 @@ local core = require "kiln.base.core"
 local files = require "kiln.base.files"
 local futures = require "kiln.async.futures"
 local messages = require "kiln.engine.messages"
+local options = require "kiln.engine.options"
+local plans = require "kiln.engine.plan"
 local results = require "kiln.engine.results"
 local runner = require "kiln.engine.runner"
 local tasks = require "kiln.async.tasks"
@@ -52,6 +54,22 @@ function M.run(job)
   cache.store:forget(record)
   pin:release()
   return entry, contents
+end
+
+--- Says whether steps can be traced on this machine. Only running a step can tell.
+---@return boolean
+function M.can_watch()
+  if caches.is_untraceable then return false end
+  local cache = caches.for_misses()
+  local backend = { name = "kiln.run", options = {}, plan = error }
+  local plan = { steps = { { core.prefix .. "/bin/kiln", "--version" } }, outputs = {} }
+  local job = plans.prepare(plan, backend, options.check(backend, {}))
+  job.key = M.unique_key()
+  job.keep = true
+  local record, pin = M.await_record(cache, job.key, messages.of(job), job)
+  cache.store:forget(record)
+  pin:release()
+  return cache.store:describe(record).dependency_source == "watched"
 end
 
 return M

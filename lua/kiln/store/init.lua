@@ -245,6 +245,10 @@ function M.report_damage(cache, repaired_by_runner)
   events.warn("part of the cache in %s was damaged, and will be built again", cache.folder)
 end
 
+--- Whether a runner has found that steps cannot be traced here. Entries that rest on a worker's
+--- report are cache hits from then on, without the runner.
+M.is_untraceable = nil ---@type true?
+
 --- Says whether an entry whose dependencies were declared, and not traced, may be a hit.
 ---@param context? kiln.Context the current context, if the caller has it at hand
 ---@return boolean
@@ -294,6 +298,7 @@ function M.lookup(cache, key, search_path, context)
     key = key,
     search_path = search_path,
     takes_declared = M.takes_declared(context),
+    is_untraceable = M.is_untraceable,
   }
   batch.closed:wait()
   return hits_of(cache, batch)[position]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import kiln_modules
+import kiln_reports
 import kiln_requests
 from kiln_modules import Refusal
 from kiln_requests import Argument, Metadata, Request
@@ -36,6 +37,7 @@ def warm(packages: str) -> None:
         CUTE_DSL_DISABLE_FILE_CACHING="1",
         CUTE_DSL_DUMP_DIR=".",  # This is each job's folder. The default would be the worker's.
     )
+    kiln_reports.trust("cutlass")
     kiln_modules.need("cutlass.cute.export.aot_config", packages)
 
 

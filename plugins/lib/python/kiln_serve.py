@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import kiln_modules
+import kiln_reports
 
 CHANNEL = 3  # The runner talks to the root worker on this descriptor.
 
@@ -59,7 +60,9 @@ def do_job(script: Script, fields: list[str]) -> None:
         os.dup2(file, number)
         os.close(file)
     enter(folder, home)
+    kiln_reports.begin_job()
     script["job"](*arguments)
+    kiln_reports.write(home)
 
 
 def become_child_worker(script: Script, fields: list[str]) -> None:
@@ -115,6 +118,8 @@ def serve(script: Script, requests: int, answers: int) -> NoReturn:
 
 def main(script: str, *words: str) -> None:
     split = words.index("--once") if "--once" in words else len(words)
+    home = os.getcwd()
+    kiln_reports.begin()
     try:
         names = vars(kiln_modules.load("kiln_backend", script, script))
         kiln_modules.put_plugins_last()
@@ -124,6 +129,7 @@ def main(script: str, *words: str) -> None:
         sys.exit(str(refusal))
     if split < len(words):
         run_and_exit(functools.partial(names["job"], *words[split + 1 :]))
+    kiln_reports.write(home)
     serve(names, CHANNEL, CHANNEL)
 
 

@@ -173,6 +173,7 @@ end
 ---@field name string the request's, or ""
 ---@field names? string[] for a command, the names that it may have; no other is like it
 ---@field time number only entries that were built before this count
+---@field takes_reported? boolean whether an entry that rests on a report would have been a hit
 ---@field takes_declared boolean whether an entry that was built without tracing would have been a
 ---hit
 ---@field summary kiln.PlanSummary?
@@ -246,9 +247,9 @@ local function why_passed_over(miss, old)
     return "its entry was kept by kiln 0.1.0, on grounds that are no longer trusted"
   elseif old.fingerprint and miss.takes_declared then
     return "its preprocessed text, its tools or the libraries that it links changed"
-  elseif old.fingerprint then
+  elseif old.fingerprint or old.is_reported and not miss.takes_reported then
     return "its entry was built untraced, and serves only where tracing is impossible"
-  elseif old.dependency_source == "declared" and not miss.takes_declared then
+  elseif old.dependency_source == "declared" and not (old.is_reported or miss.takes_declared) then
     return "its entry was built untraced, and serves only where tracing is turned off"
   elseif old.status ~= "built" and miss.takes_declared then
     return "its cached failure was traced, and is not replayed without tracing"
@@ -319,6 +320,7 @@ function M.job(job)
     name = job.request.name or "",
     time = math.huge,
     takes_declared = caches.takes_declared(),
+    takes_reported = caches.takes_declared() or caches.is_untraceable,
     summary = summaries.read(summaries.summary(job) .. job.steps.encoded),
     texts = job.plan.files,
     changes = function(old)
@@ -369,6 +371,7 @@ function M.entry(store, record)
     name = entry.name,
     names = summary and summary.keys and { entry.name },
     time = entry.created,
+    takes_reported = entry.is_reported,
     takes_declared = entry.dependency_source == "declared" or not (is_kept or config.values.watch),
     summary = summary,
     changes = function(old)

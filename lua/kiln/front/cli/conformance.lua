@@ -60,6 +60,15 @@ local REMEDIES = {
 ---@field is_repeatable? boolean whether two builds, one after the other, had the same outputs
 ---@field remedy string what to do if the running check fails at this point
 
+--- Returns a backend's examples. One that has none but takes a source is tried on an empty one.
+---@param backend kiln.Backend
+---@return { good: table?, bad: table? }
+function M.examples_of(backend)
+  if backend.examples then return backend.examples end
+  if not backend.options.source then return {} end
+  return { good = { source = "" }, bad = { source = NONSENSE } }
+end
+
 ---@param condition any
 ---@param format string
 local function expect(condition, format, ...)
@@ -200,11 +209,7 @@ end)
 ---@param folder string
 ---@return kiln.Conformance
 local function new_trial(arguments, name, folder)
-  local backend = backends.get(name)
-  local examples = backend.examples or {}
-  if not backend.examples and backend.options.source then
-    examples = { good = { source = "" }, bad = { source = NONSENSE } }
-  end
+  local examples = M.examples_of(backends.get(name))
   local good = arguments.good and requests.for_file(name, arguments.good, {}) or examples.good
   local bad = arguments.bad and requests.for_file(name, arguments.bad, {}) or examples.bad
   if not good then

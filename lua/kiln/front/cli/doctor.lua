@@ -5,16 +5,18 @@ local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
-local commands = require "kiln.engine.commands"
 local kiln = require "kiln"
 local plain = require "kiln.base.plain"
 local report = require "kiln.front.cli.report"
+local sandbox = require "kiln.front.cli.sandbox"
+local uncached = require "kiln.engine.uncached"
 
 local M = {}
 
 ---@param command table
 function M.declare(command)
-  command:description "Check the settings, the cache, tracing, and each backend's toolchain."
+  command:description "Check the settings, the cache, tracing, workers and each backend."
+  command:argument("backends", "The backends to check; by default all."):args "*"
   report.declare(command)
 end
 
@@ -49,16 +51,6 @@ end
 
 ---@return string detail
 ---@return string? mark
-local function check_tracing()
-  if not kiln.config.watch then return "turned off by the setting watch", "warn" end
-  if commands.can_watch() then return "steps are traced with ptrace" end
-  local effect = "C and C++ hits are slower, and other results are not kept"
-  local advice = "see Yama's ptrace_scope, or the container's profile"
-  return ("ptrace or seccomp is refused, so %s; %s"):format(effect, advice), "warn"
-end
-
----@return string detail
----@return string? mark
 local function check_remote()
   local remote = require "kiln.remote"
   if not remote.is_set() then return "none is set", "skip" end
@@ -75,13 +67,19 @@ end
 
 --- A toolchain that is not installed is a warning; a plugin that does not load is a failure.
 ---@param name string
+---@param is_traced boolean whether steps are traced, so that any backend's results can be cached
 ---@return string detail
 ---@return string? mark
-local function check_backend(name)
+local function check_backend(name, is_traced)
   local backend = backends.get(name)
-  if not backend.probe then return "loads" end
-  local ok, result = pcall(backend.probe)
-  return tostring(result), not ok and "warn" or nil
+  local ok, result = true, "loads"
+  if backend.probe then
+    ok, result = pcall(backend.probe)
+  end
+  if not ok then return tostring(result), "warn" end
+  if is_traced then return tostring(result) end
+  local detail, mark = sandbox.check_untraced(backend)
+  return table.concat({ tostring(result), detail }, "\n"), mark
 end
 
 ---@param arguments table
@@ -98,10 +96,17 @@ function M.run(arguments)
   if findings[1].mark == "FAIL" then return report.findings(arguments, findings) end
   check("cache", check_cache)
   check("remote", check_remote)
-  check("watching", check_tracing)
-  for _, name in ipairs(plain.sorted_keys(backends.names())) do
-    check("backend " .. name, check_backend, name)
-  end
+  local names = arguments.backends[1] and arguments.backends or plain.sorted_keys(backends.names())
+  sandbox.in_trial_cache(function(folder)
+    -- If no step can run at all, the first check fails and says why.
+    local has_run, can_watch = pcall(uncached.can_watch)
+    local is_traced = not has_run or can_watch
+    check("watching", sandbox.check_tracing, folder, is_traced)
+    check("workers", sandbox.check_workers, folder, is_traced)
+    for _, name in ipairs(names) do
+      check("backend " .. name, check_backend, name, is_traced)
+    end
+  end)
   return report.findings(arguments, findings)
 end
 
