@@ -131,6 +131,12 @@ describe("a worker in Python", function()
       writing("a/other", ""),
       writing("a/b", ""),
     },
+    {
+      "a file that a pattern with no wildcard sought",
+      "1 + len(list(pathlib.Path(BOX).glob('a/b')))",
+      writing("a/other", ""),
+      writing("a/b", ""),
+    },
     { "a listing", "len(glob.glob(BOX + '/a/*'))", writing("a/1", ""), writing("a/2", "") },
     {
       "a link",

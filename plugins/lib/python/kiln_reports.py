@@ -16,11 +16,10 @@ import fnmatch
 import functools
 import os
 import pathlib
-import posix
 import site
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any
 
 import kiln_imports
@@ -120,15 +119,18 @@ class _Wrapper:
 
 
 def _wrap_functions() -> None:
-    """The import system calls the functions of `posix`, and shutil asks what they support."""
+    """Puts the wrappers wherever a module or a class holds one of the functions. The import system
+    and pathlib have references of their own, and shutil asks what the functions support."""
     wrappers = {getattr(os, name): _Wrapper(getattr(os, name)) for name in _WRAPPED}
-    # Before Python 3.11, pathlib keeps its own references.
-    accessor = getattr(pathlib, "_NormalAccessor", os)
-    for function, wrapper in wrappers.items():
-        name = function.__name__
-        for owner in (os, posix, accessor):
-            if getattr(owner, name, None) is function:
-                setattr(owner, name, wrapper)
+    modules = [each for name, each in sys.modules.items() if each and name != __name__]
+    classes = [
+        each for module in modules for each in vars(module).values() if isinstance(each, type)
+    ]
+    for owner in (*modules, *classes):
+        for name, value in list(vars(owner).items()):
+            function = value.__func__ if type(value) is staticmethod else value
+            if type(function) is BuiltinFunctionType and function in wrappers:
+                setattr(owner, name, wrappers[function])
     sets = (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks)
     for functions in (*sets, os.supports_effective_ids):
         functions.update([wrappers[each] for each in functions if each in wrappers])

@@ -97,7 +97,7 @@ function M.run(arguments)
   check("cache", check_cache)
   check("remote", check_remote)
   local names = arguments.backends[1] and arguments.backends or plain.sorted_keys(backends.names())
-  sandbox.in_trial_cache(function(folder)
+  local has_tried, failure = pcall(sandbox.in_trial_cache, function(folder)
     -- If no step can run at all, the first check fails and says why.
     local has_run, can_watch = pcall(uncached.can_watch)
     local is_traced = not has_run or can_watch
@@ -107,6 +107,7 @@ function M.run(arguments)
       check("backend " .. name, check_backend, name, is_traced)
     end
   end)
+  if not has_tried then check("watching", error, failure, 0) end
   return report.findings(arguments, findings)
 end
 

@@ -131,7 +131,7 @@ function M.check_tracing(folder, is_traced)
   local artifact = build_through_edits(folder, { steps = { step }, outputs = { "text" } })
   if not is_traced then
     local cause = kiln.config.watch and why_untraceable(folder) or "the setting watch is false"
-    local effect = "Hits are slower, kiln-cc caches nothing, and each backend is tried below."
+    local effect = "Hits are slower, kiln-cc stores nothing, and each backend is tried below."
     return ("steps are not traced: %s\n%s"):format(cause, effect), "warn"
   end
   if artifact.not_kept then return "a traced step is not cached: " .. artifact.not_kept, "warn" end
