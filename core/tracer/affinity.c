@@ -1,5 +1,8 @@
-/* Binding only saves time, so a failure to bind is ignored. */
+/* Binding only saves time, so a failure to bind is ignored. Under gVisor, an affinity is only a
+ * value that the program can read back. */
 #include "tracer/affinity.h"
+
+#include "base/gvisor.h"
 
 enum { BURST = 4 }; /* A thread is bound when it has stopped this many times in a row. */
 
@@ -26,7 +29,7 @@ static void bind_to_this_core(kiln__affinity *affinity, pid_t thread) {
 }
 
 void kiln__affinity_note_stop(kiln__affinity *affinity, const kiln__thread *thread) {
-  affinity->is_off |= thread->uses_others_affinity;
+  affinity->is_off |= thread->uses_others_affinity || kiln__is_gvisor();
   if (affinity->is_off || thread->uses_affinity) {
     kiln__affinity_restore(affinity);
     return;

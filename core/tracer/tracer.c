@@ -2,6 +2,7 @@
 #include "tracer/tracer.h"
 
 #include "base/clock.h"
+#include "base/gvisor.h"
 #include "base/procfs.h"
 #include "deps/programs.h"
 #include "tracer/descendants.h"
@@ -214,8 +215,10 @@ static const char *find_program(const kiln__command *command, kiln__recorder *re
 }
 
 /* Stops come in bursts, and in a virtual machine it can take longer to wake an idle core than to
- * handle a stop. So the tracer polls briefly, and yields to anything else that could run. */
+ * handle a stop. So the tracer polls briefly, and yields to anything else that could run. Under
+ * gVisor, the calls that poll cost more than they save. */
 bool kiln__burst_goes_on(kiln__process *process) {
+  if (kiln__is_gvisor()) return false;
   int64_t deadline = kiln__clock(CLOCK_MONOTONIC) + POLL_NANOSECONDS;
   for (;;) {
     siginfo_t event = {0};
