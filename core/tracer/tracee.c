@@ -27,7 +27,7 @@ static ssize_t read_through_procfs(pid_t pid, uint64_t address, void *room, size
   return got;
 }
 
-/* A sandbox may refuse process_vm_readv with any errno. Linux refuses it too for a thread that
+/* A sandbox may lack or refuse process_vm_readv. Linux refuses it too for a thread that
  * hides its memory, but then the file in /proc is closed as well. */
 static ssize_t read_memory(pid_t pid, uint64_t address, void *room, size_t size) {
   static bool is_refused;
