@@ -622,10 +622,9 @@ local function steps_in_place(unit)
   return { check, command_line(unit, source, ""), check, unit.last_step }
 end
 
---- Lists the steps that make a unit's output.
 ---@param unit kiln.Unit
 ---@return kiln.Step[]
-function M.steps(unit)
+local function compiler_steps(unit)
   if M.is_in_place(unit) then return steps_in_place(unit) end
   if unit.folder then return steps_in_folder(unit) end
   local renames = unit.depfile
@@ -635,6 +634,17 @@ function M.steps(unit)
     renames.stderr = "kiln-sed.log"
   end
   return { M.step(unit), renames or false, unit.last_step }
+end
+
+--- Lists the steps that make a unit's output.
+---@param unit kiln.Unit
+---@return kiln.Step[]
+function M.steps(unit)
+  local steps = compiler_steps(unit)
+  if unit.is_tcc and unit.request.output == "shared" then
+    steps[#steps + 1] = require("kiln.plugins.lib.cc.tcc").stack_step(unit.outputs[1])
+  end
+  return steps
 end
 
 local NAMED_MAX = 1000
