@@ -59,15 +59,19 @@ static bool is_bound_elsewhere(const kiln__library *library, const ElfW(Rela) * 
          module != (uintptr_t)*slot;
 }
 
+/* A library has this static only if it holds a copy of the C++ runtime. The system's runtime would
+ * adopt the statics of that copy even if it were loaded later, as it is to catch exceptions. */
+static const char RUNTIME_STATIC[] =
+    "_ZNSt7num_putIcSt19ostreambuf_iteratorIcSt11char_traitsIcEEE2idE";
+
 static bool is_shared(const kiln__library *library, const ElfW(Rela) * relocation,
                       kiln__path description) {
   const ElfW(Sym) *symbols = kiln__dynamic_address(library->map, DT_SYMTAB);
   const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocation->r_info)];
-  if (ELF64_ST_BIND(symbol->st_info) != STB_GNU_UNIQUE || !is_bound_elsewhere(library, relocation))
-    return false;
-  const char *names = kiln__dynamic_address(library->map, DT_STRTAB);
-  kiln__format(description, "its static '%.500s' would be shared with another library",
-               names + symbol->st_name);
+  if (ELF64_ST_BIND(symbol->st_info) != STB_GNU_UNIQUE) return false;
+  const char *name = (const char *)kiln__dynamic_address(library->map, DT_STRTAB) + symbol->st_name;
+  if (!is_bound_elsewhere(library, relocation) && strcmp(name, RUNTIME_STATIC) != 0) return false;
+  kiln__format(description, "its static '%.500s' would be shared with another library", name);
   return true;
 }
 

@@ -8,6 +8,6 @@
 /* Whether `library` should get some symbol from a non-system library, but was bound to another
  * definition. If so, `description` says which symbol. */
 bool kiln__find_shadowed(const kiln__library *library, kiln__path description);
-/* Whether one of the library's own STB_GNU_UNIQUE symbols was bound to another library's, although
- * it was linked with -Bsymbolic. If so, `description` says which symbol. */
+/* Whether one of the library's own STB_GNU_UNIQUE symbols is shared with another library, or is
+ * sure to be, although it was linked with -Bsymbolic. If so, `description` says which symbol. */
 bool kiln__find_shared_static(const kiln__library *library, kiln__path description);

@@ -56,7 +56,10 @@ describe("a kernel is rejected if it would share statics that a wrapper linked i
   it("libstdc++", function()
     local arguments = { wrapper "-static-libstdc++", STREAMS, "-static-libstdc++" }
     local printed = box:run(SCRIPT, { arguments = arguments })
-    assert.matches("^5\n[^\n]*would be shared with another library.*\n5$", printed)
+    assert.matches(
+      "^" .. ("[^\n]*would be shared with another library.*\n"):rep(2) .. "5$",
+      printed
+    )
   end)
 
   it("an object's thread-local variable", function()
