@@ -7,7 +7,9 @@ local M = { CPU = 1, CUDA = 2 }
 local header =
   process.run { "gcc", "-E", "-P", "-D_STDINT_H", "-D_STDDEF_H", "/usr/include/dlpack/dlpack.h" }
 ffi.cdef(header)
-if not header:find "DLManagedTensorVersioned" then -- It came with DLPack 1.0.
+if header:find "struct DLManagedTensorVersioned" then -- Not every release has the typedef.
+  ffi.cdef "typedef struct DLManagedTensorVersioned DLManagedTensorVersioned;"
+else -- It came with DLPack 1.0.
   ffi.cdef [[
   typedef struct {
     struct { uint32_t major, minor; } version;

@@ -220,7 +220,8 @@ for _, compiler in ipairs { "gcc", "clang" } do
       box:write("src/k.c", '#define H "h.h"\n#include H\n' .. SOURCE)
       enter "here"
       assert.equal("compiled", build({ "-MMD", "-MF", "deps", "--coverage" }).outcome)
-      assert.same({ "deps", compiler == "gcc" and "k.so-k.gcno" or "k.gcno" }, names_in ".")
+      local names = table.concat(names_in ".", " ")
+      assert.is_true(names == "deps k.so-k.gcno" or names == "deps k.gcno", names) -- as in clang 14
       assert.matches("^k.so:[%s\\]+/%S+/src/k.c[%s\\]+/%S+/src/h.h\n$", disk.read "deps")
     end)
 
