@@ -1,5 +1,6 @@
 -- ./dev test [WORD...]: runs the test files whose paths hold any of the words, or all, and counts.
--- With KILN_TEST_STRICT, a skipped test fails unless its reason begins "optional:".
+-- With KILN_TEST_STRICT, a skipped test fails unless its reason begins "optional:", and some
+-- files run in a minimal Debian 13 too.
 package.path = arg[0]:gsub("run%.lua$", "?.lua;") .. package.path
 local disk = require "support.disk"
 local gvisor = require "support.gvisor"
@@ -11,6 +12,11 @@ local SECONDS = 900
 -- Between them these take the runner, the store and the binding down their main paths.
 local ALSO_SANITIZED =
   { "lua/plans_spec", "lua/library_spec", "lua/headers_spec", "lua/memo_spec", "lua/explain_spec" }
+-- CI runs these again in a minimal Debian 13. Each has failed there, or depends on versions.
+local ALSO_IN_DEBIAN_13 = [[
+  lua/pickle_spec lua/source_folder_spec lua/statics_spec lua/tcc_spec lua/template_spec
+  lua/tensors_spec system/cc_compilers_spec system/cc_explain_spec system/cc_remote_spec
+  system/checkouts_spec system/distcc_spec system/side_outputs_spec system/stored_spec]]
 
 local reports, scratch = disk.temporary_folder(), disk.temporary_folder()
 local suites = {}
@@ -75,7 +81,16 @@ local function add_python(path)
   end
 end
 
+local function add_debian_13()
+  local argv = { disk.root .. "/dev", "test", "--in", "debian13" }
+  for name in ALSO_IN_DEBIAN_13:gmatch "%S+" do
+    table.insert(argv, name)
+  end
+  add("debian13", argv, {})
+end
+
 local function find_suites()
+  if os.getenv "KILN_TEST_STRICT" then add_debian_13() end
   local release, sanitized = disk.root .. "/build", disk.root .. "/build/sanitize"
   add_spec("system/staleness_spec", release, " (gvisor)", under_gvisor)
   for _, path in ipairs(disk.list(disk.root .. "/tests/python")) do
@@ -98,7 +113,10 @@ end
 
 local totals = { passed = 0, failed = tonumber(os.getenv "KILN_TEST_FAILED_BEFORE" or 0) }
 
+--- Counts the tests in a suite's TAP, or takes the totals from another run of this script.
 local function count(output)
+  local passed, failed = output:match "\n(%d+) passed, (%d+) failed\n$"
+  if passed then return { passed = tonumber(passed), failed = tonumber(failed) } end
   local counts = { passed = 0, failed = 0 }
   for line in output:gmatch "[^\n]+" do
     local is_skipped = line:find "^ok .*# SKIP"
