@@ -56,6 +56,7 @@ local TIMEOUT_SECONDS_MAX = 86400
 ---@field pause_seconds? number how long the remote was left alone after its last failure
 ---@field read_only_until number
 ---@field round_trip number the seconds that the last exchange took
+---@field latency? number the seconds that the quickest exchange took
 local Connection = {}
 Connection.__index = Connection
 
@@ -126,6 +127,7 @@ function Connection:exchange_batch(operations)
   local start = core.now()
   self.store:exchange(operations, self:timeouts(bytes))
   self.round_trip = core.now() - start
+  self.latency = math.min(self.latency or math.huge, self.round_trip)
   for _, operation in ipairs(operations) do
     if operation.refusal and operation.verb == "get" then error(operation.refusal, 0) end
     if operation.refusal and operation.kind == "ac" then

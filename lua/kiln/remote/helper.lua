@@ -26,8 +26,10 @@ local runner = require "kiln.engine.runner"
 
 local M = {}
 
+local HOST_DESCRIPTOR = 0
 local QUIET_SECONDS = 0.003 -- A batch has ended when the host has been silent for this long.
 local GATHER_SECONDS_MAX = 0.05
+local GATHER_STRETCH_MAX = 20 -- Both may be this many times longer, if the remote is far away.
 local POLL_SECONDS_MIN = 0.03 -- The interval between polls doubles from this, until a result comes.
 local POLL_SECONDS_MAX = 2
 local POLL_SECONDS_LEASED = 0.25 -- This is the most while another node holds a lease that we want.
@@ -65,6 +67,7 @@ local SHUFFLE_SECONDS = 10
 ---@field leases kiln.Leases
 ---@field requests table<number, kiln.RemoteRequest> the open ones, by id
 ---@field fresh kiln.RemoteRequest[]
+---@field gather_stretch number by which the wait for the rest of a batch is multiplied
 ---@field local_queue kiln.LeaseQueue
 ---@field remote_queue kiln.LeaseQueue for jobs whose steps hand their work to other machines
 ---@field uploads kiln.Upload[]
@@ -208,9 +211,11 @@ end
 ---@return boolean is_host_alive
 function Helper:receive()
   local start = core.now()
+  local stretch = self.gather_stretch
+  self.gather_stretch = 1
   while true do
-    local is_gathering = self.fresh[1] and core.now() - start < GATHER_SECONDS_MAX
-    local encoded, is_lost = native.receive(is_gathering and QUIET_SECONDS or 0)
+    local is_gathering = self.fresh[1] and core.now() - start < stretch * GATHER_SECONDS_MAX
+    local encoded, is_lost = native.receive(is_gathering and stretch * QUIET_SECONDS or 0)
     if not encoded then return not is_lost end
     local message = named_fields.decode(encoded)
     self.last_busy = core.now()
@@ -278,12 +283,22 @@ function Helper:upload_before_fetching(requests)
 end
 
 --- Looks up the fresh requests in the remote, and queues the jobs that are not there.
+---
+--- A host may take many round trips' time to plan a batch, and each part that is looked up alone
+--- costs more of them. So if all these requests hit while the host is still sending, the rest is
+--- gathered until the host pauses for a round trip. After a miss it is not, so builds start early.
 function Helper:look_up_fresh()
   local requests = self.fresh
   self.fresh = {}
   self:upload_before_fetching(requests)
   self.client:get_indexes(requests)
-  for _, request in ipairs(self:import(requests)) do
+  local is_host_sending = native.poll({ { descriptor = HOST_DESCRIPTOR } }, 0)[1]
+  local misses = self:import(requests)
+  if is_host_sending and not misses[1] then
+    local stretch = (self.connection.latency or 0) / QUIET_SECONDS
+    self.gather_stretch = math.max(1, math.min(stretch, GATHER_STRETCH_MAX))
+  end
+  for _, request in ipairs(misses) do
     if request.job then
       table.insert(request.queue.waiting, request)
     else
@@ -416,6 +431,7 @@ function M.main(folder, host_pid)
     cache = caches.current(),
     requests = {},
     fresh = {},
+    gather_stretch = 1,
     local_queue = lease_queues.new(),
     remote_queue = lease_queues.new(),
     uploads = {},

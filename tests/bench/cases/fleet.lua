@@ -123,13 +123,12 @@ local function move_away(box, far_servers)
   local first = far_servers[1]
   if first.endpoint then box:setenv("AWS_ENDPOINT_URL", with_port(first.endpoint, proxy.port)) end
   if first.id then -- A cluster's nodes must name the proxy's ports as their own.
-    local setting = first.url:find "^rediss" and "tls-port" or "port"
     for i, node in ipairs(far_servers) do
-      node:command("config", "set", "cluster-announce-" .. setting, ports[i])
+      node:command("config", "set", "cluster-announce-port", ports[i])
+      node:command("config", "set", "cluster-announce-tls-port", ports[i])
     end
     for _, node in ipairs(far_servers) do
-      for i, other in ipairs(far_servers) do
-        local port = node.port == node.plain_port and ports[i] or other.plain_port
+      for _, port in ipairs(ports) do
         servers.await_reply(node, "\n" .. port .. "\n", "cluster", "slots")
       end
     end
