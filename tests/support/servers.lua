@@ -144,7 +144,7 @@ end
 
 local NGINX = [[
   daemon off; master_process off; pid nginx.pid; error_log stderr; user root;
-  events { worker_connections 1024; }
+  events { worker_connections %d; }
   http {
     access_log access.log; client_max_body_size 0; client_body_temp_path body;
     proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
@@ -152,10 +152,11 @@ local NGINX = [[
   }]]
 
 --- Starts nginx with WebDAV and any further directives. Its files are under `server.folder`.
-function M.http(box, directives)
+function M.http(box, directives, connections)
   local port, folder = M.free_port(), disk.make_folder(box:path "nginx")
   local is_secure = (directives or ""):find "ssl_"
-  local settings = NGINX:format(port, is_secure and "ssl" or "", directives or "")
+  local settings =
+    NGINX:format(connections or 1024, port, is_secure and "ssl" or "", directives or "")
   local argv =
     { M.nginx, "-p", folder, "-e", "stderr", "-c", disk.write(folder .. "/nginx.conf", settings) }
   local server = await_port(box:spawn(argv), port)

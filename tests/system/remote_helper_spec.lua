@@ -185,6 +185,20 @@ describe("a server", function()
     assert.equal("remote\t" .. digest, fleet.start(box, address, script):output())
   end)
 
+  needing "nginx"("that has few connections to give is asked for fewer", function()
+    local files = servers.trusted_certificate(box)
+    local directives = "ssl_certificate %s; ssl_certificate_key %s;"
+    local server = servers.http(box, directives:format(files.certificate, files.key), 24)
+    local script = [[
+      local settings = require("kiln.remote.settings").current()
+      local connection, operations = require("kiln.remote.connection").new(settings, print), {}
+      for i = 1, 200 do operations[i] = { verb = "get", kind = "ac", name = ("%064d"):format(i) } end
+      connection:exchange(operations)
+      print(connection:is_up())]]
+    box:setenv("KILN_REMOTE_TIMEOUT", 60)
+    assert.equal("true", fleet.start(box, server.url, script):output())
+  end)
+
   needing "nginx"("is reached through the proxy that the environment names", function()
     local proxy = servers.http(box)
     local address = ("http://127.0.0.1:%d/cache"):format(servers.free_port())

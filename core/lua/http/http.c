@@ -1,9 +1,9 @@
 /* A Lua module over libcurl that makes many HTTP requests at once, for http:// and s3:// caches.
  *
  *   client = open(options)     The options are `user`, `password`, `token`, `authorities` (a file
- *                              of trusted certificates), `certificate` and `key` (the files of the
- *                              client's own) and `connections`.
- *   ok, reason = client:exchange(requests, seconds, silence)
+ *                              of trusted certificates), and `certificate` and `key` (the files of
+ *                              the client's own).
+ *   ok, reason = client:exchange(requests, seconds, silence, connections)
  *
  * A request has a `method` (GET, HEAD or PUT), a `url`, a list of `headers`, a `limit` on the size
  * of its response, and for a PUT a `body`. If it has a `scope`, such as "aws:amz:REGION:s3", it is
@@ -83,14 +83,10 @@ static void set_authorities(CURL *prototype, const char *authorities) {
 static int open_client(lua_State *L) {
   const char *token = string_field(L, 1, "token", NULL);
   const char *authorities = string_field(L, 1, "authorities", NULL);
-  lua_getfield(L, 1, "connections");
-  long connections = (long)lua_tointeger(L, -1);
   client *self = kiln__new_object(L, CLIENT, sizeof *self);
   self->pool = curl_multi_init();
   self->prototype = curl_easy_init();
   if (!self->pool || !self->prototype) return luaL_error(L, "libcurl cannot start");
-  curl_multi_setopt(self->pool, CURLMOPT_MAX_HOST_CONNECTIONS, connections);
-  curl_multi_setopt(self->pool, CURLMOPT_MAXCONNECTS, connections);
   curl_easy_setopt(self->prototype, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(self->prototype, CURLOPT_USERAGENT, "kiln/" KILN_VERSION);
   curl_easy_setopt(self->prototype, CURLOPT_EXPECT_100_TIMEOUT_MS, (long)CONTINUE_MILLISECONDS);
@@ -163,7 +159,8 @@ static const char *end_transfer(const CURLMsg *done) {
   curl_easy_getinfo(done->easy_handle, CURLINFO_PRIVATE, &item);
   ((transfer *)item)->result = result;
   bool has_hung_up = result == CURLE_SEND_ERROR || result == CURLE_RECV_ERROR ||
-                     result == CURLE_GOT_NOTHING || result == CURLE_PARTIAL_FILE;
+                     result == CURLE_GOT_NOTHING || result == CURLE_PARTIAL_FILE ||
+                     result == CURLE_SSL_CONNECT_ERROR;
   if (result == CURLE_OK || has_hung_up) return NULL;
   return result == CURLE_WRITE_ERROR ? "it sends too much" : curl_easy_strerror(result);
 }
@@ -221,6 +218,9 @@ static int exchange(lua_State *L) {
   client *self = luaL_checkudata(L, 1, CLIENT);
   double deadline = kiln__now() + luaL_checknumber(L, 3);
   double silence = luaL_checknumber(L, 4);
+  long connections = luaL_checklong(L, 5);
+  curl_multi_setopt(self->pool, CURLMOPT_MAX_HOST_CONNECTIONS, connections);
+  curl_multi_setopt(self->pool, CURLMOPT_MAXCONNECTS, connections);
   int count = (int)lua_objlen(L, 2);
   size_t size = (size_t)count * sizeof(transfer);
   transfer *transfers = memset(lua_newuserdata(L, size), 0, size);

@@ -6,8 +6,11 @@ local native = require "kiln.remote.native"
 
 local M = {}
 
--- A connection carries one request at a time, so a large batch needs many to be quick.
-local CONNECTIONS = 128
+-- A connection carries one request at a time, so a large batch needs many to be quick. A
+-- server that a whole cluster uses may not have that many to give, and then hangs up on some.
+local CONNECTIONS_MAX = 128
+local CONNECTIONS_MIN = 8
+local CONNECTIONS_DIVISOR = 4 -- The limit is divided by this after a crowded attempt has failed.
 local REQUESTS_PER_TIMEOUT = 32 -- A server gets the time of a round trip for each so many requests.
 local ATTEMPTS_MAX = 6
 local FIRST_PAUSE_SECONDS = 0.05 -- The pause before a repeat is random, up to a bound that doubles.
@@ -35,6 +38,7 @@ local IS_BUSY = { [429] = true, [500] = true, [502] = true, [503] = true, [504] 
 
 ---@class kiln.HttpClient
 ---@field native any
+---@field connections integer the most that it opens
 local Client = {}
 Client.__index = Client
 
@@ -42,8 +46,7 @@ Client.__index = Client
 ---@return kiln.HttpClient
 function M.new(options)
   local new_client = native.load "http"
-  local client = new_client(setmetatable({ connections = CONNECTIONS }, { __index = options }))
-  return setmetatable({ native = client }, Client)
+  return setmetatable({ native = new_client(options), connections = CONNECTIONS_MAX }, Client)
 end
 
 --- Returns the plain request for an operation, whose value is at BASE/KIND/NAME.
@@ -85,7 +88,8 @@ function Client:attempt(protocol, operations, deadline, silence)
     operation.is_outdated = nil
     requests[i] = protocol:request(operation)
   end
-  local ok, reason = self.native:exchange(requests, deadline - core.now(), silence)
+  local ok, reason =
+    self.native:exchange(requests, deadline - core.now(), silence, self.connections)
   if not ok then error(reason, 0) end
   local unsettled, failure = {}, nil
   for i, response in ipairs(requests) do
@@ -93,6 +97,8 @@ function Client:attempt(protocol, operations, deadline, silence)
     local should_repeat = response.failure or protocol:record(operations[i], response)
     if should_repeat or IS_BUSY[response.status] then table.insert(unsettled, operations[i]) end
   end
+  local fewer = math.max(self.connections / CONNECTIONS_DIVISOR, CONNECTIONS_MIN)
+  if failure and #requests > fewer then self.connections = fewer end
   return unsettled, failure
 end
 

@@ -14,7 +14,7 @@ local indexes = require "kiln.remote.indexes"
 
 local M = {}
 
-local RACE_SECONDS = 0.01 -- This and a round trip is how long a rival's put may take to arrive.
+local RACE_SECONDS = 0.01 -- A rival's put may take this long to arrive, besides its round trips.
 local RENEWALS = 3 -- in the life of a lease
 
 --- The search for a key that this node may build, and what is known of its lease.
@@ -130,8 +130,10 @@ function Leases:put_free(lookups)
     end
   end
   if not free[1] then return end
+  -- A rival that has just seen the lease free must finish its read, and then send its put.
+  local read_seconds = self.connection.round_trip
   self.connection:exchange(puts)
-  core.sleep(RACE_SECONDS + self.connection.round_trip)
+  core.sleep(RACE_SECONDS + read_seconds + self.connection.round_trip)
   self:refresh(free)
 end
 
