@@ -75,13 +75,19 @@ static bool has_same_notes(const struct link_map *loaded, segments list, int fd)
   return true;
 }
 
+/* gVisor counts a link for a memfd, but no file with a name can be sealed against writing. */
+static bool is_sealed(int fd) {
+  int seals = fcntl(fd, F_GET_SEALS);
+  return seals > 0 && (seals & F_SEAL_WRITE);
+}
+
 bool kiln__is_image_of(const struct link_map *loaded, const char *path) {
   struct stat file;
   int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (fd < 0) return true;
   segments list = segments_of(loaded);
   bool has_name = fstat(fd, &file) == 0 && file.st_nlink; /* A memfd has no name. */
-  bool is_other_file = has_name && !is_mapped_from(loaded, list, &file);
+  bool is_other_file = has_name && !is_mapped_from(loaded, list, &file) && !is_sealed(fd);
   bool matches = !is_other_file && has_same_notes(loaded, list, fd);
   close(fd);
   return matches;

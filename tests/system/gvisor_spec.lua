@@ -58,6 +58,13 @@ describe("under gVisor, a worker", function()
   end)
 end)
 
+it("under gVisor, a kernel is loaded from a bundle", function()
+  box:write("app.lua", 'print(require("support.probe").kernel "#define VALUE 7"())')
+  box:kiln("bundle", "record", "app.tar", "--", disk.kiln, "run", "app.lua"):output()
+  local env = { KILN_BUNDLE = box:path "app.tar", KILN_COMPILE = "never" }
+  assert.equal("7 bundled", run("overlay", 'dofile "app.lua"', env))
+end)
+
 describe("under gVisor, a step", function()
   it("is cached though it leaves an orphan, which is ended", function()
     local script = [[
@@ -103,6 +110,14 @@ for _, mount in ipairs { "overlay", "exclusive", "volume" } do
     run(mount, script)
   end)
 end
+
+it("under gVisor, a result is not kept if its input is mapped for writing", function()
+  box:write("data/input", "1")
+  local script = [[
+    local mapping = require "support.mapping" "data/input"
+    print(probe.submit("cat $BOX/data/input"):wait().not_kept)]]
+  assert.matches("is open for writing", run("overlay", script))
+end)
 
 describe("a cache that outlives a sandbox", function()
   --- Writes two files with the same size and times, as an archive's files may have.
