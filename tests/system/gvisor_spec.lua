@@ -60,9 +60,10 @@ end)
 
 it("under gVisor, a kernel is loaded from a bundle", function()
   box:write("app.lua", 'print(require("support.probe").kernel "#define VALUE 7"())')
-  box:kiln("bundle", "record", "app.tar", "--", disk.kiln, "run", "app.lua"):output()
-  local env = { KILN_BUNDLE = box:path "app.tar", KILN_COMPILE = "never" }
-  assert.equal("7 bundled", run("overlay", 'dofile "app.lua"', env))
+  local script = [[
+    process.run { disk.kiln, "bundle", "record", "app.tar", "--", disk.kiln, "run", "app.lua" }
+    print(process.run({ disk.kiln, "run", "app.lua" }, { env = { KILN_BUNDLE = "app.tar" } }))]]
+  assert.equal("7 bundled", run("overlay", script))
 end)
 
 describe("under gVisor, a step", function()
