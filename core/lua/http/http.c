@@ -30,6 +30,7 @@ enum {
    * sends the body anyway after this long. */
   CONTINUE_MILLISECONDS = 200,
   FIRST_ERROR_STATUS = 300,
+  FIELD_NAME_MAX = 64, /* The name of a response's header is cut short at this length. */
 };
 
 static const char CLIENT[] = "kiln.Http";
@@ -186,10 +187,10 @@ static void push_fields(lua_State *L, CURL *handle) {
   lua_newtable(L);
   struct curl_header *header = NULL;
   while ((header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header))) {
-    luaL_Buffer name;
-    luaL_buffinit(L, &name);
-    for (const char *at = header->name; *at; at++) luaL_addchar(&name, tolower((unsigned char)*at));
-    luaL_pushresult(&name);
+    char name[FIELD_NAME_MAX];
+    size_t size = strnlen(header->name, sizeof name);
+    for (size_t i = 0; i < size; i++) name[i] = (char)tolower((unsigned char)header->name[i]);
+    lua_pushlstring(L, name, size);
     lua_pushstring(L, header->value);
     lua_rawset(L, -3);
   }

@@ -9,6 +9,7 @@ local M = {}
 -- A connection carries one request at a time, so a large batch needs many to be quick. A
 -- server that a whole cluster uses may not have that many to give, and then hangs up on some.
 local CONNECTIONS_MAX = 128
+local TLS_CONNECTIONS_MAX = 64 -- More handshakes would take longer than the round trips they save.
 local CONNECTIONS_MIN = 8
 local CONNECTIONS_DIVISOR = 4 -- The limit is divided by this after a crowded attempt has failed.
 local REQUESTS_PER_TIMEOUT = 32 -- A server gets the time of a round trip for each so many requests.
@@ -87,6 +88,9 @@ function Client:attempt(protocol, operations, deadline, silence)
     operation.refusal = nil
     operation.is_outdated = nil
     requests[i] = protocol:request(operation)
+  end
+  if requests[1] and requests[1].url:find "^https:" then
+    self.connections = math.min(self.connections, TLS_CONNECTIONS_MAX)
   end
   local ok, reason =
     self.native:exchange(requests, deadline - core.now(), silence, self.connections)
