@@ -15,7 +15,9 @@ local function start_node(url, count)
 end
 
 local function finish(node)
-  return json.decode(node:output(1200))
+  local report = json.decode(node:output(1200))
+  io.stderr:write(node.stderr) -- A warning of an outage explains a missed goal.
+  return report
 end
 
 local function start_cold(url)
