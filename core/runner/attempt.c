@@ -440,12 +440,14 @@ static void declare_depfiles(kiln__attempt *attempt, const build_step *step, int
   kiln__buffer_free(&files);
 }
 
-/* Records what a finished step that was not traced has reported, which only a warm one can do. */
+/* Records what a finished step that was not traced has reported, which only a warm one can do. A
+ * check covers only the other steps, so it cannot make up for a worker that reports nothing. */
 static void take_report(kiln__attempt *attempt, const build_step *step, int64_t start) {
   kiln__path home;
   char *gap = attempt->report_gap;
   if (!step->warm || !attempt->worker_reports) {
     attempt->has_silent_step = true;
+    if (step->warm && kiln__has_check(attempt->job)) kiln__format(gap, "made no report");
     return;
   }
   kiln__join(home, attempt->folder, "home");
@@ -466,7 +468,7 @@ static void declare_programs(kiln__attempt *attempt, const build_step *step) {
 typedef enum { STEP_DONE, STEP_FAILED, STEP_NEEDS_FALLBACK } step_result;
 
 /* A fallback makes what the step before it would have made, so that step's failure and its messages
- * are forgotten. */
+ * are forgotten. Its inputs are not, since they decided that it failed. */
 static step_result run_command(kiln__attempt *attempt, build_step *step, int64_t start) {
   size_t log_size = attempt->log.size;
   kiln__reader words = step->warm ? attempt->worker : step->argv;
@@ -479,6 +481,7 @@ static step_result run_command(kiln__attempt *attempt, build_step *step, int64_t
   if (outcome.shortage && !outcome.is_short_elsewhere) attempt->shortage = outcome.shortage;
   if (outcome.memory > attempt->memory) attempt->memory = outcome.memory;
   if (write_status(attempt, step, outcome)) outcome.status = 0;
+  if (!attempt->traced) take_report(attempt, step, start);
   bool can_go_on =
       attempt->status == KILN__BUILT && !attempt->untraceable && !is_interrupted(attempt);
   if (step->has_fallback && can_go_on && (outcome.status || outcome.error)) {
@@ -487,7 +490,6 @@ static step_result run_command(kiln__attempt *attempt, build_step *step, int64_t
   }
   if (!judge(attempt, step->program, outcome)) return STEP_FAILED;
   declare_depfiles(attempt, step, start);
-  if (!attempt->traced) take_report(attempt, step, start);
   return STEP_DONE;
 }
 

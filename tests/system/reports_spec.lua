@@ -293,6 +293,39 @@ describe("a worker in Python", function()
     )
   end)
 
+  it("is not cached on its plan's check alone, if a wrapper keeps it from reporting", function()
+    local wrapper = ('#!/bin/sh\nunset KILN_WORKER_REPORT\nexec %s "$@"'):format(PYTHON)
+    local function request()
+      local plain = request_of("", "open(BOX + '/data').read()")
+      plain.check = { steps = { { "true", stdout = "checked" } }, outputs = { "checked" } }
+      return plain
+    end
+    box:write("data", "1")
+    probe.notices(builder(request()), 1, writing("data", "2"), 2)
+    box:setenv("KILN_PYTHON", box:write("python", wrapper))
+    assert.matches("its worker made no report", kiln.build("command", request()).not_kept)
+  end)
+
+  it("is not cached if a step that failed before its fallback left no report", function()
+    local python = require "kiln.plugins.lib.python"
+    local script = box:write("script.py", "def job(path):\n    print(open(path).read())\n")
+    local function step(name, is_fallback)
+      return { box:path(name), warm = true, stdout = "out", fallback = is_fallback }
+    end
+    kiln.backend {
+      name = "either",
+      plan = function()
+        local worker = python.worker(script)
+        local function shortcut()
+          return { steps = { step "early", step("late", true) } }
+        end
+        return { worker = worker, steps = { step "late" }, outputs = { "out" }, shortcut = shortcut }
+      end,
+    }
+    box:write("late", "1")
+    assert.matches("without a report", kiln.build("either", {}).not_kept)
+  end)
+
   it("is trusted to declare what it cannot see, since watch is false", function()
     local request = request_of("", "subprocess.check_output(['cat', BOX + '/a']).decode()")
     request.inputs = { box:write("a", "1") }
