@@ -9,14 +9,12 @@
  * of its response, and for a PUT a `body`. If it has a `scope`, such as "aws:amz:REGION:s3", it is
  * signed by AWS's Signature Version 4 with its `key` and `secret`.
  *
- * The exchange sets each request's `status`, `answer`, and `fields`, which has the response's
- * headers by their names in lower case. If the server hung up on a request, `failure` says how. The
- * exchange fails if it takes more than `seconds`, or if the server is silent for more than
- * `silence`. */
+ * The exchange sets each request's `status`, `answer`, and `head`, which is the text of the
+ * response's headers. If the server hung up on a request, `failure` says how. The exchange fails if
+ * it takes more than `seconds`, or if the server is silent for more than `silence`. */
 #include "base/clock.h"
 #include "lua/bind.h"
 
-#include <ctype.h>
 #include <curl/curl.h>
 #include <unistd.h>
 
@@ -24,13 +22,14 @@ KILN_API int luaopen_kiln_http(lua_State *L);
 
 enum {
   ERROR_PAGE_MAX =
-      1 << 16, /* A response may exceed its limit by this much, to fit an error page. */
+      1 << 16,        /* A response may exceed its limit by this much, to fit an error page. */
+  HEAD_MAX = 1 << 18, /* bytes of a response's headers */
   TICK_MILLISECONDS = 50,
   /* libcurl asks before it sends a body of over a megabyte, so that the server can refuse it. It
    * sends the body anyway after this long. */
   CONTINUE_MILLISECONDS = 200,
   FIRST_ERROR_STATUS = 300,
-  FIELD_NAME_MAX = 64, /* The name of a response's header is cut short at this length. */
+  FIRST_SIGNING_VERSION = 0x075800, /* This is 7.88. Older ones may not sign all headers. */
 };
 
 static const char CLIENT[] = "kiln.Http";
@@ -44,7 +43,7 @@ typedef struct {
   CURL *handle;
   struct curl_slist *headers;
   CURLcode result;
-  kiln__buffer answer;
+  kiln__buffer head, answer;
   size_t limit;
 } transfer;
 
@@ -61,6 +60,18 @@ static size_t on_data(char *bytes, size_t size, size_t count, void *context) {
   if (self->answer.size + size * count > self->limit + ERROR_PAGE_MAX) return 0;
   kiln__append(&self->answer, bytes, size * count);
   return self->answer.failed ? 0 : size * count;
+}
+
+/* A status line begins another response, as after "100 Continue" or a proxy's reply. libcurl has a
+ * function that lists the headers, but only from version 7.84. */
+static size_t on_header(char *line, size_t size, size_t count, void *context) {
+  static const char STATUS[] = "HTTP/";
+  transfer *self = context;
+  size *= count;
+  if (size >= strlen(STATUS) && memcmp(line, STATUS, strlen(STATUS)) == 0) self->head.size = 0;
+  if (self->head.size + size > HEAD_MAX) return 0;
+  kiln__append(&self->head, line, size);
+  return self->head.failed ? 0 : size;
 }
 
 static int close_client(lua_State *L) {
@@ -92,6 +103,7 @@ static int open_client(lua_State *L) {
   curl_easy_setopt(self->prototype, CURLOPT_USERAGENT, "kiln/" KILN_VERSION);
   curl_easy_setopt(self->prototype, CURLOPT_EXPECT_100_TIMEOUT_MS, (long)CONTINUE_MILLISECONDS);
   curl_easy_setopt(self->prototype, CURLOPT_WRITEFUNCTION, on_data);
+  curl_easy_setopt(self->prototype, CURLOPT_HEADERFUNCTION, on_header);
   curl_easy_setopt(self->prototype, CURLOPT_USERNAME, string_field(L, 1, "user", NULL));
   curl_easy_setopt(self->prototype, CURLOPT_PASSWORD, string_field(L, 1, "password", NULL));
   curl_easy_setopt(self->prototype, CURLOPT_XOAUTH2_BEARER, token);
@@ -142,6 +154,7 @@ static bool start_transfer(lua_State *L, client *self, transfer *item) {
     return false;
   curl_easy_setopt(item->handle, CURLOPT_URL, string_field(L, -1, "url", NULL));
   curl_easy_setopt(item->handle, CURLOPT_WRITEDATA, item);
+  curl_easy_setopt(item->handle, CURLOPT_HEADERDATA, item);
   curl_easy_setopt(item->handle, CURLOPT_PRIVATE, item);
   curl_easy_setopt(item->handle, CURLOPT_CUSTOMREQUEST, method);
   curl_easy_setopt(item->handle, CURLOPT_NOBODY, (long)kiln__equal(method, "HEAD"));
@@ -183,26 +196,11 @@ static const char *run_transfers(CURLM *pool, double deadline, double silence) {
   return NULL;
 }
 
-static void push_fields(lua_State *L, CURL *handle) {
-  lua_newtable(L);
-  struct curl_header *header = NULL;
-  while ((header = curl_easy_nextheader(handle, CURLH_HEADER, -1, header))) {
-    char name[FIELD_NAME_MAX];
-    size_t size = strnlen(header->name, sizeof name);
-    for (size_t i = 0; i < size; i++) name[i] = (char)tolower((unsigned char)header->name[i]);
-    lua_pushlstring(L, name, size);
-    lua_pushstring(L, header->value);
-    lua_rawset(L, -3);
-  }
-}
-
 /* Stores the response in the request that is on top of the stack, and frees the transfer. */
 static void finish_transfer(lua_State *L, client *self, transfer *item) {
   long status = 0;
   if (!item->handle) return;
   curl_easy_getinfo(item->handle, CURLINFO_RESPONSE_CODE, &status);
-  push_fields(L, item->handle);
-  lua_setfield(L, -2, "fields");
   /* A server that has refused a request need not read the rest of it. */
   bool has_failed = item->result != CURLE_OK && status < FIRST_ERROR_STATUS;
   lua_pushstring(L, has_failed ? curl_easy_strerror(item->result) : NULL);
@@ -212,7 +210,9 @@ static void finish_transfer(lua_State *L, client *self, transfer *item) {
   curl_slist_free_all(item->headers);
   kiln__set_number(L, "status", (double)status);
   kiln__set_bytes(L, "answer", kiln__view(&item->answer));
+  kiln__set_bytes(L, "head", kiln__view(&item->head));
   kiln__buffer_free(&item->answer);
+  kiln__buffer_free(&item->head);
 }
 
 static int exchange(lua_State *L) {
@@ -225,10 +225,14 @@ static int exchange(lua_State *L) {
   int count = (int)lua_objlen(L, 2);
   size_t size = (size_t)count * sizeof(transfer);
   transfer *transfers = memset(lua_newuserdata(L, size), 0, size);
+  bool is_too_old = curl_version_info(CURLVERSION_NOW)->version_num < FIRST_SIGNING_VERSION;
   const char *reason = NULL;
   for (int i = 0; i < count && !reason; i++) {
     lua_rawgeti(L, 2, i + 1);
-    if (!start_transfer(L, self, &transfers[i])) reason = "libcurl cannot start a request";
+    if (is_too_old && string_field(L, -1, "scope", NULL))
+      reason = "signing needs libcurl 7.88 or later, which kiln's wheel and tarball carry";
+    else if (!start_transfer(L, self, &transfers[i]))
+      reason = "libcurl cannot start a request";
     lua_pop(L, 1);
   }
   if (!reason) reason = run_transfers(self->pool, deadline, silence);

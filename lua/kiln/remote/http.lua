@@ -29,7 +29,7 @@ local IS_BUSY = { [429] = true, [500] = true, [502] = true, [503] = true, [504] 
 ---@field secret? string
 ---@field status integer
 ---@field answer string
----@field fields table<string, string>
+---@field head string
 ---@field failure? string
 
 ---@class kiln.HttpProtocol
@@ -73,6 +73,17 @@ end
 ---@return boolean
 function M.is_success(response)
   return response.status >= 200 and response.status < 300
+end
+
+--- Returns the value of one of a response's headers.
+---@param response kiln.HttpRequest
+---@param name string in lower case
+---@return string?
+function M.field(response, name)
+  for each, value in response.head:gmatch "\n([%w-]+):[ \t]*([^\r\n]*)" do
+    if each:lower() == name then return value:match "^.*%S" end
+  end
+  return nil
 end
 
 --- Makes one attempt at each operation.

@@ -158,7 +158,8 @@ end
 ---@return boolean is_elsewhere whether the request was meant for the wrong region
 function M:learn_region(response)
   if not MAY_NAME_REGION[response.status] then return false end
-  local region = response.fields["x-amz-bucket-region"] or response.answer:match "<Region>(.-)<"
+  local region = http.field(response, "x-amz-bucket-region")
+    or response.answer:match "<Region>(.-)<"
   if not (region and region:find(REGION)) then return false end
   self:set_region(region)
   return region ~= self.asked_region
@@ -172,7 +173,7 @@ function M:record(operation, response)
   local is_get = operation.verb == "get"
   if http.is_success(response) then
     operation.answer = is_get and response.answer or nil
-    operation.version = response.fields.etag
+    operation.version = http.field(response, "etag")
     return false
   end
   local code = response.answer:match "<Code>(%w+)</Code>"
