@@ -248,6 +248,7 @@ describe("a worker in Python", function()
     ["subprocess.run([BOX + '/tool'])"] = "ran the script .*/tool",
     ["os.system('')"] = "ran a shell command",
     ["os.fork() or os._exit(0)"] = "started a process",
+    ["multiprocessing.util.spawnv_passfds(b'/bin/true', ['true'], [])"] = "started a process",
     ["ctypes.CDLL('libm.so.6')"] = "loaded the library libm.so.6",
     ["__import__('native')"] = "loaded the native module native",
     ["os._exit(0)"] = "ended a job without a report",
@@ -268,7 +269,8 @@ describe("a worker in Python", function()
           }]]
         probe.library(box:path "second/native.so", source)
       end
-      local request = request_of("kiln_reports.trust(programs=('tool',))", expression)
+      local warm = "import multiprocessing.util; kiln_reports.trust(programs=('tool',))"
+      local request = request_of(warm, expression)
       assert.matches(reason, kiln.build("command", request).not_kept)
     end)
   end

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import fnmatch
 import functools
+import importlib
 import os
 import pathlib
 import site
@@ -30,9 +31,6 @@ _PROGRAM = os.environ.pop("KILN_WORKER_PROGRAM", "")
 
 # These functions of `os` take a path first. Only `open` raises an event, which lacks its `dir_fd`.
 _WRAPPED = ("stat", "lstat", "access", "readlink", "open", "getxattr", "listxattr")
-
-# multiprocessing imports one of these only to start a process, which it does with no audit event.
-_SPAWNERS = ("multiprocessing.popen_spawn_posix", "multiprocessing.popen_forkserver")
 
 # These packages open or examine the files that they are given in Python, where that can be seen.
 _packages = {"numpy", "torch"}
@@ -136,6 +134,19 @@ def _wrap_functions() -> None:
         functions.update([wrappers[each] for each in functions if each in wrappers])
 
 
+def _wrap_fork_exec() -> None:
+    """multiprocessing and joblib start processes as subprocess does, but raise no audit event."""
+    names = vars(importlib.import_module("_posixsubprocess"))
+    fork_exec = names["fork_exec"]
+
+    def start_process(*arguments: Any) -> Any:
+        if sys._getframe(1).f_globals.get("__name__") != "subprocess":
+            _note_unknown("started a process")
+        return fork_exec(*arguments)
+
+    names["fork_exec"] = start_process
+
+
 def _is_trusted(module: str) -> bool:
     return module.partition(".")[0] in _packages
 
@@ -161,8 +172,6 @@ def _note_import(name: str, path: str | None, *_: object) -> None:
     """The event has a path only for a native module."""
     if path:
         _note_extension(name, path)
-    elif name in _SPAWNERS:
-        _note_unknown("started a process")
 
 
 def _note_library_search(name: str) -> None:
@@ -311,6 +320,7 @@ def begin() -> None:
     """Starts to collect the worker's dependencies, if kiln has asked for a report."""
     if _FILE:
         _wrap_functions()
+        _wrap_fork_exec()
         sys.addaudithook(_audit)
         _note_start_up()
 
