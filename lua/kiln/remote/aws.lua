@@ -67,7 +67,7 @@ local function read_sections(path, home)
   local sections, group = {}, nil
   local current = "" -- This stands for whatever comes before the first heading.
   sections[current] = {}
-  for line in (files.read(path) or ""):gmatch "[^\r\n]+" do
+  for line in files.as_text(files.read(path) or "", path):gmatch "[^\r\n]+" do
     local heading = line:match "^%s*%[%s*(.-)%s*%]"
     local indent, key, value = line:match "^(%s*)([%w_]+)%s*=%s*(.-)%s*$"
     if heading then
