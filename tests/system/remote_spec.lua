@@ -218,6 +218,7 @@ describe("a remote", function()
     for given, message in pairs {
       ["redsi://:hunter2@host"] = "did you mean 'redis'",
       hunter2 = "must be a URL",
+      ['"redis://:hunter2@host"'] = "has quotes in its value",
     } do
       local ended = fleet.start(box, given, fleet.BATCH, {}, 1):wait()
       assert.matches(message, ended.stderr)
@@ -268,6 +269,24 @@ describe("credentials", function()
     local server = servers.redis(box, "--user", "ann", "on", ">hers", "~*", "+get", "+set", "+del")
     local url = server.url:gsub("//", "//ann:hers@") .. "/0"
     assert.same({ COMPILED, REMOTE }, { build(url), build(url) })
+  end)
+
+  needing "redis"("that are missing, misplaced or end in a line break are explained", function()
+    local url = servers.redis(box, "--requirepass", "hunter2").url
+    assert.matches("NOAUTH; put a password in the URL", build(url))
+    assert.matches("ends with a line break", build(url, { KILN_REMOTE_TOKEN = "hunter2\n" }))
+    for _, scheme in ipairs { "redis", "http" } do
+      local refused = build(url:gsub("^redis", scheme) .. "?password=hunter2")
+      assert.matches("cannot have a query", refused)
+      assert.is_nil(refused:find "hunter2")
+    end
+  end)
+
+  needing "nginx"("are sent as a bearer token without the line break of their file", function()
+    local url = servers.http(box, 'if ($http_authorization != "Bearer mine") { return 401; }').url
+    assert.equal(COMPILED, build(url, { KILN_REMOTE_TOKEN = "mine\r\n" }))
+    assert.equal(REMOTE, build(url, { KILN_REMOTE_TOKEN = "mine" }))
+    assert.matches("has a line break", build(url, { KILN_REMOTE_TOKEN = "mi\nne" }))
   end)
 
   needing "nginx"("open an HTTP server, and a node that may only read goes on reading", function()

@@ -13,7 +13,7 @@ local BUILT_IN = core.prefix .. "/share/lua/5.1/kiln/remote"
 ---@field user? string
 ---@field password? string
 ---@field authority string the host and port
----@field path string without any final slash
+---@field path string with any query, and without any final slash
 ---@field label string the URL without its credentials or query, which is safe to show
 
 --- Undoes a URL's percent-encoding. Returns nil for an empty text.
@@ -43,7 +43,9 @@ end
 ---@return kiln.Address
 function M.parse(url)
   local scheme, rest = url:match "^%s*(%a%w*)://(.-)%s*$"
-  if not scheme then
+  if url:find "^%s*[\"']" then
+    errors.raise("usage", "the setting remote has quotes in its value; remove them")
+  elseif not scheme then
     errors.raise(
       "usage",
       "the setting remote must be a URL that begins like redis://, https:// or file:///"
@@ -51,7 +53,7 @@ function M.parse(url)
   end
   local credentials, location = split_credentials(rest)
   local user, password = credentials:match "^([^:]*):?(.*)$"
-  local authority, path = location:match "^([^/]*)(.-)/*$"
+  local authority, path = location:match "^([^/?#]*)(.-)/*$"
   return {
     scheme = scheme:lower(),
     user = M.decode(user),

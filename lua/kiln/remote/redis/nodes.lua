@@ -94,6 +94,8 @@ local function check_handshake(command, reply)
     error("a Redis Cluster has only database 0, so remove the number from the URL", 0)
   elseif command[1] == "SELECT" and reply.error:find "out of range" then
     error("it has no database " .. command[2], 0)
+  elseif command[1] == "AUTH" and command[#command]:find "[\r\n]$" then
+    error(("it says %s to AUTH; the password ends with a line break"):format(code), 0)
   end
   error(("it says %s to %s"):format(code, command[1]), 0)
 end

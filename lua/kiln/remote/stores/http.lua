@@ -23,8 +23,10 @@ function M.open(address, settings)
   options.user = address.user
   if address.user then
     options.password = address.password or settings.remote_token
-  else
-    options.token = settings.remote_token
+  elseif settings.remote_token then
+    -- libcurl puts the token in a header as it is, where a line break would end the headers early.
+    options.token = settings.remote_token:match "^%s*(.-)%s*$"
+    if options.token:find "%c" then error("remote_token has a line break in it", 0) end
   end
   local base = address.label -- This is the URL without its user and password.
   return setmetatable({ base = base, client = http.new(options) }, M)

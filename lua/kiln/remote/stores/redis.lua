@@ -11,6 +11,7 @@ M.__index = M
 local DEFAULT_PORT = 6379
 local PORT_MAX = 65535
 local CLUSTER_ERRORS = { MOVED = true, ASK = true, TRYAGAIN = true, CLUSTERDOWN = true }
+local NEEDS_PASSWORD = "; put a password in the URL or in remote_token"
 -- A cluster replaces a dead node within seconds, so it is left alone only briefly at first.
 local FAILOVER_SECONDS = 5
 
@@ -24,6 +25,7 @@ local FAILOVER_SECONDS = 5
 ---@param settings table
 ---@return string[][]
 local function handshake_for(address, settings)
+  if address.path:find "[?#]" then error("its URL cannot have a query", 0) end
   local commands = {}
   local password = address.password or settings.remote_token
   if password and address.user then
@@ -113,7 +115,7 @@ function M:exchange(operations, patience)
     local reply = requests[i].reply
     local code = nodes.error_code(reply)
     if code then
-      operation.refusal = "it says " .. code
+      operation.refusal = "it says " .. code .. (code == "NOAUTH" and NEEDS_PASSWORD or "")
     elseif type(reply) == "string" and operation.verb == "get" then
       operation.answer = reply
     end
