@@ -157,6 +157,8 @@ describe("a cache that outlives a sandbox", function()
     assert.equal("1 compiled", run("volume", PRINT_INPUT))
     disk.remove(box:path "tmp")
     assert.equal("1 remote", run("volume", PRINT_INPUT))
+    local doctor = gvisor.wrapper(box:path "state", "volume", disk.kiln, "doctor", "lua")
+    assert.matches("so it is the remote cache", box:spawn(doctor):output())
   end)
 
   it("serves kiln-cc, which notices a header that the host has edited", function()

@@ -31,6 +31,15 @@ local function trouble(url, env)
   return node.stderr
 end
 
+--- Runs `kiln doctor`, and returns its mark and its detail for the bucket.
+local function diagnosis(env)
+  local argv = { "env", "KILN_REMOTE=" .. URL, disk.kiln, "doctor", "--json", "lua" }
+  local printed = box:spawn(argv, { env = env }):wait().stdout
+  for _, finding in ipairs(require("kiln").util.json.decode(printed)) do
+    if finding.subject == "remote" then return finding.mark .. ": " .. finding.detail end
+  end
+end
+
 --- Makes a signed request of the test's own.
 local function administer(service, url, ...)
   local user = os.getenv "AWS_ACCESS_KEY_ID" .. ":" .. os.getenv "AWS_SECRET_ACCESS_KEY"
@@ -87,7 +96,10 @@ describe("a bucket", function()
     local server = servers.s3(box)
     local anonymous = { AWS_ACCESS_KEY_ID = false, AWS_SECRET_ACCESS_KEY = false }
     assert.matches("^1 compiled.*cannot be written.*found no credentials", build(URL, anonymous))
-    assert.equal(COMPILED, build(URL, session(server, '"s3:GetObject","s3:PutObject"')))
+    assert.matches("^warn.*found no credentials", diagnosis(anonymous))
+    local writer = session(server, '"s3:GetObject","s3:PutObject"')
+    assert.equal(COMPILED, build(URL, writer))
+    assert.equal("ok: it answers, and can be written", diagnosis(writer))
     local reader = fleet.start(box, URL, fleet.BATCH, session(server, '"s3:GetObject"'), 2)
     assert.equal("1 compiled, 1 remote, sum 3", reader:output())
     assert.matches("^[^\n]*cannot be written %(it says AccessDenied%)[^\n]*\n$", reader.stderr)
@@ -95,6 +107,7 @@ describe("a bucket", function()
     local public = policy('"s3:GetObject"', true)
     administer("s3", server.endpoint .. "/bucket?policy=", "-XPUT", "-H", hash, "-d", public)
     anonymous.KILN_REMOTE_READ_ONLY = 1
+    assert.equal("ok: it answers", diagnosis(anonymous))
     reader = fleet.start(box, URL, fleet.BATCH, anonymous, 2)
     assert.same({ "1 compiled, 1 remote, sum 3", "" }, { reader:output(), reader.stderr })
   end)
@@ -235,7 +248,7 @@ it("a bucket's URL and settings are worked out as AWS's tools do it", function()
     local settings = require("kiln.remote.settings").current()
     local address = require("kiln.remote.addresses").parse(settings.remote)
     local ok, store = pcall(require("kiln.remote.stores.s3").open, address, settings) -- It sends nothing.
-    print(ok and store.base .. " " .. (store.credentials or { key = "anonymous" }).key or store)]]
+    print(ok and store.base .. " " .. (store.credentials or { key = "anonymous" }).key or tostring(store))]]
   box:write(
     "aws/config",
     [[
@@ -257,6 +270,8 @@ s3 =
 role_arn = arn:aws:iam::1:role/r
 ]]
   )
+  box:write("windows", "\239\187\191[default]\r\nendpoint_url = http://localhost:3\r\n")
+  box:write("utf-16", "\255\254[\0")
   box:setenv "AWS_ENDPOINT_URL"
   box:setenv "AWS_ACCESS_KEY_ID"
   box:setenv "AWS_SECRET_ACCESS_KEY"
@@ -267,6 +282,8 @@ role_arn = arn:aws:iam::1:role/r
     { "https://b.s3.cn-north-1.amazonaws.com.cn ", AWS_DEFAULT_REGION = "cn-north-1" },
     { "https://b.s3.one.amazonaws.com ", AWS_REGION = "one", AWS_DEFAULT_REGION = "two" },
     { "https://b.s3.us-east-1.amazonaws.com ", AWS_CONFIG_FILE = "none", AWS_REGION = "" },
+    { "http://localhost:3/b ", AWS_CONFIG_FILE = "windows" },
+    { "utf-16 is UTF-16", AWS_CONFIG_FILE = "utf-16" },
     { "http://b.localhost:2 NEAR", AWS_PROFILE = "near" },
     { " ENV", AWS_PROFILE = "near", AWS_ACCESS_KEY_ID = "ENV\n", AWS_SECRET_ACCESS_KEY = "s" },
     { "does not fetch credentials as role_arn asks", AWS_PROFILE = "role" },

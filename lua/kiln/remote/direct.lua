@@ -97,7 +97,7 @@ DirectRemote.__index = DirectRemote
 ---@param cache kiln.Cache the cache that it writes to
 ---@param body function
 ---@return kiln.Runner? fork
-function M.fork(cache, body, ...)
+local function start_fork(cache, body, ...)
   local fork, is_child = core.fork_runner()
   if is_child ~= true then return fork end
   pcall(body, ...)
@@ -108,7 +108,7 @@ end
 --- Waits for a fork's next message. If that is not of the kind "reply", its `text` says why.
 ---@param fork kiln.Runner?
 ---@return table
-function M.await_reply(fork)
+local function await_reply(fork)
   while fork do
     local encoded, is_lost = fork:receive(math.huge)
     if encoded then return named_fields.decode(encoded) end
@@ -117,13 +117,32 @@ function M.await_reply(fork)
   return { text = "its process died" }
 end
 
+--- Calls `body(...)` in a fork that may use a connection, and waits for its result.
+---@param cache kiln.Cache the cache that it writes to
+---@param body fun(...): table its result must be plain data
+---@return table? result
+---@return string? failure
+function M.call(cache, body, ...)
+  local plain = require "kiln.base.plain"
+  local fork = start_fork(cache, function(...)
+    local ok, result = pcall(body, ...)
+    local reply = { kind = "fatal", text = tostring(result) }
+    if ok then reply = { kind = "reply", result = plain.canonical(result) } end
+    require("kiln.remote.native").post(named_fields.encode(reply))
+  end, ...)
+  local reply = await_reply(fork)
+  if fork then fork:stop() end
+  if reply.kind ~= "reply" then return nil, reply.text end
+  return plain.restore(reply.result)
+end
+
 --- Sends the downloader a request, and waits for the reply. A downloader that dies is an outage.
 ---@param request table
 ---@return table reply
 function DirectRemote:ask(request)
-  self.downloader = self.downloader or M.fork(self.cache, serve, self)
+  self.downloader = self.downloader or start_fork(self.cache, serve, self)
   local is_sent = self.downloader and self.downloader:send(named_fields.encode(request))
-  local reply = M.await_reply(is_sent and self.downloader or nil)
+  local reply = await_reply(is_sent and self.downloader or nil)
   if reply.kind == "reply" then return reply end
   local label = addresses.parse(self.settings.remote).label
   local trouble = ("the remote cache %s cannot be used (%s)"):format(label, reply.text)

@@ -45,10 +45,28 @@ local function check_cache()
   local size = report.size((cache.store:totals()))
   local limit = report.size(kiln.config.max_size)
   local detail = ("%s: %d entries, %s of %s"):format(cache.folder, #records, size, limit)
+  if caches.shared_folder() and (kiln.config.remote or "") == "" then
+    local format = "%s; %s is shared with other machines or sandboxes, so it is the remote cache"
+    detail = format:format(detail, kiln.config.cache_dir)
+  end
   if damaged == 0 then return detail end
   return ("%s; %d were damaged, and will be built again"):format(detail, damaged), "warn"
 end
 
+--- Writes an expired lease to the remote cache, where it affects no build. This runs in a fork.
+---@param settings table
+---@return string[] warnings
+local function try_writing(settings)
+  local warnings = {}
+  local connection = require("kiln.remote.connection").new(settings, function(warning)
+    table.insert(warnings, warning)
+  end)
+  local leases = require("kiln.remote.leases").new(connection)
+  connection:exchange { leases:write_operation("put", core.hash "doctor", nil, 0) }
+  return warnings
+end
+
+--- A read alone proves little, since S3 answers a stranger just as it reports a missing object.
 ---@return string detail
 ---@return string? mark
 local function check_remote()
@@ -62,7 +80,13 @@ local function check_remote()
   remote.fetch(core.hash "doctor")
   stop()
   if trouble then return trouble, "FAIL" end
-  return "it answers"
+  local settings = assert(require("kiln.remote.settings").current())
+  if settings.remote_read_only then return "it answers" end
+  local direct = require "kiln.remote.direct"
+  local warnings, failure = direct.call(caches.for_misses(), try_writing, settings)
+  if not warnings then return tostring(failure), "FAIL" end
+  if warnings[1] then return warnings[1], "warn" end
+  return "it answers, and can be written"
 end
 
 --- A toolchain that is not installed is a warning; a plugin that does not load is a failure.

@@ -9,8 +9,6 @@ local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local direct = require "kiln.remote.direct"
 local errors = require "kiln.base.errors"
-local named_fields = require "kiln.base.named_fields"
-local plain = require "kiln.base.plain"
 local remote_settings = require "kiln.remote.settings"
 local replays = require "kiln.memo.replays"
 local summaries = require "kiln.engine.explain.summaries"
@@ -89,18 +87,10 @@ end
 ---@param settings table
 ---@return table report
 local function push_in_fork(settings)
-  local fork = direct.fork(caches.for_misses(), function()
-    local ok, result = pcall(push_all, settings)
-    local reply = { kind = "fatal", text = tostring(result) }
-    if ok then reply = { kind = "reply", report = plain.canonical(result) } end
-    local native = require "kiln.remote.native"
-    native.post(named_fields.encode(reply))
-  end)
-  local reply = direct.await_reply(fork)
-  if fork then fork:stop() end
-  if reply.kind == "reply" then return plain.restore(reply.report) end
+  local report, failure = direct.call(caches.for_misses(), push_all, settings)
+  if report then return report end
   local label = addresses.parse(settings.remote).label
-  return errors.raise("system", "cannot push to the remote cache %s: %s", label, reply.text)
+  return errors.raise("system", "cannot push to the remote cache %s: %s", label, failure)
 end
 
 ---@param subject string
