@@ -128,10 +128,9 @@ end
 ---@return table
 local function metadata(artifact, request)
   local target = target_of(request)
-  local lowered = common.lowered_names(artifact)
   local names = {}
-  for _, name in ipairs(common.kernel_names(request)) do
-    names[lowered[name] or common.find_symbol(name, artifact.log)] = name
+  for name, symbol in pairs(common.symbols(artifact, request)) do
+    names[symbol] = name
   end
   local kernels = {}
   for symbol, usage in pairs(usage_by_symbol(artifact.log)) do

@@ -3,6 +3,7 @@
 local common = require "kiln.plugins.lib.gpu.common"
 local fields = require "kiln.plugins.package.fields"
 local kiln = require "kiln"
+local symbols = require "kiln.plugins.lib.gpu.symbols"
 
 local M = {}
 
@@ -85,13 +86,12 @@ end
 local function declared_entries(kernel, artifact, binary)
   local entries = {}
   local functions = kernel.request.functions
-  local lowered = common.lowered_names(artifact)
+  local found = common.symbols(artifact, kernel.request)
   local usage = artifact:metadata().kernels or {}
   local block, shared = launch_of(kernel)
   for i, name in ipairs(fields.names(functions, "functions")) do
-    local symbol = lowered[name] or usage[name] and usage[name].symbol
-    symbol = symbol or common.find_symbol(name, binary)
-    if not (usage[name] or common.has_entry(binary, symbol)) then
+    local symbol = found[name]
+    if not (usage[name] or symbols.has_entry(binary, symbol)) then
       kiln.fail("usage", "package: %s has no __global__ function '%s'", kernel.what, name)
     end
     local sizes = {}

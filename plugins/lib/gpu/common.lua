@@ -1,10 +1,12 @@
 -- The parts of a backend that CUDA, ROCm and OpenCL share: their options, the text that they give
 -- to a compiler, the choice of an architecture, and finding and loading the kernels in a binary.
+local checks = require "kiln.plugins.lib.gpu.checks"
 local flag_reader = require "kiln.plugins.lib.flags"
 local includes = require "kiln.plugins.lib.source.includes"
 local kiln = require "kiln"
 local names = require "kiln.plugins.lib.source.names"
 local sources = require "kiln.plugins.lib.source"
+local symbols = require "kiln.plugins.lib.gpu.symbols"
 
 local M = {}
 
@@ -21,52 +23,6 @@ M.alias = names.alias
 --- The variables for a compiler's step. ccache is off, as it would hide the compiler's inputs, and
 --- this PWD keeps scratch paths out of line information.
 M.VARIABLES = { CCACHE_DISABLE = "1", PWD = "/proc/self/cwd" }
-
--- A driver passes a kernel whatever bytes it is given, so the compiler checks each declared
--- signature against the kernel's own type. Both sides describe a parameter by one number:
---
---   code = 10 * size + class + 1000000 * (the code of the number that it points to, or 0)
---
--- The classes are those of CLASS_CODES. A pointer without a known pointee matches any pointer.
-local SIGNATURE_CHECK = [[
-#line 1 "the request's functions"
-template <class kiln_T> struct kiln_class_ {
-  enum { kiln_value = __is_class(kiln_T) || __is_union(kiln_T) ? 4 : 1 };
-};
-template <class kiln_T> struct kiln_to_ { enum { kiln_value = 0 }; };
-template <class kiln_T> struct kiln_to_<const kiln_T> : kiln_to_<kiln_T> {};
-#define kiln_to_is_(kiln_T, kiln_A) \
-  template <> struct kiln_to_<kiln_T> { enum { kiln_value = sizeof(kiln_T) * 10 + kiln_A }; };
-kiln_to_is_(float, 3) kiln_to_is_(double, 3) kiln_to_is_(int, 1) kiln_to_is_(unsigned, 1)
-kiln_to_is_(short, 1) kiln_to_is_(long, 1) kiln_to_is_(long long, 1) kiln_to_is_(unsigned short, 1)
-kiln_to_is_(unsigned long, 1) kiln_to_is_(unsigned long long, 1)
-template <class kiln_T> struct kiln_class_<kiln_T *> {
-  enum { kiln_value = 2 + 1000000 * kiln_to_<kiln_T>::kiln_value };
-};
-template <> struct kiln_class_<float> { enum { kiln_value = 3 }; };
-template <> struct kiln_class_<double> { enum { kiln_value = 3 }; };
-template <int... kiln_Codes> struct kiln_shape_ {};
-template <class... kiln_Ts>
-kiln_shape_<(int)sizeof(kiln_Ts) * 10 + kiln_class_<kiln_Ts>::kiln_value...>
-__host__ __device__ kiln_shape_of_(void (*)(kiln_Ts...));
-template <class kiln_A, class kiln_B> struct kiln_fits_ { enum { kiln_value = 0 }; };
-template <> struct kiln_fits_<kiln_shape_<>, kiln_shape_<>> { enum { kiln_value = 1 }; };
-template <int kiln_A, int... kiln_As, int kiln_B, int... kiln_Bs>
-struct kiln_fits_<kiln_shape_<kiln_A, kiln_As...>, kiln_shape_<kiln_B, kiln_Bs...>> {
-  enum { kiln_value = (kiln_A == kiln_B || kiln_A % 1000000 == kiln_B ||
-                       kiln_A == kiln_B % 1000000 ||
-                       (kiln_A % 10 == 4 && kiln_A / 10 == kiln_B / 10 && kiln_B % 10 == 1)) &&
-                 kiln_fits_<kiln_shape_<kiln_As...>, kiln_shape_<kiln_Bs...>>::kiln_value };
-};
-]]
-local CLASS_CODES = { integer = 1, pointer = 2, float = 3, other = 4 }
-local POINTEE = 1000000
-
----@param kind { size: integer, class: string }
----@return integer
-local function code_of(kind)
-  return kind.size * 10 + CLASS_CODES[kind.class]
-end
 
 --- Gives the options that every GPU backend has.
 ---@param extra table<string, kiln.Option> the backend's own options, which are added
@@ -117,27 +73,11 @@ function M.kernel_names(request)
   return kiln.util.sorted_keys(request.functions)
 end
 
---- Writes the text that makes the compiler reject a kernel whose signature is not the declared one.
---- An integer may stand for a class of its size, such as __half.
+--- Writes the text that follows a source, which checks the kernels in the request's `functions`.
 ---@param request kiln.Request
 ---@return string
 function M.signature_checks(request)
-  local lines = {}
-  for i, name in ipairs(M.kernel_names(request)) do
-    local signature = request.functions[name]
-    local codes = {}
-    for j, parameter in ipairs(kiln.device.parameters(name, signature)) do
-      codes[j] = code_of(parameter)
-        + (parameter.target and POINTEE * code_of(parameter.target) or 0)
-    end
-    local message = ("the parameters of %s are not those declared: %s")
-      :format(name, signature)
-      :gsub('[%c"\\]', " ")
-    local fits = "kiln_fits_<decltype(kiln_shape_of_(&%s)), kiln_shape_<%s>>::kiln_value"
-    local condition = fits:format(name, table.concat(codes, ", "))
-    lines[i] = ('static_assert(%s, "%s");\n'):format(condition, message)
-  end
-  return lines[1] and "\n\n" .. SIGNATURE_CHECK .. table.concat(lines) or ""
+  return checks.text(M.kernel_names(request), request.functions)
 end
 
 --- A request's source, its flags, and where it looks for headers.
@@ -408,40 +348,12 @@ function M.archs(request, backend, example, refine)
   return archs
 end
 
---- Reads the symbols that a run-time compiler gave to the kernels, by name. rtc_worker.lua writes
---- them in its second output, as a line "SYMBOL NAME" for each.
+--- Gives the symbol of each kernel in a request's `functions`, by the kernel's name.
 ---@param artifact kiln.Artifact
+---@param request kiln.Request
 ---@return table<string, string>
-function M.lowered_names(artifact)
-  local symbols = {}
-  if artifact:outputs()[2] ~= "names" then return symbols end
-  for symbol, name in artifact:read("names"):gmatch "(%S+) ([^\n]*)" do
-    symbols[name] = symbol
-  end
-  return symbols
-end
-
---- Finds a kernel's mangled symbol in a binary, or else gives its unqualified name. This works only
---- for a plain C++ name, with no template arguments.
----@param name string
----@param binary string
----@return string
-function M.find_symbol(name, binary)
-  local path = name:gsub("^::", "")
-  local mangled = path:gsub("([^:]+):*", function(part)
-    return #part .. part:gsub("%p", "%%%0")
-  end)
-  local pattern = path:find "::" and "_ZN" .. mangled .. "E" or "_ZL?" .. mangled
-  return binary:match(pattern .. "[%w_]*") or path:match "[^:]*$"
-end
-
---- Tells whether PTX, or an AMD code object, has a kernel with a certain symbol.
----@param binary string
----@param symbol string
----@return integer?
-function M.has_entry(binary, symbol)
-  return binary:find(".entry " .. symbol .. "(", 1, true)
-    or binary:find("\0" .. symbol .. ".kd\0", 1, true)
+function M.symbols(artifact, request)
+  return symbols.read(artifact, M.kernel_names(request))
 end
 
 --- Loads the artifact of a CUDA or ROCm request, as a library of host code or a module of kernels.
@@ -457,15 +369,14 @@ function M.load(backend, artifact, request, image)
     kiln.fail("usage", format, request.output)
   end
   image.bytes = artifact:read()
-  local lowered = M.lowered_names(artifact)
+  local found = M.symbols(artifact, request)
   local usage = artifact:metadata().kernels or {}
   -- A fatbin with only PTX has no report from ptxas, and its compressed text cannot be searched.
   local is_unlisted = request.output == "fatbin" and not next(usage)
   local specs = {}
   for name, signature in pairs(request.functions or {}) do
-    local symbol = lowered[name] or usage[name] and usage[name].symbol
-    symbol = symbol or M.find_symbol(name, image.bytes)
-    if not (usage[name] or is_unlisted or M.has_entry(image.bytes, symbol)) then
+    local symbol = found[name]
+    if not (usage[name] or is_unlisted or symbols.has_entry(image.bytes, symbol)) then
       kiln.fail("load", "the binary has no kernel '%s': declare it extern \"C\" __global__", name)
     end
     specs[name] = { signature = signature, symbol = symbol, metadata = usage[name] }
