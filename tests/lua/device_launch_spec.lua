@@ -1,6 +1,7 @@
 -- Tests launches that really run: on OpenCL, and on CUDA and ROCm where there is a GPU.
 local disk = require "support.disk"
 local ffi = require "ffi"
+local gpu = require "support.gpu"
 local kiln = require "kiln"
 local posix = require "support.posix"
 
@@ -87,22 +88,20 @@ for kind, dialect in pairs { opencl = OPENCL, cuda = CUDA, rocm = CUDA } do
 
   local function case(name, test)
     it(name, function()
-      local found, device = pcall(kiln.device.open, kind)
-      if not found and kind == "opencl" then return pending "needs an OpenCL driver" end
-      if not found then return pending("optional: needs a GPU for " .. kind) end
+      local device = gpu.device(pending, kind)
       kernels = kernels
         or kiln.load(kind, { source = dialect .. PAIR .. KERNELS, functions = FUNCTIONS })
       test(device)
     end)
   end
 
-  describe("on " .. kind, function()
+  describe("on " .. kind .. (kind == "cuda" and " #gpu" or ""), function()
     case("buffers are written, copied and read", function(device)
       local from = device:buffer("int", { 1, 2, 3 })
-      assert.same({ 1, 2 }, list(device:buffer("int", 2):copy(from)))
-      assert.same({ 4, 5, 6 }, list(from:write(ffi.new("int[3]", 4, 5, 6))))
-      assert.same({ 104, 105 }, list(device:buffer("char", 2):write "hi"))
-      assert.same({}, list(device:buffer("int", {})))
+      gpu.assert_computed({ 1, 2 }, list(device:buffer("int", 2):copy(from)))
+      gpu.assert_computed({ 4, 5, 6 }, list(from:write(ffi.new("int[3]", 4, 5, 6))))
+      gpu.assert_computed({ 104, 105 }, list(device:buffer("char", 2):write "hi"))
+      gpu.assert_computed({}, list(device:buffer("int", {})))
       assert.matches(
         "12 bytes, but that has only 8",
         box.failure(from.read, from, ffi.new "int[2]").message
@@ -135,14 +134,14 @@ for kind, dialect in pairs { opencl = OPENCL, cuda = CUDA, rocm = CUDA } do
       } do
         local buffer = device:buffer("int", #shape.expected)
         kernels.place:launch { grid = shape.grid, block = shape.block, buffer }
-        assert.same(shape.expected, list(buffer))
+        gpu.assert_computed(shape.expected, list(buffer))
       end
     end)
 
     case("a block shares memory, but no more than there is", function(device)
       local buffer, reverse = device:buffer("int", { 1, 2, 3, 4 }), kernels.reverse
       reverse:launch({ grid = 1, block = 4, shared = 16 }, buffer, 4)
-      assert.same({ 4, 3, 2, 1 }, list(buffer))
+      gpu.assert_computed({ 4, 3, 2, 1 }, list(buffer))
       local greedy = { grid = 1, block = 4, shared = 2 ^ 30, buffer, 4 }
       assert.equal("device", box.failure(reverse.launch, reverse, greedy).kind)
     end)
@@ -154,8 +153,8 @@ for kind, dialect in pairs { opencl = OPENCL, cuda = CUDA, rocm = CUDA } do
       for _, pair in ipairs { ffi.new("pair", 7, 0.25), { count = 7, scale = 0.25 } } do
         kernels.echo:launch(one, whole, real, 100, 65535, long, unsigned, 1.5, 0.1, pair, false)
         local expected = ffi.new("int64_t[6]", 100, 65535, long, -3, 7, 1)
-        assert.equal(ffi.string(expected, 48), ffi.string(whole:read(), 48))
-        assert.same({ 1.5, 0.1, 0.25 }, list(real))
+        gpu.assert_computed(ffi.string(expected, 48), ffi.string(whole:read(), 48))
+        gpu.assert_computed({ 1.5, 0.1, 0.25 }, list(real))
         whole:write { 0, 0, 0, 0, 0, 0 }
       end
     end)
@@ -168,7 +167,7 @@ for kind, dialect in pairs { opencl = OPENCL, cuda = CUDA, rocm = CUDA } do
       end
       local stop = device:event(first)
       second:wait(stop)
-      assert.same({ 101, 102 }, list(buffer, second))
+      gpu.assert_computed({ 101, 102 }, list(buffer, second))
       assert.is_true(stop:since(start) > 0)
       first:free()
       assert.matches("stream has been freed", box.failure(first.sync, first).message)
@@ -176,6 +175,7 @@ for kind, dialect in pairs { opencl = OPENCL, cuda = CUDA, rocm = CUDA } do
     end)
 
     case("the caller's context, pointers and streams are adopted", function(own)
+      gpu.skip_on_mock(pending)
       local device = FOREIGN[kind] and kiln.device.open(kind, FOREIGN[kind](own)) or own
       local buffer, stream = device:buffer("int", { 1, 2 }), device:stream()
       local view, queue = device:buffer("int", 2, buffer.handle), device:stream(stream.handle)
@@ -190,7 +190,7 @@ for kind, dialect in pairs { opencl = OPENCL, cuda = CUDA, rocm = CUDA } do
       }
       view:free()
       queue:free()
-      assert.same({ 111, 112 }, list(buffer, stream))
+      gpu.assert_computed({ 111, 112 }, list(buffer, stream))
       if kind ~= "opencl" then return end
       local astray = { grid = 1, block = 1, buffer, 1 }
       assert.matches(

@@ -39,19 +39,17 @@ for kind, arch in pairs { cuda = "sm_90", rocm = "gfx90a" } do
   end)
 end
 
-for _, kind in ipairs { "opencl", "cuda", "rocm" } do
-  needing(kind)("a " .. kind .. " kernel runs on its device", function()
-    local found, devices = pcall(kiln.device.list, kind)
-    if not (found and devices[1]) then return pending("optional: needs a device for " .. kind) end
-    local kernel, device = define(kind), kiln.device.open(kind)
+for kind, place in pairs { opencl = "device", cuda = "#gpu", rocm = "device" } do
+  needing(kind)(("a %s kernel runs on its %s"):format(kind, place), function()
+    local kernel, device = define(kind), gpu.device(pending, kind)
     local out, stream = device:buffer("float", 3), device:stream()
     for _, element in ipairs { "fp32", "int16_t" } do
       local x = device:buffer(element, { 1, 2, 3, 4, 5, 6 })
       kernel[blocks](x, out, 6, false)
-      assert.same({ 10, 11 }, { out:read()[0], out:read()[1] })
+      gpu.assert_computed({ 10, 11 }, { out:read()[0], out:read()[1] })
       kernel[{ blocks, stream = stream }] { kiln.tensor(x), out, 5, true, BLOCK = 2 }
       stream:sync()
-      assert.same({ -3, -7, -5 }, { out:read()[0], out:read()[1], out:read()[2] })
+      gpu.assert_computed({ -3, -7, -5 }, { out:read()[0], out:read()[1], out:read()[2] })
     end
     assert.matches(
       "not in the memory of " .. kind,

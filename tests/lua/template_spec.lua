@@ -2,6 +2,7 @@
 local disk = require "support.disk"
 local dlpack = require "support.dlpack"
 local ffi = require "ffi"
+local gpu = require "support.gpu"
 local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
 
@@ -78,14 +79,15 @@ local function listed(array, count)
 end
 
 --- Defines the tests of what an instance computes. `options` are those that choose its backend.
-local function computes(it, options)
+---@param kind? string the kind of device that runs it, if any
+local function computes(it, options, kind)
   --- Runs an instance on arguments that are host tensors, and gives the bits of one as a list.
   local function run(source, named, output, extra)
     local spec, given, buffers = extra or {}, {}, {}
     for field, value in pairs(options) do
       spec[field] = value
     end
-    local device = options.backend == "opencl" and kiln.device.open "opencl"
+    local device = kind and gpu.device(pending, kind)
     for name, value in pairs(named) do
       given[name] = value
       if device and type(value) == "table" then
@@ -98,6 +100,7 @@ local function computes(it, options)
       end
     end
     instantiate(source, spec.arguments or named, spec)(given)
+    gpu.skip_on_mock(pending)
     local out = named[output]
     if device then ffi.copy(out.source, buffers[output]:read(), ffi.sizeof(out.source)) end
     return listed(out.source, ffi.sizeof(out.source) / kiln.dtype(out.type).size)
@@ -316,7 +319,8 @@ end
 
 for _, backend in ipairs { "c", "cpp", "opencl" } do
   describe("on " .. backend .. ", an instance", function()
-    computes(needing(backend), { backend = backend, block = backend == "opencl" and 3 or nil })
+    local kind = backend == "opencl" and backend or nil
+    computes(needing(backend), { backend = backend, block = kind and 3 }, kind)
     places_mistakes(needing(backend), { backend = backend })
   end)
 end
@@ -327,7 +331,14 @@ for backend, arch in pairs { cuda = "sm_80", rocm = "gfx90a" } do
   end)
 end
 
+describe("on a CUDA #gpu, an instance", function()
+  computes(needing "cuda", { backend = "cuda", block = 3 }, "cuda")
+end)
+
 require "support.triton"(getfenv(), box, function(it)
+  describe("on a CUDA #gpu, an instance", function()
+    computes(it, { backend = "triton" }, "cuda")
+  end)
   computes(it, { backend = "triton", interpret = true })
   places_mistakes(it, { backend = "triton", interpret = true })
   compiles(it, { backend = "triton", arch = "sm_80" })

@@ -1,6 +1,7 @@
 -- Tests kiln.tune: its candidates, their arguments, the ways in which they lose, and the reports.
 local disk = require "support.disk"
 local ffi = require "ffi"
+local gpu = require "support.gpu"
 local json = require "dkjson"
 local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
@@ -464,15 +465,14 @@ describe("a device's candidates", function()
     return tuning.spec(nil, { candidates = { family } })
   end
 
-  for _, kind in ipairs { "opencl", "cuda", "rocm" } do
-    needing(kind)("on " .. kind .. " are checked against the host, and compete with it", function()
-      local found, devices = pcall(kiln.device.list, kind)
-      if not (found and devices[1]) then return pending("optional: needs a device for " .. kind) end
-      local spec, device = spec_for(kind, { BLOCK = { 16, 48 } }), kiln.device.open(kind)
+  for kind, place in pairs { opencl = "opencl", cuda = "a CUDA #gpu", rocm = "rocm" } do
+    needing(kind)("on " .. place .. " are checked against the host, and compete with it", function()
+      local spec, device = spec_for(kind, { BLOCK = { 16, 48 } }), gpu.device(pending, kind)
       spec.candidates[2] =
         { name = "host", kernel = tuning.kernel(), grid = 1, parameters = { NAP = 200 } }
       spec.arguments.x = device:buffer("float", 64):write(ffi.new("float[64]", 3))
       local result = kiln.tune(spec)
+      gpu.skip_on_mock(pending)
       assert.same({ "double BLOCK=16", kind }, { result.winner.name, result.winner.device })
       assert.matches("element 48 is nan, not 6", by_name(result.rows, "reason")["double BLOCK=48"])
       assert.is_number(by_name(result.rows, "seconds").host)

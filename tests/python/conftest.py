@@ -25,9 +25,17 @@ def sandbox(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(kiln, "_engines", {})
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """tests/gpu_check.lua finds the tests that need a GPU by this marker."""
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("optional: needs a GPU that PyTorch can use")
+
+
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
     if report.failed:
         print(f"\nnot ok {next(numbers)} - {report.nodeid}")
+        if "KILN_TEST_GPU" in os.environ:  # A later test may hang before pytest's own summary.
+            print(report.longreprtext, report.capstderr, sep="\n")
     elif report.skipped:
         reason = report.longrepr[2].removeprefix("Skipped: ")
         print(f"\nok {next(numbers)} - # SKIP {reason} ({report.nodeid})")

@@ -32,7 +32,9 @@ def python(script: str) -> str:
 
 
 def python_with(toolchain: str) -> Path:
-    """The Python that `./dev setup all` made for a toolchain."""
+    """The Python that `./dev setup all` made for a toolchain: see toolchains.lua."""
+    if toolchain in os.environ.get("KILN_TEST_PACKAGES", "").split():
+        return Path(os.environ["KILN_TEST_PYTHON"])
     path = Path(os.environ.get("KILN_TEST_TOOLS", ""), toolchain, "bin", "python")
     if not path.exists():
         pytest.skip(f"needs a Python with {toolchain}")

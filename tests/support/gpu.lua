@@ -1,4 +1,4 @@
--- Requests to the cuda and rocm backends, and a look inside what they make.
+-- Requests to the cuda and rocm backends, a look inside what they make, and the machine's own GPU.
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -50,6 +50,31 @@ function M.code_objects(artifact)
   end
   table.sort(archs)
   return archs
+end
+
+--- Whether tests/gpu_check.lua has put the mock driver, which runs no kernel, in place of a GPU.
+M.is_mock = os.getenv "KILN_TEST_GPU" == "mock"
+
+--- Opens the machine's device, or skips the test. A test that needs a CUDA device must have the tag
+--- #gpu in its title, by which tests/gpu_check.lua finds it.
+---@param pending function busted's function
+---@param kind? string the default is "cuda"
+function M.device(pending, kind)
+  kind = kind or "cuda"
+  local found, device = pcall(kiln.device.open, kind)
+  if found then return device end
+  local wanted = kind == "opencl" and "needs an OpenCL driver" or "optional: needs a GPU"
+  return pending(("%s (%s)"):format(wanted, tostring(device):match "[^\n]*"))
+end
+
+--- Asserts that kernels have computed what was expected, unless the driver is the mock.
+function M.assert_computed(expected, actual)
+  if not M.is_mock then require("luassert").same(expected, actual) end
+end
+
+--- Skips the rest of a test if the driver is the mock.
+function M.skip_on_mock(pending)
+  if M.is_mock then pending "the mock driver runs no kernel" end
 end
 
 return M

@@ -49,8 +49,12 @@ local LACKING = {
 LACKING.rediss = LACKING.redis
 LACKING["redis-cluster"] = LACKING.redis
 
---- The Python that `./dev setup all` made for a toolchain, if it has.
+--- The Python that `./dev setup all` made for a toolchain, if it has. On a machine that has one
+--- Python of its own, KILN_TEST_PYTHON names that, and KILN_TEST_PACKAGES lists its toolchains.
 function M.python(name)
+  for package in (os.getenv "KILN_TEST_PACKAGES" or ""):gmatch "%S+" do
+    if package == name then return os.getenv "KILN_TEST_PYTHON" end
+  end
   name = name == "nvgemm" and "cutedsl" or name
   return kiln.which(("%s/%s/bin/python"):format(TOOLS, name))
 end

@@ -3,7 +3,7 @@ local disk = require "support.disk"
 local process = require "support.process"
 local toolchains = require "support.toolchains"
 
-local VERSIONS = { "triton", "triton-3.6" }
+local VERSIONS = os.getenv "KILN_TEST_PYTHON" and { "triton" } or { "triton", "triton-3.6" }
 
 --- Calls `define` with an `it` for each version, and its name. `busted` is the spec's globals.
 return function(busted, box, define)
