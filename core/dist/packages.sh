@@ -30,7 +30,7 @@ BUILD_HOST_WHEELS=(meson 'apache-tvm-ffi==0.1.*' click einops nvidia-ml-py reque
 FLASHINFER_WHEEL='flashinfer-python==0.7.*'
 LAUNCHERS=(ccache sccache)
 NGINX_LUA_PACKAGES=(libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache)
-DIST_PACKAGES=(cmake dpkg-dev unzip)
+DIST_PACKAGES=(cmake dpkg-dev unzip libnghttp2-dev)
 DIST_WHEELS=('auditwheel>=6.5' hatchling patchelf)
 OLD_GLIBC_PACKAGES=(sysroot_linux-64=2.28 libgcc libstdcxx)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)

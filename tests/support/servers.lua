@@ -146,23 +146,33 @@ local NGINX = [[
   daemon off; master_process off; pid nginx.pid; error_log stderr; user root;
   events { worker_connections %d; }
   http {
+    log_format numbers $connection; access_log connections.log numbers;
     access_log access.log; client_max_body_size 0; client_body_temp_path body;
     proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
     server { listen 127.0.0.1:%d %s; root files; dav_methods PUT; create_full_put_path on; %s }
   }]]
 
 --- Starts nginx with WebDAV and any further directives. Its files are under `server.folder`.
-function M.http(box, directives, connections)
+--- The options are `connections`, the most that it takes, and `http2`.
+function M.http(box, directives, options)
+  options = options or {}
   local port, folder = M.free_port(), disk.make_folder(box:path "nginx")
   local is_secure = (directives or ""):find "ssl_"
-  local settings =
-    NGINX:format(connections or 1024, port, is_secure and "ssl" or "", directives or "")
+  local protocols = (is_secure and "ssl" or "") .. (options.http2 and " http2" or "")
+  local settings = NGINX:format(options.connections or 1024, port, protocols, directives or "")
   local argv =
     { M.nginx, "-p", folder, "-e", "stderr", "-c", disk.write(folder .. "/nginx.conf", settings) }
   local server = await_port(box:spawn(argv), port)
   server.url, server.folder =
     ("http%s://127.0.0.1:%d/cache"):format(is_secure and "s" or "", port), folder
   return server
+end
+
+--- Starts nginx with a certificate that kiln trusts. Also returns the files of that certificate.
+function M.https(box, options)
+  local files = M.trusted_certificate(box)
+  local directives = "ssl_certificate %s; ssl_certificate_key %s;"
+  return M.http(box, directives:format(files.certificate, files.key), options), files
 end
 
 local NGINX_WITH_LUA = [[
@@ -328,6 +338,9 @@ M.URLS = {
   end,
   nginx = function(box)
     return M.http(box).url
+  end,
+  http2 = function(box)
+    return M.https(box, { http2 = true }).url
   end,
   s3 = function(box)
     return M.s3(box).url

@@ -48,6 +48,7 @@ local LACKING = {
 
 LACKING.rediss = LACKING.redis
 LACKING["redis-cluster"] = LACKING.redis
+LACKING.http2 = LACKING.nginx
 
 --- The Python that `./dev setup all` made for a toolchain, if it has. On a machine that has one
 --- Python of its own, KILN_TEST_PYTHON names that, and KILN_TEST_PACKAGES lists its toolchains.

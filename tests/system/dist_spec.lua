@@ -172,12 +172,9 @@ needs_dist("./dev dist", function()
   end
 
   needing "nginx"("shares through HTTPS", function()
-    local files = servers.trusted_certificate(box)
-    local directives = ("ssl_certificate %s; ssl_certificate_key %s;"):format(
-      files.certificate,
-      files.key
-    )
-    check_sharing(servers.http(box, directives).url, files.authority)
+    local server, files = servers.https(box, { http2 = true })
+    check_sharing(server.url, files.authority)
+    assert.matches("HTTP/2.0", disk.read(server.folder .. "/access.log"), 1, true)
   end)
 
   needing "redis"("shares through Redis with TLS", function()

@@ -3,6 +3,7 @@
 local disk = require "support.disk"
 local fleet = require "support.fleet"
 local jobs = require "support.jobs"
+local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
 local probe = require "support.probe"
 local process = require "support.process"
@@ -185,10 +186,7 @@ describe("a server", function()
     assert.equal("remote\t" .. digest, fleet.start(box, address, script):output())
   end)
 
-  needing "nginx"("that has few connections to give is asked for fewer", function()
-    local files = servers.trusted_certificate(box)
-    local directives = "ssl_certificate %s; ssl_certificate_key %s;"
-    local server = servers.http(box, directives:format(files.certificate, files.key), 24)
+  local function get_many(server)
     local script = [[
       local settings = require("kiln.remote.settings").current()
       local connection, operations = require("kiln.remote.connection").new(settings, print), {}
@@ -197,6 +195,20 @@ describe("a server", function()
       print(connection:is_up())]]
     box:setenv("KILN_REMOTE_TIMEOUT", 60)
     assert.equal("true", fleet.start(box, server.url, script):output())
+  end
+
+  needing "nginx"("that has few connections to give is asked for fewer", function()
+    get_many((servers.https(box, { connections = 24 })))
+  end)
+
+  needing "nginx"("that has HTTP/2 gets a batch on a few connections", function()
+    local server = servers.https(box, { http2 = true })
+    get_many(server)
+    local connections = {}
+    for number in disk.read(server.folder .. "/connections.log"):gmatch "%d+" do
+      connections[number] = true
+    end
+    assert.is_true(#kiln.util.sorted_keys(connections) <= 3)
   end)
 
   needing "nginx"("is reached through the proxy that the environment names", function()

@@ -146,13 +146,16 @@ static bool start_transfer(lua_State *L, client *self, transfer *item) {
   size_t size = 0;
   const char *body = string_field(L, -1, "body", &size);
   const char *method = string_field(L, -1, "method", NULL);
+  const char *url = string_field(L, -1, "url", NULL);
   lua_getfield(L, -1, "limit");
   item->limit = (size_t)lua_tonumber(L, -1);
   lua_pop(L, 1);
   item->handle = curl_easy_duphandle(self->prototype);
-  if (!item->handle || !method || !set_headers(L, item) || !set_signing(L, item->handle))
-    return false;
-  curl_easy_setopt(item->handle, CURLOPT_URL, string_field(L, -1, "url", NULL));
+  if (!item->handle || !method || !url) return false;
+  if (!set_headers(L, item) || !set_signing(L, item->handle)) return false;
+  curl_easy_setopt(item->handle, CURLOPT_URL, url);
+  /* A first TLS handshake shows whether the server has HTTP/2, and so needs no more connections. */
+  curl_easy_setopt(item->handle, CURLOPT_PIPEWAIT, (long)kiln__starts(url, "https:"));
   curl_easy_setopt(item->handle, CURLOPT_WRITEDATA, item);
   curl_easy_setopt(item->handle, CURLOPT_HEADERDATA, item);
   curl_easy_setopt(item->handle, CURLOPT_PRIVATE, item);
@@ -174,7 +177,8 @@ static const char *end_transfer(const CURLMsg *done) {
   ((transfer *)item)->result = result;
   bool has_hung_up = result == CURLE_SEND_ERROR || result == CURLE_RECV_ERROR ||
                      result == CURLE_GOT_NOTHING || result == CURLE_PARTIAL_FILE ||
-                     result == CURLE_SSL_CONNECT_ERROR;
+                     result == CURLE_SSL_CONNECT_ERROR || result == CURLE_HTTP2 ||
+                     result == CURLE_HTTP2_STREAM;
   if (result == CURLE_OK || has_hung_up) return NULL;
   return result == CURLE_WRITE_ERROR ? "it sends too much" : curl_easy_strerror(result);
 }

@@ -6,10 +6,10 @@ local native = require "kiln.remote.native"
 
 local M = {}
 
--- A connection carries one request at a time, so a large batch needs many to be quick. A
--- server that a whole cluster uses may not have that many to give, and then hangs up on some.
+-- Without HTTP/2, a connection carries one request at a time, so a large batch needs many to be
+-- quick. A server that a whole cluster uses may not have that many to give, and hangs up on some.
 local CONNECTIONS_MAX = 128
-local TLS_CONNECTIONS_MAX = 64 -- More handshakes would take longer than the round trips they save.
+local TLS_CONNECTIONS_MAX = 32 -- More handshakes would take longer than the round trips they save.
 local CONNECTIONS_MIN = 8
 local CONNECTIONS_DIVISOR = 4 -- The limit is divided by this after a crowded attempt has failed.
 local REQUESTS_PER_TIMEOUT = 32 -- A server gets the time of a round trip for each so many requests.

@@ -138,12 +138,6 @@ local function move_away(box, far_servers)
   return proxy, with_port(first.url, proxy.port)
 end
 
-local function nginx_with_tls(box)
-  local files = servers.trusted_certificate(box)
-  local directives = "ssl_certificate %s; ssl_certificate_key %s;"
-  return servers.http(box, directives:format(files.certificate, files.key))
-end
-
 -- Each store has a name, the toolchain that it needs, and a function that returns its servers.
 -- stylua: ignore
 local STORES = {
@@ -156,7 +150,10 @@ local STORES = {
     return servers.redis_cluster(box, { tls = servers.trusted_certificate(box) })
   end },
   { "nginx", "nginx", function(box) return { servers.http(box) } end },
-  { "nginx with TLS", "nginx", function(box) return { nginx_with_tls(box) } end },
+  { "nginx with TLS", "nginx", function(box) return { (servers.https(box)) } end },
+  { "nginx with TLS and HTTP/2", "nginx", function(box)
+    return { (servers.https(box, { http2 = true })) }
+  end },
   { "a mock of bazel-remote", "", function(box)
     return { servers.mock_store(box, "bazel", 2 ^ 30) }
   end },
@@ -208,15 +205,17 @@ local function in_box(action, ...)
   assert(ok, failure)
 end
 
+--- KILN_BENCH_STORE chooses the stores whose names hold a text.
 local function run()
+  local wanted = os.getenv "KILN_BENCH_STORE"
   for _, store in ipairs(STORES) do
     local name, toolchain, start = unpack(store)
     local function measure()
       in_box(measure_store, name, start)
     end
-    toolchains.needing(measure, print)(toolchain)(name)
+    if name:find(wanted or "", 1, true) then toolchains.needing(measure, print)(toolchain)(name) end
   end
-  in_box(compare_fetches)
+  if not wanted then in_box(compare_fetches) end
 end
 
 return { title = "compiles in a fleet, and fetching beside ccache", run = run }
