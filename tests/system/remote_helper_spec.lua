@@ -201,14 +201,14 @@ describe("a server", function()
     get_many((servers.https(box, { connections = 24 })))
   end)
 
-  needing "nginx"("that has HTTP/2 gets a batch on a few connections", function()
+  needing "nginx"("that has HTTP/2 gets a batch on one connection", function()
     local server = servers.https(box, { http2 = true })
     get_many(server)
     local connections = {}
     for number in disk.read(server.folder .. "/connections.log"):gmatch "%d+" do
       connections[number] = true
     end
-    assert.is_true(#kiln.util.sorted_keys(connections) <= 3)
+    assert.equal(1, #kiln.util.sorted_keys(connections))
   end)
 
   needing "nginx"("is reached through the proxy that the environment names", function()

@@ -10,6 +10,7 @@ local M = {}
 -- quick. A server that a whole cluster uses may not have that many to give, and hangs up on some.
 local CONNECTIONS_MAX = 128
 local TLS_CONNECTIONS_MAX = 32 -- More handshakes would take longer than the round trips they save.
+local STREAMS_MAX = 100 -- libcurl opens a further HTTP/2 connection for each request beyond these.
 local CONNECTIONS_MIN = 8
 local CONNECTIONS_DIVISOR = 4 -- The limit is divided by this after a crowded attempt has failed.
 local REQUESTS_PER_TIMEOUT = 32 -- A server gets the time of a round trip for each so many requests.
@@ -86,6 +87,23 @@ function M.field(response, name)
   return nil
 end
 
+--- Sends requests and sets their responses, or raises a string.
+---@param requests kiln.HttpRequest[]
+---@param deadline number
+---@param silence number
+function Client:send(requests, deadline, silence)
+  local width = #requests
+  if requests[1].url:find "^https:" then
+    self.connections = math.min(self.connections, TLS_CONNECTIONS_MAX)
+    width = STREAMS_MAX
+  end
+  for first = 1, #requests, width do
+    local some = { unpack(requests, first, math.min(first + width - 1, #requests)) }
+    local ok, reason = self.native:exchange(some, deadline - core.now(), silence, self.connections)
+    if not ok then error(reason, 0) end
+  end
+end
+
 --- Makes one attempt at each operation.
 ---@param protocol kiln.HttpProtocol
 ---@param operations kiln.Operation[]
@@ -100,12 +118,7 @@ function Client:attempt(protocol, operations, deadline, silence)
     operation.is_outdated = nil
     requests[i] = protocol:request(operation)
   end
-  if requests[1] and requests[1].url:find "^https:" then
-    self.connections = math.min(self.connections, TLS_CONNECTIONS_MAX)
-  end
-  local ok, reason =
-    self.native:exchange(requests, deadline - core.now(), silence, self.connections)
-  if not ok then error(reason, 0) end
+  if requests[1] then self:send(requests, deadline, silence) end
   local unsettled, failure = {}, nil
   for i, response in ipairs(requests) do
     failure = failure or response.failure
