@@ -161,6 +161,20 @@ describe("a cache that outlives a sandbox", function()
     assert.matches("so it is the remote cache", box:spawn(doctor):output())
   end)
 
+  it("has kiln-cc's result on a volume by the time that its sandbox ends", function()
+    box:write("a.c", "int a;\n")
+    for _, mode in ipairs { "KILN_COMPILE=auto", "KILN_COMPILE=never" } do
+      local words = { "env", mode, "TMPDIR=" .. disk.make_folder(box:path "tmp"), cc.program }
+      local argv = gvisor.wrapper(box:path "state", "volume", unpack(words))
+      for _, word in ipairs { "gcc", "-c", "a.c" } do
+        table.insert(argv, word)
+      end
+      box:spawn(argv):output()
+      assert(os.remove "a.o")
+      disk.remove(box:path "tmp")
+    end
+  end)
+
   it("serves kiln-cc, which notices a header that the host has edited", function()
     local function compile()
       local argv = gvisor.wrapper(box:path "state", "exclusive", cc.program, "gcc", "-c", "a.c")

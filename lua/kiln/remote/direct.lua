@@ -7,6 +7,7 @@
 --   kind="fetch" keys upcoming search_path checkout?    The lists of keys are encoded.
 --   kind="reply" imported? is_down? trouble?
 local addresses = require "kiln.remote.addresses"
+local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local named_fields = require "kiln.base.named_fields"
 local outages = require "kiln.remote.outages"
@@ -174,12 +175,15 @@ function DirectRemote:import(keys, search_path, checkout)
   return reply.imported == true
 end
 
---- Has an entry uploaded, unless the remote is read-only.
+--- Has an entry uploaded, unless the remote is read-only. If the remote is the user's cache folder,
+--- this waits for the upload, because the private cache may end with the command's sandbox.
 ---@param key string
 ---@param variant string
 function DirectRemote:share(key, variant)
   if self.settings.remote_read_only then return end
-  require("kiln.remote.uploads").add(self.cache, self.settings, key, variant)
+  local is_own_cache = self.settings.remote == caches.shared_folder()
+  local seconds = is_own_cache and self.settings.remote_timeout or 0
+  require("kiln.remote.uploads").add(self.cache, self.settings, key, variant, seconds)
 end
 
 --- Ends the downloader. That must come before a command is traced, which waits for any child.

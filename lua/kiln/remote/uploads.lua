@@ -48,18 +48,23 @@ local function start_uploader()
   return (core.start_runner(core.prefix .. "/bin/kiln", "run", UPLOADER_SCRIPT))
 end
 
---- Has an entry uploaded, and returns at once.
+--- Has an entry uploaded.
 ---@param cache kiln.Cache
 ---@param settings table
 ---@param key string
 ---@param variant string
-function M.add(cache, settings, key, variant)
+---@param seconds number the longest to wait for the upload
+function M.add(cache, settings, key, variant, seconds)
   local folder = folder_of(cache, settings)
   local path = ("%s/%s-%s"):format(folder, core.hex(key), core.hex(variant))
   if not (core.make_parents(path) and core.make_private_file(path)) then return end
-  if outages.is_paused(cache, settings) or not is_unattended(folder) then return end
-  local uploader = start_uploader()
+  if outages.is_paused(cache, settings) then return end
+  local uploader = is_unattended(folder) and start_uploader()
   if uploader then uploader:detach() end
+  local deadline = core.now() + seconds
+  while core.now() < deadline and files.kind(path) do
+    core.sleep(POLL_SECONDS)
+  end
 end
 
 --- Finds a listed entry, unless it has been evicted.
