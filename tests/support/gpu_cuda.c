@@ -20,6 +20,7 @@ struct CUctx_st {
 
 static const int ARCHS[] = {90, 80};
 static struct CUctx_st primaries[] = {{1, 0}, {2, 1}}, made[DEPTH_MAX];
+/* Each thread has a stack of contexts, which starts empty (cuCtxSetCurrent). */
 static _Thread_local struct {
   CUcontext stack[DEPTH_MAX];
   int depth;
@@ -41,6 +42,7 @@ static void after_fork(void) {
 /* For tests: a new context, made current. It takes the address of one that was destroyed. */
 CUcontext gpu_new_context(int device) {
   CUcontext context = made;
+  if (!gpu_claim(device)) return NULL;
   while (context->id) context++;
   *context = (struct CUctx_st){++last_id, device};
   return CURRENT = context;
@@ -84,6 +86,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  if (!gpu_claim(device)) return CUDA_ERROR_DEVICE_UNAVAILABLE;
   if (!primaries[device].id) primaries[device].id = ++last_id;
   return *context = &primaries[device], NOTE("%d", device);
 }
@@ -97,6 +100,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   return CURRENT = context, 0;
 }
 CUresult cuCtxGetDevice(CUdevice *device) {
+  if (!CURRENT) return CUDA_ERROR_INVALID_CONTEXT;
   return *device = CURRENT->device, 0;
 }
 CUresult cuCtxPushCurrent(CUcontext context) {
@@ -113,7 +117,7 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long *id) {
 }
 
 CUresult cuCtxSynchronize(void) {
-  return UNLESS_CAPTURING(WORK("%llu", ID));
+  return UNLESS_CAPTURING(THEN(WORK("%llu", ID), gpu_sync(ID)));
 }
 CUresult cuMemAlloc(CUdeviceptr *memory, size_t bytes) {
   return *memory = (CUdeviceptr)gpu_new(ID, 0), UNLESS_CAPTURING(WORK("%zu", bytes));
@@ -122,13 +126,16 @@ CUresult cuMemFree(CUdeviceptr memory) {
   return UNLESS_CAPTURING(WORK("%#llx", memory));
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
-  return WORK("%#llx %p %zu %p", to, from, bytes, stream);
+  return THEN(WORK("%#llx %p %zu %p", to, from, bytes, stream),
+              gpu_copy(ID, stream, (void *)to, NULL));
 }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return WORK("%p %#llx %zu %p", to, from, bytes, stream);
+  return THEN(WORK("%p %#llx %zu %p", to, from, bytes, stream),
+              gpu_copy(ID, stream, NULL, (void *)from));
 }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
-  return WORK("%#llx %#llx %zu %p", to, from, bytes, stream);
+  return THEN(WORK("%#llx %#llx %zu %p", to, from, bytes, stream),
+              gpu_copy(ID, stream, (void *)to, (void *)from));
 }
 CUresult cuMemsetD8Async(CUdeviceptr memory, unsigned char value, size_t bytes, CUstream stream) {
   return WORK("%#llx %d %zu %p", memory, value, bytes, stream);
@@ -137,31 +144,41 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *id) {
   return *id = stream == CU_STREAM_PER_THREAD ? (uintptr_t)&thread : (uintptr_t)stream, 0;
 }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
-  return *status = stream && gpu_settings.capturing, ID ? 0 : CUDA_ERROR_INVALID_CONTEXT;
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return THEN(ID ? 0 : CUDA_ERROR_INVALID_CONTEXT, gpu_is_capturing(ID, stream, (int *)status));
+}
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
+  return gpu_begin_capture(ID, stream, mode);
+}
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  return *graph = NULL, NOTE("%p", stream), gpu_end_capture();
 }
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
-  return *stream = gpu_new(ID, 0), WORK("%u", flags);
+  gpu_object *object = gpu_new(ID, 0);
+  object->is_blocking = !(flags & CU_STREAM_NON_BLOCKING);
+  return *stream = (CUstream)object, WORK("%u", flags);
 }
 CUresult cuStreamDestroy(CUstream stream) {
   return WORK("%p", stream);
 }
 CUresult cuStreamSynchronize(CUstream stream) {
-  return UNLESS_CAPTURING(WORK("%p", stream));
+  return UNLESS_CAPTURING(THEN(WORK("%p", stream), gpu_sync_stream(ID, stream)));
 }
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-  return WORK("%p %p %u", stream, event, flags);
+  return THEN(WORK("%p %p %u", stream, event, flags), gpu_await(ID, stream, event));
 }
 CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return *event = gpu_new(ID, 0), WORK("%u", flags);
 }
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  return gpu_is_foreign(stream, ID) ? GPU_WRONG_CONTEXT : WORK("%p %p", event, stream);
+  if (gpu_is_foreign(stream, ID)) return GPU_WRONG_CONTEXT;
+  return THEN(WORK("%p %p", event, stream), gpu_record(ID, stream, event));
 }
 CUresult cuEventDestroy(CUevent event) {
   return WORK("%p", event);
 }
 CUresult cuEventSynchronize(CUevent event) {
-  return WORK("%p", event);
+  return UNLESS_CAPTURING(THEN(WORK("%p", event), gpu_sync_event(event)));
 }
 #undef cuEventElapsedTime /* Drivers before 12.8 have only this first version, and all keep it. */
 CUresult cuEventElapsedTime(float *milliseconds, CUevent from, CUevent to) {
@@ -180,11 +197,13 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 }
 
 CUresult cuModuleUnload(CUmodule module) {
-  return UNLESS_CAPTURING(WORK("%p", module));
+  return UNLESS_CAPTURING(THEN(WORK("%p", module), gpu_unload((gpu_object *)module)));
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
-  return *function = gpu_new(((gpu_object *)module)->context, SHARED_DEFAULT), WORK("%s", name);
+  gpu_object *object = gpu_new(((gpu_object *)module)->context, SHARED_DEFAULT);
+  object->module = (gpu_object *)module;
+  return *function = (CUfunction)object, WORK("%s", name);
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction function) {
@@ -210,7 +229,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z,
     return GPU_INVALID_VALUE;
   if (extra || shared > object->shared_max || w * h * d > 1024) return GPU_INVALID_VALUE;
   gpu_note_arguments(arguments);
-  return NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream);
+  return THEN(NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream),
+              gpu_launch(object, stream, arguments));
 }
 
 static CUresult note_attribute(const CUlaunchAttribute *attribute, const CUlaunchConfig *config) {

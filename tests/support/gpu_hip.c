@@ -11,7 +11,8 @@ enum { SHARED_MAX = 64 << 10, BUNDLE_HEADER_SIZE = 256 };
 
 static const char *const ARCHS[] = {"gfx90a", "gfx908"};
 static const unsigned MACHINES[] = {0x3f, 0x30}; /* their numbers in ELF's flags */
-static _Thread_local int current;
+static _Thread_local int current; /* Each thread starts on device 0 (hipSetDevice). */
+static bool has_started;
 static _Thread_local hipError_t last_error;
 
 hipError_t hipGetLastError(void) {
@@ -19,7 +20,15 @@ hipError_t hipGetLastError(void) {
   return last_error = hipSuccess, status;
 }
 
+/* Any call starts HIP, and the HSA runtime under it (hipInit). Until then, this fails with
+ * HSA_STATUS_ERROR_NOT_INITIALIZED (hsa.h). */
+int hsa_system_get_info(int attribute, void *value) {
+  (void)attribute, (void)value;
+  return has_started ? 0 : 0x100B;
+}
+
 hipError_t hipInit(unsigned flags) {
+  has_started = true;
   return gpu_settings.devices ? NOTE("%u", flags) : hipErrorInvalidDevice;
 }
 hipError_t hipGetDeviceCount(int *count) {
@@ -35,9 +44,11 @@ hipError_t hipDeviceTotalMem(size_t *bytes, hipDevice_t device) {
   return *bytes = (8ULL + device) << 30, 0;
 }
 hipError_t hipGetDevice(int *device) {
+  has_started = true;
   return *device = current, 0;
 }
 hipError_t hipSetDevice(int device) {
+  has_started = true;
   return current = device, 0;
 }
 
@@ -55,7 +66,7 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device) {
 }
 
 hipError_t hipDeviceSynchronize(void) {
-  return UNLESS_CAPTURING(NOTE("%d", current));
+  return UNLESS_CAPTURING(THEN(NOTE("%d", current), gpu_sync(current)));
 }
 hipError_t hipMalloc(void **memory, size_t bytes) {
   return *memory = gpu_new(current, 0), UNLESS_CAPTURING(NOTE("%zu", bytes));
@@ -69,46 +80,55 @@ hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, void *from, size_t bytes, hipSt
 hipError_t hipMemcpyHtoDAsync(hipDeviceptr_t to, const void *from, size_t bytes,
                               hipStream_t stream) {
 #endif
-  return NOTE("%p %p %zu %p", to, from, bytes, stream);
+  return THEN(NOTE("%p %p %zu %p", to, from, bytes, stream), gpu_copy(current, stream, to, NULL));
 }
 hipError_t hipMemcpyDtoHAsync(void *to, hipDeviceptr_t from, size_t bytes, hipStream_t stream) {
-  return NOTE("%p %p %zu %p", to, from, bytes, stream);
+  return THEN(NOTE("%p %p %zu %p", to, from, bytes, stream), gpu_copy(current, stream, NULL, from));
 }
 hipError_t hipMemcpyDtoDAsync(hipDeviceptr_t to, hipDeviceptr_t from, size_t bytes,
                               hipStream_t stream) {
-  return NOTE("%p %p %zu %p", to, from, bytes, stream);
+  return THEN(NOTE("%p %p %zu %p", to, from, bytes, stream), gpu_copy(current, stream, to, from));
 }
 hipError_t hipMemsetD8Async(hipDeviceptr_t to, unsigned char value, size_t bytes,
                             hipStream_t stream) {
   return NOTE("%p %d %zu %p", to, value, bytes, stream);
 }
 hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
-  return *status = stream && gpu_settings.capturing, 0;
+  *status = hipStreamCaptureStatusNone;
+  return MODEL(gpu_is_capturing(current, stream, (int *)status));
+}
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
+  return gpu_begin_capture(current, stream, mode);
+}
+hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) {
+  return *graph = NULL, NOTE("%p", stream), gpu_end_capture();
 }
 hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
-  return *stream = gpu_new(current, 0), NOTE("%u", flags);
+  gpu_object *object = gpu_new(current, 0);
+  object->is_blocking = !(flags & hipStreamNonBlocking);
+  return *stream = (hipStream_t)object, NOTE("%u", flags);
 }
 hipError_t hipStreamDestroy(hipStream_t stream) {
   return NOTE("%p", stream);
 }
 hipError_t hipStreamSynchronize(hipStream_t stream) {
-  return UNLESS_CAPTURING(NOTE("%p", stream));
+  return UNLESS_CAPTURING(THEN(NOTE("%p", stream), gpu_sync_stream(current, stream)));
 }
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
-  return NOTE("%p %p %u", stream, event, flags);
+  return THEN(NOTE("%p %p %u", stream, event, flags), gpu_await(current, stream, event));
 }
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
   return *event = gpu_new(current, 0), NOTE("%u", flags);
 }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
   if (gpu_is_foreign(stream, current)) return last_error = hipErrorInvalidHandle;
-  return NOTE("%p %p", event, stream);
+  return THEN(NOTE("%p %p", event, stream), gpu_record(current, stream, event));
 }
 hipError_t hipEventDestroy(hipEvent_t event) {
   return NOTE("%p", event);
 }
 hipError_t hipEventSynchronize(hipEvent_t event) {
-  return NOTE("%p", event);
+  return UNLESS_CAPTURING(THEN(NOTE("%p", event), gpu_sync_event(event)));
 }
 hipError_t hipEventElapsedTime(float *milliseconds, hipEvent_t from, hipEvent_t to) {
   return *milliseconds = 250, NOTE("%p %p", from, to);
@@ -125,11 +145,13 @@ hipError_t hipModuleLoadData(hipModule_t *module, const void *image) {
 }
 
 hipError_t hipModuleUnload(hipModule_t module) {
-  return UNLESS_CAPTURING(NOTE("%p", module));
+  return UNLESS_CAPTURING(THEN(NOTE("%p", module), gpu_unload((gpu_object *)module)));
 }
 
 hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
-  return *function = gpu_new(((gpu_object *)module)->context, SHARED_MAX), NOTE("%s", name);
+  gpu_object *object = gpu_new(((gpu_object *)module)->context, SHARED_MAX);
+  object->module = (gpu_object *)module;
+  return *function = (hipFunction_t)object, NOTE("%s", name);
 }
 
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z,
@@ -141,7 +163,8 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y,
   if (extra || shared > object->shared_max || w * h * d - 1 >= 1024)
     return last_error = hipErrorInvalidValue;
   gpu_note_arguments(arguments);
-  return NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream);
+  return THEN(NOTE("%u,%u,%u %u,%u,%u %u %p", x, y, z, w, h, d, shared, stream),
+              gpu_launch(object, stream, arguments));
 }
 
 hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned x, unsigned y,

@@ -7,6 +7,9 @@ local process = require "support.process"
 ffi.cdef [[
 extern struct gpu_settings { int devices, version, capturing, sizes[32]; } gpu_settings;
 const char *gpu_calls(void);
+const char *gpu_breaches(void);
+int gpu_begin_capture(unsigned long long context, const void *stream, int mode);
+int gpu_end_capture(void);
 void gpu_on_thread(void *(*action)(void *));
 void *gpu_new_context(int device);
 int cuCtxDestroy_v2(void *context);
@@ -75,6 +78,11 @@ function StandIn:calls(pattern)
     if line:find(pattern or "") then lines[#lines + 1] = line end
   end
   return lines
+end
+
+--- The rules that have been broken since it was last asked, one a line.
+function StandIn:breaches()
+  return ffi.string(self.library.gpu_breaches())
 end
 
 --- Runs a function on another thread. This one waits, so the Lua state has one user at a time.
