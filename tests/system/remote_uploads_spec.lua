@@ -163,6 +163,31 @@ describe("kiln cache push", function()
     assert.matches("\ntuning   0 uploaded, 2 already there$", push(url, rival):output())
   end)
 
+  it("does not replace a document that a short outage kept it from reading", function()
+    box:write(
+      "plugins/stores/flaky.lua",
+      [[local has_failed
+      local function exchange()
+        if has_failed then return end
+        has_failed = true
+        error("it is electing a primary", 0)
+      end
+      return { open = function() return { exchange = exchange, recovery_seconds = 0 } end }]]
+    )
+    local script = [[
+      local direct = require "kiln.remote.direct"
+      local counts = assert(direct.call(require("kiln.store").for_misses(), function()
+        local push = require "kiln.remote.push"
+        local counts = push.new_counts()
+        local document = { name = "log", merge = function(text) return text .. "mine" end }
+        push.new(require("kiln.remote.settings").current()):documents({ document }, counts)
+        return counts
+      end))
+      print(counts.uploaded, counts.failed)]]
+    box:setenv("KILN_PLUGIN_PATH", box:path "plugins")
+    assert.equal("0\t1", fleet.start(box, "flaky://remote", script):output())
+  end)
+
   it("carries kiln-cc's results, for other checkouts too", function()
     local function compile(checkout, env)
       box:write(checkout .. "/a.c", "int value;\n")

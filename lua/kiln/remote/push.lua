@@ -142,9 +142,15 @@ function Push:documents(list, counts)
     lookups[i] = { key = key, bytes = 0, search_path = "", seen = {}, merge = document.merge }
   end
   each_batch(store, lookups, function(batch)
+    local start = core.now()
     client:get_indexes(batch)
     for _, lookup in ipairs(client:import(batch)) do
       lookup.text = documents.read(store, lookup.key)
+    end
+    -- A document that an outage kept from being read must not be replaced.
+    if self.connection.down_until > start then
+      counts.failed = counts.failed + #batch
+      return
     end
     local records = {}
     for _, lookup in ipairs(batch) do
