@@ -270,8 +270,8 @@ static kiln__attempt new_attempt(job_process *self, bool is_shortcut, const kiln
                          .first = first};
 }
 
-/* Makes one attempt, at the job's own spec or at its shortcut. A shortcut's failure is never
- * reported, because only the plan's own steps define the result. */
+/* Makes one attempt, at the job's own spec or at its shortcut. Only the plan's own steps define the
+ * result, so a shortcut's failure is not reported unless they are known to fail alike. */
 static void try_spec(job_process *self, const kiln__build_spec *spec, const kiln__entry *first) {
   bool is_shortcut = spec == &self->job.shortcut;
   kiln__attempt attempt = new_attempt(self, is_shortcut, first);
@@ -281,8 +281,9 @@ static void try_spec(job_process *self, const kiln__build_spec *spec, const kiln
     self->tracing = KILN__UNTRACEABLE;
   } else if (!self->watchdog->cancelled) {
     bool will_retry = prepare_retry(self, &attempt);
-    if (!will_retry && (attempt.status == KILN__BUILT || !is_shortcut))
-      publish(self, &attempt, conclude(self, &attempt));
+    bool is_result = !is_shortcut || attempt.status == KILN__BUILT ||
+                     (attempt.status == KILN__STEP_FAILED && self->job.fails_alike);
+    if (!will_retry && is_result) publish(self, &attempt, conclude(self, &attempt));
   }
   if (self->reply.size && attempt.status == KILN__BUILT)
     kiln__attempt_leave_folder(&attempt, self->last_folder);

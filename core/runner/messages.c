@@ -24,6 +24,7 @@ static bool read_shortcut(kiln__fields *parent, kiln__job *job) {
   job->payback.cost = kiln__take_number(kiln__field(&in, "cost"));
   job->payback.saving = kiln__take_number(kiln__field(&in, "saving"));
   job->needs_watching = kiln__flag(&in, "needs_watching");
+  job->fails_alike = kiln__flag(&in, "fails_alike");
   return !in.cursor.bad;
 }
 

@@ -17,7 +17,7 @@
  *              search_path backend name timeout max_size max_entries summary remote_jobs
  *              source_suffixes zone_paths watch? keep? alone? lookup_only? verbose? keep_scratch?
  *              checkout? background?
- *   shortcut = files steps worker min_waiting cost saving first_key? needs_watching?
+ *   shortcut = files steps worker min_waiting cost saving first_key? needs_watching? fails_alike?
  *   group    = unit name files text steps               `unit` is a job
  *   check    = steps outputs unkeyed
  *
@@ -103,6 +103,7 @@ typedef struct {
   kiln__digest first_key;
   kiln__payback payback;
   bool needs_watching; /* The shortcut declares fewer inputs than the plan, so it must be traced. */
+  bool fails_alike;    /* A step of the shortcut fails just as the plan's own would. */
   kiln__check check;   /* It has no steps if the plan has no check. */
   kiln__membership group;
   kiln__side_policy side;

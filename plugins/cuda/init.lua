@@ -1,6 +1,7 @@
 -- The `cuda` backend. It builds device code with NVRTC, in a warm worker, wherever NVRTC can serve,
 -- and builds everything else with nvcc. This file chooses between the two, and reads each kernel's
 -- use of registers and memory from the compiler's log.
+local chain = require "kiln.plugins.lib.gpu.chain"
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local nvcc = require "kiln.plugins.cuda.nvcc"
@@ -64,26 +65,53 @@ local target_of = common.targets(function(request)
   return { archs = archs, output = output }
 end)
 
---- Picks the compiler that the request names, or else NVRTC if it can serve, or else nvcc.
----@param toolkit kiln.Toolkit
----@param unit kiln.GpuUnit
+--- Tells whether the environment gives nvcc flags, which NVRTC would ignore. conda's environments
+--- name the host compiler that way, which changes no device code.
+---@return boolean
+local function has_flags_for_nvcc()
+  local flags = (os.getenv "NVCC_PREPEND_FLAGS" or "")
+    .. " "
+    .. (os.getenv "NVCC_APPEND_FLAGS" or "")
+  return flags:gsub("%-ccbin[= ]+%S+", ""):find "%S" ~= nil
+end
+
+--- Tells whether NVRTC is worth trying for a request that names no compiler.
 ---@param request kiln.Request
----@return string # "nvrtc", or the path of an nvcc
-local function choose_compiler(toolkit, unit, request)
+---@return boolean
+local function nvrtc_suits(request)
+  return not (request.cutlass or has_flags_for_nvcc())
+end
+
+--- Tells whether nvcc may find a host compiler, without which it builds nothing.
+---@param request kiln.Request
+---@return boolean
+local function may_have_host_compiler(request)
+  if kiln.which "gcc" or os.getenv "NVCC_CCBIN" or os.getenv "NVCC_PREPEND_FLAGS" then
+    return true
+  end
+  local flags = table.concat(request.flags or {}, " ")
+  return (flags:find "%-ccbin" or flags:find "%-%-compiler%-bindir") ~= nil
+end
+
+--- Picks the compiler that the request names, or else each that may serve it.
+---@param toolkit kiln.Toolkit
+---@param request kiln.Request
+---@return boolean tries_nvrtc
+---@return string? nvcc the path of an nvcc
+local function choose_compilers(toolkit, request)
   local output = target_of(request).output
   local name = request.compiler
-  if not name then
-    local can_serve = not request.cutlass and nvrtc.can_compile(unit.original or unit.text)
-    local takes_nvrtc = toolkit.nvrtc and FOR_ONE_ARCH[output] and (can_serve or not toolkit.nvcc)
-    name = takes_nvrtc and "nvrtc" or "nvcc"
+  if not name and toolkit.nvrtc and FOR_ONE_ARCH[output] then
+    return not toolkit.nvcc or nvrtc_suits(request), toolkit.nvcc
   end
-  if name ~= "nvrtc" and name ~= "nvcc" then return common.named_compiler(request) end
+  name = name or "nvcc"
+  if name ~= "nvrtc" and name ~= "nvcc" then return false, common.named_compiler(request) end
   if name == "nvrtc" and not FOR_ONE_ARCH[output] then
     kiln.fail("usage", "cuda: NVRTC cannot make the output %s", output)
   elseif not toolkit[name] then
     kiln.fail("toolchain", "the CUDA toolkit in %s lacks %s: install it", toolkit.home, name)
   end
-  return name == "nvcc" and toolkit.nvcc or name
+  return name == "nvrtc", name == "nvcc" and toolkit.nvcc or nil
 end
 
 ---@param request kiln.Request
@@ -92,17 +120,24 @@ local function plan(request)
   local toolkit = toolkits.find()
   local target = target_of(request)
   local cutlass = request.cutlass and toolkits.cutlass_folders() or nil
-  local unit = common.unit(request, "cuda", ".cu", cutlass)
   local flags = {
-    request.defaults and "-std=c++20",
     request.debug and "-lineinfo",
     request.fast_math and "--use_fast_math",
     request.cutlass and CUTLASS_FLAGS,
   }
-  local compiler = choose_compiler(toolkit, unit, request)
-  local chosen = compiler == "nvrtc" and nvrtc.plan(toolkit, unit, request, target, flags)
-    or nvcc.plan(compiler, flags, toolkit, unit, request, target)
-  return common.with_source_check(chosen, unit, request)
+  local tries_nvrtc, program = choose_compilers(toolkit, request)
+  return chain.plan(common.unit(request, "cuda", ".cu", cutlass), request, {
+    standard = "-std=c++20",
+    run_time = tries_nvrtc and function(unit, standard)
+      return nvrtc.plan(toolkit, unit, request, target, { standard, flags })
+    end or nil,
+    driver = program and function(unit, standard)
+      return nvcc.plan(program, { standard, flags }, toolkit, unit, request, target)
+    end,
+    has_driver = function()
+      return may_have_host_compiler(request)
+    end,
+  })
 end
 
 --- Reads each kernel's resource usage from a log. With several architectures, each number is the

@@ -209,7 +209,8 @@ function M.plan(program, flags, toolkit, unit, request, target)
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     side_outputs = side.field,
     shortcut = function()
-      return { steps = followed_by(prepare, step, side.step, last_step), needs_watching = true }
+      local steps = followed_by(prepare, step, side.step, last_step)
+      return { steps = steps, needs_watching = true, fails_alike = true }
     end,
   }
 end

@@ -13,22 +13,6 @@ local SOURCE = common.STAGED .. ".cu"
 -- A template that the header instantiated early would miss the overloads that the source adds.
 local HEADER_OPTIONS = { "--pch-messages=false", "--instantiate-templates-in-pch=false" }
 local END_OF_HEADER = "\n#pragma nv_hdrstop\n"
-local HOST_HEADERS = " assert complex ctype errno float inttypes limits math pthread stdarg"
-  .. " stddef stdint stdio stdlib string time unistd "
-
---- Guesses whether NVRTC can compile a source. NVRTC has no host compiler, and so has none of the
---- host's headers, and cannot launch a kernel with <<< >>>.
----@param text string
----@return boolean
-function M.can_compile(text)
-  for header in text:gmatch '#%s*include%s*[<"]([^>"]*)' do
-    local is_host = not header:find "[./]"
-      or header:find "^sys/"
-      or HOST_HEADERS:find(" " .. header:gsub("%.h$", "") .. " ", 1, true)
-    if is_host or header:find "^thrust/" or header:find "^cut[el]" then return false end
-  end
-  return not text:find("<<<", 1, true)
-end
 
 --- Gives the part of the source after an include, with its file name and line numbers unchanged.
 ---@param unit kiln.GpuUnit
@@ -77,7 +61,9 @@ end
 ---@return kiln.Shortcut
 local function shortcut(toolkit, unit, request, job, options)
   local opening, rest = split_header(unit, options)
-  if not opening then return { needs_watching = true, steps = { { job, warm = true } } } end
+  if not opening then
+    return { needs_watching = true, fails_alike = true, steps = { { job, warm = true } } }
+  end
   return {
     needs_watching = true,
     worker = worker(toolkit, opening .. WARM_UP, { options, "--create-pch", HEADER_OPTIONS }),

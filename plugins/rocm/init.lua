@@ -1,13 +1,12 @@
 -- The `rocm` backend, for HIP. It builds a code object for one architecture with hipRTC, in a warm
 -- worker, and builds everything else with hipcc. This file finds ROCm and chooses between the two.
+local chain = require "kiln.plugins.lib.gpu.chain"
 local common = require "kiln.plugins.lib.gpu.common"
-local flag_reader = require "kiln.plugins.lib.flags"
 local hipcc = require "kiln.plugins.rocm.hipcc"
 local kiln = require "kiln"
 
 local SOURCE = common.STAGED .. ".hip"
 local NEWEST, OLDEST = 8, 5 -- major versions to look for
-local READS_HEADER = flag_reader.set_of "-include -imacros -include-pch"
 local WARM_UP = 'extern "C" __global__ void kiln_warm_up_(float *x) { *x = 0; }'
 
 local options = common.options(common.host_options { "code", "object", "shared", "executable" })
@@ -25,12 +24,15 @@ local function home()
   return named_home() or kiln.files.kind "/opt/rocm" and "/opt/rocm" or "/usr"
 end
 
+---@return string?
+local function installed_hipcc()
+  return kiln.which(home() .. "/bin/hipcc") or not named_home() and kiln.which "hipcc" or nil
+end
+
 ---@return string
 local function find_hipcc()
   local remedy = "install it (apt install hipcc), or set KILN_ROCM_HOME"
-  return kiln.which(home() .. "/bin/hipcc")
-    or not named_home() and kiln.which "hipcc"
-    or kiln.fail("toolchain", "hipcc is not found in %s: %s", home(), remedy)
+  return installed_hipcc() or kiln.fail("toolchain", "hipcc is not found in %s: %s", home(), remedy)
 end
 
 --- Lists the installed versions of one of ROCm's libraries, the newest first.
@@ -71,33 +73,23 @@ local function composable_kernel_folders()
   return { base .. "/include", base .. "/library/include" }
 end
 
---- Tells whether a unit may read a header.
----@param unit kiln.GpuUnit
----@return boolean
-local function may_read_headers(unit)
-  if unit.text:find "#%s*include" or unit.text:find "__has_include" then return true end
-  for _, flags in ipairs { unit.flags.driver, unit.flags.preprocessor, unit.flags.compiler } do
-    if flag_reader.find(flags, READS_HEADER) then return true end
-  end
-  return false
-end
-
---- Decides whether hipRTC builds a request. hipRTC has HIP's own declarations built in, but it
---- cannot list other headers that it reads, and its line information names a scratch file. So
---- headers and `debug` are left to hipcc.
----@param unit kiln.GpuUnit
+--- Decides whether hipRTC is tried. Its line information names a scratch file, so `debug` is left
+--- to hipcc. It cannot list the headers that it reads, so with tracing off only hipcc's results can
+--- be cached. And it would ignore the flags that the environment gives hipcc.
 ---@param request kiln.Request
----@return string? library hipRTC's path, if it is to be used
-local function choose_hiprtc(unit, request)
+---@return string? library hipRTC's path, if it is to be tried
+local function choose_hiprtc(request)
   local target = target_of(request)
   local library = libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
-  local can_serve = target.output == "code" and not target.archs[2] and not may_read_headers(unit)
+  local can_serve = target.output == "code" and not target.archs[2]
   if request.compiler ~= "hiprtc" then
     if request.compiler or request.debug or not can_serve then return nil end
-    return library
+    local prefers_hipcc = not kiln.config.watch
+      or (os.getenv "HIPCC_COMPILE_FLAGS_APPEND" or "") ~= ""
+    return not (prefers_hipcc and installed_hipcc()) and library or nil
   end
   if not can_serve then
-    kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch, with no #include")
+    kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch")
   end
   return library or kiln.fail("toolchain", "hipRTC is not found in %s: install ROCm", home())
 end
@@ -123,19 +115,29 @@ end
 ---@return kiln.Plan
 local function plan(request)
   local folders = request.composable_kernel and composable_kernel_folders() or nil
-  local unit = common.unit(request, "rocm", ".hip", folders)
-  local flags = {
-    request.defaults and { "-O3", "-std=c++17" },
-    request.debug and { "-gline-tables-only", "-fdebug-compilation-dir=." },
-    request.fast_math and { "-ffast-math", "-fgpu-flush-denormals-to-zero" },
-    common.prefixed("-I", unit.folders),
-  }
-  local library = choose_hiprtc(unit, request)
-  if library then return hiprtc_plan(library, unit, request, { flags, unit.flags.list }) end
-  local is_named = request.compiler and request.compiler ~= "hipcc"
-  local program = is_named and common.named_compiler(request) or find_hipcc()
-  local hipcc_plan = hipcc.plan(program, flags, unit, request, target_of(request))
-  return common.with_source_check(hipcc_plan, unit, request)
+  local function flags_for(unit, standard)
+    return {
+      request.defaults and { "-O3", standard },
+      request.debug and { "-gline-tables-only", "-fdebug-compilation-dir=." },
+      request.fast_math and { "-ffast-math", "-fgpu-flush-denormals-to-zero" },
+      common.prefixed("-I", unit.folders),
+    }
+  end
+  local library = choose_hiprtc(request)
+  return chain.plan(common.unit(request, "rocm", ".hip", folders), request, {
+    standard = "-std=c++17",
+    run_time = library and function(unit, standard)
+      return hiprtc_plan(library, unit, request, { flags_for(unit, standard), unit.flags.list })
+    end,
+    driver = function(unit, standard)
+      local is_named = request.compiler and request.compiler ~= "hipcc"
+      local program = is_named and common.named_compiler(request) or find_hipcc()
+      return hipcc.plan(program, flags_for(unit, standard), unit, request, target_of(request))
+    end,
+    has_driver = function()
+      return not request.compiler and installed_hipcc()
+    end,
+  })
 end
 
 local drivers = {} ---@type table<string, kiln.Driver> by the library's path

@@ -72,10 +72,6 @@ describe("cuda", function()
     assert.matches("cannot find a kernel by the expression", box.failure(build, request).message)
   end)
 
-  it("turns to nvcc for a host header", function()
-    assert.same({ "kernel.cubin" }, build({ source = "#include <stdint.h>\n" }):outputs())
-  end)
-
   it("makes a fatbin of several archs", function()
     local artifact = build { arch = { "sm_80", "sm_90a" }, functions = gpu.FUNCTIONS }
     assert.equal("\80\237\85\186", gpu.bytes(artifact):sub(1, 4))

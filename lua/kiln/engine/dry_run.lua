@@ -50,7 +50,9 @@ local function plan_only(backend, request)
   local never = { compile = "never" }
   ---@type boolean, any, any
   local ok, result, handed_back = pcall(config.overlay, never, engine.plan, backend, request)
-  if ok and result and result.side_except then
+  if ok and result and result.plan.fallback then
+    return require("kiln.engine.fallbacks").last_job(result, engine.look_up)
+  elseif ok and result and result.side_except then
     return require("kiln.engine.side_outputs").last_job(result, engine.look_up)
   end
   if ok then return result, handed_back end

@@ -110,10 +110,11 @@ end
 --- Looks a job up, and on a cache miss has it built. It gives nothing if the job's request must be
 --- planned again.
 ---@param job kiln.Job
+---@param found? kiln.StoredOutputs the result of looking it up, if that has been done
 ---@return kiln.StoredOutputs? outputs
 ---@return kiln.Reply? reply
-local function obtain(job)
-  local outputs = M.look_up(job)
+local function obtain_entry(job, found)
+  local outputs = found or M.look_up(job)
   if outputs.record then return outputs, HIT end
 
   local misses = require "kiln.engine.misses"
@@ -121,6 +122,21 @@ local function obtain(job)
   if misses.should_start_again(job, outputs.cache, reply) then return nil end
   outputs.record = reply.record
   return outputs, reply
+end
+
+--- Gets a job's entry, and puts its side outputs in place.
+---@param job kiln.Job
+---@param found? kiln.StoredOutputs the result of looking it up, if that has been done
+---@return kiln.Obtained? obtained nil if the request must be planned again
+local function obtain(job, found)
+  report(job)
+  local outputs, reply, paths
+  if job.side_except then
+    job, outputs, reply, paths = require("kiln.engine.side_outputs").obtain(job, obtain_entry)
+  else
+    outputs, reply = obtain_entry(job, found)
+  end
+  return outputs and reply and { job = job, outputs = outputs, reply = reply, side_outputs = paths }
 end
 
 --- Plans a request, and gives the artifact of the plan's entry.
@@ -131,16 +147,14 @@ end
 local function build(backend, request, context)
   local job, handed_back = M.plan(backend, request, context)
   if not job then return assert(handed_back) end
-  report(job)
-
-  local outputs, reply, side_outputs
-  if job.side_except then
-    job, outputs, reply, side_outputs = require("kiln.engine.side_outputs").obtain(job, obtain)
+  local got
+  if job.plan.fallback then
+    got = require("kiln.engine.fallbacks").obtain(job, M.look_up, obtain)
   else
-    outputs, reply = obtain(job)
+    got = obtain(job)
   end
-  if not (outputs and reply) then return M.start(backend, request):wait() end
-  return results.artifact(job, outputs, reply, M.rebuild, side_outputs)
+  if not got then return M.start(backend, request):wait() end
+  return results.artifact(got.job, got.outputs, got.reply, M.rebuild, got.side_outputs)
 end
 
 --- Builds a request. If its steps fail, the backend may change its options and have it built again.

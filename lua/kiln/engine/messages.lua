@@ -130,6 +130,7 @@ local function shortcut_of(job, expects_more)
     steps = parts.steps(shortcut.steps).encoded,
     worker = shortcut.worker and parts.worker(shortcut.worker, job.request.cwd) or job.worker,
     needs_watching = not not shortcut.needs_watching,
+    fails_alike = shortcut.fails_alike and true or nil,
     min_waiting = payback.waiting or 1,
     cost = payback.cost or 0,
     saving = payback.saving or 0,

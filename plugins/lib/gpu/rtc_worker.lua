@@ -139,12 +139,6 @@ local function job(kind, source, output, ...)
   local expressions, options, depfile = read_arguments { ... }
   local program, log = compile_file(source, expressions, options)
   io.stderr:write(log)
-  local needs_nvcc = log:find "open source file"
-    or log:find "unrecognized option"
-    or log:find "%Whost%W"
-  if not program and needs_nvcc and prefix == "nvrtc" then
-    io.stderr:write 'NVRTC has no host headers, host code or host flags: try compiler = "nvcc"\n'
-  end
   if not program then return 1 end
   local code = fetch(program, kind)
   assert(code ~= "", "these flags leave the compiler with no " .. kind .. " to give")

@@ -20,6 +20,8 @@ local M = {}
 ---@field worker? string[] a program that loads a compiler once, and forks for each warm step
 ---@field preloads? fun(): string[] called on a miss, for what forks of the worker should load first
 ---@field shortcut? fun(plan: kiln.Plan, expects_more?: boolean): kiln.Shortcut? called on a miss
+---@field fallback? fun(): kiln.Plan? gives the plan to build if this one fails
+---@field tentative? boolean whether this plan is only a quicker way to what its fallback makes
 ---@field group? fun(plan: kiln.Plan, name: string): kiln.Group? called on a miss
 ---@field check? fun(plan: kiln.Plan): kiln.Check called on a miss
 ---@field checkout? fun(plan: kiln.Plan): kiln.Checkout? called on a miss
@@ -57,6 +59,7 @@ local M = {}
 ---@field worker? string[] replaces the plan's
 ---@field env? table variables that change only speed, for `first` too; they are not keyed
 ---@field needs_watching? boolean whether it declares too few dependencies to run untraced
+---@field fails_alike? boolean whether its failure is the plan's, whose own steps then do not run
 ---@field steps kiln.Step[]|kiln.Steps
 
 --- Says when a shortcut's prerequisite is worth building, and worth waiting for.
@@ -114,6 +117,8 @@ local PLAN_FIELDS = {
   inputs = true,
   search = true,
   shortcut = true,
+  fallback = true,
+  tentative = true,
   group = true,
   check = true,
   checkout = true,

@@ -1,0 +1,68 @@
+-- Joins a GPU request's plans into a chain of fallbacks, so that kiln builds whatever the vendor's
+-- compiler driver builds. Only the compilers can tell what they accept, so each is simply tried:
+--
+--   1. the run-time compiler, which is quick, but has no host headers, host code or host flags
+--   2. the driver, with kiln's default standard of C++
+--   3. the driver with its own default, for a source that the newer standard rejects
+--
+-- If all fail, the error is that of the second.
+local common = require "kiln.plugins.lib.gpu.common"
+
+local M = {}
+
+-- This staged file keeps the third plan's key apart from that of a request with defaults = false,
+-- whose source may mean something else under kiln's standard.
+local MARKER = "kiln-last-resort"
+
+--- The ways to build one request. At least one of the two compilers is given.
+---@class kiln.GpuCompilers
+---@field standard string the flag for kiln's default standard
+---@field run_time? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan
+---@field driver? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan
+---@field has_driver fun(): any says whether the driver can stand in for the run-time compiler
+
+---@param unit kiln.GpuUnit
+---@return boolean
+local function names_standard(unit)
+  for _, word in ipairs(unit.flags.list) do
+    if word:find "^%-%-?std=" or word:find "^%-%-?std$" then return true end
+  end
+  return false
+end
+
+--- Gives a request's first plan, which leads to the others.
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param compilers kiln.GpuCompilers
+---@return kiln.Plan
+function M.plan(unit, request, compilers)
+  local standard = request.defaults and compilers.standard or false
+  local function plan_with(compiler, flag)
+    local own = {} -- A compiler's plan may change the unit.
+    for field, value in pairs(unit) do
+      own[field] = value
+    end
+    return common.with_source_check(compiler(own, flag), own, request)
+  end
+  local function last_resort()
+    if names_standard(unit) or not (request.source or request.file) then return nil end
+    local plan = plan_with(compilers.driver, false)
+    plan.files[MARKER] = ""
+    return plan
+  end
+  local function with_driver()
+    local plan = plan_with(compilers.driver, standard)
+    plan.fallback = standard and last_resort or nil
+    return plan
+  end
+  if not compilers.run_time then return with_driver() end
+
+  local plan = plan_with(compilers.run_time, standard)
+  plan.tentative = true
+  plan.fallback = function()
+    return compilers.driver and compilers.has_driver() and with_driver() or nil
+  end
+  return plan
+end
+
+return M
