@@ -77,8 +77,7 @@ describe("a plan's fallback", function()
     local remote = "file://" .. box:path "remote"
     local script = box:write("build.lua", BACKEND .. BUILD)
     box:setenv("KILN_REMOTE", remote)
-    box:kiln("bundle", "record", "-o", "all.kiln", "--", kiln.program, "run", script)
-    box:kiln("cache", "push")
+    box:kiln("bundle", "record", "all.kiln", "--", kiln.program, "run", script)
     box:setenv("KILN_COMPILE", "never")
     assert.matches("^c;", run(BUILD, { KILN_CACHE_DIR = box:path "second" }))
     box:setenv("KILN_REMOTE", "")
@@ -89,7 +88,7 @@ describe("a plan's fallback", function()
 
   it("is followed by a dry run", function()
     local dry_run = [[
-      print(tostring(kiln.plan("chain", {})):match "out' %S+ (%a+)", #kiln.explain("chain", {}) == 0)]]
+      print(kiln.plan("chain", {}).steps[1][5], #kiln.explain("chain", {}) == 0)]]
     write("", "b", "c")
     assert.equal("quick\tfalse", run(dry_run))
     run(BUILD)

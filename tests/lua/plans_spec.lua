@@ -125,6 +125,14 @@ describe("a plan", function()
     assert.equal("plain\n", disk.read(with_shortcut("false", "b"):path()))
   end)
 
+  it("takes a shortcut's failure for its own if it fails alike", function()
+    local plan = shell "echo plain > out"
+    function plan.shortcut()
+      return { steps = { { "sh", "-c", "echo quick; false" } }, fails_alike = true }
+    end
+    assert.equal("quick\n", box.failure(build, plan).log)
+  end)
+
   local function by_shortcut(steps, files)
     local plan = shell "echo plain > out"
     function plan.shortcut()
