@@ -28,7 +28,12 @@ local function open_device()
   kiln.fail("device", "a step cannot find the device '%s': name its variables in pass_env", arch)
 end
 
-local context = open_device()
+-- A device may be hidden or busy for this process alone, so such a failure must not be cached.
+local is_open, context = pcall(open_device)
+if not is_open then
+  results.forbid_keeping "its device could not be opened"
+  error(context, 0)
+end
 local options = table.concat({ "-cl-kernel-arg-info", select(4, ...) }, " ")
 
 ---@param text string

@@ -7,6 +7,35 @@ local types = require "kiln.plugins.opencl.types"
 local BINARY = "kernel.bin" -- what the script writes
 local BUILD_SCRIPT = kiln.plugin_file "opencl/build.lua"
 
+-- These variables choose a driver or change what it builds, so they are in the key.
+local VARIABLES = {
+  "OCL_ICD_*",
+  "OPENCL_VENDOR_PATH",
+  "OPENCL_LAYERS",
+  "POCL_DEVICES",
+  "POCL_EXTRA_BUILD_FLAGS",
+  "HSA_OVERRIDE_GFX_VERSION*",
+  "HSA_XNACK",
+  "AMD_OCL_BUILD_OPTIONS*",
+  "AMD_OCL_LINK_OPTIONS*",
+  "LD_LIBRARY_PATH",
+}
+-- These only hide, order or reach devices. The key has the device's description instead, so ranks
+-- with equal GPUs share their binaries.
+local DEVICE_VARIABLES = {
+  "CUDA_VISIBLE_DEVICES",
+  "CUDA_DEVICE_ORDER",
+  "CUDA_MPS_PIPE_DIRECTORY",
+  "ROCR_VISIBLE_DEVICES",
+  "HIP_VISIBLE_DEVICES",
+  "GPU_DEVICE_ORDINAL",
+  "ZE_AFFINITY_MASK",
+  "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
+  "ZE_FLAT_DEVICE_HIERARCHY",
+  "RUSTICL_ENABLE",
+  "DRI_PRIME",
+}
+
 local options =
   common.options { device = { type = "any", doc = "a device or its index; by default the first" } }
 
@@ -126,7 +155,8 @@ return {
   settings = {
     driver = { type = "string", default = "libOpenCL.so.1", doc = "the ICD loader's library" },
   },
-  env = { "OCL_ICD_*", "POCL_DEVICES", "POCL_EXTRA_BUILD_FLAGS", "LD_LIBRARY_PATH" },
+  env = VARIABLES,
+  device_env = DEVICE_VARIABLES,
   bundle = {
     cpu = false,
     target = function(request)

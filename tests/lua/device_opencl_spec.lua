@@ -1,5 +1,6 @@
 -- Tests the opencl backend: what its binaries depend on, and its errors.
 local disk = require "support.disk"
+local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -56,6 +57,28 @@ describe("opencl", function()
       "^device: this kernel was built for '.*PoCL.*', and the device is",
       failure_of(astray:format(source))
     )
+  end)
+
+  -- This library stands between kiln and PoCL, which then has no device for a rank without a GPU.
+  local HIDING = [[
+#include <dlfcn.h>
+#include <stdlib.h>
+int clGetPlatformIDs(unsigned room, void *platforms, unsigned *count) {
+  __typeof__(clGetPlatformIDs) *real = dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), __func__);
+  return getenv("CUDA_VISIBLE_DEVICES") ? real(room, platforms, count) : -1001;
+}]]
+
+  case("builds on the devices that its rank sees, and shares the binary with other ranks", function()
+    local flags = { "-shared", "-fPIC", "-Wl,--no-as-needed", "-l:libOpenCL.so.1" }
+    process.run { "gcc", box:write("hiding.c", HIDING), "-o", "hiding.so", unpack(flags) }
+    box:setenv("KILN_OPENCL_DRIVER", box:path "hiding.so")
+    box:setenv("CUDA_VISIBLE_DEVICES", "3")
+    local blind = 'kiln.build("opencl", { source = %q, include_dirs = { "include" }, '
+      .. "env = { CUDA_VISIBLE_DEVICES = false } })"
+    assert.matches("cannot find the device", failure_of(blind:format(PUT:format(7))))
+    assert.equal("7\tcompiled", run(PUT:format(7)))
+    box:setenv("CUDA_VISIBLE_DEVICES", "5")
+    assert.equal("7\tcached", run(PUT:format(7)))
   end)
 
   case("meets the checks for a plugin, such as leaking no paths", function()

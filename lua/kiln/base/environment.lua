@@ -2,9 +2,10 @@
 -- compiler produces, so a step inherits nothing by default: it gets only what the backend, the
 -- plan, the request and the settings name, and those variables are part of the cache key.
 --
--- There are three exceptions. PATH is left out of the key, because the programs that it leads to
--- are dependencies. Secrets are kept out of keys and logs. KILN_DEPTH counts how deeply kiln
--- runs inside itself.
+-- There are four exceptions. PATH is left out of the key, because the programs that it leads to are
+-- dependencies. Secrets are kept out of keys and logs. KILN_DEPTH counts how deeply kiln runs
+-- inside itself. A backend's `device_env` only decides which devices a step may see, and the plan
+-- names the kind of device that it needs.
 local contexts = require "kiln.base.context"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
@@ -124,6 +125,21 @@ function M.is_secret(name)
   return false
 end
 
+--- Lists the variables of a backend's `device_env` that nothing else has set or dropped.
+---@param backend kiln.Backend
+---@param ... table<string, any> the other variables, by name
+---@return string[]
+local function device_variables(backend, ...)
+  local variables = {}
+  pass(variables, backend.device_env or {})
+  for _, others in ipairs { ... } do
+    for name in pairs(others) do
+      variables[name] = nil
+    end
+  end
+  return as_list(variables)
+end
+
 ---@param backend kiln.Backend
 ---@param plan_env table
 ---@param request kiln.Request
@@ -152,10 +168,11 @@ local function compose(backend, plan_env, request)
   local path = anchored("PATH", variables.PATH or "/usr/local/bin:/usr/bin:/bin", request.cwd)
   variables.PATH = nil
   variables.KILN_DEPTH = nil
+  local devices = device_variables(backend, variables, secrets, plan_env, request.env)
   return {
     keyed = as_list(variables, request.cwd),
     inherited = inherited,
-    unkeyed = { "KILN_DEPTH=" .. M.depth + 1 },
+    unkeyed = { "KILN_DEPTH=" .. M.depth + 1, unpack(devices) },
     secrets = as_list(secrets, request.cwd),
     path = path,
     context = contexts.current(),

@@ -22,6 +22,7 @@ local M = {}
 ---@field load? fun(artifact: kiln.Artifact, request: kiln.Request): any
 ---@field key? fun(request: kiln.Request): any what matters to the result and is not a file
 ---@field env? string[] variables that its steps get; a name may end in "*"
+---@field device_env? string[] more such variables, which choose devices and are not in the key
 ---@field probe? fun(): string what `kiln doctor` shows; or an error
 ---@field metadata? fun(artifact: kiln.Artifact, request: kiln.Request): table
 ---@field compile_command? fun(request: kiln.Request, keep: function): kiln.CompileCommand?
@@ -41,6 +42,7 @@ local FIELDS = {
   load = "function",
   key = "function",
   env = "table",
+  device_env = "table",
   probe = "function",
   metadata = "function",
   compile_command = "function",
