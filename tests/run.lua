@@ -6,6 +6,7 @@ local disk = require "support.disk"
 local gvisor = require "support.gvisor"
 local kiln = require "kiln"
 local process = require "support.process"
+local runner = require "support.suites"
 local toolchains = require "support.toolchains"
 
 local SECONDS = 900
@@ -22,10 +23,7 @@ local reports, scratch = disk.temporary_folder(), disk.temporary_folder()
 local suites = {}
 
 local function is_wanted(name)
-  for _, word in ipairs(arg) do
-    if name:find(word, 1, true) then return true end
-  end
-  return #arg == 0
+  return runner.is_wanted(name, arg)
 end
 
 local function add(name, argv, env)
@@ -36,11 +34,9 @@ end
 
 ---@param wrap? fun(argv: string[]): string[] makes the command that runs the spec's own
 local function add_spec(name, tree, label, wrap)
-  local busted = kiln.which "busted"
-  local argv = { tree .. "/bin/kiln", "run", busted, "-o", "TAP", "--no-auto-insulate" }
-  argv[#argv + 1] = ("%s/tests/%s.lua"):format(disk.root, name)
+  local argv, env = runner.busted(name, tree)
   if wrap and is_wanted(name .. label) then argv = wrap(argv) end
-  add(name .. label, argv, { KILN_TEST_TREE = tree, LUA_PATH = disk.root .. "/tests/?.lua;;" })
+  add(name .. label, argv, env)
 end
 
 local function under_gvisor(argv)
@@ -51,10 +47,10 @@ end
 
 local function add_pytest(name, path, toolchain)
   local python = toolchains.python(toolchain)
-  local pytest = { python, "-B", "-m", "pytest", path, "--basetemp", scratch .. "/" .. #suites }
-  local skip = { "echo", "ok 1 - # SKIP needs ./dev setup all" }
-  local folders = ("@/build/python:@/tests/bench/inductor"):gsub("@", disk.root)
-  add(name, python and pytest or skip, { PYTHONPATH = folders, HF_HOME = toolchains.models })
+  if not python then return add(name, { "echo", "ok 1 - # SKIP needs ./dev setup all" }, {}) end
+  local argv, env = runner.pytest(python, path, scratch .. "/" .. #suites)
+  env.HF_HOME = toolchains.models
+  add(name, argv, env)
 end
 
 --- A test of torch.compile runs with PyPI's newest PyTorch, or with each in KILN_TEST_TORCH.
@@ -67,9 +63,7 @@ local function add_torch(name, path)
 end
 
 --- A file's imports say which Python it needs. One that imports Triton runs with each Triton.
-local function add_python(path)
-  local name = path:match "(python/test_[^/]*)%.py$"
-  if not name then return end
+local function add_python(name, path)
   local text = disk.read(path)
   if text:find "\nimport triton\n" or text:find "\nimport real_kernels\n" then
     add_pytest(name, path, "kernels")
@@ -93,13 +87,11 @@ local function find_suites()
   if os.getenv "KILN_TEST_STRICT" then add_debian_13() end
   local release, sanitized = disk.root .. "/build", disk.root .. "/build/sanitize"
   add_spec("system/staleness_spec", release, " (gvisor)", under_gvisor)
-  for _, path in ipairs(disk.list(disk.root .. "/tests/python")) do
-    add_python(path)
-  end
-  for _, folder in ipairs { "system", "lua" } do
-    for _, path in ipairs(disk.list(disk.root .. "/tests/" .. folder)) do
-      local name = path:match "([^/]*/[^/]*_spec)%.lua$"
-      if name then add_spec(name, release, "") end
+  for _, path in ipairs(runner.files()) do
+    if path:find "%.py$" then
+      add_python(runner.name_of(path), path)
+    else
+      add_spec(runner.name_of(path), release, "")
     end
   end
   for _, name in ipairs(ALSO_SANITIZED) do
@@ -117,16 +109,12 @@ local totals = { passed = 0, failed = tonumber(os.getenv "KILN_TEST_FAILED_BEFOR
 local function count(output)
   local passed, failed = output:match "\n(%d+) passed, (%d+) failed\n$"
   if passed then return { passed = tonumber(passed), failed = tonumber(failed) } end
-  local counts = { passed = 0, failed = 0 }
-  for line in output:gmatch "[^\n]+" do
-    local is_skipped = line:find "^ok .*# SKIP"
+  local results = runner.results(output)
+  local counts = { passed = #results.passed, failed = #results.failed }
+  for _, line in ipairs(results.skipped) do
+    print("  " .. line)
     local is_excused = not os.getenv "KILN_TEST_STRICT" or line:find "optional:"
-    if is_skipped then print("  " .. line) end
-    if line:find "^not ok %d" or (is_skipped and not is_excused) then
-      counts.failed = counts.failed + 1
-    elseif line:find "^ok %d" and not is_skipped then
-      counts.passed = counts.passed + 1
-    end
+    if not is_excused then counts.failed = counts.failed + 1 end
   end
   return counts
 end
@@ -140,41 +128,23 @@ local function sanitizer_reports(index)
 end
 
 local function conclude(suite, index)
-  local run, findings = suite.process, sanitizer_reports(index)
-  local counts = count(run.stdout)
-  if run.status ~= 0 or findings ~= "" then counts.failed = math.max(counts.failed, 1) end
+  local findings = sanitizer_reports(index)
+  local counts = count(suite.stdout)
+  if suite.status ~= 0 or findings ~= "" then counts.failed = math.max(counts.failed, 1) end
   local line = "%-36s %3d ok, %d not  (%.0f s)"
-  print(line:format(suite.name, counts.passed, counts.failed, process.now() - suite.start))
+  print(line:format(suite.name, counts.passed, counts.failed, suite.seconds))
   if counts.failed > 0 then
-    io.write((("\n" .. run.stdout):gsub("\nok [^\n]*", "")), run.stderr, findings)
-    print("exit status " .. run.status)
+    io.write((("\n" .. suite.stdout):gsub("\nok [^\n]*", "")), suite.stderr, findings)
+    print("exit status " .. tostring(suite.status))
   end
   totals.passed, totals.failed = totals.passed + counts.passed, totals.failed + counts.failed
 end
 
-local function run_all()
-  local running, started = {}, 0
-  while started < #suites or next(running) do
-    for lane = 1, kiln.config.jobs do
-      local suite = suites[running[lane]]
-      if suite and suite.process:has_ended() then
-        conclude(suite, running[lane])
-        running[lane] = nil
-      elseif suite and process.now() > suite.start + SECONDS then
-        suite.process:signal "KILL"
-      elseif not suite and started < #suites then
-        started = started + 1
-        running[lane], suite = started, suites[started]
-        suite.start, suite.process = process.now(), process.start(suite.argv, { env = suite.env })
-      end
-    end
-    process.sleep(0.02)
-  end
-end
-
 io.stdout:setvbuf "line"
 find_suites()
-run_all()
+runner.run(suites, kiln.config.jobs, function()
+  return SECONDS
+end, conclude)
 disk.remove(reports)
 process.eventually(function() -- A runner may still be clearing up.
   return pcall(disk.remove, scratch)

@@ -27,6 +27,7 @@ function M.eventually(condition, what, seconds)
 end
 
 local function become(argv, options, stdout, stderr)
+  if options.is_group then posix.unistd.setpid("p", 0, 0) end
   posix.unistd.dup2(posix.fcntl.open("/dev/null", posix.fcntl.O_RDONLY), 0)
   posix.unistd.dup2(posix.stdio.fileno(stdout), 1)
   posix.unistd.dup2(posix.stdio.fileno(stderr), 2)
@@ -41,9 +42,11 @@ local function become(argv, options, stdout, stderr)
   error(select(2, posix.unistd.execp(argv[1], arguments)))
 end
 
---- Options are `cwd`, and `env`, in which false unsets a variable.
+--- Options are `cwd`; `env`, in which false unsets a variable; and `is_group`, which gives the
+--- process a group of its own, so that a signal reaches its children too.
 function M.start(argv, options)
   local process = setmetatable({ out = io.tmpfile(), err = io.tmpfile(), argv = argv }, Process)
+  process.is_group = options and options.is_group
   process.pid = assert(posix.unistd.fork())
   if process.pid == 0 then
     local _, failure = pcall(become, argv, options or {}, process.out, process.err)
@@ -77,7 +80,7 @@ function Process:has_ended()
 end
 
 function Process:signal(name)
-  if not self.status then M.signal(self.pid, name) end
+  if not self.status then M.signal(self.is_group and -self.pid or self.pid, name) end
 end
 
 --- Returns itself, with `status`, `stdout` and `stderr`.
