@@ -26,7 +26,7 @@ def sandbox(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """tests/gpu_check.lua finds the tests that need a GPU by this marker."""
+    """tests/gpu_check finds the tests that need a GPU by this marker."""
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("optional: needs a GPU that PyTorch can use")
 

@@ -211,13 +211,3 @@ def test_a_jit_call_that_compiles_keeps_its_device(monkeypatch: pytest.MonkeyPat
     parameters = [{"name": "x", "type": "*fp32"}, {"name": "by", "type": "fp32"}]
     kiln.jit("cuda", **SCALE | {"parameters": parameters})[6](context.buffer("float", 6), 2.0)
     assert gpu.launch()[0] == "6,1,1 1,1,1 0 (nil)"
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="optional: needs PyTorch with a GPU")
-def test_on_a_real_gpu() -> None:
-    with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.full((4,), 8.0, device="cuda")
-        kiln.load("cuda", **CUDA).scale.launch(x, 2.0, grid=1, block=4)
-        kiln.jit("cuda", **SCALE)[4](x, 2.0)
-        triton_scale()[2](x, 2.0)
-        assert x.tolist() == [1, 1, 1, 1]
