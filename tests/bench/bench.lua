@@ -9,7 +9,8 @@ local toolchains = require "support.toolchains"
 
 local M = { missed = 0, here = disk.root .. "/tests/bench" }
 
-M.LUA_PATH = ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;;"):gsub("@", disk.root)
+M.LUA_PATH = ("@/build/share/lua/5.1/?.lua;@/tests/?.lua;"):gsub("@", disk.root)
+  .. (os.getenv "LUA_PATH" or ";")
 
 -- The bare compiler gets those of kiln's default flags that bear on its time.
 local BARE_FLAGS = "-O3 -ffp-contract=off -std=c++20 -march=native -fPIC -shared -Wl,--as-needed"
@@ -17,7 +18,15 @@ local BARE_FLAGS = "-O3 -ffp-contract=off -std=c++20 -march=native -fPIC -shared
 M.ccache = toolchains.launchers .. "/ccache"
 M.sccache = toolchains.launchers .. "/sccache"
 
+-- A measurement starts no more rounds once it has taken this long.
+local ROUNDS_SECONDS = tonumber(os.getenv "KILN_BENCH_SECONDS" or "") or math.huge
+
 local caches = 0
+
+function M.has_gpu()
+  local found, devices = pcall(kiln.device.list, "cuda")
+  return found and devices[1] ~= nil
+end
 
 function M.new_cache()
   caches = caches + 1
@@ -36,6 +45,14 @@ end
 --- Runs one, and returns the table that it prints.
 function M.run(program, cache, ...)
   return json.decode(M.start(program, cache, { ... }):output(1200))
+end
+
+--- Runs a Python script of programs/, and returns the JSON on the last line that it prints.
+function M.python(python, name, env, ...)
+  env.KILN_CACHE_DIR = env.KILN_CACHE_DIR or M.new_cache()
+  local argv = { python, "-B", ("%s/programs/%s.py"):format(M.here, name), ... }
+  local printed = process.run(argv, { cwd = M.folder, env = env, seconds = 1200 })
+  return json.decode(printed:match "[^\n]*$") --[[@as any]]
 end
 
 --- Gives the folder with Inductor's kernels for a pretrained model. The model is downloaded, and
@@ -129,12 +146,13 @@ end
 
 --- Runs the measurements in turn, so that all meet the same noise, and returns their medians.
 function M.medians(rounds, ...)
-  local samples = {}
+  local samples, deadline = {}, process.now() + ROUNDS_SECONDS
   for _ = 1, rounds do
     for i, measure in ipairs { ... } do
       samples[i] = samples[i] or {}
       table.insert(samples[i], (measure()))
     end
+    if process.now() > deadline then break end
   end
   for i, list in ipairs(samples) do
     samples[i] = M.median(list)

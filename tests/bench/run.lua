@@ -1,9 +1,11 @@
--- ./dev bench [NAME...]: runs the cases in cases/, each beside its peer and its floor.
+-- ./dev bench [NAME...]: runs the cases in cases/, each beside its peer and its floor. A case that
+-- measures a GPU or its compilers returns `gpu = true`, by which tests/gpu_check finds it.
 package.path = arg[0]:gsub("bench/run%.lua$", "?.lua;") .. package.path
 local bench = require "bench.bench"
 local disk = require "support.disk"
 local kiln = require "kiln"
 
+local MISSED_GOALS = 3 -- This exit status differs from that of an error.
 local CASES = {
   "start",
   "warm",
@@ -28,12 +30,14 @@ local CASES = {
   "growth_unwatched",
   "nvrtc",
   "launch",
+  "python_launch",
   "dispatch",
   "triton",
   "triton_real",
   "halide",
   "tools",
   "tune",
+  "tune_gpu",
   "embed",
   "fleet",
   "python",
@@ -53,4 +57,4 @@ for _, name in ipairs(arg[1] and arg or CASES) do
   assert(ok, failure)
   assert(removed, reason)
 end
-os.exit(bench.missed == 0 and 0 or 1)
+os.exit(bench.missed == 0 and 0 or MISSED_GOALS)

@@ -1,8 +1,4 @@
 local bench = require "bench.bench"
-local json = require "dkjson"
-local process = require "support.process"
-local stand_in = require "support.stand_in"
-local toolchains = require "support.toolchains"
 
 local LOADS = 200
 local KINDS = {
@@ -12,15 +8,8 @@ local KINDS = {
   { "tensors", "two PyTorch tensors" },
 }
 
---- Runs one of programs/, and returns what it prints.
-local function run_program(python, name, env, ...)
-  env.KILN_CACHE_DIR = env.KILN_CACHE_DIR or bench.new_cache()
-  local argv = { python, "-B", ("%s/programs/%s.py"):format(bench.here, name), ... }
-  return json.decode(process.run(argv, { env = env, seconds = 300 })) --[[@as any]]
-end
-
 local function compare_calls(python)
-  local figures = run_program(python, "python_call", {})
+  local figures = bench.python(python, "python_call", {})
   for _, kind in ipairs(KINDS) do
     local own, peer = unpack(figures[kind[1]])
     bench.time("kiln, " .. kind[2], own)
@@ -30,7 +19,7 @@ local function compare_calls(python)
 end
 
 local function compare_dispatch()
-  local figures = run_program(os.getenv "KILN_TEST_TOOLS" .. "/numba/bin/python", "python_jit", {})
+  local figures = bench.python(os.getenv "KILN_TEST_TOOLS" .. "/numba/bin/python", "python_jit", {})
   bench.time("a loaded function, two NumPy arrays", figures.loaded)
   bench.time("kiln.jit", figures.jit)
   bench.time("kiln.jit, tuned", figures.tuned)
@@ -40,33 +29,13 @@ local function compare_dispatch()
   bench.figure("kiln.jit / Numba", figures.jit / figures.numba)
 end
 
-local function compare_launches()
-  local python = toolchains.python "triton"
-  if not (python and stand_in.include_folder "cuda") then
-    return print "  launches are skipped: they need Triton and CUDA's toolkit (./dev setup all)"
-  end
-  local folder = bench.folder
-  local driver = stand_in.build("cuda", folder .. "/libcuda.so.1", "-O2", "-DGPU_QUIET")
-  local figures = run_program(python, "python_launch", {
-    KILN_CUDA_DRIVER = driver,
-    LD_LIBRARY_PATH = folder,
-    TRITON_LIBCUDA_PATH = folder,
-    TRITON_CACHE_DIR = bench.new_cache(),
-  }, folder)
-  bench.time("over a driver that does nothing: Triton", figures.triton)
-  bench.time("kiln.jit, the same kernel", figures.jit)
-  bench.time("a loaded kernel's launch", figures.loaded)
-  bench.figure("Triton / kiln.jit", figures.triton / figures.jit, ">= 5")
-  bench.figure("Triton / a loaded kernel", figures.triton / figures.loaded, ">= 5")
-end
-
 local function compare_loads(python)
   local env = {}
-  local paths = run_program(python, "python_load", env, LOADS, "paths")
+  local paths = bench.python(python, "python_load", env, LOADS, "paths")
   local function measure(...)
     local arguments = { ... }
     return function()
-      return run_program(python, "python_load", env, LOADS, unpack(arguments))
+      return bench.python(python, "python_load", env, LOADS, unpack(arguments))
     end
   end
   local own, peer, ratio = bench.paired(31, measure "kiln", measure("ctypes", unpack(paths)))
@@ -82,8 +51,7 @@ local function run()
   local python = os.getenv "KILN_BENCH_PYTHON"
   compare_calls(python)
   compare_dispatch()
-  compare_launches()
   compare_loads(python)
 end
 
-return { title = "calls, launches and loads from Python", run = run }
+return { title = "calls and loads from Python", run = run }

@@ -1,5 +1,6 @@
 local bench = require "bench.bench"
 local disk = require "support.disk"
+local gpu = require "support.gpu"
 local json = require "dkjson"
 local kiln = require "kiln"
 local process = require "support.process"
@@ -113,6 +114,7 @@ local function launch_on_gpu(folder)
   bench.figure("kiln / C", loaded / raw, "<= 1.2")
   bench.time("kiln.jit, a launch", jitted)
   bench.figure("kiln.jit / C", jitted / raw, "<= 1.2")
+  if gpu.is_mock then return print "  Triton's launch is skipped: it needs PyTorch with a GPU" end
   bench.time("Triton, a launch", with_triton(bench.new_cache(), "launch", folder, ON_GPU))
 end
 
@@ -130,9 +132,8 @@ local function run()
   end
   local folder = write_kernels()
   compare_builds(folder)
-  local found, devices = pcall(kiln.device.list, "cuda")
-  if found and devices[1] then return launch_on_gpu(folder) end
+  if bench.has_gpu() then return launch_on_gpu(folder) end
   if stand_in.include_folder "cuda" then launch_on_stand_in(folder) end
 end
 
-return { title = COUNT .. " Triton kernels, cold and cached, and a launch", run = run }
+return { title = COUNT .. " Triton kernels, cold and cached, and a launch", run = run, gpu = true }

@@ -1,16 +1,8 @@
 local bench = require "bench.bench"
-local json = require "dkjson"
-local kiln = require "kiln"
-local process = require "support.process"
 local toolchains = require "support.toolchains"
 
 local SIZE, ROUNDS, NEAR = 512, 3, 1.15
 local PROGRAMS = bench.here .. "/programs/"
-
-local function with_python(python, env, ...)
-  local options = { cwd = bench.folder, env = env, seconds = 1200 }
-  return json.decode(process.run({ python, "-B", ... }, options):match "[^\n]*$")
-end
 
 --- Every winner, and whatever any run of either tuner has seen to be near the best, is timed again.
 local function new_judge(source, size)
@@ -50,10 +42,7 @@ local function compare(size)
   local function theirs(strategy)
     local python = toolchains.python "kernel-tuner"
     return function()
-      return note(
-        strategy,
-        with_python(python, {}, PROGRAMS .. "tune_peer.py", source, size, strategy)
-      )
+      return note(strategy, bench.python(python, "tune_peer", {}, source, size, strategy))
     end
   end
   local descent, genetic = bench.medians(1, ours "descent", theirs "genetic_algorithm")
@@ -72,31 +61,8 @@ local function compare(size)
   bench.figure("its compiles and trials", again.compiles + again.trials, "<= 0")
 end
 
---- triton.autotune needs PyTorch for CUDA, which `./dev setup` does not install.
-local function compare_on_gpu()
-  local python, module = toolchains.python "triton", PROGRAMS .. "tune_gpu_peer.py"
-  local function ours(strategy)
-    local env = { KILN_PYTHON = python }
-    return json.decode(
-      bench.start("tune_gpu", bench.new_cache(), { module, strategy }, env):output(1200)
-    )
-  end
-  local exhaustive, descent = ours "exhaustive", ours "descent"
-  bench.time("kiln, 64 Triton kernels", exhaustive.seconds)
-  bench.time("kiln, descent", descent.seconds)
-  if kiln.run({ python, "-c", "import torch" }).status ~= 0 then
-    return print("  skipped triton.autotune: install torch with " .. python)
-  end
-  local peer = with_python(python, { TRITON_CACHE_DIR = bench.new_cache() }, module)
-  bench.figure("triton.autotune / kiln", peer.seconds / exhaustive.seconds, ">= 3")
-  bench.figure("triton.autotune / descent", peer.seconds / descent.seconds, ">= 3")
-  bench.figure("descent's winner / Triton's", descent.call / peer.call, "<= 1.05")
-end
-
 local function run()
   compare(SIZE)
-  local found, devices = pcall(kiln.device.list, "cuda")
-  if found and devices[1] and toolchains.python "triton" then compare_on_gpu() end
 end
 
 return { title = "64 variants of a matrix multiply, against Kernel Tuner", run = run }

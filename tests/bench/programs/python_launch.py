@@ -1,6 +1,6 @@
-"""python_launch.py FOLDER: the seconds that a launch takes through Triton and through kiln, as JSON.
+"""python_launch.py FOLDER gpu|mock: the seconds of a launch through Triton and kiln, as JSON.
 
-Both launch one Triton kernel on the same tensors. FOLDER has the mock driver, as libcuda.so.1.
+Both launch one Triton kernel on the same tensors, which are PyTorch's if there is a GPU.
 """
 
 import ctypes
@@ -61,7 +61,10 @@ signature = {"x": "*fp32:16", "y": "*fp32:16", "n": "i32"}
 loaded = kiln.load(
     "triton", file=file, kernel="add", signature=signature, constants={"BLOCK": 1024}
 )
-x, y = Tensor(), Tensor()
+if sys.argv[2] == "gpu":
+    x, y = importlib.import_module("torch").zeros(2, 1024, device="cuda")
+else:
+    x, y = Tensor(), Tensor()
 
 
 def seconds(statement: str, count: int = 5000) -> float:
