@@ -32,10 +32,20 @@ LAUNCHERS=(ccache sccache)
 NGINX_LUA_PACKAGES=(libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache)
 DIST_PACKAGES=(cmake dpkg-dev unzip libnghttp2-dev)
 DIST_WHEELS=('auditwheel>=6.5' hatchling patchelf)
+DIST_SOURCES=(core lua plugins docs dev premake4.lua premake5.lua pyproject.toml LICENSE)
 OLD_GLIBC_PACKAGES=(sysroot_linux-64=2.28 libgcc libstdcxx)
 LINT_TOOLS=(stylua lua-language-server ruff mypy)
 
 say() { echo "dev: $*" >&2; }
+
+# newest FILE...: prints the file that was written last.
+newest() {
+  local file found=$1
+  for file in "$@"; do
+    [ ! "$file" -nt "$found" ] || found=$file
+  done
+  echo "$found"
+}
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

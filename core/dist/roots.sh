@@ -38,17 +38,22 @@ need_root() {
     echo "$2" >/wanted' sh "$ROOT_USER_ID" "$wanted"
 }
 
-# in_root NAME [--user] [--bind OUTSIDE INSIDE]... COMMAND...: runs a command in a root, with a clean
-# environment, in the home folder of root or of the unprivileged user. The command has mounts and
-# processes of its own, and all of them end with it. It shares this machine's network.
+# in_root NAME [--user] [--offline] [--bind OUTSIDE INSIDE]... COMMAND...: runs a command in a root,
+# with a clean environment, in the home folder of root or of the unprivileged user. The command has
+# mounts and processes of its own, and all of them end with it. Unless it is offline, it shares this
+# machine's network.
 in_root() {
-  local root=$ROOTS/$1 home=/root become=() binds=() network=() name
+  local root=$ROOTS/$1 home=/root become=() binds=() network=() namespaces=(--mount --pid) name
   shift
   while [[ $1 = --* ]]; do
     case $1 in
     --user)
       home=/home/user
       become=(setpriv --reuid user --regid user --init-groups)
+      shift
+      ;;
+    --offline)
+      namespaces+=(--net)
       shift
       ;;
     --bind)
@@ -61,7 +66,7 @@ in_root() {
   for name in "${NETWORK_VARIABLES[@]}"; do
     [ -z "${!name:-}" ] || network+=("$name=${!name}")
   done
-  as_root unshare --mount --pid --fork --kill-child \
+  as_root unshare "${namespaces[@]}" --fork --kill-child \
     bash -ec "$(declare -f enter_root); enter_root \"\$@\"" bash "$root" "${binds[@]}" -- \
     env -i -C "$home" "HOME=$home" LANG=C.UTF-8 "TERM=${TERM:-dumb}" "${network[@]}" \
     PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "${become[@]}" "$@"

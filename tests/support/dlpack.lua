@@ -5,7 +5,7 @@ local process = require "support.process"
 local M = { CPU = 1, CUDA = 2 }
 
 local header =
-  process.run { "gcc", "-E", "-P", "-D_STDINT_H", "-D_STDDEF_H", "/usr/include/dlpack/dlpack.h" }
+  process.run { "gcc", "-E", "-P", "-D_STDINT_H", "-D_STDDEF_H", "--include=dlpack/dlpack.h", "-" }
 ffi.cdef(header)
 if header:find "struct DLManagedTensorVersioned" then -- Not every release has the typedef.
   ffi.cdef "typedef struct DLManagedTensorVersioned DLManagedTensorVersioned;"

@@ -52,11 +52,11 @@ function M.code_objects(artifact)
   return archs
 end
 
---- Whether tests/gpu_check.lua has put the mock driver, which runs no kernel, in place of a GPU.
+--- Whether tests/gpu_check has put the mock driver, which runs no kernel, in place of a GPU.
 M.is_mock = os.getenv "KILN_TEST_GPU" == "mock"
 
 --- Opens the machine's device, or skips the test. A test that needs a CUDA device must have the tag
---- #gpu in its title, by which tests/gpu_check.lua finds it.
+--- #gpu in its title, by which tests/gpu_check finds it.
 ---@param pending function busted's function
 ---@param kind? string the default is "cuda"
 function M.device(pending, kind)
