@@ -28,6 +28,10 @@ end
 
 local function become(argv, options, stdout, stderr)
   if options.is_group then posix.unistd.setpid("p", 0, 0) end
+  -- These are ignored if the tests were started in the background, or by nohup.
+  for _, name in ipairs { "SIGINT", "SIGQUIT", "SIGHUP" } do
+    posix.signal.signal(posix.signal[name], posix.signal.SIG_DFL)
+  end
   posix.unistd.dup2(posix.fcntl.open("/dev/null", posix.fcntl.O_RDONLY), 0)
   posix.unistd.dup2(posix.stdio.fileno(stdout), 1)
   posix.unistd.dup2(posix.stdio.fileno(stderr), 2)
