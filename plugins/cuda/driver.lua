@@ -45,7 +45,7 @@ M.functions = {
   free_event = { "cuEventDestroy_v2", "int (void *)" },
   sync_event = { "cuEventSynchronize", "int (void *)" },
   elapsed = { "cuEventElapsedTime", "int (float *, void *, void *)" },
-  load = { "cuModuleLoadData", "int (void **, const void *)" },
+  load = { "cuModuleLoadDataEx", "int (void **, const void *, unsigned, int *, void **)" },
   unload = { "cuModuleUnload", "int (void *)" },
   find = { "cuModuleGetFunction", "int (void **, void *, const char *)" },
   get_attribute = { "cuFuncGetAttribute", "int (int *, int, void *)" },
@@ -74,6 +74,8 @@ M.constants = {
   CUDA_ERROR_ILLEGAL_INSTRUCTION = 715,
   CUDA_ERROR_MISALIGNED_ADDRESS = 716,
   CUDA_ERROR_LAUNCH_FAILED = 719,
+  CU_JIT_ERROR_LOG_BUFFER = 5,
+  CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
   CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
@@ -94,6 +96,7 @@ end
 local K = M.constants
 
 local PORTABLE_CLUSTER_MAX = 8
+local LOG_SIZE = 8192
 
 -- These errors are no fault of the call that gets them, so the message gives the real cause.
 local FAULT = "an earlier kernel has faulted, and this process can use CUDA no more"
@@ -180,6 +183,20 @@ local function driver_version(api)
   local version = ffi.new "int[1]" ---@type any
   api.version(version)
   return version[0]
+end
+
+--- Loads a module, and keeps what the driver's compiler and linker say if they reject it.
+---@param api table
+---@param module ffi.cdata* receives the module's handle
+---@param bytes string
+---@return integer status
+---@return string log
+local function load_module(api, module, bytes)
+  local log = ffi.new("char[?]", LOG_SIZE + 1)
+  local options = ffi.new("int[2]", K.CU_JIT_ERROR_LOG_BUFFER, K.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
+  local values = ffi.new("void *[2]", log, ffi.cast("void *", LOG_SIZE))
+  local status = api.load(module, bytes, 2, options, values)
+  return status, ffi.string(log)
 end
 
 --- Explains a failed load if the driver is too old. A cubin loads on any driver of its major
@@ -336,6 +353,9 @@ function M.open(path)
       local name = ffi.new "const char *[1]" ---@type any
       local text = api.error_name(status, name) == 0 and ffi.string(name[0]) or "error " .. status
       return CAUSES[status] and ("%s (%s)"):format(text, CAUSES[status]) or text
+    end,
+    load = function(module, bytes)
+      return load_module(api, module, bytes)
     end,
     explain_load = function(image, arch, status)
       return explain_age(api, image, status) or explain_arch(image, arch, status)

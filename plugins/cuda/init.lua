@@ -1,9 +1,11 @@
 -- The `cuda` backend. It builds device code with NVRTC, in a warm worker, wherever NVRTC can serve,
 -- and builds everything else with nvcc. This file chooses between the two, and reads each kernel's
 -- use of registers and memory from the compiler's log.
+local binaries = require "kiln.plugins.lib.gpu.binaries"
 local chain = require "kiln.plugins.lib.gpu.chain"
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
+local linking = require "kiln.plugins.cuda.linking"
 local nvcc = require "kiln.plugins.cuda.nvcc"
 local nvrtc = require "kiln.plugins.cuda.nvrtc"
 local toolkits = require "kiln.plugins.cuda.toolkit"
@@ -59,9 +61,8 @@ local target_of = common.targets(function(request)
     kiln.fail("usage", "cuda: a %s is for one arch; a fatbin is for several", output)
   elseif output == "cubin" and is_virtual then
     kiln.fail("usage", "cuda: a cubin is for a real arch, such as sm_90, not %s", archs[1])
-  elseif request.lto and not common.is_host_code(output) and output ~= "ltoir" then
-    kiln.fail("usage", "cuda: 'lto' is for what is linked: an object, shared, executable or ltoir")
   end
+  linking.check_options(request, output)
   return { archs = archs, output = output }
 end)
 
@@ -96,18 +97,24 @@ end
 --- Picks the compiler that the request names, or else each that may serve it.
 ---@param toolkit kiln.Toolkit
 ---@param request kiln.Request
+---@param is_linked boolean whether the output is made by a link of device code, which takes nvcc
 ---@return boolean tries_nvrtc
 ---@return string? nvcc the path of an nvcc
-local function choose_compilers(toolkit, request)
+local function choose_compilers(toolkit, request, is_linked)
   local output = target_of(request).output
   local name = request.compiler
-  if not name and toolkit.nvrtc and FOR_ONE_ARCH[output] then
+  if not name and toolkit.nvrtc and FOR_ONE_ARCH[output] and not is_linked then
     return not toolkit.nvcc or nvrtc_suits(request), toolkit.nvcc
   end
   name = name or "nvcc"
   if name ~= "nvrtc" and name ~= "nvcc" then return false, common.named_compiler(request) end
   if name == "nvrtc" and not FOR_ONE_ARCH[output] then
     kiln.fail("usage", "cuda: NVRTC cannot make the output %s", output)
+  elseif name == "nvrtc" and is_linked then
+    kiln.fail(
+      "usage",
+      "cuda: NVRTC cannot link: use nvcc, or set relocatable = true and link later"
+    )
   elseif not toolkit[name] then
     kiln.fail("toolchain", "the CUDA toolkit in %s lacks %s: install it", toolkit.home, name)
   end
@@ -124,14 +131,22 @@ local function plan(request)
     request.debug and "-lineinfo",
     request.fast_math and "--use_fast_math",
     request.cutlass and CUTLASS_FLAGS,
+    request.relocatable and "-rdc=true",
   }
-  local tries_nvrtc, program = choose_compilers(toolkit, request)
-  return chain.plan(common.unit(request, "cuda", ".cu", cutlass), request, {
+  local given = common.unit(request, "cuda", ".cu", cutlass)
+  given.is_linked = linking.is_needed(request, target.output, given.flags)
+  local tries_nvrtc, program = choose_compilers(toolkit, request, given.is_linked)
+  local portable_arch = nvcc.portable_arch(given, request, target)
+  return chain.plan(given, request, {
     standard = "-std=c++20",
     run_time = tries_nvrtc and function(unit, standard)
       return nvrtc.plan(toolkit, unit, request, target, { standard, flags })
     end or nil,
     driver = program and function(unit, standard)
+      return nvcc.plan(program, { standard, flags }, toolkit, unit, request, target)
+    end,
+    portable = program and portable_arch and function(unit, standard)
+      unit.portable_arch = portable_arch
       return nvcc.plan(program, { standard, flags }, toolkit, unit, request, target)
     end,
     has_driver = function()
@@ -153,6 +168,7 @@ local function usage_by_symbol(log)
     end
     kernels[symbol] = usage
   end
+  linking.amend_usage(log, kernels)
   return kernels
 end
 
@@ -171,7 +187,12 @@ local function metadata(artifact, request)
   for symbol, usage in pairs(usage_by_symbol(artifact.log)) do
     kernels[names[symbol] or symbol] = usage
   end
-  return { arch = { unpack(target.archs) }, output = target.output, kernels = kernels }
+  return {
+    arch = { unpack(target.archs) },
+    output = target.output,
+    kernels = kernels,
+    relocatable = binaries.is_unlinked(artifact, target.output),
+  }
 end
 
 local drivers = {} ---@type table<string, kiln.Driver> by the library's path

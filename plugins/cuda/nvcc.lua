@@ -2,13 +2,17 @@
 -- quoting, so every word is first checked for characters that the shell would act on.
 local checkouts = require "kiln.plugins.lib.source.checkouts"
 local common = require "kiln.plugins.lib.gpu.common"
+local cuda_linking = require "kiln.plugins.cuda.linking"
 local kiln = require "kiln"
+local linking = require "kiln.plugins.lib.gpu.linking"
 local sources = require "kiln.plugins.lib.source"
 local statics = require "kiln.plugins.lib.statics"
 
 local M = {}
 
 local LINKED = "kiln-toolkit"
+local PART = "kiln-part.fatbin" -- the source's own code, on its way to a link of device code
+local REPORTS_LINK = { "-Xnvlink", "--verbose" }
 -- Each output has its file's suffix, whether the host's linker makes it, and its flags.
 local OUTPUTS = {
   cubin = { suffix = ".cubin", "-cubin" },
@@ -68,19 +72,38 @@ local function link_flags(words, into)
   return into
 end
 
---- Gives the flags that make code for each architecture, and PTX that a later GPU can compile.
+--- Gives the flags that make code for each architecture.
 ---@param archs string[]
----@param lto boolean?
+---@param kind? string "sm" or "lto" for only that kind of code; by default there is PTX too
 ---@return string[]
-local function gencode_flags(archs, lto)
+local function gencode_flags(archs, kind)
   local flags = {}
   for i, arch in ipairs(archs) do
     local number = arch:match "_(.*)"
     local code = arch:find "^sm" and "[sm_@,compute_@]" or "compute_@"
-    if lto then code = "lto_@" end
+    if kind then code = kind .. "_@" end
     flags[i] = ("-gencode=arch=compute_@,code=" .. code):gsub("@", number)
   end
   return flags
+end
+
+--- Gives the virtual architecture to add to a fatbin so that later GPUs can run it, if one is
+--- needed. The PTX of an "a" form runs on no other GPU, and that of an "f" form only in its family.
+--- A link keeps no PTX.
+---@param unit kiln.GpuUnit
+---@param request kiln.Request
+---@param target kiln.GpuTarget
+---@return string?
+function M.portable_arch(unit, request, target)
+  local has_fatbin = target.output == "fatbin" or common.is_host_code(target.output)
+  if not has_fatbin or unit.is_linked or request.lto then return nil end
+  local lowest = math.huge
+  for _, arch in ipairs(target.archs) do
+    local number = tonumber(arch:match "^sm_(%d+)[af]$" or "")
+    if not number then return nil end
+    lowest = math.min(lowest, number)
+  end
+  return (request.source or request.file) and "compute_" .. lowest or nil
 end
 
 --- Gives the flags for a target's architectures. With -v, ptxas reports each kernel's usage.
@@ -94,7 +117,7 @@ local function target_flags(target, lto)
   if output == "ltoir" then return { first, "-dlto" } end
   if output == "cubin" then return { first, "--ptxas-options=-v" } end
   if not lto then return { gencode_flags(target.archs), "--ptxas-options=-v" } end
-  if output == "object" then return { gencode_flags(target.archs, true), "-rdc=true" } end
+  if output == "object" then return { gencode_flags(target.archs, "lto"), "-rdc=true" } end
   if target.archs[2] then kiln.fail("usage", "cuda: with 'lto', nvcc links for one arch") end
   return { first, "-dlto" }
 end
@@ -102,10 +125,80 @@ end
 ---@param toolkit kiln.Toolkit
 ---@param request kiln.Request
 ---@param objects string[]
+---@param depfile string
 ---@return table
-local function linker_arguments(toolkit, request, objects)
+local function linker_arguments(toolkit, request, objects, depfile)
   local words = { objects, sources.library_flags(request), "-L" .. toolkit.home .. "/lib" }
-  return { link_flags(words, {}), "-Xlinker", "--dependency-file=link.d" }
+  return { link_flags(words, {}), "-Xlinker", "--dependency-file=" .. depfile }
+end
+
+--- Copies a list of steps, and adds some more.
+---@param steps kiln.Step[]?
+---@param ... kiln.Step?
+---@return kiln.Step[]
+local function followed_by(steps, ...)
+  local list = { unpack(steps or {}) }
+  for i = 1, select("#", ...) do
+    list[#list + 1] = select(i, ...)
+  end
+  return list
+end
+
+--- Gives nvcc's arguments for the inputs of a link of device code.
+---@param names string[]
+---@param request kiln.Request
+---@return table
+local function device_inputs(names, request)
+  common.reject_unsafe(names, UNSAFE_QUOTED, "nvcc")
+  local words = {}
+  for i, name in ipairs(names) do
+    if name:find "%.ltoir$" and not request.lto then
+      kiln.fail("usage", "cuda: linking %s needs lto = true", name)
+    end
+    -- nvcc would wrap a cubin in a host's object, and label it as code for every architecture.
+    words[i] = name:find "%.cubin$" and { "-Xnvlink", '"' .. name .. '"' } or name
+  end
+  return words
+end
+
+--- Gives the steps that link the source's code, which the compile has left in the output's place,
+--- with the request's other inputs.
+---@param command table nvcc and the request's flags
+---@param toolkit kiln.Toolkit
+---@param request kiln.Request
+---@param target kiln.GpuTarget
+---@param inputs kiln.GpuInputs
+---@param file string the output's name
+---@return kiln.Step[]
+local function device_link(command, toolkit, request, target, inputs, file)
+  for _, arch in ipairs(target.archs) do
+    if arch:find "^compute" then
+      kiln.fail("usage", "cuda: a link makes no PTX, so needs an arch such as sm_90, not %s", arch)
+    end
+  end
+  local link = {
+    { command, "-dlink", "-" .. target.output, gencode_flags(target.archs, "sm") },
+    {
+      request.lto and { "-dlto", "-Xnvlink", "-Xptxas=-v" },
+      REPORTS_LINK,
+      link_flags({ "-L" .. toolkit.home .. "/lib" }, {}),
+    },
+    -- Otherwise nvlink may drop an object's kernels, if the object's host code launches none.
+    { "-Xnvlink", "--ignore-host-info", PART, device_inputs(inputs.names, request), "-o", file },
+  }
+  return followed_by({ { "mv", file, PART } }, inputs.check, link)
+end
+
+--- Lists the files in a link of host code that only nvlink reads, and so no depfile names.
+---@param objects string[]
+---@return string[]?
+local function device_files(objects)
+  local paths = {}
+  for _, name in ipairs(objects) do
+    local is_for_device = name:find "%.cubin$" or name:find "%.fatbin$" or name:find "%.ptx$"
+    if name:find "^/" and (is_for_device or name:find "%.ltoir$") then table.insert(paths, name) end
+  end
+  return paths[1] and paths or nil
 end
 
 --- Gives the steps that lay out a toolkit of symbolic links, if nvcc needs one for LTO. nvlink
@@ -125,18 +218,6 @@ local function linked_toolkit(toolkit)
   }
 end
 
---- Copies a list of steps, and adds some more.
----@param steps kiln.Step[]?
----@param ... kiln.Step?
----@return kiln.Step[]
-local function followed_by(steps, ...)
-  local list = { unpack(steps or {}) }
-  for i = 1, select("#", ...) do
-    list[#list + 1] = select(i, ...)
-  end
-  return list
-end
-
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
@@ -146,8 +227,13 @@ local function compiler_arguments(unit, request, target)
   common.reject_unsafe(unit.folders, UNSAFE_QUOTED, "nvcc")
   check_flags(unit.flags.list)
   local output = OUTPUTS[target.output]
+  local code = unit.is_linked
+      and { "-fatbin", "-rdc=true", gencode_flags(target.archs, request.lto and "lto" or "sm") }
+    or { unpack(output) }
   return {
-    { { unpack(output) }, target_flags(target, request.lto) },
+    { code, unit.is_linked and "--ptxas-options=-v" or target_flags(target, request.lto) },
+    unit.portable_arch and gencode_flags { unit.portable_arch } or false,
+    output.links and cuda_linking.has_rdc_flag(request, unit.flags) and REPORTS_LINK or false,
     common.is_host_code(target.output) and { request.defaults and "-O3", HOST_FLAGS },
     { common.prefixed("-I", unit.folders), unit.flags.list, "-o", unit.stem .. output.suffix },
   }
@@ -161,7 +247,7 @@ end
 ---@return string[]? flags that make __FILE__ relative
 ---@return function? checkout the plan's
 local function sharing(unit, request, target)
-  if target.output ~= "cubin" and target.output ~= "ptx" then return nil end
+  if target.output ~= "cubin" and target.output ~= "ptx" or unit.is_linked then return nil end
   local folder, flag = checkouts.relative_paths(request, unit.flags)
   if not folder or folder:find(UNSAFE_BARE) or folder:find "[%s,[]" then return nil end
   local function checkout()
@@ -182,35 +268,47 @@ end
 ---@return kiln.Plan
 function M.plan(program, flags, toolkit, unit, request, target)
   local output = OUTPUTS[target.output]
-  local side = common.side_outputs(unit, request, { LINKED })
-  local source = (request.source or request.file) and unit.source
+  local file = unit.stem .. output.suffix
+  local side = common.side_outputs(unit, request, { LINKED, unit.is_linked and PART })
+  if unit.is_linked then unit.flags.list = cuda_linking.without_phases(unit.flags.list) end
+  local source = (request.source or request.file or unit.is_linked) and unit.source
+  local inputs = unit.is_linked
+    and linking.inputs(request, unit.flags, toolkit.libraries, "cudadevrt")
   local objects, staged = sources.objects(request)
   local prepare ---@type kiln.Step[]?
-  if output.links and request.lto and program == toolkit.nvcc then
+  if (output.links or unit.is_linked) and request.lto and program == toolkit.nvcc then
     prepare = linked_toolkit(toolkit)
   end
   if prepare then program = LINKED .. "/bin/nvcc" end
-  local files = staged --[[@as table]]
-  files[unit.source] = source and common.staged_text(unit, request)
+  local files = inputs and inputs.staged or staged --[[@as table]]
+  files[unit.source] = source and common.staged_text(unit, request) or nil
   local relative_paths, checkout = sharing(unit, request, target)
+  local depfiles = {
+    source and side.prefix .. "kernel.d" or false,
+    output.links and side.prefix .. "link.d",
+  }
   local step = {
     { program, flags, relative_paths or false, compiler_arguments(unit, request, target) },
-    { source, output.links and linker_arguments(toolkit, request, objects) },
+    { source, output.links and linker_arguments(toolkit, request, objects, depfiles[2]) },
   }
-  local depfiles = { source and "kernel.d" or false, output.links and "link.d" }
-  local with_depfiles = { step, source and { "-MD", "-MF", "kernel.d" }, depfile = depfiles }
-  local last_step = statics.step(request, unit.stem .. output.suffix, unit.flags)
+  local with_depfiles = { step, source and { "-MD", "-MF", depfiles[1] }, depfile = depfiles }
+  local command = { program, flags, unit.flags.list }
+  local link = inputs and device_link(command, toolkit, request, target, inputs, file)
+    or { statics.step(request, file, unit.flags) }
+  local function steps_with(compile)
+    return followed_by(prepare, compile, side.step, unpack(link))
+  end
   return {
     files = files,
-    steps = followed_by(prepare, side.has_depfile and step or with_depfiles, side.step, last_step),
-    outputs = { unit.stem .. output.suffix },
+    steps = steps_with(side.has_depfile and step or with_depfiles),
+    outputs = { file },
     env = common.VARIABLES,
+    inputs = inputs and inputs.paths or device_files(objects),
     checkout = checkout,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     side_outputs = side.field,
     shortcut = function()
-      local steps = followed_by(prepare, step, side.step, last_step)
-      return { steps = steps, needs_watching = true, fails_alike = true }
+      return { steps = steps_with(step), needs_watching = true, fails_alike = true }
     end,
   }
 end

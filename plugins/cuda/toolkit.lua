@@ -14,6 +14,7 @@ local REMEDY =
 ---@field nvcc? string the program's path
 ---@field nvrtc? string the library's path
 ---@field headers string[] the folders of headers
+---@field libraries string[] the folders that may have its libraries
 
 ---@param paths string[]
 ---@return string?
@@ -25,18 +26,24 @@ local function first_present(paths)
 end
 
 ---@param home string
+---@return string[]
+local function library_folders(home)
+  local target = kiln.cpu.arch == "x86_64" and "x86_64" or "sbsa"
+  return {
+    home .. "/lib64",
+    home .. "/lib",
+    home .. "/targets/" .. target .. "-linux/lib",
+    home .. "/lib/" .. kiln.cpu.arch .. "-linux-gnu",
+  }
+end
+
+---@param home string
 ---@return string?
 local function find_nvrtc(home)
-  local target = kiln.cpu.arch == "x86_64" and "x86_64" or "sbsa"
   local paths = {}
-  for _, folder in ipairs {
-    "lib64",
-    "lib",
-    "targets/" .. target .. "-linux/lib",
-    "lib/" .. kiln.cpu.arch .. "-linux-gnu",
-  } do
+  for _, folder in ipairs(library_folders(home)) do
     for major = NEWEST, OLDEST, -1 do
-      paths[#paths + 1] = ("%s/%s/libnvrtc.so.%d"):format(home, folder, major)
+      paths[#paths + 1] = ("%s/libnvrtc.so.%d"):format(folder, major)
     end
   end
   return first_present(paths)
@@ -69,6 +76,7 @@ local function inspect(home)
     nvcc = kiln.which(home .. "/bin/nvcc"),
     nvrtc = find_nvrtc(home),
     headers = { home .. "/include", first_present { home .. "/include/cccl" } },
+    libraries = library_folders(home),
   }
   local may_be_old = toolkit.nvrtc and toolkit.nvrtc:find "%.12$"
   if may_be_old and M.version(toolkit) < FIRST_USABLE_NVRTC then toolkit.nvrtc = nil end

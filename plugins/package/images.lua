@@ -35,7 +35,7 @@ local LAUNCH_FIELDS = { block = "number or table", shared = "number" }
 function M.fields(backend)
   if backend == "triton" then return { interpret = false, helpers = false, parameters = false } end
   local types = { functions = "table", launch = "table" } ---@type table<string, string|false>
-  for _, name in ipairs { "output", "objects", "libs", "lib_dirs", "lto" } do
+  for _, name in ipairs { "output", "objects", "libs", "lib_dirs", "lto", "relocatable" } do
     types[name] = false
   end
   return types
@@ -137,6 +137,13 @@ function M.describe(kernel, artifact)
   local binary = artifact:read()
   local image = { kernel = kernel.name, file = file, size = #binary, details = "" }
   if kernel.backend ~= "triton" then
+    if metadata.relocatable then
+      kiln.fail(
+        "usage",
+        "package: the flags of %s make it relocatable, so it cannot load",
+        kernel.what
+      )
+    end
     image.arch = metadata.arch[1]
     image.entries = declared_entries(kernel, artifact, binary)
     return image

@@ -189,6 +189,7 @@ function M.open(path)
       api.take_error() -- Otherwise the host would blame this error on its own next launch.
       return ffi.string(api.error_name(status))
     end,
+    load = api.load, -- hipModuleLoadDataEx ignores its options, so HIP has no log to give.
     check_image = function(image, index, check)
       check_image(image, target_of(api, index, check))
     end,

@@ -1,6 +1,9 @@
 -- Writes the plans that run hipcc. hipcc pastes its arguments into a shell command and leaves some
 -- unescaped, so every word is first checked for characters that the shell would act on.
 local common = require "kiln.plugins.lib.gpu.common"
+local flag_reader = require "kiln.plugins.lib.flags"
+local kiln = require "kiln"
+local linking = require "kiln.plugins.lib.gpu.linking"
 local sources = require "kiln.plugins.lib.source"
 local statics = require "kiln.plugins.lib.statics"
 
@@ -13,6 +16,7 @@ local OUTPUTS = {
   shared = { suffix = ".so", links = true, "-shared", "-fPIC", "-Wl,-Bsymbolic" },
   executable = { suffix = "", links = true },
 }
+local RDC_FLAGS = flag_reader.set_of "-fgpu-rdc -fcuda-rdc -fno-gpu-rdc -fno-cuda-rdc"
 local RUNTIME = "#include <hip/hip_runtime.h>\n" -- what hipRTC has built in
 
 -- hipcc escapes all its arguments for the shell, except those that match these and the one after
@@ -43,21 +47,44 @@ local function check_words(words)
   end
 end
 
+--- Tells whether some flags ask for relocatable device code.
+---@param flags kiln.Flags
+---@return boolean
+function M.has_rdc_flag(flags)
+  local last = flag_reader.find(flags.driver, RDC_FLAGS)
+  return last ~= nil and not last.name:find "^%-fno"
+end
+
+--- Gives the flag that finds the lld of hipcc's own clang, where that clang has a version in its
+--- name, as on Debian. The plain `lld` may be too old to read relocatable code.
+---@param program string the path of hipcc
+---@return string?
+local function own_linker_flag(program)
+  local ok, script = pcall(kiln.files.read, program .. ".pl")
+  local version = ok and script:match "/clang%+%+%-(%d+)"
+  local folder = version and "/usr/lib/llvm-" .. version .. "/bin"
+  return folder and kiln.files.kind(folder .. "/lld") and "-B" .. folder or nil
+end
+
 --- Gives the steps that build and also declare their dependencies. A depfile covers one pass of the
 --- compiler, so each architecture is preprocessed again to get its own.
 ---@param step table the command that builds
 ---@param command table the compiler and its flags
 ---@param target kiln.GpuTarget
 ---@param source string|false the staged source, unless the request only links objects
+---@param prefix string begins the names of the depfiles
 ---@return kiln.Step[]
-local function steps_with_depfiles(step, command, target, source)
+local function steps_with_depfiles(step, command, target, source, prefix)
   local has_text = source ~= false
-  local depfiles = { has_text and "kernel.d", OUTPUTS[target.output].links and "link.d" }
-  local steps = { { step, has_text and { "-MD", "-MF", "kernel.d" }, depfile = depfiles } }
+  local depfiles =
+    { has_text and prefix .. "kernel.d", OUTPUTS[target.output].links and prefix .. "link.d" }
+  local steps = { { step, has_text and { "-MD", "-MF", depfiles[1] }, depfile = depfiles } }
   local has_more_passes = has_text and (target.output ~= "code" or target.archs[2])
   for i, arch in ipairs(has_more_passes and target.archs or {}) do
-    local pass = { "--offload-arch=" .. arch, "--cuda-device-only", "-E", source, "-o", "device.i" }
-    steps[i + 1] = { command, pass, "-MD", "-MF", i .. ".d", depfile = i .. ".d" }
+    local pass = { "--offload-arch=" .. arch, "--cuda-device-only", "-E", source }
+    local depfile = prefix .. i .. ".d"
+    local files = { "-o", prefix .. "device.i", "-MD", "-MF", depfile }
+    steps[i + 1] = { command, pass, files, depfile = depfile }
   end
   return steps
 end
@@ -73,11 +100,23 @@ end
 function M.plan(program, flags, unit, request, target)
   common.reject_name_expressions(request, "hipcc")
   local output = OUTPUTS[target.output]
-  local side = common.side_outputs(unit, request, { "device.i" })
-  flags = { flags, unit.flags.list }
-  local has_text = (request.source or request.file) ~= nil
+  local side = common.side_outputs(unit, request, { "kiln-device.i" })
+  local is_rdc = unit.is_linked or request.relocatable or M.has_rdc_flag(unit.flags)
+  local links_rdc = is_rdc and target.output ~= "object"
+  flags =
+    { flags, unit.flags.list, (unit.is_linked or request.relocatable) and "-fgpu-rdc" or false }
+  -- hipcc links device code alone only as it compiles a source, so there may be an empty one.
+  local has_text = (request.source or request.file or unit.is_linked) and true or false
+  local inputs = unit.is_linked and linking.inputs(request, unit.flags, {}) or nil
   local objects, staged = sources.objects(request)
-  local linked = output.links and { sources.library_flags(request), "-Wl,--dependency-file=link.d" }
+  if inputs then
+    objects, staged = inputs.names, inputs.staged
+  end
+  local lists_inputs = "-Wl,--dependency-file=" .. side.prefix .. "link.d"
+  local linked = {
+    links_rdc and own_linker_flag(program) or false,
+    output.links and { is_rdc and "--hip-link", sources.library_flags(request), lists_inputs },
+  }
   check_words { flags, objects, linked }
   local files = staged --[[@as table]]
   files[unit.source] = has_text and RUNTIME .. common.staged_text(unit, request) or nil
@@ -85,7 +124,7 @@ function M.plan(program, flags, unit, request, target)
     { program, flags, { unpack(output) }, common.prefixed("--offload-arch=", target.archs) },
     {
       has_text and unit.source,
-      output.links and { "-x", "none" },
+      (output.links or unit.is_linked) and { "-x", "none" },
       objects,
       linked,
       "-o",
@@ -93,7 +132,9 @@ function M.plan(program, flags, unit, request, target)
     },
   }
   local steps = side.has_depfile and { step, side.step }
-    or steps_with_depfiles(step, { program, flags }, target, has_text and unit.source)
+    or steps_with_depfiles(step, { program, flags }, target, has_text and unit.source, side.prefix)
+  local check = inputs and inputs.check
+  if check then table.insert(steps, 1, check) end
   local last_step = statics.step(request, unit.stem .. output.suffix, unit.flags)
   steps[#steps + 1] = last_step
   return {
@@ -101,10 +142,14 @@ function M.plan(program, flags, unit, request, target)
     steps = steps,
     outputs = { unit.stem .. output.suffix },
     env = common.VARIABLES,
+    inputs = inputs and inputs.paths,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     side_outputs = side.field,
     shortcut = function()
-      return { steps = { step, side.step or false, last_step }, needs_watching = true }
+      return {
+        steps = { check or false, step, side.step or false, last_step },
+        needs_watching = true,
+      }
     end,
   }
 end

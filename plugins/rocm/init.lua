@@ -1,9 +1,11 @@
 -- The `rocm` backend, for HIP. It builds a code object for one architecture with hipRTC, in a warm
 -- worker, and builds everything else with hipcc. This file finds ROCm and chooses between the two.
+local binaries = require "kiln.plugins.lib.gpu.binaries"
 local chain = require "kiln.plugins.lib.gpu.chain"
 local common = require "kiln.plugins.lib.gpu.common"
 local hipcc = require "kiln.plugins.rocm.hipcc"
 local kiln = require "kiln"
+local linking = require "kiln.plugins.lib.gpu.linking"
 
 local SOURCE = common.STAGED .. ".hip"
 local NEWEST, OLDEST = 8, 5 -- major versions to look for
@@ -57,7 +59,12 @@ local target_of = common.targets(function(request)
       kiln.fail("usage", "rocm: 'arch' is like gfx90a, not '%s'", arch)
     end
   end
-  return { archs = archs, output = request.output or "code" }
+  local output = request.output or "code"
+  linking.check_options("rocm", request, output, output == "code")
+  if request.relocatable and output == "code" then
+    kiln.fail("usage", 'rocm: a code object cannot be relocatable: set output = "object"')
+  end
+  return { archs = archs, output = output }
 end)
 
 ---@return string[]
@@ -77,11 +84,12 @@ end
 --- to hipcc. It cannot list the headers that it reads, so with tracing off only hipcc's results can
 --- be cached. And it would ignore the flags that the environment gives hipcc.
 ---@param request kiln.Request
+---@param is_linked boolean? whether the output is made by a link of device code, which takes hipcc
 ---@return string? library hipRTC's path, if it is to be tried
-local function choose_hiprtc(request)
+local function choose_hiprtc(request, is_linked)
   local target = target_of(request)
   local library = libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
-  local can_serve = target.output == "code" and not target.archs[2]
+  local can_serve = target.output == "code" and not target.archs[2] and not is_linked
   if request.compiler ~= "hiprtc" then
     if request.compiler or request.debug or not can_serve then return nil end
     local prefers_hipcc = not kiln.config.watch
@@ -89,7 +97,7 @@ local function choose_hiprtc(request)
     return not (prefers_hipcc and installed_hipcc()) and library or nil
   end
   if not can_serve then
-    kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch")
+    kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch, with no link")
   end
   return library or kiln.fail("toolchain", "hipRTC is not found in %s: install ROCm", home())
 end
@@ -123,8 +131,11 @@ local function plan(request)
       common.prefixed("-I", unit.folders),
     }
   end
-  local library = choose_hiprtc(request)
-  return chain.plan(common.unit(request, "rocm", ".hip", folders), request, {
+  local given = common.unit(request, "rocm", ".hip", folders)
+  given.is_linked = target_of(request).output == "code"
+    and (linking.has_inputs(request) or hipcc.has_rdc_flag(given.flags))
+  local library = choose_hiprtc(request, given.is_linked)
+  return chain.plan(given, request, {
     standard = "-std=c++17",
     run_time = library and function(unit, standard)
       return hiprtc_plan(library, unit, request, { flags_for(unit, standard), unit.flags.list })
@@ -191,8 +202,10 @@ return {
   jit = common.jit("rocm", function(request, device)
     request.arch = request.arch or device.arch
   end),
-  metadata = function(_, request)
-    return { arch = { unpack(target_of(request).archs) }, output = target_of(request).output }
+  metadata = function(artifact, request)
+    local target = target_of(request)
+    local relocatable = binaries.is_unlinked(artifact, target.output)
+    return { arch = { unpack(target.archs) }, output = target.output, relocatable = relocatable }
   end,
   load = function(artifact, request)
     return common.load("rocm", artifact, request, { arch = target_of(request).archs })

@@ -108,7 +108,7 @@ describe("cuda", function()
       ["is like sm_90"] = { arch = "gfx90a" },
       ["is for one arch"] = { arch = { "sm_80", "sm_90" }, output = "cubin" },
       ["for a real arch"] = { arch = "compute_90", output = "cubin" },
-      ["what is linked"] = { lto = true },
+      ["what is linked"] = { lto = true, output = "ptx" },
       ["links for one arch"] = { arch = { "sm_80", "sm_90" }, output = "shared", lto = true },
       ["NVRTC cannot make"] = { compiler = "nvrtc", output = "shared" },
     } do

@@ -455,6 +455,12 @@ for kind, vendor in pairs(VENDORS) do
       )
     end)
 
+    case("shows the driver's log when a load fails", function(driver)
+      driver.library.gpu_refuses_ptx = 1
+      local fill = build(nil, "ptx"):load().fill
+      refused("device", "could not load: STATUS_218\nptxas fatal: 100%% refused", fill.handle, fill)
+    end)
+
     for _, output in ipairs { "cubin", "ptx" } do
       case("names both versions when it is too old for a " .. output, function(driver)
         driver.settings.version = 11080

@@ -10,8 +10,6 @@ local stand_in = require "support.stand_in"
 local box = require "support.sandbox"(before_each, after_each)
 local shared = halide.share_cache(box, before_each, teardown)
 
-ffi.cdef "extern int gpu_refuses_ptx;"
-
 local ON_GPU = halide.python [[output[x, y] = input[x, y] * 3 + 1
   output.gpu_tile(x, y, hl.Var("i"), hl.Var("j"), 8, 4 * k)]]
 local SHAPE = { shape = { 8, 32 } }

@@ -185,6 +185,19 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent from, CUevent to) {
   return *milliseconds = 250, WORK("%p %p", from, to);
 }
 
+/* For tests: whether the driver's compiler rejects all PTX. */
+int gpu_refuses_ptx;
+
+/* cuda.h has relocatable code go through cuLinkAddData and cuLinkComplete, and gives this status
+ * for a link that "failed to resolve". Only a relocatable cubin has symbols that no driver
+ * supplies. */
+static bool is_relocatable(const void *image) {
+  Elf64_Ehdr header;
+  if (!gpu_elf_flags(image)) return false;
+  memcpy(&header, image, sizeof header);
+  return header.e_type == ET_REL;
+}
+
 /* A cubin has its architecture in the first byte of its flags, or from ABI 8 on in the second. */
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   unsigned flags = gpu_elf_flags(image), abi = ((const unsigned char *)image)[EI_ABIVERSION];
@@ -193,7 +206,23 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
   if (!flags && gpu_settings.version < CUDA_VERSION) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
   if (gpu_settings.version / 1000 < CUDA_VERSION / 1000) return GPU_BAD_IMAGE;
   if (flags && (int)arch != ARCHS[CURRENT->device]) return GPU_WRONG_ARCH;
+  if (is_relocatable(image)) return CUDA_ERROR_SHARED_OBJECT_SYMBOL_NOT_FOUND;
+  if (!flags && gpu_refuses_ptx) return CUDA_ERROR_INVALID_PTX;
   return *module = gpu_new(ID, 0), NOTE("%llu", ID);
+}
+
+/* By CUjit_option in cuda.h, the log's size is the option's value itself, and counts the NUL. */
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
+                            CUjit_option *options, void **values) {
+  CUresult status = cuModuleLoadData(module, image);
+  char *log = NULL;
+  size_t size = 0;
+  for (unsigned i = 0; i < count; i++) {
+    if (options[i] == CU_JIT_ERROR_LOG_BUFFER) log = values[i];
+    if (options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) size = (uintptr_t)values[i];
+  }
+  if (log && status == CUDA_ERROR_INVALID_PTX) snprintf(log, size, "ptxas fatal: 100%% refused\n");
+  return status;
 }
 
 CUresult cuModuleUnload(CUmodule module) {

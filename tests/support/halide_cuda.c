@@ -1,18 +1,7 @@
 /* What Halide's runtime asks of libcuda beyond gpu_cuda.c, with which this is linked. */
 #include "gpu_driver.h"
 
-enum { NOT_SUPPORTED = 801, BAD_PTX = 218 };
-
-int cuModuleLoadData(void **module, const void *image);
-
-/* For tests. */
-int gpu_refuses_ptx;
-
-int cuModuleLoadDataEx(void **module, const void *image, unsigned count, int *options,
-                       void **values) {
-  (void)count, (void)options, (void)values;
-  return gpu_refuses_ptx ? BAD_PTX : cuModuleLoadData(module, image);
-}
+enum { NOT_SUPPORTED = 801 };
 
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) {
   return NOTE("%p %p %zu", to, from, bytes);

@@ -13,7 +13,7 @@ int gpu_end_capture(void);
 void gpu_on_thread(void *(*action)(void *));
 void *gpu_new_context(int device);
 int cuCtxDestroy_v2(void *context);
-extern int gpu_fault;
+extern int gpu_fault, gpu_refuses_ptx;
 int cuDevicePrimaryCtxReset_v2(int device);
 int cuCtxGetCurrent(void **context);
 int hipGetLastError(void);

@@ -5,7 +5,8 @@
 --   2. the driver, with kiln's default standard of C++
 --   3. the driver with its own default, for a source that the newer standard rejects
 --
--- If all fail, the error is that of the second.
+-- If all fail, the error is that of the second. Where the driver can add code for later GPUs, it
+-- first tries to, and does without if the source needs the instructions of its own GPU.
 local common = require "kiln.plugins.lib.gpu.common"
 
 local M = {}
@@ -13,12 +14,15 @@ local M = {}
 -- This staged file keeps the third plan's key apart from that of a request with defaults = false,
 -- whose source may mean something else under kiln's standard.
 local MARKER = "kiln-last-resort"
+-- This one keeps a result that was never tried for later GPUs from passing for one that was.
+local NOT_PORTABLE = "kiln-not-portable"
 
 --- The ways to build one request. At least one of the two compilers is given.
 ---@class kiln.GpuCompilers
 ---@field standard string the flag for kiln's default standard
 ---@field run_time? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan
 ---@field driver? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan
+---@field portable? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan for later GPUs too
 ---@field has_driver fun(): any says whether the driver can stand in for the run-time compiler
 
 ---@param unit kiln.GpuUnit
@@ -44,16 +48,30 @@ function M.plan(unit, request, compilers)
     end
     return common.with_source_check(compiler(own, flag), own, request)
   end
-  local function last_resort()
-    if names_standard(unit) or not (request.source or request.file) then return nil end
-    local plan = plan_with(compilers.driver, false)
-    plan.files[MARKER] = ""
+  local function driver_plan(flag, marker, fallback)
+    local function marked(compiler)
+      local plan = plan_with(compiler, flag)
+      if marker then plan.files[marker] = "" end
+      return plan
+    end
+    local function for_own_gpu()
+      local plan = marked(compilers.driver)
+      if compilers.portable then plan.files[NOT_PORTABLE] = "" end
+      plan.fallback = fallback
+      return plan
+    end
+    if not compilers.portable then return for_own_gpu() end
+    local plan = marked(compilers.portable)
+    plan.tentative = true
+    plan.fallback = for_own_gpu
     return plan
   end
+  local function last_resort()
+    if names_standard(unit) or not (request.source or request.file) then return nil end
+    return driver_plan(false, MARKER)
+  end
   local function with_driver()
-    local plan = plan_with(compilers.driver, standard)
-    plan.fallback = standard and last_resort or nil
-    return plan
+    return driver_plan(standard, nil, standard and last_resort or nil)
   end
   if not compilers.run_time then return with_driver() end
 

@@ -54,6 +54,7 @@ function M.host_options(outputs)
   options.arch = { type = "list", doc = "architectures; by default the current device's" }
   options.compiler =
     { type = "string", doc = "the run-time library, the driver program, or a path" }
+  options.relocatable = { type = "boolean", doc = "whether to leave device code for a later link" }
   options.output = { type = "string", choices = outputs }
   return options
 end
@@ -91,6 +92,8 @@ end
 ---@field as_written? string the source as the caller wrote it
 ---@field flags kiln.Flags
 ---@field folders string[] the folders of headers
+---@field portable_arch? string the virtual architecture that nvcc is to add to a fatbin
+---@field is_linked? boolean whether the output is made by a link of device code alone
 
 --- Writes macros as directives. As flags, nvcc and hipcc would pass them through a shell.
 ---@param defines table?
@@ -121,7 +124,7 @@ end
 ---@param extra_folders? string[] folders of headers to search after the request's own
 ---@return kiln.GpuUnit
 function M.unit(request, backend, suffix, extra_folders)
-  local text, own_folder, original = sources.of(request, backend)
+  local text, own_folder, original = sources.of(request, backend, true)
   -- These compilers cannot read a source as if from another folder, so they read it where it is.
   if own_folder then text = inclusion_of(request.file) end
   local folders = {}
@@ -158,6 +161,7 @@ end
 ---@field field? kiln.SideOutputs the plan's `side_outputs`
 ---@field has_depfile? boolean whether the flags ask for a depfile, which then replaces kiln's
 ---@field step? kiln.Step a step to follow the compile
+---@field prefix string begins the names of the plan's own files, so that they hide no side output
 
 --- Prepares a unit for nvcc or hipcc, whose plans can have side outputs. This changes its `flags`,
 --- and perhaps its `source`, after which saved temporaries are named.
@@ -166,10 +170,10 @@ end
 ---@param except table the files that the plan's steps write for their own use, besides depfiles
 ---@return kiln.GpuSideOutputs
 function M.side_outputs(unit, request, except)
-  if not request.flags then return {} end
+  if not request.flags then return { prefix = "" } end
   local side_outputs = require "kiln.plugins.lib.side_outputs"
   unit.flags = flag_reader.read(request.flags, request.cwd, true)
-  if not side_outputs.are_needed(unit.flags) then return {} end
+  if not side_outputs.are_needed(unit.flags) then return { prefix = "" } end
   local name = names.DEFAULT .. unit.source:match "%.%a+$"
   if unit.stem == names.DEFAULT and not includes.may_include(unit.text, name) then
     unit.source = name
@@ -177,7 +181,8 @@ function M.side_outputs(unit, request, except)
   local has_text = request.source or request.file
   local depfile = has_text and side_outputs.depfile(unit.flags, unit.stem .. ".o")
   return {
-    field = side_outputs.of(unit.text, { except, "link.d" }, unit.flags),
+    field = side_outputs.of(unit.text, { except, "kiln-link.d" }, unit.flags),
+    prefix = "kiln-",
     has_depfile = depfile and true,
     step = depfile and side_outputs.depfile_step(depfile, unit.source, request.file) or nil,
   }
@@ -370,7 +375,12 @@ function M.load(backend, artifact, request, image)
   end
   image.bytes = artifact:read()
   local found = M.symbols(artifact, request)
-  local usage = artifact:metadata().kernels or {}
+  local metadata = artifact:metadata()
+  if metadata.relocatable then
+    local remedy = "give it in 'objects' to a request that links it"
+    kiln.fail("load", "this code is relocatable, and no driver loads that: %s", remedy)
+  end
+  local usage = metadata.kernels or {}
   -- A fatbin with only PTX has no report from ptxas, and its compressed text cannot be searched.
   local is_unlisted = request.output == "fatbin" and not next(usage)
   local specs = {}

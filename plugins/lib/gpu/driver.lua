@@ -35,6 +35,7 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field extend fun(driver: table, check: function) adds `stream_id`, and any other functions
 ---@field arch fun(index: integer, check: function): string gives a device's architecture
 ---@field error_text fun(status: integer): string is called once for each failure
+---@field load fun(module: ffi.cdata*, bytes: string): integer, string? gives a status, and any log
 ---@field explain_load fun(image: kiln.Image, arch: string, status: integer): string?
 ---@field check_image? fun(image: kiln.Image, index: integer, check: function) precedes a load
 ---@field no_device table<integer, true> the statuses that mean that the machine has no device
@@ -135,12 +136,13 @@ local function add_kernels(driver, vendor, check, get)
   function driver.load(context, image)
     local module = ffi.new "void *[1]" ---@type any
     if vendor.check_image then vendor.check_image(image, context.index, check) end
-    local status = api.load(module, image.bytes)
-    local cause = status ~= 0
-      and vendor.explain_load(image, vendor.arch(context.index, check), status)
-    if cause then kiln.fail("device", "%s (%s)", cause, vendor.error_text(status)) end
-    check(status, "load")
-    return module[0]
+    local status, log = vendor.load(module, image.bytes)
+    if status == 0 then return module[0] end
+    local cause = vendor.explain_load(image, vendor.arch(context.index, check), status)
+    local name = vendor.error_text(status)
+    local message = cause and ("%s (%s)"):format(cause, name)
+      or ("%s could not load: %s"):format(vendor.name, name)
+    return kiln.fail("device", "%s", (("%s\n%s"):format(message, log or ""):gsub("%s+$", "")))
   end
   function driver.unload(_, module)
     check(api.sync(), "sync") -- One of its kernels may still be running.

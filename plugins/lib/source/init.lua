@@ -36,16 +36,17 @@ local TAKES_OBJECTS = { shared = true, executable = true, static = true }
 --- reuse the name for its next kernel.
 ---@param request kiln.Request
 ---@param backend string the backend's name, for errors
+---@param checks_objects? boolean whether the backend itself decides which outputs take `objects`
 ---@return string? text
 ---@return string? folder as `of_file` gives it
 ---@return string? original the file's text as it was read
-function M.of(request, backend)
+function M.of(request, backend, checks_objects)
   local has_objects = request.objects and request.objects[1]
   if request.source and request.file then
     kiln.fail("usage", "%s takes 'source' or 'file', not both", backend)
   elseif not (request.source or request.file or has_objects) then
     kiln.fail("usage", "%s needs 'source', 'file' or 'objects'", backend)
-  elseif has_objects and not TAKES_OBJECTS[request.output] then
+  elseif has_objects and not (checks_objects or TAKES_OBJECTS[request.output]) then
     kiln.fail("usage", "'objects' are linked, so the output must be shared or executable")
   end
   if not request.file then return request.source end

@@ -1,0 +1,92 @@
+-- Decides whether a CUDA request's device code is linked, and reads what the linker reports.
+local kiln = require "kiln"
+local linking = require "kiln.plugins.lib.gpu.linking"
+
+local M = {}
+
+local IS_LINKABLE = { cubin = true, fatbin = true }
+local NAMES_RDC = { ["-rdc"] = true, ["--relocatable-device-code"] = true }
+local IMPLIES_RDC = { ["-dc"] = true, ["--device-c"] = true }
+local ASKS_FOR_LINK = { ["-dlink"] = true, ["--device-link"] = true }
+local HAS_LTO = { cubin = true, fatbin = true, ltoir = true, shared = true, executable = true }
+local USAGE_PATTERNS =
+  { registers = "(%d+) registers", stack = "(%d+) stack", shared = "(%d+) bytes smem" }
+
+--- Raises an error for any option about linking that a target would have to ignore.
+---@param request kiln.Request
+---@param output string
+function M.check_options(request, output)
+  linking.check_options("cuda", request, output, IS_LINKABLE[output])
+  local has_lto = HAS_LTO[output] and not (request.relocatable and IS_LINKABLE[output])
+  if request.lto and not has_lto and output ~= "object" then
+    local remedy = "to link it later, make an ltoir or an object"
+    kiln.fail("usage", "cuda: 'lto' is for what is linked, and this %s is not: %s", output, remedy)
+  end
+end
+
+--- Tells whether the flags, those in nvcc's variables too, ask for relocatable device code.
+---@param request kiln.Request
+---@param flags kiln.Flags
+---@return boolean
+function M.has_rdc_flag(request, flags)
+  local function variable(name)
+    local given = (request.env or {})[name]
+    return tostring(given == nil and os.getenv(name) or given)
+  end
+  local given = table.concat(flags.list, " ")
+  local text = ("%s %s %s"):format(
+    variable "NVCC_PREPEND_FLAGS",
+    given,
+    variable "NVCC_APPEND_FLAGS"
+  )
+  local is_on = false
+  local before
+  for word in text:gmatch "[^%s=]+" do
+    if NAMES_RDC[before] then is_on = word == "true" end
+    is_on = is_on or IMPLIES_RDC[word] == true
+    before = word
+  end
+  return is_on
+end
+
+--- Tells whether a request's output is made by a link of device code alone.
+---@param request kiln.Request
+---@param output string
+---@param flags kiln.Flags
+---@return boolean
+function M.is_needed(request, output, flags)
+  if request.relocatable or not IS_LINKABLE[output] then return false end
+  return request.lto or linking.has_inputs(request) or M.has_rdc_flag(request, flags)
+end
+
+--- Drops the flags that choose between compiling and linking, as the plan has a step for each.
+---@param words string[]
+---@return string[]
+function M.without_phases(words)
+  local kept = {}
+  for _, word in ipairs(words) do
+    if not (IMPLIES_RDC[word] or ASKS_FOR_LINK[word]) then kept[#kept + 1] = word end
+  end
+  return kept
+end
+
+--- Puts nvlink's figures in place of the compiler's, which leave out what a kernel calls in other
+--- files. The kernels that cudadevrt has for its own use are not listed.
+---@param log string
+---@param kernels table<string, table> usage by symbol, which is changed
+function M.amend_usage(log, kernels)
+  local is_amended = {}
+  for symbol, report in log:gmatch "Function properties for '([^']*)':[^\n]*\n([^\n]*)" do
+    if not symbol:find("cuda_device_runtime", 1, true) then
+      local usage = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
+      for field, pattern in pairs(USAGE_PATTERNS) do
+        local least = is_amended[symbol] and usage[field] or 0
+        usage[field] = math.max(least, tonumber(report:match(pattern)) or 0)
+      end
+      kernels[symbol] = usage
+      is_amended[symbol] = true
+    end
+  end
+end
+
+return M
