@@ -148,9 +148,6 @@ io.stdout:setvbuf "line"
 if not options.report:find "^/" then
   options.report = posix.unistd.getcwd() .. "/" .. options.report
 end
-for _, signal in ipairs { posix.signal.SIGINT, posix.signal.SIGTERM, posix.signal.SIGHUP } do
-  posix.signal.signal(signal, runner.interrupt)
-end
 isolate()
 if options.mock then install_mock() end
 add_probes(find_python())

@@ -19,4 +19,13 @@ function posix.port_of(fd)
   return address[2] * 256 + address[3]
 end
 
+ffi.cdef 'int posix_prctl(int option, unsigned long argument) __asm__("prctl");'
+
+--- Puts this process in a group of its own. Ctrl-C then misses it, so it dies with its parent.
+function posix.leave_group()
+  local PR_SET_PDEATHSIG = 1
+  posix.unistd.setpid("p", 0, 0)
+  ffi.C.posix_prctl(PR_SET_PDEATHSIG, posix.signal.SIGKILL)
+end
+
 return posix

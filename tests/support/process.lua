@@ -27,7 +27,7 @@ function M.eventually(condition, what, seconds)
 end
 
 local function become(argv, options, stdout, stderr)
-  if options.is_group then posix.unistd.setpid("p", 0, 0) end
+  if options.is_group then posix.leave_group() end
   -- These are ignored if the tests were started in the background, or by nohup.
   for _, name in ipairs { "SIGINT", "SIGQUIT", "SIGHUP" } do
     posix.signal.signal(posix.signal[name], posix.signal.SIG_DFL)

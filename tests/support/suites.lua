@@ -8,8 +8,6 @@ local M = {}
 -- A process that is stuck in a GPU's driver may outlive SIGKILL.
 local SECONDS_TO_DIE = 3
 
-local is_interrupted = false
-
 ---@class test.Suite
 ---@field name string
 ---@field argv string[]
@@ -80,7 +78,6 @@ end
 --- Ends a suite that is late. Returns whether the suite is over, and has its outcome.
 local function is_over(suite, run)
   local child, now = run.process, process.now()
-  if is_interrupted then run.deadline = math.min(run.deadline, now) end
   if now >= run.deadline and not child:has_ended() then
     suite.is_late = true
     child:signal "KILL"
@@ -91,11 +88,6 @@ local function is_over(suite, run)
   suite.status, suite.seconds = child.status, now - run.start
   suite.stdout, suite.stderr = child:printed(), child.stderr or ""
   return true
-end
-
---- Makes every suite late, from now on. A signal's handler may call this.
-function M.interrupt()
-  is_interrupted = true
 end
 
 --- Runs suites in order, several at once.
