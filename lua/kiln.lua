@@ -266,9 +266,11 @@ function kiln.warm(backend, request)
 end
 
 --- Makes this process a warm worker, which forks for each step. It does not return.
----@param job fun(...: string): integer? takes a step's arguments, and returns its exit status
-function kiln.serve(job)
-  require "kiln.engine.worker"(job)
+---@param job fun(...: string): integer?, boolean? takes a step's arguments, and returns its exit
+---status and whether its fork is fit for another job
+---@param jobs_per_fork? integer how many jobs one fork may do; 1 by default
+function kiln.serve(job, jobs_per_fork)
+  require "kiln.engine.worker"(job, jobs_per_fork)
 end
 
 return kiln

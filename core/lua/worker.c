@@ -77,8 +77,9 @@ static void push_arguments(lua_State *L) {
 }
 
 /* Says "ready", and then serves the supervisor. It returns only in a fork, with the list of the
- * step's arguments. */
+ * step's arguments. If its argument is true, the fork keeps the socket for next_step. */
 static int fork_for_steps(lua_State *L) {
+  bool keeps_socket = lua_toboolean(L, 1);
   fflush(NULL); /* Otherwise every fork would write the buffered output again. */
   FILE *socket = fdopen(SUPERVISOR_FD, "r");
   if (!socket) exit(EXIT_SUCCESS);
@@ -95,8 +96,29 @@ static int fork_for_steps(lua_State *L) {
     }
     dprintf(SUPERVISOR_FD, "%d\n", answer);
   }
-  fclose(socket);
+  if (keeps_socket)
+    fcntl(SUPERVISOR_FD, F_SETFD, FD_CLOEXEC);
+  else
+    fclose(socket);
   become_step(L);
+  push_arguments(L);
+  return 1;
+}
+
+/* Says that a fork's step has succeeded, and returns the arguments of another. It returns nothing
+ * if the fork is to exit. The pipe's writing end stays open, since the supervisor opens it late. */
+static int next_step(lua_State *L) {
+  static FILE *requests;
+  int ends[2];
+  if (!requests && pipe2(ends, O_CLOEXEC) == 0) requests = fdopen(ends[0], "r");
+  if (!requests) return 0;
+  fflush(NULL);
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++) close(stream);
+  dprintf(SUPERVISOR_FD, "done %d %d\n", getpid(), fileno(requests));
+  receive_message(L, requests);
+  if (!kiln__equal(word_at(L, VERB), "run")) return 0;
+  become_step(L);
+  clearerr(stdin);
   push_arguments(L);
   return 1;
 }
@@ -110,6 +132,7 @@ static int exit_step(lua_State *L) {
 void kiln__bind_worker(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
       {"fork_for_steps", fork_for_steps},
+      {"next_step", next_step},
       {"exit_step", exit_step},
       {NULL, NULL},
   };

@@ -35,6 +35,7 @@ kiln__call *kiln__new_call(void) {
   call->number = kiln__supervisor.calls_made;
   call->fds = (kiln__call_fds){.memfd = -1, .socket = -1};
   call->pidfd = -1;
+  call->requests = -1;
   return call;
 }
 
@@ -55,6 +56,7 @@ void kiln__free_call(kiln__call *call) {
   TAILQ_REMOVE(&kiln__supervisor.calls, call, link);
   kiln__supervisor.call_count--;
   if (call->pidfd >= 0) close(call->pidfd);
+  if (call->requests >= 0) close(call->requests);
   if (call->child) {
     kiln__worker_free(&call->child->worker);
     kiln__buffer_free(&call->child->fields);
@@ -67,7 +69,7 @@ void kiln__free_call(kiln__call *call) {
 
 /* Replies to a call, and frees it. */
 static void end_call(kiln__call *call, const kiln__call_reply *reply) {
-  kiln__reply_to_call(call->fds, reply);
+  if (!call->is_spare) kiln__reply_to_call(call->fds, reply);
   kiln__free_call(call);
 }
 

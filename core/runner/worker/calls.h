@@ -48,6 +48,10 @@ typedef struct kiln__call {
   kiln__call_stage stage;
   pid_t pid; /* the worker's fork that runs the step, or 0 */
   int pidfd; /* the fork's, or -1 where a sandbox refuses pidfds */
+  /* These are for a fork that can do several steps (spares.h). */
+  int requests;  /* the pipe on which it waits for the next, or -1 */
+  bool is_done;  /* It has done this call's step, and has not been answered. */
+  bool is_spare; /* The call has no caller, and only holds the fork until that is needed. */
   kiln__recorder recorder;
   kiln__outcome outcome;
 } kiln__call;

@@ -82,6 +82,12 @@ void kiln__process_tree_update(kiln__process_tree *tree, pid_t pid, pid_t born) 
     kill(pid, SIGKILL);
 }
 
+size_t kiln__subtree_size(const kiln__process_tree *tree, pid_t subtree) {
+  size_t size = 0;
+  for (size_t i = 0; i < count_of(tree); i++) size += members_of(tree)[i].subtree == subtree;
+  return size;
+}
+
 /* A thread that calls exec vanishes without an event, so a listed pid may have been reused. */
 void kiln__kill_subtree(kiln__process_tree *tree, pid_t subtree) {
   for (size_t i = count_of(tree); i > 0; i--) {

@@ -32,5 +32,7 @@ pid_t kiln__subtree_of(kiln__process_tree *tree, pid_t pid);
 void kiln__process_tree_update(kiln__process_tree *tree, pid_t pid, pid_t born);
 /* Notes that the worker of a subtree, or of the root, has said "ready". */
 void kiln__process_tree_note_ready(kiln__process_tree *tree, pid_t subtree);
+/* Counts the processes and threads of a subtree. */
+size_t kiln__subtree_size(const kiln__process_tree *tree, pid_t subtree);
 /* Kills every process of a subtree, including any that those are about to create. */
 void kiln__kill_subtree(kiln__process_tree *tree, pid_t subtree);

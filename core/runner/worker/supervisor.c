@@ -5,6 +5,7 @@
 #include "base/procfs.h"
 #include "runner/uv_helpers.h"
 #include "runner/worker/children.h"
+#include "runner/worker/spares.h"
 #include "tracer/descendants.h"
 
 #include <poll.h>
@@ -76,7 +77,7 @@ static bool can_worker_serve(const kiln__call *call) {
 
 static bool has_running_step(void) {
   KILN__FOR_EACH_CALL() {
-    if (call->stage == KILN__RUNNING && !call->child) return true;
+    if (call->stage == KILN__RUNNING && !call->child && !call->is_spare) return true;
   }
   return false;
 }
@@ -87,7 +88,7 @@ static bool has_running_step(void) {
  * is treated as one that has closed its socket. */
 static void ask(kiln__call *call, const char *verb, kiln__reader fields, kiln__call_stage stage) {
   call->stage = stage;
-  if (kiln__worker_send(kiln__worker_of(call->server), verb, fields)) return;
+  if (kiln__worker_send(kiln__worker_of(call->server)->requests, verb, fields)) return;
   if (call->server)
     kiln__kill_child(call->server);
   else
@@ -126,7 +127,7 @@ static bool advance_queued(kiln__call *call) {
   } else if (kiln__more(&call->preloads)) {
     kiln__descend(call);
   } else if (kiln__more(&call->request.arguments)) {
-    ask(call, "run", call->request.arguments, KILN__FORKING);
+    if (!kiln__run_in_spare(call)) ask(call, "run", call->request.arguments, KILN__FORKING);
   } else {
     kiln__complete_call(call);
   }
@@ -158,9 +159,9 @@ static void on_answer(const kiln__call *server, long number) {
   if (!call || call->server != server) return;
   if (call->stage == KILN__REAPING) {
     call->outcome.status = (int)number;
-    if (!call->child) {
+    if (!call->child && !call->is_spare) {
       kiln__complete_call(call);
-    } else if (call->child->is_tombstone) {
+    } else if (call->child && call->child->is_tombstone) {
       call->stage = KILN__BURIED;
       call->pid = 0;
     } else {
@@ -184,12 +185,13 @@ static void read_from_root(void) {
   kiln__worker *worker = &kiln__supervisor.worker;
   kiln__worker_receive(worker);
   for (;;) {
-    long number;
-    kiln__line line = kiln__worker_take_line(worker, &number);
-    if (line == KILN__NO_LINE) return;
-    if (line == KILN__READY_LINE) kiln__process_tree_note_ready(&worker->tree, KILN__TREE_ROOT);
-    if (line == KILN__NUMBER_LINE) on_answer(NULL, number);
-    if (line == KILN__WRONG_LINE)
+    kiln__line line = kiln__worker_take_line(worker);
+    if (line.kind == KILN__NO_LINE) return;
+    if (line.kind == KILN__READY_LINE)
+      kiln__process_tree_note_ready(&worker->tree, KILN__TREE_ROOT);
+    else if (line.kind == KILN__NUMBER_LINE)
+      on_answer(NULL, line.number);
+    else if (line.kind == KILN__WRONG_LINE || !kiln__note_done(line))
       drop_worker(worker->state == KILN__READY ? "gave an answer that is not a number"
                                                : "wrote another line in place of 'ready'");
   }
@@ -197,16 +199,15 @@ static void read_from_root(void) {
 
 /* Only one line is taken, since a child owes no more than one, and an answer may free any call. */
 static void read_from_child(kiln__call *server) {
-  long number;
   kiln__worker *worker = kiln__worker_of(server);
   kiln__worker_receive(worker);
-  kiln__line line = kiln__worker_take_line(worker, &number);
-  if (line == KILN__WRONG_LINE || worker->answers < 0)
+  kiln__line line = kiln__worker_take_line(worker);
+  if (line.kind == KILN__WRONG_LINE || line.kind == KILN__DONE_LINE || worker->answers < 0)
     kiln__kill_child(server);
-  else if (line == KILN__READY_LINE)
+  else if (line.kind == KILN__READY_LINE)
     kiln__note_child_ready(server);
-  else if (line == KILN__NUMBER_LINE)
-    on_answer(server, number);
+  else if (line.kind == KILN__NUMBER_LINE)
+    on_answer(server, line.number);
 }
 
 /* ---- Tracing ---- */
@@ -332,6 +333,8 @@ static bool check_calls(void) {
   KILN__FOR_EACH_CALL() {
     if (call->stage == KILN__RUNNING && has_fork_exited(call))
       on_fork_exit(call);
+    else if (call->stage == KILN__RUNNING && call->is_done)
+      kiln__answer_done(call);
     else if (!is_readable(source_of(call)))
       continue;
     else if (call->child)

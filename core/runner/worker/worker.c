@@ -245,7 +245,7 @@ static bool write_in_time(int fd, kiln__bytes bytes) {
   return true;
 }
 
-bool kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields) {
+bool kiln__worker_send(int requests, const char *verb, kiln__reader fields) {
   kiln__buffer message = {0};
   kiln__path count;
   kiln__append(&message, verb, strlen(verb) + 1);
@@ -255,7 +255,7 @@ bool kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fiel
     kiln__bytes field = kiln__take_bytes(&fields);
     kiln__append(&message, field.at, field.size + 1);
   }
-  bool is_sent = !message.failed && write_in_time(worker->requests, kiln__view(&message));
+  bool is_sent = !message.failed && write_in_time(requests, kiln__view(&message));
   kiln__buffer_free(&message);
   return is_sent;
 }
@@ -271,28 +271,44 @@ void kiln__worker_receive(kiln__worker *worker) {
   worker->answers = -1;
 }
 
-static kiln__line parse_line(kiln__worker *worker, const char *line, long *number) {
+/* Reads a number at `*text`, and moves past it. Returns false if there is none. */
+static bool take_number(const char **text, long *number) {
+  const char *start = *text;
   char *end;
-  *number = strtol(line, &end, 10);
-  if (worker->state == KILN__READY)
-    return end > line && !*end ? KILN__NUMBER_LINE : KILN__WRONG_LINE;
-  if (!kiln__equal(line, "ready")) return KILN__WRONG_LINE;
+  *number = strtol(start, &end, 10);
+  *text = end;
+  return end > start;
+}
+
+static kiln__line parse_answer(const char *text) {
+  static const char DONE[] = "done ";
+  bool is_done = strncmp(text, DONE, strlen(DONE)) == 0;
+  kiln__line line = {.kind = is_done ? KILN__DONE_LINE : KILN__NUMBER_LINE};
+  if (is_done) text += strlen(DONE);
+  if (!take_number(&text, &line.number) || (is_done && !take_number(&text, &line.fd)) || *text)
+    line.kind = KILN__WRONG_LINE;
+  return line;
+}
+
+static kiln__line parse_line(kiln__worker *worker, const char *text) {
+  if (worker->state == KILN__READY) return parse_answer(text);
+  if (!kiln__equal(text, "ready")) return (kiln__line){.kind = KILN__WRONG_LINE};
   worker->state = KILN__READY;
   if (!worker->traced)
     worker->has_report =
         kiln__take_report(&worker->recorder, worker->folder, worker->start, worker->report_gap);
   backdate(NULL, worker->folder, "");
   worker->folder_digest = digest_of_folder(worker);
-  return KILN__READY_LINE;
+  return (kiln__line){.kind = KILN__READY_LINE};
 }
 
-kiln__line kiln__worker_take_line(kiln__worker *worker, long *number) {
+kiln__line kiln__worker_take_line(kiln__worker *worker) {
   kiln__bytes received = kiln__view(&worker->received);
   const char *newline = memchr(received.at, '\n', received.size);
-  if (!newline) return KILN__NO_LINE;
+  if (!newline) return (kiln__line){.kind = KILN__NO_LINE};
   size_t length = (size_t)(newline - received.at);
   worker->received.at[length] = '\0';
-  kiln__line line = parse_line(worker, received.at, number);
+  kiln__line line = parse_line(worker, received.at);
   kiln__consume(&worker->received, length + 1);
   return line;
 }

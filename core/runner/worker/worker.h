@@ -11,7 +11,10 @@
  * is this simple so that a worker can be written in any language, even in a shell.
  *
  * "preload" asks for a child worker: a fork that loads something more, and then serves steps in
- * turn. A child speaks the same protocol on two pipes, which it opens through /proc. */
+ * turn. A child speaks the same protocol on two pipes, which it opens through /proc.
+ *
+ * A fork of the root that has done its step may write "done PID FD" LF to the root's socket, and
+ * wait. It is then sent either "run" or "exit", through the pipe that it has as that descriptor. */
 #pragma once
 
 #include "runner/messages.h"
@@ -62,13 +65,23 @@ bool kiln__worker_has_changed_folder(const kiln__worker *worker);
 /* Brings `manifest` up to date. Returns false if a dependency has changed, or if the worker's
  * results are uncacheable for another reason. */
 bool kiln__worker_update_manifest(kiln__worker *worker);
-/* Sends a message, and returns false if the worker does not take it. `fields` is a list of texts.
- */
-bool kiln__worker_send(kiln__worker *worker, const char *verb, kiln__reader fields);
+/* Sends a message to a descriptor such as a worker's `requests`, and returns false if it is not
+ * taken. `fields` is a list of texts. */
+bool kiln__worker_send(int requests, const char *verb, kiln__reader fields);
 /* Reads what the worker has written. Once that has closed its end, `answers` is -1. */
 void kiln__worker_receive(kiln__worker *worker);
 
-typedef enum { KILN__NO_LINE, KILN__READY_LINE, KILN__NUMBER_LINE, KILN__WRONG_LINE } kiln__line;
+typedef struct {
+  enum {
+    KILN__NO_LINE,
+    KILN__READY_LINE,
+    KILN__NUMBER_LINE,
+    KILN__DONE_LINE,
+    KILN__WRONG_LINE
+  } kind;
+  long number; /* the answer, or the pid of the fork that is done */
+  long fd;     /* that fork's pipe */
+} kiln__line;
 
-/* Parses the next whole line that was received. A number is stored in `number`. */
-kiln__line kiln__worker_take_line(kiln__worker *worker, long *number);
+/* Parses the next whole line that was received. */
+kiln__line kiln__worker_take_line(kiln__worker *worker);

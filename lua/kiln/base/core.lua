@@ -208,8 +208,9 @@
 ---@field fork_runner fun(): kiln.Runner?, boolean
 ---Forks, and returns the connection to the child. The child gets nil and true.
 ---@field try_lock fun(file: file*): boolean Locks an open file or folder, unless it is locked.
----@field fork_for_steps fun(): string[]
+---@field fork_for_steps fun(may_stay: boolean): string[]
 ---Serves as a warm worker. It returns only in the fork for a step, with the step's arguments.
+---@field next_step fun(): string[]? Ends a step that has succeeded, and perhaps gives another.
 ---@field exit_step fun(status: integer) Flushes the streams and ends that fork.
 ---@field open_library fun(path: string, may_have_changed: boolean): kiln.Handle?, any, string
 ---Returns the handle and whether the library needs no other; or nil, a problem and its subject. The

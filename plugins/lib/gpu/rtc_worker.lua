@@ -1,5 +1,6 @@
 -- The warm worker for NVRTC and hipRTC, whose interfaces differ only in their prefix. Loading and
--- starting these compilers is slow, so the worker compiles a warm-up source and then forks per job.
+-- starting these compilers is slow, so the worker compiles a warm-up source and then forks for its
+-- jobs. A fork adds half to the time of a small kernel, so with NVRTC one fork may do many of them.
 --
 --   worker  PREFIX LIBRARY WARM-UP-SOURCE [OPTION...]
 --   job     KIND SOURCE OUTPUT [--name=EXPRESSION | --depfile=FILE | OPTION]...
@@ -15,13 +16,29 @@ local prefix, path, warm_up = ...
 local library = kiln.library(path)
 local PCH = kiln.files.absolute "prefix.pch"
 local TRACE = "trace"
+local JOBS_PER_FORK = 200 -- This bounds whatever NVRTC leaks.
+local QUICK_SECONDS = 0.5 -- A slower job gains little from a warm fork, and leaves it large.
+-- Other options may reach the tools inside NVRTC, which keep some in global variables.
+local LEAVES_NO_TRACE = {
+  "^%-[IDU]",
+  "^%-arch=",
+  "^%-std=",
+  "^%-lineinfo$",
+  "^%-%-use_fast_math$",
+  "^%-%-no%-cache$",
+  "^%-%-ptxas%-options=%-v$",
+}
+
+local bound = {} ---@type table<string, any>
 
 --- Gives one of the library's functions, all of which return a status.
 ---@param name string the function's name without the prefix
 ---@param parameters string
 ---@return any
 local function bind(name, parameters)
-  return ffi.cast("int (*)(" .. parameters .. ")", kiln.address(library, prefix .. name))
+  bound[name] = bound[name]
+    or ffi.cast("int (*)(" .. parameters .. ")", kiln.address(library, prefix .. name))
+  return bound[name]
 end
 
 ---@param words string[]
@@ -130,12 +147,36 @@ local function read_arguments(words)
   return expressions, options, depfile
 end
 
---- Runs one job, and returns its exit status.
+--- Tells whether a fork is as good as new after a compile with these options.
+---@param options string[]
+---@return boolean
+local function leaves_no_trace(options)
+  for _, option in ipairs(options) do
+    local is_known = false
+    for _, pattern in ipairs(LEAVES_NO_TRACE) do
+      is_known = is_known or option:find(pattern) ~= nil
+    end
+    if not is_known then return false end
+  end
+  return prefix == "nvrtc"
+end
+
+--- Has glibc keep the memory that a compile frees, so that the next need not fault it in again.
+local function keep_freed_memory()
+  local M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, BYTES = -1, -3, 32 * 2 ^ 20
+  ffi.cdef "int mallopt(int, int);"
+  ffi.C.mallopt(M_TRIM_THRESHOLD, BYTES)
+  ffi.C.mallopt(M_MMAP_THRESHOLD, BYTES)
+end
+
+--- Runs one job.
 ---@param kind string the result to fetch: "CUBIN", "PTX", "LTOIR" or "Code"
 ---@param source string
 ---@param output string
----@return integer
+---@return integer status
+---@return boolean? is_fit whether the fork may do another
 local function job(kind, source, output, ...)
+  local start = os.clock()
   local expressions, options, depfile = read_arguments { ... }
   local program, log = compile_file(source, expressions, options)
   io.stderr:write(log)
@@ -145,7 +186,9 @@ local function job(kind, source, output, ...)
   results.write(output, kind == "PTX" and code:gsub("%z$", "") or code)
   write_names(program, expressions)
   if depfile then write_depfile(depfile) end
-  return 0
+  if os.clock() - start > QUICK_SECONDS or not leaves_no_trace(options) then return 0 end
+  bind("DestroyProgram", "void **")(ffi.new("void *[1]", program))
+  return 0, true
 end
 
 local options = {}
@@ -158,4 +201,5 @@ end
 local program, log =
   compile(warm_up, has_header and "kiln-staged-source.cu" or "kernel.cu", {}, options)
 assert(not has_header or (program and kiln.files.kind(PCH)), log)
-kiln.serve(job)
+if prefix == "nvrtc" then keep_freed_memory() end
+kiln.serve(job, JOBS_PER_FORK)
