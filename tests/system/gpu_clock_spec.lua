@@ -80,6 +80,16 @@ needing "opencl"("opencl sees the time in a header, even a system one", function
   assert.same({ "h: built, gone" }, run("opencl", [[try("h", '#include "when.h"', "when")]]))
 end)
 
+needing "cuda"("NVRTC sees the time in a flag, and across a line's end", function()
+  box:write("when.h", "#define WHEN __TIME__\n")
+  local script = [[
+    try("macro", "", "WHEN", { flags = { "-DWHEN=__TIME__" } })
+    try("header", "", "WHEN", { flags = { "--pre-include=when.h" } })
+    try("spliced", '#inc\\\nlude "when.h"', "WHEN")]]
+  local expected = { "macro: built, gone", "header: built, gone", "spliced: built, gone" }
+  assert.same(expected, run("cuda", script))
+end)
+
 needing "cuda"("NVRTC sees the time in a header that it would precompile, and after one", function()
   box:write("when.h", "__device__ char when[] = __TIME__;\n")
   box:write("later.h", "#define LATER __DATE__\n")

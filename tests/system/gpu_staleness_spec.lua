@@ -88,6 +88,23 @@ needing "cuda"("a precompiled header changes neither the code nor its line numbe
   assert.equal(kiln.hash(gpu.bytes(plain)), kiln.hash(gpu.bytes(quick)))
 end)
 
+needing "cuda"("a fork that has compiled other kernels makes what a new one would", function()
+  local script = [[
+    local gpu = require "support.gpu"
+    local source = "namespace { __device__ float kept; }\n"
+      .. "__global__ void k(float *x) { kept = *x = sinf(*x) / kept; }"
+    local requests = { { fast_math = true }, { debug = true }, { flags = { "-Xptxas=-O0" } }, {} }
+    for i = tonumber((...)), #requests do
+      requests[i].source = source
+      io.write(i == #requests and "last " or "", gpu.builder "cuda"(requests[i]).digest, "\n")
+    end]]
+  local function last_digest(first)
+    local env = { KILN_CACHE_DIR = box:path("cache" .. first) }
+    return assert(box:run(script, { arguments = { first }, env = env }):match "last (%x+)")
+  end
+  assert.equal(last_digest(4), last_digest(1))
+end)
+
 needing "cuda"("a precompiled header's templates see the overloads that follow it", function()
   local header = [[
     #warning parsed

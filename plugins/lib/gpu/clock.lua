@@ -56,6 +56,22 @@ local function lists_macro(listing)
   return false
 end
 
+--- Tells whether a source could expand one of the macros, by naming it, by pasting it together or
+--- in a header. One that could not needs no listing, which adds a tenth to a small compile.
+---@param text string the source, with any macros that options define
+---@return boolean
+function M.may_expand(text)
+  if text:find("??/", 1, true) then return true end
+  local spliced = text:gsub("\\%s+", "")
+  for word in (text .. " " .. spliced):gmatch "[%w_]+" do
+    if word:find "^include" or word == "import" then return true end
+    for _, macro in ipairs(MACROS) do
+      if macro:find(word, 1, true) == 1 or word == macro:sub(3, -3) then return true end
+    end
+  end
+  return false
+end
+
 --- Compiles with NVRTC, which lets nothing redefine the macros and has no warning for them. Its
 --- front end can list each reference to a name, as a line with the name between tabs. A precompiled
 --- header needs no listing, because NVRTC precompiles nothing that expands the macros.

@@ -18,9 +18,9 @@ local PCH = kiln.files.absolute "prefix.pch"
 local TRACE = "trace"
 local JOBS_PER_FORK = 200 -- This bounds whatever NVRTC leaks.
 local QUICK_SECONDS = 0.5 -- A slower job gains little from a warm fork, and leaves it large.
--- Other options may reach the tools inside NVRTC, which keep some in global variables.
-local LEAVES_NO_TRACE = {
-  "^%-[IDU]",
+-- Other options may read files, or reach the tools inside NVRTC and stay in their global variables.
+local PLAIN_OPTIONS = {
+  "^%-[IDU].",
   "^%-arch=",
   "^%-std=",
   "^%-lineinfo$",
@@ -104,6 +104,33 @@ local function write_depfile(name)
   results.write_depfile(name, headers)
 end
 
+--- Tells whether all options are among NVRTC's plain ones.
+---@param options string[]
+---@return boolean
+local function are_plain(options)
+  for _, option in ipairs(options) do
+    local is_known = false
+    for _, pattern in ipairs(PLAIN_OPTIONS) do
+      is_known = is_known or option:find(pattern) ~= nil
+    end
+    if not is_known then return false end
+  end
+  return prefix == "nvrtc"
+end
+
+--- Joins the texts that a compile with plain options begins with.
+---@param source string
+---@param expressions string[]
+---@param options string[]
+---@return string
+local function whole_text(source, expressions, options)
+  local texts = { source, table.concat(expressions, " ") }
+  for _, option in ipairs(options) do
+    texts[#texts + 1] = option:match "^%-D(.*)"
+  end
+  return table.concat(texts, " ")
+end
+
 local has_header = false -- whether the warm-up made a precompiled header
 
 --- Compiles a job's source, and marks the result uncacheable if it depends on the clock.
@@ -118,6 +145,9 @@ local function compile_file(name, expressions, options)
     return clock.compile_with_clang(source, function(text)
       return compile(text, name, expressions, options)
     end)
+  end
+  if are_plain(options) and not clock.may_expand(whole_text(source, expressions, options)) then
+    return compile(source, name, expressions, options)
   end
   return clock.compile_with_nvrtc(options, function(all)
     return compile(source, name, expressions, all)
@@ -147,20 +177,6 @@ local function read_arguments(words)
   return expressions, options, depfile
 end
 
---- Tells whether a fork is as good as new after a compile with these options.
----@param options string[]
----@return boolean
-local function leaves_no_trace(options)
-  for _, option in ipairs(options) do
-    local is_known = false
-    for _, pattern in ipairs(LEAVES_NO_TRACE) do
-      is_known = is_known or option:find(pattern) ~= nil
-    end
-    if not is_known then return false end
-  end
-  return prefix == "nvrtc"
-end
-
 --- Has glibc keep the memory that a compile frees, so that the next need not fault it in again.
 local function keep_freed_memory()
   local M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, BYTES = -1, -3, 32 * 2 ^ 20
@@ -186,7 +202,7 @@ local function job(kind, source, output, ...)
   results.write(output, kind == "PTX" and code:gsub("%z$", "") or code)
   write_names(program, expressions)
   if depfile then write_depfile(depfile) end
-  if os.clock() - start > QUICK_SECONDS or not leaves_no_trace(options) then return 0 end
+  if os.clock() - start > QUICK_SECONDS or not are_plain(options) then return 0 end
   bind("DestroyProgram", "void **")(ffi.new("void *[1]", program))
   return 0, true
 end
