@@ -70,6 +70,14 @@ describe("cuda", function()
     assert.equal("miss", box.failure(build, request).kind)
   end)
 
+  it("takes NVRTC's builtins from beside it, and not from the loader's folders", function()
+    local home = process.run({ "realpath", kiln.which "nvcc" }):match "^(.*)/bin/nvcc"
+    local name = process.run({ "find", home .. "/", "-name", "libnvrtc-builtins.so.*.*" })
+    box:write("decoys/" .. name:match "([^/\n]+%.so%.%d+%.%d+)%f[\n%z]", "not a library")
+    box:setenv("LD_LIBRARY_PATH", box:path "decoys")
+    assert.is_false(is_by_driver(build { source = WITNESS }))
+  end)
+
   it("works with a toolkit that has only one of the compilers", function()
     local home = process.run({ "realpath", kiln.which "nvcc" }):match "^(.*)/bin/nvcc"
     process.run { "mkdir", "nvcc", "nvrtc" }

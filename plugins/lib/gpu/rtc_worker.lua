@@ -29,7 +29,7 @@ local PLAIN_OPTIONS = {
   "^%-%-ptxas%-options=%-v$",
 }
 
-local bound = {} ---@type table<string, any>
+local bound = {} ---@type table<string, any> the functions and libraries that are in use
 
 --- Gives one of the library's functions, all of which return a status.
 ---@param name string the function's name without the prefix
@@ -185,6 +185,15 @@ local function keep_freed_memory()
   ffi.C.mallopt(M_MMAP_THRESHOLD, BYTES)
 end
 
+--- Loads NVRTC's builtins from beside it. NVRTC opens them by name alone, which fails in a toolkit
+--- whose folder the dynamic loader does not search, unless they are loaded already.
+local function load_builtins()
+  local version = ffi.new "int[2]" ---@type any
+  bind("Version", "int *, int *")(version, version + 1)
+  local file = ("%s/libnvrtc-builtins.so.%d.%d"):format(path:match "^(.*)/", version[0], version[1])
+  if kiln.files.kind(file) then bound.builtins = ffi.load(file) end
+end
+
 --- Runs one job.
 ---@param kind string the result to fetch: "CUBIN", "PTX", "LTOIR" or "Code"
 ---@param source string
@@ -207,6 +216,7 @@ local function job(kind, source, output, ...)
   return 0, true
 end
 
+if prefix == "nvrtc" then load_builtins() end
 local options = {}
 for _, word in ipairs { select(4, ...) } do
   if word == "--once" then break end -- A job's words follow, for kiln.serve.

@@ -57,7 +57,18 @@ local function build_peer()
   local source = bench.here .. "/programs/nvrtc_peer.c"
   local headers = "-I" .. toolkit .. "/include"
   local rpath = "-Wl,--disable-new-dtags,-rpath," .. library:match "^(.*)/"
-  process.run { "gcc", "-O2", "-D_GNU_SOURCE", "-pthread", headers, source, library, rpath, "-o", peer }
+  process.run {
+    "gcc",
+    "-O2",
+    "-D_GNU_SOURCE",
+    "-pthread",
+    headers,
+    source,
+    library,
+    rpath,
+    "-o",
+    peer,
+  }
   return peer
 end
 
