@@ -13,6 +13,7 @@ REMOTE_PACKAGES=(redis-tools protobuf-compiler zstd openssl ca-certificates dist
 LINT_PACKAGES=(clang-format clang-tidy lua-check shellcheck)
 GPU_PACKAGES=(hipcc libamdhip64-dev pocl-opencl-icd ocl-icd-opencl-dev)
 CUDA_WHEELS='cuda-toolkit[nvcc,nvvm,crt,nvrtc,cudart,cccl]==13.0.*'
+MATH_HEADERS=('libcublas-dev=13.1.0' 'libcurand-dev=10.4.0')
 CUTLASS_WHEEL=nvidia-cutlass==4.2.0.0
 TRITON_WHEELS=(triton numpy)
 OLDEST_TRITON_WHEELS=('triton==3.6.*' numpy)
@@ -148,6 +149,8 @@ need_build_hosts() {
   need_conda torch "${TORCH_PACKAGES[@]}"
   BASE_PYTHON=$TOOLS/torch/bin/python need_python build-hosts "${BUILD_HOST_WHEELS[@]}"
   need_wheels flashinfer --no-deps --no-compile "$FLASHINFER_WHEEL"
+  # FlashInfer includes these headers. Their wheels would bring 450 MB of libraries too.
+  need_conda math-headers --no-deps "${MATH_HEADERS[@]}"
 }
 
 # Real projects, which are built by a plain makefile, by CMake and by configure.

@@ -140,7 +140,7 @@ local function plan(request)
   return chain.plan(given, request, {
     standard = "-std=c++20",
     run_time = tries_nvrtc and function(unit, standard)
-      return nvrtc.plan(toolkit, unit, request, target, { standard, flags })
+      return nvrtc.plan(toolkit, unit, target, { standard, flags })
     end or nil,
     driver = program and function(unit, standard)
       return nvcc.plan(program, { standard, flags }, toolkit, unit, request, target)
@@ -179,13 +179,17 @@ end
 ---@return table
 local function metadata(artifact, request)
   local target = target_of(request)
-  local names = {}
-  for name, symbol in pairs(common.symbols(artifact, request)) do
-    names[symbol] = name
+  local kernels = usage_by_symbol(artifact.log)
+  local named = {}
+  local symbols = common.symbols(artifact, request)
+  for name, symbol in pairs(symbols) do
+    named[name] = kernels[symbol]
   end
-  local kernels = {}
-  for symbol, usage in pairs(usage_by_symbol(artifact.log)) do
-    kernels[names[symbol] or symbol] = usage
+  for _, symbol in pairs(symbols) do
+    kernels[symbol] = nil
+  end
+  for name, usage in pairs(named) do
+    kernels[name] = usage
   end
   return {
     arch = { unpack(target.archs) },

@@ -7,6 +7,7 @@ local kiln = require "kiln"
 local linking = require "kiln.plugins.lib.gpu.linking"
 local sources = require "kiln.plugins.lib.source"
 local statics = require "kiln.plugins.lib.statics"
+local symbols = require "kiln.plugins.lib.gpu.symbols"
 
 local M = {}
 
@@ -223,7 +224,6 @@ end
 ---@param target kiln.GpuTarget
 ---@return table
 local function compiler_arguments(unit, request, target)
-  common.reject_name_expressions(request, "nvcc")
   common.reject_unsafe(unit.folders, UNSAFE_QUOTED, "nvcc")
   check_flags(unit.flags.list)
   local output = OUTPUTS[target.output]
@@ -269,7 +269,9 @@ end
 function M.plan(program, flags, toolkit, unit, request, target)
   local output = OUTPUTS[target.output]
   local file = unit.stem .. output.suffix
-  local side = common.side_outputs(unit, request, { LINKED, unit.is_linked and PART })
+  local side =
+    common.side_outputs(unit, request, { LINKED, symbols.NVCC_FOLDER, unit.is_linked and PART })
+  local query = symbols.nvcc_query(unit, target.output)
   if unit.is_linked then unit.flags.list = cuda_linking.without_phases(unit.flags.list) end
   local source = (request.source or request.file or unit.is_linked) and unit.source
   local inputs = unit.is_linked
@@ -281,7 +283,7 @@ function M.plan(program, flags, toolkit, unit, request, target)
   end
   if prepare then program = LINKED .. "/bin/nvcc" end
   local files = inputs and inputs.staged or staged --[[@as table]]
-  files[unit.source] = source and common.staged_text(unit, request) or nil
+  files[unit.source] = source and common.staged_text(unit) .. query.text or nil
   local relative_paths, checkout = sharing(unit, request, target)
   local depfiles = {
     source and side.prefix .. "kernel.d" or false,
@@ -289,6 +291,7 @@ function M.plan(program, flags, toolkit, unit, request, target)
   }
   local step = {
     { program, flags, relative_paths or false, compiler_arguments(unit, request, target) },
+    query.flags or false,
     { source, output.links and linker_arguments(toolkit, request, objects, depfiles[2]) },
   }
   local with_depfiles = { step, source and { "-MD", "-MF", depfiles[1] }, depfile = depfiles }
@@ -296,12 +299,12 @@ function M.plan(program, flags, toolkit, unit, request, target)
   local link = inputs and device_link(command, toolkit, request, target, inputs, file)
     or { statics.step(request, file, unit.flags) }
   local function steps_with(compile)
-    return followed_by(prepare, compile, side.step, unpack(link))
+    return followed_by(prepare, query.before, compile, query.after, side.step, unpack(link))
   end
   return {
     files = files,
     steps = steps_with(side.has_depfile and step or with_depfiles),
-    outputs = { file },
+    outputs = { file, query.output },
     env = common.VARIABLES,
     inputs = inputs and inputs.paths or device_files(objects),
     checkout = checkout,

@@ -55,11 +55,10 @@ end
 --- demand.
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
----@param request kiln.Request
 ---@param job table
 ---@param options table
 ---@return kiln.Shortcut
-local function shortcut(toolkit, unit, request, job, options)
+local function shortcut(toolkit, unit, job, options)
   local opening, rest = split_header(unit, options)
   if not opening then
     return { needs_watching = true, fails_alike = true, steps = { { job, warm = true } } }
@@ -67,7 +66,7 @@ local function shortcut(toolkit, unit, request, job, options)
   return {
     needs_watching = true,
     worker = worker(toolkit, opening .. WARM_UP, { options, "--create-pch", HEADER_OPTIONS }),
-    files = { [SOURCE] = opening .. rest .. common.signature_checks(request) },
+    files = { [SOURCE] = opening .. rest .. unit.checks },
     steps = { { job, HEADER_OPTIONS, warm = true } },
   }
 end
@@ -75,11 +74,10 @@ end
 --- Gives the plan for a request.
 ---@param toolkit kiln.Toolkit
 ---@param unit kiln.GpuUnit
----@param request kiln.Request
 ---@param target kiln.GpuTarget
 ---@param flags table the flags that nvcc would take too
 ---@return kiln.Plan
-function M.plan(toolkit, unit, request, target, flags)
+function M.plan(toolkit, unit, target, flags)
   local output = target.output
   local arch = "-arch=" .. target.archs[1]
   local options = {
@@ -89,18 +87,21 @@ function M.plan(toolkit, unit, request, target, flags)
     unit.flags.list,
     common.prefixed("-I", toolkit.headers),
   }
-  local names = common.prefixed("--name=", common.kernel_names(request))
+  local names = {}
+  for i, kernel in ipairs(unit.kernels) do
+    names[i] = "--name=" .. kernel.address
+  end
   local file = unit.stem .. "." .. output
   local job = { KINDS[output], SOURCE, file, names, "--no-cache", options }
   return {
     worker = worker(toolkit, WARM_UP, { arch }),
-    files = { [SOURCE] = common.staged_text(unit, request) },
+    files = { [SOURCE] = common.staged_text(unit) },
     steps = { { job, "--depfile=kernel.d", warm = true, depfile = "kernel.d" } },
     outputs = { file, "names" },
     env = common.VARIABLES,
     search = { unit.folders, unit.flags.folders },
     shortcut = function()
-      return shortcut(toolkit, unit, request, job, options)
+      return shortcut(toolkit, unit, job, options)
     end,
   }
 end

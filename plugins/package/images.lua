@@ -4,6 +4,7 @@ local common = require "kiln.plugins.lib.gpu.common"
 local fields = require "kiln.plugins.package.fields"
 local kiln = require "kiln"
 local symbols = require "kiln.plugins.lib.gpu.symbols"
+local types = require "kiln.plugins.lib.gpu.types"
 
 local M = {}
 
@@ -34,11 +35,11 @@ local LAUNCH_FIELDS = { block = "number or table", shared = "number" }
 ---@return table<string, string|false>
 function M.fields(backend)
   if backend == "triton" then return { interpret = false, helpers = false, parameters = false } end
-  local types = { functions = "table", launch = "table" } ---@type table<string, string|false>
+  local kinds = { functions = "table", launch = "table" } ---@type table<string, string|false>
   for _, name in ipairs { "output", "objects", "libs", "lib_dirs", "lto", "relocatable" } do
-    types[name] = false
+    kinds[name] = false
   end
-  return types
+  return kinds
 end
 
 --- Starts building a kernel for each of its architectures.
@@ -95,7 +96,8 @@ local function declared_entries(kernel, artifact, binary)
       kiln.fail("usage", "package: %s has no __global__ function '%s'", kernel.what, name)
     end
     local sizes = {}
-    for j, parameter in ipairs(kiln.device.parameters(name, functions[name])) do
+    local parameters = kiln.device.parameters(name, functions[name], types[kernel.backend])
+    for j, parameter in ipairs(parameters) do
       sizes[j] = parameter.size
     end
     entries[i] = {

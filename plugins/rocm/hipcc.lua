@@ -6,6 +6,7 @@ local kiln = require "kiln"
 local linking = require "kiln.plugins.lib.gpu.linking"
 local sources = require "kiln.plugins.lib.source"
 local statics = require "kiln.plugins.lib.statics"
+local symbols = require "kiln.plugins.lib.gpu.symbols"
 
 local M = {}
 
@@ -98,7 +99,6 @@ end
 ---@param target kiln.GpuTarget
 ---@return kiln.Plan
 function M.plan(program, flags, unit, request, target)
-  common.reject_name_expressions(request, "hipcc")
   local output = OUTPUTS[target.output]
   local side = common.side_outputs(unit, request, { "kiln-device.i" })
   local is_rdc = unit.is_linked or request.relocatable or M.has_rdc_flag(unit.flags)
@@ -119,7 +119,9 @@ function M.plan(program, flags, unit, request, target)
   }
   check_words { flags, objects, linked }
   local files = staged --[[@as table]]
-  files[unit.source] = has_text and RUNTIME .. common.staged_text(unit, request) or nil
+  if has_text then
+    files[unit.source] = RUNTIME .. common.staged_text(unit) .. symbols.clang_query(unit.kernels)
+  end
   local step = {
     { program, flags, { unpack(output) }, common.prefixed("--offload-arch=", target.archs) },
     {

@@ -6,6 +6,7 @@ local common = require "kiln.plugins.lib.gpu.common"
 local hipcc = require "kiln.plugins.rocm.hipcc"
 local kiln = require "kiln"
 local linking = require "kiln.plugins.lib.gpu.linking"
+local symbols = require "kiln.plugins.lib.gpu.symbols"
 
 local SOURCE = common.STAGED .. ".hip"
 local NEWEST, OLDEST = 8, 5 -- major versions to look for
@@ -108,14 +109,13 @@ end
 ---@param flags table
 ---@return kiln.Plan
 local function hiprtc_plan(library, unit, request, flags)
-  local names = common.prefixed("--name=", common.kernel_names(request))
   local arch = "--offload-arch=" .. target_of(request).archs[1]
   local script = common.RTC_WORKER
   return {
     worker = { kiln.program, "run", script, "hiprtc", library, WARM_UP, arch },
-    files = { [SOURCE] = common.staged_text(unit, request) },
-    steps = { { "Code", SOURCE, unit.stem .. ".co", names, arch, flags, warm = true } },
-    outputs = { unit.stem .. ".co", "names" },
+    files = { [SOURCE] = common.staged_text(unit) .. symbols.clang_query(unit.kernels) },
+    steps = { { "Code", SOURCE, unit.stem .. ".co", arch, flags, warm = true } },
+    outputs = { unit.stem .. ".co" },
   }
 end
 

@@ -60,18 +60,6 @@ for _, compiler in ipairs { "nvrtc", "nvcc" } do
 end
 
 describe("cuda", function()
-  it("instantiates name expressions, which nvcc cannot", function()
-    local request = {
-      source = "template <class T, int N> __global__ void fill(T *x) { x[N] = 1; }",
-      functions = { ["fill<float, 4>"] = "void (float *)" },
-    }
-    local artifact = build(request)
-    assert.equal("_Z4fillIfLi4EEvPT_", artifact:metadata().kernels["fill<float, 4>"].symbol)
-    assert.matches("_Z4fillIfLi4EEvPT_", gpu.readelf(artifact, "-s"))
-    request.compiler = "nvcc"
-    assert.matches("cannot find a kernel by the expression", box.failure(build, request).message)
-  end)
-
   it("makes a fatbin of several archs", function()
     local artifact = build { arch = { "sm_80", "sm_90a" }, functions = gpu.FUNCTIONS }
     assert.equal("\80\237\85\186", gpu.bytes(artifact):sub(1, 4))

@@ -125,7 +125,7 @@ for kind, vendor in pairs(VENDORS) do
       refused("compile", "not those declared", kiln.build, kind, request)
       request.functions.fill = "void (void *, int)"
       assert.is_table(kiln.load(kind, request).fill)
-      request.source = "namespace { __global__ void fill(float *, int) {} }"
+      request.source = "__device__ void fill(float *, int) {}"
       request.compiler = kind == "cuda" and "nvcc" or "hipcc"
       refused("load", "no kernel 'fill'", kiln.load, kind, request)
     end)

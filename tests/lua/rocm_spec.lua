@@ -1,6 +1,5 @@
 -- These tests check what the rocm backend builds, with the real hipRTC and hipcc.
 local gpu = require "support.gpu"
-local kiln = require "kiln"
 local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -30,15 +29,6 @@ for _, compiler in ipairs { "hiprtc", "hipcc" } do
 end
 
 describe("rocm", function()
-  it("instantiates name expressions", function()
-    local artifact = build {
-      source = "template <class T> __global__ void fill(T *x) { *x = 1; }",
-      functions = { ["fill<float>"] = "void (float *)" },
-    }
-    assert.equal("_Z4fillIfEvPT_ fill<float>\n", kiln.files.read(artifact:path "names"))
-    assert.is_true(gpu.holds(artifact, "_Z4fillIfEvPT_.kd"))
-  end)
-
   it("bundles several archs", function()
     local artifact = build { arch = { "gfx90a", "gfx1030" } }
     assert.matches("^__CLANG_OFFLOAD_BUNDLE__", gpu.bytes(artifact))

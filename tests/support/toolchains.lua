@@ -14,6 +14,11 @@ local TOOLS = os.getenv "KILN_TEST_TOOLS" or ""
 M.sources = TOOLS .. "/sources"
 M.lua_sources = M.sources .. "/lua5.4"
 M.flashinfer = TOOLS .. "/flashinfer"
+--- The folder of cuBLAS's and cuRAND's headers, which a toolkit need not have.
+M.math_headers = ("%s/math-headers/targets/%s-linux/include"):format(
+  TOOLS,
+  kiln.cpu.arch == "x86_64" and "x86_64" or "sbsa"
+)
 --- The folder that pretrained models are downloaded to.
 M.models = os.getenv "HF_HOME" or TOOLS .. "/huggingface"
 --- The folder of the benchmarks' peers, ccache and sccache.

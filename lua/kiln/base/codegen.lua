@@ -2,6 +2,8 @@
 -- loop over `...` into its caller, but it compiles a function with one named parameter for each
 -- argument to a few stores. So such functions are written as templates, and filled in for each
 -- signature. By convention the parameters are named a1, a2 and so on.
+local errors = require "kiln.base.errors"
+
 ---@class kiln.util.Codegen
 local M = {}
 
@@ -39,7 +41,13 @@ end
 ---@return function chunk
 function M.compile(name, template, parts)
   local code = parts and M.fill(template, parts) or template
-  return assert(loadstring(code, "=" .. name))
+  local chunk, reason = loadstring(code, "=" .. name)
+  -- These are LuaJIT's words for a function that has run out of registers.
+  if reason and (reason:find "too complex" or reason:find "local variables") then
+    local advice = "about 120 are the most, so pass some of them in memory"
+    errors.raise("limit", "the kernel has too many parameters for LuaJIT: %s", advice)
+  end
+  return assert(chunk, reason)
 end
 
 --- Returns the parts for a `launch` method, whose arguments come after its table of options or else

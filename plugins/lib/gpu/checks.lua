@@ -1,76 +1,176 @@
--- Has the compiler check the signatures that a request declares for its kernels.
+-- A driver passes a kernel whatever bytes it is given, so the compiler is made to check each
+-- declared signature against the kernel's own type. This file writes that check, which follows the
+-- source. It needs only C++11 and no header, and does not recurse over the parameters, of which
+-- there may be more than a compiler's depth allows.
+--
+-- Both sides describe a type by a code, which is 100 times its size plus its class, or 0 if it is
+-- not known. The classes are those of CLASSES.
 local kiln = require "kiln"
+local types = require "kiln.plugins.lib.gpu.types"
 
 local M = {}
 
--- A driver passes a kernel whatever bytes it is given, so the compiler checks each declared
--- signature against the kernel's own type. Both sides describe a parameter by one number:
+-- Those above `other` are the floats that C lacks.
+local CLASSES = {
+  integer = 1,
+  pointer = 2,
+  float = 3,
+  other = 4,
+  fp16 = 5,
+  bf16 = 6,
+  fp8e4nv = 7,
+  fp8e4b8 = 8,
+  fp8e5 = 9,
+  fp8e5b16 = 10,
+  fp8e4b15 = 11,
+}
+
+-- "$" stands for a prefix that keeps a name from the user's macros. In the functions, $a is the
+-- kernel's code and $d the declared one.
 --
---   code = 10 * size + class + 1000000 * (the code of the number that it points to, or 0)
---
--- The classes are those of CLASS_CODES. A pointer without a known pointee matches any pointer.
-local SIGNATURE_CHECK = [[
+-- $is         An integer may stand for a structure of its size, and a structure and a narrow float
+--             may stand for each other.
+-- $points_to  Bytes may be anything. Numbers may be packed in a structure, an address may be held
+--             as an integer, and so may a narrow float's bits.
+-- $has_lanes  A structure's field x, if it is a number, says what kind of vector that is.
+local CHECK = [[
 #line 1 "the request's functions"
-template <class kiln_T> struct kiln_class_ {
-  enum { kiln_value = __is_class(kiln_T) || __is_union(kiln_T) ? 4 : 1 };
+template <class $T> struct $class_ { enum { $value = __is_enum($T) ? 1 : 4 }; };
+template <class $T> struct $class_<$T *> { enum { $value = 2 }; };
+#define $in_($n, $T) template <> struct $class_<$T> { enum { $value = $n }; };
+$in_(1, bool) $in_(1, char) $in_(1, signed char) $in_(1, unsigned char) $in_(1, short) $in_(1, int)
+$in_(1, long) $in_(1, long long) $in_(1, unsigned short) $in_(1, unsigned) $in_(1, unsigned long)
+$in_(1, unsigned long long) $in_(3, float) $in_(3, double)
+template <class $T, class = void> struct $code_ { enum { $value = 0 }; };
+template <> struct $code_<void> { enum { $value = 0 }; };
+template <class $T> struct $code_<$T, decltype(void(sizeof($T)))> {
+  enum { $value = (int)sizeof($T) * 100 + $class_<$T>::$value };
 };
-template <class kiln_T> struct kiln_to_ { enum { kiln_value = 0 }; };
-template <class kiln_T> struct kiln_to_<const kiln_T> : kiln_to_<kiln_T> {};
-#define kiln_to_is_(kiln_T, kiln_A) \
-  template <> struct kiln_to_<kiln_T> { enum { kiln_value = sizeof(kiln_T) * 10 + kiln_A }; };
-kiln_to_is_(float, 3) kiln_to_is_(double, 3) kiln_to_is_(int, 1) kiln_to_is_(unsigned, 1)
-kiln_to_is_(short, 1) kiln_to_is_(long, 1) kiln_to_is_(long long, 1) kiln_to_is_(unsigned short, 1)
-kiln_to_is_(unsigned long, 1) kiln_to_is_(unsigned long long, 1)
-template <class kiln_T> struct kiln_class_<kiln_T *> {
-  enum { kiln_value = 2 + 1000000 * kiln_to_<kiln_T>::kiln_value };
+template <class $T, class = void> struct $lane_ { enum { $value = 0 }; };
+#pragma push_macro("x")
+#undef x
+template <class $T> struct $lane_<$T, decltype(void(sizeof($T::x)))> : $code_<decltype($T::x)> {};
+#pragma pop_macro("x")
+@
+template <class $T> struct $bare_ { typedef void $type; };
+template <class $T> struct $bare_<const volatile $T *> { typedef $T $type; };
+template <class $T, unsigned long $n> struct $bare_<const volatile $T (*)[$n]>
+  : $bare_<const volatile $T *> {};
+constexpr __host__ __device__ bool $is(int $a, int $d) {
+  return $a == $d || ($a / 100 == $d / 100 && $a % 100 >= 4 &&
+                      ($d % 100 == 1 || $d % 100 == 4 || ($a % 100 == 4 && $d % 100 > 4)));
+}
+constexpr __host__ __device__ bool $points_to(int $a, int $d) {
+  return !$a || !$d || $a == 101 || $is($a, $d) || ($a == 802 && $d == 801) ||
+         ($a % 100 >= 4 && $d % 100 == 1) || ($a % 100 == 4 && $d % 100 != 4 && $a > $d) ||
+         ($a % 100 == 1 && $d % 100 > 4 && $a / 100 == $d / 100);
+}
+constexpr __host__ __device__ bool $has_lanes(int $a, int $d) {
+  return !$a || !$d || $a == $d || $a % 100 == 4 || ($a % 100 == 1 && $d % 100 > 4);
+}
+template <int $code, int $target, int $lane> struct $declared_ {};
+template <class $T, class $D> struct $fits_;
+template <class $T, int $code, int $target, int $lane>
+struct $fits_<$T, $declared_<$code, $target, $lane>> {
+  enum { $value = $is($code_<$T>::$value, $code) && $has_lanes($lane_<$T>::$value, $lane) };
 };
-template <> struct kiln_class_<float> { enum { kiln_value = 3 }; };
-template <> struct kiln_class_<double> { enum { kiln_value = 3 }; };
-template <int... kiln_Codes> struct kiln_shape_ {};
-template <class... kiln_Ts>
-kiln_shape_<(int)sizeof(kiln_Ts) * 10 + kiln_class_<kiln_Ts>::kiln_value...>
-__host__ __device__ kiln_shape_of_(void (*)(kiln_Ts...));
-template <class kiln_A, class kiln_B> struct kiln_fits_ { enum { kiln_value = 0 }; };
-template <> struct kiln_fits_<kiln_shape_<>, kiln_shape_<>> { enum { kiln_value = 1 }; };
-template <int kiln_A, int... kiln_As, int kiln_B, int... kiln_Bs>
-struct kiln_fits_<kiln_shape_<kiln_A, kiln_As...>, kiln_shape_<kiln_B, kiln_Bs...>> {
-  enum { kiln_value = (kiln_A == kiln_B || kiln_A % 1000000 == kiln_B ||
-                       kiln_A == kiln_B % 1000000 ||
-                       (kiln_A % 10 == 4 && kiln_A / 10 == kiln_B / 10 && kiln_B % 10 == 1)) &&
-                 kiln_fits_<kiln_shape_<kiln_As...>, kiln_shape_<kiln_Bs...>>::kiln_value };
+template <class $T, int $target, int $lane> struct $fits_<$T *, $declared_<802, $target, $lane>> {
+  typedef typename $bare_<const volatile $T *>::$type $U;
+  enum { $value = $points_to($code_<$U>::$value, $target) &&
+                  $has_lanes($lane_<$U>::$value, $lane) };
+};
+template <class $T> struct $fits_<$T *, $declared_<802, 0, 0>> { enum { $value = 1 }; };
+template <class $T, int $code, int $target, int $lane>
+struct $fits_<$T &, $declared_<$code, $target, $lane>>
+  : $fits_<$T *, $declared_<$code, $target, $lane>> {};
+template <bool...> struct $list_ {};
+template <class $A, class $B> struct $same_ { enum { $value = 0 }; };
+template <class $A> struct $same_<$A, $A> { enum { $value = 1 }; };
+template <class... $Ds> struct $signature_ {
+  template <class... $Ts> static __host__ __device__
+  $same_<$list_<true, $fits_<$Ts, $Ds>::$value != 0 ...>,
+         $list_<$fits_<$Ts, $Ds>::$value != 0 ..., true>>
+  $of(void (*)($Ts...), int);
+  template <class... $Ts> static __host__ __device__ $same_<int, void> $of(void (*)($Ts...), long);
 };
 ]]
-local CLASS_CODES = { integer = 1, pointer = 2, float = 3, other = 4 }
-local POINTEE = 1000000
+CHECK = CHECK:gsub("%$", "kiln_")
+local IN_CLASS = "kiln_in_(%d, %s)"
+local HAS_LANES = "template <> struct kiln_lane_<%s> { enum { kiln_value = %d }; };"
+local ASSERTION =
+  'static_assert(decltype(kiln_signature_<%s>::kiln_of(%s, 0))::kiln_value, "%s");\n'
 
----@param kind { size: integer, class: string }
+---@param size integer
+---@param class string
 ---@return integer
-local function code_of(kind)
-  return kind.size * 10 + CLASS_CODES[kind.class]
+local function code_of(size, class)
+  return size * 100 + CLASSES[class]
+end
+
+---@param element string a name that kiln.dtype takes
+---@return integer
+local function element_code(element)
+  local dtype = kiln.dtype(element)
+  if not dtype.is_native then return code_of(dtype.size, dtype.name) end
+  return code_of(dtype.size, dtype.is_integer and "integer" or "float")
+end
+
+--- Writes a parameter as the check takes it: its code, that of what it points to, and its lanes'.
+---@param parameter kiln.Parameter
+---@return string
+local function declared(parameter)
+  local vector, target = parameter.vector, parameter.target
+  local element = vector and vector.element or parameter.narrow and parameter.narrow.name
+  local lane = element and element_code(element) or 0
+  local named = vector and code_of(kiln.dtype(element).size * vector.lanes, "other") or lane
+  local code, pointee = code_of(parameter.size, parameter.class), 0
+  if parameter.class == "pointer" then
+    pointee = element and named or target and code_of(target.size, target.class) or 0
+  elseif element then
+    code = named
+  end
+  return ("kiln_declared_<%d, %d, %d>"):format(code, pointee, lane)
+end
+
+--- Writes the text that tells the floats that C lacks from each other. It declares the structures,
+--- because the source need not have included their headers.
+---@param backend string
+---@return string
+local function narrow_floats(backend)
+  local lines = { backend == "rocm" and IN_CLASS:format(CLASSES.fp16, "_Float16") or nil }
+  for _, name in ipairs(kiln.util.sorted_keys(types.STRUCTURES[backend])) do
+    local namespace, inner = name:match "^(.*)::(.*)$"
+    local declaration = ("struct %s;"):format(inner or name)
+    if namespace then declaration = ("namespace %s { %s }"):format(namespace, declaration) end
+    local found = types[backend](name)
+    local description = found.lanes and HAS_LANES:format(name, element_code(found.element))
+      or IN_CLASS:format(CLASSES[found.element], name)
+    lines[#lines + 1] = declaration .. " " .. description
+  end
+  return table.concat(lines, "\n")
 end
 
 --- Writes the text that makes the compiler reject a kernel whose signature is not the declared one.
---- An integer may stand for a class of its size, such as __half.
----@param names string[]
----@param functions table<string, string>
+---@param backend string "cuda" or "rocm"
+---@param kernels kiln.GpuKernel[]
 ---@return string
-function M.text(names, functions)
+function M.text(backend, kernels)
+  if not kernels[1] then return "" end
   local lines = {}
-  for i, name in ipairs(names) do
-    local signature = functions[name]
-    local codes = {}
-    for j, parameter in ipairs(kiln.device.parameters(name, signature)) do
-      codes[j] = code_of(parameter)
-        + (parameter.target and POINTEE * code_of(parameter.target) or 0)
+  local has_narrow = false
+  for i, kernel in ipairs(kernels) do
+    local list = {}
+    for j, parameter in ipairs(kernel.parameters) do
+      list[j] = declared(parameter)
+      has_narrow = has_narrow or parameter.narrow ~= nil
     end
     local message = ("the parameters of %s are not those declared: %s")
-      :format(name, signature)
+      :format(kernel.name, kernel.signature)
       :gsub('[%c"\\]', " ")
-    local fits = "kiln_fits_<decltype(kiln_shape_of_(&%s)), kiln_shape_<%s>>::kiln_value"
-    local condition = fits:format(name, table.concat(codes, ", "))
-    lines[i] = ('static_assert(%s, "%s");\n'):format(condition, message)
+    lines[i] = ASSERTION:format(table.concat(list, ", "), kernel.address, message)
   end
-  return lines[1] and "\n\n" .. SIGNATURE_CHECK .. table.concat(lines) or ""
+  local check = CHECK:gsub("@", has_narrow and narrow_floats(backend) or "")
+  return "\n\n" .. check .. table.concat(lines)
 end
 
 return M

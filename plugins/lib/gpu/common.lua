@@ -7,6 +7,7 @@ local kiln = require "kiln"
 local names = require "kiln.plugins.lib.source.names"
 local sources = require "kiln.plugins.lib.source"
 local symbols = require "kiln.plugins.lib.gpu.symbols"
+local types = require "kiln.plugins.lib.gpu.types"
 
 local M = {}
 
@@ -51,6 +52,8 @@ end
 ---@return table<string, kiln.Option>
 function M.host_options(outputs)
   local options = kiln.options("cpp", "lib_dirs", "libs", "objects")
+  -- The type "functions" would reject the vendors' types, so the plan checks the signatures.
+  options.functions = { type = "table", doc = "the kernels to load, with their signatures" }
   options.arch = { type = "list", doc = "architectures; by default the current device's" }
   options.compiler =
     { type = "string", doc = "the run-time library, the driver program, or a path" }
@@ -74,11 +77,36 @@ function M.kernel_names(request)
   return kiln.util.sorted_keys(request.functions)
 end
 
---- Writes the text that follows a source, which checks the kernels in the request's `functions`.
+--- One of the kernels in a request's `functions`.
+---@class kiln.GpuKernel
+---@field name string
+---@field signature string
+---@field parameters kiln.Parameter[]
+---@field address string a C++ expression for its address
+
+--- Reads a request's `functions`, and raises an error for a bad signature.
 ---@param request kiln.Request
----@return string
-function M.signature_checks(request)
-  return checks.text(M.kernel_names(request), request.functions)
+---@param backend string
+---@return kiln.GpuKernel[]
+local function kernels_of(request, backend)
+  local kernels = {}
+  if not types[backend] then return kernels end
+  for name, signature in pairs(request.functions or {}) do
+    if type(name) ~= "string" then
+      kiln.fail("usage", 'functions maps names to signatures: { scale = "void (float *)" }')
+    end
+    if M.is_host_code(request.output) then kiln.util.signatures.parse(name, signature) end
+  end
+  for i, name in ipairs(M.kernel_names(request)) do
+    local signature = request.functions[name]
+    kernels[i] = {
+      name = name,
+      signature = signature,
+      parameters = kiln.device.parameters(name, signature, types[backend]),
+      address = symbols.address(name),
+    }
+  end
+  return kernels
 end
 
 --- A request's source, its flags, and where it looks for headers.
@@ -90,6 +118,8 @@ end
 ---@field text string the source, or an #include of a `file` that must be compiled where it is
 ---@field original? string the text of that `file` when it was submitted
 ---@field as_written? string the source as the caller wrote it
+---@field kernels kiln.GpuKernel[] sorted by name
+---@field checks string the text to follow the source, which checks the kernels' signatures
 ---@field flags kiln.Flags
 ---@field folders string[] the folders of headers
 ---@field portable_arch? string the virtual architecture that nvcc is to add to a fatbin
@@ -143,7 +173,10 @@ function M.unit(request, backend, suffix, extra_folders)
     kept = names.keep(request, name, text)
   end
   local has_own_name = stem ~= names.DEFAULT and not includes.may_include(text or "", name)
+  local kernels = kernels_of(request, backend)
   return {
+    kernels = kernels,
+    checks = checks.text(backend, kernels),
     macros = macro_lines(request.defines),
     origin = sources.placed(kept or name, ""),
     source = has_own_name and name or M.STAGED .. suffix,
@@ -206,10 +239,9 @@ end
 
 --- Gives the whole text for a CUDA or HIP compiler to read.
 ---@param unit kiln.GpuUnit
----@param request kiln.Request
 ---@return string
-function M.staged_text(unit, request)
-  return unit.macros .. unit.origin .. unit.text .. M.signature_checks(request)
+function M.staged_text(unit)
+  return unit.macros .. unit.origin .. unit.text .. unit.checks
 end
 
 --- What a request is built for, with its defaults filled in.
@@ -226,19 +258,6 @@ function M.targets(resolve)
   return function(request)
     known[request] = known[request] or resolve(request)
     return known[request]
-  end
-end
-
---- Raises an error if a kernel is named by an expression such as `f<int>`. Only the run-time
---- compilers instantiate a template on request and report its symbol.
----@param request kiln.Request
----@param tool string the compiler's name, for the error
-function M.reject_name_expressions(request, tool)
-  for _, name in ipairs(M.kernel_names(request)) do
-    if name:find "[^%w_:]" then
-      local remedy = "use the run-time compiler, or wrap it in a kernel that is no template"
-      kiln.fail("usage", "%s cannot find a kernel by the expression %s: %s", tool, name, remedy)
-    end
   end
 end
 
@@ -382,14 +401,15 @@ function M.load(backend, artifact, request, image)
   end
   local usage = metadata.kernels or {}
   -- A fatbin with only PTX has no report from ptxas, and its compressed text cannot be searched.
-  local is_unlisted = request.output == "fatbin" and not next(usage)
+  local is_unlisted = metadata.output == "fatbin" and not next(usage)
   local specs = {}
   for name, signature in pairs(request.functions or {}) do
     local symbol = found[name]
     if not (usage[name] or is_unlisted or symbols.has_entry(image.bytes, symbol)) then
-      kiln.fail("load", "the binary has no kernel '%s': declare it extern \"C\" __global__", name)
+      kiln.fail("load", "the binary has no kernel '%s': define it, as __global__", name)
     end
-    specs[name] = { signature = signature, symbol = symbol, metadata = usage[name] }
+    specs[name] =
+      { signature = signature, types = types[backend], symbol = symbol, metadata = usage[name] }
   end
   return kiln.device.module(backend, image, specs)
 end

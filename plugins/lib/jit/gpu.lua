@@ -30,7 +30,8 @@ local OPENCL_PRELUDE = [[
 #define kiln_global __global
 #define kiln_shared __local]]
 
--- The check of a kernel's signature (kiln.plugins.lib.gpu.common) would take these for integers.
+-- The templates repeat what kiln.plugins.lib.gpu.checks assumes. They stay, because a bundle serves
+-- only a request whose source is the one that it recorded.
 local HIP_COMPLEX = [[
 #define kiln_complex(re, im) __builtin_complex((double)(re), (double)(im))
 template <class kiln_T> struct kiln_class_;

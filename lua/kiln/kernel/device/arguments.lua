@@ -7,10 +7,10 @@ local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
+local floats = require "kiln.base.floats"
 local objects = require "kiln.kernel.device.objects"
 local plain = require "kiln.base.plain"
 local ranges = require "kiln.base.ranges"
-local signatures = require "kiln.base.signatures"
 local tensors = require "kiln.kernel.tensors"
 
 jit.on(true, true)
@@ -28,6 +28,8 @@ local holds, is_int64 = ranges.holds, ranges.is_int64
 ---@field is_read_only? boolean whether it points to const
 ---@field pointer? ffi.ctype* a pointer to its type, if it is a structure or the like
 ---@field complex? kiln.Dtype its type, if it is a complex number
+---@field check? string the name of its check
+---@field encoded? any holds the bits of a number, if it is a narrow float
 ---@field bounds? kiln.Bounds
 ---@field range? kiln.Range
 
@@ -99,7 +101,7 @@ local function check_tensor(kernel, index, parameter, tensor, context)
   end
 end
 
---- The check for each class of parameter. It returns the value to store, or raises an error. None
+--- The check for each sort of parameter. It returns the value to store, or raises an error. None
 --- ends in a tail call when it succeeds, because the JIT abandons a trace after fifteen of those.
 local CHECKS = {}
 
@@ -124,6 +126,16 @@ function CHECKS.pointer(kernel, index, parameter, value, context)
     return NULL
   end
   return reject(kernel, index, describe(value))
+end
+
+--- A pointer to vectors takes memory of their lanes' type. A device faults on a misaligned vector.
+function CHECKS.vector_pointer(kernel, index, parameter, value, context)
+  local address = CHECKS.pointer(kernel, index, parameter, value, context)
+  local alignment = parameter.vector.alignment
+  if ffi.cast(UINT64, address) % alignment ~= 0 then
+    reject(kernel, index, ("an address that is no multiple of %d"):format(alignment))
+  end
+  return address
 end
 
 function CHECKS.integer(kernel, index, parameter, value)
@@ -167,9 +179,49 @@ function CHECKS.other(kernel, index, parameter, value)
   return made
 end
 
+--- Returns the bits of the narrow float that is nearest to a number.
+---@param kernel kiln.Kernel
+---@param index integer
+---@param dtype kiln.Dtype
+---@param number number
+---@return integer
+local function encode(kernel, index, dtype, number)
+  local is_lacking = math.abs(number) == math.huge and not floats.FORMATS[dtype.name].infinity
+  if is_lacking or not holds(dtype.range, number) then reject(kernel, index, describe(number)) end
+  return (floats.encode(dtype.name, number))
+end
+
+function CHECKS.narrow(kernel, index, parameter, value)
+  if type(value) ~= "number" then return (CHECKS.other(kernel, index, parameter, value)) end
+  parameter.encoded.bits = encode(kernel, index, parameter.narrow, value)
+  return parameter.encoded
+end
+
+function CHECKS.narrow_vector(kernel, index, parameter, value)
+  if type(value) == "table" and not value.what then
+    local lanes = {}
+    for key, lane in pairs(value) do
+      lanes[key] = type(lane) == "number" and { encode(kernel, index, parameter.narrow, lane) }
+        or lane
+    end
+    value = lanes
+  end
+  return (CHECKS.other(kernel, index, parameter, value))
+end
+
+---@param parameter kiln.Parameter
+---@return string # a key of CHECKS
+local function check_for(parameter)
+  if parameter.class == "pointer" then return parameter.vector and "vector_pointer" or "pointer" end
+  if not parameter.narrow then return parameter.class end
+  return parameter.vector and "narrow_vector" or "narrow"
+end
+
 --- Adds to a parameter what its check needs.
 ---@param parameter kiln.CheckedParameter
 local function prepare(parameter)
+  parameter.check = check_for(parameter)
+  parameter.encoded = parameter.check == "narrow" and ffi.new(parameter.narrow.c) or nil
   if parameter.class == "pointer" then
     local innermost = ctypes.innermost(ctypes.describe(parameter.type))
     parameter.is_opaque = innermost.kind == "void"
@@ -188,9 +240,7 @@ end
 ---@return string
 local function field_type(parameter)
   if parameter.class == "pointer" then return "void *" end
-  local writable = parameter.text:gsub("%f[%w_]const%f[^%w_]", "")
-  local _, unnamed = signatures.type_of(writable)
-  return unnamed
+  return (parameter.spelling:gsub("%f[%w_]const%f[^%w_]", ""))
 end
 
 --- Raises the error for a launch with too few arguments or too many.
@@ -213,6 +263,45 @@ return function(kernel, launch, $parameters)
 end]]
 local STORE = "values.a@ = checks.%s(kernel, @, parameters[@], a@, context)"
 
+-- A function of LuaJIT's has 250 registers, and LAUNCH needs two for each argument.
+local NAMED_MAX = 100
+
+--- Makes the `launch` method for more arguments than LAUNCH can name. It allocates a table.
+---@param parameters kiln.CheckedParameter[]
+---@param locate function
+---@param queue function
+---@return function
+local function looping_launch(parameters, locate, queue)
+  local count = #parameters
+  local fields = {}
+  for i = 1, count do
+    fields[i] = "a" .. i
+  end
+  return function(kernel, launch, ...)
+    local context, device = locate(kernel, launch)
+    local given = type((...)) == "nil" and launch or { ... }
+    if type(given[count]) == "nil" or type(given[count + 1]) ~= "nil" then
+      reject_count(kernel, unpack(given, 1, count + 1))
+    end
+    for i, parameter in ipairs(parameters) do
+      kernel.values[fields[i]] = CHECKS[parameter.check](kernel, i, parameter, given[i], context)
+    end
+    queue(kernel, launch, context, device)
+  end
+end
+
+---@param parameters kiln.CheckedParameter[]
+---@param locate function
+---@param queue function
+---@return function
+local function generated_launch(parameters, locate, queue)
+  local parts = codegen.launch_parts(#parameters)
+  parts.stores = codegen.each(#parameters, function(i)
+    return STORE:format(parameters[i].check)
+  end)
+  return codegen.compile("launch", LAUNCH, parts)(CHECKS, parameters, reject_count, locate, queue)
+end
+
 --- How the arguments of one signature are stored.
 ---@class kiln.Layout
 ---@field parameters kiln.Parameter[]
@@ -221,28 +310,22 @@ local STORE = "values.a@ = checks.%s(kernel, @, parameters[@], a@, context)"
 
 --- Returns the layout of a signature. Its `launch` calls `locate`, stores the arguments in
 --- `kernel.values`, and calls `queue`.
----@param name string the kernel's name, for an error
----@param signature string
+---@param parameters kiln.Parameter[]
 ---@param locate fun(kernel: kiln.Kernel, launch: kiln.Launch): kiln.GpuContext, kiln.Device?
 ---@param queue fun(kernel: kiln.Kernel, launch: kiln.Launch, context: kiln.GpuContext, device: any)
 ---@return kiln.Layout
-function M.layout(name, signature, locate, queue)
-  local parameters = signatures.parameters(name, signature)
+function M.layout(parameters, locate, queue)
   local fields = {}
   for i, parameter in ipairs(parameters) do
     prepare(parameter --[[@as kiln.CheckedParameter]])
     fields[i] = ("%s a%d;"):format(field_type(parameter), i)
   end
-  local parts = codegen.launch_parts(#parameters)
-  parts.stores = codegen.each(#parameters, function(i)
-    return STORE:format(parameters[i].class)
-  end)
-  local chunk = codegen.compile("launch", LAUNCH, parts)
+  local new_launch = #parameters > NAMED_MAX and looping_launch or generated_launch
   return {
     parameters = parameters,
     -- The last field keeps the structure from being empty.
     type = ffi.typeof("struct { " .. table.concat(fields, " ") .. " char end; }"),
-    launch = chunk(CHECKS, parameters, reject_count, locate, queue),
+    launch = new_launch(parameters --[[@as kiln.CheckedParameter[] ]], locate, queue),
   }
 end
 

@@ -141,9 +141,10 @@ end
 --- Parses a kernel's signature, for a backend.
 ---@param name string the kernel's name
 ---@param signature string such as "void (float *, int)"
+---@param types? kiln.DeviceTypes finds the types of the backend's own language
 ---@return kiln.Parameter[]
-function M.parameters(name, signature)
-  return require("kiln.base.signatures").parameters(name, signature)
+function M.parameters(name, signature, types)
+  return require("kiln.kernel.device.parameters").read(name, signature, types)
 end
 
 return M

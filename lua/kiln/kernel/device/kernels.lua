@@ -8,6 +8,7 @@ local arguments = require "kiln.kernel.device.arguments"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
 local objects = require "kiln.kernel.device.objects"
+local parameters = require "kiln.kernel.device.parameters"
 local ranges = require "kiln.base.ranges"
 
 jit.on(true, true)
@@ -25,6 +26,7 @@ local is_integer = ranges.is_integer
 --- What a backend says about one kernel in a binary.
 ---@class kiln.KernelSpec
 ---@field signature string such as "void (float *, int)"
+---@field types? kiln.DeviceTypes finds the types of the backend's own language in the signature
 ---@field symbol? string its name in the binary, if that differs
 ---@field metadata? table becomes the kernel's `metadata`
 
@@ -225,9 +227,10 @@ function Kernel:native(launch)
   local context = locate(self, launch)
   local driver = assert(self.driver).native
   if not driver or launch.cluster or launch.cooperative or launch.overlap then return nil end
-  local types = {}
+  local types, divisors = {}, {}
   for i, parameter in ipairs(self.parameters) do
     types[i] = parameter.type
+    divisors[i] = parameter.vector and parameter.vector.alignment
   end
   local block = { dimensions(launch.block) }
   return {
@@ -235,6 +238,7 @@ function Kernel:native(launch)
     address = self.functions[context].handle,
     values = self.values,
     types = types,
+    divisors = divisors,
     gpu = { driver = driver, context = context, block = block, shared = launch.shared or 0 },
   }
 end
@@ -301,15 +305,16 @@ local function queue(kernel, launch, context, device)
   errors.raise("device", format, kernel.name, x, y, z, w, h, d, shared, cause)
 end
 
-local layouts = {} ---@type table<string, kiln.Layout> by signature; the FFI never frees a type
+local layouts = {} ---@type table<kiln.Parameter[], kiln.Layout> since the FFI never frees a type
 
 ---@param module kiln.Module
 ---@param name string
 ---@param spec kiln.KernelSpec
 ---@return kiln.Kernel
 local function new_kernel(module, name, spec)
-  local layout = layouts[spec.signature] or arguments.layout(name, spec.signature, locate, queue)
-  layouts[spec.signature] = layout
+  local list = parameters.read(name, spec.signature, spec.types)
+  local layout = layouts[list] or arguments.layout(list, locate, queue)
+  layouts[list] = layout
   local values = layout.type()
   local addresses = ffi.new("void *[?]", #layout.parameters + 1)
   for i = 1, #layout.parameters do
