@@ -46,13 +46,15 @@ struct kiln_engine {
 
   /* lua_lock protects these fields. */
   void *lua;
-  char **environment; /* The host's environment, as of the last message that was delivered. */
-  kiln__buffer reply; /* The last callback's reply, or the interpreter's last failure. */
+  char **environment;  /* The host's environment, as of the last message that was delivered. */
+  kiln__caller caller; /* The GPUs of the thread that sent that message. */
+  kiln__buffer reply;  /* The last callback's reply, or the interpreter's last failure. */
 
   /* state_lock protects these fields. */
   STAILQ_HEAD(, kiln__queued) queue;
   size_t unclaimed;          /* How many queued messages no thread has yet set out to deliver. */
   char **newest_environment; /* The host's environment, as of the last message that was queued. */
+  kiln__drivers drivers;
   LIST_HEAD(, kiln_job) jobs;
   TAILQ_HEAD(, kiln_job) announced; /* The finished jobs that kiln_next has yet to return. */
   pthread_cond_t job_finished;
@@ -230,6 +232,17 @@ static void adopt_environment(kiln_engine *engine, kiln__queued *queued) {
   kiln__buffer_free(&message);
 }
 
+/* Switches to the GPUs of the thread that sent a message, if those are others. */
+static void adopt_caller(kiln_engine *engine, const kiln__caller *caller) {
+  kiln__buffer message = {0};
+  kiln__reader ignored;
+  if (memcmp(caller, &engine->caller, sizeof *caller) == 0) return;
+  kiln__put_text(&message, "caller");
+  kiln__put_caller(&message, caller);
+  if (call_lua(engine, kiln__view(&message), &ignored)) engine->caller = *caller;
+  kiln__buffer_free(&message);
+}
+
 static kiln__queued *dequeue(kiln_engine *engine) {
   pthread_mutex_lock(&engine->state_lock);
   kiln__queued *queued = STAILQ_FIRST(&engine->queue);
@@ -241,6 +254,7 @@ static kiln__queued *dequeue(kiln_engine *engine) {
 static void deliver(kiln_engine *engine, kiln__queued *queued) {
   kiln__reader reply;
   adopt_environment(engine, queued);
+  if (!queued->is_release) adopt_caller(engine, &queued->caller);
   bool ok = call_lua(engine, kiln__view(&queued->message), &reply);
   kiln__bytes failure = kiln__rest(reply);
   kiln__buffer_free(&queued->message);
@@ -691,6 +705,7 @@ static kiln_job *new_job(kiln_engine *engine, const char *verb, kiln__buffer *re
   }
   *job = (kiln_job){.engine = engine, .tag = tag, .status = KILN_PENDING};
   job->id = (double)++last_job_id;
+  job->start.caller = kiln__note_caller(&engine->drivers, &engine->state_lock);
   job->release.is_release = true;
   begin_message(&job->release, job, "release");
   begin_message(&job->start, job, verb);

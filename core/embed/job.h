@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/map.h"
+#include "embed/callers.h"
 #include "kiln.h"
 
 #include <sys/queue.h>
@@ -12,6 +13,7 @@ typedef struct kiln__queued {
   STAILQ_ENTRY(kiln__queued) link;
   kiln__buffer message;
   char **environment; /* The host's environment, if it has changed since the previous message. */
+  kiln__caller caller;
   kiln_job *job;
   bool is_release;
 } kiln__queued;

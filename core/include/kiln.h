@@ -125,7 +125,8 @@ KILN_API kiln_job *kiln_run(kiln_engine *engine, const char *script, const kiln_
                             size_t count);
 /* Calls what a request's job loads as, or what a script's job returned, and returns a new job for
  * the call. `member` is NULL, or names a function or method in that value, such as "add" or
- * "scale:launch". The call runs on this thread, with its GPU context, until it first waits. */
+ * "scale:launch". The call runs on this thread until it first waits, and keeps this thread's GPU.
+ */
 KILN_API kiln_job *kiln_call(kiln_job *job, const char *member, const kiln_value *arguments,
                              size_t count);
 /* Enqueues the release of a job, which cancels the job if it is unfinished and unloads its code. */

@@ -65,6 +65,7 @@ M.functions = {
 M.constants = {
   CUDA_ERROR_NOT_INITIALIZED = 3,
   CUDA_ERROR_STUB_LIBRARY = 34,
+  CUDA_ERROR_DEVICE_UNAVAILABLE = 46,
   CUDA_ERROR_NO_DEVICE = 100,
   CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
   CUDA_ERROR_INVALID_PTX = 218,
@@ -103,6 +104,8 @@ local FAULT = "an earlier kernel has faulted, and this process can use CUDA no m
 local CAUSES = {
   [K.CUDA_ERROR_NOT_INITIALIZED] = "the driver does not survive a fork: start a new process",
   [K.CUDA_ERROR_STUB_LIBRARY] = "this is the toolkit's stub, and no driver: see LD_LIBRARY_PATH",
+  [K.CUDA_ERROR_DEVICE_UNAVAILABLE] = "the GPU is likely in exclusive-process mode, and another "
+    .. "process has a context on it: see nvidia-smi",
   [K.CUDA_ERROR_ILLEGAL_ADDRESS] = FAULT,
   [K.CUDA_ERROR_ASSERT] = FAULT,
   [K.CUDA_ERROR_ILLEGAL_INSTRUCTION] = FAULT,
@@ -138,10 +141,14 @@ local function contexts(api, check)
     if CAUSES[status] then check(status, "use the context") end
     return status == 0 and id[0] == context.id
   end
+  local function retain(index)
+    check(api.retain(handle, get("int", "device", index)), "open device " .. index)
+    return handle[0]
+  end
   function self.open(index)
     local context = primaries[index]
     if not (context and is_alive(context)) then -- The host may have reset it.
-      context = self.adopt(get("void *", "retain", get("int", "device", index)))
+      context = self.adopt(retain(index))
       primaries[index] = context
     end
     if get("void *", "get_context") == nil then
@@ -337,6 +344,7 @@ function M.open(path)
     contexts = function(check)
       return contexts(api, check)
     end,
+    probe = "get_context",
     context_functions = { "context_id", "push", "pop" },
     extend = function(driver, check)
       extend(api, driver, check)

@@ -177,6 +177,7 @@ function M.open(path)
     contexts = function(check)
       return contexts(api, check)
     end,
+    probe = "get_device",
     context_functions = { "get_device", "set_device" },
     extend = function(driver)
       driver.stream_id = stream_id

@@ -68,7 +68,7 @@ for kind, vendor in pairs(VENDORS) do
       collectgarbage()
       collectgarbage()
       driver:calls()
-      build():load().fill:launch(ONE, false, 1)
+      kiln.device.open(kind):sync()
       assert.matches("Synchronize[^\n]*\n%a+ModuleUnload", table.concat(driver:calls(), "\n"))
     end)
 
@@ -83,7 +83,7 @@ for kind, vendor in pairs(VENDORS) do
       build():load().fill:launch({ grid = 1, block = 1, stream = stream }, false, 1)
       assert.same({}, driver:calls "spoilt")
       driver.settings.capturing = 0
-      device:buffer("float", 1)
+      device:sync()
       assert.truthy(table.concat(driver:calls(), "\n"):find "ModuleUnload")
     end)
 

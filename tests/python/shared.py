@@ -62,8 +62,10 @@ class Exported:
     def __init__(self, array: Any, cuda: int | None = None, rocm: int | None = None) -> None:
         self.array = array
         self.device: Any = [2, cuda] if rocm is None else [10, rocm]
+        self.streams: list[object] = []  # These are the streams that consumers have named.
 
     def __dlpack__(self, **options: object) -> object:
+        self.streams.append(options.pop("stream", None))
         capsule = self.array.__dlpack__(**options)
         if self.device[1] is not None:
             prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)

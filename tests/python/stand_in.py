@@ -14,7 +14,7 @@ from shared import ROOT, output
 
 
 class StandIn:
-    """The mock of CUDA's or HIP's driver, with PyTorch's current stream on device N at 0x50 + N.
+    """The mock of CUDA's or HIP's driver, with PyTorch's current stream on device N at `stream` + N.
 
     `sizes` are those of the arguments that a launch records.
     """
@@ -33,17 +33,36 @@ class StandIn:
         monkeypatch.setenv(f"KILN_{kind.upper()}_DRIVER", str(path))
         monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
         monkeypatch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)
-        monkeypatch.setattr(
-            torch.cuda, "current_stream", lambda i: SimpleNamespace(cuda_stream=0x50 + i)
-        )
+        monkeypatch.setattr(torch.cuda, "current_stream", self._current_stream)
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: self.index)
+        self.kind = kind
+        self.stream = 0x50  # With 0, each device's current stream is its default stream.
+        self.index = 0
         self.driver = ctypes.CDLL(str(path))
         self.driver.gpu_calls.restype = ctypes.c_char_p
+        self.driver.gpu_breaches.restype = ctypes.c_char_p
         (ctypes.c_int * (3 + len(sizes))).in_dll(self.driver, "gpu_settings")[3:] = list(sizes)
         self.memory = np.zeros(4, np.float32)
 
+    def _current_stream(self, index: int) -> SimpleNamespace:
+        return SimpleNamespace(cuda_stream=self.stream and self.stream + index)
+
+    def use_device(self, index: int) -> None:
+        """Makes a device current on this thread, as a host would without kiln."""
+        self.index = index
+        (self.driver.gpu_new_context if self.kind == "cuda" else self.driver.hipSetDevice)(index)
+
+    def calls(self) -> str:
+        """The driver's calls since it was last asked, one a line."""
+        return str(self.driver.gpu_calls().decode())
+
+    def breaches(self) -> str:
+        """The rules that have been broken since the driver was last asked, one a line."""
+        return str(self.driver.gpu_breaches().decode())
+
     def launches(self) -> list[str]:
         """The lines about launches and their arguments, since the driver was last asked."""
-        lines: list[str] = self.driver.gpu_calls().decode().splitlines()
+        lines = self.calls().splitlines()
         return [line for line in lines if line.startswith("argument") or "LaunchKernel" in line]
 
     def launch(self) -> tuple[str, int, float]:

@@ -361,4 +361,4 @@ def test_threads_run_side_by_side_and_take_no_lock(monkeypatch: pytest.MonkeyPat
         list(pool.map(partial(meet[1], count, 3), seen))
         fill[7](x, 2.0)
         assert state[0] == 1
-    assert [each[0] for each in seen] == [3, 3, 3] and gpu.launch()[0] == "7,1,1 1,1,1 0 (nil)"
+    assert [each[0] for each in seen] == [3, 3, 3] and gpu.launch()[0] == "7,1,1 1,1,1 0 0x50"

@@ -210,4 +210,4 @@ def test_a_jit_call_that_compiles_keeps_its_device(monkeypatch: pytest.MonkeyPat
     context = gpu.driver.gpu_new_context(1) and kiln.device("cuda")
     parameters = [{"name": "x", "type": "*fp32"}, {"name": "by", "type": "fp32"}]
     kiln.jit("cuda", **SCALE | {"parameters": parameters})[6](context.buffer("float", 6), 2.0)
-    assert gpu.launch()[0] == "6,1,1 1,1,1 0 (nil)"
+    assert gpu.launch()[0] == "6,1,1 1,1,1 0 0x51"

@@ -143,7 +143,7 @@ def test_the_device_and_the_stream_follow_the_tensors(gpu: Gpu) -> None:
     array = np.zeros(16, np.float32)
     assert gpu.last("P", kernel[1], Exported(array, 0), 3)[1] == array.ctypes.data
     buffer = kiln.device("cuda", 0).buffer("float", 4)
-    assert gpu.last("P", kernel[1], buffer, 3) == ("1,1,1 128,1,1 0 (nil)", buffer.handle)
+    assert gpu.last("P", kernel[1], buffer, 3) == ("1,1,1 128,1,1 0 0x50", buffer.handle)
     with pytest.raises(kiln.UsageError, match="not on the launch's device"):
         kernel[1](torch.zeros(4), 3)
 

@@ -19,7 +19,7 @@ from ._callables import Callables
 from ._events import Events
 from ._jobs import Handle, Job
 from ._progress import Bar
-from ._values import Data, Message, Packed, restore
+from ._values import Data, Launch, Message, Packed, restore
 
 _KIND = "\0kind"
 _FINISHED_MAX = 64
@@ -85,6 +85,7 @@ class Bridge:
         """Calls a verb, and returns its job once it has ended."""
         job = Job(self.engine, views or message.views)
         job.is_script = verb == "run"
+        job.may_rejoin = isinstance(message, Launch)
         serve = functools.partial(self.callables.serve, self) if serves else None
         return job.finish(_c.call, *self.call_of(verb, message), serve=serve)
 

@@ -58,7 +58,7 @@ class Callables:
         reply = Data(call)
         request = None
         while request or not call.is_done():  # The task that made the request may outlive the call.
-            if not (request or self._functions):
+            if not (request or self._functions or call.may_rejoin):
                 call.wait(unless=lambda: bool(self._functions))
                 continue
             exchange = bridge.finish("exchange", reply, call.kept, serves=False)
@@ -87,6 +87,9 @@ class Callables:
 
     def _answer(self, request: dict[str, Any], reply: Message, raised: Any) -> None:
         """Carries out a request, and adds the outcome to `reply`, and any exception to `raised`."""
+        if request["action"] == "rejoin":
+            reply.add(request["id"], True, None)
+            return
         try:
             function = self._functions[request["callable"]]
             if request["action"] == "digest":

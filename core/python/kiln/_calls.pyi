@@ -41,11 +41,15 @@ def function(
 def owner(function: object, /) -> Any:
     """Returns the `owner` of a wrapper that `function` has made, and None for anything else."""
 
-def view(array: object, /) -> tuple[object, int, int, int | None] | None:
+def view(
+    array: object, is_for_launch: bool, /
+) -> tuple[object, int, int, int | None, int | None, bool] | None:
     """Describes an array's memory for Lua, or returns None if it is no buffer or DLPack tensor.
 
     The tuple has an object that keeps the memory in place, the address of a DLTensor that is valid
-    while that object lives, whether the memory is read-only, and the index of its GPU, if any.
+    while that object lives, whether the memory is read-only, and the index of its GPU, if any. For
+    a launch, it then has the current stream that the array's exchange API gives, if any, and whether
+    the array should be told of the launch's stream.
     """
 
 def route(
@@ -72,12 +76,15 @@ def route(
     """
 
 class Resource:
-    def __init__(self, identity: int, handle: int, is_freed: int, /) -> None:
+    def __init__(self, identity: int, handle: int, is_freed: int, is_buffer: bool, /) -> None:
         """`is_freed` is the address of a flag, which must last as long as this object."""
 
-# Given the tensors' GPU and the options `device` and `stream`, this returns the device, the stream,
-# and the stream to use if that is None.
-_Place: TypeAlias = Callable[[int | None, Any, Any], tuple[object, object, object]]
+# This returns a launch's device, its stream, and the stream to use if that is None. It is given the
+# tensors' GPU, the options `device` and `stream`, the current stream of the first tensor whose
+# exchange API has one, the arrays that should be told of the stream, and the buffers.
+_Place: TypeAlias = Callable[
+    [int | None, Any, Any, int | None, Sequence[Any], Sequence[Any]], tuple[object, object, object]
+]
 _Extent: TypeAlias = int | Sequence[int]
 
 class Launcher:

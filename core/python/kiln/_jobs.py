@@ -74,6 +74,7 @@ class Job(_values.Packed):
         self.engine = engine
         self.kept = kept  # This is the memory that the job may still use.
         self.is_script = False  # The errors of the user's own Lua stay in Lua's terms.
+        self.may_rejoin = False  # A launch that has waited asks to go on in its caller's thread.
         self.raised: list[Exception] = []  # These came from Python functions that it called.
         self._started: list[int] = []  # This holds the job's address once there is one.
         # Unlike __del__, this keeps the engine open even if it and the job are in one cycle.

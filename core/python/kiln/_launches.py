@@ -14,53 +14,62 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from . import _calls
+from . import _calls, _streams
 from ._bridge import Bridge
 from ._errors import Error, UsageError
 from ._jobs import Job
-from ._objects import Object
-from ._values import Float, Message, WholeFloat, exact_float, is_float, typed, unwrapped
+from ._objects import Buffer, Object, Resource
+from ._values import Float, Launch, WholeFloat, exact_float, is_float, typed, unwrapped
 
 Extent: TypeAlias = int | Sequence[int]
 Grid: TypeAlias = Extent | Callable[[dict[str, Any]], Extent]
 
 
-def _stream_of(stream: Any) -> object:
-    """Converts a stream of PyTorch's or CuPy's to its raw handle."""
-    if stream is None or isinstance(stream, (int, Object)):
-        return stream
-    if hasattr(stream, "__cuda_stream__"):
-        _version, handle = stream.__cuda_stream__()
-        return handle
-    return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+def _device_of(gpu: int | None, device: Any, stream: Any) -> Any:
+    """Returns a launch's device. It defaults to `gpu`, which is that of the tensors, or else to
+    that of the stream."""
+    if not (device is None or isinstance(device, (int, Object))):
+        torch = sys.modules.get("torch")
+        if not (torch and isinstance(device, torch.device)):
+            return device
+        if device.type != "cpu":
+            return torch.cuda.current_device() if device.index is None else device.index
+    elif device is not None:
+        return device
+    if isinstance(stream, Object):
+        return None
+    return getattr(stream, "device_index", None) if gpu is None else gpu
 
 
-def _current_stream(torch: Any, index: int) -> object:
-    """Returns the handle of PyTorch's current stream. The private function, which PyTorch's own
-    generated code uses, is many times quicker than the public one."""
-    raw = getattr(torch._C, "_cuda_getCurrentRawStream", None)
-    return raw(index) if raw else _stream_of(torch.cuda.current_stream(index))
-
-
-def _place(gpu: int | None, device: Any, stream: Any) -> tuple[object, object, object]:
-    """Says where a launch runs. The device defaults to `gpu`, which is that of the tensors, or else
-    to that of the stream.
-
-    Returns the device, the stream that was given, and if none was then PyTorch's current stream.
-    """
-    torch = sys.modules.get("torch")
-    if torch and isinstance(device, torch.device) and device.type == "cpu":
-        device = None
-    if device is None:
-        if not isinstance(stream, Object):
-            device = getattr(stream, "device_index", None) if gpu is None else gpu
-    elif torch and isinstance(device, torch.device):
-        device = torch.cuda.current_device() if device.index is None else device.index
+def _place(
+    gpu: int | None,
+    device: Any,
+    stream: Any,
+    work: int | None,
+    arrays: Sequence[object],
+    buffers: Sequence[Buffer],
+) -> tuple[object, object, object]:
+    """Says where a launch runs, and orders it after the work on its arrays. _calls.pyi describes
+    the parameters and the result."""
+    device = _device_of(gpu, device, stream)
     if stream is not None:
-        return device, _stream_of(stream), None
-    if torch and isinstance(device, int) and torch.cuda.is_initialized():
-        return device, None, _current_stream(torch, device)
-    return device, None, None
+        if not isinstance(stream, (int, Object)):
+            stream = _streams.handle_of(stream)
+        handle = stream._handle if isinstance(stream, Resource) else stream
+        if arrays and isinstance(handle, int) and handle >= 0:
+            _streams.make_ready(arrays, gpu, handle)
+        return device, stream, None
+    if work is None:
+        owner = buffers[0] if device is None and buffers else device
+        index = owner._index if isinstance(owner, Resource) else owner
+        if index is None or isinstance(index, int) and index >= 0:
+            work = _streams.implied(index, arrays) if arrays else _streams.torchs(index)
+    if arrays:
+        _streams.make_ready(arrays, gpu, work or 0)
+    if work:
+        for buffer in buffers:
+            buffer._streams.add(work)
+    return device, None, work
 
 
 def _check_extent(name: str, extent: object) -> None:
@@ -73,9 +82,12 @@ def _check_extent(name: str, extent: object) -> None:
         raise UsageError("usage", f"a {name} is one to three whole numbers, not {extent!r}")
 
 
-def _send(bridge: Bridge, verb: str, message: Message, device: object, stream: object) -> Any:
+def _send(bridge: Bridge, verb: str, message: Launch, device: object, stream: object) -> Any:
     """Has Lua make a launch, and returns its description of the route, if there is one."""
-    device, stream, implied = _place(message.gpu, device, stream)
+    buffers = [each for each in message.resources if isinstance(each, Buffer)]
+    device, stream, implied = _place(
+        message.gpu, device, stream, message.work, message.arrays, buffers
+    )
     message.add({"device": device, "stream": stream, "implied": implied})
     return bridge.send(verb, message)
 
@@ -102,7 +114,7 @@ class Launches(Object, _calls.Launcher, kind="kernel"):
     ) -> Any:
         for name, value in options.items():
             _check_extent(name, value)
-        message = Message(self, arguments, len(arguments), options)
+        message = Launch(self, arguments, len(arguments), options)
         return _send(self._bridge, "launch", message, device, stream)
 
 
@@ -132,7 +144,7 @@ class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
         device = None if "device" in self._names else named.pop("device", None)
         stream = None if "stream" in self._names else named.pop("stream", None)
         values = self._bind(arguments, named)
-        message = Message(self, self._sizes(grid, values), self._exactly(values))
+        message = Launch(self, self._sizes(grid, values), self._exactly(values))
         described = _send(self._bridge, "run_jit", message, device, stream)
         if not described or isinstance(grid, Object):  # Only Lua can call a grid function of Lua's.
             return None

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from . import _calls
+from . import _calls, _streams
 from ._bridge import Bridge, Proxy
 from ._jobs import Job
 
@@ -46,23 +46,65 @@ class Resource(Object, _calls.Resource, kind="resource"):
 
     def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
         super().__init__(bridge, job, descriptor)
-        _calls.Resource.__init__(self, *descriptor)
+        identity, handle, is_freed, index = descriptor
+        _calls.Resource.__init__(self, identity, handle, is_freed, isinstance(self, Buffer))
+        self._handle: int = handle
+        self._index: int = index  # That of its device, or -1 if PyTorch's streams do not suit it.
+
+    def _stream(self, given: object) -> object:
+        """Returns the stream that was given, in a form that Lua takes, or else PyTorch's."""
+        if given is None:
+            return _streams.torchs(self._index) or None if self._index >= 0 else None
+        return given if isinstance(given, Object) else _streams.handle_of(given)
+
+    def event(self, stream: object = None) -> Any:
+        """For a device, returns an event that marks the work queued so far on `stream`."""
+        return self._bridge.call("call_method", self, "event", self._stream(stream))
 
 
 class Buffer(Resource, kind="buffer"):
-    """Memory on a device. `write` and `read` return only when the copy is complete."""
+    """Memory on a device. `write` and `read` return only when the copy is complete.
+
+    A copy's stream defaults to PyTorch's current stream, as a launch's does.
+    """
+
+    def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
+        super().__init__(bridge, job, descriptor)
+        self._streams: set[object] = set()  # kiln has chosen these for work on the buffer.
 
     def write(self, source: object, stream: object = None) -> "Buffer":
         """Fills the buffer from `source`, which is a list or a contiguous array or tensor on the
         host. The copy is made on `stream`, if one is given."""
-        self._bridge.call("transfer", self, "write", source, stream)
+        self._transfer("write", source, stream)
         return self
 
     def read(self, into: Any, stream: object = None) -> Any:
         """Copies the buffer to `into`, which is a contiguous array or tensor on the host, and
         returns `into`. The copy is made on `stream`, if one is given."""
-        self._bridge.call("transfer", self, "read", into, stream)
+        self._transfer("read", into, stream)
         return into
+
+    def copy(self, source: "Buffer", stream: object = None) -> "Buffer":
+        """Fills the buffer from another buffer, without waiting."""
+        chosen = self._stream(stream)
+        self._bridge.call("call_method", self, "copy", source, chosen)
+        if stream is None and chosen:
+            self._streams.add(chosen)
+            source._streams.add(chosen)
+        return self
+
+    def _transfer(self, method: str, array: object, stream: object) -> None:
+        """With no stream given, this also waits for the buffer's work on the streams that were
+        current earlier. Those may have been destroyed since, so it waits for the whole device."""
+        chosen = self._stream(stream)
+        waited = set(self._streams) if stream is None else set()
+        earlier = None
+        if waited - {chosen}:
+            earlier = "any"
+        elif stream is None and chosen:
+            earlier = "default"
+        self._bridge.call("transfer", self, method, array, chosen, earlier)
+        self._streams -= waited
 
 
 class Plan:

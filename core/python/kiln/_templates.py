@@ -16,7 +16,7 @@ from ._kernels import JitKernel, strided
 from ._launches import Extent
 from ._objects import Object
 from ._recipes import Definition, Recipe
-from ._values import is_numpy_scalar
+from ._values import Launch, is_numpy_scalar
 
 _PLACE = ("device", "stream")
 _SCALAR_TYPES = {bool: "i1", int: "i64", float: "fp64", complex: "complex128"}
@@ -127,7 +127,7 @@ class Instance(_Configured, kind="instance"):
 
     def _check(self, named: dict[str, object]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns what the grid function is given, and the kernel's arguments."""
-        bound = self._bridge.call("bind_instance", self, named)
+        bound = self._bridge.send("bind_instance", Launch(self, named))
         values = self._fields["parameters"] | dict(bound["sizes"])
         keywords = dict(bound["keywords"])
         for name, variable in dict(bound["scalars"]).items():

@@ -23,9 +23,10 @@ from . import _calls, _triton_front
 from ._engine import Engine
 from ._errors import UsageError
 from ._kernels import Kernel, strided
-from ._launches import Grid, _place, _route
+from ._launches import Grid, _device_of, _place, _route
 from ._objects import Buffer, Object, Resource
 from ._triton_requests import Requests
+from ._values import Launch
 
 Source: TypeAlias = tuple[Any, Any, dict[str, Any]]  # These are the arguments of triton.compile.
 
@@ -112,7 +113,7 @@ def gpu_of(value: Any) -> int | None:
     if hasattr(value, "get_device"):
         index: int = value.get_device()
         return index if index >= 0 else None
-    viewed = _calls.view(value)
+    viewed = _calls.view(value, True)
     return viewed[3] if viewed else gpu_of(getattr(value, "base", None))
 
 
@@ -211,7 +212,7 @@ class Function:
 
     def locate(self, values: tuple[object, ...], device: Any, stream: Any) -> Device:
         """Returns the device that a call with these arguments runs on."""
-        chosen = _place(gpu_of(values), device, stream)[0]
+        chosen = _device_of(gpu_of(values), device, stream)
         if chosen is None and isinstance(stream, Resource):
             chosen = stream.device
         if chosen is None:
@@ -316,7 +317,7 @@ class Function:
         is_array = hasattr(value, "__dlpack__") and not hasattr(value, "data_ptr")
         if not (is_array or isinstance(value, Buffer)):
             return value
-        described = self.lua["describe"](value)
+        described = self.engine._bridge.send("call", Launch(self.lua["describe"], value))
         return Memory(value, described["type"], described["address"])
 
     def _by_parameter(self, arguments: tuple[object, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -371,11 +372,6 @@ class _Launcher(_calls.JitLauncher):
         variant = owner.variant_for(binding)
         passed = list(binding.passed())
         values = [owner.for_launch(*each, device) for each in passed]
-        # As in Triton, even a launch with no tensor goes to PyTorch's stream. C would not send it
-        # there. A launch on kiln's own buffers has nothing to do with PyTorch.
-        is_kilns = gpu_of(everything) is None and any(isinstance(x, Buffer) for x in everything)
-        if stream is None and not is_kilns:
-            stream = _place(device.index, given_device, None)[2]
         options = {
             "grid": sizes_of(grid, binding.originals),
             "device": device.proxy,

@@ -17,8 +17,8 @@ from ._bridge import Bridge, Proxy
 from ._errors import Error
 from ._jobs import Job
 from ._kernels import JitKernel, strided
-from ._launches import Grid, _place
-from ._values import Message, unwrapped
+from ._launches import Grid, _send
+from ._values import Launch, unwrapped
 
 _NOTEBOOK_ROWS = 20
 _CHECKED_CALLS_MAX = 4096
@@ -185,7 +185,7 @@ class _Winner:
             if name in self._tensors and value is None:
                 raise TypeError(f"{tuning!r} was tuned with an array for '{name}', not with None")
         given = {name: named[name] for name in named.keys() & self._arguments}
-        sizes = tuning._bridge.call("tuning", "check_call", tuning, self._for_lua(given))
+        sizes = tuning._bridge.send("tuning", Launch("check_call", tuning, self._for_lua(given)))
         return {
             name: size for name, size in dict(sizes).items() if name in self._taken
         } | self._chosen
@@ -193,10 +193,8 @@ class _Winner:
     def _run_in_lua(self, tuning: Tuning, named: dict[str, Any]) -> Any:
         device, stream = (None if x in self._arguments else named.pop(x, None) for x in _PLACE)
         self._check(tuning, named)
-        message = Message("call_winner", tuning, self._for_lua(named))
-        device, stream, implied = _place(message.gpu, device, stream)
-        message.add({"device": device, "stream": stream, "implied": implied})
-        result = tuning._bridge.send("tuning", message)
+        message = Launch("call_winner", tuning, self._for_lua(named))
+        result = _send(tuning._bridge, "tuning", message, device, stream)
         return None if self._is_template else result
 
     def _for_lua(self, named: dict[str, Any]) -> dict[str, object]:

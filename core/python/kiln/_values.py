@@ -22,6 +22,7 @@ from ._calls import (
     TENSOR,
     TEXT,
     UNSIGNED,
+    Resource,
     view,
 )
 
@@ -149,7 +150,7 @@ class Message:
         dtype = _name_of_dtype(value)
         if dtype:
             return self._pack(dtype, depth)
-        tensor = None if isinstance(value, type) or is_numpy_scalar(value) else view(value)
+        tensor = None if isinstance(value, type) or is_numpy_scalar(value) else self._view(value)
         if tensor:
             return self._pack_tensor(*tensor)
         if isinstance(value, os.PathLike):
@@ -161,6 +162,10 @@ class Message:
         if callable(value) and not isinstance(value, type):
             return self._pack_callable(value, depth)
         raise _reject(value)
+
+    def _view(self, value: object) -> tuple[object, int, int, int | None] | None:
+        viewed = view(value, False)
+        return viewed[:4] if viewed else None
 
     def _pack_callable(self, function: Callable[..., object], depth: int) -> bytes:
         number = next(_callable_numbers)
@@ -178,6 +183,32 @@ class Message:
         pointer = bytes(ctypes.c_char_p(block))
         self._blocks.append(block)
         return pack(kind, size, 0, 0, 0)[: -len(pointer)] + pointer
+
+
+class Launch(Message):
+    """The arguments of a launch. It also collects what the choice of a stream depends on."""
+
+    def __init__(self, *values: object) -> None:
+        self.work: int | None = None  # This and the next are as for _Place, in _calls.pyi.
+        self.arrays: list[object] = []
+        self.resources: list[object] = []
+        super().__init__(*values)
+
+    def _pack(self, value: object, depth: int) -> bytes:
+        if isinstance(value, Resource):
+            self.resources.append(value)
+        return super()._pack(value, depth)
+
+    def _view(self, value: object) -> tuple[object, int, int, int | None] | None:
+        viewed = view(value, True)
+        if not viewed:
+            return None
+        work, takes_stream = viewed[4:]
+        if self.work is None:
+            self.work = work
+        if takes_stream:
+            self.arrays.append(value)
+        return viewed[:4]
 
 
 class Option(Message):

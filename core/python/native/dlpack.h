@@ -41,9 +41,11 @@ typedef struct dl_versioned {
   dl_tensor tensor;
 } dl_versioned;
 
-/* The first fields of a Python type's __dlpack_c_exchange_api__. */
+/* A Python type's __dlpack_c_exchange_api__. */
 typedef struct {
   uint32_t major, minor;
   void *previous, *allocate;
   int (*from_object)(void *object, dl_versioned **out);
+  void *to_object, *borrow;
+  int (*work_stream)(int32_t device_type, int32_t device_id, void **out);
 } dl_exchange;

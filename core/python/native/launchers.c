@@ -100,24 +100,59 @@ static bool read_chosen_place(reading *read, PyObject *place) {
   return !is_negative && handle->form != KILN__REAL;
 }
 
-/* Adds what Lua's choice of a device depends on: the options, and the thread's context. */
+static PyObject *tuple_of(PyObject *const *items, int count) {
+  PyObject *tuple = PyTuple_New(count);
+  for (int i = 0; tuple && i < count; i++) PyTuple_SetItem(tuple, i, Py_NewRef(items[i]));
+  return tuple;
+}
+
+/* Has `place` choose the device and the stream. The launch's stream is the work stream so far. */
+static bool ask_place(const launcher *self, reading *read, PyObject *device, PyObject *stream) {
+  const kiln__traits *traits = &read->traits;
+  bool has_work = traits->producer && stream == Py_None;
+  PyObject *gpu = traits->gpu < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(traits->gpu);
+  PyObject *work = has_work ? PyLong_FromVoidPtr((void *)read->launch.stream) : Py_NewRef(Py_None);
+  PyObject *arrays = tuple_of(traits->arrays, traits->array_count);
+  PyObject *buffers = tuple_of(traits->buffers, stream == Py_None ? traits->buffer_count : 0);
+  PyObject *place = NULL;
+  if (gpu && work && arrays && buffers)
+    place =
+        PyObject_CallFunctionObjArgs(self->place, gpu, device, stream, work, arrays, buffers, NULL);
+  bool ok = place && read_chosen_place(read, place);
+  PyObject *owned[] = {gpu, work, arrays, buffers, place};
+  for (size_t i = 0; i < sizeof owned / sizeof(PyObject *); i++) Py_XDECREF(owned[i]);
+  return ok;
+}
+
+static bool has_torch(void) {
+  static PyObject *name;
+  if (!name) name = PyUnicode_InternFromString("torch");
+  return !name || PyDict_GetItem(PyImport_GetModuleDict(), name);
+}
+
+/* Whether `place` would only return the work stream, or with no PyTorch the default stream. */
+static bool has_plain_place(const kiln__traits *traits) {
+  if (traits->array_count) return false;
+  return traits->producer ? traits->buffer_count == 0 : !has_torch();
+}
+
+/* Adds what Lua's choice of a device depends on: the options, and the thread's context. Whether the
+ * stream is the default one is a trait too, because Lua keeps a module that a graph may have. */
 static bool read_place(const launcher *self, reading *read) {
   PyObject *device = read->values[DEVICE] ? read->values[DEVICE] : Py_None;
   PyObject *stream = read->values[STREAM] ? read->values[STREAM] : Py_None;
-  bool is_default = device == Py_None && stream == Py_None && read->traits.gpu < 0;
+  bool has_options = device != Py_None || stream != Py_None;
+  const kiln__buffer_view *producer = read->traits.producer;
+  void *work = NULL;
   uint64_t *current = &read->launch.current;
-  read->launch.stream = NULL;
-  if (!self->driver.launch) return is_default;
-  if (!is_default) {
-    PyObject *gpu = read->traits.gpu < 0 ? Py_NewRef(Py_None) : PyLong_FromLong(read->traits.gpu);
-    PyObject *place =
-        gpu ? PyObject_CallFunctionObjArgs(self->place, gpu, device, stream, NULL) : NULL;
-    bool ok = place && read_chosen_place(read, place);
-    Py_XDECREF(gpu);
-    Py_XDECREF(place);
-    if (!ok) return false;
-  }
-  return kiln__current_context(&self->driver, current) &&
+  if (!self->driver.launch) return !has_options && read->traits.gpu < 0;
+  if (producer && stream == Py_None && !kiln__get_work_stream(producer, &work)) return false;
+  read->launch.stream = work;
+  bool is_plain = !has_options && has_plain_place(&read->traits);
+  if (!is_plain && !ask_place(self, read, device, stream)) return false;
+  bool is_on_default = read->launch.stream == NULL;
+  return kiln__add_bytes(&read->traits, &is_on_default, sizeof is_on_default) &&
+         kiln__current_context(&self->driver, current) &&
          kiln__add_bytes(&read->traits, current, sizeof *current);
 }
 

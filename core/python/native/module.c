@@ -145,7 +145,7 @@ PyMODINIT_FUNC PyInit__calls(void) {
       {"function", new_function, METH_VARARGS, NULL},
       {"route", (PyCFunction)(void (*)(void))kiln__new_route, METH_VARARGS | METH_KEYWORDS, NULL},
       {"owner", owner_of, METH_O, NULL},
-      {"view", kiln__view_for_lua, METH_O, NULL},
+      {"view", kiln__view_for_lua, METH_VARARGS, NULL},
       {NULL, NULL, 0, NULL},
   };
   static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "kiln._calls",

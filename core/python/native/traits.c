@@ -26,7 +26,9 @@ static int init_resource(PyObject *object, PyObject *given, PyObject *named) {
   kiln__resource *self = (kiln__resource *)object;
   kiln__word flag;
   (void)named;
-  if (!PyArg_ParseTuple(given, "KKK", &self->identity, &self->handle, &flag.integer)) return -1;
+  if (!PyArg_ParseTuple(given, "KKKp", &self->identity, &self->handle, &flag.integer,
+                        &self->is_buffer))
+    return -1;
   self->is_freed = flag.pointer;
   return 0;
 }
@@ -44,6 +46,9 @@ void kiln__start_traits(kiln__traits *traits) {
   traits->gpu = -1;
   traits->type_count = 0;
   traits->view_count = 0;
+  traits->array_count = 0;
+  traits->buffer_count = 0;
+  traits->producer = NULL;
 }
 
 void kiln__release_traits(kiln__traits *traits) {
@@ -140,6 +145,7 @@ static bool add_text(kiln__traits *traits, const record *added, PyObject *value)
 static bool add_resource(kiln__traits *traits, record *added, const kiln__resource *resource,
                          kiln__argument *argument) {
   if (!resource->is_freed || *resource->is_freed) return false;
+  if (resource->is_buffer) traits->buffers[traits->buffer_count++] = (PyObject *)resource;
   *argument = (kiln__argument){KILN__ADDRESS, {.integer = resource->handle}};
   added->flags |= (uint8_t)address_flags(resource->handle);
   return add_record(traits, added) &&
@@ -197,8 +203,10 @@ static bool add_object(kiln__traits *traits, record *added, PyObject *value, boo
   if (PyObject_TypeCheck(value, resource_type))
     return add_resource(traits, added, (const kiln__resource *)value, argument);
   kiln__buffer_view *view = &traits->views[traits->view_count];
-  if (!kiln__get_view(value, view)) return PyErr_Occurred() && leave_to_lua();
+  if (!kiln__get_launch_view(value, view)) return PyErr_Occurred() && leave_to_lua();
   traits->view_count++;
+  if (kiln__takes_stream(view)) traits->arrays[traits->array_count++] = value;
+  if (!traits->producer && kiln__has_work_stream(view)) traits->producer = view;
   if (!is_number(value, view)) return !is_exact && add_memory(traits, added, view, argument);
   return !wrapped && read_scalar(&view->tensor, argument) &&
          add_number(traits, added, is_exact, argument);

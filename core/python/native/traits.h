@@ -38,6 +38,7 @@ typedef struct {
   PyObject base;
   uint64_t identity, handle;
   const volatile bool *is_freed; /* Lua sets this. */
+  int is_buffer;
 } kiln__resource;
 
 /* The traits of one launch. It also holds the views that keep the arguments' memory in place. */
@@ -45,8 +46,12 @@ typedef struct {
   PyObject *immutable; /* The classes whose instances may be exact values, in a tuple, or NULL. */
   bool takes_strides;  /* Whether any memory may have strides. The launcher sets these two. */
   size_t size;
-  int gpu; /* The device of the first tensor that is on a GPU, or -1. */
-  int type_count, view_count;
+  int gpu;                           /* The device of the first tensor that is on a GPU, or -1. */
+  const kiln__buffer_view *producer; /* The first view that has a work stream, or NULL. */
+  int type_count, view_count, array_count, buffer_count;
+  PyObject
+      *arrays[KILN__VALUES_MAX]; /* Those that take a stream. These and the next are borrowed. */
+  PyObject *buffers[KILN__VALUES_MAX];
   char key[KILN__KEY_MAX];
   PyObject
       *types[KILN__VALUES_MAX]; /* The key has their addresses. An immutable value is here too. */

@@ -63,25 +63,48 @@ static const dl_exchange *exchange_of(PyTypeObject *type) {
   return exchange;
 }
 
-/* Calls __dlpack__. A producer from before DLPack 1 knows neither keyword, so it is called again
- * without them. */
-static PyObject *export_with(PyObject *method) {
-  PyObject *none = PyTuple_New(0);
-  PyObject *keywords = Py_BuildValue("{s(ii)sO}", "max_version", DL_MAJOR, 0, "copy", Py_False);
-  PyObject *capsule = none && keywords ? PyObject_Call(method, none, keywords) : NULL;
+/* Calls a function with a dictionary of keywords, which it releases. That is NULL after a failure.
+ */
+static PyObject *call_with(PyObject *function, PyObject *keywords) {
+  PyObject *none = keywords ? PyTuple_New(0) : NULL;
+  PyObject *result = none ? PyObject_Call(function, none, keywords) : NULL;
   Py_XDECREF(none);
   Py_XDECREF(keywords);
+  return result;
+}
+
+/* Calls __dlpack__. A producer from before DLPack 1 knows no keyword but `stream`, so it is called
+ * again without the others. */
+static PyObject *export_with(PyObject *method, bool is_unordered) {
+  enum { NO_STREAM = -1 };
+  const char *format = is_unordered ? "{s(ii)sOsi}" : "{s(ii)sO}";
+  PyObject *capsule = call_with(method, Py_BuildValue(format, "max_version", DL_MAJOR, 0, "copy",
+                                                      Py_False, "stream", NO_STREAM));
   if (capsule || !PyErr_ExceptionMatches(PyExc_TypeError)) return capsule;
   PyErr_Clear();
-  return PyObject_CallNoArgs(method);
+  return call_with(method, Py_BuildValue(is_unordered ? "{si}" : "{}", "stream", NO_STREAM));
+}
+
+/* Whether an object is an instance of a class of a module that has been imported. */
+static bool is_of_class(PyObject *object, const char *module_name, const char *name) {
+  PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), module_name);
+  PyObject *type = module ? PyObject_GetAttrString(module, name) : NULL;
+  if (!type) PyErr_Clear(); /* Another thread may still be importing the module. */
+  bool is_instance = type && PyType_Check(type) && PyObject_TypeCheck(object, (PyTypeObject *)type);
+  Py_XDECREF(type);
+  return is_instance;
 }
 
 /* A consumer that takes over a tensor renames its capsule. This one does not, so the capsule still
- * frees the tensor. */
-static bool view_capsule(PyObject *object, kiln__buffer_view *view) {
+ * frees the tensor.
+ *
+ * By default a producer makes the default stream wait for its own, which would spoil a capture. For
+ * a launch, CuPy is told to order nothing, because _streams.py knows how to ask for its stream. */
+static bool view_capsule(PyObject *object, kiln__buffer_view *view, bool is_for_launch) {
   PyObject *method = PyObject_GetAttrString(object, "__dlpack__");
   if (!method && PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
-  view->capsule = method ? export_with(method) : NULL;
+  if (method)
+    view->capsule = export_with(method, is_for_launch && is_of_class(object, "cupy", "ndarray"));
   Py_XDECREF(method);
   if (!view->capsule) return false;
   if (PyCapsule_IsValid(view->capsule, VERSIONED))
@@ -118,9 +141,10 @@ static bool has_values(PyObject *object, const kiln__buffer_view *view) {
   return !mistake;
 }
 
-static bool view_tensor(PyObject *object, kiln__buffer_view *view) {
+static bool view_tensor(PyObject *object, kiln__buffer_view *view, bool is_for_launch) {
   const dl_exchange *exchange = exchange_of(Py_TYPE(object));
-  if (!exchange) return view_capsule(object, view);
+  if (!exchange) return view_capsule(object, view, is_for_launch);
+  view->exchange = exchange;
   if (exchange->from_object(object, &view->exchanged) != 0) return false;
   return read_versioned(view->exchanged, view) && has_values(object, view);
 }
@@ -129,19 +153,14 @@ static bool view_tensor(PyObject *object, kiln__buffer_view *view) {
  * Only a class that is written in Python can be one, so an ordinary array costs one test. */
 static bool check_unmasked(PyObject *object) {
   if (PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_IMMUTABLETYPE) return true;
-  PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "numpy.ma");
-  PyObject *masked = module ? PyObject_GetAttrString(module, "MaskedArray") : NULL;
-  if (!masked) PyErr_Clear(); /* Another thread may still be importing the module. */
-  bool is_masked =
-      masked && PyType_Check(masked) && PyObject_TypeCheck(object, (PyTypeObject *)masked);
-  Py_XDECREF(masked);
+  bool is_masked = is_of_class(object, "numpy.ma", "MaskedArray");
   if (is_masked)
     PyErr_SetString(PyExc_TypeError,
                     "a masked array would lose its mask: give its filled() or its data");
   return !is_masked;
 }
 
-bool kiln__get_view(PyObject *object, kiln__buffer_view *view) {
+static bool get_view(PyObject *object, kiln__buffer_view *view, bool is_for_launch) {
   *view = (kiln__buffer_view){0};
   if (PyObject_CheckBuffer(object)) {
     if (!check_unmasked(object)) return false;
@@ -154,9 +173,17 @@ bool kiln__get_view(PyObject *object, kiln__buffer_view *view) {
     if (!has_dlpack) return false;
     PyErr_Clear();
   }
-  if (view_tensor(object, view)) return true;
+  if (view_tensor(object, view, is_for_launch)) return true;
   kiln__release_view(view);
   return false;
+}
+
+bool kiln__get_view(PyObject *object, kiln__buffer_view *view) {
+  return get_view(object, view, false);
+}
+
+bool kiln__get_launch_view(PyObject *object, kiln__buffer_view *view) {
+  return get_view(object, view, true);
 }
 
 void kiln__release_view(kiln__buffer_view *view) {
@@ -173,6 +200,18 @@ bool kiln__is_on_host(const kiln__buffer_view *view) {
 
 bool kiln__is_on_gpu(const kiln__buffer_view *view) {
   return view->tensor.device_type == DL_CUDA || view->tensor.device_type == DL_ROCM;
+}
+
+bool kiln__takes_stream(const kiln__buffer_view *view) {
+  return view->capsule && (kiln__is_on_gpu(view) || view->tensor.device_type == DL_CUDA_MANAGED);
+}
+
+bool kiln__has_work_stream(const kiln__buffer_view *view) {
+  return view->exchange && view->exchange->work_stream && kiln__is_on_gpu(view);
+}
+
+bool kiln__get_work_stream(const kiln__buffer_view *view, void **stream) {
+  return view->exchange->work_stream(view->tensor.device_type, view->tensor.device_id, stream) == 0;
 }
 
 bool kiln__has_whole_strides(const kiln__buffer_view *view) {
@@ -244,20 +283,27 @@ static PyObject *gpu_of(const kiln__buffer_view *view) {
   return kiln__is_on_gpu(view) ? PyLong_FromLong(view->tensor.device_id) : Py_NewRef(Py_None);
 }
 
-PyObject *kiln__view_for_lua(PyObject *module, PyObject *object) {
-  owned_view *owned = PyMem_Malloc(sizeof *owned);
+PyObject *kiln__view_for_lua(PyObject *module, PyObject *given) {
+  PyObject *object;
+  int is_for_launch;
+  void *stream = NULL;
   (void)module;
+  if (!PyArg_ParseTuple(given, "Op", &object, &is_for_launch)) return NULL;
+  owned_view *owned = PyMem_Malloc(sizeof *owned);
   if (!owned) return PyErr_NoMemory();
   kiln__buffer_view *view = &owned->view;
-  if (!kiln__get_view(object, view)) {
+  if (!get_view(object, view, is_for_launch)) {
     PyMem_Free(owned);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
   }
-  bool ok = !view->buffer.obj || lay_out(owned);
+  bool has_stream = is_for_launch && kiln__has_work_stream(view);
+  bool ok = (!view->buffer.obj || lay_out(owned)) &&
+            (!has_stream || kiln__get_work_stream(view, &stream));
   PyObject *holder = ok ? PyCapsule_New(owned, NULL, free_owned_view) : NULL;
   if (holder)
-    return Py_BuildValue("NNiN", holder, PyLong_FromVoidPtr(&view->tensor), view->is_read_only,
-                         gpu_of(view));
+    return Py_BuildValue("NNiNNN", holder, PyLong_FromVoidPtr(&view->tensor), view->is_read_only,
+                         gpu_of(view), has_stream ? PyLong_FromVoidPtr(stream) : Py_NewRef(Py_None),
+                         PyBool_FromLong(kiln__takes_stream(view)));
   kiln__release_view(view);
   PyMem_Free(owned);
   return NULL;

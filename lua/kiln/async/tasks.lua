@@ -201,7 +201,7 @@ local function on_done(future, callback)
   if type(callback) ~= "function" then
     errors.raise("usage", "future:on_done needs a function to call")
   end
-  start(nil, { variables = scopes.current().variables }, deliver_when_done, future, callback)
+  start(nil, scopes.detached(scopes.current()), deliver_when_done, future, callback)
 end
 
 futures.methods.on_done = on_done

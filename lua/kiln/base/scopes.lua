@@ -28,6 +28,7 @@ local M = {}
 ---@field on_read? fun(path: string) in a recording, is told of each file that a plan reads
 ---@field on_absence? fun(path: string) is told of each file that a plan does not find
 ---@field variables? kiln.Variables in a host, its environment when it asked for this work
+---@field gpus? table<any, kiln.GpuNote> by driver, the device that this work is for
 
 local MAIN = {} -- This stands for the main coroutine, which Lua 5.1 cannot name.
 local scopes = setmetatable({ [MAIN] = {} }, { __mode = "k" }) ---@type table<any, kiln.Scope>
@@ -54,6 +55,31 @@ function M.current()
   return scopes[coroutines.running() or MAIN] or scopes[innermost]
 end
 
+--- Returns the scope of the running task. It lacks what a user's own coroutine has changed, but
+--- unlike `current` it is compiled, so a launch can afford it.
+---@return kiln.Scope
+function M.of_task()
+  return scopes[innermost]
+end
+jit.on(M.of_task)
+
+--- Changes one field of the running task's scope, until the task or a `with` around this call ends.
+--- Outside a task it does nothing.
+---@param field string a field of kiln.Scope
+---@param value any
+function M.set(field, value)
+  if innermost == MAIN then return end
+  scopes[innermost] = plain.copy(scopes[innermost])
+  scopes[innermost][field] = value
+end
+
+--- Returns a new scope with only what a scope knows of its caller's environment and devices.
+---@param scope kiln.Scope
+---@return kiln.Scope
+function M.detached(scope)
+  return { variables = scope.variables, gpus = scope.gpus }
+end
+
 --- Returns the environment that the running code must use: in a host its scope's, and otherwise
 --- the process's.
 ---@param scope? kiln.Scope the current scope, if the caller has it at hand
@@ -63,10 +89,12 @@ function M.environment(scope)
   return variables and variables.text or core.environment()
 end
 
---- Replaces the scope that new work starts in. Tasks that have started keep theirs.
----@param scope kiln.Scope
-function M.set_outermost(scope)
-  scopes[MAIN] = scope
+--- Changes one field of the scope that new work starts in. Tasks that have started keep theirs.
+---@param field string a field of kiln.Scope
+---@param value any
+function M.set_outermost(field, value)
+  scopes[MAIN] = plain.copy(scopes[MAIN])
+  scopes[MAIN][field] = value
 end
 
 ---@param outer any

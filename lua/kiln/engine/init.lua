@@ -50,7 +50,8 @@ function M.start(backend, request, given)
     given = plain.deep_copy(given),
     patch = scope.patch,
   }
-  local inner_scope = { patch = scope.patch, variables = scope.variables }
+  local inner_scope = scopes.detached(scope)
+  inner_scope.patch = scope.patch
   made.future = tasks.start_in(inner_scope, M.resolve, backend, request, context)
   table.insert(scope.used, made)
   return made.future

@@ -1,7 +1,10 @@
 -- The search space of a tuning session: every candidate that a spec gives for one problem. This
--- file opens the candidates' devices, and builds the candidates on demand.
+-- file finds the candidates' devices, and builds the candidates on demand. It opens no device, as a
+-- GPU in exclusive-process mode would then refuse the trial processes.
 local artifacts = require "kiln.engine.artifacts"
+local backends = require "kiln.engine.backends"
 local blobs = require "kiln.store.blobs"
+local callers = require "kiln.kernel.device.callers"
 local candidate_sets = require "kiln.tune.candidates"
 local config = require "kiln.base.config"
 local cpu = require "kiln.base.cpu"
@@ -28,7 +31,7 @@ local ALONE = { cache = false, bundle = false, record = false, keep_sources = fa
 ---@class kiln.DeviceGroup
 ---@field label string for people
 ---@field identity any plain data that is equal where timings are comparable; part of stored keys
----@field devices kiln.Device[] empty for the host
+---@field devices kiln.Device[] empty for the host; each may lack its context and its methods
 ---@field failure? any why the devices cannot be opened
 
 ---@class kiln.SearchSpace
@@ -51,15 +54,30 @@ local function host_group()
   }
 end
 
+--- Returns a device, unopened if its driver can build for a device without a context.
+---@param kind string
+---@param index? integer by default, the current device's
+---@return kiln.Device
+local function find_device(kind, index)
+  local current = devices.current(kind)
+  local driver = backends.get(kind).driver()
+  local device = index == nil and current or devices.list(kind)[(tonumber(index) or -1) + 1]
+  if not (device and driver.identity) then return devices.open(kind, index) end
+  local unopened = device --[[@as kiln.Device]]
+  unopened.kind = kind
+  unopened.driver = driver
+  return unopened
+end
+
 ---@param kind string a kind of device, or "host"
 ---@param wanted any[]? devices or their indexes; by default the current device
 ---@return kiln.DeviceGroup
 local function open_group(kind, wanted)
   if kind == "host" then return host_group() end
-  if not (wanted and wanted[1]) then wanted = { devices.open(kind) } end
+  if not (wanted and wanted[1]) then wanted = { find_device(kind) } end
   local list = {}
   for i, each in ipairs(wanted) do
-    list[i] = type(each) == "table" and each or devices.open(kind, each or nil)
+    list[i] = type(each) == "table" and each or find_device(kind, each or nil)
     if list[i].name ~= list[1].name then
       local format = "`devices` must be alike, not a %s and a %s"
       errors.raise("usage", format, list[1].name, list[i].name)
@@ -146,7 +164,7 @@ end
 local function build_or_raise(space, candidate)
   local group = space:devices_for(candidate.entrant)
   if group.failure then error(group.failure, 0) end
-  families.build(candidate, {
+  callers.on(group.devices[1], families.build, candidate, {
     problem = space.problem,
     mocks = space.mocks,
     device = group.devices[1],

@@ -8,7 +8,8 @@
 --   { start }                 The candidate with the index `start` is running from now on.
 --   { index, result, uses }   This is a candidate's result. `uses` is all the process's
 --                             dependencies so far, and is present only when they have grown.
---   { is_done, failure }      This line is the last. `failure` is the Lua error, if there was one.
+--   { is_done, failure }      This line is the last. `failure` is the Lua error, if there was one,
+--                             and `lacks_device` is set if that came from opening the device.
 local backends = require "kiln.engine.backends"
 local benchmark = require "kiln.tune.benchmark"
 local codegen = require "kiln.base.codegen"
@@ -59,6 +60,7 @@ local LOOP_UPVALUES_MAX = 50 -- LuaJIT allows a function 60 upvalues.
 ---@class kiln.Trial: kiln.TrialRequest
 ---@field report_file file*
 ---@field gpu? kiln.Device
+---@field lacks_device? boolean set while the device is being opened
 ---@field flush? { from: kiln.Buffer, to: kiln.Buffer } a copy between these empties the GPU's cache
 ---@field workspace kiln.Workspace
 ---@field running? integer the index that the last `start` line gave
@@ -249,7 +251,9 @@ function Trial:run(pickled)
   for _, backend in ipairs(payload.backends) do
     backends.register(backend)
   end
+  self.lacks_device = true
   self.gpu = self.device and devices.open(self.device.kind, self.device.index)
+  self.lacks_device = nil
   self.workspace = workspaces.open(self.problem, self.folder, self.gpu)
   if self.gpu and not self.is_reference then
     local half = math.floor(math.min(FLUSH_BYTES_MAX, self.gpu.memory * FLUSH_SHARE_MAX) / 2)
@@ -272,7 +276,7 @@ function M.main(path)
   package.cpath = self.cpath
   self.report_file = assert(io.open(self.report, "wb"))
   local ok, failure = pcall(config.overlay, self.settings, self.run, self, pickled_payload)
-  local last_line = { is_done = true }
+  local last_line = { is_done = true, lacks_device = self.lacks_device }
   if not ok then last_line.failure = tostring(failure):gsub("\nstack traceback:.*", "") end
   self:write_line(last_line)
   os.exit(0)

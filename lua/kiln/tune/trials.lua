@@ -34,6 +34,11 @@ local RUNS_MAX = 50
 local START_SECONDS = 60
 local STDERR_BYTES_SHOWN = 300
 
+-- This is no fault of the candidates', so it must not decide the winner.
+local NO_DEVICE = "trials run in a process of their own, which cannot use the device: %s\n"
+  .. "If this process is the one that has the device, tune before it first uses the GPU, "
+  .. "or in an earlier run: a stored winner needs no trial"
+
 --- How one candidate did. Results are stored, so the names of the fields must not change.
 ---@class kiln.TrialResult
 ---@field status "timed"|"dropped"|"wrong"|"failed"|"crashed"|"hung"|"unbuilt"
@@ -169,6 +174,7 @@ end
 ---@field started integer how many candidates had started
 ---@field is_done? boolean whether the process finished its report
 ---@field failure? string the Lua error that ended the process
+---@field lacks_device? boolean whether that error came from opening the device
 
 ---@param batch kiln.Candidate[]
 ---@param lines table[]
@@ -188,6 +194,7 @@ local function read_report(batch, lines, on_result)
     elseif line.is_done then
       progress.is_done = true
       progress.failure = line.failure
+      progress.lacks_device = line.lacks_device
     end
   end
   return progress
@@ -228,6 +235,7 @@ function M.run(request, batch, alone, on_result)
     local lines, ran = run_process(request, batch, alone)
     local progress = read_report(batch, lines, add_result)
     if progress.is_done and not progress.failure then return end
+    if progress.lacks_device then errors.raise("device", NO_DEVICE, progress.failure) end
     local result = { status = "failed", reason = progress.failure, is_chance = true }
     if not progress.is_done then result = result_of_death(ran, request.timeout) end
     local suspect = batch[progress.running]

@@ -31,6 +31,7 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field name string
 ---@field api table<string, any> the vendor's functions, by kiln's names for them
 ---@field contexts fun(check: function): table gives `open`, `adopt`, `current`, `enter` and `leave`
+---@field probe string the one in `api` by whose address core/embed/callers.c knows the driver
 ---@field context_functions string[] those in `api` that `contexts` uses in a launch
 ---@field extend fun(driver: table, check: function) adds `stream_id`, and any other functions
 ---@field arch fun(index: integer, check: function): string gives a device's architecture
@@ -145,7 +146,6 @@ local function add_kernels(driver, vendor, check, get)
     return kiln.fail("device", "%s", (("%s\n%s"):format(message, log or ""):gsub("%s+$", "")))
   end
   function driver.unload(_, module)
-    check(api.sync(), "sync") -- One of its kernels may still be running.
     check(api.unload(module), "unload")
   end
   function driver.find(_, module, kernel)
@@ -212,6 +212,7 @@ function M.new(vendor)
       kiln.fail("device", "the %s driver finds no device", vendor.name)
     end
   end
+  driver.identity = tonumber(ffi.cast("uintptr_t", api[vendor.probe]))
   function driver.count()
     return count
   end

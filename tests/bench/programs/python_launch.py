@@ -29,7 +29,8 @@ static int from_object(void *object, dl_versioned **out) {
   *out = &tensor;
   return 0;
 }
-dl_exchange exchange = {DL_MAJOR, .from_object = from_object};"""
+static int work_stream(int32_t type, int32_t index, void **out) { *out = 0; return 0; }
+dl_exchange exchange = {DL_MAJOR, .from_object = from_object, .work_stream = work_stream};"""
 CALLS = {
     "triton": "peer[(1,)](x, y, 1000, BLOCK=1024)",
     "jit": "jitted[(1,)](x, y, 1000, BLOCK=1024)",

@@ -38,7 +38,19 @@ function VERBS.environment()
   for name, value in text:gmatch "([^=%z]*)=(%Z*)" do
     by_name[name] = by_name[name] or value
   end
-  scopes.set_outermost { variables = { text = text, by_name = by_name } }
+  scopes.set_outermost("variables", { text = text, by_name = by_name })
+end
+
+--- Gives the work that starts from now on the GPUs of the thread that has asked for it.
+---@param notes number[][] as core/embed/callers.h describes them
+function VERBS.caller(notes)
+  local gpus = {}
+  for _, note in ipairs(notes) do
+    local driver, context, index = unpack(note)
+    gpus[driver] =
+      { index = index >= 0 and index or nil, address = context ~= 0 and context or nil }
+  end
+  scopes.set_outermost("gpus", gpus)
 end
 
 ---@param assignments string[] the settings given to kiln_open, such as "jobs=4"
@@ -206,6 +218,7 @@ end
 function M.attach(upcall)
   jobs.upcall = upcall
   VERBS.environment()
+  VERBS.caller {}
   function library.on_fork_locks()
     upcall(core.encode { "forks" })
   end

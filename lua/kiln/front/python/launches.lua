@@ -1,6 +1,7 @@
 -- Launches kernels for Python, and copies between Python's arrays and a device. This module applies
 -- Python's conventions: the device and stream follow the tensors, None is a null pointer, and an
 -- array must be contiguous unless the caller says otherwise.
+local callables = require "kiln.front.python.callables"
 local kiln = require "kiln"
 local routes = require "kiln.front.python.routes"
 
@@ -10,7 +11,7 @@ local M = {}
 ---@class kiln.PythonPlace
 ---@field device? any a device, or its index
 ---@field stream? any the stream that the caller gave
----@field implied? any PyTorch's current stream
+---@field implied? any the current stream of PyTorch, or of the arrays' library
 
 --- Returns the kind of device that a GPU, Triton or Halide kernel runs on, or nil for the host.
 ---@param kernel table
@@ -33,12 +34,16 @@ local function choose_device(kind, place)
   return kiln.device.open(kind, place.device)
 end
 
---- Adds the device and stream to a launch's options. The device is always named, because a launch
---- that has to compile continues on another thread, whose current device may differ.
+--- Adds the device and stream to a launch's options. A launch that has to compile continues on
+--- another thread, so it is also told how to get back.
 ---@param options table
 ---@param kind string? the kind of device, or nil for the host
 ---@param place kiln.PythonPlace
 local function add_place(options, kind, place)
+  if kind then
+    require("kiln.kernel.device.callers").rejoin = callables.rejoin
+    callables.attend()
+  end
   options.device = kind and choose_device(kind, place)
   options.stream = place.stream
   if not place.stream and kind and kind ~= "opencl" then options.stream = place.implied end
@@ -175,7 +180,8 @@ end
 ---@param method "read"|"write"
 ---@param other any an array on the host, or for "write" also a list
 ---@param stream any a stream, a raw handle or nil
-function M.transfer(buffer, method, other, stream)
+---@param earlier? "default"|"any" which other streams may have work on the buffer, to wait for
+function M.transfer(buffer, method, other, stream, earlier)
   if is_tensor(other) then
     local mistake = find_mistake(buffer, other, method == "read")
     if mistake then kiln.fail("usage", "cannot copy: the array %s", mistake) end
@@ -183,6 +189,8 @@ function M.transfer(buffer, method, other, stream)
   elseif method == "read" then
     kiln.fail("usage", "read needs an array to fill")
   end
+  if earlier == "any" then buffer.device:sync() end
+  if earlier == "default" then buffer.device:call("sync_stream", nil) end
   buffer[method](buffer, other, stream)
   if not stream then return end
   if type(stream) ~= "table" then stream = buffer.device:stream(stream) end

@@ -196,19 +196,22 @@ local identity_count = 0
 --- Describes a device, a buffer or a stream, or returns nil for any other object. Two resources
 --- have the same identity if Lua's checks can tell them apart only by their handles.
 ---@param object table
----@return any[]? description the identity, the handle and the address of `is_freed`
+---@return any[]? description the identity, the handle, the address of `is_freed`, and the index of
+---the device if PyTorch's streams suit it, or else -1
 function M.describe_resource(object)
   local what = rawget(getmetatable(object), "what")
   local is_device = not what and rawget(object, "driver") and rawget(object, "context")
   if not (is_device or what == "buffer" or what == "stream") then return nil end
-  local context = (is_device and object or object.device).context
+  local device = is_device and object or object.device
+  local context = device.context
   local key = ("%s %p %p"):format(what or "device", context, object.element or context)
   if not identities[key] then
     identity_count = identity_count + 1
     identities[key] = identity_count
   end
   object.is_freed = object.is_freed or ffi.new("bool[1]", type(object.handle) == "nil")
-  return { identities[key], address_of(object.handle), address_of(object.is_freed) }
+  local index = device.kind == "opencl" and -1 or device.index
+  return { identities[key], address_of(object.handle), address_of(object.is_freed), index }
 end
 
 return M

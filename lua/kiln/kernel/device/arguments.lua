@@ -254,12 +254,12 @@ end
 local LAUNCH = [[
 local checks, parameters, reject_count, locate, queue = ...
 return function(kernel, launch, $parameters)
-  local context, device = locate(kernel, launch)
+  local context, must_enter = locate(kernel, launch)
   $take_listed
   if $is_miscounted then reject_count(kernel, $parameters) end
   local values = kernel.values
   $stores
-  queue(kernel, launch, context, device)
+  queue(kernel, launch, context, must_enter)
 end]]
 local STORE = "values.a@ = checks.%s(kernel, @, parameters[@], a@, context)"
 
@@ -311,8 +311,8 @@ end
 --- Returns the layout of a signature. Its `launch` calls `locate`, stores the arguments in
 --- `kernel.values`, and calls `queue`.
 ---@param parameters kiln.Parameter[]
----@param locate fun(kernel: kiln.Kernel, launch: kiln.Launch): kiln.GpuContext, kiln.Device?
----@param queue fun(kernel: kiln.Kernel, launch: kiln.Launch, context: kiln.GpuContext, device: any)
+---@param locate fun(kernel: kiln.Kernel, launch: kiln.Launch): kiln.GpuContext, boolean
+---@param queue fun(kernel: kiln.Kernel, launch: kiln.Launch, context: kiln.GpuContext, enter: any)
 ---@return kiln.Layout
 function M.layout(parameters, locate, queue)
   local fields = {}

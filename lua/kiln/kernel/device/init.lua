@@ -29,6 +29,7 @@ local M = {}
 ---@field open fun(index: integer): kiln.GpuContext returns the device's shared (primary) context
 ---@field adopt fun(handle: ffi.cdata*): kiln.GpuContext wraps a context of the caller's
 ---@field current fun(): kiln.GpuContext returns the calling thread's context, or else device 0's
+---@field identity? number the address of the function by which libkiln knows the driver
 ---@field current_index? fun(): integer returns that context's device, without creating a context
 ---@field enter fun(context: kiln.GpuContext): any makes a context current, and returns a token for
 ---`leave`, or nil if nothing had to change
@@ -81,31 +82,38 @@ end
 
 ---@param kind string
 ---@param driver kiln.Driver
+---@param index any
+local function check_index(kind, driver, index)
+  if type(index) ~= "number" then
+    local format = "a device is named by its index or a context, not a %s"
+    errors.raise("usage", format, errors.type_of(index))
+  end
+  local count = driver.count()
+  if not require("kiln.base.ranges").is_integer(index, 0, count - 1) then
+    errors.raise("device", "there is no %s device %s: %d found, from 0", kind, index, count)
+  end
+end
+
+---@param kind string
+---@param driver kiln.Driver
 ---@param which any as for `open`
 ---@return kiln.GpuContext
 local function open_context(kind, driver, which)
-  if which == nil then return driver.current() end
+  local callers = require "kiln.kernel.device.callers"
+  if which == nil then return (callers.context(driver)) end
   if type(which) == "cdata" or type(which) == "userdata" then
     return driver.adopt(require("ffi").cast("void *", which))
   end
-  if type(which) ~= "number" then
-    errors.raise(
-      "usage",
-      "a device is named by its index or a context, not a %s",
-      errors.type_of(which)
-    )
-  end
-  local count = driver.count()
-  if not require("kiln.base.ranges").is_integer(which, 0, count - 1) then
-    errors.raise("device", "there is no %s device %s: %d found, from 0", kind, which, count)
-  end
-  return driver.open(which)
+  check_index(kind, driver, which)
+  local context = driver.open(which)
+  callers.choose(driver, context)
+  return context
 end
 
 --- Opens a device.
 ---@param kind string "cuda", "rocm" or "opencl"
 ---@param which? integer|ffi.cdata*|userdata the device's index, from 0, or the raw handle of a
----context of the caller's; by default, the thread's current context
+---context of the caller's; by default, the caller's current context
 ---@return kiln.Device
 function M.open(kind, which)
   local driver = driver_of(kind)
@@ -119,10 +127,7 @@ end
 ---@return kiln.DeviceInfo
 function M.current(kind)
   local driver = driver_of(kind)
-  if driver.current_index and driver.count() > 0 then
-    return driver.describe(driver.current_index())
-  end
-  return driver.describe(driver.current().index)
+  return driver.describe(require("kiln.kernel.device.callers").index(driver))
 end
 
 --- Makes the table of kernels that a backend's `load` returns. Each kernel is loaded into a context

@@ -85,7 +85,8 @@ end
 
 --- The handles whose owners have been collected. Freeing a handle can synchronise the device, which
 --- would spoil a launch or a graph capture that the collector happened to run in. So a handle is
---- freed only when the next object of its kind, or the next buffer, is created.
+--- freed only when the next object of its kind, or the next buffer, is created. A module waits for
+--- `device:sync`: see kernels.lua.
 ---@type table<string, { driver: kiln.Driver, context: kiln.GpuContext, handle: ffi.cdata* }[]>
 local garbage = {} -- by releaser
 
@@ -105,17 +106,23 @@ end
 --- Frees the handles of one kind whose owners have been collected. A failure is ignored, because it
 --- means that the context is gone or has faulted, and has taken its resources with it.
 ---@param releaser string the name of the driver's function that frees them
-function M.release(releaser)
+---@param context? kiln.GpuContext if given, the handles of other contexts are left
+function M.release(releaser, context)
   local list = garbage[releaser]
-  while list and list[1] do
-    local item = table.remove(list)
-    pcall(M.within, item.driver, item.context, releaser, item.handle)
+  if not (list and list[1]) then return end
+  garbage[releaser] = {}
+  for _, item in ipairs(list) do
+    if context and item.context ~= context then
+      table.insert(garbage[releaser], item)
+    else
+      pcall(M.within, item.driver, item.context, releaser, item.handle)
+    end
   end
 end
 
 local function release_all()
   for releaser in pairs(garbage) do
-    M.release(releaser)
+    if releaser ~= "unload" then M.release(releaser) end
   end
 end
 
@@ -208,7 +215,7 @@ local function element_of(name)
 end
 
 --- Allocates device memory. A failure may only mean that other buffers are waiting to be collected,
---- so it is followed by a full collection and one more try.
+--- so it is followed by a full collection and another try. The last resort is to unload modules.
 ---@param device kiln.Device
 ---@param bytes number
 ---@return ffi.cdata*
@@ -220,6 +227,9 @@ local function allocate(device, bytes)
   if ok then return handle end
   collectgarbage()
   release_all()
+  ok, handle = pcall(device.call, device, "allocate", bytes)
+  if ok then return handle end
+  pcall(device.sync, device)
   return device:call("allocate", bytes)
 end
 
@@ -264,9 +274,10 @@ function Device:event(stream)
   return new_resource(self, Event, handle, "free_event")
 end
 
---- Waits for all the work that is queued on the device.
+--- Waits for all the work that is queued on the device, and then unloads its collected modules.
 function Device:sync()
   self:call "sync"
+  M.release("unload", self.context)
 end
 
 --- Raises an error if host memory holds numbers of another type than a buffer does. Bytes, on

@@ -9,6 +9,7 @@
 --
 -- This file has the kernel object and its methods, and what dispatch does when it finds no variant.
 local backends = require "kiln.engine.backends"
+local callers = require "kiln.kernel.device.callers"
 local captures = require "kiln.kernel.jit.captures"
 local definitions = require "kiln.kernel.jit.definitions"
 local dispatch = require "kiln.kernel.jit.dispatch"
@@ -88,7 +89,7 @@ function slow.locate(state, grid)
     end
   end
   if not state.driver then state.driver = backends.get(device_kind(state)).driver() end
-  return state.places[state.driver.current()]
+  return state.places[callers.context(state.driver)]
     or add_place(state, require("kiln.kernel.device").open(device_kind(state)))
 end
 jit.on(slow.locate)
@@ -99,6 +100,9 @@ jit.on(slow.locate)
 ---@return kiln.JitPlace
 local function place_to_build(state, device)
   if state.host then return state.host end
+  if type(device) == "table" and device.driver and not device.context then
+    return new_place(device.kind, device) -- Tuning builds for a device that it has not opened.
+  end
   local ok, result = pcall(slow.locate, state, { device = device })
   if ok then return result end
   if not errors.is_error(result) or result.kind ~= "device" then error(result, 0) end
@@ -238,6 +242,7 @@ function slow.specialize(state, place, values)
   local specialization = specializations.of_values(state.definition, values, place)
   local variant = submit(state, place, specialization):wait()
   dispatch.insert(state.definition, place, values, variant)
+  if place.device then callers.rejoin() end
   return variant
 end
 
