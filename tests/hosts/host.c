@@ -13,10 +13,12 @@ static struct {
 static int count;
 
 /* From gcc 13 on, libgcc keeps LuaJIT's unwind tables under locks that ThreadSanitizer cannot see.
- */
+ * An older libgcc has a mutex, of which this suppression would hide only the locking. */
+#if __GNUC__ >= 13
 const char *__tsan_default_suppressions(void) {
   return "called_from_lib:libgcc_s.so";
 }
+#endif
 
 void offer(const char *name, void (*scenario)(void)) {
   scenarios[count].name = name;
