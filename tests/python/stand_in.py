@@ -35,6 +35,7 @@ class StandIn:
         monkeypatch.delattr(torch._C, "_cuda_getCurrentRawStream", raising=False)
         monkeypatch.setattr(torch.cuda, "current_stream", self._current_stream)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: self.index)
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
         self.kind = kind
         self.stream = 0x50  # With 0, each device's current stream is its default stream.
         self.index = 0

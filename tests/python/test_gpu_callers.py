@@ -184,6 +184,7 @@ def test_cupys_arrays_bring_its_current_stream(monkeypatch: pytest.MonkeyPatch) 
     gpu = StandIn(monkeypatch)
     ndarray = type("ndarray", (Exported,), {})
     cuda = SimpleNamespace(get_current_stream=lambda index: SimpleNamespace(ptr=0x70 + index))
+    cuda.runtime = SimpleNamespace(is_hip=False, streamIsCapturing=lambda stream: stream == 0xCA)
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=ndarray, cuda=cuda))
     x, scale = ndarray(gpu.memory, cuda=1), kiln.jit("cuda", **JIT)
     gpu.stream = 0
@@ -191,9 +192,31 @@ def test_cupys_arrays_bring_its_current_stream(monkeypatch: pytest.MonkeyPatch) 
         scale[4](x, 2.0)
         assert gpu.launch()[0].endswith(" 0x71")
     assert set(x.streams) == {-1}  # Waiting for the legacy stream would spoil a capture.
-    for stream in (0x99, 0):
+    for stream, told in ((0x99, 0x99), (0, None), (0xCA, -1)):
         scale[4](x, 2.0, stream=stream)
-        assert x.streams[-1] == (stream or None)
+        assert x.streams[-1] == told
+    gpu.stream = 0x50
+    for is_capturing, told in ((False, 0x51), (True, -1)):
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", is_capturing.__bool__)
+        scale[4](x, 2.0)
+        assert x.streams[-1] == told
+
+
+def test_tuning_in_exclusive_mode(monkeypatch: pytest.MonkeyPatch) -> None:
+    StandIn(monkeypatch)
+    monkeypatch.setenv("GPU_EXCLUSIVE", str(Path.cwd()))
+    parameters = [*JIT["parameters"], {"name": "N", "constant": True, "default": 1}]
+    family = {"kernel": kiln.jit("cuda", **JIT | {"parameters": parameters}), "grid": 4}
+
+    def tune(name: str) -> str:
+        arguments = {"x": np.ones(4, np.float32), "by": 2.0}
+        return str(kiln.tune(name, [family], arguments=arguments, verify=False).outcome)
+
+    assert tune("first") == "tuned"
+    kiln.device("cuda")
+    assert tune("first") != "tuned"
+    with pytest.raises(kiln.Error, match="exclusive-process mode"):
+        tune("second")
 
 
 @pytest.mark.gpu

@@ -46,7 +46,10 @@ def _producers(array: Any, index: int | None) -> Any:
     if _is_of(array, "cupy", "ndarray"):
         stream = sys.modules["cupy"].cuda.get_current_stream(-1 if index is None else index).ptr
     else:
-        stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+        try:
+            stream = getattr(array, "__cuda_array_interface__", {}).get("stream")
+        except (RuntimeError, TypeError):  # That interface has fewer types than DLPack.
+            return 0
     return 0 if stream in (None, _LEGACY) else stream
 
 
@@ -70,8 +73,21 @@ def make_ready(arrays: Sequence[Any], index: int | None, stream: int) -> None:
             is_ready = stream == _producers(array, index)
         else:
             is_ready = not stream or _is_of(array, "torch", "Tensor")
-        if not is_ready:
+        if not (is_ready or _is_capturing(stream, index)):
             _export(array, stream or None)
+
+
+def _is_capturing(stream: int, index: int | None) -> bool:
+    """Whether PyTorch or CuPy says that a stream is being captured. Such a stream runs nothing now,
+    and making it wait for work outside the capture would spoil that."""
+    if not stream:
+        return False
+    if stream == torchs(index):
+        return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
+    cupy = sys.modules.get("cupy")
+    return bool(
+        cupy and not cupy.cuda.runtime.is_hip and cupy.cuda.runtime.streamIsCapturing(stream)
+    )
 
 
 def _export(array: Any, stream: int | None) -> None:

@@ -278,7 +278,7 @@ local function looping_launch(parameters, locate, queue)
     fields[i] = "a" .. i
   end
   return function(kernel, launch, ...)
-    local context, device = locate(kernel, launch)
+    local context, must_enter = locate(kernel, launch)
     local given = type((...)) == "nil" and launch or { ... }
     if type(given[count]) == "nil" or type(given[count + 1]) ~= "nil" then
       reject_count(kernel, unpack(given, 1, count + 1))
@@ -286,7 +286,7 @@ local function looping_launch(parameters, locate, queue)
     for i, parameter in ipairs(parameters) do
       kernel.values[fields[i]] = CHECKS[parameter.check](kernel, i, parameter, given[i], context)
     end
-    queue(kernel, launch, context, device)
+    queue(kernel, launch, context, must_enter)
   end
 end
 
