@@ -144,15 +144,15 @@ local function find_credentials(variables, profile)
     variables.AWS_SESSION_TOKEN,
     "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
   )
-  if credentials then return credentials end
   -- The keys of a profile that has a role are only for assuming that role.
-  credentials = not profile.role_arn
-    and checked(
+  if not (credentials or profile.role_arn) then
+    credentials = checked(
       profile.aws_access_key_id,
       profile.aws_secret_access_key,
       profile.aws_session_token,
       "the profile's aws_access_key_id and aws_secret_access_key"
     )
+  end
   if credentials then return credentials end
   forbid_fetching(profile, FETCHING_KEYS)
   forbid_fetching(variables, FETCHING_VARIABLES)

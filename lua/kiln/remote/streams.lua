@@ -31,7 +31,7 @@ local SILENT = "it does not answer"
 ---@field silence number the most seconds with no sign of life
 ---@field bytes number the most that may be received
 
----@class kiln.Stream
+---@class kiln.SocketStream
 ---@field socket? kiln.Socket
 ---@field session? kiln.TlsSession
 ---@field descriptor integer
@@ -48,7 +48,7 @@ local SILENT = "it does not answer"
 local Stream = {}
 Stream.__index = Stream
 
----@return kiln.Stream
+---@return kiln.SocketStream
 function M.new()
   return setmetatable({ output = "", sent = 0, input = "", position = 1 }, Stream)
 end

@@ -107,18 +107,21 @@ local function line_of(subject, counts)
   return line
 end
 
+---@return table settings those of the remote cache
+local function required_remote()
+  local settings = remote_settings.current()
+  if settings then return settings end
+  local is_off = (config.values.remote or "") ~= ""
+  local cause = is_off and "it is not used with caching off, or inside a step" or "set KILN_REMOTE"
+  return errors.raise("usage", "there is no remote cache to push to; %s", cause)
+end
+
 --- Pushes the cache, and reports as the actions of cache.lua do.
 ---@return table report
 ---@return string[] lines
 ---@return string? failure
 function M.run()
-  local settings = remote_settings.current()
-  if not settings then
-    local is_off = (config.values.remote or "") ~= ""
-    local cause = is_off and "it is not used with caching off, or inside a step"
-      or "set KILN_REMOTE"
-    return errors.raise("usage", "there is no remote cache to push to; %s", cause)
-  end
+  local settings = required_remote()
   if settings.remote_read_only then
     errors.raise("usage", "the setting remote_read_only forbids pushing to the remote cache")
   end

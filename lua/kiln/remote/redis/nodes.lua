@@ -24,7 +24,7 @@ local TRY_TLS = "; if it uses TLS, write rediss://"
 ---@field host string
 ---@field port integer
 ---@field access kiln.RedisAccess
----@field stream? kiln.Stream
+---@field stream? kiln.SocketStream
 ---@field has_answered? boolean whether it has ever spoken Redis's protocol
 ---@field failed_at number when it last failed, or 0 if it has answered since
 local Node = {}
@@ -61,7 +61,7 @@ local function encode(commands)
   return table.concat(lines, "\r\n")
 end
 
----@param stream kiln.Stream
+---@param stream kiln.SocketStream
 ---@param depth integer
 ---@return any reply a string, a number, a list, false for nil, or { error = text }
 local function read_reply(stream, depth)
@@ -102,7 +102,7 @@ end
 
 --- Connects. Some services announce their nodes by IP address but certify only the name in the URL,
 --- so a certificate for that name will do for any node.
----@param stream kiln.Stream
+---@param stream kiln.SocketStream
 function Node:connect(stream)
   stream:connect(self.host, self.port)
   if not self.access.tls then return end
