@@ -1,5 +1,5 @@
 -- The wheel and the tarball of `./dev dist`. A user with no rights installs both in a Debian 13
--- that has only Python and a compiler.
+-- that has only Python and a compiler, and runs the archive of `./dev gpu-check` there.
 local disk = require "support.disk"
 local hosts = require "support.hosts"
 local kiln = require "kiln"
@@ -45,15 +45,17 @@ local function tile() return { step * 0.1, ("x"):rep(2) } end
 print(select(2, require("kiln").memo("tile", {}, tile)).outcome)]],
 }
 
--- This runs the script $3 as the root's user, in the folder $2. The folder $1 is its /mnt.
+-- This runs the script $3 as the root's user, in the folder $2. The folder $1 is its /mnt, and any
+-- further words are options of in_root.
 local IN_ROOT = [[cd "$0"; source core/dist/packages.sh; source core/dist/roots.sh
-  in_root dist --user --bind "$1" /mnt sh -ec 'mkdir -p "$0"; cd "$0"; eval "$1"' "$2" "$3"]]
+  in_root dist --user --bind "$1" /mnt "${@:4}" \
+    sh -ec 'mkdir -p "$0"; cd "$0"; eval "$1"' "$2" "$3"]]
 
 needs_dist("./dev dist", function()
   local folder, home, tree
   local count = 0
 
-  local function in_root(script)
+  local function in_root(script, ...)
     local start =
       'PATH=$PWD/venv/bin:$PATH; export KILN_CACHE_DIR="$PWD/cache%d" no_proxy=127.0.0.1; '
     return process.run {
@@ -64,6 +66,7 @@ needs_dist("./dev dist", function()
       folder,
       home,
       start:format(count) .. script,
+      ...,
     }
   end
 
@@ -232,6 +235,66 @@ needs_dist("./dev dist", function()
       }
     end)
   end
+
+  describe("and ./dev gpu-check", function()
+    setup(function()
+      process.run({ disk.root .. "/dev", "gpu-check", folder }, { seconds = 400 })
+      process.run { "chmod", "a+r", folder .. "/kiln-gpu-check.tar.gz" }
+      in_root "tar -xf /mnt/kiln-gpu-check.tar.gz"
+    end)
+
+    --- Runs the archive with no network, and gives its exit status and its report.
+    local function check(words, ...)
+      local script =
+        "status=0; kiln-gpu-check/run %s >log || status=$?; echo $status; cat *check.txt"
+      return in_root(script:format(words), "--offline", ...):match "^(%d+)\n(.*)"
+    end
+
+    it("makes a small archive, with the licences of what it carries", function()
+      assert.is_true(#disk.read(folder .. "/kiln-gpu-check.tar.gz") < 50e6)
+      in_root [[cd kiln-gpu-check/carried; ls licenses/lua-busted python/pytest-*/licenses/LICENSE
+        PYTHONPATH=python python3 -m pytest --version]]
+    end)
+
+    needing "cuda"("runs tests and a benchmark on the mock driver", function()
+      local toolkit = process.run({ "realpath", toolchains.nvcc }):match "^(.*)/bin/nvcc"
+      local words = "--mock device_launch jit_gpu bench/launch"
+      local status, report = check(words, "--bind", toolkit, "/usr/local/cuda")
+      assert.equal("0", status, report)
+      assert.matches("^THIS RUN USED THE MOCK DRIVER", report)
+      assert.matches("Debian.*user 1000.*release %d.*kiln doctor", report)
+      assert.matches("kiln, a launch +[%d.]+ .s", report)
+      assert.matches("ok %d+ %- on cuda .gpu grids have", report)
+      assert.matches("device_launch_spec: skipped: the mock driver runs no kernel", report)
+    end)
+
+    it("fails a test that finds no GPU", function()
+      local status, report = check "device_launch"
+      assert.equal("1", status, report)
+      assert.matches("What failed%s+lua/device_launch_spec: skipped: optional: needs a GPU", report)
+    end)
+
+    it("goes on after a failure, a crash and a hang", function()
+      local TAG = "#" .. "gpu" -- With the tag in its text, this file would be taken for a GPU's test.
+      for name, body in pairs {
+        a_hangs = 'os.execute "sleep 1000"',
+        b_crashes = 'require("ffi").cast("int *", 0)[0] = 1',
+        c_fails = 'error "a planted fault"',
+        d_passes = "",
+      } do
+        local text = ("it(%q, function() %s end) it('has no tag', error)"):format(name .. TAG, body)
+        disk.write(("%s/planted_%s_spec.lua"):format(folder, name), text)
+      end
+      process.run { "chmod", "-R", "a+rX", folder }
+      in_root "cp /mnt/planted_* kiln-gpu-check/tests/lua"
+      local status, report = check "--seconds 20 planted"
+      assert.equal("1", status, report)
+      assert.matches("\n1 passed, 3 failed, 0 skipped", report)
+      assert.matches("a_hangs_spec: was stopped after", report)
+      assert.matches("b_crashes_spec: ended with status 139", report)
+      assert.matches("Failure message: [^\n]*a planted fault", report)
+    end)
+  end)
 
   it("runs on glibc 2.28, where its runner inherits no descriptor either", function()
     local script = [[cp -R "$0" tree; old=$(echo "$1"/*/sysroot/lib64)
