@@ -26,9 +26,11 @@ local NAMES = {
   _Z4overPi = { "void (int *)", "^_Z4overPi$" },
   ["other::plain"] = { "void (int *)", "^_ZN5other5plainEPi$" },
   c_name = { "void (float *)", "^c_name$" },
-  ["local"] = { "void (float *)", "_ZL?5localPf$" },
-  ["hidden<int>"] = { "void (int *)", "_GLOBAL__N_.*6hiddenIiEEvPT_$" },
-  _ZN12_GLOBAL__N_16hiddenIfEEvPT_ = { "void (float *)", "_GLOBAL__N_.*6hiddenIfEEvPT_$" },
+  ["local"] = { "void (float *)", "_ZL?5localPf" },
+  __nv_static_11__5e_4_k_cu__Z5localPf = { "void (float *)", "_ZL?5localPf" },
+  ["_ZL5localPf.intern.5e"] = { "void (float *)", "_ZL?5localPf" },
+  ["hidden<int>"] = { "void (int *)", "_GLOBAL__N_.*6hiddenIiEEvPT_" },
+  _ZN12_GLOBAL__N_16hiddenIfEEvPT_ = { "void (float *)", "_GLOBAL__N_.*6hiddenIfEEvPT_" },
 }
 local FUNCTIONS = {}
 for name, expected in pairs(NAMES) do

@@ -81,8 +81,9 @@ end
 ---@param name string
 ---@return string
 function M.address(name)
-  -- In relocatable code, nvcc puts a prefix before the symbol of a kernel that is local to a file.
-  local symbol = name:match "^_Z[%w_$]+$" or name:match "^__nv_static_.-_(_Z[%w_$]+)$"
+  -- In linked code, the symbol of a kernel that is local to a file gets a prefix from nvcc, or a
+  -- suffix that begins with a dot from clang.
+  local symbol = name:match "^(_Z[%w_$]+)[%w_.]*$" or name:match "^__nv_static_.-_(_Z[%w_$]+)$"
   if symbol then name = demangle(symbol) end
   local overloaded, parameters = name:match "^(.-)(%b())%s*$"
   if not overloaded then return "&" .. name end
