@@ -85,7 +85,7 @@ describe("nvcc", function()
 
   it("makes the same code whether or not a kernel is named", function()
     local function code(functions)
-      return gpu.bytes(build { arch = "compute_90", functions = functions })
+      return gpu.bytes(build { functions = functions })
     end
     assert.equal(code(nil), code(gpu.FUNCTIONS))
   end)

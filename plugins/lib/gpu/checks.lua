@@ -47,10 +47,9 @@ template <class $T> struct $code_<$T, decltype(void(sizeof($T)))> {
   enum { $value = (int)sizeof($T) * 100 + $class_<$T>::$value };
 };
 template <class $T, class = void> struct $lane_ { enum { $value = 0 }; };
-#pragma push_macro("x")
-#undef x
+#ifndef x
 template <class $T> struct $lane_<$T, decltype(void(sizeof($T::x)))> : $code_<decltype($T::x)> {};
-#pragma pop_macro("x")
+#endif
 @
 template <class $T> struct $bare_ { typedef void $type; };
 template <class $T> struct $bare_<const volatile $T *> { typedef $T $type; };
@@ -120,14 +119,19 @@ end
 ---@return string
 local function declared(parameter)
   local vector, target = parameter.vector, parameter.target
-  local element = vector and vector.element or parameter.narrow and parameter.narrow.name
-  local lane = element and element_code(element) or 0
-  local named = vector and code_of(kiln.dtype(element).size * vector.lanes, "other") or lane
+  local lane, own = 0, nil -- `own` is the code of a type that C lacks.
+  if vector then
+    lane = element_code(vector.element)
+    own = code_of(kiln.dtype(vector.element).size * vector.lanes, "other")
+  elseif parameter.narrow then
+    lane = element_code(parameter.narrow.name)
+    own = lane
+  end
   local code, pointee = code_of(parameter.size, parameter.class), 0
   if parameter.class == "pointer" then
-    pointee = element and named or target and code_of(target.size, target.class) or 0
-  elseif element then
-    code = named
+    pointee = own or target and code_of(target.size, target.class) or 0
+  else
+    code = own or code
   end
   return ("kiln_declared_<%d, %d, %d>"):format(code, pointee, lane)
 end

@@ -29,7 +29,7 @@ local holds, is_int64 = ranges.holds, ranges.is_int64
 ---@field pointer? ffi.ctype* a pointer to its type, if it is a structure or the like
 ---@field complex? kiln.Dtype its type, if it is a complex number
 ---@field check? string the name of its check
----@field encoded? any holds the bits of a number, if it is a narrow float
+---@field encoded? any holds the bits of a number, if the parameter is a narrow float
 ---@field bounds? kiln.Bounds
 ---@field range? kiln.Range
 
@@ -221,7 +221,7 @@ end
 ---@param parameter kiln.CheckedParameter
 local function prepare(parameter)
   parameter.check = check_for(parameter)
-  parameter.encoded = parameter.check == "narrow" and ffi.new(parameter.narrow.c) or nil
+  parameter.encoded = parameter.narrow and ffi.new(parameter.narrow.c)
   if parameter.class == "pointer" then
     local innermost = ctypes.innermost(ctypes.describe(parameter.type))
     parameter.is_opaque = innermost.kind == "void"

@@ -120,28 +120,18 @@ end
 
 ---@param name string
 ---@param text string
-local function reject(name, text)
-  local format = 'a kernel\'s signature is like "void (float *, int)"; %s has "%s"'
-  errors.raise("usage", format, name, text)
-end
-
----@param name string
----@param text string
 ---@param types kiln.DeviceTypes?
 ---@return kiln.Parameter[]
 local function read(name, text, types)
   local parts = type(text) == "string" and signatures.split(text, name)
   if not parts or parts.is_variadic or not parts.result:find "^%s*void%s*$" then
     signatures.parse(name, text) -- This has the better error, for what is no signature at all.
-    return reject(name, text)
-  end
-  local respelt, vectors = {}, {}
-  for i, declaration in ipairs(parts.parameters) do
-    respelt[i], vectors[i] = respell(declaration, types)
+    local format = 'a kernel\'s signature is like "void (float *, int)"; %s has "%s"'
+    return errors.raise("usage", format, name, text)
   end
   local parameters = {}
   for i, declaration in ipairs(parts.parameters) do
-    local ok, parameter = pcall(new_parameter, declaration, respelt[i], vectors[i])
+    local ok, parameter = pcall(new_parameter, declaration, respell(declaration, types))
     if not (ok and parameter.size) then
       local format = "bad signature '%s' for %s: '%s' has no known type with a size; %s"
       errors.raise("usage", format, text, name, declaration, "declare other types with ffi.cdef")
