@@ -158,8 +158,9 @@ end
 --- Reads each kernel's resource usage from a log. With several architectures, each number is the
 --- largest that any of them needs.
 ---@param log string
+---@param arch string the first architecture
 ---@return table<string, table>
-local function usage_by_symbol(log)
+local function usage_by_symbol(log, arch)
   local kernels = {}
   for symbol, report in log:gmatch "Compiling entry function '(.-)'(.-Used [^\n]*)" do
     local usage = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
@@ -168,7 +169,7 @@ local function usage_by_symbol(log)
     end
     kernels[symbol] = usage
   end
-  linking.amend_usage(log, kernels)
+  linking.amend_usage(log, kernels, arch)
   return kernels
 end
 
@@ -179,7 +180,7 @@ end
 ---@return table
 local function metadata(artifact, request)
   local target = target_of(request)
-  local kernels = usage_by_symbol(artifact.log)
+  local kernels = usage_by_symbol(artifact.log, target.archs[1])
   local named = {}
   local symbols = common.symbols(artifact, request)
   for name, symbol in pairs(symbols) do

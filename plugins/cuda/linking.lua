@@ -9,6 +9,8 @@ local NAMES_RDC = { ["-rdc"] = true, ["--relocatable-device-code"] = true }
 local IMPLIES_RDC = { ["-dc"] = true, ["--device-c"] = true }
 local ASKS_FOR_LINK = { ["-dlink"] = true, ["--device-link"] = true }
 local HAS_LTO = { cubin = true, fatbin = true, ltoir = true, shared = true, executable = true }
+-- On sm_90, nvlink counts the shared memory that the system reserves, which ptxas leaves out.
+local RESERVED_SHARED = 1024
 local USAGE_PATTERNS =
   { registers = "(%d+) registers", stack = "(%d+) stack", shared = "(%d+) bytes smem" }
 
@@ -70,18 +72,32 @@ function M.without_phases(words)
   return kept
 end
 
+--- Reads nvlink's report of one kernel.
+---@param report string
+---@param arch string what the report is for if it names no architecture
+---@return table<string, number>
+local function usage_in(report, arch)
+  local usage = {}
+  for field, pattern in pairs(USAGE_PATTERNS) do
+    usage[field] = tonumber(report:match(pattern)) or 0
+  end
+  local number = tonumber(report:match "target: sm_(%d+)" or arch:match "%d+")
+  if number == 90 then usage.shared = math.max(0, usage.shared - RESERVED_SHARED) end
+  return usage
+end
+
 --- Puts nvlink's figures in place of the compiler's, which leave out what a kernel calls in other
 --- files. The kernels that cudadevrt has for its own use are not listed.
 ---@param log string
 ---@param kernels table<string, table> usage by symbol, which is changed
-function M.amend_usage(log, kernels)
+---@param arch string what a report is for if it names no architecture
+function M.amend_usage(log, kernels, arch)
   local is_amended = {}
   for symbol, report in log:gmatch "Function properties for '([^']*)':[^\n]*\n([^\n]*)" do
     if not symbol:find("cuda_device_runtime", 1, true) then
       local usage = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
-      for field, pattern in pairs(USAGE_PATTERNS) do
-        local least = is_amended[symbol] and usage[field] or 0
-        usage[field] = math.max(least, tonumber(report:match(pattern)) or 0)
+      for field, amount in pairs(usage_in(report, arch)) do
+        usage[field] = math.max(is_amended[symbol] and usage[field] or 0, amount)
       end
       kernels[symbol] = usage
       is_amended[symbol] = true

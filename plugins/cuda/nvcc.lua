@@ -179,15 +179,15 @@ local function device_link(command, toolkit, request, target, inputs, file)
   end
   local link = {
     { command, "-dlink", "-" .. target.output, gencode_flags(target.archs, "sm") },
-    {
-      request.lto and { "-dlto", "-Xnvlink", "-Xptxas=-v" },
-      REPORTS_LINK,
-      link_flags({ "-L" .. toolkit.home .. "/lib" }, {}),
-    },
+    { request.lto and { "-dlto", "-Xnvlink", "-Xptxas=-v" } or false },
+    link_flags({ "-L" .. toolkit.home .. "/lib" }, {}),
     -- Otherwise nvlink may drop an object's kernels, if the object's host code launches none.
     { "-Xnvlink", "--ignore-host-info", PART, device_inputs(inputs.names, request), "-o", file },
   }
-  return followed_by({ { "mv", file, PART } }, inputs.check, link)
+  -- The report of a failed link would bury its error under cudadevrt's kernels, so a silent link
+  -- goes first. With LTO, that is neither needed nor cheap.
+  local silent = not request.lto and { link, "-Xnvlink", "--disable-warnings" } or nil
+  return followed_by({ { "mv", file, PART } }, inputs.check, silent, { link, REPORTS_LINK })
 end
 
 --- Lists the files in a link of host code that only nvlink reads, and so no depfile names.

@@ -73,11 +73,13 @@ describe("cuda", function()
     local artifact = kiln.build("cuda", { objects = objects, arch = archs })
     assert.same({ 80, 90 }, gpu.cubins(gpu.bytes(artifact)))
     assert.is_nil(artifact:metadata().relocatable)
-    assert.is_true(artifact:metadata().kernels.apply.shared >= 256)
+    assert.equal(256, artifact:metadata().kernels.apply.shared)
   end)
 
   it("links cudadevrt for a kernel that launches a kernel", function()
-    local artifact = build { source = PARENT, flags = { "-dc", "-dlink" } }
+    local functions = { child = "void (float *)" }
+    local artifact = build { source = PARENT, flags = { "-dc", "-dlink" }, functions = functions }
+    assert.is_true(gpu.holds(artifact, "\0" .. artifact:metadata().kernels.child.symbol .. "\0"))
     assert.equal("EXEC", elf_type(artifact))
     assert.not_matches("UND __cudaCDP", gpu.readelf(artifact, "-s"))
     assert.equal(2, #kiln.util.sorted_keys(artifact:metadata().kernels))
@@ -107,7 +109,10 @@ describe("cuda", function()
   it("says why it cannot link", function()
     local whole = build { arch = "sm_80" }
     assert_refused(link, {
-      ["Undefined reference to '_Z4partf'"] = { flags = "-rdc=true", defaults = false },
+      ["Undefined reference to '_Z4partf'[^\n]*\n*[^\n]*\n?[^\n]*$"] = {
+        flags = "-rdc=true",
+        defaults = false,
+      },
       ["has no relocatable device code"] = { objects = { whole }, defaults = false },
       ["there is none for 'absent'"] = { libs = { "absent" } },
       ["libx.so is not one"] = { libs = { "./libx.so" } },
