@@ -13,6 +13,9 @@ local M = {}
 
 local LINKED = "kiln-toolkit"
 local PART = "kiln-part.fatbin" -- the source's own code, on its way to a link of device code
+-- With LTO, nvlink is also given an empty object. If none of its IR is in a host's object, it
+-- cannot link cudadevrt, and beside code that is not IR it silently drops the IR's kernels.
+local EMPTY = { source = "kiln-empty.cu", object = "kiln-empty.o", depfile = "kiln-empty.d" }
 local REPORTS_LINK = { "-Xnvlink", "--verbose" }
 -- Each output has its file's suffix, whether the host's linker makes it, and its flags.
 local OUTPUTS = {
@@ -179,7 +182,7 @@ local function device_link(command, toolkit, request, target, inputs, file)
   end
   local link = {
     { command, "-dlink", "-" .. target.output, gencode_flags(target.archs, "sm") },
-    { request.lto and { "-dlto", "-Xnvlink", "-Xptxas=-v" } or false },
+    { request.lto and { "-dlto", "-Xnvlink", "-Xptxas=-v", EMPTY.object } or false },
     link_flags({ "-L" .. toolkit.home .. "/lib" }, {}),
     -- Otherwise nvlink may drop an object's kernels, if the object's host code launches none.
     { "-Xnvlink", "--ignore-host-info", PART, device_inputs(inputs.names, request), "-o", file },
@@ -269,8 +272,8 @@ end
 function M.plan(program, flags, toolkit, unit, request, target)
   local output = OUTPUTS[target.output]
   local file = unit.stem .. output.suffix
-  local side =
-    common.side_outputs(unit, request, { LINKED, symbols.NVCC_FOLDER, unit.is_linked and PART })
+  local for_link = unit.is_linked and { PART, EMPTY.object, EMPTY.depfile }
+  local side = common.side_outputs(unit, request, { LINKED, symbols.NVCC_FOLDER, for_link })
   local query = symbols.nvcc_query(unit, target.output)
   if unit.is_linked then unit.flags.list = cuda_linking.without_phases(unit.flags.list) end
   local source = (request.source or request.file or unit.is_linked) and unit.source
@@ -296,6 +299,11 @@ function M.plan(program, flags, toolkit, unit, request, target)
   }
   local with_depfiles = { step, source and { "-MD", "-MF", depfiles[1] }, depfile = depfiles }
   local command = { program, flags, unit.flags.list }
+  if inputs and request.lto then
+    files[EMPTY.source] = ""
+    local compile = { command, "-dc", gencode_flags(target.archs, "lto"), EMPTY.source }
+    prepare = followed_by(prepare, compile)
+  end
   local link = inputs and device_link(command, toolkit, request, target, inputs, file)
     or { statics.step(request, file, unit.flags) }
   local function steps_with(compile)

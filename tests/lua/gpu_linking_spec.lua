@@ -85,6 +85,11 @@ describe("cuda", function()
     assert.equal(2, #kiln.util.sorted_keys(artifact:metadata().kernels))
   end)
 
+  it("keeps its kernels with lto, beside cudadevrt and code that is not for LTO", function()
+    local artifact = link { source = CALLER .. PARENT, objects = { part "cubin" }, lto = true }
+    assert.is_true(gpu.holds(artifact, ".text.apply") and gpu.holds(artifact, ".text.parent"))
+  end)
+
   it("never loads relocatable code, however it was asked for", function()
     local hidden = build { flags = "-Xptxas=-c", compiler = "nvcc" }
     for _, artifact in ipairs { part "cubin", hidden } do
