@@ -1,12 +1,22 @@
 /* nvrtc_peer WARM-UPS COUNT THREADS BEFORE AFTER NAME OPTION...: the same as nvrtc.lua, with NVRTC
  * in this process, as CuPy has it. Each source is a number between the texts BEFORE and AFTER. NAME
  * is a kernel to instantiate, or "". It prints the median and the mean of the seconds for each. */
-#include <nvrtc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
+
+/* These are declared here so that the file can be linted without the toolkit. */
+const char *nvrtcGetErrorString(int result);
+int nvrtcCreateProgram(void **program, const char *source, const char *name, int header_count,
+                       const char **headers, const char **names);
+int nvrtcAddNameExpression(void *program, const char *expression);
+int nvrtcCompileProgram(void *program, int option_count, const char **options);
+int nvrtcGetLoweredName(void *program, const char *expression, const char **symbol);
+int nvrtcGetCUBINSize(void *program, size_t *size);
+int nvrtcGetCUBIN(void *program, char *cubin);
+int nvrtcDestroyProgram(void **program);
 
 enum { WARM_UPS = 1, COUNT, THREADS, BEFORE, AFTER, NAME, FIRST_OPTION };
 enum { COUNT_MAX = 1000, THREADS_MAX = 64 };
@@ -22,14 +32,14 @@ static double now(void) {
   return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static void check(nvrtcResult result) {
-  if (result == NVRTC_SUCCESS) return;
+static void check(int result) {
+  if (result == 0) return;
   fprintf(stderr, "%s\n", nvrtcGetErrorString(result));
   exit(EXIT_FAILURE);
 }
 
 static void compile(int number) {
-  nvrtcProgram program;
+  void *program;
   const char *name = words[NAME];
   const char *symbol;
   char *source;
