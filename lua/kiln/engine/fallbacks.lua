@@ -95,6 +95,26 @@ local function job_after(failed, fallback)
   error(result, 0)
 end
 
+--- Where compiling is forbidden, a plan's miss may hide its failure on the machine that filled the
+--- remote cache. So its fallback is sought too, and the miss is raised only if that is not found.
+---@param job kiln.Job
+---@param failure any what was raised for the job
+---@param look_up kiln.LookUp
+---@param obtain function
+---@return kiln.Obtained
+local function obtain_after_miss(job, failure, look_up, obtain)
+  local is_miss = errors.is_error(failure) and failure.kind == "miss"
+  if not is_miss or is_known(job) then error(failure, 0) end
+  local ok, result = pcall(function()
+    local following = next_job(job, job.plan.fallback)
+    return following and M.obtain(following, look_up, obtain)
+  end)
+  if not ok then errors.pass_interrupt(result) end
+  if ok and result and result.outputs:peek() then return result end
+  if ok then discard(result) end
+  error(failure, 0)
+end
+
 --- Gets the entry of the first plan in a chain that builds. If none does, it gives the first
 --- failure that is not a tentative plan's, or else the last.
 ---@param job kiln.Job
@@ -111,7 +131,7 @@ function M.obtain(job, look_up, obtain)
   if not fallback then return obtain(job, found) end
 
   local ok, result = pcall(obtain, job, found) ---@type boolean, any
-  if not ok then return M.obtain_after_miss(job, result, look_up, obtain) end
+  if not ok then return obtain_after_miss(job, result, look_up, obtain) end
   if not result or result.outputs:peek() then return result end
   local following = job_after(result, fallback)
   if not following then return result end
@@ -120,32 +140,9 @@ function M.obtain(job, look_up, obtain)
     return M.obtain(following, look_up, obtain)
   end
   local later = M.obtain(following, look_up, obtain)
-  if later and not later.outputs:peek() then
-    result, later = later, result
-  end
-  discard(result)
-  return later
-end
-
---- Where compiling is forbidden, a plan's miss may hide its failure on the machine that filled the
---- remote cache. So its fallback is sought too, and the miss is raised only if that is not found.
----@private
----@param job kiln.Job
----@param failure any what was raised for the job
----@param look_up kiln.LookUp
----@param obtain function
----@return kiln.Obtained
-function M.obtain_after_miss(job, failure, look_up, obtain)
-  local is_miss = errors.is_error(failure) and failure.kind == "miss"
-  if not is_miss or is_known(job) then error(failure, 0) end
-  local ok, result = pcall(function()
-    local following = next_job(job, job.plan.fallback)
-    return following and M.obtain(following, look_up, obtain)
-  end) ---@type boolean, any
-  if not ok then errors.pass_interrupt(result) end
-  if ok and result and result.outputs:peek() then return result end
-  if ok then discard(result) end
-  error(failure, 0)
+  local has_failed_too = later and not later.outputs:peek()
+  discard(has_failed_too and later or result)
+  return has_failed_too and result or later
 end
 
 --- Follows a chain as far as the cache has it, and builds nothing.

@@ -55,14 +55,12 @@ local function build_peer()
   local library = assert(found:match "[^\n]+", "the toolkit has no NVRTC")
   local peer = bench.folder .. "/nvrtc_peer"
   local source = bench.here .. "/programs/nvrtc_peer.c"
-  local headers = "-I" .. toolkit .. "/include"
   local rpath = "-Wl,--disable-new-dtags,-rpath," .. library:match "^(.*)/"
   process.run {
     "gcc",
     "-O2",
     "-D_GNU_SOURCE",
     "-pthread",
-    headers,
     source,
     library,
     rpath,
@@ -77,11 +75,15 @@ local function peer_arguments(request)
   local plan = kiln.plan("cuda", request)
   local step = plan.steps[1]
   local before, after = plan.files[step[2]]:match "^(.-)NUMBER(.*)$"
-  local words = { before, after, next(request.functions or {}) or "" }
+  local name, options = "", {}
   for _, word in ipairs { unpack(step, 4) } do
-    if not (word:find "^%-%-name=" or word:find "^%-%-depfile=") then table.insert(words, word) end
+    if word:find "^%-%-name=" then
+      name = word:match "=(.*)"
+    elseif not word:find "^%-%-depfile=" then
+      table.insert(options, word)
+    end
   end
-  return words
+  return { before, after, name, unpack(options) }
 end
 
 --- Gives the functions that measure the seconds for each kernel, with kiln and in the host.
