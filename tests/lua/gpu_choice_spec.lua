@@ -38,6 +38,12 @@ for backend, too_old in pairs { cuda = "int concept;", rocm = "void f() { regist
       assert.is_false(is_by_driver(build(request)))
     end)
 
+    it("turns to the driver for a kernel that only it sees", function()
+      assert.is_true(
+        is_by_driver(build { source = WITNESS, functions = { by_driver = "void (void)" } })
+      )
+    end)
+
     it("builds what only the driver's own standard allows", function()
       assert.is_true(is_by_driver(build { source = WITNESS .. too_old }))
     end)

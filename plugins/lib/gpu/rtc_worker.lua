@@ -226,6 +226,11 @@ end
 -- A precompiled header has the name of the jobs' source, for __BASE_FILE__.
 local program, log =
   compile(warm_up, has_header and "kiln-staged-source.cu" or "kernel.cu", {}, options)
-assert(not has_header or (program and kiln.files.kind(PCH)), log)
+-- A worker that exited would be started again for each source, only to fail on the header again.
+if has_header and not (program and kiln.files.kind(PCH)) then
+  kiln.serve(function()
+    error(log, 0)
+  end)
+end
 if prefix == "nvrtc" then keep_freed_memory() end
 kiln.serve(job, JOBS_PER_FORK)
