@@ -61,6 +61,7 @@ end
 --- Puts servers on loopback in place of the hosts that a snippet names.
 local function localised(text, state)
   text = text:gsub("KILN_REMOTE=%S+", function(given)
+    if given:find "=file://$PWD/" then return given end
     local path = assert(given:match "=http://[^/]*(.*)", "only an HTTP remote can be served here")
     return ("KILN_REMOTE=http://127.0.0.1:%d%s"):format(state.nginx.port, path)
   end)

@@ -168,6 +168,13 @@ static bool start_transfer(lua_State *L, client *self, transfer *item) {
   return curl_multi_add_handle(self->pool, item->handle) == CURLM_OK;
 }
 
+static const char *describe(CURLcode result) {
+  if (result == CURLE_WRITE_ERROR) return "it sends too much";
+  if (result == CURLE_SSL_CONNECT_ERROR)
+    return "the TLS handshake failed; its port may have no TLS";
+  return curl_easy_strerror(result);
+}
+
 /* Records how a transfer has ended. Returns why the whole exchange must fail, or NULL. A server may
  * hang up on one request and still serve the others. */
 static const char *end_transfer(const CURLMsg *done) {
@@ -179,8 +186,7 @@ static const char *end_transfer(const CURLMsg *done) {
                      result == CURLE_GOT_NOTHING || result == CURLE_PARTIAL_FILE ||
                      result == CURLE_SSL_CONNECT_ERROR || result == CURLE_HTTP2 ||
                      result == CURLE_HTTP2_STREAM;
-  if (result == CURLE_OK || has_hung_up) return NULL;
-  return result == CURLE_WRITE_ERROR ? "it sends too much" : curl_easy_strerror(result);
+  return result == CURLE_OK || has_hung_up ? NULL : describe(result);
 }
 
 /* Returns why the transfers did not all end, or NULL if they did. */
@@ -207,7 +213,7 @@ static void finish_transfer(lua_State *L, client *self, transfer *item) {
   curl_easy_getinfo(item->handle, CURLINFO_RESPONSE_CODE, &status);
   /* A server that has refused a request need not read the rest of it. */
   bool has_failed = item->result != CURLE_OK && status < FIRST_ERROR_STATUS;
-  lua_pushstring(L, has_failed ? curl_easy_strerror(item->result) : NULL);
+  lua_pushstring(L, has_failed ? describe(item->result) : NULL);
   lua_setfield(L, -2, "failure");
   curl_multi_remove_handle(self->pool, item->handle);
   curl_easy_cleanup(item->handle);
