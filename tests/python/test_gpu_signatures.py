@@ -1,5 +1,6 @@
 """The vendors' types in a GPU kernel's signature, and long signatures, from Python."""
 
+# mypy: allow-untyped-decorators
 import struct
 
 import numpy as np
