@@ -10,14 +10,13 @@ local box = require "support.sandbox"(before_each, after_each)
 local SOURCE = 'extern "C" __global__ void fill(float *x) { *x = 1; }'
 local SIDE = ffi.cast("void *", 0x50) -- This is a non-blocking stream.
 local MODES = { global = 0, ["thread-local"] = 1, relaxed = 2 }
-local SECOND_ARCH = { cuda = "sm_80", rocm = "gfx908" }
 
 local function collect()
   collectgarbage()
   collectgarbage()
 end
 
-for kind, second_arch in pairs(SECOND_ARCH) do
+for _, kind in ipairs { "cuda", "rocm" } do
   local function case(name, test)
     it(name, function()
       if not stand_in.include_folder(kind) then return pending("needs the toolkit of " .. kind) end
@@ -105,18 +104,11 @@ for kind, second_arch in pairs(SECOND_ARCH) do
       assert.same({ 1, "" }, { #driver:calls "ModuleUnload", driver:breaches() })
     end)
 
-    case("builds a variant for the launch's device, not the current one", function()
-      kiln.device.open(kind)
-      local other = kiln.device.open(kind, 1)
-      local variant = jit_fill()[{ 1, device = other }](other:buffer("float", 1))
-      assert.same({ second_arch }, variant.artifact:metadata().arch)
-    end)
-
-    local function tune(devices)
+    local function tune(devices, family)
       return kiln.tune {
         name = "fill",
         arguments = { x = { type = "fp32", shape = 4, output = true } },
-        candidates = { { kernel = jit_fill(), grid = 1, space = { N = { 1, 2 } } } },
+        candidates = { family or { kernel = jit_fill(), grid = 1, space = { N = { 1, 2 } } } },
         devices = devices,
         verify = false, -- The mock computes nothing.
       }
@@ -126,6 +118,15 @@ for kind, second_arch in pairs(SECOND_ARCH) do
       box:setenv("GPU_EXCLUSIVE", box.folder)
       assert.same({}, tuning.by_name(tune({ 1 }).rows, "reason"))
       assert.same({}, driver:calls "Retain")
+    end)
+
+    case("builds a request's candidates for the device that they are tuned on", function()
+      local function call(kernels, a)
+        kernels.fill:launch({ grid = 1, block = 1 }, a.x)
+      end
+      local request = { source = SOURCE, functions = { fill = "void (float *)" } }
+      local family = { backend = kind, request = request, call = call }
+      assert.same({}, tuning.by_name(tune({ 1 }, family).rows, "reason"))
     end)
 
     if kind == "cuda" then

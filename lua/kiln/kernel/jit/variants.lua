@@ -3,7 +3,6 @@
 local artifacts = require "kiln.engine.artifacts"
 local backends = require "kiln.engine.backends"
 local blobs = require "kiln.store.blobs"
-local callers = require "kiln.kernel.device.callers"
 local captures = require "kiln.kernel.jit.captures"
 local config = require "kiln.base.config"
 local dispatch = require "kiln.kernel.jit.dispatch"
@@ -137,7 +136,7 @@ end
 local function try_request(definition, variant, backend, given)
   if variant.may_have_company then given = grouping.by_default(backend, given) end
   local request = options.check(backend, given, definition.cwd)
-  return callers.on(variant.device, engine.start, backend, request, given):try()
+  return engine.start(backend, request, given):try()
 end
 
 --- Compiles a variant, or finds it in the cache, without loading it.
