@@ -26,6 +26,9 @@ class StandIn:
         home = cuda if kind == "cuda" else Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
         if not shutil.which(home / "bin" / "nvcc" if kind == "cuda" else "hipcc"):
             pytest.skip(f"needs the {kind} toolkit")
+        self.kind = kind
+        self.stream = 0x50  # With 0, each device's current stream is its default stream.
+        self.index = 0
         path = Path("driver.so").absolute()
         names = ("gpu_driver.c", "gpu_cuda.c" if kind == "cuda" else "gpu_hip.c")
         flags = ("-D_GNU_SOURCE", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-I{home}/include")
@@ -36,9 +39,6 @@ class StandIn:
         monkeypatch.setattr(torch.cuda, "current_stream", self._current_stream)
         monkeypatch.setattr(torch.cuda, "current_device", lambda: self.index)
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
-        self.kind = kind
-        self.stream = 0x50  # With 0, each device's current stream is its default stream.
-        self.index = 0
         self.driver = ctypes.CDLL(str(path))
         self.driver.gpu_calls.restype = ctypes.c_char_p
         self.driver.gpu_breaches.restype = ctypes.c_char_p

@@ -35,6 +35,10 @@ static unsigned long long last_id = 2;
 /* What all work fails with from now on. Tests set it too. */
 int gpu_fault;
 
+static inline const void *pointer_of(CUdeviceptr memory) {
+  return (const void *)memory; /* NOLINT(performance-no-int-to-ptr) */
+}
+
 static void after_fork(void) {
   gpu_fault = CUDA_ERROR_NOT_INITIALIZED;
 }
@@ -127,15 +131,15 @@ CUresult cuMemFree(CUdeviceptr memory) {
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   return THEN(WORK("%#llx %p %zu %p", to, from, bytes, stream),
-              gpu_copy(ID, stream, (void *)to, NULL));
+              gpu_copy(ID, stream, pointer_of(to), NULL));
 }
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return THEN(WORK("%p %#llx %zu %p", to, from, bytes, stream),
-              gpu_copy(ID, stream, NULL, (void *)from));
+              gpu_copy(ID, stream, NULL, pointer_of(from)));
 }
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
   return THEN(WORK("%#llx %#llx %zu %p", to, from, bytes, stream),
-              gpu_copy(ID, stream, (void *)to, (void *)from));
+              gpu_copy(ID, stream, pointer_of(to), pointer_of(from)));
 }
 CUresult cuMemsetD8Async(CUdeviceptr memory, unsigned char value, size_t bytes, CUstream stream) {
   return WORK("%#llx %d %zu %p", memory, value, bytes, stream);

@@ -118,12 +118,12 @@ static struct {
   bool is_spoilt;
 } capture;
 
-static void unlock(pthread_mutex_t **held) {
-  pthread_mutex_unlock(*held);
+static void unlock(const int *unused) {
+  (void)unused;
+  pthread_mutex_unlock(&lock);
 }
 #define LOCK_UNTIL_RETURN                                                                          \
-  __attribute__((cleanup(unlock), unused)) pthread_mutex_t *held =                                 \
-      (pthread_mutex_lock(&lock), &lock)
+  __attribute__((cleanup(unlock), unused)) int held = pthread_mutex_lock(&lock)
 
 static void breach(const char *name) {
   size_t used = strlen(breaches);
@@ -168,7 +168,8 @@ static queue *queue_of(unsigned long long context, const void *stream) {
 }
 
 static bool is_blocking(const queue *of) {
-  return of->thread || (is_object(of->stream) && ((const gpu_object *)of->stream)->is_blocking);
+  const gpu_object *object = of->stream;
+  return of->thread || (object && is_object(object) && object->is_blocking);
 }
 
 /* Whether one of two streams is the legacy stream, and the other waits for it. */

@@ -254,6 +254,7 @@ function Trial:run(pickled)
   self.lacks_device = true
   self.gpu = self.device and devices.open(self.device.kind, self.device.index)
   self.lacks_device = nil
+  if self.gpu then self.gpu.driver.enter(self.gpu.context) end -- Candidates use the current device.
   self.workspace = workspaces.open(self.problem, self.folder, self.gpu)
   if self.gpu and not self.is_reference then
     local half = math.floor(math.min(FLUSH_BYTES_MAX, self.gpu.memory * FLUSH_SHARE_MAX) / 2)
