@@ -8,6 +8,7 @@ local kiln = require "kiln"
 local linking = require "kiln.plugins.cuda.linking"
 local nvcc = require "kiln.plugins.cuda.nvcc"
 local nvrtc = require "kiln.plugins.cuda.nvrtc"
+local sources = require "kiln.plugins.lib.source"
 local toolkits = require "kiln.plugins.cuda.toolkit"
 
 local FOR_ONE_ARCH = { cubin = true, ptx = true, ltoir = true }
@@ -68,11 +69,12 @@ end)
 
 --- Tells whether the environment gives nvcc flags, which NVRTC would ignore. conda's environments
 --- name the host compiler that way, which changes no device code.
+---@param request kiln.Request
 ---@return boolean
-local function has_flags_for_nvcc()
-  local flags = (os.getenv "NVCC_PREPEND_FLAGS" or "")
+local function has_flags_for_nvcc(request)
+  local flags = sources.variable(request, "NVCC_PREPEND_FLAGS")
     .. " "
-    .. (os.getenv "NVCC_APPEND_FLAGS" or "")
+    .. sources.variable(request, "NVCC_APPEND_FLAGS")
   return flags:gsub("%-ccbin[= ]+%S+", ""):find "%S" ~= nil
 end
 
@@ -80,15 +82,16 @@ end
 ---@param request kiln.Request
 ---@return boolean
 local function nvrtc_suits(request)
-  return not (request.cutlass or has_flags_for_nvcc())
+  return not (request.cutlass or has_flags_for_nvcc(request))
 end
 
 --- Tells whether nvcc may find a host compiler, without which it builds nothing.
 ---@param request kiln.Request
 ---@return boolean
 local function may_have_host_compiler(request)
-  if kiln.which "gcc" or os.getenv "NVCC_CCBIN" or os.getenv "NVCC_PREPEND_FLAGS" then
-    return true
+  if kiln.which "gcc" then return true end
+  for _, name in ipairs { "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS" } do
+    if sources.variable(request, name) ~= "" then return true end
   end
   local flags = table.concat(request.flags or {}, " ")
   return (flags:find "%-ccbin" or flags:find "%-%-compiler%-bindir") ~= nil

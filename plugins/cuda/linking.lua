@@ -1,6 +1,7 @@
 -- Decides whether a CUDA request's device code is linked, and reads what the linker reports.
 local kiln = require "kiln"
 local linking = require "kiln.plugins.lib.gpu.linking"
+local sources = require "kiln.plugins.lib.source"
 
 local M = {}
 
@@ -31,15 +32,11 @@ end
 ---@param flags kiln.Flags
 ---@return boolean
 function M.has_rdc_flag(request, flags)
-  local function variable(name)
-    local given = (request.env or {})[name]
-    return tostring(given == nil and os.getenv(name) or given)
-  end
   local given = table.concat(flags.list, " ")
   local text = ("%s %s %s"):format(
-    variable "NVCC_PREPEND_FLAGS",
+    sources.variable(request, "NVCC_PREPEND_FLAGS"),
     given,
-    variable "NVCC_APPEND_FLAGS"
+    sources.variable(request, "NVCC_APPEND_FLAGS")
   )
   local is_on = false
   local before

@@ -6,6 +6,7 @@ local common = require "kiln.plugins.lib.gpu.common"
 local hipcc = require "kiln.plugins.rocm.hipcc"
 local kiln = require "kiln"
 local linking = require "kiln.plugins.lib.gpu.linking"
+local sources = require "kiln.plugins.lib.source"
 local symbols = require "kiln.plugins.lib.gpu.symbols"
 
 local SOURCE = common.STAGED .. ".hip"
@@ -94,7 +95,7 @@ local function choose_hiprtc(request, is_linked)
   if request.compiler ~= "hiprtc" then
     if request.compiler or request.debug or not can_serve then return nil end
     local prefers_hipcc = not kiln.config.watch
-      or (os.getenv "HIPCC_COMPILE_FLAGS_APPEND" or "") ~= ""
+      or sources.variable(request, "HIPCC_COMPILE_FLAGS_APPEND") ~= ""
     return not (prefers_hipcc and installed_hipcc()) and library or nil
   end
   if not can_serve then

@@ -44,6 +44,13 @@ for backend, too_old in pairs { cuda = "int concept;", rocm = "void f() { regist
       )
     end)
 
+    it("leaves to the driver a request whose `env` has flags for it", function()
+      local name = backend == "cuda" and "NVCC_APPEND_FLAGS" or "HIPCC_COMPILE_FLAGS_APPEND"
+      assert.is_true(gpu.holds(build { env = { [name] = "-Dscale=renamed" } }, "renamed"))
+      box:setenv(name, "-DUNUSED")
+      assert.is_false(is_by_driver(build { source = WITNESS, env = { [name] = false } }))
+    end)
+
     it("builds what only the driver's own standard allows", function()
       assert.is_true(is_by_driver(build { source = WITNESS .. too_old }))
     end)

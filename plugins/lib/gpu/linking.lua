@@ -71,8 +71,7 @@ local function library_folders(request, flags, own)
   for _, flag in ipairs(flags.driver) do
     if flag.name == "-L" then table.insert(folders, flag.operand) end
   end
-  local variable = (request.env or NONE).LIBRARY_PATH or os.getenv "LIBRARY_PATH" or ""
-  for folder in variable:gmatch "[^:]+" do
+  for folder in sources.variable(request, "LIBRARY_PATH"):gmatch "[^:]+" do
     table.insert(folders, kiln.files.absolute(folder, request.cwd))
   end
   return table.move(own, 1, #own, #folders + 1, folders)

@@ -13,6 +13,16 @@ function M.placed(name, text)
   return '#line 1 "' .. name:gsub('[\\"]', "\\%0"):gsub("\n", "\\n") .. '"\n' .. text
 end
 
+--- Gives the value that a request's steps get for one of the backend's variables.
+---@param request kiln.Request
+---@param name string
+---@return string value empty if the variable is unset
+function M.variable(request, name)
+  local value = request.env and request.env[name]
+  if value == nil then value = os.getenv(name) end
+  return tostring(value or "")
+end
+
 --- Adapts the text of a request's `file` to be staged in a scratch folder.
 ---@param request kiln.Request
 ---@param text string the file's text
