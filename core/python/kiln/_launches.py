@@ -63,7 +63,7 @@ def _place(
         owner = buffers[0] if device is None and buffers else device
         index = owner._index if isinstance(owner, Resource) else owner
         if index is None or isinstance(index, int) and index >= 0:
-            work = _streams.implied(index, arrays) if arrays else _streams.torchs(index)
+            work = _streams.implied(index, arrays) if arrays else _streams.torch_stream(index)
     if arrays:
         _streams.make_ready(arrays, gpu, work or 0)
     if work:

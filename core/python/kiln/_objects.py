@@ -53,9 +53,11 @@ class Resource(Object, _calls.Resource, kind="resource"):
 
     def _stream(self, given: object) -> object:
         """Returns the stream that was given, in a form that Lua takes, or else PyTorch's."""
-        if given is None:
-            return _streams.torchs(self._index) or None if self._index >= 0 else None
-        return given if isinstance(given, Object) else _streams.handle_of(given)
+        if given is not None:
+            return given if isinstance(given, Object) else _streams.handle_of(given)
+        if self._index < 0:
+            return None
+        return _streams.torch_stream(self._index) or None
 
     def event(self, stream: object = None) -> Any:
         """For a device, returns an event that marks the work queued so far on `stream`."""

@@ -24,7 +24,7 @@ def handle_of(stream: Any) -> Any:
     return getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
 
 
-def torchs(index: int | None) -> Any:
+def torch_stream(index: int | None) -> Any:
     """Returns the handle of PyTorch's current stream on a device, or on its current device. Returns
     None if PyTorch is using no GPU."""
     torch = sys.modules.get("torch")
@@ -41,7 +41,7 @@ def _is_of(array: object, module: str, name: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), name, ()))
 
 
-def _producers(array: Any, index: int | None) -> Any:
+def _producer_stream(array: Any, index: int | None) -> Any:
     """Returns the stream on which an array's library is working, or 0 for the default stream."""
     if _is_of(array, "cupy", "ndarray"):
         stream = sys.modules["cupy"].cuda.get_current_stream(-1 if index is None else index).ptr
@@ -56,10 +56,10 @@ def _producers(array: Any, index: int | None) -> Any:
 def implied(index: int | None, arrays: Sequence[object]) -> Any:
     """Returns the stream for a launch that names none. That is PyTorch's, unless PyTorch is on the
     default stream and has none of the arrays."""
-    stream = torchs(index)
+    stream = torch_stream(index)
     if stream or any(_is_of(array, "torch", "Tensor") for array in arrays):
         return stream
-    return next(filter(None, (_producers(array, index) for array in arrays)), stream)
+    return next(filter(None, (_producer_stream(array, index) for array in arrays)), stream)
 
 
 def make_ready(arrays: Sequence[Any], index: int | None, stream: int) -> None:
@@ -70,7 +70,7 @@ def make_ready(arrays: Sequence[Any], index: int | None, stream: int) -> None:
     """
     for array in arrays:
         if _is_of(array, "cupy", "ndarray"):
-            is_ready = stream == _producers(array, index)
+            is_ready = stream == _producer_stream(array, index)
         else:
             is_ready = not stream or _is_of(array, "torch", "Tensor")
         if not (is_ready or _is_capturing(stream, index)):
@@ -82,7 +82,7 @@ def _is_capturing(stream: int, index: int | None) -> bool:
     and making it wait for work outside the capture would spoil that."""
     if not stream:
         return False
-    if stream == torchs(index):
+    if stream == torch_stream(index):
         return bool(sys.modules["torch"].cuda.is_current_stream_capturing())
     cupy = sys.modules.get("cupy")
     return bool(
