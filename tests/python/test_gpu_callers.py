@@ -161,9 +161,11 @@ def test_a_launch_uses_the_work_stream_of_the_exchange_api(monkeypatch: pytest.M
     scale = kiln.load("cuda", **SCALE).scale
     for stream, shown in ((0, "(nil)"), (0x70, "0x70"), (0x80, "0x80"), (0, "(nil)")):
         library.use_stream(stream)
-        for device in (None, 0):
+        for device in (None, 0, kiln.device("cuda")):
             scale.launch(x, 2.0, grid=1, block=1, device=device)
             assert gpu.launch()[0].split()[-1] == shown
+    with pytest.raises(kiln.UsageError, match="not on the launch's device"):
+        scale.launch(x, 2.0, grid=1, block=1, device=kiln.device("cuda", 1))
 
 
 def test_a_producer_is_told_the_launchs_stream(monkeypatch: pytest.MonkeyPatch) -> None:
@@ -208,15 +210,15 @@ def test_tuning_in_exclusive_mode(monkeypatch: pytest.MonkeyPatch) -> None:
     parameters = [*JIT["parameters"], {"name": "N", "constant": True, "default": 1}]
     family = {"kernel": kiln.jit("cuda", **JIT | {"parameters": parameters}), "grid": 4}
 
-    def tune(name: str) -> str:
-        arguments = {"x": np.ones(4, np.float32), "by": 2.0}
-        return str(kiln.tune(name, [family], arguments=arguments, verify=False).outcome)
+    def tune(size: int) -> str:
+        arguments = {"x": np.ones(size, np.float32), "by": 2.0}
+        return str(kiln.tune("scale", [family], arguments=arguments, verify=False).outcome)
 
-    assert tune("first") == "tuned"
+    assert tune(4) == "tuned"
     kiln.device("cuda")
-    assert tune("first") != "tuned"
+    assert tune(4) != "tuned"
     with pytest.raises(kiln.Error, match="exclusive-process mode"):
-        tune("second")
+        tune(8)
 
 
 @pytest.mark.gpu

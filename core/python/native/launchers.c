@@ -130,9 +130,10 @@ static bool has_torch(void) {
   return !name || PyDict_GetItem(PyImport_GetModuleDict(), name);
 }
 
-/* Whether `place` would only return the work stream, or with no PyTorch the default stream. */
-static bool has_plain_place(const kiln__traits *traits) {
-  if (traits->array_count) return false;
+/* Whether `place`, given no stream, would only return the device as it is, with the work stream or,
+ * if there is no PyTorch, the default stream. */
+static bool has_plain_place(const kiln__traits *traits, PyObject *device) {
+  if (traits->array_count || !(device == Py_None || kiln__is_resource(device))) return false;
   return traits->producer ? traits->buffer_count == 0 : !has_torch();
 }
 
@@ -148,7 +149,10 @@ static bool read_place(const launcher *self, reading *read) {
   if (!self->driver.launch) return !has_options && read->traits.gpu < 0;
   if (producer && stream == Py_None && !kiln__get_work_stream(producer, &work)) return false;
   read->launch.stream = work;
-  bool is_plain = !has_options && has_plain_place(&read->traits);
+  bool is_plain = stream == Py_None && has_plain_place(&read->traits, device);
+  if (is_plain && has_options &&
+      !kiln__add_argument(&read->traits, DEVICE, device, true, &read->arguments[DEVICE]))
+    return false;
   if (!is_plain && !ask_place(self, read, device, stream)) return false;
   bool is_on_default = read->launch.stream == NULL;
   return kiln__add_bytes(&read->traits, &is_on_default, sizeof is_on_default) &&

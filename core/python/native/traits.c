@@ -41,6 +41,10 @@ bool kiln__add_resource_type(PyObject *module) {
   return resource_type && PyModule_AddType(module, resource_type) == 0;
 }
 
+bool kiln__is_resource(PyObject *value) {
+  return PyObject_TypeCheck(value, resource_type);
+}
+
 void kiln__start_traits(kiln__traits *traits) {
   traits->size = 0; /* The arrays are left uninitialised, because they are large. */
   traits->gpu = -1;
@@ -200,7 +204,7 @@ static bool add_object(kiln__traits *traits, record *added, PyObject *value, boo
     added->type = type_of(value);
     added->flags = IS_STRIDED;
   }
-  if (PyObject_TypeCheck(value, resource_type))
+  if (kiln__is_resource(value))
     return add_resource(traits, added, (const kiln__resource *)value, argument);
   kiln__buffer_view *view = &traits->views[traits->view_count];
   if (!kiln__get_launch_view(value, view)) return PyErr_Occurred() && leave_to_lua();

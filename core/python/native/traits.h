@@ -60,6 +60,7 @@ typedef struct {
 
 /* Adds the type Resource to the module. */
 bool kiln__add_resource_type(PyObject *module);
+bool kiln__is_resource(PyObject *value);
 
 void kiln__start_traits(kiln__traits *traits);
 void kiln__release_traits(kiln__traits *traits);
