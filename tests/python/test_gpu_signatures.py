@@ -55,3 +55,19 @@ def test_many_parameters(monkeypatch: pytest.MonkeyPatch, count: int) -> None:
         assert arguments(gpu) == struct.pack("ii", first, first + 1)
     with pytest.raises(kiln.UsageError, match=f"argument {count} "):
         kernel.launch(*range(count - 1), 0.5, grid=1, block=1)
+
+
+def test_a_name_that_is_no_identifier_is_an_index(monkeypatch: pytest.MonkeyPatch) -> None:
+    gpu = StandIn(monkeypatch, sizes=(4,))
+    kernels = kiln.load(
+        "cuda",
+        source="template <class T> __global__ void k(T) {}",
+        arch="sm_90",
+        functions={"k<float>": "void (float)", "_Z1kIiEvT_": "void (int)"},
+    )
+    assert list(kernels) == ["_Z1kIiEvT_", "k<float>"]
+    assert "_Z1kIiEvT_" in repr(kernels)
+    kernels["k<float>"].launch(2.5, grid=1, block=1)
+    assert arguments(gpu) == struct.pack("f", 2.5)
+    with pytest.raises(KeyError, match="not among"):
+        kernels["_job"]

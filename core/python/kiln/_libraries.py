@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from . import _calls
@@ -15,13 +15,15 @@ _types: weakref.WeakKeyDictionary[Bridge, dict[str, Any]] = weakref.WeakKeyDicti
 
 
 class Library(Proxy, kind="library"):
-    """Has an attribute for each of the request's `functions`.
+    """Has an attribute and an item for each of the request's `functions`, and iterates over their
+    names.
 
     The code stays loaded while the library or any of those functions is reachable.
     """
 
     def __init__(self, bridge: Bridge, job: Job, descriptor: Any) -> None:
         super().__init__(bridge, job, descriptor)
+        self._names = sorted(dict(descriptor))
         for name, entry in dict(descriptor).items():
             if entry:
                 vars(self)[name] = _function(bridge, job, name, *entry)
@@ -32,8 +34,16 @@ class Library(Proxy, kind="library"):
         message = f"'{name}' is not among the request's `functions`"
         raise AttributeError(message, name=name, obj=self)
 
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(f"'{name}' is not among the request's `functions`")
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
     def __repr__(self) -> str:
-        return f"<kiln library of {[name for name in vars(self) if not name.startswith('_')]}>"
+        return f"<kiln library of {self._names}>"
 
 
 def address(library: Library, name: str) -> int:
