@@ -5,12 +5,16 @@
 #include "base/network.h"
 #include "lua/bind.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <lualib.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/file.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static const char BLOCK[] = "kiln.Block";
@@ -212,6 +216,24 @@ static int free_block(lua_State *L) {
   return 0;
 }
 
+/* Each call gets arguments that can do nothing, and for which Linux gives a known error. */
+static int refusal(lua_State *L) {
+  static const char *const NAMES[] = {"ptrace", "seccomp", "process_vm_readv", "pidfd_open", NULL};
+  static const struct {
+    long number, first_argument;
+    int error;
+  } CALLS[] = {
+      {SYS_ptrace, PTRACE_PEEKDATA, ESRCH},
+      {SYS_seccomp, SECCOMP_SET_MODE_FILTER, EFAULT},
+      {SYS_process_vm_readv, 0, ESRCH},
+      {SYS_pidfd_open, 0, EINVAL},
+  };
+  int i = luaL_checkoption(L, 1, NULL, NAMES);
+  long result = syscall(CALLS[i].number, CALLS[i].first_argument, 0L, 0L, 0L, 0L, 0L);
+  lua_pushstring(L, result < 0 && errno != CALLS[i].error ? strerror(errno) : NULL);
+  return 1;
+}
+
 void kiln__bind_system(lua_State *L) {
   static const luaL_Reg BLOCK_METHODS[] = {{"__gc", free_block}, {NULL, NULL}};
   static const luaL_Reg FUNCTIONS[] = {
@@ -238,6 +260,7 @@ void kiln__bind_system(lua_State *L) {
       {"copy", copy},
       {"remove", remove_tree},
       {"allocate", allocate},
+      {"refusal", refusal},
       {NULL, NULL},
   };
   kiln__define_class(L, BLOCK, BLOCK_METHODS);

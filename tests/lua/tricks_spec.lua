@@ -13,6 +13,8 @@ local ALLOWED = {
   dlerror = true,
   dlopen = true,
   dlsym = true,
+  gnu_get_libc_version = true,
+  mallopt = true,
   memcmp = true,
   pthread_self = true,
 }

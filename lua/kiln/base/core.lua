@@ -192,6 +192,8 @@
 ---@field cpu_state fun(): integer XCR0, or 0
 ---@field kind fun(path: string): ("file"|"program"|"folder"|"special")?, string
 ---@field is_on_network fun(path: string): boolean
+---@field refusal fun(call: string): string? Tries one of the system calls that tracing and workers
+---use, and returns the error with which a sandbox refuses it.
 ---@field list fun(folder: string): string?, string
 ---@field copy fun(from: string, to: string): boolean?, string
 ---@field remove fun(path: string): boolean?, string

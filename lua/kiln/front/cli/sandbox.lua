@@ -37,23 +37,8 @@ for _ = 1, OPENS do
 end
 io.stderr:write((now() - start) / OPENS)]]
 
--- This script makes one system call with arguments that can do nothing, and prints the error if
--- that is not the one which Linux gives. It has a process to itself, since a refusal may kill.
-local TRY_CALL = [[
-local ffi = require "ffi"
-ffi.cdef "long syscall(long, ...); char *strerror(int);"
-local ESRCH, EFAULT, EINVAL = 3, 14, 22
-local PEEKDATA, SET_MODE_FILTER = 2, 1
-local calls = {
-  ptrace = { x64 = 101, arm64 = 117, first = PEEKDATA, error = ESRCH },
-  seccomp = { x64 = 317, arm64 = 277, first = SET_MODE_FILTER, error = EFAULT },
-  process_vm_readv = { x64 = 310, arm64 = 270, first = 0, error = ESRCH },
-  pidfd_open = { x64 = 434, arm64 = 434, first = 0, error = EINVAL },
-}
-local call = calls[arg[1] ]
-local result = ffi.C.syscall(call[ffi.arch], call.first + 0LL, 0LL, 0LL, 0LL, 0LL, 0LL)
-local number = ffi.errno()
-if result < 0 and number ~= call.error then io.write(ffi.string(ffi.C.strerror(number))) end]]
+-- This script tries one system call. It has a process to itself, since a refusal may kill.
+local TRY_CALL = 'io.write(require("kiln.base.core").refusal(arg[1]) or "")'
 
 local YAMA_NEEDS_PRIVILEGE = 2 -- From this ptrace_scope, a process may not trace its own children.
 
