@@ -54,7 +54,7 @@ end
 ---@param folders string[]
 ---@return string?
 local function find_archive(name, folders)
-  local file = name:match "^:(.*)" or "lib" .. name .. ".a"
+  local file = name:match "^:(.*)" or ("lib%s.a"):format(name)
   for _, folder in ipairs(folders) do
     if kiln.files.kind(folder .. "/" .. file) then return folder .. "/" .. file end
   end

@@ -15,8 +15,8 @@ local M = {}
 
 ---@class kiln.PythonRequest
 ---@field id integer the number of the request
----@field callable integer the number under which Python keeps the function
----@field action "call"|"digest"
+---@field callable? integer the number under which Python keeps the function
+---@field action "call"|"digest"|"rejoin"
 ---@field arguments any[]
 ---@field count integer the number of arguments, some of which may be nil
 
