@@ -33,6 +33,7 @@ local CLASSES = {
 -- $points_to  Bytes may be anything. Numbers may be packed in a structure, an address may be held
 --             as an integer, and so may a narrow float's bits.
 -- $has_lanes  A structure's field x, if it is a number, says what kind of vector that is.
+-- $check_     A bad name has no pointer's type. It passes, so that its own error is the only one.
 local CHECK = [[
 #line 1 "the request's functions"
 template <class $T> struct $class_ { enum { $value = __is_enum($T) ? 1 : 4 }; };
@@ -90,14 +91,17 @@ template <class... $Ds> struct $signature_ {
   $same_<$list_<true, $fits_<$Ts, $Ds>::$value != 0 ...>,
          $list_<$fits_<$Ts, $Ds>::$value != 0 ..., true>>
   $of(void (*)($Ts...), int);
-  template <class... $Ts> static __host__ __device__ $same_<int, void> $of(void (*)($Ts...), long);
+  template <class $F> static __host__ __device__ $same_<int, void> $of($F, long);
 };
+template <class $F, class $S> struct $check_ { enum { $value = 1 }; };
+template <class $F, class $S> struct $check_<$F *, $S> : decltype($S::$of(($F *)0, 0)) {};
 ]]
 CHECK = CHECK:gsub("%$", "kiln_")
 local IN_CLASS = "kiln_in_(%d, %s)"
 local HAS_LANES = "template <> struct kiln_lane_<%s> { enum { kiln_value = %d }; };"
+-- The name is alone in a decltype, so that a compiler says plainly why it stands for no one kernel.
 local ASSERTION =
-  'static_assert(decltype(kiln_signature_<%s>::kiln_of(%s, 0))::kiln_value, "%s");\n'
+  'static_assert(kiln_check_<decltype(%s), kiln_signature_<%s>>::kiln_value, "%s");\n'
 
 ---@param size integer
 ---@param class string
@@ -171,7 +175,7 @@ function M.text(backend, kernels)
     local message = ("the parameters of %s are not those declared: %s")
       :format(kernel.name, kernel.signature)
       :gsub('[%c"\\]', " ")
-    lines[i] = ASSERTION:format(table.concat(list, ", "), kernel.address, message)
+    lines[i] = ASSERTION:format(kernel.address, table.concat(list, ", "), message)
   end
   local check = CHECK:gsub("@", has_narrow and narrow_floats(backend) or "")
   return "\n\n" .. check .. table.concat(lines)
