@@ -121,6 +121,7 @@ describe("cuda", function()
       ["has no relocatable device code"] = { objects = { whole }, defaults = false },
       ["there is none for 'absent'"] = { libs = { "absent" } },
       ["libx.so is not one"] = { libs = { "./libx.so" } },
+      ["cannot have the source"] = { objects = { "part.cu" } },
       ["needs lto = true"] = { objects = { "x.ltoir" } },
       ["ptx is not linked, so cannot have 'libs'"] = { output = "ptx", libs = { "m" } },
       ["relocatable code is not linked"] = { relocatable = true, objects = { "x.o" } },

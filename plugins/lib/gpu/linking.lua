@@ -1,6 +1,7 @@
 -- What CUDA and ROCm share in linking device code: which options each output can honour, and the
 -- files that a request's `objects` and `libs` stand for.
 local kiln = require "kiln"
+local source_names = require "kiln.plugins.lib.source.names"
 local sources = require "kiln.plugins.lib.source"
 
 local M = {}
@@ -35,6 +36,13 @@ function M.check_options(backend, request, output, links_device_code)
         name,
         remedy
       )
+    end
+  end
+  for _, item in ipairs(request.objects or NONE) do
+    -- A link would compile a source, and no depfile would name that source's headers.
+    if type(item) == "string" and source_names.is_source(item) then
+      local remedy = "build it with a request of its own, and give that artifact"
+      kiln.fail("usage", "%s: 'objects' cannot have the source %s: %s", backend, item, remedy)
     end
   end
   if request.relocatable and LINKS_HOST_CODE[output] then

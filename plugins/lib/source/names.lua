@@ -29,6 +29,13 @@ local function as_stem(text)
   return is_lossy and stem:sub(1, STEM_MAX) .. "-" .. kiln.hash(text):sub(1, 8) or stem
 end
 
+--- Tells whether a file's name has the suffix of a source.
+---@param name string
+---@return boolean
+function M.is_source(name)
+  return SUFFIXES[name:match "%.([%w+]+)$"] == true
+end
+
 --- Gives the stem of a request's `name`, which may be spelt as a source file's.
 ---@param name string
 ---@return string
