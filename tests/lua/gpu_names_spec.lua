@@ -19,7 +19,7 @@ namespace { template <class T> __global__ void hidden(T *__restrict__ x) { *x = 
 -- Each name has its signature, and a pattern for its symbol.
 local NAMES = {
   ["ns::k<float, 8>"] = { "void (float *)", "^_ZN2ns1kIfLi8EEEvPT_$" },
-  ["ns::k<real,4+4>"] = { "void (float *)", "^_ZN2ns1kIfLi8EEEvPT_$" },
+  ["ns::k<real,\n4+4>"] = { "void (float *)", "^_ZN2ns1kIfLi8EEEvPT_$" },
   ["ns::k<int, (1 > 0)>"] = { "void (int *)", "^_ZN2ns1kIiLi1EEEvPT_$" },
   _ZN2ns1kIdLi3EEEvPT_ = { "void (double *)", "^_ZN2ns1kIdLi3EEEvPT_$" },
   ["over(float *)"] = { "void (float *)", "^_Z4overPf$" },

@@ -99,6 +99,11 @@ for backend, compiler in pairs { cuda = "nvrtc", rocm = "hipcc" } do
       end
     end)
 
+    it("takes an rvalue reference for no value", function()
+      local log = box.failure(build, request_for(backend, "int &&x | int")).log
+      assert.matches(backend == "rocm" and "parameters of k1 are not" or "rvalue reference", log)
+    end)
+
     it("knows the size and alignment of the vendor's types", function()
       local lines, declared = { HEADERS[backend] }, {}
       for _, name in ipairs(own_types(backend)) do

@@ -83,6 +83,9 @@ template <class $T> struct $fits_<$T *, $declared_<802, 0, 0>> { enum { $value =
 template <class $T, int $code, int $target, int $lane>
 struct $fits_<$T &, $declared_<$code, $target, $lane>>
   : $fits_<$T *, $declared_<$code, $target, $lane>> {};
+template <class $T, int $code, int $target, int $lane>
+struct $fits_<$T &&, $declared_<$code, $target, $lane>>
+  : $fits_<$T *, $declared_<$code, $target, $lane>> {};
 template <bool...> struct $list_ {};
 template <class $A, class $B> struct $same_ { enum { $value = 0 }; };
 template <class $A> struct $same_<$A, $A> { enum { $value = 1 }; };

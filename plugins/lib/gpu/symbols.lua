@@ -85,6 +85,7 @@ function M.address(name)
   -- suffix that begins with a dot from clang.
   local symbol = name:match "^(_Z[%w_$]+)[%w_.]*$" or name:match "^__nv_static_.-_(_Z[%w_$]+)$"
   if symbol then name = demangle(symbol) end
+  name = name:gsub("[\r\n]", " ") -- NVRTC puts the expression in a #pragma.
   local overloaded, parameters = name:match "^(.-)(%b())%s*$"
   if not overloaded then return "&" .. name end
   return ("static_cast<void (*)%s>(&%s)"):format(parameters, overloaded)
