@@ -15,6 +15,7 @@ namespace other { __global__ void plain(int *x) { ::plain(x); } }
 extern "C" __global__ void c_name(float *x) { *x = 4; }
 static __global__ void local(float *x) { *x = 5; }
 namespace { template <class T> __global__ void hidden(T *__restrict__ x) { *x = 6; } }
+template <void (*F)(int *)> __global__ void apply(int *x) { F(x); }
 ]]
 -- Each name has its signature, and a pattern for its symbol.
 local NAMES = {
@@ -27,8 +28,10 @@ local NAMES = {
   ["other::plain"] = { "void (int *)", "^_ZN5other5plainEPi$" },
   c_name = { "void (float *)", "^c_name$" },
   ["local"] = { "void (float *)", "_ZL?5localPf" },
-  __nv_static_11__5e_4_k_cu__Z5localPf = { "void (float *)", "_ZL?5localPf" },
+  __nv_static_10__5e_4_k_cu__Z5localPf = { "void (float *)", "_ZL?5localPf" },
+  __nv_static_20__5e_4_k_cu__Z4overPf__Z5localPf = { "void (float *)", "_ZL?5localPf" },
   ["_ZL5localPf.intern.5e"] = { "void (float *)", "_ZL?5localPf" },
+  _Z5applyIXadL_Z5plainPiEEEvS0_ = { "void (int *)", "^_Z5applyIXadL_Z5plainPiEEEvS0_$" },
   ["hidden<int>"] = { "void (int *)", "_GLOBAL__N_.*6hiddenIiEEvPT_" },
   _ZN12_GLOBAL__N_16hiddenIfEEvPT_ = { "void (float *)", "_GLOBAL__N_.*6hiddenIfEEvPT_" },
 }
@@ -58,6 +61,13 @@ for compiler, backend in pairs { nvrtc = "cuda", nvcc = "cuda", hiprtc = "rocm",
         assert.is_true(gpu.holds(artifact, symbol .. (backend == "rocm" and ".kd\0" or "\0")))
         assert.equal(backend == "cuda", kernels[name].metadata.registers ~= nil)
       end
+    end)
+
+    it("says plainly that a name stands for several kernels", function()
+      local request = { source = SOURCE, functions = { over = "void (float *)" } }
+      local log = box.failure(build, request).log
+      assert.matches("overloaded function", log:match "error: [^\n]*")
+      assert.not_matches("kiln_of", log)
     end)
 
     it("checks the signature of a symbol", function()

@@ -73,17 +73,28 @@ local function demangle(symbol)
   local name = artifact:read("name"):match "[^\n]*"
   local text = name .. (artifact:read("whole"):match "(%b())\n$" or "")
   text = text:gsub("%(anonymous namespace%)::", ""):gsub("%[abi:[%w_]*%]", "")
+  -- A function that is a template's argument is printed as "&(f(int))".
+  text = text:gsub("&%(([%w_:]+)%b()%)", "&%1")
   demangled[symbol] = text:gsub("%f[%w_]restrict%f[^%w_]", "__restrict__")
   return demangled[symbol]
+end
+
+--- Gives the mangled symbol in a name, if it is one. In linked code, the symbol of a kernel that is
+--- local to a file gets a suffix that begins with a dot from clang, or a prefix from nvcc. The
+--- prefix may hold another function's symbol, so only the length that it states tells its end.
+---@param name string
+---@return string?
+local function symbol_in(name)
+  local length, rest = name:match "^__nv_static_(%d+)_(.*)$"
+  if length then name = rest:sub(tonumber(length) + #"_" + 1) end
+  return name:match "^(_Z[%w_$]+)[%w_.]*$"
 end
 
 --- Writes a C++ expression for a kernel's address.
 ---@param name string
 ---@return string
 function M.address(name)
-  -- In linked code, the symbol of a kernel that is local to a file gets a prefix from nvcc, or a
-  -- suffix that begins with a dot from clang.
-  local symbol = name:match "^(_Z[%w_$]+)[%w_.]*$" or name:match "^__nv_static_.-_(_Z[%w_$]+)$"
+  local symbol = symbol_in(name)
   if symbol then name = demangle(symbol) end
   name = name:gsub("[\r\n]", " ") -- NVRTC puts the expression in a #pragma.
   local overloaded, parameters = name:match "^(.-)(%b())%s*$"
