@@ -29,10 +29,29 @@ local options = common.options(
 options.lto = { type = "boolean", doc = "whether to optimise device code at link time" }
 options.cutlass = { type = "boolean", doc = "whether to use CUTLASS's headers" }
 
+--- Gives the GPU that a request's flags name, if its output is for one. The compilers heed the last
+--- such flag, and so not `arch`.
+---@param request kiln.Request
+---@return string?
+local function arch_in_flags(request)
+  local is_for_several = request.arch and request.arch[2]
+  if not request.flags or is_for_several or not FOR_ONE_ARCH[request.output or "cubin"] then
+    return nil
+  end
+  local found
+  local text = (" %s "):format(table.concat(request.flags, " "))
+  for option, arch in text:gmatch " (%-[%a-]+)[= ](sm_%d+[af]?)%f[ ]" do
+    if option == "-arch" or option == "--gpu-architecture" then found = arch end
+  end
+  return found
+end
+
 --- Lists a request's architectures in nvcc's spelling, so that "8.0" becomes "sm_80".
 ---@param request kiln.Request
 ---@return string[]
 local function archs_of(request)
+  local flagged = arch_in_flags(request)
+  if flagged then return { flagged } end
   local given = common.archs(request, "cuda", "sm_90", common.fullest)
   local archs = {}
   for i, name in ipairs(given) do

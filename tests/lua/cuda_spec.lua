@@ -60,6 +60,14 @@ for _, compiler in ipairs { "nvrtc", "nvcc" } do
 end
 
 describe("cuda", function()
+  it("describes the arch that a flag names, which is the one that is built", function()
+    for _, flags in ipairs { { "-arch=sm_80" }, { "--gpu-architecture", "sm_80" } } do
+      local artifact = build { arch = "sm_90", flags = flags, output = "ptx" }
+      assert.matches("%.target sm_80", gpu.bytes(artifact))
+      assert.same({ "sm_80" }, artifact:metadata().arch)
+    end
+  end)
+
   it("makes a fatbin of several archs", function()
     local artifact = build { arch = { "sm_80", "sm_90a" }, functions = gpu.FUNCTIONS }
     assert.equal("\80\237\85\186", gpu.bytes(artifact):sub(1, 4))
