@@ -30,7 +30,7 @@ static void bind_to_this_core(kiln__affinity *affinity, pid_t thread) {
 
 void kiln__affinity_note_stop(kiln__affinity *affinity, const kiln__thread *thread) {
   affinity->is_off |= thread->uses_others_affinity || kiln__is_gvisor();
-  if (affinity->is_off || thread->uses_affinity) {
+  if (affinity->is_off || affinity->is_shared || thread->uses_affinity) {
     kiln__affinity_restore(affinity);
     return;
   }

@@ -16,6 +16,7 @@ typedef struct {
   unsigned streak; /* how many times in a row it has stopped */
   pid_t bound;     /* the thread that shares the tracer's core, or 0 */
   bool is_off;     /* One thread has used another's affinity, which could happen at any moment. */
+  bool is_shared;  /* The tracer serves several steps, which binding would draw to one core. */
   cpu_set_t tracer_cores, thread_cores; /* the affinities to give back */
 } kiln__affinity;
 

@@ -246,12 +246,21 @@ static void follow(pid_t pid) {
   if (worker->process.has_ended) on_worker_exit();
 }
 
+static bool has_several_steps(void) {
+  int count = 0;
+  KILN__FOR_EACH_CALL() {
+    count += !call->is_spare && !call->child;
+  }
+  return count > 1;
+}
+
 /* Handles some events, and returns whether more are waiting. WNOWAIT leaves each process unreaped,
  * so that /proc can still tell which subtree it is in. */
 static bool follow_processes(void) {
   kiln__worker *worker = &kiln__supervisor.worker;
   struct signalfd_siginfo signal;
   (void)!read(signals, &signal, sizeof signal);
+  worker->affinity.is_shared = has_several_steps();
   for (int i = 0; i < EVENTS_PER_TURN; i++) {
     siginfo_t event = {0};
     if (waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) return false;
