@@ -68,7 +68,7 @@ int clGetPlatformIDs(unsigned room, void *platforms, unsigned *count) {
   return getenv("CUDA_VISIBLE_DEVICES") ? real(room, platforms, count) : -1001;
 }]]
 
-  case("builds on the devices that its rank sees, and shares the binary with other ranks", function()
+  case("builds on the devices that its rank sees, and shares with other ranks", function()
     local flags = { "-shared", "-fPIC", "-Wl,--no-as-needed", "-l:libOpenCL.so.1" }
     process.run { "gcc", box:write("hiding.c", HIDING), "-o", "hiding.so", unpack(flags) }
     box:setenv("KILN_OPENCL_DRIVER", box:path "hiding.so")
