@@ -159,8 +159,9 @@ describe("kiln cache push", function()
     assert.equal("recalled\t0", fleet.start(box, url, script):output())
     assert.equal("tuned\t1", fleet.start(box, url, script, {}, 30):output())
     local rival = { KILN_CACHE_DIR = box:path "nodes/rival" }
-    fleet.start(box, false, script, rival):output()
-    assert.matches("\ntuning   0 uploaded, 2 already there$", push(url, rival):output())
+    -- Two runs may store a timing with different dependencies, so the rival has only its winner.
+    fleet.start(box, false, script .. ' require("kiln.tune.timings").clear()', rival):output()
+    assert.matches("\ntuning   0 uploaded, 1 already there$", push(url, rival):output())
   end)
 
   it("does not replace a document that a short outage kept it from reading", function()
