@@ -53,3 +53,10 @@ void kiln__set_number(lua_State *L, const char *field, double value) {
   lua_pushnumber(L, value);
   lua_setfield(L, -2, field);
 }
+
+const char *kiln__string_field(lua_State *L, int table, const char *name, size_t *size) {
+  lua_getfield(L, table, name);
+  const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tolstring(L, -1, size) : NULL;
+  lua_pop(L, 1);
+  return text;
+}

@@ -50,6 +50,8 @@ void kiln__push_buffer(lua_State *L, kiln__buffer *buffer);
 /* Pushes true, or else nil, errno's text and errno. Returns the number of values pushed. */
 int kiln__push_result(lua_State *L, bool ok);
 
+/* Returns a table's field, or NULL if it is not a string. The table keeps the string alive. */
+const char *kiln__string_field(lua_State *L, int table, const char *name, size_t *size);
 /* These set a field of the table on top of the stack. */
 void kiln__set_bytes(lua_State *L, const char *field, kiln__bytes value);
 void kiln__set_number(lua_State *L, const char *field, double value);

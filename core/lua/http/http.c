@@ -47,14 +47,6 @@ typedef struct {
   size_t limit;
 } transfer;
 
-/* Returns a table's field, or NULL if it is not a string. The table keeps the string alive. */
-static const char *string_field(lua_State *L, int table, const char *name, size_t *size) {
-  lua_getfield(L, table, name);
-  const char *text = lua_type(L, -1) == LUA_TSTRING ? lua_tolstring(L, -1, size) : NULL;
-  lua_pop(L, 1);
-  return text;
-}
-
 static size_t on_data(char *bytes, size_t size, size_t count, void *context) {
   transfer *self = context;
   if (self->answer.size + size * count > self->limit + ERROR_PAGE_MAX) return 0;
@@ -93,8 +85,8 @@ static void set_authorities(CURL *prototype, const char *authorities) {
 /* libcurl's defaults apply: certificates are verified, redirects are not followed, and the
  * environment may name a proxy. */
 static int open_client(lua_State *L) {
-  const char *token = string_field(L, 1, "token", NULL);
-  const char *authorities = string_field(L, 1, "authorities", NULL);
+  const char *token = kiln__string_field(L, 1, "token", NULL);
+  const char *authorities = kiln__string_field(L, 1, "authorities", NULL);
   client *self = kiln__new_object(L, CLIENT, sizeof *self);
   self->pool = curl_multi_init();
   self->prototype = curl_easy_init();
@@ -104,12 +96,12 @@ static int open_client(lua_State *L) {
   curl_easy_setopt(self->prototype, CURLOPT_EXPECT_100_TIMEOUT_MS, (long)CONTINUE_MILLISECONDS);
   curl_easy_setopt(self->prototype, CURLOPT_WRITEFUNCTION, on_data);
   curl_easy_setopt(self->prototype, CURLOPT_HEADERFUNCTION, on_header);
-  curl_easy_setopt(self->prototype, CURLOPT_USERNAME, string_field(L, 1, "user", NULL));
-  curl_easy_setopt(self->prototype, CURLOPT_PASSWORD, string_field(L, 1, "password", NULL));
+  curl_easy_setopt(self->prototype, CURLOPT_USERNAME, kiln__string_field(L, 1, "user", NULL));
+  curl_easy_setopt(self->prototype, CURLOPT_PASSWORD, kiln__string_field(L, 1, "password", NULL));
   curl_easy_setopt(self->prototype, CURLOPT_XOAUTH2_BEARER, token);
   if (token) curl_easy_setopt(self->prototype, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-  curl_easy_setopt(self->prototype, CURLOPT_SSLCERT, string_field(L, 1, "certificate", NULL));
-  curl_easy_setopt(self->prototype, CURLOPT_SSLKEY, string_field(L, 1, "key", NULL));
+  curl_easy_setopt(self->prototype, CURLOPT_SSLCERT, kiln__string_field(L, 1, "certificate", NULL));
+  curl_easy_setopt(self->prototype, CURLOPT_SSLKEY, kiln__string_field(L, 1, "key", NULL));
   /* Without a passphrase, OpenSSL would ask at the terminal for that of an encrypted key. */
   curl_easy_setopt(self->prototype, CURLOPT_KEYPASSWD, "");
   set_authorities(self->prototype, authorities);
@@ -134,19 +126,19 @@ static bool set_headers(lua_State *L, transfer *item) {
 /* Has the request on top of the stack signed, if it asks for that. A libcurl that was built without
  * signing must fail here, because it would send the secret as a password. */
 static bool set_signing(lua_State *L, CURL *handle) {
-  const char *scope = string_field(L, -1, "scope", NULL);
+  const char *scope = kiln__string_field(L, -1, "scope", NULL);
   if (!scope) return true;
-  curl_easy_setopt(handle, CURLOPT_USERNAME, string_field(L, -1, "key", NULL));
-  curl_easy_setopt(handle, CURLOPT_PASSWORD, string_field(L, -1, "secret", NULL));
+  curl_easy_setopt(handle, CURLOPT_USERNAME, kiln__string_field(L, -1, "key", NULL));
+  curl_easy_setopt(handle, CURLOPT_PASSWORD, kiln__string_field(L, -1, "secret", NULL));
   return curl_easy_setopt(handle, CURLOPT_AWS_SIGV4, scope) == CURLE_OK;
 }
 
 /* Starts the request that is on top of the stack. */
 static bool start_transfer(lua_State *L, client *self, transfer *item) {
   size_t size = 0;
-  const char *body = string_field(L, -1, "body", &size);
-  const char *method = string_field(L, -1, "method", NULL);
-  const char *url = string_field(L, -1, "url", NULL);
+  const char *body = kiln__string_field(L, -1, "body", &size);
+  const char *method = kiln__string_field(L, -1, "method", NULL);
+  const char *url = kiln__string_field(L, -1, "url", NULL);
   lua_getfield(L, -1, "limit");
   item->limit = (size_t)lua_tonumber(L, -1);
   lua_pop(L, 1);
@@ -239,7 +231,7 @@ static int exchange(lua_State *L) {
   const char *reason = NULL;
   for (int i = 0; i < count && !reason; i++) {
     lua_rawgeti(L, 2, i + 1);
-    if (is_too_old && string_field(L, -1, "scope", NULL))
+    if (is_too_old && kiln__string_field(L, -1, "scope", NULL))
       reason = "signing needs libcurl 7.88 or later, which kiln's wheel and tarball carry";
     else if (!start_transfer(L, self, &transfers[i]))
       reason = "libcurl cannot start a request";

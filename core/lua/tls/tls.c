@@ -119,19 +119,11 @@ static int close_context(lua_State *L) {
   return 0;
 }
 
-/* Returns an option, or NULL. The table of options keeps the string alive. */
-static const char *option(lua_State *L, const char *name) {
-  lua_getfield(L, 1, name);
-  const char *text = lua_tostring(L, -1);
-  lua_pop(L, 1);
-  return text;
-}
-
 /* Returns the name of the option whose file cannot be used, or NULL. */
 static const char *load_files(lua_State *L, SSL_CTX *context) {
-  const char *authorities = option(L, "authorities");
-  const char *certificate = option(L, "certificate");
-  const char *key = option(L, "key");
+  const char *authorities = kiln__string_field(L, 1, "authorities", NULL);
+  const char *certificate = kiln__string_field(L, 1, "certificate", NULL);
+  const char *key = kiln__string_field(L, 1, "key", NULL);
   if (authorities ? !SSL_CTX_load_verify_locations(context, authorities, NULL)
                   : !SSL_CTX_set_default_verify_paths(context))
     return "authorities";

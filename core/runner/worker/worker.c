@@ -282,7 +282,7 @@ static bool take_number(const char **text, long *number) {
 
 static kiln__line parse_answer(const char *text) {
   static const char DONE[] = "done ";
-  bool is_done = strncmp(text, DONE, strlen(DONE)) == 0;
+  bool is_done = kiln__starts(text, DONE);
   kiln__line line = {.kind = is_done ? KILN__DONE_LINE : KILN__NUMBER_LINE};
   if (is_done) text += strlen(DONE);
   if (!take_number(&text, &line.number) || (is_done && !take_number(&text, &line.fd)) || *text)

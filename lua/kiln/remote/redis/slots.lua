@@ -3,12 +3,15 @@
 -- node redirects a command that it does not serve.
 local bit = require "bit"
 local nodes = require "kiln.remote.redis.nodes"
+local ranges = require "kiln.base.ranges"
 
 local M = {}
 
 local SLOTS = 16384
 local CRC_POLYNOMIAL = 0x1021 -- This is CRC-16/XMODEM's.
 local PORT_MAX = 65535
+
+local is_integer = ranges.is_integer
 
 --- Returns a key's slot. kiln's keys have no braces, which would mark a hash tag.
 ---@param key string
@@ -46,14 +49,6 @@ function M.new(seed)
   return setmetatable({ seed = seed, nodes = known, owners = {} }, Map)
 end
 
----@param value any
----@param lowest integer
----@param highest integer
----@return boolean
-local function is_within(value, lowest, highest)
-  return type(value) == "number" and value >= lowest and value <= highest
-end
-
 --- Returns the node that another node has named. A host that is nil or empty is the informant's
 --- own. The host "?" says that the node has no address to announce.
 ---@param host any
@@ -63,7 +58,7 @@ end
 function Map:node_at(host, port, informant)
   if not host or host == "" then host = informant.host end
   local is_host = type(host) == "string" and host:find "^[%w._:%%-]+$"
-  if not (is_host and is_within(port, 1, PORT_MAX)) then return nil end
+  if not (is_host and is_integer(port, 1, PORT_MAX)) then return nil end
   local endpoint = M.endpoint(host, port)
   self.nodes[endpoint] = self.nodes[endpoint] or nodes.new(host, port, informant.access)
   return self.nodes[endpoint]
@@ -80,16 +75,16 @@ end
 
 --- Replaces the map with a reply to CLUSTER SLOTS, and forgets the nodes that have left. The reply
 --- is a list of { FIRST, LAST, PRIMARY, REPLICA... }, in which a node is { HOST, PORT, ... }.
----@param ranges any
+---@param reply any
 ---@param informant kiln.RedisNode
-function Map:learn(ranges, informant)
-  if type(ranges) ~= "table" or not ranges[1] then return end
+function Map:learn(reply, informant)
+  if type(reply) ~= "table" or not reply[1] then return end
   local owners = {}
   local is_listed = { [self.seed] = true }
-  for _, range in ipairs(ranges) do
+  for _, range in ipairs(reply) do
     if type(range) ~= "table" then return end
     local first, last = range[1], range[2]
-    if not (is_within(first, 0, SLOTS - 1) and is_within(last, first, SLOTS - 1)) then return end
+    if not (is_integer(first, 0, SLOTS - 1) and is_integer(last, first, SLOTS - 1)) then return end
     local members = {}
     for i = 3, #range do
       local node = type(range[i]) == "table" and self:node_at(range[i][1], range[i][2], informant)
