@@ -26,7 +26,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define KILN_VERSION "0.1.0"
+#define KILN_VERSION "0.2.0"
 #define KILN_API __attribute__((visibility("default")))
 
 #ifdef __cplusplus
