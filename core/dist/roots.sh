@@ -26,10 +26,8 @@ need_root() {
   mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | sed -n '\,/debian/$,p')
   mkdir -p "$ROOTS"
   as_root rm -rf --one-file-system "$root"
-  # mmdebstrap hands descriptors to dash, which takes none above 9, so the low ones must be free.
   as_root unshare --mount mmdebstrap --quiet --mode=root --variant=minbase \
-    --dpkgopt=force-unsafe-io "${options[@]}" "$suite" "$root" ${mirror:+"${mirror%%$'\n'*}"} \
-    3>&- 4>&- 5>&- 6>&- 7>&- 8>&- 9>&-
+    --dpkgopt=force-unsafe-io "${options[@]}" "$suite" "$root" ${mirror:+"${mirror%%$'\n'*}"}
   tar -ch --ignore-failed-read "${NETWORK_FILES[@]}" 2>/dev/null | as_root tar -x -C "$root"
   # shellcheck disable=SC2016  # The root's shell expands these.
   in_root "$1" sh -ec '

@@ -1,6 +1,6 @@
 -- Recognises the programs and libraries of the usual toolchains. A name is not enough, since
--- wrappers take the names of what they wrap. So a program must also be an ELF file that has a text
--- which the real one has, or else be one of the passes that are too large to search.
+-- wrappers take the names of what they wrap. So a program must also be an ELF file that contains
+-- a string which the real tool contains. A tool that is too large to search is known by its size.
 local M = {}
 
 local CHUNK_BYTES = 128 * 1024
@@ -8,8 +8,8 @@ local LARGE_BYTES = 8 * 2 ^ 20
 
 ---@class kiln.ToolKind
 ---@field names string without any target or version
----@field marker? string a text that the program has. It must be a message, or a name that is passed
----to a function: a text that is only copied may have been compiled into instructions.
+---@field marker? string a string in the program. It must be a message, or a name that is passed
+---to a function: a string that is only copied may have been compiled into instructions.
 ---@field may_be_large? boolean whether a large file passes without the marker
 
 ---@type table<string, kiln.ToolKind>
@@ -51,12 +51,13 @@ end
 
 --- Gives the kind of tool that a path is named after, as in x86_64-linux-gnu-gcc-12.
 ---@param path string
----@return string?
+---@return string? kind
+---@return string? name the tool's own, without the folder, the target or the version
 function M.kind_by_name(path)
   local name = path:match("[^/]*$"):gsub("%-[%d.]+$", "")
   while name do
     for kind, tool in pairs(KINDS) do
-      if has_word(tool.names, name) then return kind end
+      if has_word(tool.names, name) then return kind, name end
     end
     name = name:match "^[^-]*%-(.+)"
   end
@@ -70,7 +71,7 @@ local function is_genuine(file, tool)
   if file:read(4) ~= "\127ELF" then return false end
   if tool.may_be_large and file:seek "end" >= LARGE_BYTES then return true end
   if not tool.marker then return false end
-  -- A program's texts follow its code, so the search runs from the end.
+  -- A program's strings follow its code, so the search runs from the end.
   for finish = file:seek "end", 1, -CHUNK_BYTES do
     file:seek("set", math.max(finish - CHUNK_BYTES, 0))
     if (file:read(CHUNK_BYTES + #tool.marker) or ""):find(tool.marker, 1, true) then return true end

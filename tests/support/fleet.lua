@@ -1,6 +1,13 @@
 -- Simulates a cluster for the tests. Each node is a process with its own cache, and all the nodes
 -- share one remote cache.
+local disk = require "support.disk"
+local probe = require "support.probe"
+
 local M = {}
+
+--- What `build` returns when the node compiles the kernel, and when it gets it from the remote.
+M.COMPILED = "1 compiled, sum 1"
+M.REMOTE = "1 remote, sum 1"
 
 --- Builds arg[1] kernels, each of which includes value.h, and prints their outcomes and sum.
 M.BATCH = [[
@@ -33,6 +40,18 @@ end
 function M.build(box, url, env)
   local node = M.start(box, url, M.BATCH, env, 1)
   return node:output() .. (node.stderr ~= "" and "; " .. node.stderr or "")
+end
+
+--- Gives each test of a spec the header that BATCH includes, and a folder for the nodes' caches.
+---@return fun(url: string, env?: table): string build which is `M.build` in that sandbox
+function M.set_up(box, before_each)
+  before_each(function()
+    probe.define(box:path "value.h", 1)
+    disk.make_folder(box:path "nodes")
+  end)
+  return function(url, env)
+    return M.build(box, url, env)
+  end
 end
 
 return M

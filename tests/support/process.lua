@@ -26,13 +26,21 @@ function M.eventually(condition, what, seconds)
   error("gave up waiting for " .. (what or "a condition"), 2)
 end
 
+--- Makes a file for a child's output, which the children that start later do not inherit.
+local function output_file()
+  local file = assert(io.tmpfile())
+  posix.fcntl.fcntl(posix.stdio.fileno(file), posix.fcntl.F_SETFD, posix.fcntl.FD_CLOEXEC)
+  return file
+end
+
 local function become(argv, options, stdout, stderr)
   if options.is_group then posix.leave_group() end
   -- These are ignored if the tests were started in the background, or by nohup.
   for _, name in ipairs { "SIGINT", "SIGQUIT", "SIGHUP" } do
     posix.signal.signal(posix.signal[name], posix.signal.SIG_DFL)
   end
-  posix.unistd.dup2(posix.fcntl.open("/dev/null", posix.fcntl.O_RDONLY), 0)
+  posix.unistd.close(0)
+  posix.fcntl.open("/dev/null", posix.fcntl.O_RDONLY) -- This takes the lowest free descriptor.
   posix.unistd.dup2(posix.stdio.fileno(stdout), 1)
   posix.unistd.dup2(posix.stdio.fileno(stderr), 2)
   for name, value in pairs(options.env or {}) do
@@ -49,7 +57,7 @@ end
 --- Options are `cwd`; `env`, in which false unsets a variable; and `is_group`, which gives the
 --- process a group of its own, so that a signal reaches its children too.
 function M.start(argv, options)
-  local process = setmetatable({ out = io.tmpfile(), err = io.tmpfile(), argv = argv }, Process)
+  local process = setmetatable({ out = output_file(), err = output_file(), argv = argv }, Process)
   process.is_group = options and options.is_group
   process.pid = assert(posix.unistd.fork())
   if process.pid == 0 then

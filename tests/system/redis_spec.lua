@@ -3,18 +3,13 @@
 local disk = require "support.disk"
 local fleet = require "support.fleet"
 local it = require("support.toolchains").needing(it, pending) "redis"
-local probe = require "support.probe"
 local process = require "support.process"
 local servers = require "support.servers"
 
 local box = require "support.sandbox"(before_each, after_each)
+local build = fleet.set_up(box, before_each)
 
-local COMPILED, REMOTE = "1 compiled, sum 1", "1 remote, sum 1"
-
-before_each(function()
-  probe.define(box:path "value.h", 1)
-  disk.make_folder(box:path "nodes")
-end)
+local COMPILED, REMOTE = fleet.COMPILED, fleet.REMOTE
 
 -- A script that uses one connection, as the remote helper does. `put` stores 60 values, and `get`
 -- says how many of them it finds. `pause` waits for the test to call `resume`.
@@ -283,9 +278,9 @@ describe("rediss://", function()
       assert.matches("%(its certificate is not trusted: .*; see remote_ca%)", refused)
     end
     assert.is_nil(server:command("info", "commandstats"):find "cmdstat_auth")
-    assert.equal(COMPILED, fleet.build(box, named))
+    assert.equal(COMPILED, build(named))
     local env = { KILN_REMOTE_CA = false, SSL_CERT_FILE = certificate.authority }
-    assert.equal(REMOTE, fleet.build(box, named, env))
+    assert.equal(REMOTE, build(named, env))
   end)
 
   it("tells the server which name it wants", function()

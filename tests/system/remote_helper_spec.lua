@@ -10,6 +10,7 @@ local process = require "support.process"
 local servers = require "support.servers"
 
 local box = require "support.sandbox"(before_each, after_each)
+fleet.set_up(box, before_each)
 
 local JOBS = 'local jobs = require "support.jobs" '
 local NOT_FOUND = "HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n"
@@ -18,8 +19,6 @@ local url
 
 before_each(function()
   url = "file://" .. box:path "share"
-  probe.define(box:path "value.h", 1)
-  disk.make_folder(box:path "nodes")
 end)
 
 local function find(...)

@@ -4,24 +4,18 @@ local cc = require "support.cc"
 local disk = require "support.disk"
 local fleet = require "support.fleet"
 local needing = require("support.toolchains").needing(it, pending)
-local probe = require "support.probe"
 local process = require "support.process"
 local servers = require "support.servers"
 
 local box = require "support.sandbox"(before_each, after_each)
+local build = fleet.set_up(box, before_each)
 
-local COMPILED, REMOTE = "1 compiled, sum 1", "1 remote, sum 1"
+local COMPILED, REMOTE = fleet.COMPILED, fleet.REMOTE
 local URL = "s3://bucket/kiln"
 
 before_each(function()
-  probe.define(box:path "value.h", 1)
-  disk.make_folder(box:path "nodes")
   servers.use_s3(box, "http://127.0.0.1:" .. servers.free_port())
 end)
-
-local function build(...)
-  return fleet.build(box, ...)
-end
 
 --- Returns what `kiln doctor` would say of a remote, without the cost of compiling.
 local function trouble(url, env)

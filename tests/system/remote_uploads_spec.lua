@@ -10,17 +10,9 @@ local servers = require "support.servers"
 local store = require "support.store"
 
 local box = require "support.sandbox"(before_each, after_each)
+local build = fleet.set_up(box, before_each)
 
-local COMPILED, REMOTE = "1 compiled, sum 1", "1 remote, sum 1"
-
-before_each(function()
-  probe.define(box:path "value.h", 1)
-  disk.make_folder(box:path "nodes")
-end)
-
-local function build(...)
-  return fleet.build(box, ...)
-end
+local COMPILED, REMOTE = fleet.COMPILED, fleet.REMOTE
 
 local function push(url, env)
   env = env or {}

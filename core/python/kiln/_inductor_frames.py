@@ -1,16 +1,14 @@
 """Starts work for Inductor while Dynamo still traces, which takes seconds and only one core."""
 
-import contextlib
 import inspect
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._inductor import config
 
-from ._patches import Patches
+from ._patches import Patches, ignoring_errors
 
 
 def on_first_cpu_frame(patches: Patches, head_start: Callable[[], None]) -> None:
@@ -22,7 +20,7 @@ def on_first_cpu_frame(patches: Patches, head_start: Callable[[], None]) -> None
         nonlocal is_due
         # To ask a subclass for its device would run the program's own code.
         if is_due and type(value) in (torch.Tensor, torch.nn.Parameter):
-            with or_stock():
+            with ignoring_errors():
                 backend = builder.tx.output.compiler_fn
                 if value.is_cpu and backend.__name__ == "inductor":
                     is_due = False
@@ -33,12 +31,3 @@ def on_first_cpu_frame(patches: Patches, head_start: Callable[[], None]) -> None
     method = getattr(VariableBuilder, "wrap_tensor", None)
     if method and list(inspect.signature(method).parameters) == ["self", "value"]:
         patches.wrap(VariableBuilder, "wrap_tensor", wrap_tensor)
-
-
-@contextlib.contextmanager
-def or_stock() -> Iterator[None]:
-    """Drops an error, as Inductor can still do the work. It reports those that are not kiln's."""
-    try:
-        yield
-    except Exception:
-        logging.getLogger("kiln").debug("some work is left to Inductor", exc_info=True)

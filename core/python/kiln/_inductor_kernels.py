@@ -6,7 +6,6 @@ and returns a Library (_inductor_libraries.py) in place of that function.
 """
 
 import ast
-import contextlib
 import contextvars
 import functools
 import inspect
@@ -68,9 +67,9 @@ def install(patches: Patches, engine: Engine | None) -> None:
     patches.put(base, "load_async", classmethod(load_async))
     patches.wrap(cpp_builder.CppBuilder, "__init__", note_builder)
     patches.wrap(codecache, "_precompile_header", _skip_header)
-    _precede(patches, compile_fx, "run_pre_grad_passes", lambda *_: queue.begin_header())
-    _precede(patches, PythonWrapperCodegen, "define_kernel", functools.partial(_note_kernel, queue))
-    _precede(patches, PythonWrapperCodegen, "generate", lambda *_: queue.flush_early(True))
+    patches.precede(compile_fx, "run_pre_grad_passes", lambda *_: queue.begin_header())
+    patches.precede(PythonWrapperCodegen, "define_kernel", functools.partial(_note_kernel, queue))
+    patches.precede(PythonWrapperCodegen, "generate", lambda *_: queue.flush_early(True))
 
 
 def _signature(function: Callable[..., Any], *needed: str) -> inspect.Signature:
@@ -107,22 +106,6 @@ def _library_for(queue: Queue, cache: Any, builders: list[dict[str, Any]], by_st
     except (AttributeError, ValueError, OSError):
         return by_stock  # The commands do not have the form that kiln knows.
     return by_stock.kiln_library
-
-
-def _precede(patches: Patches, owner: object, name: str, head_start: Callable[..., None]) -> None:
-    """Makes `head_start` run before each call of a function, if this PyTorch has that function.
-
-    It is given the positional arguments. Its errors are ignored, since the work is done again, and
-    fails again, when a kernel is needed.
-    """
-
-    def hook(original: Callable[..., Any], *arguments: object, **named: object) -> Any:
-        with contextlib.suppress(Exception):
-            head_start(*arguments)
-        return original(*arguments, **named)
-
-    if hasattr(owner, name):
-        patches.wrap(owner, name, hook)
 
 
 def _note_kernel(queue: Queue, wrapper: object, name: str, body: str, *_: object) -> None:

@@ -25,8 +25,8 @@ from torch._inductor import async_compile, codecache, config, cpp_builder, cpu_v
 
 from . import Artifact, Engine, Future, default_engine
 from ._inductor_caches import are_disabled
-from ._inductor_frames import on_first_cpu_frame, or_stock
-from ._patches import Patches
+from ._inductor_frames import on_first_cpu_frame
+from ._patches import Patches, ignoring_errors
 
 _NEEDS = {
     cpu_vec_isa: "VecISA supported_vec_isa_list x86_isa_checker _get_isa_dry_compile_fingerprint",
@@ -127,7 +127,7 @@ class _Prober:
     @functools.cached_property
     def _candidates(self) -> dict[int, _Candidate]:
         """The candidates in Inductor's order, by the ids of their instruction sets."""
-        with or_stock():
+        with ignoring_errors():
             if cpu_vec_isa.x86_isa_checker():
                 mocks = [_passing(isa) for isa in cpu_vec_isa.supported_vec_isa_list]
                 accepted = _call_with(self._list_afresh, supported_vec_isa_list=mocks)
@@ -136,7 +136,7 @@ class _Prober:
 
     def _begin(self, isa: Any) -> None:
         """Submits an instruction set's probes, to run as many at once as `compile_threads` says."""
-        with or_stock():
+        with ignoring_errors():
             threads = async_compile.get_compile_threads()
             if threads <= 1 or are_disabled() or not self._is_untried(isa):
                 return
@@ -148,7 +148,7 @@ class _Prober:
 
     def check_build(self, stock: Callable[[Any, str], bool], isa: Any, code: str) -> bool:
         answer = None
-        with or_stock():
+        with ignoring_errors():
             answer = None if are_disabled() else self._answer(_Probe(isa, code))
         return stock(isa, code) if answer is None else answer
 

@@ -13,8 +13,8 @@ from torch._inductor.runtime import triton_compat
 
 from . import Engine, Future, default_engine
 from ._inductor_caches import are_disabled
-from ._inductor_frames import on_first_cpu_frame, or_stock
-from ._patches import Patches
+from ._inductor_frames import on_first_cpu_frame
+from ._patches import Patches, ignoring_errors
 
 _SCRIPT = """
 import importlib, os, sys
@@ -47,7 +47,7 @@ def install(patches: Patches, engine: Engine | None) -> None:
         begun.append((engine or default_engine()).submit("command", **request))
 
     def triton_key(stock: Callable[[], str]) -> str:
-        with or_stock():
+        with ignoring_errors():
             if begun and begun[0].done():  # To wait for a miss would take longer than to hash.
                 return begun[0].result().read().decode()
         return stock()

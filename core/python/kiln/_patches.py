@@ -1,7 +1,9 @@
 """Replaces the attributes of another package's modules and classes, in a way that can be undone."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _ABSENT = object()
@@ -29,6 +31,18 @@ class Patches:
         self.put(owner, name, wrapper)
         return wrapper
 
+    def precede(self, owner: object, name: str, head_start: Callable[..., None]) -> None:
+        """Makes `head_start` run before each call of a function, if `owner` has that function. It
+        is given the positional arguments, and its errors are ignored."""
+
+        def hook(original: Callable[..., Any], *arguments: object, **named: object) -> Any:
+            with ignoring_errors():
+                head_start(*arguments)
+            return original(*arguments, **named)
+
+        if hasattr(owner, name):
+            self.wrap(owner, name, hook)
+
     def put(self, owner: object, name: str, value: object) -> None:
         original = vars(owner).get(name, _ABSENT)
         setattr(owner, name, value)
@@ -43,6 +57,16 @@ class Patches:
         self._is_undone = True
         while self._undoers:
             self._undoers.pop()()
+
+
+@contextlib.contextmanager
+def ignoring_errors() -> Iterator[None]:
+    """Drops an error in work that the patched package can still do itself. If the error was not
+    kiln's, the package then meets it again, and reports it."""
+    try:
+        yield
+    except Exception:
+        logging.getLogger("kiln").debug("some work is left to the patched package", exc_info=True)
 
 
 def _restore(owner: object, name: str, original: object, value: object) -> None:

@@ -125,6 +125,20 @@ function M.is_secret(name)
   return false
 end
 
+--- Replaces each secret in a text by asterisks. core/runner/job.c does the same for a job's log.
+---@param text string
+---@param secrets string[] which this sorts, longest first, since one may be part of another
+---@return string
+function M.masked(text, secrets)
+  table.sort(secrets, function(a, b)
+    return #a > #b
+  end)
+  for _, secret in ipairs(secrets) do
+    text = text:gsub(secret:gsub("%p", "%%%0"), "***")
+  end
+  return text
+end
+
 --- Lists the variables of a backend's `device_env` that nothing else has set or dropped.
 ---@param backend kiln.Backend
 ---@param ... table<string, any> the other variables, by name

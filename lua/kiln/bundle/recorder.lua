@@ -188,10 +188,8 @@ end
 ---@return kiln.StoredEntry?
 local function find_cached_failure(entry)
   for _, cache in ipairs(caches.readable()) do
-    for _, record in ipairs(core.decode(cache.store:records(entry.key))) do
-      local is_same = cache.store:describe(record).variant == entry.variant
-      if is_same then return { store = cache.store, record = record } end
-    end
+    local record = caches.find_variant(cache.store, entry.key, entry.variant)
+    if record then return { store = cache.store, record = record } end
   end
   return nil
 end

@@ -2,11 +2,11 @@
 -- Each plan of such a chain has its own key and dependencies. A failure is cached like any result,
 -- so a later request follows the chain by lookups alone, and an edit starts it again.
 --
--- Some failures are not at hand: an untraced one is never cached, and no remote cache or bundle has
--- any. So a `tentative` plan that the cache knows nothing of gives way to a fallback that is there.
+-- Some failures cannot be looked up: an untraced failure is never cached, and remote caches and
+-- bundles hold none. So if a `tentative` plan has no entry and its fallback is a cache hit, the
+-- fallback's entry is used, and the first plan is not tried.
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
-local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local plans = require "kiln.engine.plan"
 
@@ -25,7 +25,7 @@ local IS_FINAL = { killed = true, ["timed out"] = true }
 ---@alias kiln.LookUp fun(job: kiln.Job): kiln.StoredOutputs
 
 ---@param job kiln.Job
----@param fallback? fun(): kiln.Plan? that of the job's plan
+---@param fallback? fun(): kiln.Plan? the `fallback` of the job's plan
 ---@return kiln.Job?
 local function next_job(job, fallback)
   local backend = job.backend
@@ -37,10 +37,11 @@ end
 ---@param job kiln.Job
 ---@return boolean
 local function is_known(job)
+  local function is_cached(entry)
+    return entry.dependency_source ~= "none"
+  end
   for _, cache in ipairs(caches.readable()) do
-    for _, record in ipairs(core.decode(cache.store:records(job.key))) do
-      if cache.store:describe(record).dependency_source ~= "none" then return true end
-    end
+    if caches.find_entry(cache.store, job.key, is_cached) then return true end
   end
   return false
 end
@@ -48,7 +49,7 @@ end
 --- Looks a job up, and builds nothing.
 ---@param job kiln.Job
 ---@param look_up kiln.LookUp
----@return string? status that of its entry, if it has a valid one
+---@return string? status of the job's entry, if it has a valid entry
 ---@return kiln.Job last the job that was looked up, which side outputs may have changed
 local function peek(job, look_up)
   if job.side_except then job = require("kiln.engine.side_outputs").last_job(job, look_up) end
@@ -123,8 +124,9 @@ end
 ---request must start again
 ---@return kiln.Obtained?
 function M.obtain(job, look_up, obtain)
-  -- A job that is sent off lets go of its plan.
-  local fallback, is_tentative = job.plan.fallback, job.plan.tentative
+  -- These are read first, since a job drops its plan when it goes to the runner.
+  local fallback = job.plan.fallback
+  local is_tentative = job.plan.tentative
   local found = is_tentative and look_up(job) or nil
   local built = found and not found.record and built_fallback(job, look_up)
   if built then return obtain(built) end

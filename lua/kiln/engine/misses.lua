@@ -48,10 +48,10 @@ end
 ---@param field string
 ---@return boolean
 local function has_entry_with(cache, key, field)
-  for _, record in ipairs(core.decode(cache.store:records(key))) do
-    if cache.store:describe(record)[field] then return true end
-  end
-  return false
+  local record = caches.find_entry(cache.store, key, function(entry)
+    return entry[field]
+  end)
+  return record ~= nil
 end
 
 --- Looks for an entry that was built without tracing, and builds nothing. Such an entry may

@@ -16,7 +16,7 @@ local key_count = 0
 
 --- Returns a key that no other job has, so that equal commands do not wait for one build lock.
 ---@return string
-function M.unique_key()
+local function unique_key()
   key_count = key_count + 1
   return core.digest(core.pid(), core.now(), key_count)
 end
@@ -42,7 +42,7 @@ end
 ---@return table<string, string> contents of its outputs, by name
 function M.run(job)
   local cache = caches.for_misses()
-  job.key = M.unique_key()
+  job.key = unique_key()
   job.keep = false
   local record, pin = M.await_record(cache, job.key, messages.of(job), job)
   local entry = cache.store:describe(record)
@@ -64,7 +64,7 @@ function M.can_watch()
   local backend = { name = "kiln.run", options = {}, plan = error }
   local plan = { steps = { { core.prefix .. "/bin/kiln", "--version" } }, outputs = {} }
   local job = plans.prepare(plan, backend, options.check(backend, {}))
-  job.key = M.unique_key()
+  job.key = unique_key()
   job.keep = true
   local record, pin = M.await_record(cache, job.key, messages.of(job), job)
   cache.store:forget(record)

@@ -1,8 +1,9 @@
--- Implements the setting `verbose`. It tells each command as it starts, each line of its output as
--- that comes, and how each request ended. The commands come in notes from the job process, so they
+-- Implements the setting `verbose`. It shows each command as it starts, each line that the command
+-- prints, and how each request ended. The commands come in notes from the job process, so they
 -- are those that really run, which for a shortcut or a group are not the plan's own.
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
+local environment = require "kiln.base.environment"
 local events = require "kiln.base.events"
 local progress = require "kiln.async.progress"
 local shell = require "kiln.engine.shell"
@@ -11,7 +12,7 @@ local M = {}
 
 local KEY_DIGITS = 6
 
---- Tells the listeners of the event "verbose" a line, or else shows it to the user.
+--- Sends a line to the listeners of the event "verbose", or else shows it to the user.
 ---@param subject { key: string, backend: string, name: string? } the request that it is about
 ---@param text string
 local function tell(subject, text)
@@ -26,36 +27,30 @@ local function tell(subject, text)
   events.emit("verbose", details)
 end
 
---- Lists the texts to mask. Output is told by lines, so each line of a secret is masked by itself.
+--- Lists the texts to mask. Output is shown by lines, so each line of a secret is masked by itself.
 ---@param job kiln.Job
----@return string[] patterns
-local function secret_patterns(job)
-  local patterns = {}
+---@return string[]
+local function secret_lines(job)
+  local lines = {}
   for _, secret in ipairs(job.environment.secrets) do
     for line in secret:match("=(.*)"):gmatch "[^\n]+" do
-      table.insert(patterns, (line:gsub("%p", "%%%0")))
+      table.insert(lines, line)
     end
   end
-  table.sort(patterns, function(a, b) -- One secret may be part of another.
-    return #a > #b
-  end)
-  return patterns
+  return lines
 end
 
---- Tells what a job does while it runs.
+--- Shows what a job does while it runs.
 ---@param job kiln.Job
 ---@param future kiln.ReplyFuture
----@return fun() finish tells a last line that has no newline
+---@return fun() finish shows a last line that has no newline
 function M.follow(job, future)
   local subject = { key = core.hex(job.key), backend = job.backend.name, name = job.request.name }
-  local secrets = secret_patterns(job)
+  local secrets = secret_lines(job)
   local unfinished = ""
 
   local function tell_masked(text)
-    for _, pattern in ipairs(secrets) do
-      text = text:gsub(pattern, "***")
-    end
-    tell(subject, text)
+    tell(subject, environment.masked(text, secrets))
   end
   local function finish()
     if unfinished ~= "" then tell_masked(unfinished) end

@@ -14,7 +14,7 @@ local SYSTEM_BUNDLES = {
 }
 
 --- The setting that names each file.
-M.SETTINGS = { authorities = "remote_ca", certificate = "remote_cert", key = "remote_key" }
+local SETTINGS = { authorities = "remote_ca", certificate = "remote_cert", key = "remote_key" }
 
 --- The paths of PEM files.
 ---@class kiln.Certificates
@@ -37,7 +37,7 @@ end
 ---@return kiln.Certificates
 function M.options(settings, authorities)
   local options = {}
-  for option, setting in pairs(M.SETTINGS) do
+  for option, setting in pairs(SETTINGS) do
     local path = settings[setting]
     if path and not files.read(path, 1) then
       error(("%s names %s, which cannot be read"):format(setting, path), 0)

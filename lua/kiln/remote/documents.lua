@@ -12,15 +12,8 @@ function M.key(name)
   return core.digest("document", name)
 end
 
---- Returns the text of a document in a local store, if that has it.
----@param store kiln.Store
----@param key string
----@return string?
-function M.read(store, key)
-  local record = core.decode(store:records(key))[1]
-  if not record then return nil end
-  return blobs.read(store, record, store:describe(record))
-end
+--- Returns the text of a document in a local store, given the store and the document's key.
+M.read = blobs.read_by_key
 
 --- Replaces a document in the local cache.
 ---@param key string

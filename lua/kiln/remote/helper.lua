@@ -191,11 +191,8 @@ end
 ---@param self kiln.RemoteHelper
 ---@param message table
 function HANDLERS.share(self, message)
-  local store = self.cache.store
-  for _, record in ipairs(core.decode(store:records(message.key))) do
-    local is_wanted = store:describe(record).variant == message.variant
-    if is_wanted then self:queue_upload(message.key, record) end
-  end
+  local record = caches.find_variant(self.cache.store, message.key, message.variant)
+  if record then self:queue_upload(message.key, record) end
   send_reply(message.id, { record = "" })
 end
 

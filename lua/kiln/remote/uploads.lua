@@ -3,6 +3,7 @@
 -- The uploader has a session of its own and none of the build's descriptors. It holds a lock on the
 -- folder, and removes a file only once the remote has answered. So whatever an outage or a killed
 -- uploader leaves behind goes with the next upload.
+local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local files = require "kiln.base.files"
 local outages = require "kiln.remote.outages"
@@ -48,7 +49,7 @@ local function start_uploader()
   return (core.start_runner(core.prefix .. "/bin/kiln", "run", UPLOADER_SCRIPT))
 end
 
---- Has an entry uploaded.
+--- Lists an entry for upload, and starts an uploader if none is running.
 ---@param cache kiln.Cache
 ---@param settings table
 ---@param key string
@@ -76,9 +77,9 @@ local function find_entry(store, name)
   local key, variant = name:match(NAME)
   if not key then return nil end
   local pin = store:pin(plain.from_hex(key))
-  for _, record in ipairs(core.decode(store:records(plain.from_hex(key)))) do
-    if core.hex(store:describe(record).variant) == variant then return record, pin end
-  end
+  local record = caches.find_variant(store, plain.from_hex(key), plain.from_hex(variant))
+  if record then return record, pin end
+  pin:release()
   return nil
 end
 

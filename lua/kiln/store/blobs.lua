@@ -47,6 +47,15 @@ function M.read(store, record, entry)
   return blob
 end
 
+--- Returns the blob under a key that has only one variant, if the store has it intact.
+---@param store kiln.Store
+---@param key string
+---@return string?
+function M.read_by_key(store, key)
+  local record = core.decode(store:records(key))[1]
+  return record and M.read(store, record, store:describe(record))
+end
+
 ---@param name any
 ---@return string
 local function key_of(name)
@@ -62,8 +71,7 @@ function M.get(name)
   for _, cache in ipairs(caches.readable()) do
     local stored = cache.store:get(key)
     if stored == IN_ENTRY then
-      local record = core.decode(cache.store:records(key))[1]
-      return record and M.read(cache.store, record, cache.store:describe(record))
+      return M.read_by_key(cache.store, key)
     elseif stored then
       return stored:sub(#INLINE + 1)
     end

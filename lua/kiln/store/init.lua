@@ -235,6 +235,29 @@ function M.holds_path(path)
   return false
 end
 
+--- Finds the first of a key's entries that passes a test, whether it is valid or stale.
+---@param store kiln.Store
+---@param key string
+---@param is_wanted fun(entry: kiln.Entry): any
+---@return string? record
+function M.find_entry(store, key, is_wanted)
+  for _, record in ipairs(core.decode(store:records(key))) do
+    if is_wanted(store:describe(record)) then return record end
+  end
+  return nil
+end
+
+--- Finds one variant among a key's entries, whether it is valid or stale.
+---@param store kiln.Store
+---@param key string
+---@param variant string
+---@return string? record
+function M.find_variant(store, key, variant)
+  return M.find_entry(store, key, function(entry)
+    return entry.variant == variant
+  end)
+end
+
 --- Warns if the store has repaired any damage since the last call.
 ---@param cache kiln.Cache
 ---@param repaired_by_runner? integer how much damage the runner met during a job

@@ -8,6 +8,7 @@ local compilers = require "kiln.plugins.compilers.variables"
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
 local prefix = require "kiln.plugins.lib.source.prefix"
+local programs = require "kiln.plugins.compilers.programs"
 local stages = require "kiln.plugins.lib.flags.stages"
 local syntax = require "kiln.plugins.lib.flags.syntax"
 
@@ -56,7 +57,7 @@ end
 ---@param source string
 ---@return string?
 local function language_of(compiler, source)
-  local name = compiler:match("[^/]*$"):gsub("%-[%d.]+$", ""):match "[^-]*$"
+  local _, name = programs.kind_by_name(compiler)
   local suffix = source:match "%.([^./]*)$"
   if DRIVERS[name] and CXX_SUFFIXES[suffix] then return "c++" end
   return DRIVERS[name] == "c" and suffix == "c" and "c" or nil

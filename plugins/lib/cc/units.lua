@@ -70,7 +70,15 @@ local NAMES_CPU = { ["-mcpu="] = true }
 local NAMES_LANGUAGE = { ["-x"] = true }
 local SIDE_OUTPUTS = "kiln.plugins.lib.side_outputs" -- A request with no flags never loads it.
 local SCRATCH = "kiln-scratch-folder"
+local LINK_DEPFILE = "link.d"
 local NONE = {}
+
+--- Gives the depfile that kiln asks of the linker, or false if the caller's depfile has that name.
+---@param unit kiln.Unit
+---@return string|false
+local function link_depfile(unit)
+  return unit.depfile ~= LINK_DEPFILE and LINK_DEPFILE
+end
 
 -- One command line serves gcc and clang, so kiln never runs a compiler just to ask which it is.
 -- clang's driver reads these edits from CCC_OVERRIDE_OPTIONS, and gcc ignores that variable.
@@ -232,7 +240,7 @@ local function output_flags(unit)
   return {
     request.output == "shared" and { "-shared", OWN_SYMBOLS, resolves_all and "-Wl,-z,defs" },
     request.defaults and "-Wl,--as-needed",
-    not unit.folder and unit.depfile ~= "link.d" and "-Wl,--dependency-file=link.d",
+    not unit.folder and link_depfile(unit) and "-Wl,--dependency-file=" .. LINK_DEPFILE,
   }
 end
 
@@ -272,7 +280,7 @@ end
 function M.has_depfiles(unit)
   -- If the flags name more sources, each would overwrite the depfile of the one before.
   if unit.flags.has_sources or unit.folder or unit.is_tcc then return false end
-  if unit.depfile == "link.d" then return false end -- The caller's has the name of the linker's.
+  if not link_depfile(unit) then return false end
   if unit.language.is_assembly then return false end -- No depfile lists what an assembler reads.
   -- Only a check shows the files of flags that may have side outputs, and these plans have none.
   local lacks_check = unit.language.required_flags or unit.request.output == "static"
@@ -291,7 +299,7 @@ function M.step(unit, extra)
   local step = command_line(unit, source, "", extra)
   if M.has_depfiles(unit) then
     local links = M.links(unit.request)
-    step.depfile = { unit.has_text and depfile_flags and "kernel.d", links and "link.d" }
+    step.depfile = { unit.has_text and depfile_flags and "kernel.d", links and LINK_DEPFILE }
   end
   return step
 end
@@ -403,7 +411,7 @@ end
 ---@return kiln.SideOutputs?
 function M.side_outputs(unit, text)
   if not unit.has_side_outputs then return nil end
-  local except = { not unit.depfile and "kernel.d", unit.depfile ~= "link.d" and "link.d" }
+  local except = { not unit.depfile and "kernel.d", link_depfile(unit) }
   return require(SIDE_OUTPUTS).of(text, except, unit.own_flags, unit.flags)
 end
 

@@ -6,8 +6,8 @@ local checkouts = require "kiln.front.cc.checkouts"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local explain = require "kiln.front.cc.explain"
+local hits = require "kiln.front.cc.hits"
 local invocations = require "kiln.front.cc.invocations"
-local native = require "kiln.front.cc.native"
 
 local M = {}
 
@@ -15,11 +15,8 @@ local M = {}
 ---@return kiln.Entry?
 local function find(invocation)
   for _, cache in ipairs(caches.readable()) do
-    for _, level in ipairs(invocations.LEVELS) do
-      local key = invocations.key(invocation, level)
-      local record = native.find(cache.store, key, invocation.variables.PATH)
-      if record then return cache.store:describe(record) end
-    end
+    local record = hits.find(invocation, cache)
+    if record then return cache.store:describe(record) end
   end
   return nil
 end

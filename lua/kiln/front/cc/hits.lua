@@ -24,18 +24,30 @@ function M.restore(invocation, cache, record, is_remote)
   return true
 end
 
+--- Finds a valid entry under one of an invocation's keys, from the key with the fewest variables.
+---@param invocation kiln.Invocation
+---@param cache kiln.Cache
+---@param accept? fun(record: string): boolean returns false to go on to the next key
+---@return string? record
+function M.find(invocation, cache, accept)
+  for _, level in ipairs(invocations.LEVELS) do
+    local key = invocations.key(invocation, level)
+    local record = native.find(cache.store, key, invocation.variables.PATH)
+    if record and (not accept or accept(record)) then return record end
+  end
+  return nil
+end
+
 --- Restores an invocation's result if a cache has it, and says whether it did.
 ---@param invocation kiln.Invocation
 ---@param cache kiln.Cache
 ---@param is_remote? boolean as for `restore`
 ---@return boolean
 function M.serve(invocation, cache, is_remote)
-  for _, level in ipairs(invocations.LEVELS) do
-    local key = invocations.key(invocation, level)
-    local record = native.find(cache.store, key, invocation.variables.PATH)
-    if record and M.restore(invocation, cache, record, is_remote) then return true end
+  local function restore(record)
+    return M.restore(invocation, cache, record, is_remote)
   end
-  return false
+  return M.find(invocation, cache, restore) ~= nil
 end
 
 return M

@@ -18,7 +18,7 @@ function M.is_credential(name)
 end
 
 ---@param invocation kiln.Invocation
----@return string[] values the longest first, since one may be part of another
+---@return string[] values
 ---@return boolean has_named whether secret_env names any of them
 local function values_in(invocation)
   local values, has_named = {}, false
@@ -30,9 +30,6 @@ local function values_in(invocation)
     end
     has_named = has_named or is_named
   end
-  table.sort(values, function(a, b)
-    return #a > #b
-  end)
   return values, has_named
 end
 
@@ -44,10 +41,7 @@ function M.masked(invocation, texts)
   local values = values_in(invocation)
   local masked = {}
   for i, text in ipairs(texts) do
-    for _, value in ipairs(values) do
-      text = text:gsub(value:gsub("%p", "%%%0"), "***")
-    end
-    masked[i] = text
+    masked[i] = environment.masked(text, values)
   end
   return masked
 end
