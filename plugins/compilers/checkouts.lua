@@ -1,9 +1,10 @@
 -- Says when a command of gcc, clang or ar may take the result that another checkout built.
 --
--- kiln-cc finds a checkout's path where an output has it as it is. This file rules out the other
--- ways. Every flag must be a known one. Every output must be a depfile, or an object or library
--- that is not compressed. And where __FILE__ could give the path, which a program can measure or
--- an optimiser can break up, the preprocessor must show that nothing uses it.
+-- kiln-cc searches the outputs for the checkout's path, and so finds only literal copies of it.
+-- This file rules out the other ways for the path to affect a result. Every flag must be known.
+-- Every output must be a depfile, or an object or library that is not compressed. And where
+-- __FILE__ could give the path, which a program can measure or an optimiser can break up, the
+-- preprocessor must show that nothing uses it.
 local depfiles = require "kiln.plugins.compilers.depfiles"
 local options = require "kiln.plugins.compilers.options"
 local paths = require "kiln.plugins.lib.flags.paths"
@@ -29,7 +30,7 @@ local SHF_COMPRESSED = 0x800
 
 --- What lets a command's result be shared.
 ---@class kiln.CommandCheckout
----@field folder string it has the current folder in it
+---@field folder string the checkout, which contains the current folder
 ---@field salt string what else must be the same in two checkouts
 ---@field proof? string[] a command that succeeds only if the result does not use the folder's path
 ---@field wraps_messages? boolean whether the length of a path may move the breaks in messages
@@ -142,8 +143,9 @@ local function is_plain(flag)
   return OUTPUT_FLAGS[flag.name] or is_source(flag) or stages.of(flag) ~= nil
 end
 
---- A prefix map works on texts. If it took away only a part of the folder's path, or matched the
---- start of a neighbour's, the rest would stay in the result and not be recognised.
+--- Says whether a prefix map could hide the folder's path. A map works on texts. If it took away
+--- only a part of the folder's path, or matched the start of a neighbour's, the rest would stay in
+--- the result and not be recognised.
 ---@param folder string
 ---@param flags kiln.Flag[]
 ---@return boolean
@@ -176,7 +178,8 @@ local function may_see_path(folder, flags, variables)
 end
 
 --- gcc names a system header by its real path if that is the shorter. So a relative folder of
---- those can lead to the checkout's path, depending on the length of that.
+--- system headers may or may not put the checkout's path in __FILE__, depending on that path's
+--- length.
 ---@param flags kiln.Flag[]
 ---@param variables table<string, string>
 ---@return boolean
@@ -191,8 +194,9 @@ local function has_relative_system_folder(flags, variables)
   return lists:find ":[^/:]" ~= nil
 end
 
---- A pragma can make a system header of any file, and so of those that it includes from its own
---- folder. This gives a test that no file which a relative path may have led to has that pragma.
+--- A pragma can make a system header of any file, and so of the files that it includes from its own
+--- folder. This returns a test that a run read no such pragma in any file that a relative path can
+--- reach.
 ---@param cwd string
 ---@param flags kiln.Flag[]
 ---@return (fun(run: kiln.Run): boolean)? test nil if no path is relative
@@ -215,6 +219,7 @@ local function pragma_test(cwd, flags)
   end
 end
 
+--- Gives the command that preprocesses the sources, and fails if they use the checkout's path.
 ---@param program string
 ---@param flags kiln.Flag[]
 ---@param forbids string[] the flags that make the preprocessor fail
@@ -250,7 +255,7 @@ local function may_be_compressed(content)
   return false
 end
 
---- A static library only copies its inputs, unless it is thin and has the ways to them.
+--- A static library only copies its inputs, unless it is thin, in which case it has their paths.
 ---@param content string
 ---@return string?
 local function move_archive(content)
@@ -289,16 +294,16 @@ local function of_compiler(invocation, compiler, has_terminal)
   if has_sources and text:find("-dependency-file", 1, true) then return nil end
   local folder = guess_folder(invocation.folder, flags)
   if paths.is_data(folder, flags) or maps_part_of_path(folder, flags) then return nil end
-  local minds_length = has_relative_system_folder(flags, variables)
+  local depends_on_length = has_relative_system_folder(flags, variables)
   local is_mapped = paths.mapped_folder(flags, folder) == folder
   local needs_proof = has_sources
     and (compiler == "clang" or not is_mapped)
-    and (minds_length or may_see_path(folder, flags, variables))
-  local may_shorten = compiler == "gcc" and has_sources and not minds_length
+    and (depends_on_length or may_see_path(folder, flags, variables))
+  local may_shorten = compiler == "gcc" and has_sources and not depends_on_length
   local forbids = is_mapped and paths.FORBIDS_SIGNATURES or paths.FORBIDS_PATHS
   return {
     folder = folder,
-    salt = minds_length and tostring(#folder) or "",
+    salt = depends_on_length and tostring(#folder) or "",
     proof = needs_proof and proof_of(invocation.argv[1], flags, forbids) or nil,
     allows = may_shorten and pragma_test(invocation.folder, flags) or nil,
     wraps_messages = wraps_messages,

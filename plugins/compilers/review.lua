@@ -1,6 +1,6 @@
 -- Judges a run of kiln-cc after it has ended. A run is "known" if it can have read only the
--- variables that variables.lua lists. Any doubt makes it unknown, which costs only cache hits,
--- since its key then has every variable. This file also finds the results that depend on a clock.
+-- variables that variables.lua lists. A run that is not certainly known has every variable in its
+-- key, which costs only cache hits. This file also finds the results that depend on a clock.
 local compilers = require "kiln.plugins.compilers.variables"
 local options = require "kiln.plugins.compilers.options"
 local programs = require "kiln.plugins.compilers.programs"
@@ -48,7 +48,8 @@ local function find_option(text, patterns)
   return nil
 end
 
---- A flag that is passed on, as in `-Xptxas -v`, is not the driver's.
+--- Says whether the options make a driver verbose. A flag that is passed on, as in `-Xptxas -v`, is
+--- not the driver's.
 ---@param text string
 ---@return boolean
 local function is_verbose(text)
@@ -95,7 +96,8 @@ local function has_foreign_code(run, kinds, text)
   return false
 end
 
---- nvcc runs its passes through a shell, and quotes little. Its profile can name any variable.
+--- Says whether a run of nvcc can have read only the listed variables. nvcc runs its passes through
+--- a shell with little quoting, and its profile can name any variable.
 ---@param invocation kiln.Invocation
 ---@param run kiln.Run
 ---@param text string

@@ -1,5 +1,6 @@
 -- Tells kiln-cc which variables the usual toolchains read: gcc, clang, nvcc, their linkers and
--- archivers, and the C library beneath them. review.lua decides whether a run was of only those.
+-- archivers, and the C library beneath them. review.lua decides whether a run used only those
+-- tools.
 --
 -- These are read too, and are in no list:
 --
@@ -24,7 +25,7 @@ local NAMES = {
     [[GCC_EXEC_PREFIX GCC_COMPARE_DEBUG GCC_ROOT G++_ROOT BINUTILS_ROOT CXX_MODULE_MAPPER
     OFFLOAD_TARGET_NAMES OFFLOAD_TARGET_DEFAULT DEB_BUILD_OPTIONS DEB_GCC_NO_O3
     BUILD_PATH_PREFIX_MAP EXPERIMENTAL_SARIF_SOCKET GCC_DIAGNOSTICS_LOG path_ROOT]],
-    -- clang and LLVM. A slip in LLVM makes it read "bar".
+    -- clang and LLVM. By mistake, LLVM reads a variable called "bar".
     [[CCC_OVERRIDE_OPTIONS RC_DEBUG_OPTIONS RC_DEBUG_PREFIX_MAP ROCM_PATH HIP_PATH
     HIP_DEVICE_LIB_PATH FORCE_CLANG_DIAGNOSTICS_CRASH CLANG_NO_DEFAULT_CONFIG
     CLANG_MODULE_CACHE_PATH CLANG_TOOLCHAIN_PROGRAM_TIMEOUT LIBCLANG_DISABLE_PCH_VALIDATION

@@ -14,7 +14,7 @@ import kiln_imports
 ALL = "*"  # This stands for every variable, once the user's own code has listed them.
 
 # These modules read a variable for their caller.
-_AGENTS = ("os", "posixpath", "collections.abc", "_collections_abc")
+_INTERMEDIARIES = ("os", "posixpath", "collections.abc", "_collections_abc")
 _STANDARD_LIBRARY = (os.path.dirname(os.__file__) + os.sep, "<frozen")
 _Environment: Any = type(os.environ)
 
@@ -22,7 +22,7 @@ _Environment: Any = type(os.environ)
 def _reader() -> str:
     """Returns the file of the code that wants the variable which is being read."""
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in _AGENTS:
+    while frame.f_back and frame.f_globals.get("__name__") in _INTERMEDIARIES:
         frame = frame.f_back
     return frame.f_code.co_filename
 

@@ -1,6 +1,7 @@
--- Serves Python's kiln.jit of a live Triton function, whose side is core/python/kiln/_triton_*.py.
--- Triton itself says what a call's arguments are. This file turns those that have no form in
--- kiln.h, such as tensor descriptors, into what a launch takes.
+-- Serves Python's kiln.jit of a *live* Triton function, which is one that the host's own Python has
+-- defined. core/python/kiln/_triton_calls.py calls this module. Triton itself says what a call's
+-- arguments are. This file turns those that have no form in kiln.h, such as tensor descriptors,
+-- into what a launch takes.
 local descriptors = require "kiln.plugins.lib.triton.descriptors"
 local kiln = require "kiln"
 

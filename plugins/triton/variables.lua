@@ -15,14 +15,14 @@ local M = {}
 
 local ALL = "*" -- A survey gives this name if the module has listed the environment.
 
--- A step has its own values for the first four. The shell changes the others all the time.
+-- A step has its own HOME, TMPDIR, PATH and LC_ALL. The shell changes the others all the time.
 local NEVER_PASSED = { "HOME", "TMPDIR", "PATH", "LC_ALL", "_", "OLDPWD", "SHLVL" }
 
 -- These packages read no variable but those that the backend declares.
 local DECLARED = { triton = true, math = true, typing = true, __future__ = true }
 
 --- Says whether a module may import anything else. One that cannot needs no survey. If it reads a
---- variable after all, its job asks for that as for one that is read late.
+--- variable after all, its job fails with that variable's name, and is tried again.
 ---@param module kiln.TritonModule
 ---@return boolean
 local function needs_survey(module)

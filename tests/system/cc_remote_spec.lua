@@ -137,7 +137,7 @@ describe("kiln-cc's remote", function()
     local invocation = { folder = work, argv = { "cc", "-Wl,-Map,../m.map", "-o", ".git/a.o" } }
     local function is_taken(...)
       local archive = core.encode { "", { "effects", "f", core.encode { 0, {}, { ... } } } }
-      return not require("kiln.front.cc.effects").objection(invocation, archive)
+      return not require("kiln.front.cc.effects").reject_reason(invocation, archive)
     end
     for _, path in ipairs { "a.out", work .. "/b", "../m.map", ".git/a.dwo" } do
       assert.is_true(is_taken { path, "f", 0, "" }, path)

@@ -21,11 +21,12 @@ _TYPE_NAMES = {
 }  # fmt: skip
 
 
-def stand_ins(described: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def mocks(described: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the arguments by name, for a function that looks at sizes.
 
     `described` is from `describe` in lua/kiln/front/python/tuning.lua, and `given` has the caller's
-    own arguments. Where the caller has no array of the right shape, one without memory stands in.
+    own arguments. Where the caller has no array of the right shape, the function gets a mock, which
+    has no memory.
     """
     named = _scalars(described, given)
     for name, layout in dict(described["tensors"]).items():

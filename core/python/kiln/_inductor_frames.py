@@ -16,7 +16,7 @@ def on_first_cpu_frame(patches: Patches, head_start: Callable[[], None]) -> None
     options that were given to torch.compile are in force during the call."""
     is_due = True
 
-    def wrap_tensor(stock: Callable[..., Any], builder: Any, value: Any) -> Any:
+    def wrap_tensor(original: Callable[..., Any], builder: Any, value: Any) -> Any:
         nonlocal is_due
         # To ask a subclass for its device would run the program's own code.
         if is_due and type(value) in (torch.Tensor, torch.nn.Parameter):
@@ -26,7 +26,7 @@ def on_first_cpu_frame(patches: Patches, head_start: Callable[[], None]) -> None
                     is_due = False
                     with config.patch(getattr(backend, "config", {})):
                         head_start()
-        return stock(builder, value)
+        return original(builder, value)
 
     method = getattr(VariableBuilder, "wrap_tensor", None)
     if method and list(inspect.signature(method).parameters) == ["self", "value"]:

@@ -16,7 +16,7 @@ from torch._inductor import async_compile, codecache, compile_fx, cpp_builder
 from torch._inductor.codegen.wrapper import PythonWrapperCodegen
 
 from . import Engine
-from ._inductor_libraries import Command, Library, Queue, is_stocks
+from ._inductor_libraries import Command, Library, Queue, is_inductors_own
 from ._patches import Patches
 
 # These are the arguments of each CppBuilder that this thread's load_async has made so far.
@@ -47,10 +47,10 @@ def install(patches: Patches, engine: Engine | None) -> None:
         builders: list[dict[str, Any]] = []
         token = _builders.set(builders)
         try:
-            by_stock = original(*call.args, **call.kwargs)
+            original_load = original(*call.args, **call.kwargs)
         finally:
             _builders.reset(token)
-        return _library_for(queue, cls, builders, by_stock)
+        return _library_for(queue, cls, builders, original_load)
 
     def note_builder(initialise: Callable[..., None], *arguments: object, **named: object) -> None:
         initialise(*arguments, **named)
@@ -88,10 +88,12 @@ def _skip_header(
     return precompile(header, *rest, **named) if _builders.get(None) is None else header
 
 
-def _library_for(queue: Queue, cache: Any, builders: list[dict[str, Any]], by_stock: Any) -> Any:
+def _library_for(
+    queue: Queue, cache: Any, builders: list[dict[str, Any]], original_load: Any
+) -> Any:
     """Returns the function that is to load a library, given Inductor's own."""
     # Inductor returns the same function for a key until its caches are cleared.
-    library = getattr(by_stock, "kiln_library", None)
+    library = getattr(original_load, "kiln_library", None)
     if library:
         library.renew()
         return library
@@ -100,12 +102,12 @@ def _library_for(queue: Queue, cache: Any, builders: list[dict[str, Any]], by_st
             Command.of(each["self"], each["sources"], each["BuildOption"].precompiled_header)
             for each in builders
         ]
-        if not commands or is_stocks(commands[-1].output):
-            return by_stock
-        by_stock.kiln_library = Library(queue, cache, commands, by_stock)
+        if not commands or is_inductors_own(commands[-1].output):
+            return original_load
+        original_load.kiln_library = Library(queue, cache, commands, original_load)
     except (AttributeError, ValueError, OSError):
-        return by_stock  # The commands do not have the form that kiln knows.
-    return by_stock.kiln_library
+        return original_load  # The commands do not have the form that kiln knows.
+    return original_load.kiln_library
 
 
 def _note_kernel(queue: Queue, wrapper: object, name: str, body: str, *_: object) -> None:

@@ -64,7 +64,7 @@ class Command(NamedTuple):
         return request | {"flags": flags, "group": True, "pure_statics": True}
 
 
-def is_stocks(binary: str) -> bool:
+def is_inductors_own(binary: str) -> bool:
     """Tells whether Inductor has a library of its own making at a path."""
     return os.path.exists(binary) and not _marker_of(binary).exists()
 
@@ -77,13 +77,13 @@ class Library:
     """A library that Inductor has asked for. Calling it returns the loaded library."""
 
     def __init__(
-        self, queue: "Queue", cache: Any, commands: list[Command], by_stock: Callable[[], Any]
+        self, queue: "Queue", cache: Any, commands: list[Command], original_load: Callable[[], Any]
     ) -> None:
         """`commands` are one that makes the library, or several for objects and then their link.
-        `by_stock` is Inductor's function that runs them and loads the library."""
+        `original_load` is Inductor's function that runs them and loads the library."""
         self._queue = queue
         self._cache = cache
-        self._by_stock = by_stock
+        self._original_load = original_load
         self._outputs = [Path(each.output) for each in commands]
         self._marker = _marker_of(commands[-1].output)
         self._is_fresh = _inductor_caches.are_disabled()
@@ -143,7 +143,7 @@ class Library:
             if error.kind == "miss":
                 raise  # The user has forbidden compiling.
             self._remove_copies()
-            return self._leave_to_stock(error)
+            return self._leave_to_inductor(error)
         with contextlib.suppress(OSError, Error):
             self._put_copies()
         _loaded[artifact.digest] = artifact
@@ -153,11 +153,13 @@ class Library:
             # PyTorch reuses a module by its key, so that must change whenever the code does.
             return self._cache._load_library(str(path), artifact.digest)
         except (ImportError, OSError) as error:
-            return self._leave_to_stock(error)  # The cache's file system may forbid running code.
+            return self._leave_to_inductor(
+                error
+            )  # The cache's file system may forbid running code.
 
-    def _leave_to_stock(self, error: Exception) -> Any:
+    def _leave_to_inductor(self, error: Exception) -> Any:
         """Has Inductor load the library. Only if that works was the `error` kiln's own."""
-        module = self._by_stock()
+        module = self._original_load()
         self._queue.warn_once(error)
         return module
 

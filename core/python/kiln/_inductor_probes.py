@@ -74,7 +74,7 @@ def install(patches: Patches, engine: Engine | None) -> None:
     on_first_cpu_frame(patches, prober.look_ahead)
     for name, module in list(sys.modules.items()):
         is_inductors = name.startswith("torch._inductor.")
-        if is_inductors and vars(module).get("pick_vec_isa") is prober.stock_pick:
+        if is_inductors and vars(module).get("pick_vec_isa") is prober.original_pick:
             patches.wrap(module, "pick_vec_isa", prober.pick)
 
 
@@ -83,9 +83,9 @@ class _Prober:
 
     def __init__(self, engine: Engine | None) -> None:
         self._engine = engine
-        self.stock_pick = cpu_vec_isa.pick_vec_isa
-        self._stock_list = cpu_vec_isa.valid_vec_isa_list
-        self._list_afresh = self._stock_list.__wrapped__
+        self.original_pick = cpu_vec_isa.pick_vec_isa
+        self._original_list = cpu_vec_isa.valid_vec_isa_list
+        self._list_afresh = self._original_list.__wrapped__
         self._begun: dict[str, Future] = {}
         self._answers: dict[int, bool] = {}  # These are by the id of an instruction set.
 
@@ -97,10 +97,10 @@ class _Prober:
         if self._can_choose():
             self._begin(self._choose())
 
-    def pick(self, stock: Callable[[], Any]) -> Any:
+    def pick(self, original: Callable[[], Any]) -> Any:
         """Returns what pick_vec_isa would, and probes no instruction set that it passes over."""
         if not self._can_choose():
-            return stock()
+            return original()
         while self._is_untried(isa := self._choose()):
             self._begin(isa)
             self._answers[id(isa)] = bool(isa)
@@ -109,8 +109,8 @@ class _Prober:
     def _can_choose(self) -> bool:
         """Says whether Inductor has yet to probe several instruction sets, as it does on x86."""
         return (
-            cpu_vec_isa.valid_vec_isa_list is self._stock_list
-            and self._stock_list.cache_info().currsize == 0
+            cpu_vec_isa.valid_vec_isa_list is self._original_list
+            and self._original_list.cache_info().currsize == 0
             and config.cpp.vec_isa_ok is None
             and not config.is_fbcode()
             and bool(self._candidates)
@@ -119,7 +119,7 @@ class _Prober:
     def _choose(self) -> Any:
         """Returns what Inductor picks among the candidates that have not failed."""
         left = [each.isa for key, each in self._candidates.items() if self._answers.get(key, True)]
-        return _call_with(self.stock_pick, valid_vec_isa_list=lambda: left)
+        return _call_with(self.original_pick, valid_vec_isa_list=lambda: left)
 
     def _is_untried(self, isa: Any) -> bool:
         return id(isa) in self._candidates and id(isa) not in self._answers
@@ -143,24 +143,24 @@ class _Prober:
             probes = self._candidates[id(isa)].probes
             with self.engine.settings(jobs=min(threads, self.engine.setting("jobs"))):
                 for probe in probes:
-                    if not _has_stock_answer(_library_of(probe)):
+                    if not _has_inductors_answer(_library_of(probe)):
                         self._submit(probe)
 
-    def check_build(self, stock: Callable[[Any, str], bool], isa: Any, code: str) -> bool:
+    def check_build(self, original: Callable[[Any, str], bool], isa: Any, code: str) -> bool:
         answer = None
         with ignoring_errors():
             answer = None if are_disabled() else self._answer(_Probe(isa, code))
-        return stock(isa, code) if answer is None else answer
+        return original(isa, code) if answer is None else answer
 
     def _answer(self, probe: _Probe) -> bool | None:
         """Returns a probe's answer, or None to leave it to Inductor. The files that Inductor would
         have made are put in its folder, for processes without kiln."""
         library = _library_of(probe)
-        if _has_stock_answer(library):
+        if _has_inductors_answer(library):
             return None
         artifact = self._begun.pop(self._submit(probe)).result()
         if not _has_passed(artifact, "built"):
-            return False if self._is_compilers_refusal(artifact) else None
+            return False if self._is_probes_fault(artifact) else None
         _put(library, (artifact.path() / "library.so").read_bytes())
         if not _has_passed(artifact, "loaded"):
             # Some libraries load only after `import torch`, which Inductor tries.
@@ -170,7 +170,7 @@ class _Prober:
             _put(_marker_of(library), _MARK.encode())
         return True
 
-    def _is_compilers_refusal(self, failed: Artifact) -> bool:
+    def _is_probes_fault(self, failed: Artifact) -> bool:
         """Says whether a failure is due to the probe. It may instead be due to the machine, or to a
         compiler that needs a variable which steps do not get."""
         if failed.not_kept:
@@ -270,7 +270,7 @@ def _marker_of(library: Path) -> Path:
     return library.with_suffix(".so.load_ok")
 
 
-def _has_stock_answer(library: Path) -> bool:
+def _has_inductors_answer(library: Path) -> bool:
     """Says whether Inductor itself has passed a probe, so that to run it would slow a warm start."""
     return library.exists() and _content_of(_marker_of(library)) == b""
 

@@ -46,11 +46,11 @@ def install(patches: Patches, engine: Engine | None) -> None:
         request = {"name": "Triton's key", "steps": steps, "outputs": ["key"], "priority": -1}
         begun.append((engine or default_engine()).submit("command", **request))
 
-    def triton_key(stock: Callable[[], str]) -> str:
+    def triton_key(original: Callable[[], str]) -> str:
         with ignoring_errors():
             if begun and begun[0].done():  # To wait for a miss would take longer than to hash.
                 return begun[0].result().read().decode()
-        return stock()
+        return original()
 
     patches.wrap(triton_compat, "triton_key", triton_key)
     on_first_cpu_frame(patches, begin)

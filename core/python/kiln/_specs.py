@@ -234,7 +234,7 @@ def grid_adapter(grid: Callable[[dict[str, Any]], object]) -> dict[str, object]:
 
 
 def _run_grid(grid: Callable[[dict[str, Any]], object], described: Mapping[str, Any]) -> object:
-    sizes = grid(_arrays.stand_ins(described, _given.get()))
+    sizes = grid(_arrays.mocks(described, _given.get()))
     if sizes is None:
         raise UsageError("usage", "a grid function must return one to three sizes, not None")
     _check_extent("grid", sizes)
@@ -242,7 +242,7 @@ def _run_grid(grid: Callable[[dict[str, Any]], object], described: Mapping[str, 
 
 
 def _run_request(request: Callable[[Any, Any], Any], parameters: Any, described: Any) -> object:
-    made = request(dict(parameters), _arrays.stand_ins(described, _given.get()))
+    made = request(dict(parameters), _arrays.mocks(described, _given.get()))
     require(made, Mapping, "a `request` function must return a dictionary")
     return _keeping_floats(dict(made))
 
@@ -255,7 +255,7 @@ def _run_where(
     described: Mapping[str, Any],
 ) -> list[int]:
     """Returns those indexes of points that `where` accepts. `space` is in the order of the axes."""
-    arguments = _arrays.stand_ins(described, _given.get())
+    arguments = _arrays.mocks(described, _given.get())
     lengths = [len(values) for values in space.values()]
     accepted = []
     for index in indexes:

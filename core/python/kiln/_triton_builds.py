@@ -23,7 +23,8 @@ from ._triton_requests import Requests
 # This keeps each kernel's files in the cache. It is not an attribute, since Inductor pickles those.
 artifacts: weakref.WeakKeyDictionary[Any, Artifact] = weakref.WeakKeyDictionary()
 
-# With any of these knobs, or a variable that asks for a dump, the user wants to watch Triton compile, or to step in.
+# With any of these knobs, or a variable that asks for a dump, the user is debugging Triton's own
+# compile, so kiln leaves the compile to Triton.
 _DEBUGGING_KNOBS = ("always_compile", "dump_ir", "override", "use_ir_loc")
 _NAME_MAX = 150  # Triton cuts a kernel's name to this length in the names of its files.
 

@@ -47,8 +47,8 @@ class _OpaqueError(Exception):
 
 
 class Digester:
-    """Digests compiles. It describes each kernel's function only once, so it must not outlast the
-    moment in which it was made."""
+    """Digests compiles. It describes each kernel's function only once, so it must be dropped before
+    the program can change a function."""
 
     def __init__(self) -> None:
         self._functions: dict[int, tuple[Any, str]] = {}  # Each keeps its function alive.

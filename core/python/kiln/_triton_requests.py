@@ -10,7 +10,7 @@ from ._triton_front import Compile
 
 
 class Requests:
-    """Makes the requests of one moment, in which the program changes none of its functions."""
+    """Makes a batch of requests. The program must change none of its functions meanwhile."""
 
     def __init__(self, engine: Engine) -> None:
         self.has_lowered = False  # This says whether the front end has had to run.

@@ -32,7 +32,8 @@ local OBSTACLES = {
 --- What a plan's `checkout` returns.
 ---@class kiln.Checkout
 ---@field folder string a folder whose path the steps use only to find files, or copy as it is
----@field proof? kiln.Step[]|kiln.Steps steps that succeed only if that is so
+---@field proof? kiln.Step[]|kiln.Steps steps that succeed only if the folder is used in no other
+---way
 
 --- A job's search for the results of other checkouts.
 ---@class kiln.CheckoutSearch
@@ -71,7 +72,7 @@ local function portable_key(job, folder)
   return core.digest("checkout", without_folder({ job.files, keyed }, folder))
 end
 
---- Asks a job's plan for its checkout, and has the job's steps recorded with regard to it.
+--- Asks a job's plan for its checkout, and sets the job's `checkout` for the recorder.
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@return kiln.CheckoutSearch?
@@ -98,8 +99,8 @@ end
 
 local cleared_at = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Store, number>
 
---- Makes a store's view of the files no older than this call. The task waits for the others of its
---- batch, so that they share one view.
+--- Clears a store's snapshot of the files, unless another task has done so since this call began.
+--- The task waits for the rest of its batch, so that they share one snapshot.
 ---@param store kiln.Store
 local function refresh_snapshot(store)
   local called_at = core.now()
@@ -237,8 +238,14 @@ end
 function M.offer(search, reply, remote)
   if reply.outcome == "cached" then return end
   local store = search.cache.store
-  local told = reply.outcome == "compiled" and remote
-  checkouts.offer(store, search.portable_key, store:describe(reply.record), search.folder, told)
+  local sharing_remote = reply.outcome == "compiled" and remote
+  checkouts.offer(
+    store,
+    search.portable_key,
+    store:describe(reply.record),
+    search.folder,
+    sharing_remote
+  )
 end
 
 return M

@@ -1,7 +1,8 @@
 -- Helps the layers that write sources, kiln.jit and tuning, to have them compiled in groups.
 --
--- The bytes of a grouped output depend on its company, so two builds of one request can have
--- different digests. Such builds are compared by their keys and their dependencies instead.
+-- The bytes of a grouped output depend on the other members of its group, so two builds of one
+-- request can have different digests. Such builds are compared by their keys and their dependencies
+-- instead.
 local artifacts = require "kiln.engine.artifacts"
 local core = require "kiln.base.core"
 local plain = require "kiln.base.plain"
@@ -53,8 +54,8 @@ function M.add_dependencies(values, artifact)
   return values
 end
 
---- Tells whether two builds found the same wherever both looked. A group runs more tools than a
---- lone build does, but a change to a header shows at a path that both have tried.
+--- Tells whether two builds agree about every dependency that they both have. A group runs more
+--- tools than a lone build does, but a change to a header shows at a path that both have tried.
 ---@param before kiln.DependencyValues
 ---@param now kiln.DependencyValues
 ---@return boolean

@@ -37,8 +37,8 @@ local function read_text(request, option)
   if option == "source" then request.name = request.name or file.name:match "[^/]*$" end
 end
 
---- Gives each option of type "text" that was given an artifact the text of that artifact. A backend
---- therefore sees only text, and the key depends on nothing else about the earlier stage.
+--- Replaces each artifact that was given for an option of type "text" by that artifact's text. A
+--- backend therefore sees only text, and the key depends on nothing else about the earlier stage.
 ---@param request kiln.Request
 function M.read_texts(request)
   for _, option in ipairs(plain.sorted_keys(request.made_from or {})) do

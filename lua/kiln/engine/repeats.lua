@@ -90,7 +90,8 @@ local function copy_from(folder)
   return { "cp -R " .. shell.quote(folder .. "/.") .. " .", "chmod -R u+w ." }
 end
 
---- The steps of a plan with side outputs may use "../", which must stay within the new folder.
+--- Joins all the commands into one. The steps of a plan with side outputs may use "../", which must
+--- stay within the new folder.
 ---@param job kiln.Job
 ---@param stage string[] the commands that put the staged files in the current folder
 ---@param steps string[]

@@ -1,6 +1,7 @@
--- Makes a plan's scratch folder stand for the caller's. What the steps wrote besides their outputs
--- is put in place for each request, and what they sought by a relative path is found.
--- core/runner/side_outputs.h has the format in which an entry keeps both.
+-- Lets a plan's steps use relative paths as if they ran in the caller's folder. The files that they
+-- write besides their outputs, the *side outputs*, are copied there for each request. The caller's
+-- files that they look for are linked into the scratch folder. core/runner/side_outputs.h has the
+-- format in which an entry keeps both.
 --
 -- The caller's folder is not in the key, since most builds use nothing there. So a plan first runs
 -- with none of the caller's files. If it sought one that exists, it is run again with a link to
@@ -23,7 +24,7 @@ local SLOT_SIZE = 8 -- bytes, in the file "writers"
 --- What an entry says of the caller's files.
 ---@class kiln.SideRecord
 ---@field is_watched boolean whether the steps were traced
----@field files string[][] the path, the manner and the content of each side output
+---@field files string[][] the path, the flags `how` and the content of each side output
 ---@field sought string[] relative paths that were not found
 ---@field strays string[] relative paths that could not be written, for lack of their folders
 
@@ -57,7 +58,8 @@ local function tell_writers(path)
   writers:close()
 end
 
---- A file is replaced atomically, unless it is appended to or is something like /dev/null.
+--- Writes a side output. It is replaced atomically, unless it is appended to or is something like
+--- /dev/null.
 ---@param path string
 ---@param how string
 ---@param content string
@@ -76,8 +78,9 @@ local function write(path, how, content)
   if how:find "x" then core.make_executable(path) end
 end
 
---- A file that cannot be written costs only a warning, since the outputs themselves are sound. A
---- compiler that is given a copy of the request's `file` may make a file of the original's name.
+--- Puts an entry's side outputs in place. A file that cannot be written costs only a warning, since
+--- the outputs themselves are sound. A compiler that is given a copy of the request's `file` may
+--- make a file of the original's name.
 ---@param record kiln.SideRecord
 ---@param request kiln.Request
 ---@param outcome string
@@ -234,8 +237,8 @@ function Rounds:add_link(path, cwd)
   return true
 end
 
---- Without a tracer's word, the plan's guesses are taken for what the steps seek. A guess that they
---- have written is no input.
+--- Without tracing, the plan's `guesses` stand for the paths that the steps look for. A guess that
+--- the steps have written is not an input.
 ---@param written string[][] as in kiln.SideRecord
 ---@param cwd string?
 ---@return boolean is_new
@@ -270,8 +273,8 @@ function Rounds:after(job, record)
   for _, path in ipairs(record.sought) do
     if self:add_link(path, cwd) then is_new = true end
   end
-  -- Many tools probe for a file that they will overwrite anyway. The steps must decide that only if
-  -- the caller has something else there than they would write.
+  -- Many tools probe for a file that they will overwrite anyway. That probe matters only if the
+  -- caller's file differs from what the steps would write.
   for _, file in ipairs(record.files) do
     local path, how, content = unpack(file)
     local differs = how:find "p" and files.read(files.absolute(path, cwd), #content + 1) ~= content

@@ -52,7 +52,7 @@ M.VARIANTS_MAX = 8
 ---@field store kiln.Store
 ---@field manifests table<string, string> those that have been downloaded, by their blobs' hashes
 ---@field manifest_count integer
----@field objection? fun(archive: string): string? says what is wrong with an archive, if anything
+---@field reject_reason? fun(archive: string): string? says why an archive must not be imported
 local Client = {}
 Client.__index = Client
 
@@ -267,8 +267,8 @@ function Client:import(lookups)
   local imported = {}
   self:download(archives, ARCHIVE_BYTES_MAX, function(blob, archive)
     local lookup = lookup_of[blob]
-    local objection = self.objection and self.objection(archive)
-    if objection then return self.connection:warn_once(objection) end
+    local reason = self.reject_reason and self.reject_reason(archive)
+    if reason then return self.connection:warn_once(reason) end
     local ok, is_malformed = self.store:unpack(lookup.key, archive)
     if is_malformed then self.connection:warn_once(JUNK) end
     -- A lookup's archives are adjacent, so this lists it only once.

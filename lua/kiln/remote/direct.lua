@@ -74,7 +74,7 @@ local function serve(remote)
     downloader.trouble = message
   end)
   downloader.client = require("kiln.remote.client").new(connection, remote.cache.store)
-  downloader.client.objection = remote.objection
+  downloader.client.reject_reason = remote.reject_reason
   repeat
     local request, is_lost = native.receive(math.huge)
     if request then
@@ -89,7 +89,7 @@ end
 ---@field is_paused boolean
 ---@field trouble? string what went wrong, for the verbose mode
 ---@field upcoming string[] keys whose indexes are read with the next request's
----@field objection? fun(archive: string): string? as for kiln.RemoteClient
+---@field reject_reason? fun(archive: string): string? as for kiln.RemoteClient
 ---@field downloader? kiln.Runner
 local DirectRemote = {}
 DirectRemote.__index = DirectRemote
@@ -192,7 +192,7 @@ function DirectRemote:close()
   self.downloader = nil
 end
 
---- Returns the remote that the settings put behind a cache, if there is one that can be named.
+--- Returns the remote that the settings put behind a cache, if there is one and its URL is valid.
 ---@param cache kiln.Cache a writable cache
 ---@return kiln.DirectRemote?
 function M.select(cache)

@@ -1,5 +1,6 @@
 -- A document is a blob (kiln.store.blobs) that has a name, and whose latest version replaces the
--- earlier ones. It is how a text that is no entry, such as a log of tuning, travels to a remote.
+-- earlier ones. Texts that are not build results, such as a log of tuning, are shared with a remote
+-- cache as documents.
 local blobs = require "kiln.store.blobs"
 local core = require "kiln.base.core"
 

@@ -1,6 +1,7 @@
--- A build is hundreds of short processes, and each would wait for a dead remote in turn. So the
--- first that finds the remote dead or slow notes that in the local cache, and the others leave it
--- alone for a while. The trouble is also counted, since kiln-cc must print nothing of its own.
+-- Keeps kiln-cc from waiting for a remote cache that is down. A build is hundreds of short
+-- processes, and each would wait in turn. So the first that finds the remote dead or slow notes
+-- that in the local cache, and the others leave it alone for a while. The trouble is also counted,
+-- since kiln-cc must print nothing of its own.
 local addresses = require "kiln.remote.addresses"
 local core = require "kiln.base.core"
 local counters = require "kiln.store.counters"
@@ -58,7 +59,8 @@ function M.resume(cache, settings)
   if M.is_paused(cache, settings) then cache.store:put(key_of(settings), "0") end
 end
 
---- Returns a connection's warning without its consequence, which speaks of kernels.
+--- Returns a connection's warning without its last clause, which says what happens to kernels and
+--- does not apply to kiln-cc.
 ---@param message string
 ---@return string
 function M.cause(message)

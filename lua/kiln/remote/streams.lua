@@ -241,21 +241,21 @@ end
 
 --- Runs functions that use streams, all at once, until each has returned or raised an error.
 ---@generic K
----@param tasks table<K, fun()>
+---@param functions table<K, fun()>
 ---@return table<K, kiln.StreamFailure|string> failures the errors that were raised
-function M.run(tasks)
+function M.run(functions)
   local failures, waiting, streams = {}, {}, {}
-  local function resume(task, is_ready)
-    local ok, result = coroutine.resume(task.thread, is_ready)
+  local function resume(routine, is_ready)
+    local ok, result = coroutine.resume(routine.thread, is_ready)
     if not ok then
-      failures[task.key] = result
-    elseif coroutine.status(task.thread) == "suspended" then
-      table.insert(waiting, task)
+      failures[routine.key] = result
+    elseif coroutine.status(routine.thread) == "suspended" then
+      table.insert(waiting, routine)
       table.insert(streams, result)
     end
   end
-  for key, task in pairs(tasks) do
-    resume { key = key, thread = coroutine.create(task) }
+  for key, body in pairs(functions) do
+    resume { key = key, thread = coroutine.create(body) }
   end
 
   while waiting[1] do
@@ -265,13 +265,13 @@ function M.run(tasks)
     end
     local is_ready = native.poll(streams, math.max(0, wakes_at - core.now()))
     local now = core.now()
-    local polled_tasks, polled_streams = waiting, streams
+    local polled_routines, polled_streams = waiting, streams
     waiting, streams = {}, {}
-    for i, task in ipairs(polled_tasks) do
+    for i, routine in ipairs(polled_routines) do
       if is_ready[i] or now >= polled_streams[i].wakes_at then
-        resume(task, is_ready[i])
+        resume(routine, is_ready[i])
       else
-        table.insert(waiting, task)
+        table.insert(waiting, routine)
         table.insert(streams, polled_streams[i])
       end
     end

@@ -3,8 +3,9 @@
 -- A key holds the paths of its checkout. Hashing the same things without the checkout's folder
 -- gives a "portable key", under which the store lists the ordinary keys that have been built.
 -- A remote cache has the same list, as one blob (kiln.store.blobs) for each ordinary key. The
--- blob's variant is that key, and its log is the folder. With no remote, the store only notes each
--- ordinary key's portable key, so that the blob can be made if the cache is pushed to one later.
+-- blob's variant is that key, and its log is the folder. With no remote, the store only notes the
+-- portable key of each ordinary key, so that the blob can be made if the cache is pushed to one
+-- later.
 local core = require "kiln.base.core"
 local files = require "kiln.base.files"
 

@@ -15,9 +15,10 @@ local TEXT_SHARE_MIN = 0.9
 -- A header is up to this many times as large as its text, and may fill this share of the cache.
 local GROWTH_MAX = 50
 local CACHE_SHARE_MAX = 0.25
--- Building a header takes as long as this many parses. A stale one waits until that has been spent.
+-- Building a header takes as long as this many parses. A stale header is built again only after
+-- compiles without it have taken that long.
 local COST_IN_PARSES = 2
--- A driver called cc may be clang, and then this fails the survey.
+-- A driver called cc may be clang, and then this text makes `survey` fail.
 local ONLY_GCC = "#ifdef __clang__\n#error not gcc\n#endif\n"
 -- The wall clock says little at a low priority, so a shell reports the processor's time.
 local TIMED = { "sh", "-c", '"$@" && times', "sh" }

@@ -1,11 +1,11 @@
 -- Gives kiln-cc's compiles precompiled headers. builder.lua builds one in the background, once the
 -- sources that begin with its includes have taken long enough.
 --
--- The shortcut compiles the untouched source with the header in front of it. Beside that it
+-- The shortcut compiles the untouched source with the header in front of it. At the same time it
 -- preprocesses the caller's own command, which serves three ends. The preprocessor writes the real
 -- depfile. It touches every path that the real command would, so the entry's manifest is complete.
--- And its output proves that the includes mean here, token for token and macro for macro, what
--- they meant when the header was built.
+-- And its output proves that the includes mean here, token for token and macro for macro, what they
+-- meant when the header was built.
 local compiles = require "kiln.plugins.compilers.headers.compiles"
 local kiln = require "kiln"
 local ledgers = require "kiln.plugins.compilers.headers.ledgers"
@@ -20,8 +20,8 @@ local HEADER = precompiled.HEADER
 local BUILDER = "kiln.plugins.compilers.headers.builder"
 local SHELL = "/bin/sh"
 local SECONDS_MIN = 0.3 -- No header could pay for a compile that is quicker.
--- A result that is thrown away, as for a warning, costs more than it could have saved. A header is
--- given up at the lower bound.
+-- A header gains a credit for each result that is used, and loses one for each that is thrown away,
+-- as after a warning. At the lower bound it is no longer offered.
 local CREDIT_MIN, CREDIT_MAX = -4, 16
 
 --- Lists a compile's macros, each as one word.
@@ -63,7 +63,7 @@ local function find_header(compile, names)
   return nil
 end
 
---- Writes lists of words as a command for a shell.
+--- Writes lists of words as a command for a shell, with every word quoted.
 ---@param ... string[]
 ---@return string
 local function command_line(...)
@@ -76,6 +76,8 @@ local function command_line(...)
   return table.concat(quoted, " ")
 end
 
+--- Gives the shell script that preprocesses and compiles side by side. It fails if either does, and
+--- makes the file "compiled" if the compiler has written the object.
 ---@param compile kiln.Compile
 ---@param header kiln.FoundHeader
 ---@param scratch string
@@ -145,8 +147,8 @@ local function shortcut_with(compile, header)
   return shortcut
 end
 
---- Enters a compile that had no header in its ledgers. If a header is then due, it gives the
---- command that builds the longest such.
+--- Enters a compile that had no header in its ledgers. If any header is then worth building, it
+--- gives the command that builds the longest of them.
 ---@param compile kiln.Compile
 ---@param names string[]
 ---@param seconds number

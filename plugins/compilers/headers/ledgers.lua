@@ -1,8 +1,9 @@
--- The cache keeps a ledger for each run of leading includes, which all processes share. It says how
--- long sources that begin that way have taken, and leads to their precompiled headers.
+-- The cache keeps a *ledger* for each sequence of leading includes, which all processes share. A
+-- ledger records how long the sources that begin that way have taken to compile, and which
+-- precompiled headers they have.
 --
 -- Sources often differ in a macro that their headers never use, such as a module's name. So macros
--- are not in a ledger's name, and only those that the headers mention are in a header's.
+-- are not in a ledger's name, and a header's name has only the macros that the includes mention.
 local kiln = require "kiln"
 
 local M = {}

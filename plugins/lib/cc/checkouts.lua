@@ -1,8 +1,8 @@
 -- Says when another checkout of the same files may take a C or C++ request's result.
 --
--- kiln itself finds a checkout's path where an output has it as it is. But a program can also take
--- the size or a hash of __FILE__, and an optimiser can break it into pieces. So either __FILE__
--- must be free of the checkout's path, or the preprocessor must show that nothing uses it.
+-- kiln itself searches the outputs for literal copies of a checkout's path. But a program can also
+-- take the size or a hash of __FILE__, and an optimiser can break it into pieces. So either
+-- __FILE__ must be free of the checkout's path, or the preprocessor must show that nothing uses it.
 local checkouts = require "kiln.plugins.lib.source.checkouts"
 local paths = require "kiln.plugins.lib.flags.paths"
 local stages = require "kiln.plugins.lib.flags.stages"
@@ -74,7 +74,8 @@ local function guess_folder(unit, request)
   return guess
 end
 
---- Says whether a unit's compiler is named as only gcc is. One that is called cc may be clang.
+--- Says whether a unit's compiler has a name that only gcc uses. A compiler that is called cc may
+--- be clang.
 ---@param unit kiln.Unit
 ---@return boolean
 local function is_gcc(unit)

@@ -11,7 +11,7 @@ local M = {}
 local OPERATION = "qcsD"
 -- GNU ar otherwise loads every compiler's plugin, which takes twenty times as long as its work.
 local WITHOUT_PLUGINS = "--target=default"
-local PORTABLE_CODE = { ".gnu.lto_", ".llvm.lto", ".llvmbc" } -- These begin the names of sections.
+local LTO_SECTIONS = { ".gnu.lto_", ".llvm.lto", ".llvmbc" } -- These begin the names of sections.
 
 --- Stages a request's objects, each in a folder of its own so that it keeps its name.
 ---@param request kiln.Request
@@ -55,7 +55,7 @@ local function are_machine_code(files)
   for _, file in pairs(files) do
     local bytes = file.artifact:read(file.name)
     if not bytes:find "^\127ELF" then return false end
-    for _, section in ipairs(PORTABLE_CODE) do
+    for _, section in ipairs(LTO_SECTIONS) do
       if bytes:find(section, 1, true) then return false end
     end
   end
@@ -83,7 +83,7 @@ function M.plan(plan, unit, request)
   if not unit.has_text then
     plan.steps = { archive }
     plan.inputs = paths
-    -- Where steps cannot be traced, nothing shows the result more cheaply than making it does.
+    -- Where steps cannot be traced, the cheapest check is to make the library again.
     function plan.check()
       return { steps = { archive }, outputs = { library } }
     end

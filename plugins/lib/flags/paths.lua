@@ -23,11 +23,11 @@ end
 -- In a function's signature, clang calls a lambda or an unnamed type by its file's unmapped path.
 local SIGNATURES = "__PRETTY_FUNCTION__ __builtin_source_location"
 
---- With these flags, the preprocessor fails on each way to a file's path.
+--- With these flags, the preprocessor fails on every macro or builtin that gives a file's path.
 M.FORBIDS_PATHS = forbidding("__FILE__ __BASE_FILE__ __builtin_FILE " .. SIGNATURES)
 
---- With these flags, it fails on the ways that a prefix map leaves open. `assert` may pass, since
---- it hands the whole text to the C library, and so a path in that shows in the object.
+--- With these flags, it fails only on those that a prefix map does not change. `assert` may pass,
+--- since it hands the whole text to the C library, and so a path in that shows in the object.
 M.FORBIDS_SIGNATURES = forbidding(SIGNATURES, "-D__assert_fail(...)=")
 
 ---@param path string
@@ -37,7 +37,7 @@ function M.is_within(path, folder)
   return (path .. "/"):sub(1, #folder + 1) == folder .. "/"
 end
 
---- Gives the folder that some flags take out of __FILE__, if that has another folder in it.
+--- Gives the folder that some flags take out of __FILE__, if that folder contains `inner`.
 ---@param flags kiln.Flag[]
 ---@param inner string
 ---@return string?

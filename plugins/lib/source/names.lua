@@ -47,8 +47,8 @@ end
 --- Gives the stems of a request's source and of its output. A file names the source and a name
 --- names the output, and either stands in for the other.
 ---
---- The symbols of a kiln.jit kernel have its name already, and stored winners rest on its bytes. So
---- its files are named only for the tools that `is_inspected` announces.
+--- The symbols of a kiln.jit kernel have its name already, and other file names would change the
+--- bytes by which stored winners know it. So it has the default stems, unless it `is_inspected`.
 ---@param request kiln.Request
 ---@param is_inspected? boolean whether it is built for a debugger, a profiler or coverage
 ---@return string source

@@ -157,6 +157,8 @@ local function proof_key(entry)
   return core.digest("proven", entry.key, entry.variant)
 end
 
+--- Says whether an entry is known not to use its checkout's path. It runs the plugin's proof, at
+--- most once for each search, unless the store has a note that the proof has succeeded.
 ---@param search kiln.CommandSearch
 ---@param source kiln.Store
 ---@param entry kiln.Entry
@@ -189,7 +191,7 @@ end
 ---@field effects string as they would be in this checkout
 ---@field key string the invocation's key of the same level
 
---- Calls the store's `adopt` for a candidate, with any further arguments of that.
+--- Calls the store's `adopt` for a candidate, and passes on any further arguments.
 ---@param search kiln.CommandSearch
 ---@param candidate kiln.CommandCandidate
 ---@return kiln.Adoption
@@ -199,16 +201,17 @@ local function try(search, candidate, ...)
   return search.cache.store:adopt(source, record, old, search.checkout.folder, search_path, ...)
 end
 
---- Gives a candidate its effects, and says whether it serves as far as only its entry can tell.
+--- Rewrites a candidate's effects for this checkout, and says whether the candidate can serve,
+--- subject to any proof.
 ---@param search kiln.CommandSearch
 ---@param candidate kiln.CommandCandidate
 ---@return boolean
 local function prepare(search, candidate)
-  local trial = try(search, candidate, nil, nil, nil, "")
-  if trial.obstacle then return false end
+  local dry_run = try(search, candidate, nil, nil, nil, "")
+  if dry_run.obstacle then return false end
   local blobs = require "kiln.store.blobs"
   local effects = blobs.read(candidate.source, candidate.record, candidate.entry)
-  local ok, moved = pcall(move_effects, effects, search.checkout, candidate.folder, trial.base)
+  local ok, moved = pcall(move_effects, effects, search.checkout, candidate.folder, dry_run.base)
   candidate.effects = ok and moved or ""
   return candidate.effects ~= ""
 end
@@ -291,7 +294,7 @@ function M.fetch(search, remote)
 end
 
 --- Restores another checkout's result, and says whether the command is done. If the search has a
---- proof, which is a command to run, this must be called behind the proxy.
+--- proof, which is a command to run, this must be called in the child of `native.start_proxy`.
 ---@param search kiln.CommandSearch
 ---@return boolean
 function M.serve(search)

@@ -84,7 +84,7 @@ local function is_harmless_link(path, target)
   return target:find "^[^./%z][^/]*$" ~= nil and core.kind(path) ~= "folder"
 end
 
---- Returns the first path in some effects that the command gives no grounds to change.
+--- Returns the first path in some effects that breaks the rules at the top of this file.
 ---@param invocation kiln.Invocation
 ---@param effects string
 ---@return string?
@@ -108,11 +108,11 @@ local function find_stray_path(invocation, effects)
 end
 
 --- Says why a result archive (core/store/archive.h) must not enter the local cache, if it must not.
---- An archive whose one file is empty has no effects: it is a note of another checkout.
+--- An archive whose one file is empty has no effects, and only lists another checkout's build.
 ---@param invocation kiln.Invocation
 ---@param archive string
----@return string? objection completes the sentence "the remote cache URL ..."
-function M.objection(invocation, archive)
+---@return string? reason completes the sentence "the remote cache URL ..."
+function M.reject_reason(invocation, archive)
   local ok, stray = pcall(function()
     local _, node, other = unpack(core.decode(archive))
     local _, _, content = unpack(node)

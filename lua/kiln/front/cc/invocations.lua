@@ -82,7 +82,8 @@ function M.describe(argv)
   return { argv = argv, folder = folder, variables = variables, env = env, keys = {} }
 end
 
---- A manifest says which programs PATH found, but only by their absolute paths.
+--- A manifest says which programs PATH found, but only by their absolute paths. So a PATH with a
+--- relative folder must be in the key.
 ---@param search_path string
 ---@return boolean
 local function has_relative_folder(search_path)
@@ -174,7 +175,7 @@ local function prefix(invocation, level, cpu)
   return core.digest(M.BACKEND, variables, cpu or own_cpu, umask, salt)
 end
 
---- core/cc/prefixes.c makes the same key from a prefix.
+--- Returns an invocation's key of one level. core/cc/prefixes.c makes the same key from a prefix.
 ---@param invocation kiln.Invocation
 ---@param level kiln.KeyLevel
 ---@return string

@@ -13,7 +13,7 @@ local shortcuts = require "kiln.front.cc.shortcuts"
 
 local M = {}
 
---- Runs in the proxy's child.
+--- Runs the command and stores its result. This is in the child of `native.start_proxy`.
 ---@param invocation kiln.Invocation
 ---@param cache kiln.Cache
 ---@param remote kiln.DirectRemote?
@@ -41,6 +41,7 @@ local function build(invocation, cache, remote, search)
   run.native:finish()
 end
 
+--- Tries the remote cache, then other checkouts, and then runs the command.
 ---@param invocation kiln.Invocation
 ---@param cache kiln.Cache a writable cache, which receives the entry
 function M.handle(invocation, cache)

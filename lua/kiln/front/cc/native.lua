@@ -41,8 +41,9 @@
 ---@class kiln.NativeRun
 ---@field publish fun(self: kiln.NativeRun, entry_spec: string): string?, string
 ---Returns the entry's record, or nil and why the result is uncacheable.
----@field adopt_status fun(self: kiln.NativeRun) Gives the caller the status of a run that was held.
----@field discard fun(self: kiln.NativeRun) Gives up a run that was held.
+---@field adopt_status fun(self: kiln.NativeRun) Gives the caller the status of a run with
+---`holds_output`.
+---@field discard fun(self: kiln.NativeRun) Drops the output and status of such a run.
 ---@field has_text fun(self: kiln.NativeRun, text: string): boolean
 ---Says whether a text is in what the command printed, or in the files that it left.
 ---@field finish fun(self: kiln.NativeRun)

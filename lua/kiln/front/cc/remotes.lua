@@ -13,8 +13,8 @@ local M = {}
 function M.select(invocation, cache)
   local remote = remote_settings.current() and require("kiln.remote.direct").select(cache)
   if not remote then return nil end
-  function remote.objection(archive)
-    return effects.objection(invocation, archive)
+  function remote.reject_reason(archive)
+    return effects.reject_reason(invocation, archive)
   end
   return remote
 end

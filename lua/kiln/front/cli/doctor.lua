@@ -121,7 +121,7 @@ function M.run(arguments)
   check("cache", check_cache)
   check("remote", check_remote)
   local names = arguments.backends[1] and arguments.backends or plain.sorted_keys(backends.names())
-  local has_tried, failure = pcall(sandbox.in_trial_cache, function(folder)
+  local has_tried, failure = pcall(sandbox.in_temporary_cache, function(folder)
     -- If no step can run at all, the first check fails and says why.
     local has_run, can_watch = pcall(uncached.can_watch)
     local is_traced = not has_run or can_watch

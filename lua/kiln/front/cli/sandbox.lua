@@ -160,7 +160,7 @@ end
 --- Calls `action` with a temporary folder, and with a cache of its own in there. Warnings are not
 --- shown meanwhile, since the checks give them as findings.
 ---@param action fun(folder: string)
-function M.in_trial_cache(action)
+function M.in_temporary_cache(action)
   local temporary = files.absolute(os.getenv "TMPDIR" or "/tmp")
   local folder, reason = core.temporary_folder(temporary .. "/kiln-doctor-")
   folder = folder or core.temporary_folder(kiln.config.cache_dir .. "/doctor-")

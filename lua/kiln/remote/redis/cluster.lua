@@ -31,7 +31,7 @@ local MAP_BYTES_MAX = 2 ^ 24
 
 ---@class kiln.RedisCluster
 ---@field map kiln.SlotMap
----@field informant? kiln.RedisNode the node to ask for the slot map in the next round
+---@field map_source? kiln.RedisNode the node to ask for the slot map in the next round
 ---@field trouble? string describes the last reply that was not final
 ---@field failure? string describes the last failure of a node in this exchange
 ---@field silent table<kiln.RedisNode, string> those that timed out in this exchange, with a message
@@ -68,7 +68,7 @@ function Cluster:take_reply(request, node)
   request.is_asking = code == "ASK"
   if code == "MOVED" then
     self.map.owners[request.slot] = target
-    self.informant = node
+    self.map_source = node
   end
   return false
 end
@@ -102,8 +102,8 @@ function Cluster:route(requests)
     request.target = nil
     request.is_asking = nil
   end
-  if self.informant then add(self.informant, { "CLUSTER", "SLOTS" }, MAP_BYTES_MAX) end
-  self.informant = nil
+  if self.map_source then add(self.map_source, { "CLUSTER", "SLOTS" }, MAP_BYTES_MAX) end
+  self.map_source = nil
   return pipelines
 end
 
@@ -132,13 +132,13 @@ end
 ---@return kiln.RoutedRequest[] left those that must be sent again, in their order
 function Cluster:round(requests, patience)
   local pipelines = self:route(requests)
-  local tasks = {}
+  local calls = {}
   for node, pipeline in pairs(pipelines) do
-    tasks[node] = function()
+    calls[node] = function()
       pipeline.replies = node:call(pipeline.commands, pipeline.bytes, patience)
     end
   end
-  local failures = streams.run(tasks)
+  local failures = streams.run(calls)
 
   local is_done = {}
   for node, pipeline in pairs(pipelines) do

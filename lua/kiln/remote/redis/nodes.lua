@@ -161,8 +161,8 @@ function Node:disconnect()
   self.stream = nil
 end
 
---- Sends a pipeline of commands, from a task of `streams.run`. Raises a kiln.StreamFailure if the
---- node cannot be reached, and a string if it cannot be used.
+--- Sends a pipeline of commands, from a coroutine of `streams.run`. Raises a kiln.StreamFailure if
+--- the node cannot be reached, and a string if it cannot be used.
 ---@param commands string[][]
 ---@param bytes number the most that the values in the replies may have
 ---@param patience kiln.Patience

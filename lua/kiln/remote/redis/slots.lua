@@ -49,35 +49,35 @@ function M.new(seed)
   return setmetatable({ seed = seed, nodes = known, owners = {} }, Map)
 end
 
---- Returns the node that another node has named. A host that is nil or empty is the informant's
+--- Returns the node that another node has named. A host that is nil or empty is the sender's
 --- own. The host "?" says that the node has no address to announce.
 ---@param host any
 ---@param port any
----@param informant kiln.RedisNode
+---@param sender kiln.RedisNode
 ---@return kiln.RedisNode?
-function Map:node_at(host, port, informant)
-  if not host or host == "" then host = informant.host end
+function Map:node_at(host, port, sender)
+  if not host or host == "" then host = sender.host end
   local is_host = type(host) == "string" and host:find "^[%w._:%%-]+$"
   if not (is_host and is_integer(port, 1, PORT_MAX)) then return nil end
   local endpoint = M.endpoint(host, port)
-  self.nodes[endpoint] = self.nodes[endpoint] or nodes.new(host, port, informant.access)
+  self.nodes[endpoint] = self.nodes[endpoint] or nodes.new(host, port, sender.access)
   return self.nodes[endpoint]
 end
 
 --- Returns the node in an error of the form "MOVED SLOT HOST:PORT" or "ASK SLOT HOST:PORT".
 ---@param text string
----@param informant kiln.RedisNode
+---@param sender kiln.RedisNode
 ---@return kiln.RedisNode?
-function Map:node_in_redirect(text, informant)
+function Map:node_in_redirect(text, sender)
   local host, port = text:match "^%u+ %d+ %[?([^%]]*)%]?:(%d+)$"
-  return self:node_at(host, tonumber(port or ""), informant)
+  return self:node_at(host, tonumber(port or ""), sender)
 end
 
 --- Replaces the map with a reply to CLUSTER SLOTS, and forgets the nodes that have left. The reply
 --- is a list of { FIRST, LAST, PRIMARY, REPLICA... }, in which a node is { HOST, PORT, ... }.
 ---@param reply any
----@param informant kiln.RedisNode
-function Map:learn(reply, informant)
+---@param sender kiln.RedisNode
+function Map:learn(reply, sender)
   if type(reply) ~= "table" or not reply[1] then return end
   local owners = {}
   local is_listed = { [self.seed] = true }
@@ -87,7 +87,7 @@ function Map:learn(reply, informant)
     if not (is_integer(first, 0, SLOTS - 1) and is_integer(last, first, SLOTS - 1)) then return end
     local members = {}
     for i = 3, #range do
-      local node = type(range[i]) == "table" and self:node_at(range[i][1], range[i][2], informant)
+      local node = type(range[i]) == "table" and self:node_at(range[i][1], range[i][2], sender)
       table.insert(members, node or false)
       if node then is_listed[node] = true end
     end

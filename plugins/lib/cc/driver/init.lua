@@ -4,9 +4,9 @@
 -- linker, and those are the same for every source. So the driver is asked for them once, by a
 -- "probe" (commands.sh), and later builds run them directly.
 --
--- Most of a small kernel's link goes on reading libc and its like, of which it uses little or
--- nothing. So a kernel that uses nothing is linked with no libraries (no_libraries.sh), and the
--- members of a group are linked with stubs of them (stubs.sh).
+-- Linking a small kernel is mostly reading libc and other default libraries, of which the kernel
+-- uses little or nothing. So a kernel that uses nothing is linked with no libraries
+-- (no_libraries.sh), and the members of a group are linked with stubs of them (stubs.sh).
 local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
 local stages = require "kiln.plugins.lib.flags.stages"
@@ -31,8 +31,8 @@ local ALLOWED = ".allowed" -- A link's file with this suffix is empty unless the
 
 -- This awk program reads the object's symbols, and copies the commands that suit it. The linker
 -- gives its warnings about weak references only when the driver has loaded its plugin. A common
--- symbol would not fail a link with no libraries, and yet a library may have a say in it. Any
--- undefined symbol would fail that link, so it is not tried.
+-- symbol would not fail a link with no libraries, and yet a library may define it. That link is not
+-- tried for an object with a common symbol, or with an undefined one.
 local CHOOSE_LINKS = [[
 function allow(file, is_allowed,    word) {
   printf "" > (file suffix)

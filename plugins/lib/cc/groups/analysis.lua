@@ -28,15 +28,17 @@ local M = {}
 ---@field names kiln.Names the names at the top level, which the headers must not declare
 ---@field tags kiln.Names likewise for the tags of C
 ---@field renamed kiln.Names the names that a macro must replace
----@field unlinked kiln.Declaration[] the functions that must lose their `extern "C"`
+---@field without_c_linkage kiln.Declaration[] the functions that must lose their `extern "C"`
 ---@field variables kiln.Declaration[] the variables of C++, which must need no code to set them up
 ---@field types kiln.Names identifiers that were taken for types, and may be the headers' macros
----@field hooks kiln.Names names that the headers must not mention, as a template may seek them
----@field helpers kiln.Names the other functions of C++, which only a conversion could lead it to
+---@field hooks kiln.Names functions that a header's template could find by their arguments' types,
+---so that the headers must not mention them
+---@field helpers kiln.Names the other functions of C++, which a template could find only by
+---converting an argument
 ---@field defines_type? boolean whether it defines a class or a named enumeration, in any scope
 ---@field usings kiln.Names the using-directives, wherever they are
 
---- These would act beyond their source, or would show that it has company.
+--- These words would affect other members of a group, or would let a source notice them.
 M.FORBIDDEN = set_of [[
   _Pragma asm __asm __asm__ __COUNTER__ __INCLUDE_LEVEL__ __BASE_FILE__ __PRETTY_FUNCTION__ typeid
   constructor destructor __constructor__ __destructor__ __builtin_COLUMN __builtin_dump_struct
@@ -361,7 +363,7 @@ end
 ---@param declaration kiln.Declaration
 ---@param counts table<string, integer> how often each name is declared
 ---@return boolean
-local function can_unlink(self, declaration, counts)
+local function can_drop_c_linkage(self, declaration, counts)
   local has = declaration.has
   if not has.C or declaration.scope.is_c or counts[declaration.name] > 1 then return false end
   if has.static or has.inline or has.constexpr or has.template then return false end
@@ -389,8 +391,10 @@ local function place_in_namespace(self, declaration, counts)
     expect(not has.C or has.static or scope.is_c and (has.const or has.constexpr))
     declaration.may_be_object = not (declaration.is_pointer or has_simple_type(declaration))
     if not has.constexpr then table.insert(self.variables, declaration) end
-  elseif can_unlink(self, declaration, counts) and not (scope.is_nested or scope.is_internal) then
-    table.insert(self.unlinked, declaration)
+  elseif
+    can_drop_c_linkage(self, declaration, counts) and not (scope.is_nested or scope.is_internal)
+  then
+    table.insert(self.without_c_linkage, declaration)
   elseif has.C or not is_private then
     -- A macro among the specifiers may give the function C linkage. Its symbol will show that.
     expect(not scope.is_nested and (has.C or declaration.types[1]))
@@ -501,7 +505,7 @@ function M.begin(text, is_cpp)
   local self = { text = text, is_cpp = is_cpp, tokens = tokens }
   self.prefix_count = count_prefix(tokens.directives)
   for field in
-    ([[mentions definitions macros fresh late early live names tags renamed unlinked
+    ([[mentions definitions macros fresh late early live names tags renamed without_c_linkage
     variables types hooks helpers usings]]):gmatch "%S+"
   do
     self[field] = {}

@@ -63,7 +63,7 @@ local UNDECLARED_IN_CPP = [[
 namespace $name_names { struct kiln_probe; $declarations }
 namespace $name_uses { using namespace $name_names; $usings $uses }]]
 -- A header's template could find a global function by its arguments' types, and convert those. In a
--- group it finds this declaration instead, which is an error to consider.
+-- group the template finds this declaration instead, and the compile then fails.
 local NOT_SOUGHT = "template <class... T> typename kiln_sought<T...>::type $1(T &&...);"
 
 --- Writes a line for each of some names.
@@ -133,7 +133,7 @@ end
 ---@param edits kiln.SourceEdit[]
 local function add_declaration_edits(analysis, name, edits)
   local words, starts = analysis.tokens.words, analysis.tokens.starts
-  for _, declaration in ipairs(analysis.unlinked) do
+  for _, declaration in ipairs(analysis.without_c_linkage) do
     local first = declaration.first
     local head = table.concat(words, " ", first + 2, declaration.body - 1)
     local edit = blank_token(analysis, first)
@@ -280,7 +280,7 @@ function M.symbol_arguments(analysis, name)
   for _, plain in ipairs(analysis.renamed) do
     rename(name .. "_" .. plain, plain)
   end
-  for _, declaration in ipairs(analysis.unlinked) do
+  for _, declaration in ipairs(analysis.without_c_linkage) do
     rename(name .. "_" .. declaration.name, declaration.name)
   end
   for _, variable in ipairs(analysis.variables) do
