@@ -190,12 +190,18 @@ function M.fields(rounds, measure)
   return medians
 end
 
-function M.time(label, seconds)
+--- Returns a time as text, with three digits and a unit.
+function M.duration(seconds)
+  local rounded = tonumber(("%.3g"):format(seconds))
   for _, unit in ipairs { { 1, "s" }, { 1e-3, "ms" }, { 1e-6, "us" }, { 1e-9, "ns" } } do
-    if seconds >= unit[1] or unit[2] == "ns" then
-      return print(("  %-44s %8.3g %s"):format(label, seconds / unit[1], unit[2]))
+    if rounded >= unit[1] or unit[2] == "ns" then
+      return ("%.3g %s"):format(rounded / unit[1], unit[2])
     end
   end
+end
+
+function M.time(label, seconds)
+  print(("  %-44s %11s"):format(label, M.duration(seconds)))
 end
 
 --- Prints a figure, and whether it meets a goal such as "<= 2.5".

@@ -7,6 +7,7 @@ local kiln = require "kiln"
 
 local MISSED_GOALS = 3 -- This exit status differs from that of an error.
 local CASES = {
+  "interfaces",
   "start",
   "warm",
   "again",

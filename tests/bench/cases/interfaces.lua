@@ -1,0 +1,195 @@
+-- Times each feature through each interface that has it, at two sizes, and prints one table.
+-- KILN_BENCH_ONLY may list some of the features, and KILN_BENCH_ROUNDS sets the rounds.
+local bench = require "bench.bench"
+local disk = require "support.disk"
+local hosts = require "support.hosts"
+local json = require "dkjson"
+local process = require "support.process"
+local toolchains = require "support.toolchains"
+
+local ROUNDS = tonumber(os.getenv "KILN_BENCH_ROUNDS") or 5
+local HERE = bench.here .. "/interfaces/"
+local SMALL, LARGE = 1, 10
+local HOSTS = { "Lua", "C", "Python" }
+local COLUMNS = { "Lua", "C", "Python", "floor", "ctypes", "command", "kiln-cc", "peer" }
+local MEGABYTE = 2 ^ 20
+local HUGE_SOURCE = 32 * MEGABYTE
+
+local argv_of_host = {}
+
+--- Returns where a row's programs run.
+local function options_of(row)
+  local env = {
+    KILN_CACHE_DIR = row.folder .. "/cache",
+    CCACHE_DIR = row.folder .. "/ccache",
+    CCACHE_DEPEND = 1,
+    CCACHE_NOCOMPRESS = 1,
+    LUA_PATH = bench.LUA_PATH,
+  }
+  if row.before then row.before() end
+  for name, value in pairs(row.env or {}) do
+    env[name] = value
+  end
+  return { cwd = row.folder, env = env, seconds = 600 }
+end
+
+--- Returns the `seconds` and the `peak` of memory of an operation in a new process.
+local function in_host(host, row, input)
+  local argv = { unpack(argv_of_host[host]) }
+  argv[#argv + 1] = disk.write(row.folder .. "/input.json", json.encode(input))
+  return json.decode(process.run(argv, options_of(row)))
+end
+
+--- Returns the `seconds` of a command. One that needs nothing done before it is run many times.
+local function as_command(row, command)
+  local flags = row.before and { "--runs=1" } or { "--runs=10", "--warmup=1" }
+  if row.may_fail then flags[#flags + 1] = "--ignore-failure" end
+  return { seconds = bench.hyperfine(command, options_of(row), flags) }
+end
+
+--- Returns a function for each of a row's cells, which measures it once.
+local function measures_of(row)
+  local measures = {}
+  local function add(column, host, input)
+    measures[column] = input
+      and function()
+        return type(input) == "string" and as_command(row, input) or in_host(host, row, input)
+      end
+  end
+  for _, host in ipairs(HOSTS) do
+    add(host, host, row.input)
+  end
+  add("floor", "Lua", row.floor)
+  add("ctypes", "Python", row.own_call)
+  for column, command in pairs(row.commands or {}) do
+    add(column, nil, command)
+  end
+  return measures
+end
+
+--- Returns each cell's median `seconds` and `peak`, from rounds in which the cells take turns.
+local function measure(row)
+  local measures, samples, cells = measures_of(row), {}, {}
+  if row.first then in_host("Lua", row, row.first) end
+  for round = 1, ROUNDS do
+    samples[round] = {}
+    for _, column in ipairs(COLUMNS) do
+      samples[round][column] = measures[column] and measures[column]()
+    end
+  end
+  for column in pairs(measures) do
+    local round = 0
+    cells[column] = bench.fields(ROUNDS, function()
+      round = round + 1
+      return samples[round][column]
+    end)
+  end
+  return cells
+end
+
+--- Returns what a host's time is to Lua's, with Python's own call left aside.
+local function ratio_to_lua(cells, host)
+  local own = host == "Python" and cells.ctypes and cells.ctypes.seconds or 0
+  return math.max(cells[host].seconds - own, 0) / cells.Lua.seconds
+end
+
+local function print_line(label, texts)
+  print(("  %-15s" .. ("%9s"):rep(#texts)):format(label, unpack(texts)))
+end
+
+local function print_row(label, cells)
+  local texts = {}
+  for i, column in ipairs(COLUMNS) do
+    texts[i] = cells[column] and bench.duration(cells[column].seconds) or ""
+  end
+  print_line(label, texts)
+end
+
+--- Prints the figures that are over a bound, or else the largest.
+local function print_worst(figures, bound)
+  table.sort(figures, function(a, b)
+    return a.value > b.value
+  end)
+  for i, figure in ipairs(figures) do
+    if i == 1 or figure.value > bound then
+      bench.figure(figure.label, figure.value, "<= " .. bound)
+    end
+  end
+end
+
+local function print_table(url)
+  local only = os.getenv "KILN_BENCH_ONLY"
+  local beside_lua, time_growth, memory_growth = {}, {}, {}
+  local function note(figures, value, ...)
+    figures[#figures + 1] = { value = value, label = string.format(...) }
+  end
+  local function compare(name, prepare)
+    local sizes = {}
+    for _, size in ipairs { SMALL, LARGE } do
+      local label = name .. (size == SMALL and ", small" or ", large")
+      local folder = disk.make_folder(("%s/%s%d"):format(bench.folder, name, size))
+      local row = prepare(size, folder, url)
+      if not row then return print_line(name, { "skipped" }) end
+      row.folder = folder
+      sizes[size] = measure(row)
+      print_row(label, sizes[size])
+      for _, host in ipairs(row.input and { "C", "Python" } or {}) do
+        note(beside_lua, ratio_to_lua(sizes[size], host), "%s: %s / Lua", label, host)
+      end
+    end
+    for _, column in ipairs { "Lua", "C", "Python", "command", "kiln-cc" } do
+      local small, large = sizes[SMALL][column], sizes[LARGE][column]
+      if small then
+        note(
+          time_growth,
+          large.seconds / small.seconds,
+          "%s, %s: time, large / small",
+          name,
+          column
+        )
+      end
+      if small and small.peak then
+        note(memory_growth, large.peak / small.peak, "%s, %s: memory, large / small", name, column)
+      end
+    end
+  end
+  print_line("", COLUMNS)
+  for _, feature in ipairs(require "bench.interfaces.rows") do
+    if not only or only:find("%f[%a]" .. feature[1] .. "%f[%A]") then compare(unpack(feature)) end
+  end
+  print_worst(beside_lua, 3)
+  print_worst(time_growth, 12)
+  print_worst(memory_growth, 12)
+end
+
+--- Prints how many times each host holds a huge source at its peak, its own copy included.
+local function print_copies()
+  local row = { folder = disk.make_folder(bench.folder .. "/copies") }
+  local function peak(host, size, outcome)
+    local line = ("// %s %s\n"):format(host, ("x"):rep(60))
+    return in_host(host, row, {
+      operation = "request",
+      backend = "c",
+      requests = { { name = "huge" } },
+      text = disk.write(row.folder .. "/huge.c", line:rep(size / #line + 1)),
+      outcome = outcome,
+      once = true,
+    }).peak
+  end
+  for _, host in ipairs(HOSTS) do
+    for _, outcome in ipairs { "compiled", "cached" } do
+      local copies = (peak(host, HUGE_SOURCE, outcome) - peak(host, 0, outcome)) / HUGE_SOURCE
+      bench.figure(("%s: copies of a source that is %s"):format(host, outcome), copies, "<= 3")
+    end
+  end
+end
+
+local function run()
+  argv_of_host.Lua = { "luajit", HERE .. "host.lua" }
+  argv_of_host.C = { hosts.build(bench.folder .. "/host", disk.tree, HERE .. "host.c", "-O2") }
+  argv_of_host.Python = { toolchains.python "python", "-B", HERE .. "host.py" }
+  bench.with_redis(print_table)
+  if not os.getenv "KILN_BENCH_ONLY" then print_copies() end
+end
+
+return { title = "each feature through each interface, small and ten times as large", run = run }
