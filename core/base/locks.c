@@ -1,4 +1,5 @@
-/* A kernel that does not know a command of fcntl answers EINVAL. */
+/* Tries the locks of open file descriptions, and falls back on those of processes. A kernel that
+ * does not know a command of fcntl answers EINVAL. */
 #include "base/locks.h"
 
 #include <errno.h>

@@ -12,6 +12,7 @@ typedef struct {
   double seconds;
 } collector;
 
+/* Gives a path as a change names it: relative to the command's folder where effects.h says so. */
 static char *name_of(const collector *self, const char *path, kiln__path name) {
   kiln__path above, ups = "";
   const kiln__checkout *checkout = &self->recorder->checkout;
@@ -47,8 +48,8 @@ static bool has_special_mode(const char *path, const kiln__stat_entry *now) {
   return (now->info.st_mode & (S_ISUID | S_ISGID | S_ISVTX)) != (above.st_mode & S_ISGID);
 }
 
-/* Returns why what is at an own path could not be restored exactly, or NULL. `old` is NULL for a
- * path in a folder that the command made. */
+/* Returns why what is at a path that the command has made or replaced could not be restored
+ * exactly, or NULL. `old` is NULL for a path in a folder that the command made. */
 static const char *find_obstacle(const collector *self, const char *path,
                                  const kiln__stat_entry *old, const kiln__stat_entry *now) {
   if (now->kind == KILN__SPECIAL || now->kind == KILN__DENIED) return "is not an ordinary file";

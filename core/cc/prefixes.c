@@ -1,4 +1,5 @@
-/* The blob is an ordinary one of the index, so eviction bounds how many there are. */
+/* Stores and recalls the prefixes of kiln-cc's keys. They are an ordinary blob of the index, so
+ * eviction bounds how many there are. */
 #include "cc/prefixes.h"
 
 #include "cc/output.h"
@@ -31,7 +32,8 @@ static void put_vector(kiln__buffer *out, char **vector) {
   kiln__close_list(out, list);
 }
 
-/* The boot stands for the processor. */
+/* Returns the blob's name. The processor cannot change within one boot, so the boot's id stands for
+ * it. */
 static kiln__digest name_of(const kiln__store *store, const char *folder) {
   kiln__buffer parts = {0};
   kiln__streams streams = kiln__describe_streams();

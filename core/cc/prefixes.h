@@ -9,8 +9,9 @@
  *   group = [mask [prefix...] digest]
  *
  * These are wire items. A group's mask has a byte for each variable, which is "1" if its prefixes
- * may depend on the variable's value. The group holds while those values have its digest, so a new
- * job's id need not cost a start of Lua. An absent file has the stat hash 0. */
+ * may depend on the variable's value. The group is valid while those values have its digest. So a
+ * variable that changes for each build, such as a CI job's id, need not cost a start of Lua. An
+ * absent file has the stat hash 0. */
 #pragma once
 
 #include "store/store.h"
@@ -26,7 +27,8 @@ kiln__streams kiln__describe_streams(void);
  * texts. */
 void kiln__remember_prefixes(kiln__store *store, const char *folder, kiln__reader groups,
                              kiln__reader paths);
-/* Appends the prefixes of the stored groups that hold here. Returns whether all of them do. */
+/* Appends the prefixes of the stored groups that are valid here. Returns whether all of them
+ * are. */
 bool kiln__recall_prefixes(kiln__store *store, const char *folder, kiln__buffer *prefixes);
 /* Returns the key that lua/kiln/front/cc/invocations.lua gives to a command. */
 kiln__digest kiln__command_key(kiln__digest prefix, char **argv, const char *folder);

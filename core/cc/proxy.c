@@ -1,4 +1,5 @@
-/* The parent waits on a signalfd and a pipe. The child keeps the same signals blocked. */
+/* Forks kiln-cc into a proxy and a tracer, as proxy.h describes. The parent waits on a signalfd and
+ * a pipe. The child keeps the same signals blocked. */
 #include "cc/proxy.h"
 
 #include <errno.h>

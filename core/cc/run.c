@@ -1,4 +1,5 @@
-/* The main thread traces the command, while a second thread relays its output. */
+/* Runs a command of kiln-cc, and publishes its result. The main thread traces the command, while a
+ * second thread relays its output. */
 #include "cc/run.h"
 
 #include "base/clock.h"
@@ -50,8 +51,9 @@ static void release_slot(kiln__slot_lease *lease) {
   lease->fd = -1;
 }
 
-/* A command that reads a pipe gives up its slot, which the pipe's writer may be waiting for. If it
- * is the writer, the thread blocks, and the others take the missing heartbeat for a stop. */
+/* A command that reads a pipe gives up its slot, which the pipe's writer may be waiting for. A
+ * command that writes to a full pipe blocks this thread, and other processes then ignore its slot
+ * for lack of a heartbeat. */
 static void *relay(void *context) {
   kiln__run_in_place *run = context;
   while (kiln__output_relay(&run->output, HEARTBEAT_SECONDS) && !run->has_ended) {

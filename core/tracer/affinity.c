@@ -1,5 +1,5 @@
-/* Binding only saves time, so a failure to bind is ignored. Under gVisor, an affinity is only a
- * value that the program can read back. */
+/* Binds the tracer and one thread to a core. Binding only saves time, so a failure to bind is
+ * ignored. Under gVisor, an affinity is only a value that the program can read back. */
 #include "tracer/affinity.h"
 
 #include "base/gvisor.h"

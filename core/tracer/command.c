@@ -1,4 +1,5 @@
-/* Runs in both the parent and the child. The child calls nothing that allocates or locks. */
+/* Starts a command's process. This file runs in both the parent and the child, and the child calls
+ * nothing that allocates or locks. */
 #include "tracer/command.h"
 
 #include "base/files.h"

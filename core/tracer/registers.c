@@ -1,5 +1,5 @@
-/* gVisor stops a thread for the filter first, and then for the call's entry and its exit. Linux
- * stops it for the entry before the filter. */
+/* Reads a stopped thread's system call. gVisor stops a thread for the filter first, and then for
+ * the call's entry and its exit. Linux stops it for the entry before the filter. */
 #include "tracer/registers.h"
 
 #include "base/gvisor.h"

@@ -1,4 +1,5 @@
-/* A handler that calls exec passes its signal mask on, so the caller's mask is kept here. */
+/* Runs a command without the cache, even after a crash. A handler that calls exec passes its signal
+ * mask on, so the caller's mask is kept here. */
 #include "cli/cc/bare.h"
 
 #include "base/buffer.h"

@@ -30,7 +30,7 @@ static char **command;
 
 /* Returns the first program of this name on PATH that is no kiln-cc. A compiler finds its passes
  * from its own path, so it is run by that path and not by its name. */
-static char *find_namesake(const char *name) {
+static char *find_real_compiler(const char *name) {
   static kiln__path path;
   kiln__path folder, real;
   struct stat info;
@@ -48,7 +48,7 @@ static char *find_namesake(const char *name) {
 
 static char **find_command(char **argv) {
   if (argv[0] && !kiln__equal(basename(argv[0]), NAME)) {
-    argv[0] = find_namesake(basename(argv[0]));
+    argv[0] = find_real_compiler(basename(argv[0]));
     return argv;
   }
   const char *first = argv[0] && argv[1] ? argv[1] : "-";

@@ -1,4 +1,5 @@
-/* A process runs one command and ends, so what these functions allocate is never freed. */
+/* Binds core/cc to Lua, as native.h describes. A process runs one command and ends, so what these
+ * functions allocate is never freed. */
 #include "cli/cc/native.h"
 
 #include "base/named_fields.h"

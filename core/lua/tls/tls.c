@@ -38,10 +38,10 @@ static bool would_block(int error) {
  * it was the server's certificate or the protocol that failed. */
 static int push_failure(lua_State *L, const SSL *session, int error) {
   if (error != SSL_ERROR_SSL) return 0;
-  long verdict = SSL_get_verify_result(session);
+  long result = SSL_get_verify_result(session);
   lua_pushnil(L);
-  lua_pushstring(L, verdict == X509_V_OK ? first_reason() : X509_verify_cert_error_string(verdict));
-  lua_pushstring(L, verdict == X509_V_OK ? "protocol" : "certificate");
+  lua_pushstring(L, result == X509_V_OK ? first_reason() : X509_verify_cert_error_string(result));
+  lua_pushstring(L, result == X509_V_OK ? "protocol" : "certificate");
   return 3;
 }
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ._futures import Future, completer_of
 from ._launches import JitLaunches, Launches
 from ._objects import one_table
-from ._recipes import Definition
+from ._reducers import Definition
 from ._values import Message
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from ._futures import Future
 from ._kernels import JitKernel, strided
 from ._launches import Extent
 from ._objects import Object
-from ._recipes import Definition, Recipe
+from ._reducers import Definition, Reducer
 from ._values import Launch, is_numpy_scalar
 
 _PLACE = ("device", "stream")
@@ -80,11 +80,11 @@ class Template(_Configured, kind="template"):
         made = self._bridge.call("instantiate", self, _for_lua(given))
         parameters = {**self._fields["parameters"], **fields.get("parameters", {})}
         grid = fields.get("grid", self._fields["grid"])
-        # An array stands only for its layout, so the recipe does not keep it.
+        # An array stands only for its layout, so the reducer does not keep it.
         layouts = {"arguments": dict(self._bridge.call("layouts_of", made))}
         instance = Instance._adopt(made, {"grid": grid, "parameters": parameters, **layouts})
         instance._made_by(self, "instantiate", **given | layouts)
-        instance.kernel._recipe = Recipe(operator.attrgetter("kernel"), instance._recipe)
+        instance.kernel._reducer = Reducer(operator.attrgetter("kernel"), instance._reducer)
         return instance
 
     def __repr__(self) -> str:

@@ -60,9 +60,8 @@ class Binding:
     key: object  # This is equal for the calls that share a variant.
     arguments: dict[str, Any]  # These are by parameter, with the defaults.
     originals: dict[str, Any]  # These are the same, with no `Memory` around an array.
-    specialization: list[
-        tuple[Any, Any]
-    ]  # Each parameter has a type and a hint, or tuples of them.
+    # Each parameter has a type and a hint, or tuples of them.
+    specialization: list[tuple[Any, Any]]
     pack: Callable[[], tuple[Any, ...]]  # This gives the options, signature, constants and hints.
     target: Any
 

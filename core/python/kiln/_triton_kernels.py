@@ -25,7 +25,7 @@ from ._engine import Engine
 from ._errors import UsageError, require
 from ._launches import Grid
 from ._objects import Object
-from ._recipes import Recipe
+from ._reducers import Reducer
 from ._triton_calls import Function, Interpreted, gpu_of, mock
 from ._triton_trials import Trials, name_of
 from ._tuning import Tuning
@@ -151,7 +151,7 @@ class TritonKernel:
         self.__wrapped__ = decorated
         self._function = function
         self._fields = fields
-        self._recipe: Recipe | None = None
+        self._reducer: Reducer | None = None
         # Lua keeps the results. A proxy that a session returned would keep its tensors alive.
         self._results: Object = function.engine._bridge.call("tuning", "new_results")
         self._steps: list[_Heuristics | _Configs] = []
@@ -237,7 +237,7 @@ class TritonKernel:
             self._function, [*key, *(x.split("[")[0] for x in fields.get("arguments") or ())]
         )
         tuned = TritonKernel(self._function, decorated, {**self._fields, **fields})
-        tuned._recipe = Recipe(operator.methodcaller("tune", space, key, where, **fields), self)
+        tuned._reducer = Reducer(operator.methodcaller("tune", space, key, where, **fields), self)
         return tuned
 
     def results(self) -> list[Tuning]:
@@ -251,11 +251,11 @@ class TritonKernel:
         found = None if "<locals>" in plain.__qualname__ else _find(*name)
         if found is self:
             return _find, name
-        if self._recipe:
-            return self._recipe.__reduce__()
+        if self._reducer:
+            return self._reducer.__reduce__()
         if found is not self.__wrapped__:
             raise TypeError(f"{self!r} cannot be pickled, as its function is not {'.'.join(name)}")
-        return define, (Recipe(default_engine), Recipe(_find, *name), self._function.arch)
+        return define, (Reducer(default_engine), Reducer(_find, *name), self._function.arch)
 
     def __copy__(self) -> Self:
         return self

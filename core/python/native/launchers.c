@@ -15,8 +15,8 @@ enum { ROUTES_MAX = 4096, ARGUMENTS_MAX = KILN__VALUES_MAX - FIRST_ARGUMENT };
 typedef struct {
   PyObject base;
   PyObject *routes; /* Capsules of routes, by the keys of their traits. */
-  PyObject
-      *types; /* Each type whose address is in a key, by that address, which must not be reused. */
+  /* Each type whose address is in a key, by that address, which must not be reused. */
+  PyObject *types;
   PyObject *positions; /* The position of the value that each keyword gives. */
   PyObject *names;     /* A tuple of the names of the parameters. */
   PyObject *place;     /* The function that works out a launch's device and stream. */

@@ -49,12 +49,12 @@ typedef struct {
   int gpu;                           /* The device of the first tensor that is on a GPU, or -1. */
   const kiln__buffer_view *producer; /* The first view that has a work stream, or NULL. */
   int type_count, view_count, array_count, buffer_count;
-  PyObject
-      *arrays[KILN__VALUES_MAX]; /* Those that take a stream. These and the next are borrowed. */
+  /* The arrays that take a stream, and the buffers. Both are borrowed. */
+  PyObject *arrays[KILN__VALUES_MAX];
   PyObject *buffers[KILN__VALUES_MAX];
   char key[KILN__KEY_MAX];
-  PyObject
-      *types[KILN__VALUES_MAX]; /* The key has their addresses. An immutable value is here too. */
+  /* The key has the addresses of these types. An immutable value is here too. */
+  PyObject *types[KILN__VALUES_MAX];
   kiln__buffer_view views[KILN__VALUES_MAX];
 } kiln__traits;
 

@@ -9,7 +9,7 @@
 #include <sys/queue.h>
 #include <sys/wait.h>
 
-#define KILN__KILLED ((kiln__outcome){.status = W_EXITCODE(0, SIGKILL)})
+#define KILN__KILLED_OUTCOME ((kiln__outcome){.status = W_EXITCODE(0, SIGKILL)})
 
 typedef enum {
   KILN__QUEUED,  /* The call waits for the worker to be free. */
@@ -26,9 +26,9 @@ typedef struct {
   kiln__digest preload;
   kiln__buffer fields; /* those of its "preload" message */
   double born;
-  double last_use;   /* when a call last came to it */
+  double last_use;   /* when a call last used it */
   double cost;       /* the seconds that it took to load */
-  bool is_retired;   /* No further call may come to it. */
+  bool is_retired;   /* It takes no further call. */
   bool is_tombstone; /* It was of no use, so calls skip its preload until it is stale. */
 } kiln__child;
 
@@ -41,7 +41,7 @@ typedef struct kiln__call {
   kiln__call_request request; /* It points into `message`. */
   uint64_t number;            /* Calls are numbered in order of arrival. */
   kiln__reader preloads;      /* those that the call has yet to go through */
-  struct kiln__call *server;  /* the child worker that the call has come to, or NULL for the root */
+  struct kiln__call *server;  /* the child worker that serves the call, or NULL for the root */
   kiln__child *child;         /* NULL if the call is a job's */
   bool trusts_worker;         /* The root started after the call arrived, so it cannot be stale. */
   bool cancelled;
@@ -89,7 +89,7 @@ void kiln__fail_call(kiln__call *call, kiln__outcome outcome, const char *fault,
 /* Kills a call's step, if it has started, and all that the step started. An untraced worker has no
  * process tree, so the step's descendants are found through /proc and its process group. */
 void kiln__kill_step(const kiln__call *call);
-/* Makes every call check that the root is not stale, however late that started. */
+/* Makes every call check that the root worker is not stale, even if it started after the call. */
 void kiln__distrust_root(void);
 /* Ends a call whose step has run. The manifest has the dependencies of the workers and the step. */
 void kiln__complete_call(kiln__call *call);

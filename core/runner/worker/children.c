@@ -1,11 +1,13 @@
-/* Each child is a call in the supervisor's list, whose `server` is its parent. */
+/* Starts, chooses and ends child workers. Each child is a call in the supervisor's list, whose
+ * `server` is its parent. */
 #include "runner/worker/children.h"
 
 #include "base/clock.h"
 #include "runner/uv_helpers.h"
 
 enum { CHILDREN_MAX = 32 }; /* how many child workers are kept */
-/* When children must go, each second that one took to load makes up for this many of disuse. */
+/* When there are too many children, each second that a child took to load keeps it this many
+ * seconds longer. */
 enum { COST_WEIGHT = 100 };
 
 static kiln__call *first_served_by(const kiln__call *server) {
@@ -34,7 +36,7 @@ void kiln__release_calls(kiln__call *server, bool can_skip) {
       call->server = server->server;
       call->preloads = (kiln__reader){0};
     } else {
-      kiln__fail_call(call, KILN__KILLED, "", &(kiln__buffer){0});
+      kiln__fail_call(call, KILN__KILLED_OUTCOME, "", &(kiln__buffer){0});
     }
   }
 }

@@ -17,8 +17,9 @@ bool kiln__is_child_current(kiln__call *server, const kiln__call *call);
 void kiln__descend(kiln__call *call);
 /* Retires a call's server, which first finishes its running steps, and starts the call again. */
 void kiln__leave_stale_child(kiln__call *call);
-/* Notes that a child has said "ready". Its preload may have written under a HOME that an earlier
- * one remembered. That would make every step uncacheable, so the earlier one is then skipped. */
+/* Notes that a child has said "ready". An ancestor's preload may have remembered its own HOME, and
+ * this child may have written there. That would make every step uncacheable, so the ancestor's
+ * preload is then skipped. */
 void kiln__note_child_ready(kiln__call *server);
 /* Returns a child worker that nothing uses and that should end, or NULL. One that is still loading
  * has lost its callers, and may be hung. */

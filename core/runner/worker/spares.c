@@ -1,4 +1,5 @@
-/* A spare is a running call with no caller, so that it is traced and reaped like any fork. */
+/* Keeps finished forks as spares, and hands them to later calls. A spare is a running call with no
+ * caller, so that it is traced and reaped like any fork. */
 #include "runner/worker/spares.h"
 
 #include "base/procfs.h"

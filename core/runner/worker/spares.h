@@ -2,8 +2,8 @@
  * whose step has succeeded may offer to stay, as a spare that a later call takes over.
  *
  * Whatever a step has read could stay in the fork's memory, and be missing from the next step's
- * dependencies. So the offer is taken only if the tracer has seen that the step had none but the
- * worker's own, which every step inherits. */
+ * dependencies. So the offer is taken only if the tracer has seen that the step had no dependency
+ * beyond the worker's own, which every step inherits. */
 #pragma once
 
 #include "runner/worker/calls.h"

@@ -37,7 +37,7 @@ static void drop_worker(const char *fault) {
     kiln__free_call(child);
   }
   kiln__outcome outcome = kiln__worker_stop(&kiln__supervisor.worker);
-  if (!fault[0]) outcome = KILN__KILLED;
+  if (!fault[0]) outcome = KILN__KILLED_OUTCOME;
   KILN__FOR_EACH_CALL() {
     if (call->stage != KILN__QUEUED || call->trusts_worker)
       kiln__fail_call(call, outcome, fault, &log);
@@ -279,7 +279,7 @@ static void cancel_queued_call(kiln__call *call) {
   kiln__buffer log = {0};
   bool is_starting = kiln__supervisor.worker.state == KILN__STARTING;
   if (is_starting) kiln__worker_read_log(&kiln__supervisor.worker, &log);
-  kiln__fail_call(call, KILN__KILLED, is_starting ? "had not said 'ready'" : "", &log);
+  kiln__fail_call(call, KILN__KILLED_OUTCOME, is_starting ? "had not said 'ready'" : "", &log);
   kiln__buffer_free(&log);
 }
 

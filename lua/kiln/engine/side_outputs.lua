@@ -19,11 +19,11 @@ local plans = require "kiln.engine.plan"
 local M = {}
 
 local NONE = {}
-local SLOT_SIZE = 8 -- bytes, in the file "writers"
+local CELL_SIZE = 8 -- bytes, in the file "writers"
 
 --- What an entry says of the caller's files.
 ---@class kiln.SideRecord
----@field is_watched boolean whether the steps were traced
+---@field is_traced boolean whether the steps were traced
 ---@field files string[][] the path, the flags `how` and the content of each side output
 ---@field sought string[] relative paths that were not found
 ---@field strays string[] relative paths that could not be written, for lack of their folders
@@ -41,7 +41,7 @@ local function read(source)
   end
   if not bytes then return errors.raise("system", "cannot read the side outputs in %s", reason) end
   local watched, written, sought, strays = unpack(core.decode(bytes))
-  return { is_watched = watched ~= "", files = written, sought = sought, strays = strays }
+  return { is_traced = watched ~= "", files = written, sought = sought, strays = strays }
 end
 
 ---- Putting side outputs in place ----
@@ -53,8 +53,8 @@ local function tell_writers(path)
   local writers = io.open(caches.for_misses().objects .. "../writers", "r+b")
   if not writers then return end
   local high, low = core.hash(path):byte(1, 2)
-  writers:seek("set", (high * 256 + low) * SLOT_SIZE)
-  writers:write(("\0"):rep(SLOT_SIZE))
+  writers:seek("set", (high * 256 + low) * CELL_SIZE)
+  writers:write(("\0"):rep(CELL_SIZE))
   writers:close()
 end
 
@@ -266,7 +266,7 @@ end
 function Rounds:after(job, record)
   if not record then return nil end
   local cwd = job.request.cwd
-  local is_new = not record.is_watched and self:add_guesses(record.files, cwd)
+  local is_new = not record.is_traced and self:add_guesses(record.files, cwd)
   for _, path in ipairs(record.strays) do
     if self:add_folder_of(path, cwd) then is_new = true end
   end

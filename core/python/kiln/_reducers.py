@@ -11,7 +11,7 @@ from typing import Any, Self
 from ._objects import Object
 
 
-class Recipe:
+class Reducer:
     """A call, which unpickles as its result."""
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
@@ -24,7 +24,7 @@ class Recipe:
 class Definition(Object, kind="definition"):
     """Like a function, a definition is its own copy. Copies thus share what has been built."""
 
-    _recipe: Recipe | None = None
+    _reducer: Reducer | None = None
 
     def _made_by(self, maker: object, method: str, /, *arguments: object, **named: object) -> Self:
         """Records that this is the result of a method of `maker`, which is another definition, or
@@ -32,13 +32,13 @@ class Definition(Object, kind="definition"):
         from . import default_engine
 
         call = operator.methodcaller(method, *_snapshot(arguments), **_snapshot(named))
-        self._recipe = Recipe(call, Recipe(default_engine) if maker is None else maker)
+        self._reducer = Reducer(call, Reducer(default_engine) if maker is None else maker)
         return self
 
     def __reduce__(self) -> Any:
-        if not self._recipe:
+        if not self._reducer:
             raise TypeError(f"{self!r} was defined by a Lua script, and cannot be pickled")
-        return self._recipe.__reduce__()
+        return self._reducer.__reduce__()
 
     def __copy__(self) -> Self:
         return self
