@@ -192,18 +192,21 @@ local function driver_version(api)
   return version[0]
 end
 
---- Loads a module, and keeps what the driver's compiler and linker say if they reject it.
+--- Makes the vendor's `load`, which keeps what the driver's compiler and linker say if they reject
+--- a module.
 ---@param api table
----@param module ffi.cdata* receives the module's handle
----@param bytes string
----@return integer status
----@return string log
-local function load_module(api, module, bytes)
-  local log = ffi.new("char[?]", LOG_SIZE + 1)
+---@return fun(module: ffi.cdata*, bytes: string): integer, string
+local function loader(api)
+  local log = ffi.new("char[?]", LOG_SIZE + 1) ---@type any
   local options = ffi.new("int[2]", K.CU_JIT_ERROR_LOG_BUFFER, K.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
-  local values = ffi.new("void *[2]", log, ffi.cast("void *", LOG_SIZE))
-  local status = api.load(module, bytes, 2, options, values)
-  return status, ffi.string(log)
+  local values = ffi.new("void *[2]", log) ---@type any
+  local size = ffi.cast("void *", LOG_SIZE)
+  return function(module, bytes)
+    log[0] = 0
+    values[1] = size -- The driver replaces it by the log's length.
+    local status = api.load(module, bytes, 2, options, values)
+    return status, ffi.string(log)
+  end
 end
 
 --- Explains a failed load if the driver is too old. A cubin loads on any driver of its major
@@ -350,7 +353,7 @@ function M.open(path)
       extend(api, driver, check)
     end,
     launch_with = launcher(api),
-    arch = function(index, check)
+    target = function(index, check)
       local get = drivers.getter(check, api)
       local device = get("int", "device", index)
       local major = get("int", "attribute", K.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
@@ -362,9 +365,7 @@ function M.open(path)
       local text = api.error_name(status, name) == 0 and ffi.string(name[0]) or "error " .. status
       return CAUSES[status] and ("%s (%s)"):format(text, CAUSES[status]) or text
     end,
-    load = function(module, bytes)
-      return load_module(api, module, bytes)
-    end,
+    load = loader(api),
     explain_load = function(image, arch, status)
       return explain_age(api, image, status) or explain_arch(image, arch, status)
     end,

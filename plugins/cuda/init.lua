@@ -1,24 +1,24 @@
 -- The `cuda` backend. It builds device code with NVRTC, in a warm worker, wherever NVRTC can serve,
 -- and builds everything else with nvcc. This file chooses between the two, and reads each kernel's
 -- use of registers and memory from the compiler's log.
-local binaries = require "kiln.plugins.lib.gpu.binaries"
 local chain = require "kiln.plugins.lib.gpu.chain"
 local common = require "kiln.plugins.lib.gpu.common"
 local kiln = require "kiln"
 local linking = require "kiln.plugins.cuda.linking"
 local nvcc = require "kiln.plugins.cuda.nvcc"
+local nvcc_flags = require "kiln.plugins.lib.flags.nvcc"
 local nvrtc = require "kiln.plugins.cuda.nvrtc"
 local sources = require "kiln.plugins.lib.source"
 local toolkits = require "kiln.plugins.cuda.toolkit"
 
 local FOR_ONE_ARCH = { cubin = true, ptx = true, ltoir = true }
--- These find a kernel's resource usage in the report of ptxas.
-local USAGE_PATTERNS = {
-  registers = "Used (%d+) registers",
-  shared = "(%d+) bytes smem",
-  stack = "(%d+) bytes stack frame",
-  spill_stores = "(%d+) bytes spill stores",
-  spill_loads = "(%d+) bytes spill loads",
+-- A kernel's resource usage has these fields, by the words after each number in ptxas's report.
+local USAGE_FIELDS = {
+  ["registers"] = "registers",
+  ["bytes smem"] = "shared",
+  ["bytes stack frame"] = "stack",
+  ["bytes spill stores"] = "spill_stores",
+  ["bytes spill loads"] = "spill_loads",
 }
 local CUTLASS_FLAGS =
   { "--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_TENSOR_CORE_MMA=1" }
@@ -38,12 +38,7 @@ local function arch_in_flags(request)
   if not request.flags or is_for_several or not FOR_ONE_ARCH[request.output or "cubin"] then
     return nil
   end
-  local found
-  local text = (" %s "):format(table.concat(request.flags, " "))
-  for option, arch in text:gmatch " (%-[%a-]+)[= ](sm_%d+[af]?)%f[ ]" do
-    if option == "-arch" or option == "--gpu-architecture" then found = arch end
-  end
-  return found
+  return nvcc_flags.arch(nvcc_flags.parse(request.flags))
 end
 
 --- Lists a request's architectures in nvcc's spelling, so that "8.0" becomes "sm_80".
@@ -86,40 +81,47 @@ local target_of = common.targets(function(request)
   return { archs = archs, output = output }
 end)
 
---- Tells whether the environment gives nvcc flags, which NVRTC would ignore. conda's environments
---- name the host compiler that way, which changes no device code.
+--- Gives the flags that nvcc would see: some of its command line's, amid those of its variables.
 ---@param request kiln.Request
----@return boolean
-local function has_flags_for_nvcc(request)
-  local flags = sources.variable(request, "NVCC_PREPEND_FLAGS")
-    .. " "
-    .. sources.variable(request, "NVCC_APPEND_FLAGS")
-  return flags:gsub("%-ccbin[= ]+%S+", ""):find "%S" ~= nil
+---@param words? string[] the command line's
+---@return kiln.Flag[]
+local function with_variables(request, words)
+  local all = {}
+  for word in sources.variable(request, "NVCC_PREPEND_FLAGS"):gmatch "%S+" do
+    table.insert(all, word)
+  end
+  if words then table.move(words, 1, #words, #all + 1, all) end
+  for word in sources.variable(request, "NVCC_APPEND_FLAGS"):gmatch "%S+" do
+    table.insert(all, word)
+  end
+  return nvcc_flags.parse(all)
 end
 
---- Tells whether NVRTC is worth trying for a request that names no compiler.
+--- Tells whether NVRTC is worth trying for a request that names no compiler. It would ignore the
+--- flags that the environment gives nvcc. conda's environments name the host compiler that way,
+--- which changes no device code.
 ---@param request kiln.Request
 ---@return boolean
 local function nvrtc_suits(request)
-  return not (request.cutlass or has_flags_for_nvcc(request))
+  local flags = with_variables(request)
+  return not request.cutlass and nvcc_flags.count_host_compilers(flags) == #flags
 end
 
---- Tells whether nvcc may find a host compiler, without which it builds nothing.
+--- Tells whether nvcc may find a host compiler, without which it builds nothing. A variable's flags
+--- may name one in a file of options.
 ---@param request kiln.Request
+---@param unit kiln.GpuUnit
 ---@return boolean
-local function may_have_host_compiler(request)
-  if kiln.which "gcc" then return true end
-  for _, name in ipairs { "NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS" } do
-    if sources.variable(request, name) ~= "" then return true end
-  end
-  local flags = table.concat(request.flags or {}, " ")
-  return (flags:find "%-ccbin" or flags:find "%-%-compiler%-bindir") ~= nil
+local function may_have_host_compiler(request, unit)
+  if kiln.which "gcc" or sources.variable(request, "NVCC_CCBIN") ~= "" then return true end
+  return with_variables(request)[1] ~= nil
+    or nvcc_flags.count_host_compilers(nvcc_flags.parse(unit.flags.list)) > 0
 end
 
 --- Picks the compiler that the request names, or else each that may serve it.
 ---@param toolkit kiln.Toolkit
 ---@param request kiln.Request
----@param is_linked boolean whether the output is made by a link of device code, which takes nvcc
+---@param is_linked boolean? whether the output is made by a link of device code, which takes nvcc
 ---@return boolean tries_nvrtc
 ---@return string? nvcc the path of an nvcc
 local function choose_compilers(toolkit, request, is_linked)
@@ -155,26 +157,36 @@ local function plan(request)
     request.cutlass and CUTLASS_FLAGS,
     request.relocatable and "-rdc=true",
   }
-  local given = common.unit(request, "cuda", ".cu", cutlass)
-  given.is_linked = linking.is_needed(request, target.output, given.flags)
-  local tries_nvrtc, program = choose_compilers(toolkit, request, given.is_linked)
-  local portable_arch = nvcc.portable_arch(given, request, target)
-  return chain.plan(given, request, {
+  local unit = common.unit(request, "cuda", ".cu", cutlass)
+  unit.has_rdc_flag = nvcc_flags.is_relocatable(with_variables(request, unit.flags.list))
+  unit.is_linked = linking.is_needed(request, target.output, unit)
+  local tries_nvrtc, program = choose_compilers(toolkit, request, unit.is_linked)
+  local portable = nvcc.portable_target(unit, request, target)
+  return chain.plan(unit, request, {
     standard = "-std=c++20",
-    run_time = tries_nvrtc and function(unit, standard)
+    run_time = tries_nvrtc and function(standard)
       return nvrtc.plan(toolkit, unit, target, { standard, flags })
     end or nil,
-    driver = program and function(unit, standard)
+    driver = program and function(standard)
       return nvcc.plan(program, { standard, flags }, toolkit, unit, request, target)
     end,
-    portable = program and portable_arch and function(unit, standard)
-      unit.portable_arch = portable_arch
-      return nvcc.plan(program, { standard, flags }, toolkit, unit, request, target)
+    portable = program and portable and function(standard)
+      return nvcc.plan(program, { standard, flags }, toolkit, unit, request, portable)
     end,
     has_driver = function()
-      return may_have_host_compiler(request)
+      return may_have_host_compiler(request, unit)
     end,
   })
+end
+
+---@param symbol string
+---@return table<string, any>
+local function no_usage(symbol)
+  local usage = { symbol = symbol } ---@type table<string, any>
+  for _, field in pairs(USAGE_FIELDS) do
+    usage[field] = 0
+  end
+  return usage
 end
 
 --- Reads each kernel's resource usage from a log. With several architectures, each number is the
@@ -184,10 +196,11 @@ end
 ---@return table<string, table>
 local function usage_by_symbol(log, arch)
   local kernels = {}
-  for symbol, report in log:gmatch "Compiling entry function '(.-)'(.-Used [^\n]*)" do
-    local usage = kernels[symbol] or { symbol = symbol } ---@type table<string, any>
-    for field, pattern in pairs(USAGE_PATTERNS) do
-      usage[field] = math.max(usage[field] or 0, tonumber(report:match(pattern)) or 0)
+  for symbol, report in log:gmatch "Compiling entry function '([^']*)'(.-Used [^\n]*)" do
+    local usage = kernels[symbol] or no_usage(symbol)
+    for amount, words in report:gmatch "(%d+) ([%a ]*%a)" do
+      local field = USAGE_FIELDS[words]
+      if field then usage[field] = math.max(usage[field], tonumber(amount)) end
     end
     kernels[symbol] = usage
   end
@@ -197,14 +210,12 @@ end
 
 --- Describes an artifact. Kernels go by their names in `functions`, and any others by their
 --- symbols.
----@param artifact kiln.Artifact
----@param request kiln.Request
----@return table
-local function metadata(artifact, request)
+---@type kiln.GpuDescribe
+local function describe(artifact, request, binary)
   local target = target_of(request)
   local kernels = usage_by_symbol(artifact.log, target.archs[1])
   local named = {}
-  local symbols = common.symbols(artifact, request)
+  local symbols = binary.symbols
   for name, symbol in pairs(symbols) do
     named[name] = kernels[symbol]
   end
@@ -218,7 +229,7 @@ local function metadata(artifact, request)
     arch = { unpack(target.archs) },
     output = target.output,
     kernels = kernels,
-    relocatable = binaries.is_unlinked(artifact, target.output),
+    relocatable = binary.is_relocatable,
   }
 end
 
@@ -242,7 +253,7 @@ return {
   env = { "NVCC_*", "CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH" },
   bundle = common.bundle(target_of),
   plan = plan,
-  metadata = metadata,
+  metadata = common.metadata(describe),
   alias = common.alias,
   driver = driver,
   dialect = function()
@@ -252,7 +263,7 @@ return {
     request.arch = request.arch or common.fullest(device.arch)
   end),
   load = function(artifact, request)
-    return common.load("cuda", artifact, request, {
+    return common.load("cuda", artifact, request, describe, {
       arch = target_of(request).archs,
       is_ptx = target_of(request).output == "ptx",
       toolkit = function()

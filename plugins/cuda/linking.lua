@@ -1,14 +1,10 @@
 -- Decides whether a CUDA request's device code is linked, and reads what the linker reports.
 local kiln = require "kiln"
 local linking = require "kiln.plugins.lib.gpu.linking"
-local sources = require "kiln.plugins.lib.source"
 
 local M = {}
 
 local IS_LINKABLE = { cubin = true, fatbin = true }
-local NAMES_RDC = { ["-rdc"] = true, ["--relocatable-device-code"] = true }
-local IMPLIES_RDC = { ["-dc"] = true, ["--device-c"] = true }
-local ASKS_FOR_LINK = { ["-dlink"] = true, ["--device-link"] = true }
 local HAS_LTO = { cubin = true, fatbin = true, ltoir = true, shared = true, executable = true }
 -- On sm_90, nvlink counts the shared memory that the system reserves, which ptxas leaves out.
 local RESERVED_SHARED = 1024
@@ -27,46 +23,14 @@ function M.check_options(request, output)
   end
 end
 
---- Tells whether the flags, those in nvcc's variables too, ask for relocatable device code.
----@param request kiln.Request
----@param flags kiln.Flags
----@return boolean
-function M.has_rdc_flag(request, flags)
-  local given = table.concat(flags.list, " ")
-  local text = ("%s %s %s"):format(
-    sources.variable(request, "NVCC_PREPEND_FLAGS"),
-    given,
-    sources.variable(request, "NVCC_APPEND_FLAGS")
-  )
-  local is_on = false
-  local before
-  for word in text:gmatch "[^%s=]+" do
-    if NAMES_RDC[before] then is_on = word == "true" end
-    is_on = is_on or IMPLIES_RDC[word] == true
-    before = word
-  end
-  return is_on
-end
-
 --- Tells whether a request's output is made by a link of device code alone.
 ---@param request kiln.Request
 ---@param output string
----@param flags kiln.Flags
----@return boolean
-function M.is_needed(request, output, flags)
+---@param unit kiln.GpuUnit
+---@return boolean?
+function M.is_needed(request, output, unit)
   if request.relocatable or not IS_LINKABLE[output] then return false end
-  return request.lto or linking.has_inputs(request) or M.has_rdc_flag(request, flags)
-end
-
---- Drops the flags that choose between compiling and linking, as the plan has a step for each.
----@param words string[]
----@return string[]
-function M.without_phases(words)
-  local kept = {}
-  for _, word in ipairs(words) do
-    if not (IMPLIES_RDC[word] or ASKS_FOR_LINK[word]) then kept[#kept + 1] = word end
-  end
-  return kept
+  return request.lto or linking.has_inputs(request) or unit.has_rdc_flag
 end
 
 --- Reads nvlink's report of one kernel.

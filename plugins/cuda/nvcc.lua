@@ -2,9 +2,9 @@
 -- quoting, so every word is first checked for characters that the shell would act on.
 local checkouts = require "kiln.plugins.lib.source.checkouts"
 local common = require "kiln.plugins.lib.gpu.common"
-local cuda_linking = require "kiln.plugins.cuda.linking"
 local kiln = require "kiln"
 local linking = require "kiln.plugins.lib.gpu.linking"
+local nvcc_flags = require "kiln.plugins.lib.flags.nvcc"
 local sources = require "kiln.plugins.lib.source"
 local statics = require "kiln.plugins.lib.statics"
 local symbols = require "kiln.plugins.lib.gpu.symbols"
@@ -91,14 +91,14 @@ local function gencode_flags(archs, kind)
   return flags
 end
 
---- Gives the virtual architecture to add to a fatbin so that later GPUs can run it, if one is
---- needed. The PTX of an "a" form runs on no other GPU, and that of an "f" form only in its family.
+--- Gives a target with a virtual architecture for later GPUs to run, if its fatbin needs one.
+--- The PTX of an "a" form runs on no other GPU, and that of an "f" form only in its family.
 --- A link keeps no PTX.
 ---@param unit kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
----@return string?
-function M.portable_arch(unit, request, target)
+---@return kiln.GpuTarget?
+function M.portable_target(unit, request, target)
   local has_fatbin = target.output == "fatbin" or common.is_host_code(target.output)
   if not has_fatbin or unit.is_linked or request.lto then return nil end
   local lowest = math.huge
@@ -107,7 +107,8 @@ function M.portable_arch(unit, request, target)
     if not number then return nil end
     lowest = math.min(lowest, number)
   end
-  return (request.source or request.file) and "compute_" .. lowest or nil
+  if not (request.source or request.file) then return nil end
+  return { archs = target.archs, output = target.output, portable_arch = "compute_" .. lowest }
 end
 
 --- Gives the flags for a target's architectures. With -v, ptxas reports each kernel's usage.
@@ -223,22 +224,23 @@ local function linked_toolkit(toolkit)
 end
 
 ---@param unit kiln.GpuUnit
+---@param words string[] the request's flags
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
 ---@return table
-local function compiler_arguments(unit, request, target)
+local function compiler_arguments(unit, words, request, target)
   common.reject_unsafe(unit.folders, UNSAFE_QUOTED, "nvcc")
-  check_flags(unit.flags.list)
+  check_flags(words)
   local output = OUTPUTS[target.output]
   local code = unit.is_linked
       and { "-fatbin", "-rdc=true", gencode_flags(target.archs, request.lto and "lto" or "sm") }
     or { unpack(output) }
   return {
     { code, unit.is_linked and "--ptxas-options=-v" or target_flags(target, request.lto) },
-    unit.portable_arch and gencode_flags { unit.portable_arch } or false,
-    output.links and cuda_linking.has_rdc_flag(request, unit.flags) and REPORTS_LINK or false,
+    target.portable_arch and gencode_flags { target.portable_arch } or false,
+    output.links and unit.has_rdc_flag and REPORTS_LINK or false,
     common.is_host_code(target.output) and { request.defaults and "-O3", HOST_FLAGS },
-    { common.prefixed("-I", unit.folders), unit.flags.list, "-o", unit.stem .. output.suffix },
+    { common.prefixed("-I", unit.folders), words, "-o", unit.stem .. output.suffix },
   }
 end
 
@@ -265,27 +267,28 @@ end
 ---@param program string the path of nvcc
 ---@param flags table the flags that NVRTC would take too
 ---@param toolkit kiln.Toolkit
----@param unit kiln.GpuUnit
+---@param given kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
 ---@return kiln.Plan
-function M.plan(program, flags, toolkit, unit, request, target)
+function M.plan(program, flags, toolkit, given, request, target)
   local output = OUTPUTS[target.output]
-  local file = unit.stem .. output.suffix
-  local for_link = unit.is_linked and { PART, EMPTY.object, EMPTY.depfile }
-  local side = common.side_outputs(unit, request, { LINKED, symbols.NVCC_FOLDER, for_link })
+  local file = given.stem .. output.suffix
+  local for_link = given.is_linked and { PART, EMPTY.object, EMPTY.depfile }
+  local own_files = { LINKED, symbols.NVCC_FOLDER, for_link }
+  local unit, side = common.with_side_outputs(given, request, own_files)
   local query = symbols.nvcc_query(unit, target.output)
-  if unit.is_linked then unit.flags.list = cuda_linking.without_phases(unit.flags.list) end
+  local words = unit.flags.list
+  -- The plan has a step of its own for each phase.
+  if unit.is_linked then words = nvcc_flags.without_phases(nvcc_flags.parse(words)) end
   local source = (request.source or request.file or unit.is_linked) and unit.source
-  local inputs = unit.is_linked
-    and linking.inputs(request, unit.flags, toolkit.libraries, "cudadevrt")
-  local objects, staged = sources.objects(request)
+  local inputs = linking.inputs(unit, request, toolkit.libraries, "cudadevrt")
   local prepare ---@type kiln.Step[]?
   if (output.links or unit.is_linked) and request.lto and program == toolkit.nvcc then
     prepare = linked_toolkit(toolkit)
   end
   if prepare then program = LINKED .. "/bin/nvcc" end
-  local files = inputs and inputs.staged or staged --[[@as table]]
+  local files = inputs.staged --[[@as table]]
   files[unit.source] = source and common.staged_text(unit) .. query.text or nil
   local relative_paths, checkout = sharing(unit, request, target)
   local depfiles = {
@@ -293,18 +296,18 @@ function M.plan(program, flags, toolkit, unit, request, target)
     output.links and side.prefix .. "link.d",
   }
   local step = {
-    { program, flags, relative_paths or false, compiler_arguments(unit, request, target) },
+    { program, flags, relative_paths or false, compiler_arguments(unit, words, request, target) },
     query.flags or false,
-    { source, output.links and linker_arguments(toolkit, request, objects, depfiles[2]) },
+    { source, output.links and linker_arguments(toolkit, request, inputs.names, depfiles[2]) },
   }
   local with_depfiles = { step, source and { "-MD", "-MF", depfiles[1] }, depfile = depfiles }
-  local command = { program, flags, unit.flags.list }
-  if inputs and request.lto then
+  local command = { program, flags, words }
+  if unit.is_linked and request.lto then
     files[EMPTY.source] = ""
     local compile = { command, "-dc", gencode_flags(target.archs, "lto"), EMPTY.source }
     prepare = followed_by(prepare, compile)
   end
-  local link = inputs and device_link(command, toolkit, request, target, inputs, file)
+  local link = unit.is_linked and device_link(command, toolkit, request, target, inputs, file)
     or { statics.step(request, file, unit.flags) }
   local function steps_with(compile)
     return followed_by(prepare, query.before, compile, query.after, side.step, unpack(link))
@@ -314,7 +317,7 @@ function M.plan(program, flags, toolkit, unit, request, target)
     steps = steps_with(side.has_depfile and step or with_depfiles),
     outputs = { file, query.output },
     env = common.VARIABLES,
-    inputs = inputs and inputs.paths or device_files(objects),
+    inputs = inputs.paths or device_files(inputs.names),
     checkout = checkout,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     side_outputs = side.field,

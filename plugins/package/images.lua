@@ -3,7 +3,6 @@
 local common = require "kiln.plugins.lib.gpu.common"
 local fields = require "kiln.plugins.package.fields"
 local kiln = require "kiln"
-local symbols = require "kiln.plugins.lib.gpu.symbols"
 local types = require "kiln.plugins.lib.gpu.types"
 
 local M = {}
@@ -81,18 +80,15 @@ end
 
 --- Describes the `functions` of a CUDA or ROCm kernel.
 ---@param kernel kiln.PackagedKernel
----@param artifact kiln.Artifact
----@param binary string
+---@param binary kiln.GpuBinary
+---@param metadata table the artifact's
 ---@return kiln.PackagedEntry[]
-local function declared_entries(kernel, artifact, binary)
+local function declared_entries(kernel, binary, metadata)
   local entries = {}
   local functions = kernel.request.functions
-  local found = common.symbols(artifact, kernel.request)
-  local usage = artifact:metadata().kernels or {}
   local block, shared = launch_of(kernel)
   for i, name in ipairs(fields.names(functions, "functions")) do
-    local symbol = found[name]
-    if not (usage[name] or symbols.has_entry(binary, symbol)) then
+    if not common.has_kernel(binary, metadata, name) then
       kiln.fail("usage", "package: %s has no __global__ function '%s'", kernel.what, name)
     end
     local sizes = {}
@@ -102,7 +98,7 @@ local function declared_entries(kernel, artifact, binary)
     end
     entries[i] = {
       name = name,
-      symbol = symbol,
+      symbol = binary.symbols[name],
       signature = functions[name],
       sizes = sizes,
       block = block,
@@ -136,8 +132,7 @@ end
 function M.describe(kernel, artifact)
   local file = artifact:file()
   local metadata = artifact:metadata()
-  local binary = artifact:read()
-  local image = { kernel = kernel.name, file = file, size = #binary, details = "" }
+  local image = { kernel = kernel.name, file = file, details = "" }
   if kernel.backend ~= "triton" then
     if metadata.relocatable then
       kiln.fail(
@@ -146,10 +141,13 @@ function M.describe(kernel, artifact)
         kernel.what
       )
     end
+    local binary = common.read_binary(artifact, kernel.request)
+    image.size = #binary.bytes
     image.arch = metadata.arch[1]
-    image.entries = declared_entries(kernel, artifact, binary)
+    image.entries = declared_entries(kernel, binary, metadata)
     return image
   end
+  image.size = #artifact:read()
   -- Triton builds the "a" form, which no later device runs.
   image.arch = metadata.arch:find "^sm_" and common.fullest(metadata.arch) or metadata.arch
   image.entries = { triton_entry(metadata) }

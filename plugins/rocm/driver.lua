@@ -183,17 +183,15 @@ function M.open(path)
       driver.stream_id = stream_id
     end,
     launch_with = launcher(api),
-    arch = function(index, check)
-      return target_of(api, index, check):match "^%w+"
+    target = function(index, check)
+      return target_of(api, index, check)
     end,
     error_text = function(status)
       api.take_error() -- Otherwise the host would blame this error on its own next launch.
       return ffi.string(api.error_name(status))
     end,
     load = api.load, -- hipModuleLoadDataEx ignores its options, so HIP has no log to give.
-    check_image = function(image, index, check)
-      check_image(image, target_of(api, index, check))
-    end,
+    check_image = check_image,
     explain_load = function(image, arch, status)
       return status == K.hipErrorNoBinaryForGpu and drivers.wrong_arch(image, arch) or nil
     end,

@@ -94,31 +94,27 @@ end
 --- traced.
 ---@param program string the path of hipcc
 ---@param flags table the flags that hipRTC would take too, before the request's own
----@param unit kiln.GpuUnit
+---@param given kiln.GpuUnit
 ---@param request kiln.Request
 ---@param target kiln.GpuTarget
 ---@return kiln.Plan
-function M.plan(program, flags, unit, request, target)
+function M.plan(program, flags, given, request, target)
   local output = OUTPUTS[target.output]
-  local side = common.side_outputs(unit, request, { "kiln-device.i" })
+  local unit, side = common.with_side_outputs(given, request, { "kiln-device.i" })
   local is_rdc = unit.is_linked or request.relocatable or M.has_rdc_flag(unit.flags)
   local links_rdc = is_rdc and target.output ~= "object"
   flags =
     { flags, unit.flags.list, (unit.is_linked or request.relocatable) and "-fgpu-rdc" or false }
   -- hipcc links device code alone only as it compiles a source, so there may be an empty one.
   local has_text = (request.source or request.file or unit.is_linked) and true or false
-  local inputs = unit.is_linked and linking.inputs(request, unit.flags, {}) or nil
-  local objects, staged = sources.objects(request)
-  if inputs then
-    objects, staged = inputs.names, inputs.staged
-  end
+  local inputs = linking.inputs(unit, request, {})
   local lists_inputs = "-Wl,--dependency-file=" .. side.prefix .. "link.d"
   local linked = {
     links_rdc and own_linker_flag(program) or false,
     output.links and { is_rdc and "--hip-link", sources.library_flags(request), lists_inputs },
   }
-  check_words { flags, objects, linked }
-  local files = staged --[[@as table]]
+  check_words { flags, inputs.names, linked }
+  local files = inputs.staged --[[@as table]]
   if has_text then
     files[unit.source] = RUNTIME .. common.staged_text(unit) .. symbols.clang_query(unit.kernels)
   end
@@ -127,7 +123,7 @@ function M.plan(program, flags, unit, request, target)
     {
       has_text and unit.source,
       (output.links or unit.is_linked) and { "-x", "none" },
-      objects,
+      inputs.names,
       linked,
       "-o",
       unit.stem .. output.suffix,
@@ -135,8 +131,7 @@ function M.plan(program, flags, unit, request, target)
   }
   local steps = side.has_depfile and { step, side.step }
     or steps_with_depfiles(step, { program, flags }, target, has_text and unit.source, side.prefix)
-  local check = inputs and inputs.check
-  if check then table.insert(steps, 1, check) end
+  if inputs.check then table.insert(steps, 1, inputs.check) end
   local last_step = statics.step(request, unit.stem .. output.suffix, unit.flags)
   steps[#steps + 1] = last_step
   return {
@@ -144,12 +139,12 @@ function M.plan(program, flags, unit, request, target)
     steps = steps,
     outputs = { unit.stem .. output.suffix },
     env = common.VARIABLES,
-    inputs = inputs and inputs.paths,
+    inputs = inputs.paths,
     search = { unit.folders, unit.flags.folders, request.lib_dirs },
     side_outputs = side.field,
     shortcut = function()
       return {
-        steps = { check or false, step, side.step or false, last_step },
+        steps = { inputs.check or false, step, side.step or false, last_step },
         needs_watching = true,
       }
     end,

@@ -1,6 +1,5 @@
 -- The `rocm` backend, for HIP. It builds a code object for one architecture with hipRTC, in a warm
 -- worker, and builds everything else with hipcc. This file finds ROCm and chooses between the two.
-local binaries = require "kiln.plugins.lib.gpu.binaries"
 local chain = require "kiln.plugins.lib.gpu.chain"
 local common = require "kiln.plugins.lib.gpu.common"
 local hipcc = require "kiln.plugins.rocm.hipcc"
@@ -39,18 +38,31 @@ local function find_hipcc()
   return installed_hipcc() or kiln.fail("toolchain", "hipcc is not found in %s: %s", home(), remedy)
 end
 
---- Lists the installed versions of one of ROCm's libraries, the newest first.
+--- Finds the newest installed version of one of ROCm's libraries.
+---@param base string ROCm's folder
 ---@param name string such as "libhiprtc"
----@return string[]
-local function libraries(name)
-  local paths = {}
+---@return string?
+local function find_library(base, name)
   for major = NEWEST, OLDEST, -1 do
     for _, folder in ipairs { "/lib/", "/lib/" .. kiln.cpu.arch .. "-linux-gnu/" } do
-      local path = ("%s%s%s.so.%d"):format(home(), folder, name, major)
-      paths[#paths + 1] = kiln.files.kind(path) and path
+      local path = ("%s%s%s.so.%d"):format(base, folder, name, major)
+      if kiln.files.kind(path) then return path end
     end
   end
-  return paths
+  return nil
+end
+
+local hiprtcs = {} ---@type table<string, string?> hipRTC's path, by ROCm's folder
+
+--- Finds hipRTC, which at first was part of the HIP runtime. It is sought again only if it has
+--- gone, as after an upgrade.
+---@return string?
+local function find_hiprtc()
+  local base = home()
+  if not (hiprtcs[base] and kiln.files.kind(hiprtcs[base])) then
+    hiprtcs[base] = find_library(base, "libhiprtc") or find_library(base, "libamdhip64")
+  end
+  return hiprtcs[base]
 end
 
 -- Left to itself, hipcc would build for a default architecture and say nothing.
@@ -90,18 +102,17 @@ end
 ---@return string? library hipRTC's path, if it is to be tried
 local function choose_hiprtc(request, is_linked)
   local target = target_of(request)
-  local library = libraries("libhiprtc")[1] or libraries("libamdhip64")[1]
   local can_serve = target.output == "code" and not target.archs[2] and not is_linked
   if request.compiler ~= "hiprtc" then
     if request.compiler or request.debug or not can_serve then return nil end
     local prefers_hipcc = not kiln.config.watch
       or sources.variable(request, "HIPCC_COMPILE_FLAGS_APPEND") ~= ""
-    return not (prefers_hipcc and installed_hipcc()) and library or nil
+    return not (prefers_hipcc and installed_hipcc()) and find_hiprtc() or nil
   end
   if not can_serve then
     kiln.fail("usage", "rocm: hipRTC makes only a code object, for one arch, with no link")
   end
-  return library or kiln.fail("toolchain", "hipRTC is not found in %s: install ROCm", home())
+  return find_hiprtc() or kiln.fail("toolchain", "hipRTC is not found in %s: install ROCm", home())
 end
 
 ---@param library string hipRTC's path
@@ -124,7 +135,8 @@ end
 ---@return kiln.Plan
 local function plan(request)
   local folders = request.composable_kernel and composable_kernel_folders() or nil
-  local function flags_for(unit, standard)
+  local unit = common.unit(request, "rocm", ".hip", folders)
+  local function flags_for(standard)
     return {
       request.defaults and { "-O3", standard },
       request.debug and { "-gline-tables-only", "-fdebug-compilation-dir=." },
@@ -132,24 +144,33 @@ local function plan(request)
       common.prefixed("-I", unit.folders),
     }
   end
-  local given = common.unit(request, "rocm", ".hip", folders)
-  given.is_linked = target_of(request).output == "code"
-    and (linking.has_inputs(request) or hipcc.has_rdc_flag(given.flags))
-  local library = choose_hiprtc(request, given.is_linked)
-  return chain.plan(given, request, {
+  unit.is_linked = target_of(request).output == "code"
+    and (linking.has_inputs(request) or hipcc.has_rdc_flag(unit.flags))
+  local library = choose_hiprtc(request, unit.is_linked)
+  return chain.plan(unit, request, {
     standard = "-std=c++17",
-    run_time = library and function(unit, standard)
-      return hiprtc_plan(library, unit, request, { flags_for(unit, standard), unit.flags.list })
+    run_time = library and function(standard)
+      return hiprtc_plan(library, unit, request, { flags_for(standard), unit.flags.list })
     end,
-    driver = function(unit, standard)
+    driver = function(standard)
       local is_named = request.compiler and request.compiler ~= "hipcc"
       local program = is_named and common.named_compiler(request) or find_hipcc()
-      return hipcc.plan(program, flags_for(unit, standard), unit, request, target_of(request))
+      return hipcc.plan(program, flags_for(standard), unit, request, target_of(request))
     end,
     has_driver = function()
       return not request.compiler and installed_hipcc()
     end,
   })
+end
+
+---@type kiln.GpuDescribe
+local function describe(_, request, binary)
+  local target = target_of(request)
+  return {
+    arch = { unpack(target.archs) },
+    output = target.output,
+    relocatable = binary.is_relocatable,
+  }
 end
 
 local drivers = {} ---@type table<string, kiln.Driver> by the library's path
@@ -159,7 +180,7 @@ local drivers = {} ---@type table<string, kiln.Driver> by the library's path
 ---@return string
 local function find_runtime()
   local loaded = kiln.files.read("/proc/self/maps"):match " (/[^\n]*/libamdhip64[^/\n]*)\n"
-  return loaded or libraries("libamdhip64")[1] or "libamdhip64.so"
+  return loaded or find_library(home(), "libamdhip64") or "libamdhip64.so"
 end
 
 local runtime ---@type string? what `find_runtime` gave
@@ -203,13 +224,9 @@ return {
   jit = common.jit("rocm", function(request, device)
     request.arch = request.arch or device.arch
   end),
-  metadata = function(artifact, request)
-    local target = target_of(request)
-    local relocatable = binaries.is_unlinked(artifact, target.output)
-    return { arch = { unpack(target.archs) }, output = target.output, relocatable = relocatable }
-  end,
+  metadata = common.metadata(describe),
   load = function(artifact, request)
-    return common.load("rocm", artifact, request, { arch = target_of(request).archs })
+    return common.load("rocm", artifact, request, describe, { arch = target_of(request).archs })
   end,
   probe = function()
     return ("%s; %s"):format(find_hipcc(), common.describe_devices "rocm")

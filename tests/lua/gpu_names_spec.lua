@@ -119,7 +119,7 @@ end)
 for compiler, backend in pairs { nvcc = "cuda", hipcc = "rocm" } do
   needing(backend)(compiler .. "'s results load as the first release bundled them", function()
     local artifact = gpu.builder(backend, compiler) { source = SOURCE }
-    local found = symbols.read(artifact, { "c_name", "other::plain" })
+    local found = symbols.read(artifact, { "c_name", "other::plain" }, artifact:read())
     assert.same({ c_name = "c_name", ["other::plain"] = "_ZN5other5plainEPi" }, found)
   end)
 end

@@ -97,19 +97,31 @@ local LINKER = {
   folders = "-rpath|-rpath=|--rpath|-R -rpath-link|-rpath-link=|--rpath-link",
 }
 
----@type table<kiln.Tool|"driver", table<kiln.OperandKind, string>>
+-- These are only the flags that nvcc.lua asks about. DRIVER has those of nvcc's that name paths.
+local NVCC = {
+  word = [[
+    -arch|-arch=|--gpu-architecture -rdc|-rdc=|--relocatable-device-code -dc!|--device-c!
+    -dlink!|--device-link! -ccbin|-ccbin=|--compiler-bindir -keep-dir|-keep-dir=|--keep-dir
+    -keep!|--keep!|-save-temps!|--save-temps!
+  ]],
+}
+
+---@alias kiln.FlagReader kiln.Tool|"driver"|"nvcc"
+
+---@type table<kiln.FlagReader, table<kiln.OperandKind, string>>
 local ENTRIES = {
   driver = DRIVER,
   preprocessor = DRIVER,
   compiler = DRIVER,
   assembler = { word = "--defsym", folder = "-I*" },
   linker = LINKER,
+  nvcc = NVCC,
 }
 
 local syntaxes = {} ---@type table<string, kiln.Syntax> by tool
 
 --- Gives a tool's syntax. It is built on first use, since most requests have no flags at all.
----@param tool kiln.Tool|"driver"
+---@param tool kiln.FlagReader
 ---@return kiln.Syntax
 local function syntax_of(tool)
   syntaxes[tool] = syntaxes[tool] or compile(ENTRIES[tool])
@@ -129,7 +141,7 @@ local function spelling_of(known, word)
 end
 
 --- Parses the flag, or the input, that begins with a word.
----@param tool kiln.Tool|"driver"
+---@param tool kiln.FlagReader
 ---@param word string
 ---@param following string? the next word, which may be the operand
 ---@return kiln.Flag
@@ -179,7 +191,7 @@ end
 
 --- Groups a command line's words into flags.
 ---@param words string[]
----@param tool kiln.Tool|"driver" the program that would read the words
+---@param tool kiln.FlagReader the program that would read the words
 ---@return kiln.Flag[]
 function M.parse(words, tool)
   local flags = {}

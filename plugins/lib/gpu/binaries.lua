@@ -47,13 +47,4 @@ function M.is_relocatable(bytes)
   return false
 end
 
---- Gives the field `relocatable` of an artifact's metadata.
----@param artifact kiln.Artifact
----@param output string the request's
----@return true?
-function M.is_unlinked(artifact, output)
-  if output == "shared" or output == "executable" then return nil end
-  return M.is_relocatable(artifact:read()) or nil
-end
-
 return M

@@ -8,31 +8,25 @@
 -- If all fail, the error is that of the second. Where the driver can add code for later GPUs, it
 -- first tries to, and does without if the source needs the instructions of its own GPU.
 local common = require "kiln.plugins.lib.gpu.common"
+local flag_reader = require "kiln.plugins.lib.flags"
 
 local M = {}
 
--- This staged file keeps the third plan's key apart from that of a request with defaults = false,
--- whose source may mean something else under kiln's standard.
+-- Two plans with equal steps are told apart by an empty staged file. Stored keys depend on that.
+-- This one keeps the third plan's key apart from that of a request with defaults = false, whose
+-- source may mean something else under kiln's standard.
 local MARKER = "kiln-last-resort"
 -- This one keeps a result that was never tried for later GPUs from passing for one that was.
 local NOT_PORTABLE = "kiln-not-portable"
+local NAMES_STANDARD = flag_reader.set_of "-std= -std" -- Only nvcc takes the second.
 
 --- The ways to build one request. At least one of the two compilers is given.
 ---@class kiln.GpuCompilers
 ---@field standard string the flag for kiln's default standard
----@field run_time? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan
----@field driver? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan
----@field portable? fun(unit: kiln.GpuUnit, standard: string|false): kiln.Plan for later GPUs too
+---@field run_time? fun(standard: string|false): kiln.Plan
+---@field driver? fun(standard: string|false): kiln.Plan
+---@field portable? fun(standard: string|false): kiln.Plan for later GPUs too
 ---@field has_driver fun(): any says whether the driver can stand in for the run-time compiler
-
----@param unit kiln.GpuUnit
----@return boolean
-local function names_standard(unit)
-  for _, word in ipairs(unit.flags.list) do
-    if word:find "^%-%-?std=" or word:find "^%-%-?std$" then return true end
-  end
-  return false
-end
 
 --- Gives a request's first plan, which leads to the others.
 ---@param unit kiln.GpuUnit
@@ -42,11 +36,7 @@ end
 function M.plan(unit, request, compilers)
   local standard = request.defaults and compilers.standard or false
   local function plan_with(compiler, flag)
-    local own = {} -- A compiler's plan may change the unit.
-    for field, value in pairs(unit) do
-      own[field] = value
-    end
-    return common.with_source_check(compiler(own, flag), own, request)
+    return common.with_source_check(compiler(flag), unit, request)
   end
   local function driver_plan(flag, marker, fallback)
     local function marked(compiler)
@@ -67,7 +57,8 @@ function M.plan(unit, request, compilers)
     return plan
   end
   local function last_resort()
-    if names_standard(unit) or not (request.source or request.file) then return nil end
+    local names_standard = flag_reader.find(unit.flags.driver, NAMES_STANDARD)
+    if names_standard or not (request.source or request.file) then return nil end
     return driver_plan(false, MARKER)
   end
   local function with_driver()

@@ -99,7 +99,8 @@ template <class... $Ds> struct $signature_ {
 template <class $F, class $S> struct $check_ { enum { $value = 1 }; };
 template <class $F, class $S> struct $check_<$F *, $S> : decltype($S::$of(($F *)0, 0)) {};
 ]]
-CHECK = CHECK:gsub("%$", "kiln_")
+-- "@" stands for the text about the floats that C lacks, if a signature has one.
+local BEFORE_FLOATS, AFTER_FLOATS = CHECK:gsub("%$", "kiln_"):match "^([^@]*)@(.*)$"
 local IN_CLASS = "kiln_in_(%d, %s)"
 local HAS_LANES = "template <> struct kiln_lane_<%s> { enum { kiln_value = %d }; };"
 -- The name is alone in a decltype, so that a compiler says plainly why it stands for no one kernel.
@@ -147,7 +148,7 @@ end
 --- because the source need not have included their headers.
 ---@param backend string
 ---@return string
-local function narrow_floats(backend)
+local function write_narrow_floats(backend)
   local lines = { backend == "rocm" and IN_CLASS:format(CLASSES.fp16, "_Float16") or nil }
   for _, name in ipairs(kiln.util.sorted_keys(types.STRUCTURES[backend])) do
     local namespace, inner = name:match "^(.*)::(.*)$"
@@ -160,6 +161,8 @@ local function narrow_floats(backend)
   end
   return table.concat(lines, "\n")
 end
+
+local narrow_floats = {} ---@type table<string, string> what that function gave, by backend
 
 --- Writes the text that makes the compiler reject a kernel whose signature is not the declared one.
 ---@param backend string "cuda" or "rocm"
@@ -180,8 +183,12 @@ function M.text(backend, kernels)
       :gsub('[%c"\\]', " ")
     lines[i] = ASSERTION:format(kernel.address, table.concat(list, ", "), message)
   end
-  local check = CHECK:gsub("@", has_narrow and narrow_floats(backend) or "")
-  return "\n\n" .. check .. table.concat(lines)
+  local floats = ""
+  if has_narrow then
+    floats = narrow_floats[backend] or write_narrow_floats(backend)
+    narrow_floats[backend] = floats
+  end
+  return "\n\n" .. BEFORE_FLOATS .. floats .. AFTER_FLOATS .. table.concat(lines)
 end
 
 return M

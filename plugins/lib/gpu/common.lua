@@ -1,5 +1,6 @@
 -- The parts of a backend that CUDA, ROCm and OpenCL share: their options, the text that they give
 -- to a compiler, the choice of an architecture, and finding and loading the kernels in a binary.
+local binaries = require "kiln.plugins.lib.gpu.binaries"
 local checks = require "kiln.plugins.lib.gpu.checks"
 local flag_reader = require "kiln.plugins.lib.flags"
 local includes = require "kiln.plugins.lib.source.includes"
@@ -122,8 +123,8 @@ end
 ---@field checks string the text to follow the source, which checks the kernels' signatures
 ---@field flags kiln.Flags
 ---@field folders string[] the folders of headers
----@field portable_arch? string the virtual architecture that nvcc is to add to a fatbin
 ---@field is_linked? boolean whether the output is made by a link of device code alone
+---@field has_rdc_flag? boolean whether flags ask nvcc for relocatable device code
 
 --- Writes macros as directives. As flags, nvcc and hipcc would pass them through a shell.
 ---@param defines table?
@@ -196,29 +197,32 @@ end
 ---@field step? kiln.Step a step to follow the compile
 ---@field prefix string begins the names of the plan's own files, so that they hide no side output
 
---- Prepares a unit for nvcc or hipcc, whose plans can have side outputs. This changes its `flags`,
---- and perhaps its `source`, after which saved temporaries are named.
----@param unit kiln.GpuUnit
+--- Prepares a unit for nvcc or hipcc, whose plans can have side outputs.
+---@param given kiln.GpuUnit
 ---@param request kiln.Request
 ---@param except table the files that the plan's steps write for their own use, besides depfiles
+---@return kiln.GpuUnit unit with the `flags` for such a plan, and perhaps another `source`, after
+---which saved temporaries are named
 ---@return kiln.GpuSideOutputs
-function M.side_outputs(unit, request, except)
-  if not request.flags then return { prefix = "" } end
+function M.with_side_outputs(given, request, except)
+  if not request.flags then return given, { prefix = "" } end
   local side_outputs = require "kiln.plugins.lib.side_outputs"
-  unit.flags = flag_reader.read(request.flags, request.cwd, true)
-  if not side_outputs.are_needed(unit.flags) then return { prefix = "" } end
+  local flags = flag_reader.read(request.flags, request.cwd, true)
+  local unit = setmetatable({ flags = flags }, { __index = given }) --[[@as kiln.GpuUnit]]
+  if not side_outputs.are_needed(flags) then return unit, { prefix = "" } end
   local name = names.DEFAULT .. unit.source:match "%.%a+$"
   if unit.stem == names.DEFAULT and not includes.may_include(unit.text, name) then
     unit.source = name
   end
   local has_text = request.source or request.file
   local depfile = has_text and side_outputs.depfile(unit.flags, unit.stem .. ".o")
-  return {
+  local side = {
     field = side_outputs.of(unit.text, { except, "kiln-link.d" }, unit.flags),
     prefix = "kiln-",
     has_depfile = depfile and true,
     step = depfile and side_outputs.depfile_step(depfile, unit.source, request.file) or nil,
   }
+  return unit, side
 end
 
 --- Makes a plan fail if its `file` is compiled in place and has changed since it was submitted.
@@ -248,6 +252,7 @@ end
 ---@class kiln.GpuTarget
 ---@field archs string[]
 ---@field output string
+---@field portable_arch? string the virtual architecture that nvcc is to add to a fatbin
 
 --- Makes a function that works out each request's target only once, because the current device may
 --- change between the build and the load.
@@ -372,45 +377,83 @@ function M.archs(request, backend, example, refine)
   return archs
 end
 
---- Gives the symbol of each kernel in a request's `functions`, by the kernel's name.
+--- An artifact's first output, with what can be learnt from it.
+---@class kiln.GpuBinary
+---@field bytes string
+---@field symbols table<string, string?> those of the kernels in `functions`, by their names
+---@field is_relocatable? true whether its device code still needs a link
+
+--- Reads the binary of a CUDA or ROCm request. Linked host code has nothing to tell, so it is not
+--- read.
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
----@return table<string, string>
-function M.symbols(artifact, request)
-  return symbols.read(artifact, M.kernel_names(request))
+---@return kiln.GpuBinary
+function M.read_binary(artifact, request)
+  local is_linked_host_code = request.output == "shared" or request.output == "executable"
+  local bytes = is_linked_host_code and "" or artifact:read()
+  return {
+    bytes = bytes,
+    symbols = symbols.read(artifact, M.kernel_names(request), bytes),
+    is_relocatable = binaries.is_relocatable(bytes) or nil,
+  }
+end
+
+--- Tells whether a binary defines one of the kernels in `functions`, which may be only declared.
+---@param binary kiln.GpuBinary
+---@param metadata table the artifact's
+---@param name string
+---@return boolean
+function M.has_kernel(binary, metadata, name)
+  local usage = metadata.kernels or {}
+  -- A fatbin with only PTX has no report from ptxas, and its compressed text cannot be searched.
+  local is_unlisted = metadata.output == "fatbin" and not next(usage)
+  return usage[name] ~= nil or is_unlisted or symbols.has_entry(binary.bytes, binary.symbols[name])
+end
+
+--- Gives the metadata of an artifact whose binary has been read.
+---@alias kiln.GpuDescribe fun(artifact: kiln.Artifact, request: any, binary: kiln.GpuBinary): table
+
+--- Makes a backend's `metadata` field.
+---@param describe kiln.GpuDescribe
+---@return fun(artifact: kiln.Artifact, request: kiln.Request): table
+function M.metadata(describe)
+  return function(artifact, request)
+    return describe(artifact, request, M.read_binary(artifact, request))
+  end
 end
 
 --- Loads the artifact of a CUDA or ROCm request, as a library of host code or a module of kernels.
 ---@param backend string the kind of device
 ---@param artifact kiln.Artifact
 ---@param request kiln.Request
+---@param describe kiln.GpuDescribe
 ---@param image table what the driver needs to know of the binary; its `bytes` are filled in here
 ---@return table
-function M.load(backend, artifact, request, image)
+function M.load(backend, artifact, request, describe, image)
   if request.output == "shared" then return kiln.library(artifact:path(), request.functions) end
   if M.is_host_code(request.output) or request.output == "ltoir" then
     local format = "the output %s cannot be loaded: use kiln.build and artifact:path()"
     kiln.fail("usage", format, request.output)
   end
-  image.bytes = artifact:read()
-  local found = M.symbols(artifact, request)
-  local metadata = artifact:metadata()
-  if metadata.relocatable then
+  local binary = M.read_binary(artifact, request)
+  if binary.is_relocatable then
     local remedy = "give it in 'objects' to a request that links it"
     kiln.fail("load", "this code is relocatable, and no driver loads that: %s", remedy)
   end
-  local usage = metadata.kernels or {}
-  -- A fatbin with only PTX has no report from ptxas, and its compressed text cannot be searched.
-  local is_unlisted = metadata.output == "fatbin" and not next(usage)
+  local metadata = describe(artifact, request, binary)
   local specs = {}
   for name, signature in pairs(request.functions or {}) do
-    local symbol = found[name]
-    if not (usage[name] or is_unlisted or symbols.has_entry(image.bytes, symbol)) then
+    if not M.has_kernel(binary, metadata, name) then
       kiln.fail("load", "the binary has no kernel '%s': define it, as __global__", name)
     end
-    specs[name] =
-      { signature = signature, types = types[backend], symbol = symbol, metadata = usage[name] }
+    specs[name] = {
+      signature = signature,
+      types = types[backend],
+      symbol = binary.symbols[name],
+      metadata = metadata.kernels and metadata.kernels[name],
+    }
   end
+  image.bytes = binary.bytes
   return kiln.device.module(backend, image, specs)
 end
 

@@ -34,11 +34,12 @@ local TAKE_A_HANDLE = { "free", "free_stream", "sync_stream", "free_event", "syn
 ---@field probe string the one in `api` by whose address core/embed/callers.c knows the driver
 ---@field context_functions string[] those in `api` that `contexts` uses in a launch
 ---@field extend fun(driver: table, check: function) adds `stream_id`, and any other functions
----@field arch fun(index: integer, check: function): string gives a device's architecture
+---@field target fun(index: integer, check: function): string gives a device's architecture, and
+--- then any features of it, each after a colon
 ---@field error_text fun(status: integer): string is called once for each failure
 ---@field load fun(module: ffi.cdata*, bytes: string): integer, string? gives a status, and any log
 ---@field explain_load fun(image: kiln.Image, arch: string, status: integer): string?
----@field check_image? fun(image: kiln.Image, index: integer, check: function) precedes a load
+---@field check_image? fun(image: kiln.Image, target: string) precedes a load
 ---@field no_device table<integer, true> the statuses that mean that the machine has no device
 ---@field shared_attribute? integer the attribute that limits a kernel's dynamic shared memory
 ---@field launch_with fun(...): integer|string launches with attributes. It takes those, a function
@@ -65,13 +66,23 @@ function M.wrong_arch(image, arch)
   return format:format(table.concat(image.arch, ", "), arch)
 end
 
+--- A place for a result of each C type, by the type's name. Parsing a name takes longer than most
+--- of a driver's functions do.
+---@type table<string, any>
+local results = setmetatable({}, {
+  __index = function(known, ctype)
+    known[ctype] = ffi.new(ctype .. "[1]")
+    return known[ctype]
+  end,
+})
+
 --- Makes a caller for the functions that return their result through their first parameter.
 ---@param check function
 ---@param api table
 ---@return fun(ctype: string, name: string, ...): any
 function M.getter(check, api)
   return function(ctype, name, ...)
-    local result = ffi.new(ctype .. "[1]") ---@type any
+    local result = results[ctype]
     check(api[name](result, ...), name)
     return result[0]
   end
@@ -125,21 +136,46 @@ local function add_resources(driver, api, check, get)
   end
 end
 
+--- Makes the table of the devices' names, memory and targets, by index. Every request for the
+--- current device needs them, and they never change, so the driver is asked only once.
+---@param vendor kiln.Vendor
+---@param check function
+---@param get function
+---@return table<integer, { name: string, memory: number, arch: string, target: string }>
+local function properties_of(vendor, check, get)
+  return setmetatable({}, {
+    __index = function(known, index)
+      local device = get("int", "device", index)
+      local name = ffi.new "char[256]"
+      check(vendor.api.name(name, ffi.sizeof(name), device), "name")
+      local target = vendor.target(index, check)
+      known[index] = {
+        name = ffi.string(name),
+        memory = tonumber(get("size_t", "memory", device)),
+        arch = target:match "^[^:]*",
+        target = target,
+      }
+      return known[index]
+    end,
+  })
+end
+
 --- Adds a driver's functions for loading, finding and launching kernels.
 ---@param driver table
 ---@param vendor kiln.Vendor
 ---@param check function
 ---@param get function
-local function add_kernels(driver, vendor, check, get)
+---@param properties table what `properties_of` gave
+local function add_kernels(driver, vendor, check, get, properties)
   local api = vendor.api
   local attribute = vendor.shared_attribute
   local launch = api.launch
   function driver.load(context, image)
-    local module = ffi.new "void *[1]" ---@type any
-    if vendor.check_image then vendor.check_image(image, context.index, check) end
+    local module = results["void *"]
+    if vendor.check_image then vendor.check_image(image, properties[context.index].target) end
     local status, log = vendor.load(module, image.bytes)
     if status == 0 then return module[0] end
-    local cause = vendor.explain_load(image, vendor.arch(context.index, check), status)
+    local cause = vendor.explain_load(image, properties[context.index].arch, status)
     local name = vendor.error_text(status)
     local message = cause and ("%s (%s)"):format(cause, name)
       or ("%s could not load: %s"):format(vendor.name, name)
@@ -216,20 +252,13 @@ function M.new(vendor)
   function driver.count()
     return count
   end
+  local properties = properties_of(vendor, check, get)
   function driver.describe(index)
-    local device = get("int", "device", index)
-    local name = ffi.new "char[256]"
-    check(api.name(name, ffi.sizeof(name), device), "name")
-    local memory = tonumber(get("size_t", "memory", device))
-    return {
-      index = index,
-      name = ffi.string(name),
-      arch = vendor.arch(index, check),
-      memory = memory,
-    }
+    local device = properties[index]
+    return { index = index, name = device.name, arch = device.arch, memory = device.memory }
   end
   add_resources(driver, api, check, get)
-  add_kernels(driver, vendor, check, get)
+  add_kernels(driver, vendor, check, get, properties)
   vendor.extend(driver, check)
   return driver
 end

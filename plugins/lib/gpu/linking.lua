@@ -103,20 +103,25 @@ local function archive_of(item, folders)
   return kiln.fail("usage", "device code links only with static libraries, and %s", cause)
 end
 
---- The inputs of a link of device code.
+--- The inputs of a link. With host code they are only the objects.
 ---@class kiln.GpuInputs
 ---@field names string[] the objects and then the libraries, as a command names them
 ---@field staged table<string, kiln.File> those that are artifacts, by those names
----@field paths string[] every other file that is linked, for the plan's `inputs`
+---@field paths? string[] every other file that is linked, for the plan's `inputs`
 ---@field check? kiln.Step the step that must precede the link
 
---- Finds what a request links into its device code.
+--- Finds what a request links.
+---@param unit kiln.GpuUnit
 ---@param request kiln.Request
----@param flags kiln.Flags the request's
 ---@param own_folders string[] the toolchain's folders of libraries
----@param implied? string a library that the linker is always given
+---@param implied? string a library that the linker of device code is always given
 ---@return kiln.GpuInputs
-function M.inputs(request, flags, own_folders, implied)
+function M.inputs(unit, request, own_folders, implied)
+  if not unit.is_linked then
+    local names, staged = sources.objects(request)
+    return { names = names, staged = staged }
+  end
+  local flags = unit.flags
   local folders = library_folders(request, flags, own_folders)
   local items = { unpack(request.objects or NONE) }
   for _, item in ipairs(request.libs or NONE) do

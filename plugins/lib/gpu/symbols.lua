@@ -14,13 +14,12 @@
 --   puts that text in a section of the code object.
 --
 -- Line i of `names` begins with the symbol of the i-th name, in sorted order.
-local flag_reader = require "kiln.plugins.lib.flags"
 local kiln = require "kiln"
+local nvcc_flags = require "kiln.plugins.lib.flags.nvcc"
 
 local M = {}
 
 local KEPT = "kiln-kept" -- the folder of nvcc's intermediate files, unless the flags ask for them
-local KEEPS = flag_reader.set_of "-keep --keep -save-temps --save-temps"
 local TRANSLATE = "--gen_c_file_name,@.c,--stub_file_name,@.stub.c,--gen_device_file_name,@.gpu"
 
 -- The function is weak, so that several results can be linked together.
@@ -121,19 +120,6 @@ function M.clang_query(kernels)
   return for_each(FOR_CLANG, kernels)
 end
 
---- Gives the folder in which nvcc is asked to keep its intermediate files, if it is.
----@param words string[] the request's flags
----@return string?
-local function folder_kept(words)
-  local folder, is_kept = ".", false
-  for i, word in ipairs(words) do
-    is_kept = is_kept or KEEPS[word] ~= nil
-    if word:find "^%-%-?keep%-dir" then folder = word:match "=(.*)" or words[i + 1] or folder end
-  end
-  if not is_kept and folder == "." then return nil end
-  return folder
-end
-
 --- What a plan that runs nvcc needs, to learn its kernels' symbols. It is empty for no kernels.
 ---@class kiln.NvccQuery
 ---@field text string to end the source with
@@ -154,7 +140,7 @@ local function keeping_flags(unit, output)
   if output == "ptx" or output == "ltoir" then -- For these, nvcc does not ask for the translation.
     return { "-Xcicc", (TRANSLATE:gsub("@", KEPT .. "/kernel")) }
   end
-  local own = folder_kept(unit.flags.list)
+  local own = nvcc_flags.kept_folder(nvcc_flags.parse(unit.flags.list))
   return { "--keep", not own and { "--keep-dir", KEPT } }, own
 end
 
@@ -197,8 +183,9 @@ end
 --- Gives the symbol of each kernel, by its name.
 ---@param artifact kiln.Artifact
 ---@param names string[] those in the request's `functions`, sorted
+---@param binary string the artifact's first output
 ---@return table<string, string?>
-function M.read(artifact, names)
+function M.read(artifact, names, binary)
   local symbols = {}
   if not names[1] then return symbols end
   if artifact:outputs()[2] == "names" then
@@ -208,7 +195,6 @@ function M.read(artifact, names)
     end
     return symbols
   end
-  local binary = artifact:read()
   for i, name in ipairs(names) do
     local _, last = binary:find(("kiln_symbol_%d_ "):format(i), 1, true)
     symbols[name] = last and binary:match("^%Z+", last + 1)
