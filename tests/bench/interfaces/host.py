@@ -11,8 +11,9 @@ import timeit
 from pathlib import Path
 from typing import Any
 
-import kiln
 import numpy as np
+
+import kiln
 
 BATCHES, BATCH_SECONDS = 5, 0.01
 

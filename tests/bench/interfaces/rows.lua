@@ -61,7 +61,8 @@ end
 local function stat_floor(folder, input)
   run(folder, BUILD .. "kernel.c")
   local paths = {}
-  for _, used in ipairs(json.decode(run(folder, KILN .. " cache show kernel.c --json"))[1].inputs) do
+  local entries = json.decode(run(folder, KILN .. " cache show kernel.c --json"))
+  for _, used in ipairs(entries[1].inputs) do
     if used.kind ~= "absent" and used.path:find "^/" then paths[#paths + 1] = used.path end
   end
   return { operation = "stat", paths = paths, text = input.text }
@@ -89,7 +90,11 @@ local function miss(size, folder)
   return {
     input = input,
     floor = gcc,
-    commands = { command = BUILD .. "kernel.c", ["kiln-cc"] = cc.program .. " " .. gcc, peer = gcc },
+    commands = {
+      command = BUILD .. "kernel.c",
+      ["kiln-cc"] = cc.program .. " " .. gcc,
+      peer = gcc,
+    },
     before = function()
       edits = edits + 1
       disk.write(input.text, ("%s\nint edit = %d;\n"):format(SOURCES[size], edits))
@@ -222,7 +227,8 @@ local function tuning_input(size, outcome)
     flags = FLAGS,
     source = [[
       for (int i = 0; i < 4096; i += STEP)
-        for (int j = i; j < i + STEP && j < 4096; j++) y[j] = stb_perlin_noise3(x[j], .5f, .5f, 0, 0, 0);]],
+        for (int j = i; j < i + STEP && j < 4096; j++)
+          y[j] = stb_perlin_noise3(x[j], .5f, .5f, 0, 0, 0);]],
   }
   return {
     operation = "tune",
