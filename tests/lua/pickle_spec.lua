@@ -124,6 +124,22 @@ describe("a digest", function()
     end
   end)
 
+  it("gives a value that has several names the shortest module, and then field", function()
+    local function shared() end
+    local module = { longer = shared, f = shared }
+    package.loaded["pickled.long"] = module
+    package.loaded["pickled.b"] = module
+    package.loaded["pickled.a.long"] = { a = shared }
+    local digests = { pickle.digest(module), pickle.digest(shared) }
+    for _, name in ipairs { "long", "b", "a.long" } do
+      package.loaded["pickled." .. name] = nil
+    end
+    assert.same({
+      core.hex(core.digest({ 1 }, { { "made", "module", "pickled.b" } })),
+      core.hex(core.digest({ 1 }, { { "made", "module", "pickled.b", "f" } })),
+    }, digests)
+  end)
+
   it("covers the fields that a constructor computes, alike in every release of LuaJIT", function()
     local function digest_of(fields)
       return pickle.digest(loadstring("local a = ... return { " .. fields .. " }"))

@@ -27,22 +27,22 @@ local function is_transparent(module)
   return not BUILT_IN:find((" %s "):format(tostring(module):match "^[^.]*"), 1, true)
 end
 
-local cached_names = {}
-local cached_count = 0 -- how many modules were loaded when `cached_names` was made
+local cached_namer ---@type kiln.Namer
+local cached_count = 0 -- how many modules were loaded when `cached_namer` was made
 
---- Returns the values that count by their names. Finding them takes far longer than a cache hit
---- does, so it is done again only after another module has been loaded.
----@return table<any, kiln.Reduction>
-local function names()
+--- Returns the namer of the values that count by their names. Finding those takes far longer than a
+--- cache hit does, so it is done again only after another module has been loaded.
+---@return kiln.Namer
+local function namer()
   local count = 0
   for _ in pairs(package.loaded) do
     count = count + 1
   end
   if count ~= cached_count then
-    cached_names = reducers.modules_for_digest(is_transparent)
+    cached_namer = reducers.namer_for_digest(is_transparent)
     cached_count = count
   end
-  return cached_names
+  return cached_namer
 end
 
 local contents = setmetatable({}, { __mode = "k" }) ---@type table<kiln.LibraryState, string>
@@ -134,11 +134,11 @@ end
 local function digest_now(compute)
   local kernels = {}
   local is_lua = debug.getinfo(compute, "S").what ~= "C"
-  local named -- This is fetched late, because most functions capture nothing that needs it.
+  local name_of -- This is fetched late, because most functions capture nothing that needs it.
   local function reduce_or_name(value)
     if is_lua and rawequal(value, compute) then return reducers.reduce_foreign(value) end
-    named = named or names()
-    local reduction = named[value] or reduce(value)
+    name_of = name_of or namer()
+    local reduction = name_of(value) or reduce(value)
     if reduction and reduction[1] == "kernel" then
       table.insert(kernels, getmetatable(value).state)
     end

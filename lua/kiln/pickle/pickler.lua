@@ -247,11 +247,13 @@ local function encode(value, for_digest, reduce, module_of)
   return core.encode { reference(pickler, value, "a value"), pickler.nodes }
 end
 
----@param modules table<any, kiln.Reduction> the values that are reduced to their names
+---@param name_of kiln.Namer
+---@param copied? string a module whose members are not reduced to their names
 ---@return fun(value: any): kiln.Reduction?
-local function reducer_with(modules)
+local function reducer_with(name_of, copied)
   return function(value)
-    return modules[value] or reducers.reduce(value)
+    local named = name_of(value)
+    return named and named[2] ~= copied and named or reducers.reduce(value)
   end
 end
 
@@ -259,7 +261,7 @@ end
 ---@param value any
 ---@return string
 function M.pack(value)
-  return encode(value, false, reducer_with(reducers.modules()))
+  return encode(value, false, reducer_with(reducers.namer()))
 end
 
 --- Returns a digest that is the same in any process for the same code and captured values, whatever
@@ -269,14 +271,10 @@ end
 ---code and not by its name.
 ---@return string digest in hexadecimal
 function M.digest(value, by_content)
-  local modules = reducers.modules_for_digest()
-  local module_name = modules[by_content] and modules[by_content][2]
-  if module_name then
-    for member, reduction in pairs(modules) do
-      if reduction[2] == module_name then modules[member] = nil end
-    end
-  end
-  return core.hex(core.hash(encode(value, true, reducer_with(modules))))
+  local name_of = reducers.namer_for_digest()
+  local exported = name_of(by_content)
+  local reduce = reducer_with(name_of, exported and exported[2])
+  return core.hex(core.hash(encode(value, true, reduce)))
 end
 
 --- Returns a digest that follows functions into the modules that they require.

@@ -92,59 +92,85 @@ local function is_shorter(a, b)
   return a < b
 end
 
---- Whether a module's member is reduced to its name, and not copied.
----@param module string the module's name
----@param member any
----@param is_c_only boolean whether only functions written in C are
----@return boolean
-local function is_known_by_name(module, member, is_c_only)
-  local kind = type(member)
-  if module == "_G" or is_c_only then
-    return kind == "function" and debug.getinfo(member, "S").what == "C"
-  end
-  return kind == "function" or kind == "userdata" or kind == "table" and module == "kiln"
+--- The names of values, in two maps so that naming a value allocates nothing.
+---@class kiln.ModuleNames
+---@field modules table<any, string>
+---@field fields table<any, string?> nil for a module itself
+
+--- Gives a value a name, unless it has a better one. The module with the shorter name is better,
+--- and then the shorter field, so that the order of loading does not matter.
+---@param names kiln.ModuleNames
+---@param value any
+---@param name string a module's name
+---@param field? string nil for the module itself
+local function offer_name(names, value, name, field)
+  local earlier = names.modules[value]
+  local is_better = not earlier
+    or is_shorter(name, earlier)
+    or name == earlier and is_shorter(field or "", names.fields[value] or "")
+  if not is_better then return end
+  names.modules[value] = name
+  names.fields[value] = field
 end
 
---- Adds the members of one module, except those that an earlier module has already named.
----@param reductions table<any, kiln.Reduction>
----@param name string
----@param module table
----@param is_c_only boolean
-local function name_members(reductions, name, module, is_c_only)
-  for field, member in next, module do
-    if type(field) == "string" and is_known_by_name(name, member, is_c_only) then
-      local earlier = reductions[member]
-      if not earlier or earlier[2] == name and is_shorter(field, earlier[3] or "") then
-        reductions[member] = { "module", name, field }
-      end
-    end
-  end
-end
-
+--- Names each module, and the tables that the public module exports.
+---@param names kiln.ModuleNames
 ---@param modules table<string, any> by name
 ---@param is_transparent? fun(name: string): boolean
----@return table<any, kiln.Reduction>
-local function name_modules(modules, is_transparent)
-  local reductions = {}
-  local names = plain.sorted_keys(modules)
-  table.sort(names, is_shorter)
-  for _, name in ipairs(names) do
-    local module = modules[name]
-    local is_named = not (is_transparent and is_transparent(name))
-    if is_named and not reductions[module] then reductions[module] = { "module", name } end
-    -- A program may add Lua functions of its own to LuaJIT's modules, such as `string`.
-    local is_kilns = is_named and tostring(name):find "^kiln%f[.%z]"
-    local is_c_only = is_transparent ~= nil and not is_kilns
-    if type(module) == "table" then name_members(reductions, name, module, is_c_only) end
+local function name_tables(names, modules, is_transparent)
+  for name, module in next, modules do
+    if not (is_transparent and is_transparent(name)) then offer_name(names, module, name) end
   end
-  return reductions
+  for field, member in next, modules.kiln or {} do
+    if type(member) == "table" then offer_name(names, member, "kiln", field) end
+  end
 end
 
---- Returns a reduction for each loaded module and each of its functions: { "module", name, field }.
---- A value with several names gets the shortest, so that the order of loading does not matter.
----@return table<any, kiln.Reduction>
-function M.modules()
-  return name_modules(package.loaded)
+--- Names the functions and userdata that one module exports.
+---@param names kiln.ModuleNames
+---@param name string
+---@param module table
+---@param is_transparent? fun(name: string): boolean
+local function name_functions(names, name, module, is_transparent)
+  -- A program may add Lua functions of its own to LuaJIT's modules, such as `string`.
+  local is_c_only = name == "_G"
+    or is_transparent and (is_transparent(name) or not name:find "^kiln%f[.%z]")
+  for field, member in next, module do
+    local is_named = type(member) == "function" or type(member) == "userdata"
+    if is_named and is_c_only then
+      is_named = type(member) == "function" and debug.getinfo(member, "S").what == "C"
+    end
+    if is_named and type(field) == "string" then offer_name(names, member, name, field) end
+  end
+end
+
+--- Gives { "module", name, field } for a module or one of its members, and nil for other values.
+---@alias kiln.Namer fun(value: any): kiln.Reduction?
+
+--- Modules export thousands of functions and most values hold none, so the functions are listed
+--- only when the first one is met.
+---@param modules table<string, any> by name
+---@param is_transparent? fun(name: string): boolean
+---@return kiln.Namer
+local function new_namer(modules, is_transparent)
+  local names = { modules = {}, fields = {} }
+  local has_functions = false
+  name_tables(names, modules, is_transparent)
+  return function(value)
+    if not has_functions and (type(value) == "function" or type(value) == "userdata") then
+      has_functions = true
+      for name, module in next, modules do
+        if type(module) == "table" then name_functions(names, name, module, is_transparent) end
+      end
+    end
+    return names.modules[value] and { "module", names.modules[value], names.fields[value] }
+  end
+end
+
+--- Returns a namer of the modules that are loaded now.
+---@return kiln.Namer
+function M.namer()
+  return new_namer(plain.copy(package.loaded))
 end
 
 --- Adds the modules that defined kiln's public functions in the first release. A stored digest
@@ -160,14 +186,14 @@ local function add_first_names(modules, kiln)
   modules["kiln.core"] = { kind = kiln.files.kind }
 end
 
---- Like `modules`, but with names that are fit to be stored, and not to be required.
+--- Like `namer`, but with names that are fit to be stored, and not to be required.
 ---@param is_transparent? fun(name: string): boolean picks the modules that count by their content,
 ---and so get no reduction. If it is given, only kiln's own Lua functions are reduced to names.
----@return table<any, kiln.Reduction>
-function M.modules_for_digest(is_transparent)
+---@return kiln.Namer
+function M.namer_for_digest(is_transparent)
   local modules = plain.copy(package.loaded)
   if type(modules.kiln) == "table" then add_first_names(modules, modules.kiln) end
-  return name_modules(modules, is_transparent)
+  return new_namer(modules, is_transparent)
 end
 
 return M
