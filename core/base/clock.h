@@ -21,6 +21,11 @@ static inline double kiln__now(void) {
   return (double)kiln__clock(CLOCK_MONOTONIC) / 1e9;
 }
 
+/* Returns the time in seconds since 1970, as an entry records it. */
+static inline double kiln__time_of_day(void) {
+  return (double)kiln__clock(CLOCK_REALTIME) / 1e9;
+}
+
 /* A signal may end the sleep early. */
 static inline void kiln__sleep(double seconds) {
   int64_t total = (int64_t)(seconds * 1e9);

@@ -210,7 +210,7 @@ static int keep(lua_State *L) {
                        .log = kiln__check_bytes(L, 5),
                        .outputs = kiln__read(kiln__check_bytes(L, 6)),
                        .seconds = luaL_checknumber(L, 8),
-                       .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
+                       .created = kiln__time_of_day(),
                        .reason = "",
                        .name = ""};
   kiln__store *store = kiln__check_store(L);
@@ -233,7 +233,7 @@ static int note_uncached(lua_State *L) {
                        .name = luaL_checkstring(L, 4),
                        .reason = luaL_checkstring(L, 5),
                        .log = kiln__text(""),
-                       .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
+                       .created = kiln__time_of_day(),
                        .revision = KILN__REVISION};
   kiln__store *store = kiln__check_store(L);
   kiln__put_digest(&inputs, (kiln__digest){0});

@@ -171,7 +171,7 @@ static kiln__entry make_entry(const job_process *self, const kiln__attempt *atte
                        .outputs = kiln__read(kiln__view(&attempt->outputs)),
                        .bytes = output_bytes + attempt->log.size + self->job.summary.size,
                        .seconds = kiln__now() - self->start,
-                       .created = (double)kiln__clock(CLOCK_REALTIME) / 1e9,
+                       .created = kiln__time_of_day(),
                        .step = attempt->step,
                        .reason = attempt->reason,
                        .log = kiln__view(&attempt->log),

@@ -16,10 +16,6 @@
 enum { REST_FACTOR = 20 };
 enum { STAT_BLOCK = 512 }; /* the unit of st_blocks */
 
-static double time_of_day(void) {
-  return (double)kiln__clock(CLOCK_REALTIME) / 1e9;
-}
-
 /* Tries to take a lock, or to change the type of the one that is held. */
 static bool lock(const kiln__tool_cache *cache, short type) {
   off_t byte = (off_t)(kiln__hash64(&cache->id, sizeof cache->id) >> 2);
@@ -126,14 +122,14 @@ static uint64_t measure(kiln__store *store, const kiln__tool_cache *cache) {
   double start = kiln__now();
   add_size(&entry.bytes, cache->path, "");
   entry.seconds = kiln__now() - start;
-  entry.created = time_of_day();
+  entry.created = kiln__time_of_day();
   kiln__index_entry(store, &entry, (kiln__bytes){0});
   return entry.bytes;
 }
 
 void kiln__tool_cache_close(kiln__store *store, kiln__tool_cache *cache) {
   measurement last = last_measurement(store, cache);
-  bool is_recent = fabs(time_of_day() - last.time) < REST_FACTOR * last.seconds;
+  bool is_recent = fabs(kiln__time_of_day() - last.time) < REST_FACTOR * last.seconds;
   uint64_t bytes = is_recent ? last.bytes : measure(store, cache);
   kiln__entry_touch(store, cache->id);
   if (bytes > cache->max_bytes) delete_if_idle(store, cache);

@@ -74,6 +74,16 @@ local function repository_of(folder)
   return nil
 end
 
+--- Returns the highest folder to which search folders may widen a checkout.
+---@param cwd string
+---@param has_absolute_input boolean whether an argument names a file in `cwd` by its absolute path
+---@return string
+local function widest_folder(cwd, has_absolute_input)
+  local repository = repository_of(cwd)
+  if repository then return repository end
+  return has_absolute_input and cwd:match "^(.*)/" or cwd
+end
+
 --- Guesses a command's checkout: the folder that has the current one, the sources and the objects.
 --- It is widened to what a prefix map names, or else to take in the search folders that are in the
 --- same repository, or beside the current folder. A wrong guess costs only a cache miss.
@@ -97,7 +107,7 @@ local function guess_folder(cwd, flags)
     local is_path = flag.kind == "folder" or flag.kind == "file"
     local common = is_path and flag.operand:find "^/" and common_folder(cwd, flag.operand) or ""
     if common ~= "" and #common < #folder then
-      limit = limit or repository_of(cwd) or has_absolute_input and cwd:match "^(.*)/" or cwd
+      limit = limit or widest_folder(cwd, has_absolute_input)
       if #common >= #limit then folder = common end
     end
   end
@@ -154,7 +164,7 @@ local function maps_part_of_path(folder, flags)
   for _, flag in ipairs(flags) do
     local old = flag.name:find "%-prefix%-map=$" and flag.operand:match "^[^=]*"
     if old and #old < #folder and folder:sub(1, #old) == old then return true end
-    has_map = has_map or old ~= nil and old ~= false
+    if old then has_map = true end
   end
   local text = table.concat(syntax.words(flags), "\n")
   return has_map and text:find(folder:gsub("%p", "%%%0") .. "[^/=\n]") ~= nil

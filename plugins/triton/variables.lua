@@ -40,7 +40,8 @@ end
 ---@return table
 local function env_for(request, names)
   local own = jobs.variables(request, true)
-  local env = { names[1] == ALL and ALL or nil }
+  local passes_all = names[1] == ALL
+  local env = passes_all and { ALL } or {}
   local verbatim = {}
   for _, name in ipairs(names) do
     local value = os.getenv(name)
@@ -54,7 +55,7 @@ local function env_for(request, names)
   for _, name in ipairs(NEVER_PASSED) do
     env[name] = nil
     verbatim[name] = nil
-    if env[1] and name ~= "PATH" and name ~= "LC_ALL" then env[name] = false end
+    if passes_all and name ~= "PATH" and name ~= "LC_ALL" then env[name] = false end
   end
   for name, value in pairs(own) do
     env[name] = value

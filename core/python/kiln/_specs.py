@@ -174,12 +174,17 @@ def _named(fields: Mapping[str, Any], field: str) -> dict[str, Any]:
     return dict(value)
 
 
+def check_axis(name: str, values: object) -> None:
+    """Raises an error unless a space gives a parameter a list of values."""
+    if not isinstance(values, (list, tuple, range)) or not values:
+        raise UsageError("usage", f"the space needs a list of values for {name}, not {values!r}")
+
+
 def _listed(name: str, values: Any) -> list[Any]:
     """Returns the values of a parameter, which may be given as a range or an array."""
     if hasattr(values, "tolist"):
         values = values.tolist()
-    if not isinstance(values, (list, tuple, range)) or not values:
-        raise UsageError("usage", f"the space needs a list of values for {name}, not {values!r}")
+    check_axis(name, values)
     for value in values:
         if not isinstance(value, (numbers.Real, str)) and not hasattr(value, "dtype"):
             message = f"the values of {name} are numbers, strings and booleans, not {value!r}"

@@ -291,10 +291,7 @@ def _autotuned(decorated: Any, space: Mapping[str, Any], key: Sequence[str], whe
     require(space, Mapping, "`space` is a dictionary of lists")
     require(key, (list, tuple), "`key` is a list of names")
     for name, values in space.items():
-        if not isinstance(values, (list, tuple, range)) or not values:
-            raise UsageError(
-                "usage", f"the space needs a list of values for {name}, not {values!r}"
-            )
+        _specs.check_axis(name, values)
     configs = [
         triton.Config(dict(zip(space, point, strict=True)), None, None, None)
         for point in itertools.product(*space.values())

@@ -3,7 +3,6 @@
 -- imported by kiln.tune.winners.
 local blobs = require "kiln.store.blobs"
 local caches = require "kiln.store"
-local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 
 --- Converts a bundled entry to a result archive (core/store/archive.h), which the store checks as
@@ -73,6 +72,6 @@ return function(archive)
     local details = { backend = "memo", log = memo.log, seconds = memo.seconds }
     blobs.keep(memo.key, core.hash(memo.log), details, memo.text)
   end
-  caches.for_misses().store:keep_within(config.values.max_size, config.values.max_entries)
+  caches.evict(caches.for_misses().store)
   return { taken = taken, entries = #entries, memos = #memos }
 end

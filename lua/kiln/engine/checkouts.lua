@@ -6,7 +6,6 @@
 local backends = require "kiln.engine.backends"
 local caches = require "kiln.store"
 local checkouts = require "kiln.store.checkouts"
-local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
@@ -217,7 +216,7 @@ function M.adopt(search, remote)
     record = fetch(search, remote)
   end
   if not record then return nil end
-  search.cache.store:keep_within(config.values.max_size, config.values.max_entries)
+  caches.evict(search.cache.store)
   return { record = record, outcome = outcome }
 end
 

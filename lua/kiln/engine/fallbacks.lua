@@ -67,7 +67,8 @@ local function built_fallback(job, look_up)
   if not (job.plan.tentative and job.keep) or is_known(job) then return nil end
   local ok, following = pcall(next_job, job, job.plan.fallback)
   if not ok then errors.pass_interrupt(following) end
-  return ok and following and peek(following, look_up) == "built" and following or nil
+  if ok and following and peek(following, look_up) == "built" then return following end
+  return nil
 end
 
 ---@param obtained kiln.Obtained? a failure that will not be reported
@@ -159,7 +160,8 @@ function M.last_job(job, look_up)
   local later = M.last_job(following, look_up)
   if job.plan.tentative then return later end
   local later_status = peek(later, look_up)
-  return later_status and later_status ~= "built" and last or later
+  local has_failed_too = later_status and later_status ~= "built"
+  return has_failed_too and last or later
 end
 
 return M

@@ -64,7 +64,8 @@ local function read_sections(path, home)
     if not home then return {} end
     path = home .. path:sub(2)
   end
-  local sections, group = {}, nil
+  local sections = {}
+  local group
   local current = "" -- This stands for whatever comes before the first heading.
   sections[current] = {}
   for line in files.as_text(files.read(path) or "", path):gmatch "[^\r\n]+" do

@@ -119,7 +119,8 @@ function Client:attempt(protocol, operations, deadline, silence)
     requests[i] = protocol:request(operation)
   end
   if requests[1] then self:send(requests, deadline, silence) end
-  local unsettled, failure = {}, nil
+  local unsettled = {}
+  local failure
   for i, response in ipairs(requests) do
     failure = failure or response.failure
     local should_repeat = response.failure or protocol:record(operations[i], response)

@@ -29,7 +29,7 @@ function M.keep(key, variant, details, blob)
   local log = details.log or ""
   local seconds = details.seconds or 0
   local is_stored = store:keep(key, variant, details.backend, log, outputs, blob, seconds)
-  store:keep_within(config.values.max_size, config.values.max_entries)
+  caches.evict(store)
   pin:release()
   return is_stored
 end
@@ -90,7 +90,7 @@ function M.put(name, value)
   if is_long and not M.keep(key, key, { backend = "store" }, value) then return false end
   local store = caches.for_misses().store
   local is_stored = store:put(key, is_long and IN_ENTRY or INLINE .. value)
-  store:keep_within(config.values.max_size, config.values.max_entries)
+  caches.evict(store)
   return is_stored
 end
 

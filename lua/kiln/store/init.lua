@@ -258,6 +258,12 @@ function M.find_variant(store, key, variant)
   end)
 end
 
+--- Evicts entries from a store, if it is beyond the settings max_size and max_entries.
+---@param store kiln.Store
+function M.evict(store)
+  store:keep_within(config.values.max_size, config.values.max_entries)
+end
+
 --- Warns if the store has repaired any damage since the last call.
 ---@param cache kiln.Cache
 ---@param repaired_by_runner? integer how much damage the runner met during a job

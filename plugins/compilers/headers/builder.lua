@@ -142,7 +142,8 @@ local function build_header(length, macros)
   local inclusions = preprocessed.inclusions(header:read "twice.i")
   local once = preprocessed.between(inclusions, 1, length)
   local again = preprocessed.between(inclusions, length + 1, 2 * length)
-  return header.log == "" and preprocessed.is_idempotent(once, again) and header or nil
+  if header.log ~= "" or not preprocessed.is_idempotent(once, again) then return nil end
+  return header
 end
 
 --- A header from a relative folder would have another name here, and so another __FILE__.

@@ -60,7 +60,8 @@ local function language_of(compiler, source)
   local _, name = programs.kind_by_name(compiler)
   local suffix = source:match "%.([^./]*)$"
   if DRIVERS[name] and CXX_SUFFIXES[suffix] then return "c++" end
-  return DRIVERS[name] == "c" and suffix == "c" and "c" or nil
+  if DRIVERS[name] == "c" and suffix == "c" then return "c" end
+  return nil
 end
 
 --- A driver names the depfile and its target after the object, so a preprocessor must be told both.
@@ -83,6 +84,7 @@ end
 ---@param argv string[]
 ---@return table<string, kiln.Flag[]>?
 local function sort_flags(argv)
+  -- A word that is no flag, such as the source, has the name "".
   local sorted = { [""] = {}, ["-c"] = {}, ["-o"] = {}, depfile = {}, others = {} }
   for _, flag in ipairs(syntax.parse({ unpack(argv, 2) }, "driver")) do
     local list = DEPFILE_FLAGS[flag.name] and sorted.depfile or sorted[flag.name]

@@ -41,7 +41,8 @@ local function named_folders(unit, request)
   local folders = {}
   local function add(list, are_files)
     for _, path in ipairs(list or NONE) do
-      local folder = are_files and path:match "^(/.*)/" or not are_files and path
+      local folder = path
+      if are_files then folder = path:match "^(/.*)/" end
       if folder and not is_within(folder, "/usr") then
         table.insert(folders, ((folder .. "/"):gsub("/%.%./.*", ""):gsub("/+$", "")))
       end

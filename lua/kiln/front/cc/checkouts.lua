@@ -4,7 +4,6 @@
 -- checkout is left. Only runs of known programs are shared, as any other could hide a path.
 local caches = require "kiln.store"
 local checkouts = require "kiln.store.checkouts"
-local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local files = require "kiln.base.files"
 local hits = require "kiln.front.cc.hits"
@@ -268,7 +267,7 @@ local function adopt(search, candidate)
     if proven then cache.store:put(proven, "1") end
     require("kiln.front.cc.explain").remember(search.invocation, cache, copy.record)
     M.offer(search, copy.record)
-    cache.store:keep_within(config.values.max_size, config.values.max_entries)
+    caches.evict(cache.store)
   end
   pin:release()
   return is_restored

@@ -1,5 +1,6 @@
 -- Reports how a call of kiln-cc ended if it was no hit: to the counters, to `kiln explain`, and
 -- with the setting verbose, to the user.
+local caches = require "kiln.store"
 local config = require "kiln.base.config"
 local core = require "kiln.base.core"
 local counters = require "kiln.store.counters"
@@ -33,7 +34,7 @@ function M.uncached(invocation, cache, name, reason)
   name, reason = unpack(secrets.masked(invocation, { name, reason }))
   counters.uncached(cache, reason)
   -- Any eviction removes such notes, as they have no folder, so it comes first.
-  cache.store:keep_within(config.values.max_size, config.values.max_entries)
+  caches.evict(cache.store)
   cache.store:note_uncached(invocations.key(invocation, "quiet"), invocations.BACKEND, name, reason)
   invocations.tell(name, "not cached: " .. reason)
 end

@@ -21,7 +21,8 @@ end
 ---@return string[] values
 ---@return boolean has_named whether secret_env names any of them
 local function values_in(invocation)
-  local values, has_named = {}, false
+  local values = {}
+  local has_named = false
   for name, value in pairs(invocation.variables) do
     local is_named = environment.is_secret(name)
     local has_password = name == "KILN_REMOTE" and value:find("@", 1, true)

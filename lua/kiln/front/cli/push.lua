@@ -63,7 +63,8 @@ local function push_all(settings)
   local entries, tuning = pushes.new_counts(), pushes.new_counts()
   local results = {}
   for _, cache in ipairs(caches.readable()) do
-    local store, shared = cache.store, {}
+    local store = cache.store
+    local shared = {}
     for _, record in ipairs(core.decode(store:records())) do
       local entry = store:describe(record)
       local is_result = not IS_BOOKKEEPING[entry.backend]

@@ -96,7 +96,8 @@ function Cluster:route(requests)
   local fallback = self.map:fallback()
   for _, request in ipairs(requests) do
     local owner = self.map.owners[request.slot]
-    local node = request.target or (owner and owner.failed_at == 0 and owner) or fallback
+    local is_owner_up = owner and owner.failed_at == 0
+    local node = request.target or (is_owner_up and owner or fallback)
     if request.is_asking then add(node, { "ASKING" }, 0) end
     add(node, request.command, request.limit, request)
     request.target = nil

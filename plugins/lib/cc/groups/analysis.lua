@@ -234,7 +234,7 @@ end
 --- Notes an #include that follows code.
 ---@param self kiln.Analysis
 ---@param include kiln.Directive
----@param defined table<string, true> the macros that may be defined there
+---@param defined table<string, boolean> whether each macro may be defined there
 local function add_late_include(self, include, defined)
   local header = include.words[1] or ""
   expect(header:find '^[<"]' and not include.words[2])
@@ -269,13 +269,15 @@ local function check_directives(self, found)
     local directive = self.tokens.directives[i]
     local name, words = directive.name, directive.words
     local is_at_top = found.boundaries[directive.position]
+    local sets_macro = name == "define" or name == "undef"
     check_words(self, words)
-    if name == "define" or name == "undef" then
+    if sets_macro then
       expect(is_name(words[1]))
       local is_first_mention = not (self.macros[words[1]] or tested[words[1]])
       if name == "define" and is_first_mention then add(self.fresh, words[1]) end
       add(self.macros, words[1])
-      defined[words[1]] = (name == "define" or open[1]) and true or nil
+      -- An #undef within a conditional may leave its macro defined.
+      defined[words[1]] = name == "define" or open[1] ~= nil
     elseif name == "include" then
       expect(is_at_top and not open[1])
       add_late_include(self, directive, defined)
@@ -290,7 +292,7 @@ local function check_directives(self, found)
     else
       expect(name == "line" or name == "error" or name == "")
     end
-    for _, word in ipairs(name ~= "define" and name ~= "undef" and words or NONE) do
+    for _, word in ipairs(sets_macro and NONE or words) do
       tested[word] = true
     end
   end

@@ -102,7 +102,8 @@ function M.read(unit)
     end
   end
   if is_silent then found.warns = false end
-  return (is_silent or not has_odd_warning) and found or nil
+  if has_odd_warning and not is_silent then return nil end
+  return found
 end
 
 --- One of a request's `defines`, as a directive.
