@@ -1,6 +1,7 @@
 -- Tests loading shared libraries, calling their functions, and closing them.
 local ffi = require "ffi"
 local kiln = require "kiln"
+local seeds = require "support.seeds"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -270,7 +271,7 @@ describe("a function that may throw", function()
   end
 
   it("gets every argument, of whatever number and type", function()
-    math.randomseed(7)
+    seeds.start(7)
     local source = '#include <cstdint>\nint failing; extern "C" void fail() { failing = 1; }\n'
     local cases, functions = {}, { fail = "void (void)" }
     for i = 1, 39 do

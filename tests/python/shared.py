@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 ROOT = Path(__file__).parents[2]
+SEED = 19 + 1000 * int(os.environ.get("KILN_TEST_SEED", "0"))  # as in tests/support/seeds.lua
 ADD: dict[str, Any] = {
     "source": "int add(int a, int b) { return a + b; }",
     "functions": {"add": "int (int, int)"},

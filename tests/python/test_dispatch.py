@@ -17,12 +17,11 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
-from shared import Exported, eventually, python_with
+from shared import SEED, Exported, eventually, python_with
 from stand_in import StandIn
 
 import kiln
 
-SEED = 19
 FILL: dict[str, Any] = {"name": "fill", "source": "x[program_id(0)] = by;", "openmp": False}
 # This reports which variant ran, over which grid, and what it was passed.
 ECHO = """static char variant;

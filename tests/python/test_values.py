@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pytest
-from shared import ADD
+from shared import ADD, SEED
 
 import kiln
 from kiln._terms import reword
@@ -54,7 +54,7 @@ def spelling(value: object) -> object:
 
 
 def test_any_value_comes_back_from_lua_as_it_went() -> None:
-    rng = random.Random(19)
+    rng = random.Random(SEED)
     for _ in range(400):
         value = a_value(rng)
         assert spelling(kiln.run("return ...", value)) == spelling(value)
@@ -99,7 +99,7 @@ def echo(**fields: object) -> Callable[..., bytes]:
 
 
 def test_a_kernel_gets_every_bit_of_a_number() -> None:
-    rng = random.Random(19)
+    rng = random.Random(SEED)
     run = echo(specialize=False)
     for _ in range(100):
         whole = an_integer(rng)

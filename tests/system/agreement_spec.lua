@@ -4,6 +4,7 @@ local artifacts = require "kiln.engine.artifacts"
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
+local seeds = require "support.seeds"
 local together = require "support.together"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -152,7 +153,7 @@ end
 
 for seed, compiler in ipairs { "gcc", "clang" } do
   it("shortcuts, plain steps and " .. compiler .. " agree", function()
-    math.randomseed(seed)
+    seeds.start(seed)
     box:setenv("C_INCLUDE_PATH", box:path "older")
     local shortcuts = 0
     for number = 1, ROUNDS do
@@ -176,7 +177,7 @@ for seed, compiler in ipairs { "gcc", "clang" } do
   end)
 
   it(compiler .. " and the commands that it would run agree", function()
-    math.randomseed(seed)
+    seeds.start(seed)
     box:setenv("C_INCLUDE_PATH", box:path "older")
     local direct = 0
     for number = 1, ROUNDS / 2 do
@@ -255,7 +256,7 @@ end
 for seed, pair in ipairs { "c gcc", "c clang", "cpp g++", "cpp clang++" } do
   local backend, compiler = pair:match "(%S+) (%S+)"
   it("groups and " .. compiler .. " agree", function()
-    math.randomseed(seed)
+    seeds.start(seed)
     box:setenv("KILN_JOBS", 1)
     box:write("include/lib.h", GROUP_HEADER)
     local grouped = 0

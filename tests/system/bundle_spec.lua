@@ -4,6 +4,7 @@ local disk = require "support.disk"
 local dkjson = require "dkjson"
 local hosts = require "support.hosts"
 local process = require "support.process"
+local seeds = require "support.seeds"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -449,7 +450,7 @@ describe("an archive from outside", function()
 
   it("gives a clear error or its true content, whichever bytes are changed", function()
     local whole, source, refused = disk.read "app.tar", archives.open(box:path "app.tar"), 0
-    math.randomseed(1)
+    seeds.start(1)
     local function mutated(bytes)
       local at = math.random(#bytes)
       return bytes:sub(1, at - 1)

@@ -1,13 +1,12 @@
 -- kiln-cc gives another checkout a hit, and then exactly what the bare command would give there.
--- KILN_TEST_SEED tries other commands.
 local cc = require "support.cc"
 local disk = require "support.disk"
+local seeds = require "support.seeds"
 local toolchains = require "support.toolchains"
 
 local needing = toolchains.needing(it, pending)
 local box = require "support.sandbox"(before_each, after_each)
 
-local SEED = tonumber(os.getenv "KILN_TEST_SEED" or 0)
 local FIRST, SECOND = "tree", "elsewhere/tree-with-a-longer-name"
 
 local FILES = {
@@ -160,7 +159,7 @@ describe("another checkout", function()
     local function pick(...)
       return (select(math.random(select("#", ...)), ...))
     end
-    math.randomseed(SEED)
+    seeds.start(0)
     local hits = 0
     for round = 1, 50 do
       local root = pick("ROOT", "ROOT", "..")

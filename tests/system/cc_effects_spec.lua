@@ -1,8 +1,9 @@
 -- A hit of kiln-cc leaves what the bare command would, whatever the folder held when the result was
--- stored, and whatever it holds now. KILN_TEST_SEED tries other random scripts.
+-- stored, and whatever it holds now.
 local cc = require "support.cc"
 local disk = require "support.disk"
 local process = require "support.process"
+local seeds = require "support.seeds"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -127,7 +128,7 @@ describe("random scripts in random folders", function()
   end
 
   it("leave what they do bare", function()
-    math.randomseed(22 + tonumber(os.getenv "KILN_TEST_SEED" or 0))
+    seeds.start(22)
     for _ = 1, SCRIPTS do
       local states = { "", random_script(STATES, 3), random_script(STATES, 5) }
       table.insert(states, states[2] .. "; " .. random_script(STATES, 2))

@@ -3,6 +3,7 @@ local cc = require "support.cc"
 local disk = require "support.disk"
 local posix = require "support.posix"
 local process = require "support.process"
+local seeds = require "support.seeds"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -458,7 +459,7 @@ describe("a build goes on in silence if the cache", function()
   end)
 
   it("has random bytes in any page of its index", function()
-    math.randomseed(22)
+    seeds.start(22)
     local index = box.cache .. "/v1/index"
     local sound = disk.read(index)
     for page = 0, #sound / 4096 - 1 do

@@ -4,6 +4,7 @@ local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
 local posix = require "support.posix"
 local process = require "support.process"
+local seeds = require "support.seeds"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -261,7 +262,6 @@ describe("a plan's checkout", function()
 end)
 
 -- Each checkout has one of two versions of each header, and the second versions use the path.
--- KILN_TEST_SEED tries other histories.
 describe(
   "over a random history of three checkouts, kiln gives the bare compiler's result",
   function()
@@ -306,7 +306,7 @@ int main(void) { printf("%d %d %d\n", (int)K, (int)W, U); }
 
     for seed, compiler in ipairs { "gcc", "clang" } do
       needing(compiler)("with " .. compiler, function()
-        math.randomseed(tonumber(os.getenv "KILN_TEST_SEED" or 0) * 100 + seed)
+        seeds.start(seed)
         local names = { "src/k.h", "first/w.h", "second/w.h", "../up.h" }
         check_out({ ["src/k.c"] = MAIN }, unpack(CHECKOUTS))
         for _, checkout in ipairs(CHECKOUTS) do

@@ -2,6 +2,7 @@
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
+local seeds = require "support.seeds"
 local store = require "support.store"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -95,7 +96,7 @@ describe("a large index", function()
   local function restore_with_damage(seed)
     disk.remove(box.cache)
     process.run { "cp", "-a", box:path "sound", box.cache }
-    math.randomseed(seed)
+    seeds.start(seed)
     store.rewrite(box.cache .. "/v1/index", function(bytes)
       for _ = 1, 3 do
         local noise = ("."):rep(seed % 2 == 0 and 40 or 2000):gsub(".", function()

@@ -1,6 +1,7 @@
 -- Builds each target in tests/fuzz/ with libFuzzer and the sanitizers, and runs it briefly.
 local disk = require "support.disk"
 local process = require "support.process"
+local seeds = require "support.seeds"
 
 local RUNS = os.getenv "KILN_TEST_FUZZ_RUNS" or 100000
 local CLANG = [[clang -std=c11 -D_GNU_SOURCE -g -O1 -fno-sanitize-recover=all \
@@ -33,7 +34,8 @@ describe("the parser that is fuzzed by", function()
         clang(TARGET, path)
         local corpus = disk.make_folder(folder .. "/" .. name)
         local env = { FUZZ_SEED = "seed", ASAN_OPTIONS = false, UBSAN_OPTIONS = false }
-        local argv = { folder .. "/target", "-seed=1", "-runs=" .. RUNS, "-timeout=60", "." }
+        local seed = "-seed=" .. seeds.of(1)
+        local argv = { folder .. "/target", seed, "-runs=" .. RUNS, "-timeout=60", "." }
         local run = process.start(argv, { cwd = corpus, env = env }):wait(600)
         assert(run.status == 0, run.stderr)
         assert.is_true(#disk.list(corpus) > 5, "it found nothing new to try")

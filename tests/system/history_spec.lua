@@ -1,12 +1,13 @@
 -- Property tests: whatever the history, kiln gives what the bare compiler gives, and changes that
--- cannot matter hit. KILN_TEST_SEED tries other histories.
+-- cannot matter hit.
 local probe = require "support.probe"
+local seeds = require "support.seeds"
 
 local box = require "support.sandbox"(before_each, after_each)
 
 local SCRIPT = [[require("support.history").run { seed = %d, steps = %d, client = %q, twin = %s }]]
 
-local seed = tonumber(os.getenv "KILN_TEST_SEED" or 0) * 100
+local seed = seeds.of(0)
 
 for _, setting in ipairs {
   { name = "watched", steps = 16 },

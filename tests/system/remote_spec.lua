@@ -5,6 +5,7 @@ local kiln = require "kiln"
 local needing = require("support.toolchains").needing(it, pending)
 local probe = require "support.probe"
 local process = require "support.process"
+local seeds = require "support.seeds"
 local servers = require "support.servers"
 local store = require "support.store"
 
@@ -439,7 +440,7 @@ it("an index's parser takes any input, and a server's own fields", function()
   }
   local sound, survivors = indexes.encode(blobs), 0
   assert.same(blobs, indexes.decode("\32\0" .. sound .. "\74\8\10\6worker"))
-  math.randomseed(1)
+  seeds.start(1)
   for _ = 1, 30000 do
     local at = math.random(#sound)
     local text = sound:sub(1, at - 1)

@@ -2,8 +2,10 @@ local bench = require "bench.bench"
 local disk = require "support.disk"
 local posix = require "support.posix"
 local process = require "support.process"
+local seeds = require "support.seeds"
 
-local WORKERS, SECONDS, RECOVERY_SECONDS = 32, 60, 60
+local WORKERS, RECOVERY_SECONDS = 32, 60
+local SECONDS = tonumber(os.getenv "KILN_BENCH_SOAK") or 60
 
 local function pick(list)
   return list[math.random(math.max(#list, 1))]
@@ -113,7 +115,7 @@ local function run()
   }, Soak)
   local source = disk.root .. "/tests/support/full_disk.c"
   process.run { "gcc", "-D_GNU_SOURCE", "-shared", "-fPIC", source, "-o", soak.preload }
-  math.randomseed(1)
+  seeds.start(1)
   local ok, hung = pcall(soak.run, soak) -- The workers never end by themselves.
   for _, worker in ipairs(soak.workers) do
     worker:signal "KILL"
