@@ -223,6 +223,7 @@ kiln.util = {
   check_fields = errors.check_fields,
   find_field_mistake = errors.find_field_mistake,
   sorted_keys = plain.sorted_keys,
+  join = core.join,
   ---@type fun(name: string, content: string): string?, string?
   memory_file = function(name, content)
     return require("kiln.base.memory_files").create(name, content)

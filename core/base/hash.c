@@ -43,6 +43,14 @@ kiln__digest kiln__hash(kiln__bytes bytes) {
   return hash_with_seed(PLAIN, bytes);
 }
 
+kiln__digest kiln__hash_joined(const kiln__bytes *pieces, size_t count) {
+  XXH3_state_t state;
+  XXH3_INITSTATE(&state);
+  XXH3_128bits_reset_withSeed(&state, PLAIN);
+  for (size_t i = 0; i < count; i++) XXH3_128bits_update(&state, pieces[i].at, pieces[i].size);
+  return to_digest(XXH3_128bits_digest(&state));
+}
+
 static atomic_bool is_out_of_time;
 
 void kiln__abandon_long_hashes(void) {

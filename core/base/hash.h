@@ -28,6 +28,8 @@ typedef char kiln__hex[KILN__HEX_DIGITS + 1];
 /* Returns a short hash, for hash tables, checksums and stat hashes. */
 uint64_t kiln__hash64(const void *data, size_t size);
 kiln__digest kiln__hash(kiln__bytes bytes);
+/* Hashes several pieces as if they had been joined. */
+kiln__digest kiln__hash_joined(const kiln__bytes *pieces, size_t count);
 /* Hashes a regular file's content and whether it is executable. It does not follow a link. */
 bool kiln__hash_file(const char *path, kiln__digest *digest);
 /* Makes the hashing of a huge file fail with ECANCELED from now on, in every thread of this

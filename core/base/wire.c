@@ -59,10 +59,22 @@ size_t kiln__open_list(kiln__buffer *out) {
 }
 
 void kiln__close_list(kiln__buffer *out, size_t start) {
+  kiln__close_list_with_gaps(out, start, 0);
+}
+
+size_t kiln__put_gap(kiln__buffer *out, size_t size) {
+  header head = make_header(out, KILN__TEXT, size);
+  kiln__append(out, &head, sizeof head);
+  size_t offset = out->size;
+  kiln__append(out, "", 1);
+  return offset;
+}
+
+void kiln__close_list_with_gaps(kiln__buffer *out, size_t start, size_t missing) {
   header head;
   if (out->failed) return;
   memcpy(&head, out->at + start, sizeof head);
-  head = make_header(out, head & CODE_MASK, out->size - start - sizeof head);
+  head = make_header(out, head & CODE_MASK, out->size + missing - start - sizeof head);
   memcpy(out->at + start, &head, sizeof head);
 }
 

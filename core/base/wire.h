@@ -58,6 +58,12 @@ size_t kiln__open_items(kiln__buffer *out, kiln__type type);
 size_t kiln__open_list(kiln__buffer *out);
 void kiln__close_list(kiln__buffer *out, size_t start);
 
+/* These two write an encoding with gaps, for a caller that would hash long texts where they lie.
+ * The first puts a text without its bytes, and returns the offset where they belong. The second
+ * ends a list whose items have gaps of `missing` bytes in all. */
+size_t kiln__put_gap(kiln__buffer *out, size_t size);
+void kiln__close_list_with_gaps(kiln__buffer *out, size_t start, size_t missing);
+
 /* A cursor over items. Taking an item that is not there gives an empty value and sets `bad`, so a
  * parser can take every field and check once. Copy a reader to keep its place. */
 typedef struct {

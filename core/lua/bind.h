@@ -18,6 +18,7 @@ KILN_API int luaopen_kiln_core(lua_State *L);
 void kiln__bind_system(lua_State *L);
 void kiln__bind_cpu(lua_State *L);
 void kiln__bind_codec(lua_State *L);
+void kiln__bind_texts(lua_State *L);
 void kiln__bind_stat_hashes(lua_State *L);
 void kiln__bind_store(lua_State *L);
 void kiln__bind_client(lua_State *L);

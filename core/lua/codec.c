@@ -9,11 +9,21 @@
 #include <string.h>
 
 enum { DEPTH_MAX = 64, ITEMS_MAX = 1 << 24 };
+enum { GAP_BYTES_MIN = 1 << 12 }; /* A shorter string is quicker to copy than to hash apart. */
+
+/* A string that is left out of an encoding, and the offset where it belongs. */
+typedef struct {
+  kiln__bytes text;
+  size_t offset;
+} gap;
 
 /* The encoding functions return false on failure. Raising an error would leak the buffer. */
 typedef struct {
   kiln__buffer out;
   bool has_all_types;
+  bool leaves_gaps; /* Long strings are only listed, since the encoding is only to be hashed. */
+  kiln__buffer gaps;
+  size_t missing; /* the size of all the gaps */
 } encoder;
 
 static bool encode_items(lua_State *L, encoder *to, int depth);
@@ -56,16 +66,26 @@ static bool encode_table(lua_State *L, encoder *to, int depth) {
     return true;
   }
   size_t start = kiln__open_items(&to->out, type);
+  size_t missing_before = to->missing;
   bool ok = encode_items(L, to, depth + 1);
-  kiln__close_list(&to->out, start);
+  kiln__close_list_with_gaps(&to->out, start, to->missing - missing_before);
   return ok;
+}
+
+static void encode_text(encoder *to, kiln__bytes text) {
+  if (!to->leaves_gaps || text.size < GAP_BYTES_MIN) {
+    kiln__put_bytes(&to->out, text);
+    return;
+  }
+  kiln__append(&to->gaps, &(gap){text, kiln__put_gap(&to->out, text.size)}, sizeof(gap));
+  to->missing += text.size;
 }
 
 /* Encodes the value on top of the stack. */
 static bool encode_value(lua_State *L, encoder *to, int depth) {
   switch (lua_type(L, -1)) {
   case LUA_TSTRING:
-    kiln__put_bytes(&to->out, kiln__check_bytes(L, -1));
+    encode_text(to, kiln__check_bytes(L, -1));
     return true;
   case LUA_TNUMBER:
     kiln__put_number(&to->out, lua_tonumber(L, -1));
@@ -94,6 +114,7 @@ static bool encode_items(lua_State *L, encoder *to, int depth) {
 
 static int fail_to_encode(lua_State *L, encoder *to, int argument) {
   kiln__buffer_free(&to->out);
+  kiln__buffer_free(&to->gaps);
   if (to->has_all_types) return luaL_argerror(L, argument, "a value has no type in wire");
   return luaL_argerror(L, argument, "only strings, numbers and lists of them can be encoded");
 }
@@ -116,9 +137,32 @@ static int encode_message(lua_State *L) {
   return encode_argument(L, true);
 }
 
-/* Returns the hash of the arguments' encoding, without making a Lua string of the encoding. */
+/* Hashes an encoding as if its gaps were filled. Returns false if memory has run out. */
+static bool hash_encoding(const encoder *to, kiln__digest *digest) {
+  if (to->out.failed || to->gaps.failed) return false;
+  if (!to->missing) {
+    *digest = kiln__hash(kiln__view(&to->out));
+    return true;
+  }
+  kiln__buffer pieces = {0};
+  const gap *gaps = (const gap *)to->gaps.at;
+  size_t done = 0;
+  for (size_t i = 0; i < to->gaps.size / sizeof *gaps; i++) {
+    kiln__bytes pair[] = {{to->out.at + done, gaps[i].offset - done}, gaps[i].text};
+    kiln__append(&pieces, pair, sizeof pair);
+    done = gaps[i].offset;
+  }
+  kiln__bytes last = {to->out.at + done, to->out.size - done};
+  kiln__append(&pieces, &last, sizeof last);
+  *digest = kiln__hash_joined((const kiln__bytes *)pieces.at, pieces.size / sizeof last);
+  bool ok = !pieces.failed;
+  kiln__buffer_free(&pieces);
+  return ok;
+}
+
+/* Returns the hash of the arguments' encoding, without building the whole encoding. */
 static int digest_of(lua_State *L) {
-  encoder to = {0};
+  encoder to = {.leaves_gaps = true};
   luaL_checkstack(L, DEPTH_MAX + 2, NULL);
   int count = lua_gettop(L);
   for (int i = 1; i <= count; i++) {
@@ -126,10 +170,11 @@ static int digest_of(lua_State *L) {
     if (!encode_value(L, &to, 0)) return fail_to_encode(L, &to, i);
     lua_pop(L, 1);
   }
-  kiln__digest digest = kiln__hash(kiln__view(&to.out));
-  bool failed = to.out.failed;
+  kiln__digest digest;
+  bool ok = hash_encoding(&to, &digest);
   kiln__buffer_free(&to.out);
-  if (failed) return luaL_error(L, "not enough memory");
+  kiln__buffer_free(&to.gaps);
+  if (!ok) return luaL_error(L, "not enough memory");
   kiln__push_bytes(L, kiln__raw(&digest));
   return 1;
 }

@@ -7,6 +7,7 @@ int luaopen_kiln_core(lua_State *L) {
   kiln__bind_system(L);
   kiln__bind_cpu(L);
   kiln__bind_codec(L);
+  kiln__bind_texts(L);
   kiln__bind_stat_hashes(L);
   kiln__bind_store(L);
   kiln__bind_client(L);

@@ -26,9 +26,9 @@
  *
  * A job that keeps side outputs has `side_except`, the names in the work folder that are none.
  *
- * The parts below are positional, because a job's key is the hash of these very bytes. The host
- * encodes them once, for both the key and the message. They cannot change without invalidating
- * every cache, which is why a step's later additions are left out unless one is given.
+ * The parts below are positional, because a job's key is the hash of their encoding. They cannot
+ * change without invalidating every cache, which is why a step's later additions are left out
+ * unless one is given. A large text is in the key by its content, and in a message by its digest.
  *
  *   plan     = text of: files steps worker outputs env inputs, and then items that are only keyed
  *   files    = list of [name content] or [name "" digest]; `origins` has the path for a digest

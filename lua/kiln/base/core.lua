@@ -145,6 +145,9 @@
 ---@field descriptor fun(self: kiln.Memfd): integer
 ---@field close fun(self: kiln.Memfd)
 
+--- A piece of a text: a string, or the slice { string, from, to } of one, where `to` is optional.
+---@alias kiln.Piece string|table
+
 ---@class kiln.Core
 ---@field version string
 ---@field prefix string where kiln is installed
@@ -163,6 +166,11 @@
 ---@field hash_lines fun(text: string, size: integer, lines_max: integer): string
 ---Joins the first `size` bytes of each line's hash.
 ---@field digest fun(...: any): string Hashes the encoding of its arguments.
+---@field read fun(path: string, limit?: integer): string?, string Reads at most `limit` bytes.
+---@field join fun(pieces: kiln.Piece[]): string
+---@field joined_size fun(pieces: kiln.Piece[]): integer
+---@field write_joined fun(pieces: kiln.Piece[], path: string): string?, string
+---Writes a new file, and returns its digest.
 ---@field hex fun(digest: string): string
 ---@field now fun(): number seconds on a steady clock
 ---@field time fun(): number seconds since 1970

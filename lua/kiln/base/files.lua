@@ -75,12 +75,9 @@ end
 ---@return string?
 ---@return string?
 function M.read(path, limit)
-  local file, reason = io.open(path, "rb")
-  if not file then return nil, reason end
-  local text, failure = file:read(limit or "*a")
-  file:close()
-  if failure then return nil, path .. ": " .. failure end
-  return text or ""
+  local text, reason = core.read(path, limit)
+  if not text then return nil, reason end
+  return text
 end
 
 --- Replaces a file atomically. A failure or an interruption leaves the old file whole, and leaves
@@ -133,22 +130,10 @@ end
 ---@param path string
 ---@return string
 function M.read_text(path)
-  local file, reason = io.open(path, "rb")
-  if not file then errors.raise("usage", "cannot read %s", reason) end
-  ---@cast file -?
-  local chunks = {}
-  local size = 0
-  while size <= M.TEXT_MAX do
-    local chunk
-    chunk, reason = file:read(2 ^ 16)
-    if not chunk then break end
-    chunks[#chunks + 1] = chunk
-    size = size + #chunk
-  end
-  file:close()
-  if reason then errors.raise("usage", "cannot read %s: %s", path, reason) end
-  if size > M.TEXT_MAX then errors.raise("limit", "%s is over the limit of 256 MB", path) end
-  return M.as_text(table.concat(chunks), path)
+  local text, reason = core.read(path, M.TEXT_MAX + 1)
+  if not text then return errors.raise("usage", "cannot read %s", reason) end
+  if #text > M.TEXT_MAX then errors.raise("limit", "%s is over the limit of 256 MB", path) end
+  return M.as_text(text, path)
 end
 
 return M

@@ -9,6 +9,7 @@ local named_fields = require "kiln.base.named_fields"
 local parts = require "kiln.engine.plan.parts"
 local plain = require "kiln.base.plain"
 local plans = require "kiln.engine.plan"
+local spools = require "kiln.engine.spool"
 local summaries = require "kiln.engine.explain.summaries"
 local time_macros = require "kiln.engine.time_macros"
 
@@ -54,7 +55,8 @@ end
 
 --- The parts of a job's message that make a miss quicker, and are not in its key.
 ---@class kiln.FastPaths
----@field origins string[][] the digest and path of each artifact's file that is staged
+---@field files table[] the plan's own, without the texts that the job's spool has taken
+---@field origins string[][] the digest and path of each file that is staged by its digest
 ---@field shortcut? string the encoded shortcut
 ---@field env? table the shortcut's variables
 ---@field first? kiln.Job the shortcut's prerequisite
@@ -71,7 +73,7 @@ local function encode_job(job, fast)
   local tool_state = job.tool_state
   return named_fields.encode {
     key = job.key,
-    plan = core.encode { job.files } .. job.encoded,
+    plan = core.encode { fast.files } .. job.encoded,
     preloads = job.plan.preloads and parts.arguments(job.plan.preloads(), "preloads"),
     shortcut = fast.shortcut,
     group = fast.group,
@@ -111,17 +113,18 @@ end
 local function shortcut_of(job, expects_more)
   local has_shortcut = job.keep and job.plan.shortcut and not (job.lookup_only or job.keep_scratch)
   local shortcut = has_shortcut and job.plan.shortcut(job.plan, expects_more)
-  if not shortcut then return { origins = job.origins } end
+  local origins = plain.copy(job.origins)
+  local own_files = spools.files(job.spool, job.files, origins)
+  if not shortcut then return { files = own_files, origins = origins } end
 
   local first = shortcut.first and plans.prepare(shortcut.first, job.backend, job.request)
   if first then
     first.checkout = job.checkout
     first.is_prerequisite = true
   end
-  local files = job.files
-  local origins = plain.copy(job.origins)
+  local files = own_files
   if shortcut.files then
-    files, origins = parts.files(shortcut.files, origins)
+    files = spools.files(job.spool, parts.files(shortcut.files, origins, true), origins)
   end
   local payback = shortcut.payback or NONE
   local encoded = named_fields.encode {
@@ -136,6 +139,7 @@ local function shortcut_of(job, expects_more)
     saving = payback.saving or 0,
   }
   return {
+    files = own_files,
     origins = origins,
     shortcut = encoded,
     env = shortcut.env,
@@ -227,8 +231,8 @@ function M.of(job, expects_more)
   local first = fast.first
   if not first then return main, nil, nil, fast.on_built end
   if not fast.builds_first then return main, nil, first.key, fast.on_built end
-  local first_message = encode_job(first, { origins = first.origins, env = fast.env })
-  return main, first_message, first.key, fast.on_built
+  local of_first = { files = first.files, origins = first.origins, env = fast.env }
+  return main, encode_job(first, of_first), first.key, fast.on_built
 end
 
 return M

@@ -14,6 +14,7 @@ local plain = require "kiln.base.plain"
 local results = require "kiln.engine.results"
 local runner = require "kiln.engine.runner"
 local scopes = require "kiln.base.scopes"
+local spools = require "kiln.engine.spool"
 local tasks = require "kiln.async.tasks"
 local uncached = require "kiln.engine.uncached"
 
@@ -149,6 +150,48 @@ local function make_kept_folder(job)
   return folder
 end
 
+--- Lets go of what a job's message has replaced, since thousands of jobs may be waiting. A job
+--- whose spool has files keeps its plan instead, in case it must be sent again.
+---@param job kiln.Job
+---@param future kiln.Future of its reply
+local function shed(job, future)
+  local spool = job.spool
+  job.has_files = job.files[1] ~= nil
+  if spool and spool.paths[1] then
+    local function notify()
+      spools.remove(spool)
+    end
+    futures.subscribe(future, { notify = notify })
+    return
+  end
+  job.spool = nil
+  job.plan = nil
+  job.files = nil
+  collectgarbage("step", PLAN_KILOBYTES)
+end
+
+--- Sends a job, and waits for its reply. If it fails for want of its spool, it is sent again whole.
+---@param job kiln.Job
+---@param cache kiln.Cache
+---@param remote kiln.Remote|false
+---@return kiln.Reply
+local function send_and_wait(job, cache, remote)
+  local future, first_pin, on_built = send(job, cache, remote)
+  local finish_telling = job.context.verbose and require("kiln.engine.verbose").follow(job, future)
+  shed(job, future)
+  futures.show_progress(future, results.label(job))
+  local reply = await_reply(future)
+  if finish_telling then finish_telling() end
+  if first_pin then first_pin:release() end
+  local measurement = on_built and measure(cache, reply)
+  if on_built and measurement then backends.call(job.backend, on_built, measurement) end
+
+  local was_lost = job.spool and job.spool.was_lost
+  job.spool = nil
+  if not was_lost or cache.store:describe(reply.record).status == "built" then return reply end
+  return send_and_wait(job, cache, remote)
+end
+
 ---@param job kiln.Job
 ---@param cache kiln.Cache
 ---@param remote kiln.Remote|false
@@ -156,22 +199,8 @@ end
 local function build(job, cache, remote)
   events.emit("miss", results.event_details(job))
   if job.context.keep_scratch then job.keep_scratch = make_kept_folder(job) end
-  local future, first_pin, on_built = send(job, cache, remote)
-  local finish_telling = job.context.verbose and require("kiln.engine.verbose").follow(job, future)
-
-  -- Thousands of jobs may be waiting, so each lets go of what its message has replaced.
-  job.has_files = job.files[1] ~= nil
-  job.plan = nil
-  job.files = nil
-  collectgarbage("step", PLAN_KILOBYTES)
-
-  futures.show_progress(future, results.label(job))
-  local reply = await_reply(future)
-  if finish_telling then finish_telling() end
-  if first_pin then first_pin:release() end
-  local measurement = on_built and measure(cache, reply)
-  if on_built and measurement then backends.call(job.backend, on_built, measurement) end
-  return reply
+  job.spool = { store = cache.store, paths = {} }
+  return send_and_wait(job, cache, remote)
 end
 
 --- Gets an entry for a job that missed, and waits for it. The caller has pinned the job's key.

@@ -124,7 +124,7 @@ end
 ---@field first kiln.Plan builds the header, as a shortcut's `first`
 ---@field files table<string, string> to stage beside the source
 ---@field flags string[] for the compiler
----@field rest string the source, with spaces in place of the includes that the header has
+---@field rest kiln.Piece[] the source, with spaces in place of the includes that the header has
 ---@field env table for the shortcut
 
 --- Gives the header for a source's first few includes. For `-include NAME`, both gcc and clang use
@@ -214,7 +214,8 @@ function M.choose(unit, text, expects_more)
     payback.note_submitted(name)
   end
   local header = header_of(user, length)
-  local files = units.files(unit, header.rest)
+  local files = units.files(unit) --[[@as table]]
+  files[unit.source] = header.rest
   files[HEADER] = header.files[HEADER]
   return {
     first = header.first,

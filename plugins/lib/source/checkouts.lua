@@ -31,8 +31,8 @@ end
 ---@param flags kiln.Flag[]
 ---@return boolean
 function M.is_data(folder, request, text, flags)
+  if text and text:find(folder, 1, true) then return true end
   local data = sources.defines(request.defines)
-  table.insert(data, text or "")
   for _, header in pairs(request.headers or {}) do
     if type(header) == "string" then table.insert(data, header) end
   end

@@ -70,13 +70,45 @@ local function defines_file_test(line)
   return false
 end
 
+--- Finds the next splice. A plain search for its backslash is many times quicker than a pattern's.
+---@param text string
+---@param start integer
+---@return integer? from
+---@return integer? to
+local function find_splice(text, start)
+  local at = text:find("\\", start, true)
+  while at do
+    local from, to = text:find("^" .. SPLICE, at)
+    if from then return from, to end
+    at = text:find("\\", at + 1, true)
+  end
+  return nil
+end
+
+--- Joins a text's continued lines.
+---@param text string
+---@return string
+local function without_splices(text)
+  local from, to = find_splice(text, 1)
+  if not from then return text end
+  local pieces = {}
+  local kept = 1
+  while from do
+    pieces[#pieces + 1] = { text, kept, from - 1 }
+    kept = to + 1
+    from, to = find_splice(text, kept)
+  end
+  pieces[#pieces + 1] = { text, kept }
+  return kiln.util.join(pieces)
+end
+
 ---@param text string
 ---@return kiln.Directives
 local function scan(text)
   local directives = { names = {}, headers = {}, tested = {} }
   directives.has_computed_include = text:find "%?%?[=/]" ~= nil -- A trigraph may hide a directive.
-  local code = require("kiln.plugins.lib.source.lexer").without_comments((text:gsub(SPLICE, "")))
-  for start, line in code:gmatch "()([^\r\n]+)" do
+  local lexer = require "kiln.plugins.lib.source.lexer"
+  for start, line in lexer.directive_lines(without_splices(text)) do
     local directive, at = line:match "^%s*#%s*([%w_]+)()"
     if not directive then
       directive, at = line:match "^%s*%%:%s*([%w_]+)()" -- "%:" is the digraph for "#".
@@ -103,21 +135,6 @@ function M.scan(text)
   return require("kiln.plugins.lib.source.scans").recall(text, scan)
 end
 
---- Finds the next splice. A plain search for its backslash is many times quicker than a pattern's.
----@param text string
----@param start integer
----@return integer? from
----@return integer? to
-local function find_splice(text, start)
-  local at = text:find("\\", start, true)
-  while at do
-    local from, to = text:find("^" .. SPLICE, at)
-    if from then return from, to end
-    at = text:find("\\", at + 1, true)
-  end
-  return nil
-end
-
 --- Makes a function that maps a position in the text with its continued lines joined to a position
 --- in the original text. The function must be given positions in rising order.
 ---@param text string
@@ -138,12 +155,12 @@ end
 ---@param text string
 ---@param directives kiln.Directives what `scan` found in the text
 ---@param folder string the source's folder, with a closing slash
----@return string text
+---@return kiln.Piece[] pieces the new text
 ---@return boolean needs_folder whether the text may still refer to a file in the folder
 function M.make_absolute(text, directives, folder)
   local names = directives.names
   -- An include has no way to escape these characters.
-  if names[1] and (folder:find '["\\%c]' or folder:find "%?%?") then return text, true end
+  if names[1] and (folder:find '["\\%c]' or folder:find "%?%?") then return { text }, true end
   local pieces = {}
   local kept = 1
   local unjoin = unjoiner(text)
@@ -151,17 +168,19 @@ function M.make_absolute(text, directives, folder)
     local kind = not quoted.name:find "^/" and kiln.files.kind(folder .. quoted.name)
     if kind == "file" or kind == "program" then
       local quote = unjoin(quoted.from)
-      pieces[#pieces + 1] = text:sub(kept, quote) .. folder
+      table.insert(pieces, { text, kept, quote })
+      table.insert(pieces, folder)
       kept = quote + 1
     elseif kind ~= false and kiln.files.kind(folder .. quoted.name .. ".gch") then
-      return text, true -- Only gcc can tell if it will use the .gch file for the missing header.
+      return { text }, true -- Only gcc can tell if it will use the .gch for the missing header.
     end
   end
   local needs_folder = directives.has_computed_include
     or directives.has_computed_test
     or directives.defines_file_test
     or false
-  return table.concat(pieces) .. text:sub(kept), needs_folder
+  table.insert(pieces, { text, kept })
+  return pieces, needs_folder
 end
 
 --- Tells whether every "include" in a text is followed by a name, so that no macro gives one. This

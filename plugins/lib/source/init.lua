@@ -5,12 +5,18 @@ local kiln = require "kiln"
 
 local M = {}
 
+---@param name string
+---@return string
+local function line_directive(name)
+  return '#line 1 "' .. name:gsub('[\\"]', "\\%0"):gsub("\n", "\\n") .. '"\n'
+end
+
 --- Puts a #line before a text, so that diagnostics and __FILE__ give it another name.
 ---@param name string the file name to report
 ---@param text string
 ---@return string
 function M.placed(name, text)
-  return '#line 1 "' .. name:gsub('[\\"]', "\\%0"):gsub("\n", "\\n") .. '"\n' .. text
+  return kiln.util.join { line_directive(name), text }
 end
 
 --- Gives the value that a request's steps get for one of the backend's variables.
@@ -31,12 +37,13 @@ end
 function M.of_file(request, text)
   local folder = request.file:match "^(.*/)"
   local directives = includes.scan(text)
-  local adapted, needs_folder = includes.make_absolute(text, directives, folder)
+  local pieces, needs_folder = includes.make_absolute(text, directives, folder)
   if next(directives.tested) and not needs_folder then
     local macros = require "kiln.plugins.lib.source.macros"
     needs_folder = macros.may_test_files(directives, request, M.defines(request.defines))
   end
-  return M.placed(request.file, adapted), needs_folder and folder or nil
+  table.insert(pieces, 1, line_directive(request.file))
+  return kiln.util.join(pieces), needs_folder and folder or nil
 end
 
 local NONE = {}

@@ -22,7 +22,8 @@ end
 ---@param text string
 ---@param at integer the position of the quote
 ---@return integer last the position where the literal ends
----@return string? raw the content, if the literal is a raw string
+---@return integer? from where the content begins, if the literal is a raw string
+---@return integer? to where that ends
 function M.read_literal(text, at)
   local prefix = text:sub(math.max(at - PREFIX_MAX, 1), at - 1):match "[%w_'.]*$"
   if text:sub(at, at) == "'" and prefix:find "^%.?%d" then return at end
@@ -30,7 +31,7 @@ function M.read_literal(text, at)
   local delimiter, from = text:match('^"([^%s()\\]*)%(()', at)
   if not (is_raw and delimiter) then return closing_quote(text, at) end
   local close, last = text:find(")" .. delimiter .. '"', from, true)
-  return last or #text, text:sub(from, (close or 0) - 1)
+  return last or #text, from, close and close - 1 or #text
 end
 
 --- Reads the token that begins with a slash or a quote.
@@ -43,26 +44,70 @@ local function read_token(text, at)
   if opening == "/*" then return select(2, text:find("*/", at + 2, true)) or #text, true end
   if opening == "//" then return (text:find("[\r\n]", at) or #text + 1) - 1, true end
   if opening:find "^/" then return at, false end
-  local last, raw = M.read_literal(text, at)
-  return last, raw ~= nil
+  local last, raw_from = M.read_literal(text, at)
+  return last, raw_from ~= nil
 end
 
---- Replaces comments and raw strings with spaces, since their lines may look like directives.
----@param text string a text whose continued lines have been joined
----@return string
-function M.without_comments(text)
-  local pieces = {}
-  local kept = 1
-  local at = text:find "[/\"']"
+--- Finds the next comment or raw string.
+---@param text string
+---@param start integer a position that is in no comment or literal
+---@return number first math.huge if there is none
+---@return number last
+local function find_hidden(text, start)
+  local at = text:find("[/\"']", start)
   while at do
     local last, is_hidden = read_token(text, at)
-    if is_hidden then
-      pieces[#pieces + 1] = text:sub(kept, at - 1) .. (" "):rep(last - at + 1)
-      kept = last + 1
-    end
+    if is_hidden then return at, last end
     at = text:find("[/\"']", last + 1)
   end
-  return table.concat(pieces) .. text:sub(kept)
+  return math.huge, math.huge
+end
+
+--- Iterates over the lines that begin with "#" or "%", which may be directives. Spaces replace a
+--- line's comments and raw strings, and a line that is within one of those does not count. No other
+--- line is copied, as a text may be very large.
+---@param text string a text whose continued lines have been joined
+---@return fun(): integer?, string? iterator gives the position of that character, and the line from
+---there on
+function M.directive_lines(text)
+  local at = 1
+  local first, last = find_hidden(text, 1)
+  local function pass_hidden()
+    at = last + 1
+    first, last = find_hidden(text, at)
+  end
+
+  --- Moves to the end of the line.
+  ---@param pieces? string[] gains the text that is passed
+  local function pass_line(pieces)
+    local stop = 0
+    while true do
+      if stop < at then stop = text:find("[\r\n]", at) or #text + 1 end
+      if stop < first then break end
+      if pieces then
+        table.insert(pieces, text:sub(at, first - 1) .. (" "):rep(last - first + 1))
+      end
+      pass_hidden()
+    end
+    if pieces then table.insert(pieces, text:sub(at, stop - 1)) end
+    at = stop
+  end
+
+  return function()
+    while at <= #text do
+      at = text:match("^%s*()", at)
+      if at == first then
+        pass_hidden()
+      elseif text:find("^[#%%]", at) then
+        local start, pieces = at, {}
+        pass_line(pieces)
+        return start, table.concat(pieces)
+      else
+        pass_line()
+      end
+    end
+    return nil
+  end
 end
 
 return M

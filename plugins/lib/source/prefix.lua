@@ -16,20 +16,34 @@ local SHARERS_TO_EXTEND = 4
 ---@field from integer where the directive starts in the source
 ---@field to integer where it ends
 
---- Finds the position after any white space and comments. It stops at a comment that a backslash or
---- a trigraph may continue onto the next line.
+--- Finds the next backslash or trigraph that may continue a line.
+---@param source string
+---@param start integer
+---@return number position math.huge if there is none
+local function find_continuation(source, start)
+  local at = source:find("\\", start, true)
+  while at and not source:find("^%s*[\r\n]", at + 1) do
+    at = source:find("\\", at + 1, true)
+  end
+  return math.min(at or math.huge, source:find("??/", start, true) or math.huge)
+end
+
+--- Finds the position after any white space and comments. It stops at a comment that may be
+--- continued onto the next line.
 ---@param source string
 ---@param at integer
 ---@return integer
 local function skip_blanks(source, at)
+  local continuation
   while true do
     at = source:match("^%s*()", at)
     local _, stop = source:find("^//[^\r\n]*", at)
     if source:find("^/%*", at) then
       _, stop = source:find("*/", at + 2, true)
     end
-    local comment = stop and source:sub(at, stop) .. "\n"
-    if not comment or comment:find "\\%s*[\r\n]" or comment:find("??/", 1, true) then return at end
+    if not stop then return at end
+    continuation = continuation or find_continuation(source, at)
+    if continuation <= stop then return at end
     at = stop + 1
   end
 end
@@ -134,16 +148,18 @@ end
 ---@param includes kiln.Include[]
 ---@param length integer
 ---@return string header
----@return string rest
+---@return kiln.Piece[] rest
 function M.split(source, includes, length)
   local pieces = {}
   local at = 1
   for i = 1, length do
     local include = includes[i]
-    pieces[i] = source:sub(at, include.from - 1) .. (" "):rep(include.to - include.from + 1)
+    table.insert(pieces, { source, at, include.from - 1 })
+    table.insert(pieces, (" "):rep(include.to - include.from + 1))
     at = include.to + 1
   end
-  return M.directives(includes, length), table.concat(pieces) .. source:sub(at)
+  table.insert(pieces, { source, at })
+  return M.directives(includes, length), pieces
 end
 
 return M

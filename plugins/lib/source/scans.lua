@@ -51,6 +51,7 @@ local function decode(stored)
   return directives
 end
 
+local RECENT_BYTES_MAX = 2 ^ 20 -- `recent` keeps a text in memory for one more collection.
 local recent = setmetatable({}, { __mode = "v" }) ---@type table<string, kiln.Directives> by text
 
 --- Gives a text's directives, which the caller must not change.
@@ -64,7 +65,7 @@ function M.recall(text, scan)
   local stored = kiln.store.get(name)
   directives = stored and decode(stored) or scan(text)
   if not stored then kiln.store.put(name, encode(directives)) end
-  recent[text] = directives
+  if #text < RECENT_BYTES_MAX then recent[text] = directives end
   return directives
 end
 

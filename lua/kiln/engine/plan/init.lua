@@ -55,7 +55,7 @@ local M = {}
 ---@field if_built? boolean whether to take the shortcut only if `first` is already in the cache
 ---@field payback? kiln.Payback when `first` is worth building; by default it always is
 ---@field on_built? fun(build: kiln.Measurement) called once the request is compiled, by any route
----@field files? table<string, string|kiln.File> replaces the plan's
+---@field files? table<string, string|kiln.File|kiln.Piece[]> replaces the plan's
 ---@field worker? string[] replaces the plan's
 ---@field env? table variables that change only speed, for `first` too; they are not keyed
 ---@field needs_watching? boolean whether it declares too few dependencies to run untraced
@@ -104,6 +104,7 @@ local M = {}
 ---@field is_prerequisite? boolean whether it is the prerequisite of another job's shortcut
 ---@field lookup_only? boolean whether it is only checked and looked up, and never built
 ---@field keep_scratch? string the folder that its scratch folder is to be copied to
+---@field spool? kiln.Spool takes the large texts of its message
 ---@field has_files? boolean whether it stages any file; this is set when it lets go of `files`
 ---@field is_unit? boolean whether it is a group's shared work, which leaves no entry
 ---@field backend kiln.Backend

@@ -110,11 +110,12 @@ end
 
 --- Checks the files to stage. An artifact's file is listed by its digest, so that the key does not
 --- depend on where the artifact is.
----@param staged table<string, string|kiln.File> contents by name
+---@param staged table<string, string|kiln.File|kiln.Piece[]> contents by name
 ---@param origins? string[][] a list to add to
+---@param takes_pieces? boolean whether a content may be a list of pieces, as a shortcut's may
 ---@return table list sorted by name, with {name, content} or {name, "", digest} for each file
 ---@return string[][] origins {digest, path} for each file that is an artifact's
-function M.files(staged, origins)
+function M.files(staged, origins, takes_pieces)
   if type(staged) ~= "table" then mistake "files must be a table of names and contents" end
   local list = plain.sorted_keys(staged) ---@type any[]
   local size = 0
@@ -129,6 +130,9 @@ function M.files(staged, origins)
       list[i] = { name, "", content.digest }
       origins = origins or {}
       table.insert(origins, { content.digest, path })
+    elseif takes_pieces and type(content) == "table" and content[1] then
+      list[i] = { name, content }
+      size = size + core.joined_size(content)
     else
       mistake("files: '%s' must be a string or an artifact:file(), not %s", name, type(content))
     end

@@ -38,9 +38,11 @@ function M.joined(text)
   local values = {}
   local at = text:find "[\"']"
   while at do
-    local last, raw = lexer.read_literal(text, at)
-    if text:sub(at, at) == '"' then
-      values[#values + 1] = raw or text:sub(at + 1, last - 1):gsub("\\(.)([%x{}]*)", unescape)
+    local last, raw_from, raw_to = lexer.read_literal(text, at)
+    if raw_from then
+      values[#values + 1] = text:sub(raw_from, raw_to)
+    elseif text:sub(at, at) == '"' then
+      values[#values + 1] = text:sub(at + 1, last - 1):gsub("\\(.)([%x{}]*)", unescape)
     end
     at = text:find("[\"']", last + 1)
   end

@@ -18,6 +18,7 @@ local M = {}
 local SHARED_OBJECT = "kiln-group.o"
 local EXPORTS = "kiln-exports"
 local MEMBER_NAME = "kiln_" .. ("%x"):rep(16)
+local SOURCE_BYTES_MAX = 2 * 2 ^ 20 -- The runner gives no group more text than this.
 
 -- A library hides its neighbours' symbols, and those of inline functions and templates. The linker
 -- can then discard whatever the library's own code does not use.
@@ -301,6 +302,7 @@ end
 function M.of(unit, text, name)
   local request = unit.request
   if request.output ~= "shared" or unit.object_names[1] or unit.last_step then return nil end
+  if #text > SOURCE_BYTES_MAX then return nil end
   if text:find(members.SECTION, 1, true) or text:find(MEMBER_NAME) then return nil end
   local flags = group_flags.read(unit)
   local analysis = flags and analyses.begin(text, unit.language.x_name == "c++")

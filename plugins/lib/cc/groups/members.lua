@@ -255,7 +255,7 @@ function M.text(member)
     flags = flags_of(file, member.unit.real_path),
     layout = kiln.hash(prefix),
     prefix = prefix,
-    rest = member.header and member.header.rest:sub(1, #prefix) or "",
+    rest = member.header and kiln.util.join(member.header.rest):sub(1, #prefix) or "",
     poison = each(unseen, "#pragma GCC poison $1"),
     traps = each(analysis.prefix_count > 0 and analysis.helpers or {}, NOT_SOUGHT),
     code = code_of(analysis, name),
