@@ -41,22 +41,6 @@ local function call(device, action, a, b, c)
   return result
 end
 
---- Allocates a buffer for `free` to free. `device:buffer` also frees the program's collected
---- buffers, which may wait for the whole device, so that is left until memory runs out.
----@param device kiln.Device
----@param bytes number
----@return kiln.Buffer
-local function allocate(device, bytes)
-  local ok, handle = pcall(call, device, "allocate", bytes)
-  return device:buffer("uint8_t", bytes, ok and handle or nil)
-end
-
----@param buffer kiln.Buffer from `allocate`
-local function free(buffer)
-  if not buffer.owner then call(buffer.device, "free", buffer.handle) end
-  buffer:free()
-end
-
 --- Gives a device an empty pool. Any buffers that it had are freed, once no kernel is using them.
 ---@param device kiln.Device
 ---@return table
@@ -64,7 +48,7 @@ local function reset_pool(device)
   if pools[device] then
     device:sync()
     for _, buffer in pairs(pools[device].buffers) do
-      free(buffer)
+      buffer:free()
     end
   end
   pools[device] = { count = 0, buffers = {} }
@@ -83,10 +67,10 @@ local function grow(device, stream, id, bytes)
     pool = reset_pool(device)
   end
   local old = pool.buffers[id]
-  pool.buffers[id] = allocate(device, math.max(bytes, old and 2 * old.bytes or 0))
+  pool.buffers[id] = device:scratch(math.max(bytes, old and 2 * old.bytes or 0))
   if old then
     call(device, "sync_stream", stream)
-    free(old)
+    old:free()
   else
     pool.count = pool.count + 1
   end

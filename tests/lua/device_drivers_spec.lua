@@ -101,6 +101,27 @@ for kind, vendor in pairs(VENDORS) do
       assert.is_true(#driver:calls "Free" >= 10)
     end)
 
+    case("frees no collected buffer to get scratch memory", function(driver)
+      local device = kiln.device.open(kind)
+      device:buffer("float", 4)
+      collectgarbage()
+      local scratch = device:scratch(10)
+      assert.same({ 10, {} }, { scratch.bytes, driver:calls "Free" })
+      scratch:free()
+      assert.equal(1, #driver:calls "Free")
+    end)
+
+    case("reads each output once to load a kernel", function()
+      local artifact, reads = build(), {}
+      local read = artifact.read
+      function artifact.read(self, name)
+        table.insert(reads, name or "the binary")
+        return read(self, name)
+      end
+      artifact:load()
+      assert.same({ "the binary", kind == "cuda" and "names" or nil }, reads)
+    end)
+
     case("refuses what would be silently misread", function()
       local kernels, buffer = build():load(), kiln.device.open(kind):buffer("float", 4)
       refused("usage", "has only 8", buffer.read, buffer, ffi.new "trio")

@@ -124,3 +124,33 @@ it("a response file among a compiler's words is read as one among its flags is",
     assert.equal(value, kiln.load("c", request).f())
   end
 end)
+
+describe("nvcc's flags", function()
+  local nvcc = require "kiln.plugins.lib.flags.nvcc"
+  local function parse(text)
+    return nvcc.parse(require("kiln.plugins.lib.flags.syntax").split(text))
+  end
+
+  it("are read in each spelling, and the last counts", function()
+    for _, text in ipairs { "-arch=sm_80", "-arch sm_90 -arch sm_80", "--gpu-architecture=sm_80" } do
+      assert.equal("sm_80", nvcc.arch(parse(text)))
+    end
+    for text, expected in pairs {
+      ["-rdc true"] = true,
+      ["--relocatable-device-code=true"] = true,
+      ["-rdc=false --device-c"] = true,
+      ["-dc -rdc=false"] = false,
+      ["'-DWORDS=a -rdc=true'"] = false,
+    } do
+      assert.equal(expected, nvcc.is_relocatable(parse(text)), text)
+    end
+    assert.equal(2, nvcc.count_host_compilers(parse "-ccbin g++ -w --compiler-bindir=/usr/bin"))
+    assert.same({ "-w", "-rdc", "true" }, nvcc.without_phases(parse "-dc -w -dlink -rdc true"))
+  end)
+
+  it("say where intermediate files are kept", function()
+    assert.is_nil(nvcc.kept_folder(parse "-keep-dir ."))
+    assert.equal(".", nvcc.kept_folder(parse "--save-temps"))
+    assert.equal("b", nvcc.kept_folder(parse "--keep-dir a -keep-dir=b"))
+  end)
+end)

@@ -56,20 +56,32 @@ local function lists_macro(listing)
   return false
 end
 
+-- A source that expands one of the macros has a start of its name, to paste the rest to, or its
+-- name without the underscores, or else it reads a header.
+local TELLING_WORDS = { import = true }
+for _, macro in ipairs(MACROS) do
+  TELLING_WORDS[macro:sub(3, -3)] = true
+  for length = 1, #macro do
+    TELLING_WORDS[macro:sub(1, length)] = true
+  end
+end
+
+---@param text string
+---@return boolean
+local function has_telling_word(text)
+  for word in text:gmatch "[%w_]+" do
+    if TELLING_WORDS[word] or word:find("include", 1, true) == 1 then return true end
+  end
+  return false
+end
+
 --- Tells whether a source could expand one of the macros, by naming it, by pasting it together or
 --- in a header. One that could not needs no listing, which adds a tenth to a small compile.
 ---@param text string the source, with any macros that options define
 ---@return boolean
 function M.may_expand(text)
-  if text:find("??/", 1, true) then return true end
-  local spliced = text:gsub("\\%s+", "")
-  for word in (text .. " " .. spliced):gmatch "[%w_]+" do
-    if word:find "^include" or word == "import" then return true end
-    for _, macro in ipairs(MACROS) do
-      if macro:find(word, 1, true) == 1 or word == macro:sub(3, -3) then return true end
-    end
-  end
-  return false
+  if text:find("??/", 1, true) or has_telling_word(text) then return true end
+  return text:find("\\", 1, true) ~= nil and has_telling_word((text:gsub("\\%s+", "")))
 end
 
 --- Compiles with NVRTC, which lets nothing redefine the macros and has no warning for them. Its

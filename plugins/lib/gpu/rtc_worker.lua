@@ -137,16 +137,17 @@ local has_header = false -- whether the warm-up made a precompiled header
 ---@param name string
 ---@param expressions string[]
 ---@param options string[]
+---@param is_plain boolean what `are_plain` says of the options
 ---@return ffi.cdata*? program
 ---@return string log
-local function compile_file(name, expressions, options)
+local function compile_file(name, expressions, options, is_plain)
   local source = kiln.files.read(name)
   if prefix == "hiprtc" then
     return clock.compile_with_clang(source, function(text)
       return compile(text, name, expressions, options)
     end)
   end
-  if are_plain(options) and not clock.may_expand(whole_text(source, expressions, options)) then
+  if is_plain and not clock.may_expand(whole_text(source, expressions, options)) then
     return compile(source, name, expressions, options)
   end
   return clock.compile_with_nvrtc(options, function(all)
@@ -203,7 +204,8 @@ end
 local function job(kind, source, output, ...)
   local start = os.clock()
   local expressions, options, depfile = read_arguments { ... }
-  local program, log = compile_file(source, expressions, options)
+  local is_plain = are_plain(options)
+  local program, log = compile_file(source, expressions, options, is_plain)
   io.stderr:write(log)
   if not program then return 1 end
   local code = fetch(program, kind)
@@ -211,7 +213,7 @@ local function job(kind, source, output, ...)
   results.write(output, kind == "PTX" and code:gsub("%z$", "") or code)
   write_names(program, expressions)
   if depfile then write_depfile(depfile) end
-  if os.clock() - start > QUICK_SECONDS or not are_plain(options) then return 0 end
+  if os.clock() - start > QUICK_SECONDS or not is_plain then return 0 end
   bind("DestroyProgram", "void **")(ffi.new("void *[1]", program))
   return 0, true
 end

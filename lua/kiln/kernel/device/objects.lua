@@ -233,6 +233,20 @@ local function allocate(device, bytes)
   return device:call("allocate", bytes)
 end
 
+---@param device kiln.Device
+---@param element string
+---@param count integer
+---@param handle ffi.cdata*
+---@param releaser? string nil for memory that is adopted
+---@return kiln.Buffer
+local function new_buffer(device, element, count, handle, releaser)
+  local buffer = new_resource(device, Buffer, handle, releaser)
+  buffer.element = element_of(element)
+  buffer.count = count
+  buffer.bytes = count * buffer.element.size
+  return buffer
+end
+
 --- Returns a buffer in the device's memory.
 ---@param element string a C type or a tensor's type, such as "float" or "fp16"
 ---@param count integer|number[] the number of elements, or a list of them to fill the buffer with
@@ -243,17 +257,19 @@ function Device:buffer(element, count, handle)
   if not ranges.is_integer(count, 0, 2 ^ 1023) then
     errors.raise("usage", "a buffer needs a count of elements, or a list of them, not '%s'", count)
   end
-  local bytes = count * element_of(element).size
-  local buffer
-  if handle then
-    buffer = new_resource(self, Buffer, pointer_of(handle))
-  else
-    buffer = new_resource(self, Buffer, allocate(self, math.max(bytes, 1)), "free")
-  end
-  buffer.element = element_of(element)
-  buffer.count = count
-  buffer.bytes = bytes
-  return buffer
+  if handle then return new_buffer(self, element, count, pointer_of(handle)) end
+  local bytes = math.max(count * element_of(element).size, 1)
+  return new_buffer(self, element, count, allocate(self, bytes), "free")
+end
+
+--- Returns a buffer of bytes for a backend to use in a launch. `buffer` first frees the program's
+--- collected buffers, which may wait for the whole device, so here that is left until memory runs
+--- out.
+---@param bytes integer above 0
+---@return kiln.Buffer
+function Device:scratch(bytes)
+  local ok, handle = pcall(self.call, self, "allocate", bytes)
+  return new_buffer(self, "uint8_t", bytes, ok and handle or allocate(self, bytes), "free")
 end
 
 --- Returns a stream on the device.
