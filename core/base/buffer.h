@@ -43,6 +43,10 @@ static inline bool kiln__equal(const char *a, const char *b) {
   return strcmp(a, b) == 0;
 }
 
+static inline bool kiln__same_bytes(kiln__bytes a, kiln__bytes b) {
+  return a.size == b.size && (a.size == 0 || memcmp(a.at, b.at, a.size) == 0);
+}
+
 static inline bool kiln__starts(const char *text, const char *prefix) {
   return strncmp(text, prefix, strlen(prefix)) == 0;
 }

@@ -13,6 +13,36 @@ struct kiln__pair {
   alignas(max_align_t) char value[];
 };
 
+/* No pair is freed before the rest, so pairs are cut from blocks, which saves a malloc for each. */
+struct kiln__block {
+  kiln__block *older;
+  size_t used, size;
+  alignas(max_align_t) char bytes[];
+};
+
+enum { BLOCK_MIN = 1 << 10, BLOCK_MAX = 16 << 10 };
+
+static bool add_block(kiln__map *map, size_t needed) {
+  size_t size = map->block ? 2 * map->block->size : BLOCK_MIN;
+  if (size > BLOCK_MAX) size = BLOCK_MAX;
+  if (size < needed) size = needed;
+  kiln__block *block = malloc(sizeof *block + size);
+  if (!block) return false;
+  *block = (kiln__block){.older = map->block, .size = size};
+  map->block = block;
+  return true;
+}
+
+/* Returns `size` zero bytes, or NULL. */
+static void *allocate(kiln__map *map, size_t size) {
+  size += -size % alignof(max_align_t);
+  bool fits = map->block && size <= map->block->size - map->block->used;
+  if (!fits && !add_block(map, size)) return NULL;
+  char *bytes = map->block->bytes + map->block->used;
+  map->block->used += size;
+  return memset(bytes, 0, size);
+}
+
 static int compare(kiln__bytes a, kiln__bytes b) {
   int order = memcmp(a.at, b.at, a.size < b.size ? a.size : b.size);
   return order ? order : (a.size > b.size) - (a.size < b.size);
@@ -27,7 +57,8 @@ static kiln__pair **probe(const kiln__map *map, kiln__bytes key, uint64_t hash) 
 }
 
 static bool grow(kiln__map *map) {
-  kiln__map grown = {.count = map->count, .capacity = map->capacity ? 4 * map->capacity : 64};
+  kiln__map grown = *map;
+  grown.capacity = map->capacity ? 4 * map->capacity : 64;
   grown.slots = calloc(grown.capacity, sizeof(kiln__pair *));
   if (!grown.slots) return false;
   for (size_t i = 0; i < map->capacity; i++) {
@@ -50,7 +81,7 @@ void *kiln__map_add(kiln__map *map, kiln__bytes key, size_t size) {
   uint64_t hash = kiln__hash64(key.at, key.size);
   kiln__pair **slot = probe(map, key, hash);
   if (*slot) return (*slot)->value;
-  kiln__pair *pair = calloc(1, sizeof *pair + size + key.size + 1);
+  kiln__pair *pair = allocate(map, sizeof *pair + size + key.size + 1);
   if (!pair) return NULL;
   pair->hash = hash;
   memcpy(pair->value + size, key.at, key.size);
@@ -78,7 +109,11 @@ void **kiln__map_sorted(const kiln__map *map) {
 }
 
 void kiln__map_free(kiln__map *map) {
-  for (size_t i = 0; i < map->capacity; i++) free(map->slots[i]);
+  while (map->block) {
+    kiln__block *older = map->block->older;
+    free(map->block);
+    map->block = older;
+  }
   free(map->slots);
   *map = (kiln__map){0};
 }

@@ -5,11 +5,13 @@
 #include "base/buffer.h"
 
 typedef struct kiln__pair kiln__pair;
+typedef struct kiln__block kiln__block;
 
 /* A map starts as {0}. */
 typedef struct {
   kiln__pair **slots;
   size_t count, capacity;
+  kiln__block *block; /* the newest of the blocks of memory that hold the pairs */
 } kiln__map;
 
 /* Returns the key's value, or NULL. */

@@ -5,10 +5,6 @@
 
 #include <fcntl.h>
 
-/* Above this size, copying a key's records twice more costs more than a transaction of their
- * own. */
-enum { LARGE_RECORDS = 8 << 10 };
-
 void kiln__entry_write(kiln__buffer *out, const kiln__entry *entry) {
   kiln__put_bytes(out, kiln__raw_id(&entry->id));
   kiln__put_number(out, entry->status);
@@ -111,13 +107,6 @@ void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *re
     kiln__presence_add(&store->presence, *key);
 }
 
-void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists) {
-  if (!kiln__begin(store, KILN__READ)) return;
-  for (kiln__buffer records = {0}; kiln__more(&keys); kiln__buffer_free(&records)) {
-    kiln__digest key = kiln__take_digest(&keys);
-    kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), add_record, &records);
-    if (records.size > LARGE_RECORDS) records.size = 0;
-    kiln__put_bytes(lists, kiln__view(&records));
-  }
-  kiln__end(store);
+void kiln__scan_entries(kiln__store *store, kiln__digest key, kiln__buffer *records) {
+  kiln__scan(&store->index, KILN__ENTRIES, kiln__raw(&key), add_record, records);
 }

@@ -84,10 +84,8 @@ void kiln__entries(kiln__store *store, const kiln__digest *key, kiln__buffer *re
  * KILN__TOMBSTONES. */
 void kiln__list_entries(kiln__store *store, kiln__table table, kiln__bytes start,
                         kiln__buffer *records);
-/* Looks up many keys in one transaction. For each key it appends one text to `lists`, which
- * contains the key's records. That text is empty if the records are large, and the caller must then
- * use kiln__entries. Nothing is appended if the index cannot be read. */
-void kiln__entries_of(kiln__store *store, kiln__reader keys, kiln__buffer *lists);
+/* Appends a key's records, within a transaction that the caller has begun. */
+void kiln__scan_entries(kiln__store *store, kiln__digest key, kiln__buffer *records);
 
 static inline kiln__bytes kiln__raw_id(const kiln__entry_id *id) {
   return (kiln__bytes){(const char *)id, sizeof *id};

@@ -143,6 +143,19 @@ TEST(map_values_stay_put_as_it_grows) {
   kiln__map_free(&map);
 }
 
+TEST(map_takes_values_of_any_size) {
+  kiln__map map = {0};
+  for (size_t size = 1; size < 1 << 20; size *= 3) {
+    kiln__bytes key = {(char *)&size, sizeof size};
+    char *value = kiln__map_add(&map, key, size);
+    assert_int_equal((uintptr_t)value % _Alignof(max_align_t), 0);
+    assert_int_equal(value[0] | value[size - 1], 0);
+    memset(value, 1, size);
+    assert_ptr_equal(kiln__map_find(&map, key), value);
+  }
+  kiln__map_free(&map);
+}
+
 TEST(map_sorts_by_bytes) {
   const char *const keys[] = {"", "B", "a", "ab", "\xff"};
   kiln__map map = {0};

@@ -100,6 +100,32 @@ TEST(manifest_covers_each_link_on_the_way) {
   assert_string_equal(first_stale(""), here("link"));
 }
 
+static const char *numbered(const char *folder, int number) {
+  static kiln__path path;
+  return kiln__format(path, "%s/%02d", folder, number);
+}
+
+/* The names make paths that begin with an opened folder's, and are beneath it or only beside it. */
+TEST(manifest_covers_each_of_many_files_in_a_folder) {
+  static const char *const FOLDERS[] = {"many", "many/10-more", "many-more", "many2"};
+  enum { FILES = 16 };
+  for (size_t i = 0; i < KILN__COUNT(FOLDERS) * FILES; i++)
+    write_text(numbered(FOLDERS[i / FILES], i % FILES), "1");
+  usleep(100000);
+  for (size_t i = 0; i < KILN__COUNT(FOLDERS) * FILES; i++)
+    note(numbered(FOLDERS[i / FILES], i % FILES), KILN__READS);
+  assert_true(conclude());
+  size_t descriptors = count_in("/proc/self/fd");
+  for (size_t i = KILN__COUNT(FOLDERS) * FILES; i--;) {
+    const char *path = numbered(FOLDERS[i / FILES], i % FILES);
+    assert_string_equal(first_stale(""), "none");
+    write_text(path, "2");
+    assert_string_equal(first_stale(""), here(path));
+    write_text(path, "1");
+  }
+  assert_int_equal(count_in("/proc/self/fd"), descriptors);
+}
+
 TEST(manifest_names_the_program_and_not_the_search_path) {
   kiln__path first, longer, other;
   write_text("bin/tool", "");
