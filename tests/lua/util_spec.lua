@@ -51,6 +51,15 @@ it("an integer is a whole Lua number within its bounds", function()
   )
 end)
 
+describe("sorted keys", function()
+  it("have one order, whichever types are among them", function()
+    assert.same({ "B", "a", "ab" }, util.sorted_keys { ab = 1, a = 1, B = 1 })
+    assert.same({ -1, 2, 10 }, util.sorted_keys { [10] = 1, [2] = 1, [-1] = 1 })
+    assert.same({ false, true }, util.sorted_keys { [true] = 1, [false] = 1 })
+    assert.same({ true, 1, 2, "0" }, util.sorted_keys { 1, 1, ["0"] = 1, [true] = 1 })
+  end)
+end)
+
 describe("a small float", function()
   local floats = util.floats
 

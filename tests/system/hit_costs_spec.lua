@@ -1,6 +1,7 @@
 -- Tests that a cache hit does no more work than it needs, by counting and not by timing.
 local disk = require "support.disk"
 local probe = require "support.probe"
+local process = require "support.process"
 
 local box = require "support.sandbox"(before_each, after_each)
 
@@ -35,5 +36,35 @@ describe("a request that is made alone", function()
     assert.is_true(count(calls, 'statx%(%d+, "input%-%d+"') > FILES / 2)
     local has_unique_mounts = calls:find "stx_mask=[^,]*0x4000" or calls:find "stx_mask=[^,]*UNIQUE"
     if has_unique_mounts then assert.equal(0, count(calls, "fstatfs")) end
+  end)
+end)
+
+describe("a process that makes one cached call", function()
+  local SCRIPT = [[
+    local traces = 0
+    jit.attach(function(event) traces = traces + (event == "stop" and 1 or 0) end, "trace")
+    local request = { source = "int one(void) { return 1; }", functions = { one = "int (void)" } }
+    local artifact = require("kiln").build("c", request)
+    print(artifact:load().one(), artifact.outcome, traces)]]
+
+  it("has the JIT compile nothing", function()
+    local argv = { disk.kiln, "run", box:write("call.lua", SCRIPT) }
+    -- Unrelated functions may share one of LuaJIT's counters, so now and then one seems to be hot.
+    process.eventually(function()
+      return process.run(argv) == "1\tcached\t0"
+    end, "a hit with no trace")
+  end)
+end)
+
+describe("the variables of the last request", function()
+  it("are reused only for the same `env`", function()
+    local env = { VALUE = 1 }
+    local build = probe.script("echo $VALUE", { env = env })
+    assert.equal("1 compiled", build())
+    assert.equal("1 cached", build())
+    env.VALUE = 2
+    assert.equal("2 compiled", build())
+    assert.equal(" compiled", probe.script "echo $VALUE"())
+    assert.equal("2 cached", build())
   end)
 end)

@@ -206,10 +206,10 @@ function M.unkeyed(environment, ...)
 end
 
 local NONE = {}
-local last = NONE
+local lasts = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Backend, table>
 
---- Returns the environment for a plan's steps. The requests of a batch usually share one, so the
---- last result is reused while nothing that it was made from has changed.
+--- Returns the environment for a plan's steps. A backend's requests usually share one, so its last
+--- result is reused while nothing that it was made from has changed.
 ---@param backend kiln.Backend
 ---@param plan_env table?
 ---@param request kiln.Request
@@ -217,18 +217,22 @@ local last = NONE
 ---@return kiln.Environment
 function M.of(backend, plan_env, request, context)
   plan_env = plan_env or NONE
-  if request.env then return compose(backend, plan_env, request) end
-  local result = backend == last.backend and request.cwd == last.cwd and last.result
-  if result and context == result.context and plain.has_same_fields(plan_env, last.plan_env) then
-    return result
-  end
-  last = {
-    backend = backend,
+  local request_env = request.env or NONE
+  local last = lasts[backend]
+  local is_like_last = last
+    and context == last.result.context
+    and request.cwd == last.cwd
+    and plain.has_same_fields(plan_env, last.plan_env)
+    and plain.has_same_fields(request_env, last.request_env)
+  if is_like_last then return last.result end
+  local result = compose(backend, plan_env, request)
+  lasts[backend] = {
     cwd = request.cwd,
     plan_env = plain.copy(plan_env),
-    result = compose(backend, plan_env, request),
+    request_env = plain.copy(request_env),
+    result = result,
   }
-  return last.result
+  return result
 end
 
 return M

@@ -279,10 +279,4 @@ function M.check_fields(subject, given, known)
   if mistake then M.raise("usage", mistake) end
 end
 
--- Launches check their options. If the JIT could not follow a launch into these functions, it would
--- give up on the launch for good.
-jit.on(find_mistake_in_field)
-jit.on(M.find_field_mistake)
-jit.on(M.check_fields)
-
 return M

@@ -36,13 +36,16 @@ end
 ---@return K[]
 function M.sorted_keys(map)
   local keys = {}
+  local order -- Lua's own is much quicker, and serves for keys that are all strings or all numbers.
   for key in pairs(map) do
-    if type(key) ~= "string" and type(key) ~= "number" and type(key) ~= "boolean" then
-      errors.raise("usage", "a table with a %s for a key is not plain data", type(key))
+    local kind = type(key)
+    if kind ~= "string" and kind ~= "number" and kind ~= "boolean" then
+      errors.raise("usage", "a table with a %s for a key is not plain data", kind)
     end
     keys[#keys + 1] = key
+    if kind == "boolean" or kind ~= type(keys[1]) then order = in_order end
   end
-  if keys[2] ~= nil then table.sort(keys, in_order) end
+  if keys[2] ~= nil then table.sort(keys, order) end
   return keys
 end
 

@@ -3,6 +3,8 @@
 -- kind of its operand, for the driver and for each tool that the driver runs.
 local M = {}
 
+local NONE = {}
+
 --- A flag with its operand, however the two were written.
 ---@class kiln.Flag
 ---@field name string its usual spelling, with any "=" or "," before the operand; "" for an input
@@ -16,7 +18,8 @@ local M = {}
 
 ---@class kiln.Syntax
 ---@field spellings table<string, { name: string, kind: kiln.OperandKind?, is_separate: boolean }>
----@field joined string[] the spellings that an operand may follow at once, the longest first
+---@field joined table<string, string[]> the spellings that an operand may follow at once, by their
+---first two characters, the longest first
 
 --- Makes a set from a list of words.
 ---@param words string the words, with white space between them
@@ -27,6 +30,18 @@ function M.set_of(words)
     set[word] = true
   end
   return set
+end
+
+---@param joined table<string, string[]> as in kiln.Syntax
+---@param text string a spelling
+local function add_joined(joined, text)
+  local list = joined[text:sub(1, 2)] or {}
+  local place = 1
+  while list[place] and #list[place] > #text do
+    place = place + 1
+  end
+  table.insert(list, place, text)
+  joined[text:sub(1, 2)] = list
 end
 
 --- Builds a tool's syntax from its table of flags. Each list in the table follows this grammar:
@@ -53,13 +68,10 @@ local function compile(entries)
         if text:find "^%-%-" and is_separate then
           spellings[text .. "="] = { name = name, kind = kind, is_separate = false }
         end
-        if mark == "*" or text:find ",$" then joined[#joined + 1] = text end
+        if mark == "*" or text:find ",$" then add_joined(joined, text) end
       end
     end
   end
-  table.sort(joined, function(a, b)
-    return #a > #b
-  end)
   return { spellings = spellings, joined = joined }
 end
 
@@ -134,7 +146,7 @@ end
 ---@return string
 local function spelling_of(known, word)
   if known.spellings[word] then return word end
-  for _, text in ipairs(known.joined) do
+  for _, text in ipairs(known.joined[word:sub(1, 2)] or NONE) do
     if word:sub(1, #text) == text then return text end
   end
   return word:match "^[^=]*=?"
