@@ -2,14 +2,14 @@
 -- returns a table of them. It runs with no library, so it can do nothing else.
 --
 --   jobs = 4
---   cpp.compiler = "clang++"   -- or: cpp = { compiler = "clang++" }
+--   cuda.home = "/opt/cuda"   -- or: cuda = { home = "/opt/cuda" }
 local errors = require "kiln.base.errors"
 local files = require "kiln.base.files"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
---- Creates a group when a file reads an undefined global, as `cpp.compiler = "x"` does. The
+--- Creates a group when a file reads an undefined global, as `cuda.home = "x"` does. The
 --- metatable remembers the name under which the group was created.
 ---@param values table the file's globals
 ---@param name string

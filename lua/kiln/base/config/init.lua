@@ -1,5 +1,5 @@
 -- Implements kiln.config. Each setting is declared once, with a type, by kiln or by a backend. A
--- backend's settings form a group, and have full names such as "cpp.compiler". Reading a setting
+-- backend's settings form a group, and have full names such as "cuda.home". Reading a setting
 -- gives the value from the first of these that has one:
 --
 --   1. a patch (`kiln.config.patch`), which applies to one call and the tasks that it starts
