@@ -2,6 +2,7 @@
  * archives.c, adoptions.c and logs.c, and lua/kiln/base/core.lua documents them all. */
 #include "base/exit.h"
 #include "deps/lookup.h"
+#include "deps/side_uses.h"
 #include "lua/bind.h"
 #include "store/counters.h"
 #include "store/evict.h"
@@ -106,6 +107,11 @@ static int may_have(lua_State *L) {
 
 static int clear_snapshot(lua_State *L) {
   kiln__snapshot_clear(kiln__check_snapshot(L));
+  return 0;
+}
+
+static int tell_writers(lua_State *L) {
+  kiln__tell_writers(kiln__check_store(L), luaL_checkstring(L, 2));
   return 0;
 }
 
@@ -266,6 +272,7 @@ void kiln__bind_store(lua_State *L) {
       {"may_have", may_have},
       {"lookup", lookup},
       {"clear_snapshot", clear_snapshot},
+      {"tell_writers", tell_writers},
       {"repair", repair},
       {"repairs", repairs},
       {"prune", prune},

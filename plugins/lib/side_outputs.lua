@@ -48,7 +48,7 @@ end
 --- Gives a plan's `side_outputs`.
 ---@param text string? the staged source
 ---@param except table the files that the plan's steps write for their own use, in nested lists
----@param ... kiln.Flags the request's, read with `is_watched`
+---@param ... kiln.Flags the request's, read with `allows_side_outputs`
 ---@return kiln.SideOutputs
 function M.of(text, except, ...)
   local guesses = {}

@@ -137,6 +137,22 @@ describe("a plan with side outputs", function()
     end
   end)
 
+  it("is not kept if a cache hit restored the same file meanwhile", function()
+    local restorer = ("echo hit >%s; : >out"):format(box:path "same")
+    run(restorer)
+    local script = "echo 1 >$0/same; : >$0/a; until [ -e $0/b ]; do sleep 0.02; done; : >out"
+    local request = request_for(script)
+    table.insert(request.steps[1], box.folder)
+    request.noise = { "a", "b" }
+    local writer = kiln.submit("command", request)
+    process.eventually(function()
+      return writer:ready() or disk.exists "a"
+    end)
+    assert.equal("cached", run(restorer).outcome)
+    box:write("b", "")
+    assert.matches("same was written by another build", writer:wait().not_kept)
+  end)
+
   local BUILD = [[
     local steps = { { "sh", "-c", "echo 1 >out; echo 2 >note" } }
     local artifact = kiln.build("command", { steps = steps, outputs = { "out" }, side_outputs = true })

@@ -87,6 +87,8 @@
 ---key, a name and a summary follow, it also copies the entry. A last argument replaces the content
 ---of its one output.
 ---@field clear_snapshot fun(self: kiln.Store) Makes `admit_manifest` examine files afresh.
+---@field tell_writers fun(self: kiln.Store, path: string)
+---Tells any build that is writing a file in place that the content may not be its own.
 ---@field keep_within fun(self: kiln.Store, bytes: number, entries: number)
 ---Evicts entries if the store is over these limits.
 ---@field allow_entries_per_key fun(self: kiln.Store, count: integer)

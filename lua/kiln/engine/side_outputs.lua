@@ -19,7 +19,6 @@ local plans = require "kiln.engine.plan"
 local M = {}
 
 local NONE = {}
-local CELL_SIZE = 8 -- bytes, in the file "writers"
 
 --- What an entry says of the caller's files.
 ---@class kiln.SideRecord
@@ -45,18 +44,6 @@ local function read(source)
 end
 
 ---- Putting side outputs in place ----
-
---- Tells any build that is writing a file in place that the content may not be its own. See
---- core/deps/side_uses.h.
----@param path string
-local function tell_writers(path)
-  local writers = io.open(caches.for_misses().objects .. "../writers", "r+b")
-  if not writers then return end
-  local high, low = core.hash(path):byte(1, 2)
-  writers:seek("set", (high * 256 + low) * CELL_SIZE)
-  writers:write(("\0"):rep(CELL_SIZE))
-  writers:close()
-end
 
 --- Writes a side output. It is replaced atomically, unless it is appended to or is something like
 --- /dev/null.
@@ -97,7 +84,9 @@ local function place(record, request, outcome)
       ok = false
       failure = " it is the request's own file"
     elseif not (was_written_in_place and outcome == "compiled") then
-      if was_written_in_place and outcome ~= "bundled" then tell_writers(path) end
+      if was_written_in_place and outcome ~= "bundled" then
+        caches.for_misses().store:tell_writers(path)
+      end
       ok, failure = pcall(write, path, how, content)
     end
     if ok then

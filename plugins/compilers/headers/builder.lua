@@ -130,7 +130,7 @@ local function build_header(length, macros)
     command = command,
     language = context.language,
     text = text,
-    stand_in = "kiln-source",
+    base_file = "kiln-source",
     strict = {},
   }
   plan.files["twice.h"] = text .. text

@@ -97,7 +97,7 @@ end
 
 --- Notes that a header is being built before any kernel needs it.
 ---@param name string
-function M.expect(name)
+function M.note_built_ahead(name)
   update(name, function(ledger)
     ledger.is_built = true
   end)

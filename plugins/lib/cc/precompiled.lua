@@ -16,7 +16,7 @@ local pragma_check ---@type string? the text of pragmas.awk, once it has been re
 ---@field command table the compiler and its flags
 ---@field language string as for -x
 ---@field text string the header
----@field stand_in string the value of __BASE_FILE__; a header that expands it is not used
+---@field base_file string the value of __BASE_FILE__; a header that expands it is not used
 ---@field strict string[] the flags that stop a compile at its first warning
 ---@field env? table
 
@@ -26,14 +26,14 @@ local pragma_check ---@type string? the text of pragmas.awk, once it has been re
 ---@return kiln.Plan
 function M.plan(spec)
   local command = spec.command
-  local rename = ("-fmacro-prefix-map=%s=%s"):format(HEADER, spec.stand_in)
+  local rename = ("-fmacro-prefix-map=%s=%s"):format(HEADER, spec.base_file)
   local input = ("%s -x %s-header %s"):format(rename, spec.language, HEADER)
   local precompile = ("%s -o %s.gch\n"):format(input, HEADER)
   local preprocess = ("-w -E %s %s -o prefix.i\n"):format(SHOWS_PRAGMAS, input)
   local check =
     { "awk", "-f", "pragmas.awk", "-v", "header=" .. HEADER, "-v", "messages=prefix.log" }
   local strict = table.concat(spec.strict, " ")
-  local for_users = { "-v", "strict=" .. strict, "-v", "stand_in=" .. spec.stand_in }
+  local for_users = { "-v", "strict=" .. strict, "-v", "stand_in=" .. spec.base_file }
   pragma_check = pragma_check or kiln.files.read(kiln.plugin_file "lib/cc/pragmas.awk")
   return {
     files = {

@@ -140,7 +140,7 @@ local function header_of(user, length)
     command = user.command,
     language = unit.language.x_name,
     text = text,
-    stand_in = unit.source,
+    base_file = unit.source,
     strict = strict_flags(unit),
     env = units.variables(true),
   }
@@ -209,7 +209,7 @@ function M.choose(unit, text, expects_more)
   local name = prefix.names(user.includes, user.context)[length]
   local terms = payback.of(name, family_of(unit))
   if expects_more then
-    payback.expect(name)
+    payback.note_built_ahead(name)
   elseif not unit.request.group then
     payback.note_submitted(name)
   end

@@ -128,13 +128,13 @@ end
 --- Gives the command that starts a request's compiler, with its relative paths made absolute.
 ---@param language kiln.Language
 ---@param request kiln.Request
----@param is_watched? boolean whether the command is for a plan that can have side outputs
+---@param allows_side_outputs? boolean whether the command is for a plan that can have side outputs
 ---@return string[] words the programs, such as `ccache gcc`, and then any flags
 ---@return kiln.Flags flags the flags that the words end with
-function M.compiler(language, request, is_watched)
+function M.compiler(language, request, allows_side_outputs)
   local words = M.program_words(request, "compiler", language.compiler_variable, language.compiler)
   local count = flag_reader.count_programs(words)
-  local flags = flag_reader.read({ unpack(words, count + 1) }, request.cwd, is_watched)
+  local flags = flag_reader.read({ unpack(words, count + 1) }, request.cwd, allows_side_outputs)
   local command = {}
   for i = 1, count do
     local path = words[i]:find "^[^-].*/" and kiln.files.absolute(words[i], request.cwd)

@@ -38,7 +38,7 @@ local TOOLS = { "preprocessor", "compiler", "assembler", "linker" }
 ---@field files string[] the files that the flags name
 ---@field folders string[] the folders that the flags add to a search path
 ---@field guesses string[] the operands that may be relative paths, and were left as they are
----@field is_watched? boolean whether the flags are for a plan that can have side outputs
+---@field allows_side_outputs? boolean whether the flags are for a plan that can have side outputs
 ---@field cwd? string the caller's folder
 ---@field has_sources? boolean whether the flags name source files to compile
 ---@field depends_on_files? boolean whether parsing looked at a file, and so may differ next time
@@ -127,7 +127,7 @@ local function make_absolute(flags, flag, before)
   local given = flag.operand
   if not given then return end
   local is_guess = may_be_operand(flag, before) or not flag.kind and may_name_path(flag)
-  if is_guess and flags.is_watched then
+  if is_guess and flags.allows_side_outputs then
     if given:find "^[^/]" then table.insert(flags.guesses, given) end
   elseif flag.kind == "folder" then
     flag.operand = folder(flags, given)
@@ -212,15 +212,16 @@ end
 --- Parses flags, and makes the paths in them absolute.
 ---@param words table nested lists
 ---@param cwd string? the folder that relative paths start from; by default the current one
----@param is_watched? boolean whether they are for a plan that uses side_outputs.lua
+---@param allows_side_outputs? boolean whether they are for a plan that uses side_outputs.lua
 ---@return kiln.Flags
-function M.read(words, cwd, is_watched)
-  local flags = { files = {}, folders = {}, guesses = {}, cwd = cwd, is_watched = is_watched }
+function M.read(words, cwd, allows_side_outputs)
+  local flags =
+    { files = {}, folders = {}, guesses = {}, cwd = cwd, allows_side_outputs = allows_side_outputs }
   flags.driver = syntax.parse(expand(flags, words, {}, 0), "driver")
   for i, flag in ipairs(flags.driver) do
     make_absolute(flags, flag, flags.driver[i - 1])
     -- With no side outputs the depfile is kiln's, and must name system headers too.
-    if flag.name == "-MMD" and not is_watched then flag.words[1] = "-MD" end
+    if flag.name == "-MMD" and not allows_side_outputs then flag.words[1] = "-MD" end
     if flag.name == "" and SOURCE_SUFFIXES[flag.operand:match "%.([^.]*)$"] then
       flags.has_sources = true
     end

@@ -16,7 +16,8 @@ local M = {}
 -- This one keeps the third plan's key apart from that of a request with defaults = false, whose
 -- source may mean something else under kiln's standard.
 local MARKER = "kiln-last-resort"
--- This one keeps a result that was never tried for later GPUs from passing for one that was.
+-- This staged file marks a plan that does without code for later GPUs because that failed to build,
+-- and keeps its key apart from that of a request which never asked for such code.
 local NOT_PORTABLE = "kiln-not-portable"
 local NAMES_STANDARD = flag_reader.set_of "-std= -std" -- Only nvcc takes the second.
 

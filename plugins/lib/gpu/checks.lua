@@ -10,7 +10,7 @@ local types = require "kiln.plugins.lib.gpu.types"
 
 local M = {}
 
--- Those above `other` are the floats that C lacks.
+-- The classes with higher numbers than `other` are the floats that C lacks, such as fp16.
 local CLASSES = {
   integer = 1,
   pointer = 2,

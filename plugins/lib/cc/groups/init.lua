@@ -36,9 +36,9 @@ local ABOVE_DISCARDED = "--section-start=.init=0x1000000"
 -- function is discarded, and only keeps a member's file from being the first.
 local FIRST_IN_LINE_TABLE = "__attribute__((__used__)) static void kiln_first(void) {}"
 
--- This follows the headers. Each forbidden word becomes an error, since a header's macro could
--- bring it into a member unseen; `__asm` is left with one form, for KILN_SYMBOL. gcc reports unused
--- constants only in the main file, unless it is told otherwise.
+-- This follows the headers. Each forbidden word becomes an error, since the analysis cannot see a
+-- header's macro bring it into a member; `__asm` is left with one form, for KILN_SYMBOL. gcc
+-- reports unused constants only in the main file, unless it is told otherwise.
 local SUPPORT = [[
 #pragma GCC system_header
 $first
@@ -131,9 +131,9 @@ local function first_line_directive(analysis)
   return nil
 end
 
---- Tells whether a member would get all of its warnings. gcc checks no indentation after a #line,
---- even a neighbour's, KILN_TRIVIAL counts as a use of a variable, and a member's last line always
---- gets a newline.
+--- Tells whether a member would get all of its warnings. Three things can hide one. gcc checks no
+--- indentation after a #line, even a neighbour's. KILN_TRIVIAL counts as a use of a variable. And a
+--- member's last line always gets a newline.
 ---@param analysis kiln.Analysis
 ---@param flags kiln.GroupFlags
 ---@return boolean
@@ -196,8 +196,8 @@ local function with_defines(unit, define_flags)
   return setmetatable({ preprocessor = preprocessor }, { __index = unit })
 end
 
---- Tells whether the headers must be preprocessed, to prove that they cannot see what is a
---- member's.
+--- Tells whether the headers must be preprocessed, to prove that they use none of a member's macros
+--- or functions.
 ---@param member kiln.GroupMember
 ---@return boolean
 local function needs_proof(member)
