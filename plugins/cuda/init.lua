@@ -81,9 +81,9 @@ local target_of = common.targets(function(request)
   return { archs = archs, output = output }
 end)
 
---- Gives the flags that nvcc would see: some of its command line's, amid those of its variables.
+--- Gives the flags that nvcc takes from its variables, with any of its command line between them.
 ---@param request kiln.Request
----@param words? string[] the command line's
+---@param words? string[] the command line's flags
 ---@return kiln.Flag[]
 local function with_variables(request, words)
   local all = {}
@@ -200,7 +200,7 @@ local function usage_by_symbol(log, arch)
     local usage = kernels[symbol] or no_usage(symbol)
     for amount, words in report:gmatch "(%d+) ([%a ]*%a)" do
       local field = USAGE_FIELDS[words]
-      if field then usage[field] = math.max(usage[field], tonumber(amount)) end
+      if field then usage[field] = math.max(usage[field], tonumber(amount) or 0) end
     end
     kernels[symbol] = usage
   end
@@ -215,11 +215,10 @@ local function describe(artifact, request, binary)
   local target = target_of(request)
   local kernels = usage_by_symbol(artifact.log, target.archs[1])
   local named = {}
-  local symbols = binary.symbols
-  for name, symbol in pairs(symbols) do
+  for name, symbol in pairs(binary.symbols) do
     named[name] = kernels[symbol]
   end
-  for _, symbol in pairs(symbols) do
+  for _, symbol in pairs(binary.symbols) do
     kernels[symbol] = nil
   end
   for name, usage in pairs(named) do
@@ -265,7 +264,6 @@ return {
   load = function(artifact, request)
     return common.load("cuda", artifact, request, describe, {
       arch = target_of(request).archs,
-      is_ptx = target_of(request).output == "ptx",
       toolkit = function()
         return toolkits.version(toolkits.find())
       end,
