@@ -256,7 +256,9 @@ local function sharing(unit, request, target)
   local folder, flag = checkouts.relative_paths(request, unit.flags)
   if not folder or folder:find(UNSAFE_BARE) or folder:find "[%s,[]" then return nil end
   local function checkout()
-    if checkouts.is_data(folder, request, unit.as_written, unit.flags.driver) then return nil end
+    if unit.names_cwd or checkouts.is_data(folder, request, nil, unit.flags.driver) then
+      return nil
+    end
     return { folder = folder }
   end
   return { "-Xcompiler", flag }, checkout
@@ -289,7 +291,7 @@ function M.plan(program, flags, toolkit, given, request, target)
   end
   if prepare then program = LINKED .. "/bin/nvcc" end
   local files = inputs.staged --[[@as table]]
-  files[unit.source] = source and common.staged_text(unit) .. query.text or nil
+  files[unit.source] = source and common.staged_text(unit, nil, query.text) or nil
   local relative_paths, checkout = sharing(unit, request, target)
   local depfiles = {
     source and side.prefix .. "kernel.d" or false,

@@ -14,15 +14,19 @@ local SOURCE = common.STAGED .. ".cu"
 local HEADER_OPTIONS = { "--pch-messages=false", "--instantiate-templates-in-pch=false" }
 local END_OF_HEADER = "\n#pragma nv_hdrstop\n"
 
---- Gives the part of the source after an include, with its file name and line numbers unchanged.
+--- Gives the #line that keeps the file name and line numbers of what follows an include.
 ---@param unit kiln.GpuUnit
 ---@param include kiln.Include
 ---@return string
-local function text_after(unit, include)
-  local _, lines = unit.text:sub(1, include.to):gsub("\n", "")
+local function line_after(unit, include)
+  local lines = 0
+  for newline in unit.text:gmatch "()\n" do
+    if newline > include.to then break end
+    lines = lines + 1
+  end
   local file = unit.text:match '^#line 1 "[^\n]*"\n'
   local line = file and lines or lines + 1
-  return ("%s#line %d\n%s"):format(file or unit.origin, line, unit.text:sub(include.to + 1))
+  return ("%s#line %d\n"):format(file or unit.origin, line)
 end
 
 --- Splits a source into the includes to precompile and the rest. Each header costs a worker, so
@@ -30,14 +34,15 @@ end
 ---@param unit kiln.GpuUnit
 ---@param options table
 ---@return string? opening nil if no header is worth building
----@return string? rest
+---@return kiln.Piece[]? whole the text to compile, which begins with `opening`
 local function split_header(unit, options)
   local includes = prefix.leading_includes(unit.text)
   if not includes[1] then return nil end
   local length = prefix.shared_length(includes, unit.text, { unit.macros, options })
   if length == 0 then return nil end
   local opening = unit.macros .. prefix.directives(includes, length) .. END_OF_HEADER
-  return opening, text_after(unit, includes[length])
+  local last = includes[length]
+  return opening, { opening, line_after(unit, last), { unit.text, last.to + 1 }, unit.checks }
 end
 
 --- Gives the command of a worker. NVRTC's own cache is off, because it would start the driver,
@@ -59,14 +64,14 @@ end
 ---@param options table
 ---@return kiln.Shortcut
 local function shortcut(toolkit, unit, job, options)
-  local opening, rest = split_header(unit, options)
+  local opening, whole = split_header(unit, options)
   if not opening then
     return { needs_watching = true, fails_alike = true, steps = { { job, warm = true } } }
   end
   return {
     needs_watching = true,
     worker = worker(toolkit, opening .. WARM_UP, { options, "--create-pch", HEADER_OPTIONS }),
-    files = { [SOURCE] = opening .. rest .. unit.checks },
+    files = { [SOURCE] = whole },
     steps = { { job, HEADER_OPTIONS, warm = true } },
   }
 end

@@ -72,7 +72,7 @@ local function plan(request)
   local reads_no_header = not unit.text:find "include" and not unit.flags.list[1]
   local output = unit.stem .. ".bin"
   local build = {
-    files = { ["kernel.cl"] = unit.macros .. unit.origin .. unit.text },
+    files = { ["kernel.cl"] = kiln.util.join { unit.macros, unit.origin, unit.text } },
     steps = {
       { builder, device.arch, "kernel.cl", flags },
       output ~= BINARY and { "mv", BINARY, output },

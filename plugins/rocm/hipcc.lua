@@ -116,7 +116,7 @@ function M.plan(program, flags, given, request, target)
   check_words { flags, inputs.names, linked }
   local files = inputs.staged --[[@as table]]
   if has_text then
-    files[unit.source] = RUNTIME .. common.staged_text(unit) .. symbols.clang_query(unit.kernels)
+    files[unit.source] = common.staged_text(unit, RUNTIME, symbols.clang_query(unit.kernels))
   end
   local step = {
     { program, flags, { unpack(output) }, common.prefixed("--offload-arch=", target.archs) },

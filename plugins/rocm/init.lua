@@ -125,7 +125,7 @@ local function hiprtc_plan(library, unit, request, flags)
   local script = common.RTC_WORKER
   return {
     worker = { kiln.program, "run", script, "hiprtc", library, WARM_UP, arch },
-    files = { [SOURCE] = common.staged_text(unit) .. symbols.clang_query(unit.kernels) },
+    files = { [SOURCE] = common.staged_text(unit, nil, symbols.clang_query(unit.kernels)) },
     steps = { { "Code", SOURCE, unit.stem .. ".co", arch, flags, warm = true } },
     outputs = { unit.stem .. ".co" },
   }

@@ -3,8 +3,10 @@ local core = require "kiln.base.core"
 local disk = require "support.disk"
 local kiln = require "kiln"
 local process = require "support.process"
+local toolchains = require "support.toolchains"
 
 local box = require "support.sandbox"(before_each, after_each)
+local needing = toolchains.needing(it, pending)
 
 local MB = 2 ^ 20
 local SOURCE_BYTES = 12 * MB
@@ -17,7 +19,7 @@ local backend, way, path = ...
 local request = ({
   c = { compiler = "./cc" },
   cpp = { compiler = "./cc" },
-  cuda = { arch = "sm_80" },
+  cuda = { arch = "sm_80", include_dirs = { "include" } },
   command = { steps = { { "wc", "source", stdout = "size" } }, outputs = { "size" } },
 })[backend]
 local value = way == "file" and path or kiln.files.read(path)
@@ -86,6 +88,10 @@ describe("a large source", function()
       check_copies(unpack(case))
     end)
   end
+
+  needing "nvcc"("is held at most three times by cuda, as file", function()
+    check_copies("cuda", "file")
+  end)
 
   it("is held at most three times with a remote cache", function()
     disk.make_folder(box:path "remote")

@@ -118,7 +118,7 @@ end
 ---@field stem string the output's name, without its suffix
 ---@field text string the source, or an #include of a `file` that must be compiled where it is
 ---@field original? string the text of that `file` when it was submitted
----@field as_written? string the source as the caller wrote it
+---@field names_cwd boolean whether a relative `file` has the path of the caller's folder in it
 ---@field kernels kiln.GpuKernel[] sorted by name
 ---@field checks string the text to follow the source, which checks the kernels' signatures
 ---@field flags kiln.Flags
@@ -175,6 +175,7 @@ function M.unit(request, backend, suffix, extra_folders)
   end
   local has_own_name = stem ~= names.DEFAULT and not includes.may_include(text or "", name)
   local kernels = kernels_of(request, backend)
+  local is_relative = original and request.cwd and kiln.has_relative_file(request)
   return {
     kernels = kernels,
     checks = checks.text(backend, kernels),
@@ -184,7 +185,7 @@ function M.unit(request, backend, suffix, extra_folders)
     stem = output_stem,
     text = text or "",
     original = own_folder and original,
-    as_written = original or request.source,
+    names_cwd = is_relative and original:find(request.cwd, 1, true) ~= nil or false,
     flags = flags,
     folders = folders,
   }
@@ -243,9 +244,12 @@ end
 
 --- Gives the whole text for a CUDA or HIP compiler to read.
 ---@param unit kiln.GpuUnit
+---@param before? string what the backend puts first
+---@param after? string what the backend puts last
 ---@return string
-function M.staged_text(unit)
-  return unit.macros .. unit.origin .. unit.text .. unit.checks
+function M.staged_text(unit, before, after)
+  local pieces = { before or "", unit.macros, unit.origin, unit.text, unit.checks, after }
+  return kiln.util.join(pieces)
 end
 
 --- What a request is built for, with its defaults filled in.

@@ -45,7 +45,7 @@ end
 ---@param line string what follows #if or #elif
 ---@param offset integer how much of the text is before `line`
 local function add_condition(directives, line, offset)
-  for word, at in line:gmatch "([%w_]+)%s*%(()" do
+  for word, at in line:gmatch "%f[%w_]([%w_]+)%s*%(()" do
     if FILE_TESTS[word] then
       local is_computed = add_operand(directives.names, line, at, offset)
       if is_computed then directives.has_computed_test = true end

@@ -149,7 +149,10 @@ local function quote_line(text, number)
   local count = 0
   for line in text:gmatch "([^\n]*)\n?" do
     count = count + 1
-    if count == number then return ": " .. line:match("^%s*(.-)%s*$"):sub(1, QUOTED_BYTES_MAX) end
+    if count == number then
+      local trimmed = line:match("^.*%S", line:match "^%s*()") or ""
+      return ": " .. trimmed:sub(1, QUOTED_BYTES_MAX)
+    end
   end
   return ""
 end

@@ -76,18 +76,35 @@ local function translate_expression(bracketed)
   return "kiln_show" .. bracketed
 end
 
+--- Makes a function that finds the next `$(…)` from a position. It remembers its last answer, so
+--- that many lines without an expression do not each search the rest of the template.
+---@param source string
+---@return fun(first: integer): number, integer, string find gives the expression's first and last
+---positions, or math.huge, and its text with its brackets
+local function expression_finder(source)
+  local dollar, last, bracketed = 0, 0, "" ---@type number?, any, any
+  return function(first)
+    if dollar and dollar < first then
+      dollar, last, bracketed = source:find("%$(%b())", first)
+    end
+    return dollar or math.huge, last, bracketed
+  end
+end
+
 --- Translates the text line that begins at `first`.
 ---@param source string the template, which ends in a newline
 ---@param first integer
 ---@param line integer the line's number
+---@param find_expression function as `expression_finder` gives it
 ---@return string code
 ---@return integer newline the position of the newline that ends the line
-local function translate_text(source, first, line)
+local function translate_text(source, first, line, find_expression)
   local pieces = {}
+  local newline = 0
   while true do
-    local newline = assert(source:find("\n", first, true))
-    local dollar, last, bracketed = source:find("%$(%b())", first)
-    if not dollar or dollar > newline then
+    if newline < first then newline = assert(source:find("\n", first, true)) end
+    local dollar, last, bracketed = find_expression(first)
+    if dollar > newline then
       table.insert(pieces, ("%q"):format(source:sub(first, newline - 1)))
       return ("kiln_line(%d, { %s });"):format(line, table.concat(pieces, ", ")), newline
     end
@@ -103,12 +120,13 @@ end
 function M.translate(source)
   if source:sub(-1) ~= "\n" then source = source .. "\n" end
   local statements = {}
+  local find_expression = expression_finder(source)
   local first = 1
   local line = 1
   while first <= #source do
     local code, newline = source:match("^[ \t]*%%([^\n]*)()", first)
     if not code then
-      code, newline = translate_text(source, first, line)
+      code, newline = translate_text(source, first, line, find_expression)
     end
     table.insert(statements, code)
     local _, line_count = source:sub(first, newline):gsub("\n", "")
