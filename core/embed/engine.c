@@ -12,6 +12,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fenv.h>
+#include <math.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -22,6 +23,9 @@
 #include <unistd.h>
 
 enum { DESCRIPTORS_MAX = 16, SLEEP_MAX_SECONDS = 3600, WAIT_MAX_SECONDS = 1 << 30 };
+
+/* How long the engine's thread leaves a message in the queue, if the host is not waiting for it. */
+static const double LINGER_SECONDS = 0.001;
 
 static const char IN_CALLBACK[] = "a callback cannot wait for an engine: it may only enqueue";
 
@@ -53,6 +57,7 @@ struct kiln_engine {
   /* state_lock protects these fields. */
   STAILQ_HEAD(, kiln__queued) queue;
   size_t unclaimed;          /* How many queued messages no thread has yet set out to deliver. */
+  double queue_deadline;     /* When the engine's thread must deliver them, or INFINITY. */
   char **newest_environment; /* The host's environment, as of the last message that was queued. */
   kiln__drivers drivers;
   LIST_HEAD(, kiln_job) jobs;
@@ -83,6 +88,15 @@ static void set_flag(flag_fd *flag, bool wanted) {
 
 static void wake(kiln_engine *engine) {
   set_flag(&engine->wake_fd, true);
+}
+
+/* Has the engine's thread deliver the queue within so many seconds. The deadline stays even if
+ * another thread delivers the queue, so that a run of calls wakes the engine's thread only once. */
+static void deliver_within(kiln_engine *engine, double seconds) {
+  double deadline = kiln__now() + seconds;
+  if (deadline >= engine->queue_deadline) return;
+  engine->queue_deadline = deadline;
+  wake(engine);
 }
 
 static void update_notify_fd(kiln_engine *engine) {
@@ -157,19 +171,34 @@ static void leave_lua(kiln_engine *engine, const thread_settings *saved) {
 
 /* The end of a job **************************************************************************** */
 
-/* `failure` is an encoded error, or NULL if the job succeeded. */
-static void finish_job(kiln_job *job, const kiln__bytes *failure) {
+/* Returns a job's result, for the caller to free, or NULL if memory runs out. Lua keeps a text for
+ * as long as the job, so that is not copied. */
+static kiln_value *result_of(kiln__outcome success) {
+  if (success.form == KILN__IS_ENCODED) return kiln__read_value(success.bytes);
+  kiln_value *text = malloc(sizeof *text);
+  if (text) *text = (kiln_value){KILN_TEXT, success.bytes.size, .text = success.bytes.at};
+  return text;
+}
+
+/* A job whose result there is no memory for fails with an empty error, which says so. */
+static void finish_job(kiln_job *job, kiln__outcome outcome) {
   kiln_engine *engine = job->engine;
+  bool is_failure = outcome.form == KILN__IS_FAILURE;
+  bool has_result = !is_failure && (outcome.form == KILN__IS_TEXT || outcome.bytes.size);
+  kiln_value *result = has_result ? result_of(outcome) : NULL;
   pthread_mutex_lock(&engine->state_lock);
-  if (job->status == KILN_PENDING && !job->is_released) {
-    if (failure) kiln__append(&job->failure, failure->at, failure->size);
-    job->status = failure ? KILN_FAILED : KILN_OK;
+  bool is_wanted = job->status == KILN_PENDING && !job->is_released;
+  if (is_wanted) {
+    if (is_failure) kiln__append(&job->failure, outcome.bytes.at, outcome.bytes.size);
+    job->result = result;
+    job->status = is_failure || (has_result && !result) ? KILN_FAILED : KILN_OK;
     job->is_announced = true;
     TAILQ_INSERT_TAIL(&engine->announced, job, announcement);
     update_notify_fd(engine);
     pthread_cond_broadcast(&engine->job_finished);
   }
   pthread_mutex_unlock(&engine->state_lock);
+  if (!is_wanted) free(result);
 }
 
 /* Ensures that kiln_next will not return the job. This needs the state lock. */
@@ -180,7 +209,7 @@ static void remove_announcement(kiln_job *job) {
 }
 
 static void free_queued(kiln__queued *queued) {
-  kiln__buffer_free(&queued->message);
+  kiln__buffer_free(&queued->arguments);
   free(queued->environment);
 }
 
@@ -195,6 +224,7 @@ static void free_job(kiln_job *job) {
   pthread_mutex_lock(&job->engine->state_lock);
   LIST_REMOVE(job, link);
   pthread_mutex_unlock(&job->engine->state_lock);
+  free(job->result);
   free_results(&job->results);
   kiln__map_free(&job->paths);
   free_queued(&job->start);
@@ -205,42 +235,33 @@ static void free_job(kiln_job *job) {
 
 /* Delivering messages: the functions of this section need the Lua lock ************************ */
 
-/* Gives Lua one message, and returns whether it succeeded. `reply` is then the result, and is
- * otherwise an encoded error. It lasts until the next message. */
-static bool call_lua(kiln_engine *engine, kiln__bytes message, kiln__reader *reply) {
-  kiln__bytes text;
-  if (!engine->linkage.interpreter->call(engine->lua, engine->environment, message, &text)) {
-    kiln__buffer_free(&engine->reply);
-    kiln__put_failure(&engine->reply, "system", text.at);
-    *reply = kiln__read(kiln__view(&engine->reply));
-    return false;
-  }
-  *reply = kiln__read(text);
-  return kiln__take_boolean(reply);
+/* Gives Lua one message, and returns its reply, which lasts until the next message. */
+static kiln__outcome call_lua(kiln_engine *engine, kiln__message message) {
+  kiln__outcome reply;
+  if (engine->linkage.interpreter->call(engine->lua, engine->environment, &message, &reply))
+    return reply;
+  kiln__buffer_free(&engine->reply);
+  kiln__put_failure(&engine->reply, "system", reply.bytes.at);
+  return (kiln__outcome){KILN__IS_FAILURE, kiln__view(&engine->reply)};
 }
 
 /* Switches to the environment that a message was queued in, if that is a new one. */
 static void adopt_environment(kiln_engine *engine, kiln__queued *queued) {
-  kiln__buffer message = {0};
-  kiln__reader ignored;
   if (!queued->environment) return;
   free(engine->environment);
   engine->environment = queued->environment;
   queued->environment = NULL;
-  kiln__put_text(&message, "environment");
-  call_lua(engine, kiln__view(&message), &ignored);
-  kiln__buffer_free(&message);
+  call_lua(engine, (kiln__message){.verb = "environment"});
 }
 
 /* Switches to the GPUs of the thread that sent a message, if those are others. */
 static void adopt_caller(kiln_engine *engine, const kiln__caller *caller) {
-  kiln__buffer message = {0};
-  kiln__reader ignored;
+  kiln__buffer notes = {0};
   if (memcmp(caller, &engine->caller, sizeof *caller) == 0) return;
-  kiln__put_text(&message, "caller");
-  kiln__put_caller(&message, caller);
-  if (call_lua(engine, kiln__view(&message), &ignored)) engine->caller = *caller;
-  kiln__buffer_free(&message);
+  kiln__put_caller(&notes, caller);
+  kiln__outcome reply = call_lua(engine, (kiln__message){"caller", .arguments = &notes});
+  if (reply.form != KILN__IS_FAILURE) engine->caller = *caller;
+  kiln__buffer_free(&notes);
 }
 
 static kiln__queued *dequeue(kiln_engine *engine) {
@@ -252,16 +273,17 @@ static kiln__queued *dequeue(kiln_engine *engine) {
 }
 
 static void deliver(kiln_engine *engine, kiln__queued *queued) {
-  kiln__reader reply;
+  kiln_job *job = queued->job;
+  kiln_job *started = queued->is_release ? NULL : job;
   adopt_environment(engine, queued);
-  if (!queued->is_release) adopt_caller(engine, &queued->caller);
-  bool ok = call_lua(engine, kiln__view(&queued->message), &reply);
-  kiln__bytes failure = kiln__rest(reply);
-  kiln__buffer_free(&queued->message);
-  if (queued->is_release)
-    free_job(queued->job);
-  else if (!ok)
-    finish_job(queued->job, &failure);
+  if (started) adopt_caller(engine, &queued->caller);
+  kiln__outcome reply =
+      call_lua(engine, (kiln__message){queued->verb, job->id, started, &queued->arguments});
+  kiln__buffer_free(&queued->arguments);
+  if (!started)
+    free_job(job);
+  else if (reply.form == KILN__IS_FAILURE)
+    finish_job(job, reply);
 }
 
 /* Delivers only the messages that are queued now, or other threads could keep this one busy for
@@ -277,12 +299,18 @@ static void deliver_queue(kiln_engine *engine) {
 /* Runs one iteration of Lua's event loop, and tells the engine's thread what to wait for next. */
 static void step_loop(kiln_engine *engine) {
   static const double RETRY_SECONDS = 0.1;
-  kiln__reader reply;
-  poll_set awaited = {.deadline = kiln__now() + RETRY_SECONDS};
-  if (call_lua(engine, kiln__text(""), &reply)) {
-    awaited.deadline = kiln__now() + kiln__take_number(&reply);
-    while (kiln__more(&reply) && awaited.count < DESCRIPTORS_MAX)
-      awaited.descriptors[awaited.count++] = (int)kiln__take_count(&reply);
+  kiln__outcome reply = call_lua(engine, (kiln__message){.verb = "step"});
+  kiln__reader in = kiln__read(reply.bytes);
+  poll_set awaited = {.deadline = kiln__now()};
+  if (reply.form == KILN__IS_FAILURE) {
+    awaited.deadline += RETRY_SECONDS;
+  } else if (!kiln__more(&in)) {
+    awaited.deadline = INFINITY;
+  } else {
+    in = kiln__take_list(&in);
+    awaited.deadline += kiln__take_number(&in);
+    while (kiln__more(&in) && awaited.count < DESCRIPTORS_MAX)
+      awaited.descriptors[awaited.count++] = (int)kiln__take_count(&in);
   }
   pthread_mutex_lock(&engine->state_lock);
   bool has_changed = awaited.count || awaited.deadline < engine->awaited.deadline;
@@ -308,8 +336,13 @@ static bool wait_for_work(kiln_engine *engine) {
     set_flag(&engine->wake_fd, false);
     poll_set awaited = engine->awaited;
     bool is_closing = engine->is_closing;
-    double seconds = awaited.deadline - kiln__now();
-    has_work |= seconds <= 0 || !STAILQ_EMPTY(&engine->queue);
+    double now = kiln__now();
+    if (engine->queue_deadline <= now) {
+      engine->queue_deadline = INFINITY;
+      has_work |= engine->unclaimed > 0;
+    }
+    double seconds = fmin(awaited.deadline, engine->queue_deadline) - now;
+    has_work |= seconds <= 0;
     pthread_mutex_unlock(&engine->state_lock);
     if (is_closing) return false;
     if (has_work) return true;
@@ -364,11 +397,12 @@ static bool add_to_queue(kiln_engine *engine, kiln__queued *queued) {
   return true;
 }
 
-/* Leaves a message for the engine's thread to deliver. */
+/* Leaves the start of a job for the engine's thread to deliver. A host that polls tells kiln of no
+ * wait, so its jobs start at once. */
 static bool enqueue(kiln_engine *engine, kiln__queued *queued) {
   pthread_mutex_lock(&engine->state_lock);
   bool ok = add_to_queue(engine, queued);
-  if (ok) wake(engine);
+  if (ok) deliver_within(engine, engine->host_polls ? 0 : LINGER_SECONDS);
   pthread_mutex_unlock(&engine->state_lock);
   return ok;
 }
@@ -385,40 +419,43 @@ static bool deliver_here(kiln_engine *engine, kiln__queued *queued) {
   return ok;
 }
 
-static kiln_value *call_for_value(kiln_engine *engine, kiln__bytes message, kiln_error **error) {
-  kiln__reader reply;
-  if (!call_lua(engine, message, &reply)) {
-    kiln__fail_with(error, kiln__rest(reply));
+static kiln_value *call_for_value(kiln_engine *engine, kiln__message message, kiln_error **error) {
+  kiln__outcome reply = call_lua(engine, message);
+  if (reply.form == KILN__IS_FAILURE) {
+    kiln__fail_with(error, reply.bytes);
     return NULL;
   }
-  kiln_value *value = kiln__read_value(kiln__rest(reply));
+  kiln_value *value =
+      (reply.form == KILN__IS_TEXT ? kiln__copy_text : kiln__read_value)(reply.bytes);
   if (!value) kiln__fail_for_memory(error);
   return value;
 }
 
-/* Delivers the queue and then `message`, which it frees. Returns Lua's reply for the caller to
- * free, or NULL after an error. */
-static kiln_value *ask(kiln_engine *engine, kiln__buffer *message, kiln_error **error) {
+/* Delivers the queue and then a message, whose `arguments` it frees. `id` is a job's, or 0. Returns
+ * Lua's reply for the caller to free, or NULL after an error. */
+static kiln_value *ask(kiln_engine *engine, const char *verb, double id, kiln__buffer *arguments,
+                       kiln_error **error) {
   thread_settings saved;
   kiln_value *value = NULL;
-  if (message->failed) {
+  if (arguments->failed) {
     kiln__fail_for_memory(error);
   } else if (!may_wait(engine)) {
     kiln__fail(error, "usage", IN_CALLBACK);
   } else {
     enter_lua(engine, &saved);
     deliver_queue(engine);
-    value = call_for_value(engine, kiln__view(message), error);
+    value = call_for_value(engine, (kiln__message){verb, id, NULL, arguments}, error);
     step_loop(engine);
     leave_lua(engine, &saved);
   }
-  kiln__buffer_free(message);
+  kiln__buffer_free(arguments);
   return value;
 }
 
-/* Like ask, for a message that has no result. Returns whether it succeeded. */
-static bool tell(kiln_engine *engine, kiln__buffer *message, kiln_error **error) {
-  kiln_value *value = ask(engine, message, error);
+/* Like ask, for a message that has no job and no result. Returns whether it succeeded. */
+static bool tell(kiln_engine *engine, const char *verb, kiln__buffer *arguments,
+                 kiln_error **error) {
+  kiln_value *value = ask(engine, verb, 0, arguments, error);
   bool ok = value != NULL;
   free(value);
   return ok;
@@ -502,7 +539,7 @@ __attribute__((constructor)) static void register_fork_handlers(void) {
   pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
-/* Callbacks, and Lua's other messages to the host ********************************************* */
+/* Callbacks *********************************************************************************** */
 
 struct kiln_reply {
   kiln__buffer *encoded;
@@ -524,12 +561,16 @@ void kiln_raise(kiln_reply *reply, const char *message) {
 }
 
 /* Returns the callback's reply, which is empty if memory ran out. */
-static kiln__bytes run_callback(kiln_engine *engine, kiln__reader in) {
+static kiln__bytes run_callback(kiln_engine *engine, kiln__bytes call) {
+  kiln__reader in = kiln__read(call);
+  kiln__buffer listed = {0};
   kiln_callback *callback;
   kiln_reply reply = {&engine->reply};
   kiln__take_fixed(&in, &callback, sizeof callback);
   void *context = kiln__take_address(&in);
-  kiln_value *arguments = kiln__read_value(kiln__rest(in));
+  kiln__put_list(&listed, in);
+  kiln_value *arguments = listed.failed ? NULL : kiln__read_value(kiln__view(&listed));
+  kiln__buffer_free(&listed);
   if (!arguments) return kiln__text("");
   kiln_return(&reply, NULL);
   if (has_callback_key) pthread_setspecific(callback_key, engine);
@@ -539,35 +580,15 @@ static kiln__bytes run_callback(kiln_engine *engine, kiln__reader in) {
   return reply.encoded->failed ? kiln__text("") : kiln__view(reply.encoded);
 }
 
-/* Handles a message from Lua. Only "callback" has a reply: true and a value, or false and a text.
- *
- *   "callback", the function's address, its context, a list of arguments
- *   "finished", a job's address, and its encoded error if it failed
- *   "forks"     (see register_fork_handlers) */
-static kiln__bytes handle_upcall(void *engine, kiln__bytes message) {
-  kiln__reader in = kiln__read(message);
-  const char *verb = kiln__take_text(&in);
-  if (kiln__equal(verb, "callback")) return run_callback(engine, in);
-  if (kiln__equal(verb, "forks")) {
-    register_fork_handlers();
-  } else {
-    kiln_job *job = kiln__take_address(&in);
-    kiln__bytes failure = kiln__rest(in);
-    finish_job(job, failure.size ? &failure : NULL);
-  }
-  return kiln__text("");
-}
-
 static bool register_callback(kiln_engine *engine, const char *verb, const char *name,
                               kiln_callback *callback, void *context, kiln_error **error) {
-  kiln__buffer message = {0};
+  kiln__buffer arguments = {0};
   if (!engine || !name || !callback)
     return kiln__fail(error, "usage", "a callback needs an engine, a name and a function");
-  kiln__put_text(&message, verb);
-  kiln__put_text(&message, name);
-  kiln__put_bytes(&message, (kiln__bytes){(const char *)&callback, sizeof callback});
-  kiln__put_address(&message, context);
-  return tell(engine, &message, error);
+  kiln__put_text(&arguments, name);
+  kiln__put_bytes(&arguments, (kiln__bytes){(const char *)&callback, sizeof callback});
+  kiln__put_address(&arguments, context);
+  return tell(engine, verb, &arguments, error);
 }
 
 bool kiln_define(kiln_engine *engine, const char *name, kiln_callback *callback, void *context,
@@ -590,6 +611,7 @@ static kiln_engine *new_engine(void) {
   pthread_mutex_init(&engine->state_lock, NULL);
   init_condition(&engine->job_finished);
   STAILQ_INIT(&engine->queue);
+  engine->queue_deadline = INFINITY;
   TAILQ_INIT(&engine->announced);
   engine->wake_fd.fd = new_eventfd();
   engine->notify_fd.fd = new_eventfd();
@@ -600,21 +622,22 @@ static kiln_engine *new_engine(void) {
 }
 
 static bool start_lua(kiln_engine *engine, const char *const *settings, kiln_error **error) {
+  static const kiln__upcalls UPCALLS = {finish_job, run_callback, register_fork_handlers,
+                                        kiln__buffer_free};
   kiln__path reason;
   if (engine->wake_fd.fd < 0 || engine->notify_fd.fd < 0)
     return kiln__fail(error, "system", strerror(errno));
   if (!kiln__link(&engine->linkage, reason)) return kiln__fail(error, "load", reason);
-  engine->lua = engine->linkage.interpreter->open(engine->linkage.prefix, handle_upcall, engine);
+  engine->lua = engine->linkage.interpreter->open(engine->linkage.prefix, &UPCALLS, engine);
   engine->environment = kiln__copy_environment();
   engine->newest_environment = engine->environment;
   if (!engine->lua || !engine->environment) return kiln__fail_for_memory(error);
 
-  kiln__buffer message = {0};
-  kiln__put_text(&message, "open");
-  size_t list = kiln__open_list(&message);
-  for (; settings && *settings; settings++) kiln__put_text(&message, *settings);
-  kiln__close_list(&message, list);
-  return tell(engine, &message, error);
+  kiln__buffer arguments = {0};
+  size_t list = kiln__open_list(&arguments);
+  for (; settings && *settings; settings++) kiln__put_text(&arguments, *settings);
+  kiln__close_list(&arguments, list);
+  return tell(engine, "open", &arguments, error);
 }
 
 static void stop_thread(kiln_engine *engine) {
@@ -689,39 +712,30 @@ const char *kiln_version(void) {
 
 static atomic_uint_fast64_t last_job_id;
 
-static void begin_message(kiln__queued *queued, kiln_job *job, const char *verb) {
-  queued->job = job;
-  kiln__put_text(&queued->message, verb);
-  kiln__put_number(&queued->message, job->id);
-}
-
-/* Makes a job, and frees `rest`. Returns NULL if memory runs out. The message that releases the job
- * is written now, so that releasing it cannot fail. */
-static kiln_job *new_job(kiln_engine *engine, const char *verb, kiln__buffer *rest, void *tag) {
-  kiln_job *job = engine && !rest->failed ? malloc(sizeof *job) : NULL;
+/* Makes a job, whose first message takes over `arguments`. Returns NULL if memory runs out. The job
+ * has room for the message that releases it, so that releasing it cannot fail. */
+static kiln_job *new_job(kiln_engine *engine, const char *verb, kiln__buffer *arguments,
+                         void *tag) {
+  kiln_job *job = engine && !arguments->failed ? malloc(sizeof *job) : NULL;
   if (!job) {
-    kiln__buffer_free(rest);
+    kiln__buffer_free(arguments);
     return NULL;
   }
   *job = (kiln_job){.engine = engine, .tag = tag, .status = KILN_PENDING};
   job->id = (double)++last_job_id;
+  job->start = (kiln__queued){.verb = verb, .arguments = *arguments, .job = job};
   job->start.caller = kiln__note_caller(&engine->drivers, &engine->state_lock);
-  job->release.is_release = true;
-  begin_message(&job->release, job, "release");
-  begin_message(&job->start, job, verb);
-  kiln__put_address(&job->start.message, job);
-  kiln__append(&job->start.message, kiln__view(rest).at, rest->size);
-  kiln__buffer_free(rest);
+  job->release = (kiln__queued){.verb = "release", .job = job, .is_release = true};
+  *arguments = (kiln__buffer){0};
   pthread_mutex_lock(&engine->state_lock);
   LIST_INSERT_HEAD(&engine->jobs, job, link);
   pthread_mutex_unlock(&engine->state_lock);
-  if (!job->start.message.failed && !job->release.message.failed) return job;
-  free_job(job);
-  return NULL;
+  return job;
 }
 
-kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer *rest, void *tag) {
-  kiln_job *job = new_job(engine, verb, rest, tag);
+kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer *arguments,
+                            void *tag) {
+  kiln_job *job = new_job(engine, verb, arguments, tag);
   if (!job || enqueue(engine, &job->start)) return job;
   free_job(job);
   return NULL;
@@ -729,27 +743,26 @@ kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer 
 
 kiln_job *kiln_run(kiln_engine *engine, const char *script, const kiln_value *arguments,
                    size_t count) {
-  kiln__buffer rest = {0};
-  kiln__put_required_text(&rest, script);
-  kiln__put_arguments(&rest, arguments, count);
-  return kiln__enqueue_job(engine, "run", &rest, NULL);
+  kiln__buffer encoded = {0};
+  kiln__put_required_text(&encoded, script);
+  kiln__put_arguments(&encoded, arguments, count);
+  return kiln__enqueue_job(engine, "run", &encoded, NULL);
 }
 
 static void fail_in_callback(kiln_job *job) {
   kiln__buffer encoded = {0};
   kiln__put_failure(&encoded, "usage", IN_CALLBACK);
-  kiln__bytes failure = kiln__view(&encoded);
-  finish_job(job, &failure);
+  finish_job(job, (kiln__outcome){KILN__IS_FAILURE, kiln__view(&encoded)});
   kiln__buffer_free(&encoded);
 }
 
 kiln_job *kiln_call(kiln_job *job, const char *member, const kiln_value *arguments, size_t count) {
-  kiln__buffer rest = {0};
+  kiln__buffer encoded = {0};
   if (!job) return NULL;
-  kiln__put_number(&rest, job->id);
-  kiln__put_text(&rest, member ? member : "");
-  kiln__put_arguments(&rest, arguments, count);
-  kiln_job *call = new_job(job->engine, "call", &rest, NULL);
+  kiln__put_number(&encoded, job->id);
+  kiln__put_text(&encoded, member ? member : "");
+  kiln__put_arguments(&encoded, arguments, count);
+  kiln_job *call = new_job(job->engine, "call", &encoded, NULL);
   if (!call) return NULL;
   if (!may_wait(call->engine)) {
     fail_in_callback(call);
@@ -765,14 +778,22 @@ void kiln_release(kiln_job *job) {
   pthread_mutex_lock(&job->engine->state_lock);
   job->is_released = true;
   remove_announcement(job);
+  add_to_queue(job->engine, &job->release);
+  deliver_within(job->engine, LINGER_SECONDS);
   pthread_mutex_unlock(&job->engine->state_lock);
-  enqueue(job->engine, &job->release);
 }
 
 /* Waiting for jobs **************************************************************************** */
 
 static void unlock_mutex(void *mutex) {
   pthread_mutex_unlock(mutex);
+}
+
+static kiln_status status_of(kiln_job *job) {
+  pthread_mutex_lock(&job->engine->state_lock);
+  kiln_status status = job->status;
+  pthread_mutex_unlock(&job->engine->state_lock);
+  return status;
 }
 
 /* Waits for at most `seconds`, and returns the job's status. The wait is a cancellation point. */
@@ -783,7 +804,9 @@ static kiln_status await_status(kiln_job *job, double seconds) {
   pthread_mutex_lock(&engine->state_lock);
   pthread_cleanup_push(unlock_mutex, &engine->state_lock);
   while (job->status == KILN_PENDING) {
-    if (!ensure_thread(engine) || !(seconds > 0)) break;
+    if (!ensure_thread(engine)) break;
+    if (engine->unclaimed) deliver_within(engine, 0);
+    if (!(seconds > 0)) break;
     if (pthread_cond_timedwait(&engine->job_finished, &engine->state_lock, &deadline) != 0) break;
   }
   pthread_cleanup_pop(false);
@@ -808,9 +831,9 @@ static kiln_status fail_wait(kiln_error **error, const char *kind, const char *m
 kiln_status kiln_wait(kiln_job *job, double seconds, kiln_error **error) {
   if (!job) return fail_wait(error, "system", "there was no memory or thread for a job");
   bool is_forever = seconds < 0;
-  kiln_status status = await_status(job, 0);
-  if (status == KILN_PENDING && seconds != 0) {
-    if (!may_wait(job->engine)) return fail_wait(error, "usage", IN_CALLBACK);
+  kiln_status status = status_of(job);
+  if (status == KILN_PENDING) {
+    if (seconds != 0 && !may_wait(job->engine)) return fail_wait(error, "usage", IN_CALLBACK);
     if (is_forever) work_if_free(job->engine);
     bool is_bounded = seconds >= 0 && seconds < WAIT_MAX_SECONDS;
     status = await_status(job, is_bounded ? seconds : WAIT_MAX_SECONDS);
@@ -825,6 +848,7 @@ int kiln_fd(kiln_engine *engine) {
   pthread_mutex_lock(&engine->state_lock);
   engine->host_polls = true;
   ensure_thread(engine);
+  if (engine->unclaimed) deliver_within(engine, 0);
   update_notify_fd(engine);
   pthread_mutex_unlock(&engine->state_lock);
   return engine->notify_fd.fd;
@@ -848,12 +872,10 @@ void *kiln_tag(const kiln_job *job) {
 /* Waits for a job, and asks Lua about it. `name` may be NULL. The caller frees the value. */
 static kiln_value *ask_about(kiln_job *job, const char *verb, const char *name,
                              kiln_error **error) {
-  kiln__buffer message = {0};
+  kiln__buffer arguments = {0};
   if (kiln_wait(job, KILN_FOREVER, error) != KILN_OK || !job) return NULL;
-  kiln__put_text(&message, verb);
-  kiln__put_number(&message, job->id);
-  if (name) kiln__put_text(&message, name);
-  return ask(job->engine, &message, error);
+  if (name) kiln__put_text(&arguments, name);
+  return ask(job->engine, verb, job->id, &arguments, error);
 }
 
 /* Returns the value that the job keeps under `key`. If it has none, it keeps `value`, which may be
@@ -890,14 +912,15 @@ void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error) {
 }
 
 const kiln_value *kiln_result(kiln_job *job, kiln_error **error) {
-  return ask_once(job, "result", NULL, error);
+  if (kiln_wait(job, KILN_FOREVER, error) != KILN_OK || !job) return NULL;
+  return job->result && may_wait(job->engine) ? job->result : ask_once(job, "result", NULL, error);
 }
 
-/* Lua is asked every time, because it verifies the output, and a rebuild may move the output. */
 const kiln_value *kiln_commands(kiln_job *job, kiln_error **error) {
   return ask_once(job, "commands", NULL, error);
 }
 
+/* Lua is asked every time, because it verifies the output, and a rebuild may move the output. */
 const char *kiln_path(kiln_job *job, const char *output, kiln_error **error) {
   kiln_value *value = ask_about(job, "path", output, error);
   if (!value) return NULL;

@@ -5,6 +5,10 @@
  * delivers the queue and runs Lua's event loop. A function that needs a reply takes the Lua lock,
  * and delivers the queue and its own message on the caller's thread, which saves a thread switch.
  *
+ * Waking the engine's thread costs more than most calls do, and a host that enqueues a message
+ * often goes on to deliver it, by a wait or a call. So the thread leaves the queue alone for a
+ * moment, unless the host may be waiting for it.
+ *
  * There are three locks:
  *
  *   lua_lock    protects the Lua state, and is held for as long as Lua runs.
@@ -17,6 +21,7 @@
 #include "base/buffer.h"
 #include "kiln.h"
 
-/* Enqueues a new job. Its message is the verb, its id and its address, followed by `rest`, which
- * this function frees. Returns NULL if there is no memory or thread for the job. */
-kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer *rest, void *tag);
+/* Enqueues a new job. Its message takes over `arguments`, which is left empty. Returns NULL if
+ * there is no memory or thread for the job. */
+kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer *arguments,
+                            void *tag);

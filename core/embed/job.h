@@ -11,7 +11,8 @@
 /* A message about a job, which waits in its engine's queue until a thread has the Lua lock. */
 typedef struct kiln__queued {
   STAILQ_ENTRY(kiln__queued) link;
-  kiln__buffer message;
+  const char *verb;
+  kiln__buffer arguments;
   char **environment; /* The host's environment, if it has changed since the previous message. */
   kiln__caller caller;
   kiln_job *job;
@@ -29,8 +30,9 @@ struct kiln_job {
   kiln__buffer failure; /* The encoded error of a job that has failed. */
   bool is_announced;    /* Whether the job is in the list that kiln_next takes from. */
   bool is_released;
-  kiln__map results; /* The values that the host has been given, by verb and output. */
-  kiln__map paths;   /* The paths that the host has been given, as keys. */
+  kiln_value *result; /* The job's result, if Lua gave it when the job ended. */
+  kiln__map results;  /* The values that the host has asked Lua for, by verb and output. */
+  kiln__map paths;    /* The paths that the host has been given, as keys. */
   LIST_ENTRY(kiln_job) link;
   TAILQ_ENTRY(kiln_job) announcement;
 };

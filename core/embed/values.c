@@ -189,10 +189,7 @@ static kiln_value take_value(kiln__reader *in, kiln_value **spare) {
   }
 }
 
-/* The block holds all the values, and then a copy of the encoding, into which their texts point.
- *
- * kiln_bytes promises malloc's alignment. So a lone text is moved to the start of the copy, and the
- * block has one extra value, because two values are a multiple of that alignment. */
+/* The block holds all the values, and then a copy of the encoding, into which their texts point. */
 kiln_value *kiln__read_value(kiln__bytes encoded) {
   size_t count = count_items(kiln__read(encoded), true) + 1;
   kiln_value *block = malloc(count * sizeof *block + encoded.size);
@@ -201,8 +198,19 @@ kiln_value *kiln__read_value(kiln__bytes encoded) {
   kiln__reader in = kiln__read((kiln__bytes){copy, encoded.size});
   kiln_value *spare = block + 1;
   *block = take_value(&in, &spare);
-  if (block->type == KILN_TEXT) block->text = memmove(copy, block->text, block->size + 1);
   return block;
+}
+
+kiln_value *kiln__copy_text(kiln__bytes text) {
+  struct {
+    kiln_value value;
+    _Alignas(max_align_t) char text[];
+  } *block = malloc(sizeof *block + text.size + 1);
+  if (!block) return NULL;
+  memcpy(block->text, text.at, text.size);
+  block->text[text.size] = '\0';
+  block->value = (kiln_value){.type = KILN_TEXT, .size = text.size, .text = block->text};
+  return &block->value;
 }
 
 const kiln_value *kiln_get(const kiln_value *table, const char *key) {

@@ -179,8 +179,9 @@ static int digest_of(lua_State *L) {
   return 1;
 }
 
-/* The arguments of decode_message. `decode` has no REVIVE. */
-enum { ENCODED = 1, REVIVE };
+/* `decode` and `decode_message` take the encoding first. While a message is decoded, the function
+ * that revives its extensions is at the bottom of the stack. */
+enum { ENCODED = 1, REVIVE = 1 };
 
 static void push_item(lua_State *L, kiln__reader *in, bool has_all_types, int depth);
 
@@ -272,16 +273,21 @@ static int decode(lua_State *L) {
   return 1;
 }
 
-/* Returns each item as a result of its own, so that a nil keeps its place. */
-static int decode_message(lua_State *L) {
-  kiln__reader in = kiln__read(kiln__check_bytes(L, ENCODED));
-  luaL_checktype(L, REVIVE, LUA_TFUNCTION);
-  lua_settop(L, REVIVE);
-  while (kiln__more(&in)) {
+void kiln__push_message(lua_State *L, kiln__bytes message) {
+  for (kiln__reader in = kiln__read(message); kiln__more(&in);) {
     luaL_checkstack(L, 1, NULL);
     push_item(L, &in, true, 0);
   }
-  return lua_gettop(L) - REVIVE;
+}
+
+/* Returns each item as a result of its own, so that a nil keeps its place. */
+static int decode_message(lua_State *L) {
+  kiln__bytes message = kiln__check_bytes(L, ENCODED);
+  luaL_checktype(L, 2, LUA_TFUNCTION);
+  lua_settop(L, 2);
+  lua_insert(L, REVIVE);
+  kiln__push_message(L, message);
+  return lua_gettop(L) - 2;
 }
 
 /* `flatten` turns nested lists, such as a command's arguments, into one list without nil or false.

@@ -146,6 +146,53 @@ SCENARIO(passes_values_to_scripts_and_back) {
   kiln_close(engine);
 }
 
+SCENARIO(gets_keys_in_order_and_an_error_for_what_is_not_data) {
+  kiln_engine *engine = open_engine();
+  const char *script = "return { b = 1, ab = 2, a = 3, [2] = { 5, [3] = 6 }, [true] = {} }";
+  const kiln_value *table = kiln_result(kiln_run(engine, script, NULL, 0), &error);
+  CHECK(table && table->type == KILN_TABLE && table->size == 5);
+  const kiln_value *items = table->items;
+  CHECK(items[0].type == KILN_BOOLEAN && items[1].type == KILN_LIST && items[1].size == 0);
+  CHECK(items[2].integer == 2 && items[3].type == KILN_TABLE && items[3].size == 2);
+  CHECK(is_text(&items[4], "a") && is_text(&items[6], "ab") && is_text(&items[8], "b"));
+  CHECK(!kiln_result(kiln_run(engine, "return { { [print] = 1 } }", NULL, 0), &error));
+  CHECK(failed_with("usage", "a function for a key"));
+  CHECK(!kiln_result(kiln_run(engine, "local t = {}; t.t = t; return t", NULL, 0), &error));
+  CHECK(failed_with("limit", "holds itself"));
+  kiln_close(engine);
+}
+
+SCENARIO(keeps_a_text_until_its_job_is_released) {
+  kiln_engine *engine = open_engine();
+  const kiln_value *text = kiln_result(kiln_run(engine, "return ('ab'):rep(1e6)", NULL, 0), &error);
+  const char *script = "collectgarbage(); collectgarbage(); return ('cd'):rep(1e6)";
+  CHECK(kiln_result(kiln_run(engine, script, NULL, 0), &error));
+  CHECK(text && text->size == 2000000 && strspn(text->text, "ab") == strlen(text->text));
+  kiln_close(engine);
+}
+
+/* Returns how many times this thread has called write. */
+static long count_writes(void) {
+  char counts[512] = "";
+  FILE *file = fopen("/proc/thread-self/io", "r");
+  CHECK(file && fread(counts, 1, sizeof counts - 1, file) && fclose(file) == 0);
+  return strtol(strstr(counts, "syscw:") + strlen("syscw:"), NULL, 10);
+}
+
+SCENARIO(does_not_wake_the_engines_thread_for_each_call) {
+  enum { CALLS = 2000 };
+  kiln_engine *engine = open_engine();
+  kiln_job *script = kiln_run(engine, "return function(x) return x + 1 end", NULL, 0);
+  long before = count_writes();
+  for (int i = 0; i < CALLS; i++) {
+    kiln_job *call = kiln_call(script, NULL, &INTEGER(i), 1);
+    CHECK(kiln_result(call, &error)->integer == i + 1);
+    kiln_release(call);
+  }
+  CHECK(count_writes() - before < CALLS / 10);
+  kiln_close(engine);
+}
+
 SCENARIO(passes_whole_floats_and_unsigned_integers_as_what_they_are) {
   kiln_engine *engine = open_engine();
   kiln_value given[] = {{.type = KILN_FLOAT, .number = 2},

@@ -216,3 +216,20 @@ def test_lua_digests_see_through_to_python() -> None:
     for used in (built, [library.f for library in built]):
         one, same, other = (digest(lambda value=value: value) for value in used)
         assert one == same != other
+
+
+def test_a_method_of_a_lua_object_counts_as_that_object() -> None:
+    script = "return setmetatable({ n = ... }, { __index = { get = function(x) return x.n end } })"
+    one, same, other = (digest(kiln.run(script, n).get) for n in (1, 1, 2))
+    assert one == same != other
+
+
+def test_an_object_that_was_made_a_constant_of_some_code_counts_as_it_is_now() -> None:
+    def function() -> object:
+        return "placeholder"
+
+    state = [1]
+    function.__code__ = function.__code__.replace(co_consts=(None, state))
+    before = digest(function)
+    state.append(2)
+    assert digest(function) != before

@@ -51,6 +51,24 @@ def test_an_instance_takes_sizes_scalars_and_an_epilogue() -> None:
     assert "sum +=" in instance.source
 
 
+def test_lua_checks_only_the_first_of_the_calls_that_are_alike(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    instance = sums().instantiate("c", arguments=LAYOUTS)
+    x, out = np.ones((4, 4)), np.zeros(4)
+    instance(x=x, out=out)
+    with monkeypatch.context() as patch:
+        patch.delattr(instance, "_bridge")
+        instance(x=2 * x, out=out)
+    assert out.tolist() == [8] * 4
+    for wrong in (x.T, x[:3], x.astype(np.int64), np.ma.array(x)):
+        with pytest.raises((kiln.UsageError, TypeError)):
+            instance.bind(x=wrong, out=out)
+    instance.bind(x=x, out=out, N=4)
+    with pytest.raises(kiln.UsageError, match="must be N = 5"):
+        instance.bind(x=x, out=out, N=5)
+
+
 def test_an_array_stands_for_its_layout() -> None:
     x, out = np.arange(12.0).reshape(3, 4).T, np.zeros(4)
     instance = sums().instantiate("c", arguments={"x": x, "out": out}, parameters={"BLOCK": 1})

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Concatenate, ParamSpec, TypeVar
 
-from . import _c
+from . import _jobs
 from ._engine import Engine
 from ._errors import CompileError, Error, UsageError
 from ._events import Listener
@@ -33,7 +33,7 @@ __all__ = [
     "default_engine", "device", "explain", "find", "jit", "load", "memo", "on", "plan", "run",
     "setting", "settings", "stats", "strided", "submit", "template", "tune", "warm", "winners",
 ]  # fmt: skip
-__version__: str = _c.version().decode()
+__version__: str = _jobs.VERSION
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from ._c import TREE
+from ._jobs import TREE
 
 
 def main() -> None:

@@ -9,20 +9,20 @@ import ctypes
 import functools
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import MappingProxyType
 from typing import Any, ClassVar
 
-from . import _c, _calls
+from . import _calls
 from ._callables import Callables
+from ._errors import Error
 from ._events import Events
 from ._jobs import Handle, Job
 from ._progress import Bar
 from ._values import Data, Launch, Message, Packed, restore
 
 _KIND = "\0kind"
-_FINISHED_MAX = 64
 _START = "return require 'kiln.front.python.bridge'(...)"
 
 # This has the scope of each engine that the running thread or asyncio task has given one.
@@ -40,7 +40,6 @@ class Proxy(Packed):
     def __init__(self, bridge: "Bridge", job: Job, descriptor: Any) -> None:
         self._bridge = bridge
         self._job = job
-        self._packed = job._packed
 
 
 class Bridge:
@@ -48,7 +47,6 @@ class Bridge:
 
     def __init__(self, settings: Mapping[str, object]) -> None:
         self.engine = Handle()
-        self._finished: list[Job] = []
         self._module = self.engine.run(
             _START, sys.executable or "python3", settings, _calls.CATCHER
         )
@@ -61,45 +59,55 @@ class Bridge:
 
     def call(self, verb: str, *arguments: object) -> Any:
         """Calls a verb, waits for it, and returns its result."""
-        return self.send(verb, Message(*arguments))
+        return self.perform(verb, Message(*arguments))[0]
 
     def call_script(self, verb: str, *arguments: object) -> Any:
         """Like `call`, for a verb that passes the arguments to the user's own Lua."""
-        return self.send(verb, Data(*arguments))
+        return self.perform(verb, Data(*arguments))[0]
 
     def send(self, verb: str, message: Message) -> Any:
         """Like `call`, for arguments that are already packed."""
+        return self.perform(verb, message)[0]
+
+    def perform(self, verb: str, message: Message, is_bytes: bool = False) -> tuple[Any, Job]:
+        """Like `send`, but it returns the job too. If it `is_bytes`, a text is not decoded."""
         self.callables.adopt(self, message)
         try:
-            return self.reply_of(self.finish(verb, message))
+            job = self.finish(verb, message)
+            return self.reply_of(job, is_bytes), job
         finally:
             self.events.deliver(self)
 
     def start(self, verb: str, message: Message) -> Job:
         """Calls a verb, and returns its job as soon as it waits. Any Python function that it calls
         must be served with `callables.serve`."""
-        job = Job(self.engine, message.views)
-        return job.start(_c.call, *self.call_of(verb, message))
+        job = Job(self.engine)
+        job.kept = message.views
+        return job.call(self.verbs(), verb, message)
 
-    def finish(self, verb: str, message: Message, views: object = None, serves: bool = True) -> Job:
+    def finish(
+        self, verb: str, message: Message, views: Sequence[object] = (), serves: bool = True
+    ) -> Job:
         """Calls a verb, and returns its job once it has ended."""
-        job = Job(self.engine, views or message.views)
+        job = Job(self.engine)
+        job.kept = views or message.views
         job.is_script = verb == "run"
         job.may_rejoin = isinstance(message, Launch)
-        serve = functools.partial(self.callables.serve, self) if serves else None
-        return job.finish(_c.call, *self.call_of(verb, message), serve=serve)
+        return job.finish(
+            self._serve if serves else Job.wait, Job.call, self.verbs(), verb, message
+        )
 
-    def reply_of(self, job: Job) -> Any:
+    def reply_of(self, job: Job, is_bytes: bool = False) -> Any:
         """Returns the result of a verb whose job has ended, or raises its error."""
-        reply = self.callables.result_of(job)
-        if not isinstance(reply, dict):
-            self._release_later(job)
-            return reply
-        value = reply["value"]
-        if isinstance(value, dict) and value.get(_KIND) == "library":
-            # Lua takes this job for the library: see `libraries` in marks.lua.
-            return Proxy._classes["library"](self, job, value["descriptor"])
-        return self._revive(value, job)
+        try:
+            return job.result(functools.partial(self._revive, job), is_bytes)
+        except Error as error:
+            cause = self.callables.cause_of(error, job)
+            if cause is None:
+                raise
+        finally:
+            job.raised = ()
+        raise cause
 
     def is_in_scope(self) -> bool:
         """Whether this thread or task is inside a `within`."""
@@ -120,36 +128,30 @@ class Bridge:
         self.events.deliver(self)
         bar.show(ctypes.string_at(self._bar_address).decode())
 
-    def call_of(self, verb: str, message: Message) -> tuple[object, ...]:
-        """Returns the arguments of kiln_call."""
-        module = _scopes.get().get(self, self._module)
-        return module.address, verb.encode(), message.values, message.count
+    def verbs(self) -> Job:
+        """Returns the job of the table whose verbs this thread or task calls."""
+        return _scopes.get().get(self, self._module)
 
-    def _release_later(self, job: Job) -> None:
-        """A release wakes the engine's thread, so jobs with no object are released in batches."""
-        job.kept = None
-        self._finished.append(job)
-        if len(self._finished) >= _FINISHED_MAX:
-            self._finished.clear()
+    def _serve(self, call: Job) -> None:
+        self.callables.serve(self, call)
 
-    def _revive(self, value: object, call: Job) -> object:
-        """Replaces each handle in a value by a proxy, which has a job of its own.
+    def _revive(self, call: Job, table: dict[Any, Any]) -> object:
+        """Returns a proxy for a handle, and the original container for a table with a form.
 
-        That job also keeps the views of the call's arrays, since the object may refer to them.
+        A proxy's job also keeps the views of the call's arrays, since the object may refer to them.
         """
-        if isinstance(value, list):
-            return [self._revive(item, call) for item in value]
-        if not isinstance(value, dict):
-            return value
-        if _KIND not in value:
-            return restore({key: self._revive(item, call) for key, item in value.items()})
-        if value[_KIND] == "float":
-            return float(value["descriptor"])
-        if value[_KIND] == "complex":
-            return complex(*value["descriptor"])
-        if value[_KIND] == "callable":
-            return self.callables[value["descriptor"]]
-        if value[_KIND] not in Proxy._classes:
+        kind = table.get(_KIND)
+        if kind is None:
+            return restore(table)
+        descriptor: Any = table.get("descriptor")
+        if kind == "float":
+            return float(descriptor)
+        if kind == "complex":
+            return complex(*descriptor)
+        if kind == "callable":
+            return self.callables[descriptor]
+        if kind not in Proxy._classes:
             from . import _tuning  # noqa: F401 (only its proxies are registered this late)
-        job = self.finish("take", Message(call, value["index"]), call.kept)
-        return Proxy._classes[value[_KIND]](self, job, value.get("descriptor"))
+        index = table.get("index")
+        job = call if index is None else self.finish("take", Message(call, index), call.kept)
+        return Proxy._classes[kind](self, job, descriptor)

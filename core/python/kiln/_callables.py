@@ -14,7 +14,6 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from . import _c
 from ._errors import Error
 from ._jobs import Job
 from ._values import Data, Message
@@ -49,7 +48,8 @@ class Callables:
             for number in numbers:
                 self._functions.pop(number, None)
                 self._views.pop(number, None)
-        self._functions.update(message.callables)
+        if message.callables:
+            self._functions.update(message.callables)
         if self._functions:
             self._listener.ensure_running()
 
@@ -57,6 +57,8 @@ class Callables:
         """Runs the functions that a call needs, until the call has ended."""
         reply = Data(call)
         request = None
+        kept = call.kept = list(call.kept)
+        raised = call.raised = list[Exception]()
         while request or not call.is_done():  # The task that made the request may outlive the call.
             if not (request or self._functions or call.may_rejoin):
                 call.wait(unless=lambda: bool(self._functions))
@@ -65,25 +67,17 @@ class Callables:
             reply = Data(call)
             request = bridge.reply_of(exchange)
             if request:
-                self._answer(request, reply, call.raised)
+                self._answer(request, reply, raised)
                 self.adopt(bridge, reply)
-                call.kept.extend(reply.views)
+                kept.extend(reply.views)
 
-    def result_of(self, job: Job) -> object:
-        """Returns a job's result. If a function's exception made it fail, raises that exception.
+    def cause_of(self, error: Error, job: Job) -> Exception | None:
+        """Returns the exception of a function that made a job fail with `error`, if one did.
 
         The exception is known by its text, which survives when Lua puts it in a longer message.
         """
-        try:
-            return job.result()
-        except Error as error:
-            earlier = self._raised if error.kind == "python" else ()
-            cause = _find_cause(error, [*earlier, *job.raised])
-            if cause is None:
-                raise
-        finally:
-            job.raised.clear()
-        raise cause
+        earlier = self._raised if error.kind == "python" else ()
+        return _find_cause(error, [*earlier, *job.raised])
 
     def _answer(self, request: dict[str, Any], reply: Message, raised: Any) -> None:
         """Carries out a request, and adds the outcome to `reply`, and any exception to `raised`."""
@@ -153,7 +147,7 @@ class _Listener:
 
     def _listen(self) -> None:
         while self._advance():
-            _c.wait(self._waiting[0].address, _c.FOREVER, None)
+            self._waiting[0].block(None)
 
     def _advance(self) -> bool:
         """Hands on any request that has come, and asks for the next. Returns False at the end."""

@@ -1,25 +1,68 @@
 """The package's native module, whose source is core/python/native."""
 
 from collections.abc import Callable, Container, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
-# The members of kiln_type.
-NIL: int
-BOOLEAN: int
-INTEGER: int
-NUMBER: int
-TEXT: int
+# These are members of kiln_type.
 POINTER: int
-LIST: int
-TABLE: int
 TENSOR: int
-JOB: int
 FLOAT: int
 UNSIGNED: int
 
-PENDING: int  # KILN_PENDING
 PARAMETERS_MAX: int
 CATCHER: int  # The address of kiln__catch, which core/python/native/frames.h describes.
+
+def link(path: bytes, make_error: Callable[[str, str, str, str], Exception], /) -> str:
+    """Loads libkiln, and returns its version. `make_error` is given the texts of a kiln_error."""
+
+class Value:
+    """A kiln_value that points to nothing of its own."""
+
+    def __init__(
+        self, kind: int, size: int, integer: int, number: float, pointer: int, /
+    ) -> None: ...
+
+class Message:
+    """An array of kiln_values, which keeps alive the texts and jobs that they point to.
+
+    It packs None, a bool, an int64, a float, a str, bytes, a Value, and a list, tuple or dictionary.
+    A subclass has three members. `_replace(value)` returns what to pack in place of anything else.
+    `_check_key(key)` is given each key that is not a str. `_has_forms` says whether containers get
+    forms, as `Data` in _values.py describes.
+    """
+
+    def __init__(self, *values: object) -> None: ...
+    def add(self, *values: object) -> None: ...
+
+class Engine:
+    """An open kiln_engine."""
+
+    def fileno(self) -> int:
+        """Calls kiln_fd."""
+
+    def next_finished(self) -> int:
+        """Returns the `address` of the job that kiln_next gives, or 0."""
+
+class Job(Value):
+    """A kiln_job, once `submit`, `run` or `call` has started it. Lua gets it as its future."""
+
+    engine: Any
+    address: int  # This is 0 until the job has started.
+
+    def __init__(self, engine: Engine, /) -> None: ...
+    def submit(self, request: Message, /) -> Self:
+        """`request` has a backend's name, and then the name and the value of each option."""
+
+    def run(self, script: str, arguments: Message, /) -> Self: ...
+    def call(self, callee: Job, member: str, arguments: Message, /) -> Self: ...
+    def is_done(self) -> bool: ...
+    def block(self, seconds: float | None, /) -> bool:
+        """Waits, deaf to signals, and returns whether the job is done."""
+
+    def read(self, revive: Callable[[dict[Any, Any]], object] | None, is_bytes: bool, /) -> Any:
+        """Returns a copy of the result, or raises the error. `revive` gives what to put in place of
+        each dictionary with a key that begins with a NUL. If it `is_bytes`, a result that is a text
+        is not decoded."""
 
 # A label for errors, how many pointers lead to the element, the element's DLPack code and bits, and
 # whether the element is const.

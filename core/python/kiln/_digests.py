@@ -34,13 +34,14 @@ from types import (
 from typing import Any
 
 from . import _calls
-from ._bridge import Proxy
+from ._bridge import Bridge, Proxy
 from ._engine import Engine
 from ._futures import Future
 from ._jobs import Job
 
 _INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
 _LITERALS = (type(None), type(...), bool, float, complex, str)
+_INSPECTED_MAX = 4096
 # These attributes of a class are Python's own records, or say only where the class is.
 _IGNORED = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "_abc_impl",
             "__slotnames__", "__dataclass_fields__", "__annotations__"}  # fmt: skip
@@ -89,16 +90,17 @@ class _Digester:
 
     def _write(self, tag: str, content: bytes = b"") -> None:
         self._hash.update(f"{tag} {len(content)} ".encode())
-        self._hash.update(content)
+        if content:
+            self._hash.update(content)
 
     def _visit(self, value: Any) -> tuple[object, ...]:
         """Hashes a value, apart from the parts that it returns."""
         kind = type(value)
         if kind is tuple:
-            self._write(f"tuple {len(value)}")
+            self._hash.update(b"tuple %d " % len(value))
             return tuple(value)
         if kind in _LITERALS:
-            self._write("literal", ascii(value).encode())
+            self._hash.update(b"literal %a " % (value,))
         elif kind is int:
             self._write(hex(value))
         elif kind is bytes:
@@ -146,12 +148,14 @@ def _parts(value: Any) -> tuple[object, ...]:
         return _module_parts(value)
     if isinstance(value, type):
         return _class_parts(value)
-    if isinstance(value, Engine):
+    if isinstance(value, (Engine, Bridge)):
         return ("engine",)
     if isinstance(value, Future):
         return "future", value.result()
     if isinstance(value, Proxy):
         return "lua", _digest_in_lua(value._job)
+    if isinstance(value, Job):
+        return "lua", _digest_in_lua(value)
     if torch and isinstance(value, torch.Tensor):
         return _tensor_parts(torch, value)
     if numpy and isinstance(value, numpy.ndarray):
@@ -325,9 +329,30 @@ def _is_installed_package(name: str) -> bool:
     return _is_installed(path or next(iter(spec.submodule_search_locations or ()), None))
 
 
-def _inspect(code: CodeType) -> tuple[object, _Names, _Names, list[_Import]]:
+_Inspected = tuple[object, _Names, _Names, list[_Import]]
+# This is by the id of the code, which it keeps from being reused. Equal code may still differ.
+_inspected: dict[int, tuple[CodeType, _Inspected]] = {}
+
+
+def _inspect(code: CodeType) -> _Inspected:
     """Returns the form of some code, and then the names, the globals and the import statements of
-    it and of any code inside it."""
+    it and of any code inside it. Code cannot change, so it is read only once."""
+    found = _inspected.get(id(code))
+    if not found:
+        if len(_inspected) >= _INSPECTED_MAX:
+            _inspected.clear()
+        found = _inspected[id(code)] = code, _read_code(code)
+    return found[1]
+
+
+def _is_constant(value: object) -> bool:
+    """A program that rewrites code may give it any object as a constant, and later change that."""
+    if type(value) is tuple or type(value) is frozenset:
+        return all(map(_is_constant, value))
+    return type(value) in (*_LITERALS, int, bytes)
+
+
+def _read_code(code: CodeType) -> _Inspected:
     names = list(code.co_names)
     instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
     global_names = [i.argval for i in instructions if i.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
@@ -346,7 +371,9 @@ def _inspect(code: CodeType) -> tuple[object, _Names, _Names, list[_Import]]:
         constants.append(constant)
     counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
     form = (code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, counts)
-    return (form, *constants), _unique(names), _unique(global_names), imports
+    whole = (form, *constants)
+    summary = ("code", digest(whole)) if _is_constant(whole) else whole
+    return summary, _unique(names), _unique(global_names), imports
 
 
 def _unique(names: list[str]) -> _Names:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from . import _c, _libraries  # noqa: F401 (importing it registers the proxy Library)
+from . import _libraries  # noqa: F401 (importing it registers the proxy Library)
 from ._bridge import Bridge
 from ._errors import UsageError, require
 from ._events import Listener
@@ -16,7 +16,7 @@ from ._futures import Future, artifact_of, completer_of
 from ._jobs import Job
 from ._kernels import JitKernel
 from ._objects import Artifact, Object, Plan
-from ._values import Float, Message, Option, Request, exact_float, is_float, typed
+from ._values import Float, Message, Request, exact_float, is_float, typed
 from ._winners import Winners
 
 if TYPE_CHECKING:
@@ -43,11 +43,11 @@ class Engine:
 
     def submit(self, backend: str, /, **options: object) -> Future:
         """Starts a request, and returns a future of its artifact without waiting."""
-        return self._completer.watch(self._submit(Job.start, backend, options))
+        return self._completer.watch(self._submit(backend, options, waits=False))
 
     def build(self, backend: str, /, **options: object) -> Artifact:
         """Submits a request, waits for it, and returns its artifact."""
-        return artifact_of(self._bridge, self._submit(Job.finish, backend, options))
+        return artifact_of(self._bridge, self._submit(backend, options, waits=True))
 
     def load(self, backend: str, /, **options: object) -> Any:
         """Builds a request and loads its artifact. For C and C++ the result is a Library."""
@@ -209,21 +209,18 @@ class Engine:
         self._shared_path = list(sys.path)
         self.configure(triton={"path": [*own, *map(os.path.abspath, sys.path)]})
 
-    def _submit(self, begin: Callable[..., Job], backend: str, options: dict[str, object]) -> Job:
-        """Makes a kiln_request, and submits it with `begin`, which is Job.start or Job.finish."""
+    def _submit(self, backend: str, options: dict[str, object], waits: bool) -> Job:
+        """Starts a request's job, and returns it at once unless it `waits` for the job to end."""
         require(backend, str, _BACKEND_RULE)
-        options = self._options(backend, options)
+        request = Request(backend, self._options(backend, options))
+        job = Job(self._bridge.engine)
+        job.kept = [*request.views, *request.inputs]
         if self._bridge.is_in_scope():
-            whole = Request(backend, options)
-            return begin(
-                Job(self._bridge.engine, whole), _c.call, *self._bridge.call_of("build", whole)
-            )
-        messages = {name: Option(name, value) for name, value in options.items()}
-        request = _c.request_new(backend.encode())
-        for name, message in messages.items():
-            _c.request_put(request, name.encode(), message.values)
-        engine = self._bridge.engine
-        return begin(Job(engine, list(messages.values())), _c.submit, engine.address, request)
+            start: Callable[..., Job] = Job.call
+            arguments: tuple[object, ...] = (self._bridge.verbs(), "build", request)
+        else:
+            start, arguments = Job.submit, (request,)
+        return job.finish(Job.wait, start, *arguments) if waits else start(job, *arguments)
 
 
 def _split_settings(settings: Mapping[str, object]) -> tuple[dict[str, object], list[str]]:

@@ -20,7 +20,6 @@ from collections.abc import Callable
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
 from typing import Any
 
-from . import _c
 from ._bridge import Bridge
 from ._errors import Error
 from ._jobs import Handle, Job
@@ -32,6 +31,8 @@ from ._values import Packed
 # are many, so that the checks take a small share of its time.
 _IDLE_MILLISECONDS = 100
 _SWEPT_PER_MILLISECOND = 10
+# Starting the thread costs as much as a cache hit, so it waits this long for another future.
+_LINGER_MILLISECONDS = 10
 
 _log = logging.getLogger("concurrent.futures")
 
@@ -70,7 +71,6 @@ class Future(concurrent.futures.Future[Artifact], Packed):
         super().__init__()
         self._bridge = bridge
         self._job = job
-        self._packed = job._packed
         self._condition = Lock()
         self._waiters = _Waiters(bridge.engine)
         # Each of these tells one waiter that the future has ended. The completer calls them.
@@ -84,6 +84,9 @@ class Future(concurrent.futures.Future[Artifact], Packed):
     def exception(self, timeout: float | None = None) -> BaseException | None:
         self._await(timeout)
         return super().exception()
+
+    def done(self) -> bool:
+        return self._state != PENDING  # One assignment ends a future, so this needs no lock.
 
     def cancel(self) -> bool:
         if self._finish(CANCELLED_AND_NOTIFIED, "add_cancelled"):
@@ -207,14 +210,14 @@ class Completer:
                 return
 
     def _complete_until_idle(self) -> None:
-        engine = self._bridge.engine.address
+        engine = self._bridge.engine
         poll = select.poll()
-        poll.register(_c.fd(engine), select.POLLIN)
+        poll.register(engine, select.POLLIN)
         self._sweep()
-        while self._pending:
+        while self._pending or poll.poll(_LINGER_MILLISECONDS) and self._pending:
             if not poll.poll(_IDLE_MILLISECONDS + len(self._pending) // _SWEPT_PER_MILLISECOND):
                 self._sweep()
-            while address := _c.next_job(engine):
+            while address := engine.next_finished():
                 self._complete(address)
 
     def _sweep(self) -> None:

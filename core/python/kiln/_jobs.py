@@ -1,55 +1,46 @@
-"""Owns the kiln_engines and kiln_jobs of the C API.
+"""Waits for the jobs of the C API, in a way that lets signal handlers and listeners run.
 
-Each is closed or released only when its Python object is collected, so none can be used afterwards.
+core/python/native/jobs.h owns the kiln_engines and kiln_jobs themselves.
 """
 
-import itertools
 import os
 import threading
 import time
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, Self
 
-from . import _c, _calls, _errors, _values
+from . import _calls, _errors
 from ._progress import Bar
+from ._values import Message, Packed
+
+TREE = Path(__file__).with_name("tree")  # This is a whole installation of kiln.
+VERSION = _calls.link(bytes(TREE / "lib" / "libkiln.so.0"), _errors.of_kind)
 
 # A wait returns to Python this often, so that signal handlers can run.
 _SLICE_SECONDS = 0.05
 _PACKAGES = "libluajit-5.1-2 libuv1 liblmdb0 lua-dkjson lua-argparse"
 
 
-def _when_collected(subject: object, action: Callable[..., None], *arguments: object) -> None:
-    """Runs an action when `subject` is collected. It does not run at exit, when a daemon thread or
-    a later exit handler may still be running a kernel."""
-    weakref.finalize(subject, action, *arguments).atexit = False  # type: ignore[misc]
-
-
-def _release(engine: "Handle", started: list[int]) -> None:
-    """Releases a job if it was started. `engine` is passed only to keep it open until then."""
-    for job in filter(None, started):
-        _c.release(job)
-
-
-class Handle:
+class Handle(_calls.Engine):
     """An open kiln_engine."""
 
-    def __init__(self) -> None:
-        # This gives the function that a waiting thread calls between its slices, if there is one.
-        self.attendant: Callable[[], Callable[[Bar], None] | None] = lambda: None
+    def __new__(cls) -> Self:
         try:
-            self.address: int = _c.checked(_c.open_engine, None)
+            return super().__new__(cls)
         except _errors.Error as error:
             error.add_note(
                 f"If it was built from source, kiln needs these Debian packages: {_PACKAGES}"
             )
             raise
-        _when_collected(self, _c.close_engine, self.address)
+
+    def __init__(self) -> None:
+        # This gives the function that a waiting thread calls between its slices, if there is one.
+        self.attendant: Callable[[], Callable[[Bar], None] | None] = lambda: None
 
     def run(self, script: str, *arguments: object) -> "Job":
         """Enqueues a Lua script, and returns its job without waiting."""
-        message = _values.Message(*arguments)
-        return Job(self).start(_c.run, self.address, script.encode(), message.values, message.count)
+        return Job(self).run(script, Message(*arguments))
 
     def wait_in_slices(self, wait: Callable[[float], bool], seconds: float | None) -> bool:
         """Calls `wait` with short time limits until it returns True, or until `seconds` have
@@ -67,81 +58,56 @@ class Handle:
             bar.show("")
 
 
-class Job(_values.Packed):
-    """A kiln_job. When it is passed to Lua, it arrives as the job's future."""
+class Job(_calls.Job):
+    """A kiln_job. Every call makes one, so its fields have defaults and it has no `__init__`."""
 
-    def __init__(self, engine: Handle, kept: Any = None) -> None:
-        self.engine = engine
-        self.kept = kept  # This is the memory that the job may still use.
-        self.is_script = False  # The errors of the user's own Lua stay in Lua's terms.
-        self.may_rejoin = False  # A launch that has waited asks to go on in its caller's thread.
-        self.raised: list[Exception] = []  # These came from Python functions that it called.
-        self._started: list[int] = []  # This holds the job's address once there is one.
-        # Unlike __del__, this keeps the engine open even if it and the job are in one cycle.
-        _when_collected(self, _release, engine, self._started)
+    engine: Handle
+    kept: Sequence[object] = ()  # These are the memory and the inputs that the job may still use.
+    is_script = False  # The errors of the user's own Lua stay in Lua's terms.
+    may_rejoin = False  # A launch that has waited asks to go on in its caller's thread.
+    raised: Sequence[Exception] = ()  # These came from Python functions that it called.
 
-    def start(self, function: Callable[..., int], *arguments: object) -> Self:
-        """Calls a function of kiln.h that returns a job.
-
-        Ctrl-C may raise as soon as the call returns, which would leak the job. So the address is
-        stored by `extend`, which is C code and cannot be interrupted.
-        """
-        self._started.extend(itertools.starmap(function, [arguments]))
-        self._adopt()
-        return self
-
-    def _adopt(self) -> None:
-        self.address = self._started[0]
-        if not self.address:
-            raise MemoryError("there was no memory or thread for a job")
-        self._packed = _values.pack(_calls.JOB, 0, 0, 0, self.address)
-
-    def is_done(self) -> bool:
-        return bool(_c.status(self.address, 0, None) != _calls.PENDING)
+    __reduce__ = Packed.__reduce__
 
     def wait(self, seconds: float | None = None, unless: Callable[[], bool] = bool) -> bool:
         """Waits for at most `seconds`, or without limit, and returns whether the job is done.
         The wait also ends soon after `unless` starts to return True."""
-
-        def wait_briefly(limit: float) -> bool:
-            return _c.wait(self.address, limit, None) != _calls.PENDING or unless()
-
         if self.is_done():
             return True
-        self.engine.wait_in_slices(wait_briefly, seconds)
+        self.engine.wait_in_slices(lambda limit: self.block(limit) or unless(), seconds)
         return self.is_done()
 
     def cancel(self) -> bool:
         """Enqueues the job's cancellation. Returns False if the job was never started."""
-        if not any(self._started):
-            return False
-        self._adopt()
-        self.engine.run("(...):cancel()", self)
-        return True
+        if self.address:
+            self.engine.run("(...):cancel()", self)
+        return bool(self.address)
 
     def finish(
-        self,
-        function: Callable[..., int],
-        *arguments: object,
-        serve: Callable[["Job"], None] | None = None,
+        self, serve: Callable[["Job"], object], start: Callable[..., object], *arguments: object
     ) -> Self:
-        """Starts the job and waits for it, with `serve` if that is given. If the wait is
-        interrupted, the job is cancelled, and it has stopped using its arguments before this method
-        raises."""
+        """Starts the job with `start`, which is one of its methods, and waits for it with `serve`.
+        If the wait is interrupted, the job is cancelled, and it has stopped using its arguments
+        before this method raises."""
         try:
             _awaited[self] = threading.get_ident()
-            (serve or Job.wait)(self.start(function, *arguments))
+            start(self, *arguments)
+            if not self.is_done():
+                serve(self)
         except BaseException:
             if self.cancel():
-                _c.wait(self.address, _c.FOREVER, None)
+                self.block(None)
             raise
         finally:
             _awaited.pop(self, None)
         return self
 
-    def result(self) -> object:
+    def result(
+        self, revive: Callable[[dict[Any, Any]], object] | None = None, is_bytes: bool = False
+    ) -> Any:
+        """Returns the result, or raises the error. The parameters are as for `read`."""
         try:
-            return _values.read(_c.checked(_c.result, self.address))
+            return self.read(revive, is_bytes)
         except _errors.Error as error:
             if not self.is_script:
                 _errors.reword(error)

@@ -5,7 +5,6 @@ pickle, so that it comes back with its own types. Only artifacts are left out of
 Lua must restore those.
 """
 
-import base64
 import functools
 import inspect
 import io
@@ -15,8 +14,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from . import Artifact, Engine, Object, UsageError, default_engine
-from ._bridge import Proxy
+from ._bridge import Bridge, Proxy
 from ._digests import digest
+from ._jobs import Job
+from ._values import Message
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -105,8 +106,8 @@ class _Memo:
             return {"guard": result.guard, "objects": objects, **self._pack(result.value)}
 
         try:
-            stored = bridge.call("memo", key, sizes, code, compute)
-            return computed.pop() if computed else _unpack(stored)
+            text, job = bridge.perform("memo", Message(key, sizes, code, compute), is_bytes=True)
+            return computed.pop() if computed else _Unpickler(text, bridge, job).load()
         finally:
             # Lua keeps `compute` until its next collection, and need not keep these too.
             arguments, named = (), {}
@@ -127,8 +128,7 @@ class _Memo:
             pickler.dump(value)
         except Exception as error:  # noqa: BLE001 (an object may refuse in any way)
             return {"mistake": f"the result of {self._name} is not cached: {error}"}
-        text = base64.b64encode(file.getvalue()).decode()
-        return {"stored": {"text": text, "artifacts": pickler.artifacts}}
+        return {"stored": {"text": file.getvalue(), "artifacts": pickler.artifacts}}
 
 
 class _Pickler(pickle.Pickler):
@@ -146,13 +146,12 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    artifacts: list[Artifact]
+    """Fetches each artifact from the list that `job` keeps."""
 
-    def persistent_load(self, position: int) -> Artifact:
-        return self.artifacts[position]
+    def __init__(self, text: bytes, bridge: Bridge, job: Job) -> None:
+        super().__init__(io.BytesIO(text))
+        self._bridge = bridge
+        self._job = job
 
-
-def _unpack(stored: dict[str, Any]) -> object:
-    unpickler = _Unpickler(io.BytesIO(base64.b64decode(stored["text"])))
-    unpickler.artifacts = stored["artifacts"]
-    return unpickler.load()
+    def persistent_load(self, position: int) -> object:
+        return self._bridge.call("get", self._job, position + 1)[0]

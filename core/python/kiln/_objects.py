@@ -7,6 +7,7 @@ from typing import Any
 from . import _calls, _streams
 from ._bridge import Bridge, Proxy
 from ._jobs import Job
+from ._values import Message
 
 
 def one_table(arguments: tuple[object, ...], named: dict[str, Any]) -> tuple[object, ...]:
@@ -95,6 +96,10 @@ class Buffer(Resource, kind="buffer"):
             source._streams.add(chosen)
         return self
 
+    def free(self) -> None:
+        """Frees the memory now, and not when the buffer is collected."""
+        self._bridge.call("call_method", self, "free")
+
     def _transfer(self, method: str, array: object, stream: object) -> None:
         """With no stream given, this also waits for the buffer's work on the streams that were
         current earlier. Those may have been destroyed since, so it waits for the whole device."""
@@ -160,8 +165,9 @@ class Artifact(Proxy, kind="artifact"):
 
     def read(self, output: str | None = None) -> bytes:
         """Returns the content of the output with that name, or of the first."""
-        content: str = self._invoke("read", output)
-        return content.encode(errors="surrogateescape")
+        message = Message(self, "read", output)
+        content: bytes = self._bridge.perform("call_method", message, is_bytes=True)[0]
+        return content
 
     def file(self, output: str | None = None) -> Object:
         """Returns what stands for one output, or for the first, in another request's `files`."""

@@ -6,9 +6,10 @@ call of the instance's kernel, so that it finds its device and stream as any oth
 
 import operator
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from ._bridge import Bridge
+from ._checks import CheckedCalls
 from ._engine import _exact, _keeping_floats
 from ._errors import UsageError
 from ._futures import Future
@@ -81,8 +82,10 @@ class Template(_Configured, kind="template"):
         parameters = {**self._fields["parameters"], **fields.get("parameters", {})}
         grid = fields.get("grid", self._fields["grid"])
         # An array stands only for its layout, so the reducer does not keep it.
-        layouts = {"arguments": dict(self._bridge.call("layouts_of", made))}
-        instance = Instance._adopt(made, {"grid": grid, "parameters": parameters, **layouts})
+        layouts = {"arguments": dict(made["layouts"])}
+        fields = {"grid": grid, "parameters": parameters, **layouts}
+        instance = Instance._adopt(made["instance"], fields)
+        instance._describe(made)
         instance._made_by(self, "instantiate", **given | layouts)
         instance.kernel._reducer = Reducer(operator.attrgetter("kernel"), instance._reducer)
         return instance
@@ -91,34 +94,49 @@ class Template(_Configured, kind="template"):
         return f"<kiln template {self.name}>"
 
 
+class _Binding(NamedTuple):
+    """A kiln.PythonBinding, whose sizes are among the parameters in `values`."""
+
+    values: dict[str, Any]
+    keywords: dict[str, Any]
+    scalars: list[tuple[str, str]]
+    memories: list[tuple[str, str]]
+
+
 class Instance(_Configured, kind="instance"):
     """A rendered template. `source` is its text, and `kernel` is its kiln.jit kernel."""
 
     source: str
     kernel: JitKernel
 
-    @classmethod
-    def _adopt(cls, made: Object, fields: Mapping[str, object]) -> Self:
-        instance = super()._adopt(made, fields)
-        instance.source = made.source
-        instance.kernel = made.kernel
-        return instance
+    def _describe(self, made: dict[str, Any]) -> None:
+        """Takes the other fields of a kiln.PythonInstance."""
+        self.source = made["source"]
+        self.kernel = made["kernel"]
+        arrays = {name for name, layout in self._fields["arguments"].items() if "shape" in layout}
+        self._checked = CheckedCalls[_Binding](arrays, set(made["sizes"]))
 
     def __call__(self, /, *positional: object, **named: object) -> None:
         """Runs the kernel. The keywords are its arguments, any sizes that no array has, and a
         `device` and `stream` as for any launch."""
         if positional:
             raise TypeError(f"{self!r} takes its arguments by name")
-        grid, keywords = self.bind(**named)
+        grid, keywords = self._bind(named)
         self.kernel[grid](**keywords)
 
     def bind(self, /, **named: object) -> tuple[Extent, dict[str, Any]]:
         """Checks a call, so that `instance.kernel[grid](**keywords)` can make it many times."""
+        return self._bind(named)
+
+    def _bind(self, named: dict[str, object]) -> tuple[Extent, dict[str, Any]]:
         # An argument of the template takes precedence over an option of the same name.
-        options = named.keys() - self._fields["arguments"].keys()
-        place = {name: named.pop(name) for name in _PLACE if name in options}
+        place = {}
+        for name in _PLACE:
+            if name in named and name not in self._fields["arguments"]:
+                place[name] = named.pop(name)
         values, keywords = self._check(named)
-        return self._fields["grid"](values), keywords | place
+        keywords.update(place)
+        return self._fields["grid"](values), keywords
 
     def warm(self, /, *, wait: bool = True, **named: object) -> Future:
         """Builds the variant for these arguments, as a kernel's `warm` does."""
@@ -127,16 +145,25 @@ class Instance(_Configured, kind="instance"):
 
     def _check(self, named: dict[str, object]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Returns what the grid function is given, and the kernel's arguments."""
-        bound = self._bridge.send("bind_instance", Launch(self, named))
-        values = self._fields["parameters"] | dict(bound["sizes"])
-        keywords = dict(bound["keywords"])
-        for name, variable in dict(bound["scalars"]).items():
+        binding = self._checked.check(named, self._ask_lua, named)
+        values = binding.values.copy()
+        keywords = binding.keywords.copy()
+        for name, variable in binding.scalars:
             values[name] = keywords[variable] = named[name]
-        for name, variable in dict(bound["memories"]).items():
+        for name, variable in binding.memories:
             # Lua has checked the strides against the layout.
             memory = named[name]
             keywords[variable] = memory if isinstance(memory, str) else strided(memory)
         return values, keywords
+
+    def _ask_lua(self, named: dict[str, object]) -> _Binding:
+        bound = self._bridge.send("bind_instance", Launch(self, named))
+        return _Binding(
+            self._fields["parameters"] | dict(bound["sizes"]),
+            dict(bound["keywords"]),
+            list(dict(bound["scalars"]).items()),
+            list(dict(bound["memories"]).items()),
+        )
 
     def __repr__(self) -> str:
         return f"<kiln instance of {self.kernel!r}>"

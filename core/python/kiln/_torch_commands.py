@@ -14,7 +14,7 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from . import Engine, Error, _inductor_caches, default_engine
-from ._c import TREE
+from ._jobs import TREE
 from ._patches import Patches
 
 KILN_CC = str(TREE / "bin" / "kiln-cc")

@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 from . import _specs
 from ._bridge import Bridge, Proxy
+from ._checks import CheckedCalls
 from ._errors import Error
 from ._jobs import Job
 from ._kernels import JitKernel, strided
@@ -21,7 +22,6 @@ from ._launches import Grid, _send
 from ._values import Launch, unwrapped
 
 _NOTEBOOK_ROWS = 20
-_CHECKED_CALLS_MAX = 4096
 _PLACE = ("device", "stream")
 _EMPTY_ROW = dict.fromkeys(
     ("name", "entrant", "parameters", "device", "status", "seconds", "spread", "samples",
@@ -136,44 +136,21 @@ class _Winner:
         self._grid: Grid = described.get("grid", 0)
         self._chosen: dict[str, object] = dict(described["parameters"])
         self._tensors = set(described["tensors"])
-        self._sizes = set(described["sizes"])
         self._strided: list[str] = described["strided"]
         self._arguments = self._tensors | set(described["scalars"])
         self._is_template: bool = described["is_template"]
         self._taken = set(described["taken"])  # These are the keywords that the kernel takes.
-        # This has the kernel's other arguments, for the key of each call that has been checked.
-        self._checked: dict[object, dict[str, object]] = {}
+        self._checked = CheckedCalls[dict[str, object]](self._tensors, set(described["sizes"]))
 
     def run(self, tuning: Tuning, named: dict[str, Any]) -> Any:
         if self._kernel is None:
             return self._run_in_lua(tuning, named)
-        key = self._key_of(named)
-        others = self._checked.get(key)
-        if others is None:
-            others = self._check(tuning, named)
-            if len(self._checked) >= _CHECKED_CALLS_MAX:
-                self._checked.clear()
-            if key is not None:
-                self._checked[key] = others
+        others = self._checked.check(named, self._check, tuning, named)
         for name in self._strided:
             named[name] = strided(unwrapped(named[name]))
         taken = self._taken
         self._kernel[self._grid](**{name: named[name] for name in named if name in taken}, **others)
         return None
-
-    def _key_of(self, named: dict[str, Any]) -> object:
-        """Returns all that the check of a call depends on, or None if that is not known."""
-        key: list[object] = list(named)
-        try:
-            for name, value in named.items():
-                if name in self._tensors:
-                    strides = getattr(value, "strides", None)
-                    key += value.dtype, value.shape, value.stride() if strides is None else strides
-                elif name in self._sizes:
-                    key.append(value.__index__())
-        except (AttributeError, TypeError):
-            return None
-        return tuple(key)
 
     def _check(self, tuning: Tuning, named: dict[str, Any]) -> dict[str, object]:
         """Checks a call, and returns the kernel's arguments that it leaves out."""

@@ -1,10 +1,11 @@
 /* kiln._calls is the package's only native code. It turns a loaded C function into one of Python's
  * built-in functions, so that a call involves neither ctypes nor Lua. It also has the launchers
- * of kernels, and exports the numbers of kiln.h's enums. _calls.pyi describes its interface. */
+ * of kernels, and the package's calls of kiln.h. _calls.pyi describes its interface. */
 #include "arguments.h"
 #include "calls.h"
-#include "kiln.h"
+#include "jobs.h"
 #include "launchers.h"
+#include "messages.h"
 #include "routes.h"
 
 typedef struct {
@@ -125,13 +126,11 @@ static bool add_constants(PyObject *module) {
     const char *name;
     long value;
   } CONSTANTS[] = {
-      {"NIL", KILN_NIL},         {"BOOLEAN", KILN_BOOLEAN},
-      {"INTEGER", KILN_INTEGER}, {"NUMBER", KILN_NUMBER},
-      {"TEXT", KILN_TEXT},       {"POINTER", KILN_POINTER},
-      {"LIST", KILN_LIST},       {"TABLE", KILN_TABLE},
-      {"TENSOR", KILN_TENSOR},   {"JOB", KILN_JOB},
-      {"FLOAT", KILN_FLOAT},     {"UNSIGNED", KILN_UNSIGNED},
-      {"PENDING", KILN_PENDING}, {"PARAMETERS_MAX", KILN__PARAMETERS_MAX},
+      {"POINTER", KILN_POINTER},
+      {"TENSOR", KILN_TENSOR},
+      {"FLOAT", KILN_FLOAT},
+      {"UNSIGNED", KILN_UNSIGNED},
+      {"PARAMETERS_MAX", KILN__PARAMETERS_MAX},
   };
   for (size_t i = 0; i < sizeof CONSTANTS / sizeof *CONSTANTS; i++)
     if (PyModule_AddIntConstant(module, CONSTANTS[i].name, CONSTANTS[i].value) < 0) return false;
@@ -144,6 +143,7 @@ PyMODINIT_FUNC PyInit__calls(void) {
   static PyMethodDef methods[] = {
       {"function", new_function, METH_VARARGS, NULL},
       {"route", (PyCFunction)(void (*)(void))kiln__new_route, METH_VARARGS | METH_KEYWORDS, NULL},
+      {"link", kiln__link_library, METH_VARARGS, NULL},
       {"owner", owner_of, METH_O, NULL},
       {"view", kiln__view_for_lua, METH_VARARGS, NULL},
       {NULL, NULL, 0, NULL},
@@ -152,7 +152,8 @@ PyMODINIT_FUNC PyInit__calls(void) {
                                .m_methods = methods};
   PyObject *made = PyModule_Create(&module);
   bool ok = made && add_constants(made) && kiln__add_resource_type(made) &&
-            kiln__add_launcher_types(made);
+            kiln__add_launcher_types(made) && kiln__add_message_types(made) &&
+            kiln__add_job_types(made);
   if (!ok) Py_CLEAR(made);
   return made;
 }

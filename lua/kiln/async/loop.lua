@@ -176,6 +176,12 @@ function M.is_idle()
   return head > tail and not deferred[1] and not idle_actions[1]
 end
 
+--- Says whether the loop has nothing to do, now or later, unless it is given something.
+---@return boolean
+function M.is_empty()
+  return not next(timers) and M.is_idle()
+end
+
 --- Raises an error if a wait for an unfinished future could never end.
 function M.check_for_deadlock()
   if not M.is_idle() then return end

@@ -1,12 +1,6 @@
--- The Lua side of the C API. libkiln turns each call of kiln.h into a message in the wire encoding,
--- and this module carries it out. A message is the name of a function in VERBS, followed by that
--- function's arguments.
---
---   reply = true, the function's result
---         | false, the kind, message, command and log of an error
---
--- An empty message runs one iteration of the event loop. Its reply is true, the seconds until the
--- loop is next due, and the descriptors that the loop is waiting for.
+-- The Lua side of the C API. libkiln turns each call of kiln.h into a message, and this module
+-- carries it out. A message names a function in VERBS and has that function's arguments, and the
+-- reply is the function's result or error. core/embed/interpreter.h gives the forms of both.
 local kiln = require "kiln"
 
 local artifacts = require "kiln.engine.artifacts"
@@ -19,6 +13,7 @@ local files = require "kiln.base.files"
 local jobs = require "kiln.front.embed.jobs"
 local library = require "kiln.load.library"
 local lines = require "kiln.base.lines"
+local link = require "kiln.front.embed.link"
 local loop = require "kiln.async.loop"
 local options = require "kiln.engine.options"
 local scopes = require "kiln.base.scopes"
@@ -62,6 +57,14 @@ function VERBS.open(assignments)
     settings[name] = text
   end
   config.assign_all(settings, "kiln_open")
+end
+
+--- Runs one iteration of the event loop.
+---@return number[]? due the seconds until the next, and then the descriptors that it waits for;
+---nil if the loop has nothing to wait for
+function VERBS.step()
+  if loop.is_empty() then return nil end
+  return { loop.step() }
 end
 
 --- Returns the options of a kiln_request. core/embed/requests.c describes its parts.
@@ -117,6 +120,7 @@ end
 ---@return any
 local function call_member(job, member, ...)
   local subject = jobs.subject(job)
+  if member == "" then return subject(...) end
   local path, method_name = member:match "^([^:]*):?(.*)$"
   for name in path:gmatch "[^.]+" do
     subject = subject[name] or errors.raise("usage", "there is no member '%s' to call", path)
@@ -168,8 +172,11 @@ end
 ---@return function
 local function wrap_callback(callback, context)
   return function(...)
-    local message = core.encode_message { "callback", callback, context, values.write_list(...) }
-    local ok, result = core.decode_message(jobs.upcall(message), jobs.revive)
+    local call = { core.encode { callback, context } }
+    for i = 1, select("#", ...) do
+      call[i + 1] = values.encode((select(i, ...)))
+    end
+    local ok, result = core.decode_message(link.call_back(table.concat(call)), jobs.revive)
     if not ok then error(result or "not enough memory", 2) end
     return result
   end
@@ -189,20 +196,20 @@ local function dispatch(verb, ...)
   return (VERBS[verb](...))
 end
 
----@param message string
----@return string reply
-local function carry_out(message)
-  if message == "" then return core.encode_message { true, loop.step() } end
-  local result = dispatch(core.decode_message(message, jobs.revive))
-  return core.encode_message { true, values.write(result) }
+---@return kiln.HostForm
+---@return string bytes
+local function carry_out()
+  local result = dispatch(link.receive(jobs.revive))
+  if type(result) == "nil" then return link.ENCODED, "" end
+  return values.outcome(result)
 end
 
----@param message string
----@return string reply
-local function handle(message)
-  local ok, reply = xpcall(carry_out, lines.traceback, message)
-  if ok then return reply end
-  return core.encode_message { false, values.failure_texts(reply) }
+---@return kiln.HostForm
+---@return string bytes
+local function handle()
+  local ok, form, bytes = xpcall(carry_out, lines.traceback)
+  if ok then return form, bytes end
+  return values.failed_outcome(form)
 end
 
 ---@param name string
@@ -212,16 +219,16 @@ local function get_variable(name)
 end
 
 --- Connects this Lua state to libkiln. core/embed/interpreter/interpreter.c calls this once.
----@param upcall fun(message: string): string sends a message to libkiln, and returns its reply
----@return fun(message: string): string handle replies to a message from libkiln
+---@param functions table<string, function> those of a kiln.HostLink
+---@return fun(): kiln.HostForm, string handle receives a message from libkiln, and replies
 ---@return fun(name: string): string? get_variable reads the environment of the running work
-function M.attach(upcall)
-  jobs.upcall = upcall
+function M.attach(functions)
+  for name, bound in pairs(functions) do
+    link[name] = bound
+  end
   VERBS.environment()
   VERBS.caller {}
-  function library.on_fork_locks()
-    upcall(core.encode { "forks" })
-  end
+  library.on_fork_locks = link.on_fork_locks
   kiln.on("warning", function() end) -- A warning with no listener would be printed.
   return handle, get_variable
 end

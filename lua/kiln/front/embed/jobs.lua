@@ -1,26 +1,26 @@
 -- Keeps Lua's side of each kiln_job, under the id that libkiln gave it. A job holds its result, and
 -- the code that it loaded, until the host releases it. When the job ends, libkiln is told.
 local artifacts = require "kiln.engine.artifacts"
-local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local futures = require "kiln.async.futures"
 local library = require "kiln.load.library"
+local link = require "kiln.front.embed.link"
 local loop = require "kiln.async.loop"
+local tasks = require "kiln.async.tasks"
 local values = require "kiln.front.embed.values"
 
 local M = {}
 
 local COLLECT_AFTER_SECONDS = 1
+local IS_SCALAR = { ["nil"] = true, boolean = true, number = true, string = true }
 local MAY_HOLD_CODE = { table = true, ["function"] = true, cdata = true }
 
---- Sends a message to libkiln. kiln.front.embed sets this.
-M.upcall = nil ---@type fun(message: string): string
-
 ---@class kiln.HostJob
----@field address string the address of the kiln_job
+---@field address lightuserdata the address of the kiln_job
 ---@field future kiln.Future the future of its result
 ---@field awaited? kiln.Future what the host waits for, which for kiln_load includes the loading
 ---@field loaded? any what its artifact has loaded as
+---@field text? string an answer that libkiln points to
 ---@field is_released? boolean
 local Job = {}
 Job.__index = Job
@@ -28,21 +28,40 @@ Job.__index = Job
 local jobs = {} ---@type table<number, kiln.HostJob>
 local will_collect = false
 
---- Tells libkiln that the job has ended. A future calls this on its subscribers.
+--- The form and the bytes of what kiln_result is to give for the job of a task.
+local answers = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Future, any[]>
+
+--- Says what kiln_result gives for the job of the running task, in place of the task's result. The
+--- job still stands for that result wherever the host passes it.
+---@param form kiln.HostForm
+---@param bytes string
+function M.answer(form, bytes)
+  answers[assert(tasks.current())] = { form, bytes }
+end
+
+--- Tells libkiln that the job has ended. A future calls this on its subscribers. A result that
+--- cannot change goes with the news, which saves the host a message.
 ---@param future kiln.Future
 function Job:notify(future)
+  local answer = answers[future]
+  if answer then answers[future] = nil end
   if self.is_released then return end
-  local ok, failure = pcall(future.wait, future)
-  if ok then
-    M.upcall(core.encode { "finished", self.address })
+  local ok, result = pcall(future.wait, future)
+  if not ok then
+    link.finish(self.address, values.failed_outcome(result))
+  elseif answer then
+    if answer[1] == link.TEXT then self.text = answer[2] end
+    link.finish(self.address, answer[1], answer[2])
+  elseif future == self.future and IS_SCALAR[type(result)] then
+    link.finish(self.address, values.outcome(result))
   else
-    M.upcall(core.encode { "finished", self.address, values.failure_texts(failure) })
+    link.finish(self.address, link.ENCODED, "")
   end
 end
 
 --- Adds a job, which does not end for the host until `finish_with` is called.
 ---@param id number
----@param address string the address of the kiln_job
+---@param address lightuserdata the address of the kiln_job
 ---@param future kiln.Future the future of its result
 ---@return kiln.HostJob
 function M.add(id, address, future)
@@ -61,7 +80,7 @@ end
 
 --- Adds a job that ends as soon as it has its result.
 ---@param id number
----@param address string the address of the kiln_job
+---@param address lightuserdata the address of the kiln_job
 ---@param future kiln.Future
 function M.start(id, address, future)
   M.finish_with(M.add(id, address, future), future)
@@ -111,10 +130,11 @@ function M.release(id)
   job.is_released = true
   job.future:cancel()
   if job.awaited then job.awaited:cancel() end
-  local result = job.loaded or job.future:try()
+  local result = job.loaded or futures.result(job.future)
+  if not MAY_HOLD_CODE[type(result)] then return end
   if type(job.loaded) == "table" and library.behind(result) then
     library.close(result)
-  elseif MAY_HOLD_CODE[type(result)] and not artifacts.is_artifact(result) and not will_collect then
+  elseif not artifacts.is_artifact(result) and not will_collect then
     will_collect = true
     loop.after(COLLECT_AFTER_SECONDS, collect, true)
   end

@@ -1,13 +1,14 @@
 -- Converts values between Lua and a C host. They travel in the wire encoding, and this module
 -- handles what wire has no type for: the extensions that core/embed/values.h lists, and objects.
 local artifacts = require "kiln.engine.artifacts"
+local core = require "kiln.base.core"
 local errors = require "kiln.base.errors"
 local ffi = require "ffi"
+local link = require "kiln.front.embed.link"
 local plain = require "kiln.base.plain"
 
 local M = {}
 
-local NIL = { wire = "nil" }
 local ARTIFACT_FIELDS = {
   "key",
   "digest",
@@ -21,6 +22,11 @@ local ARTIFACT_FIELDS = {
   "backend",
 }
 local ERROR_FIELDS = { "kind", "message", "command", "log" }
+
+-- The FFI would parse a type's name at each use.
+local INT64, UINT64 = ffi.typeof "int64_t", ffi.typeof "uint64_t"
+local FLOAT, DOUBLE = ffi.typeof "float", ffi.typeof "double"
+local POINTER = ffi.typeof "void *"
 
 -- Integers and addresses travel as eight bytes, and this union converts them.
 local word = ffi.new "union { int64_t integer; uint64_t natural; void *pointer; }" ---@type any
@@ -61,11 +67,11 @@ function REVIVERS.unsigned(bytes)
 end
 
 function REVIVERS.float(number)
-  return ffi.new("float", number)
+  return FLOAT(number)
 end
 
 function REVIVERS.double(number)
-  return ffi.new("double", number)
+  return DOUBLE(number)
 end
 
 function REVIVERS.pointer(address)
@@ -88,20 +94,24 @@ function REVIVERS.tensor(address, is_read_only)
   return tensor
 end
 
----@param value any an FFI value
----@return number|table
-local function write_cdata(value)
-  if ffi.istype("uint64_t", value) and ffi.cast("int64_t", value) < 0 then
-    return { wire = "extension", "unsigned", to_bytes("integer", value) }
+--- Gives what a host is to see of a value: plain data, or else nil and an encoding.
+---@alias kiln.HostReplacer fun(value: any): any, string?
+
+---@type kiln.HostReplacer
+local function replace_cdata(value)
+  local item
+  if ffi.istype(UINT64, value) and ffi.cast(INT64, value) < 0 then
+    item = { wire = "extension", "unsigned", to_bytes("integer", value) }
+  elseif ffi.istype(INT64, value) or ffi.istype(UINT64, value) then
+    item = { wire = "integer", to_bytes("integer", value) }
+  elseif tonumber(value) then
+    return tonumber(value)
+  else
+    local has_address, address = pcall(ffi.cast, POINTER, value)
+    if not has_address then return nil end
+    item = { wire = "extension", "pointer", to_bytes("pointer", address) }
   end
-  if ffi.istype("int64_t", value) or ffi.istype("uint64_t", value) then
-    return { wire = "integer", to_bytes("integer", value) }
-  end
-  local number = tonumber(value)
-  if number then return number end
-  local has_address, address = pcall(ffi.cast, "void *", value)
-  if not has_address then return NIL end
-  return { wire = "extension", "pointer", to_bytes("pointer", address) }
+  return nil, core.encode_message { item }
 end
 
 ---@param object table
@@ -129,46 +139,35 @@ local function summarise(object)
   return summary
 end
 
----@param value any anything but a plain table
----@return any
-local function write_leaf(value)
-  local kind = type(value)
-  if kind == "string" or kind == "number" or kind == "boolean" then return value end
-  if kind == "cdata" then return write_cdata(value) end
-  if kind == "table" then return M.write(summarise(value)) end
-  return NIL
+--- Gives what a C host sees of a value that is not plain data. A function becomes nil.
+---@type kiln.HostReplacer
+function M.replace(value)
+  if type(value) == "table" then value = summarise(value) end
+  if type(value) == "cdata" then return replace_cdata(value) end
+  return value
 end
 
---- A table is a list if its keys are 1, 2, 3 and so on, and is otherwise a map.
----@param items table each key, followed by its value
----@return table
-local function write_table(items)
-  local list = {}
-  for i = 1, #items / 2 do
-    if items[2 * i - 1] ~= i then
-      items.wire = "map"
-      return items
-    end
-    list[i] = items[2 * i]
-  end
-  return list
-end
-
---- Returns a value in the form that `core.encode_message` takes. A function becomes nil.
+--- Returns the wire encoding of a value. A table is a list if its keys are 1, 2, 3 and so on, and
+--- is otherwise a map.
 ---@param value any
----@return any
-function M.write(value)
-  return plain.fold(value, write_leaf, write_table)
+---@param replace? kiln.HostReplacer is given each part that is not plain data, and each number that
+---is beyond 2^53; by default, `M.replace`
+---@param tables? table<table, any> has as its keys the plain tables that `replace` is given too
+---@return string
+function M.encode(value, replace, tables)
+  local encoded = link.encode(value, replace or M.replace, tables)
+  if encoded then return encoded end
+  plain.map(value, type) -- This raises an error that says what is wrong.
+  return errors.raise("usage", "an object's fields are not plain data")
 end
 
---- Does the same for a list of values, any of which may be nil.
----@return table
-function M.write_list(...)
-  local list = { ... }
-  for i = 1, select("#", ...) do
-    list[i] = M.write(list[i])
-  end
-  return list
+--- Returns a result as a kiln__outcome has it.
+---@param value any
+---@return kiln.HostForm
+---@return string bytes
+function M.outcome(value)
+  if type(value) == "string" then return link.TEXT, value end
+  return link.ENCODED, M.encode(value)
 end
 
 --- This is `tostring`, except that it cannot fail. If it did, the host would never hear that a job
@@ -194,6 +193,14 @@ function M.failure_texts(failure)
   end
   local has_message = type(failure) == "table" and type(rawget(failure, "message")) == "string"
   return "script", has_message and failure.message or text_of(failure), "", ""
+end
+
+--- Returns an error as a kiln__outcome has it.
+---@param failure any whatever was raised
+---@return kiln.HostForm
+---@return string bytes
+function M.failed_outcome(failure)
+  return link.FAILURE, core.encode { M.failure_texts(failure) }
 end
 
 return M

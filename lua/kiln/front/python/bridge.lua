@@ -3,14 +3,16 @@
 --
 -- Python keeps a Lua object alive by holding a job whose result it is. So an object that comes from
 -- Python arrives as a future. A verb that returns objects replies with handles in their places (see
--- kiln.front.python.descriptors), and Python then calls `take` to make a job of each.
+-- kiln.front.python.descriptors), and Python calls `take` for a job of each that is in a table.
 local kiln = require "kiln"
 
 local callables = require "kiln.front.python.callables"
 local config = require "kiln.base.config"
 local descriptors = require "kiln.front.python.descriptors"
 local events = require "kiln.front.python.events"
+local jobs = require "kiln.front.embed.jobs"
 local launches = require "kiln.front.python.launches"
+local link = require "kiln.front.embed.link"
 local marks = require "kiln.front.python.marks"
 local plain = require "kiln.base.plain"
 local routes = require "kiln.front.python.routes"
@@ -99,10 +101,6 @@ function VERBS.bind_instance(instance, named)
   return require("kiln.front.python.templates").bind(instance, named)
 end
 
-function VERBS.layouts_of(instance)
-  return require("kiln.front.python.templates").layouts_of(instance)
-end
-
 function VERBS.parameters_of(kernel)
   return require("kiln.front.python.operators").parameters_of(kernel)
 end
@@ -122,21 +120,16 @@ function VERBS.show(value)
   return what and "kiln " .. what or tostring(value)
 end
 
---- Prepares a result for Python. A table is returned with the objects behind its handles. They are
---- held by a function, which reaches the host as nil.
+--- Gives Python a call's result, and returns what the call's job is to keep: the result if that is
+--- an object, and otherwise the objects in it.
 ---@param result any
 ---@return any
 local function reply_with(result)
-  local value, objects = descriptors.with_handles(result)
-  if type(value) ~= "table" then return value end
-  local reply = {
-    value = value,
-    objects = function()
-      return objects
-    end,
-  }
-  if value["\0kind"] == "library" then marks.libraries[reply] = result end
-  return reply
+  if descriptors.passes_as_is(result) then return result end
+  local encoded, objects = descriptors.encode(result)
+  jobs.answer(link.ENCODED, encoded)
+  if type(result) == "table" and not plain.is_object(result) then return objects end
+  return result
 end
 
 --- Wraps a verb for Python.
@@ -160,7 +153,7 @@ end
 ---@param index integer the `index` of the object's handle
 ---@return any
 function exports.take(call, index)
-  return call:wait().objects()[index]
+  return call:wait()[index]
 end
 
 --- Gives Lua the outcome of the last Python function that a call needed, if there was one, and
@@ -225,9 +218,17 @@ function exports.patch(settings)
   return config.patch_all(settings, "kiln.settings", exports_in_scope)
 end
 
-exports.memo = export(function(...)
-  return require("kiln.front.python.memos").run(exports_in_scope, ...)
-end)
+--- Gives Python the pickle of a memo's value, or nil if Python has just computed the value. The job
+--- keeps the value's artifacts, which Python fetches with `get`.
+---@return kiln.Artifact[]?
+function exports.memo(...)
+  callables.begin_call()
+  local arguments = marks.resolve { ... }
+  local stored = require("kiln.front.python.memos").run(exports_in_scope, unpack(arguments))
+  if not stored then return nil end
+  jobs.answer(link.TEXT, stored.text)
+  return stored.artifacts[1] and stored.artifacts
+end
 
 --- Waits for a variant, and returns its artifact as `build` does.
 ---@param warming kiln.Future the job of what the verb `warm` returned

@@ -135,18 +135,11 @@ local function ask(callable, action, ...)
   return (reply:wait())
 end
 
---- The calls whose threads fetch requests even if they have passed Lua no function.
-local attended = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Future, true>
-
---- Notes that the running task is such a call.
-function M.attend()
-  attended[tasks.current() or background] = true
-end
-
---- Moves such a call back to its own thread. The request asks for nothing, but the thread that
---- replies also runs the task that the reply resumes.
+--- Moves a launch back to its own thread, which fetches requests even if it has passed Lua no
+--- function. The request asks for nothing, but the thread that replies also runs the task that the
+--- reply resumes.
 function M.rejoin()
-  if attended[tasks.current()] and core.can_yield() then ask(nil, "rejoin") end
+  if core.can_yield() then ask(nil, "rejoin") end
 end
 
 -- The numbers of the functions that Lua has dropped wait here for Python, which reads the flag

@@ -3,6 +3,7 @@
 --
 --   { ["\0kind"] = kind, index = the object's number, descriptor = what the proxy needs to know }
 --
+-- A value that is itself an object has no index, because the job of the call stands for it.
 -- The kind picks a subclass of Proxy in core/python/kiln. No ordinary table has the key "\0kind".
 -- The kinds "float" and "complex" have no proxy: they are numbers that kiln.h would change.
 local artifacts = require "kiln.engine.artifacts"
@@ -15,6 +16,7 @@ local plain = require "kiln.base.plain"
 local ranges = require "kiln.base.ranges"
 local routes = require "kiln.front.python.routes"
 local signatures = require "kiln.base.signatures"
+local values = require "kiln.front.embed.values"
 
 local M = {}
 
@@ -195,12 +197,10 @@ end
 
 --- Returns the handle of a number that kiln.h would give to Python as an integer, or as its real
 --- part. A Lua number is taken for a float where Lua numbers skip integers.
----@param leaf any
+---@param leaf any if it is a Lua number, then one beyond 2^53
 ---@return table?
 local function number_handle(leaf)
-  if type(leaf) == "number" then
-    return math.abs(leaf) > 2 ^ 53 and { ["\0kind"] = "float", descriptor = leaf } or nil
-  end
+  if type(leaf) == "number" then return { ["\0kind"] = "float", descriptor = leaf } end
   if type(leaf) ~= "cdata" or ctypes.is_type(leaf) then return nil end
   if ranges.is_complex(leaf) then
     return { ["\0kind"] = "complex", descriptor = { leaf.re, leaf.im } }
@@ -209,19 +209,38 @@ local function number_handle(leaf)
   return is_float and { ["\0kind"] = "float", descriptor = leaf } or nil
 end
 
---- Returns a copy of a value with handles in place of its objects.
+--- Whether a value is certain to need no handle, and is not a table.
 ---@param value any
----@return any copy
----@return any[] objects by the `index` of their handles
-function M.with_handles(value)
-  local objects = {}
-  local copy = plain.fold(value, function(leaf)
-    if not needs_handle(leaf) then return number_handle(leaf) or leaf end
-    local kind, descriptor = classify(leaf)
-    table.insert(objects, leaf)
-    return { ["\0kind"] = kind, index = #objects, descriptor = descriptor }
-  end, marks.copy_with_form)
-  return copy, objects
+---@return boolean
+function M.passes_as_is(value)
+  local kind = type(value)
+  if kind == "number" then return math.abs(value) <= 2 ^ 53 end
+  return kind == "string" or kind == "nil" or kind == "boolean"
+end
+
+--- Returns the wire encoding of a value, with handles in place of its objects.
+---@param value any
+---@return string encoded
+---@return any[]? objects by the `index` of their handles; nil if no handle has one
+function M.encode(value)
+  local objects ---@type any[]?
+  local function replace(part)
+    if type(part) == "table" and not plain.is_object(part) then return marks.with_form(part) end
+    local handle = number_handle(part)
+    if not handle and needs_handle(part) then
+      local kind, descriptor = classify(part)
+      handle = { ["\0kind"] = kind, descriptor = descriptor }
+      if not rawequal(part, value) then
+        objects = objects or {}
+        table.insert(objects, part)
+        handle.index = #objects
+      end
+    end
+    if handle then return nil, values.encode(handle) end
+    return values.replace(part)
+  end
+  local encoded = values.encode(value, replace, marks.forms)
+  return encoded, objects
 end
 
 return M

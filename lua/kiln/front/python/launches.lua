@@ -40,10 +40,7 @@ end
 ---@param kind string? the kind of device, or nil for the host
 ---@param place kiln.PythonPlace
 local function add_place(options, kind, place)
-  if kind then
-    require("kiln.kernel.device.callers").rejoin = callables.rejoin
-    callables.attend()
-  end
+  if kind then require("kiln.kernel.device.callers").set_way_back(callables.rejoin) end
   options.device = kind and choose_device(kind, place)
   options.stream = place.stream
   if not place.stream and kind and kind ~= "opencl" then options.stream = place.implied end

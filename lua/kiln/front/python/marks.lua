@@ -16,11 +16,8 @@ local M = {}
 
 local FORM = "\0form"
 
-local forms = setmetatable({}, { __mode = "k" }) ---@type table<table, table>
-
---- The library in each reply that is only a library. The job of that call then stands for the
---- library, which saves each load a call of `take`.
-M.libraries = setmetatable({}, { __mode = "kv" }) ---@type table<table, table>
+--- The form of each table that came with one.
+M.forms = setmetatable({}, { __mode = "k" }) ---@type table<table, table>
 
 local READERS = { callable = callables.wrap } ---@type table<string, fun(content: any): any>
 
@@ -37,29 +34,25 @@ end
 ---@return any
 function M.resolve(value)
   if type(value) ~= "table" then return value end
-  if futures.is_future(value) then
-    local result = value:wait()
-    return M.libraries[result] or result
-  end
+  if futures.is_future(value) then return (value:wait()) end
   if plain.is_object(value) then return value end
   if value["\0mark"] then return READERS[value["\0mark"]](value.content) end
   if value[FORM] then
-    forms[value] = value[FORM]
+    M.forms[value] = value[FORM]
     value[FORM] = nil
   end
   for key, item in pairs(value) do
-    value[key] = M.resolve(item)
+    if type(item) == "table" then value[key] = M.resolve(item) end
   end
   return value
 end
 
---- Makes the copy of a table that goes to Python, as the `join` of `plain.fold`.
----@param items any[] keys and values
+--- Returns a copy of a table that has a form, with the form in it again, for Python.
 ---@param original table
 ---@return table
-function M.copy_with_form(items, original)
-  local copy = plain.rebuild(items)
-  copy[FORM] = forms[original]
+function M.with_form(original)
+  local copy = plain.copy(original)
+  copy[FORM] = M.forms[original]
   return copy
 end
 

@@ -14,6 +14,7 @@ local M = {}
 
 local DL_OPAQUE_HANDLE = 3 -- This DLDataTypeCode stands for any pointer.
 local NO_ARGUMENT = -1
+local UINT64, POINTER = ffi.typeof "uint64_t", ffi.typeof "void *"
 -- These are in the order of kiln__driver, in core/python/native/routes.h.
 local DRIVER_FUNCTIONS = { "launch", "context_id", "push", "pop", "get_device", "set_device" }
 
@@ -38,7 +39,7 @@ local DRIVER_FUNCTIONS = { "launch", "context_id", "push", "pop", "get_device", 
 ---@param pointer any
 ---@return ffi.cdata*
 local function address_of(pointer)
-  return ffi.cast("uint64_t", ffi.cast("void *", pointer))
+  return ffi.cast(UINT64, ffi.cast(POINTER, pointer))
 end
 
 --- Returns DLPack's code and bits for a field, or nil if C cannot fill it.

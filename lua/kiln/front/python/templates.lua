@@ -22,11 +22,40 @@ local function in_python_terms(body, ...)
   error(failure, 0)
 end
 
+--- Returns the layout of each argument that an instance was offered, as plain data.
+---@param instance kiln.Instance
+---@return table<string, table>
+local function layouts_of(instance)
+  local signature = instance.signature
+  local layouts = {}
+  for name in pairs(signature.offered) do
+    -- An argument that nothing uses is never read, and only its name counts.
+    layouts[name] = plain.copy(signature.used[name] or {})
+    layouts[name].name = nil
+  end
+  return layouts
+end
+
+--- An instance, with all that Python would otherwise ask about it.
+---@class kiln.PythonInstance
+---@field instance kiln.Instance
+---@field source string
+---@field kernel kiln.JitKernel
+---@field layouts table<string, table>
+---@field sizes string[] the names of the sizes that a call may give
+
 ---@param template kiln.Template
 ---@param spec kiln.InstanceSpec
----@return kiln.Instance
+---@return kiln.PythonInstance
 function M.instantiate(template, spec)
-  return (in_python_terms(template.instantiate, template, spec))
+  local instance = in_python_terms(template.instantiate, template, spec)
+  return {
+    instance = instance,
+    source = instance.source,
+    kernel = instance.kernel,
+    layouts = layouts_of(instance),
+    sizes = plain.sorted_keys(instance.signature.sizes),
+  }
 end
 
 --- A checked call. Python passes its own values for the arguments, so they are only named here.
@@ -61,20 +90,6 @@ function M.bind(instance, named)
     keywords[variable] = nil
   end
   return binding
-end
-
---- Returns the layout of each argument that an instance was offered, as plain data.
----@param instance kiln.Instance
----@return table<string, table>
-function M.layouts_of(instance)
-  local signature = instance.signature
-  local layouts = {}
-  for name in pairs(signature.offered) do
-    -- An argument that nothing uses is never read, and only its name counts.
-    layouts[name] = plain.copy(signature.used[name] or {})
-    layouts[name].name = nil
-  end
-  return layouts
 end
 
 return M

@@ -4,6 +4,7 @@
 local ffi = require "ffi"
 local plain = require "kiln.base.plain"
 local scopes = require "kiln.base.scopes"
+local tasks = require "kiln.async.tasks"
 
 local M = {}
 
@@ -84,8 +85,19 @@ function M.on(device, body, ...)
   return scopes.with("gpus", notes_with(device.driver, device.index, device.context), body, ...)
 end
 
+local ways_back = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Task, fun()>
+
+--- Says how the running task gets back to the thread that called for it, if its host has a way.
+---@param go_back fun() returns on that thread
+function M.set_way_back(go_back)
+  ways_back[assert(tasks.current())] = go_back
+end
+
 --- Brings a task that has waited back to the thread that called for it, since a launch on a
---- per-thread stream must be made there. A host that can do so replaces this function.
-function M.rejoin() end
+--- per-thread stream must be made there.
+function M.rejoin()
+  local go_back = ways_back[tasks.current()]
+  if go_back then go_back() end
+end
 
 return M
