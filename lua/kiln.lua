@@ -223,6 +223,7 @@ kiln.util = {
   check_fields = errors.check_fields,
   find_field_mistake = errors.find_field_mistake,
   sorted_keys = plain.sorted_keys,
+  is_object = plain.is_object,
   join = core.join,
   ---@type fun(name: string, content: string): string?, string?
   memory_file = function(name, content)

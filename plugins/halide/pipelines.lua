@@ -88,7 +88,7 @@ local function gather(self, ...)
   local first = ...
   local count = select("#", ...)
   if count > #self.bound then reject(self, "%d arguments are too many", count) end
-  if count ~= 1 or type(first) ~= "table" or getmetatable(first) then return { ... } end
+  if count ~= 1 or type(first) ~= "table" or kiln.util.is_object(first) then return { ... } end
   for key in pairs(first) do
     local argument = self.by_name[key] or self.bound[key]
     if not argument then reject(self, "there is no argument '%s'", key) end

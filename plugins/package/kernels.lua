@@ -61,7 +61,7 @@ end
 ---@return any[]
 local function flatten(value, list)
   list = list or {}
-  if type(value) ~= "table" or getmetatable(value) then
+  if type(value) ~= "table" or kiln.util.is_object(value) then
     list[#list + 1] = value or nil
   else
     for i = 1, table.maxn(value) do

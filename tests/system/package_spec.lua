@@ -46,6 +46,13 @@ local function returning(expression)
 end
 
 describe("a package", function()
+  it("can be described in JSON, whose decoder gives each table a metatable", function()
+    local kernel = returning "ANSWER"
+    kernel.flags = { "-DANSWER=7" }
+    build(json.decode(json.encode { kernels = { f = kernel } }))
+    assert.equal(7, box:spawn({ program "int main(void) { return demo_f(); }" }):wait().status)
+  end)
+
   local NASTY = "\"\\\n\r??/ ??= */ /* %s %1 @name@ ${x} $<y> ; \255\254 \0017 '"
   -- Both C kernels define `f` and `shared`, and both C++ ones `count`, each in its own way.
   local MANIFEST = ([[

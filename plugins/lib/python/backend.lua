@@ -41,7 +41,7 @@ local function encode(value, depth)
   local kind = type(value)
   local digits = python.json_number(value)
   if kind == "boolean" or kind == "string" or digits and digits ~= "NaN" then return value end
-  if kind ~= "table" or getmetatable(value) or depth > DEPTH_MAX then
+  if kind ~= "table" or kiln.util.is_object(value) or depth > DEPTH_MAX then
     kiln.fail("usage", "%s cannot be given to Python: only plain data can", tostring(value))
   end
   local items = {}
