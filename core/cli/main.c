@@ -15,6 +15,7 @@ static const char START[] =
 typedef struct {
   char **argv;
   int status;
+  int rounds; /* how many rounds of finalisers lua_close has begun */
 } invocation;
 
 /* LuaJIT collects whenever its heap has doubled, so a small script would spend a tenth of its time
@@ -47,12 +48,41 @@ static int run(lua_State *L) {
   return 0;
 }
 
+/* lua_close runs all finalisers, in up to ten rounds, since one may make an object that has
+ * another. It then frees each object, which would be a tenth of a short script's time. So a
+ * finaliser that renews itself exits the process in the last round. */
+enum { FINALISER_ROUNDS = 10 };
+
+static void add_finaliser(lua_State *L, invocation *call);
+
+static int finalise(lua_State *L) {
+  invocation *call = *(invocation **)lua_touserdata(L, 1);
+  if (++call->rounds == FINALISER_ROUNDS) exit(call->status);
+  add_finaliser(L, call);
+  return 0;
+}
+
+static void add_finaliser(lua_State *L, invocation *call) {
+  *(invocation **)lua_newuserdata(L, sizeof(invocation *)) = call;
+  lua_newtable(L);
+  lua_pushcfunction(L, finalise);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  luaL_ref(L, LUA_REGISTRYINDEX);
+}
+
+static int exit_when_finalised(lua_State *L) {
+  add_finaliser(L, lua_touserdata(L, 1));
+  return 0;
+}
+
 int main(int argc, char **argv) {
-  invocation call = {argv, EXIT_FAILURE};
+  invocation call = {.argv = argv, .status = EXIT_FAILURE};
   lua_State *L = luaL_newstate();
   (void)argc;
   if (!L) return EXIT_FAILURE;
   if (lua_cpcall(L, run, &call)) fprintf(stderr, "kiln: %s\n", lua_tostring(L, -1));
+  lua_cpcall(L, exit_when_finalised, &call);
   lua_close(L);
   return call.status;
 }

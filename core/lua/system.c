@@ -160,10 +160,11 @@ static int kind(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   struct stat info;
   if (stat(path, &info) != 0) return kiln__push_result(L, false);
+  bool has_execute_bit = info.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH);
   if (!S_ISREG(info.st_mode))
     lua_pushstring(L, S_ISDIR(info.st_mode) ? "folder" : "special");
   else
-    lua_pushstring(L, access(path, X_OK) == 0 ? "program" : "file");
+    lua_pushstring(L, has_execute_bit && access(path, X_OK) == 0 ? "program" : "file");
   return 1;
 }
 

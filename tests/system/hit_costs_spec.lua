@@ -56,6 +56,23 @@ describe("a process that makes one cached call", function()
   end)
 end)
 
+describe("the kiln command", function()
+  it("runs every finaliser before it exits, even those that finalisers add", function()
+    local script = [[
+      local ffi = require "ffi"
+      local function chain(depth)
+        KEPT = newproxy(true)
+        getmetatable(KEPT).__gc = function() io.write(depth) return depth < 5 and chain(depth + 1) end
+      end
+      chain(1)
+      DATA = ffi.gc(ffi.new "int[1]", function() io.open("finalised", "w") end)
+      error "failing"]]
+    local ended = box:kiln("run", box:write("script.lua", script))
+    assert.same({ 1, "12345" }, { ended.status, ended.stdout })
+    assert.is_true(disk.exists(box:path "finalised"))
+  end)
+end)
+
 describe("the variables of the last request", function()
   it("are reused only for the same `env`", function()
     local env = { VALUE = 1 }
