@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -69,6 +70,27 @@ bool kiln__read_file(const char *path, kiln__buffer *out) {
   bool ok = kiln__read_all(fd, out);
   close(fd);
   return ok;
+}
+
+kiln__bytes kiln__map_file(const char *path, int flags) {
+  struct stat info;
+  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (fd < 0) return kiln__text("");
+  size_t size = fstat(fd, &info) == 0 ? (size_t)info.st_size : 0;
+  void *at = mmap(NULL, size, PROT_READ, MAP_PRIVATE | flags, fd, 0);
+  close(fd);
+  return at == MAP_FAILED ? kiln__text("") : (kiln__bytes){at, size};
+}
+
+bool kiln__each_line(const char *path, kiln__line_visitor *visit, void *context) {
+  kiln__buffer text = {0};
+  bool is_read = kiln__read_file(path, &text);
+  kiln__append(&text, "", 1);
+  is_read &= !text.failed;
+  char *rest = text.failed ? NULL : text.at;
+  while (rest && rest[0] && visit(context, strsep(&rest, "\n"))) continue;
+  kiln__buffer_free(&text);
+  return is_read;
 }
 
 bool kiln__write_all(int fd, kiln__bytes bytes) {

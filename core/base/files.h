@@ -33,6 +33,13 @@ int kiln__lift(int fd);
 /* These two append to `out`. */
 bool kiln__read_all(int fd, kiln__buffer *out);
 bool kiln__read_file(const char *path, kiln__buffer *out);
+/* Maps a file to be read, with any more `flags` for mmap. The result is empty on failure. */
+kiln__bytes kiln__map_file(const char *path, int flags);
+/* A visitor gets a line without its newline, which lasts until the last line has been visited. It
+ * returns false to stop. */
+typedef bool kiln__line_visitor(void *context, char *line);
+/* Calls `visit` on each line of a file. Returns false if the file cannot be read. */
+bool kiln__each_line(const char *path, kiln__line_visitor *visit, void *context);
 bool kiln__write_all(int fd, kiln__bytes bytes);
 bool kiln__write_file(const char *path, kiln__bytes bytes);
 

@@ -33,16 +33,23 @@ int64_t kiln__gvisor_start(void) {
   return (mounted && mounted < boot ? mounted : boot) - MARGIN_NANOSECONDS;
 }
 
+typedef struct {
+  kiln__path device; /* its field in mountinfo, with what comes before and after */
+  bool is_shared;
+} volume_search;
+
 /* A line of mountinfo has the device as its third field, and the options as its last. */
+static bool try_mount(void *context, char *line) {
+  volume_search *search = context;
+  const char *rest = strstr(line, search->device);
+  search->is_shared = rest && strstr(rest, ",cache=remote_revalidating");
+  return !rest;
+}
+
 bool kiln__is_gvisor_volume(dev_t device) {
-  kiln__buffer mounts = {0};
-  kiln__path field;
   if (!kiln__is_gvisor()) return false;
-  kiln__read_file("/proc/self/mountinfo", &mounts);
-  kiln__append(&mounts, "", 1);
-  kiln__format(field, " %u:%u /", major(device), minor(device));
-  char *rest = mounts.failed ? NULL : strstr(mounts.at, field);
-  bool is_shared = rest && strstr(strsep(&rest, "\n"), ",cache=remote_revalidating");
-  kiln__buffer_free(&mounts);
-  return is_shared;
+  volume_search search = {0};
+  kiln__format(search.device, " %u:%u /", major(device), minor(device));
+  kiln__each_line("/proc/self/mountinfo", try_mount, &search);
+  return search.is_shared;
 }

@@ -122,24 +122,29 @@ char *kiln__procfs_path(kiln__path path, pid_t pid, const char *name) {
   return kiln__format(path, "/proc/%d/%s", kiln__procfs_number(pid), name);
 }
 
+typedef struct {
+  uint64_t address;
+  kiln__mapping_visitor *visit;
+  void *context;
+  const char *previous; /* the file of the last line that had one */
+} mapping_search;
+
+static bool visit_mapping(void *context, char *line) {
+  mapping_search *search = context;
+  const char *file = strchr(line, '/');
+  if (!file) return true;
+  uint64_t start = strtoull(line, &line, 16);
+  uint64_t end = strtoull(line + 1, NULL, 16);
+  bool holds_address = start <= search->address && search->address < end;
+  if (holds_address || !kiln__equal(file, search->previous))
+    search->visit(search->context, file, holds_address);
+  search->previous = file;
+  return true;
+}
+
 bool kiln__procfs_mappings(const char *path, uint64_t address, kiln__mapping_visitor *visit,
                            void *context) {
-  kiln__buffer maps = {0};
-  bool is_read = kiln__read_file(path, &maps);
-  kiln__append(&maps, "", 1);
-  const char *previous = "";
-  for (char *rest = maps.failed ? NULL : maps.at; rest;) {
-    char *line = strsep(&rest, "\n");
-    const char *file = strchr(line, '/');
-    if (!file) continue;
-    uint64_t start = strtoull(line, &line, 16);
-    uint64_t end = strtoull(line + 1, NULL, 16);
-    bool holds_address = start <= address && address < end;
-    if (holds_address || !kiln__equal(file, previous)) visit(context, file, holds_address);
-    previous = file;
-  }
-  kiln__buffer_free(&maps);
-  return is_read;
+  return kiln__each_line(path, visit_mapping, &(mapping_search){address, visit, context, ""});
 }
 
 bool kiln__can_wait_for(pid_t pid) {

@@ -21,16 +21,6 @@ typedef struct {
   kiln__hex name;   /* the new file's name in its folder, if it needed one; or "" */
 } prepared;
 
-static kiln__bytes map_file(const char *path) {
-  struct stat info;
-  int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (fd < 0) return kiln__text("");
-  size_t size = fstat(fd, &info) == 0 ? (size_t)info.st_size : 0;
-  void *at = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
-  close(fd);
-  return at == MAP_FAILED ? kiln__text("") : (kiln__bytes){at, size};
-}
-
 /* The effects are hashed when they are loaded, so the lookup need not read them. */
 kiln__bytes kiln__find_effects(kiln__snapshot *snapshot, kiln__digest key, const char *search_path,
                                kiln__buffer *room) {
@@ -44,7 +34,7 @@ static bool load_effects(kiln__store *store, const kiln__entry *entry, kiln__eff
   kiln__reader outputs = entry->outputs;
   kiln__reader output = kiln__take_list(&outputs);
   kiln__join(path, kiln__entry_folder(store, entry->id, folder), kiln__take_text(&output));
-  kiln__bytes bytes = map_file(path);
+  kiln__bytes bytes = kiln__map_file(path, MAP_POPULATE);
   if (kiln__same(kiln__hash(bytes), kiln__take_digest(&output)) &&
       kiln__effects_read(bytes, effects))
     return true;

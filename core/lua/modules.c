@@ -7,10 +7,8 @@
  * The index is text so that finding a module is one search, with nothing to decode beforehand. */
 #include "lua/bind.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 static const char PACK[] = "kiln.Pack";
 
@@ -38,21 +36,11 @@ static int close_pack(lua_State *L) {
   return 0;
 }
 
-static kiln__bytes map_file(const char *path) {
-  struct stat info;
-  int fd = open(path, O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return kiln__text("");
-  size_t size = fstat(fd, &info) == 0 ? (size_t)info.st_size : 0;
-  void *at = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
-  close(fd);
-  return at == MAP_FAILED ? kiln__text("") : (kiln__bytes){at, size};
-}
-
 /* A pack that cannot be read is empty, and Lua then loads the modules from their sources. */
 static int open_pack(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   pack *self = kiln__new_object(L, PACK, sizeof *self);
-  self->file = map_file(path);
+  self->file = kiln__map_file(path, 0);
   const char *line_end = memchr(self->file.at, '\n', self->file.size);
   self->index_size = line_end ? (size_t)(line_end + 1 - self->file.at) : 0;
   return 1;

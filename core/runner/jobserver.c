@@ -1,5 +1,5 @@
 /* Finds make's jobserver, which MAKEFLAGS names as --jobserver-auth=fifo:PATH since make 4.4, and
- * as --jobserver-auth=READ_FD,WRITE_FD before that. */
+ * as --jobserver-auth=READ_FD,WRITE_FD before that. Before 4.2 the option was --jobserver-fds. */
 #include "runner/jobserver.h"
 
 #include "base/procfs.h"
@@ -8,8 +8,28 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-static const char OPTION[] = "--jobserver-auth=";
+static const char OPTION[] = "--jobserver-";
 static const char FIFO[] = "fifo:";
+
+/* Returns the value of the option's last occurrence, which is the one that counts, or "". */
+static const char *option_value(const char *makeflags) {
+  const char *value = "";
+  for (const char *at = strstr(makeflags, OPTION); at; at = strstr(at, OPTION)) {
+    at += strlen(OPTION);
+    if (kiln__starts(at, "auth=") || kiln__starts(at, "fds=")) value = strchr(at, '=') + 1;
+  }
+  return value;
+}
+
+void kiln__jobserver_find(const char *makeflags, kiln__jobserver_address *address) {
+  char *comma;
+  const char *value = option_value(makeflags ? makeflags : "");
+  const char *fifo = kiln__starts(value, FIFO) ? value + strlen(FIFO) : "";
+  kiln__format(address->fifo, "%.*s", (int)strcspn(fifo, " "), fifo);
+  long read_end = strtol(value, &comma, 10);
+  address->read_end = *comma == ',' ? read_end : -1;
+  address->write_end = *comma == ',' ? strtol(comma + 1, NULL, 10) : -1;
+}
 
 /* Whether descriptor `fd` of a process refers to `file`. */
 static bool has_open(pid_t pid, long fd, const struct stat *file) {
@@ -22,39 +42,22 @@ static bool has_open(pid_t pid, long fd, const struct stat *file) {
 /* make closes its pipe for a recipe that is not marked "+". The descriptor numbers may then mean
  * anything, even a pipe of the host's own. make's pipe was inherited, so the host's parent must
  * have it too. `host` is the process's number in /proc. */
-static bool find_pipe(const char *numbers, pid_t host, kiln__path path) {
-  char *comma;
+static bool find_pipe(const kiln__jobserver_address *address, pid_t host, kiln__path path) {
   struct stat info;
-  long read_end = strtol(numbers, &comma, 10);
-  if (*comma != ',') return false;
-  long write_end = strtol(comma + 1, NULL, 10);
-  kiln__format(path, "/proc/%d/fd/%ld", host, read_end);
-  if (stat(path, &info) != 0) return false;
-  return has_open(host, write_end, &info) && has_open(kiln__procfs_parent(host), write_end, &info);
-}
-
-/* Returns the value of the option's last occurrence, which is the one that counts, or NULL. */
-static const char *option_value(const char *makeflags) {
-  const char *value = NULL;
-  for (const char *at = strstr(makeflags, OPTION); at; at = strstr(value, OPTION))
-    value = at + strlen(OPTION);
-  return value;
-}
-
-static bool find_server(const char *makeflags, pid_t host, kiln__path path) {
-  const char *value = makeflags ? option_value(makeflags) : NULL;
-  if (!value) return false;
-  if (!kiln__starts(value, FIFO)) return find_pipe(value, kiln__procfs_number(host), path);
-  value += strlen(FIFO);
-  kiln__format(path, "%.*s", (int)strcspn(value, " "), value);
-  return true;
+  kiln__format(path, "/proc/%d/fd/%ld", host, address->read_end);
+  return stat(path, &info) == 0 && has_open(host, address->write_end, &info) &&
+         has_open(kiln__procfs_parent(host), address->write_end, &info);
 }
 
 kiln__jobserver kiln__jobserver_join(const char *makeflags, pid_t host) {
-  kiln__path path;
+  kiln__jobserver_address address;
+  kiln__path inherited;
   struct stat info;
-  if (!find_server(makeflags, host, path) || stat(path, &info) != 0 || !S_ISFIFO(info.st_mode))
-    return (kiln__jobserver){.fd = -1};
+  kiln__jobserver_find(makeflags, &address);
+  bool has_pipe =
+      address.read_end >= 0 && find_pipe(&address, kiln__procfs_number(host), inherited);
+  const char *path = has_pipe ? inherited : address.fifo;
+  if (stat(path, &info) != 0 || !S_ISFIFO(info.st_mode)) return (kiln__jobserver){.fd = -1};
   /* The pipe is opened afresh, so that O_NONBLOCK does not affect make's own descriptor. */
   return (kiln__jobserver){.fd = open(path, O_RDWR | O_NONBLOCK | O_CLOEXEC)};
 }

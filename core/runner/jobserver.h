@@ -3,17 +3,22 @@
  * one job for free, and reads a token for each further job, which it writes back afterwards. */
 #pragma once
 
-#include "base/buffer.h"
+#include "base/files.h"
 
-#include <sys/types.h>
+/* A jobserver is either a named pipe, or two descriptors that its clients inherit. */
+typedef struct {
+  kiln__path fifo;          /* It is "" if there is none. */
+  long read_end, write_end; /* They are negative if there are none. */
+} kiln__jobserver_address;
 
 typedef struct {
   int fd;              /* It is -1 if there is no jobserver. */
   kiln__buffer tokens; /* the tokens that this client holds */
 } kiln__jobserver;
 
-/* Joins the jobserver that `makeflags` names, which process `host` inherited. `makeflags` is the
- * value of MAKEFLAGS, and may be NULL. */
+/* Reads the jobserver's address from `makeflags`, which is the value of MAKEFLAGS or NULL. */
+void kiln__jobserver_find(const char *makeflags, kiln__jobserver_address *address);
+/* Joins the jobserver that `makeflags` names, which process `host` inherited. */
 kiln__jobserver kiln__jobserver_join(const char *makeflags, pid_t host);
 /* Takes or returns tokens to suit this many jobs. Returns false if too few tokens are free. */
 bool kiln__jobserver_fit(kiln__jobserver *server, size_t jobs);

@@ -53,21 +53,20 @@ static const struct {
   int fields;
 } TABLES[] = {{"UNIX", "net/unix", 6}, {"TCP", "net/tcp", 9}, {"TCP", "net/tcp6", 9}};
 
-static bool lists_inode(const char *table, int fields, ino_t inode) {
-  kiln__buffer text = {0};
-  bool is_listed = false;
-  kiln__read_file(table, &text);
-  kiln__append(&text, "", 1);
-  for (char *rest = text.failed ? NULL : text.at; rest && !is_listed;) {
-    const char *field = strsep(&rest, "\n");
-    for (int i = 0; i < fields; i++) {
-      field += strspn(field, " ");
-      field += strcspn(field, " ");
-    }
-    is_listed = strtoull(field, NULL, 10) == inode;
+typedef struct {
+  int fields;
+  ino_t inode;
+  bool is_listed;
+} socket_search;
+
+static bool try_row(void *context, char *row) {
+  socket_search *search = context;
+  for (int i = 0; i < search->fields; i++) {
+    row += strspn(row, " ");
+    row += strcspn(row, " ");
   }
-  kiln__buffer_free(&text);
-  return is_listed;
+  search->is_listed = strtoull(row, NULL, 10) == search->inode;
+  return !search->is_listed;
 }
 
 static bool is_in_table(const kiln__stop *at, const char *link, const char *protocol) {
@@ -76,8 +75,9 @@ static bool is_in_table(const kiln__stop *at, const char *link, const char *prot
   if (stat(link, &info) != 0 || !S_ISSOCK(info.st_mode) || !info.st_ino) return false;
   for (size_t i = 0; i < KILN__COUNT(TABLES); i++) {
     if (!kiln__equal(TABLES[i].protocol, protocol)) continue;
-    kiln__procfs_path(table, at->thread->pid, TABLES[i].table);
-    if (lists_inode(table, TABLES[i].fields, info.st_ino)) return true;
+    socket_search search = {.fields = TABLES[i].fields, .inode = info.st_ino};
+    kiln__each_line(kiln__procfs_path(table, at->thread->pid, TABLES[i].table), try_row, &search);
+    if (search.is_listed) return true;
   }
   return false;
 }

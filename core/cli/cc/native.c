@@ -8,6 +8,7 @@
 #include "cc/restore.h"
 #include "cc/run.h"
 #include "lua/bind.h"
+#include "runner/jobserver.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -91,6 +92,16 @@ static int wait_for_slot(lua_State *L) {
       kiln__wait_for_slot(kiln__check_store(L), (unsigned)width, kiln__check_digest(L, 3), &lease);
   lua_pushboolean(L, has_waited);
   return 1;
+}
+
+static int jobserver(lua_State *L) {
+  kiln__jobserver_address address;
+  kiln__jobserver_find(lua_tostring(L, 1), &address);
+  lua_pushstring(L, address.fifo);
+  if (address.read_end < 0 || address.write_end < 0) return 1;
+  lua_pushnumber(L, (double)address.read_end);
+  lua_pushnumber(L, (double)address.write_end);
+  return 3;
 }
 
 static int fail(lua_State *L) {
@@ -288,6 +299,7 @@ int kiln__open_cc(lua_State *L) {
       {"restore", restore},
       {"start_proxy", start_proxy},
       {"wait_for_slot", wait_for_slot},
+      {"jobserver", jobserver},
       {"fail", fail},
       {"run", run_command},
       {"detach", detach},

@@ -67,6 +67,8 @@
 ---must start no process but the command. See core/cc/proxy.h.
 ---@field wait_for_slot fun(store: kiln.Store, jobs: integer, key: string): boolean
 ---Takes a slot and a build lock for the rest of the process, and says whether it had to wait.
+---@field jobserver fun(makeflags: string?): string, integer?, integer?
+---Returns the named pipe of make's jobserver or "", and then its two descriptors if it has them.
 ---@field run fun(store: kiln.Store, run_spec: string): kiln.Run
 ---@field detach fun(argv: string)
 ---Starts an encoded command at the lowest priority, with none of the caller's descriptors.

@@ -18,15 +18,13 @@ local QUICK_SECONDS = 1
 local QUICK_ENTRIES_PER_KEY = 256
 
 --- Finds make's jobserver, which is two descriptors or a named pipe. Its tokens change no result.
----@param makeflags string
+---@param makeflags? string
 ---@return integer[] descriptors
 ---@return string[] noise
 local function jobserver(makeflags)
-  local address = makeflags:match ".*%-%-jobserver%-%a+=(%S+)" or ""
-  local reader, writer = address:match "^(%d+),(%d+)$"
-  if reader then return { tonumber(reader), tonumber(writer) }, {} end
-  local pipe = core.real_path(address:match "^fifo:(.+)" or "")
-  return {}, { pipe and (pipe:gsub("[*?[\\]", "\\%0")) }
+  local fifo, reader, writer = native.jobserver(makeflags)
+  local pipe = core.real_path(fifo)
+  return { reader, writer }, { pipe and (pipe:gsub("[*?[\\]", "\\%0")) }
 end
 
 --- Says how to run an invocation's command. KILN_DEPTH tells any kiln within it that it is traced.
@@ -39,7 +37,7 @@ function M.spec(invocation)
     if not variable:find "^KILN_DEPTH=" then table.insert(env, variable) end
   end
   table.insert(env, "KILN_DEPTH=1")
-  local free_descriptors, noise = jobserver(variables.MAKEFLAGS or "")
+  local free_descriptors, noise = jobserver(variables.MAKEFLAGS)
   return {
     argv = invocation.argv,
     env = env,
