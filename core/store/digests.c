@@ -17,7 +17,11 @@ typedef struct {
 typedef struct {
   bool is_read;
   size_t capacity;
-  kiln__buffer unsaved;
+  kiln__buffer stored, unsaved; /* lists of pairs */
+  /* This is a hash table of the stored pairs, with linear probing. Every job reads a record that
+   * has thousands, and a kiln__map would allocate memory for each. */
+  const pair **slots;
+  size_t slot_count; /* a power of two */
 } record;
 
 uint64_t kiln__hash_stat(const struct stat *info) {
@@ -63,21 +67,29 @@ static kiln__store *destination(const kiln__digest_cache *digest_cache, kiln__st
   return digest_cache->fallback ? open_fallback(digest_cache->fallback, store->helper) : NULL;
 }
 
-static kiln__bytes raw_stat_hash(const uint64_t *stat_hash) {
-  return (kiln__bytes){(const char *)stat_hash, sizeof *stat_hash};
+/* Returns the slot that has a stat hash's pair, or the empty slot where that belongs. */
+static const pair **slot_of(const record *self, uint64_t stat_hash) {
+  for (size_t i = stat_hash >> 1;; i++) {
+    const pair **slot = &self->slots[i & (self->slot_count - 1)];
+    if (!*slot || (*slot)->stat_hash == stat_hash) return slot;
+  }
 }
 
-static void read_record(kiln__digest_cache *digest_cache, kiln__store *store, kiln__digest name) {
-  kiln__buffer list = {0};
-  kiln__store_get(store, KILN__DIGESTS, name, &list);
-  pair each;
-  for (size_t at = 0; at + sizeof each <= list.size; at += sizeof each) {
-    memcpy(&each, list.at + at, sizeof each);
-    kiln__digest *digest =
-        kiln__map_add(&digest_cache->digests, raw_stat_hash(&each.stat_hash), sizeof *digest);
-    if (digest) *digest = each.digest;
-  }
-  kiln__buffer_free(&list);
+static void read_pairs(record *self, kiln__store *store, kiln__digest name) {
+  if (store) kiln__store_get(store, KILN__DIGESTS, name, &self->stored);
+  self->stored.size -= self->stored.size % sizeof(pair);
+}
+
+/* `other` is the store that takes new digests. */
+static void read_record(record *self, kiln__store *store, kiln__store *other, kiln__digest name) {
+  self->is_read = true;
+  read_pairs(self, store, name);
+  if (other != store) read_pairs(self, other, name);
+  const pair *pairs = (const pair *)self->stored.at;
+  size_t count = self->stored.size / sizeof *pairs;
+  for (self->slot_count = 1; self->slot_count < 2 * count;) self->slot_count *= 2;
+  self->slots = calloc(self->slot_count, sizeof(pair *));
+  for (size_t i = 0; self->slots && i < count; i++) *slot_of(self, pairs[i].stat_hash) = &pairs[i];
 }
 
 static record *record_at(kiln__digest_cache *digest_cache, kiln__digest_cache_key key) {
@@ -89,14 +101,10 @@ static record *record_at(kiln__digest_cache *digest_cache, kiln__digest_cache_ke
 bool kiln__digest_cache_get(kiln__digest_cache *digest_cache, kiln__store *store,
                             kiln__digest_cache_key key, uint64_t stat_hash, kiln__digest *digest) {
   record *wanted = record_at(digest_cache, key);
-  if (wanted && !wanted->is_read) {
-    wanted->is_read = true;
-    read_record(digest_cache, store, key.name);
-    kiln__store *other = destination(digest_cache, store);
-    if (other && other != store) read_record(digest_cache, other, key.name);
-  }
-  const kiln__digest *known = kiln__map_find(&digest_cache->digests, raw_stat_hash(&stat_hash));
-  if (known) *digest = *known;
+  if (wanted && !wanted->is_read)
+    read_record(wanted, store, destination(digest_cache, store), key.name);
+  const pair *known = wanted && wanted->slots ? *slot_of(wanted, stat_hash) : NULL;
+  if (known) *digest = known->digest;
   return known;
 }
 
@@ -138,11 +146,16 @@ void kiln__digest_cache_save(kiln__digest_cache *digest_cache, kiln__store *stor
   digest_cache->has_unsaved = false;
 }
 
+static void free_record(record *self) {
+  kiln__buffer_free(&self->stored);
+  kiln__buffer_free(&self->unsaved);
+  free(self->slots);
+}
+
 void kiln__digest_cache_clear(kiln__digest_cache *digest_cache) {
   void **records = digest_cache->records.count ? kiln__map_sorted(&digest_cache->records) : NULL;
-  for (void **each = records; each && *each; each++) kiln__buffer_free(&((record *)*each)->unsaved);
+  for (void **each = records; each && *each; each++) free_record(*each);
   free(records);
   kiln__map_free(&digest_cache->records);
-  kiln__map_free(&digest_cache->digests);
   digest_cache->has_unsaved = false;
 }

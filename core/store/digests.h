@@ -34,8 +34,7 @@ typedef struct {
  * starts as {0}, or with `fallback` set. */
 typedef struct {
   kiln__fallback *fallback;
-  kiln__map records; /* by key: whether the record has been read, and its unsaved pairs */
-  kiln__map digests; /* by stat hash: the digests from every record that has been read */
+  kiln__map records; /* by key: the record's stored pairs, once read, and its unsaved ones */
   bool has_unsaved;
 } kiln__digest_cache;
 

@@ -142,25 +142,32 @@ static void note_exit(kiln__process *process, pid_t pid, kiln__outcome *outcome,
   memmove(thread, process->threads.at + process->threads.size, sizeof *thread);
 }
 
-void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
-                      kiln__outcome *outcome) {
+/* Works like kiln__follow_one. Unless it `waits`, it returns false if there is no event yet. */
+static bool follow(kiln__process *process, pid_t pid, kiln__stop at, bool waits) {
   struct rusage usage = {0};
   int status = W_EXITCODE(0, SIGKILL); /* This status remains if there is no child to wait for. */
   /* A tracer that asked for WCONTINUED would take that notification away from the real parent. */
   int options = __WALL | WUNTRACED | (process->traced ? 0 : WCONTINUED);
-  pid = TEMP_FAILURE_RETRY(wait4(pid, &status, options, &usage));
+  pid = TEMP_FAILURE_RETRY(wait4(pid, &status, options | (waits ? 0 : WNOHANG), &usage));
+  if (pid == 0) return false;
   process->born = 0;
+  process->idle_since = 0;
   if (pid == process->stopped) process->stopped = 0;
-  if (WIFSTOPPED(status))
-    note_stop(process, pid, (kiln__stop){.recorder = recorder, .outcome = outcome}, status);
-  if (WIFSTOPPED(status) || WIFCONTINUED(status)) return;
+  if (WIFSTOPPED(status)) note_stop(process, pid, at, status);
+  if (WIFSTOPPED(status) || WIFCONTINUED(status)) return true;
   uint64_t memory = (uint64_t)usage.ru_maxrss << 10; /* ru_maxrss is in KiB. */
-  if (memory > outcome->memory) outcome->memory = memory;
-  note_exit(process, pid, outcome, status);
-  if (pid != process->pid && pid > 0) return;
-  kiln__check_scratch(&(kiln__stop){.recorder = recorder, .outcome = outcome});
+  if (memory > at.outcome->memory) at.outcome->memory = memory;
+  note_exit(process, pid, at.outcome, status);
+  if (pid != process->pid && pid > 0) return true;
+  kiln__check_scratch(&at);
   process->outcome.status = status;
   process->has_ended = true;
+  return true;
+}
+
+void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
+                      kiln__outcome *outcome) {
+  follow(process, pid, (kiln__stop){.recorder = recorder, .outcome = outcome}, true);
 }
 
 /* Waits for an event as waitpid does. A tracee that has stopped is killed, as it may be new. */
@@ -217,16 +224,15 @@ static const char *find_program(const kiln__command *command, kiln__recorder *re
 /* Stops come in bursts, and in a virtual machine it can take longer to wake an idle core than to
  * handle a stop. So the tracer polls briefly, and yields to anything else that could run. Under
  * gVisor, the calls that poll cost more than they save. */
+static bool can_poll(const kiln__process *process) {
+  return process->traced && !kiln__is_gvisor();
+}
+
 bool kiln__burst_goes_on(kiln__process *process) {
-  if (kiln__is_gvisor()) return false;
-  int64_t deadline = kiln__clock(CLOCK_MONOTONIC) + POLL_NANOSECONDS;
-  for (;;) {
-    siginfo_t event = {0};
-    int status = waitid(P_ALL, 0, &event, WEXITED | WSTOPPED | WNOHANG | WNOWAIT | __WALL);
-    if (status != 0 || event.si_pid) return true;
-    if (kiln__clock(CLOCK_MONOTONIC) >= deadline) break;
-    sched_yield();
-  }
+  if (!can_poll(process)) return false;
+  int64_t now = kiln__clock(CLOCK_MONOTONIC);
+  if (!process->idle_since) process->idle_since = now;
+  if (now - process->idle_since < POLL_NANOSECONDS) return sched_yield() == 0;
   kiln__affinity_restore(process->affinity);
   return false;
 }
@@ -245,11 +251,12 @@ void kiln__follow_command(kiln__process *process, const kiln__command *command,
   located.shares_memory = true;
   kiln__start(process, &located);
   process->affinity = &affinity;
+  kiln__stop at = {.recorder = recorder, .outcome = &process->outcome};
   if (process->pid > 0) progress->pid = process->pid;
   if (process->pid > 0 && progress->interrupted) kill(process->pid, SIGKILL);
   while (process->pid > 0 && !process->has_ended) {
-    if (command->traced) kiln__burst_goes_on(process);
-    kiln__follow_one(process, -1, recorder, &process->outcome);
+    for (bool waits = !can_poll(process); !follow(process, -1, at, waits);)
+      waits = !kiln__burst_goes_on(process);
     progress->stopped = process->stopped;
     if (!process->has_ended && must_start_again(process, command)) give_up_tracing(process);
   }

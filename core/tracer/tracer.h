@@ -21,6 +21,7 @@ typedef struct {
   bool traced, saw_call, has_ended;
   pid_t stopped;        /* a process that a signal has stopped, or 0 */
   pid_t born;           /* the process or thread that the last event created, or 0 */
+  int64_t idle_since;   /* when the tracer began to poll for the next event, or 0 */
   kiln__buffer threads; /* a kiln__thread for each live thread that the tracer has seen */
   kiln__outcome outcome;
   kiln__affinity *affinity; /* NULL unless the caller ends each burst, with kiln__burst_goes_on */
@@ -33,8 +34,8 @@ void kiln__start(kiln__process *process, const kiln__command *command);
  * `outcome`. */
 void kiln__follow_one(kiln__process *process, pid_t pid, kiln__recorder *recorder,
                       kiln__outcome *outcome);
-/* Polls briefly for the next event, without handling it. If none comes, this ends the burst of
- * stops and returns false. */
+/* Call this when no event is waiting. Returns true if the caller should look again at once. If none
+ * has come for a while, it ends the burst of stops and returns false. */
 bool kiln__burst_goes_on(kiln__process *process);
 /* Kills whatever is left of the command's process tree, and returns the outcome. */
 kiln__outcome kiln__finish(kiln__process *process);

@@ -42,11 +42,16 @@ local LIBRARIES = [[
   libz3
 ]]
 
----@param list string words with white space between them
----@param word string
----@return boolean
-local function has_word(list, word)
-  return (" " .. list:gsub("%s", " ") .. " "):find(" " .. word .. " ", 1, true) ~= nil
+local is_usual_library = {} ---@type table<string, true>
+for name in LIBRARIES:gmatch "%S+" do
+  is_usual_library[name] = true
+end
+
+local kind_of_name = {} ---@type table<string, string>
+for kind, tool in pairs(KINDS) do
+  for name in tool.names:gmatch "%S+" do
+    kind_of_name[name] = kind
+  end
 end
 
 --- Gives the kind of tool that a path is named after, as in x86_64-linux-gnu-gcc-12.
@@ -56,9 +61,7 @@ end
 function M.kind_by_name(path)
   local name = path:match("[^/]*$"):gsub("%-[%d.]+$", "")
   while name do
-    for kind, tool in pairs(KINDS) do
-      if has_word(tool.names, name) then return kind, name end
-    end
+    if kind_of_name[name] then return kind_of_name[name], name end
     name = name:match "^[^-]*%-(.+)"
   end
   return nil
@@ -83,7 +86,7 @@ end
 ---@param name string
 ---@return boolean
 function M.is_usual_library(name)
-  return has_word(LIBRARIES, name:match "^[^-.]*")
+  return is_usual_library[name:match "^[^-.]*"] == true
 end
 
 --- Gives the set of the kinds of some programs, or nil if one is not of the usual toolchains.

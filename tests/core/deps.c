@@ -169,3 +169,35 @@ TEST(result_is_uncacheable_if_a_pipe_was_read) {
   note("pipe", KILN__READS);
   assert_false(conclude());
 }
+
+TEST(recorder_skips_no_name_below_a_folder_that_it_knows) {
+  write_text("folder/known", "1");
+  write_text("target", "1");
+  assert_int_equal(symlink("../target", "folder/link"), 0);
+  note("folder/known", KILN__READS);
+  note("folder/link", KILN__READS);
+  write_text("target", "22");
+  assert_false(conclude());
+  note("folder/known", KILN__READS);
+  note("folder/.", KILN__OBSERVES);
+  note("folder/", KILN__OBSERVES);
+  assert_false(conclude());
+}
+
+TEST(digest_cache_finds_each_pair_of_a_large_record) {
+  enum { COUNT = 1000, STRIDE = 4096 }; /* The stride makes the stat hashes collide. */
+  kiln__digest_cache digest_cache = {0};
+  kiln__digest_cache_key key = {key_of(0), COUNT};
+  kiln__digest found;
+  for (int i = 0; i < COUNT; i++)
+    kiln__digest_cache_put(&digest_cache, key, (uint64_t)i * STRIDE + 1, key_of(i));
+  kiln__digest_cache_save(&digest_cache, store);
+  kiln__digest_cache_clear(&digest_cache);
+  for (int i = 0; i <= COUNT; i++) {
+    bool is_found =
+        kiln__digest_cache_get(&digest_cache, store, key, (uint64_t)i * STRIDE + 1, &found);
+    assert_int_equal(is_found, i < COUNT);
+    assert_true(!is_found || kiln__same(found, key_of(i)));
+  }
+  kiln__digest_cache_clear(&digest_cache);
+}

@@ -261,13 +261,13 @@ static bool follow_processes(void) {
   struct signalfd_siginfo signal;
   (void)!read(signals, &signal, sizeof signal);
   worker->affinity.is_shared = has_several_steps();
-  for (int i = 0; i < EVENTS_PER_TURN; i++) {
+  for (int handled = 0; handled < EVENTS_PER_TURN;) {
     siginfo_t event = {0};
     if (waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) return false;
-    if (event.si_pid)
-      follow(event.si_pid);
-    else if (!worker->traced || !kiln__burst_goes_on(&worker->process))
-      return false;
+    if (!event.si_pid && !kiln__burst_goes_on(&worker->process)) return false;
+    if (!event.si_pid) continue;
+    follow(event.si_pid);
+    handled++;
   }
   return true;
 }
