@@ -11,8 +11,7 @@ static kiln__digest fingerprint_of(const kiln__attempt *attempt) {
   kiln__put_bytes(&parts, kiln__view(&attempt->outputs));
   for (kiln__reader in = kiln__read(kiln__view(&attempt->manifest)); kiln__more(&in);) {
     kiln__dependency dependency;
-    kiln__bytes path = kiln__take_bytes(&in);
-    kiln__take_fixed(&in, &dependency, sizeof dependency);
+    kiln__bytes path = kiln__take_dependency(&in, &dependency);
     if (dependency.kind != KILN__FILE) continue;
     kiln__put_bytes(&parts, path);
     kiln__put_digest(&parts, dependency.value);

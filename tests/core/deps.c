@@ -201,3 +201,23 @@ TEST(digest_cache_finds_each_pair_of_a_large_record) {
   }
   kiln__digest_cache_clear(&digest_cache);
 }
+
+TEST(snapshot_reads_several_huge_files_in_the_background) {
+  enum { SIZE = 16 << 20 };
+  kiln__snapshot snapshot = {.store = store};
+  kiln__stat_entry *entries[2];
+  const char *names[] = {"one", "two"};
+  for (size_t i = 0; i < KILN__COUNT(names); i++) {
+    write_text(names[i], names[i]);
+    assert_int_equal(truncate(names[i], SIZE), 0);
+    entries[i] = kiln__stat(&snapshot, kiln__text(here(names[i])));
+    entries[i]->stat_hash = entries[i]->raw_stat_hash; /* A file this new would have none. */
+    assert_true(kiln__start_value(&snapshot, entries[i]));
+  }
+  for (size_t i = 0; i < KILN__COUNT(names); i++) {
+    kiln__digest expected;
+    assert_true(kiln__hash_file(names[i], &expected));
+    assert_true(kiln__same(kiln__value_of(&snapshot, entries[i]), expected));
+  }
+  kiln__snapshot_clear(&snapshot);
+}
