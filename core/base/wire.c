@@ -62,6 +62,15 @@ void kiln__close_list(kiln__buffer *out, size_t start) {
   kiln__close_list_with_gaps(out, start, 0);
 }
 
+size_t kiln__open_text(kiln__buffer *out) {
+  return kiln__open_items(out, KILN__TEXT);
+}
+
+void kiln__close_text(kiln__buffer *out, size_t start) {
+  kiln__close_list(out, start);
+  kiln__append(out, "", 1);
+}
+
 size_t kiln__put_gap(kiln__buffer *out, size_t size) {
   header head = make_header(out, KILN__TEXT, size);
   kiln__append(out, &head, sizeof head);

@@ -57,6 +57,9 @@ void kiln__put_integer(kiln__buffer *out, int64_t integer);
 size_t kiln__open_items(kiln__buffer *out, kiln__type type);
 size_t kiln__open_list(kiln__buffer *out);
 void kiln__close_list(kiln__buffer *out, size_t start);
+/* Begins a text, which holds the bytes that are appended until kiln__close_text. */
+size_t kiln__open_text(kiln__buffer *out);
+void kiln__close_text(kiln__buffer *out, size_t start);
 
 /* These two write an encoding with gaps, for a caller that would hash long texts where they lie.
  * The first puts a text without its bytes, and returns the offset where they belong. The second

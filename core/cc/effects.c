@@ -69,21 +69,20 @@ static const char *find_obstacle(const collector *self, const char *path,
   return NULL;
 }
 
+/* A file may be huge, so it is read straight into its place. */
 static bool put_change(const collector *self, const char *path, const kiln__stat_entry *now) {
-  kiln__path name, target;
-  kiln__buffer content = {0};
+  kiln__path name, target = "";
   bool has_mode = now->kind == KILN__FILE || now->kind == KILN__FOLDER;
-  bool ok = true;
-  if (now->kind == KILN__FILE) ok = kiln__read_file(path, &content);
-  if (now->kind == KILN__LINK) ok = kiln__read_link(path, target);
+  bool ok = now->kind != KILN__LINK || kiln__read_link(path, target);
   size_t change = kiln__open_list(self->changes);
   kiln__put_text(self->changes, name_of(self, path, name));
   kiln__put_text(self->changes, (char[]){(char)now->kind, '\0'});
   kiln__put_number(self->changes, has_mode ? now->info.st_mode & ACCESSPERMS : 0);
-  kiln__put_bytes(self->changes,
-                  now->kind == KILN__LINK ? kiln__text(target) : kiln__view(&content));
+  size_t content = kiln__open_text(self->changes);
+  kiln__append(self->changes, target, strlen(target));
+  if (now->kind == KILN__FILE) ok = kiln__read_file(path, self->changes);
+  kiln__close_text(self->changes, content);
   kiln__close_list(self->changes, change);
-  kiln__buffer_free(&content);
   return ok && name[0];
 }
 
@@ -108,15 +107,19 @@ static const char *collect(const collector *self, const kiln__side_use *use) {
   return NULL;
 }
 
-void kiln__put_changes(kiln__buffer *changes, kiln__recorder *recorder, const char *folder,
-                       double seconds) {
-  collector self = {changes, recorder, folder, seconds};
+void kiln__put_effects(kiln__buffer *out, int status, kiln__reader output, kiln__recorder *recorder,
+                       const char *folder, double seconds) {
+  collector self = {out, recorder, folder, seconds};
+  kiln__put_number(out, status);
+  kiln__put_list(out, output);
+  size_t changes = kiln__open_list(out);
   kiln__side_use **uses = (kiln__side_use **)kiln__map_sorted(&recorder->side->paths);
   for (kiln__side_use **each = uses; each && *each && !recorder->uncacheable_reason[0]; each++) {
     const char *complaint = (*each)->is_written ? collect(&self, *each) : NULL;
     if (complaint) kiln__mark_uncacheable(recorder, kiln__map_key(*each).at, complaint);
   }
-  if (!uses || recorder->side->failed || changes->failed)
+  kiln__close_list(out, changes);
+  if (!uses || recorder->side->failed || out->failed)
     kiln__mark_uncacheable(recorder, "the recorder", "ran out of memory");
   free(uses);
 }
@@ -131,12 +134,6 @@ kiln__change kiln__take_change(kiln__reader *changes) {
                   change.kind == KILN__FOLDER || change.kind == KILN__ABSENT;
   changes->bad |= in.bad || !is_known;
   return change;
-}
-
-void kiln__effects_write(kiln__buffer *out, kiln__effects effects) {
-  kiln__put_number(out, effects.status);
-  kiln__put_list(out, effects.output);
-  kiln__put_list(out, effects.changes);
 }
 
 bool kiln__effects_read(kiln__bytes bytes, kiln__effects *effects) {

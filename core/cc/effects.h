@@ -30,11 +30,10 @@ typedef struct {
   kiln__bytes content;
 } kiln__change;
 
-/* Appends a change for each path that a command has left changed. If any could not be restored
- * exactly, the result is marked uncacheable. The command ran in `folder`, for `seconds`. */
-void kiln__put_changes(kiln__buffer *changes, kiln__recorder *recorder, const char *folder,
-                       double seconds);
+/* Appends the effects of a command that has just run in `folder`, for `seconds`. If any path that
+ * it left changed could not be restored exactly, the result is marked uncacheable. */
+void kiln__put_effects(kiln__buffer *out, int status, kiln__reader output, kiln__recorder *recorder,
+                       const char *folder, double seconds);
 kiln__change kiln__take_change(kiln__reader *changes);
-void kiln__effects_write(kiln__buffer *out, kiln__effects effects);
 /* Returns false if the effects are malformed. */
 bool kiln__effects_read(kiln__bytes bytes, kiln__effects *effects);

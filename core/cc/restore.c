@@ -28,16 +28,32 @@ kiln__bytes kiln__find_effects(kiln__snapshot *snapshot, kiln__digest key, const
   return kiln__lookup(snapshot, query, key, room);
 }
 
-/* Maps an entry's effects for the life of the process, or invalidates the entry. */
-static bool load_effects(kiln__store *store, const kiln__entry *entry, kiln__effects *effects) {
+/* Maps an entry's one output with these flags, and gives the digest that it should have. */
+static kiln__bytes map_effects(const kiln__store *store, const kiln__entry *entry, int flags,
+                               kiln__digest *digest) {
   kiln__path folder, path;
   kiln__reader outputs = entry->outputs;
   kiln__reader output = kiln__take_list(&outputs);
   kiln__join(path, kiln__entry_folder(store, entry->id, folder), kiln__take_text(&output));
-  kiln__bytes bytes = kiln__map_file(path, MAP_POPULATE);
-  if (kiln__same(kiln__hash(bytes), kiln__take_digest(&output)) &&
-      kiln__effects_read(bytes, effects))
-    return true;
+  *digest = kiln__take_digest(&output);
+  return kiln__map_file(path, flags);
+}
+
+/* The pages that hold the files' contents are never read. */
+void kiln__list_changes(const kiln__store *store, const kiln__entry *entry, kiln__buffer *paths) {
+  kiln__effects effects;
+  kiln__bytes bytes = map_effects(store, entry, 0, &(kiln__digest){0});
+  bool is_whole = kiln__effects_read(bytes, &effects);
+  while (is_whole && kiln__more(&effects.changes))
+    kiln__put_text(paths, kiln__take_change(&effects.changes).path);
+  if (bytes.size) munmap((void *)bytes.at, bytes.size);
+}
+
+/* Maps an entry's effects for the life of the process, or invalidates the entry. */
+static bool load_effects(kiln__store *store, const kiln__entry *entry, kiln__effects *effects) {
+  kiln__digest digest;
+  kiln__bytes bytes = map_effects(store, entry, MAP_POPULATE, &digest);
+  if (kiln__same(kiln__hash(bytes), digest) && kiln__effects_read(bytes, effects)) return true;
   kiln__invalidate(store, entry->id);
   return false;
 }

@@ -139,7 +139,9 @@ void kiln__run_command(kiln__run_in_place *run) {
   const char *complaint = complaint_about(run, outcome);
   if (complaint) kiln__mark_uncacheable(recorder, "the command", complaint);
   if (run->status) kiln__note_failure(recorder, recorder);
-  kiln__put_changes(&run->changes, recorder, run->folder, run->seconds);
+  kiln__reader output = kiln__read(kiln__view(&run->output.copy));
+  kiln__put_effects(&run->effects, WEXITSTATUS(run->status), output, recorder, run->folder,
+                    run->seconds);
 }
 
 /* ---- Publishing ---- */
@@ -147,19 +149,14 @@ void kiln__run_command(kiln__run_in_place *run) {
 /* Writes the effects to a new folder, and lists them as its one output. */
 static bool keep_effects(const kiln__run_in_place *run, kiln__path folder, kiln__buffer *outputs) {
   kiln__store *store = run->recorder.before.store;
-  kiln__buffer effects = {0};
+  kiln__bytes effects = kiln__view(&run->effects);
   kiln__path path;
-  kiln__effects_write(&effects, (kiln__effects){WEXITSTATUS(run->status),
-                                                kiln__read(kiln__view(&run->output.copy)),
-                                                kiln__read(kiln__view(&run->changes))});
   size_t output = kiln__open_list(outputs);
   kiln__put_text(outputs, KILN__EFFECTS);
-  kiln__put_digest(outputs, kiln__hash(kiln__view(&effects)));
+  kiln__put_digest(outputs, kiln__hash(effects));
   kiln__close_list(outputs, output);
-  bool ok = !effects.failed && !outputs->failed && kiln__scratch(store, folder) &&
-            kiln__write_file(kiln__join(path, folder, KILN__EFFECTS), kiln__view(&effects));
-  kiln__buffer_free(&effects);
-  return ok;
+  return !outputs->failed && kiln__scratch(store, folder) &&
+         kiln__write_file(kiln__join(path, folder, KILN__EFFECTS), effects);
 }
 
 static bool store_entry(kiln__run_in_place *run, kiln__entry entry, kiln__bytes manifest,

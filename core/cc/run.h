@@ -31,13 +31,13 @@ typedef struct {
   bool lingers; /* Some of its processes are still running. */
   int status;   /* its wait status */
   double seconds;
-  kiln__buffer changes;
+  kiln__buffer effects;
 } kiln__run_in_place;
 
 /* Waits for one of `width` slots, and for the build lock on a key. Returns whether it waited. */
 bool kiln__wait_for_slot(kiln__store *store, unsigned width, kiln__digest key,
                          kiln__slot_lease *lease);
-/* Runs the command, and collects its changes. Unless its output is held, the proxy gets its status.
+/* Runs the command, and collects its effects. Unless its output is held, the proxy gets its status.
  * If it could not be run, or its result cannot be cached, the recorder has the reason. */
 void kiln__run_command(kiln__run_in_place *run);
 /* Stores the result. The caller sets the entry's key, backend and name. Appends the entry's record,

@@ -1,6 +1,7 @@
 /* Binds the store's methods on entries. Lua holds an entry as its record, which is a string, and
  * lua/kiln/base/core.lua documents the methods. */
 #include "base/clock.h"
+#include "cc/restore.h"
 #include "deps/manifest.h"
 #include "lua/bind.h"
 #include "store/evict.h"
@@ -155,8 +156,7 @@ static void put_dependencies(kiln__snapshot *now, const char *search_path, kiln_
                              bool with_queries, kiln__buffer *out) {
   for (kiln__reader in = kiln__read(manifest); kiln__more(&in);) {
     kiln__dependency dependency;
-    kiln__bytes path = kiln__take_bytes(&in);
-    kiln__take_fixed(&in, &dependency, sizeof dependency);
+    kiln__bytes path = kiln__take_dependency(&in, &dependency);
     if (dependency.kind == KILN__CHECKOUT) continue;
     if (!with_queries && kiln__is_query(dependency.kind)) continue;
     if (search_path && !is_stale(now, search_path, path, dependency)) continue;
@@ -179,6 +179,14 @@ static int dependencies(lua_State *L) {
   kiln__snapshot_clear(&now);
   kiln__buffer_free(&manifests);
   kiln__push_buffer(L, &out);
+  return 1;
+}
+
+static int changes(lua_State *L) {
+  kiln__entry entry = check_entry(L, 2);
+  kiln__buffer paths = {0};
+  kiln__list_changes(kiln__check_store(L), &entry, &paths);
+  kiln__push_buffer(L, &paths);
   return 1;
 }
 
@@ -254,6 +262,7 @@ const luaL_Reg kiln__ENTRY_METHODS[] = {
     {"touch", touch},
     {"forget", forget},
     {"dependencies", dependencies},
+    {"changes", changes},
     {"keep", keep},
     {"note_uncached", note_uncached},
     {NULL, NULL},

@@ -141,3 +141,20 @@ describe("random scripts in random folders", function()
     assert.is_true(cc.stats(box).hits > SCRIPTS)
   end)
 end)
+
+it("holds a large output only once on a miss", function()
+  local BYTES = 32 * 2 ^ 20
+  local WEIGH = [[
+    local ffi = require "ffi"
+    ffi.cdef "struct usage { long times[4], peak, rest[13]; }; int getrusage(int, struct usage *);"
+    local program, bytes = ...
+    process.run { program, "sh", "-c", ("head -c %d /dev/zero >out"):format(bytes) }
+    local CHILDREN, usage = -1, ffi.new "struct usage"
+    ffi.C.getrusage(CHILDREN, usage)
+    print(1024 * tonumber(usage.peak))]]
+  local small = box:run(WEIGH, { arguments = { cc.program, 1 } })
+  local large = box:run(WEIGH, { arguments = { cc.program, BYTES } })
+  local copies = (tonumber(large) - tonumber(small)) / BYTES
+  assert.equal(2, cc.stats(box).misses)
+  assert.is_true(copies > 0.5 and copies < 1.5, copies .. " copies")
+end)

@@ -172,6 +172,13 @@ static void set_flag(lua_State *L, const char *field, bool value) {
   lua_setfield(L, -2, field);
 }
 
+/* A command that could not be run has no changes. */
+static kiln__reader changes_of(const kiln__run_in_place *run) {
+  kiln__effects effects;
+  bool is_whole = kiln__effects_read(kiln__view(&run->effects), &effects);
+  return is_whole ? effects.changes : kiln__read(kiln__text(""));
+}
+
 /* Pushes a kiln.Run. */
 static void describe(lua_State *L, const kiln__run_in_place *run) {
   const kiln__recorder *recorder = &run->recorder;
@@ -189,7 +196,7 @@ static void describe(lua_State *L, const kiln__run_in_place *run) {
   set_keys(L, "libraries", &recorder->libraries, false);
   kiln__list_reads(recorder, &texts);
   set_list(L, "reads", &texts);
-  for (kiln__reader in = kiln__read(kiln__view(&run->changes)); kiln__more(&in);) {
+  for (kiln__reader in = changes_of(run); kiln__more(&in);) {
     kiln__change change = kiln__take_change(&in);
     if (change.kind != KILN__FILE) continue;
     kiln__put_text(&texts, change.path[0] == '/' ? change.path
@@ -261,19 +268,19 @@ static int detach(lua_State *L) {
   return 0;
 }
 
-static bool contains(const kiln__buffer *buffer, kiln__bytes text) {
-  return buffer->size && memmem(buffer->at, buffer->size, text.at, text.size);
+static bool contains(kiln__bytes bytes, kiln__bytes text) {
+  return bytes.size && memmem(bytes.at, bytes.size, text.at, text.size);
 }
 
 /* A text may be split between two chunks of output, so each stream's chunks are joined first. */
 static int has_text(lua_State *L) {
   const kiln__run_in_place *run = luaL_checkudata(L, 1, RUN);
   kiln__bytes text = kiln__check_bytes(L, 2);
-  bool is_found = contains(&run->changes, text);
+  bool is_found = contains(kiln__rest(changes_of(run)), text);
   kiln__buffer printed[KILN__CHANNELS_MAX] = {0};
   kiln__output_join(&run->output, printed);
   for (int i = 0; i < KILN__CHANNELS_MAX; i++) {
-    is_found = is_found || printed[i].failed || contains(&printed[i], text);
+    is_found = is_found || printed[i].failed || contains(kiln__view(&printed[i]), text);
     kiln__buffer_free(&printed[i]);
   }
   lua_pushboolean(L, is_found);

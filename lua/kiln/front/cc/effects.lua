@@ -1,6 +1,6 @@
--- Reads which paths a command's effects change (core/cc/effects.h), and judges the effects that
--- come from a remote cache. Nothing from a remote can be trusted to say which paths the command
--- would write, so they are checked against the command itself. A change must be either:
+-- Judges the effects of a command (core/cc/effects.h) that come from a remote cache. Nothing from a
+-- remote can be trusted to say which paths the command would write, so they are checked against the
+-- command itself. A change must be either:
 --
 --   - in or below the command's folder, with no hidden name on the way, as .git is; or
 --   - beside a path that an argument names, with the same name up to its first dot, as the
@@ -11,26 +11,6 @@ local files = require "kiln.base.files"
 local M = {}
 
 local FOLDER, LINK = "d", "l"
-
----@param effects string
----@return string[][] changes the path, kind, mode and content of each
-local function changes_in(effects)
-  local _, _, changes = unpack(core.decode(effects))
-  return changes
-end
-
---- Lists the paths that an entry's effects change. It lists none if they are damaged.
----@param entry kiln.Entry
----@return string[]
-function M.paths(entry)
-  local name = unpack(core.decode(entry.outputs)[1])
-  local ok, changes = pcall(changes_in, files.read(entry.folder .. "/" .. name) or "")
-  local paths = {}
-  for i, change in ipairs(ok and changes or {}) do
-    paths[i] = change[1]
-  end
-  return paths
-end
 
 --- Resolves the links in all of a path but its last name.
 ---@param path string an absolute path
@@ -91,7 +71,8 @@ end
 local function find_stray_path(invocation, effects)
   local new_folders = {}
   local stems ---@type table<string, true>?
-  for _, change in ipairs(changes_in(effects)) do
+  local _, _, changes = unpack(core.decode(effects))
+  for _, change in ipairs(changes) do
     local given, kind, _, content = unpack(change)
     local path = files.absolute(given, invocation.folder)
     local folder, name = split_real(path, new_folders)

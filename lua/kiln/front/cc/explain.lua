@@ -48,7 +48,7 @@ end
 ---@param record string
 function M.remember(invocation, cache, record)
   local entry = cache.store:describe(record)
-  local restores = require("kiln.front.cc.effects").paths(entry)
+  local restores = core.decode(cache.store:changes(record))
   cache.store:put_summary(entry.key, M.summary(invocation, entry.key, restores))
 end
 

@@ -216,7 +216,7 @@ local function detail(store, record, lines)
     add("command", command)
   end
   if entry.backend == CC_BACKEND then
-    shown.restores = require("kiln.front.cc.effects").paths(entry)
+    shown.restores = core.decode(store:changes(record))
     for _, path in ipairs(shown.restores) do
       add("restores", path)
     end
