@@ -56,6 +56,8 @@
 ---@field dependencies fun(self: kiln.Store, record: string, path?: string, all?: boolean): string
 ---Returns encoded {path, kind, value} lists. Given a PATH, it returns only the stale ones. With
 ---`all`, it includes queries such as whether a path may be written.
+---@field changes fun(self: kiln.Store, record: string): string
+---Returns the encoded paths that an entry of kiln-cc restores, or none if its effects are damaged.
 ---@field verify fun(self: kiln.Store, record: string): boolean
 ---Hashes an entry's outputs, and invalidates the entry if they are damaged.
 ---@field is_whole fun(self: kiln.Store, record: string): boolean
