@@ -1,5 +1,5 @@
-/* Restoring has two passes. The first prepares every change and can be undone, and the second gives
- * the files their names. */
+/* Restores a cached command's effects, in two passes. The first prepares every change and can be
+ * undone, and the second gives the files their names. */
 #include "cc/restore.h"
 
 #include "cc/output.h"

@@ -173,7 +173,7 @@ static bool store_entry(kiln__run_in_place *run, kiln__entry entry, kiln__bytes 
     entry.outputs = kiln__read(kiln__view(&outputs));
     entry.bytes = kiln__make_read_only(store, folder);
     entry.seconds = run->seconds;
-    entry.created = (double)kiln__clock(CLOCK_REALTIME) / 1e9;
+    entry.created = kiln__time_of_day();
     entry.step = run->status ? 1 : 0;
     entry.reason = run->status ? "the command failed" : "";
     entry.log = kiln__text("");

@@ -1,6 +1,6 @@
 -- Runs a command of kiln-cc under the tracer, and decides whether and under which key its result
 -- is stored.
-local config = require "kiln.base.config"
+local caches = require "kiln.store"
 local core = require "kiln.base.core"
 local invocations = require "kiln.front.cc.invocations"
 local named_fields = require "kiln.base.named_fields"
@@ -96,7 +96,7 @@ function M.publish(invocation, cache, run)
     name = M.name_of(invocation, run),
     ignores_old_outputs = review.ignores_old_outputs,
   })
-  if record then cache.store:keep_within(config.values.max_size, config.values.max_entries) end
+  if record then caches.evict(cache.store) end
   return record, reason
 end
 

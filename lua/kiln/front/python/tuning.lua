@@ -1,4 +1,4 @@
--- Autotuning for Python, whose side is core/python/kiln/_tuning.py.
+-- The Lua half of autotuning from Python. The other half is core/python/kiln/_tuning.py.
 --
 -- Tuning calls a spec's functions with Lua's objects, and Python's functions want dictionaries and
 -- arrays. So in place of each function, Python sends an *adapter*:
