@@ -73,7 +73,7 @@ end
 --- Lists the kernels in a request's `functions`, sorted. The functions of host code are no kernels.
 ---@param request kiln.Request
 ---@return string[]
-function M.kernel_names(request)
+local function kernel_names(request)
   if M.is_host_code(request.output) or not request.functions then return {} end
   return kiln.util.sorted_keys(request.functions)
 end
@@ -98,7 +98,7 @@ local function kernels_of(request, backend)
     end
     if M.is_host_code(request.output) then kiln.util.signatures.parse(name, signature) end
   end
-  for i, name in ipairs(M.kernel_names(request)) do
+  for i, name in ipairs(kernel_names(request)) do
     local signature = request.functions[name]
     kernels[i] = {
       name = name,
@@ -397,7 +397,7 @@ function M.read_binary(artifact, request)
   local bytes = is_linked_host_code and "" or artifact:read()
   return {
     bytes = bytes,
-    symbols = symbols.read(artifact, M.kernel_names(request), bytes),
+    symbols = symbols.read(artifact, kernel_names(request), bytes),
     is_relocatable = binaries.is_relocatable(bytes) or nil,
   }
 end

@@ -108,7 +108,7 @@ end
 ---@field is_writable? boolean
 
 --- The memory of one of a call's tensors.
----@class kiln.TensorSpan: kiln.Segment
+---@class kiln.ArgumentSpan: kiln.Segment
 ---@field tensor kiln.Tensor keeps the memory alive
 ---@field fields table what Python is told about the tensor
 
@@ -127,7 +127,7 @@ end
 ---@param value any
 ---@param position integer for a message
 ---@return table argument
----@return kiln.TensorSpan? span the argument's memory, if it is a tensor
+---@return kiln.ArgumentSpan? span the argument's memory, if it is a tensor
 local function encode_argument(value, position)
   local is_memory = type(value) == "cdata" and not M.json_number(value)
     or type(value) == "table" and value.what
@@ -157,7 +157,7 @@ local function encode_argument(value, position)
 end
 
 --- Joins the spans that overlap into segments, and tells each tensor where it is in its segment.
----@param spans kiln.TensorSpan[]
+---@param spans kiln.ArgumentSpan[]
 ---@return kiln.Segment[]
 local function join_spans(spans)
   table.sort(spans, function(a, b)

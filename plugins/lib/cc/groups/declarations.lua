@@ -14,7 +14,7 @@ local M = {}
 ---@field kind "function"|"variable"|"type"|"tag"|"constant"|"namespace"
 ---@field has table<string, true> the keywords among its specifiers, and "C" for that linkage
 ---@field types string[] the identifiers among its specifiers
----@field scope kiln.Scope
+---@field scope kiln.DeclarationScope
 ---@field first integer where its whole declaration begins
 ---@field last? integer where a variable's whole declaration ends
 ---@field parameters? integer where a function's parameters open
@@ -23,7 +23,7 @@ local M = {}
 ---@field has_initialiser? boolean
 ---@field may_be_object? boolean whether a variable may have a destructor; the analysis sets this
 
----@class kiln.Scope
+---@class kiln.DeclarationScope
 ---@field is_nested? boolean whether it is within a namespace that has a name
 ---@field is_internal? boolean whether it is within one that has none
 ---@field is_c? boolean whether it is within `extern "C" { }`
@@ -322,7 +322,7 @@ end
 
 --- Reads the declarations within braces.
 ---@param at integer the position of "{", or 0 for the whole source
----@param scope kiln.Scope
+---@param scope kiln.DeclarationScope
 ---@return integer after
 function Parser:block(at, scope)
   local words = self.words
