@@ -59,9 +59,9 @@ local hiprtcs = {} ---@type table<string, string?> hipRTC's path, by ROCm's fold
 ---@return string?
 local function find_hiprtc()
   local base = home()
-  if not (hiprtcs[base] and kiln.files.kind(hiprtcs[base])) then
-    hiprtcs[base] = find_library(base, "libhiprtc") or find_library(base, "libamdhip64")
-  end
+  local known = hiprtcs[base]
+  if known and kiln.files.kind(known) then return known end
+  hiprtcs[base] = find_library(base, "libhiprtc") or find_library(base, "libamdhip64")
   return hiprtcs[base]
 end
 
