@@ -195,7 +195,7 @@ static void finish_job(kiln_job *job, kiln__outcome outcome) {
     job->is_announced = true;
     TAILQ_INSERT_TAIL(&engine->announced, job, announcement);
     update_notify_fd(engine);
-    pthread_cond_broadcast(&engine->job_finished);
+    if (job->is_awaited) pthread_cond_broadcast(&engine->job_finished);
   }
   pthread_mutex_unlock(&engine->state_lock);
   if (!is_wanted) free(result);
@@ -276,11 +276,11 @@ static void deliver(kiln_engine *engine, kiln__queued *queued) {
   kiln_job *job = queued->job;
   kiln_job *started = queued->is_release ? NULL : job;
   adopt_environment(engine, queued);
-  if (started) adopt_caller(engine, &queued->caller);
+  if (!queued->is_release) adopt_caller(engine, &queued->caller);
   kiln__outcome reply =
       call_lua(engine, (kiln__message){queued->verb, job->id, started, &queued->arguments});
   kiln__buffer_free(&queued->arguments);
-  if (!started)
+  if (queued->is_release)
     free_job(job);
   else if (reply.form == KILN__IS_FAILURE)
     finish_job(job, reply);
@@ -807,6 +807,7 @@ static kiln_status await_status(kiln_job *job, double seconds) {
     if (!ensure_thread(engine)) break;
     if (engine->unclaimed) deliver_within(engine, 0);
     if (!(seconds > 0)) break;
+    job->is_awaited = true;
     if (pthread_cond_timedwait(&engine->job_finished, &engine->state_lock, &deadline) != 0) break;
   }
   pthread_cleanup_pop(false);

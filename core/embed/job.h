@@ -29,6 +29,7 @@ struct kiln_job {
   kiln_status status;
   kiln__buffer failure; /* The encoded error of a job that has failed. */
   bool is_announced;    /* Whether the job is in the list that kiln_next takes from. */
+  bool is_awaited; /* Whether a thread has slept on it. Any other job wakes nobody when it ends. */
   bool is_released;
   kiln_value *result; /* The job's result, if Lua gave it when the job ended. */
   kiln__map results;  /* The values that the host has asked Lua for, by verb and output. */

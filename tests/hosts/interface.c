@@ -4,6 +4,7 @@
 #include <dlpack/dlpack.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -179,17 +180,42 @@ static long count_writes(void) {
   return strtol(strstr(counts, "syscw:") + strlen("syscw:"), NULL, 10);
 }
 
-SCENARIO(does_not_wake_the_engines_thread_for_each_call) {
-  enum { CALLS = 2000 };
-  kiln_engine *engine = open_engine();
+enum { CALLS = 2000 };
+
+static void make_many_calls(kiln_engine *engine) {
   kiln_job *script = kiln_run(engine, "return function(x) return x + 1 end", NULL, 0);
-  long before = count_writes();
   for (int i = 0; i < CALLS; i++) {
     kiln_job *call = kiln_call(script, NULL, &INTEGER(i), 1);
     CHECK(kiln_result(call, &error)->integer == i + 1);
     kiln_release(call);
   }
+}
+
+SCENARIO(does_not_wake_the_engines_thread_for_each_call) {
+  kiln_engine *engine = open_engine();
+  long before = count_writes();
+  make_many_calls(engine);
   CHECK(count_writes() - before < CALLS / 10);
+  kiln_close(engine);
+}
+
+static void *wait_without_being_woken(void *job) {
+  struct rusage usage;
+  touch("waiting");
+  CHECK(kiln_wait(job, 600, &error) == KILN_OK);
+  CHECK(getrusage(RUSAGE_THREAD, &usage) == 0 && usage.ru_nvcsw < CALLS / 10);
+  return NULL;
+}
+
+SCENARIO(does_not_wake_a_thread_for_the_jobs_of_others) {
+  kiln_engine *engine = open_engine();
+  kiln_job *slow = submit_shell(engine, "until [ -e \"$0/go\" ]; do sleep 0.01; done; touch out");
+  pthread_t waiter;
+  pthread_create(&waiter, NULL, wait_without_being_woken, slow);
+  await_file("waiting");
+  make_many_calls(engine);
+  touch("go");
+  pthread_join(waiter, NULL);
   kiln_close(engine);
 }
 

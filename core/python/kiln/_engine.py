@@ -179,7 +179,7 @@ class Engine:
             self._bridge.call("hold_misses", False)
 
     def setting(self, name: str) -> Any:
-        """Returns the value that a setting, such as "jobs" or "cpp.compiler", has here and now."""
+        """Returns the value that a setting, such as "jobs" or "cuda.home", has here and now."""
         return self._bridge.call("setting", name)
 
     def on(self, event: str, function: Callable[[Any], object]) -> Listener:

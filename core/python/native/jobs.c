@@ -12,11 +12,13 @@
 #define FUNCTIONS(X)                                                                               \
   X(version)                                                                                       \
   X(error_free)                                                                                    \
-  X(open) X(close) X(request_new) X(request_put) X(submit) X(run) X(call) X(release) X(wait)       \
-      X(result) X(fd) X(next)
+  X(open)                                                                                          \
+  X(close)                                                                                         \
+  X(request_new) X(request_put) X(submit) X(run) X(call) X(release) X(wait) X(result) X(fd)        \
+      X(next)
 
 static struct {
-#define DECLARE(name) __typeof__(kiln_##name) *name;
+#define DECLARE(name) __typeof__(kiln_##name)(*(name));
   FUNCTIONS(DECLARE)
 } kiln;
 

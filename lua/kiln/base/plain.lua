@@ -1,8 +1,8 @@
 -- Helpers for plain data, which is strings, numbers, booleans and tables of them.
 --
--- Values leave Lua in several ways: they are hashed into keys, stored in records, and given to a
--- host. `fold` is the one walk behind all of those. It orders a table's keys, limits the depth, and
--- gives each object to a hook, so a format says only how it spells a leaf and a table.
+-- Values leave Lua in several ways: they are hashed into keys, and stored in records. `fold` is the
+-- one walk behind those. It orders a table's keys, limits the depth, and gives each object to a
+-- hook, so a format says only how it spells a leaf and a table.
 --
 -- The canonical form is the spelling that is hashed and stored. `core.encode` takes it, and equal
 -- values have equal forms. Keys of the first release are hashes of it, so it must never change.

@@ -405,6 +405,16 @@ end
 ---@field strides? integer[] in elements; by default the tensor is dense and row-major
 ---@field offset? integer where the first element is, in elements
 
+--- Returns a tensor over the memory of a DLTensor, which need not outlive this call.
+---@param given ffi.cdata* a pointer to the DLTensor
+---@param is_read_only boolean
+---@return kiln.Tensor
+function M.of_dl_tensor(given, is_read_only)
+  local tensor = from_dlpack(given, "dlpack")
+  tensor.read_only = is_read_only
+  return setmetatable(tensor, Tensor)
+end
+
 --- Returns a tensor over some memory, or over new zeroed host memory.
 ---@param value ffi.cdata*|kiln.Buffer|kiln.Tensor|string the memory, or the type of new memory
 ---@param layout? kiln.TensorLayout how to view the memory; new memory needs a `shape`

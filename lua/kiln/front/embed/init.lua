@@ -220,7 +220,7 @@ end
 
 --- Connects this Lua state to libkiln. core/embed/interpreter/interpreter.c calls this once.
 ---@param functions table<string, function> those of a kiln.HostLink
----@return fun(): kiln.HostForm, string handle receives a message from libkiln, and replies
+---@return (fun(): kiln.HostForm, string) handle receives a message from libkiln, and replies
 ---@return fun(name: string): string? get_variable reads the environment of the running work
 function M.attach(functions)
   for name, bound in pairs(functions) do

@@ -88,10 +88,7 @@ local tensor_pointer ---@type ffi.ctype*? DL_TENSOR, which is parsed when it is 
 function REVIVERS.tensor(address, is_read_only)
   tensor_pointer = tensor_pointer or ffi.typeof(DL_TENSOR)
   local given = ffi.cast(tensor_pointer, from_bytes("pointer", address))
-  local tensor = require("kiln.kernel.tensors").new(given)
-  tensor.read_only = is_read_only
-  tensor.source = nil -- The host's DLTensor need not outlive the message.
-  return tensor
+  return require("kiln.kernel.tensors").of_dl_tensor(given, is_read_only)
 end
 
 --- Gives what a host is to see of a value: plain data, or else nil and an encoding.
