@@ -1,4 +1,4 @@
-/* Reads, joins and writes texts that may be as large as a source, with as few copies as possible.
+/* Reads, joins, cuts and writes texts that may be large, with as few copies as possible.
  *
  * Lua's `..`, table.concat and file:read build their result in a buffer that the Lua state then
  * keeps. These functions free theirs at once. They also take a text as a list of pieces, in which a
@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 enum { READ_BYTES_MIN = 1 << 12 };
+enum { CUT_BYTES_MIN = 256, CUT_DEPTH_MAX = 16 };
 /* A text is worth a garbage collection if it has this many bytes, and this share of Lua's heap. */
 enum { LARGE_BYTES = 1 << 20, LARGE_SHARE = 8 };
 
@@ -101,6 +102,36 @@ static int write_joined(lua_State *L) {
   return 1;
 }
 
+/* Appends the bytes from `*done` to `at` to the list on top of the stack. */
+static void cut_at(lua_State *L, const char **done, const char *at) {
+  if (at == *done) return;
+  lua_pushlstring(L, *done, (size_t)(at - *done));
+  lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1);
+  *done = at;
+}
+
+/* A text may hold an encoding itself, so it is searched for as long as it looks like one. */
+static void cut_items(lua_State *L, const char **done, kiln__reader in, int depth) {
+  for (kiln__type type; depth < CUT_DEPTH_MAX && (type = kiln__peek(&in)) != KILN__NOTHING;) {
+    kiln__reader item = kiln__take_items(&in, type);
+    if (kiln__rest(item).size < CUT_BYTES_MIN) continue;
+    if (type == KILN__TEXT) cut_at(L, done, item.at);
+    cut_items(L, done, item, depth + 1);
+    if (type == KILN__TEXT) cut_at(L, done, item.end);
+  }
+}
+
+/* Cuts an encoding (base/wire.h) into pieces, around each long text. Lua keeps one copy of equal
+ * strings, so encodings that are kept in this form share whatever they have in common. */
+static int cut(lua_State *L) {
+  kiln__reader in = kiln__read(kiln__check_bytes(L, 1));
+  const char *done = in.at;
+  lua_newtable(L);
+  cut_items(L, &done, in, 0);
+  cut_at(L, &done, in.end);
+  return 1;
+}
+
 /* Reads until the end of a file, or until `text` has `limit` bytes. Lua's allocator owns `text`.
  * A signal fails the read, so that the user can interrupt a wait for a pipe. */
 static bool read_some(lua_State *L, int fd, size_t limit, kiln__buffer *text) {
@@ -145,6 +176,7 @@ void kiln__bind_texts(lua_State *L) {
   static const luaL_Reg FUNCTIONS[] = {
       {"read", read_file},
       {"join", join},
+      {"cut", cut},
       {"joined_size", joined_size},
       {"write_joined", write_joined},
       {NULL, NULL},

@@ -5,6 +5,7 @@
 #include "runner/child.h"
 #include "runner/uv_helpers.h"
 
+#include <malloc.h>
 #include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,6 +14,7 @@ enum {
   RETRIES_MAX = 2,            /* for a job that was killed */
   FAST_POLL_MILLISECONDS = 1, /* while this queue gathers a group, or has reserved a slot */
   SLOW_POLL_MILLISECONDS = 10,
+  TRIM_REQUESTS = 100, /* The heap is trimmed at most once for this many. */
 };
 
 /* A waiting request is looked up at least this often, since the presence filter may be wrong. */
@@ -586,6 +588,13 @@ static kiln__bytes key_of(const build_request *request) {
   return kiln__raw(&job->key);
 }
 
+/* malloc would keep the memory that a large batch has taken, for as long as the runner lives. */
+static void trim_if_idle(kiln__queue *queue) {
+  if (!kiln__queue_is_empty(queue) || queue->arrivals < queue->trimmed_at + TRIM_REQUESTS) return;
+  queue->trimmed_at = queue->arrivals;
+  malloc_trim(0);
+}
+
 static void on_retry(uv_timer_t *timer) {
   kiln__queue_dispatch(timer->data);
 }
@@ -609,6 +618,7 @@ void kiln__queue_dispatch(kiln__queue *queue) {
   if (last == HANDLED || last == GROUPED || last == KEY_LOCKED) last = use_idle_slots(queue);
   if (last != NO_SLOT) kiln__drop_reservation(&queue->slots);
   kiln__jobserver_fit(&queue->jobserver, queue->running_count);
+  trim_if_idle(queue);
   uv_timer_stop(&queue->retry);
   if (met_locked_key || has_job_to_stop || (last != HANDLED && last != NO_ROOM)) {
     bool is_urgent = last == GATHERING || queue->slots.has_reservation;

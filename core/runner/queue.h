@@ -36,6 +36,7 @@ typedef struct {
   uint64_t group_count;   /* how many of those are groups */
   double company_at;      /* when the last request came that needs company */
   uint64_t arrivals;      /* how many requests have been submitted */
+  uint64_t trimmed_at;    /* what `arrivals` was when the heap was last trimmed */
   uv_timer_t retry;       /* Locks and tokens that other processes free must be polled for. */
 } kiln__queue;
 

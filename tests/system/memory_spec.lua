@@ -133,6 +133,29 @@ describe("a large source", function()
   end)
 end)
 
+describe("a batch of waiting requests", function()
+  it("shares what its messages have in common", function()
+    local script = [[
+      local futures = {}
+      local function submit(count)
+        for _ = 1, count do
+          local files = { script = ("# shared\n"):rep(2000), own = tostring(#futures) }
+          local request = { files = files, steps = { { "sleep", 60 } }, outputs = { "own" } }
+          table.insert(futures, kiln.submit("command", request))
+        end
+        futures[#futures]:ready()
+        collectgarbage()
+        collectgarbage()
+        return collectgarbage "count"
+      end
+      local before = submit(10)
+      print((submit(100) - before) / 100)
+    ]]
+    local kilobytes = tonumber(box:run(script))
+    assert.is_true(kilobytes < 8, kilobytes)
+  end)
+end)
+
 describe("kiln.util.join", function()
   it("joins strings and slices, and rejects a slice that is not within its string", function()
     assert.equal("abdef", kiln.util.join { "a", { "abc", 2, 2 }, { "x", 2 }, { "cdef", 2 } })

@@ -172,6 +172,7 @@
 ---@field digest fun(...: any): string Hashes the encoding of its arguments.
 ---@field read fun(path: string, limit?: integer): string?, string Reads at most `limit` bytes.
 ---@field join fun(pieces: kiln.Piece[]): string
+---@field cut fun(encoded: string): string[] Gives pieces that similar encodings have in common.
 ---@field joined_size fun(pieces: kiln.Piece[]): integer
 ---@field write_joined fun(pieces: kiln.Piece[], path: string): string?, string
 ---Writes a new file, and returns its digest.

@@ -21,6 +21,7 @@ local uncached = require "kiln.engine.uncached"
 local M = {}
 
 local PLAN_KILOBYTES = 64 -- This is about how much garbage a miss leaves.
+local SMALL_HEAP_KILOBYTES = 8 * 1024
 local RESTARTS_MAX = 3
 
 local restarts = setmetatable({}, { __mode = "k" }) ---@type table<kiln.Request, integer>
@@ -167,7 +168,8 @@ local function shed(job, future)
   job.spool = nil
   job.plan = nil
   job.files = nil
-  collectgarbage("step", PLAN_KILOBYTES)
+  -- At its own pace the collector lets the heap double, and the process then keeps that memory.
+  if collectgarbage "count" > SMALL_HEAP_KILOBYTES then collectgarbage("step", PLAN_KILOBYTES) end
 end
 
 --- Sends a job, and waits for its reply. If it fails for want of its spool, it is sent again whole.

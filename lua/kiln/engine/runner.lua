@@ -41,7 +41,7 @@ M.client_pid = nil ---@type integer?
 ---@field on_note? fun(note: table) is called with each note of a verbose job, before the reply
 
 ---@class kiln.OpenRequest
----@field message string
+---@field pieces string[] its message, in a form that shares what a batch has in common
 ---@field future kiln.ReplyFuture
 ---@field is_held? boolean whether it waits for M.release
 
@@ -146,7 +146,7 @@ function Client:restart()
   runner:send(self.configuration)
   for _, id in ipairs(plain.sorted_keys(self.requests)) do
     local request = self.requests[id]
-    if not request.is_held then runner:send(request.message) end
+    if not request.is_held then runner:send(core.join(request.pieces)) end
   end
 end
 
@@ -200,7 +200,7 @@ function Client:send(request)
   function future.on_cancel()
     self:cancel(id)
   end
-  self.requests[id] = { message = message, future = future, is_held = holders ~= nil }
+  self.requests[id] = { pieces = core.cut(message), future = future, is_held = holders ~= nil }
   self.request_count = self.request_count + 1
   if holders then holders[self] = true end
 
@@ -213,7 +213,7 @@ function Client:send_held()
   local is_sent = self.runner ~= nil
   for _, id in ipairs(plain.sorted_keys(self.requests)) do
     local request = self.requests[id]
-    if request.is_held then is_sent = is_sent and self.runner:send(request.message) end
+    if request.is_held then is_sent = is_sent and self.runner:send(core.join(request.pieces)) end
     request.is_held = false
   end
   if not is_sent and self:is_busy() then self:restart() end

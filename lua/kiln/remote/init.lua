@@ -58,7 +58,7 @@ end
 ---@param cache kiln.Cache
 ---@param open kiln.OpenRequest
 local function handle_locally(cache, open)
-  local request = named_fields.decode(open.message)
+  local request = named_fields.decode(core.join(open.pieces))
   if request.kind ~= "submit" then return futures.settle(open.future, true, { record = "" }) end
   local build = runner.of(cache):submit(request.priority, request.job, request.first)
   build.on_note = open.future.on_note
