@@ -173,7 +173,7 @@ static void leave_lua(kiln_engine *engine, const thread_settings *saved) {
 
 /* Returns a job's result, for the caller to free, or NULL if memory runs out. Lua keeps a text for
  * as long as the job, so that is not copied. */
-static kiln_value *result_of(kiln__outcome success) {
+static kiln_value *result_of(kiln__ending success) {
   if (success.form == KILN__IS_ENCODED) return kiln__read_value(success.bytes);
   kiln_value *text = malloc(sizeof *text);
   if (text) *text = (kiln_value){KILN_TEXT, success.bytes.size, .text = success.bytes.at};
@@ -181,15 +181,15 @@ static kiln_value *result_of(kiln__outcome success) {
 }
 
 /* A job whose result there is no memory for fails with an empty error, which says so. */
-static void finish_job(kiln_job *job, kiln__outcome outcome) {
+static void finish_job(kiln_job *job, kiln__ending ending) {
   kiln_engine *engine = job->engine;
-  bool is_failure = outcome.form == KILN__IS_FAILURE;
-  bool has_result = !is_failure && (outcome.form == KILN__IS_TEXT || outcome.bytes.size);
-  kiln_value *result = has_result ? result_of(outcome) : NULL;
+  bool is_failure = ending.form == KILN__IS_FAILURE;
+  bool has_result = !is_failure && (ending.form == KILN__IS_TEXT || ending.bytes.size);
+  kiln_value *result = has_result ? result_of(ending) : NULL;
   pthread_mutex_lock(&engine->state_lock);
   bool is_wanted = job->status == KILN_PENDING && !job->is_released;
   if (is_wanted) {
-    if (is_failure) kiln__append(&job->failure, outcome.bytes.at, outcome.bytes.size);
+    if (is_failure) kiln__append(&job->failure, ending.bytes.at, ending.bytes.size);
     job->result = result;
     job->status = is_failure || (has_result && !result) ? KILN_FAILED : KILN_OK;
     job->is_announced = true;
@@ -236,13 +236,13 @@ static void free_job(kiln_job *job) {
 /* Delivering messages: the functions of this section need the Lua lock ************************ */
 
 /* Gives Lua one message, and returns its reply, which lasts until the next message. */
-static kiln__outcome call_lua(kiln_engine *engine, kiln__message message) {
-  kiln__outcome reply;
+static kiln__ending call_lua(kiln_engine *engine, kiln__message message) {
+  kiln__ending reply;
   if (engine->linkage.interpreter->call(engine->lua, engine->environment, &message, &reply))
     return reply;
   kiln__buffer_free(&engine->reply);
   kiln__put_failure(&engine->reply, "system", reply.bytes.at);
-  return (kiln__outcome){KILN__IS_FAILURE, kiln__view(&engine->reply)};
+  return (kiln__ending){KILN__IS_FAILURE, kiln__view(&engine->reply)};
 }
 
 /* Switches to the environment that a message was queued in, if that is a new one. */
@@ -259,7 +259,7 @@ static void adopt_caller(kiln_engine *engine, const kiln__caller *caller) {
   kiln__buffer notes = {0};
   if (memcmp(caller, &engine->caller, sizeof *caller) == 0) return;
   kiln__put_caller(&notes, caller);
-  kiln__outcome reply = call_lua(engine, (kiln__message){"caller", .arguments = &notes});
+  kiln__ending reply = call_lua(engine, (kiln__message){"caller", .arguments = &notes});
   if (reply.form != KILN__IS_FAILURE) engine->caller = *caller;
   kiln__buffer_free(&notes);
 }
@@ -277,7 +277,7 @@ static void deliver(kiln_engine *engine, kiln__queued *queued) {
   kiln_job *started = queued->is_release ? NULL : job;
   adopt_environment(engine, queued);
   if (!queued->is_release) adopt_caller(engine, &queued->caller);
-  kiln__outcome reply =
+  kiln__ending reply =
       call_lua(engine, (kiln__message){queued->verb, job->id, started, &queued->arguments});
   kiln__buffer_free(&queued->arguments);
   if (queued->is_release)
@@ -299,7 +299,7 @@ static void deliver_queue(kiln_engine *engine) {
 /* Runs one iteration of Lua's event loop, and tells the engine's thread what to wait for next. */
 static void step_loop(kiln_engine *engine) {
   static const double RETRY_SECONDS = 0.1;
-  kiln__outcome reply = call_lua(engine, (kiln__message){.verb = "step"});
+  kiln__ending reply = call_lua(engine, (kiln__message){.verb = "step"});
   kiln__reader in = kiln__read(reply.bytes);
   poll_set awaited = {.deadline = kiln__now()};
   if (reply.form == KILN__IS_FAILURE) {
@@ -420,7 +420,7 @@ static bool deliver_here(kiln_engine *engine, kiln__queued *queued) {
 }
 
 static kiln_value *call_for_value(kiln_engine *engine, kiln__message message, kiln_error **error) {
-  kiln__outcome reply = call_lua(engine, message);
+  kiln__ending reply = call_lua(engine, message);
   if (reply.form == KILN__IS_FAILURE) {
     kiln__fail_with(error, reply.bytes);
     return NULL;
@@ -752,7 +752,7 @@ kiln_job *kiln_run(kiln_engine *engine, const char *script, const kiln_value *ar
 static void fail_in_callback(kiln_job *job) {
   kiln__buffer encoded = {0};
   kiln__put_failure(&encoded, "usage", IN_CALLBACK);
-  finish_job(job, (kiln__outcome){KILN__IS_FAILURE, kiln__view(&encoded)});
+  finish_job(job, (kiln__ending){KILN__IS_FAILURE, kiln__view(&encoded)});
   kiln__buffer_free(&encoded);
 }
 

@@ -18,13 +18,13 @@ typedef struct {
 typedef struct {
   enum { KILN__IS_ENCODED, KILN__IS_TEXT, KILN__IS_FAILURE } form;
   kiln__bytes bytes; /* Items in the wire encoding, a text, or an encoded error. */
-} kiln__outcome;
+} kiln__ending;
 
 /* What Lua may ask of libkiln. */
 typedef struct {
   /* Ends a job. A success with no bytes leaves the result in Lua, until the host asks for it. A
    * text must last until the job is released. */
-  void (*finish)(kiln_job *job, kiln__outcome outcome);
+  void (*finish)(kiln_job *job, kiln__ending ending);
   /* Takes the address of a kiln_callback, its context and its arguments, and calls it. The
    * reply is true and a value, or false and a text. It lasts until the next call. */
   kiln__bytes (*call_back)(kiln_engine *engine, kiln__bytes call);
@@ -40,7 +40,7 @@ typedef struct {
   /* Gives Lua a message. If Lua cannot reply, this returns false, and `reply` is the text of Lua's
    * error. A reply lasts until the next call. Lua uses `environment` in place of the process's,
    * which another thread may be changing. */
-  bool (*call)(void *state, char **environment, const kiln__message *message, kiln__outcome *reply);
+  bool (*call)(void *state, char **environment, const kiln__message *message, kiln__ending *reply);
   void (*close)(void *state);
 } kiln__interpreter;
 

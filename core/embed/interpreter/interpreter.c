@@ -70,11 +70,11 @@ static state *state_of(lua_State *L) {
   return lua_touserdata(L, lua_upvalueindex(1));
 }
 
-/* Reads an outcome from the stack, where its bytes follow the number of its form. */
-static kiln__outcome to_outcome(lua_State *L, int form) {
-  kiln__outcome outcome = {.form = (unsigned)lua_tointeger(L, form)};
-  outcome.bytes.at = lua_tolstring(L, form + 1, &outcome.bytes.size);
-  return outcome;
+/* Reads an ending from the stack, where its bytes follow the number of its form. */
+static kiln__ending to_ending(lua_State *L, int form) {
+  kiln__ending ending = {.form = (unsigned)lua_tointeger(L, form)};
+  ending.bytes.at = lua_tolstring(L, form + 1, &ending.bytes.size);
+  return ending;
 }
 
 /* The next four functions are among those of a kiln.HostLink, which lua/kiln/front/embed/link.lua
@@ -96,7 +96,7 @@ static int receive(lua_State *L) {
 static int finish(lua_State *L) {
   luaL_checktype(L, 1, LUA_TLIGHTUSERDATA);
   luaL_checktype(L, 3, LUA_TSTRING);
-  state_of(L)->upcalls->finish(lua_touserdata(L, 1), to_outcome(L, 2));
+  state_of(L)->upcalls->finish(lua_touserdata(L, 1), to_ending(L, 2));
   return 0;
 }
 
@@ -160,13 +160,13 @@ static bool handle_message(state *self) {
 }
 
 static bool call(void *opaque, char **environment, const kiln__message *message,
-                 kiln__outcome *reply) {
+                 kiln__ending *reply) {
   state *self = opaque;
   char **outer = kiln__use_environment(environment);
   self->message = message;
   bool ok = handle_message(self);
   if (ok)
-    *reply = to_outcome(self->L, 1);
+    *reply = to_ending(self->L, 1);
   else if (lua_type(self->L, -1) == LUA_TSTRING)
     reply->bytes = kiln__text(lua_tostring(self->L, -1));
   else

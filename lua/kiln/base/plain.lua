@@ -58,9 +58,12 @@ function M.is_object(value)
   return class ~= nil and (type(class) ~= "table" or class.__index ~= nil)
 end
 
+--- Converts a value from its leaves up. Raises an error if it is too deep or has a bad key.
 ---@param value any
----@param leaf fun(value: any): any
----@param join fun(items: any[], original: table): any
+---@param leaf fun(value: any): any converts an object or anything that is not a table, and
+---never gives nil for a value in a table
+---@param join fun(items: any[]): any converts a table. It gets a new list, in which each key, in
+---order, is followed by its converted value.
 ---@param depth integer how many tables are around the value
 ---@return any
 local function fold(value, leaf, join, depth)
@@ -74,24 +77,13 @@ local function fold(value, leaf, join, depth)
     items[2 * i - 1] = keys[i]
     items[2 * i] = fold(value[keys[i]], leaf, join, depth + 1)
   end
-  return join(items, value)
-end
-
---- Converts a value from its leaves up. Raises an error if it is too deep or has a bad key.
----@param value any
----@param leaf fun(value: any): any converts an object or anything that is not a table, and
----never gives nil for a value in a table
----@param join fun(items: any[], original: table): any converts a table. It gets a new list, in
----which each key, in order, is followed by its converted value.
----@return any
-function M.fold(value, leaf, join)
-  return fold(value, leaf, join, 0)
+  return join(items)
 end
 
 --- Makes a table of what `fold` gives to its `join`.
 ---@param items any[] keys and values
 ---@return table
-function M.rebuild(items)
+local function rebuild(items)
   local copy = {}
   for i = 1, #items, 2 do
     copy[items[i]] = items[i + 1]
@@ -104,7 +96,7 @@ end
 ---@param leaf fun(value: any): any gives the replacement for an object, or for what is not a table
 ---@return any
 function M.map(value, leaf)
-  return fold(value, leaf, M.rebuild, 0)
+  return fold(value, leaf, rebuild, 0)
 end
 
 ---@param value any anything but a plain table

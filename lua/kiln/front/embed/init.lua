@@ -201,7 +201,7 @@ end
 local function carry_out()
   local result = dispatch(link.receive(jobs.revive))
   if type(result) == "nil" then return link.ENCODED, "" end
-  return values.outcome(result)
+  return values.ending(result)
 end
 
 ---@return kiln.HostForm
@@ -209,7 +209,7 @@ end
 local function handle()
   local ok, form, bytes = xpcall(carry_out, lines.traceback)
   if ok then return form, bytes end
-  return values.failed_outcome(form)
+  return values.failed_ending(form)
 end
 
 ---@param name string

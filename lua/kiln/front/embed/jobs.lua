@@ -48,12 +48,12 @@ function Job:notify(future)
   if self.is_released then return end
   local ok, result = pcall(future.wait, future)
   if not ok then
-    link.finish(self.address, values.failed_outcome(result))
+    link.finish(self.address, values.failed_ending(result))
   elseif answer then
     if answer[1] == link.TEXT then self.text = answer[2] end
     link.finish(self.address, answer[1], answer[2])
   elseif future == self.future and IS_SCALAR[type(result)] then
-    link.finish(self.address, values.outcome(result))
+    link.finish(self.address, values.ending(result))
   else
     link.finish(self.address, link.ENCODED, "")
   end

@@ -1,7 +1,7 @@
 -- Holds the functions through which Lua reaches libkiln. They are written in
 -- core/embed/interpreter, and kiln.front.embed puts them here when the engine opens.
 
---- The number of a form of kiln__outcome, which core/embed/interpreter.h describes.
+--- The number of a form of kiln__ending, which core/embed/interpreter.h describes.
 ---@alias kiln.HostForm integer
 
 ---@class kiln.HostLink

@@ -158,11 +158,11 @@ function M.encode(value, replace, tables)
   return errors.raise("usage", "an object's fields are not plain data")
 end
 
---- Returns a result as a kiln__outcome has it.
+--- Returns a result as a kiln__ending has it.
 ---@param value any
 ---@return kiln.HostForm
 ---@return string bytes
-function M.outcome(value)
+function M.ending(value)
   if type(value) == "string" then return link.TEXT, value end
   return link.ENCODED, M.encode(value)
 end
@@ -192,11 +192,11 @@ function M.failure_texts(failure)
   return "script", has_message and failure.message or text_of(failure), "", ""
 end
 
---- Returns an error as a kiln__outcome has it.
+--- Returns an error as a kiln__ending has it.
 ---@param failure any whatever was raised
 ---@return kiln.HostForm
 ---@return string bytes
-function M.failed_outcome(failure)
+function M.failed_ending(failure)
   return link.FAILURE, core.encode { M.failure_texts(failure) }
 end
 
