@@ -4,6 +4,7 @@ local bench = require "bench.bench"
 local disk = require "support.disk"
 local hosts = require "support.hosts"
 local json = require "dkjson"
+local plain = require "kiln.base.plain"
 local process = require "support.process"
 local toolchains = require "support.toolchains"
 
@@ -12,8 +13,8 @@ local HERE = bench.here .. "/interfaces/"
 local SMALL, LARGE = 1, 10
 local HOSTS = { "Lua", "C", "Python" }
 local COLUMNS = { "Lua", "C", "Python", "floor", "ctypes", "command", "kiln-cc", "peer" }
-local MEGABYTE = 2 ^ 20
-local HUGE_SOURCE = 32 * MEGABYTE
+local IS_HIT = { cached = true, recalled = true }
+local HUGE_SOURCE = 32 * 2 ^ 20
 
 local argv_of_host = {}
 
@@ -67,10 +68,20 @@ local function measures_of(row)
   return measures
 end
 
+--- Has each host fill the cache, as the Python package has its own copy of kiln's files.
+local function prime(row)
+  local input = plain.copy(row.input)
+  input.is_priming = true
+  input.once = true
+  for _, host in ipairs(HOSTS) do
+    in_host(host, row, input)
+  end
+end
+
 --- Returns each cell's median `seconds` and `peak`, from rounds in which the cells take turns.
 local function measure(row)
   local measures, samples, cells = measures_of(row), {}, {}
-  if row.first then in_host("Lua", row, row.first) end
+  if row.input and IS_HIT[row.input.outcome] then prime(row) end
   for round = 1, ROUNDS do
     samples[round] = {}
     for _, column in ipairs(COLUMNS) do

@@ -59,7 +59,8 @@ static void make_requests(void) {
   for (size_t i = 0; i < requests->size; i++) jobs[i] = submit(&requests->items[i]);
   for (size_t i = 0; i < requests->size; i++) {
     const char *outcome = kiln_get(result_of(jobs[i]), "outcome")->text;
-    check(strcmp(outcome, kiln_get(input, "outcome")->text) == 0, outcome);
+    bool is_expected = strcmp(outcome, kiln_get(input, "outcome")->text) == 0;
+    check(is_expected || kiln_get(input, "is_priming")->integer, outcome);
     if (symbol->size) check(kiln_symbol(jobs[i], symbol->text, &error), "a symbol");
     kiln_release(jobs[i]);
   }

@@ -46,7 +46,7 @@ def request() -> timeit.Timer:
             futures = [kiln.submit(backend, **each) for each in requests]
             artifacts = [future.result() for future in futures]
         for artifact in artifacts:
-            assert artifact.outcome == given["outcome"], artifact.outcome
+            assert "is_priming" in given or artifact.outcome == given["outcome"], artifact.outcome
             if "symbol" in given:
                 assert kiln.address(artifact.load(), given["symbol"])
 
@@ -90,7 +90,7 @@ def tune() -> timeit.Timer:
 
     def action() -> None:
         result = kiln.tune("noise", candidates, arguments=given["arguments"])
-        assert result.outcome == given["outcome"], result.outcome
+        assert "is_priming" in given or result.outcome == given["outcome"], result.outcome
 
     return timeit.Timer(action)
 

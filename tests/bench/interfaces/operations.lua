@@ -52,7 +52,7 @@ function M.request(input, text)
     end
     for _, future in ipairs(futures) do
       local artifact = future:wait()
-      assert(artifact.outcome == input.outcome, artifact.outcome)
+      assert(input.is_priming or artifact.outcome == input.outcome, artifact.outcome)
       if input.symbol then assert(kiln.address(artifact:load(), input.symbol)) end
     end
   end, {}
@@ -113,7 +113,7 @@ function M.tune(input)
       arguments = arguments,
       candidates = { { kernel = kernel, grid = 1, space = space } },
     }
-    assert(result.outcome == input.outcome, result.outcome)
+    assert(input.is_priming or result.outcome == input.outcome, result.outcome)
   end, { input.arguments, input.space }
 end
 

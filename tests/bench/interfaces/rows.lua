@@ -49,14 +49,6 @@ local function one_request(size, folder, outcome)
   }
 end
 
---- Builds that request, so that it is a hit.
-local function prime(folder, input)
-  local script =
-    "require('kiln').build('c',{name='kernel',flags={'-O1'},source=io.open(...):read'*a'})"
-  disk.write(folder .. "/prime.lua", script)
-  run(folder, KILN .. " run prime.lua " .. input.text)
-end
-
 --- Returns the input of the floor of a hit on kernel.c.
 local function stat_floor(folder, input)
   run(folder, BUILD .. "kernel.c")
@@ -70,7 +62,6 @@ end
 
 local function hit(size, folder)
   local input = one_request(size, folder, "cached")
-  prime(folder, input)
   return {
     input = input,
     floor = stat_floor(folder, input),
@@ -105,7 +96,6 @@ end
 --- The request is the process's first, so it also loads kiln's modules and opens the cache.
 local function first_load(size, folder)
   local input = one_request(size, folder, "cached")
-  prime(folder, input)
   input.once = true
   input.symbol = SYMBOLS[size]
   run(folder, GCC .. " -shared kernel.c -lm -o kernel.so")
@@ -122,7 +112,7 @@ end
 local function explain(size, folder)
   local input = one_request(size, folder)
   local compile = GCC .. " -c kernel.c"
-  prime(folder, input)
+  input.requests[1].name = "kernel.c"
   local floor = stat_floor(folder, input)
   run(folder, cc.program .. " " .. compile)
   disk.write(folder .. "/old.c", SOURCES[size])
@@ -274,11 +264,8 @@ local function tune(size, folder)
 end
 
 local function recall(size, folder)
-  local first = tuning_input(size, "tuned")
-  first.once = true
   return {
     input = tuning_input(size, "recalled"),
-    first = first,
     floor = { operation = "read", paths = { disk.write(folder .. "/kernel.c", PERLIN) } },
     commands = { command = KILN .. " tune list" },
   }
