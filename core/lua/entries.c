@@ -51,8 +51,8 @@ static void set_outputs(lua_State *L, kiln__reader outputs) {
 }
 
 static int describe(lua_State *L) {
-  static const char *const STATUSES[] = {"built",   "refused", "failed",
-                                         "missing", "killed",  "timed out"};
+  static const char *const STATUSES[] = {"built",  "refused",   "failed",   "missing",
+                                         "killed", "timed out", "no memory"};
   static const char *const SOURCES[] = {"none", "declared", "watched"};
   kiln__entry entry = check_entry(L, 2);
   kiln__path folder;

@@ -393,8 +393,8 @@ static bool judge(kiln__attempt *attempt, const char *program, kiln__outcome out
   /* A program that runs out of memory often crashes next, so the shortage is the real cause. */
   int signal = signal_of(outcome);
   if (outcome.shortage && signal != SIGKILL)
-    return kiln__attempt_fail(attempt, KILN__FAILED, "%s failed: %s", program,
-                              strerror(outcome.shortage));
+    return kiln__attempt_fail(attempt, outcome.shortage == ENOMEM ? KILN__NO_MEMORY : KILN__FAILED,
+                              "%s failed: %s", program, strerror(outcome.shortage));
   if (signal)
     return kiln__attempt_fail(attempt, signal == SIGKILL ? KILN__KILLED : KILN__FAILED,
                               "%s was ended by signal %d (%s)", program, signal, strsignal(signal));

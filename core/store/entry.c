@@ -43,7 +43,7 @@ bool kiln__entry_read(kiln__bytes record, kiln__entry *entry) {
   entry->name = kiln__take_text(&in);
   entry->revision = kiln__more(&in) ? kiln__take_count(&in) : 0;
   entry->fingerprint = entry->revision ? kiln__take_digest(&in) : (kiln__digest){0};
-  return !in.bad && status <= KILN__TIMED_OUT && source <= KILN__TRACED;
+  return !in.bad && status <= KILN__NO_MEMORY && source <= KILN__TRACED;
 }
 
 kiln__digest kiln__variant_of(const kiln__entry *entry) {

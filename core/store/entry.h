@@ -20,7 +20,7 @@
 #include "store/layout.h"
 #include "store/store.h"
 
-/* How a build ended. The values are stored, and KILN__TIMED_OUT must stay the last. */
+/* How a build ended. The values are stored, and KILN__NO_MEMORY must stay the last. */
 typedef enum {
   KILN__BUILT,
   KILN__STEP_FAILED, /* A step failed of its own accord, and would fail again. */
@@ -28,6 +28,7 @@ typedef enum {
   KILN__MISSING,     /* A step's program could not be started. */
   KILN__KILLED,      /* A step got SIGKILL, as when memory runs out. */
   KILN__TIMED_OUT,
+  KILN__NO_MEMORY, /* A step failed after it was refused memory. */
 } kiln__status;
 
 /* Where an entry's dependencies came from, from least to most reliable. An uncached entry is

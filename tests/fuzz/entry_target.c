@@ -9,7 +9,7 @@ bool parse(kiln__bytes input) {
   kiln__entry entry, again;
   kiln__buffer record = {0}, copy = {0};
   if (!kiln__entry_read(input, &entry)) return false;
-  require(entry.status <= KILN__TIMED_OUT && entry.source <= KILN__TRACED);
+  require(entry.status <= KILN__NO_MEMORY && entry.source <= KILN__TRACED);
   require_text(entry.log);
   require(kiln__outputs_match(&NOWHERE, &entry) == !kiln__more(&entry.outputs));
   kiln__entry_write(&record, &entry);

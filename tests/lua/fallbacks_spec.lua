@@ -1,5 +1,6 @@
 -- Chains of plans, in which each is the fallback of the one before. Each plan copies one of the
 -- user's files, and fails if that is empty or missing.
+local calls = require "support.calls"
 local kiln = require "kiln"
 
 local box = require "support.sandbox"(before_each, after_each)
@@ -64,6 +65,26 @@ describe("a plan's fallback", function()
     assert.equal("compile ran full; 3 misses, 1 failures", run(BUILD))
     assert.equal("compile ran full; 0 misses, 1 failures", run(BUILD))
     assert.equal("compile ran full; 3 misses, 1 failures", run(BUILD, { KILN_CACHE = 0 }))
+  end)
+
+  it("is not built after the plan has run out of memory", function()
+    calls.install()
+    local script = [[
+      kiln.backend {
+        name = "greedy",
+        options = {},
+        plan = function(request)
+          local script = 'ulimit -v 50000; "$0" allocate 100; exit 1'
+          return {
+            steps = { { "sh", "-c", script, request.cwd .. "/calls" } },
+            outputs = { "out" },
+            fallback = function() return { steps = { { "touch", "out" } }, outputs = { "out" } } end,
+          }
+        end,
+      }
+      local _, failure = kiln.submit("greedy", {}):try()
+      print(failure.kind, failure.message:match "[^\n]*")]]
+    assert.equal("system\tgreedy kernel failed: sh failed: Cannot allocate memory", run(script))
   end)
 
   it("is found at once where failures are not cached", function()

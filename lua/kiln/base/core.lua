@@ -8,7 +8,7 @@
 ---@field variant string tells the entries under one key apart
 ---@field digest string the hash of `outputs`
 ---@field folder string where its outputs are
----@field status "built"|"refused"|"failed"|"missing"|"killed"|"timed out"
+---@field status "built"|"refused"|"failed"|"missing"|"killed"|"timed out"|"no memory"
 ---"refused" is a step's own failure, such as a compile error, and is the only kind that is cached.
 ---@field dependency_source "none"|"declared"|"watched" "none" means that it is not kept
 ---@field outputs string encoded {name, digest} pairs

@@ -14,6 +14,7 @@ local KINDS = {
   missing = "toolchain",
   killed = "killed",
   ["timed out"] = "timeout",
+  ["no memory"] = "system",
 }
 
 local ADVICE = {

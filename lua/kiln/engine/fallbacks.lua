@@ -12,8 +12,8 @@ local plans = require "kiln.engine.plan"
 
 local M = {}
 
--- After a timeout or a kill, another plan would only take as long or as much memory again.
-local IS_FINAL = { killed = true, ["timed out"] = true }
+-- After these failures, another plan would only take as long or as much memory again.
+local IS_FINAL = { killed = true, ["timed out"] = true, ["no memory"] = true }
 
 --- A job's entry, and how it was got.
 ---@class kiln.Obtained
