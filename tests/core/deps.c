@@ -6,6 +6,7 @@
 #include "deps/manifest.h"
 #include "deps/recorder.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 static void assert_depfile(const char *text, const char *expected) {
@@ -73,6 +74,29 @@ TEST(manifest_follows_content_and_not_time) {
   assert_string_equal(first_stale(""), here("header"));
 }
 
+static void exchange_folders(void) {
+  assert_int_equal(rename("folder", "spare"), 0);
+  assert_int_equal(rename("other", "folder"), 0);
+  assert_int_equal(rename("spare", "other"), 0);
+}
+
+TEST(manifest_takes_no_stat_hash_from_a_file_that_was_not_read) {
+  kiln__snapshot snapshot = {.store = store};
+  bool improved = false;
+  write_text("folder/header", "1");
+  write_text("other/header", "2");
+  usleep(100000);
+  note("folder/header", KILN__READS);
+  assert_true(conclude());
+  exchange_folders();
+  kiln__stat(&snapshot, kiln__text(here("folder/header")));
+  exchange_folders();
+  assert_null(kiln__check_manifest(&snapshot, "", &manifest, &improved));
+  kiln__snapshot_clear(&snapshot);
+  exchange_folders();
+  assert_string_equal(first_stale(""), here("folder/header"));
+}
+
 TEST(manifest_covers_what_was_absent_or_listed) {
   write_text("listed/a", "");
   note("missing/header", KILN__PROBES);
@@ -100,9 +124,9 @@ TEST(manifest_covers_each_link_on_the_way) {
   assert_string_equal(first_stale(""), here("link"));
 }
 
-static const char *numbered(const char *folder, int number) {
+static const char *numbered(const char *folder, size_t number) {
   static kiln__path path;
-  return kiln__format(path, "%s/%02d", folder, number);
+  return kiln__format(path, "%s/%02zu", folder, number);
 }
 
 /* The names make paths that begin with an opened folder's, and are beneath it or only beside it. */
