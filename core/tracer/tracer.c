@@ -232,9 +232,12 @@ bool kiln__burst_goes_on(kiln__process *process) {
   if (!can_poll(process)) return false;
   int64_t now = kiln__clock(CLOCK_MONOTONIC);
   if (!process->idle_since) process->idle_since = now;
-  if (now - process->idle_since < POLL_NANOSECONDS) return sched_yield() == 0;
-  kiln__affinity_restore(process->affinity);
-  return false;
+  if (now - process->idle_since >= POLL_NANOSECONDS) {
+    kiln__affinity_restore(process->affinity);
+    return false;
+  }
+  sched_yield();
+  return true;
 }
 
 /* Such a command will be run again without tracing, so the less it has done the better. */

@@ -264,10 +264,12 @@ static bool follow_processes(void) {
   for (int handled = 0; handled < EVENTS_PER_TURN;) {
     siginfo_t event = {0};
     if (waitid(P_ALL, 0, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) return false;
-    if (!event.si_pid && !kiln__burst_goes_on(&worker->process)) return false;
-    if (!event.si_pid) continue;
-    follow(event.si_pid);
-    handled++;
+    if (event.si_pid) {
+      follow(event.si_pid);
+      handled++;
+    } else if (!kiln__burst_goes_on(&worker->process)) {
+      return false;
+    }
   }
   return true;
 }
