@@ -313,6 +313,9 @@ static void step_loop(kiln_engine *engine) {
       awaited.descriptors[awaited.count++] = (int)kiln__take_count(&in);
   }
   pthread_mutex_lock(&engine->state_lock);
+  /* The deadline of one timer differs a little at each reading, which is no reason to wake. */
+  double sooner_by = engine->awaited.deadline - awaited.deadline;
+  if (sooner_by > 0 && sooner_by < LINGER_SECONDS) awaited.deadline = engine->awaited.deadline;
   bool has_changed = awaited.count || awaited.deadline < engine->awaited.deadline;
   engine->awaited = awaited;
   bool is_own_thread = engine->has_thread && pthread_equal(engine->thread, pthread_self());

@@ -193,6 +193,7 @@ static void make_many_calls(kiln_engine *engine) {
 
 SCENARIO(does_not_wake_the_engines_thread_for_each_call) {
   kiln_engine *engine = open_engine();
+  kiln_release(kiln_run(engine, "return {}", NULL, 0)); /* This sets a timer, for a collection. */
   long before = count_writes();
   make_many_calls(engine);
   CHECK(count_writes() - before < CALLS / 10);
