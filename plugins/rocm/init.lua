@@ -52,17 +52,11 @@ local function find_library(base, name)
   return nil
 end
 
-local hiprtcs = {} ---@type table<string, string?> hipRTC's path, by ROCm's folder
-
---- Finds hipRTC, which at first was part of the HIP runtime. It is sought again only if it has
---- gone, as after an upgrade.
+--- Finds hipRTC, which at first was part of the HIP runtime.
 ---@return string?
 local function find_hiprtc()
   local base = home()
-  local known = hiprtcs[base]
-  if known and kiln.files.kind(known) then return known end
-  hiprtcs[base] = find_library(base, "libhiprtc") or find_library(base, "libamdhip64")
-  return hiprtcs[base]
+  return find_library(base, "libhiprtc") or find_library(base, "libamdhip64")
 end
 
 -- Left to itself, hipcc would build for a default architecture and say nothing.
