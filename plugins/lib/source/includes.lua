@@ -120,7 +120,7 @@ local function scan(text)
         or line:match("^%s*<([^>]*)>", at)
     elseif directive == "if" or directive == "elif" then
       add_condition(directives, line:sub(at), start + at - 2)
-    elseif directive == "define" then
+    elseif directive == "define" and line:find("__has_", at, true) then
       directives.defines_file_test = directives.defines_file_test or defines_file_test(line:sub(at))
     end
   end

@@ -17,6 +17,18 @@ local function closing_quote(text, at)
   return stop or #text
 end
 
+--- Gives the part of a token that precedes a quote, such as the R of a raw string.
+---@param text string
+---@param at integer the position of the quote
+---@return string
+local function prefix_of(text, at)
+  local first = at
+  while first > math.max(at - PREFIX_MAX, 1) and text:find("^[%w_'.]", first - 1) do
+    first = first - 1
+  end
+  return text:sub(first, at - 1)
+end
+
 --- Reads the literal that a single or double quote opens. A digit separator, as in 1'000, opens
 --- none.
 ---@param text string
@@ -25,7 +37,7 @@ end
 ---@return integer? from where the content begins, if the literal is a raw string
 ---@return integer? to where that ends
 function M.read_literal(text, at)
-  local prefix = text:sub(math.max(at - PREFIX_MAX, 1), at - 1):match "[%w_'.]*$"
+  local prefix = prefix_of(text, at)
   if text:sub(at, at) == "'" and prefix:find "^%.?%d" then return at end
   local is_raw = prefix:find "^[uUL]?R$" or prefix == "u8R"
   local delimiter, from = text:match('^"([^%s()\\]*)%(()', at)
@@ -101,7 +113,7 @@ function M.directive_lines(text)
       elseif text:find("^[#%%]", at) then
         local start, pieces = at, {}
         pass_line(pieces)
-        return start, table.concat(pieces)
+        return start, pieces[2] and table.concat(pieces) or pieces[1]
       else
         pass_line()
       end
