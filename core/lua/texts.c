@@ -138,7 +138,6 @@ static bool read_some(lua_State *L, int fd, size_t limit, kiln__buffer *text) {
   struct stat info;
   if (fstat(fd, &info) != 0) return false;
   size_t wanted = (size_t)info.st_size + READ_BYTES_MIN;
-  make_room(L, wanted < limit ? wanted : limit);
   while (text->size < limit) {
     if (text->size == text->capacity) {
       size_t capacity = wanted < limit ? wanted : limit;

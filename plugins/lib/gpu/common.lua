@@ -175,7 +175,7 @@ function M.unit(request, backend, suffix, extra_folders)
   end
   local has_own_name = stem ~= names.DEFAULT and not includes.may_include(text or "", name)
   local kernels = kernels_of(request, backend)
-  local is_relative = original and request.cwd and kiln.has_relative_file(request)
+  local cwd = kiln.has_relative_file(request) and request.cwd
   return {
     kernels = kernels,
     checks = checks.text(backend, kernels),
@@ -185,7 +185,7 @@ function M.unit(request, backend, suffix, extra_folders)
     stem = output_stem,
     text = text or "",
     original = own_folder and original,
-    names_cwd = is_relative and original:find(request.cwd, 1, true) ~= nil or false,
+    names_cwd = original and cwd and original:find(cwd, 1, true) ~= nil or false,
     flags = flags,
     folders = folders,
   }

@@ -132,7 +132,7 @@ function M.files(staged, origins, takes_pieces)
       table.insert(origins, { content.digest, path })
     elseif takes_pieces and type(content) == "table" and content[1] then
       list[i] = { name, content }
-      size = size + core.joined_size(content)
+      size = size + core.joined_size(content --[[@as table]])
     else
       mistake("files: '%s' must be a string or an artifact:file(), not %s", name, type(content))
     end
