@@ -36,6 +36,7 @@ describe("a stored winner", function()
     ["io.open"] = 'io.open("by.txt"):read "*n"',
     ["io.lines"] = 'tonumber(io.lines "by.txt"())',
     ["dofile"] = 'dofile "by.lua"',
+    ["kiln.files.read"] = 'tonumber(kiln.files.read "by.txt")',
     ["kiln.library"] = 'kiln.library("./by.so", { by = "int (void)" }).by()',
     ["ffi.load"] = '(require("ffi").cdef "int by(void);" or require("ffi").load "./by.so").by()',
   } do

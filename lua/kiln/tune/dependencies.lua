@@ -21,6 +21,8 @@ local M = {}
 local FILE_KINDS = { f = true, a = true, l = true }
 local PSEUDO_FILE_SYSTEMS = { proc = true, sys = true, dev = true }
 
+local read_untracked = core.read -- `track_lua_reads` replaces the field.
+
 ---@param module string
 ---@return string? path
 local function find_module(module)
@@ -39,7 +41,7 @@ local function digest_of(name)
   local kind = path and core.kind(path)
   if not path or kind ~= "file" and kind ~= "program" then return "" end
   local digest = name:find "^/" and caches.current().store:digest(path)
-  return core.hex(digest or core.hash(files.read(path) or ""))
+  return core.hex(digest or core.hash(read_untracked(path) or ""))
 end
 
 --- Lists the executable files and the Lua modules that this process has loaded.
@@ -95,6 +97,7 @@ local function track_lua_reads(names)
   intercept(io, "lines", note_read)
   intercept(package, "loadlib", note_read)
   intercept(core, "open_library", note_read)
+  intercept(core, "read", note_read)
 end
 
 --- Adds the files that an artifact was built from. A bundled artifact has no manifest here.
