@@ -170,18 +170,18 @@ function M.contains(list, value)
 end
 
 --- Whether `a` is a table with the same keys as `b`, and the same values as `is_same` sees them.
---- Inner tables are compared by identity.
+--- Inner tables are compared by identity, and fields that a metatable gives do not count.
 ---@param a any
 ---@param b table
 ---@return boolean
 function M.has_same_fields(a, b)
   if type(a) ~= "table" then return false end
   for key, value in next, a do
-    if b[key] ~= value then return false end
+    if rawget(b, key) ~= value then return false end
     if value == 0 and not M.is_same(value, b[key]) then return false end
   end
   for key in next, b do
-    if a[key] == nil then return false end
+    if rawget(a, key) == nil then return false end
   end
   return true
 end
