@@ -10,10 +10,6 @@ local runtimes = require "kiln.plugins.halide.runtimes"
 local scalars = require "kiln.plugins.halide.scalars"
 
 jit.on(true, true)
--- A launch checks its options, and the JIT gives a launch up for good if it cannot follow it there.
--- kiln leaves these two uncompiled, since compiling them would take a twentieth of a start-up.
-jit.on(kiln.util.check_fields)
-jit.on(kiln.util.find_field_mistake)
 
 local M = {}
 
