@@ -13,7 +13,7 @@ local file_count = 0
 ---@class kiln.Spool
 ---@field store kiln.Store whose scratch folder has them
 ---@field paths string[]
----@field was_lost? boolean whether any was deleted too soon, as happens when the whole cache is
+---@field was_lost? boolean whether a file was gone before the reply, as when the cache is deleted
 
 ---@param spool kiln.Spool
 ---@param pieces kiln.Piece[]

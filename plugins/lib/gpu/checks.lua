@@ -162,7 +162,7 @@ local function write_narrow_floats(backend)
   return table.concat(lines, "\n")
 end
 
-local narrow_floats = {} ---@type table<string, string> what that function gave, by backend
+local narrow_floats = {} ---@type table<string, string> what `write_narrow_floats` gave, by backend
 
 --- Writes the text that makes the compiler reject a kernel whose signature is not the declared one.
 ---@param backend string "cuda" or "rocm"

@@ -56,8 +56,8 @@ local function lists_macro(listing)
   return false
 end
 
--- A source that expands one of the macros has a start of its name, to paste the rest to, or its
--- name without the underscores, or else it reads a header.
+-- A source can expand one of the macros only if it reads a header, or has a word from which the
+-- macro's name can be pasted: a prefix of that name, or the name without its underscores.
 local TELLING_WORDS = { import = true }
 for _, macro in ipairs(MACROS) do
   TELLING_WORDS[macro:sub(3, -3)] = true

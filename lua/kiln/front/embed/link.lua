@@ -12,6 +12,10 @@
 ---@field on_fork_locks fun() Has libkiln's handlers for a fork run before a new library's.
 ---@field encode fun(value: any, replace: kiln.HostReplacer, tables?: table): string?
 ---Does the work of `encode` in kiln.front.embed.values. It returns nil for what is not plain data.
-local M = { ENCODED = 0, TEXT = 1, FAILURE = 2 }
+local M = {}
+
+M.ENCODED = 0
+M.TEXT = 1
+M.FAILURE = 2
 
 return M
