@@ -2,9 +2,11 @@
 
 # mypy: allow-untyped-decorators
 import math
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -31,6 +33,8 @@ def test_the_arguments_are_the_key_and_values_keep_their_types() -> None:
 
     values: list[Any] = [1, 1.0, True, None, (1,), [1], {}, [], "a", b"a", -0.0, 0.0, math.nan]
     values += [2**70, {1j}, np.arange(3), np.arange(3.0), np.float32(2), b"\xff" * 3]
+    values += [frozenset({1j}), (1.0,), (True,), ((1,),), ("a", "b"), ("ab",), "\ud800"]
+    values += [("list", 1), ("dict",), set(), ("set",)]
     for _ in range(2):
         assert [repr(echo(value)) for value in values] == list(map(repr, values))
     assert echo(value=1, extra=0) == 1 and len(calls) == len(values)
@@ -48,6 +52,33 @@ print(answer())
 """
     printed = [python(script.format(number)).split() for number in (1, 1, 2)]
     assert printed == [["ran", "1"], ["1"], ["ran", "2"]]
+
+
+def test_functions_that_differ_only_in_their_stars_are_different_keys() -> None:
+    @kiln.memo
+    def call(function: Any) -> Any:
+        return function()
+
+    assert [call(lambda *rest: rest), call(lambda **rest: rest)] == [(), {}]
+
+
+@pytest.mark.parametrize("name", ["generated", "generated.part", "math"])
+@pytest.mark.parametrize("is_imported", [True, False])
+def test_a_value_depends_on_a_module_that_has_no_file(
+    name: str, is_imported: bool, monkeypatch: pytest.MonkeyPatch, outcomes: list[str]
+) -> None:
+    generated = ModuleType(name)
+    if is_imported and name not in sys.modules:
+        monkeypatch.setitem(sys.modules, name, generated)
+
+    @kiln.memo
+    def answer(*_case: object) -> Any:
+        return generated.helper()
+
+    for number in (1, 2, 1):
+        exec(f"def helper(): return {number}", vars(generated))  # noqa: S102
+        assert answer(name, is_imported) == number
+    assert outcomes == ["miss", "miss", "hit"]
 
 
 def test_a_guard_lets_a_value_serve_other_sizes(outcomes: list[str]) -> None:

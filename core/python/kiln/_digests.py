@@ -16,12 +16,14 @@ import functools
 import gc
 import hashlib
 import importlib.util
+import marshal
 import os
 import struct
 import sys
 import weakref
 from collections.abc import Callable, Iterator, MappingView
 from contextvars import ContextVar
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from pathlib import Path
 from types import (
     BuiltinFunctionType,
@@ -40,7 +42,8 @@ from ._futures import Future
 from ._jobs import Job
 
 _INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
-_LITERALS = (type(None), type(...), bool, float, complex, str)
+_LITERALS = frozenset({type(None), type(...), bool, int, float, complex, str})
+_MARSHAL_VERSION = 2  # Later versions also record which values are interned or shared.
 _INSPECTED_MAX = 4096
 # These attributes of a class are Python's own records, or say only where the class is.
 _IGNORED = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "_abc_impl",
@@ -96,20 +99,19 @@ class _Digester:
     def _visit(self, value: Any) -> tuple[object, ...]:
         """Hashes a value, apart from the parts that it returns."""
         kind = type(value)
-        if kind is tuple:
+        if kind in _LITERALS or (kind is tuple and _LITERALS.issuperset(map(type, value))):
+            self._write("literal", marshal.dumps(value, _MARSHAL_VERSION))
+        elif kind is tuple:
             self._hash.update(b"tuple %d " % len(value))
             return tuple(value)
-        if kind in _LITERALS:
-            self._hash.update(b"literal %a " % (value,))
-        elif kind is int:
-            self._write(hex(value))
         elif kind is bytes:
             self._write("bytes", value)
         elif id(value) in self._seen:
             self._write(f"again {self._seen[id(value)][0]}")
         elif kind in (set, frozenset):
             digests = (self._digest_apart(x, dict(self._seen), self._is_strict) for x in value)
-            return ("set", *sorted(digests))
+            self._write(kind.__name__)
+            return (tuple(sorted(digests)),)
         elif self._is_strict and isinstance(value, (FunctionType, type)):
             self._write(self._digest_apart(value, self._seen, is_strict=False))
         else:
@@ -119,6 +121,7 @@ class _Digester:
             parts = _parts(value)
             if self._is_strict and parts[0] == "opaque":
                 raise TypeError(f"kiln cannot tell one {kind.__name__} from another by its value")
+            self._write("object")  # Otherwise it would count as the tuple of its parts.
             return (parts,)
         return ()
 
@@ -217,10 +220,18 @@ def _is_installed(path: str | None) -> bool:
 
 
 def _is_installed_module(module: ModuleType) -> bool:
-    members = vars(module)
-    if module.__name__ == "__main__":  # In a notebook, this module has no file.
+    """A module with no file is the user's, as one for generated code is, unless it is Python's own
+    or belongs to an installed package."""
+    if module.__name__ == "__main__":
         return False
-    return _is_installed(members.get("__file__") or next(iter(members.get("__path__", ())), None))
+    members = vars(module)
+    if path := members.get("__file__") or next(iter(members.get("__path__", ())), None):
+        return _is_installed(path)
+    name, dot, _ = module.__name__.partition(".")
+    package = sys.modules.get(name)
+    if package is module:
+        return name in sys.stdlib_module_names or name in sys.builtin_module_names
+    return bool(dot) and package is not None and _is_installed_module(package)
 
 
 def _is_installed_class(value: type) -> bool:
@@ -349,7 +360,7 @@ def _is_constant(value: object) -> bool:
     """A program that rewrites code may give it any object as a constant, and later change that."""
     if type(value) is tuple or type(value) is frozenset:
         return all(map(_is_constant, value))
-    return type(value) in (*_LITERALS, int, bytes)
+    return type(value) in (*_LITERALS, bytes)
 
 
 def _read_code(code: CodeType) -> _Inspected:
@@ -369,7 +380,8 @@ def _read_code(code: CodeType) -> _Inspected:
             global_names += inner_globals
             imports += inner_imports
         constants.append(constant)
-    counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount)
+    stars = code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)
+    counts = (code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, stars)
     form = (code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, counts)
     whole = (form, *constants)
     summary = ("code", digest(whole)) if _is_constant(whole) else whole
