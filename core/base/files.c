@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -91,6 +92,11 @@ bool kiln__each_line(const char *path, kiln__line_visitor *visit, void *context)
   while (rest && rest[0] && visit(context, strsep(&rest, "\n"))) continue;
   kiln__buffer_free(&text);
   return is_read;
+}
+
+bool kiln__is_size_allowed(uint64_t size) {
+  struct rlimit limit;
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && size <= limit.rlim_cur;
 }
 
 bool kiln__write_all(int fd, kiln__bytes bytes) {

@@ -11,6 +11,7 @@
 #include <dirent.h>
 #include <limits.h>
 #include <stdatomic.h>
+#include <stdint.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 
@@ -40,6 +41,9 @@ kiln__bytes kiln__map_file(const char *path, int flags);
 typedef bool kiln__line_visitor(void *context, char *line);
 /* Calls `visit` on each line of a file. Returns false if the file cannot be read. */
 bool kiln__each_line(const char *path, kiln__line_visitor *visit, void *context);
+/* Whether this process's limit allows a file of this size. A write past the limit raises SIGXFSZ,
+ * which would kill a host. */
+bool kiln__is_size_allowed(uint64_t size);
 bool kiln__write_all(int fd, kiln__bytes bytes);
 bool kiln__write_file(const char *path, kiln__bytes bytes);
 

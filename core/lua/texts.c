@@ -92,6 +92,10 @@ static int join(lua_State *L) {
 static int write_joined(lua_State *L) {
   const char *path = luaL_checkstring(L, 2);
   piece_list pieces = check_pieces(L);
+  if (!kiln__is_size_allowed(pieces.size)) {
+    errno = EFBIG;
+    return kiln__push_result(L, false);
+  }
   int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (fd < 0) return kiln__push_result(L, false);
   bool ok = true;

@@ -1,11 +1,12 @@
 /* Locks, updates and sums the rows that counters.h describes. */
 #include "store/counters.h"
 
+#include "base/files.h"
 #include "base/locks.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 /* Processes start their search at different rows, so that most find one at the first try. */
@@ -36,11 +37,9 @@ static bool read_row(int fd, off_t offset, kiln__counts *counts) {
   return true;
 }
 
-/* Writing past the process's limit on file size would raise SIGXFSZ, so the write is skipped. */
 static void write_row(const kiln__counter_row *row) {
   stored_row stored = {kiln__hash64(&row->counts, sizeof row->counts), row->counts};
-  struct rlimit size;
-  if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur >= (rlim_t)row->offset + sizeof stored)
+  if (kiln__is_size_allowed((uint64_t)row->offset + sizeof stored))
     (void)!pwrite(row->fd, &stored, sizeof stored, row->offset);
 }
 

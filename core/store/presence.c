@@ -1,7 +1,8 @@
 /* Slots are read and written with single system calls, which need no lock between processes. */
 #include "store/presence.h"
 
-#include <sys/resource.h>
+#include "base/files.h"
+
 #include <unistd.h>
 
 enum { SLOTS = 1 << 19 };
@@ -32,10 +33,8 @@ bool kiln__presence_has(const kiln__presence *filter, kiln__digest key) {
   return (found & ~IGNORED_BITS) == wanted.value;
 }
 
-/* Writing past the process's limit on file size would raise SIGXFSZ, so the write is skipped. */
 static void write_slot(const kiln__presence *filter, slot given) {
-  struct rlimit size;
-  if (getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur >= SLOTS * sizeof given.value)
+  if (kiln__is_size_allowed(SLOTS * sizeof given.value))
     (void)!pwrite(filter->fd, &given.value, sizeof given.value, given.offset);
 }
 

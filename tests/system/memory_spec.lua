@@ -118,6 +118,16 @@ describe("a large source", function()
     assert.equal("", spooled())
   end)
 
+  it("fails its build, and not its host, if it is past the limit on file size", function()
+    local script = [[
+      local files = { source = ("x"):rep(2 ^ 20) }
+      local request = { files = files, steps = { { "true" } }, outputs = { "source" } }
+      print(select(2, pcall(kiln.build, "command", request)))
+    ]]
+    local wrapper = { "sh", "-c", 'ulimit -f 1000; exec "$@"', "sh" }
+    assert.matches("File too large", box:run(script, { wrapper = wrapper }))
+  end)
+
   it("is built as it was submitted, if its file is deleted while it waits", function()
     box:setenv("KILN_JOBS", 1)
     local text = ("x"):rep(MB)
