@@ -114,6 +114,18 @@ def test_functions_and_engines_are_let_go() -> None:
     assert eventually(lambda: set(threading.enumerate()) <= before)
 
 
+def test_an_engine_is_let_go_after_an_interrupt_that_follows_an_exception() -> None:
+    def fail(is_interrupt: bool) -> None:
+        raise KeyboardInterrupt if is_interrupt else ValueError
+
+    engine = kiln.Engine()
+    with pytest.raises(KeyboardInterrupt):
+        engine.run("local fail = ...; pcall(fail, false); fail(true)", fail)
+    handle = weakref.ref(engine._bridge.engine)
+    del engine
+    assert eventually(lambda: gc.collect() < 0 or not handle())
+
+
 PROGRAM = """
 import functools, numpy as np, helper
 LIMIT, TABLE, UNUSED = 1, np.arange(3), 0

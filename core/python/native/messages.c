@@ -13,8 +13,8 @@ PyTypeObject *kiln__value_type, *kiln__message_type;
 
 typedef kiln__message_object message;
 
-typedef struct kiln__block {
-  struct kiln__block *next;
+typedef struct kiln__item_block {
+  struct kiln__item_block *next;
   kiln_value items[];
 } block;
 
@@ -275,8 +275,16 @@ static PyObject *add(PyObject *self, PyObject *objects) {
   return add_values((message *)self, objects) ? Py_NewRef(Py_None) : NULL;
 }
 
+/* A job may keep an exception, whose traceback has a message that keeps the job. */
+static int traverse_message(PyObject *self, visitproc visit, void *arg) {
+  Py_VISIT((PyObject *)Py_TYPE(self));
+  Py_VISIT(((message *)self)->kept);
+  return 0;
+}
+
 static void free_message(PyObject *object) {
   message *self = (message *)object;
+  PyObject_GC_UnTrack(object);
   for (block *each = self->blocks, *next; each; each = next) {
     next = each->next;
     PyMem_Free(each);
@@ -310,11 +318,13 @@ bool kiln__add_message_types(PyObject *module) {
   static PyType_Slot value_slots[] = {{Py_tp_init, (void *)init_value}, {0, NULL}};
   static PyType_Slot message_slots[] = {{Py_tp_init, (void *)init_message},
                                         {Py_tp_dealloc, (void *)free_message},
+                                        {Py_tp_traverse, (void *)traverse_message},
                                         {Py_tp_methods, methods},
                                         {0, NULL}};
   static PyType_Spec value = {"kiln._calls.Value", sizeof(kiln__value_object), 0, FLAGS,
                               value_slots};
-  static PyType_Spec whole = {"kiln._calls.Message", sizeof(message), 0, FLAGS, message_slots};
+  static PyType_Spec whole = {"kiln._calls.Message", sizeof(message), 0, FLAGS | Py_TPFLAGS_HAVE_GC,
+                              message_slots};
   kiln__value_type = (PyTypeObject *)PyType_FromSpec(&value);
   if (!kiln__value_type || PyModule_AddType(module, kiln__value_type) < 0) return false;
   kiln__message_type = (PyTypeObject *)PyType_FromSpec(&whole);

@@ -20,8 +20,8 @@ typedef struct {
   PyObject base;
   kiln_value *values;
   size_t count;
-  PyObject *kept;             /* A list of the texts and jobs. */
-  struct kiln__block *blocks; /* The items of the lists and tables. */
+  PyObject *kept;                  /* A list of the texts and jobs. */
+  struct kiln__item_block *blocks; /* The items of the lists and tables. */
 } kiln__message_object;
 
 extern PyTypeObject *kiln__value_type, *kiln__message_type;
