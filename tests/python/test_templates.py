@@ -119,6 +119,20 @@ def test_a_wrong_call_of_an_instance_is_an_error() -> None:
         kiln.template("sums", source=SUMS)
 
 
+def test_an_instance_takes_an_array_whose_shape_is_a_list() -> None:
+    class Listed:
+        def __init__(self, array: Any) -> None:
+            self.dtype = array.dtype
+            self.shape = list(array.shape)
+            self.strides = list(array.strides)
+            self.__dlpack__ = array.__dlpack__
+            self.__dlpack_device__ = array.__dlpack_device__
+
+    out = np.zeros(3)
+    sums().instantiate("c", arguments=LAYOUTS)(x=Listed(np.ones((3, 4))), out=out)
+    assert list(out) == [4, 4, 4]
+
+
 def test_a_warmed_instance_needs_no_compile() -> None:
     instance = sums().instantiate("c", arguments=LAYOUTS)
     assert instance.warm(x="*fp64", out="*fp64", M=3, N=4).result().outcome == "compiled"

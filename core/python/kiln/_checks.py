@@ -26,7 +26,10 @@ class CheckedCalls(Generic[_T]):
     def check(self, named: Mapping[str, Any], ask_lua: Callable[..., _T], *arguments: object) -> _T:
         """Returns what `ask_lua(*arguments)` gives, or gave for a call like `named`."""
         key = self._key_of(named)
-        result = self._results.get(key)
+        try:
+            result = self._results.get(key)
+        except TypeError:  # The key cannot be hashed, as when an array's shape is a list.
+            key = result = None
         if result is None:
             result = ask_lua(*arguments)
             if len(self._results) >= _CALLS_MAX:
