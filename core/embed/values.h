@@ -26,8 +26,7 @@ void kiln__put_required_text(kiln__buffer *out, const char *text);
 void kiln__put_arguments(kiln__buffer *out, const kiln_value *values, size_t count);
 
 /* Decodes the first value in `encoded`, or nil if it is empty, into one block, which the caller
- * frees. Returns NULL if
- * memory runs out. */
+ * frees. Returns NULL if memory runs out. */
 kiln_value *kiln__read_value(kiln__bytes encoded);
 /* Like kiln__read_value, for a text that is not encoded. The copy is aligned as by malloc. */
 kiln_value *kiln__copy_text(kiln__bytes text);

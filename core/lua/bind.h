@@ -48,8 +48,8 @@ kiln__digest kiln__check_digest(lua_State *L, int index);
 void kiln__push_bytes(lua_State *L, kiln__bytes bytes);
 /* Pushes a buffer's content and frees the buffer. Raises an error if it ran out of memory. */
 void kiln__push_buffer(lua_State *L, kiln__buffer *buffer);
-/* Pushes each item of a message. The bottom of the stack has what `decode_message` calls `revive`.
- */
+/* Pushes each item of a message. The function at the bottom of the stack revives its extensions, as
+ * the second argument of `decode_message` does. */
 void kiln__push_message(lua_State *L, kiln__bytes message);
 /* Pushes true, or else nil, errno's text and errno. Returns the number of values pushed. */
 int kiln__push_result(lua_State *L, bool ok);

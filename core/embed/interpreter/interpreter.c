@@ -33,8 +33,7 @@ typedef struct {
   kiln__path prefix;
   const kiln__upcalls *upcalls;
   kiln_engine *engine;
-  int handler; /* Where the registry has the function that handles a message, once kiln is loaded.
-                */
+  int handler; /* The registry's reference to the function that handles a message, or LUA_NOREF. */
   const kiln__message *message;
 } state;
 
