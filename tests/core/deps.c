@@ -97,6 +97,23 @@ TEST(manifest_takes_no_stat_hash_from_a_file_that_was_not_read) {
   assert_string_equal(first_stale(""), here("folder/header"));
 }
 
+TEST(manifest_takes_no_stat_hash_from_a_folder_that_was_not_searched) {
+  kiln__snapshot snapshot = {.store = store};
+  bool improved = false;
+  write_text("folder/inner/else", "");
+  write_text("other/inner/header", "");
+  usleep(100000);
+  note("folder/inner/header", KILN__PROBES);
+  assert_true(conclude());
+  exchange_folders();
+  kiln__stat(&snapshot, kiln__text(here("folder/inner")));
+  exchange_folders();
+  assert_null(kiln__check_manifest(&snapshot, "", &manifest, &improved));
+  kiln__snapshot_clear(&snapshot);
+  exchange_folders();
+  assert_string_equal(first_stale(""), here("folder/inner/header"));
+}
+
 TEST(manifest_covers_what_was_absent_or_listed) {
   write_text("listed/a", "");
   note("missing/header", KILN__PROBES);
