@@ -152,6 +152,7 @@ targetprefix ""
 defines { "Py_LIMITED_API=0x030b0000" }
 buildoptions { "-fexceptions" } -- A kernel's exceptions pass through frames.c.
 buildoptions { "-isystem '$(PYTHON_INCLUDE)'" } -- tree.mk sets the variable.
+links { "core" }
 
 c_target("kiln-runner", "ConsoleApp", "libexec/kiln", { "core/runner/main.c" })
 uses_core "libuv lmdb"

@@ -130,9 +130,9 @@ static bool is_running_lua(const kiln_engine *engine) {
   return pthread_equal(owner, pthread_self());
 }
 
-/* Whether this thread may wait for an engine, which may be NULL. A thread that runs the engine's
- * Lua would wait for itself. Two engines whose callbacks waited for each other would deadlock. */
-static bool may_wait(const kiln_engine *engine) {
+/* A thread that runs the engine's Lua would wait for itself. Two engines whose callbacks waited for
+ * each other would deadlock. */
+bool kiln__may_wait(const kiln_engine *engine) {
   if (engine && is_running_lua(engine)) return false;
   return !(has_callback_key && pthread_getspecific(callback_key));
 }
@@ -192,8 +192,8 @@ static void finish_job(kiln_job *job, kiln__ending ending) {
     if (is_failure) kiln__append(&job->failure, ending.bytes.at, ending.bytes.size);
     job->result = result;
     job->status = is_failure || (has_result && !result) ? KILN_FAILED : KILN_OK;
-    job->is_announced = true;
-    TAILQ_INSERT_TAIL(&engine->announced, job, announcement);
+    job->is_announced = !job->is_private;
+    if (job->is_announced) TAILQ_INSERT_TAIL(&engine->announced, job, announcement);
     update_notify_fd(engine);
     if (job->is_awaited) pthread_cond_broadcast(&engine->job_finished);
   }
@@ -227,6 +227,7 @@ static void free_job(kiln_job *job) {
   free(job->result);
   free_results(&job->results);
   kiln__map_free(&job->paths);
+  kiln__map_free(&job->kept);
   free_queued(&job->start);
   free_queued(&job->release);
   kiln__buffer_free(&job->failure);
@@ -442,7 +443,7 @@ static kiln_value *ask(kiln_engine *engine, const char *verb, double id, kiln__b
   kiln_value *value = NULL;
   if (arguments->failed) {
     kiln__fail_for_memory(error);
-  } else if (!may_wait(engine)) {
+  } else if (!kiln__may_wait(engine)) {
     kiln__fail(error, "usage", IN_CALLBACK);
   } else {
     enter_lua(engine, &saved);
@@ -683,7 +684,7 @@ static void free_engine(kiln_engine *engine) {
 
 kiln_engine *kiln_open(const char *const *settings, kiln_error **error) {
   int cancellation;
-  if (!may_wait(NULL)) {
+  if (!kiln__may_wait(NULL)) {
     kiln__fail(error, "usage", IN_CALLBACK);
     return NULL;
   }
@@ -701,7 +702,7 @@ kiln_engine *kiln_open(const char *const *settings, kiln_error **error) {
 
 void kiln_close(kiln_engine *engine) {
   int cancellation;
-  if (!engine || !may_wait(engine)) return;
+  if (!engine || !kiln__may_wait(engine)) return;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   free_engine(engine);
   pthread_setcancelstate(cancellation, NULL);
@@ -759,21 +760,31 @@ static void fail_in_callback(kiln_job *job) {
   kiln__buffer_free(&encoded);
 }
 
-kiln_job *kiln_call(kiln_job *job, const char *member, const kiln_value *arguments, size_t count) {
-  kiln__buffer encoded = {0};
-  if (!job) return NULL;
-  kiln__put_number(&encoded, job->id);
-  kiln__put_text(&encoded, member ? member : "");
-  kiln__put_arguments(&encoded, arguments, count);
-  kiln_job *call = new_job(job->engine, "call", &encoded, NULL);
+/* Starts a new job, which may be NULL, on this thread. Returns the job, or NULL if it is freed. */
+static kiln_job *start_here(kiln_job *call) {
   if (!call) return NULL;
-  if (!may_wait(call->engine)) {
+  if (!kiln__may_wait(call->engine)) {
     fail_in_callback(call);
   } else if (!deliver_here(call->engine, &call->start)) {
     free_job(call);
     return NULL;
   }
   return call;
+}
+
+kiln_job *kiln_call(kiln_job *job, const char *member, const kiln_value *arguments, size_t count) {
+  kiln__buffer encoded = {0};
+  if (!job) return NULL;
+  kiln__put_number(&encoded, job->id);
+  kiln__put_text(&encoded, member ? member : "");
+  kiln__put_arguments(&encoded, arguments, count);
+  return start_here(new_job(job->engine, "call", &encoded, NULL));
+}
+
+kiln_job *kiln__call_privately(kiln_engine *engine, const char *verb, kiln__buffer *arguments) {
+  kiln_job *call = new_job(engine, verb, arguments, NULL);
+  if (call) call->is_private = true;
+  return start_here(call);
 }
 
 void kiln_release(kiln_job *job) {
@@ -837,7 +848,7 @@ kiln_status kiln_wait(kiln_job *job, double seconds, kiln_error **error) {
   bool is_forever = seconds < 0;
   kiln_status status = status_of(job);
   if (status == KILN_PENDING) {
-    if (seconds != 0 && !may_wait(job->engine)) return fail_wait(error, "usage", IN_CALLBACK);
+    if (seconds != 0 && !kiln__may_wait(job->engine)) return fail_wait(error, "usage", IN_CALLBACK);
     if (is_forever) work_if_free(job->engine);
     bool is_bounded = seconds >= 0 && seconds < WAIT_MAX_SECONDS;
     status = await_status(job, is_bounded ? seconds : WAIT_MAX_SECONDS);
@@ -873,9 +884,7 @@ void *kiln_tag(const kiln_job *job) {
 
 /* The results of a job ************************************************************************ */
 
-/* Waits for a job, and asks Lua about it. `name` may be NULL. The caller frees the value. */
-static kiln_value *ask_about(kiln_job *job, const char *verb, const char *name,
-                             kiln_error **error) {
+kiln_value *kiln__ask_about(kiln_job *job, const char *verb, const char *name, kiln_error **error) {
   kiln__buffer arguments = {0};
   if (kiln_wait(job, KILN_FOREVER, error) != KILN_OK || !job) return NULL;
   if (name) kiln__put_text(&arguments, name);
@@ -894,22 +903,31 @@ static const kiln_value *keep_result(kiln_job *job, const char *key, kiln_value 
   return kept;
 }
 
-/* Like ask_about, but the job owns the value, and returns it again to the same question. */
+/* Like kiln__ask_about, but the job owns the value, and returns it again to the same question. */
 static const kiln_value *ask_once(kiln_job *job, const char *verb, const char *output,
                                   kiln_error **error) {
   kiln__path key;
   kiln__join(key, verb, output ? output : "");
   const kiln_value *kept = job ? keep_result(job, key, NULL) : NULL;
   if (kept) return kept;
-  kiln_value *value = ask_about(job, verb, output, error);
+  kiln_value *value = kiln__ask_about(job, verb, output, error);
   if (!value) return NULL;
   kept = keep_result(job, key, value);
   if (!kept) kiln__fail_for_memory(error);
   return kept;
 }
 
+void *kiln__keep(kiln_job *job, kiln__bytes key, const void *value, size_t size) {
+  pthread_mutex_lock(&job->engine->state_lock);
+  size_t count = job->kept.count;
+  void *kept = kiln__map_add(&job->kept, key, size);
+  if (kept && job->kept.count > count) memcpy(kept, value, size);
+  pthread_mutex_unlock(&job->engine->state_lock);
+  return kept;
+}
+
 void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error) {
-  kiln_value *value = ask_about(job, "symbol", name ? name : "", error);
+  kiln_value *value = kiln__ask_about(job, "symbol", name ? name : "", error);
   void *address = value ? value->pointer : NULL;
   free(value);
   return address;
@@ -917,7 +935,8 @@ void *kiln_symbol(kiln_job *job, const char *name, kiln_error **error) {
 
 const kiln_value *kiln_result(kiln_job *job, kiln_error **error) {
   if (kiln_wait(job, KILN_FOREVER, error) != KILN_OK || !job) return NULL;
-  return job->result && may_wait(job->engine) ? job->result : ask_once(job, "result", NULL, error);
+  return job->result && kiln__may_wait(job->engine) ? job->result
+                                                    : ask_once(job, "result", NULL, error);
 }
 
 const kiln_value *kiln_commands(kiln_job *job, kiln_error **error) {
@@ -926,7 +945,7 @@ const kiln_value *kiln_commands(kiln_job *job, kiln_error **error) {
 
 /* Lua is asked every time, because it verifies the output, and a rebuild may move the output. */
 const char *kiln_path(kiln_job *job, const char *output, kiln_error **error) {
-  kiln_value *value = ask_about(job, "path", output, error);
+  kiln_value *value = kiln__ask_about(job, "path", output, error);
   if (!value) return NULL;
   pthread_mutex_lock(&job->engine->state_lock);
   const void *kept = kiln__map_add(&job->paths, kiln__text(value->text), 0);

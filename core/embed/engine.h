@@ -25,3 +25,15 @@
  * there is no memory or thread for the job. */
 kiln_job *kiln__enqueue_job(kiln_engine *engine, const char *verb, kiln__buffer *arguments,
                             void *tag);
+/* Like kiln__enqueue_job, but the job starts on this thread, and kiln_next never returns it. */
+kiln_job *kiln__call_privately(kiln_engine *engine, const char *verb, kiln__buffer *arguments);
+
+/* Waits for a job, and asks Lua about it. `name` may be NULL. The caller frees the value. */
+kiln_value *kiln__ask_about(kiln_job *job, const char *verb, const char *name, kiln_error **error);
+
+/* Whether this thread may wait for an engine, which may be NULL. It may not in a callback. */
+bool kiln__may_wait(const kiln_engine *engine);
+
+/* Returns the value that a job keeps under `key` until it is released. For a new key, that is a
+ * copy of the `size` bytes at `value`. Returns NULL if memory runs out. */
+void *kiln__keep(kiln_job *job, kiln__bytes key, const void *value, size_t size);

@@ -23,6 +23,7 @@ struct kiln_job {
   kiln_engine *engine;
   double id; /* Lua knows the job by this number, which unlike an address is never reused. */
   void *tag;
+  bool is_private; /* Whether libkiln has made it for itself. */
   kiln__queued start, release;
 
   /* The engine's state lock protects the remaining fields. */
@@ -34,6 +35,7 @@ struct kiln_job {
   kiln_value *result; /* The job's result, if Lua gave it when the job ended. */
   kiln__map results;  /* The values that the host has asked Lua for, by verb and output. */
   kiln__map paths;    /* The paths that the host has been given, as keys. */
+  kiln__map kept;     /* Its launchers and their routes. */
   LIST_ENTRY(kiln_job) link;
   TAILQ_ENTRY(kiln_job) announcement;
 };

@@ -164,6 +164,28 @@ KILN_API kiln_job *kiln_next(kiln_engine *engine);
 /* Returns the tag of the job's request, or NULL. */
 KILN_API void *kiln_tag(const kiln_job *job);
 
+/* Launches ************************************************************************************ */
+
+typedef struct kiln_launcher kiln_launcher;
+
+/* `grid` needs all three of its sizes, and one that is 0 launches nothing. `block` and `shared` are
+ * left as zeros for a kernel that chooses its own, as those of Triton and kiln.jit do. `stream` is
+ * the driver's handle, or NULL for the default stream. */
+typedef struct kiln_launch_options {
+  uint32_t grid[3], block[3], shared;
+  void *stream;
+} kiln_launch_options;
+
+/* Waits for a job, and returns the launcher of a GPU, Triton or kiln.jit kernel, which lasts until
+ * the job is released. The kernel is what the job loads as or has returned, or else the field of
+ * that which `member` names. */
+KILN_API kiln_launcher *kiln_bind(kiln_job *job, const char *member, kiln_error **error);
+/* Launches a kernel with `count` arguments, on this thread's GPU. It returns when the kernel has
+ * run on the host, or has been queued on a GPU. Lua checks the first launches with each kind of
+ * arguments, and builds what they need. Later ones take no lock and allocate nothing. */
+KILN_API bool kiln_launch(kiln_launcher *launcher, const kiln_launch_options *options,
+                          const kiln_value *arguments, size_t count, kiln_error **error);
+
 /* Callbacks *********************************************************************************** */
 
 /* A callback may run on any thread, and holds its engine's lock. It may use requests and the

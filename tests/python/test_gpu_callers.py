@@ -150,7 +150,7 @@ def test_a_launch_uses_the_work_stream_of_the_exchange_api(monkeypatch: pytest.M
     library = kiln.load(
         "c",
         source=EXCHANGE,
-        include_dirs=[ROOT / "core/python/native"],
+        include_dirs=[ROOT / "core/launch"],
         functions={"use_stream": "void (long)"},
     )
     prototype = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)

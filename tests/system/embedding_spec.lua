@@ -2,6 +2,7 @@
 local disk = require "support.disk"
 local hosts = require "support.hosts"
 local process = require "support.process"
+local stand_in = require "support.stand_in"
 local toolchains = require "support.toolchains"
 
 local needing = toolchains.needing(it, pending)
@@ -32,7 +33,16 @@ for label, build in pairs {
 } do
   describe("a host, " .. label .. ",", function()
     local path, tree = folder .. "/host" .. build[1]:sub(2), disk.tree .. build[1]
-    hosts.build(path, tree, "host.c", "interface.c", "guest.c", "adversity.c", build[2])
+    hosts.build(
+      path,
+      tree,
+      "host.c",
+      "interface.c",
+      "guest.c",
+      "adversity.c",
+      "launches.c",
+      build[2]
+    )
     local command = build[1] == "/threads" and { "setarch", "-R", path } or { path }
     for name in process.run(command):gmatch "%S+" do
       local is_beyond = false
@@ -108,6 +118,20 @@ describe("a host reaches", function()
     local toolchain = name:match "^%l+"
     needing(toolchain)(name:gsub("_", " "), function()
       passes({ path, name }, { KILN_PYTHON = toolchains.python(toolchain) })
+    end)
+  end
+end)
+
+describe("a host with a GPU", function()
+  for _, name in ipairs {
+    "launches_in_the_context_of_its_thread",
+    "launches_on_its_thread_after_a_build",
+  } do
+    needing "cuda"(name:gsub("_", " "), function()
+      local driver = stand_in.build("cuda", box:path "driver.so")
+      local path =
+        hosts.build(box:path "host", disk.tree, "host.c", "gpu_launches.c", "-fPIC", driver)
+      passes({ path, name }, { KILN_CUDA_DRIVER = driver })
     end)
   end
 end)

@@ -96,26 +96,13 @@ def view(
     """
 
 def route(
-    *,
-    name: str,
-    error: type[Exception],
-    known: dict[str, object],
-    function: int,
-    frame: bytes,
-    fields: list[Sequence[int]],
-    driver: Sequence[int] = ...,
-    block: Sequence[int] = ...,
-    shared: int = ...,
-    context: int = ...,
-    context_id: int = ...,
+    encoded: bytes, error: type[Exception], known: dict[str, object], positions: list[int] | None, /
 ) -> object:
     """Returns a route for a launcher's `_launch` to return, or None if it is too large.
 
-    `name` and `error` are for a C++ exception, as in `function`. `known` has the arguments that a
-    grid function gets and the call leaves out. `frame` is the structure of arguments as Lua filled
-    it. Each of its `fields` is the position of the argument that fills it, or -1, and then its
-    offset, DLPack code, bits and divisor. On the host, `function` is called with the frame's
-    address. On a GPU it is a handle, and `driver` has the addresses of a kiln__driver's functions.
+    core/launch/routes.h describes `encoded`. `error` is for a C++ exception, as in `function`.
+    `known` has the arguments that a grid function gets and the call leaves out. `positions` has the
+    position in Python's call of each argument that Lua was given, if the two differ.
     """
 
 class Resource:

@@ -92,10 +92,10 @@ def _send(bridge: Bridge, verb: str, message: Launch, device: object, stream: ob
     return bridge.send(verb, message)
 
 
-def _route(described: dict[str, Any], known: dict[str, object]) -> object:
-    frame = bytes.fromhex(described.pop("frame"))
-    fields = list(described.pop("fields"))
-    return _calls.route(frame=frame, fields=fields, error=Error, known=known, **described)
+def _route(
+    described: dict[str, Any], known: dict[str, object], positions: list[int] | None = None
+) -> object:
+    return _calls.route(bytes.fromhex(described["route"]), Error, known, positions)
 
 
 class Launches(Object, _calls.Launcher, kind="kernel"):
@@ -148,7 +148,7 @@ class JitLaunches(Object, _calls.JitLauncher, kind="jit"):
         described = _send(self._bridge, "run_jit", message, device, stream)
         if not described or isinstance(grid, Object):  # Only Lua can call a grid function of Lua's.
             return None
-        return _route(described, self._defaults | dict(described.pop("chosen", ())))
+        return _route(described, self._defaults | dict(described.get("chosen", ())))
 
     def _sizes(self, grid: Grid, values: dict[str, object]) -> object:
         """Returns the grid that Lua is given for a call with these arguments."""

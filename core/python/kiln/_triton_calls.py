@@ -384,10 +384,7 @@ class _Launcher(_calls.JitLauncher):
         if not described:
             return None
         positions = [self._names.index(name) for name, _, _ in passed]
-        for field in described["fields"]:
-            if field[0] >= 0:
-                field[0] = positions[field[0]]
-        return _route(described, self._defaults)
+        return _route(described, self._defaults, positions)
 
     def _can_repeat(
         self, given: dict[str, Any], passed: list[tuple[str, str, Any]], values: list[object]

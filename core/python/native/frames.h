@@ -6,9 +6,7 @@
  * argument in its word. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "launch/words.h"
 
 #if defined __x86_64__
 enum { KILN__INTEGER_REGISTERS = 6 };
@@ -18,7 +16,7 @@ enum { KILN__INTEGER_REGISTERS = 8 };
 #error "this is written for x86-64 and little-endian AArch64"
 #endif
 
-enum { KILN__FLOAT_REGISTERS = 8, KILN__PARAMETERS_MAX = 64, KILN__WHAT_MAX = 500 };
+enum { KILN__FLOAT_REGISTERS = 8 };
 
 /* Where the floating-point registers and the stack begin in a frame, and the size of a frame. */
 enum {
@@ -27,24 +25,13 @@ enum {
   KILN__WORDS = KILN__STACK + KILN__PARAMETERS_MAX
 };
 
-typedef union {
-  uint64_t integer;
-  double wide;
-  float narrow;
-  const void *pointer;
-} kiln__word;
-
 /* The function to call. */
 typedef struct {
   void *address;
   bool returns_float, uses_stack;
 } kiln__target;
 
-/* This is kiln_catch of core/loader/catch.cpp. Lua stores its address here when it first loads a
- * library that can throw. Linking to it would load the system's C++ runtime with the package, and
- * a kernel that needs a newer one could then not be loaded. */
-typedef bool kiln__catcher(void (*body)(const void *, void *), const void *first, void *second,
-                           char *what, size_t size);
+/* Lua stores the catcher here when it first loads a library that can throw. */
 extern kiln__catcher *volatile kiln__catch;
 
 /* Calls the target, and leaves its result in the frame's first word. If the target throws, this

@@ -2,6 +2,7 @@
 #include "launchers.h"
 
 #include "routes.h"
+#include "traits.h"
 
 #include <string.h>
 
@@ -9,8 +10,7 @@
 enum { DEVICE, STREAM, GRID, BLOCK, SHARED, FIRST_ARGUMENT };
 static const char *const OPTIONS[] = {"device", "stream", "grid", "block", "shared"};
 
-/* A kernel that has this many routes forgets them all, so that its memory is bounded. */
-enum { ROUTES_MAX = 4096, ARGUMENTS_MAX = KILN__VALUES_MAX - FIRST_ARGUMENT };
+enum { ARGUMENTS_MAX = KILN__VALUES_MAX - FIRST_ARGUMENT };
 
 typedef struct {
   PyObject base;
@@ -72,7 +72,7 @@ static bool read_arguments(const launcher *self, reading *read) {
   if (PyCallable_Check(values[GRID]) && !kiln__add_type(traits, GRID, values[GRID])) return false;
   if (values[BLOCK] &&
       !(kiln__read_extents(values[BLOCK], block) && kiln__add_type(traits, BLOCK, values[BLOCK]) &&
-        kiln__add_bytes(traits, block, sizeof block)))
+        kiln__key_bytes(&traits->key, block, sizeof block)))
     return false;
   for (int i = SHARED; i < read->count; i++) {
     read->arguments[i].form = KILN__ABSENT;
@@ -80,7 +80,7 @@ static bool read_arguments(const launcher *self, reading *read) {
         !kiln__add_argument(traits, i, values[i], self->is_exact[i], &read->arguments[i]))
       return false;
   }
-  read->arguments_size = traits->size;
+  read->arguments_size = traits->key.size;
   read->launch.arguments = read->arguments + FIRST_ARGUMENT;
   read->launch.count = read->count - FIRST_ARGUMENT;
   return true;
@@ -137,15 +137,13 @@ static bool has_plain_place(const kiln__traits *traits, PyObject *device) {
   return traits->producer ? traits->buffer_count == 0 : !has_torch();
 }
 
-/* Adds what Lua's choice of a device depends on: the options, and the thread's context. Whether the
- * stream is the default one is a trait too, because Lua keeps a module that a graph may have. */
+/* Adds what Lua's choice of a device depends on: the options, and the thread's context. */
 static bool read_place(const launcher *self, reading *read) {
   PyObject *device = read->values[DEVICE] ? read->values[DEVICE] : Py_None;
   PyObject *stream = read->values[STREAM] ? read->values[STREAM] : Py_None;
   bool has_options = device != Py_None || stream != Py_None;
   const kiln__buffer_view *producer = read->traits.producer;
   void *work = NULL;
-  uint64_t *current = &read->launch.current;
   if (!self->driver.launch) return !has_options && read->traits.gpu < 0;
   if (producer && stream == Py_None && !kiln__get_work_stream(producer, &work)) return false;
   read->launch.stream = work;
@@ -154,19 +152,17 @@ static bool read_place(const launcher *self, reading *read) {
       !kiln__add_argument(&read->traits, DEVICE, device, true, &read->arguments[DEVICE]))
     return false;
   if (!is_plain && !ask_place(self, read, device, stream)) return false;
-  bool is_on_default = read->launch.stream == NULL;
-  return kiln__add_bytes(&read->traits, &is_on_default, sizeof is_on_default) &&
-         kiln__current_context(&self->driver, current) &&
-         kiln__add_bytes(&read->traits, current, sizeof *current);
+  return kiln__key_place(&read->traits.key, &self->driver, &read->launch) &&
+         read->launch.current != KILN__NO_CONTEXT;
 }
 
 static PyObject *key_of(const kiln__traits *traits) {
-  return PyBytes_FromStringAndSize(traits->key, (Py_ssize_t)traits->size);
+  return PyBytes_FromStringAndSize(traits->key.bytes, (Py_ssize_t)traits->key.size);
 }
 
 /* Calls a grid function, with a dictionary of all the arguments. */
-static PyObject *compute_grid(const launcher *self, const kiln__route *route, const reading *read) {
-  PyObject *named = PyDict_Copy(kiln__known_arguments(route));
+static PyObject *compute_grid(const launcher *self, PyObject *known, const reading *read) {
+  PyObject *named = PyDict_Copy(known);
   for (int i = FIRST_ARGUMENT; named && i < read->count; i++) {
     if (!read->values[i]) continue;
     PyObject *name = PyTuple_GetItem(self->names, i - FIRST_ARGUMENT);
@@ -186,11 +182,11 @@ static bool try_route(const launcher *self, reading *read, PyObject **computed) 
   PyObject *capsule = key ? Py_XNewRef(PyDict_GetItem(self->routes, key)) : NULL;
   Py_XDECREF(key);
   if (!capsule) return false;
-  const kiln__route *route = PyCapsule_GetPointer(capsule, NULL);
+  const kiln__python_route *route = PyCapsule_GetPointer(capsule, NULL);
   PyObject *grid = read->values[GRID];
-  if (PyCallable_Check(grid)) grid = *computed = compute_grid(self, route, read);
-  bool is_launched =
-      grid && kiln__read_extents(grid, read->launch.grid) && kiln__follow(route, &read->launch);
+  if (PyCallable_Check(grid)) grid = *computed = compute_grid(self, route->known, read);
+  bool is_launched = grid && kiln__read_extents(grid, read->launch.grid) &&
+                     kiln__follow_for_python(route, &read->launch);
   Py_DECREF(capsule);
   return is_launched;
 }
@@ -223,8 +219,9 @@ static bool put(PyObject *dictionary, PyObject *key, PyObject *value) {
   return ok;
 }
 
+/* A kernel that has no room for the route forgets all its others. */
 static void keep_route(launcher *self, const kiln__traits *traits, PyObject *capsule) {
-  if (PyDict_Size(self->routes) >= ROUTES_MAX) {
+  if (PyDict_Size(self->routes) >= KILN__ROUTES_MAX) {
     PyDict_Clear(self->routes);
     PyDict_Clear(self->types);
   }
@@ -238,15 +235,15 @@ static void keep_route(launcher *self, const kiln__traits *traits, PyObject *cap
 /* Keeps the route that Lua has just taken. The call is read again, because the driver may not have
  * been known before. If an argument has changed meanwhile, the traits that Lua saw are unknown. */
 static void learn(launcher *self, reading *read, PyObject *capsule) {
-  const kiln__route *route = PyCapsule_GetPointer(capsule, NULL);
+  const kiln__python_route *route = PyCapsule_GetPointer(capsule, NULL);
   size_t size = read->arguments_size;
   char before[KILN__KEY_MAX];
   if (!route) return;
-  self->driver = *kiln__driver_of(route);
-  memcpy(before, read->traits.key, size);
+  self->driver = route->route.driver;
+  memcpy(before, read->traits.key.bytes, size);
   kiln__start_traits(&read->traits);
   if (read_arguments(self, read) && read->arguments_size == size &&
-      memcmp(before, read->traits.key, size) == 0 && read_place(self, read))
+      memcmp(before, read->traits.key.bytes, size) == 0 && read_place(self, read))
     keep_route(self, &read->traits, capsule);
   kiln__release_traits(&read->traits);
 }

@@ -7,6 +7,7 @@
 #include "launchers.h"
 #include "messages.h"
 #include "routes.h"
+#include "traits.h"
 
 typedef struct {
   PyMethodDef method;
@@ -142,7 +143,7 @@ PyMODINIT_FUNC PyInit__calls(void);
 PyMODINIT_FUNC PyInit__calls(void) {
   static PyMethodDef methods[] = {
       {"function", new_function, METH_VARARGS, NULL},
-      {"route", (PyCFunction)(void (*)(void))kiln__new_route, METH_VARARGS | METH_KEYWORDS, NULL},
+      {"route", kiln__new_route, METH_VARARGS, NULL},
       {"link", kiln__link_library, METH_VARARGS, NULL},
       {"owner", owner_of, METH_O, NULL},
       {"view", kiln__view_for_lua, METH_VARARGS, NULL},

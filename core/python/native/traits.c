@@ -1,24 +1,7 @@
 /* Reads the arguments of a launch and their traits, as traits.h describes. */
 #include "traits.h"
 
-#include <float.h>
-#include <math.h>
 #include <string.h>
-
-/* lua/kiln/kernel/jit/classes.lua specialises on multiples of this. */
-enum { ALIGNMENT = 16 };
-
-/* The flags of a number. Memory has the first two as well. */
-enum { IS_ZERO = 1, IS_MULTIPLE = 2, IS_ONE = 4, FITS_32_BITS = 8, FITS_63_BITS = 16 };
-/* The other flags of memory. */
-enum { IS_READ_ONLY = 4, IS_STRIDED = 8, IS_ELEMENT_ALIGNED = 16, HAS_NO_SHAPE = 32 };
-
-/* What the key has for each value. It has no padding, as keys are compared by their bytes. */
-typedef struct {
-  PyObject *type; /* An immutable object stands here itself, in place of its type. */
-  uint8_t position, flags, code, bits;
-  int16_t device_type, device_id;
-} record;
 
 static PyTypeObject *resource_type;
 
@@ -46,7 +29,7 @@ bool kiln__is_resource(PyObject *value) {
 }
 
 void kiln__start_traits(kiln__traits *traits) {
-  traits->size = 0; /* The arrays are left uninitialised, because they are large. */
+  traits->key.size = 0; /* The arrays are left uninitialised, because they are large. */
   traits->gpu = -1;
   traits->type_count = 0;
   traits->view_count = 0;
@@ -59,24 +42,25 @@ void kiln__release_traits(kiln__traits *traits) {
   while (traits->view_count) kiln__release_view(&traits->views[--traits->view_count]);
 }
 
-bool kiln__add_bytes(kiln__traits *traits, const void *bytes, size_t size) {
-  if (size > KILN__KEY_MAX - traits->size) return false;
-  memcpy(traits->key + traits->size, bytes, size);
-  traits->size += size;
-  return true;
-}
-
 static PyObject *type_of(PyObject *value) {
   return (PyObject *)Py_TYPE(value);
 }
 
-static bool add_record(kiln__traits *traits, const record *added) {
-  traits->types[traits->type_count++] = added->type;
-  return kiln__add_bytes(traits, added, sizeof *added);
+/* Starts a value's record. An immutable object stands there itself, in place of its type. */
+static kiln__record start_record(kiln__traits *traits, int position, PyObject *type) {
+  traits->types[traits->type_count++] = type;
+  return (kiln__record){.type = (uintptr_t)type, .position = (uint8_t)position};
+}
+
+/* Changes the type of the record that was started last. */
+static void change_type(kiln__traits *traits, kiln__record *record, PyObject *type) {
+  traits->types[traits->type_count - 1] = type;
+  record->type = (uintptr_t)type;
 }
 
 bool kiln__add_type(kiln__traits *traits, int position, PyObject *value) {
-  return add_record(traits, &(record){.type = type_of(value), .position = (uint8_t)position});
+  kiln__record record = start_record(traits, position, type_of(value));
+  return kiln__key_record(&traits->key, &record);
 }
 
 /* Clears an exception that is about the value, because Lua's route has better words for it. */
@@ -114,69 +98,28 @@ static bool read_scalar(const dl_tensor *scalar, kiln__argument *argument) {
   return code == DL_INT || code == DL_UINT || code == DL_BOOL;
 }
 
-static int address_flags(uint64_t address) {
-  return (address == 0 ? IS_ZERO : 0) | (address % ALIGNMENT == 0 ? IS_MULTIPLE : 0);
-}
-
-static uint8_t number_flags(const kiln__argument *number) {
-  if (number->form == KILN__REAL) {
-    double real = number->word.wide;
-    bool is_narrow = fabs(real) <= FLT_MAX;
-    return (real == 0 ? IS_ZERO : 0) | (real == 1 ? IS_ONE : 0) | (is_narrow ? FITS_32_BITS : 0);
-  }
-  int64_t integer = (int64_t)number->word.integer;
-  int flags = address_flags(number->word.integer) | (integer == 1 ? IS_ONE : 0);
-  if (number->form == KILN__UNSIGNED) return (uint8_t)flags;
-  bool is_narrow = integer >= INT32_MIN && integer <= INT32_MAX;
-  return (uint8_t)(flags | FITS_63_BITS | (is_narrow ? FITS_32_BITS : 0));
-}
-
-static bool add_number(kiln__traits *traits, record *added, bool is_exact,
-                       const kiln__argument *number) {
-  added->flags = number_flags(number);
-  if (!add_record(traits, added)) return false;
-  return !is_exact || kiln__add_bytes(traits, &number->word, sizeof number->word);
-}
-
-static bool add_text(kiln__traits *traits, const record *added, PyObject *value) {
+static bool add_text(kiln__traits *traits, kiln__record record, PyObject *value) {
   Py_ssize_t size;
   const char *text = PyUnicode_AsUTF8AndSize(value, &size);
-  if (!text) return leave_to_lua();
-  return add_record(traits, added) && kiln__add_bytes(traits, &size, sizeof size) &&
-         kiln__add_bytes(traits, text, (size_t)size);
+  return text ? kiln__key_text(&traits->key, record, text, (size_t)size) : leave_to_lua();
 }
 
-static bool add_resource(kiln__traits *traits, record *added, const kiln__resource *resource,
+static bool add_resource(kiln__traits *traits, kiln__record record, const kiln__resource *resource,
                          kiln__argument *argument) {
   if (!resource->is_freed || *resource->is_freed) return false;
   if (resource->is_buffer) traits->buffers[traits->buffer_count++] = (PyObject *)resource;
-  *argument = (kiln__argument){KILN__ADDRESS, {.integer = resource->handle}};
-  added->flags |= (uint8_t)address_flags(resource->handle);
-  return add_record(traits, added) &&
-         kiln__add_bytes(traits, &resource->identity, sizeof resource->identity);
+  return kiln__key_address(&traits->key, record, resource->handle, argument) &&
+         kiln__key_bytes(&traits->key, &resource->identity, sizeof resource->identity);
 }
 
-static bool add_memory(kiln__traits *traits, record *added, const kiln__buffer_view *view,
+static bool add_memory(kiln__traits *traits, kiln__record record, const kiln__buffer_view *view,
                        kiln__argument *argument) {
-  const dl_tensor *tensor = &view->tensor;
-  uint64_t address = (uintptr_t)tensor->data + tensor->byte_offset;
-  unsigned element_size = tensor->type.bits / 8U;
-  if (tensor->type.code == DL_OTHER || tensor->type.lanes != 1 || !element_size) return false;
-  if (traits->takes_strides) added->flags |= IS_STRIDED;
-  if (!(added->flags & IS_STRIDED ? kiln__has_whole_strides(view) : kiln__is_contiguous(view)))
-    return false;
-  *argument = (kiln__argument){KILN__ADDRESS, {.integer = address}};
-  added->flags |= (uint8_t)address_flags(address);
-  if (view->is_read_only) added->flags |= IS_READ_ONLY;
-  if ((address & (element_size - 1)) == 0) added->flags |= IS_ELEMENT_ALIGNED;
-  if (tensor->rank == 0) added->flags |= HAS_NO_SHAPE;
-  added->code = tensor->type.code;
-  added->bits = tensor->type.bits;
-  added->device_type = (int16_t)tensor->device_type;
-  added->device_id = (int16_t)tensor->device_id;
-  if (traits->gpu < 0 && kiln__is_on_gpu(view)) traits->gpu = tensor->device_id;
-  return added->device_type == tensor->device_type && added->device_id == tensor->device_id &&
-         add_record(traits, added);
+  if (traits->takes_strides) record.flags |= KILN__IS_STRIDED;
+  if (view->is_read_only) record.flags |= KILN__IS_READ_ONLY;
+  if (!kiln__key_tensor(&traits->key, record, &view->tensor, argument)) return false;
+  if (traits->gpu < 0 && kiln__is_on_gpu(view)) traits->gpu = view->tensor.device_id;
+  bool is_strided = record.flags & KILN__IS_STRIDED;
+  return is_strided ? kiln__has_whole_strides(view) : kiln__is_contiguous(view);
 }
 
 PyObject *kiln__unwrap_strided(PyObject *value) {
@@ -196,49 +139,50 @@ static bool is_number(PyObject *value, const kiln__buffer_view *view) {
 }
 
 /* Adds a value that is none of Python's own numbers and strings. */
-static bool add_object(kiln__traits *traits, record *added, PyObject *value, bool is_exact,
+static bool add_object(kiln__traits *traits, kiln__record record, PyObject *value, bool is_exact,
                        kiln__argument *argument) {
   PyObject *wrapped = kiln__unwrap_strided(value);
   if (wrapped) {
     value = wrapped;
-    added->type = type_of(value);
-    added->flags = IS_STRIDED;
+    change_type(traits, &record, type_of(value));
+    record.flags = KILN__IS_STRIDED;
   }
   if (kiln__is_resource(value))
-    return add_resource(traits, added, (const kiln__resource *)value, argument);
+    return add_resource(traits, record, (const kiln__resource *)value, argument);
   kiln__buffer_view *view = &traits->views[traits->view_count];
   if (!kiln__get_launch_view(value, view)) return PyErr_Occurred() && leave_to_lua();
   traits->view_count++;
   if (kiln__takes_stream(view)) traits->arrays[traits->array_count++] = value;
   if (!traits->producer && kiln__has_work_stream(view)) traits->producer = view;
-  if (!is_number(value, view)) return !is_exact && add_memory(traits, added, view, argument);
+  if (!is_number(value, view)) return !is_exact && add_memory(traits, record, view, argument);
   return !wrapped && read_scalar(&view->tensor, argument) &&
-         add_number(traits, added, is_exact, argument);
+         kiln__key_number(&traits->key, record, is_exact, argument);
 }
 
 bool kiln__add_argument(kiln__traits *traits, int position, PyObject *value, bool is_exact,
                         kiln__argument *argument) {
-  record added = {.type = type_of(value), .position = (uint8_t)position};
+  kiln__record record = start_record(traits, position, type_of(value));
   if (PyLong_Check(value))
-    return read_integer(value, argument) && add_number(traits, &added, is_exact, argument);
+    return read_integer(value, argument) &&
+           kiln__key_number(&traits->key, record, is_exact, argument);
   if (PyFloat_Check(value)) {
     *argument = (kiln__argument){KILN__REAL, {.wide = PyFloat_AsDouble(value)}};
-    return add_number(traits, &added, is_exact, argument);
+    return kiln__key_number(&traits->key, record, is_exact, argument);
   }
   if (value == Py_None) {
     *argument = (kiln__argument){KILN__NONE, {0}};
-    return add_record(traits, &added);
+    return kiln__key_record(&traits->key, &record);
   }
   if (PyUnicode_CheckExact(value)) {
     *argument = (kiln__argument){KILN__CONSTANT, {0}};
-    return add_text(traits, &added, value);
+    return add_text(traits, record, value);
   }
   if (is_exact && traits->immutable && PyObject_IsInstance(value, traits->immutable) == 1) {
     *argument = (kiln__argument){KILN__CONSTANT, {0}};
-    added.type = value;
-    return add_record(traits, &added);
+    change_type(traits, &record, value);
+    return kiln__key_record(&traits->key, &record);
   }
-  return add_object(traits, &added, value, is_exact, argument);
+  return add_object(traits, record, value, is_exact, argument);
 }
 
 /* Reads one of NumPy's integers. */

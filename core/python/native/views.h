@@ -3,7 +3,7 @@
  * DLPack's __dlpack__, or DLPack's exchange API. */
 #pragma once
 
-#include "dlpack.h"
+#include "launch/dlpack.h"
 
 #include <Python.h>
 #include <stdbool.h>

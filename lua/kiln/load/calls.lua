@@ -128,12 +128,15 @@ local catcher ---@type kiln.Catcher?
 --- A host that calls functions by their addresses may set this to a `void **`. It gets the address
 --- of kiln_catch before any function that can throw is loaded.
 M.catcher_slot = nil ---@type any
+--- The address of kiln_catch, once any function that can throw has been loaded.
+M.catch_address = nil ---@type lightuserdata?
 
 ---@return kiln.Catcher
 local function load_catcher()
   local handle, _, reason = core.open_library(core.prefix .. "/lib/kiln/libkiln-guard.so", false)
   if not handle then error(errors.new("load", reason)) end
-  if M.catcher_slot then M.catcher_slot[0] = handle:symbol "kiln_catch" end
+  M.catch_address = handle:symbol "kiln_catch"
+  if M.catcher_slot then M.catcher_slot[0] = M.catch_address end
   return {
     handle = handle,
     thunk_for = ffi.cast("void *(*)(int, bool)", handle:symbol "kiln_guard") --[[@as any]],

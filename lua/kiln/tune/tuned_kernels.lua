@@ -191,7 +191,7 @@ local function choose(tuned, place, grid, values)
     M.tune_or_warn(spec, descriptors_of(tuned, values), tuning_key, place.device)
   if place.device then require("kiln.kernel.device.callers").rejoin() end
   -- Another task may have chosen meanwhile. A choice never changes, since a launch that is under
-  -- way, and any route that Python has kept, must agree with it.
+  -- way, and any route that a host has kept, must agree with it.
   if leaf.choice then return leaf.choice end
   if tuning then table.insert(tuned.results, tuning) end
   leaf.choice = {}

@@ -1,6 +1,6 @@
 /* host INPUT: times an operation from C, and prints its seconds and the peak of memory.
  *
- * Requests and calls of a loaded function use kiln.h's own functions. The other operations have
+ * Requests, launches and calls of a loaded function use kiln.h's own functions. The others have
  * none, so their functions in operations.lua are called through kiln_call. */
 #include <kiln.h>
 
@@ -16,9 +16,11 @@ static const double BATCH_SECONDS = 0.01;
 static const char READ_INPUT[] = "return (require('dkjson').decode(io.open((...)):read '*a'))";
 static const char PREPARE[] =
     "local input, text = ...\n"
-    "local action, arguments = require('bench.interfaces.operations')[input.operation](input, "
-    "text)\n"
-    "return { action = action, arguments = function() return arguments end }";
+    "local operation = require('bench.interfaces.operations')[input.operation]\n"
+    "local action, arguments, bound = operation(input, text)\n"
+    "return { action = action, bound = bound, arguments = function() return arguments end,\n"
+    "  launch = function() return bound and { arguments = bound.arguments, block = bound.block } "
+    "end }";
 
 #define PAIR float *, int
 #define FIVE(...) __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__
@@ -28,6 +30,8 @@ static kiln_error *error;
 static const kiln_value *input, *arguments;
 static kiln_value text;
 static kiln_job *script;
+static kiln_launcher *launcher;
+static kiln_launch_options options_of_launch = {.grid = {1, 1, 1}};
 static void *function;
 static float memory[1];
 
@@ -80,6 +84,11 @@ static void call_script(void) {
   kiln_release(call);
 }
 
+static void launch(void) {
+  bool ok = kiln_launch(launcher, &options_of_launch, arguments->items, arguments->size, &error);
+  check(ok, "a launch");
+}
+
 static void read_text(const char *path) {
   FILE *file = fopen(path, "rb");
   check(file && fseek(file, 0, SEEK_END) == 0, path);
@@ -107,8 +116,17 @@ static action *prepare(void) {
     return kiln_get(input, "pairs")->integer == 1 ? call_with_one_pair : call_with_ten_pairs;
   }
   script = kiln_run(engine, PREPARE, (kiln_value[]){*input, text}, 2);
-  arguments = result_of(kiln_call(script, "arguments", NULL, 0));
-  return call_script;
+  const kiln_value *bound = result_of(kiln_call(script, "launch", NULL, 0));
+  if (bound->type == KILN_NIL) {
+    arguments = result_of(kiln_call(script, "arguments", NULL, 0));
+    return call_script;
+  }
+  launcher = kiln_bind(script, "bound.kernel", &error);
+  check(launcher, "a kernel");
+  arguments = kiln_get(bound, "arguments");
+  for (int i = 0; i < 3; i++)
+    options_of_launch.block[i] = (uint32_t)kiln_get(bound, "block")->integer;
+  return launch;
 }
 
 static double now(void) {

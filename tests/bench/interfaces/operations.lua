@@ -1,6 +1,7 @@
 -- The operations that the case `interfaces` times, as Lua does them. Each is given its input, and
 -- returns a function and the arguments to call it with. host.c makes the same calls through
--- kiln_call, wherever kiln.h has no function for the operation.
+-- kiln_call, wherever kiln.h has no function for the operation. For kiln_launch, an operation that
+-- launches a kernel also returns the kernel, its arguments, and any size of its block.
 local ffi = require "ffi"
 local kiln = require "kiln"
 
@@ -73,18 +74,22 @@ end
 
 function M.jit(input)
   local kernel = define_kernel(input.kernel)
-  return function(...)
+  local arguments = pairs_of(memory:pointer(), input.pairs)
+  local function launch(...)
     kernel[1](...)
-  end, pairs_of(memory:pointer(), input.pairs)
+  end
+  return launch, arguments, { kernel = kernel, arguments = arguments }
 end
 
 function M.launch(input)
   local kernel = kiln.load("cuda", input.requests[1]).first
   M.buffer = kiln.device.open("cuda"):buffer("float", 1)
   local arguments = pairs_of(ffi.cast("float *", M.buffer.handle), input.pairs)
-  return function(...)
+  local function launch(...)
     kernel:launch(...)
-  end, { { grid = 1, block = 1 }, unpack(arguments) }
+  end
+  local bound = { kernel = kernel, arguments = arguments, block = 1 }
+  return launch, { { grid = 1, block = 1 }, unpack(arguments) }, bound
 end
 
 function M.template(input, text)

@@ -38,8 +38,8 @@ CALLS = {
 }
 CAPSULE_NAME = b"dlpack_exchange_api"
 
-native = Path(__file__).parents[3] / "core/python/native"
-exchange = kiln.load("c", source=EXCHANGE, include_dirs=[native])
+headers = Path(__file__).parents[3] / "core/launch"
+exchange = kiln.load("c", source=EXCHANGE, include_dirs=[headers])
 prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
 new_capsule = prototype(("PyCapsule_New", ctypes.pythonapi))
 

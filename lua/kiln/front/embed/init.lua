@@ -119,12 +119,9 @@ end
 ---@param member string a path of fields and perhaps a method, such as "a.b:c"; or empty
 ---@return any
 local function call_member(job, member, ...)
-  local subject = jobs.subject(job)
-  if member == "" then return subject(...) end
+  if member == "" then return jobs.subject(job)(...) end
   local path, method_name = member:match "^([^:]*):?(.*)$"
-  for name in path:gmatch "[^.]+" do
-    subject = subject[name] or errors.raise("usage", "there is no member '%s' to call", path)
-  end
+  local subject = jobs.member(job, path)
   if method_name == "" then return subject(...) end
   local method = subject[method_name] or errors.raise("usage", "there is no method '%s'", member)
   return method(subject, ...)
@@ -133,6 +130,13 @@ end
 function VERBS.call(id, address, callee_id, member, arguments, count)
   local callee = jobs.get(callee_id)
   jobs.start(id, address, tasks.start(call_member, callee, member, unpack(arguments, 1, count)))
+end
+
+-- Most hosts launch nothing, so the module is loaded when it is first needed.
+for _, verb in ipairs { "bind", "launch", "resume" } do
+  VERBS[verb] = function(...)
+    return require("kiln.front.embed.launchers")[verb](...)
+  end
 end
 
 VERBS.release = jobs.release

@@ -21,6 +21,7 @@ local MAY_HOLD_CODE = { table = true, ["function"] = true, cdata = true }
 ---@field awaited? kiln.Future what the host waits for, which for kiln_load includes the loading
 ---@field loaded? any what its artifact has loaded as
 ---@field text? string an answer that libkiln points to
+---@field kernels? table[] those that the host has bound, by their numbers
 ---@field is_released? boolean
 local Job = {}
 Job.__index = Job
@@ -101,6 +102,18 @@ function M.subject(job)
   if not artifacts.is_artifact(result) then return result end
   if job.loaded == nil then job.loaded = result:load() end
   return job.loaded
+end
+
+--- Returns a member of a job's subject.
+---@param job kiln.HostJob
+---@param path string fields, such as "a.b"; or empty for the subject itself
+---@return any
+function M.member(job, path)
+  local member = M.subject(job)
+  for name in path:gmatch "[^.]+" do
+    member = member[name] or errors.raise("usage", "there is no member '%s' to call", path)
+  end
+  return member
 end
 
 --- Loads the artifact of a request that was just made, whose lookup will have verified its outputs.

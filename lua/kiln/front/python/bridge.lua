@@ -15,7 +15,6 @@ local launches = require "kiln.front.python.launches"
 local link = require "kiln.front.embed.link"
 local marks = require "kiln.front.python.marks"
 local plain = require "kiln.base.plain"
-local routes = require "kiln.front.python.routes"
 local scopes = require "kiln.base.scopes"
 
 local VERBS = {
@@ -23,7 +22,7 @@ local VERBS = {
   device = kiln.device.open,
   explain = kiln.explain,
   find = kiln.find,
-  jit = routes.define,
+  jit = launches.define,
   plan = kiln.plan,
   reply = callables.reply,
   stats = kiln.stats,

@@ -10,11 +10,12 @@ local artifacts = require "kiln.engine.artifacts"
 local callables = require "kiln.front.python.callables"
 local ctypes = require "kiln.base.ctypes"
 local dtypes = require "kiln.kernel.dtypes"
+local ffi = require "ffi"
 local library = require "kiln.load.library"
 local marks = require "kiln.front.python.marks"
 local plain = require "kiln.base.plain"
 local ranges = require "kiln.base.ranges"
-local routes = require "kiln.front.python.routes"
+local routes = require "kiln.front.embed.routes"
 local signatures = require "kiln.base.signatures"
 local values = require "kiln.front.embed.values"
 
@@ -110,6 +111,21 @@ local function describe_library(loaded, state)
   return descriptor
 end
 
+--- Returns what C needs to read the calls of a kiln.jit kernel: the names of its parameters and of
+--- the backend's keywords, the names of those whose values choose a variant, and its flag.
+---@param kernel kiln.JitKernel
+---@return { names: string[], exact: string[], is_hooked: ffi.cdata* }
+local function describe_for_launcher(kernel)
+  local state, tuned = routes.behind(kernel)
+  local is_exact = routes.exactness(state, tuned)
+  local described = { names = {}, exact = {}, is_hooked = routes.address_of(state.is_hooked) }
+  for i, parameter in ipairs(state.definition.parameters) do
+    described.names[i] = parameter.name
+    if is_exact[i] then table.insert(described.exact, parameter.name) end
+  end
+  return described
+end
+
 --- The descriptor's `narrow` names the parameters to which Triton would pass a Python float as an
 --- fp32.
 ---@param kernel kiln.JitKernel
@@ -117,7 +133,7 @@ end
 local function describe_jit(kernel)
   local definition = routes.behind(kernel).definition
   local descriptor =
-    { names = {}, defaults = {}, narrow = {}, native = routes.describe_jit(kernel) }
+    { names = {}, defaults = {}, narrow = {}, native = describe_for_launcher(kernel) }
   for i = 1, definition.count do
     local parameter = definition.parameters[i]
     descriptor.names[i] = parameter.name
@@ -139,11 +155,34 @@ local function describe_tuning(tuning)
   return descriptor
 end
 
----@param value any
----@return boolean
-local function is_kernel(value)
-  local class = type(value) == "table" and getmetatable(value)
-  return type(class) == "table" and (rawget(value, "launch") or rawget(class, "launch")) ~= nil
+-- Contexts and elements are never freed, so their addresses are never reused.
+local identities = {} ---@type table<string, integer>
+local identity_count = 0
+
+--- Describes a device, a buffer or a stream, or returns nil for any other object. Two resources
+--- have the same identity if Lua's checks can tell them apart only by their handles.
+---@param object table
+---@return any[]? description the identity, the handle, the address of `is_freed`, and the index of
+---the device if PyTorch's streams suit it, or else -1
+local function describe_resource(object)
+  local what = rawget(getmetatable(object), "what")
+  local is_device = not what and rawget(object, "driver") and rawget(object, "context")
+  if not (is_device or what == "buffer" or what == "stream") then return nil end
+  local device = is_device and object or object.device
+  local context = device.context
+  local key = ("%s %p %p"):format(what or "device", context, object.element or context)
+  if not identities[key] then
+    identity_count = identity_count + 1
+    identities[key] = identity_count
+  end
+  object.is_freed = object.is_freed or ffi.new("bool[1]", type(object.handle) == "nil")
+  local index = device.kind == "opencl" and -1 or device.index
+  return {
+    identities[key],
+    routes.address_of(object.handle),
+    routes.address_of(object.is_freed),
+    index,
+  }
 end
 
 --- Python sees a GPU module as a library whose members are kernels. Each member is described as
@@ -153,7 +192,7 @@ end
 local function describe_module(value)
   local descriptor = {}
   for name, member in pairs(value) do
-    if not (is_kernel(member) and member.module) then return nil end
+    if not (routes.is_kernel(member) and member.module) then return nil end
     descriptor[name] = false
   end
   return next(descriptor) and descriptor
@@ -173,9 +212,9 @@ local function classify(object)
   if class.state then return "jit", describe_jit(object) end
   if class.tuned then return "tuned", describe_jit(object) end
   if rawget(object, "tuned_for") then return "tuning", describe_tuning(object) end
-  local resource = routes.describe_resource(object)
+  local resource = describe_resource(object)
   if resource then return class.what == "buffer" and "buffer" or "resource", resource end
-  if is_kernel(object) and type(object.launch) == "function" then return "kernel" end
+  if routes.is_kernel(object) and type(object.launch) == "function" then return "kernel" end
   local module = describe_module(object)
   if module then return "library", module end
   return "object"

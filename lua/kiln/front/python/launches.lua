@@ -2,8 +2,9 @@
 -- Python's conventions: the device and stream follow the tensors, None is a null pointer, and an
 -- array must be contiguous unless the caller says otherwise.
 local callables = require "kiln.front.python.callables"
+local ffi = require "ffi"
 local kiln = require "kiln"
-local routes = require "kiln.front.python.routes"
+local routes = require "kiln.front.embed.routes"
 
 local M = {}
 
@@ -103,6 +104,19 @@ local function check_none(kernel, index)
   kiln.fail("usage", format, index, kernel.name, declared)
 end
 
+---@param byte string
+---@return string
+local function hexadecimal(byte)
+  return ("%02x"):format(byte:byte())
+end
+
+--- Returns a route in hexadecimal, since Python takes a string for text.
+---@param route string?
+---@return table?
+local function describe(route)
+  return route and { route = route:gsub(".", hexadecimal) }
+end
+
 --- Launches a GPU or Triton kernel, or runs a Halide pipeline.
 ---@param kernel table
 ---@param arguments any[]
@@ -125,10 +139,29 @@ function M.launch(kernel, arguments, count, options, place)
   add_place(options, device_kind(kernel), place)
   if kernel.check_options then kernel.check_options(options) end
   kernel:launch(options, unpack(arguments, 1, count))
-  return routes.of_launch(kernel, options)
+  return describe(routes.of_launch(kernel, options))
 end
 
---- Launches a kiln.jit kernel, tuned or not.
+--- Defines a kiln.jit kernel from a table that has come from Python.
+---@param spec kiln.JitSpec
+---@return kiln.JitKernel
+function M.define(spec)
+  local kernel = kiln.jit(spec)
+  local state = routes.behind(kernel)
+  routes.has_fixed_captures[state] = true
+  -- A default that is a fraction gets the type that it would have as an argument from Python.
+  for _, parameter in ipairs(state.definition.parameters) do
+    local is_fraction = type(parameter.default) == "number" and parameter.default % 1 ~= 0
+    local has_type = parameter.family or parameter.constant or state.definition.target.divides_truly
+    if is_fraction and not has_type then
+      parameter.default = ffi.new("double", parameter.default)
+    end
+  end
+  return kernel
+end
+
+--- Launches a kiln.jit kernel, tuned or not. The route's `chosen` has what tuning has chosen, for a
+--- grid function.
 ---@param kernel kiln.JitKernel
 ---@param grid any a list of extents, or a single extent
 ---@param values table<string, any> the arguments, by name
@@ -136,11 +169,15 @@ end
 ---@return table? route by which Python can repeat the launch
 function M.run_jit(kernel, grid, values, place)
   local options = type(grid) == "table" and grid or { grid }
-  add_place(options, routes.behind(kernel).definition.target.device, place)
+  local state, tuned = routes.behind(kernel)
+  add_place(options, state.definition.target.device, place)
   local launch = kernel[options]
   check_strides(values)
-  local variant = launch(values)
-  return routes.of_jit_call(kernel, variant, options, values)
+  local route = describe(routes.of_jit_call(kernel, launch(values)))
+  if route and tuned then
+    route.chosen = require("kiln.tune.tuned_kernels").chosen(tuned, options, values)
+  end
+  return route
 end
 
 --- Starts to build the variant of a kiln.jit kernel for some arguments.

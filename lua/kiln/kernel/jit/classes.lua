@@ -2,8 +2,8 @@
 -- specialised on: its type, and whether it is 1, null or a multiple of 16. The classes of one type
 -- make up a *family*.
 --
--- Python has no classifier of its own. It remembers this one's answers, by the traits that
--- core/python/native/traits.h lists, so a class must not depend on anything else about an argument.
+-- C and Python have no classifier of their own. They remember this one's answers, by the traits
+-- in core/launch/keys.h, so a class must not depend on anything else about an argument.
 --
 -- This runs for every argument of every call, so each check compiles to a few instructions. A call
 -- whose result is returned is in brackets, because LuaJIT abandons a trace after 15 tail calls.
