@@ -1,5 +1,5 @@
 -- Times each feature through each interface that has it, at two sizes, and prints one table.
--- KILN_BENCH_ONLY may list some of the features, and KILN_BENCH_ROUNDS sets the rounds.
+-- KILN_BENCH_ONLY may list some of the features, or `memory`. KILN_BENCH_ROUNDS sets the rounds.
 local bench = require "bench.bench"
 local disk = require "support.disk"
 local hosts = require "support.hosts"
@@ -12,11 +12,17 @@ local ROUNDS = tonumber(os.getenv "KILN_BENCH_ROUNDS") or 5
 local HERE = bench.here .. "/interfaces/"
 local SMALL, LARGE = 1, 10
 local HOSTS = { "Lua", "C", "Python" }
-local COLUMNS = { "Lua", "C", "Python", "floor", "ctypes", "command", "kiln-cc", "peer" }
+local COLUMNS =
+  { "Lua", "C", "Python", "floor", "ctypes", "own call", "command", "kiln-cc", "peer" }
 local IS_HIT = { cached = true, recalled = true }
 local HUGE_SOURCE = 32 * 2 ^ 20
 
 local argv_of_host = {}
+
+local function is_chosen(name)
+  local only = os.getenv "KILN_BENCH_ONLY"
+  return not only or only:find("%f[%a]" .. name .. "%f[%A]")
+end
 
 --- Returns where a row's programs run.
 local function options_of(row)
@@ -42,9 +48,9 @@ local function in_host(host, row, input)
 end
 
 --- Returns the `seconds` of a command. One that needs nothing done before it is run many times.
-local function as_command(row, command)
+local function as_command(row, command, may_fail)
   local flags = row.before and { "--runs=1" } or { "--runs=10", "--warmup=1" }
-  if row.may_fail then flags[#flags + 1] = "--ignore-failure" end
+  if may_fail then flags[#flags + 1] = "--ignore-failure" end
   return { seconds = bench.hyperfine(command, options_of(row), flags) }
 end
 
@@ -54,14 +60,16 @@ local function measures_of(row)
   local function add(column, host, input)
     measures[column] = input
       and function()
-        return type(input) == "string" and as_command(row, input) or in_host(host, row, input)
+        if type(input) == "table" then return in_host(host, row, input) end
+        return as_command(row, input, column == "peer" and row.peer_fails)
       end
   end
   for _, host in ipairs(HOSTS) do
     add(host, host, row.input)
   end
   add("floor", "Lua", row.floor)
-  add("ctypes", "Python", row.own_call)
+  add("ctypes", "Python", row.ctypes)
+  add("own call", "Python", row.own_call)
   for column, command in pairs(row.commands or {}) do
     add(column, nil, command)
   end
@@ -100,8 +108,8 @@ end
 
 --- Returns what a host's time is to Lua's, with Python's own call left aside.
 local function ratio_to_lua(cells, host)
-  local own = host == "Python" and cells.ctypes and cells.ctypes.seconds or 0
-  return math.max(cells[host].seconds - own, 0) / cells.Lua.seconds
+  local own = host == "Python" and cells["own call"]
+  return (cells[host].seconds - (own and own.seconds or 0)) / cells.Lua.seconds
 end
 
 local function print_line(label, texts)
@@ -129,8 +137,7 @@ local function print_worst(figures, bound)
 end
 
 local function print_table(url)
-  local only = os.getenv "KILN_BENCH_ONLY"
-  local beside_lua, time_growth, memory_growth = {}, {}, {}
+  local beside_lua, time_growth = {}, {}
   local function note(figures, value, ...)
     figures[#figures + 1] = { value = value, label = string.format(...) }
   end
@@ -159,38 +166,46 @@ local function print_table(url)
           column
         )
       end
-      if small and small.peak then
-        note(memory_growth, large.peak / small.peak, "%s, %s: memory, large / small", name, column)
-      end
     end
   end
   print_line("", COLUMNS)
   for _, feature in ipairs(require "bench.interfaces.rows") do
-    if not only or only:find("%f[%a]" .. feature[1] .. "%f[%A]") then compare(unpack(feature)) end
+    if is_chosen(feature[1]) then compare(unpack(feature)) end
   end
   print_worst(beside_lua, 3)
   print_worst(time_growth, 12)
-  print_worst(memory_growth, 12)
 end
 
---- Prints how many times each host holds a huge source at its peak, its own copy included.
+--- Returns a host's peak of memory when it asks for a source of about `size` bytes, which is given
+--- as `option`. The source is real code, repeated, which the compiler is told to skip.
+local function peak_with(host, row, option, size, outcome)
+  local code = disk.read "/usr/include/stb/stb_vorbis.h"
+  local text = ("int in_%s;\n#if 0\n%s#endif\n"):format(host, code:rep(size / #code))
+  local path = disk.write(row.folder .. "/huge.c", text)
+  return in_host(host, row, {
+    operation = "request",
+    backend = "c",
+    requests = { { name = option, file = option == "file" and path or nil } },
+    text = option == "source" and path or nil,
+    outcome = outcome,
+    once = true,
+  }).peak
+end
+
+--- Prints how many times each host holds a huge source, its own copy included, and how that memory
+--- compares with what a tenth of the source takes. tests/system/memory_spec.lua weighs the runner.
 local function print_copies()
-  local row = { folder = disk.make_folder(bench.folder .. "/copies") }
-  local function peak(host, size, outcome)
-    local line = ("// %s %s\n"):format(host, ("x"):rep(60))
-    return in_host(host, row, {
-      operation = "request",
-      backend = "c",
-      requests = { { name = "huge" } },
-      text = disk.write(row.folder .. "/huge.c", line:rep(size / #line + 1)),
-      outcome = outcome,
-      once = true,
-    }).peak
-  end
-  for _, host in ipairs(HOSTS) do
-    for _, outcome in ipairs { "compiled", "cached" } do
-      local copies = (peak(host, HUGE_SOURCE, outcome) - peak(host, 0, outcome)) / HUGE_SOURCE
-      bench.figure(("%s: copies of a source that is %s"):format(host, outcome), copies, "<= 3")
+  for _, option in ipairs { "source", "file" } do
+    local row = { folder = disk.make_folder(bench.folder .. "/" .. option) }
+    for _, host in ipairs(HOSTS) do
+      for _, outcome in ipairs { "compiled", "cached" } do
+        local empty = peak_with(host, row, option, 0, outcome)
+        local tenth = peak_with(host, row, option, HUGE_SOURCE / 10, outcome) - empty
+        local whole = peak_with(host, row, option, HUGE_SOURCE, outcome) - empty
+        local label = ("%s, a %s that is %s: "):format(host, option, outcome)
+        bench.figure(label .. "copies", math.floor(whole / HUGE_SOURCE * 10 + 0.5) / 10, "<= 3")
+        bench.figure(label .. "growth", whole / tenth, "<= 12")
+      end
     end
   end
 end
@@ -200,7 +215,7 @@ local function run()
   argv_of_host.C = { hosts.build(bench.folder .. "/host", disk.tree, HERE .. "host.c", "-O2") }
   argv_of_host.Python = { toolchains.python "python", "-B", HERE .. "host.py" }
   bench.with_redis(print_table)
-  if not os.getenv "KILN_BENCH_ONLY" then print_copies() end
+  if is_chosen "memory" then print_copies() end
 end
 
 return { title = "each feature through each interface, small and ten times as large", run = run }

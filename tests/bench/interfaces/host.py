@@ -96,7 +96,11 @@ def tune() -> timeit.Timer:
 
 
 def own_call() -> timeit.Timer:
-    """Python's own way to call C, which is given the arrays' addresses."""
+    return call_with_pairs(lambda *_: None, memory)
+
+
+def through_ctypes() -> timeit.Timer:
+    """ctypes is given the arrays' addresses, which spares it looking at them."""
     function = ctypes.CDLL(str(kiln.build("c", **given["requests"][0]).path())).first
     function.argtypes = [ctypes.c_void_p, ctypes.c_int] * given["pairs"]
     return call_with_pairs(function, memory.ctypes.data)

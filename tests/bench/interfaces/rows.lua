@@ -4,7 +4,8 @@
 -- returns a row:
 --   input     what the hosts in Lua, C and Python are given; see operations.lua
 --   floor     the same for an operation that is the floor of those three, or else a command
---   own_call  the same for Python's own call, which the goal leaves aside
+--   ctypes    the same for a call through ctypes, which is Python's peer
+--   own_call  the same for a call of an empty Python function, which the goal leaves aside
 --   commands  a command line for each of `command`, `kiln-cc` and `peer`
 --   env       variables for all of these
 --   before    a function that is called before each run, and may change `env`
@@ -21,7 +22,8 @@ local PERLIN = "#define STB_PERLIN_IMPLEMENTATION\n" .. disk.read "/usr/include/
 local SOURCES = { [1] = PERLIN, [10] = disk.read "/usr/include/stb/stb_vorbis.h" }
 local SYMBOLS = { [1] = "stb_perlin_noise3", [10] = "stb_vorbis_decode_memory" }
 local FLAGS = { "-O1" }
-local GCC = "gcc -O1 -ffp-contract=off -march=native -fPIC"
+local GCC = "gcc -O1 -ffp-contract=off -fPIC" -- With -march=native, ccache would run gcc at a hit.
+local GCC_AS_KILN = GCC .. " -march=native -shared"
 local KILN = disk.kiln
 local BUILD = KILN .. " build c -s flags=-O1 "
 
@@ -75,7 +77,7 @@ end
 
 local function miss(size, folder)
   local input = one_request(size, folder, "compiled")
-  local gcc = GCC .. " -shared kernel.c -lm -o kernel.so"
+  local gcc = GCC_AS_KILN .. " kernel.c -lm -o kernel.so"
   local edits = 0
   input.once = true
   return {
@@ -98,7 +100,7 @@ local function first_load(size, folder)
   local input = one_request(size, folder, "cached")
   input.once = true
   input.symbol = SYMBOLS[size]
-  run(folder, GCC .. " -shared kernel.c -lm -o kernel.so")
+  run(folder, GCC_AS_KILN .. " kernel.c -lm -o kernel.so")
   local floor = { operation = "dlopen", once = true, paths = { folder .. "/kernel.so" } }
   return { input = input, floor = floor }
 end
@@ -126,7 +128,7 @@ local function explain(size, folder)
       ["kiln-cc"] = cc.program .. " --explain " .. compile,
       peer = "diff old.c kernel.c",
     },
-    may_fail = true, -- diff's status says that the files differ.
+    peer_fails = true, -- diff's status says that the files differ.
   }
 end
 
@@ -153,7 +155,8 @@ local function row_of_call(size, input)
   return {
     input = input,
     floor = call_input("ffi", size, "", "void"),
-    own_call = call_input("own_call", size, "", "void"),
+    ctypes = call_input("through_ctypes", size, "", "void"),
+    own_call = { operation = "own_call", pairs = size },
   }
 end
 
@@ -256,10 +259,8 @@ local function tune(size, folder)
   local input = tuning_input(size, "tuned")
   input.once = true
   write_kernels(folder, #input.space.STEP)
-  local floor = ("xargs -a names -P %s -I{} %s -shared {} -lm -o {}.so"):format(
-    run(folder, "nproc"),
-    GCC
-  )
+  local xargs = "xargs -a names -P %s -I{} %s {} -lm -o {}.so"
+  local floor = xargs:format(run(folder, "nproc"), GCC_AS_KILN)
   return with_empty_caches { input = input, floor = floor }
 end
 
@@ -312,7 +313,6 @@ local function remote(size, folder, url)
     run(folder, command, row.env)
   end
   run(folder, KILN .. " cache flush", row.env)
-  row.floor = row.commands.peer
   return row
 end
 
