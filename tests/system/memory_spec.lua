@@ -78,8 +78,9 @@ local function copying(text, first_step)
   return { files = { source = text }, steps = steps, outputs = { "copy" } }
 end
 
+--- find's status is ignored, as it fails whenever a job removes a folder that it is walking.
 local function spooled()
-  return process.run { "find", box.cache, "-name", "text-*" }
+  return process.start({ "find", box.cache, "-name", "text-*" }):wait().stdout
 end
 
 describe("a large source", function()
@@ -97,6 +98,23 @@ describe("a large source", function()
     disk.make_folder(box:path "remote")
     box:setenv("KILN_REMOTE", "file://" .. box:path "remote")
     check_copies("c", "source")
+  end)
+
+  it("has each include found, wherever its comments and continued lines fall", function()
+    local includes = require "kiln.plugins.lib.source.includes"
+    local code = ("int a = \\\n1;\n"):rep(30000)
+    local hidden = "/*\n"
+      .. code
+      .. '#include "no.h"\n*/ auto r = R"('
+      .. code
+      .. '#include "no.h"\n)";\n'
+    local shown = '#inc\\\nlude "a.h"\n'
+    local text = (code .. shown .. hidden):rep(3) .. shown
+    local folder = box:write("a.h", ""):match "^.*/"
+    local directives = includes.scan(text)
+    assert.same({ "a.h", "a.h", "a.h", "a.h" }, directives.headers)
+    local staged = kiln.util.join((includes.make_absolute(text, directives, folder)))
+    assert.is_true(staged == text:gsub('"a%.h"', { ['"a.h"'] = '"' .. folder .. 'a.h"' }))
   end)
 
   it("has the key that its whole encoding gives", function()

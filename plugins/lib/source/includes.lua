@@ -10,7 +10,13 @@ local INCLUDES = { include = true, include_next = true, import = true, embed = t
 local FILE_TESTS = { __has_include = true, __has_include_next = true, __has_embed = true }
 local OPERATORS = { defined = true, ["and"] = true, ["or"] = true, ["not"] = true }
 local REMEMBERED_BYTES_MIN = 2048 -- A shorter text is scanned about as quickly as it is recalled.
+local PART_BYTES = 2 ^ 18
 local SPLICE = "\\[ \t]*\r?\n" -- a backslash that continues a line
+
+--- Most requests scan nothing, so the lexer is loaded at first use.
+local function lexer()
+  return require "kiln.plugins.lib.source.lexer"
+end
 
 --- A file's name in quotes.
 ---@class kiln.QuotedName
@@ -102,27 +108,60 @@ local function without_splices(text)
   return kiln.util.join(pieces)
 end
 
+--- Returns the next part of a text with its continued lines joined, as joining all of a large text
+--- would copy it twice. A part ends after a statement's line, and outside any comment.
+---@param text string
+---@param from integer where the part begins
+---@return string part
+---@return integer to where the part ends in `text`
+local function next_part(text, from)
+  local size = PART_BYTES
+  while true do
+    local to = select(2, text:find(";\r?\n", from + size)) or #text
+    local part = without_splices(text:sub(from, to))
+    if to == #text or not lexer().is_left_open(part) then return part, to end
+    size = 2 * (to - from)
+  end
+end
+
+---@param directives kiln.Directives
+---@param line string a line that may be a directive
+---@param offset integer how much of the text is before the line
+local function add_line(directives, line, offset)
+  local directive, at = line:match "^%s*#%s*([%w_]+)()"
+  if not directive then
+    directive, at = line:match "^%s*%%:%s*([%w_]+)()" -- "%:" is the digraph for "#".
+  end
+  if INCLUDES[directive] then
+    local is_computed = add_operand(directives.names, line, at, offset)
+    if is_computed then directives.has_computed_include = true end
+    directives.headers[#directives.headers + 1] = line:match('^%s*"([^"]*)"', at)
+      or line:match("^%s*<([^>]*)>", at)
+  elseif directive == "if" or directive == "elif" then
+    add_condition(directives, line:sub(at), offset + at - 1)
+  elseif directive == "define" and line:find("__has_", at, true) then
+    directives.defines_file_test = directives.defines_file_test or defines_file_test(line:sub(at))
+  end
+end
+
 ---@param text string
 ---@return kiln.Directives
 local function scan(text)
   local directives = { names = {}, headers = {}, tested = {} }
   directives.has_computed_include = text:find "%?%?[=/]" ~= nil -- A trigraph may hide a directive.
-  local lexer = require "kiln.plugins.lib.source.lexer"
-  for start, line in lexer.directive_lines(without_splices(text)) do
-    local directive, at = line:match "^%s*#%s*([%w_]+)()"
-    if not directive then
-      directive, at = line:match "^%s*%%:%s*([%w_]+)()" -- "%:" is the digraph for "#".
+  local has_splices = find_splice(text, 1) ~= nil
+  local scanned = 0
+  local offset = 0 -- This is `scanned` less the splices.
+  while scanned < #text do
+    local part, to = text, #text
+    if has_splices then
+      part, to = next_part(text, scanned + 1)
     end
-    if INCLUDES[directive] then
-      local is_computed = add_operand(directives.names, line, at, start - 1)
-      if is_computed then directives.has_computed_include = true end
-      directives.headers[#directives.headers + 1] = line:match('^%s*"([^"]*)"', at)
-        or line:match("^%s*<([^>]*)>", at)
-    elseif directive == "if" or directive == "elif" then
-      add_condition(directives, line:sub(at), start + at - 2)
-    elseif directive == "define" and line:find("__has_", at, true) then
-      directives.defines_file_test = directives.defines_file_test or defines_file_test(line:sub(at))
+    for start, line in lexer().directive_lines(part) do
+      add_line(directives, line, offset + start - 1)
     end
+    scanned = to
+    offset = offset + #part
   end
   return directives
 end

@@ -75,6 +75,17 @@ local function find_hidden(text, start)
   return math.huge, math.huge
 end
 
+--- Tells whether a text's last line break is within a comment or a raw string.
+---@param text string a text that ends with a line break, and whose continued lines have been joined
+---@return boolean
+function M.is_left_open(text)
+  local last = 0
+  while last < #text do
+    last = select(2, find_hidden(text, last + 1))
+  end
+  return last == #text
+end
+
 --- Iterates over the lines that begin with "#" or "%", which may be directives. Spaces replace a
 --- line's comments and raw strings, and a line that is within one of those does not count. No other
 --- line is copied, as a text may be very large.

@@ -43,7 +43,7 @@ local function quickest(loop)
 end
 
 local input = json.decode(read(arg[1]))
-local text = input.text and read(input.text)
+local text = input.text and require("kiln").files.read(input.text) -- io would keep a second copy.
 local loop = loop_of(require("bench.interfaces.operations")[input.operation](input, text))
 local seconds = input.once and time(loop, 1) or quickest(loop)
 print(
