@@ -128,7 +128,10 @@ static bool read_launch(kiln_launcher *self, const kiln_launch_options *options,
   for (size_t i = 0; i < count; i++)
     if (!read_argument(key, i, &arguments[i], self->is_exact[i], &read->arguments[i])) return false;
   read->driver = atomic_load(&self->driver);
-  if (read->driver && !kiln__key_place(key, read->driver, &read->launch)) return false;
+  bool has_stream = options->stream != NULL; /* Lua refuses one for a kernel on the host. */
+  if (read->driver ? !kiln__key_place(key, read->driver, &read->launch)
+                   : !kiln__key_bytes(key, &has_stream, sizeof has_stream))
+    return false;
   read->hash = kiln__hash64(key->bytes, key->size);
   return true;
 }
@@ -230,9 +233,11 @@ bool kiln_launch(kiln_launcher *launcher, const kiln_launch_options *options,
   if (!launcher || !options)
     return kiln__fail(error, "usage", "a launch needs a launcher and options");
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  int traps = fegetexcept();
   fegetmode(&mode);
   fesetmode(FE_DFL_MODE);
   bool ok = dispatch(launcher, options, arguments, count, error);
+  if (traps) feclearexcept(traps); /* The x87 unit would trap later on a flag that was left. */
   fesetmode(&mode);
   pthread_setcancelstate(cancellation, NULL);
   return ok;

@@ -154,6 +154,21 @@ SCENARIO(launches_in_the_default_floating_point_mode) {
   kiln_close(engine);
 }
 
+SCENARIO(meets_no_trap_for_what_a_launch_has_computed) {
+  const char *script =
+      "return require('kiln').jit { backend = 'c', name = 'divide',\n"
+      "  parameters = { 'n' }, source = 'volatile long double z = 0; z = n / z;' }";
+  volatile long double own = 2;
+  kiln_engine *engine = open_engine();
+  kiln_launcher *launcher = bind_to(kiln_run(engine, script, NULL, 0), NULL);
+  feenableexcept(FE_DIVBYZERO);
+  for (int i = 0; i < 2; i++) {
+    CHECK(kiln_launch(launcher, &ONE, &INTEGER(3), 1, &error));
+    own = own * own;
+  }
+  kiln_close(engine);
+}
+
 SCENARIO(forks_and_goes_on_launching) {
   kiln_engine *engine = open_engine();
   kiln_launcher *launcher = bind_to(define_copy(engine, ""), "copy");
@@ -181,6 +196,9 @@ SCENARIO(is_told_of_mistakes_in_launches) {
   kiln_launch_options blocked = {{1, 1, 1}, {32, 1, 1}};
   CHECK(!kiln_launch(launcher, &blocked, (kiln_value[]){POINTER(to), INTEGER(3)}, 2, &error));
   CHECK(failed_with("usage", "a grid has no field 'block'"));
+  kiln_launch_options streamed = {{1, 1, 1}, .stream = to};
+  CHECK(!kiln_launch(launcher, &streamed, (kiln_value[]){POINTER(to), INTEGER(3)}, 2, &error));
+  CHECK(failed_with("usage", "stream"));
   CHECK(kiln_next(engine) == job && !kiln_next(engine));
   kiln_close(engine);
 }
