@@ -153,9 +153,8 @@ class Library:
             # PyTorch reuses a module by its key, so that must change whenever the code does.
             return self._cache._load_library(str(path), artifact.digest)
         except (ImportError, OSError) as error:
-            return self._leave_to_inductor(
-                error
-            )  # The cache's file system may forbid running code.
+            # The cache's file system may forbid running code.
+            return self._leave_to_inductor(error)
 
     def _leave_to_inductor(self, error: Exception) -> Any:
         """Has Inductor load the library. Only if that works was the `error` kiln's own."""

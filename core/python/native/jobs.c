@@ -9,13 +9,11 @@
 
 /* libkiln is loaded by its path. If it were linked, a process that had another installation's
  * libkiln would give that one to the package. */
-#define FUNCTIONS(X)                                                                               \
-  X(version)                                                                                       \
-  X(error_free)                                                                                    \
-  X(open)                                                                                          \
-  X(close)                                                                                         \
-  X(request_new) X(request_put) X(submit) X(run) X(call) X(release) X(wait) X(result) X(fd)        \
-      X(next)
+/* clang-format off */
+#define FUNCTIONS(X) \
+  X(version) X(error_free) X(open) X(close) X(request_new) X(request_put) X(submit) X(run) \
+  X(call) X(release) X(wait) X(result) X(fd) X(next)
+/* clang-format on */
 
 static struct {
 #define DECLARE(name) __typeof__(kiln_##name)(*(name));
