@@ -26,6 +26,7 @@ static void *launch_seven(void *launcher) {
 
 /* The thread would wait for ever if it needed the lock, which this holds. */
 static void hold_lock(void *launcher, const kiln_value *given, size_t count, kiln_reply *reply) {
+  (void)given, (void)count, (void)reply;
   pthread_t thread;
   CHECK(pthread_create(&thread, NULL, launch_seven, launcher) == 0);
   pthread_join(thread, NULL);
@@ -60,6 +61,7 @@ SCENARIO(launches_in_the_context_of_its_thread) {
 }
 
 static void note_thread(void *thread, const kiln_value *given, size_t count, kiln_reply *reply) {
+  (void)given, (void)count, (void)reply;
   *(pthread_t *)thread = pthread_self();
 }
 

@@ -119,6 +119,7 @@ static void launch_on_threads(kiln_launcher *launcher) {
 
 /* The threads would wait for ever if they needed the lock, which this holds. */
 static void hold_lock(void *launcher, const kiln_value *given, size_t count, kiln_reply *reply) {
+  (void)given, (void)count, (void)reply;
   launch_on_threads(launcher);
   CHECK(copy(launcher, INTEGER(3)) == -1 && failed_with("usage", "a callback cannot wait"));
 }
@@ -193,7 +194,7 @@ SCENARIO(is_told_of_mistakes_in_launches) {
   CHECK(copy(launcher, INTEGER(131)) == -1 && failed_with("usage", "'a' (i8) cannot be 131"));
   CHECK(!kiln_launch(launcher, &ONE, NULL, 2, &error) && failed_with("usage", "is NULL"));
   _Alignas(16) char to[16];
-  kiln_launch_options blocked = {{1, 1, 1}, {32, 1, 1}};
+  kiln_launch_options blocked = {.grid = {1, 1, 1}, .block = {32, 1, 1}};
   CHECK(!kiln_launch(launcher, &blocked, (kiln_value[]){POINTER(to), INTEGER(3)}, 2, &error));
   CHECK(failed_with("usage", "a grid has no field 'block'"));
   kiln_launch_options streamed = {{1, 1, 1}, .stream = to};
