@@ -47,11 +47,11 @@ local function in_host(host, row, input)
   return json.decode(process.run(argv, options_of(row)))
 end
 
---- Returns the `seconds` of a command. One that needs nothing done before it is run many times.
+--- Returns the seconds of a command. One that needs nothing done before it is run many times.
 local function as_command(row, command, may_fail)
   local flags = row.before and { "--runs=1" } or { "--runs=10", "--warmup=1" }
   if may_fail then flags[#flags + 1] = "--ignore-failure" end
-  return { seconds = bench.hyperfine(command, options_of(row), flags) }
+  return bench.hyperfine(command, options_of(row), flags)
 end
 
 --- Returns a function for each of a row's cells, which measures it once.
@@ -60,7 +60,7 @@ local function measures_of(row)
   local function add(column, host, input)
     measures[column] = input
       and function()
-        if type(input) == "table" then return in_host(host, row, input) end
+        if type(input) == "table" then return in_host(host, row, input).seconds end
         return as_command(row, input, column == "peer" and row.peer_fails)
       end
   end
@@ -86,30 +86,28 @@ local function prime(row)
   end
 end
 
---- Returns each cell's median `seconds` and `peak`, from rounds in which the cells take turns.
+--- Returns each cell's median seconds, from rounds in which the cells take turns.
 local function measure(row)
-  local measures, samples, cells = measures_of(row), {}, {}
-  if row.input and IS_HIT[row.input.outcome] then prime(row) end
-  for round = 1, ROUNDS do
-    samples[round] = {}
-    for _, column in ipairs(COLUMNS) do
-      samples[round][column] = measures[column] and measures[column]()
+  local measures = measures_of(row)
+  local columns, in_turn = {}, {}
+  for _, column in ipairs(COLUMNS) do
+    if measures[column] then
+      table.insert(columns, column)
+      table.insert(in_turn, measures[column])
     end
   end
-  for column in pairs(measures) do
-    local round = 0
-    cells[column] = bench.fields(ROUNDS, function()
-      round = round + 1
-      return samples[round][column]
-    end)
+  if row.input and IS_HIT[row.input.outcome] then prime(row) end
+  local cells = {}
+  for i, seconds in ipairs { bench.medians(ROUNDS, unpack(in_turn)) } do
+    cells[columns[i]] = seconds
   end
   return cells
 end
 
 --- Returns what a host's time is to Lua's, with Python's own call left aside.
 local function ratio_to_lua(cells, host)
-  local own = host == "Python" and cells["own call"]
-  return (cells[host].seconds - (own and own.seconds or 0)) / cells.Lua.seconds
+  local own = host == "Python" and cells["own call"] or 0
+  return (cells[host] - own) / cells.Lua
 end
 
 local function print_line(label, texts)
@@ -119,7 +117,7 @@ end
 local function print_row(label, cells)
   local texts = {}
   for i, column in ipairs(COLUMNS) do
-    texts[i] = cells[column] and bench.duration(cells[column].seconds) or ""
+    texts[i] = cells[column] and bench.duration(cells[column]) or ""
   end
   print_line(label, texts)
 end
@@ -158,13 +156,7 @@ local function print_table(url)
     for _, column in ipairs { "Lua", "C", "Python", "command", "kiln-cc" } do
       local small, large = sizes[SMALL][column], sizes[LARGE][column]
       if small then
-        note(
-          time_growth,
-          large.seconds / small.seconds,
-          "%s, %s: time, large / small",
-          name,
-          column
-        )
+        note(time_growth, large / small, "%s, %s: time, large / small", name, column)
       end
     end
   end

@@ -1,15 +1,9 @@
 -- host.lua INPUT: times one of operations.lua, and prints its seconds and the peak of memory.
 local json = require "dkjson"
 local now = require "bench.programs.clock"
+local read = require "bench.programs.read"
 
 local BATCHES, BATCH_SECONDS = 5, 0.01
-
-local function read(path)
-  local file = assert(io.open(path, "rb"))
-  local text = file:read "*a"
-  file:close()
-  return text
-end
 
 --- Returns a function that makes the call many times. The loop is generated, because LuaJIT would
 --- not compile `unpack` away. Its numbers change, or else LuaJIT would check them only once.

@@ -4,6 +4,7 @@
 -- launches a kernel also returns the kernel, its arguments, and any size of its block.
 local ffi = require "ffi"
 local kiln = require "kiln"
+local read = require "bench.programs.read"
 
 ffi.cdef [[
 int lstat(const char *path, void *info);
@@ -15,13 +16,6 @@ local RTLD_NOW = 2
 local M = {}
 
 local memory = kiln.tensor("fp32", { shape = 4096 })
-
-local function read(path)
-  local file = assert(io.open(path, "rb"))
-  local text = file:read "*a"
-  file:close()
-  return text
-end
 
 --- Returns the arguments of a kernel whose parameters are pairs of a pointer and an integer.
 local function pairs_of(pointer, count)

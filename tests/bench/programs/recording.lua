@@ -1,15 +1,9 @@
 -- Reads the kernels and calls that inductor/record.py left in a folder.
 local ffi = require "ffi"
 local json = require "dkjson"
+local read = require "bench.programs.read"
 
 local M = {}
-
-local function read(path)
-  local file = assert(io.open(path, "rb"))
-  local text = file:read "*a"
-  file:close()
-  return text
-end
 
 --- Lists the manifest's kernels, each with its `request` and its `folder`.
 function M.kernels(folder)
